@@ -1,0 +1,1 @@
+//! Internal to Ringmill: perf tests and the comparison with Apache Kafka.

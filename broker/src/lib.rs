@@ -1,0 +1,1 @@
+//! Internal to Ringmill: settings, shards, routing and the Kafka API handlers.

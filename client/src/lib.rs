@@ -1,0 +1,1 @@
+//! A Kafka client that runs on a glommio executor.

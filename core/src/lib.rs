@@ -1,0 +1,13 @@
+//! Internal to Ringmill: ids, record batches, the runtime seam and mailboxes.
+//!
+//! Nothing here knows Kafka's request types, and nothing here is a stable interface.
+
+pub mod batch;
+pub mod chunk;
+pub mod envelope;
+mod ids;
+pub mod mailbox;
+pub mod runtime;
+pub mod sync;
+
+pub use ids::{BrokerId, LeaderEpoch, Offset, PartitionId, ProducerId, ShardId, TopicId, UniqueId};

@@ -1,0 +1,74 @@
+//! What the process may use of its host, and the signals that it gets.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
+
+use std::io;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use signal_hook::{
+    consts::{SIGINT, SIGTERM},
+    iterator::Signals,
+};
+
+/// The host as the broker needs to know it. Tests and simulations make their own.
+#[derive(Clone, Debug)]
+pub struct Host {
+    pub name: String,
+    /// The affinity mask's size, or the cgroup's CPU quota if that is less.
+    pub cpus: usize,
+    /// The least of the host's memory, the cgroup's limit and the process's own limits.
+    pub memory_bytes: u64,
+    pub max_open_files: u64,
+}
+
+impl Host {
+    /// Measures the host, after raising the descriptor limit as far as is allowed.
+    pub fn probe() -> io::Result<Host> {
+        let files = getrlimit(Resource::Nofile);
+        let raised = setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+        let max_open_files = if raised.is_ok() { files.maximum } else { files.current };
+        Ok(Host {
+            name: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            cpus: std::thread::available_parallelism()?.get(),
+            memory_bytes: memory_bytes(),
+            max_open_files: max_open_files.unwrap_or(u64::MAX),
+        })
+    }
+}
+
+fn memory_bytes() -> u64 {
+    let mut system = sysinfo::System::new();
+    system.refresh_memory();
+    let limits = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
+    limits
+        .into_iter()
+        .chain([cgroup_memory_bytes()])
+        .flatten()
+        .fold(system.total_memory(), u64::min)
+}
+
+/// The tightest limit from our own cgroup up to the root, in either version of cgroups.
+/// sysinfo reads only the root, which misses a systemd unit's `MemoryMax`.
+fn cgroup_memory_bytes() -> Option<u64> {
+    let groups = std::fs::read_to_string("/proc/self/cgroup").ok()?;
+    let limits = groups.lines().filter_map(|line| {
+        let (controllers, group) = line.split_once(':')?.1.split_once(':')?;
+        let (root, file) = match controllers {
+            "" => ("/sys/fs/cgroup", "memory.max"),
+            "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
+            _ => return None,
+        };
+        let limit = |group: &std::path::Path| {
+            let text = std::fs::read_to_string(format!("{root}{}/{file}", group.display())).ok()?;
+            text.trim().parse::<u64>().ok()
+        };
+        std::path::Path::new(group).ancestors().filter_map(limit).min()
+    });
+    limits.min()
+}
+
+/// Calls `on_signal`, on a thread of its own, at each SIGTERM or SIGINT.
+pub fn on_stop_signal(mut on_signal: impl FnMut() + Send + 'static) -> io::Result<()> {
+    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+    let listen = move || signals.forever().for_each(|_| on_signal());
+    std::thread::Builder::new().name("signals".into()).spawn(listen).map(drop)
+}

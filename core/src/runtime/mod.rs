@@ -1,0 +1,116 @@
+//! The runtime seam: time, randomness, tasks, files and sockets, cut at the system call.
+//!
+//! Only this module names glommio, libc, the system clock or a random source; `clippy.toml`
+//! enforces that. [`uring`] is the product's backend and [`sim`] the seeded one for tests.
+
+mod disk;
+pub mod host;
+mod network;
+pub mod sim;
+pub mod uring;
+
+use std::{io, ops, rc::Rc, time::Duration};
+
+pub use disk::{Access, BLOCK_BYTES, DirEntry, DirLock, DirectFile, Disk};
+pub use futures_util::future::LocalBoxFuture;
+pub use network::{DetachedStream, Listener, Network, Stream};
+
+/// An I/O operation. It may start as soon as it is made, and dropping it does not undo it.
+pub type Io<'a, T> = LocalBoxFuture<'a, io::Result<T>>;
+
+/// A point on the monotonic clock, comparable between the shards of one process.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Tick(Duration);
+
+impl ops::Add<Duration> for Tick {
+    type Output = Tick;
+
+    fn add(self, duration: Duration) -> Tick {
+        Tick(self.0.saturating_add(duration))
+    }
+}
+
+impl ops::Sub for Tick {
+    type Output = Duration;
+
+    /// Zero if `earlier` is in fact later.
+    fn sub(self, earlier: Tick) -> Duration {
+        self.0.saturating_sub(earlier.0)
+    }
+}
+
+/// Which task queue of the shard a task runs on.
+#[derive(Clone, Copy, Debug)]
+pub enum Priority {
+    /// The controller and Raft.
+    Control,
+    /// Requests and commits.
+    Request,
+    /// Work that nobody waits for yet: segment writes behind the journal, checkpoints.
+    Background,
+}
+
+/// What a backend provides besides files and sockets.
+trait Scheduler {
+    fn spawn(&self, priority: Priority, task: LocalBoxFuture<'static, ()>);
+    fn now(&self) -> Tick;
+    fn wall_clock_ms(&self) -> i64;
+    fn sleep_until(&self, deadline: Tick) -> LocalBoxFuture<'static, ()>;
+    fn should_yield(&self) -> bool;
+    fn random(&self) -> u64;
+}
+
+/// One shard's handle to its backend. Cheap to clone, and bound to the shard's thread.
+#[derive(Clone)]
+pub struct Runtime {
+    scheduler: Rc<dyn Scheduler>,
+    disk: Rc<dyn Disk>,
+}
+
+impl Runtime {
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.disk
+    }
+
+    /// Starts a task after those that are ready now. Too dear to do once per request.
+    pub fn spawn(&self, priority: Priority, task: impl Future<Output = ()> + 'static) {
+        self.scheduler.spawn(priority, Box::pin(task));
+    }
+
+    pub fn now(&self) -> Tick {
+        self.scheduler.now()
+    }
+
+    /// Milliseconds since 1970. It may jump either way.
+    pub fn wall_clock_ms(&self) -> i64 {
+        self.scheduler.wall_clock_ms()
+    }
+
+    pub fn random(&self) -> u64 {
+        self.scheduler.random()
+    }
+
+    pub fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {
+        self.sleep_until(self.now() + duration)
+    }
+
+    pub fn sleep_until(&self, deadline: Tick) -> LocalBoxFuture<'static, ()> {
+        self.scheduler.sleep_until(deadline)
+    }
+
+    /// Runs `future` until `deadline`, and drops it then. No timer is set if it is ready at once.
+    pub async fn until<T>(&self, deadline: Tick, future: impl Future<Output = T>) -> Option<T> {
+        let expiry = async {
+            self.sleep_until(deadline).await;
+            None
+        };
+        futures_lite::future::or(async { Some(future.await) }, expiry).await
+    }
+
+    /// Lets other tasks run if this one has had its share of time. Long loops call this.
+    pub async fn yield_if_needed(&self) {
+        if self.scheduler.should_yield() {
+            futures_lite::future::yield_now().await;
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! TCP sockets.
+
+use std::{
+    any::Any,
+    io::{self, IoSlice},
+    net::SocketAddr,
+    rc::Rc,
+    task::{Context, Poll},
+};
+
+use bytes::BytesMut;
+
+use super::Io;
+
+pub trait Network {
+    /// Looks a name up without blocking the shard.
+    fn resolve(&self, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>>;
+
+    /// Fails with [`io::ErrorKind::AddrInUse`] if any process listens there.
+    fn listen(&self, address: SocketAddr) -> io::Result<Box<dyn Listener>>;
+
+    fn connect(&self, address: SocketAddr) -> Io<'static, Rc<dyn Stream>>;
+
+    /// Takes over a connection that any shard accepted or detached.
+    fn adopt(&self, stream: DetachedStream) -> io::Result<Rc<dyn Stream>>;
+}
+
+pub trait Listener {
+    fn accept(&self) -> Io<'_, DetachedStream>;
+
+    fn local_address(&self) -> io::Result<SocketAddr>;
+}
+
+/// A connection with `TCP_NODELAY`, closed on drop. One task may read while another writes.
+pub trait Stream {
+    /// Appends up to `limit` bytes to `buffer`, which must have room for them. Zero is the end.
+    fn poll_read(
+        &self,
+        cx: &mut Context<'_>,
+        buffer: &mut BytesMut,
+        limit: usize,
+    ) -> Poll<io::Result<usize>>;
+
+    /// Sends a prefix of `slices` in one system call. No slice may be empty.
+    fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+
+    /// Sets the kernel's buffer sizes; `None` leaves one to the kernel's own tuning.
+    fn set_buffer_sizes(&self, send: Option<usize>, receive: Option<usize>) -> io::Result<()>;
+
+    fn peer_address(&self) -> io::Result<SocketAddr>;
+
+    /// A handle for another shard to adopt. This one must be dropped without further use.
+    fn detach(&self) -> io::Result<DetachedStream>;
+}
+
+/// A connection between shards.
+pub struct DetachedStream(pub(super) Box<dyn Any + Send>);

@@ -1,0 +1,371 @@
+//! The simulated disk's operations: each takes a seeded time, and any can be the last.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    io,
+    ops::Range,
+    path::{Path, PathBuf},
+    rc::{Rc, Weak},
+    time::Duration,
+};
+
+use bytes::Bytes;
+
+use super::{
+    Crash,
+    executor::Executor,
+    media::{self, FileChange, Node, SharedDir, SharedFile},
+};
+use crate::runtime::{Access, BLOCK_BYTES, DirEntry, DirLock, DirectFile, Disk, Io, Scheduler};
+
+#[derive(Clone, Copy)]
+pub enum Fault {
+    Crash,
+    Error,
+}
+
+#[derive(Clone)]
+pub struct SimDisk(Rc<State>);
+
+struct State {
+    executor: Rc<Executor>,
+    root: SharedDir,
+    in_flight: RefCell<BTreeMap<u64, (SharedFile, FileChange)>>,
+    locks: RefCell<BTreeMap<PathBuf, Weak<()>>>,
+    changes: Cell<u64>,
+    planned: Cell<Option<(u64, Fault)>>,
+    crashed: Cell<bool>,
+    free_bytes: Cell<u64>,
+}
+
+impl SimDisk {
+    pub fn new(executor: Rc<Executor>) -> SimDisk {
+        SimDisk(Rc::new(State {
+            executor,
+            root: SharedDir::default(),
+            in_flight: RefCell::default(),
+            locks: RefCell::default(),
+            changes: Cell::new(0),
+            planned: Cell::new(None),
+            crashed: Cell::new(false),
+            free_bytes: Cell::new(1 << 40),
+        }))
+    }
+
+    pub fn plan(&self, changes: u64, fault: Fault) {
+        self.0.planned.set(Some((self.changes().saturating_add(changes), fault)));
+    }
+
+    pub fn changes(&self) -> u64 {
+        self.0.changes.get()
+    }
+
+    pub fn has_crashed(&self) -> bool {
+        self.0.crashed.get()
+    }
+
+    pub fn set_free_bytes(&self, bytes: u64) {
+        self.0.free_bytes.set(bytes);
+    }
+
+    pub fn restart(&self, crash: Crash) {
+        let rng = &mut *self.0.executor.rng.borrow_mut();
+        for (file, change) in self.0.in_flight.take().into_values() {
+            change.tear(rng).into_iter().for_each(|piece| file.borrow_mut().change(piece));
+        }
+        if crash == Crash::PowerLoss {
+            self.0.root.borrow_mut().lose_power(rng);
+        }
+        self.0.locks.take();
+        self.0.planned.set(None);
+        self.0.crashed.set(false);
+    }
+
+    /// Runs `effect` after a delay, as an operation that changes nothing.
+    fn inspect<T: 'static>(
+        &self,
+        path: &Path,
+        effect: impl FnOnce(&SimDisk, &Path) -> io::Result<T> + 'static,
+    ) -> Io<'static, T> {
+        let (disk, path) = (self.clone(), path.to_owned());
+        Box::pin(async move {
+            disk.0.delay().await;
+            effect(&disk, &path)
+        })
+    }
+
+    /// Runs `effect` on the tree after a delay, unless a planned fault strikes first.
+    fn alter(
+        &self,
+        path: &Path,
+        effect: impl FnOnce(&SharedDir, &Path) -> io::Result<()> + 'static,
+    ) -> Io<'static, ()> {
+        let (state, path) = (self.0.clone(), path.to_owned());
+        Box::pin(async move {
+            state.await_change().await?;
+            effect(&state.root, &path)
+        })
+    }
+
+    fn unlink(&self, path: &Path) -> Io<'static, ()> {
+        self.alter(path, |root, path| {
+            media::find(root, path)?;
+            let (dir, name) = media::find_parent(root, path)?;
+            dir.borrow_mut().change(vec![(name, None)]);
+            Ok(())
+        })
+    }
+}
+
+impl State {
+    async fn delay(&self) {
+        let micros = {
+            let mut rng = self.executor.rng.borrow_mut();
+            if rng.u8(..16) == 0 { rng.u64(..20_000) } else { rng.u64(20..400) }
+        };
+        self.executor.sleep_until(self.executor.now() + Duration::from_micros(micros)).await;
+    }
+
+    async fn await_change(&self) -> io::Result<()> {
+        self.delay().await;
+        match self.planned.get() {
+            Some((at, Fault::Crash)) if at <= self.changes.get() => {
+                self.crashed.set(true);
+                std::future::pending().await
+            }
+            Some((at, Fault::Error)) if at <= self.changes.get() => {
+                self.planned.set(None);
+                Err(io::Error::other("simulated input/output error"))
+            }
+            _ => {
+                self.changes.set(self.changes.get() + 1);
+                Ok(())
+            }
+        }
+    }
+
+    async fn change(&self, file: &SharedFile, change: FileChange, synced: bool) -> io::Result<()> {
+        let id = self.executor.new_id();
+        for (other_file, other) in self.in_flight.borrow().values() {
+            let clash = Rc::ptr_eq(file, other_file) && overlap(&change, other);
+            assert!(!clash, "two changes to one block are in flight");
+        }
+        self.in_flight.borrow_mut().insert(id, (file.clone(), change.clone()));
+        let outcome = self.await_change().await;
+        self.in_flight.borrow_mut().remove(&id);
+        let mut file = file.borrow_mut();
+        match outcome {
+            Ok(()) if synced => file.change_synced(change),
+            Ok(()) => file.change(change),
+            Err(_) => {
+                let pieces = change.tear(&mut self.executor.rng.borrow_mut());
+                pieces.into_iter().for_each(|piece| file.change(piece));
+            }
+        }
+        outcome
+    }
+
+    async fn sync(&self, file: &SharedFile) -> io::Result<()> {
+        let completed = file.borrow().changes();
+        self.await_change().await?;
+        file.borrow_mut().sync(completed);
+        Ok(())
+    }
+}
+
+fn overlap(first: &FileChange, second: &FileChange) -> bool {
+    let span = |change: &FileChange| match change {
+        FileChange::Write(position, bytes) => *position..position + bytes.len(),
+        FileChange::SetLength(length) => *length..usize::MAX,
+    };
+    let (first, second) = (span(first), span(second));
+    first.start < second.end && second.start < first.end
+}
+
+fn read_range(file: &SharedFile, range: Range<u64>) -> Vec<u8> {
+    let contents = &file.borrow().contents;
+    let clamp = |position: u64| position.min(contents.len() as u64) as usize;
+    contents[clamp(range.start)..clamp(range.end)].to_vec()
+}
+
+impl Disk for SimDisk {
+    fn attach(&self, dir: &Path) -> Io<'static, ()> {
+        self.inspect(dir, |disk, dir| media::find_dir(&disk.0.root, dir).map(drop))
+    }
+
+    fn open_direct(&self, path: &Path, access: Access) -> Io<'static, Rc<dyn DirectFile>> {
+        self.inspect(path, move |disk, path| {
+            let file = media::find_file(&disk.0.root, path)?;
+            Ok(Rc::new(SimFile { state: disk.0.clone(), file, access }) as Rc<dyn DirectFile>)
+        })
+    }
+
+    fn wait_for_writers(&self, path: &Path) -> Io<'static, ()> {
+        // A restart has already landed the dead process's writes.
+        self.inspect(path, |disk, path| media::find_file(&disk.0.root, path).map(drop))
+    }
+
+    fn read(&self, path: &Path, range: Range<u64>) -> Io<'static, Vec<u8>> {
+        self.inspect(path, |disk, path| {
+            Ok(read_range(&media::find_file(&disk.0.root, path)?, range))
+        })
+    }
+
+    fn write_end(&self, path: &Path, position: u64, bytes: Vec<u8>) -> Io<'static, ()> {
+        let (state, path) = (self.0.clone(), path.to_owned());
+        Box::pin(async move {
+            if media::find(&state.root, &path).is_err() {
+                state.await_change().await?;
+                let (dir, name) = media::find_parent(&state.root, &path)?;
+                dir.borrow_mut().change(vec![(name, Some(Node::File(SharedFile::default())))]);
+            }
+            let file = media::find_file(&state.root, &path)?;
+            let end = position as usize + bytes.len();
+            if !bytes.is_empty() {
+                let write = FileChange::Write(position as usize, bytes.into());
+                state.change(&file, write, false).await?;
+            }
+            if file.borrow().contents.len() != end {
+                state.change(&file, FileChange::SetLength(end), false).await?;
+            }
+            state.sync(&file).await
+        })
+    }
+
+    fn create_dir(&self, path: &Path) -> Io<'static, ()> {
+        self.alter(path, |root, path| {
+            let (parent, name) = media::find_parent(root, path)?;
+            if parent.borrow().entries.contains_key(&name) {
+                return Err(media::error(io::ErrorKind::AlreadyExists, path));
+            }
+            parent.borrow_mut().change(vec![(name, Some(Node::Dir(SharedDir::default())))]);
+            Ok(())
+        })
+    }
+
+    fn list(&self, dir: &Path) -> Io<'static, Vec<DirEntry>> {
+        self.inspect(dir, |disk, dir| {
+            let describe = |(name, node): (&String, &Node)| DirEntry {
+                name: name.clone(),
+                file_bytes: match node {
+                    Node::File(file) => Some(file.borrow().contents.len() as u64),
+                    Node::Dir(_) => None,
+                },
+            };
+            Ok(media::find_dir(&disk.0.root, dir)?.borrow().entries.iter().map(describe).collect())
+        })
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> Io<'static, ()> {
+        assert_eq!(from.parent(), to.parent());
+        let to = to.to_owned();
+        self.alter(from, move |root, from| {
+            let node = media::find(root, from)?;
+            if media::find_dir(root, &to).is_ok_and(|dir| !dir.borrow().entries.is_empty()) {
+                return Err(media::error(io::ErrorKind::DirectoryNotEmpty, &to));
+            }
+            let (dir, old_name) = media::find_parent(root, from)?;
+            let (_, new_name) = media::find_parent(root, &to)?;
+            dir.borrow_mut().change(vec![(old_name, None), (new_name, Some(node))]);
+            Ok(())
+        })
+    }
+
+    fn remove_file(&self, path: &Path) -> Io<'static, ()> {
+        self.unlink(path)
+    }
+
+    fn remove_dir(&self, path: &Path) -> Io<'static, ()> {
+        let (disk, path) = (self.clone(), path.to_owned());
+        Box::pin(async move {
+            for entry in disk.list(&path).await? {
+                disk.unlink(&path.join(entry.name)).await?;
+            }
+            disk.unlink(&path).await
+        })
+    }
+
+    fn sync_dir(&self, path: &Path) -> Io<'static, ()> {
+        self.alter(path, |root, path| {
+            media::find_dir(root, path).map(|dir| dir.borrow_mut().sync())
+        })
+    }
+
+    fn lock_dir(&self, path: &Path) -> Io<'static, DirLock> {
+        self.inspect(path, |disk, path| {
+            media::find_dir(&disk.0.root, path)?;
+            let mut locks = disk.0.locks.borrow_mut();
+            if locks.get(path).is_some_and(|holder| holder.strong_count() > 0) {
+                return Err(media::error(io::ErrorKind::WouldBlock, path));
+            }
+            let lock = Rc::new(());
+            locks.insert(path.to_owned(), Rc::downgrade(&lock));
+            Ok(Box::new(lock) as DirLock)
+        })
+    }
+
+    fn free_bytes(&self, dir: &Path) -> Io<'static, u64> {
+        self.inspect(dir, |disk, _| Ok(disk.0.free_bytes.get()))
+    }
+
+    fn read_buffer_bytes(&self) -> usize {
+        // Simulated reads use no pool.
+        0
+    }
+}
+
+struct SimFile {
+    state: Rc<State>,
+    file: SharedFile,
+    access: Access,
+}
+
+fn assert_aligned(position: u64, length: usize) {
+    let aligned = (position as usize | length).is_multiple_of(BLOCK_BYTES);
+    assert!(aligned && length > 0, "direct I/O of {length} bytes at {position}");
+}
+
+impl SimFile {
+    fn change(&self, change: FileChange, synced: bool) -> Io<'_, ()> {
+        assert_ne!(self.access, Access::Read);
+        Box::pin(self.state.change(&self.file, change, synced))
+    }
+}
+
+impl DirectFile for SimFile {
+    fn read_at(&self, position: u64, length: usize) -> Io<'_, Bytes> {
+        assert_aligned(position, length);
+        Box::pin(async move {
+            self.state.delay().await;
+            Ok(read_range(&self.file, position..position + length as u64).into())
+        })
+    }
+
+    fn write_at(
+        &self,
+        position: u64,
+        length: usize,
+        fill: &mut dyn FnMut(&mut [u8]),
+    ) -> Io<'_, ()> {
+        assert_aligned(position, length);
+        // Not zero, because a pooled buffer holds whatever it held before.
+        let mut bytes = vec![0xA5; length];
+        fill(&mut bytes);
+        let write = FileChange::Write(position as usize, bytes.into());
+        self.change(write, self.access == Access::WriteSynced)
+    }
+
+    fn sync(&self) -> Io<'_, ()> {
+        Box::pin(self.state.sync(&self.file))
+    }
+
+    fn allocate(&self, length: u64) -> Io<'_, ()> {
+        let length = self.file.borrow().contents.len().max(length as usize);
+        self.change(FileChange::SetLength(length), false)
+    }
+
+    fn truncate(&self, length: u64) -> Io<'_, ()> {
+        self.change(FileChange::SetLength(length as usize), false)
+    }
+}

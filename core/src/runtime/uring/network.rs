@@ -1,0 +1,133 @@
+//! TCP: readiness through io_uring, data through non-blocking calls on our own buffers.
+
+use std::{
+    cell::RefCell,
+    io::{self, IoSlice},
+    net::{SocketAddr, ToSocketAddrs},
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd},
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::BytesMut;
+use futures_lite::{AsyncRead, AsyncWrite};
+use glommio::net::{TcpListener, TcpStream};
+use socket2::{Domain, SockRef, Socket, Type};
+
+use super::os_error;
+use crate::runtime::{DetachedStream, Io, Listener, Network, Stream};
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const LISTEN_BACKLOG: i32 = 4096;
+/// `IOV_MAX`.
+const MAX_SLICES: usize = 1024;
+
+pub struct UringNetwork;
+
+impl Network for UringNetwork {
+    fn resolve(&self, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
+        if let Ok(ip) = host.parse() {
+            return Box::pin(std::future::ready(Ok(vec![SocketAddr::new(ip, port)])));
+        }
+        let host = host.to_owned();
+        let look_up = move || Ok((host, port).to_socket_addrs()?.collect());
+        Box::pin(async { glommio::executor().spawn_blocking(look_up).await })
+    }
+
+    fn listen(&self, address: SocketAddr) -> io::Result<Box<dyn Listener>> {
+        // glommio's own `bind` sets SO_REUSEPORT, which would let a second broker share the port.
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(false)?;
+        }
+        socket.bind(&address.into())?;
+        socket.listen(LISTEN_BACKLOG)?;
+        // SAFETY: the descriptor is a listening socket, and its ownership moves.
+        Ok(Box::new(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) }))
+    }
+
+    fn connect(&self, address: SocketAddr) -> Io<'static, Rc<dyn Stream>> {
+        Box::pin(async move { open(TcpStream::connect(address).await.map_err(os_error)?) })
+    }
+
+    fn adopt(&self, stream: DetachedStream) -> io::Result<Rc<dyn Stream>> {
+        let socket = stream.0.downcast::<OwnedFd>().expect("a process has one backend");
+        // SAFETY: the descriptor is a connected socket, and its ownership moves.
+        open(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })
+    }
+}
+
+fn open(stream: TcpStream) -> io::Result<Rc<dyn Stream>> {
+    stream.set_nodelay(true).map_err(os_error)?;
+    Ok(Rc::new(UringStream(RefCell::new(stream))))
+}
+
+fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
+    // SAFETY: the descriptor stays open for as long as `stream` is borrowed.
+    unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
+}
+
+fn detach(stream: &TcpStream) -> io::Result<DetachedStream> {
+    Ok(DetachedStream(Box::new(descriptor(stream).try_clone_to_owned()?)))
+}
+
+impl Listener for TcpListener {
+    fn accept(&self) -> Io<'_, DetachedStream> {
+        Box::pin(async { detach(&TcpListener::accept(self).await.map_err(os_error)?) })
+    }
+
+    fn local_address(&self) -> io::Result<SocketAddr> {
+        self.local_addr().map_err(os_error)
+    }
+}
+
+struct UringStream(RefCell<TcpStream>);
+
+impl Stream for UringStream {
+    fn poll_read(
+        &self,
+        cx: &mut Context<'_>,
+        buffer: &mut BytesMut,
+        limit: usize,
+    ) -> Poll<io::Result<usize>> {
+        let spare = &mut buffer.spare_capacity_mut()[..limit];
+        // SAFETY: glommio's unbuffered stream hands the slice to `recv` and never reads from it.
+        let spare = unsafe { spare.assume_init_mut() };
+        let count = ready!(Pin::new(&mut *self.0.borrow_mut()).poll_read(cx, spare))?;
+        // SAFETY: `recv` has set that many bytes.
+        unsafe { buffer.set_len(buffer.len() + count) };
+        Poll::Ready(Ok(count))
+    }
+
+    fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let mut stream = self.0.borrow_mut();
+        if slices.len() > 1 {
+            let slices = &slices[..slices.len().min(MAX_SLICES)];
+            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
+            match SockRef::from(&descriptor(&stream)).send_vectored_with_flags(slices, flags) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+                sent => return Poll::Ready(sent),
+            }
+        }
+        // glommio has no vectored write, but its plain one waits for room in the socket.
+        Pin::new(&mut *stream).poll_write(cx, &slices[0])
+    }
+
+    fn set_buffer_sizes(&self, send: Option<usize>, receive: Option<usize>) -> io::Result<()> {
+        let stream = self.0.borrow();
+        let descriptor = descriptor(&stream);
+        let socket = SockRef::from(&descriptor);
+        send.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
+        receive.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))
+    }
+
+    fn peer_address(&self) -> io::Result<SocketAddr> {
+        self.0.borrow().peer_addr().map_err(os_error)
+    }
+
+    fn detach(&self) -> io::Result<DetachedStream> {
+        detach(&self.0.borrow())
+    }
+}

@@ -1,0 +1,10 @@
+//! Internal to Ringmill: framing, bounded decoding and connections.
+//!
+//! Nothing here knows logs or partitions, and nothing here is a stable interface.
+
+pub mod decode;
+mod frame_reader;
+mod send_queue;
+
+pub use frame_reader::{FrameError, FrameReader, Scratch};
+pub use send_queue::SendQueue;

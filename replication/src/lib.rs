@@ -1,0 +1,1 @@
+//! Internal to Ringmill: the controller and its metadata log.

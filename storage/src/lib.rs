@@ -1,0 +1,1 @@
+//! Internal to Ringmill: segments, indexes, the journal, the tail cache and recovery.
