@@ -1,0 +1,1 @@
+//! The settings of the broker and of its topics.
