@@ -1,1 +1,173 @@
-//! The settings of the broker and of its topics.
+//! The settings of the broker and of its topics, under Kafka's names.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `keys` | the table of keys that take effect, with their types and defaults |
+//! | `unsupported` | every other key of Kafka's, and whether it is ignored or refused |
+//! | `values` | reading a file and overrides into checked values |
+//! | `listeners`, `quorum` | the keys that have a syntax of their own |
+//! | `topic` | a topic's overrides, and the broker keys behind them |
+//! | `describe` | each value with its origin, for DescribeConfigs |
+
+mod describe;
+mod error;
+mod keys;
+mod kind;
+mod listeners;
+mod quorum;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod unsupported;
+mod values;
+
+use std::{path::PathBuf, time::Duration};
+
+use ringmill_core::BrokerId;
+
+pub use describe::{Description, Source, Synonym};
+pub use error::{Excerpt, SettingsError};
+pub use listeners::{Address, Listener};
+pub use topic::TopicSettings;
+use values::Values;
+
+/// Keeps a Fetch response well inside the 31 bits of a frame's length.
+const FETCH_MAX_BYTES_LIMIT: usize = 1 << 30;
+
+/// What a broker was started with. `docs/configuration.md` explains each key.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub node_id: BrokerId,
+    pub rack: Option<String>,
+    pub log_dir: PathBuf,
+    /// The listeners for clients: at least one, and none of the controller's.
+    pub listeners: Vec<Listener>,
+    pub socket_request_max_bytes: usize,
+    /// `None` leaves the size to the kernel's own tuning.
+    pub socket_send_buffer_bytes: Option<usize>,
+    /// `None` leaves the size to the kernel's own tuning.
+    pub socket_receive_buffer_bytes: Option<usize>,
+    pub connections_max_idle: Option<Duration>,
+    /// `None` takes a share of the host's memory.
+    pub queued_max_request_bytes: Option<u64>,
+    pub fetch_max_bytes: usize,
+    pub fetch_session_slots: usize,
+    pub producer_id_expiration_ms: i64,
+    pub metadata_snapshot_bytes: u64,
+    pub auto_create_topics: bool,
+    pub delete_topics: bool,
+    pub default_partitions: i32,
+    pub default_replication_factor: i16,
+    /// The most partitions in one DescribeTopicPartitions response.
+    pub max_described_partitions: usize,
+    /// `None` follows the CPUs that the process may use.
+    pub shards: Option<usize>,
+    /// Whether a record counts as stored only once it is synced.
+    pub sync_writes: bool,
+    /// For the whole broker. `None` takes a share of the host's memory.
+    pub cache_bytes: Option<u64>,
+    /// For each shard.
+    pub journal_bytes: u64,
+    pub min_free_bytes: u64,
+    pub max_decompressed_bytes: usize,
+    pub max_partitions: usize,
+    pub spin_before_park: Duration,
+    values: Values,
+}
+
+impl Settings {
+    /// Reads a properties file and `key=value` overrides, which win over it.
+    /// Also gives the notices to log about keys that have no effect.
+    pub fn load(
+        file: Option<&[u8]>,
+        overrides: &[String],
+    ) -> Result<(Settings, Vec<String>), SettingsError> {
+        let (mut values, ignored) = Values::read(file, overrides)?;
+        if values.number::<usize>("fetch.max.bytes") > FETCH_MAX_BYTES_LIMIT {
+            values.set("fetch.max.bytes", FETCH_MAX_BYTES_LIMIT.to_string());
+        }
+        let node_id = node_id(&mut values)?;
+        let listeners = listeners::read(&values)?;
+        quorum::check(&values, node_id, &listeners.controller)?;
+        let settings = Settings {
+            node_id,
+            rack: values.get("broker.rack").map(str::to_owned),
+            log_dir: log_dir(&mut values)?,
+            listeners: listeners.broker,
+            socket_request_max_bytes: values.number("socket.request.max.bytes"),
+            socket_send_buffer_bytes: values.positive("socket.send.buffer.bytes"),
+            socket_receive_buffer_bytes: values.positive("socket.receive.buffer.bytes"),
+            connections_max_idle: connections_max_idle(&values)?,
+            queued_max_request_bytes: queued_max_request_bytes(&values)?,
+            fetch_max_bytes: values.number("fetch.max.bytes"),
+            fetch_session_slots: values.number("max.incremental.fetch.session.cache.slots"),
+            producer_id_expiration_ms: values.number("producer.id.expiration.ms"),
+            metadata_snapshot_bytes: values
+                .number("metadata.log.max.record.bytes.between.snapshots"),
+            auto_create_topics: values.is("auto.create.topics.enable", "true"),
+            delete_topics: values.is("delete.topic.enable", "true"),
+            default_partitions: values.number("num.partitions"),
+            default_replication_factor: values.number("default.replication.factor"),
+            max_described_partitions: values.number("max.request.partition.size.limit"),
+            shards: values.positive("ringmill.shards"),
+            sync_writes: values.is("ringmill.durability", "sync"),
+            cache_bytes: values.positive("ringmill.cache.bytes"),
+            journal_bytes: values.number("ringmill.journal.bytes"),
+            min_free_bytes: values.number("ringmill.min.free.bytes"),
+            max_decompressed_bytes: values.number("ringmill.max.decompressed.batch.bytes"),
+            max_partitions: values.number("ringmill.max.partitions"),
+            spin_before_park: Duration::from_micros(values.number("ringmill.spin.before.park.us")),
+            values,
+        };
+        Ok((settings, ignored.notices()))
+    }
+}
+
+fn node_id(values: &mut Values) -> Result<BrokerId, SettingsError> {
+    if let Some(broker_id) = values.given("broker.id").filter(|&id| id != "-1") {
+        if let Some(node_id) = values.given("node.id").filter(|&id| id != broker_id) {
+            let problem = format!("it differs from node.id={node_id}; set only one of the two");
+            return Err(values.error("broker.id", problem));
+        }
+        values.set("node.id", broker_id.to_owned());
+    }
+    Ok(BrokerId(values.number("node.id")))
+}
+
+fn log_dir(values: &mut Values) -> Result<PathBuf, SettingsError> {
+    let is_set = |key| values.given(key).is_some();
+    let key = if is_set("log.dir") && !is_set("log.dirs") { "log.dir" } else { "log.dirs" };
+    let [dir] = values.list(key)[..] else {
+        return Err(values.error(key, "Ringmill uses one data directory so far; name only one"));
+    };
+    let path = PathBuf::from(dir);
+    if values.get("metadata.log.dir").is_some_and(|metadata| path != *metadata) {
+        let problem = format!("metadata is kept in the data directory, {path:?}; remove this key");
+        return Err(values.error("metadata.log.dir", problem));
+    }
+    // Tools ask DescribeConfigs for `log.dirs`, whichever of the two keys was written.
+    if key == "log.dir" {
+        values.set("log.dirs", dir.to_owned());
+    }
+    Ok(path)
+}
+
+fn connections_max_idle(values: &Values) -> Result<Option<Duration>, SettingsError> {
+    let key = "connections.max.idle.ms";
+    if values.is(key, "0") {
+        return Err(values.error(key, "that would close every connection; write -1 for no limit"));
+    }
+    Ok(values.positive(key).map(Duration::from_millis))
+}
+
+fn queued_max_request_bytes(values: &Values) -> Result<Option<u64>, SettingsError> {
+    let key = "queued.max.request.bytes";
+    let request_bytes: u64 = values.number("socket.request.max.bytes");
+    match values.positive(key) {
+        Some(bytes) if bytes < request_bytes => {
+            let problem = format!("it must be at least socket.request.max.bytes={request_bytes}");
+            Err(values.error(key, problem))
+        }
+        bytes => Ok(bytes),
+    }
+}

@@ -1,0 +1,73 @@
+//! The types that a value can have.
+
+#[derive(Clone, Copy, Debug)]
+pub enum Kind {
+    Boolean,
+    /// From the first number to the second.
+    Int(i32, i32),
+    /// From this number up.
+    Long(i64),
+    Double,
+    Text,
+    /// Items between commas.
+    List,
+    /// One of these words, in any letter case.
+    Choice(&'static [&'static str]),
+}
+
+/// Far more than any real value, and short enough for every string of the protocol.
+const MAX_VALUE_BYTES: usize = 8192;
+
+impl Kind {
+    pub const fn int_from(min: i32) -> Kind {
+        Kind::Int(min, i32::MAX)
+    }
+
+    /// The one spelling of `value` that the rest of the code sees, or what is wrong with it.
+    pub fn normalize(self, value: &str) -> Result<String, String> {
+        let value = value.trim();
+        if value.len() > MAX_VALUE_BYTES {
+            return Err(format!("write at most {MAX_VALUE_BYTES} bytes"));
+        }
+        match self {
+            Kind::Boolean => choice(value, &["true", "false"]),
+            Kind::Int(min, max) => whole_number(value, min.into(), max.into()),
+            Kind::Long(min) => whole_number(value, min, i64::MAX),
+            Kind::Double => match value.parse::<f64>() {
+                Ok(number) => Ok(format!("{number:?}")),
+                Err(_) => Err("write a number, such as 0.5".to_owned()),
+            },
+            Kind::Text => Ok(value.to_owned()),
+            Kind::List => {
+                let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
+                Ok(items.collect::<Vec<_>>().join(","))
+            }
+            Kind::Choice(words) => choice(value, words),
+        }
+    }
+
+    /// The protocol's `ConfigType`.
+    pub fn wire_code(self) -> i8 {
+        match self {
+            Kind::Boolean => 1,
+            Kind::Text | Kind::Choice(_) => 2,
+            Kind::Int(..) => 3,
+            Kind::Long(_) => 5,
+            Kind::Double => 6,
+            Kind::List => 7,
+        }
+    }
+}
+
+fn choice(value: &str, words: &[&str]) -> Result<String, String> {
+    let word = words.iter().find(|word| word.eq_ignore_ascii_case(value));
+    word.map(|&word| word.to_owned()).ok_or_else(|| format!("write {}", words.join(" or ")))
+}
+
+fn whole_number(value: &str, min: i64, max: i64) -> Result<String, String> {
+    match value.parse::<i64>() {
+        Ok(number) if (min..=max).contains(&number) => Ok(number.to_string()),
+        _ if max == i64::MAX => Err(format!("write a 64-bit whole number of at least {min}")),
+        _ => Err(format!("write a whole number from {min} to {max}")),
+    }
+}

@@ -1,0 +1,277 @@
+use std::collections::BTreeMap;
+
+use ringmill_core::batch::TimestampType;
+
+use super::{
+    keys::{BROKER_KEYS, Support, TOPIC_KEYS, broker_key},
+    *,
+};
+
+/// The keys and values of the `server.properties` that Kafka 4 ships.
+const STOCK_FILE: &str = "\
+# One combined node.
+process.roles=broker,controller
+node.id=1
+controller.quorum.bootstrap.servers=localhost:9093
+listeners=PLAINTEXT://:9092,CONTROLLER://:9093
+inter.broker.listener.name=PLAINTEXT
+advertised.listeners=PLAINTEXT://localhost:9092,CONTROLLER://localhost:9093
+controller.listener.names=CONTROLLER
+listener.security.protocol.map=CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT,SSL:SSL,\\
+    SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL
+num.network.threads=3
+num.io.threads=8
+socket.send.buffer.bytes=102400
+socket.receive.buffer.bytes=102400
+socket.request.max.bytes=104857600
+log.dirs=/tmp/kraft-combined-logs
+num.partitions=1
+num.recovery.threads.per.data.dir=1
+offsets.topic.replication.factor=1
+share.coordinator.state.topic.replication.factor=1
+share.coordinator.state.topic.min.isr=1
+transaction.state.log.replication.factor=1
+transaction.state.log.min.isr=1
+log.retention.hours=168
+log.segment.bytes=1073741824
+log.retention.check.interval.ms=300000
+";
+
+/// Loads overrides that are separated by spaces.
+fn load(overrides: &str) -> Result<(Settings, Vec<String>), SettingsError> {
+    Settings::load(None, &Vec::from_iter(overrides.split_terminator(' ').map(str::to_owned)))
+}
+
+fn settings(overrides: &str) -> Settings {
+    load(overrides).unwrap().0
+}
+
+fn load_file(text: &str) -> (Settings, Vec<String>) {
+    Settings::load(Some(text.as_bytes()), &[]).unwrap()
+}
+
+fn overrides(pairs: &[(&str, &str)]) -> BTreeMap<String, String> {
+    pairs.iter().map(|&(key, value)| (key.to_owned(), value.to_owned())).collect()
+}
+
+fn addresses(settings: &Settings) -> Vec<String> {
+    let show = |it: &Listener| format!("{} {} {}", it.name, it.bind, it.advertised);
+    settings.listeners.iter().map(show).collect()
+}
+
+#[test]
+fn nothing_at_all_starts_one_local_node() {
+    let (settings, notices) = load("").unwrap();
+    assert_eq!(settings.node_id, BrokerId(1));
+    assert_eq!(addresses(&settings), ["PLAINTEXT 127.0.0.1:9092 127.0.0.1:9092"]);
+    assert_eq!(settings.log_dir, PathBuf::from("ringmill-data"));
+    assert_eq!((settings.socket_send_buffer_bytes, settings.cache_bytes), (None, None));
+    assert!(settings.sync_writes && notices.is_empty());
+}
+
+#[test]
+fn the_stock_file_starts_with_two_notices() {
+    let (settings, notices) = load_file(STOCK_FILE);
+    assert_eq!(addresses(&settings), ["PLAINTEXT :9092 localhost:9092"]);
+    assert_eq!(settings.socket_send_buffer_bytes, Some(102_400));
+    let [harmless, not_built] = &notices[..] else { panic!("{notices:?}") };
+    assert!(harmless.contains("num.io.threads, num.network.threads"), "{harmless}");
+    assert!(not_built.contains("not built") && not_built.contains("log.retention.hours"));
+}
+
+#[test]
+fn an_untidy_file_means_the_same_as_a_clean_one() {
+    let untidy = [
+        STOCK_FILE.replace('\n', "\r\n"),
+        STOCK_FILE.replace('=', " \t= ").replace("3\n", "3 \t\n\n  ").replace(",C", " , C"),
+        STOCK_FILE.replace("PLAINTEXT", "plaintext").replace("broker,", "Broker,"),
+        format!("\u{feff}{STOCK_FILE}"),
+        format!("\u{feff}{}", STOCK_FILE.split_once('\n').unwrap().1.trim_end()),
+    ];
+    let (clean, notices) = load_file(STOCK_FILE);
+    for text in untidy {
+        let (settings, same_notices) = load_file(&text);
+        assert_eq!(Settings { values: clean.values.clone(), ..settings }, clean, "{text}");
+        assert_eq!(same_notices, notices);
+    }
+    assert!(!settings("ringmill.durability=WRITE").sync_writes);
+}
+
+#[test]
+fn overrides_win_over_the_file() {
+    let file = b"num.partitions=2\nbroker.rack=a";
+    let overrides = ["num.partitions = 5".to_owned(), "broker.rack=".to_owned()];
+    let (settings, _) = Settings::load(Some(file), &overrides).unwrap();
+    assert_eq!((settings.default_partitions, settings.rack), (5, None));
+}
+
+#[test]
+fn older_names_work_and_a_shadowed_key_is_noticed() {
+    let old = settings("broker.id=7 log.dir=/data metadata.log.dir=/data/");
+    assert_eq!((old.node_id, old.log_dir), (BrokerId(7), "/data".into()));
+    let (both, notices) = load("log.dir=/a log.dirs=/b").unwrap();
+    assert_eq!(both.log_dir, PathBuf::from("/b"));
+    assert!(notices[0].ends_with("log.dir (log.dirs is set)"), "{notices:?}");
+}
+
+#[test]
+fn listeners_take_any_port_name_and_address_family() {
+    let any_port = settings("listeners=PLAINTEXT://127.0.0.1:0");
+    assert_eq!(addresses(&any_port), ["PLAINTEXT 127.0.0.1:0 127.0.0.1:0"]);
+    let two = settings(
+        "listeners=IN://[::1]:1,out://0.0.0.0:2 advertised.listeners=OUT://example.org:3 \
+         listener.security.protocol.map=IN:PLAINTEXT,OUT:PLAINTEXT",
+    );
+    assert_eq!(addresses(&two), ["IN [::1]:1 [::1]:1", "OUT 0.0.0.0:2 example.org:3"]);
+}
+
+#[test]
+fn a_refusal_is_one_line_with_the_key_and_the_fix() {
+    let cases = [
+        ("num.partitions=three", "from 1 to 2147483647"),
+        ("num.partitions=1\n2", "=1\\n2"),
+        ("num.partition=3", "did you mean num.partitions?"),
+        ("NODE_ID=3", "did you mean node.id?"),
+        ("log.retention.hour=1", "did you mean log.retention.hours?"),
+        ("colour=red", "no such setting; remove it"),
+        ("node.id", "key=value"),
+        ("log.dirs=", "write a value"),
+        ("ringmill.shards=0", "from 1 to 1024"),
+        ("ringmill.cache.bytes=16m", "at least 1048576"),
+        ("ringmill.durability=none", "sync or write"),
+        ("compression.type=lz4", "write producer"),
+        ("broker.id=2 node.id=3", "differs from node.id=3"),
+        ("zookeeper.connect=z:2181 broker.id=4 colour=red", "\"node.id=4\""),
+        ("port=9092", "listeners="),
+        ("log.dirs=/a,/b", "only one"),
+        ("metadata.log.dir=/other", "remove this key"),
+        ("log.flush.interval.ms=5 ringmill.durability=write", "ringmill.durability=sync"),
+        ("connections.max.idle.ms=0", "write -1"),
+        ("queued.max.request.bytes=1000", "socket.request.max.bytes"),
+        ("process.roles=broker", "write broker,controller"),
+        ("controller.quorum.voters=1@a:1,2@b:1", "only this one"),
+        ("controller.quorum.voters=2@a:1", "node.id=1"),
+        ("controller.quorum.voters=a:1", "id@host:port"),
+        ("controller.quorum.bootstrap.servers=a:1,b:1", "only this one"),
+        (
+            "controller.quorum.bootstrap.servers=a:2 listeners=PLAINTEXT://b:1,CONTROLLER://b:2",
+            "not this node",
+        ),
+        ("listeners=localhost:9092", "NAME://host:port"),
+        ("listeners=PLAINTEXT://:70000", "NAME://host:port"),
+        ("listeners=SSL://:9092", "only PLAINTEXT"),
+        ("listeners=A://:1 listener.security.protocol.map=A:SASL_SSL", "A uses SASL_SSL"),
+        ("listeners=A://:1", "add A:PLAINTEXT"),
+        ("listeners=CONTROLLER://:1", "none for clients"),
+        ("listeners=PLAINTEXT://:1,CONTROLLER://:1", "share a port"),
+        ("listeners=PLAINTEXT://:1,PLAINTEXT://:2", "twice"),
+        ("listeners=PLAINTEXT://0.0.0.0:1", "advertised.listeners=PLAINTEXT://host:1"),
+        ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "cannot connect"),
+        ("advertised.listeners=OTHER://a:1", "not in listeners"),
+        ("listener.security.protocol.map=A:TLS", "NAME:PROTOCOL"),
+        ("authorizer.class.name=a.B", "authorization"),
+        ("create.topic.policy.class.name=a.B", "policies"),
+        ("security.inter.broker.protocol=SSL", "TLS"),
+        ("listener.name.a.plain.sasl.jaas.config=hunter2", "authentication"),
+        ("ssl.key.password=hunter2", "TLS"),
+    ];
+    for (written, fix) in cases {
+        let message = load(written).expect_err(written).to_string();
+        let key = written.split('=').next().unwrap();
+        assert!(message.starts_with(key) && message.contains(fix), "{written}: {message}");
+        assert!(!message.contains('\n') && !message.contains("hunter2"), "{message}");
+    }
+}
+
+#[test]
+fn a_guarded_key_that_asks_for_nothing_more_is_only_noticed() {
+    let (_, notices) = load(
+        "authorizer.class.name= security.inter.broker.protocol=PLAINTEXT \
+         log.flush.interval.messages=1 listener.name.a.num.network.threads=2",
+    )
+    .unwrap();
+    assert_eq!(notices.len(), 1);
+    assert_eq!(notices[0].matches(", ").count(), 3, "{notices:?}");
+}
+
+#[test]
+fn every_broker_key_of_kafka_is_recognised() {
+    // The names in Kafka 4.4's `AbstractKafkaConfig.CONFIG_DEF`.
+    for key in include_str!("kafka-broker-keys.txt").lines() {
+        let (honoured, unsupported) = (broker_key(key), unsupported::classify(key, "1"));
+        assert_ne!(honoured.is_some(), unsupported.is_some(), "{key}");
+    }
+}
+
+#[test]
+fn the_manual_has_a_row_for_every_key_with_its_default() {
+    let manual = include_str!("../../../docs/configuration.md");
+    let assert_row = |key: &str, value: Option<&str>| {
+        let value = value.filter(|value| !value.is_empty()).map(|value| format!("`{value}`"));
+        let mut rows = manual.lines().filter(|line| line.starts_with(&format!("| `{key}` |")));
+        assert!(rows.any(|row| row.contains(value.as_deref().unwrap_or(""))), "{key} {value:?}");
+    };
+    for key in BROKER_KEYS {
+        assert_row(key.name, key.default);
+    }
+    for key in TOPIC_KEYS {
+        let value = match key.support {
+            Support::Follows(broker_keys) => broker_keys[0].0,
+            Support::Only { value, .. } | Support::FlushBound { when_syncing: value } => value,
+        };
+        assert_row(key.name, Some(value));
+    }
+}
+
+#[test]
+fn a_topic_follows_the_broker_unless_it_overrides() {
+    let broker = settings("log.roll.hours=2 message.max.bytes=500 log.index.interval.bytes=9");
+    let own =
+        overrides(&[("max.message.bytes", " 7"), ("message.timestamp.type", "logappendtime")]);
+    let expected = TopicSettings {
+        segment_bytes: 1 << 30,
+        segment_ms: 7_200_000,
+        segment_index_bytes: 10 << 20,
+        index_interval_bytes: 9,
+        max_message_bytes: 7,
+        timestamp_type: TimestampType::LogAppendTime,
+        timestamp_before_max_ms: i64::MAX,
+        timestamp_after_max_ms: 3_600_000,
+    };
+    assert_eq!(broker.topic(&own), Ok(expected));
+    assert_eq!(settings("log.roll.hours=2 log.roll.ms=5").topic(&own).unwrap().segment_ms, 5);
+}
+
+#[test]
+fn a_topic_may_ask_only_for_what_happens() {
+    let broker = settings("");
+    let no_overrides = BTreeMap::new();
+    for described in broker.describe_topic(&no_overrides) {
+        let value = described.value.unwrap();
+        assert_eq!(broker.admit_override(described.name, &value).as_deref(), Ok(&*value));
+    }
+    let refusal = |key, value| broker.admit_override(key, value).unwrap_err().to_string();
+    assert!(refusal("retention.ms", "1000").starts_with("retention.ms=1000: retention is not"));
+    assert!(refusal("cleanup.policy", "compact,delete").contains("compaction"));
+    assert!(refusal("segment.byte", "1").contains("did you mean segment.bytes?"));
+    assert!(refusal(&"é".repeat(50_000), "").len() < 200);
+}
+
+#[test]
+fn a_stored_flush_bound_outlives_a_change_of_durability() {
+    let (syncing, writing) = (settings(""), settings("ringmill.durability=write"));
+    assert!(syncing.admit_override("flush.ms", "10").is_ok());
+    assert!(writing.admit_override("flush.ms", "10").is_err());
+    let stored = overrides(&[("flush.ms", "10")]);
+    assert!(writing.topic(&stored).is_ok());
+    let described = writing.describe_topic(&stored).find(|it| it.name == "flush.ms").unwrap();
+    assert_eq!(described.value.unwrap(), i64::MAX.to_string());
+}
+
+#[test]
+fn the_broker_is_described_by_what_is_in_effect() {
+    let broker = settings("fetch.max.bytes=2000000000 log.retention.ms=5 broker.id=3 log.dir=/d");
+    let value = |name| broker.describe_broker().find(|it| it.name == name).unwrap().value.unwrap();
+    assert_eq!((broker.fetch_max_bytes, &*value("fetch.max.bytes")), (1 << 30, "1073741824"));
+    assert_eq!(["log.retention.ms", "node.id", "log.dirs"].map(value), ["-1", "3", "/d"]);
+}

@@ -1,0 +1,109 @@
+//! A topic's settings: its own overrides, on top of the broker's keys.
+
+use std::{borrow::Cow, collections::BTreeMap, str::FromStr};
+
+use ringmill_core::batch::TimestampType;
+
+use super::{
+    Settings,
+    error::SettingsError,
+    keys::{Support, TOPIC_KEYS, TopicKey, UNLIMITED, topic_key},
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicSettings {
+    pub segment_bytes: u32,
+    pub segment_ms: i64,
+    pub segment_index_bytes: u32,
+    pub index_interval_bytes: u32,
+    pub max_message_bytes: usize,
+    pub timestamp_type: TimestampType,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+}
+
+impl Settings {
+    /// What applies to a topic with these overrides. Whether it fails depends on the overrides
+    /// alone, so those that [`Settings::admit_override`] passed are good under any broker settings.
+    pub fn topic(
+        &self,
+        overrides: &BTreeMap<String, String>,
+    ) -> Result<TopicSettings, SettingsError> {
+        let mut normalized = BTreeMap::new();
+        for (name, value) in overrides {
+            let (key, value) = normalize(name, value)?;
+            normalized.insert(key.name, value);
+        }
+        let value = |name| match normalized.get(name) {
+            Some(value) => Cow::from(value),
+            None => self.topic_default(topic_key(name).expect("the key is in the table")),
+        };
+        Ok(TopicSettings {
+            segment_bytes: number(&value("segment.bytes")),
+            segment_ms: number(&value("segment.ms")),
+            segment_index_bytes: number(&value("segment.index.bytes")),
+            index_interval_bytes: number(&value("index.interval.bytes")),
+            max_message_bytes: number(&value("max.message.bytes")),
+            timestamp_type: match &*value("message.timestamp.type") {
+                "LogAppendTime" => TimestampType::LogAppendTime,
+                _ => TimestampType::CreateTime,
+            },
+            timestamp_before_max_ms: number(&value("message.timestamp.before.max.ms")),
+            timestamp_after_max_ms: number(&value("message.timestamp.after.max.ms")),
+        })
+    }
+
+    /// Checks one override of a new topic, and gives its value as it is to be stored.
+    pub fn admit_override(&self, name: &str, value: &str) -> Result<String, SettingsError> {
+        let (key, value) = normalize(name, value)?;
+        if !self.honours(key, &value) {
+            let problem = "this broker has ringmill.durability=write, which keeps no flush \
+                           schedule; leave this setting out";
+            return Err(SettingsError::of_value(name, &value, problem));
+        }
+        Ok(value)
+    }
+
+    /// Whether a valid override holds on this broker.
+    pub(super) fn honours(&self, key: &TopicKey, value: &str) -> bool {
+        self.sync_writes || !matches!(key.support, Support::FlushBound { .. }) || value == UNLIMITED
+    }
+
+    /// What applies to a topic that does not override `key`.
+    pub(super) fn topic_default(&self, key: &TopicKey) -> Cow<'_, str> {
+        match key.support {
+            Support::Follows(broker_keys) => {
+                let mut with_value = broker_keys
+                    .iter()
+                    .filter_map(|&(name, factor)| Some((self.values.get(name)?, factor)));
+                match with_value.next().expect("the last broker key has a default") {
+                    (value, 1) => value.into(),
+                    (value, factor) => (number::<i64>(value) * factor).to_string().into(),
+                }
+            }
+            Support::Only { value, .. } => value.into(),
+            Support::FlushBound { when_syncing } if self.sync_writes => when_syncing.into(),
+            Support::FlushBound { .. } => UNLIMITED.into(),
+        }
+    }
+}
+
+fn normalize(name: &str, value: &str) -> Result<(&'static TopicKey, String), SettingsError> {
+    let key = topic_key(name)
+        .ok_or_else(|| SettingsError::unknown_key(name, TOPIC_KEYS.iter().map(|key| key.name)))?;
+    let refuse = |problem| SettingsError::of_value(name, value, problem);
+    let normalized = key.kind.normalize(value).map_err(refuse)?;
+    match key.support {
+        Support::Only { value, .. } if value.eq_ignore_ascii_case(&normalized) => {
+            Ok((key, value.to_owned()))
+        }
+        Support::Only { value, missing } => Err(refuse(format!(
+            "{missing} is not built yet; leave this setting out, or write {name}={value}"
+        ))),
+        Support::Follows(_) | Support::FlushBound { .. } => Ok((key, normalized)),
+    }
+}
+
+fn number<T: FromStr>(normalized: &str) -> T {
+    normalized.parse().ok().expect("the key's range fits the type")
+}

@@ -1,0 +1,171 @@
+//! From the text of a file and overrides to values of the right types.
+
+use std::{collections::BTreeMap, fmt, str::FromStr};
+
+use super::{
+    error::{Excerpt, SettingsError},
+    keys::{BROKER_KEYS, broker_key},
+    kind::Kind,
+    unsupported::{self, Unsupported},
+};
+
+/// Pairs of a key and one that it makes pointless.
+const PRECEDENCE: [(&str, &str); 3] = [
+    ("log.dirs", "log.dir"),
+    ("log.roll.ms", "log.roll.hours"),
+    ("controller.quorum.voters", "controller.quorum.bootstrap.servers"),
+];
+
+/// The keys of [`BROKER_KEYS`] that were set, each with a valid, normalized value.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Values(BTreeMap<&'static str, String>);
+
+/// The keys that were set and take no effect.
+#[derive(Default)]
+pub struct Ignored {
+    harmless: Vec<String>,
+    not_built: Vec<String>,
+}
+
+impl Values {
+    pub fn read(
+        file: Option<&[u8]>,
+        overrides: &[String],
+    ) -> Result<(Values, Ignored), SettingsError> {
+        let written = written_pairs(file, overrides)?;
+        refuse_zookeeper(&written)?;
+        let (mut values, mut ignored) = (Values::default(), Ignored::default());
+        let mut others = Vec::new();
+        for (name, value) in &written {
+            let Some(key) = broker_key(name) else {
+                others.push((name, value.trim()));
+                continue;
+            };
+            let refuse = |problem| SettingsError::of_value(name, value.trim(), problem);
+            let value = key.kind.normalize(value).map_err(refuse)?;
+            if !value.is_empty() {
+                values.set(key.name, value);
+            } else if key.default.is_some() {
+                return Err(refuse("write a value, or remove the key".to_owned()));
+            }
+        }
+        for (name, value) in others {
+            ignored.admit(name, value, &values)?;
+        }
+        for (winner, loser) in PRECEDENCE {
+            if values.given(winner).is_some() && values.0.remove(loser).is_some() {
+                ignored.harmless.push(format!("{loser} ({winner} is set)"));
+            }
+        }
+        Ok((values, ignored))
+    }
+
+    pub fn set(&mut self, key: &'static str, value: String) {
+        self.0.insert(key, value);
+    }
+
+    /// The value, if one was set.
+    pub fn given(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
+    /// The value that was set, or else the default.
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.given(key).or_else(|| broker_key(key).expect("the key is in the table").default)
+    }
+
+    pub fn is(&self, key: &str, value: &str) -> bool {
+        self.get(key) == Some(value)
+    }
+
+    pub fn number<T: FromStr>(&self, key: &str) -> T {
+        let number = self.get(key).and_then(|value| value.parse().ok());
+        number.expect("the key has a default, and a range that fits the type")
+    }
+
+    /// For unsigned `T`: `None` if the key has no value, or one that is not above zero.
+    pub fn positive<T: FromStr>(&self, key: &str) -> Option<T> {
+        self.get(key).filter(|&value| value != "0")?.parse().ok()
+    }
+
+    pub fn list(&self, key: &str) -> Vec<&str> {
+        self.get(key).map_or(Vec::new(), |value| value.split(',').map(str::trim).collect())
+    }
+
+    pub fn error(&self, key: &str, problem: impl fmt::Display) -> SettingsError {
+        SettingsError::of_value(key, self.get(key).unwrap_or_default(), problem)
+    }
+}
+
+impl Ignored {
+    /// Notes a key that takes no effect, unless it would be wrong to start without that effect.
+    fn admit(&mut self, key: &str, value: &str, values: &Values) -> Result<(), SettingsError> {
+        let keys = match unsupported::classify(key, value) {
+            Some(Unsupported::Harmless) => &mut self.harmless,
+            Some(Unsupported::NotBuilt) => &mut self.not_built,
+            Some(Unsupported::FlushBound) if values.is("ringmill.durability", "sync") => {
+                &mut self.harmless
+            }
+            Some(Unsupported::FlushBound) => {
+                let problem = "ringmill.durability=write keeps no flush schedule; \
+                               remove this key, or write ringmill.durability=sync";
+                return Err(SettingsError::of_value(key, value, problem));
+            }
+            Some(Unsupported::Security) => {
+                let problem = "Ringmill has no TLS, authentication, authorization or policies \
+                               yet; remove this key to run without them";
+                return Err(SettingsError::of_key(key, problem));
+            }
+            Some(Unsupported::Refused(advice)) => return Err(SettingsError::of_key(key, advice)),
+            None => {
+                let known = BROKER_KEYS.iter().map(|key| key.name).chain(unsupported::names());
+                return Err(SettingsError::unknown_key(key, known));
+            }
+        };
+        keys.push(Excerpt(key).to_string());
+        Ok(())
+    }
+
+    pub fn notices(&self) -> Vec<String> {
+        let notices = [
+            ("ignoring settings that Ringmill has no use for", &self.harmless),
+            ("ignoring settings whose feature is not built yet", &self.not_built),
+        ];
+        let due = notices.into_iter().filter(|(_, keys)| !keys.is_empty());
+        due.map(|(reason, keys)| format!("{reason}: {}", keys.join(", "))).collect()
+    }
+}
+
+/// As in Java, the last value of a key wins.
+fn written_pairs(
+    file: Option<&[u8]>,
+    overrides: &[String],
+) -> Result<BTreeMap<String, String>, SettingsError> {
+    let in_file = java_properties::read(file.unwrap_or_default()).map_err(|error| {
+        SettingsError(format!("the settings file is not in Java's properties format: {error}"))
+    })?;
+    let mut written = BTreeMap::from_iter(in_file);
+    for pair in overrides {
+        let (key, value) = pair
+            .split_once('=')
+            .ok_or_else(|| SettingsError::of_key(pair, "write an override as key=value"))?;
+        written.insert(key.trim().to_owned(), value.to_owned());
+    }
+    if written.contains_key("") {
+        return Err(SettingsError("a setting has no key before its = or : sign".to_owned()));
+    }
+    Ok(written)
+}
+
+/// Comes first, because a file for ZooKeeper needs more than one key changed.
+fn refuse_zookeeper(written: &BTreeMap<String, String>) -> Result<(), SettingsError> {
+    let Some(value) = written.get("zookeeper.connect") else { return Ok(()) };
+    let id = written.get("node.id").or(written.get("broker.id"));
+    let id = id.and_then(|id| Kind::int_from(0).normalize(id).ok());
+    let id = id.as_deref().unwrap_or("1");
+    let advice = format!(
+        "Ringmill uses no ZooKeeper; replace this line with \"process.roles=broker,controller\", \
+         \"node.id={id}\" and \"controller.quorum.voters={id}@localhost:9093\""
+    );
+    Err(SettingsError::of_value("zookeeper.connect", value.trim(), advice))
+}
