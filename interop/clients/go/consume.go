@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kadm"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+// readToEnd returns every record of a topic, without joining a group.
+func readToEnd(ctx context.Context, bootstrap, topic string) ([]message, error) {
+	client, err := open(bootstrap, kgo.ConsumeTopics(topic))
+	if err != nil {
+		return nil, err
+	}
+	defer client.Close()
+
+	ends, err := kadm.NewClient(client).ListEndOffsets(ctx, topic)
+	if err != nil {
+		return nil, err
+	}
+	if err := ends.Error(); err != nil {
+		return nil, err
+	}
+	unfinished := map[int32]int64{}
+	for partition, end := range ends[topic] {
+		if end.Offset > 0 {
+			unfinished[partition] = end.Offset
+		}
+	}
+
+	messages := []message{}
+	for len(unfinished) > 0 {
+		fetches := client.PollFetches(ctx)
+		if err := fetches.Err(); err != nil {
+			return nil, err
+		}
+		for _, record := range fetches.Records() {
+			messages = append(messages, messageOf(record))
+			if record.Offset+1 >= unfinished[record.Partition] {
+				delete(unfinished, record.Partition)
+			}
+		}
+	}
+	return messages, nil
+}

@@ -1,0 +1,15 @@
+package ringmill.interop;
+
+import java.util.List;
+import java.util.Map;
+
+/** A command from the harness. Each command fills in only the fields that it needs. */
+record Request(
+    String command,
+    String topic,
+    int partitions,
+    Map<String, String> settings,
+    String codec,
+    List<Message> records,
+    long timestamp,
+    int maxInFlight) { }
