@@ -1,0 +1,1 @@
+"""Drives a broker, Kafka's clients and Kafka's tools as separate processes."""

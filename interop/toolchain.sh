@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Sourced by `run` and `lint`: where things go, and how the clients and the virtual environment are made.
+
+interop=$(dirname "$(realpath "${BASH_SOURCE[0]}")")
+target=$(realpath --canonicalize-missing "${CARGO_TARGET_DIR:-$interop/../target}")
+build=$target/interop
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/ringmill
+jdk=${JAVA_HOME:+$JAVA_HOME/bin/}
+export PYTHONPYCACHEPREFIX=$build/pycache
+
+die() {
+    echo "interop: $1" >&2
+    exit 1
+}
+
+# usage: require COMMAND HOW_TO_GET_IT
+require() {
+    command -v "$1" >/dev/null || die "$1 is not installed ($2)"
+}
+
+require_toolchains() {
+    require "${jdk}java" "Debian: apt-get install default-jdk-headless"
+    require "${jdk}javac" "Debian: apt-get install default-jdk-headless"
+    require mvn "Debian: apt-get install maven"
+    require go "see interop/clients/go/go.mod for the oldest version that will do"
+    require python3 "Debian: apt-get install python3-venv"
+}
+
+fingerprint() { sha256sum "$1" | head -c 12; }
+
+# Prints the directory of a virtual environment that holds the packages of a requirements file.
+python_environment() {
+    local venv
+    venv=$cache/venv-$(fingerprint "$1")
+    if [[ ! -e $venv/complete || ! -x $venv/bin/python ]]; then
+        python3 -m venv --clear "$venv" >/dev/null 2>&1 ||
+            die "python3 cannot make a virtual environment (Debian: apt-get install python3-venv)"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check --requirement "$1" >&2 ||
+            die "pip could not install $1"
+        touch "$venv/complete"
+    fi
+    echo "$venv"
+}
+
+# Prints the directory that holds the jars of one profile of the Java client's pom.
+java_jars() {
+    local pom=$interop/clients/java/pom.xml jars
+    jars=$cache/java-$1-$(fingerprint "$pom")
+    if [[ ! -e $jars/complete ]]; then
+        rm -rf "$jars"
+        mvn --batch-mode --quiet --file "$pom" --activate-profiles "$1" \
+            dependency:copy-dependencies "-DoutputDirectory=$jars" >&2 ||
+            die "Maven could not fetch the jars of profile $1"
+        touch "$jars/complete"
+    fi
+    echo "$jars"
+}
+
+# usage: build_java_client VERSION [JAVAC_FLAG]...
+build_java_client() {
+    local out=$build/java-$1 jars
+    jars=$(java_jars "$1")
+    rm -rf "$out"
+    mkdir -p "$out"
+    ln -s "$jars" "$out/jars"
+    "${jdk}javac" -J-XX:TieredStopAtLevel=1 --release 17 -cp "$jars/*" -d "$out/classes" "${@:2}" \
+        "$interop"/clients/java/{common,"$1"}/ringmill/interop/*.java
+}
