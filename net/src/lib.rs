@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows logs or partitions, and nothing here is a stable interface.
 
+pub mod client;
 pub mod decode;
 mod frame_reader;
 mod send_queue;

@@ -1,0 +1,103 @@
+//! Kafka's client properties.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use crate::Error;
+
+/// Properties, with Kafka's names, meanings and defaults.
+///
+/// They are checked when a client is made, and one that the client does not know is refused by
+/// name. [`Producer`](crate::Producer), [`Consumer`](crate::Consumer) and [`Admin`](crate::Admin)
+/// each list their own. All of them take these:
+///
+/// | Property | Default |
+/// |---|---|
+/// | `bootstrap.servers` | required |
+/// | `client.id` | `ringmill` |
+/// | `request.timeout.ms` | 30000 |
+/// | `retry.backoff.ms` | 100 |
+/// | `security.protocol` | `PLAINTEXT`, the only value |
+#[derive(Clone, Default)]
+pub struct Config(BTreeMap<String, String>);
+
+impl Config {
+    /// No properties.
+    pub fn new() -> Config {
+        Config::default()
+    }
+
+    /// Sets a property, replacing any earlier value.
+    #[must_use]
+    pub fn set(mut self, name: impl Into<String>, value: impl ToString) -> Config {
+        self.0.insert(name.into(), value.to_string());
+        self
+    }
+
+    /// Runs `read`, and refuses any property that it did not ask for.
+    pub(crate) fn read<T>(
+        &self,
+        read: impl FnOnce(&mut Unread) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let mut unread = Unread(self.0.clone());
+        let settings = read(&mut unread)?;
+        match unread.0.first_key_value() {
+            Some((name, _)) => Err(invalid(name, "this client has no such property")),
+            None => Ok(settings),
+        }
+    }
+}
+
+/// Gives names only, since values may be secrets.
+impl std::fmt::Debug for Config {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_set().entries(self.0.keys()).finish()
+    }
+}
+
+pub(crate) fn invalid(name: &str, reason: impl Into<String>) -> Error {
+    Error::Config { name: name.to_owned(), reason: reason.into() }
+}
+
+/// The properties that nothing has asked for yet.
+pub(crate) struct Unread(BTreeMap<String, String>);
+
+impl Unread {
+    pub fn text(&mut self, name: &str) -> Option<String> {
+        self.0.remove(name).map(|value| value.trim().to_owned())
+    }
+
+    /// A number from zero to `max`.
+    pub fn number(&mut self, name: &str, default: usize, max: usize) -> Result<usize, Error> {
+        let Some(text) = self.text(name) else { return Ok(default) };
+        let number = text.parse().ok().filter(|&number| number <= max);
+        number.ok_or_else(|| invalid(name, format!("{text:?} is not a number from 0 to {max}")))
+    }
+
+    /// A number that fits the protocol's 32-bit fields.
+    pub fn int(&mut self, name: &str, default: usize) -> Result<usize, Error> {
+        self.number(name, default, i32::MAX as usize)
+    }
+
+    pub fn millis(&mut self, name: &str, default: usize) -> Result<Duration, Error> {
+        Ok(Duration::from_millis(self.int(name, default)? as u64))
+    }
+
+    pub fn choice<T: Copy>(
+        &mut self,
+        name: &str,
+        choices: &[(&str, T)],
+    ) -> Result<Option<T>, Error> {
+        let Some(text) = self.text(name) else { return Ok(None) };
+        match choices.iter().find(|(choice, _)| choice.eq_ignore_ascii_case(&text)) {
+            Some(&(_, value)) => Ok(Some(value)),
+            None => {
+                let names: Vec<_> = choices.iter().map(|&(choice, _)| choice).collect();
+                Err(invalid(name, format!("{text:?} is not one of: {}", names.join(", "))))
+            }
+        }
+    }
+
+    pub fn flag(&mut self, name: &str) -> Result<Option<bool>, Error> {
+        self.choice(name, &[("true", true), ("false", false)])
+    }
+}

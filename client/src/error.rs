@@ -1,0 +1,120 @@
+//! What can go wrong.
+
+use kafka_protocol::ResponseError;
+
+/// Why a call failed, or a record was not delivered.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// A property is missing, unknown or unsupported, or has a bad value.
+    #[error("{name}: {reason}")]
+    #[non_exhaustive]
+    Config {
+        /// The property.
+        name: String,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// A broker could not be reached, or its connection failed.
+    #[error("{address}: {reason}")]
+    #[non_exhaustive]
+    Connection {
+        /// The broker's host and port.
+        address: String,
+        /// How it failed.
+        reason: String,
+    },
+    /// A broker does not offer a request in any version that this client can use.
+    #[error("{address}: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The broker's host and port.
+        address: String,
+        /// Which request.
+        reason: String,
+    },
+    /// A broker answered with an error.
+    #[error("{message} (error code {code})")]
+    #[non_exhaustive]
+    Broker {
+        /// The code from Kafka's protocol.
+        code: i16,
+        /// The broker's explanation, or else the code's name.
+        message: String,
+    },
+    /// A time limit passed. A record that timed out may have been written all the same.
+    #[error("{limit} has passed{}", last.as_ref().map(|last| format!(": {last}")).unwrap_or_default())]
+    #[non_exhaustive]
+    TimedOut {
+        /// The property that sets the limit.
+        limit: &'static str,
+        /// The last error that was retried.
+        last: Option<Box<Error>>,
+    },
+    /// A record can never be sent.
+    #[error("a record of {bytes} bytes, with its framing, exceeds {limit}")]
+    #[non_exhaustive]
+    RecordTooLarge {
+        /// The size of a batch that holds only this record.
+        bytes: usize,
+        /// The property that sets the limit.
+        limit: &'static str,
+    },
+    /// The topic has no such partition, or it is not assigned to this consumer.
+    #[error("partition {partition} of {topic} does not exist or is not assigned")]
+    #[non_exhaustive]
+    UnknownPartition {
+        /// The topic's name.
+        topic: String,
+        /// The partition's number.
+        partition: i32,
+    },
+    /// Fetched records are damaged.
+    #[error("{topic}-{partition} is corrupt at offset {offset}: {reason}")]
+    #[non_exhaustive]
+    Corrupt {
+        /// The topic's name.
+        topic: String,
+        /// The partition's number.
+        partition: i32,
+        /// Where the damaged batch starts.
+        offset: i64,
+        /// What is wrong with it.
+        reason: String,
+    },
+    /// The producer was dropped first. The record may have been written all the same.
+    #[error("the producer was dropped before the record was acknowledged")]
+    Closed,
+}
+
+impl Error {
+    /// Turns a response's error code into a result.
+    pub(crate) fn check(code: i16, message: Option<&str>) -> Result<(), Error> {
+        ResponseError::try_from_code(code).map_or(Ok(()), |error| {
+            let message = message.filter(|message| !message.is_empty());
+            Err(Error::Broker { code, message: message.map_or(error.to_string(), str::to_owned) })
+        })
+    }
+
+    pub(crate) fn broker(error: ResponseError, message: impl Into<String>) -> Error {
+        Error::Broker { code: error.code(), message: message.into() }
+    }
+
+    pub(crate) fn timed_out(limit: &'static str, last: Option<Error>) -> Error {
+        Error::TimedOut { limit, last: last.map(Box::new) }
+    }
+
+    pub(crate) fn is(&self, error: ResponseError) -> bool {
+        matches!(self, Error::Broker { code, .. } if *code == error.code())
+    }
+
+    pub(crate) fn is_retriable(&self) -> bool {
+        match self {
+            Error::Connection { .. } => true,
+            Error::Broker { code, .. } => {
+                ResponseError::try_from_code(*code).is_some_and(|error| error.is_retriable())
+            }
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! The fate of a sent record.
+
+use std::{
+    cell::{OnceCell, RefCell},
+    pin::Pin,
+    rc::Rc,
+    task::{Context, Poll, Waker},
+};
+
+use ringmill_core::runtime::Tick;
+use smallvec::SmallVec;
+
+use crate::Error;
+
+/// Where a record was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Delivered {
+    /// The partition's number.
+    pub partition: i32,
+    /// The record's offset. It is unknown with `acks=0`, and for a resent record that the broker
+    /// has but no longer remembers the place of, as happens when Apache Kafka restarts.
+    pub offset: Option<i64>,
+}
+
+/// Completes when a record is acknowledged or given up. Dropping it does not stop the record.
+#[derive(Debug)]
+pub struct Delivery {
+    pub(super) outcome: Rc<Outcome>,
+    pub(super) index_in_batch: i32,
+}
+
+impl Delivery {
+    /// When the batch was acknowledged, or why it failed. Benchmarks use this in place of a task
+    /// and a clock read for each record.
+    #[doc(hidden)]
+    pub fn peek(&self) -> Option<Result<Tick, &Error>> {
+        Some(self.outcome.result.get()?.as_ref().map(|acknowledgement| acknowledgement.at))
+    }
+}
+
+impl Future for Delivery {
+    type Output = Result<Delivered, Error>;
+
+    fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        let Some(result) = self.outcome.result.get() else {
+            let mut waiters = self.outcome.waiters.borrow_mut();
+            if !waiters.iter().any(|waiter| waiter.will_wake(cx.waker())) {
+                waiters.push(cx.waker().clone());
+            }
+            return Poll::Pending;
+        };
+        Poll::Ready(result.clone().map(|acknowledgement| {
+            Delivered {
+                partition: self.outcome.partition,
+                offset: acknowledgement
+                    .base_offset
+                    .map(|base| base.saturating_add(self.index_in_batch.into())),
+            }
+        }))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Acknowledgement {
+    pub base_offset: Option<i64>,
+    pub at: Tick,
+}
+
+/// What the records of one batch share.
+#[derive(Debug)]
+pub(super) struct Outcome {
+    partition: i32,
+    result: OnceCell<Result<Acknowledgement, Error>>,
+    waiters: RefCell<SmallVec<[Waker; 1]>>,
+}
+
+impl Outcome {
+    pub fn new(partition: i32) -> Rc<Outcome> {
+        Rc::new(Outcome { partition, result: OnceCell::new(), waiters: RefCell::default() })
+    }
+
+    /// The first result stands.
+    pub fn decide(&self, result: Result<Acknowledgement, Error>) {
+        if self.result.set(result).is_ok() {
+            self.waiters.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    pub fn is_decided(&self) -> bool {
+        self.result.get().is_some()
+    }
+}

@@ -1,0 +1,165 @@
+//! The task that carries a producer's requests to one broker.
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    task::{Context, Poll},
+};
+
+use bytes::Bytes;
+use kafka_protocol::{
+    ResponseError,
+    messages::{ProduceRequest, ProduceResponse},
+};
+use ringmill_core::{BrokerId, runtime::Tick};
+use ringmill_net::client::{ClientConnection, ConnectionError};
+
+use super::{
+    Shared,
+    accumulator::{Accumulator, Slot},
+    delivery::Acknowledgement,
+    request::Encoder,
+};
+use crate::{Error, cluster::Api};
+
+/// Connects whenever there is something to send.
+pub async fn run(shared: &Shared, broker: BrokerId) {
+    loop {
+        poll_fn(|cx| match shared.accumulator.borrow_mut().watch_line(broker, cx.waker()) {
+            true => Poll::Ready(()),
+            false => Poll::Pending,
+        })
+        .await;
+        let Err(error) = serve(shared, broker).await;
+        shared.accumulator.borrow_mut().disconnect(broker, &error);
+    }
+}
+
+async fn serve(shared: &Shared, broker: BrokerId) -> Result<std::convert::Infallible, Error> {
+    let (runtime, timeout) = (&shared.cluster.runtime, shared.cluster.settings.request_timeout);
+    let address = shared.cluster.address(broker)?;
+    let connection = shared.cluster.open(&address).await?;
+    let version = connection.version::<ProduceRequest>(ProduceRequest::NEWEST);
+    let encoder = Encoder {
+        version: version.map_err(|error| address.failed(error))?,
+        acks: shared.settings.acks,
+        timeout_ms: timeout.as_millis() as i32,
+    };
+    let mut link = Link {
+        shared,
+        broker,
+        connection,
+        encoder,
+        requests: VecDeque::new(),
+        slots: VecDeque::new(),
+        batches: Vec::new(),
+    };
+    // One timer serves many requests. It is dear to poll, so that is done only to start it.
+    let mut alarm = (Tick::default(), runtime.sleep_until(Tick::default()));
+    poll_fn(|cx| {
+        let now = runtime.now();
+        link.exchange(cx, now).map_err(|error| address.failed(error))?;
+        if let Some(oldest) = link.requests.front()
+            && alarm.0 <= now
+        {
+            let deadline = oldest.sent + timeout;
+            alarm = (deadline, runtime.sleep_until(deadline));
+            if alarm.1.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Err(address.silent()));
+            }
+        }
+        Poll::Pending
+    })
+    .await
+}
+
+struct InFlight {
+    sent: Tick,
+    batch_count: usize,
+}
+
+struct Link<'a> {
+    shared: &'a Shared,
+    broker: BrokerId,
+    connection: ClientConnection,
+    encoder: Encoder,
+    requests: VecDeque<InFlight>,
+    /// The partitions of all `requests`, end to end.
+    slots: VecDeque<Slot>,
+    /// The request being put together.
+    batches: Vec<(Slot, Bytes)>,
+}
+
+impl Link<'_> {
+    /// Takes every response that has come, then sends as many requests as that allows, together.
+    fn exchange(&mut self, cx: &mut Context<'_>, now: Tick) -> Result<(), ConnectionError> {
+        let accumulator = &mut *self.shared.accumulator.borrow_mut();
+        while let Poll::Ready(response) = self.connection.poll_response::<ProduceRequest>(cx)? {
+            self.take_response(accumulator, &response, now)?;
+        }
+        loop {
+            self.queue_requests(accumulator, cx, now)?;
+            let is_flushed = self.connection.poll_flush(cx)?.is_ready();
+            if self.encoder.acks != 0 || !is_flushed || self.requests.is_empty() {
+                return Ok(());
+            }
+            // Without acknowledgements, a batch is delivered once the socket has it.
+            self.requests.clear();
+            for slot in self.slots.drain(..) {
+                accumulator.answer(slot, Ok(Acknowledgement { base_offset: None, at: now }));
+            }
+        }
+    }
+
+    fn queue_requests(
+        &mut self,
+        accumulator: &mut Accumulator,
+        cx: &Context<'_>,
+        now: Tick,
+    ) -> Result<(), ConnectionError> {
+        while self.requests.len() < self.shared.settings.max_in_flight {
+            accumulator.take_request(self.broker, &mut self.batches);
+            if self.batches.is_empty() {
+                accumulator.watch_line(self.broker, cx.waker());
+                break;
+            }
+            self.batches.sort_by_key(|&(slot, _)| &accumulator.partition(slot).topic);
+            self.requests.push_back(InFlight { sent: now, batch_count: self.batches.len() });
+            self.slots.extend(self.batches.iter().map(|&(slot, _)| slot));
+            self.encoder.queue(&mut self.connection, accumulator, &self.batches)?;
+            self.batches.clear();
+        }
+        Ok(())
+    }
+
+    fn take_response(
+        &mut self,
+        accumulator: &mut Accumulator,
+        response: &ProduceResponse,
+        now: Tick,
+    ) -> Result<(), ConnectionError> {
+        let request = self.requests.pop_front().ok_or(ConnectionError::Unexpected)?;
+        // Brokers answer for partitions in any order.
+        let mut answers = smallvec::SmallVec::<[_; 16]>::new();
+        for topic in &response.responses {
+            let partitions = topic.partition_responses.iter();
+            answers.extend(partitions.map(|answer| ((answer.index, topic.name.as_str()), answer)));
+        }
+        answers.sort_unstable_by_key(|&(key, _)| key);
+        for slot in self.slots.drain(..request.batch_count) {
+            let partition = accumulator.partition(slot);
+            let key = (partition.index, &*partition.topic);
+            let found = answers.binary_search_by_key(&key, |&(key, _)| key);
+            let (_, answer) = answers[found.map_err(|_| ConnectionError::Unexpected)?];
+            let base_offset = match Error::check(answer.error_code, answer.error_message.as_deref())
+            {
+                Ok(()) => Ok(Some(answer.base_offset).filter(|&offset| offset >= 0)),
+                Err(error) if error.is(ResponseError::DuplicateSequenceNumber) => Ok(None),
+                Err(error) => Err(error),
+            };
+            let answer = base_offset.map(|base_offset| Acknowledgement { base_offset, at: now });
+            accumulator.answer(slot, answer);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,257 @@
+//! The producer, and the tasks that keep its leaders and its timers.
+
+mod accumulator;
+mod delivery;
+mod link;
+mod partition;
+mod record;
+mod request;
+mod settings;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    rc::Rc,
+    time::Duration,
+};
+
+pub use delivery::{Delivered, Delivery};
+use futures_util::FutureExt;
+use kafka_protocol::messages::InitProducerIdRequest;
+pub use record::ProducerRecord;
+use ringmill_core::{
+    BrokerId, ProducerId,
+    batch::{BatchBuilder, HEADER_BYTES, ProducerStamp},
+    runtime::{Network, Priority, Runtime},
+    sync::{Budget, Permit, Signal},
+};
+
+use self::{
+    accumulator::{Accumulator, Appended},
+    settings::Settings,
+};
+use crate::{
+    Config, Error,
+    cluster::{Cluster, ClusterSettings, Leaders},
+};
+
+const MAX_BLOCK: &str = "max.block.ms";
+/// Bounds how often all partitions are searched for expired batches.
+const EXPIRY_RESOLUTION: Duration = Duration::from_millis(50);
+
+/// Gathers records into batches, and sends them to their partitions' leaders.
+///
+/// By default it is idempotent: through lost connections and restarts of brokers, a delivered
+/// record is in its partition exactly once, in the order of sending. Dropping the producer
+/// abandons what is not yet acknowledged, so [`flush`](Self::flush) first.
+///
+/// It takes these properties besides those that [`Config`] lists:
+///
+/// | Property | Default |
+/// |---|---|
+/// | `acks` | `all` |
+/// | `batch.size` | 16384, counted before compression |
+/// | `buffer.memory` | 33554432 |
+/// | `compression.type` | `none` |
+/// | `delivery.timeout.ms` | 120000 |
+/// | `enable.idempotence` | `true`, unless `acks` or `retries` rules it out |
+/// | `linger.ms` | 5 |
+/// | `max.block.ms` | 60000 |
+/// | `max.in.flight.requests.per.connection` | 5 |
+/// | `max.request.size` | 1048576 |
+/// | `metadata.max.age.ms` | 300000 |
+/// | `retries` | 2147483647 |
+pub struct Producer {
+    shared: Rc<Shared>,
+    memory: Rc<Budget>,
+}
+
+struct Shared {
+    cluster: Cluster,
+    settings: Settings,
+    accumulator: RefCell<Accumulator>,
+    accumulator_changed: Rc<Signal>,
+    linked: RefCell<BTreeSet<BrokerId>>,
+    is_closed: Cell<bool>,
+    closed: Signal,
+}
+
+impl Producer {
+    #[doc(hidden)]
+    pub async fn connect(
+        runtime: &Runtime,
+        network: &Rc<dyn Network>,
+        config: &Config,
+    ) -> Result<Producer, Error> {
+        let (cluster, settings) =
+            config.read(|config| Ok((ClusterSettings::read(config)?, Settings::read(config)?)))?;
+        let cluster = Cluster::connect(runtime, network, cluster).await?;
+        let mut stamp = None;
+        if settings.idempotent {
+            let attempt = async || first_stamp(&cluster).await;
+            stamp = Some(cluster.retry((MAX_BLOCK, settings.max_block), attempt).await?);
+        }
+        let accumulator_changed = Rc::<Signal>::default();
+        let shared = Rc::new(Shared {
+            cluster,
+            settings,
+            accumulator: Accumulator::new(settings, stamp, accumulator_changed.clone()).into(),
+            accumulator_changed,
+            linked: RefCell::default(),
+            is_closed: Cell::new(false),
+            closed: Signal::default(),
+        });
+        shared.spawn(async |shared| shared.keep_leaders().await);
+        shared.spawn(async |shared| shared.keep_time().await);
+        Ok(Producer { shared, memory: Budget::new(settings.buffer_bytes) })
+    }
+
+    /// Adds a record to a batch, and gives the future of its delivery.
+    ///
+    /// This waits only to look up a new topic, or while `buffer.memory` is spent, and each for no
+    /// more than `max.block.ms`. If it fails or is cancelled, the record is not sent.
+    pub async fn send(&self, record: ProducerRecord<'_>) -> Result<Delivery, Error> {
+        let Shared { cluster, accumulator, .. } = &*self.shared;
+        let timestamp = record.timestamp.unwrap_or_else(|| cluster.runtime.wall_clock_ms());
+        let slot = loop {
+            let appended = accumulator.borrow_mut().append(&record, timestamp);
+            match appended {
+                Appended::Done(delivery) => return Ok(delivery),
+                Appended::NeedsBatch(slot) => break slot,
+                // Boxed, to keep this future small for the records that never get here.
+                Appended::NeedsMetadata => Box::pin(self.look_up(&record)).await?,
+            }
+        };
+        let capacity = self.batch_capacity(&record)?;
+        let memory = match self.memory.acquire(capacity).now_or_never() {
+            Some(memory) => memory,
+            None => self.wait_for_memory(capacity).await?,
+        };
+        let mut builder = BatchBuilder::reusing(Vec::with_capacity(capacity));
+        record.push_to(&mut builder, timestamp);
+        Ok(accumulator.borrow_mut().start_batch(slot, builder, memory, cluster.runtime.now()))
+    }
+
+    /// Sends every batch without lingering, and waits until each is delivered or has failed.
+    /// Gives the first failure among them.
+    pub async fn flush(&self) -> Result<(), Error> {
+        self.shared.accumulator.borrow_mut().stop_lingering(None);
+        let deliveries = self.shared.accumulator.borrow().deliveries();
+        let mut result = Ok(());
+        for delivery in deliveries {
+            result = result.and(delivery.await.map(drop));
+        }
+        result
+    }
+
+    fn batch_capacity(&self, record: &ProducerRecord<'_>) -> Result<usize, Error> {
+        let settings = &self.shared.settings;
+        match HEADER_BYTES + record.max_size() {
+            bytes if bytes > settings.max_request_bytes => {
+                Err(Error::RecordTooLarge { bytes, limit: "max.request.size" })
+            }
+            bytes if bytes > settings.buffer_bytes => {
+                Err(Error::RecordTooLarge { bytes, limit: "buffer.memory" })
+            }
+            bytes => Ok(bytes.max(settings.batch_bytes)),
+        }
+    }
+
+    async fn wait_for_memory(&self, bytes: usize) -> Result<Permit, Error> {
+        let Shared { cluster: Cluster { runtime, .. }, settings, accumulator, .. } = &*self.shared;
+        accumulator.borrow_mut().stop_lingering(None);
+        let acquiring = self.memory.acquire(bytes);
+        let memory = runtime.until(runtime.now() + settings.max_block, acquiring).await;
+        memory.ok_or_else(|| Error::timed_out(MAX_BLOCK, None))
+    }
+
+    async fn look_up(&self, record: &ProducerRecord<'_>) -> Result<(), Error> {
+        let Shared { cluster, settings, .. } = &*self.shared;
+        let name = Rc::<str>::from(record.topic);
+        let attempt = async || {
+            let metadata = cluster.metadata(std::slice::from_ref(&name), true).await?;
+            metadata.leaders(&name).cloned()
+        };
+        let leaders = cluster.retry((MAX_BLOCK, settings.max_block), attempt).await?;
+        self.shared.learn(&name, Ok(&leaders));
+        match record.partition {
+            Some(partition) if partition as usize >= leaders.len() => {
+                Err(Error::UnknownPartition { topic: name.to_string(), partition })
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Drop for Producer {
+    fn drop(&mut self) {
+        self.shared.is_closed.set(true);
+        self.shared.closed.notify();
+        self.shared.accumulator.borrow_mut().close();
+    }
+}
+
+impl Shared {
+    /// Runs `task` until the producer is dropped, and never polls it after that.
+    fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Rc<Shared>) + 'static) {
+        let shared = self.clone();
+        self.cluster.runtime.spawn(Priority::Request, async move {
+            let closed = shared.closed.until(|| shared.is_closed.get());
+            futures_lite::future::or(closed, task(&shared)).await;
+        });
+    }
+
+    fn learn(self: &Rc<Self>, topic: &Rc<str>, leaders: Result<&Leaders, Error>) {
+        for &broker in leaders.iter().copied().flatten().flatten() {
+            if self.linked.borrow_mut().insert(broker) {
+                self.spawn(async move |shared| link::run(shared, broker).await);
+            }
+        }
+        self.accumulator.borrow_mut().learn(topic, leaders, self.cluster.runtime.random() as usize);
+    }
+
+    /// Every retry passes through here, which spaces them by `retry.backoff.ms`.
+    async fn keep_leaders(self: &Rc<Self>) {
+        let runtime = &self.cluster.runtime;
+        loop {
+            let needed =
+                self.accumulator_changed.until(|| self.accumulator.borrow().needs_leaders());
+            runtime.until(runtime.now() + self.settings.metadata_max_age, needed).await;
+            let topics = self.accumulator.borrow_mut().start_refresh();
+            let metadata = self.cluster.metadata(&topics, true).await;
+            for topic in &topics {
+                let metadata = metadata.as_ref().map_err(Error::clone);
+                self.learn(topic, metadata.and_then(|metadata| metadata.leaders(topic)));
+            }
+            runtime.sleep(self.cluster.settings.retry_backoff).await;
+        }
+    }
+
+    async fn keep_time(&self) {
+        let runtime = &self.cluster.runtime;
+        let mut next_expiry = runtime.now();
+        loop {
+            let now = runtime.now();
+            self.accumulator.borrow_mut().stop_lingering(Some(now));
+            if next_expiry <= now {
+                next_expiry =
+                    self.accumulator.borrow_mut().expire(now).max(now + EXPIRY_RESOLUTION);
+            }
+            let next_timer = || self.accumulator.borrow().next_linger_timer();
+            let alarm = next_timer().map_or(next_expiry, |timer| timer.min(next_expiry));
+            let sooner =
+                self.accumulator_changed.until(|| next_timer().is_some_and(|at| at < alarm));
+            runtime.until(alarm, sooner).await;
+        }
+    }
+}
+
+async fn first_stamp(cluster: &Cluster) -> Result<ProducerStamp, Error> {
+    let request = InitProducerIdRequest::default()
+        .with_transactional_id(None)
+        .with_transaction_timeout_ms(i32::MAX);
+    let response = cluster.call_any(&request).await?;
+    Error::check(response.error_code, None)?;
+    let id = ProducerId(response.producer_id.0);
+    Ok(ProducerStamp { id, epoch: response.producer_epoch, base_sequence: 0 })
+}

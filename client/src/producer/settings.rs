@@ -1,0 +1,71 @@
+//! The producer's properties.
+
+use std::time::Duration;
+
+use ringmill_core::batch::Codec;
+
+use crate::{
+    Error,
+    config::{Unread, invalid},
+};
+
+/// How many batches of a producer a broker remembers for each partition.
+const IDEMPOTENCE_WINDOW: usize = 5;
+const MAX_IN_FLIGHT: &str = "max.in.flight.requests.per.connection";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Settings {
+    pub acks: i16,
+    pub batch_bytes: usize,
+    pub buffer_bytes: usize,
+    pub codec: Codec,
+    pub delivery_timeout: Duration,
+    pub idempotent: bool,
+    pub linger: Duration,
+    pub max_block: Duration,
+    pub max_in_flight: usize,
+    pub max_request_bytes: usize,
+    pub metadata_max_age: Duration,
+    pub retries: usize,
+}
+
+impl Settings {
+    pub fn read(config: &mut Unread) -> Result<Settings, Error> {
+        let acks = config.choice("acks", &[("all", -1), ("-1", -1), ("0", 0), ("1", 1)])?;
+        let acks = acks.unwrap_or(-1);
+        let retries = config.int("retries", i32::MAX as usize)?;
+        let max_in_flight = config.int(MAX_IN_FLIGHT, IDEMPOTENCE_WINDOW)?;
+        // As in Java, weaker settings turn the default off, but contradict an explicit choice.
+        let idempotent = match config.flag("enable.idempotence")? {
+            Some(true) if acks != -1 => return Err(invalid("acks", "idempotence needs all")),
+            Some(true) if retries == 0 => return Err(invalid("retries", "idempotence needs some")),
+            chosen => chosen.unwrap_or(acks == -1 && retries > 0),
+        };
+        if max_in_flight == 0 || idempotent && max_in_flight > IDEMPOTENCE_WINDOW {
+            return Err(invalid(
+                MAX_IN_FLIGHT,
+                "it must be at least 1, and with idempotence at most 5",
+            ));
+        }
+        let buffer_bytes = config.number("buffer.memory", 32 << 20, isize::MAX as usize)?;
+        let max_request_bytes = config.int("max.request.size", 1 << 20)?;
+        let codecs = Codec::ALL.map(|codec| (codec.name(), codec));
+        Ok(Settings {
+            acks,
+            batch_bytes: config
+                .int("batch.size", 16 << 10)?
+                .min(max_request_bytes)
+                .min(buffer_bytes),
+            buffer_bytes,
+            codec: config.choice("compression.type", &codecs)?.unwrap_or(Codec::None),
+            delivery_timeout: config.millis("delivery.timeout.ms", 120_000)?,
+            idempotent,
+            linger: config.millis("linger.ms", 5)?,
+            max_block: config.millis("max.block.ms", 60_000)?,
+            max_in_flight,
+            max_request_bytes,
+            metadata_max_age: config.millis("metadata.max.age.ms", 300_000)?,
+            retries,
+        })
+    }
+}

@@ -1,0 +1,154 @@
+//! The client's end of a connection. Requests are pipelined, and answered in order.
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    io,
+    rc::Rc,
+    task::{Context, Poll, ready},
+};
+
+use bytes::{Bytes, BytesMut};
+use kafka_protocol::{
+    messages::{
+        ApiVersionsRequest, RequestHeader, ResponseHeader, api_versions_response::ApiVersion,
+    },
+    protocol::{Encodable, HeaderVersion, Request, StrBytes},
+};
+use ringmill_core::runtime::{Network, Stream};
+
+use crate::{FrameError, FrameReader, Scratch, SendQueue, decode};
+
+/// Above any fetch response, and below what the first bytes of TLS or HTTP would declare.
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConnectionError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error("the response is malformed: {0}")]
+    Decode(#[from] decode::DecodeError),
+    #[error("a response does not match the request that is next in line")]
+    Unexpected,
+    /// No retry can help.
+    #[error("cannot make a request with API key {key}: {reason}")]
+    Unsupported { key: i16, reason: String },
+}
+
+/// It has no task of its own: its owner queues requests, flushes them together, and polls.
+/// After any error it must be dropped.
+pub struct ClientConnection {
+    stream: Rc<dyn Stream>,
+    reader: FrameReader,
+    scratch: Scratch,
+    outgoing: SendQueue,
+    /// Holds the client id and the last correlation id.
+    header: RequestHeader,
+    offered: Vec<ApiVersion>,
+    /// The correlation id and version of each unanswered request.
+    awaited: VecDeque<(i32, i16)>,
+}
+
+impl ClientConnection {
+    /// Connects to the first address of `host` that accepts, and learns the peer's versions.
+    pub async fn open(
+        network: &dyn Network,
+        host: &str,
+        port: u16,
+        client_id: &str,
+        scratch: Scratch,
+    ) -> Result<ClientConnection, ConnectionError> {
+        let mut stream = Err(io::Error::other("the name has no address"));
+        for address in network.resolve(host, port).await? {
+            stream = network.connect(address).await;
+            if stream.is_ok() {
+                break;
+            }
+        }
+        let client_id = StrBytes::from_string(client_id.to_owned());
+        let mut connection = ClientConnection {
+            stream: stream?,
+            reader: FrameReader::new(MAX_RESPONSE_BYTES),
+            scratch,
+            outgoing: SendQueue::default(),
+            header: RequestHeader::default().with_client_id(Some(client_id)),
+            offered: Vec::new(),
+            awaited: VecDeque::new(),
+        };
+        // Every broker knows version 0, and the later ones add nothing that is used here.
+        connection.offered = connection.call(&ApiVersionsRequest::default(), 0).await?.api_keys;
+        Ok(connection)
+    }
+
+    /// The highest version of `R`, up to `newest`, that both ends know.
+    pub fn version<R: Request>(&self, newest: i16) -> Result<i16, ConnectionError> {
+        let offer = self.offered.iter().find(|offer| offer.api_key == R::KEY);
+        let shared = offer.and_then(|offer| {
+            let version = offer.max_version.min(newest);
+            (version >= offer.min_version.max(R::VERSIONS.min)).then_some(version)
+        });
+        shared.ok_or_else(|| unsupported::<R>("the broker shares no version of it"))
+    }
+
+    /// One request and its response, with nothing else in flight.
+    pub async fn call<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> Result<R::Response, ConnectionError> {
+        let mut frame = self.start_request::<R>(version, 0)?;
+        request.encode(&mut frame, version).map_err(unsupported::<R>)?;
+        self.queue(frame, Vec::new(), true);
+        poll_fn(|cx| self.poll_flush(cx)).await?;
+        poll_fn(|cx| self.poll_response::<R>(cx)).await
+    }
+
+    /// The header of the next request. The caller adds the body and passes it to [`Self::queue`].
+    pub fn start_request<R: Request>(
+        &mut self,
+        version: i16,
+        body_bytes: usize,
+    ) -> Result<BytesMut, ConnectionError> {
+        self.header.request_api_key = R::KEY;
+        self.header.request_api_version = version;
+        self.header.correlation_id = self.header.correlation_id.wrapping_add(1);
+        let mut frame = BytesMut::with_capacity(64 + body_bytes);
+        self.header.encode(&mut frame, R::header_version(version)).map_err(unsupported::<R>)?;
+        Ok(frame)
+    }
+
+    /// Queues the request last started, with `inserts` by reference at their positions in `frame`.
+    pub fn queue(&mut self, frame: BytesMut, inserts: Vec<(usize, Bytes)>, is_answered: bool) {
+        self.outgoing.spliced_frame(frame, inserts);
+        if is_answered {
+            self.awaited.push_back((self.header.correlation_id, self.header.request_api_version));
+        }
+    }
+
+    /// Sends all that is queued, in one system call if the socket has room.
+    pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), ConnectionError>> {
+        self.outgoing.poll_flush(cx, &*self.stream).map_err(Into::into)
+    }
+
+    /// The response to the oldest request, which must be an `R`. With none, it waits for a close.
+    pub fn poll_response<R: Request>(
+        &mut self,
+        cx: &mut Context<'_>,
+    ) -> Poll<Result<R::Response, ConnectionError>> {
+        let mut frame = ready!(self.reader.poll_frame(cx, &*self.stream, &self.scratch))?.freeze();
+        let (correlation_id, version) =
+            self.awaited.pop_front().ok_or(ConnectionError::Unexpected)?;
+        let header: ResponseHeader =
+            decode::response(&mut frame, R::Response::header_version(version))?;
+        if header.correlation_id != correlation_id {
+            return Poll::Ready(Err(ConnectionError::Unexpected));
+        }
+        Poll::Ready(Ok(decode::response(&mut frame, version)?))
+    }
+}
+
+fn unsupported<R: Request>(reason: impl ToString) -> ConnectionError {
+    ConnectionError::Unsupported { key: R::KEY, reason: reason.to_string() }
+}
