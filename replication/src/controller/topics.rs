@@ -1,0 +1,197 @@
+//! The decisions of CreateTopics, CreatePartitions and DeleteTopics, with Kafka's error codes.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+
+use super::{
+    NewPartitions, NewTopic, Refusal, TopicRef, check_topic_name,
+    decision::{self, Context, Decision},
+    placement,
+};
+use crate::metadata::{Image, Partition, Topic, records::Record};
+
+const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
+/// Kafka's name for its own metadata log, which its tools treat as no ordinary topic.
+const RESERVED_NAME: &str = "__cluster_metadata";
+
+type PerTopic<T> = Decision<Vec<Result<T, Refusal>>>;
+
+pub fn create_topics(
+    image: &Image,
+    context: &Context,
+    topics: &[NewTopic],
+) -> PerTopic<Arc<Topic>> {
+    let size = check_request_size(topics.iter().map(requested_partitions));
+    decide_each(image, topics, |image, new| {
+        size.clone()?;
+        check_name_is_free(image, &new.name)?;
+        let partitions = first_partitions(image, context, new)?;
+        let (name, configs) = (new.name.clone(), new.configs.clone());
+        let topic = Topic { id: (context.draw_id)(), name, configs, partitions };
+        Ok((Record::create_topic(&topic), Arc::new(topic)))
+    })
+}
+
+pub fn create_partitions(
+    image: &Image,
+    context: &Context,
+    topics: &[NewPartitions],
+) -> PerTopic<()> {
+    let growth = |new: &NewPartitions| added_count(image.topic(&new.topic)?, new).ok();
+    let size = check_request_size(topics.iter().filter_map(growth));
+    decide_each(image, topics, |image, new| {
+        size.clone()?;
+        let topic = find_by_name(image, &new.topic)?;
+        let partitions = added_partitions(image, context, topic, new)?;
+        Ok((Record::add_partitions(topic.id, &partitions), ()))
+    })
+}
+
+pub fn delete_topics(image: &Image, topics: &[TopicRef]) -> PerTopic<Arc<Topic>> {
+    decide_each(image, topics, |image, wanted| {
+        let topic = match wanted {
+            TopicRef::Name(name) => find_by_name(image, name)?,
+            TopicRef::Id(id) => image.topic_by_id(*id).ok_or_else(|| {
+                let message = "This server does not host this topic ID.";
+                Refusal::new(ResponseError::UnknownTopicId, message)
+            })?,
+        };
+        Ok((Record::DeleteTopic(topic.id), topic.clone()))
+    })
+}
+
+/// Each topic of a request succeeds or fails by itself, and sees the effect of those before it.
+fn decide_each<Request, Reply>(
+    image: &Image,
+    requests: &[Request],
+    decide: impl Fn(&Image, &Request) -> Result<(Record, Reply), Refusal>,
+) -> PerTopic<Reply> {
+    let mut draft = image.clone();
+    let mut records = Vec::new();
+    let decide_one = |request| {
+        let (record, reply) = decide(&draft, request)?;
+        decision::assume(&mut draft, &record);
+        records.push(record);
+        Ok(reply)
+    };
+    let reply = requests.iter().map(decide_one).collect();
+    Decision { records, reply }
+}
+
+fn find_by_name<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<Topic>, Refusal> {
+    image.topic(name).ok_or_else(|| {
+        let message = "This server does not host this topic-partition.";
+        Refusal::new(ResponseError::UnknownTopicOrPartition, message)
+    })
+}
+
+fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refusal> {
+    check_topic_name(name)?;
+    if name == RESERVED_NAME {
+        let message = format!("Creation of internal topic {name} is prohibited.");
+        return Err(Refusal::new(ResponseError::InvalidRequest, message));
+    }
+    match image.colliding_topic(name) {
+        None => Ok(()),
+        Some(topic) if topic.name == name => {
+            let message = format!("Topic '{name}' already exists.");
+            Err(Refusal::new(ResponseError::TopicAlreadyExists, message))
+        }
+        Some(topic) => {
+            let message = format!("Topic '{name}' collides with existing topic: {}", topic.name);
+            Err(Refusal::new(ResponseError::InvalidTopicException, message))
+        }
+    }
+}
+
+fn requested_partitions(new: &NewTopic) -> usize {
+    match new.assignments.len() {
+        0 => usize::try_from(new.partitions).unwrap_or(0),
+        assigned => assigned,
+    }
+}
+
+fn first_partitions(
+    image: &Image,
+    context: &Context,
+    new: &NewTopic,
+) -> Result<Vec<Partition>, Refusal> {
+    check_cluster_size(image, context, requested_partitions(new))?;
+    if !new.assignments.is_empty() {
+        if (new.partitions, new.replication_factor) != (-1, -1) {
+            let count =
+                if new.replication_factor != -1 { "replication factor" } else { "numPartitions" };
+            let message = format!(
+                "A manual partition assignment was specified, but {count} was not set to -1."
+            );
+            return Err(Refusal::new(ResponseError::InvalidRequest, message));
+        }
+        let assignments = placement::in_index_order(&new.assignments)?;
+        return placement::manual(image, &assignments, assignments[0].len());
+    }
+    if new.replication_factor <= 0 {
+        let message = "Replication factor must be larger than 0, or -1 to use the default value.";
+        return Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
+    }
+    if new.partitions <= 0 {
+        let message = "Number of partitions was set to an invalid non-positive value.";
+        return Err(Refusal::new(ResponseError::InvalidPartitions, message));
+    }
+    placement::automatic(image, new.partitions as usize, new.replication_factor as usize)
+}
+
+fn added_count(topic: &Topic, new: &NewPartitions) -> Result<usize, Refusal> {
+    let current = topic.partitions.len();
+    let message = match usize::try_from(new.count) {
+        Ok(count) if count > current => return Ok(count - current),
+        Ok(count) if count == current => format!("Topic already has {current} partition(s)."),
+        _ => format!(
+            "The topic {} currently has {current} partition(s); {} would not be an increase.",
+            topic.name, new.count
+        ),
+    };
+    Err(Refusal::new(ResponseError::InvalidPartitions, message))
+}
+
+fn added_partitions(
+    image: &Image,
+    context: &Context,
+    topic: &Topic,
+    new: &NewPartitions,
+) -> Result<Vec<Partition>, Refusal> {
+    let count = added_count(topic, new)?;
+    check_cluster_size(image, context, count)?;
+    let replication_factor = topic.partitions[0].replicas.len();
+    let Some(assignments) = &new.assignments else {
+        return placement::automatic(image, count, replication_factor);
+    };
+    if assignments.len() != count {
+        return Err(placement::invalid_assignment(format!(
+            "Attempted to add {count} additional partition(s), but {} assignment(s) were specified.",
+            assignments.len()
+        )));
+    }
+    let assignments: Vec<_> = assignments.iter().map(Vec::as_slice).collect();
+    placement::manual(image, &assignments, replication_factor)
+}
+
+/// As in Kafka, this refuses every topic of the request.
+fn check_request_size(partitions: impl Iterator<Item = usize>) -> Result<(), Refusal> {
+    if partitions.fold(0, usize::saturating_add) <= MAX_PARTITIONS_PER_REQUEST {
+        return Ok(());
+    }
+    let message = "Excessively large number of partitions per request.";
+    Err(Refusal::new(ResponseError::PolicyViolation, message))
+}
+
+fn check_cluster_size(image: &Image, context: &Context, added: usize) -> Result<(), Refusal> {
+    let (current, limit) = (image.partition_count(), context.max_partitions);
+    if added <= limit.saturating_sub(current) {
+        return Ok(());
+    }
+    let message = format!(
+        "Unable to add {added} partition(s): the cluster has {current}, and its limit is {limit}."
+    );
+    Err(Refusal::new(ResponseError::PolicyViolation, message))
+}

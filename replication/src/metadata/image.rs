@@ -1,0 +1,186 @@
+//! The metadata at one point of the log, and the one function that moves it on.
+
+use std::{ops::Bound, sync::Arc};
+
+use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
+use ringmill_core::{BrokerId, TopicId, UniqueId};
+
+use super::{Broker, Partition, Topic, TopicChange, records::Record, slots::Slots};
+
+/// Immutable once shared. Images share their unchanged parts, so making the next one costs in
+/// proportion to the change.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Image {
+    cluster_id: UniqueId,
+    brokers: OrdMap<BrokerId, Arc<Broker>>,
+    topics_by_name: OrdMap<Arc<str>, Arc<Topic>>,
+    topics_by_id: OrdMap<TopicId, Arc<Topic>>,
+    topics_by_collision_key: OrdMap<Arc<str>, TopicId>,
+    deleted_topics: OrdSet<TopicId>,
+    slots: Slots,
+    partition_count: usize,
+    next_producer_id: i64,
+}
+
+/// A record that does not fit the image before it.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a record {0}")]
+pub struct ReplayError(&'static str);
+
+impl Image {
+    /// [`UniqueId::NONE`] in an empty image.
+    pub fn cluster_id(&self) -> UniqueId {
+        self.cluster_id
+    }
+
+    /// In id order.
+    pub fn brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().map(Arc::as_ref)
+    }
+
+    pub fn broker(&self, id: BrokerId) -> Option<&Broker> {
+        self.brokers.get(&id).map(Arc::as_ref)
+    }
+
+    pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topics_by_name.get(name)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics_by_id.get(&id)
+    }
+
+    /// In name order.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topics_by_name.values()
+    }
+
+    /// In name order, from the first that is not before `name`.
+    pub fn topics_from<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<Topic>> + use<'a> {
+        let names = (Bound::Included(name), Bound::Unbounded);
+        self.topics_by_name.range::<_, str>(names).map(|(_, topic)| topic)
+    }
+
+    /// False for a live topic, and for an id that this cluster never had.
+    pub fn was_deleted(&self, id: TopicId) -> bool {
+        self.deleted_topics.contains(&id)
+    }
+
+    /// The topics that differ, in id order. A name that was deleted and created again is two
+    /// changes, in either order.
+    pub fn changes_since(&self, earlier: &Image) -> Vec<TopicChange> {
+        let change = |difference: DiffItem<'_, '_, TopicId, Arc<Topic>>| {
+            let (before, after) = match difference {
+                DiffItem::Add(_, after) => (None, Some(after)),
+                DiffItem::Update { old: (_, before), new: (_, after) } => {
+                    (Some(before), Some(after))
+                }
+                DiffItem::Remove(_, before) => (Some(before), None),
+            };
+            TopicChange { before: before.cloned(), after: after.cloned() }
+        };
+        earlier.topics_by_id.diff(&self.topics_by_id).map(change).collect()
+    }
+
+    /// The topic whose name is `name` if `.` and `_` count as one character.
+    pub(crate) fn colliding_topic(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic_by_id(*self.topics_by_collision_key.get(&collision_key(name))?)
+    }
+
+    pub(crate) fn slots(&self) -> &Slots {
+        &self.slots
+    }
+
+    pub(crate) fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    pub(crate) fn next_producer_id(&self) -> i64 {
+        self.next_producer_id
+    }
+
+    /// The records that build this image from an empty one.
+    pub(crate) fn to_records(&self) -> impl Iterator<Item = Record> {
+        [Record::ClusterId(self.cluster_id), Record::NextProducerId(self.next_producer_id)]
+            .into_iter()
+            .chain(self.brokers().map(Record::register_broker))
+            .chain(self.topics().map(|topic| Record::create_topic(topic)))
+            .chain(self.deleted_topics.iter().copied().map(Record::DeleteTopic))
+    }
+
+    /// The only way an image changes: live, at a restart, and from a snapshot.
+    /// After an error it is half changed, and must be dropped.
+    pub(crate) fn replay(&mut self, record: &Record) -> Result<(), ReplayError> {
+        match record {
+            Record::ClusterId(id) => {
+                require(self.cluster_id == UniqueId::NONE, "changes the cluster id")?;
+                self.cluster_id = *id;
+            }
+            Record::RegisterBroker(broker) => {
+                let broker = Broker::from(broker);
+                self.brokers.insert(broker.id, Arc::new(broker));
+            }
+            Record::CreateTopic(topic) => self.create_topic(topic.into())?,
+            Record::AddPartitions(added) => {
+                let topic = self.topic_by_id(added.topic);
+                let mut topic = Topic::clone(topic.ok_or(ReplayError("names an unknown topic"))?);
+                let partitions: Vec<_> = added.partitions.iter().map(Partition::from).collect();
+                self.count_in(&partitions)?;
+                topic.partitions.extend(partitions);
+                self.put_topic(topic);
+            }
+            Record::DeleteTopic(id) => self.delete_topic(*id),
+            Record::NextProducerId(next) => {
+                require(*next >= self.next_producer_id, "reuses producer ids")?;
+                self.next_producer_id = *next;
+            }
+        }
+        Ok(())
+    }
+
+    fn create_topic(&mut self, topic: Topic) -> Result<(), ReplayError> {
+        let id_is_new = self.topic_by_id(topic.id).is_none() && !self.was_deleted(topic.id);
+        require(id_is_new, "reuses a topic id")?;
+        let rival = self.topics_by_collision_key.insert(collision_key(&topic.name), topic.id);
+        require(rival.is_none(), "creates a topic whose name is taken")?;
+        require(!topic.partitions.is_empty(), "creates a topic without partitions")?;
+        self.count_in(&topic.partitions)?;
+        self.put_topic(topic);
+        Ok(())
+    }
+
+    fn count_in(&mut self, partitions: &[Partition]) -> Result<(), ReplayError> {
+        for partition in partitions {
+            require(!partition.replicas.is_empty(), "has a partition without replicas")?;
+            require(self.slots.take(partition.replicas[0], partition.slot), "reuses a slot")?;
+        }
+        self.partition_count += partitions.len();
+        Ok(())
+    }
+
+    fn put_topic(&mut self, topic: Topic) {
+        let topic = Arc::new(topic);
+        self.topics_by_name.insert(topic.name.as_str().into(), topic.clone());
+        self.topics_by_id.insert(topic.id, topic);
+    }
+
+    fn delete_topic(&mut self, id: TopicId) {
+        self.deleted_topics.insert(id);
+        let Some(topic) = self.topics_by_id.remove(&id) else { return };
+        self.topics_by_name.remove(topic.name.as_str());
+        self.topics_by_collision_key.remove(&collision_key(&topic.name));
+        for partition in &topic.partitions {
+            self.slots.release(partition.replicas[0], partition.slot);
+        }
+        self.partition_count -= topic.partitions.len();
+    }
+}
+
+fn require(condition: bool, otherwise: &'static str) -> Result<(), ReplayError> {
+    if condition { Ok(()) } else { Err(ReplayError(otherwise)) }
+}
+
+/// Kafka's metric names turn `.` into `_`, so it allows only one topic per key.
+fn collision_key(name: &str) -> Arc<str> {
+    name.replace('.', "_").into()
+}

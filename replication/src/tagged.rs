@@ -1,0 +1,81 @@
+//! Lists of typed, versioned items. rkyv layouts cannot evolve, so each one gets a name on disk.
+//!
+//! | Bytes | Field (little-endian) |
+//! |---|---|
+//! | 2 | type tag |
+//! | 2 | version of that type |
+//! | 4 | payload length |
+//! | | rkyv payload |
+
+use ringmill_core::envelope::EnvelopeError;
+
+const HEADER_BYTES: usize = 8;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ItemError {
+    #[error("it has a record of type {tag}, version {version}, from a later release of Ringmill")]
+    Unknown { tag: u16, version: u16 },
+    #[error(transparent)]
+    Malformed(#[from] EnvelopeError),
+}
+
+/// Declares an enum with one variant for each `(tag, version)`, and its `encode` and `decode_all`.
+///
+/// A line that a release has written is never changed or removed, and nor is its payload type.
+macro_rules! tagged_enum {
+    ($(#[$doc:meta])* $visibility:vis enum $name:ident {
+        $($(#[$variant_doc:meta])* ($tag:literal, $version:literal) => $variant:ident($payload:ty),)*
+    }) => {
+        $(#[$doc])*
+        #[derive(Debug, PartialEq, Eq)]
+        $visibility enum $name {
+            $($(#[$variant_doc])* $variant($payload),)*
+        }
+
+        impl $name {
+            $visibility fn encode(&self, out: &mut Vec<u8>) {
+                use ringmill_core::envelope::archive;
+                match self {
+                    $(Self::$variant(payload) => {
+                        $crate::tagged::put($tag, $version, &archive(payload), out)
+                    })*
+                }
+            }
+
+            $visibility fn decode_all(
+                mut bytes: &[u8],
+            ) -> Result<Vec<Self>, $crate::tagged::ItemError> {
+                use ringmill_core::envelope::unarchive;
+                let mut items = Vec::new();
+                while !bytes.is_empty() {
+                    items.push(match $crate::tagged::take(&mut bytes)? {
+                        $(($tag, $version, payload) => Self::$variant(unarchive(payload)?),)*
+                        (tag, version, _) => {
+                            return Err($crate::tagged::ItemError::Unknown { tag, version });
+                        }
+                    });
+                }
+                Ok(items)
+            }
+        }
+    };
+}
+pub(crate) use tagged_enum;
+
+pub fn put(tag: u16, version: u16, payload: &[u8], out: &mut Vec<u8>) {
+    let length = u32::try_from(payload.len()).expect("a payload is under 4 GiB");
+    out.extend(tag.to_le_bytes());
+    out.extend(version.to_le_bytes());
+    out.extend(length.to_le_bytes());
+    out.extend_from_slice(payload);
+}
+
+/// Takes the tag, version and payload of the first item off `bytes`.
+pub fn take<'a>(bytes: &mut &'a [u8]) -> Result<(u16, u16, &'a [u8]), EnvelopeError> {
+    let (&[t0, t1, v0, v1, length @ ..], rest) =
+        bytes.split_first_chunk::<HEADER_BYTES>().ok_or(EnvelopeError::Truncated)?;
+    let length = u32::from_le_bytes(length) as usize;
+    let (payload, rest) = rest.split_at_checked(length).ok_or(EnvelopeError::Truncated)?;
+    *bytes = rest;
+    Ok((u16::from_le_bytes([t0, t1]), u16::from_le_bytes([v0, v1]), payload))
+}
