@@ -1,0 +1,104 @@
+//! DescribeTopicPartitions: partitions in name order, a page at a time (KIP-966).
+
+use std::{collections::BTreeSet, ops::Range};
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
+        describe_topic_partitions_response::{
+            Cursor, DescribeTopicPartitionsResponsePartition as PartitionReply,
+            DescribeTopicPartitionsResponseTopic as TopicReply,
+        },
+    },
+};
+use ringmill_replication::metadata::Topic;
+
+use super::{Call, wire};
+
+pub async fn handle(
+    call: &Call<'_>,
+    request: DescribeTopicPartitionsRequest,
+) -> DescribeTopicPartitionsResponse {
+    let wanted = BTreeSet::from_iter(request.topics.iter().map(|topic| topic.name.as_str()));
+    let start = match &request.cursor {
+        None => Some(("", 0)),
+        Some(cursor) => (usize::try_from(cursor.partition_index).ok())
+            .map(|index| (cursor.topic_name.as_str(), index))
+            .filter(|(name, _)| wanted.is_empty() || wanted.contains(name)),
+    };
+    let Some(start) = start else {
+        let topics = wanted.into_iter().map(|name| failed(name, ResponseError::InvalidRequest));
+        return DescribeTopicPartitionsResponse::default().with_topics(topics.collect());
+    };
+    let limit = usize::try_from(request.response_partition_limit).unwrap_or(0);
+    let limit = limit.clamp(1, call.settings.max_described_partitions);
+    if wanted.is_empty() {
+        page(call, call.image.topics_from(start.0).map(|topic| topic.name.as_str()), start, limit)
+    } else {
+        page(call, wanted.range(start.0..).copied(), start, limit)
+    }
+}
+
+fn page<'a>(
+    call: &Call<'_>,
+    names: impl Iterator<Item = &'a str>,
+    (start_name, start_index): (&str, usize),
+    mut partitions_left: usize,
+) -> DescribeTopicPartitionsResponse {
+    let mut response = DescribeTopicPartitionsResponse::default();
+    for name in names {
+        if partitions_left == 0 {
+            return continue_at(response, name, 0);
+        }
+        let Some(topic) = call.image.topic(name) else {
+            response.topics.push(failed(name, wire::missing_topic_error(name)));
+            continue;
+        };
+        let count = topic.partitions.len();
+        let first = if name == start_name { start_index.min(count) } else { 0 };
+        let end = count.min(first + partitions_left);
+        response.topics.push(describe(topic, first..end));
+        if end < count {
+            return continue_at(response, name, end);
+        }
+        partitions_left -= end - first;
+    }
+    response
+}
+
+fn continue_at(
+    response: DescribeTopicPartitionsResponse,
+    name: &str,
+    index: usize,
+) -> DescribeTopicPartitionsResponse {
+    let cursor = Cursor::default().with_topic_name(wire::topic_name(name));
+    response.with_next_cursor(Some(cursor.with_partition_index(index as i32)))
+}
+
+fn describe(topic: &Topic, indexes: Range<usize>) -> TopicReply {
+    let partitions = indexes.map(|index| {
+        let partition = &topic.partitions[index];
+        PartitionReply::default()
+            .with_error_code(wire::partition_error(partition))
+            .with_partition_index(index as i32)
+            .with_leader_id(wire::broker_or_none(partition.leader))
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(wire::brokers(&partition.replicas))
+            .with_isr_nodes(wire::brokers(&partition.isr))
+            // Java's client reads these without checking for null.
+            .with_eligible_leader_replicas(Some(Vec::new()))
+            .with_last_known_elr(Some(Vec::new()))
+    });
+    reply(&topic.name).with_topic_id(topic.id.into()).with_partitions(partitions.collect())
+}
+
+fn failed(name: &str, error: ResponseError) -> TopicReply {
+    reply(name).with_error_code(error.code())
+}
+
+fn reply(name: &str) -> TopicReply {
+    TopicReply::default()
+        .with_name(Some(wire::topic_name(name)))
+        .with_topic_authorized_operations(wire::ALL_TOPIC_OPERATIONS)
+}

@@ -1,0 +1,139 @@
+//! Metadata: the brokers, and where each partition is. It also creates topics on first use.
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        MetadataRequest, MetadataResponse,
+        metadata_request::MetadataRequestTopic,
+        metadata_response::{
+            MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+        },
+    },
+};
+use ringmill_replication::{
+    controller::NewTopic,
+    metadata::{Partition, Topic},
+};
+
+use super::{
+    Call, create_topics,
+    per_topic::{MAX_CHANGED_TOPICS, distinct},
+    wire,
+};
+
+/// Versions 10 and 11 have the field for a topic id, but may not use it.
+const FIRST_VERSION_WITH_IDS: i16 = 12;
+
+pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataResponse {
+    // Version 0 has no null list, and asks for every topic with an empty one.
+    let mut topics = match request.topics.filter(|wanted| call.version > 0 || !wanted.is_empty()) {
+        None => call.image.topics().map(|topic| describe(topic)).collect(),
+        Some(wanted) => {
+            let may_create = request.allow_auto_topic_creation
+                && call.settings.auto_create_topics
+                && wanted.len() <= MAX_CHANGED_TOPICS;
+            let topics = Vec::from_iter(
+                distinct(wanted, |a, b| identity(a).cmp(&identity(b)))
+                    .map(|(wanted, _)| look_up(call, wanted)),
+            );
+            if may_create {
+                // As in Kafka, this reply still calls them unknown, and the client asks again.
+                create_unknown(call, &topics).await;
+            }
+            topics
+        }
+    };
+    if request.include_topic_authorized_operations {
+        for topic in &mut topics {
+            topic.topic_authorized_operations = wire::ALL_TOPIC_OPERATIONS;
+        }
+    }
+    let brokers = call.brokers().map(|(broker, endpoint)| {
+        MetadataResponseBroker::default()
+            .with_node_id(broker.id.0.into())
+            .with_host(wire::text(&endpoint.host))
+            .with_port(endpoint.port.into())
+            .with_rack(broker.rack.as_ref().map(wire::text))
+    });
+    let mut response = MetadataResponse::default()
+        .with_brokers(brokers.collect())
+        .with_cluster_id(Some(wire::text(call.image.cluster_id().to_string())))
+        .with_controller_id(call.nominal_controller())
+        .with_topics(topics);
+    if request.include_cluster_authorized_operations {
+        response.cluster_authorized_operations = wire::ALL_CLUSTER_OPERATIONS;
+    }
+    response
+}
+
+/// An id overrules a name, so one id under many names is one topic.
+fn identity(wanted: &MetadataRequestTopic) -> (uuid::Uuid, Option<&str>) {
+    let name = wanted.name.as_ref().filter(|_| wanted.topic_id.is_nil());
+    (wanted.topic_id, name.map(|name| name.as_str()))
+}
+
+fn look_up(call: &Call<'_>, wanted: MetadataRequestTopic) -> MetadataResponseTopic {
+    let failed = |error: ResponseError, name| {
+        MetadataResponseTopic::default()
+            .with_error_code(error.code())
+            .with_name(name)
+            .with_topic_id(wanted.topic_id)
+    };
+    match wanted.name {
+        Some(name) if wanted.topic_id.is_nil() => match call.image.topic(&name) {
+            Some(topic) => describe(topic),
+            None => failed(wire::missing_topic_error(&name), Some(name)),
+        },
+        name if call.version < FIRST_VERSION_WITH_IDS => {
+            failed(ResponseError::InvalidRequest, Some(name.unwrap_or_default()))
+        }
+        _ => match call.image.topic_by_id(wanted.topic_id.into()) {
+            Some(topic) => describe(topic),
+            None => failed(ResponseError::UnknownTopicId, None),
+        },
+    }
+}
+
+fn describe(topic: &Topic) -> MetadataResponseTopic {
+    let describe_partition = |(partition, index): (&Partition, i32)| {
+        MetadataResponsePartition::default()
+            .with_error_code(wire::partition_error(partition))
+            .with_partition_index(index)
+            .with_leader_id(wire::broker_or_none(partition.leader))
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(wire::brokers(&partition.replicas))
+            .with_isr_nodes(wire::brokers(&partition.isr))
+    };
+    MetadataResponseTopic::default()
+        .with_name(Some(wire::topic_name(&topic.name)))
+        .with_topic_id(topic.id.into())
+        .with_partitions(topic.partitions.iter().zip(0..).map(describe_partition).collect())
+}
+
+async fn create_unknown(call: &Call<'_>, topics: &[MetadataResponseTopic]) {
+    // The controller refuses a request for too many partitions. The rest come with the retry.
+    const PARTITIONS_AT_ONCE: usize = 1000;
+    let settings = call.settings;
+    let new_topics: Vec<_> = (topics.iter())
+        .filter(|topic| topic.error_code == ResponseError::UnknownTopicOrPartition.code())
+        .filter_map(|topic| topic.name.as_ref())
+        .filter(|name| !create_topics::is_reserved(name))
+        .take(PARTITIONS_AT_ONCE.div_ceil(settings.default_partitions as usize))
+        .map(|name| NewTopic {
+            name: name.to_string(),
+            partitions: settings.default_partitions,
+            replication_factor: settings.default_replication_factor,
+            assignments: Vec::new(),
+            configs: Default::default(),
+        })
+        .collect();
+    if new_topics.is_empty() {
+        return;
+    }
+    let outcomes = create_topics::create(call, new_topics, false).await;
+    // The reply cannot say why, so the log does. Losing a race to another client is no failure.
+    let mut refusals = outcomes.into_iter().filter_map(Result::err);
+    if let Some(refusal) = refusals.find(|it| it.error != ResponseError::TopicAlreadyExists) {
+        tracing::warn!("cannot create a topic on first use: {:?}", refusal.message);
+    }
+}

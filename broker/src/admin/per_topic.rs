@@ -1,0 +1,49 @@
+//! What the requests that list topics have in common.
+
+use std::cmp::Ordering;
+
+use kafka_protocol::ResponseError;
+use ringmill_replication::controller::Refusal;
+
+/// The most topics in a request that changes metadata. It bounds what waits for the controller.
+pub const MAX_CHANGED_TOPICS: usize = 10_000;
+
+/// The first of each set of equal items, in their order, and whether there were more like it.
+pub fn distinct<T>(
+    items: Vec<T>,
+    compare: impl Fn(&T, &T) -> Ordering,
+) -> impl Iterator<Item = (T, bool)> {
+    let mut sorted = Vec::from_iter(0..items.len());
+    sorted.sort_by(|&a, &b| compare(&items[a], &items[b]));
+    let mut repeated = vec![None; items.len()];
+    for equals in sorted.chunk_by(|&a, &b| compare(&items[a], &items[b]).is_eq()) {
+        repeated[equals[0]] = Some(equals.len() > 1);
+    }
+    items.into_iter().zip(repeated).filter_map(|(item, repeated)| Some((item, repeated?)))
+}
+
+/// Refuses one topic of a request that lists `listed` in all, if it is too many or is `repeated`.
+pub fn check_listing(listed: usize, repeated: bool) -> Result<(), Refusal> {
+    if listed > MAX_CHANGED_TOPICS {
+        let message = format!("Over {MAX_CHANGED_TOPICS} topics.");
+        Err(Refusal::new(ResponseError::PolicyViolation, message))
+    } else if repeated {
+        Err(Refusal::new(ResponseError::InvalidRequest, "The request lists this topic twice."))
+    } else {
+        Ok(())
+    }
+}
+
+/// Puts the changes that passed their checks to the controller, and gives every outcome in order.
+pub async fn submit<Change, Done>(
+    checked: Vec<Result<Change, Refusal>>,
+    ask: impl AsyncFnOnce(Vec<Change>) -> Vec<Result<Done, Refusal>>,
+) -> impl Iterator<Item = Result<Done, Refusal>> {
+    let mut changes = Vec::new();
+    let checks =
+        Vec::from_iter(checked.into_iter().map(|change| change.map(|it| changes.push(it))));
+    let mut answers = if changes.is_empty() { Vec::new() } else { ask(changes).await }.into_iter();
+    checks.into_iter().map(move |check| {
+        check.and_then(|()| answers.next().expect("the controller answers for each topic"))
+    })
+}
