@@ -1,1 +1,51 @@
 //! Internal to Ringmill: segments, indexes, the journal, the tail cache and recovery.
+//!
+//! Each shard has one [`Store`], and one [`Log`] for each partition that it owns. Neither ever
+//! leaves its shard. Nothing here knows sockets or leaders, and nothing here is a stable interface.
+//!
+//! A batch passes four points, and each is a position in its log:
+//!
+//! | Point | The batch is | Then |
+//! |---|---|---|
+//! | appended | in the tail cache | it has its offsets |
+//! | stored | in the journal or its segment, as [`Durability`] demands | it may be acknowledged and read |
+//! | written | in its segment | the cache may drop it; once synced, so may the journal |
+//! | checkpointed | synced, indexed and in the producer snapshot | recovery does not read it |
+
+mod config;
+mod directory;
+mod journal;
+mod log;
+mod store;
+mod window;
+
+use std::{io, path::PathBuf};
+
+pub use config::{Durability, LogConfig, LogSpec, StoreConfig};
+pub use directory::sweep;
+pub use log::{
+    AppendError, Appended, Fetched, Log, ReadError, ReadLimit, Retain, TimestampMatch, Unavailable,
+    Watch,
+};
+pub use store::Store;
+
+/// Why a store or a log cannot be opened, or cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum StorageError {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    /// Data that was synced is no longer as it was written.
+    #[error("{path:?} is damaged: {reason}")]
+    Damaged { path: PathBuf, reason: String },
+    #[error("{path:?} has format version {version}, which a later release of Ringmill wrote")]
+    NewerFormat { path: PathBuf, version: u32 },
+    /// The first failed write or sync. Nothing is written after it.
+    #[error("the log directory is offline: {0}")]
+    Offline(String),
+}
+
+impl StorageError {
+    fn damaged(path: impl Into<PathBuf>, reason: impl ToString) -> StorageError {
+        StorageError::Damaged { path: path.into(), reason: reason.to_string() }
+    }
+}

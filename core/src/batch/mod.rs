@@ -5,6 +5,8 @@ mod codec;
 mod records;
 mod validate;
 
+use std::ops::Range;
+
 pub use builder::{BatchBuilder, ProducerStamp};
 pub use codec::{Codec, InflateError, Inflater};
 pub use records::{MalformedRecord, Record, Records};
@@ -166,6 +168,17 @@ impl<'a> Batch<'a> {
     fn field<const N: usize>(&self, start: usize) -> [u8; N] {
         *self.0[start..].first_chunk().expect("the field is within the header")
     }
+}
+
+/// The size and the offsets of the batch that `bytes` start with. Its header is enough.
+pub fn peek(bytes: &[u8]) -> Option<(usize, Range<Offset>)> {
+    let header = Batch(bytes.get(..HEADER_BYTES)?);
+    let size = match Batch::first(header.0) {
+        Ok(whole) => whole.size(),
+        Err(FramingError::Incomplete { needed }) => needed,
+        Err(_) => return None,
+    };
+    Some((size, header.base_offset()..header.end_offset()))
 }
 
 /// Sets the two fields that the broker assigns. They lie outside the CRC.

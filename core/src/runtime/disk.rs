@@ -85,6 +85,8 @@ pub trait DirectFile {
     fn write_at(&self, position: u64, length: usize, fill: &mut dyn FnMut(&mut [u8]))
     -> Io<'_, ()>;
 
+    fn length(&self) -> Io<'_, u64>;
+
     /// `fdatasync`: covers every write to the file that has completed, through any descriptor.
     fn sync(&self) -> Io<'_, ()>;
 

@@ -356,6 +356,10 @@ impl DirectFile for SimFile {
         self.change(write, self.access == Access::WriteSynced)
     }
 
+    fn length(&self) -> Io<'_, u64> {
+        Box::pin(async { Ok(self.file.borrow().contents.len() as u64) })
+    }
+
     fn sync(&self) -> Io<'_, ()> {
         Box::pin(self.state.sync(&self.file))
     }

@@ -202,6 +202,10 @@ impl DirectFile for UringFile {
         })
     }
 
+    fn length(&self) -> Io<'_, u64> {
+        Box::pin(self.attempt("measure", self.file.file_size()))
+    }
+
     fn sync(&self) -> Io<'_, ()> {
         Box::pin(self.attempt("sync", self.file.fdatasync()))
     }

@@ -1,0 +1,59 @@
+//! What the broker tells storage.
+
+use std::path::PathBuf;
+
+use ringmill_core::{PartitionId, ShardId};
+
+/// When a record counts as stored. No mode counts our own memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Durability {
+    /// Once it is synced: it survives a power cut.
+    Sync,
+    /// Once its direct write has completed: it survives the process.
+    Write,
+}
+
+/// One shard's part of one log directory. Every size is that shard's own.
+#[derive(Clone, Debug)]
+pub struct StoreConfig {
+    pub dir: PathBuf,
+    pub shard: ShardId,
+    pub shard_count: usize,
+    pub durability: Durability,
+    pub cache_bytes: u64,
+    pub journal_bytes: u64,
+    pub max_open_segments: usize,
+    /// For the whole directory: appends are refused when less would be left.
+    pub min_free_bytes: u64,
+    pub producer_expiration_ms: i64,
+    /// With this much to commit, a partition skips the journal and writes its segment.
+    pub direct_commit_bytes: u64,
+    /// With this much only in the journal, a partition writes its segment in the background.
+    pub write_behind_bytes: u64,
+    /// Recovery points advance so that recovery scans about this much at most.
+    pub recovery_bytes: u64,
+}
+
+impl StoreConfig {
+    pub const DIRECT_COMMIT_BYTES: u64 = 64 << 10;
+    pub const WRITE_BEHIND_BYTES: u64 = 256 << 10;
+    pub const RECOVERY_BYTES: u64 = 512 << 20;
+}
+
+/// The topic settings of the same names.
+#[derive(Clone, Copy, Debug)]
+pub struct LogConfig {
+    pub segment_bytes: u32,
+    pub segment_ms: i64,
+    pub segment_index_bytes: u32,
+    pub index_interval_bytes: u32,
+}
+
+/// A partition that exists, according to the metadata.
+#[derive(Clone, Debug)]
+pub struct LogSpec {
+    pub id: PartitionId,
+    /// A legal topic name, and thus a safe file name.
+    pub topic: String,
+    pub config: LogConfig,
+}

@@ -1,0 +1,298 @@
+//! A shard's journal: one write stores the small batches of many partitions.
+//!
+//! It is a ring of files that are overwritten in turn, because an overwrite syncs in about half the
+//! time of a first write. A file is reused only when all that it holds is synced in segments.
+
+mod format;
+mod reader;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    io,
+    path::PathBuf,
+    rc::{Rc, Weak},
+};
+
+use futures_util::lock::Mutex;
+pub use reader::{find, read};
+use ringmill_core::{
+    PartitionId,
+    runtime::{Access, BLOCK_BYTES, DirectFile},
+};
+use rustc_hash::FxHashMap;
+
+use self::format::{
+    ENTRY_HEADER_BYTES, FIRST_ROUND, FileHeader, MAX_ROUND_BYTES, ROUND_HEADER_BYTES, RoundHeader,
+};
+use crate::{
+    Durability, Log,
+    log::{Chores, Mark},
+    store::{Shared, flush_all},
+    window::{align_down, align_up},
+};
+
+const DIR: &str = "ringmill-journal";
+const EXTENSION: &str = ".journal";
+/// Files are created as they are needed, up to this many.
+const MAX_FILES: usize = 16;
+/// One to fill and one to recycle meanwhile.
+const MIN_FILES: usize = 2;
+
+pub struct Journal {
+    file_bytes: u64,
+    current: RefCell<Option<Current>>,
+    /// Oldest first, like `spare`.
+    full: RefCell<VecDeque<File>>,
+    spare: RefCell<VecDeque<File>>,
+    /// The numbers in the names of all files.
+    numbers: RefCell<Vec<usize>>,
+    /// Held while a file is made spare, so that `spare` stays in this order.
+    next_generation: Mutex<u64>,
+    /// A round waits for a file.
+    is_starved: Cell<bool>,
+}
+
+struct File {
+    path: PathBuf,
+    salt: u64,
+    /// Each log that has entries here, and the position where they end.
+    logs: FxHashMap<PartitionId, (Weak<Log>, u64)>,
+}
+
+struct Current {
+    file: File,
+    handle: Rc<dyn DirectFile>,
+    end: u64,
+    previous_file_end: u64,
+}
+
+/// The logs of one write. Nothing may be awaited between filling it and [`Journal::write`].
+pub struct Round {
+    entries: Vec<Entry>,
+    length: usize,
+    max_length: usize,
+}
+
+pub struct Entry {
+    pub log: Rc<Log>,
+    start: u64,
+    pub end: Mark,
+}
+
+impl Entry {
+    fn length(&self) -> usize {
+        (self.end.position - self.start) as usize
+    }
+}
+
+impl Round {
+    /// Adds all that `log` has not yet stored, if that fits.
+    pub fn try_add(&mut self, log: Rc<Log>) -> bool {
+        let entry = Entry { start: log.stored_position(), end: log.end(), log };
+        let length = self.length + ENTRY_HEADER_BYTES + entry.length();
+        if length <= self.max_length {
+            self.length = length;
+            self.entries.push(entry);
+        }
+        length <= self.max_length
+    }
+}
+
+impl File {
+    fn at(path: PathBuf) -> File {
+        File { path, salt: 0, logs: FxHashMap::default() }
+    }
+
+    fn unsynced_logs(&self) -> impl Iterator<Item = Rc<Log>> {
+        let unsynced =
+            |(log, end): &(Weak<Log>, u64)| log.upgrade().filter(|log| !log.is_synced_to(*end));
+        self.logs.values().filter_map(unsynced)
+    }
+}
+
+impl Journal {
+    /// Retires the files that were found, which must have been replayed, and keeps this shard's.
+    pub async fn open(shared: &Shared, found: reader::Found) -> io::Result<Journal> {
+        let (disk, config) = (shared.runtime.disk(), &shared.config);
+        let newest = found.values().flatten().map(|file| file.header.generation).max();
+        let journal = Journal {
+            file_bytes: align_down(config.journal_bytes / MAX_FILES as u64)
+                .clamp(16 << 10, 1 << 30),
+            current: RefCell::default(),
+            full: RefCell::default(),
+            spare: RefCell::default(),
+            numbers: RefCell::default(),
+            // The gap keeps a new file from passing for an old one's successor.
+            next_generation: Mutex::new(newest.map_or(0, |newest| newest + 2)),
+            is_starved: Cell::new(false),
+        };
+        for (shard, files) in found {
+            for file in files {
+                if shard == config.shard.0 {
+                    journal.numbers.borrow_mut().push(file.number);
+                    journal.make_spare(shared, File::at(file.path)).await?;
+                } else {
+                    disk.remove_file(&file.path).await?;
+                    disk.sync_dir(&config.dir.join(DIR)).await?;
+                }
+            }
+        }
+        while journal.numbers.borrow().len() < MIN_FILES {
+            journal.create_spare(shared).await?;
+        }
+        // A process that died may have left its own changes to the directory unsynced.
+        disk.sync_dir(&config.dir.join(DIR)).await?;
+        Ok(journal)
+    }
+
+    /// An entry under this size fits any round that has no other.
+    pub fn max_entry_bytes(&self) -> u64 {
+        (self.file_bytes / 4).min(MAX_ROUND_BYTES / 2)
+    }
+
+    /// Waits for room. `None` if the store stops meanwhile.
+    pub async fn begin_round(&self, shared: &Shared) -> io::Result<Option<Round>> {
+        let room = || self.current.borrow().as_ref().map_or(0, |file| self.file_bytes - file.end);
+        if room() < self.max_entry_bytes() + BLOCK_BYTES as u64 && !self.switch_file(shared).await?
+        {
+            return Ok(None);
+        }
+        let max_length = room().min(MAX_ROUND_BYTES) as usize;
+        Ok(Some(Round { entries: Vec::new(), length: ROUND_HEADER_BYTES, max_length }))
+    }
+
+    /// Writes a round. On return its entries are stored.
+    pub async fn write(&self, shared: &Shared, round: Round) -> io::Result<Vec<Entry>> {
+        if round.entries.iter().all(|entry| entry.length() == 0) {
+            return Ok(round.entries);
+        }
+        let padded = align_up(round.length as u64);
+        let (handle, header) = {
+            let mut current = self.current.borrow_mut();
+            let current = current.as_mut().expect("a round was begun");
+            for Entry { log, end, .. } in &round.entries {
+                let known = current.file.logs.entry(log.id());
+                known.or_insert_with(|| (Rc::downgrade(log), 0)).1 = end.position;
+            }
+            let is_synced = shared.config.durability == Durability::Sync;
+            let header = RoundHeader {
+                salt: current.file.salt,
+                position: current.end,
+                length: round.length,
+                synced_end: if is_synced { current.end } else { FIRST_ROUND },
+                previous_file_end: current.previous_file_end,
+            };
+            current.end += padded;
+            (current.handle.clone(), header)
+        };
+        let mut fill = |buffer: &mut [u8]| {
+            let mut space = &mut buffer[ROUND_HEADER_BYTES..];
+            for entry in &round.entries {
+                let batches = format::put_entry(&mut space, entry.log.id(), entry.length());
+                entry.log.copy_cached(entry.start, batches);
+            }
+            header.seal(buffer);
+        };
+        handle.write_at(header.position, padded as usize, &mut fill).await?;
+        Ok(round.entries)
+    }
+
+    /// Makes full files spare again. Segments are forced out only when half the ring is full, so
+    /// that each partition has gathered a large write by then.
+    pub async fn recycle(&self, shared: &Shared) -> io::Result<()> {
+        let is_due = || {
+            let full = self.full.borrow();
+            let is_needed = full.len() >= MAX_FILES / 2 || self.is_starved.get();
+            full.front().is_some_and(|oldest| is_needed || oldest.unsynced_logs().next().is_none())
+        };
+        while shared.wait(&shared.journal_changed, is_due).await {
+            let oldest = self.full.borrow_mut().pop_front().expect("it was due");
+            let chores = Chores { sync: true, ..Chores::default() };
+            flush_all(oldest.unsynced_logs().map(|log| (log, chores))).await;
+            if shared.has_failed() {
+                break;
+            }
+            self.make_spare(shared, oldest).await?;
+        }
+        Ok(())
+    }
+
+    /// Empties every file, once the rounds have stopped and all logs are synced.
+    pub async fn retire(&self, shared: &Shared) -> io::Result<()> {
+        let current = self.current.take().map(|current| current.file);
+        for file in self.full.take().into_iter().chain(current) {
+            self.make_spare(shared, file).await?;
+        }
+        Ok(())
+    }
+
+    async fn switch_file(&self, shared: &Shared) -> io::Result<bool> {
+        let mut previous_file_end = 0;
+        if let Some(Current { file, handle, end, .. }) = self.current.take() {
+            if shared.config.durability == Durability::Write {
+                handle.sync().await?;
+            }
+            previous_file_end = end;
+            self.full.borrow_mut().push_back(file);
+        }
+        let has_spare = || !self.spare.borrow().is_empty();
+        let may_grow = self.numbers.borrow().len() < MAX_FILES;
+        if !has_spare() && may_grow && shared.space.reserve_spare(self.file_bytes) {
+            self.create_spare(shared).await?;
+        }
+        self.is_starved.set(!has_spare());
+        shared.journal_changed.notify();
+        if !shared.wait(&shared.journal_changed, has_spare).await {
+            return Ok(false);
+        }
+        let file = self.spare.borrow_mut().pop_front().expect("waited for it");
+        let access = match shared.config.durability {
+            Durability::Sync => Access::WriteSynced,
+            Durability::Write => Access::Write,
+        };
+        let handle = shared.runtime.disk().open_direct(&file.path, access).await?;
+        *self.current.borrow_mut() =
+            Some(Current { file, handle, end: FIRST_ROUND, previous_file_end });
+        Ok(true)
+    }
+
+    async fn create_spare(&self, shared: &Shared) -> io::Result<()> {
+        let (disk, config) = (shared.runtime.disk(), &shared.config);
+        let number = self.numbers.borrow().iter().max().map_or(0, |highest| highest + 1);
+        self.numbers.borrow_mut().push(number);
+        let dir = config.dir.join(DIR);
+        let path = dir.join(format!("{}-{number}{EXTENSION}", config.shard));
+        let mut generation = self.next_generation.lock().await;
+        let header = next_header(shared, &mut generation);
+        disk.replace_file(&path, header.encode()).await?;
+        disk.sync_dir(&dir).await?;
+        disk.open_direct(&path, Access::Write).await?.allocate(self.file_bytes).await?;
+        self.add_spare(shared, File { salt: header.salt, ..File::at(path) });
+        Ok(())
+    }
+
+    /// A new salt voids the file's rounds.
+    async fn make_spare(&self, shared: &Shared, file: File) -> io::Result<()> {
+        let mut generation = self.next_generation.lock().await;
+        let header = next_header(shared, &mut generation);
+        let handle = shared.runtime.disk().open_direct(&file.path, Access::WriteSynced).await?;
+        handle
+            .write_at(0, BLOCK_BYTES, &mut |block| block.copy_from_slice(&header.encode()))
+            .await?;
+        self.add_spare(shared, File { salt: header.salt, ..File::at(file.path) });
+        Ok(())
+    }
+
+    fn add_spare(&self, shared: &Shared, file: File) {
+        self.spare.borrow_mut().push_back(file);
+        self.is_starved.set(false);
+        shared.journal_changed.notify();
+    }
+}
+
+fn next_header(shared: &Shared, generation: &mut u64) -> FileHeader {
+    *generation += 1;
+    let (salt, durability) = (shared.runtime.random(), shared.config.durability);
+    FileHeader { generation: *generation - 1, salt, durability }
+}

@@ -1,0 +1,134 @@
+//! Finds and reads the journals that an earlier process left.
+
+use std::{collections::BTreeMap, io, path::PathBuf};
+
+use ringmill_core::{
+    PartitionId,
+    envelope::EnvelopeError,
+    runtime::{Access, BLOCK_BYTES, Disk},
+};
+
+use super::{
+    DIR, EXTENSION,
+    format::{self, FIRST_ROUND, FileHeader, MAX_ROUND_BYTES, ROUND_HEADER_BYTES, RoundHeader},
+};
+use crate::{
+    Durability, StorageError,
+    store::Shared,
+    window::{Window, align_up},
+};
+
+const READ_BYTES: u64 = 2 << 20;
+
+pub struct FoundFile {
+    pub path: PathBuf,
+    pub number: usize,
+    pub header: FileHeader,
+}
+
+/// By the shard that wrote them, each shard's files oldest first.
+pub type Found = BTreeMap<usize, Vec<FoundFile>>;
+
+/// The journals that this shard is to replay.
+pub async fn find(shared: &Shared) -> Result<Found, StorageError> {
+    let (disk, config) = (shared.runtime.disk(), &shared.config);
+    let dir = config.dir.join(DIR);
+    disk.ensure_dir(&dir).await?;
+    let mut found = Found::new();
+    for entry in disk.list(&dir).await? {
+        let numbers = entry.name.strip_suffix(EXTENSION).and_then(|stem| stem.split_once('-'));
+        let Some((Ok(shard), Ok(number))) = numbers.map(|(a, b)| (a.parse::<usize>(), b.parse()))
+        else {
+            continue;
+        };
+        if shard % config.shard_count != config.shard.0 {
+            continue;
+        }
+        let path = dir.join(entry.name);
+        disk.wait_for_writers(&path).await?;
+        let file = disk.open_direct(&path, Access::Read).await?;
+        let header = match FileHeader::decode(&file.read_at(0, BLOCK_BYTES).await?) {
+            Ok(header) => header,
+            Err(EnvelopeError::Newer(version)) => {
+                return Err(StorageError::NewerFormat { path, version });
+            }
+            Err(error) => return Err(damaged(path, error)),
+        };
+        found.entry(shard).or_default().push(FoundFile { path, number, header });
+    }
+    found.values_mut().for_each(|files| files.sort_by_key(|file| file.header.generation));
+    Ok(found)
+}
+
+/// Passes each entry of one shard's journal to `apply`, in order.
+///
+/// A bad round is damage if a later round calls it synced. Otherwise it is where the journal ends.
+pub async fn read(
+    disk: &dyn Disk,
+    files: &[FoundFile],
+    mut apply: impl AsyncFnMut(PartitionId, &[u8], Durability) -> Result<(), StorageError>,
+) -> Result<(), StorageError> {
+    let mut previous: Option<(&FoundFile, u64)> = None;
+    for found in files {
+        let predecessor =
+            previous.filter(|(file, _)| file.header.generation + 1 == found.header.generation);
+        // Files are filled in order, so behind an empty one the first block tells enough.
+        let is_likely_spare = predecessor.is_some_and(|(_, end)| end == FIRST_ROUND);
+        let read_bytes = if is_likely_spare { BLOCK_BYTES as u64 } else { READ_BYTES };
+        let file = disk.open_direct(&found.path, Access::Read).await?;
+        let mut window = Window::new(&*file, file.length().await?, read_bytes);
+
+        let mut end = FIRST_ROUND;
+        while let Some((round, mut entries)) = round_at(&mut window, found, end).await? {
+            if let Some((file, found_end)) = predecessor
+                && found_end < round.previous_file_end
+            {
+                return Err(bad_round(file, found_end));
+            }
+            while !entries.is_empty() {
+                let (id, batches) =
+                    format::take_entry(&mut entries).ok_or_else(|| bad_round(found, end))?;
+                apply(id, batches, found.header.durability).await?;
+            }
+            end += align_up(round.length as u64);
+        }
+        if !is_likely_spare {
+            for position in (end..=end + MAX_ROUND_BYTES).step_by(BLOCK_BYTES).skip(1) {
+                let later = round_at(&mut window, found, position).await?;
+                if later.is_some_and(|(round, _)| round.synced_end > end) {
+                    return Err(bad_round(found, end));
+                }
+            }
+        }
+        previous = Some((found, end));
+    }
+    Ok(())
+}
+
+/// The intact round at `position`, with its entries.
+async fn round_at<'a>(
+    window: &'a mut Window<'_>,
+    file: &FoundFile,
+    position: u64,
+) -> io::Result<Option<(RoundHeader, &'a [u8])>> {
+    let header = window.get(position, ROUND_HEADER_BYTES).await?;
+    let Some(header) =
+        header.and_then(|bytes| RoundHeader::decode(bytes, file.header.salt, position))
+    else {
+        return Ok(None);
+    };
+    let round = window.get(position, header.length).await?;
+    Ok(round
+        .filter(|round| format::crc_matches(round))
+        .map(|round| (header, &round[ROUND_HEADER_BYTES..])))
+}
+
+fn bad_round(file: &FoundFile, position: u64) -> StorageError {
+    damaged(file.path.clone(), format!("the synced round at byte {position} is bad"))
+}
+
+fn damaged(path: PathBuf, reason: impl std::fmt::Display) -> StorageError {
+    let remedy =
+        "restore it, or move that shard's journal files away to start without their records";
+    StorageError::damaged(path, format!("{reason}; {remedy}"))
+}

@@ -1,0 +1,206 @@
+//! Reads batches that have left the cache: direct reads into pooled buffers, checked, then shared.
+
+use std::{cell::RefCell, io, ops::Range, rc::Rc, time::Duration};
+
+use bytes::Bytes;
+use futures_util::{FutureExt, future::Shared as SharedFuture};
+use ringmill_core::{
+    Offset, PartitionId,
+    batch::{self, Batch, HEADER_BYTES},
+    runtime::{DirectFile, LocalBoxFuture, Priority, Tick},
+};
+
+use super::{Fetched, Log, Mark, ReadError, ReadLimit};
+use crate::{
+    directory::OFFSET_INDEX,
+    store::OpenSegment,
+    window::{Window, align_down, read_range},
+};
+
+/// Covers the distance between two index entries, as a rule.
+const LOCATE_BYTES: u64 = 16 << 10;
+/// While slow consumers hold this much in read buffers, reads shrink to `SCARCE_READ_BYTES`.
+const READ_BUFFER_BUDGET_BYTES: usize = 64 << 20;
+const SCARCE_READ_BYTES: usize = 32 << 10;
+const READ_AHEAD_SLOTS: usize = 4;
+/// A read-ahead that is not claimed in this time may give its slot to another.
+const READ_AHEAD_PATIENCE: Duration = Duration::from_secs(1);
+
+type PendingRead = SharedFuture<LocalBoxFuture<'static, Option<Bytes>>>;
+
+/// A shard's reads on behalf of sequential consumers that have not asked yet.
+#[derive(Default)]
+pub struct ReadAhead(RefCell<Vec<(PartitionId, Mark, Tick, PendingRead)>>);
+
+impl ReadAhead {
+    fn take(&self, partition: PartitionId, offset: Offset) -> Option<(Mark, PendingRead)> {
+        let mut slots = self.0.borrow_mut();
+        let index = slots.iter().position(|slot| (slot.0, slot.1.offset) == (partition, offset))?;
+        let (_, start, _, read) = slots.swap_remove(index);
+        Some((start, read))
+    }
+
+    fn has_room(&self, now: Tick) -> bool {
+        let mut slots = self.0.borrow_mut();
+        slots.retain(|&(_, _, started, _)| now - started < READ_AHEAD_PATIENCE);
+        slots.len() < READ_AHEAD_SLOTS
+    }
+}
+
+/// The written part of one segment.
+#[derive(Clone, Copy)]
+struct Span {
+    base_offset: Offset,
+    start_position: u64,
+    bytes: u64,
+}
+
+impl Log {
+    /// One read of the disk takes no more, unless a single batch is larger.
+    pub const COLD_READ_BYTES: usize = 1 << 20;
+
+    pub(super) async fn read_cold(
+        &self,
+        offset: Offset,
+        limit: ReadLimit,
+    ) -> Result<Fetched, ReadError> {
+        let span = self.span_of(offset);
+        let ahead = self.shared.read_ahead.take(self.id, offset);
+        let resumed = ahead.as_ref().map(|(start, _)| *start);
+        let resumed = resumed.or(self.cold_cursor.get().filter(|cursor| cursor.offset == offset));
+        let start = match resumed {
+            Some(start) => start,
+            None => self.locate(span, offset).await?,
+        };
+        let mut bytes = match ahead {
+            Some((_, read)) => read.await.unwrap_or_default(),
+            None => Bytes::new(),
+        };
+        if bytes.is_empty() {
+            bytes = self.read_span(span, start, self.read_size(span, start, limit)).await?;
+        }
+
+        let (first_size, _) = batch::peek(&bytes).ok_or(ReadError::Damaged(offset))?;
+        if start.position + first_size as u64 > span.start_position + span.bytes {
+            return Err(ReadError::Damaged(offset));
+        }
+        if first_size > limit.max_bytes && !limit.at_least_one {
+            self.cold_cursor.set(Some(start));
+            return Ok(Fetched { has_more: true, ..Fetched::default() });
+        }
+        if first_size > bytes.len() {
+            bytes = self.read_span(span, start, first_size as u64).await?;
+        }
+        bytes.truncate(limit.max_bytes.max(first_size));
+        let end = end_of_good_batches(&bytes, start);
+        if end.offset <= offset {
+            return Err(ReadError::Damaged(offset));
+        }
+        bytes.truncate((end.position - start.position) as usize);
+
+        self.cold_cursor.set(Some(end));
+        let has_more = end.offset < self.stored_offset();
+        if resumed.is_some() && has_more && !self.is_cached(end.offset) {
+            self.read_ahead(end, limit);
+        }
+        Ok(Fetched { bytes: bytes.len(), slices: [bytes].into_iter().collect(), has_more })
+    }
+
+    /// A closed log's directory may be moving, so nothing in it is opened any more.
+    async fn open_for_reading(&self, base_offset: Offset) -> Result<Rc<OpenSegment>, ReadError> {
+        self.availability()?;
+        Ok(self.open_segment(base_offset).await?)
+    }
+
+    fn span_of(&self, offset: Offset) -> Span {
+        let state = self.state.borrow();
+        let segment = state.segment_of(offset);
+        Span {
+            base_offset: segment.base_offset,
+            start_position: segment.start_position,
+            bytes: segment.end_position().min(self.written.get()) - segment.start_position,
+        }
+    }
+
+    fn read_size(&self, span: Span, start: Mark, limit: ReadLimit) -> u64 {
+        let is_scarce = self.shared.runtime.disk().read_buffer_bytes() > READ_BUFFER_BUDGET_BYTES;
+        let buffer_bytes = if is_scarce { SCARCE_READ_BYTES } else { Log::COLD_READ_BYTES };
+        let from = start.position - span.start_position;
+        let fits_buffer = align_down(from) + buffer_bytes as u64 - from;
+        (limit.max_bytes.max(HEADER_BYTES) as u64).min(fits_buffer).min(span.bytes - from)
+    }
+
+    async fn read_span(&self, span: Span, start: Mark, length: u64) -> Result<Bytes, ReadError> {
+        let from = start.position - span.start_position;
+        let file = self.open_for_reading(span.base_offset).await?;
+        Ok(read_range(&**file, from, from + length).await?)
+    }
+
+    fn read_ahead(&self, start: Mark, limit: ReadLimit) {
+        let (runtime, slots) = (&self.shared.runtime, &self.shared.read_ahead);
+        if !slots.has_room(runtime.now()) {
+            return;
+        }
+        let span = self.span_of(start.offset);
+        let (log, length) = (self.this.clone(), self.read_size(span, start, limit));
+        // The consumer's own read will meet any error again, and report it.
+        let read = async move { log.upgrade()?.read_span(span, start, length).await.ok() };
+        let read = read.boxed_local().shared();
+        runtime.spawn(Priority::Request, read.clone().map(drop));
+        slots.0.borrow_mut().push((self.id, start, runtime.now(), read));
+    }
+
+    /// The start of the batch that holds `offset`.
+    async fn locate(&self, span: Span, offset: Offset) -> Result<Mark, ReadError> {
+        let path = self.segment_path(span.base_offset, OFFSET_INDEX);
+        let (disk, relative) = (self.shared.runtime.disk(), offset.0 - span.base_offset.0);
+        let search =
+            self.state.borrow().segment_of(offset).offset_index.floor(disk, path, relative as u64);
+        let entry = search.await?;
+        let file = self.open_for_reading(span.base_offset).await?;
+        if let Some((last_offset, position)) = entry {
+            let first_end = span.base_offset + (last_offset as i64 + 1);
+            let is_first = |offsets: &Range<Offset>| offsets.end == first_end;
+            if let Some(start) = walk(&**file, span, position.into(), is_first, offset).await? {
+                return Ok(start);
+            }
+        }
+        // An index has no checksum, so a failed walk from its entry proves nothing about the log.
+        let is_first = |offsets: &Range<Offset>| offsets.start == span.base_offset;
+        walk(&**file, span, 0, is_first, offset).await?.ok_or(ReadError::Damaged(offset))
+    }
+}
+
+/// Hops from header to header, starting at byte `from`. `None` if they do not lead to `target`.
+async fn walk(
+    file: &dyn DirectFile,
+    span: Span,
+    mut from: u64,
+    is_first: impl Fn(&Range<Offset>) -> bool,
+    target: Offset,
+) -> io::Result<Option<Mark>> {
+    let mut window = Window::new(file, span.bytes, LOCATE_BYTES);
+    let mut next_offset = None;
+    while let Some((size, offsets)) = window.get(from, HEADER_BYTES).await?.and_then(batch::peek) {
+        if !next_offset.map_or_else(|| is_first(&offsets), |next| next == offsets.start) {
+            break;
+        }
+        if offsets.contains(&target) {
+            return Ok(Some(Mark { offset: offsets.start, position: span.start_position + from }));
+        }
+        (from, next_offset) = (from + size as u64, Some(offsets.end));
+    }
+    Ok(None)
+}
+
+/// Where the whole, intact and consecutive batches at the start of `bytes` end.
+fn end_of_good_batches(bytes: &[u8], start: Mark) -> Mark {
+    let mut end = start;
+    for batch in Batch::all(bytes) {
+        if batch.base_offset() != end.offset || !batch.crc_matches() {
+            break;
+        }
+        end = Mark { offset: batch.end_offset(), position: end.position + batch.size() as u64 };
+    }
+    end
+}

@@ -1,0 +1,213 @@
+//! Opens a log: new, cleanly closed or left by a crash, all by one path.
+//!
+//! | Found | Meaning | Action |
+//! |---|---|---|
+//! | the files are as the checkpoint says | closed cleanly, or idle | read no batch |
+//! | good batches after the recovery point | a crash | keep, index and sync them |
+//! | a bad batch in the newest segment, after the point | a torn write | cut there |
+//! | a bad batch in an older segment, or before the point | damage | change nothing, report |
+//! | no checkpoint, or an index shorter than it says | derived data was lost | scan it all |
+
+use std::{
+    cell::{Cell, RefCell},
+    path::Path,
+    rc::Rc,
+};
+
+use bytes::BytesMut;
+use futures_util::lock::Mutex;
+use ringmill_core::{
+    Offset,
+    batch::{self, Batch, HEADER_BYTES},
+    runtime::{Access, DirEntry},
+};
+
+use super::{Log, Retain, checkpoint::Checkpoint, state::LogState, writer::Writer};
+use crate::{
+    LogSpec, StorageError,
+    directory::{self, LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
+    store::Shared,
+    window::Window,
+};
+
+const SCAN_BYTES: u64 = 2 << 20;
+
+impl Log {
+    pub(crate) async fn open(shared: Rc<Shared>, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+        let dir = directory::partition_dir(&shared.config.dir, spec);
+        let checkpoint = recover(&shared, &dir, spec).await?;
+        let writer = Writer::resuming(&checkpoint);
+        let state = checkpoint.into_state();
+        let end = state.end();
+        Ok(Rc::new_cyclic(|this| Log {
+            shared,
+            this: this.clone(),
+            id: spec.id,
+            dir,
+            config: spec.config,
+            state: RefCell::new(state),
+            tail: RefCell::default(),
+            stored: Cell::new(end),
+            written: Cell::new(end.position),
+            synced: Cell::new(end.position),
+            checkpointed: Cell::new(end.position),
+            is_committing: Cell::new(false),
+            awaits_write_behind: Cell::new(false),
+            writer: Mutex::new(writer),
+            cold_cursor: Cell::new(None),
+            reported_read_error: Cell::new(false),
+            closed: Cell::new(false),
+            progress: Default::default(),
+            watchers: RefCell::default(),
+        }))
+    }
+
+    /// Appends a journalled batch unless the log has it. False if it leaves a gap.
+    pub(crate) fn restore(&self, batch: &Batch<'_>) -> bool {
+        let continues = self.state.borrow().is_continued_by(batch);
+        if continues {
+            let now_ms = self.shared.runtime.wall_clock_ms();
+            self.extend(BytesMut::from(batch.bytes()), Retain::Copy, now_ms);
+        }
+        continues || batch.end_offset() <= self.end_offset()
+    }
+}
+
+/// Brings the files in line with a checkpoint, all synced, and gives that checkpoint.
+async fn recover(shared: &Shared, dir: &Path, spec: &LogSpec) -> Result<Checkpoint, StorageError> {
+    let disk = shared.runtime.disk();
+    let (mut checkpoint, mut entries) = (None, Vec::new());
+    if directory::claim(disk, dir, spec.id).await? {
+        checkpoint = Checkpoint::read(disk, dir).await?;
+        if let Some(&(newest, _)) = directory::segments(&disk.list(dir).await?).last() {
+            disk.wait_for_writers(&dir.join(segment_file_name(newest, LOG))).await?;
+            entries = disk.list(dir).await?;
+        }
+    }
+    let mut files = directory::segments(&entries);
+    if let Some(checkpoint) = &checkpoint {
+        check_segments_exist(checkpoint, &files, dir)?;
+    }
+    let recovery_point = checkpoint.as_ref().map_or(Offset(0), |point| point.end_offset);
+    let indexes_hold = |point: &Checkpoint| {
+        index_sizes(point).all(|(name, bytes)| file_bytes(&entries, &name).unwrap_or(0) >= bytes)
+    };
+    let mut state = match checkpoint.filter(indexes_hold) {
+        Some(point) if is_exact(&point, &files) => return Ok(point),
+        Some(point) => point.into_state(),
+        None => LogState::starting_at(files.first().map_or(Offset(0), |&(base, _)| base)),
+    };
+    if files.is_empty() {
+        directory::create_segment(disk, dir, Offset(0)).await?;
+        files.push((Offset(0), 0));
+    }
+
+    for (index, &(base_offset, file_bytes)) in
+        files.iter().enumerate().skip(state.segments.len() - 1)
+    {
+        let path = dir.join(segment_file_name(base_offset, LOG));
+        if base_offset != state.active().base_offset {
+            if base_offset != state.end_offset {
+                let reason = format!("the segment before it ends at offset {}", state.end_offset);
+                return Err(StorageError::damaged(path, reason));
+            }
+            state.roll();
+        }
+        if file_bytes > 0 {
+            let may_be_torn_from = (index + 1 == files.len()).then_some(recovery_point);
+            scan(shared, &path, file_bytes, may_be_torn_from, spec, &mut state).await?;
+        }
+    }
+
+    let checkpoint = Checkpoint::of(&state);
+    // Only an index with new entries is written below, which also cuts what is stale in it.
+    for (name, bytes) in index_sizes(&checkpoint) {
+        let is_stale =
+            file_bytes(&entries, &name).map_or(!entries.is_empty(), |found| found > bytes);
+        if is_stale {
+            disk.write_end(&dir.join(name), bytes, Vec::new()).await?;
+        }
+    }
+    // A checkpoint vouches for the directories too, whichever process made their entries.
+    disk.sync_dir(dir).await?;
+    disk.sync_dir(&shared.config.dir).await?;
+    checkpoint.write(disk, dir, true).await?;
+    checkpoint.mark_written(&mut state);
+    Ok(Checkpoint::of(&state))
+}
+
+/// Replays a segment's good batches from where `state` ends, then cuts and syncs it there.
+async fn scan(
+    shared: &Shared,
+    path: &Path,
+    file_bytes: u64,
+    may_be_torn_from: Option<Offset>,
+    spec: &LogSpec,
+    state: &mut LogState,
+) -> Result<(), StorageError> {
+    let file = shared.runtime.disk().open_direct(path, Access::Write).await?;
+    let mut window = Window::new(&*file, file_bytes.min(i32::MAX as u64), SCAN_BYTES);
+    let now_ms = shared.runtime.wall_clock_ms();
+    let found_debris = loop {
+        let position = u64::from(state.active().size);
+        let Some(header) = window.get(position, HEADER_BYTES).await? else { break false };
+        let size = match batch::peek(header) {
+            Some((size, offsets)) if offsets.start == state.end_offset => size,
+            _ => break header.iter().any(|&byte| byte != 0),
+        };
+        match window.get(position, size).await?.and_then(|bytes| Batch::first(bytes).ok()) {
+            Some(batch) if batch.crc_matches() && state.is_continued_by(&batch) => {
+                state.replay(&batch, &spec.config, now_ms)
+            }
+            _ => break true,
+        }
+        shared.runtime.yield_if_needed().await;
+    };
+    let (size, end_offset) = (u64::from(state.active().size), state.end_offset);
+    if size < file_bytes {
+        if may_be_torn_from.is_none_or(|point| end_offset < point) {
+            let reason = format!("the batch at byte {size}, offset {end_offset}, is bad");
+            return Err(StorageError::damaged(path, reason));
+        }
+        if found_debris {
+            tracing::warn!("cutting {path:?} at byte {size}, offset {end_offset}: a torn write");
+        }
+        file.truncate(size).await?;
+    }
+    Ok(file.sync().await?)
+}
+
+fn check_segments_exist(
+    checkpoint: &Checkpoint,
+    files: &[(Offset, u64)],
+    dir: &Path,
+) -> Result<(), StorageError> {
+    for (index, segment) in checkpoint.segments.iter().enumerate() {
+        let is_whole = |&(base_offset, bytes): &(Offset, u64)| {
+            base_offset == segment.base_offset && bytes >= u64::from(segment.size)
+        };
+        if !files.get(index).is_some_and(is_whole) {
+            let path = dir.join(segment_file_name(segment.base_offset, LOG));
+            let reason = format!("it is missing, out of place or under {} bytes", segment.size);
+            return Err(StorageError::damaged(path, reason));
+        }
+    }
+    Ok(())
+}
+
+fn is_exact(checkpoint: &Checkpoint, files: &[(Offset, u64)]) -> bool {
+    let expected = checkpoint.segments.last().map(|last| (last.base_offset, u64::from(last.size)));
+    files.last().copied() == expected
+}
+
+/// Each index file's name and proper length.
+fn index_sizes(checkpoint: &Checkpoint) -> impl Iterator<Item = (String, u64)> {
+    checkpoint.segments.iter().flat_map(|segment| {
+        [(OFFSET_INDEX, segment.offset_index.size()), (TIME_INDEX, segment.time_index.size())]
+            .map(|(extension, bytes)| (segment_file_name(segment.base_offset, extension), bytes))
+    })
+}
+
+fn file_bytes(sorted: &[DirEntry], name: &str) -> Option<u64> {
+    sorted[sorted.binary_search_by(|entry| entry.name.as_str().cmp(name)).ok()?].file_bytes
+}

@@ -1,0 +1,58 @@
+//! Waits for new bytes in any of many logs.
+
+use std::{cell::Cell, rc::Rc};
+
+use ringmill_core::sync::Signal;
+use smallvec::SmallVec;
+
+use super::Log;
+
+/// One waker serves all the logs, since glommio allows only 32,767 clones of one.
+pub(super) struct Counter {
+    missing_bytes: Cell<u64>,
+    reached: Signal,
+}
+
+impl Counter {
+    pub(super) fn add(&self, bytes: u64) {
+        self.missing_bytes.set(self.missing_bytes.get().saturating_sub(bytes));
+        if self.missing_bytes.get() == 0 {
+            self.reached.notify();
+        }
+    }
+}
+
+/// What a parked fetch waits on.
+pub struct Watch {
+    counter: Rc<Counter>,
+    logs: SmallVec<[(Rc<Log>, usize); 4]>,
+}
+
+impl Watch {
+    pub fn new(wanted_bytes: u64) -> Watch {
+        let counter =
+            Counter { missing_bytes: Cell::new(wanted_bytes), reached: Signal::default() };
+        Watch { counter: Rc::new(counter), logs: SmallVec::new() }
+    }
+
+    /// Counts what `log` stores after `seen`, an earlier [`Log::stored_position`].
+    pub fn add(&mut self, log: Rc<Log>, seen: u64) {
+        let gained = log.availability().map_or(u64::MAX, |()| log.stored_position() - seen);
+        self.counter.add(gained);
+        let key = log.watchers.borrow_mut().insert(self.counter.clone());
+        self.logs.push((log, key));
+    }
+
+    /// Completes when the logs together have stored the wanted bytes, or one is unavailable.
+    pub async fn reached(&self) {
+        self.counter.reached.until(|| self.counter.missing_bytes.get() == 0).await
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        for (log, key) in &self.logs {
+            log.watchers.borrow_mut().remove(*key);
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Moves a log's batches from the tail cache into its segment files.
+
+use std::{io, ops::Range};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use ringmill_core::{Offset, runtime::DirectFile};
+
+use super::{Log, Mark, checkpoint::Checkpoint};
+use crate::{
+    Durability, directory,
+    window::{align_down, align_up, read_range},
+};
+
+const BYTES_PER_WRITE: u64 = 1 << 20;
+const WRITES_IN_FLIGHT: usize = 4;
+/// A segment is preallocated by as much again as it holds, within these bounds. Writes inside the
+/// file's length overlap, while those that extend it take the inode's lock one by one.
+const PREALLOCATION_BYTES: Range<u64> = (1 << 20)..(64 << 20);
+
+/// What to do besides storing everything appended so far in its segment.
+#[derive(Clone, Copy, Default)]
+pub struct Chores {
+    /// Sync, whatever the durability.
+    pub sync: bool,
+    /// Cut the padding and the preallocation off the newest segment.
+    pub trim: bool,
+    /// Advance the recovery point.
+    pub checkpoint: bool,
+}
+
+/// The newest segment that exists on the disk.
+pub struct Writer {
+    /// Its place in the log's list.
+    segment: usize,
+    /// With padding and preallocation.
+    file_bytes: u64,
+    /// An earlier process may have cut the file and died before the sync. If a power cut undid
+    /// that under new writes, old batches could pass for their continuation.
+    length_is_synced: bool,
+    /// How many segments and epochs the last checkpoint had.
+    pub checkpointed_counts: (usize, usize),
+}
+
+impl Writer {
+    pub fn resuming(checkpoint: &Checkpoint) -> Writer {
+        let segment = checkpoint.segments.len() - 1;
+        Writer {
+            segment,
+            file_bytes: checkpoint.segments[segment].size.into(),
+            length_is_synced: false,
+            checkpointed_counts: checkpoint.counts(),
+        }
+    }
+}
+
+impl Log {
+    /// Writes all appended batches to their segments, which also stores them.
+    /// A failure takes the store offline.
+    pub(crate) async fn flush(&self, chores: Chores) {
+        let mut writer = self.writer.lock().await;
+        if self.availability().is_ok()
+            && let Err(error) = self.flush_locked(&mut writer, chores).await
+        {
+            self.shared.fail(&error);
+        }
+    }
+
+    /// The work that was asked for in the background.
+    pub(crate) async fn write_behind(&self) {
+        self.awaits_write_behind.set(false);
+        let checkpointed_segments = self.writer.lock().await.checkpointed_counts.0;
+        let has_rolled = self.state.borrow().segments.len() > checkpointed_segments;
+        self.flush(Chores { checkpoint: has_rolled, ..Chores::default() }).await;
+    }
+
+    async fn flush_locked(&self, writer: &mut Writer, chores: Chores) -> io::Result<()> {
+        let end = self.end();
+        let checkpoint = (chores.checkpoint && end.position > self.checkpointed.get()).then(|| {
+            let cutoff_ms = (self.shared.runtime.wall_clock_ms())
+                .saturating_sub(self.shared.config.producer_expiration_ms);
+            let mut state = self.state.borrow_mut();
+            state.producers.forget_silent_since(cutoff_ms);
+            Checkpoint::of(&state)
+        });
+        let sync =
+            chores.sync || chores.checkpoint || self.shared.config.durability == Durability::Sync;
+        self.write_up_to(writer, end, sync, chores.trim).await?;
+        if let Some(checkpoint) = checkpoint {
+            let epochs_changed = checkpoint.counts().1 != writer.checkpointed_counts.1;
+            checkpoint.write(self.shared.runtime.disk(), &self.dir, epochs_changed).await?;
+            checkpoint.mark_written(&mut self.state.borrow_mut());
+            writer.checkpointed_counts = checkpoint.counts();
+            self.shared.note_checkpointed(end.position - self.checkpointed.replace(end.position));
+        }
+        Ok(())
+    }
+
+    async fn write_up_to(
+        &self,
+        writer: &mut Writer,
+        target: Mark,
+        sync: bool,
+        trim: bool,
+    ) -> io::Result<()> {
+        let mut position = self.written.get();
+        loop {
+            let (base_offset, start, end) = self.segment_span(writer.segment, target);
+            let is_last = end == target.position;
+            let must_trim = (trim || !is_last) && writer.file_bytes > end - start;
+            let must_sync = !is_last || sync && (must_trim || self.synced.get() < end);
+            if position < end || must_trim || must_sync {
+                let file = self.open_segment(base_offset).await?;
+                if position < end {
+                    self.write_range(writer, &**file, start, position..end).await?;
+                    position = end;
+                }
+                if (trim || !is_last) && writer.file_bytes > end - start {
+                    file.truncate(end - start).await?;
+                    writer.file_bytes = end - start;
+                }
+                if must_sync {
+                    file.sync().await?;
+                }
+            }
+            if is_last {
+                break;
+            }
+            // Only now, so that any segment with a successor is whole, and recovery can rely on it.
+            let disk = self.shared.runtime.disk();
+            let next_base = self.segment_span(writer.segment + 1, target).0;
+            directory::create_segment(disk, &self.dir, next_base).await?;
+            disk.sync_dir(&self.dir).await?;
+            (writer.segment, writer.file_bytes) = (writer.segment + 1, 0);
+            writer.length_is_synced = true;
+        }
+        if sync {
+            self.synced.set(target.position);
+        }
+        self.shared.note_written(target.position - self.written.replace(target.position));
+        self.advance_stored(target);
+        self.drop_condemned();
+        Ok(())
+    }
+
+    /// A segment's base offset and positions, leaving out what was appended after `target`.
+    fn segment_span(&self, index: usize, target: Mark) -> (Offset, u64, u64) {
+        let segment = &self.state.borrow().segments[index];
+        (segment.base_offset, segment.start_position, segment.end_position().min(target.position))
+    }
+
+    /// Writes whole blocks: the first begins with bytes that it already has, the last is padded.
+    async fn write_range(
+        &self,
+        writer: &mut Writer,
+        file: &dyn DirectFile,
+        segment_start: u64,
+        range: Range<u64>,
+    ) -> io::Result<()> {
+        if !std::mem::replace(&mut writer.length_is_synced, true) {
+            file.sync().await?;
+        }
+        let (from, to) = (range.start - segment_start, range.end - segment_start);
+        let (first_block, padded_end) = (align_down(from), align_up(to));
+        self.preallocate(writer, file, padded_end).await?;
+
+        // The cache keeps what is not written, but may drop the rest while we wait.
+        let cached_from = self.tail.borrow().start().expect("unwritten bytes are cached").position;
+        let old_bytes = if cached_from <= segment_start + first_block {
+            let mut copy = vec![0; (from - first_block) as usize];
+            self.copy_cached(segment_start + first_block, &mut copy);
+            Bytes::from(copy)
+        } else {
+            read_range(file, first_block, from).await?
+        };
+        let write = |start: u64| {
+            let length = (padded_end - start).min(BYTES_PER_WRITE) as usize;
+            file.write_at(start, length, &mut |buffer| {
+                let old_bytes = if start == first_block { &old_bytes[..] } else { &[] };
+                let (data, padding) = buffer.split_at_mut(length.min((to - start) as usize));
+                let (old, new) = data.split_at_mut(old_bytes.len());
+                old.copy_from_slice(old_bytes);
+                self.copy_cached(segment_start + start + old.len() as u64, new);
+                padding.fill(0);
+            })
+        };
+        let starts = (first_block..padded_end).step_by(BYTES_PER_WRITE as usize);
+        stream::iter(starts).map(write).buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
+    }
+
+    async fn preallocate(
+        &self,
+        writer: &mut Writer,
+        file: &dyn DirectFile,
+        needed: u64,
+    ) -> io::Result<()> {
+        if needed > writer.file_bytes && needed >= PREALLOCATION_BYTES.start {
+            let full = align_up(self.config.segment_bytes.into());
+            let extra = needed.min(PREALLOCATION_BYTES.end).min(full.saturating_sub(needed));
+            if self.shared.space.reserve_spare(extra) {
+                file.allocate(needed + extra).await?;
+                writer.file_bytes = needed + extra;
+            }
+        }
+        writer.file_bytes = writer.file_bytes.max(needed);
+        Ok(())
+    }
+}

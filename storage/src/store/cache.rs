@@ -1,0 +1,57 @@
+//! The tail cache's budget. The oldest piece goes first, whichever log holds it.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    rc::Weak,
+};
+
+use crate::Log;
+
+pub struct Cache {
+    capacity: u64,
+    /// All pieces, condemned or not.
+    used: Cell<u64>,
+    /// Pieces that will go as soon as they are written.
+    condemned: Cell<u64>,
+    /// The owner of each piece that is not condemned, oldest first.
+    owners: RefCell<VecDeque<Weak<Log>>>,
+}
+
+impl Cache {
+    pub fn new(capacity: u64) -> Cache {
+        Cache { capacity, used: Cell::new(0), condemned: Cell::new(0), owners: RefCell::default() }
+    }
+
+    pub fn add(&self, bytes: u64, owner_of_new_piece: Option<Weak<Log>>) {
+        self.used.set(self.used.get() + bytes);
+        self.owners.borrow_mut().extend(owner_of_new_piece);
+        // The rest of the capacity is for pieces on their way out, so that commits need not wait.
+        while self.used.get() - self.condemned.get() > self.capacity - self.capacity / 8 {
+            let oldest = self.owners.borrow_mut().pop_front().expect("used bytes have owners");
+            if let Some(log) = oldest.upgrade() {
+                log.evict_oldest();
+            }
+        }
+    }
+
+    pub fn condemn(&self, bytes: u64) {
+        self.condemned.set(self.condemned.get() + bytes);
+    }
+
+    /// The bytes must have been condemned.
+    pub fn free(&self, bytes: u64) {
+        self.used.set(self.used.get() - bytes);
+        self.condemned.set(self.condemned.get() - bytes);
+    }
+
+    /// While it is, the journal takes nothing, so acknowledgements wait for the segments.
+    pub fn is_overfull(&self) -> bool {
+        self.used.get() > self.capacity
+    }
+
+    /// Drops the entries of deleted logs, which would otherwise stay until the cache fills.
+    pub fn forget_dropped_logs(&self) {
+        self.owners.borrow_mut().retain(|owner| owner.strong_count() > 0);
+    }
+}

@@ -1,0 +1,45 @@
+//! Group commit: whatever arrived while the last round was on the disk makes up the next.
+
+use std::{io, rc::Rc};
+
+use ringmill_core::runtime::Priority;
+
+use super::Shared;
+use crate::{
+    Log,
+    journal::{Journal, Round},
+    log::Chores,
+};
+
+pub async fn commit_rounds(shared: &Rc<Shared>, journal: &Journal) -> io::Result<()> {
+    let direct_bytes = shared.config.direct_commit_bytes.min(journal.max_entry_bytes());
+    let has_work = || !shared.to_commit.borrow().is_empty() && !shared.cache.is_overfull();
+    while shared.wait(&shared.commit_wanted, has_work).await {
+        let Some(mut round) = journal.begin_round(shared).await? else { break };
+        fill(shared, &mut round, direct_bytes);
+        for entry in journal.write(shared, round).await? {
+            entry.log.advance_stored(entry.end);
+            entry.log.finish_commit();
+        }
+    }
+    Ok(())
+}
+
+/// Takes queued logs in order. One with much to commit writes its own segment, beside the round,
+/// so that bulk data is written once and delays nobody else.
+fn fill(shared: &Rc<Shared>, round: &mut Round, direct_bytes: u64) {
+    let mut queue = shared.to_commit.borrow_mut();
+    while let Some(queued) = queue.pop_front() {
+        let Some(log) = queued.upgrade().filter(|log| log.availability().is_ok()) else { continue };
+        if log.end().position - log.stored_position() >= direct_bytes {
+            shared.runtime.spawn(Priority::Request, commit_directly(log));
+        } else if !round.try_add(log) {
+            return queue.push_front(queued);
+        }
+    }
+}
+
+async fn commit_directly(log: Rc<Log>) {
+    log.flush(Chores::default()).await;
+    log.finish_commit();
+}

@@ -1,0 +1,283 @@
+//! One shard's storage: what its logs share, and the tasks that serve them.
+
+mod cache;
+mod commit;
+mod files;
+mod replay;
+mod space;
+mod upkeep;
+
+use std::{
+    cell::{Cell, OnceCell, RefCell},
+    collections::{BTreeMap, VecDeque},
+    io,
+    rc::{Rc, Weak},
+};
+
+pub(crate) use files::OpenSegment;
+use ringmill_core::{
+    Offset, PartitionId,
+    runtime::{Priority, Runtime},
+    sync::Signal,
+};
+pub(crate) use upkeep::flush_all;
+
+use crate::{
+    Log, LogSpec, StorageError, StoreConfig, directory,
+    journal::Journal,
+    log::{Chores, ReadAhead},
+};
+
+pub struct Store {
+    shared: Rc<Shared>,
+    journal: Rc<Journal>,
+}
+
+/// It refers to logs weakly: whoever opened a log owns it.
+pub(crate) struct Shared {
+    pub runtime: Runtime,
+    pub config: StoreConfig,
+    pub cache: cache::Cache,
+    pub files: files::Files,
+    pub space: space::Space,
+    pub read_ahead: ReadAhead,
+    logs: RefCell<BTreeMap<PartitionId, Weak<Log>>>,
+
+    to_commit: RefCell<VecDeque<Weak<Log>>>,
+    commit_wanted: Signal,
+    to_write: RefCell<VecDeque<Weak<Log>>>,
+    write_wanted: Signal,
+    checkpoint_wanted: Signal,
+    pub journal_changed: Signal,
+    is_busy: Cell<bool>,
+    became_busy: Signal,
+
+    appended_bytes: Cell<u64>,
+    unwritten_bytes: Cell<u64>,
+    bytes_past_recovery_points: Cell<u64>,
+
+    failure: OnceCell<String>,
+    is_stopping: Cell<bool>,
+    running_tasks: Cell<usize>,
+    /// The store failed, or a task ended.
+    winding_down: Signal,
+}
+
+impl Store {
+    /// Replays this shard's part of the journals that it finds, and retires them.
+    ///
+    /// The shard count may have changed, so this touches the logs of other shards: no shard may
+    /// open a log until all have opened their stores. `find` gives `None` for a deleted topic.
+    pub async fn open(
+        runtime: Runtime,
+        config: StoreConfig,
+        find: &dyn Fn(PartitionId) -> Option<LogSpec>,
+    ) -> Result<Store, StorageError> {
+        runtime.disk().attach(&config.dir).await?;
+        let shared = Rc::new(Shared::new(runtime, config));
+        shared.spawn(Priority::Background, async |shared| shared.write_behind().await);
+        let journal = Rc::new(replay::recover(&shared, find).await?);
+        shared.measure_space().await?;
+
+        let (committing, releasing) = (journal.clone(), journal.clone());
+        shared.spawn(Priority::Request, async move |shared| {
+            let ended = commit::commit_rounds(shared, &committing).await;
+            ended.unwrap_or_else(|error| shared.fail(&error));
+        });
+        shared.spawn(Priority::Background, async move |shared| {
+            releasing.recycle(shared).await.unwrap_or_else(|error| shared.fail(&error));
+        });
+        shared.spawn(Priority::Background, async |shared| shared.advance_recovery_points().await);
+        shared.spawn(Priority::Background, async |shared| shared.tidy_when_idle().await);
+        shared.spawn(Priority::Request, async |shared| shared.watch_space().await);
+        Ok(Store { shared, journal })
+    }
+
+    /// Recovers a log, or creates it. Keep it until [`Store::delete_log`] or [`Store::close`].
+    pub async fn open_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+        self.shared.open_log(spec).await
+    }
+
+    /// Closes a log, if it is open, and frees its directory's name. The files go in the background.
+    pub async fn delete_log(&self, spec: &LogSpec) -> Result<(), StorageError> {
+        let open = self.shared.logs.borrow().get(&spec.id).and_then(Weak::upgrade);
+        if let Some(log) = open {
+            log.release().await;
+        }
+        let runtime = self.shared.runtime.clone();
+        let dir = directory::partition_dir(&self.shared.config.dir, spec);
+        if directory::read_identity(runtime.disk(), &dir).await? == Some(spec.id.topic) {
+            let doomed = directory::mark_deleted(runtime.disk(), &dir, spec.id).await?;
+            self.shared.runtime.spawn(Priority::Background, async move {
+                if let Err(error) = runtime.disk().remove_dir(&doomed).await {
+                    tracing::warn!("{error}; the next start tries again");
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// Completes when a write or a sync has failed. Nothing is stored after that.
+    pub async fn failure(&self) -> StorageError {
+        self.shared.winding_down.until_some(|| self.shared.health().err()).await
+    }
+
+    /// Leaves every segment whole, trimmed and checkpointed, and the journal empty.
+    pub async fn close(&self) -> Result<(), StorageError> {
+        let shared = &self.shared;
+        shared.is_stopping.set(true);
+        shared.wake_tasks();
+        shared.winding_down.until(|| shared.running_tasks.get() == 0).await;
+        shared.close_logs().await?;
+        Ok(self.journal.retire(shared).await?)
+    }
+}
+
+impl Shared {
+    fn new(runtime: Runtime, config: StoreConfig) -> Shared {
+        Shared {
+            runtime,
+            cache: cache::Cache::new(config.cache_bytes),
+            files: files::Files::new(config.max_open_segments),
+            config,
+            space: Default::default(),
+            read_ahead: Default::default(),
+            logs: Default::default(),
+            to_commit: Default::default(),
+            commit_wanted: Default::default(),
+            to_write: Default::default(),
+            write_wanted: Default::default(),
+            checkpoint_wanted: Default::default(),
+            journal_changed: Default::default(),
+            is_busy: Default::default(),
+            became_busy: Default::default(),
+            appended_bytes: Default::default(),
+            unwritten_bytes: Default::default(),
+            bytes_past_recovery_points: Default::default(),
+            failure: Default::default(),
+            is_stopping: Default::default(),
+            running_tasks: Default::default(),
+            winding_down: Default::default(),
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.get()
+    }
+
+    /// After a failed write or sync, what the disk holds is unknown, so it is never tried again.
+    pub fn fail(&self, error: &io::Error) {
+        if self.failure.set(error.to_string()).is_ok() {
+            self.wake_tasks();
+            self.winding_down.notify();
+            self.open_logs().iter().for_each(|log| log.wake_waiters());
+        }
+    }
+
+    /// Waits for `condition`. False if the task that asks should end instead.
+    pub async fn wait(&self, signal: &Signal, condition: impl Fn() -> bool) -> bool {
+        signal.until(|| !self.is_running() || condition()).await;
+        self.is_running()
+    }
+
+    pub fn queue_commit(&self, log: Weak<Log>) {
+        self.to_commit.borrow_mut().push_back(log);
+        self.commit_wanted.notify();
+    }
+
+    pub fn queue_write_behind(&self, log: Weak<Log>) {
+        self.to_write.borrow_mut().push_back(log);
+        self.write_wanted.notify();
+    }
+
+    pub fn note_appended(&self, bytes: u64) {
+        for count in [&self.appended_bytes, &self.unwritten_bytes, &self.bytes_past_recovery_points]
+        {
+            count.update(|count| count + bytes);
+        }
+        if !self.is_busy.replace(true) {
+            self.became_busy.notify();
+        }
+        if self.bytes_past_recovery_points.get() > self.config.recovery_bytes {
+            self.checkpoint_wanted.notify();
+        }
+    }
+
+    pub fn note_written(&self, bytes: u64) {
+        self.unwritten_bytes.update(|count| count - bytes);
+    }
+
+    pub fn note_checkpointed(&self, bytes: u64) {
+        self.bytes_past_recovery_points.update(|count| count - bytes);
+    }
+
+    pub fn free_cached(&self, bytes: u64) {
+        let was_overfull = self.cache.is_overfull();
+        self.cache.free(bytes);
+        if was_overfull && !self.cache.is_overfull() {
+            self.commit_wanted.notify();
+        }
+    }
+
+    pub async fn forget_log(&self, id: PartitionId, segments: &[Offset]) {
+        self.logs.borrow_mut().remove(&id);
+        self.files.close(id, segments).await;
+    }
+
+    async fn open_log(self: &Rc<Self>, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+        self.health()?;
+        let log = Log::open(self.clone(), spec).await?;
+        let earlier = self.logs.borrow_mut().insert(spec.id, Rc::downgrade(&log));
+        assert!(earlier.is_none(), "a log is open twice");
+        Ok(log)
+    }
+
+    async fn close_logs(&self) -> Result<(), StorageError> {
+        let logs = self.open_logs();
+        let chores = Chores { sync: true, trim: true, checkpoint: true };
+        flush_all(logs.iter().map(|log| (log.clone(), chores))).await;
+        self.health()?;
+        for log in logs {
+            log.release().await;
+        }
+        Ok(())
+    }
+
+    fn open_logs(&self) -> Vec<Rc<Log>> {
+        self.logs.borrow().values().filter_map(Weak::upgrade).collect()
+    }
+
+    fn health(&self) -> Result<(), StorageError> {
+        self.failure.get().map_or(Ok(()), |reason| Err(StorageError::Offline(reason.clone())))
+    }
+
+    fn is_running(&self) -> bool {
+        !self.is_stopping() && !self.has_failed()
+    }
+
+    fn wake_tasks(&self) {
+        let signals = [
+            &self.commit_wanted,
+            &self.write_wanted,
+            &self.checkpoint_wanted,
+            &self.journal_changed,
+            &self.became_busy,
+            &self.space.changed,
+        ];
+        signals.into_iter().for_each(Signal::notify);
+    }
+
+    fn spawn(self: &Rc<Self>, priority: Priority, task: impl AsyncFnOnce(&Rc<Shared>) + 'static) {
+        let shared = self.clone();
+        self.running_tasks.update(|count| count + 1);
+        self.runtime.spawn(priority, async move {
+            task(&shared).await;
+            shared.running_tasks.update(|count| count - 1);
+            shared.winding_down.notify();
+        });
+    }
+}

@@ -1,0 +1,94 @@
+//! Puts what the journals hold into the logs, at start. Replay only ever appends.
+
+use std::{collections::hash_map::Entry, rc::Rc};
+
+use ringmill_core::{PartitionId, batch::Batch};
+use rustc_hash::FxHashMap;
+
+use super::Shared;
+use crate::{
+    Durability, Log, LogSpec, StorageError, directory,
+    journal::{self, Journal},
+};
+
+/// Replays each journal whose shard number, modulo today's count, is ours, and opens our own.
+///
+/// All journals are retired before any shard serves, so no two ever hold the same partition.
+pub async fn recover(
+    shared: &Rc<Shared>,
+    find: &dyn Fn(PartitionId) -> Option<LogSpec>,
+) -> Result<Journal, StorageError> {
+    let found = journal::find(shared).await?;
+    let mut replay = Replay { shared, find, logs: FxHashMap::default() };
+    for files in found.values() {
+        let apply = async |id, batches: &[u8], mode| replay.apply(id, batches, mode).await;
+        journal::read(shared.runtime.disk(), files, apply).await?;
+    }
+    shared.close_logs().await?;
+    Ok(Journal::open(shared, found).await?)
+}
+
+struct Replay<'a> {
+    shared: &'a Rc<Shared>,
+    find: &'a dyn Fn(PartitionId) -> Option<LogSpec>,
+    /// `None` where entries are skipped.
+    logs: FxHashMap<PartitionId, Option<Rc<Log>>>,
+}
+
+impl Replay<'_> {
+    async fn apply(
+        &mut self,
+        id: PartitionId,
+        batches: &[u8],
+        written_under: Durability,
+    ) -> Result<(), StorageError> {
+        let shared = self.shared;
+        let log = match self.logs.entry(id) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(open_existing(shared, (self.find)(id)).await?),
+        };
+        let Some(log) = log else { return Ok(()) };
+        // Without syncs, a power cut may take a segment's end and spare the journal after it.
+        if let Some(batch) = Batch::all(batches).find(|batch| !log.restore(batch))
+            && written_under == Durability::Sync
+        {
+            let reason = format!(
+                "it ends at offset {}, and the journal goes on from {}",
+                log.end_offset(),
+                batch.base_offset()
+            );
+            return Err(with_remedy(StorageError::damaged(log.dir(), reason)));
+        }
+        shared.wait(&shared.commit_wanted, || !shared.cache.is_overfull()).await;
+        shared.health()
+    }
+}
+
+async fn open_existing(
+    shared: &Rc<Shared>,
+    spec: Option<LogSpec>,
+) -> Result<Option<Rc<Log>>, StorageError> {
+    let Some(spec) = spec else { return Ok(None) };
+    let dir = directory::partition_dir(&shared.config.dir, &spec);
+    if shared
+        .runtime
+        .disk()
+        .list(&dir)
+        .await
+        .is_err_and(|e| e.kind() == std::io::ErrorKind::NotFound)
+    {
+        tracing::error!(
+            "{dir:?} is gone: the partition starts empty, without its journalled records"
+        );
+        return Ok(None);
+    }
+    shared.open_log(&spec).await.map(Some).map_err(with_remedy)
+}
+
+/// Going on would retire the journal, and with it the only copy of acknowledged records.
+fn with_remedy(mut error: StorageError) -> StorageError {
+    if let StorageError::Damaged { reason, .. } = &mut error {
+        reason.push_str("; restore it, or move the partition's directory away to start without it");
+    }
+    error
+}
