@@ -1,5 +1,16 @@
 //! Internal to Ringmill: settings, shards, routing and the Kafka API handlers.
+//!
+//! A request goes from its `connection` through `api` to its handler, which finds each partition's
+//! owner in its `shard`'s routes. [`node`] starts and stops it all.
 
-pub mod admin;
-pub mod data_dir;
+mod admin;
+mod api;
+mod connection;
+mod data_dir;
+mod fetch;
+mod list_offsets;
+pub mod node;
+mod produce;
 pub mod settings;
+mod shard;
+mod wire;

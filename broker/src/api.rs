@@ -1,0 +1,197 @@
+//! Which APIs are served, in which versions, and by whom.
+
+use std::{ops::RangeInclusive, rc::Rc};
+
+use bytes::{BufMut, Bytes, BytesMut};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        ApiKey, ApiVersionsRequest, ApiVersionsResponse, api_versions_response::ApiVersion,
+    },
+    protocol::{Decodable, Encodable},
+};
+use ringmill_net::decode::{self, DecodeError};
+
+use crate::{admin, connection::Client, fetch, list_offsets, shard::Shard, wire::Reader};
+
+const SERVED: [(ApiKey, RangeInclusive<i16>); 13] = [
+    (ApiKey::Produce, 3..=13),
+    (ApiKey::Fetch, 4..=18),
+    (ApiKey::ListOffsets, 1..=10),
+    (ApiKey::Metadata, 0..=13),
+    (ApiKey::FindCoordinator, 0..=6),
+    (ApiKey::ApiVersions, 0..=4),
+    (ApiKey::CreateTopics, 2..=7),
+    (ApiKey::DeleteTopics, 1..=6),
+    (ApiKey::InitProducerId, 0..=5),
+    (ApiKey::DescribeConfigs, 1..=4),
+    (ApiKey::CreatePartitions, 0..=3),
+    (ApiKey::DescribeCluster, 0..=2),
+    (ApiKey::DescribeTopicPartitions, 0..=0),
+];
+
+/// A request that gets no reply: as in Kafka, its connection is closed.
+#[derive(Debug, thiserror::Error)]
+pub enum RequestError {
+    #[error("a request's header is malformed: {0}")]
+    Header(#[from] DecodeError),
+    #[error("version {version} of {} is not supported", api_name(*key))]
+    Unsupported { key: i16, version: i16 },
+    #[error("a {:?} request of version {} is malformed: {cause}", header.key, header.version)]
+    Body { header: Header, cause: DecodeError },
+    #[error("cannot encode a {:?} reply of version {}: {cause}", header.key, header.version)]
+    Reply { header: Header, cause: String },
+}
+
+fn api_name(key: i16) -> String {
+    ApiKey::try_from(key).map_or_else(|()| format!("API {key}"), |known| format!("{known:?}"))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Header {
+    pub key: ApiKey,
+    pub version: i16,
+    pub correlation_id: i32,
+}
+
+/// A frame without its length: `head`, with records to go in by reference at positions in it.
+#[derive(Default)]
+pub struct Reply {
+    pub head: BytesMut,
+    pub records: Vec<(usize, Bytes)>,
+}
+
+impl Header {
+    /// Also gives the reader of the body.
+    pub fn read(frame: BytesMut) -> Result<(Header, Reader), RequestError> {
+        let mut reader = Reader { bytes: frame, is_flexible: false };
+        let (key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
+        let served = SERVED.iter().find(|(served, _)| *served as i16 == key);
+        let key = match served {
+            Some((key, versions)) if versions.contains(&version) => *key,
+            // How a client finds out what to speak, so it is answered in any version.
+            Some((ApiKey::ApiVersions, _)) => ApiKey::ApiVersions,
+            _ => return Err(RequestError::Unsupported { key, version }),
+        };
+        let header = Header { key, version, correlation_id };
+        if header.is_served() {
+            // The client id is not flexible in any version.
+            reader.skip_string()?;
+            reader.is_flexible = key.request_header_version(version) >= 2;
+            reader.skip_tags()?;
+        }
+        Ok((header, reader))
+    }
+
+    pub fn malformed(self, cause: DecodeError) -> RequestError {
+        RequestError::Body { header: self, cause }
+    }
+
+    fn is_served(&self) -> bool {
+        self.key != ApiKey::ApiVersions || versions_of(self.key).contains(&self.version)
+    }
+
+    fn decode<M: Decodable>(self, body: Reader) -> Result<M, RequestError> {
+        decode::request(&mut body.bytes.freeze(), self.version).map_err(|it| self.malformed(it))
+    }
+
+    fn encode(self, response: impl Encodable) -> Result<Reply, RequestError> {
+        let mut head = BytesMut::new();
+        head.put_i32(self.correlation_id);
+        if self.key.response_header_version(self.version) >= 1 {
+            head.put_u8(0);
+        }
+        match response.encode(&mut head, self.version) {
+            Ok(()) => Ok(Reply { head, records: Vec::new() }),
+            Err(error) => Err(RequestError::Reply { header: self, cause: error.to_string() }),
+        }
+    }
+}
+
+fn versions_of(key: ApiKey) -> RangeInclusive<i16> {
+    SERVED.iter().find(|(served, _)| *served == key).expect("the key is served").1.clone()
+}
+
+/// Answers any request but Produce, which overlaps others and so has a path of its own.
+pub async fn answer(
+    shard: &Rc<Shard>,
+    client: &mut Client,
+    header: Header,
+    body: Reader,
+) -> Result<Reply, RequestError> {
+    match header.key {
+        ApiKey::Fetch => Ok(fetch::handle(shard, client, header, header.decode(body)?).await),
+        // Boxed, so that a connection's task is not as large as the largest handler.
+        _ => Box::pin(answer_rarer(shard, &client.listener, header, body)).await,
+    }
+}
+
+async fn answer_rarer(
+    shard: &Rc<Shard>,
+    listener: &str,
+    header: Header,
+    body: Reader,
+) -> Result<Reply, RequestError> {
+    let call = admin::Call {
+        runtime: &shard.runtime,
+        settings: &shard.node.settings,
+        image: shard.image(),
+        controller: &shard.node.controller,
+        producer_ids: &shard.producer_ids,
+        listener,
+        version: header.version,
+    };
+    macro_rules! by {
+        ($handler:ident) => {
+            header.encode(admin::$handler::handle(&call, header.decode(body)?).await)
+        };
+    }
+    match header.key {
+        ApiKey::ApiVersions if header.is_served() => {
+            header.encode(api_versions(header.version, header.decode(body)?))
+        }
+        ApiKey::ApiVersions => Header { version: 0, ..header }.encode(
+            ApiVersionsResponse::default()
+                .with_error_code(ResponseError::UnsupportedVersion.code())
+                .with_api_keys(vec![advertised(ApiKey::ApiVersions)]),
+        ),
+        ApiKey::ListOffsets => {
+            header.encode(list_offsets::handle(shard, header.version, header.decode(body)?).await)
+        }
+        ApiKey::Metadata => by!(metadata),
+        ApiKey::FindCoordinator => by!(find_coordinator),
+        ApiKey::CreateTopics => by!(create_topics),
+        ApiKey::DeleteTopics => by!(delete_topics),
+        ApiKey::InitProducerId => by!(init_producer_id),
+        ApiKey::DescribeConfigs => by!(describe_configs),
+        ApiKey::CreatePartitions => by!(create_partitions),
+        ApiKey::DescribeCluster => by!(describe_cluster),
+        ApiKey::DescribeTopicPartitions => by!(describe_topic_partitions),
+        other => unreachable!("{other:?} is served and has no handler"),
+    }
+}
+
+fn api_versions(version: i16, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    let is_token = |text: &str| {
+        let is_edge = |c: char| c.is_ascii_alphanumeric();
+        text.starts_with(is_edge)
+            && text.ends_with(is_edge)
+            && text.chars().all(|c| is_edge(c) || "-.".contains(c))
+    };
+    let response = ApiVersionsResponse::default();
+    if version >= 3
+        && !(is_token(&request.client_software_name) && is_token(&request.client_software_version))
+    {
+        return response.with_error_code(ResponseError::InvalidRequest.code());
+    }
+    response.with_api_keys(SERVED.iter().map(|(key, _)| advertised(*key)).collect())
+}
+
+fn advertised(key: ApiKey) -> ApiVersion {
+    let versions = versions_of(key);
+    // librdkafka up to 2.11.0 compresses only for a broker that claims Produce 0 (KAFKA-18659).
+    let oldest = if key == ApiKey::Produce { 0 } else { *versions.start() };
+    (ApiVersion::default().with_api_key(key as i16))
+        .with_min_version(oldest)
+        .with_max_version(*versions.end())
+}

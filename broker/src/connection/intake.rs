@@ -1,0 +1,65 @@
+//! Receives a request within the shard's memory budget. While that is spent, sockets go unread.
+
+use std::{future::poll_fn, rc::Rc, time::Duration};
+
+use bytes::BytesMut;
+use ringmill_core::{
+    runtime::Stream,
+    sync::{Budget, Permit},
+};
+use ringmill_net::FrameReader;
+
+use super::{Hangup, link::Link};
+use crate::shard::Shard;
+
+/// What a request in progress costs besides its bytes.
+const REQUEST_OVERHEAD_BYTES: usize = 512;
+const HUGE_FRAME_BYTES: usize = 4 << 20;
+/// While others wait for memory, a frame must arrive at this rate, after a grace period.
+const GRACE: Duration = Duration::from_secs(3);
+const MIN_BYTES_PER_MS: u64 = 1000;
+
+/// One for each size of request, so that larger ones never starve smaller ones.
+pub struct RequestBudgets {
+    small: Rc<Budget>,
+    large: Rc<Budget>,
+    huge: Rc<Budget>,
+}
+
+impl RequestBudgets {
+    pub fn new(bytes: usize) -> RequestBudgets {
+        let eighths = |count: usize| Budget::new((bytes / 8 * count).max(1));
+        RequestBudgets { small: eighths(1), large: eighths(5), huge: eighths(2) }
+    }
+}
+
+pub(super) async fn receive(
+    shard: &Shard,
+    stream: &dyn Stream,
+    reader: &mut FrameReader,
+    link: &mut Link,
+) -> Result<(BytesMut, Permit), Hangup> {
+    let (budgets, scratch, runtime) = (&shard.request_budgets, &shard.scratch, &shard.runtime);
+    let length = link.drive(poll_fn(|cx| reader.poll_length(cx, stream, scratch))).await??;
+    let cost = length + REQUEST_OVERHEAD_BYTES;
+    link.note_activity();
+    // A small frame is charged once it is whole, so a client that stalls in one holds no budget.
+    if FrameReader::is_shared(length) {
+        let frame = link.drive(poll_fn(|cx| reader.poll_frame(cx, stream, scratch))).await??;
+        return Ok((frame, link.drive(budgets.small.acquire(cost)).await?));
+    }
+
+    let budget = if length < HUGE_FRAME_BYTES { &budgets.large } else { &budgets.huge };
+    let permit = link.drive(budget.acquire(cost)).await?;
+    let started = runtime.now();
+    loop {
+        let frame = poll_fn(|cx| reader.poll_frame(cx, stream, scratch));
+        if let Some(frame) = link.drive(runtime.until(runtime.now() + GRACE, frame)).await? {
+            return Ok((frame?, permit));
+        }
+        let earned = Duration::from_millis(reader.received_bytes() as u64 / MIN_BYTES_PER_MS);
+        if budget.is_contended() && runtime.now() - started > earned {
+            return Err(Hangup::SlowRequest);
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! A connection's outgoing side. It advances whenever the connection waits for anything.
+
+use std::{
+    collections::VecDeque,
+    future::poll_fn,
+    pin::pin,
+    rc::Rc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures_util::FutureExt;
+use ringmill_core::runtime::{LocalBoxFuture, Stream, Tick};
+use ringmill_net::SendQueue;
+
+use super::Hangup;
+use crate::{api::Reply, produce, shard::Shard};
+
+/// No further request is read while this many are unanswered, or this much is unsent.
+const MAX_PRODUCES: usize = 256;
+const MAX_UNSENT_BYTES: usize = 64 << 10;
+/// While the shard has no room for replies, a client that takes none for this long is dropped.
+const SEND_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) struct Link {
+    shard: Rc<Shard>,
+    stream: Rc<dyn Stream>,
+    produces: VecDeque<LocalBoxFuture<'static, produce::Response>>,
+    queue: SendQueue,
+    /// This link's part of the shard's unsent bytes.
+    unsent_bytes: usize,
+    last_active: Tick,
+    /// It is set again only when it has rung, so requests touch no timer.
+    idle_alarm: Option<(Tick, LocalBoxFuture<'static, ()>)>,
+}
+
+impl Link {
+    pub fn new(shard: Rc<Shard>, stream: Rc<dyn Stream>) -> Link {
+        Link {
+            last_active: shard.runtime.now(),
+            shard,
+            stream,
+            produces: VecDeque::new(),
+            queue: SendQueue::default(),
+            unsent_bytes: 0,
+            idle_alarm: None,
+        }
+    }
+
+    pub fn note_activity(&mut self) {
+        self.last_active = self.shard.runtime.now();
+    }
+
+    pub fn await_produce(&mut self, stored: LocalBoxFuture<'static, produce::Response>) {
+        self.produces.push_back(stored);
+    }
+
+    /// Runs `work`, and sends replies while it waits.
+    pub async fn drive<T>(&mut self, work: impl Future<Output = T>) -> Result<T, Hangup> {
+        let (mut work, mut has_waited) = (pin!(work), false);
+        poll_fn(|cx| {
+            // What became ready during the wait goes first: the client may be waiting for it.
+            if std::mem::replace(&mut has_waited, true) {
+                self.advance(cx)?;
+            }
+            if let Poll::Ready(value) = work.as_mut().poll(cx) {
+                return Poll::Ready(Ok(value));
+            }
+            self.advance(cx)?;
+            self.check_idle(cx)?;
+            Poll::Pending
+        })
+        .await
+    }
+
+    /// Waits until another request may be read.
+    pub async fn make_room(&mut self) -> Result<(), Hangup> {
+        self.until(|link| link.produces.len() < MAX_PRODUCES).await?;
+        if self.queue.queued_bytes() > MAX_UNSENT_BYTES { self.flush(false).await } else { Ok(()) }
+    }
+
+    /// Waits until every request so far is answered.
+    pub async fn settle(&mut self) -> Result<(), Hangup> {
+        self.until(|link| link.produces.is_empty()).await?;
+        self.flush(false).await
+    }
+
+    /// The link must be settled.
+    pub async fn send(&mut self, reply: Reply) -> Result<(), Hangup> {
+        let has_records = !reply.records.is_empty();
+        self.queue.spliced_frame(reply.head, reply.records);
+        self.flush(has_records).await
+    }
+
+    /// Sees the remaining appends through, since they hold the request budget until they are
+    /// stored. The requests before a bad one deserve their replies too.
+    pub async fn finish(mut self, may_reply: bool) {
+        if may_reply && let Err(hangup) = self.settle().await {
+            tracing::debug!("the last replies of a connection were not sent: {hangup}");
+        }
+        while let Some(stored) = self.produces.pop_front() {
+            stored.await;
+        }
+    }
+
+    async fn flush(&mut self, has_records: bool) -> Result<(), Hangup> {
+        let shard = self.shard.clone();
+        let is_sent = |link: &Link| link.queue.queued_bytes() == 0;
+        // Fetches shrink to fit the room that is left. Other replies cannot.
+        let is_too_large = |link: &Link| {
+            !has_records && link.unsent_bytes > MAX_UNSENT_BYTES && shard.room_for_replies() == 0
+        };
+        while !is_sent(self) {
+            let (before, deadline) =
+                (self.queue.queued_bytes(), shard.runtime.now() + SEND_PATIENCE);
+            let sending = self.until(|link| is_sent(link) || is_too_large(link));
+            shard.runtime.until(deadline, sending).await.transpose()?;
+            let is_stalled = self.queue.queued_bytes() == before && shard.room_for_replies() == 0;
+            if is_stalled || is_too_large(self) {
+                return Err(Hangup::UnreadReplies);
+            }
+        }
+        Ok(())
+    }
+
+    async fn until(&mut self, condition: impl Fn(&Link) -> bool) -> Result<(), Hangup> {
+        poll_fn(|cx| {
+            if !condition(self) {
+                self.advance(cx)?;
+            }
+            if condition(self) {
+                return Poll::Ready(Ok(()));
+            }
+            self.check_idle(cx)?;
+            Poll::Pending
+        })
+        .await
+    }
+
+    fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
+        while let Some(oldest) = self.produces.front_mut()
+            && let Poll::Ready(response) = oldest.poll_unpin(cx)
+        {
+            self.produces.pop_front();
+            response.send(&mut self.queue).map_err(Hangup::SilentProduceFailed)?;
+        }
+        let before = self.queue.queued_bytes();
+        if before > 0 {
+            let _ = self.queue.poll_flush(cx, &*self.stream)?;
+            if self.queue.queued_bytes() < before {
+                self.note_activity();
+            }
+            self.count_unsent(self.queue.queued_bytes());
+        }
+        Ok(())
+    }
+
+    fn check_idle(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
+        let Some(max_idle) = self.shard.node.settings.connections_max_idle else { return Ok(()) };
+        let now = self.shard.runtime.now();
+        if self.idle_alarm.as_ref().is_some_and(|(rings_at, _)| now < *rings_at) {
+            return Ok(());
+        }
+        let deadline = self.last_active + max_idle;
+        let mut timer = self.shard.runtime.sleep_until(deadline);
+        if now >= deadline || timer.poll_unpin(cx).is_ready() {
+            return Err(Hangup::Idle);
+        }
+        self.idle_alarm = Some((deadline, timer));
+        Ok(())
+    }
+
+    fn count_unsent(&mut self, bytes: usize) {
+        let counted = std::mem::replace(&mut self.unsent_bytes, bytes);
+        self.shard.unsent_bytes.update(|total| total + bytes - counted);
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        self.count_unsent(0);
+    }
+}

@@ -1,0 +1,160 @@
+//! A client's connection: one task that reads requests and answers them in order.
+//!
+//! Produce may overlap Produce, so that a producer's requests in flight share a commit. Any other
+//! request waits for all before it, and is answered before the next is read.
+
+mod affinity;
+mod intake;
+mod link;
+
+use std::{future::poll_fn, io, net::SocketAddr, rc::Rc, sync::Arc};
+
+use futures_lite::future::or;
+use futures_util::FutureExt;
+use kafka_protocol::{ResponseError, messages::ApiKey};
+use ringmill_core::{
+    ShardId,
+    runtime::{DetachedStream, Priority, Stream},
+};
+use ringmill_net::{FrameError, FrameReader};
+
+use self::link::Link;
+pub use self::{affinity::Affinity, intake::RequestBudgets};
+use crate::{
+    api::{self, Header, RequestError},
+    fetch,
+    node::Slot,
+    produce,
+    shard::Shard,
+};
+
+/// What handlers know of a connection. It moves with it from shard to shard.
+pub struct Client {
+    pub listener: Arc<str>,
+    pub sessions: fetch::Sessions,
+    pub affinity: Affinity,
+    peer: SocketAddr,
+    _slot: Slot,
+}
+
+/// Why a connection ends.
+#[derive(Debug, thiserror::Error)]
+enum Hangup {
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    #[error("it was idle for longer than connections.max.idle.ms")]
+    Idle,
+    #[error("it is slow to send a large request, and others wait for the memory")]
+    SlowRequest,
+    #[error("it does not read its replies, and they hold too much memory")]
+    UnreadReplies,
+    #[error("a Produce with acks=0 failed with {0}, and closing is the only way to tell it")]
+    SilentProduceFailed(ResponseError),
+}
+
+struct Connection {
+    shard: Rc<Shard>,
+    stream: Rc<dyn Stream>,
+    reader: FrameReader,
+    link: Link,
+    client: Client,
+}
+
+/// Starts to serve a connection that was just accepted.
+pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: Slot) {
+    let settings = &shard.node.settings;
+    let opened = shard.network.adopt(stream).and_then(|stream| {
+        let (send, receive) =
+            (settings.socket_send_buffer_bytes, settings.socket_receive_buffer_bytes);
+        stream.set_buffer_sizes(send, receive)?;
+        Ok((stream.peer_address()?, stream))
+    });
+    match opened {
+        Ok((peer, stream)) => {
+            let (sessions, affinity) = Default::default();
+            let client = Client { listener, sessions, affinity, peer, _slot: slot };
+            let reader = FrameReader::new(settings.socket_request_max_bytes);
+            Connection::spawn(shard, stream, reader, client);
+        }
+        Err(error) => tracing::debug!("a new connection is gone already: {error}"),
+    }
+}
+
+impl Connection {
+    fn spawn(shard: Rc<Shard>, stream: Rc<dyn Stream>, reader: FrameReader, client: Client) {
+        let link = Link::new(shard.clone(), stream.clone());
+        let connection = Connection { shard: shard.clone(), stream, reader, link, client };
+        shard.runtime.spawn(Priority::Request, connection.run());
+    }
+
+    async fn run(mut self) {
+        let hangup = match self.serve().await {
+            Ok((owner, stream)) => return self.move_to(owner, stream),
+            Err(hangup) => hangup,
+        };
+        let peer = self.client.peer;
+        match &hangup {
+            Hangup::Frame(FrameError::Closed | FrameError::Io(_))
+            | Hangup::Io(_)
+            | Hangup::Idle => {
+                tracing::debug!("the connection from {peer} ends: {hangup}")
+            }
+            _ => tracing::warn!("closing the connection from {peer}: {hangup}"),
+        }
+        self.link.finish(!matches!(hangup, Hangup::UnreadReplies)).await;
+    }
+
+    /// Serves requests until the connection is ready to move to another shard.
+    async fn serve(&mut self) -> Result<(ShardId, DetachedStream), Hangup> {
+        loop {
+            self.serve_request().await?;
+            if let Some(owner) = self.client.affinity.better_shard(self.shard.id) {
+                self.link.settle().await?;
+                return Ok((owner, self.stream.detach()?));
+            }
+            self.link.drive(self.shard.runtime.yield_if_needed()).await?;
+            self.link.make_room().await?;
+        }
+    }
+
+    async fn serve_request(&mut self) -> Result<(), Hangup> {
+        let Connection { shard, stream, reader, link, client } = self;
+        let (frame, permit) = intake::receive(shard, &**stream, reader, link).await?;
+        let frame_bytes = frame.len();
+        let (header, body) = Header::read(frame)?;
+        if header.key == ApiKey::Produce {
+            let request = produce::Request::read(header, body, frame_bytes)
+                .map_err(|cause| header.malformed(cause))?;
+            let started = produce::start(shard, &mut client.affinity, request, permit);
+            let stored = link.drive(started).await?;
+            link.await_produce(stored);
+            return Ok(());
+        }
+
+        link.settle().await?;
+        // A fetch may park for as long as its client likes, and holds little once it is decoded.
+        let is_fetch = header.key == ApiKey::Fetch;
+        let permit = (!is_fetch).then_some(permit);
+        let abandoned = poll_fn(|cx| match is_fetch {
+            true => reader.poll_closed(cx, &**stream, &shard.scratch).map(|()| None),
+            false => std::task::Poll::Pending,
+        });
+        let answer = api::answer(shard, client, header, body).map(Some);
+        let reply = link.drive(or(answer, abandoned)).await?.ok_or(FrameError::Closed)??;
+        drop(permit);
+        link.send(reply).await
+    }
+
+    fn move_to(self, owner: ShardId, stream: DetachedStream) {
+        let Connection { shard, reader, client, .. } = self;
+        tracing::debug!("the connection from {} moves to shard {owner}", client.peer);
+        shard.tell(owner, move |shard| match shard.network.adopt(stream) {
+            Ok(stream) => Connection::spawn(shard, stream, reader, client),
+            Err(error) => tracing::debug!("the connection from {} ends: {error}", client.peer),
+        });
+    }
+}

@@ -1,0 +1,170 @@
+//! Fetch: asks each shard that owns any of the partitions, waits for enough, and cuts to size.
+
+mod read;
+mod response;
+mod session;
+
+use std::{rc::Rc, sync::Arc, time::Duration};
+
+use futures_util::future::{join_all, select_all};
+use kafka_protocol::{ResponseError, messages::FetchRequest};
+use ringmill_core::ShardId;
+
+pub use self::session::Sessions;
+use self::{
+    read::{Outcome, Query, Room},
+    response::Response,
+    session::Partitions,
+};
+use crate::{
+    api::{Header, Reply},
+    connection::{Affinity, Client},
+    shard::{ByShard, Shard},
+};
+
+/// However much memory slow consumers hold, a fetch may be this large.
+const MIN_REPLY_BYTES: usize = 64 << 10;
+
+/// What a request asks of the whole fetch.
+struct Terms {
+    min_bytes: usize,
+    max_bytes: usize,
+    max_wait: Duration,
+    is_from_replica: bool,
+}
+
+/// One shard's partitions, and what they last gave.
+struct Part {
+    owner: ShardId,
+    queries: Arc<[Query]>,
+    outcomes: Vec<Outcome>,
+}
+
+pub async fn handle(
+    shard: &Rc<Shard>,
+    client: &mut Client,
+    header: Header,
+    request: FetchRequest,
+) -> Reply {
+    let max_bytes = (request.max_bytes.max(0) as usize)
+        .min(shard.node.settings.fetch_max_bytes)
+        .min((shard.room_for_replies() / 2).max(MIN_REPLY_BYTES));
+    let terms = Terms {
+        min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes),
+        max_bytes,
+        max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
+        is_from_replica: request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0,
+    };
+    let is_read_committed = request.isolation_level == 1;
+    let respond = |session, partitions| Response { header, is_read_committed, session, partitions };
+    let mut scope = match client.sessions.begin(shard, header.version, request) {
+        Ok(scope) => scope,
+        Err(error) => return respond(Err(error), Vec::new()).encode(),
+    };
+    let outcomes = gather(shard, &scope.partitions, &terms, &mut client.affinity).await;
+    let reply = respond(Ok(scope.session_id()), scope.news(outcomes)).encode();
+    client.sessions.finish(scope);
+    reply
+}
+
+/// One outcome for each partition, in order.
+async fn gather(
+    shard: &Rc<Shard>,
+    partitions: &Partitions,
+    terms: &Terms,
+    affinity: &mut Affinity,
+) -> Vec<Outcome> {
+    let (mut parts, refusals) = route(shard, partitions, terms);
+    read_all(shard, &mut parts, terms).await;
+    if refusals.is_empty() && !parts.is_empty() && !terms.max_wait.is_zero() {
+        wait_for_enough(shard, &mut parts, terms).await;
+    }
+
+    let mut placed: Vec<_> = refusals.into_iter().map(|(at, error)| (at, Err(error))).collect();
+    for Part { owner, queries, outcomes } in parts {
+        affinity.note(owner, outcomes.iter().flatten().map(|found| found.records.bytes).sum());
+        placed.extend(queries.iter().map(|query| query.position).zip(outcomes));
+    }
+    placed.sort_by_key(|(position, _)| *position);
+    let mut room = Room::new(terms.max_bytes);
+    let cut = |((_, mut outcome), entry): ((usize, Outcome), &session::Entry)| {
+        if let Ok(found) = &mut outcome {
+            found.records.truncate(room.limit(&entry.wanted));
+            room = room.less(found.records.bytes);
+        }
+        outcome
+    };
+    placed.into_iter().zip(partitions.values()).map(cut).collect()
+}
+
+/// Also gives the partitions that no shard need be asked about, by position.
+fn route(
+    shard: &Shard,
+    partitions: &Partitions,
+    terms: &Terms,
+) -> (Vec<Part>, Vec<(usize, ResponseError)>) {
+    let routes = shard.routes.borrow();
+    let (mut queries, mut refusals) = (ByShard::default(), Vec::new());
+    for (position, ((topic, index), entry)) in partitions.iter().enumerate() {
+        let wanted = entry.wanted;
+        let target = routes.find(topic, *index, shard.id);
+        match target.and_then(|target| target.fenced_by(wanted.believed_epoch)) {
+            // No other broker holds a replica.
+            Ok(_) if terms.is_from_replica => {
+                refusals.push((position, ResponseError::NotLeaderOrFollower))
+            }
+            Ok(target) => {
+                let (partition, leader_epoch) = (target.id, target.leader_epoch);
+                queries.push(target.owner, Query { position, partition, leader_epoch, wanted });
+            }
+            Err(error) => refusals.push((position, error)),
+        }
+    }
+    let part = |(owner, queries): (_, Vec<_>)| Part {
+        owner,
+        queries: queries.into(),
+        outcomes: Vec::new(),
+    };
+    (queries.0.into_iter().map(part).collect(), refusals)
+}
+
+async fn read_all(shard: &Rc<Shard>, parts: &mut [Part], terms: &Terms) {
+    let read = async |part: &mut Part| {
+        let (queries, max_bytes) = (part.queries.clone(), terms.max_bytes);
+        let job = async move |owner: Rc<Shard>| read::read(&owner, &queries, max_bytes).await;
+        part.outcomes = shard.ask(part.owner, job).await;
+    };
+    join_all(parts.iter_mut().map(read)).await;
+}
+
+async fn wait_for_enough(shard: &Rc<Shard>, parts: &mut [Part], terms: &Terms) {
+    let deadline = shard.runtime.now() + terms.max_wait;
+    while let Some(missing) = missing_bytes(parts, terms) {
+        // If together they gain what is missing, one of them gains this much.
+        let (share, max_bytes) = (missing.div_ceil(parts.len()), terms.max_bytes);
+        let read_when_grown = |part: &Part| {
+            let queries = part.queries.clone();
+            let seen = part.outcomes.iter().flatten().map(|found| found.stored_position).collect();
+            Box::pin(shard.ask(part.owner, async move |owner: Rc<Shard>| {
+                read::wait(&owner, &queries, seen, share).await;
+                read::read(&owner, &queries, max_bytes).await
+            }))
+        };
+        let first_grown = select_all(parts.iter().map(read_when_grown));
+        match shard.runtime.until(deadline, first_grown).await {
+            Some((outcomes, index, _)) => parts[index].outcomes = outcomes,
+            None => return read_all(shard, parts, terms).await,
+        }
+    }
+}
+
+/// `None` if the fetch is to be answered now.
+fn missing_bytes(parts: &[Part], terms: &Terms) -> Option<usize> {
+    let mut available = 0;
+    for (query, outcome) in parts.iter().flat_map(|part| part.queries.iter().zip(&part.outcomes)) {
+        let records = &outcome.as_ref().ok().filter(|found| found.divergence.is_none())?.records;
+        // A partition that had to leave batches out is as full as waiting could make it.
+        available += records.bytes.max(if records.has_more { query.wanted.max_bytes } else { 0 });
+    }
+    terms.min_bytes.checked_sub(available).filter(|&missing| missing > 0)
+}

@@ -1,0 +1,159 @@
+//! Fetch sessions (KIP-227): a consumer names only what changed, and hears only of what changed.
+//!
+//! A session belongs to its connection, so it needs no lock and no eviction. A client that
+//! reconnects is told that its session is gone, and opens another.
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use kafka_protocol::{
+    ResponseError,
+    messages::{FetchRequest, TopicName},
+};
+use ringmill_core::Offset;
+use uuid::Uuid;
+
+use super::read::{Outcome, Wanted};
+use crate::{
+    node::Slot,
+    shard::{Shard, TopicKey},
+};
+
+const OPEN_EPOCH: i32 = 0;
+const CLOSE_EPOCH: i32 = -1;
+/// Clients use one. Beyond this many, a connection's least recently used gives way.
+const MAX_SESSIONS: usize = 8;
+/// A session may name this many more partitions than exist.
+const MAX_EXCESS_PARTITIONS: usize = 100;
+const MAX_TOPIC_NAME_BYTES: usize = 249;
+
+pub struct Entry {
+    pub wanted: Wanted,
+    /// The high watermark and the log start that the client was last told.
+    told: Option<(Offset, Offset)>,
+    got_records: bool,
+}
+
+/// In the order in which they share a reply's bytes. Clients choose the keys, so the hash is keyed.
+pub type Partitions = IndexMap<(TopicKey, i32), Entry>;
+
+struct Session {
+    id: i32,
+    next_epoch: i32,
+    uses_topic_ids: bool,
+    partitions: Partitions,
+    _slot: Slot,
+}
+
+#[derive(Default)]
+pub struct Sessions(Vec<Session>);
+
+/// What one request asks for, with or without a session.
+pub struct Scope {
+    /// The session, if any, has lent its partitions.
+    session: Option<Session>,
+    is_incremental: bool,
+    pub partitions: Partitions,
+}
+
+impl Sessions {
+    /// Give the scope back to [`Sessions::finish`], or its session ends.
+    pub fn begin(
+        &mut self,
+        shard: &Shard,
+        version: i16,
+        request: FetchRequest,
+    ) -> Result<Scope, ResponseError> {
+        let uses_topic_ids = version >= 13;
+        let is_incremental = ![OPEN_EPOCH, CLOSE_EPOCH].contains(&request.session_epoch);
+        let found = self.0.iter().position(|session| session.id == request.session_id);
+        if is_incremental {
+            let session = &self.0[found.ok_or(ResponseError::FetchSessionIdNotFound)?];
+            if session.next_epoch != request.session_epoch {
+                return Err(ResponseError::InvalidFetchSessionEpoch);
+            }
+            if session.uses_topic_ids != uses_topic_ids {
+                return Err(ResponseError::FetchSessionTopicIdError);
+            }
+        }
+        let mut session = found.map(|index| self.0.remove(index)).filter(|_| is_incremental);
+        let lent = session.as_mut().map(|session| std::mem::take(&mut session.partitions));
+        let mut partitions = lent.unwrap_or_default();
+        update(&mut partitions, &request, uses_topic_ids, is_incremental);
+
+        let limit = shard.routes.borrow().partition_count() + MAX_EXCESS_PARTITIONS;
+        let is_worth_keeping = (1..=limit).contains(&partitions.len())
+            && request.topics.iter().all(|topic| topic.topic.len() <= MAX_TOPIC_NAME_BYTES);
+        if !is_worth_keeping {
+            session = None;
+        } else if request.session_epoch == OPEN_EPOCH {
+            session = self.open(shard, uses_topic_ids);
+        }
+        Ok(Scope { session, is_incremental, partitions })
+    }
+
+    pub fn finish(&mut self, scope: Scope) {
+        let Scope { session: Some(session), mut partitions, .. } = scope else { return };
+        // Those that got records go to the back, so that none starves.
+        if !partitions.values().is_sorted_by_key(|entry| entry.got_records) {
+            partitions.sort_by_key(|_, entry| entry.got_records);
+        }
+        let next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
+        self.0.push(Session { next_epoch, partitions, ..session });
+    }
+
+    fn open(&mut self, shard: &Shard, uses_topic_ids: bool) -> Option<Session> {
+        if self.0.len() >= MAX_SESSIONS {
+            self.0.remove(0);
+        }
+        let _slot = shard.node.fetch_sessions.take()?;
+        let mut draws = std::iter::repeat_with(|| (shard.runtime.random() >> 33) as i32);
+        let id = draws.find(|&id| id != 0 && self.0.iter().all(|session| session.id != id))?;
+        let partitions = Partitions::default();
+        Some(Session { id, next_epoch: OPEN_EPOCH, uses_topic_ids, partitions, _slot })
+    }
+}
+
+fn update(partitions: &mut Partitions, request: &FetchRequest, by_id: bool, may_forget: bool) {
+    let key = |name: &TopicName, id: Uuid| match by_id {
+        true => TopicKey::Id(id.into()),
+        // A copy, so that a session does not keep its requests alive.
+        false => TopicKey::Name(Bytes::copy_from_slice(name.as_bytes())),
+    };
+    for topic in &request.topics {
+        let key = key(&topic.topic, topic.topic_id);
+        for partition in &topic.partitions {
+            let wanted = Wanted::from(partition);
+            let new = Entry { wanted, told: None, got_records: false };
+            partitions.entry((key.clone(), partition.partition)).or_insert(new).wanted = wanted;
+        }
+    }
+    for topic in request.forgotten_topics_data.iter().filter(|_| may_forget) {
+        let key = key(&topic.topic, topic.topic_id);
+        for &index in &topic.partitions {
+            partitions.swap_remove(&(key.clone(), index));
+        }
+    }
+}
+
+impl Scope {
+    /// Zero without a session.
+    pub fn session_id(&self) -> i32 {
+        self.session.as_ref().map_or(0, |session| session.id)
+    }
+
+    /// Given each partition's outcome, gives those that the client must hear of.
+    pub fn news(&mut self, outcomes: Vec<Outcome>) -> Vec<(&TopicKey, i32, Outcome)> {
+        let mut news = Vec::new();
+        for (((topic, index), entry), outcome) in self.partitions.iter_mut().zip(outcomes) {
+            let found = outcome.as_ref().ok();
+            let bounds = found.map(|found| (found.high_watermark, found.log_start));
+            entry.got_records = found.is_some_and(|found| found.records.bytes > 0);
+            let is_changed = std::mem::replace(&mut entry.told, bounds) != bounds;
+            let is_urgent = found.is_none_or(|found| found.divergence.is_some());
+            if !self.is_incremental || is_changed || is_urgent || entry.got_records {
+                news.push((topic, *index, outcome));
+            }
+        }
+        news
+    }
+}

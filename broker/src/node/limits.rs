@@ -1,0 +1,70 @@
+//! Divides the host's memory and descriptors among the shards.
+
+use ringmill_core::{ShardId, runtime::host::Host};
+use ringmill_storage::{Durability, StoreConfig};
+
+use super::NodeError;
+use crate::settings::Settings;
+
+/// For standard streams, listeners, the directory lock and the metadata log.
+const FILES_FOR_NODE: u64 = 24;
+/// For rings, the journal, and small files that are open for a moment.
+const FILES_FOR_SHARD: u64 = 20;
+/// For segments and connections together.
+const MIN_SPARE_FILES_FOR_SHARD: u64 = 8;
+const MAX_OPEN_SEGMENTS: u64 = 16_384;
+/// More requests in progress than this would only wait longer.
+const MAX_DEFAULT_REQUEST_BYTES: u64 = 128 << 20;
+
+/// Each is one shard's share, unless it says otherwise.
+pub struct Limits {
+    pub shards: usize,
+    /// For the whole broker.
+    pub connections: usize,
+    pub open_segments: usize,
+    pub cache_bytes: u64,
+    pub request_bytes: usize,
+    /// For replies that clients have not taken yet.
+    pub unsent_bytes: usize,
+}
+
+impl Limits {
+    pub fn new(settings: &Settings, host: &Host) -> Result<Limits, NodeError> {
+        let shards = settings.shards.unwrap_or(host.cpus);
+        let (count, limit) = (shards as u64, host.max_open_files);
+        let reserved = FILES_FOR_NODE + count * FILES_FOR_SHARD;
+        let needed = reserved + count * MIN_SPARE_FILES_FOR_SHARD;
+        if limit < needed {
+            return Err(NodeError::TooFewFiles { shards, needed, limit });
+        }
+        let open_segments = ((limit - reserved) / 3 / count).clamp(4, MAX_OPEN_SEGMENTS);
+        let memory = host.memory_bytes / count;
+        let request_bytes = (settings.queued_max_request_bytes)
+            .map_or((memory / 16).min(MAX_DEFAULT_REQUEST_BYTES), |bytes| bytes / count);
+        Ok(Limits {
+            shards,
+            connections: (limit - reserved - count * open_segments) as usize,
+            open_segments: open_segments as usize,
+            cache_bytes: settings.cache_bytes.map_or(memory / 4, |bytes| bytes / count),
+            request_bytes: request_bytes as usize,
+            unsent_bytes: (memory / 8) as usize,
+        })
+    }
+
+    pub fn store_config(&self, settings: &Settings, shard: ShardId) -> StoreConfig {
+        StoreConfig {
+            dir: settings.log_dir.clone(),
+            shard,
+            shard_count: self.shards,
+            durability: if settings.sync_writes { Durability::Sync } else { Durability::Write },
+            cache_bytes: self.cache_bytes,
+            journal_bytes: settings.journal_bytes,
+            max_open_segments: self.open_segments,
+            min_free_bytes: settings.min_free_bytes,
+            producer_expiration_ms: settings.producer_id_expiration_ms,
+            direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
+            write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,
+            recovery_bytes: StoreConfig::RECOVERY_BYTES,
+        }
+    }
+}

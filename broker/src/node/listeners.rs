@@ -1,0 +1,91 @@
+//! Opens the listening sockets, and deals new connections out to the shards.
+
+use std::{
+    convert::Infallible,
+    io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use ringmill_core::{
+    ShardId,
+    runtime::{self, Network},
+};
+use ringmill_replication::metadata::Endpoint;
+
+use super::NodeError;
+use crate::{connection, settings, shard::Shard};
+
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+
+pub struct Listener {
+    socket: Box<dyn runtime::Listener>,
+    pub bound: SocketAddr,
+    pub advertised: Endpoint,
+}
+
+impl Listener {
+    pub async fn open(shard: &Shard, wanted: &settings::Listener) -> Result<Listener, NodeError> {
+        let failed = |cause| NodeError::Listen { address: wanted.bind.clone(), cause };
+        let socket = listen(&*shard.network, &wanted.bind).await.map_err(failed)?;
+        let bound = socket.local_address().map_err(failed)?;
+        let settings::Address { host, port } = &wanted.advertised;
+        let advertised = Endpoint {
+            listener: wanted.name.clone(),
+            host: if host.is_empty() { &shard.node.host_name } else { host }.clone(),
+            port: if *port == 0 { bound.port() } else { *port },
+        };
+        Ok(Listener { socket, bound, advertised })
+    }
+
+    pub async fn accept_all(&self, shard: &Rc<Shard>) -> Infallible {
+        let name = Arc::<str>::from(self.advertised.listener.as_str());
+        let (mut turn, mut is_refusing) = (0, false);
+        loop {
+            let stream = match self.socket.accept().await {
+                Ok(stream) => stream,
+                Err(error) => {
+                    tracing::warn!("cannot accept a connection on {}: {error}", self.bound);
+                    shard.runtime.sleep(ACCEPT_RETRY).await;
+                    continue;
+                }
+            };
+            // Storage must never run out of descriptors: a failed open would stop the broker.
+            let slot = shard.node.connections.take();
+            if slot.is_none() && !is_refusing {
+                tracing::warn!(
+                    "refusing connections beyond {}; raise the limit on open files",
+                    shard.node.limits.connections
+                );
+            }
+            is_refusing = slot.is_none();
+            if let Some(slot) = slot {
+                let name = name.clone();
+                turn = (turn + 1) % shard.node.limits.shards;
+                shard.tell(ShardId(turn), move |shard| connection::open(shard, stream, name, slot));
+            }
+            shard.runtime.yield_if_needed().await;
+        }
+    }
+}
+
+async fn listen(
+    network: &dyn Network,
+    address: &settings::Address,
+) -> io::Result<Box<dyn runtime::Listener>> {
+    if address.host.is_empty() {
+        // The IPv6 wildcard takes both families, where the host has IPv6 at all.
+        return (network.listen((Ipv6Addr::UNSPECIFIED, address.port).into())).or_else(|error| {
+            match error.kind() {
+                io::ErrorKind::AddrInUse => Err(error),
+                _ => network.listen((Ipv4Addr::UNSPECIFIED, address.port).into()),
+            }
+        });
+    }
+    // Like Java, which Kafka's settings were written for, prefer IPv4.
+    let found = network.resolve(&address.host, address.port).await?;
+    let preferred = found.into_iter().min_by_key(SocketAddr::is_ipv6);
+    network.listen(preferred.ok_or(io::ErrorKind::AddrNotAvailable)?)
+}

@@ -1,0 +1,100 @@
+//! One broker process: what its shards share, and its life from start to shutdown.
+//!
+//! The caller gives each [`Seed`] a thread and a runtime. Shard 0 also runs the controller, accepts
+//! connections, and directs the others through start, metadata changes and shutdown.
+
+mod lifecycle;
+mod limits;
+mod listeners;
+mod slots;
+
+use std::{io, rc::Rc, sync::Arc};
+
+use ringmill_core::{
+    mailbox::{self, Mailbox},
+    runtime::{Network, Priority, Runtime, host::Host},
+};
+use ringmill_replication::controller::{self, ControllerError, ControllerHandle, Requests};
+use ringmill_storage::StorageError;
+
+pub(crate) use self::{
+    limits::Limits,
+    slots::{Slot, Slots},
+};
+use crate::{
+    data_dir::DataDirError,
+    settings::{Address, Settings},
+    shard::{Mail, Shard},
+};
+
+const MAILBOX_MESSAGES: usize = 1024;
+
+/// Why a broker cannot start, or cannot go on.
+#[derive(Debug, thiserror::Error)]
+pub enum NodeError {
+    #[error(
+        "{shards} shards need at least {needed} open files and the limit is {limit}; \
+         raise it with `ulimit -n` or LimitNOFILE, or lower ringmill.shards"
+    )]
+    TooFewFiles { shards: usize, needed: u64, limit: u64 },
+    #[error("cannot listen on {address}: {cause}; set `listeners` to another address")]
+    Listen { address: Address, cause: io::Error },
+    #[error(transparent)]
+    DataDir(#[from] DataDirError),
+    #[error(transparent)]
+    Controller(#[from] ControllerError),
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+}
+
+pub(crate) struct Node {
+    pub settings: Settings,
+    pub limits: Limits,
+    pub host_name: String,
+    pub controller: ControllerHandle,
+    pub connections: Slots,
+    pub fetch_sessions: Slots,
+}
+
+/// A shard that has no thread yet.
+pub struct Seed {
+    node: Arc<Node>,
+    mailbox: Mailbox<Mail>,
+    /// Only shard 0 has them.
+    controller_requests: Option<Requests>,
+}
+
+/// One seed for each shard, in order.
+pub fn seeds(settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError> {
+    let limits = Limits::new(&settings, &host)?;
+    let (controller, requests) = controller::channel();
+    let node = Arc::new(Node {
+        host_name: host.name,
+        controller,
+        connections: Slots::new(limits.connections),
+        fetch_sessions: Slots::new(settings.fetch_session_slots),
+        settings,
+        limits,
+    });
+    let mut requests = Some(requests);
+    let seed = |mailbox| Seed { node: node.clone(), mailbox, controller_requests: requests.take() };
+    Ok(mailbox::connect(node.limits.shards, MAILBOX_MESSAGES).into_iter().map(seed).collect())
+}
+
+impl Seed {
+    /// Completes on shard 0 alone: with a clean shutdown after `stop`, or with a failure.
+    /// The caller then ends the process.
+    pub async fn run(
+        self,
+        runtime: Runtime,
+        network: Rc<dyn Network>,
+        stop: impl Future<Output = ()>,
+    ) -> Result<(), NodeError> {
+        let shard = Shard::new(self.node, self.mailbox, runtime, network);
+        shard.runtime.spawn(Priority::Request, shard.clone().serve_mail());
+        match self.controller_requests {
+            Some(requests) => lifecycle::run(&shard, requests, stop).await,
+            None => std::future::pending().await,
+        }
+    }
+}

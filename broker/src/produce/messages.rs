@@ -1,0 +1,155 @@
+//! Produce on the wire. Each batch is cut out of the received frame, never copied.
+
+use std::convert::Infallible;
+
+use bytes::{BufMut, BytesMut};
+use kafka_protocol::ResponseError;
+use ringmill_core::Offset;
+use ringmill_net::{
+    SendQueue,
+    decode::{DecodeError, REQUEST_LIMIT},
+};
+use smallvec::SmallVec;
+
+use crate::{
+    api::Header,
+    shard::TopicKey,
+    wire::{Reader, Writer},
+};
+
+/// Topics and partitions together. Each stands for about four fields of another request.
+const MAX_ENTRIES: usize = REQUEST_LIMIT / 4;
+
+/// What the reply repeats of its request.
+pub struct Outline {
+    pub header: Header,
+    pub acks: i16,
+    is_flexible: bool,
+    /// Each with its number of partitions.
+    pub topics: SmallVec<[(TopicKey, usize); 1]>,
+}
+
+pub struct Request {
+    pub outline: Outline,
+    /// The partitions of all topics, in order. Null records are empty.
+    pub batches: SmallVec<[(i32, BytesMut); 1]>,
+    pub frame_bytes: usize,
+}
+
+pub struct Response {
+    pub outline: Outline,
+    /// In the order of [`Request::batches`].
+    pub outcomes: SmallVec<[(i32, Outcome); 1]>,
+}
+
+pub type Outcome = Result<Accepted, Box<Refused>>;
+
+#[derive(Clone, Copy)]
+pub struct Accepted {
+    pub base_offset: Offset,
+    pub log_append_time_ms: Option<i64>,
+    pub log_start_offset: Offset,
+}
+
+pub struct Refused {
+    pub error: ResponseError,
+    pub message: Option<String>,
+    /// Each with its index in the batch.
+    pub bad_records: Vec<(i32, String)>,
+}
+
+impl Request {
+    pub fn read(header: Header, mut body: Reader, frame_bytes: usize) -> Result<Self, DecodeError> {
+        // The transactional id: a batch says for itself whether it is part of a transaction.
+        body.skip_string()?;
+        // The timeout bounds the wait for other replicas, and there are none.
+        let (acks, _timeout_ms) = (body.i16()?, body.i32()?);
+        let (mut topics, mut batches) = (SmallVec::new(), SmallVec::new());
+        let mut entries = 0;
+        let mut counted = |body: &mut Reader| {
+            let count = body.count()?;
+            entries += count;
+            let excess = || format!("it has over {MAX_ENTRIES} topics and partitions");
+            if entries <= MAX_ENTRIES { Ok(count) } else { Err(DecodeError::new(excess())) }
+        };
+        for _ in 0..counted(&mut body)? {
+            let topic = if header.version >= 13 {
+                TopicKey::Id(body.id()?)
+            } else {
+                let name = body.string()?.ok_or_else(|| DecodeError::new("a topic has no name"))?;
+                TopicKey::Name(name.freeze())
+            };
+            let partitions = counted(&mut body)?;
+            for _ in 0..partitions {
+                batches.push((body.i32()?, body.records()?.unwrap_or_default()));
+                body.skip_tags()?;
+            }
+            body.skip_tags()?;
+            topics.push((topic, partitions));
+        }
+        body.skip_tags()?;
+        let outline = Outline { header, acks, is_flexible: body.is_flexible, topics };
+        Ok(Request { outline, batches, frame_bytes })
+    }
+}
+
+impl Response {
+    /// With `acks=0` nothing is sent, and any failure is given back instead.
+    pub fn send(self, queue: &mut SendQueue) -> Result<(), ResponseError> {
+        if self.outline.acks == 0 {
+            let refused = self.outcomes.iter().find_map(|(_, outcome)| outcome.as_ref().err());
+            return refused.map_or(Ok(()), |refused| Err(refused.error));
+        }
+        let Ok(()) = queue.frame(|bytes| {
+            self.write(&mut Writer { bytes, is_flexible: self.outline.is_flexible });
+            Ok::<(), Infallible>(())
+        });
+        Ok(())
+    }
+
+    fn write(&self, out: &mut Writer<'_>) {
+        let Outline { header, topics, .. } = &self.outline;
+        out.response_header(header.correlation_id);
+        out.length(Some(topics.len()));
+        let mut outcomes = self.outcomes.iter();
+        for (topic, partitions) in topics {
+            out.topic(topic);
+            out.length(Some(*partitions));
+            for (index, outcome) in outcomes.by_ref().take(*partitions) {
+                out.bytes.put_i32(*index);
+                write_outcome(out, header.version, outcome);
+            }
+            out.no_tags();
+        }
+        let throttle_time_ms = 0;
+        out.bytes.put_i32(throttle_time_ms);
+        out.no_tags();
+    }
+}
+
+fn write_outcome(out: &mut Writer<'_>, version: i16, outcome: &Outcome) {
+    let (accepted, refused) = (outcome.as_ref().ok(), outcome.as_ref().err());
+    out.bytes.put_i16(refused.map_or(0, |refused| match refused.error {
+        // Older clients do not know this code, and would not retry.
+        ResponseError::KafkaStorageError if version < 4 => {
+            ResponseError::NotLeaderOrFollower.code()
+        }
+        error => error.code(),
+    }));
+    out.bytes.put_i64(accepted.map_or(-1, |accepted| accepted.base_offset.0));
+    out.bytes.put_i64(accepted.and_then(|accepted| accepted.log_append_time_ms).unwrap_or(-1));
+    if version >= 5 {
+        out.bytes.put_i64(accepted.map_or(-1, |accepted| accepted.log_start_offset.0));
+    }
+    if version >= 8 {
+        let bad_records = refused.map_or(&[][..], |refused| &refused.bad_records);
+        out.length(Some(bad_records.len()));
+        for (index, message) in bad_records {
+            out.bytes.put_i32(*index);
+            out.string(Some(message.as_bytes()));
+            out.no_tags();
+        }
+        out.string(refused.and_then(|refused| refused.message.as_ref()).map(String::as_bytes));
+    }
+    out.no_tags();
+}

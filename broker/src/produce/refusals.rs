@@ -1,0 +1,53 @@
+//! Kafka's error code for each reason to refuse a batch.
+
+use kafka_protocol::ResponseError;
+use ringmill_core::batch::{FramingError, InflateError, Rejection};
+use ringmill_storage::AppendError;
+
+use super::messages::Refused;
+use crate::shard::error_for_unavailable;
+
+pub fn plain(error: ResponseError) -> Box<Refused> {
+    Box::new(Refused { error, message: None, bad_records: Vec::new() })
+}
+
+pub fn explained(error: ResponseError, reason: impl ToString) -> Box<Refused> {
+    Box::new(Refused { error, message: Some(reason.to_string()), bad_records: Vec::new() })
+}
+
+pub fn invalid(rejection: Rejection) -> Box<Refused> {
+    let error = match &rejection {
+        Rejection::Checksum | Rejection::Framing(FramingError::Length { .. }) => {
+            ResponseError::CorruptMessage
+        }
+        Rejection::TooLarge { .. } | Rejection::Inflate(InflateError::TooLarge { .. }) => {
+            ResponseError::MessageTooLarge
+        }
+        Rejection::ZstdNotAllowed => ResponseError::UnsupportedCompressionType,
+        Rejection::TimestampType | Rejection::TimestampRange { .. } => {
+            ResponseError::InvalidTimestamp
+        }
+        Rejection::Framing(_)
+        | Rejection::Invalid(_)
+        | Rejection::Inflate(_)
+        | Rejection::Malformed(_) => ResponseError::InvalidRecord,
+    };
+    let mut refused = explained(error, &rejection);
+    if let Rejection::TimestampRange { records, .. } = rejection {
+        let describe =
+            |(index, timestamp)| (index, format!("timestamp {timestamp} is out of range"));
+        refused.bad_records = records.into_iter().map(describe).collect();
+    }
+    refused
+}
+
+pub fn not_appended(cause: AppendError) -> Box<Refused> {
+    let error = match cause {
+        AppendError::Unavailable(unavailable) => error_for_unavailable(unavailable),
+        AppendError::DiskFull => ResponseError::KafkaStorageError,
+        AppendError::LargerThanSegment { .. } => ResponseError::RecordListTooLarge,
+        AppendError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
+        AppendError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
+    };
+    explained(error, cause)
+}
