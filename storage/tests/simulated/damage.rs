@@ -1,0 +1,132 @@
+//! Synced data that changed on the disk is reported, and is neither served nor cut away.
+
+use ringmill_core::{
+    Offset,
+    runtime::sim::{Crash, Simulation},
+};
+use ringmill_storage::ReadError;
+
+use crate::rig::{self, ALL, Setup, batch, store};
+
+const FIRST_SEGMENT: &str = "/data/t-0/00000000000000000000.log";
+const FIRST_INDEX: &str = "/data/t-0/00000000000000000000.index";
+const CHECKPOINT: &str = "/data/t-0/ringmill-checkpoint";
+
+/// Two segments of 370-byte batches, closed cleanly.
+fn closed_log() -> Simulation {
+    let simulation = Simulation::new(1);
+    Setup::default().run(&simulation, async |node| {
+        for _ in 0..100 {
+            store(&node.logs[0], &batch(&[1], 300, None)).await;
+        }
+        node.close().await.unwrap();
+    });
+    simulation.restart(Crash::PowerLoss);
+    simulation
+}
+
+/// One round per batch, in the journal only, and then a kill.
+fn journalled_log(rounds: usize) -> Simulation {
+    let simulation = Simulation::new(1);
+    Setup::default().run(&simulation, async move |node| {
+        for _ in 0..rounds {
+            store(&node.logs[0], &batch(&[1], 300, None)).await;
+        }
+    });
+    simulation.restart(Crash::Kill);
+    simulation
+}
+
+fn edit(simulation: &Simulation, path: &str, change: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    let mut bytes = rig::read_file(simulation, path).unwrap();
+    change(&mut bytes);
+    rig::write_file(simulation, path, bytes.clone());
+    bytes
+}
+
+fn batches_after_restart(simulation: &Simulation) -> usize {
+    Setup::default().run(simulation, async |node| rig::read_all(&node.logs[0]).await.unwrap().len())
+}
+
+#[test]
+fn a_bad_batch_is_not_served_and_its_neighbours_are() {
+    // The base offset, the length, the magic and a record.
+    for byte in [7, 9, 16, 200] {
+        let simulation = closed_log();
+        edit(&simulation, FIRST_SEGMENT, |bytes| bytes[370 * 10 + byte] ^= 1);
+        Setup::default().run(&simulation, async |node| {
+            let log = &node.logs[0];
+            assert_eq!(rig::read(log, Offset(0), ALL).await.unwrap().len(), 10);
+            assert!(matches!(log.read(Offset(10), ALL).await, Err(ReadError::Damaged(Offset(10)))));
+            assert!(!rig::read(log, Offset(14), ALL).await.unwrap().is_empty());
+        });
+    }
+}
+
+#[test]
+fn a_shortened_segment_is_reported_and_left_alone() {
+    let simulation = closed_log();
+    let damaged = edit(&simulation, FIRST_SEGMENT, |bytes| bytes.truncate(1000));
+    assert!(Setup::default().start_error(&simulation).contains("00.log\" is damaged"));
+    assert_eq!(rig::read_file(&simulation, FIRST_SEGMENT), Some(damaged));
+}
+
+#[test]
+fn a_bad_batch_in_a_closed_segment_is_not_cut_even_without_a_checkpoint() {
+    let simulation = closed_log();
+    edit(&simulation, CHECKPOINT, Vec::clear);
+    let damaged = edit(&simulation, FIRST_SEGMENT, |bytes| bytes[1000] ^= 1);
+    assert!(Setup::default().start_error(&simulation).contains("byte 740, offset 2, is bad"));
+    assert_eq!(rig::read_file(&simulation, FIRST_SEGMENT), Some(damaged));
+}
+
+#[test]
+fn a_lost_index_or_checkpoint_is_rebuilt_as_it_was() {
+    for path in [FIRST_INDEX, CHECKPOINT] {
+        let simulation = closed_log();
+        let intact = rig::read_file(&simulation, path);
+        edit(&simulation, path, |bytes| bytes.truncate(20));
+        assert_eq!(batches_after_restart(&simulation), 100);
+        assert_eq!(rig::read_file(&simulation, path), intact);
+    }
+}
+
+#[test]
+fn a_garbled_index_only_slows_a_read() {
+    let simulation = closed_log();
+    edit(&simulation, FIRST_INDEX, |bytes| {
+        bytes.iter_mut().skip(7).step_by(8).for_each(|b| *b ^= 5)
+    });
+    Setup::default().run(&simulation, async |node| {
+        let first = rig::read(&node.logs[0], Offset(50), ALL).await.unwrap().swap_remove(0);
+        assert_eq!(ringmill_core::batch::peek(&first).unwrap().1.start, Offset(50));
+    });
+}
+
+#[test]
+fn a_bad_round_is_damage_if_a_later_one_calls_it_synced_and_else_a_torn_tail() {
+    // A file of the test journal holds two rounds.
+    let journal = "/data/ringmill-journal/0-0.journal";
+    for (rounds, bad_round) in [(2, 1), (3, 2)] {
+        let simulation = journalled_log(rounds);
+        edit(&simulation, journal, |bytes| bytes[4096 * bad_round + 100] ^= 1);
+        let error = Setup::default().start_error(&simulation);
+        assert!(error.contains(&format!("round at byte {} is bad", 4096 * bad_round)), "{error}");
+    }
+    let simulation = journalled_log(2);
+    edit(&simulation, journal, |bytes| bytes[4096 * 2 + 100] ^= 1);
+    assert_eq!(batches_after_restart(&simulation), 1);
+}
+
+#[test]
+fn a_journal_that_does_not_continue_its_log_stops_the_start() {
+    let simulation = Simulation::new(1);
+    Setup::default().run(&simulation, async |node| {
+        store(&node.logs[0], &batch(&[1], 5000, None)).await;
+        store(&node.logs[0], &batch(&[1], 50, None)).await;
+    });
+    simulation.restart(Crash::Kill);
+    edit(&simulation, FIRST_SEGMENT, |bytes| bytes[100] ^= 1);
+    let error = Setup::default().start_error(&simulation);
+    assert!(error.contains("ends at offset 0, and the journal goes on from 1"), "{error}");
+}

@@ -1,0 +1,7 @@
+//! The real storage code on the simulated disk.
+
+mod crashes;
+mod damage;
+mod formats;
+mod logs;
+mod rig;

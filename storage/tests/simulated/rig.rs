@@ -1,0 +1,169 @@
+//! A broker's storage in small: a few shards and partitions, with sizes that make rare events common.
+
+use std::rc::Rc;
+
+use bytes::BytesMut;
+use futures_util::future::try_join_all;
+use ringmill_core::{
+    LeaderEpoch, Offset, PartitionId, ShardId, UniqueId,
+    batch::{Batch, BatchBuilder, Codec, ProducerStamp},
+    runtime::{Runtime, sim::Simulation},
+};
+use ringmill_storage::{
+    AppendError, Appended, Durability, Log, LogConfig, LogSpec, ReadError, ReadLimit, Retain,
+    StorageError, Store, StoreConfig,
+};
+
+pub const ALL: ReadLimit = ReadLimit { max_bytes: usize::MAX, at_least_one: true };
+
+#[derive(Clone, Debug)]
+pub struct Setup {
+    pub shards: usize,
+    pub partitions: usize,
+    pub store: StoreConfig,
+    pub log: LogConfig,
+}
+
+impl Default for Setup {
+    fn default() -> Setup {
+        Setup {
+            shards: 1,
+            partitions: 1,
+            store: StoreConfig {
+                dir: "/data".into(),
+                shard: ShardId(0),
+                shard_count: 1,
+                durability: Durability::Sync,
+                cache_bytes: 1 << 20,
+                journal_bytes: 256 << 10,
+                max_open_segments: 3,
+                min_free_bytes: 1 << 20,
+                producer_expiration_ms: 86_400_000,
+                direct_commit_bytes: 4000,
+                write_behind_bytes: 10_000,
+                recovery_bytes: 60_000,
+            },
+            log: LogConfig {
+                segment_bytes: 30_000,
+                segment_ms: 1_000_000,
+                segment_index_bytes: 1 << 20,
+                index_interval_bytes: 500,
+            },
+        }
+    }
+}
+
+pub struct Node {
+    pub runtime: Runtime,
+    pub stores: Vec<Store>,
+    pub logs: Vec<Rc<Log>>,
+}
+
+impl Setup {
+    pub fn spec(&self, index: usize) -> LogSpec {
+        let id = PartitionId { topic: UniqueId([7; 16]), index: index as i32 };
+        LogSpec { id, topic: "t".into(), config: self.log }
+    }
+
+    pub async fn start(&self, runtime: Runtime) -> Result<Node, StorageError> {
+        runtime.disk().ensure_dir(&self.store.dir).await?;
+        let find = |id: PartitionId| {
+            (0..self.partitions).map(|index| self.spec(index)).find(|spec| spec.id == id)
+        };
+        let open_store = |shard| {
+            let config = StoreConfig {
+                shard: ShardId(shard),
+                shard_count: self.shards,
+                ..self.store.clone()
+            };
+            Store::open(runtime.clone(), config, &find)
+        };
+        let stores = try_join_all((0..self.shards).map(open_store)).await?;
+        let open_log =
+            async |index: usize| stores[index % self.shards].open_log(&self.spec(index)).await;
+        let logs = try_join_all((0..self.partitions).map(open_log)).await?;
+        Ok(Node { runtime, stores, logs })
+    }
+
+    /// Starts a node and runs `story` on it. The node's tasks go on until the next restart.
+    pub fn run<T: 'static>(
+        &self,
+        simulation: &Simulation,
+        story: impl AsyncFnOnce(&Node) -> T + 'static,
+    ) -> T {
+        let (setup, runtime) = (self.clone(), simulation.runtime());
+        let main = async move { story(&setup.start(runtime).await.unwrap()).await };
+        simulation.run(main).expect("no crash was planned")
+    }
+
+    pub fn start_error(&self, simulation: &Simulation) -> String {
+        let (setup, runtime) = (self.clone(), simulation.runtime());
+        let main = async move { setup.start(runtime).await.err().expect("it started").to_string() };
+        simulation.run(main).expect("no crash was planned")
+    }
+}
+
+impl Node {
+    pub async fn close(&self) -> Result<(), StorageError> {
+        try_join_all(self.stores.iter().map(Store::close)).await.map(drop)
+    }
+}
+
+/// One record for each timestamp, each with a value of `value_bytes`.
+pub fn batch(timestamps: &[i64], value_bytes: usize, producer: Option<ProducerStamp>) -> Vec<u8> {
+    let mut builder = BatchBuilder::default();
+    for &timestamp in timestamps {
+        builder.push(timestamp, None, Some(&vec![timestamp as u8 | 1; value_bytes]), &[]);
+    }
+    builder.finish(Codec::None, producer)
+}
+
+pub fn append(log: &Log, batch: &[u8]) -> Result<Appended, AppendError> {
+    let allocation_bytes = batch.len();
+    let retain =
+        if batch.len() > 2000 { Retain::Buffer { allocation_bytes } } else { Retain::Copy };
+    log.append(BytesMut::from(batch), retain, LeaderEpoch(0), 1_800_000_000_000)
+}
+
+pub async fn store(log: &Log, batch: &[u8]) -> Appended {
+    let appended = append(log, batch).unwrap();
+    log.until_stored(appended.end_offset).await.unwrap();
+    appended
+}
+
+/// The batches of one read.
+pub async fn read(log: &Log, offset: Offset, limit: ReadLimit) -> Result<Vec<Vec<u8>>, ReadError> {
+    let fetched = log.read(offset, limit).await?;
+    let bytes = fetched.slices.concat();
+    let batches: Vec<_> = Batch::all(&bytes).map(|batch| batch.bytes().to_vec()).collect();
+    assert_eq!((bytes.len(), batches.concat().len()), (fetched.bytes, fetched.bytes));
+    Ok(batches)
+}
+
+pub async fn read_all(log: &Log) -> Result<Vec<Vec<u8>>, ReadError> {
+    let (mut offset, mut batches) = (log.start_offset(), Vec::new());
+    while offset < log.stored_offset() {
+        batches.extend(read(log, offset, ReadLimit { max_bytes: 9000, ..ALL }).await?);
+        offset = Batch::first(batches.last().unwrap()).unwrap().end_offset();
+    }
+    Ok(batches)
+}
+
+pub fn read_file(simulation: &Simulation, path: &str) -> Option<Vec<u8>> {
+    let (runtime, path) = (simulation.runtime(), path.to_owned());
+    simulation.run(async move { runtime.disk().read_file(path.as_ref()).await.unwrap() }).unwrap()
+}
+
+pub fn write_file(simulation: &Simulation, path: &str, bytes: Vec<u8>) {
+    let (runtime, path) = (simulation.runtime(), std::path::PathBuf::from(path));
+    simulation.run(async move {
+        runtime.disk().ensure_dir(path.parent().unwrap()).await.unwrap();
+        runtime.disk().write_end(&path, 0, bytes).await.unwrap();
+    });
+}
+
+pub fn list(simulation: &Simulation, dir: &str) -> Vec<String> {
+    let (runtime, dir) = (simulation.runtime(), dir.to_owned());
+    let entries = simulation.run(async move { runtime.disk().list(dir.as_ref()).await.unwrap() });
+    entries.unwrap().into_iter().map(|entry| entry.name).collect()
+}
