@@ -8,3 +8,5 @@ mod error;
 pub mod metadata;
 mod quorum;
 mod tagged;
+#[cfg(test)]
+mod tests;

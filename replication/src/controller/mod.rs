@@ -120,7 +120,8 @@ impl Controller {
             decision.records.iter().for_each(|record| decision::assume(&mut draft, record));
             bytes += self.propose(&decision.records)?;
             answers.push(decision.reply);
-            if bytes >= ROUND_BYTES {
+            // An answer without records can be large too, and `bytes` would not count it.
+            if bytes >= ROUND_BYTES || decision.records.is_empty() {
                 break;
             }
             self.runtime.yield_if_needed().await;

@@ -122,8 +122,10 @@ impl Image {
             }
             Record::CreateTopic(topic) => self.create_topic(topic.into())?,
             Record::AddPartitions(added) => {
-                let topic = self.topic_by_id(added.topic);
-                let mut topic = Topic::clone(topic.ok_or(ReplayError("names an unknown topic"))?);
+                let topic = self.take_topic(added.topic);
+                // Unshared at a restart, where a copy for each record would take quadratic time.
+                let mut topic =
+                    Arc::unwrap_or_clone(topic.ok_or(ReplayError("names an unknown topic"))?);
                 let partitions: Vec<_> = added.partitions.iter().map(Partition::from).collect();
                 self.count_in(&partitions)?;
                 topic.partitions.extend(partitions);
@@ -164,10 +166,15 @@ impl Image {
         self.topics_by_id.insert(topic.id, topic);
     }
 
+    fn take_topic(&mut self, id: TopicId) -> Option<Arc<Topic>> {
+        let topic = self.topics_by_id.remove(&id)?;
+        self.topics_by_name.remove(topic.name.as_str());
+        Some(topic)
+    }
+
     fn delete_topic(&mut self, id: TopicId) {
         self.deleted_topics.insert(id);
-        let Some(topic) = self.topics_by_id.remove(&id) else { return };
-        self.topics_by_name.remove(topic.name.as_str());
+        let Some(topic) = self.take_topic(id) else { return };
         self.topics_by_collision_key.remove(&collision_key(&topic.name));
         for partition in &topic.partitions {
             self.slots.release(partition.replicas[0], partition.slot);
