@@ -1,5 +1,7 @@
 //! Metadata: the brokers, and where each partition is. It also creates topics on first use.
 
+use std::collections::BTreeSet;
+
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -11,7 +13,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_replication::{
-    controller::NewTopic,
+    controller::{NewTopic, check_topic_name},
     metadata::{Partition, Topic},
 };
 
@@ -27,20 +29,18 @@ const FIRST_VERSION_WITH_IDS: i16 = 12;
 pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataResponse {
     // Version 0 has no null list, and asks for every topic with an empty one.
     let mut topics = match request.topics.filter(|wanted| call.version > 0 || !wanted.is_empty()) {
-        None => call.image.topics().map(|topic| describe(topic)).collect(),
+        None => Vec::from_iter(call.image.topics().map(|topic| describe(topic))),
         Some(wanted) => {
-            let may_create = request.allow_auto_topic_creation
+            if request.allow_auto_topic_creation
                 && call.settings.auto_create_topics
-                && wanted.len() <= MAX_CHANGED_TOPICS;
-            let topics = Vec::from_iter(
-                distinct(wanted, |a, b| identity(a).cmp(&identity(b)))
-                    .map(|(wanted, _)| look_up(call, wanted)),
-            );
-            if may_create {
+                && wanted.len() <= MAX_CHANGED_TOPICS
+            {
                 // As in Kafka, this reply still calls them unknown, and the client asks again.
-                create_unknown(call, &topics).await;
+                create_unknown(call, &wanted).await;
             }
-            topics
+            distinct(wanted, |a, b| identity(a).cmp(&identity(b)))
+                .map(|(wanted, _)| look_up(call, wanted))
+                .collect()
         }
     };
     if request.include_topic_authorized_operations {
@@ -110,17 +110,19 @@ fn describe(topic: &Topic) -> MetadataResponseTopic {
         .with_partitions(topic.partitions.iter().zip(0..).map(describe_partition).collect())
 }
 
-async fn create_unknown(call: &Call<'_>, topics: &[MetadataResponseTopic]) {
+async fn create_unknown(call: &Call<'_>, wanted: &[MetadataRequestTopic]) {
     // The controller refuses a request for too many partitions. The rest come with the retry.
     const PARTITIONS_AT_ONCE: usize = 1000;
     let settings = call.settings;
-    let new_topics: Vec<_> = (topics.iter())
-        .filter(|topic| topic.error_code == ResponseError::UnknownTopicOrPartition.code())
-        .filter_map(|topic| topic.name.as_ref())
-        .filter(|name| !create_topics::is_reserved(name))
+    let unknown: BTreeSet<_> = (wanted.iter())
+        .filter_map(|topic| identity(topic).1)
+        .filter(|name| call.image.topic(name).is_none())
+        .filter(|name| check_topic_name(name).is_ok() && !create_topics::is_reserved(name))
+        .collect();
+    let new_topics: Vec<_> = (unknown.into_iter())
         .take(PARTITIONS_AT_ONCE.div_ceil(settings.default_partitions as usize))
         .map(|name| NewTopic {
-            name: name.to_string(),
+            name: name.to_owned(),
             partitions: settings.default_partitions,
             replication_factor: settings.default_replication_factor,
             assignments: Vec::new(),

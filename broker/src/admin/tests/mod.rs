@@ -3,6 +3,7 @@
 
 mod changes;
 mod lookups;
+mod sizes;
 
 use std::{cell::RefCell, ops::RangeInclusive, rc::Rc, sync::Arc};
 
