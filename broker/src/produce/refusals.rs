@@ -17,7 +17,7 @@ pub fn explained(error: ResponseError, reason: impl ToString) -> Box<Refused> {
 
 pub fn invalid(rejection: Rejection) -> Box<Refused> {
     let error = match &rejection {
-        Rejection::Checksum | Rejection::Framing(FramingError::Length { .. }) => {
+        Rejection::Checksum | Rejection::Framing(FramingError::Length) => {
             ResponseError::CorruptMessage
         }
         Rejection::TooLarge { .. } | Rejection::Inflate(InflateError::TooLarge { .. }) => {
