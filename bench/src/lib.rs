@@ -1,1 +1,20 @@
 //! Internal to Ringmill: perf tests and the comparison with Apache Kafka.
+//!
+//! `docs/performance.md` describes the commands and the method.
+
+pub mod compare;
+mod load;
+pub mod perf_test;
+
+use std::process::ExitCode;
+
+/// How every command here ends: an error is one message and a non-zero exit.
+pub fn exit_code(result: anyhow::Result<()>) -> ExitCode {
+    match result {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -87,6 +87,8 @@ impl fmt::Display for Address {
 pub struct ClusterSettings {
     bootstrap: Vec<Address>,
     client_id: String,
+    send_buffer_bytes: Option<usize>,
+    receive_buffer_bytes: Option<usize>,
     pub request_timeout: Duration,
     pub retry_backoff: Duration,
 }
@@ -103,6 +105,8 @@ impl ClusterSettings {
         Ok(ClusterSettings {
             bootstrap: servers.split(',').map(parse).collect::<Result<_, _>>()?,
             client_id: config.text("client.id").unwrap_or_else(|| "ringmill".to_owned()),
+            send_buffer_bytes: config.optional_int("send.buffer.bytes")?,
+            receive_buffer_bytes: config.optional_int("receive.buffer.bytes")?,
             request_timeout: config.millis("request.timeout.ms", 30_000)?,
             retry_backoff: config.millis("retry.backoff.ms", 100)?,
         })
@@ -172,7 +176,11 @@ impl Cluster {
         let (client_id, scratch) = (&self.settings.client_id, self.scratch.clone());
         let opening =
             ClientConnection::open(&*self.network, &address.host, address.port, client_id, scratch);
-        self.within_request_timeout(address, opening).await
+        let connection = self.within_request_timeout(address, opening).await?;
+        connection
+            .set_buffer_sizes(self.settings.send_buffer_bytes, self.settings.receive_buffer_bytes)
+            .map_err(|error| address.failed(error.into()))?;
+        Ok(connection)
     }
 
     pub async fn call<R: Api>(&self, broker: BrokerId, request: &R) -> Result<R::Response, Error> {

@@ -14,6 +14,7 @@ use crate::Error;
 /// |---|---|
 /// | `bootstrap.servers` | required |
 /// | `client.id` | `ringmill` |
+/// | `receive.buffer.bytes`, `send.buffer.bytes` | -1, the kernel's own tuning, unlike Kafka |
 /// | `request.timeout.ms` | 30000 |
 /// | `retry.backoff.ms` | 100 |
 /// | `security.protocol` | `PLAINTEXT`, the only value |
@@ -76,6 +77,15 @@ impl Unread {
     /// A number that fits the protocol's 32-bit fields.
     pub fn int(&mut self, name: &str, default: usize) -> Result<usize, Error> {
         self.number(name, default, i32::MAX as usize)
+    }
+
+    /// `None` if it is missing or -1.
+    pub fn optional_int(&mut self, name: &str) -> Result<Option<usize>, Error> {
+        if self.0.get(name).is_none_or(|text| text.trim() == "-1") {
+            self.0.remove(name);
+            return Ok(None);
+        }
+        self.int(name, 0).map(Some)
     }
 
     pub fn millis(&mut self, name: &str, default: usize) -> Result<Duration, Error> {

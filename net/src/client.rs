@@ -82,6 +82,11 @@ impl ClientConnection {
         Ok(connection)
     }
 
+    /// `None` leaves a buffer to the kernel's own tuning.
+    pub fn set_buffer_sizes(&self, send: Option<usize>, receive: Option<usize>) -> io::Result<()> {
+        self.stream.set_buffer_sizes(send, receive)
+    }
+
     /// The highest version of `R`, up to `newest`, that both ends know.
     pub fn version<R: Request>(&self, newest: i16) -> Result<i16, ConnectionError> {
         let offer = self.offered.iter().find(|offer| offer.api_key == R::KEY);

@@ -59,7 +59,7 @@ impl<'a> Records<'a> {
     }
 
     /// The partition's number.
-    pub fn partition(&self) -> i32 {
+    pub fn partition_index(&self) -> i32 {
         self.partition
     }
 }

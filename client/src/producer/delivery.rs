@@ -37,6 +37,11 @@ impl Delivery {
     pub fn peek(&self) -> Option<Result<Tick, &Error>> {
         Some(self.outcome.result.get()?.as_ref().map(|acknowledgement| acknowledgement.at))
     }
+
+    #[doc(hidden)]
+    pub fn shares_batch_with(&self, other: &Delivery) -> bool {
+        Rc::ptr_eq(&self.outcome, &other.outcome)
+    }
 }
 
 impl Future for Delivery {

@@ -1,0 +1,133 @@
+//! The flags of `bench/compare`.
+
+use std::{path::PathBuf, time::Duration};
+
+use clap::{Parser, value_parser};
+
+use super::{broker::Kind, row::Row, stage::Bound};
+
+/// Runs Ringmill and Apache Kafka in turn, each on one core with the load on another, and prints
+/// a table of ratios. Progress goes to standard error.
+#[derive(Debug, Parser)]
+#[command(name = "bench/compare", args_override_self = true)]
+pub struct Options {
+    /// The rows to measure [default: all]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    rows: Vec<Row>,
+    /// The brokers to measure [default: both]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    brokers: Vec<Kind>,
+    /// Runs of each row on each broker, of which the median counts [default: 3]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
+    runs: Option<u16>,
+    /// The length of a run, unless bytes bound it [default: 6, and twice that for the paced row]
+    #[arg(long, value_parser = value_parser!(u16).range(1..))]
+    seconds: Option<u16>,
+    /// Only checks that everything works: one short run, no warm-up, and no verdicts
+    #[arg(long)]
+    pub(super) quick: bool,
+    /// A setting for Ringmill
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    pub(super) ringmill_overrides: Vec<String>,
+    /// A setting for Kafka
+    #[arg(long = "kafka-override", value_name = "KEY=VALUE")]
+    pub(super) kafka_overrides: Vec<String>,
+    /// The ringmill binary
+    #[arg(long, value_name = "FILE", default_value = "target/release/ringmill")]
+    pub(super) ringmill: PathBuf,
+    /// The launcher of Apache Kafka
+    #[arg(long, value_name = "FILE", default_value = "interop/kafka/kafka")]
+    pub(super) kafka: PathBuf,
+    /// A directory on the disk to measure. What is written there is removed again
+    #[arg(long, default_value = "target/tmp")]
+    pub(super) dir: PathBuf,
+}
+
+const JOURNAL_KEY: &str = "ringmill.journal.bytes";
+/// The first pass, and three that reuse it.
+pub const JOURNAL_PASSES: u64 = 4;
+/// Keeps a run within the memory that is touched for it, and off a full disk.
+const RUN_BYTES: u64 = 2 << 30;
+const QUICK_RUN_BYTES: u64 = 32 << 20;
+
+impl Options {
+    pub(super) fn rows(&self) -> Vec<Row> {
+        chosen(&self.rows)
+    }
+
+    pub(super) fn brokers(&self) -> Vec<Kind> {
+        chosen(&self.brokers)
+    }
+
+    pub(super) fn runs(&self) -> u16 {
+        self.runs.unwrap_or(if self.quick { 1 } else { 3 })
+    }
+
+    /// The size of Ringmill's journal in `row`.
+    pub(super) fn journal_bytes(&self, row: Row) -> u64 {
+        let settings = self.ringmill_overrides.iter().filter_map(|text| text.split_once('='));
+        let given = settings.rev().find(|&(key, _)| key == JOURNAL_KEY);
+        // Ringmill itself explains a value that is not a number.
+        given.and_then(|(_, value)| value.parse().ok()).unwrap_or(row.journal_bytes())
+    }
+
+    pub(super) fn overrides(&self, kind: Kind, row: Row) -> Vec<String> {
+        match kind {
+            Kind::Kafka => self.kafka_overrides.clone(),
+            Kind::Ringmill => {
+                let journal = format!("{JOURNAL_KEY}={}", row.journal_bytes());
+                [&[journal], &self.ringmill_overrides[..]].concat()
+            }
+        }
+    }
+
+    pub(super) fn bound(&self, kind: Kind, row: Row) -> Bound {
+        let usual = match (self.quick, row) {
+            (true, _) => 1,
+            // A percentile needs more samples than a rate does.
+            (false, Row::Paced) => 12,
+            (false, _) => 6,
+        };
+        let time = Duration::from_secs(self.seconds.unwrap_or(usual).into());
+        let journal_passes = self.journal_bytes(row).saturating_mul(JOURNAL_PASSES);
+        match (self.quick, kind) {
+            (true, _) => Bound { time, min_bytes: 0, max_bytes: QUICK_RUN_BYTES },
+            (false, Kind::Kafka) => Bound { time, min_bytes: 0, max_bytes: RUN_BYTES },
+            (false, Kind::Ringmill) => {
+                Bound { time, min_bytes: journal_passes, max_bytes: RUN_BYTES }
+            }
+        }
+    }
+}
+
+/// In the order of declaration, and all of them if none is named.
+fn chosen<T: clap::ValueEnum + PartialEq>(named: &[T]) -> Vec<T> {
+    let all = T::value_variants().iter();
+    all.filter(|value| named.is_empty() || named.contains(value)).cloned().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parse(line: &str) -> Options {
+        Options::try_parse_from(line.split(' ')).unwrap()
+    }
+
+    #[test]
+    fn a_later_flag_replaces_the_scripts_default_and_overrides_add_up() {
+        let options =
+            parse("compare --dir a --override x=1 --dir b --override y=2 --rows bulk,keyed");
+        assert_eq!(options.dir, PathBuf::from("b"));
+        assert_eq!(options.overrides(Kind::Ringmill, Row::Bulk)[1..], ["x=1", "y=2"]);
+        assert_eq!(options.rows(), [Row::Keyed, Row::Bulk]);
+        assert_eq!(options.brokers(), [Kind::Ringmill, Kind::Kafka]);
+    }
+
+    #[test]
+    fn ringmills_runs_follow_the_size_of_its_journal() {
+        let options = parse("compare --override ringmill.journal.bytes=5000000");
+        assert_eq!(options.bound(Kind::Ringmill, Row::Keyed).min_bytes, 20_000_000);
+        assert_eq!(options.bound(Kind::Kafka, Row::Keyed).min_bytes, 0);
+    }
+}

@@ -1,0 +1,212 @@
+//! A row's topic and clients on one broker, and the load that they make.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use futures_lite::future::try_zip;
+use futures_util::future::try_join_all;
+use ringmill_client::{Config, Consumer, NewTopic, Position, Records};
+use ringmill_core::runtime::Tick;
+
+use super::{
+    broker::Broker,
+    row::{Row, Workload},
+};
+use crate::load::{Clients, Content, Latencies, Pace, Producers, Schedule, Tally, Values};
+
+/// What the reading row reads, over and over. It fits either broker's cache, and no CPU's.
+const RECENT_BYTES: u64 = 512 << 20;
+const READERS: usize = 4;
+/// Records that exist are fetched much sooner than this.
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// When a run ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Bound {
+    pub time: Duration,
+    /// Extends a run, up to five times its `time`.
+    pub min_bytes: u64,
+    /// Cuts a run short.
+    pub max_bytes: u64,
+}
+
+impl Bound {
+    fn is_reached(&self, time: Duration, bytes: u64) -> bool {
+        bytes >= self.max_bytes
+            || time >= self.time && bytes >= self.min_bytes
+            || time >= self.time * 5
+    }
+}
+
+pub struct Outcome {
+    pub tally: Tally,
+    /// From when a record was due to when a consumer had it, in the paced row.
+    pub end_to_end: Option<Latencies>,
+}
+
+pub struct Stage<'a> {
+    clients: &'a Clients,
+    broker: &'a Broker<'a>,
+    row: Row,
+    pace: Option<Pace>,
+    topic: String,
+    producers: Producers,
+    /// Everything that the topic holds.
+    produced: Tally,
+}
+
+impl<'a> Stage<'a> {
+    /// Creates the topic and connects the producers. `bound` is that of the runs to come.
+    pub async fn set_up(
+        clients: &'a Clients,
+        broker: &'a Broker<'a>,
+        row: Row,
+        bound: Bound,
+    ) -> anyhow::Result<Stage<'a>> {
+        let Workload { partitions, producers, value_bytes, keys, pace, properties } =
+            row.workload().context("the row has no load")?;
+        let topic = format!("{row}-{:08x}", fastrand::u32(..));
+        let admin = clients.admin(&broker.config()).await?;
+        admin.create_topic(NewTopic::new(&topic).partitions(partitions)).await?;
+
+        let set = |config: Config, &(name, value)| config.set(name, value);
+        let config = properties.iter().fold(broker.config(), set);
+        let content = Content::new(keys, Values::Letters(value_bytes), 0);
+        let mut producers =
+            Producers::connect(clients, &config, &topic, producers, content).await?;
+        let produced = producers.prime(partitions).await?;
+        let mut stage = Stage { clients, broker, row, pace, topic, producers, produced };
+        if row == Row::Read {
+            let recent_bytes = RECENT_BYTES.min(bound.max_bytes);
+            stage.produce(&|_, bytes| bytes >= recent_bytes).await?;
+        }
+        Ok(stage)
+    }
+
+    pub async fn run(&mut self, bound: Bound) -> anyhow::Result<Outcome> {
+        let tally = match (self.row, self.pace) {
+            (_, Some(pace)) => return self.produce_and_follow(pace, bound).await,
+            (Row::Read, _) => self.read_for(bound.time).await?,
+            _ => self.produce(&|time, bytes| bound.is_reached(time, bytes)).await?,
+        };
+        Ok(Outcome { tally, end_to_end: None })
+    }
+
+    /// Fails unless the topic holds what was acknowledged, no more and no less, with sound CRCs.
+    pub async fn read_back(&self) -> anyhow::Result<()> {
+        let config = self.broker.config();
+        let (_, ends) = self.clients.consumer(&config, &self.topic, Position::Latest).await?;
+        let (stored, acknowledged) = (ends.iter().sum::<i64>() as u64, self.produced.records);
+        ensure!(stored == acknowledged, "it acknowledged {acknowledged} records and has {stored}");
+        let (mut consumer, mut next) =
+            self.clients.consumer(&config, &self.topic, Position::Earliest).await?;
+        let mut read = Tally::default();
+        while read.records < stored {
+            let records = next_records(&mut consumer).await?;
+            let partition = records.partition_index();
+            for record in records {
+                let (record, expected) = (record?, &mut next[partition as usize]);
+                ensure!(
+                    record.offset == *expected,
+                    "partition {partition} lacks offset {expected}"
+                );
+                *expected += 1;
+                read.count(record.value.unwrap_or_default());
+            }
+        }
+        ensure!(read == self.produced, "the records read back are not those that were produced");
+        Ok(())
+    }
+
+    pub async fn tear_down(self) -> anyhow::Result<()> {
+        drop(self.producers);
+        self.clients.admin(&self.broker.config()).await?.delete_topic(&self.topic).await?;
+        self.broker.finish_deleting(&self.topic).await
+    }
+
+    async fn produce(
+        &mut self,
+        is_enough: &dyn Fn(Duration, u64) -> bool,
+    ) -> anyhow::Result<Tally> {
+        let start = self.clients.runtime.now();
+        let schedule = Schedule { start, records: u64::MAX, pace: None, is_enough };
+        let tally = self.producers.run(&schedule, &mut |_| {}).await?;
+        self.produced += tally;
+        Ok(tally)
+    }
+
+    async fn produce_and_follow(&mut self, pace: Pace, bound: Bound) -> anyhow::Result<Outcome> {
+        let runtime = &self.clients.runtime;
+        let config = self.broker.config();
+        let (mut consumer, _) =
+            self.clients.consumer(&config, &self.topic, Position::Latest).await?;
+        let record_bytes = self.produced.bytes / self.produced.records;
+        let is_last = |&index: &u64| bound.is_reached(pace.due(index), index * record_bytes);
+        let records = (1..).find(is_last).expect("a bound is reached in the end");
+        let start = runtime.now();
+        let schedule = Schedule { start, records, pace: Some(pace), is_enough: &|_, _| false };
+        let producing = async { Ok(self.producers.run(&schedule, &mut |_| {}).await?) };
+        // One producer and one partition keep the order, so a count tells when a record was due.
+        let following = async {
+            let (mut latencies, mut index) = (Latencies::default(), 0);
+            while index < records {
+                let arrived = next_records(&mut consumer).await?;
+                let now = runtime.now();
+                for record in arrived {
+                    record?;
+                    latencies.record(now - (start + pace.due(index)), 1);
+                    index += 1;
+                }
+            }
+            anyhow::Ok(latencies)
+        };
+        let (tally, latencies) = try_zip(producing, following).await?;
+        self.produced += tally;
+        Ok(Outcome { tally, end_to_end: Some(latencies) })
+    }
+
+    async fn read_for(&self, time: Duration) -> anyhow::Result<Tally> {
+        let end = self.clients.runtime.now() + time;
+        let mut read = Tally::default();
+        for tally in try_join_all((0..READERS).map(|_| self.read_until(end))).await? {
+            read += tally;
+        }
+        Ok(read)
+    }
+
+    async fn read_until(&self, end: Tick) -> anyhow::Result<Tally> {
+        // Kafka's own perf test skips CRCs too. A fetch at the end must not delay the next lap.
+        let config = self.broker.config().set("check.crcs", false).set("fetch.max.wait.ms", 0);
+        let (mut consumer, starts) =
+            self.clients.consumer(&config, &self.topic, Position::Earliest).await?;
+        let mut read = Tally::default();
+        while self.clients.runtime.now() < end {
+            for record in next_records(&mut consumer).await? {
+                read.count(record?.value.unwrap_or_default());
+            }
+            if read.records.is_multiple_of(self.produced.records) {
+                for (partition, &start) in (0..).zip(&starts) {
+                    consumer.seek(&self.topic, partition, Position::Offset(start))?;
+                }
+            }
+        }
+        Ok(read)
+    }
+}
+
+async fn next_records(consumer: &mut Consumer) -> anyhow::Result<Records<'_>> {
+    consumer.poll(READ_TIMEOUT).await?.context("it does not serve records that it acknowledged")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_ends_by_time_once_it_has_its_bytes_and_never_outgrows_either_limit() {
+        let bound = Bound { time: Duration::from_secs(2), min_bytes: 10, max_bytes: 100 };
+        let is_reached = |(seconds, bytes)| bound.is_reached(Duration::from_secs(seconds), bytes);
+        assert_eq!([(1, 99), (9, 9)].map(is_reached), [false; 2]);
+        assert_eq!([(2, 10), (0, 100), (10, 0)].map(is_reached), [true; 3]);
+    }
+}

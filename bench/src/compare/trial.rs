@@ -1,0 +1,125 @@
+//! One measured run of one row on one broker.
+
+use std::time::Duration;
+
+use anyhow::Context;
+
+use super::{
+    Rig,
+    broker::{Broker, Kind},
+    row::Row,
+    stage::Stage,
+    usage::{ThreadTimes, own_cpu},
+    warm_up::is_compiling,
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Sample {
+    pub records: u64,
+    /// Of values only.
+    pub bytes: u64,
+    /// Until the last record was acknowledged, or read.
+    pub load_time: Duration,
+    /// From then until the file system had everything on its disk.
+    pub sync_time: Duration,
+    /// The broker's, until its segments were written.
+    pub broker_cpu: Duration,
+    /// What the kernel's storage threads used meanwhile.
+    pub kernel_cpu: Duration,
+    /// The shares of their cores that the broker and the load used during `load_time`.
+    pub broker_busy: f64,
+    pub load_busy: f64,
+    pub p99_ms: Option<f64>,
+    pub is_compiling: bool,
+}
+
+impl Sample {
+    /// Counted until the data is on disk.
+    pub fn bytes_per_second(&self) -> f64 {
+        self.bytes as f64 / (self.load_time + self.sync_time).as_secs_f64()
+    }
+
+    pub fn records_per_second(&self) -> f64 {
+        self.records as f64 / (self.load_time + self.sync_time).as_secs_f64()
+    }
+
+    pub fn acknowledged_per_second(&self) -> f64 {
+        self.records as f64 / self.load_time.as_secs_f64()
+    }
+
+    pub fn cpu_micros_per_record(&self) -> f64 {
+        (self.broker_cpu + self.kernel_cpu).as_secs_f64() * 1e6 / self.records as f64
+    }
+
+    pub fn kernel_share(&self) -> f64 {
+        self.kernel_cpu.div_duration_f64(self.broker_cpu + self.kernel_cpu)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct IdleSample {
+    pub ready_after: Duration,
+    pub resident_bytes: u64,
+    /// The share of a core.
+    pub busy: f64,
+}
+
+pub async fn measure(rig: &Rig<'_>, broker: &Broker<'_>, row: Row) -> anyhow::Result<Sample> {
+    let (runtime, bound) = (&rig.clients.runtime, rig.options.bound(broker.kind, row));
+    let mut stage = Stage::set_up(rig.clients, broker, row, bound).await?;
+    let writes = row != Row::Read;
+    if !writes {
+        broker.finish_segments().await?;
+    }
+    broker.settle().await?;
+    rig.host.sync()?;
+    rig.host.touch_and_free(bound.max_bytes + bound.max_bytes / 2)?;
+
+    let (kernel, compilers) = (ThreadTimes::kernel_storage()?, broker.compilers()?);
+    let (broker_before, own_before, start) = (broker.cpu()?, own_cpu()?, runtime.now());
+    let outcome = stage.run(bound).await?;
+    let (end, own_after_load, broker_after_load) = (runtime.now(), own_cpu()?, broker.cpu()?);
+    let (mut sync_time, mut sync_cpu) = Default::default();
+    if writes {
+        rig.host.sync()?;
+        // Part of the writing back is done by the thread that asks for it.
+        (sync_time, sync_cpu) = (runtime.now() - end, own_cpu()? - own_after_load);
+        broker.finish_segments().await?;
+    }
+    let broker_cpu = broker.cpu()? - broker_before;
+    let kernel_cpu = ThreadTimes::kernel_storage()?.since(&kernel) + sync_cpu;
+    // A busy core starves the compilers, so their backlog shows only after the load.
+    broker.settle().await?;
+    let is_compiling = is_compiling(broker.compilers()?.since(&compilers), broker_cpu);
+
+    stage.read_back().await?;
+    // Ringmill's process and files go whole.
+    if broker.kind == Kind::Kafka {
+        stage.tear_down().await?;
+        broker.settle().await?;
+    }
+    let load_time = end - start;
+    Ok(Sample {
+        records: outcome.tally.records,
+        bytes: outcome.tally.bytes,
+        load_time,
+        sync_time,
+        broker_cpu,
+        kernel_cpu,
+        broker_busy: (broker_after_load - broker_before).div_duration_f64(load_time),
+        load_busy: (own_after_load - own_before).div_duration_f64(load_time),
+        p99_ms: outcome.end_to_end.map(|latencies| latencies.percentile_ms(99.0)),
+        is_compiling,
+    })
+}
+
+/// Measures a broker that has just started.
+pub async fn measure_idle(rig: &Rig<'_>, broker: &Broker<'_>) -> anyhow::Result<IdleSample> {
+    let time = Duration::from_secs(if rig.options.quick { 1 } else { 5 });
+    broker.settle().await?;
+    let before = ThreadTimes::named(&broker.process, "")?;
+    rig.clients.runtime.sleep(time).await;
+    let busy = ThreadTimes::named(&broker.process, "")?.since(&before).div_duration_f64(time);
+    let resident_kib = broker.process.status()?.vmrss.context("it has exited")?;
+    Ok(IdleSample { ready_after: broker.ready_after, resident_bytes: resident_kib << 10, busy })
+}

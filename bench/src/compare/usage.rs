@@ -1,0 +1,72 @@
+//! What a broker, the kernel and the load have used, from `/proc`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use procfs::process::{Process, StatFlags, all_processes};
+
+/// The kernel threads that write pages back, complete direct writes, commit the file system's
+/// journal and reclaim the page cache.
+const STORAGE_THREADS: [&str; 4] = ["kworker/", "jbd2/", "xfsaild/", "kswapd"];
+
+/// The CPU time of some threads, by their ids.
+#[derive(Default)]
+pub struct ThreadTimes(BTreeMap<i32, Duration>);
+
+impl ThreadTimes {
+    /// The threads of `process` whose names contain `part`.
+    pub fn named(process: &Process, part: &str) -> anyhow::Result<ThreadTimes> {
+        // A thread may end at any moment, and is then left out.
+        let times = process.tasks()?.flatten().filter_map(|task| {
+            task.stat().ok().filter(|stat| stat.comm.contains(part))?;
+            Some((task.tid, Duration::from_nanos(task.schedstat().ok()?.sum_exec_runtime)))
+        });
+        Ok(ThreadTimes(times.collect()))
+    }
+
+    /// Empty in a container, which cannot see the kernel's threads.
+    pub fn kernel_storage() -> anyhow::Result<ThreadTimes> {
+        let times = all_processes()?.flatten().filter_map(|process| {
+            let stat = process.stat().ok()?;
+            let is_kernel = stat.flags & StatFlags::PF_KTHREAD.bits() != 0;
+            STORAGE_THREADS.iter().find(|&name| is_kernel && stat.comm.starts_with(name))?;
+            Some((process.pid, Duration::from_nanos(process.schedstat().ok()?.sum_exec_runtime)))
+        });
+        Ok(ThreadTimes(times.collect()))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// A thread that is new since `earlier` counts in full.
+    pub fn since(&self, earlier: &ThreadTimes) -> Duration {
+        let before = |id| earlier.0.get(id).copied().unwrap_or_default();
+        self.0.iter().map(|(id, time)| time.saturating_sub(before(id))).sum()
+    }
+}
+
+/// All threads' CPU time, to a clock tick. It includes those that have ended, as io_uring's
+/// workers soon do.
+pub fn process_cpu(process: &Process) -> anyhow::Result<Duration> {
+    let stat = process.stat()?;
+    Ok(Duration::from_secs(stat.utime + stat.stime) / procfs::ticks_per_second() as u32)
+}
+
+/// The calling thread's CPU time.
+pub fn own_cpu() -> anyhow::Result<Duration> {
+    let task = Process::myself()?.task_from_tid(rustix::thread::gettid().as_raw_pid())?;
+    Ok(Duration::from_nanos(task.schedstat()?.sum_exec_runtime))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_thread_that_ended_does_not_cancel_the_time_of_the_others() {
+        let times = |pairs: [(i32, u64); 2]| {
+            ThreadTimes(pairs.map(|(id, seconds)| (id, Duration::from_secs(seconds))).into())
+        };
+        assert_eq!(times([(2, 7), (3, 1)]).since(&times([(1, 100), (2, 5)])).as_secs(), 3);
+    }
+}

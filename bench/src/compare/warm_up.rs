@@ -1,0 +1,48 @@
+//! Gets Kafka's JVM to compile a workload before it is measured.
+//!
+//! Under steady load on one core the compiler threads starve, so the load comes in bursts, each
+//! followed by a pause that lasts until they have caught up.
+
+use std::time::Duration;
+
+use super::{
+    Rig,
+    broker::Broker,
+    row::Row,
+    stage::{Bound, Stage},
+};
+
+const BURST: Bound = Bound { time: Duration::from_secs(2), min_bytes: 0, max_bytes: 256 << 20 };
+const MAX_BURSTS: usize = 40;
+/// One quiet burst may only be a lull before the next methods reach their thresholds.
+const QUIET_BURSTS: usize = 2;
+/// The compilers never stop altogether. They count as quiet below this share of the broker's CPU.
+const QUIET_SHARE: f64 = 0.05;
+
+pub fn is_compiling(compiler_cpu: Duration, broker_cpu: Duration) -> bool {
+    compiler_cpu > broker_cpu.mul_f64(QUIET_SHARE)
+}
+
+/// Stops after [`MAX_BURSTS`] in any case. Each measured run checks the compilers for itself.
+pub async fn warm_up(rig: &Rig<'_>, broker: &Broker<'_>, row: Row) -> anyhow::Result<()> {
+    let mut stage = Stage::set_up(rig.clients, broker, row, BURST).await?;
+    eprint!("{row:9} Kafka    warming up; the compilers' share of each burst:");
+    let mut quiet_bursts = 0;
+    for _ in 0..MAX_BURSTS {
+        let (compilers, before) = (broker.compilers()?, broker.cpu()?);
+        stage.run(BURST).await?;
+        let cpu = broker.cpu()? - before;
+        broker.settle().await?;
+        let compiler_cpu = broker.compilers()?.since(&compilers);
+        eprint!(" {:.0}%", 100.0 * compiler_cpu.div_duration_f64(cpu));
+        quiet_bursts = if is_compiling(compiler_cpu, cpu) { 0 } else { quiet_bursts + 1 };
+        if quiet_bursts == QUIET_BURSTS {
+            break;
+        }
+    }
+    eprintln!();
+    // Reading back takes new paths, which would undo some of the compiling after the first run.
+    stage.read_back().await?;
+    stage.tear_down().await?;
+    broker.settle().await
+}
