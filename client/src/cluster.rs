@@ -118,7 +118,7 @@ pub type Leaders = Vec<Option<BrokerId>>;
 
 pub struct Metadata {
     pub controller: BrokerId,
-    topics: BTreeMap<String, Result<Leaders, Error>>,
+    pub topics: BTreeMap<String, Result<Leaders, Error>>,
 }
 
 impl Metadata {

@@ -3,6 +3,8 @@
 mod assignment;
 mod records;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeSet, rc::Rc, time::Duration};
 

@@ -7,6 +7,8 @@ mod partition;
 mod record;
 mod request;
 mod settings;
+#[cfg(test)]
+mod tests;
 
 use std::{
     cell::{Cell, RefCell},

@@ -1,0 +1,136 @@
+//! Stories of fetches and their answers, with the test in the broker's place.
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        FetchResponse,
+        fetch_response::{FetchableTopicResponse, PartitionData},
+    },
+};
+use ringmill_core::{
+    BrokerId, LeaderEpoch, Offset,
+    batch::{self, Batch, BatchBuilder, Codec, Inflater},
+};
+
+use super::{Position, Records, assignment::Assignment, settings::Settings};
+use crate::{
+    Config, Error,
+    cluster::{Metadata, topic_name},
+};
+
+const LEADER: BrokerId = BrokerId(1);
+
+/// Three records.
+fn batch_at(offset: i64) -> Vec<u8> {
+    let mut builder = BatchBuilder::default();
+    (0..3).for_each(|_| builder.push(0, None, Some(b"value"), &[]));
+    let mut bytes = builder.finish(Codec::None, None);
+    batch::stamp(&mut bytes, Offset(offset), LeaderEpoch(0));
+    bytes
+}
+
+/// A consumer of partitions 0 and 1 of one topic.
+struct Rig {
+    assignment: Assignment,
+    settings: Settings,
+}
+
+impl Rig {
+    fn new(offset: i64, reset: &str) -> Rig {
+        let settings = Config::new().set("auto.offset.reset", reset).read(Settings::read).unwrap();
+        let mut assignment = Assignment::default();
+        (0..2).for_each(|index| assignment.assign(("t".into(), index), Position::Offset(offset)));
+        let topics = [("t".to_owned(), Ok(vec![Some(LEADER); 2]))].into();
+        assignment.take_metadata(Ok(Metadata { controller: LEADER, topics })).unwrap();
+        Rig { assignment, settings }
+    }
+
+    /// The partitions and offsets of the next fetch.
+    fn fetch(&mut self) -> Vec<(i32, i64)> {
+        let request = self.assignment.fetch_request(LEADER, &self.settings).unwrap();
+        request.topics[0]
+            .partitions
+            .iter()
+            .map(|asked| (asked.partition, asked.fetch_offset))
+            .collect()
+    }
+
+    /// Answers for partition 0.
+    fn answer(&mut self, answer: Result<&[u8], ResponseError>) -> Result<(), Error> {
+        let data = match answer {
+            Ok(records) => PartitionData::default().with_records(Some(records.to_vec().into())),
+            Err(error) => PartitionData::default().with_error_code(error.code()),
+        };
+        let topic = FetchableTopicResponse::default().with_topic(topic_name("t"));
+        let response =
+            FetchResponse::default().with_responses(vec![topic.with_partitions(vec![data])]);
+        self.assignment.take_records(response, &self.settings)
+    }
+
+    fn read(&mut self) -> Result<Vec<i64>, Error> {
+        let (mut offsets, mut inflater) = (Vec::new(), Inflater::new(1 << 20));
+        while let Some(fetched) = self.assignment.next_batch() {
+            let batch = Batch::first(&fetched.batches).unwrap();
+            for record in Records::open(("t", 0), batch, fetched.first_wanted, true, &mut inflater)?
+            {
+                offsets.push(record?.offset);
+            }
+        }
+        Ok(offsets)
+    }
+}
+
+#[test]
+fn reading_starts_inside_a_batch_and_a_cut_batch_is_fetched_again_after_the_other_partition() {
+    let mut rig = Rig::new(2, "none");
+    assert_eq!(rig.fetch(), [(0, 2), (1, 2)]);
+    let batches = [0, 3, 6].map(batch_at).concat();
+    rig.answer(Ok(&batches[..batches.len() - 1])).unwrap();
+    assert_eq!(rig.assignment.next_offset(&("t".into(), 0)).unwrap(), Some(2));
+    assert_eq!(rig.read().unwrap(), [2, 3, 4, 5]);
+    assert_eq!(rig.fetch(), [(1, 2), (0, 6)]);
+}
+
+#[test]
+fn an_answer_from_before_a_seek_is_dropped() {
+    let mut rig = Rig::new(0, "none");
+    rig.fetch();
+    rig.assignment.assign(("t".into(), 0), Position::Offset(50));
+    rig.answer(Ok(&batch_at(0))).unwrap();
+    assert!(rig.read().unwrap().is_empty());
+    assert_eq!(rig.fetch(), [(0, 50), (1, 0)]);
+}
+
+#[test]
+fn an_offset_out_of_range_is_reset_or_reported() {
+    let mut rig = Rig::new(9, "earliest");
+    rig.fetch();
+    rig.answer(Err(ResponseError::OffsetOutOfRange)).unwrap();
+    let request = rig.assignment.offsets_request(LEADER).unwrap();
+    assert!(request.topics[0].partitions.iter().map(|asked| asked.timestamp).eq([-2]));
+
+    let mut rig = Rig::new(9, "none");
+    rig.fetch();
+    let error = rig.answer(Err(ResponseError::OffsetOutOfRange)).unwrap_err();
+    assert!(error.is(ResponseError::OffsetOutOfRange));
+}
+
+#[test]
+fn a_change_of_leader_is_no_error_and_holds_up_only_its_partition() {
+    let mut rig = Rig::new(0, "none");
+    rig.fetch();
+    rig.answer(Err(ResponseError::NotLeaderOrFollower)).unwrap();
+    assert_eq!(rig.assignment.leaderless_topics(), ["t".into()]);
+    assert_eq!(rig.fetch(), [(1, 0)]);
+}
+
+#[test]
+fn a_damaged_batch_is_reported_once_and_reading_goes_on_behind_it() {
+    let mut rig = Rig::new(0, "none");
+    rig.fetch();
+    let mut damaged = batch_at(0);
+    *damaged.last_mut().unwrap() ^= 1;
+    rig.answer(Ok(&[damaged, batch_at(3)].concat())).unwrap();
+    assert!(matches!(rig.read(), Err(Error::Corrupt { offset: 0, .. })));
+    assert_eq!(rig.read().unwrap(), [3, 4, 5]);
+}
