@@ -15,9 +15,9 @@ use super::{
 const BURST: Bound = Bound { time: Duration::from_secs(2), min_bytes: 0, max_bytes: 256 << 20 };
 const MAX_BURSTS: usize = 40;
 /// One quiet burst may only be a lull before the next methods reach their thresholds.
-const QUIET_BURSTS: usize = 2;
+const QUIET_BURSTS: usize = 3;
 /// The compilers never stop altogether. They count as quiet below this share of the broker's CPU.
-const QUIET_SHARE: f64 = 0.05;
+const QUIET_SHARE: f64 = 0.03;
 
 pub fn is_compiling(compiler_cpu: Duration, broker_cpu: Duration) -> bool {
     compiler_cpu > broker_cpu.mul_f64(QUIET_SHARE)
