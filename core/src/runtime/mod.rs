@@ -57,6 +57,9 @@ trait Scheduler {
     fn wall_clock_ms(&self) -> i64;
     fn sleep_until(&self, deadline: Tick) -> LocalBoxFuture<'static, ()>;
     fn should_yield(&self) -> bool;
+    fn yield_now(&self) -> LocalBoxFuture<'static, ()> {
+        Box::pin(futures_lite::future::yield_now())
+    }
     fn random(&self) -> u64;
 }
 
@@ -110,7 +113,7 @@ impl Runtime {
     /// Lets other tasks run if this one has had its share of time. Long loops call this.
     pub async fn yield_if_needed(&self) {
         if self.scheduler.should_yield() {
-            futures_lite::future::yield_now().await;
+            self.scheduler.yield_now().await;
         }
     }
 }

@@ -6,6 +6,7 @@ mod lending;
 mod network;
 
 use std::{
+    cell::Cell,
     io,
     rc::Rc,
     sync::LazyLock,
@@ -19,6 +20,11 @@ use super::{LocalBoxFuture, Network, Priority, Runtime, Scheduler, Tick};
 
 /// How long tasks run before completions are collected and other queues get a turn.
 const TIME_SLICE: Duration = Duration::from_micros(500);
+/// Turns glommio's own time slices off. If one ends before its first task has run, as happens when
+/// the kernel deschedules the thread, glommio 0.9 parks with tasks still runnable, and may hang.
+const NO_PREEMPTION: Duration = Duration::from_secs(86_400);
+/// A timer that is not due when first polled, and is due once the task queues have drained.
+const UNTIL_NEXT_TURN: Duration = Duration::from_micros(2);
 /// The pool that direct reads and writes take their buffers from. It is resident from the start.
 const IO_MEMORY_BYTES: usize = 10 << 20;
 /// Threads for the calls that io_uring lacks. They mostly wait for syncs, which then overlap.
@@ -79,7 +85,7 @@ pub fn run<T>(
         rustix::thread::sched_setaffinity(None, &mask)?;
     }
     let executor = LocalExecutorBuilder::new(Placement::Unbound)
-        .preempt_timer(TIME_SLICE)
+        .preempt_timer(NO_PREEMPTION)
         .io_memory(IO_MEMORY_BYTES)
         .spin_before_park(options.spin_before_park)
         .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
@@ -97,9 +103,10 @@ pub fn attach() -> (Runtime, Rc<dyn Network>) {
     let queue =
         |shares, latency, name| executor.create_task_queue(Shares::Static(shares), latency, name);
     let scheduler = Queues {
-        control: queue(1000, Latency::Matters(TIME_SLICE), "control"),
+        control: queue(1000, Latency::Matters(NO_PREEMPTION), "control"),
         request: executor.current_task_queue(),
         background: queue(250, Latency::NotImportant, "background"),
+        slice_start: Cell::new(Instant::now()),
     };
     let runtime = Runtime { scheduler: Rc::new(scheduler), disk: Rc::<disk::UringDisk>::default() };
     (runtime, Rc::new(network::UringNetwork))
@@ -109,6 +116,7 @@ struct Queues {
     control: TaskQueueHandle,
     request: TaskQueueHandle,
     background: TaskQueueHandle,
+    slice_start: Cell<Instant>,
 }
 
 impl Scheduler for Queues {
@@ -143,7 +151,17 @@ impl Scheduler for Queues {
     }
 
     fn should_yield(&self) -> bool {
-        glommio::executor().need_preempt()
+        let (executor, now) = (glommio::executor(), Instant::now());
+        // Reading this figure resets it, and it grows only when the executor collects completions.
+        if !executor.executor_stats().total_runtime().is_zero() {
+            self.slice_start.set(now);
+        }
+        now - self.slice_start.get() > TIME_SLICE || executor.need_preempt()
+    }
+
+    /// A task that woke itself would run again at once, with no completions collected.
+    fn yield_now(&self) -> LocalBoxFuture<'static, ()> {
+        Box::pin(glommio::timer::sleep(UNTIL_NEXT_TURN))
     }
 
     fn random(&self) -> u64 {
