@@ -28,7 +28,8 @@ impl From<&FetchPartition> for Wanted {
         Wanted {
             offset: Offset(asked.fetch_offset),
             max_bytes: asked.partition_max_bytes.max(0) as usize,
-            believed_epoch: asked.current_leader_epoch,
+            // In a Fetch, Kafka takes any negative epoch for none.
+            believed_epoch: asked.current_leader_epoch.max(-1),
             last_fetched_epoch: (asked.last_fetched_epoch >= 0)
                 .then_some(LeaderEpoch(asked.last_fetched_epoch)),
         }

@@ -17,7 +17,8 @@ pub fn explained(error: ResponseError, reason: impl ToString) -> Box<Refused> {
 
 pub fn invalid(rejection: Rejection) -> Box<Refused> {
     let error = match &rejection {
-        Rejection::Checksum | Rejection::Framing(FramingError::Length) => {
+        Rejection::Checksum
+        | Rejection::Framing(FramingError::Length | FramingError::Magic(3..)) => {
             ResponseError::CorruptMessage
         }
         Rejection::TooLarge { .. } | Rejection::Inflate(InflateError::TooLarge { .. }) => {
