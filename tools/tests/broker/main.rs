@@ -1,0 +1,18 @@
+//! Black-box tests: each starts a real `ringmill serve` and uses it over loopback.
+//!
+//! | Variable | Effect |
+//! |---|---|
+//! | `RINGMILL_FULL=1` | Runs the long tests at full size. |
+//! | `RINGMILL_SEED=N` | Changes the seed of every random choice. |
+//! | `RINGMILL_KAFKA_PORT=N` | Points `protocol::` and `librdkafka::` at Apache Kafka on 127.0.0.1, to check the expectations themselves. |
+
+mod bad_input;
+mod damage;
+mod kills;
+mod large_store;
+mod librdkafka;
+mod protocol;
+mod restarts;
+mod rig;
+mod startup;
+mod tuned_path;

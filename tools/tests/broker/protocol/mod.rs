@@ -1,0 +1,11 @@
+//! Kafka's protocol, rule by rule. Every test here also passes against Apache Kafka.
+
+mod connections;
+mod deletion;
+mod fetch;
+mod idempotence;
+mod list_offsets;
+mod long_poll;
+mod produce;
+mod sessions;
+mod validation;

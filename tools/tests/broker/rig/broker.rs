@@ -1,0 +1,160 @@
+//! Brokers to test, each with a directory and a port of its own.
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    net::{Ipv4Addr, SocketAddr},
+    path::PathBuf,
+    process::Command,
+    sync::Arc,
+};
+
+use rustix::process::Signal;
+use socket2::{Domain, Socket, Type};
+use tempfile::TempDir;
+
+use super::{Client, Process, ringmill};
+
+/// How to start a broker. Every start uses the same directory and the same port.
+#[derive(Clone)]
+pub struct Setup {
+    home: Arc<TempDir>,
+    /// Bound but not listening, which keeps the port from other tests while the broker is down.
+    port: Arc<Socket>,
+    settings: BTreeMap<String, String>,
+    ulimits: Vec<String>,
+    log_filter: &'static str,
+}
+
+impl Setup {
+    /// Two shards, and a journal that is quick to create.
+    pub fn new() -> Setup {
+        // The system's temporary directory may be in memory, without direct I/O.
+        let home = Arc::new(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        let port = Arc::new(Socket::new(Domain::IPV4, Type::STREAM, None).unwrap());
+        port.set_reuse_address(true).unwrap();
+        port.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        let setup =
+            Setup { home, port, settings: BTreeMap::new(), ulimits: vec![], log_filter: "info" };
+        let (address, data_dir) = (setup.address(), setup.data_dir());
+        setup
+            .set("listeners", format!("PLAINTEXT://{address}"))
+            .set("log.dirs", data_dir.display())
+            .set("ringmill.shards", 2)
+            .set("ringmill.journal.bytes", 8 << 20)
+    }
+
+    pub fn set(mut self, key: &str, value: impl ToString) -> Setup {
+        self.settings.insert(key.into(), value.to_string());
+        self
+    }
+
+    pub fn unset(mut self, key: &str) -> Setup {
+        self.settings.remove(key);
+        self
+    }
+
+    pub fn ulimit(mut self, flag: &str, value: usize) -> Setup {
+        self.ulimits.push(format!("{flag} {value}"));
+        self
+    }
+
+    pub fn log_filter(self, log_filter: &'static str) -> Setup {
+        Setup { log_filter, ..self }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.port.local_addr().unwrap().as_socket().unwrap()
+    }
+
+    /// A directory for the test's own files. It holds the data directory.
+    pub fn home(&self) -> PathBuf {
+        self.home.path().into()
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.home().join("data")
+    }
+
+    /// A partition's `.log` files, oldest first.
+    pub fn segments(&self, topic: &str, partition: i32) -> Vec<PathBuf> {
+        let entries = fs::read_dir(self.data_dir().join(format!("{topic}-{partition}"))).unwrap();
+        let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
+        paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
+        paths.sort();
+        paths
+    }
+
+    pub fn command(&self) -> Command {
+        let mut command = ringmill(&self.ulimits);
+        command.arg("serve").current_dir(self.home()).env("RINGMILL_LOG", self.log_filter);
+        for (key, value) in &self.settings {
+            command.args(["--override", &format!("{key}={value}")]);
+        }
+        command
+    }
+
+    pub fn spawn(&self) -> Process {
+        Process::spawn(&mut self.command())
+    }
+
+    #[track_caller]
+    pub fn start(&self) -> Broker {
+        let mut process = self.spawn();
+        let address = process.wait_until_ready().expect("the broker did not start");
+        Broker { process, address, _setup: self.clone() }
+    }
+}
+
+pub struct Broker {
+    pub process: Process,
+    pub address: SocketAddr,
+    /// Keeps the directory until the process is gone.
+    _setup: Setup,
+}
+
+impl Broker {
+    pub fn connect(&self) -> Client {
+        Client::connect(self.address)
+    }
+
+    pub fn kill(mut self) {
+        self.process.kill();
+    }
+
+    #[track_caller]
+    pub fn stop(mut self) {
+        self.process.stop_with(Signal::TERM);
+    }
+}
+
+/// The broker of a test that must hold for Apache Kafka too.
+pub struct Subject {
+    pub address: SocketAddr,
+    _own: Option<Broker>,
+}
+
+impl Subject {
+    pub fn start() -> (Subject, Client) {
+        let subject = match env::var("RINGMILL_KAFKA_PORT") {
+            Ok(port) => {
+                Subject { address: (Ipv4Addr::LOCALHOST, port.parse().unwrap()).into(), _own: None }
+            }
+            Err(_) => {
+                let broker = Setup::new().start();
+                Subject { address: broker.address, _own: Some(broker) }
+            }
+        };
+        let client = subject.connect();
+        (subject, client)
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::connect(self.address)
+    }
+}
+
+/// Each use marks a place where Ringmill differs from Kafka on purpose.
+pub fn against_kafka() -> bool {
+    env::var("RINGMILL_KAFKA_PORT").is_ok()
+}

@@ -1,0 +1,69 @@
+//! What the tests share: broker processes, a blocking client, requests and batches.
+
+pub mod batches;
+mod broker;
+mod client;
+mod process;
+pub mod requests;
+pub mod samples;
+
+use std::{
+    collections::BTreeMap,
+    env, fs,
+    path::{Path, PathBuf},
+    thread,
+    time::{Duration, Instant, SystemTime},
+};
+
+pub use broker::{Broker, Setup, Subject, against_kafka};
+pub use client::{Client, decode_response, frame, outcome, raw_frame};
+pub use process::{Process, ringmill};
+pub use requests::Topic;
+
+/// Only a hang should take this long, even in a debug build on a busy machine.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Polls until `condition` gives a value.
+#[track_caller]
+pub fn wait_for<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(value) = condition() {
+            return value;
+        }
+        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()))
+}
+
+/// `full` under `RINGMILL_FULL=1`, and `quick` otherwise.
+pub fn sized<T>(quick: T, full: T) -> T {
+    if env::var("RINGMILL_FULL").is_ok_and(|value| value == "1") { full } else { quick }
+}
+
+pub fn seeded_rng() -> fastrand::Rng {
+    let seed = env::var("RINGMILL_SEED").map_or(1, |seed| seed.parse().expect("a number"));
+    fastrand::Rng::with_seed(seed)
+}
+
+pub fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
+/// Everything under `dir` by relative path, with the contents of files.
+pub fn snapshot(dir: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    let mut all = BTreeMap::new();
+    for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
+        let (path, name) = (entry.path(), PathBuf::from(entry.file_name()));
+        if path.is_dir() {
+            all.extend(snapshot(&path).into_iter().map(|(inner, bytes)| (name.join(inner), bytes)));
+        }
+        all.insert(name, path.is_file().then(|| fs::read(path).unwrap()));
+    }
+    all
+}

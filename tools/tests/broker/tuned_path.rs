@@ -1,0 +1,164 @@
+//! The broker really runs as designed: direct I/O, pinned shards, connections that follow data.
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    fs,
+    path::PathBuf,
+};
+
+use ringmill_core::runtime::uring::allowed_cpus;
+
+use crate::rig::{
+    Broker, Setup,
+    batches::{noise, plain, sequenced},
+    requests::{FETCH, PRODUCE, appended, fetched},
+    wait_for,
+};
+
+/// The path and the flags of each open descriptor.
+fn open_files(broker: &Broker) -> Vec<(PathBuf, i32)> {
+    let proc_dir = broker.process.proc_dir();
+    let describe = |entry: fs::DirEntry| {
+        let path = fs::read_link(entry.path()).ok()?;
+        let info = fs::read_to_string(proc_dir.join("fdinfo").join(entry.file_name())).ok()?;
+        let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?.trim();
+        // The number may have been reused for another file meanwhile.
+        let is_same = fs::read_link(entry.path()).ok()? == path;
+        is_same.then(|| (path, i32::from_str_radix(flags, 8).unwrap()))
+    };
+    fs::read_dir(proc_dir.join("fd")).unwrap().flatten().filter_map(describe).collect()
+}
+
+/// The CPUs that each shard's thread may run on, by the thread's name.
+fn shard_cpus(broker: &Broker) -> BTreeMap<String, Vec<usize>> {
+    let mut tasks: Vec<_> = (fs::read_dir(broker.process.proc_dir().join("task")).unwrap())
+        .map(|task| task.unwrap().path())
+        .collect();
+    // A shard's helper threads may inherit its name, but they start after it.
+    tasks.sort_by_key(|task| task.file_name().unwrap().to_str().unwrap().parse::<u32>().unwrap());
+    let mut shards = BTreeMap::new();
+    for status in tasks.iter().filter_map(|task| fs::read_to_string(task.join("status")).ok()) {
+        let field = |name| status.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
+        let cpus = field("Cpus_allowed_list:").split(',').flat_map(|range| {
+            let (first, last) = range.split_once('-').unwrap_or((range, range));
+            first.parse().unwrap()..=last.parse().unwrap()
+        });
+        shards.entry(field("Name:").to_owned()).or_insert(cpus.collect());
+    }
+    shards.retain(|name: &String, _| name.starts_with("shard-"));
+    shards
+}
+
+fn moves_to(broker: &Broker, shard: i32) -> usize {
+    broker.process.lines_with(&format!("moves to shard {shard}")).len()
+}
+
+#[test]
+fn segments_and_journals_are_open_for_direct_io() {
+    for durability in ["sync", "write"] {
+        let broker = Setup::new().set("ringmill.durability", durability).start();
+        let mut client = broker.connect();
+        let topic = client.create_topic(2);
+        let data_files = wait_for("two open segments and two open journals", || {
+            for (partition, bytes) in [(0, 10), (1, 10), (0, 900_000), (1, 900_000)] {
+                client.produce(&topic, partition, plain([noise(0, bytes)])).unwrap();
+            }
+            let open = open_files(&broker);
+            let [segments, journals] = [".log", ".journal"].map(|suffix| {
+                let is_data = |path: &str| path.ends_with(suffix) && !path.contains("metadata");
+                open.iter()
+                    .filter(|(path, _)| is_data(path.to_str().unwrap()))
+                    .cloned()
+                    .collect::<Vec<_>>()
+            });
+            (segments.len() >= 2 && journals.len() >= 2).then(|| [segments, journals].concat())
+        });
+        for (path, flags) in data_files {
+            assert_ne!(flags & libc::O_DIRECT, 0, "{path:?} has flags {flags:o}");
+        }
+    }
+}
+
+#[test]
+fn each_usable_cpu_has_one_pinned_shard() {
+    let count = std::thread::available_parallelism().unwrap().get();
+    let broker = Setup::new().unset("ringmill.shards").start();
+    let expected = (0..count).map(|shard| format!("shard-{shard}"));
+    let expected = expected.zip(allowed_cpus().unwrap().into_iter().map(|cpu| vec![cpu]));
+    assert_eq!(shard_cpus(&broker), expected.collect());
+}
+
+#[test]
+fn a_shard_beyond_the_cpu_count_is_not_pinned() {
+    let cpus = allowed_cpus().unwrap();
+    let broker = Setup::new().set("ringmill.shards", cpus.len() + 1).start();
+    assert_eq!(shard_cpus(&broker)[&format!("shard-{}", cpus.len())], cpus);
+}
+
+#[test]
+fn a_producer_follows_its_partition_with_requests_in_flight() {
+    let broker = Setup::new().log_filter("debug").start();
+    let mut client = broker.connect();
+    let (topic, producer) = (client.create_topic(2), client.init_producer());
+    let (mut ends, mut in_flight) = ([0, 0], VecDeque::new());
+    // Partition N is on shard N. The first phase may find the connection in place already.
+    for (phase, partition) in [0, 1, 0, 1].into_iter().enumerate() {
+        let (moves, end) = (moves_to(&broker, partition), &mut ends[partition as usize]);
+        wait_for("the connection to move", || {
+            for _ in 0..100 {
+                let request = topic.produce([(partition, sequenced(producer, *end, 1))]);
+                in_flight.push_back((i64::from(*end), client.send(PRODUCE, &request)));
+                *end += 1;
+                if in_flight.len() > 20 {
+                    let (offset, pending) = in_flight.pop_front().unwrap();
+                    assert_eq!(appended(&client.receive(pending)), [Ok(offset)]);
+                }
+            }
+            (phase == 0 || moves_to(&broker, partition) > moves).then_some(())
+        });
+    }
+    for (offset, pending) in in_flight {
+        assert_eq!(appended(&client.receive(pending)), [Ok(offset)]);
+    }
+    for (partition, end) in (0..).zip(ends) {
+        assert_eq!(client.read_all(&topic, partition).len(), end as usize);
+    }
+}
+
+#[test]
+fn a_consumer_follows_its_partition_and_keeps_its_session() {
+    let broker = Setup::new().log_filter("debug").start();
+    let topic = broker.connect().create_topic(2);
+    for partition in 0..2 {
+        broker.connect().produce(&topic, partition, plain([noise(0, 5000)])).unwrap();
+    }
+    let mut client = broker.connect();
+    let session_id =
+        client.call(FETCH, &topic.fetch([(0, 1), (1, 1)]).with_session_epoch(0)).session_id;
+    let mut epochs = 1..;
+    for (phase, partition) in [0, 1, 0].into_iter().enumerate() {
+        let moves = moves_to(&broker, partition);
+        let request = topic.fetch([(partition, 0), (1 - partition, 1)]).with_session_id(session_id);
+        wait_for("the connection to move", || {
+            let sent: Vec<_> = (epochs.by_ref().take(100))
+                .map(|epoch| client.send(FETCH, &request.clone().with_session_epoch(epoch)))
+                .collect();
+            for pending in sent {
+                assert_eq!(fetched(&client.receive(pending)), [(partition, Ok(vec![0]))]);
+            }
+            (phase == 0 || moves_to(&broker, partition) > moves).then_some(())
+        });
+    }
+}
+
+#[test]
+fn a_connection_with_even_traffic_stays() {
+    let broker = Setup::new().log_filter("debug").start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(2);
+    for offset in 0..300 {
+        let request = topic.produce([(0, plain(["v"])), (1, plain(["v"]))]);
+        assert_eq!(appended(&client.call(PRODUCE, &request)), [Ok(offset); 2]);
+    }
+    assert_eq!(moves_to(&broker, 0) + moves_to(&broker, 1), 0);
+}

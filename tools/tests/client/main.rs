@@ -1,0 +1,7 @@
+//! Our own client, the perf tests and the comparison, each against a real `ringmill serve`.
+
+mod library;
+mod perf_tests;
+#[allow(dead_code, unused_imports, reason = "the broker's tests use the rest")]
+#[path = "../broker/rig/mod.rs"]
+mod rig;
