@@ -13,9 +13,10 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use memmap2::{Advice, MmapMut};
 use procfs::{Current, Meminfo};
 use ringmill_core::runtime::{BLOCK_BYTES, uring};
-use rustix::fs::{FallocateFlags, MemfdFlags, OFlags};
+use rustix::fs::{FallocateFlags, OFlags};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
@@ -63,13 +64,14 @@ impl Host {
     }
 
     /// A hypervisor takes free pages back, and whoever touches them next pays to get them again.
-    /// That would be Kafka's page cache, or Ringmill's own.
+    /// Kafka's page cache takes small pages and Ringmill's cache huge ones, from different lists.
     pub fn touch_and_free(&self, bytes: u64) -> anyhow::Result<()> {
-        let available = Meminfo::current()?.mem_available.unwrap_or(0);
-        let mut memory = File::from(rustix::fs::memfd_create("touched", MemfdFlags::CLOEXEC)?);
-        let chunk = vec![1; 256 << 10];
-        for _ in 0..bytes.min(available / 2) / chunk.len() as u64 {
-            memory.write_all(&chunk)?;
+        let bytes = bytes.min(Meminfo::current()?.mem_available.unwrap_or(0) / 2);
+        for pages in [Advice::NoHugePage, Advice::HugePage] {
+            let mut memory = MmapMut::map_anon(bytes as usize)?;
+            // A kernel without huge pages refuses both, and then has only the one kind.
+            let _ = memory.advise(pages);
+            memory.iter_mut().step_by(BLOCK_BYTES).for_each(|byte| *byte = 1);
         }
         Ok(())
     }
