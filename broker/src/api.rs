@@ -6,13 +6,20 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::{
     ResponseError,
     messages::{
-        ApiKey, ApiVersionsRequest, ApiVersionsResponse, api_versions_response::ApiVersion,
+        ApiKey, ApiVersionsRequest, ApiVersionsResponse, FetchRequest, ListOffsetsRequest,
+        TopicName, api_versions_response::ApiVersion,
     },
     protocol::{Decodable, Encodable},
 };
 use ringmill_net::decode::{self, DecodeError};
 
-use crate::{admin, connection::Client, fetch, list_offsets, shard::Shard, wire::Reader};
+use crate::{
+    admin,
+    connection::Client,
+    fetch, list_offsets,
+    shard::Shard,
+    wire::{Reader, check_name_length},
+};
 
 const SERVED: [(ApiKey, RangeInclusive<i16>); 13] = [
     (ApiKey::Produce, 3..=13),
@@ -95,6 +102,13 @@ impl Header {
         decode::request(&mut body.bytes.freeze(), self.version).map_err(|it| self.malformed(it))
     }
 
+    fn check_names<'a>(
+        self,
+        mut names: impl Iterator<Item = &'a TopicName>,
+    ) -> Result<(), RequestError> {
+        names.try_for_each(|name| check_name_length(name.len())).map_err(|it| self.malformed(it))
+    }
+
     fn encode(self, response: impl Encodable) -> Result<Reply, RequestError> {
         let mut head = BytesMut::new();
         head.put_i32(self.correlation_id);
@@ -120,7 +134,12 @@ pub async fn answer(
     body: Reader,
 ) -> Result<Reply, RequestError> {
     match header.key {
-        ApiKey::Fetch => Ok(fetch::handle(shard, client, header, header.decode(body)?).await),
+        ApiKey::Fetch => {
+            let request: FetchRequest = header.decode(body)?;
+            header.check_names(request.topics.iter().map(|it| &it.topic))?;
+            header.check_names(request.forgotten_topics_data.iter().map(|it| &it.topic))?;
+            Ok(fetch::handle(shard, client, header, request).await)
+        }
         // Boxed, so that a connection's task is not as large as the largest handler.
         _ => Box::pin(answer_rarer(shard, &client.listener, header, body)).await,
     }
@@ -156,7 +175,9 @@ async fn answer_rarer(
                 .with_api_keys(vec![advertised(ApiKey::ApiVersions)]),
         ),
         ApiKey::ListOffsets => {
-            header.encode(list_offsets::handle(shard, header.version, header.decode(body)?).await)
+            let request: ListOffsetsRequest = header.decode(body)?;
+            header.check_names(request.topics.iter().map(|it| &it.name))?;
+            header.encode(list_offsets::handle(shard, header.version, request).await)
         }
         ApiKey::Metadata => by!(metadata),
         ApiKey::FindCoordinator => by!(find_coordinator),

@@ -6,6 +6,7 @@
 use bytes::{Buf, BufMut, BytesMut};
 use ringmill_core::UniqueId;
 use ringmill_net::decode::DecodeError;
+use ringmill_replication::controller::MAX_TOPIC_NAME_BYTES;
 
 use crate::shard::TopicKey;
 
@@ -146,4 +147,12 @@ impl Writer<'_> {
         }
         self.bytes.put_u8(value as u8);
     }
+}
+
+/// A name is looked up, and may be sent back, once for each of its partitions. One that no topic
+/// can have would only multiply that work.
+pub fn check_name_length(bytes: usize) -> Result<(), DecodeError> {
+    let excess =
+        || format!("a topic's name has {bytes} bytes, and the limit is {MAX_TOPIC_NAME_BYTES}");
+    if bytes <= MAX_TOPIC_NAME_BYTES { Ok(()) } else { Err(DecodeError::new(excess())) }
 }

@@ -121,6 +121,13 @@ impl Drop for PlaceInQueue<'_> {
     }
 }
 
+impl Permit {
+    /// Whether any task waits for the budget that this is part of.
+    pub fn is_wanted(&self) -> bool {
+        self.budget.is_contended()
+    }
+}
+
 impl Drop for Permit {
     fn drop(&mut self) {
         self.budget.available.set(self.budget.available.get() + self.amount);

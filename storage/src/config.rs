@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use ringmill_core::{PartitionId, ShardId};
+use ringmill_core::{LeaderEpoch, PartitionId, ShardId, runtime::Access};
+
+use crate::Unwritten;
 
 /// When a record counts as stored. No mode counts our own memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,6 +13,17 @@ pub enum Durability {
     Sync,
     /// Once its direct write has completed: it survives the process.
     Write,
+}
+
+impl Durability {
+    /// How to open a file so that a completed write is stored. A write that syncs itself saves a
+    /// second request, and the thread that io_uring would run it on.
+    pub(crate) fn access(self) -> Access {
+        match self {
+            Durability::Sync => Access::WriteSynced,
+            Durability::Write => Access::Write,
+        }
+    }
 }
 
 /// One shard's part of one log directory. Every size is that shard's own.
@@ -25,6 +38,8 @@ pub struct StoreConfig {
     pub max_open_segments: usize,
     /// For the whole directory: appends are refused when less would be left.
     pub min_free_bytes: u64,
+    /// The same for all shards.
+    pub unwritten: Unwritten,
     pub producer_expiration_ms: i64,
     /// With this much to commit, a partition skips the journal and writes its segment.
     pub direct_commit_bytes: u64,
@@ -55,5 +70,7 @@ pub struct LogSpec {
     pub id: PartitionId,
     /// A legal topic name, and thus a safe file name.
     pub topic: String,
+    /// No batch is of a later one. A batch's CRC does not cover its epoch, so this must.
+    pub leader_epoch: LeaderEpoch,
     pub config: LogConfig,
 }

@@ -27,7 +27,7 @@ pub use log::{
     AppendError, Appended, Fetched, Log, ReadError, ReadLimit, Retain, TimestampMatch, Unavailable,
     Watch,
 };
-pub use store::Store;
+pub use store::{Store, Unwritten};
 
 /// Why a store or a log cannot be opened, or cannot go on.
 #[derive(Debug, thiserror::Error)]

@@ -7,15 +7,22 @@ use kafka_protocol::messages::{
 };
 use ringmill_replication::controller::NewPartitions;
 
-use super::{Call, per_topic, wire};
+use super::{Call, disk_room::DiskRoom, per_topic, wire};
 
 pub async fn handle(call: &Call<'_>, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let (listed, validate_only) = (request.topics.len(), request.validate_only);
+    let mut room = DiskRoom::measure(call).await;
+    let growth = |wanted: &CreatePartitionsTopic| {
+        let topic = call.image.topic(&wanted.name);
+        topic.map_or(0, |topic| i64::from(wanted.count) - topic.partitions.len() as i64)
+    };
     let (targets, checked): (Vec<_>, Vec<_>) =
         per_topic::distinct(request.topics, |a, b| a.name.cmp(&b.name))
             .map(|(topic, repeated)| {
                 let listing = per_topic::check_listing(listed, repeated);
-                let checked = listing.map(|()| new_partitions(&topic));
+                let checked = listing
+                    .and_then(|()| room.take(growth(&topic)))
+                    .map(|()| new_partitions(&topic));
                 ((topic.name, topic.count), checked)
             })
             .unzip();

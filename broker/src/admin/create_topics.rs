@@ -15,7 +15,7 @@ use ringmill_replication::{
     metadata::Topic,
 };
 
-use super::{Call, per_topic, wire};
+use super::{Call, disk_room::DiskRoom, per_topic, wire};
 use crate::settings::{Excerpt, Settings};
 
 const FIRST_VERSION_WITH_CONFIGS: i16 = 5;
@@ -48,7 +48,16 @@ pub(super) async fn create(
     topics: Vec<NewTopic>,
     validate_only: bool,
 ) -> Vec<Result<Arc<Topic>, Refusal>> {
-    let outcomes = call.controller.create_topics(topics, validate_only).await;
+    let mut room = DiskRoom::measure(call).await;
+    let check = |new: NewTopic| {
+        if call.image.topic(&new.name).is_none() {
+            room.take(i64::from(new.partitions).max(new.assignments.len() as i64))?;
+        }
+        Ok(new)
+    };
+    let checked = topics.into_iter().map(check).collect();
+    let ask = |topics| call.controller.create_topics(topics, validate_only);
+    let outcomes = Vec::from_iter(per_topic::submit(checked, ask).await);
     for topic in outcomes.iter().flatten().filter(|_| !validate_only) {
         let Topic { id, name, configs, partitions } = &**topic;
         tracing::info!(%id, partitions = partitions.len(), ?configs, "created topic {name:?}");

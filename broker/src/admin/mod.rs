@@ -10,6 +10,7 @@ pub mod delete_topics;
 pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_topic_partitions;
+mod disk_room;
 pub mod find_coordinator;
 pub mod init_producer_id;
 pub mod metadata;

@@ -10,7 +10,10 @@ use std::{
 };
 
 use futures_util::FutureExt;
-use ringmill_core::runtime::{LocalBoxFuture, Stream, Tick};
+use ringmill_core::{
+    runtime::{LocalBoxFuture, Stream, Tick},
+    sync::Permit,
+};
 use ringmill_net::SendQueue;
 
 use super::Hangup;
@@ -19,7 +22,7 @@ use crate::{api::Reply, produce, shard::Shard};
 /// No further request is read while this many are unanswered, or this much is unsent.
 const MAX_PRODUCES: usize = 256;
 const MAX_UNSENT_BYTES: usize = 64 << 10;
-/// While the shard has no room for replies, a client that takes none for this long is dropped.
+/// While others need the memory that it holds, a client that takes no reply for this long is dropped.
 const SEND_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) struct Link {
@@ -76,26 +79,30 @@ impl Link {
     /// Waits until another request may be read.
     pub async fn make_room(&mut self) -> Result<(), Hangup> {
         self.until(|link| link.produces.len() < MAX_PRODUCES).await?;
-        if self.queue.queued_bytes() > MAX_UNSENT_BYTES { self.flush(false).await } else { Ok(()) }
+        if self.queue.queued_bytes() > MAX_UNSENT_BYTES {
+            self.flush(false, None).await
+        } else {
+            Ok(())
+        }
     }
 
-    /// Waits until every request so far is answered.
-    pub async fn settle(&mut self) -> Result<(), Hangup> {
+    /// Waits until every request so far is answered. `held` is the budget of one that waits meanwhile.
+    pub async fn settle(&mut self, held: Option<&Permit>) -> Result<(), Hangup> {
         self.until(|link| link.produces.is_empty()).await?;
-        self.flush(false).await
+        self.flush(false, held).await
     }
 
     /// The link must be settled.
     pub async fn send(&mut self, reply: Reply) -> Result<(), Hangup> {
         let has_records = !reply.records.is_empty();
         self.queue.spliced_frame(reply.head, reply.records);
-        self.flush(has_records).await
+        self.flush(has_records, None).await
     }
 
     /// Sees the remaining appends through, since they hold the request budget until they are
     /// stored. The requests before a bad one deserve their replies too.
     pub async fn finish(mut self, may_reply: bool) {
-        if may_reply && let Err(hangup) = self.settle().await {
+        if may_reply && let Err(hangup) = self.settle(None).await {
             tracing::debug!("the last replies of a connection were not sent: {hangup}");
         }
         while let Some(stored) = self.produces.pop_front() {
@@ -103,7 +110,7 @@ impl Link {
         }
     }
 
-    async fn flush(&mut self, has_records: bool) -> Result<(), Hangup> {
+    async fn flush(&mut self, has_records: bool, held: Option<&Permit>) -> Result<(), Hangup> {
         let shard = self.shard.clone();
         let is_sent = |link: &Link| link.queue.queued_bytes() == 0;
         // Fetches shrink to fit the room that is left. Other replies cannot.
@@ -115,8 +122,9 @@ impl Link {
                 (self.queue.queued_bytes(), shard.runtime.now() + SEND_PATIENCE);
             let sending = self.until(|link| is_sent(link) || is_too_large(link));
             shard.runtime.until(deadline, sending).await.transpose()?;
-            let is_stalled = self.queue.queued_bytes() == before && shard.room_for_replies() == 0;
-            if is_stalled || is_too_large(self) {
+            let is_in_the_way =
+                shard.room_for_replies() == 0 || held.is_some_and(Permit::is_wanted);
+            if is_in_the_way && self.queue.queued_bytes() == before || is_too_large(self) {
                 return Err(Hangup::UnreadReplies);
             }
         }

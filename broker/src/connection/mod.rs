@@ -113,7 +113,7 @@ impl Connection {
         loop {
             self.serve_request().await?;
             if let Some(owner) = self.client.affinity.better_shard(self.shard.id) {
-                self.link.settle().await?;
+                self.link.settle(None).await?;
                 return Ok((owner, self.stream.detach()?));
             }
             self.link.drive(self.shard.runtime.yield_if_needed()).await?;
@@ -135,7 +135,7 @@ impl Connection {
             return Ok(());
         }
 
-        link.settle().await?;
+        link.settle(Some(&permit)).await?;
         // A fetch may park for as long as its client likes, and holds little once it is decoded.
         let is_fetch = header.key == ApiKey::Fetch;
         let permit = (!is_fetch).then_some(permit);

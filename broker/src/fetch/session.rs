@@ -24,7 +24,6 @@ const CLOSE_EPOCH: i32 = -1;
 const MAX_SESSIONS: usize = 8;
 /// A session may name this many more partitions than exist.
 const MAX_EXCESS_PARTITIONS: usize = 100;
-const MAX_TOPIC_NAME_BYTES: usize = 249;
 
 pub struct Entry {
     pub wanted: Wanted,
@@ -81,9 +80,7 @@ impl Sessions {
         update(&mut partitions, &request, uses_topic_ids, is_incremental);
 
         let limit = shard.routes.borrow().partition_count() + MAX_EXCESS_PARTITIONS;
-        let is_worth_keeping = (1..=limit).contains(&partitions.len())
-            && request.topics.iter().all(|topic| topic.topic.len() <= MAX_TOPIC_NAME_BYTES);
-        if !is_worth_keeping {
+        if !(1..=limit).contains(&partitions.len()) {
             session = None;
         } else if request.session_epoch == OPEN_EPOCH {
             session = self.open(shard, uses_topic_ids);

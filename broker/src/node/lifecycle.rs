@@ -81,7 +81,7 @@ async fn start(shard: &Rc<Shard>) -> Result<Started, NodeError> {
         settings.node_id,
         image.cluster_id(),
         shard.node.limits.shards,
-        if settings.sync_writes { "sync" } else { "write" },
+        format!("{:?}", settings.durability).to_lowercase(),
         image.topics().count(),
         settings.log_dir,
     );

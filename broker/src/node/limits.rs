@@ -1,7 +1,7 @@
 //! Divides the host's memory and descriptors among the shards.
 
 use ringmill_core::{ShardId, runtime::host::Host};
-use ringmill_storage::{Durability, StoreConfig};
+use ringmill_storage::{StoreConfig, Unwritten};
 
 use super::NodeError;
 use crate::settings::Settings;
@@ -26,6 +26,7 @@ pub struct Limits {
     pub request_bytes: usize,
     /// For replies that clients have not taken yet.
     pub unsent_bytes: usize,
+    unwritten: Unwritten,
 }
 
 impl Limits {
@@ -48,6 +49,7 @@ impl Limits {
             cache_bytes: settings.cache_bytes.map_or(memory / 4, |bytes| bytes / count),
             request_bytes: request_bytes as usize,
             unsent_bytes: (memory / 8) as usize,
+            unwritten: Unwritten::new(shards),
         })
     }
 
@@ -56,11 +58,12 @@ impl Limits {
             dir: settings.log_dir.clone(),
             shard,
             shard_count: self.shards,
-            durability: if settings.sync_writes { Durability::Sync } else { Durability::Write },
+            durability: settings.durability,
             cache_bytes: self.cache_bytes,
             journal_bytes: settings.journal_bytes,
             max_open_segments: self.open_segments,
             min_free_bytes: settings.min_free_bytes,
+            unwritten: self.unwritten.clone(),
             producer_expiration_ms: settings.producer_id_expiration_ms,
             direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
             write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use crate::{
     api::Header,
     shard::TopicKey,
-    wire::{Reader, Writer},
+    wire::{Reader, Writer, check_name_length},
 };
 
 /// Topics and partitions together. Each stands for about four fields of another request.
@@ -77,6 +77,7 @@ impl Request {
                 TopicKey::Id(body.id()?)
             } else {
                 let name = body.string()?.ok_or_else(|| DecodeError::new("a topic has no name"))?;
+                check_name_length(name.len())?;
                 TopicKey::Name(name.freeze())
             };
             let partitions = counted(&mut body)?;

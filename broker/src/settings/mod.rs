@@ -24,6 +24,7 @@ mod values;
 use std::{path::PathBuf, time::Duration};
 
 use ringmill_core::BrokerId;
+use ringmill_storage::Durability;
 
 pub use describe::{Description, Source, Synonym};
 pub use error::{Excerpt, SettingsError};
@@ -63,7 +64,7 @@ pub struct Settings {
     /// `None` follows the CPUs that the process may use.
     pub shards: Option<usize>,
     /// Whether a record counts as stored only once it is synced.
-    pub sync_writes: bool,
+    pub durability: Durability,
     /// For the whole broker. `None` takes a share of the host's memory.
     pub cache_bytes: Option<u64>,
     /// For each shard.
@@ -110,7 +111,10 @@ impl Settings {
             default_replication_factor: values.number("default.replication.factor"),
             max_described_partitions: values.number("max.request.partition.size.limit"),
             shards: values.positive("ringmill.shards"),
-            sync_writes: values.is("ringmill.durability", "sync"),
+            durability: match values.is("ringmill.durability", "sync") {
+                true => Durability::Sync,
+                false => Durability::Write,
+            },
             cache_bytes: values.positive("ringmill.cache.bytes"),
             journal_bytes: values.number("ringmill.journal.bytes"),
             min_free_bytes: values.number("ringmill.min.free.bytes"),

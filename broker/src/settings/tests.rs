@@ -66,7 +66,7 @@ fn nothing_at_all_starts_one_local_node() {
     assert_eq!(addresses(&settings), ["PLAINTEXT 127.0.0.1:9092 127.0.0.1:9092"]);
     assert_eq!(settings.log_dir, PathBuf::from("ringmill-data"));
     assert_eq!((settings.socket_send_buffer_bytes, settings.cache_bytes), (None, None));
-    assert!(settings.sync_writes && notices.is_empty());
+    assert!(settings.durability == Durability::Sync && notices.is_empty());
 }
 
 #[test]
@@ -94,7 +94,7 @@ fn an_untidy_file_means_the_same_as_a_clean_one() {
         assert_eq!(Settings { values: clean.values.clone(), ..settings }, clean, "{text}");
         assert_eq!(same_notices, notices);
     }
-    assert!(!settings("ringmill.durability=WRITE").sync_writes);
+    assert_eq!(settings("ringmill.durability=WRITE").durability, Durability::Write);
 }
 
 #[test]

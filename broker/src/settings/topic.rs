@@ -4,6 +4,8 @@ use std::{borrow::Cow, collections::BTreeMap, str::FromStr};
 
 use ringmill_core::batch::TimestampType;
 
+use ringmill_storage::Durability;
+
 use super::{
     Settings,
     error::SettingsError,
@@ -66,7 +68,9 @@ impl Settings {
 
     /// Whether a valid override holds on this broker.
     pub(super) fn honours(&self, key: &TopicKey, value: &str) -> bool {
-        self.sync_writes || !matches!(key.support, Support::FlushBound { .. }) || value == UNLIMITED
+        self.durability == Durability::Sync
+            || !matches!(key.support, Support::FlushBound { .. })
+            || value == UNLIMITED
     }
 
     /// What applies to a topic that does not override `key`.
@@ -82,7 +86,9 @@ impl Settings {
                 }
             }
             Support::Only { value, .. } => value.into(),
-            Support::FlushBound { when_syncing } if self.sync_writes => when_syncing.into(),
+            Support::FlushBound { when_syncing } if self.durability == Durability::Sync => {
+                when_syncing.into()
+            }
             Support::FlushBound { .. } => UNLIMITED.into(),
         }
     }

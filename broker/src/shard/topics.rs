@@ -88,6 +88,7 @@ fn log_spec(topic: &Topic, settings: &TopicSettings, index: usize) -> LogSpec {
     LogSpec {
         id: PartitionId { topic: topic.id, index: index as i32 },
         topic: topic.name.clone(),
+        leader_epoch: topic.partitions[index].leader_epoch,
         config: LogConfig {
             segment_bytes: settings.segment_bytes,
             segment_ms: settings.segment_ms,

@@ -17,8 +17,9 @@ use ringmill_core::{BrokerId, UniqueId, runtime::Runtime};
 use self::{decision::Context, handle::Request};
 pub use self::{
     handle::{ControllerHandle, Requests, channel},
-    names::check_topic_name,
+    names::{MAX_TOPIC_NAME_BYTES, check_topic_name},
     requests::{NewPartitions, NewTopic, Refusal, TopicRef},
+    topics::MAX_PARTITIONS_PER_REQUEST,
 };
 pub use crate::error::ControllerError;
 use crate::{

@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 use super::Refusal;
 
 /// Leaves room for `-<partition>` in a directory name of 255 bytes.
-const MAX_NAME_BYTES: usize = 249;
+pub const MAX_TOPIC_NAME_BYTES: usize = 249;
 
 /// Refuses an illegal name with `INVALID_TOPIC_EXCEPTION`. A legal one is safe in a path.
 pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
@@ -14,9 +14,9 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
         "the empty string is not allowed".to_owned()
     } else if name == "." || name == ".." {
         format!("'{name}' is not allowed")
-    } else if name.len() > MAX_NAME_BYTES {
+    } else if name.len() > MAX_TOPIC_NAME_BYTES {
         // Not quoted: the message must itself fit a protocol string.
-        format!("it is longer than the max allowed length {MAX_NAME_BYTES}")
+        format!("it is longer than the max allowed length {MAX_TOPIC_NAME_BYTES}")
     } else if !name.bytes().all(is_legal) {
         format!(
             "'{name}' contains one or more characters other than ASCII alphanumerics, \

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::metadata::{Image, Partition, Topic, records::Record};
 
-const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
+pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 /// Kafka's name for its own metadata log, which its tools treat as no ordinary topic.
 const RESERVED_NAME: &str = "__cluster_metadata";
 

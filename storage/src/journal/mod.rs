@@ -238,7 +238,7 @@ impl Journal {
         }
         let has_spare = || !self.spare.borrow().is_empty();
         let may_grow = self.numbers.borrow().len() < MAX_FILES;
-        if !has_spare() && may_grow && shared.space.reserve_spare(self.file_bytes) {
+        if !has_spare() && may_grow && shared.reserve_spare_space(self.file_bytes) {
             self.create_spare(shared).await?;
         }
         self.is_starved.set(!has_spare());
@@ -247,10 +247,7 @@ impl Journal {
             return Ok(false);
         }
         let file = self.spare.borrow_mut().pop_front().expect("waited for it");
-        let access = match shared.config.durability {
-            Durability::Sync => Access::WriteSynced,
-            Durability::Write => Access::Write,
-        };
+        let access = shared.config.durability.access();
         let handle = shared.runtime.disk().open_direct(&file.path, access).await?;
         *self.current.borrow_mut() =
             Some(Current { file, handle, end: FIRST_ROUND, previous_file_end });

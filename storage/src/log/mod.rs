@@ -384,7 +384,7 @@ impl Log {
 
     async fn open_segment(&self, base_offset: Offset) -> io::Result<Rc<OpenSegment>> {
         let path = || self.segment_path(base_offset, directory::LOG);
-        self.shared.files.open(self.shared.runtime.disk(), (self.id, base_offset), path).await
+        self.shared.open_segment((self.id, base_offset), path).await
     }
 
     fn segment_path(&self, base_offset: Offset, extension: &str) -> PathBuf {

@@ -155,7 +155,8 @@ async fn scan(
             Some((size, offsets)) if offsets.start == state.end_offset => size,
             _ => break header.iter().any(|&byte| byte != 0),
         };
-        match window.get(position, size).await?.and_then(|bytes| Batch::first(bytes).ok()) {
+        let batch = window.get(position, size).await?.and_then(|bytes| Batch::first(bytes).ok());
+        match batch.filter(|batch| batch.leader_epoch() <= spec.leader_epoch) {
             Some(batch) if batch.crc_matches() && state.is_continued_by(&batch) => {
                 state.replay(&batch, &spec.config, now_ms)
             }

@@ -69,10 +69,14 @@ impl Tail {
                 (Buffer::Received(batch.freeze()), allocation_bytes)
             }
             Retain::Copy => {
-                // Chunks grow with the tail, so a quiet partition does not hold a large one.
-                let roomy =
-                    (self.memory_bytes as usize / 2).next_power_of_two().min(MAX_CHUNK_BYTES);
-                let capacity = if roomy >= 4 * batch.len() { roomy } else { batch.len() };
+                // Chunks grow only while small batches fill them, so none stays mostly empty.
+                let capacity = match self.pieces.back().map(|piece| &piece.buffer) {
+                    Some(Buffer::Copied(previous)) => {
+                        let grown = (2 * previous.filled().len()).min(MAX_CHUNK_BYTES);
+                        batch.len() * (grown / batch.len()).max(1)
+                    }
+                    _ => batch.len(),
+                };
                 let mut chunk = Chunk::with_capacity(capacity);
                 assert!(chunk.try_append(&batch));
                 (Buffer::Copied(chunk), capacity)

@@ -103,25 +103,25 @@ impl Log {
         sync: bool,
         trim: bool,
     ) -> io::Result<()> {
+        let writes_sync = self.shared.config.durability == Durability::Sync;
         let mut position = self.written.get();
         loop {
             let (base_offset, start, end) = self.segment_span(writer.segment, target);
             let is_last = end == target.position;
-            let must_trim = (trim || !is_last) && writer.file_bytes > end - start;
-            let must_sync = !is_last || sync && (must_trim || self.synced.get() < end);
-            if position < end || must_trim || must_sync {
+            let trim = trim || !is_last;
+            if position < end {
                 let file = self.open_segment(base_offset).await?;
-                if position < end {
-                    self.write_range(writer, &**file, start, position..end).await?;
-                    position = end;
-                }
-                if (trim || !is_last) && writer.file_bytes > end - start {
-                    file.truncate(end - start).await?;
-                    writer.file_bytes = end - start;
-                }
-                if must_sync {
-                    file.sync().await?;
-                }
+                self.prepare_length(writer, &**file, align_up(end - start), !trim).await?;
+                self.write_range(&**file, start, position..end).await?;
+                position = end;
+            }
+            let must_trim = trim && writer.file_bytes > end - start;
+            if must_trim {
+                self.open_segment(base_offset).await?.truncate(end - start).await?;
+                writer.file_bytes = end - start;
+            }
+            if must_trim || !is_last || sync && !writes_sync && self.synced.get() < end {
+                self.open_segment(base_offset).await?.sync().await?;
             }
             if is_last {
                 break;
@@ -152,17 +152,12 @@ impl Log {
     /// Writes whole blocks: the first begins with bytes that it already has, the last is padded.
     async fn write_range(
         &self,
-        writer: &mut Writer,
         file: &dyn DirectFile,
         segment_start: u64,
         range: Range<u64>,
     ) -> io::Result<()> {
-        if !std::mem::replace(&mut writer.length_is_synced, true) {
-            file.sync().await?;
-        }
         let (from, to) = (range.start - segment_start, range.end - segment_start);
         let (first_block, padded_end) = (align_down(from), align_up(to));
-        self.preallocate(writer, file, padded_end).await?;
 
         // The cache keeps what is not written, but may drop the rest while we wait.
         let cached_from = self.tail.borrow().start().expect("unwritten bytes are cached").position;
@@ -188,16 +183,21 @@ impl Log {
         stream::iter(starts).map(write).buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
     }
 
-    async fn preallocate(
+    /// Readies the file for writes that end at `needed`.
+    async fn prepare_length(
         &self,
         writer: &mut Writer,
         file: &dyn DirectFile,
         needed: u64,
+        preallocate: bool,
     ) -> io::Result<()> {
-        if needed > writer.file_bytes && needed >= PREALLOCATION_BYTES.start {
+        if !std::mem::replace(&mut writer.length_is_synced, true) {
+            file.sync().await?;
+        }
+        if preallocate && needed > writer.file_bytes && needed >= PREALLOCATION_BYTES.start {
             let full = align_up(self.config.segment_bytes.into());
             let extra = needed.min(PREALLOCATION_BYTES.end).min(full.saturating_sub(needed));
-            if self.shared.space.reserve_spare(extra) {
+            if self.shared.reserve_spare_space(extra) {
                 file.allocate(needed + extra).await?;
                 writer.file_bytes = needed + extra;
             }

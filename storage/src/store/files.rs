@@ -2,13 +2,16 @@
 
 use std::{cell::RefCell, io, num::NonZeroUsize, ops::Deref, path::PathBuf, rc::Rc};
 
+use futures_channel::oneshot;
 use lru::LruCache;
 use ringmill_core::{
     Offset, PartitionId,
-    runtime::{Access, DirectFile, Disk},
+    runtime::{DirectFile, Priority},
     sync::{Budget, Permit, Signal},
 };
 use rustc_hash::FxBuildHasher;
+
+use super::Shared;
 
 type Key = (PartitionId, Offset);
 
@@ -34,14 +37,47 @@ pub struct Files {
     opened: Signal,
 }
 
-struct Opening<'a>(&'a Files, PartitionId);
+impl Shared {
+    pub async fn open_segment(
+        self: &Rc<Self>,
+        key: Key,
+        path: impl FnOnce() -> PathBuf,
+    ) -> io::Result<Rc<OpenSegment>> {
+        if let Some(open) = self.files.cached.borrow_mut().get(&key) {
+            return Ok(open.clone());
+        }
+        let (shared, path, (reply, opened)) = (self.clone(), path(), oneshot::channel());
+        let opening = Opening::new(self, key.0);
+        let descriptor = self.files.descriptors.acquire(1).await;
+        // A fetch may be dropped at any moment, and glommio leaks the descriptor of a dropped open.
+        self.runtime.spawn(Priority::Request, async move {
+            let access = shared.config.durability.access();
+            let file = shared.runtime.disk().open_direct(&path, access).await;
+            let open = file.map(|file| Rc::new(OpenSegment { file, _descriptor: descriptor }));
+            if let Ok(open) = &open {
+                shared.files.cached.borrow_mut().put(key, open.clone());
+            }
+            drop((reply.send(open), opening));
+        });
+        opened.await.expect("the task always replies")
+    }
+}
 
-impl Drop for Opening<'_> {
+struct Opening(Rc<Shared>, PartitionId);
+
+impl Opening {
+    fn new(shared: &Rc<Shared>, partition: PartitionId) -> Opening {
+        shared.files.opening.borrow_mut().push(partition);
+        Opening(shared.clone(), partition)
+    }
+}
+
+impl Drop for Opening {
     fn drop(&mut self) {
-        let mut opening = self.0.opening.borrow_mut();
+        let mut opening = self.0.files.opening.borrow_mut();
         let index = opening.iter().position(|id| *id == self.1).expect("added with this guard");
         opening.swap_remove(index);
-        self.0.opened.notify();
+        self.0.files.opened.notify();
     }
 }
 
@@ -56,24 +92,6 @@ impl Files {
             opening: RefCell::default(),
             opened: Signal::default(),
         }
-    }
-
-    pub async fn open(
-        &self,
-        disk: &dyn Disk,
-        key: Key,
-        path: impl FnOnce() -> PathBuf,
-    ) -> io::Result<Rc<OpenSegment>> {
-        if let Some(open) = self.cached.borrow_mut().get(&key) {
-            return Ok(open.clone());
-        }
-        self.opening.borrow_mut().push(key.0);
-        let _opening = Opening(self, key.0);
-        let descriptor = self.descriptors.acquire(1).await;
-        let file = disk.open_direct(&path(), Access::Write).await?;
-        let open = Rc::new(OpenSegment { file, _descriptor: descriptor });
-        self.cached.borrow_mut().put(key, open.clone());
-        Ok(open)
     }
 
     /// Closes a log's segments. It waits for opens under way, as glommio panics if the path of

@@ -18,8 +18,9 @@ pub(crate) use files::OpenSegment;
 use ringmill_core::{
     Offset, PartitionId,
     runtime::{Priority, Runtime},
-    sync::Signal,
+    sync::{Budget, Signal},
 };
+pub use space::Unwritten;
 pub(crate) use upkeep::flush_all;
 
 use crate::{
@@ -31,6 +32,8 @@ use crate::{
 pub struct Store {
     shared: Rc<Shared>,
     journal: Rc<Journal>,
+    /// One directory is removed at a time, which leaves the other blocking threads free.
+    removals: Rc<Budget>,
 }
 
 /// It refers to logs weakly: whoever opened a log owns it.
@@ -53,7 +56,6 @@ pub(crate) struct Shared {
     became_busy: Signal,
 
     appended_bytes: Cell<u64>,
-    unwritten_bytes: Cell<u64>,
     bytes_past_recovery_points: Cell<u64>,
 
     failure: OnceCell<String>,
@@ -90,7 +92,7 @@ impl Store {
         shared.spawn(Priority::Background, async |shared| shared.advance_recovery_points().await);
         shared.spawn(Priority::Background, async |shared| shared.tidy_when_idle().await);
         shared.spawn(Priority::Request, async |shared| shared.watch_space().await);
-        Ok(Store { shared, journal })
+        Ok(Store { shared, journal, removals: Budget::new(1) })
     }
 
     /// Recovers a log, or creates it. Keep it until [`Store::delete_log`] or [`Store::close`].
@@ -108,7 +110,9 @@ impl Store {
         let dir = directory::partition_dir(&self.shared.config.dir, spec);
         if directory::read_identity(runtime.disk(), &dir).await? == Some(spec.id.topic) {
             let doomed = directory::mark_deleted(runtime.disk(), &dir, spec.id).await?;
+            let removals = self.removals.clone();
             self.shared.runtime.spawn(Priority::Background, async move {
+                let _turn = removals.acquire(1).await;
                 if let Err(error) = runtime.disk().remove_dir(&doomed).await {
                     tracing::warn!("{error}; the next start tries again");
                 }
@@ -152,7 +156,6 @@ impl Shared {
             is_busy: Default::default(),
             became_busy: Default::default(),
             appended_bytes: Default::default(),
-            unwritten_bytes: Default::default(),
             bytes_past_recovery_points: Default::default(),
             failure: Default::default(),
             is_stopping: Default::default(),
@@ -195,10 +198,10 @@ impl Shared {
     }
 
     pub fn note_appended(&self, bytes: u64) {
-        for count in [&self.appended_bytes, &self.unwritten_bytes, &self.bytes_past_recovery_points]
-        {
+        for count in [&self.appended_bytes, &self.bytes_past_recovery_points] {
             count.update(|count| count + bytes);
         }
+        self.config.unwritten.update(self.config.shard, |count| count + bytes);
         if !self.is_busy.replace(true) {
             self.became_busy.notify();
         }
@@ -208,7 +211,7 @@ impl Shared {
     }
 
     pub fn note_written(&self, bytes: u64) {
-        self.unwritten_bytes.update(|count| count - bytes);
+        self.config.unwritten.update(self.config.shard, |count| count - bytes);
     }
 
     pub fn note_checkpointed(&self, bytes: u64) {

@@ -49,6 +49,8 @@ impl Shared {
             let chores = Chores { checkpoint: true, ..Chores::default() };
             let needed = logs.into_iter().take_while(|_| past_points() > limit / 2);
             flush_all(needed.map(|log| (log, chores))).await;
+            // A log that is being closed counts until that is done, and its flush does not wait.
+            self.runtime.yield_if_needed().await;
         }
     }
 

@@ -130,3 +130,11 @@ fn a_journal_that_does_not_continue_its_log_stops_the_start() {
     let error = Setup::default().start_error(&simulation);
     assert!(error.contains("ends at offset 0, and the journal goes on from 1"), "{error}");
 }
+
+#[test]
+fn a_leader_epoch_that_never_was_is_damage() {
+    let simulation = closed_log();
+    edit(&simulation, CHECKPOINT, Vec::clear);
+    edit(&simulation, FIRST_SEGMENT, |bytes| bytes[370 * 2 + 14] ^= 1);
+    assert!(Setup::default().start_error(&simulation).contains("byte 740, offset 2, is bad"));
+}

@@ -205,3 +205,48 @@ fn a_sweep_removes_only_what_was_deleted() {
     );
     assert_eq!(rig::list(&simulation, "/data"), [&moved, "alien-0", "ringmill-journal", "t-0"]);
 }
+
+#[test]
+fn a_log_can_be_deleted_while_its_checkpoint_waits() {
+    for seed in 0..40 {
+        Setup::default().run(&Simulation::new(seed), async move |node| {
+            for _ in 0..20 {
+                append(&node.logs[0], &batch(&[1], 5000, None)).unwrap();
+            }
+            node.runtime.sleep(Duration::from_micros(seed * 20)).await;
+            node.stores[0].delete_log(&Setup::default().spec(0)).await.unwrap();
+            node.close().await.unwrap();
+            assert_eq!(node.logs[0].until_stored(Offset(21)).await, Err(Unavailable::Closed));
+        });
+    }
+}
+
+#[test]
+fn space_that_one_shard_will_need_is_not_granted_to_another() {
+    let mut setup = Setup { shards: 2, partitions: 2, ..Setup::default() };
+    (setup.store.write_behind_bytes, setup.store.recovery_bytes) = (1 << 20, 1 << 20);
+    let simulation = std::rc::Rc::new(Simulation::new(1));
+    let (disk, floor) = (simulation.clone(), setup.store.min_free_bytes);
+    setup.run(&simulation, async move |node| {
+        let small = batch(&[1], 10, None);
+        store(&node.logs[0], &batch(&[1], 3000, None)).await;
+        disk.set_free_bytes(floor + 2000);
+        store(&node.logs[1], &small).await;
+        // Free space is measured again by then, and the first batch is still only in the journal.
+        node.runtime.sleep(Duration::from_millis(1500)).await;
+        assert_eq!(append(&node.logs[1], &small), Err(AppendError::DiskFull));
+    });
+}
+
+#[test]
+fn small_batches_between_large_ones_waste_no_cache() {
+    let mut setup = Setup::default();
+    setup.log.segment_bytes = 1 << 20;
+    setup.run(&Simulation::new(1), async |node| {
+        // Together they are half of the cache.
+        for bytes in [10_000, 100].repeat(50) {
+            store(&node.logs[0], &batch(&[1], bytes, None)).await;
+        }
+        assert!(node.logs[0].read_hot(Offset(0), ALL).unwrap().is_some());
+    });
+}

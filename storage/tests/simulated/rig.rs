@@ -11,7 +11,7 @@ use ringmill_core::{
 };
 use ringmill_storage::{
     AppendError, Appended, Durability, Log, LogConfig, LogSpec, ReadError, ReadLimit, Retain,
-    StorageError, Store, StoreConfig,
+    StorageError, Store, StoreConfig, Unwritten,
 };
 
 pub const ALL: ReadLimit = ReadLimit { max_bytes: usize::MAX, at_least_one: true };
@@ -38,6 +38,7 @@ impl Default for Setup {
                 journal_bytes: 256 << 10,
                 max_open_segments: 3,
                 min_free_bytes: 1 << 20,
+                unwritten: Unwritten::new(1),
                 producer_expiration_ms: 86_400_000,
                 direct_commit_bytes: 4000,
                 write_behind_bytes: 10_000,
@@ -62,7 +63,7 @@ pub struct Node {
 impl Setup {
     pub fn spec(&self, index: usize) -> LogSpec {
         let id = PartitionId { topic: UniqueId([7; 16]), index: index as i32 };
-        LogSpec { id, topic: "t".into(), config: self.log }
+        LogSpec { id, topic: "t".into(), leader_epoch: LeaderEpoch(0), config: self.log }
     }
 
     pub async fn start(&self, runtime: Runtime) -> Result<Node, StorageError> {
@@ -70,10 +71,12 @@ impl Setup {
         let find = |id: PartitionId| {
             (0..self.partitions).map(|index| self.spec(index)).find(|spec| spec.id == id)
         };
+        let unwritten = Unwritten::new(self.shards);
         let open_store = |shard| {
             let config = StoreConfig {
                 shard: ShardId(shard),
                 shard_count: self.shards,
+                unwritten: unwritten.clone(),
                 ..self.store.clone()
             };
             Store::open(runtime.clone(), config, &find)

@@ -189,3 +189,24 @@ fn a_producer_without_an_id_is_told_why() {
         assert!(responses.iter().all(|it| (it.producer_id.0, it.producer_epoch) == (-1, -1)));
     }
 }
+
+#[test]
+fn partitions_that_would_fill_the_disk_are_refused() {
+    let node = Node::start(&[]);
+    node.create([topic("old", 1)]);
+    node.simulation.set_free_bytes(node.settings.min_free_bytes + (100 << 10));
+    let topics = vec![topic("a", 2), topic("b", 2), topic("old", 9), topic("c", 0)];
+    let request = CreateTopicsRequest::default().with_topics(topics);
+    assert_eq!(
+        errors(&node.ask(create_topics::handle, 7, request).topics, |it| it.error_code),
+        "ok KafkaStorageError TopicAlreadyExists InvalidPartitions"
+    );
+    let grow = |(topic, count)| {
+        let topic = CreatePartitionsTopic::default().with_name(name(topic));
+        topic.with_count(count).with_assignments(None)
+    };
+    let request =
+        CreatePartitionsRequest::default().with_topics([("a", 9), ("old", 4)].map(grow).into());
+    let results = node.ask(create_partitions::handle, 3, request).results;
+    assert_eq!(errors(&results, |it| it.error_code), "KafkaStorageError ok");
+}

@@ -3,17 +3,21 @@
 use std::{fs, net::Shutdown};
 
 use kafka_protocol::{
+    ResponseError,
     messages::{
         CreateTopicsRequest, DeleteTopicsRequest, DescribeConfigsRequest, FetchRequest,
-        FindCoordinatorRequest, ListOffsetsRequest, MetadataRequest, ProduceRequest,
+        FindCoordinatorRequest, ListOffsetsRequest, MetadataRequest, ProduceRequest, TopicName,
     },
     protocol::Request,
 };
 
 use super::Capped;
 use crate::rig::{
+    Topic,
     batches::{noise, plain},
-    raw_frame, samples, seeded_rng, sized, wait_until,
+    frame, raw_frame,
+    requests::{BY_NAME, LIST_OFFSETS, appended},
+    samples, seeded_rng, sized, wait_until,
 };
 
 /// A request whose body is `before`, an array, and `after`.
@@ -174,6 +178,22 @@ fn the_most_entries_that_are_accepted_fit_in_memory() {
             client.read_frame().is_some()
         };
         assert!([990_000, 490_000, 240_000, 90_000].into_iter().find(is_answered).is_some());
+    }
+    capped.assert_serves();
+}
+
+#[test]
+fn a_name_that_no_topic_can_have_is_not_repeated_for_each_partition() {
+    let mut capped = Capped::start();
+    let named = |bytes| Topic { name: TopicName("n".repeat(bytes).into()), ..Topic::unknown() };
+    let reply = capped.bystander.call(BY_NAME, &named(249).produce([(0, plain(["v"]))]));
+    assert_eq!(appended(&reply), [Err(ResponseError::UnknownTopicOrPartition)]);
+    for (topic, partitions) in [(named(250), 0..1), (named(1 << 20), 0..50_000)] {
+        let each = || partitions.clone().map(|partition| (partition, 0));
+        capped.assert_closes(&frame(BY_NAME, 1, &topic.fetch(each())));
+        capped.assert_closes(&frame(LIST_OFFSETS, 1, &topic.list_offsets(each())));
+        let batches = partitions.clone().map(|partition| (partition, vec![]));
+        capped.assert_closes(&frame(BY_NAME, 1, &topic.produce(batches)));
     }
     capped.assert_serves();
 }

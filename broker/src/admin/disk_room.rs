@@ -1,0 +1,31 @@
+//! Refuses new partitions that would fill the disk, since a failed write stops the broker.
+
+use kafka_protocol::ResponseError;
+use ringmill_replication::controller::{MAX_PARTITIONS_PER_REQUEST, Refusal};
+
+use super::Call;
+
+/// A directory and a few small files, a block each.
+const EMPTY_PARTITION_BYTES: u64 = 32 << 10;
+
+/// How many more partitions fit.
+pub struct DiskRoom(u64);
+
+impl DiskRoom {
+    pub async fn measure(call: &Call<'_>) -> DiskRoom {
+        let free = call.runtime.disk().free_bytes(&call.settings.log_dir).await;
+        let free = free.inspect_err(|error| tracing::error!("{error}")).unwrap_or(0);
+        DiskRoom(free.saturating_sub(call.settings.min_free_bytes) / EMPTY_PARTITION_BYTES)
+    }
+
+    /// An impossible count passes, so that the controller gives it Kafka's error.
+    pub fn take(&mut self, partitions: i64) -> Result<(), Refusal> {
+        if (1..=MAX_PARTITIONS_PER_REQUEST as i64).contains(&partitions) {
+            self.0 = self.0.checked_sub(partitions as u64).ok_or_else(|| {
+                let message = format!("The disk is too full for {partitions} more partitions.");
+                Refusal::new(ResponseError::KafkaStorageError, message)
+            })?;
+        }
+        Ok(())
+    }
+}
