@@ -12,19 +12,21 @@ use crate::rig::{
     Broker, Setup,
     batches::{noise, plain, sequenced},
     requests::{FETCH, PRODUCE, appended, fetched},
-    wait_for,
+    wait_for, wait_until,
 };
 
-/// The path and the flags of each open descriptor.
-fn open_files(broker: &Broker) -> Vec<(PathBuf, i32)> {
-    let proc_dir = broker.process.proc_dir();
+/// The path and the flags of each descriptor that is open in the data directory.
+fn open_files(setup: &Setup, broker: &Broker) -> Vec<(PathBuf, i32)> {
+    let (proc_dir, data_dir) =
+        (broker.process.proc_dir(), setup.data_dir().canonicalize().unwrap());
     let describe = |entry: fs::DirEntry| {
         let path = fs::read_link(entry.path()).ok()?;
         let info = fs::read_to_string(proc_dir.join("fdinfo").join(entry.file_name())).ok()?;
         let flags = info.lines().find_map(|line| line.strip_prefix("flags:"))?.trim();
         // The number may have been reused for another file meanwhile.
         let is_same = fs::read_link(entry.path()).ok()? == path;
-        is_same.then(|| (path, i32::from_str_radix(flags, 8).unwrap()))
+        (is_same && path.starts_with(&data_dir))
+            .then(|| (path, i32::from_str_radix(flags, 8).unwrap()))
     };
     fs::read_dir(proc_dir.join("fd")).unwrap().flatten().filter_map(describe).collect()
 }
@@ -54,18 +56,43 @@ fn moves_to(broker: &Broker, shard: i32) -> usize {
 }
 
 #[test]
+fn abandoned_cold_fetches_leak_no_descriptor() {
+    const PARTITIONS: i32 = 50;
+    let setup = Setup::new().set("ringmill.shards", 1);
+    let broker = setup.start();
+    let topic = broker.connect().create_topic(PARTITIONS);
+    broker.connect().call(PRODUCE, &topic.produce((0..PARTITIONS).map(|at| (at, plain(["v"])))));
+    broker.stop();
+
+    let broker = setup.start();
+    for partition in 0..PARTITIONS {
+        broker.connect().send(FETCH, &topic.fetch([(partition, 0)]));
+    }
+    let mut client = broker.connect();
+    for partition in 0..PARTITIONS {
+        assert_eq!(client.values(&topic, partition), ["v"]);
+    }
+    client.delete_topic(&topic);
+    let is_segment = |path: &PathBuf| path.to_str().unwrap().contains("00.log");
+    let has_segments = || open_files(&setup, &broker).iter().any(|(path, _)| is_segment(path));
+    wait_until("all segments to be closed", || !has_segments());
+}
+
+#[test]
 fn segments_and_journals_are_open_for_direct_io() {
     for durability in ["sync", "write"] {
-        let broker = Setup::new().set("ringmill.durability", durability).start();
+        let setup = Setup::new().set("ringmill.durability", durability);
+        let broker = setup.start();
         let mut client = broker.connect();
         let topic = client.create_topic(2);
         let data_files = wait_for("two open segments and two open journals", || {
             for (partition, bytes) in [(0, 10), (1, 10), (0, 900_000), (1, 900_000)] {
                 client.produce(&topic, partition, plain([noise(0, bytes)])).unwrap();
             }
-            let open = open_files(&broker);
+            let open = open_files(&setup, &broker);
             let [segments, journals] = [".log", ".journal"].map(|suffix| {
-                let is_data = |path: &str| path.ends_with(suffix) && !path.contains("metadata");
+                let is_data =
+                    |path: &str| path.ends_with(suffix) && !path.ends_with("metadata.log");
                 open.iter()
                     .filter(|(path, _)| is_data(path.to_str().unwrap()))
                     .cloned()

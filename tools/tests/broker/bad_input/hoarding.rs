@@ -12,7 +12,7 @@ use crate::rig::{
     Client, Setup,
     batches::{noise, plain},
     frame,
-    requests::{FETCH, fetched},
+    requests::{FETCH, LATEST, LIST_OFFSETS, PRODUCE, appended, fetched},
 };
 
 /// Sends `chunk` up to `times` over. Tells whether the broker stopped reading, or hung up, first.
@@ -55,6 +55,22 @@ fn a_client_that_never_reads_is_no_longer_read() {
     };
     let _hoarders = requests.map(flood);
     capped.assert_serves();
+}
+
+#[test]
+fn a_request_that_waits_behind_an_unread_reply_gives_up_its_memory() {
+    let setup = (Setup::new().set("ringmill.shards", 1))
+        .set("socket.request.max.bytes", 2 << 20)
+        .set("queued.max.request.bytes", 2 << 20);
+    let mut capped = Capped::start_with(setup);
+    let (mut hoarder, topic) = (capped.broker.connect(), &capped.topic);
+    // This reply overfills the socket, and comes only after a commit.
+    let unknown = (2..240_000).map(|partition| (partition, vec![]));
+    hoarder.send(PRODUCE, &topic.produce(unknown.chain([(0, plain(["v"]))])));
+    hoarder.send(LIST_OFFSETS, &topic.list_offsets((0..2000).map(|index| (index, LATEST))));
+    assert_eq!(hoarder.stream.peek(&mut [0]).unwrap(), 1, "the first reply has begun");
+    let whole_budget = topic.produce([0, 1].map(|index| (index, plain([noise(0, 900_000)]))));
+    assert_eq!(appended(&capped.bystander.call(PRODUCE, &whole_budget)), [Ok(1), Ok(0)]);
 }
 
 #[test]
