@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::Write,
-    os::unix::fs::OpenOptionsExt,
+    os::unix::fs::{FileExt, OpenOptionsExt},
     path::Path,
     sync::{
         Arc,
@@ -22,6 +22,10 @@ use tempfile::TempDir;
 
 const DISK_WRITE_BYTES: usize = 8 << 20;
 const DISK_TEST_TIME: Duration = Duration::from_secs(1);
+const STALL: Duration = Duration::from_millis(30);
+/// Linux reports free pages to the hypervisor every two seconds.
+const CALM_TIME: Duration = Duration::from_secs(3);
+const CALM_PATIENCE: Duration = Duration::from_secs(40);
 
 pub struct Host {
     pub broker_cpu: usize,
@@ -64,14 +68,29 @@ impl Host {
     }
 
     /// A hypervisor takes free pages back, and whoever touches them next pays to get them again.
-    /// Kafka's page cache takes small pages and Ringmill's cache huge ones, from different lists.
-    pub fn touch_and_free(&self, bytes: u64) -> anyhow::Result<()> {
+    /// Small and huge pages come from different lists, and `pages` says which.
+    pub fn touch_and_free(&self, bytes: u64, pages: Advice) -> anyhow::Result<()> {
         let bytes = bytes.min(Meminfo::current()?.mem_available.unwrap_or(0) / 2);
-        for pages in [Advice::NoHugePage, Advice::HugePage] {
-            let mut memory = MmapMut::map_anon(bytes as usize)?;
-            // A kernel without huge pages refuses both, and then has only the one kind.
-            let _ = memory.advise(pages);
-            memory.iter_mut().step_by(BLOCK_BYTES).for_each(|byte| *byte = 1);
+        let mut memory = MmapMut::map_anon(bytes as usize)?;
+        // A kernel without huge pages refuses, and then has only the one kind.
+        let _ = memory.advise(pages);
+        memory.iter_mut().step_by(BLOCK_BYTES).for_each(|byte| *byte = 1);
+        Ok(())
+    }
+
+    /// Waits until the disk has stopped stalling. Some hypervisors serve it from the thread that
+    /// takes free pages back, so it stalls for a while after each large process or file has gone.
+    pub fn await_calm_disk(&self) -> anyhow::Result<()> {
+        let file = tempfile::tempfile_in(self.dir())?;
+        let (start, mut calm_since) = (Instant::now(), Instant::now());
+        while calm_since.elapsed() < CALM_TIME && start.elapsed() < CALM_PATIENCE {
+            self.check_interrupt()?;
+            let before = Instant::now();
+            file.write_all_at(&[1], 0)?;
+            file.sync_data()?;
+            if before.elapsed() > STALL {
+                calm_since = Instant::now();
+            }
         }
         Ok(())
     }

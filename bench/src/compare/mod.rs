@@ -28,7 +28,7 @@ use self::{
 use crate::load::Clients;
 
 /// How often a run of Kafka is made before one that was still compiling is kept, and marked.
-const KAFKA_ATTEMPTS: usize = 3;
+const KAFKA_ATTEMPTS: usize = 6;
 
 /// What every step needs.
 struct Rig<'a> {
@@ -107,6 +107,9 @@ impl Rig<'_> {
     ) -> anyhow::Result<()> {
         if row.target().is_some_and(|target| target.disk_share.is_some()) {
             self.host.sync()?;
+            if !self.options.quick {
+                self.host.await_calm_disk()?;
+            }
             let max_bytes = self.options.bound(Kind::Ringmill, row).max_bytes;
             results.add_disk_rate(row, self.host.disk_rate(max_bytes)?);
         }

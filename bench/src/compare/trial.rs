@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context;
+use memmap2::Advice;
 
 use super::{
     Rig,
@@ -73,7 +74,14 @@ pub async fn measure(rig: &Rig<'_>, broker: &Broker<'_>, row: Row) -> anyhow::Re
     }
     broker.settle().await?;
     rig.host.sync()?;
-    rig.host.touch_and_free(bound.max_bytes + bound.max_bytes / 2)?;
+    let cache_bytes = bound.max_bytes + bound.max_bytes / 2;
+    match (row, broker.kind) {
+        _ if rig.options.quick => {}
+        // It needs little memory, and freeing much would put the host's stalls in its percentile.
+        (Row::Paced, _) => rig.host.await_calm_disk()?,
+        (_, Kind::Kafka) => rig.host.touch_and_free(cache_bytes, Advice::NoHugePage)?,
+        (_, Kind::Ringmill) => rig.host.touch_and_free(cache_bytes, Advice::HugePage)?,
+    }
 
     let (kernel, compilers) = (ThreadTimes::kernel_storage()?, broker.compilers()?);
     let (broker_before, own_before, start) = (broker.cpu()?, own_cpu()?, runtime.now());

@@ -68,6 +68,7 @@ impl Options {
         let defaults = [("client.id", "perf-consumer-client"), ("check.crcs", "false")];
         let file = self.command_config.as_deref();
         let mut properties = Properties::gather(&defaults, file, &self.command_property)?;
+        properties.remove("enable.auto.commit");
         if properties.remove("group.id").is_some() || self.group.is_some() {
             eprintln!("The group is ignored: this consumer reads every partition by itself.");
         }
