@@ -21,7 +21,11 @@ const DELETED_SUFFIX: &str = "-delete";
 const STRAY_SUFFIX: &str = "-stray";
 
 pub fn partition_dir(root: &Path, spec: &LogSpec) -> PathBuf {
-    root.join(format!("{}-{}", spec.topic, spec.id.index))
+    root.join(partition_name(&spec.topic, spec.id.index))
+}
+
+pub fn partition_name(topic: &str, index: i32) -> String {
+    format!("{topic}-{index}")
 }
 
 pub fn segment_file_name(base_offset: Offset, extension: &str) -> String {

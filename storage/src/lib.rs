@@ -16,6 +16,7 @@ mod config;
 mod directory;
 mod journal;
 mod log;
+mod missing;
 mod store;
 mod window;
 
@@ -27,6 +28,7 @@ pub use log::{
     AppendError, Appended, Fetched, Log, ReadError, ReadLimit, Retain, TimestampMatch, Unavailable,
     Watch,
 };
+pub use missing::missing;
 pub use store::{Store, Unwritten};
 
 /// Why a store or a log cannot be opened, or cannot go on.

@@ -2,10 +2,13 @@
 
 mod serve;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::{
+    io::{IsTerminal, Write},
+    process::ExitCode,
+};
 
 use clap::Parser;
-use tracing_subscriber::{EnvFilter, filter::LevelFilter};
+use tracing_subscriber::EnvFilter;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -26,22 +29,23 @@ fn main() -> ExitCode {
 }
 
 fn report(error: &anyhow::Error) {
-    eprintln!("ringmill: {error:#}");
+    let _ = writeln!(std::io::stderr(), "ringmill: {error:#}");
 }
 
 fn start_logging() -> anyhow::Result<()> {
+    let wanted = std::env::var("RINGMILL_LOG").unwrap_or_default();
+    // A word that is no level names a module, and on its own would silence all others.
+    // glommio logs what it probes for, and what it then does without, as errors.
     let filter = EnvFilter::builder()
-        .with_default_directive(LevelFilter::INFO.into())
-        .with_env_var("RINGMILL_LOG")
-        .from_env()
-        .map_err(|error| anyhow::anyhow!("RINGMILL_LOG is not a log filter: {error}"))?
-        // glommio logs what it probes for, and what it then does without, as errors.
-        .add_directive("glommio=off".parse()?);
+        .parse(format!("info,{wanted},glommio=off"))
+        .map_err(|error| anyhow::anyhow!("RINGMILL_LOG is not a log filter: {error}"))?;
     tracing_subscriber::fmt()
         .with_env_filter(filter)
         .with_target(false)
         .with_writer(std::io::stderr)
         .with_ansi(std::io::stderr().is_terminal())
+        // It would report a failed write to stderr on stderr, and panic.
+        .log_internal_errors(false)
         .init();
     Ok(())
 }

@@ -11,7 +11,7 @@ use super::{Call, disk_room::DiskRoom, per_topic, wire};
 
 pub async fn handle(call: &Call<'_>, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let (listed, validate_only) = (request.topics.len(), request.validate_only);
-    let mut room = DiskRoom::measure(call).await;
+    let mut room = DiskRoom::measure(call);
     let growth = |wanted: &CreatePartitionsTopic| {
         let topic = call.image.topic(&wanted.name);
         topic.map_or(0, |topic| i64::from(wanted.count) - topic.partitions.len() as i64)

@@ -48,7 +48,7 @@ pub(super) async fn create(
     topics: Vec<NewTopic>,
     validate_only: bool,
 ) -> Vec<Result<Arc<Topic>, Refusal>> {
-    let mut room = DiskRoom::measure(call).await;
+    let mut room = DiskRoom::measure(call);
     let check = |new: NewTopic| {
         if call.image.topic(&new.name).is_none() {
             room.take(i64::from(new.partitions).max(new.assignments.len() as i64))?;

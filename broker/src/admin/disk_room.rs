@@ -12,8 +12,8 @@ const EMPTY_PARTITION_BYTES: u64 = 32 << 10;
 pub struct DiskRoom(u64);
 
 impl DiskRoom {
-    pub async fn measure(call: &Call<'_>) -> DiskRoom {
-        let free = call.runtime.disk().free_bytes(&call.settings.log_dir).await;
+    pub fn measure(call: &Call<'_>) -> DiskRoom {
+        let free = call.runtime.disk().free_bytes(&call.settings.log_dir);
         let free = free.inspect_err(|error| tracing::error!("{error}")).unwrap_or(0);
         DiskRoom(free.saturating_sub(call.settings.min_free_bytes) / EMPTY_PARTITION_BYTES)
     }

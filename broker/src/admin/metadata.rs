@@ -132,10 +132,12 @@ async fn create_unknown(call: &Call<'_>, wanted: &[MetadataRequestTopic]) {
     if new_topics.is_empty() {
         return;
     }
+    let names: Vec<_> = new_topics.iter().map(|topic| topic.name.clone()).collect();
     let outcomes = create_topics::create(call, new_topics, false).await;
     // The reply cannot say why, so the log does. Losing a race to another client is no failure.
-    let mut refusals = outcomes.into_iter().filter_map(Result::err);
-    if let Some(refusal) = refusals.find(|it| it.error != ResponseError::TopicAlreadyExists) {
-        tracing::warn!("cannot create a topic on first use: {:?}", refusal.message);
+    let mut refusals = names.iter().zip(outcomes).filter_map(|(name, it)| Some((name, it.err()?)));
+    let failure = refusals.find(|(_, refusal)| refusal.error != ResponseError::TopicAlreadyExists);
+    if let Some((name, refusal)) = failure {
+        tracing::warn!("cannot create topic {name:?} on first use: {:?}", refusal.message);
     }
 }

@@ -87,6 +87,7 @@ async fn start(shard: &Rc<Shard>) -> Result<Started, NodeError> {
     );
 
     sweep(shard, &image).await?;
+    report_missing_files(shard, &image).await?;
     let known = image.clone();
     try_join_all(shard.ask_all(async move |shard| shard.open_store(&known).await)).await?;
     publish(shard, image).await;
@@ -101,6 +102,18 @@ async fn sweep(shard: &Shard, image: &Image) -> Result<(), StorageError> {
     let (disk, root) = (shard.runtime.disk(), &shard.node.settings.log_dir);
     for stray in ringmill_storage::sweep(disk, root, is_live, |id| image.was_deleted(id)).await? {
         tracing::warn!("{stray:?} belongs to no topic of this cluster; it is left as it is");
+    }
+    Ok(())
+}
+
+/// The start goes on: removing such a file is how an operator gives up a damaged one.
+async fn report_missing_files(shard: &Shard, image: &Image) -> Result<(), StorageError> {
+    let partitions = image
+        .topics()
+        .flat_map(|topic| (0..topic.partitions.len()).map(|index| (&*topic.name, index as i32)));
+    let (disk, root) = (shard.runtime.disk(), &shard.node.settings.log_dir);
+    for path in ringmill_storage::missing(disk, root, partitions).await? {
+        tracing::error!("{path:?} is missing: any records that only it held are lost");
     }
     Ok(())
 }

@@ -61,7 +61,10 @@ impl Kind {
 
 fn choice(value: &str, words: &[&str]) -> Result<String, String> {
     let word = words.iter().find(|word| word.eq_ignore_ascii_case(value));
-    word.map(|&word| word.to_owned()).ok_or_else(|| format!("write {}", words.join(" or ")))
+    word.map(|&word| word.to_owned()).ok_or_else(|| match words {
+        [only] => format!("no other value is built yet; write {only}"),
+        _ => format!("write {}", words.join(" or ")),
+    })
 }
 
 fn whole_number(value: &str, min: i64, max: i64) -> Result<String, String> {

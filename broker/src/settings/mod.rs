@@ -123,7 +123,14 @@ impl Settings {
             spin_before_park: Duration::from_micros(values.number("ringmill.spin.before.park.us")),
             values,
         };
-        Ok((settings, ignored.notices()))
+        let mut notices = ignored.notices();
+        if let factor @ 2.. = settings.default_replication_factor {
+            notices.push(format!(
+                "default.replication.factor={factor} and there is one node: \
+                 only topics that ask for one replica can be created"
+            ));
+        }
+        Ok((settings, notices))
     }
 }
 
@@ -135,7 +142,10 @@ fn node_id(values: &mut Values) -> Result<BrokerId, SettingsError> {
         }
         values.set("node.id", broker_id.to_owned());
     }
-    Ok(BrokerId(values.number("node.id")))
+    let id = BrokerId(values.number("node.id"));
+    // Kafka reports the id under both names.
+    values.set("broker.id", id.to_string());
+    Ok(id)
 }
 
 fn log_dir(values: &mut Values) -> Result<PathBuf, SettingsError> {

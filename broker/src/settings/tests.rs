@@ -275,3 +275,9 @@ fn the_broker_is_described_by_what_is_in_effect() {
     assert_eq!((broker.fetch_max_bytes, &*value("fetch.max.bytes")), (1 << 30, "1073741824"));
     assert_eq!(["log.retention.ms", "node.id", "log.dirs"].map(value), ["-1", "3", "/d"]);
 }
+
+#[test]
+fn a_replication_factor_that_one_node_cannot_meet_gets_a_notice() {
+    let (_, notices) = load("default.replication.factor=3").unwrap();
+    assert!(notices.concat().contains("default.replication.factor=3 and there is one node"));
+}

@@ -51,10 +51,16 @@ const HARMLESS: &[&str] = &[
     "unstable.api.versions.enable",
     "unstable.feature.versions.enable",
     // Kafka 4 ignores these too, but older files still carry them.
+    "auto.include.jmx.reporter",
     "broker.id.generation.enable",
+    "control.plane.listener.name",
+    "controlled.shutdown.max.retries",
+    "controlled.shutdown.retry.backoff.ms",
     "inter.broker.protocol.version",
     "log.message.downconversion.enable",
     "log.message.format.version",
+    "log.message.timestamp.difference.max.ms",
+    "password.encoder.",
     "reserved.broker.max.id",
     "zookeeper.",
 ];

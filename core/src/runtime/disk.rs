@@ -70,7 +70,8 @@ pub trait Disk {
     /// Writes nothing to the directory.
     fn lock_dir(&self, path: &Path) -> Io<'static, DirLock>;
 
-    fn free_bytes(&self, dir: &Path) -> Io<'static, u64>;
+    /// Does not wait: a local file system keeps the figure in memory.
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
 
     /// How many bytes of [`DirectFile::read_at`] results are still referenced.
     fn read_buffer_bytes(&self) -> usize;

@@ -15,7 +15,7 @@ use std::{
 };
 
 use futures_util::lock::Mutex;
-pub use reader::{find, read};
+pub use reader::{find, missing, read};
 use ringmill_core::{
     PartitionId,
     runtime::{Access, BLOCK_BYTES, DirectFile},
@@ -138,7 +138,9 @@ impl Journal {
                 }
             }
         }
-        while journal.numbers.borrow().len() < MIN_FILES {
+        // A gap in the numbers is reported as a lost file, which should happen only once.
+        let wanted = journal.numbers.borrow().iter().max().map_or(0, |highest| highest + 1);
+        while journal.lowest_free_number() < wanted.clamp(MIN_FILES, MAX_FILES) {
             journal.create_spare(shared).await?;
         }
         // A process that died may have left its own changes to the directory unsynced.
@@ -238,7 +240,7 @@ impl Journal {
         }
         let has_spare = || !self.spare.borrow().is_empty();
         let may_grow = self.numbers.borrow().len() < MAX_FILES;
-        if !has_spare() && may_grow && shared.reserve_spare_space(self.file_bytes) {
+        if !has_spare() && may_grow && shared.can_spare(self.file_bytes) {
             self.create_spare(shared).await?;
         }
         self.is_starved.set(!has_spare());
@@ -256,17 +258,23 @@ impl Journal {
 
     async fn create_spare(&self, shared: &Shared) -> io::Result<()> {
         let (disk, config) = (shared.runtime.disk(), &shared.config);
-        let number = self.numbers.borrow().iter().max().map_or(0, |highest| highest + 1);
+        let number = self.lowest_free_number();
         self.numbers.borrow_mut().push(number);
         let dir = config.dir.join(DIR);
-        let path = dir.join(format!("{}-{number}{EXTENSION}", config.shard));
+        let path = dir.join(file_name(config.shard.0, number));
         let mut generation = self.next_generation.lock().await;
         let header = next_header(shared, &mut generation);
         disk.replace_file(&path, header.encode()).await?;
         disk.sync_dir(&dir).await?;
-        disk.open_direct(&path, Access::Write).await?.allocate(self.file_bytes).await?;
+        // On a nearly full disk the file grows as it is written, so that the broker still starts.
+        let file = disk.open_direct(&path, Access::Write).await?;
+        shared.preallocate(&*file, 0, self.file_bytes).await?;
         self.add_spare(shared, File { salt: header.salt, ..File::at(path) });
         Ok(())
+    }
+
+    fn lowest_free_number(&self) -> usize {
+        (0..).find(|number| !self.numbers.borrow().contains(number)).expect("there are few")
     }
 
     /// A new salt voids the file's rounds.
@@ -286,6 +294,16 @@ impl Journal {
         self.is_starved.set(false);
         shared.journal_changed.notify();
     }
+}
+
+fn file_name(shard: usize, number: usize) -> String {
+    format!("{shard}-{number}{EXTENSION}")
+}
+
+/// The shard and the number in a journal file's name.
+fn parse_file_name(name: &str) -> Option<(usize, usize)> {
+    let (shard, number) = name.strip_suffix(EXTENSION)?.split_once('-')?;
+    Some((shard.parse().ok()?, number.parse().ok()?))
 }
 
 fn next_header(shared: &Shared, generation: &mut u64) -> FileHeader {

@@ -1,6 +1,10 @@
 //! Finds and reads the journals that an earlier process left.
 
-use std::{collections::BTreeMap, io, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    path::{Path, PathBuf},
+};
 
 use ringmill_core::{
     PartitionId,
@@ -9,8 +13,9 @@ use ringmill_core::{
 };
 
 use super::{
-    DIR, EXTENSION,
+    DIR, MAX_FILES, file_name,
     format::{self, FIRST_ROUND, FileHeader, MAX_ROUND_BYTES, ROUND_HEADER_BYTES, RoundHeader},
+    parse_file_name,
 };
 use crate::{
     Durability, StorageError,
@@ -36,11 +41,7 @@ pub async fn find(shared: &Shared) -> Result<Found, StorageError> {
     disk.ensure_dir(&dir).await?;
     let mut found = Found::new();
     for entry in disk.list(&dir).await? {
-        let numbers = entry.name.strip_suffix(EXTENSION).and_then(|stem| stem.split_once('-'));
-        let Some((Ok(shard), Ok(number))) = numbers.map(|(a, b)| (a.parse::<usize>(), b.parse()))
-        else {
-            continue;
-        };
+        let Some((shard, number)) = parse_file_name(&entry.name) else { continue };
         if shard % config.shard_count != config.shard.0 {
             continue;
         }
@@ -58,6 +59,23 @@ pub async fn find(shared: &Shared) -> Result<Found, StorageError> {
     }
     found.values_mut().for_each(|files| files.sort_by_key(|file| file.header.generation));
     Ok(found)
+}
+
+/// The files that a used journal must have had, judging by the numbers of those that are there.
+pub async fn missing(disk: &dyn Disk, root: &Path) -> io::Result<Vec<PathBuf>> {
+    let dir = root.join(DIR);
+    let entries = match disk.list(&dir).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        entries => entries?,
+    };
+    let present: BTreeSet<_> = entries.iter().filter_map(|it| parse_file_name(&it.name)).collect();
+    if present.is_empty() {
+        return Ok(vec![dir]);
+    }
+    let up_to = |&(shard, last): &(usize, usize)| (0..last.min(MAX_FILES)).map(move |n| (shard, n));
+    let implied: BTreeSet<_> = present.iter().flat_map(up_to).chain([(0, 0)]).collect();
+    let path = |&(shard, number): &(usize, usize)| dir.join(file_name(shard, number));
+    Ok(implied.difference(&present).map(path).collect())
 }
 
 /// Passes each entry of one shard's journal to `apply`, in order.

@@ -17,7 +17,7 @@ use crate::{
     directory::{self, OFFSET_INDEX, TIME_INDEX, segment_file_name},
 };
 
-const FILE: &str = "ringmill-checkpoint";
+pub const FILE: &str = "ringmill-checkpoint";
 const FORMAT: Format = Format { magic: *b"RMCP", version: 1 };
 
 #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]

@@ -208,7 +208,7 @@ impl Log {
         if let Some(original) = self.state.borrow().producers.check(&batch)? {
             return Ok(original);
         }
-        self.shared.space.reserve(bytes.len() as u64)?;
+        self.shared.reserve_space(bytes.len() as u64)?;
         batch::stamp(&mut bytes, self.end_offset(), epoch);
         let appended = self.extend(bytes, retain, now_ms);
         if !self.is_committing.replace(true) {

@@ -22,7 +22,12 @@ use ringmill_core::{
     runtime::{Access, DirEntry},
 };
 
-use super::{Log, Retain, checkpoint::Checkpoint, state::LogState, writer::Writer};
+use super::{
+    Log, Retain,
+    checkpoint::{Checkpoint, FILE as CHECKPOINT_FILE},
+    state::LogState,
+    writer::Writer,
+};
 use crate::{
     LogSpec, StorageError,
     directory::{self, LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
@@ -189,7 +194,11 @@ fn check_segments_exist(
         };
         if !files.get(index).is_some_and(is_whole) {
             let path = dir.join(segment_file_name(segment.base_offset, LOG));
-            let reason = format!("it is missing, out of place or under {} bytes", segment.size);
+            let reason = format!(
+                "it is missing, out of place or under {} bytes \
+                 (if the oldest segments were removed on purpose, remove {CHECKPOINT_FILE} too)",
+                segment.size
+            );
             return Err(StorageError::damaged(path, reason));
         }
     }

@@ -197,8 +197,7 @@ impl Log {
         if preallocate && needed > writer.file_bytes && needed >= PREALLOCATION_BYTES.start {
             let full = align_up(self.config.segment_bytes.into());
             let extra = needed.min(PREALLOCATION_BYTES.end).min(full.saturating_sub(needed));
-            if self.shared.reserve_spare_space(extra) {
-                file.allocate(needed + extra).await?;
+            if self.shared.preallocate(file, needed, extra).await? {
                 writer.file_bytes = needed + extra;
             }
         }

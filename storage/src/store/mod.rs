@@ -42,7 +42,7 @@ pub(crate) struct Shared {
     pub config: StoreConfig,
     pub cache: cache::Cache,
     pub files: files::Files,
-    pub space: space::Space,
+    space: space::Space,
     pub read_ahead: ReadAhead,
     logs: RefCell<BTreeMap<PartitionId, Weak<Log>>>,
 
@@ -79,7 +79,6 @@ impl Store {
         let shared = Rc::new(Shared::new(runtime, config));
         shared.spawn(Priority::Background, async |shared| shared.write_behind().await);
         let journal = Rc::new(replay::recover(&shared, find).await?);
-        shared.measure_space().await?;
 
         let (committing, releasing) = (journal.clone(), journal.clone());
         shared.spawn(Priority::Request, async move |shared| {
@@ -91,7 +90,6 @@ impl Store {
         });
         shared.spawn(Priority::Background, async |shared| shared.advance_recovery_points().await);
         shared.spawn(Priority::Background, async |shared| shared.tidy_when_idle().await);
-        shared.spawn(Priority::Request, async |shared| shared.watch_space().await);
         Ok(Store { shared, journal, removals: Budget::new(1) })
     }
 
@@ -269,7 +267,6 @@ impl Shared {
             &self.checkpoint_wanted,
             &self.journal_changed,
             &self.became_busy,
-            &self.space.changed,
         ];
         signals.into_iter().for_each(Signal::notify);
     }

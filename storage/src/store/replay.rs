@@ -70,16 +70,9 @@ async fn open_existing(
 ) -> Result<Option<Rc<Log>>, StorageError> {
     let Some(spec) = spec else { return Ok(None) };
     let dir = directory::partition_dir(&shared.config.dir, &spec);
-    if shared
-        .runtime
-        .disk()
-        .list(&dir)
-        .await
-        .is_err_and(|e| e.kind() == std::io::ErrorKind::NotFound)
-    {
-        tracing::error!(
-            "{dir:?} is gone: the partition starts empty, without its journalled records"
-        );
+    let listed = shared.runtime.disk().list(&dir).await;
+    // Such a partition starts empty, and `missing` has reported it.
+    if listed.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
         return Ok(None);
     }
     shared.open_log(&spec).await.map(Some).map_err(with_remedy)

@@ -11,12 +11,15 @@ use std::{
 };
 
 use crossbeam_utils::CachePadded;
-use ringmill_core::{ShardId, runtime::Tick, sync::Signal};
+use ringmill_core::{
+    ShardId,
+    runtime::{DirectFile, Tick},
+};
 
 use super::Shared;
 use crate::AppendError;
 
-/// An append has free space measured again if the last measurement is this far or this long ago.
+/// An append measures free space again if the last measurement is this far or this long ago.
 const MEASURE_AFTER_BYTES: u64 = 8 << 20;
 const MEASURE_AFTER: Duration = Duration::from_secs(1);
 
@@ -46,58 +49,64 @@ pub struct Space {
     granted: Cell<u64>,
     /// Asked for since then, whether granted or not.
     asked: Cell<u64>,
-    measured_at: Cell<Tick>,
-    pub changed: Signal,
-}
-
-impl Space {
-    /// Whether this succeeds does not depend on `bytes`, or a small batch could overtake a large one.
-    pub fn reserve(&self, bytes: u64) -> Result<(), AppendError> {
-        let before = self.asked.replace(self.asked.get() + bytes);
-        if before == 0 || before + bytes >= MEASURE_AFTER_BYTES {
-            self.changed.notify();
-        }
-        if before < self.granted.get() { Ok(()) } else { Err(AppendError::DiskFull) }
-    }
+    expires_at: Cell<Tick>,
+    is_full: Cell<bool>,
 }
 
 impl Shared {
-    /// Takes space that is only nice to have, if there was plenty a moment ago.
-    pub fn reserve_spare_space(&self, bytes: u64) -> bool {
+    /// Whether this succeeds does not depend on `bytes`, or a small batch could overtake a large one.
+    pub fn reserve_space(&self, bytes: u64) -> Result<(), AppendError> {
         let space = &self.space;
-        self.runtime.now() - space.measured_at.get() < 2 * MEASURE_AFTER
-            && space.asked.get() + 4 * bytes < space.granted.get()
-            && space.reserve(bytes).is_ok()
+        if space.asked.get() >= MEASURE_AFTER_BYTES || self.runtime.now() >= space.expires_at.get()
+        {
+            self.measure_space();
+        }
+        let before = space.asked.replace(space.asked.get() + bytes);
+        if before < space.granted.get() { Ok(()) } else { Err(AppendError::DiskFull) }
     }
 
-    pub(super) async fn measure_space(&self) -> io::Result<()> {
+    /// Whether there is so much room that `bytes` may go to something that is only nice to have.
+    pub fn can_spare(&self, bytes: u64) -> bool {
+        self.measure_space();
+        4 * bytes < self.space.granted.get()
+    }
+
+    /// Makes `file` `needed + extra` bytes long if `extra` can be spared, and says whether it did.
+    pub async fn preallocate(
+        &self,
+        file: &dyn DirectFile,
+        needed: u64,
+        extra: u64,
+    ) -> io::Result<bool> {
+        if !self.can_spare(extra) {
+            return Ok(false);
+        }
+        let (unwritten, shard) = (&self.config.unwritten, self.config.shard);
+        self.space.asked.update(|asked| asked + extra);
+        unwritten.update(shard, |count| count + extra);
+        let allocated = file.allocate(needed + extra).await;
+        unwritten.update(shard, |count| count - extra);
+        allocated.map(|()| true)
+    }
+
+    fn measure_space(&self) {
         let (config, space) = (&self.config, &self.space);
         // Taken first: whatever is written during the measurement counts twice, not never.
-        let (unwritten, asked) = (config.unwritten.total(), space.asked.get());
-        let free = self.runtime.disk().free_bytes(&config.dir).await?;
+        let unwritten = config.unwritten.total();
+        let free = self.runtime.disk().free_bytes(&config.dir);
+        let free = free.inspect_err(|error| self.fail(error)).unwrap_or(0);
         let spare = free.saturating_sub(config.min_free_bytes).saturating_sub(unwritten);
-        let granted = spare / config.shard_count as u64;
-        space.measured_at.set(self.runtime.now());
-        space.asked.set(space.asked.get() - asked);
-        if space.granted.replace(granted) > 0 && granted == 0 {
-            tracing::error!(
-                "only {} MiB are free in {:?}: refusing writes",
-                free >> 20,
-                config.dir
-            );
-        }
-        Ok(())
-    }
+        space.granted.set(spare / config.shard_count as u64);
+        space.asked.set(0);
+        space.expires_at.set(self.runtime.now() + MEASURE_AFTER);
 
-    pub(super) async fn watch_space(&self) {
-        let space = &self.space;
-        while self.wait(&space.changed, || space.asked.get() > 0).await {
-            let is_due = || space.asked.get() >= MEASURE_AFTER_BYTES;
-            let due = self.wait(&space.changed, is_due);
-            self.runtime.until(space.measured_at.get() + MEASURE_AFTER, due).await;
-            if let Err(error) = self.measure_space().await {
-                self.fail(&error);
+        let (is_full, dir) = (space.granted.get() == 0, &config.dir);
+        match (space.is_full.replace(is_full), is_full) {
+            (false, true) => {
+                tracing::error!("only {} MiB are free in {dir:?}: refusing writes", free >> 20)
             }
+            (true, false) => tracing::info!("there is room in {dir:?} again: taking writes"),
+            _ => {}
         }
     }
 }

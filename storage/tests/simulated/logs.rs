@@ -167,6 +167,30 @@ fn a_nearly_full_disk_refuses_appends_until_there_is_room() {
 }
 
 #[test]
+fn a_disk_that_filled_up_during_a_pause_refuses_the_next_append() {
+    let simulation = std::rc::Rc::new(Simulation::new(1));
+    let disk = simulation.clone();
+    Setup::default().run(&simulation, async move |node| {
+        let bytes = batch(&[1], 10, None);
+        store(&node.logs[0], &bytes).await;
+        node.runtime.sleep(Duration::from_secs(4)).await;
+        disk.set_free_bytes(0);
+        assert_eq!(append(&node.logs[0], &bytes), Err(AppendError::DiskFull));
+    });
+}
+
+#[test]
+fn new_journals_take_no_room_from_a_nearly_full_disk() {
+    let simulation = Simulation::new(1);
+    simulation.set_free_bytes(1 << 20);
+    Setup { shards: 3, ..Setup::default() }.run(&simulation, async |node| {
+        let journals = node.runtime.disk().list("/data/ringmill-journal".as_ref()).await.unwrap();
+        let sizes: Vec<_> = journals.iter().map(|file| file.file_bytes).collect();
+        assert_eq!(sizes, [Some(4096); 6]);
+    });
+}
+
+#[test]
 fn deletion_wakes_waiters_and_a_new_topic_of_the_same_name_starts_empty() {
     let simulation = Simulation::new(1);
     Setup::default().run(&simulation, async |node| {
@@ -228,13 +252,12 @@ fn space_that_one_shard_will_need_is_not_granted_to_another() {
     let simulation = std::rc::Rc::new(Simulation::new(1));
     let (disk, floor) = (simulation.clone(), setup.store.min_free_bytes);
     setup.run(&simulation, async move |node| {
-        let small = batch(&[1], 10, None);
+        // Each shard's next append then measures free space again.
+        node.runtime.sleep(Duration::from_secs(2)).await;
         store(&node.logs[0], &batch(&[1], 3000, None)).await;
+        // That batch is still only in the journal.
         disk.set_free_bytes(floor + 2000);
-        store(&node.logs[1], &small).await;
-        // Free space is measured again by then, and the first batch is still only in the journal.
-        node.runtime.sleep(Duration::from_millis(1500)).await;
-        assert_eq!(append(&node.logs[1], &small), Err(AppendError::DiskFull));
+        assert_eq!(append(&node.logs[1], &batch(&[1], 10, None)), Err(AppendError::DiskFull));
     });
 }
 

@@ -97,3 +97,34 @@ fn a_shortened_old_segment_takes_only_its_partition_offline() {
     broker.stop();
     assert!(snapshot(dir) == before, "the partition was changed");
 }
+
+#[test]
+fn removing_the_checkpoint_accepts_the_loss_of_the_oldest_segment() {
+    let (setup, topic, segments) = stored();
+    fs::remove_file(&segments[0]).unwrap();
+    let broker = setup.start();
+    broker.process.wait_for_line("remove ringmill-checkpoint too");
+    broker.stop();
+
+    fs::remove_file(segments[0].with_file_name("ringmill-checkpoint")).unwrap();
+    let broker = setup.start();
+    let mut client = broker.connect();
+    assert_eq!(client.fetch(&topic, 0, 9), Err(ResponseError::OffsetOutOfRange));
+    assert_eq!(records(&client.fetch(&topic, 0, 10).unwrap())[0].offset, 10);
+    assert_eq!(client.end_offset(&topic, 0), RECORDS);
+}
+
+#[test]
+fn a_vanished_partition_or_journal_is_reported_once() {
+    let (setup, topic, _) = stored();
+    let partition = format!("{}-1", topic.name.0);
+    for name in [&partition, "ringmill-journal/1-0.journal", "ringmill-journal"] {
+        let path = setup.data_dir().join(name);
+        fs::rename(&path, setup.home().join(path.file_name().unwrap())).unwrap();
+        let broker = setup.start();
+        let [report] = &broker.process.lines_with("ERROR")[..] else { panic!("not one error") };
+        assert!(report.contains(&format!("{path:?} is missing")), "{report}");
+        broker.stop();
+    }
+    assert_eq!(setup.start().process.lines_with("ERROR"), [""; 0]);
+}

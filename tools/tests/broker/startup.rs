@@ -3,8 +3,9 @@
 use std::{
     collections::BTreeMap,
     fs::{self, Permissions},
-    net::{Ipv4Addr, TcpListener},
+    net::{Ipv4Addr, TcpListener, TcpStream},
     os::unix::fs::PermissionsExt,
+    process::Command,
     thread,
 };
 
@@ -15,7 +16,7 @@ use rustix::{
 };
 use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-use crate::rig::{Client, Process, Setup, batches::plain, ringmill, snapshot};
+use crate::rig::{Client, Process, Setup, batches::plain, ringmill, snapshot, wait_until};
 
 /// The keys of the file that Kafka 4 ships, but for the listeners and the directory.
 const KAFKA_4_KEYS: &str = "
@@ -196,6 +197,32 @@ fn a_bad_setting_is_named_before_anything_is_written() {
         assert_refused(setup.spawn(), &[key, hint]);
         assert!(!setup.data_dir().exists());
     }
+}
+
+#[test]
+fn a_log_that_cannot_be_written_does_not_stop_the_broker() {
+    let setup = Setup::new();
+    let (serve, mut command) = (setup.command(), Command::new("sh"));
+    command.args(["-c", r#"exec "$@" 2>/dev/full"#, "sh"]).arg(serve.get_program());
+    let mut process = Process::spawn(command.args(serve.get_args()));
+    wait_until("the port to open", || TcpStream::connect(setup.address()).is_ok());
+    let mut client = Client::connect(setup.address());
+    let topic = client.create_topic(1);
+    assert_eq!(client.produce(&topic, 0, plain(["v"])), Ok(0));
+    process.stop_with(Signal::TERM);
+}
+
+#[test]
+fn a_log_filter_replaces_only_the_levels_that_it_names() {
+    // A start waits for the line that says "ready".
+    Setup::new().log_filter("verbose").start().stop();
+    let setup = Setup::new().log_filter("warn").set("num.io.threads", 8);
+    let mut process = setup.spawn();
+    process.wait_for_line("num.io.threads");
+    wait_until("the port to open", || TcpStream::connect(setup.address()).is_ok());
+    Client::connect(setup.address()).create_topic(1);
+    process.stop_with(Signal::TERM);
+    assert_eq!(process.lines_with("INFO"), [""; 0]);
 }
 
 #[test]

@@ -305,8 +305,8 @@ impl Disk for SimDisk {
         })
     }
 
-    fn free_bytes(&self, dir: &Path) -> Io<'static, u64> {
-        self.inspect(dir, |disk, _| Ok(disk.0.free_bytes.get()))
+    fn free_bytes(&self, _dir: &Path) -> io::Result<u64> {
+        Ok(self.0.free_bytes.get())
     }
 
     fn read_buffer_bytes(&self) -> usize {

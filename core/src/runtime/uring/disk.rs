@@ -148,11 +148,10 @@ impl Disk for UringDisk {
         Box::pin(async { Ok(Box::new(locked.await?) as DirLock) })
     }
 
-    fn free_bytes(&self, dir: &Path) -> Io<'static, u64> {
-        blocking("measure", dir, |dir| {
-            let stats = rustix::fs::statvfs(dir)?;
-            Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
-        })
+    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+        let stats =
+            rustix::fs::statvfs(dir).map_err(|error| described("measure", dir, error.into()))?;
+        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
     }
 
     fn read_buffer_bytes(&self) -> usize {
