@@ -53,7 +53,8 @@ impl NewTopic {
 
 /// Manages topics. It takes only the properties that [`Config`] lists.
 ///
-/// A change is sent once. After [`Error::Connection`] it may or may not have been made.
+/// A change is sent again only if the broker that got it says that it is not the controller. After
+/// [`Error::Connection`] or [`Error::TimedOut`] it may or may not have been made.
 pub struct Admin {
     cluster: Cluster,
 }
@@ -74,9 +75,11 @@ impl Admin {
         let request = CreateTopicsRequest::default()
             .with_topics(vec![topic.0])
             .with_timeout_ms(self.timeout_ms());
-        let response = self.call_controller(&request).await?;
-        let result = response.topics.first().ok_or_else(unanswered)?;
-        Error::check(result.error_code, result.error_message.as_deref())
+        self.change(&request, |response| {
+            let result = response.topics.first().ok_or_else(unanswered)?;
+            Error::check(result.error_code, result.error_message.as_deref())
+        })
+        .await
     }
 
     /// Deletes a topic and its records.
@@ -84,14 +87,31 @@ impl Admin {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![topic_name(name)])
             .with_timeout_ms(self.timeout_ms());
-        let response = self.call_controller(&request).await?;
-        let result = response.responses.first().ok_or_else(unanswered)?;
-        Error::check(result.error_code, result.error_message.as_deref())
+        self.change(&request, |response| {
+            let result = response.responses.first().ok_or_else(unanswered)?;
+            Error::check(result.error_code, result.error_message.as_deref())
+        })
+        .await
     }
 
-    async fn call_controller<R: Api>(&self, request: &R) -> Result<R::Response, Error> {
-        let controller = self.cluster.metadata(&[], false).await?.controller;
-        self.cluster.call(controller, request).await
+    /// Waits out a change of controller. `check` finds the outcome in a response.
+    async fn change<R: Api>(
+        &self,
+        request: &R,
+        check: fn(R::Response) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let cluster = &self.cluster;
+        // Only the outer error is retried: it means that nothing has changed.
+        let attempt = async || {
+            let address = cluster.address(cluster.metadata(&[], false).await?.controller)?;
+            // An idle connection may be dead, which would leave the outcome in doubt.
+            let mut connection = cluster.open(&address).await?;
+            match cluster.call_over(&mut connection, &address, request).await.and_then(check) {
+                Err(error) if error.is(ResponseError::NotController) => Err(error),
+                outcome => Ok(outcome),
+            }
+        };
+        cluster.retry(("request.timeout.ms", cluster.settings.request_timeout), attempt).await?
     }
 
     fn timeout_ms(&self) -> i32 {

@@ -1,6 +1,12 @@
 //! The brokers: where they are, connections to them, and what they say about topics.
 
-use std::{cell::RefCell, collections::BTreeMap, fmt, rc::Rc, time::Duration};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    rc::Rc,
+    time::Duration,
+};
 
 use kafka_protocol::{
     ResponseError,
@@ -144,6 +150,8 @@ pub struct Cluster {
     brokers: RefCell<BTreeMap<BrokerId, Address>>,
     /// A call takes its connection out, so one that is cancelled or fails closes it.
     idle: RefCell<BTreeMap<Address, ClientConnection>>,
+    /// Where a connection has failed, and none has been opened since.
+    suspects: RefCell<BTreeSet<Address>>,
 }
 
 impl Cluster {
@@ -160,6 +168,7 @@ impl Cluster {
             scratch: Scratch::default(),
             brokers: RefCell::default(),
             idle: RefCell::default(),
+            suspects: RefCell::default(),
         };
         cluster.metadata(&[], false).await?;
         Ok(cluster)
@@ -180,23 +189,40 @@ impl Cluster {
         connection
             .set_buffer_sizes(self.settings.send_buffer_bytes, self.settings.receive_buffer_bytes)
             .map_err(|error| address.failed(error.into()))?;
+        self.suspects.borrow_mut().remove(address);
         Ok(connection)
+    }
+
+    /// Notes that a connection to `address` has failed. If the broker hangs, asking it where its
+    /// partitions went would take a second `request.timeout.ms`.
+    pub fn suspect(&self, address: &Address) {
+        self.idle.borrow_mut().remove(address);
+        self.suspects.borrow_mut().insert(address.clone());
     }
 
     pub async fn call<R: Api>(&self, broker: BrokerId, request: &R) -> Result<R::Response, Error> {
         self.call_address(self.address(broker)?, request).await
     }
 
+    /// Uses a connection that [`Self::open`] made to `address`.
+    pub async fn call_over<R: Api>(
+        &self,
+        connection: &mut ClientConnection,
+        address: &Address,
+        request: &R,
+    ) -> Result<R::Response, Error> {
+        let call = async { connection.call(request, connection.version::<R>(R::NEWEST)?).await };
+        self.within_request_timeout(address, call).await
+    }
+
     /// Tries each broker until one answers, so `request` must be harmless to repeat.
     pub async fn call_any<R: Api>(&self, request: &R) -> Result<R::Response, Error> {
-        let mut others: Vec<_> = self.brokers.borrow().values().cloned().collect();
-        others.extend_from_slice(&self.settings.bootstrap);
-        // A random start keeps one hung broker from delaying every call.
-        let start = self.runtime.random() as usize % others.len();
-        others.rotate_left(start);
-        let connected = self.idle.borrow().keys().next().cloned();
+        let brokers = self.brokers.borrow().values().cloned().collect();
+        let random = self.runtime.random() as usize;
+        let order =
+            asking_order(brokers, &self.settings.bootstrap, &self.suspects.borrow(), random);
         let mut failure = None;
-        for address in connected.into_iter().chain(others) {
+        for address in order {
             match self.call_address(address, request).await {
                 Ok(response) => return Ok(response),
                 Err(error) => failure = Some(error),
@@ -267,8 +293,7 @@ impl Cluster {
             Some(connection) => connection,
             None => self.open(&address).await?,
         };
-        let call = async { connection.call(request, connection.version::<R>(R::NEWEST)?).await };
-        let response = self.within_request_timeout(&address, call).await?;
+        let response = self.call_over(&mut connection, &address, request).await?;
         self.idle.borrow_mut().insert(address, connection);
         Ok(response)
     }
@@ -280,13 +305,42 @@ impl Cluster {
     ) -> Result<T, Error> {
         let deadline = self.runtime.now() + self.settings.request_timeout;
         let result = self.runtime.until(deadline, exchange).await;
-        result.ok_or_else(|| address.silent())?.map_err(|error| address.failed(error))
+        let result = result.map(|result| result.map_err(|error| address.failed(error)));
+        result.unwrap_or_else(|| Err(address.silent())).inspect_err(|_| self.suspect(address))
     }
+}
+
+/// Brokers come before bootstrap servers, and suspects last. The start is random, since a broker
+/// that is cut off from the controller names the same old leaders however often it is asked.
+fn asking_order(
+    mut brokers: Vec<Address>,
+    bootstrap: &[Address],
+    suspects: &BTreeSet<Address>,
+    random: usize,
+) -> Vec<Address> {
+    let mut bootstrap = bootstrap.to_vec();
+    for addresses in [&mut brokers, &mut bootstrap] {
+        let start = random.checked_rem(addresses.len()).unwrap_or(0);
+        addresses.rotate_left(start);
+    }
+    brokers.append(&mut bootstrap);
+    brokers.sort_by_key(|address| suspects.contains(address));
+    brokers
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn any_broker_may_be_asked_first_except_one_that_has_failed() {
+        let at = |port| Address { host: "broker".to_owned(), port };
+        let order = |random| {
+            let order = asking_order([1, 2, 3].map(at).into(), &[at(9)], &[at(1)].into(), random);
+            order.iter().map(|address| address.port).collect::<Vec<_>>()
+        };
+        assert_eq!([order(0), order(2)], [[2, 3, 9, 1], [3, 2, 9, 1]]);
+    }
 
     #[test]
     fn addresses_are_read_in_each_of_kafkas_spellings() {

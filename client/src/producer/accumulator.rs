@@ -103,8 +103,13 @@ impl Accumulator {
         if chosen.is_none() {
             let mut later = (1..=count).map(|step| (topic.sticky + step) % count);
             let led = later.find(|&at| self.entries[topic.slots[at].0].partition.leader.is_some());
-            topic.sticky = led.unwrap_or((topic.sticky + 1) % count);
+            let following = (topic.sticky + 1) % count;
+            topic.sticky = led.unwrap_or(following);
             next = topic.slots[topic.sticky];
+            // A partition that is passed over stays empty, so nothing else would look for its leader.
+            if topic.sticky != following {
+                self.ask_for_leaders();
+            }
         }
         self.review(slot);
         Appended::NeedsBatch(next)
@@ -267,13 +272,19 @@ impl Accumulator {
         (0..self.entries.len()).map(Slot)
     }
 
+    fn ask_for_leaders(&mut self) {
+        if !self.needs_leaders {
+            self.needs_leaders = true;
+            self.changed.notify();
+        }
+    }
+
     /// After any change to a partition: gets it a leader, or a place in its leader's line.
     fn review(&mut self, slot: Slot) {
         let entry = &mut self.entries[slot.0];
         let Some(leader) = entry.partition.leader else {
-            if !entry.partition.is_empty() && !self.needs_leaders {
-                self.needs_leaders = true;
-                self.changed.notify();
+            if !entry.partition.is_empty() {
+                self.ask_for_leaders();
             }
             return;
         };

@@ -71,6 +71,7 @@ async fn serve(shared: &Shared, broker: BrokerId) -> Result<std::convert::Infall
         Poll::Pending
     })
     .await
+    .inspect_err(|_| shared.cluster.suspect(&address))
 }
 
 struct InFlight {

@@ -43,9 +43,10 @@ const EXPIRY_RESOLUTION: Duration = Duration::from_millis(50);
 
 /// Gathers records into batches, and sends them to their partitions' leaders.
 ///
-/// By default it is idempotent: through lost connections and restarts of brokers, a delivered
-/// record is in its partition exactly once, in the order of sending. Dropping the producer
-/// abandons what is not yet acknowledged, so [`flush`](Self::flush) first.
+/// By default it is idempotent: through lost connections, restarts and changes of leader, a
+/// delivered record is in its partition exactly once, in the order of sending. A leader that hangs
+/// is given up after `request.timeout.ms`. Dropping the producer abandons what is not yet
+/// acknowledged, so [`flush`](Self::flush) first.
 ///
 /// It takes these properties besides those that [`Config`] lists:
 ///

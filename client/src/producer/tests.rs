@@ -241,6 +241,18 @@ fn keyless_records_fill_one_partition_after_another_and_requests_keep_to_their_s
 }
 
 #[test]
+fn keyless_records_return_to_a_partition_that_lost_its_leader_while_it_was_empty() {
+    let mut rig = Rig::new(UNBATCHED);
+    rig.disconnect();
+    rig.accumulator.learn(&"a".into(), Ok(&vec![Some(LEADER), None, Some(LEADER)]), 0);
+    rig.send_record(ProducerRecord::new("a"));
+    assert!(rig.accumulator.needs_leaders());
+    rig.refresh();
+    (0..2).for_each(|_| drop(rig.send_record(ProducerRecord::new("a"))));
+    assert_eq!(rig.request().len(), 3);
+}
+
+#[test]
 fn keys_go_where_javas_producer_puts_them() {
     // What Java's Utils.murmur2 gives.
     for (key, hash) in [("21", -973_932_308), ("foobar", -790_332_482), ("abc", 479_470_107)] {
