@@ -1,30 +1,21 @@
 //! One broker process, pinned to its core, with a directory and ports of its own.
 
 use std::{
+    cell::{Cell, RefCell},
     fs::{self, File},
     net::{SocketAddr, TcpListener},
     path::Path,
     process::{Child, Command, Stdio},
-    time::Duration,
 };
 
-use anyhow::{Context, anyhow, ensure};
-use futures_lite::future::or;
+use anyhow::{Context, ensure};
 use procfs::process::Process;
-use ringmill_client::Config;
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use rustix::{
+    process::{Pid, Signal, kill_process},
+    thread::{CpuSet, sched_getaffinity, sched_setaffinity},
+};
 use tempfile::TempDir;
 
-use super::{
-    Rig,
-    usage::{ThreadTimes, process_cpu},
-};
-
-/// For anything that a working broker does in seconds.
-const PATIENCE: Duration = Duration::from_secs(120);
-const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// Ringmill completes its segments up to two seconds after the last append.
-const SEGMENT_DELAY: Duration = Duration::from_millis(2250);
 const LOG_FILE: &str = "broker.log";
 const DATA_DIR: &str = "data";
 
@@ -34,15 +25,35 @@ pub enum Kind {
     Kafka,
 }
 
-pub struct Broker<'a> {
-    pub kind: Kind,
-    pub process: Process,
-    /// From the start of the process to its first answer to a Metadata request.
-    pub ready_after: Duration,
-    rig: &'a Rig<'a>,
-    address: SocketAddr,
+/// Where a broker listens.
+#[derive(Clone, Copy)]
+pub struct Endpoints {
+    pub id: i32,
+    pub clients: SocketAddr,
+    controller: SocketAddr,
+}
+
+impl Endpoints {
+    /// Free ports for brokers 1 to `count`.
+    pub fn find(count: usize) -> anyhow::Result<Vec<Endpoints>> {
+        // All are held at once, so that no two are the same.
+        let mut held = Vec::new();
+        let mut free = || {
+            held.push(TcpListener::bind("127.0.0.1:0")?);
+            held[held.len() - 1].local_addr()
+        };
+        let ids = 1..=count as i32;
+        ids.map(|id| Ok(Endpoints { id, clients: free()?, controller: free()? })).collect()
+    }
+}
+
+pub struct Broker {
+    pub endpoints: Endpoints,
+    command: RefCell<Command>,
+    cpu: usize,
+    is_killed: Cell<bool>,
     /// Declared before `dir`, so that it ends before its files go.
-    _child: KillOnDrop,
+    child: RefCell<KillOnDrop>,
     dir: TempDir,
 }
 
@@ -56,133 +67,96 @@ impl Drop for KillOnDrop {
     }
 }
 
-impl<'a> Broker<'a> {
-    pub async fn start(
-        rig: &'a Rig<'a>,
-        kind: Kind,
+impl Broker {
+    /// Starts the process in a new directory within `parent`, and does not wait for it.
+    pub fn spawn(
+        program: &Path,
         overrides: &[String],
-    ) -> anyhow::Result<Broker<'a>> {
-        let dir = TempDir::new_in(rig.host.dir())?;
+        endpoints: Endpoints,
+        voters: &[Endpoints],
+        parent: &Path,
+        cpu: usize,
+    ) -> anyhow::Result<Broker> {
+        let dir = TempDir::new_in(parent)?;
         let settings = dir.path().join("server.properties");
-        let address = write_settings(&settings, &dir.path().join(DATA_DIR))?;
-        let program = match kind {
-            Kind::Ringmill => &rig.options.ringmill,
-            Kind::Kafka => &rig.options.kafka,
-        };
+        write_settings(&settings, &dir.path().join(DATA_DIR), endpoints, voters)?;
         let mut command = Command::new(program);
-        if kind == Kind::Kafka {
-            // Maven's download is no part of the time to ready.
-            let fetched = Command::new(program).arg("classpath").stdout(Stdio::null()).status();
-            ensure!(fetched.is_ok_and(|status| status.success()), "{} failed", program.display());
-        }
         command.arg("serve").arg(settings);
         for setting in overrides {
             command.args(["--override", setting]);
         }
         let log = File::create(dir.path().join(LOG_FILE))?;
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-
-        let runtime = &rig.clients.runtime;
-        let start = runtime.now();
-        let child = spawn_pinned(&mut command, rig.host.broker_cpu)
+        let child = spawn_pinned(&mut command, cpu)
             .with_context(|| format!("cannot run {}", program.display()))?;
-        let process = Process::new(child.0.id() as i32)?;
-        let mut broker =
-            Broker { kind, process, ready_after: Duration::ZERO, rig, address, _child: child, dir };
-        let answering = async {
-            while let Err(error) = rig.clients.admin(&broker.config()).await {
-                ensure!(runtime.now() - start < PATIENCE, "it never answered: {error}");
-                runtime.sleep(Duration::from_millis(2)).await;
-            }
-            Ok(runtime.now() - start)
-        };
-        broker.ready_after = broker.watch(answering).await?;
-        Ok(broker)
+        let (command, child) = (command.into(), child.into());
+        Ok(Broker { endpoints, command, cpu, is_killed: Cell::new(false), child, dir })
     }
 
-    pub fn config(&self) -> Config {
-        Config::new().set("bootstrap.servers", self.address)
+    pub fn process(&self) -> anyhow::Result<Process> {
+        Ok(Process::new(self.child.borrow().0.id() as i32)?)
     }
 
-    /// Runs `work` unless the broker dies or the user interrupts. An error comes with the end of
-    /// the broker's log.
-    pub async fn watch<T>(
-        &self,
-        work: impl Future<Output = anyhow::Result<T>>,
-    ) -> anyhow::Result<T> {
-        let watchdog = async {
-            loop {
-                self.rig.clients.runtime.sleep(POLL_INTERVAL).await;
-                self.rig.host.check_interrupt()?;
-                ensure!(self.process.is_alive(), "it has exited");
-            }
-        };
-        let result = or(work, watchdog).await;
-        self.rig.host.check_interrupt()?;
-        result.map_err(|error| {
-            let log = fs::read_to_string(self.dir.path().join(LOG_FILE)).unwrap_or_default();
-            let lines: Vec<_> = log.lines().collect();
-            let end = lines[lines.len().saturating_sub(20)..].join("\n");
-            anyhow!("{:?}: {error:#}\nIts log ends:\n{end}", self.kind)
-        })
+    pub fn check_alive(&self) -> anyhow::Result<()> {
+        let id = self.endpoints.id;
+        ensure!(self.is_killed.get() || self.process()?.is_alive(), "broker {id} has exited");
+        Ok(())
     }
 
-    pub fn cpu(&self) -> anyhow::Result<Duration> {
-        process_cpu(&self.process)
+    /// Does not wait for the signal to take effect.
+    pub fn signal(&self, signal: Signal) -> anyhow::Result<()> {
+        self.is_killed.set(signal == Signal::KILL);
+        Ok(kill_process(Pid::from_child(&self.child.borrow().0), signal)?)
     }
 
-    /// The JVM's "C1 CompilerThread0" and the like. Linux cuts their names short.
-    pub fn compilers(&self) -> anyhow::Result<ThreadTimes> {
-        ThreadTimes::named(&self.process, "CompilerThre")
-    }
-
-    /// Waits until the broker has stopped writing, compiling and collecting garbage.
-    pub async fn settle(&self) -> anyhow::Result<()> {
-        let runtime = &self.rig.clients.runtime;
-        let start = runtime.now();
-        loop {
-            let (cpu, written) = (self.cpu()?, self.process.io()?.write_bytes);
-            runtime.sleep(POLL_INTERVAL).await;
-            let is_writing = self.process.io()?.write_bytes - written > 64 << 10;
-            if !is_writing && self.cpu()? - cpu <= POLL_INTERVAL / 10 {
-                return Ok(());
-            }
-            ensure!(runtime.now() - start < PATIENCE, "it stays busy with no load");
+    /// Starts a killed broker again, on the same files and ports, or continues a stopped one.
+    pub fn revive(&self) -> anyhow::Result<()> {
+        if !self.is_killed.take() {
+            return self.signal(Signal::CONT);
         }
+        self.child.borrow_mut().0.wait()?;
+        self.child.replace(spawn_pinned(&mut self.command.borrow_mut(), self.cpu)?);
+        Ok(())
     }
 
-    /// Waits for Ringmill to move what is only in its journal to its segments.
-    pub async fn finish_segments(&self) -> anyhow::Result<()> {
-        if self.kind == Kind::Ringmill {
-            self.rig.clients.runtime.sleep(SEGMENT_DELAY).await;
-            self.settle().await?;
+    /// Pins every thread of the running process.
+    pub fn move_to(&self, cpu: usize) -> anyhow::Result<()> {
+        for task in self.process()?.tasks()?.flatten() {
+            // It fails only if the thread has ended.
+            let _ = sched_setaffinity(Pid::from_raw(task.tid), &only(cpu));
         }
         Ok(())
     }
 
-    /// Waits until the files of a deleted topic are gone.
-    pub async fn finish_deleting(&self, topic: &str) -> anyhow::Result<()> {
-        let runtime = &self.rig.clients.runtime;
-        let start = runtime.now();
-        let is_left = |entry: fs::DirEntry| entry.file_name().to_string_lossy().starts_with(topic);
-        while fs::read_dir(self.dir.path().join(DATA_DIR))?.flatten().any(is_left) {
-            ensure!(runtime.now() - start < PATIENCE, "it keeps the files of a deleted topic");
-            runtime.sleep(POLL_INTERVAL).await;
-        }
-        Ok(())
+    pub fn has_files_of(&self, topic: &str) -> anyhow::Result<bool> {
+        let is_its = |entry: fs::DirEntry| entry.file_name().to_string_lossy().starts_with(topic);
+        Ok(fs::read_dir(self.dir.path().join(DATA_DIR))?.flatten().any(is_its))
+    }
+
+    pub fn end_of_log(&self) -> String {
+        let log = fs::read_to_string(self.dir.path().join(LOG_FILE)).unwrap_or_default();
+        let lines: Vec<_> = log.lines().collect();
+        let end = lines[lines.len().saturating_sub(20)..].join("\n");
+        format!("\nThe log of broker {} ends:\n{end}", self.endpoints.id)
     }
 }
 
-/// Both brokers get the same file. Gives the address for clients.
-fn write_settings(path: &Path, data: &Path) -> anyhow::Result<SocketAddr> {
-    let free = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-    let (address, controller) = (free[0].local_addr()?, free[1].local_addr()?);
+/// Both kinds of broker get the same file.
+fn write_settings(
+    path: &Path,
+    data: &Path,
+    own: Endpoints,
+    voters: &[Endpoints],
+) -> anyhow::Result<()> {
+    let Endpoints { id, clients, controller } = own;
+    let voters: Vec<_> =
+        voters.iter().map(|voter| format!("{}@{}", voter.id, voter.controller)).collect();
     let settings = [
         ("process.roles", "broker,controller".to_owned()),
-        ("node.id", "1".to_owned()),
-        ("listeners", format!("PLAINTEXT://{address},CONTROLLER://{controller}")),
+        ("node.id", id.to_string()),
+        ("listeners", format!("PLAINTEXT://{clients},CONTROLLER://{controller}")),
         ("controller.listener.names", "CONTROLLER".to_owned()),
-        ("controller.quorum.voters", format!("1@{controller}")),
+        ("controller.quorum.voters", voters.join(",")),
         ("log.dirs", data.display().to_string()),
         ("auto.create.topics.enable", "false".to_owned()),
         // Otherwise Kafka would delete one run's files during a later run.
@@ -191,15 +165,20 @@ fn write_settings(path: &Path, data: &Path) -> anyhow::Result<SocketAddr> {
     ];
     let settings = settings.into_iter().map(|(key, value)| (key.to_owned(), value));
     java_properties::write(File::create(path)?, &settings.collect())?;
-    Ok(address)
+    Ok(())
 }
 
 /// The child inherits the mask, so it sizes its thread pools for one core from the start.
 fn spawn_pinned(command: &mut Command, cpu: usize) -> std::io::Result<KillOnDrop> {
-    let (own, mut pinned) = (sched_getaffinity(None)?, CpuSet::new());
-    pinned.set(cpu);
-    sched_setaffinity(None, &pinned)?;
+    let own = sched_getaffinity(None)?;
+    sched_setaffinity(None, &only(cpu))?;
     let child = command.spawn().map(KillOnDrop);
     sched_setaffinity(None, &own)?;
     child
+}
+
+fn only(cpu: usize) -> CpuSet {
+    let mut set = CpuSet::new();
+    set.set(cpu);
+    set
 }

@@ -1,11 +1,14 @@
 //! The comparison with Apache Kafka: which runs are made, and in what order.
 //!
-//! One JVM serves all of Kafka's runs, since warming it takes minutes; it idles during Ringmill's.
-//! Ringmill starts afresh for each run.
+//! The same JVMs serve all of Kafka's runs in a part, since warming them takes minutes; they idle
+//! during Ringmill's. Ringmill starts afresh for each run of a load.
 
 mod broker;
+mod cluster;
+mod failover;
 mod host;
 mod options;
+mod probe;
 mod report;
 mod row;
 mod stage;
@@ -19,16 +22,21 @@ use anyhow::ensure;
 pub use options::Options;
 
 use self::{
-    broker::{Broker, Kind},
+    broker::Kind,
+    cluster::Cluster,
+    failover::Role,
     host::Host,
     report::Results,
-    row::Row,
+    row::{Part, Row},
+    stage::Stages,
     trial::Sample,
 };
 use crate::load::Clients;
 
 /// How often a run of Kafka is made before one that was still compiling is kept, and marked.
 const KAFKA_ATTEMPTS: usize = 6;
+/// A cluster's runs are much longer.
+const KAFKA_CLUSTER_ATTEMPTS: usize = 3;
 
 /// What every step needs.
 struct Rig<'a> {
@@ -39,6 +47,7 @@ struct Rig<'a> {
 
 /// Writes the report to `out`. A missed target is not an error; a lost record is.
 pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
+    ensure!(!options.rows().is_empty(), "none of --rows is in that --part");
     let host = Host::claim(&options.dir)?;
     ensure!(options.quick || host.broker_cpu != host.load_cpu, "the comparison needs two CPUs");
     if usage::ThreadTimes::kernel_storage()?.is_empty() {
@@ -56,55 +65,149 @@ pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
 
 impl Rig<'_> {
     async fn measure_all(&self, results: &mut Results) -> anyhow::Result<()> {
-        let mut rows = self.options.rows();
-        let mut kafka = None;
-        if self.options.brokers().contains(&Kind::Kafka) {
-            kafka = Some(self.start(Kind::Kafka, Row::Idle).await?);
-        }
-        if rows.extract_if(.., |row| *row == Row::Idle).count() > 0 {
-            self.measure_idle(kafka.as_ref(), results).await?;
-        }
-        for row in rows {
-            if let Some(kafka) = kafka.as_ref().filter(|_| !self.options.quick) {
-                kafka.watch(warm_up::warm_up(self, kafka, row)).await?;
-            }
-            for _ in 0..self.options.runs() {
-                self.measure_row(row, kafka.as_ref(), results).await?;
+        for rows in self.options.rows().chunk_by(|left, right| left.part() == right.part()) {
+            let kafka = self.start_if_chosen(Kind::Kafka, rows[0]).await?;
+            for &row in rows {
+                let kafka = kafka.as_ref();
+                match row {
+                    Row::Idle => self.measure_idle(kafka, results).await?,
+                    Row::ClusterIdle => self.measure_idle_partitions(row, kafka, results).await?,
+                    Row::ClusterStop | Row::ClusterKill => {
+                        self.measure_failovers(row, kafka, results).await?
+                    }
+                    _ => self.measure_load(row, kafka, results).await?,
+                }
             }
         }
         Ok(())
     }
 
-    async fn start(&self, kind: Kind, row: Row) -> anyhow::Result<Broker<'_>> {
+    async fn start_if_chosen(&self, kind: Kind, row: Row) -> anyhow::Result<Option<Cluster<'_>>> {
+        if !self.options.brokers().contains(&kind) {
+            return Ok(None);
+        }
         self.host.sync()?;
-        Broker::start(self, kind, &self.options.overrides(kind, row)).await
+        Cluster::start(self, kind, row.part(), &self.options.overrides(kind, row)).await.map(Some)
+    }
+
+    /// Starts Ringmill, if it is chosen, for the time of `work`.
+    async fn with_ringmill(
+        &self,
+        row: Row,
+        kafka: Option<&Cluster<'_>>,
+        work: impl AsyncFnOnce(&Cluster<'_>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        // Three idle JVMs keep fetching from each other, and the load's core has time to spare.
+        let in_the_way = kafka.filter(|_| row.part() == Part::Cluster);
+        in_the_way.map(|kafka| kafka.move_to(self.host.load_cpu)).transpose()?;
+        if let Some(ringmill) = self.start_if_chosen(Kind::Ringmill, row).await? {
+            ringmill.watch(work(&ringmill)).await?;
+        }
+        in_the_way.map_or(Ok(()), |kafka| kafka.move_to(self.host.broker_cpu))
     }
 
     async fn measure_idle(
         &self,
-        kafka: Option<&Broker<'_>>,
+        kafka: Option<&Cluster<'_>>,
         results: &mut Results,
     ) -> anyhow::Result<()> {
+        let mut measure = async |cluster: &Cluster<'_>| {
+            results.add_idle(Row::Idle, cluster.kind, trial::measure_idle(self, cluster).await?);
+            Ok(())
+        };
         if let Some(kafka) = kafka {
-            results.add_idle(Kind::Kafka, kafka.watch(trial::measure_idle(self, kafka)).await?);
+            kafka.watch(measure(kafka)).await?;
         }
-        if self.options.brokers().contains(&Kind::Ringmill) {
-            for _ in 0..self.options.runs() {
-                let ringmill = self.start(Kind::Ringmill, Row::Idle).await?;
-                let sample = ringmill.watch(trial::measure_idle(self, &ringmill)).await?;
-                results.add_idle(Kind::Ringmill, sample);
-            }
+        for _ in 0..self.options.runs() {
+            self.with_ringmill(Row::Idle, kafka, &mut measure).await?;
         }
         Ok(())
     }
 
-    /// One run of the disk and one of each broker.
-    async fn measure_row(
+    async fn measure_idle_partitions(
         &self,
         row: Row,
-        kafka: Option<&Broker<'_>>,
+        kafka: Option<&Cluster<'_>>,
         results: &mut Results,
     ) -> anyhow::Result<()> {
+        self.with_each_once(row, kafka, async |cluster| {
+            for sample in trial::measure_idle_partitions(self, cluster, row).await? {
+                let (mebibytes, percent) = (sample.resident_bytes >> 20, sample.busy * 100.0);
+                show_progress(row, cluster, &format!("{mebibytes} MiB, {percent:.2}% of a core"));
+                results.add_idle(row, cluster.kind, sample);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// The victims' roles come in the same order for both brokers.
+    async fn measure_failovers(
+        &self,
+        row: Row,
+        kafka: Option<&Cluster<'_>>,
+        results: &mut Results,
+    ) -> anyhow::Result<()> {
+        self.with_each_once(row, kafka, async |cluster| {
+            for role in Role::ALL.into_iter().cycle().take(self.options.runs().into()) {
+                let failover = failover::measure(self, cluster, row, role).await?;
+                let (seconds, victim) = (failover.outage.as_secs_f64(), failover.role.describe());
+                show_progress(row, cluster, &format!("{seconds:.2} s; the victim was {victim}"));
+                results.add_failover(row, cluster.kind, failover);
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// For the rows that make all their runs on one cluster of each kind.
+    async fn with_each_once(
+        &self,
+        row: Row,
+        kafka: Option<&Cluster<'_>>,
+        mut work: impl AsyncFnMut(&Cluster<'_>) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.with_ringmill(row, kafka, &mut work).await?;
+        match kafka {
+            Some(kafka) => kafka.watch(work(kafka)).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The disk and the brokers take turns.
+    async fn measure_load(
+        &self,
+        row: Row,
+        kafka: Option<&Cluster<'_>>,
+        results: &mut Results,
+    ) -> anyhow::Result<()> {
+        let mut stages = kafka.map(|kafka| Stages::new(self.clients, kafka, row));
+        if let Some(stages) = stages.as_mut().filter(|_| !self.options.quick) {
+            stages.cluster.watch(warm_up::warm_up(stages)).await?;
+        }
+        for _ in 0..self.options.runs() {
+            self.measure_disk(row, results)?;
+            self.with_ringmill(row, kafka, async |ringmill| {
+                let sample = self.measure(&mut Stages::new(self.clients, ringmill, row)).await?;
+                results.add(row, Kind::Ringmill, sample);
+                Ok(())
+            })
+            .await?;
+            if let Some(stages) = &mut stages {
+                results.add(
+                    row,
+                    Kind::Kafka,
+                    stages.cluster.watch(self.measure_warm(stages)).await?,
+                );
+            }
+        }
+        match &mut stages {
+            Some(stages) => stages.cluster.watch(stages.clear()).await,
+            None => Ok(()),
+        }
+    }
+
+    fn measure_disk(&self, row: Row, results: &mut Results) -> anyhow::Result<()> {
         if row.target().is_some_and(|target| target.disk_share.is_some()) {
             self.host.sync()?;
             if !self.options.quick {
@@ -113,25 +216,30 @@ impl Rig<'_> {
             let max_bytes = self.options.bound(Kind::Ringmill, row).max_bytes;
             results.add_disk_rate(row, self.host.disk_rate(max_bytes)?);
         }
-        if self.options.brokers().contains(&Kind::Ringmill) {
-            let ringmill = self.start(Kind::Ringmill, row).await?;
-            results.add(row, Kind::Ringmill, self.measure(&ringmill, row).await?);
-        }
-        if let Some(kafka) = kafka {
-            let mut sample = self.measure(kafka, row).await?;
-            for _ in 1..KAFKA_ATTEMPTS {
-                if sample.is_compiling && !self.options.quick {
-                    sample = self.measure(kafka, row).await?;
-                }
-            }
-            results.add(row, Kind::Kafka, sample);
-        }
         Ok(())
     }
 
-    async fn measure(&self, broker: &Broker<'_>, row: Row) -> anyhow::Result<Sample> {
-        let sample = broker.watch(trial::measure(self, broker, row)).await?;
-        eprintln!("{row:9} {:8} {}", format!("{:?}", broker.kind), report::progress(&sample));
+    async fn measure_warm(&self, stages: &mut Stages<'_>) -> anyhow::Result<Sample> {
+        let attempts = match stages.row.part() {
+            Part::Single => KAFKA_ATTEMPTS,
+            Part::Cluster => KAFKA_CLUSTER_ATTEMPTS,
+        };
+        let mut sample = self.measure(stages).await?;
+        for _ in 1..attempts {
+            if sample.is_compiling && !self.options.quick {
+                sample = self.measure(stages).await?;
+            }
+        }
         Ok(sample)
     }
+
+    async fn measure(&self, stages: &mut Stages<'_>) -> anyhow::Result<Sample> {
+        let sample = trial::measure(self, stages).await?;
+        show_progress(stages.row, stages.cluster, &report::progress(&sample));
+        Ok(sample)
+    }
+}
+
+fn show_progress(row: Row, cluster: &Cluster<'_>, figures: &str) {
+    eprintln!("{row:16} {:8} {figures}", format!("{:?}", cluster.kind));
 }

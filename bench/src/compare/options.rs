@@ -4,7 +4,11 @@ use std::{path::PathBuf, time::Duration};
 
 use clap::{Parser, value_parser};
 
-use super::{broker::Kind, row::Row, stage::Bound};
+use super::{
+    broker::Kind,
+    row::{Part, Row},
+    stage::Bound,
+};
 
 /// Runs Ringmill and Apache Kafka in turn, each on one core with the load on another, and prints
 /// a table of ratios. Progress goes to standard error.
@@ -14,13 +18,16 @@ pub struct Options {
     /// The rows to measure [default: all]
     #[arg(long, value_enum, value_delimiter = ',')]
     rows: Vec<Row>,
+    /// Only the rows of one broker, or only those of three [default: both]
+    #[arg(long, value_enum)]
+    part: Option<Part>,
     /// The brokers to measure [default: both]
     #[arg(long, value_enum, value_delimiter = ',')]
     brokers: Vec<Kind>,
     /// Runs of each row on each broker, of which the median counts [default: 3]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
     runs: Option<u16>,
-    /// The length of a run, unless bytes bound it [default: 6, and twice that for the paced row]
+    /// The length of a run, unless bytes bound it [default: 6, and twice that for the paced rows]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     seconds: Option<u16>,
     /// Only checks that everything works: one short run, no warm-up, and no verdicts
@@ -48,11 +55,15 @@ const JOURNAL_KEY: &str = "ringmill.journal.bytes";
 pub const JOURNAL_PASSES: u64 = 4;
 /// Keeps a run within the memory that is touched for it, and off a full disk.
 const RUN_BYTES: u64 = 2 << 30;
+/// Each of three brokers stores this much.
+const CLUSTER_RUN_BYTES: u64 = 1 << 30;
+const CLUSTER_TUTORIAL_BYTES: u64 = 1_000_000 * 1024;
 const QUICK_RUN_BYTES: u64 = 32 << 20;
 
 impl Options {
     pub(super) fn rows(&self) -> Vec<Row> {
-        chosen(&self.rows)
+        let is_wanted = |row: &Row| self.part.is_none_or(|part| row.part() == part);
+        chosen(&self.rows).into_iter().filter(is_wanted).collect()
     }
 
     pub(super) fn brokers(&self) -> Vec<Kind> {
@@ -85,17 +96,22 @@ impl Options {
         let usual = match (self.quick, row) {
             (true, _) => 1,
             // A percentile needs more samples than a rate does.
-            (false, Row::Paced) => 12,
+            (false, Row::Paced | Row::ClusterPaced) => 12,
+            // Its records end it, unless something is badly wrong.
+            (false, Row::ClusterTutorial) => 120,
             (false, _) => 6,
         };
         let time = Duration::from_secs(self.seconds.unwrap_or(usual).into());
         let journal_passes = self.journal_bytes(row).saturating_mul(JOURNAL_PASSES);
+        let max_bytes = match (row, row.part()) {
+            (Row::ClusterTutorial, _) => CLUSTER_TUTORIAL_BYTES,
+            (_, Part::Cluster) => CLUSTER_RUN_BYTES,
+            (_, Part::Single) => RUN_BYTES,
+        };
         match (self.quick, kind) {
             (true, _) => Bound { time, min_bytes: 0, max_bytes: QUICK_RUN_BYTES },
-            (false, Kind::Kafka) => Bound { time, min_bytes: 0, max_bytes: RUN_BYTES },
-            (false, Kind::Ringmill) => {
-                Bound { time, min_bytes: journal_passes, max_bytes: RUN_BYTES }
-            }
+            (false, Kind::Kafka) => Bound { time, min_bytes: 0, max_bytes },
+            (false, Kind::Ringmill) => Bound { time, min_bytes: journal_passes, max_bytes },
         }
     }
 }
@@ -122,6 +138,14 @@ mod tests {
         assert_eq!(options.overrides(Kind::Ringmill, Row::Bulk)[1..], ["x=1", "y=2"]);
         assert_eq!(options.rows(), [Row::Keyed, Row::Bulk]);
         assert_eq!(options.brokers(), [Kind::Ringmill, Kind::Kafka]);
+    }
+
+    #[test]
+    fn a_part_narrows_the_rows() {
+        assert_eq!(parse("compare --part single").rows().last(), Some(&Row::Paced));
+        assert_eq!(parse("compare --part cluster").rows().len(), 6);
+        let rows = parse("compare --part cluster --rows keyed,cluster-keyed").rows();
+        assert_eq!(rows, [Row::ClusterKeyed]);
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{
     broker::Kind,
+    failover::{Failover, Role},
     options::{JOURNAL_PASSES, Options},
     row::Row,
     trial::{IdleSample, Sample},
@@ -12,12 +13,18 @@ use super::{
 const READY_TARGET_SECONDS: f64 = 0.5;
 const IDLE_TARGET_MEBIBYTES: f64 = 40.0;
 const IDLE_TARGET_PERCENT: f64 = 1.0;
+/// For each of three brokers.
+const CLUSTER_IDLE_TARGET_MEBIBYTES: f64 = 100.0;
+const CLUSTER_IDLE_TARGET_PERCENT: f64 = 2.0;
+/// The longest outages, as ratios to Kafka's.
+const FAILOVER_TARGETS: [(Row, f64); 2] = [(Row::ClusterStop, 1.0), (Row::ClusterKill, 0.25)];
 const NONE: &str = "-";
 
 #[derive(Default)]
 pub struct Results {
     samples: BTreeMap<(Row, Kind), Vec<Sample>>,
-    idle: BTreeMap<Kind, Vec<IdleSample>>,
+    idle: BTreeMap<(Row, Kind), Vec<IdleSample>>,
+    outage_seconds: BTreeMap<(Row, Role, Kind), Vec<f64>>,
     disk_rates: BTreeMap<Row, Vec<f64>>,
 }
 
@@ -26,8 +33,12 @@ impl Results {
         self.samples.entry((row, kind)).or_default().push(sample);
     }
 
-    pub fn add_idle(&mut self, kind: Kind, sample: IdleSample) {
-        self.idle.entry(kind).or_default().push(sample);
+    pub fn add_idle(&mut self, row: Row, kind: Kind, sample: IdleSample) {
+        self.idle.entry((row, kind)).or_default().push(sample);
+    }
+
+    pub fn add_failover(&mut self, row: Row, kind: Kind, Failover { role, outage }: Failover) {
+        self.outage_seconds.entry((row, role, kind)).or_default().push(outage.as_secs_f64());
     }
 
     pub fn add_disk_rate(&mut self, row: Row, bytes_per_second: f64) {
@@ -40,6 +51,11 @@ impl Results {
         let ratios = rows.iter().filter_map(|&row| self.ratios(row, options));
         let notes = rows.iter().filter_map(|&row| self.journal_note(row, options));
         let mut notes: Vec<_> = notes.collect();
+        for ((row, kind), samples) in &self.samples {
+            if samples.iter().any(|sample| sample.has_lost_replica) {
+                notes.push(format!("- {row}: {kind:?} ended a run with a replica out of sync.\n"));
+            }
+        }
         for (name, given) in
             [("Ringmill", &options.ringmill_overrides), ("Kafka", &options.kafka_overrides)]
         {
@@ -53,6 +69,10 @@ impl Results {
                 figures.collect(),
             ),
             table("Row|Rate|Target|Verdict|CPU per record|Target|Verdict", ratios.collect()),
+            table(
+                "Failover|Victim|Ringmill|Kafka|Ratio|Target|Verdict",
+                self.failover_lines(options),
+            ),
             table("Idle|Ringmill|Kafka|Target|Verdict", self.idle_lines(options)),
             notes.concat(),
         ];
@@ -115,8 +135,8 @@ impl Results {
         };
         let second = [
             format!("{cpu:.2}x"),
-            format!("≤ {:.2}x", target.cpu),
-            verdict(cpu <= target.cpu, options),
+            target.cpu.map_or(NONE.to_owned(), |most| format!("≤ {most:.2}x")),
+            target.cpu.map_or(NONE.to_owned(), |most| verdict(cpu <= most, options)),
         ];
         Some([&[row.to_string()], &first[..], &second[..]].concat())
     }
@@ -137,8 +157,8 @@ impl Results {
             ]);
         };
         let acknowledged = self.ratio(row, |sample| Some(sample.acknowledged_per_second()))?;
-        let share =
-            self.median(row, Kind::Ringmill, |sample| Some(sample.bytes_per_second()))? / disk;
+        let payload = self.median(row, Kind::Ringmill, |sample| Some(sample.bytes_per_second()))?;
+        let share = payload * row.part().brokers() as f64 / disk;
         let mut verdict = verdict(rate >= least || share >= least_share, options);
         if !options.quick && rate < least && share >= least_share {
             verdict += " by the disk";
@@ -153,9 +173,34 @@ impl Results {
         ])
     }
 
+    /// Each role has a line, since a median over both would compare unlike things.
+    fn failover_lines(&self, options: &Options) -> Vec<Vec<String>> {
+        let line = |row: Row, most: f64, role: Role| {
+            let of = |kind| median(self.outage_seconds.get(&(row, role, kind))?.iter().copied());
+            let (ours, theirs) = (of(Kind::Ringmill), of(Kind::Kafka));
+            ours.or(theirs)?;
+            let ratio = ours.zip(theirs).map(|(ours, theirs)| ours / theirs);
+            Some(vec![
+                row.to_string(),
+                role.describe().to_owned(),
+                cell(ours, 2, " s"),
+                cell(theirs, 2, " s"),
+                cell(ratio, 3, "x"),
+                format!("≤ {most}x"),
+                ratio.map_or(NONE.to_owned(), |ratio| verdict(ratio <= most, options)),
+            ])
+        };
+        let lines = FAILOVER_TARGETS.map(|(row, most)| Role::ALL.map(|role| line(row, most, role)));
+        lines.into_iter().flatten().flatten().collect()
+    }
+
     fn idle_lines(&self, options: &Options) -> Vec<Vec<String>> {
-        let line = |name: &str, figure: fn(&IdleSample) -> f64, target: f64, unit: &str| {
-            let of = |kind| median(self.idle.get(&kind)?.iter().map(figure));
+        let line = |row: Row,
+                    name: &str,
+                    figure: fn(&IdleSample) -> f64,
+                    target: f64,
+                    unit: &str| {
+            let of = |kind| median(self.idle.get(&(row, kind))?.iter().map(figure));
             let (ours, theirs) = (of(Kind::Ringmill), of(Kind::Kafka));
             let verdict = ours.map_or(NONE.to_owned(), |ours| verdict(ours < target, options));
             let target = format!("< {target}{unit}");
@@ -163,15 +208,31 @@ impl Results {
             Some(vec![name.to_owned(), cell(ours, 2, unit), cell(theirs, 2, unit), target, verdict])
         };
         let mebibytes = |sample: &IdleSample| sample.resident_bytes as f64 / f64::from(1 << 20);
+        let busy = |sample: &IdleSample| sample.busy * 100.0;
         let lines = [
             line(
+                Row::Idle,
                 "time to ready",
                 |sample| sample.ready_after.as_secs_f64(),
                 READY_TARGET_SECONDS,
                 " s",
             ),
-            line("resident memory", mebibytes, IDLE_TARGET_MEBIBYTES, " MiB"),
-            line("share of a core", |sample| sample.busy * 100.0, IDLE_TARGET_PERCENT, "%"),
+            line(Row::Idle, "resident memory", mebibytes, IDLE_TARGET_MEBIBYTES, " MiB"),
+            line(Row::Idle, "share of a core", busy, IDLE_TARGET_PERCENT, "%"),
+            line(
+                Row::ClusterIdle,
+                "cluster-idle: most memory",
+                mebibytes,
+                CLUSTER_IDLE_TARGET_MEBIBYTES,
+                " MiB",
+            ),
+            line(
+                Row::ClusterIdle,
+                "cluster-idle: most of a core",
+                busy,
+                CLUSTER_IDLE_TARGET_PERCENT,
+                "%",
+            ),
         ];
         lines.into_iter().flatten().collect()
     }
@@ -284,6 +345,29 @@ mod tests {
         assert_eq!(rate(Row::Tutorial, 1.2e6), "met by the disk");
         assert_eq!(rate(Row::Tutorial, 2.4e6), "MISSED");
         assert_eq!(rate(Row::Keyed, 2.4e6), "met by the disk");
+    }
+
+    #[test]
+    fn three_copies_share_the_disk() {
+        let rate = |disk| verdicts(Row::ClusterTutorial, &[sample(1000, 1)], sample(1000, 1), disk);
+        assert_eq!(rate(3.6e6)[0], "met by the disk");
+        assert_eq!(rate(4e6)[0], "MISSED");
+    }
+
+    #[test]
+    fn a_failover_is_compared_only_with_those_whose_victim_had_the_same_role() {
+        let mut results = Results::default();
+        for (kind, role, seconds) in [
+            (Kind::Ringmill, Role::Standby, 3),
+            (Kind::Ringmill, Role::Controller, 3),
+            (Kind::Kafka, Role::Standby, 9),
+            (Kind::Kafka, Role::Controller, 13),
+        ] {
+            let outage = Duration::from_secs(seconds);
+            results.add_failover(Row::ClusterKill, kind, Failover { role, outage });
+        }
+        let lines = results.failover_lines(&Options::parse_from(["compare"]));
+        assert!(lines.iter().map(|line| &line[6]).eq(["MISSED", "met"]));
     }
 
     #[test]

@@ -1,8 +1,10 @@
 //! The workloads, and what Ringmill aims for in each.
 
-use crate::load::{Keys, Pace};
+use clap::ValueEnum;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
+use crate::load::{Keys, Pace, Values};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Row {
     /// Time to ready, and memory and CPU with no client
     Idle,
@@ -18,12 +20,43 @@ pub enum Row {
     Read,
     /// 10 MB/s in 1,000 requests a second, with a consumer
     Paced,
+    /// Three brokers: 1,000,000 records of 1 KiB, 16 KiB batches, no lingering, 3 partitions
+    ClusterTutorial,
+    /// Three brokers: the keyed row
+    ClusterKeyed,
+    /// Three brokers: 5 MB/s, with a consumer
+    ClusterPaced,
+    /// Three brokers: the time until acknowledgements resume after SIGSTOP of a leader
+    ClusterStop,
+    // After the rows that need a warm JVM, since it restarts one.
+    /// Three brokers: the same after SIGKILL
+    ClusterKill,
+    // Last, so that its partitions need not be deleted.
+    /// Three brokers: memory and CPU with 3,000 idle partitions
+    ClusterIdle,
+}
+
+/// The rows of one broker, or those of three.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum Part {
+    Single,
+    Cluster,
+}
+
+impl Part {
+    /// Each of them has a replica of every partition.
+    pub fn brokers(self) -> usize {
+        match self {
+            Part::Single => 1,
+            Part::Cluster => 3,
+        }
+    }
 }
 
 pub struct Workload {
     pub partitions: i32,
     pub producers: usize,
-    pub value_bytes: usize,
+    pub values: Values,
     pub keys: Keys,
     pub pace: Option<Pace>,
     /// Added to the producer's defaults: idempotence, `acks=all`, five requests in flight.
@@ -35,8 +68,8 @@ pub struct Target {
     /// The least rate. A row without one is judged by its p99 latency.
     pub rate: Option<f64>,
     /// The most CPU per record.
-    pub cpu: f64,
-    /// A payload rate of this share of the disk's also meets `rate`.
+    pub cpu: Option<f64>,
+    /// A payload rate, over all replicas, of this share of the disk's also meets `rate`.
     pub disk_share: Option<f64>,
 }
 
@@ -45,13 +78,17 @@ pub struct Target {
 const TUTORIAL: Workload = Workload {
     partitions: 3,
     producers: 4,
-    value_bytes: 1024,
+    values: Values::Letters(1024),
     keys: Keys::None,
     pace: None,
     properties: &[("batch.size", 16 << 10), ("buffer.memory", 512 << 10)],
 };
 
 impl Row {
+    pub fn part(self) -> Part {
+        if self < Row::ClusterTutorial { Part::Single } else { Part::Cluster }
+    }
+
     /// What is produced. The idle row has none.
     pub fn workload(self) -> Option<Workload> {
         Some(match self {
@@ -59,7 +96,7 @@ impl Row {
             Row::Tutorial | Row::Read => TUTORIAL,
             Row::Unbatched => Workload {
                 producers: 64,
-                value_bytes: 100,
+                values: Values::Letters(100),
                 properties: &[
                     ("batch.size", 0),
                     ("max.request.size", 200),
@@ -68,7 +105,7 @@ impl Row {
                 ..TUTORIAL
             },
             // A request holds 16 batches, each for another partition.
-            Row::Keyed => Workload {
+            Row::Keyed | Row::ClusterKeyed => Workload {
                 partitions: 1000,
                 producers: 100,
                 keys: Keys::Random(1_000_000),
@@ -91,24 +128,58 @@ impl Row {
             Row::Paced => Workload {
                 partitions: 1,
                 producers: 1,
-                value_bytes: 1000,
+                values: Values::Letters(1000),
                 keys: Keys::None,
                 pace: Some(Pace { records_per_second: 10_000.0 }),
                 properties: &[("batch.size", 10_500), ("linger.ms", 0)],
             },
+            Row::ClusterTutorial => Workload {
+                properties: &[
+                    ("batch.size", 16 << 10),
+                    ("linger.ms", 0),
+                    ("buffer.memory", 512 << 10),
+                ],
+                ..TUTORIAL
+            },
+            // Kafka takes a connection's requests one at a time, and replicating one can take more
+            // than a millisecond. With small batches, its latency would be that of a growing queue.
+            Row::ClusterPaced => Workload {
+                pace: Some(Pace { records_per_second: 5000.0 }),
+                properties: &[("batch.size", 128 << 10), ("linger.ms", 0)],
+                ..Row::Paced.workload()?
+            },
+            // Only there to show that nothing is lost, repeated or reordered.
+            Row::ClusterStop | Row::ClusterKill => Workload {
+                producers: 1,
+                values: Values::Counting,
+                pace: Some(Pace { records_per_second: 100.0 }),
+                properties: &[("batch.size", 256)],
+                ..TUTORIAL
+            },
+            // Each partition gets one record, which shows that all its replicas exist.
+            Row::ClusterIdle => Workload {
+                partitions: 3000,
+                producers: 1,
+                values: Values::Letters(100),
+                properties: &[("batch.size", 0)],
+                ..TUTORIAL
+            },
         })
     }
 
+    /// The idle and failover rows have figures, and so targets, of other kinds.
     pub fn target(self) -> Option<Target> {
         let (rate, cpu, disk_share) = match self {
-            Row::Idle => return None,
-            Row::Tutorial => (Some(2.0), 1.0 / 3.0, Some(0.8)),
-            Row::Unbatched => (Some(4.0), 0.25, Some(0.8)),
+            Row::Idle | Row::ClusterStop | Row::ClusterKill | Row::ClusterIdle => return None,
+            Row::Tutorial | Row::ClusterTutorial => (Some(2.0), Some(1.0 / 3.0), Some(0.8)),
+            Row::Unbatched => (Some(4.0), Some(0.25), Some(0.8)),
             // Its records are written twice: to the journal, then to their segments.
-            Row::Keyed => (Some(4.0), 0.25, Some(0.4)),
-            Row::Bulk => (Some(1.0), 0.5, Some(0.8)),
-            Row::Read => (Some(0.9), 1.15, None),
-            Row::Paced => (None, 0.5, None),
+            Row::Keyed => (Some(4.0), Some(0.25), Some(0.4)),
+            Row::Bulk => (Some(1.0), Some(0.5), Some(0.8)),
+            Row::Read => (Some(0.9), Some(1.15), None),
+            Row::Paced => (None, Some(0.5), None),
+            Row::ClusterKeyed => (Some(3.0), None, None),
+            Row::ClusterPaced => (None, None, None),
         };
         Some(Target { rate, cpu, disk_share })
     }
@@ -117,7 +188,7 @@ impl Row {
     pub fn journal_bytes(self) -> u64 {
         match self {
             Row::Unbatched => 32 << 20,
-            Row::Paced => 16 << 20,
+            Row::Paced | Row::ClusterPaced => 16 << 20,
             _ => 256 << 20,
         }
     }
@@ -125,6 +196,6 @@ impl Row {
 
 impl std::fmt::Display for Row {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        f.pad(self.to_possible_value().expect("no row is hidden").get_name())
     }
 }

@@ -1,24 +1,26 @@
-//! A row's topic and clients on one broker, and the load that they make.
+//! A row's topic and clients on one cluster, and the load that they make.
 
-use std::time::Duration;
+use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use anyhow::{Context, ensure};
 use futures_lite::future::try_zip;
 use futures_util::future::try_join_all;
-use ringmill_client::{Config, Consumer, NewTopic, Position, Records};
+use ringmill_client::{Config, Consumer, Position, Records};
 use ringmill_core::runtime::Tick;
 
 use super::{
-    broker::Broker,
+    cluster::Cluster,
     row::{Row, Workload},
 };
-use crate::load::{Clients, Content, Latencies, Pace, Producers, Schedule, Tally, Values};
+use crate::load::{Clients, Content, Latencies, Pace, Producers, Schedule, Tally};
 
 /// What the reading row reads, over and over. It fits either broker's cache, and no CPU's.
 const RECENT_BYTES: u64 = 512 << 20;
 const READERS: usize = 4;
 /// Records that exist are fetched much sooner than this.
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
+/// How soon a consumer that follows a stream notices its end.
+const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
 /// When a run ends.
 #[derive(Clone, Copy, Debug)]
@@ -46,10 +48,10 @@ pub struct Outcome {
 
 pub struct Stage<'a> {
     clients: &'a Clients,
-    broker: &'a Broker<'a>,
+    cluster: &'a Cluster<'a>,
     row: Row,
     pace: Option<Pace>,
-    topic: String,
+    pub topic: String,
     producers: Producers,
     /// Everything that the topic holds.
     produced: Tally,
@@ -59,23 +61,23 @@ impl<'a> Stage<'a> {
     /// Creates the topic and connects the producers. `bound` is that of the runs to come.
     pub async fn set_up(
         clients: &'a Clients,
-        broker: &'a Broker<'a>,
+        cluster: &'a Cluster<'a>,
         row: Row,
         bound: Bound,
     ) -> anyhow::Result<Stage<'a>> {
-        let Workload { partitions, producers, value_bytes, keys, pace, properties } =
+        let Workload { partitions, producers, values, keys, pace, properties } =
             row.workload().context("the row has no load")?;
-        let topic = format!("{row}-{:08x}", fastrand::u32(..));
-        let admin = clients.admin(&broker.config()).await?;
-        admin.create_topic(NewTopic::new(&topic).partitions(partitions)).await?;
+        let topic = cluster.create_topic(&row.to_string(), partitions).await?;
 
         let set = |config: Config, &(name, value)| config.set(name, value);
-        let config = properties.iter().fold(broker.config(), set);
-        let content = Content::new(keys, Values::Letters(value_bytes), 0);
+        let config = properties.iter().fold(cluster.config(), set);
+        let content = Content::new(keys, values, 0);
         let mut producers =
             Producers::connect(clients, &config, &topic, producers, content).await?;
         let produced = producers.prime(partitions).await?;
-        let mut stage = Stage { clients, broker, row, pace, topic, producers, produced };
+        // Creating many partitions can keep a broker so busy that it falls out of an ISR.
+        cluster.await_whole(&[&topic]).await?;
+        let mut stage = Stage { clients, cluster, row, pace, topic, producers, produced };
         if row == Row::Read {
             let recent_bytes = RECENT_BYTES.min(bound.max_bytes);
             stage.produce(&|_, bytes| bytes >= recent_bytes).await?;
@@ -92,9 +94,52 @@ impl<'a> Stage<'a> {
         Ok(Outcome { tally, end_to_end: None })
     }
 
+    /// Produces the row's numbers at its pace for as long as `work` takes, and fails unless a
+    /// consumer that follows them gets each once, and in order within its partition.
+    pub async fn stream_during<T>(
+        &mut self,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        let (runtime, config) = (&self.clients.runtime, self.cluster.config());
+        let (mut consumer, _) =
+            self.clients.consumer(&config, &self.topic, Position::Latest).await?;
+        let (is_done, sent) = (Cell::new(false), Cell::new(None));
+        let working = async { work.await.inspect(|_| is_done.set(true)) };
+        let producing = async {
+            let (start, is_enough) = (runtime.now(), &|_, _| is_done.get());
+            let schedule = Schedule { start, records: u64::MAX, pace: self.pace, is_enough };
+            let tally = self.producers.run(&schedule, &mut |_| {}).await?;
+            sent.set(Some((tally, runtime.now() + READ_TIMEOUT)));
+            Ok(())
+        };
+        let following = async {
+            let (mut read, mut last_numbers) = (Tally::default(), BTreeMap::new());
+            loop {
+                if let Some((sent, deadline)) = sent.get()
+                    && (read.records >= sent.records || runtime.now() > deadline)
+                {
+                    ensure!(read == sent, "{sent:?} was acknowledged, and a consumer got {read:?}");
+                    return Ok(read);
+                }
+                let Some(records) = consumer.poll(FOLLOW_INTERVAL).await? else { continue };
+                let partition = records.partition_index();
+                for record in records {
+                    let value = record?.value.unwrap_or_default();
+                    let number: u64 = str::from_utf8(value)?.parse()?;
+                    let last = last_numbers.insert(partition, number);
+                    ensure!(last < Some(number), "partition {partition} has {number} out of order");
+                    read.count(value);
+                }
+            }
+        };
+        let (result, ((), tally)) = try_zip(working, try_zip(producing, following)).await?;
+        self.produced += tally;
+        Ok(result)
+    }
+
     /// Fails unless the topic holds what was acknowledged, no more and no less, with sound CRCs.
     pub async fn read_back(&self) -> anyhow::Result<()> {
-        let config = self.broker.config();
+        let config = self.cluster.config();
         let (_, ends) = self.clients.consumer(&config, &self.topic, Position::Latest).await?;
         let (stored, acknowledged) = (ends.iter().sum::<i64>() as u64, self.produced.records);
         ensure!(stored == acknowledged, "it acknowledged {acknowledged} records and has {stored}");
@@ -120,8 +165,7 @@ impl<'a> Stage<'a> {
 
     pub async fn tear_down(self) -> anyhow::Result<()> {
         drop(self.producers);
-        self.clients.admin(&self.broker.config()).await?.delete_topic(&self.topic).await?;
-        self.broker.finish_deleting(&self.topic).await
+        self.cluster.delete_topic(&self.topic).await
     }
 
     async fn produce(
@@ -137,7 +181,7 @@ impl<'a> Stage<'a> {
 
     async fn produce_and_follow(&mut self, pace: Pace, bound: Bound) -> anyhow::Result<Outcome> {
         let runtime = &self.clients.runtime;
-        let config = self.broker.config();
+        let config = self.cluster.config();
         let (mut consumer, _) =
             self.clients.consumer(&config, &self.topic, Position::Latest).await?;
         let record_bytes = self.produced.bytes / self.produced.records;
@@ -176,7 +220,7 @@ impl<'a> Stage<'a> {
 
     async fn read_until(&self, end: Tick) -> anyhow::Result<Tally> {
         // Kafka's own perf test skips CRCs too. A fetch at the end must not delay the next lap.
-        let config = self.broker.config().set("check.crcs", false).set("fetch.max.wait.ms", 0);
+        let config = self.cluster.config().set("check.crcs", false).set("fetch.max.wait.ms", 0);
         let (mut consumer, starts) =
             self.clients.consumer(&config, &self.topic, Position::Earliest).await?;
         let mut read = Tally::default();
@@ -191,6 +235,42 @@ impl<'a> Stage<'a> {
             }
         }
         Ok(read)
+    }
+}
+
+/// Gives each run of a row a new stage, or the last one again where that would take too long.
+pub struct Stages<'a> {
+    clients: &'a Clients,
+    pub cluster: &'a Cluster<'a>,
+    pub row: Row,
+    kept: Option<Stage<'a>>,
+}
+
+impl<'a> Stages<'a> {
+    pub fn new(clients: &'a Clients, cluster: &'a Cluster<'a>, row: Row) -> Stages<'a> {
+        Stages { clients, cluster, row, kept: None }
+    }
+
+    pub async fn take(&mut self, bound: Bound) -> anyhow::Result<Stage<'a>> {
+        match self.kept.take() {
+            Some(stage) => Ok(stage),
+            None => Stage::set_up(self.clients, self.cluster, self.row, bound).await,
+        }
+    }
+
+    pub async fn put_back(&mut self, stage: Stage<'a>) -> anyhow::Result<()> {
+        self.kept = Some(stage);
+        // Creating and deleting 3,000 replicas takes Kafka longer than a run does.
+        if self.row == Row::ClusterKeyed { Ok(()) } else { self.clear().await }
+    }
+
+    /// Leaves the cluster idle, with no topic.
+    pub async fn clear(&mut self) -> anyhow::Result<()> {
+        if let Some(stage) = self.kept.take() {
+            stage.tear_down().await?;
+            self.cluster.settle().await?;
+        }
+        Ok(())
     }
 }
 

@@ -1,4 +1,4 @@
-//! One measured run of one row on one broker.
+//! One measured run of one row on one cluster.
 
 use std::time::Duration;
 
@@ -7,9 +7,10 @@ use memmap2::Advice;
 
 use super::{
     Rig,
-    broker::{Broker, Kind},
+    broker::Kind,
+    cluster::Cluster,
     row::Row,
-    stage::Stage,
+    stage::{Stage, Stages},
     usage::{ThreadTimes, own_cpu},
     warm_up::is_compiling,
 };
@@ -23,7 +24,7 @@ pub struct Sample {
     pub load_time: Duration,
     /// From then until the file system had everything on its disk.
     pub sync_time: Duration,
-    /// The broker's, until its segments were written.
+    /// The brokers', until their segments were written.
     pub broker_cpu: Duration,
     /// What the kernel's storage threads used meanwhile.
     pub kernel_cpu: Duration,
@@ -32,6 +33,8 @@ pub struct Sample {
     pub load_busy: f64,
     pub p99_ms: Option<f64>,
     pub is_compiling: bool,
+    /// Whether an ISR was short afterwards, which makes `acks=all` cheaper.
+    pub has_lost_replica: bool,
 }
 
 impl Sample {
@@ -57,6 +60,7 @@ impl Sample {
     }
 }
 
+/// Of several brokers, the highest figures.
 #[derive(Clone, Debug)]
 pub struct IdleSample {
     pub ready_after: Duration,
@@ -65,46 +69,47 @@ pub struct IdleSample {
     pub busy: f64,
 }
 
-pub async fn measure(rig: &Rig<'_>, broker: &Broker<'_>, row: Row) -> anyhow::Result<Sample> {
-    let (runtime, bound) = (&rig.clients.runtime, rig.options.bound(broker.kind, row));
-    let mut stage = Stage::set_up(rig.clients, broker, row, bound).await?;
+pub async fn measure(rig: &Rig<'_>, stages: &mut Stages<'_>) -> anyhow::Result<Sample> {
+    let (cluster, row) = (stages.cluster, stages.row);
+    let (runtime, bound) = (&rig.clients.runtime, rig.options.bound(cluster.kind, row));
+    let mut stage = stages.take(bound).await?;
     let writes = row != Row::Read;
     if !writes {
-        broker.finish_segments().await?;
+        cluster.finish_segments().await?;
     }
-    broker.settle().await?;
+    cluster.settle().await?;
     rig.host.sync()?;
-    let cache_bytes = bound.max_bytes + bound.max_bytes / 2;
-    match (row, broker.kind) {
+    let cache_bytes = (bound.max_bytes + bound.max_bytes / 2) * cluster.brokers.len() as u64;
+    match (row, cluster.kind) {
         _ if rig.options.quick => {}
         // It needs little memory, and freeing much would put the host's stalls in its percentile.
-        (Row::Paced, _) => rig.host.await_calm_disk()?,
+        (Row::Paced | Row::ClusterPaced, _) => rig.host.await_calm_disk()?,
         (_, Kind::Kafka) => rig.host.touch_and_free(cache_bytes, Advice::NoHugePage)?,
         (_, Kind::Ringmill) => rig.host.touch_and_free(cache_bytes, Advice::HugePage)?,
     }
 
-    let (kernel, compilers) = (ThreadTimes::kernel_storage()?, broker.compilers()?);
-    let (broker_before, own_before, start) = (broker.cpu()?, own_cpu()?, runtime.now());
+    let (kernel, compilers) = (ThreadTimes::kernel_storage()?, cluster.compilers()?);
+    let (broker_before, own_before, start) = (cluster.cpu()?, own_cpu()?, runtime.now());
     let outcome = stage.run(bound).await?;
-    let (end, own_after_load, broker_after_load) = (runtime.now(), own_cpu()?, broker.cpu()?);
+    let (end, own_after_load, broker_after_load) = (runtime.now(), own_cpu()?, cluster.cpu()?);
     let (mut sync_time, mut sync_cpu) = Default::default();
     if writes {
         rig.host.sync()?;
         // Part of the writing back is done by the thread that asks for it.
         (sync_time, sync_cpu) = (runtime.now() - end, own_cpu()? - own_after_load);
-        broker.finish_segments().await?;
+        cluster.finish_segments().await?;
     }
-    let broker_cpu = broker.cpu()? - broker_before;
+    let broker_cpu = cluster.cpu()? - broker_before;
     let kernel_cpu = ThreadTimes::kernel_storage()?.since(&kernel) + sync_cpu;
+    let has_lost_replica = cluster.check_whole(&[&stage.topic]).await.is_err();
     // A busy core starves the compilers, so their backlog shows only after the load.
-    broker.settle().await?;
-    let is_compiling = is_compiling(broker.compilers()?.since(&compilers), broker_cpu);
+    cluster.settle().await?;
+    let is_compiling = is_compiling(cluster.compilers()?.since(&compilers), broker_cpu);
 
     stage.read_back().await?;
     // Ringmill's process and files go whole.
-    if broker.kind == Kind::Kafka {
-        stage.tear_down().await?;
-        broker.settle().await?;
+    if cluster.kind == Kind::Kafka {
+        stages.put_back(stage).await?;
     }
     let load_time = end - start;
     Ok(Sample {
@@ -118,16 +123,43 @@ pub async fn measure(rig: &Rig<'_>, broker: &Broker<'_>, row: Row) -> anyhow::Re
         load_busy: (own_after_load - own_before).div_duration_f64(load_time),
         p99_ms: outcome.end_to_end.map(|latencies| latencies.percentile_ms(99.0)),
         is_compiling,
+        has_lost_replica,
     })
 }
 
-/// Measures a broker that has just started.
-pub async fn measure_idle(rig: &Rig<'_>, broker: &Broker<'_>) -> anyhow::Result<IdleSample> {
+/// Measures brokers that have no client.
+pub async fn measure_idle(rig: &Rig<'_>, cluster: &Cluster<'_>) -> anyhow::Result<IdleSample> {
     let time = Duration::from_secs(if rig.options.quick { 1 } else { 5 });
-    broker.settle().await?;
-    let before = ThreadTimes::named(&broker.process, "")?;
+    cluster.settle().await?;
+    let mut watched = Vec::new();
+    for broker in &cluster.brokers {
+        let process = broker.process()?;
+        watched.push((ThreadTimes::named(&process, "")?, process));
+    }
     rig.clients.runtime.sleep(time).await;
-    let busy = ThreadTimes::named(&broker.process, "")?.since(&before).div_duration_f64(time);
-    let resident_kib = broker.process.status()?.vmrss.context("it has exited")?;
-    Ok(IdleSample { ready_after: broker.ready_after, resident_bytes: resident_kib << 10, busy })
+    let mut sample = IdleSample { ready_after: cluster.ready_after, resident_bytes: 0, busy: 0.0 };
+    for (before, process) in watched {
+        let busy = ThreadTimes::named(&process, "")?.since(&before).div_duration_f64(time);
+        let resident_kib = process.status()?.vmrss.context("it has exited")?;
+        sample.busy = sample.busy.max(busy);
+        sample.resident_bytes = sample.resident_bytes.max(resident_kib << 10);
+    }
+    Ok(sample)
+}
+
+/// Creates the row's partitions and leaves them there. Gives a sample for each run.
+pub async fn measure_idle_partitions(
+    rig: &Rig<'_>,
+    cluster: &Cluster<'_>,
+    row: Row,
+) -> anyhow::Result<Vec<IdleSample>> {
+    let bound = rig.options.bound(cluster.kind, row);
+    let topic = Stage::set_up(rig.clients, cluster, row, bound).await?.topic;
+    cluster.finish_segments().await?;
+    let mut samples = Vec::new();
+    for _ in 0..rig.options.runs() {
+        samples.push(measure_idle(rig, cluster).await?);
+    }
+    cluster.check_whole(&[&topic]).await.context("it did not stay whole while idle")?;
+    Ok(samples)
 }

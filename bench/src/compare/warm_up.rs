@@ -6,14 +6,15 @@
 use std::time::Duration;
 
 use super::{
-    Rig,
-    broker::Broker,
-    row::Row,
-    stage::{Bound, Stage},
+    row::Part,
+    stage::{Bound, Stages},
 };
 
 const BURST: Bound = Bound { time: Duration::from_secs(2), min_bytes: 0, max_bytes: 256 << 20 };
 const MAX_BURSTS: usize = 40;
+/// Three JVMs each get a third of the core, and store every byte three times.
+const CLUSTER_BURST: Bound = Bound { max_bytes: 64 << 20, ..BURST };
+const MAX_CLUSTER_BURSTS: usize = 60;
 /// One quiet burst may only be a lull before the next methods reach their thresholds.
 const QUIET_BURSTS: usize = 3;
 /// The compilers never stop altogether. They count as quiet below this share of the broker's CPU.
@@ -23,17 +24,22 @@ pub fn is_compiling(compiler_cpu: Duration, broker_cpu: Duration) -> bool {
     compiler_cpu > broker_cpu.mul_f64(QUIET_SHARE)
 }
 
-/// Stops after [`MAX_BURSTS`] in any case. Each measured run checks the compilers for itself.
-pub async fn warm_up(rig: &Rig<'_>, broker: &Broker<'_>, row: Row) -> anyhow::Result<()> {
-    let mut stage = Stage::set_up(rig.clients, broker, row, BURST).await?;
-    eprint!("{row:9} Kafka    warming up; the compilers' share of each burst:");
+/// The number of bursts is limited. Each measured run checks the compilers for itself.
+pub async fn warm_up(stages: &mut Stages<'_>) -> anyhow::Result<()> {
+    let (cluster, row) = (stages.cluster, stages.row);
+    let (burst, max_bursts) = match row.part() {
+        Part::Single => (BURST, MAX_BURSTS),
+        Part::Cluster => (CLUSTER_BURST, MAX_CLUSTER_BURSTS),
+    };
+    let mut stage = stages.take(burst).await?;
+    eprint!("{row:16} Kafka    warming up; the compilers' share of each burst:");
     let mut quiet_bursts = 0;
-    for _ in 0..MAX_BURSTS {
-        let (compilers, before) = (broker.compilers()?, broker.cpu()?);
-        stage.run(BURST).await?;
-        let cpu = broker.cpu()? - before;
-        broker.settle().await?;
-        let compiler_cpu = broker.compilers()?.since(&compilers);
+    for _ in 0..max_bursts {
+        let (compilers, before) = (cluster.compilers()?, cluster.cpu()?);
+        stage.run(burst).await?;
+        let cpu = cluster.cpu()? - before;
+        cluster.settle().await?;
+        let compiler_cpu = cluster.compilers()?.since(&compilers);
         eprint!(" {:.0}%", 100.0 * compiler_cpu.div_duration_f64(cpu));
         quiet_bursts = if is_compiling(compiler_cpu, cpu) { 0 } else { quiet_bursts + 1 };
         if quiet_bursts == QUIET_BURSTS {
@@ -43,6 +49,5 @@ pub async fn warm_up(rig: &Rig<'_>, broker: &Broker<'_>, row: Row) -> anyhow::Re
     eprintln!();
     // Reading back takes new paths, which would undo some of the compiling after the first run.
     stage.read_back().await?;
-    stage.tear_down().await?;
-    broker.settle().await
+    stages.put_back(stage).await
 }

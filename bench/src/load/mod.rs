@@ -15,7 +15,7 @@ use ringmill_core::runtime::{Network, Runtime, uring};
 /// The executor that clients run on.
 pub struct Clients {
     pub runtime: Runtime,
-    network: Rc<dyn Network>,
+    pub network: Rc<dyn Network>,
 }
 
 impl Clients {

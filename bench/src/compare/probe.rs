@@ -1,0 +1,134 @@
+//! Single requests to one chosen broker, with none of a client's routing, backoff or retries.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        DescribeQuorumRequest, MetadataRequest, MetadataResponse, ProduceRequest, TopicName,
+        describe_quorum_request::{PartitionData, TopicData},
+        metadata_request::MetadataRequestTopic,
+        produce_request::{PartitionProduceData, TopicProduceData},
+    },
+    protocol::{Request, StrBytes},
+};
+use ringmill_core::batch::{BatchBuilder, Codec};
+use ringmill_net::{Scratch, client::ClientConnection};
+
+use super::broker::Endpoints;
+use crate::load::Clients;
+
+/// The default of Kafka's clients.
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
+/// Later versions of Produce name topics by id.
+const PRODUCE_VERSION: i16 = 12;
+const METADATA_VERSION: i16 = 12;
+const DESCRIBE_QUORUM_VERSION: i16 = 1;
+
+pub struct Probe<'a> {
+    pub endpoints: Endpoints,
+    clients: &'a Clients,
+    connection: Option<ClientConnection>,
+}
+
+impl<'a> Probe<'a> {
+    pub fn new(clients: &'a Clients, endpoints: Endpoints) -> Probe<'a> {
+        Probe { endpoints, clients, connection: None }
+    }
+
+    /// Fails unless this broker knows of `count` brokers, each in every ISR of `topics`.
+    pub async fn check_whole(&mut self, topics: &[&str], count: usize) -> anyhow::Result<()> {
+        let (id, metadata) = (self.endpoints.id, self.metadata(topics).await?);
+        let known = metadata.brokers.len();
+        ensure!(known == count, "broker {id} knows of {known} brokers");
+        for partition in metadata.topics.iter().flat_map(|topic| &topic.partitions) {
+            let (index, leader) = (partition.partition_index, partition.leader_id.0);
+            let in_sync = partition.isr_nodes.len();
+            ensure!(
+                leader >= 0 && in_sync == count,
+                "broker {id} gives partition {index} the leader {leader} and an ISR of {in_sync}"
+            );
+        }
+        Ok(())
+    }
+
+    /// Each partition's number and its leader's id, which is -1 if it has none.
+    pub async fn leaders(&mut self, topic: &str) -> anyhow::Result<Vec<(i32, i32)>> {
+        let metadata = self.metadata(&[topic]).await?;
+        let partitions = metadata.topics.iter().flat_map(|topic| &topic.partitions);
+        Ok(partitions.map(|partition| (partition.partition_index, partition.leader_id.0)).collect())
+    }
+
+    /// The id of the active controller. Kafka's Metadata response names a random broker instead.
+    pub async fn controller(&mut self) -> anyhow::Result<i32> {
+        let topic = TopicData::default().with_topic_name(topic_name("__cluster_metadata"));
+        let topic = topic.with_partitions(vec![PartitionData::default()]);
+        let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
+        let response = self.call(&request, DESCRIBE_QUORUM_VERSION).await?;
+        check(response.error_code)?;
+        let quorum = response.topics.first().and_then(|topic| topic.partitions.first());
+        let quorum = quorum.context("DescribeQuorum leaves the quorum out")?;
+        check(quorum.error_code)?;
+        ensure!(quorum.leader_id.0 >= 0, "the quorum has no leader");
+        Ok(quorum.leader_id.0)
+    }
+
+    /// Writes one record with `acks=all`, and gives its offset.
+    pub async fn produce(&mut self, topic: &str, partition: i32) -> anyhow::Result<i64> {
+        let mut batch = BatchBuilder::default();
+        batch.push(self.clients.runtime.wall_clock_ms(), None, Some(b"probe"), &[]);
+        let records = Some(batch.finish(Codec::None, None).into());
+        let data = PartitionProduceData::default().with_index(partition).with_records(records);
+        let data = TopicProduceData::default()
+            .with_name(topic_name(topic))
+            .with_partition_data(vec![data]);
+        let request = ProduceRequest::default()
+            .with_acks(-1)
+            .with_timeout_ms(REQUEST_TIMEOUT.as_millis() as i32)
+            .with_topic_data(vec![data]);
+        let response = self.call(&request, PRODUCE_VERSION).await?;
+        let answer = response.responses.first().and_then(|topic| topic.partition_responses.first());
+        let answer = answer.context("the Produce response leaves the partition out")?;
+        check(answer.error_code)?;
+        Ok(answer.base_offset)
+    }
+
+    async fn metadata(&mut self, topics: &[&str]) -> anyhow::Result<MetadataResponse> {
+        let named = |name: &&str| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
+        let request =
+            MetadataRequest::default().with_topics(Some(topics.iter().map(named).collect()));
+        let response = self.call(&request, METADATA_VERSION).await?;
+        response.topics.iter().try_for_each(|topic| check(topic.error_code))?;
+        Ok(response)
+    }
+
+    /// A call that fails or is cancelled closes the connection, and the next opens another.
+    async fn call<R: Request>(&mut self, request: &R, newest: i16) -> anyhow::Result<R::Response> {
+        let (Clients { runtime, network }, address) = (self.clients, self.endpoints.clients);
+        let exchange = async {
+            let mut connection = match self.connection.take() {
+                Some(connection) => connection,
+                None => {
+                    let (host, port) = (address.ip().to_string(), address.port());
+                    ClientConnection::open(&**network, &host, port, "probe", Scratch::default())
+                        .await?
+                }
+            };
+            let response = connection.call(request, connection.version::<R>(newest)?).await?;
+            self.connection = Some(connection);
+            anyhow::Ok(response)
+        };
+        let result = runtime.until(runtime.now() + REQUEST_TIMEOUT, exchange).await;
+        let result = result.context("it does not answer").and_then(|result| result);
+        result.with_context(|| format!("broker {}", self.endpoints.id))
+    }
+}
+
+fn topic_name(name: &str) -> TopicName {
+    TopicName(StrBytes::from_string(name.to_owned()))
+}
+
+fn check(code: i16) -> Result<(), ResponseError> {
+    ResponseError::try_from_code(code).map_or(Ok(()), Err)
+}
