@@ -1,13 +1,13 @@
 //! Which APIs are served, in which versions, and by whom.
 
-use std::{ops::RangeInclusive, rc::Rc};
+use std::{cell::Cell, ops::RangeInclusive, rc::Rc};
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::{
     ResponseError,
     messages::{
         ApiKey, ApiVersionsRequest, ApiVersionsResponse, FetchRequest, ListOffsetsRequest,
-        TopicName, api_versions_response::ApiVersion,
+        OffsetForLeaderEpochRequest, TopicName, api_versions_response::ApiVersion,
     },
     protocol::{Decodable, Encodable},
 };
@@ -16,12 +16,12 @@ use ringmill_net::decode::{self, DecodeError};
 use crate::{
     admin,
     connection::Client,
-    fetch, list_offsets,
+    describe_log_dirs, fetch, list_offsets, offset_for_leader_epoch,
     shard::Shard,
     wire::{Reader, check_name_length},
 };
 
-const SERVED: [(ApiKey, RangeInclusive<i16>); 13] = [
+const SERVED: [(ApiKey, RangeInclusive<i16>); 24] = [
     (ApiKey::Produce, 3..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -31,10 +31,21 @@ const SERVED: [(ApiKey, RangeInclusive<i16>); 13] = [
     (ApiKey::CreateTopics, 2..=7),
     (ApiKey::DeleteTopics, 1..=6),
     (ApiKey::InitProducerId, 0..=5),
+    (ApiKey::OffsetForLeaderEpoch, 2..=4),
     (ApiKey::DescribeConfigs, 1..=4),
+    (ApiKey::AlterConfigs, 0..=2),
+    (ApiKey::DescribeLogDirs, 1..=4),
     (ApiKey::CreatePartitions, 0..=3),
+    (ApiKey::ElectLeaders, 0..=2),
+    (ApiKey::IncrementalAlterConfigs, 0..=1),
+    (ApiKey::AlterPartitionReassignments, 0..=1),
+    (ApiKey::ListPartitionReassignments, 0..=0),
+    (ApiKey::DescribeQuorum, 0..=2),
     (ApiKey::DescribeCluster, 0..=2),
+    (ApiKey::UnregisterBroker, 0..=0),
     (ApiKey::DescribeTopicPartitions, 0..=0),
+    (ApiKey::AddRaftVoter, 0..=0),
+    (ApiKey::RemoveRaftVoter, 0..=0),
 ];
 
 /// A request that gets no reply: as in Kafka, its connection is closed.
@@ -127,18 +138,23 @@ fn versions_of(key: ApiKey) -> RangeInclusive<i16> {
 }
 
 /// Answers any request but Produce, which overlaps others and so has a path of its own.
+/// `is_wanted_now` is set, and the future polled again, when another request arrives behind a Fetch.
 pub async fn answer(
     shard: &Rc<Shard>,
     client: &mut Client,
     header: Header,
     body: Reader,
+    is_wanted_now: &Cell<bool>,
 ) -> Result<Reply, RequestError> {
     match header.key {
         ApiKey::Fetch => {
             let request: FetchRequest = header.decode(body)?;
             header.check_names(request.topics.iter().map(|it| &it.topic))?;
             header.check_names(request.forgotten_topics_data.iter().map(|it| &it.topic))?;
-            Ok(fetch::handle(shard, client, header, request).await)
+            Ok(match request.replica_state.replica_id.0 {
+                0.. => fetch::feed_follower(shard, client, header, request, is_wanted_now).await,
+                _ => fetch::handle(shard, client, header, request).await,
+            })
         }
         // Boxed, so that a connection's task is not as large as the largest handler.
         _ => Box::pin(answer_rarer(shard, &client.listener, header, body)).await,
@@ -151,18 +167,24 @@ async fn answer_rarer(
     header: Header,
     body: Reader,
 ) -> Result<Reply, RequestError> {
+    let settings = shard.live_settings();
     let call = admin::Call {
         runtime: &shard.runtime,
-        settings: &shard.node.settings,
+        settings: &settings,
+        unwritten: &shard.node.unwritten,
         image: shard.image(),
+        latest_image: &|| shard.image(),
         controller: &shard.node.controller,
         producer_ids: &shard.producer_ids,
         listener,
         version: header.version,
     };
     macro_rules! by {
-        ($handler:ident) => {
-            header.encode(admin::$handler::handle(&call, header.decode(body)?).await)
+        ($file:ident) => {
+            by!($file::handle)
+        };
+        ($file:ident::$handler:ident) => {
+            header.encode(admin::$file::$handler(&call, header.decode(body)?).await)
         };
     }
     match header.key {
@@ -179,6 +201,22 @@ async fn answer_rarer(
             header.check_names(request.topics.iter().map(|it| &it.name))?;
             header.encode(list_offsets::handle(shard, header.version, request).await)
         }
+        ApiKey::OffsetForLeaderEpoch => {
+            let request: OffsetForLeaderEpochRequest = header.decode(body)?;
+            header.check_names(request.topics.iter().map(|it| &it.topic))?;
+            header.encode(offset_for_leader_epoch::handle(shard, request).await)
+        }
+        ApiKey::DescribeLogDirs => header
+            .encode(describe_log_dirs::handle(shard, header.version, header.decode(body)?).await),
+        ApiKey::AlterConfigs => by!(alter_configs::replace),
+        ApiKey::IncrementalAlterConfigs => by!(alter_configs::edit),
+        ApiKey::ElectLeaders => by!(elect_leaders),
+        ApiKey::AlterPartitionReassignments => by!(reassignments::alter),
+        ApiKey::ListPartitionReassignments => by!(reassignments::list),
+        ApiKey::DescribeQuorum => by!(describe_quorum),
+        ApiKey::UnregisterBroker => by!(membership::unregister_broker),
+        ApiKey::AddRaftVoter => by!(membership::add_voter),
+        ApiKey::RemoveRaftVoter => by!(membership::remove_voter),
         ApiKey::Metadata => by!(metadata),
         ApiKey::FindCoordinator => by!(find_coordinator),
         ApiKey::CreateTopics => by!(create_topics),

@@ -11,9 +11,10 @@ use kafka_protocol::{
     },
 };
 use ringmill_core::{LeaderEpoch, PartitionId};
+use ringmill_replication::replica::error_for_read;
 use ringmill_storage::TimestampMatch;
 
-use crate::shard::{ByShard, Shard, TopicKey, error_for_read};
+use crate::shard::{ByShard, Shard, TopicKey, believed_epoch};
 
 const CONCURRENT_LOOKUPS: usize = 4;
 
@@ -31,7 +32,7 @@ struct Lookup {
     /// Of the topic in the request, and of the partition in the topic.
     position: (usize, usize),
     partition: PartitionId,
-    leader_epoch: LeaderEpoch,
+    believed_epoch: Option<LeaderEpoch>,
     point: Point,
 }
 
@@ -73,6 +74,10 @@ pub async fn handle(
                 reply.leader_epoch = if version >= 4 { epoch.0 } else { -1 };
             }
             Ok(None) => {}
+            // Older clients do not know this code, and would not retry.
+            Err(ResponseError::OffsetNotAvailable) if version < 5 => {
+                reply.error_code = ResponseError::LeaderNotAvailable.code()
+            }
             Err(error) => reply.error_code = error.code(),
         }
     }
@@ -103,11 +108,11 @@ fn route(
                     return Err(ResponseError::InvalidRequest);
                 }
                 let point = Point::parse(asked.timestamp, version)?;
-                let target = routes.find(&key, index, shard.id)?;
-                let target = target.fenced_by(asked.current_leader_epoch)?;
-                let (partition, leader_epoch) = (target.id, target.leader_epoch);
+                let target = routes.find(&key, index)?;
+                let (partition, believed_epoch) =
+                    (target.id, believed_epoch(asked.current_leader_epoch));
                 let position = (topic_position, position);
-                lookups.push(target.owner, Lookup { position, partition, leader_epoch, point });
+                lookups.push(target.owner, Lookup { position, partition, believed_epoch, point });
                 Ok(())
             };
             let error_code = plan().err().map_or(0, |error| error.code());
@@ -120,15 +125,23 @@ fn route(
 }
 
 async fn look_up(owner: &Shard, lookup: Lookup) -> Outcome {
-    let log = owner.routes.borrow().log(lookup.partition)?.clone();
+    let replica = owner.replicas().get(lookup.partition)?;
+    replica.check_leader(lookup.believed_epoch).map_err(|misdirected| misdirected.error)?;
+    let (log, leader_epoch) = (replica.log(), replica.state().leader_epoch);
+    let may_miss_records = replica.is_watermark_behind();
     let untimed = |offset| Some(TimestampMatch { offset, timestamp: -1 });
     let found = match lookup.point {
         Point::Start => untimed(log.start_offset()),
-        Point::End => untimed(log.stored_offset()),
+        Point::End => untimed(log.high_watermark().offset).filter(|_| !may_miss_records),
         Point::LargestTimestamp => log.find_max_timestamp().await.map_err(error_for_read)?,
         Point::LastTiered => None,
         Point::Time(timestamp) => log.find_timestamp(timestamp).await.map_err(error_for_read)?,
     };
     owner.runtime.yield_if_needed().await;
-    Ok(found.map(|found| (found, log.epoch_at(found.offset).unwrap_or(lookup.leader_epoch))))
+    if found.is_none() && may_miss_records && !matches!(lookup.point, Point::LastTiered) {
+        return Err(ResponseError::OffsetNotAvailable);
+    }
+    let is_end = |offset| matches!(lookup.point, Point::End) || offset >= log.end_offset();
+    let epoch = |offset| log.epoch_at(offset).filter(|_| !is_end(offset)).unwrap_or(leader_epoch);
+    Ok(found.map(|found| (found, epoch(found.offset))))
 }

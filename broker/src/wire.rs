@@ -3,10 +3,12 @@
 //! `kafka-protocol` handles all others. It would copy the records of a reply, and give those of a
 //! request as shared bytes that cannot be stamped in place.
 
+use std::collections::BTreeSet;
+
 use bytes::{Buf, BufMut, BytesMut};
-use ringmill_core::UniqueId;
+use ringmill_core::{BrokerId, LeaderEpoch, UniqueId};
 use ringmill_net::decode::DecodeError;
-use ringmill_replication::controller::MAX_TOPIC_NAME_BYTES;
+use ringmill_replication::{controller::MAX_TOPIC_NAME_BYTES, metadata::Image};
 
 use crate::shard::TopicKey;
 
@@ -140,7 +142,44 @@ impl Writer<'_> {
         }
     }
 
-    pub fn varint(&mut self, mut value: usize) {
+    /// Ends a structure with one tagged field, which `write` fills.
+    pub fn one_tag(&mut self, tag: usize, write: impl FnOnce(&mut Writer<'_>)) {
+        let mut field = BytesMut::new();
+        write(&mut Writer { bytes: &mut field, is_flexible: true });
+        [1, tag, field.len()].into_iter().for_each(|number| self.varint(number));
+        self.bytes.put_slice(&field);
+    }
+
+    /// Ends a partition with its leader, if there is one to name (KIP-951).
+    pub fn leader_tag(&mut self, tag: usize, leader: Option<(BrokerId, LeaderEpoch)>) {
+        let Some((id, epoch)) = leader else { return self.no_tags() };
+        self.one_tag(tag, |out| {
+            out.bytes.put_i32(id.0);
+            out.bytes.put_i32(epoch.0);
+            out.no_tags();
+        })
+    }
+
+    /// Ends a reply with the addresses, on `listener`, of the leaders that it has named.
+    pub fn endpoints_tag(&mut self, leaders: BTreeSet<BrokerId>, image: &Image, listener: &str) {
+        let brokers = leaders.into_iter().filter_map(|id| image.broker(id));
+        let reachable = Vec::from_iter(brokers.filter_map(|it| Some((it, it.endpoint(listener)?))));
+        if reachable.is_empty() {
+            return self.no_tags();
+        }
+        self.one_tag(0, |out| {
+            out.length(Some(reachable.len()));
+            for (broker, endpoint) in reachable {
+                out.bytes.put_i32(broker.id.0);
+                out.string(Some(endpoint.host.as_bytes()));
+                out.bytes.put_i32(endpoint.port.into());
+                out.string(broker.rack.as_deref().map(str::as_bytes));
+                out.no_tags();
+            }
+        })
+    }
+
+    fn varint(&mut self, mut value: usize) {
         while value >= 0x80 {
             self.bytes.put_u8(value as u8 | 0x80);
             value >>= 7;

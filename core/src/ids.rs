@@ -24,6 +24,10 @@ number!(
     BrokerId(i32)
 );
 number!(
+    /// Names one registration of a broker, and so one run of its process. Later ones are larger.
+    BrokerEpoch(i64)
+);
+number!(
     /// Counts the leaders that a partition has had.
     LeaderEpoch(i32)
 );
@@ -124,7 +128,19 @@ impl FromStr for UniqueId {
 }
 
 /// A partition of one incarnation of a topic.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    rkyv::Archive,
+    rkyv::Serialize,
+    rkyv::Deserialize,
+)]
 pub struct PartitionId {
     pub topic: TopicId,
     pub index: i32,

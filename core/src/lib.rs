@@ -10,4 +10,6 @@ pub mod mailbox;
 pub mod runtime;
 pub mod sync;
 
-pub use ids::{BrokerId, LeaderEpoch, Offset, PartitionId, ProducerId, ShardId, TopicId, UniqueId};
+pub use ids::{
+    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, ProducerId, ShardId, TopicId, UniqueId,
+};

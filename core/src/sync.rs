@@ -63,6 +63,34 @@ impl Signal {
     }
 }
 
+/// The latest of a series of values. A slow reader skips those in between.
+#[derive(Default)]
+pub struct Latest<T> {
+    value: RefCell<T>,
+    changed: Signal,
+}
+
+impl<T: Clone> Latest<T> {
+    pub fn new(value: T) -> Latest<T> {
+        Latest { value: RefCell::new(value), changed: Signal::default() }
+    }
+
+    pub fn get(&self) -> T {
+        self.value.borrow().clone()
+    }
+
+    pub fn set(&self, value: T) {
+        self.value.replace(value);
+        self.changed.notify();
+    }
+
+    /// The first value from now on, the present one included, that `suits`.
+    pub async fn until(&self, suits: impl Fn(&T) -> bool) -> T {
+        self.changed.until(|| suits(&self.value.borrow())).await;
+        self.get()
+    }
+}
+
 /// A count of bytes, or of anything else, that is lent out in arrival order.
 pub struct Budget {
     capacity: usize,

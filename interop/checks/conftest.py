@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from harness.broker import Broker, apache_kafka, ringmill
+from harness.broker import Broker, Implementation, apache_kafka, ringmill, single_node
 from harness.client import Client
 from harness.java_client import JavaClient
 from harness.kcat_client import KcatClient
@@ -39,10 +39,16 @@ def scratch(pytestconfig: pytest.Config) -> Iterator[Path]:
 
 
 @pytest.fixture(scope="session")
-def broker(pytestconfig: pytest.Config, scratch: Path) -> Iterator[Broker]:
+def implementation(pytestconfig: pytest.Config) -> Implementation:
     option = pytestconfig.option
-    chosen = apache_kafka() if option.against == "kafka" else ringmill(option.ringmill)
-    broker = Broker(chosen, scratch)
+    return apache_kafka() if option.against == "kafka" else ringmill(option.ringmill)
+
+
+@pytest.fixture(scope="session")
+def broker(
+    pytestconfig: pytest.Config, implementation: Implementation, scratch: Path
+) -> Iterator[Broker]:
+    broker = single_node(implementation, scratch)
     try:
         broker.start()
         yield broker

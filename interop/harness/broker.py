@@ -1,9 +1,11 @@
 """One broker process, Ringmill or Apache Kafka, with ports and a data directory of its own."""
 
+import os
 import shutil
 import signal
 import socket
 import subprocess
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +22,9 @@ class Implementation:
 
     program: Path
     overrides: tuple[str, ...]
+    # Take the place of `overrides` where several nodes share the machine.
+    cluster_overrides: tuple[str, ...]
+    environment: dict[str, str]
     status_after_sigterm: int
     # How many of a producer's last batches are still recognised as duplicates after a restart.
     batches_remembered: int
@@ -27,7 +32,12 @@ class Implementation:
 
 def ringmill(program: Path) -> Implementation:
     return Implementation(
-        program, overrides=("ringmill.shards=2",), status_after_sigterm=0, batches_remembered=5
+        program,
+        overrides=("ringmill.shards=2",),
+        cluster_overrides=("ringmill.shards=2", "ringmill.journal.bytes=8388608"),
+        environment={},
+        status_after_sigterm=0,
+        batches_remembered=5,
     )
 
 
@@ -36,6 +46,10 @@ def apache_kafka() -> Implementation:
         KAFKA_LAUNCHER,
         # After a kill, Kafka cannot register again until its old session has expired.
         overrides=("broker.session.timeout.ms=3000", "broker.heartbeat.interval.ms=300"),
+        # A JVM that starts beside the others can make them miss heartbeats for seconds.
+        cluster_overrides=("broker.session.timeout.ms=6000", "broker.heartbeat.interval.ms=1000"),
+        # No node lives long enough to repay the optimising compiler.
+        environment={"KAFKA_HEAP_OPTS": "-Xmx1G -XX:TieredStopAtLevel=1"},
         status_after_sigterm=128 + signal.SIGTERM,
         batches_remembered=1,
     )
@@ -48,39 +62,61 @@ class BrokerError(Exception):
 class Broker:
     """Keeps its address and its data across restarts."""
 
-    def __init__(self, implementation: Implementation, directory: Path) -> None:
+    def __init__(
+        self,
+        implementation: Implementation,
+        directory: Path,
+        node_id: int,
+        port: int,
+        voters: dict[int, int],
+        settings: tuple[str, ...] = (),
+    ) -> None:
+        """`voters` holds each controller's port by its id. Any other node is only a broker."""
         self.implementation = implementation
+        self.node_id = node_id
+        self.address = f"{HOST}:{port}"
         self.log = directory / "broker.log"
-        self._data = directory / "data"
+        self.data = directory / "data"
         self._settings = directory / "server.properties"
         self._process: subprocess.Popen[bytes] | None = None
-        self._port, controller_port = _two_free_ports()
-        self.address = f"{HOST}:{self._port}"
-        self._settings.write_text(
-            "process.roles=broker,controller\n"
-            f"node.id={NODE_ID}\n"
-            f"listeners=PLAINTEXT://{self.address},CONTROLLER://{HOST}:{controller_port}\n"
-            "controller.listener.names=CONTROLLER\n"
-            f"controller.quorum.voters={NODE_ID}@{HOST}:{controller_port}\n"
-            f"log.dirs={self._data}\n"
+        self._port = port
+        roles, listeners = "broker", f"PLAINTEXT://{self.address}"
+        if node_id in voters:
+            roles += ",controller"
+            listeners += f",CONTROLLER://{HOST}:{voters[node_id]}"
+        quorum = ",".join(f"{voter}@{HOST}:{at}" for voter, at in voters.items())
+        lines = (
+            f"process.roles={roles}",
+            f"node.id={node_id}",
+            f"listeners={listeners}",
+            "controller.listener.names=CONTROLLER",
+            f"controller.quorum.voters={quorum}",
+            f"log.dirs={self.data}",
+            *settings,
         )
+        self._settings.write_text("".join(f"{line}\n" for line in lines))
 
     def start(self) -> None:
+        self.spawn()
+        wait_until(self._accepts_connections, "the broker's port answers")
+
+    def spawn(self) -> None:
+        """Does not wait, because a voter is not ready until a majority of them runs."""
         command = [str(self.implementation.program), "serve", str(self._settings)]
         for setting in self.implementation.overrides:
             command += ["--override", setting]
+        environment = self.implementation.environment | dict(os.environ)
         with self.log.open("ab") as log:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=environment
             )
-        wait_until(self._accepts_connections, "the broker's port answers")
 
     def stop(self) -> None:
         process = self.check_running()
         process.terminate()
         status = process.wait(DEADLINE_SECONDS)
         if status != self.implementation.status_after_sigterm:
-            raise BrokerError(f"the broker exited with status {status} after SIGTERM")
+            raise BrokerError(f"broker {self.node_id} exited with status {status} after SIGTERM")
 
     def kill(self) -> None:
         """Sends SIGKILL, unless the broker is already gone."""
@@ -91,14 +127,14 @@ class Broker:
     def restart_and_copy_data(self, copy: Path) -> None:
         """Segment files are complete, and free of padding, only after a clean shutdown."""
         self.stop()
-        shutil.copytree(self._data, copy)
+        shutil.copytree(self.data, copy)
         self.start()
 
     def check_running(self) -> subprocess.Popen[bytes]:
         if self._process is None:
-            raise BrokerError("the broker was never started")
-        if self._process.poll() is not None:
-            raise BrokerError(f"the broker has exited with status {self._process.returncode}")
+            raise BrokerError(f"broker {self.node_id} was never started")
+        if (status := self._process.poll()) is not None:
+            raise BrokerError(f"broker {self.node_id} has exited with status {status}")
         return self._process
 
     def _accepts_connections(self) -> bool:
@@ -107,6 +143,13 @@ class Broker:
             return probe.connect_ex((HOST, self._port)) == 0
 
 
-def _two_free_ports() -> tuple[int, int]:
-    with socket.create_server((HOST, 0)) as first, socket.create_server((HOST, 0)) as second:
-        return first.getsockname()[1], second.getsockname()[1]
+def single_node(implementation: Implementation, directory: Path) -> Broker:
+    port, controller_port = free_ports(2)
+    return Broker(implementation, directory, NODE_ID, port, voters={NODE_ID: controller_port})
+
+
+def free_ports(count: int) -> list[int]:
+    """Holds all of them at once, so that they differ."""
+    with ExitStack() as held:
+        servers = [held.enter_context(socket.create_server((HOST, 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in servers]

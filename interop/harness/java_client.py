@@ -5,8 +5,8 @@ from pathlib import Path
 
 from harness.client import ClientError
 from harness.offsets import LATEST
-from harness.program_client import ProgramClient
-from harness.records import Position
+from harness.program_client import ProgramClient, decode_records
+from harness.records import Position, Record
 from harness.waiting import wait_until
 
 
@@ -43,6 +43,12 @@ class JavaClient(ProgramClient):
                 raise
 
         wait_until(all_answer, f"{topic} has {partitions} partitions")
+
+    def consume_in_rack(self, topic: str, rack: str) -> tuple[list[Record], dict[int, int]]:
+        """Returns the whole topic, and how many bytes each broker sent to the consumer."""
+        read = self.call("consume_and_measure", topic=topic, settings={"client.rack": rack})
+        sent = {int(node): count for node, count in read["bytesByBroker"].items()}
+        return decode_records(read["messages"]), sent
 
     def list_topics(self) -> set[str]:
         return set(self.call("list_topics"))

@@ -24,13 +24,17 @@ class ProgramClient:
                 raise ClientError(f"{record.position} was acknowledged as {position}")
         return records
 
-    def send(self, topic: str, records: list[Record], codec: str) -> list[Position]:
+    def send(
+        self, topic: str, records: list[Record], codec: str, **arguments: object
+    ) -> list[Position]:
         """Returns the acknowledgements, whatever they say."""
         encoded = [_encode(record) for record in records]
-        return self.call_for_positions("produce", topic=topic, codec=codec, records=encoded)
+        return self.call_for_positions(
+            "produce", topic=topic, codec=codec, records=encoded, **arguments
+        )
 
     def consume(self, topic: str) -> list[Record]:
-        return by_partition(_decode(each) for each in self.call("consume", topic=topic))
+        return decode_records(self.call("consume", topic=topic))
 
     def view(self, record: Record) -> Record:
         return record
@@ -64,6 +68,10 @@ class ProgramClient:
             self._process.kill()
             self._process.wait()
             self._process = None
+
+
+def decode_records(messages: list[dict[str, Any]]) -> list[Record]:
+    return by_partition(_decode(each) for each in messages)
 
 
 def _encode(record: Record) -> dict[str, object]:

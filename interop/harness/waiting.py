@@ -7,9 +7,9 @@ from collections.abc import Callable
 DEADLINE_SECONDS = 60
 
 
-def wait_until(condition: Callable[[], bool], what: str) -> None:
+def wait_until(condition: Callable[[], bool], what: str, interval: float = 0.02) -> None:
     deadline = time.monotonic() + DEADLINE_SECONDS
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"gave up after {DEADLINE_SECONDS} s of waiting until {what}")
-        time.sleep(0.02)
+        time.sleep(interval)

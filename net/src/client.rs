@@ -60,16 +60,10 @@ impl ClientConnection {
         client_id: &str,
         scratch: Scratch,
     ) -> Result<ClientConnection, ConnectionError> {
-        let mut stream = Err(io::Error::other("the name has no address"));
-        for address in network.resolve(host, port).await? {
-            stream = network.connect(address).await;
-            if stream.is_ok() {
-                break;
-            }
-        }
+        let stream = network.dial(host, port).await?;
         let client_id = StrBytes::from_string(client_id.to_owned());
         let mut connection = ClientConnection {
-            stream: stream?,
+            stream,
             reader: FrameReader::new(MAX_RESPONSE_BYTES),
             scratch,
             outgoing: SendQueue::default(),
@@ -103,11 +97,20 @@ impl ClientConnection {
         request: &R,
         version: i16,
     ) -> Result<R::Response, ConnectionError> {
+        self.send(request, version).await?;
+        poll_fn(|cx| self.poll_response::<R>(cx)).await
+    }
+
+    /// Sends a request. [`Self::poll_response`] gives its response in turn.
+    pub async fn send<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> Result<(), ConnectionError> {
         let mut frame = self.start_request::<R>(version, 0)?;
         request.encode(&mut frame, version).map_err(unsupported::<R>)?;
         self.queue(frame, Vec::new(), true);
-        poll_fn(|cx| self.poll_flush(cx)).await?;
-        poll_fn(|cx| self.poll_response::<R>(cx)).await
+        poll_fn(|cx| self.poll_flush(cx)).await
     }
 
     /// The header of the next request. The caller adds the body and passes it to [`Self::queue`].

@@ -79,6 +79,21 @@ impl FrameReader {
         }
     }
 
+    /// The first bytes of the next frame, whose length is known and at least `N`.
+    pub fn poll_peek<const N: usize>(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &dyn Stream,
+        scratch: &Scratch,
+    ) -> Poll<Result<[u8; N], FrameError>> {
+        loop {
+            if let Some(start) = self.ahead[PREFIX_BYTES..].first_chunk() {
+                return Poll::Ready(Ok(*start));
+            }
+            ready!(self.poll_read_ahead(cx, stream, scratch))?;
+        }
+    }
+
     /// The next frame, without its prefix. It is the only owner of its allocation, unless
     /// [`FrameReader::is_shared`] says otherwise for its length.
     pub fn poll_frame(

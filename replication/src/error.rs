@@ -1,4 +1,4 @@
-//! Why a controller cannot start, or cannot go on.
+//! Why a node cannot take part in its cluster.
 
 use std::{
     fmt, io,
@@ -16,16 +16,31 @@ pub enum ControllerError {
     Unreadable { path: PathBuf, reason: String },
     #[error(
         "the metadata log {} is missing, but this node has been part of a cluster; \
-         restore it, or empty the data directory to start a new cluster",
+         restore it, or empty the data directory",
         path.display()
     )]
     LogMissing { path: PathBuf },
     #[error(
-        "the metadata log {} belongs to {voters}, not to node {node_id} with directory id \
-         {directory_id}",
+        "the metadata log {} belongs to node {node_id} with directory id {directory_id}, \
+         and not to this data directory",
         path.display()
     )]
-    NotTheVoter { path: PathBuf, voters: String, node_id: BrokerId, directory_id: UniqueId },
+    ForeignLog { path: PathBuf, node_id: BrokerId, directory_id: UniqueId },
+    #[error(
+        "the metadata log {} is older than what this node has told the quorum; \
+         empty the data directory, and the node joins again",
+        path.display()
+    )]
+    LogRolledBack { path: PathBuf },
+    #[error(
+        "this node's data belongs to cluster {own}, and its controllers to cluster {theirs}; \
+         correct controller.quorum.voters, or set log.dirs to an empty directory"
+    )]
+    OtherCluster { own: UniqueId, theirs: UniqueId },
+    #[error("the controller refuses this node: {0}")]
+    Refused(#[from] crate::controller::Refusal),
+    #[error("cannot follow the controller's metadata: {0}")]
+    BadMetadata(String),
     #[error("the controller quorum failed: {0}")]
     Raft(#[from] raft::Error),
 }

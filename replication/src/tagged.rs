@@ -1,4 +1,5 @@
-//! Lists of typed, versioned items. rkyv layouts cannot evolve, so each one gets a name on disk.
+//! Lists of typed, versioned items. rkyv layouts cannot evolve, so each one gets a name,
+//! on the disk and between peers.
 //!
 //! | Bytes | Field (little-endian) |
 //! |---|---|
@@ -27,7 +28,7 @@ macro_rules! tagged_enum {
         $($(#[$variant_doc:meta])* ($tag:literal, $version:literal) => $variant:ident($payload:ty),)*
     }) => {
         $(#[$doc])*
-        #[derive(Debug, PartialEq, Eq)]
+        #[derive(Clone, Debug, PartialEq, Eq)]
         $visibility enum $name {
             $($(#[$variant_doc])* $variant($payload),)*
         }
@@ -61,6 +62,15 @@ macro_rules! tagged_enum {
     };
 }
 pub(crate) use tagged_enum;
+
+/// Declares types that are, or are part of, an item's payload. A released one never changes.
+macro_rules! payloads {
+    ($($item:item)*) => {$(
+        #[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+        $item
+    )*};
+}
+pub(crate) use payloads;
 
 pub fn put(tag: u16, version: u16, payload: &[u8], out: &mut Vec<u8>) {
     let length = u32::try_from(payload.len()).expect("a payload is under 4 GiB");

@@ -1,6 +1,7 @@
 //! The directories of partitions, in Kafka's layout: their names, identity and removal.
 
 use std::{
+    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
 };
@@ -21,11 +22,7 @@ const DELETED_SUFFIX: &str = "-delete";
 const STRAY_SUFFIX: &str = "-stray";
 
 pub fn partition_dir(root: &Path, spec: &LogSpec) -> PathBuf {
-    root.join(partition_name(&spec.topic, spec.id.index))
-}
-
-pub fn partition_name(topic: &str, index: i32) -> String {
-    format!("{topic}-{index}")
+    root.join(format!("{}-{}", spec.topic, spec.id.index))
 }
 
 pub fn segment_file_name(base_offset: Offset, extension: &str) -> String {
@@ -112,37 +109,51 @@ async fn move_aside(
     Ok(aside)
 }
 
-/// Finishes the deletions that a crash interrupted, and gives the directories that are not ours.
+/// What a log directory holds, once it is swept.
+#[derive(Debug, Default)]
+pub struct Swept {
+    /// The partitions that belong here and have their directory.
+    pub present: BTreeSet<PartitionId>,
+    /// Directories that are not ours.
+    pub strays: Vec<PathBuf>,
+}
+
+/// Removes the directories of partitions that were deleted, or have moved to other brokers.
 ///
-/// `is_live` knows the names of the open logs' directories, by topic and index.
+/// `belongs` gives the id of a partition that should be here, by its topic's name and its index.
+/// `is_known` says whether the cluster has, or once had, a topic.
 pub async fn sweep(
     disk: &dyn Disk,
     root: &Path,
-    is_live: impl Fn(&str, i32) -> bool,
-    was_deleted: impl Fn(TopicId) -> bool,
-) -> io::Result<Vec<PathBuf>> {
-    let mut strays = Vec::new();
-    for entry in disk.list(root).await? {
+    belongs: impl Fn(&str, i32) -> Option<PartitionId>,
+    is_known: impl Fn(TopicId) -> bool,
+) -> io::Result<Swept> {
+    let mut swept = Swept::default();
+    let entries = disk.list(root).await?.into_iter().filter(|entry| entry.file_bytes.is_none());
+    let (doomed, others): (Vec<_>, Vec<_>) =
+        entries.partition(|entry| entry.name.ends_with(DELETED_SUFFIX));
+    // The doomed go first, as others may need their names.
+    for entry in doomed.into_iter().chain(others) {
         let name = entry.name.strip_suffix(STRAY_SUFFIX);
         let name = name.or(entry.name.strip_suffix(DELETED_SUFFIX)).unwrap_or(&entry.name);
         let partition = name.rsplit_once('-').and_then(|(a, b)| Some((a, b.parse().ok()?)));
         let Some((topic, index)) = partition else { continue };
-        let in_use = name == entry.name && is_live(topic, index);
-        if entry.file_bytes.is_some() || in_use {
+        if let Some(id) = belongs(topic, index).filter(|_| name == entry.name) {
+            swept.present.insert(id);
             continue;
         }
         let dir = root.join(&entry.name);
-        if entry.name.ends_with(DELETED_SUFFIX) && topic.parse().is_ok_and(&was_deleted) {
+        if entry.name.ends_with(DELETED_SUFFIX) && topic.parse().is_ok_and(&is_known) {
             disk.remove_dir(&dir).await?;
             continue;
         }
         match read_identity(disk, &dir).await {
-            Ok(Some(topic)) if was_deleted(topic) => {
+            Ok(Some(topic)) if is_known(topic) => {
                 disk.remove_dir(&mark_deleted(disk, &dir, PartitionId { topic, index }).await?)
                     .await?
             }
-            _ => strays.push(dir),
+            _ => swept.strays.push(dir),
         }
     }
-    Ok(strays)
+    Ok(swept)
 }

@@ -8,7 +8,7 @@
 //! | Point | The batch is | Then |
 //! |---|---|---|
 //! | appended | in the tail cache | it has its offsets |
-//! | stored | in the journal or its segment, as [`Durability`] demands | it may be acknowledged and read |
+//! | stored | in the journal or its segment, as [`Durability`] demands | it may be acknowledged, and read once the other replicas have it |
 //! | written | in its segment | the cache may drop it; once synced, so may the journal |
 //! | checkpointed | synced, indexed and in the producer snapshot | recovery does not read it |
 
@@ -16,19 +16,18 @@ mod config;
 mod directory;
 mod journal;
 mod log;
-mod missing;
 mod store;
 mod window;
 
 use std::{io, path::PathBuf};
 
 pub use config::{Durability, LogConfig, LogSpec, StoreConfig};
-pub use directory::sweep;
+pub use directory::{Swept, sweep};
+pub use journal::missing_journals;
 pub use log::{
-    AppendError, Appended, Fetched, Log, ReadError, ReadLimit, Retain, TimestampMatch, Unavailable,
-    Watch,
+    AppendError, Appended, Fetched, Log, Mark, Reach, ReadError, ReadLimit, Retain, TimestampMatch,
+    Unavailable, Watch,
 };
-pub use missing::missing;
 pub use store::{Store, Unwritten};
 
 /// Why a store or a log cannot be opened, or cannot go on.

@@ -1,5 +1,6 @@
 //! The `ringmill` command.
 
+mod dev_cluster;
 mod serve;
 
 use std::{
@@ -19,13 +20,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Run a broker until SIGTERM or Ctrl-C
     Serve(serve::Arguments),
+    /// Run a cluster on this machine until Ctrl-C, to try things out
+    DevCluster(dev_cluster::Arguments),
 }
 
 fn main() -> ExitCode {
-    let Command::Serve(arguments) = Command::parse();
-    let Err(error) = start_logging().and_then(|()| serve::run(arguments));
-    report(&error);
-    ExitCode::FAILURE
+    let command = Command::parse();
+    let outcome = start_logging().and_then(|()| match command {
+        Command::Serve(arguments) => serve::run(arguments).map(|never| match never {}),
+        Command::DevCluster(arguments) => dev_cluster::run(arguments),
+    });
+    outcome.inspect_err(report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
 
 fn report(error: &anyhow::Error) {

@@ -99,7 +99,13 @@ fn new_topic(call: &Call<'_>, topic: CreatableTopic) -> Result<NewTopic, Refusal
     if assignments.is_empty() && replication_factor == -1 {
         replication_factor = call.settings.default_replication_factor;
     }
-    Ok(NewTopic { name, partitions, replication_factor, assignments, configs })
+    Ok(NewTopic {
+        name,
+        partitions,
+        replication_factor,
+        assignments,
+        configs: configs.into_iter().collect(),
+    })
 }
 
 fn overrides(

@@ -30,9 +30,9 @@ pub async fn handle(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopi
             .unzip();
     let outcomes = per_topic::submit(checked, |topics| call.controller.delete_topics(topics)).await;
     for (result, outcome) in results.iter_mut().zip(outcomes) {
-        if let Ok(topic) = &outcome {
-            tracing::info!(id = %topic.id, "deleted topic {:?}", topic.name);
-            (result.name, result.topic_id) = (Some(wire::topic_name(&topic.name)), topic.id.into());
+        if let Ok((id, name)) = &outcome {
+            tracing::info!(%id, "deleted topic {name:?}");
+            (result.name, result.topic_id) = (Some(wire::topic_name(name)), (*id).into());
         }
         (result.error_code, result.error_message) = wire::error(outcome.err());
     }

@@ -7,6 +7,7 @@ use kafka_protocol::{
         describe_cluster_response::DescribeClusterBroker,
     },
 };
+use ringmill_replication::metadata::{Broker, BrokerState};
 
 use super::{Call, wire};
 
@@ -23,12 +24,17 @@ pub async fn handle(call: &Call<'_>, request: DescribeClusterRequest) -> Describ
             .with_error_code(error.code())
             .with_error_message(Some("This is a broker's listener: ask it for brokers.".into()));
     }
-    let brokers = call.brokers().map(|(broker, endpoint)| {
+    let is_fenced = |broker: &Broker| broker.state == BrokerState::Fenced;
+    let listed = call
+        .registered_brokers()
+        .filter(|(it, _)| request.include_fenced_brokers || !is_fenced(it));
+    let brokers = listed.map(|(broker, endpoint)| {
         DescribeClusterBroker::default()
             .with_broker_id(broker.id.0.into())
             .with_host(wire::text(&endpoint.host))
             .with_port(endpoint.port.into())
             .with_rack(broker.rack.as_ref().map(wire::text))
+            .with_is_fenced(is_fenced(broker))
     });
     let mut response = DescribeClusterResponse::default()
         .with_cluster_id(wire::text(call.image.cluster_id().to_string()))

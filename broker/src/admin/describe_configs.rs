@@ -12,11 +12,12 @@ use kafka_protocol::{
 };
 use ringmill_replication::controller::Refusal;
 
-use super::{Call, per_topic::distinct, wire};
+use super::{
+    Call,
+    per_topic::distinct,
+    wire::{self, BROKER, TOPIC},
+};
 use crate::settings::Description;
-
-const TOPIC: i8 = 2;
-const BROKER: i8 = 4;
 
 /// Each topic's settings take some 8 KiB to hold, and ten bytes to ask for.
 const MAX_DESCRIBED_RESOURCES: usize = 10_000;
@@ -54,8 +55,8 @@ fn describe<'a>(
             Some(topic) => Ok(call.settings.describe_topic(&topic.configs).collect()),
             None => Err(Refusal::new(wire::missing_topic_error(name), "There is no such topic.")),
         },
-        // The empty name stands for the cluster's dynamic defaults, of which there are none.
-        BROKER if name.is_empty() => Ok(Vec::new()),
+        // The empty name stands for the cluster's dynamic defaults.
+        BROKER if name.is_empty() => Ok(call.settings.describe_cluster_defaults().collect()),
         BROKER if name == node_id.to_string() => Ok(call.settings.describe_broker().collect()),
         BROKER => invalid(format!("This is broker {node_id}, and it describes no other.")),
         _ => invalid("Only topics and brokers have settings.".to_owned()),
@@ -78,8 +79,7 @@ fn entries(
         });
         DescribeConfigsResourceResult::default()
             .with_name(setting.name.into())
-            // Tools that copy a topic leave out what is read-only, so its settings must not be.
-            .with_read_only(resource.resource_type == BROKER)
+            .with_read_only(setting.is_read_only)
             .with_config_source(setting.source() as i8)
             .with_config_type(setting.type_code)
             .with_synonyms(synonyms.collect())

@@ -58,7 +58,7 @@ fn page<'a>(
         let count = topic.partitions.len();
         let first = if name == start_name { start_index.min(count) } else { 0 };
         let end = count.min(first + partitions_left);
-        response.topics.push(describe(topic, first..end));
+        response.topics.push(describe(call, topic, first..end));
         if end < count {
             return continue_at(response, name, end);
         }
@@ -76,19 +76,21 @@ fn continue_at(
     response.with_next_cursor(Some(cursor.with_partition_index(index as i32)))
 }
 
-fn describe(topic: &Topic, indexes: Range<usize>) -> TopicReply {
+fn describe(call: &Call<'_>, topic: &Topic, indexes: Range<usize>) -> TopicReply {
     let partitions = indexes.map(|index| {
         let partition = &topic.partitions[index];
+        let (leader, error_code) = call.leader_of(partition);
         PartitionReply::default()
-            .with_error_code(wire::partition_error(partition))
+            .with_error_code(error_code)
             .with_partition_index(index as i32)
-            .with_leader_id(wire::broker_or_none(partition.leader))
+            .with_leader_id(leader)
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(wire::brokers(&partition.replicas))
             .with_isr_nodes(wire::brokers(&partition.isr))
+            .with_offline_replicas(call.offline_replicas(partition))
             // Java's client reads these without checking for null.
-            .with_eligible_leader_replicas(Some(Vec::new()))
-            .with_last_known_elr(Some(Vec::new()))
+            .with_eligible_leader_replicas(Some(wire::brokers(&partition.elr)))
+            .with_last_known_elr(Some(wire::brokers(partition.last_leader.as_slice())))
     });
     reply(&topic.name).with_topic_id(topic.id.into()).with_partitions(partitions.collect())
 }

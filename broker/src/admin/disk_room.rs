@@ -13,9 +13,12 @@ pub struct DiskRoom(u64);
 
 impl DiskRoom {
     pub fn measure(call: &Call<'_>) -> DiskRoom {
-        let free = call.runtime.disk().free_bytes(&call.settings.log_dir);
-        let free = free.inspect_err(|error| tracing::error!("{error}")).unwrap_or(0);
-        DiskRoom(free.saturating_sub(call.settings.min_free_bytes) / EMPTY_PARTITION_BYTES)
+        let (disk, settings) = (call.runtime.disk(), call.settings);
+        let spare = call.unwritten.spare_bytes(disk, &settings.log_dir, settings.min_free_bytes);
+        DiskRoom(
+            spare.inspect_err(|error| tracing::error!("{error}")).unwrap_or(0)
+                / EMPTY_PARTITION_BYTES,
+        )
     }
 
     /// An impossible count passes, so that the controller gives it Kafka's error.

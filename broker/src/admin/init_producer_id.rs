@@ -42,7 +42,7 @@ async fn new_id(call: &Call<'_>, request: &InitProducerIdRequest) -> Result<i64,
         Some(_) => Err(ResponseError::CoordinatorNotAvailable),
         // Without a transactional id, even a producer that names its old id gets a new one.
         // If there is none to give, every client knows to retry this error.
-        None => (call.producer_ids.take(call.controller).await)
+        None => (call.briefly(call.producer_ids.take(call.controller)).await.flatten())
             .ok_or(ResponseError::CoordinatorLoadInProgress),
     }
 }

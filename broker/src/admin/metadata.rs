@@ -1,6 +1,6 @@
 //! Metadata: the brokers, and where each partition is. It also creates topics on first use.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use kafka_protocol::{
     ResponseError,
@@ -29,14 +29,14 @@ const FIRST_VERSION_WITH_IDS: i16 = 12;
 pub async fn handle(call: &Call<'_>, request: MetadataRequest) -> MetadataResponse {
     // Version 0 has no null list, and asks for every topic with an empty one.
     let mut topics = match request.topics.filter(|wanted| call.version > 0 || !wanted.is_empty()) {
-        None => Vec::from_iter(call.image.topics().map(|topic| describe(topic))),
+        None => Vec::from_iter(call.image.topics().map(|topic| describe(call, topic))),
         Some(wanted) => {
             if request.allow_auto_topic_creation
                 && call.settings.auto_create_topics
                 && wanted.len() <= MAX_CHANGED_TOPICS
             {
                 // As in Kafka, this reply still calls them unknown, and the client asks again.
-                create_unknown(call, &wanted).await;
+                call.briefly(create_unknown(call, &wanted)).await;
             }
             distinct(wanted, |a, b| identity(a).cmp(&identity(b)))
                 .map(|(wanted, _)| look_up(call, wanted))
@@ -81,28 +81,30 @@ fn look_up(call: &Call<'_>, wanted: MetadataRequestTopic) -> MetadataResponseTop
     };
     match wanted.name {
         Some(name) if wanted.topic_id.is_nil() => match call.image.topic(&name) {
-            Some(topic) => describe(topic),
+            Some(topic) => describe(call, topic),
             None => failed(wire::missing_topic_error(&name), Some(name)),
         },
         name if call.version < FIRST_VERSION_WITH_IDS => {
             failed(ResponseError::InvalidRequest, Some(name.unwrap_or_default()))
         }
         _ => match call.image.topic_by_id(wanted.topic_id.into()) {
-            Some(topic) => describe(topic),
+            Some(topic) => describe(call, topic),
             None => failed(ResponseError::UnknownTopicId, None),
         },
     }
 }
 
-fn describe(topic: &Topic) -> MetadataResponseTopic {
-    let describe_partition = |(partition, index): (&Partition, i32)| {
+fn describe(call: &Call<'_>, topic: &Topic) -> MetadataResponseTopic {
+    let describe_partition = |(partition, index): (&Arc<Partition>, i32)| {
+        let (leader, error_code) = call.leader_of(partition);
         MetadataResponsePartition::default()
-            .with_error_code(wire::partition_error(partition))
+            .with_error_code(error_code)
             .with_partition_index(index)
-            .with_leader_id(wire::broker_or_none(partition.leader))
+            .with_leader_id(leader)
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(wire::brokers(&partition.replicas))
             .with_isr_nodes(wire::brokers(&partition.isr))
+            .with_offline_replicas(call.offline_replicas(partition))
     };
     MetadataResponseTopic::default()
         .with_name(Some(wire::topic_name(&topic.name)))

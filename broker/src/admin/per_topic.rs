@@ -2,11 +2,12 @@
 
 use std::cmp::Ordering;
 
-use kafka_protocol::ResponseError;
-use ringmill_replication::controller::Refusal;
+use kafka_protocol::{ResponseError, messages::TopicName};
+use ringmill_replication::controller::{MAX_TOPIC_NAME_BYTES, Refusal};
 
 /// The most topics in a request that changes metadata. It bounds what waits for the controller.
 pub const MAX_CHANGED_TOPICS: usize = 10_000;
+const MAX_CHANGED_PARTITIONS: usize = 50_000;
 
 /// The first of each set of equal items, in their order, and whether there were more like it.
 pub fn distinct<T>(
@@ -28,9 +29,29 @@ pub fn check_listing(listed: usize, repeated: bool) -> Result<(), Refusal> {
         let message = format!("Over {MAX_CHANGED_TOPICS} topics.");
         Err(Refusal::new(ResponseError::PolicyViolation, message))
     } else if repeated {
-        Err(Refusal::new(ResponseError::InvalidRequest, "The request lists this topic twice."))
+        Err(Refusal::new(ResponseError::InvalidRequest, "The request lists this twice."))
     } else {
         Ok(())
+    }
+}
+
+/// Refuses a request that names too many partitions, or a topic by a name that none can have.
+/// Each partition goes to the controller with a copy of that name.
+pub fn check_partitions<'a>(
+    mut topics: impl Iterator<Item = (&'a TopicName, usize)>,
+) -> Result<(), Refusal> {
+    let total = topics.try_fold(0, |total, (name, count)| {
+        (name.len() <= MAX_TOPIC_NAME_BYTES).then_some(total + count)
+    });
+    match total {
+        Some(..=MAX_CHANGED_PARTITIONS) => Ok(()),
+        Some(_) => Err(Refusal::new(
+            ResponseError::PolicyViolation,
+            format!("Over {MAX_CHANGED_PARTITIONS} partitions."),
+        )),
+        None => {
+            Err(Refusal::new(ResponseError::InvalidTopicException, "A topic's name is too long."))
+        }
     }
 }
 

@@ -4,10 +4,11 @@ use std::borrow::Cow;
 
 use kafka_protocol::{ResponseError, messages, protocol::StrBytes};
 use ringmill_core::BrokerId;
-use ringmill_replication::{
-    controller::{Refusal, check_topic_name},
-    metadata::Partition,
-};
+use ringmill_replication::controller::{Refusal, check_topic_name};
+
+/// The types of resource that have settings.
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
 
 /// With no authorizer, everything is allowed. One bit for each ACL operation on a topic: read,
 /// write, create, delete, alter, describe, describe configs and alter configs.
@@ -33,10 +34,6 @@ pub fn brokers(ids: &[BrokerId]) -> Vec<messages::BrokerId> {
 
 pub fn parse_brokers(ids: &[messages::BrokerId]) -> Vec<BrokerId> {
     ids.iter().map(|id| BrokerId(id.0)).collect()
-}
-
-pub fn partition_error(partition: &Partition) -> i16 {
-    if partition.leader.is_some() { 0 } else { ResponseError::LeaderNotAvailable.code() }
 }
 
 /// Why no topic has this name.

@@ -3,6 +3,7 @@
 use std::{future::poll_fn, rc::Rc, time::Duration};
 
 use bytes::BytesMut;
+use kafka_protocol::messages::ApiKey;
 use ringmill_core::{
     runtime::Stream,
     sync::{Budget, Permit},
@@ -24,12 +25,31 @@ pub struct RequestBudgets {
     small: Rc<Budget>,
     large: Rc<Budget>,
     huge: Rc<Budget>,
+    /// Writes with `acks=all` hold their shares until followers have fetched, so what a follower
+    /// sends must never wait for those.
+    fetches: Rc<Budget>,
 }
 
 impl RequestBudgets {
     pub fn new(bytes: usize) -> RequestBudgets {
         let eighths = |count: usize| Budget::new((bytes / 8 * count).max(1));
-        RequestBudgets { small: eighths(1), large: eighths(5), huge: eighths(2) }
+        RequestBudgets {
+            small: eighths(1),
+            large: eighths(4),
+            huge: eighths(2),
+            fetches: eighths(1),
+        }
+    }
+
+    /// `start` is the frame's first bytes, which are its API key.
+    fn for_frame(&self, length: usize, start: &[u8]) -> &Rc<Budget> {
+        let is_key = |key: ApiKey| start.starts_with(&(key as i16).to_be_bytes());
+        match length {
+            HUGE_FRAME_BYTES.. => &self.huge,
+            _ if is_key(ApiKey::Fetch) || is_key(ApiKey::ApiVersions) => &self.fetches,
+            _ if FrameReader::is_shared(length) => &self.small,
+            _ => &self.large,
+        }
     }
 }
 
@@ -46,10 +66,12 @@ pub(super) async fn receive(
     // A small frame is charged once it is whole, so a client that stalls in one holds no budget.
     if FrameReader::is_shared(length) {
         let frame = link.drive(poll_fn(|cx| reader.poll_frame(cx, stream, scratch))).await??;
-        return Ok((frame, link.drive(budgets.small.acquire(cost)).await?));
+        let permit = link.drive(budgets.for_frame(length, &frame).acquire(cost)).await?;
+        return Ok((frame, permit));
     }
 
-    let budget = if length < HUGE_FRAME_BYTES { &budgets.large } else { &budgets.huge };
+    let start = link.drive(poll_fn(|cx| reader.poll_peek::<2>(cx, stream, scratch))).await??;
+    let budget = budgets.for_frame(length, &start);
     let permit = link.drive(budget.acquire(cost)).await?;
     let started = runtime.now();
     loop {

@@ -5,6 +5,7 @@ use std::{
     future::poll_fn,
     pin::pin,
     rc::Rc,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -28,6 +29,7 @@ const SEND_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) struct Link {
     shard: Rc<Shard>,
     stream: Rc<dyn Stream>,
+    listener: Arc<str>,
     produces: VecDeque<LocalBoxFuture<'static, produce::Response>>,
     queue: SendQueue,
     /// This link's part of the shard's unsent bytes.
@@ -38,11 +40,12 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(shard: Rc<Shard>, stream: Rc<dyn Stream>) -> Link {
+    pub fn new(shard: Rc<Shard>, stream: Rc<dyn Stream>, listener: Arc<str>) -> Link {
         Link {
             last_active: shard.runtime.now(),
             shard,
             stream,
+            listener,
             produces: VecDeque::new(),
             queue: SendQueue::default(),
             unsent_bytes: 0,
@@ -150,7 +153,8 @@ impl Link {
             && let Poll::Ready(response) = oldest.poll_unpin(cx)
         {
             self.produces.pop_front();
-            response.send(&mut self.queue).map_err(Hangup::SilentProduceFailed)?;
+            let sent = response.send(&mut self.queue, &self.shard.image_ref(), &self.listener);
+            sent.map_err(Hangup::SilentProduceFailed)?;
         }
         let before = self.queue.queued_bytes();
         if before > 0 {

@@ -7,10 +7,10 @@ mod affinity;
 mod intake;
 mod link;
 
-use std::{future::poll_fn, io, net::SocketAddr, rc::Rc, sync::Arc};
+use std::{
+    cell::Cell, future::poll_fn, io, net::SocketAddr, pin::pin, rc::Rc, sync::Arc, task::Poll,
+};
 
-use futures_lite::future::or;
-use futures_util::FutureExt;
 use kafka_protocol::{ResponseError, messages::ApiKey};
 use ringmill_core::{
     ShardId,
@@ -32,6 +32,9 @@ use crate::{
 pub struct Client {
     pub listener: Arc<str>,
     pub sessions: fetch::Sessions,
+    /// Set once a follower has fetched through it.
+    pub follower: Option<fetch::FollowerSession>,
+    pub first_batches: produce::FirstBatches,
     pub affinity: Affinity,
     peer: SocketAddr,
     _slot: Slot,
@@ -75,8 +78,9 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
     });
     match opened {
         Ok((peer, stream)) => {
-            let (sessions, affinity) = Default::default();
-            let client = Client { listener, sessions, affinity, peer, _slot: slot };
+            let (sessions, follower, first_batches, affinity) = Default::default();
+            let client =
+                Client { listener, sessions, follower, first_batches, affinity, peer, _slot: slot };
             let reader = FrameReader::new(settings.socket_request_max_bytes);
             Connection::spawn(shard, stream, reader, client);
         }
@@ -86,7 +90,7 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
 
 impl Connection {
     fn spawn(shard: Rc<Shard>, stream: Rc<dyn Stream>, reader: FrameReader, client: Client) {
-        let link = Link::new(shard.clone(), stream.clone());
+        let link = Link::new(shard.clone(), stream.clone(), client.listener.clone());
         let connection = Connection { shard: shard.clone(), stream, reader, link, client };
         shard.runtime.spawn(Priority::Request, connection.run());
     }
@@ -96,6 +100,7 @@ impl Connection {
             Ok((owner, stream)) => return self.move_to(owner, stream),
             Err(hangup) => hangup,
         };
+        fetch::end_follower_session(&self.shard, &mut self.client);
         let peer = self.client.peer;
         match &hangup {
             Hangup::Frame(FrameError::Closed | FrameError::Io(_))
@@ -129,7 +134,7 @@ impl Connection {
         if header.key == ApiKey::Produce {
             let request = produce::Request::read(header, body, frame_bytes)
                 .map_err(|cause| header.malformed(cause))?;
-            let started = produce::start(shard, &mut client.affinity, request, permit);
+            let started = produce::start(shard, client, request, permit);
             let stored = link.drive(started).await?;
             link.await_produce(stored);
             return Ok(());
@@ -139,22 +144,36 @@ impl Connection {
         // A fetch may park for as long as its client likes, and holds little once it is decoded.
         let is_fetch = header.key == ApiKey::Fetch;
         let permit = (!is_fetch).then_some(permit);
-        let abandoned = poll_fn(|cx| match is_fetch {
-            true => reader.poll_closed(cx, &**stream, &shard.scratch).map(|()| None),
-            false => std::task::Poll::Pending,
+        let is_wanted_now = Cell::new(false);
+        let mut answer = pin!(api::answer(shard, client, header, body, &is_wanted_now));
+        let answered = poll_fn(|cx| {
+            loop {
+                if let Poll::Ready(reply) = answer.as_mut().poll(cx) {
+                    return Poll::Ready(Some(reply));
+                }
+                if is_fetch && reader.poll_closed(cx, &**stream, &shard.scratch).is_ready() {
+                    return Poll::Ready(None);
+                }
+                // Another request waits behind this one.
+                if !is_fetch || reader.received_bytes() == 0 || is_wanted_now.replace(true) {
+                    return Poll::Pending;
+                }
+            }
         });
-        let answer = api::answer(shard, client, header, body).map(Some);
-        let reply = link.drive(or(answer, abandoned)).await?.ok_or(FrameError::Closed)??;
+        let reply = link.drive(answered).await?.ok_or(FrameError::Closed)??;
         drop(permit);
         link.send(reply).await
     }
 
     fn move_to(self, owner: ShardId, stream: DetachedStream) {
-        let Connection { shard, reader, client, .. } = self;
+        let Connection { shard, reader, mut client, .. } = self;
         tracing::debug!("the connection from {} moves to shard {owner}", client.peer);
         shard.tell(owner, move |shard| match shard.network.adopt(stream) {
             Ok(stream) => Connection::spawn(shard, stream, reader, client),
-            Err(error) => tracing::debug!("the connection from {} ends: {error}", client.peer),
+            Err(error) => {
+                fetch::end_follower_session(&shard, &mut client);
+                tracing::debug!("the connection from {} ends: {error}", client.peer)
+            }
         });
     }
 }

@@ -1,5 +1,7 @@
-//! Fetch: asks each shard that owns any of the partitions, waits for enough, and cuts to size.
+//! A consumer's Fetch: asks each shard that owns any of the partitions, waits for enough, and cuts
+//! to size.
 
+mod follower;
 mod read;
 mod response;
 mod session;
@@ -9,11 +11,15 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::{ResponseError, messages::FetchRequest};
 use ringmill_core::ShardId;
+use ringmill_replication::replica::Misdirected;
 
-pub use self::session::Sessions;
+pub use self::{
+    follower::{Feeds, FollowerSession, end_follower_session, feed_follower},
+    session::Sessions,
+};
 use self::{
-    read::{Outcome, Query, Room},
-    response::Response,
+    read::{Outcome, Query, Reader, Room},
+    response::{Report, Response},
     session::Partitions,
 };
 use crate::{
@@ -22,14 +28,16 @@ use crate::{
     shard::{ByShard, Shard},
 };
 
+const FIRST_VERSION_WITH_RACKS: i16 = 11;
 /// However much memory slow consumers hold, a fetch may be this large.
 const MIN_REPLY_BYTES: usize = 64 << 10;
 
 /// What a request asks of the whole fetch.
 struct Terms {
     min_bytes: usize,
-    max_bytes: usize,
     max_wait: Duration,
+    reader: Reader,
+    /// It claims so in a version that has no broker epoch, as no follower of ours does.
     is_from_replica: bool,
 }
 
@@ -51,18 +59,27 @@ pub async fn handle(
         .min((shard.room_for_replies() / 2).max(MIN_REPLY_BYTES));
     let terms = Terms {
         min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes),
-        max_bytes,
+        reader: Reader {
+            max_bytes,
+            needs_leader: header.version < FIRST_VERSION_WITH_RACKS,
+            rack: (shard.node.settings.cluster.selects_by_rack && !request.rack_id.is_empty())
+                .then(|| request.rack_id.as_str().into()),
+        },
         max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
-        is_from_replica: request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0,
+        is_from_replica: request.replica_id.0 >= 0,
     };
     let is_read_committed = request.isolation_level == 1;
+    let listener = &client.listener;
     let respond = |session, partitions| Response { header, is_read_committed, session, partitions };
     let mut scope = match client.sessions.begin(shard, header.version, request) {
         Ok(scope) => scope,
-        Err(error) => return respond(Err(error), Vec::new()).encode(),
+        Err(error) => return respond(Err(error), Vec::new()).encode(&shard.image_ref(), listener),
     };
     let outcomes = gather(shard, &scope.partitions, &terms, &mut client.affinity).await;
-    let reply = respond(Ok(scope.session_id()), scope.news(outcomes)).encode();
+    let session_id = scope.session_id();
+    let news =
+        scope.news(outcomes).into_iter().map(|(topic, index, it)| (topic, index, Report::from(it)));
+    let reply = respond(Ok(session_id), news.collect()).encode(&shard.image_ref(), listener);
     client.sessions.finish(scope);
     reply
 }
@@ -86,7 +103,7 @@ async fn gather(
         placed.extend(queries.iter().map(|query| query.position).zip(outcomes));
     }
     placed.sort_by_key(|(position, _)| *position);
-    let mut room = Room::new(terms.max_bytes);
+    let mut room = Room::new(terms.reader.max_bytes);
     let cut = |((_, mut outcome), entry): ((usize, Outcome), &session::Entry)| {
         if let Ok(found) = &mut outcome {
             found.records.truncate(room.limit(&entry.wanted));
@@ -102,22 +119,23 @@ fn route(
     shard: &Shard,
     partitions: &Partitions,
     terms: &Terms,
-) -> (Vec<Part>, Vec<(usize, ResponseError)>) {
+) -> (Vec<Part>, Vec<(usize, Misdirected)>) {
     let routes = shard.routes.borrow();
     let (mut queries, mut refusals) = (ByShard::default(), Vec::new());
     for (position, ((topic, index), entry)) in partitions.iter().enumerate() {
         let wanted = entry.wanted;
-        let target = routes.find(topic, *index, shard.id);
-        match target.and_then(|target| target.fenced_by(wanted.believed_epoch)) {
-            // No other broker holds a replica.
-            Ok(_) if terms.is_from_replica => {
-                refusals.push((position, ResponseError::NotLeaderOrFollower))
+        match routes.find(topic, *index) {
+            Ok(target)
+                if terms.is_from_replica
+                    || !target.partition.replicas.contains(&shard.node.settings.node_id) =>
+            {
+                let error = ResponseError::NotLeaderOrFollower;
+                refusals.push((position, Misdirected::to_leader_of(target.partition, error)))
             }
             Ok(target) => {
-                let (partition, leader_epoch) = (target.id, target.leader_epoch);
-                queries.push(target.owner, Query { position, partition, leader_epoch, wanted });
+                queries.push(target.owner, Query { position, partition: target.id, wanted })
             }
-            Err(error) => refusals.push((position, error)),
+            Err(error) => refusals.push((position, error.into())),
         }
     }
     let part = |(owner, queries): (_, Vec<_>)| Part {
@@ -130,8 +148,8 @@ fn route(
 
 async fn read_all(shard: &Rc<Shard>, parts: &mut [Part], terms: &Terms) {
     let read = async |part: &mut Part| {
-        let (queries, max_bytes) = (part.queries.clone(), terms.max_bytes);
-        let job = async move |owner: Rc<Shard>| read::read(&owner, &queries, max_bytes).await;
+        let (queries, reader) = (part.queries.clone(), terms.reader.clone());
+        let job = async move |owner: Rc<Shard>| read::read(&owner, &queries, &reader).await;
         part.outcomes = shard.ask(part.owner, job).await;
     };
     join_all(parts.iter_mut().map(read)).await;
@@ -141,13 +159,13 @@ async fn wait_for_enough(shard: &Rc<Shard>, parts: &mut [Part], terms: &Terms) {
     let deadline = shard.runtime.now() + terms.max_wait;
     while let Some(missing) = missing_bytes(parts, terms) {
         // If together they gain what is missing, one of them gains this much.
-        let (share, max_bytes) = (missing.div_ceil(parts.len()), terms.max_bytes);
+        let share = missing.div_ceil(parts.len());
         let read_when_grown = |part: &Part| {
-            let queries = part.queries.clone();
-            let seen = part.outcomes.iter().flatten().map(|found| found.stored_position).collect();
+            let (queries, reader) = (part.queries.clone(), terms.reader.clone());
+            let seen = part.outcomes.iter().flatten().map(|found| found.high_watermark).collect();
             Box::pin(shard.ask(part.owner, async move |owner: Rc<Shard>| {
                 read::wait(&owner, &queries, seen, share).await;
-                read::read(&owner, &queries, max_bytes).await
+                read::read(&owner, &queries, &reader).await
             }))
         };
         let first_grown = select_all(parts.iter().map(read_when_grown));
@@ -162,7 +180,7 @@ async fn wait_for_enough(shard: &Rc<Shard>, parts: &mut [Part], terms: &Terms) {
 fn missing_bytes(parts: &[Part], terms: &Terms) -> Option<usize> {
     let mut available = 0;
     for (query, outcome) in parts.iter().flat_map(|part| part.queries.iter().zip(&part.outcomes)) {
-        let records = &outcome.as_ref().ok().filter(|found| found.divergence.is_none())?.records;
+        let records = &outcome.as_ref().ok().filter(|found| !found.redirects())?.records;
         // A partition that had to leave batches out is as full as waiting could make it.
         available += records.bytes.max(if records.has_more { query.wanted.max_bytes } else { 0 });
     }

@@ -1,13 +1,14 @@
 //! The part of a fetch that runs on the shard that owns the partitions.
 
-use std::{cell::Cell, rc::Rc};
+use std::{cell::Cell, rc::Rc, sync::Arc};
 
 use futures_util::{StreamExt, stream};
-use kafka_protocol::{ResponseError, messages::fetch_request::FetchPartition};
-use ringmill_core::{LeaderEpoch, Offset, PartitionId};
-use ringmill_storage::{Fetched, Log, ReadLimit, Watch};
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
+use ringmill_replication::replica::{Misdirected, error_for_read};
+use ringmill_storage::{Fetched, Log, Mark, Reach, ReadLimit, Watch};
 
-use crate::shard::{Shard, error_for_read};
+use crate::shard::Shard;
 
 /// One fetch starts no further disk read on a shard once it has this much, which keeps the
 /// buffers of a few consumers within the pool.
@@ -19,19 +20,19 @@ const CONCURRENT_COLD_READS: usize = 3;
 pub struct Wanted {
     pub offset: Offset,
     pub max_bytes: usize,
-    pub believed_epoch: i32,
-    last_fetched_epoch: Option<LeaderEpoch>,
+    pub believed_epoch: Option<LeaderEpoch>,
+    pub last_fetched_epoch: Option<LeaderEpoch>,
 }
 
 impl From<&FetchPartition> for Wanted {
     fn from(asked: &FetchPartition) -> Wanted {
+        // In a Fetch, Kafka takes any negative epoch for none.
+        let epoch = |number| (number >= 0).then_some(LeaderEpoch(number));
         Wanted {
             offset: Offset(asked.fetch_offset),
             max_bytes: asked.partition_max_bytes.max(0) as usize,
-            // In a Fetch, Kafka takes any negative epoch for none.
-            believed_epoch: asked.current_leader_epoch.max(-1),
-            last_fetched_epoch: (asked.last_fetched_epoch >= 0)
-                .then_some(LeaderEpoch(asked.last_fetched_epoch)),
+            believed_epoch: epoch(asked.current_leader_epoch),
+            last_fetched_epoch: epoch(asked.last_fetched_epoch),
         }
     }
 }
@@ -40,30 +41,44 @@ pub struct Query {
     /// In the request.
     pub position: usize,
     pub partition: PartitionId,
-    pub leader_epoch: LeaderEpoch,
     pub wanted: Wanted,
 }
 
-pub type Outcome = Result<Found, ResponseError>;
+/// What an owner needs to know of the whole request.
+#[derive(Clone)]
+pub struct Reader {
+    pub max_bytes: usize,
+    /// Its version is from before consumers could read from followers.
+    pub needs_leader: bool,
+    /// Set if it is to be sent to a follower in this rack.
+    pub rack: Option<Arc<str>>,
+}
+
+pub type Outcome = Result<Found, Misdirected>;
 
 pub struct Found {
     pub records: Fetched,
-    pub high_watermark: Offset,
+    /// A wait counts new bytes from here.
+    pub high_watermark: Mark,
     pub log_start: Offset,
     /// The client's log runs past this epoch's end.
     pub divergence: Option<(LeaderEpoch, Offset)>,
-    /// From where a wait counts new bytes.
-    pub stored_position: u64,
+    pub preferred_replica: Option<BrokerId>,
 }
 
 impl Found {
+    /// Whether the client must hear of it at once, records or not.
+    pub fn redirects(&self) -> bool {
+        self.divergence.is_some() || self.preferred_replica.is_some()
+    }
+
     fn new(log: &Log, records: Fetched) -> Found {
         Found {
             records,
-            high_watermark: log.stored_offset(),
+            high_watermark: log.high_watermark(),
             log_start: log.start_offset(),
             divergence: None,
-            stored_position: log.stored_position(),
+            preferred_replica: None,
         }
     }
 }
@@ -96,18 +111,32 @@ impl Room {
 
 /// One outcome for each query. The cache and the disk may each give `max_bytes`: the caller, who
 /// sees all shards, cuts the sum to size.
-pub async fn read(owner: &Shard, queries: &[Query], max_bytes: usize) -> Vec<Outcome> {
+pub async fn read(owner: &Shard, queries: &[Query], reader: &Reader) -> Vec<Outcome> {
+    let max_bytes = reader.max_bytes;
     let (mut room, mut cold) = (Room::new(max_bytes), Vec::new());
     let mut read_hot = |(index, query): (usize, &Query)| {
-        let routes = owner.routes.borrow();
-        let log = routes.log(query.partition)?;
-        if let Some(divergence) = divergence(log, query)? {
-            return Ok(Found {
-                divergence: Some(divergence),
-                ..Found::new(log, Fetched::default())
-            });
+        let Wanted { offset, believed_epoch, last_fetched_epoch, .. } = query.wanted;
+        let replica = owner.replicas().get(query.partition)?;
+        replica.check_epoch(believed_epoch)?;
+        let log = &replica.log();
+        match replica.check_leader(None) {
+            Ok(_) => {
+                let found = Found {
+                    divergence: replica.divergence(offset, last_fetched_epoch)?,
+                    preferred_replica: reader
+                        .rack
+                        .as_ref()
+                        .and_then(|it| replica.follower_in_rack(it, offset)),
+                    ..Found::new(log, Fetched::default())
+                };
+                if found.redirects() {
+                    return Ok(found);
+                }
+            }
+            Err(misdirected) if reader.needs_leader => return Err(misdirected),
+            Err(_) => {}
         }
-        let cached = log.read_hot(query.wanted.offset, room.limit(&query.wanted));
+        let cached = log.read_hot(offset, room.limit(&query.wanted), Reach::HighWatermark);
         let records = cached.map_err(error_for_read)?.unwrap_or_else(|| {
             cold.push((index, log.clone()));
             Fetched { has_more: true, ..Fetched::default() }
@@ -132,8 +161,14 @@ async fn read_cold(
     let read = async |(index, log): (usize, Rc<Log>)| {
         let wanted = &queries[index].wanted;
         // Not what is left of `room`: a read that is too short for its first batch is wasted.
-        let records = log.read(wanted.offset, Room::new(max_bytes).limit(wanted)).await;
-        (index, records.map(|records| Found::new(&log, records)).map_err(error_for_read))
+        let records =
+            log.read(wanted.offset, Room::new(max_bytes).limit(wanted), Reach::HighWatermark).await;
+        (
+            index,
+            records
+                .map(|records| Found::new(&log, records))
+                .map_err(|it| error_for_read(it).into()),
+        )
     };
     let logs = logs.into_iter().take_while(|_| !room.get().is_spent());
     let mut reads = std::pin::pin!(stream::iter(logs).map(read).buffered(CONCURRENT_COLD_READS));
@@ -143,23 +178,12 @@ async fn read_cold(
     }
 }
 
-/// A log has had one leader, in one epoch, so only a client beyond its end can have diverged.
-fn divergence(log: &Log, query: &Query) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
-    match query.wanted.last_fetched_epoch {
-        Some(epoch) if epoch > query.leader_epoch => Err(ResponseError::OffsetOutOfRange),
-        Some(epoch) if query.wanted.offset > log.end_offset() => {
-            Ok(Some((epoch, log.end_offset())))
-        }
-        _ => Ok(None),
-    }
-}
-
-/// Waits until the logs have stored `bytes` more than `seen`, or one of them is gone.
-pub async fn wait(owner: &Shard, queries: &[Query], seen: Vec<u64>, bytes: usize) {
+/// Waits until the logs have revealed `bytes` beyond `seen`, or one of them changes its role.
+pub async fn wait(owner: &Shard, queries: &[Query], seen: Vec<Mark>, bytes: usize) {
     let mut watch = Watch::new(bytes as u64);
     for (query, position) in queries.iter().zip(seen) {
-        match owner.routes.borrow().log(query.partition) {
-            Ok(log) => watch.add(log.clone(), position),
+        match owner.replicas().get(query.partition) {
+            Ok(replica) => watch.add(replica.log(), position),
             Err(_) => return,
         }
     }

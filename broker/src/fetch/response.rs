@@ -2,8 +2,13 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
+use ringmill_core::{BrokerId, LeaderEpoch};
+use ringmill_replication::{
+    metadata::Image,
+    replica::{Misdirected, Update},
+};
 
-use super::read::Outcome;
+use super::read::{Found, Outcome};
 use crate::{
     api::{Header, Reply},
     shard::TopicKey,
@@ -11,19 +16,50 @@ use crate::{
 };
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
+const FIRST_VERSION_WITH_HINTS: i16 = 16;
 const DIVERGING_EPOCH_TAG: usize = 0;
+const CURRENT_LEADER_TAG: usize = 1;
 
 pub struct Response<'a> {
     pub header: Header,
     pub is_read_committed: bool,
     /// The session's id, or why the request is refused as a whole.
     pub session: Result<i32, ResponseError>,
-    pub partitions: Vec<(&'a TopicKey, i32, Outcome)>,
+    pub partitions: Vec<(&'a TopicKey, i32, Report)>,
+}
+
+/// One partition of a reply.
+pub struct Report {
+    update: Update,
+    preferred_replica: Option<BrokerId>,
+    leader: Option<(BrokerId, LeaderEpoch)>,
+}
+
+impl From<Update> for Report {
+    fn from(update: Update) -> Report {
+        Report { update, preferred_replica: None, leader: None }
+    }
+}
+
+impl From<Outcome> for Report {
+    fn from(outcome: Outcome) -> Report {
+        match outcome {
+            Ok(Found { records, high_watermark, log_start, divergence, preferred_replica }) => {
+                let high_watermark = high_watermark.offset;
+                let update = Update { error: None, records, high_watermark, log_start, divergence };
+                Report { preferred_replica, ..update.into() }
+            }
+            Err(Misdirected { error, leader }) => Report { leader, ..Update::failed(error).into() },
+        }
+    }
 }
 
 impl Response<'_> {
-    pub fn encode(mut self) -> Reply {
+    pub fn encode(mut self, image: &Image, listener: &str) -> Reply {
         let mut partitions = std::mem::take(&mut self.partitions);
+        if self.header.version < FIRST_VERSION_WITH_HINTS {
+            partitions.iter_mut().for_each(|(.., report)| report.leader = None);
+        }
         let (mut head, mut records) =
             (BytesMut::with_capacity(64 * (1 + partitions.len())), vec![]);
         let is_flexible = self.header.version >= FIRST_FLEXIBLE_VERSION;
@@ -40,60 +76,52 @@ impl Response<'_> {
         for run in partitions.chunk_by_mut(|a, b| a.0 == b.0) {
             out.topic(run[0].0);
             out.length(Some(run.len()));
-            for (_, index, outcome) in run {
+            for (_, index, report) in run {
                 out.bytes.put_i32(*index);
-                self.write_outcome(out, outcome, &mut records);
+                self.write_report(out, report, &mut records);
             }
             out.no_tags();
         }
-        out.no_tags();
+        let leaders = partitions.iter().filter_map(|(.., report)| Some(report.leader?.0));
+        out.endpoints_tag(leaders.collect(), image, listener);
         Reply { head, records }
     }
 
-    fn write_outcome(
+    fn write_report(
         &self,
         out: &mut Writer<'_>,
-        outcome: &mut Outcome,
+        report: &mut Report,
         records: &mut Vec<(usize, Bytes)>,
     ) {
-        let version = self.header.version;
-        out.bytes.put_i16(match outcome {
-            Ok(_) => 0,
+        let (version, update) = (self.header.version, &mut report.update);
+        out.bytes.put_i16(match update.error {
+            None => 0,
             // Older clients do not know this code, and would not retry.
-            Err(ResponseError::KafkaStorageError) if version < 6 => {
+            Some(ResponseError::KafkaStorageError) if version < 6 => {
                 ResponseError::NotLeaderOrFollower.code()
             }
-            Err(error) => error.code(),
+            Some(error) => error.code(),
         });
-        let found = outcome.as_ref().ok();
-        let high_watermark = found.map_or(-1, |found| found.high_watermark.0);
-        out.bytes.put_i64(high_watermark);
+        out.bytes.put_i64(update.high_watermark.0);
         // Without transactions it is also the last stable offset, and nothing is ever aborted.
-        out.bytes.put_i64(high_watermark);
+        out.bytes.put_i64(update.high_watermark.0);
         if version >= 5 {
-            out.bytes.put_i64(found.map_or(-1, |found| found.log_start.0));
+            out.bytes.put_i64(update.log_start.0);
         }
-        out.length((self.is_read_committed && found.is_some()).then_some(0));
+        out.length((self.is_read_committed && update.error.is_none()).then_some(0));
         if version >= 11 {
-            let preferred_read_replica = -1;
-            out.bytes.put_i32(preferred_read_replica);
+            out.bytes.put_i32(report.preferred_replica.map_or(-1, |id| id.0));
         }
-        out.length(Some(found.map_or(0, |found| found.records.bytes)));
+        out.length(Some(update.records.bytes));
         let records_at = out.bytes.len();
-        match found.and_then(|found| found.divergence) {
-            Some((epoch, end_offset)) => {
-                let (tag_count, field_bytes) = (1, 4 + 8 + 1);
-                [tag_count, DIVERGING_EPOCH_TAG, field_bytes]
-                    .into_iter()
-                    .for_each(|n| out.varint(n));
+        records.extend(update.records.slices.drain(..).map(|slice| (records_at, slice)));
+        match update.divergence {
+            Some((epoch, end_offset)) => out.one_tag(DIVERGING_EPOCH_TAG, |out| {
                 out.bytes.put_i32(epoch.0);
                 out.bytes.put_i64(end_offset.0);
                 out.no_tags();
-            }
-            None => out.no_tags(),
-        }
-        if let Ok(found) = outcome {
-            records.extend(found.records.slices.drain(..).map(|slice| (records_at, slice)));
+            }),
+            None => out.leader_tag(CURRENT_LEADER_TAG, report.leader),
         }
     }
 }

@@ -12,7 +12,7 @@ use kafka_protocol::{
 use ringmill_core::Offset;
 use uuid::Uuid;
 
-use super::read::{Outcome, Wanted};
+use super::read::{Found, Outcome, Wanted};
 use crate::{
     node::Slot,
     shard::{Shard, TopicKey},
@@ -143,10 +143,10 @@ impl Scope {
         let mut news = Vec::new();
         for (((topic, index), entry), outcome) in self.partitions.iter_mut().zip(outcomes) {
             let found = outcome.as_ref().ok();
-            let bounds = found.map(|found| (found.high_watermark, found.log_start));
+            let bounds = found.map(|found| (found.high_watermark.offset, found.log_start));
             entry.got_records = found.is_some_and(|found| found.records.bytes > 0);
             let is_changed = std::mem::replace(&mut entry.told, bounds) != bounds;
-            let is_urgent = found.is_none_or(|found| found.divergence.is_some());
+            let is_urgent = found.is_none_or(Found::redirects);
             if !self.is_incremental || is_changed || is_urgent || entry.got_records {
                 news.push((topic, *index, outcome));
             }

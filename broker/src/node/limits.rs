@@ -13,6 +13,7 @@ const FILES_FOR_SHARD: u64 = 20;
 /// For segments and connections together.
 const MIN_SPARE_FILES_FOR_SHARD: u64 = 8;
 const MAX_OPEN_SEGMENTS: u64 = 16_384;
+const MAX_PEER_SOCKETS: u64 = 8192;
 /// More requests in progress than this would only wait longer.
 const MAX_DEFAULT_REQUEST_BYTES: u64 = 128 << 20;
 
@@ -21,17 +22,18 @@ pub struct Limits {
     pub shards: usize,
     /// For the whole broker.
     pub connections: usize,
+    /// For the whole node: those that its controller listener takes.
+    pub peer_connections: usize,
     pub open_segments: usize,
     pub cache_bytes: u64,
     pub request_bytes: usize,
     /// For replies that clients have not taken yet.
     pub unsent_bytes: usize,
-    unwritten: Unwritten,
 }
 
 impl Limits {
     pub fn new(settings: &Settings, host: &Host) -> Result<Limits, NodeError> {
-        let shards = settings.shards.unwrap_or(host.cpus);
+        let shards = if settings.is_broker() { settings.shards.unwrap_or(host.cpus) } else { 1 };
         let (count, limit) = (shards as u64, host.max_open_files);
         let reserved = FILES_FOR_NODE + count * FILES_FOR_SHARD;
         let needed = reserved + count * MIN_SPARE_FILES_FOR_SHARD;
@@ -42,18 +44,27 @@ impl Limits {
         let memory = host.memory_bytes / count;
         let request_bytes = (settings.queued_max_request_bytes)
             .map_or((memory / 16).min(MAX_DEFAULT_REQUEST_BYTES), |bytes| bytes / count);
+        let sockets = limit - reserved - count * open_segments;
+        // Half of these are for the connections that this node opens itself.
+        let for_peers =
+            if settings.cluster.is_alone() { 0 } else { (sockets / 4).min(MAX_PEER_SOCKETS) };
         Ok(Limits {
             shards,
-            connections: (limit - reserved - count * open_segments) as usize,
+            connections: (sockets - for_peers) as usize,
+            peer_connections: (for_peers / 2).max(1) as usize,
             open_segments: open_segments as usize,
             cache_bytes: settings.cache_bytes.map_or(memory / 4, |bytes| bytes / count),
             request_bytes: request_bytes as usize,
             unsent_bytes: (memory / 8) as usize,
-            unwritten: Unwritten::new(shards),
         })
     }
 
-    pub fn store_config(&self, settings: &Settings, shard: ShardId) -> StoreConfig {
+    pub fn store_config(
+        &self,
+        settings: &Settings,
+        shard: ShardId,
+        unwritten: Unwritten,
+    ) -> StoreConfig {
         StoreConfig {
             dir: settings.log_dir.clone(),
             shard,
@@ -63,7 +74,7 @@ impl Limits {
             journal_bytes: settings.journal_bytes,
             max_open_segments: self.open_segments,
             min_free_bytes: settings.min_free_bytes,
-            unwritten: self.unwritten.clone(),
+            unwritten,
             producer_expiration_ms: settings.producer_id_expiration_ms,
             direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
             write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,

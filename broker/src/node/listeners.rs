@@ -19,9 +19,11 @@ use super::NodeError;
 use crate::{connection, settings, shard::Shard};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// The kernel ends a process's rings, which hold its listeners, a moment after the process itself.
+const PORT_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Listener {
-    socket: Box<dyn runtime::Listener>,
+    pub socket: Box<dyn runtime::Listener>,
     pub bound: SocketAddr,
     pub advertised: Endpoint,
 }
@@ -29,12 +31,24 @@ pub struct Listener {
 impl Listener {
     pub async fn open(shard: &Shard, wanted: &settings::Listener) -> Result<Listener, NodeError> {
         let failed = |cause| NodeError::Listen { address: wanted.bind.clone(), cause };
-        let socket = listen(&*shard.network, &wanted.bind).await.map_err(failed)?;
+        let deadline = shard.runtime.now() + PORT_PATIENCE;
+        let socket = loop {
+            match listen(&*shard.network, &wanted.bind).await {
+                Err(error)
+                    if error.kind() == io::ErrorKind::AddrInUse
+                        && shard.runtime.now() < deadline =>
+                {
+                    shard.runtime.sleep(PORT_PATIENCE / 50).await
+                }
+                opened => break opened.map_err(failed)?,
+            }
+        };
         let bound = socket.local_address().map_err(failed)?;
         let settings::Address { host, port } = &wanted.advertised;
+        let is_any_host = host.is_empty() || wanted.advertised.is_wildcard_ip();
         let advertised = Endpoint {
             listener: wanted.name.clone(),
-            host: if host.is_empty() { &shard.node.host_name } else { host }.clone(),
+            host: if is_any_host { &shard.node.host_name } else { host }.clone(),
             port: if *port == 0 { bound.port() } else { *port },
         };
         Ok(Listener { socket, bound, advertised })

@@ -1,11 +1,13 @@
-//! One broker process: what its shards share, and its life from start to shutdown.
+//! One process: what its shards share, and its life from start to shutdown.
 //!
-//! The caller gives each [`Seed`] a thread and a runtime. Shard 0 also runs the controller, accepts
+//! The caller gives each [`Seed`] a thread and a runtime. Shard 0 also takes part in the cluster, accepts
 //! connections, and directs the others through start, metadata changes and shutdown.
 
+mod broker;
 mod lifecycle;
 mod limits;
 mod listeners;
+mod publisher;
 mod slots;
 
 use std::{io, rc::Rc, sync::Arc};
@@ -14,8 +16,11 @@ use ringmill_core::{
     mailbox::{self, Mailbox},
     runtime::{Network, Priority, Runtime, host::Host},
 };
-use ringmill_replication::controller::{self, ControllerError, ControllerHandle, Requests};
-use ringmill_storage::StorageError;
+use ringmill_replication::{
+    controller::{self, ControllerError, ControllerHandle, Requests},
+    replica::Throttle,
+};
+use ringmill_storage::{StorageError, Unwritten};
 
 pub(crate) use self::{
     limits::Limits,
@@ -39,6 +44,8 @@ pub enum NodeError {
     TooFewFiles { shards: usize, needed: u64, limit: u64 },
     #[error("cannot listen on {address}: {cause}; set `listeners` to another address")]
     Listen { address: Address, cause: io::Error },
+    #[error("another process has registered with this node.id; give each node its own")]
+    Replaced,
     #[error(transparent)]
     DataDir(#[from] DataDirError),
     #[error(transparent)]
@@ -54,6 +61,9 @@ pub(crate) struct Node {
     pub controller: ControllerHandle,
     pub connections: Slots,
     pub fetch_sessions: Slots,
+    pub unwritten: Unwritten,
+    pub leader_throttle: Arc<Throttle>,
+    pub follower_throttle: Arc<Throttle>,
 }
 
 /// A shard that has no thread yet.
@@ -73,6 +83,9 @@ pub fn seeds(settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError> {
         controller,
         connections: Slots::new(limits.connections),
         fetch_sessions: Slots::new(settings.fetch_session_slots),
+        unwritten: Unwritten::new(limits.shards),
+        leader_throttle: Arc::default(),
+        follower_throttle: Arc::default(),
         settings,
         limits,
     });

@@ -1,14 +1,15 @@
 //! Produce on the wire. Each batch is cut out of the received frame, never copied.
 
-use std::convert::Infallible;
+use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
-use ringmill_core::Offset;
+use ringmill_core::{BrokerId, LeaderEpoch, Offset};
 use ringmill_net::{
     SendQueue,
     decode::{DecodeError, REQUEST_LIMIT},
 };
+use ringmill_replication::metadata::Image;
 use smallvec::SmallVec;
 
 use crate::{
@@ -24,6 +25,8 @@ const MAX_ENTRIES: usize = REQUEST_LIMIT / 4;
 pub struct Outline {
     pub header: Header,
     pub acks: i16,
+    /// How long to wait for other replicas.
+    pub timeout: Duration,
     is_flexible: bool,
     /// Each with its number of partitions.
     pub topics: SmallVec<[(TopicKey, usize); 1]>,
@@ -56,14 +59,14 @@ pub struct Refused {
     pub message: Option<String>,
     /// Each with its index in the batch.
     pub bad_records: Vec<(i32, String)>,
+    pub leader: Option<(BrokerId, LeaderEpoch)>,
 }
 
 impl Request {
     pub fn read(header: Header, mut body: Reader, frame_bytes: usize) -> Result<Self, DecodeError> {
         // The transactional id: a batch says for itself whether it is part of a transaction.
         body.skip_string()?;
-        // The timeout bounds the wait for other replicas, and there are none.
-        let (acks, _timeout_ms) = (body.i16()?, body.i32()?);
+        let (acks, timeout) = (body.i16()?, Duration::from_millis(body.i32()?.max(0) as u64));
         let (mut topics, mut batches) = (SmallVec::new(), SmallVec::new());
         let mut entries = 0;
         let mut counted = |body: &mut Reader| {
@@ -89,26 +92,35 @@ impl Request {
             topics.push((topic, partitions));
         }
         body.skip_tags()?;
-        let outline = Outline { header, acks, is_flexible: body.is_flexible, topics };
+        let outline = Outline { header, acks, timeout, is_flexible: body.is_flexible, topics };
         Ok(Request { outline, batches, frame_bytes })
     }
 }
 
 impl Response {
     /// With `acks=0` nothing is sent, and any failure is given back instead.
-    pub fn send(self, queue: &mut SendQueue) -> Result<(), ResponseError> {
+    pub fn send(
+        self,
+        queue: &mut SendQueue,
+        image: &Image,
+        listener: &str,
+    ) -> Result<(), ResponseError> {
         if self.outline.acks == 0 {
             let refused = self.outcomes.iter().find_map(|(_, outcome)| outcome.as_ref().err());
             return refused.map_or(Ok(()), |refused| Err(refused.error));
         }
         let Ok(()) = queue.frame(|bytes| {
-            self.write(&mut Writer { bytes, is_flexible: self.outline.is_flexible });
+            self.write(
+                &mut Writer { bytes, is_flexible: self.outline.is_flexible },
+                image,
+                listener,
+            );
             Ok::<(), Infallible>(())
         });
         Ok(())
     }
 
-    fn write(&self, out: &mut Writer<'_>) {
+    fn write(&self, out: &mut Writer<'_>, image: &Image, listener: &str) {
         let Outline { header, topics, .. } = &self.outline;
         out.response_header(header.correlation_id);
         out.length(Some(topics.len()));
@@ -124,7 +136,8 @@ impl Response {
         }
         let throttle_time_ms = 0;
         out.bytes.put_i32(throttle_time_ms);
-        out.no_tags();
+        let leaders = self.outcomes.iter().filter_map(|(_, outcome)| hint(header.version, outcome));
+        out.endpoints_tag(BTreeSet::from_iter(leaders.map(|(id, _)| id)), image, listener);
     }
 }
 
@@ -152,5 +165,9 @@ fn write_outcome(out: &mut Writer<'_>, version: i16, outcome: &Outcome) {
         }
         out.string(refused.and_then(|refused| refused.message.as_ref()).map(String::as_bytes));
     }
-    out.no_tags();
+    out.leader_tag(0, hint(version, outcome));
+}
+
+fn hint(version: i16, outcome: &Outcome) -> Option<(BrokerId, LeaderEpoch)> {
+    outcome.as_ref().err()?.leader.filter(|_| version >= 10)
 }

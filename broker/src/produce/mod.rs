@@ -1,55 +1,78 @@
 //! Produce: the connection's shard validates each batch, and the partition's owner appends it.
 //!
-//! With one replica, `acks=1` and `acks=all` mean the same: the reply waits until it is stored.
+//! `acks=1` waits until the leader has stored the batch, and `acks=all` until the whole ISR has.
 
+mod first_batches;
 mod messages;
 mod refusals;
 
-use std::rc::Rc;
+use std::{
+    pin::{Pin, pin},
+    rc::Rc,
+    time::Duration,
+};
 
 use bytes::BytesMut;
-use futures_util::FutureExt;
+use futures_lite::future::or;
+use futures_util::{
+    FutureExt,
+    future::{MaybeDone, maybe_done},
+};
 use kafka_protocol::ResponseError;
 use ringmill_core::{
-    LeaderEpoch, Offset, PartitionId, ShardId,
+    Offset, PartitionId, ProducerId, ShardId,
     batch::{self, Batch, Rules, TimestampType},
     runtime::LocalBoxFuture,
     sync::Permit,
 };
+use ringmill_replication::replica::{Misdirected, Replica, Stint};
 use ringmill_storage::{Log, Retain};
 use smallvec::SmallVec;
 
 use self::messages::{Accepted, Outcome, Outline, Refused};
-pub use self::messages::{Request, Response};
+pub use self::{
+    first_batches::FirstBatches,
+    messages::{Request, Response},
+};
 use crate::{
-    connection::Affinity,
+    connection::Client,
     shard::{ByShard, Shard, TopicKey},
 };
 
-/// A smaller batch is copied into the cache, which is cheaper than tracking its buffer.
-const MIN_RETAINED_BYTES: usize = 8 << 10;
+const ACKS_ALL: i16 = -1;
 
 /// A valid batch, on its way to its owner.
 struct Append {
     /// In the request.
     position: usize,
     partition: PartitionId,
-    leader_epoch: LeaderEpoch,
     timestamp_type: TimestampType,
+    /// See [`FirstBatches`].
+    must_be_known: Option<ProducerId>,
     batch: BytesMut,
 }
 
+/// What an owner needs to know of the whole request.
+#[derive(Clone, Copy)]
+struct Terms {
+    frame_bytes: usize,
+    now_ms: i64,
+    wait_for_isr: Option<Duration>,
+}
+
 struct Unstored {
+    replica: Rc<Replica>,
     log: Rc<Log>,
+    stint: Stint,
     end_offset: Offset,
     accepted: Accepted,
 }
 
 /// On return each batch has its place in line with its owner, so the next request may start.
-/// The future that it returns holds `permit` until all of them are stored.
+/// The future that it returns holds `permit` until all of them are answered.
 pub async fn start(
     shard: &Rc<Shard>,
-    affinity: &mut Affinity,
+    client: &mut Client,
     request: Request,
     permit: Permit,
 ) -> LocalBoxFuture<'static, Response> {
@@ -63,7 +86,15 @@ pub async fn start(
         if position > 0 {
             shard.runtime.yield_if_needed().await;
         }
-        let refused = match check(shard, &outline, (topic, index), batch, position, now_ms) {
+        let refused = match check(
+            shard,
+            &mut client.first_batches,
+            &outline,
+            (topic, index),
+            batch,
+            position,
+            now_ms,
+        ) {
             Ok((owner, append)) => {
                 appends.push(owner, append);
                 None
@@ -73,9 +104,11 @@ pub async fn start(
         outcomes.push((index, refused));
     }
 
+    let wait_for_isr = (outline.acks == ACKS_ALL).then_some(outline.timeout);
+    let terms = Terms { frame_bytes, now_ms, wait_for_isr };
     let send = |(owner, appends): (ShardId, Vec<Append>)| {
-        affinity.note(owner, appends.iter().map(|append| append.batch.len()).sum());
-        shard.ask(owner, move |owner| append_all(&owner, appends, frame_bytes, now_ms))
+        client.affinity.note(owner, appends.iter().map(|append| append.batch.len()).sum());
+        shard.ask(owner, move |owner| append_all(&owner, appends, terms))
     };
     let answers: SmallVec<[_; 1]> = appends.0.into_iter().map(send).collect();
     let stored = async move {
@@ -93,6 +126,7 @@ pub async fn start(
 
 fn check(
     shard: &Shard,
+    first_batches: &mut FirstBatches,
     outline: &Outline,
     (topic, index): (&TopicKey, i32),
     mut batch: BytesMut,
@@ -100,7 +134,22 @@ fn check(
     now_ms: i64,
 ) -> Result<(ShardId, Append), Box<Refused>> {
     let routes = shard.routes.borrow();
-    let target = routes.find(topic, index, shard.id).map_err(refusals::plain)?;
+    // Decided here alone, so that a connection's batches get their verdicts in order.
+    let target = routes.find(topic, index).map_err(Misdirected::from).and_then(|target| {
+        if target.partition.leader != Some(shard.node.settings.node_id) {
+            return Err(Misdirected::to_leader_of(
+                target.partition,
+                ResponseError::NotLeaderOrFollower,
+            ));
+        }
+        let is_short = target.partition.is_under_min_isr(target.settings.min_insync_replicas);
+        match outline.acks == ACKS_ALL && is_short {
+            true => Err(ResponseError::NotEnoughReplicas.into()),
+            false => Ok(target),
+        }
+    });
+    let must_be_known = first_batches.note((topic, index), &batch, target.is_ok());
+    let target = target.map_err(refusals::plain)?;
     if !(-1..=1).contains(&outline.acks) {
         return Err(refusals::plain(ResponseError::InvalidRequiredAcks));
     }
@@ -119,59 +168,66 @@ fn check(
         let reason = "this broker has no transactions";
         return Err(refusals::explained(ResponseError::InvalidTxnState, reason));
     }
-    let (partition, leader_epoch, timestamp_type) =
-        (target.id, target.leader_epoch, settings.timestamp_type);
-    Ok((target.owner, Append { position, partition, leader_epoch, timestamp_type, batch }))
+    let (partition, timestamp_type) = (target.id, settings.timestamp_type);
+    Ok((target.owner, Append { position, partition, timestamp_type, must_be_known, batch }))
 }
 
 /// Runs on the owner. It appends before it returns, which keeps a connection's batches in order.
 fn append_all(
     owner: &Shard,
     appends: Vec<Append>,
-    frame_bytes: usize,
-    now_ms: i64,
+    Terms { frame_bytes, now_ms, wait_for_isr }: Terms,
 ) -> impl Future<Output = SmallVec<[(usize, Outcome); 1]>> + use<> {
-    let retain = retention(&appends, frame_bytes);
-    let routes = owner.routes.borrow();
-    let append = |Append { partition, leader_epoch, timestamp_type, batch, .. }| {
-        let log = routes.log(partition).map_err(refusals::plain)?.clone();
+    let sizes: SmallVec<[_; 4]> = appends.iter().map(|append| append.batch.len()).collect();
+    let retain = Retain::plan(sizes.into_iter(), frame_bytes);
+    let append = |Append { partition, timestamp_type, must_be_known, batch, .. }| {
+        let replica = owner.replicas().get(partition).map_err(refusals::plain)?;
+        let (stint, log) = (replica.check_leader(None).map_err(refusals::plain)?, replica.log());
+        if must_be_known.is_some_and(|producer| !log.knows_producer(producer)) {
+            let reason = "the producer's first batch was refused, and must come first";
+            return Err(refusals::explained(ResponseError::OutOfOrderSequenceNumber, reason));
+        }
         let retain = retain(batch.len());
-        let appended =
-            log.append(batch, retain, leader_epoch, now_ms).map_err(refusals::not_appended)?;
+        let appended = replica.append(batch, retain, now_ms).map_err(refusals::not_appended)?;
         let accepted = Accepted {
             base_offset: appended.base_offset,
             log_append_time_ms: (timestamp_type == TimestampType::LogAppendTime)
                 .then_some(appended.timestamp),
             log_start_offset: log.start_offset(),
         };
-        Ok(Unstored { log, end_offset: appended.end_offset, accepted })
+        Ok(Unstored { replica, log, stint, end_offset: appended.end_offset, accepted })
     };
     let appended: SmallVec<[_; 1]> =
         appends.into_iter().map(|one| (one.position, append(one))).collect();
+    let is_replicated = |it: &Unstored| it.replica.state().replicas.len() > 1;
+    let has_followers = appended.iter().any(|(_, it)| it.as_ref().is_ok_and(is_replicated));
+    let runtime = owner.runtime.clone();
+    let timeout = wait_for_isr.filter(|_| has_followers);
+    let deadline = timeout.map(|timeout| runtime.now() + timeout);
     async move {
+        // One timer for the request, and none until it has had to wait for a follower.
+        let expiry = async { runtime.sleep_until(deadline.expect("only then is it polled")).await };
+        let mut expiry = pin!(maybe_done(expiry));
         let mut outcomes = SmallVec::with_capacity(appended.len());
         for (position, appended) in appended {
-            outcomes.push((position, until_stored(appended).await));
+            let expiry = deadline.map(|_| expiry.as_mut());
+            outcomes.push((position, acknowledge(appended, expiry).await));
         }
         outcomes
     }
 }
 
-async fn until_stored(appended: Result<Unstored, Box<Refused>>) -> Outcome {
-    let Unstored { log, end_offset, accepted } = appended?;
-    log.until_stored(end_offset).await.map_err(|cause| refusals::not_appended(cause.into()))?;
+/// Waits until the batch is stored here and, given an `expiry`, by the whole ISR.
+async fn acknowledge(
+    appended: Result<Unstored, Box<Refused>>,
+    expiry: Option<Pin<&mut MaybeDone<impl Future<Output = ()>>>>,
+) -> Outcome {
+    let Unstored { replica, log, stint, end_offset, accepted } = appended?;
+    let Some(expiry) = expiry else {
+        log.until_stored(end_offset).await.map_err(|cause| refusals::not_appended(cause.into()))?;
+        return Ok(accepted);
+    };
+    let timed_out = expiry.map(|()| Err(ResponseError::RequestTimedOut.into()));
+    or(replica.until_committed(stint, end_offset), timed_out).await.map_err(refusals::plain)?;
     Ok(accepted)
-}
-
-/// How one shard's cache should hold each of its batches from one frame. Keeping any keeps the
-/// whole frame, so that pays only if they are most of it.
-fn retention(appends: &[Append], frame_bytes: usize) -> impl Fn(usize) -> Retain + use<> {
-    let sizes = appends.iter().map(|append| append.batch.len());
-    let large_bytes: usize = sizes.filter(|&size| size >= MIN_RETAINED_BYTES).sum();
-    // Allocators round a size up by as much as a quarter, and by an eighth on average.
-    let allocation_bytes = frame_bytes + frame_bytes / 8;
-    move |size| match size >= MIN_RETAINED_BYTES && 4 * large_bytes >= 3 * frame_bytes {
-        true => Retain::Buffer { allocation_bytes: allocation_bytes * size / large_bytes },
-        false => Retain::Copy,
-    }
 }

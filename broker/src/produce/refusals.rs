@@ -2,17 +2,18 @@
 
 use kafka_protocol::ResponseError;
 use ringmill_core::batch::{FramingError, InflateError, Rejection};
+use ringmill_replication::replica::{Misdirected, error_for_unavailable};
 use ringmill_storage::AppendError;
 
 use super::messages::Refused;
-use crate::shard::error_for_unavailable;
 
-pub fn plain(error: ResponseError) -> Box<Refused> {
-    Box::new(Refused { error, message: None, bad_records: Vec::new() })
+pub fn plain(cause: impl Into<Misdirected>) -> Box<Refused> {
+    let Misdirected { error, leader } = cause.into();
+    Box::new(Refused { error, message: None, bad_records: Vec::new(), leader })
 }
 
 pub fn explained(error: ResponseError, reason: impl ToString) -> Box<Refused> {
-    Box::new(Refused { error, message: Some(reason.to_string()), bad_records: Vec::new() })
+    Box::new(Refused { message: Some(reason.to_string()), ..*plain(error) })
 }
 
 pub fn invalid(rejection: Rejection) -> Box<Refused> {
@@ -49,6 +50,7 @@ pub fn not_appended(cause: AppendError) -> Box<Refused> {
         AppendError::LargerThanSegment { .. } => ResponseError::RecordListTooLarge,
         AppendError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
         AppendError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
+        AppendError::BadCopy(_) => ResponseError::CorruptMessage,
     };
     explained(error, cause)
 }

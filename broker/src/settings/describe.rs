@@ -4,7 +4,7 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
     Settings,
-    keys::{BROKER_KEYS, Support, TOPIC_KEYS, TopicKey, broker_key, topic_key},
+    keys::{BROKER_KEYS, Support, TOPIC_KEYS, TopicKey, broker_key, is_dynamic, topic_key},
 };
 
 /// Broker keys that cannot be set, but from which tools learn how long data is kept.
@@ -19,6 +19,8 @@ const IMPLIED_BROKER_KEYS: [(&str, &str); 3] = [
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic = 1,
+    DynamicBroker = 2,
+    DynamicDefault = 3,
     Broker = 4,
     Default = 5,
 }
@@ -29,6 +31,7 @@ pub struct Description<'a> {
     pub value: Option<Cow<'a, str>>,
     /// The protocol's `ConfigType`.
     pub type_code: i8,
+    pub is_read_only: bool,
     /// Every value that bears on this one, the strongest first.
     pub synonyms: Vec<Synonym<'a>>,
 }
@@ -52,13 +55,22 @@ impl Settings {
             name: key.name,
             value: self.values.get(key.name).map(Cow::from),
             type_code: key.kind.wire_code(),
+            is_read_only: !is_dynamic(key.name),
             synonyms: self.broker_synonyms(key.name).collect(),
         });
         let implied = IMPLIED_BROKER_KEYS.into_iter().map(|(name, topic_name)| {
             let key = topic_key(topic_name).expect("the key is in the table");
-            Description { name, ..self.describe_topic_key(key, None) }
+            Description { name, is_read_only: true, ..self.describe_topic_key(key, None) }
         });
         settable.chain(implied)
+    }
+
+    /// Only what was set at run time for all brokers.
+    pub fn describe_cluster_defaults(&self) -> impl Iterator<Item = Description<'_>> {
+        self.describe_broker().filter_map(|mut setting| {
+            setting.synonyms.retain(|synonym| synonym.source == Source::DynamicDefault);
+            Some(Description { value: Some(setting.synonyms.first()?.value.into()), ..setting })
+        })
     }
 
     pub fn describe_topic<'a>(
@@ -79,13 +91,20 @@ impl Settings {
             synonyms.extend(broker_keys.iter().flat_map(|&(name, _)| self.broker_synonyms(name)));
         }
         let value = own.map_or_else(|| self.topic_default(key), Cow::from);
-        Description { name, value: Some(value), type_code: key.kind.wire_code(), synonyms }
+        Description {
+            name,
+            value: Some(value),
+            type_code: key.kind.wire_code(),
+            is_read_only: false,
+            synonyms,
+        }
     }
 
     fn broker_synonyms(&self, name: &'static str) -> impl Iterator<Item = Synonym<'_>> {
         let default = broker_key(name).and_then(|key| key.default);
-        [(self.values.given(name), Source::Broker), (default, Source::Default)]
-            .into_iter()
+        let dynamic = self.values.dynamic.iter().filter(move |(key, ..)| *key == name);
+        (dynamic.map(|(_, source, value)| (Some(value.as_str()), *source)))
+            .chain([(self.values.given(name), Source::Broker), (default, Source::Default)])
             .filter_map(move |(value, source)| Some(Synonym { name, value: value?, source }))
     }
 }

@@ -1,6 +1,6 @@
 //! The keys that take effect. Parsing, DescribeConfigs and the manual's test all read these tables.
 
-use super::kind::Kind::{self, Boolean, Choice, Double, Int, List, Long, Text};
+use super::kind::Kind::{self, Boolean, Choice, Double, Int, List, Long, Replicas, Text};
 
 pub struct BrokerKey {
     pub name: &'static str,
@@ -19,6 +19,8 @@ pub enum Support {
     /// Takes effect. Without an override it follows the first of these broker keys that has a
     /// value, times the factor that converts that key's unit.
     Follows(&'static [(&'static str, i64)]),
+    /// Takes effect, and is empty without an override.
+    Alone,
     /// The feature is missing, so only the value that describes what happens is accepted.
     Only { value: &'static str, missing: &'static str },
     /// A bound on unsynced data. Syncing each write meets any bound, and is the same as this one.
@@ -26,6 +28,7 @@ pub enum Support {
 }
 
 pub const UNLIMITED: &str = "9223372036854775807";
+const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const MIB: i32 = 1 << 20;
 const TIMESTAMP_TYPE: Kind = Choice(&["CreateTime", "LogAppendTime"]);
 
@@ -43,12 +46,34 @@ pub const BROKER_KEYS: &[BrokerKey] = &[
     optional("broker.id", Kind::int_from(-1)),
     optional("broker.rack", Text),
     key("process.roles", List, "broker,controller"),
-    optional("controller.quorum.voters", List),
-    optional("controller.quorum.bootstrap.servers", List),
     key("log.dirs", List, "ringmill-data"),
     optional("log.dir", List),
     optional("metadata.log.dir", Text),
     key("metadata.log.max.record.bytes.between.snapshots", Long(1), "20971520"),
+    // The cluster.
+    optional("controller.quorum.voters", List),
+    optional("controller.quorum.bootstrap.servers", List),
+    key("controller.quorum.auto.join.enable", Boolean, "false"),
+    key("controller.quorum.election.timeout.ms", Kind::int_from(50), "1000"),
+    key("controller.quorum.request.timeout.ms", Kind::int_from(50), "2000"),
+    key("broker.heartbeat.interval.ms", Kind::int_from(1), "2000"),
+    key("broker.session.timeout.ms", Kind::int_from(1), "9000"),
+    key("initial.broker.registration.timeout.ms", Kind::int_from(0), "60000"),
+    key("controlled.shutdown.enable", Boolean, "true"),
+    key("auto.leader.rebalance.enable", Boolean, "true"),
+    key("leader.imbalance.check.interval.seconds", Kind::int_from(1), "300"),
+    // Replication.
+    optional("inter.broker.listener.name", Text),
+    key("replica.lag.time.max.ms", Long(10), "30000"),
+    key("replica.fetch.wait.max.ms", Kind::int_from(1), "500"),
+    key("replica.fetch.backoff.ms", Kind::int_from(1), "1000"),
+    key("replica.fetch.max.bytes", Kind::int_from(0), "1048576"),
+    key("replica.fetch.response.max.bytes", Kind::int_from(0), "10485760"),
+    key("replica.socket.timeout.ms", Kind::int_from(1), "30000"),
+    key("replica.high.watermark.checkpoint.interval.ms", Long(1), "5000"),
+    optional("replica.selector.class", Choice(&[RACK_AWARE_SELECTOR])),
+    optional("leader.replication.throttled.rate", Long(0)),
+    optional("follower.replication.throttled.rate", Long(0)),
     // Connections and requests.
     key("listeners", List, "PLAINTEXT://127.0.0.1:9092"),
     optional("advertised.listeners", List),
@@ -69,6 +94,7 @@ pub const BROKER_KEYS: &[BrokerKey] = &[
     key("num.partitions", Kind::int_from(1), "1"),
     key("default.replication.factor", Int(1, i16::MAX as i32), "1"),
     key("min.insync.replicas", Kind::int_from(1), "1"),
+    key("unclean.leader.election.enable", Boolean, "false"),
     key("compression.type", Choice(&["producer"]), "producer"),
     key("message.max.bytes", Kind::int_from(0), "1048588"),
     key("log.segment.bytes", Kind::int_from(MIB), "1073741824"),
@@ -92,6 +118,10 @@ pub const BROKER_KEYS: &[BrokerKey] = &[
 
 const fn follows(name: &'static str, kind: Kind, keys: &'static [(&'static str, i64)]) -> TopicKey {
     TopicKey { name, kind, support: Support::Follows(keys) }
+}
+
+const fn alone(name: &'static str, kind: Kind) -> TopicKey {
+    TopicKey { name, kind, support: Support::Alone }
 }
 
 const fn only(
@@ -125,6 +155,9 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
         &[("log.message.timestamp.after.max.ms", 1)],
     ),
     follows("min.insync.replicas", Kind::int_from(1), &[("min.insync.replicas", 1)]),
+    follows("unclean.leader.election.enable", Boolean, &[("unclean.leader.election.enable", 1)]),
+    alone("leader.replication.throttled.replicas", Replicas),
+    alone("follower.replication.throttled.replicas", Replicas),
     flush_bound("flush.messages", Long(1), "1"),
     flush_bound("flush.ms", Long(0), "0"),
     only("retention.ms", Long(-1), "-1", "retention"),
@@ -142,9 +175,6 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
     only("max.decompressed.message.bytes", Kind::int_from(1), "2147483639", "a limit per record"),
     only("segment.jitter.ms", Long(0), "0", "roll jitter"),
     only("preallocate", Boolean, "false", "preallocation of whole segments"),
-    only("unclean.leader.election.enable", Boolean, "false", "replication"),
-    only("leader.replication.throttled.replicas", List, "", "replication"),
-    only("follower.replication.throttled.replicas", List, "", "replication"),
     only("remote.storage.enable", Boolean, "false", "tiered storage"),
     only("remote.log.copy.disable", Boolean, "false", "tiered storage"),
     only("remote.log.delete.on.disable", Boolean, "false", "tiered storage"),
@@ -157,6 +187,12 @@ pub const TOPIC_KEYS: &[TopicKey] = &[
 
 pub fn broker_key(name: &str) -> Option<&'static BrokerKey> {
     BROKER_KEYS.iter().find(|key| key.name == name)
+}
+
+/// Whether a broker key can be changed while the broker runs.
+pub fn is_dynamic(name: &str) -> bool {
+    let is_followed = |key: &TopicKey| matches!(key.support, Support::Follows([(first, _), ..]) if *first == name);
+    name.ends_with(".replication.throttled.rate") || TOPIC_KEYS.iter().any(is_followed)
 }
 
 pub fn topic_key(name: &str) -> Option<&'static TopicKey> {

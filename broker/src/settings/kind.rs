@@ -11,12 +11,16 @@ pub enum Kind {
     Text,
     /// Items between commas.
     List,
+    /// `*`, or a list of `partition:broker`.
+    Replicas,
     /// One of these words, in any letter case.
     Choice(&'static [&'static str]),
 }
 
 /// Far more than any real value, and short enough for every string of the protocol.
 const MAX_VALUE_BYTES: usize = 8192;
+/// The longest string of the protocol.
+const MAX_REPLICAS_BYTES: usize = i16::MAX as usize;
 
 impl Kind {
     pub const fn int_from(min: i32) -> Kind {
@@ -26,8 +30,9 @@ impl Kind {
     /// The one spelling of `value` that the rest of the code sees, or what is wrong with it.
     pub fn normalize(self, value: &str) -> Result<String, String> {
         let value = value.trim();
-        if value.len() > MAX_VALUE_BYTES {
-            return Err(format!("write at most {MAX_VALUE_BYTES} bytes"));
+        let limit = if let Kind::Replicas = self { MAX_REPLICAS_BYTES } else { MAX_VALUE_BYTES };
+        if value.len() > limit {
+            return Err(format!("write at most {limit} bytes"));
         }
         match self {
             Kind::Boolean => choice(value, &["true", "false"]),
@@ -38,10 +43,10 @@ impl Kind {
                 Err(_) => Err("write a number, such as 0.5".to_owned()),
             },
             Kind::Text => Ok(value.to_owned()),
-            Kind::List => {
-                let items = value.split(',').map(str::trim).filter(|item| !item.is_empty());
-                Ok(items.collect::<Vec<_>>().join(","))
+            Kind::Replicas if value != "*" && !items(value).all(|it| replica(it).is_some()) => {
+                Err("write *, or a list of partition:broker such as 0:1,0:2".to_owned())
             }
+            Kind::List | Kind::Replicas => Ok(Vec::from_iter(items(value)).join(",")),
             Kind::Choice(words) => choice(value, words),
         }
     }
@@ -54,9 +59,23 @@ impl Kind {
             Kind::Int(..) => 3,
             Kind::Long(_) => 5,
             Kind::Double => 6,
-            Kind::List => 7,
+            Kind::List | Kind::Replicas => 7,
         }
     }
+
+    pub fn is_list(self) -> bool {
+        matches!(self, Kind::List | Kind::Replicas)
+    }
+}
+
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+/// The partition and the broker in an item of [`Kind::Replicas`].
+pub fn replica(item: &str) -> Option<(i32, i32)> {
+    let (partition, broker) = item.split_once(':')?;
+    Some((partition.parse().ok()?, broker.parse().ok()?))
 }
 
 fn choice(value: &str, words: &[&str]) -> Result<String, String> {

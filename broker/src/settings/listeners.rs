@@ -36,7 +36,7 @@ impl Address {
         is_host.then_some(Address { host: host.to_owned(), port: port.parse().ok()? })
     }
 
-    fn is_wildcard_ip(&self) -> bool {
+    pub fn is_wildcard_ip(&self) -> bool {
         self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
     }
 
@@ -91,14 +91,23 @@ pub fn read(values: &Values) -> Result<Listeners, SettingsError> {
         let problem = format!("{name} is not in listeners; add it there, or remove it here");
         return Err(values.error("advertised.listeners", problem));
     }
-    let (controller, broker): (Vec<_>, Vec<_>) =
-        listeners.into_iter().partition(|listener| is_controller(&listener.name));
-    if broker.is_empty() {
-        let problem = "controller.listener.names leaves none for clients; \
-                       add one, such as PLAINTEXT://127.0.0.1:9092";
-        return Err(values.error("listeners", problem));
-    }
+    let (controller, broker) = listeners.into_iter().partition(|it| is_controller(&it.name));
     Ok(Listeners { broker, controller })
+}
+
+/// Puts the listener that other brokers use first.
+pub fn lead_with_inter_broker(
+    values: &Values,
+    listeners: &mut [Listener],
+) -> Result<(), SettingsError> {
+    let key = "inter.broker.listener.name";
+    let name = values.get(key).unwrap_or("PLAINTEXT");
+    match listeners.iter().position(|listener| listener.name.eq_ignore_ascii_case(name)) {
+        Some(place) => listeners[..=place].rotate_right(1),
+        None if values.get(key).is_none() || listeners.is_empty() => {}
+        None => return Err(values.error(key, "name one of listeners that is not the controller's")),
+    }
+    Ok(())
 }
 
 fn endpoints(values: &Values, key: &str) -> Result<Vec<(String, Address)>, SettingsError> {

@@ -5,16 +5,18 @@
 //! | `keys` | the table of keys that take effect, with their types and defaults |
 //! | `unsupported` | every other key of Kafka's, and whether it is ignored or refused |
 //! | `values` | reading a file and overrides into checked values |
-//! | `listeners`, `quorum` | the keys that have a syntax of their own |
+//! | `listeners`, `cluster` | the keys that have a syntax of their own, or depend on each other |
+//! | `dynamic` | changes at run time |
 //! | `topic` | a topic's overrides, and the broker keys behind them |
 //! | `describe` | each value with its origin, for DescribeConfigs |
 
+mod cluster;
 mod describe;
+mod dynamic;
 mod error;
 mod keys;
 mod kind;
 mod listeners;
-mod quorum;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -26,10 +28,11 @@ use std::{path::PathBuf, time::Duration};
 use ringmill_core::BrokerId;
 use ringmill_storage::Durability;
 
+pub use cluster::ClusterSettings;
 pub use describe::{Description, Source, Synonym};
 pub use error::{Excerpt, SettingsError};
 pub use listeners::{Address, Listener};
-pub use topic::TopicSettings;
+pub use topic::{Throttled, TopicSettings};
 use values::Values;
 
 /// Keeps a Fetch response well inside the 31 bits of a frame's length.
@@ -41,8 +44,9 @@ pub struct Settings {
     pub node_id: BrokerId,
     pub rack: Option<String>,
     pub log_dir: PathBuf,
-    /// The listeners for clients: at least one, and none of the controller's.
+    /// For clients, and the first for other brokers too. Empty on a node that is no broker.
     pub listeners: Vec<Listener>,
+    pub cluster: ClusterSettings,
     pub socket_request_max_bytes: usize,
     /// `None` leaves the size to the kernel's own tuning.
     pub socket_send_buffer_bytes: Option<usize>,
@@ -88,13 +92,15 @@ impl Settings {
             values.set("fetch.max.bytes", FETCH_MAX_BYTES_LIMIT.to_string());
         }
         let node_id = node_id(&mut values)?;
-        let listeners = listeners::read(&values)?;
-        quorum::check(&values, node_id, &listeners.controller)?;
+        let mut listeners = listeners::read(&values)?;
+        listeners::lead_with_inter_broker(&values, &mut listeners.broker)?;
+        let cluster = ClusterSettings::read(&values, node_id, &listeners)?;
         let settings = Settings {
             node_id,
             rack: values.get("broker.rack").map(str::to_owned),
             log_dir: log_dir(&mut values)?,
             listeners: listeners.broker,
+            cluster,
             socket_request_max_bytes: values.number("socket.request.max.bytes"),
             socket_send_buffer_bytes: values.positive("socket.send.buffer.bytes"),
             socket_receive_buffer_bytes: values.positive("socket.receive.buffer.bytes"),
@@ -124,13 +130,24 @@ impl Settings {
             values,
         };
         let mut notices = ignored.notices();
-        if let factor @ 2.. = settings.default_replication_factor {
+        if let factor @ 2.. = settings.default_replication_factor
+            && settings.cluster.is_alone()
+        {
             notices.push(format!(
                 "default.replication.factor={factor} and there is one node: \
                  only topics that ask for one replica can be created"
             ));
         }
         Ok((settings, notices))
+    }
+
+    pub fn is_broker(&self) -> bool {
+        !self.listeners.is_empty()
+    }
+
+    /// As it is written in the settings.
+    pub fn durability_name(&self) -> &str {
+        self.values.get("ringmill.durability").expect("it has a default")
     }
 }
 

@@ -148,15 +148,21 @@ fn a_refusal_is_one_line_with_the_key_and_the_fix() {
         ("log.flush.interval.ms=5 ringmill.durability=write", "ringmill.durability=sync"),
         ("connections.max.idle.ms=0", "write -1"),
         ("queued.max.request.bytes=1000", "socket.request.max.bytes"),
-        ("process.roles=broker", "write broker,controller"),
-        ("controller.quorum.voters=1@a:1,2@b:1", "only this one"),
+        ("process.roles=leader", "broker,controller"),
+        ("controller.quorum.voters= process.roles=broker", "needs its controllers"),
+        ("controller.quorum.voters=1@a:1 process.roles=broker", "another node.id"),
         ("controller.quorum.voters=2@a:1", "node.id=1"),
         ("controller.quorum.voters=a:1", "id@host:port"),
-        ("controller.quorum.bootstrap.servers=a:1,b:1", "only this one"),
-        (
-            "controller.quorum.bootstrap.servers=a:2 listeners=PLAINTEXT://b:1,CONTROLLER://b:2",
-            "not this node",
-        ),
+        ("controller.quorum.voters=1@a:1,1@b:1", "repeats"),
+        ("controller.quorum.bootstrap.servers=a", "host:port"),
+        ("listeners=PLAINTEXT://:1 controller.quorum.voters=1@a:1,2@b:1", "CONTROLLER://"),
+        ("listeners=PLAINTEXT://:1 controller.quorum.bootstrap.servers=a:1", "CONTROLLER://"),
+        ("listeners=PLAINTEXT://:1,CONTROLLER://:2 process.roles=controller", "no broker"),
+        ("listeners=PLAINTEXT://:1,CONTROLLER://:2 process.roles=broker", "no controller"),
+        ("inter.broker.listener.name=OTHER", "one of listeners"),
+        ("broker.heartbeat.interval.ms=10000", "broker.session.timeout.ms=9000"),
+        ("replica.fetch.wait.max.ms=31000", "replica.lag.time.max.ms"),
+        ("replica.selector.class=my.Own", "RackAwareReplicaSelector"),
         ("listeners=localhost:9092", "NAME://host:port"),
         ("listeners=PLAINTEXT://:70000", "NAME://host:port"),
         ("listeners=SSL://:9092", "only PLAINTEXT"),
@@ -217,6 +223,7 @@ fn the_manual_has_a_row_for_every_key_with_its_default() {
     for key in TOPIC_KEYS {
         let value = match key.support {
             Support::Follows(broker_keys) => broker_keys[0].0,
+            Support::Alone => "",
             Support::Only { value, .. } | Support::FlushBound { when_syncing: value } => value,
         };
         assert_row(key.name, Some(value));
@@ -226,8 +233,12 @@ fn the_manual_has_a_row_for_every_key_with_its_default() {
 #[test]
 fn a_topic_follows_the_broker_unless_it_overrides() {
     let broker = settings("log.roll.hours=2 message.max.bytes=500 log.index.interval.bytes=9");
-    let own =
-        overrides(&[("max.message.bytes", " 7"), ("message.timestamp.type", "logappendtime")]);
+    let own = overrides(&[
+        ("max.message.bytes", " 7"),
+        ("message.timestamp.type", "logappendtime"),
+        ("leader.replication.throttled.replicas", "0:1, 1:2,2:1"),
+        ("follower.replication.throttled.replicas", "*"),
+    ]);
     let expected = TopicSettings {
         segment_bytes: 1 << 30,
         segment_ms: 7_200_000,
@@ -237,9 +248,12 @@ fn a_topic_follows_the_broker_unless_it_overrides() {
         timestamp_type: TimestampType::LogAppendTime,
         timestamp_before_max_ms: i64::MAX,
         timestamp_after_max_ms: 3_600_000,
+        min_insync_replicas: 1,
+        throttled_as_leader: Throttled::Only([0, 2].into()),
+        throttled_as_follower: Throttled::All,
     };
-    assert_eq!(broker.topic(&own), Ok(expected));
-    assert_eq!(settings("log.roll.hours=2 log.roll.ms=5").topic(&own).unwrap().segment_ms, 5);
+    assert_eq!(broker.topic(&own), expected);
+    assert_eq!(settings("log.roll.hours=2 log.roll.ms=5").topic(&own).segment_ms, 5);
 }
 
 #[test]
@@ -263,7 +277,6 @@ fn a_stored_flush_bound_outlives_a_change_of_durability() {
     assert!(syncing.admit_override("flush.ms", "10").is_ok());
     assert!(writing.admit_override("flush.ms", "10").is_err());
     let stored = overrides(&[("flush.ms", "10")]);
-    assert!(writing.topic(&stored).is_ok());
     let described = writing.describe_topic(&stored).find(|it| it.name == "flush.ms").unwrap();
     assert_eq!(described.value.unwrap(), i64::MAX.to_string());
 }

@@ -1,6 +1,10 @@
 //! A topic's settings: its own overrides, on top of the broker's keys.
 
-use std::{borrow::Cow, collections::BTreeMap, str::FromStr};
+use std::{
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet},
+    str::FromStr,
+};
 
 use ringmill_core::batch::TimestampType;
 
@@ -10,6 +14,7 @@ use super::{
     Settings,
     error::SettingsError,
     keys::{Support, TOPIC_KEYS, TopicKey, UNLIMITED, topic_key},
+    kind,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,25 +27,46 @@ pub struct TopicSettings {
     pub timestamp_type: TimestampType,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
+    pub min_insync_replicas: usize,
+    pub throttled_as_leader: Throttled,
+    pub throttled_as_follower: Throttled,
+}
+
+/// Which of a topic's partitions this broker copies under a throttle.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Throttled {
+    All,
+    Only(BTreeSet<i32>),
+}
+
+impl Throttled {
+    pub fn includes(&self, partition: i32) -> bool {
+        match self {
+            Throttled::All => true,
+            Throttled::Only(partitions) => partitions.contains(&partition),
+        }
+    }
 }
 
 impl Settings {
-    /// What applies to a topic with these overrides. Whether it fails depends on the overrides
-    /// alone, so those that [`Settings::admit_override`] passed are good under any broker settings.
-    pub fn topic(
-        &self,
-        overrides: &BTreeMap<String, String>,
-    ) -> Result<TopicSettings, SettingsError> {
-        let mut normalized = BTreeMap::new();
-        for (name, value) in overrides {
-            let (key, value) = normalize(name, value)?;
-            normalized.insert(key.name, value);
-        }
+    /// What applies to a topic with these overrides. They were checked before they were stored,
+    /// though not by this broker, so one that it cannot read is left out.
+    pub fn topic(&self, overrides: &BTreeMap<String, String>) -> TopicSettings {
+        let readable = overrides.iter().filter_map(|(name, value)| normalize(name, value).ok());
+        let normalized = BTreeMap::from_iter(readable.map(|(key, value)| (key.name, value)));
         let value = |name| match normalized.get(name) {
             Some(value) => Cow::from(value),
             None => self.topic_default(topic_key(name).expect("the key is in the table")),
         };
-        Ok(TopicSettings {
+        let throttled = |name| match &*value(name) {
+            "*" => Throttled::All,
+            list => {
+                let own =
+                    kind::items(list).filter_map(kind::replica).filter(|it| it.1 == self.node_id.0);
+                Throttled::Only(own.map(|(partition, _)| partition).collect())
+            }
+        };
+        TopicSettings {
             segment_bytes: number(&value("segment.bytes")),
             segment_ms: number(&value("segment.ms")),
             segment_index_bytes: number(&value("segment.index.bytes")),
@@ -52,10 +78,13 @@ impl Settings {
             },
             timestamp_before_max_ms: number(&value("message.timestamp.before.max.ms")),
             timestamp_after_max_ms: number(&value("message.timestamp.after.max.ms")),
-        })
+            min_insync_replicas: number(&value("min.insync.replicas")),
+            throttled_as_leader: throttled("leader.replication.throttled.replicas"),
+            throttled_as_follower: throttled("follower.replication.throttled.replicas"),
+        }
     }
 
-    /// Checks one override of a new topic, and gives its value as it is to be stored.
+    /// Checks one override of a topic, and gives its value as it is to be stored.
     pub fn admit_override(&self, name: &str, value: &str) -> Result<String, SettingsError> {
         let (key, value) = normalize(name, value)?;
         if !self.honours(key, &value) {
@@ -85,6 +114,7 @@ impl Settings {
                     (value, factor) => (number::<i64>(value) * factor).to_string().into(),
                 }
             }
+            Support::Alone => "".into(),
             Support::Only { value, .. } => value.into(),
             Support::FlushBound { when_syncing } if self.durability == Durability::Sync => {
                 when_syncing.into()
@@ -106,7 +136,7 @@ fn normalize(name: &str, value: &str) -> Result<(&'static TopicKey, String), Set
         Support::Only { value, missing } => Err(refuse(format!(
             "{missing} is not built yet; leave this setting out, or write {name}={value}"
         ))),
-        Support::Follows(_) | Support::FlushBound { .. } => Ok((key, normalized)),
+        Support::Follows(_) | Support::Alone | Support::FlushBound { .. } => Ok((key, normalized)),
     }
 }
 

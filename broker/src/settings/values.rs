@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use super::{
+    describe::Source,
     error::{Excerpt, SettingsError},
     keys::{BROKER_KEYS, broker_key},
     kind::Kind,
@@ -18,7 +19,11 @@ const PRECEDENCE: [(&str, &str); 3] = [
 
 /// The keys of [`BROKER_KEYS`] that were set, each with a valid, normalized value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Values(BTreeMap<&'static str, String>);
+pub struct Values {
+    written: BTreeMap<&'static str, String>,
+    /// Set at run time, the strongest first.
+    pub dynamic: Vec<(&'static str, Source, String)>,
+}
 
 /// The keys that were set and take no effect.
 #[derive(Default)]
@@ -53,7 +58,7 @@ impl Values {
             ignored.admit(name, value, &values)?;
         }
         for (winner, loser) in PRECEDENCE {
-            if values.given(winner).is_some() && values.0.remove(loser).is_some() {
+            if values.given(winner).is_some() && values.written.remove(loser).is_some() {
                 ignored.harmless.push(format!("{loser} ({winner} is set)"));
             }
         }
@@ -61,17 +66,20 @@ impl Values {
     }
 
     pub fn set(&mut self, key: &'static str, value: String) {
-        self.0.insert(key, value);
+        self.written.insert(key, value);
     }
 
-    /// The value, if one was set.
+    /// The value, if the broker was started with one.
     pub fn given(&self, key: &str) -> Option<&str> {
-        self.0.get(key).map(String::as_str)
+        self.written.get(key).map(String::as_str)
     }
 
     /// The value that was set, or else the default.
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.given(key).or_else(|| broker_key(key).expect("the key is in the table").default)
+        let dynamic = self.dynamic.iter().find(|(name, ..)| *name == key).map(|it| it.2.as_str());
+        dynamic
+            .or(self.given(key))
+            .or_else(|| broker_key(key).expect("the key is in the table").default)
     }
 
     pub fn is(&self, key: &str, value: &str) -> bool {

@@ -5,7 +5,7 @@ mod routes;
 mod topics;
 
 use std::{
-    cell::{Cell, OnceCell, RefCell},
+    cell::{Cell, OnceCell, Ref, RefCell},
     rc::Rc,
     sync::Arc,
 };
@@ -17,14 +17,16 @@ use ringmill_core::{
     runtime::{Network, Runtime},
 };
 use ringmill_net::Scratch;
-use ringmill_replication::metadata::Image;
-use ringmill_storage::Store;
+use ringmill_replication::{metadata::Image, replica::Replicas};
 
 pub use self::{
     mail::{ByShard, Mail},
-    routes::{Routes, TopicKey, error_for_read, error_for_unavailable},
+    routes::{Routes, TopicKey, believed_epoch},
+    topics::Publication,
 };
-use crate::{admin::ProducerIds, connection::RequestBudgets, node::Node};
+use crate::{
+    admin::ProducerIds, connection::RequestBudgets, fetch::Feeds, node::Node, settings::Settings,
+};
 
 pub struct Shard {
     pub id: ShardId,
@@ -38,10 +40,13 @@ pub struct Shard {
     pub scratch: Scratch,
     pub inflater: RefCell<Inflater>,
     pub producer_ids: ProducerIds,
+    pub feeds: Feeds,
     mailbox: Mailbox<Mail>,
-    store: OnceCell<Store>,
-    /// What clients are told. `routes` is never behind it.
+    replicas: OnceCell<Rc<Replicas>>,
+    /// What clients are told, like `routes`. The replicas of all shards are never behind it.
     image: RefCell<Arc<Image>>,
+    /// The node's, with what `image` has set at run time.
+    settings: RefCell<Arc<Settings>>,
 }
 
 impl Shard {
@@ -55,29 +60,36 @@ impl Shard {
             id: mailbox.shard(),
             runtime,
             network,
-            routes: RefCell::default(),
+            routes: RefCell::new(Routes::new(node.limits.shards)),
             request_budgets: RequestBudgets::new(node.limits.request_bytes),
             unsent_bytes: Cell::new(0),
             scratch: Scratch::default(),
             inflater: RefCell::new(Inflater::new(node.settings.max_decompressed_bytes)),
             producer_ids: ProducerIds::default(),
             mailbox,
-            store: OnceCell::new(),
+            feeds: Feeds::default(),
+            replicas: OnceCell::new(),
+            settings: RefCell::new(Arc::new(node.settings.clone())),
             image: RefCell::default(),
             node,
         })
     }
 
-    pub fn store(&self) -> &Store {
-        self.store.get().expect("the store opens before anything uses it")
+    pub fn replicas(&self) -> &Rc<Replicas> {
+        self.replicas.get().expect("the store opens before anything uses it")
     }
 
     pub fn image(&self) -> Arc<Image> {
         self.image.borrow().clone()
     }
 
-    pub fn set_image(&self, image: Arc<Image>) {
-        self.image.replace(image);
+    /// Spares the data path a write to a count that all shards share.
+    pub fn image_ref(&self) -> Ref<'_, Image> {
+        Ref::map(self.image.borrow(), Arc::as_ref)
+    }
+
+    pub fn live_settings(&self) -> Arc<Settings> {
+        self.settings.borrow().clone()
     }
 
     /// What is left of the budget for replies that clients have not taken.

@@ -1,99 +1,163 @@
-//! Makes a shard's logs and routes follow the metadata.
+//! Makes a shard's replicas and routes follow the metadata, in the steps of a [`Publication`].
 
-use std::sync::Arc;
+use std::{rc::Rc, sync::Arc};
 
 use futures_util::{StreamExt, stream};
-use ringmill_core::{PartitionId, ShardId};
-use ringmill_replication::metadata::{Image, Topic, TopicChange};
+use ringmill_core::{BrokerEpoch, PartitionId};
+use ringmill_replication::{
+    metadata::{Image, Partition, Topic, TopicChange},
+    replica::{Ledger, Policy, ReplicaConfig, Replicas},
+};
 use ringmill_storage::{LogConfig, LogSpec, StorageError, Store};
 
-use super::{
-    Shard,
-    routes::{Place, Route},
-};
-use crate::settings::TopicSettings;
+use super::Shard;
+use crate::settings::{Settings, TopicSettings};
 
-/// How many topics, and how many logs of each, are opened or deleted at a time.
-const CONCURRENCY: usize = 4;
+/// How many logs are opened or deleted at a time.
+const CONCURRENCY: usize = 8;
+
+/// A new image, and how it differs from the last.
+pub struct Publication {
+    pub image: Arc<Image>,
+    pub settings: Arc<Settings>,
+    /// With new `settings`, every topic.
+    pub changes: Vec<TopicChange>,
+    pub has_new_settings: bool,
+    pub has_new_brokers: bool,
+}
 
 impl Shard {
     /// Replays the journals. No shard may open a log until all have done this.
-    pub async fn open_store(&self, image: &Image) -> Result<(), StorageError> {
+    pub async fn open_store(&self, image: &Image, epoch: BrokerEpoch) -> Result<(), StorageError> {
+        let (node, node_id) = (&self.node, self.node.settings.node_id);
+        let (own, defaults) = (image.broker_configs(Some(node_id)), image.broker_configs(None));
+        let settings = node.settings.with_dynamic(own, defaults);
         let find = |id: PartitionId| {
-            let topic = image.topic_by_id(id.topic)?;
-            Some(log_spec(topic, &self.topic_settings(topic), id.index as usize))
+            let (topic, _) =
+                image.partition(id).filter(|(_, it)| it.replicas.contains(&node_id))?;
+            Some(log_spec(topic, &settings.topic(&topic.configs), id))
         };
-        let config = self.node.limits.store_config(&self.node.settings, self.id);
+        let config = node.limits.store_config(&settings, self.id, node.unwritten.clone());
         let store = Store::open(self.runtime.clone(), config, &find).await?;
-        assert!(self.store.set(store).is_ok(), "the store opens once");
+        let cluster = &settings.cluster;
+        let config = ReplicaConfig {
+            node_id,
+            broker_epoch: epoch,
+            listener: settings.listeners[0].name.clone(),
+            lag_time_max: cluster.lag_time_max,
+            fetch_wait_max: cluster.fetch_wait_max,
+            fetch_backoff: cluster.fetch_backoff,
+            fetch_max_bytes: cluster.fetch_max_bytes,
+            fetch_response_max_bytes: cluster.fetch_response_max_bytes,
+            socket_timeout: cluster.socket_timeout,
+            leader_throttle: node.leader_throttle.clone(),
+            follower_throttle: node.follower_throttle.clone(),
+        };
+        let (runtime, network) = (self.runtime.clone(), self.network.clone());
+        let replicas = Replicas::start(runtime, network, store, config, node.controller.clone());
+        assert!(self.replicas.set(replicas).is_ok(), "the store opens once");
         Ok(())
     }
 
-    pub async fn remove_topics(&self, changes: &[TopicChange]) {
-        let deleted = changes.iter().filter(|change| change.after.is_none());
-        let deleted = deleted.filter_map(|change| change.before.as_deref());
-        stream::iter(deleted).for_each_concurrent(CONCURRENCY, |topic| self.remove(topic)).await
-    }
-
-    pub async fn install_topics(&self, changes: &[TopicChange]) {
-        let topics = changes.iter().filter_map(|change| change.after.as_ref());
-        stream::iter(topics).for_each_concurrent(CONCURRENCY, |topic| self.install(topic)).await
-    }
-
-    async fn remove(&self, topic: &Topic) {
-        // It keeps the logs alive until the store has closed them.
-        let route = self.routes.borrow_mut().remove(topic.id).expect("it was installed");
-        let delete = async |index| {
-            let spec = log_spec(topic, &route.settings, index);
-            if let Err(error) = self.store().delete_log(&spec).await {
-                tracing::error!("cannot delete {}-{index}: {error}", topic.name);
+    /// The first step: gives the open replicas their new roles, and deletes those that have left.
+    /// Says whether any is still to be opened.
+    pub async fn update_replicas(&self, publication: &Publication) -> bool {
+        let (replicas, mut gone, mut has_new) = (self.replicas(), Vec::new(), false);
+        replicas.set_image(publication.image.clone());
+        for TopicChange { before, after } in &publication.changes {
+            let topic = after.as_ref().or(before.as_ref()).expect("a change has a side");
+            let settings = publication.settings.topic(&topic.configs);
+            let same_settings = before
+                .as_ref()
+                .filter(|it| it.configs == topic.configs && !publication.has_new_settings);
+            for (id, partition) in self.own_share(topic) {
+                let is_unchanged = same_settings
+                    .is_some_and(|it| it.partitions.get(id.index as usize) == Some(partition));
+                if after.is_none() || !self.holds(partition) {
+                    gone.extend(replicas.has(id).then(|| log_spec(topic, &settings, id)));
+                } else if !replicas.has(id) {
+                    has_new = true;
+                } else if let (false, Ok(replica)) = (is_unchanged, replicas.get(id)) {
+                    replica.update(partition.clone(), policy(&settings, id), log_config(&settings));
+                }
+            }
+        }
+        if publication.has_new_brokers {
+            replicas.review();
+        }
+        // None of them may lead while it waits for its turn.
+        let removals = Vec::from_iter(gone.iter().map(|spec| (spec, replicas.remove(spec))));
+        let remove = async |(spec, removal): (&LogSpec, _)| {
+            if let Err::<(), StorageError>(error) = removal.await {
+                tracing::error!("cannot delete {}-{}: {error}", spec.topic, spec.id.index);
             }
         };
-        let own = (0..topic.partitions.len()).filter(|&index| self.owner(topic, index) == self.id);
-        stream::iter(own).for_each_concurrent(CONCURRENCY, delete).await
+        stream::iter(removals).for_each_concurrent(CONCURRENCY, remove).await;
+        has_new
     }
 
-    async fn install(&self, topic: &Arc<Topic>) {
-        let settings = self.topic_settings(topic);
-        let known = self.routes.borrow().get(topic.id).map(|route| route.places.clone());
-        let mut places = known.unwrap_or_default();
-        let added = places.len()..topic.partitions.len();
-        places.extend(added.clone().map(|index| Place::Elsewhere(self.owner(topic, index))));
-
-        let open = async |index| {
-            let opened = self.store().open_log(&log_spec(topic, &settings, index)).await;
-            let place = opened.map(Place::Here).unwrap_or_else(|error| {
-                tracing::error!("{}-{index} is offline until the next start: {error}", topic.name);
-                Place::Offline
-            });
-            (index, place)
-        };
-        let own = added.filter(|&index| self.owner(topic, index) == self.id);
-        let opened: Vec<_> =
-            stream::iter(own).map(open).buffer_unordered(CONCURRENCY).collect().await;
-        opened.into_iter().for_each(|(index, place)| places[index] = place);
-        self.routes.borrow_mut().insert(Route { topic: topic.clone(), settings, places });
+    /// The second step. A new topic may take a deleted one's directories, on another shard.
+    pub async fn open_replicas(&self, publication: &Publication, ledger: &Ledger) {
+        let replicas: &Rc<Replicas> = self.replicas();
+        let topics = publication.changes.iter().filter_map(|change| change.after.as_deref());
+        let new = topics.flat_map(|topic| {
+            let settings = publication.settings.topic(&topic.configs);
+            let new = self.own_share(topic).filter(|(id, it)| self.holds(it) && !replicas.has(*id));
+            new.map(move |(id, partition)| {
+                let known = ledger.replicas.get(&id).copied().unwrap_or_default();
+                replicas.open(
+                    log_spec(topic, &settings, id),
+                    partition.clone(),
+                    policy(&settings, id),
+                    known,
+                )
+            })
+        });
+        stream::iter(new).for_each_concurrent(CONCURRENCY, |opening| opening).await
     }
 
-    fn owner(&self, topic: &Topic, index: usize) -> ShardId {
-        ShardId(topic.partitions[index].slot as usize % self.node.limits.shards)
+    /// The last step: tells connections, and through them clients.
+    pub fn announce(&self, publication: &Publication) {
+        let (mut routes, changes) = (self.routes.borrow_mut(), &publication.changes);
+        changes.iter().flat_map(|change| &change.before).for_each(|topic| routes.remove(topic));
+        for topic in changes.iter().flat_map(|change| &change.after) {
+            routes.insert(topic.clone(), publication.settings.topic(&topic.configs));
+        }
+        self.image.replace(publication.image.clone());
+        self.settings.replace(publication.settings.clone());
     }
 
-    fn topic_settings(&self, topic: &Topic) -> TopicSettings {
-        self.node.settings.topic(&topic.configs).expect("they were checked before they were stored")
+    /// The partitions that are this shard's if this broker holds them.
+    fn own_share<'a>(
+        &'a self,
+        topic: &'a Topic,
+    ) -> impl Iterator<Item = (PartitionId, &'a Arc<Partition>)> {
+        topic.partitions_with_ids().filter(|(_, it)| self.routes.borrow().owner(it) == self.id)
+    }
+
+    fn holds(&self, partition: &Partition) -> bool {
+        partition.replicas.contains(&self.node.settings.node_id)
     }
 }
 
-fn log_spec(topic: &Topic, settings: &TopicSettings, index: usize) -> LogSpec {
-    LogSpec {
-        id: PartitionId { topic: topic.id, index: index as i32 },
-        topic: topic.name.clone(),
-        leader_epoch: topic.partitions[index].leader_epoch,
-        config: LogConfig {
-            segment_bytes: settings.segment_bytes,
-            segment_ms: settings.segment_ms,
-            segment_index_bytes: settings.segment_index_bytes,
-            index_interval_bytes: settings.index_interval_bytes,
-        },
+fn policy(settings: &TopicSettings, id: PartitionId) -> Policy {
+    Policy {
+        min_isr: settings.min_insync_replicas,
+        is_throttled_as_leader: settings.throttled_as_leader.includes(id.index),
+        is_throttled_as_follower: settings.throttled_as_follower.includes(id.index),
+    }
+}
+
+fn log_spec(topic: &Topic, settings: &TopicSettings, id: PartitionId) -> LogSpec {
+    let leader_epoch = topic.partitions[id.index as usize].leader_epoch;
+    LogSpec { id, topic: topic.name.clone(), leader_epoch, config: log_config(settings) }
+}
+
+fn log_config(settings: &TopicSettings) -> LogConfig {
+    LogConfig {
+        segment_bytes: settings.segment_bytes,
+        segment_ms: settings.segment_ms,
+        segment_index_bytes: settings.segment_index_bytes,
+        index_interval_bytes: settings.index_interval_bytes,
     }
 }

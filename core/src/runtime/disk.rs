@@ -25,6 +25,13 @@ pub struct DirEntry {
     pub file_bytes: Option<u64>,
 }
 
+/// Of a file system.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Capacity {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
 /// Keeps other processes out of a directory until it is dropped.
 pub type DirLock = Box<dyn Any>;
 
@@ -71,7 +78,7 @@ pub trait Disk {
     fn lock_dir(&self, path: &Path) -> Io<'static, DirLock>;
 
     /// Does not wait: a local file system keeps the figure in memory.
-    fn free_bytes(&self, dir: &Path) -> io::Result<u64>;
+    fn capacity(&self, dir: &Path) -> io::Result<Capacity>;
 
     /// How many bytes of [`DirectFile::read_at`] results are still referenced.
     fn read_buffer_bytes(&self) -> usize;

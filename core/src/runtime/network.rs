@@ -53,5 +53,19 @@ pub trait Stream {
     fn detach(&self) -> io::Result<DetachedStream>;
 }
 
+impl dyn Network + '_ {
+    /// Connects to the first address of `host` that accepts. The error is the last address's.
+    pub async fn dial(&self, host: &str, port: u16) -> io::Result<Rc<dyn Stream>> {
+        let mut stream = Err(io::Error::other("the name has no address"));
+        for address in self.resolve(host, port).await? {
+            stream = self.connect(address).await;
+            if stream.is_ok() {
+                break;
+            }
+        }
+        stream
+    }
+}
+
 /// A connection between shards.
 pub struct DetachedStream(pub(super) Box<dyn Any + Send>);

@@ -1,121 +1,210 @@
-//! How any thread reaches the controller.
+//! How any shard reaches the active controller, wherever that is.
 
-use std::{convert::Infallible, ops::Range, sync::Arc};
+use std::{cell::RefCell, ops::Range, rc::Rc, sync::Arc, time::Duration};
 
 use futures_channel::oneshot;
+use futures_lite::future::or;
+use futures_util::{FutureExt, StreamExt, stream};
 use kafka_protocol::ResponseError;
+use ringmill_core::{
+    BrokerId, PartitionId, TopicId, UniqueId,
+    sync::{Budget, Latest},
+};
 
 use super::{
-    NewPartitions, NewTopic, ROUND_REQUESTS, Refusal, TopicRef,
-    decision::{self, Context, Decision},
-    topics,
+    ConfigChange, IsrChange, NewPartitions, NewTopic, PartitionName, QuorumState, Reassignment,
+    Refusal, TopicRef,
 };
-use crate::metadata::{Image, Topic};
+use crate::{
+    cluster::{Cluster, Line},
+    metadata::{Image, Topic},
+    peer::messages::{Reply, Request, Sender},
+};
 
-/// A decision with its arguments, waiting for an image.
-pub(super) type Request = Box<dyn FnOnce(&Image, &Context) -> Decision<Answer> + Send>;
-/// Sends a reply to its caller.
-pub(super) type Answer = Box<dyn FnOnce()>;
+const MAX_CALLS: usize = 256;
+/// To a controller on another node.
+const MAX_CONNECTIONS: usize = 4;
+/// How long a call looks for a controller. Java's clients give up after 30 s.
+const PATIENCE: Duration = Duration::from_secs(20);
+/// A large request takes a controller longer than a heartbeat does.
+const EXTRA_WAIT: Duration = Duration::from_secs(3);
 
-/// A method returns once its change is synced and published, with one result for each topic, in
-/// order. Dropping a call does not take it back.
+/// A method returns once its change has committed, with one result for each item, in order.
+/// Unless it says otherwise, this broker's shards have the change by then.
 ///
-/// If the controller stops first, the result is `NOT_CONTROLLER`, and the change may or may not be
-/// in the log.
+/// After `REQUEST_TIMED_OUT`, or if a call is dropped, the change may or may not take effect.
 #[derive(Clone)]
-pub struct ControllerHandle {
-    queue: flume::Sender<Request>,
-    /// Closes with [`Requests`]. The queue keeps unread requests alive for as long as it has a
-    /// sender, so their callers would otherwise wait for good.
-    running: flume::Receiver<Infallible>,
+pub struct ControllerHandle(flume::Sender<Call>);
+
+/// The other end of a [`channel`].
+pub struct Requests(flume::Receiver<Call>);
+
+struct Call {
+    request: Request,
+    reply: oneshot::Sender<Reply>,
 }
 
-/// The controller's end of a [`channel`].
-pub struct Requests {
-    queue: flume::Receiver<Request>,
-    _running: flume::Sender<Infallible>,
-}
-
-/// Needs no runtime. Calls wait until [`Controller::run`](super::Controller::run) serves them.
+/// Needs no runtime. Calls wait until [`Requests::forward`] serves them.
 pub fn channel() -> (ControllerHandle, Requests) {
-    let (sender, receiver) = flume::bounded(ROUND_REQUESTS);
-    let (_running, running) = flume::bounded(0);
-    (ControllerHandle { queue: sender, running }, Requests { queue: receiver, _running })
+    let (sender, receiver) = flume::bounded(MAX_CALLS);
+    (ControllerHandle(sender), Requests(receiver))
 }
+
+/// Gives the payload of the one variant of [`Reply`] that answers a request.
+macro_rules! ask {
+    ($handle:expr, $request:expr => $variant:ident) => {
+        match $handle.ask($request).await {
+            Reply::$variant(payload) => Ok(payload),
+            Reply::Refused(refusal) => Err(refusal),
+            _ => Err(unexpected()),
+        }
+    };
+}
+
+type Each<T> = Vec<Result<T, Refusal>>;
 
 impl ControllerHandle {
     /// Gives each topic as it was created, or with `validate_only` as it would have been.
-    pub async fn create_topics(
-        &self,
-        topics: Vec<NewTopic>,
-        validate_only: bool,
-    ) -> Vec<Result<Arc<Topic>, Refusal>> {
-        self.ask_per_topic(topics.len(), move |image, context| {
-            topics::create_topics(image, context, &topics).unless(validate_only)
-        })
-        .await
+    pub async fn create_topics(&self, new: Vec<NewTopic>, validate_only: bool) -> Each<Arc<Topic>> {
+        let count = new.len();
+        let created =
+            each(count, ask!(self, Request::CreateTopics((new, validate_only)) => Created));
+        created.into_iter().map(|topic| topic.map(|topic| Arc::new(topic.into()))).collect()
     }
 
-    /// Gives each topic as it last was.
-    pub async fn delete_topics(&self, topics: Vec<TopicRef>) -> Vec<Result<Arc<Topic>, Refusal>> {
-        self.ask_per_topic(topics.len(), move |image, _| topics::delete_topics(image, &topics))
-            .await
+    /// Gives each topic's id and name.
+    pub async fn delete_topics(&self, topics: Vec<TopicRef>) -> Each<(TopicId, String)> {
+        each(topics.len(), ask!(self, Request::DeleteTopics(topics) => Deleted))
     }
 
     pub async fn create_partitions(
         &self,
-        topics: Vec<NewPartitions>,
+        new: Vec<NewPartitions>,
         validate_only: bool,
-    ) -> Vec<Result<(), Refusal>> {
-        self.ask_per_topic(topics.len(), move |image, context| {
-            topics::create_partitions(image, context, &topics).unless(validate_only)
-        })
-        .await
+    ) -> Each<()> {
+        each(new.len(), ask!(self, Request::CreatePartitions((new, validate_only)) => Each))
+    }
+
+    pub async fn change_configs(
+        &self,
+        changes: Vec<ConfigChange>,
+        validate_only: bool,
+    ) -> Each<()> {
+        each(changes.len(), ask!(self, Request::ChangeConfigs((changes, validate_only)) => Each))
+    }
+
+    pub async fn reassign(&self, wanted: Vec<Reassignment>) -> Each<()> {
+        each(wanted.len(), ask!(self, Request::Reassign(wanted) => Each))
+    }
+
+    /// Elects preferred leaders, or else unclean ones. `None` is every partition that needs it.
+    pub async fn elect_leaders(
+        &self,
+        is_preferred: bool,
+        named: Option<Vec<PartitionName>>,
+    ) -> Result<Vec<(PartitionName, Result<(), Refusal>)>, Refusal> {
+        let request = if is_preferred { Request::ElectPreferred } else { Request::ElectUnclean };
+        ask!(self, request(named) => Elected)
+    }
+
+    pub async fn unregister_broker(&self, id: BrokerId) -> Result<(), Refusal> {
+        ask!(self, Request::Unregister(id) => Done)
+    }
+
+    pub async fn add_voter(&self, node: BrokerId, directory: UniqueId) -> Result<(), Refusal> {
+        ask!(self, Request::AddVoter((node, directory)) => Done)
+    }
+
+    pub async fn remove_voter(&self, node: BrokerId, directory: UniqueId) -> Result<(), Refusal> {
+        ask!(self, Request::RemoveVoter((node, directory)) => Done)
+    }
+
+    /// Does not wait for the shards.
+    pub async fn describe_quorum(&self) -> Result<QuorumState, Refusal> {
+        ask!(self, Request::DescribeQuorum(()) => Quorum)
+    }
+
+    /// Waits until this broker's shards have all that has committed so far.
+    pub async fn catch_up(&self) -> Result<(), Refusal> {
+        ask!(self, Request::Touch(()) => Done)
     }
 
     /// A block of 1000 ids that nobody else ever gets, whatever crashes.
     pub async fn allocate_producer_ids(&self) -> Result<Range<i64>, Refusal> {
-        self.ask(|image, _| decision::allocate_producer_ids(image)).await?
+        ask!(self, Request::AllocateProducerIds(()) => ProducerIds).map(|(first, end)| first..end)
     }
 
-    async fn ask_per_topic<T: Clone + Send + 'static>(
+    /// Does not wait for the shards.
+    pub(crate) async fn change_isrs(
         &self,
-        topic_count: usize,
-        decide: impl FnOnce(&Image, &Context) -> Decision<Vec<Result<T, Refusal>>> + Send + 'static,
-    ) -> Vec<Result<T, Refusal>> {
-        self.ask(decide).await.unwrap_or_else(|stopped| vec![Err(stopped); topic_count])
+        sender: Sender,
+        changes: Vec<IsrChange>,
+    ) -> Result<Each<()>, Refusal> {
+        ask!(self, Request::ChangeIsrs((sender, changes)) => Each)
     }
 
-    async fn ask<T: Send + 'static>(
+    pub(crate) async fn report_lost(
         &self,
-        decide: impl FnOnce(&Image, &Context) -> Decision<T> + Send + 'static,
-    ) -> Result<T, Refusal> {
-        let (caller, answer) = oneshot::channel();
-        let request: Request = Box::new(|image, context| {
-            let Decision { records, reply } = decide(image, context);
-            Decision { records, reply: Box::new(|| drop(caller.send(reply))) }
-        });
-        let answered = async {
-            self.queue.send_async(request).await.ok()?;
-            answer.await.ok()
-        };
-        let stopped = async {
-            let Err(flume::RecvError::Disconnected) = self.running.recv_async().await;
-            None
-        };
-        (futures_lite::future::or(answered, stopped).await).ok_or_else(|| {
-            Refusal::new(ResponseError::NotController, "The controller has stopped.")
+        sender: Sender,
+        lost: Vec<PartitionId>,
+    ) -> Result<(), Refusal> {
+        ask!(self, Request::ReplicasLost((sender, lost)) => Done)
+    }
+
+    async fn ask(&self, request: Request) -> Reply {
+        let (reply, replied) = oneshot::channel();
+        // If nobody forwards it, `reply` goes with it.
+        _ = self.0.send_async(Call { request, reply }).await;
+        replied.await.unwrap_or_else(|_| {
+            let message = "No controller quorum has answered; most of the voters must be running.";
+            Reply::Refused(Refusal::new(ResponseError::RequestTimedOut, message))
         })
     }
 }
 
-impl Requests {
-    /// `None` once every handle is gone.
-    pub(super) async fn next(&self) -> Option<Request> {
-        self.queue.recv_async().await.ok()
-    }
+fn each<T: Clone>(count: usize, outcomes: Result<Each<T>, Refusal>) -> Each<T> {
+    let complete =
+        outcomes.and_then(|it| if it.len() == count { Ok(it) } else { Err(unexpected()) });
+    complete.unwrap_or_else(|refusal| vec![Err(refusal); count])
+}
 
-    pub(super) fn waiting(&self) -> impl Iterator<Item = Request> {
-        self.queue.try_iter()
+fn unexpected() -> Refusal {
+    Refusal::new(ResponseError::UnknownServerError, "The controller's reply does not fit.")
+}
+
+impl Requests {
+    /// Serves the handles until all are dropped. `published` is the image that all shards have.
+    pub async fn forward(self, cluster: &Rc<Cluster>, published: &Latest<Arc<Image>>) {
+        let (idle_lines, connections) = (RefCell::new(Vec::new()), Budget::new(MAX_CONNECTIONS));
+        let ask = async |request: &Request| {
+            let _connection = match cluster.is_active_controller() {
+                true => None,
+                false => Some(connections.acquire(1).await),
+            };
+            let idle = idle_lines.borrow_mut().pop();
+            let mut line = idle.unwrap_or_else(|| Line::new(cluster, EXTRA_WAIT));
+            let answer = line.ask(request).await;
+            let mut idle_lines = idle_lines.borrow_mut();
+            if idle_lines.len() < MAX_CONNECTIONS {
+                idle_lines.push(line);
+            }
+            answer
+        };
+        let serve = async |Call { request, mut reply }| {
+            let answering = async {
+                let runtime = &cluster.runtime;
+                let answer = runtime.until(runtime.now() + PATIENCE, ask(&request)).await?;
+                use Request::{AllocateProducerIds, ChangeIsrs, DescribeQuorum};
+                if !matches!(request, AllocateProducerIds(_) | ChangeIsrs(_) | DescribeQuorum(_)) {
+                    published.until(|image| image.index() >= answer.index).await;
+                }
+                Some(answer.reply)
+            };
+            if let Some(answer) = or(answering, reply.cancellation().map(|()| None)).await {
+                _ = reply.send(answer);
+            }
+        };
+        let calls = stream::unfold((), async |()| Some((self.0.recv_async().await.ok()?, ())));
+        calls.for_each_concurrent(MAX_CALLS, serve).await
     }
 }

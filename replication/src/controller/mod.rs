@@ -1,182 +1,216 @@
 //! The only writer of metadata. This file does the waiting; the decisions are plain functions.
 //!
-//! A round takes the requests that are waiting, decides each against the image that those before
-//! it would leave, commits all their records together, publishes the new image, and answers.
+//! Every controller runs its part of the quorum. The leader also works in rounds: it takes the
+//! requests that are waiting, commits all their records as one entry, and answers.
 
-mod decision;
+mod brokers;
+mod configs;
+mod desk;
+mod draft;
+mod election;
 mod handle;
+mod members;
 mod names;
+mod office;
+mod partitions;
 mod placement;
 mod requests;
+mod sessions;
+#[cfg(test)]
+mod tests;
 mod topics;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{convert::Infallible, rc::Rc};
 
-use ringmill_core::{BrokerId, UniqueId, runtime::Runtime};
+use ringmill_core::{UniqueId, runtime::Tick};
 
-use self::{decision::Context, handle::Request};
+pub(crate) use self::desk::{Caller, Desk, Event, METADATA_WAIT};
+use self::office::{Office, Replies, Round};
 pub use self::{
     handle::{ControllerHandle, Requests, channel},
     names::{MAX_TOPIC_NAME_BYTES, check_topic_name},
-    requests::{NewPartitions, NewTopic, Refusal, TopicRef},
-    topics::MAX_PARTITIONS_PER_REQUEST,
+    requests::*,
+    topics::{MAX_PARTITIONS_PER_REQUEST, METADATA_TOPIC},
 };
 pub use crate::error::ControllerError;
 use crate::{
-    metadata::{Broker, Endpoint, Image, records::Record},
-    quorum::Quorum,
+    cluster::{Cluster, Seat},
+    metadata::{Endpoint, Member},
+    peer::{
+        links::Links,
+        messages::{Answer, Formation, Peer},
+    },
+    quorum::{ELECTION_TICKS, Quorum},
 };
 
-/// A round takes no further request once it has this many, or this many bytes of records.
-const ROUND_REQUESTS: usize = 256;
-const ROUND_BYTES: usize = 1 << 20;
-
-#[derive(Clone, Debug)]
-pub struct ControllerConfig {
-    /// Holds the metadata log. It is created if need be; the caller keeps other processes out.
-    pub directory: PathBuf,
-    pub node_id: BrokerId,
-    /// The log is bound to this id, so the caller syncs it before the first [`Controller::open`].
-    pub directory_id: UniqueId,
-    pub rack: Option<String>,
-    pub endpoints: Vec<Endpoint>,
-    /// How far the log grows before a snapshot replaces it.
-    pub snapshot_threshold_bytes: u64,
-    /// The most partitions that the cluster may have, over all topics.
-    pub max_partitions: usize,
-    /// Whether finding no log starts a new cluster. False once this node has been part of one.
-    pub may_found: bool,
-}
-
-pub struct Controller {
-    runtime: Runtime,
-    config: ControllerConfig,
+pub(crate) struct Controller {
+    cluster: Rc<Cluster>,
     quorum: Quorum,
-    /// All that has committed, and nothing else.
-    image: Arc<Image>,
+    links: Links,
+    /// The sender of the last messages, who may not be in the image yet.
+    last_sender: Option<Peer>,
+    office: Option<Office>,
+    /// The index of the entry that is on its way, and the replies that wait for it.
+    proposed: Option<(u64, Replies)>,
+    next_tick: Tick,
 }
 
 impl Controller {
-    /// Recovers the log, becomes the leader, and registers this broker.
-    pub async fn open(
-        runtime: Runtime,
-        config: ControllerConfig,
-    ) -> Result<Controller, ControllerError> {
-        let ControllerConfig { node_id, directory_id, may_found, .. } = config;
-        let (quorum, snapshot) =
-            Quorum::open(runtime.clone(), &config.directory, node_id, directory_id, may_found)
-                .await?;
-        let mut controller = Controller { runtime, config, quorum, image: Arc::default() };
-        controller.replay(&snapshot)?;
-        controller.commit().await?;
-
-        let broker = Broker {
-            id: node_id,
-            directory_id,
-            rack: controller.config.rack.clone(),
-            endpoints: controller.config.endpoints.clone(),
-        };
-        let records = decision::take_office(&controller.image, &controller.context(), &broker);
-        controller.propose(&records)?;
-        controller.commit().await?;
-        controller.snapshot_if_due().await?;
-        Ok(controller)
+    pub fn new(cluster: Rc<Cluster>, quorum: Quorum, own: &Member) -> Controller {
+        let links = Links::new(cluster.clone(), Peer { raft_id: quorum.own_id(), ..own.into() });
+        let next_tick = cluster.runtime.now();
+        Controller {
+            cluster,
+            quorum,
+            links,
+            last_sender: None,
+            office: None,
+            proposed: None,
+            next_tick,
+        }
     }
 
-    pub fn image(&self) -> Arc<Image> {
-        self.image.clone()
-    }
-
-    /// Serves requests until every handle is dropped, or the disk fails.
-    ///
-    /// Each image after [`Controller::image`] goes to `publish`, and those who asked for the change
-    /// are answered when that returns. So `publish` must not wait for the controller.
-    pub async fn run(
-        mut self,
-        requests: Requests,
-        mut publish: impl AsyncFnMut(Arc<Image>),
-    ) -> Result<(), ControllerError> {
-        while let Some(first) = requests.next().await {
-            let answers = self.decide_round(first, &requests).await?;
-            if self.commit().await? {
-                publish(self.image()).await;
+    pub async fn run(mut self) -> Result<Infallible, ControllerError> {
+        self.advance().await?;
+        self.quorum.hasten_election()?;
+        loop {
+            for event in self.cluster.desk.events.take() {
+                self.handle(event)?;
             }
-            // Even a refusal waits for the commit, since it may rest on this round's records.
-            answers.into_iter().for_each(|answer| answer());
-            self.snapshot_if_due().await?;
-            self.runtime.yield_if_needed().await;
+            let now = self.cluster.runtime.now();
+            if now >= self.next_tick {
+                self.next_tick = now + self.cluster.config.election_timeout / ELECTION_TICKS as u32;
+                self.quorum.tick();
+            }
+            self.advance().await?;
+            if self.quorum.bytes_since_snapshot() > self.cluster.config.snapshot_threshold_bytes {
+                self.quorum.trim().await?;
+            }
+            if !self.start_round()? {
+                self.wait().await;
+            }
+            self.cluster.runtime.yield_if_needed().await;
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), ControllerError> {
+        match (event, &mut self.office) {
+            (Event::Raft(batch), office) => {
+                let from = batch.from;
+                let known =
+                    self.quorum.image().members().iter().find(|it| it.raft_id == from.raft_id);
+                if known.is_some_and(|member| member.directory_id != from.directory_id) {
+                    return Ok(());
+                }
+                office.iter_mut().for_each(|office| office.note_heard(from.raft_id));
+                self.links.connect(from.clone());
+                batch.messages.into_iter().try_for_each(|it| self.quorum.step(from.raft_id, it))?;
+                self.last_sender = Some(from);
+            }
+            (Event::Unreachable { member, is_gone: true }, _)
+                if self.quorum.leader() == Some(member) =>
+            {
+                self.quorum.hasten_election()?
+            }
+            (Event::Unreachable { member, .. }, _) => self.quorum.report_unreachable(member),
+            (Event::HungUp(broker), Some(office)) => office.probe(self.quorum.image(), broker),
+            (Event::Dead(broker), Some(office)) => office.note_dead(broker),
+            (Event::HungUp(_) | Event::Dead(_), None) => {}
         }
         Ok(())
     }
 
-    async fn decide_round(
-        &mut self,
-        first: Request,
-        requests: &Requests,
-    ) -> Result<Vec<handle::Answer>, ControllerError> {
-        let mut draft = Image::clone(&self.image);
-        let (mut answers, mut bytes) = (Vec::new(), 0);
-        for request in std::iter::once(first).chain(requests.waiting()).take(ROUND_REQUESTS) {
-            let decision = request(&draft, &self.context());
-            decision.records.iter().for_each(|record| decision::assume(&mut draft, record));
-            bytes += self.propose(&decision.records)?;
-            answers.push(decision.reply);
-            // An answer without records can be large too, and `bytes` would not count it.
-            if bytes >= ROUND_BYTES || decision.records.is_empty() {
-                break;
+    /// Lets Raft do its work, and then tells everyone who waits for the outcome.
+    async fn advance(&mut self) -> Result<(), ControllerError> {
+        let links = &mut self.links;
+        self.quorum
+            .advance(&mut |image, to, message| links.send(image.members(), to, message))
+            .await?;
+        self.publish_image();
+        let (image, term) = (self.quorum.image(), self.quorum.term());
+
+        // Even a refusal waits for the commit, since it may rest on its round's records.
+        if let Some((index, replies)) = self.proposed.take_if(|(index, _)| *index <= image.index())
+            && self.quorum.term_of(index) == self.office.as_ref().map(|office| office.term)
+        {
+            replies
+                .into_iter()
+                .for_each(|(caller, reply)| _ = caller.send(Answer { index, reply }));
+        }
+        if self.office.take_if(|it| it.term != term || !self.quorum.is_in_office()).is_some() {
+            tracing::info!("no longer the active controller");
+            self.proposed = None;
+        }
+        if self.office.is_none() && self.quorum.is_in_office() {
+            if image.members().len() > 1 {
+                tracing::info!("now the active controller, in term {term}");
             }
-            self.runtime.yield_if_needed().await;
+            self.office = Some(Office::take(&self.cluster, term, image));
         }
-        Ok(answers)
+        self.cluster.set_seat(match &self.office {
+            // Without a cluster id it could not tell a stray node.
+            Some(_) if image.cluster_id() == UniqueId::NONE => Seat::Unknown,
+            Some(_) => Seat::Here { term },
+            None => self.other_leader().map_or(Seat::Unknown, Seat::At),
+        });
+        if self.office.is_none() {
+            // Their callers ask again elsewhere.
+            self.cluster.desk.jobs.take();
+        }
+        Ok(())
     }
 
-    fn context(&self) -> Context {
-        let runtime = self.runtime.clone();
-        Context {
-            max_partitions: self.config.max_partitions,
-            draw_id: Box::new(move || UniqueId::random(&runtime)),
+    fn publish_image(&mut self) {
+        let (before, image) = (self.cluster.image.get(), self.quorum.image());
+        let is_new = image.cluster_id() == UniqueId::NONE;
+        let founders = if is_new { image.members().to_vec() } else { Vec::new() };
+        if before.members() != image.members() {
+            self.links.keep_only(image.members());
         }
+        if before.index() != image.index() || before.members() != image.members() {
+            self.cluster.image.set(image.clone());
+        }
+        self.cluster
+            .desk
+            .formation
+            .replace(Formation::Formed { cluster_id: self.cluster.id(), founders });
     }
 
-    /// Makes the records one entry, unless there are none. Gives its size.
-    fn propose(&mut self, records: &[Record]) -> Result<usize, ControllerError> {
-        let mut data = Vec::new();
-        records.iter().for_each(|record| record.encode(&mut data));
-        let bytes = data.len();
-        if bytes > 0 {
-            self.quorum.propose(data)?;
-        }
-        Ok(bytes)
+    fn other_leader(&self) -> Option<Endpoint> {
+        let leader = self.quorum.leader().filter(|&id| id != self.quorum.own_id())?;
+        let members = self.quorum.image().members().iter().map(Peer::from);
+        let mut peers = self.last_sender.clone().into_iter().chain(members);
+        peers.find(|peer| peer.raft_id == leader).map(|peer| peer.endpoint)
     }
 
-    /// Whether anything committed.
-    async fn commit(&mut self) -> Result<bool, ControllerError> {
-        let entries = self.quorum.commit().await?;
-        for data in &entries {
-            self.replay(data)?;
-            self.runtime.yield_if_needed().await;
+    /// Says whether it has proposed anything.
+    fn start_round(&mut self) -> Result<bool, ControllerError> {
+        let Some(office) = self.office.as_mut().filter(|_| self.proposed.is_none()) else {
+            return Ok(false);
+        };
+        let Round { draft, replies } = office.decide_round(&self.quorum);
+        if draft.records.is_empty() {
+            let index = draft.index();
+            replies
+                .into_iter()
+                .for_each(|(caller, reply)| _ = caller.send(Answer { index, reply }));
+            return Ok(false);
         }
-        Ok(!entries.is_empty())
+        self.proposed = Some((self.quorum.propose(draft.records, draft.changes_members)?, replies));
+        Ok(true)
     }
 
-    fn replay(&mut self, data: &[u8]) -> Result<(), ControllerError> {
-        let path = self.quorum.path();
-        let records =
-            Record::decode_all(data).map_err(|error| ControllerError::unreadable(path, error))?;
-        let image = Arc::make_mut(&mut self.image);
-        (records.iter().try_for_each(|record| image.replay(record)))
-            .map_err(|error| ControllerError::unreadable(path, error))
-    }
-
-    async fn snapshot_if_due(&mut self) -> Result<(), ControllerError> {
-        if self.quorum.bytes_since_snapshot() <= self.config.snapshot_threshold_bytes {
-            return Ok(());
+    async fn wait(&self) {
+        let (desk, runtime) = (&self.cluster.desk, &self.cluster.runtime);
+        let is_free = self.proposed.is_none();
+        let work = desk.rung.until(|| {
+            !desk.events.borrow().is_empty() || is_free && !desk.jobs.borrow().is_empty()
+        });
+        let chore = self.office.as_ref().filter(|_| is_free).and_then(Office::next_chore);
+        let tick = self.quorum.needs_ticks().then_some(self.next_tick);
+        match chore.into_iter().chain(tick).min() {
+            Some(deadline) => _ = runtime.until(deadline, work).await,
+            None => work.await,
         }
-        let mut data = Vec::new();
-        for record in self.image.to_records() {
-            record.encode(&mut data);
-            self.runtime.yield_if_needed().await;
-        }
-        self.quorum.snapshot(data).await
     }
 }

@@ -1,32 +1,67 @@
 //! Which brokers and which slot a new partition gets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
-use ringmill_core::{BrokerId, LeaderEpoch};
+use ringmill_core::BrokerId;
 
 use super::Refusal;
-use crate::metadata::{Image, Partition};
+use crate::metadata::{Broker, BrokerState, Image, Partition};
 
-/// Deals replicas out to the brokers in turn, going on from the partitions that exist.
+/// Deals leaders out to the brokers in turn, going on from the partitions that exist.
+///
+/// Each round of turns takes its followers from one broker further on, so that a lost broker's
+/// partitions fall to all the others. Replicas share a rack only when every rack has as many.
 pub fn automatic(
     image: &Image,
     count: usize,
     replication_factor: usize,
 ) -> Result<Vec<Partition>, Refusal> {
-    let brokers: Vec<_> = image.brokers().map(|broker| broker.id).collect();
-    if replication_factor > brokers.len() {
-        let message = format!(
-            "Unable to replicate the partition {replication_factor} time(s): The target \
-             replication factor of {replication_factor} cannot be reached because only {} \
-             broker(s) are registered.",
-            brokers.len()
-        );
+    let (active, absent): (Vec<_>, Vec<_>) =
+        image.brokers().partition(|broker| broker.state == BrokerState::Active);
+    let registered = active.len() + absent.len();
+    if replication_factor > registered || active.is_empty() {
+        let cause = match active.is_empty() {
+            true => "All brokers are currently fenced.".to_owned(),
+            false => format!(
+                "The target replication factor of {replication_factor} cannot be reached because \
+                 only {registered} broker(s) are registered."
+            ),
+        };
+        let message =
+            format!("Unable to replicate the partition {replication_factor} time(s): {cause}");
         return Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
     }
-    let replicas =
-        |turn| (turn..turn + replication_factor).map(|at| brokers[at % brokers.len()]).collect();
+    let active = racks_in_turn(active);
+    let replicas = |turn: usize| {
+        let mut others = active.clone();
+        others.rotate_left(turn % active.len());
+        let mut chosen = vec![others.remove(0)];
+        let shift = (turn / active.len()).checked_rem(others.len());
+        others.rotate_left(shift.unwrap_or(0));
+        for mut candidates in [others, absent.clone()] {
+            while chosen.len() < replication_factor && !candidates.is_empty() {
+                let in_rack =
+                    |at: &usize| chosen.iter().filter(|it| it.rack == candidates[*at].rack).count();
+                let best = (0..candidates.len()).min_by_key(in_rack).expect("there is one");
+                chosen.push(candidates.remove(best));
+            }
+        }
+        chosen.into_iter().map(|broker| broker.id).collect()
+    };
     Ok(with_slots(image, (image.partition_count()..).take(count).map(replicas)))
+}
+
+/// The first broker of each rack, then the second of each, and so on.
+fn racks_in_turn(brokers: Vec<&Broker>) -> Vec<&Broker> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    let mut places = BTreeMap::new();
+    for broker in brokers {
+        let count = counts.entry(&broker.rack).or_default();
+        places.insert((*count, &broker.rack), broker);
+        *count += 1;
+    }
+    places.into_values().collect()
 }
 
 /// Checks replicas that a client chose. Each partition needs `replication_factor` of them.
@@ -36,9 +71,17 @@ pub fn manual(
     replication_factor: usize,
 ) -> Result<Vec<Partition>, Refusal> {
     for replicas in assignments {
-        check_replicas(image, replicas, replication_factor).map_err(|problem| {
-            invalid_assignment(format!("The manual partition assignment includes {problem}."))
-        })?;
+        check_replicas(image, replicas)?;
+        if replicas.len() != replication_factor {
+            return Err(includes(format!(
+                "a partition with {} replica(s), but this is not consistent with previous \
+                 partitions, which have {replication_factor} replica(s)",
+                replicas.len()
+            )));
+        }
+        if replicas.iter().all(|&broker| image.active_epoch(broker).is_none()) {
+            return Err(includes("a partition whose brokers are all fenced or shutting down"));
+        }
     }
     Ok(with_slots(image, assignments.iter().map(|replicas| replicas.to_vec())))
 }
@@ -64,42 +107,33 @@ pub fn invalid_assignment(message: impl Into<String>) -> Refusal {
     Refusal::new(ResponseError::InvalidReplicaAssignment, message)
 }
 
-fn check_replicas(
-    image: &Image,
-    replicas: &[BrokerId],
-    replication_factor: usize,
-) -> Result<(), String> {
+pub fn check_replicas(image: &Image, replicas: &[BrokerId]) -> Result<(), Refusal> {
     if replicas.is_empty() {
-        return Err("an empty replica list".to_owned());
+        return Err(includes("an empty replica list"));
     }
     let mut seen = BTreeSet::new();
     for &broker in replicas {
         if image.broker(broker).is_none() {
-            return Err(format!("broker {broker}, but no such broker is registered"));
+            return Err(includes(format!("broker {broker}, but no such broker is registered")));
         }
         if !seen.insert(broker) {
-            return Err(format!("the broker {broker} more than once"));
+            return Err(includes(format!("the broker {broker} more than once")));
         }
-    }
-    if replicas.len() != replication_factor {
-        return Err(format!(
-            "a partition with {} replica(s), but this is not consistent with previous \
-             partitions, which have {replication_factor} replica(s)",
-            replicas.len()
-        ));
     }
     Ok(())
 }
 
+fn includes(problem: impl std::fmt::Display) -> Refusal {
+    invalid_assignment(format!("The manual partition assignment includes {problem}."))
+}
+
 fn with_slots(image: &Image, assignments: impl Iterator<Item = Vec<BrokerId>>) -> Vec<Partition> {
     let mut slots = image.slots().clone();
-    let partition = |replicas: Vec<BrokerId>| Partition {
-        slot: slots.take_smallest(replicas[0]),
-        leader: Some(replicas[0]),
-        leader_epoch: LeaderEpoch(0),
-        partition_epoch: 0,
-        isr: replicas.clone(),
-        replicas,
+    let partition = |replicas: Vec<BrokerId>| {
+        let is_active = |broker: &BrokerId| image.active_epoch(*broker).is_some();
+        let isr = Vec::from_iter(replicas.iter().copied().filter(is_active));
+        let (slot, leader) = (slots.take_smallest(replicas[0]), isr.first().copied());
+        Partition { slot, leader, isr, replicas, ..Partition::default() }
     };
     assignments.map(partition).collect()
 }

@@ -1,50 +1,156 @@
-//! What callers ask of the controller, and how it says no.
-
-use std::collections::BTreeMap;
+//! What callers ask of the controller, and how it says no. Peers send these as they are.
 
 use kafka_protocol::ResponseError;
-use ringmill_core::{BrokerId, TopicId};
+use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId, UniqueId};
+use rkyv::{
+    Archive, Archived, Place,
+    rancor::Fallible,
+    with::{ArchiveWith, DeserializeWith, SerializeWith},
+};
 
-/// One topic of a CreateTopics request.
-///
-/// With `assignments`, both counts must be -1. Without, the caller has replaced -1 by the default.
-#[derive(Clone, Debug)]
-pub struct NewTopic {
-    pub name: String,
-    pub partitions: i32,
-    pub replication_factor: i16,
-    /// Partition indexes with their replicas, in any order. Empty lets the controller choose.
-    pub assignments: Vec<(i32, Vec<BrokerId>)>,
-    /// The caller has validated these.
-    pub configs: BTreeMap<String, String>,
-}
+use crate::{
+    metadata::{Endpoint, Levels},
+    tagged::payloads,
+};
 
-/// One topic of a CreatePartitions request.
-#[derive(Clone, Debug)]
-pub struct NewPartitions {
-    pub topic: String,
-    /// How many partitions the topic is to have in all.
-    pub count: i32,
-    /// The replicas of each added partition. `None` lets the controller choose.
-    pub assignments: Option<Vec<Vec<BrokerId>>>,
-}
+/// A topic's name and a partition's index.
+pub type PartitionName = (String, i32);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum TopicRef {
-    Name(String),
-    Id(TopicId),
-}
+payloads! {
+    /// One topic of a CreateTopics request.
+    ///
+    /// With `assignments`, both counts must be -1. Without, the caller has replaced -1 by the
+    /// default.
+    pub struct NewTopic {
+        pub name: String,
+        pub partitions: i32,
+        pub replication_factor: i16,
+        /// Partition indexes with their replicas, in any order. Empty lets the controller choose.
+        pub assignments: Vec<(i32, Vec<BrokerId>)>,
+        /// The caller has validated these.
+        pub configs: Vec<(String, String)>,
+    }
 
-/// The error code and message for a Kafka client.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{message}")]
-pub struct Refusal {
-    pub error: ResponseError,
-    pub message: String,
+    /// One topic of a CreatePartitions request.
+    pub struct NewPartitions {
+        pub topic: String,
+        /// How many partitions the topic is to have in all.
+        pub count: i32,
+        /// The replicas of each added partition. `None` lets the controller choose.
+        pub assignments: Option<Vec<Vec<BrokerId>>>,
+    }
+
+    pub enum TopicRef {
+        Name(String),
+        Id(TopicId),
+    }
+
+    pub struct NewBroker {
+        pub id: BrokerId,
+        pub directory_id: UniqueId,
+        pub incarnation: UniqueId,
+        /// The last epoch of which its disk is sure to hold all that it reported as stored.
+        pub intact_epoch: Option<BrokerEpoch>,
+        pub rack: Option<String>,
+        pub endpoints: Vec<Endpoint>,
+        pub min_insync_replicas: u32,
+        pub levels: Levels,
+    }
+
+    /// A leader's wish, with the state of the partition that it rests on.
+    pub struct IsrChange {
+        pub partition: PartitionId,
+        pub leader_epoch: LeaderEpoch,
+        pub partition_epoch: i32,
+        /// Each with the epoch in which it has caught up.
+        pub joining: Vec<(BrokerId, BrokerEpoch)>,
+        pub leaving: Vec<BrokerId>,
+    }
+
+    pub struct Reassignment {
+        pub partition: PartitionName,
+        /// `None` cancels the one under way.
+        pub target: Option<Vec<BrokerId>>,
+        pub may_change_factor: bool,
+    }
+
+    /// The caller has validated the keys and values.
+    pub struct ConfigChange {
+        pub resource: ConfigResource,
+        /// Whether every key that has no edit is deleted.
+        pub replaces_all: bool,
+        pub edits: Vec<(String, ConfigEdit)>,
+    }
+
+    pub enum ConfigResource {
+        Topic(String),
+        /// `None` is the default for all brokers.
+        Broker(Option<BrokerId>),
+    }
+
+    pub enum ConfigEdit {
+        Set(String),
+        Delete,
+        /// Items of a list, between commas.
+        Append(String),
+        Subtract(String),
+    }
+
+    pub struct QuorumState {
+        pub leader: BrokerId,
+        pub term: u64,
+        pub committed_index: u64,
+        pub followers: Vec<QuorumFollower>,
+    }
+
+    /// Any node that has the metadata log, the leader included.
+    pub struct QuorumFollower {
+        pub node_id: BrokerId,
+        pub directory_id: UniqueId,
+        pub is_voter: bool,
+        /// Only controllers have one.
+        pub endpoint: Option<Endpoint>,
+        pub index: u64,
+        /// By the leader's clock.
+        pub last_heard_ms: Option<i64>,
+    }
+
+    /// The error code and message for a Kafka client.
+    #[derive(thiserror::Error)]
+    #[error("{message}")]
+    pub struct Refusal {
+        #[rkyv(with = AsCode)]
+        pub error: ResponseError,
+        pub message: String,
+    }
 }
 
 impl Refusal {
     pub fn new(error: ResponseError, message: impl Into<String>) -> Refusal {
         Refusal { error, message: message.into() }
+    }
+}
+
+pub struct AsCode;
+
+impl ArchiveWith<ResponseError> for AsCode {
+    type Archived = Archived<i16>;
+    type Resolver = ();
+
+    fn resolve_with(error: &ResponseError, (): (), out: Place<Archived<i16>>) {
+        error.code().resolve((), out)
+    }
+}
+
+impl<S: Fallible + ?Sized> SerializeWith<ResponseError, S> for AsCode {
+    fn serialize_with(_: &ResponseError, _: &mut S) -> Result<(), S::Error> {
+        Ok(())
+    }
+}
+
+impl<D: Fallible + ?Sized> DeserializeWith<Archived<i16>, ResponseError, D> for AsCode {
+    fn deserialize_with(code: &Archived<i16>, _: &mut D) -> Result<ResponseError, D::Error> {
+        Ok(ResponseError::try_from_code(code.to_native())
+            .unwrap_or(ResponseError::UnknownServerError))
     }
 }

@@ -3,83 +3,89 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
+use ringmill_core::{PartitionId, TopicId};
 
 use super::{
     NewPartitions, NewTopic, Refusal, TopicRef, check_topic_name,
-    decision::{self, Context, Decision},
+    draft::{Context, Draft},
     placement,
 };
 use crate::metadata::{Image, Partition, Topic, records::Record};
 
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 /// Kafka's name for its own metadata log, which its tools treat as no ordinary topic.
-const RESERVED_NAME: &str = "__cluster_metadata";
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
 
-type PerTopic<T> = Decision<Vec<Result<T, Refusal>>>;
+/// Each topic of a request succeeds or fails by itself, and sees the effect of those before it.
+type PerTopic<T> = Vec<Result<T, Refusal>>;
 
 pub fn create_topics(
-    image: &Image,
+    draft: &mut Draft,
     context: &Context,
-    topics: &[NewTopic],
-) -> PerTopic<Arc<Topic>> {
+    topics: Vec<NewTopic>,
+) -> PerTopic<Topic> {
     let size = check_request_size(topics.iter().map(requested_partitions));
-    decide_each(image, topics, |image, new| {
+    let create = |new: NewTopic| {
         size.clone()?;
-        check_name_is_free(image, &new.name)?;
-        let partitions = first_partitions(image, context, new)?;
-        let (name, configs) = (new.name.clone(), new.configs.clone());
+        check_name_is_free(draft, &new.name)?;
+        let partitions =
+            first_partitions(draft, context, &new)?.into_iter().map(Arc::new).collect();
+        let NewTopic { name, configs, .. } = new;
+        let configs = configs.into_iter().collect();
         let topic = Topic { id: (context.draw_id)(), name, configs, partitions };
-        Ok((Record::create_topic(&topic), Arc::new(topic)))
-    })
+        draft.push(Record::CreateTopic(topic.clone().into()));
+        Ok(topic)
+    };
+    topics.into_iter().map(create).collect()
 }
 
 pub fn create_partitions(
-    image: &Image,
+    draft: &mut Draft,
     context: &Context,
     topics: &[NewPartitions],
 ) -> PerTopic<()> {
-    let growth = |new: &NewPartitions| added_count(image.topic(&new.topic)?, new).ok();
+    let growth = |new: &NewPartitions| added_count(draft.topic(&new.topic)?, new).ok();
     let size = check_request_size(topics.iter().filter_map(growth));
-    decide_each(image, topics, |image, new| {
+    let grow = |new: &NewPartitions| {
         size.clone()?;
-        let topic = find_by_name(image, &new.topic)?;
-        let partitions = added_partitions(image, context, topic, new)?;
-        Ok((Record::add_partitions(topic.id, &partitions), ()))
-    })
+        let topic = find_by_name(draft, &new.topic)?;
+        let record =
+            Record::AddPartitions((topic.id, added_partitions(draft, context, topic, new)?));
+        draft.push(record);
+        Ok(())
+    };
+    topics.iter().map(grow).collect()
 }
 
-pub fn delete_topics(image: &Image, topics: &[TopicRef]) -> PerTopic<Arc<Topic>> {
-    decide_each(image, topics, |image, wanted| {
+/// Gives each topic's id and name.
+pub fn delete_topics(draft: &mut Draft, topics: &[TopicRef]) -> PerTopic<(TopicId, String)> {
+    let delete = |wanted: &TopicRef| {
         let topic = match wanted {
-            TopicRef::Name(name) => find_by_name(image, name)?,
-            TopicRef::Id(id) => image.topic_by_id(*id).ok_or_else(|| {
+            TopicRef::Name(name) => find_by_name(draft, name)?,
+            TopicRef::Id(id) => draft.topic_by_id(*id).ok_or_else(|| {
                 let message = "This server does not host this topic ID.";
                 Refusal::new(ResponseError::UnknownTopicId, message)
             })?,
         };
-        Ok((Record::DeleteTopic(topic.id), topic.clone()))
+        let deleted = (topic.id, topic.name.clone());
+        draft.push(Record::DeleteTopic(deleted.0));
+        Ok(deleted)
+    };
+    topics.iter().map(delete).collect()
+}
+
+pub fn find_partition(
+    image: &Image,
+    (name, index): &(String, i32),
+) -> Result<PartitionId, Refusal> {
+    let id = PartitionId { topic: find_by_name(image, name)?.id, index: *index };
+    image.partition(id).map(|_| id).ok_or_else(|| {
+        let message = format!("Topic {name} has no partition {index}.");
+        Refusal::new(ResponseError::UnknownTopicOrPartition, message)
     })
 }
 
-/// Each topic of a request succeeds or fails by itself, and sees the effect of those before it.
-fn decide_each<Request, Reply>(
-    image: &Image,
-    requests: &[Request],
-    decide: impl Fn(&Image, &Request) -> Result<(Record, Reply), Refusal>,
-) -> PerTopic<Reply> {
-    let mut draft = image.clone();
-    let mut records = Vec::new();
-    let decide_one = |request| {
-        let (record, reply) = decide(&draft, request)?;
-        decision::assume(&mut draft, &record);
-        records.push(record);
-        Ok(reply)
-    };
-    let reply = requests.iter().map(decide_one).collect();
-    Decision { records, reply }
-}
-
-fn find_by_name<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<Topic>, Refusal> {
+pub fn find_by_name<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<Topic>, Refusal> {
     image.topic(name).ok_or_else(|| {
         let message = "This server does not host this topic-partition.";
         Refusal::new(ResponseError::UnknownTopicOrPartition, message)
@@ -88,7 +94,7 @@ fn find_by_name<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<Topic>, Refu
 
 fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refusal> {
     check_topic_name(name)?;
-    if name == RESERVED_NAME {
+    if name == METADATA_TOPIC {
         let message = format!("Creation of internal topic {name} is prohibited.");
         return Err(Refusal::new(ResponseError::InvalidRequest, message));
     }
@@ -162,7 +168,7 @@ fn added_partitions(
 ) -> Result<Vec<Partition>, Refusal> {
     let count = added_count(topic, new)?;
     check_cluster_size(image, context, count)?;
-    let replication_factor = topic.partitions[0].replicas.len();
+    let replication_factor = topic.partitions[0].target_replicas().count();
     let Some(assignments) = &new.assignments else {
         return placement::automatic(image, count, replication_factor);
     };

@@ -1,17 +1,25 @@
 //! The metadata at one point of the log, and the one function that moves it on.
 
-use std::{ops::Bound, sync::Arc};
+use std::{collections::BTreeMap, ops::Bound, sync::Arc};
 
 use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
-use ringmill_core::{BrokerId, TopicId, UniqueId};
+use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 
-use super::{Broker, Partition, Topic, TopicChange, records::Record, slots::Slots};
+use super::{
+    Broker, BrokerState, ConfigScope, Configs, Member, Partition, Topic, TopicChange,
+    records::{self, Record},
+    slots::Slots,
+};
 
 /// Immutable once shared. Images share their unchanged parts, so making the next one costs in
 /// proportion to the change.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Image {
+    index: u64,
     cluster_id: UniqueId,
+    members: Arc<[Member]>,
+    /// By broker. `None` stands for the default of all.
+    broker_configs: OrdMap<Option<BrokerId>, Arc<Configs>>,
     brokers: OrdMap<BrokerId, Arc<Broker>>,
     topics_by_name: OrdMap<Arc<str>, Arc<Topic>>,
     topics_by_id: OrdMap<TopicId, Arc<Topic>>,
@@ -28,6 +36,32 @@ pub struct Image {
 pub struct ReplayError(&'static str);
 
 impl Image {
+    /// Of the last entry of the metadata log that it reflects.
+    pub fn index(&self) -> u64 {
+        self.index
+    }
+
+    /// The controllers, oldest first.
+    pub fn members(&self) -> &[Member] {
+        &self.members
+    }
+
+    /// What was set at run time for one broker, or with `None` for all.
+    pub fn broker_configs(&self, broker: Option<BrokerId>) -> &Configs {
+        static NONE: Configs = BTreeMap::new();
+        self.broker_configs.get(&broker).map_or(&NONE, Arc::as_ref)
+    }
+
+    /// The epoch of a broker that is neither fenced nor shutting down.
+    pub fn active_epoch(&self, id: BrokerId) -> Option<BrokerEpoch> {
+        self.broker(id).filter(|it| it.state == BrokerState::Active).map(|broker| broker.epoch)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<(&Arc<Topic>, &Arc<Partition>)> {
+        let topic = self.topic_by_id(id.topic)?;
+        Some((topic, topic.partitions.get(usize::try_from(id.index).ok()?)?))
+    }
+
     /// [`UniqueId::NONE`] in an empty image.
     pub fn cluster_id(&self) -> UniqueId {
         self.cluster_id
@@ -99,45 +133,82 @@ impl Image {
         self.next_producer_id
     }
 
-    /// The records that build this image from an empty one.
-    pub(crate) fn to_records(&self) -> impl Iterator<Item = Record> {
-        [Record::ClusterId(self.cluster_id), Record::NextProducerId(self.next_producer_id)]
-            .into_iter()
-            .chain(self.brokers().map(Record::register_broker))
-            .chain(self.topics().map(|topic| Record::create_topic(topic)))
-            .chain(self.deleted_topics.iter().copied().map(Record::DeleteTopic))
+    /// Encoded records that build this image from an empty one.
+    pub(crate) fn snapshot(&self) -> Vec<u8> {
+        let configs = |(broker, configs): (&Option<BrokerId>, &Arc<Configs>)| {
+            Record::set_configs(ConfigScope::Broker(*broker), configs)
+        };
+        let members = Record::Members(self.members.to_vec());
+        let all =
+            [Record::ClusterId(self.cluster_id), Record::NextProducerId(self.next_producer_id)]
+                .into_iter()
+                .chain([members])
+                .chain(self.brokers().cloned().map(Record::SetBroker))
+                .chain(self.broker_configs.iter().map(configs))
+                .chain(self.topics().map(|topic| Record::CreateTopic(Topic::clone(topic).into())))
+                .chain(self.deleted_topics.iter().copied().map(Record::DeleteTopic));
+        records::encode(all)
+    }
+
+    /// Moves on to the entry at `index`, or from an empty image to a snapshot there.
+    /// After an error it is half changed, and must be dropped.
+    pub(crate) fn apply(&mut self, index: u64, data: &[u8]) -> Result<(), String> {
+        self.index = index;
+        let records = Record::decode_all(data).map_err(|error| error.to_string())?;
+        records.into_iter().try_for_each(|it| self.replay(it)).map_err(|error| error.to_string())
     }
 
     /// The only way an image changes: live, at a restart, and from a snapshot.
-    /// After an error it is half changed, and must be dropped.
-    pub(crate) fn replay(&mut self, record: &Record) -> Result<(), ReplayError> {
+    pub(crate) fn replay(&mut self, record: Record) -> Result<(), ReplayError> {
         match record {
             Record::ClusterId(id) => {
                 require(self.cluster_id == UniqueId::NONE, "changes the cluster id")?;
-                self.cluster_id = *id;
+                self.cluster_id = id;
             }
-            Record::RegisterBroker(broker) => {
-                let broker = Broker::from(broker);
-                self.brokers.insert(broker.id, Arc::new(broker));
-            }
+            Record::Members(members) => self.members = members.into(),
+            Record::SetBroker(broker) => drop(self.brokers.insert(broker.id, Arc::new(broker))),
+            Record::UnregisterBroker(id) => drop(self.brokers.remove(&id)),
             Record::CreateTopic(topic) => self.create_topic(topic.into())?,
-            Record::AddPartitions(added) => {
-                let topic = self.take_topic(added.topic);
-                // Unshared at a restart, where a copy for each record would take quadratic time.
-                let mut topic =
-                    Arc::unwrap_or_clone(topic.ok_or(ReplayError("names an unknown topic"))?);
-                let partitions: Vec<_> = added.partitions.iter().map(Partition::from).collect();
-                self.count_in(&partitions)?;
-                topic.partitions.extend(partitions);
+            Record::AddPartitions((topic, added)) => {
+                let mut topic = self.take_topic_to_change(topic)?;
+                let added = Vec::from_iter(added.into_iter().map(Arc::new));
+                self.count_in(&added)?;
+                topic.partitions.extend(added);
                 self.put_topic(topic);
             }
-            Record::DeleteTopic(id) => self.delete_topic(*id),
-            Record::NextProducerId(next) => {
-                require(*next >= self.next_producer_id, "reuses producer ids")?;
-                self.next_producer_id = *next;
+            Record::ChangePartitions((topic, changes)) => {
+                let mut topic = self.take_topic_to_change(topic)?;
+                for (index, next) in changes {
+                    let partition = topic.partitions.get_mut(index as usize);
+                    let partition = partition.ok_or(ReplayError("names an unknown partition"))?;
+                    require(!next.replicas.is_empty(), "has a partition without replicas")?;
+                    require(next.slot == partition.slot, "moves a partition to another slot")?;
+                    *partition = Arc::new(next);
+                }
+                self.put_topic(topic);
             }
+            Record::SetConfigs((ConfigScope::Topic(topic), configs)) => {
+                let topic = self.take_topic_to_change(topic)?;
+                self.put_topic(Topic { configs: configs.into_iter().collect(), ..topic });
+            }
+            Record::SetConfigs((ConfigScope::Broker(broker), configs)) => {
+                self.broker_configs.insert(broker, Arc::new(configs.into_iter().collect()));
+            }
+            Record::DeleteTopic(id) => self.delete_topic(id),
+            Record::NextProducerId(next) => {
+                require(next >= self.next_producer_id, "reuses producer ids")?;
+                self.next_producer_id = next;
+            }
+            Record::SetBrokerV1(old) => self.replay(old.upgrade())?,
+            Record::CreateTopicV1(old) => self.replay(old.upgrade())?,
+            Record::AddPartitionsV1(old) => self.replay(old.upgrade())?,
         }
         Ok(())
+    }
+
+    /// It is unshared at a restart, where a copy for each record would take quadratic time.
+    fn take_topic_to_change(&mut self, id: TopicId) -> Result<Topic, ReplayError> {
+        self.take_topic(id).map(Arc::unwrap_or_clone).ok_or(ReplayError("names an unknown topic"))
     }
 
     fn create_topic(&mut self, topic: Topic) -> Result<(), ReplayError> {
@@ -151,10 +222,10 @@ impl Image {
         Ok(())
     }
 
-    fn count_in(&mut self, partitions: &[Partition]) -> Result<(), ReplayError> {
+    fn count_in(&mut self, partitions: &[Arc<Partition>]) -> Result<(), ReplayError> {
         for partition in partitions {
             require(!partition.replicas.is_empty(), "has a partition without replicas")?;
-            require(self.slots.take(partition.replicas[0], partition.slot), "reuses a slot")?;
+            require(self.slots.take(partition.slot), "reuses a slot")?;
         }
         self.partition_count += partitions.len();
         Ok(())
@@ -177,7 +248,7 @@ impl Image {
         let Some(topic) = self.take_topic(id) else { return };
         self.topics_by_collision_key.remove(&collision_key(&topic.name));
         for partition in &topic.partitions {
-            self.slots.release(partition.replicas[0], partition.slot);
+            self.slots.release(partition.slot);
         }
         self.partition_count -= topic.partitions.len();
     }

@@ -1,28 +1,113 @@
-//! What the cluster knows about its brokers and topics, and the records that change it.
+//! What the cluster knows about its nodes and topics, and the records that change it.
+//!
+//! The types that are declared with `payloads!` are stored and sent as they are. To change one,
+//! first copy it to `superseded`.
 
 mod image;
 pub(crate) mod records;
 mod slots;
+mod superseded;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use image::Image;
-use ringmill_core::{BrokerId, LeaderEpoch, TopicId, UniqueId};
+use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId, UniqueId};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Broker {
-    pub id: BrokerId,
-    pub directory_id: UniqueId,
-    pub rack: Option<String>,
-    pub endpoints: Vec<Endpoint>,
-}
+use crate::tagged::payloads;
 
-/// Where clients of one listener reach a broker.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Endpoint {
-    pub listener: String,
-    pub host: String,
-    pub port: u16,
+pub type Configs = BTreeMap<String, String>;
+
+payloads! {
+    pub struct Broker {
+        pub id: BrokerId,
+        pub directory_id: UniqueId,
+        /// Drawn by the process, so that it may repeat its registration.
+        pub incarnation: UniqueId,
+        pub epoch: BrokerEpoch,
+        /// The last epoch in which it was active, and so may have stored records.
+        pub served_epoch: Option<BrokerEpoch>,
+        pub state: BrokerState,
+        pub rack: Option<String>,
+        /// The first is the one that other brokers use.
+        pub endpoints: Vec<Endpoint>,
+        /// As it was started with.
+        pub min_insync_replicas: u32,
+        pub levels: Levels,
+    }
+
+    #[derive(Copy)]
+    pub enum BrokerState {
+        Fenced,
+        Active,
+        /// It has handed over its partitions, as of this entry of the log.
+        Stopping { since_index: u64 },
+    }
+
+    /// Where one listener of a node is reached.
+    #[derive(Default)]
+    pub struct Endpoint {
+        pub listener: String,
+        pub host: String,
+        pub port: u16,
+    }
+
+    /// A controller. A node that lost its disk has forgotten its votes, so it is a new member.
+    pub struct Member {
+        /// The `raft` crate's name for it. Never zero.
+        pub raft_id: u64,
+        pub node_id: BrokerId,
+        pub directory_id: UniqueId,
+        pub endpoint: Endpoint,
+        /// Otherwise it only follows the log.
+        pub is_voter: bool,
+        /// Its settings list no other controller, so without its disk it would found a cluster.
+        pub would_found_alone: bool,
+        pub levels: Levels,
+    }
+
+    /// The levels that a release can work at. A level stands for a set of records and messages,
+    /// and those of a new one may be used only once every node has it.
+    #[derive(Copy)]
+    pub struct Levels {
+        pub oldest: u16,
+        pub newest: u16,
+    }
+
+    #[derive(Default)]
+    pub struct Partition {
+        /// Never empty. The first is the preferred leader.
+        pub replicas: Vec<BrokerId>,
+        /// Those of `replicas` that a reassignment under way has added, and is to remove.
+        pub adding: Vec<BrokerId>,
+        pub removing: Vec<BrokerId>,
+        pub isr: Vec<BrokerId>,
+        /// Outside the ISR, and yet known to have everything below the high watermark (KIP-966).
+        pub elr: Vec<BrokerId>,
+        pub leader: Option<BrokerId>,
+        /// While there is no leader.
+        pub last_leader: Option<BrokerId>,
+        pub leader_epoch: LeaderEpoch,
+        pub partition_epoch: i32,
+        pub slot: Slot,
+    }
+
+    /// A broker puts a partition on shard `number % shard_count`.
+    ///
+    /// Fixed at creation, as the smallest number that no other partition with the same preferred
+    /// leader has. Each broker's leaders thus spread evenly over any number of shards, and brokers
+    /// with equal counts replicate core to core.
+    #[derive(Copy, Default)]
+    pub struct Slot {
+        pub first_leader: BrokerId,
+        pub number: u32,
+    }
+
+    #[derive(Copy)]
+    pub enum ConfigScope {
+        Topic(TopicId),
+        /// `None` is the default for all brokers.
+        Broker(Option<BrokerId>),
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,25 +115,9 @@ pub struct Topic {
     pub id: TopicId,
     pub name: String,
     /// Only the settings that override the broker's.
-    pub configs: BTreeMap<String, String>,
-    /// By partition index. Never empty.
-    pub partitions: Vec<Partition>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Partition {
-    /// Never empty. The first is the preferred leader.
-    pub replicas: Vec<BrokerId>,
-    pub isr: Vec<BrokerId>,
-    pub leader: Option<BrokerId>,
-    pub leader_epoch: LeaderEpoch,
-    pub partition_epoch: i32,
-    /// A broker puts the partition on shard `slot % shard_count`.
-    ///
-    /// Fixed at creation, as the smallest number that no other partition with the same preferred
-    /// leader has. Each broker's leaders thus spread evenly over any number of shards, and brokers
-    /// with equal counts replicate core to core.
-    pub slot: u32,
+    pub configs: Configs,
+    /// By partition index. Never empty. One that has not changed keeps its allocation.
+    pub partitions: Vec<Arc<Partition>>,
 }
 
 /// One topic id that was created (no `before`), deleted (no `after`) or altered.
@@ -56,4 +125,48 @@ pub struct Partition {
 pub struct TopicChange {
     pub before: Option<Arc<Topic>>,
     pub after: Option<Arc<Topic>>,
+}
+
+impl Broker {
+    pub fn endpoint(&self, listener: &str) -> Option<&Endpoint> {
+        self.endpoints.iter().find(|endpoint| endpoint.listener == listener)
+    }
+}
+
+impl fmt::Display for Endpoint {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.host.escape_debug(), self.port)
+    }
+}
+
+impl Levels {
+    pub const OWN: Levels = Levels { oldest: 1, newest: 1 };
+
+    pub fn overlaps(self, other: Levels) -> bool {
+        self.oldest <= other.newest && other.oldest <= self.newest
+    }
+}
+
+impl Partition {
+    /// The replicas that it will have once its reassignment, if any, is over.
+    pub fn target_replicas(&self) -> impl Iterator<Item = BrokerId> {
+        self.replicas.iter().copied().filter(|replica| !self.removing.contains(replica))
+    }
+
+    pub fn is_reassigning(&self) -> bool {
+        !self.adding.is_empty() || !self.removing.is_empty()
+    }
+
+    /// Whether the ISR is smaller than `min.insync.replicas`. That minimum is capped at the
+    /// replica count, in which one that is being added counts once it is in sync.
+    pub fn is_under_min_isr(&self, configured: usize) -> bool {
+        let catching_up = self.adding.iter().filter(|replica| !self.isr.contains(replica)).count();
+        self.isr.len() < configured.min(self.replicas.len().saturating_sub(catching_up))
+    }
+}
+
+impl Topic {
+    pub fn partitions_with_ids(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
+    }
 }

@@ -1,136 +1,71 @@
 //! The changes that the metadata log holds. A snapshot is the shortest list of them.
 //!
-//! Every later release must read these layouts, so they are kept apart from the types in memory,
-//! which are free to change. To add a field, add a version with a payload type of its own.
+//! Every later release must read these layouts. To add a field, add a version with a payload type
+//! of its own, and a new level for it.
 
-use ringmill_core::{BrokerId, LeaderEpoch, TopicId, UniqueId};
-use rkyv::{Archive, Deserialize, Serialize};
+use std::sync::Arc;
 
-use super::{Broker, Endpoint, Partition, Topic};
-use crate::tagged::tagged_enum;
+use ringmill_core::{BrokerId, TopicId, UniqueId};
+
+use super::{Broker, ConfigScope, Configs, Member, Partition, Topic, superseded};
+use crate::tagged::{payloads, tagged_enum};
 
 tagged_enum! {
     pub enum Record {
         (1, 1) => ClusterId(UniqueId),
         /// Replaces any earlier registration of that broker.
-        (2, 1) => RegisterBroker(BrokerV1),
-        (3, 1) => CreateTopic(TopicV1),
-        (4, 1) => AddPartitions(AddedPartitionsV1),
+        (2, 2) => SetBroker(Broker),
+        (3, 2) => CreateTopic(StoredTopic),
+        (4, 2) => AddPartitions((TopicId, Vec<Partition>)),
         /// In a snapshot, it stands alone for a topic that is long gone.
         (5, 1) => DeleteTopic(TopicId),
         /// Every producer id below this one may have been handed out.
         (6, 1) => NextProducerId(i64),
+        /// Each with its index.
+        (7, 1) => ChangePartitions((TopicId, Vec<(i32, Partition)>)),
+        (8, 1) => UnregisterBroker(BrokerId),
+        /// Replaces all settings of its scope.
+        (9, 1) => SetConfigs((ConfigScope, Vec<(String, String)>)),
+        /// All controllers. One record adds or removes at most one voter.
+        (10, 1) => Members(Vec<Member>),
+
+        (2, 1) => SetBrokerV1(superseded::BrokerV1),
+        (3, 1) => CreateTopicV1(superseded::TopicV1),
+        (4, 1) => AddPartitionsV1(superseded::AddedPartitionsV1),
     }
 }
 
-#[derive(Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct BrokerV1 {
-    id: BrokerId,
-    directory_id: UniqueId,
-    rack: Option<String>,
-    endpoints: Vec<EndpointV1>,
-}
-
-#[derive(Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
-struct EndpointV1 {
-    listener: String,
-    host: String,
-    port: u16,
-}
-
-#[derive(Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct TopicV1 {
-    id: TopicId,
-    name: String,
-    configs: Vec<(String, String)>,
-    partitions: Vec<PartitionV1>,
-}
-
-#[derive(Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct AddedPartitionsV1 {
-    pub topic: TopicId,
-    pub partitions: Vec<PartitionV1>,
-}
-
-#[derive(Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
-pub struct PartitionV1 {
-    replicas: Vec<BrokerId>,
-    isr: Vec<BrokerId>,
-    leader: Option<BrokerId>,
-    leader_epoch: LeaderEpoch,
-    partition_epoch: i32,
-    slot: u32,
+payloads! {
+    pub struct StoredTopic {
+        pub id: TopicId,
+        pub name: String,
+        pub configs: Vec<(String, String)>,
+        pub partitions: Vec<Partition>,
+    }
 }
 
 impl Record {
-    pub fn register_broker(broker: &Broker) -> Record {
-        let Broker { id, directory_id, rack, endpoints } = broker.clone();
-        let endpoints = (endpoints.into_iter())
-            .map(|Endpoint { listener, host, port }| EndpointV1 { listener, host, port })
-            .collect();
-        Record::RegisterBroker(BrokerV1 { id, directory_id, rack, endpoints })
-    }
-
-    pub fn create_topic(topic: &Topic) -> Record {
-        let Topic { id, name, configs, partitions } = topic;
-        Record::CreateTopic(TopicV1 {
-            id: *id,
-            name: name.clone(),
-            configs: configs.clone().into_iter().collect(),
-            partitions: partitions.iter().map(PartitionV1::from).collect(),
-        })
-    }
-
-    pub fn add_partitions(topic: TopicId, partitions: &[Partition]) -> Record {
-        let partitions = partitions.iter().map(PartitionV1::from).collect();
-        Record::AddPartitions(AddedPartitionsV1 { topic, partitions })
+    pub fn set_configs(scope: ConfigScope, configs: &Configs) -> Record {
+        Record::SetConfigs((scope, configs.clone().into_iter().collect()))
     }
 }
 
-impl From<&BrokerV1> for Broker {
-    fn from(broker: &BrokerV1) -> Broker {
-        let endpoint = |endpoint: &EndpointV1| Endpoint {
-            listener: endpoint.listener.clone(),
-            host: endpoint.host.clone(),
-            port: endpoint.port,
-        };
-        Broker {
-            id: broker.id,
-            directory_id: broker.directory_id,
-            rack: broker.rack.clone(),
-            endpoints: broker.endpoints.iter().map(endpoint).collect(),
-        }
+pub fn encode(records: impl IntoIterator<Item = Record>) -> Vec<u8> {
+    let mut data = Vec::new();
+    records.into_iter().for_each(|record| record.encode(&mut data));
+    data
+}
+
+impl From<Topic> for StoredTopic {
+    fn from(Topic { id, name, configs, partitions }: Topic) -> StoredTopic {
+        let partitions = partitions.into_iter().map(Arc::unwrap_or_clone).collect();
+        StoredTopic { id, name, configs: configs.into_iter().collect(), partitions }
     }
 }
 
-impl From<&TopicV1> for Topic {
-    fn from(topic: &TopicV1) -> Topic {
-        Topic {
-            id: topic.id,
-            name: topic.name.clone(),
-            configs: topic.configs.iter().cloned().collect(),
-            partitions: topic.partitions.iter().map(Partition::from).collect(),
-        }
-    }
-}
-
-impl From<&Partition> for PartitionV1 {
-    fn from(partition: &Partition) -> PartitionV1 {
-        let Partition { replicas, isr, leader, leader_epoch, partition_epoch, slot } =
-            partition.clone();
-        PartitionV1 { replicas, isr, leader, leader_epoch, partition_epoch, slot }
-    }
-}
-
-impl From<&PartitionV1> for Partition {
-    fn from(partition: &PartitionV1) -> Partition {
-        Partition {
-            replicas: partition.replicas.clone(),
-            isr: partition.isr.clone(),
-            leader: partition.leader,
-            leader_epoch: partition.leader_epoch,
-            partition_epoch: partition.partition_epoch,
-            slot: partition.slot,
-        }
+impl From<StoredTopic> for Topic {
+    fn from(StoredTopic { id, name, configs, partitions }: StoredTopic) -> Topic {
+        let partitions = partitions.into_iter().map(Arc::new).collect();
+        Topic { id, name, configs: configs.into_iter().collect(), partitions }
     }
 }

@@ -1,16 +1,21 @@
 //! The log file's contents in memory, where the `raft` crate reads them without waiting.
 
+use std::sync::Arc;
+
 use raft::{
     GetEntriesContext, RaftState, Storage, StorageError,
     eraftpb::{ConfState, Entry, HardState, Snapshot},
 };
 
-use super::items::{self, Item, SnapshotV1, VoterV1};
+use super::items::{self, Item, Owner};
+use crate::metadata::{Image, Member};
 
 #[derive(Default)]
 pub struct Store {
-    pub voters: Vec<VoterV1>,
+    pub owner: Owner,
     pub hard_state: HardState,
+    /// As of the last entry that was applied.
+    pub image: Arc<Image>,
     snapshot_index: u64,
     snapshot_term: u64,
     /// Those after the snapshot.
@@ -18,26 +23,32 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn founding(voters: Vec<VoterV1>) -> Store {
-        Store { voters, ..Store::default() }
+    pub fn starting_from(snapshot: &items::Snapshot) -> Result<Store, String> {
+        let mut image = Image::default();
+        image.apply(snapshot.index, &snapshot.records)?;
+        let (snapshot_index, snapshot_term) = (snapshot.index, snapshot.term);
+        Ok(Store { image: Arc::new(image), snapshot_index, snapshot_term, ..Store::default() })
     }
 
-    /// Rebuilds the store from the bodies of the file's frames, and gives the snapshot's data too.
+    /// Rebuilds the store from the bodies of the file's frames.
     /// Refuses what the `raft` crate would panic on.
-    pub fn recover(bodies: &[&[u8]]) -> Result<(Store, Vec<u8>), String> {
+    pub fn recover(bodies: &[&[u8]]) -> Result<Store, String> {
         let frames: Result<Vec<_>, _> = bodies.iter().map(|body| Item::decode_all(body)).collect();
-        let mut items = frames.map_err(|error| error.to_string())?.into_iter().flatten();
-        let Some(Item::Snapshot(SnapshotV1 { index, term, voters, data })) = items.next() else {
+        let frames = frames.map_err(|error| error.to_string())?;
+        let mut items = frames.into_iter().flatten().map(Item::upgrade);
+        let Some(Item::Snapshot(snapshot)) = items.next() else {
             return Err("it does not start with a snapshot".to_owned());
         };
-        let mut store =
-            Store { snapshot_index: index, snapshot_term: term, ..Store::founding(voters) };
+        let mut store = Store::starting_from(&snapshot)?;
+        // A log that names no owner is that of a sole voter.
+        store.owner = store.image.members().first().map(Owner::from).unwrap_or_default();
         for item in items {
             match item {
-                Item::Snapshot(_) => return Err("it has a second snapshot".to_owned()),
+                Item::Owner(owner) => store.owner = owner,
                 Item::HardState(hard_state) => store.hard_state = hard_state.into(),
                 Item::Entry(entry) if store.can_append(entry.index) => store.append(entry.into()),
                 Item::Entry(entry) => return Err(format!("entry {} is out of order", entry.index)),
+                _ => return Err("it has a second snapshot".to_owned()),
             }
         }
         let HardState { commit, term, .. } = store.hard_state;
@@ -45,7 +56,15 @@ impl Store {
         if !(store.snapshot_index..=store.last()).contains(&commit) || term < last_term {
             return Err(format!("term {term} and commit index {commit} do not fit its entries"));
         }
-        Ok((store, data))
+        Ok(store)
+    }
+
+    /// The applied entries after `index`, unless the snapshot has replaced some.
+    pub fn applied_after(&self, index: u64) -> Option<&[Entry]> {
+        let applied = self.image.index();
+        (self.snapshot_index..=applied)
+            .contains(&index)
+            .then(|| &self.entries[self.position(index + 1)..self.position(applied + 1)])
     }
 
     pub fn snapshot_index(&self) -> u64 {
@@ -58,20 +77,22 @@ impl Store {
         self.entries.push(entry);
     }
 
-    /// Forgets the entries up to `index`, which is committed.
-    pub fn trim(&mut self, index: u64) {
-        self.snapshot_term = self.term(index).expect("a committed entry is stored");
-        self.entries.drain(..self.position(index + 1));
-        self.snapshot_index = index;
-    }
-
-    /// One frame body that holds all of the store. `data` stands for the trimmed entries.
-    pub fn encode(&self, data: Vec<u8>) -> Vec<u8> {
-        let (index, term, voters) = (self.snapshot_index, self.snapshot_term, self.voters.clone());
+    /// Forgets the applied entries, and gives one frame body that holds all of the store.
+    pub fn trim(&mut self) -> Vec<u8> {
+        let snapshot = self.take_snapshot();
+        self.entries.drain(..self.position(snapshot.index + 1));
+        (self.snapshot_index, self.snapshot_term) = (snapshot.index, snapshot.term);
         let mut body = Vec::new();
-        Item::Snapshot(SnapshotV1 { index, term, voters, data }).encode(&mut body);
+        Item::Snapshot(snapshot).encode(&mut body);
+        Item::Owner(self.owner).encode(&mut body);
         items::encode_progress(&self.entries, &self.hard_state, &mut body);
         body
+    }
+
+    fn take_snapshot(&self) -> items::Snapshot {
+        let index = self.image.index();
+        let term = self.term(index).expect("an applied entry is stored");
+        items::Snapshot { index, term, records: self.image.snapshot() }
     }
 
     fn can_append(&self, index: u64) -> bool {
@@ -89,8 +110,7 @@ impl Store {
 
 impl Storage for Store {
     fn initial_state(&self) -> raft::Result<RaftState> {
-        let voters = self.voters.iter().map(|voter| voter.raft_id).collect();
-        Ok(RaftState::new(self.hard_state.clone(), ConfState { voters, ..ConfState::default() }))
+        Ok(RaftState::new(self.hard_state.clone(), conf_state(self.image.members())))
     }
 
     fn entries(
@@ -126,8 +146,23 @@ impl Storage for Store {
         Ok(self.last())
     }
 
-    /// Raft asks for this only to send it to a peer, and a sole voter has none.
+    /// Made anew, since a peer refuses one from before it was a member.
     fn snapshot(&self, _: u64, _: u64) -> raft::Result<Snapshot> {
-        Err(StorageError::SnapshotTemporarilyUnavailable.into())
+        Ok(for_raft(self.take_snapshot(), self.image.members()))
     }
+}
+
+pub fn for_raft(snapshot: items::Snapshot, members: &[Member]) -> Snapshot {
+    let mut converted = Snapshot { data: snapshot.records.into(), ..Snapshot::default() };
+    let point = converted.mut_metadata();
+    (point.index, point.term) = (snapshot.index, snapshot.term);
+    point.set_conf_state(conf_state(members));
+    converted
+}
+
+pub fn conf_state(members: &[Member]) -> ConfState {
+    let ids = |is_voter| {
+        members.iter().filter(|it| it.is_voter == is_voter).map(|member| member.raft_id).collect()
+    };
+    ConfState { voters: ids(true), learners: ids(false), ..ConfState::default() }
 }

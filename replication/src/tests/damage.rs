@@ -3,7 +3,7 @@
 use ringmill_core::envelope::Format;
 
 use super::*;
-use crate::{metadata::records::Record, tagged};
+use crate::{cluster::ClusterConfig, metadata::records::Record, tagged};
 
 /// The log and its mark at one moment.
 struct Files {
@@ -96,7 +96,7 @@ fn a_lost_log_never_founds_a_second_cluster() {
     node.tamper(LOG, None);
     assert!(node.refusal_to_restart().contains("is missing"));
     node.tamper(MARK, None);
-    node.config.may_found = false;
+    node.config.cluster_id = Some(node.image().cluster_id());
     assert!(node.refusal_to_restart().contains("is missing"));
 }
 
@@ -105,11 +105,11 @@ fn the_log_of_another_node_or_disk_is_refused() {
     let mut node = Node::started(1);
     let config = node.config.clone();
     for other in [
-        ControllerConfig { node_id: BrokerId(2), ..config.clone() },
-        ControllerConfig { directory_id: UniqueId([1; 16]), ..config },
+        ClusterConfig { node_id: BrokerId(2), ..config.clone() },
+        ClusterConfig { directory_id: UniqueId([9; 16]), ..config },
     ] {
         node.config = other;
-        assert!(node.refusal_to_restart().contains("belongs to node 1 with directory id 3d3d"));
+        assert!(node.refusal_to_restart().contains("belongs to node 1 with directory id AQEB"));
     }
 }
 
@@ -131,14 +131,14 @@ fn a_record_that_cannot_be_replayed_is_reported() {
     Record::ClusterId(UniqueId([1; 16])).encode(&mut second_cluster);
     for (data, reason) in [
         (item(999, 1, b""), "type 999, version 1, from a later release"),
-        (item(3, 2, b""), "type 3, version 2, from a later release"),
+        (item(3, 3, b""), "type 3, version 3, from a later release"),
         (item(3, 1, &[0xff; 64]), "malformed"),
         (second_cluster, "changes the cluster id"),
     ] {
         let mut node = Node::started(1);
         node.with_quorum(async |mut quorum| {
-            quorum.propose(data).unwrap();
-            quorum.commit().await.unwrap();
+            quorum.propose(data, false).unwrap();
+            assert!(quorum.advance(&mut |_, _, _| {}).await.is_err());
         });
         assert_refused(Err(node.refusal_to_restart()), LOG, reason);
     }

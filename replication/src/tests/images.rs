@@ -13,7 +13,11 @@ fn by_id(image: &Image) -> BTreeMap<TopicId, Arc<Topic>> {
 }
 
 fn slots(image: &Image) -> Vec<u32> {
-    image.topics().flat_map(|topic| &topic.partitions).map(|partition| partition.slot).collect()
+    image
+        .topics()
+        .flat_map(|topic| &topic.partitions)
+        .map(|partition| partition.slot.number)
+        .collect()
 }
 
 fn change_some_topics(node: &Node, rng: &mut Rng) {
@@ -77,9 +81,14 @@ fn a_restart_rebuilds_the_same_image_from_the_log_or_a_snapshot() {
         for _ in 0..4 {
             (0..6).for_each(|_| change_some_topics(&node, &mut rng));
             node.producer_ids();
+            node.settle();
             let live = node.image();
+            assert_eq!(
+                node.recovered_image(live.index()),
+                *live,
+                "seed {seed}, threshold {threshold}"
+            );
             node.restart();
-            assert_eq!(node.image(), live, "seed {seed}, threshold {threshold}");
         }
     }
 }

@@ -3,15 +3,26 @@
 //! Data directories hold these bytes, so every later release must read them. A new layout gets a
 //! new version and new golden files; these stay.
 
-use ringmill_core::LeaderEpoch;
+use ringmill_core::{BrokerEpoch, LeaderEpoch, PartitionId};
 
 use super::*;
-use crate::metadata::{Broker, Partition, records::Record};
+use crate::{
+    metadata::{
+        Broker, BrokerState, ConfigScope, Levels, Member, Partition, Slot,
+        records::{Record, encode},
+    },
+    replica::Ledger,
+};
 
-const GOLDEN: [(&str, &str); 2] = [
-    (LOG, include_str!("../../golden/v1.metadata.log.hex")),
-    (MARK, include_str!("../../golden/v1.metadata.synced.hex")),
-];
+macro_rules! golden {
+    ($version:literal) => {
+        [
+            (LOG, include_str!(concat!("../../golden/", $version, ".metadata.log.hex"))),
+            (MARK, include_str!(concat!("../../golden/", $version, ".metadata.synced.hex"))),
+        ]
+    };
+}
+
 const CLUSTER: UniqueId = UniqueId([0xcc; 16]);
 const DELETED: UniqueId = UniqueId([0xee; 16]);
 
@@ -21,32 +32,48 @@ fn other_broker() -> Broker {
     Broker {
         id: BrokerId(7),
         directory_id: UniqueId([0x77; 16]),
+        incarnation: UniqueId([0x78; 16]),
+        epoch: BrokerEpoch(12),
+        served_epoch: Some(BrokerEpoch(11)),
+        state: BrokerState::Stopping { since_index: 13 },
         rack: Some("r1".to_owned()),
         endpoints: vec![Endpoint { listener, host, port: 19_092 }],
+        min_insync_replicas: 2,
+        levels: Levels { oldest: 1, newest: 3 },
     }
 }
 
-fn orders() -> Topic {
-    let partition = |leader: Option<i32>, slot| Partition {
+fn partition(leader: Option<i32>, number: u32) -> Partition {
+    Partition {
         replicas: vec![BrokerId(7), BrokerId(1)],
         isr: vec![BrokerId(1)],
         leader: leader.map(BrokerId),
         leader_epoch: LeaderEpoch(3),
         partition_epoch: 4,
-        slot,
-    };
+        slot: Slot { first_leader: BrokerId(7), number },
+        ..Partition::default()
+    }
+}
+
+fn orders(second: Partition) -> Topic {
     Topic {
         id: UniqueId([0xaa; 16]),
         name: "orders".to_owned(),
         configs: BTreeMap::from([("segment.ms".to_owned(), "5".to_owned())]),
-        partitions: vec![partition(Some(1), 5), partition(None, 6)],
+        partitions: vec![Arc::new(partition(Some(1), 5)), Arc::new(second)],
     }
 }
 
-fn encode(records: &[Record]) -> Vec<u8> {
-    let mut data = Vec::new();
-    records.iter().for_each(|record| record.encode(&mut data));
-    data
+fn moving() -> Partition {
+    let [adding, removing, elr] = [2, 3, 4].map(|id| vec![BrokerId(id)]);
+    Partition { adding, removing, elr, last_leader: Some(BrokerId(5)), ..partition(None, 6) }
+}
+
+fn with_files(files: [(&str, &str); 2], directory_id: UniqueId) -> Node {
+    let mut node = Node::new(1);
+    node.config.directory_id = directory_id;
+    files.iter().for_each(|(file, golden)| node.tamper(file, Some(&from_hex(golden))));
+    node
 }
 
 fn to_hex(bytes: &[u8]) -> String {
@@ -61,45 +88,82 @@ fn from_hex(text: &str) -> Vec<u8> {
 }
 
 #[test]
-fn this_release_writes_the_golden_files() {
+fn this_release_writes_the_newest_golden_files() {
     let node = Node::new(1);
-    let mut topic = orders();
-    let added = topic.partitions.split_off(1);
-    let snapshot = encode(&[
+    let mut topic = orders(partition(None, 6));
+    let added = Arc::unwrap_or_clone(topic.partitions.remove(1));
+    let snapshot = encode([
         Record::ClusterId(CLUSTER),
-        Record::register_broker(&other_broker()),
-        Record::create_topic(&topic),
+        Record::SetBroker(other_broker()),
+        Record::CreateTopic(topic.clone().into()),
     ]);
-    let entry = encode(&[
-        Record::add_partitions(topic.id, &added),
-        Record::DeleteTopic(DELETED),
-        Record::NextProducerId(9000),
-    ]);
-    // An earlier election, so that the term differs from the vote.
-    node.with_quorum(async |mut quorum| drop(quorum.commit().await.unwrap()));
-    node.with_quorum(async |mut quorum| {
-        quorum.propose(snapshot.clone()).unwrap();
-        quorum.commit().await.unwrap();
-        quorum.snapshot(snapshot).await.unwrap();
-        quorum.propose(entry).unwrap();
-        quorum.commit().await.unwrap();
+    node.with_quorum(async move |mut quorum| {
+        let voter = quorum.image().members()[0].clone();
+        let learner = Member { raft_id: 9, node_id: BrokerId(8), is_voter: false, ..voter.clone() };
+        let entry = encode([
+            Record::AddPartitions((topic.id, vec![added])),
+            Record::ChangePartitions((topic.id, vec![(1, moving())])),
+            Record::set_configs(ConfigScope::Broker(Some(BrokerId(7))), &topic.configs),
+            Record::UnregisterBroker(BrokerId(6)),
+            Record::DeleteTopic(DELETED),
+            Record::NextProducerId(9000),
+            Record::Members(vec![voter, learner]),
+        ]);
+        quorum.propose(snapshot, false).unwrap();
+        quorum.advance(&mut |_, _, _| {}).await.unwrap();
+        quorum.trim().await.unwrap();
+        quorum.propose(entry, true).unwrap();
+        quorum.advance(&mut |_, _, _| {}).await.unwrap();
     });
-    for (file, golden) in GOLDEN {
+    for (file, golden) in golden!("v2") {
         let written = node.read(file);
         assert!(written == from_hex(golden), "{file} is now:\n{}", to_hex(&written));
     }
 }
 
 #[test]
-fn this_release_reads_the_golden_files() {
-    let mut node = Node::new(1);
-    for (file, golden) in GOLDEN {
-        node.tamper(file, Some(&from_hex(golden)));
-    }
-    node.restart();
-    let image = node.image();
+fn version_2_opens_whole() {
+    let image = with_files(golden!("v2"), Node::new(1).config.directory_id).recovered_image(3);
     assert_eq!((image.cluster_id(), image.broker(BrokerId(7))), (CLUSTER, Some(&other_broker())));
-    assert_eq!(Vec::from_iter(image.topics()), [&Arc::new(orders())]);
-    assert!(image.was_deleted(DELETED));
-    assert_eq!(node.producer_ids(), 9000..10_000);
+    assert_eq!(Vec::from_iter(image.topics()), [&Arc::new(orders(moving()))]);
+    assert_eq!(image.broker_configs(Some(BrokerId(7)))["segment.ms"], "5");
+    assert_eq!(Vec::from_iter(image.members().iter().map(|it| it.is_voter)), [true, false]);
+    assert!(image.was_deleted(DELETED) && image.next_producer_id() == 9000);
+}
+
+#[test]
+fn version_1_opens_whole_and_goes_on() {
+    let mut node = with_files(golden!("v1"), UniqueId([0xdd; 16]));
+    let image = node.recovered_image(u64::MAX);
+    let broker = image.broker(BrokerId(7)).unwrap();
+    assert_eq!(
+        (&broker.endpoints, &broker.rack),
+        (&other_broker().endpoints, &other_broker().rack)
+    );
+    assert_eq!(Vec::from_iter(image.topics()), [&Arc::new(orders(partition(None, 6)))]);
+    node.config.snapshot_threshold_bytes = 1;
+    for first_id in [9000, 10_000] {
+        node.restart();
+        assert!(node.image().cluster_id() == CLUSTER && node.image().was_deleted(DELETED));
+        assert_eq!(node.producer_ids().start, first_id);
+    }
+}
+
+#[test]
+fn the_ledger_keeps_its_layout() {
+    const FILE: &str = "ringmill.replicas";
+    let golden = from_hex(include_str!("../../golden/v1.ringmill.replicas.hex"));
+    let (node, id) = (Node::new(1), PartitionId { topic: CLUSTER, index: 3 });
+    let ledger =
+        Ledger { intact_epoch: Some(BrokerEpoch(5)), replicas: [(id, Default::default())].into() };
+    node.tamper(FILE, Some(&golden));
+    let runtime = node.simulation.runtime();
+    let found = node.simulation.run(async move {
+        let found = Ledger::read(runtime.disk(), DIRECTORY.as_ref()).await.unwrap();
+        ledger.write(runtime.disk(), DIRECTORY.as_ref()).await.unwrap();
+        (found, ledger)
+    });
+    assert!(node.read(FILE) == golden, "{FILE} is now:\n{}", to_hex(&node.read(FILE)));
+    let (found, ledger) = found.unwrap();
+    assert_eq!(found, ledger);
 }

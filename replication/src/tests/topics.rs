@@ -15,20 +15,24 @@ fn assigned(assignments: &[(i32, &[i32])]) -> NewTopic {
 fn a_topic_is_created_grown_and_deleted_across_restarts() {
     let mut node = Node::started(1);
     let configs = BTreeMap::from([("segment.ms".to_owned(), "5".to_owned())]);
-    let created = node.create([NewTopic { configs: configs.clone(), ..topic("a", 2) }]);
+    let created =
+        node.create([NewTopic { configs: configs.clone().into_iter().collect(), ..topic("a", 2) }]);
     let created = created[0].clone().unwrap();
     let partition = &created.partitions[1];
     assert_eq!((partition.leader, &partition.isr), (Some(BrokerId(1)), &brokers(&[1])));
     assert_eq!(created.configs, configs);
     node.restart();
-    assert_eq!(node.image().topic("a"), Some(&created));
+    let kept = node.image().topic_by_id(created.id).unwrap().clone();
+    assert_eq!((&kept.name, &kept.configs), (&created.name, &configs));
+    let partition = &kept.partitions[1];
+    assert_eq!((partition.leader, partition.slot), (Some(BrokerId(1)), created.partitions[1].slot));
+    assert!(partition.leader_epoch > created.partitions[1].leader_epoch);
 
     assert_eq!(errors(node.grow([growth("a", 5)])), "ok");
     node.restart();
-    let grown = node.image().topic_by_id(created.id).unwrap().clone();
-    assert_eq!((grown.partitions.len(), &grown.partitions[..2]), (5, &created.partitions[..]));
+    assert_eq!(node.topics(), ["a:5"]);
 
-    assert_eq!(node.delete([TopicRef::Id(created.id)]), [Ok(grown)]);
+    assert_eq!(node.delete([TopicRef::Id(created.id)]), [Ok((created.id, "a".to_owned()))]);
     node.restart();
     assert!(node.topics().is_empty() && node.image().was_deleted(created.id));
     let again = node.create([topic("a", 1)])[0].clone().unwrap();
@@ -131,7 +135,7 @@ fn partitions_spread_evenly_over_any_number_of_shards() {
         for shards in 1..=8 {
             let mut loads = vec![0; shards];
             for partition in node.image().topics().flat_map(|topic| &topic.partitions) {
-                loads[partition.slot as usize % shards] += 1;
+                loads[partition.slot.number as usize % shards] += 1;
             }
             assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1, "{loads:?}");
         }

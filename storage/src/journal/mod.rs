@@ -15,7 +15,7 @@ use std::{
 };
 
 use futures_util::lock::Mutex;
-pub use reader::{find, missing, read};
+pub use reader::{find, missing_journals, read};
 use ringmill_core::{
     PartitionId,
     runtime::{Access, BLOCK_BYTES, DirectFile},
@@ -51,6 +51,8 @@ pub struct Journal {
     next_generation: Mutex<u64>,
     /// A round waits for a file.
     is_starved: Cell<bool>,
+    /// Closed logs whose entries must go.
+    unwanted: RefCell<Vec<PartitionId>>,
 }
 
 struct File {
@@ -126,12 +128,13 @@ impl Journal {
             // The gap keeps a new file from passing for an old one's successor.
             next_generation: Mutex::new(newest.map_or(0, |newest| newest + 2)),
             is_starved: Cell::new(false),
+            unwanted: RefCell::default(),
         };
         for (shard, files) in found {
             for file in files {
                 if shard == config.shard.0 {
                     journal.numbers.borrow_mut().push(file.number);
-                    journal.make_spare(shared, File::at(file.path)).await?;
+                    journal.make_spare(shared, file.path).await?;
                 } else {
                     disk.remove_file(&file.path).await?;
                     disk.sync_dir(&config.dir.join(DIR)).await?;
@@ -153,11 +156,38 @@ impl Journal {
         (self.file_bytes / 4).min(MAX_ROUND_BYTES / 2)
     }
 
+    /// Waits until no file has entries of a closed log. A replay would otherwise bring back what
+    /// is about to be cut from it.
+    pub async fn forget(&self, shared: &Shared, id: PartitionId) {
+        let is_forgotten = || {
+            let (current, full) = (self.current.borrow(), self.full.borrow());
+            let mut files = current.iter().map(|current| &current.file).chain(&*full);
+            files.all(|file| !file.logs.contains_key(&id))
+        };
+        if is_forgotten() {
+            return;
+        }
+        self.unwanted.borrow_mut().push(id);
+        shared.commit_wanted.notify();
+        shared.journal_changed.notify();
+        shared.wait(&shared.journal_changed, is_forgotten).await;
+        self.unwanted.borrow_mut().retain(|other| *other != id);
+    }
+
+    /// Whether the next round must begin another file, even if it has no entries.
+    pub fn must_leave_file(&self) -> bool {
+        self.current.borrow().as_ref().is_some_and(|current| self.is_unwanted(&current.file))
+    }
+
+    fn is_unwanted(&self, file: &File) -> bool {
+        self.unwanted.borrow().iter().any(|id| file.logs.contains_key(id))
+    }
+
     /// Waits for room. `None` if the store stops meanwhile.
     pub async fn begin_round(&self, shared: &Shared) -> io::Result<Option<Round>> {
         let room = || self.current.borrow().as_ref().map_or(0, |file| self.file_bytes - file.end);
-        if room() < self.max_entry_bytes() + BLOCK_BYTES as u64 && !self.switch_file(shared).await?
-        {
+        let is_full = room() < self.max_entry_bytes() + BLOCK_BYTES as u64;
+        if (is_full || self.must_leave_file()) && !self.switch_file(shared).await? {
             return Ok(None);
         }
         let max_length = room().min(MAX_ROUND_BYTES) as usize;
@@ -205,17 +235,24 @@ impl Journal {
     pub async fn recycle(&self, shared: &Shared) -> io::Result<()> {
         let is_due = || {
             let full = self.full.borrow();
-            let is_needed = full.len() >= MAX_FILES / 2 || self.is_starved.get();
+            let is_needed = full.len() >= MAX_FILES / 2
+                || self.is_starved.get()
+                || full.iter().any(|file| self.is_unwanted(file));
             full.front().is_some_and(|oldest| is_needed || oldest.unsynced_logs().next().is_none())
         };
         while shared.wait(&shared.journal_changed, is_due).await {
-            let oldest = self.full.borrow_mut().pop_front().expect("it was due");
+            // It stays in the list until it is empty, for `forget` to see.
+            let (path, logs) = {
+                let oldest = &self.full.borrow()[0];
+                (oldest.path.clone(), Vec::from_iter(oldest.unsynced_logs()))
+            };
             let chores = Chores { sync: true, ..Chores::default() };
-            flush_all(oldest.unsynced_logs().map(|log| (log, chores))).await;
+            flush_all(logs.into_iter().map(|log| (log, chores))).await;
             if shared.has_failed() {
                 break;
             }
-            self.make_spare(shared, oldest).await?;
+            self.make_spare(shared, path).await?;
+            self.full.borrow_mut().pop_front();
         }
         Ok(())
     }
@@ -224,17 +261,18 @@ impl Journal {
     pub async fn retire(&self, shared: &Shared) -> io::Result<()> {
         let current = self.current.take().map(|current| current.file);
         for file in self.full.take().into_iter().chain(current) {
-            self.make_spare(shared, file).await?;
+            self.make_spare(shared, file.path).await?;
         }
         Ok(())
     }
 
     async fn switch_file(&self, shared: &Shared) -> io::Result<bool> {
         let mut previous_file_end = 0;
-        if let Some(Current { file, handle, end, .. }) = self.current.take() {
-            if shared.config.durability == Durability::Write {
-                handle.sync().await?;
-            }
+        let handle = self.current.borrow().as_ref().map(|current| current.handle.clone());
+        if let Some(handle) = handle.filter(|_| shared.config.durability == Durability::Write) {
+            handle.sync().await?;
+        }
+        if let Some(Current { file, end, .. }) = self.current.take() {
             previous_file_end = end;
             self.full.borrow_mut().push_back(file);
         }
@@ -278,14 +316,14 @@ impl Journal {
     }
 
     /// A new salt voids the file's rounds.
-    async fn make_spare(&self, shared: &Shared, file: File) -> io::Result<()> {
+    async fn make_spare(&self, shared: &Shared, path: PathBuf) -> io::Result<()> {
         let mut generation = self.next_generation.lock().await;
         let header = next_header(shared, &mut generation);
-        let handle = shared.runtime.disk().open_direct(&file.path, Access::WriteSynced).await?;
+        let handle = shared.runtime.disk().open_direct(&path, Access::WriteSynced).await?;
         handle
             .write_at(0, BLOCK_BYTES, &mut |block| block.copy_from_slice(&header.encode()))
             .await?;
-        self.add_spare(shared, File { salt: header.salt, ..File::at(file.path) });
+        self.add_spare(shared, File { salt: header.salt, ..File::at(path) });
         Ok(())
     }
 

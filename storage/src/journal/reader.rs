@@ -62,7 +62,7 @@ pub async fn find(shared: &Shared) -> Result<Found, StorageError> {
 }
 
 /// The files that a used journal must have had, judging by the numbers of those that are there.
-pub async fn missing(disk: &dyn Disk, root: &Path) -> io::Result<Vec<PathBuf>> {
+pub async fn missing_journals(disk: &dyn Disk, root: &Path) -> io::Result<Vec<PathBuf>> {
     let dir = root.join(DIR);
     let entries = match disk.list(&dir).await {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),

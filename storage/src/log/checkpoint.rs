@@ -18,6 +18,8 @@ use crate::{
 };
 
 pub const FILE: &str = "ringmill-checkpoint";
+/// An earlier checkpoint that was below the high watermark. A truncation resumes from it.
+pub const FALLBACK_FILE: &str = "ringmill-checkpoint.committed";
 const FORMAT: Format = Format { magic: *b"RMCP", version: 1 };
 
 #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
@@ -26,6 +28,15 @@ pub struct Checkpoint {
     pub segments: Vec<Segment>,
     epochs: Vec<(LeaderEpoch, Offset)>,
     producers: Vec<(ProducerId, Producer)>,
+}
+
+/// What to do besides writing a checkpoint.
+#[derive(Clone, Copy)]
+pub struct Extras {
+    /// Write the epochs for Kafka's tools.
+    pub epochs: bool,
+    /// Keep the checkpoint that this one replaces as [`FALLBACK_FILE`].
+    pub fallback: bool,
 }
 
 impl Checkpoint {
@@ -49,12 +60,13 @@ impl Checkpoint {
     }
 
     /// `None` if there is none, or none that is readable: all that it holds is also in the log.
-    pub async fn read(disk: &dyn Disk, dir: &Path) -> Result<Option<Checkpoint>, StorageError> {
-        let path = dir.join(FILE);
-        let Some(bytes) = disk.read_file(&path).await? else { return Ok(None) };
+    pub async fn read(disk: &dyn Disk, path: &Path) -> Result<Option<Checkpoint>, StorageError> {
+        let Some(bytes) = disk.read_file(path).await? else { return Ok(None) };
         match FORMAT.open(&bytes).and_then(|(payload, _)| envelope::unarchive::<Self>(payload)) {
             Ok(checkpoint) => Ok((!checkpoint.segments.is_empty()).then_some(checkpoint)),
-            Err(EnvelopeError::Newer(version)) => Err(StorageError::NewerFormat { path, version }),
+            Err(EnvelopeError::Newer(version)) => {
+                Err(StorageError::NewerFormat { path: path.into(), version })
+            }
             Err(error) => {
                 tracing::warn!("{path:?} is damaged ({error}), so the whole log is checked");
                 Ok(None)
@@ -65,7 +77,7 @@ impl Checkpoint {
     /// Completes the indexes, then records the point. The segments must be synced up to it.
     ///
     /// The directory is not synced: after a power cut, the previous point is still true.
-    pub async fn write(&self, disk: &dyn Disk, dir: &Path, with_epochs: bool) -> io::Result<()> {
+    pub async fn write(&self, disk: &dyn Disk, dir: &Path, extras: Extras) -> io::Result<()> {
         for segment in &self.segments {
             let indexes = [
                 (OFFSET_INDEX, segment.offset_index.unwritten()),
@@ -78,10 +90,15 @@ impl Checkpoint {
                 }
             }
         }
-        if with_epochs {
+        if extras.epochs {
             directory::write_epochs(disk, dir, &self.epochs).await?;
         }
-        disk.replace_file(&dir.join(FILE), FORMAT.seal(&envelope::archive(self))).await
+        let (path, staging) = (dir.join(FILE), dir.join(FILE).with_added_extension("tmp"));
+        disk.write_end(&staging, 0, FORMAT.seal(&envelope::archive(self))).await?;
+        if extras.fallback {
+            disk.rename(&path, &dir.join(FALLBACK_FILE)).await?;
+        }
+        disk.rename(&staging, &path).await
     }
 
     /// Frees the index entries that [`Checkpoint::write`] has put in their files.

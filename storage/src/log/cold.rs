@@ -40,6 +40,11 @@ impl ReadAhead {
         Some((start, read))
     }
 
+    /// What was read ahead of a closed log may not be in the one that is opened in its place.
+    pub fn forget(&self, partition: PartitionId) {
+        self.0.borrow_mut().retain(|slot| slot.0 != partition);
+    }
+
     fn has_room(&self, now: Tick) -> bool {
         let mut slots = self.0.borrow_mut();
         slots.retain(|&(_, _, started, _)| now - started < READ_AHEAD_PATIENCE);
@@ -62,6 +67,7 @@ impl Log {
     pub(super) async fn read_cold(
         &self,
         offset: Offset,
+        before: Offset,
         limit: ReadLimit,
     ) -> Result<Fetched, ReadError> {
         let span = self.span_of(offset);
@@ -92,18 +98,26 @@ impl Log {
             bytes = self.read_span(span, start, first_size as u64).await?;
         }
         bytes.truncate(limit.max_bytes.max(first_size));
-        let end = end_of_good_batches(&bytes, start);
+        let end = end_of_good_batches(&bytes, start, before);
         if end.offset <= offset {
             return Err(ReadError::Damaged(offset));
         }
         bytes.truncate((end.position - start.position) as usize);
 
         self.cold_cursor.set(Some(end));
-        let has_more = end.offset < self.stored_offset();
+        let has_more = end.offset < before;
         if resumed.is_some() && has_more && !self.is_cached(end.offset) {
             self.read_ahead(end, limit);
         }
         Ok(Fetched { bytes: bytes.len(), slices: [bytes].into_iter().collect(), has_more })
+    }
+
+    /// The start of the batch that holds `offset`, which is written or cached.
+    pub(super) async fn batch_start(&self, offset: Offset) -> Result<Mark, ReadError> {
+        if self.is_cached(offset) {
+            return Ok(self.tail.borrow().batch_start(offset));
+        }
+        self.locate(self.span_of(offset), offset).await
     }
 
     /// A closed log's directory may be moving, so nothing in it is opened any more.
@@ -193,10 +207,10 @@ async fn walk(
     Ok(None)
 }
 
-/// Where the whole, intact and consecutive batches at the start of `bytes` end.
-fn end_of_good_batches(bytes: &[u8], start: Mark) -> Mark {
+/// Where the whole, intact and consecutive batches at the start of `bytes` end, or at `before`.
+fn end_of_good_batches(bytes: &[u8], start: Mark, before: Offset) -> Mark {
     let mut end = start;
-    for batch in Batch::all(bytes) {
+    for batch in Batch::all(bytes).take_while(|batch| batch.base_offset() < before) {
         if batch.base_offset() != end.offset || !batch.crc_matches() {
             break;
         }

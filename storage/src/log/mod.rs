@@ -4,11 +4,14 @@ mod checkpoint;
 mod cold;
 mod index;
 mod producers;
+mod reading;
 mod recovery;
 mod state;
 mod tail;
 mod timestamps;
+mod truncation;
 mod watch;
+mod watermark;
 mod writer;
 
 use std::{
@@ -21,14 +24,14 @@ use std::{
 use bytes::{Bytes, BytesMut};
 pub(crate) use cold::ReadAhead;
 use futures_util::lock::Mutex;
+pub use reading::{Fetched, Reach, ReadError, ReadLimit};
 use ringmill_core::{
-    LeaderEpoch, Offset, PartitionId,
+    LeaderEpoch, Offset, PartitionId, ProducerId,
     batch::{self, Batch},
     sync::Signal,
 };
 use slab::Slab;
-use smallvec::SmallVec;
-pub(crate) use state::Mark;
+pub use state::Mark;
 pub use timestamps::TimestampMatch;
 pub use watch::Watch;
 pub(crate) use writer::Chores;
@@ -46,6 +49,26 @@ pub enum Retain {
     Copy,
     /// Keep the buffer that it came in. This is the batch's share of that whole allocation.
     Buffer { allocation_bytes: usize },
+}
+
+impl Retain {
+    /// A smaller batch is copied into the cache, which is cheaper than tracking its buffer.
+    const MIN_BUFFER_BYTES: usize = 8 << 10;
+
+    /// How to hold each of the batches of these sizes, which share one frame. Keeping any keeps the
+    /// whole frame, so that pays only if they are most of it.
+    pub fn plan<Sizes: Iterator<Item = usize>>(
+        sizes: Sizes,
+        frame_bytes: usize,
+    ) -> impl Fn(usize) -> Retain + use<Sizes> {
+        let large_bytes: usize = sizes.filter(|&size| size >= Retain::MIN_BUFFER_BYTES).sum();
+        // Allocators round a size up by as much as a quarter, and by an eighth on average.
+        let allocation_bytes = frame_bytes + frame_bytes / 8;
+        move |size| match size >= Retain::MIN_BUFFER_BYTES && 4 * large_bytes >= 3 * frame_bytes {
+            true => Retain::Buffer { allocation_bytes: allocation_bytes * size / large_bytes },
+            false => Retain::Copy,
+        }
+    }
 }
 
 /// Where a batch is. For a duplicate, where the original is.
@@ -76,58 +99,8 @@ pub enum AppendError {
     StaleProducerEpoch { current: i16 },
     #[error("the batch starts at sequence {received}, and {expected} is next")]
     OutOfOrder { expected: i32, received: i32 },
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct ReadLimit {
-    pub max_bytes: usize,
-    /// Give the first batch even if it is larger.
-    pub at_least_one: bool,
-}
-
-/// Whole batches, by reference.
-#[derive(Debug, Default)]
-pub struct Fetched {
-    pub slices: SmallVec<[Bytes; 2]>,
-    pub bytes: usize,
-    /// Stored batches follow that were left out.
-    pub has_more: bool,
-}
-
-impl Fetched {
-    /// Drops the batches that `limit` has no room for.
-    pub fn truncate(&mut self, limit: ReadLimit) {
-        if self.bytes <= limit.max_bytes {
-            return;
-        }
-        let batches = self.slices.iter().flat_map(|slice| Batch::all(slice));
-        let mut kept = 0;
-        for size in batches.map(|batch| batch.size()) {
-            if kept + size > limit.max_bytes && !(kept == 0 && limit.at_least_one) {
-                break;
-            }
-            kept += size;
-        }
-        self.has_more |= kept < self.bytes;
-        self.bytes = kept;
-        self.slices.retain(|slice| {
-            slice.truncate(kept);
-            kept -= slice.len();
-            !slice.is_empty()
-        });
-    }
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum ReadError {
-    #[error(transparent)]
-    Unavailable(#[from] Unavailable),
-    #[error("the offset is outside the log")]
-    OutOfRange,
-    #[error("the batch that holds offset {0} is damaged")]
-    Damaged(Offset),
-    #[error(transparent)]
-    Io(#[from] io::Error),
+    #[error("the batch for offset {0} is damaged, or does not continue the log")]
+    BadCopy(Offset),
 }
 
 pub struct Log {
@@ -135,12 +108,13 @@ pub struct Log {
     this: Weak<Log>,
     id: PartitionId,
     dir: PathBuf,
-    config: LogConfig,
+    config: Cell<LogConfig>,
     /// As of the last appended batch.
     state: RefCell<LogState>,
     /// Holds at least what is not yet written.
     tail: RefCell<Tail>,
     stored: Cell<Mark>,
+    watermark: watermark::Watermark,
     written: Cell<u64>,
     synced: Cell<u64>,
     checkpointed: Cell<u64>,
@@ -153,7 +127,7 @@ pub struct Log {
     cold_cursor: Cell<Option<Mark>>,
     reported_read_error: Cell<bool>,
     closed: Cell<bool>,
-    /// The stored end moved, or the log became unavailable.
+    /// The stored end or the high watermark moved, or the log became unavailable.
     progress: Signal,
     watchers: RefCell<Slab<Rc<watch::Counter>>>,
 }
@@ -172,14 +146,35 @@ impl Log {
         self.state.borrow().end_offset
     }
 
-    /// Everything before this may be acknowledged and read.
+    /// Everything before this is on the disk.
     pub fn stored_offset(&self) -> Offset {
         self.stored.get().offset
     }
 
-    /// Grows by each stored batch's size. For [`Watch`].
-    pub fn stored_position(&self) -> u64 {
-        self.stored.get().position
+    /// The bytes of all batches.
+    pub fn size(&self) -> u64 {
+        self.end().position
+    }
+
+    pub fn reconfigure(&self, config: LogConfig) {
+        self.config.set(config);
+    }
+
+    pub fn knows_producer(&self, id: ProducerId) -> bool {
+        self.state.borrow().producers.knows(id)
+    }
+
+    /// The epoch of the last batch.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.state.borrow().epochs.last().map(|&(epoch, _)| epoch)
+    }
+
+    /// The newest epoch up to `epoch` that has batches, and where those of later epochs begin.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (Option<LeaderEpoch>, Offset) {
+        let state = self.state.borrow();
+        let (up_to, later) =
+            state.epochs.split_at(state.epochs.partition_point(|it| it.0 <= epoch));
+        (up_to.last().map(|it| it.0), later.first().map_or(state.end_offset, |it| it.1))
     }
 
     /// The epoch of the leader that wrote `offset`, or the newest for the log's end.
@@ -197,12 +192,10 @@ impl Log {
         epoch: LeaderEpoch,
         now_ms: i64,
     ) -> Result<Appended, AppendError> {
-        self.availability()?;
-        if self.shared.is_stopping() {
-            return Err(Unavailable::Closed.into());
-        }
-        if bytes.len() > self.config.segment_bytes as usize {
-            return Err(AppendError::LargerThanSegment { limit: self.config.segment_bytes });
+        self.check_writable()?;
+        let limit = self.config.get().segment_bytes;
+        if bytes.len() > limit as usize {
+            return Err(AppendError::LargerThanSegment { limit });
         }
         let batch = Batch::first(&bytes).expect("the caller validated it");
         if let Some(original) = self.state.borrow().producers.check(&batch)? {
@@ -210,11 +203,28 @@ impl Log {
         }
         self.shared.reserve_space(bytes.len() as u64)?;
         batch::stamp(&mut bytes, self.end_offset(), epoch);
-        let appended = self.extend(bytes, retain, now_ms);
-        if !self.is_committing.replace(true) {
-            self.shared.queue_commit(self.this.clone());
-        }
+        let appended = self.extend(bytes.freeze(), retain, now_ms);
+        self.request_commit();
         Ok(appended)
+    }
+
+    /// Queues one batch of another replica's log for the disk, byte for byte.
+    pub fn append_copy(
+        &self,
+        bytes: Bytes,
+        retain: Retain,
+        now_ms: i64,
+    ) -> Result<(), AppendError> {
+        self.check_writable()?;
+        let is_next =
+            |batch: Batch<'_>| self.state.borrow().is_continued_by(&batch) && batch.crc_matches();
+        if !Batch::first(&bytes).is_ok_and(is_next) {
+            return Err(AppendError::BadCopy(self.end_offset()));
+        }
+        self.shared.reserve_space(bytes.len() as u64)?;
+        self.extend(bytes, retain, now_ms);
+        self.request_commit();
+        Ok(())
     }
 
     /// Waits until everything before `offset` is stored.
@@ -226,43 +236,16 @@ impl Log {
         self.progress.until_some(outcome).await
     }
 
-    /// Reads stored batches from the one that holds `offset`, or gives `None` if that takes the disk.
-    /// An offset between the stored end and the appended end is in range, and reads as empty.
-    pub fn read_hot(&self, offset: Offset, limit: ReadLimit) -> Result<Option<Fetched>, ReadError> {
-        self.availability()?;
-        if offset < self.start_offset() || offset > self.end_offset() {
-            return Err(ReadError::OutOfRange);
-        }
-        if offset >= self.stored_offset() {
-            return Ok(Some(Fetched::default()));
-        }
-        Ok(self
-            .is_cached(offset)
-            .then(|| self.tail.borrow().read(offset, self.stored.get(), limit)))
-    }
-
-    /// As [`Log::read_hot`], but from the disk if need be. A read of the disk stops at the end of
-    /// a segment and at about [`Log::COLD_READ_BYTES`], and leaves the cache as it is.
-    pub async fn read(&self, offset: Offset, limit: ReadLimit) -> Result<Fetched, ReadError> {
-        if let Some(fetched) = self.read_hot(offset, limit)? {
-            return Ok(fetched);
-        }
-        let fetched = self.read_cold(offset, limit).await;
-        self.availability()?;
-        fetched.inspect_err(|error| {
-            // Consumers retry without end, so once is enough.
-            if !self.reported_read_error.replace(true) {
-                tracing::error!("cannot read {:?}: {error}", self.dir);
-            }
-        })
-    }
-
     pub(crate) fn availability(&self) -> Result<(), Unavailable> {
         match (self.closed.get(), self.shared.has_failed()) {
             (true, _) => Err(Unavailable::Closed),
             (_, true) => Err(Unavailable::Offline),
             _ => Ok(()),
         }
+    }
+
+    pub(crate) fn stored_position(&self) -> u64 {
+        self.stored.get().position
     }
 
     pub(crate) fn dir(&self) -> &Path {
@@ -310,8 +293,8 @@ impl Log {
         }
     }
 
-    /// Wakes everything that waits on this log, after it became unavailable.
-    pub(crate) fn wake_waiters(&self) {
+    /// Makes everything that waits on this log look again.
+    pub fn wake_waiters(&self) {
         self.progress.notify();
         self.watchers.borrow().iter().for_each(|(_, counter)| counter.add(u64::MAX));
     }
@@ -333,22 +316,33 @@ impl Log {
         self.shared.forget_log(self.id, &bases).await;
     }
 
+    fn check_writable(&self) -> Result<(), Unavailable> {
+        self.availability()?;
+        if self.shared.is_stopping() { Err(Unavailable::Closed) } else { Ok(()) }
+    }
+
+    fn request_commit(&self) {
+        if !self.is_committing.replace(true) {
+            self.shared.queue_commit(self.this.clone());
+        }
+    }
+
     fn is_cached(&self, offset: Offset) -> bool {
         self.tail.borrow().start().is_some_and(|start| start.offset <= offset)
     }
 
     /// Adds a stamped batch that continues the log.
-    fn extend(&self, bytes: BytesMut, retain: Retain, now_ms: i64) -> Appended {
+    fn extend(&self, bytes: Bytes, retain: Retain, now_ms: i64) -> Appended {
         let batch = Batch::first(&bytes).expect("the caller checked it");
-        let timestamp = batch.max_timestamp();
+        let (timestamp, config) = (batch.max_timestamp(), self.config.get());
         let mut state = self.state.borrow_mut();
         let start = state.end();
-        if state.must_roll_for(&batch, &self.config, now_ms) {
+        if state.must_roll_for(&batch, &config, now_ms) {
             state.roll();
             // So that the closed segment is soon complete on the disk.
             self.request_write_behind();
         }
-        state.replay(&batch, &self.config, now_ms);
+        state.replay(&batch, &config, now_ms);
         let end = state.end();
         drop(state);
 
@@ -363,11 +357,10 @@ impl Log {
     }
 
     pub(crate) fn advance_stored(&self, mark: Mark) {
-        let gained = mark.position.saturating_sub(self.stored_position());
-        if gained > 0 {
+        if mark.position > self.stored_position() {
             self.stored.set(mark);
             self.progress.notify();
-            self.watchers.borrow().iter().for_each(|(_, counter)| counter.add(gained));
+            self.raise_high_watermark();
         }
     }
 

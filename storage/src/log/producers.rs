@@ -61,6 +61,10 @@ impl Producers {
         Ok(None)
     }
 
+    pub fn knows(&self, id: ProducerId) -> bool {
+        self.0.contains_key(&id)
+    }
+
     pub fn replay(&mut self, batch: &Batch<'_>, now_ms: i64) {
         let Some(stamp) = batch.producer() else { return };
         let producer = self.0.entry(stamp.id).or_default();

@@ -14,7 +14,7 @@ use std::{
     rc::Rc,
 };
 
-use bytes::BytesMut;
+use bytes::Bytes;
 use futures_util::lock::Mutex;
 use ringmill_core::{
     Offset,
@@ -24,8 +24,9 @@ use ringmill_core::{
 
 use super::{
     Log, Retain,
-    checkpoint::{Checkpoint, FILE as CHECKPOINT_FILE},
+    checkpoint::{Checkpoint, Extras, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
     state::LogState,
+    watermark::Watermark,
     writer::Writer,
 };
 use crate::{
@@ -49,10 +50,11 @@ impl Log {
             this: this.clone(),
             id: spec.id,
             dir,
-            config: spec.config,
+            config: Cell::new(spec.config),
             state: RefCell::new(state),
             tail: RefCell::default(),
             stored: Cell::new(end),
+            watermark: Watermark::unreplicated(end),
             written: Cell::new(end.position),
             synced: Cell::new(end.position),
             checkpointed: Cell::new(end.position),
@@ -72,7 +74,7 @@ impl Log {
         let continues = self.state.borrow().is_continued_by(batch);
         if continues {
             let now_ms = self.shared.runtime.wall_clock_ms();
-            self.extend(BytesMut::from(batch.bytes()), Retain::Copy, now_ms);
+            self.extend(Bytes::copy_from_slice(batch.bytes()), Retain::Copy, now_ms);
         }
         continues || batch.end_offset() <= self.end_offset()
     }
@@ -83,7 +85,7 @@ async fn recover(shared: &Shared, dir: &Path, spec: &LogSpec) -> Result<Checkpoi
     let disk = shared.runtime.disk();
     let (mut checkpoint, mut entries) = (None, Vec::new());
     if directory::claim(disk, dir, spec.id).await? {
-        checkpoint = Checkpoint::read(disk, dir).await?;
+        checkpoint = Checkpoint::read(disk, &dir.join(CHECKPOINT_FILE)).await?;
         if let Some(&(newest, _)) = directory::segments(&disk.list(dir).await?).last() {
             disk.wait_for_writers(&dir.join(segment_file_name(newest, LOG))).await?;
             entries = disk.list(dir).await?;
@@ -100,7 +102,13 @@ async fn recover(shared: &Shared, dir: &Path, spec: &LogSpec) -> Result<Checkpoi
     let mut state = match checkpoint.filter(indexes_hold) {
         Some(point) if is_exact(&point, &files) => return Ok(point),
         Some(point) => point.into_state(),
-        None => LogState::starting_at(files.first().map_or(Offset(0), |&(base, _)| base)),
+        None => {
+            if file_bytes(&entries, FALLBACK_FILE).is_some() {
+                disk.remove_file(&dir.join(FALLBACK_FILE)).await?;
+                disk.sync_dir(dir).await?;
+            }
+            LogState::starting_at(files.first().map_or(Offset(0), |&(base, _)| base))
+        }
     };
     if files.is_empty() {
         directory::create_segment(disk, dir, Offset(0)).await?;
@@ -136,7 +144,7 @@ async fn recover(shared: &Shared, dir: &Path, spec: &LogSpec) -> Result<Checkpoi
     // A checkpoint vouches for the directories too, whichever process made their entries.
     disk.sync_dir(dir).await?;
     disk.sync_dir(&shared.config.dir).await?;
-    checkpoint.write(disk, dir, true).await?;
+    checkpoint.write(disk, dir, Extras { epochs: true, fallback: false }).await?;
     checkpoint.mark_written(&mut state);
     Ok(Checkpoint::of(&state))
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::VecDeque, ops::Range};
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use ringmill_core::{Offset, chunk::Chunk};
 use smallvec::SmallVec;
 
@@ -52,7 +52,7 @@ impl Piece {
 
 impl Tail {
     /// Adds the batch between `start` and `end`. Says whether that began a new piece.
-    pub fn push(&mut self, batch: BytesMut, retain: Retain, start: Mark, end: Mark) -> bool {
+    pub fn push(&mut self, batch: Bytes, retain: Retain, start: Mark, end: Mark) -> bool {
         self.memory_bytes += BATCH_OVERHEAD_BYTES;
         if retain == Retain::Copy
             && self.condemned < self.pieces.len()
@@ -65,9 +65,7 @@ impl Tail {
             return false;
         }
         let (buffer, allocation_bytes) = match retain {
-            Retain::Buffer { allocation_bytes } => {
-                (Buffer::Received(batch.freeze()), allocation_bytes)
-            }
+            Retain::Buffer { allocation_bytes } => (Buffer::Received(batch), allocation_bytes),
             Retain::Copy => {
                 // Chunks grow only while small batches fill them, so none stays mostly empty.
                 let capacity = match self.pieces.back().map(|piece| &piece.buffer) {
@@ -158,6 +156,11 @@ impl Tail {
             bytes: (range.end - range.start) as usize,
             has_more: last != end,
         }
+    }
+
+    /// The start of the batch that holds `offset`, which must be cached.
+    pub fn batch_start(&self, offset: Offset) -> Mark {
+        self.batch_where(|mark| mark.offset > offset).0
     }
 
     /// The start and the end of the first batch whose end satisfies `is_past`.

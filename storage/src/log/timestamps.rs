@@ -5,7 +5,7 @@ use ringmill_core::{
     batch::{Batch, Inflater},
 };
 
-use super::{Log, ReadError, ReadLimit};
+use super::{Log, Reach, ReadError, ReadLimit};
 use crate::directory::TIME_INDEX;
 
 const SCAN_LIMIT: ReadLimit = ReadLimit { max_bytes: 128 << 10, at_least_one: true };
@@ -17,7 +17,7 @@ pub struct TimestampMatch {
 }
 
 impl Log {
-    /// The first stored record whose timestamp is at least `timestamp`, which is not negative.
+    /// The first readable record whose timestamp is at least `timestamp`, which is not negative.
     pub async fn find_timestamp(
         &self,
         timestamp: i64,
@@ -32,8 +32,8 @@ impl Log {
             (segment.base_offset, segment.time_index.floor(disk, path, timestamp as u64))
         };
         let mut offset = base_offset + search.await?.map_or(0, |(_, relative)| relative.into());
-        while offset < self.stored_offset() {
-            let fetched = self.read(offset, SCAN_LIMIT).await?;
+        while offset < self.high_watermark().offset {
+            let fetched = self.read(offset, SCAN_LIMIT, Reach::HighWatermark).await?;
             for batch in fetched.slices.iter().flat_map(|slice| Batch::all(slice)) {
                 if batch.max_timestamp() >= timestamp {
                     let found = first_record_from(&batch, timestamp);

@@ -5,7 +5,7 @@ use std::{cell::Cell, rc::Rc};
 use ringmill_core::sync::Signal;
 use smallvec::SmallVec;
 
-use super::Log;
+use super::{Log, Mark};
 
 /// One waker serves all the logs, since glommio allows only 32,767 clones of one.
 pub(super) struct Counter {
@@ -35,15 +35,15 @@ impl Watch {
         Watch { counter: Rc::new(counter), logs: SmallVec::new() }
     }
 
-    /// Counts what `log` stores after `seen`, an earlier [`Log::stored_position`].
-    pub fn add(&mut self, log: Rc<Log>, seen: u64) {
-        let gained = log.availability().map_or(u64::MAX, |()| log.stored_position() - seen);
+    /// Counts what becomes readable in `log` after `seen`, an earlier [`Log::high_watermark`].
+    pub fn add(&mut self, log: Rc<Log>, seen: Mark) {
+        let gained = log.availability().map_or(u64::MAX, |()| log.bytes_revealed_since(seen));
         self.counter.add(gained);
         let key = log.watchers.borrow_mut().insert(self.counter.clone());
         self.logs.push((log, key));
     }
 
-    /// Completes when the logs together have stored the wanted bytes, or one is unavailable.
+    /// Completes when the logs together have revealed the wanted bytes, or one wakes its waiters.
     pub async fn reached(&self) {
         self.counter.reached.until(|| self.counter.missing_bytes.get() == 0).await
     }

@@ -6,7 +6,10 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use ringmill_core::{Offset, runtime::DirectFile};
 
-use super::{Log, Mark, checkpoint::Checkpoint};
+use super::{
+    Log, Mark,
+    checkpoint::{Checkpoint, Extras},
+};
 use crate::{
     Durability, directory,
     window::{align_down, align_up, read_range},
@@ -40,6 +43,7 @@ pub struct Writer {
     length_is_synced: bool,
     /// How many segments and epochs the last checkpoint had.
     pub checkpointed_counts: (usize, usize),
+    checkpointed_offset: Offset,
 }
 
 impl Writer {
@@ -50,6 +54,7 @@ impl Writer {
             file_bytes: checkpoint.segments[segment].size.into(),
             length_is_synced: false,
             checkpointed_counts: checkpoint.counts(),
+            checkpointed_offset: checkpoint.end_offset,
         }
     }
 }
@@ -87,8 +92,13 @@ impl Log {
             chores.sync || chores.checkpoint || self.shared.config.durability == Durability::Sync;
         self.write_up_to(writer, end, sync, chores.trim).await?;
         if let Some(checkpoint) = checkpoint {
-            let epochs_changed = checkpoint.counts().1 != writer.checkpointed_counts.1;
-            checkpoint.write(self.shared.runtime.disk(), &self.dir, epochs_changed).await?;
+            let extras = Extras {
+                epochs: checkpoint.counts().1 != writer.checkpointed_counts.1,
+                fallback: self.is_replicated()
+                    && writer.checkpointed_offset <= self.high_watermark().offset,
+            };
+            checkpoint.write(self.shared.runtime.disk(), &self.dir, extras).await?;
+            writer.checkpointed_offset = checkpoint.end_offset;
             checkpoint.mark_written(&mut self.state.borrow_mut());
             writer.checkpointed_counts = checkpoint.counts();
             self.shared.note_checkpointed(end.position - self.checkpointed.replace(end.position));
@@ -195,7 +205,7 @@ impl Log {
             file.sync().await?;
         }
         if preallocate && needed > writer.file_bytes && needed >= PREALLOCATION_BYTES.start {
-            let full = align_up(self.config.segment_bytes.into());
+            let full = align_up(self.config.get().segment_bytes.into());
             let extra = needed.min(PREALLOCATION_BYTES.end).min(full.saturating_sub(needed));
             if self.shared.preallocate(file, needed, extra).await? {
                 writer.file_bytes = needed + extra;

@@ -13,7 +13,10 @@ use crate::{
 
 pub async fn commit_rounds(shared: &Rc<Shared>, journal: &Journal) -> io::Result<()> {
     let direct_bytes = shared.config.direct_commit_bytes.min(journal.max_entry_bytes());
-    let has_work = || !shared.to_commit.borrow().is_empty() && !shared.cache.is_overfull();
+    let has_work = || {
+        !shared.to_commit.borrow().is_empty() && !shared.cache.is_overfull()
+            || journal.must_leave_file()
+    };
     while shared.wait(&shared.commit_wanted, has_work).await {
         let Some(mut round) = journal.begin_round(shared).await? else { break };
         fill(shared, &mut round, direct_bytes);

@@ -9,7 +9,7 @@ mod upkeep;
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     io,
     rc::{Rc, Weak},
 };
@@ -45,9 +45,12 @@ pub(crate) struct Shared {
     space: space::Space,
     pub read_ahead: ReadAhead,
     logs: RefCell<BTreeMap<PartitionId, Weak<Log>>>,
+    /// Deleted logs whose files are still there.
+    being_removed: RefCell<BTreeSet<PartitionId>>,
+    removed: Signal,
 
     to_commit: RefCell<VecDeque<Weak<Log>>>,
-    commit_wanted: Signal,
+    pub commit_wanted: Signal,
     to_write: RefCell<VecDeque<Weak<Log>>>,
     write_wanted: Signal,
     checkpoint_wanted: Signal,
@@ -95,6 +98,34 @@ impl Store {
 
     /// Recovers a log, or creates it. Keep it until [`Store::delete_log`] or [`Store::close`].
     pub async fn open_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+        // The partition may have been here before, and deleted.
+        self.journal.forget(&self.shared, spec.id).await;
+        self.shared.open_log(spec).await
+    }
+
+    /// Drops the batches from the one that holds `offset` on, for good. An offset outside the log
+    /// leaves it empty, and makes that its start.
+    ///
+    /// This closes `log` and opens another, so that no read or write from before counts afterwards.
+    pub async fn truncate_log(
+        &self,
+        log: &Log,
+        spec: &LogSpec,
+        offset: Offset,
+    ) -> Result<Rc<Log>, StorageError> {
+        let disk = self.shared.runtime.disk();
+        if (log.start_offset()..log.end_offset()).contains(&offset) {
+            let cut = log.close_for_cut(offset).await?;
+            self.journal.forget(&self.shared, spec.id).await;
+            self.shared.check_running()?;
+            cut.apply(disk, log.dir()).await?;
+        } else {
+            self.delete_log(spec).await?;
+            self.journal.forget(&self.shared, spec.id).await;
+            self.shared.check_running()?;
+            directory::claim(disk, log.dir(), spec.id).await?;
+            directory::create_segment(disk, log.dir(), offset).await?;
+        }
         self.shared.open_log(spec).await
     }
 
@@ -104,9 +135,12 @@ impl Store {
         if let Some(log) = open {
             log.release().await;
         }
-        let runtime = self.shared.runtime.clone();
+        let (shared, id) = (self.shared.clone(), spec.id);
+        let runtime = shared.runtime.clone();
         let dir = directory::partition_dir(&self.shared.config.dir, spec);
         if directory::read_identity(runtime.disk(), &dir).await? == Some(spec.id.topic) {
+            // An earlier directory of this partition may still have the name that this one gets.
+            shared.removed.until(|| shared.being_removed.borrow_mut().insert(id)).await;
             let doomed = directory::mark_deleted(runtime.disk(), &dir, spec.id).await?;
             let removals = self.removals.clone();
             self.shared.runtime.spawn(Priority::Background, async move {
@@ -114,9 +148,16 @@ impl Store {
                 if let Err(error) = runtime.disk().remove_dir(&doomed).await {
                     tracing::warn!("{error}; the next start tries again");
                 }
+                shared.being_removed.borrow_mut().remove(&id);
+                shared.removed.notify();
             });
         }
         Ok(())
+    }
+
+    /// False once it has failed, or begun to close.
+    pub fn is_running(&self) -> bool {
+        self.shared.is_running()
     }
 
     /// Completes when a write or a sync has failed. Nothing is stored after that.
@@ -145,6 +186,8 @@ impl Shared {
             space: Default::default(),
             read_ahead: Default::default(),
             logs: Default::default(),
+            being_removed: Default::default(),
+            removed: Default::default(),
             to_commit: Default::default(),
             commit_wanted: Default::default(),
             to_write: Default::default(),
@@ -226,11 +269,12 @@ impl Shared {
 
     pub async fn forget_log(&self, id: PartitionId, segments: &[Offset]) {
         self.logs.borrow_mut().remove(&id);
+        self.read_ahead.forget(id);
         self.files.close(id, segments).await;
     }
 
     async fn open_log(self: &Rc<Self>, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
-        self.health()?;
+        self.check_running()?;
         let log = Log::open(self.clone(), spec).await?;
         let earlier = self.logs.borrow_mut().insert(spec.id, Rc::downgrade(&log));
         assert!(earlier.is_none(), "a log is open twice");
@@ -252,7 +296,13 @@ impl Shared {
         self.logs.borrow().values().filter_map(Weak::upgrade).collect()
     }
 
-    fn health(&self) -> Result<(), StorageError> {
+    /// A wait may have ended because the store did.
+    fn check_running(&self) -> Result<(), StorageError> {
+        self.health()?;
+        if self.is_stopping() { Err(StorageError::Offline("it is closing".into())) } else { Ok(()) }
+    }
+
+    pub fn health(&self) -> Result<(), StorageError> {
         self.failure.get().map_or(Ok(()), |reason| Err(StorageError::Offline(reason.clone())))
     }
 

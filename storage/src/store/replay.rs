@@ -71,7 +71,7 @@ async fn open_existing(
     let Some(spec) = spec else { return Ok(None) };
     let dir = directory::partition_dir(&shared.config.dir, &spec);
     let listed = shared.runtime.disk().list(&dir).await;
-    // Such a partition starts empty, and `missing` has reported it.
+    // Such a partition starts empty, and `sweep` has left it out of those present.
     if listed.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
         return Ok(None);
     }

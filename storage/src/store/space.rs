@@ -3,6 +3,7 @@
 use std::{
     cell::Cell,
     io,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -13,7 +14,7 @@ use std::{
 use crossbeam_utils::CachePadded;
 use ringmill_core::{
     ShardId,
-    runtime::{DirectFile, Tick},
+    runtime::{DirectFile, Disk, Tick},
 };
 
 use super::Shared;
@@ -38,8 +39,11 @@ impl Unwritten {
         count.store(change(count.load(Relaxed)), Relaxed);
     }
 
-    fn total(&self) -> u64 {
-        self.0.iter().map(|count| count.load(Relaxed)).sum()
+    /// The free bytes in `dir` that neither these nor `min_free_bytes` have a claim on.
+    pub fn spare_bytes(&self, disk: &dyn Disk, dir: &Path, min_free_bytes: u64) -> io::Result<u64> {
+        // Taken first: whatever is written during the measurement counts twice, not never.
+        let unwritten: u64 = self.0.iter().map(|count| count.load(Relaxed)).sum();
+        Ok(disk.capacity(dir)?.free_bytes.saturating_sub(min_free_bytes).saturating_sub(unwritten))
     }
 }
 
@@ -91,11 +95,9 @@ impl Shared {
 
     fn measure_space(&self) {
         let (config, space) = (&self.config, &self.space);
-        // Taken first: whatever is written during the measurement counts twice, not never.
-        let unwritten = config.unwritten.total();
-        let free = self.runtime.disk().free_bytes(&config.dir);
-        let free = free.inspect_err(|error| self.fail(error)).unwrap_or(0);
-        let spare = free.saturating_sub(config.min_free_bytes).saturating_sub(unwritten);
+        let spare =
+            config.unwritten.spare_bytes(self.runtime.disk(), &config.dir, config.min_free_bytes);
+        let spare = spare.inspect_err(|error| self.fail(error)).unwrap_or(0);
         space.granted.set(spare / config.shard_count as u64);
         space.asked.set(0);
         space.expires_at.set(self.runtime.now() + MEASURE_AFTER);
@@ -103,7 +105,7 @@ impl Shared {
         let (is_full, dir) = (space.granted.get() == 0, &config.dir);
         match (space.is_full.replace(is_full), is_full) {
             (false, true) => {
-                tracing::error!("only {} MiB are free in {dir:?}: refusing writes", free >> 20)
+                tracing::error!("{dir:?} is down to ringmill.min.free.bytes: refusing writes")
             }
             (true, false) => tracing::info!("there is room in {dir:?} again: taking writes"),
             _ => {}

@@ -8,7 +8,9 @@ use ringmill_core::{
     batch::{self, ProducerStamp},
     runtime::sim::{Crash, Simulation},
 };
-use ringmill_storage::{AppendError, ReadError, ReadLimit, Unavailable, Watch};
+use ringmill_storage::{
+    AppendError, Reach::HighWatermark, ReadError, ReadLimit, Unavailable, Watch,
+};
 
 use crate::rig::{self, ALL, Setup, append, batch, store};
 
@@ -21,12 +23,15 @@ fn a_batch_is_invisible_until_it_is_stored() {
     Setup::default().run(&Simulation::new(1), async |node| {
         let log = &node.logs[0];
         let mut watch = Watch::new(1);
-        watch.add(log.clone(), log.stored_position());
+        watch.add(log.clone(), log.high_watermark());
         let appended = append(log, &batch(&[1, 2], 10, None)).unwrap();
         assert_eq!((log.stored_offset(), log.end_offset()), (Offset(0), Offset(2)));
-        assert_eq!(log.read(Offset(2), ALL).await.unwrap().bytes, 0);
-        assert_eq!(log.read(Offset(0), ALL).await.unwrap().bytes, 0);
-        assert!(matches!(log.read(Offset(3), ALL).await, Err(ReadError::OutOfRange)));
+        assert_eq!(log.read(Offset(2), ALL, HighWatermark).await.unwrap().bytes, 0);
+        assert_eq!(log.read(Offset(0), ALL, HighWatermark).await.unwrap().bytes, 0);
+        assert!(matches!(
+            log.read(Offset(3), ALL, HighWatermark).await,
+            Err(ReadError::OutOfRange)
+        ));
         assert!(watch.reached().now_or_never().is_none());
         log.until_stored(appended.end_offset).await.unwrap();
         assert!(watch.reached().now_or_never().is_some());
@@ -44,7 +49,10 @@ fn reads_give_whole_batches_within_the_limit_from_the_cache_and_from_the_disk() 
             for _ in 0..200 {
                 store(log, &bytes).await;
             }
-            assert_eq!(log.read_hot(Offset(0), ALL).unwrap().is_some(), cache_bytes > 1);
+            assert_eq!(
+                log.read_hot(Offset(0), ALL, HighWatermark).unwrap().is_some(),
+                cache_bytes > 1
+            );
             let size = bytes.len();
             let cases = [(0, false, 0), (0, true, 1), (size - 1, false, 0), (size, false, 1)];
             for (max_bytes, at_least_one, count) in
@@ -197,7 +205,7 @@ fn deletion_wakes_waiters_and_a_new_topic_of_the_same_name_starts_empty() {
         let (log, mut spec) = (&node.logs[0], Setup::default().spec(0));
         store(log, &batch(&[1], 10, None)).await;
         let mut watch = Watch::new(1 << 30);
-        watch.add(log.clone(), log.stored_position());
+        watch.add(log.clone(), log.high_watermark());
         node.stores[0].delete_log(&spec).await.unwrap();
         watch.reached().await;
         assert_eq!(log.until_stored(Offset(2)).await, Err(Unavailable::Closed));
@@ -218,9 +226,14 @@ fn a_sweep_removes_only_what_was_deleted() {
     }
     rig::write_file(&simulation, &format!("/data/{deleted}-3-delete/remnant"), vec![1]);
     let strays = Setup::default().run(&simulation, async move |node| {
-        let is_live = |topic: &str, index| (topic, index) == ("t", 0);
+        let own = node.logs[0].id();
+        let belongs = |topic: &str, index| ((topic, index) == ("t", 0)).then_some(own);
         let disk = node.runtime.disk();
-        ringmill_storage::sweep(disk, "/data".as_ref(), is_live, |id| id == deleted).await.unwrap()
+        let swept = ringmill_storage::sweep(disk, "/data".as_ref(), belongs, |id| id == deleted)
+            .await
+            .unwrap();
+        assert_eq!(swept.present, [own].into());
+        swept.strays
     });
     let moved = format!("{unknown}-0-stray");
     assert_eq!(
@@ -270,6 +283,6 @@ fn small_batches_between_large_ones_waste_no_cache() {
         for bytes in [10_000, 100].repeat(50) {
             store(&node.logs[0], &batch(&[1], bytes, None)).await;
         }
-        assert!(node.logs[0].read_hot(Offset(0), ALL).unwrap().is_some());
+        assert!(node.logs[0].read_hot(Offset(0), ALL, HighWatermark).unwrap().is_some());
     });
 }

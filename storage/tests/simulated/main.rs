@@ -4,4 +4,5 @@ mod crashes;
 mod damage;
 mod formats;
 mod logs;
+mod replication;
 mod rig;

@@ -10,8 +10,8 @@ use ringmill_core::{
     runtime::{Runtime, sim::Simulation},
 };
 use ringmill_storage::{
-    AppendError, Appended, Durability, Log, LogConfig, LogSpec, ReadError, ReadLimit, Retain,
-    StorageError, Store, StoreConfig, Unwritten,
+    AppendError, Appended, Durability, Log, LogConfig, LogSpec, Reach::HighWatermark, ReadError,
+    ReadLimit, Retain, StorageError, Store, StoreConfig, Unwritten,
 };
 
 pub const ALL: ReadLimit = ReadLimit { max_bytes: usize::MAX, at_least_one: true };
@@ -20,6 +20,7 @@ pub const ALL: ReadLimit = ReadLimit { max_bytes: usize::MAX, at_least_one: true
 pub struct Setup {
     pub shards: usize,
     pub partitions: usize,
+    pub leader_epoch: LeaderEpoch,
     pub store: StoreConfig,
     pub log: LogConfig,
 }
@@ -29,6 +30,7 @@ impl Default for Setup {
         Setup {
             shards: 1,
             partitions: 1,
+            leader_epoch: LeaderEpoch(0),
             store: StoreConfig {
                 dir: "/data".into(),
                 shard: ShardId(0),
@@ -63,7 +65,7 @@ pub struct Node {
 impl Setup {
     pub fn spec(&self, index: usize) -> LogSpec {
         let id = PartitionId { topic: UniqueId([7; 16]), index: index as i32 };
-        LogSpec { id, topic: "t".into(), leader_epoch: LeaderEpoch(0), config: self.log }
+        LogSpec { id, topic: "t".into(), leader_epoch: self.leader_epoch, config: self.log }
     }
 
     pub async fn start(&self, runtime: Runtime) -> Result<Node, StorageError> {
@@ -136,7 +138,7 @@ pub async fn store(log: &Log, batch: &[u8]) -> Appended {
 
 /// The batches of one read.
 pub async fn read(log: &Log, offset: Offset, limit: ReadLimit) -> Result<Vec<Vec<u8>>, ReadError> {
-    let fetched = log.read(offset, limit).await?;
+    let fetched = log.read(offset, limit, HighWatermark).await?;
     let bytes = fetched.slices.concat();
     let batches: Vec<_> = Batch::all(&bytes).map(|batch| batch.bytes().to_vec()).collect();
     assert_eq!((bytes.len(), batches.concat().len()), (fetched.bytes, fetched.bytes));

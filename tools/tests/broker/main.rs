@@ -7,6 +7,7 @@
 //! | `RINGMILL_KAFKA_PORT=N` | Points `protocol::` and `librdkafka::` at Apache Kafka on 127.0.0.1, to check the expectations themselves. |
 
 mod bad_input;
+mod cluster;
 mod damage;
 mod kills;
 mod large_store;

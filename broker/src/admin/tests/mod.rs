@@ -5,7 +5,7 @@ mod changes;
 mod lookups;
 mod sizes;
 
-use std::{cell::RefCell, ops::RangeInclusive, rc::Rc, sync::Arc};
+use std::{ops::RangeInclusive, rc::Rc, sync::Arc};
 
 use bytes::BytesMut;
 use kafka_protocol::{
@@ -21,9 +21,11 @@ use ringmill_core::{
     runtime::{Priority, sim::Simulation},
 };
 use ringmill_replication::{
-    controller::{self, Controller, ControllerConfig, ControllerHandle},
-    metadata::{Endpoint, Image},
+    cluster::{Cluster, Registration},
+    controller::{self, ControllerHandle, NewBroker},
+    metadata::{Endpoint, Image, Levels},
 };
+use ringmill_storage::Unwritten;
 
 use super::{Call, ProducerIds, create_topics, wire};
 use crate::settings::Settings;
@@ -32,7 +34,7 @@ use crate::settings::Settings;
 struct Node {
     simulation: Simulation,
     settings: Settings,
-    image: Rc<RefCell<Arc<Image>>>,
+    cluster: Rc<Cluster>,
     controller: ControllerHandle,
     producer_ids: Rc<ProducerIds>,
 }
@@ -46,26 +48,33 @@ impl Node {
             host: listener.to_lowercase(),
             port,
         };
-        let config = ControllerConfig {
-            directory: "/metadata".into(),
-            node_id: settings.node_id,
-            directory_id: UniqueId([1; 16]),
+        let (simulation, directory_id) = (Simulation::new(1), UniqueId([1; 16]));
+        let broker = NewBroker {
+            id: settings.node_id,
+            directory_id,
+            incarnation: UniqueId([2; 16]),
+            intact_epoch: None,
             rack: Some("r1".to_owned()),
             endpoints: vec![endpoint("INSIDE", 1), endpoint("OUTSIDE", 2)],
-            snapshot_threshold_bytes: settings.metadata_snapshot_bytes,
-            max_partitions: settings.max_partitions,
-            may_found: true,
+            min_insync_replicas: 1,
+            levels: Levels::OWN,
         };
-        let simulation = Simulation::new(1);
-        let opened = simulation.run(Controller::open(simulation.runtime(), config));
-        let opened = opened.unwrap().unwrap();
-        let image = Rc::new(RefCell::new(opened.image()));
+        let config = settings.cluster_config((directory_id, None), Endpoint::default(), 1);
+        let cluster = Cluster::new(simulation.runtime(), simulation.network(), config);
         let (controller, requests) = controller::channel();
-        let published = image.clone();
+        let (node, watched) = (cluster.clone(), cluster.clone());
         simulation.runtime().spawn(Priority::Control, async move {
-            opened.run(requests, async |image| drop(published.replace(image))).await.unwrap();
+            let session = async {
+                Registration::new(&node, broker).await.unwrap().send_heartbeats(&node.image).await
+            };
+            let failure = async { panic!("{}", node.run(None).await) };
+            futures_util::future::join3(failure, session, requests.forward(&node, &node.image))
+                .await;
         });
-        Node { simulation, settings, image, controller, producer_ids: Rc::default() }
+        let id = settings.node_id;
+        simulation
+            .run(async move { watched.image.until(|it| it.active_epoch(id).is_some()).await });
+        Node { simulation, settings, cluster, controller, producer_ids: Rc::default() }
     }
 
     fn ask<Request, Response>(
@@ -81,11 +90,14 @@ impl Node {
         let (runtime, image) = (self.simulation.runtime(), self.image());
         let (settings, controller) = (self.settings.clone(), self.controller.clone());
         let producer_ids = self.producer_ids.clone();
+        let cluster = self.cluster.clone();
         let response = self.simulation.run(async move {
             let call = Call {
                 runtime: &runtime,
                 settings: &settings,
                 image,
+                latest_image: &|| cluster.image.get(),
+                unwritten: &Unwritten::new(1),
                 controller: &controller,
                 producer_ids: &producer_ids,
                 listener: "OUTSIDE",
@@ -97,7 +109,7 @@ impl Node {
     }
 
     fn image(&self) -> Arc<Image> {
-        self.image.borrow().clone()
+        self.cluster.image.get()
     }
 
     fn create(&self, topics: impl IntoIterator<Item = CreatableTopic>) {

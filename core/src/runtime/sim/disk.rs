@@ -7,7 +7,6 @@ use std::{
     ops::Range,
     path::{Path, PathBuf},
     rc::{Rc, Weak},
-    time::Duration,
 };
 
 use bytes::Bytes;
@@ -17,7 +16,9 @@ use super::{
     executor::Executor,
     media::{self, FileChange, Node, SharedDir, SharedFile},
 };
-use crate::runtime::{Access, BLOCK_BYTES, DirEntry, DirLock, DirectFile, Disk, Io, Scheduler};
+use crate::runtime::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, Io};
+
+const TOTAL_BYTES: u64 = 1 << 40;
 
 #[derive(Clone, Copy)]
 pub enum Fault {
@@ -49,7 +50,7 @@ impl SimDisk {
             changes: Cell::new(0),
             planned: Cell::new(None),
             crashed: Cell::new(false),
-            free_bytes: Cell::new(1 << 40),
+            free_bytes: Cell::new(TOTAL_BYTES),
         }))
     }
 
@@ -120,11 +121,7 @@ impl SimDisk {
 
 impl State {
     async fn delay(&self) {
-        let micros = {
-            let mut rng = self.executor.rng.borrow_mut();
-            if rng.u8(..16) == 0 { rng.u64(..20_000) } else { rng.u64(20..400) }
-        };
-        self.executor.sleep_until(self.executor.now() + Duration::from_micros(micros)).await;
+        self.executor.sleep_until(self.executor.now() + self.executor.draw_delay()).await;
     }
 
     async fn await_change(&self) -> io::Result<()> {
@@ -305,8 +302,8 @@ impl Disk for SimDisk {
         })
     }
 
-    fn free_bytes(&self, _dir: &Path) -> io::Result<u64> {
-        Ok(self.0.free_bytes.get())
+    fn capacity(&self, _dir: &Path) -> io::Result<Capacity> {
+        Ok(Capacity { total_bytes: TOTAL_BYTES, free_bytes: self.0.free_bytes.get() })
     }
 
     fn read_buffer_bytes(&self) -> usize {

@@ -21,7 +21,8 @@ const TIME_LIMIT: Duration = Duration::from_secs(30 * 86_400);
 pub struct Executor {
     pub rng: RefCell<fastrand::Rng>,
     clock: Rc<Clock>,
-    tasks: RefCell<BTreeMap<u64, LocalBoxFuture<'static, ()>>>,
+    /// Each with the number of its host.
+    tasks: RefCell<BTreeMap<u64, (usize, LocalBoxFuture<'static, ()>)>>,
     ready: RefCell<Vec<u64>>,
     woken: Arc<SegQueue<u64>>,
     next_id: Cell<u64>,
@@ -62,18 +63,37 @@ impl Executor {
             self.clock.now.set(deadline);
             return waker.wake();
         };
-        let Some(mut task) = self.tasks.borrow_mut().remove(&id) else { return };
+        let Some((host, mut task)) = self.tasks.borrow_mut().remove(&id) else { return };
         let waker = Waker::from(Arc::new(TaskWaker(id, self.woken.clone())));
         if task.as_mut().poll(&mut Context::from_waker(&waker)).is_pending() {
-            self.tasks.borrow_mut().insert(id, task);
+            self.tasks.borrow_mut().insert(id, (host, task));
         }
     }
 
-    pub fn drop_tasks(&self) {
+    pub fn drop_tasks(&self, host: usize) {
         // A destructor may spawn.
-        while !self.tasks.borrow().is_empty() {
-            drop(self.tasks.take());
+        loop {
+            let mut tasks = self.tasks.borrow_mut();
+            let dropped = Vec::from_iter(tasks.extract_if(.., |_, (owner, _)| *owner == host));
+            drop(tasks);
+            if dropped.is_empty() {
+                return;
+            }
         }
+    }
+
+    pub fn now(&self) -> Tick {
+        self.clock.now.get()
+    }
+
+    pub fn sleep_until(&self, deadline: Tick) -> LocalBoxFuture<'static, ()> {
+        Box::pin(Sleep { clock: self.clock.clone(), key: (deadline, self.new_id()) })
+    }
+
+    /// How long a disk or a network takes for one thing: mostly little, and sometimes much.
+    pub fn draw_delay(&self) -> Duration {
+        let mut rng = self.rng.borrow_mut();
+        Duration::from_micros(if rng.u8(..16) == 0 { rng.u64(..20_000) } else { rng.u64(20..400) })
     }
 
     pub fn new_id(&self) -> u64 {
@@ -92,15 +112,21 @@ impl Executor {
     }
 }
 
-impl Scheduler for Executor {
+/// The executor as one host sees it.
+pub struct HostScheduler {
+    pub executor: Rc<Executor>,
+    pub host: usize,
+}
+
+impl Scheduler for HostScheduler {
     fn spawn(&self, _: Priority, task: LocalBoxFuture<'static, ()>) {
-        let id = self.new_id();
-        self.tasks.borrow_mut().insert(id, task);
-        self.woken.push(id);
+        let id = self.executor.new_id();
+        self.executor.tasks.borrow_mut().insert(id, (self.host, task));
+        self.executor.woken.push(id);
     }
 
     fn now(&self) -> Tick {
-        self.clock.now.get()
+        self.executor.now()
     }
 
     fn wall_clock_ms(&self) -> i64 {
@@ -108,15 +134,15 @@ impl Scheduler for Executor {
     }
 
     fn sleep_until(&self, deadline: Tick) -> LocalBoxFuture<'static, ()> {
-        Box::pin(Sleep { clock: self.clock.clone(), key: (deadline, self.new_id()) })
+        self.executor.sleep_until(deadline)
     }
 
     fn should_yield(&self) -> bool {
-        self.rng.borrow_mut().u8(..8) == 0
+        self.executor.rng.borrow_mut().u8(..8) == 0
     }
 
     fn random(&self) -> u64 {
-        self.rng.borrow_mut().u64(..)
+        self.executor.rng.borrow_mut().u64(..)
     }
 }
 

@@ -1,4 +1,4 @@
-//! A seeded backend for tests: one thread, virtual time, and a disk that can lose power.
+//! A seeded backend for tests: one thread, virtual time, disks that can lose power, and a network.
 //!
 //! ```
 //! # use ringmill_core::runtime::sim::{Crash, Simulation};
@@ -16,10 +16,11 @@
 mod disk;
 mod executor;
 mod media;
+mod network;
 
 use std::{cell::RefCell, rc::Rc};
 
-use super::{Priority, Runtime, Scheduler};
+use super::{Network, Priority, Runtime};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Crash {
@@ -33,16 +34,45 @@ pub enum Crash {
 pub struct Simulation {
     executor: Rc<executor::Executor>,
     disk: disk::SimDisk,
+    wires: Rc<network::Wires>,
+    host: usize,
 }
 
 impl Simulation {
     pub fn new(seed: u64) -> Simulation {
         let executor = Rc::new(executor::Executor::new(seed));
-        Simulation { disk: disk::SimDisk::new(executor.clone()), executor }
+        Simulation::host(Rc::new(network::Wires::new(executor.clone())), executor)
+    }
+
+    /// Another host with an empty disk, on the same clock and network.
+    pub fn add_host(&self) -> Simulation {
+        Simulation::host(self.wires.clone(), self.executor.clone())
+    }
+
+    fn host(wires: Rc<network::Wires>, executor: Rc<executor::Executor>) -> Simulation {
+        let (disk, host) = (disk::SimDisk::new(executor.clone()), wires.add_host());
+        Simulation { executor, disk, wires, host }
     }
 
     pub fn runtime(&self) -> Runtime {
-        Runtime { scheduler: self.executor.clone(), disk: Rc::new(self.disk.clone()) }
+        let scheduler =
+            executor::HostScheduler { executor: self.executor.clone(), host: self.host };
+        Runtime { scheduler: Rc::new(scheduler), disk: Rc::new(self.disk.clone()) }
+    }
+
+    /// All hosts share one IP address, so a port names a listener.
+    pub fn network(&self) -> Rc<dyn Network> {
+        Rc::new(network::SimNetwork { wires: self.wires.clone(), host: self.host })
+    }
+
+    /// While a host is cut off, what it sends and is sent waits on the wire.
+    pub fn set_cut_off(&self, is_cut_off: bool) {
+        self.wires.set_cut_off(self.host, is_cut_off);
+    }
+
+    /// Polls one task of any host, or else fires the next timer.
+    pub fn step(&self) {
+        self.executor.step();
     }
 
     /// Runs every task until `main` completes, or gives `None` if the planned crash comes first.
@@ -53,7 +83,7 @@ impl Simulation {
         let result = Rc::new(RefCell::new(None));
         let slot = result.clone();
         let task = async move { drop(slot.replace(Some(main.await))) };
-        self.executor.spawn(Priority::Request, Box::pin(task));
+        self.runtime().spawn(Priority::Request, task);
         while result.borrow().is_none() && !self.disk.has_crashed() {
             self.executor.step();
         }
@@ -82,7 +112,7 @@ impl Simulation {
 
     /// Ends the process without running any more of it, and leaves the disk as `crash` would.
     pub fn restart(&self, crash: Crash) {
-        self.executor.drop_tasks();
+        self.executor.drop_tasks(self.host);
         self.disk.restart(crash);
     }
 }
@@ -90,6 +120,6 @@ impl Simulation {
 impl Drop for Simulation {
     fn drop(&mut self) {
         // Tasks hold runtimes, which hold the executor.
-        self.executor.drop_tasks();
+        self.executor.drop_tasks(self.host);
     }
 }

@@ -17,7 +17,7 @@ use glommio::io::{DmaFile, OpenOptions};
 use rustix::fs::{FlockOperation, flock};
 
 use super::{lending::Lender, os_error};
-use crate::runtime::{Access, DirEntry, DirLock, DirectFile, Disk, Io};
+use crate::runtime::{Access, Capacity, DirEntry, DirLock, DirectFile, Disk, Io};
 
 #[derive(Default)]
 pub struct UringDisk {
@@ -148,10 +148,12 @@ impl Disk for UringDisk {
         Box::pin(async { Ok(Box::new(locked.await?) as DirLock) })
     }
 
-    fn free_bytes(&self, dir: &Path) -> io::Result<u64> {
+    fn capacity(&self, dir: &Path) -> io::Result<Capacity> {
         let stats =
             rustix::fs::statvfs(dir).map_err(|error| described("measure", dir, error.into()))?;
-        Ok(stats.f_bavail.saturating_mul(stats.f_frsize))
+        let [total_bytes, free_bytes] =
+            [stats.f_blocks, stats.f_bavail].map(|blocks| blocks.saturating_mul(stats.f_frsize));
+        Ok(Capacity { total_bytes, free_bytes })
     }
 
     fn read_buffer_bytes(&self) -> usize {

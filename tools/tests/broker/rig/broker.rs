@@ -15,12 +15,33 @@ use tempfile::TempDir;
 
 use super::{Client, Process, ringmill};
 
+/// Bound but not listening, which keeps the port from other tests while the broker is down.
+#[derive(Clone)]
+pub struct Port(Arc<Socket>);
+
+impl Port {
+    pub fn free() -> Port {
+        Port::at(0).unwrap()
+    }
+
+    pub fn at(number: u16) -> Option<Port> {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, number)).into()).ok()?;
+        // Only now, so that a port that another test holds is refused.
+        socket.set_reuse_address(true).unwrap();
+        Some(Port(Arc::new(socket)))
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.0.local_addr().unwrap().as_socket().unwrap()
+    }
+}
+
 /// How to start a broker. Every start uses the same directory and the same port.
 #[derive(Clone)]
 pub struct Setup {
     home: Arc<TempDir>,
-    /// Bound but not listening, which keeps the port from other tests while the broker is down.
-    port: Arc<Socket>,
+    port: Port,
     settings: BTreeMap<String, String>,
     ulimits: Vec<String>,
     log_filter: &'static str,
@@ -31,9 +52,7 @@ impl Setup {
     pub fn new() -> Setup {
         // The system's temporary directory may be in memory, without direct I/O.
         let home = Arc::new(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
-        let port = Arc::new(Socket::new(Domain::IPV4, Type::STREAM, None).unwrap());
-        port.set_reuse_address(true).unwrap();
-        port.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, 0)).into()).unwrap();
+        let port = Port::free();
         let setup =
             Setup { home, port, settings: BTreeMap::new(), ulimits: vec![], log_filter: "info" };
         let (address, data_dir) = (setup.address(), setup.data_dir());
@@ -64,7 +83,7 @@ impl Setup {
     }
 
     pub fn address(&self) -> SocketAddr {
-        self.port.local_addr().unwrap().as_socket().unwrap()
+        self.port.address()
     }
 
     /// A directory for the test's own files. It holds the data directory.

@@ -3,6 +3,9 @@
 pub mod batches;
 mod broker;
 mod client;
+mod cluster;
+mod cluster_samples;
+pub mod load;
 mod process;
 pub mod requests;
 pub mod samples;
@@ -15,8 +18,9 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
-pub use broker::{Broker, Setup, Subject, against_kafka};
+pub use broker::{Broker, Port, Setup, Subject, against_kafka};
 pub use client::{Client, decode_response, frame, outcome, raw_frame};
+pub use cluster::{Cluster, View};
 pub use process::{Process, ringmill};
 pub use requests::Topic;
 

@@ -80,10 +80,14 @@ impl Process {
         self.child.wait().unwrap();
     }
 
+    pub fn signal(&self, signal: Signal) {
+        kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
     /// Sends `signal`, and requires exit status 0.
     #[track_caller]
     pub fn stop_with(&mut self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.signal(signal);
         let status = wait_for("the broker to stop", || self.child.try_wait().unwrap());
         assert!(status.success(), "it ended with {status}");
     }

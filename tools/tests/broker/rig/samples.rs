@@ -21,7 +21,7 @@ use super::{
     requests::{LATEST, TIMEOUT_MS, appended, fetched},
 };
 
-pub const SERVED: [(ApiKey, RangeInclusive<i16>); 13] = [
+pub const SERVED: [(ApiKey, RangeInclusive<i16>); 24] = [
     (ApiKey::Produce, 3..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -35,10 +35,21 @@ pub const SERVED: [(ApiKey, RangeInclusive<i16>); 13] = [
     (ApiKey::CreatePartitions, 0..=3),
     (ApiKey::DescribeCluster, 0..=2),
     (ApiKey::DescribeTopicPartitions, 0..=0),
+    (ApiKey::OffsetForLeaderEpoch, 2..=4),
+    (ApiKey::AlterConfigs, 0..=2),
+    (ApiKey::IncrementalAlterConfigs, 0..=1),
+    (ApiKey::DescribeLogDirs, 1..=4),
+    (ApiKey::ElectLeaders, 0..=2),
+    (ApiKey::AlterPartitionReassignments, 0..=1),
+    (ApiKey::ListPartitionReassignments, 0..=0),
+    (ApiKey::DescribeQuorum, 0..=2),
+    (ApiKey::UnregisterBroker, 0..=0),
+    (ApiKey::AddRaftVoter, 0..=0),
+    (ApiKey::RemoveRaftVoter, 0..=0),
 ];
 
 pub const CORRELATION_ID: i32 = 0x0102_0304;
-const TOPIC_RESOURCE: i8 = 2;
+pub(super) const TOPIC_RESOURCE: i8 = 2;
 
 pub struct Sample {
     pub key: ApiKey,
@@ -56,7 +67,7 @@ pub fn all(topic: &Topic) -> Vec<Sample> {
     SERVED.into_iter().flat_map(versions).collect()
 }
 
-fn sample<R: Request + 'static>(
+pub(super) fn sample<R: Request + 'static>(
     version: i16,
     request: R,
     is_expected: fn(R::Response) -> bool,
@@ -144,6 +155,6 @@ fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
                 r.topics[0].partitions.len() == 2
             })
         }
-        _ => panic!("{key:?} has no sample"),
+        _ => super::cluster_samples::for_version(key, version, topic),
     }
 }

@@ -18,6 +18,10 @@ final class VersionSpecific {
         return admin.describeTopics(List.of(topic)).values().get(topic);
     }
 
+    static int activeController(AdminClient admin) {
+        throw new UnsupportedOperationException("2.3.0 cannot describe the metadata quorum");
+    }
+
     /** Asks a consumer, because AdminClient has no listOffsets before 2.5. */
     static List<Position> listOffsets(String bootstrap, String topic, long timestamp) {
         try (var consumer = Consuming.open(bootstrap)) {

@@ -33,7 +33,9 @@ final class Administering {
         try (AdminClient admin = open(bootstrap)) {
             return switch (request.command()) {
                 case "create_topic" -> {
-                    NewTopic created = new NewTopic(topic, request.partitions(), (short) 1);
+                    NewTopic created = request.assignment() == null
+                        ? new NewTopic(topic, request.partitions(), request.replicas())
+                        : new NewTopic(topic, request.assignment());
                     created.configs(request.settings());
                     yield admin.createTopics(List.of(created)).all().get();
                 }
@@ -46,6 +48,7 @@ final class Administering {
                 case "describe_topic" -> describeTopic(admin, topic);
                 case "describe_configs" -> describeConfigs(admin, topic);
                 case "describe_cluster" -> describeCluster(admin);
+                case "active_controller" -> VersionSpecific.activeController(admin);
                 default -> throw new IllegalArgumentException("no command " + request.command());
             };
         }

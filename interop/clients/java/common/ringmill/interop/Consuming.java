@@ -2,6 +2,7 @@ package ringmill.interop;
 
 import java.time.Duration;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
@@ -10,16 +11,23 @@ import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 
 /** Reads topics through a consumer that belongs to no group. */
 final class Consuming {
+    record Reading(List<Message> messages, Map<Integer, Long> bytesByBroker) { }
+
     private Consuming() { }
 
     static KafkaConsumer<byte[], byte[]> open(String bootstrap) {
-        Map<String, Object> settings = Map.of(
+        return open(bootstrap, Map.of());
+    }
+
+    private static KafkaConsumer<byte[], byte[]> open(String bootstrap, Map<String, String> extra) {
+        Map<String, Object> settings = new HashMap<>(Map.of(
             "bootstrap.servers", bootstrap,
             "allow.auto.create.topics", false,
             // A wrong OFFSET_OUT_OF_RANGE must fail the check, not move the consumer.
             "auto.offset.reset", "none",
             // Closing waits for the fetch in flight.
-            "fetch.max.wait.ms", 50);
+            "fetch.max.wait.ms", 50));
+        settings.putAll(extra);
         return new KafkaConsumer<>(
             settings, new ByteArrayDeserializer(), new ByteArrayDeserializer());
     }
@@ -30,9 +38,9 @@ final class Consuming {
             .toList();
     }
 
-    static List<Message> readToEnd(String bootstrap, String topic) {
-        try (var consumer = open(bootstrap)) {
-            List<TopicPartition> partitions = partitions(consumer, topic);
+    static Reading readToEnd(String bootstrap, Request request) {
+        try (var consumer = open(bootstrap, request.settings())) {
+            List<TopicPartition> partitions = partitions(consumer, request.topic());
             Map<TopicPartition, Long> ends = consumer.endOffsets(partitions);
             consumer.assign(partitions);
             consumer.seekToBeginning(partitions);
@@ -42,7 +50,20 @@ final class Consuming {
                     messages.add(Message.from(read));
                 }
             }
-            return messages;
+            return new Reading(messages, bytesByBroker(consumer));
         }
+    }
+
+    /** Connections to bootstrap addresses count under negative ids. */
+    private static Map<Integer, Long> bytesByBroker(KafkaConsumer<?, ?> consumer) {
+        Map<Integer, Long> received = new HashMap<>();
+        consumer.metrics().forEach((name, metric) -> {
+            String node = name.tags().get("node-id");
+            if (node != null && name.name().equals("incoming-byte-total")) {
+                int id = Integer.parseInt(node.substring("node-".length()));
+                received.put(id, ((Number) metric.metricValue()).longValue());
+            }
+        });
+        return received;
     }
 }

@@ -57,11 +57,16 @@ public final class Main {
     private Object execute(Request request) throws ExecutionException, InterruptedException {
         return switch (request.command()) {
             case "produce" -> Producing.produce(bootstrap, request);
-            case "consume" -> Consuming.readToEnd(bootstrap, request.topic());
+            case "consume" -> Consuming.readToEnd(bootstrap, request).messages();
+            case "consume_and_measure" -> Consuming.readToEnd(bootstrap, request);
             case "list_offsets" ->
                 VersionSpecific.listOffsets(bootstrap, request.topic(), request.timestamp());
             case "start_stream" -> {
                 stream = NumberStream.start(bootstrap, request);
+                yield null;
+            }
+            case "pace_stream" -> {
+                stream.pace(request.pauseMs());
                 yield null;
             }
             case "count_acknowledged" -> stream.countAcknowledged();

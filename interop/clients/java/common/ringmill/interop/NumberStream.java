@@ -8,6 +8,7 @@ import java.util.concurrent.ExecutionException;
 import java.util.concurrent.Future;
 import java.util.concurrent.FutureTask;
 import java.util.concurrent.Semaphore;
+import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
 import java.util.concurrent.atomic.AtomicReference;
 import org.apache.kafka.clients.producer.ProducerRecord;
@@ -23,6 +24,7 @@ final class NumberStream {
     private final AtomicReference<Exception> failure = new AtomicReference<>();
     private final FutureTask<List<Position>> sending;
     private volatile boolean finishing;
+    private volatile int pauseMs;
 
     private NumberStream(String bootstrap, Request request) {
         sending = new FutureTask<>(() -> sendUntilFinished(bootstrap, request));
@@ -34,6 +36,11 @@ final class NumberStream {
         thread.setDaemon(true);
         thread.start();
         return stream;
+    }
+
+    /** Sets the pause after each send, which at first is none. */
+    void pace(int milliseconds) {
+        pauseMs = milliseconds;
     }
 
     int countAcknowledged() throws ExecutionException {
@@ -57,7 +64,7 @@ final class NumberStream {
             "batch.size", 1024,
             "linger.ms", 0,
             "reconnect.backoff.max.ms", 200);
-        try (var producer = Producing.open(bootstrap, settings)) {
+        try (var producer = Producing.open(bootstrap, settings, request)) {
             List<Future<RecordMetadata>> sends = new ArrayList<>();
             for (int number = 0; !finishing; number++) {
                 window.acquire();
@@ -65,6 +72,7 @@ final class NumberStream {
                 int partition = number % request.partitions();
                 var outgoing = new ProducerRecord<>(request.topic(), partition, key, value(number));
                 sends.add(producer.send(outgoing, (stored, error) -> settle(error)));
+                TimeUnit.MILLISECONDS.sleep(pauseMs);
             }
             return Producing.await(sends);
         }

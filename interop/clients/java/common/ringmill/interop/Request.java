@@ -8,8 +8,17 @@ record Request(
     String command,
     String topic,
     int partitions,
+    short replicas,
+    Map<Integer, List<Integer>> assignment,
     Map<String, String> settings,
     String codec,
     List<Message> records,
     long timestamp,
-    int maxInFlight) { }
+    int maxInFlight,
+    int pauseMs) {
+
+    Request {
+        replicas = replicas == 0 ? 1 : replicas;
+        settings = settings == null ? Map.of() : settings;
+    }
+}

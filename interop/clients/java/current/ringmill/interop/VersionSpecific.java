@@ -19,6 +19,10 @@ final class VersionSpecific {
         return admin.describeTopics(List.of(topic)).topicNameValues().get(topic);
     }
 
+    static int activeController(AdminClient admin) throws ExecutionException, InterruptedException {
+        return admin.describeMetadataQuorum().quorumInfo().get().leaderId();
+    }
+
     static List<Position> listOffsets(String bootstrap, String topic, long timestamp)
             throws ExecutionException, InterruptedException {
         try (AdminClient admin = Administering.open(bootstrap)) {

@@ -1,0 +1,170 @@
+//! A broker's life: register, recover, serve, hand over, stop.
+
+use std::{collections::BTreeSet, pin::Pin, rc::Rc, time::Duration};
+
+use futures_channel::oneshot;
+use futures_lite::future::or;
+use futures_util::future::{FutureExt, join_all, select_all, try_join_all};
+use ringmill_core::{PartitionId, UniqueId, runtime::Priority};
+use ringmill_replication::{
+    cluster::{Cluster, Registration},
+    controller::{NewBroker, Requests},
+    metadata::{Image, Levels},
+    replica::Ledger,
+};
+use ringmill_storage::{StorageError, missing_journals};
+
+use super::{NodeError, lifecycle::in_control_queue, listeners::Listener, publisher::Publisher};
+use crate::shard::Shard;
+
+/// Without a quorum nobody takes the partitions, and the broker stops all the same.
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(5);
+
+pub async fn run(
+    shard: &Rc<Shard>,
+    cluster: &Rc<Cluster>,
+    requests: Requests,
+    listeners: Vec<Listener>,
+    directory_id: UniqueId,
+    mut stop: Pin<&mut impl Future<Output = ()>>,
+) -> Result<(), NodeError> {
+    // Recovery survives a crash at any point, so it may simply be abandoned.
+    let starting = start(shard, cluster, &listeners, directory_id);
+    let started = or(stop.as_mut().map(|()| None), starting.map(Some)).await;
+    let Some((registration, publisher)) = started.transpose()? else { return Ok(()) };
+
+    let (forwarder, published) = (cluster.clone(), publisher.clone());
+    shard.runtime.spawn(Priority::Control, async move {
+        requests.forward(&forwarder, &published.image).await
+    });
+    let (hand_over, is_time) = oneshot::channel();
+    let session = in_control_queue(shard, keep_session(registration, publisher.clone(), is_time));
+    let storage_failure = async {
+        let all = shard.ask_all(async |shard| shard.replicas().store.failure().await);
+        select_all(all.map(Box::pin)).await.0.into()
+    };
+    let failure = or(storage_failure, publisher.follow(cluster));
+
+    let node_id = shard.node.settings.node_id;
+    let accepting = async {
+        publisher.image.until(|image| image.active_epoch(node_id).is_some()).await;
+        let addresses = Vec::from_iter(listeners.iter().map(|it| it.bound.to_string()));
+        tracing::info!("ready on {}", addresses.join(", "));
+        match select_all(listeners.iter().map(|it| Box::pin(it.accept_all(shard)))).await.0 {}
+    };
+    let has_heir = |image: &Image| {
+        image.brokers().any(|it| it.id != node_id && image.active_epoch(it.id).is_some())
+    };
+    let stopping = async {
+        stop.await;
+        tracing::info!("shutting down");
+        if has_heir(&publisher.image.get()) && shard.node.settings.cluster.hands_over {
+            _ = hand_over.send(());
+            // When a whole cluster stops, the quorum may be gone before the last word.
+            let all_stop = publisher
+                .image
+                .until(|it| it.brokers().all(|broker| it.active_epoch(broker.id).is_none()));
+            let (runtime, done) = (&shard.runtime, or(session, all_stop.map(drop)));
+            if runtime.until(runtime.now() + HAND_OVER_PATIENCE, done).await.is_none() {
+                tracing::warn!("no controller has taken this broker's partitions over in time");
+            }
+        }
+        Ok(())
+    };
+    or(or(stopping, failure.map(Err)), accepting).await?;
+    drop(listeners);
+
+    let closed = join_all(shard.ask_all(async |shard| shard.replicas().store.close().await)).await;
+    closed.into_iter().collect::<Result<(), _>>()?;
+    publisher.note_clean_stop().await?;
+    tracing::info!("stopped cleanly");
+    Ok(())
+}
+
+async fn keep_session(
+    mut registration: Registration,
+    publisher: Rc<Publisher>,
+    is_time: oneshot::Receiver<()>,
+) {
+    let beating = registration.send_heartbeats(&publisher.image).map(|never| match never {});
+    if or(is_time, beating).await.is_ok() {
+        registration.hand_over(&publisher.image).await;
+    }
+}
+
+/// On return all logs are open, and the broker is still fenced.
+async fn start(
+    shard: &Rc<Shard>,
+    cluster: &Rc<Cluster>,
+    listeners: &[Listener],
+    directory_id: UniqueId,
+) -> Result<(Registration, Rc<Publisher>), NodeError> {
+    let settings = &shard.node.settings;
+    let ledger = Ledger::read(shard.runtime.disk(), &settings.log_dir).await?;
+    let broker = NewBroker {
+        id: settings.node_id,
+        directory_id,
+        incarnation: UniqueId::random(&shard.runtime),
+        intact_epoch: ledger.intact_epoch,
+        rack: settings.rack.clone(),
+        endpoints: listeners.iter().map(|listener| listener.advertised.clone()).collect(),
+        min_insync_replicas: settings.cluster.min_insync_replicas,
+        levels: Levels::OWN,
+    };
+    let mut registration = Registration::new(cluster, broker).await?;
+    let (image, epoch) = (cluster.image.get(), registration.epoch());
+    tracing::info!(
+        "node {} of cluster {}: {} shards, durability {}, {} topics in {:?}",
+        settings.node_id,
+        image.cluster_id(),
+        shard.node.limits.shards,
+        settings.durability_name(),
+        image.topics().count(),
+        settings.log_dir,
+    );
+    // Before recovery puts empty files in their place, after which nothing would show the loss.
+    let lost = find_losses(shard, &image, &ledger).await?;
+    if !lost.is_empty() {
+        registration.report_lost(lost).await?;
+    }
+    let known = image.clone();
+    try_join_all(shard.ask_all(async move |shard| shard.open_store(&known, epoch).await)).await?;
+    Ok((registration, Publisher::start(shard, epoch, image, ledger).await?))
+}
+
+/// Removes what has left this broker, and gives the partitions whose files have vanished.
+/// The start goes on: removing such a file is how an operator gives up a damaged one.
+async fn find_losses(
+    shard: &Shard,
+    image: &Image,
+    ledger: &Ledger,
+) -> Result<Vec<PartitionId>, StorageError> {
+    let (disk, root) = (shard.runtime.disk(), &shard.node.settings.log_dir);
+    let is_here = |id: &PartitionId| {
+        image
+            .partition(*id)
+            .is_some_and(|(_, it)| it.replicas.contains(&shard.node.settings.node_id))
+    };
+    let belongs = |name: &str, index| {
+        Some(PartitionId { topic: image.topic(name)?.id, index }).filter(is_here)
+    };
+    let is_known = |id| image.was_deleted(id) || image.topic_by_id(id).is_some();
+    let swept = ringmill_storage::sweep(disk, root, belongs, is_known).await?;
+    for stray in swept.strays {
+        tracing::warn!("{stray:?} belongs to no topic of this cluster; it is left as it is");
+    }
+
+    let expected = BTreeSet::from_iter(ledger.replicas.keys().copied().filter(is_here));
+    let journals =
+        if expected.is_empty() { Vec::new() } else { missing_journals(disk, root).await? };
+    let absent = &expected - &swept.present;
+    let lost =
+        Vec::from_iter(if journals.is_empty() { &absent } else { &expected }.iter().copied());
+    let dir = |id: &PartitionId| {
+        Some(root.join(format!("{}-{}", image.topic_by_id(id.topic)?.name, id.index)))
+    };
+    for path in journals.into_iter().chain(absent.iter().filter_map(dir)) {
+        tracing::error!("{path:?} is missing: any records that only it held are lost");
+    }
+    Ok(lost)
+}

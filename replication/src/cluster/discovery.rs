@@ -1,0 +1,173 @@
+//! How a controller finds its cluster, or founds one. There is no format step.
+//!
+//! | A node without a log hears from its list | It |
+//! |---|---|
+//! | a node that has a log and names it as a founder | adopts those founders |
+//! | any other node that has a log | joins as a learner |
+//! | every node, itself too, all empty and all having seen the same directories | founds a cluster |
+//! | anything less | asks again |
+//!
+//! A node reports directories only while it is empty, and a wiped one has a new directory id. So
+//! two nodes never found with different sets, whatever crashes in between.
+
+use std::{convert::Infallible, future::pending, rc::Rc, time::Duration};
+
+use futures_util::future::join_all;
+use ringmill_core::UniqueId;
+
+use super::{Cluster, Line, Seat};
+use crate::{
+    controller::ControllerError,
+    metadata::{Endpoint, Member},
+    peer::{
+        Connection,
+        messages::{Formation, Join, Reply, Request, Status, may_be_same_cluster},
+    },
+    quorum::Quorum,
+};
+
+const FORMATION_PAUSE: Duration = Duration::from_millis(50);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+/// How often a member makes sure that it still is one, and asks for the vote that it wants.
+const JOIN_INTERVAL: Duration = Duration::from_secs(10);
+const VOTE_INTERVAL: Duration = Duration::from_millis(500);
+
+pub async fn lists_only_itself(cluster: &Cluster) -> bool {
+    match &cluster.config.seeds[..] {
+        [] => true,
+        [(Some(id), _)] => *id == cluster.config.node_id,
+        [(None, endpoint)] => (status_of(cluster, endpoint).await)
+            .is_ok_and(|status| status.member.directory_id == cluster.config.directory_id),
+        _ => false,
+    }
+}
+
+pub async fn open_or_form(cluster: &Cluster, own: &Member) -> Result<Quorum, ControllerError> {
+    let (runtime, directory) = (&cluster.runtime, &cluster.config.directory);
+    if let Some(quorum) = Quorum::open(runtime, directory, own).await? {
+        return Ok(quorum);
+    }
+    // It has voted under this directory id, and would do so again.
+    if cluster.config.cluster_id.is_some() {
+        return Err(Quorum::missing_log(directory));
+    }
+    let founders = if own.would_found_alone { vec![own.clone()] } else { gather(cluster).await };
+    Quorum::create(runtime, directory, own, founders).await
+}
+
+/// The founders, or nobody if the cluster has been founded without this node.
+async fn gather(cluster: &Cluster) -> Vec<Member> {
+    let (runtime, own) = (&cluster.runtime, cluster.config.directory_id);
+    let mut complain_at = runtime.now() + COMPLAIN_EVERY / 5;
+    cluster.desk.formation.replace(Formation::Empty { seen: Vec::new() });
+    loop {
+        let answers = ask_seeds(cluster).await;
+        let formed = answers.iter().flatten().filter_map(|status| match &status.formation {
+            Formation::Formed { founders, .. } => Some(founders),
+            _ => None,
+        });
+        let names_us = |founders: &&Vec<Member>| founders.iter().any(|it| it.directory_id == own);
+        if let Some(founders) = formed.max_by_key(names_us) {
+            return Some(founders).filter(names_us).cloned().unwrap_or_default();
+        }
+        match agree_on_founders(cluster, answers) {
+            Ok(founders) => return founders,
+            Err(obstacle) if runtime.now() >= complain_at => {
+                complain_at = runtime.now() + COMPLAIN_EVERY;
+                tracing::warn!("waiting to join a cluster, or to found one: {obstacle}");
+            }
+            Err(_) => {}
+        }
+        runtime.sleep(FORMATION_PAUSE).await;
+    }
+}
+
+fn agree_on_founders(
+    cluster: &Cluster,
+    answers: Vec<Result<Status, String>>,
+) -> Result<Vec<Member>, String> {
+    let mut statuses = answers.into_iter().collect::<Result<Vec<_>, _>>()?;
+    statuses.sort_by_key(|status| status.member.node_id);
+    // A node may be listed under two names.
+    statuses.dedup_by_key(|status| status.member.directory_id);
+    if let Some(pair) = statuses.windows(2).find(|it| it[0].member.node_id == it[1].member.node_id)
+    {
+        return Err(format!(
+            "two of the listed controllers have node.id={}",
+            pair[0].member.node_id
+        ));
+    }
+    let seen = Vec::from_iter(statuses.iter().map(|status| status.member.directory_id));
+    if !seen.contains(&cluster.config.directory_id) {
+        return Err("the listed controllers have not founded it yet".to_owned());
+    }
+    let agreed = Formation::Empty { seen };
+    cluster.desk.formation.replace(agreed.clone());
+    match statuses.iter().find(|status| status.formation != agreed) {
+        Some(other) => {
+            Err(format!("node {} does not find the same controllers", other.member.node_id))
+        }
+        None => Ok(statuses.into_iter().map(|status| status.member).collect()),
+    }
+}
+
+/// Keeps this controller's entry among the members up to date, and gets it one if it has none.
+pub async fn stay_member(cluster: &Rc<Cluster>, member: Member) -> Infallible {
+    let mut line = Line::new(cluster, Duration::ZERO).outspoken();
+    let (mut wants_vote, mut complaint) = (cluster.config.joins_voters, None);
+    loop {
+        // One that is removed later stays out until its next start.
+        let is_own_vote = |it: &Member| it.is_voter && it.directory_id == member.directory_id;
+        wants_vote &= !cluster.image.get().members().iter().any(is_own_vote);
+        let join = Request::Join(Join { member: member.clone(), wants_vote });
+        if let Reply::Refused(refusal) = line.ask(&join).await.reply
+            && complaint.replace(refusal.error) != Some(refusal.error)
+        {
+            tracing::warn!("this node cannot join the voters yet: {refusal}");
+        }
+        cluster.pause(if wants_vote { VOTE_INTERVAL } else { JOIN_INTERVAL }).await;
+    }
+}
+
+/// Fails if, before this node has found its own cluster, most of its list is found in another.
+pub async fn refuse_other_cluster(cluster: &Cluster) -> Result<Infallible, ControllerError> {
+    let Some(own) = cluster.config.cluster_id else { return pending().await };
+    loop {
+        let cluster_of = |status: Status| match status.formation {
+            Formation::Formed { cluster_id, .. } => cluster_id,
+            _ => UniqueId::NONE,
+        };
+        let mut others =
+            Vec::from_iter(ask_seeds(cluster).await.into_iter().flatten().map(cluster_of));
+        others.retain(|&id| !may_be_same_cluster(id, own));
+        if 2 * others.len() > cluster.config.seeds.len() {
+            return Err(ControllerError::OtherCluster { own, theirs: others[0] });
+        }
+        let found = cluster.seat.until(|seat| *seat != Seat::Unknown);
+        if cluster.runtime.until(cluster.runtime.now() + VOTE_INTERVAL, found).await.is_some() {
+            return pending().await;
+        }
+    }
+}
+
+async fn ask_seeds(cluster: &Cluster) -> Vec<Result<Status, String>> {
+    let ask = async |(id, endpoint): &(Option<_>, Endpoint)| {
+        let status = status_of(cluster, endpoint).await?;
+        match id.filter(|&id| id != status.member.node_id) {
+            Some(id) => Err(format!("{endpoint} is node {}, not {id}", status.member.node_id)),
+            None => Ok(status),
+        }
+    };
+    join_all(cluster.config.seeds.iter().map(ask)).await
+}
+
+async fn status_of(cluster: &Cluster, endpoint: &Endpoint) -> Result<Status, String> {
+    let asking = async {
+        let mut connection = Connection::open(cluster, endpoint).await?;
+        connection.call(&Request::Status(()), cluster.config.request_timeout).await
+    };
+    match asking.await.map_err(|error| format!("{endpoint}: {error}"))?.reply {
+        Reply::Status(status) => Ok(status),
+        _ => Err(format!("{endpoint} gives no status")),
+    }
+}

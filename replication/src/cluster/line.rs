@@ -1,0 +1,131 @@
+//! Finds the active controller, and puts one request at a time to it.
+
+use std::{rc::Rc, time::Duration};
+
+use futures_lite::future::or;
+use futures_util::FutureExt;
+use kafka_protocol::ResponseError;
+
+use super::{Cluster, Seat};
+use crate::{
+    controller::Caller,
+    metadata::Endpoint,
+    peer::{
+        Connection,
+        messages::{Answer, Reply, Request},
+    },
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(5);
+const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// A search that takes this long is worth a line in the log.
+const COMPLAIN_AFTER: Duration = Duration::from_secs(5);
+
+pub struct Line {
+    cluster: Rc<Cluster>,
+    local: Caller,
+    patience: Duration,
+    /// To the last controller that answered.
+    connection: Option<(Endpoint, Connection)>,
+    is_outspoken: bool,
+}
+
+impl Line {
+    /// `extra_wait` is how much longer than others its requests may take.
+    pub fn new(cluster: &Rc<Cluster>, extra_wait: Duration) -> Line {
+        let (local, patience) =
+            (Caller::local(cluster), cluster.config.request_timeout + extra_wait);
+        Line { cluster: cluster.clone(), local, patience, connection: None, is_outspoken: false }
+    }
+
+    /// One line of each node says in the log when it finds no controller.
+    pub fn outspoken(self) -> Line {
+        Line { is_outspoken: true, ..self }
+    }
+
+    /// Tries until the active controller answers. The request may thus arrive more than once.
+    pub async fn ask(&mut self, request: &Request) -> Answer {
+        let cluster = self.cluster.clone();
+        let runtime = &cluster.runtime;
+        let (mut pause, mut complain_at) = (FIRST_PAUSE, runtime.now() + COMPLAIN_AFTER);
+        let (mut candidates, mut problems) = (Vec::new(), Vec::new());
+        loop {
+            let seat = cluster.seat.get();
+            let moved = || cluster.seat.until(|now| *now != seat && *now != Seat::Unknown);
+            if let Seat::Here { .. } = seat {
+                match self.local.ask(request.clone()).await {
+                    Answer { reply: Reply::NotController(_), .. } => {}
+                    answer => return answer,
+                }
+            } else {
+                candidates = self.candidates(&seat);
+                problems.clear();
+            }
+            let mut referrals = 0;
+            while let Some(endpoint) = candidates.pop() {
+                let attempt = or(self.try_at(&endpoint, request).map(Some), moved().map(|_| None));
+                match attempt.await {
+                    None => candidates.clear(),
+                    Some(Ok(answer)) => {
+                        if cluster.config.controller.is_none() {
+                            cluster.set_seat(Seat::At(endpoint));
+                        }
+                        return answer;
+                    }
+                    Some(Err((problem, referral))) => {
+                        problems.push(format!("{endpoint}: {problem}"));
+                        referrals += 1;
+                        candidates.extend(referral.filter(|_| referrals <= 3));
+                    }
+                }
+            }
+            if self.is_outspoken && runtime.now() >= complain_at {
+                complain_at = runtime.now() + 6 * COMPLAIN_AFTER;
+                tracing::warn!("waiting for an active controller; {}", problems.join("; "));
+            }
+            runtime.until(runtime.now() + pause, moved()).await;
+            pause = (2 * pause).min(LONGEST_PAUSE);
+        }
+    }
+
+    /// The most promising is the last.
+    fn candidates(&self, seat: &Seat) -> Vec<Endpoint> {
+        let (image, config) = (self.cluster.image.get(), &self.cluster.config);
+        let known = match seat {
+            Seat::At(endpoint) => Some(endpoint),
+            _ => self.connection.as_ref().map(|(endpoint, _)| endpoint),
+        };
+        let voters = image.members().iter().filter(|it| it.is_voter).map(|it| &it.endpoint);
+        let mut all: Vec<Endpoint> = Vec::new();
+        for endpoint in known.into_iter().chain(voters).chain(config.seeds.iter().map(|it| &it.1)) {
+            if !all.contains(endpoint) && Some(endpoint) != config.controller.as_ref() {
+                all.insert(0, endpoint.clone());
+            }
+        }
+        all
+    }
+
+    /// An error is a reason, and perhaps a better place to ask.
+    async fn try_at(
+        &mut self,
+        endpoint: &Endpoint,
+        request: &Request,
+    ) -> Result<Answer, (String, Option<Endpoint>)> {
+        let failed = |error: crate::peer::PeerError| (error.to_string(), None);
+        let mut connection = match self.connection.take().filter(|(to, _)| to == endpoint) {
+            Some((_, connection)) => connection,
+            None => Connection::open(&self.cluster, endpoint).await.map_err(failed)?,
+        };
+        let answer = connection.call(request, self.patience).await.map_err(failed)?;
+        match answer.reply {
+            Reply::NotController(referral) => Err(("it is not active".to_owned(), referral)),
+            Reply::Refused(refusal) if refusal.error == ResponseError::InconsistentClusterId => {
+                Err((refusal.message, None))
+            }
+            _ => {
+                self.connection = Some((endpoint.clone(), connection));
+                Ok(answer)
+            }
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! A broker's life as the controller decides it: registered, active, fenced, stopping, gone.
+
+use kafka_protocol::ResponseError;
+use ringmill_core::{BrokerEpoch, BrokerId, PartitionId};
+
+use super::{
+    NewBroker, Refusal,
+    draft::{Context, Draft},
+    election::{self, Loss, Revisions, Wish},
+    sessions::Sessions,
+};
+use crate::{
+    metadata::{Broker, BrokerState, Image, Partition, records::Record},
+    peer::messages::{Heartbeat, Sender},
+};
+
+pub fn register(
+    draft: &mut Draft,
+    context: &Context,
+    sessions: &Sessions,
+    new: NewBroker,
+) -> Result<BrokerEpoch, Refusal> {
+    let NewBroker {
+        id,
+        directory_id,
+        incarnation,
+        intact_epoch,
+        rack,
+        endpoints,
+        min_insync_replicas,
+        levels,
+    } = new;
+    let old = draft.broker(id);
+    if let Some(old) = old {
+        if old.incarnation == incarnation {
+            return Ok(old.epoch);
+        }
+        // Two processes cannot lock one directory, or listen at one address.
+        let has_taken_over = old.directory_id == directory_id || old.endpoints == endpoints;
+        let is_gone =
+            !sessions.is_connected(id) && (has_taken_over || old.state == BrokerState::Fenced);
+        if sessions.get(id).is_some() && !is_gone {
+            let message = format!("another process is registered as broker {id}, and is alive");
+            return Err(Refusal::new(ResponseError::DuplicateBrokerRegistration, message));
+        }
+    }
+    let served_epoch = old.and_then(|old| old.served_epoch);
+    let loss = match old.is_some_and(|old| old.directory_id == directory_id) {
+        true => (intact_epoch < served_epoch).then_some(Loss::PerhapsTheLast),
+        false => Some(Loss::All),
+    };
+    let epoch = BrokerEpoch(old.map_or(0, |old| old.epoch.0).max(draft.index() as i64) + 1);
+    draft.push(Record::SetBroker(Broker {
+        id,
+        directory_id,
+        incarnation,
+        epoch,
+        served_epoch: served_epoch.filter(|_| loss.is_none()),
+        state: BrokerState::Fenced,
+        rack,
+        endpoints,
+        min_insync_replicas,
+        levels,
+    }));
+    tracing::info!("broker {id} registers in epoch {epoch}");
+    revise_partitions_of(draft, context, id, loss);
+    Ok(epoch)
+}
+
+/// The sender's registration, unless that has ended.
+pub fn check_sender(image: &Image, sender: Sender) -> Result<&Broker, Refusal> {
+    match image.broker(sender.id) {
+        Some(broker) if broker.epoch == sender.epoch => Ok(broker),
+        Some(_) => {
+            let message = format!("another process has registered as broker {}", sender.id);
+            Err(Refusal::new(ResponseError::StaleBrokerEpoch, message))
+        }
+        None => Err(not_registered(sender.id)),
+    }
+}
+
+/// Says whether the broker may stop now. Its sender has been checked, and its session renewed.
+pub fn heartbeat(
+    draft: &mut Draft,
+    context: &Context,
+    sessions: &Sessions,
+    beat: &Heartbeat,
+) -> bool {
+    let id = beat.sender.id;
+    let state = draft.broker(id).expect("it was checked").state;
+    match (state, beat.wants_to_stop) {
+        (BrokerState::Fenced, false) if beat.published_index >= beat.sender.epoch.0 as u64 => {
+            set_state(draft, context, id, BrokerState::Active, "it is ready");
+        }
+        (BrokerState::Active, true) => {
+            let state = BrokerState::Stopping { since_index: draft.index() + 1 };
+            set_state(draft, context, id, state, "it is shutting down");
+        }
+        // No broker may still send its clients there.
+        (BrokerState::Stopping { since_index }, true) => {
+            let knows = |id| sessions.get(id).is_some_and(|it| it.published_index >= since_index);
+            let active = draft.brokers().filter(|broker| broker.state == BrokerState::Active);
+            if knows(id) && { active }.all(|broker| knows(broker.id)) {
+                set_state(draft, context, id, BrokerState::Fenced, "it has shut down");
+            }
+        }
+        _ => {}
+    }
+    beat.wants_to_stop && draft.broker(id).is_some_and(|it| it.state == BrokerState::Fenced)
+}
+
+/// Also holds the elections that had waited for a broker that was fenced before.
+pub fn fence(draft: &mut Draft, context: &Context, id: BrokerId, reason: &str) {
+    match draft.broker(id).map(|broker| broker.state) {
+        None => {}
+        Some(BrokerState::Fenced) => revise_partitions_of(draft, context, id, None),
+        Some(_) => set_state(draft, context, id, BrokerState::Fenced, reason),
+    }
+}
+
+pub fn unregister(draft: &mut Draft, context: &Context, id: BrokerId) -> Result<(), Refusal> {
+    draft.broker(id).ok_or_else(|| not_registered(id))?;
+    draft.push(Record::UnregisterBroker(id));
+    tracing::info!("broker {id} is unregistered");
+    revise_partitions_of(draft, context, id, Some(Loss::All));
+    Ok(())
+}
+
+pub fn replicas_lost(draft: &mut Draft, context: &Context, id: BrokerId, lost: &[PartitionId]) {
+    let mut revisions = Revisions::default();
+    for &lost in lost {
+        if let Some((_, partition)) = draft.partition(lost) {
+            let wish = Wish { loss: Some((id, Loss::All)), ..Wish::unchanged(partition) };
+            revisions.add(draft, context, lost, wish);
+        }
+    }
+    revisions.write(draft);
+}
+
+fn set_state(draft: &mut Draft, context: &Context, id: BrokerId, state: BrokerState, reason: &str) {
+    let mut broker = Broker { state, ..draft.broker(id).expect("it is registered").clone() };
+    let name = match state {
+        BrokerState::Active => "active",
+        BrokerState::Fenced => "fenced",
+        BrokerState::Stopping { .. } => "handing over its partitions",
+    };
+    tracing::info!("broker {id} is {name}: {reason}");
+    if state == BrokerState::Active {
+        broker.served_epoch = Some(broker.epoch);
+    }
+    draft.push(Record::SetBroker(broker));
+    revise_partitions_of(draft, context, id, None);
+}
+
+fn revise_partitions_of(draft: &mut Draft, context: &Context, id: BrokerId, loss: Option<Loss>) {
+    let loss = loss.map(|loss| (id, loss));
+    election::revise_each(draft, context, election::all_topics, |partition: &Partition| {
+        partition.replicas.contains(&id).then(|| Wish { loss, ..Wish::unchanged(partition) })
+    })
+}
+
+fn not_registered(id: BrokerId) -> Refusal {
+    Refusal::new(ResponseError::BrokerIdNotRegistered, format!("Broker {id} is not registered."))
+}

@@ -1,0 +1,51 @@
+//! What every decision works on. Decisions are plain functions: they neither wait nor read a clock.
+
+use std::ops::Deref;
+
+use ringmill_core::{BrokerId, UniqueId};
+
+use crate::metadata::{Image, records::Record};
+
+/// The records of the next entry, and the image that they would leave.
+#[derive(Clone)]
+pub struct Draft {
+    image: Image,
+    pub records: Vec<u8>,
+    /// Raft allows one such change in an entry.
+    pub changes_members: bool,
+}
+
+/// All that a decision about topics may consult besides its request and the draft.
+pub struct Context<'a> {
+    pub max_partitions: usize,
+    /// `unclean.leader.election.enable`, as this controller was started with.
+    pub allows_unclean: bool,
+    pub draw_id: &'a dyn Fn() -> UniqueId,
+    /// Whether a broker's session still runs, so that it may yet come back with its records.
+    pub is_awaited: &'a dyn Fn(BrokerId) -> bool,
+}
+
+impl Draft {
+    pub fn on(image: &Image) -> Draft {
+        Draft { image: image.clone(), records: Vec::new(), changes_members: false }
+    }
+
+    pub fn push(&mut self, record: Record) {
+        self.changes_members |= matches!(record, Record::Members(_));
+        record.encode(&mut self.records);
+        self.image.replay(record).expect("a decision fits the image that it was made for");
+    }
+
+    /// With `validate_only`, lets `decide` work on a copy that is thrown away.
+    pub fn unless<T>(&mut self, validate_only: bool, decide: impl FnOnce(&mut Draft) -> T) -> T {
+        if validate_only { decide(&mut Draft::on(self)) } else { decide(self) }
+    }
+}
+
+impl Deref for Draft {
+    type Target = Image;
+
+    fn deref(&self) -> &Image {
+        &self.image
+    }
+}

@@ -1,0 +1,146 @@
+//! Who is in the quorum. A controller joins as a learner, and gets a vote once it has the log.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use ringmill_core::{BrokerId, UniqueId};
+
+use super::{Refusal, draft::Draft};
+use crate::{
+    metadata::{Member, records::Record},
+    peer::messages::Join,
+};
+
+/// A learner that is silent for this long is dropped. It joins again by itself.
+const LEARNER_PATIENCE: Duration = Duration::from_secs(300);
+
+/// What the leader knows of a member.
+pub struct Progress {
+    pub has_caught_up: bool,
+    pub silence: Duration,
+}
+
+pub type Tracker<'a> = &'a dyn Fn(&Member) -> Progress;
+
+/// Adds a learner, or brings a member's details up to date.
+pub fn join(
+    draft: &mut Draft,
+    tracker: Tracker,
+    Join { member, wants_vote }: Join,
+) -> Result<(), Refusal> {
+    let mut members = draft.members().to_vec();
+    let ids = (member.node_id, member.directory_id);
+    let is_rival =
+        |it: &Member| it.raft_id == member.raft_id || it.directory_id == member.directory_id;
+    match members.iter_mut().find(|it| is_rival(it)) {
+        None if member.raft_id != 0 => members.push(Member { is_voter: false, ..member }),
+        Some(known)
+            if (known.raft_id, (known.node_id, known.directory_id)) == (member.raft_id, ids) =>
+        {
+            *known = Member { is_voter: known.is_voter, ..member }
+        }
+        _ => {
+            return Err(Refusal::new(
+                ResponseError::InvalidRequest,
+                "its ids are another member's",
+            ));
+        }
+    }
+    if members != draft.members() {
+        draft.push(Record::Members(members));
+    } else if wants_vote && !voters(draft).any(|voter| voter.node_id == ids.0) {
+        add_voter(draft, tracker, ids)?;
+    }
+    Ok(())
+}
+
+pub fn add_voter(
+    draft: &mut Draft,
+    tracker: Tracker,
+    (node_id, directory_id): (BrokerId, UniqueId),
+) -> Result<(), Refusal> {
+    if voters(draft).any(|voter| voter.node_id == node_id) {
+        let message = format!("Node {node_id} is a voter already.");
+        return Err(Refusal::new(ResponseError::DuplicateVoter, message));
+    }
+    let members = draft.members();
+    let found =
+        members.iter().position(|it| (it.node_id, it.directory_id) == (node_id, directory_id));
+    let Some(place) = found.filter(|&place| tracker(&members[place]).has_caught_up) else {
+        let message = format!(
+            "No controller {node_id} with directory id {directory_id} has caught up with the log; \
+             start it, and try again once it is listed among the observers."
+        );
+        return Err(Refusal::new(ResponseError::RequestTimedOut, message));
+    };
+    if let Some(loner) = voters(draft).chain([&members[place]]).find(|it| it.would_found_alone) {
+        let message = format!(
+            "Node {} lists only itself as a controller, so it would found a second cluster if it \
+             lost its disk; add the others to its controller.quorum.voters, and restart it.",
+            loner.node_id
+        );
+        return Err(Refusal::new(ResponseError::InvalidRequest, message));
+    }
+    set_vote(draft, place, true);
+    Ok(())
+}
+
+/// It stays a learner for as long as it runs.
+pub fn remove_voter(draft: &mut Draft, ids: (BrokerId, UniqueId)) -> Result<(), Refusal> {
+    let is_it = |it: &Member| it.is_voter && (it.node_id, it.directory_id) == ids;
+    let Some(place) = draft.members().iter().position(is_it) else {
+        let message = format!("No voter is node {} with directory id {}.", ids.0, ids.1);
+        return Err(Refusal::new(ResponseError::VoterNotFound, message));
+    };
+    if voters(draft).count() == 1 {
+        return Err(Refusal::new(ResponseError::InvalidRequest, "It is the only voter."));
+    }
+    set_vote(draft, place, false);
+    Ok(())
+}
+
+/// Makes the next change that nobody has to ask for, if there is one.
+///
+/// A learner that answers at a voter's address, under its node id, is that voter with a new disk.
+/// It gets a vote first, so that any later leader can see from the image alone what is left to do.
+pub fn tidy(draft: &mut Draft, tracker: Tracker) {
+    let mut members = draft.members().to_vec();
+    let replaces = |new: &Member| {
+        let is_old = |old: &Member| (old.node_id, &old.endpoint) == (new.node_id, &new.endpoint);
+        !new.is_voter && voters(draft).any(is_old) && tracker(new).has_caught_up
+    };
+    let is_abandoned = |it: &Member| !it.is_voter && tracker(it).silence > LEARNER_PATIENCE;
+    let obsolete =
+        (0..members.len()).find(|&at| is_replaced(&members, at) || is_abandoned(&members[at]));
+    if let Some(place) = obsolete {
+        let Member { node_id, directory_id, .. } = members.remove(place);
+        tracing::info!("node {node_id} with directory id {directory_id} leaves the quorum");
+        draft.push(Record::Members(members));
+    } else if let Some(place) = members.iter().position(replaces) {
+        set_vote(draft, place, true);
+    }
+}
+
+/// Whether a later voter has this one's node id.
+pub fn is_replaced(members: &[Member], place: usize) -> bool {
+    let old = &members[place];
+    old.is_voter
+        && members[place + 1..].iter().any(|new| new.is_voter && new.node_id == old.node_id)
+}
+
+fn voters(draft: &Draft) -> impl Iterator<Item = &Member> {
+    draft.members().iter().filter(|member| member.is_voter)
+}
+
+fn set_vote(draft: &mut Draft, place: usize, is_voter: bool) {
+    let mut members = draft.members().to_vec();
+    let member = Member { is_voter, ..members.remove(place) };
+    let role = if is_voter { "a voter" } else { "an observer" };
+    tracing::info!(
+        "node {} with directory id {} becomes {role}",
+        member.node_id,
+        member.directory_id
+    );
+    members.push(member);
+    draft.push(Record::Members(members));
+}

@@ -1,0 +1,324 @@
+//! The active controller's rounds: which decision each request gets, and what is due unasked.
+
+use std::{collections::BTreeMap, io, rc::Rc, time::Duration};
+
+use futures_channel::oneshot;
+use kafka_protocol::ResponseError;
+use ringmill_core::{
+    BrokerId, UniqueId,
+    runtime::{Priority, Tick},
+};
+
+use super::{
+    Event, QuorumFollower, QuorumState, Refusal, brokers, configs,
+    desk::Job,
+    draft::{Context, Draft},
+    election::Election,
+    members::{self, Progress},
+    partitions,
+    sessions::{Origin, Sessions},
+    topics,
+};
+use crate::{
+    cluster::Cluster,
+    metadata::{BrokerState, Image, Member, records::Record},
+    peer::messages::{Answer, Reply, Request, Sender},
+    quorum::Quorum,
+};
+
+/// A round takes no further request once it has this many bytes of records, and one answer to a
+/// broker that follows the log no further entry.
+const ROUND_BYTES: usize = 1 << 20;
+const PRODUCER_ID_BLOCK: i64 = 1000;
+/// A learner counts as caught up within this many entries of the end.
+const MAX_LAG_ENTRIES: u64 = 16;
+const FIRST_PROBE_PAUSE: Duration = Duration::from_millis(10);
+
+/// What a leader keeps for the length of its term.
+pub struct Office {
+    cluster: Rc<Cluster>,
+    pub term: u64,
+    since: Tick,
+    sessions: Sessions,
+    /// By raft id.
+    heard_at: BTreeMap<u64, Tick>,
+    dead: Vec<Sender>,
+    rebalance_at: Option<Tick>,
+}
+
+pub type Replies = Vec<(oneshot::Sender<Answer>, Reply)>;
+
+pub struct Round {
+    pub draft: Draft,
+    pub replies: Replies,
+}
+
+impl Office {
+    pub fn take(cluster: &Rc<Cluster>, term: u64, image: &Image) -> Office {
+        let now = cluster.runtime.now();
+        let office = Office {
+            cluster: cluster.clone(),
+            term,
+            since: now,
+            sessions: Sessions::fresh(image, now, cluster.config.session_timeout),
+            heard_at: BTreeMap::new(),
+            dead: Vec::new(),
+            rebalance_at: None,
+        };
+        let others = image.brokers().filter(|broker| broker.id != cluster.config.node_id);
+        others.for_each(|broker| office.probe(image, broker.id));
+        office
+    }
+
+    pub fn note_heard(&mut self, member: u64) {
+        self.heard_at.insert(member, self.cluster.runtime.now());
+    }
+
+    pub fn note_dead(&mut self, broker: Sender) {
+        self.dead.push(broker);
+    }
+
+    /// Finds out whether a broker that has no connection here is gone, without waiting out its
+    /// session. A killed process's port can take connections for a moment, so it tries again.
+    pub fn probe(&self, image: &Image, id: BrokerId) {
+        let broker = image.broker(id).filter(|broker| broker.state != BrokerState::Fenced);
+        let Some((broker, endpoint)) =
+            broker.and_then(|it| Some((it, it.endpoints.first()?.clone())))
+        else {
+            return;
+        };
+        let (cluster, sender) = (self.cluster.clone(), Sender { id, epoch: broker.epoch });
+        self.cluster.runtime.spawn(Priority::Control, async move {
+            let (runtime, mut pause) = (&cluster.runtime, FIRST_PROBE_PAUSE);
+            let refusal = async {
+                let is_refusal =
+                    |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+                while !cluster
+                    .network
+                    .dial(&endpoint.host, endpoint.port)
+                    .await
+                    .is_err_and(is_refusal)
+                {
+                    runtime.sleep(pause).await;
+                    pause *= 2;
+                }
+                cluster.desk.tell(Event::Dead(sender));
+            };
+            runtime.until(runtime.now() + cluster.config.session_timeout, refusal).await;
+        });
+    }
+
+    /// When a round is due even without a request.
+    pub fn next_chore(&self) -> Option<Tick> {
+        self.sessions.next_expiry().map(|(at, _)| at).into_iter().chain(self.rebalance_at).min()
+    }
+
+    /// Decides the waiting requests, each against the image that those before it would leave.
+    pub fn decide_round(&mut self, quorum: &Quorum) -> Round {
+        let cluster = self.cluster.clone();
+        let mut round = Round { draft: Draft::on(quorum.image()), replies: Vec::new() };
+        let draft = &mut round.draft;
+        if draft.cluster_id() == UniqueId::NONE {
+            draft.push(Record::ClusterId(UniqueId::random(&cluster.runtime)));
+            // For a founder that comes too late to learn of them from the others.
+            draft.push(Record::Members(draft.members().to_vec()));
+        }
+        members::tidy(draft, &|member| self.progress(quorum, member));
+        while draft.records.len() < ROUND_BYTES && !draft.changes_members {
+            let Some(Job { request, origin, answer }) = cluster.desk.jobs.borrow_mut().pop_front()
+            else {
+                // Only now, as a heartbeat that is waiting has come in time.
+                self.do_chores(draft);
+                break;
+            };
+            if !answer.is_canceled() {
+                let reply = self.decide(quorum, draft, request, origin);
+                round.replies.push((answer, reply.unwrap_or_else(Reply::Refused)));
+            }
+        }
+        round
+    }
+
+    fn do_chores(&mut self, draft: &mut Draft) {
+        let now = self.cluster.runtime.now();
+        for sender in std::mem::take(&mut self.dead) {
+            if brokers::check_sender(draft, sender).is_ok()
+                && !self.sessions.is_connected(sender.id)
+            {
+                self.with_context(|it| brokers::fence(draft, it, sender.id, "its process is gone"));
+            }
+        }
+        while let Some((_, id)) = self.sessions.next_expiry().filter(|&(at, _)| at <= now) {
+            self.sessions.end(id);
+            self.with_context(|it| brokers::fence(draft, it, id, "it has sent no heartbeat"));
+        }
+        if self.rebalance_at.is_some_and(|at| at <= now) {
+            let has_more = self.with_context(|it| partitions::rebalance_leaders(draft, it));
+            self.rebalance_at = has_more.then_some(now);
+        }
+        if self.rebalance_at.is_none() && draft.brokers().nth(1).is_some() {
+            self.rebalance_at =
+                self.cluster.config.rebalance_interval.map(|interval| now + interval);
+        }
+    }
+
+    fn decide(
+        &mut self,
+        quorum: &Quorum,
+        draft: &mut Draft,
+        request: Request,
+        origin: Origin,
+    ) -> Result<Reply, Refusal> {
+        let now = self.cluster.runtime.now();
+        let tracker = &|member: &Member| self.progress(quorum, member);
+        Ok(match request {
+            Request::FetchMetadata(known) => metadata_after(quorum, known),
+            Request::Touch(()) => Reply::Done(()),
+            Request::Join(join) => members::join(draft, tracker, join).into(),
+            Request::AddVoter(ids) => members::add_voter(draft, tracker, ids).into(),
+            Request::RemoveVoter(ids) => members::remove_voter(draft, ids).into(),
+            Request::DescribeQuorum(()) => Reply::Quorum(self.describe(quorum)),
+            Request::Register(new) => {
+                let id = new.id;
+                let epoch =
+                    self.with_context(|it| brokers::register(draft, it, &self.sessions, new))?;
+                self.sessions.renew(id, now, origin, 0);
+                Reply::Registered(epoch)
+            }
+            Request::Heartbeat(beat) => {
+                brokers::check_sender(draft, beat.sender)?;
+                self.sessions.renew(beat.sender.id, now, origin, beat.published_index);
+                Reply::MayStop(
+                    self.with_context(|it| brokers::heartbeat(draft, it, &self.sessions, &beat)),
+                )
+            }
+            Request::Unregister(id) => {
+                self.sessions.end(id);
+                self.with_context(|context| brokers::unregister(draft, context, id)).into()
+            }
+            other => self.with_context(|context| decide_on_image(draft, context, other))?,
+        })
+    }
+
+    fn with_context<T>(&self, decide: impl FnOnce(&Context) -> T) -> T {
+        decide(&Context {
+            max_partitions: self.cluster.config.max_partitions,
+            allows_unclean: self.cluster.config.allows_unclean,
+            draw_id: &|| UniqueId::random(&self.cluster.runtime),
+            is_awaited: &|id| self.sessions.get(id).is_some(),
+        })
+    }
+
+    fn progress(&self, quorum: &Quorum, member: &Member) -> Progress {
+        let heard_at = self.heard_at.get(&member.raft_id);
+        let silence = self.cluster.runtime.now() - *heard_at.unwrap_or(&self.since);
+        let matched = quorum.matched(member.raft_id);
+        let is_close = matched > 0 && matched + MAX_LAG_ENTRIES >= quorum.image().index();
+        Progress {
+            has_caught_up: is_close && silence < self.cluster.config.election_timeout,
+            silence,
+        }
+    }
+
+    fn describe(&self, quorum: &Quorum) -> QuorumState {
+        let (runtime, image) = (&self.cluster.runtime, quorum.image());
+        let wall_clock =
+            |at: Tick| runtime.wall_clock_ms() - (runtime.now() - at).as_millis() as i64;
+        let members = image.members();
+        let current = (0..members.len()).filter(|&at| !members::is_replaced(members, at));
+        let controllers = current.map(|at| &members[at]).map(|member| QuorumFollower {
+            node_id: member.node_id,
+            directory_id: member.directory_id,
+            is_voter: member.is_voter,
+            endpoint: Some(member.endpoint.clone()),
+            index: quorum.matched(member.raft_id),
+            last_heard_ms: match member.raft_id == quorum.own_id() {
+                true => Some(runtime.wall_clock_ms()),
+                false => self.heard_at.get(&member.raft_id).copied().map(wall_clock),
+            },
+        });
+        let brokers = image.brokers().filter_map(|broker| {
+            let is_controller = members.iter().any(|it| it.directory_id == broker.directory_id);
+            let session = self.sessions.get(broker.id).filter(|_| !is_controller)?;
+            Some(QuorumFollower {
+                node_id: broker.id,
+                directory_id: broker.directory_id,
+                is_voter: false,
+                endpoint: None,
+                index: session.published_index,
+                last_heard_ms: Some(wall_clock(session.heard_at)),
+            })
+        });
+        QuorumState {
+            leader: self.cluster.config.node_id,
+            term: self.term,
+            committed_index: image.index(),
+            followers: controllers.chain(brokers).collect(),
+        }
+    }
+}
+
+/// The requests that need nothing of the office's own state.
+fn decide_on_image(
+    draft: &mut Draft,
+    context: &Context,
+    request: Request,
+) -> Result<Reply, Refusal> {
+    Ok(match request {
+        Request::ReplicasLost((sender, lost)) => {
+            brokers::check_sender(draft, sender)?;
+            brokers::replicas_lost(draft, context, sender.id, &lost);
+            Reply::Done(())
+        }
+        Request::ChangeIsrs((sender, changes)) => {
+            brokers::check_sender(draft, sender)?;
+            Reply::Each(partitions::change_isrs(draft, context, sender.id, &changes))
+        }
+        Request::AllocateProducerIds(()) => {
+            let first = draft.next_producer_id();
+            let end = first.checked_add(PRODUCER_ID_BLOCK).ok_or_else(|| {
+                Refusal::new(ResponseError::UnknownServerError, "No producer ids are left.")
+            })?;
+            draft.push(Record::NextProducerId(end));
+            Reply::ProducerIds((first, end))
+        }
+        Request::CreateTopics((new, validate_only)) => {
+            let created = draft.unless(validate_only, |it| topics::create_topics(it, context, new));
+            Reply::Created(created.into_iter().map(|topic| topic.map(Into::into)).collect())
+        }
+        Request::CreatePartitions((new, validate_only)) => Reply::Each(
+            draft.unless(validate_only, |it| topics::create_partitions(it, context, &new)),
+        ),
+        Request::ChangeConfigs((changes, validate_only)) => {
+            Reply::Each(draft.unless(validate_only, |it| {
+                changes.iter().map(|change| configs::change(it, context, change)).collect()
+            }))
+        }
+        Request::DeleteTopics(wanted) => Reply::Deleted(topics::delete_topics(draft, &wanted)),
+        Request::Reassign(wanted) => Reply::Each(partitions::reassign(draft, context, &wanted)),
+        Request::ElectPreferred(named) => {
+            Reply::Elected(partitions::elect(draft, context, Election::Preferred, named))
+        }
+        Request::ElectUnclean(named) => {
+            Reply::Elected(partitions::elect(draft, context, Election::Unclean, named))
+        }
+        _ => {
+            return Err(Refusal::new(
+                ResponseError::InvalidRequest,
+                "that request is out of place",
+            ));
+        }
+    })
+}
+
+fn metadata_after(quorum: &Quorum, known: u64) -> Reply {
+    let Some(entries) = quorum.applied_after(known).filter(|_| known > 0) else {
+        return Reply::Snapshot((quorum.image().index(), quorum.image().snapshot()));
+    };
+    let mut bytes = 0;
+    let fitting = entries.take_while(|(_, records)| {
+        bytes += records.len();
+        bytes - records.len() < ROUND_BYTES
+    });
+    Reply::Entries(fitting.map(|(index, records)| (index, records.to_vec())).collect())
+}

@@ -1,0 +1,206 @@
+//! The requests that change single partitions: ISR changes, elections and reassignments.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError;
+use ringmill_core::{BrokerId, PartitionId};
+
+use super::{
+    IsrChange, PartitionName, Reassignment, Refusal,
+    draft::{Context, Draft},
+    election::{self, Election, Revisions, Wish},
+    placement,
+    topics::find_partition,
+};
+use crate::metadata::{Image, Partition};
+
+/// One round of automatic elections moves no more leaders.
+const MAX_REBALANCED: usize = 1000;
+
+pub fn change_isrs(
+    draft: &mut Draft,
+    context: &Context,
+    sender: BrokerId,
+    changes: &[IsrChange],
+) -> Vec<Result<(), Refusal>> {
+    let mut revisions = Revisions::default();
+    let change = |change: &IsrChange| {
+        let wish = check_isr_change(draft, sender, change).map_err(|it| Refusal::new(it, ""))?;
+        revisions.add(draft, context, change.partition, wish);
+        Ok(())
+    };
+    let outcomes = changes.iter().map(change).collect();
+    revisions.write(draft);
+    outcomes
+}
+
+fn check_isr_change(
+    image: &Image,
+    sender: BrokerId,
+    change: &IsrChange,
+) -> Result<Wish, ResponseError> {
+    let (_, partition) = image.partition(change.partition).ok_or(ResponseError::UnknownTopicId)?;
+    if change.leader_epoch > partition.leader_epoch
+        || change.partition_epoch > partition.partition_epoch
+    {
+        return Err(ResponseError::NotController);
+    }
+    if change.leader_epoch < partition.leader_epoch {
+        return Err(ResponseError::FencedLeaderEpoch);
+    }
+    if change.partition_epoch < partition.partition_epoch {
+        return Err(ResponseError::InvalidUpdateVersion);
+    }
+    if partition.leader != Some(sender) || change.leaving.contains(&sender) {
+        return Err(ResponseError::InvalidRequest);
+    }
+    let mut wish = Wish::unchanged(partition);
+    wish.partition.isr.retain(|id| !change.leaving.contains(id));
+    for &(id, epoch) in &change.joining {
+        if !partition.replicas.contains(&id) || wish.partition.isr.contains(&id) {
+            return Err(ResponseError::InvalidRequest);
+        }
+        // It may have come back with an empty disk since it caught up (KIP-903).
+        if image.active_epoch(id) != Some(epoch) {
+            return Err(ResponseError::IneligibleReplica);
+        }
+        wish.partition.isr.push(id);
+    }
+    Ok(wish)
+}
+
+/// Without `named`, it takes all partitions, and leaves out those that need no election.
+pub fn elect(
+    draft: &mut Draft,
+    context: &Context,
+    election: Election,
+    named: Option<Vec<PartitionName>>,
+) -> Vec<(PartitionName, Result<(), Refusal>)> {
+    let needs_one = |partition: &Partition| match election {
+        Election::Preferred => partition.leader != Some(partition.replicas[0]),
+        _ => partition.leader.is_none(),
+    };
+    let names = named.unwrap_or_else(|| {
+        let all = draft.topics().flat_map(|topic| {
+            topic
+                .partitions_with_ids()
+                .filter(|(_, it)| needs_one(it))
+                .map(|(id, _)| (topic.name.clone(), id.index))
+        });
+        all.collect()
+    });
+    let mut revisions = Revisions::default();
+    let mut elect_one = |name: &PartitionName| {
+        let id = find_partition(draft, name)?;
+        let (_, partition) = draft.partition(id).expect("it was found");
+        if !needs_one(partition) {
+            let message = "Leader election not needed for topic partition.";
+            return Err(Refusal::new(ResponseError::ElectionNotNeeded, message));
+        }
+        let wish = Wish { election, ..Wish::unchanged(partition) };
+        match (revisions.add(draft, context, id, wish).is_some_and(|it| !needs_one(it)), election) {
+            (true, _) => Ok(()),
+            (false, Election::Preferred) => Err(Refusal::new(
+                ResponseError::PreferredLeaderNotAvailable,
+                "The preferred leader was not available.",
+            )),
+            (false, _) => Err(Refusal::new(
+                ResponseError::EligibleLeadersNotAvailable,
+                "Eligible topic partition leaders are not available.",
+            )),
+        }
+    };
+    let outcomes = Vec::from_iter(names.iter().map(&mut elect_one));
+    revisions.write(draft);
+    names.into_iter().zip(outcomes).collect()
+}
+
+/// Gives leadership back to preferred leaders that are in sync. Says whether more are waiting.
+pub fn rebalance_leaders(draft: &mut Draft, context: &Context) -> bool {
+    let is_misled = |(_, it): &(PartitionId, &std::sync::Arc<Partition>)| {
+        it.leader != Some(it.replicas[0]) && it.isr.contains(&it.replicas[0])
+    };
+    let mut misled = draft.topics().flat_map(|topic| topic.partitions_with_ids()).filter(is_misled);
+    let mut revisions = Revisions::default();
+    for (id, partition) in misled.by_ref().take(MAX_REBALANCED) {
+        let wish = Wish { election: Election::Preferred, ..Wish::unchanged(partition) };
+        revisions.add(draft, context, id, wish);
+    }
+    let has_more = { misled }.next().is_some();
+    revisions.write(draft);
+    has_more
+}
+
+pub fn reassign(
+    draft: &mut Draft,
+    context: &Context,
+    wanted: &[Reassignment],
+) -> Vec<Result<(), Refusal>> {
+    let (mut revisions, mut seen) = (Revisions::default(), BTreeSet::new());
+    let reassign_one = |wanted: &Reassignment| {
+        let id = find_partition(draft, &wanted.partition)?;
+        if !seen.insert(id) {
+            let message = "The request lists this partition twice.";
+            return Err(Refusal::new(ResponseError::InvalidRequest, message));
+        }
+        let (topic, partition) = draft.partition(id).expect("it was found");
+        let wish = match &wanted.target {
+            Some(target) => begin(draft, partition, target, wanted.may_change_factor)?,
+            None => cancel(partition, election::allows_unclean(draft, context, topic))?,
+        };
+        revisions.add(draft, context, id, wish);
+        Ok(())
+    };
+    let outcomes = wanted.iter().map(reassign_one).collect();
+    revisions.write(draft);
+    outcomes
+}
+
+fn begin(
+    image: &Image,
+    partition: &Partition,
+    target: &[BrokerId],
+    may_change_factor: bool,
+) -> Result<Wish, Refusal> {
+    placement::check_replicas(image, target)?;
+    let factor = partition.target_replicas().count();
+    if !may_change_factor && factor != target.len() {
+        let message =
+            format!("The replication factor is changed from {factor} to {}", target.len());
+        return Err(Refusal::new(ResponseError::InvalidReplicationFactor, message));
+    }
+    // A replica that an earlier reassignment was adding is worth keeping only if it has caught up.
+    let is_established = |id: &BrokerId| {
+        partition.replicas.contains(id)
+            && (!partition.adding.contains(id)
+                || partition.isr.contains(id)
+                || partition.elr.contains(id))
+    };
+    let mut wish = Wish::unchanged(partition);
+    let next = &mut wish.partition;
+    next.adding = target.iter().copied().filter(|id| !is_established(id)).collect();
+    next.removing = partition.replicas.clone();
+    next.removing.retain(|id| is_established(id) && !target.contains(id));
+    next.replicas = [target, &next.removing].concat();
+    Ok(wish)
+}
+
+fn cancel(partition: &Partition, allows_unclean: bool) -> Result<Wish, Refusal> {
+    if !partition.is_reassigning() {
+        let message = "No partition reassignment is in progress.";
+        return Err(Refusal::new(ResponseError::NoReassignmentInProgress, message));
+    }
+    let mut wish = Wish::unchanged(partition);
+    let next = &mut wish.partition;
+    let stays = |id: &BrokerId| !partition.adding.contains(id);
+    let mut whole = partition.isr.iter().chain(&partition.elr);
+    if !allows_unclean && whole.clone().next().is_some() && !whole.any(stays) {
+        return Err(placement::invalid_assignment(
+            "Unable to revert the partition's assignment: only the new replicas have all its records.",
+        ));
+    }
+    next.replicas.retain(stays);
+    next.isr.retain(stays);
+    (next.adding, next.removing) = Default::default();
+    Ok(wish)
+}

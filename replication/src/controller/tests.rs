@@ -1,0 +1,369 @@
+//! The decisions about brokers and partitions, as plain functions on one draft.
+
+use std::{cell::Cell, collections::BTreeSet, time::Duration};
+
+use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, UniqueId, runtime::Tick};
+
+use super::{
+    brokers, configs,
+    draft::{Context, Draft},
+    election::Election,
+    partitions,
+    requests::*,
+    sessions::{Origin, Sessions},
+    topics,
+};
+use crate::{
+    metadata::{Image, Levels, Partition},
+    peer::messages::{Heartbeat, Sender},
+};
+
+/// Brokers, and the partitions of topic `t`.
+struct World {
+    draft: Draft,
+    sessions: Sessions,
+    drawn: Cell<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Disk {
+    Intact,
+    Unsynced,
+    Wiped,
+}
+
+fn ids(numbers: &[i32]) -> Vec<BrokerId> {
+    numbers.iter().copied().map(BrokerId).collect()
+}
+
+fn error<T>(outcome: Result<T, Refusal>) -> String {
+    outcome.map_or_else(|refusal| format!("{:?}", refusal.error), |_| "ok".to_owned())
+}
+
+impl World {
+    /// Brokers 1 and up, each in its rack.
+    fn in_racks(racks: &[&str]) -> World {
+        let image = Image::default();
+        let sessions = Sessions::fresh(&image, Tick::default(), Duration::from_secs(9));
+        let mut world = World { draft: Draft::on(&image), sessions, drawn: Cell::new(100) };
+        racks.iter().zip(1..).for_each(|(rack, id)| world.start_in(id, Disk::Intact, rack));
+        world
+    }
+
+    /// Four brokers, and one partition.
+    fn new(replicas: &[i32], min_isr: &str) -> World {
+        let mut world = World::in_racks(&[""; 4]);
+        let configs = vec![("min.insync.replicas".to_owned(), min_isr.to_owned())];
+        let assignments = vec![(0, ids(replicas))];
+        world.create(NewTopic {
+            name: "t".into(),
+            partitions: -1,
+            replication_factor: -1,
+            assignments,
+            configs,
+        });
+        world
+    }
+
+    fn decide<T>(&mut self, decide: impl FnOnce(&mut Draft, &Context, &Sessions) -> T) -> T {
+        let World { draft, sessions, drawn } = self;
+        let context = Context {
+            max_partitions: 1000,
+            allows_unclean: false,
+            draw_id: &|| UniqueId([drawn.replace(drawn.get() + 1); 16]),
+            is_awaited: &|id| sessions.get(id).is_some(),
+        };
+        let outcome = decide(draft, &context, sessions);
+        let mut image = Image::clone(draft);
+        image.apply(image.index() + 1, &[]).unwrap();
+        *draft = Draft::on(&image);
+        outcome
+    }
+
+    fn create(&mut self, new: NewTopic) {
+        self.decide(|draft, context, _| {
+            topics::create_topics(draft, context, vec![new]).remove(0).unwrap()
+        });
+    }
+
+    fn start(&mut self, id: i32, disk: Disk) {
+        self.start_in(id, disk, "");
+    }
+
+    fn start_in(&mut self, id: i32, disk: Disk, rack: &str) {
+        let (id, rack) = (BrokerId(id), Some(rack.to_owned()));
+        self.decide(|draft, context, sessions| {
+            let old = draft.broker(id).filter(|_| disk != Disk::Wiped);
+            let new = NewBroker {
+                id,
+                directory_id: old.map_or_else(context.draw_id, |old| old.directory_id),
+                incarnation: (context.draw_id)(),
+                intact_epoch: old.filter(|_| disk == Disk::Intact).map(|old| old.epoch),
+                rack,
+                endpoints: Vec::new(),
+                min_insync_replicas: 1,
+                levels: Levels::OWN,
+            };
+            brokers::register(draft, context, sessions, new).unwrap()
+        });
+        self.beat(id.0, false);
+    }
+
+    fn beat(&mut self, id: i32, wants_to_stop: bool) -> bool {
+        let (sender, published_index) =
+            (Sender { id: BrokerId(id), epoch: self.epoch(id) }, self.draft.index());
+        self.sessions.renew(sender.id, Tick::default(), Origin::default(), published_index);
+        let beat = Heartbeat { sender, published_index, wants_to_stop };
+        self.decide(|draft, context, sessions| brokers::heartbeat(draft, context, sessions, &beat))
+    }
+
+    /// Their sessions go on.
+    fn kill(&mut self, victims: &[i32]) {
+        for id in ids(victims) {
+            self.decide(|draft, context, _| brokers::fence(draft, context, id, ""));
+        }
+    }
+
+    fn expire(&mut self, id: i32) {
+        self.sessions.end(BrokerId(id));
+        self.kill(&[id]);
+    }
+
+    fn epoch(&self, id: i32) -> BrokerEpoch {
+        self.draft.broker(BrokerId(id)).unwrap().epoch
+    }
+
+    fn partition(&self) -> &Partition {
+        &self.draft.topic("t").unwrap().partitions[0]
+    }
+
+    /// The leader, the ISR and the ELR, as in `1 12 3`.
+    fn state(&self) -> String {
+        let Partition { leader, isr, elr, .. } = self.partition();
+        let digits = |ids: &[BrokerId]| match ids {
+            [] => "-".to_owned(),
+            _ => ids.iter().map(BrokerId::to_string).collect(),
+        };
+        [leader.as_slice(), isr, elr].map(digits).join(" ")
+    }
+
+    fn isr_change(&self, joining: &[i32], leaving: &[i32]) -> IsrChange {
+        IsrChange {
+            partition: PartitionId { topic: self.draft.topic("t").unwrap().id, index: 0 },
+            leader_epoch: self.partition().leader_epoch,
+            partition_epoch: self.partition().partition_epoch,
+            joining: joining.iter().map(|&id| (BrokerId(id), self.epoch(id))).collect(),
+            leaving: ids(leaving),
+        }
+    }
+
+    fn send(&mut self, sender: i32, change: IsrChange) -> String {
+        error(self.decide(|draft, it, _| {
+            partitions::change_isrs(draft, it, BrokerId(sender), &[change]).remove(0)
+        }))
+    }
+
+    fn catch_up(&mut self, joining: &[i32]) {
+        assert_eq!(
+            self.send(self.partition().leader.unwrap().0, self.isr_change(joining, &[])),
+            "ok"
+        );
+    }
+
+    fn elect(&mut self, election: Election) -> String {
+        let named = Some(vec![("t".to_owned(), 0)]);
+        error(self.decide(|draft, context, _| {
+            partitions::elect(draft, context, election, named).remove(0).1
+        }))
+    }
+
+    fn reassign(&mut self, target: Option<&[i32]>) -> String {
+        let wanted = Reassignment {
+            partition: ("t".into(), 0),
+            target: target.map(ids),
+            may_change_factor: true,
+        };
+        error(
+            self.decide(|draft, context, _| {
+                partitions::reassign(draft, context, &[wanted]).remove(0)
+            }),
+        )
+    }
+
+    fn set(&mut self, key: &str, value: &str) {
+        let edits = vec![(key.to_owned(), ConfigEdit::Set(value.to_owned()))];
+        let change = ConfigChange {
+            resource: ConfigResource::Topic("t".into()),
+            replaces_all: false,
+            edits,
+        };
+        self.decide(|draft, context, _| configs::change(draft, context, &change).unwrap());
+    }
+}
+
+#[test]
+fn the_next_in_assignment_order_leads_and_the_preferred_one_returns_once_in_sync() {
+    let mut world = World::new(&[3, 1, 2], "1");
+    world.kill(&[3]);
+    assert_eq!(
+        (world.state().as_str(), world.partition().leader_epoch),
+        ("1 12 -", LeaderEpoch(1))
+    );
+    world.start(3, Disk::Intact);
+    assert_eq!(world.elect(Election::Preferred), "PreferredLeaderNotAvailable");
+    world.catch_up(&[3]);
+    assert_eq!(world.partition().leader_epoch, LeaderEpoch(1), "an ISR change is no new epoch");
+    world.decide(|draft, context, _| partitions::rebalance_leaders(draft, context));
+    assert_eq!(world.state(), "3 123 -");
+    assert_eq!(world.elect(Election::Preferred), "ElectionNotNeeded");
+}
+
+#[test]
+fn only_replicas_that_left_below_the_minimum_stay_eligible() {
+    let mut world = World::new(&[1, 2, 3], "2");
+    world.kill(&[3, 2, 1]);
+    assert_eq!(world.state(), "- - 12");
+    world.start(3, Disk::Intact);
+    assert_eq!(world.state(), "- - 12");
+    world.start(2, Disk::Intact);
+    assert_eq!(world.state(), "2 2 1");
+    world.catch_up(&[3]);
+    assert_eq!(world.state(), "2 23 -");
+}
+
+#[test]
+fn lowering_the_minimum_ends_eligibility_with_the_same_entry() {
+    let mut world = World::new(&[1, 2], "2");
+    world.kill(&[2]);
+    assert_eq!(world.state(), "1 1 2");
+    world.set("min.insync.replicas", "1");
+    assert_eq!(world.state(), "1 1 -");
+}
+
+#[test]
+fn the_last_leader_with_a_short_log_waits_for_an_eligible_replica() {
+    let mut world = World::new(&[1, 2, 3], "2");
+    world.kill(&[3, 2, 1]);
+    world.start(1, Disk::Unsynced);
+    assert_eq!(world.state(), "- - 2");
+    world.start(2, Disk::Unsynced);
+    assert_eq!(world.state(), "1 1 -", "with none left, it is the best");
+}
+
+#[test]
+fn a_wiped_last_leader_needs_an_unclean_election_unless_it_is_the_only_replica() {
+    let mut world = World::new(&[1, 2], "1");
+    world.kill(&[2]);
+    world.start(1, Disk::Wiped);
+    assert_eq!(world.state(), "- - -");
+    world.start(2, Disk::Intact);
+    assert_eq!((world.state(), world.elect(Election::Unclean)), ("- - -".into(), "ok".into()));
+
+    let mut world = World::new(&[1], "1");
+    world.start(1, Disk::Wiped);
+    assert_eq!((world.state().as_str(), world.partition().leader_epoch), ("1 1 -", LeaderEpoch(2)));
+}
+
+#[test]
+fn an_unclean_election_waits_out_the_session_of_the_last_replica_in_sync() {
+    let mut world = World::new(&[1, 2], "1");
+    world.set("unclean.leader.election.enable", "true");
+    assert_eq!(world.send(1, world.isr_change(&[], &[2])), "ok");
+    world.kill(&[1]);
+    assert_eq!(world.state(), "- - 1");
+    world.expire(1);
+    assert_eq!(world.state(), "2 2 -");
+}
+
+#[test]
+fn an_isr_change_must_rest_on_the_present() {
+    let mut world = World::new(&[1, 2, 3], "1");
+    world.kill(&[3]);
+    let before_restart = world.isr_change(&[3], &[]);
+    assert_eq!(world.send(1, before_restart.clone()), "IneligibleReplica", "it is fenced");
+    world.start(3, Disk::Wiped);
+    assert_eq!(
+        world.send(1, before_restart),
+        "IneligibleReplica",
+        "its progress was another disk's"
+    );
+    let good = world.isr_change(&[3], &[]);
+    for (sender, change, expected) in [
+        (2, good.clone(), "InvalidRequest"),
+        (1, world.isr_change(&[], &[1]), "InvalidRequest"),
+        (1, world.isr_change(&[4], &[]), "InvalidRequest"),
+        (1, IsrChange { leader_epoch: LeaderEpoch(-1), ..good.clone() }, "FencedLeaderEpoch"),
+        (1, IsrChange { leader_epoch: LeaderEpoch(9), ..good.clone() }, "NotController"),
+        (1, good.clone(), "ok"),
+        (1, good, "InvalidUpdateVersion"),
+    ] {
+        assert_eq!(world.send(sender, change), expected);
+    }
+}
+
+#[test]
+fn a_stopping_broker_may_go_once_every_active_one_knows() {
+    let mut world = World::new(&[1, 2, 3], "1");
+    assert!(!world.beat(1, true));
+    assert_eq!(world.state(), "2 23 -");
+    for other in 2..=4 {
+        assert!(!world.beat(1, true));
+        world.beat(other, false);
+    }
+    assert!(world.beat(1, true));
+}
+
+#[test]
+fn a_reassignment_drops_the_old_replicas_only_when_the_new_are_in_sync() {
+    let mut world = World::new(&[1, 2], "2");
+    assert_eq!(world.reassign(None), "NoReassignmentInProgress");
+    assert_eq!(world.reassign(Some(&[3, 9])), "InvalidReplicaAssignment");
+    assert_eq!(world.reassign(Some(&[3, 4])), "ok");
+    world.catch_up(&[3]);
+    assert_eq!(world.reassign(Some(&[3, 4])), "ok", "asking again must not finish it");
+    assert_eq!(
+        (world.state(), &world.partition().replicas),
+        ("1 123 -".into(), &ids(&[3, 4, 1, 2]))
+    );
+    world.catch_up(&[4]);
+    assert_eq!((world.state(), &world.partition().replicas), ("3 34 -".into(), &ids(&[3, 4])));
+
+    assert_eq!(world.reassign(Some(&[1, 2])), "ok");
+    world.catch_up(&[1]);
+    world.set("min.insync.replicas", "1");
+    world.kill(&[3, 4]);
+    assert_eq!(world.reassign(None), "InvalidReplicaAssignment", "only broker 1 has all records");
+    world.start(4, Disk::Intact);
+    world.catch_up(&[4]);
+    assert_eq!((world.reassign(None), world.state()), ("ok".into(), "4 4 -".into()));
+}
+
+#[test]
+fn placement_spreads_leaders_and_followers_over_brokers_and_racks() {
+    for racks in [&[""; 3][..], &[""; 5], &["a", "a", "b", "b", "c", "c"], &["a", "b", "a", "b"]] {
+        let (mut world, count) = (World::in_racks(racks), racks.len());
+        let (name, partitions) = ("t".to_owned(), (count * (count - 1)) as i32);
+        world.create(NewTopic {
+            name,
+            partitions,
+            replication_factor: 3,
+            assignments: vec![],
+            configs: vec![],
+        });
+        let partitions = &world.draft.topic("t").unwrap().partitions;
+        for id in (1..=count as i32).map(BrokerId) {
+            let led = Vec::from_iter(partitions.iter().filter(|it| it.leader == Some(id)));
+            let held = partitions.iter().filter(|it| it.replicas.contains(&id)).count();
+            assert_eq!((led.len(), held), (count - 1, 3 * (count - 1)), "{racks:?}");
+            assert!(
+                BTreeSet::from_iter(led.iter().map(|it| it.replicas[1])).len() > 1,
+                "{racks:?}"
+            );
+        }
+        for partition in partitions {
+            let used =
+                BTreeSet::from_iter(partition.replicas.iter().map(|id| racks[id.0 as usize - 1]));
+            assert_eq!(used.len(), BTreeSet::from_iter(racks).len(), "{racks:?}");
+        }
+    }
+}

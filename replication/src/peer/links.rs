@@ -1,0 +1,134 @@
+//! Carries Raft's messages to the other controllers, with one task and one connection for each.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    rc::Rc,
+    time::Duration,
+};
+
+use futures_lite::future::or;
+use ringmill_core::{runtime::Priority, sync::Signal};
+
+use super::{
+    Connection, PeerError,
+    messages::{Peer, RaftBatch, Request},
+};
+use crate::{cluster::Cluster, controller::Event, metadata::Member, quorum::items::Message};
+
+/// A killed process's listener can outlive its connections by a moment.
+const RECONNECTS: usize = 10;
+const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
+
+pub struct Links {
+    cluster: Rc<Cluster>,
+    own: Peer,
+    outboxes: BTreeMap<u64, Rc<Outbox>>,
+}
+
+struct Outbox {
+    to: Peer,
+    messages: RefCell<Vec<Message>>,
+    is_closed: Cell<bool>,
+    changed: Signal,
+}
+
+impl Links {
+    pub fn new(cluster: Rc<Cluster>, own: Peer) -> Links {
+        Links { cluster, own, outboxes: BTreeMap::new() }
+    }
+
+    /// Sends to `peer` from now on, wherever its id led before.
+    pub fn connect(&mut self, peer: Peer) {
+        if self.outboxes.get(&peer.raft_id).is_some_and(|outbox| outbox.to == peer) {
+            return;
+        }
+        let (messages, is_closed, changed) = Default::default();
+        let outbox = Rc::new(Outbox { to: peer, messages, is_closed, changed });
+        let delivery = deliver(self.cluster.clone(), self.own.clone(), outbox.clone());
+        self.cluster.runtime.spawn(Priority::Control, delivery);
+        if let Some(earlier) = self.outboxes.insert(outbox.to.raft_id, outbox) {
+            earlier.close();
+        }
+    }
+
+    /// Drops the links that `members` do not call for. Whoever still writes gets a new one.
+    pub fn keep_only(&mut self, members: &[Member]) {
+        let is_unwanted = |_: &u64, outbox: &mut Rc<Outbox>| {
+            !members.iter().any(|member| Peer::from(member) == outbox.to)
+        };
+        self.outboxes.extract_if(.., is_unwanted).for_each(|(_, outbox)| outbox.close());
+    }
+
+    /// Raft sends again what is lost.
+    pub fn send(&mut self, members: &[Member], to: u64, message: Message) {
+        if !self.outboxes.contains_key(&to)
+            && let Some(member) = members.iter().find(|member| member.raft_id == to)
+        {
+            self.connect(member.into());
+        }
+        if let Some(outbox) = self.outboxes.get(&to) {
+            outbox.messages.borrow_mut().push(message);
+            outbox.changed.notify();
+        }
+    }
+}
+
+impl Drop for Links {
+    fn drop(&mut self) {
+        self.keep_only(&[]);
+    }
+}
+
+impl Outbox {
+    fn close(&self) {
+        self.is_closed.set(true);
+        self.changed.notify();
+    }
+
+    async fn until_filled(&self) {
+        self.changed.until(|| !self.messages.borrow().is_empty()).await
+    }
+}
+
+async fn deliver(cluster: Rc<Cluster>, own: Peer, outbox: Rc<Outbox>) {
+    let sending = async {
+        loop {
+            outbox.until_filled().await;
+            for _ in 0..RECONNECTS {
+                let error = converse(&cluster, &own, &outbox).await;
+                tracing::debug!("lost the controller at {}: {error}", outbox.to.endpoint);
+                outbox.messages.take();
+                let (member, is_gone) = (outbox.to.raft_id, error.is_refused());
+                cluster.desk.tell(Event::Unreachable { member, is_gone });
+                if is_gone {
+                    break;
+                }
+                cluster.runtime.sleep(RECONNECT_PAUSE).await;
+            }
+        }
+    };
+    or(outbox.changed.until(|| outbox.is_closed.get()), sending).await
+}
+
+/// Sends on one connection, until that fails.
+async fn converse(cluster: &Cluster, own: &Peer, outbox: &Outbox) -> PeerError {
+    let mut connection = match Connection::open(cluster, &outbox.to.endpoint).await {
+        Ok(connection) => connection,
+        Err(error) => return error,
+    };
+    loop {
+        // If it has closed, the call fails.
+        or(outbox.until_filled(), connection.closed()).await;
+        let batch = RaftBatch {
+            cluster_id: cluster.id(),
+            from: own.clone(),
+            to_directory: outbox.to.directory_id,
+            messages: outbox.messages.take(),
+        };
+        let patience = cluster.config.request_timeout;
+        if let Err(error) = connection.call(&Request::Raft(batch), patience).await {
+            return error;
+        }
+    }
+}

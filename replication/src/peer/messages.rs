@@ -1,0 +1,152 @@
+//! What nodes ask of controllers. A request's frame is one [tagged](crate::tagged) item. An
+//! answer's frame is a little-endian `u64`, the index of the metadata behind it, and one item.
+//!
+//! A connection starts with `Hello`, whose layout never changes, and then has one request at a time.
+
+use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
+
+use crate::{
+    controller::{
+        ConfigChange, IsrChange, NewBroker, NewPartitions, NewTopic, PartitionName, QuorumState,
+        Reassignment, Refusal, TopicRef,
+    },
+    metadata::{Endpoint, Levels, Member, records::StoredTopic},
+    quorum::items::Message,
+    tagged::{payloads, tagged_enum},
+};
+
+tagged_enum! {
+    pub enum Request {
+        (1, 1) => Hello(Hello),
+        (2, 1) => Status(()),
+        (3, 1) => Raft(RaftBatch),
+
+        // Only the active controller answers the rest.
+        /// What has committed after this index. It waits a while for that.
+        (10, 1) => FetchMetadata(u64),
+        /// Does nothing, so that the asker learns the newest index.
+        (11, 1) => Touch(()),
+        (12, 1) => Join(Join),
+        (13, 1) => AddVoter((BrokerId, UniqueId)),
+        (14, 1) => RemoveVoter((BrokerId, UniqueId)),
+        (15, 1) => DescribeQuorum(()),
+
+        (20, 1) => Register(NewBroker),
+        (21, 1) => Heartbeat(Heartbeat),
+        /// The broker no longer has all that it stored of these.
+        (22, 1) => ReplicasLost((Sender, Vec<PartitionId>)),
+        (23, 1) => ChangeIsrs((Sender, Vec<IsrChange>)),
+        (24, 1) => Unregister(BrokerId),
+        (25, 1) => AllocateProducerIds(()),
+
+        /// Here and below, the flag asks only to validate.
+        (30, 1) => CreateTopics((Vec<NewTopic>, bool)),
+        (31, 1) => CreatePartitions((Vec<NewPartitions>, bool)),
+        (32, 1) => ChangeConfigs((Vec<ConfigChange>, bool)),
+        (33, 1) => DeleteTopics(Vec<TopicRef>),
+        (34, 1) => Reassign(Vec<Reassignment>),
+        /// `None` is every partition that needs it.
+        (35, 1) => ElectPreferred(Option<Vec<PartitionName>>),
+        (36, 1) => ElectUnclean(Option<Vec<PartitionName>>),
+    }
+}
+
+tagged_enum! {
+    pub enum Reply {
+        (1, 1) => Hello(Levels),
+        (2, 1) => Status(Status),
+        (3, 1) => Done(()),
+        (4, 1) => Refused(Refusal),
+        /// With the active controller, if it is known.
+        (5, 1) => NotController(Option<Endpoint>),
+        /// The records of each entry, with its index.
+        (10, 1) => Entries(Vec<(u64, Vec<u8>)>),
+        (11, 1) => Snapshot((u64, Vec<u8>)),
+        (12, 1) => Quorum(QuorumState),
+        (20, 1) => Registered(BrokerEpoch),
+        (21, 1) => MayStop(bool),
+        /// The first id of the block, and the first after it.
+        (22, 1) => ProducerIds((i64, i64)),
+        (30, 1) => Each(Vec<Result<(), Refusal>>),
+        (31, 1) => Created(Vec<Result<StoredTopic, Refusal>>),
+        (32, 1) => Deleted(Vec<Result<(TopicId, String), Refusal>>),
+        (33, 1) => Elected(Vec<(PartitionName, Result<(), Refusal>)>),
+    }
+}
+
+pub struct Answer {
+    pub index: u64,
+    pub reply: Reply,
+}
+
+payloads! {
+    pub struct Hello {
+        pub levels: Levels,
+        /// [`UniqueId::NONE`] until the node knows it.
+        pub cluster_id: UniqueId,
+    }
+
+    pub struct Status {
+        pub member: Member,
+        pub formation: Formation,
+    }
+
+    pub enum Formation {
+        /// It is still reading its disk.
+        Unknown,
+        /// It has no log. These are the directories that it last found, all empty, on its list.
+        Empty { seen: Vec<UniqueId> },
+        /// It has a log. It names the founders until the cluster has its id.
+        Formed { cluster_id: UniqueId, founders: Vec<Member> },
+    }
+
+    pub struct RaftBatch {
+        pub cluster_id: UniqueId,
+        pub from: Peer,
+        pub to_directory: UniqueId,
+        pub messages: Vec<Message>,
+    }
+
+    /// Enough to answer a member that the image does not have yet.
+    pub struct Peer {
+        pub raft_id: u64,
+        pub directory_id: UniqueId,
+        pub endpoint: Endpoint,
+    }
+
+    pub struct Join {
+        pub member: Member,
+        pub wants_vote: bool,
+    }
+
+    #[derive(Copy)]
+    pub struct Sender {
+        pub id: BrokerId,
+        pub epoch: BrokerEpoch,
+    }
+
+    pub struct Heartbeat {
+        pub sender: Sender,
+        /// Of the image that all its shards work by.
+        pub published_index: u64,
+        pub wants_to_stop: bool,
+    }
+}
+
+impl From<&Member> for Peer {
+    fn from(member: &Member) -> Peer {
+        let Member { raft_id, directory_id, endpoint, .. } = member.clone();
+        Peer { raft_id, directory_id, endpoint }
+    }
+}
+
+impl From<Result<(), Refusal>> for Reply {
+    fn from(outcome: Result<(), Refusal>) -> Reply {
+        outcome.map_or_else(Reply::Refused, Reply::Done)
+    }
+}
+
+/// Two ids agree unless both are known and they differ.
+pub fn may_be_same_cluster(one: UniqueId, other: UniqueId) -> bool {
+    one == other || one == UniqueId::NONE || other == UniqueId::NONE
+}

@@ -1,0 +1,245 @@
+//! The leader's end of one follower's fetch session, for the partitions of one shard.
+//!
+//! The work of a fetch follows what has changed, not the size of the session. To that end a
+//! partition that has sent records, an error or a divergence is silent until the follower names it
+//! again, which it does with its new position.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    rc::{Rc, Weak},
+};
+
+use kafka_protocol::ResponseError;
+use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, sync::Signal};
+use ringmill_storage::{Fetched, Log, Reach, ReadLimit};
+use rustc_hash::FxHashMap;
+
+use super::{Replica, Replicas, error_for_read};
+
+/// A fetch starts no further disk read once it has this much, since the follower's partitions
+/// that are in sync wait meanwhile.
+const COLD_BYTES_PER_FETCH: usize = 4 * Log::COLD_READ_BYTES;
+
+pub struct Feed {
+    host: Rc<Replicas>,
+    follower: (BrokerId, BrokerEpoch),
+    subscriptions: RefCell<FxHashMap<PartitionId, Rc<Subscription>>>,
+    due: Rc<Due>,
+    throttled: RefCell<Vec<Weak<Subscription>>>,
+}
+
+#[derive(Default)]
+struct Due {
+    queue: RefCell<VecDeque<Weak<Subscription>>>,
+    filled: Signal,
+}
+
+pub(super) struct Subscription {
+    this: Weak<Subscription>,
+    replica: Rc<Replica>,
+    due: Rc<Due>,
+    /// In `due`, or among the throttled.
+    is_queued: Cell<bool>,
+    /// `None` while the follower has yet to report on the last records.
+    position: Cell<Option<Position>>,
+    told_watermark: Cell<Option<Offset>>,
+}
+
+/// Where a follower stands in one partition.
+#[derive(Clone, Copy)]
+pub struct Position {
+    pub leader_epoch: LeaderEpoch,
+    /// It has stored all before this.
+    pub offset: Offset,
+    pub last_epoch: Option<LeaderEpoch>,
+    pub max_bytes: usize,
+}
+
+/// What a follower is told of one partition.
+#[derive(Default)]
+pub struct Update {
+    pub error: Option<ResponseError>,
+    pub records: Fetched,
+    pub high_watermark: Offset,
+    /// Comes with `OFFSET_OUT_OF_RANGE` too.
+    pub log_start: Offset,
+    pub divergence: Option<(LeaderEpoch, Offset)>,
+}
+
+impl Update {
+    pub fn failed(error: ResponseError) -> Update {
+        Update {
+            error: Some(error),
+            high_watermark: Offset(-1),
+            log_start: Offset(-1),
+            ..Update::default()
+        }
+    }
+
+    /// Whether there is more to it than a new high watermark.
+    pub fn is_urgent(&self) -> bool {
+        self.error.is_some() || self.divergence.is_some() || self.records.bytes > 0
+    }
+
+    fn of(log: &Log) -> Update {
+        Update {
+            high_watermark: log.high_watermark().offset,
+            log_start: log.start_offset(),
+            ..Update::default()
+        }
+    }
+}
+
+impl Subscription {
+    pub(super) fn mark_due(&self) {
+        if self.position.get().is_some() && !self.is_queued.replace(true) {
+            self.due.queue.borrow_mut().push_back(self.this.clone());
+            self.due.filled.notify();
+        }
+    }
+}
+
+impl Feed {
+    pub fn new(host: Rc<Replicas>, follower: BrokerId, epoch: BrokerEpoch) -> Feed {
+        let (subscriptions, due, throttled) = Default::default();
+        Feed { host, follower: (follower, epoch), subscriptions, due, throttled }
+    }
+
+    pub fn forget(&self, id: PartitionId) {
+        self.subscriptions.borrow_mut().remove(&id);
+    }
+
+    /// Counts a follower's position as its progress, or else gives the reason why not.
+    pub fn report(&self, id: PartitionId, position: Position) -> Option<Update> {
+        let known = self.subscriptions.borrow().get(&id).cloned();
+        let refusal = match self.check(id, position) {
+            Ok(replica) => {
+                let known = known.filter(|known| Rc::ptr_eq(&known.replica, &replica));
+                let subscription = known.unwrap_or_else(|| self.subscribe(replica));
+                subscription.position.set(Some(position));
+                subscription.mark_due();
+                return None;
+            }
+            Err(refusal) => refusal,
+        };
+        self.forget(id);
+        Some(*refusal)
+    }
+
+    /// Adds what the follower has yet to hear to `updates`, within about `max_bytes` of records.
+    pub async fn collect(&self, max_bytes: usize, updates: &mut Vec<(PartitionId, Update)>) {
+        let (throttle, now) = (&self.host.config.leader_throttle, self.host.runtime.now());
+        if !self.throttled.borrow().is_empty() && throttle.holds_until(now).is_none() {
+            self.due.queue.borrow_mut().extend(self.throttled.take());
+        }
+        let (mut bytes, mut cold_bytes) = (0, 0);
+        // Those that come due meanwhile, or do not fit, are for the next fetch.
+        let count = self.due.queue.borrow().len();
+        for _ in 0..count {
+            let next = self.due.queue.borrow_mut().pop_front();
+            let Some(subscription) = next.and_then(|next| next.upgrade()) else { continue };
+            let (replica, log) = (&subscription.replica, subscription.replica.log());
+            // It may have come due again while its last records were being read.
+            let Some(position) = subscription.position.get() else {
+                subscription.is_queued.set(false);
+                continue;
+            };
+            let is_throttled = replica.policy().is_throttled_as_leader;
+            if is_throttled
+                && position.offset < log.end_offset()
+                && !replica.state().isr.contains(&self.follower.0)
+                && throttle.holds_until(now).is_some()
+            {
+                self.throttled.borrow_mut().push(subscription.this.clone());
+                continue;
+            }
+            subscription.is_queued.set(false);
+
+            let room = max_bytes.saturating_sub(bytes);
+            let limit =
+                ReadLimit { max_bytes: room.min(position.max_bytes), at_least_one: room > 0 };
+            let read = match log.read_hot(position.offset, limit, Reach::End).transpose() {
+                Some(read) => read,
+                None if room == 0 || cold_bytes >= COLD_BYTES_PER_FETCH => {
+                    Ok(Fetched { has_more: true, ..Fetched::default() })
+                }
+                None => {
+                    let read = Box::pin(log.read(position.offset, limit, Reach::End)).await;
+                    read.inspect(|records| cold_bytes += records.bytes)
+                }
+            };
+            // After the read, so that nothing is sent in the name of an epoch that has ended.
+            let is_leader =
+                replica.check_leader(Some(position.leader_epoch)).map_err(|it| it.error);
+            let update = match is_leader.and(read.map_err(error_for_read)) {
+                Ok(records) => Update { records, ..Update::of(&log) },
+                Err(error) => Update::failed(error),
+            };
+            bytes += update.records.bytes;
+            if is_throttled {
+                throttle.spend(update.records.bytes, now);
+            }
+            let watermark = Some(update.high_watermark);
+            let is_news = subscription.told_watermark.replace(watermark) != watermark;
+            if update.error.is_some() {
+                self.forget(replica.id());
+            } else if update.records.bytes > 0 {
+                subscription.position.set(None);
+            } else if update.records.has_more {
+                subscription.mark_due();
+            }
+            if is_news || update.is_urgent() {
+                updates.push((replica.id(), update));
+            }
+        }
+    }
+
+    /// Completes when [`Feed::collect`] may find something.
+    pub async fn until_due(&self) {
+        let runtime = &self.host.runtime;
+        let filled = self.due.filled.until(|| !self.due.queue.borrow().is_empty());
+        if self.throttled.borrow().is_empty() {
+            filled.await
+        } else if let Some(release) = self.host.config.leader_throttle.holds_until(runtime.now()) {
+            runtime.until(release, filled).await;
+        }
+    }
+
+    fn check(&self, id: PartitionId, position: Position) -> Result<Rc<Replica>, Box<Update>> {
+        let Position { leader_epoch, offset, last_epoch, .. } = position;
+        let replica = self.host.get(id).map_err(Update::failed)?;
+        replica.check_leader(Some(leader_epoch)).map_err(|it| Update::failed(it.error))?;
+        let log = replica.log();
+        // Such a position is no progress, since the follower's records there are not ours.
+        if let divergence @ Some(_) =
+            replica.divergence(offset, last_epoch).map_err(Update::failed)?
+        {
+            return Err(Box::new(Update { divergence, ..Update::of(&log) }));
+        }
+        if !(log.start_offset()..=log.end_offset()).contains(&offset) {
+            return Err(Box::new(Update {
+                error: Some(ResponseError::OffsetOutOfRange),
+                ..Update::of(&log)
+            }));
+        }
+        match replica.note_fetch(self.follower.0, self.follower.1, offset) {
+            true => Ok(replica),
+            false => Err(Box::new(Update::failed(ResponseError::NotLeaderOrFollower))),
+        }
+    }
+
+    fn subscribe(&self, replica: Rc<Replica>) -> Rc<Subscription> {
+        let subscription = Rc::new_cyclic(|this| Subscription {
+            this: this.clone(),
+            replica,
+            due: self.due.clone(),
+            is_queued: Cell::new(false),
+            position: Cell::new(None),
+            told_watermark: Cell::new(None),
+        });
+        subscription.replica.subscribe(&subscription);
+        self.subscriptions.borrow_mut().insert(subscription.replica.id(), subscription.clone());
+        subscription
+    }
+}

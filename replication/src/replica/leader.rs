@@ -1,0 +1,179 @@
+//! What a leader knows of its followers, and what follows from that. No I/O and no clock.
+
+use std::time::Duration;
+
+use ringmill_core::{BrokerEpoch, BrokerId, Offset, runtime::Tick};
+use smallvec::SmallVec;
+
+use crate::metadata::Partition;
+
+/// Lasts for one leader epoch.
+pub struct Leader {
+    /// The log's end when the epoch began.
+    pub epoch_start: Offset,
+    followers: SmallVec<[Follower; 2]>,
+    /// One change is on its way to the controller at a time.
+    pending: Option<Proposal>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Proposal {
+    pub partition_epoch: i32,
+    pub joining: Vec<(BrokerId, BrokerEpoch)>,
+    pub leaving: Vec<BrokerId>,
+}
+
+struct Follower {
+    id: BrokerId,
+    last_fetch: Option<Fetch>,
+    /// When it last had all that the leader had.
+    caught_up_at: Option<Tick>,
+}
+
+#[derive(Clone, Copy)]
+struct Fetch {
+    broker_epoch: BrokerEpoch,
+    /// It has stored everything before this.
+    offset: Offset,
+    at: Tick,
+    leader_end: Offset,
+}
+
+/// Everything else that a decision rests on.
+pub struct View<'a> {
+    pub partition: &'a Partition,
+    pub min_isr: usize,
+    pub log_end: Offset,
+    pub now: Tick,
+    pub max_lag: Duration,
+    /// The epoch of a broker that is neither fenced nor shutting down.
+    pub active_epoch: &'a dyn Fn(BrokerId) -> Option<BrokerEpoch>,
+}
+
+impl Follower {
+    fn offset(&self) -> Option<Offset> {
+        self.last_fetch.map(|fetch| fetch.offset)
+    }
+
+    /// Lag is time, and one that is level with the leader has none.
+    fn keeps_up(&self, view: &View) -> bool {
+        self.offset() == Some(view.log_end)
+            || self.caught_up_at.is_some_and(|at| view.now - at <= view.max_lag)
+    }
+
+    /// Its last fetch, if that came from the process that is registered now, and it keeps up.
+    fn as_candidate(&self, view: &View) -> Option<Fetch> {
+        let is_current = |fetch: &Fetch| (view.active_epoch)(self.id) == Some(fetch.broker_epoch);
+        self.last_fetch.filter(|fetch| self.keeps_up(view) && is_current(fetch))
+    }
+}
+
+impl Leader {
+    /// It knows no follower's position yet.
+    pub fn new(view: &View) -> Leader {
+        let mut leader =
+            Leader { epoch_start: view.log_end, followers: SmallVec::new(), pending: None };
+        leader.adopt(view);
+        leader
+    }
+
+    /// Takes in a newer state of the same epoch.
+    pub fn adopt(&mut self, View { partition, now, .. }: &View) {
+        self.pending.take_if(|pending| pending.partition_epoch < partition.partition_epoch);
+        self.followers.retain(|follower| partition.replicas.contains(&follower.id));
+        for &id in partition.replicas.iter().filter(|&&id| Some(id) != partition.leader) {
+            if self.followers.iter().all(|follower| follower.id != id) {
+                let caught_up_at = partition.isr.contains(&id).then_some(*now);
+                self.followers.push(Follower { id, last_fetch: None, caught_up_at });
+            }
+        }
+    }
+
+    pub fn has_followers(&self) -> bool {
+        !self.followers.is_empty()
+    }
+
+    pub fn offset_of(&self, follower: BrokerId) -> Option<Offset> {
+        self.followers.iter().find(|it| it.id == follower)?.offset()
+    }
+
+    /// An idle partition is in no fetch, so a follower's lag starts here.
+    pub fn note_append(&mut self, old_end: Offset, now: Tick) {
+        let level = self.followers.iter_mut().filter(|it| it.offset() == Some(old_end));
+        level.for_each(|follower| follower.caught_up_at = Some(now));
+    }
+
+    /// False if the fetch is not from a follower, or from one that has since been replaced.
+    pub fn note_fetch(
+        &mut self,
+        view: &View,
+        id: BrokerId,
+        broker_epoch: BrokerEpoch,
+        offset: Offset,
+    ) -> bool {
+        let Some(follower) = self.followers.iter_mut().find(|it| it.id == id) else { return false };
+        let previous = follower.last_fetch;
+        if previous.is_some_and(|previous| previous.broker_epoch > broker_epoch) {
+            return false;
+        }
+        let reached_at = match offset >= view.log_end {
+            true => Some(view.now),
+            false => previous.filter(|it| offset >= it.leader_end).map(|previous| previous.at),
+        };
+        follower.caught_up_at = follower.caught_up_at.max(reached_at);
+        follower.last_fetch =
+            Some(Fetch { broker_epoch, offset, at: view.now, leader_end: view.log_end });
+        true
+    }
+
+    /// How far the followers let the high watermark go. `None` if there are none.
+    ///
+    /// A replica counts from when it is proposed for the ISR until its removal is confirmed
+    /// (KIP-497). One that is about to be proposed counts too, or it might never get there.
+    pub fn watermark_limit(&self, view: &View) -> Option<Offset> {
+        const NOWHERE: Offset = Offset(-1);
+        if view.partition.is_under_min_isr(view.min_isr) {
+            return Some(NOWHERE);
+        }
+        let is_joining = |id| self.pending.iter().flat_map(|it| &it.joining).any(|it| it.0 == id);
+        let counted = self.followers.iter().filter(|follower| {
+            view.partition.isr.contains(&follower.id)
+                || is_joining(follower.id)
+                || follower.as_candidate(view).is_some()
+        });
+        let lowest = counted.map(|follower| follower.offset().unwrap_or(NOWHERE)).min();
+        lowest.or(self.has_followers().then_some(Offset(i64::MAX)))
+    }
+
+    /// The change of the ISR that is due, unless one is pending. It is then pending itself.
+    pub fn propose(&mut self, view: &View, high_watermark: Offset) -> Option<Proposal> {
+        if self.pending.is_some() {
+            return None;
+        }
+        let (mut joining, mut leaving) = (Vec::new(), Vec::new());
+        for follower in &self.followers {
+            if view.partition.isr.contains(&follower.id) {
+                leaving.extend((!follower.keeps_up(view)).then_some(follower.id));
+            } else if let Some(fetch) = follower.as_candidate(view)
+                // A new leader's own high watermark may be below what was committed before it.
+                && fetch.offset >= high_watermark.max(self.epoch_start)
+            {
+                joining.push((follower.id, fetch.broker_epoch));
+            }
+        }
+        if joining.is_empty() && leaving.is_empty() {
+            return None;
+        }
+        let partition_epoch = view.partition.partition_epoch;
+        self.pending = Some(Proposal { partition_epoch, joining, leaving });
+        self.pending.clone()
+    }
+
+    /// The controller is sure not to have made the change that rested on this state.
+    pub fn withdraw(&mut self, partition_epoch: i32) {
+        self.pending.take_if(|pending| pending.partition_epoch == partition_epoch);
+    }
+}
+
+#[cfg(test)]
+mod tests;

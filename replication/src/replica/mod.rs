@@ -1,0 +1,270 @@
+//! One shard's replicas. Followers pull, the leader tracks the ISR and the high watermark, and
+//! logs are reconciled by leader epoch.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `partition` | one [`Replica`]: its log, and its role as the metadata says |
+//! | `leader` | what a leader knows of its followers, and what follows from it; no I/O |
+//! | `feed` | the leader's end of a follower's fetch session |
+//! | `fetcher` | the follower's end: one task and one connection for each leader |
+//! | `ledger` | the file that carries high watermarks over a restart |
+//! | `throttle` | the limits on copying to replicas that are out of sync |
+
+mod feed;
+mod fetcher;
+mod leader;
+mod ledger;
+mod partition;
+mod throttle;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use kafka_protocol::ResponseError;
+use ringmill_core::{
+    BrokerEpoch, BrokerId, PartitionId,
+    runtime::{Network, Priority, Runtime},
+    sync::{Budget, Signal},
+};
+use ringmill_net::Scratch;
+use ringmill_storage::{LogSpec, StorageError, Store};
+use rustc_hash::FxHashMap;
+
+use self::fetcher::Fetcher;
+pub use self::{
+    feed::{Feed, Position, Update},
+    ledger::{Ledger, Watermark},
+    partition::{Misdirected, Policy, Replica, Stint, error_for_read, error_for_unavailable},
+    throttle::Throttle,
+};
+use crate::{
+    controller::{ControllerHandle, IsrChange},
+    metadata::{Image, Partition},
+    peer::messages::Sender,
+};
+
+/// Each reopens a log, which takes a descriptor and a read buffer.
+const CONCURRENT_TRUNCATIONS: usize = 8;
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+
+/// Named as the `replica.*` settings are.
+#[derive(Clone)]
+pub struct ReplicaConfig {
+    pub node_id: BrokerId,
+    pub broker_epoch: BrokerEpoch,
+    /// The listener on which other brokers are reached.
+    pub listener: String,
+    pub lag_time_max: Duration,
+    pub fetch_wait_max: Duration,
+    pub fetch_backoff: Duration,
+    pub fetch_max_bytes: i32,
+    pub fetch_response_max_bytes: i32,
+    pub socket_timeout: Duration,
+    /// All shards of a broker share these two.
+    pub leader_throttle: Arc<Throttle>,
+    pub follower_throttle: Arc<Throttle>,
+}
+
+pub struct Replicas {
+    runtime: Runtime,
+    network: Rc<dyn Network>,
+    scratch: Scratch,
+    pub store: Store,
+    config: ReplicaConfig,
+    controller: ControllerHandle,
+    /// Never behind what any replica goes by.
+    image: RefCell<Arc<Image>>,
+    open: RefCell<FxHashMap<PartitionId, Rc<Replica>>>,
+    /// They belong here, and their logs are unusable until the next start.
+    offline: RefCell<BTreeSet<PartitionId>>,
+    fetchers: RefCell<BTreeMap<BrokerId, Rc<Fetcher>>>,
+    truncations: Rc<Budget>,
+    /// Any replica has had a follower. Until then no timer runs.
+    has_followers: Cell<bool>,
+    isr_changes: RefCell<Vec<IsrChange>>,
+    changed: Signal,
+}
+
+impl Replicas {
+    pub fn start(
+        runtime: Runtime,
+        network: Rc<dyn Network>,
+        store: Store,
+        config: ReplicaConfig,
+        controller: ControllerHandle,
+    ) -> Rc<Replicas> {
+        let replicas = Rc::new(Replicas {
+            runtime,
+            network,
+            scratch: Scratch::default(),
+            store,
+            config,
+            controller,
+            image: RefCell::default(),
+            open: RefCell::default(),
+            offline: RefCell::default(),
+            fetchers: RefCell::default(),
+            truncations: Budget::new(CONCURRENT_TRUNCATIONS),
+            has_followers: Cell::new(false),
+            isr_changes: RefCell::default(),
+            changed: Signal::default(),
+        });
+        replicas.runtime.spawn(Priority::Control, replicas.clone().send_isr_changes());
+        replicas.runtime.spawn(Priority::Control, replicas.clone().watch_lag());
+        replicas
+    }
+
+    pub fn get(&self, id: PartitionId) -> Result<Rc<Replica>, ResponseError> {
+        let open = self.open.borrow().get(&id).cloned();
+        open.ok_or_else(|| match self.image.borrow().partition(id) {
+            None => ResponseError::UnknownTopicOrPartition,
+            Some(_) if self.is_offline(id) => ResponseError::KafkaStorageError,
+            Some(_) => ResponseError::NotLeaderOrFollower,
+        })
+    }
+
+    /// Whether the partition has been opened here, well or not, and not removed since.
+    pub fn has(&self, id: PartitionId) -> bool {
+        self.open.borrow().contains_key(&id) || self.is_offline(id)
+    }
+
+    pub fn all(&self) -> Vec<Rc<Replica>> {
+        self.open.borrow().values().cloned().collect()
+    }
+
+    /// This shard's part of the [`Ledger`].
+    pub fn watermarks(&self) -> Vec<(PartitionId, Watermark)> {
+        let (open, offline) = (self.open.borrow(), self.offline.borrow());
+        let known = open.iter().map(|(&id, replica)| (id, Watermark::of(&replica.log())));
+        known.chain(offline.iter().map(|&id| (id, Watermark::default()))).collect()
+    }
+
+    /// Comes before the replicas are brought in line with `image`, and [`Replicas::review`] after.
+    pub fn set_image(&self, image: Arc<Image>) {
+        self.image.replace(image);
+    }
+
+    /// Looks again at every ISR, since time has passed or brokers have come or gone.
+    pub fn review(&self) {
+        self.all().iter().for_each(|replica| replica.review());
+    }
+
+    /// Recovers or creates a log, and takes up its role.
+    pub async fn open(
+        self: &Rc<Self>,
+        spec: LogSpec,
+        state: Arc<Partition>,
+        policy: Policy,
+        known: Watermark,
+    ) {
+        match self.store.open_log(&spec).await {
+            Ok(log) => {
+                let (id, watermark) = (spec.id, known.within(&log));
+                let replica = Replica::new(self.clone(), spec, log, watermark, state, policy);
+                self.open.borrow_mut().insert(id, replica);
+            }
+            Err(error) => self.take_offline(&spec, &error),
+        }
+    }
+
+    /// Ends a replica's role now. The future deletes its log.
+    pub fn remove(&self, spec: &LogSpec) -> impl Future<Output = Result<(), StorageError>> {
+        let open = self.open.borrow_mut().remove(&spec.id);
+        open.iter().for_each(|replica| replica.retire());
+        async move {
+            if let Some(replica) = &open {
+                replica.until_settled().await;
+            }
+            self.offline.borrow_mut().remove(&spec.id);
+            self.store.delete_log(spec).await
+        }
+    }
+
+    fn is_offline(&self, id: PartitionId) -> bool {
+        self.offline.borrow().contains(&id)
+    }
+
+    /// The controller hears of it, so that another replica leads.
+    fn take_offline(self: &Rc<Self>, spec: &LogSpec, error: &StorageError) {
+        // The whole broker is stopping then, and its next start recovers the log.
+        if !self.store.is_running() {
+            return;
+        }
+        tracing::error!(
+            "{}-{} is offline until the next start: {error}",
+            spec.topic,
+            spec.id.index
+        );
+        self.open.borrow_mut().remove(&spec.id);
+        self.offline.borrow_mut().insert(spec.id);
+        let (this, id) = (self.clone(), spec.id);
+        self.runtime.spawn(Priority::Control, async move {
+            let timed_out =
+                |it: crate::controller::Refusal| it.error == ResponseError::RequestTimedOut;
+            while this.controller.report_lost(this.sender(), vec![id]).await.is_err_and(timed_out) {
+            }
+        });
+    }
+
+    fn sender(&self) -> Sender {
+        Sender { id: self.config.node_id, epoch: self.config.broker_epoch }
+    }
+
+    fn fetcher(self: &Rc<Self>, leader: BrokerId) -> Rc<Fetcher> {
+        let mut fetchers = self.fetchers.borrow_mut();
+        fetchers.entry(leader).or_insert_with(|| Fetcher::start(self.clone(), leader)).clone()
+    }
+
+    fn note_followers(&self) {
+        if !self.has_followers.replace(true) {
+            self.changed.notify();
+        }
+    }
+
+    fn propose(&self, change: IsrChange) {
+        self.isr_changes.borrow_mut().push(change);
+        self.changed.notify();
+    }
+
+    async fn watch_lag(self: Rc<Self>) {
+        self.changed.until(|| self.has_followers.get()).await;
+        loop {
+            self.runtime.sleep(self.config.lag_time_max / 4).await;
+            self.review();
+        }
+    }
+
+    /// A change that took effect, or met a newer state, stays pending until the metadata says so.
+    async fn send_isr_changes(self: Rc<Self>) {
+        loop {
+            self.changed.until(|| !self.isr_changes.borrow().is_empty()).await;
+            let changes = self.isr_changes.take();
+            let outcomes = match self.controller.change_isrs(self.sender(), changes.clone()).await {
+                Ok(outcomes) => {
+                    outcomes.into_iter().map(|it| it.err().map(|it| it.error)).collect()
+                }
+                Err(refusal) => vec![Some(refusal.error); changes.len()],
+            };
+            if outcomes.iter().any(Option::is_some) {
+                self.runtime.sleep(RETRY_PAUSE).await;
+            }
+            for (change, error) in changes.into_iter().zip(outcomes) {
+                match (error, self.get(change.partition)) {
+                    (
+                        Some(ResponseError::RequestTimedOut | ResponseError::NotController),
+                        Ok(_),
+                    ) => self.propose(change),
+                    (Some(ResponseError::IneligibleReplica), Ok(replica)) => {
+                        replica.withdraw(&change)
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,428 @@
+//! One partition on this broker: its log, and the role that the metadata gives it.
+
+use std::{
+    cell::{Cell, Ref, RefCell},
+    rc::{Rc, Weak},
+    sync::Arc,
+};
+
+use bytes::BytesMut;
+use kafka_protocol::ResponseError;
+use ringmill_core::{
+    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, runtime::Priority, sync::Signal,
+};
+use ringmill_storage::{
+    AppendError, Appended, Log, LogConfig, LogSpec, ReadError, Retain, Unavailable,
+};
+use smallvec::SmallVec;
+
+use super::{
+    Replicas,
+    feed::Subscription,
+    leader::{Leader, Proposal, View},
+};
+use crate::{controller::IsrChange, metadata::Partition};
+
+/// What the topic's settings mean for this replica.
+#[derive(Clone, Copy)]
+pub struct Policy {
+    pub min_isr: usize,
+    pub is_throttled_as_leader: bool,
+    pub is_throttled_as_follower: bool,
+}
+
+/// A refusal, with the leader to turn to if that would help (KIP-951).
+#[derive(Clone, Copy, Debug)]
+pub struct Misdirected {
+    pub error: ResponseError,
+    pub leader: Option<(BrokerId, LeaderEpoch)>,
+}
+
+/// An unbroken time as leader, through any number of epochs. The log is never cut within one.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Stint(u64);
+
+pub struct Replica {
+    host: Rc<Replicas>,
+    this: Weak<Replica>,
+    id: PartitionId,
+    topic: String,
+    log_config: Cell<LogConfig>,
+    /// A truncation replaces it.
+    log: RefCell<Rc<Log>>,
+    state: RefCell<Arc<Partition>>,
+    policy: Cell<Policy>,
+    role: RefCell<Role>,
+    is_retired: Cell<bool>,
+    stint: Cell<Stint>,
+    /// The followers' fetch sessions that want to hear of this partition.
+    subscriptions: RefCell<SmallVec<[Weak<Subscription>; 2]>>,
+    truncated: Signal,
+}
+
+enum Role {
+    /// There is no leader, or the replica is retired.
+    Waiting,
+    Leading(Leader),
+    Following(BrokerId),
+    /// It takes its next role when that is done, whatever happens meanwhile.
+    Truncating,
+}
+
+impl From<ResponseError> for Misdirected {
+    fn from(error: ResponseError) -> Misdirected {
+        Misdirected { error, leader: None }
+    }
+}
+
+impl Misdirected {
+    pub fn to_leader_of(partition: &Partition, error: ResponseError) -> Misdirected {
+        Misdirected { error, leader: partition.leader.map(|id| (id, partition.leader_epoch)) }
+    }
+}
+
+impl Replica {
+    pub(super) fn new(
+        host: Rc<Replicas>,
+        spec: LogSpec,
+        log: Rc<Log>,
+        known_watermark: Offset,
+        state: Arc<Partition>,
+        policy: Policy,
+    ) -> Rc<Replica> {
+        let replica = Rc::new_cyclic(|this| Replica {
+            host,
+            this: this.clone(),
+            id: spec.id,
+            topic: spec.topic,
+            log_config: Cell::new(spec.config),
+            log: RefCell::new(log),
+            state: RefCell::new(state),
+            policy: Cell::new(policy),
+            role: RefCell::new(Role::Waiting),
+            is_retired: Cell::new(false),
+            stint: Cell::default(),
+            subscriptions: RefCell::default(),
+            truncated: Signal::default(),
+        });
+        replica.resume(known_watermark);
+        replica
+    }
+
+    pub fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    pub fn topic(&self) -> &str {
+        &self.topic
+    }
+
+    pub fn log(&self) -> Rc<Log> {
+        self.log.borrow().clone()
+    }
+
+    pub fn state(&self) -> Ref<'_, Partition> {
+        Ref::map(self.state.borrow(), Arc::as_ref)
+    }
+
+    pub(super) fn policy(&self) -> Policy {
+        self.policy.get()
+    }
+
+    /// Takes in the partition's new state and settings, both at once.
+    pub fn update(&self, state: Arc<Partition>, policy: Policy, log_config: LogConfig) {
+        let is_new_epoch = self.state.replace(state).leader_epoch != self.state().leader_epoch;
+        self.policy.set(policy);
+        self.log_config.set(log_config);
+        self.log().reconfigure(log_config);
+        if !is_new_epoch {
+            self.as_leader(|leader, view| leader.adopt(view));
+            self.review();
+        } else if !self.is_truncating() {
+            self.take_role();
+        }
+        self.log().wake_waiters();
+    }
+
+    /// Checks the epoch that a client believes in, if it has one, and then that this is the leader.
+    pub fn check_leader(&self, believed: Option<LeaderEpoch>) -> Result<Stint, Misdirected> {
+        self.check_epoch(believed)?;
+        match *self.role.borrow() {
+            Role::Leading(_) => Ok(self.stint.get()),
+            _ => Err(self.misdirected(ResponseError::NotLeaderOrFollower)),
+        }
+    }
+
+    pub fn check_epoch(&self, believed: Option<LeaderEpoch>) -> Result<(), Misdirected> {
+        let current = self.state().leader_epoch;
+        match believed {
+            Some(epoch) if epoch < current => {
+                Err(self.misdirected(ResponseError::FencedLeaderEpoch))
+            }
+            Some(epoch) if epoch > current => Err(ResponseError::UnknownLeaderEpoch.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Appends as the leader, which the caller has checked.
+    pub fn append(
+        &self,
+        batch: BytesMut,
+        retain: Retain,
+        now_ms: i64,
+    ) -> Result<Appended, AppendError> {
+        let log = self.log.borrow();
+        let old_end = log.end_offset();
+        let appended = log.append(batch, retain, self.state().leader_epoch, now_ms)?;
+        if let Role::Leading(leader) = &mut *self.role.borrow_mut()
+            && leader.has_followers()
+        {
+            leader.note_append(old_end, self.host.runtime.now());
+            self.tell_followers();
+        }
+        Ok(appended)
+    }
+
+    /// Waits until every replica in the ISR has stored what was appended, during `stint`, before
+    /// `offset`. After an error the records may or may not stay.
+    pub async fn until_committed(&self, stint: Stint, offset: Offset) -> Result<(), Misdirected> {
+        let log = self.log();
+        let outcome = || {
+            if stint != self.stint.get() {
+                Some(Err(self.misdirected(ResponseError::NotLeaderOrFollower)))
+            } else if log.high_watermark().offset >= offset {
+                Some(Ok(()))
+            } else {
+                let is_stuck = self.state().is_under_min_isr(self.policy.get().min_isr);
+                is_stuck.then(|| Err(ResponseError::NotEnoughReplicasAfterAppend.into()))
+            }
+        };
+        log.until(outcome).await.map_err(error_for_unavailable)?
+    }
+
+    /// Whether this leader's high watermark may be below one that clients have seen (KIP-207).
+    pub fn is_watermark_behind(&self) -> bool {
+        matches!(&*self.role.borrow(), Role::Leading(leader)
+            if self.log().high_watermark().offset < leader.epoch_start)
+    }
+
+    /// The newest epoch up to `epoch` that this leader knows, and where it ends (KIP-279).
+    /// `None` for an epoch that has yet to begin.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let (log, current) = (self.log.borrow(), self.state().leader_epoch);
+        let (known, end) = log.end_of_epoch(epoch);
+        // The current epoch counts from its start, with or without batches.
+        (epoch <= current).then(|| (known.filter(|_| epoch < current).unwrap_or(epoch), end))
+    }
+
+    /// Where the log of a reader at `offset`, after a batch of `last_epoch`, parts from this one.
+    pub fn divergence(
+        &self,
+        offset: Offset,
+        last_epoch: Option<LeaderEpoch>,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
+        let Some(last_epoch) = last_epoch else { return Ok(None) };
+        let (epoch, end) = self.end_of_epoch(last_epoch).ok_or(ResponseError::OffsetOutOfRange)?;
+        Ok((epoch < last_epoch || end < offset).then_some((epoch, end)))
+    }
+
+    /// The follower in `rack` that is furthest along, if it is in sync and the leader is elsewhere.
+    pub fn follower_in_rack(&self, rack: &str, offset: Offset) -> Option<BrokerId> {
+        let (image, role) = (self.host.image.borrow(), self.role.borrow());
+        let Role::Leading(leader) = &*role else { return None };
+        let is_near =
+            |id: &BrokerId| image.broker(*id).is_some_and(|it| it.rack.as_deref() == Some(rack));
+        let state = self.state();
+        let near = state.isr.iter().copied().filter(is_near);
+        let (reached, best) = near.map(|id| (leader.offset_of(id), id)).max()?;
+        (!is_near(&self.host.config.node_id) && reached >= Some(offset)).then_some(best)
+    }
+
+    /// Counts a follower's position. False if it is no follower.
+    pub(super) fn note_fetch(&self, id: BrokerId, epoch: BrokerEpoch, offset: Offset) -> bool {
+        let is_follower = self.as_leader(|leader, view| leader.note_fetch(view, id, epoch, offset));
+        self.review();
+        is_follower == Some(true)
+    }
+
+    pub(super) fn subscribe(&self, subscription: &Rc<Subscription>) {
+        let mut subscriptions = self.subscriptions.borrow_mut();
+        subscriptions.retain(|other| other.strong_count() > 0);
+        subscriptions.push(Rc::downgrade(subscription));
+    }
+
+    /// Moves a leader's high watermark, and proposes the change of its ISR that is due.
+    pub(super) fn review(&self) {
+        let log = self.log();
+        let decided = self.as_leader(|leader, view| {
+            (
+                leader.propose(view, log.high_watermark().offset),
+                leader.watermark_limit(view),
+                leader.has_followers(),
+            )
+        });
+        let Some((proposal, limit, has_followers)) = decided else { return };
+        log.limit_high_watermark(limit);
+        if has_followers {
+            self.host.note_followers();
+        }
+        if let Some(Proposal { partition_epoch, joining, leaving }) = proposal {
+            if !leaving.is_empty() {
+                let ids = Vec::from_iter(leaving.iter().map(|id| id.0));
+                tracing::info!("{self}: brokers {ids:?} lag, and are to leave the ISR");
+            }
+            let (partition, leader_epoch) = (self.id, self.state().leader_epoch);
+            self.host.propose(IsrChange {
+                partition,
+                leader_epoch,
+                partition_epoch,
+                joining,
+                leaving,
+            });
+        }
+    }
+
+    pub(super) fn withdraw(&self, change: &IsrChange) {
+        self.as_leader(|leader, _| leader.withdraw(change.partition_epoch));
+        self.review();
+    }
+
+    /// Cuts a follower's log in the background, as [`ringmill_storage::Store::truncate_log`] does.
+    pub(super) fn truncate(self: &Rc<Self>, offset: Offset) {
+        self.set_role(Role::Truncating);
+        let (this, log) = (self.clone(), self.log());
+        let (end, watermark) = (log.end_offset(), log.high_watermark().offset);
+        if offset < watermark {
+            tracing::warn!(
+                "{self}: the leader lacks the committed records from {offset} to {watermark}"
+            );
+        }
+        tracing::info!(
+            "{self}: the log ends at {end}, and goes on from {offset} to follow the leader"
+        );
+        self.host.runtime.spawn(Priority::Request, async move {
+            let _turn = this.host.truncations.acquire(1).await;
+            let spec = LogSpec {
+                id: this.id,
+                topic: this.topic.clone(),
+                leader_epoch: this.state().leader_epoch,
+                config: this.log_config.get(),
+            };
+            match this.host.store.truncate_log(&log, &spec, offset).await {
+                Ok(log) => {
+                    log.reconfigure(this.log_config.get());
+                    this.log.replace(log);
+                    this.resume(watermark);
+                }
+                Err(error) => {
+                    this.set_role(Role::Waiting);
+                    this.host.take_offline(&spec, &error);
+                }
+            }
+            this.truncated.notify();
+        });
+    }
+
+    pub(super) fn retire(&self) {
+        self.is_retired.set(true);
+        if !self.is_truncating() {
+            self.take_role();
+        }
+    }
+
+    pub(super) async fn until_settled(&self) {
+        self.truncated.until(|| !self.is_truncating()).await
+    }
+
+    fn is_truncating(&self) -> bool {
+        matches!(*self.role.borrow(), Role::Truncating)
+    }
+
+    fn resume(&self, known_watermark: Offset) {
+        let this = self.this.clone();
+        let on_rise = move || this.upgrade().iter().for_each(|this| this.tell_followers());
+        self.log().resume_replication(known_watermark, on_rise);
+        self.take_role();
+    }
+
+    fn take_role(&self) {
+        let leader = self.state().leader.filter(|_| !self.is_retired.get());
+        self.set_role(match leader {
+            None => Role::Waiting,
+            Some(id) if id == self.host.config.node_id => {
+                Role::Leading(self.with_view(Leader::new))
+            }
+            Some(id) => Role::Following(id),
+        });
+        self.review();
+    }
+
+    fn set_role(&self, role: Role) {
+        let log = self.log();
+        // Until the new role has said otherwise.
+        log.limit_high_watermark(Some(log.high_watermark().offset));
+        if !matches!(role, Role::Leading(_)) {
+            self.stint.update(|stint| Stint(stint.0 + 1));
+        }
+        if let Role::Following(leader) = self.role.replace(role) {
+            self.host.fetcher(leader).forget(self.id);
+        }
+        if let (Role::Following(leader), Some(this)) = (&*self.role.borrow(), self.this.upgrade()) {
+            self.host.fetcher(*leader).follow(this);
+        }
+        self.tell_followers();
+        log.wake_waiters();
+    }
+
+    fn tell_followers(&self) {
+        self.subscriptions.borrow().iter().filter_map(Weak::upgrade).for_each(|it| it.mark_due());
+    }
+
+    fn as_leader<T>(&self, act: impl FnOnce(&mut Leader, &View) -> T) -> Option<T> {
+        match &mut *self.role.borrow_mut() {
+            Role::Leading(leader) => Some(self.with_view(|view| act(leader, view))),
+            _ => None,
+        }
+    }
+
+    fn with_view<T>(&self, act: impl FnOnce(&View) -> T) -> T {
+        act(&View {
+            partition: &self.state(),
+            min_isr: self.policy.get().min_isr,
+            log_end: self.log.borrow().end_offset(),
+            now: self.host.runtime.now(),
+            max_lag: self.host.config.lag_time_max,
+            active_epoch: &|id| self.host.image.borrow().active_epoch(id),
+        })
+    }
+
+    /// From the image, which also knows the leader of a partition that has left this broker.
+    fn misdirected(&self, error: ResponseError) -> Misdirected {
+        let image = self.host.image.borrow();
+        image
+            .partition(self.id)
+            .map_or(error.into(), |(_, it)| Misdirected::to_leader_of(it, error))
+    }
+}
+
+impl std::fmt::Display for Replica {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}-{}", self.topic, self.id.index)
+    }
+}
+
+pub fn error_for_unavailable(unavailable: Unavailable) -> ResponseError {
+    match unavailable {
+        Unavailable::Closed => ResponseError::NotLeaderOrFollower,
+        Unavailable::Offline => ResponseError::KafkaStorageError,
+    }
+}
+
+pub fn error_for_read(error: ReadError) -> ResponseError {
+    match error {
+        ReadError::Unavailable(unavailable) => error_for_unavailable(unavailable),
+        ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
+        ReadError::Damaged(_) => ResponseError::CorruptMessage,
+        ReadError::Io(_) => ResponseError::KafkaStorageError,
+    }
+}

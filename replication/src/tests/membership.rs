@@ -1,0 +1,164 @@
+//! A formed cluster: failover, fencing, catching up from a snapshot, and changes of voters.
+
+use fastrand::Rng;
+
+use super::*;
+
+fn is_fenced(group: &Group, victim: usize) -> bool {
+    let id = group.nodes[victim].config.node_id;
+    group.nodes[(victim + 1) % 3].image().active_epoch(id).is_none()
+}
+
+fn add_node(group: &mut Group, seeds: &[i32], is_controller: bool) {
+    let id = group.nodes.len() as i32 + 1;
+    let mut node = Node::on(group.nodes[0].simulation.add_host(), id, seeds);
+    node.config.controller.take_if(|_| !is_controller);
+    node.spawn();
+    group.nodes.push(node);
+}
+
+fn change_voter(group: &Group, place: usize, add: bool) -> String {
+    let (node, directory) =
+        (group.nodes[place].config.node_id, group.nodes[place].config.directory_id);
+    errors(vec![group.nodes[0].ask(async move |handle| match add {
+        true => handle.add_voter(node, directory).await,
+        false => handle.remove_voter(node, directory).await,
+    })])
+}
+
+#[test]
+fn a_dead_process_is_fenced_at_once_and_a_silent_one_after_its_session() {
+    for (seed, victim) in seeds(3).flat_map(|seed| (0..3).map(move |victim| (seed, victim))) {
+        let mut group = Group::formed(seed, 3);
+        group.nodes[victim].simulation.restart(Crash::Kill);
+        let waited = group.until("fenced", |group| is_fenced(group, victim));
+        assert!(waited < Duration::from_secs(3), "seed {seed}: {waited:?}");
+        group.nodes[victim].spawn();
+        group.until_whole();
+
+        group.pass(Duration::from_secs(5));
+        group.nodes[victim].simulation.set_cut_off(true);
+        let waited = group.until("fenced", |group| is_fenced(group, victim));
+        assert!((6..13).contains(&waited.as_secs()), "seed {seed}: {waited:?}");
+        group.nodes[victim].simulation.set_cut_off(false);
+        group.until_whole();
+    }
+}
+
+#[test]
+fn each_voter_in_turn_is_replaced_from_a_snapshot() {
+    for seed in seeds(3) {
+        let mut group = Group::new(seed, 3);
+        for node in &mut group.nodes {
+            node.config.snapshot_threshold_bytes = 500;
+            node.spawn();
+        }
+        group.until_whole();
+        for victim in 0..3 {
+            group.nodes[victim].create([topic(&victim.to_string(), 20)]);
+            group.nodes[victim].wipe();
+            group.nodes[victim].spawn();
+            group.until_whole();
+        }
+        assert!(group.nodes.iter().all(|node| node.topics() == ["0:20", "1:20", "2:20"]));
+    }
+}
+
+#[test]
+fn what_was_answered_survives_any_row_of_faults_of_a_minority() {
+    for seed in seeds(6) {
+        let (mut group, mut rng) = (Group::new(seed, 3), Rng::with_seed(seed));
+        for node in &mut group.nodes {
+            node.config.snapshot_threshold_bytes = rng.u64(500..5000);
+            node.spawn();
+        }
+        add_node(&mut group, &[1, 2, 3], false);
+        let mut next_id = 0;
+        for _ in 0..15 {
+            group.until("whole", |group| group.is_whole(&[0, 1, 2]));
+            let (victim, fault) = (rng.usize(..4), rng.u8(..3));
+            match fault {
+                0 => group.nodes[victim].simulation.restart(Crash::PowerLoss),
+                1 => group.nodes[victim].simulation.set_cut_off(true),
+                _ => group.nodes[victim].wipe(),
+            }
+            for _ in 0..rng.usize(..20) {
+                let block = group.nodes[(victim + rng.usize(1..4)) % 4].producer_ids();
+                assert!(block.start >= next_id, "seed {seed}");
+                next_id = block.end;
+            }
+            match fault {
+                1 => group.nodes[victim].simulation.set_cut_off(false),
+                _ => group.nodes[victim].spawn(),
+            }
+        }
+        group.pass(Duration::from_secs(20));
+        assert!(
+            group.nodes.iter().all(|node| node.image() == group.nodes[0].image()),
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn voters_are_added_and_removed_the_leader_too() {
+    let mut group = Group::formed(1, 3);
+    add_node(&mut group, &[1, 2, 3], true);
+    group.until("whole", |group| group.is_whole(&[0, 1, 2]));
+    assert_eq!(change_voter(&group, 3, false), "VoterNotFound");
+    assert_eq!(change_voter(&group, 3, true), "ok");
+    assert_eq!(change_voter(&group, 3, true), "DuplicateVoter");
+    let leader = group.leader();
+    assert_eq!(change_voter(&group, leader, false), "ok");
+    let rest = Vec::from_iter((0..4).filter(|&at| at != leader));
+    group.until("smaller", |group| group.is_whole(&rest));
+    assert_ne!(group.leader(), leader);
+
+    group.nodes[leader].simulation.restart(Crash::Kill);
+    group.pass(Duration::from_secs(400));
+    assert_eq!(group.nodes[rest[0]].image().members().len(), 3, "a silent learner is dropped");
+    group.nodes[leader].spawn();
+    group.until("back", |group| group.is_whole(&rest));
+}
+
+#[test]
+fn a_single_node_grows_once_it_lists_the_others() {
+    let mut group = Group::formed(1, 1);
+    add_node(&mut group, &[1, 2], true);
+    group.until("joined", |group| group.is_whole(&[0]));
+    assert_eq!(change_voter(&group, 1, true), "InvalidRequest");
+    assert_eq!(change_voter(&group, 0, false), "InvalidRequest");
+
+    group.nodes[0].config.seeds = group.nodes[1].config.seeds.clone();
+    group.nodes[1].config.joins_voters = true;
+    for node in &mut group.nodes {
+        node.simulation.restart(Crash::Kill);
+        node.spawn();
+    }
+    group.until_whole();
+}
+
+#[test]
+fn a_second_process_with_a_live_brokers_id_is_refused() {
+    let mut group = Group::formed(1, 3);
+    add_node(&mut group, &[1, 2, 3], false);
+    group.until("whole", |group| group.is_whole(&[0, 1, 2]));
+    let mut twin = Node::on(group.nodes[0].simulation.add_host(), 4, &[1, 2, 3]);
+    (twin.config.controller, twin.broker_port) = (None, 8000);
+    twin.spawn();
+    group.pass(Duration::from_secs(70));
+    assert!(
+        twin.take_failure()
+            .unwrap()
+            .to_string()
+            .contains("another process is registered as broker 4")
+    );
+    assert_eq!(group.nodes[0].image().broker(BrokerId(4)).unwrap().endpoints[0].port, 9004);
+}
+
+#[test]
+fn without_a_quorum_a_request_times_out() {
+    let group = Group::formed(1, 3);
+    group.nodes[1..].iter().for_each(|node| node.simulation.restart(Crash::Kill));
+    assert_eq!(errors(group.nodes[0].create([topic("t", 1)])), "RequestTimedOut");
+}

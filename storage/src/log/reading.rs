@@ -1,0 +1,120 @@
+//! Reads whole batches by reference: from the cache if it has them, and else from the disk.
+
+use std::io;
+
+use bytes::Bytes;
+use ringmill_core::{Offset, batch::Batch};
+use smallvec::SmallVec;
+
+use super::{Log, Mark, Unavailable};
+
+/// How far a reader may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reach {
+    /// Consumers.
+    HighWatermark,
+    /// Followers, who store a batch while the leader does.
+    End,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadLimit {
+    pub max_bytes: usize,
+    /// Give the first batch even if it is larger.
+    pub at_least_one: bool,
+}
+
+/// Whole batches, by reference.
+#[derive(Debug, Default)]
+pub struct Fetched {
+    pub slices: SmallVec<[Bytes; 2]>,
+    pub bytes: usize,
+    /// Batches within reach follow that were left out.
+    pub has_more: bool,
+}
+
+impl Fetched {
+    /// Drops the batches that `limit` has no room for.
+    pub fn truncate(&mut self, limit: ReadLimit) {
+        if self.bytes <= limit.max_bytes {
+            return;
+        }
+        let batches = self.slices.iter().flat_map(|slice| Batch::all(slice));
+        let mut kept = 0;
+        for size in batches.map(|batch| batch.size()) {
+            if kept + size > limit.max_bytes && !(kept == 0 && limit.at_least_one) {
+                break;
+            }
+            kept += size;
+        }
+        self.has_more |= kept < self.bytes;
+        self.bytes = kept;
+        self.slices.retain(|slice| {
+            slice.truncate(kept);
+            kept -= slice.len();
+            !slice.is_empty()
+        });
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReadError {
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
+    #[error("the offset is outside the log")]
+    OutOfRange,
+    #[error("the batch that holds offset {0} is damaged")]
+    Damaged(Offset),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Log {
+    /// Reads from the batch that holds `offset`, or gives `None` if that takes the disk.
+    /// An offset beyond `reach` and within the log is in range, and reads as empty.
+    pub fn read_hot(
+        &self,
+        offset: Offset,
+        limit: ReadLimit,
+        reach: Reach,
+    ) -> Result<Option<Fetched>, ReadError> {
+        self.availability()?;
+        if offset < self.start_offset() || offset > self.end_offset() {
+            return Err(ReadError::OutOfRange);
+        }
+        let end = self.end_of(reach);
+        if offset >= end.offset {
+            return Ok(Some(Fetched::default()));
+        }
+        Ok(self.is_cached(offset).then(|| self.tail.borrow().read(offset, end, limit)))
+    }
+
+    /// As [`Log::read_hot`], but from the disk if need be. A read of the disk stops at the end of
+    /// a segment and at about [`Log::COLD_READ_BYTES`], and leaves the cache as it is.
+    pub async fn read(
+        &self,
+        offset: Offset,
+        limit: ReadLimit,
+        reach: Reach,
+    ) -> Result<Fetched, ReadError> {
+        if let Some(fetched) = self.read_hot(offset, limit, reach)? {
+            return Ok(fetched);
+        }
+        let fetched = self.read_cold(offset, self.end_of(reach).offset, limit).await;
+        // A truncation closes the log, so this also catches bytes from after one.
+        self.availability()?;
+        fetched.inspect_err(|error| {
+            // Consumers retry without end, so once is enough.
+            if !self.reported_read_error.replace(true) {
+                tracing::error!("cannot read {:?}: {error}", self.dir);
+            }
+        })
+    }
+
+    fn end_of(&self, reach: Reach) -> Mark {
+        match reach {
+            Reach::HighWatermark => self.high_watermark(),
+            Reach::End => self.end(),
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! Cuts the end off a closed log's files. Opening it again then rebuilds the indexes and the
+//! producers' state, from the newest checkpoint that is still true.
+//!
+//! A crash at any point leaves a log that ends between the cut and its old end.
+
+use std::path::Path;
+
+use ringmill_core::{Offset, runtime::Disk};
+
+use super::{
+    Chores, Log,
+    checkpoint::{Checkpoint, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
+};
+use crate::{
+    StorageError,
+    directory::{LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
+};
+
+pub struct Cut {
+    offset: Offset,
+    /// The segment that is to be the last, and its length.
+    segment: (Offset, u64),
+    later_segments: Vec<Offset>,
+}
+
+impl Log {
+    /// Syncs and closes the log, and finds the start of the batch that holds `offset`.
+    pub(crate) async fn close_for_cut(&self, offset: Offset) -> Result<Cut, StorageError> {
+        self.flush(Chores { sync: true, ..Chores::default() }).await;
+        let start = self.batch_start(offset).await;
+        self.release().await;
+        self.shared.health()?;
+        let start = start.map_err(|error| StorageError::damaged(&self.dir, error))?;
+        let state = self.state.borrow();
+        let segment = state.segment_of(offset);
+        let bases = state.segments.iter().map(|segment| segment.base_offset);
+        Ok(Cut {
+            offset: start.offset,
+            segment: (segment.base_offset, start.position - segment.start_position),
+            later_segments: bases.filter(|&base| base > segment.base_offset).collect(),
+        })
+    }
+}
+
+impl Cut {
+    /// The journal must have no entries of this log.
+    pub async fn apply(&self, disk: &dyn Disk, dir: &Path) -> Result<(), StorageError> {
+        self.lower_recovery_point(disk, dir).await?;
+        for &base_offset in self.later_segments.iter().rev() {
+            for extension in [LOG, OFFSET_INDEX, TIME_INDEX] {
+                disk.remove_file(&dir.join(segment_file_name(base_offset, extension))).await?;
+            }
+            disk.sync_dir(dir).await?;
+        }
+        let path = dir.join(segment_file_name(self.segment.0, LOG));
+        Ok(disk.write_end(&path, self.segment.1, Vec::new()).await?)
+    }
+
+    async fn lower_recovery_point(&self, disk: &dyn Disk, dir: &Path) -> Result<(), StorageError> {
+        let (current, fallback) = (dir.join(CHECKPOINT_FILE), dir.join(FALLBACK_FILE));
+        let is_true = |point: Checkpoint| point.end_offset <= self.offset;
+        let fallback_is_true = Checkpoint::read(disk, &fallback).await?.map(is_true);
+        if fallback_is_true == Some(false) {
+            disk.remove_file(&fallback).await?;
+        }
+        if Checkpoint::read(disk, &current).await?.map(is_true) == Some(false) {
+            match fallback_is_true {
+                // A copy, since the next truncation may need it again.
+                Some(true) => {
+                    disk.replace_file(&current, disk.read(&fallback, 0..u64::MAX).await?).await?
+                }
+                _ => disk.remove_file(&current).await?,
+            }
+        }
+        Ok(disk.sync_dir(dir).await?)
+    }
+}

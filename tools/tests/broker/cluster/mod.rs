@@ -1,0 +1,32 @@
+//! Clusters of real processes.
+
+mod command;
+mod failover;
+mod faults;
+mod growth;
+mod protocol;
+
+use kafka_protocol::ResponseError;
+
+use crate::rig::{
+    Client, Topic, batches,
+    requests::{PRODUCE, appended},
+};
+
+/// Six partitions, whose leaders and first followers differ.
+const SPREAD: [&[i32]; 6] =
+    [&[1, 2, 3], &[2, 3, 1], &[3, 1, 2], &[1, 3, 2], &[2, 1, 3], &[3, 2, 1]];
+const MIN_ISR_2: [(&str, &str); 1] = [("min.insync.replicas", "2")];
+const TOPIC: i8 = 2;
+const BROKER: i8 = 4;
+
+/// One record to partition 0, with `acks=all`.
+fn write(client: &mut Client, topic: &Topic, value: &str) -> Result<i64, ResponseError> {
+    client.produce(topic, 0, batches::plain([value]))
+}
+
+/// As [`write`], with `acks=1`.
+fn write_to_leader(client: &mut Client, topic: &Topic, value: &str) -> Result<i64, ResponseError> {
+    appended(&client.call(PRODUCE, &topic.produce([(0, batches::plain([value]))]).with_acks(1)))
+        .remove(0)
+}
