@@ -37,6 +37,15 @@ pub enum ControllerError {
          correct controller.quorum.voters, or set log.dirs to an empty directory"
     )]
     OtherCluster { own: UniqueId, theirs: UniqueId },
+    #[error(
+        "this node is one of several voters and lists no other, so it would found a second cluster \
+         if it lost its disk; list them all in controller.quorum.voters"
+    )]
+    ListsOnlyItself,
+    #[error(
+        "{0} is this node's address in the settings, and another node answers there; give each its own node.id and address"
+    )]
+    AddressTaken(crate::metadata::Endpoint),
     #[error("the controller refuses this node: {0}")]
     Refused(#[from] crate::controller::Refusal),
     #[error("cannot follow the controller's metadata: {0}")]

@@ -112,7 +112,7 @@ async fn move_aside(
 /// What a log directory holds, once it is swept.
 #[derive(Debug, Default)]
 pub struct Swept {
-    /// The partitions that belong here and have their directory.
+    /// The partitions that belong here, and have a directory that says so.
     pub present: BTreeSet<PartitionId>,
     /// Directories that are not ours.
     pub strays: Vec<PathBuf>,
@@ -139,7 +139,11 @@ pub async fn sweep(
         let partition = name.rsplit_once('-').and_then(|(a, b)| Some((a, b.parse().ok()?)));
         let Some((topic, index)) = partition else { continue };
         if let Some(id) = belongs(topic, index).filter(|_| name == entry.name) {
-            swept.present.insert(id);
+            // One that cannot be read is for recovery to judge.
+            let identity = read_identity(disk, &root.join(name)).await;
+            swept
+                .present
+                .extend(identity.map_or(true, |topic| topic == Some(id.topic)).then_some(id));
             continue;
         }
         let dir = root.join(&entry.name);

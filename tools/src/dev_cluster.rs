@@ -49,6 +49,12 @@ enum Event {
 struct Nodes(Vec<(u16, Child)>);
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let next = arguments.dir.join(format!("node-{}", arguments.brokers + 1));
+    ensure!(
+        !next.exists(),
+        "{:?} holds a larger cluster; raise --brokers, or give another --dir",
+        arguments.dir
+    );
     let (events, inbox) = flume::unbounded();
     let signals = events.clone();
     host::on_stop_signal(move || _ = signals.send(Event::Stop))?;

@@ -78,7 +78,12 @@ impl Call<'_> {
     fn offline_replicas(&self, partition: &Partition) -> Vec<BrokerId> {
         let is_offline =
             |id| self.image.broker(id).is_none_or(|it| it.state == BrokerState::Fenced);
-        partition.replicas.iter().filter(|&&id| is_offline(id)).map(|id| id.0.into()).collect()
+        partition
+            .replicas
+            .iter()
+            .filter(|&&id| is_offline(id) || partition.offline.contains(&id))
+            .map(|id| id.0.into())
+            .collect()
     }
 
     async fn briefly<T>(&self, asking: impl Future<Output = T>) -> Option<T> {

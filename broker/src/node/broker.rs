@@ -1,14 +1,14 @@
 //! A broker's life: register, recover, serve, hand over, stop.
 
-use std::{collections::BTreeSet, pin::Pin, rc::Rc, time::Duration};
+use std::{collections::BTreeSet, pin::Pin, rc::Rc, sync::Arc, time::Duration};
 
 use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::future::{FutureExt, join_all, select_all, try_join_all};
-use ringmill_core::{PartitionId, UniqueId, runtime::Priority};
+use ringmill_core::{PartitionId, UniqueId, runtime::Priority, sync::Latest};
 use ringmill_replication::{
     cluster::{Cluster, Registration},
-    controller::{NewBroker, Requests},
+    controller::{Loss, NewBroker, Requests},
     metadata::{Image, Levels},
     replica::Ledger,
 };
@@ -28,15 +28,16 @@ pub async fn run(
     directory_id: UniqueId,
     mut stop: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<(), NodeError> {
+    let (forwarder, published) = (cluster.clone(), Rc::<Latest<_>>::default());
+    let awaited = published.clone();
+    shard
+        .runtime
+        .spawn(Priority::Control, async move { requests.forward(&forwarder, &awaited).await });
     // Recovery survives a crash at any point, so it may simply be abandoned.
-    let starting = start(shard, cluster, &listeners, directory_id);
+    let starting = start(shard, cluster, &listeners, directory_id, published);
     let started = or(stop.as_mut().map(|()| None), starting.map(Some)).await;
     let Some((registration, publisher)) = started.transpose()? else { return Ok(()) };
 
-    let (forwarder, published) = (cluster.clone(), publisher.clone());
-    shard.runtime.spawn(Priority::Control, async move {
-        requests.forward(&forwarder, &published.image).await
-    });
     let (hand_over, is_time) = oneshot::channel();
     let session = in_control_queue(shard, keep_session(registration, publisher.clone(), is_time));
     let storage_failure = async {
@@ -98,9 +99,10 @@ async fn start(
     cluster: &Rc<Cluster>,
     listeners: &[Listener],
     directory_id: UniqueId,
+    published: Rc<Latest<Arc<Image>>>,
 ) -> Result<(Registration, Rc<Publisher>), NodeError> {
     let settings = &shard.node.settings;
-    let ledger = Ledger::read(shard.runtime.disk(), &settings.log_dir).await?;
+    let mut ledger = Ledger::read(shard.runtime.disk(), &settings.log_dir).await?;
     let broker = NewBroker {
         id: settings.node_id,
         directory_id,
@@ -111,7 +113,7 @@ async fn start(
         min_insync_replicas: settings.cluster.min_insync_replicas,
         levels: Levels::OWN,
     };
-    let mut registration = Registration::new(cluster, broker).await?;
+    let registration = Registration::new(cluster, broker).await?;
     let (image, epoch) = (cluster.image.get(), registration.epoch());
     tracing::info!(
         "node {} of cluster {}: {} shards, durability {}, {} topics in {:?}",
@@ -125,11 +127,12 @@ async fn start(
     // Before recovery puts empty files in their place, after which nothing would show the loss.
     let lost = find_losses(shard, &image, &ledger).await?;
     if !lost.is_empty() {
-        registration.report_lost(lost).await?;
+        lost.iter().for_each(|id| _ = ledger.replicas.remove(id));
+        shard.node.controller.report_lost((settings.node_id, epoch), Loss::All, lost).await;
     }
     let known = image.clone();
     try_join_all(shard.ask_all(async move |shard| shard.open_store(&known, epoch).await)).await?;
-    Ok((registration, Publisher::start(shard, epoch, image, ledger).await?))
+    Ok((registration, Publisher::start(shard, epoch, image, ledger, published).await?))
 }
 
 /// Removes what has left this broker, and gives the partitions whose files have vanished.

@@ -19,7 +19,7 @@ pub struct Publisher {
     shard: Rc<Shard>,
     epoch: BrokerEpoch,
     /// What all shards have.
-    pub image: Latest<Arc<Image>>,
+    pub image: Rc<Latest<Arc<Image>>>,
     /// As it was last written.
     ledger: Mutex<Ledger>,
 }
@@ -31,14 +31,11 @@ impl Publisher {
         epoch: BrokerEpoch,
         image: Arc<Image>,
         ledger: Ledger,
+        published: Rc<Latest<Arc<Image>>>,
     ) -> Result<Rc<Publisher>, StorageError> {
         let known = Arc::new(ledger.clone());
-        let publisher = Publisher {
-            shard: shard.clone(),
-            epoch,
-            image: Latest::default(),
-            ledger: Mutex::new(ledger),
-        };
+        let publisher =
+            Publisher { shard: shard.clone(), epoch, image: published, ledger: Mutex::new(ledger) };
         publisher.publish(image, known).await?;
         publisher.write_ledger(false).await?;
         Ok(Rc::new(publisher))

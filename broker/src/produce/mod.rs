@@ -7,6 +7,7 @@ mod messages;
 mod refusals;
 
 use std::{
+    future::pending,
     pin::{Pin, pin},
     rc::Rc,
     time::Duration,
@@ -21,7 +22,7 @@ use futures_util::{
 use kafka_protocol::ResponseError;
 use ringmill_core::{
     Offset, PartitionId, ProducerId, ShardId,
-    batch::{self, Batch, Rules, TimestampType},
+    batch::{self, Batch, ProducerStamp, Rules, TimestampType},
     runtime::LocalBoxFuture,
     sync::Permit,
 };
@@ -148,7 +149,9 @@ fn check(
             false => Ok(target),
         }
     });
-    let must_be_known = first_batches.note((topic, index), &batch, target.is_ok());
+    let producer = producer_of(&batch);
+    let must_be_known = first_batches.must_be_known((topic, index), producer);
+    first_batches.note((topic, index), producer, target.is_err());
     let target = target.map_err(refusals::plain)?;
     if !(-1..=1).contains(&outline.acks) {
         return Err(refusals::plain(ResponseError::InvalidRequiredAcks));
@@ -181,14 +184,23 @@ fn append_all(
     let sizes: SmallVec<[_; 4]> = appends.iter().map(|append| append.batch.len()).collect();
     let retain = Retain::plan(sizes.into_iter(), frame_bytes);
     let append = |Append { partition, timestamp_type, must_be_known, batch, .. }| {
-        let replica = owner.replicas().get(partition).map_err(refusals::plain)?;
-        let (stint, log) = (replica.check_leader(None).map_err(refusals::plain)?, replica.log());
-        if must_be_known.is_some_and(|producer| !log.knows_producer(producer)) {
-            let reason = "the producer's first batch was refused, and must come first";
-            return Err(refusals::explained(ResponseError::OutOfOrderSequenceNumber, reason));
-        }
-        let retain = retain(batch.len());
-        let appended = replica.append(batch, retain, now_ms).map_err(refusals::not_appended)?;
+        // The owner's own refusals count like the connection's.
+        let (mut first_batches, producer) = (owner.first_batches.borrow_mut(), producer_of(&batch));
+        let must_be_known = must_be_known.or(first_batches.must_be_known(partition, producer));
+        let (retain, led) = (retain(batch.len()), owner.replicas().get(partition));
+        let appended = led.map_err(refusals::plain).and_then(|replica| {
+            let (stint, log) =
+                (replica.check_leader(None).map_err(refusals::plain)?, replica.log());
+            if must_be_known.is_some_and(|producer| !log.knows_producer(producer)) {
+                let reason = "the producer's first batch was refused, and must come first";
+                return Err(refusals::explained(ResponseError::OutOfOrderSequenceNumber, reason));
+            }
+            let appended = replica.append(batch, retain, now_ms).map_err(refusals::not_appended)?;
+            Ok((replica, stint, log, appended))
+        });
+        let is_passing = |refused: &Refused| refused.error.is_retriable();
+        first_batches.note(partition, producer, appended.as_ref().is_err_and(|it| is_passing(it)));
+        let (replica, stint, log, appended) = appended?;
         let accepted = Accepted {
             base_offset: appended.base_offset,
             log_append_time_ms: (timestamp_type == TimestampType::LogAppendTime)
@@ -202,19 +214,27 @@ fn append_all(
     let is_replicated = |it: &Unstored| it.replica.state().replicas.len() > 1;
     let has_followers = appended.iter().any(|(_, it)| it.as_ref().is_ok_and(is_replicated));
     let runtime = owner.runtime.clone();
-    let timeout = wait_for_isr.filter(|_| has_followers);
-    let deadline = timeout.map(|timeout| runtime.now() + timeout);
+    // Without followers there is nobody to time out on.
+    let deadline = wait_for_isr.filter(|_| has_followers).map(|timeout| runtime.now() + timeout);
     async move {
-        // One timer for the request, and none until it has had to wait for a follower.
-        let expiry = async { runtime.sleep_until(deadline.expect("only then is it polled")).await };
-        let mut expiry = pin!(maybe_done(expiry));
+        // One timer for the request, and none until it has had to wait.
+        let mut expiry = pin!(maybe_done(async {
+            match deadline {
+                Some(deadline) => runtime.sleep_until(deadline).await,
+                None => pending().await,
+            }
+        }));
         let mut outcomes = SmallVec::with_capacity(appended.len());
         for (position, appended) in appended {
-            let expiry = deadline.map(|_| expiry.as_mut());
+            let expiry = wait_for_isr.map(|_| expiry.as_mut());
             outcomes.push((position, acknowledge(appended, expiry).await));
         }
         outcomes
     }
+}
+
+fn producer_of(batch: &[u8]) -> Option<ProducerStamp> {
+    Batch::first(batch).ok()?.producer()
 }
 
 /// Waits until the batch is stored here and, given an `expiry`, by the whole ISR.

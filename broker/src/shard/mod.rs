@@ -25,7 +25,8 @@ pub use self::{
     topics::Publication,
 };
 use crate::{
-    admin::ProducerIds, connection::RequestBudgets, fetch::Feeds, node::Node, settings::Settings,
+    admin::ProducerIds, connection::RequestBudgets, fetch::Feeds, node::Node,
+    produce::FirstBatches, settings::Settings,
 };
 
 pub struct Shard {
@@ -41,6 +42,7 @@ pub struct Shard {
     pub inflater: RefCell<Inflater>,
     pub producer_ids: ProducerIds,
     pub feeds: Feeds,
+    pub first_batches: RefCell<FirstBatches>,
     mailbox: Mailbox<Mail>,
     replicas: OnceCell<Rc<Replicas>>,
     /// What clients are told, like `routes`. The replicas of all shards are never behind it.
@@ -68,6 +70,7 @@ impl Shard {
             producer_ids: ProducerIds::default(),
             mailbox,
             feeds: Feeds::default(),
+            first_batches: RefCell::default(),
             replicas: OnceCell::new(),
             settings: RefCell::new(Arc::new(node.settings.clone())),
             image: RefCell::default(),

@@ -104,12 +104,11 @@ impl Shard {
             let settings = publication.settings.topic(&topic.configs);
             let new = self.own_share(topic).filter(|(id, it)| self.holds(it) && !replicas.has(*id));
             new.map(move |(id, partition)| {
-                let known = ledger.replicas.get(&id).copied().unwrap_or_default();
                 replicas.open(
                     log_spec(topic, &settings, id),
                     partition.clone(),
                     policy(&settings, id),
-                    known,
+                    ledger,
                 )
             })
         });

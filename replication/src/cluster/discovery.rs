@@ -13,6 +13,7 @@
 use std::{convert::Infallible, future::pending, rc::Rc, time::Duration};
 
 use futures_util::future::join_all;
+use kafka_protocol::ResponseError;
 use ringmill_core::UniqueId;
 
 use super::{Cluster, Line, Seat};
@@ -121,6 +122,8 @@ pub async fn stay_member(cluster: &Rc<Cluster>, member: Member) -> Infallible {
         wants_vote &= !cluster.image.get().members().iter().any(is_own_vote);
         let join = Request::Join(Join { member: member.clone(), wants_vote });
         if let Reply::Refused(refusal) = line.ask(&join).await.reply
+            // It has yet to catch up.
+            && refusal.error != ResponseError::RequestTimedOut
             && complaint.replace(refusal.error) != Some(refusal.error)
         {
             tracing::warn!("this node cannot join the voters yet: {refusal}");
@@ -148,6 +151,18 @@ pub async fn refuse_other_cluster(cluster: &Cluster) -> Result<Infallible, Contr
             return pending().await;
         }
     }
+}
+
+/// Fails if what others send to this controller would reach another, as with a copied settings file.
+pub async fn refuse_taken_address(
+    cluster: &Cluster,
+    own: &Endpoint,
+) -> Result<Infallible, ControllerError> {
+    let is_another = |status: Status| status.member.directory_id != cluster.config.directory_id;
+    if !cluster.config.seeds.is_empty() && status_of(cluster, own).await.is_ok_and(is_another) {
+        return Err(ControllerError::AddressTaken(own.clone()));
+    }
+    pending().await
 }
 
 async fn ask_seeds(cluster: &Cluster) -> Vec<Result<Status, String>> {

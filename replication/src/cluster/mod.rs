@@ -123,9 +123,9 @@ impl Cluster {
             let quorum = discovery::open_or_form(self, &own).await?;
             let own = Member { raft_id: quorum.own_id(), ..own };
             let controller = Controller::new(self.clone(), quorum, &own);
-            or(controller.run(), discovery::stay_member(self, own).map(Ok)).await
+            or(controller.run(would_found_alone), discovery::stay_member(self, own).map(Ok)).await
         };
-        or(accepting, controlling).await
+        or(or(accepting, controlling), discovery::refuse_taken_address(self, endpoint)).await
     }
 
     /// [`UniqueId::NONE`] until it is known.

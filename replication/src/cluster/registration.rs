@@ -5,7 +5,7 @@ use std::{convert::Infallible, rc::Rc, sync::Arc, time::Duration};
 use futures_lite::future::or;
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
-use ringmill_core::{BrokerEpoch, PartitionId, sync::Latest};
+use ringmill_core::{BrokerEpoch, sync::Latest};
 
 use super::{Cluster, Line};
 use crate::{
@@ -59,14 +59,6 @@ impl Registration {
 
     pub fn epoch(&self) -> BrokerEpoch {
         self.sender.epoch
-    }
-
-    /// Keeps these replicas from being elected until they have caught up again.
-    pub async fn report_lost(&mut self, lost: Vec<PartitionId>) -> Result<(), ControllerError> {
-        match self.line.ask(&Request::ReplicasLost((self.sender, lost))).await.reply {
-            Reply::Refused(refusal) => Err(refusal.into()),
-            _ => Ok(()),
-        }
     }
 
     /// Keeps the broker active. `published` is the image that all its shards have.

@@ -4,9 +4,9 @@ use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerEpoch, BrokerId, PartitionId};
 
 use super::{
-    NewBroker, Refusal,
+    Loss, NewBroker, Refusal,
     draft::{Context, Draft},
-    election::{self, Loss, Revisions, Wish},
+    election::{self, Revisions, Wish},
     sessions::Sessions,
 };
 use crate::{
@@ -63,7 +63,14 @@ pub fn register(
         levels,
     }));
     tracing::info!("broker {id} registers in epoch {epoch}");
-    revise_partitions_of(draft, context, id, loss);
+    election::revise_each(draft, context, election::all_topics, |partition: &Partition| {
+        partition.replicas.contains(&id).then(|| {
+            let mut wish = Wish { loss: loss.map(|loss| (id, loss)), ..Wish::unchanged(partition) };
+            // It tries its logs anew.
+            wish.partition.offline.retain(|&other| other != id);
+            wish
+        })
+    });
     Ok(epoch)
 }
 
@@ -126,11 +133,18 @@ pub fn unregister(draft: &mut Draft, context: &Context, id: BrokerId) -> Result<
     Ok(())
 }
 
-pub fn replicas_lost(draft: &mut Draft, context: &Context, id: BrokerId, lost: &[PartitionId]) {
+pub fn replicas_lost(
+    draft: &mut Draft,
+    context: &Context,
+    loss: (BrokerId, Loss),
+    lost: &[PartitionId],
+) {
     let mut revisions = Revisions::default();
     for &lost in lost {
-        if let Some((_, partition)) = draft.partition(lost) {
-            let wish = Wish { loss: Some((id, Loss::All)), ..Wish::unchanged(partition) };
+        if let Some((_, partition)) =
+            draft.partition(lost).filter(|(_, it)| it.replicas.contains(&loss.0))
+        {
+            let wish = Wish { loss: Some(loss), ..Wish::unchanged(partition) };
             revisions.add(draft, context, lost, wish);
         }
     }

@@ -96,7 +96,10 @@ impl Caller {
             }
             Request::Raft(batch) => {
                 let has_log = matches!(*desk.formation.borrow(), Formation::Formed { .. });
-                if has_log && batch.to_directory == own.directory_id && is_ours(batch.cluster_id) {
+                if batch.to_directory != own.directory_id || !is_ours(batch.cluster_id) {
+                    return at_once(Reply::NotController(None));
+                }
+                if has_log {
                     desk.tell(Event::Raft(batch));
                 }
                 return at_once(Reply::Done(()));

@@ -5,16 +5,19 @@
 //! | the ISR, in assignment order | it is not empty |
 //! | the ELR, in assignment order | one of them is active |
 //! | the last leader, or the only replica | the ELR is empty too |
-//! | any active replica | unclean election is allowed, and no ELR member's session still runs |
+//! | any active replica, the emptied ones last | unclean election is allowed, and no ELR member's session still runs |
 //!
-//! A replica that leaves an ISR below `min.insync.replicas` joins the ELR. That is safe because
+//! An offline replica is never chosen. A replica that leaves an ISR below `min.insync.replicas` joins the ELR. That is safe because
 //! the leader's high watermark stands still meanwhile (KIP-966).
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use ringmill_core::{BrokerId, LeaderEpoch, PartitionId};
 
-use super::draft::{Context, Draft};
+use super::{
+    Loss,
+    draft::{Context, Draft},
+};
 use crate::metadata::{Image, Partition, Topic, records::Record};
 
 pub const MIN_ISR_KEY: &str = "min.insync.replicas";
@@ -35,14 +38,6 @@ pub struct Wish {
     pub partition: Partition,
     pub election: Election,
     pub loss: Option<(BrokerId, Loss)>,
-}
-
-/// What a replica lacks of the records that it had reported as stored.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Loss {
-    /// If it was the last leader, it is still the best that is left.
-    PerhapsTheLast,
-    All,
 }
 
 impl Wish {
@@ -121,30 +116,39 @@ fn revise(
     before: &Partition,
     Wish { partition: mut next, election, loss }: Wish,
 ) -> Option<Partition> {
-    let is_active = |id: &BrokerId| image.active_epoch(*id).is_some();
-    let remembers = |id: &BrokerId| loss.is_none_or(|(loser, _)| loser != *id);
-    next.isr.retain(|id| is_active(id) && remembers(id));
+    let only_replica = Some(next.replicas[0]).filter(|_| next.replicas.len() == 1);
+    match loss {
+        Some((id, Loss::All)) if !next.emptied.contains(&id) => next.emptied.push(id),
+        // The only replica goes on leading, so that clients are told what is wrong.
+        Some((id, Loss::Access)) if !next.offline.contains(&id) && only_replica.is_none() => {
+            next.offline.push(id)
+        }
+        _ => {}
+    }
+    let offline = next.offline.clone();
+    let is_up = |id: &BrokerId| image.active_epoch(*id).is_some() && !offline.contains(id);
+    let remembers =
+        |id: &BrokerId| loss.is_none_or(|(loser, what)| loser != *id || what == Loss::Access);
+    next.isr.retain(|id| is_up(id) && remembers(id));
     finish_reassignment(&mut next, min_isr(image, topic, before));
 
     let was_whole = |id: &BrokerId| before.isr.contains(id) || next.elr.contains(id);
     let outside = next.replicas.iter().filter(|id| !next.isr.contains(id));
     next.elr = outside.copied().filter(|id| was_whole(id) && remembers(id)).collect();
-    next.last_leader = before
-        .leader
-        .or(before.last_leader)
-        .filter(|&id| loss != Some((id, Loss::All)) && next.replicas.contains(&id));
+    next.last_leader = (before.leader.or(before.last_leader))
+        .filter(|id| !next.emptied.contains(id) && next.replicas.contains(id));
 
+    let mut is_unclean = false;
     if next.isr.is_empty() {
         let may_be_unclean = election == Election::Unclean
             || allows_unclean(image, context, topic)
-                && !next.elr.iter().any(|&id| (context.is_awaited)(id));
-        let only_replica = Some(next.replicas[0]).filter(|_| next.replicas.len() == 1);
+                && !next.elr.iter().any(|&id| (context.is_awaited)(id) && !offline.contains(&id));
         let last_resort = next.last_leader.or(only_replica).filter(|_| next.elr.is_empty());
-        if let Some(eligible) = next.elr.iter().position(is_active) {
+        let anyone = next.replicas.iter().copied().filter(|id| may_be_unclean && is_up(id));
+        if let Some(eligible) = next.elr.iter().position(is_up) {
             next.isr = vec![next.elr.remove(eligible)];
-        } else if let Some(leader) = last_resort
-            .filter(is_active)
-            .or_else(|| next.replicas.iter().copied().find(|id| may_be_unclean && is_active(id)))
+        } else if let Some(leader) =
+            last_resort.filter(is_up).or(anyone.min_by_key(|id| next.emptied.contains(id)))
         {
             if only_replica.is_none() {
                 let name = &topic.name;
@@ -152,9 +156,11 @@ fn revise(
                     "unclean election of broker {leader} for {name}-{index}: records may be lost"
                 );
             }
-            (next.isr, next.elr) = (vec![leader], Vec::new());
+            (next.isr, next.elr, is_unclean) = (vec![leader], Vec::new(), true);
         }
     }
+    next.emptied.retain(|id| next.replicas.contains(id) && !next.isr.contains(id));
+    next.offline.retain(|id| next.replicas.contains(id));
     let in_sync = |id: &BrokerId| next.isr.contains(id);
     let preferred = Some(next.replicas[0]).filter(|_| election == Election::Preferred);
     let mut candidates = preferred.into_iter().chain(before.leader).chain(next.replicas.clone());
@@ -170,6 +176,7 @@ fn revise(
     let loses_replica = before.replicas.iter().any(|id| !next.replicas.contains(id));
     if next.leader != before.leader || loses_replica {
         next.leader_epoch = LeaderEpoch(before.leader_epoch.0 + 1);
+        next.unclean_epoch = next.unclean_epoch.max(is_unclean.then_some(next.leader_epoch));
     }
     next.partition_epoch += 1;
     Some(next)

@@ -7,13 +7,13 @@ use futures_lite::future::or;
 use futures_util::{FutureExt, StreamExt, stream};
 use kafka_protocol::ResponseError;
 use ringmill_core::{
-    BrokerId, PartitionId, TopicId, UniqueId,
+    BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId,
     sync::{Budget, Latest},
 };
 
 use super::{
-    ConfigChange, IsrChange, NewPartitions, NewTopic, PartitionName, QuorumState, Reassignment,
-    Refusal, TopicRef,
+    ConfigChange, IsrChange, Loss, NewPartitions, NewTopic, PartitionName, QuorumState,
+    Reassignment, Refusal, TopicRef,
 };
 use crate::{
     cluster::{Cluster, Line},
@@ -143,12 +143,18 @@ impl ControllerHandle {
         ask!(self, Request::ChangeIsrs((sender, changes)) => Each)
     }
 
-    pub(crate) async fn report_lost(
+    /// Keeps a broker's replicas from being elected. It tries until a controller has answered, and
+    /// does not wait for the shards.
+    pub async fn report_lost(
         &self,
-        sender: Sender,
+        (id, epoch): (BrokerId, BrokerEpoch),
+        loss: Loss,
         lost: Vec<PartitionId>,
-    ) -> Result<(), Refusal> {
-        ask!(self, Request::ReplicasLost((sender, lost)) => Done)
+    ) {
+        let request = Request::ReplicasLost((Sender { id, epoch }, loss, lost));
+        // Any other refusal means that this broker is no longer registered.
+        let timed_out = |refusal: Refusal| refusal.error == ResponseError::RequestTimedOut;
+        while ask!(self, request.clone() => Done).is_err_and(timed_out) {}
     }
 
     async fn ask(&self, request: Request) -> Reply {
@@ -194,8 +200,11 @@ impl Requests {
             let answering = async {
                 let runtime = &cluster.runtime;
                 let answer = runtime.until(runtime.now() + PATIENCE, ask(&request)).await?;
-                use Request::{AllocateProducerIds, ChangeIsrs, DescribeQuorum};
-                if !matches!(request, AllocateProducerIds(_) | ChangeIsrs(_) | DescribeQuorum(_)) {
+                use Request::{AllocateProducerIds, ChangeIsrs, DescribeQuorum, ReplicasLost};
+                if !matches!(
+                    request,
+                    AllocateProducerIds(_) | ChangeIsrs(_) | DescribeQuorum(_) | ReplicasLost(_)
+                ) {
                     published.until(|image| image.index() >= answer.index).await;
                 }
                 Some(answer.reply)

@@ -70,8 +70,13 @@ impl Controller {
         }
     }
 
-    pub async fn run(mut self) -> Result<Infallible, ControllerError> {
+    pub async fn run(mut self, would_found_alone: bool) -> Result<Infallible, ControllerError> {
         self.advance().await?;
+        let own = self.cluster.config.directory_id;
+        let is_other_voter = |member: &Member| member.is_voter && member.directory_id != own;
+        if would_found_alone && self.quorum.image().members().iter().any(is_other_voter) {
+            return Err(ControllerError::ListsOnlyItself);
+        }
         self.quorum.hasten_election()?;
         loop {
             for event in self.cluster.desk.events.take() {

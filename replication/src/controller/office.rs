@@ -265,9 +265,9 @@ fn decide_on_image(
     request: Request,
 ) -> Result<Reply, Refusal> {
     Ok(match request {
-        Request::ReplicasLost((sender, lost)) => {
+        Request::ReplicasLost((sender, loss, lost)) => {
             brokers::check_sender(draft, sender)?;
-            brokers::replicas_lost(draft, context, sender.id, &lost);
+            brokers::replicas_lost(draft, context, (sender.id, loss), &lost);
             Reply::Done(())
         }
         Request::ChangeIsrs((sender, changes)) => {

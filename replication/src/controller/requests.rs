@@ -67,6 +67,17 @@ payloads! {
         pub leaving: Vec<BrokerId>,
     }
 
+    /// What a replica has lost of the records that it had reported as stored.
+    #[derive(Copy)]
+    pub enum Loss {
+        /// None of them, as far as is known. But it cannot use its log until its next start.
+        Access,
+        /// If it was the last leader, it is still the best that is left.
+        PerhapsTheLast,
+        /// Or so many that it must be taken for that.
+        All,
+    }
+
     pub struct Reassignment {
         pub partition: PartitionName,
         /// `None` cancels the one under way.

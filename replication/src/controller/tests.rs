@@ -265,6 +265,39 @@ fn a_wiped_last_leader_needs_an_unclean_election_unless_it_is_the_only_replica()
 }
 
 #[test]
+fn an_unclean_election_passes_over_emptied_replicas() {
+    let mut world = World::new(&[1, 2, 3], "2");
+    world.kill(&[3, 1, 2]);
+    [(1, Disk::Wiped), (2, Disk::Wiped), (3, Disk::Intact)]
+        .into_iter()
+        .for_each(|(id, disk)| world.start(id, disk));
+    assert_eq!((world.state(), world.partition().unclean_epoch), ("- - -".into(), None));
+    assert_eq!((world.elect(Election::Unclean), world.state()), ("ok".into(), "3 3 -".into()));
+    assert_eq!(world.partition().unclean_epoch, Some(world.partition().leader_epoch));
+    world.catch_up(&[1]);
+    assert_eq!(world.partition().emptied, ids(&[2]));
+}
+
+#[test]
+fn an_offline_replica_is_not_elected_and_is_as_eligible_as_before_once_it_is_repaired() {
+    let mut world = World::new(&[1, 2], "1");
+    let id = world.isr_change(&[], &[]).partition;
+    let go_offline = |world: &mut World| {
+        world.decide(|draft, context, _| {
+            brokers::replicas_lost(draft, context, (BrokerId(1), Loss::Access), &[id])
+        })
+    };
+    assert_eq!(world.send(1, world.isr_change(&[], &[2])), "ok");
+    go_offline(&mut world);
+    assert_eq!(world.state(), "- - 1");
+    world.start(1, Disk::Intact);
+    assert_eq!((world.state(), world.partition().unclean_epoch), ("1 1 -".into(), None));
+    world.set("unclean.leader.election.enable", "true");
+    go_offline(&mut world);
+    assert_eq!(world.state(), "2 2 -");
+}
+
+#[test]
 fn an_unclean_election_waits_out_the_session_of_the_last_replica_in_sync() {
     let mut world = World::new(&[1, 2], "1");
     world.set("unclean.leader.election.enable", "true");
@@ -282,6 +315,8 @@ fn an_isr_change_must_rest_on_the_present() {
     let before_restart = world.isr_change(&[3], &[]);
     assert_eq!(world.send(1, before_restart.clone()), "IneligibleReplica", "it is fenced");
     world.start(3, Disk::Wiped);
+    let before_restart =
+        IsrChange { joining: before_restart.joining, ..world.isr_change(&[], &[]) };
     assert_eq!(
         world.send(1, before_restart),
         "IneligibleReplica",

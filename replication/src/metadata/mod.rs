@@ -83,10 +83,16 @@ payloads! {
         pub isr: Vec<BrokerId>,
         /// Outside the ISR, and yet known to have everything below the high watermark (KIP-966).
         pub elr: Vec<BrokerId>,
+        /// They have lost their records, and have not been in the ISR since.
+        pub emptied: Vec<BrokerId>,
+        /// They cannot use their logs until their next start.
+        pub offline: Vec<BrokerId>,
         pub leader: Option<BrokerId>,
         /// While there is no leader.
         pub last_leader: Option<BrokerId>,
         pub leader_epoch: LeaderEpoch,
+        /// The last epoch whose leader may have lacked committed records.
+        pub unclean_epoch: Option<LeaderEpoch>,
         pub partition_epoch: i32,
         pub slot: Slot,
     }

@@ -32,6 +32,8 @@ pub enum PeerError {
     Frame(#[from] FrameError),
     #[error("it does not answer")]
     Silent,
+    #[error("another node or disk is there")]
+    Stranger,
     #[error("it does not speak the protocol of Ringmill's controllers: {0}")]
     Malformed(String),
     #[error(

@@ -12,9 +12,14 @@ use ringmill_core::{runtime::Priority, sync::Signal};
 
 use super::{
     Connection, PeerError,
-    messages::{Peer, RaftBatch, Request},
+    messages::{Peer, RaftBatch, Reply, Request},
 };
-use crate::{cluster::Cluster, controller::Event, metadata::Member, quorum::items::Message};
+use crate::{
+    cluster::Cluster,
+    controller::Event,
+    metadata::{Endpoint, Member},
+    quorum::items::Message,
+};
 
 /// A killed process's listener can outlive its connections by a moment.
 const RECONNECTS: usize = 10;
@@ -40,12 +45,16 @@ impl Links {
 
     /// Sends to `peer` from now on, wherever its id led before.
     pub fn connect(&mut self, peer: Peer) {
+        self.connect_or_at(peer, None)
+    }
+
+    fn connect_or_at(&mut self, peer: Peer, listed: Option<Endpoint>) {
         if self.outboxes.get(&peer.raft_id).is_some_and(|outbox| outbox.to == peer) {
             return;
         }
         let (messages, is_closed, changed) = Default::default();
         let outbox = Rc::new(Outbox { to: peer, messages, is_closed, changed });
-        let delivery = deliver(self.cluster.clone(), self.own.clone(), outbox.clone());
+        let delivery = deliver(self.cluster.clone(), self.own.clone(), outbox.clone(), listed);
         self.cluster.runtime.spawn(Priority::Control, delivery);
         if let Some(earlier) = self.outboxes.insert(outbox.to.raft_id, outbox) {
             earlier.close();
@@ -65,7 +74,9 @@ impl Links {
         if !self.outboxes.contains_key(&to)
             && let Some(member) = members.iter().find(|member| member.raft_id == to)
         {
-            self.connect(member.into());
+            let listed =
+                self.cluster.config.seeds.iter().find(|(id, _)| *id == Some(member.node_id));
+            self.connect_or_at(member.into(), listed.map(|(_, endpoint)| endpoint.clone()));
         }
         if let Some(outbox) = self.outboxes.get(&to) {
             outbox.messages.borrow_mut().push(message);
@@ -91,17 +102,21 @@ impl Outbox {
     }
 }
 
-async fn deliver(cluster: Rc<Cluster>, own: Peer, outbox: Rc<Outbox>) {
+/// Where the settings list another address for the peer, the two are tried in turn: the stored one
+/// can be corrected only once there is a leader.
+async fn deliver(cluster: Rc<Cluster>, own: Peer, outbox: Rc<Outbox>, listed: Option<Endpoint>) {
+    let mut addresses = [&outbox.to.endpoint, listed.as_ref().unwrap_or(&outbox.to.endpoint)];
     let sending = async {
         loop {
             outbox.until_filled().await;
             for _ in 0..RECONNECTS {
-                let error = converse(&cluster, &own, &outbox).await;
-                tracing::debug!("lost the controller at {}: {error}", outbox.to.endpoint);
+                let error = converse(&cluster, &own, &outbox, addresses[0]).await;
+                tracing::debug!("lost the controller at {}: {error}", addresses[0]);
+                addresses.reverse();
                 outbox.messages.take();
                 let (member, is_gone) = (outbox.to.raft_id, error.is_refused());
                 cluster.desk.tell(Event::Unreachable { member, is_gone });
-                if is_gone {
+                if is_gone || matches!(error, PeerError::Stranger) {
                     break;
                 }
                 cluster.runtime.sleep(RECONNECT_PAUSE).await;
@@ -112,8 +127,8 @@ async fn deliver(cluster: Rc<Cluster>, own: Peer, outbox: Rc<Outbox>) {
 }
 
 /// Sends on one connection, until that fails.
-async fn converse(cluster: &Cluster, own: &Peer, outbox: &Outbox) -> PeerError {
-    let mut connection = match Connection::open(cluster, &outbox.to.endpoint).await {
+async fn converse(cluster: &Cluster, own: &Peer, outbox: &Outbox, at: &Endpoint) -> PeerError {
+    let mut connection = match Connection::open(cluster, at).await {
         Ok(connection) => connection,
         Err(error) => return error,
     };
@@ -127,8 +142,10 @@ async fn converse(cluster: &Cluster, own: &Peer, outbox: &Outbox) -> PeerError {
             messages: outbox.messages.take(),
         };
         let patience = cluster.config.request_timeout;
-        if let Err(error) = connection.call(&Request::Raft(batch), patience).await {
-            return error;
+        match connection.call(&Request::Raft(batch), patience).await.map(|answer| answer.reply) {
+            Ok(Reply::Done(())) => {}
+            Ok(_) => return PeerError::Stranger,
+            Err(error) => return error,
         }
     }
 }

@@ -7,8 +7,8 @@ use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 
 use crate::{
     controller::{
-        ConfigChange, IsrChange, NewBroker, NewPartitions, NewTopic, PartitionName, QuorumState,
-        Reassignment, Refusal, TopicRef,
+        ConfigChange, IsrChange, Loss, NewBroker, NewPartitions, NewTopic, PartitionName,
+        QuorumState, Reassignment, Refusal, TopicRef,
     },
     metadata::{Endpoint, Levels, Member, records::StoredTopic},
     quorum::items::Message,
@@ -33,8 +33,7 @@ tagged_enum! {
 
         (20, 1) => Register(NewBroker),
         (21, 1) => Heartbeat(Heartbeat),
-        /// The broker no longer has all that it stored of these.
-        (22, 1) => ReplicasLost((Sender, Vec<PartitionId>)),
+        (22, 1) => ReplicasLost((Sender, Loss, Vec<PartitionId>)),
         (23, 1) => ChangeIsrs((Sender, Vec<IsrChange>)),
         (24, 1) => Unregister(BrokerId),
         (25, 1) => AllocateProducerIds(()),

@@ -252,6 +252,11 @@ impl Fetcher {
             .map(|it| it.replica.clone());
         let Some(replica) = named else { return };
         let outcome = match truncation_point(&replica, data) {
+            Some(offset) if drops_committed_records(&replica, offset) => Err(format!(
+                "it lacks committed records from offset {offset} on, so its files are older than it \
+                 knows; stop it so that another replica leads, or remove this copy to give them up"
+            )
+            .into()),
             Some(offset) => return replica.truncate(offset),
             None => self.append(&replica, data, retain),
         };
@@ -321,6 +326,14 @@ fn truncation_point(replica: &Replica, data: &PartitionData) -> Option<Offset> {
     // A log that lacks the epoch drops the later ones, and then asks again.
     let leader_end = (known == Some(epoch)).then_some(Offset(data.diverging_epoch.end_offset));
     Some(leader_end.map_or(own_end, |end| end.min(own_end))).filter(|&cut| cut < log.end_offset())
+}
+
+/// Only an unclean election since they were written can make that right.
+fn drops_committed_records(replica: &Replica, cut: Offset) -> bool {
+    let log = replica.log();
+    cut < log.high_watermark().offset
+        && log.size() > 0
+        && replica.state().unclean_epoch <= log.epoch_at(cut.max(log.start_offset()))
 }
 
 impl State {

@@ -29,7 +29,7 @@ payloads! {
     /// A high watermark. The epoch of the batch before it shows whether that batch is still there.
     #[derive(Copy, Default)]
     pub struct Watermark {
-        offset: Offset,
+        pub(super) offset: Offset,
         epoch: LeaderEpoch,
     }
 

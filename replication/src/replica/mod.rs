@@ -19,7 +19,7 @@ mod throttle;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -43,7 +43,7 @@ pub use self::{
     throttle::Throttle,
 };
 use crate::{
-    controller::{ControllerHandle, IsrChange},
+    controller::{ControllerHandle, IsrChange, Loss},
     metadata::{Image, Partition},
     peer::messages::Sender,
 };
@@ -81,7 +81,7 @@ pub struct Replicas {
     image: RefCell<Arc<Image>>,
     open: RefCell<FxHashMap<PartitionId, Rc<Replica>>>,
     /// They belong here, and their logs are unusable until the next start.
-    offline: RefCell<BTreeSet<PartitionId>>,
+    offline: RefCell<BTreeMap<PartitionId, Watermark>>,
     fetchers: RefCell<BTreeMap<BrokerId, Rc<Fetcher>>>,
     truncations: Rc<Budget>,
     /// Any replica has had a follower. Until then no timer runs.
@@ -141,7 +141,7 @@ impl Replicas {
     pub fn watermarks(&self) -> Vec<(PartitionId, Watermark)> {
         let (open, offline) = (self.open.borrow(), self.offline.borrow());
         let known = open.iter().map(|(&id, replica)| (id, Watermark::of(&replica.log())));
-        known.chain(offline.iter().map(|&id| (id, Watermark::default()))).collect()
+        known.chain(offline.clone()).collect()
     }
 
     /// Comes before the replicas are brought in line with `image`, and [`Replicas::review`] after.
@@ -154,22 +154,29 @@ impl Replicas {
         self.all().iter().for_each(|replica| replica.review());
     }
 
-    /// Recovers or creates a log, and takes up its role.
+    /// Recovers or creates a log, and takes up its role. `ledger` is that of the last run.
     pub async fn open(
         self: &Rc<Self>,
         spec: LogSpec,
         state: Arc<Partition>,
         policy: Policy,
-        known: Watermark,
+        ledger: &Ledger,
     ) {
-        match self.store.open_log(&spec).await {
-            Ok(log) => {
-                let (id, watermark) = (spec.id, known.within(&log));
-                let replica = Replica::new(self.clone(), spec, log, watermark, state, policy);
-                self.open.borrow_mut().insert(id, replica);
-            }
-            Err(error) => self.take_offline(&spec, &error),
+        let (id, known) = (spec.id, ledger.replicas.get(&spec.id).copied().unwrap_or_default());
+        let log = match self.store.open_log(&spec).await {
+            Ok(log) => log,
+            Err(error) => return self.take_offline(&spec, known, &error).await,
+        };
+        let watermark = known.within(&log);
+        if ledger.intact_epoch.is_some() && watermark < known.offset {
+            let (topic, index, end) = (&spec.topic, id.index, known.offset);
+            tracing::error!(
+                "{topic}-{index} has lost the committed records from {watermark} to {end}"
+            );
+            self.report_lost(id, Loss::All).await;
         }
+        let replica = Replica::new(self.clone(), spec, log, watermark, state, policy);
+        self.open.borrow_mut().insert(id, replica);
     }
 
     /// Ends a replica's role now. The future deletes its log.
@@ -186,11 +193,11 @@ impl Replicas {
     }
 
     fn is_offline(&self, id: PartitionId) -> bool {
-        self.offline.borrow().contains(&id)
+        self.offline.borrow().contains_key(&id)
     }
 
     /// The controller hears of it, so that another replica leads.
-    fn take_offline(self: &Rc<Self>, spec: &LogSpec, error: &StorageError) {
+    async fn take_offline(&self, spec: &LogSpec, known: Watermark, error: &StorageError) {
         // The whole broker is stopping then, and its next start recovers the log.
         if !self.store.is_running() {
             return;
@@ -201,14 +208,14 @@ impl Replicas {
             spec.id.index
         );
         self.open.borrow_mut().remove(&spec.id);
-        self.offline.borrow_mut().insert(spec.id);
-        let (this, id) = (self.clone(), spec.id);
-        self.runtime.spawn(Priority::Control, async move {
-            let timed_out =
-                |it: crate::controller::Refusal| it.error == ResponseError::RequestTimedOut;
-            while this.controller.report_lost(this.sender(), vec![id]).await.is_err_and(timed_out) {
-            }
-        });
+        self.offline.borrow_mut().insert(spec.id, known);
+        self.report_lost(spec.id, Loss::Access).await
+    }
+
+    async fn report_lost(&self, id: PartitionId, loss: Loss) {
+        self.controller
+            .report_lost((self.config.node_id, self.config.broker_epoch), loss, vec![id])
+            .await
     }
 
     fn sender(&self) -> Sender {

@@ -17,7 +17,7 @@ use ringmill_storage::{
 use smallvec::SmallVec;
 
 use super::{
-    Replicas,
+    Replicas, Watermark,
     feed::Subscription,
     leader::{Leader, Proposal, View},
 };
@@ -313,13 +313,14 @@ impl Replica {
                     log.reconfigure(this.log_config.get());
                     this.log.replace(log);
                     this.resume(watermark);
+                    this.truncated.notify();
                 }
                 Err(error) => {
                     this.set_role(Role::Waiting);
-                    this.host.take_offline(&spec, &error);
+                    this.truncated.notify();
+                    this.host.take_offline(&spec, Watermark::of(&log), &error).await;
                 }
             }
-            this.truncated.notify();
         });
     }
 

@@ -65,8 +65,18 @@ fn orders(second: Partition) -> Topic {
 }
 
 fn moving() -> Partition {
-    let [adding, removing, elr] = [2, 3, 4].map(|id| vec![BrokerId(id)]);
-    Partition { adding, removing, elr, last_leader: Some(BrokerId(5)), ..partition(None, 6) }
+    let [adding, removing, elr, emptied, offline] = [2, 3, 4, 8, 9].map(|id| vec![BrokerId(id)]);
+    let (last_leader, unclean_epoch) = (Some(BrokerId(5)), Some(LeaderEpoch(2)));
+    Partition {
+        adding,
+        removing,
+        elr,
+        emptied,
+        offline,
+        last_leader,
+        unclean_epoch,
+        ..partition(None, 6)
+    }
 }
 
 fn with_files(files: [(&str, &str); 2], directory_id: UniqueId) -> Node {

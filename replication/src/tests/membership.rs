@@ -162,3 +162,33 @@ fn without_a_quorum_a_request_times_out() {
     group.nodes[1..].iter().for_each(|node| node.simulation.restart(Crash::Kill));
     assert_eq!(errors(group.nodes[0].create([topic("t", 1)])), "RequestTimedOut");
 }
+
+#[test]
+fn all_controllers_can_move_to_new_addresses_at_once() {
+    let mut group = Group::formed(1, 3);
+    group.nodes.iter().for_each(|node| node.simulation.restart(Crash::Kill));
+    for node in &mut group.nodes {
+        // Two of them take addresses that others had.
+        let seeds = node.config.seeds.iter_mut().map(|(_, endpoint)| endpoint);
+        seeds.chain(&mut node.config.controller).for_each(|endpoint| endpoint.port += 1);
+        node.spawn();
+    }
+    group.until("moved", |group| {
+        let image = group.nodes[0].image();
+        let has_moved =
+            |it: &crate::metadata::Member| i32::from(it.endpoint.port) == 9101 + it.node_id.0;
+        group.is_whole(&[0, 1, 2]) && image.members().iter().all(has_moved)
+    });
+}
+
+#[test]
+fn a_voter_that_lists_only_itself_or_anothers_address_does_not_start() {
+    let mut group = Group::formed(1, 3);
+    let mut node = group.nodes.remove(2);
+    node.config.seeds.drain(..2);
+    assert!(node.refusal_to_restart().contains("lists no other"));
+    let mut copy = Node::on(node.simulation.add_host(), 2, &[1, 2, 3]);
+    (copy.config.directory_id, copy.broker_port, copy.controller_port) =
+        (UniqueId([9; 16]), 8000, Some(8001));
+    assert!(copy.refusal_to_restart().contains("another node answers there"));
+}

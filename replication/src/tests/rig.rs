@@ -23,6 +23,8 @@ pub struct Node {
     pub simulation: Simulation,
     pub config: ClusterConfig,
     pub broker_port: u16,
+    /// Where it listens, if not where it is listed.
+    pub controller_port: Option<u16>,
     pub rack: Option<String>,
     pub handle: ControllerHandle,
     /// Follows the cluster's image a moment late, as shards do.
@@ -68,6 +70,7 @@ impl Node {
             simulation,
             config,
             broker_port: 9000 + id as u16,
+            controller_port: None,
             rack: None,
             incarnation: UniqueId::NONE,
             handle,
@@ -86,8 +89,13 @@ impl Node {
     pub fn spawn(&mut self) {
         let (runtime, network) = (self.simulation.runtime(), self.simulation.network());
         let listen = |port: u16| network.listen(([127, 0, 0, 1], port).into()).unwrap();
-        let listeners =
-            (listen(self.broker_port), self.config.controller.as_ref().map(|it| listen(it.port)));
+        let listeners = (
+            listen(self.broker_port),
+            self.config
+                .controller
+                .as_ref()
+                .map(|it| listen(self.controller_port.unwrap_or(it.port))),
+        );
         let cluster = Cluster::new(runtime.clone(), network.clone(), self.config.clone());
         self.incarnation = UniqueId::random(&runtime);
         let broker = NewBroker {

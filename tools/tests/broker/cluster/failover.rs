@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
 };
 
 use super::*;
-use crate::rig::{Cluster, outcome, wait_for, wait_until};
+use crate::rig::{Cluster, outcome, requests::FETCH, snapshot, wait_for, wait_until};
 
 fn values(cluster: &Cluster, leader: i32, topic: &Topic) -> Vec<String> {
     let (mut client, latest) = (cluster.connect(leader), topic.list_offsets([(0, -1)]));
@@ -130,16 +130,53 @@ fn only_an_unclean_election_gives_up_the_last_replica_in_sync() {
 #[test]
 fn a_replica_whose_files_vanished_is_not_elected() {
     let mut cluster = Cluster::start(&Cluster::DEDICATED, &MIN_ISR_2);
+    for kept in [None, Some(""), Some("partition.metadata")] {
+        let topic = cluster.create_topic(&[&[1, 2]], &[]);
+        assert_eq!(write(&mut cluster.connect(1), &topic, "a"), Ok(0));
+        cluster.stop(1);
+        cluster.kill(2);
+        let dir = cluster.nodes[&1].setup.data_dir().join(format!("{}-0", *topic.name));
+        let files = fs::read_dir(&dir).unwrap().map(Result::unwrap);
+        files
+            .filter(|file| kept != file.file_name().to_str())
+            .for_each(|it| fs::remove_file(it.path()).unwrap());
+        if kept.is_none() {
+            fs::remove_dir(dir).unwrap();
+        }
+        cluster.restart(&[1]);
+        cluster.until(&topic, "no leader", |view| view.leader == -1 && view.elr == [2]);
+        cluster.restart(&[2]);
+        assert_eq!(cluster.until_in_sync(&topic)[0].leader, 2);
+        assert_eq!(values(&cluster, 2, &topic), ["a"]);
+    }
+}
+
+#[test]
+fn followers_keep_the_committed_records_that_a_leader_restored_from_a_copy_lacks() {
+    let mut cluster =
+        Cluster::start(&Cluster::DEDICATED, &[MIN_ISR_2[0], ("replica.fetch.backoff.ms", "10")]);
     let topic = cluster.create_topic(&[&[1, 2]], &[]);
+    let dir = cluster.nodes[&1].setup.data_dir();
     assert_eq!(write(&mut cluster.connect(1), &topic, "a"), Ok(0));
-    [1, 2].into_iter().for_each(|id| cluster.kill(id));
-    fs::remove_dir_all(cluster.nodes[&1].setup.data_dir().join(format!("{}-0", *topic.name)))
-        .unwrap();
+    let copy = cluster.while_paused(&[1], |_| snapshot(&dir));
+    assert_eq!(write(&mut cluster.connect(1), &topic, "b"), Ok(1));
+    cluster.connect(2).call(FETCH, &topic.long_poll([(0, 1)]));
+    [2, 1].into_iter().for_each(|id| cluster.stop(id));
+
+    fs::remove_dir_all(&dir).unwrap();
+    fs::create_dir(&dir).unwrap();
+    for (path, bytes) in copy {
+        bytes
+            .map_or_else(|| fs::create_dir(dir.join(&path)), |it| fs::write(dir.join(&path), it))
+            .unwrap();
+    }
     cluster.restart(&[1]);
-    cluster.until(&topic, "no leader", |view| view.leader == -1 && view.elr == [2]);
     cluster.restart(&[2]);
+    cluster.process(2).wait_for_line("it lacks committed records from offset 1 on");
+    cluster.stop(1);
+    cluster.restart(&[1]);
     assert_eq!(cluster.until_in_sync(&topic)[0].leader, 2);
-    assert_eq!(values(&cluster, 2, &topic), ["a"]);
+    assert_eq!(values(&cluster, 2, &topic), ["a", "b"]);
 }
 
 #[test]
