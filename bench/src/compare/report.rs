@@ -29,8 +29,13 @@ pub struct Results {
 }
 
 impl Results {
+    /// A run of a JVM that was still compiling counts only while there is no other.
     pub fn add(&mut self, row: Row, kind: Kind, sample: Sample) {
-        self.samples.entry((row, kind)).or_default().push(sample);
+        let samples = self.samples.entry((row, kind)).or_default();
+        samples.push(sample);
+        if samples.iter().any(|sample| !sample.is_compiling) {
+            samples.retain(|sample| !sample.is_compiling);
+        }
     }
 
     pub fn add_idle(&mut self, row: Row, kind: Kind, sample: IdleSample) {
@@ -391,5 +396,13 @@ mod tests {
         let theirs = Sample { is_compiling: true, ..sample(1, 1000) };
         let [rate, cpu] = verdicts(Row::Bulk, &[sample(1000, 1)], theirs, 1e9);
         assert!(rate.starts_with("none") && cpu.starts_with("none"));
+
+        let mut results = Results::default();
+        for is_compiling in [true, false, true] {
+            results.add(Row::Bulk, Kind::Kafka, Sample { is_compiling, ..sample(1, 1000) });
+        }
+        assert!(
+            matches!(&results.samples[&(Row::Bulk, Kind::Kafka)][..], [warm] if !warm.is_compiling)
+        );
     }
 }
