@@ -1,6 +1,6 @@
 //! A broker's life: register, recover, serve, hand over, stop.
 
-use std::{collections::BTreeSet, pin::Pin, rc::Rc, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, future::pending, pin::Pin, rc::Rc, sync::Arc, time::Duration};
 
 use futures_channel::oneshot;
 use futures_lite::future::or;
@@ -14,7 +14,12 @@ use ringmill_replication::{
 };
 use ringmill_storage::{StorageError, missing_journals};
 
-use super::{NodeError, lifecycle::in_control_queue, listeners::Listener, publisher::Publisher};
+use super::{
+    NodeError,
+    lifecycle::in_control_queue,
+    listeners::{Doors, Listener},
+    publisher::Publisher,
+};
 use crate::shard::Shard;
 
 /// Without a quorum nobody takes the partitions, and the broker stops all the same.
@@ -24,7 +29,7 @@ pub async fn run(
     shard: &Rc<Shard>,
     cluster: &Rc<Cluster>,
     requests: Requests,
-    listeners: Vec<Listener>,
+    doors: &Doors,
     directory_id: UniqueId,
     mut stop: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<(), NodeError> {
@@ -34,7 +39,7 @@ pub async fn run(
         .runtime
         .spawn(Priority::Control, async move { requests.forward(&forwarder, &awaited).await });
     // Recovery survives a crash at any point, so it may simply be abandoned.
-    let starting = start(shard, cluster, &listeners, directory_id, published);
+    let starting = start(shard, cluster, &doors.listeners, directory_id, published);
     let started = or(stop.as_mut().map(|()| None), starting.map(Some)).await;
     let Some((registration, publisher)) = started.transpose()? else { return Ok(()) };
 
@@ -47,11 +52,10 @@ pub async fn run(
     let failure = or(storage_failure, publisher.follow(cluster));
 
     let node_id = shard.node.settings.node_id;
-    let accepting = async {
+    let opening = async {
         publisher.image.until(|image| image.active_epoch(node_id).is_some()).await;
-        let addresses = Vec::from_iter(listeners.iter().map(|it| it.bound.to_string()));
-        tracing::info!("ready on {}", addresses.join(", "));
-        match select_all(listeners.iter().map(|it| Box::pin(it.accept_all(shard)))).await.0 {}
+        doors.open();
+        pending().await
     };
     let has_heir = |image: &Image| {
         image.brokers().any(|it| it.id != node_id && image.active_epoch(it.id).is_some())
@@ -72,8 +76,8 @@ pub async fn run(
         }
         Ok(())
     };
-    or(or(stopping, failure.map(Err)), accepting).await?;
-    drop(listeners);
+    or(or(stopping, failure.map(Err)), opening).await?;
+    doors.close();
 
     let closed = join_all(shard.ask_all(async |shard| shard.replicas().store.close().await)).await;
     closed.into_iter().collect::<Result<(), _>>()?;

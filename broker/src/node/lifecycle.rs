@@ -8,7 +8,10 @@ use futures_util::future::{FutureExt, OptionFuture, try_join_all};
 use ringmill_core::{UniqueId, runtime::Priority};
 use ringmill_replication::{cluster::Cluster, controller::Requests};
 
-use super::{NodeError, broker, listeners::Listener};
+use super::{
+    NodeError, broker,
+    listeners::{Doors, Listener},
+};
 use crate::{data_dir::DataDir, shard::Shard};
 
 pub async fn run(
@@ -34,6 +37,7 @@ pub async fn run(
     let failure = in_control_queue(shard, async move {
         member.run(controller_listener.as_ref().map(|listener| &*listener.socket)).await
     });
+    let doors = Doors::new(listeners);
     let serving = async {
         let mut stop = pin!(stop);
         let formed = cluster.image.until(|image| image.cluster_id() != UniqueId::NONE);
@@ -43,8 +47,7 @@ pub async fn run(
         data_dir.record_cluster_id(image.cluster_id()).await?;
         match bound.filter(|_| !settings.is_broker()) {
             None => {
-                broker::run(shard, &cluster, requests, listeners, data_dir.directory_id(), stop)
-                    .await
+                broker::run(shard, &cluster, requests, &doors, data_dir.directory_id(), stop).await
             }
             Some(address) => {
                 tracing::info!("controller {} of cluster {}", settings.node_id, image.cluster_id());
@@ -55,7 +58,8 @@ pub async fn run(
             }
         }
     };
-    or(failure.map(|error| Err(error.into())), serving).await
+    let accepting = doors.accept_all(shard).map(|never| match never {});
+    or(or(failure.map(|error| Err(error.into())), serving), accepting).await
 }
 
 /// Runs `work` ahead of requests, until it ends or the result is dropped.

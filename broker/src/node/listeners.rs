@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    future::pending,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     rc::Rc,
@@ -9,15 +10,18 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use ringmill_core::{
     ShardId,
     runtime::{self, Network},
+    sync::Latest,
 };
 use ringmill_replication::metadata::Endpoint;
 
 use super::NodeError;
 use crate::{connection, settings, shard::Shard};
 
+const START_PATIENCE: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// The kernel ends a process's rings, which hold its listeners, a moment after the process itself.
 const PORT_PATIENCE: Duration = Duration::from_millis(500);
@@ -26,6 +30,40 @@ pub struct Listener {
     pub socket: Box<dyn runtime::Listener>,
     pub bound: SocketAddr,
     pub advertised: Endpoint,
+}
+
+/// The listeners for clients. They are bound from the start, and serve only while they are open.
+pub struct Doors {
+    pub listeners: Vec<Listener>,
+    is_open: Latest<bool>,
+}
+
+impl Doors {
+    pub fn new(listeners: Vec<Listener>) -> Doors {
+        Doors { listeners, is_open: Latest::new(false) }
+    }
+
+    pub fn open(&self) {
+        let addresses = Vec::from_iter(self.listeners.iter().map(|it| it.bound.to_string()));
+        tracing::info!("ready on {}", addresses.join(", "));
+        self.is_open.set(true);
+    }
+
+    pub fn close(&self) {
+        self.is_open.set(false);
+    }
+
+    /// Connections wait for the start. In a cluster they are closed instead once that has taken a
+    /// while, so that their clients turn to another broker.
+    pub async fn accept_all(&self, shard: &Rc<Shard>) -> Infallible {
+        let (runtime, opened) = (&shard.runtime, self.is_open.until(|&is_open| is_open));
+        match shard.node.settings.cluster.is_alone() {
+            true => _ = opened.await,
+            false => _ = runtime.until(runtime.now() + START_PATIENCE, opened).await,
+        }
+        join_all(self.listeners.iter().map(|it| it.accept_all(shard, &self.is_open))).await;
+        pending().await
+    }
 }
 
 impl Listener {
@@ -54,7 +92,7 @@ impl Listener {
         Ok(Listener { socket, bound, advertised })
     }
 
-    pub async fn accept_all(&self, shard: &Rc<Shard>) -> Infallible {
+    async fn accept_all(&self, shard: &Rc<Shard>, is_open: &Latest<bool>) -> Infallible {
         let name = Arc::<str>::from(self.advertised.listener.as_str());
         let (mut turn, mut is_refusing) = (0, false);
         loop {
@@ -66,6 +104,9 @@ impl Listener {
                     continue;
                 }
             };
+            if !is_open.get() {
+                continue;
+            }
             // Storage must never run out of descriptors: a failed open would stop the broker.
             let slot = shard.node.connections.take();
             if slot.is_none() && !is_refusing {

@@ -4,7 +4,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use ringmill_core::{BrokerId, UniqueId};
-use ringmill_replication::{cluster::ClusterConfig, metadata::Endpoint};
+use ringmill_replication::{cluster::ClusterConfig, metadata::Endpoint, replica::FetchLimits};
 
 use super::{
     Settings,
@@ -35,12 +35,7 @@ pub struct ClusterSettings {
     pub allows_unclean: bool,
     pub min_insync_replicas: u32,
     pub selects_by_rack: bool,
-    pub lag_time_max: Duration,
-    pub fetch_wait_max: Duration,
-    pub fetch_backoff: Duration,
-    pub fetch_max_bytes: i32,
-    pub fetch_response_max_bytes: i32,
-    pub socket_timeout: Duration,
+    pub fetch_limits: FetchLimits,
     pub watermark_interval: Duration,
 }
 
@@ -100,12 +95,14 @@ impl ClusterSettings {
             allows_unclean: values.is("unclean.leader.election.enable", "true"),
             min_insync_replicas: values.number("min.insync.replicas"),
             selects_by_rack: values.get("replica.selector.class").is_some(),
-            lag_time_max: millis("replica.lag.time.max.ms"),
-            fetch_wait_max: millis("replica.fetch.wait.max.ms"),
-            fetch_backoff: millis("replica.fetch.backoff.ms"),
-            fetch_max_bytes: values.number("replica.fetch.max.bytes"),
-            fetch_response_max_bytes: values.number("replica.fetch.response.max.bytes"),
-            socket_timeout: millis("replica.socket.timeout.ms"),
+            fetch_limits: FetchLimits {
+                lag_time_max: millis("replica.lag.time.max.ms"),
+                fetch_wait_max: millis("replica.fetch.wait.max.ms"),
+                fetch_backoff: millis("replica.fetch.backoff.ms"),
+                fetch_max_bytes: values.number("replica.fetch.max.bytes"),
+                fetch_response_max_bytes: values.number("replica.fetch.response.max.bytes"),
+                socket_timeout: millis("replica.socket.timeout.ms"),
+            },
             watermark_interval: millis("replica.high.watermark.checkpoint.interval.ms"),
         })
     }

@@ -39,17 +39,11 @@ impl Shard {
         };
         let config = node.limits.store_config(&settings, self.id, node.unwritten.clone());
         let store = Store::open(self.runtime.clone(), config, &find).await?;
-        let cluster = &settings.cluster;
         let config = ReplicaConfig {
             node_id,
             broker_epoch: epoch,
             listener: settings.listeners[0].name.clone(),
-            lag_time_max: cluster.lag_time_max,
-            fetch_wait_max: cluster.fetch_wait_max,
-            fetch_backoff: cluster.fetch_backoff,
-            fetch_max_bytes: cluster.fetch_max_bytes,
-            fetch_response_max_bytes: cluster.fetch_response_max_bytes,
-            socket_timeout: cluster.socket_timeout,
+            limits: settings.cluster.fetch_limits,
             leader_throttle: node.leader_throttle.clone(),
             follower_throttle: node.follower_throttle.clone(),
         };

@@ -112,7 +112,7 @@ impl Fetcher {
     async fn fetch_all(&self, failures: &mut u32) -> Result<Infallible, ConnectionError> {
         let (runtime, config) = (&self.host.runtime, &self.host.config);
         let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
-        let patience = config.socket_timeout + config.fetch_wait_max;
+        let patience = config.limits.socket_timeout + config.limits.fetch_wait_max;
         let mut connection = runtime
             .until(runtime.now() + patience, self.connect())
             .await
@@ -163,7 +163,7 @@ impl Fetcher {
                     .with_replica_epoch(config.broker_epoch.0),
             )
             .with_min_bytes(1)
-            .with_max_bytes(config.fetch_response_max_bytes);
+            .with_max_bytes(config.limits.fetch_response_max_bytes);
         for id in std::mem::take(&mut state.forgotten) {
             let topic = ForgottenTopic::default().with_topic_id(id.topic.into());
             request.forgotten_topics_data.push(topic.with_partitions(vec![id.index]));
@@ -194,11 +194,11 @@ impl Fetcher {
                     .with_fetch_offset(log.stored_offset().0)
                     .with_last_fetched_epoch(log.last_epoch().map_or(-1, |epoch| epoch.0))
                     .with_log_start_offset(log.start_offset().0)
-                    .with_partition_max_bytes(config.fetch_max_bytes),
+                    .with_partition_max_bytes(config.limits.fetch_max_bytes),
             );
         }
         let until_delayed = state.delayed.first().map_or(Duration::MAX, |&(at, _)| at - now);
-        let wait = config.fetch_wait_max.min(until_delayed).as_micros().div_ceil(1000);
+        let wait = config.limits.fetch_wait_max.min(until_delayed).as_micros().div_ceil(1000);
         request.with_max_wait_ms(wait as i32)
     }
 
@@ -309,7 +309,7 @@ impl Fetcher {
 
     fn backoff(&self, failures: &mut u32) -> Duration {
         *failures = failures.saturating_add(1);
-        (FIRST_BACKOFF * (1 << (*failures - 1).min(20))).min(self.host.config.fetch_backoff)
+        (FIRST_BACKOFF * (1 << (*failures - 1).min(20))).min(self.host.config.limits.fetch_backoff)
     }
 }
 

@@ -53,18 +53,23 @@ const CONCURRENT_TRUNCATIONS: usize = 8;
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
 /// Named as the `replica.*` settings are.
-#[derive(Clone)]
-pub struct ReplicaConfig {
-    pub node_id: BrokerId,
-    pub broker_epoch: BrokerEpoch,
-    /// The listener on which other brokers are reached.
-    pub listener: String,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FetchLimits {
     pub lag_time_max: Duration,
     pub fetch_wait_max: Duration,
     pub fetch_backoff: Duration,
     pub fetch_max_bytes: i32,
     pub fetch_response_max_bytes: i32,
     pub socket_timeout: Duration,
+}
+
+#[derive(Clone)]
+pub struct ReplicaConfig {
+    pub node_id: BrokerId,
+    pub broker_epoch: BrokerEpoch,
+    /// The listener on which other brokers are reached.
+    pub listener: String,
+    pub limits: FetchLimits,
     /// All shards of a broker share these two.
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
@@ -241,7 +246,7 @@ impl Replicas {
     async fn watch_lag(self: Rc<Self>) {
         self.changed.until(|| self.has_followers.get()).await;
         loop {
-            self.runtime.sleep(self.config.lag_time_max / 4).await;
+            self.runtime.sleep(self.config.limits.lag_time_max / 4).await;
             self.review();
         }
     }

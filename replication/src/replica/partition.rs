@@ -392,7 +392,7 @@ impl Replica {
             min_isr: self.policy.get().min_isr,
             log_end: self.log.borrow().end_offset(),
             now: self.host.runtime.now(),
-            max_lag: self.host.config.lag_time_max,
+            max_lag: self.host.config.limits.lag_time_max,
             active_epoch: &|id| self.host.image.borrow().active_epoch(id),
         })
     }

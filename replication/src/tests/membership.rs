@@ -1,8 +1,15 @@
 //! A formed cluster: failover, fencing, catching up from a snapshot, and changes of voters.
 
+use std::future::poll_fn;
+
 use fastrand::Rng;
+use ringmill_net::{FrameReader, Scratch, SendQueue};
 
 use super::*;
+use crate::{
+    metadata::{Levels, Member},
+    peer::messages::{Hello, Request},
+};
 
 fn is_fenced(group: &Group, victim: usize) -> bool {
     let id = group.nodes[victim].config.node_id;
@@ -175,8 +182,7 @@ fn all_controllers_can_move_to_new_addresses_at_once() {
     }
     group.until("moved", |group| {
         let image = group.nodes[0].image();
-        let has_moved =
-            |it: &crate::metadata::Member| i32::from(it.endpoint.port) == 9101 + it.node_id.0;
+        let has_moved = |it: &Member| i32::from(it.endpoint.port) == 9101 + it.node_id.0;
         group.is_whole(&[0, 1, 2]) && image.members().iter().all(has_moved)
     });
 }
@@ -191,4 +197,30 @@ fn a_voter_that_lists_only_itself_or_anothers_address_does_not_start() {
     (copy.config.directory_id, copy.broker_port, copy.controller_port) =
         (UniqueId([9; 16]), 8000, Some(8001));
     assert!(copy.refusal_to_restart().contains("another node answers there"));
+}
+
+#[test]
+fn a_peer_is_served_only_if_it_shares_a_level() {
+    let group = Group::formed(1, 1);
+    let (node, port) = (&group.nodes[0], group.nodes[0].config.seeds[0].1.port);
+    let answers = |oldest, newest| {
+        let network = node.simulation.network();
+        let hello = Hello { levels: Levels { oldest, newest }, cluster_id: UniqueId::NONE };
+        let asking = async move {
+            let stream = network.dial("here", port).await.unwrap();
+            let (mut reader, scratch, mut count) =
+                (FrameReader::new(1 << 20), Scratch::default(), 0);
+            for request in [Request::Hello(hello), Request::Status(())] {
+                let (mut frame, mut queue) = (Vec::new(), SendQueue::default());
+                request.encode(&mut frame);
+                queue.spliced_frame(frame[..].into(), Vec::new());
+                poll_fn(|cx| queue.poll_flush(cx, &*stream)).await.unwrap();
+                count +=
+                    poll_fn(|cx| reader.poll_frame(cx, &*stream, &scratch)).await.iter().count();
+            }
+            count
+        };
+        node.run(asking).unwrap()
+    };
+    assert_eq!([answers(1, 5), answers(2, 5)], [2, 1], "even a refused one learns the levels");
 }

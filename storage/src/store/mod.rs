@@ -141,15 +141,15 @@ impl Store {
         if directory::read_identity(runtime.disk(), &dir).await? == Some(spec.id.topic) {
             // An earlier directory of this partition may still have the name that this one gets.
             shared.removed.until(|| shared.being_removed.borrow_mut().insert(id)).await;
-            let doomed = directory::mark_deleted(runtime.disk(), &dir, spec.id).await?;
+            let doomed = directory::mark_deleted(runtime.disk(), &dir, id).await;
+            let doomed = doomed.inspect_err(|_| shared.note_removed(id))?;
             let removals = self.removals.clone();
             self.shared.runtime.spawn(Priority::Background, async move {
                 let _turn = removals.acquire(1).await;
                 if let Err(error) = runtime.disk().remove_dir(&doomed).await {
                     tracing::warn!("{error}; the next start tries again");
                 }
-                shared.being_removed.borrow_mut().remove(&id);
-                shared.removed.notify();
+                shared.note_removed(id);
             });
         }
         Ok(())
@@ -290,6 +290,11 @@ impl Shared {
             log.release().await;
         }
         Ok(())
+    }
+
+    fn note_removed(&self, id: PartitionId) {
+        self.being_removed.borrow_mut().remove(&id);
+        self.removed.notify();
     }
 
     fn open_logs(&self) -> Vec<Rc<Log>> {

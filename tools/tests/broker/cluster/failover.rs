@@ -103,7 +103,7 @@ fn below_the_minimum_nothing_is_committed_and_an_eligible_replica_can_take_over(
 
 #[test]
 fn only_an_unclean_election_gives_up_the_last_replica_in_sync() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[]);
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[SHORT_SESSION]);
     let [by_hand, by_setting] = [(); 2].map(|()| cluster.create_topic(&[&[1, 2]], &[]));
     let both = [&by_hand, &by_setting];
     both.iter().for_each(|topic| assert_eq!(write(&mut cluster.connect(1), topic, "kept"), Ok(0)));
@@ -205,6 +205,12 @@ fn without_a_quorum_leaders_go_on_serving_and_stop_when_told() {
     assert_eq!(write(&mut cluster.connect(1), &topic, "a"), Ok(0));
     assert_eq!(cluster.connect(1).values(&topic, 0), ["a"]);
     cluster.stop(1);
+
+    // A broker cannot start without one, and keeps no client waiting for that.
+    let starting = cluster.nodes[&1].setup.spawn();
+    starting.wait_for_line("waiting for an active controller");
+    assert!(cluster.connect(1).is_closed_unanswered());
+    drop(starting);
     cluster.restart(&[4]);
     let leader = cluster.until(&topic, "a new leader", |view| view.leader != 1)[0].leader;
     assert_eq!(wait_for("a write", || write(&mut cluster.connect(leader), &topic, "b").ok()), 1);

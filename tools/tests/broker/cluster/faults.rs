@@ -7,7 +7,8 @@ use crate::rig::{Cluster, load::Traffic, seeded_rng, sized, wait_until};
 
 #[test]
 fn kills_pauses_and_lost_disks_lose_nothing() {
-    let (mut cluster, mut rng) = (Cluster::start(&Cluster::COMBINED, &MIN_ISR_2), seeded_rng());
+    let (mut cluster, mut rng) =
+        (Cluster::start(&Cluster::COMBINED, &[MIN_ISR_2[0], SHORT_SESSION]), seeded_rng());
     let topic = cluster.create_topic(&SPREAD, &[]);
     let traffic = Traffic::start(sized(2, 3), &cluster.servers(), &topic);
     for round in 0..sized(8, 40) {

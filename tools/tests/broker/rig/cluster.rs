@@ -49,12 +49,11 @@ impl Cluster {
     /// Node 4 is the controller.
     pub const DEDICATED: [&str; 4] = ["broker", "broker", "broker", "controller"];
 
-    /// Starts a node for each of `roles`, with short timeouts. Node `n` is in rack `rack-n`.
+    /// Starts a node for each of `roles`. Node `n` is in rack `rack-n`.
     pub fn start(roles: &[&'static str], settings: &[(&str, &str)]) -> Cluster {
         static TURN: Mutex<()> = Mutex::new(());
         let defaults = [
             ("broker.heartbeat.interval.ms", "200"),
-            ("broker.session.timeout.ms", "3000"),
             ("auto.leader.rebalance.enable", "false"),
             ("ringmill.cache.bytes", "16777216"),
             ("log.segment.bytes", "1048576"),
