@@ -7,11 +7,18 @@ use crate::rig::{Cluster, load::Traffic, seeded_rng, sized, wait_until};
 
 #[test]
 fn kills_pauses_and_lost_disks_lose_nothing() {
+    // The third load fills gigabytes in a long run, which each lost disk would have to copy again.
+    for &(loads, rounds) in sized(&[(2, 8)][..], &[(2, 40), (3, 8)]) {
+        strike_under_load(loads, rounds);
+    }
+}
+
+fn strike_under_load(loads: usize, rounds: usize) {
     let (mut cluster, mut rng) =
         (Cluster::start(&Cluster::COMBINED, &[MIN_ISR_2[0], SHORT_SESSION]), seeded_rng());
     let topic = cluster.create_topic(&SPREAD, &[]);
-    let traffic = Traffic::start(sized(2, 3), &cluster.servers(), &topic);
-    for round in 0..sized(8, 40) {
+    let traffic = Traffic::start(loads, &cluster.servers(), &topic);
+    for round in 0..rounds {
         traffic.flow(&mut rng);
         let views = cluster.until_in_sync(&topic);
         let victim = match round % 2 {
