@@ -11,38 +11,51 @@ use kafka_protocol::{
     },
     protocol::{Decodable, Encodable},
 };
-use ringmill_net::decode::{self, DecodeError};
-
-use crate::{
-    admin,
-    connection::Client,
-    describe_log_dirs, fetch, list_offsets, offset_for_leader_epoch,
-    shard::Shard,
-    wire::{Reader, check_name_length},
+use ringmill_net::{
+    decode::{self, DecodeError},
+    wire::Reader,
 };
 
-const SERVED: [(ApiKey, RangeInclusive<i16>); 24] = [
+use crate::{
+    admin, connection::Client, coordination::Call, delete_records, describe_log_dirs, fetch,
+    groups, list_offsets, offset_for_leader_epoch, shard::Shard, wire::check_name_length,
+};
+
+static SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::Produce, 3..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
     (ApiKey::Metadata, 0..=13),
+    (ApiKey::OffsetCommit, 2..=9),
+    (ApiKey::OffsetFetch, 1..=9),
     (ApiKey::FindCoordinator, 0..=6),
+    (ApiKey::JoinGroup, 0..=9),
+    (ApiKey::Heartbeat, 0..=4),
+    (ApiKey::LeaveGroup, 0..=5),
+    (ApiKey::SyncGroup, 0..=5),
+    (ApiKey::DescribeGroups, 0..=6),
+    (ApiKey::ListGroups, 0..=5),
     (ApiKey::ApiVersions, 0..=4),
     (ApiKey::CreateTopics, 2..=7),
     (ApiKey::DeleteTopics, 1..=6),
+    (ApiKey::DeleteRecords, 0..=2),
     (ApiKey::InitProducerId, 0..=5),
     (ApiKey::OffsetForLeaderEpoch, 2..=4),
     (ApiKey::DescribeConfigs, 1..=4),
     (ApiKey::AlterConfigs, 0..=2),
     (ApiKey::DescribeLogDirs, 1..=4),
     (ApiKey::CreatePartitions, 0..=3),
+    (ApiKey::DeleteGroups, 0..=2),
     (ApiKey::ElectLeaders, 0..=2),
     (ApiKey::IncrementalAlterConfigs, 0..=1),
     (ApiKey::AlterPartitionReassignments, 0..=1),
     (ApiKey::ListPartitionReassignments, 0..=0),
+    (ApiKey::OffsetDelete, 0..=0),
     (ApiKey::DescribeQuorum, 0..=2),
     (ApiKey::DescribeCluster, 0..=2),
     (ApiKey::UnregisterBroker, 0..=0),
+    (ApiKey::ConsumerGroupHeartbeat, 0..=1),
+    (ApiKey::ConsumerGroupDescribe, 0..=1),
     (ApiKey::DescribeTopicPartitions, 0..=0),
     (ApiKey::AddRaftVoter, 0..=0),
     (ApiKey::RemoveRaftVoter, 0..=0),
@@ -80,8 +93,8 @@ pub struct Reply {
 }
 
 impl Header {
-    /// Also gives the reader of the body.
-    pub fn read(frame: BytesMut) -> Result<(Header, Reader), RequestError> {
+    /// Also gives the reader of the body. The client's id goes to `client_id` where it is needed.
+    pub fn read(frame: BytesMut, client_id: &mut String) -> Result<(Header, Reader), RequestError> {
         let mut reader = Reader { bytes: frame, is_flexible: false };
         let (key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
         let served = SERVED.iter().find(|(served, _)| *served as i16 == key);
@@ -94,11 +107,19 @@ impl Header {
         let header = Header { key, version, correlation_id };
         if header.is_served() {
             // The client id is not flexible in any version.
-            reader.skip_string()?;
+            match key {
+                ApiKey::JoinGroup | ApiKey::ConsumerGroupHeartbeat => *client_id = reader.text()?,
+                _ => reader.skip_string()?,
+            }
             reader.is_flexible = key.request_header_version(version) >= 2;
             reader.skip_tags()?;
         }
         Ok((header, reader))
+    }
+
+    /// Whether the reply may wait for as long as the client likes.
+    pub fn may_park(self) -> bool {
+        matches!(self.key, ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::SyncGroup)
     }
 
     pub fn malformed(self, cause: DecodeError) -> RequestError {
@@ -157,7 +178,43 @@ pub async fn answer(
             })
         }
         // Boxed, so that a connection's task is not as large as the largest handler.
-        _ => Box::pin(answer_rarer(shard, &client.listener, header, body)).await,
+        _ => match Box::pin(answer_for_groups(shard, client, header, body)).await {
+            Ok(reply) => reply,
+            Err(body) => Box::pin(answer_rarer(shard, &client.listener, header, body)).await,
+        },
+    }
+}
+
+/// Gives the body back if the request is not about groups.
+async fn answer_for_groups(
+    shard: &Rc<Shard>,
+    client: &mut Client,
+    header: Header,
+    body: Reader,
+) -> Result<Result<Reply, RequestError>, Reader> {
+    let mut call = Call { shard, client, version: header.version };
+    macro_rules! by {
+        ($file:ident::$handler:ident) => {
+            match header.decode(body) {
+                Ok(request) => Ok(header.encode(groups::$file::$handler(&mut call, request).await)),
+                Err(error) => Ok(Err(error)),
+            }
+        };
+    }
+    match header.key {
+        ApiKey::OffsetCommit => by!(offsets::commit),
+        ApiKey::OffsetFetch => by!(offsets::fetch),
+        ApiKey::OffsetDelete => by!(offsets::delete),
+        ApiKey::JoinGroup => by!(membership::join),
+        ApiKey::SyncGroup => by!(membership::sync),
+        ApiKey::Heartbeat => by!(membership::heartbeat),
+        ApiKey::LeaveGroup => by!(membership::leave),
+        ApiKey::ConsumerGroupHeartbeat => by!(membership::consumer_heartbeat),
+        ApiKey::ListGroups => by!(inspection::list),
+        ApiKey::DescribeGroups => by!(inspection::describe_classic),
+        ApiKey::ConsumerGroupDescribe => by!(inspection::describe_consumer),
+        ApiKey::DeleteGroups => by!(inspection::delete),
+        _ => Err(body),
     }
 }
 
@@ -205,6 +262,9 @@ async fn answer_rarer(
             let request: OffsetForLeaderEpochRequest = header.decode(body)?;
             header.check_names(request.topics.iter().map(|it| &it.topic))?;
             header.encode(offset_for_leader_epoch::handle(shard, request).await)
+        }
+        ApiKey::DeleteRecords => {
+            header.encode(delete_records::handle(shard, header.decode(body)?).await)
         }
         ApiKey::DescribeLogDirs => header
             .encode(describe_log_dirs::handle(shard, header.version, header.decode(body)?).await),

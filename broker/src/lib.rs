@@ -6,9 +6,12 @@
 mod admin;
 mod api;
 mod connection;
+mod coordination;
 mod data_dir;
+mod delete_records;
 mod describe_log_dirs;
 mod fetch;
+mod groups;
 mod list_offsets;
 pub mod node;
 mod offset_for_leader_epoch;

@@ -68,6 +68,11 @@ impl Format {
     }
 }
 
+/// The format version of a record that [`Format::open`] has accepted.
+pub fn version(sealed: &[u8]) -> u32 {
+    u32::from_le_bytes(sealed.as_chunks().0[1])
+}
+
 pub fn archive<T>(value: &T) -> AlignedVec
 where
     T: for<'a> rkyv::Serialize<HighSerializer<AlignedVec, ArenaHandle<'a>, rancor::Error>>,

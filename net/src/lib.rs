@@ -6,6 +6,7 @@ pub mod client;
 pub mod decode;
 mod frame_reader;
 mod send_queue;
+pub mod wire;
 
 pub use frame_reader::{FrameError, FrameReader, Scratch};
 pub use send_queue::SendQueue;

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ringmill_core::{LeaderEpoch, PartitionId, ShardId, runtime::Access};
+use ringmill_core::{LeaderEpoch, PartitionId, ShardId, batch::CompressionLevels, runtime::Access};
 
 use crate::Unwritten;
 
@@ -56,12 +56,38 @@ impl StoreConfig {
 }
 
 /// The topic settings of the same names.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct LogConfig {
     pub segment_bytes: u32,
     pub segment_ms: i64,
+    pub segment_jitter_ms: i64,
     pub segment_index_bytes: u32,
     pub index_interval_bytes: u32,
+    /// Both are `None` for no limit, and unless `cleanup.policy` has `delete`.
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    /// Set if `cleanup.policy` has `compact`.
+    pub compaction: Option<CompactionConfig>,
+    pub compression_levels: CompressionLevels,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CompactionConfig {
+    pub delete_retention_ms: i64,
+    pub min_dirty_ratio: f64,
+    pub min_lag_ms: i64,
+    pub max_lag_ms: i64,
+}
+
+/// What one compaction may use.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct CompactionBudget {
+    pub map_bytes: usize,
+    /// How full the map may get.
+    pub load_factor: f64,
+    /// The size of each read and each write.
+    pub io_bytes: usize,
+    pub io_bytes_per_second: f64,
 }
 
 /// A partition that exists, according to the metadata.

@@ -16,6 +16,7 @@ use crate::{LogSpec, StorageError};
 pub const LOG: &str = "log";
 pub const OFFSET_INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
+pub const SEGMENT_FILES: [&str; 3] = [LOG, OFFSET_INDEX, TIME_INDEX];
 const IDENTITY_FILE: &str = "partition.metadata";
 const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 const DELETED_SUFFIX: &str = "-delete";
@@ -29,12 +30,18 @@ pub fn segment_file_name(base_offset: Offset, extension: &str) -> String {
     format!("{base_offset:020}.{extension}")
 }
 
+/// The base offset in the name of a segment's file, and all that follows its first dot.
+pub fn parse_segment_file_name(name: &str) -> Option<(Offset, &str)> {
+    let (digits, extension) = name.split_once('.')?;
+    let base_offset = Offset(digits.parse().ok()?);
+    (name == segment_file_name(base_offset, extension)).then_some((base_offset, extension))
+}
+
 /// The base offset and length of each segment in a listing, in order.
 pub fn segments(entries: &[DirEntry]) -> Vec<(Offset, u64)> {
-    let segment = |entry: &DirEntry| {
-        let base_offset = Offset(entry.name.split_once('.')?.0.parse().ok()?);
-        (entry.name == segment_file_name(base_offset, LOG))
-            .then_some((base_offset, entry.file_bytes?))
+    let segment = |entry: &DirEntry| match parse_segment_file_name(&entry.name)? {
+        (base_offset, LOG) => Some((base_offset, entry.file_bytes?)),
+        _ => None,
     };
     entries.iter().filter_map(segment).collect()
 }
@@ -74,7 +81,7 @@ pub async fn claim(disk: &dyn Disk, dir: &Path, id: PartitionId) -> Result<bool,
 
 /// Creates a segment's three files. They last once the directory is synced.
 pub async fn create_segment(disk: &dyn Disk, dir: &Path, base_offset: Offset) -> io::Result<()> {
-    for extension in [LOG, OFFSET_INDEX, TIME_INDEX] {
+    for extension in SEGMENT_FILES {
         disk.write_end(&dir.join(segment_file_name(base_offset, extension)), 0, Vec::new()).await?;
     }
     Ok(())

@@ -1,4 +1,5 @@
-//! Internal to Ringmill: segments, indexes, the journal, the tail cache and recovery.
+//! Internal to Ringmill: segments, indexes, the journal, the tail cache, recovery, retention
+//! and compaction.
 //!
 //! Each shard has one [`Store`], and one [`Log`] for each partition that it owns. Neither ever
 //! leaves its shard. Nothing here knows sockets or leaders, and nothing here is a stable interface.
@@ -21,7 +22,7 @@ mod window;
 
 use std::{io, path::PathBuf};
 
-pub use config::{Durability, LogConfig, LogSpec, StoreConfig};
+pub use config::{CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig};
 pub use directory::{Swept, sweep};
 pub use journal::missing_journals;
 pub use log::{

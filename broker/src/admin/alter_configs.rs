@@ -130,11 +130,26 @@ fn check(
         Ok((key.to_string(), call.settings.admit_edit(&resource, &key, edit).map_err(invalid)?))
     };
     let edits = edits.into_iter().map(admit).collect::<Result<_, _>>()?;
-    let change = ConfigChange { resource, replaces_all, edits };
+    let mut change = ConfigChange { resource, replaces_all, edits };
 
     // Good items can still add up to a bad list.
     if let Some(topic) = call.image.topic(name).filter(|_| *kind == TOPIC) {
-        let after = change.applied_to(&topic.configs);
+        // Items are added to, and taken from, the list that is in effect.
+        let mut before = topic.configs.clone();
+        for (key, _) in &change.edits {
+            before
+                .entry(key.clone())
+                .or_insert_with(|| call.settings.default_for_topics(key).unwrap_or_default());
+        }
+        let after = change.applied_to(&before);
+        let is_relative =
+            |edit: &ConfigEdit| matches!(edit, ConfigEdit::Append(_) | ConfigEdit::Subtract(_));
+        for (key, edit) in change.edits.iter_mut().filter(|(_, edit)| is_relative(edit)) {
+            if !topic.configs.contains_key(key) && !before[key].is_empty() {
+                *edit = ConfigEdit::Set(after[key].clone());
+            }
+        }
+        call.settings.check_together(&after).map_err(invalid)?;
         for (key, _) in change.edits.iter().filter(|(_, edit)| *edit != ConfigEdit::Delete) {
             call.settings.admit_override(key, &after[key]).map_err(invalid)?;
         }

@@ -21,6 +21,7 @@ pub async fn handle(call: &Call<'_>, request: CreatePartitionsRequest) -> Create
             .map(|(topic, repeated)| {
                 let listing = per_topic::check_listing(listed, repeated);
                 let checked = listing
+                    .and_then(|()| super::internal_topics::check_growth(&topic.name))
                     .and_then(|()| room.take(growth(&topic)))
                     .map(|()| new_partitions(&topic));
                 ((topic.name, topic.count), checked)

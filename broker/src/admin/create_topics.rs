@@ -15,7 +15,7 @@ use ringmill_replication::{
     metadata::Topic,
 };
 
-use super::{Call, disk_room::DiskRoom, per_topic, wire};
+use super::{Call, disk_room::DiskRoom, internal_topics::is_internal, per_topic, wire};
 use crate::settings::{Excerpt, Settings};
 
 const FIRST_VERSION_WITH_CONFIGS: i16 = 5;
@@ -65,14 +65,9 @@ pub(super) async fn create(
     outcomes
 }
 
-/// Kafka's internal topics. An ordinary topic of that name would stand in a coordinator's way.
-pub(super) fn is_reserved(name: &str) -> bool {
-    matches!(name, "__consumer_offsets" | "__transaction_state" | "__share_group_state")
-}
-
 fn new_topic(call: &Call<'_>, topic: CreatableTopic) -> Result<NewTopic, Refusal> {
     let name = topic.name.to_string();
-    if is_reserved(&name) {
+    if is_internal(&name) {
         let message = format!("The name {name} is reserved for an internal topic.");
         return Err(Refusal::new(ResponseError::InvalidRequest, message));
     }
@@ -120,6 +115,7 @@ fn overrides(
         let value = settings.admit_override(name, value).map_err(|error| error.to_string())?;
         overrides.insert(name.to_string(), value);
     }
+    settings.check_together(&overrides).map_err(|error| error.to_string())?;
     Ok(overrides)
 }
 

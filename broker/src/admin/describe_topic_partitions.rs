@@ -92,7 +92,10 @@ fn describe(call: &Call<'_>, topic: &Topic, indexes: Range<usize>) -> TopicReply
             .with_eligible_leader_replicas(Some(wire::brokers(&partition.elr)))
             .with_last_known_elr(Some(wire::brokers(partition.last_leader.as_slice())))
     });
-    reply(&topic.name).with_topic_id(topic.id.into()).with_partitions(partitions.collect())
+    reply(&topic.name)
+        .with_topic_id(topic.id.into())
+        .with_is_internal(super::internal_topics::is_internal(&topic.name))
+        .with_partitions(partitions.collect())
 }
 
 fn failed(name: &str, error: ResponseError) -> TopicReply {

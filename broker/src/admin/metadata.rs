@@ -19,6 +19,7 @@ use ringmill_replication::{
 
 use super::{
     Call, create_topics,
+    internal_topics::{self, is_internal},
     per_topic::{MAX_CHANGED_TOPICS, distinct},
     wire,
 };
@@ -109,6 +110,7 @@ fn describe(call: &Call<'_>, topic: &Topic) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_name(Some(wire::topic_name(&topic.name)))
         .with_topic_id(topic.id.into())
+        .with_is_internal(is_internal(&topic.name))
         .with_partitions(topic.partitions.iter().zip(0..).map(describe_partition).collect())
 }
 
@@ -116,10 +118,15 @@ async fn create_unknown(call: &Call<'_>, wanted: &[MetadataRequestTopic]) {
     // The controller refuses a request for too many partitions. The rest come with the retry.
     const PARTITIONS_AT_ONCE: usize = 1000;
     let settings = call.settings;
+    for topic in settings.coordinators.topics() {
+        if wanted.iter().any(|it| identity(it).1 == Some(topic.name)) {
+            _ = internal_topics::ensure(call, topic).await;
+        }
+    }
     let unknown: BTreeSet<_> = (wanted.iter())
         .filter_map(|topic| identity(topic).1)
         .filter(|name| call.image.topic(name).is_none())
-        .filter(|name| check_topic_name(name).is_ok() && !create_topics::is_reserved(name))
+        .filter(|name| check_topic_name(name).is_ok() && !is_internal(name))
         .collect();
     let new_topics: Vec<_> = (unknown.into_iter())
         .take(PARTITIONS_AT_ONCE.div_ceil(settings.default_partitions as usize))

@@ -16,9 +16,10 @@ mod disk_room;
 pub mod elect_leaders;
 pub mod find_coordinator;
 pub mod init_producer_id;
+pub mod internal_topics;
 pub mod membership;
 pub mod metadata;
-mod per_topic;
+pub mod per_topic;
 pub mod reassignments;
 #[cfg(test)]
 mod tests;

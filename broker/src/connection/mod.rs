@@ -36,7 +36,9 @@ pub struct Client {
     pub follower: Option<fetch::FollowerSession>,
     pub first_batches: produce::FirstBatches,
     pub affinity: Affinity,
-    peer: SocketAddr,
+    /// As the last request that joins a group gave it.
+    pub id: String,
+    pub peer: SocketAddr,
     _slot: Slot,
 }
 
@@ -78,9 +80,17 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
     });
     match opened {
         Ok((peer, stream)) => {
-            let (sessions, follower, first_batches, affinity) = Default::default();
-            let client =
-                Client { listener, sessions, follower, first_batches, affinity, peer, _slot: slot };
+            let (sessions, follower, first_batches, affinity, id) = Default::default();
+            let client = Client {
+                listener,
+                sessions,
+                follower,
+                first_batches,
+                affinity,
+                id,
+                peer,
+                _slot: slot,
+            };
             let reader = FrameReader::new(settings.socket_request_max_bytes);
             Connection::spawn(shard, stream, reader, client);
         }
@@ -130,7 +140,7 @@ impl Connection {
         let Connection { shard, stream, reader, link, client } = self;
         let (frame, permit) = intake::receive(shard, &**stream, reader, link).await?;
         let frame_bytes = frame.len();
-        let (header, body) = Header::read(frame)?;
+        let (header, body) = Header::read(frame, &mut client.id)?;
         if header.key == ApiKey::Produce {
             let request = produce::Request::read(header, body, frame_bytes)
                 .map_err(|cause| header.malformed(cause))?;
@@ -141,9 +151,9 @@ impl Connection {
         }
 
         link.settle(Some(&permit)).await?;
-        // A fetch may park for as long as its client likes, and holds little once it is decoded.
-        let is_fetch = header.key == ApiKey::Fetch;
-        let permit = (!is_fetch).then_some(permit);
+        // A parked request holds little once it is decoded, and may wait for others to be read.
+        let may_park = header.may_park();
+        let permit = (!may_park).then_some(permit);
         let is_wanted_now = Cell::new(false);
         let mut answer = pin!(api::answer(shard, client, header, body, &is_wanted_now));
         let answered = poll_fn(|cx| {
@@ -151,11 +161,11 @@ impl Connection {
                 if let Poll::Ready(reply) = answer.as_mut().poll(cx) {
                     return Poll::Ready(Some(reply));
                 }
-                if is_fetch && reader.poll_closed(cx, &**stream, &shard.scratch).is_ready() {
+                if may_park && reader.poll_closed(cx, &**stream, &shard.scratch).is_ready() {
                     return Poll::Ready(None);
                 }
                 // Another request waits behind this one.
-                if !is_fetch || reader.received_bytes() == 0 || is_wanted_now.replace(true) {
+                if !may_park || reader.received_bytes() == 0 || is_wanted_now.replace(true) {
                     return Poll::Pending;
                 }
             }

@@ -3,16 +3,17 @@
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerId, LeaderEpoch};
+use ringmill_net::wire::Writer;
 use ringmill_replication::{
     metadata::Image,
-    replica::{Misdirected, Update},
+    replica::{CLEAN_END_TAG, Misdirected, Update},
 };
 
 use super::read::{Found, Outcome};
 use crate::{
     api::{Header, Reply},
     shard::TopicKey,
-    wire::Writer,
+    wire::{put_endpoints_tag, put_leader_tag, put_topic},
 };
 
 const FIRST_FLEXIBLE_VERSION: i16 = 12;
@@ -46,7 +47,8 @@ impl From<Outcome> for Report {
         match outcome {
             Ok(Found { records, high_watermark, log_start, divergence, preferred_replica }) => {
                 let high_watermark = high_watermark.offset;
-                let update = Update { error: None, records, high_watermark, log_start, divergence };
+                let update =
+                    Update { records, high_watermark, log_start, divergence, ..Update::default() };
                 Report { preferred_replica, ..update.into() }
             }
             Err(Misdirected { error, leader }) => Report { leader, ..Update::failed(error).into() },
@@ -74,7 +76,7 @@ impl Response<'_> {
         // Like Kafka, this keeps the partitions' order, and names a topic again if need be.
         out.length(Some(partitions.chunk_by(|a, b| a.0 == b.0).count()));
         for run in partitions.chunk_by_mut(|a, b| a.0 == b.0) {
-            out.topic(run[0].0);
+            put_topic(out, run[0].0);
             out.length(Some(run.len()));
             for (_, index, report) in run {
                 out.bytes.put_i32(*index);
@@ -83,7 +85,7 @@ impl Response<'_> {
             out.no_tags();
         }
         let leaders = partitions.iter().filter_map(|(.., report)| Some(report.leader?.0));
-        out.endpoints_tag(leaders.collect(), image, listener);
+        put_endpoints_tag(out, leaders.collect(), image, listener);
         Reply { head, records }
     }
 
@@ -121,7 +123,10 @@ impl Response<'_> {
                 out.bytes.put_i64(end_offset.0);
                 out.no_tags();
             }),
-            None => out.leader_tag(CURRENT_LEADER_TAG, report.leader),
+            None if update.clean_everywhere.0 > 0 => out.one_tag(CLEAN_END_TAG as usize, |out| {
+                out.bytes.put_i64(update.clean_everywhere.0)
+            }),
+            None => put_leader_tag(out, CURRENT_LEADER_TAG, report.leader),
         }
     }
 }

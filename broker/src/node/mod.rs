@@ -29,7 +29,7 @@ pub(crate) use self::{
 use crate::{
     data_dir::DataDirError,
     settings::{Address, Settings},
-    shard::{Mail, Shard},
+    shard::{Mail, Shard, Turns},
 };
 
 const MAILBOX_MESSAGES: usize = 1024;
@@ -62,6 +62,7 @@ pub(crate) struct Node {
     pub connections: Slots,
     pub fetch_sessions: Slots,
     pub unwritten: Unwritten,
+    pub compactions: Turns,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
 }
@@ -84,6 +85,7 @@ pub fn seeds(settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError> {
         connections: Slots::new(limits.connections),
         fetch_sessions: Slots::new(settings.fetch_session_slots),
         unwritten: Unwritten::new(limits.shards),
+        compactions: Turns::new(settings.concurrent_compactions()),
         leader_throttle: Arc::default(),
         follower_throttle: Arc::default(),
         settings,

@@ -125,6 +125,13 @@ impl Publisher {
             );
         }
         let has_new_brokers = !image.brokers().eq(before.brokers());
+        let with_settings = |change: TopicChange| {
+            let topic =
+                change.after.as_ref().or(change.before.as_ref()).expect("a change has a side");
+            let of_topic = settings.topic(&topic.configs);
+            (change, of_topic)
+        };
+        let changes = changes.into_iter().map(with_settings).collect();
         Publication { image, settings, changes, has_new_settings, has_new_brokers }
     }
 

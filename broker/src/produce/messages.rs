@@ -8,6 +8,7 @@ use ringmill_core::{BrokerId, LeaderEpoch, Offset};
 use ringmill_net::{
     SendQueue,
     decode::{DecodeError, REQUEST_LIMIT},
+    wire::{Reader, Writer},
 };
 use ringmill_replication::metadata::Image;
 use smallvec::SmallVec;
@@ -15,7 +16,7 @@ use smallvec::SmallVec;
 use crate::{
     api::Header,
     shard::TopicKey,
-    wire::{Reader, Writer, check_name_length},
+    wire::{check_name_length, put_endpoints_tag, put_leader_tag, put_topic},
 };
 
 /// Topics and partitions together. Each stands for about four fields of another request.
@@ -85,7 +86,7 @@ impl Request {
             };
             let partitions = counted(&mut body)?;
             for _ in 0..partitions {
-                batches.push((body.i32()?, body.records()?.unwrap_or_default()));
+                batches.push((body.i32()?, body.blob()?.unwrap_or_default()));
                 body.skip_tags()?;
             }
             body.skip_tags()?;
@@ -126,7 +127,7 @@ impl Response {
         out.length(Some(topics.len()));
         let mut outcomes = self.outcomes.iter();
         for (topic, partitions) in topics {
-            out.topic(topic);
+            put_topic(out, topic);
             out.length(Some(*partitions));
             for (index, outcome) in outcomes.by_ref().take(*partitions) {
                 out.bytes.put_i32(*index);
@@ -137,7 +138,7 @@ impl Response {
         let throttle_time_ms = 0;
         out.bytes.put_i32(throttle_time_ms);
         let leaders = self.outcomes.iter().filter_map(|(_, outcome)| hint(header.version, outcome));
-        out.endpoints_tag(BTreeSet::from_iter(leaders.map(|(id, _)| id)), image, listener);
+        put_endpoints_tag(out, BTreeSet::from_iter(leaders.map(|(id, _)| id)), image, listener);
     }
 }
 
@@ -165,7 +166,7 @@ fn write_outcome(out: &mut Writer<'_>, version: i16, outcome: &Outcome) {
         }
         out.string(refused.and_then(|refused| refused.message.as_ref()).map(String::as_bytes));
     }
-    out.leader_tag(0, hint(version, outcome));
+    put_leader_tag(out, 0, hint(version, outcome));
 }
 
 fn hint(version: i16, outcome: &Outcome) -> Option<(BrokerId, LeaderEpoch)> {

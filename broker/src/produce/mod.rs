@@ -22,7 +22,7 @@ use futures_util::{
 use kafka_protocol::ResponseError;
 use ringmill_core::{
     Offset, PartitionId, ProducerId, ShardId,
-    batch::{self, Batch, ProducerStamp, Rules, TimestampType},
+    batch::{self, Batch, Codec, ProducerStamp, Rejection, Rules, TimestampType},
     runtime::LocalBoxFuture,
     sync::Permit,
 };
@@ -37,6 +37,7 @@ pub use self::{
 };
 use crate::{
     connection::Client,
+    settings::TopicSettings,
     shard::{ByShard, Shard, TopicKey},
 };
 
@@ -48,6 +49,7 @@ struct Append {
     position: usize,
     partition: PartitionId,
     timestamp_type: TimestampType,
+    producer: Option<ProducerStamp>,
     /// See [`FirstBatches`].
     must_be_known: Option<ProducerId>,
     batch: BytesMut,
@@ -149,17 +151,24 @@ fn check(
             false => Ok(target),
         }
     });
-    let producer = producer_of(&batch);
+    let producer = Batch::first(&batch).ok().and_then(|batch| batch.producer());
     let must_be_known = first_batches.must_be_known((topic, index), producer);
     first_batches.note((topic, index), producer, target.is_err());
     let target = target.map_err(refusals::plain)?;
     if !(-1..=1).contains(&outline.acks) {
         return Err(refusals::plain(ResponseError::InvalidRequiredAcks));
     }
+    if target.is_internal {
+        return Err(refusals::explained(
+            ResponseError::InvalidTopicException,
+            "clients cannot write to an internal topic",
+        ));
+    }
     let settings = target.settings;
     let rules = Rules {
         max_batch_bytes: settings.max_message_bytes,
         allow_zstd: outline.header.version >= 7,
+        requires_keys: settings.log.compaction.is_some(),
         timestamp_type: settings.timestamp_type,
         now_ms,
         allowed_timestamps: now_ms.saturating_sub(settings.timestamp_before_max_ms)
@@ -171,8 +180,35 @@ fn check(
         let reason = "this broker has no transactions";
         return Err(refusals::explained(ResponseError::InvalidTxnState, reason));
     }
+    if let Some(codec) = settings.codec {
+        recompress(shard, &mut batch, codec, settings).map_err(refusals::invalid)?;
+    }
     let (partition, timestamp_type) = (target.id, settings.timestamp_type);
-    Ok((target.owner, Append { position, partition, timestamp_type, must_be_known, batch }))
+    Ok((
+        target.owner,
+        Append { position, partition, timestamp_type, producer, must_be_known, batch },
+    ))
+}
+
+/// Gives a valid batch the topic's codec.
+fn recompress(
+    shard: &Shard,
+    bytes: &mut BytesMut,
+    codec: Codec,
+    settings: &TopicSettings,
+) -> Result<(), Rejection> {
+    let (batch, mut inflater) = (Batch::first(bytes)?, shard.inflater.borrow_mut());
+    if batch.codec() == Some(codec) {
+        return Ok(());
+    }
+    let converted = batch.recompress(codec, settings.log.compression_levels, &mut inflater);
+    inflater.trim();
+    let (converted, limit) = (converted?, settings.max_message_bytes);
+    if converted.len() > limit {
+        return Err(Rejection::TooLarge { size: converted.len(), limit });
+    }
+    *bytes = BytesMut::from(&converted[..]);
+    Ok(())
 }
 
 /// Runs on the owner. It appends before it returns, which keeps a connection's batches in order.
@@ -181,11 +217,10 @@ fn append_all(
     appends: Vec<Append>,
     Terms { frame_bytes, now_ms, wait_for_isr }: Terms,
 ) -> impl Future<Output = SmallVec<[(usize, Outcome); 1]>> + use<> {
-    let sizes: SmallVec<[_; 4]> = appends.iter().map(|append| append.batch.len()).collect();
-    let retain = Retain::plan(sizes.into_iter(), frame_bytes);
-    let append = |Append { partition, timestamp_type, must_be_known, batch, .. }| {
+    let retain = Retain::plan(&mut appends.iter().map(|append| append.batch.len()), frame_bytes);
+    let append = |Append { partition, timestamp_type, producer, must_be_known, batch, .. }| {
         // The owner's own refusals count like the connection's.
-        let (mut first_batches, producer) = (owner.first_batches.borrow_mut(), producer_of(&batch));
+        let mut first_batches = owner.first_batches.borrow_mut();
         let must_be_known = must_be_known.or(first_batches.must_be_known(partition, producer));
         let (retain, led) = (retain(batch.len()), owner.replicas().get(partition));
         let appended = led.map_err(refusals::plain).and_then(|replica| {
@@ -213,14 +248,15 @@ fn append_all(
         appends.into_iter().map(|one| (one.position, append(one))).collect();
     let is_replicated = |it: &Unstored| it.replica.state().replicas.len() > 1;
     let has_followers = appended.iter().any(|(_, it)| it.as_ref().is_ok_and(is_replicated));
-    let runtime = owner.runtime.clone();
     // Without followers there is nobody to time out on.
-    let deadline = wait_for_isr.filter(|_| has_followers).map(|timeout| runtime.now() + timeout);
+    let deadline = wait_for_isr
+        .filter(|_| has_followers)
+        .map(|timeout| (owner.runtime.clone(), owner.runtime.now() + timeout));
     async move {
         // One timer for the request, and none until it has had to wait.
         let mut expiry = pin!(maybe_done(async {
             match deadline {
-                Some(deadline) => runtime.sleep_until(deadline).await,
+                Some((runtime, deadline)) => runtime.sleep_until(deadline).await,
                 None => pending().await,
             }
         }));
@@ -231,10 +267,6 @@ fn append_all(
         }
         outcomes
     }
-}
-
-fn producer_of(batch: &[u8]) -> Option<ProducerStamp> {
-    Batch::first(batch).ok()?.producer()
 }
 
 /// Waits until the batch is stored here and, given an `expiry`, by the whole ISR.

@@ -31,15 +31,22 @@ pub fn invalid(rejection: Rejection) -> Box<Refused> {
         }
         Rejection::Framing(_)
         | Rejection::Invalid(_)
+        | Rejection::MissingKeys { .. }
         | Rejection::Inflate(_)
         | Rejection::Malformed(_) => ResponseError::InvalidRecord,
     };
     let mut refused = explained(error, &rejection);
-    if let Rejection::TimestampRange { records, .. } = rejection {
-        let describe =
-            |(index, timestamp)| (index, format!("timestamp {timestamp} is out of range"));
-        refused.bad_records = records.into_iter().map(describe).collect();
-    }
+    refused.bad_records = match rejection {
+        Rejection::TimestampRange { records, .. } => {
+            let describe =
+                |(index, timestamp)| (index, format!("timestamp {timestamp} is out of range"));
+            records.into_iter().map(describe).collect()
+        }
+        Rejection::MissingKeys { records } => {
+            records.into_iter().map(|index| (index, "it has no key".to_owned())).collect()
+        }
+        _ => Vec::new(),
+    };
     refused
 }
 

@@ -148,6 +148,11 @@ impl Settings {
             rebalance_interval: cluster.rebalance_interval,
             allows_unclean: cluster.allows_unclean,
             joins_voters: cluster.joins_voters,
+            internal_replication_factors: self
+                .coordinators
+                .topics()
+                .map(|it| (it.name, it.replication_factor))
+                .collect(),
         }
     }
 }

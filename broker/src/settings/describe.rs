@@ -4,16 +4,8 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use super::{
     Settings,
-    keys::{BROKER_KEYS, Support, TOPIC_KEYS, TopicKey, broker_key, is_dynamic, topic_key},
+    keys::{Support, TopicKey, broker_key, broker_keys, is_dynamic, topic_keys},
 };
-
-/// Broker keys that cannot be set, but from which tools learn how long data is kept.
-/// Each is reported with the value of the topic key beside it.
-const IMPLIED_BROKER_KEYS: [(&str, &str); 3] = [
-    ("log.cleanup.policy", "cleanup.policy"),
-    ("log.retention.bytes", "retention.bytes"),
-    ("log.retention.ms", "retention.ms"),
-];
 
 /// Numbered as the protocol's `ConfigSource`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,18 +43,13 @@ impl Description<'_> {
 
 impl Settings {
     pub fn describe_broker(&self) -> impl Iterator<Item = Description<'_>> {
-        let settable = BROKER_KEYS.iter().map(|key| Description {
+        broker_keys().map(|key| Description {
             name: key.name,
             value: self.values.get(key.name).map(Cow::from),
             type_code: key.kind.wire_code(),
             is_read_only: !is_dynamic(key.name),
             synonyms: self.broker_synonyms(key.name).collect(),
-        });
-        let implied = IMPLIED_BROKER_KEYS.into_iter().map(|(name, topic_name)| {
-            let key = topic_key(topic_name).expect("the key is in the table");
-            Description { name, is_read_only: true, ..self.describe_topic_key(key, None) }
-        });
-        settable.chain(implied)
+        })
     }
 
     /// Only what was set at run time for all brokers.
@@ -77,7 +64,7 @@ impl Settings {
         &'a self,
         overrides: &'a BTreeMap<String, String>,
     ) -> impl Iterator<Item = Description<'a>> {
-        TOPIC_KEYS.iter().map(|key| {
+        topic_keys().map(|key| {
             let own = overrides.get(key.name).filter(|value| self.honours(key, value));
             self.describe_topic_key(key, own.map(String::as_str))
         })

@@ -7,8 +7,7 @@ use ringmill_replication::{
 
 use super::{
     Settings, SettingsError, Source,
-    keys::{BROKER_KEYS, broker_key, is_dynamic, topic_key},
-    unsupported,
+    keys::{broker_key, broker_keys, classify, is_dynamic, topic_key},
 };
 
 impl Settings {
@@ -71,9 +70,9 @@ fn admit_for_broker(name: &str, value: &str, is_for_one: bool) -> Result<String,
                 .map_err(|it| SettingsError::of_value(name, value, it));
         }
         Some(_) => "it cannot be changed at run time; set it in the file, and restart the broker",
-        None if unsupported::classify(name, value).is_some() => "it has no effect in Ringmill",
+        None if classify(name, value).is_some() => "it has no effect in Ringmill",
         None => {
-            return Err(SettingsError::unknown_key(name, BROKER_KEYS.iter().map(|key| key.name)));
+            return Err(SettingsError::unknown_key(name, broker_keys().map(|key| key.name)));
         }
     };
     Err(SettingsError::of_key(name, problem))

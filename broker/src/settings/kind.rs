@@ -1,5 +1,8 @@
 //! The types that a value can have.
 
+use indexmap::IndexSet;
+pub use ringmill_replication::controller::items;
+
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {
     Boolean,
@@ -7,7 +10,8 @@ pub enum Kind {
     Int(i32, i32),
     /// From this number up.
     Long(i64),
-    Double,
+    /// From the first number to the second.
+    Double(f64, f64),
     Text,
     /// Items between commas.
     List,
@@ -15,6 +19,8 @@ pub enum Kind {
     Replicas,
     /// One of these words, in any letter case.
     Choice(&'static [&'static str]),
+    /// A list of these words.
+    Words(&'static [&'static str]),
 }
 
 /// Far more than any real value, and short enough for every string of the protocol.
@@ -38,9 +44,9 @@ impl Kind {
             Kind::Boolean => choice(value, &["true", "false"]),
             Kind::Int(min, max) => whole_number(value, min.into(), max.into()),
             Kind::Long(min) => whole_number(value, min, i64::MAX),
-            Kind::Double => match value.parse::<f64>() {
-                Ok(number) => Ok(format!("{number:?}")),
-                Err(_) => Err("write a number, such as 0.5".to_owned()),
+            Kind::Double(min, max) => match value.parse::<f64>() {
+                Ok(number) if (min..=max).contains(&number) => Ok(format!("{number:?}")),
+                _ => Err(format!("write a number from {min:?} to {max:?}")),
             },
             Kind::Text => Ok(value.to_owned()),
             Kind::Replicas if value != "*" && !items(value).all(|it| replica(it).is_some()) => {
@@ -48,6 +54,10 @@ impl Kind {
             }
             Kind::List | Kind::Replicas => Ok(Vec::from_iter(items(value)).join(",")),
             Kind::Choice(words) => choice(value, words),
+            Kind::Words(words) => {
+                let chosen = items(value).map(|item| choice(item, words));
+                Ok(Vec::from_iter(chosen.collect::<Result<IndexSet<_>, _>>()?).join(","))
+            }
         }
     }
 
@@ -58,18 +68,14 @@ impl Kind {
             Kind::Text | Kind::Choice(_) => 2,
             Kind::Int(..) => 3,
             Kind::Long(_) => 5,
-            Kind::Double => 6,
-            Kind::List | Kind::Replicas => 7,
+            Kind::Double(..) => 6,
+            Kind::List | Kind::Replicas | Kind::Words(_) => 7,
         }
     }
 
     pub fn is_list(self) -> bool {
-        matches!(self, Kind::List | Kind::Replicas)
+        self.wire_code() == Kind::List.wire_code()
     }
-}
-
-pub fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// The partition and the broker in an item of [`Kind::Replicas`].

@@ -2,25 +2,28 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `keys` | the table of keys that take effect, with their types and defaults |
-//! | `unsupported` | every other key of Kafka's, and whether it is ignored or refused |
+//! | `table` | every key: honoured with its type and default, harmless, or refused |
+//! | `keys` | what the table's entries say, and looking them up |
 //! | `values` | reading a file and overrides into checked values |
-//! | `listeners`, `cluster` | the keys that have a syntax of their own, or depend on each other |
+//! | `listeners`, `cluster`, `coordinators` | the keys that have a syntax of their own, or depend on each other |
+//! | `upkeep` | what retention and compaction may use |
 //! | `dynamic` | changes at run time |
 //! | `topic` | a topic's overrides, and the broker keys behind them |
 //! | `describe` | each value with its origin, for DescribeConfigs |
 
 mod cluster;
+mod coordinators;
 mod describe;
 mod dynamic;
 mod error;
 mod keys;
 mod kind;
 mod listeners;
+mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
-mod unsupported;
+mod upkeep;
 mod values;
 
 use std::{path::PathBuf, time::Duration};
@@ -29,6 +32,7 @@ use ringmill_core::BrokerId;
 use ringmill_storage::Durability;
 
 pub use cluster::ClusterSettings;
+pub use coordinators::{CoordinatorSettings, InternalTopic};
 pub use describe::{Description, Source, Synonym};
 pub use error::{Excerpt, SettingsError};
 pub use listeners::{Address, Listener};
@@ -47,6 +51,7 @@ pub struct Settings {
     /// For clients, and the first for other brokers too. Empty on a node that is no broker.
     pub listeners: Vec<Listener>,
     pub cluster: ClusterSettings,
+    pub coordinators: CoordinatorSettings,
     pub socket_request_max_bytes: usize,
     /// `None` leaves the size to the kernel's own tuning.
     pub socket_send_buffer_bytes: Option<usize>,
@@ -101,6 +106,7 @@ impl Settings {
             log_dir: log_dir(&mut values)?,
             listeners: listeners.broker,
             cluster,
+            coordinators: CoordinatorSettings::read(&values)?,
             socket_request_max_bytes: values.number("socket.request.max.bytes"),
             socket_send_buffer_bytes: values.positive("socket.send.buffer.bytes"),
             socket_receive_buffer_bytes: values.positive("socket.receive.buffer.bytes"),
@@ -129,7 +135,8 @@ impl Settings {
             spin_before_park: Duration::from_micros(values.number("ringmill.spin.before.park.us")),
             values,
         };
-        let mut notices = ignored.notices();
+        settings.check_together(&Default::default())?;
+        let mut notices = Vec::from_iter(ignored.notice());
         if let factor @ 2.. = settings.default_replication_factor
             && settings.cluster.is_alone()
         {

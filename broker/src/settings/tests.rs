@@ -1,9 +1,10 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ringmill_core::batch::TimestampType;
+use ringmill_storage::LogConfig;
 
 use super::{
-    keys::{BROKER_KEYS, Support, TOPIC_KEYS, broker_key},
+    keys::{Support, Unused, broker_key, broker_keys, classify, topic_keys, unused_keys},
     *,
 };
 
@@ -70,13 +71,13 @@ fn nothing_at_all_starts_one_local_node() {
 }
 
 #[test]
-fn the_stock_file_starts_with_two_notices() {
+fn the_stock_file_starts_with_one_notice() {
     let (settings, notices) = load_file(STOCK_FILE);
     assert_eq!(addresses(&settings), ["PLAINTEXT :9092 localhost:9092"]);
     assert_eq!(settings.socket_send_buffer_bytes, Some(102_400));
-    let [harmless, not_built] = &notices[..] else { panic!("{notices:?}") };
+    let [harmless] = &notices[..] else { panic!("{notices:?}") };
     assert!(harmless.contains("num.io.threads, num.network.threads"), "{harmless}");
-    assert!(not_built.contains("not built") && not_built.contains("log.retention.hours"));
+    assert!(harmless.contains("share.coordinator") && !harmless.contains("log.retention"));
 }
 
 #[test]
@@ -139,7 +140,14 @@ fn a_refusal_is_one_line_with_the_key_and_the_fix() {
         ("ringmill.shards=0", "from 1 to 1024"),
         ("ringmill.cache.bytes=16m", "at least 1048576"),
         ("ringmill.durability=none", "sync or write"),
-        ("compression.type=lz4", "write producer"),
+        ("compression.type=none", "producer or uncompressed"),
+        ("log.cleanup.policy=compact,keep", "compact or delete"),
+        ("log.cleaner.min.cleanable.ratio=NaN", "from 0.0 to 1.0"),
+        ("group.consumer.assignors=my.Own", "uniform, range or both"),
+        ("group.consumer.heartbeat.interval.ms=45000", "less than group.consumer.session"),
+        ("group.coordinator.rebalance.protocols=consumer", "include classic"),
+        ("max.connections=100", "remove this key"),
+        ("remote.log.storage.system.enable=true", "tiered storage"),
         ("broker.id=2 node.id=3", "differs from node.id=3"),
         ("zookeeper.connect=z:2181 broker.id=4 colour=red", "\"node.id=4\""),
         ("port=9092", "listeners="),
@@ -204,7 +212,7 @@ fn a_guarded_key_that_asks_for_nothing_more_is_only_noticed() {
 fn every_broker_key_of_kafka_is_recognised() {
     // The names in Kafka 4.4's `AbstractKafkaConfig.CONFIG_DEF`.
     for key in include_str!("kafka-broker-keys.txt").lines() {
-        let (honoured, unsupported) = (broker_key(key), unsupported::classify(key, "1"));
+        let (honoured, unsupported) = (broker_key(key), classify(key, "1"));
         assert_ne!(honoured.is_some(), unsupported.is_some(), "{key}");
     }
 }
@@ -217,16 +225,27 @@ fn the_manual_has_a_row_for_every_key_with_its_default() {
         let mut rows = manual.lines().filter(|line| line.starts_with(&format!("| `{key}` |")));
         assert!(rows.any(|row| row.contains(value.as_deref().unwrap_or(""))), "{key} {value:?}");
     };
-    for key in BROKER_KEYS {
+    for key in broker_keys() {
         assert_row(key.name, key.default);
     }
-    for key in TOPIC_KEYS {
+    for key in topic_keys() {
         let value = match key.support {
             Support::Follows(broker_keys) => broker_keys[0].0,
             Support::Alone => "",
-            Support::Only { value, .. } | Support::FlushBound { when_syncing: value } => value,
+            Support::Only { value, .. }
+            | Support::Harmless { default: value }
+            | Support::FlushBound { when_syncing: value } => value,
         };
         assert_row(key.name, Some(value));
+    }
+    for (name, class) in unused_keys() {
+        let name = if name.ends_with('.') { format!("`{name}*`") } else { format!("`{name}`") };
+        let start = match class {
+            Unused::Harmless => "| Harmless: ",
+            Unused::FlushSchedule => "| Harmless under ",
+            Unused::Refused { .. } => "| Refused: ",
+        };
+        assert!(manual.lines().any(|row| row.starts_with(start) && row.contains(&name)), "{name}");
     }
 }
 
@@ -240,10 +259,19 @@ fn a_topic_follows_the_broker_unless_it_overrides() {
         ("follower.replication.throttled.replicas", "*"),
     ]);
     let expected = TopicSettings {
-        segment_bytes: 1 << 30,
-        segment_ms: 7_200_000,
-        segment_index_bytes: 10 << 20,
-        index_interval_bytes: 9,
+        log: LogConfig {
+            segment_bytes: 1 << 30,
+            segment_ms: 7_200_000,
+            segment_jitter_ms: 0,
+            segment_index_bytes: 10 << 20,
+            index_interval_bytes: 9,
+            retention_ms: Some(7 * 86_400_000),
+            retention_bytes: None,
+            compaction: None,
+            compression_levels: Default::default(),
+        },
+        only_compacts: false,
+        codec: None,
         max_message_bytes: 7,
         timestamp_type: TimestampType::LogAppendTime,
         timestamp_before_max_ms: i64::MAX,
@@ -253,7 +281,25 @@ fn a_topic_follows_the_broker_unless_it_overrides() {
         throttled_as_follower: Throttled::All,
     };
     assert_eq!(broker.topic(&own), expected);
-    assert_eq!(settings("log.roll.hours=2 log.roll.ms=5").topic(&own).segment_ms, 5);
+    assert_eq!(settings("log.roll.hours=2 log.roll.ms=5").topic(&own).log.segment_ms, 5);
+}
+
+#[test]
+fn the_finest_unit_of_retention_wins_and_the_policy_decides_whether_it_counts() {
+    let retention_ms = |written| settings(written).topic(&BTreeMap::new()).log.retention_ms;
+    assert_eq!(retention_ms("log.retention.hours=2"), Some(7_200_000));
+    assert_eq!(retention_ms("log.retention.hours=2 log.retention.minutes=3"), Some(180_000));
+    assert_eq!(retention_ms("log.retention.minutes=3 log.retention.ms=4"), Some(4));
+    assert_eq!(retention_ms("log.retention.hours=-1"), None);
+    assert_eq!(retention_ms("log.retention.ms=4 log.cleanup.policy=compact"), None);
+    assert_eq!(retention_ms("log.retention.ms=4 log.cleanup.policy=Compact,DELETE"), Some(4));
+}
+
+#[test]
+fn every_topic_key_of_kafka_is_recognised() {
+    // The names in Kafka 4.4's `LogConfig`, but for its internal one.
+    let known = BTreeSet::from_iter(topic_keys().map(|key| key.name));
+    assert_eq!(known, include_str!("kafka-topic-keys.txt").lines().collect());
 }
 
 #[test]
@@ -265,8 +311,8 @@ fn a_topic_may_ask_only_for_what_happens() {
         assert_eq!(broker.admit_override(described.name, &value).as_deref(), Ok(&*value));
     }
     let refusal = |key, value| broker.admit_override(key, value).unwrap_err().to_string();
-    assert!(refusal("retention.ms", "1000").starts_with("retention.ms=1000: retention is not"));
-    assert!(refusal("cleanup.policy", "compact,delete").contains("compaction"));
+    assert!(refusal("remote.storage.enable", "true").contains("has no tiered storage"));
+    assert!(refusal("cleanup.policy", "compact,keep").contains("compact or delete"));
     assert!(refusal("segment.byte", "1").contains("did you mean segment.bytes?"));
     assert!(refusal(&"é".repeat(50_000), "").len() < 200);
 }
@@ -286,7 +332,7 @@ fn the_broker_is_described_by_what_is_in_effect() {
     let broker = settings("fetch.max.bytes=2000000000 log.retention.ms=5 broker.id=3 log.dir=/d");
     let value = |name| broker.describe_broker().find(|it| it.name == name).unwrap().value.unwrap();
     assert_eq!((broker.fetch_max_bytes, &*value("fetch.max.bytes")), (1 << 30, "1073741824"));
-    assert_eq!(["log.retention.ms", "node.id", "log.dirs"].map(value), ["-1", "3", "/d"]);
+    assert_eq!(["log.retention.ms", "node.id", "log.dirs"].map(value), ["5", "3", "/d"]);
 }
 
 #[test]

@@ -6,23 +6,23 @@ use std::{
     str::FromStr,
 };
 
-use ringmill_core::batch::TimestampType;
-
-use ringmill_storage::Durability;
+use ringmill_core::batch::{Codec, CompressionLevels, TimestampType};
+use ringmill_storage::{CompactionConfig, Durability, LogConfig};
 
 use super::{
     Settings,
     error::SettingsError,
-    keys::{Support, TOPIC_KEYS, TopicKey, UNLIMITED, topic_key},
+    keys::{Support, TopicKey, UNLIMITED, topic_key, topic_keys},
     kind,
 };
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct TopicSettings {
-    pub segment_bytes: u32,
-    pub segment_ms: i64,
-    pub segment_index_bytes: u32,
-    pub index_interval_bytes: u32,
+    pub log: LogConfig,
+    /// Whether `cleanup.policy` is only `compact`.
+    pub only_compacts: bool,
+    /// `None` keeps the producer's.
+    pub codec: Option<Codec>,
     pub max_message_bytes: usize,
     pub timestamp_type: TimestampType,
     pub timestamp_before_max_ms: i64,
@@ -66,11 +66,35 @@ impl Settings {
                 Throttled::Only(own.map(|(partition, _)| partition).collect())
             }
         };
-        TopicSettings {
+        let has_policy = |word| kind::items(&value("cleanup.policy")).any(|it| it == word);
+        let retention =
+            |name| Some(number::<i64>(&value(name))).filter(|&it| it >= 0 && has_policy("delete"));
+        let log = LogConfig {
             segment_bytes: number(&value("segment.bytes")),
             segment_ms: number(&value("segment.ms")),
+            segment_jitter_ms: number(&value("segment.jitter.ms")),
             segment_index_bytes: number(&value("segment.index.bytes")),
             index_interval_bytes: number(&value("index.interval.bytes")),
+            retention_ms: retention("retention.ms"),
+            retention_bytes: retention("retention.bytes").map(|bytes| bytes as u64),
+            compaction: has_policy("compact").then(|| CompactionConfig {
+                delete_retention_ms: number(&value("delete.retention.ms")),
+                min_dirty_ratio: number(&value("min.cleanable.dirty.ratio")),
+                min_lag_ms: number(&value("min.compaction.lag.ms")),
+                max_lag_ms: number(&value("max.compaction.lag.ms")),
+            }),
+            compression_levels: CompressionLevels {
+                gzip: number(&value("compression.gzip.level")),
+                zstd: number(&value("compression.zstd.level")),
+            },
+        };
+        TopicSettings {
+            log,
+            only_compacts: has_policy("compact") && !has_policy("delete"),
+            codec: match &*value("compression.type") {
+                "uncompressed" => Some(Codec::None),
+                name => Codec::ALL.into_iter().find(|codec| codec.name() == name),
+            },
             max_message_bytes: number(&value("max.message.bytes")),
             timestamp_type: match &*value("message.timestamp.type") {
                 "LogAppendTime" => TimestampType::LogAppendTime,
@@ -95,6 +119,29 @@ impl Settings {
         Ok(value)
     }
 
+    /// Checks what depends on several of a topic's settings.
+    pub fn check_together(
+        &self,
+        overrides: &BTreeMap<String, String>,
+    ) -> Result<(), SettingsError> {
+        match self.topic(overrides).log.compaction {
+            Some(it) if it.min_lag_ms > it.max_lag_ms => {
+                let problem = format!("it must be at most max.compaction.lag.ms={}", it.max_lag_ms);
+                Err(SettingsError::of_value(
+                    "min.compaction.lag.ms",
+                    &it.min_lag_ms.to_string(),
+                    problem,
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The value that a topic without an override has for a key, if there is such a key.
+    pub fn default_for_topics(&self, name: &str) -> Option<String> {
+        topic_key(name).map(|key| self.topic_default(key).into_owned())
+    }
+
     /// Whether a valid override holds on this broker.
     pub(super) fn honours(&self, key: &TopicKey, value: &str) -> bool {
         self.durability == Durability::Sync
@@ -111,11 +158,11 @@ impl Settings {
                     .filter_map(|&(name, factor)| Some((self.values.get(name)?, factor)));
                 match with_value.next().expect("the last broker key has a default") {
                     (value, 1) => value.into(),
-                    (value, factor) => (number::<i64>(value) * factor).to_string().into(),
+                    (value, factor) => (number::<i64>(value) * factor).max(-1).to_string().into(),
                 }
             }
             Support::Alone => "".into(),
-            Support::Only { value, .. } => value.into(),
+            Support::Only { value, .. } | Support::Harmless { default: value } => value.into(),
             Support::FlushBound { when_syncing } if self.durability == Durability::Sync => {
                 when_syncing.into()
             }
@@ -126,7 +173,7 @@ impl Settings {
 
 fn normalize(name: &str, value: &str) -> Result<(&'static TopicKey, String), SettingsError> {
     let key = topic_key(name)
-        .ok_or_else(|| SettingsError::unknown_key(name, TOPIC_KEYS.iter().map(|key| key.name)))?;
+        .ok_or_else(|| SettingsError::unknown_key(name, topic_keys().map(|key| key.name)))?;
     let refuse = |problem| SettingsError::of_value(name, value, problem);
     let normalized = key.kind.normalize(value).map_err(refuse)?;
     match key.support {
@@ -134,9 +181,9 @@ fn normalize(name: &str, value: &str) -> Result<(&'static TopicKey, String), Set
             Ok((key, value.to_owned()))
         }
         Support::Only { value, missing } => Err(refuse(format!(
-            "{missing} is not built yet; leave this setting out, or write {name}={value}"
+            "Ringmill has no {missing}; leave this setting out, or write {name}={value}"
         ))),
-        Support::Follows(_) | Support::Alone | Support::FlushBound { .. } => Ok((key, normalized)),
+        _ => Ok((key, normalized)),
     }
 }
 

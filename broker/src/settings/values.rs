@@ -5,19 +5,22 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 use super::{
     describe::Source,
     error::{Excerpt, SettingsError},
-    keys::{BROKER_KEYS, broker_key},
+    keys::{self, Unused, broker_key},
     kind::Kind,
-    unsupported::{self, Unsupported},
 };
 
 /// Pairs of a key and one that it makes pointless.
-const PRECEDENCE: [(&str, &str); 3] = [
+const PRECEDENCE: [(&str, &str); 7] = [
     ("log.dirs", "log.dir"),
     ("log.roll.ms", "log.roll.hours"),
+    ("log.roll.jitter.ms", "log.roll.jitter.hours"),
+    ("log.retention.ms", "log.retention.minutes"),
+    ("log.retention.ms", "log.retention.hours"),
+    ("log.retention.minutes", "log.retention.hours"),
     ("controller.quorum.voters", "controller.quorum.bootstrap.servers"),
 ];
 
-/// The keys of [`BROKER_KEYS`] that were set, each with a valid, normalized value.
+/// The honoured keys that were set, each with a valid, normalized value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Values {
     written: BTreeMap<&'static str, String>,
@@ -27,10 +30,7 @@ pub struct Values {
 
 /// The keys that were set and take no effect.
 #[derive(Default)]
-pub struct Ignored {
-    harmless: Vec<String>,
-    not_built: Vec<String>,
-}
+pub struct Ignored(Vec<String>);
 
 impl Values {
     pub fn read(
@@ -59,7 +59,7 @@ impl Values {
         }
         for (winner, loser) in PRECEDENCE {
             if values.given(winner).is_some() && values.written.remove(loser).is_some() {
-                ignored.harmless.push(format!("{loser} ({winner} is set)"));
+                ignored.0.push(format!("{loser} ({winner} is set)"));
             }
         }
         Ok((values, ignored))
@@ -108,39 +108,27 @@ impl Values {
 impl Ignored {
     /// Notes a key that takes no effect, unless it would be wrong to start without that effect.
     fn admit(&mut self, key: &str, value: &str, values: &Values) -> Result<(), SettingsError> {
-        let keys = match unsupported::classify(key, value) {
-            Some(Unsupported::Harmless) => &mut self.harmless,
-            Some(Unsupported::NotBuilt) => &mut self.not_built,
-            Some(Unsupported::FlushBound) if values.is("ringmill.durability", "sync") => {
-                &mut self.harmless
-            }
-            Some(Unsupported::FlushBound) => {
+        match keys::classify(key, value) {
+            Some(Unused::FlushSchedule) if !values.is("ringmill.durability", "sync") => {
                 let problem = "ringmill.durability=write keeps no flush schedule; \
                                remove this key, or write ringmill.durability=sync";
                 return Err(SettingsError::of_value(key, value, problem));
             }
-            Some(Unsupported::Security) => {
-                let problem = "Ringmill has no TLS, authentication, authorization or policies \
-                               yet; remove this key to run without them";
-                return Err(SettingsError::of_key(key, problem));
-            }
-            Some(Unsupported::Refused(advice)) => return Err(SettingsError::of_key(key, advice)),
+            Some(Unused::Harmless | Unused::FlushSchedule) => self.0.push(Excerpt(key).to_string()),
+            Some(Unused::Refused { advice, .. }) => return Err(SettingsError::of_key(key, advice)),
             None => {
-                let known = BROKER_KEYS.iter().map(|key| key.name).chain(unsupported::names());
+                let unused =
+                    keys::unused_keys().map(|(name, _)| name).filter(|it| !it.ends_with('.'));
+                let known = keys::broker_keys().map(|key| key.name).chain(unused);
                 return Err(SettingsError::unknown_key(key, known));
             }
-        };
-        keys.push(Excerpt(key).to_string());
+        }
         Ok(())
     }
 
-    pub fn notices(&self) -> Vec<String> {
-        let notices = [
-            ("ignoring settings that Ringmill has no use for", &self.harmless),
-            ("ignoring settings whose feature is not built yet", &self.not_built),
-        ];
-        let due = notices.into_iter().filter(|(_, keys)| !keys.is_empty());
-        due.map(|(reason, keys)| format!("{reason}: {}", keys.join(", "))).collect()
+    pub fn notice(&self) -> Option<String> {
+        let keys = Some(self.0.join(", ")).filter(|keys| !keys.is_empty())?;
+        Some(format!("ignoring settings that Ringmill has no use for: {keys}"))
     }
 }
 

@@ -3,6 +3,7 @@
 mod mail;
 mod routes;
 mod topics;
+mod upkeep;
 
 use std::{
     cell::{Cell, OnceCell, Ref, RefCell},
@@ -10,6 +11,7 @@ use std::{
     sync::Arc,
 };
 
+use ringmill_coordinator::group::Groups;
 use ringmill_core::{
     ShardId,
     batch::Inflater,
@@ -23,9 +25,10 @@ pub use self::{
     mail::{ByShard, Mail},
     routes::{Routes, TopicKey, believed_epoch},
     topics::Publication,
+    upkeep::Turns,
 };
 use crate::{
-    admin::ProducerIds, connection::RequestBudgets, fetch::Feeds, node::Node,
+    admin::ProducerIds, connection::RequestBudgets, coordination::Seats, fetch::Feeds, node::Node,
     produce::FirstBatches, settings::Settings,
 };
 
@@ -43,6 +46,9 @@ pub struct Shard {
     pub producer_ids: ProducerIds,
     pub feeds: Feeds,
     pub first_batches: RefCell<FirstBatches>,
+    pub groups: Seats<Groups>,
+    /// Counts the images in which a topic was created, was deleted or grew.
+    pub topics_version: Cell<u64>,
     mailbox: Mailbox<Mail>,
     replicas: OnceCell<Rc<Replicas>>,
     /// What clients are told, like `routes`. The replicas of all shards are never behind it.
@@ -71,6 +77,8 @@ impl Shard {
             mailbox,
             feeds: Feeds::default(),
             first_batches: RefCell::default(),
+            groups: Seats::default(),
+            topics_version: Cell::new(0),
             replicas: OnceCell::new(),
             settings: RefCell::new(Arc::new(node.settings.clone())),
             image: RefCell::default(),

@@ -8,7 +8,7 @@ use ringmill_core::{LeaderEpoch, PartitionId, ShardId, TopicId};
 use ringmill_replication::metadata::{Partition, Topic};
 use rustc_hash::FxHashMap;
 
-use crate::settings::TopicSettings;
+use crate::{admin::internal_topics::is_internal, settings::TopicSettings};
 
 /// A topic as a request names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -27,6 +27,7 @@ pub struct Routes {
 struct Route {
     topic: Arc<Topic>,
     settings: TopicSettings,
+    is_internal: bool,
 }
 
 /// A partition that exists, on this broker or not.
@@ -35,6 +36,8 @@ pub struct Target<'a> {
     pub owner: ShardId,
     pub partition: &'a Partition,
     pub settings: &'a TopicSettings,
+    /// Only coordinators write to it.
+    pub is_internal: bool,
 }
 
 /// The leader epoch that a client believes in. It sends -1 if it has none.
@@ -56,7 +59,13 @@ impl Routes {
         };
         let partition = route.topic.partitions.get(index as usize).ok_or(unknown)?;
         let id = PartitionId { topic: route.topic.id, index };
-        Ok(Target { id, owner: self.owner(partition), partition, settings: &route.settings })
+        Ok(Target {
+            id,
+            owner: self.owner(partition),
+            partition,
+            settings: &route.settings,
+            is_internal: route.is_internal,
+        })
     }
 
     pub fn owner(&self, partition: &Partition) -> ShardId {
@@ -69,7 +78,7 @@ impl Routes {
 
     pub(super) fn insert(&mut self, topic: Arc<Topic>, settings: TopicSettings) {
         self.partition_count += topic.partitions.len();
-        let route = Rc::new(Route { topic, settings });
+        let route = Rc::new(Route { is_internal: is_internal(&topic.name), topic, settings });
         self.by_name.insert(route.topic.name.as_bytes().into(), route.clone());
         self.by_id.insert(route.topic.id, route);
     }

@@ -8,7 +8,7 @@ use ringmill_replication::{
     metadata::{Image, Partition, Topic, TopicChange},
     replica::{Ledger, Policy, ReplicaConfig, Replicas},
 };
-use ringmill_storage::{LogConfig, LogSpec, StorageError, Store};
+use ringmill_storage::{LogSpec, StorageError, Store};
 
 use super::Shard;
 use crate::settings::{Settings, TopicSettings};
@@ -20,15 +20,19 @@ const CONCURRENCY: usize = 8;
 pub struct Publication {
     pub image: Arc<Image>,
     pub settings: Arc<Settings>,
-    /// With new `settings`, every topic.
-    pub changes: Vec<TopicChange>,
+    /// With new `settings`, every topic. Each has the settings of its newer side.
+    pub changes: Vec<(TopicChange, TopicSettings)>,
     pub has_new_settings: bool,
     pub has_new_brokers: bool,
 }
 
 impl Shard {
     /// Replays the journals. No shard may open a log until all have done this.
-    pub async fn open_store(&self, image: &Image, epoch: BrokerEpoch) -> Result<(), StorageError> {
+    pub async fn open_store(
+        self: &Rc<Self>,
+        image: &Image,
+        epoch: BrokerEpoch,
+    ) -> Result<(), StorageError> {
         let (node, node_id) = (&self.node, self.node.settings.node_id);
         let (own, defaults) = (image.broker_configs(Some(node_id)), image.broker_configs(None));
         let settings = node.settings.with_dynamic(own, defaults);
@@ -50,6 +54,7 @@ impl Shard {
         let (runtime, network) = (self.runtime.clone(), self.network.clone());
         let replicas = Replicas::start(runtime, network, store, config, node.controller.clone());
         assert!(self.replicas.set(replicas).is_ok(), "the store opens once");
+        self.start_upkeep();
         Ok(())
     }
 
@@ -58,9 +63,8 @@ impl Shard {
     pub async fn update_replicas(&self, publication: &Publication) -> bool {
         let (replicas, mut gone, mut has_new) = (self.replicas(), Vec::new(), false);
         replicas.set_image(publication.image.clone());
-        for TopicChange { before, after } in &publication.changes {
+        for (TopicChange { before, after }, settings) in &publication.changes {
             let topic = after.as_ref().or(before.as_ref()).expect("a change has a side");
-            let settings = publication.settings.topic(&topic.configs);
             let same_settings = before
                 .as_ref()
                 .filter(|it| it.configs == topic.configs && !publication.has_new_settings);
@@ -68,11 +72,11 @@ impl Shard {
                 let is_unchanged = same_settings
                     .is_some_and(|it| it.partitions.get(id.index as usize) == Some(partition));
                 if after.is_none() || !self.holds(partition) {
-                    gone.extend(replicas.has(id).then(|| log_spec(topic, &settings, id)));
+                    gone.extend(replicas.has(id).then(|| log_spec(topic, settings, id)));
                 } else if !replicas.has(id) {
                     has_new = true;
                 } else if let (false, Ok(replica)) = (is_unchanged, replicas.get(id)) {
-                    replica.update(partition.clone(), policy(&settings, id), log_config(&settings));
+                    replica.update(partition.clone(), policy(settings, id), settings.log);
                 }
             }
         }
@@ -93,15 +97,17 @@ impl Shard {
     /// The second step. A new topic may take a deleted one's directories, on another shard.
     pub async fn open_replicas(&self, publication: &Publication, ledger: &Ledger) {
         let replicas: &Rc<Replicas> = self.replicas();
-        let topics = publication.changes.iter().filter_map(|change| change.after.as_deref());
-        let new = topics.flat_map(|topic| {
-            let settings = publication.settings.topic(&topic.configs);
+        let topics = publication
+            .changes
+            .iter()
+            .filter_map(|(change, settings)| Some((change.after.as_deref()?, settings)));
+        let new = topics.flat_map(|(topic, settings)| {
             let new = self.own_share(topic).filter(|(id, it)| self.holds(it) && !replicas.has(*id));
             new.map(move |(id, partition)| {
                 replicas.open(
-                    log_spec(topic, &settings, id),
+                    log_spec(topic, settings, id),
                     partition.clone(),
-                    policy(&settings, id),
+                    policy(settings, id),
                     ledger,
                 )
             })
@@ -109,19 +115,35 @@ impl Shard {
         stream::iter(new).for_each_concurrent(CONCURRENCY, |opening| opening).await
     }
 
-    /// The last step: tells connections, and through them clients.
-    pub fn announce(&self, publication: &Publication) {
+    /// The last step: tells the coordinators and the connections, and through them clients.
+    pub fn announce(self: &Rc<Self>, publication: &Publication) {
         let (mut routes, changes) = (self.routes.borrow_mut(), &publication.changes);
-        changes.iter().flat_map(|change| &change.before).for_each(|topic| routes.remove(topic));
-        for topic in changes.iter().flat_map(|change| &change.after) {
-            routes.insert(topic.clone(), publication.settings.topic(&topic.configs));
+        changes
+            .iter()
+            .flat_map(|(change, _)| &change.before)
+            .for_each(|topic| routes.remove(topic));
+        for (change, settings) in changes {
+            change.after.iter().for_each(|topic| routes.insert(topic.clone(), settings.clone()));
         }
+        drop(routes);
         self.image.replace(publication.image.clone());
         self.settings.replace(publication.settings.clone());
+
+        let size = |side: &Option<Arc<Topic>>| side.as_ref().map(|topic| topic.partitions.len());
+        if changes.iter().any(|(change, _)| size(&change.before) != size(&change.after)) {
+            self.topics_version.update(|version| version + 1);
+        }
+        self.groups.follow_leadership(self);
+        if changes.iter().any(|(change, _)| change.after.is_none()) {
+            self.groups
+                .all()
+                .iter()
+                .for_each(|seat| _ = seat.call(|groups, _| groups.note_deleted_topics()));
+        }
     }
 
     /// The partitions that are this shard's if this broker holds them.
-    fn own_share<'a>(
+    pub fn own_share<'a>(
         &'a self,
         topic: &'a Topic,
     ) -> impl Iterator<Item = (PartitionId, &'a Arc<Partition>)> {
@@ -143,14 +165,5 @@ fn policy(settings: &TopicSettings, id: PartitionId) -> Policy {
 
 fn log_spec(topic: &Topic, settings: &TopicSettings, id: PartitionId) -> LogSpec {
     let leader_epoch = topic.partitions[id.index as usize].leader_epoch;
-    LogSpec { id, topic: topic.name.clone(), leader_epoch, config: log_config(settings) }
-}
-
-fn log_config(settings: &TopicSettings) -> LogConfig {
-    LogConfig {
-        segment_bytes: settings.segment_bytes,
-        segment_ms: settings.segment_ms,
-        segment_index_bytes: settings.segment_index_bytes,
-        index_interval_bytes: settings.index_interval_bytes,
-    }
+    LogSpec { id, topic: topic.name.clone(), leader_epoch, config: settings.log }
 }

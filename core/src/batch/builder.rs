@@ -84,7 +84,7 @@ impl BatchBuilder {
         if codec != Codec::None {
             let mut compressed = vec![0; HEADER_BYTES];
             codec
-                .compress(&batch[HEADER_BYTES..], &mut compressed)
+                .compress(&batch[HEADER_BYTES..], Default::default(), &mut compressed)
                 .expect("memory takes any write");
             batch = compressed;
         }
@@ -106,7 +106,7 @@ fn zigzag(value: i64) -> u64 {
     (value << 1 ^ value >> 63) as u64
 }
 
-fn varint_size(value: i64) -> usize {
+pub(super) fn varint_size(value: i64) -> usize {
     (zigzag(value) | 1).ilog2() as usize / 7 + 1
 }
 
@@ -114,7 +114,7 @@ fn field_size(field: Option<&[u8]>) -> usize {
     field.map_or(1, |bytes| varint_size(bytes.len() as i64) + bytes.len())
 }
 
-fn put_varint(out: &mut Vec<u8>, value: i64) {
+pub(super) fn put_varint(out: &mut Vec<u8>, value: i64) {
     let mut bits = zigzag(value);
     while bits >= 0x80 {
         out.push(bits as u8 | 0x80);

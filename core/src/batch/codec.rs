@@ -19,6 +19,20 @@ pub enum Codec {
     Zstd = 4,
 }
 
+/// As `compression.gzip.level` and `compression.zstd.level`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CompressionLevels {
+    /// -1 is zlib's default.
+    pub gzip: i32,
+    pub zstd: i32,
+}
+
+impl Default for CompressionLevels {
+    fn default() -> CompressionLevels {
+        CompressionLevels { gzip: -1, zstd: 3 }
+    }
+}
+
 impl Codec {
     pub const ALL: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 
@@ -31,11 +45,17 @@ impl Codec {
         ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
     }
 
-    pub(super) fn compress(self, records: &[u8], out: &mut Vec<u8>) -> io::Result<()> {
+    pub(super) fn compress(
+        self,
+        records: &[u8],
+        levels: CompressionLevels,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
         match self {
             Codec::None => out.write_all(records),
             Codec::Gzip => {
-                let mut encoder = flate2::write::GzEncoder::new(out, Default::default());
+                let level = u32::try_from(levels.gzip).map(flate2::Compression::new);
+                let mut encoder = flate2::write::GzEncoder::new(out, level.unwrap_or_default());
                 encoder.write_all(records)?;
                 encoder.try_finish()
             }
@@ -47,7 +67,7 @@ impl Codec {
                 encoder.write_all(records)?;
                 Ok(encoder.try_finish()?)
             }
-            Codec::Zstd => out.write_all(&zstd::bulk::compress(records, 0)?),
+            Codec::Zstd => out.write_all(&zstd::bulk::compress(records, levels.zstd)?),
         }
     }
 }

@@ -3,13 +3,15 @@
 mod builder;
 mod codec;
 mod records;
+mod rewrite;
 mod validate;
 
 use std::ops::Range;
 
 pub use builder::{BatchBuilder, ProducerStamp};
-pub use codec::{Codec, InflateError, Inflater};
+pub use codec::{Codec, CompressionLevels, InflateError, Inflater};
 pub use records::{MalformedRecord, Record, Records};
+pub use rewrite::filler;
 pub use validate::{Rejection, Rules, TimestampType, validate};
 
 use crate::{LeaderEpoch, Offset, ProducerId};
@@ -43,6 +45,7 @@ mod attribute {
     pub const LOG_APPEND_TIME: u8 = 0x08;
     pub const TRANSACTIONAL: u8 = 0x10;
     pub const CONTROL: u8 = 0x20;
+    pub const DELETE_HORIZON: u8 = 0x40;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -136,6 +139,12 @@ impl<'a> Batch<'a> {
 
     pub fn max_timestamp(&self) -> i64 {
         i64::from_be_bytes(self.field(at::MAX_TIMESTAMP))
+    }
+
+    /// From when compaction may remove the batch's tombstones, once it has decided that.
+    pub fn delete_horizon(&self) -> Option<i64> {
+        let is_set = self.attributes() & attribute::DELETE_HORIZON != 0;
+        is_set.then(|| i64::from_be_bytes(self.field(at::BASE_TIMESTAMP)))
     }
 
     /// `None` unless an idempotent producer wrote the batch.

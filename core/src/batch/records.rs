@@ -14,6 +14,8 @@ pub struct Record<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
     headers: &'a [u8],
+    /// As it is encoded, from the offset delta on.
+    pub(super) after_timestamp: &'a [u8],
 }
 
 impl<'a> Record<'a> {
@@ -25,6 +27,7 @@ impl<'a> Record<'a> {
 }
 
 /// Yields the declared number of records, and an error if they do not exactly fill the batch.
+#[derive(Clone)]
 pub struct Records<'a> {
     fields: Fields<'a>,
     remaining: i32,
@@ -48,6 +51,7 @@ impl<'a> Records<'a> {
         let mut fields = Fields(self.fields.nullable_bytes()??);
         let _attributes = fields.0.split_off_first()?;
         let created = self.base_timestamp.wrapping_add(fields.varlong()?);
+        let after_timestamp = fields.0;
         let offset_delta = fields.varint()?;
         let (key, value) = (fields.nullable_bytes()?, fields.nullable_bytes()?);
         let header_count = u32::try_from(fields.varint()?).ok()?;
@@ -56,7 +60,14 @@ impl<'a> Records<'a> {
             fields.header()?;
         }
         let timestamp = self.append_time.unwrap_or(created);
-        fields.0.is_empty().then_some(Record { offset_delta, timestamp, key, value, headers })
+        fields.0.is_empty().then_some(Record {
+            offset_delta,
+            timestamp,
+            key,
+            value,
+            headers,
+            after_timestamp,
+        })
     }
 }
 
@@ -80,6 +91,7 @@ impl<'a> Iterator for Records<'a> {
 }
 
 /// Each method gives `None` for malformed bytes.
+#[derive(Clone)]
 struct Fields<'a>(&'a [u8]);
 
 impl<'a> Fields<'a> {

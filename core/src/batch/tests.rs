@@ -6,6 +6,7 @@ fn rules() -> Rules {
     Rules {
         max_batch_bytes: 1 << 20,
         allow_zstd: true,
+        requires_keys: false,
         timestamp_type: TimestampType::CreateTime,
         now_ms: 5000,
         allowed_timestamps: 1000..=9000,

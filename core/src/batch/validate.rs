@@ -22,6 +22,7 @@ pub enum TimestampType {
 pub struct Rules {
     pub max_batch_bytes: usize,
     pub allow_zstd: bool,
+    pub requires_keys: bool,
     pub timestamp_type: TimestampType,
     pub now_ms: i64,
     /// Applies under `CreateTime` only.
@@ -46,6 +47,11 @@ pub enum Rejection {
     Malformed(#[from] MalformedRecord),
     #[error("a producer must not set the timestamp type to LogAppendTime")]
     TimestampType,
+    #[error("a compacted topic cannot take a record without a key")]
+    MissingKeys {
+        /// Each offending record's index.
+        records: Vec<i32>,
+    },
     #[error("record timestamps must be within [{}, {}]", allowed.start(), allowed.end())]
     TimestampRange {
         allowed: RangeInclusive<i64>,
@@ -114,13 +120,16 @@ fn check_records(
     inflater: &mut Inflater,
 ) -> Result<i64, Rejection> {
     let mut largest = NO_TIMESTAMP;
-    let mut out_of_range = Vec::new();
+    let (mut out_of_range, mut keyless) = (Vec::new(), Vec::new());
     for (index, record) in (0..).zip(batch.records(inflater)?) {
         let record = record?;
         if record.offset_delta != index {
             return Err(Rejection::Invalid("record offset deltas must count up from 0"));
         }
         largest = largest.max(record.timestamp);
+        if rules.requires_keys && record.key.is_none() && keyless.len() < MAX_REPORTED_RECORDS {
+            keyless.push(index);
+        }
         if !rules.allowed_timestamps.contains(&record.timestamp)
             && rules.timestamp_type == TimestampType::CreateTime
             && record.timestamp != NO_TIMESTAMP
@@ -130,7 +139,11 @@ fn check_records(
         }
     }
     if out_of_range.is_empty() {
-        return Ok(largest);
+        return if keyless.is_empty() {
+            Ok(largest)
+        } else {
+            Err(Rejection::MissingKeys { records: keyless })
+        };
     }
     let allowed = rules.allowed_timestamps.clone();
     Err(Rejection::TimestampRange { allowed, records: out_of_range })

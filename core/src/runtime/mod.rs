@@ -46,7 +46,7 @@ pub enum Priority {
     Control,
     /// Requests and commits.
     Request,
-    /// Work that nobody waits for yet: segment writes behind the journal, checkpoints.
+    /// Work that nobody waits for yet: segment writes behind the journal, checkpoints, compaction.
     Background,
 }
 
@@ -108,6 +108,11 @@ impl Runtime {
             None
         };
         futures_lite::future::or(async { Some(future.await) }, expiry).await
+    }
+
+    /// Lets other tasks run, and collects completions. For work that must never delay a request.
+    pub fn yield_now(&self) -> LocalBoxFuture<'static, ()> {
+        self.scheduler.yield_now()
     }
 
     /// Lets other tasks run if this one has had its share of time. Long loops call this.

@@ -54,6 +54,8 @@ pub struct ClusterConfig {
     /// How often preferred leaders are elected, if at all.
     pub rebalance_interval: Option<Duration>,
     pub allows_unclean: bool,
+    /// By topic.
+    pub internal_replication_factors: Vec<(&'static str, usize)>,
     /// Whether a new controller asks for a vote by itself.
     pub joins_voters: bool,
 }

@@ -9,6 +9,7 @@ mod desk;
 mod draft;
 mod election;
 mod handle;
+mod internal;
 mod members;
 mod names;
 mod office;
@@ -27,7 +28,9 @@ use ringmill_core::{UniqueId, runtime::Tick};
 pub(crate) use self::desk::{Caller, Desk, Event, METADATA_WAIT};
 use self::office::{Office, Replies, Round};
 pub use self::{
+    configs::items,
     handle::{ControllerHandle, Requests, channel},
+    internal::OFFSETS_TOPIC,
     names::{MAX_TOPIC_NAME_BYTES, check_topic_name},
     requests::*,
     topics::{MAX_PARTITIONS_PER_REQUEST, METADATA_TOPIC},

@@ -14,6 +14,7 @@ use super::{
     desk::Job,
     draft::{Context, Draft},
     election::Election,
+    internal,
     members::{self, Progress},
     partitions,
     sessions::{Origin, Sessions},
@@ -152,6 +153,8 @@ impl Office {
             self.sessions.end(id);
             self.with_context(|it| brokers::fence(draft, it, id, "it has sent no heartbeat"));
         }
+        let factors = &self.cluster.config.internal_replication_factors;
+        self.with_context(|it| internal::add_replicas(draft, it, factors));
         if self.rebalance_at.is_some_and(|at| at <= now) {
             let has_more = self.with_context(|it| partitions::rebalance_leaders(draft, it));
             self.rebalance_at = has_more.then_some(now);

@@ -156,7 +156,7 @@ pub fn reassign(
     outcomes
 }
 
-fn begin(
+pub fn begin(
     image: &Image,
     partition: &Partition,
     target: &[BrokerId],

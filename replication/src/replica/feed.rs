@@ -15,7 +15,7 @@ use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, syn
 use ringmill_storage::{Fetched, Log, Reach, ReadLimit};
 use rustc_hash::FxHashMap;
 
-use super::{Replica, Replicas, error_for_read};
+use super::{Replica, Replicas, Upkeep, error_for_read};
 
 /// A fetch starts no further disk read once it has this much, since the follower's partitions
 /// that are in sync wait meanwhile.
@@ -43,7 +43,8 @@ pub(super) struct Subscription {
     is_queued: Cell<bool>,
     /// `None` while the follower has yet to report on the last records.
     position: Cell<Option<Position>>,
-    told_watermark: Cell<Option<Offset>>,
+    /// The offsets of the last [`Update`].
+    told: Cell<Option<[Offset; 3]>>,
 }
 
 /// Where a follower stands in one partition.
@@ -54,6 +55,7 @@ pub struct Position {
     pub offset: Offset,
     pub last_epoch: Option<LeaderEpoch>,
     pub max_bytes: usize,
+    pub upkeep: Upkeep,
 }
 
 /// What a follower is told of one partition.
@@ -64,6 +66,8 @@ pub struct Update {
     pub high_watermark: Offset,
     /// Comes with `OFFSET_OUT_OF_RANGE` too.
     pub log_start: Offset,
+    /// Zero unless the log is compacted.
+    pub clean_everywhere: Offset,
     pub divergence: Option<(LeaderEpoch, Offset)>,
 }
 
@@ -77,7 +81,7 @@ impl Update {
         }
     }
 
-    /// Whether there is more to it than a new high watermark.
+    /// Whether there is more to it than new offsets.
     pub fn is_urgent(&self) -> bool {
         self.error.is_some() || self.divergence.is_some() || self.records.bytes > 0
     }
@@ -86,6 +90,7 @@ impl Update {
         Update {
             high_watermark: log.high_watermark().offset,
             log_start: log.start_offset(),
+            clean_everywhere: log.config().compaction.map_or(Offset(0), |_| log.clean_everywhere()),
             ..Update::default()
         }
     }
@@ -174,14 +179,18 @@ impl Feed {
                 replica.check_leader(Some(position.leader_epoch)).map_err(|it| it.error);
             let update = match is_leader.and(read.map_err(error_for_read)) {
                 Ok(records) => Update { records, ..Update::of(&log) },
+                // Retention has passed the follower, who needs to know where to go on.
+                Err(error @ ResponseError::OffsetOutOfRange) => {
+                    Update { error: Some(error), ..Update::of(&log) }
+                }
                 Err(error) => Update::failed(error),
             };
             bytes += update.records.bytes;
             if is_throttled {
                 throttle.spend(update.records.bytes, now);
             }
-            let watermark = Some(update.high_watermark);
-            let is_news = subscription.told_watermark.replace(watermark) != watermark;
+            let offsets = Some([update.high_watermark, update.log_start, update.clean_everywhere]);
+            let is_news = subscription.told.replace(offsets) != offsets;
             if update.error.is_some() {
                 self.forget(replica.id());
             } else if update.records.bytes > 0 {
@@ -217,16 +226,17 @@ impl Feed {
         {
             return Err(Box::new(Update { divergence, ..Update::of(&log) }));
         }
-        if !(log.start_offset()..=log.end_offset()).contains(&offset) {
+        if !(log.first_offset()..=log.end_offset()).contains(&offset) {
             return Err(Box::new(Update {
                 error: Some(ResponseError::OffsetOutOfRange),
                 ..Update::of(&log)
             }));
         }
-        match replica.note_fetch(self.follower.0, self.follower.1, offset) {
-            true => Ok(replica),
-            false => Err(Box::new(Update::failed(ResponseError::NotLeaderOrFollower))),
+        if !replica.note_fetch(self.follower.0, self.follower.1, offset) {
+            return Err(Box::new(Update::failed(ResponseError::NotLeaderOrFollower)));
         }
+        replica.note_upkeep(self.follower.0, position.upkeep);
+        Ok(replica)
     }
 
     fn subscribe(&self, replica: Rc<Replica>) -> Rc<Subscription> {
@@ -236,7 +246,7 @@ impl Feed {
             due: self.due.clone(),
             is_queued: Cell::new(false),
             position: Cell::new(None),
-            told_watermark: Cell::new(None),
+            told: Cell::new(None),
         });
         subscription.replica.subscribe(&subscription);
         self.subscriptions.borrow_mut().insert(subscription.replica.id(), subscription.clone());

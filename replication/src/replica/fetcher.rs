@@ -29,7 +29,7 @@ use ringmill_net::client::{ClientConnection, ConnectionError};
 use ringmill_storage::{AppendError, Retain};
 use rustc_hash::FxHashMap;
 
-use super::{Replica, Replicas};
+use super::{CLEAN_END_TAG, Replica, Replicas, read_clean_end};
 
 /// From 15 on, a fetch carries its sender's broker epoch.
 const FETCH_VERSION: i16 = 17;
@@ -76,6 +76,12 @@ impl Fetcher {
         let (mut state, id) = (self.state.borrow_mut(), replica.id());
         state.followed.insert(id, Followed { replica, is_named: false, failures: 0 });
         state.due.insert(id);
+        self.changed.notify();
+    }
+
+    /// Sends a partition's position again, though no records have moved it.
+    pub fn name_again(&self, id: PartitionId) {
+        self.state.borrow_mut().due.insert(id);
         self.changed.notify();
     }
 
@@ -187,8 +193,13 @@ impl Fetcher {
             if request.topics.last().is_none_or(|topic| TopicId::from(topic.topic_id) != id.topic) {
                 request.topics.push(FetchTopic::default().with_topic_id(id.topic.into()));
             }
+            let clean_end =
+                |_| (CLEAN_END_TAG, Bytes::copy_from_slice(&log.clean_end().0.to_be_bytes()));
             request.topics.last_mut().expect("just added").partitions.push(
                 FetchPartition::default()
+                    .with_unknown_tagged_fields(
+                        log.config().compaction.map(clean_end).into_iter().collect(),
+                    )
                     .with_partition(id.index)
                     .with_current_leader_epoch(replica.state().leader_epoch.0)
                     .with_fetch_offset(log.stored_offset().0)
@@ -223,8 +234,8 @@ impl Fetcher {
     async fn store(&self, response: FetchResponse) {
         let partitions = || response.responses.iter().flat_map(|topic| &topic.partitions);
         let records = || partitions().filter_map(|partition| partition.records.as_ref());
-        let sizes = records().flat_map(|records| Batch::all(records)).map(|batch| batch.size());
-        let retain = Retain::plan(sizes, records().map(Bytes::len).sum());
+        let mut sizes = records().flat_map(|records| Batch::all(records)).map(|batch| batch.size());
+        let retain = Retain::plan(&mut sizes, records().map(Bytes::len).sum());
         for topic in &response.responses {
             for data in &topic.partitions {
                 self.store_partition(
@@ -281,7 +292,7 @@ impl Fetcher {
     /// Says whether there were records.
     fn append(
         &self,
-        replica: &Replica,
+        replica: &Rc<Replica>,
         data: &PartitionData,
         retain: &impl Fn(usize) -> Retain,
     ) -> Result<bool, Box<dyn std::error::Error>> {
@@ -301,6 +312,8 @@ impl Fetcher {
             return Err(AppendError::BadCopy(log.end_offset()).into());
         }
         log.limit_high_watermark(Some(Offset(data.high_watermark)));
+        log.note_clean_everywhere(read_clean_end(&data.unknown_tagged_fields));
+        replica.adopt_start(Offset(data.log_start_offset));
         if replica.policy().is_throttled_as_follower {
             self.host.config.follower_throttle.spend(copied, runtime.now());
         }
@@ -320,6 +333,14 @@ fn truncation_point(replica: &Replica, data: &PartitionData) -> Option<Offset> {
         let leader_start = Offset(data.log_start_offset);
         let is_useless = log.end_offset() < leader_start || log.size() == 0;
         return (is_useless && leader_start.0 >= 0).then_some(leader_start);
+    }
+    // It was emptied to follow the leader's start, and that lies inside a batch.
+    if let Some(first) = data.records.as_ref().and_then(|records| Batch::first(records).ok())
+        && first.base_offset() < log.end_offset()
+        && first.record_count() > 0
+        && log.size() == 0
+    {
+        return Some(first.base_offset());
     }
     let epoch = Some(LeaderEpoch(data.diverging_epoch.epoch)).filter(|epoch| epoch.0 >= 0)?;
     let (known, own_end) = log.end_of_epoch(epoch);

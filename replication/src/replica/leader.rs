@@ -28,6 +28,14 @@ struct Follower {
     last_fetch: Option<Fetch>,
     /// When it last had all that the leader had.
     caught_up_at: Option<Tick>,
+    upkeep: Upkeep,
+}
+
+/// How far a follower has deleted and compacted its log.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Upkeep {
+    pub start: Offset,
+    pub clean_end: Offset,
 }
 
 #[derive(Clone, Copy)]
@@ -84,7 +92,12 @@ impl Leader {
         for &id in partition.replicas.iter().filter(|&&id| Some(id) != partition.leader) {
             if self.followers.iter().all(|follower| follower.id != id) {
                 let caught_up_at = partition.isr.contains(&id).then_some(*now);
-                self.followers.push(Follower { id, last_fetch: None, caught_up_at });
+                self.followers.push(Follower {
+                    id,
+                    last_fetch: None,
+                    caught_up_at,
+                    upkeep: Upkeep::default(),
+                });
             }
         }
     }
@@ -124,6 +137,25 @@ impl Leader {
         follower.last_fetch =
             Some(Fetch { broker_epoch, offset, at: view.now, leader_end: view.log_end });
         true
+    }
+
+    /// Says whether it is news.
+    pub fn note_upkeep(&mut self, id: BrokerId, upkeep: Upkeep) -> bool {
+        let follower = self.followers.iter_mut().find(|it| it.id == id);
+        follower.is_some_and(|it| std::mem::replace(&mut it.upkeep, upkeep) != upkeep)
+    }
+
+    /// Among the live replicas.
+    pub fn lowest_start(&self, view: &View, own: Offset) -> Offset {
+        let is_live =
+            |id| (view.active_epoch)(id).is_some() && !view.partition.offline.contains(&id);
+        let live = self.followers.iter().filter(|it| is_live(it.id));
+        live.map(|it| it.upkeep.start).fold(own, Offset::min)
+    }
+
+    /// Among all replicas, however long they have been away.
+    pub fn lowest_clean_end(&self, own: Offset) -> Offset {
+        self.followers.iter().map(|it| it.upkeep.clean_end).fold(own, Offset::min)
     }
 
     /// How far the followers let the high watermark go. `None` if there are none.

@@ -7,6 +7,7 @@
 //! | `leader` | what a leader knows of its followers, and what follows from it; no I/O |
 //! | `feed` | the leader's end of a follower's fetch session |
 //! | `fetcher` | the follower's end: one task and one connection for each leader |
+//! | `upkeep` | retention and compaction, and what replicas tell each other of them |
 //! | `ledger` | the file that carries high watermarks over a restart |
 //! | `throttle` | the limits on copying to replicas that are out of sync |
 
@@ -16,6 +17,7 @@ mod leader;
 mod ledger;
 mod partition;
 mod throttle;
+mod upkeep;
 
 use std::{
     cell::{Cell, RefCell},
@@ -38,9 +40,11 @@ use rustc_hash::FxHashMap;
 use self::fetcher::Fetcher;
 pub use self::{
     feed::{Feed, Position, Update},
+    leader::Upkeep,
     ledger::{Ledger, Watermark},
     partition::{Misdirected, Policy, Replica, Stint, error_for_read, error_for_unavailable},
     throttle::Throttle,
+    upkeep::{CLEAN_END_TAG, read_clean_end},
 };
 use crate::{
     controller::{ControllerHandle, IsrChange, Loss},

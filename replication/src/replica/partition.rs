@@ -43,7 +43,7 @@ pub struct Misdirected {
 pub struct Stint(u64);
 
 pub struct Replica {
-    host: Rc<Replicas>,
+    pub(super) host: Rc<Replicas>,
     this: Weak<Replica>,
     id: PartitionId,
     topic: String,
@@ -52,7 +52,9 @@ pub struct Replica {
     log: RefCell<Rc<Log>>,
     state: RefCell<Arc<Partition>>,
     policy: Cell<Policy>,
-    role: RefCell<Role>,
+    pub(super) role: RefCell<Role>,
+    /// The last that the present leader has named.
+    pub(super) start_to_adopt: Cell<Offset>,
     is_retired: Cell<bool>,
     stint: Cell<Stint>,
     /// The followers' fetch sessions that want to hear of this partition.
@@ -60,7 +62,8 @@ pub struct Replica {
     truncated: Signal,
 }
 
-enum Role {
+#[expect(clippy::large_enum_variant, reason = "a leader is on the data path, so it is not boxed")]
+pub(super) enum Role {
     /// There is no leader, or the replica is retired.
     Waiting,
     Leading(Leader),
@@ -100,6 +103,7 @@ impl Replica {
             state: RefCell::new(state),
             policy: Cell::new(policy),
             role: RefCell::new(Role::Waiting),
+            start_to_adopt: Cell::default(),
             is_retired: Cell::new(false),
             stint: Cell::default(),
             subscriptions: RefCell::default(),
@@ -127,6 +131,10 @@ impl Replica {
 
     pub(super) fn policy(&self) -> Policy {
         self.policy.get()
+    }
+
+    pub fn is_under_min_isr(&self) -> bool {
+        self.state().is_under_min_isr(self.policy.get().min_isr)
     }
 
     /// Takes in the partition's new state and settings, both at once.
@@ -193,8 +201,8 @@ impl Replica {
             } else if log.high_watermark().offset >= offset {
                 Some(Ok(()))
             } else {
-                let is_stuck = self.state().is_under_min_isr(self.policy.get().min_isr);
-                is_stuck.then(|| Err(ResponseError::NotEnoughReplicasAfterAppend.into()))
+                self.is_under_min_isr()
+                    .then(|| Err(ResponseError::NotEnoughReplicasAfterAppend.into()))
             }
         };
         log.until(outcome).await.map_err(error_for_unavailable)?
@@ -292,7 +300,7 @@ impl Replica {
         self.set_role(Role::Truncating);
         let (this, log) = (self.clone(), self.log());
         let (end, watermark) = (log.end_offset(), log.high_watermark().offset);
-        if offset < watermark {
+        if offset < watermark && log.first_offset() < watermark {
             tracing::warn!(
                 "{self}: the leader lacks the committed records from {offset} to {watermark}"
             );
@@ -360,6 +368,7 @@ impl Replica {
 
     fn set_role(&self, role: Role) {
         let log = self.log();
+        self.start_to_adopt.take();
         // Until the new role has said otherwise.
         log.limit_high_watermark(Some(log.high_watermark().offset));
         if !matches!(role, Role::Leading(_)) {
@@ -375,11 +384,11 @@ impl Replica {
         log.wake_waiters();
     }
 
-    fn tell_followers(&self) {
+    pub(super) fn tell_followers(&self) {
         self.subscriptions.borrow().iter().filter_map(Weak::upgrade).for_each(|it| it.mark_due());
     }
 
-    fn as_leader<T>(&self, act: impl FnOnce(&mut Leader, &View) -> T) -> Option<T> {
+    pub(super) fn as_leader<T>(&self, act: impl FnOnce(&mut Leader, &View) -> T) -> Option<T> {
         match &mut *self.role.borrow_mut() {
             Role::Leading(leader) => Some(self.with_view(|view| act(leader, view))),
             _ => None,

@@ -63,6 +63,7 @@ impl Node {
             registration_timeout: Duration::from_secs(60),
             rebalance_interval: Some(Duration::from_secs(300)),
             allows_unclean: false,
+            internal_replication_factors: Vec::new(),
             joins_voters: false,
         };
         let (handle, (published, failure)) = (controller::channel().0, Default::default());

@@ -9,8 +9,10 @@ use ringmill_core::{
 };
 
 use super::{
+    head::{Bounds, Head},
     producers::{Producer, Producers},
     state::{LogState, Segment},
+    superseded::CheckpointV1,
 };
 use crate::{
     StorageError,
@@ -20,14 +22,14 @@ use crate::{
 pub const FILE: &str = "ringmill-checkpoint";
 /// An earlier checkpoint that was below the high watermark. A truncation resumes from it.
 pub const FALLBACK_FILE: &str = "ringmill-checkpoint.committed";
-const FORMAT: Format = Format { magic: *b"RMCP", version: 1 };
+const FORMAT: Format = Format { magic: *b"RMCP", version: 2 };
 
 #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct Checkpoint {
     pub end_offset: Offset,
     pub segments: Vec<Segment>,
-    epochs: Vec<(LeaderEpoch, Offset)>,
-    producers: Vec<(ProducerId, Producer)>,
+    pub(super) epochs: Vec<(LeaderEpoch, Offset)>,
+    pub(super) producers: Vec<(ProducerId, Producer)>,
 }
 
 /// What to do besides writing a checkpoint.
@@ -49,20 +51,38 @@ impl Checkpoint {
         }
     }
 
-    pub fn into_state(self) -> LogState {
+    pub fn into_state(self, bounds: Bounds) -> LogState {
         let Checkpoint { end_offset, segments, epochs, producers } = self;
-        LogState { end_offset, segments, epochs, producers: Producers::restore(producers) }
+        LogState { bounds, end_offset, segments, epochs, producers: Producers::restore(producers) }
     }
 
-    /// Of segments and of epochs.
-    pub fn counts(&self) -> (usize, usize) {
-        (self.segments.len(), self.epochs.len())
+    /// Takes in what retention and compaction have done since. `None` if they have passed it.
+    pub fn under(mut self, head: &Head, first_file: Option<Offset>) -> Option<Checkpoint> {
+        let first_kept = first_file.filter(|&base| base <= head.bounds.start).unwrap_or_default();
+        self.segments.retain(|it| it.base_offset >= head.bounds.compacted_end.max(first_kept));
+        self.segments.first()?;
+        let compacted = head.compacted.iter().filter(|it| it.base_offset >= first_kept);
+        self.segments.splice(..0, compacted.cloned());
+        Some(self)
+    }
+
+    pub fn newest_segment(&self) -> &Segment {
+        self.segments.last().expect("a log has a segment")
+    }
+
+    /// It changes whenever the list of epochs does.
+    pub fn epoch_span(&self) -> [Option<LeaderEpoch>; 2] {
+        [self.epochs.first(), self.epochs.last()].map(|it| it.map(|&(epoch, _)| epoch))
     }
 
     /// `None` if there is none, or none that is readable: all that it holds is also in the log.
     pub async fn read(disk: &dyn Disk, path: &Path) -> Result<Option<Checkpoint>, StorageError> {
         let Some(bytes) = disk.read_file(path).await? else { return Ok(None) };
-        match FORMAT.open(&bytes).and_then(|(payload, _)| envelope::unarchive::<Self>(payload)) {
+        let unarchive = |(payload, _)| match envelope::version(&bytes) {
+            1 => envelope::unarchive::<CheckpointV1>(payload).map(CheckpointV1::upgrade),
+            _ => envelope::unarchive::<Self>(payload),
+        };
+        match FORMAT.open(&bytes).and_then(unarchive) {
             Ok(checkpoint) => Ok((!checkpoint.segments.is_empty()).then_some(checkpoint)),
             Err(EnvelopeError::Newer(version)) => {
                 Err(StorageError::NewerFormat { path: path.into(), version })
@@ -103,9 +123,13 @@ impl Checkpoint {
 
     /// Frees the index entries that [`Checkpoint::write`] has put in their files.
     pub fn mark_written(&self, state: &mut LogState) {
-        for (live, written) in state.segments.iter_mut().zip(&self.segments) {
-            live.offset_index.mark_written(&written.offset_index);
-            live.time_index.mark_written(&written.time_index);
+        for written in &self.segments {
+            // One that has been removed or replaced meanwhile had no such entries.
+            let found =
+                state.segments.binary_search_by_key(&written.base_offset, |it| it.base_offset);
+            let Ok(index) = found else { continue };
+            state.segments[index].offset_index.mark_written(&written.offset_index);
+            state.segments[index].time_index.mark_written(&written.time_index);
         }
     }
 }

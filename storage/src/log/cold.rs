@@ -8,9 +8,10 @@ use ringmill_core::{
     Offset, PartitionId,
     batch::{self, Batch, HEADER_BYTES},
     runtime::{DirectFile, LocalBoxFuture, Priority, Tick},
+    sync::Permit,
 };
 
-use super::{Fetched, Log, Mark, ReadError, ReadLimit};
+use super::{Fetched, Log, ReadError, ReadLimit};
 use crate::{
     directory::OFFSET_INDEX,
     store::OpenSegment,
@@ -30,17 +31,17 @@ type PendingRead = SharedFuture<LocalBoxFuture<'static, Option<Bytes>>>;
 
 /// A shard's reads on behalf of sequential consumers that have not asked yet.
 #[derive(Default)]
-pub struct ReadAhead(RefCell<Vec<(PartitionId, Mark, Tick, PendingRead)>>);
+pub struct ReadAhead(RefCell<Vec<(PartitionId, Cursor, Tick, PendingRead)>>);
 
 impl ReadAhead {
-    fn take(&self, partition: PartitionId, offset: Offset) -> Option<(Mark, PendingRead)> {
+    fn take(&self, partition: PartitionId, offset: Offset) -> Option<(Cursor, PendingRead)> {
         let mut slots = self.0.borrow_mut();
         let index = slots.iter().position(|slot| (slot.0, slot.1.offset) == (partition, offset))?;
         let (_, start, _, read) = slots.swap_remove(index);
         Some((start, read))
     }
 
-    /// What was read ahead of a closed log may not be in the one that is opened in its place.
+    /// What was read ahead may not be in the files that take the place of the present ones.
     pub fn forget(&self, partition: PartitionId) {
         self.0.borrow_mut().retain(|slot| slot.0 != partition);
     }
@@ -52,12 +53,28 @@ impl ReadAhead {
     }
 }
 
+/// A boundary between batches, in the file of the segment that holds `offset`.
+#[derive(Clone, Copy)]
+pub struct Cursor {
+    pub offset: Offset,
+    pub byte: u64,
+}
+
 /// The written part of one segment.
 #[derive(Clone, Copy)]
 struct Span {
     base_offset: Offset,
-    start_position: u64,
+    end_offset: Offset,
     bytes: u64,
+    has_gaps: bool,
+}
+
+impl Span {
+    /// Whether a batch with these offsets can come after one that ends at `end`.
+    fn admits(&self, end: Offset, offsets: &Range<Offset>) -> bool {
+        (offsets.start == end || self.has_gaps && offsets.start > end)
+            && offsets.end <= self.end_offset
+    }
 }
 
 impl Log {
@@ -70,6 +87,10 @@ impl Log {
         before: Offset,
         limit: ReadLimit,
     ) -> Result<Fetched, ReadError> {
+        let files = self.files.acquire(1).await;
+        if offset < self.first_offset() {
+            return Err(ReadError::OutOfRange);
+        }
         let span = self.span_of(offset);
         let ahead = self.shared.read_ahead.take(self.id, offset);
         let resumed = ahead.as_ref().map(|(start, _)| *start);
@@ -87,7 +108,7 @@ impl Log {
         }
 
         let (first_size, _) = batch::peek(&bytes).ok_or(ReadError::Damaged(offset))?;
-        if start.position + first_size as u64 > span.start_position + span.bytes {
+        if start.byte + first_size as u64 > span.bytes {
             return Err(ReadError::Damaged(offset));
         }
         if first_size > limit.max_bytes && !limit.at_least_one {
@@ -98,24 +119,30 @@ impl Log {
             bytes = self.read_span(span, start, first_size as u64).await?;
         }
         bytes.truncate(limit.max_bytes.max(first_size));
-        let end = end_of_good_batches(&bytes, start, before);
-        if end.offset <= offset {
+        let mut end = end_of_good_batches(&bytes, span, start, before);
+        if end.byte == start.byte {
             return Err(ReadError::Damaged(offset));
         }
-        bytes.truncate((end.position - start.position) as usize);
+        bytes.truncate((end.byte - start.byte) as usize);
 
-        self.cold_cursor.set(Some(end));
+        if self.span_of(end.offset).base_offset == end.offset {
+            end.byte = 0;
+        }
+        // A roll at the log's end would put that offset into another file.
         let has_more = end.offset < before;
+        self.cold_cursor.set(has_more.then_some(end));
         if resumed.is_some() && has_more && !self.is_cached(end.offset) {
-            self.read_ahead(end, limit);
+            self.read_ahead(end, limit, files);
         }
         Ok(Fetched { bytes: bytes.len(), slices: [bytes].into_iter().collect(), has_more })
     }
 
-    /// The start of the batch that holds `offset`, which is written or cached.
-    pub(super) async fn batch_start(&self, offset: Offset) -> Result<Mark, ReadError> {
+    /// The start of the batch that holds `offset`, which is written or cached. Upkeep must be over.
+    pub(super) async fn batch_start(&self, offset: Offset) -> Result<Cursor, ReadError> {
         if self.is_cached(offset) {
-            return Ok(self.tail.borrow().batch_start(offset));
+            let start = self.tail.borrow().batch_start(offset);
+            let byte = start.position - self.state.borrow().segment_of(offset).start_position;
+            return Ok(Cursor { offset: start.offset, byte });
         }
         self.locate(self.span_of(offset), offset).await
     }
@@ -128,29 +155,36 @@ impl Log {
 
     fn span_of(&self, offset: Offset) -> Span {
         let state = self.state.borrow();
-        let segment = state.segment_of(offset);
+        let index = state.index_of(offset);
+        let segment = &state.segments[index];
+        let written = self.written.get().saturating_sub(segment.start_position);
         Span {
             base_offset: segment.base_offset,
-            start_position: segment.start_position,
-            bytes: segment.end_position().min(self.written.get()) - segment.start_position,
+            end_offset: state.end_of(index),
+            bytes: u64::from(segment.size).min(if segment.is_compacted {
+                u64::MAX
+            } else {
+                written
+            }),
+            has_gaps: segment.is_compacted,
         }
     }
 
-    fn read_size(&self, span: Span, start: Mark, limit: ReadLimit) -> u64 {
+    fn read_size(&self, span: Span, start: Cursor, limit: ReadLimit) -> u64 {
         let is_scarce = self.shared.runtime.disk().read_buffer_bytes() > READ_BUFFER_BUDGET_BYTES;
         let buffer_bytes = if is_scarce { SCARCE_READ_BYTES } else { Log::COLD_READ_BYTES };
-        let from = start.position - span.start_position;
-        let fits_buffer = align_down(from) + buffer_bytes as u64 - from;
-        (limit.max_bytes.max(HEADER_BYTES) as u64).min(fits_buffer).min(span.bytes - from)
+        let fits_buffer = align_down(start.byte) + buffer_bytes as u64 - start.byte;
+        (limit.max_bytes.max(HEADER_BYTES) as u64).min(fits_buffer).min(span.bytes - start.byte)
     }
 
-    async fn read_span(&self, span: Span, start: Mark, length: u64) -> Result<Bytes, ReadError> {
-        let from = start.position - span.start_position;
+    async fn read_span(&self, span: Span, start: Cursor, length: u64) -> Result<Bytes, ReadError> {
         let file = self.open_for_reading(span.base_offset).await?;
-        Ok(read_range(&**file, from, from + length).await?)
+        Ok(read_range(&**file, start.byte, start.byte + length).await?)
     }
 
-    fn read_ahead(&self, start: Mark, limit: ReadLimit) {
+    /// It takes the reader's share of the files over. One of its own could have to wait for upkeep,
+    /// which waits for the next reader, who waits for this read.
+    fn read_ahead(&self, start: Cursor, limit: ReadLimit, files: Permit) {
         let (runtime, slots) = (&self.shared.runtime, &self.shared.read_ahead);
         if !slots.has_room(runtime.now()) {
             return;
@@ -158,14 +192,17 @@ impl Log {
         let span = self.span_of(start.offset);
         let (log, length) = (self.this.clone(), self.read_size(span, start, limit));
         // The consumer's own read will meet any error again, and report it.
-        let read = async move { log.upgrade()?.read_span(span, start, length).await.ok() };
+        let read = async move {
+            let _files = files;
+            log.upgrade()?.read_span(span, start, length).await.ok()
+        };
         let read = read.boxed_local().shared();
         runtime.spawn(Priority::Request, read.clone().map(drop));
         slots.0.borrow_mut().push((self.id, start, runtime.now(), read));
     }
 
-    /// The start of the batch that holds `offset`.
-    async fn locate(&self, span: Span, offset: Offset) -> Result<Mark, ReadError> {
+    /// The start of the first batch that ends after `offset`.
+    async fn locate(&self, span: Span, offset: Offset) -> Result<Cursor, ReadError> {
         let path = self.segment_path(span.base_offset, OFFSET_INDEX);
         let (disk, relative) = (self.shared.runtime.disk(), offset.0 - span.base_offset.0);
         let search =
@@ -180,7 +217,7 @@ impl Log {
             }
         }
         // An index has no checksum, so a failed walk from its entry proves nothing about the log.
-        let is_first = |offsets: &Range<Offset>| offsets.start == span.base_offset;
+        let is_first = |offsets: &Range<Offset>| span.admits(span.base_offset, offsets);
         walk(&**file, span, 0, is_first, offset).await?.ok_or(ReadError::Damaged(offset))
     }
 }
@@ -192,29 +229,31 @@ async fn walk(
     mut from: u64,
     is_first: impl Fn(&Range<Offset>) -> bool,
     target: Offset,
-) -> io::Result<Option<Mark>> {
+) -> io::Result<Option<Cursor>> {
     let mut window = Window::new(file, span.bytes, LOCATE_BYTES);
-    let mut next_offset = None;
+    let mut last_end = None;
     while let Some((size, offsets)) = window.get(from, HEADER_BYTES).await?.and_then(batch::peek) {
-        if !next_offset.map_or_else(|| is_first(&offsets), |next| next == offsets.start) {
+        if !last_end.map_or_else(|| is_first(&offsets), |end| span.admits(end, &offsets)) {
             break;
         }
-        if offsets.contains(&target) {
-            return Ok(Some(Mark { offset: offsets.start, position: span.start_position + from }));
+        if offsets.end > target {
+            return Ok(Some(Cursor { offset: offsets.start, byte: from }));
         }
-        (from, next_offset) = (from + size as u64, Some(offsets.end));
+        (from, last_end) = (from + size as u64, Some(offsets.end));
     }
     Ok(None)
 }
 
 /// Where the whole, intact and consecutive batches at the start of `bytes` end, or at `before`.
-fn end_of_good_batches(bytes: &[u8], start: Mark, before: Offset) -> Mark {
+fn end_of_good_batches(bytes: &[u8], span: Span, start: Cursor, before: Offset) -> Cursor {
     let mut end = start;
     for batch in Batch::all(bytes).take_while(|batch| batch.base_offset() < before) {
-        if batch.base_offset() != end.offset || !batch.crc_matches() {
+        if !span.admits(end.offset, &(batch.base_offset()..batch.end_offset()))
+            || !batch.crc_matches()
+        {
             break;
         }
-        end = Mark { offset: batch.end_offset(), position: end.position + batch.size() as u64 };
+        end = Cursor { offset: batch.end_offset(), byte: end.byte + batch.size() as u64 };
     }
     end
 }

@@ -42,6 +42,10 @@ impl<const N: usize> Index<N> {
         (self.size() - bytes.len() as u64, bytes)
     }
 
+    pub fn mark_all_written(&mut self) {
+        self.unwritten = Vec::new();
+    }
+
     /// Drops from memory what `earlier`, a copy of this index, has now written.
     pub fn mark_written(&mut self, earlier: &Self) {
         self.unwritten = self.unwritten.split_off(earlier.unwritten.len());

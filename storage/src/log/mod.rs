@@ -2,11 +2,15 @@
 
 mod checkpoint;
 mod cold;
+mod compaction;
+mod head;
 mod index;
 mod producers;
 mod reading;
 mod recovery;
+mod retention;
 mod state;
+mod superseded;
 mod tail;
 mod timestamps;
 mod truncation;
@@ -28,7 +32,8 @@ pub use reading::{Fetched, Reach, ReadError, ReadLimit};
 use ringmill_core::{
     LeaderEpoch, Offset, PartitionId, ProducerId,
     batch::{self, Batch},
-    sync::Signal,
+    runtime::Tick,
+    sync::{Budget, Signal},
 };
 use slab::Slab;
 pub use state::Mark;
@@ -36,7 +41,11 @@ pub use timestamps::TimestampMatch;
 pub use watch::Watch;
 pub(crate) use writer::Chores;
 
-use self::{state::LogState, tail::Tail, writer::Writer};
+use self::{
+    state::{LogState, NO_EPOCH},
+    tail::Tail,
+    writer::Writer,
+};
 use crate::{
     LogConfig, directory,
     store::{OpenSegment, Shared},
@@ -57,11 +66,13 @@ impl Retain {
 
     /// How to hold each of the batches of these sizes, which share one frame. Keeping any keeps the
     /// whole frame, so that pays only if they are most of it.
-    pub fn plan<Sizes: Iterator<Item = usize>>(
-        sizes: Sizes,
+    pub fn plan(
+        sizes: &mut dyn Iterator<Item = usize>,
         frame_bytes: usize,
-    ) -> impl Fn(usize) -> Retain + use<Sizes> {
+    ) -> impl Fn(usize) -> Retain + use<> {
         let large_bytes: usize = sizes.filter(|&size| size >= Retain::MIN_BUFFER_BYTES).sum();
+        // Batches that were compressed anew have buffers of their own, and may outgrow the frame.
+        let frame_bytes = frame_bytes.max(large_bytes);
         // Allocators round a size up by as much as a quarter, and by an eighth on average.
         let allocation_bytes = frame_bytes + frame_bytes / 8;
         move |size| match size >= Retain::MIN_BUFFER_BYTES && 4 * large_bytes >= 3 * frame_bytes {
@@ -121,10 +132,22 @@ pub struct Log {
     /// At most one commit is queued or under way, so the stored end never skips a batch.
     is_committing: Cell<bool>,
     awaits_write_behind: Cell<bool>,
-    /// Held across each change to the log's files.
+    /// Held across each change to the files from `settled_end` on.
     writer: Mutex<Writer>,
+    /// The segments before this are closed, indexed and checkpointed. Only upkeep changes them.
+    settled_end: Cell<Offset>,
+    /// Held by retention or by a compaction.
+    upkeep: Mutex<()>,
+    /// Held while the head file is replaced.
+    head_writer: Mutex<()>,
+    upkeep_is_over: Cell<bool>,
+    compaction_failed_at: Cell<Option<Tick>>,
+    /// See [`Log::note_clean_everywhere`].
+    clean_everywhere: Cell<Offset>,
+    /// A read of the disk holds a part of it, and whoever removes or replaces segments all of it.
+    files: Rc<Budget>,
     /// Where the last cold read stopped.
-    cold_cursor: Cell<Option<Mark>>,
+    cold_cursor: Cell<Option<cold::Cursor>>,
     reported_read_error: Cell<bool>,
     closed: Cell<bool>,
     /// The stored end or the high watermark moved, or the log became unavailable.
@@ -137,7 +160,13 @@ impl Log {
         self.id
     }
 
+    /// Consumers read from here. It may be inside a batch.
     pub fn start_offset(&self) -> Offset {
+        self.state.borrow().bounds.start
+    }
+
+    /// The start of the oldest segment. Followers may read from here, as they copy whole batches.
+    pub fn first_offset(&self) -> Offset {
         self.state.borrow().segments[0].base_offset
     }
 
@@ -153,11 +182,23 @@ impl Log {
 
     /// The bytes of all batches.
     pub fn size(&self) -> u64 {
-        self.end().position
+        self.state.borrow().segments.iter().map(|segment| u64::from(segment.size)).sum()
     }
 
-    pub fn reconfigure(&self, config: LogConfig) {
+    pub fn config(&self) -> LogConfig {
+        self.config.get()
+    }
+
+    pub fn reconfigure(&self, mut config: LogConfig) {
+        if let jitter_ms @ 1.. = config.segment_jitter_ms.min(config.segment_ms) {
+            config.segment_ms -= (self.shared.runtime.random() % jitter_ms as u64) as i64;
+        }
         self.config.set(config);
+    }
+
+    /// Whether the disk has room for an append.
+    pub fn has_room(&self) -> bool {
+        self.shared.reserve_space(0).is_ok()
     }
 
     pub fn knows_producer(&self, id: ProducerId) -> bool {
@@ -209,6 +250,9 @@ impl Log {
     }
 
     /// Queues one batch of another replica's log for the disk, byte for byte.
+    ///
+    /// A gap that compaction has left there is stored as a batch without records. So recovery can
+    /// still demand that each batch after the recovery point continues the last.
     pub fn append_copy(
         &self,
         bytes: Bytes,
@@ -216,24 +260,34 @@ impl Log {
         now_ms: i64,
     ) -> Result<(), AppendError> {
         self.check_writable()?;
-        let is_next =
-            |batch: Batch<'_>| self.state.borrow().is_continued_by(&batch) && batch.crc_matches();
-        if !Batch::first(&bytes).is_ok_and(is_next) {
-            return Err(AppendError::BadCopy(self.end_offset()));
+        let end = self.end_offset();
+        let bad = AppendError::BadCopy(end);
+        let batch = Batch::first(&bytes).ok().filter(Batch::crc_matches).ok_or(bad)?;
+        let is_only_gap = batch.record_count() == 0
+            && batch.end_offset() > end
+            && (batch.base_offset() < end || batch.leader_epoch() == NO_EPOCH);
+        if !is_only_gap && !self.state.borrow().may_be_followed_by(&batch) {
+            return Err(bad);
         }
+        let gap_end = if is_only_gap { batch.end_offset() } else { batch.base_offset() };
+        // A gap lies within one segment.
+        let gap = i32::try_from(gap_end.0 - end.0).map_err(|_| bad)?;
         self.shared.reserve_space(bytes.len() as u64)?;
-        self.extend(bytes, retain, now_ms);
+        if gap > 0 {
+            // Compaction keeps the first batch of each epoch, so none begins in a gap.
+            let filler = batch::filler(end, gap, self.last_epoch().unwrap_or(NO_EPOCH));
+            self.extend(filler.into(), Retain::Copy, now_ms);
+        }
+        if !is_only_gap {
+            self.extend(bytes, retain, now_ms);
+        }
         self.request_commit();
         Ok(())
     }
 
     /// Waits until everything before `offset` is stored.
     pub async fn until_stored(&self, offset: Offset) -> Result<(), Unavailable> {
-        let outcome = || match self.stored_offset() >= offset {
-            true => Some(Ok(())),
-            false => self.availability().err().map(Err),
-        };
-        self.progress.until_some(outcome).await
+        self.until(|| (self.stored_offset() >= offset).then_some(())).await
     }
 
     pub(crate) fn availability(&self) -> Result<(), Unavailable> {
@@ -303,6 +357,7 @@ impl Log {
     pub(crate) async fn release(&self) {
         self.closed.set(true);
         self.wake_waiters();
+        self.end_upkeep().await;
         let _writer = self.writer.lock().await;
         let mut tail = self.tail.take();
         while let bytes @ 1.. = tail.condemn_next() {
@@ -327,8 +382,10 @@ impl Log {
         }
     }
 
+    /// What has been compacted stays in the cache until its turn comes, but is no longer read there.
     fn is_cached(&self, offset: Offset) -> bool {
         self.tail.borrow().start().is_some_and(|start| start.offset <= offset)
+            && offset >= self.compacted_end()
     }
 
     /// Adds a stamped batch that continues the log.

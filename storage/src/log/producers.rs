@@ -16,7 +16,7 @@ struct RecentBatch {
     base_offset: Offset,
     timestamp: i64,
     base_sequence: i32,
-    /// Zero in an unused slot.
+    /// As it was produced. Zero in an unused slot.
     record_count: i32,
 }
 
@@ -77,8 +77,14 @@ impl Producers {
             base_offset: batch.base_offset(),
             timestamp: batch.max_timestamp(),
             base_sequence: stamp.base_sequence,
-            record_count: batch.record_count(),
+            record_count: batch.last_offset_delta().saturating_add(1),
         };
+    }
+
+    /// Whether a replica that is copied later needs `batch` to know its producer's sequence.
+    pub fn is_last_of_producer(&self, batch: &Batch<'_>) -> bool {
+        let known = batch.producer().and_then(|stamp| self.0.get(&stamp.id));
+        known.is_some_and(|producer| producer.recent[0].base_offset == batch.base_offset())
     }
 
     pub fn forget_silent_since(&mut self, cutoff_ms: i64) {

@@ -70,7 +70,7 @@ pub enum ReadError {
 }
 
 impl Log {
-    /// Reads from the batch that holds `offset`, or gives `None` if that takes the disk.
+    /// Reads from the first batch that ends after `offset`, or gives `None` if that takes the disk.
     /// An offset beyond `reach` and within the log is in range, and reads as empty.
     pub fn read_hot(
         &self,
@@ -79,7 +79,7 @@ impl Log {
         reach: Reach,
     ) -> Result<Option<Fetched>, ReadError> {
         self.availability()?;
-        if offset < self.start_offset() || offset > self.end_offset() {
+        if offset < self.start_of(reach) || offset > self.end_offset() {
             return Err(ReadError::OutOfRange);
         }
         let end = self.end_of(reach);
@@ -105,10 +105,17 @@ impl Log {
         self.availability()?;
         fetched.inspect_err(|error| {
             // Consumers retry without end, so once is enough.
-            if !self.reported_read_error.replace(true) {
+            if !matches!(error, ReadError::OutOfRange) && !self.reported_read_error.replace(true) {
                 tracing::error!("cannot read {:?}: {error}", self.dir);
             }
         })
+    }
+
+    fn start_of(&self, reach: Reach) -> Offset {
+        match reach {
+            Reach::HighWatermark => self.start_offset(),
+            Reach::End => self.first_offset(),
+        }
     }
 
     fn end_of(&self, reach: Reach) -> Mark {

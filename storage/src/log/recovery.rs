@@ -6,6 +6,7 @@
 //! | good batches after the recovery point | a crash | keep, index and sync them |
 //! | a bad batch in the newest segment, after the point | a torn write | cut there |
 //! | a bad batch in an older segment, or before the point | damage | change nothing, report |
+//! | files that the head says are deleted or replaced | a crash in upkeep | finish that first |
 //! | no checkpoint, or an index shorter than it says | derived data was lost | scan it all |
 
 use std::{
@@ -20,11 +21,13 @@ use ringmill_core::{
     Offset,
     batch::{self, Batch, HEADER_BYTES},
     runtime::{Access, DirEntry},
+    sync::Budget,
 };
 
 use super::{
     Log, Retain,
     checkpoint::{Checkpoint, Extras, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
+    head::{Bounds, Head},
     state::LogState,
     watermark::Watermark,
     writer::Writer,
@@ -41,11 +44,11 @@ const SCAN_BYTES: u64 = 2 << 20;
 impl Log {
     pub(crate) async fn open(shared: Rc<Shared>, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         let dir = directory::partition_dir(&shared.config.dir, spec);
-        let checkpoint = recover(&shared, &dir, spec).await?;
+        let (checkpoint, bounds) = recover(&shared, &dir, spec).await?;
         let writer = Writer::resuming(&checkpoint);
-        let state = checkpoint.into_state();
-        let end = state.end();
-        Ok(Rc::new_cyclic(|this| Log {
+        let state = checkpoint.into_state(bounds);
+        let (end, settled_end) = (state.end(), state.active().base_offset);
+        let log = Rc::new_cyclic(|this| Log {
             shared,
             this: this.clone(),
             id: spec.id,
@@ -61,12 +64,21 @@ impl Log {
             is_committing: Cell::new(false),
             awaits_write_behind: Cell::new(false),
             writer: Mutex::new(writer),
+            settled_end: Cell::new(settled_end),
+            upkeep: Mutex::new(()),
+            head_writer: Mutex::new(()),
+            upkeep_is_over: Cell::new(false),
+            compaction_failed_at: Cell::new(None),
+            clean_everywhere: Cell::default(),
+            files: Budget::new(usize::MAX),
             cold_cursor: Cell::new(None),
             reported_read_error: Cell::new(false),
             closed: Cell::new(false),
             progress: Default::default(),
             watchers: RefCell::default(),
-        }))
+        });
+        log.reconfigure(spec.config);
+        Ok(log)
     }
 
     /// Appends a journalled batch unless the log has it. False if it leaves a gap.
@@ -81,27 +93,37 @@ impl Log {
 }
 
 /// Brings the files in line with a checkpoint, all synced, and gives that checkpoint.
-async fn recover(shared: &Shared, dir: &Path, spec: &LogSpec) -> Result<Checkpoint, StorageError> {
+async fn recover(
+    shared: &Shared,
+    dir: &Path,
+    spec: &LogSpec,
+) -> Result<(Checkpoint, Bounds), StorageError> {
     let disk = shared.runtime.disk();
-    let (mut checkpoint, mut entries) = (None, Vec::new());
+    let (mut checkpoint, mut head, mut entries) = (None, Head::default(), Vec::new());
     if directory::claim(disk, dir, spec.id).await? {
         checkpoint = Checkpoint::read(disk, &dir.join(CHECKPOINT_FILE)).await?;
-        if let Some(&(newest, _)) = directory::segments(&disk.list(dir).await?).last() {
+        let found = disk.list(dir).await?;
+        if let Some(&(newest, _)) = directory::segments(&found).last() {
             disk.wait_for_writers(&dir.join(segment_file_name(newest, LOG))).await?;
+            head = Head::recover(disk, dir, &found).await?;
             entries = disk.list(dir).await?;
         }
     }
     let mut files = directory::segments(&entries);
+    let recovery_point = checkpoint.as_ref().map_or(Offset(0), |point| point.end_offset);
+    let checkpoint = checkpoint.and_then(|it| it.under(&head, files.first().map(|it| it.0)));
     if let Some(checkpoint) = &checkpoint {
         check_segments_exist(checkpoint, &files, dir)?;
     }
-    let recovery_point = checkpoint.as_ref().map_or(Offset(0), |point| point.end_offset);
     let indexes_hold = |point: &Checkpoint| {
         index_sizes(point).all(|(name, bytes)| file_bytes(&entries, &name).unwrap_or(0) >= bytes)
     };
     let mut state = match checkpoint.filter(indexes_hold) {
-        Some(point) if is_exact(&point, &files) => return Ok(point),
-        Some(point) => point.into_state(),
+        Some(point) if is_exact(&point, &files) && head.bounds.start <= point.end_offset => {
+            let bounds = head.bounds.fitted_to(&point);
+            return Ok((point, bounds));
+        }
+        Some(point) => point.into_state(head.bounds),
         None => {
             if file_bytes(&entries, FALLBACK_FILE).is_some() {
                 disk.remove_file(&dir.join(FALLBACK_FILE)).await?;
@@ -132,7 +154,10 @@ async fn recover(shared: &Shared, dir: &Path, spec: &LogSpec) -> Result<Checkpoi
         }
     }
 
+    let compacted_end = head.bounds.fitted_to(&Checkpoint::of(&state)).compacted_end;
+    state.segments.iter_mut().for_each(|it| it.is_compacted = it.base_offset < compacted_end);
     let checkpoint = Checkpoint::of(&state);
+    state.bounds = head.bounds.fitted_to(&checkpoint);
     // Only an index with new entries is written below, which also cuts what is stale in it.
     for (name, bytes) in index_sizes(&checkpoint) {
         let is_stale =
@@ -146,7 +171,10 @@ async fn recover(shared: &Shared, dir: &Path, spec: &LogSpec) -> Result<Checkpoi
     disk.sync_dir(&shared.config.dir).await?;
     checkpoint.write(disk, dir, Extras { epochs: true, fallback: false }).await?;
     checkpoint.mark_written(&mut state);
-    Ok(Checkpoint::of(&state))
+    if head.bounds != Bounds::default() || compacted_end > Offset(0) {
+        Head::of(&state).write(disk, dir).await?;
+    }
+    Ok((Checkpoint::of(&state), state.bounds))
 }
 
 /// Replays a segment's good batches from where `state` ends, then cuts and syncs it there.
@@ -161,16 +189,22 @@ async fn scan(
     let file = shared.runtime.disk().open_direct(path, Access::Write).await?;
     let mut window = Window::new(&*file, file_bytes.min(i32::MAX as u64), SCAN_BYTES);
     let now_ms = shared.runtime.wall_clock_ms();
+    // Only a closed segment can have been compacted. A damaged offset in it still shows, as it
+    // overlaps the next batch or the next segment.
+    let is_next = |base_offset, end_offset| match may_be_torn_from {
+        Some(_) => base_offset == end_offset,
+        None => base_offset >= end_offset,
+    };
     let found_debris = loop {
         let position = u64::from(state.active().size);
         let Some(header) = window.get(position, HEADER_BYTES).await? else { break false };
         let size = match batch::peek(header) {
-            Some((size, offsets)) if offsets.start == state.end_offset => size,
+            Some((size, offsets)) if is_next(offsets.start, state.end_offset) => size,
             _ => break header.iter().any(|&byte| byte != 0),
         };
         let batch = window.get(position, size).await?.and_then(|bytes| Batch::first(bytes).ok());
         match batch.filter(|batch| batch.leader_epoch() <= spec.leader_epoch) {
-            Some(batch) if batch.crc_matches() && state.is_continued_by(&batch) => {
+            Some(batch) if batch.crc_matches() && state.may_be_followed_by(&batch) => {
                 state.replay(&batch, &spec.config, now_ms)
             }
             _ => break true,

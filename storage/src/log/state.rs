@@ -6,12 +6,16 @@ use ringmill_core::{
 };
 
 use super::{
+    head::Bounds,
     index::{OffsetIndex, TimeIndex},
     producers::Producers,
 };
 use crate::LogConfig;
 
-/// A boundary between batches. Positions count bytes through all segments.
+/// Of a filler at the very start of a log.
+pub const NO_EPOCH: LeaderEpoch = LeaderEpoch(-1);
+
+/// A boundary between batches. Positions count bytes through all segments, as they were appended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
     pub offset: Offset,
@@ -25,29 +29,36 @@ pub struct Segment {
     pub start_position: u64,
     pub max_timestamp: i64,
     /// The first batch's timestamp, from which the segment's age counts.
-    first_timestamp: i64,
-    last_indexed_timestamp: i64,
+    pub first_timestamp: i64,
+    pub(super) last_indexed_timestamp: i64,
+    /// By our clock. It stands in for `max_timestamp` where no record has one.
+    pub last_append_ms: i64,
     pub size: u32,
     /// The relative last offset of the first batch that has `max_timestamp`.
-    max_timestamp_offset: u32,
-    bytes_since_entry: u32,
+    pub(super) max_timestamp_offset: u32,
+    pub(super) bytes_since_entry: u32,
     pub offset_index: OffsetIndex,
     pub time_index: TimeIndex,
+    /// There may be gaps before and between its batches, and its position means nothing. Its last
+    /// batch still ends where the next segment begins.
+    pub is_compacted: bool,
 }
 
 impl Segment {
-    fn starting_at(start: Mark) -> Segment {
+    pub fn starting_at(start: Mark) -> Segment {
         Segment {
             base_offset: start.offset,
             start_position: start.position,
             max_timestamp: NO_TIMESTAMP,
             first_timestamp: NO_TIMESTAMP,
             last_indexed_timestamp: NO_TIMESTAMP,
+            last_append_ms: 0,
             size: 0,
             max_timestamp_offset: 0,
             bytes_since_entry: 0,
             offset_index: OffsetIndex::default(),
             time_index: TimeIndex::default(),
+            is_compacted: false,
         }
     }
 
@@ -55,13 +66,21 @@ impl Segment {
         self.start_position + u64::from(self.size)
     }
 
-    fn replay(&mut self, batch: &Batch<'_>, config: &LogConfig, now_ms: i64) {
+    /// What retention and the compaction lag go by.
+    pub fn newest_timestamp(&self) -> i64 {
+        if self.max_timestamp < 0 { self.last_append_ms } else { self.max_timestamp }
+    }
+
+    pub fn replay(&mut self, batch: &Batch<'_>, config: &LogConfig, now_ms: i64) {
         let last_offset = (batch.end_offset().0 - 1 - self.base_offset.0) as u32;
         if self.size == 0 {
             self.first_timestamp = age_timestamp(batch, now_ms);
         }
-        if batch.max_timestamp() > self.max_timestamp {
+        if batch.max_timestamp() > self.max_timestamp && batch.record_count() > 0 {
             (self.max_timestamp, self.max_timestamp_offset) = (batch.max_timestamp(), last_offset);
+        }
+        if self.max_timestamp < 0 {
+            self.last_append_ms = now_ms;
         }
         if self.bytes_since_entry > config.index_interval_bytes {
             self.offset_index.push(last_offset.into(), self.size);
@@ -72,7 +91,7 @@ impl Segment {
         self.bytes_since_entry += batch.size() as u32;
     }
 
-    fn index_max_timestamp(&mut self) {
+    pub fn index_max_timestamp(&mut self) {
         if self.max_timestamp > self.last_indexed_timestamp {
             self.time_index.push(self.max_timestamp as u64, self.max_timestamp_offset);
             self.last_indexed_timestamp = self.max_timestamp;
@@ -85,6 +104,7 @@ fn age_timestamp(batch: &Batch<'_>, now_ms: i64) -> i64 {
 }
 
 pub struct LogState {
+    pub bounds: Bounds,
     pub end_offset: Offset,
     /// Never empty. The newest may not have reached the disk yet.
     pub segments: Vec<Segment>,
@@ -96,6 +116,7 @@ pub struct LogState {
 impl LogState {
     pub fn starting_at(offset: Offset) -> LogState {
         LogState {
+            bounds: Bounds { start: offset, ..Bounds::default() },
             end_offset: offset,
             segments: vec![Segment::starting_at(Mark { offset, position: 0 })],
             epochs: Vec::new(),
@@ -115,15 +136,43 @@ impl LogState {
         self.segments.last_mut().expect("a log has a segment")
     }
 
-    /// The segment that holds `offset`, which must not be before the log's start.
+    /// The segment that holds `offset`, which must not be before the first.
     pub fn segment_of(&self, offset: Offset) -> &Segment {
-        &self.segments[self.segments.partition_point(|segment| segment.base_offset <= offset) - 1]
+        &self.segments[self.index_of(offset)]
+    }
+
+    pub fn index_of(&self, offset: Offset) -> usize {
+        self.segments.partition_point(|segment| segment.base_offset <= offset) - 1
+    }
+
+    /// The offset after the segment at `index`.
+    pub fn end_of(&self, index: usize) -> Offset {
+        self.segments.get(index + 1).map_or(self.end_offset, |next| next.base_offset)
+    }
+
+    pub fn segments_with_ends(&self) -> impl Iterator<Item = (&Segment, Offset)> {
+        self.segments.iter().enumerate().map(|(index, segment)| (segment, self.end_of(index)))
+    }
+
+    /// Takes out the segments that lie wholly before the start, and forgets their epochs.
+    pub fn drop_before_start(&mut self, limit: Offset) -> Vec<Segment> {
+        let count = self.index_of(self.bounds.start.min(limit));
+        let dropped = self.segments.drain(..count).collect();
+        let first = self.segments[0].base_offset;
+        // The epoch of the last dropped batch stays, as a follower may still be at its end.
+        self.epochs.drain(..self.epochs.partition_point(|it| it.1 < first).saturating_sub(1));
+        dropped
     }
 
     /// Whether `batch`, read from a disk, is the next one. Its CRC does not cover these fields.
     pub fn is_continued_by(&self, batch: &Batch<'_>) -> bool {
-        batch.base_offset() == self.end_offset
-            && batch.end_offset() > self.end_offset
+        batch.base_offset() == self.end_offset && self.may_be_followed_by(batch)
+    }
+
+    /// As [`LogState::is_continued_by`], with or without a gap.
+    pub fn may_be_followed_by(&self, batch: &Batch<'_>) -> bool {
+        batch.base_offset() >= self.end_offset
+            && batch.end_offset() > batch.base_offset()
             && self.epochs.last().is_none_or(|&(epoch, _)| batch.leader_epoch() >= epoch)
     }
 
@@ -145,8 +194,10 @@ impl LogState {
     }
 
     pub fn replay(&mut self, batch: &Batch<'_>, config: &LogConfig, now_ms: i64) {
-        assert!(self.is_continued_by(batch));
-        if self.epochs.last().is_none_or(|&(epoch, _)| batch.leader_epoch() > epoch) {
+        assert!(self.may_be_followed_by(batch));
+        let leaves_gap = batch.base_offset() > self.end_offset;
+        self.active_mut().is_compacted |= leaves_gap;
+        if batch.leader_epoch() > self.epochs.last().map_or(NO_EPOCH, |&(epoch, _)| epoch) {
             self.epochs.push((batch.leader_epoch(), batch.base_offset()));
         }
         self.active_mut().replay(batch, config, now_ms);

@@ -23,21 +23,31 @@ impl Log {
         timestamp: i64,
     ) -> Result<Option<TimestampMatch>, ReadError> {
         self.availability()?;
+        let files = self.files.acquire(1).await;
         let (base_offset, search) = {
             let state = self.state.borrow();
-            let found = state.segments.iter().find(|segment| segment.max_timestamp >= timestamp);
+            let mut readable = state.segments[state.index_of(state.bounds.start)..].iter();
+            let found = readable.find(|segment| segment.max_timestamp >= timestamp);
             let Some(segment) = found else { return Ok(None) };
             let path = self.segment_path(segment.base_offset, TIME_INDEX);
             let disk = self.shared.runtime.disk();
             (segment.base_offset, segment.time_index.floor(disk, path, timestamp as u64))
         };
         let mut offset = base_offset + search.await?.map_or(0, |(_, relative)| relative.into());
-        while offset < self.high_watermark().offset {
-            let fetched = self.read(offset, SCAN_LIMIT, Reach::HighWatermark).await?;
+        drop(files);
+        while offset.max(self.start_offset()) < self.high_watermark().offset {
+            let start = self.start_offset();
+            let fetched = match self.read(offset.max(start), SCAN_LIMIT, Reach::HighWatermark).await
+            {
+                // Retention has overtaken the search.
+                Err(ReadError::OutOfRange) => continue,
+                fetched => fetched?,
+            };
             for batch in fetched.slices.iter().flat_map(|slice| Batch::all(slice)) {
-                if batch.max_timestamp() >= timestamp {
-                    let found = first_record_from(&batch, timestamp);
-                    return found.map(Some).ok_or(ReadError::Damaged(batch.base_offset()));
+                if batch.max_timestamp() >= timestamp
+                    && let found @ Some(_) = first_record_from(&batch, start, timestamp)?
+                {
+                    return Ok(found);
                 }
                 offset = batch.end_offset();
             }
@@ -48,8 +58,13 @@ impl Log {
 
     /// The first record that has the largest timestamp, once all that is appended now is stored.
     pub async fn find_max_timestamp(&self) -> Result<Option<TimestampMatch>, ReadError> {
-        let largest =
-            self.state.borrow().segments.iter().map(|segment| segment.max_timestamp).max();
+        let largest = {
+            let state = self.state.borrow();
+            state.segments[state.index_of(state.bounds.start)..]
+                .iter()
+                .map(|it| it.max_timestamp)
+                .max()
+        };
         self.until_stored(self.end_offset()).await?;
         match largest {
             Some(timestamp @ 0..) => self.find_timestamp(timestamp).await,
@@ -58,11 +73,20 @@ impl Log {
     }
 }
 
-fn first_record_from(batch: &Batch<'_>, timestamp: i64) -> Option<TimestampMatch> {
+fn first_record_from(
+    batch: &Batch<'_>,
+    start: Offset,
+    timestamp: i64,
+) -> Result<Option<TimestampMatch>, ReadError> {
     // The batch's size was bounded when it was produced.
     let mut inflater = Inflater::new(usize::MAX);
-    let mut records = batch.records(&mut inflater).ok()?.map_while(Result::ok);
-    let record = records.find(|record| record.timestamp >= timestamp)?;
-    let offset = batch.base_offset() + record.offset_delta.into();
-    Some(TimestampMatch { offset, timestamp: record.timestamp })
+    let damaged = || ReadError::Damaged(batch.base_offset());
+    for record in batch.records(&mut inflater).map_err(|_| damaged())? {
+        let record = record.map_err(|_| damaged())?;
+        let offset = batch.base_offset() + record.offset_delta.into();
+        if record.timestamp >= timestamp && offset >= start {
+            return Ok(Some(TimestampMatch { offset, timestamp: record.timestamp }));
+        }
+    }
+    Ok(None)
 }

@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     StorageError,
-    directory::{LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
+    directory::{LOG, SEGMENT_FILES, segment_file_name},
 };
 
 pub struct Cut {
@@ -36,7 +36,7 @@ impl Log {
         let bases = state.segments.iter().map(|segment| segment.base_offset);
         Ok(Cut {
             offset: start.offset,
-            segment: (segment.base_offset, start.position - segment.start_position),
+            segment: (segment.base_offset, start.byte),
             later_segments: bases.filter(|&base| base > segment.base_offset).collect(),
         })
     }
@@ -47,7 +47,7 @@ impl Cut {
     pub async fn apply(&self, disk: &dyn Disk, dir: &Path) -> Result<(), StorageError> {
         self.lower_recovery_point(disk, dir).await?;
         for &base_offset in self.later_segments.iter().rev() {
-            for extension in [LOG, OFFSET_INDEX, TIME_INDEX] {
+            for extension in SEGMENT_FILES {
                 disk.remove_file(&dir.join(segment_file_name(base_offset, extension))).await?;
             }
             disk.sync_dir(dir).await?;

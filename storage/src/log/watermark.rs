@@ -29,7 +29,9 @@ impl Log {
     /// For a log that was just opened, which otherwise counts all it has as replicated.
     /// `on_rise` is called whenever the high watermark has risen.
     pub fn resume_replication(&self, known: Offset, on_rise: impl Fn() + 'static) {
-        let known = known.clamp(self.start_offset(), self.stored_offset());
+        // Only what was committed is ever deleted or compacted.
+        let known =
+            known.max(self.start_offset()).max(self.compacted_end()).min(self.stored_offset());
         self.watermark.mark.set(self.mark_at(known));
         self.watermark.limit.set(Some(known));
         assert!(self.watermark.on_rise.set(Box::new(on_rise)).is_ok(), "it resumes once");
@@ -41,8 +43,8 @@ impl Log {
         self.raise_high_watermark();
     }
 
-    /// Waits for `check` to give a value. It is asked again whenever the high watermark has moved,
-    /// and after [`Log::wake_waiters`].
+    /// Waits for `check` to give a value. It is asked again whenever the stored end or the high
+    /// watermark has moved, and after [`Log::wake_waiters`].
     pub async fn until<T>(&self, mut check: impl FnMut() -> Option<T>) -> Result<T, Unavailable> {
         let outcome = || check().map(Ok).or_else(|| self.availability().err().map(Err));
         self.progress.until_some(outcome).await

@@ -4,7 +4,7 @@ use std::{io, ops::Range};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use ringmill_core::{Offset, runtime::DirectFile};
+use ringmill_core::{LeaderEpoch, Offset, runtime::DirectFile};
 
 use super::{
     Log, Mark,
@@ -34,26 +34,24 @@ pub struct Chores {
 
 /// The newest segment that exists on the disk.
 pub struct Writer {
-    /// Its place in the log's list.
-    segment: usize,
+    base_offset: Offset,
     /// With padding and preallocation.
     file_bytes: u64,
     /// An earlier process may have cut the file and died before the sync. If a power cut undid
     /// that under new writes, old batches could pass for their continuation.
     length_is_synced: bool,
-    /// How many segments and epochs the last checkpoint had.
-    pub checkpointed_counts: (usize, usize),
+    checkpointed_epochs: [Option<LeaderEpoch>; 2],
     checkpointed_offset: Offset,
 }
 
 impl Writer {
     pub fn resuming(checkpoint: &Checkpoint) -> Writer {
-        let segment = checkpoint.segments.len() - 1;
+        let segment = checkpoint.newest_segment();
         Writer {
-            segment,
-            file_bytes: checkpoint.segments[segment].size.into(),
+            base_offset: segment.base_offset,
+            file_bytes: segment.size.into(),
             length_is_synced: false,
-            checkpointed_counts: checkpoint.counts(),
+            checkpointed_epochs: checkpoint.epoch_span(),
             checkpointed_offset: checkpoint.end_offset,
         }
     }
@@ -74,14 +72,19 @@ impl Log {
     /// The work that was asked for in the background.
     pub(crate) async fn write_behind(&self) {
         self.awaits_write_behind.set(false);
-        let checkpointed_segments = self.writer.lock().await.checkpointed_counts.0;
-        let has_rolled = self.state.borrow().segments.len() > checkpointed_segments;
-        self.flush(Chores { checkpoint: has_rolled, ..Chores::default() }).await;
+        drop(self.writer.lock().await);
+        self.flush(Chores { checkpoint: self.has_rolled(), ..Chores::default() }).await;
+    }
+
+    /// Whether a segment has been closed since the last checkpoint.
+    pub(super) fn has_rolled(&self) -> bool {
+        self.state.borrow().active().base_offset > self.settled_end.get()
     }
 
     async fn flush_locked(&self, writer: &mut Writer, chores: Chores) -> io::Result<()> {
         let end = self.end();
-        let checkpoint = (chores.checkpoint && end.position > self.checkpointed.get()).then(|| {
+        let has_news = end.position > self.checkpointed.get() || self.has_rolled();
+        let checkpoint = (chores.checkpoint && has_news).then(|| {
             let cutoff_ms = (self.shared.runtime.wall_clock_ms())
                 .saturating_sub(self.shared.config.producer_expiration_ms);
             let mut state = self.state.borrow_mut();
@@ -93,14 +96,15 @@ impl Log {
         self.write_up_to(writer, end, sync, chores.trim).await?;
         if let Some(checkpoint) = checkpoint {
             let extras = Extras {
-                epochs: checkpoint.counts().1 != writer.checkpointed_counts.1,
+                epochs: checkpoint.epoch_span() != writer.checkpointed_epochs,
                 fallback: self.is_replicated()
                     && writer.checkpointed_offset <= self.high_watermark().offset,
             };
             checkpoint.write(self.shared.runtime.disk(), &self.dir, extras).await?;
             writer.checkpointed_offset = checkpoint.end_offset;
             checkpoint.mark_written(&mut self.state.borrow_mut());
-            writer.checkpointed_counts = checkpoint.counts();
+            writer.checkpointed_epochs = checkpoint.epoch_span();
+            self.settled_end.set(checkpoint.newest_segment().base_offset);
             self.shared.note_checkpointed(end.position - self.checkpointed.replace(end.position));
         }
         Ok(())
@@ -115,9 +119,11 @@ impl Log {
     ) -> io::Result<()> {
         let writes_sync = self.shared.config.durability == Durability::Sync;
         let mut position = self.written.get();
+        let last_base = self.state.borrow().active().base_offset;
         loop {
-            let (base_offset, start, end) = self.segment_span(writer.segment, target);
-            let is_last = end == target.position;
+            let base_offset = writer.base_offset;
+            let (start, end, next_base) = self.segment_span(base_offset, target);
+            let is_last = base_offset == last_base;
             let trim = trim || !is_last;
             if position < end {
                 let file = self.open_segment(base_offset).await?;
@@ -138,10 +144,9 @@ impl Log {
             }
             // Only now, so that any segment with a successor is whole, and recovery can rely on it.
             let disk = self.shared.runtime.disk();
-            let next_base = self.segment_span(writer.segment + 1, target).0;
             directory::create_segment(disk, &self.dir, next_base).await?;
             disk.sync_dir(&self.dir).await?;
-            (writer.segment, writer.file_bytes) = (writer.segment + 1, 0);
+            (writer.base_offset, writer.file_bytes) = (next_base, 0);
             writer.length_is_synced = true;
         }
         if sync {
@@ -153,10 +158,12 @@ impl Log {
         Ok(())
     }
 
-    /// A segment's base offset and positions, leaving out what was appended after `target`.
-    fn segment_span(&self, index: usize, target: Mark) -> (Offset, u64, u64) {
-        let segment = &self.state.borrow().segments[index];
-        (segment.base_offset, segment.start_position, segment.end_position().min(target.position))
+    /// A segment's positions, leaving out what was appended after `target`, and its end offset.
+    fn segment_span(&self, base_offset: Offset, target: Mark) -> (u64, u64, Offset) {
+        let state = self.state.borrow();
+        let index = state.index_of(base_offset);
+        let segment = &state.segments[index];
+        (segment.start_position, segment.end_position().min(target.position), state.end_of(index))
     }
 
     /// Writes whole blocks: the first begins with bytes that it already has, the last is padded.

@@ -106,6 +106,9 @@ impl Store {
     /// Drops the batches from the one that holds `offset` on, for good. An offset outside the log
     /// leaves it empty, and makes that its start.
     ///
+    /// So does one in its compacted part, except that the start stays: what the dropped batches had
+    /// replaced is gone, and must be copied again.
+    ///
     /// This closes `log` and opens another, so that no read or write from before counts afterwards.
     pub async fn truncate_log(
         &self,
@@ -114,7 +117,9 @@ impl Store {
         offset: Offset,
     ) -> Result<Rc<Log>, StorageError> {
         let disk = self.shared.runtime.disk();
-        if (log.start_offset()..log.end_offset()).contains(&offset) {
+        log.end_upkeep().await;
+        let is_within = (log.start_offset()..log.end_offset()).contains(&offset);
+        if is_within && offset >= log.compacted_end() {
             let cut = log.close_for_cut(offset).await?;
             self.journal.forget(&self.shared, spec.id).await;
             self.shared.check_running()?;
@@ -124,7 +129,8 @@ impl Store {
             self.journal.forget(&self.shared, spec.id).await;
             self.shared.check_running()?;
             directory::claim(disk, log.dir(), spec.id).await?;
-            directory::create_segment(disk, log.dir(), offset).await?;
+            let start = if is_within { log.start_offset() } else { offset };
+            directory::create_segment(disk, log.dir(), start).await?;
         }
         self.shared.open_log(spec).await
     }

@@ -11,7 +11,7 @@ use ringmill_core::{
 };
 use ringmill_storage::{Durability, Log};
 
-use crate::rig::{self, Node, Setup};
+use crate::rig::{self, Node, Setup, seeds};
 
 /// What one partition's producer sent, as stamped, and how many of those it may count on.
 #[derive(Default)]
@@ -25,11 +25,6 @@ struct World {
     rng: Rng,
     setup: Setup,
     histories: Rc<Vec<RefCell<History>>>,
-}
-
-/// The long form, for `.ci/full`, takes many more seeds.
-fn seeds(quick: u64) -> std::ops::Range<u64> {
-    0..if std::env::var_os("RINGMILL_FULL").is_some() { quick * 25 } else { quick }
 }
 
 impl World {

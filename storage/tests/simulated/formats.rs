@@ -1,22 +1,23 @@
-//! Golden files: a data directory as format version 1 leaves it after a kill.
+//! Golden files: a data directory as each format version leaves it after a kill.
 //!
 //! They must open in every later release, so they are never regenerated. A new format adds its own.
 
-use ringmill_core::{
-    Offset, ProducerId,
-    batch::ProducerStamp,
-    runtime::sim::{Crash, Simulation},
+use ringmill_core::{Offset, ProducerId, batch::ProducerStamp, runtime::sim::Simulation};
+
+use crate::{
+    compaction,
+    rig::{self, Setup},
 };
 
-use crate::rig::{self, Setup};
-
 macro_rules! golden {
-    ($($path:literal),* $(,)?) => {
-        [$((concat!("/data/", $path), include_bytes!(concat!("golden-v1/", $path)).as_slice())),*]
+    ($dir:literal: $($path:literal),* $(,)?) => {
+        &[$((concat!("/data/", $path), include_bytes!(concat!($dir, "/", $path)).as_slice())),*]
     };
 }
 
-const FILES: [(&str, &[u8]); 8] = golden![
+type Files = &'static [(&'static str, &'static [u8])];
+
+const VERSION_1: Files = golden!["golden-v1":
     "ringmill-journal/0-0.journal",
     "ringmill-journal/0-1.journal",
     "t-0/00000000000000000000.index",
@@ -27,6 +28,24 @@ const FILES: [(&str, &[u8]); 8] = golden![
     "t-0/ringmill-checkpoint",
 ];
 
+/// A compacted log with a raised start. Its journal is as in version 1, and is left out.
+const VERSION_2: Files = golden!["golden-v2":
+    "t-0/00000000000000000000.log",
+    "t-0/00000000000000000001.log",
+    "t-0/00000000000000000002.log",
+    "t-0/00000000000000000002.timeindex",
+    "t-0/00000000000000000003.log",
+    "t-0/partition.metadata",
+    "t-0/ringmill-checkpoint",
+    "t-0/ringmill-head",
+];
+
+fn restored(files: Files) -> Simulation {
+    let simulation = Simulation::new(1);
+    files.iter().for_each(|(path, bytes)| rig::write_file(&simulation, path, bytes.to_vec()));
+    simulation
+}
+
 fn batch(number: i32) -> Vec<u8> {
     let stamp = ProducerStamp { id: ProducerId(42), epoch: 3, base_sequence: number };
     rig::batch(&[1000 + i64::from(number)], 200, Some(stamp))
@@ -34,9 +53,7 @@ fn batch(number: i32) -> Vec<u8> {
 
 #[test]
 fn version_1_opens_whole() {
-    let simulation = Simulation::new(1);
-    FILES.iter().for_each(|(path, bytes)| rig::write_file(&simulation, path, bytes.to_vec()));
-    Setup::default().run(&simulation, async |node| {
+    Setup::default().run(&restored(VERSION_1), async |node| {
         let log = &node.logs[0];
         let found = rig::read_all(log).await.unwrap();
         assert_eq!(found.len(), 8, "six in the segment and two in the journal");
@@ -49,21 +66,30 @@ fn version_1_opens_whole() {
 }
 
 #[test]
-fn this_release_writes_version_1() {
+fn version_2_opens_whole() {
+    compaction::setup(compaction::CONFIG).run(&restored(VERSION_2), async |node| {
+        let log = &node.logs[0];
+        let found = rig::read_all(log).await.unwrap();
+        let entries = found.iter().flat_map(|batch| compaction::entries(batch));
+        assert_eq!(Vec::from_iter(entries.map(|it| (it.offset, it.key))), [(2, 2), (3, 3)]);
+        assert_eq!((log.start_offset(), log.clean_end()), (Offset(1), Offset(3)));
+        assert_eq!(rig::append(log, &batch(1)).unwrap().base_offset, Offset(1), "a duplicate");
+    });
+}
+
+#[test]
+fn this_release_writes_version_2() {
     let simulation = Simulation::new(1);
-    for (numbers, is_clean) in [(0..6, true), (6..8, false)] {
-        Setup::default().run(&simulation, async move |node| {
-            for number in numbers {
-                rig::store(&node.logs[0], &batch(number)).await;
-            }
-            if is_clean {
-                node.close().await.unwrap();
-            }
-        });
-        simulation.restart(Crash::Kill);
-    }
-    // A journal's salt is random. The test above pins what its reader takes.
-    for (path, bytes) in FILES.iter().filter(|(path, _)| !path.ends_with(".journal")) {
+    compaction::setup(compaction::CONFIG).run(&simulation, async |node| {
+        for (base_sequence, key) in (0..).zip([1, 2, 2, 3]) {
+            let stamp = ProducerStamp { id: ProducerId(42), epoch: 3, base_sequence };
+            compaction::put(node, key, Some(b"v"), Some(stamp)).await;
+        }
+        node.logs[0].raise_start(Offset(1)).await.unwrap();
+        node.logs[0].compact(&compaction::ROOMY).await;
+        node.close().await.unwrap();
+    });
+    for (path, bytes) in VERSION_2 {
         assert_eq!(rig::read_file(&simulation, path).as_deref(), Some(*bytes), "{path}");
     }
 }

@@ -51,13 +51,13 @@ fn consumers_stop_at_the_high_watermark_and_followers_at_the_end() {
 }
 
 #[test]
-fn a_copy_must_be_intact_and_continue_the_log() {
+fn a_copy_must_be_intact_and_follow_the_log() {
     Setup::default().run(&Simulation::new(1), async |node| {
         let log = &node.logs[0];
         copy(log, &stamped(0, 2, 10)).await.unwrap();
         let mut damaged = stamped(1, 2, 10);
         *damaged.last_mut().unwrap() ^= 1;
-        for bad in [stamped(0, 2, 10), stamped(2, 2, 10), stamped(1, 1, 10), damaged] {
+        for bad in [stamped(0, 2, 10), stamped(1 << 40, 2, 10), stamped(1, 1, 10), damaged] {
             assert_eq!(
                 log.append_copy(bad.into(), Retain::Copy, 0),
                 Err(AppendError::BadCopy(Offset(1)))

@@ -1,6 +1,6 @@
 //! A broker's storage in small: a few shards and partitions, with sizes that make rare events common.
 
-use std::rc::Rc;
+use std::{rc::Rc, time::Duration};
 
 use bytes::BytesMut;
 use futures_util::future::try_join_all;
@@ -15,6 +15,11 @@ use ringmill_storage::{
 };
 
 pub const ALL: ReadLimit = ReadLimit { max_bytes: usize::MAX, at_least_one: true };
+
+/// The long form, for `.ci/full`, takes many more seeds.
+pub fn seeds(quick: u64) -> std::ops::Range<u64> {
+    0..if std::env::var_os("RINGMILL_FULL").is_some() { quick * 25 } else { quick }
+}
 
 #[derive(Clone, Debug)]
 pub struct Setup {
@@ -51,6 +56,11 @@ impl Default for Setup {
                 segment_ms: 1_000_000,
                 segment_index_bytes: 1 << 20,
                 index_interval_bytes: 500,
+                segment_jitter_ms: 0,
+                retention_ms: None,
+                retention_bytes: None,
+                compaction: None,
+                compression_levels: Default::default(),
             },
         }
     }
@@ -134,6 +144,11 @@ pub async fn store(log: &Log, batch: &[u8]) -> Appended {
     let appended = append(log, batch).unwrap();
     log.until_stored(appended.end_offset).await.unwrap();
     appended
+}
+
+/// Long enough, in simulated time, for closed segments to be completed on the disk.
+pub async fn settle(node: &Node) {
+    node.runtime.sleep(Duration::from_secs(3)).await;
 }
 
 /// The batches of one read.

@@ -14,6 +14,7 @@ mod large_store;
 mod librdkafka;
 mod protocol;
 mod restarts;
+mod retention;
 mod rig;
 mod startup;
 mod tuned_path;

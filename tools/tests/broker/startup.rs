@@ -106,12 +106,8 @@ fn a_file_for_kafka_4_works_with_one_notice() {
     let listed = client.call(12, &MetadataRequest::default()).brokers.remove(0);
     assert_eq!((listed.node_id.0, &*listed.host, listed.port), (4, "localhost", port.into()));
     assert_serves(client);
-    for (key, sibling) in
-        [("log.retention.hours", "share.coord"), ("num.io.threads", "num.network")]
-    {
-        let notices = process.lines_with(key);
-        assert!(matches!(&notices[..], [only] if only.contains(sibling)), "{notices:?}");
-    }
+    let notices = process.lines_with("num.io.threads");
+    assert!(matches!(&notices[..], [only] if only.contains("share.coord")), "{notices:?}");
 }
 
 #[test]

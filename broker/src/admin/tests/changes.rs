@@ -35,7 +35,7 @@ fn each_topic_is_created_or_refused_by_itself() {
             topic("placed", -1).with_assignments(vec![on_node_1]),
             topic("twice", 2),
             topic_with("old", "retention.ms", Some("1")),
-            topic_with("expiring", "retention.ms", Some("1")),
+            topic_with("tiered", "remote.storage.enable", Some("true")),
             topic_with("null", "segment.ms", None),
             topic_with("long", &"\n".repeat(32_767), Some("1")),
             topic("__consumer_offsets", 1),
@@ -49,7 +49,9 @@ fn each_topic_is_created_or_refused_by_itself() {
              InvalidRequest InvalidTopicException InvalidReplicationFactor"
         );
         assert_eq!(node.topics(), ["new:3", "old:1", "placed:1"]);
-        assert!(results[4].error_message.as_ref().unwrap().starts_with("retention.ms=1: "));
+        assert!(
+            results[4].error_message.as_ref().unwrap().starts_with("remote.storage.enable=true: ")
+        );
         let new = &results[0];
         assert_eq!(new.error_message, None);
         if version >= 5 {

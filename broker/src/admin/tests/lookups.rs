@@ -75,8 +75,8 @@ fn metadata_creates_a_topic_for_the_next_request_if_the_client_allows() {
     ask(request.clone().with_allow_auto_topic_creation(false));
     assert!(node.topics().is_empty());
     assert_eq!(ask(request.clone()), "UnknownTopicOrPartition UnknownTopicOrPartition");
-    assert_eq!(ask(request), "ok UnknownTopicOrPartition");
-    assert_eq!(node.topics(), ["a:2"]);
+    assert_eq!(ask(request), "ok ok");
+    assert_eq!(node.topics(), ["__consumer_offsets:50", "a:2"]);
 }
 
 #[test]
@@ -176,7 +176,10 @@ fn settings_are_described_with_their_sources() {
         );
         let [a, b, broker, defaults] = [0, 1, 2, 3].map(|index| &results[index].configs);
         let values = a.iter().chain(b).map(|it| (it.value.as_deref().unwrap(), it.config_source));
-        assert_eq!(Vec::from_iter(values), [("5", 1), ("-1", 5), ("3600000", 4), ("-1", 5)]);
+        assert_eq!(
+            Vec::from_iter(values),
+            [("5", 1), ("3600000", 4), ("3600000", 4), ("3600000", 4)]
+        );
         let synonyms = Vec::from_iter(a[0].synonyms.iter().map(|it| (&*it.name, it.source)));
         assert_eq!(synonyms, [("segment.ms", 1), ("log.roll.hours", 4), ("log.roll.hours", 5)]);
         assert_eq!(a[0].config_type, if version >= 3 { 5 } else { 0 });
@@ -199,19 +202,19 @@ fn only_so_many_resources_are_described_at_once() {
 }
 
 #[test]
-fn no_coordinator_is_available() {
+fn the_first_lookup_of_a_coordinator_creates_its_topic() {
     let node = Node::start(&[]);
     for version in versions::<FindCoordinatorRequest>() {
         let request = FindCoordinatorRequest::default();
         if version < 4 {
             let response =
                 node.ask(find_coordinator::handle, version, request.with_key("a".into()));
-            assert_eq!(errors(&[response], |it| it.error_code), "CoordinatorNotAvailable");
+            assert_eq!(errors(&[response], |it| it.error_code), "ok");
         } else {
             let request = request.with_coordinator_keys(["a", "b", "a"].map(wire::text).into());
             let found = node.ask(find_coordinator::handle, version, request).coordinators;
             let answers = Vec::from_iter(found.iter().map(|it| (&*it.key, it.error_code)));
-            assert_eq!(answers, [("a", 15), ("b", 15)]);
+            assert_eq!(answers, [("a", 0), ("b", 0)]);
         }
     }
 }

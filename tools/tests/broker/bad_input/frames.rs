@@ -101,7 +101,8 @@ fn garbage_closes_the_connection() {
 #[test]
 fn a_request_cut_short_inside_a_whole_frame_closes_the_connection() {
     let mut capped = Capped::start();
-    let mut samples = samples::all(&capped.bystander.create_topic(2));
+    let topic = capped.bystander.create_topic(2);
+    let mut samples = samples::all(&mut capped.bystander, &topic);
     // Each API's oldest and newest versions cover both encodings.
     let is_extreme = |key, version| {
         let (_, versions) = samples::SERVED.into_iter().find(|api| api.0 == key).unwrap();

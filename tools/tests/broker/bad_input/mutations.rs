@@ -43,13 +43,13 @@ fn mutate(rng: &mut fastrand::Rng, bytes: &mut [u8], start: usize) {
 #[test]
 fn a_mutated_request_is_answered_or_closes_its_connection() {
     // Without a limit, a mutation can validly ask for very many partitions.
-    let mut capped = Capped::start_with(Setup::new().set("ringmill.max.partitions", 60));
+    let mut capped = Capped::start_with(Setup::new().set("ringmill.max.partitions", 110));
     let topic = capped.bystander.create_topic(2);
     capped.bystander.produce(&topic, 0, plain(["v"])).unwrap();
     let sentinel = frame(0, SENTINEL_ID, &ApiVersionsRequest::default());
     let (mut rng, mut client) = (seeded_rng(), capped.broker.connect());
     let (mut answered, mut closed) = (0, 0);
-    for sample in samples::all(&topic) {
+    for sample in samples::all(&mut capped.bystander, &topic) {
         for _ in 0..sized(50, 1500) {
             let mut mutated = sample.frame.clone();
             mutate(&mut rng, &mut mutated, FIXED_BYTES);

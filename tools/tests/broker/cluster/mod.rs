@@ -3,8 +3,10 @@
 mod command;
 mod failover;
 mod faults;
+mod groups;
 mod growth;
 mod protocol;
+mod upkeep;
 
 use kafka_protocol::ResponseError;
 

@@ -33,7 +33,7 @@ fn every_version_of_every_api_is_answered() {
     let topic = client.create_topic(2);
     client.produce(&topic, 0, plain(["v"])).unwrap();
     client.init_producer();
-    for sample in samples::all(&topic) {
+    for sample in samples::all(&mut client, &topic) {
         println!("{:?} v{}", sample.key, sample.version);
         client.write(&sample.frame);
         assert!((sample.accepts)(client.read_frame().unwrap()));

@@ -6,6 +6,7 @@ mod fetch;
 mod idempotence;
 mod list_offsets;
 mod long_poll;
+mod policies;
 mod produce;
 mod sessions;
 mod validation;

@@ -33,6 +33,12 @@ pub fn plain<V: AsRef<[u8]>>(values: impl IntoIterator<Item = V>) -> Vec<u8> {
     building(values).finish(Codec::None, None)
 }
 
+pub fn keyed(key: &str, value: Option<&str>) -> Vec<u8> {
+    let mut builder = BatchBuilder::default();
+    builder.push(now_ms(), Some(key.as_bytes()), value.map(str::as_bytes), &[]);
+    builder.finish(Codec::None, None)
+}
+
 /// `count` records from an idempotent producer.
 pub fn sequenced(producer: ProducerStamp, base_sequence: i32, count: usize) -> Vec<u8> {
     building(vec!["v"; count])

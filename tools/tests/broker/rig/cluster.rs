@@ -84,6 +84,10 @@ impl Cluster {
         let port = Port::free();
         if roles.contains("controller") {
             self.voters += &format!(",{}@{}", self.nodes.len() + 1, port.address());
+            // From their next start on.
+            for node in self.nodes.values_mut() {
+                node.setup = node.setup.clone().set("controller.quorum.voters", &self.voters);
+            }
         }
         let id = self.define(roles, port);
         self.restart(&[id]);

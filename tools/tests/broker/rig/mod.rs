@@ -5,6 +5,8 @@ mod broker;
 mod client;
 mod cluster;
 mod cluster_samples;
+mod group_samples;
+mod groups;
 pub mod load;
 mod process;
 pub mod requests;

@@ -4,9 +4,11 @@ use bytes::Bytes;
 use kafka_protocol::{
     ResponseError,
     messages::{
-        CreateTopicsRequest, DeleteTopicsRequest, FetchRequest, FetchResponse,
-        InitProducerIdRequest, ListOffsetsRequest, ProduceRequest, ProduceResponse, TopicName,
+        CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, FetchRequest,
+        FetchResponse, InitProducerIdRequest, ListOffsetsRequest, ProduceRequest, ProduceResponse,
+        TopicName,
         create_topics_request::{CreatableTopic, CreatableTopicConfig},
+        delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
         fetch_request::{FetchPartition, FetchTopic},
         fetch_response::PartitionData,
         list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
@@ -93,6 +95,14 @@ impl Topic {
     /// Waits for data for longer than the client waits for the reply, so only a wake-up passes.
     pub fn long_poll(&self, positions: impl IntoIterator<Item = (i32, i64)>) -> FetchRequest {
         self.fetch(positions).with_min_bytes(1).with_max_wait_ms(2 * TIMEOUT_MS)
+    }
+
+    /// Of partition 0.
+    pub fn delete_records(&self, before: i64) -> DeleteRecordsRequest {
+        let topic = DeleteRecordsTopic::default()
+            .with_name(self.name.clone())
+            .with_partitions(vec![DeleteRecordsPartition::default().with_offset(before)]);
+        DeleteRecordsRequest::default().with_timeout_ms(TIMEOUT_MS).with_topics(vec![topic])
     }
 
     pub fn list_offsets(&self, times: impl IntoIterator<Item = (i32, i64)>) -> ListOffsetsRequest {
@@ -227,6 +237,19 @@ impl Client {
     ) -> Result<ListOffsetsPartitionResponse, ResponseError> {
         let partition = self.call(version, request).topics.remove(0).partitions.remove(0);
         outcome(partition.error_code, partition)
+    }
+
+    /// Gives the new start of partition 0.
+    pub fn delete_records(&mut self, topic: &Topic, before: i64) -> Result<i64, ResponseError> {
+        let reply =
+            self.call(2, &topic.delete_records(before)).topics.remove(0).partitions.remove(0);
+        outcome(reply.error_code, reply.low_watermark)
+    }
+
+    /// Of partition 0.
+    #[track_caller]
+    pub fn start_offset(&mut self, topic: &Topic) -> i64 {
+        self.list_offset(LIST_OFFSETS, &topic.list_offsets([(0, -2)])).unwrap().offset
     }
 
     #[track_caller]

@@ -17,11 +17,11 @@ use kafka_protocol::{
 };
 
 use super::{
-    Topic, batches, decode_response, frame, outcome,
+    Client, Topic, batches, decode_response, frame,
     requests::{LATEST, TIMEOUT_MS, appended, fetched},
 };
 
-pub const SERVED: [(ApiKey, RangeInclusive<i16>); 24] = [
+pub const SERVED: [(ApiKey, RangeInclusive<i16>); 37] = [
     (ApiKey::Produce, 3..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -46,6 +46,19 @@ pub const SERVED: [(ApiKey, RangeInclusive<i16>); 24] = [
     (ApiKey::UnregisterBroker, 0..=0),
     (ApiKey::AddRaftVoter, 0..=0),
     (ApiKey::RemoveRaftVoter, 0..=0),
+    (ApiKey::DeleteRecords, 0..=2),
+    (ApiKey::OffsetCommit, 2..=9),
+    (ApiKey::OffsetFetch, 1..=9),
+    (ApiKey::OffsetDelete, 0..=0),
+    (ApiKey::JoinGroup, 0..=9),
+    (ApiKey::SyncGroup, 0..=5),
+    (ApiKey::Heartbeat, 0..=4),
+    (ApiKey::LeaveGroup, 0..=5),
+    (ApiKey::DescribeGroups, 0..=6),
+    (ApiKey::ListGroups, 0..=5),
+    (ApiKey::DeleteGroups, 0..=2),
+    (ApiKey::ConsumerGroupHeartbeat, 0..=1),
+    (ApiKey::ConsumerGroupDescribe, 0..=1),
 ];
 
 pub const CORRELATION_ID: i32 = 0x0102_0304;
@@ -60,7 +73,9 @@ pub struct Sample {
 }
 
 /// `topic` must have two partitions, and one record in partition 0. No sample changes that.
-pub fn all(topic: &Topic) -> Vec<Sample> {
+/// Later samples rest on earlier ones.
+pub fn all(client: &mut Client, topic: &Topic) -> Vec<Sample> {
+    client.await_group(topic);
     let versions = |(key, versions): (ApiKey, RangeInclusive<i16>)| {
         versions.map(move |version| for_version(key, version, topic))
     };
@@ -97,12 +112,11 @@ fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
         }
         ApiKey::FindCoordinator => {
             let request = match version {
-                ..4 => FindCoordinatorRequest::default().with_key("group".into()),
-                _ => FindCoordinatorRequest::default().with_coordinator_keys(vec!["group".into()]),
+                ..4 => FindCoordinatorRequest::default().with_key(name.0),
+                _ => FindCoordinatorRequest::default().with_coordinator_keys(vec![name.0]),
             };
             sample(version, request, |reply| {
-                let code = reply.coordinators.first().map_or(reply.error_code, |c| c.error_code);
-                outcome(code, ()) == Err(ResponseError::CoordinatorNotAvailable)
+                reply.coordinators.first().map_or(reply.port, |it| it.port) > 0
             })
         }
         ApiKey::ApiVersions => {
@@ -155,6 +169,10 @@ fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
                 r.topics[0].partitions.len() == 2
             })
         }
-        _ => super::cluster_samples::for_version(key, version, topic),
+        ApiKey::DeleteRecords => sample(version, topic.delete_records(0), |reply| {
+            reply.topics[0].partitions[0].low_watermark == 0
+        }),
+        _ => super::group_samples::for_version(key, version, topic)
+            .unwrap_or_else(|| super::cluster_samples::for_version(key, version, topic)),
     }
 }

@@ -1,0 +1,310 @@
+//! A group under the classic protocol: who is in it, and what is stored of that.
+//!
+//! A rebalance is not stored until it ends, so this state changes directly and its record is taken
+//! from it. After a failover the group is as it was last stable or empty.
+
+mod rebalance;
+mod requests;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::Bytes;
+use kafka_protocol::{
+    ResponseError,
+    messages::describe_groups_response::{DescribedGroup, DescribedGroupMember},
+};
+use ringmill_core::runtime::Tick;
+
+pub use self::requests::{Joiner, refuse_join, refuse_sync};
+use super::{
+    Step, Ticket, embedded,
+    records::{Change, Client, Protocols, StoredClassic, StoredMember},
+};
+use crate::{Topics, text};
+
+#[derive(Default)]
+pub struct ClassicGroup {
+    phase: Phase,
+    phase_since_ms: i64,
+    generation: i32,
+    /// Empty until it has had a member.
+    protocol_type: String,
+    protocol: Option<String>,
+    leader: Option<String>,
+    members: BTreeMap<String, Member>,
+    /// The member that has each instance id.
+    instances: BTreeMap<String, String>,
+    /// Ids that were handed out and not yet used, with their expiry.
+    pending: BTreeMap<String, Tick>,
+    /// How many members speak each protocol.
+    speakers: BTreeMap<String, usize>,
+    /// How many members wait for the reply to their JoinGroup.
+    joined: usize,
+    /// Members that have not sent their SyncGroup by then are removed.
+    sync_deadline: Option<Tick>,
+    is_stored: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    Empty,
+    Joining {
+        deadline: Tick,
+        delay: Option<InitialDelay>,
+    },
+    Syncing,
+    Stable,
+}
+
+/// A group that was empty waits for more members, and again for as long as they keep coming.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct InitialDelay {
+    until: Tick,
+    has_newcomer: bool,
+}
+
+#[derive(Default)]
+struct Member {
+    instance_id: Option<String>,
+    client: Client,
+    rebalance_timeout_ms: i32,
+    session_timeout_ms: i32,
+    protocols: Protocols,
+    assignment: Bytes,
+    /// It does not count while a request is parked.
+    expires_at: Tick,
+    parked: Option<Parked>,
+    has_synced: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Parked {
+    Join(Ticket),
+    Sync(Ticket),
+}
+
+impl Member {
+    fn metadata(&self, protocol: &Option<String>) -> Bytes {
+        let chosen = self.protocols.iter().find(|(name, _)| Some(name) == protocol.as_ref());
+        chosen.or(self.protocols.first()).map(|(_, metadata)| metadata.clone()).unwrap_or_default()
+    }
+
+    fn has_joined(&self) -> bool {
+        matches!(self.parked, Some(Parked::Join(_)))
+    }
+
+    fn keep_alive(&mut self, step: &mut Step) {
+        self.expires_at = step.deadline(self.session_timeout_ms);
+    }
+}
+
+impl ClassicGroup {
+    pub fn restore(stored: StoredClassic) -> ClassicGroup {
+        let StoredClassic { protocol_type, generation, protocol, leader, phase_since_ms, members } =
+            stored;
+        let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
+        let mut group = ClassicGroup {
+            phase,
+            phase_since_ms,
+            generation,
+            protocol_type,
+            protocol,
+            leader,
+            is_stored: true,
+            ..Default::default()
+        };
+        for StoredMember {
+            id,
+            instance_id,
+            client,
+            rebalance_timeout_ms,
+            session_timeout_ms,
+            subscription,
+            assignment,
+        } in members
+        {
+            let protocols = vec![(group.protocol.clone().unwrap_or_default(), subscription)];
+            let member = Member {
+                instance_id,
+                client,
+                rebalance_timeout_ms,
+                session_timeout_ms,
+                protocols,
+                assignment,
+                ..Member::default()
+            };
+            group.insert(id, member);
+        }
+        group
+    }
+
+    pub fn snapshot(&self) -> StoredClassic {
+        let member = |(id, member): (&String, &Member)| StoredMember {
+            id: id.clone(),
+            instance_id: member.instance_id.clone(),
+            client: member.client.clone(),
+            rebalance_timeout_ms: member.rebalance_timeout_ms,
+            session_timeout_ms: member.session_timeout_ms,
+            subscription: member.metadata(&self.protocol),
+            assignment: member.assignment.clone(),
+        };
+        StoredClassic {
+            protocol_type: self.protocol_type.clone(),
+            generation: self.generation,
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone(),
+            phase_since_ms: self.phase_since_ms,
+            members: self.members.iter().map(member).collect(),
+        }
+    }
+
+    pub fn exists(&self) -> bool {
+        self.is_stored || !self.is_unused()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.phase == Phase::Empty
+    }
+
+    pub fn is_unused(&self) -> bool {
+        self.is_empty() && self.pending.is_empty()
+    }
+
+    pub fn is_stored(&self) -> bool {
+        self.is_stored
+    }
+
+    pub fn empty_since_ms(&self) -> Option<i64> {
+        self.is_empty().then_some(self.phase_since_ms)
+    }
+
+    pub fn protocol_type(&self) -> &str {
+        &self.protocol_type
+    }
+
+    pub fn protocols_of(&self, member_id: &str) -> Protocols {
+        self.members[member_id].protocols.clone()
+    }
+
+    pub fn state_name(&self) -> &'static str {
+        match self.phase {
+            Phase::Empty => "Empty",
+            Phase::Joining { .. } => "PreparingRebalance",
+            Phase::Syncing => "CompletingRebalance",
+            Phase::Stable => "Stable",
+        }
+    }
+
+    /// `None` if its members' metadata does not say.
+    pub fn subscribed_topics(&self, known: &dyn Topics) -> Option<BTreeSet<String>> {
+        let mut topics = BTreeSet::new();
+        for member in self.members.values() {
+            let metadata = (self.protocol_type == embedded::CONSUMER)
+                .then(|| member.metadata(&self.protocol))?;
+            topics.append(&mut embedded::subscription(&metadata, known)?.topics);
+        }
+        Some(topics)
+    }
+
+    pub fn describe(&self) -> DescribedGroup {
+        let is_stable = self.phase == Phase::Stable;
+        let if_stable = |bytes| if is_stable { bytes } else { Bytes::new() };
+        let member = |(id, member): (&String, &Member)| {
+            DescribedGroupMember::default()
+                .with_member_id(text(id))
+                .with_group_instance_id(member.instance_id.as_deref().map(text))
+                .with_client_id(text(&member.client.id))
+                .with_client_host(text(&member.client.host))
+                .with_member_metadata(if_stable(member.metadata(&self.protocol)))
+                .with_member_assignment(if_stable(member.assignment.clone()))
+        };
+        DescribedGroup::default()
+            .with_group_state(self.state_name().into())
+            .with_protocol_type(text(&self.protocol_type))
+            .with_protocol_data(text(
+                self.protocol.as_deref().filter(|_| is_stable).unwrap_or_default(),
+            ))
+            .with_members(self.members.iter().map(member).collect())
+    }
+
+    pub fn restart_timers(&mut self, step: &mut Step) {
+        self.members.values_mut().for_each(|member| member.keep_alive(step));
+    }
+
+    /// Answers every parked request with `error`.
+    pub fn dismiss_all(&mut self, step: &mut Step, error: ResponseError) {
+        self.members.iter_mut().for_each(|(id, member)| dismiss(step, id, member, error));
+        self.joined = 0;
+    }
+
+    fn store(&mut self, step: &mut Step) {
+        step.append(&Change::Classic(Some(self.snapshot())));
+        self.is_stored = true;
+    }
+
+    fn enter(&mut self, step: &Step, phase: Phase) {
+        (self.phase, self.phase_since_ms) = (phase, step.cx.wall_clock_ms);
+    }
+
+    fn insert(&mut self, id: String, member: Member) {
+        member
+            .protocols
+            .iter()
+            .for_each(|(name, _)| *self.speakers.entry(name.clone()).or_default() += 1);
+        self.instances.extend(member.instance_id.clone().map(|instance| (instance, id.clone())));
+        self.joined += usize::from(member.has_joined());
+        self.leader.get_or_insert_with(|| id.clone());
+        self.members.insert(id, member);
+    }
+
+    /// Takes a member out, and answers its parked request with `error`. It may be put back.
+    fn extract(&mut self, step: &mut Step, id: &str, error: ResponseError) -> Option<Member> {
+        let mut member = self.members.remove(id)?;
+        for (name, _) in &member.protocols {
+            match self.speakers.get_mut(name) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.speakers.remove(name)),
+            }
+        }
+        member.instance_id.iter().for_each(|instance| drop(self.instances.remove(instance)));
+        self.joined -= usize::from(member.has_joined());
+        dismiss(step, id, &mut member, error);
+        Some(member)
+    }
+
+    fn is_spoken_by_all(&self, protocol: &str) -> bool {
+        self.speakers.get(protocol).copied().unwrap_or(0) == self.members.len()
+    }
+
+    fn check_member(&self, id: &str, instance_id: Option<&str>) -> Result<(), ResponseError> {
+        match instance_id.map(|instance| self.instances.get(instance)) {
+            Some(Some(holder)) if holder != id => Err(ResponseError::FencedInstanceId),
+            Some(None) => Err(ResponseError::UnknownMemberId),
+            _ => self.members.contains_key(id).then_some(()).ok_or(ResponseError::UnknownMemberId),
+        }
+    }
+
+    /// Gives the member if it belongs to this generation.
+    fn current_member(
+        &mut self,
+        id: &str,
+        instance_id: Option<&str>,
+        generation: i32,
+    ) -> Result<&mut Member, ResponseError> {
+        self.check_member(id, instance_id)?;
+        self.members
+            .get_mut(id)
+            .filter(|_| generation == self.generation)
+            .ok_or(ResponseError::IllegalGeneration)
+    }
+}
+
+fn dismiss(step: &mut Step, id: &str, member: &mut Member, error: ResponseError) {
+    match member.parked.take() {
+        Some(Parked::Join(ticket)) => step.reply(ticket, refuse_join(id, error)),
+        Some(Parked::Sync(ticket)) => step.reply(ticket, refuse_sync(error)),
+        None => return,
+    }
+    member.keep_alive(step);
+}

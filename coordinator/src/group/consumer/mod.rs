@@ -1,0 +1,379 @@
+//! A group under the consumer protocol (KIP-848). All that lasts changes through `replay`.
+//!
+//! A change of members, subscriptions or topics raises the group's epoch. An assignor then computes
+//! a target for that epoch, and each member moves towards its part with its own heartbeats.
+
+mod assignors;
+mod classic_members;
+mod heartbeat;
+mod progress;
+mod subscriptions;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::{
+    ResponseError,
+    messages::consumer_group_describe_response::{self as described, DescribedGroup},
+};
+use ringmill_core::{PartitionId, runtime::Tick};
+
+pub use self::heartbeat::{Refusal, check_heartbeat};
+use self::{assignors::Subscriber, subscriptions::Subscriptions};
+use super::{
+    Assignor, GroupSettings, Step,
+    offsets::Committer,
+    records::{Change, ConsumerChange, MemberState, Partitions, Profile, Progress, by_topic},
+};
+use crate::{Context, Topics, text};
+
+#[derive(Default)]
+pub struct ConsumerGroup {
+    epoch: i32,
+    topics_hash: i64,
+    target_epoch: i32,
+    target_ms: i64,
+    members: BTreeMap<String, Member>,
+    targets: BTreeMap<String, Partitions>,
+    /// The member that has each instance id.
+    instances: BTreeMap<String, String>,
+    /// How many members hold each partition. More than one only during a replay.
+    holders: BTreeMap<PartitionId, u32>,
+    classic_members: usize,
+    subscriptions: Subscriptions,
+}
+
+#[derive(Default)]
+struct Member {
+    profile: Profile,
+    progress: Progress,
+    expires_at: Tick,
+    /// It is removed unless it has done its part of a rebalance by then.
+    deadline: Option<Tick>,
+}
+
+impl Member {
+    fn keep_alive(&mut self, step: &mut Step) {
+        let own = self.profile.classic.as_ref().map(|&(session_timeout_ms, _)| session_timeout_ms);
+        self.expires_at = step.deadline(own.unwrap_or(step.settings.consumer_session_timeout_ms));
+    }
+
+    fn time_revocation(&mut self, step: &mut Step) {
+        let is_revoking = self.progress.state == MemberState::Revoking;
+        self.deadline = is_revoking.then(|| step.deadline(self.profile.rebalance_timeout_ms));
+    }
+}
+
+impl ConsumerGroup {
+    /// The tombstone of the epoch is for the caller, who drops the group.
+    pub fn replay(&mut self, change: ConsumerChange) {
+        match change {
+            ConsumerChange::Epoch(it) => (self.epoch, self.topics_hash) = it.unwrap_or_default(),
+            ConsumerChange::TargetEpoch(it) => {
+                (self.target_epoch, self.target_ms) = it.unwrap_or_default()
+            }
+            ConsumerChange::Target(id, Some(target)) => drop(self.targets.insert(id, target)),
+            ConsumerChange::Target(id, None) => drop(self.targets.remove(&id)),
+            ConsumerChange::Profile(id, Some(profile)) => self.set_profile(id, profile),
+            ConsumerChange::Progress(id, Some(progress)) => self.set_progress(id, progress),
+            ConsumerChange::Profile(id, None) | ConsumerChange::Progress(id, None) => {
+                self.set_progress(id.clone(), Progress::default());
+                self.set_profile(id.clone(), Profile::default());
+                self.members.remove(&id);
+            }
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.members.is_empty()
+    }
+
+    /// The last member's departure gives the group its last target.
+    pub fn empty_since_ms(&self) -> Option<i64> {
+        self.is_empty().then_some(self.target_ms)
+    }
+
+    pub fn has_only_classic_members(&self) -> bool {
+        !self.is_empty() && self.classic_members == self.members.len()
+    }
+
+    pub fn subscribed_topics(&mut self, known: &dyn Topics) -> BTreeSet<String> {
+        self.subscriptions.resolve(known);
+        self.subscriptions.all().into_iter().map(str::to_owned).collect()
+    }
+
+    /// They remove all of the group's records, the epoch last.
+    pub fn tombstones(&self) -> Vec<Change> {
+        let ids = BTreeSet::from_iter(self.members.keys().chain(self.targets.keys()));
+        let group = [ConsumerChange::TargetEpoch(None), ConsumerChange::Epoch(None)];
+        ids.into_iter()
+            .flat_map(|id| member_tombstones(id))
+            .chain(group)
+            .map(Change::Consumer)
+            .collect()
+    }
+
+    pub fn state_name(&self) -> &'static str {
+        let is_settled = |it: &Member| {
+            it.progress.state == MemberState::Stable && it.progress.epoch == self.target_epoch
+        };
+        match () {
+            () if self.is_empty() => "Empty",
+            () if self.epoch > self.target_epoch => "Assigning",
+            () if self.members.values().all(is_settled) => "Stable",
+            () => "Reconciling",
+        }
+    }
+
+    pub fn describe(&self, cx: &Context, settings: &GroupSettings) -> DescribedGroup {
+        let assignment = |partitions: &mut dyn Iterator<Item = &PartitionId>| {
+            let topic = |(id, indexes)| {
+                let named = described::TopicPartitions::default()
+                    .with_topic_name(text(cx.topics.name(id)?).into());
+                Some(named.with_topic_id(id.into()).with_partitions(indexes))
+            };
+            described::Assignment::default()
+                .with_topic_partitions(by_topic(partitions).into_iter().filter_map(topic).collect())
+        };
+        let member = |(id, Member { profile, progress, .. }): (&String, &Member)| {
+            described::Member::default()
+                .with_member_id(text(id))
+                .with_instance_id(profile.instance_id.as_deref().map(text))
+                .with_rack_id(profile.rack.as_deref().map(text))
+                .with_member_epoch(progress.epoch)
+                .with_client_id(text(&profile.client.id))
+                .with_client_host(text(&profile.client.host))
+                .with_subscribed_topic_names(
+                    profile.topics.iter().map(|it| text(it).into()).collect(),
+                )
+                .with_subscribed_topic_regex(Some(text(&profile.pattern)))
+                .with_assignment(assignment(&mut progress.assigned.keys()))
+                .with_target_assignment(assignment(&mut self.targets.get(id).into_iter().flatten()))
+                .with_member_type(profile.classic.is_none().into())
+        };
+        DescribedGroup::default()
+            .with_group_state(self.state_name().into())
+            .with_group_epoch(self.epoch)
+            .with_assignment_epoch(self.target_epoch)
+            .with_assignor_name(self.assignor(settings).name().into())
+            .with_members(self.members.iter().map(member).collect())
+    }
+
+    pub fn check_reader(&self, id: &str, epoch: i32) -> Result<(), ResponseError> {
+        let member = self.members.get(id).ok_or(ResponseError::UnknownMemberId)?;
+        match member.profile.classic {
+            _ if epoch == member.progress.epoch => Ok(()),
+            Some(_) => Err(ResponseError::IllegalGeneration),
+            None => Err(ResponseError::StaleMemberEpoch),
+        }
+    }
+
+    /// An older epoch will do for the partitions that the member has held since then (KIP-1251).
+    pub fn check_committer<'a>(
+        &self,
+        committer: &Committer,
+        mut partitions: impl Iterator<Item = &'a PartitionId>,
+    ) -> Result<(), ResponseError> {
+        let Member { profile, progress, .. } =
+            self.members.get(committer.member_id).ok_or(ResponseError::UnknownMemberId)?;
+        if profile.classic.is_none() && !committer.knows_member_epochs {
+            return Err(ResponseError::UnsupportedVersion);
+        }
+        let has_held = |id| {
+            progress
+                .assigned
+                .get(id)
+                .or(progress.revoking.get(id))
+                .is_some_and(|&since| since <= committer.epoch)
+        };
+        match profile.classic.is_none()
+            && committer.epoch < progress.epoch
+            && partitions.all(has_held)
+        {
+            true => Ok(()),
+            false => self.check_reader(committer.member_id, committer.epoch),
+        }
+    }
+
+    pub fn restart_timers(&mut self, step: &mut Step) {
+        for member in self.members.values_mut() {
+            member.keep_alive(step);
+            member.time_revocation(step);
+        }
+    }
+
+    pub fn on_alarm(&mut self, step: &mut Step) {
+        let due_at = |member: &Member| {
+            member.deadline.map_or(member.expires_at, |it| it.min(member.expires_at))
+        };
+        let gone = self.members.iter().filter(|(_, member)| due_at(member) <= step.cx.now);
+        for member in Vec::from_iter(gone.map(|(id, _)| id.clone())) {
+            let is_silent = self.members[&member].expires_at <= step.cx.now;
+            let reason =
+                if is_silent { "it has fallen silent" } else { "it has not rebalanced in time" };
+            tracing::info!(group = ?step.group_id, ?member, "removing a member: {reason}");
+            self.remove(step, &member);
+        }
+        self.members.values().for_each(|member| _ = step.wake_at(due_at(member)));
+    }
+
+    fn write(&mut self, step: &mut Step, change: ConsumerChange) {
+        let change = Change::Consumer(change);
+        step.append(&change);
+        let Change::Consumer(change) = change else { unreachable!("it was just wrapped") };
+        self.replay(change);
+    }
+
+    fn remove(&mut self, step: &mut Step, id: &str) {
+        member_tombstones(id).into_iter().for_each(|change| self.write(step, change));
+        self.refresh(step, true);
+        if self.is_empty() {
+            self.retarget(step, false);
+        }
+    }
+
+    /// Gives a static member's records to the process that takes its place.
+    fn replace(&mut self, step: &mut Step, predecessor: &str, id: &str) {
+        let Member { profile, progress, .. } = &self.members[predecessor];
+        let held = progress.assigned.keys().map(|&partition| (partition, 0));
+        let changes = [
+            ConsumerChange::Profile(id.to_owned(), Some(profile.clone())),
+            ConsumerChange::Target(
+                id.to_owned(),
+                Some(self.targets.get(predecessor).cloned().unwrap_or_default()),
+            ),
+            ConsumerChange::Progress(
+                id.to_owned(),
+                Some(Progress { assigned: held.collect(), ..Progress::default() }),
+            ),
+        ];
+        member_tombstones(predecessor)
+            .into_iter()
+            .chain(changes)
+            .for_each(|it| self.write(step, it));
+    }
+
+    /// Stores what a member says of itself, and brings the target up to date.
+    fn update(&mut self, step: &mut Step, id: &str, profile: Option<Profile>) {
+        let known = self.members.get(id).map(|member| &member.profile);
+        let profile = profile.filter(|profile| known != Some(profile));
+        let bears_on_target = |new: &Profile| {
+            known.is_none_or(|old| {
+                (&old.topics, &old.pattern, &old.assignor)
+                    != (&new.topics, &new.pattern, &new.assignor)
+            })
+        };
+        let has_news = profile.as_ref().is_some_and(bears_on_target);
+        if profile.is_some() {
+            self.write(step, ConsumerChange::Profile(id.to_owned(), profile));
+        }
+        self.refresh(step, has_news);
+        // A classic member would rejoin again and again until the target is there.
+        self.retarget(step, self.members[id].profile.classic.is_none());
+    }
+
+    /// Raises the epoch if the subscribed topics have changed, or anyway.
+    fn refresh(&mut self, step: &mut Step, has_news: bool) {
+        let hash = self.subscriptions.resolve(step.cx.topics);
+        if has_news || hash != self.topics_hash {
+            self.write(step, ConsumerChange::Epoch(Some((self.epoch.saturating_add(1), hash))));
+        }
+    }
+
+    /// `may_wait` keeps a burst of joins from costing one assignment each.
+    fn retarget(&mut self, step: &mut Step, may_wait: bool) {
+        let age_ms = step.cx.wall_clock_ms - self.target_ms;
+        let is_fresh = (0..step.settings.consumer_assignment_interval_ms).contains(&age_ms)
+            && !self.targets.is_empty();
+        if self.target_epoch >= self.epoch || may_wait && is_fresh {
+            return;
+        }
+        let nothing = Partitions::new();
+        let subscriber = |(id, member): (&String, &Member)| Subscriber {
+            rank: (
+                member.profile.instance_id.is_none(),
+                member.profile.instance_id.clone().unwrap_or(id.clone()),
+            ),
+            topics: self
+                .subscriptions
+                .of(&member.profile)
+                .filter_map(|it| step.cx.topics.find(it))
+                .collect(),
+            current: self.targets.get(id).unwrap_or(&nothing),
+        };
+        let subscribers = Vec::from_iter(self.members.iter().map(subscriber));
+        let targets = assignors::assign(self.assignor(step.settings), &subscribers);
+        let changed = self
+            .members
+            .keys()
+            .zip(targets)
+            .filter(|(id, target)| self.targets.get(*id) != Some(target));
+        for change in
+            Vec::from_iter(changed.map(|(id, it)| ConsumerChange::Target(id.clone(), Some(it))))
+        {
+            self.write(step, change);
+        }
+        self.write(step, ConsumerChange::TargetEpoch(Some((self.epoch, step.cx.wall_clock_ms))));
+        let (group, epoch, members) = (step.group_id, self.epoch, self.members.len());
+        tracing::info!(?group, epoch, members, "a group has a new assignment");
+    }
+
+    /// Moves a member one step towards its target. Says whether it has moved.
+    fn reconcile(&mut self, step: &mut Step, id: &str, owned: Option<&Partitions>) -> bool {
+        let (nothing, is_free) =
+            (Partitions::new(), |id: &PartitionId| !self.holders.contains_key(id));
+        let target = (self.target_epoch, self.targets.get(id).unwrap_or(&nothing));
+        let Some(next) = self.members[id].progress.next(target, owned, is_free) else {
+            return false;
+        };
+        self.write(step, ConsumerChange::Progress(id.to_owned(), Some(next)));
+        true
+    }
+
+    /// The one that most members ask for.
+    fn assignor(&self, settings: &GroupSettings) -> Assignor {
+        let votes = |assignor: &Assignor| {
+            self.members
+                .values()
+                .filter(|it| it.profile.assignor.as_deref() == Some(assignor.name()))
+                .count()
+        };
+        settings.assignors.iter().copied().rev().max_by_key(votes).expect("there is a default")
+    }
+
+    fn member(&mut self, id: &str) -> &mut Member {
+        self.members.get_mut(id).expect("it was checked or added")
+    }
+
+    fn set_profile(&mut self, id: String, profile: Profile) {
+        let member = self.members.entry(id.clone()).or_default();
+        let old = std::mem::replace(&mut member.profile, profile);
+        let new = &member.profile;
+        self.subscriptions.exchange(&old, new);
+        self.classic_members = self.classic_members + usize::from(new.classic.is_some())
+            - usize::from(old.classic.is_some());
+        if let Some(instance) = old.instance_id.filter(|it| self.instances.get(it) == Some(&id)) {
+            self.instances.remove(&instance);
+        }
+        self.instances.extend(new.instance_id.clone().map(|instance| (instance, id)));
+    }
+
+    fn set_progress(&mut self, id: String, progress: Progress) {
+        progress.held().for_each(|&id| *self.holders.entry(id).or_default() += 1);
+        let old = std::mem::replace(&mut self.members.entry(id).or_default().progress, progress);
+        for partition in old.held() {
+            match self.holders.get_mut(partition) {
+                Some(count @ 2..) => *count -= 1,
+                _ => drop(self.holders.remove(partition)),
+            }
+        }
+    }
+}
+
+fn member_tombstones(id: &str) -> [ConsumerChange; 3] {
+    let id = || id.to_owned();
+    [
+        ConsumerChange::Progress(id(), None),
+        ConsumerChange::Target(id(), None),
+        ConsumerChange::Profile(id(), None),
+    ]
+}

@@ -1,0 +1,85 @@
+//! What administrators ask of groups.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        ListGroupsRequest, consumer_group_describe_response, describe_groups_response,
+        list_groups_response::ListedGroup,
+    },
+    protocol::StrBytes,
+};
+
+use super::{Groups, Membership, embedded::CONSUMER};
+use crate::{Context, text};
+
+/// In lower case. An empty set lets all pass.
+pub struct GroupFilter {
+    types: BTreeSet<String>,
+    states: BTreeSet<String>,
+}
+
+impl From<&ListGroupsRequest> for GroupFilter {
+    fn from(request: &ListGroupsRequest) -> GroupFilter {
+        let words = |list: &[StrBytes]| list.iter().map(|it| it.trim().to_lowercase()).collect();
+        GroupFilter { types: words(&request.types_filter), states: words(&request.states_filter) }
+    }
+}
+
+impl Groups {
+    pub fn list(&self, filter: &GroupFilter) -> Vec<ListedGroup> {
+        let passes = |words: &BTreeSet<String>, value: &str| {
+            words.is_empty() || words.contains(&value.to_lowercase())
+        };
+        let listed = self.groups.iter().filter_map(|(id, group)| {
+            let (kind, protocol_type, state) = match &group.membership {
+                Membership::Classic(classic) => {
+                    ("classic", classic.protocol_type(), classic.state_name())
+                }
+                Membership::Consumer(consumer) => ("consumer", CONSUMER, consumer.state_name()),
+            };
+            (passes(&filter.types, kind) && passes(&filter.states, state)).then(|| {
+                ListedGroup::default()
+                    .with_group_id(text(id).into())
+                    .with_protocol_type(text(protocol_type))
+                    .with_group_state(state.into())
+                    .with_group_type(kind.into())
+            })
+        });
+        listed.collect()
+    }
+
+    /// `None` unless it is a classic group.
+    pub fn describe_classic(
+        &self,
+        group_id: &str,
+    ) -> Option<describe_groups_response::DescribedGroup> {
+        let Membership::Classic(classic) = &self.groups.get(group_id)?.membership else {
+            return None;
+        };
+        Some(classic.describe())
+    }
+
+    /// `None` unless it is a consumer group.
+    pub fn describe_consumer(
+        &self,
+        cx: &Context,
+        group_id: &str,
+    ) -> Option<consumer_group_describe_response::DescribedGroup> {
+        let Membership::Consumer(consumer) = &self.groups.get(group_id)?.membership else {
+            return None;
+        };
+        Some(consumer.describe(cx, &self.settings))
+    }
+
+    pub fn delete(&mut self, cx: &Context, group_id: &str) -> Result<(), ResponseError> {
+        self.with_group(cx, group_id, |group, step| {
+            group.exists().then_some(()).ok_or(ResponseError::GroupIdNotFound)?;
+            group.is_empty().then_some(()).ok_or(ResponseError::NonEmptyGroup)?;
+            group.drop_offsets(step, |_, _| true);
+            group.delete_membership(step);
+            Ok(())
+        })
+    }
+}

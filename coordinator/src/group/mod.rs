@@ -1,0 +1,288 @@
+//! The groups of one partition of `__consumer_offsets`, and their committed offsets.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `records` | what is stored, in Kafka's format |
+//! | `offsets` | commits, lookups, deletion and expiry |
+//! | `classic` | the protocol of JoinGroup and SyncGroup, where the members' leader assigns |
+//! | `consumer` | the protocol of ConsumerGroupHeartbeat (KIP-848), where the broker assigns |
+//! | `membership` | which of the two gets a request, and moving a live group between them |
+//! | `inspection` | listing, describing and deleting groups |
+
+mod classic;
+mod consumer;
+mod embedded;
+mod inspection;
+mod membership;
+mod offsets;
+mod records;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Bound,
+    sync::Arc,
+    time::Duration,
+};
+
+use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
+use ringmill_core::{batch, runtime::Tick};
+use ringmill_net::decode::DecodeError;
+
+use self::{classic::ClassicGroup, consumer::ConsumerGroup, offsets::Offsets, records::Change};
+pub use self::{
+    inspection::GroupFilter,
+    offsets::{FetchedOffsets, OffsetQuery},
+    records::{Client, Committed},
+    settings::{Assignor, GroupSettings},
+};
+use crate::{Context, Machine, Record};
+
+/// How many groups one step of a sweep looks at.
+const GROUPS_PER_SWEEP_STEP: usize = 64;
+
+/// The host's name for a request whose reply may come later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub u64);
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Reply {
+    Join(JoinGroupResponse),
+    Sync(SyncGroupResponse),
+}
+
+pub struct Groups {
+    settings: Arc<GroupSettings>,
+    groups: BTreeMap<Arc<str>, Group>,
+    /// No later than each group's next deadline. So a heartbeat need not touch it.
+    alarms: BTreeSet<(Tick, Arc<str>)>,
+    expiry_due: Tick,
+    has_deleted_topics: bool,
+    sweep: Option<Sweep>,
+    effects: Effects,
+}
+
+struct Sweep {
+    from: Bound<Arc<str>>,
+    /// Otherwise it only drops the offsets of deleted topics.
+    expires: bool,
+}
+
+#[derive(Default)]
+struct Effects {
+    records: Vec<Record>,
+    replies: Vec<(Ticket, Reply)>,
+}
+
+#[derive(Default)]
+struct Group {
+    membership: Membership,
+    offsets: Offsets,
+    alarm: Option<Tick>,
+}
+
+enum Membership {
+    /// Also a group that only stores offsets, and one that does not exist.
+    Classic(Box<ClassicGroup>),
+    Consumer(Box<ConsumerGroup>),
+}
+
+impl Default for Membership {
+    fn default() -> Membership {
+        Membership::Classic(Box::default())
+    }
+}
+
+/// One call's work on one group.
+struct Step<'a> {
+    cx: &'a Context<'a>,
+    settings: &'a GroupSettings,
+    group_id: &'a str,
+    effects: &'a mut Effects,
+    first_deadline: Option<Tick>,
+}
+
+impl Step<'_> {
+    /// The time after `ms`, by which the group will have been woken.
+    fn deadline(&mut self, ms: i32) -> Tick {
+        self.wake_at(self.cx.now + Duration::from_millis(ms.max(0) as u64))
+    }
+
+    fn wake_at(&mut self, at: Tick) -> Tick {
+        self.first_deadline = Some(self.first_deadline.map_or(at, |first| first.min(at)));
+        at
+    }
+
+    /// The caller replays it.
+    fn append(&mut self, change: &Change) {
+        self.effects.records.push(change.encode(self.group_id));
+    }
+
+    fn reply(&mut self, ticket: Ticket, reply: Reply) {
+        self.effects.replies.push((ticket, reply));
+    }
+}
+
+impl Group {
+    fn exists(&self) -> bool {
+        !self.offsets.is_empty()
+            || match &self.membership {
+                Membership::Classic(classic) => classic.exists(),
+                Membership::Consumer(_) => true,
+            }
+    }
+
+    fn write(&mut self, step: &mut Step, change: Change) {
+        step.append(&change);
+        self.replay(change);
+    }
+
+    /// Compaction may have removed any record that a later one of its key replaces, so each must
+    /// make sense by itself.
+    fn replay(&mut self, change: Change) {
+        match (change, &mut self.membership) {
+            (Change::Offset(topic, partition, committed), _) => {
+                self.offsets.set(&topic, partition, committed)
+            }
+            (Change::Classic(Some(stored)), _) => {
+                self.membership = Membership::Classic(Box::new(ClassicGroup::restore(stored)))
+            }
+            (Change::Classic(None), Membership::Classic(_))
+            | (Change::Consumer(records::ConsumerChange::Epoch(None)), Membership::Consumer(_)) => {
+                self.membership = Membership::default()
+            }
+            (Change::Consumer(change), Membership::Consumer(consumer)) => consumer.replay(change),
+            (Change::Consumer(change), Membership::Classic(_)) if !change.is_tombstone() => {
+                let mut consumer = Box::<ConsumerGroup>::default();
+                consumer.replay(change);
+                self.membership = Membership::Consumer(consumer);
+            }
+            // A tombstone of the protocol that the group has left.
+            (Change::Classic(None) | Change::Consumer(_), _) => {}
+        }
+    }
+}
+
+impl Groups {
+    pub fn new(settings: Arc<GroupSettings>) -> Groups {
+        let (groups, alarms, expiry_due, effects) = Default::default();
+        Groups {
+            settings,
+            groups,
+            alarms,
+            expiry_due,
+            has_deleted_topics: true,
+            sweep: None,
+            effects,
+        }
+    }
+
+    /// The replies to JoinGroup and SyncGroup that have become ready.
+    pub fn take_replies(&mut self) -> Vec<(Ticket, Reply)> {
+        std::mem::take(&mut self.effects.replies)
+    }
+
+    /// Their offsets are hidden already. This has them removed.
+    pub fn note_deleted_topics(&mut self) {
+        self.has_deleted_topics = true;
+    }
+
+    /// A group that does not exist is there for the length of `act`, and stays if it then does.
+    fn with_group<T>(
+        &mut self,
+        cx: &Context,
+        group_id: &str,
+        act: impl FnOnce(&mut Group, &mut Step) -> T,
+    ) -> T {
+        let mut new = None;
+        let group = self.groups.get_mut(group_id).unwrap_or_else(|| new.insert(Group::default()));
+        let mut step = Step {
+            cx,
+            settings: &self.settings,
+            group_id,
+            effects: &mut self.effects,
+            first_deadline: None,
+        };
+        let outcome = act(group, &mut step);
+
+        let exists = group.exists();
+        let alarm = step.first_deadline.into_iter().chain(group.alarm).min().filter(|_| exists);
+        if alarm != group.alarm {
+            let id = Arc::<str>::from(group_id);
+            if let Some(earlier) = std::mem::replace(&mut group.alarm, alarm) {
+                self.alarms.remove(&(earlier, id.clone()));
+            }
+            self.alarms.extend(alarm.map(|at| (at, id)));
+        }
+        self.keep_if(exists, group_id, new);
+        outcome
+    }
+
+    fn keep_if(&mut self, exists: bool, group_id: &str, new: Option<Group>) {
+        match (exists, new) {
+            (true, Some(new)) => drop(self.groups.insert(group_id.into(), new)),
+            (false, None) => drop(self.groups.remove(group_id)),
+            _ => {}
+        }
+    }
+
+    fn sweep_some(&mut self, cx: &Context) {
+        let Sweep { from, expires } = self.sweep.take().unwrap_or_else(|| {
+            let expires = self.expiry_due <= cx.now;
+            if expires {
+                self.expiry_due = cx.now + self.settings.offsets_check_interval;
+            }
+            self.has_deleted_topics = false;
+            Sweep { from: Bound::Unbounded, expires }
+        });
+        let ahead = self.groups.range((from, Bound::Unbounded)).take(GROUPS_PER_SWEEP_STEP);
+        let ids = Vec::from_iter(ahead.map(|(id, _)| id.clone()));
+        ids.iter().for_each(|id| self.with_group(cx, id, |group, step| group.sweep(step, expires)));
+        self.sweep = ids.last().map(|last| Sweep { from: Bound::Excluded(last.clone()), expires });
+    }
+}
+
+impl Machine for Groups {
+    fn replay(&mut self, record: &batch::Record<'_>) -> Result<(), DecodeError> {
+        let (group_id, change) = Change::decode(record.key.unwrap_or_default(), record.value)?;
+        let mut new = None;
+        let group = self.groups.get_mut(&*group_id).unwrap_or_else(|| new.insert(Group::default()));
+        group.replay(change);
+        let exists = group.exists();
+        self.keep_if(exists, &group_id, new);
+        Ok(())
+    }
+
+    fn resume(&mut self, cx: &Context) {
+        self.expiry_due = cx.now + self.settings.offsets_check_interval;
+        let occupied = self.groups.iter().filter(|(_, group)| !group.is_empty());
+        for id in Vec::from_iter(occupied.map(|(id, _)| id.clone())) {
+            self.with_group(cx, &id, Group::restart_timers);
+        }
+    }
+
+    fn next_alarm(&self) -> Option<Tick> {
+        let is_urgent = self.sweep.is_some() || self.has_deleted_topics;
+        let sweep = Some(if is_urgent { Tick::default() } else { self.expiry_due });
+        let first = self.alarms.first().map(|&(at, _)| at);
+        first.into_iter().chain(sweep.filter(|_| !self.groups.is_empty())).min()
+    }
+
+    fn on_alarm(&mut self, cx: &Context) {
+        if self.alarms.first().is_some_and(|&(at, _)| at <= cx.now) {
+            let (_, id) = self.alarms.pop_first().expect("there is one");
+            self.with_group(cx, &id, |group, step| {
+                group.alarm = None;
+                group.on_alarm(step);
+            });
+        } else if self.next_alarm().is_some_and(|at| at <= cx.now) {
+            self.sweep_some(cx);
+        }
+    }
+
+    fn take_records(&mut self) -> Vec<Record> {
+        std::mem::take(&mut self.effects.records)
+    }
+}

@@ -1,0 +1,268 @@
+//! Committed offsets: storing, reading, deleting and expiring them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        OffsetCommitRequest, OffsetDeleteRequest, TopicName,
+        offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
+    },
+};
+use ringmill_core::{PartitionId, TopicId};
+
+use super::{
+    Group, Groups, Membership, Step,
+    records::{Change, Committed},
+};
+use crate::{Context, MAX_TEXT_BYTES, text};
+
+/// A record's bytes besides its strings, in its batch.
+const RECORD_OVERHEAD_BYTES: usize = 72;
+
+#[derive(Default)]
+pub struct Offsets(BTreeMap<String, BTreeMap<i32, Committed>>);
+
+pub struct OffsetQuery {
+    /// The id and the epoch, from a member of a consumer group.
+    pub member: Option<(String, i32)>,
+    /// `None` asks for all.
+    pub topics: Option<BTreeMap<TopicName, BTreeSet<i32>>>,
+}
+
+pub type FetchedOffsets = Vec<(TopicName, Vec<(i32, Result<Option<Committed>, ResponseError>)>)>;
+/// For each partition of a request, in order.
+pub type Outcomes = Vec<Result<(), ResponseError>>;
+
+/// Who says that it commits.
+pub struct Committer<'a> {
+    pub member_id: &'a str,
+    pub instance_id: Option<&'a str>,
+    /// Negative from outside the group.
+    pub epoch: i32,
+    pub knows_member_epochs: bool,
+}
+
+impl Offsets {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn set(&mut self, topic: &str, partition: i32, committed: Option<Committed>) {
+        match (self.0.get_mut(topic), committed) {
+            (Some(partitions), Some(committed)) => drop(partitions.insert(partition, committed)),
+            (None, Some(committed)) => {
+                drop(self.0.insert(topic.to_owned(), [(partition, committed)].into()))
+            }
+            (Some(partitions), None) => {
+                partitions.remove(&partition);
+                if partitions.is_empty() {
+                    self.0.remove(topic);
+                }
+            }
+            (None, None) => {}
+        }
+    }
+
+    fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
+        self.0.get(topic)?.get(&partition)
+    }
+}
+
+impl Groups {
+    /// An error for the whole request means that nothing is stored.
+    pub fn commit_offsets(
+        &mut self,
+        cx: &Context,
+        version: i16,
+        request: &OffsetCommitRequest,
+    ) -> Result<Outcomes, ResponseError> {
+        if request.group_id.len() > MAX_TEXT_BYTES {
+            return Err(ResponseError::InvalidGroupId);
+        }
+        let committer = Committer {
+            member_id: &request.member_id,
+            instance_id: request.group_instance_id.as_deref(),
+            epoch: request.generation_id_or_member_epoch,
+            knows_member_epochs: version >= 9,
+        };
+        let expiry_ms = (request.retention_time_ms != -1)
+            .then(|| cx.wall_clock_ms.saturating_add(request.retention_time_ms));
+        self.with_group(cx, &request.group_id, |group, step| {
+            let (outcomes, accepted) = sort_out(step, &request.topics, expiry_ms)?;
+            if !accepted.is_empty() {
+                group.check_committer(step, &committer, accepted.keys())?;
+            }
+            for (id, (topic, committed)) in accepted {
+                group.write(step, Change::Offset(topic.to_owned(), id.index, Some(committed)));
+            }
+            Ok(outcomes)
+        })
+    }
+
+    pub fn fetch_offsets(
+        &self,
+        cx: &Context,
+        group_id: &str,
+        query: OffsetQuery,
+    ) -> Result<FetchedOffsets, ResponseError> {
+        let group = self.groups.get(group_id);
+        if let (Some((id, epoch)), Some(Membership::Consumer(consumer))) =
+            (&query.member, group.map(|it| &it.membership))
+        {
+            consumer.check_reader(id, *epoch)?;
+        }
+        let is_live = |committed: &&Committed| !cx.topics.was_deleted(committed.topic);
+        let Some(asked) = query.topics else {
+            let all = group.iter().flat_map(|group| &group.offsets.0).map(|(topic, partitions)| {
+                let live = partitions.iter().filter(|(_, it)| is_live(it));
+                (
+                    text(topic).into(),
+                    Vec::from_iter(live.map(|(&index, it)| (index, Ok(Some(it.clone()))))),
+                )
+            });
+            return Ok(all.filter(|(_, partitions)| !partitions.is_empty()).collect());
+        };
+        let look_up = |(topic, indexes): (TopicName, BTreeSet<i32>)| {
+            let get = |index| group?.offsets.get(&topic, index).filter(is_live).cloned();
+            let partitions = indexes.into_iter().map(|index| (index, Ok(get(index)))).collect();
+            (topic, partitions)
+        };
+        Ok(asked.into_iter().map(look_up).collect())
+    }
+
+    pub fn delete_offsets(
+        &mut self,
+        cx: &Context,
+        request: &OffsetDeleteRequest,
+    ) -> Result<Outcomes, ResponseError> {
+        if request.group_id.is_empty() {
+            return Err(ResponseError::InvalidGroupId);
+        }
+        self.with_group(cx, &request.group_id, |group, step| {
+            if !group.exists() {
+                return Err(ResponseError::GroupIdNotFound);
+            }
+            let (subscribed, mut outcomes) =
+                (group.subscribed_topics(cx).ok_or(ResponseError::NonEmptyGroup)?, Vec::new());
+            for topic in &request.topics {
+                let (name, count) =
+                    (topic.name.as_str(), cx.topics.find(&topic.name).map_or(0, |it| it.1));
+                for index in topic.partitions.iter().map(|it| it.partition_index) {
+                    outcomes.push(match (0..count).contains(&index) {
+                        false => Err(ResponseError::UnknownTopicOrPartition),
+                        true if subscribed.contains(name) => {
+                            Err(ResponseError::GroupSubscribedToTopic)
+                        }
+                        true => Ok(()),
+                    });
+                    if outcomes.last() == Some(&Ok(())) && group.offsets.get(name, index).is_some()
+                    {
+                        group.write(step, Change::Offset(name.to_owned(), index, None));
+                    }
+                }
+            }
+            Ok(outcomes)
+        })
+    }
+}
+
+type Accepted<'a> = BTreeMap<PartitionId, (&'a str, Committed)>;
+
+/// Checks each partition. Of one that is named twice, the last counts.
+fn sort_out<'a>(
+    step: &Step,
+    topics: &'a [OffsetCommitRequestTopic],
+    expiry_ms: Option<i64>,
+) -> Result<(Outcomes, Accepted<'a>), ResponseError> {
+    let (mut outcomes, mut accepted) = (Vec::new(), Accepted::new());
+    for topic in topics {
+        let (id, count) = step.cx.topics.find(&topic.name).unwrap_or_default();
+        let accept = |asked: &OffsetCommitRequestPartition| {
+            let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
+            if !(0..count).contains(&asked.partition_index) {
+                return Err(ResponseError::UnknownTopicOrPartition);
+            }
+            if metadata.len() > step.settings.offset_metadata_max_bytes.min(MAX_TEXT_BYTES) {
+                return Err(ResponseError::OffsetMetadataTooLarge);
+            }
+            let committed = Committed {
+                offset: asked.committed_offset,
+                leader_epoch: asked.committed_leader_epoch,
+                metadata: metadata.to_owned(),
+                commit_ms: step.cx.wall_clock_ms,
+                expiry_ms,
+                topic: if expiry_ms.is_some() { TopicId::NONE } else { id },
+            };
+            accepted.insert(
+                PartitionId { topic: id, index: asked.partition_index },
+                (topic.name.as_str(), committed),
+            );
+            Ok(())
+        };
+        outcomes.extend(topic.partitions.iter().map(accept));
+    }
+    // A commit is one batch, so that it is stored whole or not at all.
+    let size = |(topic, it): &(&str, Committed)| {
+        step.group_id.len() + topic.len() + it.metadata.len() + RECORD_OVERHEAD_BYTES
+    };
+    match accepted.values().map(size).sum::<usize>() <= step.cx.max_batch_bytes {
+        true => Ok((outcomes, accepted)),
+        false => Err(ResponseError::InvalidCommitOffsetSize),
+    }
+}
+
+impl Group {
+    /// Drops the offsets of deleted topics. With `expires` also the old ones, and an unused group.
+    pub(super) fn sweep(&mut self, step: &mut Step, expires: bool) {
+        let (cx, retention_ms) = (step.cx, step.settings.offsets_retention_ms);
+        let subscribed = if expires { self.subscribed_topics(cx) } else { None };
+        let empty_since_ms = self.empty_since_ms().unwrap_or(0);
+        self.drop_offsets(step, |topic, committed| {
+            let usual_expiry_ms =
+                committed.commit_ms.max(empty_since_ms).saturating_add(retention_ms);
+            cx.topics.was_deleted(committed.topic)
+                || committed.topic == TopicId::NONE && cx.topics.find(topic).is_none() && expires
+                || subscribed.as_ref().is_some_and(|it| !it.contains(topic))
+                    && committed.expiry_ms.unwrap_or(usual_expiry_ms) <= cx.wall_clock_ms
+        });
+        if expires && self.offsets.is_empty() && self.is_unused() {
+            self.delete_membership(step);
+        }
+    }
+
+    pub(super) fn drop_offsets(
+        &mut self,
+        step: &mut Step,
+        is_unwanted: impl Fn(&str, &Committed) -> bool,
+    ) {
+        let all = self
+            .offsets
+            .0
+            .iter()
+            .flat_map(|(topic, partitions)| partitions.iter().map(move |it| (topic, it)));
+        let unwanted = all.filter(|(topic, (_, committed))| is_unwanted(topic, committed));
+        for change in Vec::from_iter(
+            unwanted.map(|(topic, (&index, _))| Change::Offset(topic.clone(), index, None)),
+        ) {
+            self.write(step, change);
+        }
+    }
+
+    fn check_committer<'a>(
+        &mut self,
+        step: &mut Step,
+        committer: &Committer,
+        partitions: impl Iterator<Item = &'a PartitionId>,
+    ) -> Result<(), ResponseError> {
+        if committer.epoch < 0 && self.is_empty() {
+            return Ok(());
+        }
+        match (self.exists(), &mut self.membership) {
+            (false, _) if committer.knows_member_epochs => Err(ResponseError::GroupIdNotFound),
+            (false, _) => Err(ResponseError::IllegalGeneration),
+            (_, Membership::Classic(classic)) => classic.check_committer(step, committer),
+            (_, Membership::Consumer(consumer)) => consumer.check_committer(committer, partitions),
+        }
+    }
+}

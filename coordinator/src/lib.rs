@@ -1,0 +1,113 @@
+//! Internal to Ringmill: the coordinators' state machines. They do no I/O and read no clock.
+//!
+//! One [`Machine`] serves one partition of an internal topic. A request changes its state at once
+//! and leaves [`Record`]s, which the host appends to that partition. The host holds each reply back
+//! until all that was appended before it has committed. If an append fails, or the partition gets
+//! another leader, it drops the machine, and the next is built by replaying the log.
+
+pub mod group;
+#[cfg(test)]
+mod rig;
+
+use bytes::BytesMut;
+use kafka_protocol::protocol::StrBytes;
+use ringmill_core::{TopicId, UniqueId, batch, runtime::Tick};
+use ringmill_net::{
+    decode::DecodeError,
+    wire::{Reader, Writer},
+};
+
+/// The longest string that a record can hold.
+const MAX_TEXT_BYTES: usize = i16::MAX as usize;
+
+pub trait Machine {
+    /// Takes in one record of the log.
+    fn replay(&mut self, record: &batch::Record<'_>) -> Result<(), DecodeError>;
+
+    /// Starts the timers, once the whole log is replayed.
+    fn resume(&mut self, cx: &Context);
+
+    /// When [`Machine::on_alarm`] is due.
+    fn next_alarm(&self) -> Option<Tick>;
+
+    /// Does a small part of what is due.
+    fn on_alarm(&mut self, cx: &Context);
+
+    /// What is to be appended, in order.
+    fn take_records(&mut self) -> Vec<Record>;
+}
+
+/// The world around one call.
+pub struct Context<'a> {
+    pub now: Tick,
+    pub wall_clock_ms: i64,
+    pub topics: &'a dyn Topics,
+    pub draw_id: &'a dyn Fn() -> UniqueId,
+    /// The internal topic's `max.message.bytes` and `segment.bytes`.
+    pub max_batch_bytes: usize,
+    pub segment_bytes: usize,
+}
+
+/// What a machine knows of the cluster's topics. It may lag behind.
+pub trait Topics {
+    /// Changes whenever a topic is created, is deleted or grows.
+    fn version(&self) -> u64;
+    /// The id and the number of partitions.
+    fn find(&self, name: &str) -> Option<(TopicId, i32)>;
+    fn name(&self, id: TopicId) -> Option<&str>;
+    fn names(&self) -> Box<dyn Iterator<Item = &str> + '_>;
+    fn was_deleted(&self, id: TopicId) -> bool;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub key: BytesMut,
+    /// `None` is a tombstone.
+    pub value: Option<BytesMut>,
+}
+
+impl Record {
+    pub fn size(&self) -> usize {
+        self.key.len() + self.value.as_ref().map_or(0, BytesMut::len)
+    }
+}
+
+/// The partition of an internal topic that holds `key`, by Java's `String.hashCode`.
+pub fn partition_for(key: &str, partitions: usize) -> i32 {
+    let hash =
+        key.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    (hash.checked_abs().unwrap_or(0) as usize % partitions) as i32
+}
+
+/// A key or a value: a number that names its layout, then its fields.
+fn encode(number: i16, is_flexible: bool, fields: impl FnOnce(&mut Writer<'_>)) -> BytesMut {
+    let mut bytes = BytesMut::with_capacity(64);
+    bytes.extend_from_slice(&number.to_be_bytes());
+    fields(&mut Writer { bytes: &mut bytes, is_flexible });
+    bytes
+}
+
+/// Gives the number, and a reader of the fields. Numbers from `first_flexible` on are flexible.
+fn open(bytes: &[u8], first_flexible: i16) -> Result<(i16, Reader), DecodeError> {
+    let mut reader = Reader { bytes: bytes.into(), is_flexible: false };
+    let number = reader.i16()?;
+    reader.is_flexible = number >= first_flexible;
+    Ok((number, reader))
+}
+
+fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_goes_where_java_would_put_it() {
+        // Their hashes are 3556498, 1772899 (from a surrogate pair) and i32::MIN.
+        assert_eq!(partition_for("test", 50), 48);
+        assert_eq!(partition_for("\u{1F600}", 50), 49);
+        assert_eq!(partition_for("polygenelubricants", 50), 0);
+    }
+}

@@ -1,0 +1,118 @@
+//! Retention and compaction of one replica, and what the replicas tell each other of them.
+//!
+//! Each replica does both by itself. Followers also adopt the leader's start, and the leader works
+//! out how far all have compacted, which is how far any may forget tombstones.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use bytes::Bytes;
+use futures_channel::oneshot;
+use kafka_protocol::ResponseError;
+use ringmill_core::{BrokerId, Offset, runtime::Priority};
+use ringmill_storage::CompactionBudget;
+
+use super::{Replica, Stint, error_for_unavailable, leader::Upkeep, partition::Role};
+
+/// A tagged field of ours on a follower's Fetch partition: its clean end. In the reply, the
+/// lowest of all. Kafka's own tags count from zero.
+pub const CLEAN_END_TAG: i32 = 10_000;
+
+/// Zero where the tag is absent.
+pub fn read_clean_end(tags: &BTreeMap<i32, Bytes>) -> Offset {
+    let field = tags.get(&CLEAN_END_TAG).and_then(|bytes| bytes.first_chunk());
+    Offset(field.map_or(0, |&bytes| i64::from_be_bytes(bytes)))
+}
+
+impl Replica {
+    pub async fn apply_retention(&self) {
+        let log = self.log();
+        let start = log.start_offset();
+        if log.apply_retention().await.is_ok() && log.start_offset() > start {
+            tracing::info!("{self}: deleted the records before offset {}", log.start_offset());
+            self.share_upkeep();
+        }
+    }
+
+    /// As [`ringmill_storage::Log::compact`].
+    pub async fn compact(&self, budget: &CompactionBudget) {
+        self.share_upkeep();
+        self.log().compact(budget).await;
+        self.share_upkeep();
+    }
+
+    /// Raises a leader's start to `before`, which it gives back. `None` is the high watermark.
+    pub async fn delete_records(
+        self: &Rc<Self>,
+        before: Option<Offset>,
+    ) -> Result<Offset, ResponseError> {
+        let (this, log, (report, outcome)) = (self.clone(), self.log(), oneshot::channel());
+        let before = before.unwrap_or(log.high_watermark().offset);
+        if before > log.high_watermark().offset {
+            return Err(ResponseError::OffsetOutOfRange);
+        }
+        // The caller may be dropped at any moment, and a write must not be.
+        self.host.runtime.spawn(Priority::Request, async move {
+            _ = report.send(log.raise_start(before).await.inspect(|()| this.share_upkeep()));
+        });
+        outcome
+            .await
+            .expect("the task always reports")
+            .map(|()| before)
+            .map_err(error_for_unavailable)
+    }
+
+    /// Waits until all live followers start at `before` or later, and gives the lowest start.
+    pub async fn until_start_is_adopted(
+        &self,
+        stint: Stint,
+        before: Offset,
+    ) -> Result<Offset, ResponseError> {
+        let log = self.log();
+        let outcome = || {
+            if self.check_leader(None).ok() != Some(stint) {
+                return Some(Err(ResponseError::NotLeaderOrFollower));
+            }
+            let lowest =
+                self.as_leader(|leader, view| leader.lowest_start(view, log.start_offset()));
+            lowest.filter(|&lowest| lowest >= before).map(Ok)
+        };
+        log.until(outcome).await.map_err(error_for_unavailable)?
+    }
+
+    pub(super) fn note_upkeep(&self, follower: BrokerId, upkeep: Upkeep) {
+        if self.as_leader(|leader, _| leader.note_upkeep(follower, upkeep)) == Some(true) {
+            self.share_upkeep();
+            self.log().wake_waiters();
+        }
+    }
+
+    /// Makes the leader's start a follower's, once its high watermark is there.
+    pub(super) fn adopt_start(self: &Rc<Self>, start: Offset) {
+        if start <= self.log().start_offset() || self.start_to_adopt.replace(start) == start {
+            return;
+        }
+        let (this, log) = (self.clone(), self.log());
+        self.host.runtime.spawn(Priority::Background, async move {
+            let is_wanted = || this.start_to_adopt.get() == start;
+            let reached = || (!is_wanted() || log.high_watermark().offset >= start).then_some(());
+            if log.until(reached).await.is_ok()
+                && is_wanted()
+                && log.raise_start(start).await.is_ok()
+            {
+                this.share_upkeep();
+            }
+        });
+    }
+
+    fn share_upkeep(&self) {
+        let log = self.log();
+        match &*self.role.borrow() {
+            Role::Leading(leader) => {
+                log.note_clean_everywhere(leader.lowest_clean_end(log.clean_end()))
+            }
+            Role::Following(leader) => self.host.fetcher(*leader).name_again(self.id()),
+            Role::Waiting | Role::Truncating => {}
+        }
+        self.tell_followers();
+    }
+}

@@ -1,0 +1,232 @@
+//! One pass of a compaction: which records and which batches stay.
+
+use std::{borrow::Cow, ops::Range, time::Duration};
+
+use ringmill_core::{
+    Offset,
+    batch::{Batch, Inflater, Record},
+    runtime::Tick,
+};
+
+use super::{Abandoned, key_map::KeyMap, rewritten::Rewritten};
+use crate::{
+    CompactionBudget, CompactionConfig, Fetched, Log, Reach, ReadError, ReadLimit, Unavailable,
+    log::state::Segment,
+};
+
+/// Requests get a turn after this much work, some tens of microseconds. A record counts as many
+/// bytes, since its key costs a cache miss.
+const WORK_BYTES_PER_TURN: usize = 64 << 10;
+const WORK_BYTES_PER_RECORD: usize = 256;
+
+pub struct Pass<'a> {
+    log: &'a Log,
+    config: CompactionConfig,
+    pace: Pace<'a>,
+    inflater: Inflater,
+    now_ms: i64,
+    /// Expired tombstones before this may go.
+    forgettable_end: Offset,
+}
+
+/// What the first half of a pass has found.
+struct Mapped {
+    keys: KeyMap,
+    /// The records from here on are left as they are.
+    end: Offset,
+}
+
+struct Pace<'a> {
+    log: &'a Log,
+    budget: &'a CompactionBudget,
+    work_bytes: usize,
+    next_io: Tick,
+}
+
+impl Pace<'_> {
+    async fn note_work(&mut self, bytes: usize) {
+        self.work_bytes += bytes;
+        if self.work_bytes >= WORK_BYTES_PER_TURN {
+            self.work_bytes = 0;
+            self.log.shared.runtime.yield_now().await;
+        }
+    }
+
+    fn note_io(&mut self, bytes: usize) {
+        let cost = Duration::try_from_secs_f64(bytes as f64 / self.budget.io_bytes_per_second);
+        self.next_io = self.next_io.max(self.log.shared.runtime.now()) + cost.unwrap_or_default();
+    }
+
+    async fn read(&mut self, offset: Offset) -> Result<Fetched, Abandoned> {
+        let runtime = &self.log.shared.runtime;
+        loop {
+            self.log.check_upkeep()?;
+            self.log.config().compaction.ok_or(Unavailable::Closed)?;
+            if runtime.now() >= self.next_io {
+                break;
+            }
+            // In steps, so that closing the log never waits long.
+            runtime.sleep((self.next_io - runtime.now()).min(Duration::from_millis(50))).await;
+        }
+        let limit = ReadLimit { max_bytes: self.budget.io_bytes, at_least_one: true };
+        let fetched = self.log.read(offset, limit, Reach::End).await?;
+        self.note_io(fetched.bytes);
+        Ok(fetched)
+    }
+}
+
+fn batches_before(fetched: &Fetched, end: Offset) -> impl Iterator<Item = Batch<'_>> {
+    let all = fetched.slices.iter().flat_map(|slice| Batch::all(slice));
+    all.take_while(move |batch| batch.base_offset() < end)
+}
+
+fn offset_of(batch: &Batch<'_>, record: &Record<'_>) -> Offset {
+    batch.base_offset() + record.offset_delta.into()
+}
+
+fn damaged<E>(batch: &Batch<'_>) -> impl Fn(E) -> ReadError + use<E> {
+    let offset = batch.base_offset();
+    move |_| ReadError::Damaged(offset)
+}
+
+impl<'a> Pass<'a> {
+    pub fn new(log: &'a Log, config: CompactionConfig, budget: &'a CompactionBudget) -> Pass<'a> {
+        let runtime = &log.shared.runtime;
+        Pass {
+            log,
+            config,
+            pace: Pace { log, budget, work_bytes: 0, next_io: runtime.now() },
+            // A batch's size was bounded when it was produced.
+            inflater: Inflater::new(usize::MAX),
+            now_ms: runtime.wall_clock_ms(),
+            forgettable_end: log.clean_end().min(log.clean_everywhere()),
+        }
+    }
+
+    pub async fn run(mut self, target: Offset) -> Result<(), Abandoned> {
+        let mapped = self.map_keys(self.log.clean_end()..target).await?;
+        let mut from = self.log.first_offset();
+        while from < mapped.end {
+            let (sources, end) = self.next_group(from, mapped.end);
+            let mut rewritten =
+                Rewritten::create(self.log, sources, self.pace.budget.io_bytes).await?;
+            let filled = self.fill(&mut rewritten, from..end, &mapped).await;
+            rewritten.conclude(filled, end, mapped.end.min(end)).await?;
+            from = end;
+        }
+        Ok(())
+    }
+
+    async fn map_keys(&mut self, dirty: Range<Offset>) -> Result<Mapped, Abandoned> {
+        let seed = [(); 2].map(|()| self.log.shared.runtime.random());
+        let count = (dirty.end.0 - dirty.start.0) as u64;
+        let (mut keys, mut next) =
+            (KeyMap::new(dirty.start, count, self.pace.budget, seed), dirty.start);
+        while next < dirty.end {
+            let fetched = self.pace.read(next).await?;
+            for batch in batches_before(&fetched, dirty.end) {
+                for record in batch.records(&mut self.inflater).map_err(damaged(&batch))? {
+                    let record = record.map_err(damaged(&batch))?;
+                    let offset = offset_of(&batch, &record);
+                    if let Some(key) = record.key.filter(|_| offset >= dirty.start)
+                        && !keys.insert(key, offset)
+                    {
+                        return Ok(Mapped { keys, end: offset });
+                    }
+                    self.pace.note_work(WORK_BYTES_PER_RECORD).await;
+                }
+                self.pace.note_work(batch.size()).await;
+                next = batch.end_offset();
+            }
+        }
+        Ok(Mapped { keys, end: dirty.end })
+    }
+
+    /// The segments from `from` on that are sure to fit into one, and their end.
+    fn next_group(&self, from: Offset, limit: Offset) -> (Vec<Segment>, Offset) {
+        let (state, config) = (self.log.state.borrow(), self.log.config());
+        let (mut bytes, mut index_bytes, mut group, mut group_end) = (0, 0, Vec::new(), from);
+        for (segment, end) in state.segments_with_ends().skip(state.index_of(from)) {
+            bytes += u64::from(segment.size);
+            index_bytes += segment.offset_index.size().max(segment.time_index.size());
+            let fits = bytes <= config.segment_bytes.into()
+                && index_bytes <= config.segment_index_bytes.into()
+                && end.0 - from.0 <= i32::MAX.into();
+            if segment.base_offset >= limit || !fits && !group.is_empty() {
+                break;
+            }
+            group.push(segment.clone());
+            group_end = end;
+        }
+        (group, group_end)
+    }
+
+    async fn fill(
+        &mut self,
+        out: &mut Rewritten<'_>,
+        offsets: Range<Offset>,
+        mapped: &Mapped,
+    ) -> Result<(), Abandoned> {
+        let mut next = offsets.start;
+        while next < offsets.end {
+            let fetched = self.pace.read(next).await?;
+            for batch in batches_before(&fetched, offsets.end) {
+                next = batch.end_offset();
+                if let Some(kept) = self.filter(batch, mapped, next == offsets.end).await? {
+                    out.append(&kept).await?;
+                    self.pace.note_io(kept.len());
+                }
+                self.pace.note_work(batch.size()).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// What is left of `batch`, if anything.
+    async fn filter<'b>(
+        &mut self,
+        batch: Batch<'b>,
+        mapped: &Mapped,
+        ends_segment: bool,
+    ) -> Result<Option<Cow<'b, [u8]>>, Abandoned> {
+        if batch.base_offset() >= mapped.end {
+            return Ok(Some(batch.bytes().into()));
+        }
+        let has_expired = batch.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
+        let (start, levels) = (self.log.start_offset(), self.log.config().compression_levels);
+        let records = batch.records(&mut self.inflater).map_err(damaged(&batch))?;
+        let (mut stays, mut has_tombstones) = (Vec::new(), false);
+        for record in records.clone() {
+            let record = record.map_err(damaged(&batch))?;
+            let (offset, is_tombstone) = (offset_of(&batch, &record), record.value.is_none());
+            let is_forgotten = is_tombstone && has_expired && offset < self.forgettable_end;
+            let is_latest = |key| !mapped.keys.has_later(key, offset);
+            let is_kept = offset >= mapped.end
+                || offset >= start && !is_forgotten && record.key.is_some_and(is_latest);
+            has_tombstones |= is_kept && is_tombstone;
+            stays.push(is_kept);
+            self.pace.note_work(WORK_BYTES_PER_RECORD).await;
+        }
+
+        if !stays.contains(&true) && !ends_segment && !header_is_needed(self.log, &batch) {
+            return Ok(None);
+        }
+        // A tombstone's time runs from the pass that removes what it deleted.
+        let new_horizon = (batch.end_offset() <= mapped.end)
+            .then(|| self.now_ms.saturating_add(self.config.delete_retention_ms));
+        let horizon = batch.delete_horizon().or(new_horizon).filter(|_| has_tombstones);
+        if !stays.contains(&false) && horizon == batch.delete_horizon() {
+            return Ok(Some(batch.bytes().into()));
+        }
+        let kept =
+            records.flatten().zip(stays).filter_map(|(record, stays)| stays.then_some(record));
+        Ok(Some(batch.retaining(kept, horizon, levels).into()))
+    }
+}
+
+/// A replica that copies the log learns of its epochs and its producers from the headers.
+fn header_is_needed(log: &Log, batch: &Batch<'_>) -> bool {
+    let state = log.state.borrow();
+    state.epochs.binary_search_by_key(&batch.base_offset(), |&(_, start)| start).is_ok()
+        || state.producers.is_last_of_producer(batch)
+}

@@ -1,0 +1,150 @@
+//! The old end of a log: where it starts, and what compaction has made of it.
+//!
+//! Replacing this one file commits each deletion and each rewritten segment. The other files follow
+//! afterwards, or at the next start, and a checkpoint is read in its light.
+
+use std::{io, path::Path};
+
+use ringmill_core::{
+    Offset,
+    envelope::{self, EnvelopeError, Format},
+    runtime::{DirEntry, Disk},
+};
+
+use super::{
+    checkpoint::Checkpoint,
+    state::{LogState, Segment},
+};
+use crate::{
+    StorageError,
+    directory::{self, SEGMENT_FILES, parse_segment_file_name, segment_file_name},
+};
+
+const FILE: &str = "ringmill-head";
+const FORMAT: Format = Format { magic: *b"RMHD", version: 1 };
+const REWRITTEN: &str = ".cleaned";
+const DELETED: &str = ".deleted";
+
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
+)]
+pub struct Bounds {
+    pub start: Offset,
+    /// No record before this has an earlier one of its key.
+    pub clean_end: Offset,
+    /// The segments before this have been rewritten.
+    pub compacted_end: Offset,
+    /// Counts the rewritten segments. The files of the last may still have their passing names.
+    pub generation: u64,
+}
+
+#[derive(Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct Head {
+    pub bounds: Bounds,
+    /// All segments before `compacted_end`.
+    pub compacted: Vec<Segment>,
+}
+
+impl Bounds {
+    /// Made true of a recovered log, which may have been cut, or have lost its head.
+    pub fn fitted_to(self, point: &Checkpoint) -> Bounds {
+        let bases = || point.segments.iter().map(|segment| segment.base_offset);
+        let with_ends = point.segments.iter().zip(bases().skip(1));
+        let last_with_gaps = with_ends.filter(|(it, _)| it.is_compacted).map(|it| it.1).max();
+        let compacted_end = self.compacted_end.max(last_with_gaps.unwrap_or_default());
+        Bounds {
+            start: self.start.clamp(point.segments[0].base_offset, point.end_offset),
+            clean_end: self.clean_end.min(point.newest_segment().base_offset),
+            compacted_end: compacted_end.min(point.newest_segment().base_offset),
+            generation: self.generation,
+        }
+    }
+}
+
+/// The extension of a file that compaction is writing.
+pub fn rewritten(extension: &str, generation: u64) -> String {
+    format!("{extension}.{generation}{REWRITTEN}")
+}
+
+/// The extension of a file that is only waiting to be removed.
+pub fn deleted(extension: &str) -> String {
+    format!("{extension}{DELETED}")
+}
+
+impl Head {
+    pub fn of(state: &LogState) -> Head {
+        let is_compacted = |segment: &&Segment| segment.base_offset < state.bounds.compacted_end;
+        let compacted = state.segments.iter().take_while(is_compacted).cloned().collect();
+        Head { bounds: state.bounds, compacted }
+    }
+
+    /// It is synced on return.
+    pub async fn write(&self, disk: &dyn Disk, dir: &Path) -> io::Result<()> {
+        disk.replace_file(&dir.join(FILE), FORMAT.seal(&envelope::archive(self))).await?;
+        disk.sync_dir(dir).await
+    }
+
+    /// Reads the head, and finishes the changes to `entries` that it has committed.
+    pub async fn recover(
+        disk: &dyn Disk,
+        dir: &Path,
+        entries: &[DirEntry],
+    ) -> Result<Head, StorageError> {
+        let has_head = entries.iter().any(|entry| entry.name == FILE);
+        let head =
+            if has_head { Head::read(disk, &dir.join(FILE)).await? } else { Head::default() };
+        let changes = head.unfinished(entries);
+        if changes.is_empty() {
+            return Ok(head);
+        }
+        // A killed process may have left the head unsynced.
+        disk.sync_dir(dir).await?;
+        for (name, new_name) in changes {
+            match new_name {
+                Some(new_name) => disk.rename(&dir.join(name), &dir.join(new_name)).await?,
+                None => disk.remove_file(&dir.join(name)).await?,
+            }
+        }
+        disk.sync_dir(dir).await?;
+        Ok(head)
+    }
+
+    async fn read(disk: &dyn Disk, path: &Path) -> Result<Head, StorageError> {
+        let bytes = disk.read(path, 0..u64::MAX).await?;
+        FORMAT.open(&bytes).and_then(|(payload, _)| envelope::unarchive(payload)).map_err(|error| match error {
+            EnvelopeError::Newer(version) => StorageError::NewerFormat { path: path.into(), version },
+            _ => StorageError::damaged(
+                path,
+                format!(
+                    "{error}; remove it and both checkpoints to start from the oldest record that \
+                     is still on the disk, deleted or not"
+                ),
+            ),
+        })
+    }
+
+    /// Each file that is to be renamed, or else removed.
+    fn unfinished<'a>(&self, entries: &'a [DirEntry]) -> Vec<(&'a str, Option<String>)> {
+        let is_replaced = |base: Offset| {
+            base < self.bounds.compacted_end
+                && self.compacted.binary_search_by_key(&base, |it| it.base_offset).is_err()
+        };
+        let on_disk = directory::segments(entries).into_iter().map(|(base, _)| base);
+        let bases = on_disk.chain(self.compacted.iter().map(|segment| segment.base_offset));
+        let first_kept =
+            bases.filter(|&base| base <= self.bounds.start && !is_replaced(base)).max();
+        let is_obsolete = |base: Offset| is_replaced(base) || Some(base) < first_kept;
+
+        let change = |entry: &'a DirEntry| {
+            let (base, extension) = parse_segment_file_name(&entry.name)?;
+            let is_committed = |it: &&str| extension == rewritten(it, self.bounds.generation);
+            let committed =
+                SEGMENT_FILES.into_iter().find(is_committed).filter(|_| !is_obsolete(base));
+            let is_in_the_way = extension.ends_with(REWRITTEN)
+                || extension.ends_with(DELETED)
+                || SEGMENT_FILES.contains(&extension) && is_obsolete(base);
+            is_in_the_way.then(|| (&*entry.name, committed.map(|it| segment_file_name(base, it))))
+        };
+        entries.iter().filter_map(change).collect()
+    }
+}

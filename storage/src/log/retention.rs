@@ -1,0 +1,142 @@
+//! Raises a log's start, by its retention settings or on request, and removes the files before it.
+
+use std::{io, time::Duration};
+
+use ringmill_core::{Offset, sync::Permit};
+
+use super::{
+    Chores, Log, Unavailable,
+    head::{self, Head},
+    state::Segment,
+};
+use crate::directory::{LOG, SEGMENT_FILES};
+
+/// Freeing a large file at once holds up the file system's journal, and every sync with it.
+const SHRINK_STEP_BYTES: u64 = 16 << 20;
+const SHRINK_PAUSE: Duration = Duration::from_millis(5);
+
+impl Log {
+    /// Makes `offset` the start, for good, if it is later. It must not be beyond the high watermark.
+    /// The files before it go with the next [`Log::apply_retention`].
+    pub async fn raise_start(&self, offset: Offset) -> Result<(), Unavailable> {
+        assert!(offset <= self.high_watermark().offset.max(self.start_offset()));
+        let _head = self.head_writer.lock().await;
+        if offset <= self.start_offset() {
+            return Ok(());
+        }
+        // The segments must reach the start by themselves, whatever a crash does to the journal.
+        self.flush(Chores { sync: true, checkpoint: self.has_rolled(), ..Chores::default() }).await;
+        self.check_upkeep()?;
+        let mut head = Head::of(&self.state.borrow());
+        head.bounds.start = offset;
+        self.or_fail(head.write(self.shared.runtime.disk(), &self.dir).await)?;
+        self.state.borrow_mut().bounds.start = offset;
+        self.wake_waiters();
+        Ok(())
+    }
+
+    /// Deletes the oldest segments that have expired, are over the size limit or are before the
+    /// start. It does nothing while the log is being compacted.
+    pub async fn apply_retention(&self) -> Result<(), Unavailable> {
+        let Some(_upkeep) = self.upkeep.try_lock() else { return Ok(()) };
+        self.check_upkeep()?;
+        let Some(end) = self.end_of_unwanted_segments() else { return Ok(()) };
+        if end == self.end_offset() && end > self.state.borrow().active().base_offset {
+            self.state.borrow_mut().roll();
+        }
+        if self.has_rolled() {
+            self.flush(Chores { checkpoint: true, ..Chores::default() }).await;
+        }
+        self.raise_start(end).await?;
+
+        let files = self.exclude_readers().await;
+        let dropped = self.state.borrow_mut().drop_before_start(self.settled_end.get());
+        self.or_fail(self.set_aside(&dropped).await)?;
+        drop(files);
+        self.remove_set_aside(&dropped).await;
+        Ok(())
+    }
+
+    /// Stops retention and compaction for good, and waits for their I/O.
+    pub(crate) async fn end_upkeep(&self) {
+        self.upkeep_is_over.set(true);
+        drop(self.upkeep.lock().await);
+        drop(self.head_writer.lock().await);
+    }
+
+    pub(super) fn check_upkeep(&self) -> Result<(), Unavailable> {
+        self.check_writable()?;
+        if self.upkeep_is_over.get() { Err(Unavailable::Closed) } else { Ok(()) }
+    }
+
+    /// For the steps after which the disk and memory might otherwise disagree.
+    pub(super) fn or_fail(&self, outcome: io::Result<()>) -> Result<(), Unavailable> {
+        outcome.inspect_err(|error| self.shared.fail(error)).map_err(|_| Unavailable::Offline)
+    }
+
+    /// Waits for the reads of the disk that are under way, and holds back new ones.
+    pub(super) async fn exclude_readers(&self) -> Permit {
+        let files = self.files.acquire(usize::MAX).await;
+        self.cold_cursor.set(None);
+        self.shared.read_ahead.forget(self.id);
+        files
+    }
+
+    /// Closes the segments' files, and frees their names.
+    pub(super) async fn set_aside(&self, segments: &[Segment]) -> io::Result<()> {
+        let bases = Vec::from_iter(segments.iter().map(|segment| segment.base_offset));
+        self.shared.files.close(self.id, &bases).await;
+        for (base, extension) in
+            bases.into_iter().flat_map(|base| SEGMENT_FILES.map(|it| (base, it)))
+        {
+            let [from, to] =
+                [extension, &head::deleted(extension)].map(|it| self.segment_path(base, it));
+            match self.shared.runtime.disk().rename(&from, &to).await {
+                // An index without entries is not missed, so it may never have been rebuilt.
+                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+                renamed => renamed?,
+            }
+        }
+        Ok(())
+    }
+
+    /// The next start removes whatever this leaves.
+    pub(super) async fn remove_set_aside(&self, segments: &[Segment]) {
+        let (runtime, disk) = (&self.shared.runtime, self.shared.runtime.disk());
+        let remove = async |segment: &Segment| {
+            let path =
+                |extension| self.segment_path(segment.base_offset, &head::deleted(extension));
+            let mut bytes = u64::from(segment.size);
+            while bytes > SHRINK_STEP_BYTES && self.check_upkeep().is_ok() {
+                bytes -= SHRINK_STEP_BYTES;
+                disk.write_end(&path(LOG), bytes, Vec::new()).await?;
+                runtime.sleep(SHRINK_PAUSE).await;
+            }
+            for extension in SEGMENT_FILES {
+                disk.remove_file(&path(extension)).await?;
+            }
+            io::Result::Ok(())
+        };
+        for segment in segments.iter().take_while(|_| self.check_upkeep().is_ok()) {
+            if let Err(error) = remove(segment).await {
+                tracing::warn!("{error}; the next start tries again");
+            }
+        }
+    }
+
+    fn end_of_unwanted_segments(&self) -> Option<Offset> {
+        let (state, config) = (self.state.borrow(), self.config.get());
+        let now_ms = self.shared.runtime.wall_clock_ms();
+        let mut remaining_bytes = self.size();
+        let is_unwanted = |&(segment, end): &(&Segment, Offset)| {
+            remaining_bytes -= u64::from(segment.size);
+            let age_ms = now_ms.saturating_sub(segment.newest_timestamp());
+            segment.size > 0
+                && end <= self.high_watermark().offset
+                && (end <= state.bounds.start
+                    || config.retention_ms.is_some_and(|limit| age_ms > limit)
+                    || config.retention_bytes.is_some_and(|limit| remaining_bytes >= limit))
+        };
+        state.segments_with_ends().take_while(is_unwanted).last().map(|(_, end)| end)
+    }
+}
