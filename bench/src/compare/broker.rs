@@ -4,7 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     fs::{self, File},
     net::{SocketAddr, TcpListener},
-    path::Path,
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
@@ -131,6 +131,10 @@ impl Broker {
     pub fn has_files_of(&self, topic: &str) -> anyhow::Result<bool> {
         let is_its = |entry: fs::DirEntry| entry.file_name().to_string_lossy().starts_with(topic);
         Ok(fs::read_dir(self.dir.path().join(DATA_DIR))?.flatten().any(is_its))
+    }
+
+    pub fn partition_dir(&self, topic: &str, partition: i32) -> PathBuf {
+        self.dir.path().join(DATA_DIR).join(format!("{topic}-{partition}"))
     }
 
     pub fn end_of_log(&self) -> String {

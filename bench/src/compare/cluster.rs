@@ -55,8 +55,8 @@ impl<'a> Cluster<'a> {
         let brokers = voters.iter().map(spawn).collect::<Result<_, _>>()?;
         let mut cluster = Cluster { kind, brokers, ready_after: Duration::ZERO, rig };
         match part {
-            Part::Single => cluster.watch(cluster.await_answer()).await?,
             Part::Cluster => cluster.watch(cluster.await_whole(&[])).await?,
+            _ => cluster.watch(cluster.await_answer()).await?,
         }
         cluster.ready_after = rig.clients.runtime.now() - start;
         Ok(cluster)
@@ -116,9 +116,15 @@ impl<'a> Cluster<'a> {
     }
 
     /// Creates a topic with a replica on every broker, and gives its name.
-    pub async fn create_topic(&self, prefix: &str, partitions: i32) -> anyhow::Result<String> {
+    pub async fn create_topic(
+        &self,
+        prefix: &str,
+        partitions: i32,
+        configs: &[(&str, &str)],
+    ) -> anyhow::Result<String> {
         let name = format!("{prefix}-{:08x}", fastrand::u32(..));
         let topic = NewTopic::new(&name).partitions(partitions);
+        let topic = configs.iter().fold(topic, |topic, (name, value)| topic.config(name, value));
         let admin = self.rig.clients.admin(&self.config()).await?;
         admin.create_topic(topic.replication_factor(self.brokers.len() as i16)).await?;
         self.await_whole(&[&name]).await?;

@@ -55,7 +55,7 @@ pub async fn measure(
     let bound = rig.options.bound(cluster.kind, row);
     let mut stage = Stage::set_up(rig.clients, cluster, row, bound).await?;
     // A new topic, so that each broker leads a partition whatever has failed before.
-    let topic = cluster.create_topic("probe", cluster.brokers.len() as i32).await?;
+    let topic = cluster.create_topic("probe", cluster.brokers.len() as i32, &[]).await?;
     cluster.settle().await?;
     let loaded_topic = stage.topic.clone();
     let failing = async {

@@ -1,7 +1,7 @@
 //! The comparison with Apache Kafka: which runs are made, and in what order.
 //!
 //! The same JVMs serve all of Kafka's runs in a part, since warming them takes minutes; they idle
-//! during Ringmill's. Ringmill starts afresh for each run of a load.
+//! during Ringmill's. Ringmill starts afresh for each run of a load, and both do for upkeep.
 
 mod broker;
 mod cluster;
@@ -10,9 +10,11 @@ mod host;
 mod options;
 mod probe;
 mod report;
+mod requests;
 mod row;
 mod stage;
 mod trial;
+mod upkeep;
 mod usage;
 mod warm_up;
 
@@ -27,6 +29,7 @@ use self::{
     failover::Role,
     host::Host,
     report::Results,
+    requests::Groups,
     row::{Part, Row},
     stage::Stages,
     trial::Sample,
@@ -66,17 +69,34 @@ pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
 impl Rig<'_> {
     async fn measure_all(&self, results: &mut Results) -> anyhow::Result<()> {
         for rows in self.options.rows().chunk_by(|left, right| left.part() == right.part()) {
-            let kafka = self.start_if_chosen(Kind::Kafka, rows[0]).await?;
-            for &row in rows {
-                let kafka = kafka.as_ref();
-                match row {
-                    Row::Idle => self.measure_idle(kafka, results).await?,
-                    Row::ClusterIdle => self.measure_idle_partitions(row, kafka, results).await?,
-                    Row::ClusterStop | Row::ClusterKill => {
-                        self.measure_failovers(row, kafka, results).await?
-                    }
-                    _ => self.measure_load(row, kafka, results).await?,
+            match rows[0].part() {
+                Part::Single | Part::Cluster => self.measure_rows(rows, results).await?,
+                Part::Compaction => upkeep::measure(self, rows, results).await?,
+                Part::Commits => {
+                    requests::raise_descriptor_limit(self.options.groups())?;
+                    requests::measure::<Groups>(self, rows, results).await?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    async fn measure_rows(&self, rows: &[Row], results: &mut Results) -> anyhow::Result<()> {
+        let kafka = self.start_if_chosen(Kind::Kafka, rows[0]).await?;
+        let kafka = kafka.as_ref();
+        for &row in rows {
+            match row {
+                Row::Idle => self.measure_idle(kafka, results).await?,
+                Row::ClusterIdle | Row::ClusterStop | Row::ClusterKill => {
+                    let mut work = async |cluster: &Cluster<'_>| {
+                        self.measure_in_place(row, cluster, results).await
+                    };
+                    self.with_ringmill(row, kafka, &mut work).await?;
+                    if let Some(kafka) = kafka {
+                        kafka.watch(work(kafka)).await?;
+                    }
+                }
+                _ => self.measure_load(row, kafka, results).await?,
             }
         }
         Ok(())
@@ -124,54 +144,29 @@ impl Rig<'_> {
         Ok(())
     }
 
-    async fn measure_idle_partitions(
+    /// For the rows that make all their runs on one cluster of each kind.
+    async fn measure_in_place(
         &self,
         row: Row,
-        kafka: Option<&Cluster<'_>>,
+        cluster: &Cluster<'_>,
         results: &mut Results,
     ) -> anyhow::Result<()> {
-        self.with_each_once(row, kafka, async |cluster| {
+        if row == Row::ClusterIdle {
             for sample in trial::measure_idle_partitions(self, cluster, row).await? {
                 let (mebibytes, percent) = (sample.resident_bytes >> 20, sample.busy * 100.0);
                 show_progress(row, cluster, &format!("{mebibytes} MiB, {percent:.2}% of a core"));
                 results.add_idle(row, cluster.kind, sample);
             }
-            Ok(())
-        })
-        .await
-    }
-
-    /// The victims' roles come in the same order for both brokers.
-    async fn measure_failovers(
-        &self,
-        row: Row,
-        kafka: Option<&Cluster<'_>>,
-        results: &mut Results,
-    ) -> anyhow::Result<()> {
-        self.with_each_once(row, kafka, async |cluster| {
-            for role in Role::ALL.into_iter().cycle().take(self.options.runs().into()) {
-                let failover = failover::measure(self, cluster, row, role).await?;
-                let (seconds, victim) = (failover.outage.as_secs_f64(), failover.role.describe());
-                show_progress(row, cluster, &format!("{seconds:.2} s; the victim was {victim}"));
-                results.add_failover(row, cluster.kind, failover);
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    /// For the rows that make all their runs on one cluster of each kind.
-    async fn with_each_once(
-        &self,
-        row: Row,
-        kafka: Option<&Cluster<'_>>,
-        mut work: impl AsyncFnMut(&Cluster<'_>) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        self.with_ringmill(row, kafka, &mut work).await?;
-        match kafka {
-            Some(kafka) => kafka.watch(work(kafka)).await,
-            None => Ok(()),
+            return Ok(());
         }
+        // The victims' roles come in the same order for both brokers.
+        for role in Role::ALL.into_iter().cycle().take(self.options.runs().into()) {
+            let failover = failover::measure(self, cluster, row, role).await?;
+            let (seconds, victim) = (failover.outage.as_secs_f64(), failover.role.describe());
+            show_progress(row, cluster, &format!("{seconds:.2} s; the victim was {victim}"));
+            results.add_failover(row, cluster.kind, failover);
+        }
+        Ok(())
     }
 
     /// The disk and the brokers take turns.
@@ -194,17 +189,23 @@ impl Rig<'_> {
             })
             .await?;
             if let Some(stages) = &mut stages {
-                results.add(
-                    row,
-                    Kind::Kafka,
-                    stages.cluster.watch(self.measure_warm(stages)).await?,
-                );
+                let kafka = stages.cluster;
+                let measuring = self.measure_warm(row, async || self.measure(stages).await);
+                results.add(row, Kind::Kafka, kafka.watch(measuring).await?);
             }
         }
         match &mut stages {
             Some(stages) => stages.cluster.watch(stages.clear()).await,
             None => Ok(()),
         }
+    }
+
+    /// Waits until nothing from before can show in a percentile.
+    async fn await_calm(&self, cluster: &Cluster<'_>) -> anyhow::Result<()> {
+        cluster.finish_segments().await?;
+        cluster.settle().await?;
+        self.host.sync()?;
+        if self.options.quick { Ok(()) } else { self.host.await_calm_disk() }
     }
 
     fn measure_disk(&self, row: Row, results: &mut Results) -> anyhow::Result<()> {
@@ -219,15 +220,20 @@ impl Rig<'_> {
         Ok(())
     }
 
-    async fn measure_warm(&self, stages: &mut Stages<'_>) -> anyhow::Result<Sample> {
-        let attempts = match stages.row.part() {
-            Part::Single => KAFKA_ATTEMPTS,
+    /// Repeats a run in which the JVM was compiling.
+    async fn measure_warm(
+        &self,
+        row: Row,
+        mut run: impl AsyncFnMut() -> anyhow::Result<Sample>,
+    ) -> anyhow::Result<Sample> {
+        let attempts = match row.part() {
             Part::Cluster => KAFKA_CLUSTER_ATTEMPTS,
+            _ => KAFKA_ATTEMPTS,
         };
-        let mut sample = self.measure(stages).await?;
+        let mut sample = run().await?;
         for _ in 1..attempts {
             if sample.is_compiling && !self.options.quick {
-                sample = self.measure(stages).await?;
+                sample = run().await?;
             }
         }
         Ok(sample)

@@ -6,9 +6,10 @@ use clap::{Parser, value_parser};
 
 use super::{
     broker::Kind,
-    row::{Part, Row},
+    row::{MAP_BYTES, MAP_KEY, Part, Row},
     stage::Bound,
 };
+use crate::load::Pace;
 
 /// Runs Ringmill and Apache Kafka in turn, each on one core with the load on another, and prints
 /// a table of ratios. Progress goes to standard error.
@@ -18,18 +19,31 @@ pub struct Options {
     /// The rows to measure [default: all]
     #[arg(long, value_enum, value_delimiter = ',')]
     rows: Vec<Row>,
-    /// Only the rows of one broker, or only those of three [default: both]
+    /// Only the rows of this part [default: all]
     #[arg(long, value_enum)]
     part: Option<Part>,
     /// The brokers to measure [default: both]
     #[arg(long, value_enum, value_delimiter = ',')]
     brokers: Vec<Kind>,
-    /// Runs of each row on each broker, of which the median counts [default: 3]
+    /// Runs of each row on each broker, of which the median counts [default: 3, and 1 in
+    /// the compaction part]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
     runs: Option<u16>,
-    /// The length of a run, unless bytes bound it [default: 6, and twice that for the paced rows]
+    /// The length of a run, unless bytes bound it [default: 6, and 12 for paced and cluster-paced]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     seconds: Option<u16>,
+    /// The distinct keys to compact [default: 10000000]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
+    keys: Option<u32>,
+    /// What expires in the retention row [default: 3072]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
+    expiring: Option<u32>,
+    /// The groups that commit at once [default: 1000]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
+    groups: Option<u16>,
+    /// The time between a group's commits in commits-paced
+    #[arg(long, value_name = "MS", default_value_t = 250, value_parser = value_parser!(u16).range(1..=1000))]
+    commit_interval: u16,
     /// Only checks that everything works: one short run, no warm-up, and no verdicts
     #[arg(long)]
     pub(super) quick: bool,
@@ -74,20 +88,52 @@ impl Options {
         self.runs.unwrap_or(if self.quick { 1 } else { 3 })
     }
 
+    /// Each takes minutes.
+    pub(super) fn upkeep_runs(&self) -> u16 {
+        self.runs.unwrap_or(1)
+    }
+
+    pub(super) fn expiring_bytes(&self) -> u64 {
+        u64::from(self.expiring.unwrap_or(if self.quick { 32 } else { 3072 })) << 20
+    }
+
+    pub(super) fn keys(&self) -> u64 {
+        self.keys.unwrap_or(if self.quick { 50_000 } else { 10_000_000 }).into()
+    }
+
+    pub(super) fn groups(&self) -> u16 {
+        self.groups.unwrap_or(if self.quick { 20 } else { 1000 })
+    }
+
+    /// The commits of all groups together, in a row that paces them.
+    pub(super) fn commit_pace(&self, row: Row) -> Option<Pace> {
+        let records_per_second = f64::from(self.groups()) * 1e3 / f64::from(self.commit_interval);
+        (row == Row::CommitsPaced).then_some(Pace { records_per_second })
+    }
+
     /// The size of Ringmill's journal in `row`.
     pub(super) fn journal_bytes(&self, row: Row) -> u64 {
+        self.ringmill_number(JOURNAL_KEY).unwrap_or(row.journal_bytes())
+    }
+
+    /// What Ringmill's cleaner may use for its map of keys.
+    pub(super) fn map_bytes(&self) -> u64 {
+        self.ringmill_number(MAP_KEY).unwrap_or(MAP_BYTES)
+    }
+
+    fn ringmill_number(&self, wanted: &str) -> Option<u64> {
         let settings = self.ringmill_overrides.iter().filter_map(|text| text.split_once('='));
-        let given = settings.rev().find(|&(key, _)| key == JOURNAL_KEY);
         // Ringmill itself explains a value that is not a number.
-        given.and_then(|(_, value)| value.parse().ok()).unwrap_or(row.journal_bytes())
+        settings.rev().find(|&(key, _)| key == wanted)?.1.parse().ok()
     }
 
     pub(super) fn overrides(&self, kind: Kind, row: Row) -> Vec<String> {
+        let settings = row.settings(kind);
         match kind {
-            Kind::Kafka => self.kafka_overrides.clone(),
+            Kind::Kafka => [&settings[..], &self.kafka_overrides].concat(),
             Kind::Ringmill => {
                 let journal = format!("{JOURNAL_KEY}={}", row.journal_bytes());
-                [&[journal], &self.ringmill_overrides[..]].concat()
+                [&[journal], &settings[..], &self.ringmill_overrides].concat()
             }
         }
     }
@@ -97,6 +143,8 @@ impl Options {
             (true, _) => 1,
             // A percentile needs more samples than a rate does.
             (false, Row::Paced | Row::ClusterPaced) => 12,
+            // The most that is spent on the latency without upkeep.
+            (false, Row::Compaction | Row::Retention) => 30,
             // Its records end it, unless something is badly wrong.
             (false, Row::ClusterTutorial) => 120,
             (false, _) => 6,
@@ -106,7 +154,7 @@ impl Options {
         let max_bytes = match (row, row.part()) {
             (Row::ClusterTutorial, _) => CLUSTER_TUTORIAL_BYTES,
             (_, Part::Cluster) => CLUSTER_RUN_BYTES,
-            (_, Part::Single) => RUN_BYTES,
+            _ => RUN_BYTES,
         };
         match (self.quick, kind) {
             (true, _) => Bound { time, min_bytes: 0, max_bytes: QUICK_RUN_BYTES },
@@ -146,6 +194,8 @@ mod tests {
         assert_eq!(parse("compare --part cluster").rows().len(), 6);
         let rows = parse("compare --part cluster --rows keyed,cluster-keyed").rows();
         assert_eq!(rows, [Row::ClusterKeyed]);
+        assert_eq!(parse("compare --part compaction").rows(), [Row::Compaction, Row::Retention]);
+        assert_eq!(parse("compare --part commits").rows().len(), 2);
     }
 
     #[test]

@@ -6,8 +6,10 @@ use anyhow::{Context, ensure};
 use kafka_protocol::{
     ResponseError,
     messages::{
-        DescribeQuorumRequest, MetadataRequest, MetadataResponse, ProduceRequest, TopicName,
+        DescribeQuorumRequest, IncrementalAlterConfigsRequest, MetadataRequest, MetadataResponse,
+        ProduceRequest, TopicName,
         describe_quorum_request::{PartitionData, TopicData},
+        incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig},
         metadata_request::MetadataRequestTopic,
         produce_request::{PartitionProduceData, TopicProduceData},
     },
@@ -25,6 +27,8 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const PRODUCE_VERSION: i16 = 12;
 const METADATA_VERSION: i16 = 12;
 const DESCRIBE_QUORUM_VERSION: i16 = 1;
+const ALTER_CONFIGS_VERSION: i16 = 1;
+const TOPIC_RESOURCE: i8 = 2;
 
 pub struct Probe<'a> {
     pub endpoints: Endpoints,
@@ -94,6 +98,22 @@ impl<'a> Probe<'a> {
         Ok(answer.base_offset)
     }
 
+    /// Sets these configs of `topic`, and leaves its others as they are.
+    pub async fn configure(&mut self, topic: &str, configs: &[(&str, &str)]) -> anyhow::Result<()> {
+        let set = |&(name, value)| {
+            AlterableConfig::default().with_name(text(name)).with_value(Some(text(value)))
+        };
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE)
+            .with_resource_name(text(topic))
+            .with_configs(configs.iter().map(set).collect());
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        let response = self.call(&request, ALTER_CONFIGS_VERSION).await?;
+        let answer = response.responses.first().context("the response leaves the topic out")?;
+        let reason = answer.error_message.as_deref().unwrap_or_default();
+        check(answer.error_code).with_context(|| format!("it refuses {configs:?}: {reason}"))
+    }
+
     async fn metadata(&mut self, topics: &[&str]) -> anyhow::Result<MetadataResponse> {
         let named = |name: &&str| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let request =
@@ -104,7 +124,11 @@ impl<'a> Probe<'a> {
     }
 
     /// A call that fails or is cancelled closes the connection, and the next opens another.
-    async fn call<R: Request>(&mut self, request: &R, newest: i16) -> anyhow::Result<R::Response> {
+    pub async fn call<R: Request>(
+        &mut self,
+        request: &R,
+        newest: i16,
+    ) -> anyhow::Result<R::Response> {
         let (Clients { runtime, network }, address) = (self.clients, self.endpoints.clients);
         let exchange = async {
             let mut connection = match self.connection.take() {
@@ -125,10 +149,14 @@ impl<'a> Probe<'a> {
     }
 }
 
-fn topic_name(name: &str) -> TopicName {
-    TopicName(StrBytes::from_string(name.to_owned()))
+pub fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
 }
 
-fn check(code: i16) -> Result<(), ResponseError> {
+pub fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+pub fn check(code: i16) -> Result<(), ResponseError> {
     ResponseError::try_from_code(code).map_or(Ok(()), Err)
 }

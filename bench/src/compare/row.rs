@@ -2,7 +2,11 @@
 
 use clap::ValueEnum;
 
+use super::broker::Kind;
 use crate::load::{Keys, Pace, Values};
+
+pub const MAP_KEY: &str = "log.cleaner.dedupe.buffer.size";
+pub const MAP_BYTES: u64 = 128 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
 pub enum Row {
@@ -31,23 +35,33 @@ pub enum Row {
     // After the rows that need a warm JVM, since it restarts one.
     /// Three brokers: the same after SIGKILL
     ClusterKill,
-    // Last, so that its partitions need not be deleted.
+    // The last of its part, so that its partitions need not be deleted.
     /// Three brokers: memory and CPU with 3,000 idle partitions
     ClusterIdle,
+    /// Keys that are each written twice are compacted, beside a paced producer
+    Compaction,
+    /// Gigabytes of segments expire, beside the same producer
+    Retention,
+    /// Consumer groups commit offsets at a fixed rate
+    CommitsPaced,
+    /// Each group commits again as soon as it is answered
+    CommitsFlatOut,
 }
 
-/// The rows of one broker, or those of three.
+/// Rows that are measured together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Part {
     Single,
     Cluster,
+    Compaction,
+    Commits,
 }
 
 impl Part {
     /// Each of them has a replica of every partition.
     pub fn brokers(self) -> usize {
         match self {
-            Part::Single => 1,
+            Part::Single | Part::Compaction | Part::Commits => 1,
             Part::Cluster => 3,
         }
     }
@@ -86,13 +100,18 @@ const TUTORIAL: Workload = Workload {
 
 impl Row {
     pub fn part(self) -> Part {
-        if self < Row::ClusterTutorial { Part::Single } else { Part::Cluster }
+        match self {
+            Row::CommitsPaced | Row::CommitsFlatOut => Part::Commits,
+            Row::Compaction | Row::Retention => Part::Compaction,
+            _ if self < Row::ClusterTutorial => Part::Single,
+            _ => Part::Cluster,
+        }
     }
 
-    /// What is produced. The idle row has none.
+    /// What is produced. The idle and commit rows have none.
     pub fn workload(self) -> Option<Workload> {
         Some(match self {
-            Row::Idle => return None,
+            Row::Idle | Row::CommitsPaced | Row::CommitsFlatOut => return None,
             Row::Tutorial | Row::Read => TUTORIAL,
             Row::Unbatched => Workload {
                 producers: 64,
@@ -164,13 +183,20 @@ impl Row {
                 properties: &[("batch.size", 0)],
                 ..TUTORIAL
             },
+            // Light, so that most of the core is left to the cleaner.
+            Row::Compaction | Row::Retention => Workload {
+                pace: Some(Pace { records_per_second: 500.0 }),
+                ..Row::ClusterPaced.workload()?
+            },
         })
     }
 
-    /// The idle and failover rows have figures, and so targets, of other kinds.
+    /// The rows without one have figures, and so targets, of other kinds.
     pub fn target(self) -> Option<Target> {
         let (rate, cpu, disk_share) = match self {
             Row::Idle | Row::ClusterStop | Row::ClusterKill | Row::ClusterIdle => return None,
+            Row::Compaction | Row::Retention => return None,
+            Row::CommitsPaced | Row::CommitsFlatOut => return None,
             Row::Tutorial | Row::ClusterTutorial => (Some(2.0), Some(1.0 / 3.0), Some(0.8)),
             Row::Unbatched => (Some(4.0), Some(0.25), Some(0.8)),
             // Its records are written twice: to the journal, then to their segments.
@@ -190,6 +216,24 @@ impl Row {
             Row::Unbatched => 32 << 20,
             Row::Paced | Row::ClusterPaced => 16 << 20,
             _ => 256 << 20,
+        }
+    }
+
+    /// What the row changes in a broker, besides Ringmill's journal.
+    pub fn settings(self, kind: Kind) -> Vec<String> {
+        match self.part() {
+            Part::Single | Part::Cluster => Vec::new(),
+            Part::Commits => vec!["offsets.topic.replication.factor=1".to_owned()],
+            Part::Compaction => {
+                let upkeep = [
+                    format!("{MAP_KEY}={MAP_BYTES}"),
+                    "log.cleaner.backoff.ms=100".into(),
+                    "log.retention.check.interval.ms=100".into(),
+                ];
+                // A cache that is already full cannot be taken for the cleaner's memory.
+                let cache = format!("ringmill.cache.bytes={}", 16 << 20);
+                upkeep.into_iter().chain((kind == Kind::Ringmill).then_some(cache)).collect()
+            }
         }
     }
 }

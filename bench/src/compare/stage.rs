@@ -12,7 +12,7 @@ use super::{
     cluster::Cluster,
     row::{Row, Workload},
 };
-use crate::load::{Clients, Content, Latencies, Pace, Producers, Schedule, Tally};
+use crate::load::{Acknowledged, Clients, Content, Latencies, Pace, Producers, Schedule, Tally};
 
 /// What the reading row reads, over and over. It fits either broker's cache, and no CPU's.
 const RECENT_BYTES: u64 = 512 << 20;
@@ -42,7 +42,7 @@ impl Bound {
 
 pub struct Outcome {
     pub tally: Tally,
-    /// From when a record was due to when a consumer had it, in the paced row.
+    /// From when a record was due to when a consumer had it, or a commit to its answer.
     pub end_to_end: Option<Latencies>,
 }
 
@@ -67,7 +67,7 @@ impl<'a> Stage<'a> {
     ) -> anyhow::Result<Stage<'a>> {
         let Workload { partitions, producers, values, keys, pace, properties } =
             row.workload().context("the row has no load")?;
-        let topic = cluster.create_topic(&row.to_string(), partitions).await?;
+        let topic = cluster.create_topic(&row.to_string(), partitions, &[]).await?;
 
         let set = |config: Config, &(name, value)| config.set(name, value);
         let config = properties.iter().fold(cluster.config(), set);
@@ -94,6 +94,22 @@ impl<'a> Stage<'a> {
         Ok(Outcome { tally, end_to_end: None })
     }
 
+    /// Produces at the row's pace for as long as `work` takes.
+    pub async fn produce_during<T>(
+        &mut self,
+        work: impl Future<Output = anyhow::Result<T>>,
+        observer: &mut dyn FnMut(Acknowledged),
+    ) -> anyhow::Result<(T, Tally)> {
+        let is_done = Cell::new(false);
+        let working = async { work.await.inspect(|_| is_done.set(true)) };
+        let (start, is_enough) = (self.clients.runtime.now(), &|_, _| is_done.get());
+        let schedule = Schedule { start, records: u64::MAX, pace: self.pace, is_enough };
+        let producing = async { Ok(self.producers.run(&schedule, observer).await?) };
+        let (result, tally) = try_zip(working, producing).await?;
+        self.produced += tally;
+        Ok((result, tally))
+    }
+
     /// Produces the row's numbers at its pace for as long as `work` takes, and fails unless a
     /// consumer that follows them gets each once, and in order within its partition.
     pub async fn stream_during<T>(
@@ -103,14 +119,11 @@ impl<'a> Stage<'a> {
         let (runtime, config) = (&self.clients.runtime, self.cluster.config());
         let (mut consumer, _) =
             self.clients.consumer(&config, &self.topic, Position::Latest).await?;
-        let (is_done, sent) = (Cell::new(false), Cell::new(None));
-        let working = async { work.await.inspect(|_| is_done.set(true)) };
+        let sent = Cell::new(None);
         let producing = async {
-            let (start, is_enough) = (runtime.now(), &|_, _| is_done.get());
-            let schedule = Schedule { start, records: u64::MAX, pace: self.pace, is_enough };
-            let tally = self.producers.run(&schedule, &mut |_| {}).await?;
+            let (result, tally) = self.produce_during(work, &mut |_| {}).await?;
             sent.set(Some((tally, runtime.now() + READ_TIMEOUT)));
-            Ok(())
+            Ok(result)
         };
         let following = async {
             let (mut read, mut last_numbers) = (Tally::default(), BTreeMap::new());
@@ -119,7 +132,7 @@ impl<'a> Stage<'a> {
                     && (read.records >= sent.records || runtime.now() > deadline)
                 {
                     ensure!(read == sent, "{sent:?} was acknowledged, and a consumer got {read:?}");
-                    return Ok(read);
+                    return Ok(());
                 }
                 let Some(records) = consumer.poll(FOLLOW_INTERVAL).await? else { continue };
                 let partition = records.partition_index();
@@ -132,9 +145,7 @@ impl<'a> Stage<'a> {
                 }
             }
         };
-        let (result, ((), tally)) = try_zip(working, try_zip(producing, following)).await?;
-        self.produced += tally;
-        Ok(result)
+        Ok(try_zip(producing, following).await?.0)
     }
 
     /// Fails unless the topic holds what was acknowledged, no more and no less, with sound CRCs.
@@ -274,7 +285,7 @@ impl<'a> Stages<'a> {
     }
 }
 
-async fn next_records(consumer: &mut Consumer) -> anyhow::Result<Records<'_>> {
+pub async fn next_records(consumer: &mut Consumer) -> anyhow::Result<Records<'_>> {
     consumer.poll(READ_TIMEOUT).await?.context("it does not serve records that it acknowledged")
 }
 

@@ -10,7 +10,7 @@ use super::{
     broker::Kind,
     cluster::Cluster,
     row::Row,
-    stage::{Stage, Stages},
+    stage::{Outcome, Stage, Stages},
     usage::{ThreadTimes, own_cpu},
     warm_up::is_compiling,
 };
@@ -71,7 +71,7 @@ pub struct IdleSample {
 
 pub async fn measure(rig: &Rig<'_>, stages: &mut Stages<'_>) -> anyhow::Result<Sample> {
     let (cluster, row) = (stages.cluster, stages.row);
-    let (runtime, bound) = (&rig.clients.runtime, rig.options.bound(cluster.kind, row));
+    let bound = rig.options.bound(cluster.kind, row);
     let mut stage = stages.take(bound).await?;
     let writes = row != Row::Read;
     if !writes {
@@ -88,9 +88,29 @@ pub async fn measure(rig: &Rig<'_>, stages: &mut Stages<'_>) -> anyhow::Result<S
         (_, Kind::Ringmill) => rig.host.touch_and_free(cache_bytes, Advice::HugePage)?,
     }
 
+    let (topic, load) = (stage.topic.clone(), stage.run(bound));
+    let sample = meter(rig, cluster, &[&topic], writes, load).await?;
+    stage.read_back().await?;
+    // Ringmill's process and files go whole.
+    if cluster.kind == Kind::Kafka {
+        stages.put_back(stage).await?;
+    }
+    Ok(sample)
+}
+
+/// Runs `load`, and counts what it costs until all that it `writes` is on disk. `topics` are those
+/// whose ISRs must stay whole.
+pub async fn meter(
+    rig: &Rig<'_>,
+    cluster: &Cluster<'_>,
+    topics: &[&str],
+    writes: bool,
+    load: impl Future<Output = anyhow::Result<Outcome>>,
+) -> anyhow::Result<Sample> {
+    let runtime = &rig.clients.runtime;
     let (kernel, compilers) = (ThreadTimes::kernel_storage()?, cluster.compilers()?);
     let (broker_before, own_before, start) = (cluster.cpu()?, own_cpu()?, runtime.now());
-    let outcome = stage.run(bound).await?;
+    let outcome = load.await?;
     let (end, own_after_load, broker_after_load) = (runtime.now(), own_cpu()?, cluster.cpu()?);
     let (mut sync_time, mut sync_cpu) = Default::default();
     if writes {
@@ -101,16 +121,11 @@ pub async fn measure(rig: &Rig<'_>, stages: &mut Stages<'_>) -> anyhow::Result<S
     }
     let broker_cpu = cluster.cpu()? - broker_before;
     let kernel_cpu = ThreadTimes::kernel_storage()?.since(&kernel) + sync_cpu;
-    let has_lost_replica = cluster.check_whole(&[&stage.topic]).await.is_err();
+    let has_lost_replica = cluster.check_whole(topics).await.is_err();
     // A busy core starves the compilers, so their backlog shows only after the load.
     cluster.settle().await?;
     let is_compiling = is_compiling(cluster.compilers()?.since(&compilers), broker_cpu);
 
-    stage.read_back().await?;
-    // Ringmill's process and files go whole.
-    if cluster.kind == Kind::Kafka {
-        stages.put_back(stage).await?;
-    }
     let load_time = end - start;
     Ok(Sample {
         records: outcome.tally.records,

@@ -6,7 +6,8 @@
 use std::time::Duration;
 
 use super::{
-    row::Part,
+    cluster::Cluster,
+    row::{Part, Row},
     stage::{Bound, Stages},
 };
 
@@ -24,19 +25,31 @@ pub fn is_compiling(compiler_cpu: Duration, broker_cpu: Duration) -> bool {
     compiler_cpu > broker_cpu.mul_f64(QUIET_SHARE)
 }
 
-/// The number of bursts is limited. Each measured run checks the compilers for itself.
 pub async fn warm_up(stages: &mut Stages<'_>) -> anyhow::Result<()> {
     let (cluster, row) = (stages.cluster, stages.row);
     let (burst, max_bursts) = match row.part() {
-        Part::Single => (BURST, MAX_BURSTS),
         Part::Cluster => (CLUSTER_BURST, MAX_CLUSTER_BURSTS),
+        _ => (BURST, MAX_BURSTS),
     };
     let mut stage = stages.take(burst).await?;
+    in_bursts(cluster, row, max_bursts, async || stage.run(burst).await.map(drop)).await?;
+    // Reading back takes new paths, which would undo some of the compiling after the first run.
+    stage.read_back().await?;
+    stages.put_back(stage).await
+}
+
+/// The number of bursts is limited. Each measured run checks the compilers for itself.
+pub async fn in_bursts(
+    cluster: &Cluster<'_>,
+    row: Row,
+    max_bursts: usize,
+    mut burst: impl AsyncFnMut() -> anyhow::Result<()>,
+) -> anyhow::Result<()> {
     eprint!("{row:16} Kafka    warming up; the compilers' share of each burst:");
     let mut quiet_bursts = 0;
     for _ in 0..max_bursts {
         let (compilers, before) = (cluster.compilers()?, cluster.cpu()?);
-        stage.run(burst).await?;
+        burst().await?;
         let cpu = cluster.cpu()? - before;
         cluster.settle().await?;
         let compiler_cpu = cluster.compilers()?.since(&compilers);
@@ -47,7 +60,5 @@ pub async fn warm_up(stages: &mut Stages<'_>) -> anyhow::Result<()> {
         }
     }
     eprintln!();
-    // Reading back takes new paths, which would undo some of the compiling after the first run.
-    stage.read_back().await?;
-    stages.put_back(stage).await
+    Ok(())
 }

@@ -1,5 +1,8 @@
 //! Medians, ratios and verdicts, as Markdown tables.
 
+mod requests;
+mod upkeep;
+
 use std::collections::BTreeMap;
 
 use super::{
@@ -8,6 +11,7 @@ use super::{
     options::{JOURNAL_PASSES, Options},
     row::Row,
     trial::{IdleSample, Sample},
+    upkeep::UpkeepSample,
 };
 
 const READY_TARGET_SECONDS: f64 = 0.5;
@@ -19,6 +23,7 @@ const CLUSTER_IDLE_TARGET_PERCENT: f64 = 2.0;
 /// The longest outages, as ratios to Kafka's.
 const FAILOVER_TARGETS: [(Row, f64); 2] = [(Row::ClusterStop, 1.0), (Row::ClusterKill, 0.25)];
 const NONE: &str = "-";
+const COMPILING: &str = "none: the JVM was compiling";
 
 #[derive(Default)]
 pub struct Results {
@@ -26,6 +31,7 @@ pub struct Results {
     idle: BTreeMap<(Row, Kind), Vec<IdleSample>>,
     outage_seconds: BTreeMap<(Row, Role, Kind), Vec<f64>>,
     disk_rates: BTreeMap<Row, Vec<f64>>,
+    upkeep: BTreeMap<(Row, Kind), Vec<UpkeepSample>>,
 }
 
 impl Results {
@@ -46,13 +52,18 @@ impl Results {
         self.outage_seconds.entry((row, role, kind)).or_default().push(outage.as_secs_f64());
     }
 
+    pub fn add_upkeep(&mut self, row: Row, kind: Kind, sample: UpkeepSample) {
+        self.upkeep.entry((row, kind)).or_default().push(sample);
+    }
+
     pub fn add_disk_rate(&mut self, row: Row, bytes_per_second: f64) {
         self.disk_rates.entry(row).or_default().push(bytes_per_second);
     }
 
     pub fn report(&self, options: &Options) -> String {
         let rows = options.rows();
-        let figures = self.samples.keys().map(|&(row, kind)| self.figures(row, kind));
+        let figures = self.samples.keys().filter(|(row, _)| row.workload().is_some());
+        let figures = figures.map(|&(row, kind)| self.figures(row, kind));
         let ratios = rows.iter().filter_map(|&row| self.ratios(row, options));
         let notes = rows.iter().filter_map(|&row| self.journal_note(row, options));
         let mut notes: Vec<_> = notes.collect();
@@ -79,6 +90,9 @@ impl Results {
                 self.failover_lines(options),
             ),
             table("Idle|Ringmill|Kafka|Target|Verdict", self.idle_lines(options)),
+            self.upkeep_table(Row::Compaction, options),
+            self.upkeep_table(Row::Retention, options),
+            self.commits_table(options),
             notes.concat(),
         ];
         sections
@@ -95,6 +109,14 @@ impl Results {
     /// Ringmill's median over Kafka's.
     fn ratio(&self, row: Row, figure: impl Fn(&Sample) -> Option<f64> + Copy) -> Option<f64> {
         Some(self.median(row, Kind::Ringmill, figure)? / self.median(row, Kind::Kafka, figure)?)
+    }
+
+    fn was_compiling(&self, row: Row) -> bool {
+        self.samples
+            .get(&(row, Kind::Kafka))
+            .into_iter()
+            .flatten()
+            .any(|sample| sample.is_compiling)
     }
 
     fn disk_rate(&self, row: Row) -> Option<f64> {
@@ -125,10 +147,8 @@ impl Results {
     fn ratios(&self, row: Row, options: &Options) -> Option<Vec<String>> {
         let target = row.target()?;
         let cpu = self.ratio(row, |sample| Some(sample.cpu_micros_per_record()))?;
-        if !options.quick
-            && self.samples[&(row, Kind::Kafka)].iter().any(|sample| sample.is_compiling)
-        {
-            let half = [NONE, NONE, "none: the JVM was compiling"].map(str::to_owned);
+        if !options.quick && self.was_compiling(row) {
+            let half = [NONE, NONE, COMPILING].map(str::to_owned);
             return Some([&[row.to_string()], &half[..], &half[..]].concat());
         }
         let first = match target.rate {
@@ -243,7 +263,8 @@ impl Results {
     }
 
     fn journal_note(&self, row: Row, options: &Options) -> Option<String> {
-        let samples = self.samples.get(&(row, Kind::Ringmill)).filter(|_| row != Row::Read)?;
+        let writes_values = row != Row::Read && row.workload().is_some();
+        let samples = self.samples.get(&(row, Kind::Ringmill)).filter(|_| writes_values)?;
         let journal = options.journal_bytes(row);
         let passes = samples.iter().map(|sample| sample.bytes).min()? as f64 / journal as f64;
         let warning =
