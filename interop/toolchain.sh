@@ -24,6 +24,8 @@ require_toolchains() {
     require mvn "Debian: apt-get install maven"
     require go "see interop/clients/go/go.mod for the oldest version that will do"
     require python3 "Debian: apt-get install python3-venv"
+    require node "Debian: apt-get install nodejs"
+    require npm "Debian: apt-get install npm"
 }
 
 fingerprint() { sha256sum "$1" | head -c 12; }
@@ -42,9 +44,10 @@ python_environment() {
     echo "$venv"
 }
 
-# Prints the directory that holds the jars of one profile of the Java client's pom.
+# usage: java_jars PROFILE [POM]
+# Prints the directory that holds the jars of one profile of a pom, by default the Java client's.
 java_jars() {
-    local pom=$interop/clients/java/pom.xml jars
+    local pom=${2:-$interop/clients/java/pom.xml} jars
     jars=$cache/java-$1-$(fingerprint "$pom")
     if [[ ! -e $jars/complete ]]; then
         rm -rf "$jars"
@@ -56,13 +59,43 @@ java_jars() {
     echo "$jars"
 }
 
-# usage: build_java_client VERSION [JAVAC_FLAG]...
-build_java_client() {
-    local out=$build/java-$1 jars
-    jars=$(java_jars "$1")
+# usage: compile_java NAME JARS JAVAC_ARG...
+compile_java() {
+    local out=$build/$1
     rm -rf "$out"
     mkdir -p "$out"
-    ln -s "$jars" "$out/jars"
-    "${jdk}javac" -J-XX:TieredStopAtLevel=1 --release 17 -cp "$jars/*" -d "$out/classes" "${@:2}" \
+    ln -s "$2" "$out/jars"
+    "${jdk}javac" -J-XX:TieredStopAtLevel=1 --release 17 -cp "$2/*" -d "$out/classes" "${@:3}"
+}
+
+# usage: build_java_client VERSION [JAVAC_FLAG]...
+build_java_client() {
+    local jars
+    jars=$(java_jars "$1")
+    compile_java "java-$1" "$jars" "${@:2}" \
         "$interop"/clients/java/{common,"$1"}/ringmill/interop/*.java
+}
+
+# usage: build_spring_boot [JAVAC_FLAG]...
+build_spring_boot() {
+    local sources=$interop/clients/spring-boot jars
+    jars=$(java_jars spring-boot "$sources/pom.xml")
+    compile_java spring-boot "$jars" "$@" "$sources"/ringmill/interop/*.java
+}
+
+# Node looks for packages beside the sources, so those are copied to where the packages are linked.
+build_kafkajs() {
+    local sources=$interop/clients/kafkajs out=$build/kafkajs packages
+    packages=$cache/node-$(fingerprint "$sources/package-lock.json")
+    if [[ ! -e $packages/complete ]]; then
+        mkdir -p "$packages"
+        cp "$sources"/package{,-lock}.json "$packages"
+        (cd "$packages" && npm ci --ignore-scripts --no-audit --no-fund --loglevel=error >&2) ||
+            die "npm could not install the packages of $sources"
+        touch "$packages/complete"
+    fi
+    rm -rf "$out"
+    mkdir -p "$out"
+    cp "$sources"/*.{js,json} "$out"
+    ln -s "$packages/node_modules" "$out/node_modules"
 }

@@ -11,6 +11,7 @@ import pytest
 
 from harness.broker import Broker, Implementation, apache_kafka, ringmill, single_node
 from harness.client import Client
+from harness.group import Group
 from harness.java_client import JavaClient
 from harness.kcat_client import KcatClient
 from harness.program_client import ProgramClient
@@ -92,6 +93,13 @@ def each_java(request: pytest.FixtureRequest, clients: dict[str, Client]) -> Cli
 def topic() -> str:
     """The name of a topic that does not exist yet."""
     return f"topic-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture
+def group(java: JavaClient, topic: str) -> Iterator[Group]:
+    """A group with no members yet, for a topic that does not exist yet."""
+    with Group(java, topic) as group:
+        yield group
 
 
 def pytest_terminal_summary(

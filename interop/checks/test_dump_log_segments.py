@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from harness.broker import Broker
-from harness.commands import KAFKA_LAUNCHER, run
+from harness.dump_log import dump, numbers
 from harness.java_client import JavaClient
 from harness.records import CODECS, Record
 from harness.samples import timed_records
@@ -15,8 +15,6 @@ from harness.segments import read_batches, segment_logs
 TOPIC = "dump-log"
 SEGMENT_BYTES = 1 << 20
 RECORDS_PER_CODEC = 360
-# The tool says this of every segment that does not begin at offset 0, Kafka's own included.
-FALSE_GAP = re.compile(r"Non-consecutive offsets in \S+\n  -1 is followed by \d+\n")
 
 
 @pytest.fixture(scope="module")
@@ -31,20 +29,6 @@ def logs(broker: Broker, java: JavaClient, scratch: Path, records: list[Record])
         java.produce(TOPIC, records[turn * RECORDS_PER_CODEC :][:RECORDS_PER_CODEC], codec)
     broker.restart_and_copy_data(scratch / "dump-log")
     return segment_logs(scratch / "dump-log", TOPIC, 0)
-
-
-def dump(files: list[Path], *options: str) -> list[str]:
-    """Returns the text about each file."""
-    done = run(KAFKA_LAUNCHER, "dump-log", "--files", ",".join(map(str, files)), *options)
-    # Mismatches and gaps leave the exit status at 0.
-    assert FALSE_GAP.sub("", done.stderr.decode()) == ""
-    sections = done.stdout.decode().split("Dumping ")[1:]
-    assert len(sections) == len(files)
-    return sections
-
-
-def numbers(pattern: str, text: str) -> list[tuple[int, ...]]:
-    return [tuple(map(int, found.groups())) for found in re.finditer(pattern, text, re.MULTILINE)]
 
 
 def test_segments_roll_by_size_and_are_named_by_offset(logs: list[Path]) -> None:

@@ -14,6 +14,27 @@ from harness.waiting import DEADLINE_SECONDS, wait_until
 
 HOST = "127.0.0.1"
 NODE_ID = 1
+OFFSETS_TOPIC = "__consumer_offsets"
+OFFSETS_PARTITIONS = 5
+# The shortest that Kafka allows a member of a classic group by default.
+SESSION_SECONDS = 6
+HEARTBEAT_MS = 200
+
+# Groups form, and notice changes, without the waits that suit production.
+GROUP_SETTINGS = (
+    f"offsets.topic.num.partitions={OFFSETS_PARTITIONS}",
+    "group.initial.rebalance.delay.ms=0",
+    f"group.consumer.min.heartbeat.interval.ms={HEARTBEAT_MS}",
+    f"group.consumer.heartbeat.interval.ms={HEARTBEAT_MS}",
+)
+_SINGLE_NODE_SETTINGS = (
+    *GROUP_SETTINGS,
+    "offsets.topic.replication.factor=1",
+    f"group.consumer.min.session.timeout.ms={SESSION_SECONDS * 1000}",
+    f"group.consumer.session.timeout.ms={SESSION_SECONDS * 1000}",
+    "log.cleaner.backoff.ms=200",
+    "log.retention.check.interval.ms=500",
+)
 
 
 @dataclass(frozen=True)
@@ -44,8 +65,13 @@ def ringmill(program: Path) -> Implementation:
 def apache_kafka() -> Implementation:
     return Implementation(
         KAFKA_LAUNCHER,
-        # After a kill, Kafka cannot register again until its old session has expired.
-        overrides=("broker.session.timeout.ms=3000", "broker.heartbeat.interval.ms=300"),
+        overrides=(
+            # After a kill, Kafka cannot register again until its old session has expired.
+            "broker.session.timeout.ms=3000",
+            "broker.heartbeat.interval.ms=300",
+            # Or retention would begin only 30 s after each start.
+            "log.initial.task.delay.ms=0",
+        ),
         # A JVM that starts beside the others can make them miss heartbeats for seconds.
         cluster_overrides=("broker.session.timeout.ms=6000", "broker.heartbeat.interval.ms=1000"),
         # No node lives long enough to repay the optimising compiler.
@@ -145,7 +171,8 @@ class Broker:
 
 def single_node(implementation: Implementation, directory: Path) -> Broker:
     port, controller_port = free_ports(2)
-    return Broker(implementation, directory, NODE_ID, port, voters={NODE_ID: controller_port})
+    voters = {NODE_ID: controller_port}
+    return Broker(implementation, directory, NODE_ID, port, voters, _SINGLE_NODE_SETTINGS)
 
 
 def free_ports(count: int) -> list[int]:

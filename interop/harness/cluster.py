@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.broker import Broker, Implementation, free_ports
+from harness.broker import GROUP_SETTINGS, Broker, Implementation, free_ports
 from harness.commands import CommandError, kafka_tool, run
 from harness.java_client import JavaClient
 from harness.stream import NumberStream
@@ -19,6 +19,7 @@ NEWCOMER = 4
 SPREAD = [[1, 2, 3], [2, 3, 1], [3, 1, 2]]
 
 _SETTINGS = (
+    *GROUP_SETTINGS,
     "min.insync.replicas=2",
     "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
     "broker.session.timeout.ms=3000",
@@ -145,6 +146,12 @@ class Cluster:
             return led and [(each.replicas, each.isr) for each in partitions] == expected
 
         self._wait_for_views(settled, f"the replicas and ISRs of {topic} are {expected}")
+
+    def wait_for_full_isrs(self, topic: str) -> None:
+        self._wait_for_views(
+            lambda view: all(each.isr == set(each.replicas) for each in view.topics[topic]),
+            f"every replica of {topic} is in sync",
+        )
 
     def wait_for_leader(self, topic: str, partition: int, node: int) -> None:
         self._wait_for_views(

@@ -22,9 +22,9 @@ def run(*command: object, stdin: bytes = b"") -> subprocess.CompletedProcess[byt
     return done
 
 
-def kafka_tool(name: str, *arguments: object) -> str:
+def kafka_tool(name: str, *arguments: object, stdin: bytes = b"") -> str:
     """Returns what one of Kafka's tools printed. Some report errors yet exit with 0, so callers
     must check the text."""
-    done = run(KAFKA_LAUNCHER, name, *arguments)
+    done = run(KAFKA_LAUNCHER, name, *arguments, stdin=stdin)
     print(done.stderr.decode(), end="")
     return done.stdout.decode()

@@ -10,20 +10,21 @@ from harness.records import Position, Record
 from harness.waiting import wait_until
 
 
+def java_command(build: Path, main_class: str) -> list[str]:
+    home = os.environ.get("JAVA_HOME")
+    return [
+        f"{home}/bin/java" if home else "java",
+        "-XX:TieredStopAtLevel=1",
+        "-XX:+UseSerialGC",
+        "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
+        f"--class-path={build}/classes:{build}/jars/*",
+        f"ringmill.interop.{main_class}",
+    ]
+
+
 class JavaClient(ProgramClient):
     def __init__(self, build: Path, bootstrap: str) -> None:
-        home = os.environ.get("JAVA_HOME")
-        super().__init__(
-            [
-                f"{home}/bin/java" if home else "java",
-                "-XX:TieredStopAtLevel=1",
-                "-XX:+UseSerialGC",
-                "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
-                f"--class-path={build}/classes:{build}/jars/*",
-                "ringmill.interop.Main",
-                bootstrap,
-            ]
-        )
+        super().__init__([*java_command(build, "Main"), bootstrap])
 
     def create_topic(
         self, topic: str, partitions: int, settings: dict[str, str] | None = None

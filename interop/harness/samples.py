@@ -65,6 +65,16 @@ def timed_records(per_partition: int, value_bytes: int, partitions: int) -> list
     return records
 
 
+def numbered_records(partitions: int, offsets: range) -> list[Record]:
+    """Each value names the record's place, as text that every client and tool can print."""
+    now = now_ms()
+    return [
+        Record(partition, offset, now, None, b"%d@%d" % (partition, offset))
+        for partition in range(partitions)
+        for offset in offsets
+    ]
+
+
 def _an_hour_ago() -> int:
     """Clearly not the broker's clock, yet young enough to escape retention."""
     return now_ms() - 3_600_000

@@ -1,14 +1,11 @@
 """A cluster keeps what it acknowledged while nodes die, hang and restart."""
 
-import os
-
 import pytest
 
 from harness.client import ClientError
 from harness.cluster import SPREAD, VOTERS, Cluster, rack
+from harness.form import ROUNDS
 from harness.samples import timed_records
-
-ROUNDS = 3 if os.environ.get("RINGMILL_FULL") == "1" else 1
 
 
 def describe(cluster: Cluster, topic: str) -> list[dict[str, str]]:

@@ -15,10 +15,13 @@ import (
 )
 
 type request struct {
-	Command string    `json:"command"`
-	Topic   string    `json:"topic"`
-	Codec   string    `json:"codec"`
-	Records []message `json:"records"`
+	Command  string            `json:"command"`
+	Topic    string            `json:"topic"`
+	Codec    string            `json:"codec"`
+	Records  []message         `json:"records"`
+	Group    string            `json:"group"`
+	Count    int               `json:"count"`
+	Settings map[string]string `json:"settings"`
 }
 
 type reply struct {
@@ -55,6 +58,8 @@ func execute(ctx context.Context, bootstrap string, r request) (any, error) {
 		return produce(ctx, bootstrap, r)
 	case "consume":
 		return readToEnd(ctx, bootstrap, r.Topic)
+	case "take_and_commit":
+		return takeAndCommit(ctx, bootstrap, r)
 	default:
 		return nil, fmt.Errorf("no command %q", r.Command)
 	}

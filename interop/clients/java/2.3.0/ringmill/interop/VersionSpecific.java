@@ -22,6 +22,10 @@ final class VersionSpecific {
         throw new UnsupportedOperationException("2.3.0 cannot describe the metadata quorum");
     }
 
+    static Object executeForGroup(String bootstrap, Request request) {
+        throw new UnsupportedOperationException("2.3.0 has no " + request.command());
+    }
+
     /** Asks a consumer, because AdminClient has no listOffsets before 2.5. */
     static List<Position> listOffsets(String bootstrap, String topic, long timestamp) {
         try (var consumer = Consuming.open(bootstrap)) {

@@ -9,7 +9,7 @@ import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.ByteArrayDeserializer;
 
-/** Reads topics through a consumer that belongs to no group. */
+/** Opens consumers, and reads topics through one that belongs to no group. */
 final class Consuming {
     record Reading(List<Message> messages, Map<Integer, Long> bytesByBroker) { }
 
@@ -17,6 +17,15 @@ final class Consuming {
 
     static KafkaConsumer<byte[], byte[]> open(String bootstrap) {
         return open(bootstrap, Map.of());
+    }
+
+    static KafkaConsumer<byte[], byte[]> openInGroup(String bootstrap, Request request) {
+        Map<String, String> settings = new HashMap<>(Map.of(
+            "group.id", request.group(),
+            "enable.auto.commit", "false",
+            "auto.offset.reset", "earliest"));
+        settings.putAll(request.settings());
+        return open(bootstrap, settings);
     }
 
     private static KafkaConsumer<byte[], byte[]> open(String bootstrap, Map<String, String> extra) {

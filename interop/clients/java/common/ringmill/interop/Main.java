@@ -59,6 +59,7 @@ public final class Main {
             case "produce" -> Producing.produce(bootstrap, request);
             case "consume" -> Consuming.readToEnd(bootstrap, request).messages();
             case "consume_and_measure" -> Consuming.readToEnd(bootstrap, request);
+            case "take_and_commit" -> Resuming.take(bootstrap, request);
             case "list_offsets" ->
                 VersionSpecific.listOffsets(bootstrap, request.topic(), request.timestamp());
             case "start_stream" -> {
@@ -71,7 +72,9 @@ public final class Main {
             }
             case "count_acknowledged" -> stream.countAcknowledged();
             case "finish_stream" -> stream.finish();
-            default -> Administering.execute(bootstrap, request);
+            default -> request.group() == null
+                ? Administering.execute(bootstrap, request)
+                : VersionSpecific.executeForGroup(bootstrap, request);
         };
     }
 }

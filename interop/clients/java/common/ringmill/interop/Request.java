@@ -15,7 +15,12 @@ record Request(
     List<Message> records,
     long timestamp,
     int maxInFlight,
-    int pauseMs) {
+    int pauseMs,
+    String group,
+    String member,
+    String pattern,
+    String mode,
+    int count) {
 
     Request {
         replicas = replicas == 0 ? 1 : replicas;

@@ -23,6 +23,11 @@ final class VersionSpecific {
         return admin.describeMetadataQuorum().quorumInfo().get().leaderId();
     }
 
+    static Object executeForGroup(String bootstrap, Request request)
+            throws ExecutionException, InterruptedException {
+        return Groups.execute(bootstrap, request);
+    }
+
     static List<Position> listOffsets(String bootstrap, String topic, long timestamp)
             throws ExecutionException, InterruptedException {
         try (AdminClient admin = Administering.open(bootstrap)) {
