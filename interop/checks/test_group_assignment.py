@@ -4,6 +4,7 @@ from itertools import pairwise
 
 import pytest
 
+from harness.form import LONG_FORM_ONLY
 from harness.group import PROTOCOLS, Group, assignor, places_of
 from harness.java_client import JavaClient
 from harness.samples import numbered_records
@@ -18,6 +19,8 @@ ASSIGNORS = {
     "server-range": ("consumer", {"group.remote.assignor": "range"}),
 }
 KEEP_WHAT_THEY_CAN = ("sticky", "cooperative-sticky", "server-uniform")
+# The ranges have checks of their own, and the broker treats all eager assignors alike.
+IN_QUICK_FORM = ("roundrobin", "cooperative-sticky", "server-uniform")
 
 
 def test_range_gives_each_member_a_run(java: JavaClient, group: Group) -> None:
@@ -45,7 +48,13 @@ def test_server_range_gives_a_member_the_same_partitions_of_each_topic(
     assert {member: group.diary().share(member, twin) for member in shares} == shares
 
 
-@pytest.mark.parametrize("name", ASSIGNORS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        each if each in IN_QUICK_FORM else pytest.param(each, marks=LONG_FORM_ONLY)
+        for each in ASSIGNORS
+    ],
+)
 def test_shares_stay_whole_and_even_while_members_come_and_go(
     java: JavaClient, topic: str, group: Group, name: str
 ) -> None:

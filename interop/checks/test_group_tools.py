@@ -43,6 +43,7 @@ def test_console_consumer_resumes_in_what_the_console_producer_wrote(
     assert group.committed() == {0: 20}
 
 
+@LONG_FORM_ONLY
 def test_consumer_performance_reads_every_record(
     broker: Broker, java: JavaClient, topic: str
 ) -> None:
