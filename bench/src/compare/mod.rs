@@ -29,7 +29,7 @@ use self::{
     failover::Role,
     host::Host,
     report::Results,
-    requests::Groups,
+    requests::{Groups, Transactions},
     row::{Part, Row},
     stage::Stages,
     trial::Sample,
@@ -72,6 +72,9 @@ impl Rig<'_> {
             match rows[0].part() {
                 Part::Single | Part::Cluster => self.measure_rows(rows, results).await?,
                 Part::Compaction => upkeep::measure(self, rows, results).await?,
+                Part::Transactions => {
+                    requests::measure::<Transactions>(self, rows, results).await?
+                }
                 Part::Commits => {
                     requests::raise_descriptor_limit(self.options.groups())?;
                     requests::measure::<Groups>(self, rows, results).await?;

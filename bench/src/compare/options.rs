@@ -44,6 +44,9 @@ pub struct Options {
     /// The time between a group's commits in commits-paced
     #[arg(long, value_name = "MS", default_value_t = 250, value_parser = value_parser!(u16).range(1..=1000))]
     commit_interval: u16,
+    /// The producers of transactions-many [default: 64]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
+    transactors: Option<u16>,
     /// Only checks that everything works: one short run, no warm-up, and no verdicts
     #[arg(long)]
     pub(super) quick: bool,
@@ -103,6 +106,10 @@ impl Options {
 
     pub(super) fn groups(&self) -> u16 {
         self.groups.unwrap_or(if self.quick { 20 } else { 1000 })
+    }
+
+    pub(super) fn transactors(&self) -> u16 {
+        self.transactors.unwrap_or(if self.quick { 4 } else { 64 })
     }
 
     /// The commits of all groups together, in a row that paces them.

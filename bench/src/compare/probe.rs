@@ -24,7 +24,7 @@ use crate::load::Clients;
 /// The default of Kafka's clients.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 /// Later versions of Produce name topics by id.
-const PRODUCE_VERSION: i16 = 12;
+pub const PRODUCE_VERSION: i16 = 12;
 const METADATA_VERSION: i16 = 12;
 const DESCRIBE_QUORUM_VERSION: i16 = 1;
 const ALTER_CONFIGS_VERSION: i16 = 1;
@@ -84,14 +84,7 @@ impl<'a> Probe<'a> {
         batch.push(self.clients.runtime.wall_clock_ms(), None, Some(b"probe"), &[]);
         let records = Some(batch.finish(Codec::None, None).into());
         let data = PartitionProduceData::default().with_index(partition).with_records(records);
-        let data = TopicProduceData::default()
-            .with_name(topic_name(topic))
-            .with_partition_data(vec![data]);
-        let request = ProduceRequest::default()
-            .with_acks(-1)
-            .with_timeout_ms(REQUEST_TIMEOUT.as_millis() as i32)
-            .with_topic_data(vec![data]);
-        let response = self.call(&request, PRODUCE_VERSION).await?;
+        let response = self.call(&produce_request(topic, vec![data]), PRODUCE_VERSION).await?;
         let answer = response.responses.first().and_then(|topic| topic.partition_responses.first());
         let answer = answer.context("the Produce response leaves the partition out")?;
         check(answer.error_code)?;
@@ -147,6 +140,16 @@ impl<'a> Probe<'a> {
         let result = result.context("it does not answer").and_then(|result| result);
         result.with_context(|| format!("broker {}", self.endpoints.id))
     }
+}
+
+/// With `acks=all`.
+pub fn produce_request(topic: &str, batches: Vec<PartitionProduceData>) -> ProduceRequest {
+    let data =
+        TopicProduceData::default().with_name(topic_name(topic)).with_partition_data(batches);
+    ProduceRequest::default()
+        .with_acks(-1)
+        .with_timeout_ms(REQUEST_TIMEOUT.as_millis() as i32)
+        .with_topic_data(vec![data])
 }
 
 pub fn text(text: &str) -> StrBytes {

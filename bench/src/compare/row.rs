@@ -46,6 +46,10 @@ pub enum Row {
     CommitsPaced,
     /// Each group commits again as soon as it is answered
     CommitsFlatOut,
+    /// One producer commits small transactions back to back
+    TransactionsOne,
+    /// Many producers do
+    TransactionsMany,
 }
 
 /// Rows that are measured together.
@@ -55,13 +59,14 @@ pub enum Part {
     Cluster,
     Compaction,
     Commits,
+    Transactions,
 }
 
 impl Part {
     /// Each of them has a replica of every partition.
     pub fn brokers(self) -> usize {
         match self {
-            Part::Single | Part::Compaction | Part::Commits => 1,
+            Part::Single | Part::Compaction | Part::Commits | Part::Transactions => 1,
             Part::Cluster => 3,
         }
     }
@@ -102,16 +107,18 @@ impl Row {
     pub fn part(self) -> Part {
         match self {
             Row::CommitsPaced | Row::CommitsFlatOut => Part::Commits,
+            Row::TransactionsOne | Row::TransactionsMany => Part::Transactions,
             Row::Compaction | Row::Retention => Part::Compaction,
             _ if self < Row::ClusterTutorial => Part::Single,
             _ => Part::Cluster,
         }
     }
 
-    /// What is produced. The idle and commit rows have none.
+    /// What is produced. The idle row and those of raw requests have none.
     pub fn workload(self) -> Option<Workload> {
         Some(match self {
             Row::Idle | Row::CommitsPaced | Row::CommitsFlatOut => return None,
+            Row::TransactionsOne | Row::TransactionsMany => return None,
             Row::Tutorial | Row::Read => TUTORIAL,
             Row::Unbatched => Workload {
                 producers: 64,
@@ -197,6 +204,7 @@ impl Row {
             Row::Idle | Row::ClusterStop | Row::ClusterKill | Row::ClusterIdle => return None,
             Row::Compaction | Row::Retention => return None,
             Row::CommitsPaced | Row::CommitsFlatOut => return None,
+            Row::TransactionsOne | Row::TransactionsMany => return None,
             Row::Tutorial | Row::ClusterTutorial => (Some(2.0), Some(1.0 / 3.0), Some(0.8)),
             Row::Unbatched => (Some(4.0), Some(0.25), Some(0.8)),
             // Its records are written twice: to the journal, then to their segments.
@@ -224,6 +232,9 @@ impl Row {
         match self.part() {
             Part::Single | Part::Cluster => Vec::new(),
             Part::Commits => vec!["offsets.topic.replication.factor=1".to_owned()],
+            Part::Transactions => ["replication.factor", "min.isr"]
+                .map(|key| format!("transaction.state.log.{key}=1"))
+                .into(),
             Part::Compaction => {
                 let upkeep = [
                     format!("{MAP_KEY}={MAP_BYTES}"),

@@ -31,6 +31,7 @@ pub struct Sample {
     /// The shares of their cores that the broker and the load used during `load_time`.
     pub broker_busy: f64,
     pub load_busy: f64,
+    pub p50_ms: Option<f64>,
     pub p99_ms: Option<f64>,
     pub is_compiling: bool,
     /// Whether an ISR was short afterwards, which makes `acks=all` cheaper.
@@ -136,6 +137,7 @@ pub async fn meter(
         kernel_cpu,
         broker_busy: (broker_after_load - broker_before).div_duration_f64(load_time),
         load_busy: (own_after_load - own_before).div_duration_f64(load_time),
+        p50_ms: outcome.end_to_end.as_ref().map(|latencies| latencies.percentile_ms(50.0)),
         p99_ms: outcome.end_to_end.map(|latencies| latencies.percentile_ms(99.0)),
         is_compiling,
         has_lost_replica,

@@ -93,6 +93,7 @@ impl Results {
             self.upkeep_table(Row::Compaction, options),
             self.upkeep_table(Row::Retention, options),
             self.commits_table(options),
+            self.transactions_table(options),
             notes.concat(),
         ];
         sections

@@ -18,6 +18,7 @@ use kafka_protocol::{
     protocol::Encodable,
 };
 
+use super::FIND_COORDINATOR_VERSION;
 use crate::compare::probe::{Probe, check, text, topic_name};
 
 /// Every commit names each of them.
@@ -26,8 +27,7 @@ pub const PARTITIONS: i32 = 3;
 const SESSION_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 const PROTOCOL_TYPE: &str = "consumer";
 const ASSIGNOR: &str = "range";
-/// Later versions of FindCoordinator and OffsetFetch take a list of groups.
-const FIND_COORDINATOR_VERSION: i16 = 3;
+/// Later versions take a list of groups.
 const OFFSET_FETCH_VERSION: i16 = 7;
 /// Later versions name topics by id.
 const OFFSET_COMMIT_VERSION: i16 = 9;

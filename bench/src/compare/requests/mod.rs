@@ -1,13 +1,19 @@
 //! The rows whose load is raw requests to a coordinator. A [`Sample`]'s records are commits here.
 
+mod committed;
 mod groups;
 mod member;
+mod transactions;
+mod transactor;
 
 use std::time::Duration;
 
 use futures_util::{TryStreamExt, stream::FuturesUnordered};
 
-pub use self::groups::{Groups, raise_descriptor_limit};
+pub use self::{
+    groups::{Groups, raise_descriptor_limit},
+    transactions::Transactions,
+};
 use super::{
     Rig,
     broker::Kind,
@@ -25,6 +31,8 @@ const BURST_TIME: Duration = Duration::from_secs(1);
 const MAX_BURSTS: usize = 40;
 /// For a coordinator that does not exist yet, or is loading.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
+/// Later versions take a list of keys.
+const FIND_COORDINATOR_VERSION: i16 = 3;
 
 /// The clients that serve all rows of a part on one broker.
 pub trait Load {
