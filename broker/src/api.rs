@@ -6,8 +6,9 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::{
     ResponseError,
     messages::{
-        ApiKey, ApiVersionsRequest, ApiVersionsResponse, FetchRequest, ListOffsetsRequest,
-        OffsetForLeaderEpochRequest, TopicName, api_versions_response::ApiVersion,
+        ApiKey, ApiVersionsRequest, ApiVersionsResponse, FetchRequest, InitProducerIdRequest,
+        ListOffsetsRequest, OffsetForLeaderEpochRequest, TopicName,
+        api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey},
     },
     protocol::{Decodable, Encodable},
 };
@@ -18,7 +19,8 @@ use ringmill_net::{
 
 use crate::{
     admin, connection::Client, coordination::Call, delete_records, describe_log_dirs, fetch,
-    groups, list_offsets, offset_for_leader_epoch, shard::Shard, wire::check_name_length,
+    groups, list_offsets, offset_for_leader_epoch, shard::Shard, transactions,
+    wire::check_name_length,
 };
 
 static SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
@@ -41,6 +43,11 @@ static SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::DeleteRecords, 0..=2),
     (ApiKey::InitProducerId, 0..=5),
     (ApiKey::OffsetForLeaderEpoch, 2..=4),
+    (ApiKey::AddPartitionsToTxn, 0..=5),
+    (ApiKey::AddOffsetsToTxn, 0..=4),
+    (ApiKey::EndTxn, 0..=5),
+    (ApiKey::WriteTxnMarkers, 1..=1),
+    (ApiKey::TxnOffsetCommit, 0..=5),
     (ApiKey::DescribeConfigs, 1..=4),
     (ApiKey::AlterConfigs, 0..=2),
     (ApiKey::DescribeLogDirs, 1..=4),
@@ -53,7 +60,10 @@ static SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::OffsetDelete, 0..=0),
     (ApiKey::DescribeQuorum, 0..=2),
     (ApiKey::DescribeCluster, 0..=2),
+    (ApiKey::DescribeProducers, 0..=0),
     (ApiKey::UnregisterBroker, 0..=0),
+    (ApiKey::DescribeTransactions, 0..=0),
+    (ApiKey::ListTransactions, 0..=2),
     (ApiKey::ConsumerGroupHeartbeat, 0..=1),
     (ApiKey::ConsumerGroupDescribe, 0..=1),
     (ApiKey::DescribeTopicPartitions, 0..=0),
@@ -178,15 +188,15 @@ pub async fn answer(
             })
         }
         // Boxed, so that a connection's task is not as large as the largest handler.
-        _ => match Box::pin(answer_for_groups(shard, client, header, body)).await {
+        _ => match Box::pin(answer_at_coordinator(shard, client, header, body)).await {
             Ok(reply) => reply,
             Err(body) => Box::pin(answer_rarer(shard, &client.listener, header, body)).await,
         },
     }
 }
 
-/// Gives the body back if the request is not about groups.
-async fn answer_for_groups(
+/// Gives the body back if the request is not about groups or transactions.
+async fn answer_at_coordinator(
     shard: &Rc<Shard>,
     client: &mut Client,
     header: Header,
@@ -194,28 +204,45 @@ async fn answer_for_groups(
 ) -> Result<Result<Reply, RequestError>, Reader> {
     let mut call = Call { shard, client, version: header.version };
     macro_rules! by {
-        ($file:ident::$handler:ident) => {
+        ($handler:path) => {
             match header.decode(body) {
-                Ok(request) => Ok(header.encode(groups::$file::$handler(&mut call, request).await)),
+                Ok(request) => Ok(header.encode($handler(&mut call, request).await)),
                 Err(error) => Ok(Err(error)),
             }
         };
     }
     match header.key {
-        ApiKey::OffsetCommit => by!(offsets::commit),
-        ApiKey::OffsetFetch => by!(offsets::fetch),
-        ApiKey::OffsetDelete => by!(offsets::delete),
-        ApiKey::JoinGroup => by!(membership::join),
-        ApiKey::SyncGroup => by!(membership::sync),
-        ApiKey::Heartbeat => by!(membership::heartbeat),
-        ApiKey::LeaveGroup => by!(membership::leave),
-        ApiKey::ConsumerGroupHeartbeat => by!(membership::consumer_heartbeat),
-        ApiKey::ListGroups => by!(inspection::list),
-        ApiKey::DescribeGroups => by!(inspection::describe_classic),
-        ApiKey::ConsumerGroupDescribe => by!(inspection::describe_consumer),
-        ApiKey::DeleteGroups => by!(inspection::delete),
+        ApiKey::OffsetCommit => by!(groups::offsets::commit),
+        ApiKey::OffsetFetch => by!(groups::offsets::fetch),
+        ApiKey::OffsetDelete => by!(groups::offsets::delete),
+        ApiKey::JoinGroup => by!(groups::membership::join),
+        ApiKey::SyncGroup => by!(groups::membership::sync),
+        ApiKey::Heartbeat => by!(groups::membership::heartbeat),
+        ApiKey::LeaveGroup => by!(groups::membership::leave),
+        ApiKey::ConsumerGroupHeartbeat => by!(groups::membership::consumer_heartbeat),
+        ApiKey::ListGroups => by!(groups::inspection::list),
+        ApiKey::DescribeGroups => by!(groups::inspection::describe_classic),
+        ApiKey::ConsumerGroupDescribe => by!(groups::inspection::describe_consumer),
+        ApiKey::DeleteGroups => by!(groups::inspection::delete),
+        ApiKey::InitProducerId if has_transactional_id(header, &body) => {
+            by!(transactions::requests::init_producer)
+        }
+        ApiKey::AddPartitionsToTxn => by!(transactions::requests::add_partitions),
+        ApiKey::AddOffsetsToTxn => by!(transactions::requests::add_offsets),
+        ApiKey::EndTxn => by!(transactions::requests::end),
+        ApiKey::TxnOffsetCommit => by!(transactions::offsets::commit),
+        ApiKey::WriteTxnMarkers => by!(transactions::markers::handle),
+        ApiKey::ListTransactions => by!(transactions::inspection::list),
+        ApiKey::DescribeTransactions => by!(transactions::inspection::describe),
+        ApiKey::DescribeProducers => by!(transactions::inspection::describe_producers),
         _ => Err(body),
     }
+}
+
+fn has_transactional_id(header: Header, body: &Reader) -> bool {
+    let request =
+        decode::request::<InitProducerIdRequest>(&mut body.bytes.clone().freeze(), header.version);
+    request.is_ok_and(|it| it.transactional_id.is_some_and(|id| !id.is_empty()))
 }
 
 async fn answer_rarer(
@@ -303,7 +330,16 @@ fn api_versions(version: i16, request: ApiVersionsRequest) -> ApiVersionsRespons
     {
         return response.with_error_code(ResponseError::InvalidRequest.code());
     }
-    response.with_api_keys(SERVED.iter().map(|(key, _)| advertised(*key)).collect())
+    // It tells clients that they may use KIP-890's protocol, and it never changes.
+    let (name, level) = ("transaction.version", 2);
+    let supported = SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
+    let finalized =
+        FinalizedFeatureKey::default().with_min_version_level(level).with_max_version_level(level);
+    response
+        .with_api_keys(SERVED.iter().map(|(key, _)| advertised(*key)).collect())
+        .with_supported_features(vec![supported.with_name(name.into())])
+        .with_finalized_features(vec![finalized.with_name(name.into())])
+        .with_finalized_features_epoch(1)
 }
 
 fn advertised(key: ApiKey) -> ApiVersion {

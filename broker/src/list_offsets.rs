@@ -34,6 +34,7 @@ struct Lookup {
     partition: PartitionId,
     believed_epoch: Option<LeaderEpoch>,
     point: Point,
+    is_read_committed: bool,
 }
 
 type Outcome = Result<Option<(TimestampMatch, LeaderEpoch)>, ResponseError>;
@@ -96,7 +97,7 @@ fn route(
             *mentions.entry((partition.partition_index, &topic.name)).or_default() += 1;
         }
     }
-    let routes = shard.routes.borrow();
+    let (routes, is_read_committed) = (shard.routes.borrow(), request.isolation_level == 1);
     let (mut response, mut lookups) = (ListOffsetsResponse::default(), ByShard::default());
     for (topic_position, topic) in request.topics.iter().enumerate() {
         let key = TopicKey::Name(topic.name.0.clone().into_bytes());
@@ -112,7 +113,10 @@ fn route(
                 let (partition, believed_epoch) =
                     (target.id, believed_epoch(asked.current_leader_epoch));
                 let position = (topic_position, position);
-                lookups.push(target.owner, Lookup { position, partition, believed_epoch, point });
+                lookups.push(
+                    target.owner,
+                    Lookup { position, partition, believed_epoch, point, is_read_committed },
+                );
                 Ok(())
             };
             let error_code = plan().err().map_or(0, |error| error.code());
@@ -130,12 +134,19 @@ async fn look_up(owner: &Shard, lookup: Lookup) -> Outcome {
     let (log, leader_epoch) = (replica.log(), replica.state().leader_epoch);
     let may_miss_records = replica.is_watermark_behind();
     let untimed = |offset| Some(TimestampMatch { offset, timestamp: -1 });
+    let end =
+        || if lookup.is_read_committed { log.last_stable() } else { log.high_watermark() }.offset;
+    let is_visible = |found: &TimestampMatch| found.offset < end();
     let found = match lookup.point {
         Point::Start => untimed(log.start_offset()),
-        Point::End => untimed(log.high_watermark().offset).filter(|_| !may_miss_records),
-        Point::LargestTimestamp => log.find_max_timestamp().await.map_err(error_for_read)?,
+        Point::End => untimed(end()).filter(|_| !may_miss_records),
+        Point::LargestTimestamp => {
+            log.find_max_timestamp().await.map_err(error_for_read)?.filter(is_visible)
+        }
         Point::LastTiered => None,
-        Point::Time(timestamp) => log.find_timestamp(timestamp).await.map_err(error_for_read)?,
+        Point::Time(timestamp) => {
+            log.find_timestamp(timestamp).await.map_err(error_for_read)?.filter(is_visible)
+        }
     };
     owner.runtime.yield_if_needed().await;
     if found.is_none() && may_miss_records && !matches!(lookup.point, Point::LastTiered) {

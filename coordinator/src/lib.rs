@@ -8,10 +8,12 @@
 pub mod group;
 #[cfg(test)]
 mod rig;
+pub mod transaction;
 
 use bytes::BytesMut;
 use kafka_protocol::protocol::StrBytes;
-use ringmill_core::{TopicId, UniqueId, batch, runtime::Tick};
+use regex::{Regex, RegexBuilder};
+use ringmill_core::{ProducerId, TopicId, UniqueId, batch, runtime::Tick};
 use ringmill_net::{
     decode::DecodeError,
     wire::{Reader, Writer},
@@ -19,10 +21,19 @@ use ringmill_net::{
 
 /// The longest string that a record can hold.
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
+/// Bounds the memory and the time that a client's pattern can take.
+const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 pub trait Machine {
-    /// Takes in one record of the log.
-    fn replay(&mut self, record: &batch::Record<'_>) -> Result<(), DecodeError>;
+    /// Takes in one record of the log, which may be part of a producer's `transaction`.
+    fn replay(
+        &mut self,
+        record: &batch::Record<'_>,
+        transaction: Option<ProducerId>,
+    ) -> Result<(), DecodeError>;
+
+    /// Takes in the end of such a transaction, from the log or as it is appended.
+    fn replay_marker(&mut self, _: batch::Marker) {}
 
     /// Starts the timers, once the whole log is replayed.
     fn resume(&mut self, cx: &Context);
@@ -43,6 +54,8 @@ pub struct Context<'a> {
     pub wall_clock_ms: i64,
     pub topics: &'a dyn Topics,
     pub draw_id: &'a dyn Fn() -> UniqueId,
+    /// `None` while the host has none at hand.
+    pub draw_producer_id: &'a dyn Fn() -> Option<ProducerId>,
     /// The internal topic's `max.message.bytes` and `segment.bytes`.
     pub max_batch_bytes: usize,
     pub segment_bytes: usize,
@@ -93,6 +106,14 @@ fn open(bytes: &[u8], first_flexible: i16) -> Result<(i16, Reader), DecodeError>
     let number = reader.i16()?;
     reader.is_flexible = number >= first_flexible;
     Ok((number, reader))
+}
+
+/// It must match a whole name, as in Kafka.
+fn compile_pattern(pattern: &str) -> Result<Regex, regex::Error> {
+    let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
+    // By itself first, since the brackets could mend a broken one.
+    build(pattern)?;
+    build(&format!("^(?:{pattern})$"))
 }
 
 fn text(text: &str) -> StrBytes {

@@ -3,7 +3,7 @@
 use std::{cell::Cell, collections::BTreeMap, time::Duration};
 
 use ringmill_core::{
-    TopicId, UniqueId,
+    ProducerId, TopicId, UniqueId,
     batch::{Batch, BatchBuilder, Codec, Inflater},
     runtime::Tick,
 };
@@ -84,6 +84,9 @@ impl<M: Machine> Host<M> {
             wall_clock_ms: START_MS + (self.now - Tick::default()).as_millis() as i64,
             topics: &self.topics,
             draw_id: &draw_id,
+            draw_producer_id: &|| {
+                Some(ProducerId(self.drawn_ids.replace(self.drawn_ids.get() + 1) as i64))
+            },
             max_batch_bytes: 10_000,
             segment_bytes: 1 << 20,
         };
@@ -117,7 +120,7 @@ impl<M: Machine> Host<M> {
         self.log.iter().for_each(|it| builder.push(0, Some(&it.key), it.value.as_deref(), &[]));
         let (bytes, mut inflater) = (builder.finish(Codec::None, None), Inflater::new(usize::MAX));
         for record in Batch::first(&bytes).unwrap().records(&mut inflater).unwrap() {
-            self.machine.replay(&record.unwrap()).unwrap();
+            self.machine.replay(&record.unwrap(), None).unwrap();
         }
         self.call(M::resume);
     }

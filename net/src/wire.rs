@@ -193,8 +193,17 @@ impl Writer<'_> {
     pub fn one_tag(&mut self, tag: usize, write: impl FnOnce(&mut Writer<'_>)) {
         let mut field = BytesMut::new();
         write(&mut Writer { bytes: &mut field, is_flexible: true });
-        [1, tag, field.len()].into_iter().for_each(|number| self.varint(number));
-        self.bytes.put_slice(&field);
+        self.tags(&[(tag, field)]);
+    }
+
+    /// Ends a structure with these tagged fields, which must be in order.
+    pub fn tags(&mut self, fields: &[(usize, impl AsRef<[u8]>)]) {
+        self.varint(fields.len());
+        for (tag, field) in fields {
+            self.varint(*tag);
+            self.varint(field.as_ref().len());
+            self.bytes.put_slice(field.as_ref());
+        }
     }
 
     fn varint(&mut self, mut value: usize) {

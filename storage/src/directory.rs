@@ -16,7 +16,10 @@ use crate::{LogSpec, StorageError};
 pub const LOG: &str = "log";
 pub const OFFSET_INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
+pub const ABORT_INDEX: &str = "txnindex";
+/// Every segment is created with these.
 pub const SEGMENT_FILES: [&str; 3] = [LOG, OFFSET_INDEX, TIME_INDEX];
+pub const POSSIBLE_SEGMENT_FILES: [&str; 4] = [LOG, OFFSET_INDEX, TIME_INDEX, ABORT_INDEX];
 const IDENTITY_FILE: &str = "partition.metadata";
 const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 const DELETED_SUFFIX: &str = "-delete";
@@ -85,6 +88,12 @@ pub async fn create_segment(disk: &dyn Disk, dir: &Path, base_offset: Offset) ->
         disk.write_end(&dir.join(segment_file_name(base_offset, extension)), 0, Vec::new()).await?;
     }
     Ok(())
+}
+
+/// For a change to one of [`POSSIBLE_SEGMENT_FILES`]. An index without entries may not exist.
+pub fn unless_absent(outcome: io::Result<()>) -> io::Result<()> {
+    outcome
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
 /// Writes the epochs for Kafka's tools. Recovery takes them from the checkpoint and the batches.

@@ -26,8 +26,8 @@ pub use config::{CompactionBudget, CompactionConfig, Durability, LogConfig, LogS
 pub use directory::{Swept, sweep};
 pub use journal::missing_journals;
 pub use log::{
-    AppendError, Appended, Fetched, Log, Mark, Reach, ReadError, ReadLimit, Retain, TimestampMatch,
-    Unavailable, Watch,
+    Aborted, AppendError, Appended, Fetched, Log, Mark, ProducerView, Reach, ReadError, ReadLimit,
+    Retain, TimestampMatch, Unavailable, Watch,
 };
 pub use store::{Store, Unwritten};
 

@@ -23,7 +23,11 @@ pub async fn handle(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoo
         GROUP => internal_topics::ensure(call, &call.settings.coordinators.offsets_topic)
             .await
             .map_err(unavailable),
-        TRANSACTION => Err(unavailable("Ringmill has no transactions.".to_owned())),
+        TRANSACTION => {
+            internal_topics::ensure(call, &call.settings.coordinators.transactions_topic)
+                .await
+                .map_err(unavailable)
+        }
         SHARE_GROUP => Err(unavailable("Ringmill has no share groups.".to_owned())),
         _ => Err((ResponseError::InvalidRequest, Some("There is no such type of key.".into()))),
     };

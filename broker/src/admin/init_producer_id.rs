@@ -1,4 +1,4 @@
-//! InitProducerId: a fresh id for an idempotent producer.
+//! InitProducerId without a transactional id: a fresh id for an idempotent producer.
 
 use std::{cell::RefCell, ops::Range};
 
@@ -6,6 +6,7 @@ use kafka_protocol::{
     ResponseError,
     messages::{InitProducerIdRequest, InitProducerIdResponse},
 };
+use ringmill_core::ProducerId;
 use ringmill_replication::controller::ControllerHandle;
 
 use super::Call;
@@ -15,13 +16,17 @@ use super::Call;
 pub struct ProducerIds(RefCell<Range<i64>>);
 
 impl ProducerIds {
-    async fn take(&self, controller: &ControllerHandle) -> Option<i64> {
+    pub fn take(&self) -> Option<ProducerId> {
+        self.0.borrow_mut().next().map(ProducerId)
+    }
+
+    /// Unless it fails, there is then an id to take.
+    pub async fn refill(&self, controller: &ControllerHandle) -> Option<()> {
         if self.0.borrow().is_empty() {
             // Calls that wait together each get a block. The ids that this skips are never missed.
-            let block = controller.allocate_producer_ids().await.ok()?;
-            self.0.replace(block);
+            self.0.replace(controller.allocate_producer_ids().await.ok()?);
         }
-        self.0.borrow_mut().next()
+        Some(())
     }
 }
 
@@ -34,15 +39,13 @@ pub async fn handle(call: &Call<'_>, request: InitProducerIdRequest) -> InitProd
 }
 
 async fn new_id(call: &Call<'_>, request: &InitProducerIdRequest) -> Result<i64, ResponseError> {
-    if (request.producer_id.0 == -1) != (request.producer_epoch == -1) {
+    if request.transactional_id.is_some()
+        || (request.producer_id.0 == -1) != (request.producer_epoch == -1)
+    {
         return Err(ResponseError::InvalidRequest);
     }
-    match &request.transactional_id {
-        Some(id) if id.is_empty() => Err(ResponseError::InvalidRequest),
-        Some(_) => Err(ResponseError::CoordinatorNotAvailable),
-        // Without a transactional id, even a producer that names its old id gets a new one.
-        // If there is none to give, every client knows to retry this error.
-        None => (call.briefly(call.producer_ids.take(call.controller)).await.flatten())
-            .ok_or(ResponseError::CoordinatorLoadInProgress),
-    }
+    // Even a producer that names its old id gets a new one.
+    call.briefly(call.producer_ids.refill(call.controller)).await;
+    // If there is none to give, every client knows to retry this error.
+    call.producer_ids.take().map(|id| id.0).ok_or(ResponseError::CoordinatorLoadInProgress)
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Once};
 
 use kafka_protocol::ResponseError;
 use ringmill_replication::{
-    controller::{NewTopic, OFFSETS_TOPIC, Refusal},
+    controller::{NewTopic, OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC},
     metadata::Topic,
 };
 
@@ -13,7 +13,7 @@ use crate::settings::InternalTopic;
 
 /// Kafka's names. An ordinary topic with one of them would stand in a coordinator's way.
 pub fn is_internal(name: &str) -> bool {
-    matches!(name, OFFSETS_TOPIC | "__transaction_state" | "__share_group_state")
+    matches!(name, OFFSETS_TOPIC | TRANSACTIONS_TOPIC | "__share_group_state")
 }
 
 pub(super) fn check_growth(name: &str) -> Result<(), Refusal> {

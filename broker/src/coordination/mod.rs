@@ -2,12 +2,12 @@
 
 mod seat;
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 
-use futures_util::future::join_all;
+use futures_util::future::{join_all, try_join_all};
 use kafka_protocol::{ResponseError, protocol::StrBytes};
 use ringmill_coordinator::{Context, Machine, Topics, partition_for};
-use ringmill_core::{PartitionId, ShardId, TopicId};
+use ringmill_core::{BrokerId, PartitionId, ShardId, TopicId};
 use ringmill_replication::metadata::Image;
 
 pub use self::seat::Seat;
@@ -89,18 +89,38 @@ pub fn locate<M: Hosted>(
     Ok((owner, PartitionId { topic: topic.id, index }))
 }
 
+/// The broker that leads the partition that holds `key`.
+pub fn coordinator_of<M: Hosted>(shard: &Shard, key: &str) -> Result<BrokerId, ResponseError> {
+    let (_, id) = locate::<M>(shard, key)?;
+    let leader = shard.image_ref().partition(id).and_then(|(_, partition)| partition.leader);
+    leader.ok_or(ResponseError::CoordinatorNotAvailable)
+}
+
+/// Runs `job` where the machine for `key` is.
+pub async fn at_seat<M: Hosted, T: Send + 'static>(
+    shard: &Rc<Shard>,
+    key: &str,
+    job: impl AsyncFnOnce(Rc<Seat<M>>) -> Result<T, ResponseError> + Send + 'static,
+) -> Result<T, ResponseError> {
+    let (owner, id) = locate::<M>(shard, key)?;
+    shard
+        .ask(owner, async move |owner: Rc<Shard>| job(M::seats(&owner).get(&owner, id)?).await)
+        .await
+}
+
+pub fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {
+    outcome.as_ref().err().map_or(0, ResponseError::code)
+}
+
 impl Call<'_> {
-    /// Runs `job` where the machine for `key` is.
+    /// As [`at_seat`], and draws the connection towards that shard.
     pub async fn at_seat<M: Hosted, T: Send + 'static>(
         &mut self,
         key: &str,
         job: impl AsyncFnOnce(Rc<Seat<M>>) -> Result<T, ResponseError> + Send + 'static,
     ) -> Result<T, ResponseError> {
-        let (owner, id) = locate::<M>(self.shard, key)?;
-        self.client.affinity.note(owner, 0);
-        self.shard
-            .ask(owner, async move |owner: Rc<Shard>| job(M::seats(&owner).get(&owner, id)?).await)
-            .await
+        self.client.affinity.note(locate::<M>(self.shard, key)?.0, 0);
+        at_seat(self.shard, key, job).await
     }
 
     /// Calls the machine for `key`, and gives the outcome once all that it rests on has committed.
@@ -110,6 +130,26 @@ impl Call<'_> {
         act: impl FnOnce(&mut M, &Context) -> Result<T, ResponseError> + Send + 'static,
     ) -> Result<T, ResponseError> {
         self.at_seat(key, async |seat: Rc<Seat<M>>| seat.decide(act).await).await
+    }
+
+    /// What all of this broker's machines of one kind have to `list`.
+    pub async fn gather<M: Hosted, T: Send + 'static>(
+        &self,
+        list: impl Fn(&M, &Context) -> Vec<T> + Send + Sync + 'static,
+    ) -> Result<Vec<T>, ResponseError> {
+        let list = Arc::new(list);
+        let of_shard = async move |shard: Rc<Shard>| {
+            let mut listed = Vec::new();
+            for seat in M::seats(&shard).all() {
+                match seat.call(|machine, cx| list(machine, cx)) {
+                    Err(ResponseError::NotCoordinator) => {}
+                    items => listed.extend(items?),
+                }
+                shard.runtime.yield_if_needed().await;
+            }
+            Ok(listed)
+        };
+        Ok(try_join_all(self.shard.ask_all(of_shard)).await?.into_iter().flatten().collect())
     }
 
     /// As [`Call::decide`] for many keys, with one hop to each shard.

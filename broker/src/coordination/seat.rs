@@ -11,7 +11,7 @@ use kafka_protocol::ResponseError;
 use ringmill_coordinator::{Context, Record};
 use ringmill_core::{
     UniqueId,
-    batch::{Batch, BatchBuilder, Inflater},
+    batch::{BatchBuilder, Inflater, ProducerStamp, set_transactional},
     runtime::{Priority, Tick},
     sync::Signal,
 };
@@ -38,15 +38,24 @@ pub struct Seat<M: Hosted> {
     /// What the seat's task sleeps until.
     alarm: Cell<Option<Tick>>,
     changed: Signal,
+    /// The machine was called or dropped.
+    called: Signal,
 }
 
 impl<M: Hosted> Seat<M> {
     pub(super) fn take(shard: Rc<Shard>, replica: Rc<Replica>, stint: Stint) -> Rc<Seat<M>> {
-        let (log, loaded, alarm, changed) =
-            (replica.log(), RefCell::new(None), Cell::new(None), Signal::default());
-        let seat = Rc::new(Seat { shard, replica, log, stint, loaded, alarm, changed });
+        let (log, (loaded, alarm, changed, called)) = (replica.log(), Default::default());
+        let seat = Rc::new(Seat { shard, replica, log, stint, loaded, alarm, changed, called });
         seat.shard.runtime.spawn(Priority::Request, seat.clone().run());
         seat
+    }
+
+    pub fn shard(&self) -> &Rc<Shard> {
+        &self.shard
+    }
+
+    pub fn replica(&self) -> &Replica {
+        &self.replica
     }
 
     pub(super) fn leads(&self) -> bool {
@@ -56,6 +65,7 @@ impl<M: Hosted> Seat<M> {
     /// Drops the machine. It is loaded again if this broker still leads.
     pub(super) fn vacate(&self) {
         self.loaded.take();
+        self.called.notify();
         self.changed.notify();
     }
 
@@ -69,6 +79,28 @@ impl<M: Hosted> Seat<M> {
 
     pub fn call_with_extra<T>(
         self: &Rc<Self>,
+        act: impl FnOnce(&mut M, &mut M::Extra, &Context) -> T,
+    ) -> Result<T, ResponseError> {
+        self.call_as(None, act)
+    }
+
+    /// As [`Seat::call`], with the records as part of the producer's transaction.
+    pub fn call_in_transaction<T>(
+        self: &Rc<Self>,
+        producer: ProducerStamp,
+        act: impl FnOnce(&mut M, &Context) -> T,
+    ) -> Result<T, ResponseError> {
+        self.call_as(Some(producer), |machine, _, cx| act(machine, cx))
+    }
+
+    /// Waits until the machine `suits`, or is dropped.
+    pub async fn until(&self, suits: impl Fn(&M) -> bool) {
+        self.called.until(|| self.loaded.borrow().as_ref().is_none_or(|(it, _)| suits(it))).await
+    }
+
+    fn call_as<T>(
+        self: &Rc<Self>,
+        producer: Option<ProducerStamp>,
         act: impl FnOnce(&mut M, &mut M::Extra, &Context) -> T,
     ) -> Result<T, ResponseError> {
         if !self.leads() {
@@ -90,12 +122,15 @@ impl<M: Hosted> Seat<M> {
                 version: self.shard.topics_version.get(),
             },
             draw_id: &|| UniqueId::random(runtime),
+            draw_producer_id: &|| self.shard.producer_ids.take(),
             max_batch_bytes: target.settings.max_message_bytes.min(segment_bytes),
             segment_bytes,
         };
         let outcome = act(machine, extra, &cx);
+        // Before the append, so that what the waiters write joins its commit.
+        self.called.notify();
 
-        if let Err(error) = self.append(machine.take_records(), &cx) {
+        if let Err(error) = self.append(machine.take_records(), producer, &cx) {
             if !matches!(error, AppendError::Unavailable(_)) {
                 tracing::error!(
                     "{}: its coordinator starts over, as it cannot write: {error}",
@@ -133,16 +168,9 @@ impl<M: Hosted> Seat<M> {
 
     /// Waits until all that has been appended so far has committed.
     pub async fn committed(&self) -> Result<(), ResponseError> {
-        let (runtime, committed) =
-            (&self.shard.runtime, self.replica.until_committed(self.stint, self.log.end_offset()));
-        // Without followers there is nobody to time out on.
-        let has_followers = self.replica.state().replicas.len() > 1;
-        let outcome = match has_followers {
-            true => runtime.until(runtime.now() + self.topic().commit_timeout, committed).await,
-            false => Some(committed.await),
-        };
-        match outcome {
-            Some(Ok(())) => Ok(()),
+        let (end, patience) = (self.log.end_offset(), self.topic().commit_timeout);
+        match self.replica.until_committed_within(self.stint, end, patience).await {
+            Ok(()) => Ok(()),
             _ if self.leads() => Err(ResponseError::CoordinatorNotAvailable),
             _ => Err(ResponseError::NotCoordinator),
         }
@@ -153,7 +181,12 @@ impl<M: Hosted> Seat<M> {
     }
 
     /// One batch, unless the records need more. Each start of them leaves a sound state.
-    fn append(&self, records: Vec<Record>, cx: &Context) -> Result<(), AppendError> {
+    fn append(
+        &self,
+        records: Vec<Record>,
+        producer: Option<ProducerStamp>,
+        cx: &Context,
+    ) -> Result<(), AppendError> {
         let mut records = records.iter().peekable();
         while records.peek().is_some() {
             let mut batch = BatchBuilder::default();
@@ -162,7 +195,11 @@ impl<M: Hosted> Seat<M> {
             }) {
                 batch.push(cx.wall_clock_ms, Some(&record.key), record.value.as_deref(), &[]);
             }
-            let bytes = BytesMut::from(bytes::Bytes::from(batch.finish(self.topic().codec, None)));
+            let mut bytes =
+                BytesMut::from(bytes::Bytes::from(batch.finish(self.topic().codec, producer)));
+            if producer.is_some() {
+                set_transactional(&mut bytes);
+            }
             self.replica.append(bytes, Retain::Copy, cx.wall_clock_ms)?;
         }
         Ok(())
@@ -188,18 +225,25 @@ impl<M: Hosted> Seat<M> {
         let mut inflater = Inflater::new(usize::MAX);
         while next < self.log.end_offset() && self.leads() {
             let fetched = self.log.read(next, LOAD_LIMIT, Reach::End).await?;
-            for batch in fetched.slices.iter().flat_map(|slice| Batch::all(slice)) {
+            for batch in fetched.batches() {
+                next = batch.end_offset();
+                if batch.is_control() {
+                    batch.marker().into_iter().for_each(|marker| machine.replay_marker(marker));
+                    continue;
+                }
+                let transaction = batch.producer().map(|stamp| stamp.id);
                 let damaged = || ReadError::Damaged(batch.base_offset());
                 for record in batch.records(&mut inflater).map_err(|_| damaged())? {
-                    if let Err(problem) = machine.replay(&record.map_err(|_| damaged())?) {
+                    if let Err(problem) =
+                        machine.replay(&record.map_err(|_| damaged())?, transaction)
+                    {
                         tracing::warn!(
-                            "{}: skipping a record at offset {next} or just after: {problem}",
+                            "{}: skipping a record before offset {next}: {problem}",
                             self.replica
                         );
                     }
                     self.shard.runtime.yield_if_needed().await;
                 }
-                next = batch.end_offset();
             }
         }
         Ok(machine)

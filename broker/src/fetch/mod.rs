@@ -12,6 +12,7 @@ use futures_util::future::{join_all, select_all};
 use kafka_protocol::{ResponseError, messages::FetchRequest};
 use ringmill_core::ShardId;
 use ringmill_replication::replica::Misdirected;
+use ringmill_storage::Reach;
 
 pub use self::{
     follower::{Feeds, FollowerSession, end_follower_session, feed_follower},
@@ -57,10 +58,12 @@ pub async fn handle(
     let max_bytes = (request.max_bytes.max(0) as usize)
         .min(shard.node.settings.fetch_max_bytes)
         .min((shard.room_for_replies() / 2).max(MIN_REPLY_BYTES));
+    let is_read_committed = request.isolation_level == 1;
     let terms = Terms {
         min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes),
         reader: Reader {
             max_bytes,
+            reach: if is_read_committed { Reach::LastStable } else { Reach::HighWatermark },
             needs_leader: header.version < FIRST_VERSION_WITH_RACKS,
             rack: (shard.node.settings.cluster.selects_by_rack && !request.rack_id.is_empty())
                 .then(|| request.rack_id.as_str().into()),
@@ -68,7 +71,6 @@ pub async fn handle(
         max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
         is_from_replica: request.replica_id.0 >= 0,
     };
-    let is_read_committed = request.isolation_level == 1;
     let listener = &client.listener;
     let respond = |session, partitions| Response { header, is_read_committed, session, partitions };
     let mut scope = match client.sessions.begin(shard, header.version, request) {

@@ -48,6 +48,7 @@ pub struct Query {
 #[derive(Clone)]
 pub struct Reader {
     pub max_bytes: usize,
+    pub reach: Reach,
     /// Its version is from before consumers could read from followers.
     pub needs_leader: bool,
     /// Set if it is to be sent to a follower in this rack.
@@ -60,6 +61,7 @@ pub struct Found {
     pub records: Fetched,
     /// A wait counts new bytes from here.
     pub high_watermark: Mark,
+    pub last_stable: Offset,
     pub log_start: Offset,
     /// The client's log runs past this epoch's end.
     pub divergence: Option<(LeaderEpoch, Offset)>,
@@ -76,6 +78,7 @@ impl Found {
         Found {
             records,
             high_watermark: log.high_watermark(),
+            last_stable: log.last_stable().offset,
             log_start: log.start_offset(),
             divergence: None,
             preferred_replica: None,
@@ -136,7 +139,7 @@ pub async fn read(owner: &Shard, queries: &[Query], reader: &Reader) -> Vec<Outc
             Err(misdirected) if reader.needs_leader => return Err(misdirected),
             Err(_) => {}
         }
-        let cached = log.read_hot(offset, room.limit(&query.wanted), Reach::HighWatermark);
+        let cached = log.read_hot(offset, room.limit(&query.wanted), reader.reach);
         let records = cached.map_err(error_for_read)?.unwrap_or_else(|| {
             cold.push((index, log.clone()));
             Fetched { has_more: true, ..Fetched::default() }
@@ -146,7 +149,7 @@ pub async fn read(owner: &Shard, queries: &[Query], reader: &Reader) -> Vec<Outc
     };
     let mut outcomes: Vec<_> = queries.iter().enumerate().map(&mut read_hot).collect();
     if !cold.is_empty() {
-        Box::pin(read_cold(cold, queries, max_bytes, &mut outcomes)).await;
+        Box::pin(read_cold(cold, queries, reader, &mut outcomes)).await;
     }
     outcomes
 }
@@ -154,15 +157,14 @@ pub async fn read(owner: &Shard, queries: &[Query], reader: &Reader) -> Vec<Outc
 async fn read_cold(
     logs: Vec<(usize, Rc<Log>)>,
     queries: &[Query],
-    max_bytes: usize,
+    &Reader { max_bytes, reach, .. }: &Reader,
     outcomes: &mut [Outcome],
 ) {
     let room = Cell::new(Room::new(max_bytes.min(COLD_BYTES_PER_FETCH)));
     let read = async |(index, log): (usize, Rc<Log>)| {
         let wanted = &queries[index].wanted;
         // Not what is left of `room`: a read that is too short for its first batch is wasted.
-        let records =
-            log.read(wanted.offset, Room::new(max_bytes).limit(wanted), Reach::HighWatermark).await;
+        let records = log.read(wanted.offset, Room::new(max_bytes).limit(wanted), reach).await;
         (
             index,
             records

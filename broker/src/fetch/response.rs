@@ -45,10 +45,23 @@ impl From<Update> for Report {
 impl From<Outcome> for Report {
     fn from(outcome: Outcome) -> Report {
         match outcome {
-            Ok(Found { records, high_watermark, log_start, divergence, preferred_replica }) => {
+            Ok(Found {
+                records,
+                high_watermark,
+                last_stable,
+                log_start,
+                divergence,
+                preferred_replica,
+            }) => {
                 let high_watermark = high_watermark.offset;
-                let update =
-                    Update { records, high_watermark, log_start, divergence, ..Update::default() };
+                let update = Update {
+                    records,
+                    high_watermark,
+                    last_stable,
+                    log_start,
+                    divergence,
+                    ..Update::default()
+                };
                 Report { preferred_replica, ..update.into() }
             }
             Err(Misdirected { error, leader }) => Report { leader, ..Update::failed(error).into() },
@@ -105,12 +118,18 @@ impl Response<'_> {
             Some(error) => error.code(),
         });
         out.bytes.put_i64(update.high_watermark.0);
-        // Without transactions it is also the last stable offset, and nothing is ever aborted.
-        out.bytes.put_i64(update.high_watermark.0);
+        out.bytes.put_i64(update.last_stable.0);
         if version >= 5 {
             out.bytes.put_i64(update.log_start.0);
         }
-        out.length((self.is_read_committed && update.error.is_none()).then_some(0));
+        match self.is_read_committed && update.error.is_none() {
+            true => out.array(&update.records.aborted, |out, aborted| {
+                out.bytes.put_i64(aborted.producer.0);
+                out.bytes.put_i64(aborted.first_offset.0);
+                out.no_tags();
+            }),
+            false => out.length(None),
+        }
         if version >= 11 {
             out.bytes.put_i32(report.preferred_replica.map_or(-1, |id| id.0));
         }

@@ -27,8 +27,8 @@ const MAX_EXCESS_PARTITIONS: usize = 100;
 
 pub struct Entry {
     pub wanted: Wanted,
-    /// The high watermark and the log start that the client was last told.
-    told: Option<(Offset, Offset)>,
+    /// The high watermark, the last stable offset and the log start that the client was last told.
+    told: Option<[Offset; 3]>,
     got_records: bool,
 }
 
@@ -143,7 +143,8 @@ impl Scope {
         let mut news = Vec::new();
         for (((topic, index), entry), outcome) in self.partitions.iter_mut().zip(outcomes) {
             let found = outcome.as_ref().ok();
-            let bounds = found.map(|found| (found.high_watermark.offset, found.log_start));
+            let bounds = found
+                .map(|found| [found.high_watermark.offset, found.last_stable, found.log_start]);
             entry.got_records = found.is_some_and(|found| found.records.bytes > 0);
             let is_changed = std::mem::replace(&mut entry.told, bounds) != bounds;
             let is_urgent = found.is_none_or(Found::redirects);

@@ -1,8 +1,5 @@
 //! ListGroups, DescribeGroups, ConsumerGroupDescribe and DeleteGroups.
 
-use std::{rc::Rc, sync::Arc};
-
-use futures_util::future::try_join_all;
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -17,31 +14,18 @@ use ringmill_coordinator::{
     group::{GroupFilter, Groups},
 };
 
-use super::code;
 use crate::{
     admin::{per_topic::distinct, wire::ALL_GROUP_OPERATIONS},
-    coordination::Call,
-    shard::Shard,
+    coordination::{Call, code},
 };
 
 /// The groups of this broker alone. Clients ask each.
 pub async fn list(call: &mut Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
-    let filter = Arc::new(GroupFilter::from(&request));
-    let of_shard = async move |shard: Rc<Shard>| {
-        let mut listed = Vec::new();
-        for seat in shard.groups.all() {
-            match seat.call(|groups, _| groups.list(&filter)) {
-                Err(ResponseError::NotCoordinator) => {}
-                groups => listed.extend(groups?),
-            }
-            shard.runtime.yield_if_needed().await;
-        }
-        Ok(listed)
-    };
-    let listed = try_join_all(call.shard.ask_all(of_shard)).await;
+    let filter = GroupFilter::from(&request);
+    let listed = call.gather(move |groups: &Groups, _| groups.list(&filter)).await;
     ListGroupsResponse::default()
         .with_error_code(code(&listed))
-        .with_groups(listed.unwrap_or_default().concat())
+        .with_groups(listed.unwrap_or_default())
 }
 
 pub async fn describe_classic(

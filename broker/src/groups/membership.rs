@@ -16,8 +16,7 @@ use ringmill_coordinator::{
     group::{Client, Groups, Reply, Ticket},
 };
 
-use super::code;
-use crate::coordination::{Call, Seat};
+use crate::coordination::{Call, Seat, code};
 
 /// With a replacement character for each stray byte, a client's id could outgrow a record's string.
 const MAX_CLIENT_ID_BYTES: usize = i16::MAX as usize;

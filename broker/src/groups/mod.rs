@@ -7,7 +7,6 @@ pub mod offsets;
 use std::{collections::BTreeMap, rc::Rc};
 
 use futures_channel::oneshot;
-use kafka_protocol::ResponseError;
 use ringmill_coordinator::group::{Groups, Reply, Ticket};
 
 use crate::{
@@ -54,8 +53,4 @@ impl Hosted for Groups {
             _ = waiting.send(reply);
         }
     }
-}
-
-fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {
-    outcome.as_ref().err().map_or(0, ResponseError::code)
 }

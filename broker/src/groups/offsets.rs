@@ -21,10 +21,9 @@ use kafka_protocol::{
 };
 use ringmill_coordinator::group::{FetchedOffsets, Groups, OffsetQuery};
 
-use super::code;
 use crate::{
     admin::{per_topic::distinct, wire},
-    coordination::{Call, Seat},
+    coordination::{Call, Seat, code},
 };
 
 const FIRST_BATCHED_FETCH: i16 = 8;
@@ -78,14 +77,17 @@ pub async fn commit(call: &mut Call<'_>, request: OffsetCommitRequest) -> Offset
 
 pub async fn fetch(call: &mut Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if call.version >= FIRST_BATCHED_FETCH {
-        return fetch_for_groups(call, request.groups).await;
+        return fetch_for_groups(call, request.groups, request.require_stable).await;
     }
     let topics = request
         .topics
         .map(|topics| merged(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
     // Version 1 has no error of its own, so each partition gets it.
     let asked = topics.clone().filter(|_| call.version < 2).unwrap_or_default();
-    let (group_id, query) = (request.group_id.clone(), OffsetQuery { member: None, topics });
+    let (group_id, query) = (
+        request.group_id.clone(),
+        OffsetQuery { member: None, topics, requires_stable: request.require_stable },
+    );
     let fetched = call
         .decide(&request.group_id, move |groups: &mut Groups, cx| {
             groups.fetch_offsets(cx, &group_id, query)
@@ -110,6 +112,7 @@ pub async fn fetch(call: &mut Call<'_>, request: OffsetFetchRequest) -> OffsetFe
 async fn fetch_for_groups(
     call: &mut Call<'_>,
     groups: Vec<OffsetFetchRequestGroup>,
+    requires_stable: bool,
 ) -> OffsetFetchResponse {
     let query = |(asked, _): (OffsetFetchRequestGroup, _)| {
         let is_member = asked.member_id.is_some() || asked.member_epoch >= 0;
@@ -118,7 +121,10 @@ async fn fetch_for_groups(
         let topics = asked
             .topics
             .map(|topics| merged(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
-        (asked.group_id.clone(), (asked.group_id.0, OffsetQuery { member, topics }))
+        (
+            asked.group_id.clone(),
+            (asked.group_id.0, OffsetQuery { member, topics, requires_stable }),
+        )
     };
     let (ids, queries): (Vec<_>, Vec<_>) =
         distinct(groups, |a, b| a.group_id.cmp(&b.group_id)).map(query).unzip();

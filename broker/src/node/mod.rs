@@ -107,6 +107,7 @@ impl Seed {
     ) -> Result<(), NodeError> {
         let shard = Shard::new(self.node, self.mailbox, runtime, network);
         shard.runtime.spawn(Priority::Request, shard.clone().serve_mail());
+        shard.runtime.spawn(Priority::Request, shard.clone().serve_errands());
         match self.controller_requests {
             Some(requests) => lifecycle::run(&shard, requests, stop).await,
             None => std::future::pending().await,

@@ -38,6 +38,7 @@ pub struct Request {
     /// The partitions of all topics, in order. Null records are empty.
     pub batches: SmallVec<[(i32, BytesMut); 1]>,
     pub frame_bytes: usize,
+    pub transactional_id: Option<String>,
 }
 
 pub struct Response {
@@ -65,8 +66,7 @@ pub struct Refused {
 
 impl Request {
     pub fn read(header: Header, mut body: Reader, frame_bytes: usize) -> Result<Self, DecodeError> {
-        // The transactional id: a batch says for itself whether it is part of a transaction.
-        body.skip_string()?;
+        let transactional_id = body.nullable_text()?;
         let (acks, timeout) = (body.i16()?, Duration::from_millis(body.i32()?.max(0) as u64));
         let (mut topics, mut batches) = (SmallVec::new(), SmallVec::new());
         let mut entries = 0;
@@ -94,7 +94,7 @@ impl Request {
         }
         body.skip_tags()?;
         let outline = Outline { header, acks, timeout, is_flexible: body.is_flexible, topics };
-        Ok(Request { outline, batches, frame_bytes })
+        Ok(Request { outline, batches, frame_bytes, transactional_id })
     }
 }
 

@@ -5,6 +5,7 @@
 mod first_batches;
 mod messages;
 mod refusals;
+mod transactional;
 
 use std::{
     future::pending,
@@ -34,11 +35,13 @@ use self::messages::{Accepted, Outcome, Outline, Refused};
 pub use self::{
     first_batches::FirstBatches,
     messages::{Request, Response},
+    refusals::error_for_append,
 };
 use crate::{
     connection::Client,
     settings::TopicSettings,
     shard::{ByShard, Shard, TopicKey},
+    transactions::Voucher,
 };
 
 const ACKS_ALL: i16 = -1;
@@ -52,6 +55,8 @@ struct Append {
     producer: Option<ProducerStamp>,
     /// See [`FirstBatches`].
     must_be_known: Option<ProducerId>,
+    /// Set if the batch is transactional.
+    voucher: Option<Voucher>,
     batch: BytesMut,
 }
 
@@ -79,7 +84,7 @@ pub async fn start(
     request: Request,
     permit: Permit,
 ) -> LocalBoxFuture<'static, Response> {
-    let Request { outline, batches, frame_bytes } = request;
+    let Request { outline, batches, frame_bytes, transactional_id } = request;
     let now_ms = shard.runtime.wall_clock_ms();
     let topics =
         outline.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
@@ -105,6 +110,17 @@ pub async fn start(
             Err(refused) => Some(Err(refused)),
         };
         outcomes.push((index, refused));
+    }
+
+    if appends.0.iter().flat_map(|(_, appends)| appends).any(|it| it.voucher.is_some()) {
+        // Boxed, so that other requests do not pay for its size.
+        Box::pin(transactional::vouch(
+            shard,
+            &mut appends,
+            transactional_id,
+            outline.header.version,
+        ))
+        .await;
     }
 
     let wait_for_isr = (outline.acks == ACKS_ALL).then_some(outline.timeout);
@@ -176,17 +192,15 @@ fn check(
     };
     batch::validate(&mut batch, &rules, &mut shard.inflater.borrow_mut())
         .map_err(refusals::invalid)?;
-    if Batch::first(&batch).is_ok_and(|batch| batch.is_transactional()) {
-        let reason = "this broker has no transactions";
-        return Err(refusals::explained(ResponseError::InvalidTxnState, reason));
-    }
+    let voucher =
+        Batch::first(&batch).is_ok_and(|it| it.is_transactional()).then_some(Voucher::NotNeeded);
     if let Some(codec) = settings.codec {
         recompress(shard, &mut batch, codec, settings).map_err(refusals::invalid)?;
     }
     let (partition, timestamp_type) = (target.id, settings.timestamp_type);
     Ok((
         target.owner,
-        Append { position, partition, timestamp_type, producer, must_be_known, batch },
+        Append { position, partition, timestamp_type, producer, must_be_known, voucher, batch },
     ))
 }
 
@@ -218,7 +232,15 @@ fn append_all(
     Terms { frame_bytes, now_ms, wait_for_isr }: Terms,
 ) -> impl Future<Output = SmallVec<[(usize, Outcome); 1]>> + use<> {
     let retain = Retain::plan(&mut appends.iter().map(|append| append.batch.len()), frame_bytes);
-    let append = |Append { partition, timestamp_type, producer, must_be_known, batch, .. }| {
+    let append = |Append {
+                      partition,
+                      timestamp_type,
+                      producer,
+                      must_be_known,
+                      voucher,
+                      batch,
+                      ..
+                  }| {
         // The owner's own refusals count like the connection's.
         let mut first_batches = owner.first_batches.borrow_mut();
         let must_be_known = must_be_known.or(first_batches.must_be_known(partition, producer));
@@ -226,6 +248,9 @@ fn append_all(
         let appended = led.map_err(refusals::plain).and_then(|replica| {
             let (stint, log) =
                 (replica.check_leader(None).map_err(refusals::plain)?, replica.log());
+            if let Some((voucher, stamp)) = voucher.zip(producer) {
+                voucher.check(&replica, stamp).map_err(refusals::not_vouched_for)?;
+            }
             if must_be_known.is_some_and(|producer| !log.knows_producer(producer)) {
                 let reason = "the producer's first batch was refused, and must come first";
                 return Err(refusals::explained(ResponseError::OutOfOrderSequenceNumber, reason));

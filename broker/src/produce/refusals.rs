@@ -50,14 +50,36 @@ pub fn invalid(rejection: Rejection) -> Box<Refused> {
     refused
 }
 
+/// From [`Voucher::check`](crate::transactions::Voucher::check).
+pub fn not_vouched_for(error: ResponseError) -> Box<Refused> {
+    match error {
+        // A code that every client retries, and without looking for a coordinator.
+        ResponseError::CoordinatorNotAvailable => explained(
+            ResponseError::NotEnoughReplicas,
+            "the transaction's coordinator cannot vouch for this write yet",
+        ),
+        ResponseError::TransactionAbortable | ResponseError::InvalidTxnState => {
+            explained(error, AppendError::NotInTransaction)
+        }
+        _ => plain(error),
+    }
+}
+
 pub fn not_appended(cause: AppendError) -> Box<Refused> {
-    let error = match cause {
+    explained(error_for_append(cause), cause)
+}
+
+pub fn error_for_append(cause: AppendError) -> ResponseError {
+    match cause {
         AppendError::Unavailable(unavailable) => error_for_unavailable(unavailable),
         AppendError::DiskFull => ResponseError::KafkaStorageError,
         AppendError::LargerThanSegment { .. } => ResponseError::RecordListTooLarge,
         AppendError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
         AppendError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
         AppendError::BadCopy(_) => ResponseError::CorruptMessage,
-    };
-    explained(error, cause)
+        AppendError::InTransaction | AppendError::NotInTransaction => {
+            ResponseError::InvalidTxnState
+        }
+        AppendError::StaleCoordinatorEpoch { .. } => ResponseError::TransactionCoordinatorFenced,
+    }
 }

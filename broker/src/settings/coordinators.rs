@@ -2,9 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
-use ringmill_coordinator::group::{Assignor, GroupSettings};
+use ringmill_coordinator::{
+    group::{Assignor, GroupSettings},
+    transaction::TransactionSettings,
+};
 use ringmill_core::batch::Codec;
-use ringmill_replication::controller::OFFSETS_TOPIC;
+use ringmill_replication::controller::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 use super::{SettingsError, values::Values};
 
@@ -12,6 +15,8 @@ use super::{SettingsError, values::Values};
 pub struct CoordinatorSettings {
     pub groups: Arc<GroupSettings>,
     pub offsets_topic: InternalTopic,
+    pub transactions: TransactionSettings,
+    pub transactions_topic: InternalTopic,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,11 +38,26 @@ impl CoordinatorSettings {
             commit_timeout: Duration::from_millis(values.number("offsets.commit.timeout.ms")),
             ..InternalTopic::read(values, OFFSETS_TOPIC, "offsets.topic")
         };
-        Ok(CoordinatorSettings { groups: Arc::new(groups(values)?), offsets_topic })
+        let mut transactions_topic =
+            InternalTopic::read(values, TRANSACTIONS_TOPIC, "transaction.state.log");
+        transactions_topic.configs.extend([
+            ("min.insync.replicas".to_owned(), values.number("transaction.state.log.min.isr")),
+            ("unclean.leader.election.enable".to_owned(), "false".to_owned()),
+        ]);
+        let transactions = TransactionSettings {
+            max_timeout_ms: values.number("transaction.max.timeout.ms"),
+            id_expiration_ms: values.number("transactional.id.expiration.ms"),
+        };
+        Ok(CoordinatorSettings {
+            groups: Arc::new(groups(values)?),
+            offsets_topic,
+            transactions,
+            transactions_topic,
+        })
     }
 
     pub fn topics(&self) -> impl Iterator<Item = &InternalTopic> {
-        [&self.offsets_topic].into_iter()
+        [&self.offsets_topic, &self.transactions_topic].into_iter()
     }
 }
 

@@ -144,6 +144,13 @@ pub static TABLE: &[Entry] = &[
     key("offsets.topic.replication.factor", Int(1, i16::MAX as i32), "3"),
     key("offsets.topic.segment.bytes", Kind::int_from(MIB), "104857600"),
     key("offsets.topic.compression.codec", Int(0, 4), "0"),
+    // Transactions.
+    key("transaction.max.timeout.ms", Kind::int_from(1), "900000"),
+    key("transactional.id.expiration.ms", Kind::int_from(1), "604800000"),
+    key("transaction.state.log.num.partitions", Int(1, 10_000), "50"),
+    key("transaction.state.log.replication.factor", Int(1, i16::MAX as i32), "3"),
+    key("transaction.state.log.min.isr", Kind::int_from(1), "2"),
+    key("transaction.state.log.segment.bytes", Kind::int_from(MIB), "104857600"),
     // Ringmill's own.
     optional("ringmill.shards", Int(1, 1024)),
     key("ringmill.durability", Choice(&["sync", "write"]), "sync"),
@@ -236,6 +243,11 @@ pub static TABLE: &[Entry] = &[
         "false",
         "Ringmill has no tiered storage; remove this key",
     ),
+    refused(
+        "transaction.two.phase.commit.enable",
+        "false",
+        "Ringmill has no two-phase commit; remove this key",
+    ),
     refused("allow.everyone.if.no.acl.found", "", NO_SECURITY),
     refused("alter.config.policy.class.name", "", NO_SECURITY),
     refused("authorizer.class.name", "", NO_SECURITY),
@@ -255,6 +267,7 @@ pub static TABLE: &[Entry] = &[
     flush_schedule("log.flush.interval.ms"),
     flush_schedule("log.flush.scheduler.interval.ms"),
     // Harmless: they tune the JVM, or machinery that Ringmill does not have or need.
+    harmless("add.partitions.to.txn."),
     harmless("background.threads"),
     harmless("compression.lz4.level"),
     harmless("controller.performance."),
@@ -311,11 +324,14 @@ pub static TABLE: &[Entry] = &[
     harmless("server.max.startup.time.ms"),
     harmless("socket.connection.setup."),
     harmless("socket.listen.backlog.size"),
+    harmless("transaction.abort.timed.out.transaction.cleanup.interval.ms"),
+    harmless("transaction.partition.verification.enable"),
+    harmless("transaction.remove.expired.transaction.cleanup.interval.ms"),
+    harmless("transaction.state.log.load.buffer.size"),
     harmless("unclean.leader.election.interval.ms"),
     harmless("unstable.api.versions.enable"),
     harmless("unstable.feature.versions.enable"),
     // Harmless: they tune a feature that is absent, and that no client is offered.
-    harmless("add.partitions.to.txn."),
     harmless("alter.log.dirs.replication.quota."),
     harmless("controller.quota."),
     harmless("errors.deadletterqueue."),
@@ -330,8 +346,6 @@ pub static TABLE: &[Entry] = &[
     harmless("rsm.config."),
     harmless("share."),
     harmless("telemetry.max.bytes"),
-    harmless("transaction."),
-    harmless("transactional.id.expiration.ms"),
     // Harmless: Kafka 4 ignores these too, but older files still carry them.
     harmless("auto.include.jmx.reporter"),
     harmless("broker.id.generation.enable"),

@@ -1,4 +1,4 @@
-//! Running work on another shard.
+//! Running work on another shard, or in the background of this one.
 
 use std::{future::pending, rc::Rc};
 
@@ -11,9 +11,17 @@ use smallvec::SmallVec;
 use super::Shard;
 
 /// Called in order of arrival. What it returns then runs beside the other mail.
-pub type Mail = Box<dyn FnOnce(Rc<Shard>) -> Option<LocalBoxFuture<'static, ()>> + Send>;
+pub type Mail = Box<dyn FnOnce(Rc<Shard>) -> Option<Errand> + Send>;
+
+type Errand = LocalBoxFuture<'static, ()>;
+pub(super) type Errands = (flume::Sender<Errand>, flume::Receiver<Errand>);
 
 impl Shard {
+    /// Runs `errand` in one task with all others, which is cheaper than a task of its own.
+    pub fn run_errand(&self, errand: impl Future<Output = ()> + 'static) {
+        assert!(self.errands.0.send(errand.boxed_local()).is_ok(), "both ends are here");
+    }
+
     /// Calls `job` on shard `to`, after all that this shard sent there before.
     pub fn tell(self: &Rc<Self>, to: ShardId, job: impl FnOnce(Rc<Shard>) + Send + 'static) {
         if to == self.id {
@@ -65,6 +73,10 @@ impl Shard {
         Work: Future<Output = T> + 'static,
     {
         (0..self.node.limits.shards).map(move |to| self.ask(ShardId(to), job.clone()))
+    }
+
+    pub async fn serve_errands(self: Rc<Self>) {
+        self.errands.1.stream().for_each_concurrent(None, |errand| errand).await
     }
 
     /// One task serves all mail, since each spawn takes a lock that all shards share.

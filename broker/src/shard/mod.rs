@@ -29,7 +29,7 @@ pub use self::{
 };
 use crate::{
     admin::ProducerIds, connection::RequestBudgets, coordination::Seats, fetch::Feeds, node::Node,
-    produce::FirstBatches, settings::Settings,
+    produce::FirstBatches, settings::Settings, transactions::Office,
 };
 
 pub struct Shard {
@@ -47,9 +47,11 @@ pub struct Shard {
     pub feeds: Feeds,
     pub first_batches: RefCell<FirstBatches>,
     pub groups: Seats<Groups>,
+    pub transactions: Office,
     /// Counts the images in which a topic was created, was deleted or grew.
     pub topics_version: Cell<u64>,
     mailbox: Mailbox<Mail>,
+    errands: mail::Errands,
     replicas: OnceCell<Rc<Replicas>>,
     /// What clients are told, like `routes`. The replicas of all shards are never behind it.
     image: RefCell<Arc<Image>>,
@@ -78,6 +80,8 @@ impl Shard {
             feeds: Feeds::default(),
             first_batches: RefCell::default(),
             groups: Seats::default(),
+            transactions: Office::default(),
+            errands: flume::unbounded(),
             topics_version: Cell::new(0),
             replicas: OnceCell::new(),
             settings: RefCell::new(Arc::new(node.settings.clone())),

@@ -134,6 +134,7 @@ impl Shard {
             self.topics_version.update(|version| version + 1);
         }
         self.groups.follow_leadership(self);
+        self.transactions.seats.follow_leadership(self);
         if changes.iter().any(|(change, _)| change.after.is_none()) {
             self.groups
                 .all()

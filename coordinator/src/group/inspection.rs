@@ -77,7 +77,7 @@ impl Groups {
         self.with_group(cx, group_id, |group, step| {
             group.exists().then_some(()).ok_or(ResponseError::GroupIdNotFound)?;
             group.is_empty().then_some(()).ok_or(ResponseError::NonEmptyGroup)?;
-            group.drop_offsets(step, |_, _| true);
+            group.drop_all_offsets(step);
             group.delete_membership(step);
             Ok(())
         })

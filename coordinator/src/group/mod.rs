@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `records` | what is stored, in Kafka's format |
 //! | `offsets` | commits, lookups, deletion and expiry |
+//! | `pending` | commits that wait for the end of their transaction |
 //! | `classic` | the protocol of JoinGroup and SyncGroup, where the members' leader assigns |
 //! | `consumer` | the protocol of ConsumerGroupHeartbeat (KIP-848), where the broker assigns |
 //! | `membership` | which of the two gets a request, and moving a live group between them |
@@ -15,6 +16,7 @@ mod embedded;
 mod inspection;
 mod membership;
 mod offsets;
+mod pending;
 mod records;
 mod settings;
 #[cfg(test)]
@@ -28,10 +30,13 @@ use std::{
 };
 
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
-use ringmill_core::{batch, runtime::Tick};
+use ringmill_core::{ProducerId, batch, runtime::Tick};
 use ringmill_net::decode::DecodeError;
 
-use self::{classic::ClassicGroup, consumer::ConsumerGroup, offsets::Offsets, records::Change};
+use self::{
+    classic::ClassicGroup, consumer::ConsumerGroup, offsets::Offsets, pending::Pending,
+    records::Change,
+};
 pub use self::{
     inspection::GroupFilter,
     offsets::{FetchedOffsets, OffsetQuery},
@@ -58,6 +63,8 @@ pub struct Groups {
     groups: BTreeMap<Arc<str>, Group>,
     /// No later than each group's next deadline. So a heartbeat need not touch it.
     alarms: BTreeSet<(Tick, Arc<str>)>,
+    /// The groups and partitions that each producer has pending offsets for.
+    in_transaction: BTreeMap<ProducerId, BTreeSet<(String, pending::Key)>>,
     expiry_due: Tick,
     has_deleted_topics: bool,
     sweep: Option<Sweep>,
@@ -80,6 +87,7 @@ struct Effects {
 struct Group {
     membership: Membership,
     offsets: Offsets,
+    pending: Pending,
     alarm: Option<Tick>,
 }
 
@@ -128,6 +136,7 @@ impl Step<'_> {
 impl Group {
     fn exists(&self) -> bool {
         !self.offsets.is_empty()
+            || !self.pending.is_empty()
             || match &self.membership {
                 Membership::Classic(classic) => classic.exists(),
                 Membership::Consumer(_) => true,
@@ -144,6 +153,7 @@ impl Group {
     fn replay(&mut self, change: Change) {
         match (change, &mut self.membership) {
             (Change::Offset(topic, partition, committed), _) => {
+                self.pending.supersede(&topic, partition);
                 self.offsets.set(&topic, partition, committed)
             }
             (Change::Classic(Some(stored)), _) => {
@@ -167,11 +177,12 @@ impl Group {
 
 impl Groups {
     pub fn new(settings: Arc<GroupSettings>) -> Groups {
-        let (groups, alarms, expiry_due, effects) = Default::default();
+        let (groups, alarms, in_transaction, expiry_due, effects) = Default::default();
         Groups {
             settings,
             groups,
             alarms,
+            in_transaction,
             expiry_due,
             has_deleted_topics: true,
             sweep: None,
@@ -228,6 +239,17 @@ impl Groups {
         }
     }
 
+    fn add_pending(
+        &mut self,
+        group_id: &str,
+        producer: ProducerId,
+        key: pending::Key,
+        committed: Committed,
+    ) {
+        self.in_transaction.entry(producer).or_default().insert((group_id.to_owned(), key.clone()));
+        self.groups.entry(group_id.into()).or_default().pending.add(key, producer, committed);
+    }
+
     fn sweep_some(&mut self, cx: &Context) {
         let Sweep { from, expires } = self.sweep.take().unwrap_or_else(|| {
             let expires = self.expiry_due <= cx.now;
@@ -245,14 +267,36 @@ impl Groups {
 }
 
 impl Machine for Groups {
-    fn replay(&mut self, record: &batch::Record<'_>) -> Result<(), DecodeError> {
+    fn replay(
+        &mut self,
+        record: &batch::Record<'_>,
+        transaction: Option<ProducerId>,
+    ) -> Result<(), DecodeError> {
         let (group_id, change) = Change::decode(record.key.unwrap_or_default(), record.value)?;
+        if let (Some(producer), Change::Offset(topic, index, Some(committed))) =
+            (transaction, &change)
+        {
+            self.add_pending(&group_id, producer, (topic.clone(), *index), committed.clone());
+            return Ok(());
+        }
         let mut new = None;
         let group = self.groups.get_mut(&*group_id).unwrap_or_else(|| new.insert(Group::default()));
         group.replay(change);
         let exists = group.exists();
         self.keep_if(exists, &group_id, new);
         Ok(())
+    }
+
+    fn replay_marker(&mut self, marker: batch::Marker) {
+        for (group_id, key) in self.in_transaction.remove(&marker.producer).unwrap_or_default() {
+            let Some(group) = self.groups.get_mut(&*group_id) else { continue };
+            if let winner @ Some(_) = group.pending.settle(&key, marker.producer, marker.commits) {
+                group.offsets.set(&key.0, key.1, winner);
+            }
+            // The alarm of a group that is gone finds nothing to do.
+            let exists = group.exists();
+            self.keep_if(exists, &group_id, None);
+        }
     }
 
     fn resume(&mut self, cx: &Context) {

@@ -9,7 +9,7 @@ use kafka_protocol::{
         offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
     },
 };
-use ringmill_core::{PartitionId, TopicId};
+use ringmill_core::{PartitionId, ProducerId, TopicId};
 
 use super::{
     Group, Groups, Membership, Step,
@@ -28,6 +28,8 @@ pub struct OffsetQuery {
     pub member: Option<(String, i32)>,
     /// `None` asks for all.
     pub topics: Option<BTreeMap<TopicName, BTreeSet<i32>>>,
+    /// Refuse a partition whose offset a transaction may yet change.
+    pub requires_stable: bool,
 }
 
 pub type FetchedOffsets = Vec<(TopicName, Vec<(i32, Result<Option<Committed>, ResponseError>)>)>;
@@ -41,6 +43,7 @@ pub struct Committer<'a> {
     /// Negative from outside the group.
     pub epoch: i32,
     pub knows_member_epochs: bool,
+    pub is_transactional: bool,
 }
 
 impl Offsets {
@@ -77,6 +80,31 @@ impl Groups {
         version: i16,
         request: &OffsetCommitRequest,
     ) -> Result<Outcomes, ResponseError> {
+        self.commit(cx, request, version >= 9, None)
+    }
+
+    /// The host appends its records as part of the producer's transaction.
+    pub fn commit_in_transaction(
+        &mut self,
+        cx: &Context,
+        producer: ProducerId,
+        request: &OffsetCommitRequest,
+    ) -> Result<Outcomes, ResponseError> {
+        self.commit(cx, request, true, Some(producer)).map_err(|error| match error {
+            ResponseError::GroupIdNotFound | ResponseError::StaleMemberEpoch => {
+                ResponseError::IllegalGeneration
+            }
+            other => other,
+        })
+    }
+
+    fn commit(
+        &mut self,
+        cx: &Context,
+        request: &OffsetCommitRequest,
+        knows_member_epochs: bool,
+        transaction: Option<ProducerId>,
+    ) -> Result<Outcomes, ResponseError> {
         if request.group_id.len() > MAX_TEXT_BYTES {
             return Err(ResponseError::InvalidGroupId);
         }
@@ -84,20 +112,30 @@ impl Groups {
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_deref(),
             epoch: request.generation_id_or_member_epoch,
-            knows_member_epochs: version >= 9,
+            knows_member_epochs,
+            is_transactional: transaction.is_some(),
         };
         let expiry_ms = (request.retention_time_ms != -1)
             .then(|| cx.wall_clock_ms.saturating_add(request.retention_time_ms));
-        self.with_group(cx, &request.group_id, |group, step| {
+        let mut pending = Vec::new();
+        let outcomes = self.with_group(cx, &request.group_id, |group, step| {
             let (outcomes, accepted) = sort_out(step, &request.topics, expiry_ms)?;
             if !accepted.is_empty() {
                 group.check_committer(step, &committer, accepted.keys())?;
             }
             for (id, (topic, committed)) in accepted {
-                group.write(step, Change::Offset(topic.to_owned(), id.index, Some(committed)));
+                pending.extend(
+                    transaction.map(|it| (it, (topic.to_owned(), id.index), committed.clone())),
+                );
+                let change = Change::Offset(topic.to_owned(), id.index, Some(committed));
+                if transaction.is_some() { step.append(&change) } else { group.write(step, change) }
             }
             Ok(outcomes)
-        })
+        });
+        for (producer, key, committed) in pending {
+            self.add_pending(&request.group_id, producer, key, committed);
+        }
+        outcomes
     }
 
     pub fn fetch_offsets(
@@ -113,19 +151,26 @@ impl Groups {
             consumer.check_reader(id, *epoch)?;
         }
         let is_live = |committed: &&Committed| !cx.topics.was_deleted(committed.topic);
+        let if_stable = |topic: &str, index, found: Option<&Committed>| match query.requires_stable
+            && group.is_some_and(|it| it.pending.has(topic, index))
+        {
+            true => (index, Err(ResponseError::UnstableOffsetCommit)),
+            false => (index, Ok(found.cloned())),
+        };
         let Some(asked) = query.topics else {
             let all = group.iter().flat_map(|group| &group.offsets.0).map(|(topic, partitions)| {
                 let live = partitions.iter().filter(|(_, it)| is_live(it));
                 (
                     text(topic).into(),
-                    Vec::from_iter(live.map(|(&index, it)| (index, Ok(Some(it.clone()))))),
+                    Vec::from_iter(live.map(|(&index, it)| if_stable(topic, index, Some(it)))),
                 )
             });
             return Ok(all.filter(|(_, partitions)| !partitions.is_empty()).collect());
         };
         let look_up = |(topic, indexes): (TopicName, BTreeSet<i32>)| {
-            let get = |index| group?.offsets.get(&topic, index).filter(is_live).cloned();
-            let partitions = indexes.into_iter().map(|index| (index, Ok(get(index)))).collect();
+            let get = |index| group?.offsets.get(&topic, index).filter(is_live);
+            let partitions =
+                indexes.into_iter().map(|index| if_stable(&topic, index, get(index))).collect();
             (topic, partitions)
         };
         Ok(asked.into_iter().map(look_up).collect())
@@ -156,8 +201,9 @@ impl Groups {
                         }
                         true => Ok(()),
                     });
-                    if outcomes.last() == Some(&Ok(())) && group.offsets.get(name, index).is_some()
-                    {
+                    let is_there =
+                        group.offsets.get(name, index).is_some() || group.pending.has(name, index);
+                    if outcomes.last() == Some(&Ok(())) && is_there {
                         group.write(step, Change::Offset(name.to_owned(), index, None));
                     }
                 }
@@ -226,27 +272,33 @@ impl Group {
                 || subscribed.as_ref().is_some_and(|it| !it.contains(topic))
                     && committed.expiry_ms.unwrap_or(usual_expiry_ms) <= cx.wall_clock_ms
         });
-        if expires && self.offsets.is_empty() && self.is_unused() {
+        if expires && self.offsets.is_empty() && self.pending.is_empty() && self.is_unused() {
             self.delete_membership(step);
         }
     }
 
-    pub(super) fn drop_offsets(
-        &mut self,
-        step: &mut Step,
-        is_unwanted: impl Fn(&str, &Committed) -> bool,
-    ) {
+    /// A tombstone would undo a pending commit, so it spares the partitions that have one.
+    fn drop_offsets(&mut self, step: &mut Step, is_unwanted: impl Fn(&str, &Committed) -> bool) {
         let all = self
             .offsets
             .0
             .iter()
             .flat_map(|(topic, partitions)| partitions.iter().map(move |it| (topic, it)));
-        let unwanted = all.filter(|(topic, (_, committed))| is_unwanted(topic, committed));
+        let unwanted = all.filter(|(topic, (index, committed))| {
+            is_unwanted(topic, committed) && !self.pending.has(topic, **index)
+        });
         for change in Vec::from_iter(
             unwanted.map(|(topic, (&index, _))| Change::Offset(topic.clone(), index, None)),
         ) {
             self.write(step, change);
         }
+    }
+
+    pub(super) fn drop_all_offsets(&mut self, step: &mut Step) {
+        for (topic, index) in Vec::from_iter(self.pending.keys().cloned()) {
+            self.write(step, Change::Offset(topic, index, None));
+        }
+        self.drop_offsets(step, |_, _| true);
     }
 
     fn check_committer<'a>(
@@ -255,7 +307,11 @@ impl Group {
         committer: &Committer,
         partitions: impl Iterator<Item = &'a PartitionId>,
     ) -> Result<(), ResponseError> {
-        if committer.epoch < 0 && self.is_empty() {
+        // Before KIP-447 a producer did not say for which member it commits.
+        let is_unnamed = committer.is_transactional
+            && committer.member_id.is_empty()
+            && committer.instance_id.is_none();
+        if committer.epoch < 0 && (self.is_empty() || is_unnamed) {
             return Ok(());
         }
         match (self.exists(), &mut self.membership) {

@@ -2,6 +2,7 @@
 
 mod builder;
 mod codec;
+mod marker;
 mod records;
 mod rewrite;
 mod validate;
@@ -10,6 +11,7 @@ use std::ops::Range;
 
 pub use builder::{BatchBuilder, ProducerStamp};
 pub use codec::{Codec, CompressionLevels, InflateError, Inflater};
+pub use marker::{Marker, NO_SEQUENCE, set_transactional};
 pub use records::{MalformedRecord, Record, Records};
 pub use rewrite::filler;
 pub use validate::{Rejection, Rules, TimestampType, validate};

@@ -107,6 +107,10 @@ fn check_header(batch: &Batch<'_>, rules: &Rules) -> Result<(), Rejection> {
         batch.producer().is_none_or(|producer| producer.base_sequence >= 0),
         "a batch with a producer id must have a sequence number",
     )?;
+    require(
+        !batch.is_transactional() || batch.producer().is_some(),
+        "a transactional batch must have a producer id",
+    )?;
     match batch.timestamp_type() {
         TimestampType::CreateTime => Ok(()),
         TimestampType::LogAppendTime => Err(Rejection::TimestampType),

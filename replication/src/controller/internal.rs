@@ -11,6 +11,7 @@ use super::{
 use crate::metadata::{Image, Partition};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 
 /// Starts to copy each partition that has fewer replicas than its topic's factor to one more broker.
 pub fn add_replicas(draft: &mut Draft, context: &Context, factors: &[(&str, usize)]) {

@@ -30,7 +30,7 @@ use self::office::{Office, Replies, Round};
 pub use self::{
     configs::items,
     handle::{ControllerHandle, Requests, channel},
-    internal::OFFSETS_TOPIC,
+    internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
     names::{MAX_TOPIC_NAME_BYTES, check_topic_name},
     requests::*,
     topics::{MAX_PARTITIONS_PER_REQUEST, METADATA_TOPIC},

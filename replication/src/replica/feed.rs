@@ -64,6 +64,7 @@ pub struct Update {
     pub error: Option<ResponseError>,
     pub records: Fetched,
     pub high_watermark: Offset,
+    pub last_stable: Offset,
     /// Comes with `OFFSET_OUT_OF_RANGE` too.
     pub log_start: Offset,
     /// Zero unless the log is compacted.
@@ -76,6 +77,7 @@ impl Update {
         Update {
             error: Some(error),
             high_watermark: Offset(-1),
+            last_stable: Offset(-1),
             log_start: Offset(-1),
             ..Update::default()
         }
@@ -88,6 +90,7 @@ impl Update {
 
     fn of(log: &Log) -> Update {
         Update {
+            last_stable: log.last_stable().offset,
             high_watermark: log.high_watermark().offset,
             log_start: log.start_offset(),
             clean_everywhere: log.config().compaction.map_or(Offset(0), |_| log.clean_everywhere()),

@@ -120,7 +120,7 @@ impl Fetcher {
         let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
         let patience = config.limits.socket_timeout + config.limits.fetch_wait_max;
         let mut connection = runtime
-            .until(runtime.now() + patience, self.connect())
+            .until(runtime.now() + patience, self.host.connect_to(self.leader, "fetcher"))
             .await
             .ok_or_else(timed_out)??;
         self.state.borrow_mut().begin_session();
@@ -139,18 +139,6 @@ impl Fetcher {
             *failures = 0;
             self.store(response).await;
         }
-    }
-
-    async fn connect(&self) -> Result<ClientConnection, ConnectionError> {
-        let Replicas { network, scratch, config, image, .. } = &*self.host;
-        let endpoint = image
-            .borrow()
-            .broker(self.leader)
-            .and_then(|it| it.endpoint(&config.listener).cloned());
-        let missing = || io::Error::other(format!("it has no listener named {}", config.listener));
-        let (to, client_id) =
-            (endpoint.ok_or_else(missing)?, format!("broker-{}-fetcher", config.node_id));
-        ClientConnection::open(&**network, &to.host, to.port, &client_id, scratch.clone()).await
     }
 
     /// Waits until the partitions that are due have stored what they were given.

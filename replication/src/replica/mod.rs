@@ -22,6 +22,7 @@ mod upkeep;
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
+    io,
     rc::Rc,
     sync::Arc,
     time::Duration,
@@ -33,7 +34,10 @@ use ringmill_core::{
     runtime::{Network, Priority, Runtime},
     sync::{Budget, Signal},
 };
-use ringmill_net::Scratch;
+use ringmill_net::{
+    Scratch,
+    client::{ClientConnection, ConnectionError},
+};
 use ringmill_storage::{LogSpec, StorageError, Store};
 use rustc_hash::FxHashMap;
 
@@ -126,6 +130,20 @@ impl Replicas {
         replicas.runtime.spawn(Priority::Control, replicas.clone().send_isr_changes());
         replicas.runtime.spawn(Priority::Control, replicas.clone().watch_lag());
         replicas
+    }
+
+    pub async fn connect_to(
+        &self,
+        broker: BrokerId,
+        purpose: &str,
+    ) -> Result<ClientConnection, ConnectionError> {
+        let Replicas { network, scratch, config, image, .. } = self;
+        let endpoint =
+            image.borrow().broker(broker).and_then(|it| it.endpoint(&config.listener).cloned());
+        let missing = || io::Error::other(format!("it has no listener named {}", config.listener));
+        let (to, client_id) =
+            (endpoint.ok_or_else(missing)?, format!("broker-{}-{purpose}", config.node_id));
+        ClientConnection::open(&**network, &to.host, to.port, &client_id, scratch.clone()).await
     }
 
     pub fn get(&self, id: PartitionId) -> Result<Rc<Replica>, ResponseError> {

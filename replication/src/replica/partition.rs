@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, Ref, RefCell},
     rc::{Rc, Weak},
     sync::Arc,
+    time::Duration,
 };
 
 use bytes::BytesMut;
@@ -206,6 +207,23 @@ impl Replica {
             }
         };
         log.until(outcome).await.map_err(error_for_unavailable)?
+    }
+
+    /// As [`Replica::until_committed`], and gives the followers no longer than `patience`.
+    pub async fn until_committed_within(
+        &self,
+        stint: Stint,
+        offset: Offset,
+        patience: Duration,
+    ) -> Result<(), ResponseError> {
+        let (runtime, committed) = (&self.host.runtime, self.until_committed(stint, offset));
+        // Without followers there is nobody to time out on.
+        let has_followers = self.state().replicas.len() > 1;
+        let outcome = match has_followers {
+            true => runtime.until(runtime.now() + patience, committed).await,
+            false => Some(committed.await),
+        };
+        outcome.ok_or(ResponseError::RequestTimedOut)?.map_err(|misdirected| misdirected.error)
     }
 
     /// Whether this leader's high watermark may be below one that clients have seen (KIP-207).

@@ -13,10 +13,11 @@ use super::{
     producers::{Producer, Producers},
     state::{LogState, Segment},
     superseded::CheckpointV1,
+    transactions::Unstable,
 };
 use crate::{
     StorageError,
-    directory::{self, OFFSET_INDEX, TIME_INDEX, segment_file_name},
+    directory::{self, ABORT_INDEX, OFFSET_INDEX, TIME_INDEX, segment_file_name},
 };
 
 pub const FILE: &str = "ringmill-checkpoint";
@@ -30,6 +31,7 @@ pub struct Checkpoint {
     pub segments: Vec<Segment>,
     pub(super) epochs: Vec<(LeaderEpoch, Offset)>,
     pub(super) producers: Vec<(ProducerId, Producer)>,
+    pub(super) ended_transactions: Vec<(Offset, Offset)>,
 }
 
 /// What to do besides writing a checkpoint.
@@ -48,12 +50,22 @@ impl Checkpoint {
             segments: state.segments.clone(),
             epochs: state.epochs.clone(),
             producers: state.producers.snapshot(),
+            ended_transactions: state.unstable.ended(),
         }
     }
 
     pub fn into_state(self, bounds: Bounds) -> LogState {
-        let Checkpoint { end_offset, segments, epochs, producers } = self;
-        LogState { bounds, end_offset, segments, epochs, producers: Producers::restore(producers) }
+        let Checkpoint { end_offset, segments, epochs, producers, ended_transactions } = self;
+        let open = producers.iter().filter_map(|(_, producer)| producer.open_since);
+        let unstable = Unstable::restore(open, ended_transactions);
+        LogState {
+            bounds,
+            end_offset,
+            segments,
+            epochs,
+            producers: Producers::restore(producers),
+            unstable,
+        }
     }
 
     /// Takes in what retention and compaction have done since. `None` if they have passed it.
@@ -102,11 +114,16 @@ impl Checkpoint {
             let indexes = [
                 (OFFSET_INDEX, segment.offset_index.unwritten()),
                 (TIME_INDEX, segment.time_index.unwritten()),
+                (ABORT_INDEX, segment.aborts.entries.unwritten()),
             ];
             for (extension, (position, bytes)) in indexes {
                 if !bytes.is_empty() {
                     let path = dir.join(segment_file_name(segment.base_offset, extension));
                     disk.write_end(&path, position, bytes.to_vec()).await?;
+                    if extension == ABORT_INDEX && position == 0 {
+                        // It was just created, and losing it would cost a scan of the whole log.
+                        disk.sync_dir(dir).await?;
+                    }
                 }
             }
         }
@@ -130,6 +147,7 @@ impl Checkpoint {
             let Ok(index) = found else { continue };
             state.segments[index].offset_index.mark_written(&written.offset_index);
             state.segments[index].time_index.mark_written(&written.time_index);
+            state.segments[index].aborts.entries.mark_written(&written.aborts.entries);
         }
     }
 }

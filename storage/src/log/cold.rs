@@ -134,7 +134,12 @@ impl Log {
         if resumed.is_some() && has_more && !self.is_cached(end.offset) {
             self.read_ahead(end, limit, files);
         }
-        Ok(Fetched { bytes: bytes.len(), slices: [bytes].into_iter().collect(), has_more })
+        Ok(Fetched {
+            bytes: bytes.len(),
+            slices: [bytes].into_iter().collect(),
+            has_more,
+            aborted: Vec::new(),
+        })
     }
 
     /// The start of the batch that holds `offset`, which is written or cached. Upkeep must be over.

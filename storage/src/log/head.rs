@@ -17,7 +17,9 @@ use super::{
 };
 use crate::{
     StorageError,
-    directory::{self, SEGMENT_FILES, parse_segment_file_name, segment_file_name},
+    directory::{
+        self, POSSIBLE_SEGMENT_FILES, SEGMENT_FILES, parse_segment_file_name, segment_file_name,
+    },
 };
 
 const FILE: &str = "ringmill-head";
@@ -142,7 +144,7 @@ impl Head {
                 SEGMENT_FILES.into_iter().find(is_committed).filter(|_| !is_obsolete(base));
             let is_in_the_way = extension.ends_with(REWRITTEN)
                 || extension.ends_with(DELETED)
-                || SEGMENT_FILES.contains(&extension) && is_obsolete(base);
+                || POSSIBLE_SEGMENT_FILES.contains(&extension) && is_obsolete(base);
             is_in_the_way.then(|| (&*entry.name, committed.map(|it| segment_file_name(base, it))))
         };
         entries.iter().filter_map(change).collect()

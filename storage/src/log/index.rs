@@ -1,4 +1,4 @@
-//! A segment's two sparse indexes, in Kafka's format.
+//! A segment's indexes, in Kafka's format.
 //!
 //! Entries stay in memory until the next checkpoint. Older ones are searched in the file, through
 //! the page cache, so that memory does not grow with the log.
@@ -8,9 +8,9 @@ use std::{io, path::PathBuf};
 use ringmill_core::runtime::Disk;
 
 /// A search reads this many entries at once, when it has come that close.
-const ENTRIES_PER_READ: u32 = 2048;
+pub const ENTRIES_PER_READ: u32 = 2048;
 
-/// Entries of `N` bytes: a key that rises, then a four-byte value. Part of the checkpoint's format.
+/// Entries of `N` bytes. Part of the checkpoint's format.
 #[derive(Clone, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct Index<const N: usize> {
     entries: u32,
@@ -24,12 +24,22 @@ pub type OffsetIndex = Index<8>;
 pub type TimeIndex = Index<12>;
 
 impl<const N: usize> Index<N> {
+    /// For a sparse index, whose entries are a key that rises and then a four-byte value.
     pub fn push(&mut self, key: u64, value: u32) {
         let mut entry = [0; N];
         entry[..N - 4].copy_from_slice(&key.to_be_bytes()[12 - N..]);
         entry[N - 4..].copy_from_slice(&value.to_be_bytes());
+        self.push_entry(entry);
+    }
+
+    pub fn push_entry(&mut self, entry: [u8; N]) {
         self.unwritten.push(entry);
         self.entries += 1;
+    }
+
+    /// How many entries are in the file, and those that follow them.
+    pub fn parts(&self) -> (u32, &[[u8; N]]) {
+        (self.entries - self.unwritten.len() as u32, &self.unwritten)
     }
 
     pub fn size(&self) -> u64 {
@@ -59,7 +69,7 @@ impl<const N: usize> Index<N> {
         key: u64,
     ) -> impl Future<Output = io::Result<Option<(u64, u32)>>> + use<'a, N> {
         let in_memory = floor(&self.unwritten, key);
-        let mut range = 0..self.entries - self.unwritten.len() as u32;
+        let mut range = 0..self.parts().0;
         async move {
             let mut best = in_memory;
             while in_memory.is_none() && !range.is_empty() {

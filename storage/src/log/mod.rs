@@ -1,5 +1,6 @@
 //! One partition's log.
 
+mod aborts;
 mod checkpoint;
 mod cold;
 mod compaction;
@@ -13,6 +14,7 @@ mod state;
 mod superseded;
 mod tail;
 mod timestamps;
+mod transactions;
 mod truncation;
 mod watch;
 mod watermark;
@@ -25,9 +27,11 @@ use std::{
     rc::{Rc, Weak},
 };
 
+pub use aborts::Aborted;
 use bytes::{Bytes, BytesMut};
 pub(crate) use cold::ReadAhead;
 use futures_util::lock::Mutex;
+pub use producers::ProducerView;
 pub use reading::{Fetched, Reach, ReadError, ReadLimit};
 use ringmill_core::{
     LeaderEpoch, Offset, PartitionId, ProducerId,
@@ -110,6 +114,12 @@ pub enum AppendError {
     StaleProducerEpoch { current: i16 },
     #[error("the batch starts at sequence {received}, and {expected} is next")]
     OutOfOrder { expected: i32, received: i32 },
+    #[error("the producer has an open transaction, and the batch is not part of it")]
+    InTransaction,
+    #[error("the partition is not part of the producer's transaction")]
+    NotInTransaction,
+    #[error("the coordinator's epoch is older than its current one, {current}")]
+    StaleCoordinatorEpoch { current: i32 },
     #[error("the batch for offset {0} is damaged, or does not continue the log")]
     BadCopy(Offset),
 }

@@ -1,8 +1,9 @@
-//! What a partition remembers of each idempotent producer: its epoch and its last five batches.
+//! What a partition remembers of each idempotent producer: its epoch, its last five batches and
+//! its open transaction.
 
 use ringmill_core::{
     Offset, ProducerId,
-    batch::{Batch, advance_sequence},
+    batch::{Batch, Marker, NO_SEQUENCE, ProducerStamp, advance_sequence},
 };
 use rustc_hash::FxHashMap;
 
@@ -12,7 +13,7 @@ use super::{AppendError, Appended};
 const WINDOW: usize = 5;
 
 #[derive(Clone, Copy, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-struct RecentBatch {
+pub struct RecentBatch {
     base_offset: Offset,
     timestamp: i64,
     base_sequence: i32,
@@ -24,10 +25,37 @@ struct RecentBatch {
 #[derive(Clone, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct Producer {
     /// Newest first.
-    recent: [RecentBatch; WINDOW],
+    pub(super) recent: [RecentBatch; WINDOW],
     /// By our clock. Kafka goes by the records' own, and so forgets a producer of old records.
-    last_append_ms: i64,
-    epoch: i16,
+    pub(super) last_append_ms: i64,
+    /// The first offset of its open transaction.
+    pub(super) open_since: Option<Offset>,
+    /// The end of its last marker, unless that ended a transaction of an earlier epoch.
+    pub(super) marker_end: Offset,
+    pub(super) coordinator_epoch: Option<i32>,
+    pub(super) epoch: i16,
+}
+
+/// What an administrator is shown.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ProducerView {
+    pub epoch: i16,
+    pub last_sequence: Option<i32>,
+    pub last_append_ms: i64,
+    pub coordinator_epoch: Option<i32>,
+    pub open_since: Option<Offset>,
+}
+
+impl Producer {
+    fn check_epoch(&self, epoch: i16) -> Result<(), AppendError> {
+        (epoch >= self.epoch)
+            .then_some(())
+            .ok_or(AppendError::StaleProducerEpoch { current: self.epoch })
+    }
+
+    fn last_batch(&self) -> Option<&RecentBatch> {
+        self.recent.first().filter(|batch| batch.record_count > 0)
+    }
 }
 
 #[derive(Default)]
@@ -38,8 +66,12 @@ impl Producers {
     pub fn check(&self, batch: &Batch<'_>) -> Result<Option<Appended>, AppendError> {
         let Some(stamp) = batch.producer() else { return Ok(None) };
         let Some(known) = self.0.get(&stamp.id) else { return Ok(None) };
-        if stamp.epoch < known.epoch {
-            return Err(AppendError::StaleProducerEpoch { current: known.epoch });
+        known.check_epoch(stamp.epoch)?;
+        if known.open_since.is_some() && !batch.is_transactional() {
+            return Err(AppendError::InTransaction);
+        }
+        if stamp.base_sequence == NO_SEQUENCE {
+            return Ok(None);
         }
         let mut expected = 0;
         if stamp.epoch == known.epoch {
@@ -61,35 +93,99 @@ impl Producers {
         Ok(None)
     }
 
+    /// See [`crate::Log::check_transactional`].
+    pub fn check_transactional(
+        &self,
+        stamp: ProducerStamp,
+        asked_at: Option<Offset>,
+    ) -> Result<(), AppendError> {
+        let known = self.0.get(&stamp.id);
+        known.map_or(Ok(()), |known| known.check_epoch(stamp.epoch))?;
+        let is_open = known.is_some_and(|it| it.epoch == stamp.epoch && it.open_since.is_some());
+        let is_vouched_for = asked_at.is_some_and(|at| known.is_none_or(|it| it.marker_end <= at));
+        (is_open || is_vouched_for).then_some(()).ok_or(AppendError::NotInTransaction)
+    }
+
+    /// See [`crate::Log::check_marker`].
+    pub fn check_marker(&self, marker: Marker, raises_epoch: bool) -> Result<(), AppendError> {
+        let Some(known) = self.0.get(&marker.producer) else { return Ok(()) };
+        known.check_epoch(marker.epoch)?;
+        if raises_epoch && marker.epoch == known.epoch && known.open_since.is_some() {
+            return Err(AppendError::StaleProducerEpoch { current: known.epoch });
+        }
+        match known.coordinator_epoch {
+            Some(current) if current > marker.coordinator_epoch => {
+                Err(AppendError::StaleCoordinatorEpoch { current })
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub fn knows(&self, id: ProducerId) -> bool {
         self.0.contains_key(&id)
     }
 
-    pub fn replay(&mut self, batch: &Batch<'_>, now_ms: i64) {
-        let Some(stamp) = batch.producer() else { return };
+    /// The caller opens or ends the producer's transaction.
+    pub fn replay(
+        &mut self,
+        stamp: ProducerStamp,
+        batch: &Batch<'_>,
+        now_ms: i64,
+    ) -> &mut Producer {
         let producer = self.0.entry(stamp.id).or_default();
+        if batch.is_control() && (stamp.epoch == producer.epoch || producer.open_since.is_none()) {
+            producer.marker_end = batch.end_offset();
+        }
         if stamp.epoch != producer.epoch {
-            *producer = Producer { epoch: stamp.epoch, ..Producer::default() };
+            (producer.epoch, producer.recent) = (stamp.epoch, Default::default());
         }
         producer.last_append_ms = now_ms;
-        producer.recent.copy_within(..WINDOW - 1, 1);
-        producer.recent[0] = RecentBatch {
-            base_offset: batch.base_offset(),
-            timestamp: batch.max_timestamp(),
-            base_sequence: stamp.base_sequence,
-            record_count: batch.last_offset_delta().saturating_add(1),
-        };
+        if let Some(marker) = batch.marker() {
+            producer.coordinator_epoch = Some(marker.coordinator_epoch);
+        } else if stamp.base_sequence != NO_SEQUENCE {
+            producer.recent.copy_within(..WINDOW - 1, 1);
+            producer.recent[0] = RecentBatch {
+                base_offset: batch.base_offset(),
+                timestamp: batch.max_timestamp(),
+                base_sequence: stamp.base_sequence,
+                record_count: batch.last_offset_delta().saturating_add(1),
+            };
+        }
+        producer
     }
 
     /// Whether a replica that is copied later needs `batch` to know its producer's sequence.
     pub fn is_last_of_producer(&self, batch: &Batch<'_>) -> bool {
         let known = batch.producer().and_then(|stamp| self.0.get(&stamp.id));
-        known.is_some_and(|producer| producer.recent[0].base_offset == batch.base_offset())
+        known.is_some_and(|producer| match producer.last_batch() {
+            Some(last) => last.base_offset == batch.base_offset(),
+            // Then only a marker tells of its epoch.
+            None => {
+                batch.is_control()
+                    && producer.marker_end <= batch.end_offset()
+                    && batch.producer().is_some_and(|it| it.epoch == producer.epoch)
+            }
+        })
     }
 
     pub fn forget_silent_since(&mut self, cutoff_ms: i64) {
-        self.0.retain(|_, producer| producer.last_append_ms > cutoff_ms);
+        self.0.retain(|_, producer| {
+            producer.last_append_ms > cutoff_ms || producer.open_since.is_some()
+        });
         self.0.shrink_to(2 * self.0.len());
+    }
+
+    pub fn views(&self) -> Vec<(ProducerId, ProducerView)> {
+        let view = |producer: &Producer| ProducerView {
+            epoch: producer.epoch,
+            last_sequence: producer
+                .last_batch()
+                .map(|it| advance_sequence(it.base_sequence, it.record_count - 1)),
+            last_append_ms: producer.last_append_ms,
+            coordinator_epoch: producer.coordinator_epoch,
+            open_since: producer.open_since,
+        };
+        self.0.iter().map(|(id, producer)| (*id, view(producer))).collect()
     }
 
     pub fn snapshot(&self) -> Vec<(ProducerId, Producer)> {

@@ -6,12 +6,14 @@ use bytes::Bytes;
 use ringmill_core::{Offset, batch::Batch};
 use smallvec::SmallVec;
 
-use super::{Log, Mark, Unavailable};
+use super::{Aborted, Log, Mark, Unavailable};
 
 /// How far a reader may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reach {
-    /// Consumers.
+    /// Consumers under `read_committed`.
+    LastStable,
+    /// Other consumers.
     HighWatermark,
     /// Followers, who store a batch while the leader does.
     End,
@@ -31,17 +33,22 @@ pub struct Fetched {
     pub bytes: usize,
     /// Batches within reach follow that were left out.
     pub has_more: bool,
+    /// Under [`Reach::LastStable`], the transactions among the batches that the reader must skip.
+    pub aborted: Vec<Aborted>,
 }
 
 impl Fetched {
+    pub fn batches(&self) -> impl Iterator<Item = Batch<'_>> {
+        self.slices.iter().flat_map(|slice| Batch::all(slice))
+    }
+
     /// Drops the batches that `limit` has no room for.
     pub fn truncate(&mut self, limit: ReadLimit) {
         if self.bytes <= limit.max_bytes {
             return;
         }
-        let batches = self.slices.iter().flat_map(|slice| Batch::all(slice));
         let mut kept = 0;
-        for size in batches.map(|batch| batch.size()) {
+        for size in self.batches().map(|batch| batch.size()) {
             if kept + size > limit.max_bytes && !(kept == 0 && limit.at_least_one) {
                 break;
             }
@@ -86,7 +93,9 @@ impl Log {
         if offset >= end.offset {
             return Ok(Some(Fetched::default()));
         }
-        Ok(self.is_cached(offset).then(|| self.tail.borrow().read(offset, end, limit)))
+        let needs_aborts = reach == Reach::LastStable && self.has_aborts_within(offset..end.offset);
+        Ok((self.is_cached(offset) && !needs_aborts)
+            .then(|| self.tail.borrow().read(offset, end, limit)))
     }
 
     /// As [`Log::read_hot`], but from the disk if need be. A read of the disk stops at the end of
@@ -100,7 +109,10 @@ impl Log {
         if let Some(fetched) = self.read_hot(offset, limit, reach)? {
             return Ok(fetched);
         }
-        let fetched = self.read_cold(offset, self.end_of(reach).offset, limit).await;
+        let fetched = match reach {
+            Reach::LastStable => self.read_with_aborts(offset, limit).await,
+            _ => self.read_cold(offset, self.end_of(reach).offset, limit).await,
+        };
         // A truncation closes the log, so this also catches bytes from after one.
         self.availability()?;
         fetched.inspect_err(|error| {
@@ -111,15 +123,37 @@ impl Log {
         })
     }
 
+    async fn read_with_aborts(
+        &self,
+        offset: Offset,
+        limit: ReadLimit,
+    ) -> Result<Fetched, ReadError> {
+        loop {
+            let (generation, end) = (self.state.borrow().bounds.generation, self.last_stable());
+            let mut fetched = match self.is_cached(offset) {
+                true => self.tail.borrow().read(offset, end, limit),
+                false => self.read_cold(offset, end.offset, limit).await?,
+            };
+            if let Some(end) = fetched.batches().last().map(|batch| batch.end_offset()) {
+                fetched.aborted = self.aborted_within(offset..end).await?;
+            }
+            // A compaction in between has taken the index away with the records.
+            if generation == self.state.borrow().bounds.generation {
+                return Ok(fetched);
+            }
+        }
+    }
+
     fn start_of(&self, reach: Reach) -> Offset {
         match reach {
-            Reach::HighWatermark => self.start_offset(),
+            Reach::LastStable | Reach::HighWatermark => self.start_offset(),
             Reach::End => self.first_offset(),
         }
     }
 
     fn end_of(&self, reach: Reach) -> Mark {
         match reach {
+            Reach::LastStable => self.last_stable(),
             Reach::HighWatermark => self.high_watermark(),
             Reach::End => self.end(),
         }

@@ -34,7 +34,7 @@ use super::{
 };
 use crate::{
     LogSpec, StorageError,
-    directory::{self, LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
+    directory::{self, ABORT_INDEX, LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
     store::Shared,
     window::Window,
 };
@@ -160,8 +160,8 @@ async fn recover(
     state.bounds = head.bounds.fitted_to(&checkpoint);
     // Only an index with new entries is written below, which also cuts what is stale in it.
     for (name, bytes) in index_sizes(&checkpoint) {
-        let is_stale =
-            file_bytes(&entries, &name).map_or(!entries.is_empty(), |found| found > bytes);
+        let must_exist = !entries.is_empty() && !name.ends_with(ABORT_INDEX);
+        let is_stale = file_bytes(&entries, &name).map_or(must_exist, |found| found > bytes);
         if is_stale {
             disk.write_end(&dir.join(name), bytes, Vec::new()).await?;
         }
@@ -255,8 +255,12 @@ fn is_exact(checkpoint: &Checkpoint, files: &[(Offset, u64)]) -> bool {
 /// Each index file's name and proper length.
 fn index_sizes(checkpoint: &Checkpoint) -> impl Iterator<Item = (String, u64)> {
     checkpoint.segments.iter().flat_map(|segment| {
-        [(OFFSET_INDEX, segment.offset_index.size()), (TIME_INDEX, segment.time_index.size())]
-            .map(|(extension, bytes)| (segment_file_name(segment.base_offset, extension), bytes))
+        [
+            (OFFSET_INDEX, segment.offset_index.size()),
+            (TIME_INDEX, segment.time_index.size()),
+            (ABORT_INDEX, segment.aborts.entries.size()),
+        ]
+        .map(|(extension, bytes)| (segment_file_name(segment.base_offset, extension), bytes))
     })
 }
 

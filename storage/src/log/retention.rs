@@ -9,7 +9,7 @@ use super::{
     head::{self, Head},
     state::Segment,
 };
-use crate::directory::{LOG, SEGMENT_FILES};
+use crate::directory::{LOG, POSSIBLE_SEGMENT_FILES, unless_absent};
 
 /// Freeing a large file at once holds up the file system's journal, and every sync with it.
 const SHRINK_STEP_BYTES: u64 = 16 << 20;
@@ -87,15 +87,11 @@ impl Log {
         let bases = Vec::from_iter(segments.iter().map(|segment| segment.base_offset));
         self.shared.files.close(self.id, &bases).await;
         for (base, extension) in
-            bases.into_iter().flat_map(|base| SEGMENT_FILES.map(|it| (base, it)))
+            bases.into_iter().flat_map(|base| POSSIBLE_SEGMENT_FILES.map(|it| (base, it)))
         {
             let [from, to] =
                 [extension, &head::deleted(extension)].map(|it| self.segment_path(base, it));
-            match self.shared.runtime.disk().rename(&from, &to).await {
-                // An index without entries is not missed, so it may never have been rebuilt.
-                Err(error) if error.kind() == io::ErrorKind::NotFound => {}
-                renamed => renamed?,
-            }
+            unless_absent(self.shared.runtime.disk().rename(&from, &to).await)?;
         }
         Ok(())
     }
@@ -112,8 +108,8 @@ impl Log {
                 disk.write_end(&path(LOG), bytes, Vec::new()).await?;
                 runtime.sleep(SHRINK_PAUSE).await;
             }
-            for extension in SEGMENT_FILES {
-                disk.remove_file(&path(extension)).await?;
+            for extension in POSSIBLE_SEGMENT_FILES {
+                unless_absent(disk.remove_file(&path(extension)).await)?;
             }
             io::Result::Ok(())
         };
@@ -132,7 +128,7 @@ impl Log {
             remaining_bytes -= u64::from(segment.size);
             let age_ms = now_ms.saturating_sub(segment.newest_timestamp());
             segment.size > 0
-                && end <= self.high_watermark().offset
+                && end <= self.last_stable().offset
                 && (end <= state.bounds.start
                     || config.retention_ms.is_some_and(|limit| age_ms > limit)
                     || config.retention_bytes.is_some_and(|limit| remaining_bytes >= limit))

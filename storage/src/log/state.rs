@@ -6,9 +6,11 @@ use ringmill_core::{
 };
 
 use super::{
+    aborts::{AbortIndex, Aborted},
     head::Bounds,
     index::{OffsetIndex, TimeIndex},
     producers::Producers,
+    transactions::Unstable,
 };
 use crate::LogConfig;
 
@@ -39,6 +41,7 @@ pub struct Segment {
     pub(super) bytes_since_entry: u32,
     pub offset_index: OffsetIndex,
     pub time_index: TimeIndex,
+    pub aborts: AbortIndex,
     /// There may be gaps before and between its batches, and its position means nothing. Its last
     /// batch still ends where the next segment begins.
     pub is_compacted: bool,
@@ -58,6 +61,7 @@ impl Segment {
             bytes_since_entry: 0,
             offset_index: OffsetIndex::default(),
             time_index: TimeIndex::default(),
+            aborts: AbortIndex::default(),
             is_compacted: false,
         }
     }
@@ -111,6 +115,7 @@ pub struct LogState {
     /// Each epoch with its first offset.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
     pub producers: Producers,
+    pub unstable: Unstable,
 }
 
 impl LogState {
@@ -121,6 +126,7 @@ impl LogState {
             segments: vec![Segment::starting_at(Mark { offset, position: 0 })],
             epochs: Vec::new(),
             producers: Producers::default(),
+            unstable: Unstable::default(),
         }
     }
 
@@ -201,7 +207,30 @@ impl LogState {
             self.epochs.push((batch.leader_epoch(), batch.base_offset()));
         }
         self.active_mut().replay(batch, config, now_ms);
-        self.producers.replay(batch, now_ms);
+        self.replay_producer(batch, now_ms);
         self.end_offset = batch.end_offset();
+    }
+
+    fn replay_producer(&mut self, batch: &Batch<'_>, now_ms: i64) {
+        let Some(stamp) = batch.producer() else { return };
+        let producer = self.producers.replay(stamp, batch, now_ms);
+        let offset = batch.base_offset();
+        if !batch.is_control() {
+            // An emptied batch opens nothing, as compaction may have removed its marker.
+            if batch.is_transactional() && batch.record_count() > 0 {
+                self.unstable.begin(*producer.open_since.get_or_insert(offset));
+            }
+        } else if let Some(first_offset) = producer.open_since.take() {
+            let stable_offset = self.unstable.end(first_offset, offset).unwrap_or(offset + 1);
+            if batch.marker().is_some_and(|marker| !marker.commits) {
+                let (producer, marker_offset) = (stamp.id, offset);
+                self.active_mut().aborts.push(Aborted {
+                    producer,
+                    first_offset,
+                    marker_offset,
+                    stable_offset,
+                });
+            }
+        }
     }
 }

@@ -5,7 +5,7 @@ use ringmill_core::{LeaderEpoch, Offset, ProducerId};
 use super::{
     checkpoint::Checkpoint,
     index::{OffsetIndex, TimeIndex},
-    producers::Producer,
+    producers::{Producer, RecentBatch},
     state::Segment,
 };
 
@@ -14,7 +14,14 @@ pub struct CheckpointV1 {
     end_offset: Offset,
     segments: Vec<SegmentV1>,
     epochs: Vec<(LeaderEpoch, Offset)>,
-    producers: Vec<(ProducerId, Producer)>,
+    producers: Vec<(ProducerId, ProducerV1)>,
+}
+
+#[derive(rkyv::Archive, rkyv::Deserialize)]
+struct ProducerV1 {
+    recent: [RecentBatch; 5],
+    last_append_ms: i64,
+    epoch: i16,
 }
 
 #[derive(rkyv::Archive, rkyv::Deserialize)]
@@ -47,13 +54,18 @@ impl CheckpointV1 {
             offset_index: old.offset_index,
             time_index: old.time_index,
             is_compacted: false,
+            aborts: Default::default(),
+        };
+        let producer = |(id, ProducerV1 { recent, last_append_ms, epoch })| {
+            (id, Producer { recent, last_append_ms, epoch, ..Producer::default() })
         };
         let CheckpointV1 { end_offset, segments, epochs, producers } = self;
         Checkpoint {
             end_offset,
             segments: segments.into_iter().map(segment).collect(),
             epochs,
-            producers,
+            producers: producers.into_iter().map(producer).collect(),
+            ended_transactions: Vec::new(),
         }
     }
 }

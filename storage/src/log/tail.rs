@@ -155,6 +155,7 @@ impl Tail {
             slices: self.pieces_within(&range).map(share).collect(),
             bytes: (range.end - range.start) as usize,
             has_more: last != end,
+            aborted: Vec::new(),
         }
     }
 

@@ -43,7 +43,7 @@ impl Log {
                 Err(ReadError::OutOfRange) => continue,
                 fetched => fetched?,
             };
-            for batch in fetched.slices.iter().flat_map(|slice| Batch::all(slice)) {
+            for batch in fetched.batches() {
                 if batch.max_timestamp() >= timestamp
                     && let found @ Some(_) = first_record_from(&batch, start, timestamp)?
                 {

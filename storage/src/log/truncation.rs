@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     StorageError,
-    directory::{LOG, SEGMENT_FILES, segment_file_name},
+    directory::{LOG, POSSIBLE_SEGMENT_FILES, segment_file_name, unless_absent},
 };
 
 pub struct Cut {
@@ -47,8 +47,9 @@ impl Cut {
     pub async fn apply(&self, disk: &dyn Disk, dir: &Path) -> Result<(), StorageError> {
         self.lower_recovery_point(disk, dir).await?;
         for &base_offset in self.later_segments.iter().rev() {
-            for extension in SEGMENT_FILES {
-                disk.remove_file(&dir.join(segment_file_name(base_offset, extension))).await?;
+            for extension in POSSIBLE_SEGMENT_FILES {
+                let path = dir.join(segment_file_name(base_offset, extension));
+                unless_absent(disk.remove_file(&path).await)?;
             }
             disk.sync_dir(dir).await?;
         }

@@ -70,7 +70,9 @@ impl Log {
             return;
         }
         self.watermark.mark.set(self.mark_at(offset));
-        let gained = self.bytes_revealed_since(before);
+        // A small marker can reveal much to a `read_committed` consumer.
+        let has_settled = self.state.borrow_mut().unstable.forget_ended_before(offset);
+        let gained = if has_settled { u64::MAX } else { self.bytes_revealed_since(before) };
         self.watchers.borrow().iter().for_each(|(_, counter)| counter.add(gained));
         self.progress.notify();
         if let Some(on_rise) = self.watermark.on_rise.get() {
@@ -79,7 +81,7 @@ impl Log {
     }
 
     /// Before the cache, the position is that of the cache's start.
-    fn mark_at(&self, offset: Offset) -> Mark {
+    pub(super) fn mark_at(&self, offset: Offset) -> Mark {
         let (stored, tail) = (self.stored.get(), self.tail.borrow());
         match tail.start().filter(|_| offset < stored.offset) {
             Some(start) if start.offset <= offset => tail.batch_start(offset),

@@ -179,14 +179,14 @@ fn a_producer_without_an_id_is_told_why() {
     let mut node = Node::start(&[]);
     node.controller = controller::channel().0;
     for version in versions::<InitProducerIdRequest>() {
-        let responses = [Some("payments"), Some(""), None].map(|id| {
+        let responses = [Some(""), None].map(|id| {
             let id = id.map(|id| wire::text(id).into());
             let request = InitProducerIdRequest::default().with_transactional_id(id);
             node.ask(init_producer_id::handle, version, request)
         });
         assert_eq!(
             errors(&responses, |it| it.error_code),
-            "CoordinatorNotAvailable InvalidRequest CoordinatorLoadInProgress"
+            "InvalidRequest CoordinatorLoadInProgress"
         );
         assert!(responses.iter().all(|it| (it.producer_id.0, it.producer_epoch) == (-1, -1)));
     }

@@ -209,7 +209,11 @@ impl ClassicGroup {
     ) -> Result<(), ResponseError> {
         self.current_member(committer.member_id, committer.instance_id, committer.epoch)?
             .keep_alive(step);
-        if self.phase == Phase::Syncing { Err(ResponseError::RebalanceInProgress) } else { Ok(()) }
+        if self.phase == Phase::Syncing && !committer.is_transactional {
+            Err(ResponseError::RebalanceInProgress)
+        } else {
+            Ok(())
+        }
     }
 
     fn park(&mut self, joiner: Joiner, earlier: Member) {

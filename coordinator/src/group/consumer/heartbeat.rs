@@ -9,9 +9,9 @@ use kafka_protocol::{
 };
 use ringmill_core::PartitionId;
 
-use super::{ConsumerGroup, subscriptions};
+use super::ConsumerGroup;
 use crate::{
-    MAX_TEXT_BYTES,
+    MAX_TEXT_BYTES, compile_pattern,
     group::{
         GroupSettings, Step,
         records::{
@@ -101,7 +101,7 @@ impl ConsumerGroup {
             ResponseError::InvalidRegularExpression,
             "The pattern is no RE2 expression, or is too large.",
         );
-        new.map_or(Ok(()), |pattern| subscriptions::compile(pattern).map(drop).map_err(|_| refusal))
+        new.map_or(Ok(()), |pattern| compile_pattern(pattern).map(drop).map_err(|_| refusal))
     }
 
     pub fn heartbeat(

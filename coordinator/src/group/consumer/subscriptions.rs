@@ -5,12 +5,9 @@ use std::{
     hash::Hasher,
 };
 
-use regex::{Regex, RegexBuilder};
+use regex::Regex;
 
-use crate::{Topics, group::records::Profile};
-
-/// Bounds the memory and the time that a client's pattern can take.
-const MAX_PATTERN_BYTES: usize = 1 << 20;
+use crate::{Topics, compile_pattern, group::records::Profile};
 
 #[derive(Default)]
 pub struct Subscriptions {
@@ -27,14 +24,6 @@ struct Pattern {
     regex: Option<Regex>,
     /// With the version of the topics that they were found in.
     matches: Option<(u64, Vec<String>)>,
-}
-
-/// It must match a whole name, as in Kafka.
-pub fn compile(pattern: &str) -> Result<Regex, regex::Error> {
-    let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
-    // By itself first, since the brackets could mend a broken one.
-    build(pattern)?;
-    build(&format!("^(?:{pattern})$"))
 }
 
 impl Subscriptions {
@@ -71,7 +60,7 @@ impl Subscriptions {
         }
         for (source, pattern) in &mut self.patterns {
             if pattern.matches.as_ref().is_none_or(|(at, _)| *at != version) {
-                pattern.regex = pattern.regex.take().or_else(|| compile(source).ok());
+                pattern.regex = pattern.regex.take().or_else(|| compile_pattern(source).ok());
                 let is_match =
                     |name: &&str| pattern.regex.as_ref().is_some_and(|it| it.is_match(name));
                 pattern.matches =

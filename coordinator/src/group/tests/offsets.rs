@@ -6,7 +6,7 @@ const OUTSIDER: (&str, i32) = ("", -1);
 
 impl World {
     pub(super) fn offsets(&mut self) -> Vec<(String, i64)> {
-        let query = OffsetQuery { member: None, topics: None };
+        let query = OffsetQuery { member: None, topics: None, requires_stable: false };
         let fetched = self.call(|groups, cx| groups.fetch_offsets(cx, "g", query)).unwrap();
         let firsts = fetched.into_iter().map(|(topic, mut it)| (topic.to_string(), it.remove(0).1));
         firsts.map(|(topic, found)| (topic, found.unwrap().unwrap().offset)).collect()

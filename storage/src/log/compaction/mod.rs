@@ -7,6 +7,7 @@
 mod key_map;
 mod pass;
 mod rewritten;
+mod verdicts;
 
 use std::{io, time::Duration};
 
@@ -103,7 +104,7 @@ impl Log {
     /// A boundary between segments.
     fn cleanable_end(&self, config: &CompactionConfig) -> Offset {
         let (state, clean_end) = (self.state.borrow(), self.clean_end());
-        let limit = self.settled_end.get().min(self.high_watermark().offset);
+        let limit = self.settled_end.get().min(self.last_stable().offset);
         let newest_allowed = self.shared.runtime.wall_clock_ms().saturating_sub(config.min_lag_ms);
         let is_cleanable = |&(segment, end): &(&Segment, Offset)| {
             let is_old_enough =

@@ -8,7 +8,7 @@ use ringmill_core::{
     runtime::Tick,
 };
 
-use super::{Abandoned, key_map::KeyMap, rewritten::Rewritten};
+use super::{Abandoned, key_map::KeyMap, rewritten::Rewritten, verdicts::Verdicts};
 use crate::{
     CompactionBudget, CompactionConfig, Fetched, Log, Reach, ReadError, ReadLimit, Unavailable,
     log::state::Segment,
@@ -27,6 +27,7 @@ pub struct Pass<'a> {
     now_ms: i64,
     /// Expired tombstones before this may go.
     forgettable_end: Offset,
+    verdicts: Verdicts,
 }
 
 /// What the first half of a pass has found.
@@ -69,15 +70,16 @@ impl Pace<'_> {
             runtime.sleep((self.next_io - runtime.now()).min(Duration::from_millis(50))).await;
         }
         let limit = ReadLimit { max_bytes: self.budget.io_bytes, at_least_one: true };
-        let fetched = self.log.read(offset, limit, Reach::End).await?;
+        let mut fetched = self.log.read(offset, limit, Reach::End).await?;
+        let end = fetched.batches().last().map_or(offset, |batch| batch.end_offset());
+        fetched.aborted = self.log.aborted_within(offset..end).await?;
         self.note_io(fetched.bytes);
         Ok(fetched)
     }
 }
 
 fn batches_before(fetched: &Fetched, end: Offset) -> impl Iterator<Item = Batch<'_>> {
-    let all = fetched.slices.iter().flat_map(|slice| Batch::all(slice));
-    all.take_while(move |batch| batch.base_offset() < end)
+    fetched.batches().take_while(move |batch| batch.base_offset() < end)
 }
 
 fn offset_of(batch: &Batch<'_>, record: &Record<'_>) -> Offset {
@@ -100,6 +102,7 @@ impl<'a> Pass<'a> {
             inflater: Inflater::new(usize::MAX),
             now_ms: runtime.wall_clock_ms(),
             forgettable_end: log.clean_end().min(log.clean_everywhere()),
+            verdicts: Verdicts::new(log),
         }
     }
 
@@ -124,7 +127,13 @@ impl<'a> Pass<'a> {
             (KeyMap::new(dirty.start, count, self.pace.budget, seed), dirty.start);
         while next < dirty.end {
             let fetched = self.pace.read(next).await?;
+            self.verdicts.set_aborted(&fetched.aborted);
             for batch in batches_before(&fetched, dirty.end) {
+                next = batch.end_offset();
+                self.pace.note_work(batch.size()).await;
+                if batch.is_control() || self.verdicts.is_aborted(&batch) {
+                    continue;
+                }
                 for record in batch.records(&mut self.inflater).map_err(damaged(&batch))? {
                     let record = record.map_err(damaged(&batch))?;
                     let offset = offset_of(&batch, &record);
@@ -135,8 +144,6 @@ impl<'a> Pass<'a> {
                     }
                     self.pace.note_work(WORK_BYTES_PER_RECORD).await;
                 }
-                self.pace.note_work(batch.size()).await;
-                next = batch.end_offset();
             }
         }
         Ok(Mapped { keys, end: dirty.end })
@@ -170,9 +177,11 @@ impl<'a> Pass<'a> {
         let mut next = offsets.start;
         while next < offsets.end {
             let fetched = self.pace.read(next).await?;
+            self.verdicts.set_aborted(&fetched.aborted);
             for batch in batches_before(&fetched, offsets.end) {
                 next = batch.end_offset();
                 if let Some(kept) = self.filter(batch, mapped, next == offsets.end).await? {
+                    self.verdicts.note_kept(&kept);
                     out.append(&kept).await?;
                     self.pace.note_io(kept.len());
                 }
@@ -189,7 +198,10 @@ impl<'a> Pass<'a> {
         mapped: &Mapped,
         ends_segment: bool,
     ) -> Result<Option<Cow<'b, [u8]>>, Abandoned> {
-        if batch.base_offset() >= mapped.end {
+        // Aborted records go wherever they are, so that the new segment needs no index of them.
+        let is_aborted = self.verdicts.is_aborted(&batch);
+        let is_needed_marker = batch.is_control() && self.verdicts.ends_kept_records(&batch);
+        if batch.base_offset() >= mapped.end && !is_aborted || is_needed_marker {
             return Ok(Some(batch.bytes().into()));
         }
         let has_expired = batch.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
@@ -198,11 +210,17 @@ impl<'a> Pass<'a> {
         let (mut stays, mut has_tombstones) = (Vec::new(), false);
         for record in records.clone() {
             let record = record.map_err(damaged(&batch))?;
-            let (offset, is_tombstone) = (offset_of(&batch, &record), record.value.is_none());
+            let offset = offset_of(&batch, &record);
+            // A marker without records counts down as a tombstone does.
+            let is_tombstone = record.value.is_none() || batch.is_control();
             let is_forgotten = is_tombstone && has_expired && offset < self.forgettable_end;
             let is_latest = |key| !mapped.keys.has_later(key, offset);
-            let is_kept = offset >= mapped.end
-                || offset >= start && !is_forgotten && record.key.is_some_and(is_latest);
+            let is_kept = match () {
+                () if is_aborted => false,
+                () if batch.is_control() => !(is_forgotten && self.verdicts.may_forget_markers),
+                () if offset >= mapped.end => true,
+                () => offset >= start && !is_forgotten && record.key.is_some_and(is_latest),
+            };
             has_tombstones |= is_kept && is_tombstone;
             stays.push(is_kept);
             self.pace.note_work(WORK_BYTES_PER_RECORD).await;

@@ -1,0 +1,96 @@
+//! TxnOffsetCommit: offsets that count only if their transaction commits.
+
+use std::rc::Rc;
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
+        offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
+        txn_offset_commit_response::{
+            TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+        },
+    },
+};
+use ringmill_coordinator::group::Groups;
+use ringmill_core::{
+    ProducerId,
+    batch::{NO_SEQUENCE, ProducerStamp},
+};
+
+use super::Writer;
+use crate::coordination::{Call, Seat, code, locate};
+
+pub async fn commit(
+    call: &mut Call<'_>,
+    request: TxnOffsetCommitRequest,
+) -> TxnOffsetCommitResponse {
+    let outcomes = store(call, &request).await;
+    let mut positions = 0..;
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut positions).map(|(it, position)| {
+            let code = outcomes.as_ref().map_or_else(ResponseError::code, |it| code(&it[position]));
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(code)
+        });
+        TxnOffsetCommitResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    TxnOffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+async fn store(
+    call: &mut Call<'_>,
+    request: &TxnOffsetCommitRequest,
+) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    let stamp = ProducerStamp {
+        id: ProducerId(request.producer_id.0),
+        epoch: request.producer_epoch,
+        base_sequence: NO_SEQUENCE,
+    };
+    let writer = Writer {
+        id: request.transactional_id.clone(),
+        stamp,
+        expects_adding: call.version >= 5,
+        knows_abortable: call.version >= 4,
+    };
+    let voucher =
+        writer.vouchers(call.shard, &[locate::<Groups>(call.shard, &request.group_id)?]).await[0];
+    let plain = as_plain_commit(request);
+    let store = async move |seat: Rc<Seat<Groups>>| {
+        seat.check_writable()?;
+        voucher.check(seat.replica(), stamp).map_err(|error| match error {
+            // The trouble is with the other coordinator, so the client need not look for this one.
+            ResponseError::CoordinatorNotAvailable => ResponseError::CoordinatorLoadInProgress,
+            other => other,
+        })?;
+        let outcome = seat.call_in_transaction(stamp, |groups, cx| {
+            groups.commit_in_transaction(cx, stamp.id, &plain)
+        })?;
+        seat.committed().await.and(outcome)
+    };
+    call.at_seat(&request.group_id, store).await
+}
+
+fn as_plain_commit(request: &TxnOffsetCommitRequest) -> OffsetCommitRequest {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(it.partition_index)
+                .with_committed_offset(it.committed_offset)
+                .with_committed_leader_epoch(it.committed_leader_epoch)
+                .with_committed_metadata(it.committed_metadata.clone())
+        });
+        OffsetCommitRequestTopic::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    OffsetCommitRequest::default()
+        .with_group_id(request.group_id.clone())
+        .with_member_id(request.member_id.clone())
+        .with_group_instance_id(request.group_instance_id.clone())
+        .with_generation_id_or_member_epoch(request.generation_id)
+        .with_topics(topics.collect())
+}

@@ -1,0 +1,98 @@
+//! What administrators ask of transactions.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        ListTransactionsRequest, describe_transactions_response as described,
+        list_transactions_response as listed,
+    },
+};
+use regex::Regex;
+
+use super::{State, Transactions};
+use crate::{Context, compile_pattern, text};
+
+/// Kafka has these too. No id is ever found in one of them here.
+const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+
+/// An empty set lets all pass.
+pub struct TransactionFilter {
+    states: BTreeSet<String>,
+    producers: BTreeSet<i64>,
+    longer_than_ms: Option<i64>,
+    pattern: Option<Regex>,
+}
+
+impl TransactionFilter {
+    pub fn new(request: &ListTransactionsRequest) -> Result<TransactionFilter, ResponseError> {
+        let pattern = request.transactional_id_pattern.as_deref().filter(|it| !it.is_empty());
+        Ok(TransactionFilter {
+            states: request.state_filters.iter().map(|it| it.to_string()).collect(),
+            producers: request.producer_id_filters.iter().map(|id| id.0).collect(),
+            longer_than_ms: Some(request.duration_filter).filter(|&ms| ms >= 0),
+            pattern: pattern
+                .map(compile_pattern)
+                .transpose()
+                .map_err(|_| ResponseError::InvalidRegularExpression)?,
+        })
+    }
+
+    pub fn unknown_states(&self) -> impl Iterator<Item = &String> {
+        let known = || State::ALL.map(State::name).into_iter().chain(PASSING_STATES);
+        self.states.iter().filter(move |asked| !known().any(|name| name == *asked))
+    }
+}
+
+impl State {
+    fn name(self) -> &'static str {
+        match self {
+            State::Empty => "Empty",
+            State::Ongoing => "Ongoing",
+            State::Prepared { commits: true } => "PrepareCommit",
+            State::Prepared { commits: false } => "PrepareAbort",
+            State::Complete { commits: true } => "CompleteCommit",
+            State::Complete { commits: false } => "CompleteAbort",
+        }
+    }
+}
+
+impl Transactions {
+    pub fn list(&self, cx: &Context, filter: &TransactionFilter) -> Vec<listed::TransactionState> {
+        let passing = self.by_id.iter().filter(|(id, it)| {
+            (filter.states.is_empty() || filter.states.contains(it.state.name()))
+                && (filter.producers.is_empty() || filter.producers.contains(&it.producer.id.0))
+                && filter.longer_than_ms.is_none_or(|ms| cx.wall_clock_ms - it.started_ms > ms)
+                && filter.pattern.as_ref().is_none_or(|pattern| pattern.is_match(id))
+        });
+        let listed = passing.map(|(id, it)| {
+            listed::TransactionState::default()
+                .with_transactional_id(text(id).into())
+                .with_producer_id(it.producer.id.0.into())
+                .with_transaction_state(it.state.name().into())
+        });
+        listed.collect()
+    }
+
+    pub fn describe(&self, id: &str) -> Result<described::TransactionState, ResponseError> {
+        let missing = if id.is_empty() {
+            ResponseError::InvalidRequest
+        } else {
+            ResponseError::TransactionalIdNotFound
+        };
+        let known = self.by_id.get(id).ok_or(missing)?;
+        let topics = known.partitions.iter().map(|(topic, indexes)| {
+            described::TopicData::default()
+                .with_topic(text(topic).into())
+                .with_partitions(indexes.iter().copied().collect())
+        });
+        Ok(described::TransactionState::default()
+            .with_transaction_state(known.state.name().into())
+            .with_transaction_timeout_ms(known.timeout_ms)
+            .with_transaction_start_time_ms(known.started_ms)
+            .with_producer_id(known.producer.id.0.into())
+            .with_producer_epoch(known.producer.epoch)
+            .with_topics(topics.collect()))
+    }
+}

@@ -1,0 +1,150 @@
+//! The aborted transactions whose markers a segment holds, in Kafka's `.txnindex` format.
+//!
+//! A compacted segment has none, since compaction removes all aborted records.
+
+use std::{io, ops::Range, path::PathBuf};
+
+use ringmill_core::{Offset, ProducerId, runtime::Disk};
+
+use super::{
+    Log, ReadError,
+    index::{ENTRIES_PER_READ, Index},
+};
+use crate::directory::ABORT_INDEX;
+
+const ENTRY_BYTES: usize = 34;
+type Entry = [u8; ENTRY_BYTES];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Aborted {
+    pub producer: ProducerId,
+    pub first_offset: Offset,
+    pub marker_offset: Offset,
+    /// No transaction that ends later begins before this.
+    pub(super) stable_offset: Offset,
+}
+
+/// Part of the checkpoint's format.
+#[derive(Clone, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+pub struct AbortIndex {
+    /// From the earliest first offset to the last marker. Most reads need look no further.
+    span_start: Offset,
+    span_end: Offset,
+    pub entries: Index<ENTRY_BYTES>,
+}
+
+impl Aborted {
+    fn encode(self) -> Entry {
+        let fields =
+            [self.producer.0, self.first_offset.0, self.marker_offset.0, self.stable_offset.0];
+        let mut entry = [0; ENTRY_BYTES];
+        entry[2..].copy_from_slice(fields.map(i64::to_be_bytes).as_flattened());
+        entry
+    }
+
+    fn decode(entry: &Entry) -> Aborted {
+        let field = |index: usize| i64::from_be_bytes(entry[2..].as_chunks().0[index]);
+        Aborted {
+            producer: ProducerId(field(0)),
+            first_offset: Offset(field(1)),
+            marker_offset: Offset(field(2)),
+            stable_offset: Offset(field(3)),
+        }
+    }
+}
+
+impl AbortIndex {
+    pub fn push(&mut self, aborted: Aborted) {
+        if self.entries.size() == 0 || aborted.first_offset < self.span_start {
+            self.span_start = aborted.first_offset;
+        }
+        self.span_end = aborted.marker_offset + 1;
+        self.entries.push_entry(aborted.encode());
+    }
+
+    fn overlaps(&self, offsets: &Range<Offset>) -> bool {
+        self.span_start < offsets.end && offsets.start < self.span_end
+    }
+
+    fn within<'a>(
+        &self,
+        disk: &'a dyn Disk,
+        path: PathBuf,
+        offsets: Range<Offset>,
+    ) -> impl Future<Output = io::Result<Vec<Aborted>>> + use<'a> {
+        let (written, unwritten) = self.entries.parts();
+        let is_too_early =
+            move |entry: &Entry| Aborted::decode(entry).marker_offset < offsets.start;
+        let mut recent = Vec::new();
+        collect(&unwritten[unwritten.partition_point(is_too_early)..], &offsets, &mut recent);
+        let written = if unwritten.first().is_some_and(is_too_early) { 0 } else { written };
+        async move {
+            let read = async |entries: Range<u32>| {
+                let [start, end] = [entries.start, entries.end].map(|at| at as usize * ENTRY_BYTES);
+                let bytes = disk.read(&path, start as u64..end as u64).await?;
+                let cut_short = || io::Error::other(format!("{path:?} is cut short"));
+                (bytes.len() == end - start).then_some(bytes).ok_or_else(cut_short)
+            };
+            let (mut range, mut found) = (0..written, Vec::new());
+            while range.len() as u32 > ENTRIES_PER_READ {
+                let middle = range.start.midpoint(range.end);
+                let is_later = is_too_early(&read(middle..middle + 1).await?.as_chunks().0[0]);
+                range = if is_later { middle..range.end } else { range.start..middle };
+            }
+            for start in (range.start..written).step_by(ENTRIES_PER_READ as usize) {
+                let page = read(start..written.min(start + ENTRIES_PER_READ)).await?;
+                if !collect(page.as_chunks().0, &offsets, &mut found) {
+                    break;
+                }
+            }
+            found.append(&mut recent);
+            Ok(found)
+        }
+    }
+}
+
+/// Says whether later entries may overlap `offsets` too.
+fn collect(entries: &[Entry], offsets: &Range<Offset>, found: &mut Vec<Aborted>) -> bool {
+    entries.iter().map(Aborted::decode).all(|aborted| {
+        if aborted.first_offset < offsets.end && aborted.marker_offset >= offsets.start {
+            found.push(aborted);
+        }
+        aborted.stable_offset < offsets.end
+    })
+}
+
+impl Log {
+    pub(super) fn has_aborts_within(&self, offsets: Range<Offset>) -> bool {
+        let state = self.state.borrow();
+        state.segments[state.index_of(offsets.start)..]
+            .iter()
+            .any(|it| it.aborts.overlaps(&offsets))
+    }
+
+    /// In the order of their markers.
+    pub(super) async fn aborted_within(
+        &self,
+        offsets: Range<Offset>,
+    ) -> Result<Vec<Aborted>, ReadError> {
+        let _files = self.files.acquire(1).await;
+        if offsets.start < self.first_offset() {
+            return Err(ReadError::OutOfRange);
+        }
+        let searches = {
+            let (state, disk) = (self.state.borrow(), self.shared.runtime.disk());
+            let segments = state.segments[state.index_of(offsets.start)..].iter();
+            Vec::from_iter(segments.filter(|it| it.aborts.overlaps(&offsets)).map(|it| {
+                it.aborts.within(
+                    disk,
+                    self.segment_path(it.base_offset, ABORT_INDEX),
+                    offsets.clone(),
+                )
+            }))
+        };
+        let mut found = Vec::new();
+        for search in searches {
+            found.extend(search.await?);
+        }
+        Ok(found)
+    }
+}
