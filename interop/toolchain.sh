@@ -76,6 +76,13 @@ build_java_client() {
         "$interop"/clients/java/{common,"$1"}/ringmill/interop/*.java
 }
 
+# usage: build_streams [JAVAC_FLAG]...
+build_streams() {
+    local jars
+    jars=$(java_jars streams)
+    compile_java streams "$jars" "$@" "$interop"/clients/java/streams/ringmill/interop/*.java
+}
+
 # usage: build_spring_boot [JAVAC_FLAG]...
 build_spring_boot() {
     local sources=$interop/clients/spring-boot jars

@@ -1,36 +1,21 @@
 """Every client consumes in a group, commits, and in a new process resumes where it committed."""
 
-import sys
 from collections import Counter
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from harness.broker import Broker
 from harness.form import LONG_FORM_ONLY
 from harness.group import Group
-from harness.java_client import JavaClient, java_command
+from harness.java_client import JavaClient
 from harness.program_client import ProgramClient
+from harness.programs import program
 from harness.samples import PARTITIONS, numbered_records
 
-PYTHON_CLIENTS = Path(__file__).parents[1] / "clients" / "python"
 PER_PARTITION = 50
 # Ends inside a batch, so that the client has fetched more than it commits.
 FIRST_RUN = 73
-
-
-def program(client: str, build: Path) -> list[str]:
-    return {
-        "java": java_command(build / "java-current", "Main"),
-        "java-2.3.0": java_command(build / "java-2.3.0", "Main"),
-        "librdkafka": [sys.executable, str(PYTHON_CLIENTS / "with_librdkafka.py")],
-        "franz-go": [str(build / "franz-go")],
-        "sarama": [str(build / "sarama")],
-        "kafka-python": [sys.executable, str(PYTHON_CLIENTS / "with_kafka_python.py")],
-        "kafkajs": ["node", str(build / "kafkajs" / "main.js")],
-        "spring-boot": java_command(build / "spring-boot", "Listening"),
-    }[client]
 
 
 @pytest.mark.parametrize(

@@ -1,28 +1,20 @@
 """Kafka's formatters and DumpLogSegments decode what the coordinator writes."""
 
-import json
-import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pytest
 
-from harness.broker import OFFSETS_PARTITIONS, OFFSETS_TOPIC, Broker
-from harness.commands import kafka_tool
-from harness.dump_log import dump
-from harness.group import PROTOCOLS, Group, offsets_partition
+from harness.broker import OFFSETS_TOPIC, Broker
+from harness.group import PROTOCOLS, Group
+from harness.internal_topics import Json, decoded, formatted, partition_of
 from harness.java_client import JavaClient
-from harness.offsets import LATEST
 from harness.samples import numbered_records
 from harness.segments import segment_logs
 
 TOPIC = "offsets-source"
 # Their records share a partition, so that one run of a tool shows both.
 GROUPS = {"classic": "decoded-classic", "consumer": "decoded-consumer-4"}
-PARTITION = offsets_partition(GROUPS["classic"])
-
-Json = dict[str, Any]
+PARTITION = partition_of(GROUPS["classic"])
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -36,30 +28,10 @@ def history(java: JavaClient) -> None:
             group.wait_for_commits()
 
 
-def documents(text: str) -> Iterator[Json]:
-    """The formatters need not put anything between them."""
-    while text := text.lstrip():
-        document, end = json.JSONDecoder().raw_decode(text)
-        yield document
-        text = text[end:]
-
-
-def formatted(broker: Broker, java: JavaClient, formatter: str) -> list[Json]:
-    ends = java.list_offsets(OFFSETS_TOPIC, LATEST)
-    assert len(ends) == OFFSETS_PARTITIONS
-    printed = kafka_tool(
-        "console-consumer",
-        *("--bootstrap-server", broker.address, "--topic", OFFSETS_TOPIC),
-        *("--partition", PARTITION, "--offset", 0, "--max-messages", ends[PARTITION].offset),
-        *("--formatter", f"org.apache.kafka.tools.consumer.{formatter}"),
-    )
-    return list(documents(printed))
-
-
 def test_offsets_formatter_shows_the_commits(broker: Broker, java: JavaClient) -> None:
     last = {
         (key["group"], key["partition"]): each["value"]["data"]["offset"]
-        for each in formatted(broker, java, "OffsetsMessageFormatter")
+        for each in formatted(broker, java, OFFSETS_TOPIC, PARTITION, "OffsetsMessageFormatter")
         if (key := each["key"]["data"])["topic"] == TOPIC
     }
 
@@ -69,7 +41,9 @@ def test_offsets_formatter_shows_the_commits(broker: Broker, java: JavaClient) -
 def test_group_formatter_shows_the_generations(broker: Broker, java: JavaClient) -> None:
     *_, stable, empty = (
         each["value"]["data"]
-        for each in formatted(broker, java, "GroupMetadataMessageFormatter")
+        for each in formatted(
+            broker, java, OFFSETS_TOPIC, PARTITION, "GroupMetadataMessageFormatter"
+        )
         if each["key"]["data"]["group"] == GROUPS["classic"]
     )
 
@@ -83,14 +57,10 @@ def test_offsets_decoder_shows_the_records_of_both_protocols(broker: Broker, scr
     broker.restart_and_copy_data(scratch / "offsets")
     logs = segment_logs(scratch / "offsets", OFFSETS_TOPIC, PARTITION)
 
-    printed = "".join(dump(logs, "--offsets-decoder"))
-
-    assert not re.search("Error at offset|Unknown record", printed), printed
     values: dict[tuple[str, int], list[Json]] = {}
-    for key_text, value_text in re.findall(r" key: (\{.*\}) payload: (\{.*\})$", printed, re.M):
-        key = json.loads(key_text)
+    for key, value in decoded(logs, "--offsets-decoder"):
         group = key["data"].get("group") or key["data"]["groupId"]
-        values.setdefault((group, int(key["type"])), []).append(json.loads(value_text)["data"])
+        values.setdefault((group, int(key["type"])), []).append(value["data"])
     classic, consumer = GROUPS.values()
     commit, generation, member, target, owned = 1, 2, 5, 7, 8
     assert values[classic, commit][-1]["offset"] == values[consumer, commit][-1]["offset"] == 10

@@ -15,21 +15,27 @@ from harness.waiting import DEADLINE_SECONDS, wait_until
 HOST = "127.0.0.1"
 NODE_ID = 1
 OFFSETS_TOPIC = "__consumer_offsets"
-OFFSETS_PARTITIONS = 5
+TRANSACTIONS_TOPIC = "__transaction_state"
+# Of each of those two.
+INTERNAL_PARTITIONS = 5
 # The shortest that Kafka allows a member of a classic group by default.
 SESSION_SECONDS = 6
 HEARTBEAT_MS = 200
 
-# Groups form, and notice changes, without the waits that suit production.
-GROUP_SETTINGS = (
-    f"offsets.topic.num.partitions={OFFSETS_PARTITIONS}",
+# Coordinators form groups, and notice changes, without the waits that suit production.
+COORDINATOR_SETTINGS = (
+    f"offsets.topic.num.partitions={INTERNAL_PARTITIONS}",
+    f"transaction.state.log.num.partitions={INTERNAL_PARTITIONS}",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms=200",
     "group.initial.rebalance.delay.ms=0",
     f"group.consumer.min.heartbeat.interval.ms={HEARTBEAT_MS}",
     f"group.consumer.heartbeat.interval.ms={HEARTBEAT_MS}",
 )
 _SINGLE_NODE_SETTINGS = (
-    *GROUP_SETTINGS,
+    *COORDINATOR_SETTINGS,
     "offsets.topic.replication.factor=1",
+    "transaction.state.log.replication.factor=1",
+    "transaction.state.log.min.isr=1",
     f"group.consumer.min.session.timeout.ms={SESSION_SECONDS * 1000}",
     f"group.consumer.session.timeout.ms={SESSION_SECONDS * 1000}",
     "log.cleaner.backoff.ms=200",

@@ -4,10 +4,11 @@ import json
 import signal
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.broker import GROUP_SETTINGS, Broker, Implementation, free_ports
+from harness.broker import COORDINATOR_SETTINGS, Broker, Implementation, free_ports
 from harness.commands import CommandError, kafka_tool, run
 from harness.java_client import JavaClient
 from harness.stream import NumberStream
@@ -19,7 +20,7 @@ NEWCOMER = 4
 SPREAD = [[1, 2, 3], [2, 3, 1], [3, 1, 2]]
 
 _SETTINGS = (
-    *GROUP_SETTINGS,
+    *COORDINATOR_SETTINGS,
     "min.insync.replicas=2",
     "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
     "broker.session.timeout.ms=3000",
@@ -66,7 +67,8 @@ class Cluster:
             broker.log.touch()
             self.nodes[node] = broker
         self.serving: set[int] = set()
-        self.java = JavaClient(java_build, ",".join(self.nodes[node].address for node in VOTERS))
+        self.bootstrap = ",".join(self.nodes[node].address for node in VOTERS)
+        self.java = JavaClient(java_build, self.bootstrap)
 
     def start(self, *nodes: int) -> None:
         for node in nodes:
@@ -147,11 +149,12 @@ class Cluster:
 
         self._wait_for_views(settled, f"the replicas and ISRs of {topic} are {expected}")
 
-    def wait_for_full_isrs(self, topic: str) -> None:
-        self._wait_for_views(
-            lambda view: all(each.isr == set(each.replicas) for each in view.topics[topic]),
-            f"every replica of {topic} is in sync",
-        )
+    def wait_for_full_isrs(self, topic: str | None = None) -> None:
+        def full(view: View) -> bool:
+            topics = [view.topics[topic]] if topic else view.topics.values()
+            return all(each.isr == set(each.replicas) for each in chain.from_iterable(topics))
+
+        self._wait_for_views(full, f"every replica of {topic or 'every topic'} is in sync")
 
     def wait_for_leader(self, topic: str, partition: int, node: int) -> None:
         self._wait_for_views(

@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Callable
 from typing import Literal, NamedTuple, Self
 
-from harness.broker import HEARTBEAT_MS, OFFSETS_PARTITIONS
+from harness.broker import HEARTBEAT_MS
 from harness.client import ClientError
 from harness.diary import Diary, Event, Place, decode_places
 from harness.java_client import JavaClient
@@ -38,14 +38,6 @@ def assignor(name: str) -> dict[str, str]:
 
 def places_of(topic: str, records: list[Record]) -> list[Place]:
     return sorted(Place(topic, record.partition, record.offset) for record in records)
-
-
-def offsets_partition(group: str) -> int:
-    """Where the records of a group with an ASCII name go: Java's `String.hashCode` decides."""
-    code = 0
-    for character in group:
-        code = (code * 31 + ord(character)) % 2**32
-    return min(code, 2**32 - code) % OFFSETS_PARTITIONS
 
 
 class Group:

@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.client import ClientError
 from harness.records import Position, Record, by_partition
-from harness.waiting import DEADLINE_SECONDS
+from harness.waiting import DEADLINE_SECONDS, wait_until
 
 
 class ProgramClient:
@@ -28,13 +28,25 @@ class ProgramClient:
         self, topic: str, records: list[Record], codec: str, **arguments: object
     ) -> list[Position]:
         """Returns the acknowledgements, whatever they say."""
-        encoded = [_encode(record) for record in records]
         return self.call_for_positions(
-            "produce", topic=topic, codec=codec, records=encoded, **arguments
+            "produce", topic=topic, codec=codec, records=encode_records(records), **arguments
         )
 
     def consume(self, topic: str) -> list[Record]:
         return decode_records(self.call("consume", topic=topic))
+
+    def consume_committed(self, topic: str, at_least: int = 0) -> list[Record]:
+        """Can wait for a number of records, because a commit is confirmed before its markers are
+        written."""
+        settings = {"isolation.level": "read_committed"}
+        records: list[Record] = []
+
+        def enough() -> bool:
+            records[:] = decode_records(self.call("consume", topic=topic, settings=settings))
+            return len(records) >= at_least
+
+        wait_until(enough, f"{topic} shows {at_least} committed records")
+        return records
 
     def view(self, record: Record) -> Record:
         return record
@@ -68,6 +80,10 @@ class ProgramClient:
             self._process.kill()
             self._process.wait()
             self._process = None
+
+
+def encode_records(records: list[Record]) -> list[dict[str, object]]:
+    return [_encode(record) for record in records]
 
 
 def decode_records(messages: list[dict[str, Any]]) -> list[Record]:

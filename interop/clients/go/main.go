@@ -22,6 +22,7 @@ type request struct {
 	Group    string            `json:"group"`
 	Count    int               `json:"count"`
 	Settings map[string]string `json:"settings"`
+	Producer string            `json:"producer"`
 }
 
 type reply struct {
@@ -53,11 +54,14 @@ func main() {
 }
 
 func execute(ctx context.Context, bootstrap string, r request) (any, error) {
+	if r.Producer != "" {
+		return transact(ctx, bootstrap, r)
+	}
 	switch r.Command {
 	case "produce":
 		return produce(ctx, bootstrap, r)
 	case "consume":
-		return readToEnd(ctx, bootstrap, r.Topic)
+		return readToEnd(ctx, bootstrap, r)
 	case "take_and_commit":
 		return takeAndCommit(ctx, bootstrap, r)
 	default:
@@ -66,6 +70,10 @@ func execute(ctx context.Context, bootstrap string, r request) (any, error) {
 }
 
 func open(bootstrap string, options ...kgo.Opt) (*kgo.Client, error) {
+	return kgo.NewClient(append(options, basics(bootstrap)...)...)
+}
+
+func basics(bootstrap string) []kgo.Opt {
 	logger := kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil)
-	return kgo.NewClient(append(options, kgo.SeedBrokers(bootstrap), kgo.WithLogger(logger))...)
+	return []kgo.Opt{kgo.SeedBrokers(bootstrap), kgo.WithLogger(logger)}
 }

@@ -32,7 +32,10 @@ func produce(ctx context.Context, bootstrap string, r request) ([]position, erro
 		return nil, err
 	}
 	defer client.Close()
+	return send(ctx, client, r)
+}
 
+func send(ctx context.Context, client *kgo.Client, r request) ([]position, error) {
 	positions := make([]position, len(r.Records))
 	failures := make([]error, len(r.Records))
 	for i, each := range r.Records {

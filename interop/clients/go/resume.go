@@ -26,9 +26,17 @@ func takeAndCommit(ctx context.Context, bootstrap string, r request) ([]taken, e
 	}
 	defer client.Close()
 
+	all, err := take(ctx, client, r.Count)
+	if err != nil {
+		return nil, err
+	}
+	return all, client.CommitUncommittedOffsets(ctx)
+}
+
+func take(ctx context.Context, client *kgo.Client, count int) ([]taken, error) {
 	var all []taken
-	for len(all) < r.Count {
-		fetches := client.PollRecords(ctx, r.Count-len(all))
+	for len(all) < count {
+		fetches := client.PollRecords(ctx, count-len(all))
 		if err := fetches.Err(); err != nil {
 			return nil, err
 		}
@@ -36,5 +44,5 @@ func takeAndCommit(ctx context.Context, bootstrap string, r request) ([]taken, e
 			all = append(all, taken{record.Partition, record.Offset, string(record.Value)})
 		}
 	}
-	return all, client.CommitUncommittedOffsets(ctx)
+	return all, nil
 }

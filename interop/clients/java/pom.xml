@@ -42,6 +42,16 @@
       </dependencies>
     </profile>
     <profile>
+      <id>streams</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.kafka</groupId>
+          <artifactId>kafka-streams</artifactId>
+          <version>4.4.0</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>checkstyle</id>
       <dependencies>
         <dependency>

@@ -6,7 +6,10 @@ import java.util.Map;
 import java.util.concurrent.Future;
 import org.apache.kafka.clients.admin.AdminClient;
 import org.apache.kafka.clients.admin.TopicDescription;
+import org.apache.kafka.clients.consumer.Consumer;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.clients.consumer.OffsetAndTimestamp;
+import org.apache.kafka.clients.producer.Producer;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.requests.ListOffsetRequest;
 
@@ -20,6 +23,14 @@ final class VersionSpecific {
 
     static int activeController(AdminClient admin) {
         throw new UnsupportedOperationException("2.3.0 cannot describe the metadata quorum");
+    }
+
+    static void sendOffsets(
+            Producer<?, ?> producer,
+            Consumer<?, ?> consumer,
+            String group,
+            Map<TopicPartition, OffsetAndMetadata> offsets) {
+        producer.sendOffsetsToTransaction(offsets, group);
     }
 
     static Object executeForGroup(String bootstrap, Request request) {

@@ -12,6 +12,7 @@ import java.io.PrintStream;
 import java.nio.charset.StandardCharsets;
 import java.util.Base64;
 import java.util.concurrent.ExecutionException;
+import org.apache.kafka.clients.consumer.Consumer;
 
 /** Answers each line of JSON on standard input with one line, so one JVM serves all checks. */
 public final class Main {
@@ -59,7 +60,7 @@ public final class Main {
             case "produce" -> Producing.produce(bootstrap, request);
             case "consume" -> Consuming.readToEnd(bootstrap, request).messages();
             case "consume_and_measure" -> Consuming.readToEnd(bootstrap, request);
-            case "take_and_commit" -> Resuming.take(bootstrap, request);
+            case "take_and_commit" -> Resuming.take(bootstrap, request, Consumer::commitSync);
             case "list_offsets" ->
                 VersionSpecific.listOffsets(bootstrap, request.topic(), request.timestamp());
             case "start_stream" -> {
@@ -72,9 +73,16 @@ public final class Main {
             }
             case "count_acknowledged" -> stream.countAcknowledged();
             case "finish_stream" -> stream.finish();
-            default -> request.group() == null
-                ? Administering.execute(bootstrap, request)
-                : VersionSpecific.executeForGroup(bootstrap, request);
+            default -> delegate(request);
         };
+    }
+
+    private Object delegate(Request request) throws ExecutionException, InterruptedException {
+        if (request.producer() != null) {
+            return Transacting.execute(bootstrap, request);
+        }
+        return request.group() == null
+            ? Administering.execute(bootstrap, request)
+            : VersionSpecific.executeForGroup(bootstrap, request);
     }
 }

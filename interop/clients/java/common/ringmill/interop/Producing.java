@@ -28,13 +28,18 @@ final class Producing {
             throws ExecutionException, InterruptedException {
         Map<String, Object> settings = Map.of("compression.type", request.codec(), "linger.ms", 50);
         try (var producer = open(bootstrap, settings, request)) {
-            List<Future<RecordMetadata>> sends = new ArrayList<>();
-            for (Message message : request.records()) {
-                sends.add(producer.send(message.to(request.topic())));
-            }
-            producer.flush();
-            return await(sends);
+            return send(producer, request);
         }
+    }
+
+    static List<Position> send(KafkaProducer<byte[], byte[]> producer, Request request)
+            throws ExecutionException, InterruptedException {
+        List<Future<RecordMetadata>> sends = new ArrayList<>();
+        for (Message message : request.records()) {
+            sends.add(producer.send(message.to(request.topic())));
+        }
+        producer.flush();
+        return await(sends);
     }
 
     static List<Position> await(List<Future<RecordMetadata>> sends)

@@ -20,7 +20,8 @@ record Request(
     String member,
     String pattern,
     String mode,
-    int count) {
+    int count,
+    String producer) {
 
     Request {
         replicas = replicas == 0 ? 1 : replicas;

@@ -6,6 +6,8 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.function.BiConsumer;
+import org.apache.kafka.clients.consumer.Consumer;
 import org.apache.kafka.clients.consumer.OffsetAndMetadata;
 import org.apache.kafka.common.TopicPartition;
 
@@ -15,7 +17,10 @@ final class Resuming {
 
     private Resuming() { }
 
-    static List<Taken> take(String bootstrap, Request request) {
+    static List<Taken> take(
+            String bootstrap,
+            Request request,
+            BiConsumer<Consumer<?, ?>, Map<TopicPartition, OffsetAndMetadata>> commit) {
         try (var consumer = Consuming.openInGroup(bootstrap, request)) {
             consumer.subscribe(List.of(request.topic()));
             List<Taken> taken = new ArrayList<>();
@@ -32,7 +37,7 @@ final class Resuming {
                         new OffsetAndMetadata(read.offset() + 1, read.leaderEpoch(), ""));
                 }
             }
-            consumer.commitSync(next);
+            commit.accept(consumer, next);
             return taken;
         }
     }

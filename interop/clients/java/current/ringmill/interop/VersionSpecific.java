@@ -8,6 +8,9 @@ import java.util.concurrent.Future;
 import org.apache.kafka.clients.admin.AdminClient;
 import org.apache.kafka.clients.admin.OffsetSpec;
 import org.apache.kafka.clients.admin.TopicDescription;
+import org.apache.kafka.clients.consumer.Consumer;
+import org.apache.kafka.clients.consumer.OffsetAndMetadata;
+import org.apache.kafka.clients.producer.Producer;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.requests.ListOffsetsRequest;
 
@@ -21,6 +24,14 @@ final class VersionSpecific {
 
     static int activeController(AdminClient admin) throws ExecutionException, InterruptedException {
         return admin.describeMetadataQuorum().quorumInfo().get().leaderId();
+    }
+
+    static void sendOffsets(
+            Producer<?, ?> producer,
+            Consumer<?, ?> consumer,
+            String group,
+            Map<TopicPartition, OffsetAndMetadata> offsets) {
+        producer.sendOffsetsToTransaction(offsets, consumer.groupMetadata());
     }
 
     static Object executeForGroup(String bootstrap, Request request)

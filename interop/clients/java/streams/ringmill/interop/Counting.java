@@ -1,0 +1,42 @@
+package ringmill.interop;
+
+import java.util.Properties;
+import org.apache.kafka.common.serialization.Serdes;
+import org.apache.kafka.streams.KafkaStreams;
+import org.apache.kafka.streams.StreamsBuilder;
+
+/**
+ * A Kafka Streams application that counts the keys that end in each digit, and writes out every
+ * count on the way. It runs until it is killed or fails.
+ *
+ * <p>Arguments: bootstrap servers, application id, input topic, output topic, state directory.
+ */
+public final class Counting {
+    private Counting() { }
+
+    public static void main(String[] args) {
+        Properties settings = new Properties();
+        settings.put("bootstrap.servers", args[0]);
+        settings.put("application.id", args[1]);
+        settings.put("state.dir", args[4]);
+        settings.put("processing.guarantee", "exactly_once_v2");
+        settings.put("replication.factor", 3);
+        settings.put("default.key.serde", Serdes.StringSerde.class);
+        settings.put("default.value.serde", Serdes.StringSerde.class);
+        // A cache would merge a digit's counts.
+        settings.put("statestore.cache.max.bytes", 0);
+        settings.put("repartition.purge.interval.ms", 1000);
+        // A successor waits this long for the partitions of an instance that was killed.
+        settings.put("session.timeout.ms", 6000);
+        settings.put("heartbeat.interval.ms", 500);
+
+        StreamsBuilder builder = new StreamsBuilder();
+        builder.<String, String>stream(args[2])
+            .groupBy((key, value) -> key.substring(key.length() - 1))
+            .count()
+            .toStream()
+            .mapValues(count -> count.toString())
+            .to(args[3]);
+        new KafkaStreams(builder.build(), settings).start();
+    }
+}

@@ -1,0 +1,33 @@
+"""A program that works in the background, and that a check may kill."""
+
+import subprocess
+from typing import Self
+
+
+class Application:
+    """Is killed at the end of a `with` block. pytest shows its standard error on a failure."""
+
+    def __init__(self, *command: object) -> None:
+        self._command = [str(word) for word in command]
+        self._process = self._spawn()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._kill()
+
+    def restart(self) -> None:
+        """Sends SIGKILL first, unless the program has exited."""
+        self._kill()
+        self._process = self._spawn()
+
+    def exit_status(self) -> int | None:
+        return self._process.poll()
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(self._command, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL)
+
+    def _kill(self) -> None:
+        self._process.kill()
+        self._process.wait()
