@@ -6,13 +6,13 @@
 //! another leader, it drops the machine, and the next is built by replaying the log.
 
 pub mod group;
+mod pattern;
 #[cfg(test)]
 mod rig;
 pub mod transaction;
 
 use bytes::BytesMut;
 use kafka_protocol::protocol::StrBytes;
-use regex::{Regex, RegexBuilder};
 use ringmill_core::{ProducerId, TopicId, UniqueId, batch, runtime::Tick};
 use ringmill_net::{
     decode::DecodeError,
@@ -21,8 +21,6 @@ use ringmill_net::{
 
 /// The longest string that a record can hold.
 const MAX_TEXT_BYTES: usize = i16::MAX as usize;
-/// Bounds the memory and the time that a client's pattern can take.
-const MAX_PATTERN_BYTES: usize = 1 << 20;
 
 pub trait Machine {
     /// Takes in one record of the log, which may be part of a producer's `transaction`.
@@ -106,14 +104,6 @@ fn open(bytes: &[u8], first_flexible: i16) -> Result<(i16, Reader), DecodeError>
     let number = reader.i16()?;
     reader.is_flexible = number >= first_flexible;
     Ok((number, reader))
-}
-
-/// It must match a whole name, as in Kafka.
-fn compile_pattern(pattern: &str) -> Result<Regex, regex::Error> {
-    let build = |pattern: &str| RegexBuilder::new(pattern).size_limit(MAX_PATTERN_BYTES).build();
-    // By itself first, since the brackets could mend a broken one.
-    build(pattern)?;
-    build(&format!("^(?:{pattern})$"))
 }
 
 fn text(text: &str) -> StrBytes {

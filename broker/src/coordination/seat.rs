@@ -25,8 +25,9 @@ use crate::{
 };
 
 const LOAD_LIMIT: ReadLimit = ReadLimit { max_bytes: 256 << 10, at_least_one: true };
-/// After a failed load or append.
-const RETRY_PAUSE: Duration = Duration::from_secs(1);
+/// After a failed load or append. It doubles while the failures go on, as each costs a load.
+const FIRST_PAUSE: Duration = Duration::from_secs(1);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
 pub struct Seat<M: Hosted> {
     shard: Rc<Shard>,
@@ -206,15 +207,27 @@ impl<M: Hosted> Seat<M> {
     }
 
     async fn run(self: Rc<Self>) {
+        let (runtime, mut pause) = (&self.shard.runtime, FIRST_PAUSE);
         while self.leads() {
-            // The log reports its own errors.
-            if let Ok(machine) = self.load().await {
-                self.loaded.replace(Some((machine, M::Extra::default())));
-                _ = self.call(M::resume);
-                self.ring_alarms().await;
+            match self.load().await {
+                Ok(machine) => {
+                    let loaded_at = runtime.now();
+                    self.loaded.replace(Some((machine, M::Extra::default())));
+                    _ = self.call(M::resume);
+                    self.ring_alarms().await;
+                    if runtime.now() - loaded_at > LONGEST_PAUSE {
+                        pause = FIRST_PAUSE;
+                    }
+                }
+                Err(ReadError::Unavailable(_)) => {}
+                Err(_) if pause > FIRST_PAUSE => {}
+                Err(error) => {
+                    tracing::error!("{}: its coordinator cannot load: {error}", self.replica)
+                }
             }
             self.vacate();
-            self.shard.runtime.sleep(RETRY_PAUSE).await;
+            runtime.sleep(pause).await;
+            pause = (2 * pause).min(LONGEST_PAUSE);
         }
     }
 

@@ -135,7 +135,7 @@ impl Settings {
             spin_before_park: Duration::from_micros(values.number("ringmill.spin.before.park.us")),
             values,
         };
-        settings.check_together(&Default::default())?;
+        settings.check_upkeep()?;
         let mut notices = Vec::from_iter(ignored.notice());
         if let factor @ 2.. = settings.default_replication_factor
             && settings.cluster.is_alone()

@@ -137,6 +137,7 @@ fn a_refusal_is_one_line_with_the_key_and_the_fix() {
         ("colour=red", "no such setting; remove it"),
         ("node.id", "key=value"),
         ("log.dirs=", "write a value"),
+        ("log.retention.hours=0", "-1 keeps them"),
         ("ringmill.shards=0", "from 1 to 1024"),
         ("ringmill.cache.bytes=16m", "at least 1048576"),
         ("ringmill.durability=none", "sync or write"),

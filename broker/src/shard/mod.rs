@@ -17,6 +17,7 @@ use ringmill_core::{
     batch::Inflater,
     mailbox::Mailbox,
     runtime::{Network, Runtime},
+    sync::Latest,
 };
 use ringmill_net::Scratch;
 use ringmill_replication::{metadata::Image, replica::Replicas};
@@ -56,7 +57,7 @@ pub struct Shard {
     /// What clients are told, like `routes`. The replicas of all shards are never behind it.
     image: RefCell<Arc<Image>>,
     /// The node's, with what `image` has set at run time.
-    settings: RefCell<Arc<Settings>>,
+    settings: Latest<Arc<Settings>>,
 }
 
 impl Shard {
@@ -84,7 +85,7 @@ impl Shard {
             errands: flume::unbounded(),
             topics_version: Cell::new(0),
             replicas: OnceCell::new(),
-            settings: RefCell::new(Arc::new(node.settings.clone())),
+            settings: Latest::new(Arc::new(node.settings.clone())),
             image: RefCell::default(),
             node,
         })
@@ -104,7 +105,7 @@ impl Shard {
     }
 
     pub fn live_settings(&self) -> Arc<Settings> {
-        self.settings.borrow().clone()
+        self.settings.get()
     }
 
     /// What is left of the budget for replies that clients have not taken.

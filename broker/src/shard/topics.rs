@@ -127,7 +127,7 @@ impl Shard {
         }
         drop(routes);
         self.image.replace(publication.image.clone());
-        self.settings.replace(publication.settings.clone());
+        self.settings.set(publication.settings.clone());
 
         let size = |side: &Option<Arc<Topic>>| side.as_ref().map(|topic| topic.partitions.len());
         if changes.iter().any(|(change, _)| size(&change.before) != size(&change.after)) {

@@ -44,10 +44,17 @@ impl Shard {
     }
 
     async fn compact(self: Rc<Self>) {
+        let mut last_rolls = self.runtime.now();
         loop {
-            let mut due = Vec::new();
+            let (mut due, backoff) = (Vec::new(), self.live_settings().compaction_backoff());
+            let may_roll = self.runtime.now() - last_rolls >= backoff;
+            if may_roll {
+                last_rolls = self.runtime.now();
+            }
             for replica in self.replicas().all() {
-                replica.log().roll_if_overdue().await;
+                if may_roll {
+                    replica.log().roll_if_overdue().await;
+                }
                 due.extend(replica.log().compaction_need().map(|ratio| (ratio, replica)));
                 self.runtime.yield_if_needed().await;
             }
@@ -55,13 +62,13 @@ impl Shard {
             let mut has_progressed = false;
             for (_, replica) in due {
                 let before = replica.log().clean_end();
-                let compaction =
-                    async { replica.compact(&self.live_settings().compaction_budget()).await };
-                self.node.compactions.take(compaction).await;
+                let budget = || self.live_settings().compaction_budget();
+                self.node.compactions.take(replica.compact(&budget)).await;
                 has_progressed |= replica.log().clean_end() > before;
             }
             if !has_progressed {
-                self.runtime.sleep(self.live_settings().compaction_backoff()).await;
+                let changed = self.settings.until(|it| it.compaction_backoff() != backoff);
+                self.runtime.until(self.runtime.now() + backoff, changed).await;
             }
         }
     }

@@ -9,10 +9,9 @@ use kafka_protocol::{
         list_transactions_response as listed,
     },
 };
-use regex::Regex;
 
 use super::{State, Transactions};
-use crate::{Context, compile_pattern, text};
+use crate::{Context, pattern::NamePattern, text};
 
 /// Kafka has these too. No id is ever found in one of them here.
 const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
@@ -22,7 +21,7 @@ pub struct TransactionFilter {
     states: BTreeSet<String>,
     producers: BTreeSet<i64>,
     longer_than_ms: Option<i64>,
-    pattern: Option<Regex>,
+    pattern: Option<NamePattern>,
 }
 
 impl TransactionFilter {
@@ -33,7 +32,7 @@ impl TransactionFilter {
             producers: request.producer_id_filters.iter().map(|id| id.0).collect(),
             longer_than_ms: Some(request.duration_filter).filter(|&ms| ms >= 0),
             pattern: pattern
-                .map(compile_pattern)
+                .map(NamePattern::new)
                 .transpose()
                 .map_err(|_| ResponseError::InvalidRegularExpression)?,
         })
@@ -64,7 +63,7 @@ impl Transactions {
             (filter.states.is_empty() || filter.states.contains(it.state.name()))
                 && (filter.producers.is_empty() || filter.producers.contains(&it.producer.id.0))
                 && filter.longer_than_ms.is_none_or(|ms| cx.wall_clock_ms - it.started_ms > ms)
-                && filter.pattern.as_ref().is_none_or(|pattern| pattern.is_match(id))
+                && filter.pattern.as_ref().is_none_or(|pattern| pattern.matches(id))
         });
         let listed = passing.map(|(id, it)| {
             listed::TransactionState::default()

@@ -34,7 +34,7 @@ impl Replica {
     }
 
     /// As [`ringmill_storage::Log::compact`].
-    pub async fn compact(&self, budget: &CompactionBudget) {
+    pub async fn compact(&self, budget: &dyn Fn() -> CompactionBudget) {
         self.share_upkeep();
         self.log().compact(budget).await;
         self.share_upkeep();

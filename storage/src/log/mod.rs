@@ -45,11 +45,7 @@ pub use timestamps::TimestampMatch;
 pub use watch::Watch;
 pub(crate) use writer::Chores;
 
-use self::{
-    state::{LogState, NO_EPOCH},
-    tail::Tail,
-    writer::Writer,
-};
+use self::{state::LogState, tail::Tail, writer::Writer};
 use crate::{
     LogConfig, directory,
     store::{OpenSegment, Shared},
@@ -152,6 +148,7 @@ pub struct Log {
     head_writer: Mutex<()>,
     upkeep_is_over: Cell<bool>,
     compaction_failed_at: Cell<Option<Tick>>,
+    rolled_for_lag_at: Cell<Option<Tick>>,
     /// See [`Log::note_clean_everywhere`].
     clean_everywhere: Cell<Offset>,
     /// A read of the disk holds a part of it, and whoever removes or replaces segments all of it.
@@ -273,9 +270,8 @@ impl Log {
         let end = self.end_offset();
         let bad = AppendError::BadCopy(end);
         let batch = Batch::first(&bytes).ok().filter(Batch::crc_matches).ok_or(bad)?;
-        let is_only_gap = batch.record_count() == 0
-            && batch.end_offset() > end
-            && (batch.base_offset() < end || batch.leader_epoch() == NO_EPOCH);
+        let is_only_gap =
+            batch.record_count() == 0 && batch.end_offset() > end && batch.base_offset() < end;
         if !is_only_gap && !self.state.borrow().may_be_followed_by(&batch) {
             return Err(bad);
         }
@@ -284,8 +280,9 @@ impl Log {
         let gap = i32::try_from(gap_end.0 - end.0).map_err(|_| bad)?;
         self.shared.reserve_space(bytes.len() as u64)?;
         if gap > 0 {
-            // Compaction keeps the first batch of each epoch, so none begins in a gap.
-            let filler = batch::filler(end, gap, self.last_epoch().unwrap_or(NO_EPOCH));
+            // Compaction keeps the first batch of each epoch, so none begins in a gap. One at the
+            // very start takes the next batch's, so that a follower of any earlier one diverges.
+            let filler = batch::filler(end, gap, self.last_epoch().unwrap_or(batch.leader_epoch()));
             self.extend(filler.into(), Retain::Copy, now_ms);
         }
         if !is_only_gap {

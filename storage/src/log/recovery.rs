@@ -69,6 +69,7 @@ impl Log {
             head_writer: Mutex::new(()),
             upkeep_is_over: Cell::new(false),
             compaction_failed_at: Cell::new(None),
+            rolled_for_lag_at: Cell::new(None),
             clean_everywhere: Cell::default(),
             files: Budget::new(usize::MAX),
             cold_cursor: Cell::new(None),

@@ -14,9 +14,6 @@ use super::{
 };
 use crate::LogConfig;
 
-/// Of a filler at the very start of a log.
-pub const NO_EPOCH: LeaderEpoch = LeaderEpoch(-1);
-
 /// A boundary between batches. Positions count bytes through all segments, as they were appended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Mark {
@@ -203,7 +200,7 @@ impl LogState {
         assert!(self.may_be_followed_by(batch));
         let leaves_gap = batch.base_offset() > self.end_offset;
         self.active_mut().is_compacted |= leaves_gap;
-        if batch.leader_epoch() > self.epochs.last().map_or(NO_EPOCH, |&(epoch, _)| epoch) {
+        if self.epochs.last().is_none_or(|&(epoch, _)| batch.leader_epoch() > epoch) {
             self.epochs.push((batch.leader_epoch(), batch.base_offset()));
         }
         self.active_mut().replay(batch, config, now_ms);

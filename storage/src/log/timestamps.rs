@@ -1,8 +1,10 @@
 //! Finds records by time.
 
+use std::{cell::Cell, ops::Range};
+
 use ringmill_core::{
     Offset,
-    batch::{Batch, Inflater},
+    batch::{Inflater, NO_TIMESTAMP},
 };
 
 use super::{Log, Reach, ReadError, ReadLimit};
@@ -33,9 +35,50 @@ impl Log {
             let disk = self.shared.runtime.disk();
             (segment.base_offset, segment.time_index.floor(disk, path, timestamp as u64))
         };
-        let mut offset = base_offset + search.await?.map_or(0, |(_, relative)| relative.into());
+        let from = base_offset + search.await?.map_or(0, |(_, relative)| relative.into());
         drop(files);
-        while offset.max(self.start_offset()) < self.high_watermark().offset {
+        self.scan(from..Offset(i64::MAX), &Cell::new(timestamp), |_| true).await
+    }
+
+    /// The first record that has the largest timestamp, once all that is appended now is stored.
+    pub async fn find_max_timestamp(&self) -> Result<Option<TimestampMatch>, ReadError> {
+        let (first, first_end, of_later) = {
+            let state = self.state.borrow();
+            let index = state.index_of(state.bounds.start);
+            let later = state.segments[index + 1..].iter().map(|it| it.max_timestamp).max();
+            (
+                state.segments[index].max_timestamp,
+                state.end_of(index),
+                later.unwrap_or(NO_TIMESTAMP),
+            )
+        };
+        self.until_stored(self.end_offset()).await?;
+        if let found @ Some(_) = self.find_timestamp(first.max(of_later).max(0)).await? {
+            return Ok(found);
+        }
+        // The first segment's largest may lie before the log's start.
+        let (floor, mut best) = (Cell::new(of_later.max(0)), None);
+        let note = |found: TimestampMatch| {
+            floor.set(found.timestamp.saturating_add(1));
+            best = Some(found);
+            false
+        };
+        if self.start_offset() > self.state.borrow().segment_of(self.start_offset()).base_offset {
+            self.scan(self.start_offset()..first_end, &floor, note).await?;
+        }
+        if best.is_some() { Ok(best) } else { self.find_timestamp(of_later.max(0)).await }
+    }
+
+    /// The first readable record within `offsets` that is no older than `floor`, and `suits`.
+    async fn scan(
+        &self,
+        offsets: Range<Offset>,
+        floor: &Cell<i64>,
+        mut suits: impl FnMut(TimestampMatch) -> bool,
+    ) -> Result<Option<TimestampMatch>, ReadError> {
+        // A batch's size was bounded when it was produced.
+        let (mut offset, mut inflater) = (offsets.start, Inflater::new(usize::MAX));
+        while offset.max(self.start_offset()) < self.high_watermark().offset.min(offsets.end) {
             let start = self.start_offset();
             let fetched = match self.read(offset.max(start), SCAN_LIMIT, Reach::HighWatermark).await
             {
@@ -44,49 +87,24 @@ impl Log {
                 fetched => fetched?,
             };
             for batch in fetched.batches() {
-                if batch.max_timestamp() >= timestamp
-                    && let found @ Some(_) = first_record_from(&batch, start, timestamp)?
-                {
-                    return Ok(found);
-                }
                 offset = batch.end_offset();
+                if batch.max_timestamp() < floor.get() {
+                    continue;
+                }
+                let damaged = || ReadError::Damaged(batch.base_offset());
+                for record in batch.records(&mut inflater).map_err(|_| damaged())? {
+                    let record = record.map_err(|_| damaged())?;
+                    let found = TimestampMatch {
+                        offset: batch.base_offset() + record.offset_delta.into(),
+                        timestamp: record.timestamp,
+                    };
+                    if found.timestamp >= floor.get() && found.offset >= start && suits(found) {
+                        return Ok(Some(found));
+                    }
+                }
             }
             self.shared.runtime.yield_if_needed().await;
         }
         Ok(None)
     }
-
-    /// The first record that has the largest timestamp, once all that is appended now is stored.
-    pub async fn find_max_timestamp(&self) -> Result<Option<TimestampMatch>, ReadError> {
-        let largest = {
-            let state = self.state.borrow();
-            state.segments[state.index_of(state.bounds.start)..]
-                .iter()
-                .map(|it| it.max_timestamp)
-                .max()
-        };
-        self.until_stored(self.end_offset()).await?;
-        match largest {
-            Some(timestamp @ 0..) => self.find_timestamp(timestamp).await,
-            _ => Ok(None),
-        }
-    }
-}
-
-fn first_record_from(
-    batch: &Batch<'_>,
-    start: Offset,
-    timestamp: i64,
-) -> Result<Option<TimestampMatch>, ReadError> {
-    // The batch's size was bounded when it was produced.
-    let mut inflater = Inflater::new(usize::MAX);
-    let damaged = || ReadError::Damaged(batch.base_offset());
-    for record in batch.records(&mut inflater).map_err(|_| damaged())? {
-        let record = record.map_err(|_| damaged())?;
-        let offset = batch.base_offset() + record.offset_delta.into();
-        if record.timestamp >= timestamp && offset >= start {
-            return Ok(Some(TimestampMatch { offset, timestamp: record.timestamp }));
-        }
-    }
-    Ok(None)
 }

@@ -10,7 +10,7 @@ use std::{
 use fastrand::Rng;
 use futures_util::future::join;
 use ringmill_core::{
-    Offset, ProducerId,
+    LeaderEpoch, Offset, ProducerId,
     batch::{Batch, BatchBuilder, Codec, Inflater, ProducerStamp},
     runtime::sim::{Crash, Simulation},
 };
@@ -125,7 +125,7 @@ impl Model {
             log.note_clean_everywhere(log.clean_end());
             let is_compacting = Cell::new(true);
             let compact = async {
-                log.compact(&budget).await;
+                log.compact(&|| budget).await;
                 is_compacting.set(false);
             };
             let traffic = async {
@@ -202,7 +202,7 @@ pub async fn put(node: &Node, key: u8, value: Option<&[u8]>, producer: Option<Pr
 }
 
 async fn compacted_offsets(node: &Node) -> Vec<i64> {
-    node.logs[0].compact(&ROOMY).await;
+    node.logs[0].compact(&|| ROOMY).await;
     read_entries(&node.logs[0]).await.unwrap().iter().map(|entry| entry.offset).collect()
 }
 
@@ -289,5 +289,49 @@ fn a_new_replica_of_a_compacted_log_has_its_records_and_knows_its_producers() {
         assert_eq!(read_entries(&node.logs[1]).await, original);
         let retry = rig::append(&node.logs[1], &rig::batch(&[1], 1, Some(stamp(1))));
         assert_eq!(retry.unwrap().base_offset, Offset(2));
+    });
+}
+
+#[test]
+fn a_gap_at_the_start_of_a_copy_is_not_taken_for_an_earlier_epochs_records() {
+    setup(CONFIG).run(&Simulation::new(1), async |node| {
+        let mut batch = rig::batch(&[1], 1, None);
+        ringmill_core::batch::stamp(&mut batch, Offset(50), LeaderEpoch(4));
+        node.logs[0].append_copy(batch.into(), Retain::Copy, 0).unwrap();
+        assert_eq!(node.logs[0].end_of_epoch(LeaderEpoch(3)), (None, Offset(0)));
+    });
+}
+
+#[test]
+fn old_timestamps_cause_one_roll_for_each_maximum_lag() {
+    setup(CompactionConfig { max_lag_ms: HOUR_MS, ..CONFIG }).run(
+        &Simulation::new(1),
+        async |node| {
+            let (log, mut clean_ends) = (&node.logs[0], Vec::new());
+            for _ in 0..4 {
+                rig::store(log, &rig::batch(&[1], 1, None)).await;
+                log.roll_if_overdue().await;
+                log.compact(&|| ROOMY).await;
+                clean_ends.push(log.clean_end().0);
+                node.runtime.sleep(Duration::from_secs(25 * 60)).await;
+            }
+            assert_eq!(clean_ends, [1, 1, 1, 4]);
+        },
+    );
+}
+
+#[test]
+fn a_slow_compaction_follows_a_new_limit_and_lets_retention_have_its_turn() {
+    let mut setup = setup(CONFIG);
+    setup.log.retention_bytes = Some(4000);
+    setup.run(&Simulation::new(1), async |node| {
+        for key in 0..8 {
+            put(node, key, Some(b""), None).await;
+        }
+        let lifted_at = node.runtime.now() + Duration::from_secs(10);
+        let slow = CompactionBudget { io_bytes_per_second: 1.0, ..ROOMY };
+        node.logs[0].compact(&|| if node.runtime.now() < lifted_at { slow } else { ROOMY }).await;
+        assert!((lifted_at..lifted_at + Duration::from_secs(1)).contains(&node.runtime.now()));
+        assert_eq!((node.logs[0].start_offset(), node.logs[0].clean_end()), (Offset(5), Offset(7)));
     });
 }

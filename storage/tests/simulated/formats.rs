@@ -7,6 +7,10 @@ use ringmill_core::{Offset, ProducerId, batch::ProducerStamp, runtime::sim::Simu
 use crate::{
     compaction,
     rig::{self, Setup},
+    transactions::{
+        Event::{End, Write},
+        consume,
+    },
 };
 
 macro_rules! golden {
@@ -28,13 +32,15 @@ const VERSION_1: Files = golden!["golden-v1":
     "t-0/ringmill-checkpoint",
 ];
 
-/// A compacted log with a raised start. Its journal is as in version 1, and is left out.
+/// A compacted log with a raised start, an aborted transaction and an open one.
+/// Its journal is as in version 1, and is left out.
 const VERSION_2: Files = golden!["golden-v2":
     "t-0/00000000000000000000.log",
     "t-0/00000000000000000001.log",
     "t-0/00000000000000000002.log",
     "t-0/00000000000000000002.timeindex",
     "t-0/00000000000000000003.log",
+    "t-0/00000000000000000003.txnindex",
     "t-0/partition.metadata",
     "t-0/ringmill-checkpoint",
     "t-0/ringmill-head",
@@ -69,9 +75,8 @@ fn version_1_opens_whole() {
 fn version_2_opens_whole() {
     compaction::setup(compaction::CONFIG).run(&restored(VERSION_2), async |node| {
         let log = &node.logs[0];
-        let found = rig::read_all(log).await.unwrap();
-        let entries = found.iter().flat_map(|batch| compaction::entries(batch));
-        assert_eq!(Vec::from_iter(entries.map(|it| (it.offset, it.key))), [(2, 2), (3, 3)]);
+        assert_eq!(consume(log, Offset(1)).await, [(2, 2), (3, 3)].into());
+        assert_eq!((log.last_stable().offset, log.end_offset()), (Offset(6), Offset(7)));
         assert_eq!((log.start_offset(), log.clean_end()), (Offset(1), Offset(3)));
         assert_eq!(rig::append(log, &batch(1)).unwrap().base_offset, Offset(1), "a duplicate");
     });
@@ -86,7 +91,14 @@ fn this_release_writes_version_2() {
             compaction::put(node, key, Some(b"v"), Some(stamp)).await;
         }
         node.logs[0].raise_start(Offset(1)).await.unwrap();
-        node.logs[0].compact(&compaction::ROOMY).await;
+        node.logs[0].compact(&|| compaction::ROOMY).await;
+        for event in [
+            Write { producer: 1, key: 4 },
+            End { producer: 1, commits: false },
+            Write { producer: 2, key: 5 },
+        ] {
+            rig::store(&node.logs[0], &event.batch()).await;
+        }
         node.close().await.unwrap();
     });
     for (path, bytes) in VERSION_2 {

@@ -8,3 +8,4 @@ mod logs;
 mod replication;
 mod retention;
 mod rig;
+mod transactions;

@@ -94,3 +94,19 @@ fn a_start_that_was_raised_holds_through_a_crash_at_any_step() {
         }
     }
 }
+
+#[test]
+fn the_largest_timestamp_is_sought_from_the_start_on() {
+    setup(None, None).run(&Simulation::new(1), async |node| {
+        for timestamps in [&[900, 500, 700, 700, 300][..], &[400, 600, 1, 1, 1]] {
+            rig::store(&node.logs[0], &rig::batch(timestamps, 400, None)).await;
+        }
+        for (start, expected) in
+            [(0, Some(0)), (1, Some(2)), (4, Some(6)), (7, Some(7)), (10, None)]
+        {
+            node.logs[0].raise_start(Offset(start)).await.unwrap();
+            let found = node.logs[0].find_max_timestamp().await.unwrap();
+            assert_eq!(found.map(|it| it.offset.0), expected);
+        }
+    });
+}

@@ -11,13 +11,14 @@ use ringmill_core::PartitionId;
 
 use super::ConsumerGroup;
 use crate::{
-    MAX_TEXT_BYTES, compile_pattern,
+    MAX_TEXT_BYTES,
     group::{
         GroupSettings, Step,
         records::{
             Client, ConsumerChange, Held, MemberState, Partitions, Profile, Progress, by_topic,
         },
     },
+    pattern::NamePattern,
     text,
 };
 
@@ -101,7 +102,7 @@ impl ConsumerGroup {
             ResponseError::InvalidRegularExpression,
             "The pattern is no RE2 expression, or is too large.",
         );
-        new.map_or(Ok(()), |pattern| compile_pattern(pattern).map(drop).map_err(|_| refusal))
+        new.map_or(Ok(()), |pattern| NamePattern::new(pattern).map(drop).map_err(|_| refusal))
     }
 
     pub fn heartbeat(

@@ -5,9 +5,7 @@ use std::{
     hash::Hasher,
 };
 
-use regex::Regex;
-
-use crate::{Topics, compile_pattern, group::records::Profile};
+use crate::{Topics, group::records::Profile, pattern::NamePattern};
 
 #[derive(Default)]
 pub struct Subscriptions {
@@ -21,7 +19,7 @@ pub struct Subscriptions {
 #[derive(Default)]
 struct Pattern {
     members: usize,
-    regex: Option<Regex>,
+    regex: Option<NamePattern>,
     /// With the version of the topics that they were found in.
     matches: Option<(u64, Vec<String>)>,
 }
@@ -60,9 +58,9 @@ impl Subscriptions {
         }
         for (source, pattern) in &mut self.patterns {
             if pattern.matches.as_ref().is_none_or(|(at, _)| *at != version) {
-                pattern.regex = pattern.regex.take().or_else(|| compile_pattern(source).ok());
+                pattern.regex = pattern.regex.take().or_else(|| NamePattern::new(source).ok());
                 let is_match =
-                    |name: &&str| pattern.regex.as_ref().is_some_and(|it| it.is_match(name));
+                    |name: &&str| pattern.regex.as_ref().is_some_and(|it| it.matches(name));
                 pattern.matches =
                     Some((version, known.names().filter(is_match).map(str::to_owned).collect()));
             }

@@ -85,6 +85,17 @@ fn entering(member_id: &str) -> ConsumerGroupHeartbeatRequest {
         .with_topic_partitions(Some(Vec::new()))
 }
 
+/// For partition 0 of `topic`.
+fn committing((member_id, epoch): (&str, i32), topic: &str, offset: i64) -> OffsetCommitRequest {
+    let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
+    let topic = OffsetCommitRequestTopic::default().with_name(text(topic).into());
+    OffsetCommitRequest::default()
+        .with_group_id(group_id())
+        .with_member_id(text(member_id))
+        .with_generation_id_or_member_epoch(epoch)
+        .with_topics(vec![topic.with_partitions(vec![partition])])
+}
+
 impl World {
     /// The replies that have become ready, by ticket.
     fn joined(&mut self) -> Vec<JoinGroupResponse> {
@@ -143,21 +154,13 @@ impl World {
         assert_eq!(self.call(|groups, cx| groups.leave(cx, "g", &leaving)), Ok(vec![Ok(())]));
     }
 
-    /// Commits partition 0 of `topic`.
     fn commit(
         &mut self,
-        (member_id, epoch): (&str, i32),
+        member: (&str, i32),
         topic: &str,
         offset: i64,
     ) -> Result<(), ResponseError> {
-        let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
-        let topic = OffsetCommitRequestTopic::default().with_name(text(topic).into());
-        let request = OffsetCommitRequest::default()
-            .with_group_id(group_id())
-            .with_member_id(text(member_id))
-            .with_generation_id_or_member_epoch(epoch)
-            .with_topics(vec![topic.with_partitions(vec![partition])]);
-        self.call(|groups, cx| groups.commit_offsets(cx, 9, &request))?[0]
+        self.call(|groups, cx| groups.commit_offsets(cx, 9, &committing(member, topic, offset)))?[0]
     }
 
     /// The group's type and state.

@@ -86,3 +86,29 @@ fn a_log_of_every_kind_of_record_is_written_and_read_as_it_always_was() {
     world.fail_over();
     assert_eq!(world.call(|groups, cx| groups.describe_consumer(cx, "g")), before);
 }
+
+#[test]
+fn of_pending_commits_the_last_in_the_log_wins_wherever_the_markers_fall() {
+    let end = |world: &mut World, producer, commits| {
+        let (producer, epoch, coordinator_epoch) = (ProducerId(producer), 0, 0);
+        world.machine.replay_marker(batch::Marker { producer, epoch, commits, coordinator_epoch });
+        world.offsets().pop().map(|(_, offset)| offset)
+    };
+    for (markers, expected) in [
+        ([(1, true), (2, true)], [Some(1), Some(2)]),
+        ([(2, true), (1, true)], [Some(2), Some(2)]),
+        ([(2, false), (1, true)], [None, Some(1)]),
+        ([(1, false), (2, false)], [None, None]),
+    ] {
+        let mut world = world();
+        for producer in [1, 2] {
+            let request = committing(OUTSIDER, "t", producer);
+            world
+                .call(|it, cx| it.commit_in_transaction(cx, ProducerId(producer), &request))
+                .unwrap();
+        }
+        world.pass_ms(RETENTION_MS / 2);
+        assert_eq!(markers.map(|(producer, commits)| end(&mut world, producer, commits)), expected);
+        assert_eq!(world.state().is_some(), expected[1].is_some());
+    }
+}

@@ -3,13 +3,15 @@
 //! A key is known by 96 bits of SipHash under a key that is drawn for each map. Nobody can aim at a
 //! collision, and by chance a billion records meet one in a full map of 128 MiB once in 10^13 passes.
 
-use ringmill_core::Offset;
+use ringmill_core::{Offset, runtime::Runtime};
 use siphasher::sip128::SipHasher13;
 
 use crate::CompactionBudget;
 
 /// The hash, and the offset counted from one. All zero while it is free.
 type Slot = [u32; 4];
+
+const SLOTS_PER_TURN: usize = 4096;
 
 pub struct KeyMap {
     hasher: SipHasher13,
@@ -21,11 +23,22 @@ pub struct KeyMap {
 
 impl KeyMap {
     /// For offsets from `first` on, of which there are `count`.
-    pub fn new(first: Offset, count: u64, budget: &CompactionBudget, seed: [u64; 2]) -> KeyMap {
+    pub async fn new(
+        first: Offset,
+        count: u64,
+        budget: &CompactionBudget,
+        runtime: &Runtime,
+    ) -> KeyMap {
         let length = (budget.map_bytes / size_of::<Slot>()).min(2 * count as usize).max(2);
         let room = ((length as f64 * budget.load_factor) as usize).clamp(1, length - 1);
-        let hasher = SipHasher13::new_with_keys(seed[0], seed[1]);
-        KeyMap { hasher, first, slots: vec![[0; 4]; length], room }
+        let hasher = SipHasher13::new_with_keys(runtime.random(), runtime.random());
+        // Otherwise the first few keys would fault all pages in, which stalls the shard.
+        let mut slots = Vec::with_capacity(length);
+        while slots.len() < length {
+            slots.resize(length.min(slots.len() + SLOTS_PER_TURN), [0; 4]);
+            runtime.yield_now().await;
+        }
+        KeyMap { hasher, first, slots, room }
     }
 
     /// False if there is no room for it.

@@ -73,18 +73,27 @@ impl Log {
     /// Closes the newest segment if `max.compaction.lag.ms` demands that it be compacted.
     pub async fn roll_if_overdue(&self) {
         let Some(config) = self.config.get().compaction else { return };
-        if self.is_overdue(self.state.borrow().active(), &config) && self.check_upkeep().is_ok() {
+        // A record with an old timestamp is overdue on arrival, and each roll costs a compaction.
+        let (now, lag) =
+            (self.shared.runtime.now(), Duration::from_millis(config.max_lag_ms as u64));
+        let has_waited = self.rolled_for_lag_at.get().is_none_or(|at| now - at >= lag);
+        if has_waited
+            && self.is_overdue(self.state.borrow().active(), &config)
+            && self.check_upkeep().is_ok()
+        {
+            self.rolled_for_lag_at.set(Some(now));
             self.state.borrow_mut().roll();
             self.flush(Chores { checkpoint: true, ..Chores::default() }).await;
         }
     }
 
-    /// Compacts all that may be. Do not drop the future: closing the log ends it soon.
-    pub async fn compact(&self, budget: &CompactionBudget) {
-        let _upkeep = self.upkeep.lock().await;
+    /// Compacts all that may be, within a budget that may change meanwhile. Do not drop the future: closing the log ends it soon.
+    pub async fn compact(&self, budget: &dyn Fn() -> CompactionBudget) {
         let Some(config) = self.config.get().compaction else { return };
         let target = self.cleanable_end(&config);
-        while self.clean_end() < target {
+        // Retention skips a log while a pass has it, so it gets its turn before each.
+        while self.apply_retention().await.is_ok() && self.clean_end() < target {
+            let _upkeep = self.upkeep.lock().await;
             let Err(cause) = Pass::new(self, config, budget).run(target).await else { continue };
             if self.check_upkeep().is_ok() && self.config.get().compaction.is_some() {
                 tracing::error!(

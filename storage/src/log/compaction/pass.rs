@@ -39,9 +39,11 @@ struct Mapped {
 
 struct Pace<'a> {
     log: &'a Log,
-    budget: &'a CompactionBudget,
+    budget: &'a dyn Fn() -> CompactionBudget,
     work_bytes: usize,
-    next_io: Tick,
+    /// What has been read and written since `last_read`.
+    io_bytes: usize,
+    last_read: Tick,
 }
 
 impl Pace<'_> {
@@ -53,27 +55,25 @@ impl Pace<'_> {
         }
     }
 
-    fn note_io(&mut self, bytes: usize) {
-        let cost = Duration::try_from_secs_f64(bytes as f64 / self.budget.io_bytes_per_second);
-        self.next_io = self.next_io.max(self.log.shared.runtime.now()) + cost.unwrap_or_default();
-    }
-
     async fn read(&mut self, offset: Offset) -> Result<Fetched, Abandoned> {
         let runtime = &self.log.shared.runtime;
         loop {
             self.log.check_upkeep()?;
             self.log.config().compaction.ok_or(Unavailable::Closed)?;
-            if runtime.now() >= self.next_io {
+            let seconds = self.io_bytes as f64 / (self.budget)().io_bytes_per_second;
+            let next_read = self.last_read + Duration::from_secs_f64(seconds);
+            if runtime.now() >= next_read {
                 break;
             }
-            // In steps, so that closing the log never waits long.
-            runtime.sleep((self.next_io - runtime.now()).min(Duration::from_millis(50))).await;
+            // In steps, so that neither closing the log nor a new limit waits long.
+            runtime.sleep((next_read - runtime.now()).min(Duration::from_millis(50))).await;
         }
-        let limit = ReadLimit { max_bytes: self.budget.io_bytes, at_least_one: true };
+        self.last_read = runtime.now();
+        let limit = ReadLimit { max_bytes: (self.budget)().io_bytes, at_least_one: true };
         let mut fetched = self.log.read(offset, limit, Reach::End).await?;
         let end = fetched.batches().last().map_or(offset, |batch| batch.end_offset());
         fetched.aborted = self.log.aborted_within(offset..end).await?;
-        self.note_io(fetched.bytes);
+        self.io_bytes = fetched.bytes;
         Ok(fetched)
     }
 }
@@ -92,12 +92,16 @@ fn damaged<E>(batch: &Batch<'_>) -> impl Fn(E) -> ReadError + use<E> {
 }
 
 impl<'a> Pass<'a> {
-    pub fn new(log: &'a Log, config: CompactionConfig, budget: &'a CompactionBudget) -> Pass<'a> {
+    pub fn new(
+        log: &'a Log,
+        config: CompactionConfig,
+        budget: &'a dyn Fn() -> CompactionBudget,
+    ) -> Pass<'a> {
         let runtime = &log.shared.runtime;
         Pass {
             log,
             config,
-            pace: Pace { log, budget, work_bytes: 0, next_io: runtime.now() },
+            pace: Pace { log, budget, work_bytes: 0, io_bytes: 0, last_read: runtime.now() },
             // A batch's size was bounded when it was produced.
             inflater: Inflater::new(usize::MAX),
             now_ms: runtime.wall_clock_ms(),
@@ -112,7 +116,7 @@ impl<'a> Pass<'a> {
         while from < mapped.end {
             let (sources, end) = self.next_group(from, mapped.end);
             let mut rewritten =
-                Rewritten::create(self.log, sources, self.pace.budget.io_bytes).await?;
+                Rewritten::create(self.log, sources, (self.pace.budget)().io_bytes).await?;
             let filled = self.fill(&mut rewritten, from..end, &mapped).await;
             rewritten.conclude(filled, end, mapped.end.min(end)).await?;
             from = end;
@@ -121,10 +125,11 @@ impl<'a> Pass<'a> {
     }
 
     async fn map_keys(&mut self, dirty: Range<Offset>) -> Result<Mapped, Abandoned> {
-        let seed = [(); 2].map(|()| self.log.shared.runtime.random());
-        let count = (dirty.end.0 - dirty.start.0) as u64;
-        let (mut keys, mut next) =
-            (KeyMap::new(dirty.start, count, self.pace.budget, seed), dirty.start);
+        let count = (dirty.end.0 - dirty.start.0).max(0) as u64;
+        let (mut keys, mut next) = (
+            KeyMap::new(dirty.start, count, &(self.pace.budget)(), &self.log.shared.runtime).await,
+            dirty.start,
+        );
         while next < dirty.end {
             let fetched = self.pace.read(next).await?;
             self.verdicts.set_aborted(&fetched.aborted);
@@ -183,7 +188,7 @@ impl<'a> Pass<'a> {
                 if let Some(kept) = self.filter(batch, mapped, next == offsets.end).await? {
                     self.verdicts.note_kept(&kept);
                     out.append(&kept).await?;
-                    self.pace.note_io(kept.len());
+                    self.pace.io_bytes += kept.len();
                 }
                 self.pace.note_work(batch.size()).await;
             }

@@ -43,7 +43,7 @@ fn mutate(rng: &mut fastrand::Rng, bytes: &mut [u8], start: usize) {
 #[test]
 fn a_mutated_request_is_answered_or_closes_its_connection() {
     // Without a limit, a mutation can validly ask for very many partitions.
-    let mut capped = Capped::start_with(Setup::new().set("ringmill.max.partitions", 110));
+    let mut capped = Capped::start_with(Setup::new().set("ringmill.max.partitions", 160));
     let topic = capped.bystander.create_topic(2);
     capped.bystander.produce(&topic, 0, plain(["v"])).unwrap();
     let sentinel = frame(0, SENTINEL_ID, &ApiVersionsRequest::default());

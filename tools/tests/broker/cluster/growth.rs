@@ -10,7 +10,7 @@ use super::*;
 use crate::rig::{Cluster, Setup, load::Traffic, outcome, seeded_rng, wait_for, wait_until};
 
 /// `None` cancels.
-fn reassign(
+pub fn reassign(
     cluster: &Cluster,
     topic: &Topic,
     partition: i32,

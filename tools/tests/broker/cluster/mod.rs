@@ -6,6 +6,7 @@ mod faults;
 mod groups;
 mod growth;
 mod protocol;
+mod transactions;
 mod upkeep;
 
 use kafka_protocol::ResponseError;

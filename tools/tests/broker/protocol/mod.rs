@@ -9,4 +9,5 @@ mod long_poll;
 mod policies;
 mod produce;
 mod sessions;
+mod transactions;
 mod validation;

@@ -11,6 +11,8 @@ pub mod load;
 mod process;
 pub mod requests;
 pub mod samples;
+mod transaction_samples;
+pub mod transactions;
 
 use std::{
     collections::BTreeMap,

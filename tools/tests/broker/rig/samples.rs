@@ -19,9 +19,10 @@ use kafka_protocol::{
 use super::{
     Client, Topic, batches, decode_response, frame,
     requests::{LATEST, TIMEOUT_MS, appended, fetched},
+    transactions::patiently,
 };
 
-pub const SERVED: [(ApiKey, RangeInclusive<i16>); 37] = [
+pub const SERVED: [(ApiKey, RangeInclusive<i16>); 45] = [
     (ApiKey::Produce, 3..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -59,6 +60,14 @@ pub const SERVED: [(ApiKey, RangeInclusive<i16>); 37] = [
     (ApiKey::DeleteGroups, 0..=2),
     (ApiKey::ConsumerGroupHeartbeat, 0..=1),
     (ApiKey::ConsumerGroupDescribe, 0..=1),
+    (ApiKey::AddPartitionsToTxn, 0..=5),
+    (ApiKey::AddOffsetsToTxn, 0..=4),
+    (ApiKey::EndTxn, 0..=5),
+    (ApiKey::TxnOffsetCommit, 0..=5),
+    (ApiKey::WriteTxnMarkers, 1..=1),
+    (ApiKey::DescribeProducers, 0..=0),
+    (ApiKey::DescribeTransactions, 0..=0),
+    (ApiKey::ListTransactions, 0..=2),
 ];
 
 pub const CORRELATION_ID: i32 = 0x0102_0304;
@@ -76,6 +85,7 @@ pub struct Sample {
 /// Later samples rest on earlier ones.
 pub fn all(client: &mut Client, topic: &Topic) -> Vec<Sample> {
     client.await_group(topic);
+    patiently(|| client.init_transactor(&topic.init_transactor(TIMEOUT_MS))).unwrap();
     let versions = |(key, versions): (ApiKey, RangeInclusive<i16>)| {
         versions.map(move |version| for_version(key, version, topic))
     };
@@ -173,6 +183,7 @@ fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
             reply.topics[0].partitions[0].low_watermark == 0
         }),
         _ => super::group_samples::for_version(key, version, topic)
+            .or_else(|| super::transaction_samples::for_version(key, version, topic))
             .unwrap_or_else(|| super::cluster_samples::for_version(key, version, topic)),
     }
 }
