@@ -67,17 +67,18 @@ pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
 }
 
 impl Rig<'_> {
+    /// Each part is boxed, or their sum overflows the stack of a debug build.
     async fn measure_all(&self, results: &mut Results) -> anyhow::Result<()> {
         for rows in self.options.rows().chunk_by(|left, right| left.part() == right.part()) {
             match rows[0].part() {
-                Part::Single | Part::Cluster => self.measure_rows(rows, results).await?,
-                Part::Compaction => upkeep::measure(self, rows, results).await?,
+                Part::Single | Part::Cluster => Box::pin(self.measure_rows(rows, results)).await?,
+                Part::Compaction => Box::pin(upkeep::measure(self, rows, results)).await?,
                 Part::Transactions => {
-                    requests::measure::<Transactions>(self, rows, results).await?
+                    Box::pin(requests::measure::<Transactions>(self, rows, results)).await?
                 }
                 Part::Commits => {
                     requests::raise_descriptor_limit(self.options.groups())?;
-                    requests::measure::<Groups>(self, rows, results).await?;
+                    Box::pin(requests::measure::<Groups>(self, rows, results)).await?;
                 }
             }
         }

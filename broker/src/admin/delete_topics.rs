@@ -7,7 +7,7 @@ use kafka_protocol::{
         delete_topics_response::DeletableTopicResult,
     },
 };
-use ringmill_replication::controller::{Refusal, TopicRef};
+use ringmill_replication::controller::{Refusal, TRANSACTIONS_TOPIC, TopicRef};
 
 use super::{Call, per_topic, wire};
 
@@ -46,6 +46,11 @@ fn check(call: &Call<'_>, topic: &DeleteTopicState) -> Result<TopicRef, Refusal>
             _ => ResponseError::TopicDeletionDisabled,
         };
         return Err(Refusal::new(error, "This broker has delete.topic.enable=false."));
+    }
+    let name_of_id = call.image.topic_by_id(topic.topic_id.into()).map(|it| it.name.as_str());
+    if topic.name.as_ref().map(|it| it.as_str()).or(name_of_id) == Some(TRANSACTIONS_TOPIC) {
+        let reason = "Without this topic, no open transaction would ever end.";
+        return Err(Refusal::new(ResponseError::InvalidRequest, reason));
     }
     match (&topic.name, topic.topic_id.is_nil()) {
         (Some(name), true) => Ok(TopicRef::Name(name.to_string())),

@@ -40,17 +40,19 @@ use crate::{
 /// A tagged field of ours, without content: the marker's epoch is above that of its records.
 const RAISES_EPOCH_TAG: i32 = 10_000;
 const COMMIT_PATIENCE: Duration = Duration::from_secs(5);
+const COMPLAIN_AFTER: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Tries until every partition has its marker, or `tenure` is gone.
 pub(super) async fn deliver(seat: Rc<Seat<Transactions>>, tenure: Weak<()>, mut ending: Ending) {
     let (shard, mut pause) = (seat.shard(), FIRST_PAUSE);
+    let (mut complain_at, mut last_error) = (Some(shard.runtime.now() + COMPLAIN_AFTER), None);
     loop {
         let is_decided = seat.committed().await.is_ok();
         if is_decided && tenure.strong_count() > 0 {
             let coordinator_epoch = seat.replica().state().leader_epoch.0;
-            send_round(shard, &mut ending, coordinator_epoch).await;
+            last_error = send_round(shard, &mut ending, coordinator_epoch).await;
         }
         if tenure.strong_count() == 0 {
             return;
@@ -59,13 +61,26 @@ pub(super) async fn deliver(seat: Rc<Seat<Transactions>>, tenure: Weak<()>, mut 
             _ = seat.call(|machine, cx| machine.complete(cx, &ending));
             return;
         }
+        if complain_at.take_if(|at| *at <= shard.runtime.now()).is_some() {
+            let Ending { id, partitions, .. } = &ending;
+            let cause = match (is_decided, last_error) {
+                (false, _) => format!("{} cannot commit", seat.replica()),
+                (true, Some(error)) => format!("a leader answers {error}"),
+                (true, None) => "a leader is missing or silent".to_owned(),
+            };
+            tracing::warn!(?id, ?partitions, "a transaction cannot end yet: {cause}");
+        }
         shard.runtime.sleep(pause).await;
         pause = (2 * pause).min(LONGEST_PAUSE);
     }
 }
 
-/// Leaves in `ending` the partitions that still lack their marker.
-async fn send_round(shard: &Rc<Shard>, ending: &mut Ending, coordinator_epoch: i32) {
+/// Leaves in `ending` the partitions that still lack their marker, and gives one of their errors.
+async fn send_round(
+    shard: &Rc<Shard>,
+    ending: &mut Ending,
+    coordinator_epoch: i32,
+) -> Option<ResponseError> {
     let template = WritableTxnMarker::default()
         .with_producer_id(ending.producer.id.0.into())
         .with_producer_epoch(ending.producer.epoch)
@@ -82,17 +97,21 @@ async fn send_round(shard: &Rc<Shard>, ending: &mut Ending, coordinator_epoch: i
         }
     };
     let results = join_all(by_leader(shard, &mut ending.partitions).into_iter().map(send)).await;
+    let mut last_error = None;
     for topic in results.into_iter().flatten().flat_map(|result| result.topics) {
         let Some(due) = ending.partitions.get_mut(topic.name.as_str()) else { continue };
-        // A producer gets a later epoch only after this marker, so then it is a repeat.
-        let is_done = |code| code == 0 || code == ResponseError::InvalidProducerEpoch.code();
-        topic
-            .partitions
-            .iter()
-            .filter(|it| is_done(it.error_code))
-            .for_each(|it| _ = due.remove(&it.partition_index));
+        for partition in topic.partitions {
+            match ResponseError::try_from_code(partition.error_code) {
+                // A producer gets a later epoch only after this marker, so then it is a repeat.
+                None | Some(ResponseError::InvalidProducerEpoch) => {
+                    _ = due.remove(&partition.partition_index)
+                }
+                error => last_error = error,
+            }
+        }
     }
     ending.partitions.retain(|_, due| !due.is_empty());
+    last_error
 }
 
 /// Drops the partitions that have been deleted, and leaves out those that have no leader.

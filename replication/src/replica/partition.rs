@@ -22,7 +22,10 @@ use super::{
     feed::Subscription,
     leader::{Leader, Proposal, View},
 };
-use crate::{controller::IsrChange, metadata::Partition};
+use crate::{
+    controller::{IsrChange, OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
+    metadata::Partition,
+};
 
 /// What the topic's settings mean for this replica.
 #[derive(Clone, Copy)]
@@ -366,6 +369,9 @@ impl Replica {
     }
 
     fn resume(&self, known_watermark: Offset) {
+        if [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&self.topic()) {
+            self.log().allow_use_of_reserve();
+        }
         let this = self.this.clone();
         let on_rise = move || this.upgrade().iter().for_each(|this| this.tell_followers());
         self.log().resume_replication(known_watermark, on_rise);

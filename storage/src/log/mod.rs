@@ -156,6 +156,7 @@ pub struct Log {
     /// Where the last cold read stopped.
     cold_cursor: Cell<Option<cold::Cursor>>,
     reported_read_error: Cell<bool>,
+    may_use_reserve: Cell<bool>,
     closed: Cell<bool>,
     /// The stored end or the high watermark moved, or the log became unavailable.
     progress: Signal,
@@ -208,6 +209,11 @@ impl Log {
         self.shared.reserve_space(0).is_ok()
     }
 
+    /// Lets all appends go on for a while on a nearly full disk, as markers may.
+    pub fn allow_use_of_reserve(&self) {
+        self.may_use_reserve.set(true);
+    }
+
     pub fn knows_producer(&self, id: ProducerId) -> bool {
         self.state.borrow().producers.knows(id)
     }
@@ -249,7 +255,7 @@ impl Log {
         if let Some(original) = self.state.borrow().producers.check(&batch)? {
             return Ok(original);
         }
-        self.shared.reserve_space(bytes.len() as u64)?;
+        self.reserve_space_for(&batch)?;
         batch::stamp(&mut bytes, self.end_offset(), epoch);
         let appended = self.extend(bytes.freeze(), retain, now_ms);
         self.request_commit();
@@ -278,7 +284,7 @@ impl Log {
         let gap_end = if is_only_gap { batch.end_offset() } else { batch.base_offset() };
         // A gap lies within one segment.
         let gap = i32::try_from(gap_end.0 - end.0).map_err(|_| bad)?;
-        self.shared.reserve_space(bytes.len() as u64)?;
+        self.reserve_space_for(&batch)?;
         if gap > 0 {
             // Compaction keeps the first batch of each epoch, so none begins in a gap. One at the
             // very start takes the next batch's, so that a follower of any earlier one diverges.
@@ -381,6 +387,13 @@ impl Log {
     fn check_writable(&self) -> Result<(), Unavailable> {
         self.availability()?;
         if self.shared.is_stopping() { Err(Unavailable::Closed) } else { Ok(()) }
+    }
+
+    fn reserve_space_for(&self, batch: &Batch<'_>) -> Result<(), AppendError> {
+        match batch.is_control() || self.may_use_reserve.get() {
+            true => self.shared.reserve_space_urgently(batch.size() as u64),
+            false => self.shared.reserve_space(batch.size() as u64),
+        }
     }
 
     fn request_commit(&self) {

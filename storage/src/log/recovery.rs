@@ -74,6 +74,7 @@ impl Log {
             files: Budget::new(usize::MAX),
             cold_cursor: Cell::new(None),
             reported_read_error: Cell::new(false),
+            may_use_reserve: Cell::new(false),
             closed: Cell::new(false),
             progress: Default::default(),
             watchers: RefCell::default(),

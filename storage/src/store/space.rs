@@ -55,6 +55,8 @@ pub struct Space {
     asked: Cell<u64>,
     expires_at: Cell<Tick>,
     is_full: Cell<bool>,
+    /// Whether half of `min_free_bytes` is still there.
+    has_reserve: Cell<bool>,
 }
 
 impl Shared {
@@ -67,6 +69,12 @@ impl Shared {
         }
         let before = space.asked.replace(space.asked.get() + bytes);
         if before < space.granted.get() { Ok(()) } else { Err(AppendError::DiskFull) }
+    }
+
+    /// For the small writes that end transactions, without which retention could not make room.
+    pub fn reserve_space_urgently(&self, bytes: u64) -> Result<(), AppendError> {
+        self.reserve_space(bytes)
+            .or_else(|full| self.space.has_reserve.get().then_some(()).ok_or(full))
     }
 
     /// Whether there is so much room that `bytes` may go to something that is only nice to have.
@@ -95,10 +103,15 @@ impl Shared {
 
     fn measure_space(&self) {
         let (config, space) = (&self.config, &self.space);
-        let spare =
-            config.unwritten.spare_bytes(self.runtime.disk(), &config.dir, config.min_free_bytes);
+        let reserve = config.min_free_bytes / 2;
+        let spare = config.unwritten.spare_bytes(
+            self.runtime.disk(),
+            &config.dir,
+            config.min_free_bytes - reserve,
+        );
         let spare = spare.inspect_err(|error| self.fail(error)).unwrap_or(0);
-        space.granted.set(spare / config.shard_count as u64);
+        space.has_reserve.set(spare > 0);
+        space.granted.set(spare.saturating_sub(reserve) / config.shard_count as u64);
         space.asked.set(0);
         space.expires_at.set(self.runtime.now() + MEASURE_AFTER);
 

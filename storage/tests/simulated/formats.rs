@@ -35,7 +35,6 @@ const VERSION_1: Files = golden!["golden-v1":
 /// A compacted log with a raised start, an aborted transaction and an open one.
 /// Its journal is as in version 1, and is left out.
 const VERSION_2: Files = golden!["golden-v2":
-    "t-0/00000000000000000000.log",
     "t-0/00000000000000000001.log",
     "t-0/00000000000000000002.log",
     "t-0/00000000000000000002.timeindex",

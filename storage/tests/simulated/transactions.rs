@@ -259,3 +259,20 @@ fn a_late_batch_and_a_late_marker_are_refused() {
         );
     });
 }
+
+#[test]
+fn a_nearly_full_disk_still_takes_what_ends_a_transaction() {
+    let setup = Setup { partitions: 2, ..Setup::default() };
+    for (quarters_free, expected) in [(3, [false, true, true]), (1, [false; 3])] {
+        let simulation = Simulation::new(1);
+        simulation.set_free_bytes(setup.store.min_free_bytes / 4 * quarters_free);
+        setup.run(&simulation, async move |node| {
+            node.logs[1].allow_use_of_reserve();
+            let (write, end) =
+                (Event::Write { producer: 1, key: 0 }, Event::End { producer: 1, commits: false });
+            let appended = [(0, write), (0, end), (1, write)]
+                .map(|(index, it)| rig::append(&node.logs[index], &it.batch()).is_ok());
+            assert_eq!(appended, expected);
+        });
+    }
+}

@@ -212,3 +212,15 @@ fn partitions_that_would_fill_the_disk_are_refused() {
     let results = node.ask(create_partitions::handle, 3, request).results;
     assert_eq!(errors(&results, |it| it.error_code), "KafkaStorageError ok");
 }
+
+#[test]
+fn the_topic_of_transactions_cannot_be_deleted() {
+    let node = Node::start(&[]);
+    let request = kafka_protocol::messages::FindCoordinatorRequest::default().with_key_type(1);
+    node.ask(crate::admin::find_coordinator::handle, 3, request.with_key("x".into()));
+    let request =
+        DeleteTopicsRequest::default().with_topic_names(vec![name("__transaction_state")]);
+    let results = node.ask(delete_topics::handle, 5, request).responses;
+    assert_eq!(errors(&results, |it| it.error_code), "InvalidRequest");
+    assert_eq!(node.topics(), ["__transaction_state:50"]);
+}

@@ -14,10 +14,12 @@ use crate::{
     log::state::Segment,
 };
 
-/// Requests get a turn after this much work, some tens of microseconds. A record counts as many
+/// Requests get a turn after this much work, about 100 microseconds. A record counts as many
 /// bytes, since its key costs a cache miss.
 const WORK_BYTES_PER_TURN: usize = 64 << 10;
 const WORK_BYTES_PER_RECORD: usize = 256;
+/// A real sleep, since the kernel's threads that complete a request's sync need this core too.
+const PAUSE_PER_TURN: Duration = Duration::from_micros(50);
 
 pub struct Pass<'a> {
     log: &'a Log,
@@ -51,7 +53,7 @@ impl Pace<'_> {
         self.work_bytes += bytes;
         if self.work_bytes >= WORK_BYTES_PER_TURN {
             self.work_bytes = 0;
-            self.log.shared.runtime.yield_now().await;
+            self.log.shared.runtime.sleep(PAUSE_PER_TURN).await;
         }
     }
 
