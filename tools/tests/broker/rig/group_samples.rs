@@ -57,7 +57,10 @@ pub fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Option<Sample> {
             sample(version, request, |reply| is(reply.error_code, UnknownMemberId))
         }
         ApiKey::SyncGroup => {
-            let request = SyncGroupRequest::default().with_group_id(group);
+            let request = SyncGroupRequest::default()
+                .with_group_id(group)
+                .with_protocol_type(Some("consumer".into()))
+                .with_protocol_name(Some("p".into()));
             sample(version, request, |reply| is(reply.error_code, UnknownMemberId))
         }
         ApiKey::Heartbeat => {
