@@ -1,0 +1,3 @@
+//! Internal to Ringmill: the whole-cluster simulator and the history checker.
+
+pub mod history;
