@@ -10,8 +10,8 @@ use std::{
 
 use kafka_protocol::{
     ResponseError,
-    messages::{self, MetadataRequest, TopicName, metadata_request::MetadataRequestTopic},
-    protocol::{Request, StrBytes},
+    messages::{MetadataRequest, TopicName, metadata_request::MetadataRequestTopic},
+    protocol::StrBytes,
 };
 use ringmill_core::{
     BrokerId,
@@ -22,35 +22,21 @@ use ringmill_net::{
     client::{ClientConnection, ConnectionError},
 };
 
+pub use crate::api::Api;
 use crate::{
     Error,
     config::{Unread, invalid},
 };
 
-/// A request that this client makes.
-pub trait Api: Request {
-    /// The newest version that it fills in correctly.
-    const NEWEST: i16;
-}
+/// A fetch, a heartbeat, a commit and a lookup may all be under way at once.
+const MAX_IDLE_PER_BROKER: usize = 4;
 
-macro_rules! newest {
-    ($($request:ident = $version:literal),*) => {$(
-        impl Api for messages::$request {
-            const NEWEST: i16 = $version;
-        }
-    )*};
+/// How one call is made.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    pub newest_version: i16,
+    pub timeout: Duration,
 }
-
-// Later versions of Produce, Fetch and DeleteTopics name topics by id.
-newest!(
-    CreateTopicsRequest = 7,
-    DeleteTopicsRequest = 5,
-    FetchRequest = 12,
-    InitProducerIdRequest = 4,
-    ListOffsetsRequest = 7,
-    MetadataRequest = 12,
-    ProduceRequest = 12
-);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
@@ -59,6 +45,10 @@ pub struct Address {
 }
 
 impl Address {
+    pub fn new(host: &str, port: i32) -> Option<Address> {
+        Some(Address { host: host.to_owned(), port: port.try_into().ok()? })
+    }
+
     fn parse(text: &str) -> Option<Address> {
         let text = text.trim();
         let (host, port) = text.strip_prefix("PLAINTEXT://").unwrap_or(text).rsplit_once(':')?;
@@ -122,15 +112,27 @@ impl ClusterSettings {
 /// The leader of each partition of a topic, by its number. Never empty.
 pub type Leaders = Vec<Option<BrokerId>>;
 
+#[allow(dead_code, reason = "the consumer reads the rest")]
+pub struct Topic {
+    /// Changes when the topic is made anew. Zero from a broker that has no ids.
+    pub id: u128,
+    pub leaders: Leaders,
+    pub leader_epochs: Vec<i32>,
+}
+
 pub struct Metadata {
     pub controller: BrokerId,
-    pub topics: BTreeMap<String, Result<Leaders, Error>>,
+    pub topics: BTreeMap<String, Result<Topic, Error>>,
 }
 
 impl Metadata {
-    pub fn leaders(&self, topic: &str) -> Result<&Leaders, Error> {
-        let found = self.topics.get(topic).ok_or_else(|| no_such_topic(topic))?;
+    pub fn topic(&self, name: &str) -> Result<&Topic, Error> {
+        let found = self.topics.get(name).ok_or_else(|| no_such_topic(name))?;
         found.as_ref().map_err(Error::clone)
+    }
+
+    pub fn leaders(&self, topic: &str) -> Result<&Leaders, Error> {
+        Ok(&self.topic(topic)?.leaders)
     }
 }
 
@@ -138,8 +140,12 @@ fn no_such_topic(topic: &str) -> Error {
     Error::broker(ResponseError::UnknownTopicOrPartition, format!("there is no topic {topic}"))
 }
 
+pub fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
 pub fn topic_name(name: &str) -> TopicName {
-    TopicName(StrBytes::from_string(name.to_owned()))
+    TopicName(text(name))
 }
 
 pub struct Cluster {
@@ -149,7 +155,7 @@ pub struct Cluster {
     scratch: Scratch,
     brokers: RefCell<BTreeMap<BrokerId, Address>>,
     /// A call takes its connection out, so one that is cancelled or fails closes it.
-    idle: RefCell<BTreeMap<Address, ClientConnection>>,
+    idle: RefCell<BTreeMap<Address, Vec<ClientConnection>>>,
     /// Where a connection has failed, and none has been opened since.
     suspects: RefCell<BTreeSet<Address>>,
 }
@@ -185,7 +191,7 @@ impl Cluster {
         let (client_id, scratch) = (&self.settings.client_id, self.scratch.clone());
         let opening =
             ClientConnection::open(&*self.network, &address.host, address.port, client_id, scratch);
-        let connection = self.within_request_timeout(address, opening).await?;
+        let connection = self.within(self.settings.request_timeout, address, opening).await?;
         connection
             .set_buffer_sizes(self.settings.send_buffer_bytes, self.settings.receive_buffer_bytes)
             .map_err(|error| address.failed(error.into()))?;
@@ -201,7 +207,12 @@ impl Cluster {
     }
 
     pub async fn call<R: Api>(&self, broker: BrokerId, request: &R) -> Result<R::Response, Error> {
-        self.call_address(self.address(broker)?, request).await
+        self.call_address(self.address(broker)?, self.terms::<R>(), request).await
+    }
+
+    /// The usual ones.
+    pub fn terms<R: Api>(&self) -> Terms {
+        Terms { newest_version: R::NEWEST, timeout: self.settings.request_timeout }
     }
 
     /// Uses a connection that [`Self::open`] made to `address`.
@@ -211,8 +222,8 @@ impl Cluster {
         address: &Address,
         request: &R,
     ) -> Result<R::Response, Error> {
-        let call = async { connection.call(request, connection.version::<R>(R::NEWEST)?).await };
-        self.within_request_timeout(address, call).await
+        let Terms { newest_version, timeout } = self.terms::<R>();
+        self.within(timeout, address, exchange(connection, newest_version, request)).await
     }
 
     /// Tries each broker until one answers, so `request` must be harmless to repeat.
@@ -223,7 +234,7 @@ impl Cluster {
             asking_order(brokers, &self.settings.bootstrap, &self.suspects.borrow(), random);
         let mut failure = None;
         for address in order {
-            match self.call_address(address, request).await {
+            match self.call_address(address, self.terms::<R>(), request).await {
                 Ok(response) => return Ok(response),
                 Err(error) => failure = Some(error),
             }
@@ -240,25 +251,28 @@ impl Cluster {
             .with_allow_auto_topic_creation(create);
         let response = self.call_any(&request).await?;
         let brokers = response.brokers.iter().filter_map(|broker| {
-            let (host, port) = (broker.host.to_string(), broker.port.try_into().ok()?);
-            Some((BrokerId(broker.node_id.0), Address { host, port }))
+            Some((BrokerId(broker.node_id.0), Address::new(&broker.host, broker.port)?))
         });
         self.brokers.replace(brokers.collect());
         let topics = response.topics.iter().filter_map(|topic| {
             let name = topic.name.as_ref()?.to_string();
             let mut leaders = vec![None; topic.partitions.len()];
+            let mut leader_epochs = vec![-1; leaders.len()];
             for partition in &topic.partitions {
-                if let Some(leader) = leaders.get_mut(partition.partition_index as usize) {
+                let index = partition.partition_index as usize;
+                if let Some(leader) = leaders.get_mut(index) {
+                    leader_epochs[index] = partition.leader_epoch;
                     *leader =
                         (partition.leader_id.0 >= 0).then_some(BrokerId(partition.leader_id.0));
                 }
             }
-            let leaders = match Error::check(topic.error_code, None) {
-                Ok(()) if !leaders.is_empty() => Ok(leaders),
+            let id = topic.topic_id.as_u128();
+            let topic = match Error::check(topic.error_code, None) {
+                Ok(()) if !leaders.is_empty() => Ok(Topic { id, leaders, leader_epochs }),
                 Err(error) if !error.is(ResponseError::UnknownTopicOrPartition) => Err(error),
                 _ => Err(no_such_topic(&name)),
             };
-            Some((name, leaders))
+            Some((name, topic))
         });
         Ok(Metadata { controller: BrokerId(response.controller_id.0), topics: topics.collect() })
     }
@@ -283,31 +297,45 @@ impl Cluster {
         result.unwrap_or_else(|| Err(Error::timed_out(limit, last)))
     }
 
-    async fn call_address<R: Api>(
+    pub async fn call_address<R: Api>(
         &self,
         address: Address,
+        terms: Terms,
         request: &R,
     ) -> Result<R::Response, Error> {
-        let idle = self.idle.borrow_mut().remove(&address);
+        let idle = self.idle.borrow_mut().get_mut(&address).and_then(Vec::pop);
         let mut connection = match idle {
             Some(connection) => connection,
             None => self.open(&address).await?,
         };
-        let response = self.call_over(&mut connection, &address, request).await?;
-        self.idle.borrow_mut().insert(address, connection);
+        let call = exchange(&mut connection, terms.newest_version, request);
+        let response = self.within(terms.timeout, &address, call).await?;
+        let mut idle = self.idle.borrow_mut();
+        let idle = idle.entry(address).or_default();
+        if idle.len() < MAX_IDLE_PER_BROKER {
+            idle.push(connection);
+        }
         Ok(response)
     }
 
-    async fn within_request_timeout<T>(
+    async fn within<T>(
         &self,
+        timeout: Duration,
         address: &Address,
         exchange: impl Future<Output = Result<T, ConnectionError>>,
     ) -> Result<T, Error> {
-        let deadline = self.runtime.now() + self.settings.request_timeout;
-        let result = self.runtime.until(deadline, exchange).await;
+        let result = self.runtime.until(self.runtime.now() + timeout, exchange).await;
         let result = result.map(|result| result.map_err(|error| address.failed(error)));
         result.unwrap_or_else(|| Err(address.silent())).inspect_err(|_| self.suspect(address))
     }
+}
+
+async fn exchange<R: Api>(
+    connection: &mut ClientConnection,
+    newest_version: i16,
+    request: &R,
+) -> Result<R::Response, ConnectionError> {
+    connection.call(request, connection.version::<R>(newest_version)?).await
 }
 
 /// Brokers come before bootstrap servers, and suspects last. The start is random, since a broker

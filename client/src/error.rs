@@ -112,7 +112,9 @@ impl Error {
         match self {
             Error::Connection { .. } => true,
             Error::Broker { code, .. } => {
-                ResponseError::try_from_code(*code).is_some_and(|error| error.is_retriable())
+                ResponseError::try_from_code(*code).is_some_and(|error| {
+                    error.is_retriable() || error == ResponseError::ConcurrentTransactions
+                })
             }
             _ => false,
         }

@@ -25,9 +25,12 @@
 #![warn(missing_docs)]
 
 mod admin;
+mod api;
 mod cluster;
 mod config;
 mod consumer;
+#[allow(dead_code, reason = "groups and transactions are its callers")]
+mod coordinator;
 mod error;
 mod producer;
 
@@ -36,3 +39,10 @@ pub use config::Config;
 pub use consumer::{Consumer, ConsumerRecord, Position, Records};
 pub use error::Error;
 pub use producer::{Delivered, Delivery, Producer, ProducerRecord};
+
+/// Runs `future` on a new glommio executor on this thread, for a program that has none.
+///
+/// It fails, with a message that says why, where io_uring is not allowed.
+pub fn run<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
+    ringmill_core::runtime::uring::run_client(future)
+}

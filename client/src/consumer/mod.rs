@@ -89,6 +89,12 @@ pub struct Consumer {
 }
 
 impl Consumer {
+    /// Connects from the glommio executor that runs this task, and panics if there is none.
+    pub async fn new(config: &Config) -> Result<Consumer, Error> {
+        let (runtime, network) = ringmill_core::runtime::uring::join();
+        Consumer::connect(&runtime, &network, config).await
+    }
+
     #[doc(hidden)]
     pub async fn connect(
         runtime: &Runtime,

@@ -15,7 +15,7 @@ use ringmill_core::{
 use super::{Position, Records, assignment::Assignment, settings::Settings};
 use crate::{
     Config, Error,
-    cluster::{Metadata, topic_name},
+    cluster::{Metadata, Topic, topic_name},
 };
 
 const LEADER: BrokerId = BrokerId(1);
@@ -40,7 +40,11 @@ impl Rig {
         let settings = Config::new().set("auto.offset.reset", reset).read(Settings::read).unwrap();
         let mut assignment = Assignment::default();
         (0..2).for_each(|index| assignment.assign(("t".into(), index), Position::Offset(offset)));
-        let topics = [("t".to_owned(), Ok(vec![Some(LEADER); 2]))].into();
+        let topics = [(
+            "t".to_owned(),
+            Ok(Topic { id: 1, leaders: vec![Some(LEADER); 2], leader_epochs: vec![0; 2] }),
+        )]
+        .into();
         assignment.take_metadata(Ok(Metadata { controller: LEADER, topics })).unwrap();
         Rig { assignment, settings }
     }

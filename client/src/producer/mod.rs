@@ -80,6 +80,12 @@ struct Shared {
 }
 
 impl Producer {
+    /// Connects from the glommio executor that runs this task, and panics if there is none.
+    pub async fn new(config: &Config) -> Result<Producer, Error> {
+        let (runtime, network) = ringmill_core::runtime::uring::join();
+        Producer::connect(&runtime, &network, config).await
+    }
+
     #[doc(hidden)]
     pub async fn connect(
         runtime: &Runtime,

@@ -84,30 +84,41 @@ pub fn run<T>(
         mask.set(cpu);
         rustix::thread::sched_setaffinity(None, &mask)?;
     }
-    let executor = LocalExecutorBuilder::new(Placement::Unbound)
-        .preempt_timer(NO_PREEMPTION)
+    let builder = LocalExecutorBuilder::new(Placement::Unbound)
         .io_memory(IO_MEMORY_BYTES)
         .spin_before_park(options.spin_before_park)
-        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS))
-        .make()
-        .map_err(|error| io::Error::other(format!("cannot set up io_uring: {error}")))?;
-    Ok(executor.run(async {
-        let (runtime, network) = attach();
+        .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
+    Ok(make(builder)?.run(async {
+        let executor = glommio::executor();
+        let queue = |shares, latency, name| {
+            executor.create_task_queue(Shares::Static(shares), latency, name)
+        };
+        let control = queue(1000, Latency::Matters(NO_PREEMPTION), "control");
+        let (runtime, network) = seam(control, queue(250, Latency::NotImportant, "background"));
         main(runtime, network).await
     }))
 }
 
-/// The seam on the glommio executor that is running this task. Each call makes new task queues.
-pub fn attach() -> (Runtime, Rc<dyn Network>) {
-    let executor = glommio::executor();
-    let queue =
-        |shares, latency, name| executor.create_task_queue(Shares::Static(shares), latency, name);
-    let scheduler = Queues {
-        control: queue(1000, Latency::Matters(NO_PREEMPTION), "control"),
-        request: executor.current_task_queue(),
-        background: queue(250, Latency::NotImportant, "background"),
-        slice_start: Cell::new(Instant::now()),
-    };
+/// Runs an executor for sockets alone on this thread until `future` completes.
+pub fn run_client<T>(future: impl Future<Output = T>) -> io::Result<T> {
+    probe()?;
+    Ok(make(LocalExecutorBuilder::new(Placement::Unbound).io_memory(0))?.run(future))
+}
+
+fn make(builder: LocalExecutorBuilder) -> io::Result<glommio::LocalExecutor> {
+    let executor = builder.preempt_timer(NO_PREEMPTION).make();
+    executor.map_err(|error| io::Error::other(format!("cannot set up io_uring: {error}")))
+}
+
+/// The seam on an application's own executor. All tasks share the caller's task queue.
+pub fn join() -> (Runtime, Rc<dyn Network>) {
+    let queue = glommio::executor().current_task_queue();
+    seam(queue, queue)
+}
+
+fn seam(control: TaskQueueHandle, background: TaskQueueHandle) -> (Runtime, Rc<dyn Network>) {
+    let request = glommio::executor().current_task_queue();
+    let scheduler = Queues { control, request, background, slice_start: Cell::new(Instant::now()) };
     let runtime = Runtime { scheduler: Rc::new(scheduler), disk: Rc::<disk::UringDisk>::default() };
     (runtime, Rc::new(network::UringNetwork))
 }

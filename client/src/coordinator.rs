@@ -1,0 +1,77 @@
+//! Finds the broker that coordinates a group or a transactional id, and follows it when it moves.
+
+use std::cell::RefCell;
+
+use kafka_protocol::{ResponseError, messages::FindCoordinatorRequest, protocol::StrBytes};
+
+use crate::{
+    Error,
+    api::Api,
+    cluster::{Address, Cluster, Terms, text},
+};
+
+const GROUP: i8 = 0;
+const TRANSACTION: i8 = 1;
+
+pub struct Coordinator {
+    /// The group's id, or the transactional id.
+    pub key: StrBytes,
+    key_type: i8,
+    address: RefCell<Option<Address>>,
+}
+
+impl Coordinator {
+    pub fn group(id: &str) -> Coordinator {
+        Coordinator { key: text(id), key_type: GROUP, address: RefCell::default() }
+    }
+
+    pub fn transaction(id: &str) -> Coordinator {
+        Coordinator { key_type: TRANSACTION, ..Coordinator::group(id) }
+    }
+
+    /// One attempt, for [`Cluster::retry`]. `check` finds the outcome in a response.
+    pub async fn call<R: Api, T>(
+        &self,
+        cluster: &Cluster,
+        request: &R,
+        check: impl FnOnce(R::Response) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.call_on(cluster, cluster.terms::<R>(), request, check).await
+    }
+
+    pub async fn call_on<R: Api, T>(
+        &self,
+        cluster: &Cluster,
+        terms: Terms,
+        request: &R,
+        check: impl FnOnce(R::Response) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        // Boxed, or every caller's future would hold two calls.
+        let address = Box::pin(self.find(cluster)).await?;
+        let result = cluster.call_address(address, terms, request).await.and_then(check);
+        if let Err(error) = &result
+            && (matches!(error, Error::Connection { .. })
+                || error.is(ResponseError::NotCoordinator)
+                || error.is(ResponseError::CoordinatorNotAvailable))
+        {
+            self.address.take();
+        }
+        result
+    }
+
+    pub async fn find(&self, cluster: &Cluster) -> Result<Address, Error> {
+        if let Some(address) = self.address.borrow().clone() {
+            return Ok(address);
+        }
+        let request = FindCoordinatorRequest::default()
+            .with_key(self.key.clone())
+            .with_key_type(self.key_type);
+        let found = cluster.call_any(&request).await?;
+        Error::check(found.error_code, found.error_message.as_deref())?;
+        let address = Address::new(&found.host, found.port).ok_or_else(|| {
+            Error::broker(ResponseError::CoordinatorNotAvailable, "the coordinator has no address")
+        })?;
+        self.address.replace(Some(address.clone()));
+        Ok(address)
+    }
+}
