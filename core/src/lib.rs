@@ -7,6 +7,7 @@ pub mod chunk;
 pub mod envelope;
 mod ids;
 pub mod mailbox;
+pub mod planted;
 pub mod runtime;
 pub mod sync;
 

@@ -38,6 +38,7 @@ struct State {
     planned: Cell<Option<(u64, Fault)>>,
     crashed: Cell<bool>,
     free_bytes: Cell<u64>,
+    slowness: Cell<u32>,
 }
 
 impl SimDisk {
@@ -51,6 +52,7 @@ impl SimDisk {
             planned: Cell::new(None),
             crashed: Cell::new(false),
             free_bytes: Cell::new(TOTAL_BYTES),
+            slowness: Cell::new(1),
         }))
     }
 
@@ -68,6 +70,19 @@ impl SimDisk {
 
     pub fn set_free_bytes(&self, bytes: u64) {
         self.0.free_bytes.set(bytes);
+    }
+
+    pub fn set_slowness(&self, factor: u32) {
+        self.0.slowness.set(factor);
+    }
+
+    pub fn flip_bit(&self, path: &Path, position: usize) -> bool {
+        let mask = 1 << self.0.executor.rng.borrow_mut().u8(..8);
+        media::find_file(&self.0.root, path).is_ok_and(|it| it.borrow_mut().flip(position, mask))
+    }
+
+    pub fn wipe(&self) {
+        self.0.root.take();
     }
 
     pub fn restart(&self, crash: Crash) {
@@ -121,7 +136,8 @@ impl SimDisk {
 
 impl State {
     async fn delay(&self) {
-        self.executor.sleep_until(self.executor.now() + self.executor.draw_delay()).await;
+        let delay = self.executor.draw_delay() * self.slowness.get();
+        self.executor.sleep_until(self.executor.now() + delay).await;
     }
 
     async fn await_change(&self) -> io::Result<()> {

@@ -40,14 +40,20 @@ pub struct File {
     changes: u64,
 }
 
+/// An unoptimized `Vec::resize` writes byte by byte.
+fn resize(contents: &mut Vec<u8>, length: usize) {
+    contents.truncate(length);
+    contents.extend_from_slice(&vec![0; length - contents.len()]);
+}
+
 impl FileChange {
     fn apply(&self, contents: &mut Vec<u8>) {
         match self {
-            FileChange::SetLength(length) => contents.resize(*length, 0),
+            FileChange::SetLength(length) => resize(contents, *length),
             FileChange::Write(position, bytes) => {
                 let end = position + bytes.len();
                 if contents.len() < end {
-                    contents.resize(end, 0);
+                    resize(contents, end);
                 }
                 contents[*position..end].copy_from_slice(bytes);
             }
@@ -100,6 +106,11 @@ impl File {
         let is_covered = |(number, _): &&(u64, _)| *number < changes || *number == CERTAIN;
         let covered = self.unsynced.iter().take_while(is_covered).count();
         self.unsynced.drain(..covered).for_each(|(_, change)| change.apply(&mut self.synced));
+    }
+
+    pub fn flip(&mut self, position: usize, mask: u8) -> bool {
+        self.synced.get_mut(position).into_iter().for_each(|byte| *byte ^= mask);
+        self.contents.get_mut(position).map(|byte| *byte ^= mask).is_some()
     }
 
     fn lose_power(&mut self, rng: &mut Rng) {

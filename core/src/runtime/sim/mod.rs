@@ -17,16 +17,18 @@ mod disk;
 mod executor;
 mod media;
 mod network;
+mod pipe;
 
-use std::{cell::RefCell, rc::Rc};
+use std::{cell::RefCell, path::Path, rc::Rc};
 
-use super::{Network, Priority, Runtime};
+use super::{Network, Priority, Runtime, Tick};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Crash {
     /// The process dies. Completed writes stay, and those in flight land in part.
     Kill,
-    /// As `Kill`, and each unsynced sector and directory entry is kept or lost.
+    /// As `Kill`, and each unsynced sector and directory entry is kept or lost. Peers hear nothing
+    /// of it until they send.
     PowerLoss,
 }
 
@@ -50,7 +52,7 @@ impl Simulation {
     }
 
     fn host(wires: Rc<network::Wires>, executor: Rc<executor::Executor>) -> Simulation {
-        let (disk, host) = (disk::SimDisk::new(executor.clone()), wires.add_host());
+        let (disk, host) = (disk::SimDisk::new(executor.clone()), executor.add_host());
         Simulation { executor, disk, wires, host }
     }
 
@@ -70,9 +72,48 @@ impl Simulation {
         self.wires.set_cut_off(self.host, is_cut_off);
     }
 
+    /// As [`Simulation::set_cut_off`], for what this host sends to one other.
+    pub fn set_blocked(&self, to: &Simulation, is_blocked: bool) {
+        self.wires.set_blocked((self.host, to.host), is_blocked);
+    }
+
+    /// Resets each of this host's connections, with a chance of one in `rarity`.
+    pub fn reset_connections(&self, rarity: u8) {
+        self.wires.reset_connections(self.host, rarity);
+    }
+
+    /// While a host is paused none of its tasks run, though its kernel takes connections and bytes.
+    pub fn set_paused(&self, is_paused: bool) {
+        self.executor.set_paused(self.host, is_paused);
+    }
+
+    pub fn set_wall_clock_skew(&self, skew_ms: i64) {
+        self.executor.set_wall_clock_skew(self.host, skew_ms);
+    }
+
+    /// From now on time may pass, and I/O complete, while tasks of any host are waiting to run.
+    pub fn let_work_take_time(&self) {
+        self.executor.work_takes_time.set(true);
+    }
+
     /// Polls one task of any host, or else fires the next timer.
     pub fn step(&self) {
         self.executor.step();
+    }
+
+    /// As [`Simulation::step`]. False if nothing happens before `deadline`, which is then the time.
+    pub fn step_by(&self, deadline: Tick) -> bool {
+        self.executor.step_by(deadline)
+    }
+
+    /// The host whose task is being polled. Hosts count from zero, in the order of their making.
+    pub fn running_host(&self) -> Option<usize> {
+        self.executor.running.get()
+    }
+
+    /// Covers when each task of any host was polled, and every byte that was sent.
+    pub fn trace_hash(&self) -> u64 {
+        self.executor.hash.get()
     }
 
     /// Runs every task until `main` completes, or gives `None` if the planned crash comes first.
@@ -110,9 +151,26 @@ impl Simulation {
         self.disk.set_free_bytes(bytes);
     }
 
+    /// Makes each operation of the disk take `factor` times as long.
+    pub fn set_disk_slowness(&self, factor: u32) {
+        self.disk.set_slowness(factor);
+    }
+
+    /// Flips one bit of a file, behind the back of whoever has it open. False if it has no such byte.
+    pub fn flip_bit(&self, path: &Path, position: usize) -> bool {
+        self.disk.flip_bit(path, position)
+    }
+
+    /// Replaces the disk with an empty one. No process may be running.
+    pub fn wipe_disk(&self) {
+        self.disk.wipe();
+    }
+
     /// Ends the process without running any more of it, and leaves the disk as `crash` would.
     pub fn restart(&self, crash: Crash) {
+        self.wires.close_all(self.host, crash);
         self.executor.drop_tasks(self.host);
+        self.executor.set_paused(self.host, false);
         self.disk.restart(crash);
     }
 }

@@ -1,20 +1,26 @@
-//! The simulated network is TCP: ordered bytes that arrive late and in pieces, or stall.
+//! The simulated network is TCP: ordered bytes that arrive late and in pieces, stall, or end in
+//! a reset.
 
 use std::{
-    cell::{Cell, RefCell},
+    cell::RefCell,
     collections::{BTreeMap, BTreeSet, VecDeque},
     io::{self, IoSlice},
     net::{Ipv4Addr, SocketAddr},
     rc::{Rc, Weak},
-    task::{Context, Poll, ready},
+    task::{Context, Poll},
 };
 
 use bytes::BytesMut;
 use futures_util::FutureExt;
+use slab::Slab;
 
-use super::executor::Executor;
+use super::{
+    Crash,
+    executor::Executor,
+    pipe::{Piece, Pipe},
+};
 use crate::{
-    runtime::{DetachedStream, Io, Listener, LocalBoxFuture, Network, Stream, Tick},
+    runtime::{DetachedStream, Io, Listener, Network, Stream},
     sync::Signal,
 };
 
@@ -23,12 +29,13 @@ const FIRST_FREE_PORT: u16 = 32_768;
 /// What all hosts share.
 pub struct Wires {
     executor: Rc<Executor>,
-    hosts: Cell<usize>,
     cut_off: RefCell<BTreeSet<usize>>,
+    /// From one host to another.
+    blocked: RefCell<BTreeSet<(usize, usize)>>,
     reconnected: Signal,
-    listeners: RefCell<BTreeMap<u16, Weak<Backlog>>>,
-    /// Streams between two shards, by the number that stands for them meanwhile.
-    detached: RefCell<BTreeMap<u64, Rc<End>>>,
+    /// Each port with the host that last listened there.
+    listeners: RefCell<BTreeMap<u16, (usize, Weak<Backlog>)>>,
+    ends: RefCell<Vec<Weak<End>>>,
 }
 
 pub struct SimNetwork {
@@ -37,33 +44,29 @@ pub struct SimNetwork {
 }
 
 struct Backlog {
-    host: usize,
     port: u16,
     waiting: RefCell<VecDeque<Rc<End>>>,
     arrived: Signal,
 }
 
-/// One direction of a connection. A piece without bytes is its end.
-#[derive(Default)]
-struct Pipe {
-    pieces: RefCell<VecDeque<(Tick, BytesMut)>>,
-    written: Signal,
-}
-
 struct End {
-    wires: Weak<Wires>,
-    hosts: [usize; 2],
-    incoming: Rc<Pipe>,
-    outgoing: Rc<Pipe>,
-}
-
-struct SimStream {
     wires: Rc<Wires>,
-    end: Rc<End>,
-    arrival: RefCell<Option<LocalBoxFuture<'static, ()>>>,
+    host: usize,
+    peer: usize,
+    incoming: Rc<RefCell<Pipe>>,
+    outgoing: Rc<RefCell<Pipe>>,
 }
 
-struct SimListener(Rc<Wires>, Rc<Backlog>);
+struct SimStream(Rc<End>);
+
+struct SimListener(Rc<Backlog>);
+
+/// A stream between two shards must be `Send`, so a number stands for it meanwhile.
+struct Ticket(usize);
+
+thread_local! {
+    static DETACHED: RefCell<Slab<Rc<End>>> = RefCell::default();
+}
 
 fn address(port: u16) -> SocketAddr {
     (Ipv4Addr::LOCALHOST, port).into()
@@ -71,43 +74,72 @@ fn address(port: u16) -> SocketAddr {
 
 impl Wires {
     pub fn new(executor: Rc<Executor>) -> Wires {
-        let (hosts, cut_off, reconnected, listeners, detached) = Default::default();
-        Wires { executor, hosts, cut_off, reconnected, listeners, detached }
-    }
-
-    pub fn add_host(&self) -> usize {
-        self.hosts.replace(self.hosts.get() + 1)
+        let (cut_off, blocked, reconnected, listeners, ends) = Default::default();
+        Wires { executor, cut_off, blocked, reconnected, listeners, ends }
     }
 
     pub fn set_cut_off(&self, host: usize, is_cut_off: bool) {
-        let mut cut_off = self.cut_off.borrow_mut();
-        _ = if is_cut_off { cut_off.insert(host) } else { cut_off.remove(&host) };
-        self.reconnected.notify();
+        self.set(&self.cut_off, host, is_cut_off);
     }
 
-    async fn until_linked(&self, [a, b]: [usize; 2]) {
-        let is_cut = || self.cut_off.borrow().iter().any(|host| [a, b].contains(host));
-        self.reconnected.until(|| a == b || !is_cut()).await
+    pub fn set_blocked(&self, link: (usize, usize), is_blocked: bool) {
+        self.set(&self.blocked, link, is_blocked);
+    }
+
+    pub fn reset_connections(&self, host: usize, rarity: u8) {
+        let draw = |bound: u8| self.executor.rng.borrow_mut().u8(..bound);
+        for end in self.ends_of(host).filter(|_| draw(rarity) == 0) {
+            for pipe in [&end.incoming, &end.outgoing] {
+                let mut pipe = pipe.borrow_mut();
+                pipe.lose_after(draw(3).into());
+                pipe.send(&self.executor, Piece::Reset);
+                pipe.abandon();
+            }
+        }
+    }
+
+    /// As the kernel would. A dead process's objects may never be dropped, as they hold each other.
+    pub fn close_all(&self, host: usize, crash: Crash) {
+        for end in self.ends_of(host) {
+            match crash {
+                Crash::Kill => end.close(),
+                Crash::PowerLoss => {
+                    end.incoming.borrow_mut().abandon();
+                    end.outgoing.borrow_mut().lose_after(0);
+                }
+            }
+        }
+        let mut listeners = self.listeners.borrow_mut();
+        listeners.values_mut().filter(|it| it.0 == host).for_each(|it| it.1 = Weak::new());
+    }
+
+    fn set<T: Ord>(&self, obstacles: &RefCell<BTreeSet<T>>, obstacle: T, is_there: bool) {
+        if is_there {
+            obstacles.borrow_mut().insert(obstacle);
+        } else if obstacles.borrow_mut().remove(&obstacle) {
+            self.reconnected.notify();
+            self.all_ends().for_each(|end| end.incoming.borrow_mut().wake_reader());
+        }
+    }
+
+    fn all_ends(&self) -> impl Iterator<Item = Rc<End>> {
+        let mut ends = self.ends.borrow_mut();
+        ends.retain(|end| end.strong_count() > 0);
+        Vec::from_iter(ends.iter().filter_map(Weak::upgrade)).into_iter()
+    }
+
+    fn ends_of(&self, host: usize) -> impl Iterator<Item = Rc<End>> {
+        self.all_ends().filter(move |end| end.host == host)
+    }
+
+    fn is_linked(&self, from: usize, to: usize) -> bool {
+        let (cut_off, blocked) = (self.cut_off.borrow(), self.blocked.borrow());
+        from == to
+            || !(cut_off.contains(&from) || cut_off.contains(&to) || blocked.contains(&(from, to)))
     }
 
     fn listener(&self, port: u16) -> Option<Rc<Backlog>> {
-        self.listeners.borrow().get(&port)?.upgrade()
-    }
-
-    fn send(&self, pipe: &Pipe, bytes: BytesMut) {
-        let arrival = self.executor.now() + self.executor.draw_delay();
-        pipe.pieces.borrow_mut().push_back((arrival, bytes));
-        pipe.written.notify();
-    }
-
-    fn detach(&self, end: Rc<End>) -> DetachedStream {
-        let number = self.executor.new_id();
-        self.detached.borrow_mut().insert(number, end);
-        DetachedStream(Box::new(number))
-    }
-
-    fn stream(self: &Rc<Self>, end: Rc<End>) -> Rc<dyn Stream> {
-        Rc::new(SimStream { wires: self.clone(), end, arrival: RefCell::default() })
+        self.listeners.borrow().get(&port)?.1.upgrade()
     }
 }
 
@@ -124,53 +156,75 @@ impl Network for SimNetwork {
         let port = ports.find(|&port| self.wires.listener(port).is_none());
         let (port, (waiting, arrived)) =
             (port.ok_or(io::ErrorKind::AddrInUse)?, Default::default());
-        let backlog = Rc::new(Backlog { host: self.host, port, waiting, arrived });
-        self.wires.listeners.borrow_mut().insert(port, Rc::downgrade(&backlog));
-        Ok(Box::new(SimListener(self.wires.clone(), backlog)))
+        let backlog = Rc::new(Backlog { port, waiting, arrived });
+        self.wires.listeners.borrow_mut().insert(port, (self.host, Rc::downgrade(&backlog)));
+        Ok(Box::new(SimListener(backlog)))
     }
 
     fn connect(&self, to: SocketAddr) -> Io<'static, Rc<dyn Stream>> {
         let (wires, host) = (self.wires.clone(), self.host);
         Box::pin(async move {
-            wires.executor.sleep_until(wires.executor.now() + wires.executor.draw_delay()).await;
-            let listener = || wires.listener(to.port()).ok_or(io::ErrorKind::ConnectionRefused);
-            let hosts = [host, listener()?.host];
-            wires.until_linked(hosts).await;
-            let (backlog, there, back) =
-                (listener()?, Rc::<Pipe>::default(), Rc::<Pipe>::default());
-            let end = |incoming, outgoing| {
-                Rc::new(End { wires: Rc::downgrade(&wires), hosts, incoming, outgoing })
+            let executor = &wires.executor;
+            executor.sleep_until(executor.now() + executor.draw_delay()).await;
+            // Even a refusal has to get through.
+            let reached = || {
+                let peer = wires.listeners.borrow().get(&to.port()).map_or(host, |it| it.0);
+                (wires.is_linked(host, peer) && wires.is_linked(peer, host)).then_some(peer)
             };
-            backlog.waiting.borrow_mut().push_back(end(there.clone(), back.clone()));
+            let peer = wires.reconnected.until_some(reached).await;
+            let backlog = wires.listener(to.port()).ok_or(io::ErrorKind::ConnectionRefused)?;
+            let [there, back] = [(); 2].map(|()| Rc::new(RefCell::new(Pipe::new(executor))));
+            let end = |host, peer, incoming, outgoing| {
+                let end = Rc::new(End { wires: wires.clone(), host, peer, incoming, outgoing });
+                wires.ends.borrow_mut().push(Rc::downgrade(&end));
+                end
+            };
+            backlog.waiting.borrow_mut().push_back(end(peer, host, there.clone(), back.clone()));
             backlog.arrived.notify();
-            Ok(wires.stream(end(back, there)))
+            Ok(Rc::new(SimStream(end(host, peer, back, there))) as Rc<dyn Stream>)
         })
     }
 
     fn adopt(&self, stream: DetachedStream) -> io::Result<Rc<dyn Stream>> {
-        let number = stream.0.downcast::<u64>().expect("a process has one backend");
-        let end = self.wires.detached.borrow_mut().remove(&number).expect("it is adopted once");
-        Ok(self.wires.stream(end))
+        let ticket = stream.0.downcast::<Ticket>().expect("a process has one backend");
+        Ok(Rc::new(SimStream(DETACHED.with_borrow(|all| all[ticket.0].clone()))))
     }
 }
 
 impl Listener for SimListener {
     fn accept(&self) -> Io<'_, DetachedStream> {
-        let SimListener(wires, backlog) = self;
-        let next = backlog.arrived.until_some(|| backlog.waiting.borrow_mut().pop_front());
-        Box::pin(next.map(|end| Ok(wires.detach(end))))
+        let next = self.0.arrived.until_some(|| self.0.waiting.borrow_mut().pop_front());
+        Box::pin(next.map(|end| Ok(end.detach())))
     }
 
     fn local_address(&self) -> io::Result<SocketAddr> {
-        Ok(address(self.1.port))
+        Ok(address(self.0.port))
+    }
+}
+
+impl End {
+    fn detach(self: Rc<Self>) -> DetachedStream {
+        DetachedStream(Box::new(Ticket(DETACHED.with_borrow_mut(|all| all.insert(self)))))
+    }
+
+    fn close(&self) {
+        if !self.incoming.borrow().is_abandoned {
+            self.incoming.borrow_mut().abandon();
+            self.outgoing.borrow_mut().send(&self.wires.executor, Piece::End);
+        }
     }
 }
 
 impl Drop for End {
     fn drop(&mut self) {
-        if let Some(wires) = self.wires.upgrade() {
-            wires.send(&self.outgoing, BytesMut::new());
-        }
+        self.close();
+    }
+}
+
+/// A stream that nobody adopts is closed.
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        _ = DETACHED.try_with(|all| all.borrow_mut().remove(self.0));
     }
 }
 
@@ -181,34 +235,22 @@ impl Stream for SimStream {
         buffer: &mut BytesMut,
         limit: usize,
     ) -> Poll<io::Result<usize>> {
-        let (wires, hosts, pipe) = (self.wires.clone(), self.end.hosts, self.end.incoming.clone());
-        let next_arrival = async move {
-            let due = pipe.written.until_some(|| Some(pipe.pieces.borrow().front()?.0)).await;
-            wires.executor.sleep_until(due).await;
-            wires.until_linked(hosts).await
-        };
-        let mut arrival = self.arrival.borrow_mut();
-        ready!(arrival.get_or_insert_with(|| next_arrival.boxed_local()).poll_unpin(cx));
-        *arrival = None;
-
-        let mut pieces = self.end.incoming.pieces.borrow_mut();
-        let piece = &mut pieces[0].1;
-        let most = limit.min(piece.len());
-        let mut rng = self.wires.executor.rng.borrow_mut();
-        let count = if most > 1 && rng.u8(..4) == 0 { rng.usize(1..most) } else { most };
-        buffer.extend_from_slice(&piece.split_to(count));
-        if count > 0 && piece.is_empty() {
-            pieces.pop_front();
-        }
-        Poll::Ready(Ok(count))
+        let End { wires, host, peer, incoming, .. } = &*self.0;
+        let is_linked = wires.is_linked(*peer, *host);
+        incoming.borrow_mut().poll_read(cx, &wires.executor, is_linked, (buffer, limit))
     }
 
-    fn poll_write(&self, _: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
-        let mut bytes = BytesMut::new();
-        slices.iter().for_each(|slice| bytes.extend_from_slice(slice));
-        let count = bytes.len();
-        self.wires.send(&self.end.outgoing, bytes);
-        Poll::Ready(Ok(count))
+    fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
+        let End { wires, host, peer, incoming, outgoing } = &*self.0;
+        let (executor, mut incoming) = (&wires.executor, incoming.borrow_mut());
+        if !outgoing.borrow().is_abandoned {
+            return outgoing.borrow_mut().poll_write(cx, executor, slices).map(Ok);
+        }
+        if outgoing.borrow_mut().is_known_to_be_broken(executor) && wires.is_linked(*peer, *host) {
+            return Poll::Ready(Err(io::ErrorKind::BrokenPipe.into()));
+        }
+        incoming.send(executor, Piece::Reset);
+        Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()))
     }
 
     fn set_buffer_sizes(&self, _: Option<usize>, _: Option<usize>) -> io::Result<()> {
@@ -220,6 +262,6 @@ impl Stream for SimStream {
     }
 
     fn detach(&self) -> io::Result<DetachedStream> {
-        Ok(self.wires.detach(self.end.clone()))
+        Ok(self.0.clone().detach())
     }
 }
