@@ -24,7 +24,7 @@
 //! ```
 #![warn(missing_docs)]
 
-mod admin;
+pub mod admin;
 mod api;
 mod cluster;
 mod config;

@@ -1,0 +1,205 @@
+//! Manages a cluster: its topics, settings, groups, and the places of its replicas.
+
+mod brokers;
+mod configs;
+mod groups;
+mod offsets;
+mod replicas;
+mod topics;
+
+use std::{collections::BTreeMap, fmt, rc::Rc, time::Duration};
+
+pub use brokers::{Broker, ClusterDescription, Quorum, QuorumMember};
+pub use configs::{ConfigEdits, ConfigEntry, ConfigResource, ConfigSource};
+use futures_util::future::join_all;
+pub use groups::{GroupDescription, GroupListing, GroupMember};
+use kafka_protocol::{
+    ResponseError,
+    messages::{self, TopicName},
+};
+pub use offsets::OffsetSpec;
+pub use replicas::{Election, Reassignment};
+use ringmill_core::{
+    BrokerId,
+    runtime::{Network, Runtime},
+};
+pub use topics::{NewTopic, PartitionDescription, TopicDescription};
+
+use crate::{
+    Config, Error,
+    api::Api,
+    cluster::{Address, Cluster, ClusterSettings, topic_name},
+};
+
+const API_TIMEOUT: &str = "default.api.timeout.ms";
+/// How long a change waits for a broker that is slow to learn of it, and how often it looks.
+const SPREAD_PATIENCE: Duration = Duration::from_secs(2);
+const SPREAD_POLL: Duration = Duration::from_millis(10);
+
+/// One partition of a topic. It prints as `topic-0`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub struct TopicPartition {
+    /// The topic's name.
+    pub topic: String,
+    /// The partition's number.
+    pub partition: i32,
+}
+
+impl TopicPartition {
+    /// Partition number `partition` of `topic`.
+    pub fn new(topic: &str, partition: i32) -> TopicPartition {
+        TopicPartition { topic: topic.to_owned(), partition }
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
+}
+
+/// Inspects and changes a cluster. Brokers are named by their `node.id`.
+///
+/// A question is repeated through lost connections and changes of leader. A change is sent again
+/// only if the broker that got it says that it is not the controller: after [`Error::Connection`]
+/// or [`Error::TimedOut`] it may or may not have been made. A change to a topic or to settings
+/// returns once every broker shows it, or two seconds after it was made.
+///
+/// It takes this property besides those that [`Config`] lists:
+///
+/// | Property | Default |
+/// |---|---|
+/// | `default.api.timeout.ms` | 60000; it bounds each call, with its retries |
+///
+/// ```
+/// use ringmill_client::{Admin, Error, NewTopic};
+///
+/// async fn create_and_show(admin: &Admin) -> Result<(), Error> {
+///     admin.create_topic(NewTopic::new("greetings").partitions(3)).await?;
+///     for partition in &admin.describe_topics(&["greetings"]).await?[0].partitions {
+///         println!("{} is led by {:?}", partition.id, partition.leader);
+///     }
+///     Ok(())
+/// }
+/// ```
+pub struct Admin {
+    cluster: Cluster,
+    api_timeout: Duration,
+}
+
+impl Admin {
+    /// Connects from the glommio executor that runs this task, and panics if there is none.
+    pub async fn new(config: &Config) -> Result<Admin, Error> {
+        let (runtime, network) = ringmill_core::runtime::uring::join();
+        Admin::connect(&runtime, &network, config).await
+    }
+
+    #[doc(hidden)]
+    pub async fn connect(
+        runtime: &Runtime,
+        network: &Rc<dyn Network>,
+        config: &Config,
+    ) -> Result<Admin, Error> {
+        let (settings, api_timeout) = config.read(|config| {
+            Ok((ClusterSettings::read(config)?, config.millis(API_TIMEOUT, 60_000)?))
+        })?;
+        Ok(Admin { cluster: Cluster::connect(runtime, network, settings).await?, api_timeout })
+    }
+
+    async fn retry<T>(&self, attempt: impl AsyncFn() -> Result<T, Error>) -> Result<T, Error> {
+        self.cluster.retry((API_TIMEOUT, self.api_timeout), attempt).await
+    }
+
+    /// Sends a change to the controller. `check` finds the outcome in a response.
+    async fn change<R: Api, T>(
+        &self,
+        request: &R,
+        check: impl Fn(R::Response) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        self.change_through(None, request, check).await
+    }
+
+    async fn change_through<R: Api, T>(
+        &self,
+        broker: Option<i32>,
+        request: &R,
+        check: impl Fn(R::Response) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let cluster = &self.cluster;
+        // Only the outer error is retried: it means that nothing has changed.
+        let attempt = async || {
+            let controller = cluster.metadata(&[], false).await?.controller;
+            let address = cluster.address(broker.map_or(controller, BrokerId))?;
+            // An idle connection may be dead, which would leave the outcome in doubt.
+            let mut connection = cluster.open(&address).await?;
+            match cluster.call_over(&mut connection, &address, request).await.and_then(&check) {
+                Err(error) if error.is(ResponseError::NotController) => Err(error),
+                outcome => Ok(outcome),
+            }
+        };
+        self.retry(attempt).await?
+    }
+
+    /// Gives `broker`, or else every broker, a moment to show a change, so that the caller's next
+    /// question finds it. The change stands either way.
+    async fn await_spread<R: Api>(
+        &self,
+        broker: Option<i32>,
+        request: &R,
+        shows_it: impl Fn(R::Response) -> bool,
+    ) {
+        let Cluster { runtime, .. } = &self.cluster;
+        let watch = async |(_, address): (i32, Address)| {
+            while self.ask_at(address.clone(), request).await.is_ok_and(|it| !shows_it(it)) {
+                runtime.sleep(SPREAD_POLL).await;
+            }
+        };
+        let watch_all = async {
+            let brokers = self.live_brokers().await.unwrap_or_default().into_iter();
+            join_all(brokers.filter(|(id, _)| broker.is_none_or(|it| it == *id)).map(&watch)).await
+        };
+        runtime.until(runtime.now() + SPREAD_PATIENCE, watch_all).await;
+    }
+
+    fn timeout_ms(&self) -> i32 {
+        self.api_timeout.as_millis() as i32
+    }
+}
+
+/// Requests list their partitions by topic.
+fn by_topic<'a, T>(
+    entries: impl IntoIterator<Item = (&'a TopicPartition, T)>,
+) -> impl Iterator<Item = (TopicName, Vec<T>)> {
+    let mut topics = BTreeMap::<_, Vec<_>>::new();
+    for (id, entry) in entries {
+        topics.entry(id.topic.as_str()).or_default().push(entry);
+    }
+    topics.into_iter().map(|(name, entries)| (topic_name(name), entries))
+}
+
+/// As [`Error::check`], with a message that starts with `subject`.
+fn check_for(subject: impl fmt::Display, code: i16, message: Option<&str>) -> Result<(), Error> {
+    Error::check(code, message).map_err(|error| match error {
+        Error::Broker { code, message } => {
+            Error::Broker { code, message: format!("{subject}: {message}") }
+        }
+        other => other,
+    })
+}
+
+fn only<T>(answers: Vec<T>) -> Result<T, Error> {
+    answers.into_iter().next().ok_or_else(unanswered)
+}
+
+fn unanswered() -> Error {
+    Error::broker(ResponseError::UnknownServerError, "the response leaves out what was asked")
+}
+
+fn numbers(brokers: &[messages::BrokerId]) -> Vec<i32> {
+    brokers.iter().map(|broker| broker.0).collect()
+}
+
+fn broker_ids(numbers: &[i32]) -> Vec<messages::BrokerId> {
+    numbers.iter().copied().map(messages::BrokerId).collect()
+}

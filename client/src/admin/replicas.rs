@@ -1,0 +1,146 @@
+//! Elects leaders, moves replicas, and measures them.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        AlterPartitionReassignmentsRequest, DescribeLogDirsRequest, ElectLeadersRequest,
+        ListPartitionReassignmentsRequest,
+        alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
+        elect_leaders_request::TopicPartitions,
+    },
+};
+
+use super::{Admin, TopicPartition, broker_ids, by_topic, check_for, numbers};
+use crate::Error;
+
+/// Kafka's controller writes at most 10,000 records for a request, and elects 1,000 leaders.
+const PARTITIONS_PER_REQUEST: usize = 1000;
+
+/// Whom an election may choose.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Election {
+    /// The first replica, if it is in sync.
+    Preferred,
+    /// Any live replica of a partition that has no leader. Records may be lost.
+    Unclean,
+}
+
+/// A partition whose replicas are being moved.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Reassignment {
+    /// The old and the new ones.
+    pub replicas: Vec<i32>,
+    /// Those that are new.
+    pub adding: Vec<i32>,
+    /// Those that go once the new ones are in sync.
+    pub removing: Vec<i32>,
+}
+
+impl Admin {
+    /// Elects leaders, and gives each partition's outcome. Those that needed none are left out.
+    pub async fn elect_leaders(
+        &self,
+        election: Election,
+        partitions: &[TopicPartition],
+    ) -> Result<BTreeMap<TopicPartition, Result<(), Error>>, Error> {
+        let mut outcomes = BTreeMap::new();
+        for share in partitions.chunks(PARTITIONS_PER_REQUEST) {
+            let topics = by_topic(share.iter().map(|id| (id, id.partition))).map(|(name, each)| {
+                TopicPartitions::default().with_topic(name).with_partitions(each)
+            });
+            let request = ElectLeadersRequest::default()
+                .with_election_type((election == Election::Unclean).into())
+                .with_topic_partitions(Some(topics.collect()))
+                .with_timeout_ms(self.timeout_ms());
+            let changing = self.change(&request, |response| {
+                Error::check(response.error_code, None).map(|()| response.replica_election_results)
+            });
+            for topic in changing.await? {
+                let needed = (topic.partition_result.iter())
+                    .filter(|it| it.error_code != ResponseError::ElectionNotNeeded.code());
+                outcomes.extend(needed.map(|it| {
+                    let outcome = Error::check(it.error_code, it.error_message.as_deref());
+                    (TopicPartition::new(&topic.topic, it.partition_id), outcome)
+                }));
+            }
+        }
+        Ok(outcomes)
+    }
+
+    /// Starts to move each partition to these brokers, or with `None` cancels its move, if it has
+    /// one. After an error, the moves of other partitions may have started.
+    pub async fn reassign(
+        &self,
+        moves: &[(TopicPartition, Option<Vec<i32>>)],
+    ) -> Result<(), Error> {
+        for share in moves.chunks(PARTITIONS_PER_REQUEST) {
+            let partitions = share.iter().map(|(id, brokers)| {
+                let partition = ReassignablePartition::default().with_partition_index(id.partition);
+                (id, partition.with_replicas(brokers.as_deref().map(broker_ids)))
+            });
+            let topics = by_topic(partitions).map(|(name, partitions)| {
+                ReassignableTopic::default().with_name(name).with_partitions(partitions)
+            });
+            let request = AlterPartitionReassignmentsRequest::default()
+                .with_topics(topics.collect())
+                .with_timeout_ms(self.timeout_ms());
+            self.change(&request, |response| {
+                Error::check(response.error_code, response.error_message.as_deref())?;
+                for topic in &response.responses {
+                    for it in &topic.partitions {
+                        if it.error_code != ResponseError::NoReassignmentInProgress.code() {
+                            let id = TopicPartition::new(&topic.name, it.partition_index);
+                            check_for(id, it.error_code, it.error_message.as_deref())?;
+                        }
+                    }
+                }
+                Ok(())
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// The moves that are under way.
+    pub async fn list_reassignments(
+        &self,
+    ) -> Result<BTreeMap<TopicPartition, Reassignment>, Error> {
+        let request = ListPartitionReassignmentsRequest::default()
+            .with_topics(None)
+            .with_timeout_ms(self.timeout_ms());
+        let attempt = async || {
+            let response = self.cluster.call_any(&request).await?;
+            Error::check(response.error_code, response.error_message.as_deref()).map(|()| response)
+        };
+        let mut moves = BTreeMap::new();
+        for topic in self.retry(attempt).await?.topics {
+            moves.extend(topic.partitions.iter().map(|it| {
+                let [replicas, adding, removing] =
+                    [&it.replicas, &it.adding_replicas, &it.removing_replicas]
+                        .map(|it| numbers(it));
+                let id = TopicPartition::new(&topic.name, it.partition_index);
+                (id, Reassignment { replicas, adding, removing })
+            }));
+        }
+        Ok(moves)
+    }
+
+    /// The bytes that each replica on a broker takes, leaving out those on a failed disk.
+    pub async fn replica_sizes(&self, broker: i32) -> Result<BTreeMap<TopicPartition, u64>, Error> {
+        let request = DescribeLogDirsRequest::default().with_topics(None);
+        let response = self.ask_broker(broker, &request).await?;
+        Error::check(response.error_code, None)?;
+        let mut sizes = BTreeMap::new();
+        for topic in response.results.iter().flat_map(|dir| &dir.topics) {
+            sizes.extend(topic.partitions.iter().filter(|it| !it.is_future_key).map(|it| {
+                let id = TopicPartition::new(&topic.name, it.partition_index);
+                (id, it.partition_size.max(0) as u64)
+            }));
+        }
+        Ok(sizes)
+    }
+}
