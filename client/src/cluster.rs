@@ -112,7 +112,6 @@ impl ClusterSettings {
 /// The leader of each partition of a topic, by its number. Never empty.
 pub type Leaders = Vec<Option<BrokerId>>;
 
-#[allow(dead_code, reason = "the consumer reads the rest")]
 pub struct Topic {
     /// Changes when the topic is made anew. Zero from a broker that has no ids.
     pub id: u128,

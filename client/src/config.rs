@@ -79,6 +79,21 @@ impl Unread {
         self.number(name, default, i32::MAX as usize)
     }
 
+    pub fn positive(&mut self, name: &str, default: usize) -> Result<usize, Error> {
+        let number = self.int(name, default)?;
+        if number > 0 { Ok(number) } else { Err(invalid(name, "it must be at least 1")) }
+    }
+
+    /// An id that goes on the wire.
+    pub fn name(&mut self, name: &str) -> Result<Option<String>, Error> {
+        match self.text(name) {
+            Some(text) if !(1..=i16::MAX as usize).contains(&text.len()) => {
+                Err(invalid(name, "it must have 1 to 32767 bytes"))
+            }
+            text => Ok(text),
+        }
+    }
+
     /// `None` if it is missing or -1.
     pub fn optional_int(&mut self, name: &str) -> Result<Option<usize>, Error> {
         if self.0.get(name).is_none_or(|text| text.trim() == "-1") {

@@ -1,5 +1,7 @@
 //! What can go wrong.
 
+use std::sync::Arc;
+
 use kafka_protocol::ResponseError;
 
 /// Why a call failed, or a record was not delivered.
@@ -85,6 +87,78 @@ pub enum Error {
     /// The producer was dropped first. The record may have been written all the same.
     #[error("the producer was dropped before the record was acknowledged")]
     Closed,
+    /// A serializer refused a key or a value.
+    #[error("a record cannot be serialized: {cause}")]
+    #[non_exhaustive]
+    Serialization {
+        /// The serializer's error.
+        cause: Arc<dyn std::error::Error + Send + Sync>,
+    },
+    /// A deserializer refused a key or a value.
+    #[error("offset {offset} of {topic}-{partition} cannot be deserialized: {cause}")]
+    #[non_exhaustive]
+    Deserialization {
+        /// The topic's name.
+        topic: String,
+        /// The partition's number.
+        partition: i32,
+        /// The record's offset.
+        offset: i64,
+        /// The deserializer's error.
+        cause: Arc<dyn std::error::Error + Send + Sync>,
+    },
+    /// The group has no offset for a partition, and `auto.offset.reset` is `none`.
+    #[error("the group has no offset for {topic}-{partition}, and auto.offset.reset is none")]
+    #[non_exhaustive]
+    NoOffset {
+        /// The topic's name.
+        topic: String,
+        /// The partition's number.
+        partition: i32,
+    },
+    /// Records that were read are gone from the log, as after an unclean election, and
+    /// `auto.offset.reset` is `none`. With any other value, reading goes on from `offset`.
+    #[error("{topic}-{partition} has lost the records that were read from offset {offset} on")]
+    #[non_exhaustive]
+    Truncated {
+        /// The topic's name.
+        topic: String,
+        /// The partition's number.
+        partition: i32,
+        /// The first offset whose record differs from the one that was read.
+        offset: i64,
+    },
+    /// Offsets were not committed, because their partitions may belong to another member by now.
+    /// Polling goes on, and joins the group again.
+    #[error("the offsets were not committed: the group has other members, or is rebalancing")]
+    Rebalanced,
+    /// A newer client has taken this one's `transactional.id` or `group.instance.id`.
+    #[error("a newer client has taken this one's id")]
+    Fenced,
+    /// The transaction cannot be committed. Abort it, and the producer can be used again.
+    #[error("the transaction must be aborted: {cause}")]
+    #[non_exhaustive]
+    MustAbort {
+        /// What failed. [`Error::Fenced`] here may also mean that `transaction.timeout.ms` passed.
+        cause: Box<Error>,
+    },
+    /// The record's transaction was aborted before the record was acknowledged.
+    #[error("the record's transaction was aborted")]
+    Aborted,
+    /// The call does not suit the state that the client is in.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Misuse {
+        /// What should have been done.
+        reason: &'static str,
+    },
+    /// A blocking client could not start its thread or its executor.
+    #[error("{reason}")]
+    #[non_exhaustive]
+    Executor {
+        /// Why not.
+        reason: String,
+    },
 }
 
 impl Error {
@@ -102,6 +176,19 @@ impl Error {
 
     pub(crate) fn timed_out(limit: &'static str, last: Option<Error>) -> Error {
         Error::TimedOut { limit, last: last.map(Box::new) }
+    }
+
+    pub(crate) fn misuse(reason: &'static str) -> Error {
+        Error::Misuse { reason }
+    }
+
+    /// What a coordinator's refusal of a commit means to the application.
+    pub(crate) fn of_commit(self) -> Error {
+        use ResponseError::{IllegalGeneration, RebalanceInProgress, UnknownMemberId};
+        if [IllegalGeneration, RebalanceInProgress, UnknownMemberId].iter().any(|&it| self.is(it)) {
+            return Error::Rebalanced;
+        }
+        if self.is(ResponseError::FencedInstanceId) { Error::Fenced } else { self }
     }
 
     pub(crate) fn is(&self, error: ResponseError) -> bool {

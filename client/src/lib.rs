@@ -26,19 +26,27 @@
 
 pub mod admin;
 mod api;
+mod blocking;
 mod cluster;
 mod config;
 mod consumer;
-#[allow(dead_code, reason = "groups and transactions are its callers")]
 mod coordinator;
 mod error;
+mod offsets;
 mod producer;
+mod tasks;
+mod typed;
 
 pub use admin::{Admin, NewTopic};
+pub use blocking::{Blocking, Pending};
 pub use config::Config;
-pub use consumer::{Consumer, ConsumerRecord, Position, Records};
+pub use consumer::{Consumer, ConsumerRecord, Event, Position, Records};
 pub use error::Error;
+pub use offsets::{GroupMetadata, PartitionOffset, TopicPartition};
 pub use producer::{Delivered, Delivery, Producer, ProducerRecord};
+pub use typed::{
+    Deserializer, FormatError, Interceptor, Message, Serializer, Standard, TypedProducer,
+};
 
 /// Runs `future` on a new glommio executor on this thread, for a program that has none.
 ///

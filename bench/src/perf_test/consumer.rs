@@ -4,7 +4,7 @@ use std::{io::Write, path::PathBuf, time::Duration};
 
 use chrono::{DateTime, Local};
 use clap::{Parser, value_parser};
-use ringmill_client::{Config, Position};
+use ringmill_client::{Config, Consumer, Event, Position};
 
 use super::{
     MEBIBYTE,
@@ -14,6 +14,7 @@ use crate::load::{Clients, Latencies};
 
 const COLUMNS: &str = "data.consumed.in.MB, MB.sec, data.consumed.in.nMsg, nMsg.sec, \
                        rebalance.time.ms, fetch.time.ms, fetch.MB.sec, fetch.nMsg.sec";
+const LONGEST_JOIN: Duration = Duration::from_secs(60);
 
 /// Measures how fast a Kafka-compatible broker serves the records of a topic.
 #[derive(Debug, Parser)]
@@ -22,7 +23,7 @@ pub struct Options {
     /// The brokers to connect to. This wins over the property bootstrap.servers.
     #[arg(long, visible_alias = "broker-list", value_name = "HOST:PORT,...")]
     bootstrap_server: Option<String>,
-    /// The topic to read. Every partition is read.
+    /// The topic to read.
     #[arg(long)]
     topic: String,
     /// How many records to read. The batch that holds the last one is counted whole.
@@ -55,7 +56,8 @@ pub struct Options {
     /// Leaves out the line that names the columns.
     #[arg(long)]
     hide_header: bool,
-    /// Has no effect: no group is joined, and no offset is committed.
+    /// Subscribes in this group, goes on from its offsets and commits. Without a group, every
+    /// partition is read.
     #[arg(long, value_name = "ID")]
     group: Option<String>,
     /// Has no effect, as in Kafka's own tool since version 2.
@@ -64,20 +66,22 @@ pub struct Options {
 }
 
 impl Options {
-    fn config(&self) -> anyhow::Result<Config> {
+    /// Also tells whether there is a group.
+    fn config(&self) -> anyhow::Result<(Config, bool)> {
         let defaults = [("client.id", "perf-consumer-client"), ("check.crcs", "false")];
         let file = self.command_config.as_deref();
         let mut properties = Properties::gather(&defaults, file, &self.command_property)?;
-        properties.remove("enable.auto.commit");
-        if properties.remove("group.id").is_some() || self.group.is_some() {
-            eprintln!("The group is ignored: this consumer reads every partition by itself.");
+        let group = self.group.clone().or(properties.remove("group.id"));
+        properties.set_from_flag("group.id", group.as_ref());
+        if group.is_none() {
+            properties.remove("enable.auto.commit");
         }
         let reset = if self.from_latest { "latest" } else { "earliest" };
         properties.set_from_flag("auto.offset.reset", Some(reset));
         properties.set_from_flag("bootstrap.servers", self.bootstrap_server.as_ref());
         properties.set_from_flag("max.partition.fetch.bytes", self.fetch_size);
         properties.set_from_flag("receive.buffer.bytes", self.socket_buffer_size);
-        Ok(properties.into_config())
+        Ok((properties.into_config(), group.is_some()))
     }
 }
 
@@ -85,6 +89,8 @@ impl Options {
 #[derive(Clone, Copy)]
 struct Progress {
     wall_clock_ms: i64,
+    /// Spent waiting for the group to grant partitions.
+    rebalance_ms: i64,
     records: u64,
     bytes: u64,
 }
@@ -95,38 +101,54 @@ impl Progress {
         date.with_timezone(&Local).format("%Y-%m-%d %H:%M:%S:%3f").to_string()
     }
 
-    /// The values of [`COLUMNS`]: totals, and rates since `earlier`. With no group to join, all
-    /// the time is spent fetching.
+    /// The values of [`COLUMNS`]: totals, and rates since `earlier`.
     fn columns(&self, earlier: &Progress) -> String {
         let millis = (self.wall_clock_ms - earlier.wall_clock_ms).max(1);
-        let per_second = |count: u64| count as f64 * 1e3 / millis as f64;
-        let volume = per_second(self.bytes - earlier.bytes) / MEBIBYTE;
-        let rate = per_second(self.records - earlier.records);
+        let rebalancing = self.rebalance_ms - earlier.rebalance_ms;
+        let fetching = (millis - rebalancing).max(1);
+        let rates = |millis: i64| {
+            let per_second = |count: u64| count as f64 * 1e3 / millis as f64;
+            (
+                per_second(self.bytes - earlier.bytes) / MEBIBYTE,
+                per_second(self.records - earlier.records),
+            )
+        };
+        let ((volume, rate), (fetch_volume, fetch_rate)) = (rates(millis), rates(fetching));
         let (total, records) = (self.bytes as f64 / MEBIBYTE, self.records);
         format!(
-            "{total:.4}, {volume:.4}, {records}, {rate:.4}, 0, {millis}, {volume:.4}, {rate:.4}"
+            "{total:.4}, {volume:.4}, {records}, {rate:.4}, {rebalancing}, {fetching}, \
+             {fetch_volume:.4}, {fetch_rate:.4}"
         )
     }
 }
 
 /// As with Kafka's tool, running out of records is a warning and not an error.
 pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
-    let config = options.config()?;
+    let (config, has_group) = options.config()?;
     let position = if options.from_latest { Position::Latest } else { Position::Earliest };
     let timeout = Duration::from_millis(options.timeout);
     Clients::run(None, async |clients| {
-        let (mut consumer, _) = clients.consumer(&config, &options.topic, position).await?;
+        let mut consumer = match has_group {
+            true => Consumer::connect(&clients.runtime, &clients.network, &config).await?,
+            false => clients.consumer(&config, &options.topic, position).await?.0,
+        };
+        if has_group {
+            consumer.partition_count(&options.topic).await?;
+            consumer.subscribe(&[&options.topic])?;
+        }
         if !options.hide_header {
             let first =
                 if options.show_detailed_stats { "time, threadId" } else { "start.time, end.time" };
             writeln!(out, "{first}, {COLUMNS}")?;
         }
-        let start =
-            Progress { wall_clock_ms: clients.runtime.wall_clock_ms(), records: 0, bytes: 0 };
+        let now = || clients.runtime.wall_clock_ms();
+        let start = Progress { wall_clock_ms: now(), rebalance_ms: 0, records: 0, bytes: 0 };
+        let mut joining_since = has_group.then_some(start.wall_clock_ms);
         let (mut progress, mut reported) = (start, start);
         let mut ages = Latencies::default();
         while progress.records < options.num_records {
-            let Some(records) = consumer.poll(timeout).await? else {
+            let patience = joining_since.map_or(timeout, |_| timeout.max(LONGEST_JOIN));
+            let Some(event) = consumer.poll_event(patience).await? else {
                 writeln!(
                     out,
                     "WARNING: Exiting before consuming the expected number of records: timeout \
@@ -135,7 +157,19 @@ pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
                 )?;
                 break;
             };
-            progress.wall_clock_ms = clients.runtime.wall_clock_ms();
+            progress.wall_clock_ms = now();
+            let records = match event {
+                Event::Records(records) => records,
+                Event::Assigned(_) => {
+                    let since = joining_since.take().unwrap_or(progress.wall_clock_ms);
+                    progress.rebalance_ms += progress.wall_clock_ms - since;
+                    continue;
+                }
+                _ => {
+                    joining_since.get_or_insert(progress.wall_clock_ms);
+                    continue;
+                }
+            };
             for record in records {
                 let record = record?;
                 let length = |field: Option<&[u8]>| field.map_or(0, <[u8]>::len) as u64;
@@ -160,7 +194,7 @@ pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
         if !options.show_detailed_stats {
             writeln!(out, "{}, {}, {}", start.date(), progress.date(), progress.columns(&start))?;
         }
-        Ok(())
+        Ok(consumer.close().await?)
     })
 }
 
@@ -179,11 +213,13 @@ mod tests {
 
     #[test]
     fn columns_hold_totals_and_the_rates_of_the_interval() {
-        let earlier = Progress { wall_clock_ms: 1000, records: 100, bytes: 1 << 20 };
-        let later = Progress { wall_clock_ms: 1500, records: 400, bytes: 3 << 20 };
+        let earlier =
+            Progress { wall_clock_ms: 1000, rebalance_ms: 50, records: 100, bytes: 1 << 20 };
+        let later =
+            Progress { wall_clock_ms: 1500, rebalance_ms: 300, records: 400, bytes: 3 << 20 };
         assert_eq!(
             later.columns(&earlier),
-            "3.0000, 4.0000, 400, 600.0000, 0, 500, 4.0000, 600.0000"
+            "3.0000, 4.0000, 400, 600.0000, 250, 250, 8.0000, 1200.0000"
         );
     }
 }

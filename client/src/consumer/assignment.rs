@@ -1,16 +1,17 @@
-//! A consumer's partitions: their leaders, their positions and what is fetched but unread. No I/O.
+//! A consumer's partitions: their leaders and positions, the requests for them and what the answers
+//! mean. No I/O.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet},
     rc::Rc,
 };
 
-use bytes::Bytes;
 use kafka_protocol::{
     ResponseError,
     messages::{
         FetchRequest, FetchResponse, ListOffsetsRequest, ListOffsetsResponse,
         fetch_request::{FetchPartition, FetchTopic},
+        fetch_response::PartitionData,
         list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
     },
 };
@@ -19,77 +20,180 @@ use ringmill_core::{
     batch::{Batch, FramingError},
 };
 
-use super::{Position, records::corrupt, settings::Settings};
+use super::{
+    Position,
+    records::corrupt,
+    settings::Settings,
+    unread::{Fetched, Place, Unread},
+};
 use crate::{
-    Error,
-    cluster::{Metadata, topic_name},
+    Error, PartitionOffset,
+    cluster::{Metadata, Topic},
+    offsets::{Key, NO_EPOCH, by_topic},
 };
 
 /// What ListOffsets takes in place of a time.
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
+/// How often in a row metadata may name an epoch before the last one read, until that one is taken
+/// to be of an earlier topic of the same name.
+const MAX_DOUBTS: u32 = 100;
 
-pub type Key = (Rc<str>, i32);
+/// Each has one request at a time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    Broker(BrokerId),
+    Coordinator,
+}
 
 struct Partition {
     leader: Option<BrokerId>,
-    /// Where the next fetch starts.
+    leader_epoch: i32,
+    topic_id: u128,
+    doubts: u32,
+    /// Where the next fetch starts, and the leader epoch of the batch before that.
     position: Position,
-    /// Whether a request for this very position is in flight. An answer counts only if so.
-    is_asked: bool,
+    last_epoch: i32,
+    /// Who was asked about this very position. No other answer counts.
+    asked: Option<Source>,
     /// Partitions that were served longest ago go first in a fetch, so that none starves.
     served_at: u64,
+    is_granted: bool,
+    is_paused: bool,
 }
 
-/// Whole batches of one partition.
-pub struct Fetched {
-    pub key: Key,
-    pub batches: Bytes,
-    pub first_wanted: i64,
+impl Partition {
+    fn go_to(&mut self, position: Position, last_epoch: i32) {
+        (self.position, self.last_epoch, self.asked) = (position, last_epoch, None);
+    }
+
+    fn place(&self) -> Option<Place> {
+        let Position::Offset(offset) = self.position else { return None };
+        Some(Place { offset, epoch: self.last_epoch })
+    }
+
+    fn learn(&mut self, topic: &Topic, index: usize) {
+        (self.leader, self.leader_epoch) = (topic.leaders[index], topic.leader_epochs[index]);
+        self.doubts = if self.leader_epoch < self.last_epoch { self.doubts + 1 } else { 0 };
+        let earlier_id = std::mem::replace(&mut self.topic_id, topic.id);
+        if ![0, topic.id].contains(&earlier_id) || self.doubts > MAX_DOUBTS {
+            self.last_epoch = NO_EPOCH;
+        }
+    }
+
+    /// With epochs, a leader that has been replaced cannot call our offset out of range, and one
+    /// that lacks what we read says so. A broker that has topic ids takes both.
+    fn fetch(&self, index: i32, settings: &Settings) -> Option<FetchPartition> {
+        let asked = FetchPartition::default()
+            .with_partition(index)
+            .with_fetch_offset(self.place().filter(|_| !self.is_paused)?.offset)
+            .with_partition_max_bytes(settings.max_partition_bytes);
+        Some(match self.topic_id {
+            0 => asked,
+            _ => asked
+                .with_current_leader_epoch(self.leader_epoch.max(self.last_epoch))
+                .with_last_fetched_epoch(self.last_epoch),
+        })
+    }
 }
 
 #[derive(Default)]
 pub struct Assignment {
     partitions: BTreeMap<Key, Partition>,
-    unread: VecDeque<Fetched>,
+    pub unread: Unread,
     served: u64,
     /// The last error that was retried, to explain a timeout.
     pub last_error: Option<Error>,
 }
 
+/// What the application and the group do.
 impl Assignment {
     pub fn assign(&mut self, key: Key, position: Position) {
-        self.unread.retain(|fetched| fetched.key != key);
-        let leader = self.partitions.get(&key).and_then(|partition| partition.leader);
-        self.partitions.insert(key, Partition { leader, position, is_asked: false, served_at: 0 });
+        if let Some(partition) = self.partitions.get_mut(&key) {
+            partition.go_to(position, NO_EPOCH);
+            return self.unread.forget(|unread| *unread == key);
+        }
+        let partition = Partition {
+            leader: None,
+            leader_epoch: NO_EPOCH,
+            topic_id: 0,
+            doubts: 0,
+            position,
+            last_epoch: NO_EPOCH,
+            asked: None,
+            served_at: 0,
+            is_granted: false,
+            is_paused: false,
+        };
+        self.partitions.insert(key, partition);
+    }
+
+    /// Adds a partition from the group.
+    pub fn grant(&mut self, key: Key) {
+        self.assign(key.clone(), Position::Committed);
+        self.partitions.entry(key).and_modify(|partition| partition.is_granted = true);
+    }
+
+    pub fn granted(&self) -> BTreeSet<Key> {
+        let granted = self.partitions.iter().filter(|(_, partition)| partition.is_granted);
+        granted.map(|(key, _)| key.clone()).collect()
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.partitions.keys()
+    }
+
+    pub fn remove(&mut self, keys: &BTreeSet<Key>) {
+        self.partitions.retain(|key, _| !keys.contains(key));
+        self.unread.forget(|key| keys.contains(key));
+    }
+
+    pub fn set_paused(&mut self, key: &Key, is_paused: bool) -> Result<(), Error> {
+        self.partitions.get_mut(key).ok_or_else(|| unknown(key))?.is_paused = is_paused;
+        if is_paused {
+            self.unfetch(key);
+        }
+        Ok(())
     }
 
     /// The offset of the next record to read, if that is known yet.
     pub fn next_offset(&self, key: &Key) -> Result<Option<i64>, Error> {
-        let unknown = || Error::UnknownPartition { topic: key.0.to_string(), partition: key.1 };
-        let partition = self.partitions.get(key).ok_or_else(unknown)?;
-        let unread = self.unread.iter().find(|fetched| fetched.key == *key);
-        Ok(unread.map(|fetched| fetched.first_wanted).or(partition.position.offset()))
+        let partition = self.partitions.get(key).ok_or_else(|| unknown(key))?;
+        Ok(self.first_unread(key).or(partition.place()).map(|place| place.offset))
     }
 
-    /// Takes the next batch that holds records for the application.
-    pub fn next_batch(&mut self) -> Option<Fetched> {
-        loop {
-            let fetched = self.unread.front_mut()?;
-            let batch = Batch::first(&fetched.batches).expect("only whole batches are kept");
-            let (size, end, is_control) = (batch.size(), batch.end_offset().0, batch.is_control());
-            let (key, first_wanted) = (fetched.key.clone(), fetched.first_wanted);
-            let batches = fetched.batches.split_to(size);
-            fetched.first_wanted = end.max(first_wanted);
-            if fetched.batches.is_empty() {
-                self.unread.pop_front();
-            }
-            if !is_control && end > first_wanted {
-                return Some(Fetched { key, batches, first_wanted });
-            }
-        }
+    /// Where reading goes on in each partition for which that is known.
+    pub fn positions(&self) -> Vec<PartitionOffset> {
+        // Of a partition's entries the last inserted stays.
+        let mut unread = BTreeMap::new();
+        unread.extend(self.unread.starts().rev());
+        let position = |(key, partition): (&Key, &Partition)| {
+            let Place { offset, epoch } = unread.get(key).copied().or(partition.place())?;
+            let (topic, partition) = (key.0.to_string(), key.1);
+            Some(PartitionOffset { topic, partition, offset, leader_epoch: epoch })
+        };
+        self.partitions.iter().filter_map(position).collect()
     }
 
+    fn first_unread(&self, key: &Key) -> Option<Place> {
+        self.unread.starts().find_map(|(unread, start)| (unread == key).then_some(start))
+    }
+
+    /// Goes back to where the application is, and drops the answer that may be on its way.
+    /// False if nothing was unread.
+    fn unfetch(&mut self, key: &Key) -> bool {
+        let start = self.first_unread(key);
+        let partition = self.partitions.get_mut(key).expect("it is assigned");
+        partition.asked = None;
+        let Some(start) = start else { return false };
+        partition.go_to(Position::Offset(start.offset), start.epoch);
+        self.unread.forget(|unread| unread == key);
+        true
+    }
+}
+
+/// Questions and their answers.
+impl Assignment {
     pub fn leaders(&self) -> BTreeSet<BrokerId> {
         self.partitions.values().filter_map(|partition| partition.leader).collect()
     }
@@ -108,14 +212,15 @@ impl Assignment {
             Err(error) => return self.tolerate(error),
         };
         let mut failure = None;
-        for ((topic, index), partition) in &mut self.partitions {
+        for (key, partition) in &mut self.partitions {
             if partition.leader.is_none() {
-                match metadata.leaders(topic).map(|leaders| leaders.get(*index as usize)) {
-                    Ok(Some(&leader)) => partition.leader = leader,
-                    Ok(None) => {
-                        let topic = topic.to_string();
-                        failure = Some(Error::UnknownPartition { topic, partition: *index });
+                match metadata.topic(&key.0) {
+                    Ok(topic) if (key.1 as usize) < topic.leaders.len() => {
+                        partition.learn(topic, key.1 as usize);
                     }
+                    // The group's leader has heard of it before this broker.
+                    Ok(_) if partition.is_granted => {}
+                    Ok(_) => failure = Some(unknown(key)),
                     Err(error) => failure = failure.or(Some(error)),
                 }
             }
@@ -123,49 +228,77 @@ impl Assignment {
         failure.map_or(Ok(()), |error| self.tolerate(error))
     }
 
-    /// Asks `broker` for the offsets of its partitions that are at the earliest or the latest.
-    pub fn offsets_request(&mut self, broker: BrokerId) -> Option<ListOffsetsRequest> {
-        let asked = self.ask(broker, |position| match position {
-            Position::Earliest => Some(EARLIEST),
-            Position::Latest => Some(LATEST),
-            Position::Offset(_) => None,
+    /// The partitions whose committed offsets are to be looked up now.
+    pub fn ask_coordinator(&mut self) -> Vec<Key> {
+        let is_wanted = |_, it: &Partition| (it.position == Position::Committed).then_some(());
+        self.ask(Source::Coordinator, is_wanted).into_iter().map(|(key, ())| key).collect()
+    }
+
+    pub fn take_committed(
+        &mut self,
+        offsets: Result<Vec<PartitionOffset>, Error>,
+        settings: &Settings,
+    ) -> Result<(), Error> {
+        let offsets = match offsets {
+            Ok(offsets) => offsets,
+            Err(error) => return self.tolerate(error),
+        };
+        let mut result = Ok(());
+        for PartitionOffset { topic, partition: index, offset, leader_epoch } in offsets {
+            let key = (Rc::from(&*topic), index);
+            let Some(partition) = self.answered(&key, Source::Coordinator) else { continue };
+            match (offset, settings.reset) {
+                (0.., _) => partition.go_to(Position::Offset(offset), leader_epoch),
+                (_, Some(reset)) => partition.go_to(reset, NO_EPOCH),
+                (_, None) => result = result.and(Err(Error::NoOffset { topic, partition: index })),
+            }
+        }
+        result
+    }
+
+    /// Asks `broker` for the offsets of its partitions that are at a time or at either end.
+    pub fn offsets_request(
+        &mut self,
+        broker: BrokerId,
+        settings: &Settings,
+    ) -> Option<ListOffsetsRequest> {
+        let asked = self.ask(Source::Broker(broker), |index, partition| {
+            let timestamp = match partition.position {
+                Position::Earliest => EARLIEST,
+                Position::Latest => LATEST,
+                Position::Timestamp(timestamp) => timestamp.max(0),
+                Position::Offset(_) | Position::Committed => return None,
+            };
+            Some(
+                ListOffsetsPartition::default()
+                    .with_partition_index(index)
+                    .with_timestamp(timestamp),
+            )
         });
-        let topics = by_topic(&asked, |index, timestamp| {
-            ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp)
-        });
+        let topics = by_topic(&asked, |(key, _)| &key.0, |(_, it)| it.clone());
         let topics = topics.map(|(name, partitions)| {
-            ListOffsetsTopic::default().with_name(topic_name(name)).with_partitions(partitions)
+            ListOffsetsTopic::default().with_name(name).with_partitions(partitions)
         });
-        let request = ListOffsetsRequest::default().with_replica_id((-1).into());
+        let request = ListOffsetsRequest::default()
+            .with_replica_id((-1).into())
+            .with_isolation_level(settings.reads_committed.into());
         (!asked.is_empty()).then(|| request.with_topics(topics.collect()))
     }
 
-    pub fn fetch_request(&mut self, broker: BrokerId, settings: &Settings) -> Option<FetchRequest> {
-        let mut asked = self.ask(broker, Position::offset);
-        asked.sort_by_cached_key(|(key, _)| self.partitions[key].served_at);
-        let topics = by_topic(&asked, |index, offset| {
-            let partition =
-                FetchPartition::default().with_partition(index).with_fetch_offset(offset);
-            partition.with_partition_max_bytes(settings.max_partition_bytes)
-        });
-        let topics = topics.map(|(name, partitions)| {
-            FetchTopic::default().with_topic(topic_name(name)).with_partitions(partitions)
-        });
-        let request = FetchRequest::default()
-            .with_max_wait_ms(settings.max_wait.as_millis() as i32)
-            .with_min_bytes(settings.min_bytes)
-            .with_max_bytes(settings.max_bytes);
-        (!asked.is_empty()).then(|| request.with_topics(topics.collect()))
-    }
-
-    pub fn take_offsets(&mut self, response: ListOffsetsResponse) -> Result<(), Error> {
+    pub fn take_offsets(
+        &mut self,
+        broker: BrokerId,
+        response: ListOffsetsResponse,
+    ) -> Result<(), Error> {
         let mut result = Ok(());
         for topic in response.topics {
             let name = Rc::<str>::from(topic.name.as_str());
             for answer in topic.partitions {
                 let key = (name.clone(), answer.partition_index);
-                let Some(partition) = self.answered(&key) else { continue };
+                let Some(partition) = self.answered(&key, Source::Broker(broker)) else { continue };
                 match Error::check(answer.error_code, None) {
+                    // No record is as late as the time.
+                    Ok(()) if answer.offset < 0 => partition.position = Position::Latest,
                     Ok(()) => partition.position = Position::Offset(answer.offset),
                     Err(error) => {
                         partition.leader = None;
@@ -177,8 +310,26 @@ impl Assignment {
         result
     }
 
+    pub fn fetch_request(&mut self, broker: BrokerId, settings: &Settings) -> Option<FetchRequest> {
+        let mut asked = self.ask(Source::Broker(broker), |index, partition| {
+            Some((partition.served_at, partition.fetch(index, settings)?))
+        });
+        asked.sort_by_key(|&(_, (served_at, _))| served_at);
+        let topics = by_topic(&asked, |(key, _)| &key.0, |(_, (_, it))| it.clone());
+        let topics = topics.map(|(name, partitions)| {
+            FetchTopic::default().with_topic(name).with_partitions(partitions)
+        });
+        let request = FetchRequest::default()
+            .with_max_wait_ms(settings.max_wait.as_millis() as i32)
+            .with_min_bytes(settings.min_bytes)
+            .with_max_bytes(settings.max_bytes)
+            .with_isolation_level(settings.reads_committed.into());
+        (!asked.is_empty()).then(|| request.with_topics(topics.collect()))
+    }
+
     pub fn take_records(
         &mut self,
+        broker: BrokerId,
         response: FetchResponse,
         settings: &Settings,
     ) -> Result<(), Error> {
@@ -187,17 +338,14 @@ impl Assignment {
             let name = Rc::<str>::from(topic.topic.as_str());
             for answer in topic.partitions {
                 let key = (name.clone(), answer.partition_index);
-                let Some(partition) = self.answered(&key) else { continue };
-                let taken = match (Error::check(answer.error_code, None), settings.reset) {
-                    (Ok(()), _) => self.keep(key, answer.records.unwrap_or_default()),
-                    (Err(error), Some(reset)) if error.is(ResponseError::OffsetOutOfRange) => {
-                        partition.position = reset;
-                        Ok(())
-                    }
-                    (Err(error), _) => {
+                let Some(partition) = self.answered(&key, Source::Broker(broker)) else { continue };
+                let taken = match Error::check(answer.error_code, None) {
+                    Ok(()) if answer.diverging_epoch.end_offset < 0 => self.keep(key, answer),
+                    Err(error) if !error.is(ResponseError::OffsetOutOfRange) => {
                         partition.leader = None;
                         self.tolerate(error)
                     }
+                    checked => self.relocate(&key, checked.err(), &answer, settings),
                 };
                 result = result.and(taken);
             }
@@ -208,48 +356,94 @@ impl Assignment {
     /// A whole request to `broker` has failed.
     pub fn lose_leader(&mut self, broker: BrokerId, error: Error) -> Result<(), Error> {
         for partition in self.partitions.values_mut() {
-            if partition.leader == Some(broker) {
-                (partition.leader, partition.is_asked) = (None, false);
-            }
+            partition.leader.take_if(|leader| *leader == broker);
+            partition.asked.take_if(|asked| *asked == Source::Broker(broker));
         }
         self.tolerate(error)
     }
 
-    fn keep(&mut self, key: Key, mut batches: Bytes) -> Result<(), Error> {
+    /// The position is out of range, or the leader's log differs from what was fetched.
+    fn relocate(
+        &mut self,
+        key: &Key,
+        out_of_range: Option<Error>,
+        answer: &PartitionData,
+        settings: &Settings,
+    ) -> Result<(), Error> {
+        // What the application has seen may well be sound.
+        if out_of_range.is_none() && self.unfetch(key) {
+            return Ok(());
+        }
+        let partition = self.partitions.get_mut(key).expect("it was just answered");
+        let (epoch, end) = (answer.diverging_epoch.epoch, answer.diverging_epoch.end_offset);
+        let position = partition.place().map_or(end, |place| place.offset);
+        let (topic, index) = (key.0.to_string(), key.1);
+        let error = match (out_of_range, settings.reset) {
+            (Some(error), None) => error,
+            (None, None) if end < position => {
+                Error::Truncated { topic, partition: index, offset: end }
+            }
+            (Some(_), Some(reset)) => {
+                partition.go_to(reset, NO_EPOCH);
+                return Ok(());
+            }
+            (None, _) => {
+                partition.go_to(Position::Offset(end.min(position)), epoch);
+                return Ok(());
+            }
+        };
+        // So that it is asked again no sooner than `retry.backoff.ms`.
+        partition.leader = None;
+        Err(error)
+    }
+
+    fn keep(&mut self, key: Key, answer: PartitionData) -> Result<(), Error> {
         let partition = self.partitions.get_mut(&key).expect("it was just answered");
-        let Some(first_wanted) = partition.position.offset() else { return Ok(()) };
+        let Some(start) = partition.place() else { return Ok(()) };
+        let mut batches = answer.records.unwrap_or_default();
         // The last batch may be cut short by a byte limit.
-        let (size, end) = Batch::all(&batches).fold((0, first_wanted), |(size, end), batch| {
-            (size + batch.size(), end.max(batch.end_offset().0))
-        });
+        let (mut size, mut end) = (0, start);
+        for batch in Batch::all(&batches) {
+            size += batch.size();
+            if batch.end_offset().0 > end.offset {
+                end = Place { offset: batch.end_offset().0, epoch: batch.leader_epoch().0 };
+            }
+        }
         if size == 0 {
             return match Batch::first(&batches) {
                 Ok(_) | Err(FramingError::Incomplete { .. }) => Ok(()),
-                Err(error) => Err(corrupt(&key.0, key.1, first_wanted, error)),
+                Err(error) => Err(corrupt(&key.0, key.1, start.offset, error)),
             };
         }
         self.served += 1;
-        (partition.position, partition.served_at) = (Position::Offset(end), self.served);
+        partition.served_at = self.served;
+        partition.go_to(Position::Offset(end.offset), end.epoch);
         batches.truncate(size);
-        self.unread.push_back(Fetched { key, batches, first_wanted });
+        let aborted = answer.aborted_transactions.unwrap_or_default();
+        self.unread.push(Fetched { key, batches, start, bookmark: None }, &aborted);
         Ok(())
     }
 
-    /// The partitions of `broker` for which `question` has a number to send.
-    fn ask(&mut self, broker: BrokerId, question: fn(Position) -> Option<i64>) -> Vec<(Key, i64)> {
-        let led =
-            self.partitions.iter_mut().filter(|(_, partition)| partition.leader == Some(broker));
-        led.filter_map(|(key, partition)| {
-            let number = question(partition.position);
-            partition.is_asked = number.is_some();
-            Some((key.clone(), number?))
-        })
-        .collect()
+    /// The partitions of `source` about which there is a `question`.
+    fn ask<Q>(
+        &mut self,
+        source: Source,
+        question: impl Fn(i32, &Partition) -> Option<Q>,
+    ) -> Vec<(Key, Q)> {
+        let ask = |(key, partition): (&Key, &mut Partition)| {
+            if matches!(source, Source::Broker(broker) if partition.leader != Some(broker)) {
+                return None;
+            }
+            let question = question(key.1, partition)?;
+            partition.asked = Some(source);
+            Some((key.clone(), question))
+        };
+        self.partitions.iter_mut().filter_map(ask).collect()
     }
 
-    fn answered(&mut self, key: &Key) -> Option<&mut Partition> {
+    fn answered(&mut self, key: &Key, source: Source) -> Option<&mut Partition> {
         let partition = self.partitions.get_mut(key)?;
-        std::mem::take(&mut partition.is_asked).then_some(partition)
+        partition.asked.take_if(|asked| *asked == source).map(|_| partition)
     }
 
     fn tolerate(&mut self, error: Error) -> Result<(), Error> {
@@ -261,13 +455,6 @@ impl Assignment {
     }
 }
 
-/// Groups neighbours of one topic, keeping their order.
-fn by_topic<P>(
-    asked: &[(Key, i64)],
-    partition: impl Fn(i32, i64) -> P,
-) -> impl Iterator<Item = (&str, Vec<P>)> {
-    asked.chunk_by(|((left, _), _), ((right, _), _)| left == right).map(move |run| {
-        let ((topic, _), _) = &run[0];
-        (&**topic, run.iter().map(|&((_, index), number)| partition(index, number)).collect())
-    })
+fn unknown((topic, index): &Key) -> Error {
+    Error::UnknownPartition { topic: topic.to_string(), partition: *index }
 }

@@ -2,6 +2,10 @@
 
 use ringmill_core::batch::{self, Batch, Inflater};
 
+use super::{
+    settings::Settings,
+    unread::{Fetched, Place},
+};
 use crate::Error;
 
 /// A fetched record.
@@ -33,24 +37,51 @@ pub struct Records<'a> {
     base_offset: i64,
     /// A batch is fetched whole, even if the position is in its middle.
     first_wanted: i64,
+    /// The rest is for a later poll.
+    last_wanted: i64,
     records: batch::Records<'a>,
 }
 
 impl<'a> Records<'a> {
+    /// The records of one batch, and what is left of it beyond `max.poll.records`.
     pub(super) fn open(
-        (topic, partition): (&'a str, i32),
-        batch: Batch<'a>,
-        first_wanted: i64,
-        check_crc: bool,
+        fetched: &'a Fetched,
+        settings: &Settings,
         inflater: &'a mut Inflater,
-    ) -> Result<Records<'a>, Error> {
+    ) -> Result<(Records<'a>, Option<Fetched>), Error> {
+        let (topic, partition) = (&*fetched.key.0, fetched.key.1);
+        let batch = Batch::first(&fetched.batches).expect("it is one whole batch");
         let base_offset = batch.base_offset().0;
-        if check_crc && !batch.crc_matches() {
-            return Err(corrupt(topic, partition, base_offset, "the batch's CRC does not match"));
+        let records = match fetched.bookmark {
+            Some(bookmark) => batch.records_from(bookmark, inflater),
+            None if settings.check_crcs && !batch.crc_matches() => {
+                return Err(corrupt(
+                    topic,
+                    partition,
+                    base_offset,
+                    "the batch's CRC does not match",
+                ));
+            }
+            None => {
+                batch.records(inflater).map_err(|it| corrupt(topic, partition, base_offset, it))?
+            }
+        };
+        let (first_wanted, last_wanted) = (fetched.start.offset, i64::MAX);
+        let mut all = Records { topic, partition, base_offset, first_wanted, last_wanted, records };
+        if batch.record_count() as usize <= settings.max_poll_records {
+            return Ok((all, None));
         }
-        let records = batch.records(inflater);
-        let records = records.map_err(|error| corrupt(topic, partition, base_offset, error))?;
-        Ok(Records { topic, partition, base_offset, first_wanted, records })
+        let mut ahead = Records { records: all.records.clone(), ..all };
+        let Some(Ok(last)) = ahead.nth(settings.max_poll_records - 1) else {
+            return Ok((all, None));
+        };
+        let bookmark = Some(ahead.records.bookmark());
+        let rest = ahead.next().map(|_| {
+            all.last_wanted = last.offset;
+            let start = Place { offset: last.offset + 1, epoch: batch.leader_epoch().0 };
+            Fetched { key: fetched.key.clone(), batches: fetched.batches.clone(), start, bookmark }
+        });
+        Ok((all, rest))
     }
 
     /// The topic's name.
@@ -61,6 +92,12 @@ impl<'a> Records<'a> {
     /// The partition's number.
     pub fn partition_index(&self) -> i32 {
         self.partition
+    }
+}
+
+impl std::fmt::Debug for Records<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}-{} from offset {}", self.topic, self.partition, self.first_wanted)
     }
 }
 
@@ -77,6 +114,9 @@ impl<'a> Iterator for Records<'a> {
                 }
             };
             let offset = self.base_offset.saturating_add(record.offset_delta.into());
+            if offset > self.last_wanted {
+                return None;
+            }
             if offset >= self.first_wanted {
                 let batch::Record { timestamp, key, value, .. } = record;
                 return Some(Ok(ConsumerRecord { offset, timestamp, key, value, record }));

@@ -9,7 +9,7 @@ use kafka_protocol::{
 };
 use ringmill_core::{
     BrokerId, LeaderEpoch, Offset,
-    batch::{self, Batch, BatchBuilder, Codec, Inflater},
+    batch::{self, BatchBuilder, Codec, Inflater},
 };
 
 use super::{Position, Records, assignment::Assignment, settings::Settings};
@@ -40,13 +40,15 @@ impl Rig {
         let settings = Config::new().set("auto.offset.reset", reset).read(Settings::read).unwrap();
         let mut assignment = Assignment::default();
         (0..2).for_each(|index| assignment.assign(("t".into(), index), Position::Offset(offset)));
-        let topics = [(
-            "t".to_owned(),
-            Ok(Topic { id: 1, leaders: vec![Some(LEADER); 2], leader_epochs: vec![0; 2] }),
-        )]
-        .into();
-        assignment.take_metadata(Ok(Metadata { controller: LEADER, topics })).unwrap();
-        Rig { assignment, settings }
+        let mut rig = Rig { assignment, settings };
+        rig.learn(LEADER, 0, 1);
+        rig
+    }
+
+    fn learn(&mut self, leader: BrokerId, epoch: i32, id: u128) {
+        let topic = Topic { id, leaders: vec![Some(leader); 2], leader_epochs: vec![epoch; 2] };
+        let topics = [("t".to_owned(), Ok(topic))].into();
+        self.assignment.take_metadata(Ok(Metadata { controller: leader, topics })).unwrap();
     }
 
     /// The partitions and offsets of the next fetch.
@@ -68,15 +70,15 @@ impl Rig {
         let topic = FetchableTopicResponse::default().with_topic(topic_name("t"));
         let response =
             FetchResponse::default().with_responses(vec![topic.with_partitions(vec![data])]);
-        self.assignment.take_records(response, &self.settings)
+        self.assignment.take_records(LEADER, response, &self.settings)
     }
 
     fn read(&mut self) -> Result<Vec<i64>, Error> {
         let (mut offsets, mut inflater) = (Vec::new(), Inflater::new(1 << 20));
-        while let Some(fetched) = self.assignment.next_batch() {
-            let batch = Batch::first(&fetched.batches).unwrap();
-            for record in Records::open(("t", 0), batch, fetched.first_wanted, true, &mut inflater)?
-            {
+        while let Some(fetched) = self.assignment.unread.next_batch() {
+            let (records, rest) = Records::open(&fetched, &self.settings, &mut inflater)?;
+            rest.into_iter().for_each(|rest| self.assignment.unread.put_back(rest));
+            for record in records {
                 offsets.push(record?.offset);
             }
         }
@@ -110,7 +112,7 @@ fn an_offset_out_of_range_is_reset_or_reported() {
     let mut rig = Rig::new(9, "earliest");
     rig.fetch();
     rig.answer(Err(ResponseError::OffsetOutOfRange)).unwrap();
-    let request = rig.assignment.offsets_request(LEADER).unwrap();
+    let request = rig.assignment.offsets_request(LEADER, &rig.settings).unwrap();
     assert!(request.topics[0].partitions.iter().map(|asked| asked.timestamp).eq([-2]));
 
     let mut rig = Rig::new(9, "none");
@@ -137,4 +139,49 @@ fn a_damaged_batch_is_reported_once_and_reading_goes_on_behind_it() {
     rig.answer(Ok(&[damaged, batch_at(3)].concat())).unwrap();
     assert!(matches!(rig.read(), Err(Error::Corrupt { offset: 0, .. })));
     assert_eq!(rig.read().unwrap(), [3, 4, 5]);
+}
+
+#[test]
+fn a_compressed_batch_is_given_in_parts_and_the_position_follows() {
+    let mut rig = Rig::new(1, "none");
+    rig.settings.max_poll_records = 1;
+    rig.fetch();
+    let mut builder = BatchBuilder::default();
+    (0..4).for_each(|_| builder.push(0, None, Some(b"value"), &[]));
+    rig.answer(Ok(&[builder.finish(Codec::Lz4, None), batch_at(4)].concat())).unwrap();
+    assert_eq!(rig.assignment.positions()[0].offset, 1);
+    assert_eq!(rig.read().unwrap(), [1, 2, 3, 4, 5, 6]);
+    assert_eq!(rig.assignment.positions()[0].offset, 7);
+}
+
+#[test]
+fn a_former_leaders_answer_does_not_count_for_a_partition_that_was_assigned_anew() {
+    let mut rig = Rig::new(0, "none");
+    rig.fetch();
+    rig.assignment.remove(&[("t".into(), 0)].into());
+    rig.assignment.assign(("t".into(), 0), Position::Offset(1));
+    rig.learn(BrokerId(2), 1, 1);
+    rig.assignment.fetch_request(BrokerId(2), &rig.settings).unwrap();
+    rig.answer(Ok(&batch_at(6))).unwrap();
+    assert!(rig.read().unwrap().is_empty());
+}
+
+#[test]
+fn the_epoch_that_was_read_is_forgotten_with_its_topic() {
+    let mut rig = Rig::new(0, "none");
+    rig.fetch();
+    let mut batch = batch_at(0);
+    batch::stamp(&mut batch, Offset(0), LeaderEpoch(5));
+    rig.answer(Ok(&batch)).unwrap();
+    let mut epochs_after_hearing = |topic_id| {
+        rig.assignment
+            .lose_leader(LEADER, Error::broker(ResponseError::NetworkException, ""))
+            .unwrap();
+        rig.learn(LEADER, 0, topic_id);
+        let request = rig.assignment.fetch_request(LEADER, &rig.settings).unwrap();
+        let asked = request.topics[0].partitions.iter().find(|it| it.partition == 0).unwrap();
+        (asked.current_leader_epoch, asked.last_fetched_epoch)
+    };
+    assert_eq!(epochs_after_hearing(1), (5, 5), "a replaced leader must refuse this fetch");
+    assert_eq!(epochs_after_hearing(2), (0, -1));
 }

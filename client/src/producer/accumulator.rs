@@ -19,10 +19,13 @@ use ringmill_core::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    Delivery, ProducerRecord, delivery::Acknowledgement, partition::Partition,
-    record::partition_for_key, settings::Settings,
+    Delivery, ProducerRecord,
+    delivery::Acknowledgement,
+    partition::Partition,
+    record::partition_for_key,
+    settings::{Partitioner, Settings},
 };
-use crate::{Error, cluster::Leaders};
+use crate::{Error, cluster::Leaders, offsets::Key};
 
 /// Names a partition within one accumulator.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,6 +49,34 @@ struct Entry {
     /// The broker in whose line it stands. A place in any other line is stale.
     in_line_at: Option<BrokerId>,
     has_linger_timer: bool,
+    standing: Standing,
+}
+
+/// A partition's part in the open transaction. Without transactions it is always inside.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Standing {
+    Outside,
+    /// Its batches wait until the coordinator knows of it.
+    Enrolling,
+    Inside,
+}
+
+impl Entry {
+    fn sendable_bytes(&self) -> Option<usize> {
+        self.partition.sendable_bytes().filter(|_| self.standing == Standing::Inside)
+    }
+}
+
+impl Topic {
+    /// Makes the next partition that has a leader the sticky one. True if it passed one over.
+    fn move_on(&mut self, entries: &[Entry]) -> bool {
+        let count = self.slots.len();
+        let following = (self.sticky + 1) % count;
+        let mut later = (0..count).map(|step| (following + step) % count);
+        let led = later.find(|&at| entries[self.slots[at].0].partition.leader.is_some());
+        self.sticky = led.unwrap_or(following);
+        self.sticky != following
+    }
 }
 
 /// The partitions that have a batch for one broker.
@@ -64,7 +95,12 @@ pub struct Accumulator {
     /// At most one for each partition. It may be early, if its batch has filled since.
     linger_timers: BinaryHeap<Reverse<(Tick, Slot)>>,
     needs_leaders: bool,
-    /// Told when [`Self::needs_leaders`] or [`Self::next_linger_timer`] calls for action.
+    /// The partitions that are not outside the transaction, and those of them still to enrol.
+    in_transaction: Vec<Slot>,
+    unenrolled: Vec<Slot>,
+    pub enrols_partitions: bool,
+    is_abandoned: bool,
+    /// Told when leaders, an enrolment or a linger timer are needed, or an abort may go on.
     changed: Rc<Signal>,
 }
 
@@ -82,37 +118,52 @@ impl Accumulator {
             lines: BTreeMap::new(),
             linger_timers: BinaryHeap::new(),
             needs_leaders: false,
+            in_transaction: Vec::new(),
+            unenrolled: Vec::new(),
+            enrols_partitions: false,
+            is_abandoned: false,
             changed,
         }
+    }
+
+    pub fn partition_count(&self, topic: &str) -> Option<usize> {
+        self.topics.get(topic).map(|topic| topic.slots.len())
     }
 
     /// Chooses the record's partition, and adds it to a batch there if one has room.
     pub fn append(&mut self, record: &ProducerRecord<'_>, timestamp: i64) -> Appended {
         let Some(topic) = self.topics.get_mut(record.topic) else { return Appended::NeedsMetadata };
-        let count = topic.slots.len();
+        let (count, mut passed_over) = (topic.slots.len(), false);
         let chosen = record.partition.map(|index| index as usize);
-        let chosen = chosen.or_else(|| record.key.map(|key| partition_for_key(key, count)));
+        let chosen = chosen.or_else(|| match self.settings.partitioner {
+            Partitioner::ByKey => record.key.map(|key| partition_for_key(key, count)),
+            Partitioner::Sticky => None,
+            Partitioner::RoundRobin => {
+                passed_over = topic.move_on(&self.entries);
+                Some(topic.sticky)
+            }
+        });
         let Some(&slot) = topic.slots.get(chosen.unwrap_or(topic.sticky)) else {
             return Appended::NeedsMetadata;
         };
         let partition = &mut self.entries[slot.0].partition;
-        if let Some(delivery) = partition.append(record, timestamp, self.settings.batch_bytes) {
-            return Appended::Done(delivery);
-        }
-        let mut next = slot;
-        if chosen.is_none() {
-            let mut later = (1..=count).map(|step| (topic.sticky + step) % count);
-            let led = later.find(|&at| self.entries[topic.slots[at].0].partition.leader.is_some());
-            let following = (topic.sticky + 1) % count;
-            topic.sticky = led.unwrap_or(following);
-            next = topic.slots[topic.sticky];
-            // A partition that is passed over stays empty, so nothing else would look for its leader.
-            if topic.sticky != following {
-                self.ask_for_leaders();
+        let appended = match partition.append(record, timestamp, self.settings.batch_bytes) {
+            Some(delivery) => Appended::Done(delivery),
+            None => {
+                let mut next = slot;
+                if chosen.is_none() {
+                    passed_over = topic.move_on(&self.entries);
+                    next = topic.slots[topic.sticky];
+                }
+                self.review(slot);
+                Appended::NeedsBatch(next)
             }
+        };
+        // A partition that is passed over stays empty, so nothing else would look for its leader.
+        if passed_over {
+            self.ask_for_leaders();
         }
-        self.review(slot);
-        Appended::NeedsBatch(next)
+        appended
     }
 
     pub fn start_batch(
@@ -123,6 +174,9 @@ impl Accumulator {
         now: Tick,
     ) -> Delivery {
         let is_full = builder.size() >= self.settings.batch_bytes;
+        if self.entries[slot.0].standing == Standing::Outside {
+            self.add_to_transaction(slot);
+        }
         let entry = &mut self.entries[slot.0];
         let delivery = entry.partition.start_batch(builder, memory, now);
         if is_full || self.settings.linger.is_zero() {
@@ -196,7 +250,7 @@ impl Accumulator {
             let entry = &mut self.entries[slot.0];
             if entry.in_line_at == Some(broker) {
                 let is_led_here = entry.partition.leader == Some(broker);
-                if let Some(bytes) = entry.partition.sendable_bytes().filter(|_| is_led_here) {
+                if let Some(bytes) = entry.sendable_bytes().filter(|_| is_led_here) {
                     total += bytes;
                     if total > self.settings.max_request_bytes && !request.is_empty() {
                         break;
@@ -247,7 +301,12 @@ impl Accumulator {
             for index in topic.slots.len()..leaders.len() {
                 topic.slots.push(Slot(self.entries.len()));
                 let partition = Partition::new(name.clone(), index as i32, self.first_stamp);
-                self.entries.push(Entry { partition, in_line_at: None, has_linger_timer: false });
+                let standing = match self.settings.is_transactional {
+                    true => Standing::Outside,
+                    false => Standing::Inside,
+                };
+                let (in_line_at, has_linger_timer) = (None, false);
+                self.entries.push(Entry { partition, in_line_at, has_linger_timer, standing });
             }
         }
         let slots = self.topics.get(name).map(|topic| topic.slots.clone());
@@ -281,6 +340,9 @@ impl Accumulator {
 
     /// After any change to a partition: gets it a leader, or a place in its leader's line.
     fn review(&mut self, slot: Slot) {
+        if self.is_abandoned {
+            self.changed.notify();
+        }
         let entry = &mut self.entries[slot.0];
         let Some(leader) = entry.partition.leader else {
             if !entry.partition.is_empty() {
@@ -288,13 +350,66 @@ impl Accumulator {
             }
             return;
         };
-        if entry.in_line_at != Some(leader) && entry.partition.sendable_bytes().is_some() {
+        if entry.in_line_at != Some(leader) && entry.sendable_bytes().is_some() {
             entry.in_line_at = Some(leader);
             let line = self.lines.entry(leader).or_default();
             line.slots.push_back(slot);
             if let Some(link) = line.link.take() {
                 link.wake();
             }
+        }
+    }
+}
+
+/// The partitions of the open transaction.
+impl Accumulator {
+    pub fn needs_enrolment(&self) -> bool {
+        !self.unenrolled.is_empty()
+    }
+
+    pub fn start_enrolment(&mut self) -> (Vec<Slot>, Vec<Key>) {
+        let partitions = self.unenrolled.iter().map(|&slot| self.partition(slot));
+        let keys = partitions.map(|it| (it.topic.clone(), it.index)).collect();
+        (std::mem::take(&mut self.unenrolled), keys)
+    }
+
+    pub fn finish_enrolment(&mut self, slots: &[Slot]) {
+        for &slot in slots {
+            self.entries[slot.0].standing = Standing::Inside;
+            self.review(slot);
+        }
+    }
+
+    /// Fails every batch. Those in flight remain until [`Self::is_settled`].
+    pub fn abandon_transaction(&mut self, error: &Error) {
+        self.is_abandoned = true;
+        self.unenrolled.clear();
+        for slot in &self.in_transaction {
+            self.entries[slot.0].partition.give_up(usize::MAX, error, &self.settings);
+        }
+    }
+
+    pub fn is_settled(&self) -> bool {
+        self.in_transaction.iter().all(|&slot| self.partition(slot).is_empty())
+    }
+
+    /// It must be settled. The next transaction's batches have the id and epoch of `next`.
+    pub fn end_transaction(&mut self, next: ProducerStamp) {
+        (self.first_stamp, self.is_abandoned) = (Some(next), false);
+        for slot in self.in_transaction.drain(..) {
+            self.entries[slot.0].standing = Standing::Outside;
+        }
+    }
+
+    fn add_to_transaction(&mut self, slot: Slot) {
+        let entry = &mut self.entries[slot.0];
+        entry.partition.adopt_epoch(self.first_stamp);
+        entry.standing = Standing::Inside;
+        self.in_transaction.push(slot);
+        if self.enrols_partitions {
+            entry.standing = Standing::Enrolling;
+            self.unenrolled.push(slot);
+            self.changed.notify();
         }
     }
 }

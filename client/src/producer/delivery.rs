@@ -2,6 +2,7 @@
 
 use std::{
     cell::{OnceCell, RefCell},
+    fmt,
     pin::Pin,
     rc::Rc,
     task::{Context, Poll, Waker},
@@ -44,25 +45,30 @@ impl Delivery {
     }
 }
 
+impl Delivery {
+    /// Calls `tell` with the result as soon as there is one, perhaps in the producer's own task.
+    pub(crate) fn then(&self, tell: impl FnOnce(Result<Delivered, Error>) + 'static) {
+        let index_in_batch = self.index_in_batch;
+        let listener = move |outcome: &Outcome| tell(outcome.of_record(index_in_batch));
+        match self.outcome.is_decided() {
+            true => listener(&self.outcome),
+            false => self.outcome.listeners.borrow_mut().push(Box::new(listener)),
+        }
+    }
+}
+
 impl Future for Delivery {
     type Output = Result<Delivered, Error>;
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
-        let Some(result) = self.outcome.result.get() else {
+        if !self.outcome.is_decided() {
             let mut waiters = self.outcome.waiters.borrow_mut();
             if !waiters.iter().any(|waiter| waiter.will_wake(cx.waker())) {
                 waiters.push(cx.waker().clone());
             }
             return Poll::Pending;
-        };
-        Poll::Ready(result.clone().map(|acknowledgement| {
-            Delivered {
-                partition: self.outcome.partition,
-                offset: acknowledgement
-                    .base_offset
-                    .map(|base| base.saturating_add(self.index_in_batch.into())),
-            }
-        }))
+        }
+        Poll::Ready(self.outcome.of_record(self.index_in_batch))
     }
 }
 
@@ -73,23 +79,39 @@ pub(super) struct Acknowledgement {
 }
 
 /// What the records of one batch share.
-#[derive(Debug)]
 pub(super) struct Outcome {
     partition: i32,
     result: OnceCell<Result<Acknowledgement, Error>>,
     waiters: RefCell<SmallVec<[Waker; 1]>>,
+    listeners: RefCell<Vec<Listener>>,
+}
+
+type Listener = Box<dyn FnOnce(&Outcome)>;
+
+impl fmt::Debug for Outcome {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.result.fmt(f)
+    }
 }
 
 impl Outcome {
     pub fn new(partition: i32) -> Rc<Outcome> {
-        Rc::new(Outcome { partition, result: OnceCell::new(), waiters: RefCell::default() })
+        let (waiters, listeners) = Default::default();
+        Rc::new(Outcome { partition, result: OnceCell::new(), waiters, listeners })
     }
 
     /// The first result stands.
     pub fn decide(&self, result: Result<Acknowledgement, Error>) {
         if self.result.set(result).is_ok() {
             self.waiters.take().into_iter().for_each(Waker::wake);
+            self.listeners.take().into_iter().for_each(|listener| listener(self));
         }
+    }
+
+    fn of_record(&self, index_in_batch: i32) -> Result<Delivered, Error> {
+        let base_offset = self.result.get().expect("it is decided").clone()?.base_offset;
+        let offset = base_offset.map(|base| base.saturating_add(index_in_batch.into()));
+        Ok(Delivered { partition: self.partition, offset })
     }
 
     pub fn is_decided(&self) -> bool {

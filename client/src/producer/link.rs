@@ -19,8 +19,9 @@ use super::{
     accumulator::{Accumulator, Slot},
     delivery::Acknowledgement,
     request::Encoder,
+    transactions::LAST_PRODUCE_OF_V1,
 };
-use crate::{Error, cluster::Api};
+use crate::{Error, api::Api};
 
 /// Connects whenever there is something to send.
 pub async fn run(shared: &Shared, broker: BrokerId) {
@@ -39,8 +40,13 @@ async fn serve(shared: &Shared, broker: BrokerId) -> Result<std::convert::Infall
     let (runtime, timeout) = (&shared.cluster.runtime, shared.cluster.settings.request_timeout);
     let address = shared.cluster.address(broker)?;
     let connection = shared.cluster.open(&address).await?;
-    let version = connection.version::<ProduceRequest>(ProduceRequest::NEWEST);
+    let transactions = shared.transactions.as_ref();
+    let version = connection.version::<ProduceRequest>(match transactions {
+        Some(transactions) if !transactions.is_v2 => LAST_PRODUCE_OF_V1,
+        _ => ProduceRequest::NEWEST,
+    });
     let encoder = Encoder {
+        transactional_id: transactions.map(|it| it.coordinator.key.clone()),
         version: version.map_err(|error| address.failed(error))?,
         acks: shared.settings.acks,
         timeout_ms: timeout.as_millis() as i32,
@@ -94,6 +100,7 @@ struct Link<'a> {
 impl Link<'_> {
     /// Takes every response that has come, then sends as many requests as that allows, together.
     fn exchange(&mut self, cx: &mut Context<'_>, now: Tick) -> Result<(), ConnectionError> {
+        self.shared.unattended_since.set(None);
         let accumulator = &mut *self.shared.accumulator.borrow_mut();
         while let Poll::Ready(response) = self.connection.poll_response::<ProduceRequest>(cx)? {
             self.take_response(accumulator, &response, now)?;

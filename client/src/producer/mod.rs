@@ -9,6 +9,7 @@ mod request;
 mod settings;
 #[cfg(test)]
 mod tests;
+mod transactions;
 
 use std::{
     cell::{Cell, RefCell},
@@ -24,22 +25,30 @@ pub use record::ProducerRecord;
 use ringmill_core::{
     BrokerId, ProducerId,
     batch::{BatchBuilder, HEADER_BYTES, ProducerStamp},
-    runtime::{Network, Priority, Runtime},
+    runtime::{Network, Runtime, Tick},
     sync::{Budget, Permit, Signal},
 };
 
 use self::{
     accumulator::{Accumulator, Appended},
-    settings::Settings,
+    settings::{Settings, TransactionSettings},
+    transactions::Transactions,
 };
 use crate::{
     Config, Error,
     cluster::{Cluster, ClusterSettings, Leaders},
+    config::invalid,
+    tasks::Tasks,
 };
 
 const MAX_BLOCK: &str = "max.block.ms";
 /// Bounds how often all partitions are searched for expired batches.
 const EXPIRY_RESOLUTION: Duration = Duration::from_millis(50);
+/// How long an application that only sends may keep the producer's own tasks from running.
+const LONGEST_NEGLECT: Duration = Duration::from_millis(1);
+
+/// Takes a record's topic, key and value, and the topic's number of partitions.
+type OwnPartitioner = dyn Fn(&str, Option<&[u8]>, Option<&[u8]>, i32) -> Option<i32>;
 
 /// Gathers records into batches, and sends them to their partitions' leaders.
 ///
@@ -63,10 +72,16 @@ const EXPIRY_RESOLUTION: Duration = Duration::from_millis(50);
 /// | `max.in.flight.requests.per.connection` | 5 |
 /// | `max.request.size` | 1048576 |
 /// | `metadata.max.age.ms` | 300000 |
+/// | `partitioner.class` | none; or Kafka's `RoundRobinPartitioner`, by its full name or as `roundrobin` |
+/// | `partitioner.ignore.keys` | `false` |
 /// | `retries` | 2147483647 |
+/// | `ringmill.transaction.version` | 2, the highest that is used if the cluster has it |
+/// | `transaction.timeout.ms` | 60000 |
+/// | `transactional.id` | none; with one, making the producer fences any other that has it |
 pub struct Producer {
     shared: Rc<Shared>,
     memory: Rc<Budget>,
+    partitioner: Option<Box<OwnPartitioner>>,
 }
 
 struct Shared {
@@ -75,8 +90,10 @@ struct Shared {
     accumulator: RefCell<Accumulator>,
     accumulator_changed: Rc<Signal>,
     linked: RefCell<BTreeSet<BrokerId>>,
-    is_closed: Cell<bool>,
-    closed: Signal,
+    transactions: Option<Transactions>,
+    /// When the first batch was started since a link or the clock last ran.
+    unattended_since: Cell<Option<Tick>>,
+    tasks: Rc<Tasks>,
 }
 
 impl Producer {
@@ -92,37 +109,70 @@ impl Producer {
         network: &Rc<dyn Network>,
         config: &Config,
     ) -> Result<Producer, Error> {
-        let (cluster, settings) =
-            config.read(|config| Ok((ClusterSettings::read(config)?, Settings::read(config)?)))?;
+        let (cluster, settings, transactional) = config.read(|config| {
+            let (cluster, mut settings) = (ClusterSettings::read(config)?, Settings::read(config)?);
+            let transactional = TransactionSettings::read(config, &mut settings)?;
+            Ok((cluster, settings, transactional))
+        })?;
         let cluster = Cluster::connect(runtime, network, cluster).await?;
-        let mut stamp = None;
-        if settings.idempotent {
+        let (mut stamp, mut transactions) = (None, None);
+        if let Some(transactional) = &transactional {
+            let started = Transactions::start(&cluster, transactional, settings.max_block).await?;
+            stamp = Some(transactions.insert(started).stamp());
+        } else if settings.idempotent {
             let attempt = async || first_stamp(&cluster).await;
             stamp = Some(cluster.retry((MAX_BLOCK, settings.max_block), attempt).await?);
         }
         let accumulator_changed = Rc::<Signal>::default();
+        let mut accumulator = Accumulator::new(settings, stamp, accumulator_changed.clone());
+        accumulator.enrols_partitions = transactions.as_ref().is_some_and(|it| !it.is_v2);
         let shared = Rc::new(Shared {
             cluster,
             settings,
-            accumulator: Accumulator::new(settings, stamp, accumulator_changed.clone()).into(),
+            accumulator: accumulator.into(),
             accumulator_changed,
             linked: RefCell::default(),
-            is_closed: Cell::new(false),
-            closed: Signal::default(),
+            transactions,
+            unattended_since: Cell::new(None),
+            tasks: Rc::default(),
         });
         shared.spawn(async |shared| shared.keep_leaders().await);
         shared.spawn(async |shared| shared.keep_time().await);
-        Ok(Producer { shared, memory: Budget::new(settings.buffer_bytes) })
+        shared.spawn(async |shared| {
+            if let Some(transactions) = shared.transactions.as_ref().filter(|it| !it.is_v2) {
+                transactions.keep_enrolling(shared).await;
+            }
+        });
+        Ok(Producer { shared, memory: Budget::new(settings.buffer_bytes), partitioner: None })
+    }
+
+    /// Lets `partitioner` choose for each record that names no partition.
+    ///
+    /// It is given the topic, the key, the value and the number of partitions. `None` leaves the
+    /// choice to the built-in partitioner.
+    pub fn set_partitioner(
+        &mut self,
+        partitioner: impl Fn(&str, Option<&[u8]>, Option<&[u8]>, i32) -> Option<i32> + 'static,
+    ) {
+        self.partitioner = Some(Box::new(partitioner));
     }
 
     /// Adds a record to a batch, and gives the future of its delivery.
     ///
     /// This waits only to look up a new topic, or while `buffer.memory` is spent, and each for no
     /// more than `max.block.ms`. If it fails or is cancelled, the record is not sent.
-    pub async fn send(&self, record: ProducerRecord<'_>) -> Result<Delivery, Error> {
-        let Shared { cluster, accumulator, .. } = &*self.shared;
-        let timestamp = record.timestamp.unwrap_or_else(|| cluster.runtime.wall_clock_ms());
+    pub async fn send(&self, mut record: ProducerRecord<'_>) -> Result<Delivery, Error> {
+        let Shared { cluster: Cluster { runtime, .. }, accumulator, transactions, .. } =
+            &*self.shared;
+        let check_transaction = || transactions.as_ref().map_or(Ok(()), Transactions::check_open);
+        let timestamp = record.timestamp.unwrap_or_else(|| runtime.wall_clock_ms());
         let slot = loop {
+            check_transaction()?;
+            if let (None, Some(choose)) = (record.partition, &self.partitioner) {
+                let count = accumulator.borrow().partition_count(record.topic);
+                let ProducerRecord { topic, key, value, .. } = record;
+                record.partition = count.and_then(|count| choose(topic, key, value, count as i32));
+            }
             let appended = accumulator.borrow_mut().append(&record, timestamp);
             match appended {
                 Appended::Done(delivery) => return Ok(delivery),
@@ -136,9 +186,21 @@ impl Producer {
             Some(memory) => memory,
             None => self.wait_for_memory(capacity).await?,
         };
+        let now = runtime.now();
+        let unattended_since = self.shared.unattended_since.take().unwrap_or(now);
+        match now - unattended_since > LONGEST_NEGLECT {
+            true => runtime.yield_now().await,
+            false => self.shared.unattended_since.set(Some(unattended_since)),
+        }
         let mut builder = BatchBuilder::reusing(Vec::with_capacity(capacity));
         record.push_to(&mut builder, timestamp);
-        Ok(accumulator.borrow_mut().start_batch(slot, builder, memory, cluster.runtime.now()))
+        if transactions.is_some() {
+            check_transaction()?;
+            builder.mark_transactional();
+        }
+        let delivery = accumulator.borrow_mut().start_batch(slot, builder, memory, runtime.now());
+        transactions.iter().for_each(|transaction| transaction.include(&delivery));
+        Ok(delivery)
     }
 
     /// Sends every batch without lingering, and waits until each is delivered or has failed.
@@ -194,20 +256,20 @@ impl Producer {
 
 impl Drop for Producer {
     fn drop(&mut self) {
-        self.shared.is_closed.set(true);
-        self.shared.closed.notify();
+        self.shared.tasks.stop();
         self.shared.accumulator.borrow_mut().close();
     }
 }
 
 impl Shared {
-    /// Runs `task` until the producer is dropped, and never polls it after that.
     fn spawn(self: &Rc<Self>, task: impl AsyncFnOnce(&Rc<Shared>) + 'static) {
         let shared = self.clone();
-        self.cluster.runtime.spawn(Priority::Request, async move {
-            let closed = shared.closed.until(|| shared.is_closed.get());
-            futures_lite::future::or(closed, task(&shared)).await;
-        });
+        self.tasks.spawn(&self.cluster.runtime, async move { task(&shared).await });
+    }
+
+    fn transactions(&self) -> Result<&Transactions, Error> {
+        let missing = || invalid("transactional.id", "transactions need it");
+        self.transactions.as_ref().ok_or_else(missing)
     }
 
     fn learn(self: &Rc<Self>, topic: &Rc<str>, leaders: Result<&Leaders, Error>) {
@@ -241,6 +303,7 @@ impl Shared {
         let mut next_expiry = runtime.now();
         loop {
             let now = runtime.now();
+            self.unattended_since.set(None);
             self.accumulator.borrow_mut().stop_lingering(Some(now));
             if next_expiry <= now {
                 next_expiry =

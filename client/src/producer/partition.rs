@@ -205,17 +205,30 @@ impl Partition {
     pub fn expire(&mut self, now: Tick, settings: &Settings) -> Option<Tick> {
         let deadline = |batch: &Batch| batch.created + settings.delivery_timeout;
         let expired = self.batches.iter().take_while(|batch| deadline(batch) <= now).count();
-        for batch in self.batches.range(..expired) {
-            let error = Error::timed_out("delivery.timeout.ms", self.last_error.clone());
-            batch.outcome.decide(Err(error));
-        }
         let next = self.batches.get(expired).map(deadline);
+        if expired > 0 {
+            let error = Error::timed_out("delivery.timeout.ms", self.last_error.clone());
+            self.give_up(expired, &error, settings);
+        }
+        next
+    }
+
+    /// Fails the first `count` batches, or all if there are fewer.
+    pub fn give_up(&mut self, count: usize, error: &Error, settings: &Settings) {
+        let count = count.min(self.batches.len());
+        self.batches.range(..count).for_each(|batch| batch.outcome.decide(Err(error.clone())));
         // Those in flight stay, to be matched with their answers.
-        self.batches.drain(self.sent..expired.max(self.sent));
+        self.batches.drain(self.sent..count.max(self.sent));
         if self.refused > 0 && self.refused == self.sent && self.sendable_bytes().is_none() {
             self.rewind(false, settings);
         }
-        next
+    }
+
+    /// Starts the sequence anew if a transaction has brought a new epoch. It must be empty.
+    pub fn adopt_epoch(&mut self, first: Option<ProducerStamp>) {
+        if self.stamp.map(|stamp| ProducerStamp { base_sequence: 0, ..stamp }) != first {
+            (self.stamp, self.is_known_to_broker) = (first, false);
+        }
     }
 
     fn acknowledge(&mut self, acknowledgement: Acknowledgement) {
@@ -249,7 +262,9 @@ impl Partition {
     /// Fails the refused batches that cannot be retried, and lines the others up again.
     /// A broken sequence has a gap that nothing will fill, so it starts anew in the next epoch.
     fn rewind(&mut self, is_broken: bool, settings: &Settings) {
-        let next_epoch = self.stamp.and_then(|stamp| stamp.epoch.checked_add(1));
+        // A transaction's epoch is the coordinator's to give.
+        let own_stamp = self.stamp.filter(|_| !settings.is_transactional);
+        let next_epoch = own_stamp.and_then(|stamp| stamp.epoch.checked_add(1));
         for batch in self.batches.range_mut(..self.refused).rev() {
             // Under a new epoch the broker could not tell a repeat.
             let can_resequence = !is_broken || next_epoch.is_some() && !batch.maybe_written;

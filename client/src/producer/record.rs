@@ -10,12 +10,12 @@ const HEADER_FRAMING_BYTES: usize = 10;
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct ProducerRecord<'a> {
-    pub(super) topic: &'a str,
-    pub(super) partition: Option<i32>,
-    pub(super) timestamp: Option<i64>,
-    pub(super) key: Option<&'a [u8]>,
-    value: Option<&'a [u8]>,
-    headers: &'a [(&'a str, Option<&'a [u8]>)],
+    pub(crate) topic: &'a str,
+    pub(crate) partition: Option<i32>,
+    pub(crate) timestamp: Option<i64>,
+    pub(crate) key: Option<&'a [u8]>,
+    pub(crate) value: Option<&'a [u8]>,
+    pub(crate) headers: &'a [(&'a str, Option<&'a [u8]>)],
 }
 
 impl<'a> ProducerRecord<'a> {
@@ -24,8 +24,8 @@ impl<'a> ProducerRecord<'a> {
         Self { topic, partition: None, timestamp: None, key: None, value: None, headers: &[] }
     }
 
-    /// Sets the partition. Without one, a keyed record goes where Java's producer would put it,
-    /// and the others fill a batch for one partition after another.
+    /// Sets the partition. Without one the partitioner chooses: by default a keyed record goes
+    /// where Java's producer would put it, and the others fill one partition's batch after another.
     pub fn partition(self, partition: i32) -> Self {
         Self { partition: Some(partition), ..self }
     }

@@ -1,7 +1,7 @@
 //! Encodes Produce requests. `kafka-protocol` would copy every batch.
 
 use bytes::{BufMut, Bytes, BytesMut};
-use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::{messages::ProduceRequest, protocol::StrBytes};
 use ringmill_net::client::{ClientConnection, ConnectionError};
 
 use super::accumulator::{Accumulator, Slot};
@@ -11,6 +11,7 @@ const FIRST_FLEXIBLE_VERSION: i16 = 9;
 const BY_REFERENCE_BYTES: usize = 1024;
 
 pub struct Encoder {
+    pub transactional_id: Option<StrBytes>,
     pub version: i16,
     pub acks: i16,
     pub timeout_ms: i32,
@@ -41,8 +42,9 @@ impl Encoder {
         let topic_of = |&(slot, _): &(Slot, Bytes)| &accumulator.partition(slot).topic;
         let topics = batches.chunk_by(|left, right| topic_of(left) == topic_of(right));
         let mut inserts = Vec::new();
-        let null_transactional_id = -1;
-        self.put_length(out, null_transactional_id, size_of::<i16>());
+        let id = self.transactional_id.as_deref().map(str::as_bytes);
+        self.put_length(out, id.map_or(-1, |id| id.len() as i64), size_of::<i16>());
+        out.put_slice(id.unwrap_or_default());
         out.put_i16(self.acks);
         out.put_i32(self.timeout_ms);
         self.put_length(out, topics.clone().count() as i64, size_of::<i32>());

@@ -26,7 +26,38 @@ pub struct Settings {
     pub max_in_flight: usize,
     pub max_request_bytes: usize,
     pub metadata_max_age: Duration,
+    pub partitioner: Partitioner,
     pub retries: usize,
+    pub is_transactional: bool,
+}
+
+/// Where a record goes that names no partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Partitioner {
+    /// Sticky for a record without a key.
+    ByKey,
+    Sticky,
+    RoundRobin,
+}
+
+pub struct TransactionSettings {
+    pub id: String,
+    pub timeout_ms: i32,
+    pub allows_v2: bool,
+}
+
+impl TransactionSettings {
+    pub fn read(config: &mut Unread, settings: &mut Settings) -> Result<Option<Self>, Error> {
+        let timeout_ms = config.int("transaction.timeout.ms", 60_000)? as i32;
+        let versions = [("1", false), ("2", true)];
+        let allows_v2 = config.choice("ringmill.transaction.version", &versions)?.unwrap_or(true);
+        let Some(id) = config.name("transactional.id")? else { return Ok(None) };
+        if !settings.idempotent {
+            return Err(invalid("transactional.id", "transactions need idempotence"));
+        }
+        settings.is_transactional = true;
+        Ok(Some(TransactionSettings { id, timeout_ms, allows_v2 }))
+    }
 }
 
 impl Settings {
@@ -50,6 +81,11 @@ impl Settings {
         let buffer_bytes = config.number("buffer.memory", 32 << 20, isize::MAX as usize)?;
         let max_request_bytes = config.int("max.request.size", 1 << 20)?;
         let codecs = Codec::ALL.map(|codec| (codec.name(), codec));
+        let round_robin = ["org.apache.kafka.clients.producer.RoundRobinPartitioner", "roundrobin"];
+        let classes = round_robin.map(|name| (name, Partitioner::RoundRobin));
+        let class = config.choice("partitioner.class", &classes)?;
+        let ignores_keys = config.flag("partitioner.ignore.keys")?.unwrap_or(false);
+        let built_in = if ignores_keys { Partitioner::Sticky } else { Partitioner::ByKey };
         Ok(Settings {
             acks,
             batch_bytes: config
@@ -65,7 +101,9 @@ impl Settings {
             max_in_flight,
             max_request_bytes,
             metadata_max_age: config.millis("metadata.max.age.ms", 300_000)?,
+            partitioner: class.unwrap_or(built_in),
             retries,
+            is_transactional: false,
         })
     }
 }

@@ -269,7 +269,7 @@ fn every_version_of_a_request_decodes_to_what_was_put_in() {
     let batches = rig.request();
     for version in 3..=ProduceRequest::NEWEST {
         let mut head = BytesMut::new();
-        let encoder = Encoder { version, acks: -1, timeout_ms: 30 };
+        let encoder = Encoder { transactional_id: None, version, acks: -1, timeout_ms: 30 };
         let [(position, large)] = &encoder.encode(&mut head, &rig.accumulator, &batches)[..] else {
             panic!("only the large batch is sent by reference");
         };

@@ -1,6 +1,6 @@
 //! Builds batches, as a producer does.
 
-use super::{Codec, HEADER_BYTES, MAGIC, at, put, set_producer};
+use super::{Codec, HEADER_BYTES, MAGIC, at, attribute, put, set_producer};
 use crate::ProducerId;
 
 /// What an idempotent producer puts on each batch.
@@ -16,6 +16,7 @@ pub struct BatchBuilder {
     count: i32,
     base_timestamp: i64,
     max_timestamp: i64,
+    attributes: u8,
 }
 
 impl Default for BatchBuilder {
@@ -29,7 +30,12 @@ impl BatchBuilder {
     pub fn reusing(mut buffer: Vec<u8>) -> BatchBuilder {
         buffer.clear();
         buffer.resize(HEADER_BYTES, 0);
-        BatchBuilder { bytes: buffer, count: 0, base_timestamp: 0, max_timestamp: 0 }
+        BatchBuilder { bytes: buffer, count: 0, base_timestamp: 0, max_timestamp: 0, attributes: 0 }
+    }
+
+    /// Makes the batch part of its producer's transaction.
+    pub fn mark_transactional(&mut self) {
+        self.attributes |= attribute::TRANSACTIONAL;
     }
 
     pub fn record_count(&self) -> i32 {
@@ -92,7 +98,7 @@ impl BatchBuilder {
         put(&mut batch, at::LENGTH, length.to_be_bytes());
         put(&mut batch, at::LEADER_EPOCH, (-1i32).to_be_bytes());
         put(&mut batch, at::MAGIC, [MAGIC]);
-        put(&mut batch, at::ATTRIBUTES, [0, codec as u8]);
+        put(&mut batch, at::ATTRIBUTES, [0, self.attributes | codec as u8]);
         put(&mut batch, at::LAST_OFFSET_DELTA, (self.count - 1).to_be_bytes());
         put(&mut batch, at::BASE_TIMESTAMP, self.base_timestamp.to_be_bytes());
         put(&mut batch, at::MAX_TIMESTAMP, self.max_timestamp.to_be_bytes());

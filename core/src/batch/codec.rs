@@ -102,6 +102,10 @@ impl Inflater {
         }
     }
 
+    pub(super) fn last(&self) -> &[u8] {
+        &self.inflated
+    }
+
     pub(super) fn inflate<'a>(
         &'a mut self,
         codec: Codec,

@@ -12,7 +12,7 @@ use std::ops::Range;
 pub use builder::{BatchBuilder, ProducerStamp};
 pub use codec::{Codec, CompressionLevels, InflateError, Inflater};
 pub use marker::{Marker, NO_SEQUENCE, set_transactional};
-pub use records::{MalformedRecord, Record, Records};
+pub use records::{Bookmark, MalformedRecord, Record, Records};
 pub use rewrite::filler;
 pub use validate::{Rejection, Rules, TimestampType, validate};
 
@@ -170,6 +170,16 @@ impl<'a> Batch<'a> {
     {
         let codec = self.codec().ok_or(InflateError::UnknownCodec)?;
         Ok(Records::new(self, inflater.inflate(codec, &self.0[HEADER_BYTES..])?))
+    }
+
+    /// The records from `bookmark` on. This batch must be the last that `inflater` was used for.
+    pub fn records_from<'b>(&self, bookmark: Bookmark, inflater: &'b Inflater) -> Records<'b>
+    where
+        'a: 'b,
+    {
+        let is_plain = self.codec() == Some(Codec::None);
+        let records = if is_plain { &self.0[HEADER_BYTES..] } else { inflater.last() };
+        Records::resumed(self, records, bookmark)
     }
 
     fn attributes(&self) -> u8 {

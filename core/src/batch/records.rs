@@ -35,7 +35,23 @@ pub struct Records<'a> {
     append_time: Option<i64>,
 }
 
+/// How far [`Records`] have been read, in a form that borrows nothing.
+#[derive(Clone, Copy, Debug)]
+pub struct Bookmark {
+    bytes_left: usize,
+    remaining: i32,
+}
+
 impl<'a> Records<'a> {
+    pub fn bookmark(&self) -> Bookmark {
+        Bookmark { bytes_left: self.fields.0.len(), remaining: self.remaining }
+    }
+
+    pub(super) fn resumed(batch: &Batch<'_>, records: &'a [u8], at: Bookmark) -> Records<'a> {
+        let rest = &records[records.len() - at.bytes_left..];
+        Records { remaining: at.remaining, ..Records::new(batch, rest) }
+    }
+
     pub(super) fn new(batch: &Batch<'_>, records: &'a [u8]) -> Records<'a> {
         let stamped_by_broker = batch.timestamp_type() == TimestampType::LogAppendTime;
         Records {

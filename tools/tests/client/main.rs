@@ -2,6 +2,7 @@
 
 mod library;
 mod perf_tests;
+mod portable;
 #[allow(dead_code, unused_imports, reason = "the broker's tests use the rest")]
 #[path = "../broker/rig/mod.rs"]
 mod rig;

@@ -75,6 +75,22 @@ fn the_consumer_warns_when_records_run_out_and_fails_without_its_topic() {
 }
 
 #[test]
+fn in_a_group_the_consumer_goes_on_where_it_stopped() {
+    let setup = Setup::new().set("group.initial.rebalance.delay.ms", 50);
+    let _broker = setup.start();
+    let common = format!("--bootstrap-server {} --topic t --num-records", setup.address());
+    for count in [5, 3] {
+        let produce = format!("{common} {count} --payload-monotonic --throughput -1");
+        output(producer::run, &produce, &[]).unwrap();
+        let consume = format!("{common} {count} --group g --hide-header");
+        let lines = output(consumer::run, &consume, &[]).unwrap();
+        let column = |index| lines[0].split(", ").nth(index).unwrap().parse::<u64>().unwrap();
+        assert_eq!(column(4), count);
+        assert!(column(6) > 0, "the join is counted as rebalancing");
+    }
+}
+
+#[test]
 fn the_producer_fails_on_an_unknown_property_and_on_a_refused_record() {
     let setup = Setup::new().set("message.max.bytes", 500);
     let _broker = setup.start();

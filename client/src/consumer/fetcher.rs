@@ -1,0 +1,146 @@
+//! The requests that a consumer has in flight for its partitions.
+
+use std::{collections::BTreeSet, rc::Rc};
+
+use futures_util::{StreamExt, stream::FuturesUnordered};
+use kafka_protocol::messages::{FetchResponse, ListOffsetsResponse};
+use ringmill_core::{
+    BrokerId,
+    runtime::{LocalBoxFuture, Tick},
+};
+
+use super::{
+    assignment::{Assignment, Source},
+    group::Member,
+    no_group,
+    settings::Settings,
+};
+use crate::{
+    Error, PartitionOffset,
+    cluster::{Cluster, Metadata},
+};
+
+pub enum Reply {
+    Metadata(Result<Metadata, Error>),
+    Committed(Result<Vec<PartitionOffset>, Error>),
+    Offsets(BrokerId, Result<ListOffsetsResponse, Error>),
+    Records(BrokerId, Result<FetchResponse, Error>),
+}
+
+/// It has no task: its requests advance while the consumer waits for [`Self::next_reply`].
+pub struct Fetcher {
+    pub cluster: Rc<Cluster>,
+    pub settings: Settings,
+    pub assignment: Assignment,
+    member: Option<Rc<Member>>,
+    in_flight: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
+    busy: BTreeSet<Source>,
+    /// The earliest time to ask for metadata, or `None` while that is under way.
+    next_refresh: Option<Tick>,
+    /// The earliest time to ask the coordinator.
+    next_lookup: Tick,
+}
+
+impl Fetcher {
+    pub fn new(cluster: Rc<Cluster>, settings: Settings, member: Option<Rc<Member>>) -> Fetcher {
+        let now = cluster.runtime.now();
+        Fetcher {
+            cluster,
+            settings,
+            assignment: Assignment::default(),
+            member,
+            in_flight: FuturesUnordered::new(),
+            busy: BTreeSet::new(),
+            next_refresh: Some(now),
+            next_lookup: now,
+        }
+    }
+
+    /// Asks for the leaders and offsets that are missing.
+    pub fn start_lookups(&mut self) -> Result<(), Error> {
+        let topics = self.assignment.leaderless_topics();
+        if let Some(start) = self.next_refresh.take_if(|_| !topics.is_empty()) {
+            let cluster = self.cluster.clone();
+            self.in_flight.push(Box::pin(async move {
+                cluster.runtime.sleep_until(start).await;
+                Reply::Metadata(cluster.metadata(&topics, false).await)
+            }));
+        }
+        if !self.busy.contains(&Source::Coordinator)
+            && let keys = self.assignment.ask_coordinator()
+            && !keys.is_empty()
+        {
+            let (member, start) = (self.member.clone().ok_or_else(no_group)?, self.next_lookup);
+            self.ask(Source::Coordinator, async move |cluster| {
+                cluster.runtime.sleep_until(start).await;
+                Reply::Committed(member.committed(&keys).await)
+            });
+        }
+        for broker in self.idle_leaders() {
+            if let Some(request) = self.assignment.offsets_request(broker, &self.settings) {
+                self.ask(Source::Broker(broker), async move |cluster| {
+                    Reply::Offsets(broker, cluster.call(broker, &request).await)
+                });
+            }
+        }
+        Ok(())
+    }
+
+    pub fn start_fetches(&mut self) -> Result<(), Error> {
+        self.start_lookups()?;
+        for broker in self.idle_leaders() {
+            if let Some(request) = self.assignment.fetch_request(broker, &self.settings) {
+                self.ask(Source::Broker(broker), async move |cluster| {
+                    Reply::Records(broker, cluster.call(broker, &request).await)
+                });
+            }
+        }
+        Ok(())
+    }
+
+    /// Never completes if nothing is in flight.
+    pub async fn next_reply(&mut self) -> Reply {
+        match self.in_flight.next().await {
+            Some(reply) => reply,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn take_reply(&mut self, reply: Reply) -> Result<(), Error> {
+        if let Reply::Offsets(broker, _) | Reply::Records(broker, _) = &reply {
+            self.busy.remove(&Source::Broker(*broker));
+        }
+        let after_backoff = || self.cluster.runtime.now() + self.cluster.settings.retry_backoff;
+        match reply {
+            Reply::Metadata(metadata) => {
+                self.next_refresh = Some(after_backoff());
+                self.assignment.take_metadata(metadata)
+            }
+            Reply::Committed(offsets) => {
+                self.busy.remove(&Source::Coordinator);
+                self.next_lookup = after_backoff();
+                self.assignment.take_committed(offsets, &self.settings)
+            }
+            Reply::Offsets(broker, Ok(response)) => self.assignment.take_offsets(broker, response),
+            Reply::Records(broker, Ok(response)) => match Error::check(response.error_code, None) {
+                Ok(()) => self.assignment.take_records(broker, response, &self.settings),
+                Err(error) => self.assignment.lose_leader(broker, error),
+            },
+            Reply::Offsets(broker, Err(error)) | Reply::Records(broker, Err(error)) => {
+                self.assignment.lose_leader(broker, error)
+            }
+        }
+    }
+
+    fn idle_leaders(&self) -> BTreeSet<BrokerId> {
+        let mut leaders = self.assignment.leaders();
+        leaders.retain(|&broker| !self.busy.contains(&Source::Broker(broker)));
+        leaders
+    }
+
+    fn ask(&mut self, source: Source, call: impl AsyncFnOnce(&Cluster) -> Reply + 'static) {
+        let cluster = self.cluster.clone();
+        self.busy.insert(source);
+        self.in_flight.push(Box::pin(async move { call(&cluster).await }));
+    }
+}

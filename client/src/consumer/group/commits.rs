@@ -1,0 +1,89 @@
+//! Stores a group's offsets, and looks them up.
+
+use kafka_protocol::messages::{
+    OffsetCommitRequest, OffsetFetchRequest,
+    offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
+    offset_fetch_request::OffsetFetchRequestTopic,
+};
+
+use super::{embedded::NO_GENERATION, member::Member};
+use crate::{
+    Error, GroupMetadata, PartitionOffset,
+    offsets::{Key, by_topic},
+};
+
+impl Member {
+    /// One attempt.
+    pub async fn commit(
+        &self,
+        offsets: &[PartitionOffset],
+        standing: GroupMetadata,
+    ) -> Result<(), Error> {
+        let partition = |place: &PartitionOffset| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(place.partition)
+                .with_committed_offset(place.offset)
+                .with_committed_leader_epoch(place.leader_epoch)
+        };
+        let topics =
+            by_topic(offsets, |place| &place.topic, partition).map(|(name, partitions)| {
+                OffsetCommitRequestTopic::default().with_name(name).with_partitions(partitions)
+            });
+        let is_member = standing.generation != NO_GENERATION;
+        let request = OffsetCommitRequest::default()
+            .with_group_id(standing.group_id.into())
+            .with_generation_id_or_member_epoch(standing.generation)
+            .with_member_id(standing.member_id)
+            .with_group_instance_id(standing.instance_id.filter(|_| is_member))
+            .with_topics(topics.collect());
+        let committing = self.coordinator.call(&self.cluster, &request, |response| {
+            let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
+            answers.try_for_each(|answer| Error::check(answer.error_code, None))
+        });
+        committing.await.map_err(Error::of_commit)
+    }
+
+    /// If this fails, the next holders read some records again.
+    pub(super) async fn commit_parting_offsets(&self) {
+        let offsets = self.state.borrow().parting_offsets.clone();
+        if !offsets.is_empty() {
+            let _turn = self.committing.acquire(1).await;
+            // There are no heartbeats meanwhile, so half of the session is all that can be spared.
+            let limit = ("session.timeout.ms", self.settings.session_timeout / 2);
+            _ = self
+                .cluster
+                .retry(limit, async || self.commit(&offsets, self.standing()).await)
+                .await;
+            self.update(|state| state.parting_offsets.clear());
+        }
+    }
+
+    /// One attempt. An offset of -1 is none. `keys` must be sorted.
+    pub async fn committed(&self, keys: &[Key]) -> Result<Vec<PartitionOffset>, Error> {
+        let topics = by_topic(keys, |key| &key.0, |key| key.1).map(|(name, partitions)| {
+            OffsetFetchRequestTopic::default().with_name(name).with_partition_indexes(partitions)
+        });
+        // The last holder may have a commit in a transaction that is still open.
+        let request = OffsetFetchRequest::default()
+            .with_group_id(self.coordinator.key.clone().into())
+            .with_topics(Some(topics.collect()))
+            .with_require_stable(true);
+        let looking_up = self.coordinator.call(&self.cluster, &request, |response| {
+            Error::check(response.error_code, None)?;
+            let mut offsets = Vec::new();
+            for topic in &response.topics {
+                for answer in &topic.partitions {
+                    Error::check(answer.error_code, None)?;
+                    offsets.push(PartitionOffset {
+                        topic: topic.name.to_string(),
+                        partition: answer.partition_index,
+                        offset: answer.committed_offset,
+                        leader_epoch: answer.committed_leader_epoch,
+                    });
+                }
+            }
+            Ok(offsets)
+        });
+        looking_up.await
+    }
+}

@@ -1,0 +1,366 @@
+//! The task that keeps a consumer in its group: joining, leading, heartbeats and leaving.
+
+use std::{cell::RefCell, collections::BTreeSet, convert::Infallible, rc::Rc, time::Duration};
+
+use futures_lite::FutureExt;
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse,
+        LeaveGroupRequest, SyncGroupRequest, join_group_request::JoinGroupRequestProtocol,
+        leave_group_request::MemberIdentity, sync_group_request::SyncGroupRequestAssignment,
+    },
+    protocol::StrBytes,
+};
+use ringmill_core::{
+    runtime::Tick,
+    sync::{Budget, Signal},
+};
+
+use super::{
+    assignors::{Assignor, Sizes, Subscription},
+    embedded::{self, NO_GENERATION},
+};
+use crate::{
+    Error, GroupMetadata, PartitionOffset,
+    api::Api,
+    cluster::{Cluster, Terms, text},
+    consumer::settings::GroupSettings,
+    coordinator::Coordinator,
+    offsets::Key,
+};
+
+const PROTOCOL_TYPE: StrBytes = StrBytes::from_static_str("consumer");
+/// How often the leader looks for a subscribed topic that does not exist.
+const MISSING_TOPIC_INTERVAL: Duration = Duration::from_secs(1);
+
+/// What the consumer and its task share.
+pub struct Member {
+    pub cluster: Rc<Cluster>,
+    pub coordinator: Coordinator,
+    pub settings: GroupSettings,
+    pub state: RefCell<State>,
+    pub changed: Signal,
+    /// Held for each commit, so that an older one cannot land after a newer.
+    pub committing: Rc<Budget>,
+}
+
+/// The task asks for a rejoin. The consumer, in a poll, gives up what it must and then starts it.
+pub struct State {
+    pub standing: GroupMetadata,
+    pub topics: BTreeSet<Rc<str>>,
+    pub must_rejoin: bool,
+    /// What the consumer goes on reading, for as long as a join is under way.
+    pub joining: Option<BTreeSet<Key>>,
+    /// To be committed before that join.
+    pub parting_offsets: Vec<PartitionOffset>,
+    /// News for the consumer: the end of a join, the loss of all partitions, and an error.
+    pub granted: Option<BTreeSet<Key>>,
+    pub is_lost: bool,
+    pub failure: Option<Error>,
+    pub is_fenced: bool,
+    /// When the last poll ended, unless one is under way.
+    pub idle_since: Option<Tick>,
+}
+
+impl State {
+    pub fn has_news(&self) -> bool {
+        self.granted.is_some()
+            || self.is_lost
+            || self.failure.is_some()
+            || self.is_fenced
+            || self.must_rejoin && self.joining.is_none()
+    }
+}
+
+/// The topics that a leader shared out, and the sizes that it found.
+type Led = (Vec<Rc<str>>, Sizes);
+
+impl Member {
+    pub fn new(cluster: Rc<Cluster>, settings: GroupSettings) -> Member {
+        let standing = GroupMetadata {
+            group_id: text(&settings.id),
+            instance_id: settings.instance_id.as_deref().map(text),
+            member_id: StrBytes::default(),
+            generation: NO_GENERATION,
+        };
+        let state = State {
+            standing,
+            topics: BTreeSet::new(),
+            must_rejoin: false,
+            joining: None,
+            parting_offsets: Vec::new(),
+            granted: None,
+            is_lost: false,
+            failure: None,
+            is_fenced: false,
+            idle_since: None,
+        };
+        Member {
+            cluster,
+            coordinator: Coordinator::group(&settings.id),
+            settings,
+            state: state.into(),
+            changed: Signal::default(),
+            committing: Budget::new(1),
+        }
+    }
+
+    pub fn standing(&self) -> GroupMetadata {
+        self.state.borrow().standing.clone()
+    }
+
+    pub fn update(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.borrow_mut());
+        self.changed.notify();
+    }
+
+    pub async fn run(&self) {
+        let join_starts = || self.changed.until(|| self.state.borrow().joining.is_some());
+        let mut last = (BTreeSet::new(), NO_GENERATION);
+        loop {
+            join_starts().await;
+            self.commit_parting_offsets().await;
+            let ended = match self.join(&last).await {
+                Ok((granted, led)) => {
+                    last = (granted.clone(), self.standing().generation);
+                    self.update(|state| (state.joining, state.granted) = (None, Some(granted)));
+                    let next_join = async {
+                        join_starts().await;
+                        None
+                    };
+                    let expelled = async { self.keep_session().await.err() };
+                    let watching = async { match self.watch_topics(led).await {} };
+                    next_join.or(expelled).or(watching).await
+                }
+                Err(error) => Some(error),
+            };
+            if let Some(error) = ended {
+                self.drop_out(error).await;
+            }
+        }
+    }
+
+    /// With no heartbeats from here on, the partitions are not safe to keep.
+    async fn drop_out(&self, error: Error) {
+        let is_unknown = error.is(ResponseError::UnknownMemberId);
+        let error = error.of_commit();
+        if !matches!(error, Error::Rebalanced) && self.state.borrow().joining.is_some() {
+            self.cluster.runtime.sleep(self.cluster.settings.retry_backoff).await;
+        }
+        self.update(|state| {
+            if is_unknown {
+                state.standing.member_id = StrBytes::default();
+            }
+            state.standing.generation = NO_GENERATION;
+            (state.is_lost, state.must_rejoin) = (true, true);
+            (state.joining, state.granted) = (None, None);
+            state.parting_offsets.clear();
+            match error {
+                Error::Rebalanced => {}
+                Error::Fenced => state.is_fenced = true,
+                error => state.failure = Some(error),
+            }
+        });
+    }
+
+    async fn join(&self, last: &(BTreeSet<Key>, i32)) -> Result<(BTreeSet<Key>, Led), Error> {
+        loop {
+            match self.try_to_join(last).await {
+                Err(error) if error.is(ResponseError::MemberIdRequired) => {}
+                Err(error) if error.is(ResponseError::RebalanceInProgress) => {}
+                Err(error) if error.is_retriable() => {
+                    self.cluster.runtime.sleep(self.cluster.settings.retry_backoff).await;
+                }
+                result => return result,
+            }
+        }
+    }
+
+    async fn try_to_join(
+        &self,
+        last: &(BTreeSet<Key>, i32),
+    ) -> Result<(BTreeSet<Key>, Led), Error> {
+        let standing = self.standing();
+        let subscription = Subscription {
+            topics: self.state.borrow().topics.clone(),
+            held: self.state.borrow().joining.clone().unwrap_or_default(),
+            generation: standing.generation,
+        };
+        // Only so does a member that does not lead learn of a topic that it may not read.
+        let own = Vec::from_iter(subscription.topics.clone());
+        let metadata = self.cluster.metadata(&own, self.settings.creates_topics).await?;
+        let mut errors = metadata.topics.into_values().filter_map(Result::err);
+        errors.find(|error| !error.is_retriable()).map_or(Ok(()), Err)?;
+
+        let protocols = self.settings.assignors.iter().map(|&assignor| {
+            JoinGroupRequestProtocol::default()
+                .with_name(StrBytes::from_static_str(assignor.name()))
+                .with_metadata(embedded::encode_subscription(assignor, &subscription, last))
+        });
+        let request = JoinGroupRequest::default()
+            .with_group_id(standing.group_id.into())
+            .with_session_timeout_ms(self.settings.session_timeout.as_millis() as i32)
+            .with_rebalance_timeout_ms(self.settings.max_poll_interval.as_millis() as i32)
+            .with_member_id(standing.member_id)
+            .with_group_instance_id(standing.instance_id)
+            .with_protocol_type(PROTOCOL_TYPE)
+            .with_protocols(protocols.collect());
+        let joined = self.call_patiently(&request, |joined| {
+            let result = Error::check(joined.error_code, None);
+            let standing = &mut self.state.borrow_mut().standing;
+            if result.as_ref().err().is_none_or(|it| it.is(ResponseError::MemberIdRequired)) {
+                standing.member_id = joined.member_id.clone();
+            }
+            result?;
+            standing.generation = joined.generation_id;
+            Ok(joined)
+        });
+        let joined = joined.await?;
+
+        let (assignments, led) = match joined.leader == joined.member_id {
+            true => self.lead(&joined).await?,
+            false => Default::default(),
+        };
+        let request = SyncGroupRequest::default()
+            .with_group_id(request.group_id)
+            .with_generation_id(joined.generation_id)
+            .with_member_id(joined.member_id)
+            .with_group_instance_id(request.group_instance_id)
+            .with_protocol_type(Some(PROTOCOL_TYPE))
+            .with_protocol_name(joined.protocol_name)
+            .with_assignments(assignments);
+        let synced = self.call_patiently(&request, |synced| {
+            Error::check(synced.error_code, None)?;
+            embedded::decode_assignment(synced.assignment)
+        });
+        Ok((synced.await?, led))
+    }
+
+    async fn lead(
+        &self,
+        joined: &JoinGroupResponse,
+    ) -> Result<(Vec<SyncGroupRequestAssignment>, Led), Error> {
+        let is_chosen = |it: &Assignor| joined.protocol_name.as_deref() == Some(it.name());
+        let assignor = Assignor::ALL.into_iter().find(is_chosen).ok_or_else(|| {
+            Error::broker(ResponseError::InconsistentGroupProtocol, "the assignor is unknown")
+        })?;
+        // Java's order, in which a static member keeps its place across restarts.
+        let mut members = Vec::from_iter(&joined.members);
+        members.sort_by_key(|it| {
+            (it.group_instance_id.is_none(), &it.group_instance_id, &it.member_id)
+        });
+        let subscriptions = members
+            .iter()
+            .map(|member| embedded::decode_subscription(assignor, member.metadata.clone()));
+        let subscriptions = subscriptions.collect::<Result<Vec<_>, _>>()?;
+        let topics: BTreeSet<_> = subscriptions.iter().flat_map(|it| it.topics.clone()).collect();
+        let topics = Vec::from_iter(topics);
+        let sizes = self.sizes(&topics).await?;
+        let shares = match joined.skip_assignment {
+            true => Vec::new(),
+            false => assignor.assign(&subscriptions, &sizes),
+        };
+        let assignments = members.iter().zip(shares).map(|(member, share)| {
+            SyncGroupRequestAssignment::default()
+                .with_member_id(member.member_id.clone())
+                .with_assignment(embedded::encode_assignment(&share))
+        });
+        Ok((assignments.collect(), (topics, sizes)))
+    }
+
+    async fn sizes(&self, topics: &[Rc<str>]) -> Result<Sizes, Error> {
+        let metadata = self.cluster.metadata(topics, false).await?;
+        let size = |name: &Rc<str>| Some((name.clone(), metadata.leaders(name).ok()?.len() as i32));
+        Ok(topics.iter().filter_map(size).collect())
+    }
+
+    /// Asks for a rebalance when a topic comes, goes or grows.
+    async fn watch_topics(&self, (topics, sizes): Led) -> Infallible {
+        let mut interval = self.settings.metadata_max_age.max(self.cluster.settings.retry_backoff);
+        if sizes.len() < topics.len() {
+            interval = interval.min(MISSING_TOPIC_INTERVAL);
+        }
+        while !topics.is_empty() {
+            self.cluster.runtime.sleep(interval).await;
+            if self.sizes(&topics).await.is_ok_and(|found| found != sizes) {
+                self.update(|state| state.must_rejoin = true);
+                break;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Sends heartbeats until the consumer is no longer a member.
+    async fn keep_session(&self) -> Result<Infallible, Error> {
+        let Member { cluster, settings, .. } = self;
+        let standing = self.standing();
+        let request = HeartbeatRequest::default()
+            .with_group_id(standing.group_id.into())
+            .with_generation_id(standing.generation)
+            .with_member_id(standing.member_id)
+            .with_group_instance_id(standing.instance_id);
+        let mut pause = settings.heartbeat_interval;
+        loop {
+            cluster.runtime.sleep(pause).await;
+            let idle = self.state.borrow().idle_since.map(|since| cluster.runtime.now() - since);
+            if idle > Some(settings.max_poll_interval) {
+                // Lost from here on, even if the application polls before the coordinator answers.
+                self.update(|state| {
+                    (state.is_lost, state.granted) = (true, None);
+                    state.standing.generation = NO_GENERATION;
+                });
+                _ = self.leave().await;
+                return Err(Error::Rebalanced);
+            }
+            let terms = self.brief_terms::<HeartbeatRequest>();
+            let check = |response: HeartbeatResponse| Error::check(response.error_code, None);
+            pause = settings.heartbeat_interval;
+            match self.coordinator.call_on(cluster, terms, &request, check).await {
+                Ok(()) => {}
+                Err(error) if error.is(ResponseError::RebalanceInProgress) => {
+                    self.update(|state| state.must_rejoin |= state.joining.is_none());
+                }
+                Err(error) if error.is_retriable() => pause = cluster.settings.retry_backoff,
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    /// Lets the others take over at once. A static member keeps its place until its session ends.
+    pub async fn leave(&self) -> Result<(), Error> {
+        let GroupMetadata { group_id, member_id, instance_id, .. } = self.standing();
+        if member_id.is_empty() || instance_id.is_some() {
+            return Ok(());
+        }
+        self.state.borrow_mut().standing.member_id = StrBytes::default();
+        let request = LeaveGroupRequest::default()
+            .with_group_id(group_id.into())
+            .with_members(vec![MemberIdentity::default().with_member_id(member_id)]);
+        let attempt = async || {
+            self.coordinator
+                .call(&self.cluster, &request, |it| Error::check(it.error_code, None))
+                .await
+        };
+        self.cluster
+            .retry(("heartbeat.interval.ms", self.settings.heartbeat_interval), attempt)
+            .await
+    }
+
+    /// Leaves time to find a new coordinator within the session.
+    fn brief_terms<R: Api>(&self) -> Terms {
+        let terms = self.cluster.terms::<R>();
+        Terms { timeout: terms.timeout.min(self.settings.session_timeout / 2), ..terms }
+    }
+
+    /// For the requests that the coordinator holds until all members have come.
+    async fn call_patiently<R: Api, T>(
+        &self,
+        request: &R,
+        check: impl FnOnce(R::Response) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let terms = self.cluster.terms::<R>();
+        let terms = Terms { timeout: terms.timeout + self.settings.max_poll_interval, ..terms };
+        self.coordinator.call_on(&self.cluster, terms, request, check).await
+    }
+}
