@@ -21,3 +21,5 @@ pub mod settings;
 mod shard;
 mod transactions;
 mod wire;
+
+pub use shard::Inspector;

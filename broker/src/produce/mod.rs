@@ -24,6 +24,7 @@ use kafka_protocol::ResponseError;
 use ringmill_core::{
     Offset, PartitionId, ProducerId, ShardId,
     batch::{self, Batch, Codec, ProducerStamp, Rejection, Rules, TimestampType},
+    planted::Bug,
     runtime::LocalBoxFuture,
     sync::Permit,
 };
@@ -300,7 +301,7 @@ async fn acknowledge(
     expiry: Option<Pin<&mut MaybeDone<impl Future<Output = ()>>>>,
 ) -> Outcome {
     let Unstored { replica, log, stint, end_offset, accepted } = appended?;
-    let Some(expiry) = expiry else {
+    let Some(expiry) = expiry.filter(|_| !Bug::EarlyAcknowledgement.is_planted()) else {
         log.until_stored(end_offset).await.map_err(|cause| refusals::not_appended(cause.into()))?;
         return Ok(accepted);
     };

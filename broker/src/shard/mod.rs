@@ -1,5 +1,6 @@
 //! One core's part of the broker. It alone touches its logs and its connections.
 
+mod inspector;
 mod mail;
 mod routes;
 mod topics;
@@ -23,6 +24,7 @@ use ringmill_net::Scratch;
 use ringmill_replication::{metadata::Image, replica::Replicas};
 
 pub use self::{
+    inspector::Inspector,
     mail::{ByShard, Mail},
     routes::{Routes, TopicKey, believed_epoch},
     topics::Publication,
@@ -67,7 +69,7 @@ impl Shard {
         runtime: Runtime,
         network: Rc<dyn Network>,
     ) -> Rc<Shard> {
-        Rc::new(Shard {
+        let shard = Rc::new(Shard {
             id: mailbox.shard(),
             runtime,
             network,
@@ -88,7 +90,9 @@ impl Shard {
             settings: Latest::new(Arc::new(node.settings.clone())),
             image: RefCell::default(),
             node,
-        })
+        });
+        inspector::NEWEST_SHARD.set(Rc::downgrade(&shard));
+        shard
     }
 
     pub fn replicas(&self) -> &Rc<Replicas> {

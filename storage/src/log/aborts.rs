@@ -4,7 +4,7 @@
 
 use std::{io, ops::Range, path::PathBuf};
 
-use ringmill_core::{Offset, ProducerId, runtime::Disk};
+use ringmill_core::{Offset, ProducerId, planted::Bug, runtime::Disk};
 
 use super::{
     Log, ReadError,
@@ -144,6 +144,9 @@ impl Log {
         let mut found = Vec::new();
         for search in searches {
             found.extend(search.await?);
+        }
+        if Bug::HiddenAborts.is_planted() {
+            found.clear();
         }
         Ok(found)
     }

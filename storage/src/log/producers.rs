@@ -4,6 +4,7 @@
 use ringmill_core::{
     Offset, ProducerId,
     batch::{Batch, Marker, NO_SEQUENCE, ProducerStamp, advance_sequence},
+    planted::Bug,
 };
 use rustc_hash::FxHashMap;
 
@@ -193,6 +194,6 @@ impl Producers {
     }
 
     pub fn restore(snapshot: Vec<(ProducerId, Producer)>) -> Producers {
-        Producers(snapshot.into_iter().collect())
+        Producers(snapshot.into_iter().filter(|_| !Bug::LostProducerState.is_planted()).collect())
     }
 }

@@ -5,6 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use ringmill_core::{
     Offset, ProducerId,
     batch::{Marker, ProducerStamp},
+    planted::Bug,
 };
 
 use super::{AppendError, Log, Mark, producers::ProducerView};
@@ -60,7 +61,8 @@ impl Log {
     pub fn last_stable(&self) -> Mark {
         let high_watermark = self.high_watermark();
         let first_unstable = self.state.borrow().unstable.first_offset(high_watermark.offset);
-        match first_unstable.map(|first| first.max(self.start_offset())) {
+        let error = i64::from(Bug::LastStableOffByOne.is_planted());
+        match first_unstable.map(|first| (first + error).max(self.start_offset())) {
             Some(offset) if offset < high_watermark.offset => {
                 Mark { offset, ..self.mark_at(offset) }
             }

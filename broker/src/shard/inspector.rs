@@ -1,0 +1,33 @@
+//! Lets the simulator look at a running shard, to check its invariants.
+
+use std::{
+    cell::RefCell,
+    rc::{Rc, Weak},
+    sync::Arc,
+};
+
+use ringmill_replication::{metadata::Image, replica::Replica};
+
+use super::Shard;
+
+thread_local! {
+    pub(super) static NEWEST_SHARD: RefCell<Weak<Shard>> = RefCell::default();
+}
+
+pub struct Inspector(Rc<Shard>);
+
+impl Inspector {
+    /// Of the shard that this thread has last begun to run.
+    pub fn of_newest_shard() -> Option<Inspector> {
+        NEWEST_SHARD.with_borrow(Weak::upgrade).map(Inspector)
+    }
+
+    /// What clients are told. It is empty until the broker has recovered its logs.
+    pub fn image(&self) -> Arc<Image> {
+        self.0.image()
+    }
+
+    pub fn replicas(&self) -> Vec<Rc<Replica>> {
+        self.0.replicas.get().map_or(Vec::new(), |replicas| replicas.all())
+    }
+}

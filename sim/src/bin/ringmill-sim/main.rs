@@ -1,0 +1,106 @@
+//! `ringmill-sim`: runs whole clusters under faults, each from one seed.
+
+mod sweep;
+
+use std::{num::NonZero, ops::Range, process::ExitCode};
+
+use anyhow::{Context, ensure};
+use clap::{
+    ArgGroup, Parser,
+    builder::{PossibleValuesParser, TypedValueParser},
+};
+use ringmill_core::planted::{self, Bug};
+use ringmill_sim::simulation::{self, Failure};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Runs Ringmill's brokers and clients on simulated machines, injects faults, and checks that
+/// nothing acknowledged is lost. Exits with 1 if a seed fails.
+#[derive(Parser)]
+#[command(group(ArgGroup::new("which").required(true)))]
+struct Arguments {
+    /// Runs the seeds from A up to, and without, B
+    #[arg(long, group = "which", value_name = "A..B", value_parser = parse_range)]
+    seeds: Option<Range<u64>>,
+
+    /// Runs one seed, and ends with its trace hash
+    #[arg(long, group = "which", value_name = "N")]
+    seed: Option<u64>,
+
+    /// Prints each fault, each line of the brokers' logs and each event of the history
+    #[arg(long, conflicts_with = "seeds")]
+    trace: bool,
+
+    /// How many seeds run at a time [default: the number of CPUs]
+    #[arg(long, conflicts_with = "seed", value_name = "N")]
+    jobs: Option<NonZero<usize>>,
+
+    /// Switches a known bug on, to see it caught. Release builds have none
+    #[arg(long, value_name = "BUG", value_parser = bug_parser())]
+    plant: Option<Bug>,
+
+    /// Prints one line of JSON for each seed, and nothing else
+    #[arg(long, hide = true, requires = "seeds")]
+    worker: bool,
+}
+
+fn parse_range(text: &str) -> anyhow::Result<Range<u64>> {
+    let (start, end) = text.split_once("..").context("write a range such as 0..200")?;
+    let range = start.parse()?..end.parse()?;
+    ensure!(!range.is_empty(), "the range is empty");
+    Ok(range)
+}
+
+fn bug_parser() -> impl TypedValueParser<Value = Bug> {
+    let names = PossibleValuesParser::new(Bug::ALL.iter().map(|bug| bug.name()));
+    names.map(|name| *Bug::ALL.iter().find(|bug| bug.name() == name).expect("it is listed"))
+}
+
+fn main() -> ExitCode {
+    match run(Arguments::parse()) {
+        Ok(true) => ExitCode::SUCCESS,
+        Ok(false) => ExitCode::FAILURE,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::from(2)
+        }
+    }
+}
+
+/// Says whether all seeds passed.
+fn run(Arguments { seeds, seed, trace, jobs, plant, worker }: Arguments) -> anyhow::Result<bool> {
+    ensure!(planted::plant(plant), "this build has no bugs to plant; use --profile sim");
+    match (seed, seeds) {
+        (Some(seed), _) => {
+            let report = simulation::run(seed, trace);
+            match &report.failure {
+                Some(failure) => println!("{}", describe_failure(seed, failure, plant)),
+                None => println!(
+                    "seed {seed} passed: {} records acknowledged in {:.1?} of simulated time",
+                    report.acknowledged_records, report.simulated
+                ),
+            }
+            println!("trace hash {:016x}", report.trace_hash);
+            Ok(report.failure.is_none())
+        }
+        (None, Some(seeds)) if worker => {
+            for seed in seeds {
+                println!("{}", serde_json::to_string(&simulation::run(seed, false))?);
+            }
+            Ok(true)
+        }
+        (None, seeds) => {
+            let jobs = jobs.map_or_else(std::thread::available_parallelism, Ok)?;
+            sweep::run(seeds.expect("one of the two is required"), jobs.get(), plant)
+        }
+    }
+}
+
+fn describe_failure(seed: u64, Failure(reason): &Failure, plant: Option<Bug>) -> String {
+    let program = std::env::args().next().unwrap_or_else(|| "ringmill-sim".to_owned());
+    let plant = plant.map(|bug| format!(" --plant {}", bug.name())).unwrap_or_default();
+    format!(
+        "seed {seed} FAILED: {reason}\n  replay it with: {program} --seed {seed} --trace{plant}"
+    )
+}

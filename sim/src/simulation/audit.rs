@@ -1,0 +1,77 @@
+//! The end of a run: the cluster must become whole, its replicas equal, and its history sound.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use ringmill_core::Offset;
+use ringmill_replication::replica::Replica;
+use ringmill_storage::{Reach, ReadError, ReadLimit};
+
+use super::{Failure, World, ensure};
+use crate::history;
+
+impl World {
+    /// Starts what is down, and waits until all replicas have all records and no transaction is open.
+    pub fn settle(&mut self) -> Result<(), Failure> {
+        self.wait_until("the cluster is whole, and all its records are stable", |world| {
+            (0..world.nodes.len()).for_each(|id| world.start(id));
+            let mut ends = BTreeMap::new();
+            let is_level = |(_, replica): (_, Rc<Replica>)| {
+                let (log, end) = (replica.log(), replica.log().end_offset());
+                log.last_stable().offset == end && *ends.entry(replica.id()).or_insert(end) == end
+            };
+            world.is_whole() && world.replicas().all(is_level)
+        })
+    }
+
+    /// No fault may be under way, and no client at work.
+    pub fn audit(&mut self) -> Result<(), Failure> {
+        self.settle()?;
+        let leaders = self.replicas().filter(|(_, replica)| replica.check_leader(None).is_ok());
+        let ends = BTreeMap::from_iter(leaders.map(|(_, replica)| {
+            ((replica.topic().to_owned(), replica.id().index), replica.log().end_offset().0)
+        }));
+        self.perform("all records and offsets are read", async move |it| {
+            it.read_remains(ends).await
+        })??;
+        let anomalies = history::check(&self.stage.history.borrow());
+        let first = &anomalies[..anomalies.len().min(3)];
+        ensure!(anomalies.is_empty(), "{} anomalies in the history: {first:?}", anomalies.len());
+        self.compare_replicas()
+    }
+
+    /// Each replica deletes and compacts at its own pace, so only logs that do neither can be equal.
+    fn compare_replicas(&mut self) -> Result<(), Failure> {
+        self.settle()?;
+        let mut firsts = BTreeMap::new();
+        let is_trimmed = |it: &Replica| self.stage.may_trim(it.topic());
+        let keeps_all = |it: &Replica| it.log().config().compaction.is_none() && !is_trimmed(it);
+        for (node, replica) in Vec::from_iter(self.replicas().filter(|(_, it)| keeps_all(it))) {
+            let read = replica.clone();
+            let bytes = self.perform("a replica is read", async move |_| read_all(&read).await)?;
+            let bytes = bytes.map_err(|it| Failure(format!("{replica} on node {node}: {it}")))?;
+            let producers = replica.log().producers().into_iter();
+            let producers =
+                BTreeMap::from_iter(producers.map(|(id, it)| (id, (it.epoch, it.last_sequence))));
+            let first = firsts.entry(replica.id()).or_insert((bytes.clone(), producers.clone()));
+            ensure!(first.0 == bytes, "{replica} on node {node} has other bytes than its peers");
+            ensure!(
+                first.1 == producers,
+                "{replica} on node {node} knows other producers than its peers"
+            );
+        }
+        Ok(())
+    }
+}
+
+async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
+    let (log, limit) =
+        (replica.log(), ReadLimit { max_bytes: usize::MAX >> 1, at_least_one: true });
+    let (mut bytes, mut next) = (Vec::new(), Offset(0));
+    while next < log.end_offset() {
+        for batch in log.read(next, limit, Reach::End).await?.batches() {
+            bytes.extend_from_slice(batch.bytes());
+            next = batch.end_offset();
+        }
+    }
+    Ok(bytes)
+}

@@ -1,0 +1,98 @@
+//! What must hold of the brokers' own state at any moment, whatever clients happen to see.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
+use ringmill_replication::{metadata::Image, replica::Replica};
+use rustc_hash::FxHashMap;
+
+use super::{Failure, Node, diary::Entry, ensure};
+
+#[derive(Default)]
+pub struct Invariants {
+    partitions: FxHashMap<PartitionId, Known>,
+    /// The first that any broker had at each index of the metadata log.
+    images: BTreeMap<u64, Arc<Image>>,
+    /// The index of each node's image at the last check.
+    checked_images: BTreeMap<usize, u64>,
+    /// The term and the vote that each voter has last stored.
+    ballots: BTreeMap<u64, (u64, u64)>,
+    controllers_by_term: BTreeMap<String, Option<usize>>,
+}
+
+#[derive(Default)]
+struct Known {
+    leaders: BTreeMap<LeaderEpoch, usize>,
+    /// The highest high watermark of any leader, and the partition epoch that this leader was in.
+    committed: (Offset, i32),
+    /// For each high watermark that any replica has had, the epoch of the record before it.
+    epochs: FxHashMap<Offset, LeaderEpoch>,
+}
+
+impl Invariants {
+    pub fn check_node(&mut self, id: usize, node: &Node) -> Result<(), Failure> {
+        if let Some(image) = node.image()
+            && self.checked_images.insert(id, image.index()) != Some(image.index())
+        {
+            let first = self.images.entry(image.index()).or_insert_with(|| image.clone());
+            let is_same = Arc::ptr_eq(first, &image) || *first == image;
+            ensure!(is_same, "node {id} has other metadata at index {}", image.index());
+        }
+        node.replicas()
+            .try_for_each(|it| self.partitions.entry(it.id()).or_default().check(id, &it))
+    }
+
+    pub fn check_entry(&mut self, entry: &Entry) -> Result<(), Failure> {
+        if let Some(term) = entry.text.strip_prefix("now the active controller, in term ") {
+            let earlier = self.controllers_by_term.insert(term.to_owned(), entry.host);
+            ensure!(earlier.is_none(), "term {term} has a second active controller");
+        }
+        if let [Some(voter), Some(term), Some(vote)] =
+            ["voter", "term", "vote"].map(|name| entry.number(name))
+            && let Some((old_term, old_vote)) = self.ballots.insert(voter, (term, vote))
+        {
+            let is_kept = term > old_term || term == old_term && [0, vote].contains(&old_vote);
+            ensure!(is_kept, "voter {voter} has forgotten its vote of term {old_term}");
+        }
+        Ok(())
+    }
+}
+
+impl Known {
+    fn check(&mut self, node: usize, replica: &Replica) -> Result<(), Failure> {
+        let (log, state, own) = (replica.log(), replica.state(), BrokerId(node as i32));
+        let watermark = log.high_watermark().offset;
+        // A copy of a compacted log may put the offsets that it lacks in another epoch.
+        let epoch_before = |end: Offset| {
+            log.epoch_at(end + -1).filter(|_| end > log.start_offset().max(log.clean_end()))
+        };
+        if let Some(epoch) = epoch_before(watermark) {
+            let first = *self.epochs.entry(watermark).or_insert(epoch);
+            ensure!(
+                first == epoch,
+                "{replica} on node {node} differs below its high watermark {watermark}"
+            );
+        }
+        if replica.check_leader(None).is_ok() {
+            let (epoch, first) = (state.leader_epoch, self.leaders.entry(state.leader_epoch));
+            ensure!(*first.or_insert(node) == node, "{replica} has two leaders in epoch {epoch}");
+            if watermark > self.committed.0 {
+                self.committed = (watermark, state.partition_epoch);
+            }
+        }
+        let (committed, known_since) = self.committed;
+        if state.partition_epoch >= known_since
+            && (state.isr.contains(&own) || state.elr.contains(&own))
+        {
+            let is_same = (epoch_before(committed).zip(self.epochs.get(&committed)))
+                .is_none_or(|(own, first)| own == *first);
+            ensure!(
+                log.stored_offset() >= committed && is_same,
+                "{replica} on node {node} may be elected, and lacks committed records before \
+                 {committed}: its log ends at {}",
+                log.stored_offset()
+            );
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,103 @@
+//! The real broker and the real client, a whole cluster of them, on one thread and from one seed.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `shape` | the nodes and their settings |
+//! | `world`, `node` | the machines, their processes and the clock |
+//! | `workload` | the topics, and the clients that write the history |
+//! | `faults` | what goes wrong, and when it may |
+//! | `invariants` | what must hold of the brokers throughout |
+//! | `audit` | what must hold at the end |
+//! | `diary`, `rare` | the brokers' logs, and the paths that those show to have been reached |
+
+mod audit;
+mod diary;
+mod faults;
+mod invariants;
+mod node;
+mod rare;
+mod shape;
+pub mod workload;
+mod world;
+
+use std::{
+    collections::BTreeMap,
+    panic::{self, AssertUnwindSafe},
+    time::Duration,
+};
+
+use fastrand::Rng;
+use ringmill_core::runtime::sim::Crash;
+use serde::{Deserialize, Serialize};
+
+use self::{faults::Nemesis, workload::Cast};
+pub use self::{
+    node::Node,
+    rare::RARE_PATHS,
+    shape::{DATA_DIR, Role, Shape},
+    world::World,
+};
+
+/// Why a run is wrong.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure(pub String);
+
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            return Err($crate::simulation::Failure(format!($($message)+)));
+        }
+    };
+}
+use ensure;
+
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Report {
+    pub seed: u64,
+    pub failure: Option<Failure>,
+    pub trace_hash: u64,
+    pub simulated: Duration,
+    pub acknowledged_records: u64,
+    /// How often each fault was injected, and each rare path reached.
+    pub counts: BTreeMap<String, u64>,
+}
+
+/// Runs one seed. A trace goes to the standard output.
+///
+/// The dead brokers' objects hold each other, so a run leaks a few megabytes.
+pub fn run(seed: u64, is_traced: bool) -> Report {
+    let mut world = World::new(seed, Shape::draw(&mut Rng::with_seed(seed)), is_traced);
+    let outcome =
+        panic::catch_unwind(AssertUnwindSafe(|| play(&mut world))).unwrap_or_else(|panic| {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied());
+            Err(Failure(format!("a panic: {}", text.unwrap_or("without a message"))))
+        });
+    Report {
+        seed,
+        failure: outcome.err(),
+        trace_hash: world.operator.host.trace_hash(),
+        simulated: world.now() - Default::default(),
+        acknowledged_records: world.stage.acknowledged_records(),
+        counts: std::mem::take(&mut world.counts),
+    }
+}
+
+fn play(world: &mut World) -> Result<(), Failure> {
+    world.settle()?;
+    let cast = Cast::draw(world)?;
+    let duration = Duration::from_millis(world.rng.u64(1000..3000));
+    Nemesis::draw(world).rage(world, &cast, duration)?;
+
+    world.stage.is_ending.set(true);
+    world.wait_until("every client has been served once more", |world| {
+        (0..world.nodes.len()).for_each(|id| world.start(id));
+        cast.is_done()
+    })?;
+    if world.rng.u8(..4) == 0 {
+        let crash = if world.shape.syncs { Crash::PowerLoss } else { Crash::Kill };
+        world.settle()?;
+        (0..world.nodes.len()).try_for_each(|id| world.crash(id, crash))?;
+    }
+    world.audit()
+}

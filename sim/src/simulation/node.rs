@@ -1,0 +1,64 @@
+//! One simulated machine, and the real broker's process on it.
+
+use std::{cell::RefCell, rc::Rc, sync::Arc};
+
+use futures_util::FutureExt;
+use ringmill_broker::{
+    Inspector,
+    node::{self, NodeError},
+};
+use ringmill_core::{
+    runtime::{Priority, sim::Simulation},
+    sync::Latest,
+};
+use ringmill_replication::{metadata::Image, replica::Replica};
+
+use super::Shape;
+
+pub struct Node {
+    pub host: Rc<Simulation>,
+    pub shards: usize,
+    /// Its disk has failed, filled or rotted, so it may log errors, and exit.
+    pub has_bad_disk: bool,
+    pub(super) process: Option<Process>,
+}
+
+pub(super) struct Process {
+    shards: Vec<Inspector>,
+    pub stop: Rc<Latest<bool>>,
+    pub exit: Rc<RefCell<Option<Result<(), NodeError>>>>,
+}
+
+impl Node {
+    pub(super) fn launch(&mut self, shape: &Shape, id: usize) {
+        let (settings, machine) = shape.node(id, self.shards);
+        let mut process = Process { shards: Vec::new(), stop: Rc::default(), exit: Rc::default() };
+        for seed in node::seeds(settings, machine).expect("the limits suffice") {
+            let (stop, exit, host) = (process.stop.clone(), process.exit.clone(), &self.host);
+            let stopped = async move { _ = stop.until(|&is_told| is_told).await };
+            let mut run = Box::pin(seed.run(host.runtime(), host.network(), stopped));
+            assert!(run.as_mut().now_or_never().is_none(), "a start waits for its disk");
+            process.shards.extend(Inspector::of_newest_shard());
+            let machine = Rc::downgrade(host);
+            host.runtime().spawn(Priority::Request, async move {
+                exit.replace(Some(run.await));
+                // No other task of a process outlives its exit.
+                machine.upgrade().inspect(|machine| machine.set_paused(true));
+            });
+        }
+        self.process = Some(process);
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.process.is_some()
+    }
+
+    /// What it tells clients. `None` until a broker has started.
+    pub fn image(&self) -> Option<Arc<Image>> {
+        Some(self.process.as_ref()?.shards[0].image()).filter(|image| image.index() > 0)
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = Rc<Replica>> {
+        self.process.iter().flat_map(|process| &process.shards).flat_map(Inspector::replicas)
+    }
+}

@@ -1,0 +1,187 @@
+//! What a seed decides before its run: the nodes and their settings.
+
+use fastrand::Rng;
+use ringmill_broker::settings::Settings;
+use ringmill_core::runtime::host::Host;
+
+pub const DATA_DIR: &str = "/data";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Broker,
+    Controller,
+    Both,
+}
+
+#[derive(Clone, Debug)]
+pub struct Shape {
+    /// Node `n` has `node.id=n`.
+    pub roles: Vec<Role>,
+    pub most_shards: usize,
+    pub syncs: bool,
+    pub replication_factor: usize,
+    pub min_isr: usize,
+    /// These two are below what the settings allow, so that a short run fills them.
+    pub journal_bytes: u64,
+    pub cache_bytes: u64,
+    pub max_open_files: u64,
+    /// On top of [`QUICK`].
+    pub settings: Vec<String>,
+}
+
+/// Timeouts short enough for several failovers in a run of a few seconds.
+const QUICK: &[&str] = &[
+    "auto.create.topics.enable=false",
+    "broker.heartbeat.interval.ms=150",
+    "broker.session.timeout.ms=500",
+    "controller.quorum.election.timeout.ms=250",
+    "controller.quorum.request.timeout.ms=300",
+    "group.consumer.assignment.interval.ms=0",
+    "group.consumer.heartbeat.interval.ms=200",
+    "group.consumer.session.timeout.ms=800",
+    "group.initial.rebalance.delay.ms=0",
+    "group.min.session.timeout.ms=100",
+    "leader.imbalance.check.interval.seconds=1",
+    "log.cleaner.backoff.ms=200",
+    "log.cleaner.min.cleanable.ratio=0.1",
+    "log.retention.check.interval.ms=250",
+    "offsets.commit.timeout.ms=500",
+    "offsets.topic.num.partitions=1",
+    "replica.fetch.backoff.ms=100",
+    "replica.fetch.wait.max.ms=300",
+    "replica.lag.time.max.ms=400",
+    "replica.socket.timeout.ms=300",
+    "ringmill.min.free.bytes=262144",
+    "transaction.state.log.num.partitions=1",
+];
+
+impl Role {
+    pub fn is_broker(self) -> bool {
+        self != Role::Controller
+    }
+
+    pub fn is_controller(self) -> bool {
+        self != Role::Broker
+    }
+}
+
+pub fn client_port(node: usize) -> u16 {
+    9000 + node as u16
+}
+
+fn controller_port(node: usize) -> u16 {
+    9100 + node as u16
+}
+
+/// One of `choices`. A repeated one is more likely.
+pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
+    choices[rng.usize(..choices.len())].clone()
+}
+
+impl Shape {
+    /// Every broker holds every partition.
+    pub fn of(roles: &[Role]) -> Shape {
+        let brokers = roles.iter().filter(|role| role.is_broker()).count();
+        Shape {
+            roles: roles.to_vec(),
+            most_shards: 1,
+            syncs: true,
+            replication_factor: brokers,
+            min_isr: brokers.min(2),
+            journal_bytes: 1 << 20,
+            cache_bytes: 1 << 20,
+            max_open_files: 4096,
+            settings: Vec::new(),
+        }
+    }
+
+    pub fn draw(rng: &mut Rng) -> Shape {
+        use Role::*;
+        let roles: &[Role] = match rng.u8(..20) {
+            0..3 => &[Both],
+            3..5 => &[Both, Broker],
+            5..7 => &[Controller, Broker, Broker, Broker],
+            7..15 => &[Both, Both, Both],
+            15..18 => &[Both, Both, Both, Broker],
+            18 => &[Controller, Controller, Both, Broker, Broker],
+            _ => &[Both; 5],
+        };
+        let most = Shape::of(roles).replication_factor;
+        let replication_factor = pick(rng, &[1, 2, 2, 3, 3, 3, 3, 3]).min(most);
+        let mut set = |key, values: &[u32]| format!("{key}={}", pick(rng, values));
+        let settings = vec![
+            set("log.roll.ms", &[150, 500, 3_600_000]),
+            set("log.index.interval.bytes", &[0, 300, 4096]),
+            set("log.cleaner.dedupe.buffer.size", &[1024, 16_384]),
+            set("metadata.log.max.record.bytes.between.snapshots", &[2000, 20_000, 20_000_000]),
+            set("replica.fetch.max.bytes", &[500, 1 << 20, 1 << 20]),
+            set("replica.high.watermark.checkpoint.interval.ms", &[300, 5000]),
+        ];
+        Shape {
+            most_shards: pick(rng, &[1, 1, 2, 2, 3]),
+            syncs: rng.u8(..4) > 0,
+            replication_factor,
+            min_isr: pick(rng, &[1, 2, 2, 2, 2, 3]).min(replication_factor),
+            journal_bytes: pick(rng, &[256 << 10, 1 << 20, 4 << 20]),
+            cache_bytes: pick(rng, &[4 << 10, 64 << 10, 1 << 20]),
+            max_open_files: pick(rng, &[1024, 4096]),
+            settings,
+            ..Shape::of(roles)
+        }
+    }
+
+    pub fn brokers(&self) -> Vec<usize> {
+        (0..self.roles.len()).filter(|&node| self.roles[node].is_broker()).collect()
+    }
+
+    pub fn controllers(&self) -> Vec<usize> {
+        (0..self.roles.len()).filter(|&node| self.roles[node].is_controller()).collect()
+    }
+
+    /// Whether every record, and the metadata, is promised to outlive any one disk.
+    pub fn survives_a_disk(&self) -> bool {
+        self.min_isr >= 2 && self.controllers().len() >= 3
+    }
+
+    pub fn bootstrap_servers(&self) -> String {
+        let address = |node| format!("127.0.0.1:{}", client_port(node));
+        Vec::from_iter(self.brokers().into_iter().map(address)).join(",")
+    }
+
+    pub(super) fn node(&self, node: usize, shards: usize) -> (Settings, Host) {
+        let clients = format!("PLAINTEXT://127.0.0.1:{}", client_port(node));
+        let peers = format!("CONTROLLER://127.0.0.1:{}", controller_port(node));
+        let (roles, listeners) = match self.roles[node] {
+            Role::Broker => ("broker", clients),
+            Role::Controller => ("controller", peers),
+            Role::Both => ("broker,controller", format!("{clients},{peers}")),
+        };
+        let voter = |node| format!("{node}@127.0.0.1:{}", controller_port(node));
+        let voters = Vec::from_iter(self.controllers().into_iter().map(voter)).join(",");
+        let Shape { replication_factor, min_isr, .. } = self;
+        let own = [
+            format!("node.id={node}"),
+            format!("process.roles={roles}"),
+            format!("listeners={listeners}"),
+            format!("controller.quorum.voters={voters}"),
+            format!("log.dirs={DATA_DIR}"),
+            format!("default.replication.factor={replication_factor}"),
+            format!("offsets.topic.replication.factor={replication_factor}"),
+            format!("transaction.state.log.replication.factor={replication_factor}"),
+            format!("min.insync.replicas={min_isr}"),
+            format!("transaction.state.log.min.isr={min_isr}"),
+            format!("ringmill.durability={}", if self.syncs { "sync" } else { "write" }),
+        ];
+        let all = QUICK.iter().map(|&it| it.to_owned()).chain(own).chain(self.settings.clone());
+        let (mut settings, _) = Settings::load(None, &Vec::from_iter(all)).expect("they are valid");
+        (settings.journal_bytes, settings.cache_bytes) =
+            (self.journal_bytes, Some(self.cache_bytes));
+        let host = Host {
+            name: format!("node-{node}"),
+            cpus: shards,
+            memory_bytes: 256 << 20,
+            max_open_files: self.max_open_files,
+        };
+        (settings, host)
+    }
+}

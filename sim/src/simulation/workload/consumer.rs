@@ -1,0 +1,114 @@
+//! Consumers that are assigned their partitions: one that follows a topic, and the last of all.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use kafka_protocol::ResponseError;
+use ringmill_client::{Config, Consumer, Error, Position, Records};
+
+use super::{Actor, Failure, Policy, Topic, topics::partitions_of};
+use crate::{
+    history::{Event, Isolation, Partition, Value},
+    simulation::shape::pick,
+};
+
+pub(super) const POLL_TIMEOUT: Duration = Duration::from_millis(100);
+
+impl Actor {
+    pub(super) fn consumer_config(&self, isolation: Isolation) -> Config {
+        let level = match isolation {
+            Isolation::Uncommitted => "read_uncommitted",
+            Isolation::Committed => "read_committed",
+        };
+        (self.config())
+            .set("isolation.level", level)
+            .set("auto.offset.reset", "none")
+            .set("fetch.max.wait.ms", 250)
+            .set("max.partition.fetch.bytes", pick(&mut self.rng(), &[1000, 1 << 20, 1 << 20]))
+    }
+
+    pub(super) async fn consumer(&self, config: &Config) -> Consumer {
+        self.insist(async || Consumer::connect(&self.runtime, &self.network, config).await).await
+    }
+
+    /// Now and then it starts over, which makes the brokers read their disks.
+    pub(super) async fn consume(self, topic: Topic, isolation: Isolation) -> Result<(), Failure> {
+        let (stage, number) = (&self.stage, self.stage.new_number());
+        let mut consumer = self.consumer(&self.consumer_config(isolation)).await;
+        let start_over = |consumer: &mut Consumer| {
+            for index in 0..topic.partitions {
+                consumer.assign(topic.name, index, Position::Earliest);
+                stage.note(Event::Repositioned {
+                    consumer: number,
+                    partition: topic.partition(index),
+                });
+            }
+        };
+        start_over(&mut consumer);
+        while !stage.is_ending.get() {
+            match consumer.poll(POLL_TIMEOUT).await {
+                Ok(Some(records)) => note_all(&topic, records, |partition, offset, value| {
+                    stage.note(Event::Read {
+                        consumer: number,
+                        isolation,
+                        partition,
+                        offset,
+                        value,
+                    })
+                })?,
+                Ok(None) if self.rng().u8(..16) == 0 => start_over(&mut consumer),
+                Ok(None) => {}
+                Err(error) if is_trimmed(&topic, &error) => start_over(&mut consumer),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads every partition up to its end in `ends`.
+    pub(in crate::simulation) async fn read_remains(
+        self,
+        ends: BTreeMap<(String, i32), i64>,
+    ) -> Result<(), Failure> {
+        let (stage, topics) = (&self.stage, self.stage.topics.borrow().clone());
+        let config =
+            self.consumer_config(Isolation::Committed).set("auto.offset.reset", "earliest");
+        let mut consumer = self.consumer(&config.set("max.partition.fetch.bytes", 1 << 20)).await;
+        partitions_of(&topics)
+            .for_each(|(it, index)| consumer.assign(it.name, index, Position::Earliest));
+        for (topic, index) in partitions_of(&topics) {
+            let end = ends[&(topic.name.to_owned(), index)];
+            while consumer.position(topic.name, index).await? < end {
+                let Some(records) = consumer.poll(POLL_TIMEOUT / 10).await? else { continue };
+                let of =
+                    topics.iter().find(|it| it.name == records.topic()).expect("it is assigned");
+                note_all(of, records, |partition, offset, value| {
+                    stage.note(Event::Survived { partition, offset, value })
+                })?;
+            }
+            if topic.policy == Policy::Trim {
+                stage.note_retention(topic.partition(index), end);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn is_trimmed(topic: &Topic, error: &Error) -> bool {
+    let out_of_range = ResponseError::OffsetOutOfRange.code();
+    topic.policy == Policy::Trim
+        && matches!(error, Error::Broker { code, .. } if *code == out_of_range)
+}
+
+pub(super) fn note_all(
+    topic: &Topic,
+    records: Records<'_>,
+    mut note: impl FnMut(Partition, i64, Value),
+) -> Result<(), Error> {
+    let partition = topic.partition(records.partition_index());
+    for record in records {
+        let record = record?;
+        let start = record.value.and_then(<[u8]>::first_chunk);
+        note(partition, record.offset, Value(start.map_or(u64::MAX, |&it| u64::from_be_bytes(it))));
+    }
+    Ok(())
+}

@@ -1,0 +1,148 @@
+//! The clients. Each notes what it does and sees in the history that they share.
+
+mod cast;
+mod consumer;
+mod group;
+mod operator;
+mod producer;
+mod topics;
+mod transactions;
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
+
+use fastrand::Rng;
+use ringmill_client::{Config, Error};
+use ringmill_core::{
+    runtime::{Network, Runtime, sim::Simulation},
+    sync::Latest,
+};
+use ringmill_replication::metadata::Image;
+
+pub use self::{
+    cast::Cast,
+    group::Group,
+    producer::Sender,
+    topics::{Policy, Topic},
+};
+use super::{Failure, Shape, diary::trace};
+use crate::history::{Event, Partition};
+
+const RETRY_BACKOFF: Duration = Duration::from_millis(40);
+
+pub struct Stage {
+    pub history: RefCell<Vec<Event>>,
+    /// The faults are over. Each client ends once it has been served again.
+    pub is_ending: Cell<bool>,
+    /// Set by a client that meets what no fault excuses.
+    pub(super) failure: Cell<Option<Failure>>,
+    shape: Shape,
+    /// Those that must be there at the end.
+    topics: RefCell<Vec<Topic>>,
+    /// What even the broker that is furthest behind knows.
+    oldest_image: Latest<Arc<Image>>,
+    first_new_offsets: RefCell<BTreeMap<Partition, i64>>,
+    next_number: Cell<u32>,
+}
+
+/// A client's machine.
+#[derive(Clone)]
+pub struct Actor {
+    pub stage: Rc<Stage>,
+    pub host: Rc<Simulation>,
+    pub runtime: Runtime,
+    network: Rc<dyn Network>,
+}
+
+impl Stage {
+    pub(super) fn new(shape: &Shape) -> Stage {
+        let (history, is_ending, failure, topics, oldest_image, first_new_offsets, next_number) =
+            Default::default();
+        Stage {
+            history,
+            is_ending,
+            failure,
+            shape: shape.clone(),
+            topics,
+            oldest_image,
+            first_new_offsets,
+            next_number,
+        }
+    }
+
+    pub fn note(&self, event: Event) {
+        trace(format_args!("{event:?}"));
+        self.history.borrow_mut().push(event);
+    }
+
+    pub(super) fn acknowledged_records(&self) -> u64 {
+        let history = self.history.borrow();
+        history.iter().filter(|event| matches!(event, Event::Acknowledged { .. })).count() as u64
+    }
+
+    pub(super) fn may_trim(&self, name: &str) -> bool {
+        self.topics.borrow().iter().any(|it| it.name == name && it.policy == Policy::Trim)
+    }
+
+    pub(super) fn share_image(&self, oldest: Option<Arc<Image>>) {
+        if let Some(image) = oldest.filter(|it| it.index() > self.oldest_image.get().index()) {
+            self.oldest_image.set(image);
+        }
+    }
+
+    /// Retention was entitled to all before the first record that is not old, or else before `end`.
+    fn note_retention(&self, partition: Partition, end: i64) {
+        let first_new = self.first_new_offsets.borrow().get(&partition).copied();
+        self.note(Event::Trimmed { partition, start: first_new.unwrap_or(end) });
+    }
+
+    /// For a value, a client, a call or a topic. No two are the same.
+    fn new_number(&self) -> u32 {
+        self.next_number.replace(self.next_number.get() + 1)
+    }
+}
+
+impl Actor {
+    /// On a new machine, in the network of `peer`.
+    pub(super) fn new(stage: &Rc<Stage>, peer: &Simulation) -> Actor {
+        let host = Rc::new(peer.add_host());
+        Actor { stage: stage.clone(), runtime: host.runtime(), network: host.network(), host }
+    }
+
+    fn rng(&self) -> Rng {
+        Rng::with_seed(self.runtime.random())
+    }
+
+    fn config(&self) -> Config {
+        Config::new()
+            .set("bootstrap.servers", self.stage.shape.bootstrap_servers())
+            .set("request.timeout.ms", 400)
+            .set("retry.backoff.ms", RETRY_BACKOFF.as_millis())
+    }
+
+    async fn rest(&self, longest_ms: u64) {
+        self.runtime.sleep(Duration::from_micros(self.rng().u64(..longest_ms * 1000))).await
+    }
+
+    /// Repeats `attempt` until it succeeds.
+    async fn insist<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T, Error>) -> T {
+        loop {
+            match attempt().await {
+                Ok(value) => return value,
+                Err(error) => trace(format_args!("trying again: {error}")),
+            }
+            self.runtime.sleep(RETRY_BACKOFF).await;
+        }
+    }
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Failure {
+        Failure(format!("a client fails: {error}"))
+    }
+}

@@ -1,0 +1,123 @@
+//! Producers, of each strength of promise.
+
+use std::rc::Rc;
+
+use futures_util::future::join_all;
+use ringmill_client::{Config, Producer, ProducerRecord};
+use ringmill_core::runtime::{LocalBoxFuture, Priority};
+
+use super::{
+    Actor, Failure, Policy, Topic,
+    topics::{RETENTION_MS, partitions_of},
+};
+use crate::{
+    history::{Event, Promise, Value},
+    simulation::{diary::trace, shape::pick},
+};
+
+/// Few, so that compaction has work.
+const KEYS: u32 = 12;
+
+/// One instance of a producer.
+pub struct Sender {
+    actor: Actor,
+    pub producer: Producer,
+    number: u32,
+}
+
+impl Actor {
+    pub async fn sender(&self, config: &Config) -> Sender {
+        let connect = async || Producer::connect(&self.runtime, &self.network, config).await;
+        Sender {
+            actor: self.clone(),
+            producer: self.insist(connect).await,
+            number: self.stage.new_number(),
+        }
+    }
+
+    pub fn producer_config(&self, promise: Promise) -> Config {
+        let rng = &mut self.rng();
+        let config = (self.config())
+            .set("linger.ms", pick(rng, &[0, 0, 5]))
+            .set("batch.size", pick(rng, &[200, 16_384]))
+            .set("compression.type", pick(rng, &["none", "none", "none", "lz4"]))
+            .set("delivery.timeout.ms", pick(rng, &[700, 5000, 5000]))
+            .set("max.block.ms", 1000);
+        match promise {
+            Promise::None => config.set("acks", 1),
+            Promise::AtLeastOnce => config.set("enable.idempotence", false),
+            Promise::Once | Promise::Within(_) => config,
+        }
+    }
+
+    pub(super) async fn produce(
+        self,
+        topics: Rc<[Topic]>,
+        promise: Promise,
+    ) -> Result<(), Failure> {
+        let sender = self.sender(&self.producer_config(promise)).await;
+        let (partitions, mut rng) = (Vec::from_iter(partitions_of(&topics)), self.rng());
+        let longest_rest_ms = pick(&mut rng, &[60, 150]);
+        while !self.stage.is_ending.get() {
+            let (topic, index) = pick(&mut rng, &partitions);
+            for _ in 0..rng.u8(1..4) {
+                let outcome = sender.send(topic, index, promise).await;
+                self.runtime.spawn(Priority::Request, async move { _ = outcome.await });
+            }
+            self.rest(longest_rest_ms).await;
+        }
+        // Those still unanswered are in line before these.
+        let serve = async |(topic, index)| {
+            while !sender.send(topic, index, promise).await.await {
+                self.rest(100).await;
+            }
+        };
+        join_all(partitions.into_iter().map(serve)).await;
+        Ok(())
+    }
+}
+
+impl Sender {
+    /// Sends a new value. The result notes its outcome, and says whether it was acknowledged.
+    pub async fn send(
+        &self,
+        topic: &Topic,
+        index: i32,
+        promise: Promise,
+    ) -> LocalBoxFuture<'static, bool> {
+        let (stage, mut rng) = (self.actor.stage.clone(), self.actor.rng());
+        let (value, key) = (Value(stage.new_number().into()), rng.u32(..KEYS));
+        // A large batch skips the journal, and stays in the buffer that it came in.
+        let mut bytes =
+            vec![b'.'; if rng.u8(..16) == 0 { rng.usize(8..20_000) } else { rng.usize(8..200) }];
+        bytes[..8].copy_from_slice(&value.0.to_be_bytes());
+        // Retention is entitled to exactly the records that are sent as old.
+        let is_old = topic.policy == Policy::Trim && !stage.is_ending.get();
+        let timestamp = self.actor.runtime.wall_clock_ms() - i64::from(is_old) * 2 * RETENTION_MS;
+        let (partition, key_bytes) = (topic.partition(index), key.to_be_bytes());
+        let record = ProducerRecord::new(topic.name).partition(index).timestamp(timestamp);
+
+        stage.note(Event::Sending { producer: self.number, partition, key, value, promise });
+        let delivery = self.producer.send(record.key(&key_bytes).value(&bytes)).await;
+        if delivery.is_err() {
+            stage.note(Event::Refused { value });
+        }
+        Box::pin(async move {
+            let delivered = async { delivery?.await }.await;
+            match delivered.as_ref().map(|delivered| delivered.offset) {
+                Ok(Some(offset)) => {
+                    stage.note(Event::Acknowledged { value, offset });
+                    if !is_old && promise != Promise::None {
+                        let mut firsts = stage.first_new_offsets.borrow_mut();
+                        firsts
+                            .entry(partition)
+                            .and_modify(|it| *it = offset.min(*it))
+                            .or_insert(offset);
+                    }
+                }
+                other => trace(format_args!("{value:?} has no offset: {other:?}")),
+            }
+            delivered.is_ok()
+        })
+    }
+}

@@ -1,0 +1,214 @@
+//! A cluster and its clients' machines, and the clock that drives them.
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+
+use fastrand::Rng;
+use ringmill_core::{
+    BrokerId,
+    runtime::{
+        Priority, Tick,
+        sim::{Crash, Simulation},
+    },
+};
+use ringmill_replication::{metadata::Image, replica::Replica};
+
+use super::{
+    Failure, Node, RARE_PATHS, Shape,
+    diary::{Diary, trace},
+    ensure,
+    invariants::Invariants,
+    workload::{Actor, Stage},
+};
+
+/// The invariants are checked this often, and before each crash.
+const CHECK_INTERVAL: Duration = Duration::from_millis(20);
+/// How long a cluster without faults may take for anything.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// Between two checks. No honest work takes so many.
+const MAX_STEPS: usize = 200_000;
+
+pub struct World {
+    pub shape: Shape,
+    pub nodes: Vec<Node>,
+    pub rng: Rng,
+    pub stage: Rc<Stage>,
+    /// A client whose machine never fails.
+    pub operator: Actor,
+    /// How often each fault was injected, and each rare path reached.
+    pub counts: BTreeMap<String, u64>,
+    invariants: Invariants,
+    diary: Diary,
+}
+
+impl World {
+    /// Starts every node. Hosts are numbered as the nodes are, and clients follow.
+    pub fn new(seed: u64, shape: Shape, is_traced: bool) -> World {
+        let (first, mut rng) = (Rc::new(Simulation::new(seed)), Rng::with_seed(!seed));
+        first.let_work_take_time();
+        let node = |id| Node {
+            host: if id == 0 { first.clone() } else { Rc::new(first.add_host()) },
+            shards: rng.usize(1..=shape.most_shards),
+            has_bad_disk: false,
+            process: None,
+        };
+        let nodes = Vec::from_iter((0..shape.roles.len()).map(node));
+        let stage = Rc::new(Stage::new(&shape));
+        let mut world = World {
+            operator: Actor::new(&stage, &first),
+            diary: Diary::open(first, is_traced),
+            shape,
+            nodes,
+            rng,
+            stage,
+            counts: BTreeMap::new(),
+            invariants: Invariants::default(),
+        };
+        trace(format_args!("{:?}", world.shape));
+        (0..world.nodes.len()).for_each(|id| world.start(id));
+        world
+    }
+
+    pub fn now(&self) -> Tick {
+        self.operator.runtime.now()
+    }
+
+    pub fn count(&mut self, what: &str) {
+        *self.counts.entry(what.to_owned()).or_default() += 1;
+    }
+
+    /// Does nothing if the node runs.
+    pub fn start(&mut self, id: usize) {
+        let node = &mut self.nodes[id];
+        if !node.is_running() {
+            trace(format_args!("node {id} starts with {} shards", node.shards));
+            node.host.set_cut_off(false);
+            node.launch(&self.shape, id);
+        }
+    }
+
+    pub fn crash(&mut self, id: usize, crash: Crash) -> Result<(), Failure> {
+        self.check()?;
+        self.nodes[id].process = None;
+        self.nodes[id].host.restart(crash);
+        Ok(())
+    }
+
+    /// Sends SIGTERM.
+    pub fn stop(&mut self, id: usize) {
+        self.nodes[id].process.iter().for_each(|process| process.stop.set(true));
+    }
+
+    /// Ends a pause, unless that is what keeps a process that has exited from running on.
+    pub fn resume(&mut self, id: usize) {
+        let node = &self.nodes[id];
+        node.host.set_paused(node.process.as_ref().is_some_and(|it| it.exit.borrow().is_some()));
+    }
+
+    /// Ends early, right after the step that makes `is_over` true.
+    pub fn run_for(
+        &mut self,
+        duration: Duration,
+        is_over: impl Fn(&World) -> bool,
+    ) -> Result<(), Failure> {
+        let end = self.now() + duration;
+        while self.now() < end && !is_over(self) {
+            let (next, mut steps) = (end.min(self.now() + CHECK_INTERVAL), 0);
+            while self.operator.host.step_by(next) && !is_over(self) {
+                steps += 1;
+                ensure!(steps < MAX_STEPS, "a task spins");
+            }
+            self.check()?;
+        }
+        Ok(())
+    }
+
+    /// Runs until `condition` holds at a check, and fails if that takes unreasonably long.
+    pub fn wait_until(
+        &mut self,
+        what: &str,
+        mut condition: impl FnMut(&mut World) -> bool,
+    ) -> Result<(), Failure> {
+        let deadline = self.now() + PATIENCE;
+        while !condition(self) {
+            if self.now() >= deadline {
+                self.trace_replicas();
+                return Err(Failure(format!("no progress: waited {PATIENCE:?} until {what}")));
+            }
+            self.run_for(CHECK_INTERVAL, |_| false)?;
+        }
+        Ok(())
+    }
+
+    /// Runs `work` as the operator.
+    pub fn perform<T: 'static>(
+        &mut self,
+        what: &str,
+        work: impl AsyncFnOnce(Actor) -> T + 'static,
+    ) -> Result<T, Failure> {
+        let (outcome, operator) = (Rc::new(RefCell::new(None)), self.operator.clone());
+        let slot = outcome.clone();
+        let task = async move { drop(slot.replace(Some(work(operator).await))) };
+        self.operator.runtime.spawn(Priority::Request, task);
+        self.run_for(PATIENCE, |_| outcome.borrow().is_some())?;
+        outcome.take().ok_or_else(|| {
+            self.trace_replicas();
+            Failure(format!("no progress: waited {PATIENCE:?} until {what}"))
+        })
+    }
+
+    pub fn newest_image(&self) -> Option<Arc<Image>> {
+        self.nodes.iter().filter_map(Node::image).max_by_key(|image| image.index())
+    }
+
+    pub fn replicas(&self) -> impl Iterator<Item = (usize, Rc<Replica>)> {
+        let nodes = self.nodes.iter().enumerate();
+        nodes.flat_map(|(id, node)| node.replicas().map(move |replica| (id, replica)))
+    }
+
+    /// Whether all nodes run, agree that every replica is in sync, and all controllers vote.
+    pub fn is_whole(&self) -> bool {
+        let Some(image) = self.newest_image() else { return false };
+        let is_current = |id: usize| {
+            self.nodes[id].image().is_some_and(|own| own.index() == image.index())
+                && image.active_epoch(BrokerId(id as i32)).is_some()
+        };
+        let mut partitions = image.topics().flat_map(|topic| &topic.partitions);
+        self.nodes.iter().all(Node::is_running)
+            && self.shape.brokers().into_iter().all(is_current)
+            && partitions.all(|it| it.isr.len() == it.replicas.len() && !it.is_reassigning())
+            && image.members().len() == self.shape.controllers().len()
+            && image.members().iter().all(|member| member.is_voter)
+    }
+
+    fn check(&mut self) -> Result<(), Failure> {
+        for entry in self.diary.take_unread() {
+            self.invariants.check_entry(&entry)?;
+            let is_expected = self.nodes.iter().any(|node| node.has_bad_disk);
+            ensure!(is_expected || !entry.is_error, "a node logs an error: {}", entry.text);
+            let reached = RARE_PATHS.iter().filter(|(_, text)| entry.text.contains(text));
+            reached.for_each(|(path, _)| self.count(path));
+        }
+        for (id, node) in self.nodes.iter_mut().enumerate() {
+            self.invariants.check_node(id, node)?;
+            let Some(exit) = node.process.as_ref().and_then(|it| it.exit.take()) else { continue };
+            trace(format_args!("node {id} exits: {exit:?}"));
+            if let (Err(error), false) = (exit, node.has_bad_disk) {
+                return Err(Failure(format!("node {id} exits: {error}")));
+            }
+            node.process = None;
+            node.host.restart(Crash::Kill);
+        }
+        let oldest = self.nodes.iter().filter_map(Node::image).min_by_key(|image| image.index());
+        self.stage.share_image(oldest);
+        self.stage.failure.take().map_or(Ok(()), Err)
+    }
+
+    fn trace_replicas(&self) {
+        for (node, replica) in self.replicas() {
+            let log = replica.log();
+            let (stable, watermark) = (log.last_stable().offset, log.high_watermark().offset);
+            let offsets = [log.start_offset(), stable, watermark, log.end_offset()].map(|it| it.0);
+            trace(format_args!("{replica} on node {node}: {offsets:?} {:?}", replica.state()));
+        }
+    }
+}
