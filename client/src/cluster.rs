@@ -219,10 +219,10 @@ impl Cluster {
         &self,
         connection: &mut ClientConnection,
         address: &Address,
+        timeout: Duration,
         request: &R,
     ) -> Result<R::Response, Error> {
-        let Terms { newest_version, timeout } = self.terms::<R>();
-        self.within(timeout, address, exchange(connection, newest_version, request)).await
+        self.within(timeout, address, exchange(connection, R::NEWEST, request)).await
     }
 
     /// Tries each broker until one answers, so `request` must be harmless to repeat.

@@ -1,6 +1,6 @@
 //! Partitions, and places in them, as consumers and transactions name them.
 
-use std::rc::Rc;
+use std::{fmt, rc::Rc};
 
 use kafka_protocol::protocol::StrBytes;
 
@@ -9,13 +9,26 @@ pub(crate) const NO_EPOCH: i32 = -1;
 /// A topic's name and a partition's number.
 pub(crate) type Key = (Rc<str>, i32);
 
-/// One partition of a topic.
+/// One partition of a topic. It prints as `topic-0`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicPartition {
     /// The topic's name.
     pub topic: String,
     /// The partition's number.
     pub partition: i32,
+}
+
+impl TopicPartition {
+    /// Partition number `partition` of `topic`.
+    pub fn new(topic: &str, partition: i32) -> TopicPartition {
+        TopicPartition { topic: topic.to_owned(), partition }
+    }
+}
+
+impl fmt::Display for TopicPartition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}-{}", self.topic, self.partition)
+    }
 }
 
 /// A place in a partition: the offset of the next record to read.

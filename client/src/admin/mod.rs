@@ -25,6 +25,8 @@ use ringmill_core::{
 };
 pub use topics::{NewTopic, PartitionDescription, TopicDescription};
 
+#[doc(no_inline)]
+pub use crate::TopicPartition;
 use crate::{
     Config, Error,
     api::Api,
@@ -35,29 +37,6 @@ const API_TIMEOUT: &str = "default.api.timeout.ms";
 /// How long a change waits for a broker that is slow to learn of it, and how often it looks.
 const SPREAD_PATIENCE: Duration = Duration::from_secs(2);
 const SPREAD_POLL: Duration = Duration::from_millis(10);
-
-/// One partition of a topic. It prints as `topic-0`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub struct TopicPartition {
-    /// The topic's name.
-    pub topic: String,
-    /// The partition's number.
-    pub partition: i32,
-}
-
-impl TopicPartition {
-    /// Partition number `partition` of `topic`.
-    pub fn new(topic: &str, partition: i32) -> TopicPartition {
-        TopicPartition { topic: topic.to_owned(), partition }
-    }
-}
-
-impl fmt::Display for TopicPartition {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}-{}", self.topic, self.partition)
-    }
-}
 
 /// Inspects and changes a cluster. Brokers are named by their `node.id`.
 ///
@@ -133,7 +112,9 @@ impl Admin {
             let address = cluster.address(broker.map_or(controller, BrokerId))?;
             // An idle connection may be dead, which would leave the outcome in doubt.
             let mut connection = cluster.open(&address).await?;
-            match cluster.call_over(&mut connection, &address, request).await.and_then(&check) {
+            // It cannot be sent again, so it gets all of the time.
+            let call = cluster.call_over(&mut connection, &address, self.api_timeout, request);
+            match call.await.and_then(&check) {
                 Err(error) if error.is(ResponseError::NotController) => Err(error),
                 outcome => Ok(outcome),
             }
