@@ -1,27 +1,70 @@
 //! The `ringmill` command.
 
+mod cluster;
+mod config;
 mod dev_cluster;
+mod failure;
+mod group;
+mod output;
+mod properties;
+mod records;
 mod serve;
+mod session;
+mod topic;
+mod values;
 
-use std::{
-    io::{IsTerminal, Write},
-    process::ExitCode,
-};
+use std::{io::IsTerminal, process::ExitCode};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use tracing_subscriber::EnvFilter;
+
+use crate::session::Family;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A Kafka-compatible message broker, thread-per-core on io_uring.
 #[derive(Parser)]
-#[command(name = "ringmill", version)]
+#[command(name = "ringmill", version, after_help = failure::EXIT_CODES)]
 enum Command {
     /// Run a broker until SIGTERM or Ctrl-C
+    #[command(after_help = "Examples:
+  ringmill serve
+  ringmill serve server.properties --override node.id=2")]
     Serve(serve::Arguments),
     /// Run a cluster on this machine until Ctrl-C, to try things out
+    #[command(after_help = "Example:\n  ringmill dev-cluster --brokers 4 --port 29092")]
     DevCluster(dev_cluster::Arguments),
+    /// Create, list, describe, grow and delete topics
+    #[command(after_help = "Example:\n  ringmill topic create --topic orders --partitions 6")]
+    Topic(Family<topic::Command>),
+    /// Write each line of standard input to a topic
+    #[command(after_help = "Examples:
+  echo hello | ringmill produce --topic greetings
+  echo ada:42 | ringmill produce --topic scores --key-separator : --header source=shell
+  ringmill consume --topic a --from-beginning -e --json | ringmill produce --topic b --json")]
+    Produce(records::produce::Arguments),
+    /// Print a topic's records, until Ctrl-C or an end that you set
+    #[command(after_help = "Examples:
+  ringmill consume --topic greetings --from-beginning
+  ringmill consume --topic greetings --group readers --max-messages 10
+  ringmill consume --topic scores --last 5 --exit-at-end --format '%p@%o %k=%s\\n'")]
+    Consume(records::consume::Arguments),
+    /// List and describe consumer groups, move their offsets, and delete them
+    #[command(after_help = "Example:\n  ringmill group describe --group billing")]
+    Group(Family<group::Command>),
+    /// Show and change the settings of topics and brokers
+    #[command(after_help = "Example:\n  ringmill config set --topic orders retention.ms=3600000")]
+    Config(Family<config::Command>),
+    /// Describe and check the cluster, elect leaders, and move replicas
+    #[command(after_help = "Example:\n  ringmill cluster health")]
+    Cluster(Family<cluster::Command>),
+    /// Print a script that completes these commands in a shell
+    #[command(after_help = "Example:\n  source <(ringmill completions bash)")]
+    Completions {
+        /// Which shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -29,12 +72,22 @@ fn main() -> ExitCode {
     let outcome = start_logging().and_then(|()| match command {
         Command::Serve(arguments) => serve::run(arguments).map(|never| match never {}),
         Command::DevCluster(arguments) => dev_cluster::run(arguments),
+        Command::Topic(family) => family.run(topic::run),
+        Command::Produce(arguments) => records::produce::run(arguments),
+        Command::Consume(arguments) => records::consume::run(arguments),
+        Command::Group(family) => family.run(group::run),
+        Command::Config(family) => family.run(config::run),
+        Command::Cluster(family) => family.run(cluster::run),
+        Command::Completions { shell } => print_completions(shell),
     });
-    outcome.inspect_err(report).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    failure::conclude(outcome).into()
 }
 
-fn report(error: &anyhow::Error) {
-    let _ = writeln!(std::io::stderr(), "ringmill: {error:#}");
+fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
+    // The generator would panic on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "ringmill", &mut script);
+    output::print(&String::from_utf8(script)?)
 }
 
 fn start_logging() -> anyhow::Result<()> {
@@ -53,4 +106,29 @@ fn start_logging() -> anyhow::Result<()> {
         .log_internal_errors(false)
         .init();
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_command_has_examples_that_parse() {
+        let mut commands = Vec::from_iter(Command::command().get_subcommands().cloned());
+        while let Some(command) = commands.pop() {
+            let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(help.contains("ringmill "), "{} has no example", command.get_name());
+            for example in help.split(['\n', '|', ';', ')']) {
+                let Some((_, words)) = example.split_once("ringmill ") else { continue };
+                // A quoted value is one word.
+                let (words, quoted) = words.split_once('\'').unwrap_or((words, ""));
+                let quoted = quoted.strip_suffix('\'');
+                let words = ["ringmill"].into_iter().chain(words.split_whitespace()).chain(quoted);
+                Command::try_parse_from(words)
+                    .map(drop)
+                    .unwrap_or_else(|it| panic!("{example}: {it}"));
+            }
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
 }

@@ -62,13 +62,7 @@ fn run_shard(seed: Seed, options: uring::Options, stopped: flume::Receiver<()>) 
 fn exit(outcome: anyhow::Result<()>) -> ! {
     // Held for good, so that when all shards fail alike only one says so.
     let _stderr = std::io::stderr().lock();
-    process::exit(outcome.map_or_else(
-        |error| {
-            crate::report(&error);
-            1
-        },
-        |()| 0,
-    ))
+    process::exit(crate::failure::conclude(outcome).into())
 }
 
 /// A broker that has lost a shard must not go on serving, whichever profile it was built with.

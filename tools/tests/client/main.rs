@@ -1,5 +1,7 @@
 //! Our own client, the perf tests and the comparison, each against a real `ringmill serve`.
 
+#[path = "../commands/mod.rs"]
+mod commands;
 mod library;
 mod perf_tests;
 mod portable;

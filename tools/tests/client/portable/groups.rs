@@ -42,7 +42,9 @@ impl Diary {
             }
             let mut shares = Vec::from_iter(members.iter().map(|it| it.positions().len()));
             shares.sort();
-            shares == sizes && self.owned.len() == sizes.iter().sum() && self.read.len() >= read
+            shares == sizes
+                && self.owned.len() == sizes.iter().sum::<usize>()
+                && self.read.len() >= read
         })
         .await
     }

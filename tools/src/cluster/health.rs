@@ -1,0 +1,81 @@
+//! `ringmill cluster health`.
+
+use ringmill_client::admin::{PartitionDescription, Quorum, TopicDescription};
+use serde_json::{Value, json};
+
+use super::replication::{Condition, Replication, is_led_as_preferred};
+use crate::{
+    failure::Exit,
+    output::{Output, counted},
+    session::Session,
+};
+
+/// A voter is heard from several times a second.
+const SILENT_VOTER_MS: i64 = 10_000;
+/// `topic describe` lists the rest.
+const NAMED_PARTITIONS: usize = 5;
+
+pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
+    let cluster = session.admin.describe_cluster().await?;
+    let topics = session.admin.list_topics().await?;
+    let quorum = session.admin.describe_quorum().await;
+    let replication = match quorum {
+        Ok(_) => Replication::survey(session, &topics).await?,
+        Err(_) => Replication::with_moves(session, &topics, Default::default()).await?,
+    };
+
+    let mut problems = Vec::new();
+    if let Err(error) = &quorum {
+        problems.extend(problem("no active controller", vec![error.to_string()], 1));
+    }
+    let silent = quorum.as_ref().map(silent_voters).unwrap_or_default();
+    problems.extend(problem("silent voters", silent, usize::MAX));
+    let down = cluster.brokers.iter().filter(|it| it.is_fenced).map(|it| it.id.to_string());
+    problems.extend(problem("brokers down", down.collect(), usize::MAX));
+    problems.extend(partition_problems(&topics, &replication));
+
+    let partitions = topics.iter().flat_map(|topic| &topic.partitions);
+    let displaced = |it: &&PartitionDescription| it.leader.is_some() && !is_led_as_preferred(it);
+    let count = problems.len();
+    output.show(json!({
+        "healthy": count == 0,
+        "controller": quorum.as_ref().ok().map(|quorum| quorum.leader),
+        "controller_epoch": quorum.as_ref().ok().map(|quorum| quorum.epoch),
+        "brokers_up": cluster.brokers.iter().filter(|broker| !broker.is_fenced).count(),
+        "partitions": partitions.clone().count(),
+        "moving": replication.moving(),
+        "not_on_preferred_leader": partitions.filter(displaced).count(),
+        "problems": problems,
+    }))?;
+    match count {
+        0 => Ok(()),
+        _ => Err(Exit::Unhealthy.because(format!("the cluster has {}", counted(count, "problem")))),
+    }
+}
+
+fn silent_voters(quorum: &Quorum) -> Vec<String> {
+    // By the leader's clock, which may differ from ours.
+    let now = quorum.members.iter().filter_map(|member| member.last_heard).max().unwrap_or(0);
+    let followers = quorum.members.iter().filter(|it| it.is_voter && it.id != quorum.leader);
+    let silent = followers.filter(|it| it.last_heard.is_none_or(|at| now - at > SILENT_VOTER_MS));
+    silent.map(|member| member.id.to_string()).collect()
+}
+
+fn partition_problems(topics: &[TopicDescription], replication: &Replication) -> Vec<Value> {
+    let conditions = [
+        ("unavailable partitions", Condition::Unavailable),
+        ("under-min-isr partitions", Condition::UnderMinIsr),
+        ("under-replicated partitions", Condition::UnderReplicated),
+    ];
+    let found = conditions.into_iter().filter_map(|(name, condition)| {
+        let partitions = topics.iter().flat_map(|topic| &topic.partitions);
+        let affected = partitions.filter(|partition| replication.is(partition, condition));
+        problem(name, affected.map(|it| it.id.to_string()).collect(), NAMED_PARTITIONS)
+    });
+    found.collect()
+}
+
+fn problem(name: &str, affected: Vec<String>, named: usize) -> Option<Value> {
+    let first = &affected[..affected.len().min(named)];
+    (!first.is_empty()).then(|| json!({"problem": name, "count": affected.len(), "such_as": first}))
+}

@@ -1,0 +1,72 @@
+//! Judges how well a partition is replicated.
+
+use std::collections::BTreeMap;
+
+use ringmill_client::admin::{
+    ConfigResource, PartitionDescription, Reassignment, TopicDescription, TopicPartition,
+};
+
+use crate::session::Session;
+
+#[derive(Clone, Copy)]
+pub enum Condition {
+    Unavailable,
+    UnderMinIsr,
+    AtMinIsr,
+    UnderReplicated,
+}
+
+pub struct Replication {
+    min_isr: BTreeMap<String, usize>,
+    moves: BTreeMap<TopicPartition, Reassignment>,
+}
+
+impl Replication {
+    pub async fn survey(
+        session: &Session,
+        topics: &[TopicDescription],
+    ) -> anyhow::Result<Replication> {
+        // Kafka lists none without a controller, and that is when these questions matter most.
+        let moves = session.admin.list_reassignments().await.unwrap_or_default();
+        Replication::with_moves(session, topics, moves).await
+    }
+
+    pub async fn with_moves(
+        session: &Session,
+        topics: &[TopicDescription],
+        moves: BTreeMap<TopicPartition, Reassignment>,
+    ) -> anyhow::Result<Replication> {
+        let resources =
+            Vec::from_iter(topics.iter().map(|it| ConfigResource::Topic(it.name.clone())));
+        let configs =
+            session.admin.describe_configs(&resources, Some(&["min.insync.replicas"])).await?;
+        let min_isr = topics.iter().zip(&resources).map(|(topic, resource)| {
+            let set = configs[resource].first().and_then(|it| it.value.as_ref()?.parse().ok());
+            (topic.name.clone(), set.unwrap_or(1))
+        });
+        Ok(Replication { min_isr: min_isr.collect(), moves })
+    }
+
+    pub fn moving(&self) -> usize {
+        self.moves.len()
+    }
+
+    pub fn is(&self, partition: &PartitionDescription, condition: Condition) -> bool {
+        // A replica that a move is adding is not missed until it has caught up.
+        let adding = self.moves.get(&partition.id).map_or(&[][..], |it| &it.adding);
+        let is_due = |id: &&i32| partition.isr.contains(id) || !adding.contains(id);
+        let due = partition.replicas.iter().filter(is_due).count();
+        let minimum = self.min_isr[&partition.id.topic].min(due);
+        let in_sync = if partition.leader.is_some() { partition.isr.len() } else { 0 };
+        match condition {
+            Condition::Unavailable => partition.leader.is_none(),
+            Condition::UnderMinIsr => in_sync < minimum,
+            Condition::AtMinIsr => in_sync == minimum,
+            Condition::UnderReplicated => in_sync < due,
+        }
+    }
+}
+
+pub fn is_led_as_preferred(partition: &PartitionDescription) -> bool {
+    partition.leader.as_ref() == partition.replicas.first()
+}

@@ -1,0 +1,119 @@
+//! `ringmill group describe`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ringmill_client::admin::{GroupDescription, GroupMember, OffsetSpec, TopicPartition};
+use serde_json::{Value, json};
+
+use crate::{output::Output, session::Session};
+
+#[derive(clap::Args)]
+#[group(required = true, multiple = false)]
+pub struct Arguments {
+    /// Its id. May be repeated
+    #[arg(long)]
+    group: Vec<String>,
+
+    /// Every group
+    #[arg(long)]
+    all_groups: bool,
+}
+
+/// How far a group is behind on one partition. Each part is unknown without a leader or a commit.
+struct Lag {
+    committed: Option<i64>,
+    end: Option<i64>,
+    records: Option<i64>,
+    milliseconds: Option<i64>,
+}
+
+pub async fn run(arguments: Arguments, session: &Session, output: Output) -> anyhow::Result<()> {
+    let mut ids = arguments.group;
+    if arguments.all_groups {
+        ids.extend(session.admin.list_groups().await?.into_iter().map(|group| group.id));
+    }
+    // All topics, since a group may have offsets of one that is gone.
+    let partitions = session.admin.list_topics().await?.into_iter().flat_map(|it| it.partitions);
+    let online = BTreeSet::from_iter(partitions.filter(|it| it.leader.is_some()).map(|it| it.id));
+    let mut described = Vec::new();
+    for id in &ids {
+        match session.admin.describe_group(id).await? {
+            Some(group) => {
+                let lags = measure(id, &group, &online, session).await?;
+                described.push(report(id, &group, &lags));
+            }
+            // It has gone since it was listed.
+            None if arguments.all_groups => {}
+            None => return Err(super::missing(id)),
+        }
+    }
+    output.show(described)
+}
+
+async fn measure(
+    id: &str,
+    group: &GroupDescription,
+    online: &BTreeSet<TopicPartition>,
+    Session { admin, runtime, .. }: &Session,
+) -> anyhow::Result<BTreeMap<TopicPartition, Lag>> {
+    let committed = admin.group_offsets(id).await?;
+    let assigned = group.members.iter().flat_map(|member| &member.partitions);
+    let partitions = BTreeSet::from_iter(committed.keys().chain(assigned).cloned());
+    let readable = Vec::from_iter(partitions.intersection(online).cloned());
+    let starts = admin.list_offsets(&readable, OffsetSpec::Earliest).await?;
+    let ends = admin.list_offsets(&readable, OffsetSpec::Latest).await?;
+    let unread = readable.iter().filter_map(|partition| {
+        let next = starts[partition].max(*committed.get(partition)?);
+        (next < ends[partition]).then(|| (partition.clone(), next))
+    });
+    let oldest_unread = admin.record_timestamps(&unread.collect()).await?;
+    let now = runtime.wall_clock_ms();
+    let lags = partitions.into_iter().map(|partition| {
+        let (committed, end) = (committed.get(&partition).copied(), ends.get(&partition).copied());
+        let records = committed.zip(end).map(|(committed, end)| end - committed);
+        let milliseconds = match oldest_unread.get(&partition) {
+            Some(&timestamp) => (timestamp >= 0).then(|| (now - timestamp).max(0)),
+            None => records.and(Some(0)),
+        };
+        (partition, Lag { committed, end, records, milliseconds })
+    });
+    Ok(lags.collect())
+}
+
+fn report(id: &str, group: &GroupDescription, lags: &BTreeMap<TopicPartition, Lag>) -> Value {
+    let seconds = |milliseconds: Option<i64>| milliseconds.map(|it| (it / 100) as f64 / 10.0);
+    let owners = group.members.iter().flat_map(|it| it.partitions.iter().map(move |at| (at, it)));
+    let owners = BTreeMap::from_iter(owners);
+    let partitions = lags.iter().map(|(partition, lag)| {
+        json!({
+            "topic": partition.topic,
+            "partition": partition.partition,
+            "current_offset": lag.committed,
+            "log_end_offset": lag.end,
+            "lag": lag.records,
+            "lag_seconds": seconds(lag.milliseconds),
+            "consumer_id": owners.get(partition).map(|member| &member.id),
+        })
+    });
+    let known = lags.values().filter_map(|lag| lag.records);
+    json!({
+        "group": id,
+        "state": group.state,
+        "protocol": group.protocol,
+        "assignor": Some(&group.assignor).filter(|name| !name.is_empty()),
+        "lag": known.map(|records| records.max(0)).reduce(i64::saturating_add),
+        "lag_seconds": seconds(lags.values().filter_map(|lag| lag.milliseconds).max()),
+        "partitions": Vec::from_iter(partitions),
+        "members": Vec::from_iter(group.members.iter().map(member_row)),
+    })
+}
+
+fn member_row(member: &GroupMember) -> Value {
+    json!({
+        "consumer_id": member.id,
+        "instance_id": member.instance_id,
+        "client_id": member.client_id,
+        "host": member.host,
+        "partitions": member.partitions.len(),
+    })
+}

@@ -1,0 +1,103 @@
+//! `ringmill group`.
+
+mod describe;
+mod reset;
+
+use ringmill_client::admin::GroupDescription;
+use serde_json::json;
+
+use crate::{
+    failure::Exit,
+    output::{Output, counted},
+    session::Session,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// List the groups
+    #[command(after_help = "Example:\n  ringmill group list --state Empty")]
+    List {
+        /// Only those in these states, such as Stable or Empty, with commas between
+        #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = STATES)]
+        state: Vec<String>,
+    },
+
+    /// Show a group's members, and its lag in records and in seconds
+    #[command(after_help = "\
+LAG-SECONDS is the age of the oldest record that the group has not committed.
+
+Examples:
+  ringmill group describe --group billing
+  ringmill group describe --all-groups --json")]
+    Describe(describe::Arguments),
+
+    /// Move the offsets of a group that has no members
+    #[command(after_help = "Examples:
+  ringmill group reset-offsets --group billing --topic orders --to-earliest
+  ringmill group reset-offsets --group billing --topic orders:0,1 --shift-by -100 --execute
+  ringmill group reset-offsets --group billing --all-topics --by-duration PT1H --execute")]
+    ResetOffsets(reset::Arguments),
+
+    /// Delete groups that have no members, and their offsets
+    #[command(after_help = "Example:\n  ringmill group delete --group billing")]
+    Delete {
+        /// Its id. May be repeated
+        #[arg(long, required = true)]
+        group: Vec<String>,
+    },
+}
+
+const STATES: [&str; 6] =
+    ["Empty", "Stable", "PreparingRebalance", "CompletingRebalance", "Assigning", "Reconciling"];
+
+pub async fn run(command: Command, session: &Session, output: Output) -> anyhow::Result<()> {
+    match command {
+        Command::List { state } => list(&state, session, output).await,
+        Command::Describe(arguments) => describe::run(arguments, session, output).await,
+        Command::ResetOffsets(arguments) => reset::run(arguments, session, output).await,
+        Command::Delete { group } => delete(group, session, output).await,
+    }
+}
+
+async fn list(states: &[String], session: &Session, output: Output) -> anyhow::Result<()> {
+    let mut groups = session.admin.list_groups().await?;
+    groups.retain(|group| {
+        states.is_empty() || states.iter().any(|state| state.eq_ignore_ascii_case(&group.state))
+    });
+    let rows = groups.iter().map(|group| {
+        json!({
+            "group": group.id,
+            "state": group.state,
+            "protocol": group.protocol,
+            "coordinator": group.coordinator,
+        })
+    });
+    output.show(Vec::from_iter(rows))
+}
+
+async fn delete(mut ids: Vec<String>, session: &Session, output: Output) -> anyhow::Result<()> {
+    ids.sort();
+    ids.dedup();
+    // If one cannot go, none does.
+    for id in &ids {
+        require_empty(id, &session.admin.describe_group(id).await?.ok_or_else(|| missing(id))?)?;
+    }
+    for id in &ids {
+        session.admin.delete_group(id).await?;
+    }
+    let sentence = match &ids[..] {
+        [id] => format!("Deleted group {id}."),
+        ids => format!("Deleted {}: {}.", counted(ids.len(), "group"), ids.join(", ")),
+    };
+    output.done(sentence, json!({"deleted": ids}))
+}
+
+fn missing(id: &str) -> anyhow::Error {
+    Exit::NotFound.because(format!("there is no group {id}"))
+}
+
+fn require_empty(id: &str, group: &GroupDescription) -> anyhow::Result<()> {
+    let members = counted(group.members.len(), "member");
+    anyhow::ensure!(group.members.is_empty(), "group {id} has {members}; stop its consumers first");
+    Ok(())
+}

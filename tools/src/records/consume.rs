@@ -1,0 +1,232 @@
+//! `ringmill consume`.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use ringmill_client::{
+    Consumer, Error, Event, Position, Records,
+    admin::{OffsetSpec, TopicPartition},
+};
+use ringmill_core::runtime::Runtime;
+
+use super::{
+    format::{self, Format},
+    is_on,
+    pipes::Printer,
+    start::Start,
+};
+use crate::{
+    output::note,
+    properties::Kind,
+    session::{Connection, Interrupt, Session},
+    topic::partitions_of,
+};
+
+const AUTO_COMMIT: &str = "enable.auto.commit";
+const COMMIT_INTERVAL: &str = "auto.commit.interval.ms";
+const RESET: &str = "auto.offset.reset";
+/// How soon an end that no record announces is noticed.
+const IDLE_POLL: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to read, with commas between
+    #[arg(long, required = true, value_delimiter = ',')]
+    topic: Vec<String>,
+
+    /// Only these partitions, with commas between
+    #[arg(long, value_delimiter = ',', conflicts_with = "group")]
+    partition: Vec<i32>,
+
+    /// Share the topics with this group's other members, and commit what is printed
+    #[arg(long)]
+    group: Option<String>,
+
+    /// Whether to read the records of open and aborted transactions [default: read_uncommitted]
+    #[arg(long, value_name = "LEVEL", value_parser = ["read_uncommitted", "read_committed"])]
+    isolation_level: Option<String>,
+
+    /// Stop after so many records
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(u64).range(1..))]
+    max_messages: Option<u64>,
+
+    /// Stop where the partitions end now
+    #[arg(long, short)]
+    exit_at_end: bool,
+
+    /// Stop when no record has come for so long
+    #[arg(long, value_name = "MS")]
+    timeout_ms: Option<u32>,
+
+    #[command(flatten)]
+    start: Start,
+
+    #[command(flatten)]
+    format: format::Arguments,
+
+    #[command(flatten)]
+    connection: Connection,
+}
+
+/// The consumer's positions are always just past what this has been given.
+struct Sink {
+    format: Format,
+    printer: Printer,
+    records_left: u64,
+    /// With `--exit-at-end`.
+    ends: Option<BTreeMap<TopicPartition, i64>>,
+}
+
+struct Reader {
+    consumer: Consumer,
+    sink: Sink,
+    is_assigned: bool,
+    /// The client's own commits could be ahead of what is printed, so these take their place.
+    commit_interval: Option<Duration>,
+    idle_timeout: Option<Duration>,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<()> {
+    let format = arguments.format.format()?;
+    arguments.connection.run(async |mut session| {
+        let mut reader = Reader::open(&arguments, format, &mut session).await?;
+        let read = reader.read(&session.runtime).await;
+        // What came before a damaged batch is still printed.
+        let printed = reader.sink.printer.flush().await;
+        let left = reader.consumer.close().await;
+        read.and(printed).and(left.map_err(Into::into))
+    })
+}
+
+impl Reader {
+    async fn open(
+        arguments: &Arguments,
+        format: Format,
+        session: &mut Session,
+    ) -> anyhow::Result<Reader> {
+        let Session { admin, properties, .. } = session;
+        properties.set_from_flag("isolation.level", arguments.isolation_level.as_ref());
+        properties.set_from_flag("group.id", arguments.group.as_ref());
+        properties.set_from_flag(RESET, arguments.start.from_beginning.then_some("earliest"));
+        if arguments.start.is_exact() || !arguments.partition.is_empty() {
+            properties.take("group.id");
+        }
+        let in_group = properties.get("group.id").is_some();
+        let commits = properties.take(AUTO_COMMIT).map(|it| is_on(&(AUTO_COMMIT.into(), it)));
+        let commits = commits.transpose()?.unwrap_or(true) && in_group;
+        properties.set(AUTO_COMMIT, false);
+        let from_earliest = properties.is(RESET, "earliest");
+        if !in_group && properties.get(RESET).is_none() {
+            // If retention overtakes the reader, it skips no more than is gone.
+            properties.set(RESET, "earliest");
+        }
+        let mut consumer = Consumer::new(&properties.config(Kind::Consumer)).await?;
+        let interval = properties.get(COMMIT_INTERVAL).map_or(Ok(5000), str::parse)?;
+
+        let topics = admin.describe_topics(&arguments.topic).await?;
+        let mut partitions = partitions_of(&topics, &arguments.partition)?;
+        if in_group && !arguments.exit_at_end {
+            partitions.clear();
+        }
+        let is_stable = properties.is("isolation.level", "read_committed");
+        let end = if is_stable { OffsetSpec::LastStable } else { OffsetSpec::Latest };
+        let ends = admin.list_offsets(&partitions, end).await?;
+        if in_group {
+            consumer.subscribe(&Vec::from_iter(topics.iter().map(|topic| topic.name.as_str())))?;
+        } else {
+            for (id, offset) in arguments.start.offsets(&ends, from_earliest, admin).await? {
+                consumer.assign(&id.topic, id.partition, Position::Offset(offset));
+            }
+        }
+        let sink = Sink {
+            format,
+            printer: Printer::start(),
+            records_left: arguments.max_messages.unwrap_or(u64::MAX),
+            ends: arguments.exit_at_end.then_some(ends),
+        };
+        Ok(Reader {
+            consumer,
+            sink,
+            is_assigned: !in_group,
+            commit_interval: commits.then(|| Duration::from_millis(interval)),
+            idle_timeout: arguments.timeout_ms.map(|it| Duration::from_millis(it.into())),
+        })
+    }
+
+    async fn read(&mut self, runtime: &Runtime) -> anyhow::Result<()> {
+        let interrupt = Interrupt::listen()?;
+        let (mut committed_at, mut idle_since) = (runtime.now(), runtime.now());
+        while self.sink.records_left > 0 {
+            let wait =
+                if self.sink.printer.pending.is_empty() { IDLE_POLL } else { Duration::ZERO };
+            let Some(event) = interrupt.unless(self.consumer.poll_event(wait)).await else { break };
+            let is_idle = matches!(event, Ok(None));
+            match event? {
+                Some(Event::Records(records)) => {
+                    if let Some((id, unprinted)) = self.sink.take(records)? {
+                        self.consumer.seek(&id.topic, id.partition, Position::Offset(unprinted))?;
+                        self.consumer.pause(&id.topic, id.partition)?;
+                    }
+                }
+                Some(Event::Assigned(_)) => self.is_assigned = true,
+                Some(Event::Revoking(_)) => {
+                    self.commit().await?;
+                    self.is_assigned = false;
+                }
+                Some(_) => self.is_assigned = false,
+                None => {}
+            }
+            let has_waited = self.idle_timeout.is_some_and(|it| runtime.now() - idle_since >= it);
+            if is_idle && (has_waited || self.is_at_end()) {
+                break;
+            }
+            if is_idle || self.sink.printer.is_full() {
+                self.sink.printer.flush().await?;
+            }
+            let now = runtime.now();
+            idle_since = if is_idle { idle_since } else { now };
+            if self.commit_interval.is_some_and(|interval| now - committed_at >= interval) {
+                self.commit().await?;
+                committed_at = now;
+            }
+        }
+        self.commit().await
+    }
+
+    fn is_at_end(&self) -> bool {
+        let Some(ends) = self.sink.ends.as_ref().filter(|_| self.is_assigned) else { return false };
+        let positions = self.consumer.positions();
+        let end = |topic, partition| ends.get(&TopicPartition::new(topic, partition)).copied();
+        positions.len() == self.consumer.assignment().len()
+            && positions.iter().all(|it| Some(it.offset) >= end(&it.topic, it.partition))
+    }
+
+    async fn commit(&mut self) -> anyhow::Result<()> {
+        self.sink.printer.flush().await?;
+        if self.commit_interval.is_none() {
+            return Ok(());
+        }
+        match self.consumer.commit().await {
+            Err(error @ Error::Rebalanced) => note(error),
+            committed => committed?,
+        }
+        Ok(())
+    }
+}
+
+impl Sink {
+    /// Gives the first record that is not to be printed, if there is one.
+    fn take(&mut self, records: Records<'_>) -> anyhow::Result<Option<(TopicPartition, i64)>> {
+        let source = (records.topic(), records.partition_index());
+        let id = TopicPartition::new(source.0, source.1);
+        let end = self.ends.as_ref().map_or(i64::MAX, |ends| ends.get(&id).copied().unwrap_or(0));
+        for record in records {
+            let record = record?;
+            if record.offset >= end || self.records_left == 0 {
+                return Ok(Some((id, record.offset)));
+            }
+            self.format.write(source, &record, &mut self.printer.pending)?;
+            self.records_left -= 1;
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,160 @@
+//! How `consume` prints a record.
+
+use std::io::{self, Write};
+
+use ringmill_client::ConsumerRecord;
+
+use super::{
+    is_on,
+    json::{Data, Header, Record},
+    unknown_property,
+};
+use crate::values::{self, show_datetime};
+
+#[derive(clap::Args)]
+#[group(id = "printing", multiple = false)]
+#[command(next_help_heading = "Printing")]
+pub struct Arguments {
+    /// What to print of each record [default: %s\n]
+    ///
+    /// %s value, %k key, %h headers, %t topic, %p partition, %o offset, %T timestamp, %d date and
+    /// time, %% a percent sign. \n, \r, \t, \0 and \\ are as in C
+    #[arg(long, value_parser = template)]
+    format: Option<Template>,
+
+    /// Print a line of JSON for each record. `produce --json` reads these, binary data too
+    #[arg(long)]
+    json: bool,
+
+    /// As Kafka's: print.timestamp, print.partition, print.offset, print.headers, print.key,
+    /// print.value, key.separator or null.literal. May be repeated
+    #[arg(long, visible_alias = "property", value_name = "KEY=VALUE", value_parser = values::setting)]
+    formatter_property: Vec<(String, String)>,
+}
+
+pub enum Format {
+    Json,
+    Text { template: Template, null: String },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Template(Vec<Piece>);
+
+#[derive(Clone, Debug, PartialEq)]
+enum Piece {
+    Literal(String),
+    Value,
+    Key,
+    Headers,
+    Topic,
+    Partition,
+    Offset,
+    Timestamp,
+    Date,
+}
+
+/// In the order of Kafka's formatter, each with what it prints first.
+const COLUMNS: [(&str, &str, Piece); 6] = [
+    ("print.timestamp", "Timestamp:", Piece::Timestamp),
+    ("print.partition", "Partition:", Piece::Partition),
+    ("print.offset", "Offset:", Piece::Offset),
+    ("print.headers", "", Piece::Headers),
+    ("print.key", "", Piece::Key),
+    ("print.value", "", Piece::Value),
+];
+
+impl Arguments {
+    pub fn format(&self) -> anyhow::Result<Format> {
+        if self.json {
+            return Ok(Format::Json);
+        }
+        let (mut separator, mut null) = ("\t".to_owned(), "null".to_owned());
+        let mut shown = COLUMNS.map(|(_, _, piece)| piece == Piece::Value);
+        for property @ (name, value) in &self.formatter_property {
+            match (name.as_str(), COLUMNS.iter().position(|column| column.0 == name)) {
+                (_, Some(column)) => shown[column] = is_on(property)?,
+                ("key.separator", _) => separator.clone_from(value),
+                ("null.literal", _) => null.clone_from(value),
+                _ => {
+                    let known = COLUMNS.map(|column| column.0).join(", ");
+                    return Err(unknown_property(name, &(known + ", key.separator, null.literal")));
+                }
+            }
+        }
+        let mut pieces = Vec::new();
+        for ((_, label, piece), _) in COLUMNS.into_iter().zip(shown).filter(|(_, shown)| *shown) {
+            let before = if pieces.is_empty() { "" } else { &separator };
+            pieces.extend([Piece::Literal(format!("{before}{label}")), piece]);
+        }
+        pieces.push(Piece::Literal("\n".to_owned()));
+        Ok(Format::Text { template: self.format.clone().unwrap_or(Template(pieces)), null })
+    }
+}
+
+impl Format {
+    pub fn write(
+        &self,
+        (topic, partition): (&str, i32),
+        record: &ConsumerRecord<'_>,
+        out: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        let Format::Text { template, null } = self else {
+            let line = Record {
+                topic: Some(topic.into()),
+                partition: Some(partition),
+                offset: Some(record.offset),
+                timestamp: Some(record.timestamp),
+                key: record.key.map(Data::of),
+                value: record.value.map(Data::of),
+                headers: record.headers().map(Header::of).collect(),
+            };
+            serde_json::to_writer(&mut *out, &line)?;
+            return out.write_all(b"\n");
+        };
+        template.0.iter().try_for_each(|piece| match piece {
+            Piece::Literal(text) => out.write_all(text.as_bytes()),
+            Piece::Value => out.write_all(record.value.unwrap_or(null.as_bytes())),
+            Piece::Key => out.write_all(record.key.unwrap_or(null.as_bytes())),
+            Piece::Headers => {
+                let pairs = record
+                    .headers()
+                    .map(|(name, value)| [name, b":", value.unwrap_or(null.as_bytes())].concat());
+                out.write_all(&Vec::from_iter(pairs).join(&b','))
+            }
+            Piece::Topic => out.write_all(topic.as_bytes()),
+            Piece::Partition => write!(out, "{partition}"),
+            Piece::Offset => write!(out, "{}", record.offset),
+            Piece::Timestamp => write!(out, "{}", record.timestamp),
+            Piece::Date => {
+                write!(out, "{}", show_datetime(record.timestamp).as_ref().unwrap_or(null))
+            }
+        })
+    }
+}
+
+fn template(text: &str) -> Result<Template, String> {
+    let (mut letters, mut pieces) = (text.chars(), Vec::new());
+    while let Some(letter) = letters.next() {
+        let next = matches!(letter, '%' | '\\').then(|| letters.next().unwrap_or(' '));
+        let literal = |letter: char| Piece::Literal(letter.into());
+        pieces.push(match (letter, next) {
+            (_, None) | ('%', Some('%')) | ('\\', Some('\\')) => literal(letter),
+            ('\\', Some('n')) => literal('\n'),
+            ('\\', Some('r')) => literal('\r'),
+            ('\\', Some('t')) => literal('\t'),
+            ('\\', Some('0')) => literal('\0'),
+            ('%', Some('s')) => Piece::Value,
+            ('%', Some('k')) => Piece::Key,
+            ('%', Some('h')) => Piece::Headers,
+            ('%', Some('t')) => Piece::Topic,
+            ('%', Some('p')) => Piece::Partition,
+            ('%', Some('o')) => Piece::Offset,
+            ('%', Some('T')) => Piece::Timestamp,
+            ('%', Some('d')) => Piece::Date,
+            (_, Some(next)) => {
+                return Err(format!("`{letter}{next}` stands for nothing; see --help"));
+            }
+        });
+    }
+    Ok(Template(pieces))
+}

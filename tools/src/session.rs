@@ -1,0 +1,115 @@
+//! What the commands that talk to a cluster share: their flags, a connection, and Ctrl-C.
+
+use std::{convert::Infallible, path::PathBuf, process};
+
+use ringmill_client::{Admin, Error, admin::TopicDescription};
+use ringmill_core::runtime::{Runtime, host, uring};
+
+use crate::{
+    failure::{self, Exit},
+    output::Output,
+    properties::{Kind, Properties},
+    values,
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Connection")]
+pub struct Connection {
+    /// Brokers to start from, with commas between [default: localhost:9092]
+    #[arg(long, global = true, value_name = "HOST:PORT", env = "RINGMILL_BOOTSTRAP_SERVER")]
+    bootstrap_server: Option<String>,
+
+    /// A file of Kafka's client properties. One file serves all commands
+    #[arg(long, global = true, value_name = "FILE", env = "RINGMILL_COMMAND_CONFIG")]
+    command_config: Option<PathBuf>,
+
+    /// A client property that wins over the file's. May be repeated
+    #[arg(long, global = true, value_name = "KEY=VALUE", value_parser = values::setting)]
+    command_property: Vec<(String, String)>,
+}
+
+/// A family of commands, such as `topic`.
+#[derive(clap::Args)]
+pub struct Family<C: clap::Subcommand> {
+    #[command(subcommand)]
+    command: C,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub struct Session {
+    pub admin: Admin,
+    pub properties: Properties,
+    pub runtime: Runtime,
+}
+
+impl<C: clap::Subcommand> Family<C> {
+    pub fn run(
+        self,
+        command: impl AsyncFnOnce(C, &Session, Output) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        self.connection.run(async |session| command(self.command, &session, self.output).await)
+    }
+}
+
+impl Connection {
+    /// Connects, runs `command`, and ends the process.
+    pub fn run(
+        &self,
+        command: impl AsyncFnOnce(Session) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut properties = Properties::load(self.command_config.as_deref())?;
+        self.command_property.iter().for_each(|(name, value)| properties.set(name, value));
+        properties.set_from_flag("bootstrap.servers", self.bootstrap_server.as_ref());
+        let whole = async { command(Session::open(properties).await?).await };
+        // The exit is inside the executor, which must not be dropped with I/O under way.
+        let ended: Infallible =
+            ringmill_client::run(async { process::exit(failure::conclude(whole.await).into()) })?;
+        match ended {}
+    }
+}
+
+impl Session {
+    async fn open(properties: Properties) -> anyhow::Result<Session> {
+        let admin = match Admin::new(&properties.config(Kind::Admin)).await {
+            Err(error @ Error::Connection { .. }) => {
+                let advice = "is a broker running? --bootstrap-server names another";
+                return Err(Exit::Unreachable.because(format!("cannot reach {error}; {advice}")));
+            }
+            admin => admin?,
+        };
+        Ok(Session { admin, properties, runtime: uring::join().0 })
+    }
+
+    /// All of them if no names are given.
+    pub async fn topics(&self, names: &[String]) -> Result<Vec<TopicDescription>, Error> {
+        match names {
+            [] => self.admin.list_topics().await,
+            names => self.admin.describe_topics(names).await,
+        }
+    }
+}
+
+/// Ctrl-C or SIGTERM, for a command that has to tidy up. A second one ends the process at once.
+pub struct Interrupt(flume::Receiver<()>);
+
+impl Interrupt {
+    pub fn listen() -> std::io::Result<Interrupt> {
+        let (sender, receiver) = flume::bounded(0);
+        let mut sender = Some(sender);
+        host::on_stop_signal(move || {
+            if sender.take().is_none() {
+                process::exit(Exit::Interrupted as i32);
+            }
+        })?;
+        Ok(Interrupt(receiver))
+    }
+
+    /// The outcome of `work`, or `None` once the signal has come.
+    pub async fn unless<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        let signal = async { self.0.recv_async().await.ok().and(None) };
+        futures_lite::future::or(signal, async { Some(work.await) }).await
+    }
+}

@@ -1,0 +1,283 @@
+//! `ringmill topic`.
+
+use std::collections::BTreeMap;
+
+use ringmill_client::{
+    NewTopic,
+    admin::{ConfigResource, ConfigSource, PartitionDescription, TopicDescription, TopicPartition},
+};
+use serde_json::{Value, json};
+
+use crate::{
+    cluster::replication::{Condition, Replication},
+    failure::{Exit, TOPIC_EXISTS, UNKNOWN_TOPIC, has_code},
+    output::{Output, counted},
+    session::Session,
+    values,
+};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Create a topic
+    #[command(after_help = "Examples:
+  ringmill topic create --topic orders --partitions 6 --replication-factor 3
+  ringmill topic create --topic prices --config cleanup.policy=compact")]
+    Create(Create),
+
+    /// List the topics
+    #[command(after_help = "Example:\n  ringmill topic list --exclude-internal")]
+    List {
+        /// Leave out the brokers' own topics
+        #[arg(long)]
+        exclude_internal: bool,
+    },
+
+    /// Show each partition's leader, replicas and in-sync replicas
+    #[command(after_help = "Examples:
+  ringmill topic describe --topic orders
+  ringmill topic describe --under-replicated-partitions")]
+    Describe(Describe),
+
+    /// Add partitions to a topic. `ringmill config set` changes its settings
+    #[command(after_help = "Example:\n  ringmill topic alter --topic orders --partitions 12")]
+    Alter(Alter),
+
+    /// Delete topics and their records
+    #[command(after_help = "Example:\n  ringmill topic delete --topic orders,prices")]
+    Delete {
+        /// Their names, with commas between
+        #[arg(long, required = true, value_delimiter = ',')]
+        topic: Vec<String>,
+
+        /// Pass over a topic that does not exist
+        #[arg(long)]
+        if_exists: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Create {
+    /// Its name
+    #[arg(long)]
+    topic: String,
+
+    /// How many partitions it has [default: the broker's num.partitions]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..))]
+    partitions: Option<i32>,
+
+    /// How many replicas each has [default: the broker's default.replication.factor]
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i16).range(1..))]
+    replication_factor: Option<i16>,
+
+    /// Each partition's brokers, its preferred leader first
+    #[arg(long, value_name = "1:2,2:3", value_delimiter = ',', value_parser = values::replicas)]
+    #[arg(conflicts_with_all = ["partitions", "replication_factor"])]
+    replica_assignment: Vec<Vec<i32>>,
+
+    /// One of its settings. May be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = values::setting)]
+    config: Vec<(String, String)>,
+
+    /// Succeed if it exists already
+    #[arg(long)]
+    if_not_exists: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Describe {
+    /// Their names, with commas between [default: all]
+    #[arg(long, value_delimiter = ',')]
+    topic: Vec<String>,
+
+    /// Leave out the brokers' own topics
+    #[arg(long)]
+    exclude_internal: bool,
+
+    /// Only partitions with a replica that is out of sync
+    #[arg(long)]
+    under_replicated_partitions: bool,
+
+    /// Only partitions with fewer replicas in sync than min.insync.replicas
+    #[arg(long)]
+    under_min_isr_partitions: bool,
+
+    /// Only partitions with just that many in sync
+    #[arg(long)]
+    at_min_isr_partitions: bool,
+
+    /// Only partitions without a leader
+    #[arg(long)]
+    unavailable_partitions: bool,
+}
+
+#[derive(clap::Args)]
+pub struct Alter {
+    /// Its name
+    #[arg(long)]
+    topic: String,
+
+    /// How many partitions it is to have. A key's new records may then go to another one
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..))]
+    partitions: i32,
+
+    /// The brokers of all its partitions. Those of the present ones are not changed
+    #[arg(long, value_name = "1:2,2:3", value_delimiter = ',', value_parser = values::replicas)]
+    replica_assignment: Vec<Vec<i32>>,
+
+    /// Succeed if it does not exist
+    #[arg(long)]
+    if_exists: bool,
+}
+
+pub async fn run(command: Command, session: &Session, output: Output) -> anyhow::Result<()> {
+    match command {
+        Command::Create(arguments) => create(arguments, session, output).await,
+        Command::List { exclude_internal } => {
+            let topics = session.admin.list_topics().await?;
+            let listed = topics.iter().filter(|topic| !(exclude_internal && topic.is_internal));
+            output.show(Vec::from_iter(listed.map(summary)))
+        }
+        Command::Describe(arguments) => describe(arguments, session, output).await,
+        Command::Alter(arguments) => alter(arguments, session, output).await,
+        Command::Delete { topic, if_exists } => delete(topic, if_exists, session, output).await,
+    }
+}
+
+async fn create(arguments: Create, session: &Session, output: Output) -> anyhow::Result<()> {
+    let name = &arguments.topic;
+    let topic = NewTopic::new(name)
+        .partitions(arguments.partitions.unwrap_or(-1))
+        .replication_factor(arguments.replication_factor.unwrap_or(-1))
+        .replicas(&arguments.replica_assignment);
+    let topic = arguments.config.iter().fold(topic, |topic, (key, value)| topic.config(key, value));
+    let (created, sentence) = match session.admin.create_topic(topic).await {
+        Ok(()) => (true, format!("Created topic {name}.")),
+        Err(error) if arguments.if_not_exists && has_code(&error, TOPIC_EXISTS) => {
+            (false, format!("Topic {name} exists already."))
+        }
+        Err(error) => return Err(error.into()),
+    };
+    output.done(sentence, json!({"topic": name, "created": created}))
+}
+
+async fn alter(arguments: Alter, session: &Session, output: Output) -> anyhow::Result<()> {
+    let Alter { topic: name, partitions, replica_assignment, if_exists } = arguments;
+    if ![0, partitions as usize].contains(&replica_assignment.len()) {
+        let reason = format!("--replica-assignment must list all {partitions} partitions");
+        return Err(Exit::Usage.because(reason));
+    }
+    let present = match session.admin.describe_topics(&[&name]).await {
+        Err(error) if if_exists && has_code(&error, UNKNOWN_TOPIC) => {
+            let value = json!({"topic": name, "partitions": null});
+            return output.done(format!("There is no topic {name}."), value);
+        }
+        topics => topics?.iter().map(|topic| topic.partitions.len()).sum(),
+    };
+    let new_replicas = replica_assignment.get(present..).unwrap_or_default();
+    session.admin.grow_topic(&name, partitions, new_replicas).await?;
+    let sentence = format!("Topic {name} now has {partitions} partitions.");
+    output.done(sentence, json!({"topic": name, "partitions": partitions}))
+}
+
+async fn delete(
+    mut names: Vec<String>,
+    if_exists: bool,
+    session: &Session,
+    output: Output,
+) -> anyhow::Result<()> {
+    names.sort();
+    names.dedup();
+    if !if_exists {
+        // With one name misspelt, none is deleted.
+        session.admin.describe_topics(&names).await?;
+    }
+    let mut deleted = Vec::new();
+    for name in names {
+        match session.admin.delete_topic(&name).await {
+            Err(error) if if_exists && has_code(&error, UNKNOWN_TOPIC) => {}
+            outcome => deleted.push(outcome.map(|()| name)?),
+        }
+    }
+    let sentence = match &deleted[..] {
+        [] => "There is no such topic.".to_owned(),
+        [name] => format!("Deleted topic {name}."),
+        names => format!("Deleted {}: {}.", counted(names.len(), "topic"), names.join(", ")),
+    };
+    output.done(sentence, json!({"deleted": deleted}))
+}
+
+async fn describe(arguments: Describe, session: &Session, output: Output) -> anyhow::Result<()> {
+    let mut topics = session.topics(&arguments.topic).await?;
+    topics.retain(|topic| !(arguments.exclude_internal && topic.is_internal));
+    let filters = [
+        (arguments.under_replicated_partitions, Condition::UnderReplicated),
+        (arguments.under_min_isr_partitions, Condition::UnderMinIsr),
+        (arguments.at_min_isr_partitions, Condition::AtMinIsr),
+        (arguments.unavailable_partitions, Condition::Unavailable),
+    ];
+    let filters = Vec::from_iter(filters.into_iter().filter_map(|(on, it)| on.then_some(it)));
+    if !filters.is_empty() {
+        let replication = Replication::survey(session, &topics).await?;
+        let partitions = topics.iter().flat_map(|topic| &topic.partitions);
+        let chosen =
+            partitions.filter(|it| filters.iter().any(|&filter| replication.is(it, filter)));
+        return output.show(Vec::from_iter(chosen.map(partition_row)));
+    }
+
+    let resources = Vec::from_iter(topics.iter().map(|it| ConfigResource::Topic(it.name.clone())));
+    let configs = session.admin.describe_configs(&resources, None).await?;
+    let described = topics.iter().zip(&resources).map(|(topic, resource)| {
+        let own = configs[resource].iter().filter(|entry| entry.source == ConfigSource::Topic);
+        json!({
+            "topic": topic.name,
+            "id": topic.id,
+            "replication_factor": replication_factor(topic),
+            "configs": BTreeMap::from_iter(own.map(|entry| (&entry.name, &entry.value))),
+            "partitions": Vec::from_iter(topic.partitions.iter().map(partition_row)),
+        })
+    });
+    output.show(Vec::from_iter(described))
+}
+
+fn summary(topic: &TopicDescription) -> Value {
+    json!({
+        "topic": topic.name,
+        "partitions": topic.partitions.len(),
+        "replication_factor": replication_factor(topic),
+    })
+}
+
+/// The least, since a partition has more replicas while it moves.
+fn replication_factor(topic: &TopicDescription) -> Option<usize> {
+    topic.partitions.iter().map(|partition| partition.replicas.len()).min()
+}
+
+fn partition_row(partition: &PartitionDescription) -> Value {
+    json!({
+        "topic": partition.id.topic,
+        "partition": partition.id.partition,
+        "leader": partition.leader,
+        "leader_epoch": partition.leader_epoch,
+        "replicas": partition.replicas,
+        "isr": partition.isr,
+        "offline": partition.offline,
+    })
+}
+
+/// These partitions of each topic, or all if no numbers are given.
+pub fn partitions_of(
+    topics: &[TopicDescription],
+    numbers: &[i32],
+) -> anyhow::Result<Vec<TopicPartition>> {
+    let mut chosen = Vec::new();
+    for TopicDescription { name, partitions, .. } in topics {
+        if let Some(number) = numbers.iter().find(|&&it| it as usize >= partitions.len()) {
+            let last = partitions.len().saturating_sub(1);
+            let reason = format!("topic {name} has no partition {number}; its last is {last}");
+            return Err(Exit::NotFound.because(reason));
+        }
+        let all = partitions.iter().map(|partition| partition.id.clone());
+        chosen.extend(all.filter(|id| numbers.is_empty() || numbers.contains(&id.partition)));
+    }
+    Ok(chosen)
+}
