@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use ringmill_core::{LeaderEpoch, PartitionId, ShardId, batch::CompressionLevels, runtime::Access};
 
-use crate::Unwritten;
+use crate::{Reserve, Unwritten};
 
 /// When a record counts as stored. No mode counts our own memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,8 +38,9 @@ pub struct StoreConfig {
     pub max_open_segments: usize,
     /// For the whole directory: appends are refused when less would be left.
     pub min_free_bytes: u64,
-    /// The same for all shards.
+    /// These two are the same for all shards.
     pub unwritten: Unwritten,
+    pub reserve: Reserve,
     pub producer_expiration_ms: i64,
     /// With this much to commit, a partition skips the journal and writes its segment.
     pub direct_commit_bytes: u64,

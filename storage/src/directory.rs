@@ -24,6 +24,9 @@ const IDENTITY_FILE: &str = "partition.metadata";
 const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 const DELETED_SUFFIX: &str = "-delete";
 const STRAY_SUFFIX: &str = "-stray";
+const DAMAGED_SUFFIX: &str = "-damaged";
+/// Says why a log that may look sound must not be opened.
+pub const DAMAGE_FILE: &str = "ringmill-damage";
 
 pub fn partition_dir(root: &Path, spec: &LogSpec) -> PathBuf {
     root.join(format!("{}-{}", spec.topic, spec.id.index))
@@ -52,7 +55,8 @@ pub fn segments(entries: &[DirEntry]) -> Vec<(Offset, u64)> {
 /// The topic that a partition directory belongs to, or `None` if it does not say.
 pub async fn read_identity(disk: &dyn Disk, dir: &Path) -> Result<Option<TopicId>, StorageError> {
     let path = dir.join(IDENTITY_FILE);
-    let Some(text) = disk.read_file(&path).await? else { return Ok(None) };
+    let text = disk.read_file(&path).await.map_err(StorageError::unreadable(&path))?;
+    let Some(text) = text else { return Ok(None) };
     let fields = java_properties::read(&text[..]).unwrap_or_default();
     let id = fields.get("topic_id").and_then(|id| id.trim().parse().ok());
     id.map(Some).ok_or_else(|| StorageError::damaged(path, "it names no topic id"))
@@ -112,14 +116,51 @@ pub async fn mark_deleted(disk: &dyn Disk, dir: &Path, id: PartitionId) -> io::R
     move_aside(disk, dir, id, DELETED_SUFFIX).await
 }
 
+/// Keeps a damaged directory under another name, which it gives. `None` if an earlier one has that
+/// name: that one has more records, or it would have been removed.
+pub async fn mark_damaged(
+    disk: &dyn Disk,
+    dir: &Path,
+    id: PartitionId,
+) -> io::Result<Option<PathBuf>> {
+    match disk.list(&aside_name(dir, id, DAMAGED_SUFFIX)).await {
+        Ok(_) => Ok(None),
+        Err(_) => move_aside(disk, dir, id, DAMAGED_SUFFIX).await.map(Some),
+    }
+}
+
+/// Removes the directories that were set aside as damaged, and are no longer needed.
+pub async fn remove_damaged(
+    disk: &dyn Disk,
+    root: &Path,
+    is_replaced: impl Fn(PartitionId) -> bool,
+) -> io::Result<()> {
+    let partition = |name: &str| {
+        let (topic, index) = name.strip_suffix(DAMAGED_SUFFIX)?.rsplit_once('-')?;
+        Some(PartitionId { topic: topic.parse().ok()?, index: index.parse().ok()? })
+    };
+    for entry in disk.list(root).await? {
+        if partition(&entry.name).is_some_and(&is_replaced) {
+            let dir = root.join(entry.name);
+            disk.remove_dir(&dir).await?;
+            tracing::info!("removed {dir:?}, which is no longer needed");
+        }
+    }
+    Ok(())
+}
+
+/// The topic's name is left out, as it can fill a file name by itself.
+fn aside_name(dir: &Path, id: PartitionId, suffix: &str) -> PathBuf {
+    dir.with_file_name(format!("{}-{}{suffix}", id.topic, id.index))
+}
+
 async fn move_aside(
     disk: &dyn Disk,
     dir: &Path,
     id: PartitionId,
     suffix: &str,
 ) -> io::Result<PathBuf> {
-    // The topic's name is left out, as it can fill a file name by itself.
-    let aside = dir.with_file_name(format!("{}-{}{suffix}", id.topic, id.index));
+    let aside = aside_name(dir, id, suffix);
     disk.rename(dir, &aside).await?;
     disk.sync_dir(dir.parent().expect("a partition is inside a log directory")).await?;
     Ok(aside)

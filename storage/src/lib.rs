@@ -17,19 +17,24 @@ mod config;
 mod directory;
 mod journal;
 mod log;
+mod reserve;
 mod store;
 mod window;
 
-use std::{io, path::PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 pub use config::{CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig};
-pub use directory::{Swept, sweep};
+pub use directory::{Swept, remove_damaged, sweep};
 pub use journal::missing_journals;
 pub use log::{
     Aborted, AppendError, Appended, Fetched, Log, Mark, ProducerView, Reach, ReadError, ReadLimit,
     Retain, TimestampMatch, Unavailable, Watch,
 };
-pub use store::{Store, Unwritten};
+pub use reserve::Reserve;
+pub use store::{Claim, Replayable, Store, Unwritten};
 
 /// Why a store or a log cannot be opened, or cannot go on.
 #[derive(Debug, thiserror::Error)]
@@ -49,5 +54,10 @@ pub enum StorageError {
 impl StorageError {
     fn damaged(path: impl Into<PathBuf>, reason: impl ToString) -> StorageError {
         StorageError::Damaged { path: path.into(), reason: reason.to_string() }
+    }
+
+    /// What cannot be read is as good as damaged.
+    fn unreadable(path: &Path) -> impl Fn(io::Error) -> StorageError {
+        move |error| StorageError::damaged(path, error)
     }
 }

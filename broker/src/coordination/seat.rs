@@ -16,7 +16,7 @@ use ringmill_core::{
     sync::Signal,
 };
 use ringmill_replication::replica::{Replica, Stint};
-use ringmill_storage::{AppendError, Log, Reach, ReadError, ReadLimit, Retain};
+use ringmill_storage::{AppendError, Claim, Log, Reach, ReadError, ReadLimit, Retain};
 
 use super::{Hosted, KnownTopics};
 use crate::{
@@ -160,8 +160,8 @@ impl<M: Hosted> Seat<M> {
     }
 
     /// Refuses a write that could not commit now, before it changes anything.
-    pub fn check_writable(&self) -> Result<(), ResponseError> {
-        match self.log.has_room() && !self.replica.is_under_min_isr() {
+    pub fn check_writable(&self, claim: Claim) -> Result<(), ResponseError> {
+        match self.log.has_room(claim) && !self.replica.is_under_min_isr() {
             true => Ok(()),
             false => Err(ResponseError::CoordinatorNotAvailable),
         }

@@ -14,8 +14,8 @@ use futures_util::{
     future::{join_all, select_all},
 };
 use kafka_protocol::{ResponseError, messages::FetchRequest};
-use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, ShardId};
-use ringmill_replication::replica::{Feed, Position, Update, Upkeep, read_clean_end};
+use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, ShardId};
+use ringmill_replication::replica::{Feed, Position, Update, Upkeep};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -148,10 +148,7 @@ impl FollowerSession {
                 let id = PartitionId { topic: topic.topic_id.into(), index: asked.partition };
                 let Wanted { offset, max_bytes, last_fetched_epoch: last_epoch, .. } = asked.into();
                 let leader_epoch = LeaderEpoch(asked.current_leader_epoch);
-                let upkeep = Upkeep {
-                    start: Offset(asked.log_start_offset),
-                    clean_end: read_clean_end(&asked.unknown_tagged_fields),
-                };
+                let upkeep = Upkeep::read(asked);
                 match routes.find(&TopicKey::Id(id.topic), id.index) {
                     Ok(target) => positions.push(
                         target.owner,

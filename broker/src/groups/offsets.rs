@@ -20,6 +20,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_coordinator::group::{FetchedOffsets, Groups, OffsetQuery};
+use ringmill_storage::Claim;
 
 use crate::{
     admin::{per_topic::distinct, wire},
@@ -62,7 +63,7 @@ pub async fn commit(call: &mut Call<'_>, request: OffsetCommitRequest) -> Offset
     let (mut topics, version, group_id) =
         (Vec::from_iter(topics), call.version, request.group_id.clone());
     let store = async move |seat: Rc<Seat<Groups>>| {
-        seat.check_writable()?;
+        seat.check_writable(Claim::Coordination)?;
         seat.decide(|groups, cx| groups.commit_offsets(cx, version, &request)).await
     };
     let outcomes = call.at_seat(&group_id, store).await;

@@ -1,12 +1,16 @@
 //! What shard 0 does for any node: open its listeners and its directory, and join the cluster.
 
-use std::{pin::pin, rc::Rc};
+use std::{future::pending, pin::pin, rc::Rc};
 
 use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::future::{FutureExt, OptionFuture, try_join_all};
-use ringmill_core::{UniqueId, runtime::Priority};
+use ringmill_core::{
+    UniqueId,
+    runtime::{Priority, Runtime},
+};
 use ringmill_replication::{cluster::Cluster, controller::Requests};
+use ringmill_storage::StorageError;
 
 use super::{
     NodeError, broker,
@@ -14,8 +18,21 @@ use super::{
 };
 use crate::{data_dir::DataDir, shard::Shard};
 
+/// `unguarded` is the shard's runtime without the guard of the node's reserve.
 pub async fn run(
     shard: &Rc<Shard>,
+    unguarded: &Runtime,
+    requests: Requests,
+    stop: impl Future<Output = ()>,
+) -> Result<(), NodeError> {
+    let stop = stop.inspect(|()| shard.node.reserve.stop_waiting()).shared();
+    let watching = stop.clone().then(|()| pending());
+    or(serve(shard, unguarded, requests, stop), watching).await
+}
+
+async fn serve(
+    shard: &Rc<Shard>,
+    unguarded: &Runtime,
     requests: Requests,
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
@@ -27,6 +44,8 @@ pub async fn run(
     let controller_listener =
         OptionFuture::from(wanted.map(|it| Listener::open(shard, it))).await.transpose()?;
     let mut data_dir = DataDir::open(&shard.runtime, &settings.log_dir, settings.node_id).await?;
+    // A controller can do without, and so without a reserve. A broker's store says what is wrong.
+    let has_direct_io = shard.runtime.disk().attach(&settings.log_dir).await.is_ok();
 
     let advertised =
         controller_listener.as_ref().map(|it| it.advertised.clone()).unwrap_or_default();
@@ -59,7 +78,14 @@ pub async fn run(
         }
     };
     let accepting = doors.accept_all(shard).map(|never| match never {});
-    or(or(failure.map(|error| Err(error.into())), serving), accepting).await
+    let filling = async {
+        match has_direct_io {
+            true => shard.node.reserve.keep_filled(unguarded, &shard.node.unwritten).await,
+            false => pending().await,
+        }
+    };
+    let failure = or(failure.map(Into::into), filling.map(|Err(it)| StorageError::Io(it).into()));
+    or(or(failure.map(Err), serving), accepting).await
 }
 
 /// Runs `work` ahead of requests, until it ends or the result is dropped.

@@ -1,7 +1,7 @@
 //! Divides the host's memory and descriptors among the shards.
 
 use ringmill_core::{ShardId, runtime::host::Host};
-use ringmill_storage::{StoreConfig, Unwritten};
+use ringmill_storage::{Reserve, StoreConfig, Unwritten};
 
 use super::NodeError;
 use crate::settings::Settings;
@@ -64,6 +64,7 @@ impl Limits {
         settings: &Settings,
         shard: ShardId,
         unwritten: Unwritten,
+        reserve: Reserve,
     ) -> StoreConfig {
         StoreConfig {
             dir: settings.log_dir.clone(),
@@ -75,6 +76,7 @@ impl Limits {
             max_open_segments: self.open_segments,
             min_free_bytes: settings.min_free_bytes,
             unwritten,
+            reserve,
             producer_expiration_ms: settings.producer_id_expiration_ms,
             direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
             write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,

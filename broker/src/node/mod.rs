@@ -20,7 +20,7 @@ use ringmill_replication::{
     controller::{self, ControllerError, ControllerHandle, Requests},
     replica::Throttle,
 };
-use ringmill_storage::{StorageError, Unwritten};
+use ringmill_storage::{Reserve, StorageError, Unwritten};
 
 pub(crate) use self::{
     limits::Limits,
@@ -62,6 +62,7 @@ pub(crate) struct Node {
     pub connections: Slots,
     pub fetch_sessions: Slots,
     pub unwritten: Unwritten,
+    pub reserve: Reserve,
     pub compactions: Turns,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
@@ -85,6 +86,7 @@ pub fn seeds(settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError> {
         connections: Slots::new(limits.connections),
         fetch_sessions: Slots::new(settings.fetch_session_slots),
         unwritten: Unwritten::new(limits.shards),
+        reserve: Reserve::new(&settings.log_dir, settings.min_free_bytes),
         compactions: Turns::new(settings.concurrent_compactions()),
         leader_throttle: Arc::default(),
         follower_throttle: Arc::default(),
@@ -105,11 +107,12 @@ impl Seed {
         network: Rc<dyn Network>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), NodeError> {
-        let shard = Shard::new(self.node, self.mailbox, runtime, network);
+        let guarded = self.node.reserve.guard(&runtime);
+        let shard = Shard::new(self.node, self.mailbox, guarded, network);
         shard.runtime.spawn(Priority::Request, shard.clone().serve_mail());
         shard.runtime.spawn(Priority::Request, shard.clone().serve_errands());
         match self.controller_requests {
-            Some(requests) => lifecycle::run(&shard, requests, stop).await,
+            Some(requests) => lifecycle::run(&shard, &runtime, requests, stop).await,
             None => std::future::pending().await,
         }
     }

@@ -8,7 +8,7 @@ use ringmill_replication::{
     metadata::{Image, Partition, Topic, TopicChange},
     replica::{Ledger, Policy, ReplicaConfig, Replicas},
 };
-use ringmill_storage::{LogSpec, StorageError, Store};
+use ringmill_storage::{LogSpec, Replayable, StorageError, Store};
 
 use super::Shard;
 use crate::settings::{Settings, TopicSettings};
@@ -37,11 +37,19 @@ impl Shard {
         let (own, defaults) = (image.broker_configs(Some(node_id)), image.broker_configs(None));
         let settings = node.settings.with_dynamic(own, defaults);
         let find = |id: PartitionId| {
-            let (topic, _) =
+            let (topic, partition) =
                 image.partition(id).filter(|(_, it)| it.replicas.contains(&node_id))?;
-            Some(log_spec(topic, &settings.topic(&topic.configs), id))
+            Some(Replayable {
+                spec: log_spec(topic, &settings.topic(&topic.configs), id),
+                has_other_copy: partition.isr.iter().chain(&partition.elr).any(|&it| it != node_id),
+            })
         };
-        let config = node.limits.store_config(&settings, self.id, node.unwritten.clone());
+        let config = node.limits.store_config(
+            &settings,
+            self.id,
+            node.unwritten.clone(),
+            node.reserve.clone(),
+        );
         let store = Store::open(self.runtime.clone(), config, &find).await?;
         let config = ReplicaConfig {
             node_id,
@@ -75,8 +83,8 @@ impl Shard {
                     gone.extend(replicas.has(id).then(|| log_spec(topic, settings, id)));
                 } else if !replicas.has(id) {
                     has_new = true;
-                } else if let (false, Ok(replica)) = (is_unchanged, replicas.get(id)) {
-                    replica.update(partition.clone(), policy(settings, id), settings.log);
+                } else if !is_unchanged {
+                    replicas.update(id, partition.clone(), policy(settings, id), settings.log);
                 }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use ringmill_core::runtime::Priority;
+use ringmill_core::{PartitionId, ShardId, runtime::Priority};
 
 use super::Shard;
 
@@ -40,6 +40,25 @@ impl Shard {
                 replica.apply_retention().await;
                 self.runtime.yield_if_needed().await;
             }
+            if self.id == ShardId(0) {
+                self.remove_damaged().await;
+            }
+        }
+    }
+
+    /// A damaged log may hold the last copy of a record, until its replacement is in sync.
+    async fn remove_damaged(&self) {
+        let settings = &self.node.settings;
+        let is_replaced = |id: PartitionId| {
+            let (image, own) = (self.image_ref(), &settings.node_id);
+            image.partition(id).map_or(image.was_deleted(id.topic), |(_, it)| {
+                !it.replicas.contains(own) || it.isr.contains(own) && it.isr.len() > 1
+            })
+        };
+        let removal =
+            ringmill_storage::remove_damaged(self.runtime.disk(), &settings.log_dir, is_replaced);
+        if let Err(error) = removal.await {
+            tracing::warn!("{error}");
         }
     }
 

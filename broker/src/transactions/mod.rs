@@ -17,6 +17,7 @@ use kafka_protocol::{
     protocol::StrBytes,
 };
 use ringmill_coordinator::{Context, transaction::Transactions};
+use ringmill_storage::Claim;
 
 pub use self::voucher::{Voucher, Writer};
 use crate::{
@@ -65,11 +66,12 @@ impl Hosted for Transactions {
 async fn decide_patiently<T>(
     seat: Rc<Seat<Transactions>>,
     id: StrBytes,
+    claim: Claim,
     act: impl Fn(&mut Transactions, &Context, &str) -> Result<T, ResponseError>,
 ) -> Result<T, ResponseError> {
     let (shard, deadline) = (seat.shard(), seat.shard().runtime.now() + MARKER_PATIENCE);
     loop {
-        seat.check_writable()?;
+        seat.check_writable(claim)?;
         let outcome = seat.call(|machine, cx| act(machine, cx, &id))?;
         let is_worth_another_try = match outcome {
             Err(ResponseError::ConcurrentTransactions) => {

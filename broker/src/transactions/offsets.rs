@@ -17,6 +17,7 @@ use ringmill_core::{
     ProducerId,
     batch::{NO_SEQUENCE, ProducerStamp},
 };
+use ringmill_storage::Claim;
 
 use super::Writer;
 use crate::coordination::{Call, Seat, code, locate};
@@ -60,7 +61,7 @@ async fn store(
         writer.vouchers(call.shard, &[locate::<Groups>(call.shard, &request.group_id)?]).await[0];
     let plain = as_plain_commit(request);
     let store = async move |seat: Rc<Seat<Groups>>| {
-        seat.check_writable()?;
+        seat.check_writable(Claim::Coordination)?;
         voucher.check(seat.replica(), stamp).map_err(|error| match error {
             // The trouble is with the other coordinator, so the client need not look for this one.
             ResponseError::CoordinatorNotAvailable => ResponseError::CoordinatorLoadInProgress,

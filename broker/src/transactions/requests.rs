@@ -22,6 +22,7 @@ use ringmill_coordinator::{
     transaction::{Partitions, Producer, Transactions},
 };
 use ringmill_core::ProducerId;
+use ringmill_storage::Claim;
 
 use super::decide_patiently;
 use crate::{
@@ -40,9 +41,10 @@ fn producer(id: kafka_protocol::messages::ProducerId, epoch: i16) -> Producer {
 async fn decide<T: Send + 'static>(
     call: &mut Call<'_>,
     id: StrBytes,
+    claim: Claim,
     act: impl Fn(&mut Transactions, &Context, &str) -> Result<T, ResponseError> + Send + 'static,
 ) -> Result<T, ResponseError> {
-    call.at_seat(&id.clone(), move |seat| decide_patiently(seat, id, act)).await
+    call.at_seat(&id.clone(), move |seat| decide_patiently(seat, id, claim, act)).await
 }
 
 /// Older clients know `PRODUCER_FENCED` by another code.
@@ -73,7 +75,9 @@ pub async fn init_producer(
         }
         machine.init_producer(cx, id, timeout_ms, claimed)
     };
-    let outcome = decide(call, request.transactional_id.unwrap_or_default().0, init).await;
+    let outcome =
+        decide(call, request.transactional_id.unwrap_or_default().0, Claim::Coordination, init)
+            .await;
     let response = InitProducerIdResponse::default();
     match for_client(outcome, call.version >= 4) {
         Ok(it) => response.with_producer_id(it.id.0.into()).with_producer_epoch(it.epoch),
@@ -121,7 +125,10 @@ pub(super) async fn add_or_verify(
         true => machine.verify(cx, (id, producer), &partitions),
         false => machine.add(cx, (id, producer), &partitions),
     };
-    at_seat(shard, &asked.transactional_id, move |seat| decide_patiently(seat, id, act)).await
+    at_seat(shard, &asked.transactional_id, move |seat| {
+        decide_patiently(seat, id, Claim::Coordination, act)
+    })
+    .await
 }
 
 /// It is all or nothing, so beside an unknown partition the known ones were not attempted.
@@ -167,10 +174,11 @@ pub async fn add_offsets(
         [partition_for(&request.group_id, count)].into(),
     )]);
     let producer = producer(request.producer_id, request.producer_epoch);
-    let outcome = decide(call, request.transactional_id.0, move |machine, cx, id| {
-        machine.add_unchecked(cx, (id, producer), &partitions)
-    })
-    .await;
+    let outcome =
+        decide(call, request.transactional_id.0, Claim::Coordination, move |machine, cx, id| {
+            machine.add_unchecked(cx, (id, producer), &partitions)
+        })
+        .await;
     AddOffsetsToTxnResponse::default()
         .with_error_code(code(&for_client(outcome, call.version >= 2)))
 }
@@ -180,9 +188,11 @@ pub async fn end(call: &mut Call<'_>, request: EndTxnRequest) -> EndTxnResponse 
         (producer(request.producer_id, request.producer_epoch), request.committed);
     let raises_epoch = call.version >= FIRST_END_WITH_NEW_EPOCH;
     let outcome =
-        decide(call, request.transactional_id.0, move |machine, cx, id| match raises_epoch {
-            true => machine.end_and_raise_epoch(cx, (id, producer), commits).map(Some),
-            false => machine.end(cx, (id, producer), commits).map(|()| None),
+        decide(call, request.transactional_id.0, Claim::Ending, move |machine, cx, id| {
+            match raises_epoch {
+                true => machine.end_and_raise_epoch(cx, (id, producer), commits).map(Some),
+                false => machine.end(cx, (id, producer), commits).map(|()| None),
+            }
         })
         .await;
     match for_client(outcome, call.version >= 2) {

@@ -75,6 +75,11 @@ impl Runtime {
         &*self.disk
     }
 
+    /// The same shard, with its files behind `disk`.
+    pub fn with_disk(&self, disk: Rc<dyn Disk>) -> Runtime {
+        Runtime { disk, ..self.clone() }
+    }
+
     /// Starts a task after those that are ready now. Too dear to do once per request.
     pub fn spawn(&self, priority: Priority, task: impl Future<Output = ()> + 'static) {
         self.scheduler.spawn(priority, Box::pin(task));

@@ -38,11 +38,18 @@ pub struct Wish {
     pub partition: Partition,
     pub election: Election,
     pub loss: Option<(BrokerId, Loss)>,
+    /// Makes the leader forget where its followers stand.
+    pub needs_new_epoch: bool,
 }
 
 impl Wish {
     pub fn unchanged(partition: &Partition) -> Wish {
-        Wish { partition: partition.clone(), election: Election::IfNeeded, loss: None }
+        Wish {
+            partition: partition.clone(),
+            election: Election::IfNeeded,
+            loss: None,
+            needs_new_epoch: false,
+        }
     }
 }
 
@@ -114,7 +121,7 @@ fn revise(
     topic: &Topic,
     index: i32,
     before: &Partition,
-    Wish { partition: mut next, election, loss }: Wish,
+    Wish { partition: mut next, election, loss, needs_new_epoch }: Wish,
 ) -> Option<Partition> {
     let only_replica = Some(next.replicas[0]).filter(|_| next.replicas.len() == 1);
     match loss {
@@ -170,11 +177,11 @@ fn revise(
         next.elr.clear();
     }
 
-    if next == *before {
+    if next == *before && !needs_new_epoch {
         return None;
     }
     let loses_replica = before.replicas.iter().any(|id| !next.replicas.contains(id));
-    if next.leader != before.leader || loses_replica {
+    if next.leader != before.leader || loses_replica || needs_new_epoch {
         next.leader_epoch = LeaderEpoch(before.leader_epoch.0 + 1);
         next.unclean_epoch = next.unclean_epoch.max(is_unclean.then_some(next.leader_epoch));
     }

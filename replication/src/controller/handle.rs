@@ -143,6 +143,15 @@ impl ControllerHandle {
         ask!(self, Request::ChangeIsrs((sender, changes)) => Each)
     }
 
+    /// Has the sender's replica taken for empty, unless it is needed.
+    pub(crate) async fn discard_replica(
+        &self,
+        sender: Sender,
+        id: PartitionId,
+    ) -> Result<(), Refusal> {
+        ask!(self, Request::DiscardReplica((sender, id)) => Done)
+    }
+
     /// Keeps a broker's replicas from being elected. It tries until a controller has answered, and
     /// does not wait for the shards.
     pub async fn report_lost(

@@ -273,6 +273,10 @@ fn decide_on_image(
             brokers::replicas_lost(draft, context, (sender.id, loss), &lost);
             Reply::Done(())
         }
+        Request::DiscardReplica((sender, id)) => {
+            brokers::check_sender(draft, sender)?;
+            partitions::discard_replica(draft, context, sender.id, id).into()
+        }
         Request::ChangeIsrs((sender, changes)) => {
             brokers::check_sender(draft, sender)?;
             Reply::Each(partitions::change_isrs(draft, context, sender.id, &changes))

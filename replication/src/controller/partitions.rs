@@ -6,7 +6,7 @@ use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerId, PartitionId};
 
 use super::{
-    IsrChange, PartitionName, Reassignment, Refusal,
+    IsrChange, Loss, PartitionName, Reassignment, Refusal,
     draft::{Context, Draft},
     election::{self, Election, Revisions, Wish},
     placement,
@@ -51,11 +51,12 @@ fn check_isr_change(
     if change.partition_epoch < partition.partition_epoch {
         return Err(ResponseError::InvalidUpdateVersion);
     }
-    if partition.leader != Some(sender) || change.leaving.contains(&sender) {
-        return Err(ResponseError::InvalidRequest);
-    }
     let mut wish = Wish::unchanged(partition);
     wish.partition.isr.retain(|id| !change.leaving.contains(id));
+    // A leader may leave too, if it has an heir.
+    if partition.leader != Some(sender) || wish.partition.isr.is_empty() {
+        return Err(ResponseError::InvalidRequest);
+    }
     for &(id, epoch) in &change.joining {
         if !partition.replicas.contains(&id) || wish.partition.isr.contains(&id) {
             return Err(ResponseError::InvalidRequest);
@@ -67,6 +68,28 @@ fn check_isr_change(
         wish.partition.isr.push(id);
     }
     Ok(wish)
+}
+
+/// Takes a damaged replica for an empty one, so that it may copy the leader's log anew.
+pub fn discard_replica(
+    draft: &mut Draft,
+    context: &Context,
+    sender: BrokerId,
+    id: PartitionId,
+) -> Result<(), Refusal> {
+    let has_source = |it: &Partition| it.isr.iter().any(|&other| other != sender);
+    let found =
+        draft.partition(id).filter(|(_, it)| it.replicas.contains(&sender) && has_source(it));
+    let (_, partition) = found.ok_or_else(|| {
+        Refusal::new(ResponseError::NotEnoughReplicas, "No other replica is in sync.")
+    })?;
+    let loss = Some((sender, Loss::All));
+    let mut wish = Wish { loss, needs_new_epoch: true, ..Wish::unchanged(partition) };
+    wish.partition.offline.retain(|&other| other != sender);
+    let mut revisions = Revisions::default();
+    revisions.add(draft, context, id, wish);
+    revisions.write(draft);
+    Ok(())
 }
 
 /// Without `named`, it takes all partitions, and leaves out those that need no election.

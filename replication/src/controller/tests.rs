@@ -325,7 +325,7 @@ fn an_isr_change_must_rest_on_the_present() {
     let good = world.isr_change(&[3], &[]);
     for (sender, change, expected) in [
         (2, good.clone(), "InvalidRequest"),
-        (1, world.isr_change(&[], &[1]), "InvalidRequest"),
+        (1, world.isr_change(&[], &[1, 2]), "InvalidRequest"),
         (1, world.isr_change(&[4], &[]), "InvalidRequest"),
         (1, IsrChange { leader_epoch: LeaderEpoch(-1), ..good.clone() }, "FencedLeaderEpoch"),
         (1, IsrChange { leader_epoch: LeaderEpoch(9), ..good.clone() }, "NotController"),
@@ -401,4 +401,39 @@ fn placement_spreads_leaders_and_followers_over_brokers_and_racks() {
             assert_eq!(used.len(), BTreeSet::from_iter(racks).len(), "{racks:?}");
         }
     }
+}
+
+#[test]
+fn a_leader_may_leave_the_isr_unless_it_is_the_last() {
+    let mut world = World::new(&[1, 2], "1");
+    assert_eq!(
+        (world.send(1, world.isr_change(&[], &[1])), world.state()),
+        ("ok".into(), "2 2 -".into())
+    );
+    assert_eq!(world.send(2, world.isr_change(&[], &[2])), "InvalidRequest");
+}
+
+#[test]
+fn a_replica_is_discarded_only_while_another_is_in_sync_and_its_progress_is_then_void() {
+    let mut world = World::new(&[1, 2, 3], "3");
+    let id = world.isr_change(&[], &[]).partition;
+    let discard =
+        |world: &mut World, broker| {
+            error(world.decide(|draft, it, _| {
+                partitions::discard_replica(draft, it, BrokerId(broker), id)
+            }))
+        };
+    world.decide(|draft, it, _| {
+        brokers::replicas_lost(draft, it, (BrokerId(3), Loss::Access), &[id])
+    });
+    assert_eq!(world.state(), "1 12 3");
+    for _ in 0..2 {
+        let on_old_progress = world.isr_change(&[3], &[]);
+        assert_eq!((discard(&mut world, 3), world.state()), ("ok".into(), "1 12 -".into()));
+        assert_eq!(world.send(1, on_old_progress), "FencedLeaderEpoch");
+    }
+    assert_eq!((discard(&mut world, 1), world.state()), ("ok".into(), "2 2 -".into()));
+    assert_eq!(discard(&mut world, 2), "NotEnoughReplicas");
+    world.catch_up(&[3]);
+    assert_eq!(world.state(), "2 23 -");
 }

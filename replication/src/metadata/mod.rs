@@ -85,7 +85,7 @@ payloads! {
         pub elr: Vec<BrokerId>,
         /// They have lost their records, and have not been in the ISR since.
         pub emptied: Vec<BrokerId>,
-        /// They cannot use their logs until their next start.
+        /// They cannot use their logs until their next start, or until they discard them.
         pub offline: Vec<BrokerId>,
         pub leader: Option<BrokerId>,
         /// While there is no leader.
@@ -146,10 +146,19 @@ impl fmt::Display for Endpoint {
 }
 
 impl Levels {
-    pub const OWN: Levels = Levels { oldest: 1, newest: 1 };
+    pub const OWN: Levels = Levels { oldest: 1, newest: 2 };
+    /// A replica may ask to be discarded, and a leader to leave the ISR.
+    pub const STEPPING_ASIDE: u16 = 2;
 
     pub fn overlaps(self, other: Levels) -> bool {
         self.oldest <= other.newest && other.oldest <= self.newest
+    }
+}
+
+impl Image {
+    /// Enough for a level that only adds requests.
+    pub fn controllers_have(&self, level: u16) -> bool {
+        self.members().iter().all(|member| member.levels.newest >= level)
     }
 }
 

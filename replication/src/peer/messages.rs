@@ -37,6 +37,8 @@ tagged_enum! {
         (23, 1) => ChangeIsrs((Sender, Vec<IsrChange>)),
         (24, 1) => Unregister(BrokerId),
         (25, 1) => AllocateProducerIds(()),
+        /// From [`Levels::STEPPING_ASIDE`] on.
+        (26, 1) => DiscardReplica((Sender, PartitionId)),
 
         /// Here and below, the flag asks only to validate.
         (30, 1) => CreateTopics((Vec<NewTopic>, bool)),

@@ -235,10 +235,11 @@ impl Feed {
                 ..Update::of(&log)
             }));
         }
+        // First, since what follows from the position depends on it.
+        replica.note_upkeep(self.follower.0, position.upkeep);
         if !replica.note_fetch(self.follower.0, self.follower.1, offset) {
             return Err(Box::new(Update::failed(ResponseError::NotLeaderOrFollower)));
         }
-        replica.note_upkeep(self.follower.0, position.upkeep);
         Ok(replica)
     }
 

@@ -29,7 +29,7 @@ use ringmill_net::client::{ClientConnection, ConnectionError};
 use ringmill_storage::{AppendError, Retain};
 use rustc_hash::FxHashMap;
 
-use super::{CLEAN_END_TAG, Replica, Replicas, read_clean_end};
+use super::{Replica, Replicas, upkeep::read_clean_end};
 
 /// From 15 on, a fetch carries its sender's broker epoch.
 const FETCH_VERSION: i16 = 17;
@@ -58,6 +58,8 @@ struct Followed {
     /// Whether the session has it in its present epoch. Any other reply is of an earlier one.
     is_named: bool,
     failures: u32,
+    /// Whether the disk was too full for the last records.
+    has_refused: bool,
 }
 
 impl Fetcher {
@@ -74,7 +76,9 @@ impl Fetcher {
 
     pub fn follow(&self, replica: Rc<Replica>) {
         let (mut state, id) = (self.state.borrow_mut(), replica.id());
-        state.followed.insert(id, Followed { replica, is_named: false, failures: 0 });
+        state
+            .followed
+            .insert(id, Followed { replica, is_named: false, failures: 0, has_refused: false });
         state.due.insert(id);
         self.changed.notify();
     }
@@ -181,13 +185,9 @@ impl Fetcher {
             if request.topics.last().is_none_or(|topic| TopicId::from(topic.topic_id) != id.topic) {
                 request.topics.push(FetchTopic::default().with_topic_id(id.topic.into()));
             }
-            let clean_end =
-                |_| (CLEAN_END_TAG, Bytes::copy_from_slice(&log.clean_end().0.to_be_bytes()));
             request.topics.last_mut().expect("just added").partitions.push(
                 FetchPartition::default()
-                    .with_unknown_tagged_fields(
-                        log.config().compaction.map(clean_end).into_iter().collect(),
-                    )
+                    .with_unknown_tagged_fields(replica.upkeep_tags(followed.has_refused))
                     .with_partition(id.index)
                     .with_current_leader_epoch(replica.state().leader_epoch.0)
                     .with_fetch_offset(log.stored_offset().0)
@@ -260,7 +260,10 @@ impl Fetcher {
             None => self.append(&replica, data, retain),
         };
         let State { followed, due, delayed, .. } = &mut *self.state.borrow_mut();
-        let failures = &mut followed.get_mut(&id).expect("nothing was awaited").failures;
+        let Followed { failures, has_refused, .. } =
+            followed.get_mut(&id).expect("nothing was awaited");
+        *has_refused =
+            outcome.as_ref().is_err_and(|it| it.downcast_ref() == Some(&AppendError::DiskFull));
         match outcome {
             Ok(has_records) => {
                 *failures = 0;

@@ -31,11 +31,22 @@ struct Follower {
     upkeep: Upkeep,
 }
 
-/// How far a follower has deleted and compacted its log.
+/// How far a follower has deleted and compacted its log, and whether its disk takes more.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Upkeep {
     pub start: Offset,
     pub clean_end: Offset,
+    pub room: Room,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Room {
+    #[default]
+    Enough,
+    /// Its disk is nearly full, but it has stored all that it was sent.
+    Scarce,
+    /// It has had to turn records down.
+    Exhausted,
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +65,8 @@ pub struct View<'a> {
     pub log_end: Offset,
     pub now: Tick,
     pub max_lag: Duration,
+    /// The leader's own disk is full.
+    pub wants_heir: bool,
     /// The epoch of a broker that is neither fenced nor shutting down.
     pub active_epoch: &'a dyn Fn(BrokerId) -> Option<BrokerEpoch>,
 }
@@ -66,13 +79,21 @@ impl Follower {
     /// Lag is time, and one that is level with the leader has none.
     fn keeps_up(&self, view: &View) -> bool {
         self.offset() == Some(view.log_end)
-            || self.caught_up_at.is_some_and(|at| view.now - at <= view.max_lag)
+            || self.upkeep.room != Room::Exhausted
+                && self.caught_up_at.is_some_and(|at| view.now - at <= view.max_lag)
     }
 
     /// Its last fetch, if that came from the process that is registered now, and it keeps up.
     fn as_candidate(&self, view: &View) -> Option<Fetch> {
         let is_current = |fetch: &Fetch| (view.active_epoch)(self.id) == Some(fetch.broker_epoch);
-        self.last_fetch.filter(|fetch| self.keeps_up(view) && is_current(fetch))
+        // One that could not store the next record is of use only where the ISR is short of better.
+        let is_of_use =
+            self.has_room() || view.wants_heir || view.partition.is_under_min_isr(view.min_isr);
+        self.last_fetch.filter(|fetch| is_of_use && self.keeps_up(view) && is_current(fetch))
+    }
+
+    fn has_room(&self) -> bool {
+        self.upkeep.room == Room::Enough
     }
 }
 
@@ -194,11 +215,19 @@ impl Leader {
             }
         }
         if joining.is_empty() && leaving.is_empty() {
-            return None;
+            leaving
+                .push(view.partition.leader.filter(|_| view.wants_heir && self.has_heirs(view))?);
         }
         let partition_epoch = view.partition.partition_epoch;
         self.pending = Some(Proposal { partition_epoch, joining, leaving });
         self.pending.clone()
+    }
+
+    /// Whether writes could go on without this leader.
+    fn has_heirs(&self, view: &View) -> bool {
+        let in_sync = self.followers.iter().filter(|it| view.partition.isr.contains(&it.id));
+        let heirs = in_sync.filter(|it| it.has_room() && it.as_candidate(view).is_some());
+        heirs.count() >= view.min_isr.max(1)
     }
 
     /// The controller is sure not to have made the change that rested on this state.

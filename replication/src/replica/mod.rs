@@ -8,6 +8,7 @@
 //! | `feed` | the leader's end of a follower's fetch session |
 //! | `fetcher` | the follower's end: one task and one connection for each leader |
 //! | `upkeep` | retention and compaction, and what replicas tell each other of them |
+//! | `repair` | replacing a damaged log with a copy of the leader's |
 //! | `ledger` | the file that carries high watermarks over a restart |
 //! | `throttle` | the limits on copying to replicas that are out of sync |
 
@@ -16,12 +17,13 @@ mod fetcher;
 mod leader;
 mod ledger;
 mod partition;
+mod repair;
 mod throttle;
 mod upkeep;
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     rc::Rc,
     sync::Arc,
@@ -38,7 +40,7 @@ use ringmill_net::{
     Scratch,
     client::{ClientConnection, ConnectionError},
 };
-use ringmill_storage::{LogSpec, StorageError, Store};
+use ringmill_storage::{LogConfig, LogSpec, StorageError, Store};
 use rustc_hash::FxHashMap;
 
 use self::fetcher::Fetcher;
@@ -48,7 +50,7 @@ pub use self::{
     ledger::{Ledger, Watermark},
     partition::{Misdirected, Policy, Replica, Stint, error_for_read, error_for_unavailable},
     throttle::Throttle,
-    upkeep::{CLEAN_END_TAG, read_clean_end},
+    upkeep::CLEAN_END_TAG,
 };
 use crate::{
     controller::{ControllerHandle, IsrChange, Loss},
@@ -93,14 +95,24 @@ pub struct Replicas {
     /// Never behind what any replica goes by.
     image: RefCell<Arc<Image>>,
     open: RefCell<FxHashMap<PartitionId, Rc<Replica>>>,
-    /// They belong here, and their logs are unusable until the next start.
-    offline: RefCell<BTreeMap<PartitionId, Watermark>>,
+    offline: RefCell<BTreeMap<PartitionId, Offline>>,
+    /// Open or offline. Each waits for its repair.
+    damaged: RefCell<BTreeSet<PartitionId>>,
+    being_replaced: Cell<Option<PartitionId>>,
     fetchers: RefCell<BTreeMap<BrokerId, Rc<Fetcher>>>,
     truncations: Rc<Budget>,
     /// Any replica has had a follower. Until then no timer runs.
     has_followers: Cell<bool>,
     isr_changes: RefCell<Vec<IsrChange>>,
     changed: Signal,
+}
+
+/// It belongs here, and its log is unusable until a repair or the next start.
+struct Offline {
+    spec: LogSpec,
+    state: Arc<Partition>,
+    policy: Policy,
+    known: Watermark,
 }
 
 impl Replicas {
@@ -121,6 +133,8 @@ impl Replicas {
             image: RefCell::default(),
             open: RefCell::default(),
             offline: RefCell::default(),
+            damaged: RefCell::default(),
+            being_replaced: Cell::new(None),
             fetchers: RefCell::default(),
             truncations: Budget::new(CONCURRENT_TRUNCATIONS),
             has_followers: Cell::new(false),
@@ -129,6 +143,9 @@ impl Replicas {
         });
         replicas.runtime.spawn(Priority::Control, replicas.clone().send_isr_changes());
         replicas.runtime.spawn(Priority::Control, replicas.clone().watch_lag());
+        replicas.runtime.spawn(Priority::Control, replicas.clone().watch_room());
+        replicas.runtime.spawn(Priority::Request, replicas.clone().collect_damage());
+        replicas.runtime.spawn(Priority::Request, replicas.clone().repair_all());
         replicas
     }
 
@@ -168,12 +185,27 @@ impl Replicas {
     pub fn watermarks(&self) -> Vec<(PartitionId, Watermark)> {
         let (open, offline) = (self.open.borrow(), self.offline.borrow());
         let known = open.iter().map(|(&id, replica)| (id, Watermark::of(&replica.log())));
-        known.chain(offline.clone()).collect()
+        known.chain(offline.iter().map(|(&id, it)| (id, it.known))).collect()
     }
 
     /// Comes before the replicas are brought in line with `image`, and [`Replicas::review`] after.
     pub fn set_image(&self, image: Arc<Image>) {
         self.image.replace(image);
+    }
+
+    /// Takes in a partition's new state and settings, both at once.
+    pub fn update(
+        &self,
+        id: PartitionId,
+        state: Arc<Partition>,
+        policy: Policy,
+        config: LogConfig,
+    ) {
+        if let Ok(replica) = self.get(id) {
+            replica.update(state, policy, config);
+        } else if let Some(offline) = self.offline.borrow_mut().get_mut(&id) {
+            (offline.state, offline.policy, offline.spec.config) = (state, policy, config);
+        }
     }
 
     /// Looks again at every ISR, since time has passed or brokers have come or gone.
@@ -192,7 +224,9 @@ impl Replicas {
         let (id, known) = (spec.id, ledger.replicas.get(&spec.id).copied().unwrap_or_default());
         let log = match self.store.open_log(&spec).await {
             Ok(log) => log,
-            Err(error) => return self.take_offline(&spec, known, &error).await,
+            Err(error) => {
+                return self.take_offline(Offline { spec, state, policy, known }, &error).await;
+            }
         };
         let watermark = known.within(&log);
         if ledger.intact_epoch.is_some() && watermark < known.offset {
@@ -208,9 +242,13 @@ impl Replicas {
 
     /// Ends a replica's role now. The future deletes its log.
     pub fn remove(&self, spec: &LogSpec) -> impl Future<Output = Result<(), StorageError>> {
-        let open = self.open.borrow_mut().remove(&spec.id);
-        open.iter().for_each(|replica| replica.retire());
+        let retire = || self.open.borrow_mut().remove(&spec.id).inspect(|it| it.retire());
+        let open = retire();
+        self.damaged.borrow_mut().remove(&spec.id);
         async move {
+            self.changed.until(|| self.being_replaced.get() != Some(spec.id)).await;
+            // It keeps the log alive until the store has closed that.
+            let open = open.or_else(retire);
             if let Some(replica) = &open {
                 replica.until_settled().await;
             }
@@ -224,19 +262,21 @@ impl Replicas {
     }
 
     /// The controller hears of it, so that another replica leads.
-    async fn take_offline(&self, spec: &LogSpec, known: Watermark, error: &StorageError) {
+    async fn take_offline(&self, offline: Offline, error: &StorageError) {
         // The whole broker is stopping then, and its next start recovers the log.
         if !self.store.is_running() {
             return;
         }
-        tracing::error!(
-            "{}-{} is offline until the next start: {error}",
-            spec.topic,
-            spec.id.index
-        );
-        self.open.borrow_mut().remove(&spec.id);
-        self.offline.borrow_mut().insert(spec.id, known);
-        self.report_lost(spec.id, Loss::Access).await
+        let id = offline.spec.id;
+        tracing::error!("{}-{} is offline: {error}", offline.spec.topic, id.index);
+        self.open.borrow_mut().remove(&id);
+        self.offline.borrow_mut().insert(id, offline);
+        self.damaged.borrow_mut().remove(&id);
+        self.report_lost(id, Loss::Access).await;
+        // Only now, or that report could take the repaired replica offline.
+        if matches!(error, StorageError::Damaged { .. }) {
+            self.note_damage(id);
+        }
     }
 
     async fn report_lost(&self, id: PartitionId, loss: Loss) {
@@ -263,6 +303,18 @@ impl Replicas {
     fn propose(&self, change: IsrChange) {
         self.isr_changes.borrow_mut().push(change);
         self.changed.notify();
+    }
+
+    /// A leader with a full disk looks for an heir, and a follower tells its leader.
+    async fn watch_room(self: Rc<Self>) {
+        let mut is_full = false;
+        while self.store.until_fullness_changes(is_full).await {
+            is_full = !is_full;
+            for replica in self.all() {
+                replica.review();
+                replica.share_upkeep();
+            }
+        }
     }
 
     async fn watch_lag(self: Rc<Self>) {

@@ -18,13 +18,13 @@ use ringmill_storage::{
 use smallvec::SmallVec;
 
 use super::{
-    Replicas, Watermark,
+    Offline, Replicas, Watermark,
     feed::Subscription,
     leader::{Leader, Proposal, View},
 };
 use crate::{
     controller::{IsrChange, OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
-    metadata::Partition,
+    metadata::{Levels, Partition},
 };
 
 /// What the topic's settings mean for this replica.
@@ -60,6 +60,7 @@ pub struct Replica {
     /// The last that the present leader has named.
     pub(super) start_to_adopt: Cell<Offset>,
     is_retired: Cell<bool>,
+    holds_fetches: Cell<bool>,
     stint: Cell<Stint>,
     /// The followers' fetch sessions that want to hear of this partition.
     subscriptions: RefCell<SmallVec<[Weak<Subscription>; 2]>>,
@@ -68,7 +69,7 @@ pub struct Replica {
 
 #[expect(clippy::large_enum_variant, reason = "a leader is on the data path, so it is not boxed")]
 pub(super) enum Role {
-    /// There is no leader, or the replica is retired.
+    /// There is no leader, or the replica is retired or about to be replaced.
     Waiting,
     Leading(Leader),
     Following(BrokerId),
@@ -109,6 +110,7 @@ impl Replica {
             role: RefCell::new(Role::Waiting),
             start_to_adopt: Cell::default(),
             is_retired: Cell::new(false),
+            holds_fetches: Cell::new(false),
             stint: Cell::default(),
             subscriptions: RefCell::default(),
             truncated: Signal::default(),
@@ -142,7 +144,7 @@ impl Replica {
     }
 
     /// Takes in the partition's new state and settings, both at once.
-    pub fn update(&self, state: Arc<Partition>, policy: Policy, log_config: LogConfig) {
+    pub(super) fn update(&self, state: Arc<Partition>, policy: Policy, log_config: LogConfig) {
         let is_new_epoch = self.state.replace(state).leader_epoch != self.state().leader_epoch;
         self.policy.set(policy);
         self.log_config.set(log_config);
@@ -296,7 +298,9 @@ impl Replica {
             self.host.note_followers();
         }
         if let Some(Proposal { partition_epoch, joining, leaving }) = proposal {
-            if !leaving.is_empty() {
+            if leaving == [self.host.config.node_id] {
+                tracing::warn!("{self}: the disk is full, so another replica is to lead");
+            } else if !leaving.is_empty() {
                 let ids = Vec::from_iter(leaving.iter().map(|id| id.0));
                 tracing::info!("{self}: brokers {ids:?} lag, and are to leave the ISR");
             }
@@ -331,13 +335,7 @@ impl Replica {
         );
         self.host.runtime.spawn(Priority::Request, async move {
             let _turn = this.host.truncations.acquire(1).await;
-            let spec = LogSpec {
-                id: this.id,
-                topic: this.topic.clone(),
-                leader_epoch: this.state().leader_epoch,
-                config: this.log_config.get(),
-            };
-            match this.host.store.truncate_log(&log, &spec, offset).await {
+            match this.host.store.truncate_log(&log, &this.spec(), offset).await {
                 Ok(log) => {
                     log.reconfigure(this.log_config.get());
                     this.log.replace(log);
@@ -345,12 +343,29 @@ impl Replica {
                     this.truncated.notify();
                 }
                 Err(error) => {
+                    // Its log is closed, so it takes no role again.
+                    let was_retired = this.is_retired.replace(true);
                     this.set_role(Role::Waiting);
                     this.truncated.notify();
-                    this.host.take_offline(&spec, Watermark::of(&log), &error).await;
+                    if !was_retired {
+                        this.host.take_offline(this.as_offline(), &error).await;
+                    }
                 }
             }
         });
+    }
+
+    pub(super) fn as_offline(&self) -> Offline {
+        let (state, policy) = (self.state.borrow().clone(), self.policy());
+        Offline { spec: self.spec(), state, policy, known: Watermark::of(&self.log()) }
+    }
+
+    /// While it holds them, it may lead but does not follow.
+    pub(super) fn hold_fetches(&self, holds: bool) {
+        self.holds_fetches.set(holds);
+        if matches!(*self.role.borrow(), Role::Waiting | Role::Following(_)) {
+            self.take_role();
+        }
     }
 
     pub(super) fn retire(&self) {
@@ -362,6 +377,11 @@ impl Replica {
 
     pub(super) async fn until_settled(&self) {
         self.truncated.until(|| !self.is_truncating()).await
+    }
+
+    fn spec(&self) -> LogSpec {
+        let (leader_epoch, config) = (self.state().leader_epoch, self.log_config.get());
+        LogSpec { id: self.id, topic: self.topic.clone(), leader_epoch, config }
     }
 
     fn is_truncating(&self) -> bool {
@@ -385,6 +405,7 @@ impl Replica {
             Some(id) if id == self.host.config.node_id => {
                 Role::Leading(self.with_view(Leader::new))
             }
+            Some(_) if self.holds_fetches.get() => Role::Waiting,
             Some(id) => Role::Following(id),
         });
         self.review();
@@ -426,6 +447,8 @@ impl Replica {
             log_end: self.log.borrow().end_offset(),
             now: self.host.runtime.now(),
             max_lag: self.host.config.limits.lag_time_max,
+            wants_heir: self.host.store.is_full()
+                && self.host.image.borrow().controllers_have(Levels::STEPPING_ASIDE),
             active_epoch: &|id| self.host.image.borrow().active_epoch(id),
         })
     }

@@ -7,23 +7,56 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use bytes::Bytes;
 use futures_channel::oneshot;
-use kafka_protocol::ResponseError;
+use kafka_protocol::{ResponseError, messages::fetch_request::FetchPartition};
 use ringmill_core::{BrokerId, Offset, runtime::Priority};
 use ringmill_storage::CompactionBudget;
 
-use super::{Replica, Stint, error_for_unavailable, leader::Upkeep, partition::Role};
+use super::{
+    Replica, Stint, error_for_unavailable,
+    leader::{Room, Upkeep},
+    partition::Role,
+};
 
 /// A tagged field of ours on a follower's Fetch partition: its clean end. In the reply, the
 /// lowest of all. Kafka's own tags count from zero.
 pub const CLEAN_END_TAG: i32 = 10_000;
 
 /// Zero where the tag is absent.
-pub fn read_clean_end(tags: &BTreeMap<i32, Bytes>) -> Offset {
+pub(super) fn read_clean_end(tags: &BTreeMap<i32, Bytes>) -> Offset {
     let field = tags.get(&CLEAN_END_TAG).and_then(|bytes| bytes.first_chunk());
     Offset(field.map_or(0, |&bytes| i64::from_be_bytes(bytes)))
 }
 
+/// On a follower's Fetch partition, unless its disk has room: whether it has turned records down.
+const ROOM_TAG: i32 = 10_001;
+
+impl Upkeep {
+    pub fn read(asked: &FetchPartition) -> Upkeep {
+        let tags = &asked.unknown_tagged_fields;
+        let room = match tags.get(&ROOM_TAG).map(|field| &field[..]) {
+            None => Room::Enough,
+            Some([0]) => Room::Scarce,
+            Some(_) => Room::Exhausted,
+        };
+        Upkeep { start: Offset(asked.log_start_offset), clean_end: read_clean_end(tags), room }
+    }
+}
+
 impl Replica {
+    /// What [`Upkeep::read`] needs besides Kafka's fields.
+    pub(super) fn upkeep_tags(&self, has_refused: bool) -> BTreeMap<i32, Bytes> {
+        let log = self.log();
+        let clean_end =
+            |_| (CLEAN_END_TAG, Bytes::copy_from_slice(&log.clean_end().0.to_be_bytes()));
+        let room = || (ROOM_TAG, Bytes::copy_from_slice(&[has_refused.into()]));
+        log.config()
+            .compaction
+            .map(clean_end)
+            .into_iter()
+            .chain(self.host.store.is_full().then(room))
+            .collect()
+    }
+
     pub async fn apply_retention(&self) {
         let log = self.log();
         let start = log.start_offset();
@@ -104,7 +137,7 @@ impl Replica {
         });
     }
 
-    fn share_upkeep(&self) {
+    pub(super) fn share_upkeep(&self) {
         let log = self.log();
         match &*self.role.borrow() {
             Role::Leading(leader) => {

@@ -222,5 +222,9 @@ fn a_peer_is_served_only_if_it_shares_a_level() {
         };
         node.run(asking).unwrap()
     };
-    assert_eq!([answers(1, 5), answers(2, 5)], [2, 1], "even a refused one learns the levels");
+    assert_eq!(
+        [answers(1, 5), answers(Levels::OWN.newest + 1, 5)],
+        [2, 1],
+        "even a refused one learns the levels"
+    );
 }

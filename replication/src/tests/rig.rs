@@ -232,7 +232,9 @@ impl Node {
     pub fn with_quorum<T: 'static>(&self, work: impl AsyncFnOnce(Quorum) -> T + 'static) -> T {
         self.simulation.restart(Crash::PowerLoss);
         let ClusterConfig { directory, node_id, directory_id, .. } = self.config.clone();
-        let (runtime, endpoint, levels) = (self.simulation.runtime(), endpoint(9101), Levels::OWN);
+        let (runtime, endpoint) = (self.simulation.runtime(), endpoint(9101));
+        // Fixed, since the golden files hold them.
+        let levels = Levels { oldest: 1, newest: 1 };
         let own = Member {
             raft_id: 1,
             node_id,

@@ -71,7 +71,7 @@ struct Current {
 
 /// The logs of one write. Nothing may be awaited between filling it and [`Journal::write`].
 pub struct Round {
-    entries: Vec<Entry>,
+    pub entries: Vec<Entry>,
     length: usize,
     max_length: usize,
 }
@@ -194,10 +194,10 @@ impl Journal {
         Ok(Some(Round { entries: Vec::new(), length: ROUND_HEADER_BYTES, max_length }))
     }
 
-    /// Writes a round. On return its entries are stored.
-    pub async fn write(&self, shared: &Shared, round: Round) -> io::Result<Vec<Entry>> {
+    /// Writes a round, which stores its entries. The next one takes the place of one that failed.
+    pub async fn write(&self, shared: &Shared, round: &Round) -> io::Result<()> {
         if round.entries.iter().all(|entry| entry.length() == 0) {
-            return Ok(round.entries);
+            return Ok(());
         }
         let padded = align_up(round.length as u64);
         let (handle, header) = {
@@ -215,7 +215,6 @@ impl Journal {
                 synced_end: if is_synced { current.end } else { FIRST_ROUND },
                 previous_file_end: current.previous_file_end,
             };
-            current.end += padded;
             (current.handle.clone(), header)
         };
         let mut fill = |buffer: &mut [u8]| {
@@ -227,7 +226,8 @@ impl Journal {
             header.seal(buffer);
         };
         handle.write_at(header.position, padded as usize, &mut fill).await?;
-        Ok(round.entries)
+        self.current.borrow_mut().as_mut().expect("a round was begun").end += padded;
+        Ok(())
     }
 
     /// Makes full files spare again. Segments are forced out only when half the ring is full, so
@@ -320,9 +320,10 @@ impl Journal {
         let mut generation = self.next_generation.lock().await;
         let header = next_header(shared, &mut generation);
         let handle = shared.runtime.disk().open_direct(&path, Access::WriteSynced).await?;
-        handle
-            .write_at(0, BLOCK_BYTES, &mut |block| block.copy_from_slice(&header.encode()))
-            .await?;
+        let mut fill = |block: &mut [u8]| block.copy_from_slice(&header.encode());
+        while let Err(error) = handle.write_at(0, BLOCK_BYTES, &mut fill).await {
+            shared.make_room(error).await?;
+        }
         self.add_spare(shared, File { salt: header.salt, ..File::at(path) });
         Ok(())
     }

@@ -89,7 +89,8 @@ impl Checkpoint {
 
     /// `None` if there is none, or none that is readable: all that it holds is also in the log.
     pub async fn read(disk: &dyn Disk, path: &Path) -> Result<Option<Checkpoint>, StorageError> {
-        let Some(bytes) = disk.read_file(path).await? else { return Ok(None) };
+        let bytes = disk.read_file(path).await.map_err(StorageError::unreadable(path))?;
+        let Some(bytes) = bytes else { return Ok(None) };
         let unarchive = |(payload, _)| match envelope::version(&bytes) {
             1 => envelope::unarchive::<CheckpointV1>(payload).map(CheckpointV1::upgrade),
             _ => envelope::unarchive::<Self>(payload),

@@ -119,7 +119,7 @@ impl Log {
             bytes = self.read_span(span, start, first_size as u64).await?;
         }
         bytes.truncate(limit.max_bytes.max(first_size));
-        let mut end = end_of_good_batches(&bytes, span, start, before);
+        let mut end = end_of_good_batches(self, &bytes, span, start, before);
         if end.byte == start.byte {
             return Err(ReadError::Damaged(offset));
         }
@@ -250,10 +250,18 @@ async fn walk(
 }
 
 /// Where the whole, intact and consecutive batches at the start of `bytes` end, or at `before`.
-fn end_of_good_batches(bytes: &[u8], span: Span, start: Cursor, before: Offset) -> Cursor {
+/// The CRC covers neither a batch's offset nor its epoch.
+fn end_of_good_batches(
+    log: &Log,
+    bytes: &[u8],
+    span: Span,
+    start: Cursor,
+    before: Offset,
+) -> Cursor {
     let mut end = start;
     for batch in Batch::all(bytes).take_while(|batch| batch.base_offset() < before) {
         if !span.admits(end.offset, &(batch.base_offset()..batch.end_offset()))
+            || log.epoch_at(batch.base_offset()) != Some(batch.leader_epoch())
             || !batch.crc_matches()
         {
             break;

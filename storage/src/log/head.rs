@@ -112,7 +112,7 @@ impl Head {
     }
 
     async fn read(disk: &dyn Disk, path: &Path) -> Result<Head, StorageError> {
-        let bytes = disk.read(path, 0..u64::MAX).await?;
+        let bytes = disk.read(path, 0..u64::MAX).await.map_err(StorageError::unreadable(path))?;
         FORMAT.open(&bytes).and_then(|(payload, _)| envelope::unarchive(payload)).map_err(|error| match error {
             EnvelopeError::Newer(version) => StorageError::NewerFormat { path: path.into(), version },
             _ => StorageError::damaged(

@@ -47,7 +47,7 @@ pub(crate) use writer::Chores;
 
 use self::{state::LogState, tail::Tail, writer::Writer};
 use crate::{
-    LogConfig, directory,
+    Claim, LogConfig, directory,
     store::{OpenSegment, Shared},
 };
 
@@ -156,6 +156,8 @@ pub struct Log {
     /// Where the last cold read stopped.
     cold_cursor: Cell<Option<cold::Cursor>>,
     reported_read_error: Cell<bool>,
+    /// The latest offset at which a read has met damage.
+    damaged_at: Cell<Option<Offset>>,
     may_use_reserve: Cell<bool>,
     closed: Cell<bool>,
     /// The stored end or the high watermark moved, or the log became unavailable.
@@ -205,8 +207,8 @@ impl Log {
     }
 
     /// Whether the disk has room for an append.
-    pub fn has_room(&self) -> bool {
-        self.shared.reserve_space(0).is_ok()
+    pub fn has_room(&self, claim: Claim) -> bool {
+        self.shared.reserve_space(claim, 0).is_ok()
     }
 
     /// Lets all appends go on for a while on a nearly full disk, as markers may.
@@ -234,7 +236,8 @@ impl Log {
     /// The epoch of the leader that wrote `offset`, or the newest for the log's end.
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         let state = self.state.borrow();
-        state.epochs.iter().rev().find(|(_, start)| *start <= offset).map(|&(epoch, _)| epoch)
+        let begun = state.epochs.partition_point(|&(_, start)| start <= offset);
+        state.epochs[..begun].last().map(|&(epoch, _)| epoch)
     }
 
     /// Gives a validated batch its offsets and queues it for the disk. It is not stored yet:
@@ -390,10 +393,9 @@ impl Log {
     }
 
     fn reserve_space_for(&self, batch: &Batch<'_>) -> Result<(), AppendError> {
-        match batch.is_control() || self.may_use_reserve.get() {
-            true => self.shared.reserve_space_urgently(batch.size() as u64),
-            false => self.shared.reserve_space(batch.size() as u64),
-        }
+        let is_urgent = batch.is_control() || self.may_use_reserve.get();
+        let claim = if is_urgent { Claim::Ending } else { Claim::Records };
+        self.shared.reserve_space(claim, batch.size() as u64)
     }
 
     fn request_commit(&self) {

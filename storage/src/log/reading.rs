@@ -115,12 +115,25 @@ impl Log {
         };
         // A truncation closes the log, so this also catches bytes from after one.
         self.availability()?;
-        fetched.inspect_err(|error| {
-            // Consumers retry without end, so once is enough.
-            if !matches!(error, ReadError::OutOfRange) && !self.reported_read_error.replace(true) {
-                tracing::error!("cannot read {:?}: {error}", self.dir);
-            }
-        })
+        fetched.inspect_err(|error| self.report(offset, error))
+    }
+
+    /// Whether a read has met damage in a part that the log still has.
+    pub fn is_damaged(&self) -> bool {
+        self.damaged_at.get().is_some_and(|offset| offset >= self.first_offset())
+    }
+
+    fn report(&self, offset: Offset, error: &ReadError) {
+        if matches!(error, ReadError::OutOfRange | ReadError::Unavailable(_)) {
+            return;
+        }
+        // Consumers retry without end, so once is enough.
+        if !self.reported_read_error.replace(true) {
+            tracing::error!("cannot read {:?}: {error}", self.dir);
+        }
+        // A bad sector or a missing file is as good as a bad batch.
+        self.damaged_at.update(|known| known.max(Some(offset)));
+        self.shared.note_damage(self.id);
     }
 
     async fn read_with_aborts(

@@ -34,7 +34,7 @@ use super::{
 };
 use crate::{
     LogSpec, StorageError,
-    directory::{self, ABORT_INDEX, LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
+    directory::{self, ABORT_INDEX, DAMAGE_FILE, LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
     store::Shared,
     window::Window,
 };
@@ -74,6 +74,7 @@ impl Log {
             files: Budget::new(usize::MAX),
             cold_cursor: Cell::new(None),
             reported_read_error: Cell::new(false),
+            damaged_at: Cell::new(None),
             may_use_reserve: Cell::new(false),
             closed: Cell::new(false),
             progress: Default::default(),
@@ -104,7 +105,13 @@ async fn recover(
     let (mut checkpoint, mut head, mut entries) = (None, Head::default(), Vec::new());
     if directory::claim(disk, dir, spec.id).await? {
         checkpoint = Checkpoint::read(disk, &dir.join(CHECKPOINT_FILE)).await?;
-        let found = disk.list(dir).await?;
+        let found = disk.list(dir).await.map_err(StorageError::unreadable(dir))?;
+        if file_bytes(&found, DAMAGE_FILE).is_some() {
+            let reason = disk.read(&dir.join(DAMAGE_FILE), 0..4096).await.unwrap_or_default();
+            let reason = String::from_utf8_lossy(&reason);
+            let remedy = format!("remove {DAMAGE_FILE} to go on without the newest records");
+            return Err(StorageError::damaged(dir, format!("{reason}; {remedy}")));
+        }
         if let Some(&(newest, _)) = directory::segments(&found).last() {
             disk.wait_for_writers(&dir.join(segment_file_name(newest, LOG))).await?;
             head = Head::recover(disk, dir, &found).await?;
@@ -197,14 +204,17 @@ async fn scan(
         Some(_) => base_offset == end_offset,
         None => base_offset >= end_offset,
     };
+    let unreadable = StorageError::unreadable(path);
     let found_debris = loop {
         let position = u64::from(state.active().size);
-        let Some(header) = window.get(position, HEADER_BYTES).await? else { break false };
+        let header = window.get(position, HEADER_BYTES).await.map_err(&unreadable)?;
+        let Some(header) = header else { break false };
         let size = match batch::peek(header) {
             Some((size, offsets)) if is_next(offsets.start, state.end_offset) => size,
             _ => break header.iter().any(|&byte| byte != 0),
         };
-        let batch = window.get(position, size).await?.and_then(|bytes| Batch::first(bytes).ok());
+        let bytes = window.get(position, size).await.map_err(&unreadable)?;
+        let batch = bytes.and_then(|bytes| Batch::first(bytes).ok());
         match batch.filter(|batch| batch.leader_epoch() <= spec.leader_epoch) {
             Some(batch) if batch.crc_matches() && state.may_be_followed_by(&batch) => {
                 state.replay(&batch, &spec.config, now_ms)

@@ -25,7 +25,11 @@ impl Log {
             return Ok(());
         }
         // The segments must reach the start by themselves, whatever a crash does to the journal.
-        self.flush(Chores { sync: true, checkpoint: self.has_rolled(), ..Chores::default() }).await;
+        // Settled ones do, and on a full disk a flush may be waiting for this very deletion.
+        if offset > self.settled_end.get() {
+            let checkpoint = self.has_rolled();
+            self.flush(Chores { sync: true, checkpoint, ..Chores::default() }).await;
+        }
         self.check_upkeep()?;
         let mut head = Head::of(&self.state.borrow());
         head.bounds.start = offset;
@@ -44,7 +48,7 @@ impl Log {
         if end == self.end_offset() && end > self.state.borrow().active().base_offset {
             self.state.borrow_mut().roll();
         }
-        if self.has_rolled() {
+        if self.has_rolled() && end > self.settled_end.get() {
             self.flush(Chores { checkpoint: true, ..Chores::default() }).await;
         }
         self.raise_start(end).await?;

@@ -12,6 +12,7 @@ use super::{
 };
 use crate::{
     Durability, directory,
+    reserve::is_lack_of_space,
     window::{align_down, align_up, read_range},
 };
 
@@ -64,6 +65,7 @@ impl Log {
         let mut writer = self.writer.lock().await;
         if self.availability().is_ok()
             && let Err(error) = self.flush_locked(&mut writer, chores).await
+            && !(self.closed.get() && is_lack_of_space(&error))
         {
             self.shared.fail(&error);
         }
@@ -196,8 +198,18 @@ impl Log {
                 padding.fill(0);
             })
         };
+        let persist = async |start: u64| {
+            while let Err(error) = write(start).await {
+                // Its deletion waits for this, and may be what makes room.
+                if self.closed.get() {
+                    return Err(error);
+                }
+                self.shared.make_room(error).await?;
+            }
+            Ok(())
+        };
         let starts = (first_block..padded_end).step_by(BYTES_PER_WRITE as usize);
-        stream::iter(starts).map(write).buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
+        stream::iter(starts).map(persist).buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
     }
 
     /// Readies the file for writes that end at `needed`.

@@ -20,10 +20,11 @@ pub async fn commit_rounds(shared: &Rc<Shared>, journal: &Journal) -> io::Result
     while shared.wait(&shared.commit_wanted, has_work).await {
         let Some(mut round) = journal.begin_round(shared).await? else { break };
         fill(shared, &mut round, direct_bytes);
-        for entry in journal.write(shared, round).await? {
-            entry.log.advance_stored(entry.end);
-            entry.log.finish_commit();
+        match journal.write(shared, &round).await {
+            Ok(()) => round.entries.iter().for_each(|entry| entry.log.advance_stored(entry.end)),
+            Err(error) => shared.make_room(error).await?,
         }
+        round.entries.iter().for_each(|entry| entry.log.finish_commit());
     }
     Ok(())
 }

@@ -11,22 +11,25 @@ use std::{
     cell::{Cell, OnceCell, RefCell},
     collections::{BTreeMap, BTreeSet, VecDeque},
     io,
+    path::Path,
     rc::{Rc, Weak},
 };
 
 pub(crate) use files::OpenSegment;
+pub use replay::Replayable;
 use ringmill_core::{
     Offset, PartitionId,
     runtime::{Priority, Runtime},
     sync::{Budget, Signal},
 };
-pub use space::Unwritten;
+pub use space::{Claim, Unwritten};
 pub(crate) use upkeep::flush_all;
 
 use crate::{
     Log, LogSpec, StorageError, StoreConfig, directory,
     journal::Journal,
     log::{Chores, ReadAhead},
+    reserve::is_lack_of_space,
 };
 
 pub struct Store {
@@ -48,6 +51,9 @@ pub(crate) struct Shared {
     /// Deleted logs whose files are still there.
     being_removed: RefCell<BTreeSet<PartitionId>>,
     removed: Signal,
+    /// Logs in which reads have met damage, until [`Store::next_damaged`] takes them.
+    damaged: RefCell<BTreeSet<PartitionId>>,
+    found_damage: Signal,
 
     to_commit: RefCell<VecDeque<Weak<Log>>>,
     pub commit_wanted: Signal,
@@ -76,7 +82,7 @@ impl Store {
     pub async fn open(
         runtime: Runtime,
         config: StoreConfig,
-        find: &dyn Fn(PartitionId) -> Option<LogSpec>,
+        find: &dyn Fn(PartitionId) -> Option<Replayable>,
     ) -> Result<Store, StorageError> {
         runtime.disk().attach(&config.dir).await?;
         let shared = Rc::new(Shared::new(runtime, config));
@@ -93,6 +99,8 @@ impl Store {
         });
         shared.spawn(Priority::Background, async |shared| shared.advance_recovery_points().await);
         shared.spawn(Priority::Background, async |shared| shared.tidy_when_idle().await);
+        shared.measure_space();
+        shared.spawn(Priority::Background, async |shared| shared.watch_for_room().await);
         Ok(Store { shared, journal, removals: Budget::new(1) })
     }
 
@@ -100,7 +108,28 @@ impl Store {
     pub async fn open_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         // The partition may have been here before, and deleted.
         self.journal.forget(&self.shared, spec.id).await;
-        self.shared.open_log(spec).await
+        self.shared.judge(self.shared.open_log(spec).await)
+    }
+
+    /// Closes a damaged log, if it is open, and opens an empty one. The files are kept aside, until
+    /// [`crate::remove_damaged`].
+    pub async fn replace_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+        let shared = &self.shared;
+        if let Some(log) = shared.find_log(spec.id) {
+            log.flush(Chores { sync: true, trim: true, checkpoint: false }).await;
+            log.release().await;
+        }
+        self.journal.forget(shared, spec.id).await;
+        shared.check_running()?;
+        let (disk, dir) =
+            (shared.runtime.disk(), directory::partition_dir(&shared.config.dir, spec));
+        match shared
+            .judge(directory::mark_damaged(disk, &dir, spec.id).await.map_err(Into::into))?
+        {
+            Some(aside) => tracing::warn!("{dir:?} is kept as {aside:?} while it is copied anew"),
+            None => shared.judge(self.remove_dir(&dir, spec.id).await)?,
+        }
+        self.open_log(spec).await
     }
 
     /// Drops the batches from the one that holds `offset` on, for good. An offset outside the log
@@ -111,6 +140,15 @@ impl Store {
     ///
     /// This closes `log` and opens another, so that no read or write from before counts afterwards.
     pub async fn truncate_log(
+        &self,
+        log: &Log,
+        spec: &LogSpec,
+        offset: Offset,
+    ) -> Result<Rc<Log>, StorageError> {
+        self.shared.judge(self.cut_and_reopen(log, spec, offset).await)
+    }
+
+    async fn cut_and_reopen(
         &self,
         log: &Log,
         spec: &LogSpec,
@@ -137,28 +175,49 @@ impl Store {
 
     /// Closes a log, if it is open, and frees its directory's name. The files go in the background.
     pub async fn delete_log(&self, spec: &LogSpec) -> Result<(), StorageError> {
-        let open = self.shared.logs.borrow().get(&spec.id).and_then(Weak::upgrade);
-        if let Some(log) = open {
+        let shared = &self.shared;
+        if let Some(log) = shared.find_log(spec.id) {
             log.release().await;
         }
-        let (shared, id) = (self.shared.clone(), spec.id);
-        let runtime = shared.runtime.clone();
-        let dir = directory::partition_dir(&self.shared.config.dir, spec);
-        if directory::read_identity(runtime.disk(), &dir).await? == Some(spec.id.topic) {
-            // An earlier directory of this partition may still have the name that this one gets.
-            shared.removed.until(|| shared.being_removed.borrow_mut().insert(id)).await;
-            let doomed = directory::mark_deleted(runtime.disk(), &dir, id).await;
-            let doomed = doomed.inspect_err(|_| shared.note_removed(id))?;
-            let removals = self.removals.clone();
-            self.shared.runtime.spawn(Priority::Background, async move {
-                let _turn = removals.acquire(1).await;
-                if let Err(error) = runtime.disk().remove_dir(&doomed).await {
-                    tracing::warn!("{error}; the next start tries again");
-                }
-                shared.note_removed(id);
-            });
+        let dir = directory::partition_dir(&shared.config.dir, spec);
+        if directory::read_identity(shared.runtime.disk(), &dir).await? == Some(spec.id.topic) {
+            shared.judge(self.remove_dir(&dir, spec.id).await)?;
         }
         Ok(())
+    }
+
+    async fn remove_dir(&self, dir: &Path, id: PartitionId) -> Result<(), StorageError> {
+        let (shared, removals) = (self.shared.clone(), self.removals.clone());
+        // An earlier directory of this partition may still have the name that this one gets.
+        shared.removed.until(|| shared.being_removed.borrow_mut().insert(id)).await;
+        let doomed = directory::mark_deleted(shared.runtime.disk(), dir, id).await;
+        let doomed = doomed.inspect_err(|_| shared.note_removed(id))?;
+        self.shared.runtime.spawn(Priority::Background, async move {
+            let _turn = removals.acquire(1).await;
+            if let Err(error) = shared.runtime.disk().remove_dir(&doomed).await {
+                tracing::warn!("{error}; the next start tries again");
+            }
+            shared.note_removed(id);
+        });
+        Ok(())
+    }
+
+    /// A log in which a read has met damage. `None` once the store has stopped.
+    pub async fn next_damaged(&self) -> Option<PartitionId> {
+        let shared = &self.shared;
+        let is_running =
+            shared.wait(&shared.found_damage, || !shared.damaged.borrow().is_empty()).await;
+        shared.damaged.borrow_mut().pop_first().filter(|_| is_running)
+    }
+
+    /// Whether the disk was down to `min_free_bytes` when it was last measured.
+    pub fn is_full(&self) -> bool {
+        self.shared.space.is_full.get()
+    }
+
+    /// Waits until [`Store::is_full`] is no longer `known`. False once the store has stopped.
+    pub async fn until_fullness_changes(&self, known: bool) -> bool {
+        self.shared.wait(&self.shared.space.fullness_changed, || self.is_full() != known).await
     }
 
     /// False once it has failed, or begun to close.
@@ -194,6 +253,8 @@ impl Shared {
             logs: Default::default(),
             being_removed: Default::default(),
             removed: Default::default(),
+            damaged: Default::default(),
+            found_damage: Default::default(),
             to_commit: Default::default(),
             commit_wanted: Default::default(),
             to_write: Default::default(),
@@ -226,6 +287,36 @@ impl Shared {
             self.winding_down.notify();
             self.open_logs().iter().for_each(|log| log.wake_waiters());
         }
+    }
+
+    /// For a change that concerns one log. If the fault lies with its path, the other logs go on.
+    pub fn note_failed_change(&self, error: &io::Error) {
+        use io::ErrorKind::*;
+        let is_own = matches!(
+            error.kind(),
+            NotFound
+                | AlreadyExists
+                | PermissionDenied
+                | NotADirectory
+                | IsADirectory
+                | DirectoryNotEmpty
+                | InvalidFilename
+        );
+        if !is_own && !is_lack_of_space(error) {
+            self.fail(error);
+        }
+    }
+
+    fn judge<T>(&self, outcome: Result<T, StorageError>) -> Result<T, StorageError> {
+        if let Err(StorageError::Io(error)) = &outcome {
+            self.note_failed_change(error);
+        }
+        outcome
+    }
+
+    pub fn note_damage(&self, id: PartitionId) {
+        self.damaged.borrow_mut().insert(id);
+        self.found_damage.notify();
     }
 
     /// Waits for `condition`. False if the task that asks should end instead.
@@ -303,6 +394,10 @@ impl Shared {
         self.removed.notify();
     }
 
+    fn find_log(&self, id: PartitionId) -> Option<Rc<Log>> {
+        self.logs.borrow().get(&id)?.upgrade()
+    }
+
     fn open_logs(&self) -> Vec<Rc<Log>> {
         self.logs.borrow().values().filter_map(Weak::upgrade).collect()
     }
@@ -328,6 +423,8 @@ impl Shared {
             &self.checkpoint_wanted,
             &self.journal_changed,
             &self.became_busy,
+            &self.found_damage,
+            &self.space.fullness_changed,
         ];
         signals.into_iter().for_each(Signal::notify);
     }

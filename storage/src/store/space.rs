@@ -1,4 +1,4 @@
-//! Refuses appends before the disk is full, since a failed write takes the directory offline.
+//! Refuses appends before the disk is full, so that all that was taken can be written.
 
 use std::{
     cell::Cell,
@@ -15,10 +15,14 @@ use crossbeam_utils::CachePadded;
 use ringmill_core::{
     ShardId,
     runtime::{DirectFile, Disk, Tick},
+    sync::Signal,
 };
 
 use super::Shared;
-use crate::AppendError;
+use crate::{
+    AppendError,
+    reserve::{Need, is_lack_of_space},
+};
 
 /// An append measures free space again if the last measurement is this far or this long ago.
 const MEASURE_AFTER_BYTES: u64 = 8 << 20;
@@ -47,6 +51,17 @@ impl Unwritten {
     }
 }
 
+/// How far below `min_free_bytes` an append may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Claim {
+    /// Not at all.
+    Records,
+    /// Down to a half: offset commits, without which consumers could not go on, and the like.
+    Coordination,
+    /// Down to a quarter: what ends a transaction, without which retention could not make room.
+    Ending,
+}
+
 #[derive(Default)]
 pub struct Space {
     /// What this shard may still take, as of the last measurement.
@@ -54,27 +69,47 @@ pub struct Space {
     /// Asked for since then, whether granted or not.
     asked: Cell<u64>,
     expires_at: Cell<Tick>,
-    is_full: Cell<bool>,
-    /// Whether half of `min_free_bytes` is still there.
-    has_reserve: Cell<bool>,
+    /// The free bytes that no appended batch has a claim on.
+    unclaimed: Cell<u64>,
+    pub is_full: Cell<bool>,
+    pub fullness_changed: Signal,
 }
 
 impl Shared {
     /// Whether this succeeds does not depend on `bytes`, or a small batch could overtake a large one.
-    pub fn reserve_space(&self, bytes: u64) -> Result<(), AppendError> {
+    pub fn reserve_space(&self, claim: Claim, bytes: u64) -> Result<(), AppendError> {
         let space = &self.space;
         if space.asked.get() >= MEASURE_AFTER_BYTES || self.runtime.now() >= space.expires_at.get()
         {
             self.measure_space();
         }
         let before = space.asked.replace(space.asked.get() + bytes);
-        if before < space.granted.get() { Ok(()) } else { Err(AppendError::DiskFull) }
+        let fits = before < space.granted.get()
+            || match claim {
+                Claim::Records => false,
+                Claim::Coordination => space.unclaimed.get() > self.config.min_free_bytes / 2,
+                Claim::Ending => space.unclaimed.get() > self.config.min_free_bytes / 4,
+            };
+        if fits { Ok(()) } else { Err(AppendError::DiskFull) }
     }
 
-    /// For the small writes that end transactions, without which retention could not make room.
-    pub fn reserve_space_urgently(&self, bytes: u64) -> Result<(), AppendError> {
-        self.reserve_space(bytes)
-            .or_else(|full| self.space.has_reserve.get().then_some(()).ok_or(full))
+    /// Completes when a write of records that has failed with `error` is worth repeating.
+    pub async fn make_room(&self, error: io::Error) -> io::Result<()> {
+        if self.has_failed() {
+            return Err(error);
+        }
+        self.measure_space();
+        self.config.reserve.make_room(&self.runtime, Need::Records, error).await
+    }
+
+    /// Appends measure for themselves. But once they are refused, they may stay away.
+    pub(super) async fn watch_for_room(&self) {
+        let (space, runtime) = (&self.space, &self.runtime);
+        while self.wait(&space.fullness_changed, || space.is_full.get()).await {
+            let ended = self.wait(&space.fullness_changed, || false);
+            runtime.until(runtime.now() + MEASURE_AFTER, ended).await;
+            self.measure_space();
+        }
     }
 
     /// Whether there is so much room that `bytes` may go to something that is only nice to have.
@@ -83,7 +118,7 @@ impl Shared {
         4 * bytes < self.space.granted.get()
     }
 
-    /// Makes `file` `needed + extra` bytes long if `extra` can be spared, and says whether it did.
+    /// Makes `file` `needed + extra` bytes long if `extra` can be spared, and says whether it tried.
     pub async fn preallocate(
         &self,
         file: &dyn DirectFile,
@@ -98,20 +133,19 @@ impl Shared {
         unwritten.update(shard, |count| count + extra);
         let allocated = file.allocate(needed + extra).await;
         unwritten.update(shard, |count| count - extra);
-        allocated.map(|()| true)
+        // It may have got a part, so the caller must trim the file all the same.
+        allocated.or_else(|error| if is_lack_of_space(&error) { Ok(()) } else { Err(error) })?;
+        Ok(true)
     }
 
-    fn measure_space(&self) {
+    pub(super) fn measure_space(&self) {
         let (config, space) = (&self.config, &self.space);
-        let reserve = config.min_free_bytes / 2;
-        let spare = config.unwritten.spare_bytes(
-            self.runtime.disk(),
-            &config.dir,
-            config.min_free_bytes - reserve,
-        );
-        let spare = spare.inspect_err(|error| self.fail(error)).unwrap_or(0);
-        space.has_reserve.set(spare > 0);
-        space.granted.set(spare.saturating_sub(reserve) / config.shard_count as u64);
+        let unclaimed = config.unwritten.spare_bytes(self.runtime.disk(), &config.dir, 0);
+        let unclaimed = unclaimed.inspect_err(|error| self.fail(error)).unwrap_or(0);
+        space.unclaimed.set(unclaimed);
+        space
+            .granted
+            .set(unclaimed.saturating_sub(config.min_free_bytes) / config.shard_count as u64);
         space.asked.set(0);
         space.expires_at.set(self.runtime.now() + MEASURE_AFTER);
 
@@ -121,7 +155,8 @@ impl Shared {
                 tracing::error!("{dir:?} is down to ringmill.min.free.bytes: refusing writes")
             }
             (true, false) => tracing::info!("there is room in {dir:?} again: taking writes"),
-            _ => {}
+            _ => return,
         }
+        space.fullness_changed.notify();
     }
 }

@@ -195,8 +195,18 @@ fn a_crash_or_a_disk_error_at_any_step_loses_no_key_and_brings_none_back() {
 
 /// A batch that fills a segment, so that the next one starts another.
 pub async fn put(node: &Node, key: u8, value: Option<&[u8]>, producer: Option<ProducerStamp>) {
-    let (mut builder, now_ms) = (BatchBuilder::default(), node.runtime.wall_clock_ms());
-    builder.push(now_ms, Some(&[key]), value, &[(b"padding", Some(&[0; 1600]))]);
+    put_at(node, node.runtime.wall_clock_ms(), key, value, producer).await
+}
+
+pub async fn put_at(
+    node: &Node,
+    timestamp: i64,
+    key: u8,
+    value: Option<&[u8]>,
+    producer: Option<ProducerStamp>,
+) {
+    let mut builder = BatchBuilder::default();
+    builder.push(timestamp, Some(&[key]), value, &[(b"padding", Some(&[0; 1600]))]);
     rig::store(&node.logs[0], &builder.finish(Codec::None, producer)).await;
     rig::settle(node).await;
 }

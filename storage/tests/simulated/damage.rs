@@ -4,7 +4,7 @@ use ringmill_core::{
     Offset,
     runtime::sim::{Crash, Simulation},
 };
-use ringmill_storage::ReadError;
+use ringmill_storage::{ReadError, remove_damaged};
 
 use crate::rig::{self, ALL, Setup, batch, store};
 
@@ -50,8 +50,8 @@ fn batches_after_restart(simulation: &Simulation) -> usize {
 
 #[test]
 fn a_bad_batch_is_not_served_and_its_neighbours_are() {
-    // The base offset, the length, the magic and a record.
-    for byte in [7, 9, 16, 200] {
+    // The base offset, the length, the leader epoch, the magic and a record.
+    for byte in [7, 9, 15, 16, 200] {
         let simulation = closed_log();
         edit(&simulation, FIRST_SEGMENT, |bytes| bytes[370 * 10 + byte] ^= 1);
         Setup::default().run(&simulation, async |node| {
@@ -62,6 +62,8 @@ fn a_bad_batch_is_not_served_and_its_neighbours_are() {
                 Err(ReadError::Damaged(Offset(10)))
             ));
             assert!(!rig::read(log, Offset(14), ALL).await.unwrap().is_empty());
+            assert!(log.is_damaged());
+            assert_eq!(node.stores[0].next_damaged().await, Some(log.id()));
         });
     }
 }
@@ -132,6 +134,13 @@ fn a_journal_that_does_not_continue_its_log_stops_the_start() {
     edit(&simulation, FIRST_SEGMENT, |bytes| bytes[100] ^= 1);
     let error = Setup::default().start_error(&simulation);
     assert!(error.contains("ends at offset 0, and the journal goes on from 1"), "{error}");
+
+    // If another broker has the records, only that log stays shut, even once the journal is gone.
+    for has_other_copy in [true, false] {
+        simulation.restart(Crash::PowerLoss);
+        let error = Setup { has_other_copy, ..Setup::default() }.start_error(&simulation);
+        assert!(error.contains("remove ringmill-damage to go on"), "{error}");
+    }
 }
 
 #[test]
@@ -140,4 +149,29 @@ fn a_leader_epoch_that_never_was_is_damage() {
     edit(&simulation, CHECKPOINT, Vec::clear);
     edit(&simulation, FIRST_SEGMENT, |bytes| bytes[370 * 2 + 14] ^= 1);
     assert!(Setup::default().start_error(&simulation).contains("byte 740, offset 2, is bad"));
+}
+
+#[test]
+fn a_replaced_log_is_kept_aside_until_it_is_given_up_and_the_older_of_two_stays() {
+    let simulation = closed_log();
+    let (spec, before) = (Setup::default().spec(0), rig::read_file(&simulation, FIRST_SEGMENT));
+    let aside = format!("{}-0-damaged", spec.id.topic);
+    Setup::default().run(&simulation, async move |node| {
+        let mut logs = Vec::new();
+        for _ in 0..2 {
+            logs.push(node.stores[0].replace_log(&spec).await.unwrap());
+            let appended = store(logs.last().unwrap(), &batch(&[1], 10, None)).await;
+            assert_eq!(appended.base_offset, Offset(0));
+        }
+        rig::settle(node).await;
+    });
+    simulation.restart(Crash::PowerLoss);
+    assert_eq!(batches_after_restart(&simulation), 1);
+    for (is_replaced, expected) in [(false, before), (true, None)] {
+        let runtime = simulation.runtime();
+        simulation.run(async move {
+            remove_damaged(runtime.disk(), "/data".as_ref(), |_| is_replaced).await.unwrap()
+        });
+        assert_eq!(rig::read_file(&simulation, &FIRST_SEGMENT.replace("t-0", &aside)), expected);
+    }
 }

@@ -85,9 +85,10 @@ fn version_2_opens_whole() {
 fn this_release_writes_version_2() {
     let simulation = Simulation::new(1);
     compaction::setup(compaction::CONFIG).run(&simulation, async |node| {
-        for (base_sequence, key) in (0..).zip([1, 2, 2, 3]) {
+        // With the timestamps that the golden files hold.
+        for (base_sequence, (key, ms)) in (0..).zip([(1, 85), (2, 3098), (2, 6098), (3, 9099)]) {
             let stamp = ProducerStamp { id: ProducerId(42), epoch: 3, base_sequence };
-            compaction::put(node, key, Some(b"v"), Some(stamp)).await;
+            compaction::put_at(node, 1_800_000_000_000 + ms, key, Some(b"v"), Some(stamp)).await;
         }
         node.logs[0].raise_start(Offset(1)).await.unwrap();
         node.logs[0].compact(&|| compaction::ROOMY).await;

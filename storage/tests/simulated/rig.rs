@@ -11,7 +11,7 @@ use ringmill_core::{
 };
 use ringmill_storage::{
     AppendError, Appended, Durability, Log, LogConfig, LogSpec, Reach::HighWatermark, ReadError,
-    ReadLimit, Retain, StorageError, Store, StoreConfig, Unwritten,
+    ReadLimit, Replayable, Reserve, Retain, StorageError, Store, StoreConfig, Unwritten,
 };
 
 pub const ALL: ReadLimit = ReadLimit { max_bytes: usize::MAX, at_least_one: true };
@@ -26,6 +26,7 @@ pub struct Setup {
     pub shards: usize,
     pub partitions: usize,
     pub leader_epoch: LeaderEpoch,
+    pub has_other_copy: bool,
     pub store: StoreConfig,
     pub log: LogConfig,
 }
@@ -36,6 +37,7 @@ impl Default for Setup {
             shards: 1,
             partitions: 1,
             leader_epoch: LeaderEpoch(0),
+            has_other_copy: false,
             store: StoreConfig {
                 dir: "/data".into(),
                 shard: ShardId(0),
@@ -46,6 +48,7 @@ impl Default for Setup {
                 max_open_segments: 3,
                 min_free_bytes: 1 << 20,
                 unwritten: Unwritten::new(1),
+                reserve: Reserve::new("/data".as_ref(), 1 << 20),
                 producer_expiration_ms: 86_400_000,
                 direct_commit_bytes: 4000,
                 write_behind_bytes: 10_000,
@@ -81,7 +84,8 @@ impl Setup {
     pub async fn start(&self, runtime: Runtime) -> Result<Node, StorageError> {
         runtime.disk().ensure_dir(&self.store.dir).await?;
         let find = |id: PartitionId| {
-            (0..self.partitions).map(|index| self.spec(index)).find(|spec| spec.id == id)
+            let spec = (0..self.partitions).map(|index| self.spec(index)).find(|it| it.id == id)?;
+            Some(Replayable { spec, has_other_copy: self.has_other_copy })
         };
         let unwritten = Unwritten::new(self.shards);
         let open_store = |shard| {

@@ -13,6 +13,7 @@ mod kills;
 mod large_store;
 mod librdkafka;
 mod protocol;
+mod real_disk;
 mod restarts;
 mod retention;
 mod rig;

@@ -15,6 +15,7 @@ struct Facts {
     log_end: i64,
     now: Tick,
     fenced: Option<i32>,
+    is_full: bool,
 }
 
 fn ids(numbers: &[i32]) -> Vec<BrokerId> {
@@ -29,6 +30,7 @@ impl Facts {
             log_end: Offset(self.log_end),
             now: self.now,
             max_lag: Duration::from_secs(MAX_LAG_SECONDS),
+            wants_heir: self.is_full,
             active_epoch: &|id| (Some(id.0) != self.fenced).then_some(BrokerEpoch(5)),
         })
     }
@@ -43,8 +45,14 @@ impl Story {
             leader: Some(BrokerId(1)),
             ..Partition::default()
         };
-        let facts =
-            Facts { partition, min_isr: 2, log_end: 10, now: Tick::default(), fenced: None };
+        let facts = Facts {
+            partition,
+            min_isr: 2,
+            log_end: 10,
+            now: Tick::default(),
+            fenced: None,
+            is_full: false,
+        };
         Story { leader: facts.view(Leader::new), facts }
     }
 
@@ -56,6 +64,11 @@ impl Story {
 
     fn fetch(&mut self, id: i32, offset: i64) {
         assert!(self.fetch_in(5, id, offset));
+    }
+
+    fn fetch_with(&mut self, room: Room, id: i32, offset: i64) {
+        self.leader.note_upkeep(BrokerId(id), Upkeep { room, ..Upkeep::default() });
+        self.fetch(id, offset);
     }
 
     fn append(&mut self, records: i64) {
@@ -151,4 +164,40 @@ fn joining_takes_the_epochs_start_the_watermark_and_a_live_registration() {
     assert_eq!(story.limit(), 10, "the controller may have accepted it");
     story.leader.withdraw(0);
     assert_eq!(story.limit(), 15);
+}
+
+#[test]
+fn a_full_follower_leaves_at_its_first_refusal_and_stays_out_until_it_has_room() {
+    let mut story = Story::new(&[1, 2, 3]);
+    story.append(5);
+    story.fetch(2, 15);
+    story.fetch_with(Room::Scarce, 3, 10);
+    assert_eq!(story.propose(10), None, "it may still store a marker");
+    story.fetch_with(Room::Exhausted, 3, 10);
+    assert_eq!(story.propose(10), Some((ids(&[]), ids(&[3]))));
+    story.confirm(&[1, 2]);
+    assert_eq!(story.limit(), 15);
+    story.fetch_with(Room::Scarce, 3, 15);
+    assert_eq!(story.propose(15), None);
+    story.fetch_with(Room::Enough, 3, 15);
+    assert_eq!(story.propose(15), Some((ids(&[3]), ids(&[]))));
+}
+
+#[test]
+fn a_full_leader_leaves_only_if_writes_can_go_on_without_it() {
+    let mut story = Story::new(&[1, 2, 3]);
+    story.facts.is_full = true;
+    story.fetch(2, 10);
+    assert_eq!(story.propose(10), None, "nothing is known of the other");
+    story.fetch_with(Room::Scarce, 3, 10);
+    assert_eq!(story.propose(10), None);
+    story.fetch_with(Room::Enough, 3, 10);
+    assert_eq!(story.propose(10), Some((ids(&[]), ids(&[1]))));
+}
+
+#[test]
+fn a_full_follower_that_is_level_joins_an_isr_below_its_minimum() {
+    let mut story = Story::new(&[1]);
+    story.fetch_with(Room::Scarce, 2, 10);
+    assert_eq!(story.propose(10), Some((ids(&[2]), ids(&[]))));
 }

@@ -28,6 +28,7 @@ enum Abandoned {
     Read(#[from] ReadError),
     #[error(transparent)]
     Write(#[from] AppendError),
+    /// Of a write.
     #[error(transparent)]
     Io(#[from] io::Error),
     #[error("a segment would grow beyond 2 GiB")]
@@ -95,6 +96,9 @@ impl Log {
         while self.apply_retention().await.is_ok() && self.clean_end() < target {
             let _upkeep = self.upkeep.lock().await;
             let Err(cause) = Pass::new(self, config, budget).run(target).await else { continue };
+            if let Abandoned::Io(error) = &cause {
+                self.shared.note_failed_change(error);
+            }
             if self.check_upkeep().is_ok() && self.config.get().compaction.is_some() {
                 tracing::error!(
                     "cannot compact {:?}: {cause}; trying again in {RETRY_AFTER:?}",

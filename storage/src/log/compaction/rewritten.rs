@@ -10,7 +10,7 @@ use ringmill_core::{
 
 use super::Abandoned;
 use crate::{
-    Log, Mark,
+    Claim, Log, Mark,
     directory::{LOG, OFFSET_INDEX, SEGMENT_FILES, TIME_INDEX},
     log::{
         head::{self, Head},
@@ -96,7 +96,7 @@ impl<'a> Rewritten<'a> {
         if length == 0 {
             return Ok(());
         }
-        self.log.shared.reserve_space(length as u64)?;
+        self.log.shared.reserve_space(Claim::Records, length as u64)?;
         let position = u64::from(self.segment.size) - self.unwritten.len() as u64;
         let mut fill = |buffer: &mut [u8]| {
             let (data, padding) = buffer.split_at_mut(length);
@@ -113,7 +113,7 @@ impl<'a> Rewritten<'a> {
         let disk = self.log.shared.runtime.disk();
         self.write(self.unwritten.len()).await?;
         self.file.truncate(self.segment.size.into()).await?;
-        self.file.sync().await?;
+        self.log.or_fail(self.file.sync().await)?;
 
         self.segment.index_max_timestamp();
         let Segment { offset_index, time_index, .. } = &self.segment;

@@ -135,6 +135,14 @@ impl Cluster {
         self.running.remove(&id).unwrap().stop_with(Signal::TERM);
     }
 
+    /// Waits for a node to exit with an error, and gives its last line.
+    #[track_caller]
+    pub fn until_it_fails(&mut self, id: i32) -> String {
+        let mut process = self.running.remove(&id).unwrap();
+        assert_eq!(process.until_it_ends().code(), Some(1));
+        process.log().pop().unwrap()
+    }
+
     /// Runs `work` while the nodes are stopped with SIGSTOP.
     pub fn while_paused<T>(&mut self, ids: &[i32], work: impl FnOnce(&mut Cluster) -> T) -> T {
         let paused = Vec::from_iter(ids.iter().map(|id| self.running.remove_entry(id).unwrap()));
@@ -189,7 +197,9 @@ impl Cluster {
         };
         request.topics[0].replication_factor = -1;
         request.topics[0].assignments = (0..).zip(replicas).map(assignment).collect();
-        let created = self.any().call(7, &request).topics.remove(0);
+        // The last, as a test may have filled the first one's disk.
+        let asked = *self.brokers().last().unwrap();
+        let created = self.connect(asked).call(7, &request).topics.remove(0);
         assert_eq!(outcome(created.error_code, ()), Ok(()), "{:?}", created.error_message);
         self.until(&topic, "the topic", |_| true);
         Topic { id: created.topic_id, ..topic }

@@ -88,8 +88,13 @@ impl Process {
     #[track_caller]
     pub fn stop_with(&mut self, signal: Signal) {
         self.signal(signal);
-        let status = wait_for("the broker to stop", || self.child.try_wait().unwrap());
+        let status = self.until_it_ends();
         assert!(status.success(), "it ended with {status}");
+    }
+
+    #[track_caller]
+    pub fn until_it_ends(&mut self) -> ExitStatus {
+        wait_for("the broker to stop", || self.child.try_wait().unwrap())
     }
 
     pub fn proc_dir(&self) -> PathBuf {

@@ -1,0 +1,102 @@
+//! Replaces a damaged log with a copy of the leader's.
+//!
+//! 1. The replica stops fetching, so that no leader can count on what it has.
+//! 2. The controller takes it out of the ISR, if another replica stays in it, and starts an epoch.
+//! 3. Its directory is set aside, and it follows with an empty log.
+//!
+//! Until the controller agrees nothing changes, and all that is intact is still served.
+
+use std::{rc::Rc, time::Duration};
+
+use ringmill_core::PartitionId;
+
+use super::{Offline, Replica, Replicas, Watermark};
+use crate::metadata::Levels;
+
+const REPAIR_PAUSE: Duration = Duration::from_millis(500);
+
+impl Replicas {
+    /// Completes when the store stops.
+    pub(super) async fn collect_damage(self: Rc<Self>) {
+        while let Some(id) = self.store.next_damaged().await {
+            self.note_damage(id);
+        }
+    }
+
+    pub(super) fn note_damage(&self, id: PartitionId) {
+        if self.image.borrow().partition(id).is_some_and(|(_, it)| it.replicas.len() > 1) {
+            self.damaged.borrow_mut().insert(id);
+            self.changed.notify();
+        }
+    }
+
+    pub(super) async fn repair_all(self: Rc<Self>) {
+        loop {
+            self.changed.until(|| !self.damaged.borrow().is_empty()).await;
+            self.damaged.borrow_mut().retain(|&id| self.is_damaged(id));
+            let damaged = self.damaged.borrow().clone();
+            for id in damaged {
+                if self.has_source(id) && self.store.is_running() {
+                    self.repair(id).await;
+                }
+            }
+            self.runtime.sleep(REPAIR_PAUSE).await;
+        }
+    }
+
+    /// Retention or a truncation may have removed the damage.
+    fn is_damaged(&self, id: PartitionId) -> bool {
+        self.open.borrow().get(&id).map_or(self.is_offline(id), |it| it.log().is_damaged())
+    }
+
+    fn has_source(&self, id: PartitionId) -> bool {
+        let (image, own) = (self.image.borrow(), self.config.node_id);
+        image.controllers_have(Levels::STEPPING_ASIDE)
+            && image.partition(id).is_some_and(|(_, it)| it.isr.iter().any(|&other| other != own))
+    }
+
+    async fn repair(self: &Rc<Self>, id: PartitionId) {
+        let replica = self.open.borrow().get(&id).cloned();
+        replica.iter().for_each(|replica| replica.hold_fetches(true));
+        let is_agreed = self.controller.discard_replica(self.sender(), id).await.is_ok();
+        // It may have left this broker meanwhile, or have won an unclean election.
+        let own = self.config.node_id;
+        let is_out = self.image.borrow().partition(id).is_some_and(|(_, it)| {
+            it.replicas.contains(&own) && !it.isr.contains(&own) && !it.elr.contains(&own)
+        });
+        if !(is_agreed && is_out && self.damaged.borrow_mut().remove(&id)) {
+            return replica.iter().for_each(|replica| replica.hold_fetches(false));
+        }
+        self.being_replaced.set(Some(id));
+        self.replace(id).await;
+        self.being_replaced.set(None);
+        self.changed.notify();
+    }
+
+    async fn replace(self: &Rc<Self>, id: PartitionId) {
+        let replica = self.open.borrow_mut().remove(&id);
+        if let Some(replica) = &replica {
+            self.offline.borrow_mut().insert(id, replica.as_offline());
+            replica.retire();
+            replica.until_settled().await;
+        }
+        let spec = {
+            let mut offline = self.offline.borrow_mut();
+            let entry = offline.get_mut(&id).expect("a removal waits for this");
+            entry.known = Watermark::default();
+            entry.spec.clone()
+        };
+        match self.store.replace_log(&spec).await {
+            Ok(log) => {
+                let Offline { spec, state, policy, .. } =
+                    self.offline.borrow_mut().remove(&id).expect("a removal waits for this");
+                log.reconfigure(spec.config);
+                let start = log.start_offset();
+                self.open
+                    .borrow_mut()
+                    .insert(id, Replica::new(self.clone(), spec, log, start, state, policy));
+            }
+            Err(error) => tracing::error!("cannot repair {}-{}: {error}", spec.topic, id.index),
+        }
+    }
+}
