@@ -19,3 +19,5 @@ pub mod replica;
 mod tagged;
 #[cfg(test)]
 mod tests;
+
+pub use quorum::inspection::StoredMetadata;

@@ -28,10 +28,11 @@ use std::{
 
 pub use config::{CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig};
 pub use directory::{Swept, remove_damaged, sweep};
-pub use journal::missing_journals;
+pub use journal::{missing_journals, read_journals};
 pub use log::{
-    Aborted, AppendError, Appended, Fetched, Log, Mark, ProducerView, Reach, ReadError, ReadLimit,
-    Retain, TimestampMatch, Unavailable, Watch,
+    Aborted, AppendError, Appended, Fetched, Findings, Log, Mark, PartitionFiles, ProducerView,
+    Reach, ReadError, ReadLimit, Retain, SegmentEnd, TimestampMatch, Unavailable, Watch,
+    read_segment,
 };
 pub use reserve::Reserve;
 pub use store::{Claim, Replayable, Store, Unwritten};

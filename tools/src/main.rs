@@ -5,6 +5,7 @@ mod config;
 mod dev_cluster;
 mod failure;
 mod group;
+mod offline;
 mod output;
 mod properties;
 mod records;
@@ -59,6 +60,12 @@ enum Command {
     /// Describe and check the cluster, elect leaders, and move replicas
     #[command(after_help = "Example:\n  ringmill cluster health")]
     Cluster(Family<cluster::Command>),
+    /// Print or check the records in a data directory, with no broker
+    #[command(subcommand, after_help = "Example:\n  ringmill log verify ringmill-data")]
+    Log(offline::LogCommand),
+    /// Print the cluster's metadata from a data directory, with no broker
+    #[command(subcommand, after_help = "Example:\n  ringmill metadata dump ringmill-data")]
+    Metadata(offline::MetadataCommand),
     /// Print a script that completes these commands in a shell
     #[command(after_help = "Example:\n  source <(ringmill completions bash)")]
     Completions {
@@ -78,6 +85,8 @@ fn main() -> ExitCode {
         Command::Group(family) => family.run(group::run),
         Command::Config(family) => family.run(config::run),
         Command::Cluster(family) => family.run(cluster::run),
+        Command::Log(command) => offline::log(command),
+        Command::Metadata(command) => offline::metadata(command),
         Command::Completions { shell } => print_completions(shell),
     });
     failure::conclude(outcome).into()

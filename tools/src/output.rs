@@ -9,6 +9,9 @@ use anyhow::Context;
 use serde_json::{Map, Value};
 use tabwriter::TabWriter;
 
+/// A table must be held whole to be aligned, so an endless one is printed in pages.
+const PAGE_ROWS: usize = 1000;
+const PAGE_BYTES: usize = 4 << 20;
 pub const CANNOT_WRITE: &str = "cannot write to standard output";
 
 #[derive(Clone, Copy, clap::Args)]
@@ -28,6 +31,43 @@ impl Output {
     /// Reports a change, as `sentence` or as `value`.
     pub fn done(self, sentence: impl Display, value: Value) -> anyhow::Result<()> {
         if self.json { self.show(value) } else { print(&(escaped(&sentence.to_string()) + "\n")) }
+    }
+
+    pub fn rows(self) -> Rows {
+        Rows { output: self, page: Vec::new(), page_bytes: 0 }
+    }
+}
+
+/// Any number of rows, as tables or as one line of JSON each. A closed pipe is an error here.
+pub struct Rows {
+    output: Output,
+    page: Vec<Value>,
+    page_bytes: usize,
+}
+
+impl Rows {
+    /// `bytes` is the size of the user's data in it.
+    pub fn push(&mut self, bytes: usize, row: Value) -> anyhow::Result<()> {
+        self.page.push(row);
+        self.page_bytes += bytes;
+        if self.page.len() < PAGE_ROWS && self.page_bytes < PAGE_BYTES {
+            Ok(())
+        } else {
+            self.flush()
+        }
+    }
+
+    pub fn flush(&mut self) -> anyhow::Result<()> {
+        let page = std::mem::take(&mut self.page);
+        self.page_bytes = 0;
+        let text = match self.output.json {
+            true => page.iter().map(|row| format!("{row}\n")).collect(),
+            false => {
+                let rows = Vec::from_iter(page.iter().filter_map(Value::as_object));
+                align(&table(&rows).unwrap_or_default())
+            }
+        };
+        io::stdout().write_all(text.as_bytes()).context(CANNOT_WRITE)
     }
 }
 

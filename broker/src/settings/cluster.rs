@@ -13,7 +13,7 @@ use super::{
     values::Values,
 };
 
-const METADATA_DIR: &str = "ringmill-metadata";
+pub const METADATA_DIR: &str = "ringmill-metadata";
 const VOTERS: &str = "controller.quorum.voters";
 const BOOTSTRAP_SERVERS: &str = "controller.quorum.bootstrap.servers";
 

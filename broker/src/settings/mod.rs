@@ -31,7 +31,7 @@ use std::{path::PathBuf, time::Duration};
 use ringmill_core::BrokerId;
 use ringmill_storage::Durability;
 
-pub use cluster::ClusterSettings;
+pub use cluster::{ClusterSettings, METADATA_DIR};
 pub use coordinators::{CoordinatorSettings, InternalTopic};
 pub use describe::{Description, Source, Synonym};
 pub use error::{Excerpt, SettingsError};

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 use ringmill_core::{
     envelope::{EnvelopeError, Format},
-    runtime::Runtime,
+    runtime::{Disk, Runtime},
 };
 
 use crate::error::ControllerError;
@@ -44,8 +44,8 @@ pub struct LogFile {
 }
 
 /// The good frames at the start of a log.
-struct Scan<'a> {
-    bodies: Vec<&'a [u8]>,
+pub struct Scan<'a> {
+    pub bodies: Vec<&'a [u8]>,
     last_frame: u64,
     snapshot_end: usize,
     marked_end: usize,
@@ -74,13 +74,7 @@ impl LogFile {
     ) -> Result<Option<(LogFile, T)>, ControllerError> {
         let mut file = LogFile::empty(runtime, directory);
         let disk = file.runtime.disk();
-        let mark_path = directory.join(MARK_NAME);
-        let mark = disk.read_file(&mark_path).await?;
-        let Some(log) = disk.read_file(&file.path).await? else {
-            return mark.map_or(Ok(None), |_| Err(ControllerError::LogMissing { path: file.path }));
-        };
-        let marked = read_mark(&mark.unwrap_or_default())
-            .map_err(|error| ControllerError::unreadable(&mark_path, error))?;
+        let Some((log, marked)) = read(disk, directory).await? else { return Ok(None) };
         let scan =
             scan(&log, marked).map_err(|reason| ControllerError::unreadable(&file.path, reason))?;
         let parsed = parse(&scan.bodies)?;
@@ -149,6 +143,21 @@ impl LogFile {
     }
 }
 
+/// The log's bytes, if there is one, and the frame that is marked as synced.
+pub async fn read(
+    disk: &dyn Disk,
+    directory: &Path,
+) -> Result<Option<(Vec<u8>, Option<u64>)>, ControllerError> {
+    let (path, mark_path) = (directory.join(LOG_NAME), directory.join(MARK_NAME));
+    let mark = disk.read_file(&mark_path).await?;
+    let Some(log) = disk.read_file(&path).await? else {
+        return mark.map_or(Ok(None), |_| Err(ControllerError::LogMissing { path }));
+    };
+    let marked = read_mark(&mark.unwrap_or_default())
+        .map_err(|error| ControllerError::unreadable(&mark_path, error))?;
+    Ok(Some((log, marked)))
+}
+
 /// The mark fits one sector, so a crash leaves it old, new or blank.
 fn read_mark(mut bytes: &[u8]) -> Result<Option<u64>, EnvelopeError> {
     if bytes.iter().all(|&byte| byte == 0) {
@@ -157,7 +166,7 @@ fn read_mark(mut bytes: &[u8]) -> Result<Option<u64>, EnvelopeError> {
     take_frame(MARK, &mut bytes).map(|(number, _)| Some(number))
 }
 
-fn scan(log: &[u8], marked: Option<u64>) -> Result<Scan<'_>, String> {
+pub fn scan(log: &[u8], marked: Option<u64>) -> Result<Scan<'_>, String> {
     let mut rest = log;
     let (last_frame, snapshot) =
         take_frame(SNAPSHOT, &mut rest).map_err(|error| format!("in its snapshot, {error}"))?;

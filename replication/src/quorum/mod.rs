@@ -3,6 +3,7 @@
 //! Messages and ticks go in through plain calls. [`Quorum::advance`] then does the I/O that they
 //! have made necessary, in the order that Raft demands. The members are part of the image.
 
+pub mod inspection;
 pub mod items;
 mod log_file;
 mod store;

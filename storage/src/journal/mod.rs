@@ -15,7 +15,7 @@ use std::{
 };
 
 use futures_util::lock::Mutex;
-pub use reader::{find, missing_journals, read};
+pub use reader::{find, missing_journals, read, read_journals};
 use ringmill_core::{
     PartitionId,
     runtime::{Access, BLOCK_BYTES, DirectFile},

@@ -8,6 +8,7 @@ use std::{
 
 use ringmill_core::{
     PartitionId,
+    batch::Batch,
     envelope::EnvelopeError,
     runtime::{Access, BLOCK_BYTES, Disk},
 };
@@ -39,10 +40,37 @@ pub async fn find(shared: &Shared) -> Result<Found, StorageError> {
     let (disk, config) = (shared.runtime.disk(), &shared.config);
     let dir = config.dir.join(DIR);
     disk.ensure_dir(&dir).await?;
+    find_in(disk, &dir, |shard| shard % config.shard_count == config.shard.0).await
+}
+
+/// Passes on each batch in the journals of all shards, for a look at a stopped broker's files.
+pub async fn read_journals(
+    disk: &dyn Disk,
+    root: &Path,
+    mut visit: impl FnMut(PartitionId, &Batch<'_>),
+) -> Result<(), StorageError> {
+    if disk.list(root).await?.iter().all(|entry| entry.name != DIR) {
+        return Ok(());
+    }
+    for files in find_in(disk, &root.join(DIR), |_| true).await?.values() {
+        let apply = async |id, batches: &[u8], _| {
+            Batch::all(batches).for_each(|batch| visit(id, &batch));
+            Ok(())
+        };
+        read(disk, files, apply).await?;
+    }
+    Ok(())
+}
+
+async fn find_in(
+    disk: &dyn Disk,
+    dir: &Path,
+    is_wanted: impl Fn(usize) -> bool,
+) -> Result<Found, StorageError> {
     let mut found = Found::new();
-    for entry in disk.list(&dir).await? {
+    for entry in disk.list(dir).await? {
         let Some((shard, number)) = parse_file_name(&entry.name) else { continue };
-        if shard % config.shard_count != config.shard.0 {
+        if !is_wanted(shard) {
             continue;
         }
         let path = dir.join(entry.name);

@@ -92,9 +92,7 @@ impl Head {
         dir: &Path,
         entries: &[DirEntry],
     ) -> Result<Head, StorageError> {
-        let has_head = entries.iter().any(|entry| entry.name == FILE);
-        let head =
-            if has_head { Head::read(disk, &dir.join(FILE)).await? } else { Head::default() };
+        let head = Head::find(disk, dir, entries).await?;
         let changes = head.unfinished(entries);
         if changes.is_empty() {
             return Ok(head);
@@ -109,6 +107,16 @@ impl Head {
         }
         disk.sync_dir(dir).await?;
         Ok(head)
+    }
+
+    /// A log that has lost nothing has no such file.
+    pub async fn find(
+        disk: &dyn Disk,
+        dir: &Path,
+        entries: &[DirEntry],
+    ) -> Result<Head, StorageError> {
+        let has_head = entries.iter().any(|entry| entry.name == FILE);
+        if has_head { Head::read(disk, &dir.join(FILE)).await } else { Ok(Head::default()) }
     }
 
     async fn read(disk: &dyn Disk, path: &Path) -> Result<Head, StorageError> {
@@ -126,7 +134,7 @@ impl Head {
     }
 
     /// Each file that is to be renamed, or else removed.
-    fn unfinished<'a>(&self, entries: &'a [DirEntry]) -> Vec<(&'a str, Option<String>)> {
+    pub fn unfinished<'a>(&self, entries: &'a [DirEntry]) -> Vec<(&'a str, Option<String>)> {
         let is_replaced = |base: Offset| {
             base < self.bounds.compacted_end
                 && self.compacted.binary_search_by_key(&base, |it| it.base_offset).is_err()

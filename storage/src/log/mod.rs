@@ -6,6 +6,7 @@ mod cold;
 mod compaction;
 mod head;
 mod index;
+mod inspection;
 mod producers;
 mod reading;
 mod recovery;
@@ -31,6 +32,7 @@ pub use aborts::Aborted;
 use bytes::{Bytes, BytesMut};
 pub(crate) use cold::ReadAhead;
 use futures_util::lock::Mutex;
+pub use inspection::{Findings, PartitionFiles, SegmentEnd, read_segment};
 pub use producers::ProducerView;
 pub use reading::{Fetched, Reach, ReadError, ReadLimit};
 use ringmill_core::{

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod groups;
+mod offline;
 mod quick_start;
 mod records;
 mod topics;

@@ -1,0 +1,45 @@
+//! Reads a controller's metadata log without opening it for writing.
+
+use std::path::Path;
+
+use raft::{GetEntriesContext, Storage};
+use ringmill_core::{BrokerId, runtime::Disk};
+
+use super::{items, log_file, store::Store};
+use crate::{error::ControllerError, metadata::Image};
+
+/// What one controller's disk says.
+pub struct StoredMetadata {
+    pub node_id: BrokerId,
+    /// The latest that it has heard of. A log does not say who won it.
+    pub term: u64,
+    pub voted_for: Option<BrokerId>,
+    /// Later entries may be committed too, since that is not synced at once.
+    pub committed_index: u64,
+    /// With all entries applied.
+    pub image: Image,
+}
+
+impl StoredMetadata {
+    /// `None` if `directory` holds no log.
+    pub async fn read(disk: &dyn Disk, directory: &Path) -> Result<Option<Self>, ControllerError> {
+        let path = directory.join(log_file::LOG_NAME);
+        let unreadable = |reason| ControllerError::unreadable(&path, reason);
+        let Some((log, marked)) = log_file::read(disk, directory).await? else { return Ok(None) };
+        let store = Store::recover(&log_file::scan(&log, marked).map_err(unreadable)?.bodies);
+        let store = store.map_err(unreadable)?;
+        let mut image = Image::clone(&store.image);
+        let (first, end) = (store.first_index()?, store.last_index()? + 1);
+        for entry in store.entries(first, end, None, GetEntriesContext::empty(false))? {
+            image.apply(entry.index, items::records_of(&entry)).map_err(unreadable)?;
+        }
+        let chosen = image.members().iter().find(|it| it.raft_id == store.hard_state.vote);
+        Ok(Some(StoredMetadata {
+            node_id: store.owner.node_id,
+            term: store.hard_state.term,
+            voted_for: chosen.map(|member| member.node_id),
+            committed_index: store.hard_state.commit,
+            image,
+        }))
+    }
+}

@@ -1,0 +1,135 @@
+//! `ringmill log` and `ringmill metadata`, which read a data directory and never write to it.
+
+mod disk;
+mod dump;
+mod metadata;
+mod verify;
+
+use std::{
+    fs::{File, TryLockError},
+    path::{Path, PathBuf},
+};
+
+use futures_lite::future::block_on;
+use ringmill_broker::settings::METADATA_DIR;
+use ringmill_core::{PartitionId, TopicId, runtime::Disk};
+
+use self::disk::ReadOnlyDisk;
+use crate::{
+    failure::Exit,
+    output::{Output, note},
+};
+
+const DISK: &dyn Disk = &ReadOnlyDisk;
+
+#[derive(clap::Subcommand)]
+pub enum LogCommand {
+    /// List the batches or the records of a segment, a partition or a data directory
+    #[command(after_help = "Examples:
+  ringmill log dump ringmill-data/orders-0
+  ringmill log dump --print-data-log --files ringmill-data/orders-0/00000000000000000000.log")]
+    Dump(dump::Arguments),
+
+    /// Check every record, index and journal. Exits with 5 if anything is damaged
+    #[command(after_help = "Example:\n  ringmill log verify ringmill-data")]
+    Verify {
+        /// A data directory, or one partition's
+        #[arg(value_name = "DIR")]
+        dir: PathBuf,
+
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+#[derive(clap::Subcommand)]
+pub enum MetadataCommand {
+    /// Show the brokers, controllers, topics, ISRs and settings that a controller has stored
+    #[command(after_help = "Example:\n  ringmill metadata dump ringmill-data --json")]
+    Dump {
+        /// A controller's data directory
+        #[arg(value_name = "DIR")]
+        dir: PathBuf,
+
+        #[command(flatten)]
+        output: Output,
+    },
+}
+
+pub fn log(command: LogCommand) -> anyhow::Result<()> {
+    match command {
+        LogCommand::Dump(arguments) => block_on(dump::run(arguments)),
+        LogCommand::Verify { dir, output } => block_on(verify::run(&dir, output)),
+    }
+}
+
+pub fn metadata(MetadataCommand::Dump { dir, output }: MetadataCommand) -> anyhow::Result<()> {
+    block_on(metadata::run(&dir, output))
+}
+
+/// What a directory that the user names stands for.
+struct Scope {
+    /// The data directory.
+    root: PathBuf,
+    is_whole: bool,
+    partitions: Vec<PartitionDir>,
+}
+
+struct PartitionDir {
+    path: PathBuf,
+    name: String,
+    index: i32,
+}
+
+impl Scope {
+    async fn of(dir: &Path) -> anyhow::Result<Scope> {
+        let dir = &existing(dir)?;
+        if !dir.is_dir() {
+            return Err(Exit::Usage.because(format!("{dir:?} is not a directory")));
+        }
+        let entries = DISK.list(dir).await?;
+        let subdirs = entries.iter().filter(|entry| entry.file_bytes.is_none());
+        let mut partitions =
+            Vec::from_iter(subdirs.filter_map(|it| PartitionDir::at(dir.join(&it.name))));
+        partitions.sort_by(|a, b| (a.topic(), a.index).cmp(&(b.topic(), b.index)));
+        let is_ours = entries.iter().any(|entry| entry.name == METADATA_DIR);
+        let scope = match PartitionDir::at(dir.clone()) {
+            _ if is_ours || !partitions.is_empty() => {
+                Scope { root: dir.clone(), is_whole: true, partitions }
+            }
+            Some(partition) => {
+                let root = dir.parent().unwrap_or(dir).to_owned();
+                Scope { root, is_whole: false, partitions: vec![partition] }
+            }
+            None => {
+                let reason = format!("{dir:?} is neither a data directory nor a partition's");
+                return Err(Exit::NotFound.because(reason));
+            }
+        };
+        let lock = File::open(&scope.root).map(|root| root.try_lock_shared());
+        if let Ok(Err(TryLockError::WouldBlock)) = lock {
+            note("a broker is running here, and a file that it changes meanwhile may look damaged");
+        }
+        Ok(scope)
+    }
+}
+
+impl PartitionDir {
+    fn at(path: PathBuf) -> Option<PartitionDir> {
+        let name = path.file_name()?.to_str()?.to_owned();
+        let index = name.rsplit_once('-')?.1.parse().ok()?;
+        Some(PartitionDir { path, name, index })
+    }
+
+    fn topic(&self) -> &str {
+        self.name.rsplit_once('-').unwrap_or_default().0
+    }
+
+    fn id(&self, topic: TopicId) -> PartitionId {
+        PartitionId { topic, index: self.index }
+    }
+}
+
+fn existing(path: &Path) -> anyhow::Result<PathBuf> {
+    path.canonicalize().map_err(|it| Exit::NotFound.because(format!("cannot read {path:?}: {it}")))
+}

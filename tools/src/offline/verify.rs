@@ -1,0 +1,78 @@
+//! `ringmill log verify`.
+
+use std::{collections::BTreeMap, path::Path};
+
+use ringmill_storage::{Findings, PartitionFiles, read_journals};
+use serde_json::json;
+
+use super::{DISK, Scope};
+use crate::{
+    failure::Exit,
+    output::{Output, counted},
+};
+
+pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
+    let scope = Scope::of(dir).await?;
+    let (mut partitions, mut places) = (Vec::new(), BTreeMap::new());
+    for partition in &scope.partitions {
+        let findings = match PartitionFiles::open(DISK, &partition.path).await {
+            Ok(files) => {
+                places.extend(files.topic.map(|topic| (partition.id(topic), partitions.len())));
+                files.verify(DISK).await
+            }
+            Err(error) => Findings { damage: vec![error], ..Findings::default() },
+        };
+        partitions.push((&partition.name, findings, 0));
+    }
+
+    let (mut damage, mut gaps) = (Vec::new(), BTreeMap::new());
+    let journals = read_journals(DISK, &scope.root, |id, batch| {
+        let Some(&place) = places.get(&id) else { return };
+        let (_, findings, in_journal) = &mut partitions[place];
+        if batch.base_offset() == findings.offsets.end {
+            findings.offsets.end = batch.end_offset();
+            *in_journal += if batch.is_control() { 0 } else { batch.record_count() as u64 };
+        } else if batch.base_offset() > findings.offsets.end && findings.damage.is_empty() {
+            gaps.entry(place).or_insert(batch.base_offset());
+        }
+    });
+    damage.extend(journals.await.err().map(|error| error.to_string()));
+    if scope.is_whole {
+        damage.extend(super::metadata::read(&scope.root).await.err().map(|it| it.to_string()));
+    }
+    for (place, (name, findings, _)) in partitions.iter().enumerate() {
+        damage.extend(findings.damage.iter().map(ToString::to_string));
+        damage.extend(gaps.get(&place).map(|next| {
+            format!(
+                "{name} ends at offset {}, and a journal goes on from {next}",
+                findings.offsets.end
+            )
+        }));
+    }
+
+    let rows = partitions.iter().enumerate().map(|(place, (name, findings, in_journal))| {
+        let state = match findings {
+            _ if !findings.damage.is_empty() || gaps.contains_key(&place) => "damaged",
+            Findings { is_torn: true, .. } => "torn",
+            _ => "ok",
+        };
+        json!({
+            "partition": name,
+            "state": state,
+            "start_offset": findings.offsets.start.0,
+            "end_offset": findings.offsets.end.0,
+            "records": findings.records + in_journal,
+            "only_in_journal": in_journal,
+            "bytes": findings.bytes,
+        })
+    });
+    output.show(json!({
+        "sound": damage.is_empty(),
+        "partitions": Vec::from_iter(rows),
+        "faults": Vec::from_iter(damage.iter().map(|fault| json!({"fault": fault}))),
+    }))?;
+    match damage.len() {
+        0 => Ok(()),
+        faults => Err(Exit::Unhealthy.because(format!("found {}", counted(faults, "fault")))),
+    }
+}
