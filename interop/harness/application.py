@@ -1,5 +1,6 @@
 """A program that works in the background, and that a check may kill."""
 
+import signal
 import subprocess
 from typing import Self
 
@@ -21,6 +22,12 @@ class Application:
         """Sends SIGKILL first, unless the program has exited."""
         self._kill()
         self._process = self._spawn()
+
+    def pause(self) -> None:
+        self._process.send_signal(signal.SIGSTOP)
+
+    def resume(self) -> None:
+        self._process.send_signal(signal.SIGCONT)
 
     def exit_status(self) -> int | None:
         return self._process.poll()

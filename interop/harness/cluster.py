@@ -76,6 +76,11 @@ class Cluster:
             self.serving.add(node)
         self.wait_for_brokers()
 
+    def revive(self, node: int) -> None:
+        """Starts a node, and waits until the cluster can bear the next fault."""
+        self.start(node)
+        self.wait_for_full_isrs()
+
     def stop(self, node: int) -> None:
         self.serving.remove(node)
         self.nodes[node].stop()

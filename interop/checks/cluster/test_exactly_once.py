@@ -39,11 +39,6 @@ def wait_for_progress(group: Group, goal: int, *applications: Application) -> No
     wait_until(reached, f"{goal} records are processed", POLL_SECONDS)
 
 
-def revive(cluster: Cluster, node: int) -> None:
-    cluster.start(node)
-    cluster.wait_for_full_isrs()
-
-
 def copier(cluster: Cluster, group: Group, partition: int, output: str) -> Application:
     return Application(
         *("env", "KAFKA_HEAP_OPTS=-Xmx256M -XX:TieredStopAtLevel=1", KAFKA_LAUNCHER),
@@ -83,7 +78,7 @@ def test_copier_output_equals_its_input(cluster: Cluster, topic: str) -> None:
                 else:
                     copiers[partition].restart()
             wait_for_progress(group, len(records), *copiers)
-        revive(cluster, node)
+        cluster.revive(node)
 
     copied = cluster.java.consume_committed(output, len(records))
     assert [each.value for each in copied] == [each.value for each in cluster.java.consume(topic)]
@@ -117,7 +112,7 @@ def test_streams_counts_are_exact(
                 cluster.kill(node)
                 wait_until_busy()
                 application.restart()
-                revive(cluster, node)
+                cluster.revive(node)
 
         totals = Counter(record.key[-1:] for record in cluster.java.consume(topic))
         counts = cluster.java.consume_committed(output, totals.total())

@@ -18,8 +18,10 @@ record Message(
             read.partition(), read.offset(), read.timestamp(), read.key(), read.value(), headers);
     }
 
+    /** A negative partition leaves the choice to the producer. */
     ProducerRecord<byte[], byte[]> to(String topic) {
-        var outgoing = new ProducerRecord<>(topic, partition, timestamp, key, value);
+        Integer chosen = partition < 0 ? null : partition;
+        var outgoing = new ProducerRecord<>(topic, chosen, timestamp, key, value);
         headers.forEach(header -> outgoing.headers().add(header.key(), header.value()));
         return outgoing;
     }
