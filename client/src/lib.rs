@@ -2,7 +2,11 @@
 //!
 //! It speaks only Kafka's protocol, so it works against Ringmill and against Apache Kafka. It
 //! starts no thread: a [`Producer`], a [`Consumer`] or an [`Admin`] stays on the executor that
-//! made it. Each is set up by a [`Config`] of Kafka's properties.
+//! made it. Each is set up by a [`Config`] of Kafka's properties. A program without an executor
+//! calls [`run`], or uses the clients from any thread through [`Blocking`].
+//!
+//! [`TypedProducer`] adds serializers and interceptors. The folder `examples/` has a producer, a
+//! member of a group, and exactly-once copying.
 //!
 //! ```
 //! use std::time::Duration;
