@@ -1,6 +1,6 @@
 //! Retention, DeleteRecords and compaction on every replica.
 
-use std::fs;
+use std::{fs, path::PathBuf};
 
 use super::*;
 use crate::{
@@ -74,7 +74,13 @@ fn a_follower_that_was_away_past_delete_retention_brings_no_key_back() {
     for _ in 0..5 {
         let mark = leader.produce(&topic, 0, batches::keyed("churn", Some("v"))).unwrap();
         wait_until("another pass", || {
-            leader.produce(&topic, 0, batches::keyed("churn", Some("v"))).unwrap();
+            // Only until a later value is in a closed segment, or a starved cleaner falls behind.
+            let segments = cluster.nodes[&1].setup.segments(&topic.name, 0);
+            let is_later =
+                |path: &&PathBuf| path.file_stem() > Some(format!("{mark:020}").as_ref());
+            if segments.iter().filter(is_later).count() < 2 {
+                leader.produce(&topic, 0, batches::keyed("churn", Some("v"))).unwrap();
+            }
             let next = batches::records(&leader.fetch(&topic, 0, mark).unwrap());
             next.first().is_none_or(|record| record.offset > mark)
         });

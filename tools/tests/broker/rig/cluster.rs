@@ -208,7 +208,9 @@ impl Cluster {
     /// Waits until all running brokers agree on the topic's partitions, and each of those suits.
     #[track_caller]
     pub fn until(&self, topic: &Topic, what: &str, suits: impl Fn(&View) -> bool) -> Vec<View> {
-        let mut clients = Vec::from_iter(self.brokers().into_iter().map(|id| self.connect(id)));
+        // Shards hear of a change one after the other, and take new connections in turn.
+        let to_both_shards = |id| [self.connect(id), self.connect(id)];
+        let mut clients = Vec::from_iter(self.brokers().into_iter().flat_map(to_both_shards));
         wait_for(what, || {
             let mut all = Vec::from_iter(clients.iter_mut().map(|client| client.views(topic)));
             all.dedup();
