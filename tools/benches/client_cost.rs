@@ -72,7 +72,7 @@ struct Trial<'a> {
 }
 
 fn main() {
-    let cpus = ringmill_core::runtime::uring::allowed_cpus().unwrap();
+    let cpus = ringmill_core::runtime::native::allowed_cpus().unwrap();
     pin(cpus[0]);
     let setup = Setup::new().set("ringmill.shards", 1).set("group.initial.rebalance.delay.ms", 0);
     let broker = setup.unset("ringmill.journal.bytes").start();

@@ -13,7 +13,7 @@ Exit codes:
   2    A flag, a property or a line of input is wrong
   3    No broker or controller answered in time
   4    No such topic, partition, group, broker, setting or file
-  5    The cluster is unhealthy, or the data is damaged
+  5    The cluster or the host is unhealthy, or the data is damaged
   130  Interrupted";
 
 /// Codes of Kafka's protocol.

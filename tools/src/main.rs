@@ -3,6 +3,7 @@
 mod cluster;
 mod config;
 mod dev_cluster;
+mod doctor;
 mod failure;
 mod group;
 mod offline;
@@ -36,6 +37,9 @@ enum Command {
     /// Run a cluster on this machine until Ctrl-C, to try things out
     #[command(after_help = "Example:\n  ringmill dev-cluster --brokers 4 --port 29092")]
     DevCluster(dev_cluster::Arguments),
+    /// Check whether this host suits a broker, and say how to mend it
+    #[command(after_help = "Example:\n  ringmill doctor server.properties")]
+    Doctor(doctor::Arguments),
     /// Create, list, describe, grow and delete topics
     #[command(after_help = "Example:\n  ringmill topic create --topic orders --partitions 6")]
     Topic(Family<topic::Command>),
@@ -79,6 +83,7 @@ fn main() -> ExitCode {
     let outcome = start_logging().and_then(|()| match command {
         Command::Serve(arguments) => serve::run(arguments).map(|never| match never {}),
         Command::DevCluster(arguments) => dev_cluster::run(arguments),
+        Command::Doctor(arguments) => doctor::run(arguments),
         Command::Topic(family) => family.run(topic::run),
         Command::Produce(arguments) => records::produce::run(arguments),
         Command::Consume(arguments) => records::consume::run(arguments),

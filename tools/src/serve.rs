@@ -9,7 +9,7 @@ use ringmill_broker::{
 };
 use ringmill_core::runtime::{
     host::{self, Host},
-    uring,
+    native,
 };
 
 #[derive(clap::Args)]
@@ -23,11 +23,18 @@ pub struct Arguments {
     overrides: Vec<String>,
 }
 
+impl Arguments {
+    /// Also gives the notices about keys that have no effect.
+    pub fn load(&self) -> anyhow::Result<(Settings, Vec<String>)> {
+        let read = |path| std::fs::read(path).with_context(|| format!("cannot read {path:?}"));
+        let file = self.file.as_ref().map(read).transpose()?;
+        Ok(Settings::load(file.as_deref(), &self.overrides)?)
+    }
+}
+
 pub fn run(arguments: Arguments) -> anyhow::Result<Infallible> {
-    let read = |path| std::fs::read(path).with_context(|| format!("cannot read {path:?}"));
-    let file = arguments.file.as_ref().map(read).transpose()?;
-    let (settings, notices) = Settings::load(file.as_deref(), &arguments.overrides)?;
-    uring::probe()?;
+    let (settings, mut notices) = arguments.load()?;
+    notices.extend(native::Backend::chosen()?.notice());
     notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 
     let spin_before_park = settings.spin_before_park;
@@ -36,10 +43,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Infallible> {
     host::on_stop_signal(move || _ = stop.try_send(()))?;
     abort_on_panic();
 
-    let mut cpus = uring::allowed_cpus()?.into_iter();
+    let mut cpus = native::allowed_cpus()?.into_iter();
     for (index, seed) in seeds.into_iter().enumerate() {
         let (options, stopped) =
-            (uring::Options { cpu: cpus.next(), spin_before_park }, stopped.clone());
+            (native::Options { cpu: cpus.next(), spin_before_park }, stopped.clone());
         thread::Builder::new()
             .name(format!("shard-{index}"))
             .spawn(move || run_shard(seed, options, stopped))
@@ -50,10 +57,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<Infallible> {
     }
 }
 
-fn run_shard(seed: Seed, options: uring::Options, stopped: flume::Receiver<()>) -> ! {
+fn run_shard(seed: Seed, options: native::Options, stopped: flume::Receiver<()>) -> ! {
     let stop = async { _ = stopped.recv_async().await };
     // The exit is inside the executor, because glommio panics if it is dropped with I/O under way.
-    let Err(error) = uring::run(options, async |runtime, network| -> Infallible {
+    let Err(error) = native::run(options, async |runtime, network| -> Infallible {
         exit(seed.run(runtime, network, stop).await.map_err(Into::into))
     });
     exit(Err(error.into()))

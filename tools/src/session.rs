@@ -3,7 +3,7 @@
 use std::{convert::Infallible, path::PathBuf, process};
 
 use ringmill_client::{Admin, Error, admin::TopicDescription};
-use ringmill_core::runtime::{Runtime, host, uring};
+use ringmill_core::runtime::{Runtime, host, native};
 
 use crate::{
     failure::{self, Exit},
@@ -80,7 +80,7 @@ impl Session {
             }
             admin => admin?,
         };
-        Ok(Session { admin, properties, runtime: uring::join().0 })
+        Ok(Session { admin, properties, runtime: native::join().0 })
     }
 
     /// All of them if no names are given.

@@ -27,7 +27,7 @@ use kafka_protocol::{
 use ringmill_broker::{node, settings::Settings};
 use ringmill_core::{
     batch::{BatchBuilder, Codec},
-    runtime::{BLOCK_BYTES, DetachedStream, Io, Listener, Network, Stream, host::Host, uring},
+    runtime::{BLOCK_BYTES, DetachedStream, Io, Listener, Network, Stream, host::Host, native},
 };
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
@@ -124,7 +124,7 @@ fn start_broker(dir: &std::path::Path) -> SocketAddr {
             let network = Rc::new(SpyNetwork(network, bound));
             seed.run(runtime, network, std::future::pending()).await.unwrap()
         };
-        std::thread::spawn(|| uring::run(uring::Options::default(), serve).unwrap());
+        std::thread::spawn(|| native::run(native::Options::default(), serve).unwrap());
     }
     address.recv().unwrap()
 }

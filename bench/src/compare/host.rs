@@ -15,7 +15,7 @@ use std::{
 use anyhow::{Context, ensure};
 use memmap2::{Advice, MmapMut};
 use procfs::{Current, Meminfo};
-use ringmill_core::runtime::{BLOCK_BYTES, uring};
+use ringmill_core::runtime::{BLOCK_BYTES, native};
 use rustix::fs::{FallocateFlags, OFlags};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
@@ -37,7 +37,7 @@ pub struct Host {
 impl Host {
     /// Works in a new directory within `parent`, which goes when the host is dropped.
     pub fn claim(parent: &Path) -> anyhow::Result<Host> {
-        let cpus = uring::allowed_cpus()?;
+        let cpus = native::allowed_cpus()?;
         let make = || {
             std::fs::create_dir_all(parent)?;
             TempDir::with_prefix_in("compare-", parent.canonicalize()?)

@@ -10,7 +10,7 @@ pub use content::{Content, Keys, Tally, Values};
 pub use latency::Latencies;
 pub use producers::{Acknowledged, Pace, Producers, Schedule};
 use ringmill_client::{Admin, Config, Consumer, Error, Position, Producer};
-use ringmill_core::runtime::{Network, Runtime, uring};
+use ringmill_core::runtime::{Network, Runtime, native};
 
 /// The executor that clients run on.
 pub struct Clients {
@@ -24,8 +24,9 @@ impl Clients {
         cpu: Option<usize>,
         main: impl AsyncFnOnce(&Clients) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let options = uring::Options { cpu, ..Default::default() };
-        uring::run(options, async |runtime, network| main(&Clients { runtime, network }).await)?
+        native::Backend::chosen()?.notice().inspect(|notice| eprintln!("{notice}"));
+        let options = native::Options { cpu, ..Default::default() };
+        native::run(options, async |runtime, network| main(&Clients { runtime, network }).await)?
     }
 
     pub async fn admin(&self, config: &Config) -> Result<Admin, Error> {

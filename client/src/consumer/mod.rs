@@ -114,9 +114,9 @@ enum Found {
 }
 
 impl Consumer {
-    /// Connects from the glommio executor that runs this task, and panics if there is none.
+    /// Connects from within [`crate::run`] or a glommio executor, and panics anywhere else.
     pub async fn new(config: &Config) -> Result<Consumer, Error> {
-        let (runtime, network) = ringmill_core::runtime::uring::join();
+        let (runtime, network) = ringmill_core::runtime::native::join();
         Consumer::connect(&runtime, &network, config).await
     }
 

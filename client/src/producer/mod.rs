@@ -97,9 +97,9 @@ struct Shared {
 }
 
 impl Producer {
-    /// Connects from the glommio executor that runs this task, and panics if there is none.
+    /// Connects from within [`crate::run`] or a glommio executor, and panics anywhere else.
     pub async fn new(config: &Config) -> Result<Producer, Error> {
-        let (runtime, network) = ringmill_core::runtime::uring::join();
+        let (runtime, network) = ringmill_core::runtime::native::join();
         Producer::connect(&runtime, &network, config).await
     }
 

@@ -39,8 +39,8 @@ pub type DirLock = Box<dyn Any>;
 ///
 /// A new, renamed or removed entry survives a power cut only after [`Disk::sync_dir`].
 pub trait Disk {
-    /// Readies this shard for direct I/O below `dir`, and fails if the file system refuses it.
-    /// Comes before the shard's first [`Disk::open_direct`] there.
+    /// Readies this shard for direct I/O below `dir`. If the file system refuses it, files there
+    /// use the page cache. Comes before the shard's first [`Disk::open_direct`] there.
     fn attach(&self, dir: &Path) -> Io<'static, ()>;
 
     /// Opens an existing file with `O_DIRECT`. Every access can read.

@@ -1,18 +1,19 @@
 //! The runtime seam: time, randomness, tasks, files and sockets, cut at the system call.
 //!
 //! Only this module names glommio, libc, the system clock or a random source; `clippy.toml`
-//! enforces that. [`uring`] is the product's backend and [`sim`] the seeded one for tests.
+//! enforces that. [`native`] has the product's backends, and [`sim`] is the seeded one for tests.
 
 mod disk;
 pub mod host;
+pub mod native;
 mod network;
 pub mod sim;
-pub mod uring;
 
 use std::{io, ops, rc::Rc, time::Duration};
 
 pub use disk::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk};
 pub use futures_util::future::LocalBoxFuture;
+pub use native as uring;
 pub use network::{DetachedStream, Listener, Network, Stream};
 
 /// An I/O operation. It may start as soon as it is made, and dropping it does not undo it.

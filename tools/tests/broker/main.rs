@@ -4,11 +4,13 @@
 //! |---|---|
 //! | `RINGMILL_FULL=1` | Runs the long tests at full size. |
 //! | `RINGMILL_SEED=N` | Changes the seed of every random choice. |
+//! | `RINGMILL_BACKEND=epoll` | Runs brokers, commands and the Rust client without io_uring. |
 //! | `RINGMILL_KAFKA_PORT=N` | Points `protocol::` and `librdkafka::` at Apache Kafka on 127.0.0.1, to check the expectations themselves. |
 
 mod bad_input;
 mod cluster;
 mod damage;
+mod fallbacks;
 mod kills;
 mod large_store;
 mod librdkafka;

@@ -1,12 +1,10 @@
 //! Starting: with no settings, with Kafka's, and each way of being refused.
 
 use std::{
-    collections::BTreeMap,
     fs::{self, Permissions},
     net::{Ipv4Addr, TcpListener, TcpStream},
     os::unix::fs::PermissionsExt,
     process::Command,
-    thread,
 };
 
 use kafka_protocol::messages::MetadataRequest;
@@ -14,9 +12,10 @@ use rustix::{
     process::{Signal, geteuid},
     thread::{CapabilitySet, remove_capability_from_bounding_set},
 };
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 
-use crate::rig::{Client, Process, Setup, batches::plain, ringmill, snapshot, wait_until};
+use crate::rig::{
+    Client, Process, Setup, batches::plain, restricted, ringmill, snapshot, wait_until,
+};
 
 /// The keys of the file that Kafka 4 ships, but for the listeners and the directory.
 const KAFKA_4_KEYS: &str = "
@@ -59,15 +58,6 @@ fn assert_refused(process: Process, phrases: &[&str]) {
         phrases.iter().all(|phrase| line.contains(phrase)),
         "{line:?} lacks one of {phrases:?}"
     );
-}
-
-/// Spawns from a thread of its own, whose restrictions the child inherits and no other test does.
-fn spawn_restricted(setup: &Setup, restrict: impl FnOnce() + Send) -> Process {
-    let spawn = || {
-        restrict();
-        setup.spawn()
-    };
-    thread::scope(|scope| scope.spawn(spawn).join().unwrap())
 }
 
 #[test]
@@ -147,10 +137,11 @@ fn an_unwritable_directory_is_refused() {
     let setup = Setup::new();
     fs::create_dir(setup.data_dir()).unwrap();
     fs::set_permissions(setup.data_dir(), Permissions::from_mode(0o555)).unwrap();
-    let process = spawn_restricted(&setup, || {
+    let process = restricted(|| {
         if geteuid().is_root() {
             remove_capability_from_bounding_set(CapabilitySet::DAC_OVERRIDE).unwrap();
         }
+        setup.spawn()
     });
     assert_refused(process, &[setup.data_dir().to_str().unwrap(), "Permission denied"]);
 }
@@ -228,24 +219,4 @@ fn a_missing_file_is_named() {
         Process::spawn(setup.command().arg("absent.properties")),
         &["absent.properties"],
     );
-}
-
-#[test]
-fn a_host_without_io_uring_is_refused() {
-    let setup = Setup::new();
-    // As Docker's default profile does it.
-    let process = spawn_restricted(&setup, || {
-        let calls = BTreeMap::from([(libc::SYS_io_uring_setup, vec![])]);
-        let (allow, deny) = (SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32));
-        let filter =
-            SeccompFilter::new(calls, allow, deny, std::env::consts::ARCH.try_into().unwrap());
-        seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
-    });
-    assert_refused(process, &["io_uring", "seccomp"]);
-}
-
-#[test]
-fn too_little_locked_memory_is_refused() {
-    let setup = Setup::new().ulimit("-l", 64);
-    assert_refused(setup.spawn(), &["locked memory", "ulimit -l"]);
 }

@@ -6,7 +6,7 @@ use std::{
     path::PathBuf,
 };
 
-use ringmill_core::runtime::uring::allowed_cpus;
+use ringmill_core::runtime::native::allowed_cpus;
 
 use crate::rig::{
     Broker, Setup,

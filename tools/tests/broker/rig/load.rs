@@ -10,7 +10,7 @@ use std::{
 };
 
 use ringmill_client::{Config, Producer, ProducerRecord};
-use ringmill_core::runtime::uring;
+use ringmill_core::runtime::native;
 
 use super::{
     PATIENCE, Topic,
@@ -90,7 +90,7 @@ impl Running {
             .set("retry.backoff.ms", 10);
         let (topic, shared) = (topic.name.to_string(), progress.clone());
         let thread = thread::spawn(move || {
-            let run = uring::run(uring::Options::default(), async |runtime, network| {
+            let run = native::run(native::Options::default(), async |runtime, network| {
                 let producer = Producer::connect(&runtime, &network, &config).await.unwrap();
                 produce(&producer, index, &topic, &shared).await
             });

@@ -49,6 +49,12 @@ pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     wait_for(what, || condition().then_some(()))
 }
 
+/// Runs `work` on a thread of its own, whose restrictions its children inherit and no other test does.
+pub fn restricted<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let outcome = thread::scope(|scope| scope.spawn(work).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
 /// `full` under `RINGMILL_FULL=1`, and `quick` otherwise.
 pub fn sized<T>(quick: T, full: T) -> T {
     if env::var("RINGMILL_FULL").is_ok_and(|value| value == "1") { full } else { quick }

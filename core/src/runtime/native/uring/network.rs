@@ -3,8 +3,8 @@
 use std::{
     cell::RefCell,
     io::{self, IoSlice},
-    net::{SocketAddr, ToSocketAddrs},
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd},
+    net::SocketAddr,
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd},
     pin::Pin,
     rc::Rc,
     task::{Context, Poll, ready},
@@ -13,37 +13,22 @@ use std::{
 use bytes::BytesMut;
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::{TcpListener, TcpStream};
-use socket2::{Domain, SockRef, Socket, Type};
 
 use super::os_error;
-use crate::runtime::{DetachedStream, Io, Listener, Network, Stream};
-
-/// The kernel lowers this to `net.core.somaxconn`.
-const LISTEN_BACKLOG: i32 = 4096;
-/// `IOV_MAX`.
-const MAX_SLICES: usize = 1024;
+use crate::runtime::{
+    DetachedStream, Io, Listener, Network, Stream,
+    native::{disk::Blocking, sockets},
+};
 
 pub struct UringNetwork;
 
 impl Network for UringNetwork {
     fn resolve(&self, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
-        if let Ok(ip) = host.parse() {
-            return Box::pin(std::future::ready(Ok(vec![SocketAddr::new(ip, port)])));
-        }
-        let host = host.to_owned();
-        let look_up = move || Ok((host, port).to_socket_addrs()?.collect());
-        Box::pin(async { glommio::executor().spawn_blocking(look_up).await })
+        sockets::resolve(&Blocking::Glommio, host, port)
     }
 
     fn listen(&self, address: SocketAddr) -> io::Result<Box<dyn Listener>> {
-        // glommio's own `bind` sets SO_REUSEPORT, which would let a second broker share the port.
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-        socket.set_reuse_address(true)?;
-        if address.is_ipv6() {
-            socket.set_only_v6(false)?;
-        }
-        socket.bind(&address.into())?;
-        socket.listen(LISTEN_BACKLOG)?;
+        let socket = sockets::listen(address)?;
         // SAFETY: the descriptor is a listening socket, and its ownership moves.
         Ok(Box::new(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) }))
     }
@@ -53,7 +38,7 @@ impl Network for UringNetwork {
     }
 
     fn adopt(&self, stream: DetachedStream) -> io::Result<Rc<dyn Stream>> {
-        let socket = stream.0.downcast::<OwnedFd>().expect("a process has one backend");
+        let socket = sockets::attached(stream);
         // SAFETY: the descriptor is a connected socket, and its ownership moves.
         open(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })
     }
@@ -70,7 +55,7 @@ fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
 }
 
 fn detach(stream: &TcpStream) -> io::Result<DetachedStream> {
-    Ok(DetachedStream(Box::new(descriptor(stream).try_clone_to_owned()?)))
+    descriptor(stream).try_clone_to_owned().map(sockets::detached)
 }
 
 impl Listener for TcpListener {
@@ -104,9 +89,7 @@ impl Stream for UringStream {
     fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         let mut stream = self.0.borrow_mut();
         if slices.len() > 1 {
-            let slices = &slices[..slices.len().min(MAX_SLICES)];
-            let flags = libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL;
-            match SockRef::from(&descriptor(&stream)).send_vectored_with_flags(slices, flags) {
+            match sockets::send(descriptor(&stream), slices) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 sent => return Poll::Ready(sent),
             }
@@ -116,11 +99,7 @@ impl Stream for UringStream {
     }
 
     fn set_buffer_sizes(&self, send: Option<usize>, receive: Option<usize>) -> io::Result<()> {
-        let stream = self.0.borrow();
-        let descriptor = descriptor(&stream);
-        let socket = SockRef::from(&descriptor);
-        send.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
-        receive.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))
+        sockets::set_buffer_sizes(descriptor(&self.0.borrow()), send, receive)
     }
 
     fn peer_address(&self) -> io::Result<SocketAddr> {

@@ -1,25 +1,31 @@
 //! The product's backend: one glommio executor, with its io_uring rings, per thread.
-#![allow(unsafe_code, clippy::disallowed_methods, clippy::disallowed_types)]
+#![allow(unsafe_code)]
 
-mod disk;
+mod file;
 mod lending;
 mod network;
 
 use std::{
     cell::Cell,
     io,
+    os::fd::{AsRawFd, FromRawFd, OwnedFd},
     rc::Rc,
-    sync::LazyLock,
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
 use glommio::{Latency, LocalExecutorBuilder, Placement, PoolPlacement, Shares, TaskQueueHandle};
 use rustix::process::{Resource, getrlimit};
 
-use super::{LocalBoxFuture, Network, Priority, Runtime, Scheduler, Tick};
+pub use self::{
+    file::{open, select_interrupts},
+    lending::Lender,
+};
+use super::{
+    BACKEND_VARIABLE, BLOCKING_THREADS, TIME_SLICE,
+    disk::{Blocking, NativeDisk},
+};
+use crate::runtime::{LocalBoxFuture, Network, Priority, Runtime, Scheduler, Tick};
 
-/// How long tasks run before completions are collected and other queues get a turn.
-const TIME_SLICE: Duration = Duration::from_micros(500);
 /// Turns glommio's own time slices off. If one ends before its first task has run, as happens when
 /// the kernel deschedules the thread, glommio 0.9 parks with tasks still runnable, and may hang.
 const NO_PREEMPTION: Duration = Duration::from_secs(86_400);
@@ -27,66 +33,56 @@ const NO_PREEMPTION: Duration = Duration::from_secs(86_400);
 const UNTIL_NEXT_TURN: Duration = Duration::from_micros(2);
 /// The pool that direct reads and writes take their buffers from. It is resident from the start.
 const IO_MEMORY_BYTES: usize = 10 << 20;
-/// Threads for the calls that io_uring lacks. They mostly wait for syncs, which then overlap.
-const BLOCKING_THREADS: usize = 4;
 const MIN_LOCKED_MEMORY_BYTES: u64 = 512 << 10;
 /// Keeps deadlines from overflowing the clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(100 * 365 * 86_400);
 
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
-
-/// Fails with a message for the operator if this process cannot use io_uring. glommio would panic.
-pub fn probe() -> io::Result<()> {
-    let mut parameters = [0u64; 15];
-    // SAFETY: `parameters` is as large as the 120-byte `io_uring_params` that the kernel fills.
-    let ring = unsafe { libc::syscall(libc::SYS_io_uring_setup, 2, parameters.as_mut_ptr()) };
-    if ring < 0 {
-        return Err(io::Error::other(format!(
-            "io_uring is not available: {}; it needs Linux 5.8 or later, \
-             kernel.io_uring_disabled=0, and a seccomp profile that allows it",
-            io::Error::last_os_error()
-        )));
-    }
-    // SAFETY: the descriptor was just created, and nothing else knows it.
-    unsafe { rustix::io::close(ring as i32) };
-    match getrlimit(Resource::Memlock).current {
-        Some(limit) if limit < MIN_LOCKED_MEMORY_BYTES => Err(io::Error::other(format!(
+/// Says why this process cannot use io_uring, and how to mend that. glommio would panic.
+pub fn probe() -> Result<(), String> {
+    if let Some(limit) = getrlimit(Resource::Memlock).current
+        && limit < MIN_LOCKED_MEMORY_BYTES
+    {
+        return Err(format!(
             "io_uring needs at least 512 KiB of locked memory and the limit is {} KiB; \
              raise it with `ulimit -l` or LimitMEMLOCK",
             limit >> 10
-        ))),
-        _ => Ok(()),
+        ));
     }
+    try_each_call().map_err(|error| match error.kind() {
+        io::ErrorKind::OutOfMemory => "io_uring finds this user's locked memory used up; \
+                                       raise the limit with `ulimit -l` or LimitMEMLOCK"
+            .to_owned(),
+        _ => format!(
+            "io_uring is not available: {error}; it needs Linux 5.8 or later, \
+             kernel.io_uring_disabled=0, and a seccomp profile that allows it"
+        ),
+    })
 }
 
-/// The CPUs in this thread's affinity mask.
-pub fn allowed_cpus() -> io::Result<Vec<usize>> {
-    let mask = rustix::thread::sched_getaffinity(None)?;
-    Ok((0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect())
+/// A filter may deny any of the three.
+fn try_each_call() -> io::Result<()> {
+    const REGISTER_PROBE: usize = 8;
+    let checked = |result| if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) };
+    let (mut parameters, mut probe, none) = ([0u64; 15], [0u64; 2], 0usize);
+    // SAFETY: `parameters` is as large as the 120-byte `io_uring_params` that the kernel fills.
+    let ring = unsafe { libc::syscall(libc::SYS_io_uring_setup, 2, parameters.as_mut_ptr()) };
+    // SAFETY: the descriptor was just created, and nothing else knows it.
+    let owner = unsafe { OwnedFd::from_raw_fd(checked(ring)? as i32) };
+    let (ring, probe) = (owner.as_raw_fd(), probe.as_mut_ptr());
+    // SAFETY: `probe` is as large as an `io_uring_probe` with no entries.
+    checked(unsafe { libc::syscall(libc::SYS_io_uring_register, ring, REGISTER_PROBE, probe, 0) })?;
+    // SAFETY: this submits nothing, waits for nothing, and passes no memory.
+    checked(unsafe { libc::syscall(libc::SYS_io_uring_enter, ring, 0, 0, 0, none, none) })?;
+    Ok(())
 }
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    /// Pins the thread, and its helper threads, to this CPU.
-    pub cpu: Option<usize>,
-    /// How long an idle executor polls before it sleeps.
-    pub spin_before_park: Duration,
-}
-
-/// Runs an executor on this thread until `main` completes.
 pub fn run<T>(
-    options: Options,
+    spin_before_park: Duration,
     main: impl AsyncFnOnce(Runtime, Rc<dyn Network>) -> T,
 ) -> io::Result<T> {
-    probe()?;
-    if let Some(cpu) = options.cpu {
-        let mut mask = rustix::thread::CpuSet::new();
-        mask.set(cpu);
-        rustix::thread::sched_setaffinity(None, &mask)?;
-    }
     let builder = LocalExecutorBuilder::new(Placement::Unbound)
         .io_memory(IO_MEMORY_BYTES)
-        .spin_before_park(options.spin_before_park)
+        .spin_before_park(spin_before_park)
         .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
     Ok(make(builder)?.run(async {
         let executor = glommio::executor();
@@ -99,15 +95,17 @@ pub fn run<T>(
     }))
 }
 
-/// Runs an executor for sockets alone on this thread until `future` completes.
 pub fn run_client<T>(future: impl Future<Output = T>) -> io::Result<T> {
-    probe()?;
     Ok(make(LocalExecutorBuilder::new(Placement::Unbound).io_memory(0))?.run(future))
 }
 
 fn make(builder: LocalExecutorBuilder) -> io::Result<glommio::LocalExecutor> {
     let executor = builder.preempt_timer(NO_PREEMPTION).make();
-    executor.map_err(|error| io::Error::other(format!("cannot set up io_uring: {error}")))
+    executor.map_err(|error| {
+        io::Error::other(format!(
+            "cannot set up io_uring: {error}; {BACKEND_VARIABLE}=epoll does without it"
+        ))
+    })
 }
 
 /// The seam on an application's own executor. All tasks share the caller's task queue.
@@ -119,8 +117,8 @@ pub fn join() -> (Runtime, Rc<dyn Network>) {
 fn seam(control: TaskQueueHandle, background: TaskQueueHandle) -> (Runtime, Rc<dyn Network>) {
     let request = glommio::executor().current_task_queue();
     let scheduler = Queues { control, request, background, slice_start: Cell::new(Instant::now()) };
-    let runtime = Runtime { scheduler: Rc::new(scheduler), disk: Rc::<disk::UringDisk>::default() };
-    (runtime, Rc::new(network::UringNetwork))
+    let disk = Rc::new(NativeDisk::new(Blocking::Glommio, Some(Rc::default())));
+    (Runtime { scheduler: Rc::new(scheduler), disk }, Rc::new(network::UringNetwork))
 }
 
 struct Queues {
@@ -147,11 +145,11 @@ impl Scheduler for Queues {
     }
 
     fn now(&self) -> Tick {
-        Tick(START.elapsed())
+        super::now()
     }
 
     fn wall_clock_ms(&self) -> i64 {
-        SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+        super::wall_clock_ms()
     }
 
     fn sleep_until(&self, deadline: Tick) -> LocalBoxFuture<'static, ()> {
@@ -176,10 +174,7 @@ impl Scheduler for Queues {
     }
 
     fn random(&self) -> u64 {
-        let mut bytes = [0; 8];
-        rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
-            .expect("getrandom cannot fail for eight bytes");
-        u64::from_le_bytes(bytes)
+        super::random()
     }
 }
 

@@ -1,0 +1,202 @@
+//! The file system. Small files and directories go through blocking threads under both backends.
+
+use std::{
+    cell::RefCell,
+    collections::BTreeSet,
+    fs::{self, File},
+    io::{self, Read, Seek},
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    rc::Rc,
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
+
+use super::{
+    threaded_file::{ThreadedFiles, has_direct_io},
+    threads::Threads,
+    uring::{self, Lender},
+};
+use crate::runtime::{Access, Capacity, DirEntry, DirLock, DirectFile, Disk, Io};
+
+static PROBES: AtomicUsize = AtomicUsize::new(1);
+/// The directories without direct I/O that the operator has been told of, by any shard.
+static REPORTED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+
+/// Where an executor makes the calls that block.
+#[derive(Clone)]
+pub enum Blocking {
+    Glommio,
+    Threads(Rc<Threads>),
+}
+
+pub struct NativeDisk {
+    blocking: Blocking,
+    /// `None` without io_uring.
+    lender: Option<Rc<Lender>>,
+    threaded: Rc<ThreadedFiles>,
+    /// The attached directories that refuse direct I/O.
+    pub(super) buffered_dirs: Rc<RefCell<BTreeSet<PathBuf>>>,
+}
+
+pub fn described(verb: &str, path: &Path, error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("cannot {verb} {path:?}: {error}"))
+}
+
+impl Blocking {
+    /// Starts `call` when the result is first polled.
+    pub fn run<T: Send + 'static>(
+        &self,
+        call: impl FnOnce() -> io::Result<T> + Send + 'static,
+    ) -> Io<'static, T> {
+        match self.clone() {
+            Blocking::Glommio => Box::pin(async { glommio::executor().spawn_blocking(call).await }),
+            Blocking::Threads(threads) => Box::pin(async move { threads.run(call).await }),
+        }
+    }
+
+    fn on<T: Send + 'static>(
+        &self,
+        verb: &'static str,
+        path: &Path,
+        call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
+    ) -> Io<'static, T> {
+        let path = path.to_owned();
+        self.run(move || call(&path).map_err(|error| described(verb, &path, error)))
+    }
+}
+
+impl NativeDisk {
+    pub fn new(blocking: Blocking, lender: Option<Rc<Lender>>) -> NativeDisk {
+        NativeDisk {
+            blocking,
+            lender,
+            threaded: ThreadedFiles::new(),
+            buffered_dirs: Rc::default(),
+        }
+    }
+}
+
+impl Disk for NativeDisk {
+    fn attach(&self, dir: &Path) -> Io<'static, ()> {
+        let probe = dir.join(format!(".ringmill-probe-{}", PROBES.fetch_add(1, Relaxed)));
+        let is_direct = self.blocking.on("use direct I/O on", &probe, has_direct_io);
+        let (removed, has_uring) = (self.remove_file(&probe), self.lender.is_some());
+        let (dir, buffered_dirs) = (dir.to_owned(), self.buffered_dirs.clone());
+        Box::pin(async move {
+            if !is_direct.await? {
+                if REPORTED.lock().expect("no holder panics").insert(dir.clone()) {
+                    tracing::warn!(
+                        "using the page cache, which is as safe but slower, because the file \
+                         system of {dir:?} refuses direct I/O; ext4 and XFS take it"
+                    );
+                }
+                buffered_dirs.borrow_mut().insert(dir);
+            } else if has_uring {
+                let selected = uring::select_interrupts(&probe).await;
+                selected.and(removed.await)?;
+            }
+            Ok(())
+        })
+    }
+
+    fn open_direct(&self, path: &Path, access: Access) -> Io<'static, Rc<dyn DirectFile>> {
+        let is_direct = !self.buffered_dirs.borrow().iter().any(|dir| path.starts_with(dir));
+        match self.lender.clone().filter(|_| is_direct) {
+            Some(lender) => Box::pin(uring::open(lender, path.to_owned(), access)),
+            None => Box::pin(self.threaded.clone().open(path.to_owned(), access, is_direct)),
+        }
+    }
+
+    fn wait_for_writers(&self, path: &Path) -> Io<'static, ()> {
+        self.blocking.on("lock", path, |path| File::open(path)?.lock())
+    }
+
+    fn read(&self, path: &Path, range: Range<u64>) -> Io<'static, Vec<u8>> {
+        self.blocking.on("read", path, move |path| {
+            let mut file = File::open(path)?;
+            let length = range.end.min(file.metadata()?.len()).saturating_sub(range.start);
+            let mut bytes = Vec::with_capacity(length as usize);
+            file.seek(io::SeekFrom::Start(range.start))?;
+            file.take(length).read_to_end(&mut bytes)?;
+            Ok(bytes)
+        })
+    }
+
+    fn write_end(&self, path: &Path, position: u64, bytes: Vec<u8>) -> Io<'static, ()> {
+        self.blocking.on("write", path, move |path| {
+            let file = File::options().write(true).create(true).truncate(false).open(path)?;
+            file.write_all_at(&bytes, position)?;
+            let end = position + bytes.len() as u64;
+            if file.metadata()?.len() != end {
+                file.set_len(end)?;
+            }
+            file.sync_data()
+        })
+    }
+
+    fn create_dir(&self, path: &Path) -> Io<'static, ()> {
+        self.blocking.on("create", path, |path| fs::create_dir(path))
+    }
+
+    fn list(&self, dir: &Path) -> Io<'static, Vec<DirEntry>> {
+        self.blocking.on("list", dir, |dir| {
+            let mut entries = Vec::new();
+            for entry in fs::read_dir(dir)? {
+                let entry = entry?;
+                let metadata = match fs::metadata(entry.path()) {
+                    // Another shard removed it meanwhile.
+                    Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                    metadata => metadata?,
+                };
+                entries.push(DirEntry {
+                    name: entry.file_name().to_string_lossy().into_owned(),
+                    file_bytes: (!metadata.is_dir()).then_some(metadata.len()),
+                });
+            }
+            entries.sort_by(|a, b| a.name.cmp(&b.name));
+            Ok(entries)
+        })
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> Io<'static, ()> {
+        let to = to.to_owned();
+        self.blocking.on("rename", from, |from| fs::rename(from, to))
+    }
+
+    fn remove_file(&self, path: &Path) -> Io<'static, ()> {
+        self.blocking.on("remove", path, |path| fs::remove_file(path))
+    }
+
+    fn remove_dir(&self, path: &Path) -> Io<'static, ()> {
+        self.blocking.on("remove", path, |path| fs::remove_dir_all(path))
+    }
+
+    fn sync_dir(&self, path: &Path) -> Io<'static, ()> {
+        self.blocking.on("sync", path, |path| File::open(path)?.sync_all())
+    }
+
+    fn lock_dir(&self, path: &Path) -> Io<'static, DirLock> {
+        let locked = self.blocking.on("lock", path, |path| {
+            let dir = File::open(path)?;
+            dir.try_lock()?;
+            Ok(dir)
+        });
+        Box::pin(async { Ok(Box::new(locked.await?) as DirLock) })
+    }
+
+    fn capacity(&self, dir: &Path) -> io::Result<Capacity> {
+        let stats =
+            rustix::fs::statvfs(dir).map_err(|error| described("measure", dir, error.into()))?;
+        let [total_bytes, free_bytes] =
+            [stats.f_blocks, stats.f_bavail].map(|blocks| blocks.saturating_mul(stats.f_frsize));
+        Ok(Capacity { total_bytes, free_bytes })
+    }
+
+    fn read_buffer_bytes(&self) -> usize {
+        self.threaded.lent_bytes() + self.lender.as_ref().map_or(0, |lender| lender.collect())
+    }
+}

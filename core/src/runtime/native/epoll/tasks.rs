@@ -1,0 +1,123 @@
+//! An executor's tasks, and the queues of those that are ready. Any thread may wake one.
+
+use std::{
+    cell::RefCell,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::SeqCst, fence},
+    },
+    task::{Context, Wake, Waker},
+};
+
+use crossbeam_queue::SegQueue;
+use slab::Slab;
+
+use crate::runtime::{LocalBoxFuture, Priority};
+
+#[derive(Clone, Copy)]
+pub enum Task {
+    /// The future that the executor was started for, which need not be `'static`.
+    Main,
+    Spawned(usize),
+}
+
+type Spawned = (LocalBoxFuture<'static, ()>, Waker);
+
+pub struct Tasks {
+    /// An entry is empty while its task is being polled.
+    spawned: RefCell<Slab<Option<Spawned>>>,
+    ready: Arc<Ready>,
+}
+
+struct Ready {
+    /// By priority.
+    queues: [SegQueue<Arc<Handle>>; 3],
+    is_parked: AtomicBool,
+    doorbell: mio::Waker,
+}
+
+/// One that outlives its task may wake a later task with the same key, which does no harm.
+struct Handle {
+    task: Task,
+    priority: Priority,
+    is_queued: AtomicBool,
+    ready: Weak<Ready>,
+}
+
+impl Wake for Handle {
+    fn wake(self: Arc<Self>) {
+        if self.is_queued.swap(true, SeqCst) {
+            return;
+        }
+        let Some(ready) = self.ready.upgrade() else { return };
+        ready.queues[self.priority as usize].push(self);
+        // With the fence in `while_parked`: either that sees this task, or this sees it parked.
+        fence(SeqCst);
+        if ready.is_parked.load(SeqCst) && ready.is_parked.swap(false, SeqCst) {
+            ready.doorbell.wake().expect("an eventfd takes a write");
+        }
+    }
+}
+
+impl Tasks {
+    pub fn new(doorbell: mio::Waker) -> Tasks {
+        let (queues, is_parked) = Default::default();
+        Tasks {
+            spawned: RefCell::default(),
+            ready: Arc::new(Ready { queues, is_parked, doorbell }),
+        }
+    }
+
+    pub fn start_main(&self) -> Waker {
+        self.start(Task::Main, Priority::Request)
+    }
+
+    pub fn spawn(&self, priority: Priority, future: LocalBoxFuture<'static, ()>) {
+        let mut spawned = self.spawned.borrow_mut();
+        let entry = spawned.vacant_entry();
+        let waker = self.start(Task::Spawned(entry.key()), priority);
+        entry.insert(Some((future, waker)));
+    }
+
+    fn start(&self, task: Task, priority: Priority) -> Waker {
+        let (is_queued, ready) = (AtomicBool::new(false), Arc::downgrade(&self.ready));
+        let waker = Waker::from(Arc::new(Handle { task, priority, is_queued, ready }));
+        waker.wake_by_ref();
+        waker
+    }
+
+    pub fn has_ready(&self) -> bool {
+        self.ready.queues.iter().any(|queue| !queue.is_empty())
+    }
+
+    pub fn next_ready(&self, priority: Priority) -> Option<Task> {
+        let handle = self.ready.queues[priority as usize].pop()?;
+        // A swap, so that the poll sees what was written before a wake that found this set.
+        handle.is_queued.swap(false, SeqCst);
+        Some(handle.task)
+    }
+
+    pub fn poll(&self, key: usize) {
+        let taken = self.spawned.borrow_mut().get_mut(key).and_then(Option::take);
+        let Some((mut future, waker)) = taken else { return };
+        if future.as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
+            self.spawned.borrow_mut().remove(key);
+        } else {
+            self.spawned.borrow_mut()[key] = Some((future, waker));
+        }
+    }
+
+    /// Tells `wait` whether it may sleep. If so, a wake from another thread rings the doorbell.
+    pub fn while_parked<T>(&self, wait: impl FnOnce(bool) -> T) -> T {
+        self.ready.is_parked.store(true, SeqCst);
+        fence(SeqCst);
+        let outcome = wait(!self.has_ready());
+        self.ready.is_parked.store(false, SeqCst);
+        outcome
+    }
+
+    pub fn drop_all(&self) {
+        // A task may spawn another as it is dropped.
+        while !self.spawned.take().is_empty() {}
+    }
+}

@@ -1,0 +1,60 @@
+//! The socket calls that never wait, and so are the same under both backends.
+
+use std::{
+    io::{self, IoSlice},
+    net::{SocketAddr, ToSocketAddrs},
+    os::fd::{BorrowedFd, OwnedFd},
+};
+
+use socket2::{Domain, SockRef, Socket, Type};
+
+use super::disk::Blocking;
+use crate::runtime::{DetachedStream, Io};
+
+/// The kernel lowers this to `net.core.somaxconn`.
+const LISTEN_BACKLOG: i32 = 4096;
+/// `IOV_MAX`.
+const MAX_SLICES: usize = 1024;
+
+pub fn resolve(blocking: &Blocking, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
+    if let Ok(ip) = host.parse() {
+        return Box::pin(std::future::ready(Ok(vec![SocketAddr::new(ip, port)])));
+    }
+    let host = host.to_owned();
+    blocking.run(move || Ok((host, port).to_socket_addrs()?.collect()))
+}
+
+/// glommio's own `bind` sets SO_REUSEPORT, which would let a second broker share the port.
+pub fn listen(address: SocketAddr) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    socket.listen(LISTEN_BACKLOG)?;
+    Ok(socket)
+}
+
+pub fn send(socket: BorrowedFd<'_>, slices: &[IoSlice<'_>]) -> io::Result<usize> {
+    let slices = &slices[..slices.len().min(MAX_SLICES)];
+    SockRef::from(&socket).send_vectored_with_flags(slices, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL)
+}
+
+pub fn set_buffer_sizes(
+    socket: BorrowedFd<'_>,
+    send: Option<usize>,
+    receive: Option<usize>,
+) -> io::Result<()> {
+    let socket = SockRef::from(&socket);
+    send.map_or(Ok(()), |bytes| socket.set_send_buffer_size(bytes))?;
+    receive.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))
+}
+
+pub fn detached(socket: OwnedFd) -> DetachedStream {
+    DetachedStream(Box::new(socket))
+}
+
+pub fn attached(stream: DetachedStream) -> OwnedFd {
+    *stream.0.downcast().expect("a process has one backend")
+}
