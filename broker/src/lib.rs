@@ -17,6 +17,7 @@ mod list_offsets;
 pub mod node;
 mod offset_for_leader_epoch;
 mod produce;
+mod ration;
 pub mod settings;
 mod shard;
 mod transactions;

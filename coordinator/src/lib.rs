@@ -42,6 +42,9 @@ pub trait Machine {
     /// Does a small part of what is due.
     fn on_alarm(&mut self, cx: &Context);
 
+    /// About how many bytes of memory it takes. It walks the whole state.
+    fn memory_bytes(&self) -> usize;
+
     /// What is to be appended, in order.
     fn take_records(&mut self) -> Vec<Record>;
 }
@@ -57,6 +60,14 @@ pub struct Context<'a> {
     /// The internal topic's `max.message.bytes` and `segment.bytes`.
     pub max_batch_bytes: usize,
     pub segment_bytes: usize,
+}
+
+/// What a request may add to a machine's memory.
+#[derive(Clone, Copy)]
+pub struct Growth {
+    pub bytes: usize,
+    /// It is from a member, or for a group or an id, that is there already.
+    pub is_resident: bool,
 }
 
 /// What a machine knows of the cluster's topics. It may lag behind.

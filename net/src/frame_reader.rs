@@ -47,6 +47,7 @@ pub struct FrameReader {
     /// The frame being received into its own buffer, and its full length.
     partial: Option<(BytesMut, usize)>,
     read_ahead_bytes: usize,
+    max_ahead_bytes: usize,
 }
 
 impl FrameReader {
@@ -56,7 +57,13 @@ impl FrameReader {
             ahead: BytesMut::new(),
             partial: None,
             read_ahead_bytes: SCRATCH_BYTES,
+            max_ahead_bytes: SCRATCH_BYTES,
         }
+    }
+
+    /// Makes it hold 12 KiB at most between frames, at the cost of more system calls.
+    pub fn read_little_ahead(&mut self) {
+        self.max_ahead_bytes = LARGE_FRAME_BYTES / 2;
     }
 
     /// The length of the next frame.
@@ -174,7 +181,8 @@ impl FrameReader {
     ) -> Poll<Result<(), FrameError>> {
         let scratch = &mut *scratch.0.borrow_mut();
         scratch.clear();
-        if ready!(stream.poll_read(cx, scratch, self.read_ahead_bytes))? == 0 {
+        let most = self.read_ahead_bytes.min(self.max_ahead_bytes);
+        if ready!(stream.poll_read(cx, scratch, most))? == 0 {
             return Poll::Ready(Err(FrameError::Closed));
         }
         let mut joined = BytesMut::with_capacity(self.ahead.len() + scratch.len());

@@ -34,6 +34,8 @@ pub struct StoreConfig {
     pub shard_count: usize,
     pub durability: Durability,
     pub cache_bytes: u64,
+    /// While slow consumers hold this much in read buffers, reads from the disk shrink.
+    pub read_buffer_bytes: usize,
     pub journal_bytes: u64,
     pub max_open_segments: usize,
     /// For the whole directory: appends are refused when less would be left.

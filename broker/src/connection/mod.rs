@@ -23,8 +23,9 @@ pub use self::{affinity::Affinity, intake::RequestBudgets};
 use crate::{
     api::{self, Header, RequestError},
     fetch,
-    node::Slot,
+    node::{Slot, Visit},
     produce,
+    ration::Turnover,
     shard::Shard,
 };
 
@@ -38,8 +39,11 @@ pub struct Client {
     pub affinity: Affinity,
     /// As the last request that joins a group gave it.
     pub id: String,
+    pub producers: Turnover,
+    /// Of members and transactional ids.
+    pub coordinated: Turnover,
     pub peer: SocketAddr,
-    _slot: Slot,
+    _admission: (Slot, Visit, Option<Slot>),
 }
 
 /// Why a connection ends.
@@ -80,6 +84,13 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
     });
     match opened {
         Ok((peer, stream)) => {
+            let most = shard.live_settings().max_connections_per_address();
+            let Some(visit) = shard.node.addresses.admit(peer.ip(), most) else { return };
+            let mut reader = FrameReader::new(settings.socket_request_max_bytes);
+            let eagerness = shard.node.eager_connections.take(1);
+            if eagerness.is_none() {
+                reader.read_little_ahead();
+            }
             let (sessions, follower, first_batches, affinity, id) = Default::default();
             let client = Client {
                 listener,
@@ -88,10 +99,11 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
                 first_batches,
                 affinity,
                 id,
+                producers: Turnover::default(),
+                coordinated: Turnover::default(),
                 peer,
-                _slot: slot,
+                _admission: (slot, visit, eagerness),
             };
-            let reader = FrameReader::new(settings.socket_request_max_bytes);
             Connection::spawn(shard, stream, reader, client);
         }
         Err(error) => tracing::debug!("a new connection is gone already: {error}"),

@@ -13,6 +13,7 @@ use ringmill_replication::metadata::Image;
 pub use self::seat::Seat;
 use crate::{
     connection::Client,
+    ration::Ration,
     settings::{CoordinatorSettings, InternalTopic},
     shard::{ByShard, Shard},
 };
@@ -30,7 +31,10 @@ pub trait Hosted: Machine + Sized + 'static {
 }
 
 /// The partitions of one internal topic that a shard leads.
-pub struct Seats<M: Hosted>(RefCell<BTreeMap<PartitionId, Rc<Seat<M>>>>);
+pub struct Seats<M: Hosted> {
+    taken: RefCell<BTreeMap<PartitionId, Rc<Seat<M>>>>,
+    ration: Ration,
+}
 
 /// A client's request to coordinators.
 pub struct Call<'a> {
@@ -39,21 +43,19 @@ pub struct Call<'a> {
     pub version: i16,
 }
 
-impl<M: Hosted> Default for Seats<M> {
-    fn default() -> Self {
-        Seats(RefCell::default())
-    }
-}
-
 impl<M: Hosted> Seats<M> {
+    pub fn new(ration: Ration) -> Self {
+        Seats { taken: RefCell::default(), ration }
+    }
+
     pub fn all(&self) -> Vec<Rc<Seat<M>>> {
-        self.0.borrow().values().cloned().collect()
+        self.taken.borrow().values().cloned().collect()
     }
 
     /// The seat for a partition of this topic, which is taken now if it is still free. A replica
     /// that was being truncated begins to lead with no new image to say so.
     pub fn get(&self, shard: &Rc<Shard>, id: PartitionId) -> Result<Rc<Seat<M>>, ResponseError> {
-        let mut seats = self.0.borrow_mut();
+        let mut seats = self.taken.borrow_mut();
         if let Some(seat) = seats.get(&id) {
             return Ok(seat.clone());
         }
@@ -64,7 +66,7 @@ impl<M: Hosted> Seats<M> {
 
     /// Gives up the partitions that this shard has ceased to lead, and loads its new ones.
     pub fn follow_leadership(&self, shard: &Rc<Shard>) {
-        self.0
+        self.taken
             .borrow_mut()
             .extract_if(.., |_, seat| !seat.leads())
             .for_each(|(_, seat)| seat.vacate());

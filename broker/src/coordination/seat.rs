@@ -8,7 +8,7 @@ use std::{
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
-use ringmill_coordinator::{Context, Record};
+use ringmill_coordinator::{Context, Growth, Record};
 use ringmill_core::{
     UniqueId,
     batch::{BatchBuilder, Inflater, ProducerStamp, set_transactional},
@@ -20,6 +20,7 @@ use ringmill_storage::{AppendError, Claim, Log, Reach, ReadError, ReadLimit, Ret
 
 use super::{Hosted, KnownTopics};
 use crate::{
+    ration::Standing,
     settings::InternalTopic,
     shard::{Shard, TopicKey},
 };
@@ -28,6 +29,8 @@ const LOAD_LIMIT: ReadLimit = ReadLimit { max_bytes: 256 << 10, at_least_one: tr
 /// After a failed load or append. It doubles while the failures go on, as each costs a load.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+/// How much more a partition of an assignment takes in memory than in a record.
+const MEMORY_FOR_RECORD_BYTE: usize = 16;
 
 pub struct Seat<M: Hosted> {
     shard: Rc<Shard>,
@@ -131,7 +134,10 @@ impl<M: Hosted> Seat<M> {
         // Before the append, so that what the waiters write joins its commit.
         self.called.notify();
 
-        if let Err(error) = self.append(machine.take_records(), producer, &cx) {
+        let records = machine.take_records();
+        let record_bytes: usize = records.iter().map(Record::size).sum();
+        M::seats(&self.shard).ration.add(MEMORY_FOR_RECORD_BYTE * record_bytes);
+        if let Err(error) = self.append(records, producer, &cx) {
             if !matches!(error, AppendError::Unavailable(_)) {
                 tracing::error!(
                     "{}: its coordinator starts over, as it cannot write: {error}",
@@ -162,6 +168,25 @@ impl<M: Hosted> Seat<M> {
     /// Refuses a write that could not commit now, before it changes anything.
     pub fn check_writable(&self, claim: Claim) -> Result<(), ResponseError> {
         match self.log.has_room(claim) && !self.replica.is_under_min_isr() {
+            true => Ok(()),
+            false => Err(ResponseError::CoordinatorNotAvailable),
+        }
+    }
+
+    /// Refuses a request that would add more than there is memory for. `standing` is its own if it
+    /// is from no resident.
+    pub fn check_memory(
+        &self,
+        standing: Standing,
+        growth: impl FnOnce(&M) -> Growth,
+    ) -> Result<(), ResponseError> {
+        let growth = self.loaded.borrow().as_ref().map(|(machine, _)| growth(machine));
+        let Some(Growth { bytes: bytes @ 1.., is_resident }) = growth else { return Ok(()) };
+        let (seats, standing) =
+            (M::seats(&self.shard), if is_resident { Standing::Resident } else { standing });
+        let of_seat = |seat: &Rc<Self>| Some(seat.loaded.borrow().as_ref()?.0.memory_bytes());
+        let measure = || seats.all().iter().filter_map(of_seat).sum();
+        match seats.ration.admit(self.shard.runtime.now(), standing, bytes, measure) {
             true => Ok(()),
             false => Err(ResponseError::CoordinatorNotAvailable),
         }

@@ -59,7 +59,7 @@ pub async fn handle(
         .min(shard.node.settings.fetch_max_bytes)
         .min((shard.room_for_replies() / 2).max(MIN_REPLY_BYTES));
     let is_read_committed = request.isolation_level == 1;
-    let terms = Terms {
+    let mut terms = Terms {
         min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes),
         reader: Reader {
             max_bytes,
@@ -77,6 +77,9 @@ pub async fn handle(
         Ok(scope) => scope,
         Err(error) => return respond(Err(error), Vec::new()).encode(&shard.image_ref(), listener),
     };
+    if !scope.may_stay() {
+        terms.max_wait = Duration::ZERO;
+    }
     let outcomes = gather(shard, &scope.partitions, &terms, &mut client.affinity).await;
     let session_id = scope.session_id();
     let news =

@@ -24,6 +24,8 @@ const CLOSE_EPOCH: i32 = -1;
 const MAX_SESSIONS: usize = 8;
 /// A session may name this many more partitions than exist.
 const MAX_EXCESS_PARTITIONS: usize = 100;
+/// A fetch of up to this many is part of what its connection costs.
+const MAX_UNCOUNTED_PARTITIONS: usize = 16;
 
 pub struct Entry {
     pub wanted: Wanted,
@@ -40,6 +42,7 @@ struct Session {
     next_epoch: i32,
     uses_topic_ids: bool,
     partitions: Partitions,
+    memory: Option<Slot>,
     _slot: Slot,
 }
 
@@ -52,6 +55,7 @@ pub struct Scope {
     session: Option<Session>,
     is_incremental: bool,
     pub partitions: Partitions,
+    memory: Option<Slot>,
 }
 
 impl Sessions {
@@ -79,34 +83,49 @@ impl Sessions {
         let mut partitions = lent.unwrap_or_default();
         update(&mut partitions, &request, uses_topic_ids, is_incremental);
 
-        let limit = shard.routes.borrow().partition_count() + MAX_EXCESS_PARTITIONS;
-        if !(1..=limit).contains(&partitions.len()) {
-            session = None;
-        } else if request.session_epoch == OPEN_EPOCH {
-            session = self.open(shard, uses_topic_ids);
+        let (count, limit) = (partitions.len(), shard.routes.borrow().partition_count());
+        let mut memory = session.as_mut().and_then(|session| session.memory.take());
+        if memory.as_ref().is_none_or(|memory| memory.count() != count) {
+            drop(memory);
+            partitions.shrink_to(2 * count);
+            let is_counted = count > MAX_UNCOUNTED_PARTITIONS;
+            memory = is_counted.then(|| shard.node.fetched_partitions.take(count)).flatten();
         }
-        Ok(Scope { session, is_incremental, partitions })
+        let mut scope = Scope { session, is_incremental, partitions, memory };
+        if !(1..=limit + MAX_EXCESS_PARTITIONS).contains(&count) || !scope.may_stay() {
+            scope.session = None;
+        } else if request.session_epoch == OPEN_EPOCH {
+            scope.session = self.open(shard, uses_topic_ids);
+        }
+        Ok(scope)
     }
 
     pub fn finish(&mut self, scope: Scope) {
-        let Scope { session: Some(session), mut partitions, .. } = scope else { return };
+        let Scope { session: Some(session), mut partitions, memory, .. } = scope else { return };
         // Those that got records go to the back, so that none starves.
         if !partitions.values().is_sorted_by_key(|entry| entry.got_records) {
             partitions.sort_by_key(|_, entry| entry.got_records);
         }
         let next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
-        self.0.push(Session { next_epoch, partitions, ..session });
+        self.0.push(Session { next_epoch, partitions, memory, ..session });
     }
 
     fn open(&mut self, shard: &Shard, uses_topic_ids: bool) -> Option<Session> {
         if self.0.len() >= MAX_SESSIONS {
             self.0.remove(0);
         }
-        let _slot = shard.node.fetch_sessions.take()?;
+        let _slot = shard.node.fetch_sessions.take(1)?;
         let mut draws = std::iter::repeat_with(|| (shard.runtime.random() >> 33) as i32);
         let id = draws.find(|&id| id != 0 && self.0.iter().all(|session| session.id != id))?;
         let partitions = Partitions::default();
-        Some(Session { id, next_epoch: OPEN_EPOCH, uses_topic_ids, partitions, _slot })
+        Some(Session {
+            id,
+            next_epoch: OPEN_EPOCH,
+            uses_topic_ids,
+            partitions,
+            memory: None,
+            _slot,
+        })
     }
 }
 
@@ -133,6 +152,11 @@ fn update(partitions: &mut Partitions, request: &FetchRequest, by_id: bool, may_
 }
 
 impl Scope {
+    /// Whether there is memory to keep it, in a session or while it waits for records.
+    pub fn may_stay(&self) -> bool {
+        self.memory.is_some() || self.partitions.len() <= MAX_UNCOUNTED_PARTITIONS
+    }
+
     /// Zero without a session.
     pub fn session_id(&self) -> i32 {
         self.session.as_ref().map_or(0, |session| session.id)

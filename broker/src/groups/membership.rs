@@ -12,11 +12,14 @@ use kafka_protocol::{
     },
 };
 use ringmill_coordinator::{
-    Context,
+    Context, Growth,
     group::{Client, Groups, Reply, Ticket},
 };
 
-use crate::coordination::{Call, Seat, code};
+use crate::{
+    coordination::{Call, Seat, code},
+    ration::Standing,
+};
 
 /// With a replacement character for each stray byte, a client's id could outgrow a record's string.
 const MAX_CLIENT_ID_BYTES: usize = i16::MAX as usize;
@@ -24,11 +27,12 @@ const MAX_CLIENT_ID_BYTES: usize = i16::MAX as usize;
 pub async fn join(call: &mut Call<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
     let (client, version) = (client_of(call), call.version);
     let (group_id, member_id) = (request.group_id.clone(), request.member_id.clone());
-    match park(call, &group_id, move |groups, cx, ticket| {
-        groups.join(cx, ticket, client, version, &request)
-    })
-    .await
-    {
+    let member = (!member_id.is_empty()).then_some((&group_id, &member_id));
+    let standing = call.client.coordinated.note(member);
+    let join = move |groups: &mut Groups, cx: &Context, ticket, request: &_| {
+        groups.join(cx, ticket, client, version, request)
+    };
+    match park(call, &group_id, (standing, request), Groups::growth_by_join, join).await {
         Ok(Reply::Join(response)) => response,
         outcome => {
             JoinGroupResponse::default().with_error_code(code(&outcome)).with_member_id(member_id)
@@ -38,7 +42,8 @@ pub async fn join(call: &mut Call<'_>, request: JoinGroupRequest) -> JoinGroupRe
 
 pub async fn sync(call: &mut Call<'_>, request: SyncGroupRequest) -> SyncGroupResponse {
     let group_id = request.group_id.clone();
-    match park(call, &group_id, move |groups, cx, ticket| groups.sync(cx, ticket, &request)).await {
+    let growth = |_: &Groups, request: &_| Groups::growth_by_sync(request);
+    match park(call, &group_id, (Standing::Resident, request), growth, Groups::sync).await {
         Ok(Reply::Sync(response)) => response,
         outcome => SyncGroupResponse::default().with_error_code(code(&outcome)),
     }
@@ -89,26 +94,33 @@ pub async fn consumer_heartbeat(
     request: ConsumerGroupHeartbeatRequest,
 ) -> ConsumerGroupHeartbeatResponse {
     let (client, version, group_id) = (client_of(call), call.version, request.group_id.clone());
-    let beat = move |groups: &mut Groups, cx: &Context| {
-        Ok(groups.consumer_heartbeat(cx, client, version, &request))
+    let member = (!request.member_id.is_empty()).then_some((&group_id, &request.member_id));
+    let standing = call.client.coordinated.note(member);
+    let beat = async move |seat: Rc<Seat<Groups>>| {
+        seat.check_memory(standing, |groups| groups.growth_by_heartbeat(&request))?;
+        seat.decide(|groups, cx| Ok(groups.consumer_heartbeat(cx, client, version, &request))).await
     };
-    let outcome = call.decide(&group_id, beat).await;
+    let outcome = call.at_seat(&group_id, beat).await;
     outcome.unwrap_or_else(|error| {
         ConsumerGroupHeartbeatResponse::default().with_error_code(error.code())
     })
 }
 
-async fn park(
+async fn park<R: Send + 'static>(
     call: &mut Call<'_>,
     group_id: &str,
-    act: impl FnOnce(&mut Groups, &Context, Ticket) + Send + 'static,
+    (standing, request): (Standing, R),
+    growth: fn(&Groups, &R) -> Growth,
+    act: impl FnOnce(&mut Groups, &Context, Ticket, &R) + Send + 'static,
 ) -> Result<Reply, ResponseError> {
-    let wait = async |seat: Rc<Seat<Groups>>| {
+    let wait = async move |seat: Rc<Seat<Groups>>| {
+        seat.check_memory(standing, |groups| growth(groups, &request))?;
         let answer = seat.call_with_extra(|groups, parked, cx| {
             let (ticket, answer) = parked.issue();
-            act(groups, cx, ticket);
+            act(groups, cx, ticket, &request);
             answer
         })?;
+        drop(request);
         let reply = answer.await.map_err(|_| ResponseError::NotCoordinator)?;
         seat.committed().await.map(|()| reply)
     };

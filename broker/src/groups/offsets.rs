@@ -62,8 +62,10 @@ pub async fn commit(call: &mut Call<'_>, request: OffsetCommitRequest) -> Offset
     });
     let (mut topics, version, group_id) =
         (Vec::from_iter(topics), call.version, request.group_id.clone());
+    let standing = call.client.coordinated.note(Some((&group_id, &request.member_id)));
     let store = async move |seat: Rc<Seat<Groups>>| {
         seat.check_writable(Claim::Coordination)?;
+        seat.check_memory(standing, |groups| groups.growth_by_commit(&request))?;
         seat.decide(|groups, cx| groups.commit_offsets(cx, version, &request)).await
     };
     let outcomes = call.at_seat(&group_id, store).await;

@@ -16,12 +16,22 @@ const MAX_OPEN_SEGMENTS: u64 = 16_384;
 const MAX_PEER_SOCKETS: u64 = 8192;
 /// More requests in progress than this would only wait longer.
 const MAX_DEFAULT_REQUEST_BYTES: u64 = 128 << 20;
+const MAX_READ_BUFFER_BYTES: u64 = 64 << 20;
+/// A connection takes a sixth of this, unless it is one of the few that may read far ahead.
+const MEMORY_FOR_CONNECTION: u64 = 80 << 10;
+const MEMORY_FOR_EAGER_CONNECTION: u64 = 2 << 20;
+/// In its session, its query and its outcome.
+const FETCHED_PARTITION_BYTES: u64 = 384;
 
 /// Each is one shard's share, unless it says otherwise.
 pub struct Limits {
     pub shards: usize,
     /// For the whole broker.
     pub connections: usize,
+    /// For the whole broker: those that may read far ahead of their requests.
+    pub eager_connections: usize,
+    /// For the whole broker: the partitions of large fetches and their sessions.
+    pub fetched_partitions: usize,
     /// For the whole node: those that its controller listener takes.
     pub peer_connections: usize,
     pub open_segments: usize,
@@ -29,10 +39,15 @@ pub struct Limits {
     pub request_bytes: usize,
     /// For replies that clients have not taken yet.
     pub unsent_bytes: usize,
+    read_buffer_bytes: usize,
+    pub producer_bytes: usize,
+    pub group_bytes: usize,
+    pub transaction_bytes: usize,
 }
 
 impl Limits {
-    pub fn new(settings: &Settings, host: &Host) -> Result<Limits, NodeError> {
+    /// `docs/limits.md` has the shares.
+    pub fn new(settings: &mut Settings, host: &Host) -> Result<Limits, NodeError> {
         let shards = if settings.is_broker() { settings.shards.unwrap_or(host.cpus) } else { 1 };
         let (count, limit) = (shards as u64, host.max_open_files);
         let reserved = FILES_FOR_NODE + count * FILES_FOR_SHARD;
@@ -41,7 +56,8 @@ impl Limits {
             return Err(NodeError::TooFewFiles { shards, needed, limit });
         }
         let open_segments = ((limit - reserved) / 3 / count).clamp(4, MAX_OPEN_SEGMENTS);
-        let memory = host.memory_bytes / count;
+        let budget = settings.fit_memory(host.memory_bytes);
+        let memory = budget / count;
         let request_bytes = (settings.queued_max_request_bytes)
             .map_or((memory / 16).min(MAX_DEFAULT_REQUEST_BYTES), |bytes| bytes / count);
         let sockets = limit - reserved - count * open_segments;
@@ -50,12 +66,18 @@ impl Limits {
             if settings.cluster.is_alone() { 0 } else { (sockets / 4).min(MAX_PEER_SOCKETS) };
         Ok(Limits {
             shards,
-            connections: (sockets - for_peers) as usize,
+            connections: (sockets - for_peers).min(budget / MEMORY_FOR_CONNECTION) as usize,
+            eager_connections: (budget / MEMORY_FOR_EAGER_CONNECTION) as usize,
+            fetched_partitions: (budget / 32 / FETCHED_PARTITION_BYTES) as usize,
             peer_connections: (for_peers / 2).max(1) as usize,
             open_segments: open_segments as usize,
             cache_bytes: settings.cache_bytes.map_or(memory / 4, |bytes| bytes / count),
             request_bytes: request_bytes as usize,
             unsent_bytes: (memory / 8) as usize,
+            read_buffer_bytes: (memory / 32).min(MAX_READ_BUFFER_BYTES) as usize,
+            producer_bytes: (memory / 8) as usize,
+            group_bytes: (memory / 16) as usize,
+            transaction_bytes: (memory / 32) as usize,
         })
     }
 
@@ -72,6 +94,7 @@ impl Limits {
             shard_count: self.shards,
             durability: settings.durability,
             cache_bytes: self.cache_bytes,
+            read_buffer_bytes: self.read_buffer_bytes,
             journal_bytes: settings.journal_bytes,
             max_open_segments: self.open_segments,
             min_free_bytes: settings.min_free_bytes,

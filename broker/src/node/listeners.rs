@@ -56,6 +56,8 @@ impl Doors {
     /// Connections wait for the start. In a cluster they are closed instead once that has taken a
     /// while, so that their clients turn to another broker.
     pub async fn accept_all(&self, shard: &Rc<Shard>) -> Infallible {
+        let overrides = shard.node.settings.connection_overrides().expect("they were checked");
+        shard.node.addresses.resolve(&*shard.network, &overrides).await;
         let (runtime, opened) = (&shard.runtime, self.is_open.until(|&is_open| is_open));
         match shard.node.settings.cluster.is_alone() {
             true => _ = opened.await,
@@ -107,11 +109,12 @@ impl Listener {
             if !is_open.get() {
                 continue;
             }
+            self.await_vacancy(shard).await;
             // Storage must never run out of descriptors: a failed open would stop the broker.
-            let slot = shard.node.connections.take();
+            let slot = shard.node.connections.take(1);
             if slot.is_none() && !is_refusing {
                 tracing::warn!(
-                    "refusing connections beyond {}; raise the limit on open files",
+                    "refusing connections beyond {}; raise the limit on open files, or memory",
                     shard.node.limits.connections
                 );
             }
@@ -122,6 +125,25 @@ impl Listener {
                 shard.tell(ShardId(turn), move |shard| connection::open(shard, stream, name, slot));
             }
             shard.runtime.yield_if_needed().await;
+        }
+    }
+
+    /// As in Kafka, connections beyond `max.connections` wait, unless the listener is the one
+    /// among several that brokers use.
+    async fn await_vacancy(&self, shard: &Shard) {
+        if let [for_brokers, _, ..] = &shard.node.settings.listeners[..]
+            && for_brokers.name == self.advertised.listener
+        {
+            return;
+        }
+        let is_full = || shard.node.connections.taken() >= shard.live_settings().max_connections();
+        let report_at = shard.runtime.now() + START_PATIENCE;
+        let mut is_reported = false;
+        while is_full() {
+            if shard.runtime.now() >= report_at && !std::mem::replace(&mut is_reported, true) {
+                tracing::warn!("connections on {} wait, as max.connections is reached", self.bound);
+            }
+            shard.runtime.sleep(ACCEPT_RETRY).await;
         }
     }
 }

@@ -3,6 +3,7 @@
 //! The caller gives each [`Seed`] a thread and a runtime. Shard 0 also takes part in the cluster, accepts
 //! connections, and directs the others through start, metadata changes and shutdown.
 
+mod addresses;
 mod broker;
 mod lifecycle;
 mod limits;
@@ -23,6 +24,7 @@ use ringmill_replication::{
 use ringmill_storage::{Reserve, StorageError, Unwritten};
 
 pub(crate) use self::{
+    addresses::Visit,
     limits::Limits,
     slots::{Slot, Slots},
 };
@@ -60,7 +62,10 @@ pub(crate) struct Node {
     pub host_name: String,
     pub controller: ControllerHandle,
     pub connections: Slots,
+    pub addresses: addresses::Addresses,
+    pub eager_connections: Slots,
     pub fetch_sessions: Slots,
+    pub fetched_partitions: Slots,
     pub unwritten: Unwritten,
     pub reserve: Reserve,
     pub compactions: Turns,
@@ -77,14 +82,17 @@ pub struct Seed {
 }
 
 /// One seed for each shard, in order.
-pub fn seeds(settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError> {
-    let limits = Limits::new(&settings, &host)?;
+pub fn seeds(mut settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError> {
+    let limits = Limits::new(&mut settings, &host)?;
     let (controller, requests) = controller::channel();
     let node = Arc::new(Node {
         host_name: host.name,
         controller,
         connections: Slots::new(limits.connections),
+        addresses: Default::default(),
+        eager_connections: Slots::new(limits.eager_connections),
         fetch_sessions: Slots::new(settings.fetch_session_slots),
+        fetched_partitions: Slots::new(limits.fetched_partitions),
         unwritten: Unwritten::new(limits.shards),
         reserve: Reserve::new(&settings.log_dir, settings.min_free_bytes),
         compactions: Turns::new(settings.concurrent_compactions()),

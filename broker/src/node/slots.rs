@@ -5,24 +5,41 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
-pub struct Slots(Arc<AtomicUsize>);
+pub struct Slots {
+    taken: Arc<AtomicUsize>,
+    limit: usize,
+}
 
-/// Given back on drop, from any shard.
-pub struct Slot(Arc<AtomicUsize>);
+/// One or several. Given back on drop, from any shard.
+pub struct Slot {
+    taken: Arc<AtomicUsize>,
+    count: usize,
+}
 
 impl Slots {
-    pub fn new(count: usize) -> Slots {
-        Slots(Arc::new(AtomicUsize::new(count)))
+    pub fn new(limit: usize) -> Slots {
+        Slots { taken: Arc::default(), limit }
     }
 
-    pub fn take(&self) -> Option<Slot> {
-        self.0.fetch_update(Relaxed, Relaxed, |free| free.checked_sub(1)).ok()?;
-        Some(Slot(self.0.clone()))
+    pub fn taken(&self) -> usize {
+        self.taken.load(Relaxed)
+    }
+
+    pub fn take(&self, count: usize) -> Option<Slot> {
+        let more = |taken: usize| Some(taken + count).filter(|&total| total <= self.limit);
+        self.taken.fetch_update(Relaxed, Relaxed, more).ok()?;
+        Some(Slot { taken: self.taken.clone(), count })
+    }
+}
+
+impl Slot {
+    pub fn count(&self) -> usize {
+        self.count
     }
 }
 
 impl Drop for Slot {
     fn drop(&mut self) {
-        self.0.fetch_add(1, Relaxed);
+        self.taken.fetch_sub(self.count, Relaxed);
     }
 }

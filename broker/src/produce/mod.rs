@@ -40,6 +40,7 @@ pub use self::{
 };
 use crate::{
     connection::Client,
+    ration::Standing,
     settings::TopicSettings,
     shard::{ByShard, Shard, TopicKey},
     transactions::Voucher,
@@ -67,6 +68,8 @@ struct Terms {
     frame_bytes: usize,
     now_ms: i64,
     wait_for_isr: Option<Duration>,
+    /// Of a producer that a log does not know.
+    standing: Standing,
 }
 
 struct Unstored {
@@ -90,7 +93,7 @@ pub async fn start(
     let topics =
         outline.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
     let mut outcomes = SmallVec::<[(i32, Option<Outcome>); 1]>::with_capacity(batches.len());
-    let mut appends = ByShard::default();
+    let (mut appends, mut standing) = (ByShard::default(), Standing::Newcomer);
     for (position, (topic, (index, batch))) in topics.zip(batches).enumerate() {
         if position > 0 {
             shard.runtime.yield_if_needed().await;
@@ -105,6 +108,9 @@ pub async fn start(
             now_ms,
         ) {
             Ok((owner, append)) => {
+                if let Some(producer) = append.producer {
+                    standing = client.producers.note(Some(producer.id));
+                }
                 appends.push(owner, append);
                 None
             }
@@ -125,7 +131,7 @@ pub async fn start(
     }
 
     let wait_for_isr = (outline.acks == ACKS_ALL).then_some(outline.timeout);
-    let terms = Terms { frame_bytes, now_ms, wait_for_isr };
+    let terms = Terms { frame_bytes, now_ms, wait_for_isr, standing };
     let send = |(owner, appends): (ShardId, Vec<Append>)| {
         client.affinity.note(owner, appends.iter().map(|append| append.batch.len()).sum());
         shard.ask(owner, move |owner| append_all(&owner, appends, terms))
@@ -230,7 +236,7 @@ fn recompress(
 fn append_all(
     owner: &Shard,
     appends: Vec<Append>,
-    Terms { frame_bytes, now_ms, wait_for_isr }: Terms,
+    Terms { frame_bytes, now_ms, wait_for_isr, standing }: Terms,
 ) -> impl Future<Output = SmallVec<[(usize, Outcome); 1]>> + use<> {
     let retain = Retain::plan(&mut appends.iter().map(|append| append.batch.len()), frame_bytes);
     let append = |Append {
@@ -255,6 +261,12 @@ fn append_all(
             if must_be_known.is_some_and(|producer| !log.knows_producer(producer)) {
                 let reason = "the producer's first batch was refused, and must come first";
                 return Err(refusals::explained(ResponseError::OutOfOrderSequenceNumber, reason));
+            }
+            let is_new = producer.is_some_and(|producer| !log.knows_producer(producer.id));
+            if is_new && !owner.admit_producer(standing) {
+                // A code that every client retries.
+                let reason = "the broker has no memory for another producer id yet";
+                return Err(refusals::explained(ResponseError::NotEnoughReplicas, reason));
             }
             let appended = replica.append(batch, retain, now_ms).map_err(refusals::not_appended)?;
             Ok((replica, stint, log, appended))

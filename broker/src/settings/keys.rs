@@ -144,6 +144,7 @@ pub fn classify(key: &str, value: &str) -> Option<Unused> {
 pub fn is_dynamic(name: &str) -> bool {
     let is_followed = |key: &TopicKey| matches!(key.support, Support::Follows([(first, _), ..]) if *first == name);
     name.ends_with(".replication.throttled.rate")
+        || ["max.connections", "max.connections.per.ip"].contains(&name)
         || name.starts_with("log.cleaner.")
             && !["log.cleaner.enable", "log.cleaner.threads"].contains(&name)
         || topic_keys().any(is_followed)

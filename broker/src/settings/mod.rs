@@ -6,6 +6,7 @@
 //! | `keys` | what the table's entries say, and looking them up |
 //! | `values` | reading a file and overrides into checked values |
 //! | `listeners`, `cluster`, `coordinators` | the keys that have a syntax of their own, or depend on each other |
+//! | `limits` | memory and connections |
 //! | `upkeep` | what retention and compaction may use |
 //! | `dynamic` | changes at run time |
 //! | `topic` | a topic's overrides, and the broker keys behind them |
@@ -18,6 +19,7 @@ mod dynamic;
 mod error;
 mod keys;
 mod kind;
+mod limits;
 mod listeners;
 mod table;
 #[cfg(test)]
@@ -136,6 +138,7 @@ impl Settings {
             values,
         };
         settings.check_upkeep()?;
+        settings.check_limits()?;
         let mut notices = Vec::from_iter(ignored.notice());
         if let factor @ 2.. = settings.default_replication_factor
             && settings.cluster.is_alone()

@@ -21,8 +21,7 @@ const GZIP_LEVEL: Kind = Int(-1, 9);
 const ZSTD_LEVEL: Kind = Int(-131_072, 22);
 const RATIO: Kind = Double(0.0, 1.0);
 
-const NO_CONNECTION_LIMITS: &str =
-    "Ringmill limits connections only by its descriptors; remove this key";
+const NO_CONNECTION_RATE: &str = "Ringmill limits only the number of connections; remove this key";
 const NO_SECURITY: &str = "Ringmill has no TLS, authentication, authorization or policies yet; \
                            remove this key to run without them";
 const NO_VARIABLES: &str = "Ringmill expands no variables; write the values themselves";
@@ -72,6 +71,9 @@ pub static TABLE: &[Entry] = &[
     key("socket.send.buffer.bytes", Kind::int_from(-1), "-1"),
     key("socket.receive.buffer.bytes", Kind::int_from(-1), "-1"),
     key("connections.max.idle.ms", Long(-1), "600000"),
+    key("max.connections", Kind::int_from(1), "2147483647"),
+    key("max.connections.per.ip", Kind::int_from(0), "2147483647"),
+    optional("max.connections.per.ip.overrides", List),
     key("queued.max.request.bytes", Long(-1), "-1"),
     key("fetch.max.bytes", Kind::int_from(1024), "57671680"),
     key("max.incremental.fetch.session.cache.slots", Kind::int_from(0), "1000"),
@@ -154,6 +156,7 @@ pub static TABLE: &[Entry] = &[
     // Ringmill's own.
     optional("ringmill.shards", Int(1, 1024)),
     key("ringmill.durability", Choice(&["sync", "write"]), "sync"),
+    optional("ringmill.memory.bytes", Long(64 * MIB as i64)),
     optional("ringmill.cache.bytes", Long(MIB as i64)),
     key("ringmill.journal.bytes", Long(4 * MIB as i64), "268435456"),
     key("ringmill.min.free.bytes", Long(0), "67108864"),
@@ -228,10 +231,7 @@ pub static TABLE: &[Entry] = &[
     refused("config.providers.", "", NO_VARIABLES),
     refused("cordoned.log.dirs", "", "Ringmill cannot cordon a directory; remove this key"),
     refused("host.name", "", USE_LISTENERS),
-    refused("max.connection.creation.rate", "2147483647", NO_CONNECTION_LIMITS),
-    refused("max.connections", "2147483647", NO_CONNECTION_LIMITS),
-    refused("max.connections.per.ip", "2147483647", NO_CONNECTION_LIMITS),
-    refused("max.connections.per.ip.overrides", "", NO_CONNECTION_LIMITS),
+    refused("max.connection.creation.rate", "2147483647", NO_CONNECTION_RATE),
     refused(
         "max.decompressed.message.bytes",
         "2147483639",

@@ -2,6 +2,7 @@
 
 mod inspector;
 mod mail;
+mod producers;
 mod routes;
 mod topics;
 mod upkeep;
@@ -32,7 +33,7 @@ pub use self::{
 };
 use crate::{
     admin::ProducerIds, connection::RequestBudgets, coordination::Seats, fetch::Feeds, node::Node,
-    produce::FirstBatches, settings::Settings, transactions::Office,
+    produce::FirstBatches, ration::Ration, settings::Settings, transactions::Office,
 };
 
 pub struct Shard {
@@ -49,6 +50,7 @@ pub struct Shard {
     pub producer_ids: ProducerIds,
     pub feeds: Feeds,
     pub first_batches: RefCell<FirstBatches>,
+    producers: Ration,
     pub groups: Seats<Groups>,
     pub transactions: Office,
     /// Counts the images in which a topic was created, was deleted or grew.
@@ -82,8 +84,12 @@ impl Shard {
             mailbox,
             feeds: Feeds::default(),
             first_batches: RefCell::default(),
-            groups: Seats::default(),
-            transactions: Office::default(),
+            producers: Ration::new("producer ids", node.limits.producer_bytes),
+            groups: Seats::new(Ration::new("groups, members and offsets", node.limits.group_bytes)),
+            transactions: Office::new(Ration::new(
+                "transactional ids",
+                node.limits.transaction_bytes,
+            )),
             errands: flume::unbounded(),
             topics_version: Cell::new(0),
             replicas: OnceCell::new(),

@@ -40,6 +40,8 @@ impl Shard {
                 replica.apply_retention().await;
                 self.runtime.yield_if_needed().await;
             }
+            // A follower admits nobody, and so would never forget what its leader has.
+            self.trim_producers();
             if self.id == ShardId(0) {
                 self.remove_damaged().await;
             }

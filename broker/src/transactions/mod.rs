@@ -23,6 +23,7 @@ pub use self::voucher::{Voucher, Writer};
 use crate::{
     coordination::{Hosted, Seat, Seats},
     courier::Courier,
+    ration::Ration,
     settings::{CoordinatorSettings, InternalTopic},
     shard::Shard,
 };
@@ -32,11 +33,17 @@ use crate::{
 const MARKER_PATIENCE: Duration = Duration::from_millis(500);
 
 /// One shard's.
-#[derive(Default)]
 pub struct Office {
     pub seats: Seats<Transactions>,
     to_coordinators: Courier<AddPartitionsToTxnTransaction>,
     to_leaders: Courier<WritableTxnMarker>,
+}
+
+impl Office {
+    pub fn new(ration: Ration) -> Office {
+        let (to_coordinators, to_leaders) = Default::default();
+        Office { seats: Seats::new(ration), to_coordinators, to_leaders }
+    }
 }
 
 impl Hosted for Transactions {

@@ -60,8 +60,10 @@ async fn store(
     let voucher =
         writer.vouchers(call.shard, &[locate::<Groups>(call.shard, &request.group_id)?]).await[0];
     let plain = as_plain_commit(request);
+    let standing = call.client.coordinated.note(Some((&plain.group_id, &plain.member_id)));
     let store = async move |seat: Rc<Seat<Groups>>| {
         seat.check_writable(Claim::Coordination)?;
+        seat.check_memory(standing, |groups| groups.growth_by_commit(&plain))?;
         voucher.check(seat.replica(), stamp).map_err(|error| match error {
             // The trouble is with the other coordinator, so the client need not look for this one.
             ResponseError::CoordinatorNotAvailable => ResponseError::CoordinatorLoadInProgress,

@@ -26,7 +26,7 @@ use ringmill_storage::Claim;
 
 use super::decide_patiently;
 use crate::{
-    coordination::{Call, at_seat, code},
+    coordination::{Call, Seat, at_seat, code},
     shard::Shard,
 };
 
@@ -75,9 +75,13 @@ pub async fn init_producer(
         }
         machine.init_producer(cx, id, timeout_ms, claimed)
     };
-    let outcome =
-        decide(call, request.transactional_id.unwrap_or_default().0, Claim::Coordination, init)
-            .await;
+    let id = request.transactional_id.unwrap_or_default().0;
+    let (key, standing) = (id.clone(), call.client.coordinated.note(Some(&id)));
+    let admit = async move |seat: Rc<Seat<Transactions>>| {
+        seat.check_memory(standing, |machine| machine.growth_by_init(&id))?;
+        decide_patiently(seat, id, Claim::Coordination, init).await
+    };
+    let outcome = call.at_seat(&key, admit).await;
     let response = InitProducerIdResponse::default();
     match for_client(outcome, call.version >= 4) {
         Ok(it) => response.with_producer_id(it.id.0.into()).with_producer_epoch(it.epoch),

@@ -9,10 +9,12 @@
 //! | `consumer` | the protocol of ConsumerGroupHeartbeat (KIP-848), where the broker assigns |
 //! | `membership` | which of the two gets a request, and moving a live group between them |
 //! | `inspection` | listing, describing and deleting groups |
+//! | `footprint` | the memory that they take |
 
 mod classic;
 mod consumer;
 mod embedded;
+mod footprint;
 mod inspection;
 mod membership;
 mod offsets;
@@ -324,6 +326,10 @@ impl Machine for Groups {
         } else if self.next_alarm().is_some_and(|at| at <= cx.now) {
             self.sweep_some(cx);
         }
+    }
+
+    fn memory_bytes(&self) -> usize {
+        self.footprint()
     }
 
     fn take_records(&mut self) -> Vec<Record> {

@@ -13,6 +13,7 @@ use ringmill_core::{PartitionId, ProducerId, TopicId};
 
 use super::{
     Group, Groups, Membership, Step,
+    footprint::{OFFSET_BYTES, TOPIC_BYTES},
     records::{Change, Committed},
 };
 use crate::{Context, MAX_TEXT_BYTES, text};
@@ -67,7 +68,13 @@ impl Offsets {
         }
     }
 
-    fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
+    pub fn footprint(&self) -> usize {
+        let offsets = self.0.values().flat_map(BTreeMap::values);
+        self.0.len() * TOPIC_BYTES
+            + offsets.map(|it| OFFSET_BYTES + it.metadata.len()).sum::<usize>()
+    }
+
+    pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
         self.0.get(topic)?.get(&partition)
     }
 }

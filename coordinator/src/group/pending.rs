@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use ringmill_core::ProducerId;
 
-use super::records::Committed;
+use super::{footprint::OFFSET_BYTES, records::Committed};
 
 /// A topic's name, and a partition.
 pub type Key = (String, i32);
@@ -23,6 +23,15 @@ impl Pending {
 
     pub fn has(&self, topic: &str, partition: i32) -> bool {
         !self.is_empty() && self.0.contains_key(&(topic.to_owned(), partition))
+    }
+
+    /// With the entries of the index by producer, which repeat the names.
+    pub fn footprint(&self, group_id: &str) -> usize {
+        let of_key = |((topic, _), list): (&Key, &Vec<(ProducerId, Committed)>)| {
+            let names = group_id.len() + 2 * topic.len();
+            list.iter().map(|(_, it)| 4 * OFFSET_BYTES + names + it.metadata.len()).sum::<usize>()
+        };
+        self.0.iter().map(of_key).sum()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {

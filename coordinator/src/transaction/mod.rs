@@ -19,7 +19,12 @@ use ringmill_core::{ProducerId, batch, runtime::Tick};
 use ringmill_net::decode::DecodeError;
 
 pub use self::inspection::TransactionFilter;
-use crate::{Context, Machine, Record};
+use crate::{Context, Growth, Machine, Record};
+
+/// Each with the nodes of the maps that it is in, and without its name.
+const ID_BYTES: usize = 384;
+const TOPIC_BYTES: usize = 640;
+const PARTITION_BYTES: usize = 12;
 
 /// By topic name.
 pub type Partitions = BTreeMap<String, BTreeSet<i32>>;
@@ -135,6 +140,11 @@ impl Transactions {
         std::mem::take(&mut self.endings)
     }
 
+    pub fn growth_by_init(&self, id: &str) -> Growth {
+        let is_resident = self.by_id.contains_key(id);
+        Growth { bytes: if is_resident { 0 } else { ID_BYTES + id.len() }, is_resident }
+    }
+
     pub fn awaits_markers(&self, id: &str) -> bool {
         self.by_id.get(id).is_some_and(|it| matches!(it.state, State::Prepared { .. }))
     }
@@ -205,6 +215,12 @@ impl Machine for Transactions {
             self.remove(&id);
             self.records.push(records::to_record(&id, None));
         }
+    }
+
+    fn memory_bytes(&self) -> usize {
+        let topics = self.by_id.values().flat_map(|it| &it.partitions);
+        let topics = topics.map(|(name, it)| TOPIC_BYTES + name.len() + it.len() * PARTITION_BYTES);
+        self.by_id.keys().map(|id| ID_BYTES + id.len()).chain(topics).sum()
     }
 
     fn take_records(&mut self) -> Vec<Record> {

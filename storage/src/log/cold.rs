@@ -20,8 +20,7 @@ use crate::{
 
 /// Covers the distance between two index entries, as a rule.
 const LOCATE_BYTES: u64 = 16 << 10;
-/// While slow consumers hold this much in read buffers, reads shrink to `SCARCE_READ_BYTES`.
-const READ_BUFFER_BUDGET_BYTES: usize = 64 << 20;
+/// Of one read, while slow consumers hold all read buffers.
 const SCARCE_READ_BYTES: usize = 32 << 10;
 const READ_AHEAD_SLOTS: usize = 4;
 /// A read-ahead that is not claimed in this time may give its slot to another.
@@ -176,7 +175,8 @@ impl Log {
     }
 
     fn read_size(&self, span: Span, start: Cursor, limit: ReadLimit) -> u64 {
-        let is_scarce = self.shared.runtime.disk().read_buffer_bytes() > READ_BUFFER_BUDGET_BYTES;
+        let is_scarce =
+            self.shared.runtime.disk().read_buffer_bytes() > self.shared.config.read_buffer_bytes;
         let buffer_bytes = if is_scarce { SCARCE_READ_BYTES } else { Log::COLD_READ_BYTES };
         let fits_buffer = align_down(start.byte) + buffer_bytes as u64 - start.byte;
         (limit.max_bytes.max(HEADER_BYTES) as u64).min(fits_buffer).min(span.bytes - start.byte)

@@ -222,6 +222,15 @@ impl Log {
         self.state.borrow().producers.knows(id)
     }
 
+    pub fn producer_count(&self) -> usize {
+        self.state.borrow().producers.count()
+    }
+
+    /// One with an open transaction stays.
+    pub fn forget_producers_silent_since(&self, cutoff_ms: i64) {
+        self.state.borrow_mut().producers.forget_silent_since(cutoff_ms)
+    }
+
     /// The epoch of the last batch.
     pub fn last_epoch(&self) -> Option<LeaderEpoch> {
         self.state.borrow().epochs.last().map(|&(epoch, _)| epoch)

@@ -122,6 +122,10 @@ impl Producers {
         }
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn knows(&self, id: ProducerId) -> bool {
         self.0.contains_key(&id)
     }

@@ -44,6 +44,7 @@ impl Default for Setup {
                 shard_count: 1,
                 durability: Durability::Sync,
                 cache_bytes: 1 << 20,
+                read_buffer_bytes: 64 << 20,
                 journal_bytes: 256 << 10,
                 max_open_segments: 3,
                 min_free_bytes: 1 << 20,

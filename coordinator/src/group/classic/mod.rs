@@ -18,6 +18,7 @@ use ringmill_core::runtime::Tick;
 pub use self::requests::{Joiner, refuse_join, refuse_sync};
 use super::{
     Step, Ticket, embedded,
+    footprint::{self, MEMBER_BYTES},
     records::{Change, Client, Protocols, StoredClassic, StoredMember},
 };
 use crate::{Topics, text};
@@ -157,6 +158,21 @@ impl ClassicGroup {
             phase_since_ms: self.phase_since_ms,
             members: self.members.iter().map(member).collect(),
         }
+    }
+
+    pub fn has_member(&self, id: &str, instance_id: Option<&str>) -> bool {
+        self.members.contains_key(id)
+            || instance_id.is_some_and(|it| self.instances.contains_key(it))
+    }
+
+    pub fn footprint(&self) -> usize {
+        let of_member = |(id, it): (&String, &Member)| {
+            let ids = 2 * (id.len() + it.instance_id.as_ref().map_or(0, String::len));
+            let data = footprint::of_protocols(&it.protocols) + it.assignment.len();
+            MEMBER_BYTES + ids + it.client.id.len() + data
+        };
+        let pending = self.pending.keys().map(|id| MEMBER_BYTES + id.len());
+        self.protocol_type.len() + self.members.iter().map(of_member).chain(pending).sum::<usize>()
     }
 
     pub fn exists(&self) -> bool {

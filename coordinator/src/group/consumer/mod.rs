@@ -21,6 +21,7 @@ pub use self::heartbeat::{Refusal, check_heartbeat};
 use self::{assignors::Subscriber, subscriptions::Subscriptions};
 use super::{
     Assignor, GroupSettings, Step,
+    footprint::{self, MEMBER_BYTES, NAME_BYTES, PARTITION_BYTES},
     offsets::Committer,
     records::{Change, ConsumerChange, MemberState, Partitions, Profile, Progress, by_topic},
 };
@@ -85,6 +86,26 @@ impl ConsumerGroup {
 
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
+    }
+
+    pub fn has_member(&self, id: &str, instance_id: Option<&str>) -> bool {
+        self.members.contains_key(id)
+            || instance_id.is_some_and(|it| self.instances.contains_key(it))
+    }
+
+    pub fn footprint(&self) -> usize {
+        let of_member = |(id, Member { profile, progress, .. }): (&String, &Member)| {
+            let texts = [&profile.instance_id, &profile.rack].into_iter().flatten();
+            let texts =
+                texts.chain([id, &profile.client.id, &profile.pattern]).chain(&profile.topics);
+            let protocols = profile.classic.iter().map(|(_, it)| footprint::of_protocols(it));
+            let held = progress.assigned.len() + progress.revoking.len();
+            let own = texts.map(|text| 2 * (NAME_BYTES + text.len())).chain(protocols);
+            MEMBER_BYTES + 2 * held * PARTITION_BYTES + own.sum::<usize>()
+        };
+        let targets = self.targets.values().map(|target| target.len() * PARTITION_BYTES);
+        self.subscriptions.footprint()
+            + self.members.iter().map(of_member).chain(targets).sum::<usize>()
     }
 
     /// The last member's departure gives the group its last target.

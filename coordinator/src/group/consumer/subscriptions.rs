@@ -5,7 +5,14 @@ use std::{
     hash::Hasher,
 };
 
-use crate::{Topics, group::records::Profile, pattern::NamePattern};
+use crate::{
+    Topics,
+    group::{
+        footprint::{NAME_BYTES, PATTERN_BYTES},
+        records::Profile,
+    },
+    pattern::NamePattern,
+};
 
 #[derive(Default)]
 pub struct Subscriptions {
@@ -89,6 +96,12 @@ impl Subscriptions {
             .topics
             .iter()
             .chain(self.patterns.get(&profile.pattern).into_iter().flat_map(Pattern::topics))
+    }
+
+    /// Of the patterns. Names are counted with their members.
+    pub fn footprint(&self) -> usize {
+        let matches = self.patterns.values().flat_map(Pattern::topics);
+        self.patterns.len() * PATTERN_BYTES + matches.map(|it| NAME_BYTES + it.len()).sum::<usize>()
     }
 
     pub fn has_pattern(&self, pattern: &str) -> bool {

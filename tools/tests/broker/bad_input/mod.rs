@@ -1,6 +1,7 @@
 //! Bad input closes a connection or fails a request. The broker keeps serving, within 1 GiB.
 
 mod bombs;
+mod floods;
 mod frames;
 mod hoarding;
 mod mutations;

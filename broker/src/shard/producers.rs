@@ -1,0 +1,28 @@
+//! Keeps the idempotent producers that a shard's logs remember within their ration.
+
+use super::Shard;
+use crate::ration::Standing;
+
+/// In a map that may be half empty, and again in a checkpoint that is being written.
+const PRODUCER_BYTES: usize = 384;
+/// Well beyond the time for which clients retry a batch: 2 minutes in Java, 5 in librdkafka.
+const MIN_SILENCE_MS: i64 = 10 * 60_000;
+
+impl Shard {
+    /// Whether a log may take a producer that it does not know.
+    pub fn admit_producer(&self, standing: Standing) -> bool {
+        self.producers.admit(self.runtime.now(), standing, PRODUCER_BYTES, || self.trim_producers())
+    }
+
+    /// Forgets silent producers early if memory is short. Gives the bytes of those that are left.
+    pub(super) fn trim_producers(&self) -> usize {
+        let logs = Vec::from_iter(self.replicas().all().iter().map(|replica| replica.log()));
+        let bytes = || PRODUCER_BYTES * logs.iter().map(|log| log.producer_count()).sum::<usize>();
+        if bytes() + PRODUCER_BYTES > self.producers.limit_for(Standing::Crowd) {
+            let silence_ms = self.node.settings.producer_id_expiration_ms.min(MIN_SILENCE_MS);
+            let cutoff_ms = self.runtime.wall_clock_ms() - silence_ms;
+            logs.iter().for_each(|log| log.forget_producers_silent_since(cutoff_ms));
+        }
+        bytes()
+    }
+}
