@@ -56,9 +56,11 @@ impl Properties {
         let mut properties = Properties(BTreeMap::new());
         DEFAULTS.iter().for_each(|(name, value)| properties.set(name, value));
         let Some(path) = file else { return Ok(properties) };
-        let read = || anyhow::Ok(java_properties::read(&*std::fs::read(path)?)?);
+        let failed =
+            |exit: Exit, cause: String| exit.because(format!("cannot read {path:?}: {cause}"));
+        let bytes = std::fs::read(path).map_err(|it| failed(Exit::NotFound, it.to_string()))?;
         let written =
-            read().map_err(|it| Exit::Usage.because(format!("cannot read {path:?}: {it}")))?;
+            java_properties::read(&*bytes).map_err(|it| failed(Exit::Usage, it.to_string()))?;
         written.iter().for_each(|(name, value)| properties.set(name, value));
         Ok(properties)
     }

@@ -1,8 +1,12 @@
 //! `ringmill log verify`.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
-use ringmill_storage::{Findings, PartitionFiles, read_journals};
+use ringmill_replication::replica::Ledger;
+use ringmill_storage::{Findings, PartitionFiles, missing_journals, read_journals};
 use serde_json::json;
 
 use super::{DISK, Scope};
@@ -38,7 +42,10 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
     });
     damage.extend(journals.await.err().map(|error| error.to_string()));
     if scope.is_whole {
-        damage.extend(super::metadata::read(&scope.root).await.err().map(|it| it.to_string()));
+        match missing_files(&scope.root).await {
+            Ok(paths) => damage.extend(paths.iter().map(|path| format!("{path:?} is missing"))),
+            Err(error) => damage.push(error.to_string()),
+        }
     }
     for (place, (name, findings, _)) in partitions.iter().enumerate() {
         damage.extend(findings.damage.iter().map(ToString::to_string));
@@ -75,4 +82,19 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
         0 => Ok(()),
         faults => Err(Exit::Unhealthy.because(format!("found {}", counted(faults, "fault")))),
     }
+}
+
+/// The journals and partitions that a start would miss. It fails on what would stop a start.
+async fn missing_files(root: &Path) -> anyhow::Result<Vec<PathBuf>> {
+    let metadata = super::metadata::read(root).await?;
+    let noted = Ledger::read(DISK, root).await?.replicas;
+    let mut missing = if noted.is_empty() { vec![] } else { missing_journals(DISK, root).await? };
+    // Only the metadata tells a lost partition from one that was deleted or has moved.
+    missing.extend(noted.keys().filter_map(|&id| {
+        let metadata = metadata.as_ref()?;
+        let (topic, partition) = metadata.image.partition(id)?;
+        let dir = root.join(format!("{}-{}", topic.name, id.index));
+        (partition.replicas.contains(&metadata.node_id) && !dir.exists()).then_some(dir)
+    }));
+    Ok(missing)
 }

@@ -6,13 +6,13 @@ use ringmill_client::{
     Consumer, Error, Event, Position, Records,
     admin::{OffsetSpec, TopicPartition},
 };
-use ringmill_core::runtime::Runtime;
 
 use super::{
     format::{self, Format},
     is_on,
     pipes::Printer,
     start::Start,
+    watch::Watch,
 };
 use crate::{
     output::note,
@@ -26,6 +26,8 @@ const COMMIT_INTERVAL: &str = "auto.commit.interval.ms";
 const RESET: &str = "auto.offset.reset";
 /// How soon an end that no record announces is noticed.
 const IDLE_POLL: Duration = Duration::from_millis(100);
+/// A cooperative group gives a newcomer nothing at first, and its share a heartbeat or two later.
+const EMPTY_SHARE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -79,6 +81,8 @@ struct Sink {
 struct Reader {
     consumer: Consumer,
     sink: Sink,
+    watch: Watch,
+    takes_new_partitions: bool,
     is_assigned: bool,
     /// The client's own commits could be ahead of what is printed, so these take their place.
     commit_interval: Option<Duration>,
@@ -89,7 +93,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let format = arguments.format.format()?;
     arguments.connection.run(async |mut session| {
         let mut reader = Reader::open(&arguments, format, &mut session).await?;
-        let read = reader.read(&session.runtime).await;
+        let read = reader.read(&session).await;
         // What came before a damaged batch is still printed.
         let printed = reader.sink.printer.flush().await;
         let left = reader.consumer.close().await;
@@ -103,7 +107,7 @@ impl Reader {
         format: Format,
         session: &mut Session,
     ) -> anyhow::Result<Reader> {
-        let Session { admin, properties, .. } = session;
+        let Session { admin, properties, runtime } = session;
         properties.set_from_flag("isolation.level", arguments.isolation_level.as_ref());
         properties.set_from_flag("group.id", arguments.group.as_ref());
         properties.set_from_flag(RESET, arguments.start.from_beginning.then_some("earliest"));
@@ -146,13 +150,17 @@ impl Reader {
         Ok(Reader {
             consumer,
             sink,
+            watch: Watch::new(topics, runtime.now()),
+            takes_new_partitions: !in_group
+                && !arguments.exit_at_end
+                && arguments.partition.is_empty(),
             is_assigned: !in_group,
             commit_interval: commits.then(|| Duration::from_millis(interval)),
             idle_timeout: arguments.timeout_ms.map(|it| Duration::from_millis(it.into())),
         })
     }
 
-    async fn read(&mut self, runtime: &Runtime) -> anyhow::Result<()> {
+    async fn read(&mut self, Session { runtime, admin, .. }: &Session) -> anyhow::Result<()> {
         let interrupt = Interrupt::listen()?;
         let (mut committed_at, mut idle_since) = (runtime.now(), runtime.now());
         while self.sink.records_left > 0 {
@@ -175,8 +183,8 @@ impl Reader {
                 Some(_) => self.is_assigned = false,
                 None => {}
             }
-            let has_waited = self.idle_timeout.is_some_and(|it| runtime.now() - idle_since >= it);
-            if is_idle && (has_waited || self.is_at_end()) {
+            let idle_for = runtime.now() - idle_since;
+            if is_idle && self.is_at_end(idle_for) {
                 break;
             }
             if is_idle || self.sink.printer.is_full() {
@@ -184,6 +192,18 @@ impl Reader {
             }
             let now = runtime.now();
             idle_since = if is_idle { idle_since } else { now };
+            let has_waited = is_idle && self.idle_timeout.is_some_and(|it| idle_for >= it);
+            if has_waited || now >= self.watch.due {
+                // One that is to end must not take a leader's silence for the end.
+                let is_finite = self.sink.ends.is_some() || self.idle_timeout.is_some();
+                let awaited =
+                    if is_idle && is_finite { self.consumer.assignment() } else { vec![] };
+                let looked = interrupt.unless(self.watch.look(admin, &awaited, now)).await;
+                let Some(added) = looked.transpose()?.filter(|_| !has_waited) else { break };
+                for id in added.iter().filter(|_| self.takes_new_partitions) {
+                    self.consumer.assign(&id.topic, id.partition, Position::Earliest);
+                }
+            }
             if self.commit_interval.is_some_and(|interval| now - committed_at >= interval) {
                 self.commit().await?;
                 committed_at = now;
@@ -192,11 +212,12 @@ impl Reader {
         self.commit().await
     }
 
-    fn is_at_end(&self) -> bool {
+    fn is_at_end(&self, idle_for: Duration) -> bool {
         let Some(ends) = self.sink.ends.as_ref().filter(|_| self.is_assigned) else { return false };
         let positions = self.consumer.positions();
         let end = |topic, partition| ends.get(&TopicPartition::new(topic, partition)).copied();
         positions.len() == self.consumer.assignment().len()
+            && (!positions.is_empty() || idle_for >= EMPTY_SHARE_PATIENCE)
             && positions.iter().all(|it| Some(it.offset) >= end(&it.topic, it.partition))
     }
 

@@ -7,6 +7,7 @@ mod lines;
 mod pipes;
 pub mod produce;
 mod start;
+mod watch;
 
 use crate::failure::Exit;
 

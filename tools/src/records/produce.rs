@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::Context;
 use futures_lite::future::or;
-use ringmill_client::{Delivery, Producer, ProducerRecord, admin::ConfigResource};
+use ringmill_client::{Delivery, Error, Producer, ProducerRecord, admin::ConfigResource};
 
 use super::{
     lines::{self, Syntax},
@@ -22,6 +22,10 @@ use crate::{
     topic::partitions_of,
     values,
 };
+
+/// Codes of Kafka's protocol.
+const BATCH_TOO_LARGE: i16 = 10;
+const STALE_EPOCH: i16 = 47;
 
 /// Input without line breaks must not fill the memory. No broker takes such a record by default.
 const MAX_LINE_BYTES: usize = 128 << 20;
@@ -64,6 +68,16 @@ struct Writer<'a> {
     lines_read: usize,
     /// Oldest first, each with its line's number.
     unanswered: VecDeque<(usize, Delivery)>,
+    failure: Option<Failure>,
+}
+
+/// A broker refuses whole batches, and those behind them may be on their way already.
+struct Failure {
+    cause: Error,
+    first_line: usize,
+    last_line: usize,
+    lines: usize,
+    last_written: Option<usize>,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
@@ -75,8 +89,14 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         check_topic(&arguments, &session).await?;
         let producer = Producer::new(&session.properties.config(Kind::Producer)).await?;
         let unanswered = VecDeque::new();
-        let mut writer =
-            Writer { arguments: &arguments, syntax, producer, lines_read: 0, unanswered };
+        let mut writer = Writer {
+            arguments: &arguments,
+            syntax,
+            producer,
+            lines_read: 0,
+            unanswered,
+            failure: None,
+        };
         match session.properties.get("transactional.id") {
             Some(_) => writer.write_all_or_nothing().await,
             None => writer.write_all().await,
@@ -117,7 +137,10 @@ impl Writer<'_> {
         // Each delivery tells its own failure, with its line.
         _ = self.producer.flush().await;
         while !self.unanswered.is_empty() {
-            self.take_answer().await?;
+            self.take_answer().await;
+        }
+        if let Some(failure) = self.failure.take() {
+            return Err(failure.into_error());
         }
         match read {
             Some(read) => read,
@@ -136,11 +159,15 @@ impl Writer<'_> {
             // A failure is told at once, even if no more input comes.
             let failure = async {
                 while !self.unanswered.is_empty() {
-                    self.take_answer().await?;
+                    self.take_answer().await;
+                    if self.failure.is_some() {
+                        return None;
+                    }
                 }
                 pending().await
             };
-            let chunk = or(failure, async { anyhow::Ok(input.recv_async().await) }).await?;
+            let chunk = or(failure, async { Some(input.recv_async().await) }).await;
+            let Some(chunk) = chunk else { return Ok(()) };
             let Ok(chunk) = chunk else { break };
             for piece in chunk.context("cannot read the input")?.split_inclusive(|&it| it == b'\n')
             {
@@ -179,20 +206,44 @@ impl Writer<'_> {
         Ok(())
     }
 
-    /// Of the oldest record. After a failure the others are forgotten, so that it is the one told.
-    async fn take_answer(&mut self) -> anyhow::Result<()> {
-        let Some((number, delivery)) = self.unanswered.front_mut() else { return Ok(()) };
-        let answer =
-            delivery.await.with_context(|| format!("line {number} is the first that failed"));
-        match answer {
-            Ok(_) => _ = self.unanswered.pop_front(),
-            Err(_) => self.unanswered.clear(),
+    /// Of the oldest record.
+    async fn take_answer(&mut self) {
+        let Some((number, delivery)) = self.unanswered.front_mut() else { return };
+        let line = *number;
+        match (delivery.await, &mut self.failure) {
+            (Ok(_), None) => {}
+            (Ok(_), Some(failure)) => failure.last_written = Some(line),
+            (Err(_), Some(failure)) => {
+                (failure.last_line, failure.lines) = (line, failure.lines + 1)
+            }
+            (Err(cause), failure @ None) => {
+                let (first_line, last_line) = (line, line);
+                *failure =
+                    Some(Failure { cause, first_line, last_line, lines: 1, last_written: None })
+            }
         }
-        answer.map(drop)
+        self.unanswered.pop_front();
     }
 
     fn bad_line(&self, reason: String) -> anyhow::Error {
         Exit::Usage.because(reason).context(stopped_at(self.lines_read + 1))
+    }
+}
+
+impl Failure {
+    fn into_error(self) -> anyhow::Error {
+        let Failure { cause, first_line, last_line, lines, last_written } = self;
+        let mut what = match lines {
+            1 => format!("line {first_line} failed"),
+            _ => format!("{lines} lines from {first_line} to {last_line} failed"),
+        };
+        what.extend(last_written.map(|line| format!(", and the others up to {line} were written")));
+        if has_code(&cause, BATCH_TOO_LARGE) && lines > 1 {
+            what += " (try a smaller batch.size)";
+        } else if has_code(&cause, STALE_EPOCH) {
+            what += " (transaction.timeout.ms may have passed)";
+        }
+        anyhow::Error::from(cause).context(what)
     }
 }
 

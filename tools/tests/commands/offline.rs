@@ -82,4 +82,10 @@ fn verify_names_each_kind_of_damage_and_tells_it_from_a_torn_write() {
     }
     let (report, code) = with_change(newest, |bytes| bytes.extend([1; 100]));
     assert_eq!((&report["partitions"][0]["state"], code), (&json!("torn"), 0));
+
+    for name in ["t-0", "ringmill-journal"] {
+        fs::remove_dir_all(setup.data_dir().join(name)).unwrap();
+        let (report, code) = verify();
+        assert!(code == 5 && report["faults"][0].to_string().contains(name), "{report}");
+    }
 }

@@ -75,13 +75,47 @@ fn a_bad_line_is_named_and_those_before_it_are_delivered() {
         2,
         "unknown field `id`",
     );
-    assert_failed(&shell.output("produce --topic t", "x".repeat(2000)), 1, "line 1 is the first");
+    assert_failed(&shell.output("produce --topic t", "x".repeat(2000)), 1, "line 1 failed");
     let atomic = format!("{keyed} --command-property transactional.id=shell");
     assert_failed(&shell.output(&atomic, "a=9\nb\n"), 2, "aborted the transaction");
     shell.feed(&atomic, "a=2\n");
     let consume = "consume --topic t --from-beginning --isolation-level read_committed";
     assert_eq!(shell.run(&format!("{consume} --max-messages 3")), numbers(0..3));
     assert_eq!(shell.run(&format!("{consume} -e")), numbers(0..3));
+}
+
+#[test]
+fn a_refusal_says_which_lines_were_written() {
+    let (shell, _broker) = Shell::with_broker(&Setup::new());
+    shell.run("topic create --topic t --config cleanup.policy=compact");
+    let produce =
+        "produce --topic t --key-separator : --null-marker - --command-property batch.size=1";
+    let said = "line 2 failed, and the others up to 3 were written";
+    assert_failed(&shell.output(produce, "a:0\n-:9\nb:1\n"), 1, said);
+    assert_eq!(shell.run("consume --topic t --from-beginning -e"), numbers(0..2));
+}
+
+#[test]
+fn a_reader_takes_new_partitions_and_fails_when_its_topic_or_its_broker_goes() {
+    let (shell, broker) = Shell::with_broker(&Setup::new());
+    let readers = ["deleted", "killed"].map(|topic| {
+        shell.feed(&format!("produce --topic {topic}"), "first\n");
+        let brief = "--command-property default.api.timeout.ms=3000";
+        let mut consume =
+            shell.command(&format!("consume --topic {topic} --from-beginning {brief}"));
+        let mut child = consume.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        assert_eq!(lines.next().unwrap().unwrap(), "first");
+        (child, lines)
+    });
+    let [(deleted, _open), (killed, mut lines)] = readers;
+    shell.run("topic alter --topic killed --partitions 2");
+    shell.feed("produce --topic killed --partition 1", "second\n");
+    shell.run("topic delete --topic deleted");
+    assert_eq!(lines.next().unwrap().unwrap(), "second");
+    assert_failed(&deleted.wait_with_output().unwrap(), 4, "there is no topic deleted");
+    broker.kill();
+    assert_failed(&killed.wait_with_output().unwrap(), 3, "default.api.timeout.ms");
 }
 
 #[test]
