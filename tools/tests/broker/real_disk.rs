@@ -6,15 +6,20 @@ use std::{
     fs,
     io::{ErrorKind, Write},
     process::Command,
+    time::Duration,
 };
 
 use kafka_protocol::ResponseError::KafkaStorageError;
+use rdkafka::{
+    ClientConfig,
+    producer::{BaseProducer, BaseRecord, Producer},
+};
 
 use crate::rig::{
-    Client, Cluster, Setup, Topic,
+    Client, Cluster, PATIENCE, Setup, Topic,
     batches::{self, noise},
     load::{self, Traffic},
-    seeded_rng,
+    ringmill, seeded_rng,
     transactions::patiently,
     wait_for, wait_until,
 };
@@ -87,6 +92,17 @@ impl SmallDisk {
     fn free(&self) {
         fs::remove_file(self.0.data_dir().join("hog")).unwrap();
     }
+
+    /// From now on every write and sync fails, and what was not synced is lost.
+    fn fail(&self) {
+        run(Command::new("mount").args(["-o", "remount,abort"]).arg(self.0.data_dir()));
+    }
+
+    fn mend(&self) {
+        let (image, dir) = (self.0.home().join("disk.img"), self.0.data_dir());
+        run(Command::new("umount").arg(&dir));
+        run(Command::new("mount").args(["-o", "loop"]).args([image, dir]));
+    }
 }
 
 impl Drop for SmallDisk {
@@ -157,7 +173,7 @@ fn a_disk_that_records_have_filled_serves_restarts_and_is_freed_by_deletion() {
 
 #[test]
 #[ignore = "needs root, to mount a file system"]
-fn a_disk_that_another_program_has_filled_serves_restarts_and_is_freed_by_retention() {
+fn a_disk_that_another_program_has_filled_serves_restarts_and_is_freed_by_delete_records() {
     let disk = SmallDisk::for_single_broker();
     let broker = disk.0.start();
     let mut client = broker.connect();
@@ -222,6 +238,60 @@ fn without_a_reserve_writes_wait_for_room_and_a_stop_does_not() {
     assert_eq!(until_a_write_succeeds(&mut client, &topic), 1);
 }
 
+#[test]
+#[ignore = "needs root, to mount a file system"]
+fn librdkafka_waits_out_a_full_disk_until_retention_has_made_room() {
+    const RECORDS: i64 = 300;
+    const RECORD_BYTES: usize = 100_000;
+    let disk = SmallDisk::for_single_broker();
+    let broker = disk.0.start();
+    let (mut client, servers) = (broker.connect(), broker.address.to_string());
+    let [old, new] = [(); 2].map(|()| client.create_topic(1));
+    let producer: BaseProducer = ClientConfig::new()
+        .set("bootstrap.servers", &servers)
+        .set("enable.idempotence", "true")
+        .create()
+        .unwrap();
+    let end = write_until_refused(&mut client, &old, 500_000);
+    for number in 0..RECORDS {
+        let record = BaseRecord::<(), _>::to(&new.name).payload(noise(number as u64, RECORD_BYTES));
+        producer.send(record).unwrap();
+    }
+    disk.fill();
+    broker.kill();
+
+    let broker = disk.0.start();
+    let mut client = broker.connect();
+    assert!(producer.flush(Duration::from_secs(2)).is_err(), "the disk had room");
+    run(ringmill(&[])
+        .args(["config", "set", "--bootstrap-server", &servers, "--topic", &old.name])
+        .arg("retention.bytes=1"));
+    producer.flush(PATIENCE).unwrap();
+    assert_holds(&mut client, &new, RECORDS, RECORD_BYTES);
+    assert!(client.start_offset(&old) > end / 2);
+    broker.stop();
+}
+
+#[test]
+#[ignore = "needs root, to mount a file system"]
+fn a_lone_broker_whose_disk_fails_stops_and_keeps_all_that_it_acknowledged() {
+    let disk = SmallDisk::for_single_broker();
+    let mut broker = disk.0.start();
+    let topic = broker.connect().create_topic(load::PARTITIONS);
+    let traffic = Traffic::start(1, &broker.address.to_string(), &topic);
+    for _ in 0..5 {
+        traffic.flow(&mut seeded_rng());
+        disk.fail();
+        assert_eq!(broker.process.until_it_ends().code(), Some(1));
+        disk.mend();
+        broker = disk.0.start();
+    }
+    let (acknowledged, mut client) = (traffic.stop(), broker.connect());
+    (0..load::PARTITIONS)
+        .for_each(|it| acknowledged.assert_all_in(it, &client.read_all(&topic, it)));
+    broker.stop();
+}
+
 fn under_traffic(cluster: &Cluster) -> (Topic, Traffic) {
     let replicas = [[1, 2, 3], [2, 1, 3]].repeat(load::PARTITIONS as usize / 2);
     let replicas = Vec::from_iter(replicas.iter().map(|it| &it[..]));
@@ -250,16 +320,12 @@ fn a_broker_whose_disk_fills_under_load_steps_aside_and_comes_back_by_itself() {
 fn a_broker_whose_disk_fails_under_load_stops_and_loses_nothing() {
     let (disk, mut cluster) = SmallDisk::in_cluster();
     let (topic, traffic) = under_traffic(&cluster);
-    run(Command::new("mount").args(["-o", "remount,abort"]).arg(disk.0.data_dir()));
+    disk.fail();
     cluster.until_it_fails(1);
     cluster.until(&topic, "new leaders", |view| view.isr == [2, 3]);
     traffic.flow(&mut seeded_rng());
 
-    run(Command::new("umount").arg(disk.0.data_dir()));
-    run(Command::new("mount")
-        .args(["-o", "loop"])
-        .arg(disk.0.home().join("disk.img"))
-        .arg(disk.0.data_dir()));
+    disk.mend();
     cluster.restart(&[1]);
     cluster.finish_with(&topic, &traffic.stop());
 }
