@@ -1,0 +1,192 @@
+//! librdkafka's consumers: members of groups, and one that is assigned its partitions.
+
+use std::{
+    collections::BTreeMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use rdkafka::{
+    ClientConfig, ClientContext, Offset, TopicPartitionList,
+    config::RDKafkaLogLevel,
+    consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance},
+    error::{KafkaError, RDKafkaErrorCode},
+};
+use ringmill_sim::history::{Call, Event, Isolation, Partition, Transaction, Value};
+
+use crate::{
+    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config},
+    topics::{COMPACTED, KEPT, TOPICS, Topic, identify, partitions_of},
+};
+
+const POLL_TIMEOUT: Duration = Duration::from_millis(100);
+const COMMIT_INTERVAL: Duration = Duration::from_millis(500);
+/// librdkafka assigns partitions only under a group id, though it never joins the group.
+pub const NO_GROUP: u32 = u32::MAX;
+
+/// One instance of a consumer.
+pub struct Reader {
+    pub consumer: BaseConsumer<Listener>,
+    stage: Arc<Stage>,
+    group: u32,
+}
+
+pub struct Listener {
+    stage: Arc<Stage>,
+    number: u32,
+}
+
+impl ClientContext for Listener {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
+        self.stage.log(message);
+    }
+}
+
+impl ConsumerContext for Listener {
+    fn post_rebalance(&self, _: &BaseConsumer<Listener>, rebalance: &Rebalance<'_>) {
+        if let Rebalance::Assign(added) = rebalance {
+            self.note_repositioned(added);
+        }
+    }
+}
+
+impl Listener {
+    fn note_repositioned(&self, partitions: &TopicPartitionList) {
+        for it in partitions.elements() {
+            let partition = Topic::named(it.topic()).partition(it.partition());
+            self.stage.note(Event::Repositioned { consumer: self.number, partition });
+        }
+    }
+}
+
+pub fn position(topic: Topic, index: i32, offset: i64) -> TopicPartitionList {
+    let mut list = TopicPartitionList::new();
+    list.add_partition_offset(topic.name, index, Offset::Offset(offset)).unwrap();
+    list
+}
+
+impl Reader {
+    /// It is `read_committed` unless `config` says otherwise, and so fetches stable offsets.
+    pub fn new(stage: &Arc<Stage>, group: u32, config: &mut ClientConfig) -> Reader {
+        config
+            .set("group.id", format!("group-{group}"))
+            .set("enable.auto.commit", "false")
+            .set("auto.offset.reset", "earliest")
+            .set("check.crcs", "true")
+            .set("fetch.wait.max.ms", "400")
+            .set("fetch.error.backoff.ms", "100")
+            .set("fetch.queue.backoff.ms", "10");
+        let listener = Listener { stage: stage.clone(), number: stage.new_number() };
+        let consumer = config.create_with_context(listener).unwrap();
+        Reader { consumer, stage: stage.clone(), group }
+    }
+
+    /// All partitions of all topics.
+    pub fn assign(&self, start: Offset) {
+        let mut all = TopicPartitionList::new();
+        for (topic, index) in partitions_of(&TOPICS) {
+            all.add_partition_offset(topic.name, index, start).unwrap();
+        }
+        self.consumer.assign(&all).unwrap();
+        self.consumer.context().note_repositioned(&all);
+    }
+
+    pub fn poll(&self) -> Option<(Partition, i64, Value)> {
+        use RDKafkaErrorCode::{BadMessage, InvalidMessage};
+        match self.consumer.poll(POLL_TIMEOUT)? {
+            Ok(message) => return Some(identify(&message)),
+            Err(
+                error @ (KafkaError::MessageConsumptionFatal(_)
+                | KafkaError::MessageConsumption(BadMessage | InvalidMessage)),
+            ) => panic!("{error}: {:?}", self.consumer.client().fatal_error()),
+            Err(error) => self.stage.log(error),
+        }
+        None
+    }
+
+    fn read(&self, isolation: Isolation) -> Option<(Partition, i64)> {
+        let ((partition, offset, value), consumer) = (self.poll()?, self.consumer.context().number);
+        self.stage.note(Event::Read { consumer, isolation, partition, offset, value });
+        Some((partition, offset))
+    }
+
+    /// Says whether it was answered.
+    pub fn fetch_offset(&self, topic: Topic, index: i32) -> bool {
+        let (call, partition) = (Call(self.stage.new_number().into()), topic.partition(index));
+        self.stage.note(Event::FetchingOffset { call, group: self.group, partition });
+        let mut asked = TopicPartitionList::new();
+        asked.add_partition(topic.name, index);
+        let fetched = self.consumer.committed_offsets(asked, CALL_TIMEOUT).and_then(|list| {
+            let answer = list.elements().remove(0);
+            answer.error().map(|()| answer.offset().to_raw().filter(|&offset| offset >= 0))
+        });
+        fetched.map(|offset| self.stage.note(Event::OffsetFetched { call, offset })).is_ok()
+    }
+
+    /// Says whether it was acknowledged.
+    fn commit_offset(&self, topic: Topic, index: i32, offset: i64) -> bool {
+        let (call, began) = (self.note_commit(topic, index, offset, None), Instant::now());
+        let outcome = self.consumer.commit(&position(topic, index, offset), CommitMode::Sync);
+        if began.elapsed() > MAY_HAVE_RETRIED {
+            self.note_commit(topic, index, offset, None);
+        }
+        outcome.map(|()| self.stage.note(Event::OffsetCommitted(call))).is_ok()
+    }
+
+    pub fn note_commit(
+        &self,
+        topic: Topic,
+        index: i32,
+        offset: i64,
+        within: Option<Transaction>,
+    ) -> Call {
+        let (call, partition) = (Call(self.stage.new_number().into()), topic.partition(index));
+        self.stage.note(Event::CommittingOffset {
+            call,
+            group: self.group,
+            partition,
+            offset,
+            within,
+        });
+        call
+    }
+}
+
+impl Actor {
+    /// The life of one member. It is served when it has read a record and committed its offset.
+    pub fn take_part(&mut self, group: u32, protocol: &str) {
+        let mut config = client_config();
+        config.set("group.protocol", protocol).set("max.poll.interval.ms", "10000");
+        if protocol == "classic" {
+            config.set("session.timeout.ms", "3000").set("heartbeat.interval.ms", "500");
+        }
+        let reader = Reader::new(&self.stage, group, &mut config);
+        reader.consumer.subscribe(&[KEPT.name, COMPACTED.name]).unwrap();
+        let retirement = self.retirement();
+        while !self.is_ending() && Instant::now() < retirement {
+            let (began, mut last_read) = (Instant::now(), BTreeMap::new());
+            while began.elapsed() < COMMIT_INTERVAL {
+                last_read.extend(reader.read(Isolation::Committed));
+            }
+            let Some((partition, offset)) = self.rng.choice(last_read) else { continue };
+            let (topic, index) = (TOPICS[partition.topic as usize], partition.index);
+            if reader.fetch_offset(topic, index) && reader.commit_offset(topic, index, offset + 1) {
+                self.was_served();
+            }
+        }
+    }
+
+    /// The life of one consumer, which starts so far back that the brokers read their disks.
+    pub fn follow(&mut self) {
+        let mut config = client_config();
+        config.set("isolation.level", "read_uncommitted");
+        let reader = Reader::new(&self.stage, NO_GROUP, &mut config);
+        reader.assign(Offset::OffsetTail(150));
+        let retirement = self.retirement();
+        while !self.is_ending() && Instant::now() < retirement {
+            if reader.read(Isolation::Uncommitted).is_some() {
+                self.was_served();
+            }
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! librdkafka's idempotent and transactional producers.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Instant,
+};
+
+use rdkafka::{
+    ClientConfig, ClientContext, Message,
+    config::RDKafkaLogLevel,
+    consumer::Consumer,
+    error::{KafkaError, KafkaResult},
+    producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer},
+};
+use ringmill_sim::history::{Event, Promise, Transaction, Value};
+
+use crate::{
+    consumers::{Reader, position},
+    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config},
+    topics::{COMPACTED, KEPT, Topic, partitions_of},
+};
+
+/// Few, so that compaction has work.
+const KEYS: u64 = 50;
+const MOST_UNANSWERED: u64 = 100;
+
+/// One instance of a producer.
+pub struct Sender {
+    producer: ThreadedProducer<Receipts>,
+    number: u32,
+}
+
+struct Receipts {
+    stage: Arc<Stage>,
+    unanswered: AtomicU64,
+    acknowledged: AtomicU64,
+    /// Outside transactions, which may time out, nothing excuses a failed send.
+    may_fail: bool,
+}
+
+impl ClientContext for Receipts {
+    fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
+        self.stage.log(message);
+    }
+}
+
+impl ProducerContext for Receipts {
+    type DeliveryOpaque = Box<Value>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, value: Box<Value>) {
+        match result {
+            Ok(message) => {
+                self.stage.note(Event::Acknowledged { value: *value, offset: message.offset() });
+                self.acknowledged.fetch_add(1, Relaxed);
+            }
+            Err((error, _)) if self.may_fail => self.stage.log(format_args!("{value:?}: {error}")),
+            Err((error, _)) => panic!("the send of {value:?} has failed: {error}"),
+        }
+        self.unanswered.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Sender {
+    pub fn new(stage: &Arc<Stage>, config: &ClientConfig) -> Sender {
+        let (unanswered, acknowledged) = Default::default();
+        let may_fail = config.get("transactional.id").is_some();
+        let receipts = Receipts { stage: stage.clone(), unanswered, acknowledged, may_fail };
+        let mut config = config.clone();
+        config.set("request.timeout.ms", "2000");
+        let producer = config.create_with_context(receipts).unwrap();
+        Sender { producer, number: stage.new_number() }
+    }
+
+    /// It never gives a record up.
+    pub fn idempotent(stage: &Arc<Stage>, codec: &str) -> Sender {
+        let mut config = client_config();
+        config.set("enable.idempotence", "true").set("message.timeout.ms", "0");
+        Sender::new(stage, config.set("compression.type", codec))
+    }
+
+    pub fn unanswered(&self) -> u64 {
+        self.producer.context().unanswered.load(Relaxed)
+    }
+
+    /// Sends a new value.
+    pub fn send(&self, topic: Topic, index: i32, promise: Promise) -> Value {
+        let Receipts { stage, unanswered, may_fail, .. } = &**self.producer.context();
+        let (value, partition) = (Value(stage.new_number().into()), topic.partition(index));
+        let (key, payload) = ((value.0 % KEYS) as u32, topic.payload(value));
+        let key_bytes = key.to_be_bytes();
+        let record = BaseRecord::with_opaque_to(topic.name, Box::new(value)).partition(index);
+        stage.note(Event::Sending { producer: self.number, partition, key, value, promise });
+        unanswered.fetch_add(1, Relaxed);
+        if let Err((error, _)) = self.producer.send(record.key(&key_bytes).payload(&payload)) {
+            assert!(may_fail, "{error}: {:?}", self.producer.client().fatal_error());
+            stage.note(Event::Refused { value });
+            unanswered.fetch_sub(1, Relaxed);
+        }
+        value
+    }
+}
+
+impl Actor {
+    /// The life of one idempotent producer.
+    pub fn produce(&mut self, topics: &[Topic], codec: &str, longest_rest_ms: u64) {
+        let (sender, partitions) = (Sender::idempotent(&self.stage, codec), partitions_of(topics));
+        let retirement = self.retirement();
+        loop {
+            let is_leaving = self.is_ending() || Instant::now() > retirement;
+            if is_leaving && sender.unanswered() == 0 {
+                return;
+            }
+            if !is_leaving && sender.unanswered() < MOST_UNANSWERED {
+                let &(topic, index) = self.rng.choice(&partitions).unwrap();
+                for _ in 0..self.rng.u8(1..6) {
+                    sender.send(topic, index, Promise::Once);
+                }
+            }
+            self.rest(longest_rest_ms);
+            if sender.producer.context().acknowledged.swap(0, Relaxed) > 0 {
+                self.was_served();
+            }
+        }
+    }
+
+    /// The life of one transactional producer. Its offsets are those of a group without members.
+    pub fn transact(&mut self, group: u32) {
+        let reader = Reader::new(&self.stage, group, &mut client_config());
+        let mut config = client_config();
+        config.set("transactional.id", format!("transactor-{group}"));
+        config.set("transaction.timeout.ms", "8000");
+        // One that was fenced may have left its transaction open, so the last must end well.
+        loop {
+            let sender = Sender::new(&self.stage, &config);
+            if let Err(error) = until_decided(|| sender.producer.init_transactions(CALL_TIMEOUT)) {
+                self.stage.log(format_args!("transactor {group} cannot start: {error}"));
+                self.rest(200);
+                continue;
+            }
+            loop {
+                let began = Instant::now();
+                if let Err(error) = self.run_transaction(&sender, &reader) {
+                    self.stage.log(format_args!("transactor {group} gives up: {error}"));
+                    break;
+                }
+                if self.is_ending() {
+                    return;
+                }
+                // librdkafka speaks the protocol in which only a new epoch keeps a delayed request
+                // out of the next transaction.
+                if began.elapsed() > MAY_HAVE_RETRIED {
+                    break;
+                }
+                reader.fetch_offset(KEPT, 0);
+                self.rest(500);
+            }
+        }
+    }
+
+    fn run_transaction(&mut self, sender: &Sender, reader: &Reader) -> KafkaResult<()> {
+        let (stage, producer) = (self.stage.clone(), &sender.producer);
+        let transaction = Transaction(stage.new_number().into());
+        producer.begin_transaction()?;
+        for _ in 0..self.rng.u8(1..5) {
+            let (topic, index) = self.rng.choice(partitions_of(&[KEPT, COMPACTED])).unwrap();
+            sender.send(topic, index, Promise::Within(transaction));
+        }
+        self.rest(100);
+        let mut wants_to_commit = self.rng.u8(..4) > 0;
+        if self.rng.bool() {
+            let offset = transaction.0 as i64;
+            reader.note_commit(KEPT, 0, offset, Some(transaction));
+            let (offsets, group) = (position(KEPT, 0, offset), reader.consumer.group_metadata());
+            let sent =
+                producer.send_offsets_to_transaction(&offsets, &group.unwrap(), CALL_TIMEOUT);
+            wants_to_commit &= sent.is_ok();
+        }
+        if wants_to_commit {
+            stage.note(Event::Committing(transaction));
+            match until_decided(|| producer.commit_transaction(CALL_TIMEOUT)) {
+                Ok(()) => {
+                    stage.note(Event::Committed(transaction));
+                    self.was_served();
+                    return Ok(());
+                }
+                Err(KafkaError::Transaction(error)) if error.txn_requires_abort() => {
+                    stage.log(format_args!("{transaction:?} cannot commit: {error}"))
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        until_decided(|| producer.abort_transaction(CALL_TIMEOUT))?;
+        stage.note(Event::Aborted(transaction));
+        Ok(())
+    }
+}
+
+fn until_decided(call: impl Fn() -> KafkaResult<()>) -> KafkaResult<()> {
+    loop {
+        match call() {
+            Err(KafkaError::Flush(_)) => {}
+            Err(KafkaError::Transaction(error)) if error.is_retriable() => {}
+            decided => return decided,
+        }
+    }
+}
