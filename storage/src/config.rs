@@ -2,7 +2,9 @@
 
 use std::path::PathBuf;
 
-use ringmill_core::{LeaderEpoch, PartitionId, ShardId, batch::CompressionLevels, runtime::Access};
+use ringmill_core::{
+    LeaderEpoch, PartitionId, ShardId, batch::CompressionLevels, planted::Bug, runtime::Access,
+};
 
 use crate::{Reserve, Unwritten};
 
@@ -20,6 +22,7 @@ impl Durability {
     /// second request, and the thread that io_uring would run it on.
     pub(crate) fn access(self) -> Access {
         match self {
+            Durability::Sync if Bug::SkippedSync.is_planted() => Access::Write,
             Durability::Sync => Access::WriteSynced,
             Durability::Write => Access::Write,
         }

@@ -12,6 +12,7 @@ use ringmill_coordinator::{Context, Growth, Record};
 use ringmill_core::{
     UniqueId,
     batch::{BatchBuilder, Inflater, ProducerStamp, set_transactional},
+    planted::Bug,
     runtime::{Priority, Tick},
     sync::Signal,
 };
@@ -194,6 +195,9 @@ impl<M: Hosted> Seat<M> {
 
     /// Waits until all that has been appended so far has committed.
     pub async fn committed(&self) -> Result<(), ResponseError> {
+        if Bug::EarlyCoordinatorReply.is_planted() {
+            return Ok(());
+        }
         let (end, patience) = (self.log.end_offset(), self.topic().commit_timeout);
         match self.replica.until_committed_within(self.stint, end, patience).await {
             Ok(()) => Ok(()),

@@ -154,6 +154,7 @@ fn revise(
         let anyone = next.replicas.iter().copied().filter(|id| may_be_unclean && is_up(id));
         if let Some(eligible) = next.elr.iter().position(is_up) {
             next.isr = vec![next.elr.remove(eligible)];
+            tracing::debug!("{}-{index} gets a leader from outside its empty ISR", topic.name);
         } else if let Some(leader) =
             last_resort.filter(is_up).or(anyone.min_by_key(|id| next.emptied.contains(id)))
         {

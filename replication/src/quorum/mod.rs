@@ -14,7 +14,7 @@ use raft::{
     INVALID_ID, RawNode, SnapshotStatus, StateRole,
     eraftpb::{self, ConfChange, ConfChangeType, MessageType},
 };
-use ringmill_core::runtime::Runtime;
+use ringmill_core::{planted::Bug, runtime::Runtime};
 
 use self::{
     items::{Message, Owner},
@@ -85,7 +85,11 @@ impl Quorum {
         ControllerError::LogMissing { path: directory.join(log_file::LOG_NAME) }
     }
 
-    fn new(runtime: &Runtime, file: LogFile, store: Store) -> Result<Quorum, ControllerError> {
+    fn new(runtime: &Runtime, file: LogFile, mut store: Store) -> Result<Quorum, ControllerError> {
+        if Bug::ForgottenVote.is_planted() {
+            store.hard_state.vote = INVALID_ID;
+        }
+        store.log_ballot();
         let config = raft::Config {
             id: store.owner.raft_id,
             applied: store.snapshot_index(),
@@ -220,6 +224,7 @@ impl Quorum {
                     term: point.term,
                     records: records.to_vec(),
                 };
+                tracing::info!("taking a snapshot from the leader, at index {}", point.index);
                 let old = std::mem::replace(
                     self.node.mut_store(),
                     Store::starting_from(&snapshot).expect("`step` has read it"),
@@ -232,9 +237,14 @@ impl Quorum {
             }
             let store = self.node.mut_store();
             ready.take_entries().into_iter().for_each(|entry| store.append(entry));
-            store.hard_state = hard_state;
+            let before = std::mem::replace(&mut store.hard_state, hard_state);
+            let has_voted =
+                (before.term, before.vote) != (store.hard_state.term, store.hard_state.vote);
             if has_snapshot {
                 self.trim().await?;
+            }
+            if has_voted {
+                self.node.store().log_ballot();
             }
             self.send_all(ready.take_persisted_messages(), send);
             let mut committed = ready.take_committed_entries();

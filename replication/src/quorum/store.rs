@@ -67,6 +67,12 @@ impl Store {
             .then(|| &self.entries[self.position(index + 1)..self.position(applied + 1)])
     }
 
+    /// The simulator checks by this line that no vote is ever forgotten.
+    pub fn log_ballot(&self) {
+        let HardState { term, vote, .. } = self.hard_state;
+        tracing::debug!(voter = self.owner.raft_id, term, vote, "the stored ballot is");
+    }
+
     pub fn snapshot_index(&self) -> u64 {
         self.snapshot_index
     }

@@ -33,6 +33,7 @@ use std::{
 use kafka_protocol::ResponseError;
 use ringmill_core::{
     BrokerEpoch, BrokerId, PartitionId,
+    planted::Bug,
     runtime::{Network, Priority, Runtime},
     sync::{Budget, Signal},
 };
@@ -236,7 +237,11 @@ impl Replicas {
             );
             self.report_lost(id, Loss::All).await;
         }
+        let is_cut = Bug::TruncationToWatermark.is_planted() && watermark < log.end_offset();
         let replica = Replica::new(self.clone(), spec, log, watermark, state, policy);
+        if is_cut {
+            replica.truncate(watermark);
+        }
         self.open.borrow_mut().insert(id, replica);
     }
 

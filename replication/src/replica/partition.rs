@@ -10,7 +10,8 @@ use std::{
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
 use ringmill_core::{
-    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, runtime::Priority, sync::Signal,
+    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, planted::Bug, runtime::Priority,
+    sync::Signal,
 };
 use ringmill_storage::{
     AppendError, Appended, Log, LogConfig, LogSpec, ReadError, Retain, Unavailable,
@@ -252,6 +253,7 @@ impl Replica {
         offset: Offset,
         last_epoch: Option<LeaderEpoch>,
     ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
+        let last_epoch = last_epoch.filter(|_| !Bug::SkippedTruncation.is_planted());
         let Some(last_epoch) = last_epoch else { return Ok(None) };
         let (epoch, end) = self.end_of_epoch(last_epoch).ok_or(ResponseError::OffsetOutOfRange)?;
         Ok((epoch < last_epoch || end < offset).then_some((epoch, end)))

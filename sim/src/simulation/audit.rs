@@ -1,8 +1,8 @@
 //! The end of a run: the cluster must become whole, its replicas equal, and its history sound.
 
-use std::{collections::BTreeMap, rc::Rc};
+use std::{collections::BTreeMap, rc::Rc, time::Duration};
 
-use ringmill_core::Offset;
+use ringmill_core::{Offset, runtime::Tick};
 use ringmill_replication::replica::Replica;
 use ringmill_storage::{Reach, ReadError, ReadLimit};
 
@@ -36,11 +36,17 @@ impl World {
         let anomalies = history::check(&self.stage.history.borrow());
         let first = &anomalies[..anomalies.len().min(3)];
         ensure!(anomalies.is_empty(), "{} anomalies in the history: {first:?}", anomalies.len());
-        self.compare_replicas()
+        // A read that meets damage starts a repair.
+        let deadline = self.now() + Duration::from_secs(10);
+        while !self.compare_replicas(deadline)? {
+            self.run_for(Duration::from_millis(600), |_| false)?;
+        }
+        Ok(())
     }
 
     /// Each replica deletes and compacts at its own pace, so only logs that do neither can be equal.
-    fn compare_replicas(&mut self) -> Result<(), Failure> {
+    /// False if one has turned out to be damaged.
+    fn compare_replicas(&mut self, deadline: Tick) -> Result<bool, Failure> {
         self.settle()?;
         let mut firsts = BTreeMap::new();
         let is_trimmed = |it: &Replica| self.stage.may_trim(it.topic());
@@ -48,6 +54,9 @@ impl World {
         for (node, replica) in Vec::from_iter(self.replicas().filter(|(_, it)| keeps_all(it))) {
             let read = replica.clone();
             let bytes = self.perform("a replica is read", async move |_| read_all(&read).await)?;
+            if bytes.is_err() && self.nodes[node].ailments.is_damaged && self.now() < deadline {
+                return Ok(false);
+            }
             let bytes = bytes.map_err(|it| Failure(format!("{replica} on node {node}: {it}")))?;
             let producers = replica.log().producers().into_iter();
             let producers =
@@ -59,7 +68,7 @@ impl World {
                 "{replica} on node {node} knows other producers than its peers"
             );
         }
-        Ok(())
+        Ok(true)
     }
 }
 

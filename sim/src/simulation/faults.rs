@@ -17,6 +17,10 @@ enum Fault {
     KillAll,
     PowerLossOfAll,
     WipedDisk,
+    BitRot,
+    FailedReads,
+    FailedWrite,
+    FullDisk,
     SlowDisk,
     Pause,
     ClockJump,
@@ -37,6 +41,10 @@ const FAULTS: &[(Fault, usize)] = &[
     (Fault::KillAll, 1),
     (Fault::PowerLossOfAll, 2),
     (Fault::WipedDisk, 2),
+    (Fault::BitRot, 3),
+    (Fault::FailedReads, 1),
+    (Fault::FailedWrite, 3),
+    (Fault::FullDisk, 3),
     (Fault::SlowDisk, 2),
     (Fault::Pause, 2),
     (Fault::ClockJump, 1),
@@ -54,10 +62,17 @@ type Remedy = Box<dyn FnOnce(&mut World)>;
 pub struct Nemesis {
     menu: Vec<Fault>,
     remedies: Vec<(Tick, Remedy)>,
-    /// A node has lost data, and the others have yet to make up for it. With it, the directory id
-    /// that it had if it was a voter and has lost that too.
-    wound: Option<Option<UniqueId>>,
+    wound: Option<Wound>,
     last_victim: usize,
+}
+
+/// A node has lost data, and the others have yet to make up for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Wound {
+    /// With the directory id that it had, if it was a voter and has lost that too.
+    Open(Option<UniqueId>),
+    /// This node's disk is damaged. That may never be noticed, so it never counts as healed.
+    Hidden(usize),
 }
 
 impl Nemesis {
@@ -99,6 +114,10 @@ impl Nemesis {
         let count = world.nodes.len();
         let id = if world.rng.u8(..4) == 0 { self.last_victim } else { world.rng.usize(..count) };
         self.last_victim = id;
+        let id = match (fault, self.wound) {
+            (Fault::BitRot | Fault::FailedReads, Some(Wound::Hidden(damaged))) => damaged,
+            _ => id,
+        };
         let host = world.nodes[id].host.clone();
         if world.rng.bool() {
             // Between two changes of its disk that belong together, most likely.
@@ -109,7 +128,7 @@ impl Nemesis {
             return Ok(());
         }
         trace(format_args!("FAULT {fault:?}, node {id}"));
-        world.count(&format!("fault: {fault:?}"));
+        world.stage.count(&format!("fault: {fault:?}"));
         let others = (0..count).filter(|&other| other != id).map(|it| world.nodes[it].host.clone());
         let (peers, clients) = (Vec::from_iter(others), cast.hosts());
         match fault {
@@ -122,6 +141,30 @@ impl Nemesis {
             Fault::WipedDisk => {
                 self.crash(world, id, Crash::PowerLoss)?;
                 host.wipe_disk();
+            }
+            Fault::BitRot => world.rot(id),
+            Fault::FailedReads => {
+                world.note_damage(id);
+                host.set_read_failures(Some(world.rng.u8(1..8)));
+                self.later(world, move |world| {
+                    host.set_read_failures(None);
+                    world.start(id);
+                });
+            }
+            Fault::FailedWrite => {
+                world.nodes[id].ailments.had_failed_write = true;
+                host.fail_after(world.rng.u64(..8));
+                self.later(world, move |world| {
+                    host.fail_after(u64::MAX);
+                    world.start(id);
+                });
+            }
+            Fault::FullDisk => {
+                world.nodes[id].ailments.was_full = true;
+                host.set_room(Some(pick(&mut world.rng, &[0, 0, 20, 100, 250, 300]) << 10));
+                // Longer than the others, since free space is measured once a second.
+                let end = world.now() + Duration::from_millis(world.rng.u64(200..2000));
+                self.remedies.push((end, Box::new(move |_| host.set_room(None))));
             }
             Fault::Stop => {
                 world.stop(id);
@@ -170,16 +213,22 @@ impl Nemesis {
     /// Says whether the cluster has promised to survive `fault` now, and notes the data that it costs.
     fn admit(&mut self, world: &World, fault: Fault, id: usize) -> bool {
         let members = world.newest_image().map_or(Vec::new(), |image| image.members().to_vec());
-        self.wound.take_if(|lost_voter| {
-            world.is_whole() && members.iter().all(|it| Some(it.directory_id) != *lost_voter)
+        self.wound.take_if(|wound| {
+            let is_replaced = |voter| members.iter().all(|it| Some(it.directory_id) != voter);
+            matches!(*wound, Wound::Open(voter) if world.is_whole() && is_replaced(voter))
         });
         let syncs = world.shape.syncs;
         match fault {
             // Without syncs, a killed broker is not known to be intact, so a wounded one may lead.
-            Fault::Kill | Fault::KillAll | Fault::Stop => syncs || self.wound.is_none(),
+            Fault::Kill | Fault::KillAll | Fault::Stop | Fault::FailedWrite => {
+                syncs || self.wound.is_none()
+            }
+            Fault::BitRot | Fault::FailedReads if self.wound == Some(Wound::Hidden(id)) => true,
+            // Such a wound lasts, and would rule out all further kills.
+            Fault::BitRot | Fault::FailedReads if !syncs => false,
             Fault::PowerLossOfAll => syncs,
             Fault::PowerLoss if syncs => true,
-            Fault::PowerLoss | Fault::WipedDisk => {
+            Fault::PowerLoss | Fault::WipedDisk | Fault::BitRot | Fault::FailedReads => {
                 let is_safe = world.shape.survives_a_disk()
                     && self.wound.is_none()
                     && (syncs || world.is_whole());
@@ -187,7 +236,10 @@ impl Nemesis {
                 let lost_voter = voter.filter(|_| fault == Fault::WipedDisk);
                 let is_admitted = is_safe && !members.is_empty();
                 if is_admitted {
-                    self.wound = Some(lost_voter.map(|member| member.directory_id));
+                    self.wound = Some(match fault {
+                        Fault::BitRot | Fault::FailedReads => Wound::Hidden(id),
+                        _ => Wound::Open(lost_voter.map(|member| member.directory_id)),
+                    });
                 }
                 is_admitted
             }

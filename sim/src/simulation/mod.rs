@@ -5,12 +5,13 @@
 //! | `shape` | the nodes and their settings |
 //! | `world`, `node` | the machines, their processes and the clock |
 //! | `workload` | the topics, and the clients that write the history |
-//! | `faults` | what goes wrong, and when it may |
+//! | `faults`, `decay` | what goes wrong, and when it may |
 //! | `invariants` | what must hold of the brokers throughout |
 //! | `audit` | what must hold at the end |
 //! | `diary`, `rare` | the brokers' logs, and the paths that those show to have been reached |
 
 mod audit;
+mod decay;
 mod diary;
 mod faults;
 mod invariants;
@@ -32,7 +33,7 @@ use serde::{Deserialize, Serialize};
 
 use self::{faults::Nemesis, workload::Cast};
 pub use self::{
-    node::Node,
+    node::{Ailments, Node},
     rare::RARE_PATHS,
     shape::{DATA_DIR, Role, Shape},
     world::World,
@@ -79,7 +80,7 @@ pub fn run(seed: u64, is_traced: bool) -> Report {
         trace_hash: world.operator.host.trace_hash(),
         simulated: world.now() - Default::default(),
         acknowledged_records: world.stage.acknowledged_records(),
-        counts: std::mem::take(&mut world.counts),
+        counts: world.stage.counts.take(),
     }
 }
 

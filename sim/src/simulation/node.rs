@@ -18,9 +18,19 @@ use super::Shape;
 pub struct Node {
     pub host: Rc<Simulation>,
     pub shards: usize,
-    /// Its disk has failed, filled or rotted, so it may log errors, and exit.
-    pub has_bad_disk: bool,
+    pub ailments: Ailments,
     pub(super) process: Option<Process>,
+}
+
+/// What has ever been wrong with a node's disk. A node without any may neither log errors nor exit.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Ailments {
+    /// It may exit with an error only when it is told to stop.
+    pub was_full: bool,
+    /// It may exit with that error.
+    pub had_failed_write: bool,
+    /// It may refuse to start, and then gets a new disk.
+    pub is_damaged: bool,
 }
 
 pub(super) struct Process {

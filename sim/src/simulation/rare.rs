@@ -2,6 +2,18 @@
 
 pub const RARE_PATHS: &[(&str, &str)] = &[
     ("recovery cuts a torn segment", "a torn write"),
+    ("recovery replays a journal", "replayed the journal"),
+    ("a journal file is reused", "is free for reuse"),
+    ("a segment is compacted", "compacted \""),
+    ("a retried batch is recognized", "has this batch already"),
+    ("a full disk refuses writes", "refusing writes"),
+    ("a full leader steps aside", "so another replica is to lead"),
+    ("a write draws on the reserve", "freeing a part of"),
+    ("a write waits for room", "waiting until there is room"),
+    ("a read meets damage", "cannot read \""),
+    ("a log goes offline", "is offline: "),
+    ("a damaged replica is copied anew", "while it is copied anew"),
+    ("an eligible replica is elected", "from outside its empty ISR"),
     ("recovery drops a torn metadata frame", "an unfinished write from the metadata log"),
     ("a follower truncates", "to follow the leader"),
     ("a lagging follower leaves the ISR", "lag, and are to leave the ISR"),
@@ -15,7 +27,6 @@ pub const RARE_PATHS: &[(&str, &str)] = &[
     ("a wiped voter is replaced", "leaves the quorum"),
     ("a connection moves to another shard", "moves to shard"),
     ("retention deletes segments", "deleted the records before"),
-    ("a topic is deleted", "deleted topic"),
     ("a group loses a member", "removing a member"),
     ("a transaction times out", "a transaction that has timed out"),
 ];

@@ -1,6 +1,6 @@
 //! A cluster and its clients' machines, and the clock that drives them.
 
-use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use fastrand::Rng;
 use ringmill_core::{
@@ -13,7 +13,7 @@ use ringmill_core::{
 use ringmill_replication::{metadata::Image, replica::Replica};
 
 use super::{
-    Failure, Node, RARE_PATHS, Shape,
+    Ailments, Failure, Node, RARE_PATHS, Shape,
     diary::{Diary, trace},
     ensure,
     invariants::Invariants,
@@ -34,8 +34,6 @@ pub struct World {
     pub stage: Rc<Stage>,
     /// A client whose machine never fails.
     pub operator: Actor,
-    /// How often each fault was injected, and each rare path reached.
-    pub counts: BTreeMap<String, u64>,
     invariants: Invariants,
     diary: Diary,
 }
@@ -48,7 +46,7 @@ impl World {
         let node = |id| Node {
             host: if id == 0 { first.clone() } else { Rc::new(first.add_host()) },
             shards: rng.usize(1..=shape.most_shards),
-            has_bad_disk: false,
+            ailments: Ailments::default(),
             process: None,
         };
         let nodes = Vec::from_iter((0..shape.roles.len()).map(node));
@@ -60,7 +58,6 @@ impl World {
             nodes,
             rng,
             stage,
-            counts: BTreeMap::new(),
             invariants: Invariants::default(),
         };
         trace(format_args!("{:?}", world.shape));
@@ -70,10 +67,6 @@ impl World {
 
     pub fn now(&self) -> Tick {
         self.operator.runtime.now()
-    }
-
-    pub fn count(&mut self, what: &str) {
-        *self.counts.entry(what.to_owned()).or_default() += 1;
     }
 
     /// Does nothing if the node runs.
@@ -183,20 +176,37 @@ impl World {
     fn check(&mut self) -> Result<(), Failure> {
         for entry in self.diary.take_unread() {
             self.invariants.check_entry(&entry)?;
-            let is_expected = self.nodes.iter().any(|node| node.has_bad_disk);
+            let node = entry.host.and_then(|host| self.nodes.get(host));
+            // The audit reads the nodes' logs from the operator's machine.
+            let is_expected = node
+                .map_or(self.stage.has_damage.get(), |node| node.ailments != Ailments::default());
             ensure!(is_expected || !entry.is_error, "a node logs an error: {}", entry.text);
+            if entry.text.contains("is offline: ") && entry.text.contains("unreadable sector") {
+                // The operator restarts it, as only that opens such a log again.
+                entry.host.into_iter().for_each(|id| self.stop(id));
+            }
             let reached = RARE_PATHS.iter().filter(|(_, text)| entry.text.contains(text));
-            reached.for_each(|(path, _)| self.count(path));
+            reached.for_each(|(path, _)| self.stage.count(path));
         }
         for (id, node) in self.nodes.iter_mut().enumerate() {
             self.invariants.check_node(id, node)?;
             let Some(exit) = node.process.as_ref().and_then(|it| it.exit.take()) else { continue };
             trace(format_args!("node {id} exits: {exit:?}"));
-            if let (Err(error), false) = (exit, node.has_bad_disk) {
-                return Err(Failure(format!("node {id} exits: {error}")));
-            }
-            node.process = None;
+            let was_told = node.process.take().is_some_and(|process| process.stop.get());
             node.host.restart(Crash::Kill);
+            let Err(error) = exit.map_err(|error| error.to_string()) else { continue };
+            let Ailments { was_full, had_failed_write, is_damaged } = node.ailments;
+            if had_failed_write && error.contains("simulated input/output error") {
+                self.stage.count("a failed write ends a process");
+            } else if is_damaged && error.contains("simulated unreadable sector") {
+                self.stage.count("a failed read ends a process");
+            } else if was_full && was_told && error.contains("no storage space") {
+                self.stage.count("a full disk ends a shutdown");
+            } else {
+                ensure!(is_damaged, "node {id} exits: {error}");
+                self.stage.count("a damaged node refuses to start, and gets a new disk");
+                node.host.wipe_disk();
+            }
         }
         let oldest = self.nodes.iter().filter_map(Node::image).min_by_key(|image| image.index());
         self.stage.share_image(oldest);

@@ -18,6 +18,7 @@ use futures_util::lock::Mutex;
 pub use reader::{find, missing_journals, read, read_journals};
 use ringmill_core::{
     PartitionId,
+    planted::Bug,
     runtime::{Access, BLOCK_BYTES, DirectFile},
 };
 use rustc_hash::FxHashMap;
@@ -247,10 +248,13 @@ impl Journal {
                 (oldest.path.clone(), Vec::from_iter(oldest.unsynced_logs()))
             };
             let chores = Chores { sync: true, ..Chores::default() };
-            flush_all(logs.into_iter().map(|log| (log, chores))).await;
+            if !Bug::EarlyJournalReuse.is_planted() {
+                flush_all(logs.into_iter().map(|log| (log, chores))).await;
+            }
             if shared.has_failed() {
                 break;
             }
+            tracing::debug!("{path:?} is free for reuse");
             self.make_spare(shared, path).await?;
             self.full.borrow_mut().pop_front();
         }

@@ -267,6 +267,7 @@ impl Log {
         }
         let batch = Batch::first(&bytes).expect("the caller validated it");
         if let Some(original) = self.state.borrow().producers.check(&batch)? {
+            tracing::debug!("{:?} has this batch already, at {}", self.dir, original.base_offset);
             return Ok(original);
         }
         self.reserve_space_for(&batch)?;

@@ -31,6 +31,9 @@ pub async fn recover(
         let apply = async |id, batches: &[u8], mode| replay.apply(id, batches, mode).await;
         journal::read(shared.runtime.disk(), files, apply).await?;
     }
+    if !replay.logs.is_empty() {
+        tracing::debug!("replayed the journal into {} logs", replay.logs.len());
+    }
     shared.close_logs().await?;
     Ok(Journal::open(shared, found).await?)
 }

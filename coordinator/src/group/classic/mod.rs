@@ -72,6 +72,8 @@ struct Member {
     rebalance_timeout_ms: i32,
     session_timeout_ms: i32,
     protocols: Protocols,
+    /// It has not joined since the log was replayed, which holds only the chosen protocol.
+    may_speak_more: bool,
     assignment: Bytes,
     /// It does not count while a request is parked.
     expires_at: Tick,
@@ -132,6 +134,7 @@ impl ClassicGroup {
                 rebalance_timeout_ms,
                 session_timeout_ms,
                 protocols,
+                may_speak_more: true,
                 assignment,
                 ..Member::default()
             };

@@ -108,9 +108,15 @@ impl ClassicGroup {
             return Err(ResponseError::GroupMaxSizeReached);
         }
         let shares_protocol = joiner.protocols.iter().any(|(name, _)| self.is_spoken_by_all(name));
-        if !shares_protocol
-            || !self.members.is_empty() && joiner.protocol_type != self.protocol_type
-        {
+        if !self.members.is_empty() && joiner.protocol_type != self.protocol_type {
+            return Err(ResponseError::InconsistentGroupProtocol);
+        }
+        if !shares_protocol {
+            // Clients take a refusal for final, so the others must first say what they speak.
+            if self.members.iter().any(|(other, it)| other != id && it.may_speak_more) {
+                self.rebalance(step);
+                return Err(ResponseError::CoordinatorLoadInProgress);
+            }
             return Err(ResponseError::InconsistentGroupProtocol);
         }
 
@@ -235,6 +241,7 @@ impl ClassicGroup {
             rebalance_timeout_ms,
             session_timeout_ms,
             protocols,
+            may_speak_more: false,
             parked,
             ..earlier
         };

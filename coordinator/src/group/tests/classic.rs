@@ -111,3 +111,21 @@ fn a_stable_group_outlives_its_coordinator_and_its_sessions_start_anew() {
     world.pass_ms(1);
     assert_eq!(world.heartbeat(&follower), Err(UnknownMemberId));
 }
+
+#[test]
+fn after_a_failover_a_join_is_refused_only_once_the_members_have_named_their_protocols() {
+    let mut world = world();
+    let both = ["sticky", "range"];
+    let [old] = world.form([joining("", &both)]);
+    world.fail_over();
+    world.join(1, 9, newcomer());
+    assert_eq!(outcome(world.joined()[0].error_code), Err(CoordinatorLoadInProgress));
+    assert_eq!(world.heartbeat(&old), Err(RebalanceInProgress));
+    world.join(0, 9, joining(&old.member_id, &both));
+    assert_eq!(world.joined()[0].generation_id, 2);
+
+    for (protocol, error) in [("range", MemberIdRequired), ("other", InconsistentGroupProtocol)] {
+        world.join(1, 9, joining("", &[protocol]));
+        assert_eq!(outcome(world.joined()[0].error_code), Err(error));
+    }
+}

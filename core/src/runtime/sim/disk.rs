@@ -38,6 +38,9 @@ struct State {
     planned: Cell<Option<(u64, Fault)>>,
     crashed: Cell<bool>,
     free_bytes: Cell<u64>,
+    /// The blocks that other programs leave to ours. Only with a limit is the use counted.
+    block_limit: Cell<Option<usize>>,
+    read_failure_rarity: Cell<Option<u8>>,
     slowness: Cell<u32>,
 }
 
@@ -52,6 +55,8 @@ impl SimDisk {
             planned: Cell::new(None),
             crashed: Cell::new(false),
             free_bytes: Cell::new(TOTAL_BYTES),
+            block_limit: Cell::new(None),
+            read_failure_rarity: Cell::new(None),
             slowness: Cell::new(1),
         }))
     }
@@ -70,6 +75,18 @@ impl SimDisk {
 
     pub fn set_free_bytes(&self, bytes: u64) {
         self.0.free_bytes.set(bytes);
+    }
+
+    pub fn set_room(&self, bytes: Option<usize>) {
+        self.0.block_limit.set(bytes.map(|it| self.0.root.borrow().blocks() + it / BLOCK_BYTES));
+    }
+
+    pub fn set_read_failures(&self, rarity: Option<u8>) {
+        self.0.read_failure_rarity.set(rarity);
+    }
+
+    pub fn walk(&self, visit: &mut dyn FnMut(&Path, &[u8])) {
+        self.0.root.borrow().walk("/".as_ref(), &mut |path, file| visit(path, &file.contents));
     }
 
     pub fn set_slowness(&self, factor: u32) {
@@ -140,6 +157,36 @@ impl State {
         self.executor.sleep_until(self.executor.now() + delay).await;
     }
 
+    fn free_blocks(&self) -> Option<usize> {
+        Some(self.block_limit.get()?.saturating_sub(self.root.borrow().blocks()))
+    }
+
+    fn read(&self, file: &SharedFile, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let fails = |rarity| self.executor.rng.borrow_mut().u8(..rarity) == 0;
+        if self.read_failure_rarity.get().is_some_and(fails) {
+            return Err(io::Error::other("simulated unreadable sector"));
+        }
+        let contents = &file.borrow().contents;
+        let clamp = |position: u64| position.min(contents.len() as u64) as usize;
+        Ok(contents[clamp(range.start)..clamp(range.end)].to_vec())
+    }
+
+    /// Fails if `change` finds no room. What fits of it is then done.
+    fn fit(&self, file: &SharedFile, change: &FileChange) -> io::Result<()> {
+        let Some(free) = self.free_blocks() else { return Ok(()) };
+        let limit = (file.borrow().contents.len().div_ceil(BLOCK_BYTES) + free) * BLOCK_BYTES;
+        if change.end() <= limit {
+            return Ok(());
+        }
+        if let FileChange::Write(position, bytes) = change
+            && *position < limit
+        {
+            file.borrow_mut()
+                .change(FileChange::Write(*position, bytes[..limit - position].into()));
+        }
+        Err(io::ErrorKind::StorageFull.into())
+    }
+
     async fn await_change(&self) -> io::Result<()> {
         self.delay().await;
         match self.planned.get() {
@@ -167,6 +214,9 @@ impl State {
         self.in_flight.borrow_mut().insert(id, (file.clone(), change.clone()));
         let outcome = self.await_change().await;
         self.in_flight.borrow_mut().remove(&id);
+        if outcome.is_ok() {
+            self.fit(file, &change)?;
+        }
         let mut file = file.borrow_mut();
         match outcome {
             Ok(()) if synced => file.change_synced(change),
@@ -196,12 +246,6 @@ fn overlap(first: &FileChange, second: &FileChange) -> bool {
     first.start < second.end && second.start < first.end
 }
 
-fn read_range(file: &SharedFile, range: Range<u64>) -> Vec<u8> {
-    let contents = &file.borrow().contents;
-    let clamp = |position: u64| position.min(contents.len() as u64) as usize;
-    contents[clamp(range.start)..clamp(range.end)].to_vec()
-}
-
 impl Disk for SimDisk {
     fn attach(&self, dir: &Path) -> Io<'static, ()> {
         self.inspect(dir, |disk, dir| media::find_dir(&disk.0.root, dir).map(drop))
@@ -220,9 +264,7 @@ impl Disk for SimDisk {
     }
 
     fn read(&self, path: &Path, range: Range<u64>) -> Io<'static, Vec<u8>> {
-        self.inspect(path, |disk, path| {
-            Ok(read_range(&media::find_file(&disk.0.root, path)?, range))
-        })
+        self.inspect(path, |disk, path| disk.0.read(&media::find_file(&disk.0.root, path)?, range))
     }
 
     fn write_end(&self, path: &Path, position: u64, bytes: Vec<u8>) -> Io<'static, ()> {
@@ -242,15 +284,19 @@ impl Disk for SimDisk {
             if file.borrow().contents.len() != end {
                 state.change(&file, FileChange::SetLength(end), false).await?;
             }
-            state.sync(&file).await
+            state.sync(&file).await.inspect_err(|_| file.borrow_mut().abandon_writes())
         })
     }
 
     fn create_dir(&self, path: &Path) -> Io<'static, ()> {
-        self.alter(path, |root, path| {
+        let state = self.0.clone();
+        self.alter(path, move |root, path| {
             let (parent, name) = media::find_parent(root, path)?;
             if parent.borrow().entries.contains_key(&name) {
                 return Err(media::error(io::ErrorKind::AlreadyExists, path));
+            }
+            if state.free_blocks() == Some(0) {
+                return Err(media::error(io::ErrorKind::StorageFull, path));
             }
             parent.borrow_mut().change(vec![(name, Some(Node::Dir(SharedDir::default())))]);
             Ok(())
@@ -319,7 +365,9 @@ impl Disk for SimDisk {
     }
 
     fn capacity(&self, _dir: &Path) -> io::Result<Capacity> {
-        Ok(Capacity { total_bytes: TOTAL_BYTES, free_bytes: self.0.free_bytes.get() })
+        let counted = self.0.free_blocks().map(|blocks| (blocks * BLOCK_BYTES) as u64);
+        let free_bytes = counted.unwrap_or(self.0.free_bytes.get());
+        Ok(Capacity { total_bytes: TOTAL_BYTES, free_bytes })
     }
 
     fn read_buffer_bytes(&self) -> usize {
@@ -351,7 +399,7 @@ impl DirectFile for SimFile {
         assert_aligned(position, length);
         Box::pin(async move {
             self.state.delay().await;
-            Ok(read_range(&self.file, position..position + length as u64).into())
+            Ok(self.state.read(&self.file, position..position + length as u64)?.into())
         })
     }
 

@@ -10,6 +10,8 @@ use std::{
 
 use fastrand::Rng;
 
+use crate::runtime::BLOCK_BYTES;
+
 /// The unit that is written whole or not at all.
 const SECTOR_BYTES: usize = 512;
 
@@ -57,6 +59,14 @@ impl FileChange {
                 }
                 contents[*position..end].copy_from_slice(bytes);
             }
+        }
+    }
+
+    /// The least length of the file afterwards.
+    pub fn end(&self) -> usize {
+        match self {
+            FileChange::Write(position, bytes) => position + bytes.len(),
+            FileChange::SetLength(length) => *length,
         }
     }
 
@@ -108,6 +118,11 @@ impl File {
         self.unsynced.drain(..covered).for_each(|(_, change)| change.apply(&mut self.synced));
     }
 
+    /// After a failed sync, Linux takes the cached pages for clean: they are read, but never written.
+    pub fn abandon_writes(&mut self) {
+        self.unsynced.retain(|it| it.0 == CERTAIN || matches!(it.1, FileChange::SetLength(_)));
+    }
+
     pub fn flip(&mut self, position: usize, mask: u8) -> bool {
         self.synced.get_mut(position).into_iter().for_each(|byte| *byte ^= mask);
         self.contents.get_mut(position).map(|byte| *byte ^= mask).is_some()
@@ -149,6 +164,25 @@ impl Dir {
 
     pub fn sync(&mut self) {
         self.unsynced.drain(..).for_each(|change| apply(&change, &mut self.synced));
+    }
+
+    /// Each file below this directory, which is at `path`.
+    pub fn walk(&self, path: &Path, visit: &mut dyn FnMut(&Path, &File)) {
+        for (name, node) in &self.entries {
+            match node {
+                Node::File(file) => visit(&path.join(name), &file.borrow()),
+                Node::Dir(dir) => dir.borrow().walk(&path.join(name), visit),
+            }
+        }
+    }
+
+    /// The blocks that it and all below it take.
+    pub fn blocks(&self) -> usize {
+        let blocks = |node: &Node| match node {
+            Node::File(file) => file.borrow().contents.len().div_ceil(BLOCK_BYTES),
+            Node::Dir(dir) => dir.borrow().blocks(),
+        };
+        1 + self.entries.values().map(blocks).sum::<usize>()
     }
 
     pub fn lose_power(&mut self, rng: &mut Rng) {

@@ -151,6 +151,22 @@ impl Simulation {
         self.disk.set_free_bytes(bytes);
     }
 
+    /// Another program takes all but `bytes` of the disk, and writes beyond that meet `ENOSPC`.
+    /// `None` gives it all back.
+    pub fn set_room(&self, bytes: Option<usize>) {
+        self.disk.set_room(bytes);
+    }
+
+    /// Makes each read of a file fail, with a chance of one in `rarity`.
+    pub fn set_read_failures(&self, rarity: Option<u8>) {
+        self.disk.set_read_failures(rarity);
+    }
+
+    /// Shows each file's path and contents, in the order of their names.
+    pub fn walk_disk(&self, mut visit: impl FnMut(&Path, &[u8])) {
+        self.disk.walk(&mut visit);
+    }
+
     /// Makes each operation of the disk take `factor` times as long.
     pub fn set_disk_slowness(&self, factor: u32) {
         self.disk.set_slowness(factor);

@@ -45,7 +45,7 @@ impl Actor {
         };
         start_over(&mut consumer);
         while !stage.is_ending.get() {
-            match consumer.poll(POLL_TIMEOUT).await {
+            match stage.excuse_damage(consumer.poll(POLL_TIMEOUT).await) {
                 Ok(Some(records)) => note_all(&topic, records, |partition, offset, value| {
                     stage.note(Event::Read {
                         consumer: number,
@@ -78,7 +78,8 @@ impl Actor {
         for (topic, index) in partitions_of(&topics) {
             let end = ends[&(topic.name.to_owned(), index)];
             while consumer.position(topic.name, index).await? < end {
-                let Some(records) = consumer.poll(POLL_TIMEOUT / 10).await? else { continue };
+                let polled = stage.excuse_damage(consumer.poll(POLL_TIMEOUT / 10).await)?;
+                let Some(records) = polled else { continue };
                 let of =
                     topics.iter().find(|it| it.name == records.topic()).expect("it is assigned");
                 note_all(of, records, |partition, offset, value| {

@@ -40,7 +40,7 @@ impl Actor {
         consumer.subscribe(&[topic.name])?;
         loop {
             let is_last = stage.is_ending.get();
-            match consumer.poll_event(POLL_TIMEOUT).await? {
+            match stage.excuse_damage(consumer.poll_event(POLL_TIMEOUT).await)? {
                 Some(Found::Records(records)) => {
                     note_all(&topic, records, |partition, offset, value| {
                         let isolation = Isolation::Committed;

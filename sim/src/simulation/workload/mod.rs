@@ -17,6 +17,7 @@ use std::{
 };
 
 use fastrand::Rng;
+use kafka_protocol::ResponseError;
 use ringmill_client::{Config, Error};
 use ringmill_core::{
     runtime::{Network, Runtime, sim::Simulation},
@@ -39,6 +40,10 @@ pub struct Stage {
     pub history: RefCell<Vec<Event>>,
     /// The faults are over. Each client ends once it has been served again.
     pub is_ending: Cell<bool>,
+    /// Some disk is damaged, so a consumer may be told so, and then asks again.
+    pub(super) has_damage: Cell<bool>,
+    /// How often each fault was injected, and each rare path reached.
+    pub counts: RefCell<BTreeMap<String, u64>>,
     /// Set by a client that meets what no fault excuses.
     pub(super) failure: Cell<Option<Failure>>,
     shape: Shape,
@@ -66,6 +71,8 @@ impl Stage {
         Stage {
             history,
             is_ending,
+            has_damage: Cell::new(false),
+            counts: RefCell::default(),
             failure,
             shape: shape.clone(),
             topics,
@@ -78,6 +85,19 @@ impl Stage {
     pub fn note(&self, event: Event) {
         trace(format_args!("{event:?}"));
         self.history.borrow_mut().push(event);
+    }
+
+    pub(super) fn count(&self, what: &str) {
+        *self.counts.borrow_mut().entry(what.to_owned()).or_default() += 1;
+    }
+
+    /// Takes the report of a damaged batch for an empty poll, if there is such damage.
+    fn excuse_damage<T>(&self, polled: Result<Option<T>, Error>) -> Result<Option<T>, Error> {
+        let corrupt = ResponseError::CorruptMessage.code();
+        match polled {
+            Err(Error::Broker { code, .. }) if code == corrupt && self.has_damage.get() => Ok(None),
+            other => other,
+        }
     }
 
     pub(super) fn acknowledged_records(&self) -> u64 {

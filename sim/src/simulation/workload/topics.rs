@@ -102,6 +102,7 @@ impl Actor {
             if self.stage.is_ending.get() {
                 return Ok(());
             }
+            self.stage.count("fault: TopicRecreation");
             self.delete_topic(&topic).await;
         }
     }

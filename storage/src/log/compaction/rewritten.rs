@@ -160,6 +160,7 @@ impl<'a> Rewritten<'a> {
         replace_in(&mut log.state.borrow_mut().segments);
         log.state.borrow_mut().bounds = head.bounds;
         drop((files, head_writer));
+        tracing::debug!("compacted {:?} from offset {base_offset} to {end}", log.dir);
         log.remove_set_aside(&sources).await;
         Ok(())
     }

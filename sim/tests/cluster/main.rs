@@ -1,0 +1,4 @@
+//! The whole cluster in simulation.
+
+mod regressions;
+mod seeds;

@@ -1,0 +1,1 @@
+//! Bugs that seeds have found, each as a script, since a seed goes stale with the next change.

@@ -1,0 +1,54 @@
+//! The seeds that every change must pass, and the proof that they could fail.
+
+use std::{ops::Range, process::Command};
+
+use ringmill_core::planted::Bug;
+use ringmill_sim::simulation::RARE_PATHS;
+
+const SEEDS: Range<u64> = 0..200;
+
+/// The exit code and the output.
+fn simulate(arguments: &str) -> (i32, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_ringmill-sim"));
+    let output = command.args(arguments.split(' ')).output().unwrap();
+    let text = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+    (output.status.code().unwrap(), text)
+}
+
+#[test]
+fn the_seeds_pass_and_reach_the_rare_paths() {
+    let (code, summary) = simulate(&format!("--seeds {SEEDS:?}"));
+    assert_eq!(code, 0, "{summary}");
+    assert!(summary.contains(&format!("{} seeds, 0 failed", SEEDS.end)), "{summary}");
+    let is_unreached = |line: &&str| line.split_whitespace().next() == Some("0");
+    let unreached = summary.lines().filter(is_unreached).count();
+    // Any change to the broker deals all seeds anew, and the rarest are then a matter of luck.
+    assert!(5 * unreached <= RARE_PATHS.len(), "{summary}");
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let hash = |output: &str| output.lines().last().unwrap().to_owned();
+    let runs = [0, 1, 2].map(|seed| simulate(&format!("--seed {seed} --trace")).1);
+    for (seed, first) in runs.iter().enumerate() {
+        assert!(hash(first).starts_with("trace hash "), "{first}");
+        assert!(*first == simulate(&format!("--seed {seed} --trace")).1, "seed {seed} differs");
+    }
+    assert_eq!(hash(&runs[0]), hash(&simulate("--seed 0").1), "a trace changes nothing");
+    assert_ne!(hash(&runs[0]), hash(&runs[1]));
+}
+
+#[test]
+fn each_planted_bug_is_caught_or_absent_from_the_build() {
+    for bug in Bug::ALL.iter().map(|bug| bug.name()) {
+        let mut runs = SEEDS.map(|seed| (seed, simulate(&format!("--seed {seed} --plant {bug}"))));
+        let caught = runs.find(|(_, (code, _))| *code != 0);
+        let (seed, (code, output)) = caught.unwrap_or_else(|| panic!("no seed catches {bug}"));
+        println!("{bug}: {}", output.lines().next().unwrap());
+        let expected = match cfg!(debug_assertions) {
+            true => (1, format!("--seed {seed} --trace --plant {bug}")),
+            false => (2, "this build has no bugs to plant".to_owned()),
+        };
+        assert!(code == expected.0 && output.contains(&expected.1), "{output}");
+    }
+}
