@@ -9,7 +9,7 @@ use std::{
 use ringmill_core::{
     BrokerId, UniqueId,
     envelope::{EnvelopeError, Format},
-    runtime::{DirEntry, DirLock, Runtime},
+    runtime::{DirEntry, DirLock, Disk, Runtime},
 };
 
 const IDENTITY_FILE: &str = "ringmill.identity";
@@ -121,6 +121,12 @@ impl DataDir {
     }
 }
 
+/// Fails where a start would, whichever node it is. Writes nothing.
+pub async fn check_identity(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
+    let stored = stored_identity(disk, path).await;
+    stored.map(drop).map_err(|problem| DataDirError { path: path.to_owned(), problem })
+}
+
 async fn lock(runtime: &Runtime, path: &Path) -> Result<DirLock, Problem> {
     let deadline = runtime.now() + LOCK_PATIENCE;
     loop {
@@ -137,21 +143,22 @@ async fn lock(runtime: &Runtime, path: &Path) -> Result<DirLock, Problem> {
 
 /// The directory's identity, or a new one if it holds no data. Writes nothing.
 async fn identify(runtime: &Runtime, path: &Path, node_id: BrokerId) -> Result<Identity, Problem> {
-    let entries = runtime.disk().list(path).await?;
+    match stored_identity(runtime.disk(), path).await? {
+        None => Ok(Identity { node_id, directory_id: UniqueId::random(runtime), cluster_id: None }),
+        Some(identity) if identity.node_id == node_id => Ok(identity),
+        Some(identity) => Err(Problem::OtherNode { owner: identity.node_id, asked: node_id }),
+    }
+}
+
+async fn stored_identity(disk: &dyn Disk, path: &Path) -> Result<Option<Identity>, Problem> {
+    let entries = disk.list(path).await?;
     if let Some(entry) = entries.iter().find(|entry| KAFKA_ENTRIES.contains(&&*entry.name)) {
         return Err(Problem::Kafka(entry.name.clone()));
     }
-    let Some(sealed) = runtime.disk().read_file(&path.join(IDENTITY_FILE)).await? else {
-        return match entries.into_iter().find(is_data) {
-            Some(entry) => Err(Problem::Unidentified(entry.name)),
-            None => {
-                Ok(Identity { node_id, directory_id: UniqueId::random(runtime), cluster_id: None })
-            }
-        };
-    };
-    match Identity::decode(&sealed)? {
-        identity if identity.node_id == node_id => Ok(identity),
-        identity => Err(Problem::OtherNode { owner: identity.node_id, asked: node_id }),
+    match (disk.read_file(&path.join(IDENTITY_FILE)).await?, entries.into_iter().find(is_data)) {
+        (Some(sealed), _) => Ok(Some(Identity::decode(&sealed)?)),
+        (None, Some(entry)) => Err(Problem::Unidentified(entry.name)),
+        (None, None) => Ok(None),
     }
 }
 

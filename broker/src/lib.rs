@@ -23,4 +23,5 @@ mod shard;
 mod transactions;
 mod wire;
 
+pub use data_dir::check_identity;
 pub use shard::Inspector;

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use ringmill_broker::check_identity;
 use ringmill_replication::replica::Ledger;
 use ringmill_storage::{Findings, PartitionFiles, missing_journals, read_journals};
 use serde_json::json;
@@ -42,6 +43,7 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
     });
     damage.extend(journals.await.err().map(|error| error.to_string()));
     if scope.is_whole {
+        damage.extend(check_identity(DISK, &scope.root).await.err().map(|it| it.to_string()));
         match missing_files(&scope.root).await {
             Ok(paths) => damage.extend(paths.iter().map(|path| format!("{path:?} is missing"))),
             Err(error) => damage.push(error.to_string()),

@@ -80,6 +80,8 @@ fn verify_names_each_kind_of_damage_and_tells_it_from_a_torn_write() {
         let names_it = fault.contains(path.to_str().unwrap()) && fault.contains(expected);
         assert!(code == 5 && names_it, "{expected}: {report}");
     }
+    let (report, code) = with_change(&setup.data_dir().join("ringmill.identity"), Vec::clear);
+    assert!(code == 5 && report["faults"][0].to_string().contains("identity"), "{report}");
     let (report, code) = with_change(newest, |bytes| bytes.extend([1; 100]));
     assert_eq!((&report["partitions"][0]["state"], code), (&json!("torn"), 0));
 
