@@ -90,6 +90,13 @@ build_spring_boot() {
     compile_java spring-boot "$jars" "$@" "$sources"/ringmill/interop/*.java
 }
 
+link_mirror_maker() {
+    local jars
+    jars=$(java_jars mirror-maker "$interop/mirror-maker/pom.xml")
+    mkdir -p "$build/mirror-maker"
+    ln -sfn "$jars" "$build/mirror-maker/jars"
+}
+
 # Node looks for packages beside the sources, so those are copied to where the packages are linked.
 build_kafkajs() {
     local sources=$interop/clients/kafkajs out=$build/kafkajs packages

@@ -102,6 +102,12 @@ pub struct Reply {
     pub records: Vec<(usize, Bytes)>,
 }
 
+impl Reply {
+    pub fn size(&self) -> usize {
+        self.head.len() + self.records.iter().map(|(_, records)| records.len()).sum::<usize>()
+    }
+}
+
 impl Header {
     /// Also gives the reader of the body. The client's id goes to `client_id` where it is needed.
     pub fn read(frame: BytesMut, client_id: &mut String) -> Result<(Header, Reader), RequestError> {

@@ -14,6 +14,7 @@ mod describe_log_dirs;
 mod fetch;
 mod groups;
 mod list_offsets;
+mod metrics;
 pub mod node;
 mod offset_for_leader_epoch;
 mod produce;

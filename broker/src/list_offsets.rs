@@ -14,7 +14,10 @@ use ringmill_core::{LeaderEpoch, PartitionId};
 use ringmill_replication::replica::error_for_read;
 use ringmill_storage::TimestampMatch;
 
-use crate::shard::{ByShard, Shard, TopicKey, believed_epoch};
+use crate::{
+    metrics::unread,
+    shard::{ByShard, Shard, TopicKey, believed_epoch},
+};
 
 const CONCURRENT_LOOKUPS: usize = 4;
 
@@ -58,6 +61,7 @@ pub async fn handle(
     version: i16,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
+    let questions = unread::Questions::of(&request);
     let (mut response, lookups) = route(shard, version, request);
     let ask = |(owner, lookups): (_, Vec<Lookup>)| {
         shard.ask(owner, async move |owner: Rc<Shard>| {
@@ -82,6 +86,7 @@ pub async fn handle(
             Err(error) => reply.error_code = error.code(),
         }
     }
+    questions.answer(shard, &mut response).await;
     response
 }
 

@@ -5,6 +5,7 @@
 pub mod batch;
 pub mod chunk;
 pub mod envelope;
+pub mod histogram;
 mod ids;
 pub mod mailbox;
 pub mod planted;

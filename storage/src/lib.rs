@@ -35,7 +35,7 @@ pub use log::{
     read_segment,
 };
 pub use reserve::Reserve;
-pub use store::{Claim, Replayable, Store, Unwritten};
+pub use store::{Activity, Claim, Replayable, Store, Unwritten};
 
 /// Why a store or a log cannot be opened, or cannot go on.
 #[derive(Debug, thiserror::Error)]

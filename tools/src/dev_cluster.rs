@@ -101,6 +101,11 @@ fn spawn(arguments: &Arguments, id: u16, events: flume::Sender<Event>) -> anyhow
     // Readiness is read from the log, whatever filter the user has.
     let filter = std::env::var("RINGMILL_LOG").unwrap_or_default() + ",ringmill_broker::node=info";
     command.arg("serve").arg(path).env("RINGMILL_LOG", filter);
+    // They would give all nodes one id, port or directory.
+    for (name, _) in std::env::vars_os().filter(|it| it.0.as_encoded_bytes().starts_with(b"KAFKA_"))
+    {
+        command.env_remove(name);
+    }
     let mut child = command.stdin(Stdio::null()).stderr(Stdio::piped()).spawn()?;
     let log = BufReader::new(child.stderr.take().expect("it is piped"));
     thread::spawn(move || {

@@ -11,7 +11,7 @@ use std::{
 
 use ringmill_broker::{
     node,
-    settings::{Address, Settings},
+    settings::{Address, HttpListener, Settings},
 };
 use ringmill_core::runtime::{
     BLOCK_BYTES,
@@ -62,6 +62,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             findings.extend(data_directory(&settings.log_dir, settings.min_free_bytes));
             let listeners = settings.listeners.iter().chain(&settings.cluster.controller_listener);
             findings.extend(listeners.map(|listener| ("listener", port(&listener.bind))));
+            if let HttpListener::Chosen(address) = &settings.http_listener {
+                findings.push(("listener", port(address)));
+            }
         }
         Err(error) => findings.push(("settings", Failure(format!("{error:#}")))),
     }

@@ -6,6 +6,7 @@ mod dev_cluster;
 mod doctor;
 mod failure;
 mod group;
+mod logging;
 mod offline;
 mod output;
 mod properties;
@@ -15,10 +16,9 @@ mod session;
 mod topic;
 mod values;
 
-use std::{io::IsTerminal, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use tracing_subscriber::EnvFilter;
 
 use crate::session::Family;
 
@@ -80,8 +80,8 @@ enum Command {
 
 fn main() -> ExitCode {
     let command = Command::parse();
-    let outcome = start_logging().and_then(|()| match command {
-        Command::Serve(arguments) => serve::run(arguments).map(|never| match never {}),
+    let outcome = logging::start().and_then(|()| match command {
+        Command::Serve(arguments) => serve::run(arguments),
         Command::DevCluster(arguments) => dev_cluster::run(arguments),
         Command::Doctor(arguments) => doctor::run(arguments),
         Command::Topic(family) => family.run(topic::run),
@@ -102,24 +102,6 @@ fn print_completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Command::command(), "ringmill", &mut script);
     output::print(&String::from_utf8(script)?)
-}
-
-fn start_logging() -> anyhow::Result<()> {
-    let wanted = std::env::var("RINGMILL_LOG").unwrap_or_default();
-    // A word that is no level names a module, and on its own would silence all others.
-    // glommio logs what it probes for, and what it then does without, as errors.
-    let filter = EnvFilter::builder()
-        .parse(format!("info,{wanted},glommio=off"))
-        .map_err(|error| anyhow::anyhow!("RINGMILL_LOG is not a log filter: {error}"))?;
-    tracing_subscriber::fmt()
-        .with_env_filter(filter)
-        .with_target(false)
-        .with_writer(std::io::stderr)
-        .with_ansi(std::io::stderr().is_terminal())
-        // It would report a failed write to stderr on stderr, and panic.
-        .log_internal_errors(false)
-        .init();
-    Ok(())
 }
 
 #[cfg(test)]

@@ -1,15 +1,21 @@
 //! `ringmill serve`: gives each shard a pinned thread, and ends the process when one returns.
 
-use std::{convert::Infallible, path::PathBuf, process, thread};
+use std::{convert::Infallible, env, ffi::OsString, path::PathBuf, process, thread};
 
 use anyhow::Context;
 use ringmill_broker::{
-    node::{self, Seed},
-    settings::Settings,
+    node::{self, Phase, Seed},
+    settings::{self, Settings},
 };
 use ringmill_core::runtime::{
     host::{self, Host},
     native,
+};
+use sd_notify::NotifyState;
+
+use crate::{
+    failure::{self, Exit},
+    logging,
 };
 
 #[derive(clap::Args)]
@@ -18,7 +24,7 @@ pub struct Arguments {
     #[arg(value_name = "SERVER.PROPERTIES")]
     file: Option<PathBuf>,
 
-    /// A setting that wins over the file's. May be repeated
+    /// A setting that wins over the file's and those in KAFKA_* variables. May be repeated
     #[arg(long = "override", value_name = "KEY=VALUE")]
     overrides: Vec<String>,
 }
@@ -28,11 +34,22 @@ impl Arguments {
     pub fn load(&self) -> anyhow::Result<(Settings, Vec<String>)> {
         let read = |path| std::fs::read(path).with_context(|| format!("cannot read {path:?}"));
         let file = self.file.as_ref().map(read).transpose()?;
-        Ok(Settings::load(file.as_deref(), &self.overrides)?)
+        let text = |it: OsString| it.to_string_lossy().into_owned();
+        let variables = env::vars_os().map(|(name, value)| (text(name), text(value)));
+        let (mut overrides, passed_over) = settings::from_environment(variables);
+        overrides.extend_from_slice(&self.overrides);
+        let (settings, mut notices) = Settings::load(file.as_deref(), &overrides)?;
+        notices.extend(passed_over);
+        Ok((settings, notices))
     }
 }
 
-pub fn run(arguments: Arguments) -> anyhow::Result<Infallible> {
+pub fn run(arguments: Arguments) -> ! {
+    let Err(error) = start(arguments);
+    exit(Err(error))
+}
+
+fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     let (settings, mut notices) = arguments.load()?;
     notices.extend(native::Backend::chosen()?.notice());
     notices.iter().for_each(|notice| tracing::warn!("{notice}"));
@@ -61,7 +78,7 @@ fn run_shard(seed: Seed, options: native::Options, stopped: flume::Receiver<()>)
     let stop = async { _ = stopped.recv_async().await };
     // The exit is inside the executor, because glommio panics if it is dropped with I/O under way.
     let Err(error) = native::run(options, async |runtime, network| -> Infallible {
-        exit(seed.run(runtime, network, stop).await.map_err(Into::into))
+        exit(seed.observed_by(tell_systemd).run(runtime, network, stop).await.map_err(Into::into))
     });
     exit(Err(error.into()))
 }
@@ -69,14 +86,38 @@ fn run_shard(seed: Seed, options: native::Options, stopped: flume::Receiver<()>)
 fn exit(outcome: anyhow::Result<()>) -> ! {
     // Held for good, so that when all shards fail alike only one says so.
     let _stderr = std::io::stderr().lock();
-    process::exit(crate::failure::conclude(outcome).into())
+    match outcome {
+        Err(error) if logging::is_json() => {
+            tracing::error!("{error:#}");
+            process::exit(Exit::Failed as i32)
+        }
+        outcome => process::exit(failure::conclude(outcome).into()),
+    }
+}
+
+/// Does nothing unless the process was started as a service that notifies.
+fn tell_systemd(phase: Phase) {
+    let status = phase.to_string();
+    let mut states = vec![NotifyState::Status(&status)];
+    match phase {
+        Phase::Serving => states.push(NotifyState::Ready),
+        Phase::Stopping => states.push(NotifyState::Stopping),
+        Phase::Joining | Phase::Recovering => {}
+    }
+    if let Err(error) = sd_notify::notify(&states) {
+        tracing::warn!("cannot notify the service manager at NOTIFY_SOCKET: {error}");
+    }
 }
 
 /// A broker that has lost a shard must not go on serving, whichever profile it was built with.
 fn abort_on_panic() {
     let describe = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        describe(panic);
+        if logging::is_json() {
+            tracing::error!("{panic}")
+        } else {
+            describe(panic)
+        }
         process::abort();
     }));
 }

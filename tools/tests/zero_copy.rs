@@ -113,6 +113,7 @@ fn start_broker(dir: &std::path::Path) -> SocketAddr {
     let overrides = [
         "listeners=PLAINTEXT://127.0.0.1:0".to_owned(),
         format!("log.dirs={}", dir.display()),
+        "ringmill.http.listener=off".to_owned(),
         "ringmill.shards=2".to_owned(),
         format!("ringmill.cache.bytes={CACHE_BYTES}"),
     ];

@@ -18,7 +18,7 @@ use ringmill_core::{
 use ringmill_net::SendQueue;
 
 use super::Hangup;
-use crate::{api::Reply, produce, shard::Shard};
+use crate::{api::Reply, metrics::Exchange, produce, shard::Shard};
 
 /// No further request is read while this many are unanswered, or this much is unsent.
 const MAX_PRODUCES: usize = 256;
@@ -30,7 +30,7 @@ pub(super) struct Link {
     shard: Rc<Shard>,
     stream: Rc<dyn Stream>,
     listener: Arc<str>,
-    produces: VecDeque<LocalBoxFuture<'static, produce::Response>>,
+    produces: VecDeque<(Exchange, LocalBoxFuture<'static, produce::Response>)>,
     queue: SendQueue,
     /// This link's part of the shard's unsent bytes.
     unsent_bytes: usize,
@@ -57,8 +57,17 @@ impl Link {
         self.last_active = self.shard.runtime.now();
     }
 
-    pub fn await_produce(&mut self, stored: LocalBoxFuture<'static, produce::Response>) {
-        self.produces.push_back(stored);
+    /// Just after a request was read, this is when it arrived.
+    pub fn last_active(&self) -> Tick {
+        self.last_active
+    }
+
+    pub fn await_produce(
+        &mut self,
+        exchange: Exchange,
+        stored: LocalBoxFuture<'static, produce::Response>,
+    ) {
+        self.produces.push_back((exchange, stored));
     }
 
     /// Runs `work`, and sends replies while it waits.
@@ -108,7 +117,7 @@ impl Link {
         if may_reply && let Err(hangup) = self.settle(None).await {
             tracing::debug!("the last replies of a connection were not sent: {hangup}");
         }
-        while let Some(stored) = self.produces.pop_front() {
+        while let Some((_, stored)) = self.produces.pop_front() {
             stored.await;
         }
     }
@@ -149,11 +158,16 @@ impl Link {
     }
 
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
-        while let Some(oldest) = self.produces.front_mut()
+        while let Some((exchange, oldest)) = self.produces.front_mut()
             && let Poll::Ready(response) = oldest.poll_unpin(cx)
         {
+            let (meters, exchange, queued) =
+                (&self.shard.meters, *exchange, self.queue.queued_bytes());
             self.produces.pop_front();
+            response.errors().for_each(|error| meters.note_produce_error(error));
             let sent = response.send(&mut self.queue, &self.shard.image_ref(), &self.listener);
+            let bytes = self.queue.queued_bytes() - queued;
+            meters.note_answer(exchange, false, bytes, self.shard.runtime.now());
             sent.map_err(Hangup::SilentProduceFailed)?;
         }
         let before = self.queue.queued_bytes();

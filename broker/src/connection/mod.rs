@@ -23,6 +23,7 @@ pub use self::{affinity::Affinity, intake::RequestBudgets};
 use crate::{
     api::{self, Header, RequestError},
     fetch,
+    metrics::Exchange,
     node::{Slot, Visit},
     produce,
     ration::Turnover,
@@ -153,12 +154,14 @@ impl Connection {
         let (frame, permit) = intake::receive(shard, &**stream, reader, link).await?;
         let frame_bytes = frame.len();
         let (header, body) = Header::read(frame, &mut client.id)?;
+        let exchange =
+            Exchange { key: header.key, received: link.last_active(), request_bytes: frame_bytes };
         if header.key == ApiKey::Produce {
             let request = produce::Request::read(header, body, frame_bytes)
                 .map_err(|cause| header.malformed(cause))?;
             let started = produce::start(shard, client, request, permit);
             let stored = link.drive(started).await?;
-            link.await_produce(stored);
+            link.await_produce(exchange, stored);
             return Ok(());
         }
 
@@ -167,23 +170,27 @@ impl Connection {
         let may_park = header.may_park();
         let permit = (!may_park).then_some(permit);
         let is_wanted_now = Cell::new(false);
-        let mut answer = pin!(api::answer(shard, client, header, body, &is_wanted_now));
-        let answered = poll_fn(|cx| {
-            loop {
-                if let Poll::Ready(reply) = answer.as_mut().poll(cx) {
-                    return Poll::Ready(Some(reply));
+        let reply = {
+            let mut answer = pin!(api::answer(shard, client, header, body, &is_wanted_now));
+            let answered = poll_fn(|cx| {
+                loop {
+                    if let Poll::Ready(reply) = answer.as_mut().poll(cx) {
+                        return Poll::Ready(Some(reply));
+                    }
+                    if may_park && reader.poll_closed(cx, &**stream, &shard.scratch).is_ready() {
+                        return Poll::Ready(None);
+                    }
+                    // Another request waits behind this one.
+                    if !may_park || reader.received_bytes() == 0 || is_wanted_now.replace(true) {
+                        return Poll::Pending;
+                    }
                 }
-                if may_park && reader.poll_closed(cx, &**stream, &shard.scratch).is_ready() {
-                    return Poll::Ready(None);
-                }
-                // Another request waits behind this one.
-                if !may_park || reader.received_bytes() == 0 || is_wanted_now.replace(true) {
-                    return Poll::Pending;
-                }
-            }
-        });
-        let reply = link.drive(answered).await?.ok_or(FrameError::Closed)??;
+            });
+            link.drive(answered).await?.ok_or(FrameError::Closed)??
+        };
         drop(permit);
+        let is_for_follower = client.follower.is_some();
+        shard.meters.note_answer(exchange, is_for_follower, reply.size(), shard.runtime.now());
         link.send(reply).await
     }
 

@@ -109,14 +109,20 @@ async fn gather(
     }
     placed.sort_by_key(|(position, _)| *position);
     let mut room = Room::new(terms.reader.max_bytes);
-    let cut = |((_, mut outcome), entry): ((usize, Outcome), &session::Entry)| {
-        if let Ok(found) = &mut outcome {
-            found.records.truncate(room.limit(&entry.wanted));
-            room = room.less(found.records.bytes);
-        }
-        outcome
-    };
-    placed.into_iter().zip(partitions.values()).map(cut).collect()
+    let cut =
+        placed.into_iter().zip(partitions).map(|((_, mut outcome), ((topic, index), entry))| {
+            if let Ok(found) = &mut outcome {
+                found.records.truncate(room.limit(&entry.wanted));
+                room = room.less(found.records.bytes);
+                if found.records.bytes > 0
+                    && let Ok(target) = shard.routes.borrow().find(topic, *index)
+                {
+                    shard.meters.note_fetched(target.id.topic, found.records.bytes);
+                }
+            }
+            outcome
+        });
+    cut.collect()
 }
 
 /// Also gives the partitions that no shard need be asked about, by position.

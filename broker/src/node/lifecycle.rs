@@ -13,8 +13,9 @@ use ringmill_replication::{cluster::Cluster, controller::Requests};
 use ringmill_storage::StorageError;
 
 use super::{
-    NodeError, broker,
+    NodeError, broker, http,
     listeners::{Doors, Listener},
+    phase::{Observer, Phase, Progress},
 };
 use crate::{data_dir::DataDir, shard::Shard};
 
@@ -23,17 +24,21 @@ pub async fn run(
     shard: &Rc<Shard>,
     unguarded: &Runtime,
     requests: Requests,
+    observer: Observer,
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
+    let progress = Rc::new(Progress::new(observer));
+    let stop = stop.inspect(|()| progress.reach(Phase::Stopping));
     let stop = stop.inspect(|()| shard.node.reserve.stop_waiting()).shared();
     let watching = stop.clone().then(|()| pending());
-    or(serve(shard, unguarded, requests, stop), watching).await
+    or(serve(shard, unguarded, requests, &progress, stop), watching).await
 }
 
 async fn serve(
     shard: &Rc<Shard>,
     unguarded: &Runtime,
     requests: Requests,
+    progress: &Rc<Progress>,
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
     let settings = &shard.node.settings;
@@ -43,9 +48,10 @@ async fn serve(
     let wanted = settings.cluster.controller_listener.as_ref();
     let controller_listener =
         OptionFuture::from(wanted.map(|it| Listener::open(shard, it))).await.transpose()?;
+    let http_port = http::Port::open(shard).await?;
     let mut data_dir = DataDir::open(&shard.runtime, &settings.log_dir, settings.node_id).await?;
     // A controller can do without, and so without a reserve. A broker's store says what is wrong.
-    let has_direct_io = shard.runtime.disk().attach(&settings.log_dir).await.is_ok();
+    let is_attached = shard.runtime.disk().attach(&settings.log_dir).await.is_ok();
 
     let advertised =
         controller_listener.as_ref().map(|it| it.advertised.clone()).unwrap_or_default();
@@ -56,6 +62,9 @@ async fn serve(
     let failure = in_control_queue(shard, async move {
         member.run(controller_listener.as_ref().map(|listener| &*listener.socket)).await
     });
+    if let Some(port) = http_port {
+        port.serve(shard.clone(), cluster.clone(), progress.clone());
+    }
     let doors = Doors::new(listeners);
     let serving = async {
         let mut stop = pin!(stop);
@@ -66,20 +75,23 @@ async fn serve(
         data_dir.record_cluster_id(image.cluster_id()).await?;
         match bound.filter(|_| !settings.is_broker()) {
             None => {
+                progress.reach(Phase::Recovering);
                 broker::run(shard, &cluster, requests, &doors, data_dir.directory_id(), stop).await
             }
             Some(address) => {
                 tracing::info!("controller {} of cluster {}", settings.node_id, image.cluster_id());
                 tracing::info!("ready on {address}");
+                progress.reach(Phase::Serving);
                 stop.await;
                 tracing::info!("stopped cleanly");
                 Ok(())
             }
         }
     };
-    let accepting = doors.accept_all(shard).map(|never| match never {});
+    let opening = doors.until_open().map(|()| progress.reach(Phase::Serving)).then(|()| pending());
+    let accepting = or(opening, doors.accept_all(shard).map(|never| match never {}));
     let filling = async {
-        match has_direct_io {
+        match is_attached {
             true => shard.node.reserve.keep_filled(unguarded, &shard.node.unwritten).await,
             false => pending().await,
         }

@@ -4,10 +4,12 @@ use ringmill_core::{ShardId, runtime::host::Host};
 use ringmill_storage::{Reserve, StoreConfig, Unwritten};
 
 use super::NodeError;
-use crate::settings::Settings;
+use crate::settings::{HttpListener, Settings};
 
 /// For standard streams, listeners, the directory lock and the metadata log.
 const FILES_FOR_NODE: u64 = 24;
+/// For its listener and connections, and those that a scrape opens to other brokers.
+const FILES_FOR_HTTP: u64 = 16;
 /// For rings, the journal, and small files that are open for a moment.
 const FILES_FOR_SHARD: u64 = 20;
 /// For segments and connections together.
@@ -50,7 +52,8 @@ impl Limits {
     pub fn new(settings: &mut Settings, host: &Host) -> Result<Limits, NodeError> {
         let shards = if settings.is_broker() { settings.shards.unwrap_or(host.cpus) } else { 1 };
         let (count, limit) = (shards as u64, host.max_open_files);
-        let reserved = FILES_FOR_NODE + count * FILES_FOR_SHARD;
+        let for_http = if settings.http_listener == HttpListener::Off { 0 } else { FILES_FOR_HTTP };
+        let reserved = FILES_FOR_NODE + for_http + count * FILES_FOR_SHARD;
         let needed = reserved + count * MIN_SPARE_FILES_FOR_SHARD;
         if limit < needed {
             return Err(NodeError::TooFewFiles { shards, needed, limit });

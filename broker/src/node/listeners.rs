@@ -49,6 +49,10 @@ impl Doors {
         self.is_open.set(true);
     }
 
+    pub async fn until_open(&self) {
+        self.is_open.until(|&is_open| is_open).await;
+    }
+
     pub fn close(&self) {
         self.is_open.set(false);
     }
@@ -71,18 +75,7 @@ impl Doors {
 impl Listener {
     pub async fn open(shard: &Shard, wanted: &settings::Listener) -> Result<Listener, NodeError> {
         let failed = |cause| NodeError::Listen { address: wanted.bind.clone(), cause };
-        let deadline = shard.runtime.now() + PORT_PATIENCE;
-        let socket = loop {
-            match listen(&*shard.network, &wanted.bind).await {
-                Err(error)
-                    if error.kind() == io::ErrorKind::AddrInUse
-                        && shard.runtime.now() < deadline =>
-                {
-                    shard.runtime.sleep(PORT_PATIENCE / 50).await
-                }
-                opened => break opened.map_err(failed)?,
-            }
-        };
+        let socket = bind(shard, &wanted.bind).await.map_err(failed)?;
         let bound = socket.local_address().map_err(failed)?;
         let settings::Address { host, port } = &wanted.advertised;
         let is_any_host = host.is_empty() || wanted.advertised.is_wildcard_ip();
@@ -144,6 +137,22 @@ impl Listener {
                 tracing::warn!("connections on {} wait, as max.connections is reached", self.bound);
             }
             shard.runtime.sleep(ACCEPT_RETRY).await;
+        }
+    }
+}
+
+/// Waits a moment for a port that is in use.
+pub async fn bind(
+    shard: &Shard,
+    address: &settings::Address,
+) -> io::Result<Box<dyn runtime::Listener>> {
+    let (runtime, deadline) = (&shard.runtime, shard.runtime.now() + PORT_PATIENCE);
+    loop {
+        match listen(&*shard.network, address).await {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse && runtime.now() < deadline => {
+                runtime.sleep(PORT_PATIENCE / 50).await
+            }
+            opened => return opened,
         }
     }
 }

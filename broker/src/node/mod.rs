@@ -5,9 +5,11 @@
 
 mod addresses;
 mod broker;
+mod http;
 mod lifecycle;
 mod limits;
 mod listeners;
+mod phase;
 mod publisher;
 mod slots;
 
@@ -23,6 +25,7 @@ use ringmill_replication::{
 };
 use ringmill_storage::{Reserve, StorageError, Unwritten};
 
+pub use self::phase::Phase;
 pub(crate) use self::{
     addresses::Visit,
     limits::Limits,
@@ -46,6 +49,8 @@ pub enum NodeError {
     TooFewFiles { shards: usize, needed: u64, limit: u64 },
     #[error("cannot listen on {address}: {cause}; set `listeners` to another address")]
     Listen { address: Address, cause: io::Error },
+    #[error("cannot listen on {address}: {cause}; set ringmill.http.listener to another address")]
+    ListenForHttp { address: Address, cause: io::Error },
     #[error("another process has registered with this node.id; give each node its own")]
     Replaced,
     #[error(transparent)]
@@ -79,6 +84,7 @@ pub struct Seed {
     mailbox: Mailbox<Mail>,
     /// Only shard 0 has them.
     controller_requests: Option<Requests>,
+    observer: phase::Observer,
 }
 
 /// One seed for each shard, in order.
@@ -102,11 +108,21 @@ pub fn seeds(mut settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError>
         limits,
     });
     let mut requests = Some(requests);
-    let seed = |mailbox| Seed { node: node.clone(), mailbox, controller_requests: requests.take() };
+    let seed = |mailbox| Seed {
+        node: node.clone(),
+        mailbox,
+        controller_requests: requests.take(),
+        observer: Box::new(drop),
+    };
     Ok(mailbox::connect(node.limits.shards, MAILBOX_MESSAGES).into_iter().map(seed).collect())
 }
 
 impl Seed {
+    /// On shard 0, `observer` is called as the node enters each phase.
+    pub fn observed_by(self, observer: impl Fn(Phase) + Send + 'static) -> Seed {
+        Seed { observer: Box::new(observer), ..self }
+    }
+
     /// Completes on shard 0 alone: with a clean shutdown after `stop`, or with a failure.
     /// The caller then ends the process.
     pub async fn run(
@@ -120,7 +136,7 @@ impl Seed {
         shard.runtime.spawn(Priority::Request, shard.clone().serve_mail());
         shard.runtime.spawn(Priority::Request, shard.clone().serve_errands());
         match self.controller_requests {
-            Some(requests) => lifecycle::run(&shard, &runtime, requests, stop).await,
+            Some(requests) => lifecycle::run(&shard, &runtime, requests, self.observer, stop).await,
             None => std::future::pending().await,
         }
     }

@@ -99,6 +99,10 @@ impl Request {
 }
 
 impl Response {
+    pub fn errors(&self) -> impl Iterator<Item = ResponseError> {
+        self.outcomes.iter().filter_map(|(_, outcome)| Some(outcome.as_ref().err()?.error))
+    }
+
     /// With `acks=0` nothing is sent, and any failure is given back instead.
     pub fn send(
         self,
@@ -107,8 +111,7 @@ impl Response {
         listener: &str,
     ) -> Result<(), ResponseError> {
         if self.outline.acks == 0 {
-            let refused = self.outcomes.iter().find_map(|(_, outcome)| outcome.as_ref().err());
-            return refused.map_or(Ok(()), |refused| Err(refused.error));
+            return self.errors().next().map_or(Ok(()), Err);
         }
         let Ok(()) = queue.frame(|bytes| {
             self.write(

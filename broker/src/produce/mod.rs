@@ -268,7 +268,10 @@ fn append_all(
                 let reason = "the broker has no memory for another producer id yet";
                 return Err(refusals::explained(ResponseError::NotEnoughReplicas, reason));
             }
+            let bytes = batch.len();
             let appended = replica.append(batch, retain, now_ms).map_err(refusals::not_appended)?;
+            let records = (appended.end_offset.0 - appended.base_offset.0) as u64;
+            owner.meters.note_produced(partition.topic, records, bytes);
             Ok((replica, stint, log, appended))
         });
         let is_passing = |refused: &Refused| refused.error.is_retriable();

@@ -28,7 +28,7 @@ impl SettingsError {
     }
 }
 
-fn nearest<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub(super) fn nearest<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let max_edits = (key.len() / 4).clamp(1, 4);
     // Comparing lengths first bounds the work that a client's long key can cause.
     let alike = known.filter(|name| name.len().abs_diff(key.len()) <= max_edits);

@@ -27,6 +27,27 @@ pub struct Address {
     pub port: u16,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum HttpListener {
+    Off,
+    /// Any other port will do if this one is taken.
+    Default(Address),
+    Chosen(Address),
+}
+
+impl HttpListener {
+    pub(super) fn read(values: &Values) -> Result<HttpListener, SettingsError> {
+        let key = "ringmill.http.listener";
+        let text = values.get(key).expect("it has a default");
+        match Address::parse(text) {
+            Some(address) if values.given(key).is_some() => Ok(HttpListener::Chosen(address)),
+            Some(address) => Ok(HttpListener::Default(address)),
+            None if text.eq_ignore_ascii_case("off") => Ok(HttpListener::Off),
+            None => Err(values.error(key, "write host:port, or :port for every interface, or off")),
+        }
+    }
+}
+
 impl Address {
     /// Reads `host:port`, `[v6 address]:port` or `:port`.
     pub(super) fn parse(text: &str) -> Option<Address> {

@@ -7,6 +7,7 @@
 //! | `values` | reading a file and overrides into checked values |
 //! | `listeners`, `cluster`, `coordinators` | the keys that have a syntax of their own, or depend on each other |
 //! | `limits` | memory and connections |
+//! | `environment` | `KAFKA_*` variables as overrides |
 //! | `upkeep` | what retention and compaction may use |
 //! | `dynamic` | changes at run time |
 //! | `topic` | a topic's overrides, and the broker keys behind them |
@@ -16,6 +17,7 @@ mod cluster;
 mod coordinators;
 mod describe;
 mod dynamic;
+mod environment;
 mod error;
 mod keys;
 mod kind;
@@ -36,8 +38,9 @@ use ringmill_storage::Durability;
 pub use cluster::{ClusterSettings, METADATA_DIR};
 pub use coordinators::{CoordinatorSettings, InternalTopic};
 pub use describe::{Description, Source, Synonym};
+pub use environment::from_environment;
 pub use error::{Excerpt, SettingsError};
-pub use listeners::{Address, Listener};
+pub use listeners::{Address, HttpListener, Listener};
 pub use topic::{Throttled, TopicSettings};
 use values::Values;
 
@@ -52,6 +55,7 @@ pub struct Settings {
     pub log_dir: PathBuf,
     /// For clients, and the first for other brokers too. Empty on a node that is no broker.
     pub listeners: Vec<Listener>,
+    pub http_listener: HttpListener,
     pub cluster: ClusterSettings,
     pub coordinators: CoordinatorSettings,
     pub socket_request_max_bytes: usize,
@@ -107,6 +111,7 @@ impl Settings {
             rack: values.get("broker.rack").map(str::to_owned),
             log_dir: log_dir(&mut values)?,
             listeners: listeners.broker,
+            http_listener: HttpListener::read(&values)?,
             cluster,
             coordinators: CoordinatorSettings::read(&values)?,
             socket_request_max_bytes: values.number("socket.request.max.bytes"),

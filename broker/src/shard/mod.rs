@@ -32,8 +32,9 @@ pub use self::{
     upkeep::Turns,
 };
 use crate::{
-    admin::ProducerIds, connection::RequestBudgets, coordination::Seats, fetch::Feeds, node::Node,
-    produce::FirstBatches, ration::Ration, settings::Settings, transactions::Office,
+    admin::ProducerIds, connection::RequestBudgets, coordination::Seats, fetch::Feeds,
+    metrics::Meters, node::Node, produce::FirstBatches, ration::Ration, settings::Settings,
+    transactions::Office,
 };
 
 pub struct Shard {
@@ -49,6 +50,7 @@ pub struct Shard {
     pub inflater: RefCell<Inflater>,
     pub producer_ids: ProducerIds,
     pub feeds: Feeds,
+    pub meters: Meters,
     pub first_batches: RefCell<FirstBatches>,
     producers: Ration,
     pub groups: Seats<Groups>,
@@ -83,6 +85,7 @@ impl Shard {
             producer_ids: ProducerIds::default(),
             mailbox,
             feeds: Feeds::default(),
+            meters: Meters::default(),
             first_batches: RefCell::default(),
             producers: Ration::new("producer ids", node.limits.producer_bytes),
             groups: Seats::new(Ration::new("groups, members and offsets", node.limits.group_bytes)),
@@ -103,6 +106,11 @@ impl Shard {
 
     pub fn replicas(&self) -> &Rc<Replicas> {
         self.replicas.get().expect("the store opens before anything uses it")
+    }
+
+    /// `None` until the journals are replayed, and on a node that is no broker.
+    pub fn opened_replicas(&self) -> Option<&Rc<Replicas>> {
+        self.replicas.get()
     }
 
     pub fn image(&self) -> Arc<Image> {

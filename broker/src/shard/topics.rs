@@ -132,6 +132,7 @@ impl Shard {
             .for_each(|topic| routes.remove(topic));
         for (change, settings) in changes {
             change.after.iter().for_each(|topic| routes.insert(topic.clone(), settings.clone()));
+            self.meters.note_change(change, self.id, self.node.settings.node_id);
         }
         drop(routes);
         self.image.replace(publication.image.clone());

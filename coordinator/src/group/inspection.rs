@@ -1,6 +1,6 @@
 //! What administrators ask of groups.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 use kafka_protocol::{
     ResponseError,
@@ -18,6 +18,14 @@ use crate::{Context, text};
 pub struct GroupFilter {
     types: BTreeSet<String>,
     states: BTreeSet<String>,
+}
+
+/// How far a group has read.
+pub struct Progress {
+    pub id: Arc<str>,
+    pub members: usize,
+    /// By topic: each partition's index and committed offset.
+    pub offsets: Vec<(String, Vec<(i32, i64)>)>,
 }
 
 impl From<&ListGroupsRequest> for GroupFilter {
@@ -48,6 +56,18 @@ impl Groups {
             })
         });
         listed.collect()
+    }
+
+    pub fn progress(&self) -> Vec<Progress> {
+        let each = self.groups.iter().map(|(id, group)| Progress {
+            id: id.clone(),
+            members: match &group.membership {
+                Membership::Classic(classic) => classic.member_count(),
+                Membership::Consumer(consumer) => consumer.member_count(),
+            },
+            offsets: group.offsets.positions(),
+        });
+        each.collect()
     }
 
     /// `None` unless it is a classic group.

@@ -40,7 +40,7 @@ use self::{
     records::Change,
 };
 pub use self::{
-    inspection::GroupFilter,
+    inspection::{GroupFilter, Progress},
     offsets::{FetchedOffsets, OffsetQuery},
     records::{Client, Committed},
     settings::{Assignor, GroupSettings},

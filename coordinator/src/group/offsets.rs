@@ -74,6 +74,14 @@ impl Offsets {
             + offsets.map(|it| OFFSET_BYTES + it.metadata.len()).sum::<usize>()
     }
 
+    /// By topic: each partition's index and offset.
+    pub fn positions(&self) -> Vec<(String, Vec<(i32, i64)>)> {
+        let of_topic = |(topic, partitions): (&String, &BTreeMap<i32, Committed>)| {
+            (topic.clone(), partitions.iter().map(|(&index, it)| (index, it.offset)).collect())
+        };
+        self.0.iter().map(of_topic).collect()
+    }
+
     pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
         self.0.get(topic)?.get(&partition)
     }

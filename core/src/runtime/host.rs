@@ -1,7 +1,7 @@
 //! What the process may use of its host, and the signals that it gets.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
-use std::io;
+use std::{io, time::Duration};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::{
@@ -31,6 +31,28 @@ impl Host {
             cpus: std::thread::available_parallelism()?.get(),
             memory_bytes: memory_bytes(),
             max_open_files: max_open_files.unwrap_or(u64::MAX),
+        })
+    }
+}
+
+/// What this process has used so far.
+pub struct Usage {
+    pub start_time_s: u64,
+    pub cpu_time: Duration,
+    pub resident_bytes: u64,
+}
+
+impl Usage {
+    /// `None` without `/proc`.
+    pub fn measure() -> Option<Usage> {
+        let (mut system, own) = (sysinfo::System::new(), sysinfo::get_current_pid().ok()?);
+        let wanted =
+            sysinfo::ProcessRefreshKind::nothing().without_tasks().with_cpu().with_memory();
+        system.refresh_processes_specifics(sysinfo::ProcessesToUpdate::Some(&[own]), false, wanted);
+        system.process(own).map(|process| Usage {
+            start_time_s: process.start_time(),
+            cpu_time: Duration::from_millis(process.accumulated_cpu_time()),
+            resident_bytes: process.memory(),
         })
     }
 }

@@ -165,6 +165,7 @@ impl Shape {
             format!("listeners={listeners}"),
             format!("controller.quorum.voters={voters}"),
             format!("log.dirs={DATA_DIR}"),
+            "ringmill.http.listener=off".to_owned(),
             format!("default.replication.factor={replication_factor}"),
             format!("offsets.topic.replication.factor={replication_factor}"),
             format!("transaction.state.log.replication.factor={replication_factor}"),

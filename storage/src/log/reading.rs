@@ -94,8 +94,9 @@ impl Log {
             return Ok(Some(Fetched::default()));
         }
         let needs_aborts = reach == Reach::LastStable && self.has_aborts_within(offset..end.offset);
-        Ok((self.is_cached(offset) && !needs_aborts)
-            .then(|| self.tail.borrow().read(offset, end, limit)))
+        let is_hit = self.is_cached(offset) && !needs_aborts;
+        self.shared.activity.borrow_mut().cache_hits += u64::from(is_hit);
+        Ok(is_hit.then(|| self.tail.borrow().read(offset, end, limit)))
     }
 
     /// As [`Log::read_hot`], but from the disk if need be. A read of the disk stops at the end of
@@ -109,6 +110,7 @@ impl Log {
         if let Some(fetched) = self.read_hot(offset, limit, reach)? {
             return Ok(fetched);
         }
+        self.shared.activity.borrow_mut().cache_misses += 1;
         let fetched = match reach {
             Reach::LastStable => self.read_with_aborts(offset, limit).await,
             _ => self.read_cold(offset, self.end_of(reach).offset, limit).await,

@@ -35,6 +35,10 @@ impl Cache {
         }
     }
 
+    pub fn used_bytes(&self) -> u64 {
+        self.used.get()
+    }
+
     pub fn condemn(&self, bytes: u64) {
         self.condemned.set(self.condemned.get() + bytes);
     }

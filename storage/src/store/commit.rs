@@ -20,7 +20,12 @@ pub async fn commit_rounds(shared: &Rc<Shared>, journal: &Journal) -> io::Result
     while shared.wait(&shared.commit_wanted, has_work).await {
         let Some(mut round) = journal.begin_round(shared).await? else { break };
         fill(shared, &mut round, direct_bytes);
-        match journal.write(shared, &round).await {
+        let start = shared.runtime.now();
+        let written = journal.write(shared, &round).await;
+        if !round.entries.is_empty() {
+            shared.activity.borrow_mut().journal_commits.record(shared.runtime.now() - start);
+        }
+        match written {
             Ok(()) => round.entries.iter().for_each(|entry| entry.log.advance_stored(entry.end)),
             Err(error) => shared.make_room(error).await?,
         }
@@ -36,14 +41,16 @@ fn fill(shared: &Rc<Shared>, round: &mut Round, direct_bytes: u64) {
     while let Some(queued) = queue.pop_front() {
         let Some(log) = queued.upgrade().filter(|log| log.availability().is_ok()) else { continue };
         if log.end().position - log.stored_position() >= direct_bytes {
-            shared.runtime.spawn(Priority::Request, commit_directly(log));
+            shared.runtime.spawn(Priority::Request, commit_directly(shared.clone(), log));
         } else if !round.try_add(log) {
             return queue.push_front(queued);
         }
     }
 }
 
-async fn commit_directly(log: Rc<Log>) {
+async fn commit_directly(shared: Rc<Shared>, log: Rc<Log>) {
+    let start = shared.runtime.now();
     log.flush(Chores::default()).await;
+    shared.activity.borrow_mut().segment_commits.record(shared.runtime.now() - start);
     log.finish_commit();
 }

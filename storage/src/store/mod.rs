@@ -19,6 +19,7 @@ pub(crate) use files::OpenSegment;
 pub use replay::Replayable;
 use ringmill_core::{
     Offset, PartitionId,
+    histogram::Histogram,
     runtime::{Priority, Runtime},
     sync::{Budget, Signal},
 };
@@ -39,6 +40,15 @@ pub struct Store {
     removals: Rc<Budget>,
 }
 
+/// What a store has done since it was opened.
+#[derive(Clone, Copy, Default)]
+pub struct Activity {
+    pub journal_commits: Histogram,
+    pub segment_commits: Histogram,
+    pub cache_hits: u64,
+    pub cache_misses: u64,
+}
+
 /// It refers to logs weakly: whoever opened a log owns it.
 pub(crate) struct Shared {
     pub runtime: Runtime,
@@ -47,6 +57,7 @@ pub(crate) struct Shared {
     pub files: files::Files,
     space: space::Space,
     pub read_ahead: ReadAhead,
+    pub activity: RefCell<Activity>,
     logs: RefCell<BTreeMap<PartitionId, Weak<Log>>>,
     /// Deleted logs whose files are still there.
     being_removed: RefCell<BTreeSet<PartitionId>>,
@@ -220,6 +231,14 @@ impl Store {
         self.shared.wait(&self.shared.space.fullness_changed, || self.is_full() != known).await
     }
 
+    pub fn activity(&self) -> Activity {
+        *self.shared.activity.borrow()
+    }
+
+    pub fn cached_bytes(&self) -> u64 {
+        self.shared.cache.used_bytes()
+    }
+
     /// False once it has failed, or begun to close.
     pub fn is_running(&self) -> bool {
         self.shared.is_running()
@@ -250,6 +269,7 @@ impl Shared {
             config,
             space: Default::default(),
             read_ahead: Default::default(),
+            activity: Default::default(),
             logs: Default::default(),
             being_removed: Default::default(),
             removed: Default::default(),

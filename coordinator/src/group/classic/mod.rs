@@ -182,6 +182,10 @@ impl ClassicGroup {
         self.is_stored || !self.is_unused()
     }
 
+    pub fn member_count(&self) -> usize {
+        self.members.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.phase == Phase::Empty
     }

@@ -48,7 +48,7 @@ pub struct Setup {
 }
 
 impl Setup {
-    /// Two shards, and a journal that is quick to create.
+    /// Two shards, no HTTP listener, and a journal that is quick to create.
     pub fn new() -> Setup {
         // The system's temporary directory may be in memory, without direct I/O.
         let home = Arc::new(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
@@ -59,6 +59,7 @@ impl Setup {
         setup
             .set("listeners", format!("PLAINTEXT://{address}"))
             .set("log.dirs", data_dir.display())
+            .set("ringmill.http.listener", "off")
             .set("ringmill.shards", 2)
             .set("ringmill.journal.bytes", 8 << 20)
     }

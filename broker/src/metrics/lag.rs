@@ -1,0 +1,188 @@
+//! The groups that this broker coordinates, and how far behind each is.
+//!
+//! A scrape sends each leader one ListOffsets. A partition whose leader does not answer in time
+//! has no lag in that scrape.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
+
+use futures_util::{StreamExt, future::join_all, stream};
+use kafka_protocol::messages::{
+    ListOffsetsRequest, ListOffsetsResponse,
+    list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
+};
+use ringmill_coordinator::group::Progress;
+use ringmill_core::{BrokerId, PartitionId, runtime::Tick};
+use ringmill_replication::metadata::Image;
+
+use super::{
+    catalog::*,
+    sheet::{Labels, Sheet},
+    unread,
+};
+use crate::{admin::wire, list_offsets, shard::Shard};
+
+/// The first with tagged fields.
+const VERSION: i16 = 6;
+const LATEST: i64 = -1;
+const PATIENCE: Duration = Duration::from_secs(2);
+const CONCURRENT_LEADERS: usize = 4;
+/// Clients choose how many groups there are, and how long their ids.
+const MAX_TEXT_BYTES: usize = 64 << 20;
+const LINE_BYTES_WITHOUT_NAMES: usize = 100;
+
+/// The timestamps of unread batches that the last scrape needed, by committed offset. So a group
+/// that stands still causes no reads.
+#[derive(Default)]
+pub struct Memory(BTreeMap<(PartitionId, i64), i64>);
+
+/// The committed offsets to ask about, by topic and partition.
+type Asked<'a> = BTreeMap<&'a str, BTreeMap<i32, BTreeSet<i64>>>;
+
+#[derive(Default)]
+struct Findings {
+    ends: BTreeMap<PartitionId, i64>,
+    timestamps: BTreeMap<(PartitionId, i64), i64>,
+}
+
+pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>, memory: &mut Memory) {
+    if !shard.node.settings.is_broker() {
+        return;
+    }
+    let mut groups =
+        Vec::from_iter(join_all(shard.ask_all(own_groups)).await.into_iter().flatten());
+    let (count, mut room) = (groups.len(), MAX_TEXT_BYTES.min(shard.node.limits.unsent_bytes));
+    groups.retain(|group| room.checked_sub(text_bytes(group)).map(|left| room = left).is_some());
+    sheet.put(&OMITTED_GROUPS, &[], count - groups.len());
+
+    let (image, mut findings) = (shard.image(), Findings::default());
+    let mut by_leader = BTreeMap::<BrokerId, Asked>::new();
+    for (topic, offsets) in groups.iter().flat_map(|group| &group.offsets) {
+        for &(index, offset) in offsets {
+            let Some(id) = partition_id(&image, topic, index) else { continue };
+            let Some(leader) = image.partition(id).and_then(|(_, it)| it.leader) else { continue };
+            let asked = by_leader.entry(leader).or_default().entry(topic).or_default();
+            let asked = asked.entry(index).or_default();
+            match memory.0.get(&(id, offset)) {
+                Some(&known) => _ = findings.timestamps.insert((id, offset), known),
+                None => _ = asked.insert(offset),
+            }
+        }
+        shard.runtime.yield_if_needed().await;
+    }
+
+    let deadline = shard.runtime.now() + PATIENCE;
+    let ask = async |(&leader, asked)| (asked, ask(shard, leader, asked, deadline).await);
+    let mut answers = stream::iter(&by_leader).map(ask).buffer_unordered(CONCURRENT_LEADERS);
+    while let Some((asked, response)) = answers.next().await {
+        response.inspect(|response| findings.take_in(&image, asked, response));
+    }
+    for group in &groups {
+        describe_group(sheet, shard, &image, group, &findings).await;
+    }
+    findings.timestamps.retain(|_, timestamp| *timestamp >= 0);
+    memory.0 = findings.timestamps;
+}
+
+async fn own_groups(shard: Rc<Shard>) -> Vec<Progress> {
+    let mut groups = Vec::new();
+    for seat in shard.groups.all() {
+        groups.extend(seat.call(|machine, _| machine.progress()).unwrap_or_default());
+        shard.runtime.yield_if_needed().await;
+    }
+    groups
+}
+
+fn text_bytes(group: &Progress) -> usize {
+    // Escaping may double an id.
+    let line_bytes = |topic: &str| LINE_BYTES_WITHOUT_NAMES + 2 * group.id.len() + topic.len();
+    let topics = group.offsets.iter().map(|(topic, it)| (2 + 3 * it.len()) * line_bytes(topic));
+    line_bytes("") + topics.sum::<usize>()
+}
+
+fn partition_id(image: &Image, topic: &str, index: i32) -> Option<PartitionId> {
+    Some(PartitionId { topic: image.topic(topic)?.id, index })
+}
+
+async fn ask(
+    shard: &Rc<Shard>,
+    leader: BrokerId,
+    asked: &Asked<'_>,
+    deadline: Tick,
+) -> Option<ListOffsetsResponse> {
+    let partition = |(&index, offsets): (_, &BTreeSet<i64>)| {
+        (ListOffsetsPartition::default().with_partition_index(index).with_timestamp(LATEST))
+            .with_unknown_tagged_field(unread::TAG, unread::encode(offsets.iter().copied()))
+    };
+    let topics = asked.iter().map(|(name, partitions)| {
+        (ListOffsetsTopic::default().with_name(wire::topic_name(name)))
+            .with_partitions(partitions.iter().map(partition).collect())
+    });
+    let request =
+        ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics.collect());
+    let exchange = async {
+        if leader == shard.node.settings.node_id {
+            return Some(list_offsets::handle(shard, VERSION, request).await);
+        }
+        let mut connection = shard.replicas().connect_to(leader, "metrics").await.ok()?;
+        connection.call(&request, VERSION).await.ok()
+    };
+    shard.runtime.until(deadline, exchange).await?
+}
+
+impl Findings {
+    fn take_in(&mut self, image: &Image, asked: &Asked<'_>, response: &ListOffsetsResponse) {
+        for topic in &response.topics {
+            for answer in topic.partitions.iter().filter(|it| it.error_code == 0) {
+                let (name, index) = (topic.name.as_str(), answer.partition_index);
+                let offsets = asked.get(name).and_then(|partitions| partitions.get(&index));
+                let Some((id, offsets)) = partition_id(image, name, index).zip(offsets) else {
+                    continue;
+                };
+                self.ends.insert(id, answer.offset);
+                let field = answer.unknown_tagged_fields.get(&unread::TAG);
+                let timestamps = field.into_iter().flat_map(|field| unread::decode(field));
+                self.timestamps.extend(offsets.iter().map(|&offset| (id, offset)).zip(timestamps));
+            }
+        }
+    }
+}
+
+async fn describe_group(
+    sheet: &mut Sheet,
+    shard: &Shard,
+    image: &Image,
+    group: &Progress,
+    findings: &Findings,
+) {
+    let now_ms = shard.runtime.wall_clock_ms();
+    sheet.put(&GROUP_MEMBERS, &[("consumergroup", &group.id)], group.members);
+    for (topic, offsets) in &group.offsets {
+        let (mut offset_sum, mut lag_sum) = (0i64, Some(0i64));
+        for &(index, offset) in offsets.iter().filter(|(_, offset)| *offset >= 0) {
+            let labels: &Labels =
+                &[("consumergroup", &group.id), ("topic", topic), ("partition", &index)];
+            sheet.put(&GROUP_OFFSET, labels, offset);
+            let id = partition_id(image, topic, index);
+            let lag = id.and_then(|id| findings.ends.get(&id)).map(|end| (end - offset).max(0));
+            lag.inspect(|lag| sheet.put(&GROUP_LAG, labels, lag));
+            let lag_ms = match (lag, id.and_then(|id| findings.timestamps.get(&(id, offset)))) {
+                (Some(0), _) | (Some(_), Some(..0)) => Some(0),
+                (Some(_), Some(timestamp)) => Some((now_ms - timestamp).max(0)),
+                _ => None,
+            };
+            lag_ms.inspect(|&ms| sheet.put(&GROUP_LAG_SECONDS, labels, ms as f64 / 1000.0));
+            offset_sum = offset_sum.saturating_add(offset);
+            // A sum of some partitions would look like progress.
+            lag_sum = lag_sum.zip(lag).map(|(sum, lag)| sum.saturating_add(lag));
+            shard.runtime.yield_if_needed().await;
+        }
+        let labels: &Labels = &[("consumergroup", &group.id), ("topic", topic)];
+        sheet.put(&GROUP_OFFSET_SUM, labels, offset_sum);
+        lag_sum.inspect(|sum| sheet.put(&GROUP_LAG_SUM, labels, sum));
+    }
+    shard.runtime.yield_if_needed().await;
+}

@@ -1,0 +1,83 @@
+//! What follows from the metadata: a broker's own partitions, and on the active controller the
+//! whole cluster.
+
+use ringmill_replication::{
+    cluster::Cluster,
+    metadata::{Image, Partition},
+};
+
+use super::{
+    catalog::*,
+    sheet::{Labels, Sheet},
+};
+use crate::shard::{Shard, TopicKey};
+
+pub async fn describe(sheet: &mut Sheet, shard: &Shard, cluster: &Cluster) {
+    let (image, is_active) = (cluster.image.get(), cluster.is_in_charge());
+    sheet.put(&ACTIVE_CONTROLLER, &[], u8::from(is_active));
+    sheet.put(&METADATA_INDEX, &[], image.index());
+    if is_active {
+        describe_nodes(sheet, &image);
+        describe_partitions(sheet, shard, &image).await;
+    }
+    if shard.node.settings.is_broker() {
+        describe_own_replicas(sheet, shard).await;
+    }
+}
+
+fn describe_nodes(sheet: &mut Sheet, image: &Image) {
+    let (active, fenced): (Vec<_>, Vec<_>) =
+        image.brokers().partition(|broker| image.active_epoch(broker.id).is_some());
+    sheet.put(&VOTERS, &[], image.members().iter().filter(|member| member.is_voter).count());
+    sheet.put(&BROKERS, &[], active.len());
+    sheet.put(&FENCED_BROKERS, &[], fenced.len());
+    for broker in active {
+        let Some(address) = broker.endpoints.first() else { continue };
+        sheet.put(&BROKER_INFO, &[("id", &broker.id), ("address", address)], 1);
+    }
+}
+
+async fn describe_partitions(sheet: &mut Sheet, shard: &Shard, image: &Image) {
+    let mut offline = 0;
+    for topic in image.topics() {
+        sheet.put(&PARTITIONS, &[("topic", &topic.name)], topic.partitions.len());
+        for (index, partition) in topic.partitions.iter().enumerate() {
+            let Partition { leader, replicas, isr, .. } = &**partition;
+            let labels: &Labels = &[("topic", &topic.name), ("partition", &index)];
+            sheet.put(&PARTITION_LEADER, labels, leader.map_or(-1, |id| id.0));
+            sheet.put(&PARTITION_REPLICAS, labels, replicas.len());
+            sheet.put(&PARTITION_ISR, labels, isr.len());
+            sheet.put(&PARTITION_PREFERRED, labels, u8::from(*leader == Some(replicas[0])));
+            sheet.put(&PARTITION_UNDER_REPLICATED, labels, u8::from(isr.len() < replicas.len()));
+            offline += usize::from(leader.is_none());
+            shard.runtime.yield_if_needed().await;
+        }
+    }
+    sheet.put(&OFFLINE_PARTITIONS, &[], offline);
+}
+
+async fn describe_own_replicas(sheet: &mut Sheet, shard: &Shard) {
+    let (image, own_id) = (shard.image(), shard.node.settings.node_id);
+    let [mut replicas, mut offline, mut led, mut under_replicated, mut under_min_isr] = [0; 5];
+    for topic in image.topics() {
+        let min_isr = (shard.routes.borrow().find(&TopicKey::Id(topic.id), 0))
+            .map_or(0, |target| target.settings.min_insync_replicas);
+        for partition in topic.partitions.iter().filter(|it| it.replicas.contains(&own_id)) {
+            replicas += 1;
+            offline += usize::from(partition.offline.contains(&own_id));
+            if partition.leader == Some(own_id) {
+                led += 1;
+                // As in Kafka, a replica that a move is adding is not missed.
+                let expected = partition.replicas.len() - partition.adding.len();
+                under_replicated += usize::from(partition.isr.len() < expected);
+                under_min_isr += usize::from(partition.is_under_min_isr(min_isr));
+            }
+        }
+        shard.runtime.yield_if_needed().await;
+    }
+    sheet.put(&REPLICAS, &[], replicas);
+    sheet.put(&OFFLINE_REPLICAS, &[], offline);
+    sheet.put(&LEADERS, &[], led);
+    sheet.put(&UNDER_REPLICATED, &[], under_replicated);
+    sheet.put(&UNDER_MIN_ISR, &[], under_min_isr);
+}

@@ -1,0 +1,73 @@
+//! What `/metrics` reports.
+//!
+//! The data path only adds to plain counters of its own shard, the `meters`. A scrape asks each
+//! shard for a copy, and works out all else from the metadata image and the logs.
+//!
+//! | File | Holds |
+//! |---|---|
+//! | `catalog` | each metric's name, type and meaning |
+//! | `sheet` | Prometheus's text format |
+//! | `shards` | what the shards have counted |
+//! | `metadata` | what follows from an image |
+//! | `lag`, `unread` | consumer groups, and what their partitions' leaders say |
+
+mod catalog;
+mod lag;
+mod metadata;
+mod meters;
+mod shards;
+mod sheet;
+pub mod unread;
+
+use std::rc::Rc;
+
+use bytes::Bytes;
+use ringmill_core::runtime::{host::Usage, native::Backend};
+use ringmill_replication::cluster::Cluster;
+
+pub use self::meters::{Exchange, Meters};
+use self::{catalog::*, sheet::Sheet};
+use crate::shard::Shard;
+
+/// Lives on shard 0, and serves one scrape at a time.
+#[derive(Default)]
+pub struct Scraper {
+    lag: lag::Memory,
+}
+
+impl Scraper {
+    pub async fn scrape(
+        &mut self,
+        shard: &Rc<Shard>,
+        cluster: &Cluster,
+        is_ready: bool,
+    ) -> Vec<Bytes> {
+        let mut sheet = Sheet::default();
+        describe_node(&mut sheet, shard, is_ready);
+        metadata::describe(&mut sheet, shard, cluster).await;
+        shards::describe(&mut sheet, shard).await;
+        lag::describe(&mut sheet, shard, &mut self.lag).await;
+        sheet.into_text()
+    }
+}
+
+fn describe_node(sheet: &mut Sheet, shard: &Shard, is_ready: bool) {
+    let (node, backend) = (&shard.node, Backend::chosen().map_or("", Backend::name));
+    let version = env!("CARGO_PKG_VERSION");
+    let id = node.settings.node_id;
+    sheet.put(&BUILD_INFO, &[("version", &version), ("backend", &backend), ("node_id", &id)], 1);
+    sheet.put(&READY, &[], u8::from(is_ready));
+    sheet.put(&CONNECTIONS, &[], node.connections.taken());
+    sheet.put(&MAX_CONNECTIONS, &[], node.limits.connections);
+    if let Some(usage) = Usage::measure() {
+        sheet.put(&START_TIME, &[], usage.start_time_s);
+        sheet.put(&CPU_TIME, &[], usage.cpu_time.as_secs_f64());
+        sheet.put(&RESIDENT_MEMORY, &[], usage.resident_bytes);
+    }
+    let dir = &node.settings.log_dir;
+    if let Ok(capacity) = shard.runtime.disk().capacity(dir) {
+        let name = std::path::absolute(dir).unwrap_or_else(|_| dir.clone());
+        sheet.put(&DISK_SIZE, &[("dir", &name.display())], capacity.total_bytes);
+        sheet.put(&DISK_FREE, &[("dir", &name.display())], capacity.free_bytes);
+    }
+}

@@ -1,0 +1,40 @@
+//! The log on standard error: what it holds, and in which format.
+
+use std::{env, io::IsTerminal};
+
+use anyhow::{anyhow, ensure};
+use tracing_subscriber::EnvFilter;
+
+const FORMAT_VARIABLE: &str = "RINGMILL_LOG_FORMAT";
+
+pub fn start() -> anyhow::Result<()> {
+    let format = format();
+    ensure!(
+        ["", "text", "json"].contains(&format.as_str()),
+        "{FORMAT_VARIABLE}={format:?}: write text or json"
+    );
+    let wanted = env::var("RINGMILL_LOG").unwrap_or_default();
+    // A word that is no level names a module, and on its own would silence all others.
+    // glommio logs what it probes for, and what it then does without, as errors.
+    let filter = EnvFilter::builder()
+        .parse(format!("info,{wanted},glommio=off"))
+        .map_err(|error| anyhow!("RINGMILL_LOG is not a log filter: {error}"))?;
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter)
+        .with_writer(std::io::stderr)
+        // It would report a failed write to stderr on stderr, and panic.
+        .log_internal_errors(false);
+    match is_json() {
+        true => log.json().flatten_event(true).init(),
+        false => log.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
+    }
+    Ok(())
+}
+
+pub fn is_json() -> bool {
+    format() == "json"
+}
+
+fn format() -> String {
+    env::var_os(FORMAT_VARIABLE).unwrap_or_default().to_string_lossy().trim().to_lowercase()
+}
