@@ -16,10 +16,16 @@ use ringmill_net::{
     decode::{self, DecodeError},
     wire::Reader,
 };
+use ringmill_replication::metadata::acls::Operation;
 
 use crate::{
-    admin, connection::Client, coordination::Call, delete_records, describe_log_dirs, fetch,
-    groups, list_offsets, offset_for_leader_epoch, shard::Shard, transactions,
+    admin,
+    connection::Client,
+    coordination::Call,
+    delete_records, describe_log_dirs, fetch, groups, list_offsets, offset_for_leader_epoch,
+    security::{self, Access, Guarded},
+    shard::Shard,
+    transactions,
     wire::check_name_length,
 };
 
@@ -37,6 +43,7 @@ static SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::SyncGroup, 0..=5),
     (ApiKey::DescribeGroups, 0..=6),
     (ApiKey::ListGroups, 0..=5),
+    (ApiKey::SaslHandshake, 0..=1),
     (ApiKey::ApiVersions, 0..=4),
     (ApiKey::CreateTopics, 2..=7),
     (ApiKey::DeleteTopics, 1..=6),
@@ -48,9 +55,13 @@ static SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::EndTxn, 0..=5),
     (ApiKey::WriteTxnMarkers, 1..=1),
     (ApiKey::TxnOffsetCommit, 0..=5),
+    (ApiKey::DescribeAcls, 1..=3),
+    (ApiKey::CreateAcls, 1..=3),
+    (ApiKey::DeleteAcls, 1..=3),
     (ApiKey::DescribeConfigs, 1..=4),
     (ApiKey::AlterConfigs, 0..=2),
     (ApiKey::DescribeLogDirs, 1..=4),
+    (ApiKey::SaslAuthenticate, 0..=2),
     (ApiKey::CreatePartitions, 0..=3),
     (ApiKey::DeleteGroups, 0..=2),
     (ApiKey::ElectLeaders, 0..=2),
@@ -58,6 +69,8 @@ static SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::AlterPartitionReassignments, 0..=1),
     (ApiKey::ListPartitionReassignments, 0..=0),
     (ApiKey::OffsetDelete, 0..=0),
+    (ApiKey::DescribeUserScramCredentials, 0..=0),
+    (ApiKey::AlterUserScramCredentials, 0..=0),
     (ApiKey::DescribeQuorum, 0..=2),
     (ApiKey::DescribeCluster, 0..=2),
     (ApiKey::DescribeProducers, 0..=0),
@@ -146,7 +159,7 @@ impl Header {
         self.key != ApiKey::ApiVersions || versions_of(self.key).contains(&self.version)
     }
 
-    fn decode<M: Decodable>(self, body: Reader) -> Result<M, RequestError> {
+    pub fn decode<M: Decodable>(self, body: Reader) -> Result<M, RequestError> {
         decode::request(&mut body.bytes.freeze(), self.version).map_err(|it| self.malformed(it))
     }
 
@@ -157,7 +170,23 @@ impl Header {
         names.try_for_each(|name| check_name_length(name.len())).map_err(|it| self.malformed(it))
     }
 
-    fn encode(self, response: impl Encodable) -> Result<Reply, RequestError> {
+    /// The way to a handler, so that none can be without a rule.
+    async fn serve<R: Guarded, Work: Future<Output = R::Response>>(
+        self,
+        access: Option<&Access<'_>>,
+        mut request: R,
+        handle: impl FnOnce(R) -> Work,
+    ) -> Result<Reply, RequestError> {
+        let amend = match access.map(|access| request.screen(access, self.version)).transpose() {
+            Ok(amend) => amend,
+            Err(refusal) => return self.encode(refusal),
+        };
+        let mut response = handle(request).await;
+        amend.into_iter().for_each(|amend| amend(&mut response));
+        self.encode(response)
+    }
+
+    pub fn encode(self, response: impl Encodable) -> Result<Reply, RequestError> {
         let mut head = BytesMut::new();
         head.put_i32(self.correlation_id);
         if self.key.response_header_version(self.version) >= 1 {
@@ -188,16 +217,35 @@ pub async fn answer(
             let request: FetchRequest = header.decode(body)?;
             header.check_names(request.topics.iter().map(|it| &it.topic))?;
             header.check_names(request.forgotten_topics_data.iter().map(|it| &it.topic))?;
-            Ok(match request.replica_state.replica_id.0 {
-                0.. => fetch::feed_follower(shard, client, header, request, is_wanted_now).await,
-                _ => fetch::handle(shard, client, header, request).await,
+            let is_follower = request.replica_state.replica_id.0 >= 0
+                && client
+                    .identity
+                    .check(shard, Operation::ClusterAction, security::Resource::Cluster)
+                    .is_ok();
+            Ok(match is_follower {
+                true => fetch::feed_follower(shard, client, header, request, is_wanted_now).await,
+                false => fetch::handle(shard, client, header, request).await,
             })
         }
-        // Boxed, so that a connection's task is not as large as the largest handler.
-        _ => match Box::pin(answer_at_coordinator(shard, client, header, body)).await {
-            Ok(reply) => reply,
-            Err(body) => Box::pin(answer_rarer(shard, &client.listener, header, body)).await,
-        },
+        ApiKey::ApiVersions => answer_versions(header, body),
+        ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => security::refuse_out_of_turn(header),
+        _ => {
+            let image = client.identity.is_restricted.then(|| shard.image());
+            let access = image
+                .as_ref()
+                .and_then(|it| Access::of(&shard.node.settings, &client.identity, it));
+            let access = access.as_ref();
+            // Boxed, so that a connection's task is not as large as the largest handler.
+            let reply =
+                match Box::pin(answer_at_coordinator(shard, client, access, header, body)).await {
+                    Ok(reply) => reply,
+                    Err(body) => {
+                        Box::pin(answer_rarer(shard, &client.listener, access, header, body)).await
+                    }
+                };
+            access.inspect(|access| client.identity.log_denial(&shard.runtime, access));
+            reply
+        }
     }
 }
 
@@ -205,6 +253,7 @@ pub async fn answer(
 async fn answer_at_coordinator(
     shard: &Rc<Shard>,
     client: &mut Client,
+    access: Option<&Access<'_>>,
     header: Header,
     body: Reader,
 ) -> Result<Result<Reply, RequestError>, Reader> {
@@ -212,7 +261,9 @@ async fn answer_at_coordinator(
     macro_rules! by {
         ($handler:path) => {
             match header.decode(body) {
-                Ok(request) => Ok(header.encode($handler(&mut call, request).await)),
+                Ok(request) => {
+                    Ok(header.serve(access, request, |it| $handler(&mut call, it)).await)
+                }
                 Err(error) => Ok(Err(error)),
             }
         };
@@ -254,6 +305,7 @@ fn has_transactional_id(header: Header, body: &Reader) -> bool {
 async fn answer_rarer(
     shard: &Rc<Shard>,
     listener: &str,
+    access: Option<&Access<'_>>,
     header: Header,
     body: Reader,
 ) -> Result<Reply, RequestError> {
@@ -274,33 +326,34 @@ async fn answer_rarer(
             by!($file::handle)
         };
         ($file:ident::$handler:ident) => {
-            header.encode(admin::$file::$handler(&call, header.decode(body)?).await)
+            header.serve(access, header.decode(body)?, |it| admin::$file::$handler(&call, it)).await
         };
     }
     match header.key {
-        ApiKey::ApiVersions if header.is_served() => {
-            header.encode(api_versions(header.version, header.decode(body)?))
-        }
-        ApiKey::ApiVersions => Header { version: 0, ..header }.encode(
-            ApiVersionsResponse::default()
-                .with_error_code(ResponseError::UnsupportedVersion.code())
-                .with_api_keys(vec![advertised(ApiKey::ApiVersions)]),
-        ),
         ApiKey::ListOffsets => {
             let request: ListOffsetsRequest = header.decode(body)?;
             header.check_names(request.topics.iter().map(|it| &it.name))?;
-            header.encode(list_offsets::handle(shard, header.version, request).await)
+            header
+                .serve(access, request, |it| list_offsets::handle(shard, header.version, it))
+                .await
         }
         ApiKey::OffsetForLeaderEpoch => {
             let request: OffsetForLeaderEpochRequest = header.decode(body)?;
             header.check_names(request.topics.iter().map(|it| &it.topic))?;
-            header.encode(offset_for_leader_epoch::handle(shard, request).await)
+            header.serve(access, request, |it| offset_for_leader_epoch::handle(shard, it)).await
         }
         ApiKey::DeleteRecords => {
-            header.encode(delete_records::handle(shard, header.decode(body)?).await)
+            header.serve(access, header.decode(body)?, |it| delete_records::handle(shard, it)).await
         }
-        ApiKey::DescribeLogDirs => header
-            .encode(describe_log_dirs::handle(shard, header.version, header.decode(body)?).await),
+        ApiKey::DescribeLogDirs => {
+            let describe = |request| describe_log_dirs::handle(shard, header.version, request);
+            header.serve(access, header.decode(body)?, describe).await
+        }
+        ApiKey::DescribeAcls => by!(acls::describe),
+        ApiKey::CreateAcls => by!(acls::create),
+        ApiKey::DeleteAcls => by!(acls::delete),
+        ApiKey::DescribeUserScramCredentials => by!(users::describe),
+        ApiKey::AlterUserScramCredentials => by!(users::alter),
         ApiKey::AlterConfigs => by!(alter_configs::replace),
         ApiKey::IncrementalAlterConfigs => by!(alter_configs::edit),
         ApiKey::ElectLeaders => by!(elect_leaders),
@@ -321,6 +374,18 @@ async fn answer_rarer(
         ApiKey::DescribeTopicPartitions => by!(describe_topic_partitions),
         other => unreachable!("{other:?} is served and has no handler"),
     }
+}
+
+/// It needs no right, and no login.
+pub fn answer_versions(header: Header, body: Reader) -> Result<Reply, RequestError> {
+    if header.is_served() {
+        return header.encode(api_versions(header.version, header.decode(body)?));
+    }
+    Header { version: 0, ..header }.encode(
+        ApiVersionsResponse::default()
+            .with_error_code(ResponseError::UnsupportedVersion.code())
+            .with_api_keys(vec![advertised(ApiKey::ApiVersions)]),
+    )
 }
 
 fn api_versions(version: i16, request: ApiVersionsRequest) -> ApiVersionsResponse {

@@ -19,6 +19,7 @@ pub mod node;
 mod offset_for_leader_epoch;
 mod produce;
 mod ration;
+mod security;
 pub mod settings;
 mod shard;
 mod transactions;

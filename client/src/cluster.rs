@@ -18,7 +18,7 @@ use ringmill_core::{
     runtime::{Network, Runtime},
 };
 use ringmill_net::{
-    Scratch,
+    Connector, ConnectorSettings, Scratch,
     client::{ClientConnection, ConnectionError},
 };
 
@@ -26,6 +26,7 @@ pub use crate::api::Api;
 use crate::{
     Error,
     config::{Unread, invalid},
+    security,
 };
 
 /// A fetch, a heartbeat, a commit and a lookup may all be under way at once.
@@ -51,7 +52,8 @@ impl Address {
 
     fn parse(text: &str) -> Option<Address> {
         let text = text.trim();
-        let (host, port) = text.strip_prefix("PLAINTEXT://").unwrap_or(text).rsplit_once(':')?;
+        let (host, port) =
+            text.split_once("://").map_or(text, |(_, rest)| rest).rsplit_once(':')?;
         let host = host.trim_matches(['[', ']']);
         (!host.is_empty()).then_some(Address { host: host.to_owned(), port: port.parse().ok()? })
     }
@@ -60,6 +62,7 @@ impl Address {
         let (address, reason) = (self.to_string(), error.to_string());
         match error {
             ConnectionError::Unsupported { .. } => Error::Unsupported { address, reason },
+            ConnectionError::Authentication(_) => Error::Authentication { address, reason },
             _ => Error::Connection { address, reason },
         }
     }
@@ -83,6 +86,7 @@ impl fmt::Display for Address {
 pub struct ClusterSettings {
     bootstrap: Vec<Address>,
     client_id: String,
+    security: ConnectorSettings,
     send_buffer_bytes: Option<usize>,
     receive_buffer_bytes: Option<usize>,
     pub request_timeout: Duration,
@@ -97,10 +101,10 @@ impl ClusterSettings {
             Address::parse(server)
                 .ok_or_else(|| invalid(SERVERS, format!("{server:?} is not host:port")))
         };
-        config.choice("security.protocol", &[("PLAINTEXT", ())])?;
         Ok(ClusterSettings {
             bootstrap: servers.split(',').map(parse).collect::<Result<_, _>>()?,
             client_id: config.text("client.id").unwrap_or_else(|| "ringmill".to_owned()),
+            security: security::read(config)?,
             send_buffer_bytes: config.optional_int("send.buffer.bytes")?,
             receive_buffer_bytes: config.optional_int("receive.buffer.bytes")?,
             request_timeout: config.millis("request.timeout.ms", 30_000)?,
@@ -151,6 +155,7 @@ pub struct Cluster {
     pub runtime: Runtime,
     pub settings: ClusterSettings,
     network: Rc<dyn Network>,
+    connector: Connector,
     scratch: Scratch,
     brokers: RefCell<BTreeMap<BrokerId, Address>>,
     /// A call takes its connection out, so one that is cancelled or fails closes it.
@@ -166,7 +171,9 @@ impl Cluster {
         network: &Rc<dyn Network>,
         settings: ClusterSettings,
     ) -> Result<Cluster, Error> {
+        let connector = Connector::load(runtime.disk(), settings.security.clone()).await;
         let cluster = Cluster {
+            connector: connector.map_err(security::refused)?,
             runtime: runtime.clone(),
             settings,
             network: network.clone(),
@@ -188,8 +195,8 @@ impl Cluster {
     /// A new connection, for the caller alone.
     pub async fn open(&self, address: &Address) -> Result<ClientConnection, Error> {
         let (client_id, scratch) = (&self.settings.client_id, self.scratch.clone());
-        let opening =
-            ClientConnection::open(&*self.network, &address.host, address.port, client_id, scratch);
+        let (seam, to) = ((&self.runtime, &self.network), (&*address.host, address.port));
+        let opening = self.connector.connect(seam, to, client_id, scratch);
         let connection = self.within(self.settings.request_timeout, address, opening).await?;
         connection
             .set_buffer_sizes(self.settings.send_buffer_bytes, self.settings.receive_buffer_bytes)
@@ -235,6 +242,8 @@ impl Cluster {
         for address in order {
             match self.call_address(address, self.terms::<R>(), request).await {
                 Ok(response) => return Ok(response),
+                // It says more than that some other broker is down.
+                Err(_) if matches!(failure, Some(Error::Authentication { .. })) => {}
                 Err(error) => failure = Some(error),
             }
         }

@@ -17,7 +17,26 @@ use crate::Error;
 /// | `receive.buffer.bytes`, `send.buffer.bytes` | -1, the kernel's own tuning, unlike Kafka |
 /// | `request.timeout.ms` | 30000 |
 /// | `retry.backoff.ms` | 100 |
-/// | `security.protocol` | `PLAINTEXT`, the only value |
+/// | `security.protocol` | `PLAINTEXT`; or `SSL`, `SASL_PLAINTEXT`, `SASL_SSL` |
+///
+/// With TLS, whose keys and certificates are PEM and are read when the client is made:
+///
+/// | Property | Default |
+/// |---|---|
+/// | `ssl.truststore.location`, or `ssl.truststore.certificates` | the host's authorities |
+/// | `ssl.keystore.location`, or `ssl.keystore.certificate.chain` and `ssl.keystore.key` | no certificate |
+/// | `ssl.keystore.type`, `ssl.truststore.type` | `PEM`, the only value |
+/// | `ssl.endpoint.identification.algorithm` | `https`; empty accepts any host name |
+/// | `ssl.protocol`, `ssl.enabled.protocols`, `ssl.cipher.suites` | all of TLS 1.2 and 1.3 that rustls has |
+///
+/// With SASL:
+///
+/// | Property | Default |
+/// |---|---|
+/// | `sasl.mechanism` | required: `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER` |
+/// | `sasl.jaas.config` | required for a password: Kafka's module, with `username` and `password` |
+/// | `sasl.oauthbearer.token.endpoint.url` | required for a token: `https:`, `http:` or `file:` |
+/// | `sasl.oauthbearer.client.credentials.client.id` and `.secret`, `sasl.oauthbearer.scope` | `clientId`, `clientSecret` and `scope` in `sasl.jaas.config` |
 #[derive(Clone, Default)]
 pub struct Config(BTreeMap<String, String>);
 
@@ -65,6 +84,10 @@ pub(crate) struct Unread(BTreeMap<String, String>);
 impl Unread {
     pub fn text(&mut self, name: &str) -> Option<String> {
         self.0.remove(name).map(|value| value.trim().to_owned())
+    }
+
+    pub fn first_starting_with(&self, prefix: &str) -> Option<&str> {
+        self.0.keys().map(String::as_str).find(|name| name.starts_with(prefix))
     }
 
     /// A number from zero to `max`.

@@ -26,6 +26,15 @@ pub enum Error {
         /// How it failed.
         reason: String,
     },
+    /// A broker refuses this client's credentials, or the client its certificate. It is not retried.
+    #[error("{address}: {reason}")]
+    #[non_exhaustive]
+    Authentication {
+        /// The broker's host and port.
+        address: String,
+        /// What was refused.
+        reason: String,
+    },
     /// A broker does not offer a request in any version that this client can use.
     #[error("{address}: {reason}")]
     #[non_exhaustive]

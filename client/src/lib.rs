@@ -38,6 +38,7 @@ mod coordinator;
 mod error;
 mod offsets;
 mod producer;
+mod security;
 mod tasks;
 mod typed;
 

@@ -17,7 +17,7 @@ use kafka_protocol::{
 };
 use ringmill_core::runtime::{Network, Stream};
 
-use crate::{FrameError, FrameReader, Scratch, SendQueue, decode};
+use crate::{FrameError, FrameReader, Scratch, SendQueue, connector::Session, decode};
 
 /// Above any fetch response, and below what the first bytes of TLS or HTTP would declare.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
@@ -35,6 +35,9 @@ pub enum ConnectionError {
     /// No retry can help.
     #[error("cannot make a request with API key {key}: {reason}")]
     Unsupported { key: i16, reason: String },
+    /// One end does not accept the other's credentials.
+    #[error("{0}")]
+    Authentication(String),
 }
 
 /// It has no task of its own: its owner queues requests, flushes them together, and polls.
@@ -49,10 +52,12 @@ pub struct ClientConnection {
     offered: Vec<ApiVersion>,
     /// The correlation id and version of each unanswered request.
     awaited: VecDeque<(i32, i16)>,
+    /// Set if its login has to be renewed.
+    pub(crate) session: Option<Box<Session>>,
 }
 
 impl ClientConnection {
-    /// Connects to the first address of `host` that accepts, and learns the peer's versions.
+    /// Connects in plaintext to the first address of `host` that accepts, and learns the peer's versions.
     pub async fn open(
         network: &dyn Network,
         host: &str,
@@ -60,7 +65,14 @@ impl ClientConnection {
         client_id: &str,
         scratch: Scratch,
     ) -> Result<ClientConnection, ConnectionError> {
-        let stream = network.dial(host, port).await?;
+        ClientConnection::over(network.dial(host, port).await?, client_id, scratch).await
+    }
+
+    pub(crate) async fn over(
+        stream: Rc<dyn Stream>,
+        client_id: &str,
+        scratch: Scratch,
+    ) -> Result<ClientConnection, ConnectionError> {
         let client_id = StrBytes::from_string(client_id.to_owned());
         let mut connection = ClientConnection {
             stream,
@@ -70,10 +82,30 @@ impl ClientConnection {
             header: RequestHeader::default().with_client_id(Some(client_id)),
             offered: Vec::new(),
             awaited: VecDeque::new(),
+            session: None,
         };
         // Every broker knows version 0, and the later ones add nothing that is used here.
-        connection.offered = connection.call(&ApiVersionsRequest::default(), 0).await?.api_keys;
+        connection.offered =
+            connection.call_at_once(&ApiVersionsRequest::default(), 0).await?.api_keys;
         Ok(connection)
+    }
+
+    pub(crate) fn into_stream(self) -> Rc<dyn Stream> {
+        self.stream
+    }
+
+    /// While it is, an owner that queues requests itself must hold them back, take the responses
+    /// that are left, and call [`Self::renew_login`].
+    pub fn is_login_due(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.is_due())
+    }
+
+    /// Does nothing unless that is due, and all responses have been taken.
+    pub async fn renew_login(&mut self) -> Result<(), ConnectionError> {
+        if let Some(session) = self.session.take_if(|it| self.awaited.is_empty() && it.is_due()) {
+            self.session = Box::pin(session.log_in(self)).await?;
+        }
+        Ok(())
     }
 
     /// `None` leaves a buffer to the kernel's own tuning.
@@ -93,6 +125,15 @@ impl ClientConnection {
 
     /// One request and its response, with nothing else in flight.
     pub async fn call<R: Request>(
+        &mut self,
+        request: &R,
+        version: i16,
+    ) -> Result<R::Response, ConnectionError> {
+        self.renew_login().await?;
+        self.call_at_once(request, version).await
+    }
+
+    pub(crate) async fn call_at_once<R: Request>(
         &mut self,
         request: &R,
         version: i16,

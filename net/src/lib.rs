@@ -1,12 +1,18 @@
-//! Internal to Ringmill: framing, bounded decoding and connections.
+//! Internal to Ringmill: framing, bounded decoding, connections, TLS and SASL.
 //!
 //! Nothing here knows logs or partitions, and nothing here is a stable interface.
 
 pub mod client;
+mod connector;
 pub mod decode;
 mod frame_reader;
+pub mod http;
+pub mod properties;
+pub mod sasl;
 mod send_queue;
+pub mod tls;
 pub mod wire;
 
+pub use connector::{Connector, ConnectorSettings};
 pub use frame_reader::{FrameError, FrameReader, Scratch};
 pub use send_queue::SendQueue;

@@ -12,7 +12,7 @@ Exit codes:
   1    Refused, or failed
   2    A flag, a property or a line of input is wrong
   3    No broker or controller answered in time
-  4    No such topic, partition, group, broker, setting or file
+  4    No such topic, partition, group, broker, user, ACL, setting or file
   5    The cluster or the host is unhealthy, or the data is damaged
   130  Interrupted";
 
@@ -21,6 +21,7 @@ pub const UNKNOWN_TOPIC: i16 = 3;
 pub const TOPIC_EXISTS: i16 = 36;
 const REQUEST_TIMED_OUT: i16 = 7;
 const UNKNOWN_GROUP: i16 = 69;
+const UNKNOWN_USER: i16 = 91;
 const UNKNOWN_BROKER: i16 = 102;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +59,7 @@ impl Exit {
             Some(Error::Connection { .. } | Error::TimedOut { .. }) => Exit::Unreachable,
             Some(Error::Broker { code: REQUEST_TIMED_OUT, .. }) => Exit::Unreachable,
             Some(Error::Broker {
-                code: UNKNOWN_TOPIC | UNKNOWN_GROUP | UNKNOWN_BROKER, ..
+                code: UNKNOWN_TOPIC | UNKNOWN_GROUP | UNKNOWN_USER | UNKNOWN_BROKER, ..
             }) => Exit::NotFound,
             Some(Error::UnknownPartition { .. }) => Exit::NotFound,
             Some(Error::Corrupt { .. }) => Exit::Unhealthy,

@@ -1,5 +1,6 @@
 //! The `ringmill` command.
 
+mod acl;
 mod cluster;
 mod config;
 mod dev_cluster;
@@ -14,6 +15,7 @@ mod records;
 mod serve;
 mod session;
 mod topic;
+mod user;
 mod values;
 
 use std::process::ExitCode;
@@ -64,6 +66,12 @@ enum Command {
     /// Describe and check the cluster, elect leaders, and move replicas
     #[command(after_help = "Example:\n  ringmill cluster health")]
     Cluster(Family<cluster::Command>),
+    /// List the users of SCRAM, set their passwords, and delete them
+    #[command(after_help = "Example:\n  cat password.txt | ringmill user set --user ada")]
+    User(Family<user::Command>),
+    /// List, add and remove access control lists
+    #[command(after_help = "Example:\n  ringmill acl list --topic orders")]
+    Acl(Family<acl::Command>),
     /// Print or check the records in a data directory, with no broker
     #[command(subcommand, after_help = "Example:\n  ringmill log verify ringmill-data")]
     Log(offline::LogCommand),
@@ -90,6 +98,8 @@ fn main() -> ExitCode {
         Command::Group(family) => family.run(group::run),
         Command::Config(family) => family.run(config::run),
         Command::Cluster(family) => family.run(cluster::run),
+        Command::User(family) => family.run(user::run),
+        Command::Acl(family) => family.run(acl::run),
         Command::Log(command) => offline::log(command),
         Command::Metadata(command) => offline::metadata(command),
         Command::Completions { shell } => print_completions(shell),

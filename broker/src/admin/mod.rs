@@ -4,6 +4,7 @@
 //! than hashed (a client could choose colliding names), and a reply is built without yielding:
 //! that way a shard holds one huge reply at a time, not one for each connection.
 
+pub mod acls;
 pub mod alter_configs;
 pub mod create_partitions;
 pub mod create_topics;
@@ -23,6 +24,7 @@ pub mod per_topic;
 pub mod reassignments;
 #[cfg(test)]
 mod tests;
+pub mod users;
 pub mod wire;
 
 use std::{sync::Arc, time::Duration};

@@ -14,9 +14,9 @@ use std::{
 use kafka_protocol::{ResponseError, messages::ApiKey};
 use ringmill_core::{
     ShardId,
-    runtime::{DetachedStream, Priority, Stream},
+    runtime::{DetachedStream, Priority},
 };
-use ringmill_net::{FrameError, FrameReader};
+use ringmill_net::{FrameError, FrameReader, tls::TlsStream};
 
 use self::link::Link;
 pub use self::{affinity::Affinity, intake::RequestBudgets};
@@ -27,12 +27,14 @@ use crate::{
     node::{Slot, Visit},
     produce,
     ration::Turnover,
+    security::{self, Identity, Wire},
     shard::Shard,
 };
 
 /// What handlers know of a connection. It moves with it from shard to shard.
 pub struct Client {
     pub listener: Arc<str>,
+    pub identity: Identity,
     pub sessions: fetch::Sessions,
     /// Set once a follower has fetched through it.
     pub follower: Option<fetch::FollowerSession>,
@@ -56,6 +58,10 @@ enum Hangup {
     Io(#[from] io::Error),
     #[error(transparent)]
     Request(#[from] RequestError),
+    #[error("it has failed to log in again: {0}")]
+    Login(#[from] security::Failure),
+    #[error("its session has ended, and it has not logged in again")]
+    Expired,
     #[error("it was idle for longer than connections.max.idle.ms")]
     Idle,
     #[error("it is slow to send a large request, and others wait for the memory")]
@@ -68,8 +74,7 @@ enum Hangup {
 
 struct Connection {
     shard: Rc<Shard>,
-    stream: Rc<dyn Stream>,
-    reader: FrameReader,
+    wire: Wire,
     link: Link,
     client: Client,
 }
@@ -95,6 +100,7 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
             let (sessions, follower, first_batches, affinity, id) = Default::default();
             let client = Client {
                 listener,
+                identity: Identity::anonymous(settings, peer.ip()),
                 sessions,
                 follower,
                 first_batches,
@@ -105,16 +111,28 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
                 peer,
                 _admission: (slot, visit, eagerness),
             };
-            Connection::spawn(shard, stream, reader, client);
+            let wire = Wire::bare(stream, reader);
+            match shard.node.security().has_gate(&client.listener) {
+                true => shard.runtime.spawn(Priority::Request, admit(shard.clone(), wire, client)),
+                false => Connection::spawn(shard, wire, client),
+            }
         }
         Err(error) => tracing::debug!("a new connection is gone already: {error}"),
     }
 }
 
+async fn admit(shard: Rc<Shard>, wire: Wire, client: Client) {
+    let admitted =
+        security::admit(&shard, &client.listener, (wire, client.peer), &|| shard.image()).await;
+    if let Some((wire, identity)) = admitted {
+        Connection::spawn(shard, wire, Client { identity, ..client });
+    }
+}
+
 impl Connection {
-    fn spawn(shard: Rc<Shard>, stream: Rc<dyn Stream>, reader: FrameReader, client: Client) {
-        let link = Link::new(shard.clone(), stream.clone(), client.listener.clone());
-        let connection = Connection { shard: shard.clone(), stream, reader, link, client };
+    fn spawn(shard: Rc<Shard>, wire: Wire, client: Client) {
+        let link = Link::new(shard.clone(), wire.stream.clone(), client.listener.clone());
+        let connection = Connection { shard: shard.clone(), wire, link, client };
         shard.runtime.spawn(Priority::Request, connection.run());
     }
 
@@ -142,7 +160,7 @@ impl Connection {
             self.serve_request().await?;
             if let Some(owner) = self.client.affinity.better_shard(self.shard.id) {
                 self.link.settle(None).await?;
-                return Ok((owner, self.stream.detach()?));
+                return Ok((owner, self.wire.stream.detach()?));
             }
             self.link.drive(self.shard.runtime.yield_if_needed()).await?;
             self.link.make_room().await?;
@@ -150,12 +168,30 @@ impl Connection {
     }
 
     async fn serve_request(&mut self) -> Result<(), Hangup> {
-        let Connection { shard, stream, reader, link, client } = self;
+        let Connection { shard, wire: Wire { stream, reader, .. }, link, client } = self;
         let (frame, permit) = intake::receive(shard, &**stream, reader, link).await?;
         let frame_bytes = frame.len();
         let (header, body) = Header::read(frame, &mut client.id)?;
         let exchange =
             Exchange { key: header.key, received: link.last_active(), request_bytes: frame_bytes };
+        if client.identity.mechanism.is_some() {
+            if header.key == ApiKey::SaslHandshake {
+                link.settle(Some(&permit)).await?;
+                drop(permit);
+                let (line, identity) = ((&**stream, reader), &mut client.identity);
+                return Ok(Box::pin(security::log_in_again(
+                    shard,
+                    &client.listener,
+                    line,
+                    (header, body),
+                    identity,
+                ))
+                .await?);
+            }
+            if client.identity.has_expired(&shard.runtime) {
+                return Err(Hangup::Expired);
+            }
+        }
         if header.key == ApiKey::Produce {
             let request = produce::Request::read(header, body, frame_bytes)
                 .map_err(|cause| header.malformed(cause))?;
@@ -195,10 +231,15 @@ impl Connection {
     }
 
     fn move_to(self, owner: ShardId, stream: DetachedStream) {
-        let Connection { shard, reader, mut client, .. } = self;
+        let Connection { shard, wire: Wire { tls, reader, .. }, mut client, .. } = self;
+        let session = tls.map(|tls| tls.take_session());
         tracing::debug!("the connection from {} moves to shard {owner}", client.peer);
         shard.tell(owner, move |shard| match shard.network.adopt(stream) {
-            Ok(stream) => Connection::spawn(shard, stream, reader, client),
+            Ok(socket) => {
+                let tls = session.map(|session| TlsStream::resume(socket.clone(), session));
+                let stream = tls.clone().map_or(socket, |tls| tls);
+                Connection::spawn(shard, Wire { stream, tls, reader }, client)
+            }
             Err(error) => {
                 fetch::end_follower_session(&shard, &mut client);
                 tracing::debug!("the connection from {} ends: {error}", client.peer)

@@ -11,7 +11,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::{ResponseError, messages::FetchRequest};
 use ringmill_core::ShardId;
-use ringmill_replication::replica::Misdirected;
+use ringmill_replication::{metadata::acls::Operation, replica::Misdirected};
 use ringmill_storage::Reach;
 
 pub use self::{
@@ -26,6 +26,7 @@ use self::{
 use crate::{
     api::{Header, Reply},
     connection::{Affinity, Client},
+    security::{Identity, Resource},
     shard::{ByShard, Shard},
 };
 
@@ -38,7 +39,7 @@ struct Terms {
     min_bytes: usize,
     max_wait: Duration,
     reader: Reader,
-    /// It claims so in a version that has no broker epoch, as no follower of ours does.
+    /// It claims so without the right, or in a version that no follower of ours sends.
     is_from_replica: bool,
 }
 
@@ -69,7 +70,7 @@ pub async fn handle(
                 .then(|| request.rack_id.as_str().into()),
         },
         max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
-        is_from_replica: request.replica_id.0 >= 0,
+        is_from_replica: request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0,
     };
     let listener = &client.listener;
     let respond = |session, partitions| Response { header, is_read_committed, session, partitions };
@@ -80,7 +81,8 @@ pub async fn handle(
     if !scope.may_stay() {
         terms.max_wait = Duration::ZERO;
     }
-    let outcomes = gather(shard, &scope.partitions, &terms, &mut client.affinity).await;
+    let outcomes =
+        gather(shard, &scope.partitions, &terms, &mut client.identity, &mut client.affinity).await;
     let session_id = scope.session_id();
     let news =
         scope.news(outcomes).into_iter().map(|(topic, index, it)| (topic, index, Report::from(it)));
@@ -94,9 +96,10 @@ async fn gather(
     shard: &Rc<Shard>,
     partitions: &Partitions,
     terms: &Terms,
+    identity: &mut Identity,
     affinity: &mut Affinity,
 ) -> Vec<Outcome> {
-    let (mut parts, refusals) = route(shard, partitions, terms);
+    let (mut parts, refusals) = route(shard, partitions, terms, identity);
     read_all(shard, &mut parts, terms).await;
     if refusals.is_empty() && !parts.is_empty() && !terms.max_wait.is_zero() {
         wait_for_enough(shard, &mut parts, terms).await;
@@ -130,12 +133,18 @@ fn route(
     shard: &Shard,
     partitions: &Partitions,
     terms: &Terms,
+    identity: &mut Identity,
 ) -> (Vec<Part>, Vec<(usize, Misdirected)>) {
     let routes = shard.routes.borrow();
     let (mut queries, mut refusals) = (ByShard::default(), Vec::new());
+    let is_impostor = terms.is_from_replica
+        && identity.check(shard, Operation::ClusterAction, Resource::Cluster).is_err();
     for (position, ((topic, index), entry)) in partitions.iter().enumerate() {
         let wanted = entry.wanted;
-        match routes.find(topic, *index) {
+        match identity.guard(shard, (Operation::Read, topic), routes.find(topic, *index)) {
+            _ if is_impostor => {
+                refusals.push((position, ResponseError::TopicAuthorizationFailed.into()))
+            }
             Ok(target)
                 if terms.is_from_replica
                     || !target.partition.replicas.contains(&shard.node.settings.node_id) =>

@@ -17,7 +17,7 @@ use super::{
     listeners::{Doors, Listener},
     phase::{Observer, Phase, Progress},
 };
-use crate::{data_dir::DataDir, shard::Shard};
+use crate::{data_dir::DataDir, security::Security, shard::Shard};
 
 /// `unguarded` is the shard's runtime without the guard of the node's reserve.
 pub async fn run(
@@ -42,7 +42,9 @@ async fn serve(
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
     let settings = &shard.node.settings;
-    // First, so that a node that cannot listen leaves the disk alone.
+    let security = Security::load(shard).await?;
+    let safeguards = shard.node.security.get_or_init(|| security).safeguards(shard);
+    // Before the data directory, so that a node that cannot listen leaves the disk alone.
     let listeners =
         try_join_all(settings.listeners.iter().map(|it| Listener::open(shard, it))).await?;
     let wanted = settings.cluster.controller_listener.as_ref();
@@ -57,7 +59,8 @@ async fn serve(
         controller_listener.as_ref().map(|it| it.advertised.clone()).unwrap_or_default();
     let ids = (data_dir.directory_id(), data_dir.cluster_id());
     let config = settings.cluster_config(ids, advertised, shard.node.limits.peer_connections);
-    let cluster = Cluster::new(shard.runtime.clone(), shard.network.clone(), config);
+    let cluster =
+        Cluster::guarded(shard.runtime.clone(), shard.network.clone(), config, safeguards);
     let (member, bound) = (cluster.clone(), controller_listener.as_ref().map(|it| it.bound));
     let failure = in_control_queue(shard, async move {
         member.run(controller_listener.as_ref().map(|listener| &*listener.socket)).await

@@ -13,12 +13,17 @@ mod phase;
 mod publisher;
 mod slots;
 
-use std::{io, rc::Rc, sync::Arc};
+use std::{
+    io,
+    rc::Rc,
+    sync::{Arc, OnceLock},
+};
 
 use ringmill_core::{
     mailbox::{self, Mailbox},
     runtime::{Network, Priority, Runtime, host::Host},
 };
+use ringmill_net::properties::PropertyError;
 use ringmill_replication::{
     controller::{self, ControllerError, ControllerHandle, Requests},
     replica::Throttle,
@@ -33,6 +38,7 @@ pub(crate) use self::{
 };
 use crate::{
     data_dir::DataDirError,
+    security::Security,
     settings::{Address, Settings},
     shard::{Mail, Shard, Turns},
 };
@@ -54,6 +60,8 @@ pub enum NodeError {
     #[error("another process has registered with this node.id; give each node its own")]
     Replaced,
     #[error(transparent)]
+    Security(#[from] PropertyError),
+    #[error(transparent)]
     DataDir(#[from] DataDirError),
     #[error(transparent)]
     Controller(#[from] ControllerError),
@@ -66,6 +74,7 @@ pub(crate) struct Node {
     pub limits: Limits,
     pub host_name: String,
     pub controller: ControllerHandle,
+    security: OnceLock<Security>,
     pub connections: Slots,
     pub addresses: addresses::Addresses,
     pub eager_connections: Slots,
@@ -76,6 +85,12 @@ pub(crate) struct Node {
     pub compactions: Turns,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
+}
+
+impl Node {
+    pub fn security(&self) -> &Security {
+        self.security.get().expect("it is loaded before the node listens")
+    }
 }
 
 /// A shard that has no thread yet.
@@ -94,6 +109,7 @@ pub fn seeds(mut settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError>
     let node = Arc::new(Node {
         host_name: host.name,
         controller,
+        security: OnceLock::new(),
         connections: Slots::new(limits.connections),
         addresses: Default::default(),
         eager_connections: Slots::new(limits.eager_connections),

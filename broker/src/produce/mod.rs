@@ -28,7 +28,10 @@ use ringmill_core::{
     runtime::LocalBoxFuture,
     sync::Permit,
 };
-use ringmill_replication::replica::{Misdirected, Replica, Stint};
+use ringmill_replication::{
+    metadata::acls::Operation,
+    replica::{Misdirected, Replica, Stint},
+};
 use ringmill_storage::{Log, Retain};
 use smallvec::SmallVec;
 
@@ -41,6 +44,7 @@ pub use self::{
 use crate::{
     connection::Client,
     ration::Standing,
+    security::Resource,
     settings::TopicSettings,
     shard::{ByShard, Shard, TopicKey},
     transactions::Voucher,
@@ -94,19 +98,16 @@ pub async fn start(
         outline.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
     let mut outcomes = SmallVec::<[(i32, Option<Outcome>); 1]>::with_capacity(batches.len());
     let (mut appends, mut standing) = (ByShard::default(), Standing::Newcomer);
+    let may_transact = (transactional_id.as_deref()).map_or(Ok(()), |id| {
+        client.identity.check(shard, Operation::Write, Resource::TransactionalId(id))
+    });
     for (position, (topic, (index, batch))) in topics.zip(batches).enumerate() {
         if position > 0 {
             shard.runtime.yield_if_needed().await;
         }
-        let refused = match check(
-            shard,
-            &mut client.first_batches,
-            &outline,
-            (topic, index),
-            batch,
-            position,
-            now_ms,
-        ) {
+        let checked = (may_transact.map_err(refusals::plain))
+            .and_then(|()| check(shard, client, &outline, (topic, index), batch, position, now_ms));
+        let refused = match checked {
             Ok((owner, append)) => {
                 if let Some(producer) = append.producer {
                     standing = client.producers.note(Some(producer.id));
@@ -152,7 +153,7 @@ pub async fn start(
 
 fn check(
     shard: &Shard,
-    first_batches: &mut FirstBatches,
+    Client { first_batches, identity, .. }: &mut Client,
     outline: &Outline,
     (topic, index): (&TopicKey, i32),
     mut batch: BytesMut,
@@ -160,8 +161,9 @@ fn check(
     now_ms: i64,
 ) -> Result<(ShardId, Append), Box<Refused>> {
     let routes = shard.routes.borrow();
+    let found = identity.guard(shard, (Operation::Write, topic), routes.find(topic, index));
     // Decided here alone, so that a connection's batches get their verdicts in order.
-    let target = routes.find(topic, index).map_err(Misdirected::from).and_then(|target| {
+    let target = found.map_err(Misdirected::from).and_then(|target| {
         if target.partition.leader != Some(shard.node.settings.node_id) {
             return Err(Misdirected::to_leader_of(
                 target.partition,

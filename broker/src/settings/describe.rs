@@ -24,6 +24,8 @@ pub struct Description<'a> {
     /// The protocol's `ConfigType`.
     pub type_code: i8,
     pub is_read_only: bool,
+    /// Then no value is given, here or in a synonym.
+    pub is_secret: bool,
     /// Every value that bears on this one, the strongest first.
     pub synonyms: Vec<Synonym<'a>>,
 }
@@ -31,7 +33,7 @@ pub struct Description<'a> {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Synonym<'a> {
     pub name: &'static str,
-    pub value: &'a str,
+    pub value: Option<&'a str>,
     pub source: Source,
 }
 
@@ -45,7 +47,8 @@ impl Settings {
     pub fn describe_broker(&self) -> impl Iterator<Item = Description<'_>> {
         broker_keys().map(|key| Description {
             name: key.name,
-            value: self.values.get(key.name).map(Cow::from),
+            value: self.values.get(key.name).filter(|_| !key.kind.is_secret()).map(Cow::from),
+            is_secret: key.kind.is_secret(),
             type_code: key.kind.wire_code(),
             is_read_only: !is_dynamic(key.name),
             synonyms: self.broker_synonyms(key.name).collect(),
@@ -56,7 +59,7 @@ impl Settings {
     pub fn describe_cluster_defaults(&self) -> impl Iterator<Item = Description<'_>> {
         self.describe_broker().filter_map(|mut setting| {
             setting.synonyms.retain(|synonym| synonym.source == Source::DynamicDefault);
-            Some(Description { value: Some(setting.synonyms.first()?.value.into()), ..setting })
+            Some(Description { value: setting.synonyms.first()?.value.map(Cow::from), ..setting })
         })
     }
 
@@ -72,8 +75,11 @@ impl Settings {
 
     fn describe_topic_key<'a>(&'a self, key: &TopicKey, own: Option<&'a str>) -> Description<'a> {
         let name = key.name;
-        let mut synonyms =
-            Vec::from_iter(own.map(|value| Synonym { name, value, source: Source::Topic }));
+        let mut synonyms = Vec::from_iter(own.map(|value| Synonym {
+            name,
+            value: Some(value),
+            source: Source::Topic,
+        }));
         if let Support::Follows(broker_keys) = key.support {
             synonyms.extend(broker_keys.iter().flat_map(|&(name, _)| self.broker_synonyms(name)));
         }
@@ -83,15 +89,19 @@ impl Settings {
             value: Some(value),
             type_code: key.kind.wire_code(),
             is_read_only: false,
+            is_secret: false,
             synonyms,
         }
     }
 
     fn broker_synonyms(&self, name: &'static str) -> impl Iterator<Item = Synonym<'_>> {
         let default = broker_key(name).and_then(|key| key.default);
+        let is_shown = broker_key(name).is_some_and(|key| !key.kind.is_secret());
         let dynamic = self.values.dynamic.iter().filter(move |(key, ..)| *key == name);
         (dynamic.map(|(_, source, value)| (Some(value.as_str()), *source)))
             .chain([(self.values.given(name), Source::Broker), (default, Source::Default)])
-            .filter_map(move |(value, source)| Some(Synonym { name, value: value?, source }))
+            .filter_map(move |(value, source)| {
+                Some(Synonym { name, value: is_shown.then_some(value?), source })
+            })
     }
 }

@@ -127,7 +127,12 @@ pub fn classify(key: &str, value: &str) -> Option<Unused> {
     let per_listener = key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
     let key = match per_listener {
         Some((_, key)) if key.starts_with("max.connection") || key == "num.network.threads" => key,
-        _ => key,
+        // What is refused or harmless for the broker is the same for one listener.
+        Some(_) => ([".ssl.", ".sasl."].iter())
+            .find_map(|family| Some(&key[key.rfind(family)? + 1..]))
+            .filter(|own| classify(own, value).is_some())
+            .unwrap_or(key),
+        None => key,
     };
     let covers = |name: &str| if name.ends_with('.') { key.starts_with(name) } else { key == name };
     Some(match unused_keys().find(|(name, _)| covers(name))?.1 {

@@ -13,6 +13,8 @@ pub enum Kind {
     /// From the first number to the second.
     Double(f64, f64),
     Text,
+    /// Text that is never shown: a password, or PEM.
+    Secret,
     /// Items between commas.
     List,
     /// `*`, or a list of `partition:broker`.
@@ -27,6 +29,8 @@ pub enum Kind {
 const MAX_VALUE_BYTES: usize = 8192;
 /// The longest string of the protocol.
 const MAX_REPLICAS_BYTES: usize = i16::MAX as usize;
+/// Room for a bundle of authorities. It is never sent.
+const MAX_SECRET_BYTES: usize = 1 << 20;
 
 impl Kind {
     pub const fn int_from(min: i32) -> Kind {
@@ -36,7 +40,11 @@ impl Kind {
     /// The one spelling of `value` that the rest of the code sees, or what is wrong with it.
     pub fn normalize(self, value: &str) -> Result<String, String> {
         let value = value.trim();
-        let limit = if let Kind::Replicas = self { MAX_REPLICAS_BYTES } else { MAX_VALUE_BYTES };
+        let limit = match self {
+            Kind::Replicas => MAX_REPLICAS_BYTES,
+            Kind::Secret => MAX_SECRET_BYTES,
+            _ => MAX_VALUE_BYTES,
+        };
         if value.len() > limit {
             return Err(format!("write at most {limit} bytes"));
         }
@@ -48,7 +56,7 @@ impl Kind {
                 Ok(number) if (min..=max).contains(&number) => Ok(format!("{number:?}")),
                 _ => Err(format!("write a number from {min:?} to {max:?}")),
             },
-            Kind::Text => Ok(value.to_owned()),
+            Kind::Text | Kind::Secret => Ok(value.to_owned()),
             Kind::Replicas if value != "*" && !items(value).all(|it| replica(it).is_some()) => {
                 Err("write *, or a list of partition:broker such as 0:1,0:2".to_owned())
             }
@@ -70,7 +78,12 @@ impl Kind {
             Kind::Long(_) => 5,
             Kind::Double(..) => 6,
             Kind::List | Kind::Replicas | Kind::Words(_) => 7,
+            Kind::Secret => 9,
         }
+    }
+
+    pub fn is_secret(self) -> bool {
+        matches!(self, Kind::Secret)
     }
 
     pub fn is_list(self) -> bool {

@@ -1,6 +1,12 @@
 //! Where the broker listens, and where it tells clients to connect.
 
-use std::{collections::BTreeMap, fmt, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::IpAddr,
+};
+
+use ringmill_net::properties::Protocol;
 
 use super::{
     error::{Excerpt, SettingsError},
@@ -8,12 +14,12 @@ use super::{
 };
 
 const PROTOCOL_MAP: &str = "listener.security.protocol.map";
-const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     /// In upper case.
     pub name: String,
+    pub protocol: Protocol,
     /// An empty host means every interface, and port 0 any free port.
     pub bind: Address,
     /// An empty host means the machine's name, and port 0 the port that was bound.
@@ -88,7 +94,7 @@ pub fn read(values: &Values) -> Result<Listeners, SettingsError> {
 
     let mut listeners: Vec<Listener> = Vec::new();
     for (name, bind) in endpoints(values, "listeners")? {
-        check_plaintext(&name, is_controller(&name), &protocols)
+        let protocol = protocol_of(&name, is_controller(&name), &protocols)
             .map_err(|problem| values.error("listeners", problem))?;
         if let Some(other) = listeners.iter().find(|other| other.bind.overlaps(&bind)) {
             let problem = format!("{} and {name} share a port; give each its own", other.name);
@@ -105,7 +111,7 @@ pub fn read(values: &Values) -> Result<Listeners, SettingsError> {
             );
             return Err(values.error(key, problem));
         }
-        listeners.push(Listener { name, bind, advertised });
+        listeners.push(Listener { name, protocol, bind, advertised });
     }
 
     if let Some(name) = advertised.keys().find(|name| !is_controller(name)) {
@@ -121,14 +127,39 @@ pub fn lead_with_inter_broker(
     values: &Values,
     listeners: &mut [Listener],
 ) -> Result<(), SettingsError> {
-    let key = "inter.broker.listener.name";
-    let name = values.get(key).unwrap_or("PLAINTEXT");
-    match listeners.iter().position(|listener| listener.name.eq_ignore_ascii_case(name)) {
+    let (name_key, protocol_key) = ("inter.broker.listener.name", "security.inter.broker.protocol");
+    let protocol = values.get(protocol_key).and_then(Protocol::named);
+    let name = values.get(name_key).or(values.get(protocol_key)).unwrap_or("PLAINTEXT");
+    let named = listeners.iter().position(|listener| listener.name.eq_ignore_ascii_case(name));
+    if listeners.is_empty() {
+        return Ok(());
+    }
+    if named.is_none() && values.get(name_key).is_some() {
+        return Err(values.error(name_key, "name one of listeners that is not the controller's"));
+    }
+    let suits = |listener: &Listener| protocol.is_none_or(|wanted| listener.protocol == wanted);
+    match named.or_else(|| listeners.iter().position(suits)).filter(|&it| suits(&listeners[it])) {
         Some(place) => listeners[..=place].rotate_right(1),
-        None if values.get(key).is_none() || listeners.is_empty() => {}
-        None => return Err(values.error(key, "name one of listeners that is not the controller's")),
+        None => {
+            return Err(
+                values.error(protocol_key, "the listener for brokers has another; remove this key")
+            );
+        }
     }
     Ok(())
+}
+
+/// A node that is only a broker has no such listener of its own, and may leave it out of the map.
+pub fn controller_protocol(values: &Values, name: &str) -> Result<Protocol, SettingsError> {
+    Ok(protocol_of(name, true, &protocol_map(values)?).unwrap_or_default())
+}
+
+/// Of every listener that the settings mention, on this node or not.
+pub fn all_names(values: &Values) -> Result<BTreeSet<String>, SettingsError> {
+    let controllers =
+        values.list("controller.listener.names").into_iter().map(str::to_ascii_uppercase);
+    let own = endpoints(values, "listeners")?.into_iter().map(|(name, _)| name);
+    Ok(protocol_map(values)?.into_keys().chain(controllers).chain(own).collect())
 }
 
 fn endpoints(values: &Values, key: &str) -> Result<Vec<(String, Address)>, SettingsError> {
@@ -155,32 +186,30 @@ fn endpoint(text: &str) -> Option<(String, Address)> {
     (is_name && !name.is_empty()).then_some((name.to_ascii_uppercase(), Address::parse(address)?))
 }
 
-fn protocol_map(values: &Values) -> Result<BTreeMap<String, &'static str>, SettingsError> {
+fn protocol_map(values: &Values) -> Result<BTreeMap<String, Protocol>, SettingsError> {
     let entry = |item: &str| {
         let (name, protocol) = item.split_once(':')?;
-        let known = PROTOCOLS.iter().find(|known| known.eq_ignore_ascii_case(protocol.trim()))?;
-        Some((name.trim().to_ascii_uppercase(), *known))
+        Some((name.trim().to_ascii_uppercase(), Protocol::named(protocol.trim())?))
     };
     let items = values.list(PROTOCOL_MAP).into_iter().filter(|item| !item.is_empty());
     items.map(entry).collect::<Option<_>>().ok_or_else(|| {
-        let problem = format!("write NAME:PROTOCOL pairs, with one of {}", PROTOCOLS.join(", "));
+        let problem = format!(
+            "write NAME:PROTOCOL pairs, with one of {}",
+            Protocol::NAMED.map(|it| it.0).join(", ")
+        );
         values.error(PROTOCOL_MAP, problem)
     })
 }
 
-fn check_plaintext(
+fn protocol_of(
     name: &str,
     is_controller: bool,
-    protocols: &BTreeMap<String, &'static str>,
-) -> Result<(), String> {
-    let by_name = PROTOCOLS.into_iter().find(|&protocol| protocol == name);
+    protocols: &BTreeMap<String, Protocol>,
+) -> Result<Protocol, String> {
     // Kafka, too, assumes plaintext for a controller listener only where no map is written.
-    let assumed = (is_controller && protocols.is_empty()).then_some("PLAINTEXT");
-    match protocols.get(name).copied().or(by_name).or(assumed) {
-        Some("PLAINTEXT") => Ok(()),
-        Some(protocol) => Err(format!(
-            "{name} uses {protocol}, but Ringmill has only PLAINTEXT so far; remove that listener"
-        )),
-        None => Err(format!("{name} has no protocol; add {name}:PLAINTEXT to {PROTOCOL_MAP}")),
-    }
+    let assumed = (is_controller && protocols.is_empty()).then_some(Protocol::Plaintext);
+    let protocol = protocols.get(name).copied().or(Protocol::named(name)).or(assumed);
+    protocol.ok_or_else(|| {
+        format!("{name} has no protocol; add {name}:PLAINTEXT, or another, to {PROTOCOL_MAP}")
+    })
 }

@@ -8,6 +8,7 @@
 //! | `listeners`, `cluster`, `coordinators` | the keys that have a syntax of their own, or depend on each other |
 //! | `limits` | memory and connections |
 //! | `environment` | `KAFKA_*` variables as overrides |
+//! | `security`, `first_users` | TLS, SASL and the authorizer |
 //! | `upkeep` | what retention and compaction may use |
 //! | `dynamic` | changes at run time |
 //! | `topic` | a topic's overrides, and the broker keys behind them |
@@ -19,10 +20,14 @@ mod describe;
 mod dynamic;
 mod environment;
 mod error;
+mod first_users;
 mod keys;
 mod kind;
 mod limits;
 mod listeners;
+mod security;
+#[cfg(test)]
+mod security_tests;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -41,6 +46,7 @@ pub use describe::{Description, Source, Synonym};
 pub use environment::from_environment;
 pub use error::{Excerpt, SettingsError};
 pub use listeners::{Address, HttpListener, Listener};
+pub use security::{Check, JWKS_URL, ListenerSecurity, Offer, SecuritySettings, TokenRules};
 pub use topic::{Throttled, TopicSettings};
 use values::Values;
 
@@ -57,6 +63,7 @@ pub struct Settings {
     pub listeners: Vec<Listener>,
     pub http_listener: HttpListener,
     pub cluster: ClusterSettings,
+    pub security: SecuritySettings,
     pub coordinators: CoordinatorSettings,
     pub socket_request_max_bytes: usize,
     /// `None` leaves the size to the kernel's own tuning.
@@ -106,6 +113,8 @@ impl Settings {
         let mut listeners = listeners::read(&values)?;
         listeners::lead_with_inter_broker(&values, &mut listeners.broker)?;
         let cluster = ClusterSettings::read(&values, node_id, &listeners)?;
+        let (security, security_notice) =
+            SecuritySettings::read(&values, &listeners.broker, &cluster)?;
         let settings = Settings {
             node_id,
             rack: values.get("broker.rack").map(str::to_owned),
@@ -113,6 +122,7 @@ impl Settings {
             listeners: listeners.broker,
             http_listener: HttpListener::read(&values)?,
             cluster,
+            security,
             coordinators: CoordinatorSettings::read(&values)?,
             socket_request_max_bytes: values.number("socket.request.max.bytes"),
             socket_send_buffer_bytes: values.positive("socket.send.buffer.bytes"),
@@ -144,7 +154,7 @@ impl Settings {
         };
         settings.check_upkeep()?;
         settings.check_limits()?;
-        let mut notices = Vec::from_iter(ignored.notice());
+        let mut notices = Vec::from_iter(ignored.notice().into_iter().chain(security_notice));
         if let factor @ 2.. = settings.default_replication_factor
             && settings.cluster.is_alone()
         {

@@ -3,12 +3,14 @@
 //! Parsing and DescribeConfigs read this table, and tests hold Kafka's list of keys and the manual
 //! to it. A name that ends in a dot is a whole family. The first entry that fits a key counts.
 
+use ringmill_net::tls::{CONVERSION, DECRYPTION};
+
 use super::{
     keys::{
         Entry, UNLIMITED, alone, flush_bound, flush_schedule, follows, harmless, idle, key, only,
         optional, refused,
     },
-    kind::Kind::{self, Boolean, Choice, Double, Int, List, Long, Replicas, Text, Words},
+    kind::Kind::{self, Boolean, Choice, Double, Int, List, Long, Replicas, Secret, Text, Words},
 };
 
 const MIB: i32 = 1 << 20;
@@ -19,11 +21,21 @@ const COMPRESSION_TYPE: Kind =
     Choice(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]);
 const GZIP_LEVEL: Kind = Int(-1, 9);
 const ZSTD_LEVEL: Kind = Int(-131_072, 22);
+const PROTOCOL: Kind = Choice(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]);
+const AUTHORIZER: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
+const PRINCIPAL_BUILDER: &str =
+    "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
+const TOKEN_HANDLER: Kind = Choice(&[
+    "org.apache.kafka.common.security.oauthbearer.OAuthBearerValidatorCallbackHandler",
+    "org.apache.kafka.common.security.oauthbearer.secured.OAuthBearerValidatorCallbackHandler",
+]);
 const RATIO: Kind = Double(0.0, 1.0);
 
 const NO_CONNECTION_RATE: &str = "Ringmill limits only the number of connections; remove this key";
-const NO_SECURITY: &str = "Ringmill has no TLS, authentication, authorization or policies yet; \
-                           remove this key to run without them";
+const NO_ASSERTIONS: &str = "Ringmill gets tokens only with a client's secret; remove this key";
+const NO_JAVA: &str = "Ringmill runs no Java plug-ins; remove this key";
+const NO_KERBEROS: &str = "Ringmill has no GSSAPI (Kerberos); remove this key";
+const NO_OVERRIDE: &str = "a listener has no such setting; check its spelling, or remove it";
 const NO_VARIABLES: &str = "Ringmill expands no variables; write the values themselves";
 const USE_ADVERTISED_LISTENERS: &str = "write advertised.listeners=PLAINTEXT://host:port instead";
 const USE_LISTENERS: &str = "write listeners=PLAINTEXT://host:port instead";
@@ -79,6 +91,51 @@ pub static TABLE: &[Entry] = &[
     key("max.incremental.fetch.session.cache.slots", Kind::int_from(0), "1000"),
     key("max.request.partition.size.limit", Kind::int_from(1), "2000"),
     key("producer.id.expiration.ms", Kind::int_from(1), "86400000"),
+    // TLS. A listener can have its own value of each, and of each key of SASL.
+    key("ssl.keystore.type", Text, "PEM"),
+    optional("ssl.keystore.location", Text),
+    optional("ssl.keystore.key", Secret),
+    optional("ssl.keystore.certificate.chain", Secret),
+    key("ssl.truststore.type", Text, "PEM"),
+    optional("ssl.truststore.location", Text),
+    optional("ssl.truststore.certificates", Secret),
+    key("ssl.client.auth", Choice(&["none", "requested", "required"]), "none"),
+    key("ssl.principal.mapping.rules", Text, "DEFAULT"),
+    key("ssl.endpoint.identification.algorithm", Text, "https"),
+    key("ssl.protocol", Text, "TLSv1.3"),
+    key("ssl.enabled.protocols", List, "TLSv1.2,TLSv1.3"),
+    optional("ssl.cipher.suites", List),
+    // SASL.
+    optional("sasl.enabled.mechanisms", List),
+    optional("sasl.jaas.config", Secret),
+    key("sasl.server.max.receive.size", Kind::int_from(1024), "32768"),
+    key("connections.max.reauth.ms", Long(0), "0"),
+    optional("sasl.server.callback.handler.class", TOKEN_HANDLER),
+    optional("sasl.oauthbearer.jwks.endpoint.url", Text),
+    key("sasl.oauthbearer.jwks.endpoint.refresh.ms", Long(1), "3600000"),
+    key("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", Long(0), "10000"),
+    optional("sasl.oauthbearer.expected.audience", List),
+    optional("sasl.oauthbearer.expected.issuer", Text),
+    key("sasl.oauthbearer.allow.unverified.audience", Boolean, "false"),
+    key("sasl.oauthbearer.allow.unverified.issuer", Boolean, "false"),
+    key("sasl.oauthbearer.clock.skew.seconds", Kind::int_from(0), "30"),
+    key("sasl.oauthbearer.sub.claim.name", Text, "sub"),
+    optional("sasl.login.callback.handler.class", Text),
+    optional("sasl.oauthbearer.token.endpoint.url", Text),
+    optional("sasl.oauthbearer.client.credentials.client.id", Text),
+    optional("sasl.oauthbearer.client.credentials.client.secret", Secret),
+    optional("sasl.oauthbearer.scope", Text),
+    // Security, for the whole node.
+    optional("security.inter.broker.protocol", PROTOCOL),
+    optional("sasl.mechanism.inter.broker.protocol", Text),
+    optional("sasl.mechanism.controller.protocol", Text),
+    key("connection.failed.authentication.delay.ms", Kind::int_from(0), "100"),
+    optional("authorizer.class.name", Choice(&[AUTHORIZER])),
+    optional("super.users", Text),
+    key("allow.everyone.if.no.acl.found", Boolean, "false"),
+    optional("ringmill.initial.scram.users", Secret),
+    key("ringmill.authentication.timeout.ms", Kind::int_from(1), "10000"),
+    key("ringmill.ssl.reload.interval.ms", Kind::int_from(1), "10000"),
     // Topics.
     key("auto.create.topics.enable", Boolean, "true"),
     key("delete.topic.enable", Boolean, "true"),
@@ -249,20 +306,23 @@ pub static TABLE: &[Entry] = &[
         "false",
         "Ringmill has no two-phase commit; remove this key",
     ),
-    refused("allow.everyone.if.no.acl.found", "", NO_SECURITY),
-    refused("alter.config.policy.class.name", "", NO_SECURITY),
-    refused("authorizer.class.name", "", NO_SECURITY),
-    refused("connection.failed.authentication.delay.ms", "", NO_SECURITY),
-    refused("connections.max.reauth.ms", "", NO_SECURITY),
-    refused("create.topic.policy.class.name", "", NO_SECURITY),
-    refused("delegation.token.", "", NO_SECURITY),
-    refused("listener.name.", "", NO_SECURITY),
-    refused("principal.builder.class", "", NO_SECURITY),
-    refused("sasl.", "", NO_SECURITY),
-    refused("security.inter.broker.protocol", "PLAINTEXT", NO_SECURITY),
-    refused("security.providers", "", NO_SECURITY),
-    refused("ssl.", "", NO_SECURITY),
-    refused("super.users", "", NO_SECURITY),
+    refused("alter.config.policy.class.name", "", NO_JAVA),
+    refused("create.topic.policy.class.name", "", NO_JAVA),
+    refused("delegation.token.", "", "Ringmill has no delegation tokens; remove this key"),
+    refused("listener.name.", "", NO_OVERRIDE),
+    refused("principal.builder.class", PRINCIPAL_BUILDER, NO_JAVA),
+    refused("sasl.client.callback.handler.class", "", NO_JAVA),
+    refused("sasl.kerberos.", "", NO_KERBEROS),
+    refused("sasl.login.class", "", NO_JAVA),
+    refused("sasl.oauthbearer.assertion.", "", NO_ASSERTIONS),
+    refused("sasl.oauthbearer.jwt.", "", NO_JAVA),
+    refused("security.providers", "", NO_JAVA),
+    refused("ssl.engine.factory.class", "", NO_JAVA),
+    refused("ssl.key.password", "", DECRYPTION),
+    refused("ssl.keystore.password", "", CONVERSION),
+    refused("ssl.provider", "", NO_JAVA),
+    refused("ssl.trustmanager.algorithm", "PKIX", NO_JAVA),
+    refused("ssl.truststore.password", "", CONVERSION),
     // Harmless while every write is synced.
     flush_schedule("log.flush.interval.messages"),
     flush_schedule("log.flush.interval.ms"),
@@ -322,9 +382,18 @@ pub static TABLE: &[Entry] = &[
     harmless("replica.socket.receive.buffer.bytes"),
     harmless("replication.quota."),
     harmless("request.timeout.ms"),
+    harmless("sasl.login.connect.timeout.ms"),
+    harmless("sasl.login.read.timeout.ms"),
+    harmless("sasl.login.refresh."),
+    harmless("sasl.login.retry."),
+    harmless("sasl.oauthbearer.jwks.endpoint.retry.backoff.ms"),
+    harmless("sasl.oauthbearer.scope.claim.name"),
     harmless("server.max.startup.time.ms"),
     harmless("socket.connection.setup."),
     harmless("socket.listen.backlog.size"),
+    harmless("ssl.allow."),
+    harmless("ssl.keymanager.algorithm"),
+    harmless("ssl.secure.random.implementation"),
     harmless("transaction.abort.timed.out.transaction.cleanup.interval.ms"),
     harmless("transaction.partition.verification.enable"),
     harmless("transaction.remove.expired.transaction.cleanup.interval.ms"),

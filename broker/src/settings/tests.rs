@@ -176,8 +176,6 @@ fn a_refusal_is_one_line_with_the_key_and_the_fix() {
         ("replica.selector.class=my.Own", "RackAwareReplicaSelector"),
         ("listeners=localhost:9092", "NAME://host:port"),
         ("listeners=PLAINTEXT://:70000", "NAME://host:port"),
-        ("listeners=SSL://:9092", "only PLAINTEXT"),
-        ("listeners=A://:1 listener.security.protocol.map=A:SASL_SSL", "A uses SASL_SSL"),
         ("listeners=A://:1", "add A:PLAINTEXT"),
         ("listeners=CONTROLLER://:1", "none for clients"),
         ("listeners=PLAINTEXT://:1,CONTROLLER://:1", "share a port"),
@@ -186,11 +184,7 @@ fn a_refusal_is_one_line_with_the_key_and_the_fix() {
         ("advertised.listeners=PLAINTEXT://0.0.0.0:1", "cannot connect"),
         ("advertised.listeners=OTHER://a:1", "not in listeners"),
         ("listener.security.protocol.map=A:TLS", "NAME:PROTOCOL"),
-        ("authorizer.class.name=a.B", "authorization"),
-        ("create.topic.policy.class.name=a.B", "policies"),
-        ("security.inter.broker.protocol=SSL", "TLS"),
-        ("listener.name.a.plain.sasl.jaas.config=hunter2", "authentication"),
-        ("ssl.key.password=hunter2", "TLS"),
+        ("create.topic.policy.class.name=a.B", "Java"),
     ];
     for (written, fix) in cases {
         let message = load(written).expect_err(written).to_string();
@@ -203,7 +197,7 @@ fn a_refusal_is_one_line_with_the_key_and_the_fix() {
 #[test]
 fn a_guarded_key_that_asks_for_nothing_more_is_only_noticed() {
     let (_, notices) = load(
-        "authorizer.class.name= security.inter.broker.protocol=PLAINTEXT \
+        "create.topic.policy.class.name= ssl.trustmanager.algorithm=PKIX \
          log.flush.interval.messages=1 listener.name.a.num.network.threads=2",
     )
     .unwrap();

@@ -7,6 +7,7 @@ use super::{
     error::{Excerpt, SettingsError},
     keys::{self, Unused, broker_key},
     kind::Kind,
+    security::{HOST_CHECK, split_override},
 };
 
 /// Pairs of a key and one that it makes pointless.
@@ -26,6 +27,8 @@ pub struct Values {
     written: BTreeMap<&'static str, String>,
     /// Set at run time, the strongest first.
     pub dynamic: Vec<(&'static str, Source, String)>,
+    /// From `listener.name.SCOPE.KEY`, with the scope in lower case. One may be empty.
+    pub overrides: BTreeMap<(String, &'static str), String>,
 }
 
 /// The keys that were set and take no effect.
@@ -42,13 +45,22 @@ impl Values {
         let (mut values, mut ignored) = (Values::default(), Ignored::default());
         let mut others = Vec::new();
         for (name, value) in &written {
-            let Some(key) = broker_key(name) else {
+            let scoped = split_override(name);
+            let Some(key) = broker_key(scoped.as_ref().map_or(name, |(_, key)| key)) else {
                 others.push((name, value.trim()));
                 continue;
             };
-            let refuse = |problem| SettingsError::of_value(name, value.trim(), problem);
-            let value = key.kind.normalize(value).map_err(refuse)?;
-            if !value.is_empty() {
+            let refuse = |problem| match key.kind.is_secret() {
+                true => SettingsError::of_key(name, problem),
+                false => SettingsError::of_value(name, value.trim(), problem),
+            };
+            let value = match value.trim() {
+                "" if key.default.is_none() && matches!(key.kind, Kind::Choice(_)) => String::new(),
+                value => key.kind.normalize(value).map_err(refuse)?,
+            };
+            if let Some(scoped) = scoped {
+                values.overrides.insert(scoped, value);
+            } else if !value.is_empty() || key.name == HOST_CHECK {
                 values.set(key.name, value);
             } else if key.default.is_some() {
                 return Err(refuse("write a value, or remove the key".to_owned()));

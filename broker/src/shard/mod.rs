@@ -27,7 +27,7 @@ use ringmill_replication::{metadata::Image, replica::Replicas};
 pub use self::{
     inspector::Inspector,
     mail::{ByShard, Mail},
-    routes::{Routes, TopicKey, believed_epoch},
+    routes::{Routes, Target, TopicKey, believed_epoch},
     topics::Publication,
     upkeep::Turns,
 };

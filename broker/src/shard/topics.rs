@@ -55,6 +55,7 @@ impl Shard {
             node_id,
             broker_epoch: epoch,
             listener: settings.listeners[0].name.clone(),
+            connector: node.security().to_brokers.clone(),
             limits: settings.cluster.fetch_limits,
             leader_throttle: node.leader_throttle.clone(),
             follower_throttle: node.follower_throttle.clone(),

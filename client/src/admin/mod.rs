@@ -1,14 +1,17 @@
-//! Manages a cluster: its topics, settings, groups, and the places of its replicas.
+//! Manages a cluster: its topics, settings, groups, users, ACLs, and the places of its replicas.
 
+mod acls;
 mod brokers;
 mod configs;
 mod groups;
 mod offsets;
 mod replicas;
 mod topics;
+mod users;
 
 use std::{collections::BTreeMap, fmt, rc::Rc, time::Duration};
 
+pub use acls::{Acl, AclFilter, Operation, PatternType, Permission, ResourceType};
 pub use brokers::{Broker, ClusterDescription, Quorum, QuorumMember};
 pub use configs::{ConfigEdits, ConfigEntry, ConfigResource, ConfigSource};
 use futures_util::future::join_all;
@@ -24,6 +27,7 @@ use ringmill_core::{
     runtime::{Network, Runtime},
 };
 pub use topics::{NewTopic, PartitionDescription, TopicDescription};
+pub use users::{ScramCredentials, ScramMechanism};
 
 #[doc(no_inline)]
 pub use crate::TopicPartition;

@@ -62,22 +62,30 @@ async fn serve(shared: &Shared, broker: BrokerId) -> Result<std::convert::Infall
     };
     // One timer serves many requests. It is dear to poll, so that is done only to start it.
     let mut alarm = (Tick::default(), runtime.sleep_until(Tick::default()));
-    poll_fn(|cx| {
-        let now = runtime.now();
-        link.exchange(cx, now).map_err(|error| address.failed(error))?;
-        if let Some(oldest) = link.requests.front()
-            && alarm.0 <= now
-        {
-            let deadline = oldest.sent + timeout;
-            alarm = (deadline, runtime.sleep_until(deadline));
-            if alarm.1.as_mut().poll(cx).is_ready() {
-                return Poll::Ready(Err(address.silent()));
-            }
+    let mut send_all = async || -> Result<_, Error> {
+        loop {
+            poll_fn(|cx| {
+                let now = runtime.now();
+                link.exchange(cx, now).map_err(|error| address.failed(error))?;
+                if let Some(oldest) = link.requests.front()
+                    && alarm.0 <= now
+                {
+                    let deadline = oldest.sent + timeout;
+                    alarm = (deadline, runtime.sleep_until(deadline));
+                    if alarm.1.as_mut().poll(cx).is_ready() {
+                        return Poll::Ready(Err(address.silent()));
+                    }
+                }
+                let is_due = link.requests.is_empty() && link.connection.is_login_due();
+                if is_due { Poll::Ready(Ok(())) } else { Poll::Pending }
+            })
+            .await?;
+            let renewed =
+                runtime.until(runtime.now() + timeout, link.connection.renew_login()).await;
+            renewed.ok_or_else(|| address.silent())?.map_err(|error| address.failed(error))?;
         }
-        Poll::Pending
-    })
-    .await
-    .inspect_err(|_| shared.cluster.suspect(&address))
+    };
+    send_all().await.inspect_err(|_| shared.cluster.suspect(&address))
 }
 
 struct InFlight {
@@ -125,7 +133,9 @@ impl Link<'_> {
         cx: &Context<'_>,
         now: Tick,
     ) -> Result<(), ConnectionError> {
-        while self.requests.len() < self.shared.settings.max_in_flight {
+        while self.requests.len() < self.shared.settings.max_in_flight
+            && !self.connection.is_login_due()
+        {
             accumulator.take_request(self.broker, &mut self.batches);
             if self.batches.is_empty() {
                 accumulator.watch_line(self.broker, cx.waker());

@@ -20,6 +20,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// A search that takes this long is worth a line in the log.
 const COMPLAIN_AFTER: Duration = Duration::from_secs(5);
+/// These say nothing about the request, and another controller may take it.
+const NOT_HERE: [ResponseError; 2] =
+    [ResponseError::InconsistentClusterId, ResponseError::ClusterAuthorizationFailed];
 
 pub struct Line {
     cluster: Rc<Cluster>,
@@ -119,7 +122,7 @@ impl Line {
         let answer = connection.call(request, self.patience).await.map_err(failed)?;
         match answer.reply {
             Reply::NotController(referral) => Err(("it is not active".to_owned(), referral)),
-            Reply::Refused(refusal) if refusal.error == ResponseError::InconsistentClusterId => {
+            Reply::Refused(refusal) if NOT_HERE.contains(&refusal.error) => {
                 Err((refusal.message, None))
             }
             _ => {

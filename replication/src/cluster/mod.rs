@@ -7,6 +7,7 @@ mod discovery;
 mod line;
 mod observer;
 mod registration;
+mod safeguards;
 
 use std::{convert::Infallible, future::pending, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
 
@@ -20,7 +21,10 @@ use ringmill_core::{
 use ringmill_net::Scratch;
 
 pub(crate) use self::line::Line;
-pub use self::registration::Registration;
+pub use self::{
+    registration::Registration,
+    safeguards::{Doorkeeper, Safeguards, Standing, Visitor},
+};
 use crate::{
     controller::{Controller, ControllerError, Desk},
     metadata::{Endpoint, Image, Levels, Member},
@@ -65,6 +69,7 @@ pub struct Cluster {
     pub(crate) network: Rc<dyn Network>,
     pub(crate) scratch: Scratch,
     pub(crate) config: ClusterConfig,
+    pub(crate) safeguards: Safeguards,
     /// All that this node knows to have committed.
     pub image: Latest<Arc<Image>>,
     pub(crate) seat: Latest<Seat>,
@@ -81,9 +86,18 @@ pub(crate) enum Seat {
 
 impl Cluster {
     pub fn new(runtime: Runtime, network: Rc<dyn Network>, config: ClusterConfig) -> Rc<Cluster> {
+        Cluster::guarded(runtime, network, config, Safeguards::default())
+    }
+
+    pub fn guarded(
+        runtime: Runtime,
+        network: Rc<dyn Network>,
+        config: ClusterConfig,
+        safeguards: Safeguards,
+    ) -> Rc<Cluster> {
         let (scratch, image) = Default::default();
         let (seat, desk) = (Latest::new(Seat::Unknown), Desk::new());
-        Rc::new(Cluster { runtime, network, scratch, config, image, seat, desk })
+        Rc::new(Cluster { runtime, network, scratch, config, safeguards, image, seat, desk })
     }
 
     /// Runs until it fails. Only a controller that is on its own may be without a `listener`.
@@ -94,6 +108,7 @@ impl Cluster {
                 None => observer::follow(self).await,
             }
         };
+        let following = or(following, safeguards::add_first_users(self).map(Ok));
         let Err(error) = or(following, discovery::refuse_other_cluster(self)).await;
         error
     }

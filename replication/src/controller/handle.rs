@@ -13,11 +13,14 @@ use ringmill_core::{
 
 use super::{
     ConfigChange, IsrChange, Loss, NewPartitions, NewTopic, PartitionName, QuorumState,
-    Reassignment, Refusal, TopicRef,
+    Reassignment, Refusal, TopicRef, UserChange,
 };
 use crate::{
     cluster::{Cluster, Line},
-    metadata::{Image, Topic},
+    metadata::{
+        Image, Topic,
+        acls::{Acl, AclFilter},
+    },
     peer::messages::{Reply, Request, Sender},
 };
 
@@ -91,6 +94,21 @@ impl ControllerHandle {
         validate_only: bool,
     ) -> Each<()> {
         each(changes.len(), ask!(self, Request::ChangeConfigs((changes, validate_only)) => Each))
+    }
+
+    /// For this and the next two, [`check_upgraded`](super::check_upgraded) must have passed.
+    pub async fn change_users(&self, changes: Vec<UserChange>) -> Each<()> {
+        each(changes.len(), ask!(self, Request::ChangeUsers(changes) => Each))
+    }
+
+    pub async fn create_acls(&self, acls: Vec<Acl>) -> Each<()> {
+        each(acls.len(), ask!(self, Request::CreateAcls(acls) => Each))
+    }
+
+    pub async fn delete_acls(&self, filters: Vec<AclFilter>) -> Each<Vec<Acl>> {
+        let (count, deleted) =
+            (filters.len(), ask!(self, Request::DeleteAcls(filters) => DeletedAcls));
+        each(count, deleted.map(|all| all.into_iter().map(Ok).collect()))
     }
 
     pub async fn reassign(&self, wanted: Vec<Reassignment>) -> Each<()> {

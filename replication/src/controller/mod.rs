@@ -16,6 +16,7 @@ mod office;
 mod partitions;
 mod placement;
 mod requests;
+mod security;
 mod sessions;
 #[cfg(test)]
 mod tests;
@@ -33,6 +34,7 @@ pub use self::{
     internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
     names::{MAX_TOPIC_NAME_BYTES, check_topic_name},
     requests::*,
+    security::check_upgraded,
     topics::{MAX_PARTITIONS_PER_REQUEST, METADATA_TOPIC},
 };
 pub use crate::error::ControllerError;

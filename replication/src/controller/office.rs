@@ -16,7 +16,7 @@ use super::{
     election::Election,
     internal,
     members::{self, Progress},
-    partitions,
+    partitions, security,
     sessions::{Origin, Sessions},
     topics,
 };
@@ -177,11 +177,15 @@ impl Office {
         Ok(match request {
             Request::FetchMetadata(known) => metadata_after(quorum, known),
             Request::Touch(()) => Reply::Done(()),
-            Request::Join(join) => members::join(draft, tracker, join).into(),
+            Request::Join(join) => {
+                security::check_newcomer(draft, join.member.levels)?;
+                members::join(draft, tracker, join).into()
+            }
             Request::AddVoter(ids) => members::add_voter(draft, tracker, ids).into(),
             Request::RemoveVoter(ids) => members::remove_voter(draft, ids).into(),
             Request::DescribeQuorum(()) => Reply::Quorum(self.describe(quorum)),
             Request::Register(new) => {
+                security::check_newcomer(draft, new.levels)?;
                 let id = new.id;
                 let epoch =
                     self.with_context(|it| brokers::register(draft, it, &self.sessions, new))?;
@@ -309,6 +313,14 @@ fn decide_on_image(
         Request::ElectUnclean(named) => {
             Reply::Elected(partitions::elect(draft, context, Election::Unclean, named))
         }
+        Request::ChangeUsers(changes) => {
+            Reply::Each(changes.into_iter().map(|it| security::change_user(draft, it)).collect())
+        }
+        Request::AddFirstUsers(users) => security::add_first_users(draft, users).into(),
+        Request::CreateAcls(acls) => {
+            Reply::Each(acls.into_iter().map(|acl| security::create_acl(draft, acl)).collect())
+        }
+        Request::DeleteAcls(filters) => Reply::DeletedAcls(security::delete_acls(draft, &filters)?),
         _ => {
             return Err(Refusal::new(
                 ResponseError::InvalidRequest,

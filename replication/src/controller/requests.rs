@@ -9,7 +9,7 @@ use rkyv::{
 };
 
 use crate::{
-    metadata::{Endpoint, Levels},
+    metadata::{Endpoint, Levels, users::Credential},
     tagged::payloads,
 };
 
@@ -105,6 +105,13 @@ payloads! {
         /// Items of a list, between commas.
         Append(String),
         Subtract(String),
+    }
+
+    pub struct UserChange {
+        pub name: String,
+        /// By the protocol's numbers for their mechanisms.
+        pub removed: Vec<i8>,
+        pub added: Vec<Credential>,
     }
 
     pub struct QuorumState {

@@ -7,8 +7,10 @@ use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 
 use super::{
     Broker, BrokerState, ConfigScope, Configs, Member, Partition, Topic, TopicChange,
+    acls::{AclFilter, Acls},
     records::{self, Record},
     slots::Slots,
+    users::Users,
 };
 
 /// Immutable once shared. Images share their unchanged parts, so making the next one costs in
@@ -28,6 +30,8 @@ pub struct Image {
     slots: Slots,
     partition_count: usize,
     next_producer_id: i64,
+    users: Users,
+    acls: Acls,
 }
 
 /// A record that does not fit the image before it.
@@ -50,6 +54,14 @@ impl Image {
     pub fn broker_configs(&self, broker: Option<BrokerId>) -> &Configs {
         static NONE: Configs = BTreeMap::new();
         self.broker_configs.get(&broker).map_or(&NONE, Arc::as_ref)
+    }
+
+    pub fn users(&self) -> &Users {
+        &self.users
+    }
+
+    pub fn acls(&self) -> &Acls {
+        &self.acls
     }
 
     /// The epoch of a broker that is neither fenced nor shutting down.
@@ -139,10 +151,16 @@ impl Image {
             Record::set_configs(ConfigScope::Broker(*broker), configs)
         };
         let members = Record::Members(self.members.to_vec());
+        let users =
+            self.users.iter().map(|(name, it)| Record::SetUser((name.to_owned(), it.to_vec())));
+        let every_acl = AclFilter::default();
         let all =
             [Record::ClusterId(self.cluster_id), Record::NextProducerId(self.next_producer_id)]
                 .into_iter()
                 .chain([members])
+                .chain(self.users.have_begun.then_some(Record::UsersHaveBegun(())))
+                .chain(users)
+                .chain(self.acls.matching(&every_acl).map(Record::AddAcl))
                 .chain(self.brokers().cloned().map(Record::SetBroker))
                 .chain(self.broker_configs.iter().map(configs))
                 .chain(self.topics().map(|topic| Record::CreateTopic(Topic::clone(topic).into())))
@@ -199,6 +217,13 @@ impl Image {
                 require(next >= self.next_producer_id, "reuses producer ids")?;
                 self.next_producer_id = next;
             }
+            Record::SetUser((name, credentials)) => self.users.set(&name, credentials),
+            Record::UsersHaveBegun(()) => self.users.have_begun = true,
+            Record::AddAcl(acl) => {
+                require(!acl.name.is_empty(), "has an ACL without a name")?;
+                self.acls.set(acl, true)
+            }
+            Record::RemoveAcl(acl) => self.acls.set(acl, false),
             Record::SetBrokerV1(old) => self.replay(old.upgrade())?,
             Record::CreateTopicV1(old) => self.replay(old.upgrade())?,
             Record::AddPartitionsV1(old) => self.replay(old.upgrade())?,

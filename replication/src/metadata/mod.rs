@@ -3,10 +3,12 @@
 //! The types that are declared with `payloads!` are stored and sent as they are. To change one,
 //! first copy it to `superseded`.
 
+pub mod acls;
 mod image;
 pub(crate) mod records;
 mod slots;
 mod superseded;
+pub mod users;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -146,9 +148,11 @@ impl fmt::Display for Endpoint {
 }
 
 impl Levels {
-    pub const OWN: Levels = Levels { oldest: 1, newest: 2 };
+    pub const OWN: Levels = Levels { oldest: 1, newest: 3 };
     /// A replica may ask to be discarded, and a leader to leave the ISR.
     pub const STEPPING_ASIDE: u16 = 2;
+    /// There may be users and ACLs.
+    pub const SECURITY: u16 = 3;
 
     pub fn overlaps(self, other: Levels) -> bool {
         self.oldest <= other.newest && other.oldest <= self.newest
@@ -159,6 +163,13 @@ impl Image {
     /// Enough for a level that only adds requests.
     pub fn controllers_have(&self, level: u16) -> bool {
         self.members().iter().all(|member| member.levels.newest >= level)
+    }
+
+    /// A node that could not read the records of `level`, running or not.
+    pub fn node_below(&self, level: u16) -> Option<BrokerId> {
+        let controllers = self.members().iter().map(|it| (it.node_id, it.levels));
+        let mut all = controllers.chain(self.brokers().map(|it| (it.id, it.levels)));
+        all.find(|(_, levels)| levels.newest < level).map(|(id, _)| id)
     }
 }
 

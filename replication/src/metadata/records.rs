@@ -7,7 +7,10 @@ use std::sync::Arc;
 
 use ringmill_core::{BrokerId, TopicId, UniqueId};
 
-use super::{Broker, ConfigScope, Configs, Member, Partition, Topic, superseded};
+use super::{
+    Broker, ConfigScope, Configs, Member, Partition, Topic, acls::Acl, superseded,
+    users::Credential,
+};
 use crate::tagged::{payloads, tagged_enum};
 
 tagged_enum! {
@@ -28,6 +31,13 @@ tagged_enum! {
         (9, 1) => SetConfigs((ConfigScope, Vec<(String, String)>)),
         /// All controllers. One record adds or removes at most one voter.
         (10, 1) => Members(Vec<Member>),
+
+        /// This and the next three from level 3 on. A user without credentials is deleted.
+        (20, 1) => SetUser((String, Vec<Credential>)),
+        /// In a snapshot, it stands for users that may all be gone.
+        (21, 1) => UsersHaveBegun(()),
+        (22, 1) => AddAcl(Acl),
+        (23, 1) => RemoveAcl(Acl),
 
         (2, 1) => SetBrokerV1(superseded::BrokerV1),
         (3, 1) => CreateTopicV1(superseded::TopicV1),

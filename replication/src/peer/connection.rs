@@ -11,7 +11,7 @@ use std::{
 use bytes::BytesMut;
 use futures_lite::future::poll_once;
 use ringmill_core::runtime::{Runtime, Stream};
-use ringmill_net::{FrameError, FrameReader, Scratch, SendQueue};
+use ringmill_net::{FrameError, FrameReader, Scratch, SendQueue, client::ConnectionError};
 
 use super::messages::{Answer, Hello, Reply, Request};
 use crate::{
@@ -30,6 +30,10 @@ pub enum PeerError {
     Io(#[from] io::Error),
     #[error(transparent)]
     Frame(#[from] FrameError),
+    #[error(transparent)]
+    Opening(#[from] ConnectionError),
+    #[error("its session has ended")]
+    Expired,
     #[error("it does not answer")]
     Silent,
     #[error("another node or disk is there")]
@@ -46,7 +50,7 @@ pub enum PeerError {
 impl PeerError {
     /// Nothing listens there, so the process is gone.
     pub fn is_refused(&self) -> bool {
-        matches!(self, PeerError::Io(error) if error.kind() == io::ErrorKind::ConnectionRefused)
+        matches!(self, PeerError::Opening(ConnectionError::Io(error)) if error.kind() == io::ErrorKind::ConnectionRefused)
     }
 }
 
@@ -63,7 +67,8 @@ pub struct Connection {
 impl Connection {
     pub async fn open(cluster: &Cluster, to: &Endpoint) -> Result<Connection, PeerError> {
         let (runtime, patience) = (&cluster.runtime, cluster.config.request_timeout);
-        let dialled = cluster.network.dial(&to.host, to.port);
+        let (seam, scratch) = ((runtime, &cluster.network), cluster.scratch.clone());
+        let dialled = cluster.safeguards.connector.open_stream(seam, (&to.host, to.port), scratch);
         let stream = runtime.until(runtime.now() + patience, dialled).await;
         let mut connection = Connection::new(cluster, stream.ok_or(PeerError::Silent)??);
         let hello = Hello { levels: Levels::OWN, cluster_id: cluster.id() };

@@ -8,9 +8,13 @@ use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 use crate::{
     controller::{
         ConfigChange, IsrChange, Loss, NewBroker, NewPartitions, NewTopic, PartitionName,
-        QuorumState, Reassignment, Refusal, TopicRef,
+        QuorumState, Reassignment, Refusal, TopicRef, UserChange,
     },
-    metadata::{Endpoint, Levels, Member, records::StoredTopic},
+    metadata::{
+        Endpoint, Levels, Member,
+        acls::{Acl, AclFilter},
+        records::StoredTopic,
+    },
     quorum::items::Message,
     tagged::{payloads, tagged_enum},
 };
@@ -49,6 +53,12 @@ tagged_enum! {
         /// `None` is every partition that needs it.
         (35, 1) => ElectPreferred(Option<Vec<PartitionName>>),
         (36, 1) => ElectUnclean(Option<Vec<PartitionName>>),
+
+        /// This and the next three from [`Levels::SECURITY`] on.
+        (50, 1) => ChangeUsers(Vec<UserChange>),
+        (51, 1) => AddFirstUsers(Vec<UserChange>),
+        (52, 1) => CreateAcls(Vec<Acl>),
+        (53, 1) => DeleteAcls(Vec<AclFilter>),
     }
 }
 
@@ -72,6 +82,8 @@ tagged_enum! {
         (31, 1) => Created(Vec<Result<StoredTopic, Refusal>>),
         (32, 1) => Deleted(Vec<Result<(TopicId, String), Refusal>>),
         (33, 1) => Elected(Vec<(PartitionName, Result<(), Refusal>)>),
+        /// For each filter.
+        (50, 1) => DeletedAcls(Vec<Vec<Acl>>),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The controller listener. It speaks Ringmill's own messages, and trusts whoever can reach it.
+//! The controller listener. It speaks Ringmill's own messages, after TLS and SASL if it has them.
 
 mod connection;
 pub mod links;

@@ -8,8 +8,14 @@ use ringmill_core::{
 };
 use ringmill_net::FrameError;
 
-use super::{Connection, PeerError};
-use crate::{cluster::Cluster, controller::Caller};
+use super::{
+    Connection, PeerError,
+    messages::{Answer, Reply, Request},
+};
+use crate::{
+    cluster::{Cluster, Standing, Visitor},
+    controller::Caller,
+};
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// Frees what a host that vanished has left open.
@@ -44,11 +50,25 @@ pub async fn accept_all(cluster: &Rc<Cluster>, listener: &dyn Listener) -> Infal
 }
 
 async fn serve(cluster: &Rc<Cluster>, stream: DetachedStream) -> Result<Infallible, PeerError> {
-    let (mut connection, hello) =
-        Connection::accept(cluster, cluster.network.adopt(stream)?).await?;
+    let socket = cluster.network.adopt(stream)?;
+    let Visitor { stream, check } = match &cluster.safeguards.doorkeeper {
+        Some(keeper) => {
+            keeper.admit(socket, cluster.image.get()).await.ok_or(PeerError::Stranger)?
+        }
+        None => Visitor { stream: socket, check: Box::new(|_| Standing::Node) },
+    };
+    let (mut connection, hello) = Connection::accept(cluster, stream).await?;
     let caller = Caller::remote(cluster, hello.cluster_id);
     loop {
-        let answer = caller.ask(connection.next_request(MAX_IDLE).await?).await;
+        let request = connection.next_request(MAX_IDLE).await?;
+        let answer = match check(&cluster.image.get()) {
+            Standing::Expired => return Err(PeerError::Expired),
+            // A node asks for its own status before there is any metadata to authorize that.
+            Standing::Stranger(refusal) if !matches!(request, Request::Status(())) => {
+                Answer { index: 0, reply: Reply::Refused(refusal) }
+            }
+            _ => caller.ask(request).await,
+        };
         connection.answer(answer, cluster.config.request_timeout).await?;
     }
 }

@@ -206,6 +206,7 @@ impl Fetcher {
         connection: &mut ClientConnection,
         request: &FetchRequest,
     ) -> Result<FetchResponse, ConnectionError> {
+        connection.renew_login().await?;
         connection.send(request, FETCH_VERSION).await?;
         let response = poll_fn(|cx| connection.poll_response::<FetchRequest>(cx));
         let more_to_say = self.changed.until(|| !self.state.borrow().due.is_empty());

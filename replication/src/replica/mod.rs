@@ -38,7 +38,7 @@ use ringmill_core::{
     sync::{Budget, Signal},
 };
 use ringmill_net::{
-    Scratch,
+    Connector, Scratch,
     client::{ClientConnection, ConnectionError},
 };
 use ringmill_storage::{LogConfig, LogSpec, StorageError, Store};
@@ -80,6 +80,7 @@ pub struct ReplicaConfig {
     pub broker_epoch: BrokerEpoch,
     /// The listener on which other brokers are reached.
     pub listener: String,
+    pub connector: Connector,
     pub limits: FetchLimits,
     /// All shards of a broker share these two.
     pub leader_throttle: Arc<Throttle>,
@@ -155,13 +156,16 @@ impl Replicas {
         broker: BrokerId,
         purpose: &str,
     ) -> Result<ClientConnection, ConnectionError> {
-        let Replicas { network, scratch, config, image, .. } = self;
+        let Replicas { runtime, network, scratch, config, image, .. } = self;
         let endpoint =
             image.borrow().broker(broker).and_then(|it| it.endpoint(&config.listener).cloned());
         let missing = || io::Error::other(format!("it has no listener named {}", config.listener));
         let (to, client_id) =
             (endpoint.ok_or_else(missing)?, format!("broker-{}-{purpose}", config.node_id));
-        ClientConnection::open(&**network, &to.host, to.port, &client_id, scratch.clone()).await
+        config
+            .connector
+            .connect((runtime, network), (&to.host, to.port), &client_id, scratch.clone())
+            .await
     }
 
     pub fn get(&self, id: PartitionId) -> Result<Rc<Replica>, ResponseError> {

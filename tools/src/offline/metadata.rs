@@ -7,12 +7,12 @@ use ringmill_core::BrokerId;
 use ringmill_replication::{
     StoredMetadata,
     controller::ControllerError,
-    metadata::{Broker, BrokerState, Image, Member, Topic},
+    metadata::{Broker, BrokerState, Image, Member, Topic, acls::{Acl, AclFilter}},
 };
 use serde_json::{Value, json};
 
 use super::{DISK, existing};
-use crate::{failure::Exit, output::Output};
+use crate::{acl::word, failure::Exit, output::Output};
 
 pub async fn read(root: &Path) -> Result<Option<StoredMetadata>, ControllerError> {
     StoredMetadata::read(DISK, &root.join(METADATA_DIR)).await
@@ -43,7 +43,21 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
         "topics": Vec::from_iter(image.topics().map(|topic| topic_row(topic))),
         "partitions": Vec::from_iter(image.topics().flat_map(|topic| partition_rows(topic))),
         "configs": config_rows(&image),
+        "users": Vec::from_iter(image.users().iter().map(|(name, _)| json!({"user": name}))),
+        "acls": Vec::from_iter(image.acls().matching(&AclFilter::default()).map(acl_row)),
     }))
+}
+
+fn acl_row(Acl { resource, pattern, name, principal, rule }: Acl) -> Value {
+    json!({
+        "resource": word(resource),
+        "name": name,
+        "pattern": word(pattern),
+        "principal": principal,
+        "host": rule.host,
+        "operation": word(rule.operation),
+        "permission": word(rule.permission),
+    })
 }
 
 fn controller_row(member: &Member) -> Value {

@@ -8,3 +8,4 @@ mod portable;
 #[allow(dead_code, unused_imports, reason = "the broker's tests use the rest")]
 #[path = "../broker/rig/mod.rs"]
 mod rig;
+mod security;

@@ -5,6 +5,7 @@ mod groups;
 mod offline;
 mod quick_start;
 mod records;
+mod security;
 mod topics;
 
 use std::{

@@ -11,6 +11,7 @@ pub mod load;
 mod process;
 pub mod requests;
 pub mod samples;
+mod security_samples;
 mod transaction_samples;
 pub mod transactions;
 

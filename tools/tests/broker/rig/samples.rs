@@ -22,7 +22,7 @@ use super::{
     transactions::patiently,
 };
 
-pub const SERVED: [(ApiKey, RangeInclusive<i16>); 45] = [
+pub const SERVED: [(ApiKey, RangeInclusive<i16>); 52] = [
     (ApiKey::Produce, 3..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -68,6 +68,13 @@ pub const SERVED: [(ApiKey, RangeInclusive<i16>); 45] = [
     (ApiKey::DescribeProducers, 0..=0),
     (ApiKey::DescribeTransactions, 0..=0),
     (ApiKey::ListTransactions, 0..=2),
+    (ApiKey::SaslHandshake, 0..=1),
+    (ApiKey::SaslAuthenticate, 0..=2),
+    (ApiKey::DescribeAcls, 1..=3),
+    (ApiKey::CreateAcls, 1..=3),
+    (ApiKey::DeleteAcls, 1..=3),
+    (ApiKey::DescribeUserScramCredentials, 0..=0),
+    (ApiKey::AlterUserScramCredentials, 0..=0),
 ];
 
 pub const CORRELATION_ID: i32 = 0x0102_0304;
@@ -79,6 +86,9 @@ pub struct Sample {
     pub frame: Vec<u8>,
     /// Decodes the reply, and tells whether it is the expected one.
     pub accepts: Box<dyn Fn(Bytes) -> bool>,
+    /// Decodes the reply, and gives all its fields as text.
+    #[allow(dead_code, reason = "the client's tests use it")]
+    pub show: Box<dyn Fn(Bytes) -> String>,
 }
 
 /// `topic` must have two partitions, and one record in partition 0. No sample changes that.
@@ -92,14 +102,15 @@ pub fn all(client: &mut Client, topic: &Topic) -> Vec<Sample> {
     SERVED.into_iter().flat_map(versions).collect()
 }
 
-pub(super) fn sample<R: Request + 'static>(
+pub(super) fn sample<R: Request<Response: std::fmt::Debug> + 'static>(
     version: i16,
     request: R,
     is_expected: fn(R::Response) -> bool,
 ) -> Sample {
     let accepts = move |reply| is_expected(decode_response::<R>(reply, version, CORRELATION_ID));
+    let show = Box::new(move |reply| format!("{:?}", decode_response::<R>(reply, version, CORRELATION_ID)));
     let frame = frame(version, CORRELATION_ID, &request);
-    Sample { key: R::KEY.try_into().unwrap(), version, frame, accepts: Box::new(accepts) }
+    Sample { key: R::KEY.try_into().unwrap(), version, frame, accepts: Box::new(accepts), show }
 }
 
 fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
@@ -184,6 +195,7 @@ fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
         }),
         _ => super::group_samples::for_version(key, version, topic)
             .or_else(|| super::transaction_samples::for_version(key, version, topic))
+            .or_else(|| super::security_samples::for_version(key, version))
             .unwrap_or_else(|| super::cluster_samples::for_version(key, version, topic)),
     }
 }

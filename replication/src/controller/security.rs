@@ -1,0 +1,197 @@
+//! Changes users and ACLs. Brokers have checked each item's form, and the caller's rights.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError;
+
+use super::{Refusal, UserChange, draft::Draft};
+use crate::metadata::{
+    Image, Levels,
+    acls::{Acl, AclFilter},
+    records::Record,
+};
+
+/// These keep a snapshot well inside one frame between nodes.
+const MAX_USERS: usize = 100_000;
+const MAX_ACLS: usize = 100_000;
+/// As in Kafka.
+const MAX_DELETED_ACLS: usize = 10_000;
+
+pub fn change_user(draft: &mut Draft, change: UserChange) -> Result<(), Refusal> {
+    check_upgraded(draft)?;
+    let UserChange { name, removed, added } = change;
+    let mut credentials = draft.users().credentials(&name).to_vec();
+    if !removed.iter().all(|&mechanism| credentials.iter().any(|it| it.mechanism == mechanism)) {
+        let message = "The user has no credential for that mechanism.";
+        return Err(Refusal::new(ResponseError::ResourceNotFound, message));
+    }
+    if credentials.is_empty() && draft.users().iter().len() >= MAX_USERS {
+        return Err(Refusal::new(
+            ResponseError::PolicyViolation,
+            format!("Over {MAX_USERS} users."),
+        ));
+    }
+    credentials.retain(|old| !removed.contains(&old.mechanism));
+    for new in added {
+        credentials.retain(|old| old.mechanism != new.mechanism);
+        credentials.push(new);
+    }
+    credentials.sort_by_key(|it| it.mechanism);
+    draft.push(Record::SetUser((name, credentials)));
+    Ok(())
+}
+
+/// Only once in a cluster's life, so that no restart brings back an old password.
+pub fn add_first_users(draft: &mut Draft, users: Vec<UserChange>) -> Result<(), Refusal> {
+    match draft.users().have_begun() {
+        true => Ok(()),
+        false => users.into_iter().try_for_each(|user| change_user(draft, user)),
+    }
+}
+
+pub fn create_acl(draft: &mut Draft, acl: Acl) -> Result<(), Refusal> {
+    check_upgraded(draft)?;
+    if draft.acls().contains(&acl) {
+        return Ok(());
+    }
+    if draft.acls().count() >= MAX_ACLS {
+        return Err(Refusal::new(ResponseError::PolicyViolation, format!("Over {MAX_ACLS} ACLs.")));
+    }
+    draft.push(Record::AddAcl(acl));
+    Ok(())
+}
+
+/// Gives what each filter has matched.
+pub fn delete_acls(draft: &mut Draft, filters: &[AclFilter]) -> Result<Vec<Vec<Acl>>, Refusal> {
+    let (mut matched, mut room) = (Vec::new(), MAX_DELETED_ACLS);
+    for filter in filters {
+        let found = Vec::from_iter(draft.acls().matching(filter).take(room + 1));
+        room = room.checked_sub(found.len()).ok_or_else(|| {
+            let message = format!("One request may delete at most {MAX_DELETED_ACLS} ACLs.");
+            Refusal::new(ResponseError::InvalidRequest, message)
+        })?;
+        matched.push(found);
+    }
+    for acl in BTreeSet::from_iter(matched.iter().flatten()) {
+        draft.push(Record::RemoveAcl(acl.clone()));
+    }
+    Ok(matched)
+}
+
+/// Keeps out a node that could not read the metadata.
+pub fn check_newcomer(image: &Image, levels: Levels) -> Result<(), Refusal> {
+    let is_in_use = image.users().have_begun() || image.acls().count() > 0;
+    if is_in_use && levels.newest < Levels::SECURITY {
+        let message = "this cluster has users or ACLs, which need a later release of Ringmill";
+        return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
+    }
+    Ok(())
+}
+
+pub fn check_upgraded(image: &Image) -> Result<(), Refusal> {
+    image.node_below(Levels::SECURITY).map_or(Ok(()), |node| {
+        let message = format!(
+            "Node {node} runs a release without users and ACLs; upgrade or unregister it first."
+        );
+        Err(Refusal::new(ResponseError::UnsupportedVersion, message))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use ringmill_core::{BrokerId, UniqueId};
+
+    use super::*;
+    use crate::metadata::{
+        Endpoint, Member,
+        acls::{Operation, PatternType, Permission, ResourceType, Rule},
+        users::Credential,
+    };
+
+    const OLD: Levels = Levels { oldest: 1, newest: 2 };
+
+    fn with_controller(levels: Levels) -> Draft {
+        let (mut draft, directory_id) = (Draft::on(&Image::default()), UniqueId::NONE);
+        let (node_id, endpoint) = (BrokerId(7), Endpoint::default());
+        let member = Member {
+            raft_id: 1,
+            node_id,
+            directory_id,
+            endpoint,
+            is_voter: true,
+            would_found_alone: false,
+            levels,
+        };
+        draft.push(Record::Members(vec![member]));
+        draft
+    }
+
+    fn ada() -> UserChange {
+        let [salt, stored_key, server_key] = [1, 2, 3].map(|byte| vec![byte; 4]);
+        let added =
+            vec![Credential { mechanism: 2, iterations: 4096, salt, stored_key, server_key }];
+        UserChange { name: "ada".to_owned(), removed: Vec::new(), added }
+    }
+
+    fn acl() -> Acl {
+        let rule = Rule {
+            host: "*".to_owned(),
+            operation: Operation::Read,
+            permission: Permission::Allow,
+        };
+        let (name, principal) = ("g".to_owned(), "User:ada".to_owned());
+        Acl { resource: ResourceType::Group, pattern: PatternType::Prefixed, name, principal, rule }
+    }
+
+    #[test]
+    fn users_and_acls_wait_for_every_node_and_then_keep_old_ones_out() {
+        let mut mixed = with_controller(OLD);
+        for refusal in
+            [change_user(&mut mixed, ada()), create_acl(&mut mixed, acl())].map(Result::unwrap_err)
+        {
+            assert!(
+                refusal.error == ResponseError::UnsupportedVersion
+                    && refusal.message.starts_with("Node 7")
+            );
+        }
+        let is_old = |record: &Record| {
+            matches!(record, Record::ClusterId(_) | Record::NextProducerId(_) | Record::Members(_))
+        };
+        assert!(Record::decode_all(&mixed.snapshot()).unwrap().iter().all(is_old));
+
+        let mut upgraded = with_controller(Levels::OWN);
+        assert_eq!(check_newcomer(&upgraded, OLD), Ok(()));
+        create_acl(&mut upgraded, acl()).unwrap();
+        assert!(check_newcomer(&upgraded, OLD).is_err());
+    }
+
+    #[test]
+    fn a_snapshot_remembers_that_the_first_user_was_deleted() {
+        let mut draft = with_controller(Levels::OWN);
+        add_first_users(&mut draft, vec![ada()]).unwrap();
+        change_user(&mut draft, UserChange { removed: vec![2], added: Vec::new(), ..ada() })
+            .unwrap();
+        let mut restored = Image::default();
+        restored.apply(1, &draft.snapshot()).unwrap();
+        let mut draft = Draft::on(&restored);
+        add_first_users(&mut draft, vec![ada()]).unwrap();
+        assert_eq!(draft.users().iter().len(), 0);
+    }
+
+    #[test]
+    fn the_records_keep_their_layouts() {
+        let records = [
+            Record::UsersHaveBegun(()),
+            Record::SetUser((ada().name, ada().added)),
+            Record::AddAcl(acl()),
+            Record::RemoveAcl(acl()),
+        ];
+        let digits = String::from_iter(
+            crate::metadata::records::encode(records).iter().map(|byte| format!("{byte:02x}")),
+        );
+        assert_eq!(
+            digits,
+            String::from_iter(include_str!("../../golden/v3.records.hex").split_whitespace())
+        );
+    }
+}
