@@ -69,6 +69,8 @@ static SERVED: &[(ApiKey, RangeInclusive<i16>)] = &[
     (ApiKey::AlterPartitionReassignments, 0..=1),
     (ApiKey::ListPartitionReassignments, 0..=0),
     (ApiKey::OffsetDelete, 0..=0),
+    (ApiKey::DescribeClientQuotas, 0..=1),
+    (ApiKey::AlterClientQuotas, 0..=1),
     (ApiKey::DescribeUserScramCredentials, 0..=0),
     (ApiKey::AlterUserScramCredentials, 0..=0),
     (ApiKey::DescribeQuorum, 0..=2),
@@ -137,7 +139,7 @@ impl Header {
         if header.is_served() {
             // The client id is not flexible in any version.
             match key {
-                ApiKey::JoinGroup | ApiKey::ConsumerGroupHeartbeat => *client_id = reader.text()?,
+                ApiKey::Produce | ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::ConsumerGroupHeartbeat => reader.text_over(client_id)?,
                 _ => reader.skip_string()?,
             }
             reader.is_flexible = key.request_header_version(version) >= 2;
@@ -354,6 +356,8 @@ async fn answer_rarer(
         ApiKey::DeleteAcls => by!(acls::delete),
         ApiKey::DescribeUserScramCredentials => by!(users::describe),
         ApiKey::AlterUserScramCredentials => by!(users::alter),
+        ApiKey::DescribeClientQuotas => by!(quotas::describe),
+        ApiKey::AlterClientQuotas => by!(quotas::alter),
         ApiKey::AlterConfigs => by!(alter_configs::replace),
         ApiKey::IncrementalAlterConfigs => by!(alter_configs::edit),
         ApiKey::ElectLeaders => by!(elect_leaders),

@@ -18,6 +18,7 @@ mod metrics;
 pub mod node;
 mod offset_for_leader_epoch;
 mod produce;
+mod quotas;
 mod ration;
 mod security;
 pub mod settings;

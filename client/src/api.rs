@@ -19,6 +19,7 @@ macro_rules! newest {
 newest!(
     AddOffsetsToTxnRequest = 3,
     AddPartitionsToTxnRequest = 3,
+    AlterClientQuotasRequest = 1,
     AlterPartitionReassignmentsRequest = 0,
     AlterUserScramCredentialsRequest = 0,
     ApiVersionsRequest = 3,
@@ -30,6 +31,7 @@ newest!(
     DeleteGroupsRequest = 2,
     DeleteTopicsRequest = 5,
     DescribeAclsRequest = 3,
+    DescribeClientQuotasRequest = 1,
     DescribeClusterRequest = 2,
     DescribeConfigsRequest = 4,
     DescribeGroupsRequest = 5,

@@ -60,6 +60,16 @@ impl Reader {
         Ok(self.nullable_text()?.unwrap_or_default())
     }
 
+    /// Allocates only if the text differs from the last.
+    pub fn text_over(&mut self, last: &mut String) -> Result<(), DecodeError> {
+        let length = self.string_length()?.unwrap_or(0);
+        if self.bytes[..length] != *last.as_bytes() {
+            *last = String::from_utf8_lossy(&self.bytes[..length]).into_owned();
+        }
+        self.bytes.advance(length);
+        Ok(())
+    }
+
     pub fn string(&mut self) -> Result<Option<BytesMut>, DecodeError> {
         Ok(self.string_length()?.map(|length| self.bytes.split_to(length)))
     }

@@ -11,6 +11,7 @@ mod logging;
 mod offline;
 mod output;
 mod properties;
+mod quota;
 mod records;
 mod serve;
 mod session;
@@ -72,6 +73,9 @@ enum Command {
     /// List, add and remove access control lists
     #[command(after_help = "Example:\n  ringmill acl list --topic orders")]
     Acl(Family<acl::Command>),
+    /// List, set and lift the byte rates of users and client ids
+    #[command(after_help = "Example:\n  ringmill quota set --user ada producer_byte_rate=1048576")]
+    Quota(Family<quota::Command>),
     /// Print or check the records in a data directory, with no broker
     #[command(subcommand, after_help = "Example:\n  ringmill log verify ringmill-data")]
     Log(offline::LogCommand),
@@ -100,6 +104,7 @@ fn main() -> ExitCode {
         Command::Cluster(family) => family.run(cluster::run),
         Command::User(family) => family.run(user::run),
         Command::Acl(family) => family.run(acl::run),
+        Command::Quota(family) => family.run(quota::run),
         Command::Log(command) => offline::log(command),
         Command::Metadata(command) => offline::metadata(command),
         Command::Completions { shell } => print_completions(shell),

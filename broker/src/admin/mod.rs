@@ -21,6 +21,7 @@ pub mod internal_topics;
 pub mod membership;
 pub mod metadata;
 pub mod per_topic;
+pub mod quotas;
 pub mod reassignments;
 #[cfg(test)]
 mod tests;

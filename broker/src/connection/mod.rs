@@ -26,6 +26,7 @@ use crate::{
     metrics::Exchange,
     node::{Slot, Visit},
     produce,
+    quotas::Allowance,
     ration::Turnover,
     security::{self, Identity, Wire},
     shard::Shard,
@@ -40,8 +41,9 @@ pub struct Client {
     pub follower: Option<fetch::FollowerSession>,
     pub first_batches: produce::FirstBatches,
     pub affinity: Affinity,
-    /// As the last request that joins a group gave it.
+    /// As the last request that needs it gave it: for a group, or for a quota.
     pub id: String,
+    pub allowance: Allowance,
     pub producers: Turnover,
     /// Of members and transactional ids.
     pub coordinated: Turnover,
@@ -106,6 +108,7 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
                 first_batches,
                 affinity,
                 id,
+                allowance: Allowance::default(),
                 producers: Turnover::default(),
                 coordinated: Turnover::default(),
                 peer,
@@ -158,6 +161,9 @@ impl Connection {
     async fn serve(&mut self) -> Result<(ShardId, DetachedStream), Hangup> {
         loop {
             self.serve_request().await?;
+            if let Some(end) = self.client.allowance.muted_until.take() {
+                self.link.drive(self.shard.runtime.sleep_until(end)).await?;
+            }
             if let Some(owner) = self.client.affinity.better_shard(self.shard.id) {
                 self.link.settle(None).await?;
                 return Ok((owner, self.wire.stream.detach()?));

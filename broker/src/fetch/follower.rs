@@ -79,7 +79,7 @@ pub async fn feed_follower(
     let topics = Vec::from_iter(updates.iter().map(|(id, _)| TopicKey::Id(id.topic)));
     let partitions =
         topics.iter().zip(updates).map(|(topic, (id, it))| (topic, id.index, it.into())).collect();
-    Response { header, is_read_committed: false, session, partitions }
+    Response { header, is_read_committed: false, throttle_time_ms: 0, session, partitions }
         .encode(&shard.image_ref(), &client.listener)
 }
 

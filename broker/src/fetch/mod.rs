@@ -11,7 +11,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::{ResponseError, messages::FetchRequest};
 use ringmill_core::ShardId;
-use ringmill_replication::{metadata::acls::Operation, replica::Misdirected};
+use ringmill_replication::{metadata::{acls::Operation, quotas::Traffic}, replica::Misdirected};
 use ringmill_storage::Reach;
 
 pub use self::{
@@ -26,6 +26,7 @@ use self::{
 use crate::{
     api::{Header, Reply},
     connection::{Affinity, Client},
+    quotas,
     security::{Identity, Resource},
     shard::{ByShard, Shard},
 };
@@ -56,10 +57,19 @@ pub async fn handle(
     header: Header,
     request: FetchRequest,
 ) -> Reply {
+    let is_read_committed = request.isolation_level == 1;
+    let respond = |client: &Client, session, partitions, throttle_time_ms| {
+        Response { header, is_read_committed, throttle_time_ms, session, partitions }
+            .encode(&shard.image_ref(), &client.listener)
+    };
+    let allowed_bytes = match quotas::fetch_limit(shard, client) {
+        Ok(bytes) => bytes,
+        Err(pause_ms) => return respond(client, Ok(0), Vec::new(), pause_ms),
+    };
     let max_bytes = (request.max_bytes.max(0) as usize)
+        .min(allowed_bytes)
         .min(shard.node.settings.fetch_max_bytes)
         .min((shard.room_for_replies() / 2).max(MIN_REPLY_BYTES));
-    let is_read_committed = request.isolation_level == 1;
     let mut terms = Terms {
         min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes),
         reader: Reader {
@@ -72,21 +82,20 @@ pub async fn handle(
         max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
         is_from_replica: request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0,
     };
-    let listener = &client.listener;
-    let respond = |session, partitions| Response { header, is_read_committed, session, partitions };
     let mut scope = match client.sessions.begin(shard, header.version, request) {
         Ok(scope) => scope,
-        Err(error) => return respond(Err(error), Vec::new()).encode(&shard.image_ref(), listener),
+        Err(error) => return respond(client, Err(error), Vec::new(), 0),
     };
     if !scope.may_stay() {
         terms.max_wait = Duration::ZERO;
     }
     let outcomes =
         gather(shard, &scope.partitions, &terms, &mut client.identity, &mut client.affinity).await;
-    let session_id = scope.session_id();
+    let bytes = outcomes.iter().flatten().map(|found| found.records.bytes).sum();
+    let (session_id, pause_ms) = (scope.session_id(), quotas::charge(shard, client, Traffic::Fetch, bytes));
     let news =
         scope.news(outcomes).into_iter().map(|(topic, index, it)| (topic, index, Report::from(it)));
-    let reply = respond(Ok(session_id), news.collect()).encode(&shard.image_ref(), listener);
+    let reply = respond(client, Ok(session_id), news.collect(), pause_ms);
     client.sessions.finish(scope);
     reply
 }

@@ -24,6 +24,7 @@ const CURRENT_LEADER_TAG: usize = 1;
 pub struct Response<'a> {
     pub header: Header,
     pub is_read_committed: bool,
+    pub throttle_time_ms: i32,
     /// The session's id, or why the request is refused as a whole.
     pub session: Result<i32, ResponseError>,
     pub partitions: Vec<(&'a TopicKey, i32, Report)>,
@@ -80,8 +81,7 @@ impl Response<'_> {
         let is_flexible = self.header.version >= FIRST_FLEXIBLE_VERSION;
         let out = &mut Writer { bytes: &mut head, is_flexible };
         out.response_header(self.header.correlation_id);
-        let throttle_time_ms = 0;
-        out.bytes.put_i32(throttle_time_ms);
+        out.bytes.put_i32(self.throttle_time_ms);
         if self.header.version >= 7 {
             out.bytes.put_i16(self.session.err().map_or(0, |error| error.code()));
             out.bytes.put_i32(self.session.unwrap_or(0));

@@ -45,6 +45,7 @@ pub struct Response {
     pub outline: Outline,
     /// In the order of [`Request::batches`].
     pub outcomes: SmallVec<[(i32, Outcome); 1]>,
+    pub throttle_time_ms: i32,
 }
 
 pub type Outcome = Result<Accepted, Box<Refused>>;
@@ -138,8 +139,7 @@ impl Response {
             }
             out.no_tags();
         }
-        let throttle_time_ms = 0;
-        out.bytes.put_i32(throttle_time_ms);
+        out.bytes.put_i32(self.throttle_time_ms);
         let leaders = self.outcomes.iter().filter_map(|(_, outcome)| hint(header.version, outcome));
         put_endpoints_tag(out, BTreeSet::from_iter(leaders.map(|(id, _)| id)), image, listener);
     }

@@ -29,7 +29,7 @@ use ringmill_core::{
     sync::Permit,
 };
 use ringmill_replication::{
-    metadata::acls::Operation,
+    metadata::{acls::Operation, quotas::Traffic},
     replica::{Misdirected, Replica, Stint},
 };
 use ringmill_storage::{Log, Retain};
@@ -43,6 +43,7 @@ pub use self::{
 };
 use crate::{
     connection::Client,
+    quotas,
     ration::Standing,
     security::Resource,
     settings::TopicSettings,
@@ -94,6 +95,7 @@ pub async fn start(
 ) -> LocalBoxFuture<'static, Response> {
     let Request { outline, batches, frame_bytes, transactional_id } = request;
     let now_ms = shard.runtime.wall_clock_ms();
+    let throttle_time_ms = quotas::charge(shard, client, Traffic::Produce, frame_bytes);
     let topics =
         outline.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
     let mut outcomes = SmallVec::<[(i32, Option<Outcome>); 1]>::with_capacity(batches.len());
@@ -146,7 +148,7 @@ pub async fn start(
         }
         drop(permit);
         let decided = |(index, outcome): (_, Option<_>)| (index, outcome.expect("all answered"));
-        Response { outline, outcomes: outcomes.into_iter().map(decided).collect() }
+        Response { outline, outcomes: outcomes.into_iter().map(decided).collect(), throttle_time_ms }
     };
     stored.boxed_local()
 }

@@ -1,10 +1,28 @@
-//! The limits on memory and connections.
+//! The limits on memory, connections and byte rates.
 
-use super::{Excerpt, Settings, SettingsError};
+use std::time::Duration;
+
+use super::{Excerpt, Settings, SettingsError, values::Values};
 
 const OVERRIDES: &str = "max.connections.per.ip.overrides";
 /// An idle partition takes about a tenth of this.
 const MEMORY_FOR_PARTITION: u64 = 80 << 10;
+
+/// How much unused quota a client has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct QuotaWindows {
+    /// At its start.
+    pub one: Duration,
+    /// At most, after a long silence.
+    pub burst: Duration,
+}
+
+impl QuotaWindows {
+    pub(super) fn read(values: &Values) -> QuotaWindows {
+        let one = Duration::from_secs(values.number("quota.window.size.seconds"));
+        QuotaWindows { one, burst: one * (values.number::<u32>("quota.window.num") - 1).max(1) }
+    }
+}
 
 impl Settings {
     pub(super) fn check_limits(&self) -> Result<(), SettingsError> {

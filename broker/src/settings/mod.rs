@@ -6,7 +6,7 @@
 //! | `keys` | what the table's entries say, and looking them up |
 //! | `values` | reading a file and overrides into checked values |
 //! | `listeners`, `cluster`, `coordinators` | the keys that have a syntax of their own, or depend on each other |
-//! | `limits` | memory and connections |
+//! | `limits` | memory, connections and quotas |
 //! | `environment` | `KAFKA_*` variables as overrides |
 //! | `security`, `first_users` | TLS, SASL and the authorizer |
 //! | `upkeep` | what retention and compaction may use |
@@ -45,6 +45,7 @@ pub use coordinators::{CoordinatorSettings, InternalTopic};
 pub use describe::{Description, Source, Synonym};
 pub use environment::from_environment;
 pub use error::{Excerpt, SettingsError};
+pub use limits::QuotaWindows;
 pub use listeners::{Address, HttpListener, Listener};
 pub use security::{Check, JWKS_URL, ListenerSecurity, Offer, SecuritySettings, TokenRules};
 pub use topic::{Throttled, TopicSettings};
@@ -75,6 +76,7 @@ pub struct Settings {
     pub queued_max_request_bytes: Option<u64>,
     pub fetch_max_bytes: usize,
     pub fetch_session_slots: usize,
+    pub quota_windows: QuotaWindows,
     pub producer_id_expiration_ms: i64,
     pub metadata_snapshot_bytes: u64,
     pub auto_create_topics: bool,
@@ -131,6 +133,7 @@ impl Settings {
             queued_max_request_bytes: queued_max_request_bytes(&values)?,
             fetch_max_bytes: values.number("fetch.max.bytes"),
             fetch_session_slots: values.number("max.incremental.fetch.session.cache.slots"),
+            quota_windows: QuotaWindows::read(&values),
             producer_id_expiration_ms: values.number("producer.id.expiration.ms"),
             metadata_snapshot_bytes: values
                 .number("metadata.log.max.record.bytes.between.snapshots"),

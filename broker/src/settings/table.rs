@@ -90,6 +90,8 @@ pub static TABLE: &[Entry] = &[
     key("fetch.max.bytes", Kind::int_from(1024), "57671680"),
     key("max.incremental.fetch.session.cache.slots", Kind::int_from(0), "1000"),
     key("max.request.partition.size.limit", Kind::int_from(1), "2000"),
+    key("quota.window.num", Kind::int_from(1), "11"),
+    key("quota.window.size.seconds", Kind::int_from(1), "1"),
     key("producer.id.expiration.ms", Kind::int_from(1), "86400000"),
     // TLS. A listener can have its own value of each, and of each key of SASL.
     key("ssl.keystore.type", Text, "PEM"),
@@ -284,7 +286,7 @@ pub static TABLE: &[Entry] = &[
     // Refused, since the broker would not do what its file says. An empty value asks for nothing.
     refused("advertised.host.name", "", USE_ADVERTISED_LISTENERS),
     refused("advertised.port", "", USE_ADVERTISED_LISTENERS),
-    refused("client.quota.callback.class", "", "Ringmill has no quotas; remove this key"),
+    refused("client.quota.callback.class", "", NO_JAVA),
     refused("config.providers", "", NO_VARIABLES),
     refused("config.providers.", "", NO_VARIABLES),
     refused("cordoned.log.dirs", "", "Ringmill cannot cordon a directory; remove this key"),
@@ -410,7 +412,6 @@ pub static TABLE: &[Entry] = &[
     harmless("group.streams."),
     harmless("log.local.retention."),
     harmless("log.remote."),
-    harmless("quota.window."),
     harmless("remote."),
     harmless("rlmm.config."),
     harmless("rsm.config."),

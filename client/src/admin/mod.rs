@@ -1,10 +1,11 @@
-//! Manages a cluster: its topics, settings, groups, users, ACLs, and the places of its replicas.
+//! Manages a cluster: its topics, settings, groups, users, ACLs, quotas, and the places of its replicas.
 
 mod acls;
 mod brokers;
 mod configs;
 mod groups;
 mod offsets;
+mod quotas;
 mod replicas;
 mod topics;
 mod users;
@@ -26,6 +27,7 @@ use ringmill_core::{
     BrokerId,
     runtime::{Network, Runtime},
 };
+pub use quotas::{QuotaEntity, Quotas};
 pub use topics::{NewTopic, PartitionDescription, TopicDescription};
 pub use users::{ScramCredentials, ScramMechanism};
 

@@ -1,6 +1,6 @@
 //! The requests that a consumer has in flight for its partitions.
 
-use std::{collections::BTreeSet, rc::Rc};
+use std::{collections::{BTreeMap, BTreeSet}, rc::Rc, time::Duration};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use kafka_protocol::messages::{FetchResponse, ListOffsetsResponse};
@@ -35,6 +35,8 @@ pub struct Fetcher {
     member: Option<Rc<Member>>,
     in_flight: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
     busy: BTreeSet<Source>,
+    /// Until when a quota keeps a broker from reading the next fetch.
+    pauses: BTreeMap<BrokerId, Tick>,
     /// The earliest time to ask for metadata, or `None` while that is under way.
     next_refresh: Option<Tick>,
     /// The earliest time to ask the coordinator.
@@ -51,6 +53,7 @@ impl Fetcher {
             member,
             in_flight: FuturesUnordered::new(),
             busy: BTreeSet::new(),
+            pauses: BTreeMap::new(),
             next_refresh: Some(now),
             next_lookup: now,
         }
@@ -90,7 +93,11 @@ impl Fetcher {
         self.start_lookups()?;
         for broker in self.idle_leaders() {
             if let Some(request) = self.assignment.fetch_request(broker, &self.settings) {
+                let pause = self.pauses.remove(&broker);
                 self.ask(Source::Broker(broker), async move |cluster| {
+                    if let Some(end) = pause {
+                        cluster.runtime.sleep_until(end).await;
+                    }
                     Reply::Records(broker, cluster.call(broker, &request).await)
                 });
             }
@@ -109,6 +116,9 @@ impl Fetcher {
     pub fn take_reply(&mut self, reply: Reply) -> Result<(), Error> {
         if let Reply::Offsets(broker, _) | Reply::Records(broker, _) = &reply {
             self.busy.remove(&Source::Broker(*broker));
+        }
+        if let Reply::Records(broker, Ok(FetchResponse { throttle_time_ms: ms @ 1.., .. })) = &reply {
+            self.pauses.insert(*broker, self.cluster.runtime.now() + Duration::from_millis(*ms as u64));
         }
         let after_backoff = || self.cluster.runtime.now() + self.cluster.settings.retry_backoff;
         match reply {

@@ -4,6 +4,7 @@ use std::{
     collections::VecDeque,
     future::poll_fn,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -59,6 +60,7 @@ async fn serve(shared: &Shared, broker: BrokerId) -> Result<std::convert::Infall
         requests: VecDeque::new(),
         slots: VecDeque::new(),
         batches: Vec::new(),
+        unread_until: Tick::default(),
     };
     // One timer serves many requests. It is dear to poll, so that is done only to start it.
     let mut alarm = (Tick::default(), runtime.sleep_until(Tick::default()));
@@ -70,7 +72,7 @@ async fn serve(shared: &Shared, broker: BrokerId) -> Result<std::convert::Infall
                 if let Some(oldest) = link.requests.front()
                     && alarm.0 <= now
                 {
-                    let deadline = oldest.sent + timeout;
+                    let deadline = oldest.sent.max(link.unread_until) + timeout;
                     alarm = (deadline, runtime.sleep_until(deadline));
                     if alarm.1.as_mut().poll(cx).is_ready() {
                         return Poll::Ready(Err(address.silent()));
@@ -103,6 +105,8 @@ struct Link<'a> {
     slots: VecDeque<Slot>,
     /// The request being put together.
     batches: Vec<(Slot, Bytes)>,
+    /// The broker has said that a quota keeps it from reading.
+    unread_until: Tick,
 }
 
 impl Link<'_> {
@@ -157,6 +161,7 @@ impl Link<'_> {
         now: Tick,
     ) -> Result<(), ConnectionError> {
         let request = self.requests.pop_front().ok_or(ConnectionError::Unexpected)?;
+        self.unread_until = now + Duration::from_millis(response.throttle_time_ms.max(0) as u64);
         // Brokers answer for partitions in any order.
         let mut answers = smallvec::SmallVec::<[_; 16]>::new();
         for topic in &response.responses {

@@ -20,6 +20,7 @@ use crate::{
     metadata::{
         Image, Topic,
         acls::{Acl, AclFilter},
+quotas::QuotaChange,
     },
     peer::messages::{Reply, Request, Sender},
 };
@@ -96,7 +97,7 @@ impl ControllerHandle {
         each(changes.len(), ask!(self, Request::ChangeConfigs((changes, validate_only)) => Each))
     }
 
-    /// For this and the next two, [`check_upgraded`](super::check_upgraded) must have passed.
+    /// For this and the next three, [`check_upgraded`](super::check_upgraded) must have passed.
     pub async fn change_users(&self, changes: Vec<UserChange>) -> Each<()> {
         each(changes.len(), ask!(self, Request::ChangeUsers(changes) => Each))
     }
@@ -109,6 +110,10 @@ impl ControllerHandle {
         let (count, deleted) =
             (filters.len(), ask!(self, Request::DeleteAcls(filters) => DeletedAcls));
         each(count, deleted.map(|all| all.into_iter().map(Ok).collect()))
+    }
+
+    pub async fn change_quotas(&self, changes: Vec<QuotaChange>, validate_only: bool) -> Each<()> {
+        each(changes.len(), ask!(self, Request::ChangeQuotas((changes, validate_only)) => Each))
     }
 
     pub async fn reassign(&self, wanted: Vec<Reassignment>) -> Each<()> {

@@ -15,6 +15,7 @@ mod names;
 mod office;
 mod partitions;
 mod placement;
+mod quotas;
 mod requests;
 mod security;
 mod sessions;

@@ -16,7 +16,7 @@ use super::{
     election::Election,
     internal,
     members::{self, Progress},
-    partitions, security,
+    partitions, quotas, security,
     sessions::{Origin, Sessions},
     topics,
 };
@@ -316,6 +316,9 @@ fn decide_on_image(
         Request::ChangeUsers(changes) => {
             Reply::Each(changes.into_iter().map(|it| security::change_user(draft, it)).collect())
         }
+        Request::ChangeQuotas((changes, validate_only)) => Reply::Each(draft.unless(validate_only, |it| {
+            changes.into_iter().map(|change| quotas::change(it, change)).collect()
+        })),
         Request::AddFirstUsers(users) => security::add_first_users(draft, users).into(),
         Request::CreateAcls(acls) => {
             Reply::Each(acls.into_iter().map(|acl| security::create_acl(draft, acl)).collect())

@@ -80,9 +80,9 @@ pub fn delete_acls(draft: &mut Draft, filters: &[AclFilter]) -> Result<Vec<Vec<A
 
 /// Keeps out a node that could not read the metadata.
 pub fn check_newcomer(image: &Image, levels: Levels) -> Result<(), Refusal> {
-    let is_in_use = image.users().have_begun() || image.acls().count() > 0;
+    let is_in_use = image.users().have_begun() || image.acls().count() > 0 || !image.quotas().is_empty();
     if is_in_use && levels.newest < Levels::SECURITY {
-        let message = "this cluster has users or ACLs, which need a later release of Ringmill";
+        let message = "this cluster has users, ACLs or quotas, which need a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
     }
     Ok(())
@@ -91,7 +91,7 @@ pub fn check_newcomer(image: &Image, levels: Levels) -> Result<(), Refusal> {
 pub fn check_upgraded(image: &Image) -> Result<(), Refusal> {
     image.node_below(Levels::SECURITY).map_or(Ok(()), |node| {
         let message = format!(
-            "Node {node} runs a release without users and ACLs; upgrade or unregister it first."
+            "Node {node} runs a release without users, ACLs and quotas; upgrade or unregister it first."
         );
         Err(Refusal::new(ResponseError::UnsupportedVersion, message))
     })
@@ -105,6 +105,7 @@ mod tests {
     use crate::metadata::{
         Endpoint, Member,
         acls::{Operation, PatternType, Permission, ResourceType, Rule},
+        quotas::{Entity, Party},
         users::Credential,
     };
 
@@ -185,6 +186,7 @@ mod tests {
             Record::SetUser((ada().name, ada().added)),
             Record::AddAcl(acl()),
             Record::RemoveAcl(acl()),
+            Record::SetQuota((Entity { user: Party::Named(ada().name), client: Party::Default }, [Some(7), None])),
         ];
         let digits = String::from_iter(
             crate::metadata::records::encode(records).iter().map(|byte| format!("{byte:02x}")),

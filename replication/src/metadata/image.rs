@@ -8,6 +8,7 @@ use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 use super::{
     Broker, BrokerState, ConfigScope, Configs, Member, Partition, Topic, TopicChange,
     acls::{AclFilter, Acls},
+    quotas::Quotas,
     records::{self, Record},
     slots::Slots,
     users::Users,
@@ -32,6 +33,7 @@ pub struct Image {
     next_producer_id: i64,
     users: Users,
     acls: Acls,
+    quotas: Quotas,
 }
 
 /// A record that does not fit the image before it.
@@ -62,6 +64,10 @@ impl Image {
 
     pub fn acls(&self) -> &Acls {
         &self.acls
+    }
+
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
     }
 
     /// The epoch of a broker that is neither fenced nor shutting down.
@@ -161,6 +167,7 @@ impl Image {
                 .chain(self.users.have_begun.then_some(Record::UsersHaveBegun(())))
                 .chain(users)
                 .chain(self.acls.matching(&every_acl).map(Record::AddAcl))
+.chain(self.quotas.iter().map(|(whose, rates)| Record::SetQuota((whose.clone(), *rates))))
                 .chain(self.brokers().cloned().map(Record::SetBroker))
                 .chain(self.broker_configs.iter().map(configs))
                 .chain(self.topics().map(|topic| Record::CreateTopic(Topic::clone(topic).into())))
@@ -224,6 +231,7 @@ impl Image {
                 self.acls.set(acl, true)
             }
             Record::RemoveAcl(acl) => self.acls.set(acl, false),
+Record::SetQuota((entity, rates)) => self.quotas.set(entity, rates),
             Record::SetBrokerV1(old) => self.replay(old.upgrade())?,
             Record::CreateTopicV1(old) => self.replay(old.upgrade())?,
             Record::AddPartitionsV1(old) => self.replay(old.upgrade())?,

@@ -5,6 +5,7 @@
 
 pub mod acls;
 mod image;
+pub mod quotas;
 pub(crate) mod records;
 mod slots;
 mod superseded;
@@ -151,7 +152,7 @@ impl Levels {
     pub const OWN: Levels = Levels { oldest: 1, newest: 3 };
     /// A replica may ask to be discarded, and a leader to leave the ISR.
     pub const STEPPING_ASIDE: u16 = 2;
-    /// There may be users and ACLs.
+    /// There may be users, ACLs and quotas.
     pub const SECURITY: u16 = 3;
 
     pub fn overlaps(self, other: Levels) -> bool {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use ringmill_core::{BrokerId, TopicId, UniqueId};
 
 use super::{
-    Broker, ConfigScope, Configs, Member, Partition, Topic, acls::Acl, superseded,
+    Broker, ConfigScope, Configs, Member, Partition, Topic, acls::Acl, quotas::{Entity, Rates}, superseded,
     users::Credential,
 };
 use crate::tagged::{payloads, tagged_enum};
@@ -32,12 +32,13 @@ tagged_enum! {
         /// All controllers. One record adds or removes at most one voter.
         (10, 1) => Members(Vec<Member>),
 
-        /// This and the next three from level 3 on. A user without credentials is deleted.
+        /// This and the next four from level 3 on. A user without credentials is deleted.
         (20, 1) => SetUser((String, Vec<Credential>)),
         /// In a snapshot, it stands for users that may all be gone.
         (21, 1) => UsersHaveBegun(()),
         (22, 1) => AddAcl(Acl),
         (23, 1) => RemoveAcl(Acl),
+        (24, 1) => SetQuota((Entity, Rates)),
 
         (2, 1) => SetBrokerV1(superseded::BrokerV1),
         (3, 1) => CreateTopicV1(superseded::TopicV1),

@@ -13,6 +13,7 @@ use crate::{
     metadata::{
         Endpoint, Levels, Member,
         acls::{Acl, AclFilter},
+        quotas::QuotaChange,
         records::StoredTopic,
     },
     quorum::items::Message,
@@ -54,11 +55,12 @@ tagged_enum! {
         (35, 1) => ElectPreferred(Option<Vec<PartitionName>>),
         (36, 1) => ElectUnclean(Option<Vec<PartitionName>>),
 
-        /// This and the next three from [`Levels::SECURITY`] on.
+        /// This and the next four from [`Levels::SECURITY`] on.
         (50, 1) => ChangeUsers(Vec<UserChange>),
         (51, 1) => AddFirstUsers(Vec<UserChange>),
         (52, 1) => CreateAcls(Vec<Acl>),
         (53, 1) => DeleteAcls(Vec<AclFilter>),
+        (54, 1) => ChangeQuotas((Vec<QuotaChange>, bool)),
     }
 }
 

@@ -4,6 +4,7 @@ mod cluster;
 mod groups;
 mod offline;
 mod quick_start;
+mod quotas;
 mod records;
 mod security;
 mod topics;

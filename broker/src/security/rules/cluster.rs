@@ -1,7 +1,8 @@
-//! Requests about the cluster, its users and its ACLs.
+//! Requests about the cluster, its users, its ACLs and its quotas.
 
 use kafka_protocol::messages::{
     AddRaftVoterRequest, AlterPartitionReassignmentsRequest, AlterUserScramCredentialsRequest,
+    AlterClientQuotasRequest, DescribeClientQuotasRequest, alter_client_quotas_response as quotas,
     CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest, DescribeClusterRequest,
     DescribeLogDirsRequest, DescribeQuorumRequest, DescribeUserScramCredentialsRequest,
     ElectLeadersRequest, ListPartitionReassignmentsRequest, RemoveRaftVoterRequest,
@@ -11,7 +12,7 @@ use kafka_protocol::messages::{
     delete_acls_response::DeleteAclsFilterResult,
     elect_leaders_response::{PartitionResult, ReplicaElectionResult},
 };
-use ringmill_replication::metadata::acls::Operation::{Alter, Describe};
+use ringmill_replication::metadata::acls::Operation::{Alter, AlterConfigs, Describe, DescribeConfigs};
 
 use super::{amend, whole};
 use crate::security::{Access, Resource::Cluster};
@@ -20,6 +21,7 @@ needs!(DescribeQuorumRequest, Describe, |_| Cluster);
 needs!(ListPartitionReassignmentsRequest, Describe, |_| Cluster);
 needs!(DescribeAclsRequest, Describe, |_| Cluster);
 needs!(DescribeUserScramCredentialsRequest, Describe, |_| Cluster);
+needs!(DescribeClientQuotasRequest, DescribeConfigs, |_| Cluster);
 needs!(AlterPartitionReassignmentsRequest, Alter, |_| Cluster);
 needs!(UnregisterBrokerRequest, Alter, |_| Cluster);
 needs!(AddRaftVoterRequest, Alter, |_| Cluster);
@@ -88,5 +90,18 @@ rule!(AlterUserScramCredentialsRequest, |request, access, _| {
             .into_iter()
             .map(|user| result.clone().with_user(user.clone()));
         Self::Response::default().with_results(results.collect())
+    })
+});
+
+rule!(AlterClientQuotasRequest, |request, access, _| {
+    whole(access.check(AlterConfigs, Cluster), |code| {
+        let entries = request.entries.drain(..).map(|entry| {
+            let parts = entry.entity.into_iter().map(|part| {
+                let echo = quotas::EntityData::default().with_entity_type(part.entity_type);
+                echo.with_entity_name(part.entity_name)
+            });
+            quotas::EntryData::default().with_entity(parts.collect()).with_error_code(code)
+        });
+        Self::Response::default().with_entries(entries.collect())
     })
 });

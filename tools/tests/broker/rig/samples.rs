@@ -22,7 +22,7 @@ use super::{
     transactions::patiently,
 };
 
-pub const SERVED: [(ApiKey, RangeInclusive<i16>); 52] = [
+pub const SERVED: [(ApiKey, RangeInclusive<i16>); 54] = [
     (ApiKey::Produce, 3..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -75,6 +75,8 @@ pub const SERVED: [(ApiKey, RangeInclusive<i16>); 52] = [
     (ApiKey::DeleteAcls, 1..=3),
     (ApiKey::DescribeUserScramCredentials, 0..=0),
     (ApiKey::AlterUserScramCredentials, 0..=0),
+    (ApiKey::DescribeClientQuotas, 0..=1),
+    (ApiKey::AlterClientQuotas, 0..=1),
 ];
 
 pub const CORRELATION_ID: i32 = 0x0102_0304;

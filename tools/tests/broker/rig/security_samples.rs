@@ -1,8 +1,9 @@
-//! The [samples](super::samples) of the APIs of logins, users and ACLs. None changes anything.
+//! The [samples](super::samples) of the APIs of logins, users, ACLs and quotas. None changes anything.
 
 use kafka_protocol::{
     ResponseError::{IllegalSaslState, InvalidRequest, ResourceNotFound, SecurityDisabled},
     messages::{
+        AlterClientQuotasRequest, DescribeClientQuotasRequest, alter_client_quotas_request::EntryData,
         AlterUserScramCredentialsRequest, ApiKey, CreateAclsRequest, DeleteAclsRequest,
         DescribeAclsRequest, DescribeUserScramCredentialsRequest, SaslAuthenticateRequest,
         SaslHandshakeRequest, alter_user_scram_credentials_request::ScramCredentialDeletion,
@@ -53,6 +54,13 @@ pub fn for_version(key: ApiKey, version: i16) -> Option<Sample> {
             sample(version, AlterUserScramCredentialsRequest::default().with_deletions(vec![deletion]), |reply| {
                 reply.results[0].error_code == ResourceNotFound.code()
             })
+        }
+        ApiKey::DescribeClientQuotas => {
+            sample(version, DescribeClientQuotasRequest::default(), |reply| reply.entries == Some(vec![]))
+        }
+        ApiKey::AlterClientQuotas => {
+            let for_nobody = AlterClientQuotasRequest::default().with_entries(vec![EntryData::default()]);
+            sample(version, for_nobody, |reply| reply.entries[0].error_code == InvalidRequest.code())
         }
         _ => return None,
     })

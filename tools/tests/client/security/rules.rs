@@ -53,6 +53,8 @@ fn needs(key: ApiKey, version: i16) -> Option<&'static [Need]> {
 
         Api::DescribeLogDirs | Api::ListPartitionReassignments | Api::DescribeQuorum | Api::DescribeAcls | Api::DescribeUserScramCredentials => &[&[(Describe, Cluster)]],
         Api::ElectLeaders | Api::AlterPartitionReassignments | Api::UnregisterBroker | Api::AddRaftVoter | Api::RemoveRaftVoter | Api::CreateAcls | Api::DeleteAcls | Api::AlterUserScramCredentials => &[&[(Alter, Cluster)]],
+        Api::DescribeClientQuotas => &[&[(DescribeConfigs, Cluster)]],
+        Api::AlterClientQuotas => &[&[(AlterConfigs, Cluster)]],
         _ => return None,
     })
 }

@@ -1,0 +1,28 @@
+//! Changes clients' quotas. Brokers have checked each change's form.
+
+use kafka_protocol::ResponseError;
+
+use super::{Refusal, check_upgraded, draft::Draft};
+use crate::metadata::{
+    quotas::{QuotaChange, Rates},
+    records::Record,
+};
+
+/// This keeps a snapshot well inside one frame between nodes.
+const MAX_QUOTAS: usize = 100_000;
+
+pub fn change(draft: &mut Draft, QuotaChange { entity, rates }: QuotaChange) -> Result<(), Refusal> {
+    check_upgraded(draft)?;
+    let before = draft.quotas().of(&entity);
+    let mut after = before;
+    rates.into_iter().for_each(|(traffic, rate)| after[traffic as usize] = rate);
+    if after == before {
+        return Ok(());
+    }
+    if before == Rates::default() && draft.quotas().iter().len() >= MAX_QUOTAS {
+        let message = format!("Over {MAX_QUOTAS} quotas.");
+        return Err(Refusal::new(ResponseError::PolicyViolation, message));
+    }
+    draft.push(Record::SetQuota((entity, after)));
+    Ok(())
+}

@@ -1,0 +1,70 @@
+//! `quota`, and what quotas do to clients.
+
+use serde_json::json;
+
+use super::*;
+use crate::rig::{
+    batches::{noise, plain},
+    frame,
+    requests::{FETCH, PRODUCE, appended, fetched},
+};
+
+#[test]
+fn quotas_are_set_listed_and_lifted_and_outlive_a_restart() {
+    let setup = Setup::new();
+    let (shell, broker) = Shell::with_broker(&setup);
+    shell.run("quota set --user ada producer_byte_rate=100 consumer_byte_rate=200");
+    shell.run("quota set --user-defaults --client app consumer_byte_rate=300");
+    shell.run("quota unset --user ada producer_byte_rate");
+    shell.fails("quota set --user ada producer_byte_rate=1MB", 2, "whole number");
+    shell.fails("quota set --user ada producer_byte_rate=0", 1, "above 0");
+    shell.fails("quota set --user ada producer_byte_rate=5 request_percentage=5", 1, "request_percentage");
+    broker.kill();
+
+    let (shell, _broker) = Shell::with_broker(&setup);
+    let expected = json!([
+        {"user": "<default>", "client": "app", "key": "consumer_byte_rate", "value": 300},
+        {"user": "ada", "client": null, "key": "consumer_byte_rate", "value": 200},
+    ]);
+    assert_eq!(shell.json("quota list"), expected);
+}
+
+#[test]
+fn a_client_over_its_quota_is_told_to_pause_and_is_not_read() {
+    let (shell, broker) = Shell::with_broker(&Setup::new());
+    let [mut producer, mut consumer] = [(); 2].map(|()| broker.connect());
+    let topic = producer.create_topic(1);
+    shell.run("quota set --client test producer_byte_rate=1000 consumer_byte_rate=1000");
+
+    // A new client has one second of credit, and at this rate a byte is a millisecond.
+    let request = topic.produce([(0, plain([noise(0, 500_000)]))]);
+    let reply = producer.call(PRODUCE, &request);
+    assert_eq!(appended(&reply), [Ok(0)]);
+    let debt_ms = frame(PRODUCE, 0, &request).len() as i32 - 4 - 1000;
+    assert!((debt_ms - 9000..=debt_ms + 1).contains(&reply.throttle_time_ms), "{reply:?}");
+    producer.send(PRODUCE, &request);
+    assert!(producer.is_silent());
+    shell.feed(&format!("produce --topic {}", topic.name.as_str()), "from another client id\n");
+
+    let reply = consumer.call(FETCH, &topic.fetch([(0, 0)]));
+    assert_eq!(fetched(&reply), [(0, Ok(vec![0]))]);
+    assert!(reply.throttle_time_ms > 480_000, "{}", reply.throttle_time_ms);
+    let reconnected = broker.connect().call(FETCH, &topic.fetch([(0, 0)]));
+    assert!(reconnected.responses.is_empty() && reconnected.throttle_time_ms > 0);
+
+    shell.run("quota unset --client test producer_byte_rate");
+    let reply = broker.connect().call(PRODUCE, &request);
+    assert_eq!((appended(&reply), reply.throttle_time_ms), (vec![Ok(2)], 0));
+}
+
+#[test]
+fn the_commands_wait_out_a_pause_that_is_longer_than_their_timeout() {
+    let (shell, _broker) = Shell::with_broker(&Setup::new());
+    shell.run("topic create --topic t");
+    shell.run("quota set --client-defaults producer_byte_rate=10000");
+    let lines = format!("{0}\n{0}\nlast\n", "x".repeat(20_000));
+    let impatient = "--command-property request.timeout.ms=1500 --command-property retries=0";
+    let serial = "--command-property max.in.flight.requests.per.connection=1 --acks 1";
+    shell.feed(&format!("produce --topic t {impatient} {serial}"), &lines);
+    assert_eq!(shell.run("consume --topic t --from-beginning -e"), lines);
+}
