@@ -139,7 +139,10 @@ impl Header {
         if header.is_served() {
             // The client id is not flexible in any version.
             match key {
-                ApiKey::Produce | ApiKey::Fetch | ApiKey::JoinGroup | ApiKey::ConsumerGroupHeartbeat => reader.text_over(client_id)?,
+                ApiKey::Produce
+                | ApiKey::Fetch
+                | ApiKey::JoinGroup
+                | ApiKey::ConsumerGroupHeartbeat => reader.text_over(client_id)?,
                 _ => reader.skip_string()?,
             }
             reader.is_flexible = key.request_header_version(version) >= 2;
@@ -315,7 +318,7 @@ async fn answer_rarer(
     let call = admin::Call {
         runtime: &shard.runtime,
         settings: &settings,
-        unwritten: &shard.node.unwritten,
+        dirs: &shard.node.dirs,
         image: shard.image(),
         latest_image: &|| shard.image(),
         controller: &shard.node.controller,

@@ -1,4 +1,4 @@
-//! The data directory: its lock, and the identity file that says whose data it holds.
+//! A data directory: its lock, and the identity file that says whose data it holds.
 
 use std::{
     io,
@@ -11,7 +11,13 @@ use ringmill_core::{
     envelope::{EnvelopeError, Format},
     runtime::{DirEntry, DirLock, Disk, Runtime},
 };
+use ringmill_replication::replica::LEDGER_FILE;
+use ringmill_storage::JOURNAL_DIR;
 
+use crate::settings::METADATA_DIR;
+
+/// In the home of a node that has further directories: their paths, a line each, for offline tools.
+const OTHERS_FILE: &str = "ringmill.dirs";
 const IDENTITY_FILE: &str = "ringmill.identity";
 const IDENTITY_FORMAT: Format = Format { magic: *b"RMID", version: 1 };
 
@@ -72,8 +78,18 @@ enum Problem {
          restore the directory from one backup"
     )]
     OtherCluster { recorded: UniqueId, found: UniqueId },
+    #[error("holds this node's metadata; name it first in log.dirs, or in metadata.log.dir")]
+    Home,
+    #[error("holds partitions; add it to log.dirs")]
+    HasLogs,
     #[error("is not usable: {0}; fix that, or set log.dirs to another directory")]
     Io(#[from] io::Error),
+}
+
+impl DataDirError {
+    pub fn is_of_disk(&self) -> bool {
+        matches!(self.problem, Problem::Io(_))
+    }
 }
 
 impl DataDir {
@@ -104,6 +120,23 @@ impl DataDir {
         self.identity.cluster_id
     }
 
+    pub async fn note_others(
+        &self,
+        paths: impl Iterator<Item = String>,
+    ) -> Result<(), DataDirError> {
+        let (disk, file) = (self.runtime.disk(), self.path.join(OTHERS_FILE));
+        let lines = String::from_iter(paths.map(|path| path + "\n")).into_bytes();
+        let noting = async {
+            match disk.read_file(&file).await?.unwrap_or_default() == lines {
+                true => Ok(()),
+                false => disk.replace_file(&file, lines).await,
+            }
+        };
+        noting
+            .await
+            .map_err(|error| DataDirError { path: self.path.clone(), problem: error.into() })
+    }
+
     /// Ties the directory to a cluster for good. That is synced on return.
     pub async fn record_cluster_id(&mut self, id: UniqueId) -> Result<(), DataDirError> {
         let fail = |problem| DataDirError { path: self.path.clone(), problem };
@@ -118,6 +151,34 @@ impl DataDir {
                 Ok(())
             }
         }
+    }
+}
+
+/// The further directories that the node of this home had at its last start.
+pub async fn other_dirs(disk: &dyn Disk, home: &Path) -> io::Result<Vec<PathBuf>> {
+    let lines = disk.read_file(&home.join(OTHERS_FILE)).await?.unwrap_or_default();
+    Ok(String::from_utf8_lossy(&lines).lines().map(PathBuf::from).collect())
+}
+
+pub async fn check_is_no_home(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
+    refuse_any(disk, path, &[METADATA_DIR, LEDGER_FILE], Problem::Home).await
+}
+
+pub async fn check_has_no_logs(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
+    refuse_any(disk, path, &[JOURNAL_DIR], Problem::HasLogs).await
+}
+
+/// One that cannot be listed passes, and is judged when it is opened.
+async fn refuse_any(
+    disk: &dyn Disk,
+    path: &Path,
+    names: &[&str],
+    problem: Problem,
+) -> Result<(), DataDirError> {
+    let entries = disk.list(path).await.unwrap_or_default();
+    match entries.iter().any(|entry| names.contains(&&*entry.name)) {
+        true => Err(DataDirError { path: path.to_owned(), problem }),
+        false => Ok(()),
     }
 }
 
@@ -166,7 +227,7 @@ async fn stored_identity(disk: &dyn Disk, path: &Path) -> Result<Option<Identity
 fn is_data(entry: &DirEntry) -> bool {
     let is_partition =
         entry.name.rsplit_once('-').is_some_and(|(_, index)| index.parse::<u32>().is_ok());
-    entry.file_bytes.is_none() && (is_partition || entry.name.starts_with("ringmill-metadata"))
+    entry.file_bytes.is_none() && (is_partition || entry.name.starts_with(METADATA_DIR))
 }
 
 /// Stored as the node id (4 bytes, little-endian), the directory id and the cluster id (16 bytes

@@ -1,4 +1,4 @@
-//! DescribeLogDirs: the data directory, and the size of each replica in it.
+//! DescribeLogDirs: the log directories, and the size of each replica in them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,9 +16,12 @@ use kafka_protocol::{
     },
 };
 
-use crate::{admin::wire, shard::Shard};
+use crate::{admin::wire, node::Dir, shard::Shard};
 
 const FIRST_VERSION_WITH_CAPACITY: i16 = 4;
+
+/// By topic and partition.
+type Sizes = BTreeMap<String, BTreeMap<i32, u64>>;
 
 pub async fn handle(
     shard: &Rc<Shard>,
@@ -32,15 +35,31 @@ pub async fn handle(
         BTreeSet::from_iter(named)
     });
     let measure = async |shard: Rc<Shard>| {
-        let replicas = shard.replicas().all().into_iter();
-        Vec::from_iter(replicas.map(|it| (it.topic().to_owned(), it.id().index, it.log().size())))
+        let replicas = shard.replicas();
+        Vec::from_iter(replicas.all().into_iter().map(|it| {
+            (
+                replicas.stores.place_of(it.id()),
+                it.topic().to_owned(),
+                it.id().index,
+                it.log().size(),
+            )
+        }))
     };
-    let mut sizes = BTreeMap::<_, BTreeMap<_, _>>::new();
-    for (topic, index, bytes) in join_all(shard.ask_all(measure)).await.into_iter().flatten() {
+    let mut sizes = BTreeMap::<_, Sizes>::new();
+    for (place, topic, index, bytes) in join_all(shard.ask_all(measure)).await.into_iter().flatten()
+    {
         if wanted.as_ref().is_none_or(|wanted| wanted.contains(&(index, topic.as_str()))) {
-            sizes.entry(topic).or_default().insert(index, bytes);
+            sizes.entry(place).or_default().entry(topic).or_default().insert(index, bytes);
         }
     }
+    let dirs = shard.node.dirs.all().iter().enumerate().filter(|(_, dir)| dir.takes_logs);
+    let results = dirs.map(|(place, dir)| {
+        describe(shard, version, dir, sizes.remove(&Some(place)).unwrap_or_default())
+    });
+    DescribeLogDirsResponse::default().with_results(results.collect())
+}
+
+fn describe(shard: &Shard, version: i16, dir: &Dir, sizes: Sizes) -> DescribeLogDirsResult {
     let topics = sizes.into_iter().map(|(name, partitions)| {
         let partitions = partitions.into_iter().map(|(index, bytes)| {
             DescribeLogDirsPartition::default()
@@ -52,18 +71,16 @@ pub async fn handle(
             .with_partitions(partitions.collect())
     });
 
-    let dir = &shard.node.settings.log_dir;
-    let name = std::path::absolute(dir).unwrap_or_else(|_| dir.clone());
     let mut result = DescribeLogDirsResult::default()
-        .with_log_dir(wire::text(name.to_string_lossy()))
+        .with_log_dir(wire::text(dir.name()))
         .with_topics(topics.collect());
-    match shard.runtime.disk().capacity(dir) {
-        Ok(_) if version < FIRST_VERSION_WITH_CAPACITY => {}
-        Ok(it) => {
+    match shard.runtime.disk().capacity(&dir.path).ok().filter(|_| dir.is_online()) {
+        Some(_) if version < FIRST_VERSION_WITH_CAPACITY => {}
+        Some(it) => {
             (result.total_bytes, result.usable_bytes) =
                 (it.total_bytes as i64, it.free_bytes as i64)
         }
-        Err(_) => result.error_code = ResponseError::KafkaStorageError.code(),
+        None => result.error_code = ResponseError::KafkaStorageError.code(),
     }
-    DescribeLogDirsResponse::default().with_results(vec![result])
+    result
 }

@@ -65,7 +65,13 @@ impl Account {
 }
 
 impl Accounts {
-    fn open(&self, holder: Holder, rate: u64, now: Tick, windows: QuotaWindows) -> Arc<Mutex<Account>> {
+    fn open(
+        &self,
+        holder: Holder,
+        rate: u64,
+        now: Tick,
+        windows: QuotaWindows,
+    ) -> Arc<Mutex<Account>> {
         let (mut book, bytes_per_second) = (locked(&self.0), rate as f64);
         if book.accounts.len() >= book.sweep_at_count {
             book.accounts.retain(|_, account| {
@@ -85,7 +91,11 @@ fn locked<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
     mutex.lock().expect("a panic ends the process")
 }
 
-fn account<'a>(shard: &Shard, client: &'a mut Client, traffic: Traffic) -> Option<&'a Mutex<Account>> {
+fn account<'a>(
+    shard: &Shard,
+    client: &'a mut Client,
+    traffic: Traffic,
+) -> Option<&'a Mutex<Account>> {
     let (image, Client { allowance, id, identity, .. }) = (shard.image_ref(), client);
     if image.quotas().is_empty() {
         return None;
@@ -97,7 +107,8 @@ fn account<'a>(shard: &Shard, client: &'a mut Client, traffic: Traffic) -> Optio
         allowance.accounts = [Traffic::Produce, Traffic::Fetch].map(|traffic| {
             let (entity, rate) = image.quotas().find(user, id, traffic)?;
             let user = (entity.user != Party::Absent).then(|| user.to_owned());
-            let holder = (traffic as u8, user, (entity.client != Party::Absent).then(|| hasher.finish()));
+            let holder =
+                (traffic as u8, user, (entity.client != Party::Absent).then(|| hasher.finish()));
             let windows = shard.node.settings.quota_windows;
             Some(shard.node.quotas.open(holder, rate, shard.runtime.now(), windows))
         });

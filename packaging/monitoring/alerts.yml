@@ -58,6 +58,12 @@ groups:
         annotations:
           summary: "Followers keep leaving the ISRs that {{ $labels.instance }} leads."
           description: Look at their commit times, their stalls and the network.
+      - alert: RingmillDiskOffline
+        expr: ringmill_disk_offline == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} has failed."
+          description: Its replicas are offline. Repair or replace the disk, and restart the broker.
       - alert: RingmillDiskFull
         expr: ringmill_disk_full == 1
         labels: { severity: critical }

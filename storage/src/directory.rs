@@ -171,6 +171,8 @@ async fn move_aside(
 pub struct Swept {
     /// The partitions that belong here, and have a directory that says so.
     pub present: BTreeSet<PartitionId>,
+    /// Those whose directory does not say whose it is, which is for recovery to judge.
+    pub unnamed: Vec<PartitionId>,
     /// Directories that are not ours.
     pub strays: Vec<PathBuf>,
 }
@@ -197,11 +199,13 @@ pub async fn sweep(
         let Some((topic, index)) = partition else { continue };
         if let Some(id) = belongs(topic, index).filter(|_| name == entry.name) {
             // One that cannot be read is for recovery to judge.
-            let identity = read_identity(disk, &root.join(name)).await;
-            swept
-                .present
-                .extend(identity.map_or(true, |topic| topic == Some(id.topic)).then_some(id));
-            continue;
+            let topic = read_identity(disk, &root.join(name)).await.unwrap_or(Some(id.topic));
+            swept.present.extend((topic == Some(id.topic)).then_some(id));
+            swept.unnamed.extend(topic.is_none().then_some(id));
+            // That of an earlier topic of this name goes, as its successor may live elsewhere.
+            if !topic.is_some_and(|topic| topic != id.topic && is_known(topic)) {
+                continue;
+            }
         }
         let dir = root.join(&entry.name);
         if entry.name.ends_with(DELETED_SUFFIX) && topic.parse().is_ok_and(&is_known) {

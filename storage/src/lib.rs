@@ -1,8 +1,9 @@
 //! Internal to Ringmill: segments, indexes, the journal, the tail cache, recovery, retention
 //! and compaction.
 //!
-//! Each shard has one [`Store`], and one [`Log`] for each partition that it owns. Neither ever
-//! leaves its shard. Nothing here knows sockets or leaders, and nothing here is a stable interface.
+//! Each shard has one [`Store`] for each log directory, and one [`Log`] for each partition that it
+//! owns. Neither ever leaves its shard. Nothing here knows sockets or leaders, and nothing here is
+//! a stable interface.
 //!
 //! A batch passes four points, and each is a position in its log:
 //!
@@ -19,6 +20,7 @@ mod journal;
 mod log;
 mod reserve;
 mod store;
+mod stores;
 mod window;
 
 use std::{
@@ -28,7 +30,7 @@ use std::{
 
 pub use config::{CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig};
 pub use directory::{Swept, remove_damaged, sweep};
-pub use journal::{missing_journals, read_journals};
+pub use journal::{JOURNAL_DIR, missing_journals, read_journals};
 pub use log::{
     Aborted, AppendError, Appended, Fetched, Findings, Log, Mark, PartitionFiles, ProducerView,
     Reach, ReadError, ReadLimit, Retain, SegmentEnd, TimestampMatch, Unavailable, Watch,
@@ -36,6 +38,7 @@ pub use log::{
 };
 pub use reserve::Reserve;
 pub use store::{Activity, Claim, Replayable, Store, Unwritten};
+pub use stores::Stores;
 
 /// Why a store or a log cannot be opened, or cannot go on.
 #[derive(Debug, thiserror::Error)]

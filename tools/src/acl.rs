@@ -108,7 +108,9 @@ pub struct Rules {
 /// `ClusterAction` as `cluster-action`.
 pub fn word(value: impl Debug) -> String {
     let name = format!("{value:?}");
-    let letters = name.chars().flat_map(|it| it.is_uppercase().then_some('-').into_iter().chain(it.to_lowercase()));
+    let letters = name
+        .chars()
+        .flat_map(|it| it.is_uppercase().then_some('-').into_iter().chain(it.to_lowercase()));
     letters.skip(1).collect()
 }
 
@@ -116,12 +118,17 @@ pub fn word(value: impl Debug) -> String {
 fn one_of<T: Copy + Debug>(text: &str, values: &[T]) -> Result<T, String> {
     let bare = text.trim().replace(['-', '_'], "");
     let found = values.iter().copied().find(|it| format!("{it:?}").eq_ignore_ascii_case(&bare));
-    found.ok_or_else(|| format!("write one of {}", Vec::from_iter(values.iter().map(word)).join(", ")))
+    found.ok_or_else(|| {
+        format!("write one of {}", Vec::from_iter(values.iter().map(word)).join(", "))
+    })
 }
 
 fn principal(text: &str) -> Result<String, &'static str> {
     let text = text.trim();
-    text.strip_prefix("User:").filter(|name| !name.is_empty()).map(|_| text.to_owned()).ok_or("write it as User:NAME")
+    text.strip_prefix("User:")
+        .filter(|name| !name.is_empty())
+        .map(|_| text.to_owned())
+        .ok_or("write it as User:NAME")
 }
 
 impl Resources {
@@ -131,7 +138,9 @@ impl Resources {
             (ResourceType::Group, &self.group),
             (ResourceType::TransactionalId, &self.transactional_id),
         ];
-        let named = named.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| (kind, name.as_str())));
+        let named = named
+            .into_iter()
+            .flat_map(|(kind, names)| names.iter().map(move |name| (kind, name.as_str())));
         named.chain(self.cluster.then_some((ResourceType::Cluster, "kafka-cluster")))
     }
 }
@@ -143,15 +152,19 @@ impl Rules {
             (Permission::Deny, &self.deny_principal, &self.deny_host),
         ];
         let whom = Vec::from_iter(sides.into_iter().flat_map(|(permission, principals, hosts)| {
-            principals.iter().flat_map(move |principal| hosts.iter().map(move |host| (permission, principal, host)))
+            principals.iter().flat_map(move |principal| {
+                hosts.iter().map(move |host| (permission, principal, host))
+            })
         }));
         let mut acls = BTreeSet::new();
         for (resource, name) in self.resources.each() {
             let is_cluster = resource == ResourceType::Cluster;
-            let pattern = if is_cluster { PatternType::Literal } else { self.resource_pattern_type };
+            let pattern =
+                if is_cluster { PatternType::Literal } else { self.resource_pattern_type };
             for operation in self.operations(resource)? {
                 acls.extend(whom.iter().map(|&(permission, principal, host)| {
-                    let (name, principal, host) = (name.to_owned(), principal.clone(), host.clone());
+                    let (name, principal, host) =
+                        (name.to_owned(), principal.clone(), host.clone());
                     Acl { resource, name, pattern, principal, host, operation, permission }
                 }));
             }
@@ -170,14 +183,28 @@ impl Rules {
             ],
             ResourceType::Group => [&[Read, Delete, DescribeConfigs, AlterConfigs], &[], &[Read]],
             ResourceType::TransactionalId => [&[Write, TwoPhaseCommit], &[Write, Describe], &[]],
-            _ => [&[Create, Alter, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite], &[], &[]],
+            _ => [
+                &[Create, Alter, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
+                &[],
+                &[],
+            ],
         };
-        if let Some(odd) = self.operation.iter().find(|it| !possible.contains(it) && ![All, Describe].contains(it)) {
-            return Err(Exit::Usage.because(format!("a {} has no operation {}", word(resource), word(odd))));
+        if let Some(odd) =
+            self.operation.iter().find(|it| !possible.contains(it) && ![All, Describe].contains(it))
+        {
+            return Err(Exit::Usage.because(format!(
+                "a {} has no operation {}",
+                word(resource),
+                word(odd)
+            )));
         }
-        let roles = [(self.producer, of_producer), (self.consumer, of_consumer)].into_iter().filter(|it| it.0);
+        let roles = [(self.producer, of_producer), (self.consumer, of_consumer)]
+            .into_iter()
+            .filter(|it| it.0);
         match Vec::from_iter(roles.flat_map(|it| it.1).chain(&self.operation).copied()) {
-            none if none.is_empty() => Err(Exit::Usage.because(format!("name an --operation for the {}", word(resource)))),
+            none if none.is_empty() => {
+                Err(Exit::Usage.because(format!("name an --operation for the {}", word(resource))))
+            }
             operations => Ok(operations),
         }
     }
@@ -188,8 +215,13 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
     let (verb, acls) = match command {
         Command::List { resources, principal } => {
             let all = AclFilter { principal, is_by_effect: true, ..AclFilter::default() };
-            let for_one = |(kind, name): (_, &str)| AclFilter { resource: Some(kind), name: Some(name.to_owned()), ..all.clone() };
-            let (filters, mut acls) = (Vec::from_iter(resources.each().map(for_one)), BTreeSet::new());
+            let for_one = |(kind, name): (_, &str)| AclFilter {
+                resource: Some(kind),
+                name: Some(name.to_owned()),
+                ..all.clone()
+            };
+            let (filters, mut acls) =
+                (Vec::from_iter(resources.each().map(for_one)), BTreeSet::new());
             for filter in if filters.is_empty() { vec![all] } else { filters } {
                 acls.extend(admin.describe_acls(&filter).await?);
             }
@@ -201,9 +233,13 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
             ("Added", acls)
         }
         Command::Remove(rules) => {
-            let removed = admin.delete_acls(&Vec::from_iter(rules.acls()?.into_iter().map(Into::into))).await?;
+            let removed = admin
+                .delete_acls(&Vec::from_iter(rules.acls()?.into_iter().map(Into::into)))
+                .await?;
             if removed.is_empty() {
-                return Err(Exit::NotFound.because("there is no such ACL; `ringmill acl list` shows them"));
+                return Err(
+                    Exit::NotFound.because("there is no such ACL; `ringmill acl list` shows them")
+                );
             }
             ("Removed", removed)
         }

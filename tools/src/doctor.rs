@@ -59,7 +59,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             findings.push(("settings", Good("valid".to_owned())));
             findings.extend(notices.into_iter().map(|notice| ("settings", Warning(notice))));
             findings.extend(resources(&settings, &Host::probe()?));
-            findings.extend(data_directory(&settings.log_dir, settings.min_free_bytes));
+            findings.extend(
+                settings.dirs().flat_map(|dir| data_directory(dir, settings.min_free_bytes)),
+            );
             let listeners = settings.listeners.iter().chain(&settings.cluster.controller_listener);
             findings.extend(listeners.map(|listener| ("listener", port(&listener.bind))));
             if let HttpListener::Chosen(address) = &settings.http_listener {

@@ -59,7 +59,8 @@ impl Exit {
             Some(Error::Connection { .. } | Error::TimedOut { .. }) => Exit::Unreachable,
             Some(Error::Broker { code: REQUEST_TIMED_OUT, .. }) => Exit::Unreachable,
             Some(Error::Broker {
-                code: UNKNOWN_TOPIC | UNKNOWN_GROUP | UNKNOWN_USER | UNKNOWN_BROKER, ..
+                code: UNKNOWN_TOPIC | UNKNOWN_GROUP | UNKNOWN_USER | UNKNOWN_BROKER,
+                ..
             }) => Exit::NotFound,
             Some(Error::UnknownPartition { .. }) => Exit::NotFound,
             Some(Error::Corrupt { .. }) => Exit::Unhealthy,

@@ -58,7 +58,10 @@ pub struct Whose {
 
 impl Whose {
     fn entity(self) -> QuotaEntity {
-        let parts = [("user", self.user, self.user_defaults), ("client-id", self.client, self.client_defaults)];
+        let parts = [
+            ("user", self.user, self.user_defaults),
+            ("client-id", self.client, self.client_defaults),
+        ];
         let given = parts.into_iter().filter(|(_, name, is_default)| name.is_some() || *is_default);
         given.map(|(kind, name, _)| (kind.to_owned(), name)).collect()
     }
@@ -70,11 +73,15 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
         Command::Set { whose, rates } => {
             let read = |(key, value): (String, String)| match value.trim().parse::<u64>() {
                 Ok(rate) => Ok((key, Some(rate as f64))),
-                Err(_) => Err(Exit::Usage.because(format!("{key} takes a whole number, not {value:?}"))),
+                Err(_) => {
+                    Err(Exit::Usage.because(format!("{key} takes a whole number, not {value:?}")))
+                }
             };
             (whose, rates.into_iter().map(read).collect::<Result<_, _>>()?)
         }
-        Command::Unset { whose, keys } => (whose, keys.into_iter().map(|key| (key, None)).collect()),
+        Command::Unset { whose, keys } => {
+            (whose, keys.into_iter().map(|key| (key, None)).collect())
+        }
     };
     let edits = Vec::from_iter(edits.iter().map(|(key, rate)| (key.as_str(), *rate)));
     session.admin.alter_quota(&whose.entity(), &edits).await?;

@@ -51,7 +51,8 @@ pub struct Whose {
 
 fn mechanism(text: &str) -> Result<ScramMechanism, &'static str> {
     let mut all = ScramMechanism::ALL.iter().copied();
-    all.find(|it| it.to_string().eq_ignore_ascii_case(text.trim())).ok_or("write SCRAM-SHA-256 or SCRAM-SHA-512")
+    all.find(|it| it.to_string().eq_ignore_ascii_case(text.trim()))
+        .ok_or("write SCRAM-SHA-256 or SCRAM-SHA-512")
 }
 
 pub async fn run(command: Command, session: &Session, output: Output) -> anyhow::Result<()> {
@@ -63,7 +64,8 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
     };
     match command {
         Command::List { user } => {
-            let users = admin.describe_users(&Vec::from_iter(user.iter().map(String::as_str))).await?;
+            let users =
+                admin.describe_users(&Vec::from_iter(user.iter().map(String::as_str))).await?;
             let rows = users.iter().flat_map(|(user, credentials)| {
                 credentials.iter().map(move |(mechanism, iterations)| {
                     json!({"user": user, "mechanism": mechanism.to_string(), "iterations": iterations})
@@ -72,7 +74,8 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
             output.show(Vec::from_iter(rows))
         }
         Command::Set { whose: Whose { user, mechanism }, iterations } => {
-            let (password, mechanisms) = (read_password()?, mechanism.map_or(ScramMechanism::ALL.to_vec(), |it| vec![it]));
+            let (password, mechanisms) =
+                (read_password()?, mechanism.map_or(ScramMechanism::ALL.to_vec(), |it| vec![it]));
             for &mechanism in &mechanisms {
                 admin.set_password(&user, mechanism, &password, iterations).await?;
             }
@@ -81,7 +84,12 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
         Command::Delete { whose: Whose { user, mechanism } } => {
             let mechanisms = match mechanism {
                 Some(mechanism) => vec![mechanism],
-                None => admin.describe_users(&[&user]).await?.into_values().flat_map(|it| it.into_keys()).collect(),
+                None => admin
+                    .describe_users(&[&user])
+                    .await?
+                    .into_values()
+                    .flat_map(|it| it.into_keys())
+                    .collect(),
             };
             for &mechanism in &mechanisms {
                 admin.delete_password(&user, mechanism).await?;
@@ -93,11 +101,16 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
 
 /// A flag would show it to every user of the host, and a terminal to whoever looks.
 fn read_password() -> anyhow::Result<String> {
-    let refusal = || Exit::Usage.because(format!("pipe in the password, as one line of up to {MAX_PASSWORD_BYTES} bytes"));
+    let refusal = || {
+        Exit::Usage.because(format!(
+            "pipe in the password, as one line of up to {MAX_PASSWORD_BYTES} bytes"
+        ))
+    };
     if io::stdin().is_terminal() {
         return Err(refusal());
     }
-    let text = io::read_to_string(io::Read::take(io::stdin(), 2 * MAX_PASSWORD_BYTES as u64)).map_err(|_| refusal())?;
+    let text = io::read_to_string(io::Read::take(io::stdin(), 2 * MAX_PASSWORD_BYTES as u64))
+        .map_err(|_| refusal())?;
     let password = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
     let is_usable = (1..=MAX_PASSWORD_BYTES).contains(&password.len()) && !password.contains('\n');
     is_usable.then(|| password.to_owned()).ok_or_else(refusal)

@@ -1,4 +1,4 @@
-//! Refuses new partitions that would fill the disk, since a failed write stops the broker.
+//! Refuses new partitions that would fill the disks.
 
 use kafka_protocol::ResponseError;
 use ringmill_replication::controller::{MAX_PARTITIONS_PER_REQUEST, Refusal};
@@ -14,11 +14,11 @@ pub struct DiskRoom(u64);
 impl DiskRoom {
     pub fn measure(call: &Call<'_>) -> DiskRoom {
         let (disk, settings) = (call.runtime.disk(), call.settings);
-        let spare = call.unwritten.spare_bytes(disk, &settings.log_dir, settings.min_free_bytes);
-        DiskRoom(
+        let spare = call.dirs.online().map(|(_, dir)| {
+            let spare = dir.unwritten.spare_bytes(disk, &dir.path, settings.min_free_bytes);
             spare.inspect_err(|error| tracing::error!("{error}")).unwrap_or(0)
-                / EMPTY_PARTITION_BYTES,
-        )
+        });
+        DiskRoom(spare.map(|bytes| bytes / EMPTY_PARTITION_BYTES).sum())
     }
 
     /// An impossible count passes, so that the controller gives it Kafka's error.

@@ -37,9 +37,8 @@ use ringmill_replication::{
     controller::ControllerHandle,
     metadata::{Broker, BrokerState, Endpoint, Image, Partition},
 };
-use ringmill_storage::Unwritten;
 
-use crate::settings::Settings;
+use crate::{node::Dirs, settings::Settings};
 
 /// How long a request that a client makes in passing waits for the controller. The requests behind
 /// it on its connection wait too, and they must be served even when there is no quorum.
@@ -49,7 +48,7 @@ const BRIEFLY: Duration = Duration::from_secs(1);
 pub struct Call<'a> {
     pub runtime: &'a Runtime,
     pub settings: &'a Settings,
-    pub unwritten: &'a Unwritten,
+    pub dirs: &'a Dirs,
     /// The metadata when the request arrived.
     pub image: Arc<Image>,
     pub latest_image: &'a dyn Fn() -> Arc<Image>,

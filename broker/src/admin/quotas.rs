@@ -32,7 +32,10 @@ fn invalid(message: impl Into<String>) -> Refusal {
     Refusal::new(ResponseError::InvalidRequest, message)
 }
 
-pub async fn alter(call: &Call<'_>, request: AlterClientQuotasRequest) -> AlterClientQuotasResponse {
+pub async fn alter(
+    call: &Call<'_>,
+    request: AlterClientQuotasRequest,
+) -> AlterClientQuotasResponse {
     let (listed, validate_only) = (request.entries.len(), request.validate_only);
     let check = |entry| {
         per_topic::check_listing(listed, false)?;
@@ -40,7 +43,9 @@ pub async fn alter(call: &Call<'_>, request: AlterClientQuotasRequest) -> AlterC
     };
     let ask = async |changes: Vec<QuotaChange>| {
         let outcomes = call.controller.change_quotas(changes.clone(), validate_only).await;
-        for (change, _) in changes.iter().zip(&outcomes).filter(|(_, it)| it.is_ok() && !validate_only) {
+        for (change, _) in
+            changes.iter().zip(&outcomes).filter(|(_, it)| it.is_ok() && !validate_only)
+        {
             tracing::info!(rates = ?change.rates, "changed the quota of {:?}", change.entity);
         }
         outcomes
@@ -64,7 +69,12 @@ fn change_of(entry: &asked::EntryData) -> Result<QuotaChange, Refusal> {
         let party = match part.entity_type.as_str() {
             USER => &mut change.entity.user,
             CLIENT => &mut change.entity.client,
-            other => return Err(invalid(format!("Quotas are for a user or a client-id, not {}.", Excerpt(other)))),
+            other => {
+                return Err(invalid(format!(
+                    "Quotas are for a user or a client-id, not {}.",
+                    Excerpt(other)
+                )));
+            }
         };
         *party = match &part.entity_name {
             _ if *party != Party::Absent => return Err(invalid("An entity type is there twice.")),
@@ -81,33 +91,42 @@ fn change_of(entry: &asked::EntryData) -> Result<QuotaChange, Refusal> {
     for op in &entry.ops {
         let Some(&(traffic, key)) = KEYS.iter().find(|(_, key)| op.key.as_str() == *key) else {
             let key = Excerpt(&op.key);
-            return Err(invalid(format!("Ringmill has producer_byte_rate and consumer_byte_rate, not {key}.")));
+            return Err(invalid(format!(
+                "Ringmill has producer_byte_rate and consumer_byte_rate, not {key}."
+            )));
         };
         if change.rates.iter().any(|(earlier, _)| *earlier == traffic) {
             return Err(invalid(format!("{key} is there twice.")));
         }
         if !op.remove && !((1.0..=i64::MAX as f64).contains(&op.value) && op.value.fract() == 0.0) {
-            return Err(invalid(format!("{key} must be a whole number above 0, not {}.", op.value)));
+            return Err(invalid(format!(
+                "{key} must be a whole number above 0, not {}.",
+                op.value
+            )));
         }
         change.rates.push((traffic, (!op.remove).then_some(op.value as u64)));
     }
     Ok(change)
 }
 
-pub async fn describe(call: &Call<'_>, request: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
+pub async fn describe(
+    call: &Call<'_>,
+    request: DescribeClientQuotasRequest,
+) -> DescribeClientQuotasResponse {
     let response = DescribeClientQuotasResponse::default();
     if let Err(refusal) = check_filter(&request.components) {
         let (code, message) = wire::error(Some(refusal));
         return response.with_error_code(code).with_error_message(message).with_entries(None);
     }
-    let fits = |kind: &str, party: &Party| {
-        match (request.components.iter().find(|it| it.entity_type.as_str() == kind), party) {
-            (None, party) => !request.strict || *party == Party::Absent,
-            (Some(_), Party::Absent) => false,
-            (Some(wanted), _) if wanted.match_type == MATCH_ANY => true,
-            (Some(wanted), Party::Default) => wanted.match_type == MATCH_DEFAULT,
-            (Some(wanted), Party::Named(name)) => wanted._match.as_deref() == Some(name),
-        }
+    let fits = |kind: &str, party: &Party| match (
+        request.components.iter().find(|it| it.entity_type.as_str() == kind),
+        party,
+    ) {
+        (None, party) => !request.strict || *party == Party::Absent,
+        (Some(_), Party::Absent) => false,
+        (Some(wanted), _) if wanted.match_type == MATCH_ANY => true,
+        (Some(wanted), Party::Default) => wanted.match_type == MATCH_DEFAULT,
+        (Some(wanted), Party::Named(name)) => wanted._match.as_deref() == Some(name),
     };
     let found = call.image.quotas().iter().filter(|(entity, _)| {
         fits(USER, &entity.user) && fits(CLIENT, &entity.client) && fits(ADDRESS, &Party::Absent)
@@ -134,14 +153,19 @@ fn check_filter(components: &[ComponentData]) -> Result<(), Refusal> {
 }
 
 fn entry((entity, rates): (&Entity, &Rates)) -> described::EntryData {
-    let parts = [(USER, &entity.user), (CLIENT, &entity.client)].into_iter().filter_map(|(kind, party)| {
-        let name = match party {
-            Party::Absent => return None,
-            Party::Default => None,
-            Party::Named(name) => Some(wire::text(name)),
-        };
-        Some(described::EntityData::default().with_entity_type(kind.into()).with_entity_name(name))
-    });
+    let parts =
+        [(USER, &entity.user), (CLIENT, &entity.client)].into_iter().filter_map(|(kind, party)| {
+            let name = match party {
+                Party::Absent => return None,
+                Party::Default => None,
+                Party::Named(name) => Some(wire::text(name)),
+            };
+            Some(
+                described::EntityData::default()
+                    .with_entity_type(kind.into())
+                    .with_entity_name(name),
+            )
+        });
     let values = KEYS.into_iter().filter_map(|(traffic, key)| {
         let rate = rates[traffic as usize]? as f64;
         Some(described::ValueData::default().with_key(key.into()).with_value(rate))

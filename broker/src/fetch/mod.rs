@@ -11,7 +11,10 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::{ResponseError, messages::FetchRequest};
 use ringmill_core::ShardId;
-use ringmill_replication::{metadata::{acls::Operation, quotas::Traffic}, replica::Misdirected};
+use ringmill_replication::{
+    metadata::{acls::Operation, quotas::Traffic},
+    replica::Misdirected,
+};
 use ringmill_storage::Reach;
 
 pub use self::{
@@ -92,7 +95,8 @@ pub async fn handle(
     let outcomes =
         gather(shard, &scope.partitions, &terms, &mut client.identity, &mut client.affinity).await;
     let bytes = outcomes.iter().flatten().map(|found| found.records.bytes).sum();
-    let (session_id, pause_ms) = (scope.session_id(), quotas::charge(shard, client, Traffic::Fetch, bytes));
+    let (session_id, pause_ms) =
+        (scope.session_id(), quotas::charge(shard, client, Traffic::Fetch, bytes));
     let news =
         scope.news(outcomes).into_iter().map(|(topic, index, it)| (topic, index, Report::from(it)));
     let reply = respond(client, Ok(session_id), news.collect(), pause_ms);

@@ -64,10 +64,14 @@ fn describe_node(sheet: &mut Sheet, shard: &Shard, is_ready: bool) {
         sheet.put(&CPU_TIME, &[], usage.cpu_time.as_secs_f64());
         sheet.put(&RESIDENT_MEMORY, &[], usage.resident_bytes);
     }
-    let dir = &node.settings.log_dir;
-    if let Ok(capacity) = shard.runtime.disk().capacity(dir) {
-        let name = std::path::absolute(dir).unwrap_or_else(|_| dir.clone());
-        sheet.put(&DISK_SIZE, &[("dir", &name.display())], capacity.total_bytes);
-        sheet.put(&DISK_FREE, &[("dir", &name.display())], capacity.free_bytes);
+    for dir in node.dirs.all() {
+        let name = dir.name();
+        sheet.put(&DISK_OFFLINE, &[("dir", &name)], u8::from(dir.has_failed()));
+        if !dir.has_failed()
+            && let Ok(capacity) = shard.runtime.disk().capacity(&dir.path)
+        {
+            sheet.put(&DISK_SIZE, &[("dir", &name)], capacity.total_bytes);
+            sheet.put(&DISK_FREE, &[("dir", &name)], capacity.free_bytes);
+        }
     }
 }

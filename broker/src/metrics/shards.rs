@@ -50,11 +50,12 @@ async fn measure(shard: Rc<Shard>) -> Share {
     sheet.put_histogram(&STALLS, own, &counts.stalls);
     let (mut activity, mut is_full, mut topic_bytes) = <(_, _, BTreeMap<_, _>)>::default();
     if let Some(replicas) = shard.opened_replicas() {
-        (activity, is_full) = (replicas.store.activity(), replicas.store.is_full());
+        let stores = replicas.stores.all();
+        (activity, is_full) = (replicas.stores.activity(), stores.iter().any(|it| it.is_full()));
         sheet.put(&COMMIT_ROUNDS, own, activity.journal_commits.count());
         sheet.put(&CACHE_HITS, own, activity.cache_hits);
         sheet.put(&CACHE_MISSES, own, activity.cache_misses);
-        sheet.put(&CACHE_USED, own, replicas.store.cached_bytes());
+        sheet.put(&CACHE_USED, own, stores.iter().map(|it| it.cached_bytes()).sum::<u64>());
         for replica in replicas.all() {
             let (id, log) = (replica.id(), replica.log());
             *topic_bytes.entry(id.topic).or_default() += log.size();

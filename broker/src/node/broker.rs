@@ -1,24 +1,25 @@
 //! A broker's life: register, recover, serve, hand over, stop.
 
-use std::{collections::BTreeSet, future::pending, pin::Pin, rc::Rc, sync::Arc, time::Duration};
+use std::{future::pending, pin::Pin, rc::Rc, sync::Arc, time::Duration};
 
 use futures_channel::oneshot;
 use futures_lite::future::or;
-use futures_util::future::{FutureExt, join_all, select_all, try_join_all};
-use ringmill_core::{PartitionId, UniqueId, runtime::Priority, sync::Latest};
+use futures_util::future::{FutureExt, join_all, select_all};
+use ringmill_core::{UniqueId, runtime::Priority, sync::Latest};
 use ringmill_replication::{
     cluster::{Cluster, Registration},
     controller::{Loss, NewBroker, Requests},
     metadata::{Image, Levels},
     replica::Ledger,
 };
-use ringmill_storage::{StorageError, missing_journals};
+use ringmill_storage::StorageError;
 
 use super::{
     NodeError,
     lifecycle::in_control_queue,
     listeners::{Doors, Listener},
     publisher::Publisher,
+    survey::{self, Survey},
 };
 use crate::shard::Shard;
 
@@ -46,8 +47,13 @@ pub async fn run(
     let (hand_over, is_time) = oneshot::channel();
     let session = in_control_queue(shard, keep_session(registration, publisher.clone(), is_time));
     let storage_failure = async {
-        let all = shard.ask_all(async |shard| shard.replicas().store.failure().await);
-        select_all(all.map(Box::pin)).await.0.into()
+        loop {
+            let all = shard.ask_all(async |shard| shard.replicas().stores.next_failure().await);
+            let (place, error) = select_all(all.map(Box::pin)).await.0;
+            if let Err(error) = give_up_dir(shard, place, error).await {
+                return error.into();
+            }
+        }
     };
     let failure = or(storage_failure, publisher.follow(cluster));
 
@@ -79,7 +85,7 @@ pub async fn run(
     or(or(stopping, failure.map(Err)), opening).await?;
     doors.close();
 
-    let closed = join_all(shard.ask_all(async |shard| shard.replicas().store.close().await)).await;
+    let closed = join_all(shard.ask_all(async |shard| shard.replicas().stores.close().await)).await;
     closed.into_iter().collect::<Result<(), _>>()?;
     publisher.note_clean_stop().await?;
     tracing::info!("stopped cleanly");
@@ -106,7 +112,7 @@ async fn start(
     published: Rc<Latest<Arc<Image>>>,
 ) -> Result<(Registration, Rc<Publisher>), NodeError> {
     let settings = &shard.node.settings;
-    let mut ledger = Ledger::read(shard.runtime.disk(), &settings.log_dir).await?;
+    let mut ledger = Ledger::read(shard.runtime.disk(), &settings.home_dir).await?;
     let broker = NewBroker {
         id: settings.node_id,
         directory_id,
@@ -120,58 +126,45 @@ async fn start(
     let registration = Registration::new(cluster, broker).await?;
     let (image, epoch) = (cluster.image.get(), registration.epoch());
     tracing::info!(
-        "node {} of cluster {}: {} shards, durability {}, {} topics in {:?}",
+        "node {} of cluster {}: {} shards, durability {}, {} topics in {}",
         settings.node_id,
         image.cluster_id(),
         shard.node.limits.shards,
         settings.durability_name(),
         image.topics().count(),
-        settings.log_dir,
+        Vec::from_iter(settings.log_dirs.iter().map(|dir| format!("{dir:?}"))).join(", "),
     );
     // Before recovery puts empty files in their place, after which nothing would show the loss.
-    let lost = find_losses(shard, &image, &ledger).await?;
+    let Survey { places, lost } = survey::run(shard, &image, &ledger).await?;
     if !lost.is_empty() {
         lost.iter().for_each(|id| _ = ledger.replicas.remove(id));
-        shard.node.controller.report_lost((settings.node_id, epoch), Loss::All, lost).await;
+        shard
+            .node
+            .controller
+            .report_lost((settings.node_id, epoch), Loss::All, Vec::from_iter(lost))
+            .await;
     }
-    let known = image.clone();
-    try_join_all(shard.ask_all(async move |shard| shard.open_store(&known, epoch).await)).await?;
+    let (known, places) = (image.clone(), Arc::new(places));
+    let opening = shard.ask_all(async move |shard| shard.open_stores(&known, &places, epoch).await);
+    for (place, error) in join_all(opening).await.into_iter().flatten() {
+        match error {
+            StorageError::NewerFormat { .. } => return Err(error.into()),
+            _ => give_up_dir(shard, place, error).await?,
+        }
+    }
     Ok((registration, Publisher::start(shard, epoch, image, ledger, published).await?))
 }
 
-/// Removes what has left this broker, and gives the partitions whose files have vanished.
-/// The start goes on: removing such a file is how an operator gives up a damaged one.
-async fn find_losses(
-    shard: &Shard,
-    image: &Image,
-    ledger: &Ledger,
-) -> Result<Vec<PartitionId>, StorageError> {
-    let (disk, root) = (shard.runtime.disk(), &shard.node.settings.log_dir);
-    let is_here = |id: &PartitionId| {
-        image
-            .partition(*id)
-            .is_some_and(|(_, it)| it.replicas.contains(&shard.node.settings.node_id))
+/// Takes a directory offline on all shards, or gives `error` back if the node cannot do without it.
+pub async fn give_up_dir(
+    shard: &Rc<Shard>,
+    place: usize,
+    error: StorageError,
+) -> Result<(), StorageError> {
+    shard.node.dirs.give_up(place, error)?;
+    let give_up = async move |shard: Rc<Shard>| {
+        shard.opened_replicas().into_iter().for_each(|replicas| replicas.give_up_dir(place))
     };
-    let belongs = |name: &str, index| {
-        Some(PartitionId { topic: image.topic(name)?.id, index }).filter(is_here)
-    };
-    let is_known = |id| image.was_deleted(id) || image.topic_by_id(id).is_some();
-    let swept = ringmill_storage::sweep(disk, root, belongs, is_known).await?;
-    for stray in swept.strays {
-        tracing::warn!("{stray:?} belongs to no topic of this cluster; it is left as it is");
-    }
-
-    let expected = BTreeSet::from_iter(ledger.replicas.keys().copied().filter(is_here));
-    let journals =
-        if expected.is_empty() { Vec::new() } else { missing_journals(disk, root).await? };
-    let absent = &expected - &swept.present;
-    let lost =
-        Vec::from_iter(if journals.is_empty() { &absent } else { &expected }.iter().copied());
-    let dir = |id: &PartitionId| {
-        Some(root.join(format!("{}-{}", image.topic_by_id(id.topic)?.name, id.index)))
-    };
-    for path in journals.into_iter().chain(absent.iter().filter_map(dir)) {
-        tracing::error!("{path:?} is missing: any records that only it held are lost");
-    }
-    Ok(lost)
+    join_all(shard.ask_all(give_up)).await;
+    Ok(())
 }

@@ -1,4 +1,4 @@
-//! What shard 0 does for any node: open its listeners and its directory, and join the cluster.
+//! What shard 0 does for any node: open its listeners and its directories, and join the cluster.
 
 use std::{future::pending, pin::pin, rc::Rc};
 
@@ -13,13 +13,13 @@ use ringmill_replication::{cluster::Cluster, controller::Requests};
 use ringmill_storage::StorageError;
 
 use super::{
-    NodeError, broker, http,
+    Dir, NodeError, broker, http,
     listeners::{Doors, Listener},
     phase::{Observer, Phase, Progress},
 };
-use crate::{data_dir::DataDir, security::Security, shard::Shard};
+use crate::{security::Security, shard::Shard};
 
-/// `unguarded` is the shard's runtime without the guard of the node's reserve.
+/// `unguarded` is the shard's runtime without the guard of the node's reserves.
 pub async fn run(
     shard: &Rc<Shard>,
     unguarded: &Runtime,
@@ -29,7 +29,9 @@ pub async fn run(
 ) -> Result<(), NodeError> {
     let progress = Rc::new(Progress::new(observer));
     let stop = stop.inspect(|()| progress.reach(Phase::Stopping));
-    let stop = stop.inspect(|()| shard.node.reserve.stop_waiting()).shared();
+    let stop_waiting =
+        |(): &()| shard.node.dirs.all().iter().for_each(|it| it.reserve.stop_waiting());
+    let stop = stop.inspect(stop_waiting).shared();
     let watching = stop.clone().then(|()| pending());
     or(serve(shard, unguarded, requests, &progress, stop), watching).await
 }
@@ -51,13 +53,18 @@ async fn serve(
     let controller_listener =
         OptionFuture::from(wanted.map(|it| Listener::open(shard, it))).await.transpose()?;
     let http_port = http::Port::open(shard).await?;
-    let mut data_dir = DataDir::open(&shard.runtime, &settings.log_dir, settings.node_id).await?;
-    // A controller can do without, and so without a reserve. A broker's store says what is wrong.
-    let is_attached = shard.runtime.disk().attach(&settings.log_dir).await.is_ok();
+    let dirs = &shard.node.dirs;
+    let mut opened = dirs.open(&shard.runtime, settings.node_id).await?;
+    let mut attached = Vec::new();
+    for &(place, _) in &opened {
+        // A controller can do without, and so without a reserve. A broker's store says what is wrong.
+        let is_attached = shard.runtime.disk().attach(&dirs.all()[place].path).await.is_ok();
+        attached.extend(is_attached.then_some(place));
+    }
 
     let advertised =
         controller_listener.as_ref().map(|it| it.advertised.clone()).unwrap_or_default();
-    let ids = (data_dir.directory_id(), data_dir.cluster_id());
+    let ids = (opened[0].1.directory_id(), opened[0].1.cluster_id());
     let config = settings.cluster_config(ids, advertised, shard.node.limits.peer_connections);
     let cluster =
         Cluster::guarded(shard.runtime.clone(), shard.network.clone(), config, safeguards);
@@ -75,11 +82,13 @@ async fn serve(
         let Some(image) = or(stop.as_mut().map(|()| None), formed.map(Some)).await else {
             return Ok(());
         };
-        data_dir.record_cluster_id(image.cluster_id()).await?;
+        for (place, dir) in &mut opened {
+            dir.record_cluster_id(image.cluster_id()).await.or_else(|it| dirs.judge(*place, it))?;
+        }
         match bound.filter(|_| !settings.is_broker()) {
             None => {
                 progress.reach(Phase::Recovering);
-                broker::run(shard, &cluster, requests, &doors, data_dir.directory_id(), stop).await
+                broker::run(shard, &cluster, requests, &doors, ids.0, stop).await
             }
             Some(address) => {
                 tracing::info!("controller {} of cluster {}", settings.node_id, image.cluster_id());
@@ -93,13 +102,18 @@ async fn serve(
     };
     let opening = doors.until_open().map(|()| progress.reach(Phase::Serving)).then(|()| pending());
     let accepting = or(opening, doors.accept_all(shard).map(|never| match never {}));
+    let fill = async |place: usize| {
+        let Dir { reserve, unwritten, .. } = &dirs.all()[place];
+        let Err(error) = reserve.keep_filled(unguarded, unwritten).await;
+        broker::give_up_dir(shard, place, StorageError::Io(error)).await
+    };
     let filling = async {
-        match is_attached {
-            true => shard.node.reserve.keep_filled(unguarded, &shard.node.unwritten).await,
-            false => pending().await,
+        match try_join_all(attached.into_iter().map(fill)).await {
+            Ok(_) => pending().await,
+            Err(error) => error.into(),
         }
     };
-    let failure = or(failure.map(Into::into), filling.map(|Err(it)| StorageError::Io(it).into()));
+    let failure = or(failure.map(Into::into), filling);
     or(or(failure.map(Err), serving), accepting).await
 }
 

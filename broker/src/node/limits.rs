@@ -1,9 +1,9 @@
 //! Divides the host's memory and descriptors among the shards.
 
 use ringmill_core::{ShardId, runtime::host::Host};
-use ringmill_storage::{Reserve, StoreConfig, Unwritten};
+use ringmill_storage::StoreConfig;
 
-use super::NodeError;
+use super::{Dir, NodeError};
 use crate::settings::{HttpListener, Settings};
 
 /// For standard streams, listeners, the directory lock and the metadata log.
@@ -12,6 +12,8 @@ const FILES_FOR_NODE: u64 = 24;
 const FILES_FOR_HTTP: u64 = 16;
 /// For rings, the journal, and small files that are open for a moment.
 const FILES_FOR_SHARD: u64 = 20;
+/// For a shard's journal in each further directory.
+const FILES_FOR_STORE: u64 = 8;
 /// For segments and connections together.
 const MIN_SPARE_FILES_FOR_SHARD: u64 = 8;
 const MAX_OPEN_SEGMENTS: u64 = 16_384;
@@ -53,7 +55,9 @@ impl Limits {
         let shards = if settings.is_broker() { settings.shards.unwrap_or(host.cpus) } else { 1 };
         let (count, limit) = (shards as u64, host.max_open_files);
         let for_http = if settings.http_listener == HttpListener::Off { 0 } else { FILES_FOR_HTTP };
-        let reserved = FILES_FOR_NODE + for_http + count * FILES_FOR_SHARD;
+        let further_dirs = settings.log_dirs.len() as u64 - 1;
+        let reserved =
+            FILES_FOR_NODE + for_http + count * (FILES_FOR_SHARD + further_dirs * FILES_FOR_STORE);
         let needed = reserved + count * MIN_SPARE_FILES_FOR_SHARD;
         if limit < needed {
             return Err(NodeError::TooFewFiles { shards, needed, limit });
@@ -84,25 +88,20 @@ impl Limits {
         })
     }
 
-    pub fn store_config(
-        &self,
-        settings: &Settings,
-        shard: ShardId,
-        unwritten: Unwritten,
-        reserve: Reserve,
-    ) -> StoreConfig {
+    pub fn store_config(&self, settings: &Settings, shard: ShardId, dir: &Dir) -> StoreConfig {
+        let stores = settings.log_dirs.len();
         StoreConfig {
-            dir: settings.log_dir.clone(),
+            dir: dir.path.clone(),
             shard,
             shard_count: self.shards,
             durability: settings.durability,
-            cache_bytes: self.cache_bytes,
+            cache_bytes: self.cache_bytes / stores as u64,
             read_buffer_bytes: self.read_buffer_bytes,
             journal_bytes: settings.journal_bytes,
-            max_open_segments: self.open_segments,
+            max_open_segments: self.open_segments / stores,
             min_free_bytes: settings.min_free_bytes,
-            unwritten,
-            reserve,
+            unwritten: dir.unwritten.clone(),
+            reserve: dir.reserve.clone(),
             producer_expiration_ms: settings.producer_id_expiration_ms,
             direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
             write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,

@@ -5,6 +5,7 @@
 
 mod addresses;
 mod broker;
+mod dirs;
 mod http;
 mod lifecycle;
 mod limits;
@@ -12,9 +13,11 @@ mod listeners;
 mod phase;
 mod publisher;
 mod slots;
+mod survey;
 
 use std::{
     io,
+    path::PathBuf,
     rc::Rc,
     sync::{Arc, OnceLock},
 };
@@ -28,11 +31,12 @@ use ringmill_replication::{
     controller::{self, ControllerError, ControllerHandle, Requests},
     replica::Throttle,
 };
-use ringmill_storage::{Reserve, StorageError, Unwritten};
+use ringmill_storage::{Reserve, StorageError};
 
 pub use self::phase::Phase;
 pub(crate) use self::{
     addresses::Visit,
+    dirs::{Dir, Dirs},
     limits::Limits,
     slots::{Slot, Slots},
 };
@@ -59,6 +63,8 @@ pub enum NodeError {
     ListenForHttp { address: Address, cause: io::Error },
     #[error("another process has registered with this node.id; give each node its own")]
     Replaced,
+    #[error("{:?} and {:?} are the same partition; move the older away", .0[0], .0[1])]
+    TwoCopies([PathBuf; 2]),
     #[error(transparent)]
     Security(#[from] PropertyError),
     #[error(transparent)]
@@ -81,8 +87,7 @@ pub(crate) struct Node {
     pub eager_connections: Slots,
     pub fetch_sessions: Slots,
     pub fetched_partitions: Slots,
-    pub unwritten: Unwritten,
-    pub reserve: Reserve,
+    pub dirs: Dirs,
     pub compactions: Turns,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
@@ -117,8 +122,7 @@ pub fn seeds(mut settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError>
         eager_connections: Slots::new(limits.eager_connections),
         fetch_sessions: Slots::new(settings.fetch_session_slots),
         fetched_partitions: Slots::new(limits.fetched_partitions),
-        unwritten: Unwritten::new(limits.shards),
-        reserve: Reserve::new(&settings.log_dir, settings.min_free_bytes),
+        dirs: Dirs::new(&settings, limits.shards),
         compactions: Turns::new(settings.concurrent_compactions()),
         leader_throttle: Arc::default(),
         follower_throttle: Arc::default(),
@@ -149,7 +153,8 @@ impl Seed {
         network: Rc<dyn Network>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), NodeError> {
-        let guarded = self.node.reserve.guard(&runtime);
+        let reserves = self.node.dirs.all().iter().map(|dir| dir.reserve.clone());
+        let guarded = Reserve::guard(reserves.collect(), &runtime);
         let shard = Shard::new(self.node, self.mailbox, guarded, network);
         shard.runtime.spawn(Priority::Request, shard.clone().serve_mail());
         shard.runtime.spawn(Priority::Request, shard.clone().serve_errands());

@@ -139,7 +139,7 @@ impl Publisher {
         let (shard, mut written) = (&self.shard, self.ledger.lock().await);
         let settings = &shard.node.settings;
         // A write from the loop that outlives the stop must not take its mark back.
-        let is_intact = has_stopped
+        let is_intact = has_stopped && shard.node.dirs.first_failed().is_none()
             || settings.durability == Durability::Sync
             || written.intact_epoch == Some(self.epoch);
         let shares = join_all(shard.ask_all(async |shard| shard.replicas().watermarks())).await;
@@ -148,7 +148,7 @@ impl Publisher {
             replicas: shares.into_iter().flatten().collect(),
         };
         if ledger != *written {
-            ledger.write(shard.runtime.disk(), &settings.log_dir).await?;
+            ledger.write(shard.runtime.disk(), &settings.home_dir).await?;
             *written = ledger;
         }
         Ok(())

@@ -148,7 +148,11 @@ pub async fn start(
         }
         drop(permit);
         let decided = |(index, outcome): (_, Option<_>)| (index, outcome.expect("all answered"));
-        Response { outline, outcomes: outcomes.into_iter().map(decided).collect(), throttle_time_ms }
+        Response {
+            outline,
+            outcomes: outcomes.into_iter().map(decided).collect(),
+            throttle_time_ms,
+        }
     };
     stored.boxed_local()
 }

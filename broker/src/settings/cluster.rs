@@ -136,7 +136,7 @@ impl Settings {
             cluster_id,
             controller: cluster.is_controller.then_some(own),
             seeds: cluster.seeds.iter().map(|(id, address)| (*id, endpoint(address))).collect(),
-            directory: self.log_dir.join(METADATA_DIR),
+            directory: self.home_dir.join(METADATA_DIR),
             snapshot_threshold_bytes: self.metadata_snapshot_bytes,
             max_partitions: self.max_partitions,
             max_peer_connections,

@@ -59,7 +59,9 @@ const FETCH_MAX_BYTES_LIMIT: usize = 1 << 30;
 pub struct Settings {
     pub node_id: BrokerId,
     pub rack: Option<String>,
-    pub log_dir: PathBuf,
+    /// It holds the metadata and the ledger, and may be one of `log_dirs`.
+    pub home_dir: PathBuf,
+    pub log_dirs: Vec<PathBuf>,
     /// For clients, and the first for other brokers too. Empty on a node that is no broker.
     pub listeners: Vec<Listener>,
     pub http_listener: HttpListener,
@@ -117,10 +119,12 @@ impl Settings {
         let cluster = ClusterSettings::read(&values, node_id, &listeners)?;
         let (security, security_notice) =
             SecuritySettings::read(&values, &listeners.broker, &cluster)?;
+        let (home_dir, log_dirs) = dirs(&mut values)?;
         let settings = Settings {
             node_id,
             rack: values.get("broker.rack").map(str::to_owned),
-            log_dir: log_dir(&mut values)?,
+            log_dirs: if listeners.broker.is_empty() { vec![home_dir.clone()] } else { log_dirs },
+            home_dir,
             listeners: listeners.broker,
             http_listener: HttpListener::read(&values)?,
             cluster,
@@ -169,6 +173,11 @@ impl Settings {
         Ok((settings, notices))
     }
 
+    /// Each once, and the home first.
+    pub fn dirs(&self) -> impl Iterator<Item = &PathBuf> {
+        [&self.home_dir].into_iter().chain(self.log_dirs.iter().filter(|it| **it != self.home_dir))
+    }
+
     pub fn is_broker(&self) -> bool {
         !self.listeners.is_empty()
     }
@@ -193,22 +202,28 @@ fn node_id(values: &mut Values) -> Result<BrokerId, SettingsError> {
     Ok(id)
 }
 
-fn log_dir(values: &mut Values) -> Result<PathBuf, SettingsError> {
+/// The home, and the log directories.
+fn dirs(values: &mut Values) -> Result<(PathBuf, Vec<PathBuf>), SettingsError> {
     let is_set = |key| values.given(key).is_some();
     let key = if is_set("log.dir") && !is_set("log.dirs") { "log.dir" } else { "log.dirs" };
-    let [dir] = values.list(key)[..] else {
-        return Err(values.error(key, "Ringmill uses one data directory so far; name only one"));
-    };
-    let path = PathBuf::from(dir);
-    if values.get("metadata.log.dir").is_some_and(|metadata| path != *metadata) {
-        let problem = format!("metadata is kept in the data directory, {path:?}; remove this key");
-        return Err(values.error("metadata.log.dir", problem));
+    let dirs = Vec::from_iter(values.list(key).into_iter().map(PathBuf::from));
+    let first = dirs.first().ok_or_else(|| values.error(key, "name a directory"))?;
+    let home = values.get("metadata.log.dir").map_or(first.clone(), PathBuf::from);
+    let all = Vec::from_iter(dirs.iter().chain(Some(&home).filter(|it| !dirs.contains(it))));
+    for (count, one) in all.iter().enumerate() {
+        if let Some(other) =
+            all[..count].iter().find(|it| it.starts_with(one) || one.starts_with(it))
+        {
+            return Err(
+                values.error(key, format!("{other:?} and {one:?} overlap; keep them apart"))
+            );
+        }
     }
     // Tools ask DescribeConfigs for `log.dirs`, whichever of the two keys was written.
     if key == "log.dir" {
-        values.set("log.dirs", dir.to_owned());
+        values.set("log.dirs", values.list(key).join(","));
     }
-    Ok(path)
+    Ok((home, dirs))
 }
 
 fn connections_max_idle(values: &Values) -> Result<Option<Duration>, SettingsError> {

@@ -65,7 +65,7 @@ fn nothing_at_all_starts_one_local_node() {
     let (settings, notices) = load("").unwrap();
     assert_eq!(settings.node_id, BrokerId(1));
     assert_eq!(addresses(&settings), ["PLAINTEXT 127.0.0.1:9092 127.0.0.1:9092"]);
-    assert_eq!(settings.log_dir, PathBuf::from("ringmill-data"));
+    assert_eq!(settings.home_dir, PathBuf::from("ringmill-data"));
     assert_eq!((settings.socket_send_buffer_bytes, settings.cache_bytes), (None, None));
     assert!(settings.durability == Durability::Sync && notices.is_empty());
 }
@@ -109,9 +109,9 @@ fn overrides_win_over_the_file() {
 #[test]
 fn older_names_work_and_a_shadowed_key_is_noticed() {
     let old = settings("broker.id=7 log.dir=/data metadata.log.dir=/data/");
-    assert_eq!((old.node_id, old.log_dir), (BrokerId(7), "/data".into()));
+    assert_eq!((old.node_id, old.home_dir), (BrokerId(7), "/data".into()));
     let (both, notices) = load("log.dir=/a log.dirs=/b").unwrap();
-    assert_eq!(both.log_dir, PathBuf::from("/b"));
+    assert_eq!(both.home_dir, PathBuf::from("/b"));
     assert!(notices[0].ends_with("log.dir (log.dirs is set)"), "{notices:?}");
 }
 
@@ -154,8 +154,8 @@ fn a_refusal_is_one_line_with_the_key_and_the_fix() {
         ("broker.id=2 node.id=3", "differs from node.id=3"),
         ("zookeeper.connect=z:2181 broker.id=4 colour=red", "\"node.id=4\""),
         ("port=9092", "listeners="),
-        ("log.dirs=/a,/b", "only one"),
-        ("metadata.log.dir=/other", "remove this key"),
+        ("log.dirs=/a,/b,/a/", "overlap"),
+        ("log.dirs=/a metadata.log.dir=/a/b", "overlap"),
         ("log.flush.interval.ms=5 ringmill.durability=write", "ringmill.durability=sync"),
         ("connections.max.idle.ms=0", "write -1"),
         ("queued.max.request.bytes=1000", "socket.request.max.bytes"),

@@ -1,17 +1,20 @@
 //! Makes a shard's replicas and routes follow the metadata, in the steps of a [`Publication`].
 
-use std::{rc::Rc, sync::Arc};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::join_all, stream};
 use ringmill_core::{BrokerEpoch, PartitionId};
 use ringmill_replication::{
     metadata::{Image, Partition, Topic, TopicChange},
     replica::{Ledger, Policy, ReplicaConfig, Replicas},
 };
-use ringmill_storage::{LogSpec, Replayable, StorageError, Store};
+use ringmill_storage::{LogSpec, Replayable, StorageError, Store, Stores};
 
 use super::Shard;
-use crate::settings::{Settings, TopicSettings};
+use crate::{
+    node::Dir,
+    settings::{Settings, TopicSettings},
+};
 
 /// How many logs are opened or deleted at a time.
 const CONCURRENCY: usize = 8;
@@ -27,12 +30,14 @@ pub struct Publication {
 }
 
 impl Shard {
-    /// Replays the journals. No shard may open a log until all have done this.
-    pub async fn open_store(
+    /// Replays the journals, and gives the directories where that has failed. No shard may open a
+    /// log until all have done this.
+    pub async fn open_stores(
         self: &Rc<Self>,
         image: &Image,
+        places: &BTreeMap<PartitionId, usize>,
         epoch: BrokerEpoch,
-    ) -> Result<(), StorageError> {
+    ) -> Vec<(usize, StorageError)> {
         let (node, node_id) = (&self.node, self.node.settings.node_id);
         let (own, defaults) = (image.broker_configs(Some(node_id)), image.broker_configs(None));
         let settings = node.settings.with_dynamic(own, defaults);
@@ -44,13 +49,21 @@ impl Shard {
                 has_other_copy: partition.isr.iter().chain(&partition.elr).any(|&it| it != node_id),
             })
         };
-        let config = node.limits.store_config(
-            &settings,
-            self.id,
-            node.unwritten.clone(),
-            node.reserve.clone(),
-        );
-        let store = Store::open(self.runtime.clone(), config, &find).await?;
+        let open = async |(place, dir): (usize, &Dir)| {
+            let config = node.limits.store_config(&settings, self.id, dir);
+            (place, Store::open(self.runtime.clone(), config, &find).await)
+        };
+        let (mut stores, mut failures) = (Vec::new(), Vec::new());
+        stores.resize_with(node.dirs.all().len(), || None);
+        for (place, opened) in join_all(node.dirs.online().map(open)).await {
+            stores[place] = opened.map_err(|error| failures.push((place, error))).ok();
+        }
+        let own = image.topics().flat_map(|topic| self.own_share(topic));
+        let stores =
+            Stores::new(self.id, stores, own.filter_map(|(id, _)| Some((id, *places.get(&id)?))));
+        // One that was given up during the replay has missed this shard.
+        let failed = node.dirs.all().iter().enumerate().filter(|(_, dir)| dir.has_failed());
+        failed.for_each(|(place, _)| stores.give_up(place));
         let config = ReplicaConfig {
             node_id,
             broker_epoch: epoch,
@@ -61,10 +74,10 @@ impl Shard {
             follower_throttle: node.follower_throttle.clone(),
         };
         let (runtime, network) = (self.runtime.clone(), self.network.clone());
-        let replicas = Replicas::start(runtime, network, store, config, node.controller.clone());
+        let replicas = Replicas::start(runtime, network, stores, config, node.controller.clone());
         assert!(self.replicas.set(replicas).is_ok(), "the store opens once");
         self.start_upkeep();
-        Ok(())
+        failures
     }
 
     /// The first step: gives the open replicas their new roles, and deletes those that have left.

@@ -57,10 +57,12 @@ impl Shard {
                 !it.replicas.contains(own) || it.isr.contains(own) && it.isr.len() > 1
             })
         };
-        let removal =
-            ringmill_storage::remove_damaged(self.runtime.disk(), &settings.log_dir, is_replaced);
-        if let Err(error) = removal.await {
-            tracing::warn!("{error}");
+        for (_, dir) in self.node.dirs.online() {
+            let removal =
+                ringmill_storage::remove_damaged(self.runtime.disk(), &dir.path, is_replaced);
+            if let Err(error) = removal.await {
+                tracing::warn!("{error}");
+            }
         }
     }
 

@@ -22,12 +22,12 @@ use kafka_protocol::{
     messages::{self, TopicName},
 };
 pub use offsets::OffsetSpec;
+pub use quotas::{QuotaEntity, Quotas};
 pub use replicas::{Election, Reassignment};
 use ringmill_core::{
     BrokerId,
     runtime::{Network, Runtime},
 };
-pub use quotas::{QuotaEntity, Quotas};
 pub use topics::{NewTopic, PartitionDescription, TopicDescription};
 pub use users::{ScramCredentials, ScramMechanism};
 

@@ -26,9 +26,15 @@ impl Admin {
     }
 
     /// Sets each key to its value, or with `None` takes it away. All are changed, or none.
-    pub async fn alter_quota(&self, entity: &QuotaEntity, edits: &[(&str, Option<f64>)]) -> Result<(), Error> {
+    pub async fn alter_quota(
+        &self,
+        entity: &QuotaEntity,
+        edits: &[(&str, Option<f64>)],
+    ) -> Result<(), Error> {
         let parts = entity.iter().map(|(kind, name)| {
-            EntityData::default().with_entity_type(text(kind)).with_entity_name(name.as_deref().map(text))
+            EntityData::default()
+                .with_entity_type(text(kind))
+                .with_entity_name(name.as_deref().map(text))
         });
         let ops = edits.iter().map(|(key, value)| {
             let op = OpData::default().with_key(text(key)).with_remove(value.is_none());
@@ -52,7 +58,8 @@ impl Admin {
 fn quotas(response: DescribeClientQuotasResponse) -> Quotas {
     let entries = response.entries.into_iter().flatten().map(|entry| {
         let parts = entry.entity.iter();
-        let parts = parts.map(|it| (it.entity_type.to_string(), it.entity_name.as_deref().map(str::to_owned)));
+        let parts = parts
+            .map(|it| (it.entity_type.to_string(), it.entity_name.as_deref().map(str::to_owned)));
         (parts.collect(), entry.values.iter().map(|it| (it.key.to_string(), it.value)).collect())
     });
     entries.collect()

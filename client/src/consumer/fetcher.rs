@@ -1,6 +1,10 @@
 //! The requests that a consumer has in flight for its partitions.
 
-use std::{collections::{BTreeMap, BTreeSet}, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use kafka_protocol::messages::{FetchResponse, ListOffsetsResponse};
@@ -117,8 +121,10 @@ impl Fetcher {
         if let Reply::Offsets(broker, _) | Reply::Records(broker, _) = &reply {
             self.busy.remove(&Source::Broker(*broker));
         }
-        if let Reply::Records(broker, Ok(FetchResponse { throttle_time_ms: ms @ 1.., .. })) = &reply {
-            self.pauses.insert(*broker, self.cluster.runtime.now() + Duration::from_millis(*ms as u64));
+        if let Reply::Records(broker, Ok(FetchResponse { throttle_time_ms: ms @ 1.., .. })) = &reply
+        {
+            self.pauses
+                .insert(*broker, self.cluster.runtime.now() + Duration::from_millis(*ms as u64));
         }
         let after_backoff = || self.cluster.runtime.now() + self.cluster.settings.retry_backoff;
         match reply {

@@ -20,7 +20,7 @@ use crate::{
     metadata::{
         Image, Topic,
         acls::{Acl, AclFilter},
-quotas::QuotaChange,
+        quotas::QuotaChange,
     },
     peer::messages::{Reply, Request, Sender},
 };

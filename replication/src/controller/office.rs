@@ -316,9 +316,11 @@ fn decide_on_image(
         Request::ChangeUsers(changes) => {
             Reply::Each(changes.into_iter().map(|it| security::change_user(draft, it)).collect())
         }
-        Request::ChangeQuotas((changes, validate_only)) => Reply::Each(draft.unless(validate_only, |it| {
-            changes.into_iter().map(|change| quotas::change(it, change)).collect()
-        })),
+        Request::ChangeQuotas((changes, validate_only)) => {
+            Reply::Each(draft.unless(validate_only, |it| {
+                changes.into_iter().map(|change| quotas::change(it, change)).collect()
+            }))
+        }
         Request::AddFirstUsers(users) => security::add_first_users(draft, users).into(),
         Request::CreateAcls(acls) => {
             Reply::Each(acls.into_iter().map(|acl| security::create_acl(draft, acl)).collect())

@@ -11,7 +11,10 @@ use crate::metadata::{
 /// This keeps a snapshot well inside one frame between nodes.
 const MAX_QUOTAS: usize = 100_000;
 
-pub fn change(draft: &mut Draft, QuotaChange { entity, rates }: QuotaChange) -> Result<(), Refusal> {
+pub fn change(
+    draft: &mut Draft,
+    QuotaChange { entity, rates }: QuotaChange,
+) -> Result<(), Refusal> {
     check_upgraded(draft)?;
     let before = draft.quotas().of(&entity);
     let mut after = before;

@@ -80,9 +80,11 @@ pub fn delete_acls(draft: &mut Draft, filters: &[AclFilter]) -> Result<Vec<Vec<A
 
 /// Keeps out a node that could not read the metadata.
 pub fn check_newcomer(image: &Image, levels: Levels) -> Result<(), Refusal> {
-    let is_in_use = image.users().have_begun() || image.acls().count() > 0 || !image.quotas().is_empty();
+    let is_in_use =
+        image.users().have_begun() || image.acls().count() > 0 || !image.quotas().is_empty();
     if is_in_use && levels.newest < Levels::SECURITY {
-        let message = "this cluster has users, ACLs or quotas, which need a later release of Ringmill";
+        let message =
+            "this cluster has users, ACLs or quotas, which need a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
     }
     Ok(())
@@ -186,7 +188,10 @@ mod tests {
             Record::SetUser((ada().name, ada().added)),
             Record::AddAcl(acl()),
             Record::RemoveAcl(acl()),
-            Record::SetQuota((Entity { user: Party::Named(ada().name), client: Party::Default }, [Some(7), None])),
+            Record::SetQuota((
+                Entity { user: Party::Named(ada().name), client: Party::Default },
+                [Some(7), None],
+            )),
         ];
         let digits = String::from_iter(
             crate::metadata::records::encode(records).iter().map(|byte| format!("{byte:02x}")),

@@ -167,7 +167,11 @@ impl Image {
                 .chain(self.users.have_begun.then_some(Record::UsersHaveBegun(())))
                 .chain(users)
                 .chain(self.acls.matching(&every_acl).map(Record::AddAcl))
-.chain(self.quotas.iter().map(|(whose, rates)| Record::SetQuota((whose.clone(), *rates))))
+                .chain(
+                    self.quotas
+                        .iter()
+                        .map(|(whose, rates)| Record::SetQuota((whose.clone(), *rates))),
+                )
                 .chain(self.brokers().cloned().map(Record::SetBroker))
                 .chain(self.broker_configs.iter().map(configs))
                 .chain(self.topics().map(|topic| Record::CreateTopic(Topic::clone(topic).into())))
@@ -231,7 +235,7 @@ impl Image {
                 self.acls.set(acl, true)
             }
             Record::RemoveAcl(acl) => self.acls.set(acl, false),
-Record::SetQuota((entity, rates)) => self.quotas.set(entity, rates),
+            Record::SetQuota((entity, rates)) => self.quotas.set(entity, rates),
             Record::SetBrokerV1(old) => self.replay(old.upgrade())?,
             Record::CreateTopicV1(old) => self.replay(old.upgrade())?,
             Record::AddPartitionsV1(old) => self.replay(old.upgrade())?,

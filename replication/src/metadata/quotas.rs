@@ -57,7 +57,8 @@ impl Quotas {
     /// The quota that counts for a client, in Kafka's order of precedence.
     pub fn find(&self, user: &str, client: &str, traffic: Traffic) -> Option<(Entity, u64)> {
         let parties = |name: &str| [Party::Named(name.to_owned()), Party::Default, Party::Absent];
-        let with_user = |user: Party| parties(client).map(|client| Entity { user: user.clone(), client });
+        let with_user =
+            |user: Party| parties(client).map(|client| Entity { user: user.clone(), client });
         let mut entities = parties(user).into_iter().flat_map(with_user);
         entities.find_map(|entity| self.of(&entity)[traffic as usize].map(|rate| (entity, rate)))
     }

@@ -8,7 +8,10 @@ use std::sync::Arc;
 use ringmill_core::{BrokerId, TopicId, UniqueId};
 
 use super::{
-    Broker, ConfigScope, Configs, Member, Partition, Topic, acls::Acl, quotas::{Entity, Rates}, superseded,
+    Broker, ConfigScope, Configs, Member, Partition, Topic,
+    acls::Acl,
+    quotas::{Entity, Rates},
+    superseded,
     users::Credential,
 };
 use crate::tagged::{payloads, tagged_enum};

@@ -14,7 +14,7 @@ use ringmill_storage::{Log, StorageError};
 
 use crate::tagged::payloads;
 
-const FILE: &str = "ringmill.replicas";
+pub const LEDGER_FILE: &str = "ringmill.replicas";
 const FORMAT: Format = Format { magic: *b"RMRP", version: 1 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -56,7 +56,7 @@ impl Watermark {
 
 impl Ledger {
     pub async fn read(disk: &dyn Disk, dir: &Path) -> Result<Ledger, StorageError> {
-        let path = dir.join(FILE);
+        let path = dir.join(LEDGER_FILE);
         let Some(bytes) = disk.read_file(&path).await? else { return Ok(Ledger::default()) };
         match FORMAT.open(&bytes).and_then(|(payload, _)| envelope::unarchive(payload)) {
             Ok(Stored { intact_epoch, replicas }) => {
@@ -74,7 +74,7 @@ impl Ledger {
     pub async fn write(&self, disk: &dyn Disk, dir: &Path) -> io::Result<()> {
         let replicas = self.replicas.clone().into_iter().collect();
         let stored = envelope::archive(&Stored { intact_epoch: self.intact_epoch, replicas });
-        disk.replace_file(&dir.join(FILE), FORMAT.seal(&stored)).await?;
+        disk.replace_file(&dir.join(LEDGER_FILE), FORMAT.seal(&stored)).await?;
         disk.sync_dir(dir).await
     }
 }

@@ -41,14 +41,14 @@ use ringmill_net::{
     Connector, Scratch,
     client::{ClientConnection, ConnectionError},
 };
-use ringmill_storage::{LogConfig, LogSpec, StorageError, Store};
+use ringmill_storage::{LogConfig, LogSpec, StorageError, Store, Stores};
 use rustc_hash::FxHashMap;
 
 use self::fetcher::Fetcher;
 pub use self::{
     feed::{Feed, Position, Update},
     leader::Upkeep,
-    ledger::{Ledger, Watermark},
+    ledger::{LEDGER_FILE, Ledger, Watermark},
     partition::{Misdirected, Policy, Replica, Stint, error_for_read, error_for_unavailable},
     throttle::Throttle,
     upkeep::CLEAN_END_TAG,
@@ -91,7 +91,7 @@ pub struct Replicas {
     runtime: Runtime,
     network: Rc<dyn Network>,
     scratch: Scratch,
-    pub store: Store,
+    pub stores: Stores,
     config: ReplicaConfig,
     controller: ControllerHandle,
     /// Never behind what any replica goes by.
@@ -121,7 +121,7 @@ impl Replicas {
     pub fn start(
         runtime: Runtime,
         network: Rc<dyn Network>,
-        store: Store,
+        stores: Stores,
         config: ReplicaConfig,
         controller: ControllerHandle,
     ) -> Rc<Replicas> {
@@ -129,7 +129,7 @@ impl Replicas {
             runtime,
             network,
             scratch: Scratch::default(),
-            store,
+            stores,
             config,
             controller,
             image: RefCell::default(),
@@ -145,8 +145,10 @@ impl Replicas {
         });
         replicas.runtime.spawn(Priority::Control, replicas.clone().send_isr_changes());
         replicas.runtime.spawn(Priority::Control, replicas.clone().watch_lag());
-        replicas.runtime.spawn(Priority::Control, replicas.clone().watch_room());
-        replicas.runtime.spawn(Priority::Request, replicas.clone().collect_damage());
+        for store in replicas.stores.all() {
+            replicas.runtime.spawn(Priority::Control, replicas.clone().watch_room(store.clone()));
+            replicas.runtime.spawn(Priority::Request, replicas.clone().collect_damage(store));
+        }
         replicas.runtime.spawn(Priority::Request, replicas.clone().repair_all());
         replicas
     }
@@ -227,8 +229,12 @@ impl Replicas {
         ledger: &Ledger,
     ) {
         let (id, known) = (spec.id, ledger.replicas.get(&spec.id).copied().unwrap_or_default());
-        let log = match self.store.open_log(&spec).await {
-            Ok(log) => log,
+        let opening = async {
+            let store = self.stores.store_for(id)?;
+            Ok((store.open_log(&spec).await?, store))
+        };
+        let (log, store) = match opening.await {
+            Ok(opened) => opened,
             Err(error) => {
                 return self.take_offline(Offline { spec, state, policy, known }, &error).await;
             }
@@ -241,8 +247,12 @@ impl Replicas {
             );
             self.report_lost(id, Loss::All).await;
         }
+        // Its directory may have been given up during that report.
+        if let Err(error) = self.stores.store_for(id) {
+            return self.take_offline(Offline { spec, state, policy, known }, &error).await;
+        }
         let is_cut = Bug::TruncationToWatermark.is_planted() && watermark < log.end_offset();
-        let replica = Replica::new(self.clone(), spec, log, watermark, state, policy);
+        let replica = Replica::new(self.clone(), spec, (store, log), watermark, state, policy);
         if is_cut {
             replica.truncate(watermark);
         }
@@ -262,8 +272,24 @@ impl Replicas {
                 replica.until_settled().await;
             }
             self.offline.borrow_mut().remove(&spec.id);
-            self.store.delete_log(spec).await
+            self.stores.delete_log(spec).await
         }
+    }
+
+    /// Takes the replicas in a failed directory offline, so that others lead.
+    pub fn give_up_dir(self: &Rc<Self>, place: usize) {
+        self.stores.give_up(place);
+        let is_there = |id: &PartitionId, _: &mut _| self.stores.place_of(*id) == Some(place);
+        let gone = BTreeMap::from_iter(self.open.borrow_mut().extract_if(is_there));
+        for (id, replica) in &gone {
+            self.offline.borrow_mut().insert(*id, replica.as_offline());
+            replica.retire();
+        }
+        let (this, gone) = (self.clone(), Vec::from_iter(gone.into_keys()));
+        self.runtime.spawn(Priority::Control, async move {
+            let own = (this.config.node_id, this.config.broker_epoch);
+            this.controller.report_lost(own, Loss::Access, gone).await
+        });
     }
 
     fn is_offline(&self, id: PartitionId) -> bool {
@@ -273,7 +299,7 @@ impl Replicas {
     /// The controller hears of it, so that another replica leads.
     async fn take_offline(&self, offline: Offline, error: &StorageError) {
         // The whole broker is stopping then, and its next start recovers the log.
-        if !self.store.is_running() {
+        if !self.stores.is_any_running() {
             return;
         }
         let id = offline.spec.id;
@@ -315,9 +341,9 @@ impl Replicas {
     }
 
     /// A leader with a full disk looks for an heir, and a follower tells its leader.
-    async fn watch_room(self: Rc<Self>) {
+    async fn watch_room(self: Rc<Self>, store: Rc<Store>) {
         let mut is_full = false;
-        while self.store.until_fullness_changes(is_full).await {
+        while store.until_fullness_changes(is_full).await {
             is_full = !is_full;
             for replica in self.all() {
                 replica.review();

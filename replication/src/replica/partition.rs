@@ -14,7 +14,7 @@ use ringmill_core::{
     sync::Signal,
 };
 use ringmill_storage::{
-    AppendError, Appended, Log, LogConfig, LogSpec, ReadError, Retain, Unavailable,
+    AppendError, Appended, Log, LogConfig, LogSpec, ReadError, Retain, Store, Unavailable,
 };
 use smallvec::SmallVec;
 
@@ -49,6 +49,7 @@ pub struct Stint(u64);
 
 pub struct Replica {
     pub(super) host: Rc<Replicas>,
+    pub(super) store: Rc<Store>,
     this: Weak<Replica>,
     id: PartitionId,
     topic: String,
@@ -94,13 +95,14 @@ impl Replica {
     pub(super) fn new(
         host: Rc<Replicas>,
         spec: LogSpec,
-        log: Rc<Log>,
+        (store, log): (Rc<Store>, Rc<Log>),
         known_watermark: Offset,
         state: Arc<Partition>,
         policy: Policy,
     ) -> Rc<Replica> {
         let replica = Rc::new_cyclic(|this| Replica {
             host,
+            store,
             this: this.clone(),
             id: spec.id,
             topic: spec.topic,
@@ -337,7 +339,7 @@ impl Replica {
         );
         self.host.runtime.spawn(Priority::Request, async move {
             let _turn = this.host.truncations.acquire(1).await;
-            match this.host.store.truncate_log(&log, &this.spec(), offset).await {
+            match this.store.truncate_log(&log, &this.spec(), offset).await {
                 Ok(log) => {
                     log.reconfigure(this.log_config.get());
                     this.log.replace(log);
@@ -449,7 +451,7 @@ impl Replica {
             log_end: self.log.borrow().end_offset(),
             now: self.host.runtime.now(),
             max_lag: self.host.config.limits.lag_time_max,
-            wants_heir: self.host.store.is_full()
+            wants_heir: self.store.is_full()
                 && self.host.image.borrow().controllers_have(Levels::STEPPING_ASIDE),
             active_epoch: &|id| self.host.image.borrow().active_epoch(id),
         })

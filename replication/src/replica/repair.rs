@@ -9,6 +9,7 @@
 use std::{rc::Rc, time::Duration};
 
 use ringmill_core::PartitionId;
+use ringmill_storage::Store;
 
 use super::{Offline, Replica, Replicas, Watermark};
 use crate::metadata::Levels;
@@ -17,8 +18,8 @@ const REPAIR_PAUSE: Duration = Duration::from_millis(500);
 
 impl Replicas {
     /// Completes when the store stops.
-    pub(super) async fn collect_damage(self: Rc<Self>) {
-        while let Some(id) = self.store.next_damaged().await {
+    pub(super) async fn collect_damage(self: Rc<Self>, store: Rc<Store>) {
+        while let Some(id) = store.next_damaged().await {
             self.note_damage(id);
         }
     }
@@ -36,8 +37,12 @@ impl Replicas {
             self.damaged.borrow_mut().retain(|&id| self.is_damaged(id));
             let damaged = self.damaged.borrow().clone();
             for id in damaged {
-                if self.has_source(id) && self.store.is_running() {
-                    self.repair(id).await;
+                if self.is_damaged(id)
+                    && self.has_source(id)
+                    && let Ok(store) = self.stores.store_for(id)
+                    && store.is_running()
+                {
+                    self.repair(id, store).await;
                 }
             }
             self.runtime.sleep(REPAIR_PAUSE).await;
@@ -55,7 +60,7 @@ impl Replicas {
             && image.partition(id).is_some_and(|(_, it)| it.isr.iter().any(|&other| other != own))
     }
 
-    async fn repair(self: &Rc<Self>, id: PartitionId) {
+    async fn repair(self: &Rc<Self>, id: PartitionId, store: Rc<Store>) {
         let replica = self.open.borrow().get(&id).cloned();
         replica.iter().for_each(|replica| replica.hold_fetches(true));
         let is_agreed = self.controller.discard_replica(self.sender(), id).await.is_ok();
@@ -68,12 +73,12 @@ impl Replicas {
             return replica.iter().for_each(|replica| replica.hold_fetches(false));
         }
         self.being_replaced.set(Some(id));
-        self.replace(id).await;
+        self.replace(id, store).await;
         self.being_replaced.set(None);
         self.changed.notify();
     }
 
-    async fn replace(self: &Rc<Self>, id: PartitionId) {
+    async fn replace(self: &Rc<Self>, id: PartitionId, store: Rc<Store>) {
         let replica = self.open.borrow_mut().remove(&id);
         if let Some(replica) = &replica {
             self.offline.borrow_mut().insert(id, replica.as_offline());
@@ -86,15 +91,16 @@ impl Replicas {
             entry.known = Watermark::default();
             entry.spec.clone()
         };
-        match self.store.replace_log(&spec).await {
+        match store.replace_log(&spec).await {
             Ok(log) => {
                 let Offline { spec, state, policy, .. } =
                     self.offline.borrow_mut().remove(&id).expect("a removal waits for this");
                 log.reconfigure(spec.config);
                 let start = log.start_offset();
-                self.open
-                    .borrow_mut()
-                    .insert(id, Replica::new(self.clone(), spec, log, start, state, policy));
+                self.open.borrow_mut().insert(
+                    id,
+                    Replica::new(self.clone(), spec, (store, log), start, state, policy),
+                );
             }
             Err(error) => tracing::error!("cannot repair {}-{}: {error}", spec.topic, id.index),
         }

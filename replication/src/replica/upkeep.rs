@@ -53,7 +53,7 @@ impl Replica {
             .compaction
             .map(clean_end)
             .into_iter()
-            .chain(self.host.store.is_full().then(room))
+            .chain(self.store.is_full().then(room))
             .collect()
     }
 

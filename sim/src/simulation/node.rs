@@ -8,7 +8,10 @@ use ringmill_broker::{
     node::{self, NodeError},
 };
 use ringmill_core::{
-    runtime::{Priority, sim::Simulation},
+    runtime::{
+        Priority, Tick,
+        sim::{Crash, Simulation},
+    },
     sync::Latest,
 };
 use ringmill_replication::{metadata::Image, replica::Replica};
@@ -36,13 +39,16 @@ pub struct Ailments {
 pub(super) struct Process {
     shards: Vec<Inspector>,
     pub stop: Rc<Latest<bool>>,
+    /// When the operator sees to a failed directory, and whether a restart is enough.
+    pub visit: Option<(Tick, bool)>,
     pub exit: Rc<RefCell<Option<Result<(), NodeError>>>>,
 }
 
 impl Node {
     pub(super) fn launch(&mut self, shape: &Shape, id: usize) {
         let (settings, machine) = shape.node(id, self.shards);
-        let mut process = Process { shards: Vec::new(), stop: Rc::default(), exit: Rc::default() };
+        let mut process =
+            Process { shards: Vec::new(), visit: None, stop: Rc::default(), exit: Rc::default() };
         for seed in node::seeds(settings, machine).expect("the limits suffice") {
             let (stop, exit, host) = (process.stop.clone(), process.exit.clone(), &self.host);
             let stopped = async move { _ = stop.until(|&is_told| is_told).await };
@@ -57,6 +63,20 @@ impl Node {
             });
         }
         self.process = Some(process);
+    }
+
+    pub(super) fn get_visit(&mut self, now: Tick) {
+        let Some(process) = &mut self.process else { return };
+        match process.visit.take_if(|(at, _)| *at <= now) {
+            None => {}
+            Some((_, true)) => process.stop.set(true),
+            Some((_, false)) => {
+                assert!(self.ailments.is_damaged, "a sound directory was given up");
+                self.process = None;
+                self.host.restart(Crash::Kill);
+                self.host.wipe_disk();
+            }
+        }
     }
 
     pub fn is_running(&self) -> bool {

@@ -11,6 +11,7 @@ pub const RARE_PATHS: &[(&str, &str)] = &[
     ("a write draws on the reserve", "freeing a part of"),
     ("a write waits for room", "waiting until there is room"),
     ("a read meets damage", "cannot read \""),
+    ("a directory goes offline", "going on without"),
     ("a log goes offline", "is offline: "),
     ("a damaged replica is copied anew", "while it is copied anew"),
     ("an eligible replica is elected", "from outside its empty ISR"),

@@ -19,6 +19,7 @@ pub struct Shape {
     pub roles: Vec<Role>,
     pub most_shards: usize,
     pub syncs: bool,
+    pub has_second_dir: bool,
     pub replication_factor: usize,
     pub min_isr: usize,
     /// These two are below what the settings allow, so that a short run fills them.
@@ -86,6 +87,7 @@ impl Shape {
             roles: roles.to_vec(),
             most_shards: 1,
             syncs: true,
+            has_second_dir: false,
             replication_factor: brokers,
             min_isr: brokers.min(2),
             journal_bytes: 1 << 20,
@@ -120,6 +122,7 @@ impl Shape {
         Shape {
             most_shards: pick(rng, &[1, 1, 2, 2, 3]),
             syncs: rng.u8(..4) > 0,
+            has_second_dir: rng.u8(..4) == 0,
             replication_factor,
             min_isr: pick(rng, &[1, 2, 2, 2, 2, 3]).min(replication_factor),
             journal_bytes: pick(rng, &[256 << 10, 1 << 20, 4 << 20]),
@@ -164,7 +167,7 @@ impl Shape {
             format!("process.roles={roles}"),
             format!("listeners={listeners}"),
             format!("controller.quorum.voters={voters}"),
-            format!("log.dirs={DATA_DIR}"),
+            format!("log.dirs={DATA_DIR}{}", if self.has_second_dir { ",/more" } else { "" }),
             "ringmill.http.listener=off".to_owned(),
             format!("default.replication.factor={replication_factor}"),
             format!("offsets.topic.replication.factor={replication_factor}"),

@@ -185,11 +185,19 @@ impl World {
                 // The operator restarts it, as only that opens such a log again.
                 entry.host.into_iter().for_each(|id| self.stop(id));
             }
+            if let Some(id) = entry.host.filter(|_| entry.text.starts_with("going on without")) {
+                let is_passing =
+                    entry.text.contains("simulated ") || entry.text.contains("no storage space");
+                let at = self.now() + Duration::from_millis(self.rng.u64(..1000));
+                self.nodes[id].process.iter_mut().for_each(|it| it.visit = Some((at, is_passing)));
+            }
             let reached = RARE_PATHS.iter().filter(|(_, text)| entry.text.contains(text));
             reached.for_each(|(path, _)| self.stage.count(path));
         }
+        let now = self.now();
         for (id, node) in self.nodes.iter_mut().enumerate() {
             self.invariants.check_node(id, node)?;
+            node.get_visit(now);
             let Some(exit) = node.process.as_ref().and_then(|it| it.exit.take()) else { continue };
             trace(format_args!("node {id} exits: {exit:?}"));
             let was_told = node.process.take().is_some_and(|process| process.stop.get());

@@ -33,7 +33,7 @@ use crate::{
     window::{align_down, align_up},
 };
 
-const DIR: &str = "ringmill-journal";
+pub const JOURNAL_DIR: &str = "ringmill-journal";
 const EXTENSION: &str = ".journal";
 /// Files are created as they are needed, up to this many.
 const MAX_FILES: usize = 16;
@@ -138,7 +138,7 @@ impl Journal {
                     journal.make_spare(shared, file.path).await?;
                 } else {
                     disk.remove_file(&file.path).await?;
-                    disk.sync_dir(&config.dir.join(DIR)).await?;
+                    disk.sync_dir(&config.dir.join(JOURNAL_DIR)).await?;
                 }
             }
         }
@@ -148,7 +148,7 @@ impl Journal {
             journal.create_spare(shared).await?;
         }
         // A process that died may have left its own changes to the directory unsynced.
-        disk.sync_dir(&config.dir.join(DIR)).await?;
+        disk.sync_dir(&config.dir.join(JOURNAL_DIR)).await?;
         Ok(journal)
     }
 
@@ -302,7 +302,7 @@ impl Journal {
         let (disk, config) = (shared.runtime.disk(), &shared.config);
         let number = self.lowest_free_number();
         self.numbers.borrow_mut().push(number);
-        let dir = config.dir.join(DIR);
+        let dir = config.dir.join(JOURNAL_DIR);
         let path = dir.join(file_name(config.shard.0, number));
         let mut generation = self.next_generation.lock().await;
         let header = next_header(shared, &mut generation);

@@ -14,7 +14,7 @@ use ringmill_core::{
 };
 
 use super::{
-    DIR, MAX_FILES, file_name,
+    JOURNAL_DIR, MAX_FILES, file_name,
     format::{self, FIRST_ROUND, FileHeader, MAX_ROUND_BYTES, ROUND_HEADER_BYTES, RoundHeader},
     parse_file_name,
 };
@@ -38,7 +38,7 @@ pub type Found = BTreeMap<usize, Vec<FoundFile>>;
 /// The journals that this shard is to replay.
 pub async fn find(shared: &Shared) -> Result<Found, StorageError> {
     let (disk, config) = (shared.runtime.disk(), &shared.config);
-    let dir = config.dir.join(DIR);
+    let dir = config.dir.join(JOURNAL_DIR);
     disk.ensure_dir(&dir).await?;
     find_in(disk, &dir, |shard| shard % config.shard_count == config.shard.0).await
 }
@@ -49,10 +49,10 @@ pub async fn read_journals(
     root: &Path,
     mut visit: impl FnMut(PartitionId, &Batch<'_>),
 ) -> Result<(), StorageError> {
-    if disk.list(root).await?.iter().all(|entry| entry.name != DIR) {
+    if disk.list(root).await?.iter().all(|entry| entry.name != JOURNAL_DIR) {
         return Ok(());
     }
-    for files in find_in(disk, &root.join(DIR), |_| true).await?.values() {
+    for files in find_in(disk, &root.join(JOURNAL_DIR), |_| true).await?.values() {
         let apply = async |id, batches: &[u8], _| {
             Batch::all(batches).for_each(|batch| visit(id, &batch));
             Ok(())
@@ -91,7 +91,7 @@ async fn find_in(
 
 /// The files that a used journal must have had, judging by the numbers of those that are there.
 pub async fn missing_journals(disk: &dyn Disk, root: &Path) -> io::Result<Vec<PathBuf>> {
-    let dir = root.join(DIR);
+    let dir = root.join(JOURNAL_DIR);
     let entries = match disk.list(&dir).await {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
         entries => entries?,

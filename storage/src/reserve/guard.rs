@@ -9,7 +9,7 @@ use super::{Need, Reserve};
 /// Direct files are left as they are: their writers repeat from the cache, which saves a copy.
 pub struct GuardedDisk {
     pub runtime: Runtime,
-    pub reserve: Reserve,
+    pub reserves: Vec<Reserve>,
 }
 
 impl GuardedDisk {
@@ -18,8 +18,10 @@ impl GuardedDisk {
         path: &Path,
         change: impl Fn(&dyn Disk, &Path) -> Io<'static, ()> + 'static,
     ) -> Io<'static, ()> {
-        let (runtime, reserve, path) =
-            (self.runtime.clone(), self.reserve.clone(), path.to_owned());
+        let Some(reserve) = self.reserves.iter().find(|it| path.starts_with(&it.0.root)) else {
+            return change(self.runtime.disk(), path);
+        };
+        let (runtime, reserve, path) = (self.runtime.clone(), reserve.clone(), path.to_owned());
         Box::pin(async move {
             while let Err(error) = change(runtime.disk(), &path).await {
                 reserve.make_room(&runtime, Need::Bookkeeping, error).await?;

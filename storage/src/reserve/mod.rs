@@ -32,7 +32,7 @@ const PIECES: usize = 16;
 const ROOM_POLL: Duration = Duration::from_millis(100);
 const REFILL_POLL: Duration = Duration::from_secs(1);
 
-/// One for each node, shared by its shards.
+/// One for each directory, shared by the shards.
 #[derive(Clone, Debug)]
 pub struct Reserve(Arc<State>);
 
@@ -72,9 +72,9 @@ impl Reserve {
         }))
     }
 
-    /// A runtime whose small files and directories draw on the reserve.
-    pub fn guard(&self, runtime: &Runtime) -> Runtime {
-        runtime.with_disk(Rc::new(GuardedDisk { runtime: runtime.clone(), reserve: self.clone() }))
+    /// A runtime whose small files and directories draw on the reserve that they are beside.
+    pub fn guard(reserves: Vec<Reserve>, runtime: &Runtime) -> Runtime {
+        runtime.with_disk(Rc::new(GuardedDisk { runtime: runtime.clone(), reserves }))
     }
 
     /// From now on a write fails instead of waiting, so that a full disk cannot hold up a shutdown.

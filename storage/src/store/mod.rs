@@ -1,4 +1,4 @@
-//! One shard's storage: what its logs share, and the tasks that serve them.
+//! One shard's storage in one directory: what its logs share, and the tasks that serve them.
 
 mod cache;
 mod commit;
@@ -47,6 +47,18 @@ pub struct Activity {
     pub segment_commits: Histogram,
     pub cache_hits: u64,
     pub cache_misses: u64,
+}
+
+impl std::ops::Add for Activity {
+    type Output = Activity;
+
+    fn add(mut self, other: Activity) -> Activity {
+        self.journal_commits += other.journal_commits;
+        self.segment_commits += other.segment_commits;
+        self.cache_hits += other.cache_hits;
+        self.cache_misses += other.cache_misses;
+        self
+    }
 }
 
 /// It refers to logs weakly: whoever opened a log owns it.
@@ -119,7 +131,8 @@ impl Store {
     pub async fn open_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         // The partition may have been here before, and deleted.
         self.journal.forget(&self.shared, spec.id).await;
-        self.shared.judge(self.shared.open_log(spec).await)
+        let log = self.shared.judge(self.shared.open_log(spec).await)?;
+        self.shared.health().map(|()| log)
     }
 
     /// Closes a damaged log, if it is open, and opens an empty one. The files are kept aside, until
@@ -247,6 +260,10 @@ impl Store {
     /// Completes when a write or a sync has failed. Nothing is stored after that.
     pub async fn failure(&self) -> StorageError {
         self.shared.winding_down.until_some(|| self.shared.health().err()).await
+    }
+
+    pub(crate) fn fail(&self, error: &io::Error) {
+        self.shared.fail(error)
     }
 
     /// Leaves every segment whole, trimmed and checkpointed, and the journal empty.

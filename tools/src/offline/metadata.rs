@@ -7,7 +7,10 @@ use ringmill_core::BrokerId;
 use ringmill_replication::{
     StoredMetadata,
     controller::ControllerError,
-    metadata::{Broker, BrokerState, Image, Member, Topic, acls::{Acl, AclFilter}},
+    metadata::{
+        Broker, BrokerState, Image, Member, Topic,
+        acls::{Acl, AclFilter},
+    },
 };
 use serde_json::{Value, json};
 

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ringmill_broker::check_identity;
+use ringmill_broker::{check_identity, other_dirs};
 use ringmill_replication::replica::Ledger;
 use ringmill_storage::{Findings, PartitionFiles, missing_journals, read_journals};
 use serde_json::json;
@@ -44,7 +44,7 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
     damage.extend(journals.await.err().map(|error| error.to_string()));
     if scope.is_whole {
         damage.extend(check_identity(DISK, &scope.root).await.err().map(|it| it.to_string()));
-        match missing_files(&scope.root).await {
+        match missing_files(&scope).await {
             Ok(paths) => damage.extend(paths.iter().map(|path| format!("{path:?} is missing"))),
             Err(error) => damage.push(error.to_string()),
         }
@@ -87,16 +87,19 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
 }
 
 /// The journals and partitions that a start would miss. It fails on what would stop a start.
-async fn missing_files(root: &Path) -> anyhow::Result<Vec<PathBuf>> {
+async fn missing_files(Scope { root, partitions, .. }: &Scope) -> anyhow::Result<Vec<PathBuf>> {
+    let others = other_dirs(DISK, root).await?;
     let metadata = super::metadata::read(root).await?;
     let noted = Ledger::read(DISK, root).await?.replicas;
-    let mut missing = if noted.is_empty() { vec![] } else { missing_journals(DISK, root).await? };
+    let has_had_logs = !partitions.is_empty() || !noted.is_empty() && others.is_empty();
+    let mut missing = if has_had_logs { missing_journals(DISK, root).await? } else { vec![] };
     // Only the metadata tells a lost partition from one that was deleted or has moved.
     missing.extend(noted.keys().filter_map(|&id| {
         let metadata = metadata.as_ref()?;
         let (topic, partition) = metadata.image.partition(id)?;
-        let dir = root.join(format!("{}-{}", topic.name, id.index));
-        (partition.replicas.contains(&metadata.node_id) && !dir.exists()).then_some(dir)
+        let name = format!("{}-{}", topic.name, id.index);
+        let exists = others.iter().chain([root]).any(|dir| dir.join(&name).exists());
+        (partition.replicas.contains(&metadata.node_id) && !exists).then(|| root.join(name))
     }));
     Ok(missing)
 }

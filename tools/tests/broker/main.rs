@@ -10,6 +10,7 @@
 mod bad_input;
 mod cluster;
 mod damage;
+mod directories;
 mod fallbacks;
 mod kills;
 mod large_store;

@@ -33,7 +33,7 @@ const SETTINGS: [(&str, &str); 4] = [
     ("replica.lag.time.max.ms", "600000"),
 ];
 
-/// Mounted on a broker's data directory until it is dropped.
+/// Mounted on a setup's data directory until it is dropped.
 struct SmallDisk(Setup);
 
 #[track_caller]
@@ -328,4 +328,37 @@ fn a_broker_whose_disk_fails_under_load_stops_and_loses_nothing() {
     disk.mend();
     cluster.restart(&[1]);
     cluster.finish_with(&topic, &traffic.stop());
+}
+
+#[test]
+#[ignore = "needs root, to mount a file system"]
+fn a_broker_whose_second_disk_fails_under_load_goes_on_with_its_first() {
+    let (disk, mut cluster) =
+        (SmallDisk::mount(&Setup::new()), Cluster::start(&Cluster::DEDICATED, &SETTINGS));
+    cluster.stop(1);
+    let setup = &mut cluster.nodes.get_mut(&1).unwrap().setup;
+    let dirs = format!("{},{}", setup.data_dir().display(), disk.0.data_dir().display());
+    *setup = setup.clone().set("log.dirs", dirs);
+    cluster.restart(&[1]);
+    let (topic, traffic) = under_traffic(&cluster);
+    let doomed =
+        Vec::from_iter((0..load::PARTITIONS).map(|index| {
+            disk.0.data_dir().join(format!("{}-{index}", topic.name.as_str())).exists()
+        }));
+    assert!(doomed.contains(&true) && doomed.contains(&false));
+
+    disk.fail();
+    wait_until("its replicas to leave", || {
+        let views = cluster.connect(2).views(&topic);
+        views.iter().map(|view| !view.isr.contains(&1)).eq(doomed.iter().copied())
+    });
+    traffic.flow(&mut seeded_rng());
+    cluster.stop(1);
+    disk.mend();
+    cluster.restart(&[1]);
+    let acknowledged = traffic.stop();
+    assert_eq!(cluster.process(1).lines_with("ERROR"), [""; 0]);
+    for (index, view) in (0..).zip(cluster.until_in_sync(&topic)) {
+        acknowledged.assert_all_in(index, &cluster.connect(view.leader).read_all(&topic, index));
+    }
 }

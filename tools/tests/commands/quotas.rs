@@ -18,7 +18,11 @@ fn quotas_are_set_listed_and_lifted_and_outlive_a_restart() {
     shell.run("quota unset --user ada producer_byte_rate");
     shell.fails("quota set --user ada producer_byte_rate=1MB", 2, "whole number");
     shell.fails("quota set --user ada producer_byte_rate=0", 1, "above 0");
-    shell.fails("quota set --user ada producer_byte_rate=5 request_percentage=5", 1, "request_percentage");
+    shell.fails(
+        "quota set --user ada producer_byte_rate=5 request_percentage=5",
+        1,
+        "request_percentage",
+    );
     broker.kill();
 
     let (shell, _broker) = Shell::with_broker(&setup);

@@ -18,7 +18,12 @@ fn an_operator_creates_a_user_and_gives_and_takes_its_rights() {
     let (shell, _broker) = Shell::with_broker(&setup);
     let [root, ada] = [("root", "secret"), ("ada", "two words")].map(|(user, password)| {
         let (path, login) = (setup.home().join(user), jaas("SCRAM", user, password));
-        let lines = ["security.protocol=SASL_SSL", "sasl.mechanism=SCRAM-SHA-512", &format!("sasl.jaas.config={login}"), &format!("ssl.truststore.location={}", authority.truststore())];
+        let lines = [
+            "security.protocol=SASL_SSL",
+            "sasl.mechanism=SCRAM-SHA-512",
+            &format!("sasl.jaas.config={login}"),
+            &format!("ssl.truststore.location={}", authority.truststore()),
+        ];
         std::fs::write(&path, lines.join("\r\n")).unwrap();
         move |words: &str| format!("{words} --command-config {}", path.display())
     });
@@ -33,10 +38,17 @@ fn an_operator_creates_a_user_and_gives_and_takes_its_rights() {
     let rights = "--allow-principal User:ada --producer --consumer --topic pay --group pay --resource-pattern-type PREFIXED";
     assert_eq!(shell.run(&root(&format!("acl add {rights}"))), "Added 5 ACLs.\n");
     shell.feed(&ada("produce --topic pay-in"), "v\n");
-    assert_eq!(shell.run(&ada("consume --topic pay-in --group payers --from-beginning --max-messages 1")), "v\n");
+    assert_eq!(
+        shell.run(&ada("consume --topic pay-in --group payers --from-beginning --max-messages 1")),
+        "v\n"
+    );
     let listed = shell.json(&root("acl list --topic pay-in"));
     assert_eq!(column(&listed, "operation"), json!(["read", "write", "create", "describe"]));
-    shell.fails(&root("acl add --allow-principal User:ada --operation Write --group g"), 2, "a group has no operation write");
+    shell.fails(
+        &root("acl add --allow-principal User:ada --operation Write --group g"),
+        2,
+        "a group has no operation write",
+    );
 
     assert_eq!(shell.run(&root(&format!("acl remove {rights}"))), "Removed 5 ACLs.\n");
     shell.fails(&root(&format!("acl remove {rights}")), 4, "no such ACL");

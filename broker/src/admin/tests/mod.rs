@@ -25,7 +25,6 @@ use ringmill_replication::{
     controller::{self, ControllerHandle, NewBroker},
     metadata::{Endpoint, Image, Levels},
 };
-use ringmill_storage::Unwritten;
 
 use super::{Call, ProducerIds, create_topics, wire};
 use crate::settings::Settings;
@@ -97,7 +96,7 @@ impl Node {
                 settings: &settings,
                 image,
                 latest_image: &|| cluster.image.get(),
-                unwritten: &Unwritten::new(1),
+                dirs: &crate::node::Dirs::new(&settings, 1),
                 controller: &controller,
                 producer_ids: &producer_ids,
                 listener: "OUTSIDE",

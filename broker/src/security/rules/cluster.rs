@@ -1,18 +1,20 @@
 //! Requests about the cluster, its users, its ACLs and its quotas.
 
 use kafka_protocol::messages::{
-    AddRaftVoterRequest, AlterPartitionReassignmentsRequest, AlterUserScramCredentialsRequest,
-    AlterClientQuotasRequest, DescribeClientQuotasRequest, alter_client_quotas_response as quotas,
-    CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest, DescribeClusterRequest,
-    DescribeLogDirsRequest, DescribeQuorumRequest, DescribeUserScramCredentialsRequest,
-    ElectLeadersRequest, ListPartitionReassignmentsRequest, RemoveRaftVoterRequest,
-    UnregisterBrokerRequest,
+    AddRaftVoterRequest, AlterClientQuotasRequest, AlterPartitionReassignmentsRequest,
+    AlterUserScramCredentialsRequest, CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest,
+    DescribeClientQuotasRequest, DescribeClusterRequest, DescribeLogDirsRequest,
+    DescribeQuorumRequest, DescribeUserScramCredentialsRequest, ElectLeadersRequest,
+    ListPartitionReassignmentsRequest, RemoveRaftVoterRequest, UnregisterBrokerRequest,
+    alter_client_quotas_response as quotas,
     alter_user_scram_credentials_response::AlterUserScramCredentialsResult,
     create_acls_response::AclCreationResult,
     delete_acls_response::DeleteAclsFilterResult,
     elect_leaders_response::{PartitionResult, ReplicaElectionResult},
 };
-use ringmill_replication::metadata::acls::Operation::{Alter, AlterConfigs, Describe, DescribeConfigs};
+use ringmill_replication::metadata::acls::Operation::{
+    Alter, AlterConfigs, Describe, DescribeConfigs,
+};
 
 use super::{amend, whole};
 use crate::security::{Access, Resource::Cluster};

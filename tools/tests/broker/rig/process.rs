@@ -58,7 +58,8 @@ impl Process {
     /// The address that it serves on, or how it ended instead.
     pub fn wait_until_ready(&mut self) -> Result<SocketAddr, ExitStatus> {
         wait_for("the broker to start", || {
-            let address = |line: &String| line.split_once("ready on ")?.1.split(',').next()?.parse().ok();
+            let address =
+                |line: &String| line.split_once("ready on ")?.1.split(',').next()?.parse().ok();
             let ready = self.log().iter().find_map(address);
             ready.map(Ok).or_else(|| self.child.try_wait().unwrap().map(Err))
         })

@@ -110,7 +110,9 @@ pub(super) fn sample<R: Request<Response: std::fmt::Debug> + 'static>(
     is_expected: fn(R::Response) -> bool,
 ) -> Sample {
     let accepts = move |reply| is_expected(decode_response::<R>(reply, version, CORRELATION_ID));
-    let show = Box::new(move |reply| format!("{:?}", decode_response::<R>(reply, version, CORRELATION_ID)));
+    let show = Box::new(move |reply| {
+        format!("{:?}", decode_response::<R>(reply, version, CORRELATION_ID))
+    });
     let frame = frame(version, CORRELATION_ID, &request);
     Sample { key: R::KEY.try_into().unwrap(), version, frame, accepts: Box::new(accepts), show }
 }

@@ -30,7 +30,10 @@ fn start(guarded: Guarded) -> (Guarded, Broker, Client, [rig::Topic; 3]) {
     let broker = guarded.setup.start();
     let mut root = broker.connect();
     let topics = ["a-1", "b", "c-1"].map(|name| {
-        let named = rig::Topic { name: kafka_protocol::messages::TopicName(name.into()), ..rig::Topic::unknown() };
+        let named = rig::Topic {
+            name: kafka_protocol::messages::TopicName(name.into()),
+            ..rig::Topic::unknown()
+        };
         let topic = root.create_topic_as(named, 1, &[]);
         root.produce(&topic, 0, batches::plain(["v"])).unwrap();
         topic
@@ -45,7 +48,8 @@ fn grant(guarded: &Guarded, acls: &[Acl]) {
 
 #[test]
 fn a_change_applies_to_an_open_connection_and_survives_a_restart() {
-    let guarded = Guarded::new("SASL_PLAINTEXT").set("metadata.log.max.record.bytes.between.snapshots", 1);
+    let guarded =
+        Guarded::new("SASL_PLAINTEXT").set("metadata.log.max.record.bytes.between.snapshots", 1);
     let (guarded, broker, mut ada, [a, b, _]) = start(guarded);
     let mut mixed = a.produce([(0, batches::plain(["v"]))]);
     mixed.topic_data.extend(b.produce([(0, batches::plain(["v"]))]).topic_data);
@@ -55,9 +59,16 @@ fn a_change_applies_to_an_open_connection_and_survives_a_restart() {
     assert_eq!(appended(&ada.call(13, &mixed)), [Ok(1), denied]);
     assert_eq!(fetched(&ada.call(12, &a.fetch([(0, 1)]))), [(0, Ok(vec![1]))]);
     let in_transaction = mixed.clone().with_transactional_id(Some(a.name.0.clone().into()));
-    assert_eq!(appended(&ada.call(13, &in_transaction))[0], Err(TransactionalIdAuthorizationFailed));
+    assert_eq!(
+        appended(&ada.call(13, &in_transaction))[0],
+        Err(TransactionalIdAuthorizationFailed)
+    );
 
-    let denial = Acl { permission: Permission::Deny, host: "127.0.0.0/8".into(), ..allow("*", Write, Topic, "a-1") };
+    let denial = Acl {
+        permission: Permission::Deny,
+        host: "127.0.0.0/8".into(),
+        ..allow("*", Write, Topic, "a-1")
+    };
     grant(&guarded, std::slice::from_ref(&denial));
     assert_eq!(appended(&ada.call(9, &mixed)), [denied, denied]);
     broker.kill();
@@ -65,9 +76,13 @@ fn a_change_applies_to_an_open_connection_and_survives_a_restart() {
     let mut ada = guarded.connect_as("ada");
     assert_eq!(appended(&ada.call(9, &mixed)), [denied, denied]);
     guarded.administer(async |admin| {
-        let applying = AclFilter { name: Some("a-1".into()), is_by_effect: true, ..AclFilter::default() };
+        let applying =
+            AclFilter { name: Some("a-1".into()), is_by_effect: true, ..AclFilter::default() };
         assert_eq!(admin.describe_acls(&applying).await.unwrap().len(), 2);
-        assert_eq!(admin.delete_acls(&[denial.clone().into()]).await.unwrap(), [denial.clone()].into());
+        assert_eq!(
+            admin.delete_acls(&[denial.clone().into()]).await.unwrap(),
+            [denial.clone()].into()
+        );
         let futile = admin.create_acls(&[Acl { host: "example.org".into(), ..denial }]).await;
         assert!(matches!(futile, Err(Error::Broker { code: 42, .. })), "{futile:?}");
     });
@@ -80,24 +95,41 @@ fn what_is_hidden_is_in_no_list_and_looks_like_what_does_not_exist() {
     let visible = ["a-1", "c-1", "new"].map(|name| allow("ada", Read, Topic, name));
     grant(&guarded, &[&visible[..], &[allow("ada", Describe, TransactionalId, "a-1")]].concat());
     let mut metadata = |version, names: Option<&[&'static str]>| {
-        let named = |&name: &&'static str| MetadataRequestTopic::default().with_name(Some(kafka_protocol::messages::TopicName(name.into())));
-        let request = MetadataRequest::default().with_topics(names.map(|names| names.iter().map(named).collect()));
-        let topics = ada.call(version, &request.with_include_topic_authorized_operations(version >= 8)).topics;
-        Vec::from_iter(topics.into_iter().map(|it| (it.name.unwrap().to_string(), it.error_code, it.topic_authorized_operations)))
+        let named = |&name: &&'static str| {
+            MetadataRequestTopic::default()
+                .with_name(Some(kafka_protocol::messages::TopicName(name.into())))
+        };
+        let request = MetadataRequest::default()
+            .with_topics(names.map(|names| names.iter().map(named).collect()));
+        let topics = ada
+            .call(version, &request.with_include_topic_authorized_operations(version >= 8))
+            .topics;
+        Vec::from_iter(topics.into_iter().map(|it| {
+            (it.name.unwrap().to_string(), it.error_code, it.topic_authorized_operations)
+        }))
     };
     let read_and_describe = 1 << 3 | 1 << 8;
-    assert_eq!(metadata(12, None), ["a-1", "c-1"].map(|name| (name.to_owned(), 0, read_and_describe)));
+    assert_eq!(
+        metadata(12, None),
+        ["a-1", "c-1"].map(|name| (name.to_owned(), 0, read_and_describe))
+    );
     // The last would be created, and that takes another right.
     let refused = ["b", "absent", "new"];
     assert_eq!(metadata(0, Some(&refused)), refused.map(|name| (name.to_owned(), 29, i32::MIN)));
 
     let mut request = DescribeTopicPartitionsRequest::default().with_response_partition_limit(1);
     let first = ada.call(0, &request);
-    assert_eq!((first.topics[0].name.as_ref(), &first.next_cursor.unwrap().topic_name), (Some(&a.name), &c.name));
+    assert_eq!(
+        (first.topics[0].name.as_ref(), &first.next_cursor.unwrap().topic_name),
+        (Some(&a.name), &c.name)
+    );
     let cursor = kafka_protocol::messages::describe_topic_partitions_request::Cursor::default();
     request.cursor = Some(cursor.with_topic_name(b.name.clone()).with_partition_index(5));
     let rest = ada.call(0, &request);
-    assert_eq!((rest.topics[0].name.as_ref(), rest.topics[0].partitions.len(), rest.next_cursor), (Some(&c.name), 1, None));
+    assert_eq!(
+        (rest.topics[0].name.as_ref(), rest.topics[0].partitions.len(), rest.next_cursor),
+        (Some(&c.name), 1, None)
+    );
 
     let mut root = broker.connect();
     for topic in [&a, &b] {
@@ -107,7 +139,10 @@ fn what_is_hidden_is_in_no_list_and_looks_like_what_does_not_exist() {
         let response = ada.call(0, &ListTransactionsRequest::default());
         rig::outcome(response.error_code, response.transaction_states)
     });
-    assert_eq!(Vec::from_iter(listed.unwrap().iter().map(|it| it.transactional_id.as_str())), ["a-1"]);
+    assert_eq!(
+        Vec::from_iter(listed.unwrap().iter().map(|it| it.transactional_id.as_str())),
+        ["a-1"]
+    );
 }
 
 #[test]
@@ -115,7 +150,10 @@ fn a_reader_cannot_fetch_as_a_follower() {
     let (guarded, broker, mut ada, [a, ..]) = start(Guarded::new("SASL_PLAINTEXT"));
     grant(&guarded, &[allow("ada", All, Topic, "*")]);
     let follower = ReplicaState::default().with_replica_id(2.into()).with_replica_epoch(1);
-    let requests = [(17, a.fetch([(0, 0)]).with_replica_state(follower)), (12, a.fetch([(0, 0)]).with_replica_id(2.into()))];
+    let requests = [
+        (17, a.fetch([(0, 0)]).with_replica_state(follower)),
+        (12, a.fetch([(0, 0)]).with_replica_id(2.into())),
+    ];
     for (version, request) in requests {
         assert_eq!(fetched(&ada.call(version, &request)), [(0, Err(TopicAuthorizationFailed))]);
     }
@@ -124,7 +162,8 @@ fn a_reader_cannot_fetch_as_a_follower() {
 
 #[test]
 fn a_resource_without_acls_can_be_open_to_all() {
-    let (guarded, _broker, mut ada, [a, b, _]) = start(Guarded::new("SASL_PLAINTEXT").set("allow.everyone.if.no.acl.found", true));
+    let (guarded, _broker, mut ada, [a, b, _]) =
+        start(Guarded::new("SASL_PLAINTEXT").set("allow.everyone.if.no.acl.found", true));
     grant(&guarded, &[allow("bob", Describe, Topic, "b")]);
     assert_eq!(ada.produce(&a, 0, batches::plain(["v"])), Ok(1));
     assert_eq!(ada.produce(&b, 0, batches::plain(["v"])), Err(TopicAuthorizationFailed));

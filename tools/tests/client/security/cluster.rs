@@ -5,7 +5,9 @@ use ringmill_client::{
     admin::{Operation, ResourceType, ScramMechanism},
 };
 
-use super::{AUTHORIZER, Authority, allow, as_user, assert_no_password_in, config, jaas, read, run};
+use super::{
+    AUTHORIZER, Authority, allow, as_user, assert_no_password_in, config, jaas, read, run,
+};
 use crate::rig::{Cluster, Port};
 
 const SCRAM: &str = "SCRAM-SHA-256";
@@ -32,24 +34,36 @@ fn three_brokers_replicate_and_transact_with_tls_scram_and_acls() {
             ("transaction.state.log.num.partitions", "1"),
         ],
     );
-    let secured = config(cluster.servers()).set("security.protocol", "SASL_SSL").set("ssl.truststore.location", &truststore);
-    let (root, ada) = (as_user(&secured, SCRAM, "node", "hunter2"), as_user(&secured, SCRAM, "ada", "ada-hunter2"));
+    let secured = config(cluster.servers())
+        .set("security.protocol", "SASL_SSL")
+        .set("ssl.truststore.location", &truststore);
+    let (root, ada) = (
+        as_user(&secured, SCRAM, "node", "hunter2"),
+        as_user(&secured, SCRAM, "ada", "ada-hunter2"),
+    );
     run(async {
         let admin = Admin::new(&root).await.unwrap();
         admin.create_topic(NewTopic::new("t").partitions(3).replication_factor(3)).await.unwrap();
         admin.set_password("ada", ScramMechanism::Sha256, "ada-hunter2", 4096).await.unwrap();
-        let rights = [ResourceType::Topic, ResourceType::TransactionalId].map(|it| allow("ada", Operation::All, it, "t"));
+        let rights = [ResourceType::Topic, ResourceType::TransactionalId]
+            .map(|it| allow("ada", Operation::All, it, "t"));
         admin.create_acls(&rights).await.unwrap();
         let producer = Producer::new(&ada.clone().set("transactional.id", "t")).await.unwrap();
         for round in 0..2 {
             // Two of the leaders are not the coordinator, so checks and markers go between brokers.
             producer.begin_transaction().unwrap();
             for partition in 0..3 {
-                producer.send(ProducerRecord::new("t").partition(partition).value(&[round])).await.unwrap();
+                producer
+                    .send(ProducerRecord::new("t").partition(partition).value(&[round]))
+                    .await
+                    .unwrap();
             }
             producer.commit_transaction().await.unwrap();
             if round == 0 {
-                assert_no_password_in(&cluster.nodes[&1].setup.data_dir(), &cluster.process(1).log());
+                assert_no_password_in(
+                    &cluster.nodes[&1].setup.data_dir(),
+                    &cluster.process(1).log(),
+                );
                 cluster.kill(1);
                 cluster.restart(&[1]);
             }
@@ -85,7 +99,8 @@ fn a_controller_takes_a_broker_only_once_it_has_the_right() {
     run(async {
         let admin = Admin::new(&config(cluster.servers())).await.unwrap();
         assert_eq!(admin.describe_cluster().await.unwrap().brokers.len(), 1);
-        let right = allow("CN=guest", Operation::ClusterAction, ResourceType::Cluster, "kafka-cluster");
+        let right =
+            allow("CN=guest", Operation::ClusterAction, ResourceType::Cluster, "kafka-cluster");
         admin.create_acls(&[right]).await.unwrap();
     });
     guest.wait_until_ready().unwrap();

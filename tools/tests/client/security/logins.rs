@@ -6,7 +6,10 @@ use kafka_protocol::{
 };
 use ringmill_client::{Admin, Config, Error, Producer, ProducerRecord, admin::ScramMechanism};
 
-use super::{Guarded, as_user, assert_no_password_in, assert_round_trip, log_in, password, read, refusal, run};
+use super::{
+    Guarded, as_user, assert_no_password_in, assert_round_trip, log_in, password, read, refusal,
+    run,
+};
 use crate::rig::{Client, frame, wait_until};
 
 const SHA_256: &str = "SCRAM-SHA-256";
@@ -27,8 +30,14 @@ fn each_mechanism_takes_the_right_password_alone() {
         for mechanism in ["PLAIN", SHA_256, SHA_512] {
             let config = |user, password| as_user(&guarded.config(), mechanism, user, password);
             assert_round_trip(&config("ada", "ada-hunter2"), (mechanism, 0), &[b"v"]).await;
-            let (wrong, unknown) = (refusal(&config("ada", "bob-hunter2")).await, refusal(&config("eve", "ada-hunter2")).await);
-            assert!(wrong == unknown && wrong.contains("invalid credentials"), "{wrong}; {unknown}");
+            let (wrong, unknown) = (
+                refusal(&config("ada", "bob-hunter2")).await,
+                refusal(&config("eve", "ada-hunter2")).await,
+            );
+            assert!(
+                wrong == unknown && wrong.contains("invalid credentials"),
+                "{wrong}; {unknown}"
+            );
         }
     });
     broker.process.wait_for_line("User:eve is unknown to SCRAM-SHA-512");
@@ -55,7 +64,8 @@ fn users_outlive_a_restart_and_the_first_one_does_not_come_back() {
     let _broker = guarded.setup.start();
     run(async {
         refusal(&config("root", "first")).await;
-        let users = Admin::new(&config("zoë,=", "pä ss")).await.unwrap().describe_users(&[]).await.unwrap();
+        let users =
+            Admin::new(&config("zoë,=", "pä ss")).await.unwrap().describe_users(&[]).await.unwrap();
         assert_eq!(users, [("zoë,=".to_owned(), [(ScramMechanism::Sha256, 5000)].into())].into());
     });
 }
@@ -71,7 +81,10 @@ fn a_stranger_gets_kafkas_codes_small_frames_and_little_time() {
     assert_eq!(log_in(&mut guesser, "ada", "guess"), Err(ResponseError::SaslAuthenticationFailed));
     let mut kerberos = connect();
     let offer = kerberos.call(1, &SaslHandshakeRequest::default().with_mechanism("GSSAPI".into()));
-    assert_eq!((offer.error_code, offer.mechanisms), (ResponseError::UnsupportedSaslMechanism.code(), vec!["PLAIN".into()]));
+    assert_eq!(
+        (offer.error_code, offer.mechanisms),
+        (ResponseError::UnsupportedSaslMechanism.code(), vec!["PLAIN".into()])
+    );
     let (mut hasty, mut wordy) = (connect(), connect());
     assert_eq!(hasty.call(0, &ApiVersionsRequest::default()).error_code, 0);
     hasty.send(12, &MetadataRequest::default());
@@ -79,7 +92,11 @@ fn a_stranger_gets_kafkas_codes_small_frames_and_little_time() {
     for client in [&mut guesser, &mut kerberos, &mut hasty, &mut wordy, &mut silent] {
         assert!(client.is_closed_unanswered());
     }
-    for cause in ["Metadata instead of logging in", "the limit is 32768", "ringmill.authentication.timeout.ms"] {
+    for cause in [
+        "Metadata instead of logging in",
+        "the limit is 32768",
+        "ringmill.authentication.timeout.ms",
+    ] {
         broker.process.wait_for_line(cause);
     }
 }
@@ -89,9 +106,19 @@ fn the_first_handshake_is_followed_by_bare_messages_and_requests_may_come_right_
     let guarded = with_plain();
     let _broker = guarded.setup.start();
     let mut client = Client::connect(guarded.address());
-    assert_eq!(client.call(0, &SaslHandshakeRequest::default().with_mechanism("PLAIN".into())).error_code, 0);
+    assert_eq!(
+        client.call(0, &SaslHandshakeRequest::default().with_mechanism("PLAIN".into())).error_code,
+        0
+    );
     let message = format!("\0ada\0{}", password("ada"));
-    client.write(&[&(message.len() as i32).to_be_bytes(), message.as_bytes(), &frame(1, 7, &MetadataRequest::default())].concat());
+    client.write(
+        &[
+            &(message.len() as i32).to_be_bytes(),
+            message.as_bytes(),
+            &frame(1, 7, &MetadataRequest::default()),
+        ]
+        .concat(),
+    );
     assert!(client.read_frame().unwrap().is_empty());
     assert!(client.read_frame().unwrap().starts_with(&7i32.to_be_bytes()));
 }
@@ -101,7 +128,10 @@ fn a_session_ends_unless_the_same_user_renews_it() {
     let guarded = with_plain().set("listener.name.safe.plain.connections.max.reauth.ms", 500);
     let broker = guarded.setup.start();
     let [mut renewing, mut lapsing, mut turncoat] = [(); 3].map(|()| guarded.connect_as("ada"));
-    assert_eq!(log_in(&mut turncoat, "bob", &password("bob")), Err(ResponseError::SaslAuthenticationFailed));
+    assert_eq!(
+        log_in(&mut turncoat, "bob", &password("bob")),
+        Err(ResponseError::SaslAuthenticationFailed)
+    );
     wait_until("the session to end", || {
         lapsing.send(1, &MetadataRequest::default());
         lapsing.is_closed_unanswered()
@@ -127,7 +157,10 @@ fn a_session_ends_unless_the_same_user_renews_it() {
 fn a_client_refuses_properties_that_would_protect_nothing() {
     let cases = [
         ("ssl.truststore.location=a", "ssl.truststore.location: security.protocol makes no use"),
-        ("security.protocol=SSL sasl.mechanism=PLAIN", "sasl.mechanism: security.protocol makes no use"),
+        (
+            "security.protocol=SSL sasl.mechanism=PLAIN",
+            "sasl.mechanism: security.protocol makes no use",
+        ),
         ("security.protocol=SSL ssl.truststore.type=JKS", "keytool"),
         ("security.protocol=SSL ssl.truststore.location=/nowhere", "/nowhere"),
         ("security.protocol=SASL_PLAINTEXT sasl.mechanism=GSSAPI", "no GSSAPI"),
@@ -136,9 +169,15 @@ fn a_client_refuses_properties_that_would_protect_nothing() {
     run(async {
         for (written, expected) in cases {
             let pairs = written.split(' ').map(|pair| pair.split_once('=').unwrap());
-            let config = pairs.fold(Config::new().set("bootstrap.servers", "127.0.0.1:1"), |it, (name, value)| it.set(name, value));
+            let config = pairs.fold(
+                Config::new().set("bootstrap.servers", "127.0.0.1:1"),
+                |it, (name, value)| it.set(name, value),
+            );
             let error = Admin::new(&config).await.map(drop).unwrap_err();
-            assert!(matches!(error, Error::Config { .. }) && error.to_string().contains(expected), "{error}");
+            assert!(
+                matches!(error, Error::Config { .. }) && error.to_string().contains(expected),
+                "{error}"
+            );
         }
     });
 }

@@ -43,8 +43,18 @@ impl Authority {
 
     /// A file with a key and its certificate for 127.0.0.1.
     pub fn keystore(&self, name: &str, subject: &str) -> String {
-        let signed = ["-CA", "ca.crt", "-CAkey", "ca.key", "-addext", "basicConstraints=CA:FALSE", "-addext", "subjectAltName=IP:127.0.0.1"];
-        let [key, certificate] = self.request(name, subject, &signed).map(|path| fs::read(path).unwrap());
+        let signed = [
+            "-CA",
+            "ca.crt",
+            "-CAkey",
+            "ca.key",
+            "-addext",
+            "basicConstraints=CA:FALSE",
+            "-addext",
+            "subjectAltName=IP:127.0.0.1",
+        ];
+        let [key, certificate] =
+            self.request(name, subject, &signed).map(|path| fs::read(path).unwrap());
         let path = self.0.path().join(format!("{name}.pem"));
         fs::write(&path, [key, certificate].concat()).unwrap();
         path.display().to_string()
@@ -53,8 +63,16 @@ impl Authority {
     fn request(&self, name: &str, subject: &str, flags: &[&str]) -> [PathBuf; 2] {
         let files = ["key", "crt"].map(|kind| self.0.path().join(format!("{name}.{kind}")));
         let mut openssl = Command::new("openssl");
-        openssl.args("req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split(' '));
-        openssl.args(["-subj", subject]).args(flags).arg("-keyout").arg(&files[0]).arg("-out").arg(&files[1]);
+        openssl.args(
+            "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2".split(' '),
+        );
+        openssl
+            .args(["-subj", subject])
+            .args(flags)
+            .arg("-keyout")
+            .arg(&files[0])
+            .arg("-out")
+            .arg(&files[1]);
         let output = openssl.current_dir(self.0.path()).output().unwrap();
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         files
@@ -92,9 +110,15 @@ impl Guarded {
 
     /// Each has the password that [`password`] gives.
     fn with_plain_users(self, users: impl IntoIterator<Item: AsRef<str>>) -> Guarded {
-        let users = users.into_iter().map(|it| format!(" user_{}=\"{}\"", it.as_ref(), password(it.as_ref())));
-        let jaas = format!("org.apache.kafka.common.security.plain.PlainLoginModule required{};", String::from_iter(users));
-        self.set("sasl.enabled.mechanisms", "PLAIN").set("listener.name.safe.plain.sasl.jaas.config", jaas)
+        let users = users
+            .into_iter()
+            .map(|it| format!(" user_{}=\"{}\"", it.as_ref(), password(it.as_ref())));
+        let jaas = format!(
+            "org.apache.kafka.common.security.plain.PlainLoginModule required{};",
+            String::from_iter(users)
+        );
+        self.set("sasl.enabled.mechanisms", "PLAIN")
+            .set("listener.name.safe.plain.sasl.jaas.config", jaas)
     }
 
     fn address(&self) -> SocketAddr {
@@ -131,25 +155,43 @@ fn password(user: &str) -> String {
 }
 
 pub fn jaas(mechanism: &str, user: &str, password: &str) -> String {
-    let module = if mechanism == "PLAIN" { "plain.PlainLoginModule" } else { "scram.ScramLoginModule" };
-    format!(r#"org.apache.kafka.common.security.{module} required username="{user}" password="{password}";"#)
+    let module =
+        if mechanism == "PLAIN" { "plain.PlainLoginModule" } else { "scram.ScramLoginModule" };
+    format!(
+        r#"org.apache.kafka.common.security.{module} required username="{user}" password="{password}";"#
+    )
 }
 
 fn as_user(config: &Config, mechanism: &str, user: &str, password: &str) -> Config {
-    config.clone().set("sasl.mechanism", mechanism).set("sasl.jaas.config", jaas(mechanism, user, password))
+    config
+        .clone()
+        .set("sasl.mechanism", mechanism)
+        .set("sasl.jaas.config", jaas(mechanism, user, password))
 }
 
 /// With PLAIN. Gives the session's lifetime in milliseconds.
 fn log_in(client: &mut Client, user: &str, password: &str) -> Result<i64, ResponseError> {
-    outcome(client.call(1, &SaslHandshakeRequest::default().with_mechanism("PLAIN".into())).error_code, ())?;
+    outcome(
+        client.call(1, &SaslHandshakeRequest::default().with_mechanism("PLAIN".into())).error_code,
+        (),
+    )?;
     let message = format!("\0{user}\0{password}");
-    let answer = client.call(2, &SaslAuthenticateRequest::default().with_auth_bytes(message.into()));
+    let answer =
+        client.call(2, &SaslAuthenticateRequest::default().with_auth_bytes(message.into()));
     outcome(answer.error_code, answer.session_lifetime_ms)
 }
 
 fn allow(user: &str, operation: Operation, resource: ResourceType, name: &str) -> Acl {
     let (name, principal, host) = (name.to_owned(), format!("User:{user}"), "*".to_owned());
-    Acl { resource, name, pattern: PatternType::Literal, principal, host, operation, permission: Permission::Allow }
+    Acl {
+        resource,
+        name,
+        pattern: PatternType::Literal,
+        principal,
+        host,
+        operation,
+        permission: Permission::Allow,
+    }
 }
 
 /// Why a client cannot be made, which must be a matter of authentication.
@@ -164,7 +206,12 @@ async fn refusal(config: &Config) -> String {
 async fn assert_round_trip(config: &Config, (topic, partition): (&str, i32), values: &[&[u8]]) {
     let producer = Producer::new(config).await.unwrap();
     for value in values {
-        producer.send(ProducerRecord::new(topic).partition(partition).value(value)).await.unwrap().await.unwrap();
+        producer
+            .send(ProducerRecord::new(topic).partition(partition).value(value))
+            .await
+            .unwrap()
+            .await
+            .unwrap();
     }
     assert!(read(config, (topic, partition), values.len()).await == values);
 }

@@ -37,7 +37,9 @@ fn needs(key: ApiKey, version: i16) -> Option<&'static [Need]> {
         Api::FindCoordinator | Api::DescribeGroups => &[&[(Describe, Group)]],
         Api::JoinGroup | Api::SyncGroup | Api::Heartbeat | Api::LeaveGroup => &[&[(Read, Group)]],
         Api::ConsumerGroupHeartbeat => &[&[(Read, Group)], &[(Describe, Topic)]],
-        Api::ConsumerGroupDescribe | Api::OffsetFetch => &[&[(Describe, Group)], &[(Describe, Topic)]],
+        Api::ConsumerGroupDescribe | Api::OffsetFetch => {
+            &[&[(Describe, Group)], &[(Describe, Topic)]]
+        }
         Api::OffsetCommit => &[&[(Read, Group)], &[(Read, Topic)]],
         Api::OffsetDelete => &[&[(Delete, Group)], &[(Read, Topic)]],
         Api::DeleteGroups => &[&[(Delete, Group)]],
@@ -51,8 +53,19 @@ fn needs(key: ApiKey, version: i16) -> Option<&'static [Need]> {
         Api::WriteTxnMarkers => &[&[(Alter, Cluster), (ClusterAction, Cluster)]],
         Api::DescribeTransactions => &[&[(Describe, TransactionalId)]],
 
-        Api::DescribeLogDirs | Api::ListPartitionReassignments | Api::DescribeQuorum | Api::DescribeAcls | Api::DescribeUserScramCredentials => &[&[(Describe, Cluster)]],
-        Api::ElectLeaders | Api::AlterPartitionReassignments | Api::UnregisterBroker | Api::AddRaftVoter | Api::RemoveRaftVoter | Api::CreateAcls | Api::DeleteAcls | Api::AlterUserScramCredentials => &[&[(Alter, Cluster)]],
+        Api::DescribeLogDirs
+        | Api::ListPartitionReassignments
+        | Api::DescribeQuorum
+        | Api::DescribeAcls
+        | Api::DescribeUserScramCredentials => &[&[(Describe, Cluster)]],
+        Api::ElectLeaders
+        | Api::AlterPartitionReassignments
+        | Api::UnregisterBroker
+        | Api::AddRaftVoter
+        | Api::RemoveRaftVoter
+        | Api::CreateAcls
+        | Api::DeleteAcls
+        | Api::AlterUserScramCredentials => &[&[(Alter, Cluster)]],
         Api::DescribeClientQuotas => &[&[(DescribeConfigs, Cluster)]],
         Api::AlterClientQuotas => &[&[(AlterConfigs, Cluster)]],
         _ => return None,
@@ -62,7 +75,9 @@ fn needs(key: ApiKey, version: i16) -> Option<&'static [Need]> {
 /// `None` where the refusal is an empty reply.
 fn error_code(key: ApiKey, version: i16, resource: ResourceType) -> Option<i16> {
     match (key, version, resource) {
-        (ApiKey::ListGroups, ..) | (ApiKey::DescribeLogDirs, ..3, _) | (ApiKey::OffsetFetch, 8.., Topic) => None,
+        (ApiKey::ListGroups, ..)
+        | (ApiKey::DescribeLogDirs, ..3, _)
+        | (ApiKey::OffsetFetch, 8.., Topic) => None,
         (.., Topic) => Some(29),
         (.., Group) => Some(30),
         (.., Cluster) => Some(31),
@@ -77,8 +92,10 @@ fn on_any(user: &str, (operation, resource): (Operation, ResourceType)) -> Acl {
 /// A user's name, and its ACLs: all rights but those of `need`.
 fn all_but(need: Need) -> (String, Vec<Acl>) {
     let user = format!("not{}", name(need));
-    let all = [Topic, Group, Cluster, TransactionalId].map(|resource| on_any(&user, (All, resource)));
-    let denials = need.iter().map(|&right| Acl { permission: Permission::Deny, ..on_any(&user, right) });
+    let all =
+        [Topic, Group, Cluster, TransactionalId].map(|resource| on_any(&user, (All, resource)));
+    let denials =
+        need.iter().map(|&right| Acl { permission: Permission::Deny, ..on_any(&user, right) });
     let acls = denials.chain(all).collect();
     (user, acls)
 }
@@ -97,26 +114,38 @@ fn name(rights: &[(Operation, ResourceType)]) -> String {
 #[test]
 fn every_api_has_a_rule_and_keeps_to_it() {
     let all = samples::SERVED.into_iter().flat_map(|(key, versions)| {
-        versions.map(move |version| needs(key, version).unwrap_or_else(|| panic!("{key:?} has no rule")))
+        versions.map(move |version| {
+            needs(key, version).unwrap_or_else(|| panic!("{key:?} has no rule"))
+        })
     });
-    let users = std::collections::BTreeMap::from_iter(all.flat_map(|needs| needs.iter().map(|it| all_but(it)).chain([only(needs)])));
+    let users = std::collections::BTreeMap::from_iter(
+        all.flat_map(|needs| needs.iter().map(|it| all_but(it)).chain([only(needs)])),
+    );
     let guarded = Guarded::new("SASL_PLAINTEXT").with_acls().with_plain_users(users.keys());
     let broker = guarded.setup.start();
-    guarded.administer(async |admin| admin.create_acls(&Vec::from_iter(users.values().flatten().cloned())).await.unwrap());
+    guarded.administer(async |admin| {
+        admin.create_acls(&Vec::from_iter(users.values().flatten().cloned())).await.unwrap()
+    });
     let mut root = broker.connect();
     let advertised = root.call(0, &ApiVersionsRequest::default()).api_keys;
     assert_eq!(advertised.len(), samples::SERVED.len(), "an API has no sample");
     let topic = root.create_topic(2);
     root.produce(&topic, 0, batches::plain(["v"])).unwrap();
 
-    let mut clients = std::collections::BTreeMap::from_iter(users.keys().map(|user| (user, guarded.connect_as(user))));
+    let mut clients = std::collections::BTreeMap::from_iter(
+        users.keys().map(|user| (user, guarded.connect_as(user))),
+    );
     // On this listener a handshake is a login.
-    for sample in samples::all(&mut root, &topic).into_iter().filter(|it| it.key != ApiKey::SaslHandshake) {
+    for sample in
+        samples::all(&mut root, &topic).into_iter().filter(|it| it.key != ApiKey::SaslHandshake)
+    {
         let (key, version) = (sample.key, sample.version);
         let mut ask = |user: &String| {
             let client = clients.get_mut(user).unwrap();
             client.write(&sample.frame);
-            client.read_frame().unwrap_or_else(|| panic!("{key:?} {version} has no reply for {user}"))
+            client
+                .read_frame()
+                .unwrap_or_else(|| panic!("{key:?} {version} has no reply for {user}"))
         };
         let needs = needs(key, version).unwrap();
         let reply = ask(&only(needs).0);

@@ -10,7 +10,8 @@ use super::{Authority, Guarded, allow, assert_round_trip, refusal, run};
 use crate::rig::{Client, batches::noise};
 
 fn with_tls(authority: &Authority) -> (Guarded, Config) {
-    let guarded = Guarded::new("SSL").set("ssl.keystore.location", authority.keystore("broker", "/CN=broker"));
+    let guarded = Guarded::new("SSL")
+        .set("ssl.keystore.location", authority.keystore("broker", "/CN=broker"));
     let config = guarded.config().set("ssl.truststore.location", authority.truststore());
     (guarded, config)
 }
@@ -25,7 +26,9 @@ fn records_of_all_sizes_pass_small_sockets_and_a_move_to_another_shard() {
     let values = Vec::from_iter((0..).zip(sizes).map(|(number, size)| noise(number, size)));
     run(async {
         // Connections are dealt out in turn, so these cannot all start at their partitions.
-        for (topic, partition, version) in [("a", 0, "TLSv1.3"), ("b", 0, "TLSv1.2"), ("a", 1, "TLSv1.3")] {
+        for (topic, partition, version) in
+            [("a", 0, "TLSv1.3"), ("b", 0, "TLSv1.2"), ("a", 1, "TLSv1.3")]
+        {
             let config = config.clone().set("ssl.enabled.protocols", version);
             assert_round_trip(&config, (topic, partition), &values).await;
         }
@@ -43,9 +46,11 @@ fn a_client_checks_the_authority_and_the_host_name() {
     let _broker = guarded.setup.start();
     run(async {
         let stranger = Authority::new();
-        let reason = refusal(&config.clone().set("ssl.truststore.location", stranger.truststore())).await;
+        let reason =
+            refusal(&config.clone().set("ssl.truststore.location", stranger.truststore())).await;
         assert!(reason.contains("invalid peer certificate"), "{reason}");
-        let by_name = config.set("bootstrap.servers", format!("localhost:{}", guarded.address().port()));
+        let by_name =
+            config.set("bootstrap.servers", format!("localhost:{}", guarded.address().port()));
         assert!(refusal(&by_name).await.contains("not valid for name"));
         Admin::new(&by_name.set("ssl.endpoint.identification.algorithm", "")).await.unwrap();
     });
@@ -66,15 +71,24 @@ fn a_certificate_names_the_principal_through_the_mapping_rules() {
     let broker = guarded.setup.start();
     let showing = |keystore| config.clone().set("ssl.keystore.location", keystore);
     guarded.administer(async |admin| {
-        admin.create_acls(&[allow("ada", Operation::All, ResourceType::Topic, "hers")]).await.unwrap();
-        let ada = Admin::new(&showing(authority.keystore("ada", "/O=Mill/OU=apps/CN=Ada"))).await.unwrap();
+        admin
+            .create_acls(&[allow("ada", Operation::All, ResourceType::Topic, "hers")])
+            .await
+            .unwrap();
+        let ada = Admin::new(&showing(authority.keystore("ada", "/O=Mill/OU=apps/CN=Ada")))
+            .await
+            .unwrap();
         ada.create_topic(NewTopic::new("hers")).await.unwrap();
         let denial = ada.create_topic(NewTopic::new("his")).await.unwrap_err().to_string();
         assert!(denial.contains("error code 29"), "{denial}");
 
         assert!(refusal(&config).await.contains("CertificateRequired"));
         let stranger = Authority::new();
-        assert!(refusal(&showing(stranger.keystore("ada", "/O=Mill/OU=apps/CN=Ada"))).await.contains("alert"));
+        assert!(
+            refusal(&showing(stranger.keystore("ada", "/O=Mill/OU=apps/CN=Ada")))
+                .await
+                .contains("alert")
+        );
         assert!(Admin::new(&showing(authority.keystore("bob", "/CN=Bob"))).await.is_err());
     });
     broker.process.wait_for_line("User:ada at 127.0.0.1 is denied Create on Topic his");
@@ -85,9 +99,13 @@ fn a_certificate_names_the_principal_through_the_mapping_rules() {
 fn new_files_are_taken_up_and_broken_ones_are_not() {
     let (old, new) = (Authority::new(), Authority::new());
     let path = old.keystore("served", "/CN=broker");
-    let guarded = Guarded::new("SSL").set("ssl.keystore.location", &path).set("ringmill.ssl.reload.interval.ms", 10);
+    let guarded = Guarded::new("SSL")
+        .set("ssl.keystore.location", &path)
+        .set("ringmill.ssl.reload.interval.ms", 10);
     let broker = guarded.setup.start();
-    let trusting = |authority: &Authority| guarded.config().set("ssl.truststore.location", authority.truststore());
+    let trusting = |authority: &Authority| {
+        guarded.config().set("ssl.truststore.location", authority.truststore())
+    };
     run(async {
         let early = Admin::new(&trusting(&old)).await.unwrap();
         fs::write(&path, "half a file").unwrap();
@@ -107,13 +125,20 @@ fn pem_may_be_inline_or_untidy_and_is_never_described() {
     let authority = Authority::new();
     let pem = fs::read_to_string(authority.keystore("broker", "/CN=broker")).unwrap();
     let (key, chain) = pem.split_at(pem.find("-----BEGIN CERT").unwrap());
-    let guarded = Guarded::new("SSL").set("ssl.keystore.key", key.replace('\n', " ")).set("ssl.keystore.certificate.chain", chain.replace('\n', ""));
+    let guarded = Guarded::new("SSL")
+        .set("ssl.keystore.key", key.replace('\n', " "))
+        .set("ssl.keystore.certificate.chain", chain.replace('\n', ""));
     let _broker = guarded.setup.start();
-    let (path, text) = (authority.truststore(), fs::read_to_string(authority.truststore()).unwrap());
+    let (path, text) =
+        (authority.truststore(), fs::read_to_string(authority.truststore()).unwrap());
     fs::write(&path, format!("\u{feff}{}\r\n# a note\r\n", text.replace('\n', "\r\n"))).unwrap();
     run(async {
-        let admin = Admin::new(&guarded.config().set("ssl.truststore.location", path)).await.unwrap();
-        let described = admin.describe_configs(&[ConfigResource::Broker(1)], Some(&["ssl.keystore.key"])).await.unwrap();
+        let admin =
+            Admin::new(&guarded.config().set("ssl.truststore.location", path)).await.unwrap();
+        let described = admin
+            .describe_configs(&[ConfigResource::Broker(1)], Some(&["ssl.keystore.key"]))
+            .await
+            .unwrap();
         assert_eq!(described[&ConfigResource::Broker(1)][0].value, None);
     });
 }
@@ -121,7 +146,8 @@ fn pem_may_be_inline_or_untidy_and_is_never_described() {
 #[test]
 fn a_keystore_that_cannot_serve_stops_the_start_with_the_remedy() {
     let (authority, guarded) = (Authority::new(), Guarded::new("SSL"));
-    let [one, other] = ["one", "other"].map(|name| fs::read_to_string(authority.keystore(name, "/CN=a")).unwrap());
+    let [one, other] =
+        ["one", "other"].map(|name| fs::read_to_string(authority.keystore(name, "/CN=a")).unwrap());
     let cut = |pem: &str| pem.find("-----BEGIN CERT").unwrap();
     let cases = [
         (b"\xfe\xed\xfe\xed\0\0\0\x02".to_vec(), "keytool -importkeystore"),
@@ -132,7 +158,12 @@ fn a_keystore_that_cannot_serve_stops_the_start_with_the_remedy() {
     for (bytes, remedy) in cases {
         let path = guarded.setup.home().join("keystore");
         fs::write(&path, bytes).unwrap();
-        let refusal = guarded.setup.clone().set("ssl.keystore.location", path.display()).spawn().refusal();
-        assert!(refusal.contains("ssl.keystore.location: for listener SAFE") && refusal.contains(remedy), "{refusal}");
+        let refusal =
+            guarded.setup.clone().set("ssl.keystore.location", path.display()).spawn().refusal();
+        assert!(
+            refusal.contains("ssl.keystore.location: for listener SAFE")
+                && refusal.contains(remedy),
+            "{refusal}"
+        );
     }
 }

@@ -29,7 +29,10 @@ struct Signer(&'static str, EcdsaKeyPair);
 impl Signer {
     fn new(id: &'static str) -> Signer {
         let document = EcdsaKeyPair::generate_pkcs8(&ES256, &SystemRandom::new()).unwrap();
-        Signer(id, EcdsaKeyPair::from_pkcs8(&ES256, document.as_ref(), &SystemRandom::new()).unwrap())
+        Signer(
+            id,
+            EcdsaKeyPair::from_pkcs8(&ES256, document.as_ref(), &SystemRandom::new()).unwrap(),
+        )
     }
 
     fn key_set(&self) -> String {
@@ -42,17 +45,23 @@ impl Signer {
     fn token(&self, algorithm: &str, changes: Value) -> String {
         let mut claims = json!({"sub": "ada", "iss": "mill", "aud": ["other", "kafka"], "exp": now_ms() / 1000 + 600});
         claims.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        let signed = [json!({"alg": algorithm, "kid": self.0}), claims].map(|it| BASE64.encode(it.to_string())).join(".");
-        format!("{signed}.{}", BASE64.encode(self.1.sign(&SystemRandom::new(), signed.as_bytes()).unwrap()))
+        let signed = [json!({"alg": algorithm, "kid": self.0}), claims]
+            .map(|it| BASE64.encode(it.to_string()))
+            .join(".");
+        format!(
+            "{signed}.{}",
+            BASE64.encode(self.1.sign(&SystemRandom::new(), signed.as_bytes()).unwrap())
+        )
     }
 }
 
 fn with_tokens(keys_url: String) -> (Guarded, Config) {
-    let guarded = (Guarded::new("SASL_PLAINTEXT").with_acls().set("sasl.enabled.mechanisms", "OAUTHBEARER"))
-        .set("listener.name.safe.sasl.oauthbearer.jwks.endpoint.url", keys_url)
-        .set("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", 0)
-        .set("sasl.oauthbearer.expected.audience", "kafka")
-        .set("sasl.oauthbearer.expected.issuer", "mill");
+    let guarded =
+        (Guarded::new("SASL_PLAINTEXT").with_acls().set("sasl.enabled.mechanisms", "OAUTHBEARER"))
+            .set("listener.name.safe.sasl.oauthbearer.jwks.endpoint.url", keys_url)
+            .set("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", 0)
+            .set("sasl.oauthbearer.expected.audience", "kafka")
+            .set("sasl.oauthbearer.expected.issuer", "mill");
     let config = guarded.config().set("sasl.mechanism", "OAUTHBEARER");
     (guarded, config)
 }
@@ -63,7 +72,8 @@ fn a_token_needs_a_known_signature_and_every_claim() {
     let [keys, token] = ["keys", "token"].map(|name| directory.path().join(name));
     fs::write(&keys, signer.key_set()).unwrap();
     let (guarded, config) = with_tokens(format!("file://{}", keys.display()));
-    let (broker, config) = (guarded.setup.start(), config.set(TOKEN_URL, format!("file:{}", token.display())));
+    let (broker, config) =
+        (guarded.setup.start(), config.set(TOKEN_URL, format!("file:{}", token.display())));
     let (now, with) = (now_ms() / 1000, |changes| signer.token("ES256", changes));
     let cases = [
         (Signer::new("one").token("ES256", json!({})), "no known key"),
@@ -91,13 +101,17 @@ fn a_token_needs_a_known_signature_and_every_claim() {
 
 #[test]
 fn a_client_gets_its_token_from_the_provider_and_the_broker_follows_a_new_key() {
-    let (signer, server) = (Arc::new(Mutex::new(Signer::new("one"))), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (signer, server) =
+        (Arc::new(Mutex::new(Signer::new("one"))), TcpListener::bind("127.0.0.1:0").unwrap());
     let (url, current) = (format!("http://{}", server.local_addr().unwrap()), signer.clone());
     thread::spawn(move || {
         for mut stream in server.incoming().map(Result::unwrap) {
             let mut reader = BufReader::new(&stream);
-            let head = Vec::from_iter(reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()));
-            let length = head.iter().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
+            let head = Vec::from_iter(
+                reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()),
+            );
+            let length =
+                head.iter().find_map(|line| line.strip_prefix("Content-Length: ")?.parse().ok());
             let form = std::io::read_to_string(reader.take(length.unwrap_or(0))).unwrap();
             let is_known = head.contains(&"Authorization: Basic YXBwOnNlY3JldA==".to_owned());
             let signer = current.lock().unwrap();
@@ -108,7 +122,10 @@ fn a_client_gets_its_token_from_the_provider_and_the_broker_follows_a_new_key() 
                 }
                 _ => (401, String::new()),
             };
-            _ = stream.write_all(format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes());
+            _ = stream.write_all(
+                format!("HTTP/1.1 {status} -\r\nContent-Length: {}\r\n\r\n{body}", body.len())
+                    .as_bytes(),
+            );
         }
     });
     let (guarded, config) = with_tokens(format!("{url}/keys"));

@@ -1,0 +1,98 @@
+//! What a starting broker finds in its log directories, and what it misses.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    path::PathBuf,
+};
+
+use ringmill_core::PartitionId;
+use ringmill_replication::{metadata::Image, replica::Ledger};
+use ringmill_storage::{StorageError, Swept, missing_journals};
+
+use super::NodeError;
+use crate::shard::Shard;
+
+#[derive(Default)]
+pub struct Survey {
+    /// The directory of each partition that has one.
+    pub places: BTreeMap<PartitionId, usize>,
+    /// Their files have vanished. The start goes on: removing such a file is how an operator gives
+    /// up a damaged one.
+    pub lost: BTreeSet<PartitionId>,
+}
+
+/// Also removes what has left this broker.
+pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey, NodeError> {
+    let (dirs, own) = (&shard.node.dirs, shard.node.settings.node_id);
+    let partitions = image.topics().flat_map(|topic| topic.partitions_with_ids());
+    let assigned = partitions.filter(|(_, it)| it.replicas.contains(&own)).map(|(id, _)| id);
+    let assigned = BTreeSet::from_iter(assigned);
+    let expected = BTreeSet::from_iter(ledger.replicas.keys().copied())
+        .intersection(&assigned)
+        .copied()
+        .collect::<BTreeSet<_>>();
+    let name = |id: &PartitionId| {
+        format!("{}-{}", image.topic_by_id(id.topic).expect("it is assigned").name, id.index)
+    };
+    let report = |path: &PathBuf| {
+        tracing::error!("{path:?} is missing: any records that only it held are lost")
+    };
+
+    let (mut survey, mut unnamed) = (Survey::default(), BTreeMap::new());
+    for (place, dir) in dirs.online() {
+        let (swept, journals) = match look_into(shard, image, &assigned, &dir.path).await {
+            Ok(found) => found,
+            Err(error) => {
+                dirs.give_up(place, StorageError::Io(error))?;
+                continue;
+            }
+        };
+        if !journals.is_empty() && !expected.is_disjoint(&swept.present) {
+            journals.iter().for_each(report);
+            survey.lost.extend(&expected & &swept.present);
+        }
+        unnamed.extend(swept.unnamed.into_iter().map(|id| (id, place)));
+        for id in swept.present {
+            if let Some(other) = survey.places.insert(id, place) {
+                let paths = [other, place].map(|place| dirs.all()[place].path.join(name(&id)));
+                return Err(NodeError::TwoCopies(paths));
+            }
+        }
+    }
+
+    let absent = assigned.into_iter().filter(|id| !survey.places.contains_key(id));
+    for id in Vec::from_iter(absent) {
+        // What is nowhere else may be in a directory that cannot be read, so it is not made anew.
+        let failed = dirs.first_failed().filter(|_| !unnamed.contains_key(&id));
+        survey.places.extend(unnamed.get(&id).copied().or(failed).map(|place| (id, place)));
+        if failed.is_none() && expected.contains(&id) {
+            let mut online = dirs.online();
+            report(&match (online.next(), online.next()) {
+                (Some((_, only)), None) => only.path.join(name(&id)),
+                _ => name(&id).into(),
+            });
+            survey.lost.insert(id);
+        }
+    }
+    Ok(survey)
+}
+
+/// Also gives the journals that it lacks, if it has ever been used.
+async fn look_into(
+    shard: &Shard,
+    image: &Image,
+    assigned: &BTreeSet<PartitionId>,
+    root: &std::path::Path,
+) -> io::Result<(Swept, Vec<PathBuf>)> {
+    let disk = shard.runtime.disk();
+    let belongs = |name: &str, index| {
+        Some(PartitionId { topic: image.topic(name)?.id, index }).filter(|id| assigned.contains(id))
+    };
+    let is_known = |id| image.was_deleted(id) || image.topic_by_id(id).is_some();
+    let swept = ringmill_storage::sweep(disk, root, belongs, is_known).await?;
+    for stray in &swept.strays {
+        tracing::warn!("{stray:?} belongs to no topic of this cluster; it is left as it is");
+    }
+    Ok((swept, missing_journals(disk, root).await?))
+}

@@ -1,0 +1,116 @@
+//! One shard's stores, one for each log directory, and which of them holds each partition.
+
+use std::{cell::RefCell, future::pending, io, rc::Rc};
+
+use futures_util::future::{join_all, select_all};
+use ringmill_core::{PartitionId, ShardId};
+use rustc_hash::FxHashMap;
+
+use crate::{Activity, LogSpec, StorageError, Store};
+
+/// A directory goes by its position in the list that this was made from.
+pub struct Stores {
+    shard: ShardId,
+    dirs: RefCell<Vec<Dir>>,
+    places: RefCell<FxHashMap<PartitionId, usize>>,
+    /// Of those that were given up, so that no count goes back.
+    past_activity: RefCell<Activity>,
+}
+
+struct Dir {
+    /// `None` takes no logs, or has been given up.
+    store: Option<Rc<Store>>,
+    partitions: usize,
+}
+
+impl Stores {
+    /// `places` are those of this shard's partitions that have one already.
+    pub fn new(
+        shard: ShardId,
+        stores: Vec<Option<Store>>,
+        places: impl Iterator<Item = (PartitionId, usize)>,
+    ) -> Stores {
+        let places = FxHashMap::from_iter(places);
+        let dir = |store: Option<Store>| Dir { store: store.map(Rc::new), partitions: 0 };
+        let mut dirs = Vec::from_iter(stores.into_iter().map(dir));
+        places.values().for_each(|&place| dirs[place].partitions += 1);
+        Stores {
+            shard,
+            dirs: RefCell::new(dirs),
+            places: RefCell::new(places),
+            past_activity: RefCell::default(),
+        }
+    }
+
+    /// Those that have not been given up.
+    pub fn all(&self) -> Vec<Rc<Store>> {
+        self.dirs.borrow().iter().filter_map(|dir| dir.store.clone()).collect()
+    }
+
+    pub fn activity(&self) -> Activity {
+        self.all().iter().fold(*self.past_activity.borrow(), |sum, store| sum + store.activity())
+    }
+
+    pub fn is_any_running(&self) -> bool {
+        self.dirs.borrow().iter().flat_map(|dir| &dir.store).any(|store| store.is_running())
+    }
+
+    pub fn place_of(&self, id: PartitionId) -> Option<usize> {
+        self.places.borrow().get(&id).copied()
+    }
+
+    /// A partition without a place gets one, in the directory with room that has the fewest.
+    pub fn store_for(&self, id: PartitionId) -> Result<Rc<Store>, StorageError> {
+        let mut dirs = self.dirs.borrow_mut();
+        let place = *self.places.borrow_mut().entry(id).or_insert_with(|| {
+            let rank = |&place: &usize| {
+                let Dir { store, partitions } = &dirs[place];
+                let store = store.as_ref().filter(|store| store.is_running());
+                (store.is_none(), store.is_some_and(|store| store.is_full()), *partitions)
+            };
+            // Shards start at different ones, or each one's first partition would share a disk.
+            let order = (0..dirs.len()).map(|step| (step + self.shard.0) % dirs.len());
+            let place = order.min_by_key(rank).expect("there is a directory");
+            dirs[place].partitions += 1;
+            place
+        });
+        dirs[place].store.clone().ok_or_else(|| StorageError::Offline("it has failed".into()))
+    }
+
+    /// A failed directory keeps its files until the next start, and the partition keeps its place
+    /// there, so that no second copy is made meanwhile.
+    pub async fn delete_log(&self, spec: &LogSpec) -> Result<(), StorageError> {
+        let Some(place) = self.place_of(spec.id) else { return Ok(()) };
+        let Some(store) = self.dirs.borrow()[place].store.clone() else { return Ok(()) };
+        store.delete_log(spec).await?;
+        self.places.borrow_mut().remove(&spec.id);
+        self.dirs.borrow_mut()[place].partitions -= 1;
+        Ok(())
+    }
+
+    /// Completes when a directory has failed that has not been given up.
+    pub async fn next_failure(&self) -> (usize, StorageError) {
+        let watch = |(place, dir): (usize, &Dir)| {
+            let store = dir.store.clone();
+            Box::pin(async move {
+                match store {
+                    Some(store) => (place, store.failure().await),
+                    None => pending().await,
+                }
+            })
+        };
+        let first = select_all(self.dirs.borrow().iter().enumerate().map(watch));
+        first.await.0
+    }
+
+    /// Nothing is stored there from now on, also if only another shard has met its failure.
+    pub fn give_up(&self, place: usize) {
+        let Some(store) = self.dirs.borrow_mut()[place].store.take() else { return };
+        self.past_activity.replace_with(|past| *past + store.activity());
+        store.fail(&io::Error::other("it has failed"));
+    }
+
+    pub async fn close(&self) -> Result<(), StorageError> {
+        join_all(self.all().iter().map(|store| store.close())).await.into_iter().collect()
+    }
+}

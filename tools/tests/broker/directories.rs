@@ -1,0 +1,138 @@
+//! Several `log.dirs`. `real_disk` has one that fails under load.
+
+use std::{fs, path::PathBuf};
+
+use kafka_protocol::{ResponseError::KafkaStorageError, messages::DescribeLogDirsRequest};
+
+use crate::rig::{Broker, Setup, Topic, batches::plain, ringmill};
+
+const PARTITIONS: i32 = 6;
+
+struct Site {
+    setup: Setup,
+    topic: Topic,
+}
+
+impl Site {
+    /// A killed broker, whose partitions in `a`, `b` and `c` have one record each.
+    fn new() -> Site {
+        let mut site =
+            Site { setup: Setup::new().set("ringmill.shards", 2), topic: Topic::unknown() };
+        let broker = site.with("a,b,c").start();
+        let mut client = broker.connect();
+        site.topic = client.create_topic(PARTITIONS);
+        for index in 0..PARTITIONS {
+            client.produce(&site.topic, index, plain([index.to_string()])).unwrap();
+        }
+        broker.kill();
+        site
+    }
+
+    fn dir(&self, name: &str) -> PathBuf {
+        self.setup.home().join(name)
+    }
+
+    fn with(&self, names: &str) -> Setup {
+        let dirs = names.split(',').map(|name| self.dir(name).display().to_string());
+        self.setup.clone().set("log.dirs", Vec::from_iter(dirs).join(","))
+    }
+
+    fn partitions_in(&self, name: &str) -> Vec<i32> {
+        let is_there = |index: &i32| {
+            self.dir(name).join(format!("{}-{index}", self.topic.name.as_str())).exists()
+        };
+        (0..PARTITIONS).filter(is_there).collect()
+    }
+
+    #[track_caller]
+    fn assert_serves(&self, broker: &Broker, partitions: impl IntoIterator<Item = i32>) {
+        for index in partitions {
+            assert_eq!(broker.connect().values(&self.topic, index), [index.to_string()]);
+        }
+    }
+}
+
+/// Each one's error code, and its number of partitions.
+fn described(broker: &Broker) -> Vec<(i16, usize)> {
+    let reply = broker.connect().call(4, &DescribeLogDirsRequest::default().with_topics(None));
+    let dirs = reply.results.iter();
+    dirs.map(|dir| (dir.error_code, dir.topics.iter().map(|it| it.partitions.len()).sum()))
+        .collect()
+}
+
+#[test]
+fn partitions_are_spread_and_are_found_again_in_any_order_of_the_later_directories() {
+    let site = Site::new();
+    assert_eq!(["a", "b", "c"].map(|name| site.partitions_in(name).len()), [2; 3]);
+    let broker = site.with("a,new,c,b").set("ringmill.shards", 1).start();
+    site.assert_serves(&broker, 0..PARTITIONS);
+    broker.connect().create_topic(2);
+    assert_eq!(described(&broker), [(0, 2); 4]);
+    broker.stop();
+    for name in ["a", "b", "new"] {
+        let verified = ringmill(&[]).args(["log", "verify"]).arg(site.dir(name)).output().unwrap();
+        assert!(verified.status.success(), "{verified:?}");
+    }
+}
+
+#[test]
+fn a_directory_that_cannot_be_opened_keeps_its_partitions_until_it_is_back() {
+    let site = Site::new();
+    let away = site.partitions_in("b");
+    fs::rename(site.dir("b"), site.dir("aside")).unwrap();
+    fs::write(site.dir("b"), "in the way").unwrap();
+
+    let broker = site.with("a,b,c").start();
+    site.assert_serves(&broker, (0..PARTITIONS).filter(|index| !away.contains(index)));
+    let mut client = broker.connect();
+    assert_eq!(client.produce(&site.topic, away[0], plain(["v"])), Err(KafkaStorageError));
+    let new = client.create_topic(4);
+    (0..4).for_each(|index| assert_eq!(client.produce(&new, index, plain(["v"])), Ok(0)));
+    assert_eq!(described(&broker), [(0, 4), (KafkaStorageError.code(), 0), (0, 4)]);
+    broker.stop();
+
+    fs::remove_file(site.dir("b")).unwrap();
+    fs::rename(site.dir("aside"), site.dir("b")).unwrap();
+    site.assert_serves(&site.with("a,b,c").start(), 0..PARTITIONS);
+}
+
+#[test]
+fn a_directory_that_was_taken_out_is_missed_and_cannot_come_back_as_it_was() {
+    let site = Site::new();
+    let broker = site.with("a,c").start();
+    assert_eq!(broker.process.lines_with("is missing").len(), 2);
+    assert_eq!(
+        broker.connect().produce(&site.topic, site.partitions_in("b")[0], plain(["v"])),
+        Ok(0)
+    );
+    broker.stop();
+    let mut process = site.with("a,b,c").spawn();
+    assert_eq!(process.until_it_ends().code(), Some(1));
+    process.wait_for_line("are the same partition");
+}
+
+#[test]
+fn the_metadata_cannot_be_left_behind_by_a_change_of_settings() {
+    let site = Site::new();
+    let elsewhere = site.dir("elsewhere");
+    for wrong in
+        [site.with("b,a,c"), site.with("a,b,c").set("metadata.log.dir", elsewhere.display())]
+    {
+        assert!(wrong.spawn().refusal().contains("holds this node's metadata"));
+    }
+    assert!(!elsewhere.exists());
+    let named = |dirs| site.with(dirs).set("metadata.log.dir", site.dir("a").display());
+    assert!(named("b,c").spawn().refusal().contains("add it to log.dirs"));
+    site.assert_serves(&named("b,a,c").start(), 0..PARTITIONS);
+}
+
+#[test]
+fn with_the_metadata_apart_even_the_first_directory_may_fail() {
+    let site = Site { setup: Setup::new(), topic: Topic::unknown() };
+    fs::write(site.dir("a"), "in the way").unwrap();
+    let broker = site.with("a,b").set("metadata.log.dir", site.dir("own").display()).start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(2);
+    assert_eq!(client.produce(&topic, 1, plain(["v"])), Ok(0));
+    assert_eq!(described(&broker), [(KafkaStorageError.code(), 0), (0, 2)]);
+}
