@@ -98,7 +98,8 @@ fn change_of(entry: &asked::EntryData) -> Result<QuotaChange, Refusal> {
         if change.rates.iter().any(|(earlier, _)| *earlier == traffic) {
             return Err(invalid(format!("{key} is there twice.")));
         }
-        if !op.remove && !((1.0..=i64::MAX as f64).contains(&op.value) && op.value.fract() == 0.0) {
+        let is_rate = (1.0..=i64::MAX as f64).contains(&op.value) && op.value.fract() == 0.0;
+        if !op.remove && !is_rate {
             return Err(invalid(format!(
                 "{key} must be a whole number above 0, not {}.",
                 op.value
