@@ -233,7 +233,9 @@ pub async fn answer(
             })
         }
         ApiKey::ApiVersions => answer_versions(header, body),
-        ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => security::refuse_out_of_turn(header),
+        ApiKey::SaslHandshake | ApiKey::SaslAuthenticate => {
+            security::refuse_out_of_turn(header, body)
+        }
         _ => {
             let image = client.identity.is_restricted.then(|| shard.image());
             let access = image

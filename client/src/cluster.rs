@@ -196,7 +196,8 @@ impl Cluster {
     pub async fn open(&self, address: &Address) -> Result<ClientConnection, Error> {
         let (client_id, scratch) = (&self.settings.client_id, self.scratch.clone());
         let (seam, to) = ((&self.runtime, &self.network), (&*address.host, address.port));
-        let opening = self.connector.connect(seam, to, client_id, scratch);
+        // Boxed, or every call's future would have room for a handshake.
+        let opening = Box::pin(self.connector.connect(seam, to, client_id, scratch));
         let connection = self.within(self.settings.request_timeout, address, opening).await?;
         connection
             .set_buffer_sizes(self.settings.send_buffer_bytes, self.settings.receive_buffer_bytes)

@@ -1,5 +1,7 @@
 //! Kafka's security properties.
 
+use std::collections::BTreeMap;
+
 use ringmill_net::{
     ConnectorSettings,
     properties::{PropertyError, Protocol},
@@ -26,14 +28,18 @@ pub fn read(config: &mut Unread) -> Result<ConnectorSettings, Error> {
             ));
         }
     }
+    // Some are asked for twice.
+    let mut known = BTreeMap::new();
+    let get =
+        &mut |name: &'static str| known.entry(name).or_insert_with(|| config.text(name)).clone();
     let mut settings = ConnectorSettings::default();
     if protocol.has_tls() {
-        settings.tls = Some(TlsSettings::read(&mut |name| config.text(name)).map_err(refused)?);
+        settings.tls = Some(TlsSettings::read(get).map_err(refused)?);
     }
     if protocol.has_sasl() {
-        let mechanism = Mechanism::named(&config.text(MECHANISM).unwrap_or_default());
+        let mechanism = Mechanism::named(&get(MECHANISM).unwrap_or_default());
         let mechanism = mechanism.map_err(|reason| invalid(MECHANISM, reason))?;
-        let login = LoginSettings::read(mechanism, &mut |name| config.text(name));
+        let login = LoginSettings::read(mechanism, get);
         settings.login = Some(login.map_err(refused)?);
     }
     Ok(settings)

@@ -267,16 +267,21 @@ impl Exchange<'_, '_> {
 }
 
 /// Answers either request of SASL where no login is under way or possible.
-pub fn refuse_out_of_turn(header: Header) -> Result<Reply, RequestError> {
+pub fn refuse_out_of_turn(header: Header, body: Reader) -> Result<Reply, RequestError> {
     let code = ResponseError::IllegalSaslState.code();
     match header.key {
         ApiKey::SaslHandshake => {
+            header.decode::<SaslHandshakeRequest>(body)?;
             header.encode(SaslHandshakeResponse::default().with_error_code(code))
         }
-        _ => header.encode(
-            SaslAuthenticateResponse::default()
-                .with_error_code(code)
-                .with_error_message(Some("No SASL handshake has come before it.".into())),
-        ),
+        _ => {
+            header.decode::<SaslAuthenticateRequest>(body)?;
+            let message = Some("No SASL handshake has come before it.".into());
+            header.encode(
+                SaslAuthenticateResponse::default()
+                    .with_error_code(code)
+                    .with_error_message(message),
+            )
+        }
     }
 }

@@ -15,7 +15,7 @@ use super::{
     pipes,
 };
 use crate::{
-    failure::{Exit, UNKNOWN_TOPIC, has_code},
+    failure::{CLUSTER_DENIED, Exit, UNKNOWN_TOPIC, has_code},
     output::{counted, note},
     properties::Kind,
     session::{Connection, Interrupt, Session},
@@ -113,7 +113,11 @@ async fn check_topic(arguments: &Arguments, Session { admin, .. }: &Session) -> 
     let brokers = admin.describe_cluster().await?.brokers;
     let any = brokers.iter().find(|it| !it.is_fenced).map(|it| ConfigResource::Broker(it.id));
     let settings =
-        admin.describe_configs(any.as_slice(), Some(&["auto.create.topics.enable"])).await?;
+        match admin.describe_configs(any.as_slice(), Some(&["auto.create.topics.enable"])).await {
+            // A user who may not see that may still have the right to create the topic.
+            Err(error) if has_code(&error, CLUSTER_DENIED) => return Ok(()),
+            settings => settings?,
+        };
     let is_created = settings.values().flatten().any(|it| it.value.as_deref() == Some("true"));
     anyhow::ensure!(is_created, missing);
     note(format_args!("there is no topic {}, so the first record creates it", arguments.topic));

@@ -168,8 +168,8 @@ fn a_cluster_reports_each_series_once_and_shows_a_lost_broker() {
     };
     let (coordinator, ()) = cluster.at_coordinator((0, "any"), |_| Ok(()));
     let (leader, follower) = (coordinator % 3 + 1, (coordinator + 1) % 3 + 1);
-    let topic =
-        cluster.create_topic(&[&[leader, follower], &[follower]], &[("min.insync.replicas", "2")]);
+    let topic = cluster.create_topic(&[&[leader, follower]], &[("min.insync.replicas", "2")]);
+    cluster.create_topic(&[&[follower]], &[]);
     cluster
         .connect(leader)
         .produce(&topic, 0, timed(Codec::None, &[now_ms() - 300_000; 5]))
@@ -182,7 +182,7 @@ fn a_cluster_reports_each_series_once_and_shows_a_lost_broker() {
     });
     assert_eq!(total(&cluster, "kafka_consumergroup_lag", of_topic), 4);
     assert_eq!(total(&cluster, "kafka_topic_partition_current_offset", of_topic), 5);
-    assert_eq!(total(&cluster, "kafka_topic_partition_replicas", of_topic), 3);
+    assert_eq!(total(&cluster, "kafka_topic_partition_replicas", of_topic), 2);
     assert_eq!(total(&cluster, "kafka_brokers", ""), 3);
     assert!(total(&cluster, "ringmill_response_bytes_total", "FetchFollower") > 0);
     assert_eq!(Http::of(cluster.process(4)).get("/readyz").0, 200);

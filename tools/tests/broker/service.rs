@@ -21,7 +21,7 @@ fn a_variable_wins_over_the_file_and_an_override_over_both() {
     assert_eq!((listed.node_id.0, listed.rack.as_deref()), (6, Some("of-override")));
     assert_eq!(process.lines_with("KAFKA_HOME").len(), 1);
 
-    let misspelt = Process::spawn(Setup::new().command().env("KAFKA_NUM_PARTITONS", "3"));
+    let misspelt = Process::spawn(setup.command().env("KAFKA_NUM_PARTITONS", "3"));
     assert!(misspelt.refusal().contains("did you mean num.partitions"));
 }
 

@@ -177,7 +177,7 @@ fn a_bad_setting_is_named_before_anything_is_written() {
         ("num.partitions", "many", "many"),
         ("num.partitons", "3", "num.partitions"),
         ("ringmill.durability", "fast", "sync"),
-        ("listeners", "SSL://127.0.0.1:0", "PLAINTEXT"),
+        ("listeners", "SAFE://127.0.0.1:0", "SAFE"),
     ];
     for (key, value, hint) in cases {
         let setup = Setup::new().set(key, value);
