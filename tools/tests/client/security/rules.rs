@@ -153,7 +153,7 @@ fn every_api_has_a_rule_and_keeps_to_it() {
         for need in needs {
             let shown = (sample.show)(ask(&all_but(need).0));
             let is_refused = match error_code(key, version, need[need.len() - 1].1) {
-                Some(code) => shown.contains(&format!("error_code: {code},")),
+                Some(code) => shown.replace(',', " ").contains(&format!("error_code: {code} ")),
                 // The sample's group has the topic's name.
                 None if key == ApiKey::OffsetFetch => !shown.contains("partitions"),
                 None => !shown.contains(topic.name.as_str()),
