@@ -16,8 +16,8 @@ use ringmill_storage::JOURNAL_DIR;
 
 use crate::settings::METADATA_DIR;
 
-/// In the home of a node that has further directories: their paths, a line each, for offline tools.
-const OTHERS_FILE: &str = "ringmill.dirs";
+/// An operator's word that a directory is to be used in place of the one that was there.
+pub const NEW_DISK_FILE: &str = "ringmill.new-disk";
 const IDENTITY_FILE: &str = "ringmill.identity";
 const IDENTITY_FORMAT: Format = Format { magic: *b"RMID", version: 1 };
 
@@ -82,13 +82,25 @@ enum Problem {
     Home,
     #[error("holds partitions; add it to log.dirs")]
     HasLogs,
+    #[error(
+        "is not the disk that this node had there; mount that one, or create a file \
+         {NEW_DISK_FILE} in this one to use it instead"
+    )]
+    OtherDisk,
     #[error("is not usable: {0}; fix that, or set log.dirs to another directory")]
     Io(#[from] io::Error),
 }
 
 impl DataDirError {
     pub fn is_of_disk(&self) -> bool {
-        matches!(self.problem, Problem::Io(_))
+        match &self.problem {
+            Problem::Unreadable(error) => !matches!(error, EnvelopeError::Newer(_)),
+            problem => matches!(problem, Problem::Io(_) | Problem::OtherDisk),
+        }
+    }
+
+    pub fn of_io(path: &Path, error: io::Error) -> DataDirError {
+        DataDirError { path: path.to_owned(), problem: error.into() }
     }
 }
 
@@ -102,7 +114,9 @@ impl DataDir {
         let opened = async {
             runtime.disk().ensure_dir(path).await?;
             let lock = lock(runtime, path).await?;
-            let identity = identify(runtime, path, node_id).await?;
+            let new =
+                || Identity { node_id, directory_id: UniqueId::random(runtime), cluster_id: None };
+            let identity = own_identity(runtime.disk(), path, node_id).await?.unwrap_or_else(new);
             // Also when it is there already: its writer may have died before the sync, and a
             // directory that has become unwritable is best found now.
             identity.store(runtime, path).await?;
@@ -120,23 +134,6 @@ impl DataDir {
         self.identity.cluster_id
     }
 
-    pub async fn note_others(
-        &self,
-        paths: impl Iterator<Item = String>,
-    ) -> Result<(), DataDirError> {
-        let (disk, file) = (self.runtime.disk(), self.path.join(OTHERS_FILE));
-        let lines = String::from_iter(paths.map(|path| path + "\n")).into_bytes();
-        let noting = async {
-            match disk.read_file(&file).await?.unwrap_or_default() == lines {
-                true => Ok(()),
-                false => disk.replace_file(&file, lines).await,
-            }
-        };
-        noting
-            .await
-            .map_err(|error| DataDirError { path: self.path.clone(), problem: error.into() })
-    }
-
     /// Ties the directory to a cluster for good. That is synced on return.
     pub async fn record_cluster_id(&mut self, id: UniqueId) -> Result<(), DataDirError> {
         let fail = |problem| DataDirError { path: self.path.clone(), problem };
@@ -152,12 +149,6 @@ impl DataDir {
             }
         }
     }
-}
-
-/// The further directories that the node of this home had at its last start.
-pub async fn other_dirs(disk: &dyn Disk, home: &Path) -> io::Result<Vec<PathBuf>> {
-    let lines = disk.read_file(&home.join(OTHERS_FILE)).await?.unwrap_or_default();
-    Ok(String::from_utf8_lossy(&lines).lines().map(PathBuf::from).collect())
 }
 
 pub async fn check_is_no_home(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
@@ -182,6 +173,27 @@ async fn refuse_any(
     }
 }
 
+/// For a directory that is not the one that was expected at its path.
+pub async fn check_is_new_disk(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
+    match disk.read_file(&path.join(NEW_DISK_FILE)).await {
+        Ok(Some(_)) => Ok(()),
+        _ => Err(DataDirError { path: path.to_owned(), problem: Problem::OtherDisk }),
+    }
+}
+
+/// `None` if it is new. Fails where [`DataDir::open`] would, but writes nothing.
+pub async fn directory_id(
+    disk: &dyn Disk,
+    path: &Path,
+    node_id: BrokerId,
+) -> Result<Option<UniqueId>, DataDirError> {
+    match own_identity(disk, path, node_id).await {
+        Err(Problem::Io(error)) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(problem) => Err(DataDirError { path: path.to_owned(), problem }),
+        Ok(identity) => Ok(identity.map(|it| it.directory_id)),
+    }
+}
+
 /// Fails where a start would, whichever node it is. Writes nothing.
 pub async fn check_identity(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
     let stored = stored_identity(disk, path).await;
@@ -202,15 +214,20 @@ async fn lock(runtime: &Runtime, path: &Path) -> Result<DirLock, Problem> {
     }
 }
 
-/// The directory's identity, or a new one if it holds no data. Writes nothing.
-async fn identify(runtime: &Runtime, path: &Path, node_id: BrokerId) -> Result<Identity, Problem> {
-    match stored_identity(runtime.disk(), path).await? {
-        None => Ok(Identity { node_id, directory_id: UniqueId::random(runtime), cluster_id: None }),
-        Some(identity) if identity.node_id == node_id => Ok(identity),
-        Some(identity) => Err(Problem::OtherNode { owner: identity.node_id, asked: node_id }),
+async fn own_identity(
+    disk: &dyn Disk,
+    path: &Path,
+    node_id: BrokerId,
+) -> Result<Option<Identity>, Problem> {
+    match stored_identity(disk, path).await? {
+        Some(other) if other.node_id != node_id => {
+            Err(Problem::OtherNode { owner: other.node_id, asked: node_id })
+        }
+        identity => Ok(identity),
     }
 }
 
+/// `None` if the directory holds no data.
 async fn stored_identity(disk: &dyn Disk, path: &Path) -> Result<Option<Identity>, Problem> {
     let entries = disk.list(path).await?;
     if let Some(entry) = entries.iter().find(|entry| KAFKA_ENTRIES.contains(&&*entry.name)) {

@@ -26,5 +26,5 @@ mod shard;
 mod transactions;
 mod wire;
 
-pub use data_dir::{check_identity, other_dirs};
+pub use data_dir::check_identity;
 pub use shard::Inspector;

@@ -14,11 +14,13 @@ use ringmill_replication::metadata::quotas::{Party, Traffic};
 use crate::{connection::Client, settings::QuotaWindows, shard::Shard};
 
 const MIN_SWEPT_ACCOUNTS: usize = 1024;
+/// Of the debt that earlier requests have left. Producers that never wait could pile up any amount.
+const MAX_OLD_DEBT: Duration = Duration::from_secs(600);
 
 /// The traffic, the user's name and a hash of the client id, which may be long.
 type Holder = (u8, Option<String>, Option<u64>);
 
-/// Those of all shards. An account outlives its connections, so that reconnecting gains nothing.
+/// Those of all shards. An account outlives its connections.
 #[derive(Default)]
 pub struct Accounts(Mutex<Book>);
 
@@ -42,7 +44,7 @@ pub struct Allowance {
     /// The index of the metadata and the client id that `accounts` were found for.
     found_for: Option<(u64, String)>,
     accounts: [Option<Arc<Mutex<Account>>>; 2],
-    pub muted_until: Option<Tick>,
+    pub muted: Option<(Traffic, Tick)>,
     has_fetched: bool,
 }
 
@@ -58,7 +60,8 @@ impl Account {
     /// Gives the time until it is out of debt.
     fn spend(&mut self, bytes: usize, now: Tick, windows: QuotaWindows) -> Duration {
         self.refill(now, windows);
-        self.credit_bytes -= bytes as f64;
+        let least = -MAX_OLD_DEBT.as_secs_f64() * self.bytes_per_second;
+        self.credit_bytes = self.credit_bytes.max(least) - bytes as f64;
         let ms = (-1000.0 * self.credit_bytes / self.bytes_per_second).ceil();
         Duration::from_millis(ms.clamp(0.0, i32::MAX.into()) as u64)
     }
@@ -116,12 +119,16 @@ fn account<'a>(
     allowance.accounts[traffic as usize].as_deref()
 }
 
+pub fn applies(shard: &Shard, client: &mut Client, traffic: Traffic) -> bool {
+    account(shard, client, traffic).is_some()
+}
+
 /// Counts a request's or a reply's bytes, and gives the milliseconds for which the client must pause.
 pub fn charge(shard: &Shard, client: &mut Client, traffic: Traffic, bytes: usize) -> i32 {
     let Some(account) = account(shard, client, traffic) else { return 0 };
     let now = shard.runtime.now();
     let pause = locked(account).spend(bytes, now, shard.node.settings.quota_windows);
-    client.allowance.muted_until = (!pause.is_zero()).then(|| now + pause);
+    client.allowance.muted = (!pause.is_zero()).then(|| (traffic, now + pause));
     pause.as_millis() as i32
 }
 

@@ -163,9 +163,10 @@ def test_librdkafka_gets_in_with_good_credentials_alone(
     settings = site.for_librdkafka(protocol, mechanism, site.bad) | {"error_cb": errors.append}
     producer = confluent_kafka.Producer(settings)
     producer.produce(topic, b"refused")
-    expected = "_AUTHENTICATION" if mechanism else "_SSL"
+    # Under TLS 1.3 a certificate is refused after the handshake, and its error has no own code.
+    expected = "_AUTHENTICATION" if mechanism else "alert"
     wait_until(
-        lambda: producer.poll(0) >= 0 and any(each.name() == expected for each in errors),
+        lambda: producer.poll(0) >= 0 and any(expected in str(each) for each in errors),
         f"librdkafka reports {expected}",
     )
     producer.purge()

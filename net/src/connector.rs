@@ -106,6 +106,14 @@ fn blame_tls(error: ConnectionError) -> ConnectionError {
         {
             ConnectionError::Authentication(format!("TLS failed: {cause}"))
         }
+        // An alert's first two bytes, read as a length.
+        ConnectionError::Frame(crate::FrameError::Length { length, .. })
+            if length >> 16 == 0x1503 =>
+        {
+            ConnectionError::Authentication(
+                "this listener has TLS; change security.protocol".to_owned(),
+            )
+        }
         other => other,
     }
 }

@@ -41,7 +41,7 @@ impl Default for Scratch {
 ///
 /// A frame is read in two steps, so that the caller can reserve memory once it knows the length.
 pub struct FrameReader {
-    max_frame_bytes: usize,
+    pub max_frame_bytes: usize,
     /// Bytes that were read ahead, starting at a length prefix.
     ahead: BytesMut,
     /// The frame being received into its own buffer, and its full length.

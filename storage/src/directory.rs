@@ -117,7 +117,7 @@ pub async fn mark_deleted(disk: &dyn Disk, dir: &Path, id: PartitionId) -> io::R
 }
 
 /// Keeps a damaged directory under another name, which it gives. `None` if an earlier one has that
-/// name: that one has more records, or it would have been removed.
+/// name: unless the replica has been in sync since, that one has more records.
 pub async fn mark_damaged(
     disk: &dyn Disk,
     dir: &Path,
@@ -135,12 +135,8 @@ pub async fn remove_damaged(
     root: &Path,
     is_replaced: impl Fn(PartitionId) -> bool,
 ) -> io::Result<()> {
-    let partition = |name: &str| {
-        let (topic, index) = name.strip_suffix(DAMAGED_SUFFIX)?.rsplit_once('-')?;
-        Some(PartitionId { topic: topic.parse().ok()?, index: index.parse().ok()? })
-    };
     for entry in disk.list(root).await? {
-        if partition(&entry.name).is_some_and(&is_replaced) {
+        if parse_aside_name(&entry.name, DAMAGED_SUFFIX).is_some_and(&is_replaced) {
             let dir = root.join(entry.name);
             disk.remove_dir(&dir).await?;
             tracing::info!("removed {dir:?}, which is no longer needed");
@@ -152,6 +148,11 @@ pub async fn remove_damaged(
 /// The topic's name is left out, as it can fill a file name by itself.
 fn aside_name(dir: &Path, id: PartitionId, suffix: &str) -> PathBuf {
     dir.with_file_name(format!("{}-{}{suffix}", id.topic, id.index))
+}
+
+fn parse_aside_name(name: &str, suffix: &str) -> Option<PartitionId> {
+    let (topic, index) = name.strip_suffix(suffix)?.rsplit_once('-')?;
+    Some(PartitionId { topic: topic.parse().ok()?, index: index.parse().ok()? })
 }
 
 async fn move_aside(
@@ -171,6 +172,8 @@ async fn move_aside(
 pub struct Swept {
     /// The partitions that belong here, and have a directory that says so.
     pub present: BTreeSet<PartitionId>,
+    /// Those that had a directory under another name: the last run was about to copy them anew.
+    pub set_aside: Vec<PartitionId>,
     /// Those whose directory does not say whose it is, which is for recovery to judge.
     pub unnamed: Vec<PartitionId>,
     /// Directories that are not ours.
@@ -193,6 +196,8 @@ pub async fn sweep(
         entries.partition(|entry| entry.name.ends_with(DELETED_SUFFIX));
     // The doomed go first, as others may need their names.
     for entry in doomed.into_iter().chain(others) {
+        let aside = [DELETED_SUFFIX, DAMAGED_SUFFIX].map(|it| parse_aside_name(&entry.name, it));
+        swept.set_aside.extend(aside.into_iter().flatten());
         let name = entry.name.strip_suffix(STRAY_SUFFIX);
         let name = name.or(entry.name.strip_suffix(DELETED_SUFFIX)).unwrap_or(&entry.name);
         let partition = name.rsplit_once('-').and_then(|(a, b)| Some((a, b.parse().ok()?)));

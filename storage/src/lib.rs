@@ -60,8 +60,11 @@ impl StorageError {
         StorageError::Damaged { path: path.into(), reason: reason.to_string() }
     }
 
-    /// What cannot be read is as good as damaged.
+    /// What cannot be read is as good as damaged, unless the fault is the host's.
     fn unreadable(path: &Path) -> impl Fn(io::Error) -> StorageError {
-        move |error| StorageError::damaged(path, error)
+        move |error| match ringmill_core::runtime::is_shortage(&error) {
+            true => error.into(),
+            false => StorageError::damaged(path, error),
+        }
     }
 }

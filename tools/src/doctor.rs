@@ -20,7 +20,7 @@ use ringmill_core::runtime::{
 };
 use serde_json::json;
 
-use crate::{failure::Exit, output::Output, serve};
+use crate::{failure::Exit, offline, output::Output, serve};
 
 const AMPLE_OPEN_FILES: u64 = 65_536;
 const AMPLE_MEMORY_FOR_SHARD: u64 = 512 << 20;
@@ -62,6 +62,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             findings.extend(
                 settings.dirs().flat_map(|dir| data_directory(dir, settings.min_free_bytes)),
             );
+            let wrong_dirs =
+                futures_lite::future::block_on(node::check_dirs(offline::DISK, &settings));
+            findings.extend(wrong_dirs.iter().map(|it| ("its contents", Failure(it.to_string()))));
             let listeners = settings.listeners.iter().chain(&settings.cluster.controller_listener);
             findings.extend(listeners.map(|listener| ("listener", port(&listener.bind))));
             if let HttpListener::Chosen(address) = &settings.http_listener {
@@ -104,10 +107,11 @@ fn resources(settings: &Settings, host: &Host) -> [(&'static str, Finding); 3] {
         true => Warning(format!("{shards} shards share {cpus}; lower or remove ringmill.shards")),
         false => Good(format!("{cpus}, of which shards take {shards}")),
     };
-    let mib = host.memory_bytes >> 20;
-    let memory = if settings.cache_bytes.is_some_and(|bytes| bytes > host.memory_bytes / 2) {
+    let budget = settings.clone().fit_memory(host.memory_bytes);
+    let mib = budget >> 20;
+    let memory = if settings.cache_bytes.is_some_and(|bytes| bytes > budget / 2) {
         Warning(format!("the cache takes over half of {mib} MiB; lower ringmill.cache.bytes"))
-    } else if host.memory_bytes / (shards as u64) < AMPLE_MEMORY_FOR_SHARD {
+    } else if budget / (shards as u64) < AMPLE_MEMORY_FOR_SHARD {
         Warning(format!("{mib} MiB; give each shard 512 MiB, or lower ringmill.shards"))
     } else {
         Good(format!("{mib} MiB"))

@@ -18,6 +18,7 @@ Exit codes:
 
 /// Codes of Kafka's protocol.
 pub const UNKNOWN_TOPIC: i16 = 3;
+pub const TOPIC_DENIED: i16 = 29;
 pub const CLUSTER_DENIED: i16 = 31;
 pub const TOPIC_EXISTS: i16 = 36;
 const REQUEST_TIMED_OUT: i16 = 7;

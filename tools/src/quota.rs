@@ -40,7 +40,7 @@ pub enum Command {
 #[group(required = true)]
 pub struct Whose {
     /// A user's name, without User:
-    #[arg(long, conflicts_with = "user_defaults")]
+    #[arg(long, conflicts_with = "user_defaults", value_parser = values::user)]
     user: Option<String>,
 
     /// Each user that has no quota of its own

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use crate::{
     cluster::replication::{Condition, Replication},
-    failure::{Exit, TOPIC_EXISTS, UNKNOWN_TOPIC, has_code},
-    output::{Output, counted},
+    failure::{Exit, TOPIC_DENIED, TOPIC_EXISTS, UNKNOWN_TOPIC, has_code},
+    output::{Output, counted, note},
     session::Session,
     values,
 };
@@ -225,9 +225,19 @@ async fn describe(arguments: Describe, session: &Session, output: Output) -> any
     }
 
     let resources = Vec::from_iter(topics.iter().map(|it| ConfigResource::Topic(it.name.clone())));
-    let configs = session.admin.describe_configs(&resources, None).await?;
+    let configs = match session.admin.describe_configs(&resources, None).await {
+        Err(error) if has_code(&error, TOPIC_DENIED) => {
+            note(format_args!("the settings are left out, as they need the right DescribeConfigs"));
+            BTreeMap::new()
+        }
+        configs => configs?,
+    };
     let described = topics.iter().zip(&resources).map(|(topic, resource)| {
-        let own = configs[resource].iter().filter(|entry| entry.source == ConfigSource::Topic);
+        let own = configs
+            .get(resource)
+            .into_iter()
+            .flatten()
+            .filter(|entry| entry.source == ConfigSource::Topic);
         json!({
             "topic": topic.name,
             "id": topic.id,

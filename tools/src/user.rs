@@ -41,7 +41,7 @@ pub enum Command {
 #[derive(clap::Args)]
 pub struct Whose {
     /// The user's name, without User:
-    #[arg(long)]
+    #[arg(long, value_parser = crate::values::user)]
     user: String,
 
     /// SCRAM-SHA-256 or SCRAM-SHA-512 [default: both]

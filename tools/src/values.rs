@@ -57,6 +57,15 @@ fn seconds(mut text: &str, units: &[(char, f64)]) -> Option<f64> {
     text.is_empty().then_some(total)
 }
 
+/// ACLs name a user with a prefix, and with that one here nothing would ever apply.
+pub fn user(text: &str) -> Result<String, &'static str> {
+    if text.starts_with("User:") {
+        Err("write the name without User:")
+    } else {
+        Ok(text.to_owned())
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

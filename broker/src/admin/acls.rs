@@ -156,8 +156,16 @@ fn acl(asked: &AclCreation) -> Result<Acl, Refusal> {
         _ if is_denial && !acl.rule.has_usable_host() => {
             "The host must be *, an IP address or a network.".to_owned()
         }
+        Acl { resource: ResourceType::Topic, .. } if is_denial && !could_name_topics(&acl) => {
+            "No topic has such a name. Only the literal * stands for all.".to_owned()
+        }
         _ => return Ok(acl),
     }))
+}
+
+fn could_name_topics(acl: &Acl) -> bool {
+    let is_legal = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
+    acl.name.chars().all(is_legal) || (&*acl.name, acl.pattern) == ("*", PatternType::Literal)
 }
 
 fn filter(asked: &DeleteAclsFilter) -> Result<AclFilter, Refusal> {

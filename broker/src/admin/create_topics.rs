@@ -132,7 +132,7 @@ fn describe(call: &Call<'_>, topic: &Topic, index: usize) -> CreatableTopicResul
     }
     let configs = call.settings.describe_topic(&topic.configs).map(|setting| {
         CreatableTopicConfigs::default()
-            .with_name(setting.name.into())
+            .with_name(wire::text(setting.name))
             .with_config_source(setting.source() as i8)
             .with_value(setting.value.map(wire::text))
     });

@@ -73,12 +73,12 @@ fn entries(
     let entry = |setting: Description<'_>| {
         let synonyms = setting.synonyms.iter().filter(|_| include_synonyms).map(|synonym| {
             DescribeConfigsSynonym::default()
-                .with_name(synonym.name.into())
+                .with_name(wire::text(synonym.name))
                 .with_value(synonym.value.map(wire::text))
                 .with_source(synonym.source as i8)
         });
         DescribeConfigsResourceResult::default()
-            .with_name(setting.name.into())
+            .with_name(wire::text(setting.name))
             .with_is_sensitive(setting.is_secret)
             .with_read_only(setting.is_read_only)
             .with_config_source(setting.source() as i8)

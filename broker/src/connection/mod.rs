@@ -9,14 +9,16 @@ mod link;
 
 use std::{
     cell::Cell, future::poll_fn, io, net::SocketAddr, pin::pin, rc::Rc, sync::Arc, task::Poll,
+    time::Duration,
 };
 
 use kafka_protocol::{ResponseError, messages::ApiKey};
 use ringmill_core::{
     ShardId,
-    runtime::{DetachedStream, Priority},
+    runtime::{DetachedStream, Priority, Tick},
 };
 use ringmill_net::{FrameError, FrameReader, tls::TlsStream};
+use ringmill_replication::metadata::quotas::Traffic;
 
 use self::link::Link;
 pub use self::{affinity::Affinity, intake::RequestBudgets};
@@ -26,11 +28,13 @@ use crate::{
     metrics::Exchange,
     node::{Slot, Visit},
     produce,
-    quotas::Allowance,
+    quotas::{self, Allowance},
     ration::Turnover,
     security::{self, Identity, Wire},
     shard::Shard,
 };
+
+const QUOTA_LOOK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// What handlers know of a connection. It moves with it from shard to shard.
 pub struct Client {
@@ -161,8 +165,8 @@ impl Connection {
     async fn serve(&mut self) -> Result<(ShardId, DetachedStream), Hangup> {
         loop {
             self.serve_request().await?;
-            if let Some(end) = self.client.allowance.muted_until.take() {
-                self.link.drive(self.shard.runtime.sleep_until(end)).await?;
+            if let Some((traffic, end)) = self.client.allowance.muted.take() {
+                Box::pin(self.stay_mute(traffic, end)).await?;
             }
             if let Some(owner) = self.client.affinity.better_shard(self.shard.id) {
                 self.link.settle(None).await?;
@@ -234,6 +238,22 @@ impl Connection {
         let is_for_follower = client.follower.is_some();
         shard.meters.note_answer(exchange, is_for_follower, reply.size(), shard.runtime.now());
         link.send(reply).await
+    }
+
+    /// It ends early if the quota is lifted, or the client has gone and left no request behind.
+    async fn stay_mute(&mut self, traffic: Traffic, end: Tick) -> Result<(), Hangup> {
+        let Connection { shard, wire: Wire { stream, reader, .. }, link, client } = self;
+        while shard.runtime.now() < end && quotas::applies(shard, client, traffic) {
+            let gone = poll_fn(|cx| match reader.poll_closed(cx, &**stream, &shard.scratch) {
+                Poll::Ready(()) if reader.received_bytes() == 0 => Poll::Ready(()),
+                _ => Poll::Pending,
+            });
+            let next_look = end.min(shard.runtime.now() + QUOTA_LOOK_INTERVAL);
+            if link.drive(shard.runtime.until(next_look, gone)).await?.is_some() {
+                return Err(FrameError::Closed.into());
+            }
+        }
+        Ok(())
     }
 
     fn move_to(self, owner: ShardId, stream: DetachedStream) {

@@ -154,10 +154,12 @@ impl Call<'_> {
         Ok(try_join_all(self.shard.ask_all(of_shard)).await?.into_iter().flatten().collect())
     }
 
-    /// As [`Call::decide`] for many keys, with one hop to each shard.
+    /// As [`Call::decide`] for many keys, with one hop to each shard. `must_confirm` ends with
+    /// [`Seat::confirmed`].
     pub async fn decide_each<M: Hosted, I: Send + 'static, T: Send + 'static>(
         &mut self,
         items: Vec<(StrBytes, I)>,
+        must_confirm: bool,
         act: fn(&mut M, &Context, &str, I) -> Result<T, ResponseError>,
     ) -> Vec<Result<T, ResponseError>> {
         let (mut outcomes, mut by_shard) = (Vec::new(), ByShard::default());
@@ -168,7 +170,7 @@ impl Call<'_> {
             }
         }
         let ask = |(owner, items): (_, Vec<_>)| {
-            self.shard.ask(owner, move |owner| decide_all(owner, items, act))
+            self.shard.ask(owner, move |owner| decide_all(owner, items, must_confirm, act))
         };
         for (position, outcome) in
             join_all(by_shard.0.into_iter().map(ask)).await.into_iter().flatten()
@@ -182,6 +184,7 @@ impl Call<'_> {
 async fn decide_all<M: Hosted, I, T>(
     owner: Rc<Shard>,
     items: Vec<(usize, PartitionId, StrBytes, I)>,
+    must_confirm: bool,
     act: fn(&mut M, &Context, &str, I) -> Result<T, ResponseError>,
 ) -> Vec<(usize, Result<T, ResponseError>)> {
     let (mut by_seat, mut outcomes) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
@@ -198,7 +201,8 @@ async fn decide_all<M: Hosted, I, T>(
             owner.runtime.yield_if_needed().await;
         }
         if let Ok(seat) = seat
-            && let Err(error) = seat.committed().await
+            && let Err(error) =
+                if must_confirm { seat.confirmed().await } else { seat.committed().await }
         {
             decided.iter_mut().for_each(|(_, outcome)| *outcome = Err(error));
         }

@@ -10,8 +10,8 @@ use bytes::BytesMut;
 use kafka_protocol::ResponseError;
 use ringmill_coordinator::{Context, Growth, Record};
 use ringmill_core::{
-    UniqueId,
-    batch::{BatchBuilder, Inflater, ProducerStamp, set_transactional},
+    LeaderEpoch, Offset, UniqueId,
+    batch::{self, BatchBuilder, Inflater, ProducerStamp, set_transactional},
     planted::Bug,
     runtime::{Priority, Tick},
     sync::Signal,
@@ -204,6 +204,19 @@ impl<M: Hosted> Seat<M> {
             _ if self.leads() => Err(ResponseError::CoordinatorNotAvailable),
             _ => Err(ResponseError::NotCoordinator),
         }
+    }
+
+    /// As [`Seat::committed`], and proves that no other broker has taken the seat meanwhile: one that
+    /// is cut off does not know it, and would answer from old state. The proof is an empty batch.
+    pub async fn confirmed(&self) -> Result<(), ResponseError> {
+        if self.replica.state().replicas.len() > 1 && self.leads() {
+            self.check_writable(Claim::Ending)?;
+            let empty = BytesMut::from(&batch::filler(Offset(0), 1, LeaderEpoch(0))[..]);
+            let appended =
+                self.replica.append(empty, Retain::Copy, self.shard.runtime.wall_clock_ms());
+            appended.map_err(|_| ResponseError::CoordinatorNotAvailable)?;
+        }
+        self.committed().await
     }
 
     fn topic(&self) -> &InternalTopic {

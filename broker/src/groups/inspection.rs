@@ -92,6 +92,7 @@ async fn for_each<T: Send + 'static>(
     act: fn(&mut Groups, &Context, &str, ()) -> Result<T, ResponseError>,
 ) -> impl Iterator<Item = (GroupId, Result<T, ResponseError>)> + use<T> {
     let ids = Vec::from_iter(distinct(ids, Ord::cmp).map(|(id, _)| id));
-    let outcomes = call.decide_each(ids.iter().map(|id| (id.0.clone(), ())).collect(), act).await;
+    let outcomes =
+        call.decide_each(ids.iter().map(|id| (id.0.clone(), ())).collect(), false, act).await;
     ids.into_iter().zip(outcomes)
 }

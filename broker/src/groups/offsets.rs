@@ -18,6 +18,7 @@ use kafka_protocol::{
             OffsetFetchResponseTopic, OffsetFetchResponseTopics,
         },
     },
+    protocol::StrBytes,
 };
 use ringmill_coordinator::group::{FetchedOffsets, Groups, OffsetQuery};
 use ringmill_storage::Claim;
@@ -87,15 +88,9 @@ pub async fn fetch(call: &mut Call<'_>, request: OffsetFetchRequest) -> OffsetFe
         .map(|topics| merged(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
     // Version 1 has no error of its own, so each partition gets it.
     let asked = topics.clone().filter(|_| call.version < 2).unwrap_or_default();
-    let (group_id, query) = (
-        request.group_id.clone(),
-        OffsetQuery { member: None, topics, requires_stable: request.require_stable },
-    );
-    let fetched = call
-        .decide(&request.group_id, move |groups: &mut Groups, cx| {
-            groups.fetch_offsets(cx, &group_id, query)
-        })
-        .await;
+    let query = OffsetQuery { member: None, topics, requires_stable: request.require_stable };
+    let fetched =
+        look_up(call, vec![(request.group_id.0, query)], request.require_stable).await.remove(0);
     let response = OffsetFetchResponse::default().with_error_code(code(&fetched));
     let fetched: FetchedOffsets = fetched.unwrap_or_else(|error| {
         asked
@@ -131,11 +126,7 @@ async fn fetch_for_groups(
     };
     let (ids, queries): (Vec<_>, Vec<_>) =
         distinct(groups, |a, b| a.group_id.cmp(&b.group_id)).map(query).unzip();
-    let outcomes = call
-        .decide_each(queries, |groups: &mut Groups, cx, id, query| {
-            groups.fetch_offsets(cx, id, query)
-        })
-        .await;
+    let outcomes = look_up(call, queries, requires_stable).await;
     let groups = ids.into_iter().zip(outcomes).map(|(id, fetched)| {
         let group =
             OffsetFetchResponseGroup::default().with_group_id(id).with_error_code(code(&fetched));
@@ -146,6 +137,18 @@ async fn fetch_for_groups(
         ))
     });
     OffsetFetchResponse::default().with_groups(groups.collect())
+}
+
+/// A consumer asks for stable offsets, and would repeat its work if it got old ones.
+async fn look_up(
+    call: &mut Call<'_>,
+    queries: Vec<(StrBytes, OffsetQuery)>,
+    requires_stable: bool,
+) -> Vec<Result<FetchedOffsets, ResponseError>> {
+    call.decide_each(queries, requires_stable, |groups: &mut Groups, cx, id, query| {
+        groups.fetch_offsets(cx, id, query)
+    })
+    .await
 }
 
 /// A repeat is answered once, since its metadata is many times its size.

@@ -58,13 +58,12 @@ async fn describe_partitions(sheet: &mut Sheet, shard: &Shard, image: &Image) {
 
 async fn describe_own_replicas(sheet: &mut Sheet, shard: &Shard) {
     let (image, own_id) = (shard.image(), shard.node.settings.node_id);
-    let [mut replicas, mut offline, mut led, mut under_replicated, mut under_min_isr] = [0; 5];
+    let [mut replicas, mut led, mut under_replicated, mut under_min_isr] = [0; 4];
     for topic in image.topics() {
         let min_isr = (shard.routes.borrow().find(&TopicKey::Id(topic.id), 0))
             .map_or(0, |target| target.settings.min_insync_replicas);
         for partition in topic.partitions.iter().filter(|it| it.replicas.contains(&own_id)) {
             replicas += 1;
-            offline += usize::from(partition.offline.contains(&own_id));
             if partition.leader == Some(own_id) {
                 led += 1;
                 // As in Kafka, a replica that a move is adding is not missed.
@@ -76,7 +75,6 @@ async fn describe_own_replicas(sheet: &mut Sheet, shard: &Shard) {
         shard.runtime.yield_if_needed().await;
     }
     sheet.put(&REPLICAS, &[], replicas);
-    sheet.put(&OFFLINE_REPLICAS, &[], offline);
     sheet.put(&LEADERS, &[], led);
     sheet.put(&UNDER_REPLICATED, &[], under_replicated);
     sheet.put(&UNDER_MIN_ISR, &[], under_min_isr);

@@ -20,6 +20,7 @@ struct Share {
     counts: Counts,
     activity: Activity,
     is_full: bool,
+    offline: usize,
     topic_bytes: BTreeMap<TopicId, u64>,
 }
 
@@ -40,6 +41,7 @@ pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>) {
     sheet.put_histogram(&COMMIT_DURATION, &[("to", &"journal")], &to_journal);
     sheet.put_histogram(&COMMIT_DURATION, &[("to", &"segment")], &to_segment);
     sheet.put(&DISK_FULL, &[], u8::from(shares.iter().any(|share| share.is_full)));
+    sheet.put(&OFFLINE_REPLICAS, &[], shares.iter().map(|share| share.offline).sum::<usize>());
     sheet.put(&ISR_SHRINKS, &[], shares[0].counts.isr_shrinks);
     sheet.put(&ISR_EXPANDS, &[], shares[0].counts.isr_expands);
 }
@@ -70,7 +72,8 @@ async fn measure(shard: Rc<Shard>) -> Share {
             shard.runtime.yield_if_needed().await;
         }
     }
-    Share { sheet, counts, activity, is_full, topic_bytes }
+    let offline = shard.opened_replicas().map_or(0, |replicas| replicas.offline_count());
+    Share { sheet, counts, activity, is_full, offline, topic_bytes }
 }
 
 fn describe_requests(sheet: &mut Sheet, shares: &[Share]) {

@@ -3,14 +3,21 @@
 use std::{
     fmt::Display,
     path::PathBuf,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
-use ringmill_core::{BrokerId, runtime::Runtime};
+use ringmill_core::{
+    BrokerId, UniqueId,
+    runtime::{Disk, Runtime},
+};
 use ringmill_storage::{Reserve, Unwritten};
 
+use super::roster::{Entry, Roster};
 use crate::{
-    data_dir::{self, DataDir, DataDirError},
+    data_dir::{self, DataDir, DataDirError, NEW_DISK_FILE},
     settings::Settings,
 };
 
@@ -25,6 +32,8 @@ pub struct Dir {
     pub unwritten: Unwritten,
     pub reserve: Reserve,
     has_failed: AtomicBool,
+    /// Known once it is open.
+    id: OnceLock<UniqueId>,
 }
 
 impl Dir {
@@ -34,6 +43,10 @@ impl Dir {
 
     pub fn is_online(&self) -> bool {
         self.takes_logs && !self.has_failed()
+    }
+
+    pub fn was_used(&self, roster: &Roster) -> bool {
+        self.id.get().and_then(|&id| roster.of(id)).is_some_and(|entry| entry.was_used)
     }
 
     /// As tools and metrics show it.
@@ -50,6 +63,7 @@ impl Dirs {
             unwritten: Unwritten::new(shards),
             reserve: Reserve::new(path, settings.min_free_bytes),
             has_failed: AtomicBool::new(false),
+            id: OnceLock::new(),
         };
         Dirs(settings.dirs().map(dir).collect())
     }
@@ -78,29 +92,82 @@ impl Dirs {
         Ok(())
     }
 
+    /// What keeps each from being opened. It writes nothing: a wrong home would found a new cluster,
+    /// and an empty mount point would pass for a disk that has lost everything.
+    pub async fn check(&self, disk: &dyn Disk, node_id: BrokerId) -> Vec<Result<(), DataDirError>> {
+        let (home, others) = self.0.split_first().expect("there is a home");
+        let roster = Roster::read(disk, &home.path).await;
+        let (mut outcomes, mut is_any_in_use) = (Vec::new(), false);
+        for dir in others {
+            if let Err(misplaced) = data_dir::check_is_no_home(disk, &dir.path).await {
+                return vec![Err(misplaced)];
+            }
+            let found = data_dir::directory_id(disk, &dir.path, node_id).await;
+            is_any_in_use |= matches!(found, Ok(Some(_)));
+            outcomes.push(match (found, &roster) {
+                (Ok(id), Ok(roster))
+                    if roster.at(&dir.name()).is_some()
+                        && id.and_then(|id| roster.of(id)).is_none() =>
+                {
+                    data_dir::check_is_new_disk(disk, &dir.path).await
+                }
+                (found, _) => found.map(drop),
+            });
+        }
+        let of_home = async {
+            if data_dir::directory_id(disk, &home.path, node_id).await?.is_none() && is_any_in_use {
+                data_dir::check_is_new_disk(disk, &home.path).await?;
+            }
+            if !home.takes_logs {
+                data_dir::check_has_no_logs(disk, &home.path).await?;
+            }
+            roster.map(drop).map_err(|error| DataDirError::of_io(&home.path, error))
+        };
+        outcomes.insert(0, of_home.await);
+        outcomes
+    }
+
     /// Locks each that can be used, and gives it with its place. The home is the first.
     pub async fn open(
         &self,
         runtime: &Runtime,
         node_id: BrokerId,
     ) -> Result<Vec<(usize, DataDir)>, DataDirError> {
-        let (home, others) = self.0.split_first().expect("there is a home");
-        // Before anything is written: a wrong home would found a new cluster.
-        for other in others {
-            data_dir::check_is_no_home(runtime.disk(), &other.path).await?;
-        }
-        if !home.takes_logs {
-            data_dir::check_has_no_logs(runtime.disk(), &home.path).await?;
+        // A lone directory has nothing to be mistaken for, and is checked under its lock.
+        if self.0.len() > 1 {
+            let outcomes = self.check(runtime.disk(), node_id).await.into_iter().enumerate();
+            { outcomes }
+                .try_for_each(|(place, it)| it.or_else(|error| self.judge(place, error)))?;
         }
         let mut opened = Vec::new();
-        for (place, dir) in self.0.iter().enumerate() {
+        for (place, dir) in self.0.iter().enumerate().filter(|(_, dir)| !dir.has_failed()) {
             match DataDir::open(runtime, &dir.path, node_id).await {
-                Ok(dir) => opened.push((place, dir)),
+                Ok(open) => {
+                    dir.id.get_or_init(|| open.directory_id());
+                    opened.push((place, open))
+                }
                 Err(error) => self.judge(place, error)?,
             }
         }
-        opened[0].1.note_others(others.iter().map(Dir::name)).await?;
         Ok(opened)
+    }
+
+    /// Notes which disk is where, before anything is stored on one.
+    pub async fn note(&self, disk: &dyn Disk, earlier: &Roster) -> std::io::Result<()> {
+        let (home, others) = self.0.split_first().expect("there is a home");
+        let entry = |dir: &Dir| {
+            let id = dir.id.get().copied().or(earlier.at(&dir.name()).map(|it| it.id))?;
+            Some(Entry { id, was_used: !dir.has_failed(), path: dir.name() })
+        };
+        let roster = Roster(others.iter().filter_map(entry).collect());
+        if roster != *earlier {
+            roster.write(disk, &home.path).await?;
+        }
+        for dir in self.0.iter().filter(|dir| !others.is_empty() && !dir.has_failed()) {
+            // Most have none. One that stayed would do harm only at a second mishap.
+            _ = disk.remove_file(&dir.path.join(NEW_DISK_FILE)).await;
+        }
+        Ok(())
     }
 
     /// Only a fault of the disk is outlived. A wrong directory is the operator's to put right.

@@ -12,6 +12,7 @@ mod limits;
 mod listeners;
 mod phase;
 mod publisher;
+mod roster;
 mod slots;
 mod survey;
 
@@ -24,7 +25,7 @@ use std::{
 
 use ringmill_core::{
     mailbox::{self, Mailbox},
-    runtime::{Network, Priority, Runtime, host::Host},
+    runtime::{Disk, Network, Priority, Runtime, host::Host},
 };
 use ringmill_net::properties::PropertyError;
 use ringmill_replication::{
@@ -33,13 +34,13 @@ use ringmill_replication::{
 };
 use ringmill_storage::{Reserve, StorageError};
 
-pub use self::phase::Phase;
 pub(crate) use self::{
     addresses::Visit,
     dirs::{Dir, Dirs},
     limits::Limits,
     slots::{Slot, Slots},
 };
+pub use self::{phase::Phase, roster::Roster};
 use crate::{
     data_dir::DataDirError,
     security::Security,
@@ -63,6 +64,10 @@ pub enum NodeError {
     ListenForHttp { address: Address, cause: io::Error },
     #[error("another process has registered with this node.id; give each node its own")]
     Replaced,
+    #[error(
+        "{0:?} are older copies of partitions that are in another of log.dirs now; move them away"
+    )]
+    OldCopies(Vec<PathBuf>),
     #[error("{:?} and {:?} are the same partition; move the older away", .0[0], .0[1])]
     TwoCopies([PathBuf; 2]),
     #[error(transparent)]
@@ -106,6 +111,12 @@ pub struct Seed {
     /// Only shard 0 has them.
     controller_requests: Option<Requests>,
     observer: phase::Observer,
+}
+
+/// What a start would find wrong with the directories. It writes nothing.
+pub async fn check_dirs(disk: &dyn Disk, settings: &Settings) -> Vec<NodeError> {
+    let outcomes = Dirs::new(settings, 1).check(disk, settings.node_id).await;
+    outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.into())).collect()
 }
 
 /// One seed for each shard, in order.

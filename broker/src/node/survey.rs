@@ -10,7 +10,7 @@ use ringmill_core::PartitionId;
 use ringmill_replication::{metadata::Image, replica::Ledger};
 use ringmill_storage::{StorageError, Swept, missing_journals};
 
-use super::NodeError;
+use super::{NodeError, Roster};
 use crate::shard::Shard;
 
 #[derive(Default)]
@@ -39,7 +39,10 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
         tracing::error!("{path:?} is missing: any records that only it held are lost")
     };
 
+    let disk = shard.runtime.disk();
+    let roster = Roster::read(disk, &dirs.all()[0].path).await.map_err(StorageError::Io)?;
     let (mut survey, mut unnamed) = (Survey::default(), BTreeMap::new());
+    let (mut old_copies, mut restarted) = (Vec::new(), BTreeSet::new());
     for (place, dir) in dirs.online() {
         let (swept, journals) = match look_into(shard, image, &assigned, &dir.path).await {
             Ok(found) => found,
@@ -53,26 +56,39 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
             survey.lost.extend(&expected & &swept.present);
         }
         unnamed.extend(swept.unnamed.into_iter().map(|id| (id, place)));
+        restarted.extend(swept.set_aside);
         for id in swept.present {
             if let Some(other) = survey.places.insert(id, place) {
-                let paths = [other, place].map(|place| dirs.all()[place].path.join(name(&id)));
-                return Err(NodeError::TwoCopies(paths));
+                let [one, two] = [other, place].map(|place| dirs.all()[place].path.join(name(&id)));
+                match [other, place].map(|it| it == 0 || dirs.all()[it].was_used(&roster)) {
+                    [true, false] => old_copies.push(two),
+                    [false, true] => old_copies.push(one),
+                    _ => return Err(NodeError::TwoCopies([one, two])),
+                }
             }
         }
     }
+    if !old_copies.is_empty() {
+        return Err(NodeError::OldCopies(old_copies));
+    }
+    dirs.note(disk, &roster).await.map_err(StorageError::Io)?;
 
     let absent = assigned.into_iter().filter(|id| !survey.places.contains_key(id));
     for id in Vec::from_iter(absent) {
         // What is nowhere else may be in a directory that cannot be read, so it is not made anew.
         let failed = dirs.first_failed().filter(|_| !unnamed.contains_key(&id));
         survey.places.extend(unnamed.get(&id).copied().or(failed).map(|place| (id, place)));
-        if failed.is_none() && expected.contains(&id) {
-            let mut online = dirs.online();
-            report(&match (online.next(), online.next()) {
-                (Some((_, only)), None) => only.path.join(name(&id)),
-                _ => name(&id).into(),
-            });
-            survey.lost.insert(id);
+        if failed.is_some() || !expected.contains(&id) {
+            continue;
+        }
+        survey.lost.insert(id);
+        let mut online = dirs.online();
+        match (online.next(), online.next()) {
+            _ if restarted.contains(&id) => {
+                tracing::info!("{} was about to be copied anew", name(&id))
+            }
+            (Some((_, only)), None) => report(&only.path.join(name(&id))),
+            _ => report(&name(&id).into()),
         }
     }
     Ok(survey)

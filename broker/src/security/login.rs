@@ -154,7 +154,8 @@ impl Login<'_> {
             image.users().credentials(user).iter().chain(first.flat_map(|it| &it.added));
         match credentials.find(|it| it.mechanism == hash as i8) {
             Some(credential) => credential.verifier(),
-            None => hash.decoy(security.decoy_secret.as_bytes(), user),
+            // All brokers know that id, and nobody is told it before a login.
+            None => hash.decoy(&image.cluster_id().0, user),
         }
     }
 }

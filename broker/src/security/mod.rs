@@ -23,7 +23,6 @@ use ringmill_core::runtime::Priority;
 use ringmill_net::{
     Connector,
     properties::PropertyError,
-    sasl::scram,
     tls::{Role, Tls},
 };
 use ringmill_replication::{cluster::Safeguards, controller::UserChange};
@@ -48,8 +47,6 @@ pub struct Security {
     pub to_brokers: Connector,
     to_controllers: Connector,
     first_users: Vec<UserChange>,
-    /// Makes up the salts of users who do not exist.
-    decoy_secret: String,
 }
 
 struct Gate {
@@ -78,7 +75,6 @@ impl Security {
                 .iter()
                 .map(|it| it.creation(&shard.runtime))
                 .collect(),
-            decoy_secret: scram::random_text(&shard.runtime),
         };
         let listeners =
             security.gates.iter().map(|(name, gate)| (format!("listener {name}"), &gate.tls));

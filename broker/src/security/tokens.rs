@@ -22,12 +22,18 @@ pub struct KeySet {
     rules: TokenRules,
     /// With when they were last asked for. Only logins take the lock.
     known: Mutex<(Arc<[Value]>, Tick)>,
+    /// Logins that name an unknown key wait here for the one that is asking for it.
+    asking: futures_util::lock::Mutex<()>,
 }
 
 impl KeySet {
     /// An identity provider that is down must not keep a broker from serving its other clients.
     pub async fn load(shard: &Rc<Shard>, rules: &TokenRules) -> Result<Arc<KeySet>, PropertyError> {
-        let keys = Arc::new(KeySet { rules: rules.clone(), known: Mutex::default() });
+        let keys = Arc::new(KeySet {
+            rules: rules.clone(),
+            known: Mutex::default(),
+            asking: Default::default(),
+        });
         match keys.fetch(shard).await {
             Err(problem) if rules.keys.is_file() => {
                 return Err(PropertyError::new(JWKS_URL, problem));
@@ -58,11 +64,13 @@ impl KeySet {
         let signature = decode(signature).ok_or(malformed)?;
 
         let is_named = |key: &&Value| header["kid"].is_null() || key["kid"] == header["kid"];
-        let (keys, asked_at) = self.known().clone();
-        if !keys.iter().any(|key| is_named(&key))
-            && shard.runtime.now() >= asked_at + self.rules.refetch_pause
-        {
-            self.report(self.fetch(shard).await);
+        let is_known = || self.known().0.iter().any(|key| is_named(&key));
+        if !is_known() {
+            let _turn = self.asking.lock().await;
+            let asked_at = self.known().1;
+            if !is_known() && shard.runtime.now() >= asked_at + self.rules.refetch_pause {
+                self.report(self.fetch(shard).await);
+            }
         }
         let (keys, algorithm) = (self.known().0.clone(), header["alg"].as_str().ok_or(malformed)?);
         if !keys

@@ -19,7 +19,7 @@ pub enum Source {
 
 #[derive(Debug)]
 pub struct Description<'a> {
-    pub name: &'static str,
+    pub name: &'a str,
     pub value: Option<Cow<'a, str>>,
     /// The protocol's `ConfigType`.
     pub type_code: i8,
@@ -32,7 +32,7 @@ pub struct Description<'a> {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Synonym<'a> {
-    pub name: &'static str,
+    pub name: &'a str,
     pub value: Option<&'a str>,
     pub source: Source,
 }
@@ -45,14 +45,27 @@ impl Description<'_> {
 
 impl Settings {
     pub fn describe_broker(&self) -> impl Iterator<Item = Description<'_>> {
-        broker_keys().map(|key| Description {
+        let of_listeners = self.values.override_names.iter().map(|(name, scoped)| {
+            let kind = &broker_key(scoped.1).expect("it was read").kind;
+            let value = Some(&*self.values.overrides[scoped]).filter(|_| !kind.is_secret());
+            Description {
+                name,
+                value: value.map(Cow::from),
+                is_secret: kind.is_secret(),
+                type_code: kind.wire_code(),
+                is_read_only: true,
+                synonyms: vec![Synonym { name, value, source: Source::Broker }],
+            }
+        });
+        let own = broker_keys().map(|key| Description {
             name: key.name,
             value: self.values.get(key.name).filter(|_| !key.kind.is_secret()).map(Cow::from),
             is_secret: key.kind.is_secret(),
             type_code: key.kind.wire_code(),
             is_read_only: !is_dynamic(key.name),
             synonyms: self.broker_synonyms(key.name).collect(),
-        })
+        });
+        own.chain(of_listeners)
     }
 
     /// Only what was set at run time for all brokers.

@@ -9,7 +9,12 @@ pub struct SettingsError(pub(super) String);
 
 impl SettingsError {
     pub(super) fn of_value(key: &str, value: &str, problem: impl fmt::Display) -> SettingsError {
-        SettingsError(format!("{}={}: {problem}", Excerpt(key), Excerpt(value)))
+        // A stray backslash joins the next line to it, and that may hold a secret.
+        let lower = value.to_ascii_lowercase();
+        let secret =
+            ["password", "secret", "-----begin"].iter().filter_map(|it| lower.find(it)).min();
+        let (shown, rest) = secret.map_or((value, ""), |at| (&value[..at], "..."));
+        SettingsError(format!("{}={}{rest}: {problem}", Excerpt(key), Excerpt(shown)))
     }
 
     /// Leaves the value out, for it may be a secret.
@@ -23,6 +28,11 @@ impl SettingsError {
     ) -> SettingsError {
         match nearest(key, known) {
             Some(near) => Self::of_key(key, format_args!("no such setting; did you mean {near}?")),
+            // It may be a line of a private key.
+            None if key.len() > 24 && !key.contains('.') => SettingsError(format!(
+                "a line that starts with {} is no setting; does the one before it lack a backslash?",
+                Excerpt(&key[..key.floor_char_boundary(4)])
+            )),
             None => Self::of_key(key, "no such setting; remove it"),
         }
     }

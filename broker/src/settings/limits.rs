@@ -36,7 +36,7 @@ impl Settings {
     }
 
     /// Gives the budget on a host with so much memory, and lowers the defaults that would break it.
-    pub(crate) fn fit_memory(&mut self, host_bytes: u64) -> u64 {
+    pub fn fit_memory(&mut self, host_bytes: u64) -> u64 {
         let budget = self.values.positive("ringmill.memory.bytes").unwrap_or(u64::MAX);
         let budget = budget.min(host_bytes);
         let mut lower = |key, most: u64| {

@@ -210,6 +210,8 @@ fn dirs(values: &mut Values) -> Result<(PathBuf, Vec<PathBuf>), SettingsError> {
     let first = dirs.first().ok_or_else(|| values.error(key, "name a directory"))?;
     let home = values.get("metadata.log.dir").map_or(first.clone(), PathBuf::from);
     let all = Vec::from_iter(dirs.iter().chain(Some(&home).filter(|it| !dirs.contains(it))));
+    let all =
+        Vec::from_iter(all.into_iter().map(|it| std::path::absolute(it).unwrap_or(it.clone())));
     for (count, one) in all.iter().enumerate() {
         if let Some(other) =
             all[..count].iter().find(|it| it.starts_with(one) || one.starts_with(it))

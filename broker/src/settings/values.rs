@@ -29,6 +29,8 @@ pub struct Values {
     pub dynamic: Vec<(&'static str, Source, String)>,
     /// From `listener.name.SCOPE.KEY`, with the scope in lower case. One may be empty.
     pub overrides: BTreeMap<(String, &'static str), String>,
+    /// The whole name of each of those.
+    pub override_names: Vec<(String, (String, &'static str))>,
 }
 
 /// The keys that were set and take no effect.
@@ -59,6 +61,7 @@ impl Values {
                 value => key.kind.normalize(value).map_err(refuse)?,
             };
             if let Some(scoped) = scoped {
+                values.override_names.push((name.clone(), scoped.clone()));
                 values.overrides.insert(scoped, value);
             } else if !value.is_empty() || key.name == HOST_CHECK {
                 values.set(key.name, value);

@@ -45,8 +45,9 @@ pub async fn describe(
 ) -> DescribeTransactionsResponse {
     let ids = Vec::from_iter(distinct(request.transactional_ids, Ord::cmp).map(|(id, _)| id));
     let keys = ids.iter().map(|id| (id.0.clone(), ())).collect();
-    let outcomes =
-        call.decide_each(keys, |machine: &mut Transactions, _, id, ()| machine.describe(id)).await;
+    let outcomes = call
+        .decide_each(keys, false, |machine: &mut Transactions, _, id, ()| machine.describe(id))
+        .await;
     let report = |(id, outcome): (_, Result<TransactionState, _>)| {
         let error_code = code(&outcome);
         outcome.unwrap_or_default().with_error_code(error_code).with_transactional_id(id)

@@ -129,6 +129,14 @@ impl Admin {
         Ok(moves)
     }
 
+    /// The paths of a broker's log directories that have failed.
+    pub async fn failed_log_dirs(&self, broker: i32) -> Result<Vec<String>, Error> {
+        let response = self.ask_broker(broker, &DescribeLogDirsRequest::default()).await?;
+        Error::check(response.error_code, None)?;
+        let failed = response.results.iter().filter(|dir| dir.error_code != 0);
+        Ok(failed.map(|dir| dir.log_dir.to_string()).collect())
+    }
+
     /// The bytes that each replica on a broker takes, leaving out those on a failed disk.
     pub async fn replica_sizes(&self, broker: i32) -> Result<BTreeMap<TopicPartition, u64>, Error> {
         let request = DescribeLogDirsRequest::default().with_topics(None);

@@ -143,3 +143,8 @@ impl dyn Disk + '_ {
         }
     }
 }
+
+/// Whether the host was out of descriptors or memory, which says nothing of the file.
+pub fn is_shortage(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::ResourceBusy | io::ErrorKind::OutOfMemory)
+}

@@ -11,7 +11,7 @@ pub mod sim;
 
 use std::{io, ops, rc::Rc, time::Duration};
 
-pub use disk::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk};
+pub use disk::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, is_shortage};
 pub use futures_util::future::LocalBoxFuture;
 pub use native as uring;
 pub use network::{DetachedStream, Listener, Network, Stream};

@@ -24,6 +24,17 @@
     <profile>
       <id>current</id>
       <dependencies>
+        <!-- Logging in with a token needs these two. -->
+        <dependency>
+          <groupId>com.fasterxml.jackson.core</groupId>
+          <artifactId>jackson-databind</artifactId>
+          <version>2.21.7</version>
+        </dependency>
+        <dependency>
+          <groupId>org.bitbucket.b_c</groupId>
+          <artifactId>jose4j</artifactId>
+          <version>0.9.6</version>
+        </dependency>
         <dependency>
           <groupId>org.apache.kafka</groupId>
           <artifactId>kafka-clients</artifactId>

@@ -95,7 +95,11 @@ impl Tls {
 
 /// Whether TLS itself has failed, as opposed to the socket under it.
 pub fn is_refusal(error: &io::Error) -> bool {
-    error.get_ref().is_some_and(|cause| cause.is::<rustls::Error>())
+    let goodbye = rustls::Error::AlertReceived(rustls::AlertDescription::CloseNotify);
+    error
+        .get_ref()
+        .and_then(|cause| cause.downcast_ref::<rustls::Error>())
+        .is_some_and(|it| *it != goodbye)
 }
 
 async fn read_texts(disk: &dyn Disk, settings: &TlsSettings) -> Result<Texts, PropertyError> {

@@ -62,7 +62,7 @@ fn check_isr_change(
             return Err(ResponseError::InvalidRequest);
         }
         // It may have come back with an empty disk since it caught up (KIP-903).
-        if image.active_epoch(id) != Some(epoch) {
+        if image.active_epoch(id) != Some(epoch) || partition.offline.contains(&id) {
             return Err(ResponseError::IneligibleReplica);
         }
         wish.partition.isr.push(id);

@@ -21,6 +21,8 @@ use crate::{
 
 /// Until the other end has shown that it is a node of Ringmill.
 const MAX_HELLO_BYTES: usize = 256;
+/// Enough for any first request, so that a stranger can be told why it is refused.
+const MAX_STRANGER_BYTES: usize = 64 << 10;
 /// A snapshot is one frame.
 const MAX_FRAME_BYTES: usize = 256 << 20;
 
@@ -118,6 +120,12 @@ impl Connection {
     /// Completes when the other end hangs up between calls.
     pub async fn closed(&mut self) {
         poll_fn(|cx| self.reader.poll_closed(cx, &*self.stream, &self.scratch)).await
+    }
+
+    /// Whoever may not act as a node gets to hold little memory.
+    pub fn allow_large_frames(&mut self, are_allowed: bool) {
+        self.reader.max_frame_bytes =
+            if are_allowed { MAX_FRAME_BYTES } else { MAX_STRANGER_BYTES };
     }
 
     fn new(cluster: &Cluster, stream: Rc<dyn Stream>) -> Connection {

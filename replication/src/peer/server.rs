@@ -10,7 +10,7 @@ use ringmill_net::FrameError;
 
 use super::{
     Connection, PeerError,
-    messages::{Answer, Reply, Request},
+    messages::{Answer, Formation, Reply, Request},
 };
 use crate::{
     cluster::{Cluster, Standing, Visitor},
@@ -51,6 +51,12 @@ pub async fn accept_all(cluster: &Rc<Cluster>, listener: &dyn Listener) -> Infal
 
 async fn serve(cluster: &Rc<Cluster>, stream: DetachedStream) -> Result<Infallible, PeerError> {
     let socket = cluster.network.adopt(stream)?;
+    // Until the log is read, the first users would seem to be the only ones there have ever been.
+    while !cluster.safeguards.first_users.is_empty()
+        && *cluster.desk.formation.borrow() == Formation::Unknown
+    {
+        cluster.runtime.sleep(ACCEPT_RETRY).await;
+    }
     let Visitor { stream, check } = match &cluster.safeguards.doorkeeper {
         Some(keeper) => {
             keeper.admit(socket, cluster.image.get()).await.ok_or(PeerError::Stranger)?
@@ -60,12 +66,15 @@ async fn serve(cluster: &Rc<Cluster>, stream: DetachedStream) -> Result<Infallib
     let (mut connection, hello) = Connection::accept(cluster, stream).await?;
     let caller = Caller::remote(cluster, hello.cluster_id);
     loop {
+        connection.allow_large_frames(matches!(check(&cluster.image.get()), Standing::Node));
         let request = connection.next_request(MAX_IDLE).await?;
         let answer = match check(&cluster.image.get()) {
             Standing::Expired => return Err(PeerError::Expired),
             // A node asks for its own status before there is any metadata to authorize that.
             Standing::Stranger(refusal) if !matches!(request, Request::Status(())) => {
-                Answer { index: 0, reply: Reply::Refused(refusal) }
+                let refusal = Answer { index: 0, reply: Reply::Refused(refusal) };
+                connection.answer(refusal, cluster.config.request_timeout).await?;
+                return Err(PeerError::Stranger);
             }
             _ => caller.ask(request).await,
         };

@@ -111,8 +111,12 @@ impl Fetcher {
                 self.fetch_all(&mut failures).map(|Err(it)| Err(it)),
             );
             if let Err(error) = ended.await {
-                if failures == 0 {
-                    tracing::info!("cannot fetch from broker {}: {error}", self.leader);
+                match error {
+                    _ if failures > 0 => {}
+                    ConnectionError::Authentication(_) => {
+                        tracing::warn!("cannot fetch from broker {}: {error}", self.leader)
+                    }
+                    _ => tracing::info!("cannot fetch from broker {}: {error}", self.leader),
                 }
                 self.host.runtime.sleep(self.backoff(&mut failures)).await;
             }

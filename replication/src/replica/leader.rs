@@ -89,6 +89,7 @@ impl Follower {
         // One that could not store the next record is of use only where the ISR is short of better.
         let is_of_use =
             self.has_room() || view.wants_heir || view.partition.is_under_min_isr(view.min_isr);
+        let is_of_use = is_of_use && !view.partition.offline.contains(&self.id);
         self.last_fetch.filter(|fetch| is_of_use && self.keeps_up(view) && is_current(fetch))
     }
 

@@ -184,6 +184,10 @@ impl Replicas {
         self.open.borrow().contains_key(&id) || self.is_offline(id)
     }
 
+    pub fn offline_count(&self) -> usize {
+        self.offline.borrow().len()
+    }
+
     pub fn all(&self) -> Vec<Rc<Replica>> {
         self.open.borrow().values().cloned().collect()
     }

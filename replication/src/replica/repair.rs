@@ -6,7 +6,7 @@
 //!
 //! Until the controller agrees nothing changes, and all that is intact is still served.
 
-use std::{rc::Rc, time::Duration};
+use std::{collections::BTreeSet, rc::Rc, time::Duration};
 
 use ringmill_core::PartitionId;
 use ringmill_storage::Store;
@@ -32,6 +32,7 @@ impl Replicas {
     }
 
     pub(super) async fn repair_all(self: Rc<Self>) {
+        let mut cramped = BTreeSet::new();
         loop {
             self.changed.until(|| !self.damaged.borrow().is_empty()).await;
             self.damaged.borrow_mut().retain(|&id| self.is_damaged(id));
@@ -41,6 +42,7 @@ impl Replicas {
                     && self.has_source(id)
                     && let Ok(store) = self.stores.store_for(id)
                     && store.is_running()
+                    && self.has_room_for_copy(id, &store, &mut cramped)
                 {
                     self.repair(id, store).await;
                 }
@@ -52,6 +54,25 @@ impl Replicas {
     /// Retention or a truncation may have removed the damage.
     fn is_damaged(&self, id: PartitionId) -> bool {
         self.open.borrow().get(&id).map_or(self.is_offline(id), |it| it.log().is_damaged())
+    }
+
+    /// A copy that filled the disk would stop all writes to it, and never end.
+    fn has_room_for_copy(
+        &self,
+        id: PartitionId,
+        store: &Store,
+        cramped: &mut BTreeSet<PartitionId>,
+    ) -> bool {
+        let Ok(replica) = self.get(id) else { return true };
+        let bytes = replica.log().size();
+        if store.has_room_for(bytes) {
+            cramped.remove(&id);
+            return true;
+        }
+        if cramped.insert(id) {
+            tracing::warn!("{replica} is damaged, and its repair waits for room for {bytes} bytes");
+        }
+        false
     }
 
     fn has_source(&self, id: PartitionId) -> bool {

@@ -82,10 +82,18 @@ impl Records {
     pub fn is_missing(&self, value: Value, offset: i64) -> bool {
         let send = &self.sends[&value];
         let remains = &self.remains[&send.partition];
-        let is_replaced = self.compacted.contains(&send.partition.topic)
-            && remains.last_by_key.get(&send.key).is_some_and(|&last| last > offset);
-        let may_be_gone = self.is_deleted(send.partition) || offset < remains.start || is_replaced;
+        let may_be_gone = self.is_deleted(send.partition)
+            || offset < remains.start
+            || self.is_replaced(value, offset);
         !may_be_gone && remains.records.get(&offset) != Some(&value)
+    }
+
+    /// Each replica compacts at its own pace, so one may lack such a record while another has it.
+    fn is_replaced(&self, value: Value, offset: i64) -> bool {
+        self.send(value).is_some_and(|Send { partition, key, .. }| {
+            let last = self.remains[partition].last_by_key.get(key);
+            self.compacted.contains(&partition.topic) && last.is_some_and(|&last| last > offset)
+        })
     }
 
     pub fn check(&self, events: &[Event], verdicts: &Verdicts, found: &mut Vec<Anomaly>) {
@@ -198,7 +206,10 @@ impl Records {
                     if to <= from {
                         found.push(Anomaly::ConsumerWentBack { consumer, partition, from, to });
                     } else if let Some(remains) = self.remains.get(&partition)
-                        && let Some((&offset, _)) = remains.records.range(from + 1..to).next()
+                        && let Some((&offset, _)) = remains
+                            .records
+                            .range(from + 1..to)
+                            .find(|&(&at, &value)| !self.is_replaced(value, at))
                     {
                         found.push(Anomaly::ConsumerSkipped { consumer, partition, offset });
                     }

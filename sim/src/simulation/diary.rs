@@ -4,6 +4,8 @@
 use std::{
     cell::RefCell,
     fmt::{self, Write},
+    io::{self, Write as _},
+    process,
     rc::Rc,
 };
 
@@ -62,7 +64,10 @@ pub fn trace(line: fmt::Arguments<'_>) {
         let Some(Pages { simulation, is_traced: true, .. }) = pages else { return };
         let seconds = (simulation.runtime().now() - Tick::default()).as_secs_f64();
         let host = simulation.running_host().map_or("-".to_owned(), |host| host.to_string());
-        println!("{seconds:9.6} {host:>2} {line}");
+        if writeln!(io::stdout(), "{seconds:9.6} {host:>2} {line}").is_err() {
+            // As with `head`, its reader has had enough.
+            process::exit(0);
+        }
     });
 }
 

@@ -22,6 +22,8 @@ pub struct Node {
     pub host: Rc<Simulation>,
     pub shards: usize,
     pub ailments: Ailments,
+    /// Whether an operator sees to a directory that has failed.
+    pub is_attended: bool,
     pub(super) process: Option<Process>,
 }
 
@@ -34,6 +36,17 @@ pub struct Ailments {
     pub had_failed_write: bool,
     /// It may refuse to start, and then gets a new disk.
     pub is_damaged: bool,
+}
+
+impl Ailments {
+    /// Only damage excuses a node that says it has lost records.
+    pub(super) fn excuse(self, error: &str) -> bool {
+        let says = |parts: &[&str]| parts.iter().any(|part| error.contains(part));
+        self.is_damaged
+            || self.was_full && says(&["no storage space", "refusing writes", "nearly full"])
+            || self.had_failed_write && says(&["simulated input/output error"])
+            || (self.was_full || self.had_failed_write) && says(&["the log directory is offline"])
+    }
 }
 
 pub(super) struct Process {
@@ -67,7 +80,7 @@ impl Node {
 
     pub(super) fn get_visit(&mut self, now: Tick) {
         let Some(process) = &mut self.process else { return };
-        match process.visit.take_if(|(at, _)| *at <= now) {
+        match process.visit.take_if(|(at, _)| self.is_attended && *at <= now) {
             None => {}
             Some((_, true)) => process.stop.set(true),
             Some((_, false)) => {

@@ -2,6 +2,7 @@
 
 pub const RARE_PATHS: &[(&str, &str)] = &[
     ("recovery cuts a torn segment", "a torn write"),
+    ("recovery drops a torn journal round", "its last round is torn"),
     ("recovery replays a journal", "replayed the journal"),
     ("a journal file is reused", "is free for reuse"),
     ("a segment is compacted", "compacted \""),

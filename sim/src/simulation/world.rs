@@ -47,6 +47,7 @@ impl World {
             host: if id == 0 { first.clone() } else { Rc::new(first.add_host()) },
             shards: rng.usize(1..=shape.most_shards),
             ailments: Ailments::default(),
+            is_attended: true,
             process: None,
         };
         let nodes = Vec::from_iter((0..shape.roles.len()).map(node));
@@ -178,8 +179,8 @@ impl World {
             self.invariants.check_entry(&entry)?;
             let node = entry.host.and_then(|host| self.nodes.get(host));
             // The audit reads the nodes' logs from the operator's machine.
-            let is_expected = node
-                .map_or(self.stage.has_damage.get(), |node| node.ailments != Ailments::default());
+            let is_expected =
+                node.map_or(self.stage.has_damage.get(), |node| node.ailments.excuse(&entry.text));
             ensure!(is_expected || !entry.is_error, "a node logs an error: {}", entry.text);
             if entry.text.contains("is offline: ") && entry.text.contains("unreadable sector") {
                 // The operator restarts it, as only that opens such a log again.
@@ -188,7 +189,7 @@ impl World {
             if let Some(id) = entry.host.filter(|_| entry.text.starts_with("going on without")) {
                 let is_passing =
                     entry.text.contains("simulated ") || entry.text.contains("no storage space");
-                let at = self.now() + Duration::from_millis(self.rng.u64(..1000));
+                let at = self.now() + Duration::from_millis(self.rng.u64(..2000));
                 self.nodes[id].process.iter_mut().for_each(|it| it.visit = Some((at, is_passing)));
             }
             let reached = RARE_PATHS.iter().filter(|(_, text)| entry.text.contains(text));
@@ -211,7 +212,12 @@ impl World {
             } else if was_full && was_told && error.contains("no storage space") {
                 self.stage.count("a full disk ends a shutdown");
             } else {
-                ensure!(is_damaged, "node {id} exits: {error}");
+                let signs =
+                    ["damaged", "cannot be read", "belongs to", "later release", "is not the disk"];
+                ensure!(
+                    is_damaged && signs.iter().any(|it| error.contains(it)),
+                    "node {id} exits: {error}"
+                );
                 self.stage.count("a damaged node refuses to start, and gets a new disk");
                 node.host.wipe_disk();
             }

@@ -1,1 +1,133 @@
 //! Bugs that seeds have found, each as a script, since a seed goes stale with the next change.
+
+use std::time::Duration;
+
+use kafka_protocol::messages::{
+    DeleteRecordsRequest, TopicName,
+    delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
+};
+use ringmill_client::PartitionOffset;
+use ringmill_core::runtime::sim::Crash;
+use ringmill_sim::{
+    history::Promise,
+    simulation::{
+        Role::{Broker, Controller},
+        Shape, World,
+        workload::{Actor, Group, Policy, Topic},
+    },
+};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// Node 0 is the controller, and the other three have every partition.
+fn start(change: impl FnOnce(&mut Shape), policy: Policy, partitions: i32) -> (World, Topic) {
+    let mut shape = Shape::of(&[Controller, Broker, Broker, Broker]);
+    change(&mut shape);
+    let mut world = World::new(1, shape, false);
+    world.settle().unwrap();
+    let create = async move |it: Actor| it.create_topic("t", policy, partitions).await;
+    let topic = world.perform("a topic", create).unwrap();
+    (world, topic)
+}
+
+fn write(world: &mut World, topic: &Topic, index: i32) {
+    let topic = topic.clone();
+    let written = world.perform("a write", async move |it| {
+        let sender = it.sender(&it.producer_config(Promise::Once)).await;
+        while !sender.send(&topic, index, Promise::Once).await.await {}
+    });
+    written.unwrap()
+}
+
+fn leader(world: &World, topic: &str, index: i32) -> usize {
+    let image = world.newest_image().unwrap();
+    image.topic(topic).unwrap().partitions[index as usize].leader.map_or(0, |it| it.0 as usize)
+}
+
+fn cut_off_from_nodes(world: &World, node: usize, is_cut_off: bool) {
+    for other in (0..world.nodes.len()).filter(|&other| other != node) {
+        world.nodes[node].host.set_blocked(&world.nodes[other].host, is_cut_off);
+        world.nodes[other].host.set_blocked(&world.nodes[node].host, is_cut_off);
+    }
+}
+
+#[test]
+fn a_coordinator_that_was_replaced_gives_no_old_offset() {
+    let (mut world, topic) = start(|_| {}, Policy::Keep, 1);
+    let commit = |world: &mut World, offset| {
+        let (topic, position) = (topic.clone(), PartitionOffset::new("t", 0, offset));
+        let committed = world.perform("a commit", async move |it| {
+            loop {
+                let mut consumer = it.group_consumer(Group(0)).await;
+                if it.commit_offset(&mut consumer, Group(0), &topic, &position).await {
+                    return consumer;
+                }
+            }
+        });
+        committed.unwrap()
+    };
+    let knows_the_old_one = commit(&mut world, 1);
+    let old = leader(&world, "__consumer_offsets", 0);
+    cut_off_from_nodes(&world, old, true);
+    world
+        .wait_until("a new coordinator", |it| {
+            ![0, old].contains(&leader(it, "__consumer_offsets", 0))
+        })
+        .unwrap();
+    commit(&mut world, 2);
+
+    let fetched =
+        world.perform("a fetch", async move |_| knows_the_old_one.committed("t", 0).await.ok());
+    assert!(matches!(fetched, Ok(None | Some(Some(2)))), "{fetched:?}");
+    cut_off_from_nodes(&world, old, false);
+    world.audit().unwrap();
+}
+
+#[test]
+fn a_follower_whose_second_directory_fails_holds_no_write_up() {
+    let (mut world, topic) = start(|shape| shape.has_second_dir = true, Policy::Keep, 2);
+    (0..2).for_each(|index| write(&mut world, &topic, index));
+    world.run_for(4 * SECOND, |_| false).unwrap();
+    let follower = leader(&world, "t", 1) % 3 + 1;
+    world.nodes[follower].ailments.had_failed_write = true;
+    world.nodes[follower].is_attended = false;
+    world.nodes[follower].host.fail_after(0);
+
+    (0..3).for_each(|_| write(&mut world, &topic, 1));
+    write(&mut world, &topic, 0);
+    assert_eq!(world.stage.counts.borrow()["a directory goes offline"], 1);
+    world.crash(follower, Crash::Kill).unwrap();
+    world.audit().unwrap();
+}
+
+/// The run fails if a node with a sound disk logs an error.
+#[test]
+fn a_follower_that_dies_while_it_starts_its_log_anew_reports_no_loss() {
+    for changes in 1..12 {
+        let (mut world, topic) = start(|_| {}, Policy::Trim, 1);
+        let leader = leader(&world, "t", 0);
+        let follower = leader % 3 + 1;
+        write(&mut world, &topic, 0);
+        cut_off_from_nodes(&world, follower, true);
+        (0..2).for_each(|_| write(&mut world, &topic, 0));
+        let all = DeleteRecordsTopic::default().with_name(TopicName("t".into()));
+        let all = all.with_partitions(vec![DeleteRecordsPartition::default().with_offset(-1)]);
+        let request = DeleteRecordsRequest::default().with_topics(vec![all]).with_timeout_ms(300);
+        world.perform("a deletion", async move |it| it.call(leader, &request, 2).await).unwrap();
+
+        cut_off_from_nodes(&world, follower, false);
+        let is_renamed = |world: &World| {
+            let mut is_renamed = false;
+            world.nodes[follower]
+                .host
+                .walk_disk(|path, _| is_renamed |= path.to_str().unwrap().contains("-delete"));
+            is_renamed
+        };
+        world.run_for(5 * SECOND, is_renamed).unwrap();
+        assert!(is_renamed(&world));
+        let last = world.nodes[follower].host.disk_changes() + changes - 1;
+        world.run_for(SECOND, |it| it.nodes[follower].host.disk_changes() >= last).unwrap();
+        world.crash(follower, Crash::Kill).unwrap();
+        world.audit().unwrap();
+    }
+}

@@ -20,10 +20,16 @@ fn the_seeds_pass_and_reach_the_rare_paths() {
     let (code, summary) = simulate(&format!("--seeds {SEEDS:?}"));
     assert_eq!(code, 0, "{summary}");
     assert!(summary.contains(&format!("{} seeds, 0 failed", SEEDS.end)), "{summary}");
-    let is_unreached = |line: &&str| line.split_whitespace().next() == Some("0");
-    let unreached = summary.lines().filter(is_unreached).count();
+    let is_reached = |path: &str| {
+        summary.lines().any(|line| line.ends_with(path) && !line.trim_start().starts_with("0 "))
+    };
+    let (tears, others): (Vec<_>, Vec<_>) =
+        RARE_PATHS.iter().map(|it| it.0).partition(|path| path.contains("torn"));
     // Any change to the broker deals all seeds anew, and the rarest are then a matter of luck.
-    assert!(5 * unreached <= RARE_PATHS.len(), "{summary}");
+    assert!(tears.into_iter().any(is_reached), "{summary}");
+    for path in others.into_iter().filter(|&path| path != "a write waits for room") {
+        assert!(is_reached(path), "no seed reaches: {path}");
+    }
 }
 
 #[test]
@@ -42,7 +48,8 @@ fn a_seed_replays_exactly() {
 fn each_planted_bug_is_caught_or_absent_from_the_build() {
     for bug in Bug::ALL.iter().map(|bug| bug.name()) {
         let mut runs = SEEDS.map(|seed| (seed, simulate(&format!("--seed {seed} --plant {bug}"))));
-        let caught = runs.find(|(_, (code, _))| *code != 0);
+        // A cluster that merely hangs would not show that the checks see the harm.
+        let caught = runs.find(|(_, (code, output))| *code != 0 && !output.contains("no progress"));
         let (seed, (code, output)) = caught.unwrap_or_else(|| panic!("no seed catches {bug}"));
         println!("{bug}: {}", output.lines().next().unwrap());
         let expected = match cfg!(debug_assertions) {

@@ -146,6 +146,10 @@ pub async fn read(
                 }
             }
         }
+        let header = window.get(end, ROUND_HEADER_BYTES).await?;
+        if header.and_then(|it| RoundHeader::decode(it, found.header.salt, end)).is_some() {
+            tracing::warn!("ending {:?} at byte {end}: its last round is torn", found.path);
+        }
         previous = Some((found, end));
     }
     Ok(())

@@ -3,7 +3,7 @@
 use std::io;
 
 use bytes::Bytes;
-use ringmill_core::{Offset, batch::Batch};
+use ringmill_core::{Offset, batch::Batch, runtime::is_shortage};
 use smallvec::SmallVec;
 
 use super::{Aborted, Log, Mark, Unavailable};
@@ -132,6 +132,9 @@ impl Log {
         // Consumers retry without end, so once is enough.
         if !self.reported_read_error.replace(true) {
             tracing::error!("cannot read {:?}: {error}", self.dir);
+        }
+        if matches!(error, ReadError::Io(error) if is_shortage(error)) {
+            return;
         }
         // A bad sector or a missing file is as good as a bad batch.
         self.damaged_at.update(|known| known.max(Some(offset)));

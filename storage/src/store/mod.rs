@@ -11,7 +11,7 @@ use std::{
     cell::{Cell, OnceCell, RefCell},
     collections::{BTreeMap, BTreeSet, VecDeque},
     io,
-    path::Path,
+    path::{Path, PathBuf},
     rc::{Rc, Weak},
 };
 
@@ -187,12 +187,22 @@ impl Store {
             self.shared.check_running()?;
             cut.apply(disk, log.dir()).await?;
         } else {
-            self.delete_log(spec).await?;
-            self.journal.forget(&self.shared, spec.id).await;
-            self.shared.check_running()?;
-            directory::claim(disk, log.dir(), spec.id).await?;
             let start = if is_within { log.start_offset() } else { offset };
-            directory::create_segment(disk, log.dir(), start).await?;
+            log.release().await;
+            let doomed = self.mark_deleted(log.dir(), spec.id).await?;
+            let renewed = async {
+                self.journal.forget(&self.shared, spec.id).await;
+                self.shared.check_running()?;
+                directory::claim(disk, log.dir(), spec.id).await?;
+                Ok::<_, StorageError>(directory::create_segment(disk, log.dir(), start).await?)
+            };
+            let renewed = renewed.await;
+            // Until there is a new directory, the old one tells a start why there is none.
+            match self.is_running() {
+                true => self.remove_marked(doomed, spec.id),
+                false => self.shared.note_removed(spec.id),
+            }
+            renewed?
         }
         self.shared.open_log(spec).await
     }
@@ -211,11 +221,19 @@ impl Store {
     }
 
     async fn remove_dir(&self, dir: &Path, id: PartitionId) -> Result<(), StorageError> {
-        let (shared, removals) = (self.shared.clone(), self.removals.clone());
+        self.mark_deleted(dir, id).await.map(|doomed| self.remove_marked(doomed, id))
+    }
+
+    async fn mark_deleted(&self, dir: &Path, id: PartitionId) -> Result<PathBuf, StorageError> {
+        let shared = &self.shared;
         // An earlier directory of this partition may still have the name that this one gets.
         shared.removed.until(|| shared.being_removed.borrow_mut().insert(id)).await;
         let doomed = directory::mark_deleted(shared.runtime.disk(), dir, id).await;
-        let doomed = doomed.inspect_err(|_| shared.note_removed(id))?;
+        Ok(doomed.inspect_err(|_| shared.note_removed(id))?)
+    }
+
+    fn remove_marked(&self, doomed: PathBuf, id: PartitionId) {
+        let (shared, removals) = (self.shared.clone(), self.removals.clone());
         self.shared.runtime.spawn(Priority::Background, async move {
             let _turn = removals.acquire(1).await;
             if let Err(error) = shared.runtime.disk().remove_dir(&doomed).await {
@@ -223,7 +241,6 @@ impl Store {
             }
             shared.note_removed(id);
         });
-        Ok(())
     }
 
     /// A log in which a read has met damage. `None` once the store has stopped.
@@ -237,6 +254,14 @@ impl Store {
     /// Whether the disk was down to `min_free_bytes` when it was last measured.
     pub fn is_full(&self) -> bool {
         self.shared.space.is_full.get()
+    }
+
+    /// Whether that much more would leave `min_free_bytes`.
+    pub fn has_room_for(&self, bytes: u64) -> bool {
+        let StoreConfig { unwritten, dir, min_free_bytes, .. } = &self.shared.config;
+        unwritten
+            .spare_bytes(self.shared.runtime.disk(), dir, *min_free_bytes)
+            .is_ok_and(|it| it >= bytes)
     }
 
     /// Waits until [`Store::is_full`] is no longer `known`. False once the store has stopped.

@@ -32,6 +32,13 @@ pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
     problems.extend(problem("silent voters", silent, usize::MAX));
     let down = cluster.brokers.iter().filter(|it| it.is_fenced).map(|it| it.id.to_string());
     problems.extend(problem("brokers down", down.collect(), usize::MAX));
+    let up = cluster.brokers.iter().filter(|it| !it.is_fenced).map(async |broker| {
+        // One that does not answer shows in the other problems.
+        let dirs = session.admin.failed_log_dirs(broker.id).await.unwrap_or_default();
+        dirs.into_iter().map(|dir| format!("{}:{dir}", broker.id))
+    });
+    let failed = futures_util::future::join_all(up).await.into_iter().flatten();
+    problems.extend(problem("failed log directories", failed.collect(), usize::MAX));
     problems.extend(partition_problems(&topics, &replication));
 
     let partitions = topics.iter().flat_map(|topic| &topic.partitions);

@@ -20,7 +20,7 @@ use crate::{
     output::{Output, note},
 };
 
-const DISK: &dyn Disk = &ReadOnlyDisk;
+pub const DISK: &dyn Disk = &ReadOnlyDisk;
 
 #[derive(clap::Subcommand)]
 pub enum LogCommand {

@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ringmill_broker::{check_identity, other_dirs};
+use ringmill_broker::{check_identity, node::Roster};
 use ringmill_replication::replica::Ledger;
 use ringmill_storage::{Findings, PartitionFiles, missing_journals, read_journals};
 use serde_json::json;
@@ -88,7 +88,9 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
 
 /// The journals and partitions that a start would miss. It fails on what would stop a start.
 async fn missing_files(Scope { root, partitions, .. }: &Scope) -> anyhow::Result<Vec<PathBuf>> {
-    let others = other_dirs(DISK, root).await?;
+    let others = Vec::from_iter(
+        Roster::read(DISK, root).await?.0.into_iter().map(|it| PathBuf::from(it.path)),
+    );
     let metadata = super::metadata::read(root).await?;
     let noted = Ledger::read(DISK, root).await?.replicas;
     let has_had_logs = !partitions.is_empty() || !noted.is_empty() && others.is_empty();
@@ -99,7 +101,8 @@ async fn missing_files(Scope { root, partitions, .. }: &Scope) -> anyhow::Result
         let (topic, partition) = metadata.image.partition(id)?;
         let name = format!("{}-{}", topic.name, id.index);
         let exists = others.iter().chain([root]).any(|dir| dir.join(&name).exists());
-        (partition.replicas.contains(&metadata.node_id) && !exists).then(|| root.join(name))
+        (partition.replicas.contains(&metadata.node_id) && !exists)
+            .then(|| if others.is_empty() { root.join(name) } else { name.into() })
     }));
     Ok(missing)
 }

@@ -108,7 +108,38 @@ fn a_directory_that_was_taken_out_is_missed_and_cannot_come_back_as_it_was() {
     broker.stop();
     let mut process = site.with("a,b,c").spawn();
     assert_eq!(process.until_it_ends().code(), Some(1));
-    process.wait_for_line("are the same partition");
+    let line = process.wait_for_line("are older copies");
+    assert_eq!(line.matches(site.dir("b").to_str().unwrap()).count(), 2, "{line}");
+}
+
+#[test]
+fn an_empty_mount_point_is_not_taken_for_a_new_disk_until_the_operator_says_so() {
+    let site = Site::new();
+    let (away, all) = (site.partitions_in("b")[0], site.with("a,b,c"));
+    let swap = |name: &str| {
+        fs::create_dir_all(site.dir("spare")).unwrap();
+        for (from, to) in [(name, "between"), ("spare", name), ("between", "spare")] {
+            fs::rename(site.dir(from), site.dir(to)).unwrap();
+        }
+    };
+    let write = |broker: Broker| broker.connect().produce(&site.topic, away, plain(["new"]));
+    swap("a");
+    assert!(all.spawn().refusal().contains("ringmill.new-disk"));
+    swap("a");
+
+    swap("b");
+    let broker = all.start();
+    let health = ringmill(&[])
+        .args(["cluster", "health", "--bootstrap-server"])
+        .arg(broker.address.to_string())
+        .output()
+        .unwrap();
+    assert_eq!(health.status.code(), Some(5), "{health:?}");
+    assert_eq!(write(broker), Err(KafkaStorageError));
+    fs::write(site.dir("b").join("ringmill.new-disk"), "").unwrap();
+    assert_eq!(write(all.start()), Ok(0));
+    swap("b");
+    assert_eq!(write(all.start()), Err(KafkaStorageError), "the old disk lacks that record");
 }
 
 #[test]

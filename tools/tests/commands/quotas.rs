@@ -57,8 +57,9 @@ fn a_client_over_its_quota_is_told_to_pause_and_is_not_read() {
     assert!(reconnected.responses.is_empty() && reconnected.throttle_time_ms > 0);
 
     shell.run("quota unset --client test producer_byte_rate");
+    assert!(producer.read_frame().is_some(), "the request that waited is answered");
     let reply = broker.connect().call(PRODUCE, &request);
-    assert_eq!((appended(&reply), reply.throttle_time_ms), (vec![Ok(2)], 0));
+    assert_eq!((appended(&reply), reply.throttle_time_ms), (vec![Ok(3)], 0));
 }
 
 #[test]

@@ -42,6 +42,13 @@ fn an_operator_creates_a_user_and_gives_and_takes_its_rights() {
         shell.run(&ada("consume --topic pay-in --group payers --from-beginning --max-messages 1")),
         "v\n"
     );
+    assert!(shell.run(&ada("topic describe --topic pay-in")).contains("LEADER"));
+    shell.fails(
+        &root("acl add --deny-principal User:ada --operation all --topic pay*"),
+        1,
+        "No topic has",
+    );
+    shell.fails("topic list", 1, "this listener has TLS");
     let listed = shell.json(&root("acl list --topic pay-in"));
     assert_eq!(column(&listed, "operation"), json!(["read", "write", "create", "describe"]));
     shell.fails(

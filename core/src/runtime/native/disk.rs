@@ -43,7 +43,12 @@ pub struct NativeDisk {
 }
 
 pub fn described(verb: &str, path: &Path, error: io::Error) -> io::Error {
-    io::Error::new(error.kind(), format!("cannot {verb} {path:?}: {error}"))
+    let kind = match error.raw_os_error() {
+        // These have no kind of their own, and their numbers end here.
+        Some(libc::EMFILE | libc::ENFILE) => io::ErrorKind::ResourceBusy,
+        _ => error.kind(),
+    };
+    io::Error::new(kind, format!("cannot {verb} {path:?}: {error}"))
 }
 
 impl Blocking {

@@ -1,11 +1,14 @@
 //! Consumers that are assigned their partitions: one that follows a topic, and the last of all.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use kafka_protocol::ResponseError;
 use ringmill_client::{Config, Consumer, Error, Position, Records};
 
-use super::{Actor, Failure, Policy, Topic, topics::partitions_of};
+use super::{Actor, Failure, Group, Policy, Topic, producer::contents, topics::partitions_of};
 use crate::{
     history::{Event, Isolation, Partition, Value},
     simulation::shape::pick,
@@ -64,33 +67,62 @@ impl Actor {
         Ok(())
     }
 
-    /// Reads every partition up to its end in `ends`.
+    /// Reads every partition up to its end in `ends`, and every offset that was ever to be committed.
     pub(in crate::simulation) async fn read_remains(
         self,
         ends: BTreeMap<(String, i32), i64>,
     ) -> Result<(), Failure> {
         let (stage, topics) = (&self.stage, self.stage.topics.borrow().clone());
         let config =
-            self.consumer_config(Isolation::Committed).set("auto.offset.reset", "earliest");
-        let mut consumer = self.consumer(&config.set("max.partition.fetch.bytes", 1 << 20)).await;
-        partitions_of(&topics)
-            .for_each(|(it, index)| consumer.assign(it.name, index, Position::Earliest));
+            self.consumer_config(Isolation::Committed).set("max.partition.fetch.bytes", 1 << 20);
         for (topic, index) in partitions_of(&topics) {
-            let end = ends[&(topic.name.to_owned(), index)];
-            while consumer.position(topic.name, index).await? < end {
-                let polled = stage.excuse_damage(consumer.poll(POLL_TIMEOUT / 10).await)?;
-                let Some(records) = polled else { continue };
-                let of =
-                    topics.iter().find(|it| it.name == records.topic()).expect("it is assigned");
-                note_all(of, records, |partition, offset, value| {
-                    stage.note(Event::Survived { partition, offset, value })
-                })?;
-            }
+            let (end, partition) = (ends[&(topic.name.to_owned(), index)], topic.partition(index));
+            let survivors = loop {
+                match self.read_until(&config, (topic, index), end).await {
+                    Err(error) if is_trimmed(topic, &error) => {}
+                    survivors => break survivors?,
+                }
+            };
             if topic.policy == Policy::Trim {
-                stage.note_retention(topic.partition(index), end);
+                stage.note_retention(partition, survivors.first().map_or(end, |it| it.0));
             }
+            survivors.into_iter().for_each(|(offset, value)| {
+                stage.note(Event::Survived { partition, offset, value })
+            });
+        }
+
+        let committed =
+            BTreeSet::from_iter(stage.history.borrow().iter().filter_map(|event| match *event {
+                Event::CommittingOffset { group, partition, .. } => Some((group, partition)),
+                _ => None,
+            }));
+        for (group, partition) in committed {
+            let (consumer, index) = (self.group_consumer(Group(group)).await, partition.index);
+            let topic = topics
+                .iter()
+                .find(|it| it.partition(index) == partition)
+                .expect("groups read topics that stay");
+            while !self.fetch_offset(&consumer, Group(group), topic, index).await {}
         }
         Ok(())
+    }
+
+    async fn read_until(
+        &self,
+        config: &Config,
+        (topic, index): (&Topic, i32),
+        end: i64,
+    ) -> Result<Vec<(i64, Value)>, Error> {
+        let (mut consumer, mut read) = (self.consumer(config).await, Vec::new());
+        consumer.assign(topic.name, index, Position::Earliest);
+        while consumer.position(topic.name, index).await? < end {
+            if let Some(records) =
+                self.stage.excuse_damage(consumer.poll(POLL_TIMEOUT / 10).await)?
+            {
+                note_all(topic, records, |_, offset, value| read.push((offset, value)))?;
+            }
+        }
+        Ok(read)
     }
 }
 
@@ -109,7 +141,13 @@ pub(super) fn note_all(
     for record in records {
         let record = record?;
         let start = record.value.and_then(<[u8]>::first_chunk);
-        note(partition, record.offset, Value(start.map_or(u64::MAX, |&it| u64::from_be_bytes(it))));
+        let is_whole = |value: &Value| {
+            let (key, bytes) = contents(*value);
+            (record.key, record.value) == (Some(&key.to_be_bytes()[..]), Some(&bytes[..]))
+        };
+        // One that has changed counts as a record that nobody has sent.
+        let value = start.map(|&it| Value(u64::from_be_bytes(it))).filter(is_whole);
+        note(partition, record.offset, value.unwrap_or(Value(u64::MAX)));
     }
     Ok(())
 }

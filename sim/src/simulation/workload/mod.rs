@@ -115,10 +115,13 @@ impl Stage {
         }
     }
 
-    /// Retention was entitled to all before the first record that is not old, or else before `end`.
-    fn note_retention(&self, partition: Partition, end: i64) {
+    /// Retention was entitled to all before the first record that is not old, but to leave no hole.
+    fn note_retention(&self, partition: Partition, first_left: i64) {
         let first_new = self.first_new_offsets.borrow().get(&partition).copied();
-        self.note(Event::Trimmed { partition, start: first_new.unwrap_or(end) });
+        self.note(Event::Trimmed {
+            partition,
+            start: first_new.unwrap_or(first_left).min(first_left),
+        });
     }
 
     /// For a value, a client, a call or a topic. No two are the same.

@@ -77,6 +77,16 @@ impl Actor {
     }
 }
 
+/// The key and the bytes of a record, so that a reader can check all of it.
+pub(super) fn contents(value: Value) -> (u32, Vec<u8>) {
+    let mut rng = fastrand::Rng::with_seed(value.0);
+    // A large batch skips the journal, and stays in the buffer that it came in.
+    let length = if rng.u8(..16) == 0 { rng.usize(8..20_000) } else { rng.usize(8..200) };
+    let mut bytes = vec![rng.u8(..); length];
+    bytes[..8].copy_from_slice(&value.0.to_be_bytes());
+    (rng.u32(..KEYS), bytes)
+}
+
 impl Sender {
     /// Sends a new value. The result notes its outcome, and says whether it was acknowledged.
     pub async fn send(
@@ -85,12 +95,9 @@ impl Sender {
         index: i32,
         promise: Promise,
     ) -> LocalBoxFuture<'static, bool> {
-        let (stage, mut rng) = (self.actor.stage.clone(), self.actor.rng());
-        let (value, key) = (Value(stage.new_number().into()), rng.u32(..KEYS));
-        // A large batch skips the journal, and stays in the buffer that it came in.
-        let mut bytes =
-            vec![b'.'; if rng.u8(..16) == 0 { rng.usize(8..20_000) } else { rng.usize(8..200) }];
-        bytes[..8].copy_from_slice(&value.0.to_be_bytes());
+        let stage = self.actor.stage.clone();
+        let value = Value(stage.new_number().into());
+        let (key, bytes) = contents(value);
         // Retention is entitled to exactly the records that are sent as old.
         let is_old = topic.policy == Policy::Trim && !stage.is_ending.get();
         let timestamp = self.actor.runtime.wall_clock_ms() - i64::from(is_old) * 2 * RETENTION_MS;

@@ -3,6 +3,7 @@
 use std::fs;
 
 use ringmill_core::batch::Batch;
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use super::*;
 use crate::rig::{Cluster, batches::noise, wait_until};
@@ -82,6 +83,28 @@ fn damage_that_a_start_finds_is_repaired_without_another() {
     cluster.process(1).wait_for_line("is offline");
     let views = cluster.until_in_sync(&topic);
     cluster.assert_equal_after_shutdown(&topic, &views);
+}
+
+#[test]
+fn a_read_that_lacks_a_descriptor_is_no_damage() {
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[]);
+    let topic = filled(&cluster, &[1, 2]);
+    cluster.stop(2);
+    damage(&mut cluster, 1, &topic, |_| {});
+    let mut leader = cluster.connect(1);
+    let pid = cluster.process(1).proc_dir().file_name().unwrap().to_str().unwrap().parse().unwrap();
+    let limit = |to| prlimit(Pid::from_raw(pid), Resource::Nofile, to).unwrap();
+    let before = limit(Rlimit { current: Some(3), ..getrlimit(Resource::Nofile) });
+    assert_eq!(leader.fetch(&topic, 0, 14), Err(ResponseError::KafkaStorageError));
+    limit(before);
+
+    cluster.restart(&[2]);
+    cluster.until_in_sync(&topic);
+    // A repair would have begun by the time that a second replica's has ended.
+    damage(&mut cluster, 2, &topic, |segment| segment.truncate(500_000));
+    cluster.process(2).wait_for_line("while it is copied anew");
+    cluster.until_in_sync(&topic);
+    assert!(!has_set_aside(&cluster, 1));
 }
 
 #[test]
