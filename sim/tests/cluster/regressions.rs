@@ -114,6 +114,7 @@ fn a_follower_that_dies_while_it_starts_its_log_anew_reports_no_loss() {
         let all = all.with_partitions(vec![DeleteRecordsPartition::default().with_offset(-1)]);
         let request = DeleteRecordsRequest::default().with_topics(vec![all]).with_timeout_ms(300);
         world.perform("a deletion", async move |it| it.call(leader, &request, 2).await).unwrap();
+        world.run_for(SECOND, |_| false).unwrap();
 
         cut_off_from_nodes(&world, follower, false);
         let is_renamed = |world: &World| {

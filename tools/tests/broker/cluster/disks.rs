@@ -92,6 +92,7 @@ fn a_read_that_lacks_a_descriptor_is_no_damage() {
     cluster.stop(2);
     damage(&mut cluster, 1, &topic, |_| {});
     let mut leader = cluster.connect(1);
+    assert_eq!(leader.end_offset(&topic, 0), RECORDS);
     let pid = cluster.process(1).proc_dir().file_name().unwrap().to_str().unwrap().parse().unwrap();
     let limit = |to| prlimit(Pid::from_raw(pid), Resource::Nofile, to).unwrap();
     let before = limit(Rlimit { current: Some(3), ..getrlimit(Resource::Nofile) });
