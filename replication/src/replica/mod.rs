@@ -114,7 +114,8 @@ struct Offline {
     spec: LogSpec,
     state: Arc<Partition>,
     policy: Policy,
-    known: Watermark,
+    /// `None` if it has never had a log here, so that no start misses one.
+    known: Option<Watermark>,
 }
 
 impl Replicas {
@@ -196,7 +197,7 @@ impl Replicas {
     pub fn watermarks(&self) -> Vec<(PartitionId, Watermark)> {
         let (open, offline) = (self.open.borrow(), self.offline.borrow());
         let known = open.iter().map(|(&id, replica)| (id, Watermark::of(&replica.log())));
-        known.chain(offline.iter().map(|(&id, it)| (id, it.known))).collect()
+        known.chain(offline.iter().filter_map(|(&id, it)| Some((id, it.known?)))).collect()
     }
 
     /// Comes before the replicas are brought in line with `image`, and [`Replicas::review`] after.
@@ -232,7 +233,7 @@ impl Replicas {
         policy: Policy,
         ledger: &Ledger,
     ) {
-        let (id, known) = (spec.id, ledger.replicas.get(&spec.id).copied().unwrap_or_default());
+        let (id, known) = (spec.id, ledger.replicas.get(&spec.id).copied());
         let opening = async {
             let store = self.stores.store_for(id)?;
             Ok((store.open_log(&spec).await?, store))
@@ -243,9 +244,10 @@ impl Replicas {
                 return self.take_offline(Offline { spec, state, policy, known }, &error).await;
             }
         };
-        let watermark = known.within(&log);
-        if ledger.intact_epoch.is_some() && watermark < known.offset {
-            let (topic, index, end) = (&spec.topic, id.index, known.offset);
+        let noted = known.unwrap_or_default();
+        let watermark = noted.within(&log);
+        if ledger.intact_epoch.is_some() && watermark < noted.offset {
+            let (topic, index, end) = (&spec.topic, id.index, noted.offset);
             tracing::error!(
                 "{topic}-{index} has lost the committed records from {watermark} to {end}"
             );

@@ -361,7 +361,7 @@ impl Replica {
 
     pub(super) fn as_offline(&self) -> Offline {
         let (state, policy) = (self.state.borrow().clone(), self.policy());
-        Offline { spec: self.spec(), state, policy, known: Watermark::of(&self.log()) }
+        Offline { spec: self.spec(), state, policy, known: Some(Watermark::of(&self.log())) }
     }
 
     /// While it holds them, it may lead but does not follow.

@@ -109,7 +109,7 @@ impl Replicas {
         let spec = {
             let mut offline = self.offline.borrow_mut();
             let entry = offline.get_mut(&id).expect("a removal waits for this");
-            entry.known = Watermark::default();
+            entry.known = Some(Watermark::default());
             entry.spec.clone()
         };
         match store.replace_log(&spec).await {

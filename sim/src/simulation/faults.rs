@@ -223,7 +223,10 @@ impl Nemesis {
             Fault::Kill | Fault::KillAll | Fault::Stop | Fault::FailedWrite => {
                 syncs || self.wound.is_none()
             }
-            Fault::BitRot | Fault::FailedReads if self.wound == Some(Wound::Hidden(id)) => true,
+            // While a voter is being replaced, losing its new disk too would lose two votes of four.
+            Fault::BitRot | Fault::FailedReads if self.wound == Some(Wound::Hidden(id)) => {
+                !world.nodes[id].ailments.has_new_disk
+            }
             // Such a wound lasts, and would rule out all further kills.
             Fault::BitRot | Fault::FailedReads if !syncs => false,
             Fault::PowerLossOfAll => syncs,

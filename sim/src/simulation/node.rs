@@ -36,6 +36,7 @@ pub struct Ailments {
     pub had_failed_write: bool,
     /// It may refuse to start, and then gets a new disk.
     pub is_damaged: bool,
+    pub has_new_disk: bool,
 }
 
 impl Ailments {
@@ -87,9 +88,14 @@ impl Node {
                 assert!(self.ailments.is_damaged, "a sound directory was given up");
                 self.process = None;
                 self.host.restart(Crash::Kill);
-                self.host.wipe_disk();
+                self.get_new_disk();
             }
         }
+    }
+
+    pub(super) fn get_new_disk(&mut self) {
+        self.host.wipe_disk();
+        self.ailments.has_new_disk = true;
     }
 
     pub fn is_running(&self) -> bool {

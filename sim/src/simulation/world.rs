@@ -204,7 +204,7 @@ impl World {
             let was_told = node.process.take().is_some_and(|process| process.stop.get());
             node.host.restart(Crash::Kill);
             let Err(error) = exit.map_err(|error| error.to_string()) else { continue };
-            let Ailments { was_full, had_failed_write, is_damaged } = node.ailments;
+            let Ailments { was_full, had_failed_write, is_damaged, .. } = node.ailments;
             if had_failed_write && error.contains("simulated input/output error") {
                 self.stage.count("a failed write ends a process");
             } else if is_damaged && error.contains("simulated unreadable sector") {
@@ -212,14 +212,20 @@ impl World {
             } else if was_full && was_told && error.contains("no storage space") {
                 self.stage.count("a full disk ends a shutdown");
             } else {
-                let signs =
-                    ["damaged", "cannot be read", "belongs to", "later release", "is not the disk"];
+                let signs = [
+                    "damaged",
+                    "cannot be read",
+                    "cannot read",
+                    "belongs to",
+                    "later release",
+                    "is not the disk",
+                ];
                 ensure!(
                     is_damaged && signs.iter().any(|it| error.contains(it)),
                     "node {id} exits: {error}"
                 );
                 self.stage.count("a damaged node refuses to start, and gets a new disk");
-                node.host.wipe_disk();
+                node.get_new_disk();
             }
         }
         let oldest = self.nodes.iter().filter_map(Node::image).min_by_key(|image| image.index());

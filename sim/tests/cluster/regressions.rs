@@ -132,3 +132,17 @@ fn a_follower_that_dies_while_it_starts_its_log_anew_reports_no_loss() {
         world.audit().unwrap();
     }
 }
+
+#[test]
+fn a_log_that_could_not_be_created_is_not_missed() {
+    for changes in (0..24).step_by(3) {
+        let (mut world, _) = start(|shape| shape.has_second_dir = true, Policy::Keep, 1);
+        world.run_for(4 * SECOND, |_| false).unwrap();
+        world.nodes[1].ailments.had_failed_write = true;
+        world.nodes[1].host.fail_after(changes);
+        world.perform("a topic", async |it| it.create_topic("u", Policy::Keep, 1).await).unwrap();
+        world.nodes[1].host.fail_after(u64::MAX);
+        world.crash(1, Crash::Kill).unwrap();
+        world.audit().unwrap();
+    }
+}

@@ -36,8 +36,13 @@ rule!(FindCoordinatorRequest, |request, access, version| {
     };
     let response = Self::Response::default();
     if version < 4 {
+        // librdkafka would show an empty message in place of the code's own.
         return whole(check(&request.key), |code| {
-            response.with_error_code(code).with_node_id((-1).into()).with_port(-1)
+            response
+                .with_error_message(None)
+                .with_error_code(code)
+                .with_node_id((-1).into())
+                .with_port(-1)
         });
     }
     let refused = sift(
