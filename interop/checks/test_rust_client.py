@@ -90,7 +90,9 @@ def test_a_mixed_group_divides_a_topic(
             records = numbered_records(PARTITIONS, range(2 * turn, 2 * turn + 2))
             written += places_of(group.topic, java.produce(group.topic, records, "none"))
             ends = dict.fromkeys(range(PARTITIONS), 2 * turn + 2)
-            wait_until(lambda ends=ends: group.committed() == ends, "all is committed", POLL_SECONDS)
+            wait_until(
+                lambda ends=ends: group.committed() == ends, "all is committed", POLL_SECONDS
+            )
 
         assert shares == EXACT_SHARES.get(name, shares)
         assert read() == sorted(written)

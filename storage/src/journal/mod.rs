@@ -10,7 +10,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::VecDeque,
     io,
-    path::PathBuf,
+    path::{Path, PathBuf},
     rc::{Rc, Weak},
 };
 
@@ -131,15 +131,22 @@ impl Journal {
             is_starved: Cell::new(false),
             unwanted: RefCell::default(),
         };
-        for (shard, files) in found {
-            for file in files {
-                if shard == config.shard.0 {
+        for (shard, mut files) in found {
+            if shard == config.shard.0 {
+                for file in files {
                     journal.numbers.borrow_mut().push(file.number);
                     journal.make_spare(shared, file.path).await?;
-                } else {
-                    disk.remove_file(&file.path).await?;
-                    disk.sync_dir(&config.dir.join(JOURNAL_DIR)).await?;
                 }
+                continue;
+            }
+            // A crash must leave a gap neither in the rounds, nor then in the numbers.
+            for file in &files {
+                journal.void(shared, &file.path).await?;
+            }
+            files.sort_by_key(|file| file.number);
+            for file in files.iter().rev() {
+                disk.remove_file(&file.path).await?;
+                disk.sync_dir(&config.dir.join(JOURNAL_DIR)).await?;
             }
         }
         // A gap in the numbers is reported as a lost file, which should happen only once.
@@ -319,17 +326,22 @@ impl Journal {
         (0..).find(|number| !self.numbers.borrow().contains(number)).expect("there are few")
     }
 
-    /// A new salt voids the file's rounds.
     async fn make_spare(&self, shared: &Shared, path: PathBuf) -> io::Result<()> {
+        let salt = self.void(shared, &path).await?;
+        self.add_spare(shared, File { salt, ..File::at(path) });
+        Ok(())
+    }
+
+    /// Gives the file's new salt, which none of its rounds has.
+    async fn void(&self, shared: &Shared, path: &Path) -> io::Result<u64> {
         let mut generation = self.next_generation.lock().await;
         let header = next_header(shared, &mut generation);
-        let handle = shared.runtime.disk().open_direct(&path, Access::WriteSynced).await?;
+        let handle = shared.runtime.disk().open_direct(path, Access::WriteSynced).await?;
         let mut fill = |block: &mut [u8]| block.copy_from_slice(&header.encode());
         while let Err(error) = handle.write_at(0, BLOCK_BYTES, &mut fill).await {
             shared.make_room(error).await?;
         }
-        self.add_spare(shared, File { salt: header.salt, ..File::at(path) });
-        Ok(())
+        Ok(header.salt)
     }
 
     fn add_spare(&self, shared: &Shared, file: File) {

@@ -224,3 +224,33 @@ fn long_runs_reuse_the_journal_and_lose_nothing() {
         assert!(journals.len() <= 16 * world.setup.shards, "{journals:?}");
     }
 }
+
+#[test]
+fn a_crash_while_the_journals_of_former_shards_go_leaves_none_missing() {
+    let two = Setup { shards: 2, partitions: 2, ..Setup::default() };
+    for changes in 0.. {
+        let simulation = Simulation::new(changes);
+        let written = two.run(&simulation, async |node| {
+            for time in 0..12 {
+                rig::store(&node.logs[1], &rig::batch(&[time], 100, None)).await;
+            }
+            rig::read_all(&node.logs[1]).await.unwrap()
+        });
+        simulation.restart(Crash::Kill);
+        let (one, runtime) = (Setup { shards: 1, ..two.clone() }, simulation.runtime());
+        simulation.crash_after(changes);
+        let has_started = simulation.run(async move { drop(one.start(runtime).await.unwrap()) });
+        simulation.restart(Crash::PowerLoss);
+
+        let (runtime, read) =
+            (simulation.runtime(), async |node: &Node| rig::read_all(&node.logs[1]).await);
+        let missing = simulation.run(async move {
+            ringmill_storage::missing_journals(runtime.disk(), "/data".as_ref()).await
+        });
+        assert!(missing.unwrap().unwrap().is_empty(), "after {changes} changes");
+        assert_eq!(two.run(&simulation, read).unwrap(), written);
+        if has_started.is_some() {
+            return;
+        }
+    }
+}
