@@ -111,6 +111,12 @@ pub async fn write_epochs(
     disk.replace_file(&dir.join(EPOCHS_FILE), text.into_bytes()).await
 }
 
+/// Makes a log refuse to open, where it might otherwise pass for a shorter, sound one.
+pub async fn note_damage(disk: &dyn Disk, dir: &Path, reason: &str) -> io::Result<()> {
+    disk.write_end(&dir.join(DAMAGE_FILE), 0, reason.into()).await?;
+    disk.sync_dir(dir).await
+}
+
 /// Frees the directory's name at once. What it gives is safe to remove at leisure.
 pub async fn mark_deleted(disk: &dyn Disk, dir: &Path, id: PartitionId) -> io::Result<PathBuf> {
     move_aside(disk, dir, id, DELETED_SUFFIX).await
@@ -172,8 +178,6 @@ async fn move_aside(
 pub struct Swept {
     /// The partitions that belong here, and have a directory that says so.
     pub present: BTreeSet<PartitionId>,
-    /// Those that had a directory under another name: the last run was about to copy them anew.
-    pub set_aside: Vec<PartitionId>,
     /// Those whose directory does not say whose it is, which is for recovery to judge.
     pub unnamed: Vec<PartitionId>,
     /// Directories that are not ours.
@@ -196,8 +200,6 @@ pub async fn sweep(
         entries.partition(|entry| entry.name.ends_with(DELETED_SUFFIX));
     // The doomed go first, as others may need their names.
     for entry in doomed.into_iter().chain(others) {
-        let aside = [DELETED_SUFFIX, DAMAGED_SUFFIX].map(|it| parse_aside_name(&entry.name, it));
-        swept.set_aside.extend(aside.into_iter().flatten());
         let name = entry.name.strip_suffix(STRAY_SUFFIX);
         let name = name.or(entry.name.strip_suffix(DELETED_SUFFIX)).unwrap_or(&entry.name);
         let partition = name.rsplit_once('-').and_then(|(a, b)| Some((a, b.parse().ok()?)));

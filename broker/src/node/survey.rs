@@ -42,7 +42,7 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
     let disk = shard.runtime.disk();
     let roster = Roster::read(disk, &dirs.all()[0].path).await.map_err(StorageError::Io)?;
     let (mut survey, mut unnamed) = (Survey::default(), BTreeMap::new());
-    let (mut old_copies, mut restarted) = (Vec::new(), BTreeSet::new());
+    let mut old_copies = Vec::new();
     for (place, dir) in dirs.online() {
         let (swept, journals) = match look_into(shard, image, &assigned, &dir.path).await {
             Ok(found) => found,
@@ -56,7 +56,6 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
             survey.lost.extend(&expected & &swept.present);
         }
         unnamed.extend(swept.unnamed.into_iter().map(|id| (id, place)));
-        restarted.extend(swept.set_aside);
         for id in swept.present {
             if let Some(other) = survey.places.insert(id, place) {
                 let [one, two] = [other, place].map(|place| dirs.all()[place].path.join(name(&id)));
@@ -83,12 +82,21 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
         }
         survey.lost.insert(id);
         let mut online = dirs.online();
-        match (online.next(), online.next()) {
-            _ if restarted.contains(&id) => {
-                tracing::info!("{} was about to be copied anew", name(&id))
-            }
-            (Some((_, only)), None) => report(&only.path.join(name(&id))),
-            _ => report(&name(&id).into()),
+        let path = match (online.next(), online.next()) {
+            (Some((_, only)), None) => only.path.join(name(&id)),
+            _ => name(&id).into(),
+        };
+        // A crash can do that to a replica that was moving away, or starting its log anew.
+        let (_, partition) = image.partition(id).expect("it is assigned");
+        match partition
+            .isr
+            .iter()
+            .chain(&partition.elr)
+            .chain(&partition.last_leader)
+            .any(|&it| it != own)
+        {
+            true => tracing::warn!("{path:?} is missing, and is copied from another broker"),
+            false => report(&path),
         }
     }
     Ok(survey)

@@ -1,9 +1,9 @@
 //! The end of a run: the cluster must become whole, its replicas equal, and its history sound.
 
-use std::{collections::BTreeMap, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
 use ringmill_core::{Offset, runtime::Tick};
-use ringmill_replication::replica::Replica;
+use ringmill_replication::{metadata::Image, replica::Replica};
 use ringmill_storage::{Reach, ReadError, ReadLimit};
 
 use super::{Failure, World, ensure};
@@ -19,7 +19,13 @@ impl World {
                 let (log, end) = (replica.log(), replica.log().end_offset());
                 log.last_stable().offset == end && *ends.entry(replica.id()).or_insert(end) == end
             };
-            world.is_whole() && world.replicas().all(is_level)
+            // The metadata does not show that an only replica is offline.
+            let assigned = |image: Arc<Image>| {
+                image.topics().flat_map(|it| &it.partitions).map(|it| it.replicas.len()).sum()
+            };
+            world.is_whole()
+                && world.replicas().all(is_level)
+                && world.newest_image().map(assigned) == Some(world.replicas().count())
         })
     }
 

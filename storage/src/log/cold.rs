@@ -106,9 +106,13 @@ impl Log {
             bytes = self.read_span(span, start, self.read_size(span, start, limit)).await?;
         }
 
-        let (first_size, _) = batch::peek(&bytes).ok_or(ReadError::Damaged(offset))?;
+        let (first_size, offsets) = batch::peek(&bytes).ok_or(ReadError::Damaged(offset))?;
         if start.byte + first_size as u64 > span.bytes {
             return Err(ReadError::Damaged(offset));
+        }
+        // After a start, the last stable offset may lie in what has been compacted.
+        if offsets.start >= before && span.admits(start.offset, &offsets) {
+            return Ok(Fetched::default());
         }
         if first_size > limit.max_bytes && !limit.at_least_one {
             self.cold_cursor.set(Some(start));

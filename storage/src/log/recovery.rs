@@ -42,9 +42,14 @@ use crate::{
 const SCAN_BYTES: u64 = 2 << 20;
 
 impl Log {
-    pub(crate) async fn open(shared: Rc<Shared>, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+    /// `synced_end` is where a log that was open a moment ago is known to end. Then nothing is torn.
+    pub(crate) async fn open(
+        shared: Rc<Shared>,
+        spec: &LogSpec,
+        synced_end: Option<Offset>,
+    ) -> Result<Rc<Log>, StorageError> {
         let dir = directory::partition_dir(&shared.config.dir, spec);
-        let (checkpoint, bounds) = recover(&shared, &dir, spec).await?;
+        let (checkpoint, bounds) = recover(&shared, &dir, spec, synced_end).await?;
         let writer = Writer::resuming(&checkpoint);
         let state = checkpoint.into_state(bounds);
         let (end, settled_end) = (state.end(), state.active().base_offset);
@@ -100,8 +105,12 @@ async fn recover(
     shared: &Shared,
     dir: &Path,
     spec: &LogSpec,
+    synced_end: Option<Offset>,
 ) -> Result<(Checkpoint, Bounds), StorageError> {
     let disk = shared.runtime.disk();
+    if synced_end.is_some() && directory::read_identity(disk, dir).await? != Some(spec.id.topic) {
+        return Err(StorageError::damaged(dir, "it no longer names its topic"));
+    }
     let (mut checkpoint, mut head, mut entries) = (None, Head::default(), Vec::new());
     if directory::claim(disk, dir, spec.id).await? {
         checkpoint = Checkpoint::read(disk, &dir.join(CHECKPOINT_FILE)).await?;
@@ -120,6 +129,7 @@ async fn recover(
     }
     let mut files = directory::segments(&entries);
     let recovery_point = checkpoint.as_ref().map_or(Offset(0), |point| point.end_offset);
+    let recovery_point = recovery_point.max(synced_end.unwrap_or_default());
     let checkpoint = checkpoint.and_then(|it| it.under(&head, files.first().map(|it| it.0)));
     if let Some(checkpoint) = &checkpoint {
         check_segments_exist(checkpoint, &files, dir)?;

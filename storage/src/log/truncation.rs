@@ -17,7 +17,7 @@ use crate::{
 };
 
 pub struct Cut {
-    offset: Offset,
+    pub offset: Offset,
     /// The segment that is to be the last, and its length.
     segment: (Offset, u64),
     later_segments: Vec<Offset>,

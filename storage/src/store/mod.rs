@@ -11,7 +11,7 @@ use std::{
     cell::{Cell, OnceCell, RefCell},
     collections::{BTreeMap, BTreeSet, VecDeque},
     io,
-    path::{Path, PathBuf},
+    path::Path,
     rc::{Rc, Weak},
 };
 
@@ -131,7 +131,7 @@ impl Store {
     pub async fn open_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         // The partition may have been here before, and deleted.
         self.journal.forget(&self.shared, spec.id).await;
-        let log = self.shared.judge(self.shared.open_log(spec).await)?;
+        let log = self.shared.judge(self.shared.open_log(spec, None).await)?;
         self.shared.health().map(|()| log)
     }
 
@@ -186,25 +186,21 @@ impl Store {
             self.journal.forget(&self.shared, spec.id).await;
             self.shared.check_running()?;
             cut.apply(disk, log.dir()).await?;
+            let reopened = self.shared.open_log(spec, Some(cut.offset)).await;
+            if let Err(StorageError::Damaged { .. }) = reopened {
+                directory::note_damage(disk, log.dir(), "a truncation has met damage").await?;
+            }
+            reopened
         } else {
             let start = if is_within { log.start_offset() } else { offset };
             log.release().await;
-            let doomed = self.mark_deleted(log.dir(), spec.id).await?;
-            let renewed = async {
-                self.journal.forget(&self.shared, spec.id).await;
-                self.shared.check_running()?;
-                directory::claim(disk, log.dir(), spec.id).await?;
-                Ok::<_, StorageError>(directory::create_segment(disk, log.dir(), start).await?)
-            };
-            let renewed = renewed.await;
-            // Until there is a new directory, the old one tells a start why there is none.
-            match self.is_running() {
-                true => self.remove_marked(doomed, spec.id),
-                false => self.shared.note_removed(spec.id),
-            }
-            renewed?
+            self.remove_dir(log.dir(), spec.id).await?;
+            self.journal.forget(&self.shared, spec.id).await;
+            self.shared.check_running()?;
+            directory::claim(disk, log.dir(), spec.id).await?;
+            directory::create_segment(disk, log.dir(), start).await?;
+            self.shared.open_log(spec, None).await
         }
-        self.shared.open_log(spec).await
     }
 
     /// Closes a log, if it is open, and frees its directory's name. The files go in the background.
@@ -221,19 +217,11 @@ impl Store {
     }
 
     async fn remove_dir(&self, dir: &Path, id: PartitionId) -> Result<(), StorageError> {
-        self.mark_deleted(dir, id).await.map(|doomed| self.remove_marked(doomed, id))
-    }
-
-    async fn mark_deleted(&self, dir: &Path, id: PartitionId) -> Result<PathBuf, StorageError> {
-        let shared = &self.shared;
+        let (shared, removals) = (self.shared.clone(), self.removals.clone());
         // An earlier directory of this partition may still have the name that this one gets.
         shared.removed.until(|| shared.being_removed.borrow_mut().insert(id)).await;
         let doomed = directory::mark_deleted(shared.runtime.disk(), dir, id).await;
-        Ok(doomed.inspect_err(|_| shared.note_removed(id))?)
-    }
-
-    fn remove_marked(&self, doomed: PathBuf, id: PartitionId) {
-        let (shared, removals) = (self.shared.clone(), self.removals.clone());
+        let doomed = doomed.inspect_err(|_| shared.note_removed(id))?;
         self.shared.runtime.spawn(Priority::Background, async move {
             let _turn = removals.acquire(1).await;
             if let Err(error) = shared.runtime.disk().remove_dir(&doomed).await {
@@ -241,6 +229,7 @@ impl Store {
             }
             shared.note_removed(id);
         });
+        Ok(())
     }
 
     /// A log in which a read has met damage. `None` once the store has stopped.
@@ -432,9 +421,13 @@ impl Shared {
         self.files.close(id, segments).await;
     }
 
-    async fn open_log(self: &Rc<Self>, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+    async fn open_log(
+        self: &Rc<Self>,
+        spec: &LogSpec,
+        synced_end: Option<Offset>,
+    ) -> Result<Rc<Log>, StorageError> {
         self.check_running()?;
-        let log = Log::open(self.clone(), spec).await?;
+        let log = Log::open(self.clone(), spec, synced_end).await?;
         let earlier = self.logs.borrow_mut().insert(spec.id, Rc::downgrade(&log));
         assert!(earlier.is_none(), "a log is open twice");
         Ok(log)

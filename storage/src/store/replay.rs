@@ -97,9 +97,8 @@ impl Replay<'_> {
         }
         let disk = self.shared.runtime.disk();
         let dir = directory::partition_dir(&self.shared.config.dir, &spec);
-        let reason = b"its journalled records could not be restored".to_vec();
-        disk.write_end(&dir.join(directory::DAMAGE_FILE), 0, reason).await?;
-        Ok(disk.sync_dir(&dir).await?)
+        Ok(directory::note_damage(disk, &dir, "its journalled records could not be restored")
+            .await?)
     }
 }
 
@@ -114,7 +113,7 @@ async fn open_existing(
     if listed.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
         return Ok(None);
     }
-    shared.open_log(&spec).await.map(Some)
+    shared.open_log(&spec, None).await.map(Some)
 }
 
 /// Going on would retire the journal, and with it the only copy of acknowledged records.

@@ -11,7 +11,7 @@ use fastrand::Rng;
 use futures_util::future::join;
 use ringmill_core::{
     LeaderEpoch, Offset, ProducerId,
-    batch::{Batch, BatchBuilder, Codec, Inflater, ProducerStamp},
+    batch::{Batch, BatchBuilder, Codec, Inflater, Marker, ProducerStamp},
     runtime::sim::{Crash, Simulation},
 };
 use ringmill_storage::{
@@ -343,5 +343,35 @@ fn a_slow_compaction_follows_a_new_limit_and_lets_retention_have_its_turn() {
         node.logs[0].compact(&|| if node.runtime.now() < lifted_at { slow } else { ROOMY }).await;
         assert!((lifted_at..lifted_at + Duration::from_secs(1)).contains(&node.runtime.now()));
         assert_eq!((node.logs[0].start_offset(), node.logs[0].clean_end()), (Offset(5), Offset(7)));
+    });
+}
+
+#[test]
+fn a_gap_just_before_the_last_stable_offset_is_no_damage() {
+    let (setup, simulation) = (setup(CONFIG), Simulation::new(1));
+    setup.run(&simulation, async |node| {
+        let (log, id) = (&node.logs[0], ProducerId(7));
+        let stamp = ProducerStamp { id, epoch: 0, base_sequence: 0 };
+        for (key, producer) in [(b"j", None), (b"k", None), (b"k", Some(stamp))] {
+            let mut builder = BatchBuilder::default();
+            producer.inspect(|_| builder.mark_transactional());
+            builder.push(1, Some(key), Some(&[1; 910]), &[]);
+            rig::store(log, &builder.finish(Codec::None, producer)).await;
+        }
+        // It starts the next segment.
+        let marker = Marker { producer: id, epoch: 0, commits: true, coordinator_epoch: 0 };
+        log.limit_high_watermark(Some(Offset(3)));
+        rig::store(log, &marker.to_batch(1)).await;
+        rig::settle(node).await;
+        log.limit_high_watermark(None);
+        log.compact(&|| ROOMY).await;
+        assert_eq!(log.clean_end(), Offset(3));
+    });
+    simulation.restart(Crash::Kill);
+    setup.run(&simulation, async |node| {
+        let log = &node.logs[0];
+        log.resume_replication(Offset(0), || {});
+        assert_eq!(log.last_stable().offset, Offset(2));
+        assert_eq!(log.read(Offset(1), rig::ALL, Reach::LastStable).await.unwrap().bytes, 0);
     });
 }

@@ -9,7 +9,9 @@ use ringmill_core::{
     batch::{self, ProducerStamp},
     runtime::sim::{Crash, Simulation},
 };
-use ringmill_storage::{AppendError, Durability, Log, Reach, ReadError, Retain, Watch};
+use ringmill_storage::{
+    AppendError, Durability, Log, Reach, ReadError, Retain, StorageError, Watch,
+};
 
 use crate::rig::{self, ALL, Setup};
 
@@ -172,5 +174,22 @@ fn what_was_cut_never_comes_back_whatever_crashes() {
                 break;
             }
         }
+    }
+}
+
+#[test]
+fn a_truncation_takes_no_damage_for_a_torn_write() {
+    for (file, byte) in [("00000000000000000000.log", 300), ("partition.metadata", 25)] {
+        let (setup, simulation) = (Setup::default(), Rc::new(Simulation::new(1)));
+        let (spec, host) = (setup.spec(0), simulation.clone());
+        setup.run(&simulation, async move |node| {
+            for time in 0..60 {
+                rig::store(&node.logs[0], &rig::batch(&[time], 1000, None)).await;
+            }
+            rig::settle(node).await;
+            assert!(host.flip_bit(format!("/data/t-0/{file}").as_ref(), byte));
+            let cut = node.stores[0].truncate_log(&node.logs[0], &spec, Offset(20)).await;
+            assert!(matches!(cut, Err(StorageError::Damaged { .. })), "{file}");
+        });
     }
 }

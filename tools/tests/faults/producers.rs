@@ -174,8 +174,11 @@ impl Actor {
             let offset = transaction.0 as i64;
             reader.note_commit(KEPT, 0, offset, Some(transaction));
             let (offsets, group) = (position(KEPT, 0, offset), reader.consumer.group_metadata());
-            let sent =
-                producer.send_offsets_to_transaction(&offsets, &group.unwrap(), CALL_TIMEOUT);
+            // After a call that has timed out, librdkafka takes no other until that is repeated.
+            let group = group.unwrap();
+            let sent = until_decided(|| {
+                producer.send_offsets_to_transaction(&offsets, &group, CALL_TIMEOUT)
+            });
             wants_to_commit &= sent.is_ok();
         }
         if wants_to_commit {

@@ -2,7 +2,12 @@
 
 mod sweep;
 
-use std::{num::NonZero, ops::Range, process::ExitCode};
+use std::{
+    io::{self, Write},
+    num::NonZero,
+    ops::Range,
+    process::ExitCode,
+};
 
 use anyhow::{Context, ensure};
 use clap::{
@@ -74,14 +79,15 @@ fn run(Arguments { seeds, seed, trace, jobs, plant, worker }: Arguments) -> anyh
     match (seed, seeds) {
         (Some(seed), _) => {
             let report = simulation::run(seed, trace);
-            match &report.failure {
-                Some(failure) => println!("{}", describe_failure(seed, failure, plant)),
-                None => println!(
+            let verdict = match &report.failure {
+                Some(failure) => describe_failure(seed, failure, plant),
+                None => format!(
                     "seed {seed} passed: {} records acknowledged in {:.1?} of simulated time",
                     report.acknowledged_records, report.simulated
                 ),
-            }
-            println!("trace hash {:016x}", report.trace_hash);
+            };
+            // Its reader may have had enough.
+            _ = writeln!(io::stdout(), "{verdict}\ntrace hash {:016x}", report.trace_hash);
             Ok(report.failure.is_none())
         }
         (None, Some(seeds)) if worker => {
