@@ -174,12 +174,14 @@ impl Actor {
             let offset = transaction.0 as i64;
             reader.note_commit(KEPT, 0, offset, Some(transaction));
             let (offsets, group) = (position(KEPT, 0, offset), reader.consumer.group_metadata());
-            // After a call that has timed out, librdkafka takes no other until that is repeated.
-            let group = group.unwrap();
-            let sent = until_decided(|| {
-                producer.send_offsets_to_transaction(&offsets, &group, CALL_TIMEOUT)
-            });
-            wants_to_commit &= sent.is_ok();
+            match producer.send_offsets_to_transaction(&offsets, &group.unwrap(), CALL_TIMEOUT) {
+                // If the group's coordinator was down, librdkafka may never send the request, and it
+                // takes no other call meanwhile.
+                Err(KafkaError::Transaction(error)) if error.is_retriable() => {
+                    return Err(KafkaError::Transaction(error));
+                }
+                sent => wants_to_commit &= sent.is_ok(),
+            }
         }
         if wants_to_commit {
             stage.note(Event::Committing(transaction));
