@@ -3,7 +3,7 @@
 
 #![no_main]
 
-use std::{cell::RefCell, time::Duration};
+use std::{cell::RefCell, mem::ManuallyDrop, time::Duration};
 
 use arbitrary::Arbitrary;
 use bytes::{BufMut, BytesMut};
@@ -21,7 +21,8 @@ enum Piece<'a> {
 }
 
 thread_local! {
-    static BROKER: RefCell<Option<(World, u32)>> = const { RefCell::new(None) };
+    /// Not dropped at the exit, when the thread's other locals may be gone.
+    static BROKER: RefCell<Option<ManuallyDrop<(World, u32)>>> = const { RefCell::new(None) };
 }
 
 libfuzzer_sys::fuzz_target!(|pieces: Vec<Piece>| {
@@ -36,7 +37,7 @@ libfuzzer_sys::fuzz_target!(|pieces: Vec<Piece>| {
             }
         }
     }
-    let (mut world, used) = BROKER.take().unwrap_or_else(|| (start(), 0));
+    let (mut world, used) = BROKER.take().map_or_else(|| (start(), 0), ManuallyDrop::into_inner);
     let sent = world.perform("the input is sent", async move |client| {
         let stream = client.host.network().dial("127.0.0.1", 9000).await.unwrap();
         let (mut queue, mut reader) = (SendQueue::default(), FrameReader::new(usize::MAX));
@@ -51,7 +52,7 @@ libfuzzer_sys::fuzz_target!(|pieces: Vec<Piece>| {
     });
     sent.unwrap();
     match used < INPUTS_FOR_BROKER {
-        true => BROKER.set(Some((world, used + 1))),
+        true => BROKER.set(Some(ManuallyDrop::new((world, used + 1)))),
         false => world.crash(0, ringmill_core::runtime::sim::Crash::Kill).unwrap(),
     }
 });

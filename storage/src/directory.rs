@@ -57,8 +57,9 @@ pub async fn read_identity(disk: &dyn Disk, dir: &Path) -> Result<Option<TopicId
     let path = dir.join(IDENTITY_FILE);
     let text = disk.read_file(&path).await.map_err(StorageError::unreadable(&path))?;
     let Some(text) = text else { return Ok(None) };
-    let fields = java_properties::read(&text[..]).unwrap_or_default();
-    let id = fields.get("topic_id").and_then(|id| id.trim().parse().ok());
+    let text = String::from_utf8_lossy(&text);
+    let id =
+        text.lines().find_map(|line| line.trim().strip_prefix("topic_id:")?.trim().parse().ok());
     id.map(Some).ok_or_else(|| StorageError::damaged(path, "it names no topic id"))
 }
 

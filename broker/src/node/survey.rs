@@ -88,13 +88,7 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
         };
         // A crash can do that to a replica that was moving away, or starting its log anew.
         let (_, partition) = image.partition(id).expect("it is assigned");
-        match partition
-            .isr
-            .iter()
-            .chain(&partition.elr)
-            .chain(&partition.last_leader)
-            .any(|&it| it != own)
-        {
+        match partition.has_holder_beside(own) {
             true => tracing::warn!("{path:?} is missing, and is copied from another broker"),
             false => report(&path),
         }

@@ -175,6 +175,11 @@ impl Image {
 }
 
 impl Partition {
+    /// Whether another broker than `own` is known to have its records, or else would lead.
+    pub fn has_holder_beside(&self, own: BrokerId) -> bool {
+        self.isr.iter().chain(&self.elr).chain(&self.last_leader).any(|&it| it != own)
+    }
+
     /// The replicas that it will have once its reassignment, if any, is over.
     pub fn target_replicas(&self) -> impl Iterator<Item = BrokerId> {
         self.replicas.iter().copied().filter(|replica| !self.removing.contains(replica))

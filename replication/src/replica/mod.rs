@@ -248,9 +248,15 @@ impl Replicas {
         let watermark = noted.within(&log);
         if ledger.intact_epoch.is_some() && watermark < noted.offset {
             let (topic, index, end) = (&spec.topic, id.index, noted.offset);
-            tracing::error!(
-                "{topic}-{index} has lost the committed records from {watermark} to {end}"
-            );
+            // A crash leaves an empty log if it comes while a follower starts its log anew.
+            match log.size() == 0 && state.has_holder_beside(self.config.node_id) {
+                true => {
+                    tracing::warn!("{topic}-{index} is empty, and is copied from another broker")
+                }
+                false => tracing::error!(
+                    "{topic}-{index} has lost the committed records from {watermark} to {end}"
+                ),
+            }
             self.report_lost(id, Loss::All).await;
         }
         // Its directory may have been given up during that report.

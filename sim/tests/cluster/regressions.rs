@@ -103,11 +103,15 @@ fn a_follower_whose_second_directory_fails_holds_no_write_up() {
 /// The run fails if a node with a sound disk logs an error.
 #[test]
 fn a_follower_that_dies_while_it_starts_its_log_anew_reports_no_loss() {
-    for changes in 1..12 {
-        let (mut world, topic) = start(|_| {}, Policy::Trim, 1);
+    let often = |shape: &mut Shape| {
+        shape.settings.push("replica.high.watermark.checkpoint.interval.ms=20".into())
+    };
+    for changes in 1..16 {
+        let (mut world, topic) = start(often, Policy::Trim, 1);
         let leader = leader(&world, "t", 0);
         let follower = leader % 3 + 1;
         write(&mut world, &topic, 0);
+        world.run_for(SECOND / 20, |_| false).unwrap();
         cut_off_from_nodes(&world, follower, true);
         (0..2).for_each(|_| write(&mut world, &topic, 0));
         let all = DeleteRecordsTopic::default().with_name(TopicName("t".into()));

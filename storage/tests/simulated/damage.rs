@@ -175,3 +175,12 @@ fn a_replaced_log_is_kept_aside_until_it_is_given_up_and_the_older_of_two_stays(
         assert_eq!(rig::read_file(&simulation, &FIRST_SEGMENT.replace("t-0", &aside)), expected);
     }
 }
+
+#[test]
+fn a_topic_id_that_is_cut_to_half_a_byte_order_mark_is_damage() {
+    let (setup, simulation) = (Setup::default(), Simulation::new(1));
+    setup.run(&simulation, async |node| node.close().await.unwrap());
+    simulation.restart(Crash::Kill);
+    rig::write_file(&simulation, "/data/t-0/partition.metadata", vec![0xff]);
+    assert!(setup.start_error(&simulation).contains("names no topic id"));
+}

@@ -4,7 +4,9 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc,
     },
+    thread,
     time::Instant,
 };
 
@@ -85,6 +87,19 @@ impl Sender {
         self.producer.context().unanswered.load(Relaxed)
     }
 
+    /// Says whether it succeeded. `None` if librdkafka hangs, as it does for good when the group's
+    /// coordinator that it remembers has left the metadata.
+    fn send_offset(&self, reader: &Reader, offset: i64) -> Option<bool> {
+        let (producer, group) = (self.producer.clone(), reader.consumer.group_metadata().unwrap());
+        let (report, outcome) = mpsc::channel();
+        thread::spawn(move || {
+            let offsets = position(KEPT, 0, offset);
+            report
+                .send(producer.send_offsets_to_transaction(&offsets, &group, CALL_TIMEOUT).is_ok())
+        });
+        outcome.recv_timeout(4 * CALL_TIMEOUT).ok()
+    }
+
     /// Sends a new value.
     pub fn send(&self, topic: Topic, index: i32, promise: Promise) -> Value {
         let Receipts { stage, unanswered, may_fail, .. } = &**self.producer.context();
@@ -141,8 +156,8 @@ impl Actor {
                 continue;
             }
             loop {
-                let began = Instant::now();
-                if let Err(error) = self.run_transaction(&sender, &reader) {
+                let (began, has_offset) = (Instant::now(), self.rng.u8(..4) == 0);
+                if let Err(error) = self.run_transaction(&sender, &reader, has_offset) {
                     self.stage.log(format_args!("transactor {group} gives up: {error}"));
                     break;
                 }
@@ -156,11 +171,20 @@ impl Actor {
                 }
                 reader.fetch_offset(KEPT, 0);
                 self.rest(500);
+                // A new instance remembers no coordinator; see `send_offset`.
+                if has_offset {
+                    break;
+                }
             }
         }
     }
 
-    fn run_transaction(&mut self, sender: &Sender, reader: &Reader) -> KafkaResult<()> {
+    fn run_transaction(
+        &mut self,
+        sender: &Sender,
+        reader: &Reader,
+        has_offset: bool,
+    ) -> KafkaResult<()> {
         let (stage, producer) = (self.stage.clone(), &sender.producer);
         let transaction = Transaction(stage.new_number().into());
         producer.begin_transaction()?;
@@ -170,18 +194,10 @@ impl Actor {
         }
         self.rest(100);
         let mut wants_to_commit = self.rng.u8(..4) > 0;
-        if self.rng.bool() {
+        if has_offset {
             let offset = transaction.0 as i64;
             reader.note_commit(KEPT, 0, offset, Some(transaction));
-            let (offsets, group) = (position(KEPT, 0, offset), reader.consumer.group_metadata());
-            match producer.send_offsets_to_transaction(&offsets, &group.unwrap(), CALL_TIMEOUT) {
-                // If the group's coordinator was down, librdkafka may never send the request, and it
-                // takes no other call meanwhile.
-                Err(KafkaError::Transaction(error)) if error.is_retriable() => {
-                    return Err(KafkaError::Transaction(error));
-                }
-                sent => wants_to_commit &= sent.is_ok(),
-            }
+            wants_to_commit &= sender.send_offset(reader, offset).ok_or(KafkaError::Canceled)?;
         }
         if wants_to_commit {
             stage.note(Event::Committing(transaction));

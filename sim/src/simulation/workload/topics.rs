@@ -54,8 +54,9 @@ impl Actor {
             Policy::Compact => wanted.config("cleanup.policy", "compact").config("segment.ms", 200),
             Policy::Trim => wanted.config("retention.ms", RETENTION_MS).config("segment.ms", 200),
         };
+        let config = self.config().set("default.api.timeout.ms", 1000);
         let id = loop {
-            if let Ok(admin) = Admin::connect(&self.runtime, &self.network, &self.config()).await {
+            if let Ok(admin) = Admin::connect(&self.runtime, &self.network, &config).await {
                 _ = admin.create_topic(wanted.clone()).await;
             }
             let known = stage.oldest_image.until(|image| image.topic(name).is_some());
