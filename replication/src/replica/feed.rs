@@ -38,6 +38,9 @@ struct Due {
 pub(super) struct Subscription {
     this: Weak<Subscription>,
     replica: Rc<Replica>,
+    pub(super) follower: BrokerId,
+    /// Another session of the follower has named the partition since.
+    is_superseded: Cell<bool>,
     due: Rc<Due>,
     /// In `due`, or among the throttled.
     is_queued: Cell<bool>,
@@ -100,6 +103,13 @@ impl Update {
 }
 
 impl Subscription {
+    /// A fetch from a connection that the follower has given up can arrive last, with an old
+    /// position. So the session that was overruled is made to name the partition again.
+    pub(super) fn supersede(&self) {
+        self.is_superseded.set(true);
+        self.mark_due();
+    }
+
     pub(super) fn mark_due(&self) {
         if self.position.get().is_some() && !self.is_queued.replace(true) {
             self.due.queue.borrow_mut().push_back(self.this.clone());
@@ -123,7 +133,8 @@ impl Feed {
         let known = self.subscriptions.borrow().get(&id).cloned();
         let refusal = match self.check(id, position) {
             Ok(replica) => {
-                let known = known.filter(|known| Rc::ptr_eq(&known.replica, &replica));
+                let known =
+                    known.filter(|it| Rc::ptr_eq(&it.replica, &replica) && !it.is_superseded.get());
                 let subscription = known.unwrap_or_else(|| self.subscribe(replica));
                 subscription.position.set(Some(position));
                 subscription.mark_due();
@@ -178,8 +189,10 @@ impl Feed {
                 }
             };
             // After the read, so that nothing is sent in the name of an epoch that has ended.
-            let is_leader =
-                replica.check_leader(Some(position.leader_epoch)).map_err(|it| it.error);
+            let is_leader = match subscription.is_superseded.get() {
+                true => Err(ResponseError::NotLeaderOrFollower),
+                false => replica.check_leader(Some(position.leader_epoch)).map_err(|it| it.error),
+            };
             let update = match is_leader.and(read.map_err(error_for_read)) {
                 Ok(records) => Update { records, ..Update::of(&log) },
                 // Retention has passed the follower, who needs to know where to go on.
@@ -247,6 +260,8 @@ impl Feed {
         let subscription = Rc::new_cyclic(|this| Subscription {
             this: this.clone(),
             replica,
+            follower: self.follower.0,
+            is_superseded: Cell::new(false),
             due: self.due.clone(),
             is_queued: Cell::new(false),
             position: Cell::new(None),

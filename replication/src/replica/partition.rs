@@ -282,7 +282,13 @@ impl Replica {
 
     pub(super) fn subscribe(&self, subscription: &Rc<Subscription>) {
         let mut subscriptions = self.subscriptions.borrow_mut();
-        subscriptions.retain(|other| other.strong_count() > 0);
+        subscriptions.retain(|other| match other.upgrade() {
+            Some(other) if other.follower == subscription.follower => {
+                other.supersede();
+                false
+            }
+            other => other.is_some(),
+        });
         subscriptions.push(Rc::downgrade(subscription));
     }
 

@@ -1,13 +1,14 @@
-//! Bugs that seeds have found, each as a script, since a seed goes stale with the next change.
+//! Bugs that random faults have found, each as a script, since a seed goes stale with the next change.
 
 use std::time::Duration;
 
 use kafka_protocol::messages::{
-    DeleteRecordsRequest, TopicName,
+    DeleteRecordsRequest, FetchRequest, TopicName,
     delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
+    fetch_request::{FetchPartition, FetchTopic, ReplicaState},
 };
 use ringmill_client::PartitionOffset;
-use ringmill_core::runtime::sim::Crash;
+use ringmill_core::{BrokerId, runtime::sim::Crash};
 use ringmill_sim::{
     history::Promise,
     simulation::{
@@ -149,4 +150,31 @@ fn a_log_that_could_not_be_created_is_not_missed() {
         world.crash(1, Crash::Kill).unwrap();
         world.audit().unwrap();
     }
+}
+
+#[test]
+fn a_late_fetch_from_a_closed_connection_keeps_no_follower_out() {
+    let (mut world, topic) = start(|_| {}, Policy::Keep, 1);
+    write(&mut world, &topic, 0);
+    let (image, leader) = (world.newest_image().unwrap(), leader(&world, "t", 0));
+    let (known, follower) = (image.topic("t").unwrap(), BrokerId(leader as i32 % 3 + 1));
+    let sender = ReplicaState::default()
+        .with_replica_id(follower.0.into())
+        .with_replica_epoch(image.broker(follower).unwrap().epoch.0);
+    let at_the_start = FetchPartition::default()
+        .with_current_leader_epoch(known.partitions[0].leader_epoch.0)
+        .with_partition_max_bytes(1);
+    let asked = FetchTopic::default().with_topic_id(known.id.into());
+    let late = FetchRequest::default()
+        .with_replica_state(sender)
+        .with_topics(vec![asked.with_partitions(vec![at_the_start])]);
+    let fetch = async move |it: Actor| {
+        let response = it.call(leader, &late, 17).await.unwrap();
+        response.responses[0].partitions[0].error_code
+    };
+    assert_eq!(world.perform("a late fetch", fetch).unwrap(), 0);
+
+    // Nothing is written, so nothing else makes the follower say where it is.
+    world.run_for(60 * SECOND, |_| false).unwrap();
+    assert_eq!(world.newest_image().unwrap().topic("t").unwrap().partitions[0].isr.len(), 3);
 }
