@@ -1,6 +1,6 @@
 //! The CPU that a record costs in our client and in librdkafka, with the same settings.
 //!
-//!     cargo bench --workspace --bench client_cost
+//!     .ci/full client
 //!
 //! A real broker runs on one core and this process on another. The figure is the CPU time of the
 //! whole process, all threads and the kernel's share included.
