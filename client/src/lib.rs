@@ -57,5 +57,5 @@ pub use typed::{
 ///
 /// It fails, with a message that says why, where io_uring is not allowed.
 pub fn run<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
-    ringmill_core::runtime::uring::run_client(future)
+    ringmill_core::runtime::native::run_client(future)
 }

@@ -64,7 +64,7 @@ impl Protocol {
     }
 }
 
-pub(crate) fn items(list: &str) -> impl Iterator<Item = &str> {
+pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 

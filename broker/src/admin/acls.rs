@@ -14,7 +14,7 @@ use kafka_protocol::{
     protocol::StrBytes,
 };
 use ringmill_replication::{
-    controller::{Refusal, check_upgraded},
+    controller::{Refusal, check_upgraded, has_only_topic_characters},
     metadata::acls::{Acl, AclFilter, Operation, PatternType, Permission, ResourceType, Rule},
 };
 
@@ -120,12 +120,8 @@ fn check_change(call: &Call<'_>, count: usize, limit: usize) -> Result<(), Refus
     }
 }
 
-fn invalid(message: impl Into<String>) -> Refusal {
-    Refusal::new(ResponseError::InvalidRequest, message)
-}
-
 fn known<T>(code: i8, read: fn(i8) -> Option<T>, what: &str) -> Result<T, Refusal> {
-    read(code).ok_or_else(|| invalid(format!("{code} is no {what}.")))
+    read(code).ok_or_else(|| Refusal::invalid(format!("{code} is no {what}.")))
 }
 
 fn acl(asked: &AclCreation) -> Result<Acl, Refusal> {
@@ -142,7 +138,7 @@ fn acl(asked: &AclCreation) -> Result<Acl, Refusal> {
     };
     // A grant that never applies does no harm, and Kafka stores it. Such a denial would deceive.
     let is_denial = acl.rule.permission == Permission::Deny;
-    Err(invalid(match acl {
+    Err(Refusal::invalid(match acl {
         _ if acl.name.len() + acl.principal.len() + acl.rule.host.len() > MAX_TEXT_BYTES => {
             format!("An ACL may have {MAX_TEXT_BYTES} bytes of text.")
         }
@@ -164,8 +160,7 @@ fn acl(asked: &AclCreation) -> Result<Acl, Refusal> {
 }
 
 fn could_name_topics(acl: &Acl) -> bool {
-    let is_legal = |it: char| it.is_ascii_alphanumeric() || "._-".contains(it);
-    acl.name.chars().all(is_legal) || (&*acl.name, acl.pattern) == ("*", PatternType::Literal)
+    has_only_topic_characters(&acl.name) || (&*acl.name, acl.pattern) == ("*", PatternType::Literal)
 }
 
 fn filter(asked: &DeleteAclsFilter) -> Result<AclFilter, Refusal> {

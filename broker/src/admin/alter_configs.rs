@@ -103,7 +103,6 @@ fn check(
     edits: Vec<Edit>,
     replaces_all: bool,
 ) -> Result<ConfigChange, Refusal> {
-    let malformed = |message: String| Refusal::new(ResponseError::InvalidRequest, message);
     let invalid = |error: crate::settings::SettingsError| {
         Refusal::new(ResponseError::InvalidConfig, error.to_string())
     };
@@ -111,21 +110,23 @@ fn check(
         (TOPIC, _) => ConfigResource::Topic(name.to_string()),
         (BROKER, Ok(id)) => ConfigResource::Broker(Some(BrokerId(id))),
         (BROKER, _) if name.is_empty() => ConfigResource::Broker(None),
-        (BROKER, _) => return Err(malformed(format!("{} is no broker's id.", Excerpt(name)))),
-        _ => return Err(malformed("Only topics and brokers have settings.".to_owned())),
+        (BROKER, _) => {
+            return Err(Refusal::invalid(format!("{} is no broker's id.", Excerpt(name))));
+        }
+        _ => return Err(Refusal::invalid("Only topics and brokers have settings.")),
     };
     let mut seen = BTreeSet::new();
     let admit = |(key, operation, value): Edit| {
         let edit = match (operation, value.map(|value| value.to_string())) {
             _ if !seen.insert(key.clone()) => {
-                return Err(malformed(format!("{} is there twice.", Excerpt(&key))));
+                return Err(Refusal::invalid(format!("{} is there twice.", Excerpt(&key))));
             }
             (DELETE, _) => ConfigEdit::Delete,
             (SET, Some(value)) => ConfigEdit::Set(value),
             (APPEND, Some(items)) => ConfigEdit::Append(items),
             (SUBTRACT, Some(items)) => ConfigEdit::Subtract(items),
-            (_, None) => return Err(malformed(format!("{} has no value.", Excerpt(&key)))),
-            _ => return Err(malformed(format!("There is no operation {operation}."))),
+            (_, None) => return Err(Refusal::invalid(format!("{} has no value.", Excerpt(&key)))),
+            _ => return Err(Refusal::invalid(format!("There is no operation {operation}."))),
         };
         Ok((key.to_string(), call.settings.admit_edit(&resource, &key, edit).map_err(invalid)?))
     };

@@ -69,7 +69,7 @@ fn new_topic(call: &Call<'_>, topic: CreatableTopic) -> Result<NewTopic, Refusal
     let name = topic.name.to_string();
     if is_internal(&name) {
         let message = format!("The name {name} is reserved for an internal topic.");
-        return Err(Refusal::new(ResponseError::InvalidRequest, message));
+        return Err(Refusal::invalid(message));
     }
     let configs = overrides(call.settings, &topic.configs).map_err(|problem| {
         // Applications create their topics at each start, and expect this error above all.

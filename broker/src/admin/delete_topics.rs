@@ -50,11 +50,11 @@ fn check(call: &Call<'_>, topic: &DeleteTopicState) -> Result<TopicRef, Refusal>
     let name_of_id = call.image.topic_by_id(topic.topic_id.into()).map(|it| it.name.as_str());
     if topic.name.as_ref().map(|it| it.as_str()).or(name_of_id) == Some(TRANSACTIONS_TOPIC) {
         let reason = "Without this topic, no open transaction would ever end.";
-        return Err(Refusal::new(ResponseError::InvalidRequest, reason));
+        return Err(Refusal::invalid(reason));
     }
     match (&topic.name, topic.topic_id.is_nil()) {
         (Some(name), true) => Ok(TopicRef::Name(name.to_string())),
         (None, false) => Ok(TopicRef::Id(topic.topic_id.into())),
-        _ => Err(Refusal::new(ResponseError::InvalidRequest, "Give either a name or an id.")),
+        _ => Err(Refusal::invalid("Give either a name or an id.")),
     }
 }

@@ -49,7 +49,7 @@ fn describe<'a>(
     resource: &DescribeConfigsResource,
 ) -> Result<Vec<Description<'a>>, Refusal> {
     let (name, node_id) = (resource.resource_name.as_str(), call.settings.node_id);
-    let invalid = |message: String| Err(Refusal::new(ResponseError::InvalidRequest, message));
+    let invalid = |message: String| Err(Refusal::invalid(message));
     match resource.resource_type {
         TOPIC => match call.image.topic(name) {
             Some(topic) => Ok(call.settings.describe_topic(&topic.configs).collect()),

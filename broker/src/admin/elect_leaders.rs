@@ -37,7 +37,7 @@ pub async fn handle(call: &Call<'_>, request: ElectLeadersRequest) -> ElectLeade
         kind @ (PREFERRED | UNCLEAN) => {
             call.controller.elect_leaders(kind == PREFERRED, named.clone()).await
         }
-        _ => Err(Refusal::new(ResponseError::InvalidRequest, "There is no such type of election.")),
+        _ => Err(Refusal::invalid("There is no such type of election.")),
     };
     let (mut response, outcomes) = match elected {
         Ok(outcomes) => (ElectLeadersResponse::default(), outcomes),

@@ -29,7 +29,7 @@ pub fn check_listing(listed: usize, repeated: bool) -> Result<(), Refusal> {
         let message = format!("Over {MAX_CHANGED_TOPICS} topics.");
         Err(Refusal::new(ResponseError::PolicyViolation, message))
     } else if repeated {
-        Err(Refusal::new(ResponseError::InvalidRequest, "The request lists this twice."))
+        Err(Refusal::invalid("The request lists this twice."))
     } else {
         Ok(())
     }

@@ -28,10 +28,6 @@ const MATCH_NAME: i8 = 0;
 const MATCH_DEFAULT: i8 = 1;
 const MATCH_ANY: i8 = 2;
 
-fn invalid(message: impl Into<String>) -> Refusal {
-    Refusal::new(ResponseError::InvalidRequest, message)
-}
-
 pub async fn alter(
     call: &Call<'_>,
     request: AlterClientQuotasRequest,
@@ -70,37 +66,39 @@ fn change_of(entry: &asked::EntryData) -> Result<QuotaChange, Refusal> {
             USER => &mut change.entity.user,
             CLIENT => &mut change.entity.client,
             other => {
-                return Err(invalid(format!(
+                return Err(Refusal::invalid(format!(
                     "Quotas are for a user or a client-id, not {}.",
                     Excerpt(other)
                 )));
             }
         };
         *party = match &part.entity_name {
-            _ if *party != Party::Absent => return Err(invalid("An entity type is there twice.")),
+            _ if *party != Party::Absent => {
+                return Err(Refusal::invalid("An entity type is there twice."));
+            }
             Some(name) if name.len() > MAX_NAME_BYTES => {
-                return Err(invalid(format!("A name has over {MAX_NAME_BYTES} bytes.")));
+                return Err(Refusal::invalid(format!("A name has over {MAX_NAME_BYTES} bytes.")));
             }
             Some(name) => Party::Named(name.to_string()),
             None => Party::Default,
         };
     }
     if change.entity == Entity::default() {
-        return Err(invalid("A quota needs a user or a client-id."));
+        return Err(Refusal::invalid("A quota needs a user or a client-id."));
     }
     for op in &entry.ops {
         let Some(&(traffic, key)) = KEYS.iter().find(|(_, key)| op.key.as_str() == *key) else {
             let key = Excerpt(&op.key);
-            return Err(invalid(format!(
+            return Err(Refusal::invalid(format!(
                 "Ringmill has producer_byte_rate and consumer_byte_rate, not {key}."
             )));
         };
         if change.rates.iter().any(|(earlier, _)| *earlier == traffic) {
-            return Err(invalid(format!("{key} is there twice.")));
+            return Err(Refusal::invalid(format!("{key} is there twice.")));
         }
         let is_rate = (1.0..=i64::MAX as f64).contains(&op.value) && op.value.fract() == 0.0;
         if !op.remove && !is_rate {
-            return Err(invalid(format!(
+            return Err(Refusal::invalid(format!(
                 "{key} must be a whole number above 0, not {}.",
                 op.value
             )));
@@ -143,11 +141,15 @@ fn check_filter(components: &[ComponentData]) -> Result<(), Refusal> {
             return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
         }
         if components[..position].iter().any(|it| it.entity_type == component.entity_type) {
-            return Err(invalid("An entity type is there twice."));
+            return Err(Refusal::invalid("An entity type is there twice."));
         }
         match (component.match_type, &component._match) {
             (MATCH_NAME, Some(_)) | (MATCH_DEFAULT | MATCH_ANY, None) => {}
-            _ => return Err(invalid("A filter has a name if, and only if, it matches by name.")),
+            _ => {
+                return Err(Refusal::invalid(
+                    "A filter has a name if, and only if, it matches by name.",
+                ));
+            }
         }
     }
     Ok(())

@@ -13,7 +13,7 @@ use super::{
 use crate::shard::{Shard, TopicKey};
 
 pub async fn describe(sheet: &mut Sheet, shard: &Shard, cluster: &Cluster) {
-    let (image, is_active) = (cluster.image.get(), cluster.is_in_charge());
+    let (image, is_active) = (cluster.image.get(), cluster.is_active_controller());
     sheet.put(&ACTIVE_CONTROLLER, &[], u8::from(is_active));
     sheet.put(&METADATA_INDEX, &[], image.index());
     if is_active {

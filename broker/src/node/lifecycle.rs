@@ -66,8 +66,7 @@ async fn serve(
         controller_listener.as_ref().map(|it| it.advertised.clone()).unwrap_or_default();
     let ids = (opened[0].1.directory_id(), opened[0].1.cluster_id());
     let config = settings.cluster_config(ids, advertised, shard.node.limits.peer_connections);
-    let cluster =
-        Cluster::guarded(shard.runtime.clone(), shard.network.clone(), config, safeguards);
+    let cluster = Cluster::new(shard.runtime.clone(), shard.network.clone(), config, safeguards);
     let (member, bound) = (cluster.clone(), controller_listener.as_ref().map(|it| it.bound));
     let failure = in_control_queue(shard, async move {
         member.run(controller_listener.as_ref().map(|listener| &*listener.socket)).await

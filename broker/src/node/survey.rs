@@ -28,10 +28,8 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
     let partitions = image.topics().flat_map(|topic| topic.partitions_with_ids());
     let assigned = partitions.filter(|(_, it)| it.replicas.contains(&own)).map(|(id, _)| id);
     let assigned = BTreeSet::from_iter(assigned);
-    let expected = BTreeSet::from_iter(ledger.replicas.keys().copied())
-        .intersection(&assigned)
-        .copied()
-        .collect::<BTreeSet<_>>();
+    let expected =
+        BTreeSet::from_iter(ledger.replicas.keys().copied().filter(|id| assigned.contains(id)));
     let name = |id: &PartitionId| {
         format!("{}-{}", image.topic_by_id(id.topic).expect("it is assigned").name, id.index)
     };

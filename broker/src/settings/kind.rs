@@ -1,7 +1,7 @@
 //! The types that a value can have.
 
 use indexmap::IndexSet;
-pub use ringmill_replication::controller::items;
+pub use ringmill_net::properties::items;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Kind {

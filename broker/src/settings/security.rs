@@ -15,7 +15,7 @@ use ringmill_net::{
         jaas::{self, Jaas},
         scram::Hash,
     },
-    tls::{ClientAuth, TlsSettings},
+    tls::{ClientAuth, HOST_CHECK, TlsSettings},
 };
 
 use super::{
@@ -29,8 +29,6 @@ use super::{
 };
 use crate::security::MappingRules;
 
-/// The one key for which an empty value is a value.
-pub(super) const HOST_CHECK: &str = "ssl.endpoint.identification.algorithm";
 const CLIENT_AUTH: &str = "ssl.client.auth";
 const MECHANISMS: &str = "sasl.enabled.mechanisms";
 const AUTHORIZER: &str = "authorizer.class.name";

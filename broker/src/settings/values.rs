@@ -2,12 +2,14 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+use ringmill_net::tls::HOST_CHECK;
+
 use super::{
     describe::Source,
     error::{Excerpt, SettingsError},
     keys::{self, Unused, broker_key},
     kind::Kind,
-    security::{HOST_CHECK, split_override},
+    security::split_override,
 };
 
 /// Pairs of a key and one that it makes pointless.

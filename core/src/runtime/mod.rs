@@ -13,7 +13,6 @@ use std::{io, ops, rc::Rc, time::Duration};
 
 pub use disk::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, is_shortage};
 pub use futures_util::future::LocalBoxFuture;
-pub use native as uring;
 pub use network::{DetachedStream, Listener, Network, Stream};
 
 /// An I/O operation. It may start as soon as it is made, and dropping it does not undo it.

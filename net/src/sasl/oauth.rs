@@ -43,12 +43,12 @@ pub fn read_message(message: &[u8]) -> Option<(Option<&str>, &str)> {
     scheme.eq_ignore_ascii_case("bearer").then_some((acting_as, token.trim_start()))
 }
 
-/// Refuses a handler other than Kafka's own `class`, under its present name or its earlier one.
-pub fn check_handler(get: Lookup<'_>, key: &'static str, class: &str) -> Result<(), PropertyError> {
-    let package = "org.apache.kafka.common.security.oauthbearer";
-    match get(key).map(|name| name.replace(".secured.", ".")) {
-        Some(name) if name != format!("{package}.{class}") => {
-            Err(PropertyError::new(key, format!("Ringmill runs no Java; write {package}.{class}")))
+/// Refuses a handler other than Kafka's own, under its present name or its earlier one.
+fn check_handler(get: Lookup<'_>) -> Result<(), PropertyError> {
+    let own = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler";
+    match get(HANDLER).map(|name| name.replace(".secured.", ".")) {
+        Some(name) if name != own => {
+            Err(PropertyError::new(HANDLER, format!("Ringmill runs no Java; write {own}")))
         }
         _ => Ok(()),
     }
@@ -56,7 +56,7 @@ pub fn check_handler(get: Lookup<'_>, key: &'static str, class: &str) -> Result<
 
 impl TokenSettings {
     pub(super) fn read(jaas: &Jaas, get: Lookup<'_>) -> Result<TokenSettings, PropertyError> {
-        check_handler(get, HANDLER, "OAuthBearerLoginCallbackHandler")?;
+        check_handler(get)?;
         let url = get(URL).ok_or_else(|| PropertyError::new(URL, "OAUTHBEARER needs it"))?;
         let location = Location::parse(URL, &url, jaas)?;
         let mut either = |key, option| get(key).or_else(|| jaas.option(option).map(str::to_owned));

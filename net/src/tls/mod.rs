@@ -22,7 +22,7 @@ use rustls::{
 
 use self::settings::Source;
 pub use self::{
-    settings::{CONVERSION, DECRYPTION, TlsSettings},
+    settings::{CONVERSION, DECRYPTION, HOST_CHECK, TlsSettings},
     stream::{TlsSession, TlsStream},
 };
 use crate::properties::{PropertyError, read_file};

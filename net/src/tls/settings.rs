@@ -10,6 +10,8 @@ use rustls::{
 
 use crate::properties::{Lookup, PropertyError, Secret, items};
 
+/// The one key for which an empty value is a value.
+pub const HOST_CHECK: &str = "ssl.endpoint.identification.algorithm";
 pub const CONVERSION: &str = "Ringmill reads only PEM, which has no password; convert a JKS store with \
     `keytool -importkeystore -srckeystore store.jks -destkeystore store.p12 -deststoretype PKCS12`, \
     and a PKCS12 one with `openssl pkcs12 -in store.p12 -nodes -out store.pem`";
@@ -36,7 +38,6 @@ pub struct TlsSettings {
 
 impl TlsSettings {
     pub fn read(get: Lookup<'_>) -> Result<TlsSettings, PropertyError> {
-        const HOST_CHECK: &str = "ssl.endpoint.identification.algorithm";
         let checks_host_name = match get(HOST_CHECK) {
             Some(name) if name.is_empty() => false,
             Some(name) if !name.eq_ignore_ascii_case("https") => {

@@ -85,11 +85,7 @@ pub(crate) enum Seat {
 }
 
 impl Cluster {
-    pub fn new(runtime: Runtime, network: Rc<dyn Network>, config: ClusterConfig) -> Rc<Cluster> {
-        Cluster::guarded(runtime, network, config, Safeguards::default())
-    }
-
-    pub fn guarded(
+    pub fn new(
         runtime: Runtime,
         network: Rc<dyn Network>,
         config: ClusterConfig,
@@ -150,7 +146,7 @@ impl Cluster {
         self.config.cluster_id.unwrap_or_else(|| self.image.get().cluster_id())
     }
 
-    pub(crate) fn is_active_controller(&self) -> bool {
+    pub fn is_active_controller(&self) -> bool {
         matches!(self.seat.get(), Seat::Here { .. })
     }
 

@@ -28,10 +28,3 @@ pub async fn follow(cluster: &Rc<Cluster>) -> Result<Infallible, ControllerError
         }
     }
 }
-
-impl Cluster {
-    /// Whether this node is the active controller, and follows no other.
-    pub fn is_in_charge(&self) -> bool {
-        self.is_active_controller()
-    }
-}

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
+use ringmill_net::properties::items;
 
 use super::{
     ConfigChange, ConfigEdit, ConfigResource, Refusal,
@@ -33,10 +34,6 @@ impl ConfigChange {
         }
         after
     }
-}
-
-pub fn items(list: &str) -> impl Iterator<Item = &str> {
-    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 /// Each item once.

@@ -79,7 +79,7 @@ pub fn add_voter(
              lost its disk; add the others to its controller.quorum.voters, and restart it.",
             loner.node_id
         );
-        return Err(Refusal::new(ResponseError::InvalidRequest, message));
+        return Err(Refusal::invalid(message));
     }
     set_vote(draft, place, true);
     Ok(())
@@ -93,7 +93,7 @@ pub fn remove_voter(draft: &mut Draft, ids: (BrokerId, UniqueId)) -> Result<(), 
         return Err(Refusal::new(ResponseError::VoterNotFound, message));
     };
     if voters(draft).count() == 1 {
-        return Err(Refusal::new(ResponseError::InvalidRequest, "It is the only voter."));
+        return Err(Refusal::invalid("It is the only voter."));
     }
     set_vote(draft, place, false);
     Ok(())

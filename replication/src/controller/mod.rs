@@ -30,10 +30,9 @@ use ringmill_core::{UniqueId, runtime::Tick};
 pub(crate) use self::desk::{Caller, Desk, Event, METADATA_WAIT};
 use self::office::{Office, Replies, Round};
 pub use self::{
-    configs::items,
     handle::{ControllerHandle, Requests, channel},
     internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
-    names::{MAX_TOPIC_NAME_BYTES, check_topic_name},
+    names::{MAX_TOPIC_NAME_BYTES, check_topic_name, has_only_topic_characters},
     requests::*,
     security::check_upgraded,
     topics::{MAX_PARTITIONS_PER_REQUEST, METADATA_TOPIC},

@@ -7,9 +7,12 @@ use super::Refusal;
 /// Leaves room for `-<partition>` in a directory name of 255 bytes.
 pub const MAX_TOPIC_NAME_BYTES: usize = 249;
 
+pub fn has_only_topic_characters(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-'))
+}
+
 /// Refuses an illegal name with `INVALID_TOPIC_EXCEPTION`. A legal one is safe in a path.
 pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'_' | b'-');
     let problem = if name.is_empty() {
         "the empty string is not allowed".to_owned()
     } else if name == "." || name == ".." {
@@ -17,7 +20,7 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
     } else if name.len() > MAX_TOPIC_NAME_BYTES {
         // Not quoted: the message must itself fit a protocol string.
         format!("it is longer than the max allowed length {MAX_TOPIC_NAME_BYTES}")
-    } else if !name.bytes().all(is_legal) {
+    } else if !has_only_topic_characters(name) {
         format!(
             "'{name}' contains one or more characters other than ASCII alphanumerics, \
              '.', '_' and '-'"

@@ -164,7 +164,7 @@ pub fn reassign(
         let id = find_partition(draft, &wanted.partition)?;
         if !seen.insert(id) {
             let message = "The request lists this partition twice.";
-            return Err(Refusal::new(ResponseError::InvalidRequest, message));
+            return Err(Refusal::invalid(message));
         }
         let (topic, partition) = draft.partition(id).expect("it was found");
         let wish = match &wanted.target {

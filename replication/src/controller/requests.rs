@@ -147,6 +147,10 @@ impl Refusal {
     pub fn new(error: ResponseError, message: impl Into<String>) -> Refusal {
         Refusal { error, message: message.into() }
     }
+
+    pub fn invalid(message: impl Into<String>) -> Refusal {
+        Refusal::new(ResponseError::InvalidRequest, message)
+    }
 }
 
 pub struct AsCode;

@@ -68,7 +68,7 @@ pub fn delete_acls(draft: &mut Draft, filters: &[AclFilter]) -> Result<Vec<Vec<A
         let found = Vec::from_iter(draft.acls().matching(filter).take(room + 1));
         room = room.checked_sub(found.len()).ok_or_else(|| {
             let message = format!("One request may delete at most {MAX_DELETED_ACLS} ACLs.");
-            Refusal::new(ResponseError::InvalidRequest, message)
+            Refusal::invalid(message)
         })?;
         matched.push(found);
     }

@@ -96,7 +96,7 @@ fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refusal> {
     check_topic_name(name)?;
     if name == METADATA_TOPIC {
         let message = format!("Creation of internal topic {name} is prohibited.");
-        return Err(Refusal::new(ResponseError::InvalidRequest, message));
+        return Err(Refusal::invalid(message));
     }
     match image.colliding_topic(name) {
         None => Ok(()),
@@ -131,7 +131,7 @@ fn first_partitions(
             let message = format!(
                 "A manual partition assignment was specified, but {count} was not set to -1."
             );
-            return Err(Refusal::new(ResponseError::InvalidRequest, message));
+            return Err(Refusal::invalid(message));
         }
         let assignments = placement::in_index_order(&new.assignments)?;
         return placement::manual(image, &assignments, assignments[0].len());

@@ -12,7 +12,7 @@ use ringmill_core::{
 
 use super::*;
 use crate::{
-    cluster::{Cluster, ClusterConfig, Registration},
+    cluster::{Cluster, ClusterConfig, Registration, Safeguards},
     controller::{self, NewBroker},
     metadata::{Levels, Member},
     quorum::Quorum,
@@ -97,7 +97,12 @@ impl Node {
                 .as_ref()
                 .map(|it| listen(self.controller_port.unwrap_or(it.port))),
         );
-        let cluster = Cluster::new(runtime.clone(), network.clone(), self.config.clone());
+        let cluster = Cluster::new(
+            runtime.clone(),
+            network.clone(),
+            self.config.clone(),
+            Safeguards::default(),
+        );
         self.incarnation = UniqueId::random(&runtime);
         let broker = NewBroker {
             id: self.config.node_id,

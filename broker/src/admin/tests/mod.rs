@@ -21,7 +21,7 @@ use ringmill_core::{
     runtime::{Priority, sim::Simulation},
 };
 use ringmill_replication::{
-    cluster::{Cluster, Registration},
+    cluster::{Cluster, Registration, Safeguards},
     controller::{self, ControllerHandle, NewBroker},
     metadata::{Endpoint, Image, Levels},
 };
@@ -59,7 +59,8 @@ impl Node {
             levels: Levels::OWN,
         };
         let config = settings.cluster_config((directory_id, None), Endpoint::default(), 1);
-        let cluster = Cluster::new(simulation.runtime(), simulation.network(), config);
+        let cluster =
+            Cluster::new(simulation.runtime(), simulation.network(), config, Safeguards::default());
         let (controller, requests) = controller::channel();
         let (node, watched) = (cluster.clone(), cluster.clone());
         simulation.runtime().spawn(Priority::Control, async move {
