@@ -11,6 +11,7 @@ mod options;
 mod probe;
 mod report;
 mod requests;
+pub mod results;
 mod row;
 mod stage;
 mod trial;

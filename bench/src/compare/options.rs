@@ -191,13 +191,13 @@ mod tests {
             parse("compare --dir a --override x=1 --dir b --override y=2 --rows bulk,keyed");
         assert_eq!(options.dir, PathBuf::from("b"));
         assert_eq!(options.overrides(Kind::Ringmill, Row::Bulk)[1..], ["x=1", "y=2"]);
-        assert_eq!(options.rows(), [Row::Keyed, Row::Bulk]);
+        assert_eq!(options.rows(), [Row::Bulk, Row::Keyed]);
         assert_eq!(options.brokers(), [Kind::Ringmill, Kind::Kafka]);
     }
 
     #[test]
     fn a_part_narrows_the_rows() {
-        assert_eq!(parse("compare --part single").rows().last(), Some(&Row::Paced));
+        assert_eq!(parse("compare --part single").rows().last(), Some(&Row::PacedRetention));
         assert_eq!(parse("compare --part cluster").rows().len(), 6);
         let rows = parse("compare --part cluster --rows keyed,cluster-keyed").rows();
         assert_eq!(rows, [Row::ClusterKeyed]);

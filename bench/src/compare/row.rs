@@ -1,6 +1,7 @@
 //! The workloads, and what Ringmill aims for in each.
 
 use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
 
 use super::broker::Kind;
 use crate::load::{Keys, Pace, Values};
@@ -8,22 +9,54 @@ use crate::load::{Keys, Pace, Values};
 pub const MAP_KEY: &str = "log.cleaner.dedupe.buffer.size";
 pub const MAP_BYTES: u64 = 128 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+/// In the order in which they run: each follows one that has warmed most of its code in the JVM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Row {
     /// Time to ready, and memory and CPU with no client
     Idle,
-    /// 1 KiB records, 16 KiB batches, 3 partitions, 4 producers
-    Tutorial,
     /// One 100 B record per request, 64 producers
     Unbatched,
-    /// One 1 KiB record per batch, 1,000 partitions, 100 producers
-    Keyed,
+    /// The same with 1,000 producers
+    UnbatchedMany,
+    /// 1 KiB records, 16 KiB batches, 3 partitions, 4 producers
+    Tutorial,
+    /// The same with 100 B records
+    TutorialSmall,
     /// 900 KiB batches
     Bulk,
+    /// Batches of JSON-like text, compressed with lz4
+    Lz4,
+    /// The same with zstd
+    Zstd,
     /// Reading recent data
     Read,
+    /// Reading a backlog from disk, beside producers at half the baseline's tutorial rate
+    Drain,
     /// 10 MB/s in 1,000 requests a second, with a consumer
     Paced,
+    /// Latency at several rates, with a consumer
+    OfferedLoad,
+    /// 50 consumers follow 10 MB/s
+    FanOut,
+    /// The tutorial row, driven by Kafka's ProducerPerformance
+    JavaProduce,
+    /// Reading that with Kafka's ConsumerPerformance
+    JavaRead,
+    /// The tutorial row over TLS
+    TlsProduce,
+    /// The read row over TLS
+    TlsRead,
+    /// One 1 KiB record per batch, 1,000 partitions, 100 producers
+    Keyed,
+    /// The same with 10,000 partitions
+    KeyedWide,
+    /// Memory and CPU with 10,000 idle partitions
+    IdlePartitions,
+    /// The time until 1,000 partitions with 10 GB serve again after SIGKILL
+    Restart,
+    /// Ringmill alone: the paced row for 20 minutes, while retention deletes its segments
+    PacedRetention,
     /// Three brokers: 1,000,000 records of 1 KiB, 16 KiB batches, no lingering, 3 partitions
     ClusterTutorial,
     /// Three brokers: the keyed row
@@ -195,6 +228,7 @@ impl Row {
                 pace: Some(Pace { records_per_second: 500.0 }),
                 ..Row::ClusterPaced.workload()?
             },
+            _ => return None,
         })
     }
 
@@ -214,6 +248,7 @@ impl Row {
             Row::Paced => (None, Some(0.5), None),
             Row::ClusterKeyed => (Some(3.0), None, None),
             Row::ClusterPaced => (None, None, None),
+            _ => return None,
         };
         Some(Target { rate, cpu, disk_share })
     }

@@ -1,0 +1,171 @@
+//! Everything that a comparison measured, as plain data. The report is made from this alone.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::row::Row;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Results {
+    pub machine: Machine,
+    /// The day of the latest run, as `2030-01-31`.
+    pub date: String,
+    /// The runs were too short, and the JVM too cold, for any verdict.
+    pub is_quick: bool,
+    /// Of the brokers that ran. [`Subject::broker`] gives the key for any subject.
+    pub brokers: BTreeMap<Subject, Setup>,
+    /// Rows that were asked for and could not be run, each with the reason.
+    pub left_out: BTreeMap<Row, String>,
+    /// In the order in which they were made.
+    pub runs: Vec<Run>,
+}
+
+/// Where the load ran, and the brokers too unless they are external.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Machine {
+    pub cpu: String,
+    pub cores: usize,
+    pub memory_gib: u64,
+    pub kernel: String,
+    pub file_system: String,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Setup {
+    /// Such as `Kafka 4.4.0 on Java 17.0.1`. An external broker has its bootstrap address here.
+    pub version: String,
+    /// Each is `key=value`, and holds in every row. Addresses and paths are left out.
+    pub settings: Vec<String>,
+    /// What some rows add to those, or change.
+    pub row_settings: BTreeMap<Row, Vec<String>>,
+    pub jvm_flags: Vec<String>,
+}
+
+/// What a run measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Subject {
+    Ringmill,
+    /// With `ringmill.durability=write`.
+    RingmillWrite,
+    Kafka,
+    /// With `flush.messages=1`.
+    KafkaFlush,
+    /// The external cluster that takes Ringmill's place in a ratio.
+    Candidate,
+    /// The external cluster that takes Kafka's.
+    Baseline,
+}
+
+impl Subject {
+    /// The same broker with its default durability.
+    pub fn broker(self) -> Subject {
+        match self {
+            Subject::RingmillWrite => Subject::Ringmill,
+            Subject::KafkaFlush => Subject::Kafka,
+            _ => self,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Run {
+    pub row: Row,
+    pub subject: Subject,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variant: Option<Variant>,
+    /// Each is finite. One that could not be measured is absent.
+    pub figures: BTreeMap<Figure, f64>,
+    /// Pairs of a quantile, rising from 0 to 0.9999, and its latency in milliseconds.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub percentiles: Vec<(f64, f64)>,
+    /// The JVM was still compiling, so the run gives no ratio. Never set in a quick run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_compiling: bool,
+    /// An ISR was short afterwards, which makes `acks=all` cheaper.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_lost_replica: bool,
+}
+
+/// Tells apart the runs of one row that must not share a median.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Variant {
+    /// In `offered-load`: the MB/s that the producer tried to send.
+    OfferedMegabytes(u32),
+    /// In `cluster-stop` and `cluster-kill`.
+    Victim(Role),
+    /// In `paced-retention`, from 1.
+    Minute(u32),
+}
+
+/// What else a failed leader is. Losing the active controller adds an election.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Role {
+    Standby,
+    Controller,
+}
+
+/// Bytes are those of values, before any compression, and shares run from 0 to 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Figure {
+    /// Until the data is on disk. These are records read in `read`, `tls-read`, `java-read` and
+    /// `drain`, and commits in the rows of commits and transactions. In `fan-out` they are the
+    /// records that every consumer got, each counted once.
+    RecordsPerSecond,
+    BytesPerSecond,
+    /// Records a second until the last was acknowledged, or read.
+    AcknowledgedPerSecond,
+    /// The records or commits a second that a paced load tried to make.
+    OfferedPerSecond,
+    /// From the last acknowledgement until the file system had everything on its disk.
+    SyncSeconds,
+    /// The brokers', and that of the kernel's storage threads.
+    CpuMicrosPerRecord,
+    /// The share of that CPU outside the brokers' processes.
+    KernelShare,
+    /// The shares of their cores that the brokers and the load used during the load.
+    BrokerBusy,
+    LoadBusy,
+    /// Bytes that the device wrote, for each byte produced.
+    DiskBytesPerByte,
+    /// Ringmill only: the bytes produced, as a multiple of its journal's size.
+    JournalPasses,
+
+    /// End to end in `paced`, `fan-out`, `offered-load`, `paced-retention` and `cluster-paced`.
+    /// Until the acknowledgement in the other rows that have them, and there during the drain,
+    /// the compaction or the deletion.
+    P50Ms,
+    P99Ms,
+    P999Ms,
+    MaxMs,
+    /// In `drain`, `compaction` and `retention`: of the same producers with nothing beside them.
+    UsualP99Ms,
+    UsualMaxMs,
+
+    /// Beside Ringmill's runs of a row that can reach it: 8 MiB direct writes, each synced.
+    DiskBytesPerSecond,
+    /// Beside Ringmill's runs of a paced row: the median of synced 4 KiB overwrites.
+    DiskSyncMs,
+    /// Beside Ringmill's runs of a reading row: one TCP stream between the two cores.
+    LoopbackBytesPerSecond,
+
+    /// In `idle`, until the first answer. In `restart`, until every partition serves again. In
+    /// `cluster-stop` and `cluster-kill`, until acknowledgements resume. In `compaction` and
+    /// `retention`, the length of the work.
+    Seconds,
+    /// In the idle rows, of the largest broker. In `compaction` and `retention`, before the work.
+    ResidentBytes,
+    PeakResidentBytes,
+    /// In the idle rows: the share of a core that the busiest broker used.
+    IdleBusy,
+
+    /// The size of the work, where a flag sets it: keys in `compaction`, bytes in `retention`,
+    /// `restart` and `drain`, groups or producers in the rows of commits and transactions.
+    Size,
+    /// Ringmill only, in `compaction`: what the cleaner may use for its map of keys.
+    MapBytes,
+}
