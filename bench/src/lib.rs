@@ -1,6 +1,6 @@
 //! Internal to Ringmill: perf tests and the comparison with Apache Kafka.
 //!
-//! `docs/performance.md` describes the commands and the method.
+//! `docs/benchmarks.md` describes the commands and the method.
 
 pub mod compare;
 mod load;

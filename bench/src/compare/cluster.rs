@@ -1,6 +1,10 @@
-//! The brokers that a row runs against, one or three, on one core. Their use is summed.
+//! The brokers that a row runs against: one or three on one core, whose use is summed, or an
+//! external cluster, of which only the address is known.
 
 use std::{
+    cell::RefCell,
+    collections::BTreeSet,
+    path::PathBuf,
     process::{Command, Stdio},
     time::Duration,
 };
@@ -8,36 +12,49 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use futures_lite::future::or;
 use ringmill_client::{Config, NewTopic};
+use ringmill_core::runtime::Tick;
 
 use super::{
     Rig,
-    broker::{Broker, Endpoints, Kind},
+    broker::{Broker, COMPILER_THREADS, Endpoints, Kind, Launch},
     probe::Probe,
-    row::Part,
+    results::{Setup, Subject},
+    row::Row,
     usage::{ThreadTimes, process_cpu},
 };
+use crate::load::Properties;
 
 /// For anything that a working broker does in seconds. Three that share a core get thrice this.
 const PATIENCE: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Ringmill completes its segments up to two seconds after the last append.
 const SEGMENT_DELAY: Duration = Duration::from_millis(2250);
+/// How closely a start is timed.
+const START_POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// Kafka's controller refuses to make 10,000 at once.
+const PARTITIONS_PER_REQUEST: i32 = 5000;
 
 pub struct Cluster<'a> {
-    pub kind: Kind,
+    pub rig: &'a Rig<'a>,
+    pub subject: Subject,
+    /// None, if it is external.
     pub brokers: Vec<Broker>,
     /// From the start of the processes until each had answered a Metadata request.
     pub ready_after: Duration,
-    rig: &'a Rig<'a>,
+    properties: Properties,
+    keystore: Option<PathBuf>,
+    /// Those that were created here and not deleted. No other is ever touched.
+    topics: RefCell<BTreeSet<String>>,
 }
 
 impl<'a> Cluster<'a> {
+    /// With the settings of all `rows`.
     pub async fn start(
         rig: &'a Rig<'a>,
-        kind: Kind,
-        part: Part,
-        overrides: &[String],
+        subject: Subject,
+        rows: &[Row],
     ) -> anyhow::Result<Cluster<'a>> {
+        let kind = Kind::of(subject).context("an external cluster cannot be started")?;
         let program = match kind {
             Kind::Ringmill => &rig.options.ringmill,
             Kind::Kafka => &rig.options.kafka,
@@ -47,31 +64,97 @@ impl<'a> Cluster<'a> {
             let fetched = Command::new(program).arg("classpath").stdout(Stdio::null()).status();
             ensure!(fetched.is_ok_and(|status| status.success()), "{} failed", program.display());
         }
-        let voters = Endpoints::find(part.brokers())?;
-        let (dir, cpu) = (rig.host.dir(), rig.host.broker_cpu);
+        let keystore = rows.iter().any(|row| row.uses_tls()).then(|| rig.host.keystore());
+        let (keystore, voters) =
+            (keystore.transpose()?, Endpoints::find(rows[0].part().brokers())?);
+        let launch = Launch {
+            program,
+            overrides: &rig.options.overrides(subject, rows),
+            voters: &voters,
+            keystore: keystore.as_deref(),
+            parent: rig.host.dir(),
+            cpu: rig.host.broker_cpu,
+        };
+        rig.host.sync()?;
         let start = rig.clients.runtime.now();
         // None is ready before the others run, since they form the quorum together.
-        let spawn = |&own| Broker::spawn(program, overrides, own, &voters, dir, cpu);
-        let brokers = voters.iter().map(spawn).collect::<Result<_, _>>()?;
-        let mut cluster = Cluster { kind, brokers, ready_after: Duration::ZERO, rig };
-        match part {
-            Part::Cluster => cluster.watch(cluster.await_whole(&[])).await?,
-            _ => cluster.watch(cluster.await_answer()).await?,
+        let brokers = voters.iter().map(|&own| Broker::spawn(&launch, own));
+        let addresses: Vec<_> = voters.iter().map(|it| it.clients.to_string()).collect();
+        let properties = Properties::default().with("bootstrap.servers", addresses.join(","));
+        let mut cluster = Cluster::new(rig, subject, properties);
+        (cluster.brokers, cluster.keystore) = (brokers.collect::<Result<_, _>>()?, keystore);
+        match voters.len() {
+            1 => cluster.watch(cluster.await_answer()).await?,
+            _ => cluster.watch(cluster.await_whole(&[])).await?,
         }
         cluster.ready_after = rig.clients.runtime.now() - start;
+        if kind == Kind::Kafka {
+            cluster.move_to(rig.host.broker_cpu)?;
+        }
+        let (version, jvm_flags) = cluster.brokers[0].identify(kind)?;
+        rig.record.describe(subject.broker(), rig.options.setup(kind, rows, version, jvm_flags));
         Ok(cluster)
     }
 
+    /// An external cluster.
+    pub async fn reach(
+        rig: &'a Rig<'a>,
+        subject: Subject,
+        properties: Properties,
+    ) -> anyhow::Result<Cluster<'a>> {
+        let version = properties.clone().remove("bootstrap.servers").unwrap_or_default();
+        rig.clients.admin(&properties.config()).await.with_context(|| format!("{subject:?}"))?;
+        rig.record.describe(subject, Setup { version, ..Setup::default() });
+        Ok(Cluster::new(rig, subject, properties))
+    }
+
+    fn new(rig: &'a Rig<'a>, subject: Subject, properties: Properties) -> Cluster<'a> {
+        let (brokers, ready_after, keystore, topics) = Default::default();
+        Cluster { rig, subject, brokers, ready_after, properties, keystore, topics }
+    }
+
+    pub fn kind(&self) -> Option<Kind> {
+        Kind::of(self.subject)
+    }
+
+    /// Starts a lone broker that was killed, and waits for its first answer. Gives the moment of
+    /// the start, which for Kafka is after its launcher has looked at the storage.
+    pub async fn restart(&self) -> anyhow::Result<Tick> {
+        let broker = &self.brokers[0];
+        broker.revive()?;
+        if self.kind() == Some(Kind::Kafka) {
+            let check = async || {
+                ensure!(broker.is_jvm()?, "its launcher never started it");
+                Ok(())
+            };
+            self.retry(START_POLL_INTERVAL, check).await?;
+        }
+        let start = self.rig.clients.runtime.now();
+        self.await_answer().await?;
+        Ok(start)
+    }
+
     async fn await_answer(&self) -> anyhow::Result<()> {
-        self.retry(Duration::from_millis(2), async || {
+        self.retry(START_POLL_INTERVAL, async || {
             self.rig.clients.admin(&self.config()).await.map(drop).context("it never answered")
         })
         .await
     }
 
     pub fn config(&self) -> Config {
-        let addresses = self.brokers.iter().map(|broker| broker.endpoints.clients.to_string());
-        Config::new().set("bootstrap.servers", addresses.collect::<Vec<_>>().join(","))
+        self.properties.config()
+    }
+
+    /// For its clients. An external cluster's have whatever security the user gave them.
+    pub fn properties(&self, wants_tls: bool) -> Properties {
+        let properties = self.properties.clone();
+        let Some(keystore) = self.keystore.as_ref().filter(|_| wants_tls) else {
+            return properties;
+        };
+        properties
+            .with("bootstrap.servers", self.brokers[0].endpoints.tls)
+            .with("security.protocol", "SSL")
+            .with("ssl.truststore.location", keystore.display())
     }
 
     pub fn probe(&self, broker: &Broker) -> Probe<'a> {
@@ -95,7 +178,7 @@ impl<'a> Cluster<'a> {
         self.rig.host.check_interrupt()?;
         result.map_err(|error| {
             let logs: String = self.brokers.iter().map(Broker::end_of_log).collect();
-            anyhow!("{:?}: {error:#}{logs}", self.kind)
+            anyhow!("{:?}: {error:#}{logs}", self.subject)
         })
     }
 
@@ -106,7 +189,7 @@ impl<'a> Cluster<'a> {
         mut attempt: impl AsyncFnMut() -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
         let runtime = &self.rig.clients.runtime;
-        let deadline = runtime.now() + PATIENCE * self.brokers.len() as u32;
+        let deadline = runtime.now() + PATIENCE * self.brokers.len().max(1) as u32;
         loop {
             match attempt().await {
                 Err(_) if runtime.now() < deadline => runtime.sleep(pause).await,
@@ -115,25 +198,59 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// Creates a topic with a replica on every broker, and gives its name.
+    /// Creates a topic with a replica on every broker that was started here, and gives its name.
     pub async fn create_topic(
         &self,
-        prefix: &str,
+        purpose: &str,
         partitions: i32,
         configs: &[(&str, &str)],
     ) -> anyhow::Result<String> {
-        let name = format!("{prefix}-{:08x}", fastrand::u32(..));
-        let topic = NewTopic::new(&name).partitions(partitions);
+        let name = format!("ringmill-compare-{:016x}-{purpose}", fastrand::u64(..));
+        let replicas = match self.brokers.len() {
+            0 => self.rig.options.replication_factor.unwrap_or(-1),
+            count => count as i16,
+        };
+        let mut count = partitions.min(PARTITIONS_PER_REQUEST);
+        let topic = NewTopic::new(&name).partitions(count).replication_factor(replicas);
         let topic = configs.iter().fold(topic, |topic, (name, value)| topic.config(name, value));
         let admin = self.rig.clients.admin(&self.config()).await?;
-        admin.create_topic(topic.replication_factor(self.brokers.len() as i16)).await?;
-        self.await_whole(&[&name]).await?;
+        // First, since a request that is interrupted may still take effect.
+        self.topics.borrow_mut().insert(name.clone());
+        admin.create_topic(topic).await?;
+        while count < partitions {
+            count = partitions.min(count + PARTITIONS_PER_REQUEST);
+            admin.grow_topic(&name, count, &[]).await?;
+        }
+        // A client that finds fewer partitions would go on with those.
+        self.retry(POLL_INTERVAL, async || {
+            let known = admin.describe_topics(&[&name]).await?.remove(0).partitions;
+            let led = known.iter().filter(|partition| partition.leader.is_some()).count();
+            ensure!(led == partitions as usize, "{led} of {partitions} partitions have a leader");
+            self.check_whole(&[&name]).await
+        })
+        .await?;
         Ok(name)
+    }
+
+    pub fn is_alive(&self) -> bool {
+        self.brokers.iter().all(|broker| broker.process().is_ok_and(|process| process.is_alive()))
+    }
+
+    /// Deletes what a failed row has left, unless the files are about to go with their brokers.
+    pub async fn delete_leftovers(&self) {
+        let is_ending = !self.is_alive() || self.rig.host.check_interrupt().is_err();
+        for topic in self.topics.take().into_iter().filter(|_| self.kind().is_none() || !is_ending)
+        {
+            if let Err(error) = self.delete_topic(&topic).await {
+                eprintln!("{:?} may still have the topic {topic}: {error:#}", self.subject);
+            }
+        }
     }
 
     /// Returns when the topic's files are gone.
     pub async fn delete_topic(&self, topic: &str) -> anyhow::Result<()> {
         self.rig.clients.admin(&self.config()).await?.delete_topic(topic).await?;
+        self.topics.borrow_mut().remove(topic);
         self.retry(POLL_INTERVAL, async || {
             for broker in &self.brokers {
                 ensure!(!broker.has_files_of(topic)?, "it keeps the files of a deleted topic");
@@ -157,22 +274,31 @@ impl<'a> Cluster<'a> {
         self.retry(POLL_INTERVAL, async || self.check_whole(topics).await).await
     }
 
+    /// A JVM's compilers would starve on the brokers' busy core, so they always get the load's.
     pub fn move_to(&self, cpu: usize) -> anyhow::Result<()> {
-        self.brokers.iter().try_for_each(|broker| broker.move_to(cpu))
+        self.brokers.iter().try_for_each(|broker| broker.pin(cpu, self.rig.host.load_cpu))
     }
 
     pub fn cpu(&self) -> anyhow::Result<Duration> {
         self.brokers.iter().map(|broker| process_cpu(&broker.process()?)).sum()
     }
 
-    /// The JVMs' "C1 CompilerThread0" and the like. Linux cuts their names short.
+    /// The bytes that the brokers have read from the disk.
+    pub fn disk_reads(&self) -> anyhow::Result<u64> {
+        self.brokers.iter().map(|broker| Ok(broker.process()?.io()?.read_bytes)).sum()
+    }
+
     pub fn compilers(&self) -> anyhow::Result<ThreadTimes> {
-        let of = |broker: &Broker| ThreadTimes::named(&broker.process()?, "CompilerThre");
+        let of = |broker: &Broker| ThreadTimes::named(&broker.process()?, COMPILER_THREADS);
         self.brokers.iter().map(of).collect()
     }
 
-    /// Waits until every broker has stopped writing, compiling and collecting garbage.
+    /// Waits until every broker has stopped writing, compiling and collecting garbage. A quick
+    /// run has no time for that.
     pub async fn settle(&self) -> anyhow::Result<()> {
+        if self.rig.options.quick {
+            return Ok(());
+        }
         let used = || -> anyhow::Result<Vec<_>> {
             let processes = self.brokers.iter().map(Broker::process);
             let of = |process| Ok((process_cpu(&process)?, process.io()?.write_bytes));
@@ -195,7 +321,7 @@ impl<'a> Cluster<'a> {
 
     /// Waits for Ringmill to move what is only in its journal to its segments.
     pub async fn finish_segments(&self) -> anyhow::Result<()> {
-        if self.kind == Kind::Ringmill {
+        if self.kind() == Some(Kind::Ringmill) && !self.rig.options.quick {
             self.rig.clients.runtime.sleep(SEGMENT_DELAY).await;
             self.settle().await?;
         }

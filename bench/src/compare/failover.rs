@@ -7,7 +7,15 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use rustix::process::Signal;
 
-use super::{Rig, broker::Broker, cluster::Cluster, probe::Probe, row::Row, stage::Stage};
+use super::{
+    Rig,
+    broker::Broker,
+    cluster::Cluster,
+    probe::Probe,
+    results::{Figure, Role, Run, Variant},
+    row::Row,
+    stage::Stage,
+};
 
 /// The resolution of the figure. Each attempt costs a broker one Metadata request.
 const PROBE_PAUSE: Duration = Duration::from_millis(10);
@@ -16,44 +24,31 @@ const HEARTBEAT_INTERVAL_MS: u64 = 2000;
 /// How long the load runs before a failure, at least.
 const LEAD_IN: Duration = Duration::from_secs(1);
 
-/// What else the victim is. Losing the active controller adds an election.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Role {
-    Standby,
-    Controller,
-}
-
-impl Role {
-    pub const ALL: [Role; 2] = [Role::Standby, Role::Controller];
-
-    fn of(broker: i32, controller: i32) -> Role {
-        if broker == controller { Role::Controller } else { Role::Standby }
+/// Makes all runs on the one cluster. The victims' roles come in the same order for both brokers.
+pub async fn measure(cluster: &Cluster<'_>, row: Row) -> anyhow::Result<()> {
+    let rig = cluster.rig;
+    for wanted in
+        [Role::Standby, Role::Controller].into_iter().cycle().take(rig.options.runs(row).into())
+    {
+        let (role, outage) = fail_leader(rig, cluster, row, wanted).await?;
+        let mut run =
+            Run { variant: Some(Variant::Victim(role)), ..Run::new(row, cluster.subject) };
+        run.set(Figure::Seconds, outage.as_secs_f64());
+        rig.record.add(run);
     }
-
-    pub fn describe(self) -> &'static str {
-        match self {
-            Role::Standby => "not the controller",
-            Role::Controller => "the active controller",
-        }
-    }
+    Ok(())
 }
 
-pub struct Failover {
-    pub role: Role,
-    /// From the signal to the first acknowledgement by another broker.
-    pub outage: Duration,
-}
-
-/// Fails a leader in the role `wanted` if there is one. Leaves the cluster whole, with no topic.
-pub async fn measure(
+/// Fails a leader in the role `wanted` if there is one, and gives its role and the outage. Leaves
+/// the cluster whole, with no topic.
+async fn fail_leader(
     rig: &Rig<'_>,
     cluster: &Cluster<'_>,
     row: Row,
     wanted: Role,
-) -> anyhow::Result<Failover> {
+) -> anyhow::Result<(Role, Duration)> {
     let signal = if row == Row::ClusterKill { Signal::KILL } else { Signal::STOP };
-    let bound = rig.options.bound(cluster.kind, row);
-    let mut stage = Stage::set_up(rig.clients, cluster, row, bound).await?;
+    let mut stage = Stage::set_up(cluster, row, cluster.subject).await?;
     // A new topic, so that each broker leads a partition whatever has failed before.
     let topic = cluster.create_topic("probe", cluster.brokers.len() as i32, &[]).await?;
     cluster.settle().await?;
@@ -65,9 +60,9 @@ pub async fn measure(
         let outage = time_outage(rig, cluster, victim, (&topic, partition), signal).await?;
         victim.revive()?;
         cluster.await_whole(&[&topic, &loaded_topic]).await?;
-        Ok(Failover { role, outage })
+        Ok((role, outage))
     };
-    let failover = stage.stream_during(failing).await?;
+    let failover = rig.profile(stage.stream_during(failing)).await?;
     stage.read_back().await?;
     stage.tear_down().await?;
     cluster.delete_topic(&topic).await?;
@@ -84,7 +79,11 @@ async fn choose_victim<'a>(
     let controller = cluster.retry(PROBE_PAUSE, async || probe.controller().await).await?;
     let led = probe.leaders(topic).await?.into_iter().filter_map(|(partition, leader)| {
         let broker = cluster.brokers.iter().find(|broker| broker.endpoints.id == leader)?;
-        Some((broker, partition, Role::of(leader, controller)))
+        Some((
+            broker,
+            partition,
+            if leader == controller { Role::Controller } else { Role::Standby },
+        ))
     });
     led.min_by_key(|&(_, _, role)| role != wanted).context("no partition has a leader")
 }

@@ -2,9 +2,9 @@
 
 use std::{
     fs::File,
-    io::Write,
-    os::unix::fs::{FileExt, OpenOptionsExt},
-    path::Path,
+    os::unix::fs::{FileExt, MetadataExt},
+    path::{Path, PathBuf},
+    process::Command,
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering},
@@ -14,14 +14,20 @@ use std::{
 
 use anyhow::{Context, ensure};
 use memmap2::{Advice, MmapMut};
-use procfs::{Current, Meminfo};
+use procfs::{CpuInfo, Current, KernelVersion, Meminfo, process::Process};
 use ringmill_core::runtime::{BLOCK_BYTES, native};
-use rustix::fs::{FallocateFlags, OFlags};
+use rustix::fs::makedev;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tempfile::TempDir;
 
-const DISK_WRITE_BYTES: usize = 8 << 20;
-const DISK_TEST_TIME: Duration = Duration::from_secs(1);
+use super::results::Machine;
+
+/// The unit of `/proc/diskstats`, whatever the device's own.
+const SECTOR_BYTES: u64 = 512;
+/// Prints a key and its certificate. rustls takes no authority's certificate for a server's.
+const SELF_SIGNED: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 \
+    -subj /CN=compare -addext subjectAltName=IP:127.0.0.1 \
+    -addext basicConstraints=critical,CA:FALSE -keyout -";
 const STALL: Duration = Duration::from_millis(30);
 /// Linux reports free pages to the hypervisor every two seconds.
 const CALM_TIME: Duration = Duration::from_secs(3);
@@ -95,23 +101,37 @@ impl Host {
         Ok(())
     }
 
-    /// Bytes a second, for 8 MiB direct writes with a sync after each.
-    pub fn disk_rate(&self, max_bytes: u64) -> anyhow::Result<f64> {
-        let path = self.dir().join("disk-rate");
-        let direct = OFlags::DIRECT.bits() as i32;
-        let file = File::options().write(true).create_new(true).custom_flags(direct).open(&path);
-        let mut file = file.context("the directory does not take direct writes")?;
-        std::fs::remove_file(&path)?;
-        rustix::fs::fallocate(&file, FallocateFlags::empty(), 0, max_bytes)?;
-        let mut buffer = vec![0; DISK_WRITE_BYTES + BLOCK_BYTES];
-        fastrand::fill(&mut buffer);
-        let aligned = &buffer[buffer.as_ptr().align_offset(BLOCK_BYTES)..][..DISK_WRITE_BYTES];
-        let (start, mut written) = (Instant::now(), 0);
-        while written < max_bytes && start.elapsed() < DISK_TEST_TIME {
-            file.write_all(aligned)?;
-            file.sync_data()?;
-            written += aligned.len() as u64;
+    /// What the directory's device has written since boot, if the kernel counts that for it.
+    pub fn bytes_written(&self) -> anyhow::Result<Option<u64>> {
+        let disks = procfs::diskstats().unwrap_or_default();
+        let device = self.dir().metadata()?.dev();
+        let own = disks.iter().find(|it| makedev(it.major as u32, it.minor as u32) == device);
+        Ok(own.map(|disk| disk.sectors_written * SECTOR_BYTES))
+    }
+
+    pub fn describe(&self) -> anyhow::Result<Machine> {
+        let (cpus, mounts) = (CpuInfo::current()?, Process::myself()?.mountinfo()?);
+        let holding = mounts.into_iter().filter(|mount| self.dir().starts_with(&mount.mount_point));
+        let mount = holding.max_by_key(|mount| mount.mount_point.components().count());
+        let kernel = KernelVersion::current()?;
+        Ok(Machine {
+            cpu: cpus.model_name(0).unwrap_or(std::env::consts::ARCH).to_owned(),
+            cores: cpus.num_cores(),
+            memory_gib: Meminfo::current()?.mem_total >> 30,
+            kernel: format!("Linux {}.{}", kernel.major, kernel.minor),
+            file_system: mount.map(|mount| mount.fs_type).unwrap_or_default(),
+        })
+    }
+
+    /// A file with a certificate for loopback, and its key. The first call makes them.
+    pub fn keystore(&self) -> anyhow::Result<PathBuf> {
+        let path = self.dir().join("keystore.pem");
+        if !path.exists() {
+            let made = Command::new("openssl").args(SELF_SIGNED.split(' ')).output();
+            let made = made.context("the rows with TLS need openssl")?;
+            ensure!(made.status.success(), "openssl: {}", String::from_utf8_lossy(&made.stderr));
+            std::fs::write(&path, made.stdout)?;
         }
-        Ok(written as f64 / start.elapsed().as_secs_f64())
+        Ok(path)
     }
 }

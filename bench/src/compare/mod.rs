@@ -1,208 +1,227 @@
-//! The comparison with Apache Kafka: which runs are made, and in what order.
+//! The comparison with Apache Kafka: which brokers run when, and where the results go.
 //!
-//! The same JVMs serve all of Kafka's runs in a part, since warming them takes minutes; they idle
-//! during Ringmill's. Ringmill starts afresh for each run of a load, and both do for upkeep.
+//! The same JVMs serve all of Kafka's runs in a session, since warming them takes minutes; they
+//! idle during Ringmill's. Ringmill starts afresh for each run of a load.
 
 mod broker;
 mod cluster;
 mod failover;
 mod host;
+mod lifecycle;
+mod limits;
 mod options;
+mod plan;
 mod probe;
+mod record;
 mod report;
 mod requests;
 pub mod results;
 mod row;
 mod stage;
 mod trial;
+mod turns;
 mod upkeep;
 mod usage;
 mod warm_up;
+mod workload;
 
-use std::io::Write;
+use std::{cell::Cell, fs::File, io::Write, time::Instant};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 pub use options::Options;
+pub use row::Row;
+use rustix::fs::{Mode, OFlags};
 
 use self::{
-    broker::Kind,
     cluster::Cluster,
-    failover::Role,
     host::Host,
-    report::Results,
+    record::Record,
     requests::{Groups, Transactions},
-    row::{Part, Row},
-    stage::Stages,
-    trial::Sample,
+    results::{Figure, Subject},
+    row::Part,
 };
-use crate::load::Clients;
+use crate::load::{Clients, Pace};
 
-/// How often a run of Kafka is made before one that was still compiling is kept, and marked.
-const KAFKA_ATTEMPTS: usize = 6;
-/// A cluster's runs are much longer.
-const KAFKA_CLUSTER_ATTEMPTS: usize = 3;
+/// Beside a drain, where there is no tutorial row to take half of.
+const FALLBACK_DRAIN_PACE: f64 = 40_000.0;
 
 /// What every step needs.
 struct Rig<'a> {
     options: &'a Options,
     host: &'a Host,
     clients: &'a Clients,
+    record: &'a Record,
+    /// The disk's latest rate, and when it was measured.
+    disk_rate: Cell<Option<(f64, Instant)>>,
 }
 
-/// Writes the report to `out`. A missed target is not an error; a lost record is.
+/// Writes the report, and its tables to `out`. A missed target is not an error; a failed row is.
 pub fn run(options: &Options, out: &mut dyn Write) -> anyhow::Result<()> {
-    ensure!(!options.rows().is_empty(), "none of --rows is in that --part");
-    let host = Host::claim(&options.dir)?;
-    ensure!(options.quick || host.broker_cpu != host.load_cpu, "the comparison needs two CPUs");
-    if usage::ThreadTimes::kernel_storage()?.is_empty() {
-        eprintln!("The kernel's threads are not visible here, so their CPU is not counted.");
-    }
-    eprintln!("Brokers run on CPU {}, and the load on CPU {}.", host.broker_cpu, host.load_cpu);
-    let mut results = Results::default();
-    let outcome = Clients::run(Some(host.load_cpu), async |clients| {
-        Rig { options, host: &host, clients }.measure_all(&mut results).await
-    });
+    let dir = options.out();
+    let (results, outcome) = match options.report_only {
+        true => (record::load(&dir)?, Ok(())),
+        false => {
+            let host = Host::claim(&options.dir)?;
+            let record = Record::open(options, host.describe()?)?;
+            let outcome = measure(options, &host, &record);
+            match record.into_saved() {
+                Some(results) => (results, outcome),
+                None => return outcome,
+            }
+        }
+    };
     // What was measured before a failure is still worth seeing.
-    write!(out, "{}", results.report(options))?;
+    let page = report::write(&results, &dir)?;
+    write!(out, "{}", report::tables(&results))?;
+    eprintln!("Wrote {}.", page.display());
     outcome
 }
 
+fn measure(options: &Options, host: &Host, record: &Record) -> anyhow::Result<()> {
+    let sessions = options.sessions();
+    ensure!(!sessions.is_empty(), "these flags leave no row that can be measured");
+    options.raise_descriptor_limit()?;
+    if !options.is_external() {
+        ensure!(options.quick || host.broker_cpu != host.load_cpu, "the comparison needs two CPUs");
+        if usage::ThreadTimes::kernel_storage()?.is_empty() {
+            eprintln!("The kernel's threads are not visible here, so their CPU is not counted.");
+        }
+        eprintln!("Brokers run on CPU {}, and the load on CPU {}.", host.broker_cpu, host.load_cpu);
+    }
+    Clients::run(Some(host.load_cpu), async |clients| {
+        let rig = Rig { options, host, clients, record, disk_rate: Cell::new(None) };
+        let mut failed = Vec::new();
+        for rows in &sessions {
+            if let Err(error) = Box::pin(rig.measure_session(rows, &mut failed)).await {
+                host.check_interrupt()?;
+                note(
+                    &mut failed,
+                    format!("the rows up to {} failed: {error:#}", rows[rows.len() - 1]),
+                );
+            }
+        }
+        ensure!(failed.is_empty(), "{}", failed.join("\n"));
+        Ok(())
+    })
+}
+
+/// Shows an error at once, and keeps it for the end.
+fn note(failed: &mut Vec<String>, message: String) {
+    eprintln!("{message}");
+    failed.push(message);
+}
+
 impl Rig<'_> {
-    /// Each part is boxed, or their sum overflows the stack of a debug build.
-    async fn measure_all(&self, results: &mut Results) -> anyhow::Result<()> {
-        for rows in self.options.rows().chunk_by(|left, right| left.part() == right.part()) {
-            match rows[0].part() {
-                Part::Single | Part::Cluster => Box::pin(self.measure_rows(rows, results)).await?,
-                Part::Compaction => Box::pin(upkeep::measure(self, rows, results)).await?,
-                Part::Transactions => {
-                    Box::pin(requests::measure::<Transactions>(self, rows, results)).await?
-                }
-                Part::Commits => {
-                    requests::raise_descriptor_limit(self.options.groups())?;
-                    Box::pin(requests::measure::<Groups>(self, rows, results)).await?;
-                }
-            }
+    /// The clusters that stand throughout `rows`.
+    async fn open_session(&self, rows: &[Row]) -> anyhow::Result<Vec<Cluster<'_>>> {
+        let mut standing = Vec::new();
+        for (subject, properties) in self.options.external()? {
+            standing.push(Cluster::reach(self, subject, properties).await?);
         }
-        Ok(())
+        let has_kafka =
+            rows.iter().any(|&row| self.options.subjects(row).contains(&Subject::Kafka));
+        if has_kafka && (self.options.quick || !rows[0].runs_alone()) {
+            standing.push(Cluster::start(self, Subject::Kafka, rows).await?);
+        }
+        Ok(standing)
     }
 
-    async fn measure_rows(&self, rows: &[Row], results: &mut Results) -> anyhow::Result<()> {
-        let kafka = self.start_if_chosen(Kind::Kafka, rows[0]).await?;
-        let kafka = kafka.as_ref();
-        for &row in rows {
-            match row {
-                Row::Idle => self.measure_idle(kafka, results).await?,
-                Row::ClusterIdle | Row::ClusterStop | Row::ClusterKill => {
-                    let mut work = async |cluster: &Cluster<'_>| {
-                        self.measure_in_place(row, cluster, results).await
-                    };
-                    self.with_ringmill(row, kafka, &mut work).await?;
-                    if let Some(kafka) = kafka {
-                        kafka.watch(work(kafka)).await?;
-                    }
-                }
-                _ => self.measure_load(row, kafka, results).await?,
-            }
-        }
-        Ok(())
-    }
-
-    async fn start_if_chosen(&self, kind: Kind, row: Row) -> anyhow::Result<Option<Cluster<'_>>> {
-        if !self.options.brokers().contains(&kind) {
-            return Ok(None);
-        }
-        self.host.sync()?;
-        Cluster::start(self, kind, row.part(), &self.options.overrides(kind, row)).await.map(Some)
-    }
-
-    /// Starts Ringmill, if it is chosen, for the time of `work`.
-    async fn with_ringmill(
-        &self,
-        row: Row,
-        kafka: Option<&Cluster<'_>>,
-        work: impl AsyncFnOnce(&Cluster<'_>) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
-        // Three idle JVMs keep fetching from each other, and the load's core has time to spare.
-        let in_the_way = kafka.filter(|_| row.part() == Part::Cluster);
-        in_the_way.map(|kafka| kafka.move_to(self.host.load_cpu)).transpose()?;
-        if let Some(ringmill) = self.start_if_chosen(Kind::Ringmill, row).await? {
-            ringmill.watch(work(&ringmill)).await?;
-        }
-        in_the_way.map_or(Ok(()), |kafka| kafka.move_to(self.host.broker_cpu))
-    }
-
-    async fn measure_idle(
-        &self,
-        kafka: Option<&Cluster<'_>>,
-        results: &mut Results,
-    ) -> anyhow::Result<()> {
-        let mut measure = async |cluster: &Cluster<'_>| {
-            results.add_idle(Row::Idle, cluster.kind, trial::measure_idle(self, cluster).await?);
-            Ok(())
+    /// The error of a row joins `failed`, and the next row is tried.
+    async fn measure_session(&self, rows: &[Row], failed: &mut Vec<String>) -> anyhow::Result<()> {
+        let share_clients = |left: &Row, right: &Row| {
+            left.part() == right.part() && matches!(left.part(), Part::Commits | Part::Transactions)
         };
-        if let Some(kafka) = kafka {
-            kafka.watch(measure(kafka)).await?;
-        }
-        for _ in 0..self.options.runs() {
-            self.with_ringmill(Row::Idle, kafka, &mut measure).await?;
+        let mut standing = Box::pin(self.open_session(rows)).await?;
+        for together in rows.chunk_by(share_clients) {
+            if standing.iter().any(|cluster| !cluster.is_alive()) {
+                standing.clear();
+                standing = Box::pin(self.open_session(rows)).await?;
+            }
+            self.record.begin(together);
+            let failure = self.measure_rows(together, &standing).await.err();
+            if let Some(error) = &failure {
+                for cluster in &standing {
+                    Box::pin(cluster.delete_leftovers()).await;
+                }
+                self.host.check_interrupt()?;
+                note(failed, format!("{} failed: {error:#}", together[0]));
+            }
+            self.record.save(together, failure.as_ref())?;
         }
         Ok(())
     }
 
-    /// For the rows that make all their runs on one cluster of each kind.
+    /// Each kind of row is boxed, or their sum overflows the stack of a debug build.
+    async fn measure_rows(&self, rows: &[Row], standing: &[Cluster<'_>]) -> anyhow::Result<()> {
+        let row = rows[0];
+        match (row.part(), self.options.starts(row)) {
+            (Part::Commits, _) => Box::pin(requests::measure::<Groups>(self, rows, standing)).await,
+            (Part::Transactions, _) => {
+                Box::pin(requests::measure::<Transactions>(self, rows, standing)).await
+            }
+            (_, Some(starts)) => Box::pin(self.measure_in_place(row, starts, standing)).await,
+            (_, None) => Box::pin(turns::measure(self, row, standing)).await,
+        }
+    }
+
+    /// For the rows that need no warm-up. Each broker that does not stand starts `starts` times.
     async fn measure_in_place(
         &self,
         row: Row,
-        cluster: &Cluster<'_>,
-        results: &mut Results,
+        starts: u16,
+        standing: &[Cluster<'_>],
     ) -> anyhow::Result<()> {
-        if row == Row::ClusterIdle {
-            for sample in trial::measure_idle_partitions(self, cluster, row).await? {
-                let (mebibytes, percent) = (sample.resident_bytes >> 20, sample.busy * 100.0);
-                show_progress(row, cluster, &format!("{mebibytes} MiB, {percent:.2}% of a core"));
-                results.add_idle(row, cluster.kind, sample);
+        let work = async |cluster: &Cluster<'_>| match row {
+            Row::Idle => Box::pin(lifecycle::measure_start(cluster)).await,
+            Row::Restart => Box::pin(lifecycle::measure_restart(cluster)).await,
+            Row::IdlePartitions | Row::ClusterIdle => {
+                Box::pin(lifecycle::measure_idle_partitions(cluster, row)).await
             }
-            return Ok(());
-        }
-        // The victims' roles come in the same order for both brokers.
-        for role in Role::ALL.into_iter().cycle().take(self.options.runs().into()) {
-            let failover = failover::measure(self, cluster, row, role).await?;
-            let (seconds, victim) = (failover.outage.as_secs_f64(), failover.role.describe());
-            show_progress(row, cluster, &format!("{seconds:.2} s; the victim was {victim}"));
-            results.add_failover(row, cluster.kind, failover);
+            Row::ClusterStop | Row::ClusterKill => Box::pin(failover::measure(cluster, row)).await,
+            _ => Box::pin(upkeep::measure(cluster, row)).await,
+        };
+        for start in 0..starts {
+            for subject in self.options.subjects(row) {
+                match standing.iter().find(|cluster| cluster.subject == subject) {
+                    Some(cluster) if start == 0 => cluster.watch(work(cluster)).await?,
+                    Some(_) => {}
+                    None => self.with_fresh(subject, row, standing, &work).await?,
+                }
+            }
         }
         Ok(())
     }
 
-    /// The disk and the brokers take turns.
-    async fn measure_load(
+    /// Starts `subject` for the time of `work`.
+    async fn with_fresh(
         &self,
+        subject: Subject,
         row: Row,
-        kafka: Option<&Cluster<'_>>,
-        results: &mut Results,
+        standing: &[Cluster<'_>],
+        work: impl AsyncFnOnce(&Cluster<'_>) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let mut stages = kafka.map(|kafka| Stages::new(self.clients, kafka, row));
-        if let Some(stages) = stages.as_mut().filter(|_| !self.options.quick) {
-            stages.cluster.watch(warm_up::warm_up(stages)).await?;
-        }
-        for _ in 0..self.options.runs() {
-            self.measure_disk(row, results)?;
-            self.with_ringmill(row, kafka, async |ringmill| {
-                let sample = self.measure(&mut Stages::new(self.clients, ringmill, row)).await?;
-                results.add(row, Kind::Ringmill, sample);
-                Ok(())
-            })
-            .await?;
-            if let Some(stages) = &mut stages {
-                let kafka = stages.cluster;
-                let measuring = self.measure_warm(row, async || self.measure(stages).await);
-                results.add(row, Kind::Kafka, kafka.watch(measuring).await?);
-            }
-        }
-        match &mut stages {
-            Some(stages) => stages.cluster.watch(stages.clear()).await,
-            None => Ok(()),
-        }
+        // Three idle JVMs keep fetching from each other, and the load's core has time to spare.
+        let in_the_way = standing.first().filter(|_| row.part() == Part::Cluster);
+        in_the_way.map(|kafka| kafka.move_to(self.host.load_cpu)).transpose()?;
+        let outcome = async {
+            let cluster = Box::pin(Cluster::start(self, subject, &[row])).await?;
+            cluster.watch(work(&cluster)).await
+        };
+        let outcome = outcome.await;
+        outcome.and(in_the_way.map_or(Ok(()), |kafka| kafka.move_to(self.host.broker_cpu)))
+    }
+
+    /// Lets `perf record` sample for the time of `work`, if it has asked to be told.
+    async fn profile<T>(&self, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        let Some(path) = &self.options.perf_control else { return work.await };
+        // A FIFO that nobody reads is then an error, and not an endless wait.
+        let mut fifo = rustix::fs::open(path, OFlags::WRONLY | OFlags::NONBLOCK, Mode::empty())
+            .map(File::from)
+            .with_context(|| format!("--perf-control: nothing reads {}", path.display()))?;
+        fifo.write_all(b"enable\n")?;
+        let outcome = work.await;
+        fifo.write_all(b"disable\n")?;
+        outcome
     }
 
     /// Waits until nothing from before can show in a percentile.
@@ -213,44 +232,9 @@ impl Rig<'_> {
         if self.options.quick { Ok(()) } else { self.host.await_calm_disk() }
     }
 
-    fn measure_disk(&self, row: Row, results: &mut Results) -> anyhow::Result<()> {
-        if row.target().is_some_and(|target| target.disk_share.is_some()) {
-            self.host.sync()?;
-            if !self.options.quick {
-                self.host.await_calm_disk()?;
-            }
-            let max_bytes = self.options.bound(Kind::Ringmill, row).max_bytes;
-            results.add_disk_rate(row, self.host.disk_rate(max_bytes)?);
-        }
-        Ok(())
+    fn drain_pace(&self) -> Pace {
+        let top = self.record.mean(Row::Tutorial, Subject::Kafka, Figure::RecordsPerSecond);
+        let chosen = self.options.drain_rate.map(f64::from).or(top.map(|top| top / 2.0));
+        Pace { records_per_second: chosen.unwrap_or(FALLBACK_DRAIN_PACE) }
     }
-
-    /// Repeats a run in which the JVM was compiling.
-    async fn measure_warm(
-        &self,
-        row: Row,
-        mut run: impl AsyncFnMut() -> anyhow::Result<Sample>,
-    ) -> anyhow::Result<Sample> {
-        let attempts = match row.part() {
-            Part::Cluster => KAFKA_CLUSTER_ATTEMPTS,
-            _ => KAFKA_ATTEMPTS,
-        };
-        let mut sample = run().await?;
-        for _ in 1..attempts {
-            if sample.is_compiling && !self.options.quick {
-                sample = run().await?;
-            }
-        }
-        Ok(sample)
-    }
-
-    async fn measure(&self, stages: &mut Stages<'_>) -> anyhow::Result<Sample> {
-        let sample = trial::measure(self, stages).await?;
-        show_progress(stages.row, stages.cluster, &report::progress(&sample));
-        Ok(sample)
-    }
-}
-
-fn show_progress(row: Row, cluster: &Cluster<'_>, figures: &str) {
-    eprintln!("{row:16} {:8} {figures}", format!("{:?}", cluster.kind));
 }

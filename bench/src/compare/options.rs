@@ -1,4 +1,4 @@
-//! The flags of `bench/compare`.
+//! The flags of `bench/compare`, and the sizes that they give. [`super::plan`] derives the rest.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -6,48 +6,45 @@ use clap::{Parser, value_parser};
 
 use super::{
     broker::Kind,
-    row::{MAP_BYTES, MAP_KEY, Part, Row},
-    stage::Bound,
+    results::Subject,
+    row::{Part, Row},
 };
-use crate::load::Pace;
+use crate::load::{Pace, Properties};
 
-/// Runs Ringmill and Apache Kafka in turn, each on one core with the load on another, and prints
-/// a table of ratios. Progress goes to standard error.
+/// Runs Ringmill and Apache Kafka in turn, each on one core with the load on another, writes a
+/// report and prints its main tables. Progress goes to standard error.
 #[derive(Debug, Parser)]
 #[command(name = "bench/compare", args_override_self = true)]
 pub struct Options {
     /// The rows to measure [default: all]
     #[arg(long, value_enum, value_delimiter = ',')]
-    rows: Vec<Row>,
-    /// Only the rows of this part [default: all]
-    #[arg(long, value_enum)]
-    part: Option<Part>,
+    pub(super) rows: Vec<Row>,
+    /// Only the rows of these parts [default: all]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    pub(super) part: Vec<Part>,
+    /// Rows to leave out
+    #[arg(
+        long,
+        value_name = "ROWS",
+        value_enum,
+        value_delimiter = ',',
+        hide_possible_values = true
+    )]
+    pub(super) skip: Vec<Row>,
     /// The brokers to measure [default: both]
     #[arg(long, value_enum, value_delimiter = ',')]
-    brokers: Vec<Kind>,
-    /// Runs of each row on each broker, of which the median counts [default: 3, and 1 in
-    /// the compaction part]
+    pub(super) brokers: Vec<Kind>,
+    /// Leaves out the runs with ringmill.durability=write and with Kafka's flush.messages=1
+    #[arg(long)]
+    pub(super) default_durability: bool,
+    /// Runs of each row on each broker, of which the median counts [default: 3, and 1 or 2 in
+    /// the slowest rows]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
     runs: Option<u16>,
-    /// The length of a run, unless bytes bound it [default: 6, and 12 for paced and cluster-paced]
+    /// The length of a run, unless bytes bound it [default: 4, and more for latencies]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
-    seconds: Option<u16>,
-    /// The distinct keys to compact [default: 10000000]
-    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..))]
-    keys: Option<u32>,
-    /// What expires in the retention row [default: 3072]
-    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..))]
-    expiring: Option<u32>,
-    /// The groups that commit at once [default: 1000]
-    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
-    groups: Option<u16>,
-    /// The time between a group's commits in commits-paced
-    #[arg(long, value_name = "MS", default_value_t = 250, value_parser = value_parser!(u16).range(1..=1000))]
-    commit_interval: u16,
-    /// The producers of transactions-many [default: 64]
-    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
-    transactors: Option<u16>,
-    /// Only checks that everything works: one short run, no warm-up, and no verdicts
+    pub(super) seconds: Option<u16>,
+    /// Only checks that everything works: one short and small run, no warm-up, and no verdicts
     #[arg(long)]
     pub(super) quick: bool,
     /// A setting for Ringmill
@@ -65,150 +62,152 @@ pub struct Options {
     /// A directory on the disk to measure. What is written there is removed again
     #[arg(long, default_value = "target/tmp")]
     pub(super) dir: PathBuf,
+    /// The FIFO of `perf record --control`, which is told when each measured load starts and ends
+    #[arg(long, value_name = "FIFO")]
+    pub(super) perf_control: Option<PathBuf>,
+
+    /// Where performance.md and performance/ go [default: docs for a full run of both brokers,
+    /// and otherwise target/compare]
+    #[arg(long, value_name = "DIR", help_heading = REPORT)]
+    out: Option<PathBuf>,
+    /// Keeps the results that are there, but for those that this run measures again
+    #[arg(long, help_heading = REPORT)]
+    pub(super) keep: bool,
+    /// Writes the report again from the results that are there, and measures nothing
+    #[arg(long, help_heading = REPORT)]
+    pub(super) report_only: bool,
+    // The two defaults of --out. The script knows where they are.
+    #[arg(long, hide = true, default_value = "docs")]
+    docs: PathBuf,
+    #[arg(long, hide = true, default_value = "target/compare")]
+    scratch: PathBuf,
+
+    /// What the drain row reads [default: 2048]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..), help_heading = SIZES)]
+    backlog: Option<u32>,
+    /// The records a second that are produced beside the drain [default: half of Kafka's
+    /// tutorial row, or 40000 without one]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..), help_heading = SIZES)]
+    pub(super) drain_rate: Option<u32>,
+    /// What a broker holds in the restart row [default: 10000]
+    #[arg(long, value_name = "MB", value_parser = value_parser!(u32).range(1..), help_heading = SIZES)]
+    stored: Option<u32>,
+    /// The length of paced-retention
+    #[arg(long, default_value_t = 20, value_parser = value_parser!(u32).range(2..), help_heading = SIZES)]
+    minutes: u32,
+    /// The distinct keys to compact [default: 10000000]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..), help_heading = SIZES)]
+    keys: Option<u32>,
+    /// What expires in the retention row [default: 3072]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..), help_heading = SIZES)]
+    expiring: Option<u32>,
+    /// The groups that commit at once [default: 1000]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..), help_heading = SIZES)]
+    groups: Option<u16>,
+    /// The time between a group's commits in commits-paced
+    #[arg(long, value_name = "MS", default_value_t = 250, value_parser = value_parser!(u16).range(1..=1000), help_heading = SIZES)]
+    commit_interval: u16,
+    /// The producers of transactions-many [default: 64]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..), help_heading = SIZES)]
+    transactors: Option<u16>,
+
+    /// A running cluster to measure in Ringmill's place. No broker is started then
+    #[arg(long, value_name = "HOST:PORT", requires = "baseline", help_heading = EXTERNAL)]
+    #[arg(conflicts_with_all = ["brokers", "ringmill_overrides", "kafka_overrides"])]
+    candidate: Option<String>,
+    /// A running cluster to measure in Kafka's place
+    #[arg(long, value_name = "HOST:PORT", requires = "candidate", help_heading = EXTERNAL)]
+    baseline: Option<String>,
+    /// Properties for the candidate's clients, such as those of TLS and SASL
+    #[arg(long, value_name = "FILE", requires = "candidate", help_heading = EXTERNAL)]
+    candidate_config: Option<PathBuf>,
+    /// The same for the baseline's
+    #[arg(long, value_name = "FILE", requires = "baseline", help_heading = EXTERNAL)]
+    baseline_config: Option<PathBuf>,
+    /// Of the topics on both [default: each cluster's own]
+    #[arg(long, value_name = "COUNT", requires = "candidate", value_parser = value_parser!(i16).range(1..), help_heading = EXTERNAL)]
+    pub(super) replication_factor: Option<i16>,
 }
 
-const JOURNAL_KEY: &str = "ringmill.journal.bytes";
-/// The first pass, and three that reuse it.
-pub const JOURNAL_PASSES: u64 = 4;
-/// Keeps a run within the memory that is touched for it, and off a full disk.
-const RUN_BYTES: u64 = 2 << 30;
-/// Each of three brokers stores this much.
-const CLUSTER_RUN_BYTES: u64 = 1 << 30;
-const CLUSTER_TUTORIAL_BYTES: u64 = 1_000_000 * 1024;
-const QUICK_RUN_BYTES: u64 = 32 << 20;
+const REPORT: &str = "The report";
+const SIZES: &str = "The sizes of single rows";
+const EXTERNAL: &str = "Your own clusters";
+/// The most partitions, and the most producers, in a quick run.
+const QUICK_COUNT: u8 = 64;
 
 impl Options {
-    pub(super) fn rows(&self) -> Vec<Row> {
-        let is_wanted = |row: &Row| self.part.is_none_or(|part| row.part() == part);
-        chosen(&self.rows).into_iter().filter(is_wanted).collect()
+    pub(super) fn is_external(&self) -> bool {
+        self.candidate.is_some()
     }
 
-    pub(super) fn brokers(&self) -> Vec<Kind> {
-        chosen(&self.brokers)
+    /// The external clusters, each with its clients' properties.
+    pub(super) fn external(&self) -> anyhow::Result<Vec<(Subject, Properties)>> {
+        let mut found = Vec::new();
+        for (subject, address, file) in [
+            (Subject::Candidate, &self.candidate, &self.candidate_config),
+            (Subject::Baseline, &self.baseline, &self.baseline_config),
+        ] {
+            let Some(address) = address else { continue };
+            let properties = Properties::gather(&[], file.as_deref(), &[])?;
+            found.push((subject, properties.with("bootstrap.servers", address)));
+        }
+        Ok(found)
     }
 
-    pub(super) fn runs(&self) -> u16 {
-        self.runs.unwrap_or(if self.quick { 1 } else { 3 })
+    /// Only a full run replaces the published report unasked.
+    pub(super) fn out(&self) -> PathBuf {
+        let has_all = self.rows.is_empty() && self.part.is_empty() && self.skip.is_empty();
+        let is_full = has_all && self.brokers.is_empty() && !self.quick && !self.is_external();
+        self.out.as_ref().unwrap_or(if is_full { &self.docs } else { &self.scratch }).clone()
     }
 
-    /// Each takes minutes.
-    pub(super) fn upkeep_runs(&self) -> u16 {
-        self.runs.unwrap_or(1)
+    pub(super) fn runs(&self, row: Row) -> u16 {
+        self.runs.unwrap_or(self.unless_quick(row.usual_runs(), 1))
+    }
+
+    /// The partitions or producers that a row really gets.
+    pub(super) fn scale<T: Copy + Ord + From<u8>>(&self, count: T) -> T {
+        self.unless_quick(count, count.min(QUICK_COUNT.into()))
+    }
+
+    pub(super) fn backlog_bytes(&self) -> u64 {
+        u64::from(self.backlog.unwrap_or(self.unless_quick(2048, 32))) << 20
+    }
+
+    pub(super) fn restart_bytes(&self) -> u64 {
+        u64::from(self.stored.unwrap_or(self.unless_quick(10_000, 32))) * 1_000_000
+    }
+
+    /// How many periods `paced-retention` has, and their length.
+    pub(super) fn minutes(&self) -> (u32, Duration) {
+        self.unless_quick((self.minutes, Duration::from_secs(60)), (4, Duration::from_secs(1)))
     }
 
     pub(super) fn expiring_bytes(&self) -> u64 {
-        u64::from(self.expiring.unwrap_or(if self.quick { 32 } else { 3072 })) << 20
+        u64::from(self.expiring.unwrap_or(self.unless_quick(3072, 32))) << 20
     }
 
     pub(super) fn keys(&self) -> u64 {
-        self.keys.unwrap_or(if self.quick { 50_000 } else { 10_000_000 }).into()
+        self.keys.unwrap_or(self.unless_quick(10_000_000, 50_000)).into()
     }
 
-    pub(super) fn groups(&self) -> u16 {
-        self.groups.unwrap_or(if self.quick { 20 } else { 1000 })
-    }
-
-    pub(super) fn transactors(&self) -> u16 {
-        self.transactors.unwrap_or(if self.quick { 4 } else { 64 })
+    /// The groups or the transactional producers of a row of raw requests.
+    pub(super) fn requesters(&self, row: Row) -> u16 {
+        match row {
+            Row::TransactionsOne => 1,
+            Row::TransactionsMany => self.transactors.unwrap_or(self.unless_quick(64, 4)),
+            _ => self.groups.unwrap_or(self.unless_quick(1000, 20)),
+        }
     }
 
     /// The commits of all groups together, in a row that paces them.
     pub(super) fn commit_pace(&self, row: Row) -> Option<Pace> {
-        let records_per_second = f64::from(self.groups()) * 1e3 / f64::from(self.commit_interval);
+        let groups = f64::from(self.requesters(row));
+        let records_per_second = groups * 1e3 / f64::from(self.commit_interval);
         (row == Row::CommitsPaced).then_some(Pace { records_per_second })
     }
 
-    /// The size of Ringmill's journal in `row`.
-    pub(super) fn journal_bytes(&self, row: Row) -> u64 {
-        self.ringmill_number(JOURNAL_KEY).unwrap_or(row.journal_bytes())
-    }
-
-    /// What Ringmill's cleaner may use for its map of keys.
-    pub(super) fn map_bytes(&self) -> u64 {
-        self.ringmill_number(MAP_KEY).unwrap_or(MAP_BYTES)
-    }
-
-    fn ringmill_number(&self, wanted: &str) -> Option<u64> {
-        let settings = self.ringmill_overrides.iter().filter_map(|text| text.split_once('='));
-        // Ringmill itself explains a value that is not a number.
-        settings.rev().find(|&(key, _)| key == wanted)?.1.parse().ok()
-    }
-
-    pub(super) fn overrides(&self, kind: Kind, row: Row) -> Vec<String> {
-        let settings = row.settings(kind);
-        match kind {
-            Kind::Kafka => [&settings[..], &self.kafka_overrides].concat(),
-            Kind::Ringmill => {
-                let journal = format!("{JOURNAL_KEY}={}", row.journal_bytes());
-                [&[journal], &settings[..], &self.ringmill_overrides].concat()
-            }
-        }
-    }
-
-    pub(super) fn bound(&self, kind: Kind, row: Row) -> Bound {
-        let usual = match (self.quick, row) {
-            (true, _) => 1,
-            // A percentile needs more samples than a rate does.
-            (false, Row::Paced | Row::ClusterPaced) => 12,
-            // The most that is spent on the latency without upkeep.
-            (false, Row::Compaction | Row::Retention) => 30,
-            // Its records end it, unless something is badly wrong.
-            (false, Row::ClusterTutorial) => 120,
-            (false, _) => 6,
-        };
-        let time = Duration::from_secs(self.seconds.unwrap_or(usual).into());
-        let journal_passes = self.journal_bytes(row).saturating_mul(JOURNAL_PASSES);
-        let max_bytes = match (row, row.part()) {
-            (Row::ClusterTutorial, _) => CLUSTER_TUTORIAL_BYTES,
-            (_, Part::Cluster) => CLUSTER_RUN_BYTES,
-            _ => RUN_BYTES,
-        };
-        match (self.quick, kind) {
-            (true, _) => Bound { time, min_bytes: 0, max_bytes: QUICK_RUN_BYTES },
-            (false, Kind::Kafka) => Bound { time, min_bytes: 0, max_bytes },
-            (false, Kind::Ringmill) => Bound { time, min_bytes: journal_passes, max_bytes },
-        }
-    }
-}
-
-/// In the order of declaration, and all of them if none is named.
-fn chosen<T: clap::ValueEnum + PartialEq>(named: &[T]) -> Vec<T> {
-    let all = T::value_variants().iter();
-    all.filter(|value| named.is_empty() || named.contains(value)).cloned().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn parse(line: &str) -> Options {
-        Options::try_parse_from(line.split(' ')).unwrap()
-    }
-
-    #[test]
-    fn a_later_flag_replaces_the_scripts_default_and_overrides_add_up() {
-        let options =
-            parse("compare --dir a --override x=1 --dir b --override y=2 --rows bulk,keyed");
-        assert_eq!(options.dir, PathBuf::from("b"));
-        assert_eq!(options.overrides(Kind::Ringmill, Row::Bulk)[1..], ["x=1", "y=2"]);
-        assert_eq!(options.rows(), [Row::Bulk, Row::Keyed]);
-        assert_eq!(options.brokers(), [Kind::Ringmill, Kind::Kafka]);
-    }
-
-    #[test]
-    fn a_part_narrows_the_rows() {
-        assert_eq!(parse("compare --part single").rows().last(), Some(&Row::PacedRetention));
-        assert_eq!(parse("compare --part cluster").rows().len(), 6);
-        let rows = parse("compare --part cluster --rows keyed,cluster-keyed").rows();
-        assert_eq!(rows, [Row::ClusterKeyed]);
-        assert_eq!(parse("compare --part compaction").rows(), [Row::Compaction, Row::Retention]);
-        assert_eq!(parse("compare --part commits").rows().len(), 2);
-    }
-
-    #[test]
-    fn ringmills_runs_follow_the_size_of_its_journal() {
-        let options = parse("compare --override ringmill.journal.bytes=5000000");
-        assert_eq!(options.bound(Kind::Ringmill, Row::Keyed).min_bytes, 20_000_000);
-        assert_eq!(options.bound(Kind::Kafka, Row::Keyed).min_bytes, 0);
+    fn unless_quick<T>(&self, full: T, quick: T) -> T {
+        if self.quick { quick } else { full }
     }
 }

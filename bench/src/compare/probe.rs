@@ -1,30 +1,25 @@
 //! Single requests to one chosen broker, with none of a client's routing, backoff or retries.
 
-use std::time::Duration;
-
 use anyhow::{Context, ensure};
 use kafka_protocol::{
-    ResponseError,
     messages::{
         DescribeQuorumRequest, IncrementalAlterConfigsRequest, MetadataRequest, MetadataResponse,
-        ProduceRequest, TopicName,
         describe_quorum_request::{PartitionData, TopicData},
         incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig},
         metadata_request::MetadataRequestTopic,
-        produce_request::{PartitionProduceData, TopicProduceData},
+        produce_request::PartitionProduceData,
     },
-    protocol::{Request, StrBytes},
+    protocol::Request,
 };
 use ringmill_core::batch::{BatchBuilder, Codec};
 use ringmill_net::{Scratch, client::ClientConnection};
 
 use super::broker::Endpoints;
-use crate::load::Clients;
+use crate::load::{
+    Clients,
+    wire::{PRODUCE_VERSION, REQUEST_TIMEOUT, check, produce_request, text, topic_name},
+};
 
-/// The default of Kafka's clients.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
-/// Later versions of Produce name topics by id.
-pub const PRODUCE_VERSION: i16 = 12;
 const METADATA_VERSION: i16 = 12;
 const DESCRIBE_QUORUM_VERSION: i16 = 1;
 const ALTER_CONFIGS_VERSION: i16 = 1;
@@ -140,26 +135,4 @@ impl<'a> Probe<'a> {
         let result = result.context("it does not answer").and_then(|result| result);
         result.with_context(|| format!("broker {}", self.endpoints.id))
     }
-}
-
-/// With `acks=all`.
-pub fn produce_request(topic: &str, batches: Vec<PartitionProduceData>) -> ProduceRequest {
-    let data =
-        TopicProduceData::default().with_name(topic_name(topic)).with_partition_data(batches);
-    ProduceRequest::default()
-        .with_acks(-1)
-        .with_timeout_ms(REQUEST_TIMEOUT.as_millis() as i32)
-        .with_topic_data(vec![data])
-}
-
-pub fn text(text: &str) -> StrBytes {
-    StrBytes::from_string(text.to_owned())
-}
-
-pub fn topic_name(name: &str) -> TopicName {
-    TopicName(text(name))
-}
-
-pub fn check(code: i16) -> Result<(), ResponseError> {
-    ResponseError::try_from_code(code).map_or(Ok(()), Err)
 }

@@ -17,6 +17,9 @@ pub struct Results {
     pub brokers: BTreeMap<Subject, Setup>,
     /// Rows that were asked for and could not be run, each with the reason.
     pub left_out: BTreeMap<Row, String>,
+    /// Rows that ended in an error, each with its first line. Their runs get no verdict.
+    #[serde(default)]
+    pub failed: BTreeMap<Row, String>,
     /// In the order in which they were made.
     pub runs: Vec<Run>,
 }
@@ -112,7 +115,7 @@ pub enum Role {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Figure {
-    /// Until the data is on disk. These are records read in `read`, `tls-read`, `java-read` and
+    /// Until the last acknowledgement, and in `bulk` until the data is on disk. These are records read in `read`, `tls-read`, `java-read` and
     /// `drain`, and commits in the rows of commits and transactions. In `fan-out` they are the
     /// records that every consumer got, each counted once.
     RecordsPerSecond,
@@ -130,6 +133,8 @@ pub enum Figure {
     /// The shares of their cores that the brokers and the load used during the load.
     BrokerBusy,
     LoadBusy,
+    /// Kafka only: the share of the load's core that the JVMs' compilers used meanwhile.
+    CompilersBusy,
     /// Bytes that the device wrote, for each byte produced.
     DiskBytesPerByte,
     /// Ringmill only: the bytes produced, as a multiple of its journal's size.

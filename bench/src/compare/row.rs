@@ -1,10 +1,9 @@
-//! The workloads, and what Ringmill aims for in each.
+//! The rows of the comparison, and what each asks of the brokers. [`super::workload`] has the loads.
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
 use super::broker::Kind;
-use crate::load::{Keys, Pace, Values};
 
 pub const MAP_KEY: &str = "log.cleaner.dedupe.buffer.size";
 pub const MAP_BYTES: u64 = 128 << 20;
@@ -33,12 +32,12 @@ pub enum Row {
     Read,
     /// Reading a backlog from disk, beside producers at half the baseline's tutorial rate
     Drain,
-    /// 10 MB/s in 1,000 requests a second, with a consumer
-    Paced,
-    /// Latency at several rates, with a consumer
-    OfferedLoad,
     /// 50 consumers follow 10 MB/s
     FanOut,
+    /// Latency at several rates, with a consumer
+    OfferedLoad,
+    /// 10 MB/s in 1,000 requests a second, with a consumer
+    Paced,
     /// The tutorial row, driven by Kafka's ProducerPerformance
     JavaProduce,
     /// Reading that with Kafka's ConsumerPerformance
@@ -57,7 +56,7 @@ pub enum Row {
     Restart,
     /// Ringmill alone: the paced row for 20 minutes, while retention deletes its segments
     PacedRetention,
-    /// Three brokers: 1,000,000 records of 1 KiB, 16 KiB batches, no lingering, 3 partitions
+    /// Three brokers: the tutorial row
     ClusterTutorial,
     /// Three brokers: the keyed row
     ClusterKeyed,
@@ -85,10 +84,11 @@ pub enum Row {
     TransactionsMany,
 }
 
-/// Rows that are measured together.
+/// Rows that can be asked for together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Part {
     Single,
+    Endurance,
     Cluster,
     Compaction,
     Commits,
@@ -98,43 +98,9 @@ pub enum Part {
 impl Part {
     /// Each of them has a replica of every partition.
     pub fn brokers(self) -> usize {
-        match self {
-            Part::Single | Part::Compaction | Part::Commits | Part::Transactions => 1,
-            Part::Cluster => 3,
-        }
+        if self == Part::Cluster { 3 } else { 1 }
     }
 }
-
-pub struct Workload {
-    pub partitions: i32,
-    pub producers: usize,
-    pub values: Values,
-    pub keys: Keys,
-    pub pace: Option<Pace>,
-    /// Added to the producer's defaults: idempotence, `acks=all`, five requests in flight.
-    pub properties: &'static [(&'static str, usize)],
-}
-
-/// Ratios to Kafka's figures.
-pub struct Target {
-    /// The least rate. A row without one is judged by its p99 latency.
-    pub rate: Option<f64>,
-    /// The most CPU per record.
-    pub cpu: Option<f64>,
-    /// A payload rate, over all replicas, of this share of the disk's also meets `rate`.
-    pub disk_share: Option<f64>,
-}
-
-/// Each `buffer.memory` holds about ten requests: five in flight and five ready to follow. More
-/// would only push the load out of the CPU's cache.
-const TUTORIAL: Workload = Workload {
-    partitions: 3,
-    producers: 4,
-    values: Values::Letters(1024),
-    keys: Keys::None,
-    pace: None,
-    properties: &[("batch.size", 16 << 10), ("buffer.memory", 512 << 10)],
-};
 
 impl Row {
     pub fn part(self) -> Part {
@@ -142,135 +108,90 @@ impl Row {
             Row::CommitsPaced | Row::CommitsFlatOut => Part::Commits,
             Row::TransactionsOne | Row::TransactionsMany => Part::Transactions,
             Row::Compaction | Row::Retention => Part::Compaction,
+            Row::PacedRetention => Part::Endurance,
             _ if self < Row::ClusterTutorial => Part::Single,
             _ => Part::Cluster,
         }
     }
 
-    /// What is produced. The idle row and those of raw requests have none.
-    pub fn workload(self) -> Option<Workload> {
-        Some(match self {
-            Row::Idle | Row::CommitsPaced | Row::CommitsFlatOut => return None,
-            Row::TransactionsOne | Row::TransactionsMany => return None,
-            Row::Tutorial | Row::Read => TUTORIAL,
-            Row::Unbatched => Workload {
-                producers: 64,
-                values: Values::Letters(100),
-                properties: &[
-                    ("batch.size", 0),
-                    ("max.request.size", 200),
-                    ("buffer.memory", 2000),
-                ],
-                ..TUTORIAL
-            },
-            // A request holds 16 batches, each for another partition.
-            Row::Keyed | Row::ClusterKeyed => Workload {
-                partitions: 1000,
-                producers: 100,
-                keys: Keys::Random(1_000_000),
-                properties: &[
-                    ("batch.size", 0),
-                    ("max.request.size", 18_000),
-                    ("buffer.memory", 181_000),
-                ],
-                ..TUTORIAL
-            },
-            Row::Bulk => Workload {
-                properties: &[
-                    ("batch.size", 900 << 10),
-                    ("linger.ms", 1000),
-                    ("buffer.memory", 9000 << 10),
-                ],
-                ..TUTORIAL
-            },
-            // A batch holds one millisecond's ten records and no more, even after a stall.
-            Row::Paced => Workload {
-                partitions: 1,
-                producers: 1,
-                values: Values::Letters(1000),
-                keys: Keys::None,
-                pace: Some(Pace { records_per_second: 10_000.0 }),
-                properties: &[("batch.size", 10_500), ("linger.ms", 0)],
-            },
-            Row::ClusterTutorial => Workload {
-                properties: &[
-                    ("batch.size", 16 << 10),
-                    ("linger.ms", 0),
-                    ("buffer.memory", 512 << 10),
-                ],
-                ..TUTORIAL
-            },
-            // Kafka takes a connection's requests one at a time, and replicating one can take more
-            // than a millisecond. With small batches, its latency would be that of a growing queue.
-            Row::ClusterPaced => Workload {
-                pace: Some(Pace { records_per_second: 5000.0 }),
-                properties: &[("batch.size", 128 << 10), ("linger.ms", 0)],
-                ..Row::Paced.workload()?
-            },
-            // Only there to show that nothing is lost, repeated or reordered.
-            Row::ClusterStop | Row::ClusterKill => Workload {
-                producers: 1,
-                values: Values::Counting,
-                pace: Some(Pace { records_per_second: 100.0 }),
-                properties: &[("batch.size", 256)],
-                ..TUTORIAL
-            },
-            // Each partition gets one record, which shows that all its replicas exist.
-            Row::ClusterIdle => Workload {
-                partitions: 3000,
-                producers: 1,
-                values: Values::Letters(100),
-                properties: &[("batch.size", 0)],
-                ..TUTORIAL
-            },
-            // Light, so that most of the core is left to the cleaner.
-            Row::Compaction | Row::Retention => Workload {
-                pace: Some(Pace { records_per_second: 500.0 }),
-                ..Row::ClusterPaced.workload()?
-            },
-            _ => return None,
-        })
+    /// Whether each broker starts afresh and has the machine to itself. An idle JVM would show in
+    /// these rows' percentiles, and a used one in their memory.
+    pub(super) fn runs_alone(self) -> bool {
+        matches!(self, Row::IdlePartitions | Row::Restart)
+            || matches!(self.part(), Part::Endurance | Part::Compaction)
     }
 
-    /// The rows without one have figures, and so targets, of other kinds.
-    pub fn target(self) -> Option<Target> {
-        let (rate, cpu, disk_share) = match self {
-            Row::Idle | Row::ClusterStop | Row::ClusterKill | Row::ClusterIdle => return None,
-            Row::Compaction | Row::Retention => return None,
-            Row::CommitsPaced | Row::CommitsFlatOut => return None,
-            Row::TransactionsOne | Row::TransactionsMany => return None,
-            Row::Tutorial | Row::ClusterTutorial => (Some(2.0), Some(1.0 / 3.0), Some(0.8)),
-            Row::Unbatched => (Some(4.0), Some(0.25), Some(0.8)),
-            // Its records are written twice: to the journal, then to their segments.
-            Row::Keyed => (Some(4.0), Some(0.25), Some(0.4)),
-            Row::Bulk => (Some(1.0), Some(0.5), Some(0.8)),
-            Row::Read => (Some(0.9), Some(1.15), None),
-            Row::Paced => (None, Some(0.5), None),
-            Row::ClusterKeyed => (Some(3.0), None, None),
-            Row::ClusterPaced => (None, None, None),
-            _ => return None,
-        };
-        Some(Target { rate, cpu, disk_share })
-    }
-
-    /// Ringmill's default, but for the rows that would take minutes to go round it.
-    pub fn journal_bytes(self) -> u64 {
+    /// Fewer where a run takes long.
+    pub(super) fn usual_runs(self) -> u16 {
         match self {
-            Row::Unbatched => 32 << 20,
-            Row::Paced | Row::ClusterPaced => 16 << 20,
+            Row::JavaProduce | Row::JavaRead | Row::OfferedLoad => 1,
+            Row::Compaction | Row::Retention => 1,
+            Row::Drain | Row::KeyedWide | Row::ClusterStop | Row::ClusterKill => 2,
+            _ => 3,
+        }
+    }
+
+    /// Whether its load only reads.
+    pub(super) fn only_reads(self) -> bool {
+        matches!(self, Row::Read | Row::TlsRead | Row::JavaRead)
+    }
+
+    pub(super) fn uses_tls(self) -> bool {
+        matches!(self, Row::TlsProduce | Row::TlsRead)
+    }
+
+    /// Whether each broker also runs with the other's durability.
+    pub(super) fn swaps_durability(self) -> bool {
+        matches!(self, Row::Unbatched | Row::Tutorial | Row::Paced)
+    }
+
+    /// Why it cannot run against brokers that the command did not start.
+    pub(super) fn obstacle_outside(self) -> Option<&'static str> {
+        match (self, self.part()) {
+            (Row::TlsProduce | Row::TlsRead, _) => {
+                Some("the clients' properties choose the security of all rows")
+            }
+            (Row::Drain, _) => Some("it has to empty the broker's cache"),
+            (_, Part::Cluster) => Some("it has to start three brokers"),
+            (_, Part::Commits | Part::Transactions) => Some("it needs a lone broker of its own"),
+            _ if self == Row::Idle || self.runs_alone() => {
+                Some("it has to start and watch the broker's process")
+            }
+            _ => None,
+        }
+    }
+
+    /// Ringmill's default, but for the rows that would take too long to go round it.
+    pub(super) fn journal_bytes(self) -> u64 {
+        match self {
+            Row::Lz4 | Row::Zstd | Row::JavaProduce | Row::ClusterTutorial => 64 << 20,
+            Row::Unbatched | Row::UnbatchedMany => 32 << 20,
+            Row::Paced | Row::FanOut | Row::ClusterPaced => 16 << 20,
             _ => 256 << 20,
         }
     }
 
     /// What the row changes in a broker, besides Ringmill's journal.
-    pub fn settings(self, kind: Kind) -> Vec<String> {
-        match self.part() {
-            Part::Single | Part::Cluster => Vec::new(),
-            Part::Commits => vec!["offsets.topic.replication.factor=1".to_owned()],
-            Part::Transactions => ["replication.factor", "min.isr"]
-                .map(|key| format!("transaction.state.log.{key}=1"))
-                .into(),
-            Part::Compaction => {
+    pub(super) fn settings(self, kind: Kind) -> Vec<String> {
+        const ONE_OFFSETS_REPLICA: &str = "offsets.topic.replication.factor=1";
+        let owned = |settings: &[&str]| settings.iter().map(|&it| it.to_owned()).collect();
+        match (self, self.part()) {
+            (Row::JavaRead, _) => {
+                owned(&[ONE_OFFSETS_REPLICA, "group.initial.rebalance.delay.ms=0"])
+            }
+            (Row::TlsProduce | Row::TlsRead, _) => owned(&[
+                "ssl.keystore.type=PEM",
+                "ssl.enabled.protocols=TLSv1.3",
+                "ssl.cipher.suites=TLS_AES_256_GCM_SHA384",
+            ]),
+            (_, Part::Single | Part::Cluster) => Vec::new(),
+            (_, Part::Endurance) => owned(&["log.retention.check.interval.ms=1000"]),
+            (_, Part::Commits) => owned(&[ONE_OFFSETS_REPLICA]),
+            (_, Part::Transactions) => owned(&[
+                "transaction.state.log.replication.factor=1",
+                "transaction.state.log.min.isr=1",
+            ]),
+            (_, Part::Compaction) => {
                 let upkeep = [
                     format!("{MAP_KEY}={MAP_BYTES}"),
                     "log.cleaner.backoff.ms=100".into(),

@@ -2,181 +2,175 @@
 
 use std::time::Duration;
 
-use anyhow::Context;
 use memmap2::Advice;
 
 use super::{
-    Rig,
     broker::Kind,
     cluster::Cluster,
+    results::{Figure, Run, Subject},
     row::Row,
-    stage::{Outcome, Stage, Stages},
+    stage::{Outcome, Stage},
     usage::{ThreadTimes, own_cpu},
     warm_up::is_compiling,
 };
 
-#[derive(Clone, Debug, Default)]
-pub struct Sample {
-    pub records: u64,
-    /// Of values only.
-    pub bytes: u64,
-    /// Until the last record was acknowledged, or read.
-    pub load_time: Duration,
-    /// From then until the file system had everything on its disk.
-    pub sync_time: Duration,
-    /// The brokers', until their segments were written.
-    pub broker_cpu: Duration,
-    /// What the kernel's storage threads used meanwhile.
-    pub kernel_cpu: Duration,
-    /// The shares of their cores that the broker and the load used during `load_time`.
-    pub broker_busy: f64,
-    pub load_busy: f64,
-    pub p50_ms: Option<f64>,
-    pub p99_ms: Option<f64>,
-    pub is_compiling: bool,
-    /// Whether an ISR was short afterwards, which makes `acks=all` cheaper.
-    pub has_lost_replica: bool,
+/// Gives one run, or one for each part of the load.
+pub async fn measure(
+    cluster: &Cluster<'_>,
+    stage: &mut Stage<'_>,
+    row: Row,
+    subject: Subject,
+) -> anyhow::Result<Vec<Run>> {
+    let options = cluster.rig.options;
+    let bound = options.bound(subject, row);
+    prepare(cluster, stage, row, bound.max_bytes).await?;
+    let (topic, read_before) = (stage.topic.clone(), cluster.disk_reads()?);
+    let metering = meter(cluster, Run::new(row, subject), Some(&topic), stage.run(bound));
+    let (mut run, outcome) = Box::pin(metering).await?;
+    if row == Row::Drain {
+        stage.check_backlog(cluster.disk_reads()? - read_before).await?;
+        cluster.rig.await_calm(cluster).await?;
+        run.set_usual(&stage.time_producers_alone(bound.time).await?);
+    } else if cluster.kind() == Some(Kind::Ringmill) && !row.only_reads() {
+        let stored = outcome.tally.bytes as f64 * stage.stored_share();
+        run.set(Figure::JournalPasses, stored / options.journal_bytes(row) as f64);
+    }
+    stage.read_back().await?;
+    if outcome.parts.is_empty() {
+        return Ok(vec![run]);
+    }
+    let part = |(variant, part): &(_, Outcome)| {
+        let mut own = Run { variant: Some(*variant), figures: [].into(), ..run.clone() };
+        set_rates(&mut own, part, part.time.unwrap_or_default(), Duration::ZERO);
+        own
+    };
+    Ok(outcome.parts.iter().map(part).collect())
 }
 
-impl Sample {
-    /// Counted until the data is on disk.
-    pub fn bytes_per_second(&self) -> f64 {
-        self.bytes as f64 / (self.load_time + self.sync_time).as_secs_f64()
-    }
-
-    pub fn records_per_second(&self) -> f64 {
-        self.records as f64 / (self.load_time + self.sync_time).as_secs_f64()
-    }
-
-    pub fn acknowledged_per_second(&self) -> f64 {
-        self.records as f64 / self.load_time.as_secs_f64()
-    }
-
-    pub fn cpu_micros_per_record(&self) -> f64 {
-        (self.broker_cpu + self.kernel_cpu).as_secs_f64() * 1e6 / self.records as f64
-    }
-
-    pub fn kernel_share(&self) -> f64 {
-        self.kernel_cpu.div_duration_f64(self.broker_cpu + self.kernel_cpu)
-    }
-}
-
-/// Of several brokers, the highest figures.
-#[derive(Clone, Debug)]
-pub struct IdleSample {
-    pub ready_after: Duration,
-    pub resident_bytes: u64,
-    /// The share of a core.
-    pub busy: f64,
-}
-
-pub async fn measure(rig: &Rig<'_>, stages: &mut Stages<'_>) -> anyhow::Result<Sample> {
-    let (cluster, row) = (stages.cluster, stages.row);
-    let bound = rig.options.bound(cluster.kind, row);
-    let mut stage = stages.take(bound).await?;
-    let writes = row != Row::Read;
-    if !writes {
+/// Leaves the broker idle, the file system synced, and the memory that its cache needs at hand.
+async fn prepare(
+    cluster: &Cluster<'_>,
+    stage: &Stage<'_>,
+    row: Row,
+    max_bytes: u64,
+) -> anyhow::Result<()> {
+    let (host, Some(kind)) = (cluster.rig.host, cluster.kind()) else { return Ok(()) };
+    if row.only_reads() {
         cluster.finish_segments().await?;
     }
     cluster.settle().await?;
-    rig.host.sync()?;
-    let cache_bytes = (bound.max_bytes + bound.max_bytes / 2) * cluster.brokers.len() as u64;
-    match (row, cluster.kind) {
-        _ if rig.options.quick => {}
-        // It needs little memory, and freeing much would put the host's stalls in its percentile.
-        (Row::Paced | Row::ClusterPaced, _) => rig.host.await_calm_disk()?,
-        (_, Kind::Kafka) => rig.host.touch_and_free(cache_bytes, Advice::NoHugePage)?,
-        (_, Kind::Ringmill) => rig.host.touch_and_free(cache_bytes, Advice::HugePage)?,
+    host.sync()?;
+    let cache_bytes = (max_bytes + max_bytes / 2) * cluster.brokers.len() as u64;
+    if row == Row::Drain {
+        stage.evict_backlog()?;
     }
-
-    let (topic, load) = (stage.topic.clone(), stage.run(bound));
-    let sample = meter(rig, cluster, &[&topic], writes, load).await?;
-    stage.read_back().await?;
-    // Ringmill's process and files go whole.
-    if cluster.kind == Kind::Kafka {
-        stages.put_back(stage).await?;
+    match (row, kind) {
+        _ if cluster.rig.options.quick || row.only_reads() => Ok(()),
+        // Freeing much memory would put the host's stalls in a percentile. These need little of
+        // it, and in the others only a broker that syncs would feel them.
+        (Row::Paced | Row::FanOut | Row::ClusterPaced, _)
+        | (Row::OfferedLoad | Row::Drain, Kind::Ringmill) => host.await_calm_disk(),
+        (_, Kind::Kafka) => host.touch_and_free(cache_bytes, Advice::NoHugePage),
+        (_, Kind::Ringmill) => host.touch_and_free(cache_bytes, Advice::HugePage),
     }
-    Ok(sample)
 }
 
-/// Runs `load`, and counts what it costs until all that it `writes` is on disk. `topics` are those
-/// whose ISRs must stay whole.
+/// Runs `load`, and fills `run` with what it costs until all that it writes is on disk. The ISRs
+/// of `topic` must stay whole. Of an external cluster, only rates and latencies can be seen.
 pub async fn meter(
-    rig: &Rig<'_>,
     cluster: &Cluster<'_>,
-    topics: &[&str],
-    writes: bool,
+    run: Run,
+    topic: Option<&str>,
     load: impl Future<Output = anyhow::Result<Outcome>>,
-) -> anyhow::Result<Sample> {
-    let runtime = &rig.clients.runtime;
+) -> anyhow::Result<(Run, Outcome)> {
+    cluster.rig.profile(Box::pin(account(cluster, run, topic, load))).await
+}
+
+async fn account(
+    cluster: &Cluster<'_>,
+    mut run: Run,
+    topic: Option<&str>,
+    load: impl Future<Output = anyhow::Result<Outcome>>,
+) -> anyhow::Result<(Run, Outcome)> {
+    let (host, runtime) = (cluster.rig.host, &cluster.rig.clients.runtime);
     let (kernel, compilers) = (ThreadTimes::kernel_storage()?, cluster.compilers()?);
-    let (broker_before, own_before, start) = (cluster.cpu()?, own_cpu()?, runtime.now());
+    let (written_before, all_before) = (host.bytes_written()?, cluster.cpu()?);
+    // A broker that has run for days has finished compiling, so that is not charged.
+    let used = || -> anyhow::Result<_> {
+        let compiling = cluster.compilers()?.since(&compilers);
+        Ok(((cluster.cpu()? - all_before).saturating_sub(compiling), compiling))
+    };
+    let (own_before, start) = (own_cpu()?, runtime.now());
     let outcome = load.await?;
-    let (end, own_after_load, broker_after_load) = (runtime.now(), own_cpu()?, cluster.cpu()?);
+    let (end, own_after_load, (during_load, compiling)) = (runtime.now(), own_cpu()?, used()?);
+    let (whole_time, time) = (end - start, outcome.time.unwrap_or(end - start));
+    run.set(Figure::LoadBusy, (own_after_load - own_before).div_duration_f64(whole_time));
+    if cluster.kind().is_none() {
+        set_rates(&mut run, &outcome, time, Duration::ZERO);
+        return Ok((run, outcome));
+    }
+
     let (mut sync_time, mut sync_cpu) = Default::default();
-    if writes {
-        rig.host.sync()?;
+    if !run.row.only_reads() {
+        host.sync()?;
         // Part of the writing back is done by the thread that asks for it.
         (sync_time, sync_cpu) = (runtime.now() - end, own_cpu()? - own_after_load);
         cluster.finish_segments().await?;
+        run.set(Figure::SyncSeconds, sync_time.as_secs_f64());
     }
-    let broker_cpu = cluster.cpu()? - broker_before;
     let kernel_cpu = ThreadTimes::kernel_storage()?.since(&kernel) + sync_cpu;
-    let has_lost_replica = cluster.check_whole(topics).await.is_err();
-    // A busy core starves the compilers, so their backlog shows only after the load.
-    cluster.settle().await?;
-    let is_compiling = is_compiling(cluster.compilers()?.since(&compilers), broker_cpu);
-
-    let load_time = end - start;
-    Ok(Sample {
-        records: outcome.tally.records,
-        bytes: outcome.tally.bytes,
-        load_time,
-        sync_time,
-        broker_cpu,
-        kernel_cpu,
-        broker_busy: (broker_after_load - broker_before).div_duration_f64(load_time),
-        load_busy: (own_after_load - own_before).div_duration_f64(load_time),
-        p50_ms: outcome.end_to_end.as_ref().map(|latencies| latencies.percentile_ms(50.0)),
-        p99_ms: outcome.end_to_end.map(|latencies| latencies.percentile_ms(99.0)),
-        is_compiling,
-        has_lost_replica,
-    })
+    let (cpu, records) = (used()?.0 + kernel_cpu, outcome.tally.records + outcome.beside.records);
+    run.set(Figure::CpuMicrosPerRecord, cpu.as_secs_f64() * 1e6 / records as f64);
+    run.set(Figure::KernelShare, kernel_cpu.div_duration_f64(cpu));
+    run.set(Figure::BrokerBusy, during_load.div_duration_f64(whole_time));
+    set_rates(&mut run, &outcome, time, sync_time);
+    let reads = run.row.only_reads() || matches!(run.row, Row::Drain | Row::FanOut);
+    if let (false, Some(before), Some(after)) = (reads, written_before, host.bytes_written()?) {
+        run.set(Figure::DiskBytesPerByte, (after - before) as f64 / outcome.tally.bytes as f64);
+    }
+    run.has_lost_replica = cluster.check_whole(topic.as_slice()).await.is_err();
+    if cluster.kind() == Some(Kind::Kafka) && !cluster.rig.options.quick {
+        run.set(Figure::CompilersBusy, compiling.div_duration_f64(whole_time));
+        run.is_compiling = is_compiling(compiling, whole_time);
+    }
+    Ok((run, outcome))
 }
 
-/// Measures brokers that have no client.
-pub async fn measure_idle(rig: &Rig<'_>, cluster: &Cluster<'_>) -> anyhow::Result<IdleSample> {
-    let time = Duration::from_secs(if rig.options.quick { 1 } else { 5 });
-    cluster.settle().await?;
-    let mut watched = Vec::new();
-    for broker in &cluster.brokers {
-        let process = broker.process()?;
-        watched.push((ThreadTimes::named(&process, "")?, process));
+fn set_rates(run: &mut Run, outcome: &Outcome, time: Duration, sync_time: Duration) {
+    // Elsewhere Kafka would write back beside a longer run, on a disk with time to spare.
+    let sync_time = if run.row == Row::Bulk { sync_time } else { Duration::ZERO };
+    let (records, seconds) = (outcome.tally.records as f64, (time + sync_time).as_secs_f64());
+    run.set(Figure::RecordsPerSecond, records / seconds);
+    run.set(Figure::AcknowledgedPerSecond, records / time.as_secs_f64());
+    if outcome.tally.bytes > 0 {
+        run.set(Figure::BytesPerSecond, outcome.tally.bytes as f64 / seconds);
     }
-    rig.clients.runtime.sleep(time).await;
-    let mut sample = IdleSample { ready_after: cluster.ready_after, resident_bytes: 0, busy: 0.0 };
-    for (before, process) in watched {
-        let busy = ThreadTimes::named(&process, "")?.since(&before).div_duration_f64(time);
-        let resident_kib = process.status()?.vmrss.context("it has exited")?;
-        sample.busy = sample.busy.max(busy);
-        sample.resident_bytes = sample.resident_bytes.max(resident_kib << 10);
+    if let Some(pace) = outcome.pace {
+        run.set(Figure::OfferedPerSecond, pace.records_per_second);
     }
-    Ok(sample)
+    if run.row == Row::Drain {
+        run.set(Figure::Size, outcome.tally.bytes as f64);
+    }
+    run.set_latencies(&outcome.latencies);
 }
 
-/// Creates the row's partitions and leaves them there. Gives a sample for each run.
-pub async fn measure_idle_partitions(
-    rig: &Rig<'_>,
-    cluster: &Cluster<'_>,
-    row: Row,
-) -> anyhow::Result<Vec<IdleSample>> {
-    let bound = rig.options.bound(cluster.kind, row);
-    let topic = Stage::set_up(rig.clients, cluster, row, bound).await?.topic;
-    cluster.finish_segments().await?;
-    let mut samples = Vec::new();
-    for _ in 0..rig.options.runs() {
-        samples.push(measure_idle(rig, cluster).await?);
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::load::Tally;
+
+    #[test]
+    fn writing_back_counts_against_the_rate_only_in_bulk() {
+        let outcome = Outcome { tally: Tally::of_unknown(300, 10), ..Outcome::default() };
+        let mut run = Run::new(Row::Bulk, Subject::Kafka);
+        set_rates(&mut run, &outcome, Duration::from_secs(1), Duration::from_secs(2));
+        assert!(run.figures.clone().into_iter().eq([
+            (Figure::RecordsPerSecond, 100.0),
+            (Figure::BytesPerSecond, 1000.0),
+            (Figure::AcknowledgedPerSecond, 300.0),
+        ]));
+        run.row = Row::Tutorial;
+        set_rates(&mut run, &outcome, Duration::from_secs(1), Duration::from_secs(2));
+        assert_eq!(run.figures[&Figure::RecordsPerSecond], 300.0);
     }
-    cluster.check_whole(&[&topic]).await.context("it did not stay whole while idle")?;
-    Ok(samples)
 }

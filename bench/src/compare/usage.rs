@@ -3,6 +3,7 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use procfs::process::{Process, StatFlags, all_processes};
+use rustix::thread::gettid;
 
 /// The kernel threads that write pages back, complete direct writes, commit the file system's
 /// journal and reclaim the page cache.
@@ -55,13 +56,19 @@ impl FromIterator<ThreadTimes> for ThreadTimes {
 /// workers soon do.
 pub fn process_cpu(process: &Process) -> anyhow::Result<Duration> {
     let stat = process.stat()?;
-    Ok(Duration::from_secs(stat.utime + stat.stime) / procfs::ticks_per_second() as u32)
+    Ok(from_ticks(stat.utime + stat.stime))
 }
 
-/// The calling thread's CPU time.
+fn from_ticks(ticks: u64) -> Duration {
+    Duration::from_secs(ticks) / procfs::ticks_per_second() as u32
+}
+
+/// The CPU time of the calling thread, and of the child processes that have been waited for.
 pub fn own_cpu() -> anyhow::Result<Duration> {
-    let task = Process::myself()?.task_from_tid(rustix::thread::gettid().as_raw_pid())?;
-    Ok(Duration::from_nanos(task.schedstat()?.sum_exec_runtime))
+    let process = Process::myself()?;
+    let (task, stat) = (process.task_from_tid(gettid().as_raw_pid())?, process.stat()?);
+    let children = from_ticks((stat.cutime + stat.cstime) as u64);
+    Ok(Duration::from_nanos(task.schedstat()?.sum_exec_runtime) + children)
 }
 
 #[cfg(test)]

@@ -1,63 +1,55 @@
 //! Gets Kafka's JVM to compile a workload before it is measured.
 //!
-//! Under steady load on one core the compiler threads starve, so the load comes in bursts, each
-//! followed by a pause that lasts until they have caught up.
+//! The load comes in bursts, until the compilers, which have the load's core, find little to do.
 
 use std::time::Duration;
 
 use super::{
     cluster::Cluster,
-    row::{Part, Row},
+    row::Row,
     stage::{Bound, Stages},
 };
 
 const BURST: Bound = Bound { time: Duration::from_secs(2), min_bytes: 0, max_bytes: 256 << 20 };
-const MAX_BURSTS: usize = 40;
-/// Three JVMs each get a third of the core, and store every byte three times.
-const CLUSTER_BURST: Bound = Bound { max_bytes: 64 << 20, ..BURST };
-const MAX_CLUSTER_BURSTS: usize = 60;
+/// For each JVM. The measured runs check the compilers for themselves.
+const PATIENCE: Duration = Duration::from_secs(60);
+/// For an external cluster, whose compilers cannot be seen.
+const BLIND_RUN: Bound = Bound { time: Duration::from_secs(6), ..BURST };
 /// One quiet burst may only be a lull before the next methods reach their thresholds.
-const QUIET_BURSTS: usize = 3;
-/// The compilers never stop altogether. They count as quiet below this share of the broker's CPU.
-const QUIET_SHARE: f64 = 0.03;
+const QUIET_BURSTS: usize = 2;
+/// The compilers never stop altogether. They count as quiet below this share of a core.
+pub const QUIET_SHARE: f64 = 0.1;
 
-pub fn is_compiling(compiler_cpu: Duration, broker_cpu: Duration) -> bool {
-    compiler_cpu > broker_cpu.mul_f64(QUIET_SHARE)
+pub fn is_compiling(compiler_cpu: Duration, time: Duration) -> bool {
+    compiler_cpu > time.mul_f64(QUIET_SHARE)
 }
 
 pub async fn warm_up(stages: &mut Stages<'_>) -> anyhow::Result<()> {
     let (cluster, row) = (stages.cluster, stages.row);
-    let (burst, max_bursts) = match row.part() {
-        Part::Cluster => (CLUSTER_BURST, MAX_CLUSTER_BURSTS),
-        _ => (BURST, MAX_BURSTS),
-    };
-    let mut stage = stages.take(burst).await?;
-    in_bursts(cluster, row, max_bursts, async || stage.run(burst).await.map(drop)).await?;
-    // Reading back takes new paths, which would undo some of the compiling after the first run.
-    stage.read_back().await?;
+    let mut stage = stages.take().await?;
+    if cluster.kind().is_some() {
+        in_bursts(cluster, row, async || stage.run(BURST).await.map(drop)).await?;
+    } else {
+        stage.run(BLIND_RUN).await?;
+    }
     stages.put_back(stage).await
 }
 
-/// The number of bursts is limited. Each measured run checks the compilers for itself.
 pub async fn in_bursts(
     cluster: &Cluster<'_>,
     row: Row,
-    max_bursts: usize,
     mut burst: impl AsyncFnMut() -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    eprint!("{row:16} Kafka    warming up; the compilers' share of each burst:");
+    let (runtime, clock) = (&cluster.rig.clients.runtime, cluster.rig.record.clock());
+    eprint!("{clock} {row:17} {:13} warming up; its compilers use", "Kafka");
+    let deadline = runtime.now() + PATIENCE * cluster.brokers.len() as u32;
     let mut quiet_bursts = 0;
-    for _ in 0..max_bursts {
-        let (compilers, before) = (cluster.compilers()?, cluster.cpu()?);
+    while quiet_bursts < QUIET_BURSTS && runtime.now() < deadline {
+        let (compilers, start) = (cluster.compilers()?, runtime.now());
         burst().await?;
-        let cpu = cluster.cpu()? - before;
-        cluster.settle().await?;
-        let compiler_cpu = cluster.compilers()?.since(&compilers);
-        eprint!(" {:.0}%", 100.0 * compiler_cpu.div_duration_f64(cpu));
-        quiet_bursts = if is_compiling(compiler_cpu, cpu) { 0 } else { quiet_bursts + 1 };
-        if quiet_bursts == QUIET_BURSTS {
-            break;
-        }
+        let (cpu, time) = (cluster.compilers()?.since(&compilers), runtime.now() - start);
+        eprint!(" {:.0}%", 100.0 * cpu.div_duration_f64(time));
+        quiet_bursts = if is_compiling(cpu, time) { 0 } else { quiet_bursts + 1 };
     }
     eprintln!();
     Ok(())

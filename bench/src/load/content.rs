@@ -12,6 +12,8 @@ const LETTER_POOL_BYTES: usize = 1_048_583;
 pub enum Values {
     /// This many random capital letters.
     Letters(usize),
+    /// This many bytes of events in JSON, cut wherever they fall.
+    Json(usize),
     /// One of these, at random. There is at least one.
     OneOf(Vec<Vec<u8>>),
     /// 0, 1, 2 and so on, in decimal.
@@ -44,10 +46,12 @@ impl Content {
     pub fn new(keys: Keys, values: Values, seed: u64) -> Content {
         let mut random = Rng::with_seed(seed);
         let letters = match values {
-            Values::Letters(size) => LETTER_POOL_BYTES + size,
-            Values::OneOf(_) | Values::Counting => 0,
+            Values::Letters(size) => {
+                (0..LETTER_POOL_BYTES + size).map(|_| random.u8(b'A'..=b'Z')).collect()
+            }
+            Values::Json(size) => events(LETTER_POOL_BYTES + size, &mut random),
+            Values::OneOf(_) | Values::Counting => Vec::new(),
         };
-        let letters = (0..letters).map(|_| random.u8(b'A'..=b'Z')).collect();
         Content { keys, values, letters, random }
     }
 
@@ -67,7 +71,7 @@ impl Content {
             Keys::Random(limit) => Some(cursor.random.u64(..limit)),
         };
         let value = match &self.values {
-            &Values::Letters(size) => {
+            &(Values::Letters(size) | Values::Json(size)) => {
                 let start = (number as usize).wrapping_mul(size) % LETTER_POOL_BYTES;
                 &self.letters[start..start + size]
             }
@@ -76,6 +80,26 @@ impl Content {
         };
         (key.map(|key| decimal(key, &mut cursor.key)), value)
     }
+}
+
+/// Fixed names, a few common words, and numbers and ids that no codec can guess.
+fn events(bytes: usize, random: &mut Rng) -> Vec<u8> {
+    const ACTIONS: [&str; 4] = ["view", "search", "add_to_cart", "checkout"];
+    const REGIONS: [&str; 4] = ["eu-west", "eu-north", "us-east", "ap-south"];
+    let mut text = Vec::new();
+    while text.len() < bytes {
+        let event = serde_json::json!({
+            "id": format!("{:016x}", random.u64(..)),
+            "timestamp": 1_900_000_000_000 + text.len(),
+            "user": { "id": random.u32(..1_000_000), "region": random.choice(REGIONS) },
+            "action": random.choice(ACTIONS),
+            "path": format!("/catalog/items/{}", random.u32(..50_000)),
+            "price_cents": random.u32(..100_000),
+            "is_mobile": random.bool(),
+        });
+        writeln!(text, "{event}").expect("memory takes any write");
+    }
+    text
 }
 
 fn decimal(number: u64, digits: &mut Vec<u8>) -> &[u8] {
@@ -94,6 +118,11 @@ pub struct Tally {
 }
 
 impl Tally {
+    /// Of values of which only the size is known.
+    pub fn of_unknown(records: u64, record_bytes: u64) -> Tally {
+        Tally { records, bytes: records * record_bytes, checksum: 0 }
+    }
+
     pub fn count(&mut self, value: &[u8]) {
         let checksum = match value.first_chunk() {
             Some(&start) => u64::from_le_bytes(start),

@@ -19,6 +19,10 @@ impl Latencies {
         self.0.record_n(micros, count).expect("the histogram grows as needed");
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn mean_ms(&self) -> f64 {
         self.0.mean() / 1e3
     }

@@ -3,12 +3,17 @@
 mod content;
 mod latency;
 mod producers;
+pub mod properties;
+mod replay;
+pub mod wire;
 
 use std::rc::Rc;
 
 pub use content::{Content, Keys, Tally, Values};
 pub use latency::Latencies;
 pub use producers::{Acknowledged, Pace, Producers, Schedule};
+pub use properties::Properties;
+pub use replay::{Replayer, Shape};
 use ringmill_client::{Admin, Config, Consumer, Error, Position, Producer};
 use ringmill_core::runtime::{Network, Runtime, native};
 

@@ -6,11 +6,11 @@ use chrono::{DateTime, Local};
 use clap::{Parser, value_parser};
 use ringmill_client::{Config, Consumer, Event, Position};
 
-use super::{
-    MEBIBYTE,
+use super::MEBIBYTE;
+use crate::load::{
+    Clients, Latencies,
     properties::{self, Properties, Property},
 };
-use crate::load::{Clients, Latencies};
 
 const COLUMNS: &str = "data.consumed.in.MB, MB.sec, data.consumed.in.nMsg, nMsg.sec, \
                        rebalance.time.ms, fetch.time.ms, fetch.MB.sec, fetch.nMsg.sec";
@@ -81,7 +81,7 @@ impl Options {
         properties.set_from_flag("bootstrap.servers", self.bootstrap_server.as_ref());
         properties.set_from_flag("max.partition.fetch.bytes", self.fetch_size);
         properties.set_from_flag("receive.buffer.bytes", self.socket_buffer_size);
-        Ok((properties.into_config(), group.is_some()))
+        Ok((properties.config(), group.is_some()))
     }
 }
 

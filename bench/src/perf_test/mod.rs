@@ -3,7 +3,6 @@
 
 pub mod consumer;
 pub mod producer;
-mod properties;
 
 /// What Kafka's tools call a megabyte.
 const MEBIBYTE: f64 = (1 << 20) as f64;

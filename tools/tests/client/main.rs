@@ -2,6 +2,7 @@
 
 #[path = "../commands/mod.rs"]
 mod commands;
+mod comparison;
 mod library;
 mod perf_tests;
 mod portable;

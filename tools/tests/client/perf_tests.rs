@@ -1,14 +1,10 @@
-//! The commands of `bench/`, from their flags to their output.
+//! The perf tests, from their flags to their output.
 
 use std::{io::Write, thread};
 
 use clap::Parser;
-use ringmill_bench::{
-    compare,
-    perf_test::{consumer, producer},
-};
+use ringmill_bench::perf_test::{consumer, producer};
 use rustix::process::{Pid, Signal, kill_process};
-use tempfile::TempDir;
 
 use crate::rig::{Setup, wait_until};
 
@@ -125,25 +121,4 @@ fn at_a_fixed_rate_a_stall_counts_against_the_records_that_could_not_be_sent() {
     let summary = producing.join().unwrap().remove(0);
     assert!(figure(&summary, " ms 95th") >= 300.0, "{summary}");
     assert!(figure(&summary, " records/sec") <= 202.0, "{summary}");
-}
-
-#[test]
-fn a_quick_comparison_measures_each_kind_of_row_and_cleans_up() {
-    let dir = TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let paths =
-        ["--ringmill", env!("CARGO_BIN_EXE_ringmill"), "--dir", dir.path().to_str().unwrap()];
-    let flags = "--quick --brokers ringmill --rows idle,unbatched,read,paced \
-                 --override ringmill.journal.bytes=8388608";
-    let lines = output(compare::run, flags, &paths).unwrap();
-    for (row, column) in [("unbatched", 3), ("read", 3), ("paced", 12), ("resident memory", 2)] {
-        let line = lines.iter().find(|line| line.starts_with(&format!("| {row} "))).unwrap();
-        let cell = line.split('|').nth(column).unwrap().split_whitespace().next().unwrap();
-        assert!(cell.parse::<f64>().unwrap() > 0.0, "{line}");
-    }
-    assert_eq!(dir.path().read_dir().unwrap().count(), 0);
-
-    let error =
-        output(compare::run, &format!("{flags} --override no.such.key=1"), &paths).unwrap_err();
-    assert!(error.to_string().contains("no.such.key"), "the broker's own words are shown: {error}");
-    assert_eq!(dir.path().read_dir().unwrap().count(), 0);
 }

@@ -10,7 +10,10 @@ use kafka_protocol::messages::{
 };
 use ringmill_core::batch::{Batch, Inflater};
 
-use crate::compare::probe::{Probe, check, topic_name};
+use crate::{
+    compare::probe::Probe,
+    load::wire::{check, topic_name},
+};
 
 /// Later versions name topics by id.
 const FETCH_VERSION: i16 = 12;

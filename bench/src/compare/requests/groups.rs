@@ -2,9 +2,6 @@
 
 use std::{cell::RefCell, time::Duration};
 
-use anyhow::ensure;
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-
 use super::{
     Load, RETRY_PAUSE, each,
     member::{Member, PARTITIONS},
@@ -16,23 +13,10 @@ use crate::{
 
 /// The default of Kafka's clients.
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
-/// For all that a broker has open besides the members' connections.
-const SPARE_DESCRIPTORS: u64 = 1024;
 
 pub struct Groups<'a> {
     rig: &'a Rig<'a>,
     members: Vec<Member<'a>>,
-}
-
-/// Makes room for the members' connections, here and in the brokers that start later.
-pub fn raise_descriptor_limit(groups: u16) -> anyhow::Result<()> {
-    let needed = u64::from(groups) + SPARE_DESCRIPTORS;
-    let most = getrlimit(Resource::Nofile).maximum;
-    ensure!(
-        most.is_none_or(|most| most >= needed),
-        "{groups} groups need a limit of {needed} open files; see `ulimit -Hn`"
-    );
-    Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)
 }
 
 impl Load for Groups<'_> {
@@ -43,7 +27,7 @@ impl Load for Groups<'_> {
         let topic = cluster.create_topic("commits", PARTITIONS, &[]).await?;
         let mut members = Vec::new();
         // One at a time, since Kafka's listen backlog holds 50 connections.
-        for number in 0..rig.options.groups() {
+        for number in 0..rig.options.requesters(Row::CommitsPaced) {
             let mut member = Member::new(cluster.probe(&cluster.brokers[0]), &topic, number);
             cluster.retry(RETRY_PAUSE, async || member.find_coordinator().await).await?;
             members.push(member);
@@ -86,7 +70,7 @@ impl Load for Groups<'_> {
         })
         .await?;
         let (tally, latencies) = outcome.into_inner();
-        Ok(Outcome { tally, end_to_end: Some(latencies) })
+        Ok(Outcome { tally, pace, latencies, ..Outcome::default() })
     }
 
     /// Fails unless every group has its last acknowledged commit, and its first generation.

@@ -19,7 +19,10 @@ use kafka_protocol::{
 };
 
 use super::FIND_COORDINATOR_VERSION;
-use crate::compare::probe::{Probe, check, text, topic_name};
+use crate::{
+    compare::probe::Probe,
+    load::wire::{check, text, topic_name},
+};
 
 /// Every commit names each of them.
 pub const PARTITIONS: i32 = 3;

@@ -1,4 +1,4 @@
-//! The rows whose load is raw requests to a coordinator. A [`Sample`]'s records are commits here.
+//! The rows whose load is raw requests to a coordinator. A run's records are commits here.
 
 mod committed;
 mod groups;
@@ -10,25 +10,18 @@ use std::time::Duration;
 
 use futures_util::{TryStreamExt, stream::FuturesUnordered};
 
-pub use self::{
-    groups::{Groups, raise_descriptor_limit},
-    transactions::Transactions,
-};
+pub use self::{groups::Groups, transactions::Transactions};
 use super::{
     Rig,
-    broker::Kind,
     cluster::Cluster,
-    report::{self, Results},
+    results::{Figure, Run, Subject},
     row::Row,
-    show_progress,
     stage::Outcome,
-    trial::{self, Sample},
-    warm_up,
+    trial, turns, warm_up,
 };
 
 /// Of each row, in each burst.
 const BURST_TIME: Duration = Duration::from_secs(1);
-const MAX_BURSTS: usize = 40;
 /// For a coordinator that does not exist yet, or is loading.
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 /// Later versions take a list of keys.
@@ -52,24 +45,25 @@ pub trait Load {
 pub async fn measure<L: Load>(
     rig: &Rig<'_>,
     rows: &[Row],
-    results: &mut Results,
+    standing: &[Cluster<'_>],
 ) -> anyhow::Result<()> {
-    let kafka = rig.start_if_chosen(Kind::Kafka, rows[0]).await?;
     let mut warm = None;
-    if let Some(kafka) = &kafka {
-        let mut load = kafka.watch(L::set_up(rig, kafka)).await?;
+    if let Some(kafka) = standing.first() {
+        let mut load = kafka.watch(L::set_up(kafka.rig, kafka)).await?;
         if !rig.options.quick {
             kafka.watch(warm_up(kafka, &mut load, rows)).await?;
         }
         warm = Some((kafka, load));
     }
-    for _ in 0..rig.options.runs() {
-        rig.with_ringmill(rows[0], kafka.as_ref(), async |ringmill| {
-            measure_rows(rig, ringmill, &mut L::set_up(rig, ringmill).await?, rows, results).await
-        })
-        .await?;
+    for _ in 0..rig.options.runs(rows[0]) {
+        if rig.options.subjects(rows[0]).contains(&Subject::Ringmill) {
+            rig.with_fresh(Subject::Ringmill, rows[0], standing, async |ringmill| {
+                measure_rows(ringmill, &mut L::set_up(ringmill.rig, ringmill).await?, rows).await
+            })
+            .await?;
+        }
         if let Some((kafka, load)) = &mut warm {
-            kafka.watch(measure_rows(rig, kafka, load, rows, results)).await?;
+            kafka.watch(measure_rows(kafka, load, rows)).await?;
         }
     }
     Ok(())
@@ -77,7 +71,7 @@ pub async fn measure<L: Load>(
 
 /// A burst has every row's load and the check, so that none undoes what was compiled for another.
 async fn warm_up(cluster: &Cluster<'_>, load: &mut impl Load, rows: &[Row]) -> anyhow::Result<()> {
-    warm_up::in_bursts(cluster, rows[0], MAX_BURSTS, async || {
+    warm_up::in_bursts(cluster, rows[0], async || {
         for &row in rows {
             load.run(row, BURST_TIME).await?;
         }
@@ -87,31 +81,23 @@ async fn warm_up(cluster: &Cluster<'_>, load: &mut impl Load, rows: &[Row]) -> a
 }
 
 async fn measure_rows(
-    rig: &Rig<'_>,
     cluster: &Cluster<'_>,
     load: &mut impl Load,
     rows: &[Row],
-    results: &mut Results,
 ) -> anyhow::Result<()> {
+    let (rig, subject) = (cluster.rig, cluster.subject);
     for &row in rows {
-        let run = async || measure_run(rig, cluster, load, row).await;
-        results.add(row, cluster.kind, rig.measure_warm(row, run).await?);
+        turns::until_warm(rig, async || {
+            rig.await_calm(cluster).await?;
+            let running = load.run(row, rig.options.bound(subject, row).time);
+            let (mut run, _) = trial::meter(cluster, Run::new(row, subject), None, running).await?;
+            load.verify().await?;
+            run.set(Figure::Size, rig.options.requesters(row).into());
+            Ok(vec![run])
+        })
+        .await?;
     }
     Ok(())
-}
-
-async fn measure_run(
-    rig: &Rig<'_>,
-    cluster: &Cluster<'_>,
-    load: &mut impl Load,
-    row: Row,
-) -> anyhow::Result<Sample> {
-    rig.await_calm(cluster).await?;
-    let running = load.run(row, rig.options.bound(cluster.kind, row).time);
-    let sample = trial::meter(rig, cluster, &[], true, running).await?;
-    load.verify().await?;
-    show_progress(row, cluster, &report::progress(&sample));
-    Ok(sample)
 }
 
 /// Runs `work` for all `clients` at once, given each one's number.

@@ -37,7 +37,7 @@ impl Load for Transactions<'_> {
         let topic = cluster.create_topic("transactions", PARTITIONS, &[]).await?;
         let (runtime, probe) = (&rig.clients.runtime, || cluster.probe(&cluster.brokers[0]));
         let mut producers = Vec::new();
-        for number in 0..rig.options.transactors() {
+        for number in 0..rig.options.requesters(Row::TransactionsMany) {
             let mut producer = Transactor::new(runtime, probe(), &topic, &format!("txn-{number}"));
             cluster.retry(RETRY_PAUSE, async || producer.init().await).await?;
             producers.push((producer, 0));
@@ -53,7 +53,7 @@ impl Load for Transactions<'_> {
     /// Latency counts from the Produce request to the answer to EndTxn.
     async fn run(&mut self, row: Row, time: Duration) -> anyhow::Result<Outcome> {
         let runtime = &self.rig.clients.runtime;
-        let count = if row == Row::TransactionsOne { 1 } else { self.producers.len() };
+        let count = self.rig.options.requesters(row).into();
         let (end, outcome) = (runtime.now() + time, RefCell::<(Tally, Latencies)>::default());
         each(&mut self.producers[..count], async |(producer, commits), number| {
             while let start = runtime.now()
@@ -68,7 +68,7 @@ impl Load for Transactions<'_> {
         })
         .await?;
         let (tally, latencies) = outcome.into_inner();
-        Ok(Outcome { tally, end_to_end: Some(latencies) })
+        Ok(Outcome { tally, latencies, ..Outcome::default() })
     }
 
     /// Every producer first aborts a transaction, so that a broker that hides nothing fails.

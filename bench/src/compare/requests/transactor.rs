@@ -14,7 +14,10 @@ use kafka_protocol::{
 use ringmill_core::runtime::{Runtime, Tick};
 
 use super::FIND_COORDINATOR_VERSION;
-use crate::compare::probe::{PRODUCE_VERSION, Probe, check, produce_request, text};
+use crate::{
+    compare::probe::Probe,
+    load::wire::{PRODUCE_VERSION, check, produce_request, text},
+};
 
 /// A transaction writes one record to each.
 pub const PARTITIONS: i32 = 2;

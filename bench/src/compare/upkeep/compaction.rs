@@ -5,8 +5,14 @@ use std::{path::Path, time::Duration};
 use anyhow::ensure;
 use ringmill_core::runtime::Tick;
 
-use super::{LOOK_INTERVAL, UpkeepSample, beside_producer, dataset::Dataset, list};
-use crate::compare::{Rig, cluster::Cluster, row::Row};
+use super::{LOOK_INTERVAL, beside_producer, dataset::Dataset, list};
+use crate::compare::{
+    Rig,
+    broker::Kind,
+    cluster::Cluster,
+    results::{Figure, Run},
+    row::Row,
+};
 
 /// Any dirt is enough, so that a last pass over a few records is made too.
 const COMPACT: [(&str, &str); 2] =
@@ -17,16 +23,20 @@ const PATIENCE: Duration = Duration::from_secs(120);
 const PATIENCE_PER_KEY: Duration = Duration::from_micros(60);
 
 /// Fails unless the compaction leaves exactly the later value of each key.
-pub async fn measure(rig: &Rig<'_>, cluster: &Cluster<'_>) -> anyhow::Result<UpkeepSample> {
+pub async fn measure(rig: &Rig<'_>, cluster: &Cluster<'_>) -> anyhow::Result<Run> {
     let broker = &cluster.brokers[0];
     let dataset = Dataset::write(rig.clients, cluster, rig.options.keys()).await?;
     let compacting = async {
         cluster.probe(broker).configure(&dataset.topic, &COMPACT).await?;
         await_compacted(rig, &dataset, &broker.partition_dir(&dataset.topic, 0)).await
     };
-    let sample = beside_producer(rig, cluster, Row::Compaction, Duration::ZERO, compacting).await?;
+    let mut run = beside_producer(cluster, Row::Compaction, Duration::ZERO, compacting).await?;
     dataset.verify().await?;
-    Ok(sample)
+    run.set(Figure::Size, rig.options.keys() as f64);
+    if cluster.kind() == Some(Kind::Ringmill) {
+        run.set(Figure::MapBytes, rig.options.map_bytes() as f64);
+    }
+    Ok(run)
 }
 
 /// Gives the moment at which the cleaner last changed `dir`. The earlier values can be gone long

@@ -5,25 +5,23 @@ use std::{collections::BTreeSet, time::Duration};
 use anyhow::ensure;
 use ringmill_client::Position;
 
-use super::{LOOK_INTERVAL, UpkeepSample, beside_producer, list};
+use super::{LOOK_INTERVAL, beside_producer, list};
 use crate::compare::{
     Rig,
     cluster::Cluster,
+    results::{Figure, Run},
     row::Row,
-    stage::{Bound, Stage},
+    stage::Stage,
 };
 
-const WRITING_PATIENCE: Duration = Duration::from_secs(300);
 /// A file system may free blocks as late as its journal's next commit, which is 5 s away in ext4.
 const AFTERMATH: Duration = Duration::from_secs(6);
 
 /// Fails unless the segments' files go, and every partition then starts at its end.
-pub async fn measure(rig: &Rig<'_>, cluster: &Cluster<'_>) -> anyhow::Result<UpkeepSample> {
+pub async fn measure(rig: &Rig<'_>, cluster: &Cluster<'_>) -> anyhow::Result<Run> {
     let (clients, broker, config) = (rig.clients, &cluster.brokers[0], cluster.config());
-    let max_bytes = rig.options.expiring_bytes();
-    let bound = Bound { time: WRITING_PATIENCE, min_bytes: 0, max_bytes };
-    let mut stage = Stage::set_up(clients, cluster, Row::Bulk, bound).await?;
-    ensure!(stage.run(bound).await?.tally.bytes >= max_bytes, "it writes too slowly");
+    let mut stage = Stage::set_up(cluster, Row::Bulk, cluster.subject).await?;
+    stage.fill(rig.options.expiring_bytes()).await?;
     let topic = &stage.topic;
     let (_, ends) = clients.consumer(&config, topic, Position::Latest).await?;
 
@@ -47,8 +45,9 @@ pub async fn measure(rig: &Rig<'_>, cluster: &Cluster<'_>) -> anyhow::Result<Upk
         cluster.retry(LOOK_INTERVAL, check_gone).await
     };
     let aftermath = if rig.options.quick { Duration::ZERO } else { AFTERMATH };
-    let sample = beside_producer(rig, cluster, Row::Retention, aftermath, deleting).await?;
+    let mut run = beside_producer(cluster, Row::Retention, aftermath, deleting).await?;
     let (_, starts) = clients.consumer(&config, topic, Position::Earliest).await?;
     ensure!(starts == ends, "the expired partitions start at {starts:?}, and not at {ends:?}");
-    Ok(sample)
+    run.set(Figure::Size, rig.options.expiring_bytes() as f64);
+    Ok(run)
 }

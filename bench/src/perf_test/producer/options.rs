@@ -7,8 +7,8 @@ use clap::{ArgGroup, Parser, ValueEnum, value_parser};
 use ringmill_client::Config;
 
 use crate::{
+    load::properties::{self, Properties, Property},
     load::{Keys, Pace, Values},
-    perf_test::properties::{self, Properties, Property},
 };
 
 /// Measures how fast a Kafka-compatible broker takes records.
@@ -91,7 +91,7 @@ impl Options {
         let file = self.command_config.as_deref();
         let mut properties = Properties::gather(&defaults, file, &self.command_property)?;
         properties.set_from_flag("bootstrap.servers", self.bootstrap_server.as_ref());
-        Ok(properties.into_config())
+        Ok(properties.config())
     }
 
     pub(super) fn keys(&self) -> anyhow::Result<Keys> {

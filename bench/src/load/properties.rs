@@ -1,9 +1,21 @@
 //! Client properties from a file and from the command line.
 
-use std::{collections::BTreeMap, fs::File, io::BufReader, path::Path};
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{BufReader, Write},
+    path::Path,
+};
 
 use anyhow::Context;
 use ringmill_client::Config;
+use ringmill_core::runtime::Runtime;
+use ringmill_net::{
+    Connector, ConnectorSettings,
+    properties::Protocol,
+    sasl::{LoginSettings, Mechanism},
+    tls::TlsSettings,
+};
 
 /// Kafka's tools overwrite these, since they deal in bytes.
 const OVERWRITTEN: [&str; 4] =
@@ -18,7 +30,7 @@ pub fn parse(text: &str) -> Result<Property, String> {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Properties(BTreeMap<String, String>);
 
 impl Properties {
@@ -48,8 +60,37 @@ impl Properties {
         self.0.remove(name)
     }
 
-    pub fn into_config(self) -> Config {
-        self.0.into_iter().fold(Config::new(), |config, (name, value)| config.set(name, value))
+    #[must_use]
+    pub fn with(mut self, name: &str, value: impl ToString) -> Properties {
+        self.0.insert(name.to_owned(), value.to_string());
+        self
+    }
+
+    pub fn config(&self) -> Config {
+        self.0.iter().fold(Config::new(), |config, (name, value)| config.set(name, value))
+    }
+
+    /// As a file for Kafka's tools.
+    pub fn write(&self, out: impl Write) -> anyhow::Result<()> {
+        Ok(java_properties::write(out, &self.0.clone().into_iter().collect())?)
+    }
+
+    /// Makes connections with the security of a client that has these properties.
+    pub async fn connector(&self, runtime: &Runtime) -> anyhow::Result<Connector> {
+        let get = &mut |name: &'static str| self.0.get(name).map(|value| value.trim().to_owned());
+        let name = get("security.protocol").unwrap_or_default();
+        let named = Protocol::NAMED.into_iter().find(|it| it.0.eq_ignore_ascii_case(&name));
+        let protocol = named.map(|(_, protocol)| protocol).unwrap_or_default();
+        let mut settings = ConnectorSettings::default();
+        if protocol.has_tls() {
+            settings.tls = Some(TlsSettings::read(get)?);
+        }
+        if protocol.has_sasl() {
+            let mechanism = Mechanism::named(&get("sasl.mechanism").unwrap_or_default());
+            settings.login =
+                Some(LoginSettings::read(mechanism.map_err(anyhow::Error::msg)?, get)?);
+        }
+        Ok(Connector::load(runtime.disk(), settings).await?)
     }
 }
 

@@ -1,0 +1,176 @@
+//! What Ringmill aims for in each row.
+
+use super::measure::*;
+use crate::compare::{
+    results::{Role, Variant},
+    row::Row,
+};
+
+pub struct Entry {
+    pub row: Row,
+    pub workload: &'static str,
+    pub targets: &'static [Target],
+}
+
+pub struct Target {
+    pub measure: Measure,
+    pub variant: Option<Variant>,
+    pub rule: Rule,
+}
+
+/// A ratio is of our median to theirs.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    /// The least ratio, unless the disk or the load generator is the limit.
+    Rate(f64, Option<DiskLimit>),
+    /// The greatest ratio, as a fraction.
+    AtMost(u32, u32),
+    /// A ratio under 1. If the load is paced, both must make this percentage of its rate.
+    Less { least_pace: f64 },
+    /// The least that their time may be, as a multiple of ours.
+    Sooner(f64),
+    /// No more than theirs and one sync of the disk.
+    WithinOneSync,
+    /// The least percentage of the offered rate.
+    KeepsUp(f64),
+    /// The most that any minute may be, as a multiple of the first.
+    Steady(f64),
+    /// The most that our own figure may be.
+    Ceiling(f64),
+    /// No more than the cleaner's map, and so many MiB of buffers.
+    WithinMap(f64),
+}
+
+/// The share of the disk's rate at which the payload of all replicas meets a rate.
+#[derive(Clone, Copy)]
+pub struct DiskLimit {
+    pub share: f64,
+    pub is_compressed: bool,
+}
+
+const WRITTEN_ONCE: DiskLimit = DiskLimit { share: 0.9, is_compressed: false };
+/// To the journal, and then to segments.
+const WRITTEN_TWICE: DiskLimit = DiskLimit { share: 0.45, ..WRITTEN_ONCE };
+const COMPRESSED: DiskLimit = DiskLimit { is_compressed: true, ..WRITTEN_ONCE };
+
+const TUTORIAL: &[Target] = &[produce(3.0, WRITTEN_ONCE), cpu(1, 5)];
+const UNBATCHED: &[Target] = &[produce(6.0, WRITTEN_ONCE), cpu(1, 8)];
+const KEYED: &[Target] = &[produce(8.0, WRITTEN_TWICE), cpu(1, 10)];
+const TEXT: &[Target] = &[produce(1.5, COMPRESSED), cpu(2, 3)];
+const COMMIT: &[Target] = &[target(COMMIT_CPU, Rule::Less { least_pace: 95.0 })];
+const TRANSACTION: &[Target] = &[target(COMMITS, Rule::Rate(2.0, None))];
+const AT_MOST_DOUBLE: Target = target(SLOWDOWN, Rule::Ceiling(2.0));
+const READY: Measure = TIME.named("Time to ready");
+
+/// The report's first table.
+pub const MAIN: &[Entry] = &[
+    entry(Row::Tutorial, "1 KiB records, 16 KiB batches, 3 partitions", TUTORIAL),
+    entry(Row::TutorialSmall, "the same with 100 B records", TUTORIAL),
+    entry(Row::Unbatched, "one 100 B record per request, 64 producers", UNBATCHED),
+    entry(Row::UnbatchedMany, "the same with 1,000 producers", UNBATCHED),
+    entry(Row::Keyed, "one 1 KiB record per batch, 1,000 partitions, 100 producers", KEYED),
+    entry(Row::KeyedWide, "the same with 10,000 partitions", KEYED),
+    entry(Row::Bulk, "900 KiB batches", &[produce(1.5, WRITTEN_ONCE), cpu(1, 3)]),
+    entry(Row::Lz4, "compressed batches of JSON-like text", TEXT),
+    entry(Row::Zstd, "the same with zstd", TEXT),
+    entry(Row::TlsProduce, "the tutorial over TLS", &[produce(2.0, WRITTEN_ONCE), cpu(1, 2)]),
+    entry(Row::TlsRead, "reading that over TLS", &[rate(2.0), cpu(1, 2)]),
+    entry(Row::ClusterTutorial, "the tutorial with three brokers and three replicas", TUTORIAL),
+    entry(Row::Read, "recent data in large fetches", &[rate(1.0), cpu(1, 1)]),
+    entry(
+        Row::FanOut,
+        "50 consumers follow a 10 MB/s tail",
+        &[target(PACE_KEPT, Rule::KeepsUp(98.0)), cpu(1, 2)],
+    ),
+    entry(
+        Row::Drain,
+        "reading a backlog from disk, beside producers",
+        &[rate(1.5), AT_MOST_DOUBLE, cpu(1, 1)],
+    ),
+    entry(
+        Row::Paced,
+        "10 MB/s in 1,000 requests a second, end to end",
+        &[
+            target(P50, Rule::WithinOneSync),
+            target(P99, Rule::AtMost(1, 2)),
+            target(P999, Rule::AtMost(1, 4)),
+            cpu(1, 3),
+        ],
+    ),
+    entry(
+        Row::PacedRetention,
+        "the same while retention deletes segments",
+        &[target(P99, Rule::Steady(1.5))],
+    ),
+    entry(Row::Idle, "a first start", &[target(READY, Rule::Sooner(30.0))]),
+    entry(
+        Row::Restart,
+        "after `kill -9`, with 1,000 partitions",
+        &[target(READY, Rule::Sooner(10.0))],
+    ),
+    entry(
+        Row::IdlePartitions,
+        "10,000 partitions and no client",
+        &[target(MEMORY, Rule::AtMost(1, 10)), target(IDLE_BUSY, Rule::AtMost(1, 10))],
+    ),
+];
+
+pub const FURTHER: &[Entry] = &[
+    entry(
+        Row::Idle,
+        "no topic and no client",
+        &[
+            target(READY, Rule::Ceiling(0.5)),
+            target(MEMORY, Rule::Ceiling(40.0)),
+            target(IDLE_BUSY, Rule::Ceiling(1.0)),
+        ],
+    ),
+    entry(Row::ClusterKeyed, "`keyed` with three brokers", &[rate(3.0)]),
+    entry(Row::ClusterPaced, "5 MB/s with three brokers", &[target(P99, Rule::AtMost(1, 1))]),
+    entry(Row::ClusterStop, "SIGSTOP of a leader", &outages(Rule::AtMost(1, 1))),
+    entry(Row::ClusterKill, "`kill -9` of a leader", &outages(Rule::AtMost(1, 4))),
+    entry(
+        Row::ClusterIdle,
+        "the largest of three brokers, with 3,000 idle partitions",
+        &[target(MEMORY, Rule::Ceiling(100.0)), target(IDLE_BUSY, Rule::Ceiling(2.0))],
+    ),
+    entry(
+        Row::Compaction,
+        "keys that were each written twice",
+        &[AT_MOST_DOUBLE, target(MEMORY_GROWTH, Rule::WithinMap(16.0))],
+    ),
+    entry(Row::Retention, "many segments expire at once", &[AT_MOST_DOUBLE]),
+    entry(Row::CommitsPaced, "groups commit offsets at a fixed rate", COMMIT),
+    entry(Row::CommitsFlatOut, "the same, back to back", COMMIT),
+    entry(Row::TransactionsOne, "one producer commits small transactions", TRANSACTION),
+    entry(Row::TransactionsMany, "many producers do", TRANSACTION),
+];
+
+const fn entry(row: Row, workload: &'static str, targets: &'static [Target]) -> Entry {
+    Entry { row, workload, targets }
+}
+
+const fn target(measure: Measure, rule: Rule) -> Target {
+    Target { measure, variant: None, rule }
+}
+
+const fn rate(least: f64) -> Target {
+    target(RATE, Rule::Rate(least, None))
+}
+
+const fn produce(least: f64, disk: DiskLimit) -> Target {
+    target(RATE, Rule::Rate(least, Some(disk)))
+}
+
+const fn cpu(numerator: u32, denominator: u32) -> Target {
+    target(CPU, Rule::AtMost(numerator, denominator))
+}
+
+/// Each role has a target, since a median over both would compare unlike things.
+const fn outages(rule: Rule) -> [Target; 2] {
+    let measure = TIME.named("Outage");
+    [
+        Target { measure, variant: Some(Variant::Victim(Role::Standby)), rule },
+        Target { measure, variant: Some(Variant::Victim(Role::Controller)), rule },
+    ]
+}

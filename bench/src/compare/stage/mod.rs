@@ -1,0 +1,307 @@
+//! A row's topic and clients on one cluster, and the load that they make.
+
+mod drain;
+mod follow;
+mod java;
+mod read;
+
+use std::{cell::Cell, time::Duration};
+
+use anyhow::Context;
+use futures_lite::future::try_zip;
+pub use read::next_records;
+use ringmill_core::runtime::Tick;
+
+use super::{
+    cluster::Cluster,
+    results::{Subject, Variant},
+    row::Row,
+    workload::{Feed, Workload},
+};
+use crate::load::{
+    Acknowledged, Clients, Content, Latencies, Pace, Producers, Properties, Replayer, Schedule,
+    Tally,
+};
+
+/// What the reading rows read, over and over. It fits either broker's cache, and no CPU's.
+const RECENT_BYTES: u64 = 512 << 20;
+/// Kafka can take minutes to open or to recover thousands of partitions.
+const PRIMING_PATIENCE_MS: u32 = 600_000;
+/// Creating and deleting this many takes Kafka longer than a run does.
+const MANY_PARTITIONS: i32 = 1000;
+
+/// When a run ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Bound {
+    pub time: Duration,
+    /// Extends a run, up to five times its `time`.
+    pub min_bytes: u64,
+    /// Cuts a run short.
+    pub max_bytes: u64,
+}
+
+impl Bound {
+    fn is_reached(&self, time: Duration, bytes: u64) -> bool {
+        bytes >= self.max_bytes
+            || time >= self.time && bytes >= self.min_bytes
+            || time >= self.time * 5
+    }
+}
+
+/// What a load did.
+#[derive(Default)]
+pub struct Outcome {
+    pub tally: Tally,
+    /// What `tally` took, if that is less than the whole load.
+    pub time: Option<Duration>,
+    /// Produced meanwhile, where `tally` is what was read.
+    pub beside: Tally,
+    pub pace: Option<Pace>,
+    /// From when a record was due to when a consumer had it, or a request to its answer.
+    pub latencies: Latencies,
+    /// The stretches of the load, where each is reported by itself.
+    pub parts: Vec<(Variant, Outcome)>,
+}
+
+pub struct Stage<'a> {
+    clients: &'a Clients,
+    cluster: &'a Cluster<'a>,
+    row: Row,
+    pub topic: String,
+    partitions: i32,
+    properties: Properties,
+    pace: Option<Pace>,
+    /// Beside a replayer, one that only gives each partition its first record.
+    producers: Producers,
+    replayer: Option<Replayer>,
+    /// Everything that the topic holds.
+    produced: Tally,
+    /// What the drain row reads.
+    backlog: Option<Box<Stage<'a>>>,
+}
+
+impl<'a> Stage<'a> {
+    /// Creates the topic, connects the producers, and writes what the row is to read.
+    pub async fn set_up(
+        cluster: &'a Cluster<'a>,
+        row: Row,
+        subject: Subject,
+    ) -> anyhow::Result<Stage<'a>> {
+        let options = cluster.rig.options;
+        let backlog = match row {
+            Row::Drain => Some(Box::new(Stage::write_backlog(cluster).await?)),
+            _ => None,
+        };
+        let mut stage = Stage::connect(cluster, row, subject).await?;
+        stage.backlog = backlog;
+        let max_bytes = options.bound(subject, row).max_bytes;
+        match row {
+            // Its tool reads once, and must have long enough to compile itself.
+            Row::JavaRead => stage.fill(max_bytes).await?,
+            Row::Read | Row::TlsRead => stage.fill(RECENT_BYTES.min(max_bytes)).await?,
+            Row::Drain => stage.pace = Some(cluster.rig.drain_pace()),
+            _ => {}
+        }
+        Ok(stage)
+    }
+
+    async fn connect(
+        cluster: &'a Cluster<'a>,
+        row: Row,
+        subject: Subject,
+    ) -> anyhow::Result<Stage<'a>> {
+        let (clients, options) = (cluster.rig.clients, cluster.rig.options);
+        let Workload { partitions, producers, values, keys, feed } =
+            Workload::of(row).context("the row has no load")?;
+        let (partitions, producers) = (options.scale(partitions), options.scale(producers));
+        let configs = options.topic_configs(subject, row);
+        let topic = cluster.create_topic(&row.to_string(), partitions, configs).await?;
+        let properties = cluster.properties(row.uses_tls());
+        let content = || Content::new(keys, values.clone(), 0);
+
+        let (count, pace, settings) = match feed {
+            Feed::Client { pace, properties } => (producers, pace, properties),
+            Feed::Replay(_) => (1, None, &[("batch.size", 0)][..]),
+        };
+        let config = patient(&properties).config();
+        let config = settings.iter().fold(config, |config, &(name, value)| config.set(name, value));
+        let mut members = Producers::connect(clients, &config, &topic, count, content()).await?;
+        let produced = members.prime(partitions).await?;
+        // Creating many partitions can keep a broker so busy that it falls out of an ISR.
+        cluster.await_whole(&[&topic]).await?;
+        let mut replayer = None;
+        if let Feed::Replay(shape) = feed {
+            let batches = (content(), shape);
+            replayer =
+                Some(Replayer::connect(clients, &properties, &topic, producers, batches).await?);
+        }
+        Ok(Stage {
+            clients,
+            cluster,
+            row,
+            topic,
+            partitions,
+            properties,
+            pace,
+            producers: members,
+            replayer,
+            produced,
+            backlog: None,
+        })
+    }
+
+    pub async fn run(&mut self, bound: Bound) -> anyhow::Result<Outcome> {
+        let tally = match (self.row, self.pace) {
+            (Row::Drain, _) => return self.drain(bound.time).await,
+            (Row::OfferedLoad, _) => return self.step_through_paces(bound.time).await,
+            (Row::JavaProduce, _) => return self.produce_with_java(bound).await,
+            (Row::JavaRead, _) => return self.read_with_java().await,
+            (_, Some(pace)) => return self.produce_and_follow(pace, bound).await,
+            (Row::Read | Row::TlsRead, _) => self.read_for(bound.time).await?,
+            _ => self.produce(&|time, bytes| bound.is_reached(time, bytes)).await?,
+        };
+        Ok(Outcome { tally, ..Outcome::default() })
+    }
+
+    /// Produces at least this many bytes, flat out.
+    pub async fn fill(&mut self, wanted_bytes: u64) -> anyhow::Result<()> {
+        self.produce(&|_, bytes| bytes >= wanted_bytes).await.map(drop)
+    }
+
+    /// Returns when a new producer has had a record acknowledged by every partition.
+    pub async fn reach_every_partition(&mut self) -> anyhow::Result<()> {
+        let Workload { keys, values, .. } =
+            Workload::of(self.row).context("the row has no load")?;
+        let config = patient(&self.properties).with("retry.backoff.ms", 10).with("batch.size", 0);
+        let content = Content::new(keys, values, 0);
+        self.producers =
+            Producers::connect(self.clients, &config.config(), &self.topic, 1, content).await?;
+        self.produced += self.producers.prime(self.partitions).await?;
+        Ok(())
+    }
+
+    /// Produces at the row's pace for as long as `work` takes.
+    pub async fn produce_during<T>(
+        &mut self,
+        work: impl Future<Output = anyhow::Result<T>>,
+        observer: &mut dyn FnMut(Acknowledged),
+    ) -> anyhow::Result<(T, Tally)> {
+        let is_done = Cell::new(false);
+        let working = async { work.await.inspect(|_| is_done.set(true)) };
+        let (start, is_enough) = (self.clients.runtime.now(), &|_, _| is_done.get());
+        let schedule = Schedule { start, records: u64::MAX, pace: self.pace, is_enough };
+        let producing = async { Ok(self.producers.run(&schedule, observer).await?) };
+        let (result, tally) = try_zip(working, producing).await?;
+        self.produced += tally;
+        Ok((result, tally))
+    }
+
+    /// Runs the paced producers during `work`. Gives the moment that `work` names, the latency of
+    /// the records that were due by then, and all that was produced.
+    pub async fn time_producers(
+        &mut self,
+        work: impl Future<Output = anyhow::Result<Tick>>,
+    ) -> anyhow::Result<(Tick, Latencies, Tally)> {
+        let mut acknowledged = Vec::new();
+        let (end, tally) = self.produce_during(work, &mut |it| acknowledged.push(it)).await?;
+        let mut latencies = Latencies::default();
+        for records in acknowledged.iter().filter(|records| records.at <= end + records.latency) {
+            latencies.record(records.latency, records.tally.records);
+        }
+        Ok((end, latencies, tally))
+    }
+
+    /// The latency of the paced producers, with nothing beside them.
+    pub async fn time_producers_alone(&mut self, time: Duration) -> anyhow::Result<Latencies> {
+        let runtime = &self.clients.runtime;
+        let waiting = async {
+            runtime.sleep(time).await;
+            Ok(runtime.now())
+        };
+        Ok(self.time_producers(waiting).await?.1)
+    }
+
+    /// What reaches a broker's journal for each byte of values, where that may be less.
+    pub fn stored_share(&self) -> f64 {
+        self.replayer.as_ref().map_or(1.0, |replayer| replayer.stored_share().min(1.0))
+    }
+
+    pub async fn tear_down(self) -> anyhow::Result<()> {
+        drop((self.producers, self.replayer));
+        if let Some(backlog) = self.backlog {
+            Box::pin(backlog.tear_down()).await?;
+        }
+        self.cluster.delete_topic(&self.topic).await
+    }
+
+    async fn produce(
+        &mut self,
+        is_enough: &dyn Fn(Duration, u64) -> bool,
+    ) -> anyhow::Result<Tally> {
+        let tally = match &mut self.replayer {
+            Some(replayer) => replayer.run(is_enough).await?,
+            None => {
+                let start = self.clients.runtime.now();
+                let schedule = Schedule { start, records: u64::MAX, pace: None, is_enough };
+                self.producers.run(&schedule, &mut |_| {}).await?
+            }
+        };
+        self.produced += tally;
+        Ok(tally)
+    }
+}
+
+fn patient(properties: &Properties) -> Properties {
+    let properties = properties.clone().with("max.block.ms", PRIMING_PATIENCE_MS);
+    properties.with("delivery.timeout.ms", PRIMING_PATIENCE_MS)
+}
+
+/// Gives each run of a row a new stage, or the last one again where that would take too long.
+pub struct Stages<'a> {
+    pub cluster: &'a Cluster<'a>,
+    pub row: Row,
+    pub subject: Subject,
+    kept: Option<Stage<'a>>,
+}
+
+impl<'a> Stages<'a> {
+    pub fn new(cluster: &'a Cluster<'a>, row: Row, subject: Subject) -> Stages<'a> {
+        Stages { cluster, row, subject, kept: None }
+    }
+
+    pub async fn take(&mut self) -> anyhow::Result<Stage<'a>> {
+        match self.kept.take() {
+            Some(stage) => Ok(stage),
+            None => Box::pin(Stage::set_up(self.cluster, self.row, self.subject)).await,
+        }
+    }
+
+    pub async fn put_back(&mut self, stage: Stage<'a>) -> anyhow::Result<()> {
+        let is_dear =
+            stage.partitions >= MANY_PARTITIONS || self.row.only_reads() || self.row == Row::Drain;
+        self.kept = Some(stage);
+        if is_dear { Ok(()) } else { self.clear().await }
+    }
+
+    /// Leaves the cluster idle, with no topic.
+    pub async fn clear(&mut self) -> anyhow::Result<()> {
+        if let Some(stage) = self.kept.take() {
+            stage.tear_down().await?;
+            self.cluster.settle().await?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_ends_by_time_once_it_has_its_bytes_and_never_outgrows_either_limit() {
+        let bound = Bound { time: Duration::from_secs(2), min_bytes: 10, max_bytes: 100 };
+        let is_reached = |(seconds, bytes)| bound.is_reached(Duration::from_secs(seconds), bytes);
+        assert_eq!([(1, 99), (9, 9)].map(is_reached), [false; 2]);
+        assert_eq!([(2, 10), (0, 100), (10, 0)].map(is_reached), [true; 3]);
+    }
+}
