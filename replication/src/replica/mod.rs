@@ -98,6 +98,8 @@ pub struct Replicas {
     image: RefCell<Arc<Image>>,
     open: RefCell<FxHashMap<PartitionId, Rc<Replica>>>,
     offline: RefCell<BTreeMap<PartitionId, Offline>>,
+    /// Open or offline. The search for compactions is frequent, and looks at no others.
+    compacted: RefCell<BTreeSet<PartitionId>>,
     /// Open or offline. Each waits for its repair.
     damaged: RefCell<BTreeSet<PartitionId>>,
     being_replaced: Cell<Option<PartitionId>>,
@@ -136,6 +138,7 @@ impl Replicas {
             image: RefCell::default(),
             open: RefCell::default(),
             offline: RefCell::default(),
+            compacted: RefCell::default(),
             damaged: RefCell::default(),
             being_replaced: Cell::new(None),
             fetchers: RefCell::default(),
@@ -193,6 +196,12 @@ impl Replicas {
         self.open.borrow().values().cloned().collect()
     }
 
+    /// The open ones whose `cleanup.policy` has `compact`.
+    pub fn compacted(&self) -> Vec<Rc<Replica>> {
+        let open = self.open.borrow();
+        self.compacted.borrow().iter().filter_map(|id| open.get(id).cloned()).collect()
+    }
+
     /// This shard's part of the [`Ledger`].
     pub fn watermarks(&self) -> Vec<(PartitionId, Watermark)> {
         let (open, offline) = (self.open.borrow(), self.offline.borrow());
@@ -213,6 +222,7 @@ impl Replicas {
         policy: Policy,
         config: LogConfig,
     ) {
+        self.note_config(id, &config);
         if let Ok(replica) = self.get(id) {
             replica.update(state, policy, config);
         } else if let Some(offline) = self.offline.borrow_mut().get_mut(&id) {
@@ -234,6 +244,7 @@ impl Replicas {
         ledger: &Ledger,
     ) {
         let (id, known) = (spec.id, ledger.replicas.get(&spec.id).copied());
+        self.note_config(id, &spec.config);
         let opening = async {
             let store = self.stores.store_for(id)?;
             Ok((store.open_log(&spec).await?, store))
@@ -276,6 +287,7 @@ impl Replicas {
         let retire = || self.open.borrow_mut().remove(&spec.id).inspect(|it| it.retire());
         let open = retire();
         self.damaged.borrow_mut().remove(&spec.id);
+        self.compacted.borrow_mut().remove(&spec.id);
         async move {
             self.changed.until(|| self.being_replaced.get() != Some(spec.id)).await;
             // It keeps the log alive until the store has closed that.
@@ -302,6 +314,14 @@ impl Replicas {
             let own = (this.config.node_id, this.config.broker_epoch);
             this.controller.report_lost(own, Loss::Access, gone).await
         });
+    }
+
+    fn note_config(&self, id: PartitionId, config: &LogConfig) {
+        let mut compacted = self.compacted.borrow_mut();
+        match config.compaction {
+            Some(_) => compacted.insert(id),
+            None => compacted.remove(&id),
+        };
     }
 
     fn is_offline(&self, id: PartitionId) -> bool {
