@@ -26,5 +26,13 @@ mod shard;
 mod transactions;
 mod wire;
 
+/// For the benches in `bench/micro`.
+pub mod codec {
+    pub use crate::{
+        api::{Header, Reply},
+        produce::Request as ProduceRequest,
+    };
+}
+
 pub use data_dir::check_identity;
-pub use shard::Inspector;
+pub use shard::{Inspector, MailCounts};

@@ -19,7 +19,7 @@ use crate::{
     shard::{ByShard, Shard, TopicKey, believed_epoch},
 };
 
-const CONCURRENT_LOOKUPS: usize = 4;
+pub const CONCURRENT_LOOKUPS: usize = 4;
 
 #[derive(Clone, Copy)]
 enum Point {

@@ -1,7 +1,6 @@
 //! The directories of partitions, in Kafka's layout: their names, identity and removal.
 
 use std::{
-    collections::BTreeSet,
     io,
     path::{Path, PathBuf},
 };
@@ -22,8 +21,8 @@ pub const SEGMENT_FILES: [&str; 3] = [LOG, OFFSET_INDEX, TIME_INDEX];
 pub const POSSIBLE_SEGMENT_FILES: [&str; 4] = [LOG, OFFSET_INDEX, TIME_INDEX, ABORT_INDEX];
 const IDENTITY_FILE: &str = "partition.metadata";
 const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
-const DELETED_SUFFIX: &str = "-delete";
-const STRAY_SUFFIX: &str = "-stray";
+pub const DELETED_SUFFIX: &str = "-delete";
+pub const STRAY_SUFFIX: &str = "-stray";
 const DAMAGED_SUFFIX: &str = "-damaged";
 /// Says why a log that may look sound must not be opened.
 pub const DAMAGE_FILE: &str = "ringmill-damage";
@@ -64,7 +63,7 @@ pub async fn read_identity(disk: &dyn Disk, dir: &Path) -> Result<Option<TopicId
 }
 
 /// Makes `dir` the directory of `id`, if it is not yet, and says whether it was. The directory
-/// of another topic is moved aside for [`sweep`] to judge.
+/// of another topic is moved aside for [`crate::sweep()`] to judge.
 pub async fn claim(disk: &dyn Disk, dir: &Path, id: PartitionId) -> Result<bool, StorageError> {
     match read_identity(disk, dir).await? {
         Some(topic) if topic == id.topic => return Ok(true),
@@ -172,61 +171,4 @@ async fn move_aside(
     disk.rename(dir, &aside).await?;
     disk.sync_dir(dir.parent().expect("a partition is inside a log directory")).await?;
     Ok(aside)
-}
-
-/// What a log directory holds, once it is swept.
-#[derive(Debug, Default)]
-pub struct Swept {
-    /// The partitions that belong here, and have a directory that says so.
-    pub present: BTreeSet<PartitionId>,
-    /// Those whose directory does not say whose it is, which is for recovery to judge.
-    pub unnamed: Vec<PartitionId>,
-    /// Directories that are not ours.
-    pub strays: Vec<PathBuf>,
-}
-
-/// Removes the directories of partitions that were deleted, or have moved to other brokers.
-///
-/// `belongs` gives the id of a partition that should be here, by its topic's name and its index.
-/// `is_known` says whether the cluster has, or once had, a topic.
-pub async fn sweep(
-    disk: &dyn Disk,
-    root: &Path,
-    belongs: impl Fn(&str, i32) -> Option<PartitionId>,
-    is_known: impl Fn(TopicId) -> bool,
-) -> io::Result<Swept> {
-    let mut swept = Swept::default();
-    let entries = disk.list(root).await?.into_iter().filter(|entry| entry.file_bytes.is_none());
-    let (doomed, others): (Vec<_>, Vec<_>) =
-        entries.partition(|entry| entry.name.ends_with(DELETED_SUFFIX));
-    // The doomed go first, as others may need their names.
-    for entry in doomed.into_iter().chain(others) {
-        let name = entry.name.strip_suffix(STRAY_SUFFIX);
-        let name = name.or(entry.name.strip_suffix(DELETED_SUFFIX)).unwrap_or(&entry.name);
-        let partition = name.rsplit_once('-').and_then(|(a, b)| Some((a, b.parse().ok()?)));
-        let Some((topic, index)) = partition else { continue };
-        if let Some(id) = belongs(topic, index).filter(|_| name == entry.name) {
-            // One that cannot be read is for recovery to judge.
-            let topic = read_identity(disk, &root.join(name)).await.unwrap_or(Some(id.topic));
-            swept.present.extend((topic == Some(id.topic)).then_some(id));
-            swept.unnamed.extend(topic.is_none().then_some(id));
-            // That of an earlier topic of this name goes, as its successor may live elsewhere.
-            if !topic.is_some_and(|topic| topic != id.topic && is_known(topic)) {
-                continue;
-            }
-        }
-        let dir = root.join(&entry.name);
-        if entry.name.ends_with(DELETED_SUFFIX) && topic.parse().is_ok_and(&is_known) {
-            disk.remove_dir(&dir).await?;
-            continue;
-        }
-        match read_identity(disk, &dir).await {
-            Ok(Some(topic)) if is_known(topic) => {
-                disk.remove_dir(&mark_deleted(disk, &dir, PartitionId { topic, index }).await?)
-                    .await?
-            }
-            _ => swept.strays.push(dir),
-        }
-    }
-    Ok(swept)
 }

@@ -21,6 +21,7 @@ mod log;
 mod reserve;
 mod store;
 mod stores;
+mod sweep;
 mod window;
 
 use std::{
@@ -29,16 +30,17 @@ use std::{
 };
 
 pub use config::{CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig};
-pub use directory::{Swept, remove_damaged, sweep};
+pub use directory::remove_damaged;
 pub use journal::{JOURNAL_DIR, missing_journals, read_journals};
 pub use log::{
-    Aborted, AppendError, Appended, Fetched, Findings, Log, Mark, PartitionFiles, ProducerView,
-    Reach, ReadError, ReadLimit, Retain, SegmentEnd, TimestampMatch, Unavailable, Watch,
-    read_segment,
+    Aborted, AppendError, Appended, Fetched, Findings, Log, Mark, OffsetIndex, PartitionFiles,
+    ProducerView, Reach, ReadError, ReadLimit, Retain, SegmentEnd, TimestampMatch, Unavailable,
+    Watch, read_segment,
 };
 pub use reserve::Reserve;
 pub use store::{Activity, Claim, Replayable, Store, Unwritten};
 pub use stores::Stores;
+pub use sweep::{Swept, sweep};
 
 /// Why a store or a log cannot be opened, or cannot go on.
 #[derive(Debug, thiserror::Error)]

@@ -44,6 +44,10 @@ impl<'a> Window<'a> {
         Window { file, end, read_bytes, start: 0, bytes: Bytes::new() }
     }
 
+    pub fn set_read_bytes(&mut self, read_bytes: u64) {
+        self.read_bytes = read_bytes;
+    }
+
     /// `None` if the range reaches past the end.
     pub async fn get(&mut self, position: u64, length: usize) -> io::Result<Option<&[u8]>> {
         let wanted_end = position + length as u64;

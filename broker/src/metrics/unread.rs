@@ -8,12 +8,15 @@
 use std::{rc::Rc, time::Duration};
 
 use bytes::Bytes;
-use futures_util::future::join_all;
+use futures_util::{StreamExt, future::join_all, stream};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use ringmill_core::{Offset, PartitionId, runtime::Tick};
 use ringmill_storage::{Log, Reach, ReadError, ReadLimit};
 
-use crate::shard::{ByShard, Shard, TopicKey};
+use crate::{
+    list_offsets::CONCURRENT_LOOKUPS,
+    shard::{ByShard, Shard, TopicKey},
+};
 
 /// Far above the tags that Kafka gives out.
 pub const TAG: i32 = 10_000;
@@ -66,11 +69,11 @@ impl Questions {
         let deadline = shard.runtime.now() + TIME_LIMIT;
         let ask = |(owner, questions): (_, Vec<_>)| {
             shard.ask(owner, async move |owner: Rc<Shard>| {
-                let mut answers = Vec::new();
-                for (place, id, offsets) in questions {
-                    answers.push((place, look_up(&owner, id, offsets, deadline).await));
-                }
-                answers
+                let answer = async |(place, id, offsets)| {
+                    (place, look_up(&owner, id, offsets, deadline).await)
+                };
+                let answers = stream::iter(questions).map(answer);
+                answers.buffer_unordered(CONCURRENT_LOOKUPS).collect::<Vec<_>>().await
             })
         };
         let answers = join_all(by_shard.0.into_iter().map(ask)).await;

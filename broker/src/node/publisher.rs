@@ -37,7 +37,6 @@ impl Publisher {
         let publisher =
             Publisher { shard: shard.clone(), epoch, image: published, ledger: Mutex::new(ledger) };
         publisher.publish(image, known).await?;
-        publisher.write_ledger(false).await?;
         Ok(Rc::new(publisher))
     }
 
@@ -98,7 +97,8 @@ impl Publisher {
         let news = publication.clone();
         let has_new =
             join_all(shard.ask_all(async move |shard| shard.update_replicas(&news).await)).await;
-        if has_new.contains(&true) {
+        // The first also notes this run's epoch, whether or not it has logs.
+        if has_new.contains(&true) || self.image.get().index() == 0 {
             let news = publication.clone();
             join_all(shard.ask_all(async move |shard| shard.open_replicas(&news, &known).await))
                 .await;

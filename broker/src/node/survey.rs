@@ -6,11 +6,12 @@ use std::{
     path::PathBuf,
 };
 
+use futures_util::future::join_all;
 use ringmill_core::PartitionId;
 use ringmill_replication::{metadata::Image, replica::Ledger};
 use ringmill_storage::{StorageError, Swept, missing_journals};
 
-use super::{NodeError, Roster};
+use super::{Dir, NodeError, Roster};
 use crate::shard::Shard;
 
 #[derive(Default)]
@@ -41,8 +42,11 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
     let roster = Roster::read(disk, &dirs.all()[0].path).await.map_err(StorageError::Io)?;
     let (mut survey, mut unnamed) = (Survey::default(), BTreeMap::new());
     let mut old_copies = Vec::new();
-    for (place, dir) in dirs.online() {
-        let (swept, journals) = match look_into(shard, image, &assigned, &dir.path).await {
+    let look = async |(place, dir): (usize, &Dir)| {
+        (place, look_into(shard, image, &assigned, &dir.path).await)
+    };
+    for (place, found) in join_all(dirs.online().map(look)).await {
+        let (swept, journals) = match found {
             Ok(found) => found,
             Err(error) => {
                 dirs.give_up(place, StorageError::Io(error))?;

@@ -8,7 +8,7 @@ use std::{
 
 use ringmill_replication::{metadata::Image, replica::Replica};
 
-use super::Shard;
+use super::{MailCounts, Shard};
 
 thread_local! {
     pub(super) static NEWEST_SHARD: RefCell<Weak<Shard>> = RefCell::default();
@@ -25,6 +25,10 @@ impl Inspector {
     /// What clients are told. It is empty until the broker has recovered its logs.
     pub fn image(&self) -> Arc<Image> {
         self.0.image()
+    }
+
+    pub fn mail_counts(&self) -> MailCounts {
+        self.0.mail_counts.get()
     }
 
     pub fn replicas(&self) -> Vec<Rc<Replica>> {

@@ -16,6 +16,14 @@ pub type Mail = Box<dyn FnOnce(Rc<Shard>) -> Option<Errand> + Send>;
 type Errand = LocalBoxFuture<'static, ()>;
 pub(super) type Errands = (flume::Sender<Errand>, flume::Receiver<Errand>);
 
+/// What one shard has had from the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MailCounts {
+    pub received: u64,
+    /// Each has cost one more message: its answer, or the asker's withdrawal.
+    pub settled: u64,
+}
+
 impl Shard {
     /// Runs `errand` in one task with all others, which is cheaper than a task of its own.
     pub fn run_errand(&self, errand: impl Future<Output = ()> + 'static) {
@@ -84,10 +92,13 @@ impl Shard {
         let mut errands = FuturesUnordered::new();
         loop {
             let run_errands = async {
-                while errands.next().await.is_some() {}
+                while errands.next().await.is_some() {
+                    self.mail_counts.update(|it| MailCounts { settled: it.settled + 1, ..it });
+                }
                 pending().await
             };
             let mail = or(run_errands, self.mailbox.receive()).await;
+            self.mail_counts.update(|it| MailCounts { received: it.received + 1, ..it });
             errands.extend(mail(self.clone()));
             self.runtime.yield_if_needed().await;
         }

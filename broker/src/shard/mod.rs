@@ -26,7 +26,7 @@ use ringmill_replication::{metadata::Image, replica::Replicas};
 
 pub use self::{
     inspector::Inspector,
-    mail::{ByShard, Mail},
+    mail::{ByShard, Mail, MailCounts},
     routes::{Routes, Target, TopicKey, believed_epoch},
     topics::Publication,
     upkeep::Turns,
@@ -36,6 +36,9 @@ use crate::{
     metrics::Meters, node::Node, produce::FirstBatches, ration::Ration, settings::Settings,
     transactions::Office,
 };
+
+/// How many logs a shard opens, deletes or trims at a time.
+const CONCURRENT_LOGS: usize = 8;
 
 pub struct Shard {
     pub id: ShardId,
@@ -58,6 +61,7 @@ pub struct Shard {
     /// Counts the images in which a topic was created, was deleted or grew.
     pub topics_version: Cell<u64>,
     mailbox: Mailbox<Mail>,
+    mail_counts: Cell<MailCounts>,
     errands: mail::Errands,
     replicas: OnceCell<Rc<Replicas>>,
     /// What clients are told, like `routes`. The replicas of all shards are never behind it.
@@ -84,6 +88,7 @@ impl Shard {
             inflater: RefCell::new(Inflater::new(node.settings.max_decompressed_bytes)),
             producer_ids: ProducerIds::default(),
             mailbox,
+            mail_counts: Cell::default(),
             feeds: Feeds::default(),
             meters: Meters::default(),
             first_batches: RefCell::default(),

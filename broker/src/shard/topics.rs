@@ -10,14 +10,11 @@ use ringmill_replication::{
 };
 use ringmill_storage::{LogSpec, Replayable, StorageError, Store, Stores};
 
-use super::Shard;
+use super::{CONCURRENT_LOGS, Shard};
 use crate::{
     node::Dir,
     settings::{Settings, TopicSettings},
 };
-
-/// How many logs are opened or deleted at a time.
-const CONCURRENCY: usize = 8;
 
 /// A new image, and how it differs from the last.
 pub struct Publication {
@@ -47,6 +44,7 @@ impl Shard {
             Some(Replayable {
                 spec: log_spec(topic, &settings.topic(&topic.configs), id),
                 has_other_copy: partition.isr.iter().chain(&partition.elr).any(|&it| it != node_id),
+                is_own: self.routes.borrow().owner(partition) == self.id,
             })
         };
         let open = async |(place, dir): (usize, &Dir)| {
@@ -112,7 +110,7 @@ impl Shard {
                 tracing::error!("cannot delete {}-{}: {error}", spec.topic, spec.id.index);
             }
         };
-        stream::iter(removals).for_each_concurrent(CONCURRENCY, remove).await;
+        stream::iter(removals).for_each_concurrent(CONCURRENT_LOGS, remove).await;
         has_new
     }
 
@@ -134,7 +132,7 @@ impl Shard {
                 )
             })
         });
-        stream::iter(new).for_each_concurrent(CONCURRENCY, |opening| opening).await
+        stream::iter(new).for_each_concurrent(CONCURRENT_LOGS, |opening| opening).await
     }
 
     /// The last step: tells the coordinators and the connections, and through them clients.

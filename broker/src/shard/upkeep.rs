@@ -2,9 +2,11 @@
 
 use std::rc::Rc;
 
+use futures_util::{StreamExt, stream};
 use ringmill_core::{PartitionId, ShardId, runtime::Priority};
+use ringmill_replication::replica::Replica;
 
-use super::Shard;
+use super::{CONCURRENT_LOGS, Shard};
 
 /// Lets a few shards at a time compact, in the order of their asking. Each then gets a large map.
 pub struct Turns {
@@ -36,16 +38,22 @@ impl Shard {
     async fn apply_retention(self: Rc<Self>) {
         loop {
             self.runtime.sleep(self.node.settings.retention_interval()).await;
-            for replica in self.replicas().all() {
-                replica.apply_retention().await;
-                self.runtime.yield_if_needed().await;
-            }
+            let trim = async |replica: &Rc<Replica>| replica.apply_retention().await;
+            self.for_each(&self.replicas().all(), trim).await;
             // A follower admits nobody, and so would never forget what its leader has.
             self.trim_producers();
             if self.id == ShardId(0) {
                 self.remove_damaged().await;
             }
         }
+    }
+
+    async fn for_each(&self, replicas: &[Rc<Replica>], work: impl AsyncFn(&Rc<Replica>)) {
+        let paced = stream::iter(replicas).then(async |replica| {
+            self.runtime.yield_if_needed().await;
+            replica
+        });
+        paced.for_each_concurrent(CONCURRENT_LOGS, |replica| work(replica)).await
     }
 
     /// A damaged log may hold the last copy of a record, until its replacement is in sync.
@@ -70,14 +78,13 @@ impl Shard {
         let mut last_rolls = self.runtime.now();
         loop {
             let (mut due, backoff) = (Vec::new(), self.live_settings().compaction_backoff());
-            let may_roll = self.runtime.now() - last_rolls >= backoff;
-            if may_roll {
+            let compacted = self.replicas().compacted();
+            if self.runtime.now() - last_rolls >= backoff {
                 last_rolls = self.runtime.now();
+                let roll = async |replica: &Rc<Replica>| replica.log().roll_if_overdue().await;
+                self.for_each(&compacted, roll).await;
             }
-            for replica in self.replicas().all() {
-                if may_roll {
-                    replica.log().roll_if_overdue().await;
-                }
+            for replica in compacted {
                 due.extend(replica.log().compaction_need().map(|ratio| (ratio, replica)));
                 self.runtime.yield_if_needed().await;
             }

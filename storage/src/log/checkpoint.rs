@@ -25,7 +25,7 @@ pub const FILE: &str = "ringmill-checkpoint";
 pub const FALLBACK_FILE: &str = "ringmill-checkpoint.committed";
 const FORMAT: Format = Format { magic: *b"RMCP", version: 2 };
 
-#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(Clone, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct Checkpoint {
     pub end_offset: Offset,
     pub segments: Vec<Segment>,

@@ -32,6 +32,7 @@ pub use aborts::Aborted;
 use bytes::{Bytes, BytesMut};
 pub(crate) use cold::ReadAhead;
 use futures_util::lock::Mutex;
+pub use index::OffsetIndex;
 pub use inspection::{Findings, PartitionFiles, SegmentEnd, read_segment};
 pub use producers::ProducerView;
 pub use reading::{Fetched, Reach, ReadError, ReadLimit};

@@ -3,7 +3,8 @@
 //! | Found | Meaning | Action |
 //! |---|---|---|
 //! | the files are as the checkpoint says | closed cleanly, or idle | read no batch |
-//! | good batches after the recovery point | a crash | keep, index and sync them |
+//! | good batches after the recovery point | a crash | keep and sync them; a later checkpoint covers them |
+//! | zeros after them | padding or preallocation | leave them for the writer to cut |
 //! | a bad batch in the newest segment, after the point | a torn write | cut there |
 //! | a bad batch in an older segment, or before the point | damage | change nothing, report |
 //! | files that the head says are deleted or replaced | a crash in upkeep | finish that first |
@@ -11,6 +12,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    ops::Range,
     path::Path,
     rc::Rc,
 };
@@ -20,7 +22,7 @@ use futures_util::lock::Mutex;
 use ringmill_core::{
     Offset,
     batch::{self, Batch, HEADER_BYTES},
-    runtime::{Access, DirEntry},
+    runtime::{Access, BLOCK_BYTES, DirEntry},
     sync::Budget,
 };
 
@@ -30,7 +32,7 @@ use super::{
     head::{Bounds, Head},
     state::LogState,
     watermark::Watermark,
-    writer::Writer,
+    writer::{FileEnd, Writer},
 };
 use crate::{
     LogSpec, StorageError,
@@ -39,7 +41,29 @@ use crate::{
     window::Window,
 };
 
-const SCAN_BYTES: u64 = 2 << 20;
+/// A read takes half of what has been scanned, within these bounds. Preallocation follows the last
+/// batch, and with many logs a large read of each would be mostly that.
+const SCAN_BYTES: Range<u64> = (128 << 10)..(2 << 20);
+
+struct Recovered {
+    state: LogState,
+    writer: Writer,
+    /// The position of the recovery point.
+    checkpointed: u64,
+}
+
+impl Recovered {
+    fn at(point: Checkpoint, bounds: Bounds, file: FileEnd) -> Recovered {
+        let (writer, state) = (Writer::resuming(&point, file), point.into_state(bounds));
+        Recovered { checkpointed: state.end().position, state, writer }
+    }
+
+    /// For a state that goes on past the recovery point, in the same segment.
+    fn past(point: &Checkpoint, state: LogState, file: FileEnd) -> Recovered {
+        let checkpointed = point.newest_segment().end_position();
+        Recovered { state, writer: Writer::resuming(point, file), checkpointed }
+    }
+}
 
 impl Log {
     /// `synced_end` is where a log that was open a moment ago is known to end. Then nothing is torn.
@@ -49,10 +73,15 @@ impl Log {
         synced_end: Option<Offset>,
     ) -> Result<Rc<Log>, StorageError> {
         let dir = directory::partition_dir(&shared.config.dir, spec);
-        let (checkpoint, bounds) = recover(&shared, &dir, spec, synced_end).await?;
-        let writer = Writer::resuming(&checkpoint);
-        let state = checkpoint.into_state(bounds);
+        let Recovered { state, writer, checkpointed } =
+            recover(&shared, &dir, spec, synced_end).await?;
         let (end, settled_end) = (state.end(), state.active().base_offset);
+        let bytes = end.position - checkpointed;
+        if bytes > 0 || writer.file_bytes() > u64::from(state.active().size) {
+            // As before the crash, they await a checkpoint, and the file an idle moment's trim.
+            shared.note_appended(bytes);
+            shared.note_written(bytes);
+        }
         let log = Rc::new_cyclic(|this| Log {
             shared,
             this: this.clone(),
@@ -65,7 +94,7 @@ impl Log {
             watermark: Watermark::unreplicated(end),
             written: Cell::new(end.position),
             synced: Cell::new(end.position),
-            checkpointed: Cell::new(end.position),
+            checkpointed: Cell::new(checkpointed),
             is_committing: Cell::new(false),
             awaits_write_behind: Cell::new(false),
             writer: Mutex::new(writer),
@@ -95,18 +124,19 @@ impl Log {
         if continues {
             let now_ms = self.shared.runtime.wall_clock_ms();
             self.extend(Bytes::copy_from_slice(batch.bytes()), Retain::Copy, now_ms);
+            self.watermark.skip_to(self.end());
         }
         continues || batch.end_offset() <= self.end_offset()
     }
 }
 
-/// Brings the files in line with a checkpoint, all synced, and gives that checkpoint.
+/// Leaves the segments' good batches synced, and a checkpoint that is true of them.
 async fn recover(
     shared: &Shared,
     dir: &Path,
     spec: &LogSpec,
     synced_end: Option<Offset>,
-) -> Result<(Checkpoint, Bounds), StorageError> {
+) -> Result<Recovered, StorageError> {
     let disk = shared.runtime.disk();
     if synced_end.is_some() && directory::read_identity(disk, dir).await? != Some(spec.id.topic) {
         return Err(StorageError::damaged(dir, "it no longer names its topic"));
@@ -137,12 +167,14 @@ async fn recover(
     let indexes_hold = |point: &Checkpoint| {
         index_sizes(point).all(|(name, bytes)| file_bytes(&entries, &name).unwrap_or(0) >= bytes)
     };
-    let mut state = match checkpoint.filter(indexes_hold) {
+    let earlier = checkpoint.filter(indexes_hold);
+    let mut state = match earlier {
         Some(point) if is_exact(&point, &files) && head.bounds.start <= point.end_offset => {
             let bounds = head.bounds.fitted_to(&point);
-            return Ok((point, bounds));
+            let file = FileEnd { bytes: point.newest_segment().size.into(), is_cut: false };
+            return Ok(Recovered::at(point, bounds, file));
         }
-        Some(point) => point.into_state(head.bounds),
+        Some(ref point) => point.clone().into_state(head.bounds),
         None => {
             if file_bytes(&entries, FALLBACK_FILE).is_some() {
                 disk.remove_file(&dir.join(FALLBACK_FILE)).await?;
@@ -151,7 +183,9 @@ async fn recover(
             LogState::starting_at(files.first().map_or(Offset(0), |&(base, _)| base))
         }
     };
-    if files.is_empty() {
+    let is_new = files.is_empty();
+    let mut file = FileEnd::default();
+    if is_new {
         directory::create_segment(disk, dir, Offset(0)).await?;
         files.push((Offset(0), 0));
     }
@@ -167,10 +201,11 @@ async fn recover(
             }
             state.roll();
         }
-        if file_bytes > 0 {
-            let may_be_torn_from = (index + 1 == files.len()).then_some(recovery_point);
-            scan(shared, &path, file_bytes, may_be_torn_from, spec, &mut state).await?;
-        }
+        let may_be_torn_from = (index + 1 == files.len()).then_some(recovery_point);
+        file = match file_bytes {
+            0 => FileEnd { bytes: 0, is_cut: is_new },
+            _ => scan(shared, &path, file_bytes, may_be_torn_from, spec, &mut state).await?,
+        };
     }
 
     let compacted_end = head.bounds.fitted_to(&Checkpoint::of(&state)).compacted_end;
@@ -178,25 +213,40 @@ async fn recover(
     let checkpoint = Checkpoint::of(&state);
     state.bounds = head.bounds.fitted_to(&checkpoint);
     // Only an index with new entries is written below, which also cuts what is stale in it.
+    let mut has_cut_index = false;
     for (name, bytes) in index_sizes(&checkpoint) {
         let must_exist = !entries.is_empty() && !name.ends_with(ABORT_INDEX);
         let is_stale = file_bytes(&entries, &name).map_or(must_exist, |found| found > bytes);
         if is_stale {
             disk.write_end(&dir.join(name), bytes, Vec::new()).await?;
+            has_cut_index = true;
         }
     }
     // A checkpoint vouches for the directories too, whichever process made their entries.
     disk.sync_dir(dir).await?;
+
+    // After most crashes a log has only grown. Its checkpoint is still true, and a new one would
+    // cost the start four more syncs for each partition.
+    let has_only_grown = |point: &Checkpoint| {
+        point.segments.len() == state.segments.len()
+            && state.bounds == head.bounds
+            && !has_cut_index
+            && synced_end.is_none()
+    };
+    if let Some(point) = earlier.filter(has_only_grown) {
+        return Ok(Recovered::past(&point, state, file));
+    }
     disk.sync_dir(&shared.config.dir).await?;
-    checkpoint.write(disk, dir, Extras { epochs: true, fallback: false }).await?;
+    // A new log has no epochs to write, and no old ones to replace.
+    checkpoint.write(disk, dir, Extras { epochs: !entries.is_empty(), fallback: false }).await?;
     checkpoint.mark_written(&mut state);
     if head.bounds != Bounds::default() || compacted_end > Offset(0) {
         Head::of(&state).write(disk, dir).await?;
     }
-    Ok((Checkpoint::of(&state), state.bounds))
+    Ok(Recovered::at(Checkpoint::of(&state), state.bounds, file))
 }
 
-/// Replays a segment's good batches from where `state` ends, then cuts and syncs it there.
+/// Replays a segment's good batches from where `state` ends, and syncs them.
 async fn scan(
     shared: &Shared,
     path: &Path,
@@ -204,10 +254,10 @@ async fn scan(
     may_be_torn_from: Option<Offset>,
     spec: &LogSpec,
     state: &mut LogState,
-) -> Result<(), StorageError> {
+) -> Result<FileEnd, StorageError> {
     let file = shared.runtime.disk().open_direct(path, Access::Write).await?;
-    let mut window = Window::new(&*file, file_bytes.min(i32::MAX as u64), SCAN_BYTES);
-    let now_ms = shared.runtime.wall_clock_ms();
+    let mut window = Window::new(&*file, file_bytes.min(i32::MAX as u64), SCAN_BYTES.start);
+    let (start, now_ms) = (u64::from(state.active().size), shared.runtime.wall_clock_ms());
     // Only a closed segment can have been compacted. A damaged offset in it still shows, as it
     // overlaps the next batch or the next segment.
     let is_next = |base_offset, end_offset| match may_be_torn_from {
@@ -217,12 +267,15 @@ async fn scan(
     let unreadable = StorageError::unreadable(path);
     let found_debris = loop {
         let position = u64::from(state.active().size);
+        let read_bytes = ((position - start) / 2).clamp(SCAN_BYTES.start, SCAN_BYTES.end);
         let header = window.get(position, HEADER_BYTES).await.map_err(&unreadable)?;
         let Some(header) = header else { break false };
         let size = match batch::peek(header) {
             Some((size, offsets)) if is_next(offsets.start, state.end_offset) => size,
             _ => break header.iter().any(|&byte| byte != 0),
         };
+        // With the next header, or the start of each large batch would be read twice.
+        window.set_read_bytes(read_bytes.max((size + 2 * BLOCK_BYTES) as u64));
         let bytes = window.get(position, size).await.map_err(&unreadable)?;
         let batch = bytes.and_then(|bytes| Batch::first(bytes).ok());
         match batch.filter(|batch| batch.leader_epoch() <= spec.leader_epoch) {
@@ -234,17 +287,18 @@ async fn scan(
         shared.runtime.yield_if_needed().await;
     };
     let (size, end_offset) = (u64::from(state.active().size), state.end_offset);
-    if size < file_bytes {
-        if may_be_torn_from.is_none_or(|point| end_offset < point) {
-            let reason = format!("the batch at byte {size}, offset {end_offset}, is bad");
-            return Err(StorageError::damaged(path, reason));
-        }
-        if found_debris {
-            tracing::warn!("cutting {path:?} at byte {size}, offset {end_offset}: a torn write");
-        }
+    if size < file_bytes && may_be_torn_from.is_none_or(|point| end_offset < point) {
+        let reason = format!("the batch at byte {size}, offset {end_offset}, is bad");
+        return Err(StorageError::damaged(path, reason));
+    }
+    // Zeros end every later scan here too, so the start need not wait for their blocks to be freed.
+    if found_debris {
+        tracing::warn!("cutting {path:?} at byte {size}, offset {end_offset}: a torn write");
         file.truncate(size).await?;
     }
-    Ok(file.sync().await?)
+    file.sync().await?;
+    let bytes = if found_debris { size } else { file_bytes };
+    Ok(FileEnd { bytes, is_cut: bytes == size })
 }
 
 fn check_segments_exist(

@@ -9,10 +9,12 @@ use super::{
     head::{self, Head},
     state::Segment,
 };
-use crate::directory::{LOG, POSSIBLE_SEGMENT_FILES, unless_absent};
+use crate::{
+    directory::{LOG, POSSIBLE_SEGMENT_FILES, unless_absent},
+    store::FREEING_BYTES,
+};
 
-/// Freeing a large file at once holds up the file system's journal, and every sync with it.
-const SHRINK_STEP_BYTES: u64 = 16 << 20;
+const SHRINK_STEP_BYTES: u64 = FREEING_BYTES as u64;
 const SHRINK_PAUSE: Duration = Duration::from_millis(5);
 
 impl Log {
@@ -108,10 +110,12 @@ impl Log {
                 |extension| self.segment_path(segment.base_offset, &head::deleted(extension));
             let mut bytes = u64::from(segment.size);
             while bytes > SHRINK_STEP_BYTES && self.check_upkeep().is_ok() {
+                let _turn = self.shared.freeing.acquire(SHRINK_STEP_BYTES as usize).await;
                 bytes -= SHRINK_STEP_BYTES;
                 disk.write_end(&path(LOG), bytes, Vec::new()).await?;
                 runtime.sleep(SHRINK_PAUSE).await;
             }
+            let _share = self.shared.freeing.acquire(bytes as usize).await;
             for extension in POSSIBLE_SEGMENT_FILES {
                 unless_absent(disk.remove_file(&path(extension)).await)?;
             }

@@ -18,6 +18,11 @@ impl Watermark {
     pub fn unreplicated(stored: Mark) -> Watermark {
         Watermark { mark: Cell::new(stored), limit: Cell::new(None), on_rise: OnceCell::new() }
     }
+
+    /// For a replay. A rise would settle transactions whose markers may not be replicated yet.
+    pub fn skip_to(&self, end: Mark) {
+        self.mark.set(end);
+    }
 }
 
 impl Log {

@@ -36,22 +36,42 @@ pub struct Chores {
 /// The newest segment that exists on the disk.
 pub struct Writer {
     base_offset: Offset,
-    /// With padding and preallocation.
-    file_bytes: u64,
-    /// An earlier process may have cut the file and died before the sync. If a power cut undid
-    /// that under new writes, old batches could pass for their continuation.
-    length_is_synced: bool,
+    file: FileEnd,
     checkpointed_epochs: [Option<LeaderEpoch>; 2],
     checkpointed_offset: Offset,
 }
 
+#[derive(Clone, Copy, Default)]
+pub struct FileEnd {
+    /// With padding and preallocation.
+    pub bytes: u64,
+    /// Whether all that an earlier process left after the last good batch is cut off, and the cut
+    /// synced. Until then, old batches there could pass for the continuation of new writes.
+    pub is_cut: bool,
+}
+
+impl FileEnd {
+    async fn cut(&mut self, file: &dyn DirectFile, good_bytes: u64) -> io::Result<()> {
+        if !self.is_cut {
+            if self.bytes > good_bytes {
+                file.truncate(good_bytes).await?;
+            }
+            file.sync().await?;
+            *self = FileEnd { bytes: good_bytes, is_cut: true };
+        }
+        Ok(())
+    }
+}
+
 impl Writer {
-    pub fn resuming(checkpoint: &Checkpoint) -> Writer {
-        let segment = checkpoint.newest_segment();
+    pub fn file_bytes(&self) -> u64 {
+        self.file.bytes
+    }
+
+    pub fn resuming(checkpoint: &Checkpoint, file: FileEnd) -> Writer {
         Writer {
-            base_offset: segment.base_offset,
-            file_bytes: segment.size.into(),
-            length_is_synced: false,
+            base_offset: checkpoint.newest_segment().base_offset,
+            file,
             checkpointed_epochs: checkpoint.epoch_span(),
             checkpointed_offset: checkpoint.end_offset,
         }
@@ -129,14 +149,15 @@ impl Log {
             let trim = trim || !is_last;
             if position < end {
                 let file = self.open_segment(base_offset).await?;
+                writer.file.cut(&**file, position - start).await?;
                 self.prepare_length(writer, &**file, align_up(end - start), !trim).await?;
                 self.write_range(&**file, start, position..end).await?;
                 position = end;
             }
-            let must_trim = trim && writer.file_bytes > end - start;
+            let must_trim = trim && writer.file.bytes > end - start;
             if must_trim {
                 self.open_segment(base_offset).await?.truncate(end - start).await?;
-                writer.file_bytes = end - start;
+                writer.file = FileEnd { bytes: end - start, is_cut: true };
             }
             if must_trim || !is_last || sync && !writes_sync && self.synced.get() < end {
                 self.open_segment(base_offset).await?.sync().await?;
@@ -148,8 +169,7 @@ impl Log {
             let disk = self.shared.runtime.disk();
             directory::create_segment(disk, &self.dir, next_base).await?;
             disk.sync_dir(&self.dir).await?;
-            (writer.base_offset, writer.file_bytes) = (next_base, 0);
-            writer.length_is_synced = true;
+            (writer.base_offset, writer.file) = (next_base, FileEnd { bytes: 0, is_cut: true });
         }
         if sync {
             self.synced.set(target.position);
@@ -220,17 +240,14 @@ impl Log {
         needed: u64,
         preallocate: bool,
     ) -> io::Result<()> {
-        if !std::mem::replace(&mut writer.length_is_synced, true) {
-            file.sync().await?;
-        }
-        if preallocate && needed > writer.file_bytes && needed >= PREALLOCATION_BYTES.start {
+        if preallocate && needed > writer.file.bytes && needed >= PREALLOCATION_BYTES.start {
             let full = align_up(self.config.get().segment_bytes.into());
             let extra = needed.min(PREALLOCATION_BYTES.end).min(full.saturating_sub(needed));
             if self.shared.preallocate(file, needed, extra).await? {
-                writer.file_bytes = needed + extra;
+                writer.file.bytes = needed + extra;
             }
         }
-        writer.file_bytes = writer.file_bytes.max(needed);
+        writer.file.bytes = writer.file.bytes.max(needed);
         Ok(())
     }
 }

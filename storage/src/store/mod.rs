@@ -24,7 +24,7 @@ use ringmill_core::{
     sync::{Budget, Signal},
 };
 pub use space::{Claim, Unwritten};
-pub(crate) use upkeep::flush_all;
+pub(crate) use upkeep::{FREEING_BYTES, flush_all};
 
 use crate::{
     Log, LogSpec, StorageError, StoreConfig, directory,
@@ -36,6 +36,7 @@ use crate::{
 pub struct Store {
     shared: Rc<Shared>,
     journal: Rc<Journal>,
+    replayed: RefCell<replay::Replayed>,
     /// One directory is removed at a time, which leaves the other blocking threads free.
     removals: Rc<Budget>,
 }
@@ -70,6 +71,8 @@ pub(crate) struct Shared {
     space: space::Space,
     pub read_ahead: ReadAhead,
     pub activity: RefCell<Activity>,
+    /// Of [`FREEING_BYTES`].
+    pub freeing: Rc<Budget>,
     logs: RefCell<BTreeMap<PartitionId, Weak<Log>>>,
     /// Deleted logs whose files are still there.
     being_removed: RefCell<BTreeSet<PartitionId>>,
@@ -110,7 +113,8 @@ impl Store {
         runtime.disk().attach(&config.dir).await?;
         let shared = Rc::new(Shared::new(runtime, config));
         shared.spawn(Priority::Background, async |shared| shared.write_behind().await);
-        let journal = Rc::new(replay::recover(&shared, find).await?);
+        let (journal, replayed) = replay::recover(&shared, find).await?;
+        let (journal, replayed) = (Rc::new(journal), RefCell::new(replayed));
 
         let (committing, releasing) = (journal.clone(), journal.clone());
         shared.spawn(Priority::Request, async move |shared| {
@@ -124,11 +128,16 @@ impl Store {
         shared.spawn(Priority::Background, async |shared| shared.tidy_when_idle().await);
         shared.measure_space();
         shared.spawn(Priority::Background, async |shared| shared.watch_for_room().await);
-        Ok(Store { shared, journal, removals: Budget::new(1) })
+        Ok(Store { shared, journal, replayed, removals: Budget::new(1) })
     }
 
     /// Recovers a log, or creates it. Keep it until [`Store::delete_log`] or [`Store::close`].
     pub async fn open_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+        let replayed = self.replayed.borrow_mut().remove(&spec.id);
+        if let Some(log) = replayed.filter(|log| log.availability().is_ok()) {
+            log.reconfigure(spec.config);
+            return self.shared.check_running().map(|()| log);
+        }
         // The partition may have been here before, and deleted.
         self.journal.forget(&self.shared, spec.id).await;
         let log = self.shared.judge(self.shared.open_log(spec, None).await)?;
@@ -301,6 +310,7 @@ impl Shared {
             space: Default::default(),
             read_ahead: Default::default(),
             activity: Default::default(),
+            freeing: Budget::new(FREEING_BYTES),
             logs: Default::default(),
             being_removed: Default::default(),
             removed: Default::default(),

@@ -1,22 +1,32 @@
 //! Puts what the journals hold into the logs, at start. Replay only ever appends.
 
-use std::{collections::hash_map::Entry, rc::Rc};
+use std::{collections::BTreeSet, ops::Range, rc::Rc};
 
+use futures_util::{StreamExt, stream};
 use ringmill_core::{PartitionId, batch::Batch};
 use rustc_hash::FxHashMap;
 
-use super::Shared;
+use super::{Shared, flush_all, upkeep::CONCURRENT_LOGS};
 use crate::{
     Durability, Log, LogSpec, StorageError, directory,
     journal::{self, Journal},
+    log::Chores,
 };
+
+/// Entries are gathered up to this size, so that their logs can be opened side by side.
+const GATHERED_BYTES: usize = 4 << 20;
 
 /// A partition that belongs here.
 pub struct Replayable {
     pub spec: LogSpec,
     /// Whether another broker has all its committed records.
     pub has_other_copy: bool,
+    /// Whether this shard is the one that will open it.
+    pub is_own: bool,
 }
+
+/// This shard's logs that the replay has left open, which saves each a checkpoint.
+pub type Replayed = FxHashMap<PartitionId, Rc<Log>>;
 
 /// Replays each journal whose shard number, modulo today's count, is ours, and opens our own.
 ///
@@ -24,18 +34,20 @@ pub struct Replayable {
 pub async fn recover(
     shared: &Rc<Shared>,
     find: &dyn Fn(PartitionId) -> Option<Replayable>,
-) -> Result<Journal, StorageError> {
+) -> Result<(Journal, Replayed), StorageError> {
     let found = journal::find(shared).await?;
-    let mut replay = Replay { shared, find, logs: FxHashMap::default() };
+    let (logs, entries, bytes) = Default::default();
+    let mut replay = Replay { shared, find, logs, entries, bytes };
     for files in found.values() {
-        let apply = async |id, batches: &[u8], mode| replay.apply(id, batches, mode).await;
-        journal::read(shared.runtime.disk(), files, apply).await?;
+        let gather = async |id, batches: &[u8], mode| replay.gather(id, batches, mode).await;
+        journal::read(shared.runtime.disk(), files, gather).await?;
     }
+    replay.apply_gathered().await?;
     if !replay.logs.is_empty() {
         tracing::debug!("replayed the journal into {} logs", replay.logs.len());
     }
-    shared.close_logs().await?;
-    Ok(Journal::open(shared, found).await?)
+    let replayed = replay.sync_logs().await?;
+    Ok((Journal::open(shared, found).await?, replayed))
 }
 
 struct Replay<'a> {
@@ -43,47 +55,75 @@ struct Replay<'a> {
     find: &'a dyn Fn(PartitionId) -> Option<Replayable>,
     /// `None` where entries are skipped.
     logs: FxHashMap<PartitionId, Option<Rc<Log>>>,
+    /// Gathered and not yet applied, each with its place in `bytes` and the mode that wrote it.
+    entries: Vec<(PartitionId, Range<usize>, Durability)>,
+    bytes: Vec<u8>,
 }
 
 impl Replay<'_> {
-    async fn apply(
+    async fn gather(
         &mut self,
         id: PartitionId,
         batches: &[u8],
         written_under: Durability,
     ) -> Result<(), StorageError> {
-        match self.restore(id, batches, written_under).await {
-            Err(damage @ StorageError::Damaged { .. }) => self.give_up(id, damage).await?,
-            restored => restored?,
+        if self.bytes.len() + batches.len() > GATHERED_BYTES {
+            self.apply_gathered().await?;
         }
-        let shared = self.shared;
-        shared.wait(&shared.commit_wanted, || !shared.cache.is_overfull()).await;
-        shared.health()
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(batches);
+        self.entries.push((id, start..self.bytes.len(), written_under));
+        Ok(())
     }
 
-    async fn restore(
-        &mut self,
-        id: PartitionId,
-        batches: &[u8],
-        written_under: Durability,
-    ) -> Result<(), StorageError> {
-        let log = match self.logs.entry(id) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(new) => new.insert(open_existing(self.shared, (self.find)(id)).await?),
-        };
-        let Some(log) = log else { return Ok(()) };
-        // Without syncs, a power cut may take a segment's end and spare the journal after it.
-        if let Some(batch) = Batch::all(batches).find(|batch| !log.restore(batch))
-            && written_under == Durability::Sync
-        {
-            let reason = format!(
-                "it ends at offset {}, and the journal goes on from {}",
-                log.end_offset(),
-                batch.base_offset()
-            );
-            return Err(StorageError::damaged(log.dir(), reason));
+    async fn apply_gathered(&mut self) -> Result<(), StorageError> {
+        self.open_new_logs().await?;
+        let shared = self.shared;
+        for (id, place, written_under) in std::mem::take(&mut self.entries) {
+            let Some(log) = &self.logs[&id] else { continue };
+            if let Err(damage) = restore(log, &self.bytes[place], written_under) {
+                self.give_up(id, damage).await?;
+            }
+            shared.wait(&shared.commit_wanted, || !shared.cache.is_overfull()).await;
+            shared.health()?;
         }
+        self.bytes.clear();
         Ok(())
+    }
+
+    async fn open_new_logs(&mut self) -> Result<(), StorageError> {
+        let new = self.entries.iter().map(|entry| entry.0).filter(|id| !self.logs.contains_key(id));
+        let open = async |id| (id, open_existing(self.shared, (self.find)(id)).await);
+        let opening = stream::iter(BTreeSet::from_iter(new)).map(open);
+        // All run to their end, since a dropped write might still land.
+        let opened: Vec<_> = opening.buffer_unordered(CONCURRENT_LOGS).collect().await;
+        let mut outcome = Ok(());
+        for (id, log) in opened {
+            match log {
+                Ok(log) => drop(self.logs.insert(id, log)),
+                Err(damage @ StorageError::Damaged { .. }) => {
+                    outcome = outcome.and(self.give_up(id, damage).await)
+                }
+                Err(error) => outcome = outcome.and(Err(error)),
+            }
+        }
+        outcome
+    }
+
+    /// After this the journals are no longer needed. It closes the logs of other shards.
+    async fn sync_logs(self) -> Result<Replayed, StorageError> {
+        let is_own = |log: &Log| (self.find)(log.id()).is_some_and(|it| it.is_own);
+        let (own, foreign): (Vec<_>, Vec<_>) =
+            self.logs.into_values().flatten().partition(|log| is_own(log));
+        let staying = Chores { sync: true, ..Chores::default() };
+        let leaving = Chores { sync: true, trim: true, checkpoint: true };
+        flush_all(own.iter().map(|log| (log.clone(), staying))).await;
+        flush_all(foreign.iter().map(|log| (log.clone(), leaving))).await;
+        self.shared.health()?;
+        for log in foreign {
+            log.release().await;
+        }
+        Ok(own.into_iter().map(|log| (log.id(), log)).collect())
     }
 
     /// Skips a damaged log's entries if another broker has them. The log must then never pass for whole.
@@ -100,6 +140,22 @@ impl Replay<'_> {
         Ok(directory::note_damage(disk, &dir, "its journalled records could not be restored")
             .await?)
     }
+}
+
+/// Fails only with damage.
+fn restore(log: &Log, batches: &[u8], written_under: Durability) -> Result<(), StorageError> {
+    // Without syncs, a power cut may take a segment's end and spare the journal after it.
+    if let Some(batch) = Batch::all(batches).find(|batch| !log.restore(batch))
+        && written_under == Durability::Sync
+    {
+        let reason = format!(
+            "it ends at offset {}, and the journal goes on from {}",
+            log.end_offset(),
+            batch.base_offset()
+        );
+        return Err(StorageError::damaged(log.dir(), reason));
+    }
+    Ok(())
 }
 
 async fn open_existing(

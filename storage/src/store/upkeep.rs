@@ -13,6 +13,9 @@ use crate::{Log, log::Chores};
 
 /// How many logs one kind of background work handles at a time.
 pub const CONCURRENT_LOGS: usize = 8;
+/// How much all logs together may free at a time. More would hold up the file system's journal,
+/// and every sync with it.
+pub const FREEING_BYTES: usize = 16 << 20;
 /// After one such period without an append, segments are completed and trimmed.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// An idle log with less than this to scan is not worth a checkpoint's syncs.

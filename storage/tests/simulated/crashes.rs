@@ -254,3 +254,31 @@ fn a_crash_while_the_journals_of_former_shards_go_leaves_none_missing() {
         }
     }
 }
+
+#[test]
+fn a_start_after_a_kill_leaves_the_checkpoints_to_the_running_store() {
+    let mut setup = Setup::default();
+    setup.log.segment_bytes = 1 << 20;
+    let simulation = Simulation::new(1);
+    let checkpoint = || rig::read_file(&simulation, "/data/t-0/ringmill-checkpoint");
+    // One batch goes to the segment, and one to the journal.
+    let write = async |node: &Node| {
+        for value_bytes in [20_000, 100] {
+            rig::store(&node.logs[0], &rig::batch(&[1], value_bytes, None)).await;
+        }
+        node.runtime.sleep(Duration::from_millis(500)).await;
+    };
+    setup.run(&simulation, write);
+    let first = checkpoint();
+    simulation.restart(Crash::Kill);
+    setup.run(&simulation, write);
+    assert_eq!(checkpoint(), first);
+
+    // What all three runs have written now exceeds `recovery_bytes`.
+    simulation.restart(Crash::PowerLoss);
+    setup.run(&simulation, write);
+    assert_ne!(checkpoint(), first);
+    simulation.restart(Crash::PowerLoss);
+    let found = setup.run(&simulation, async |node| rig::read_all(&node.logs[0]).await.unwrap());
+    assert_eq!(found.len(), 6);
+}

@@ -69,6 +69,28 @@ fn a_bad_batch_is_not_served_and_its_neighbours_are() {
 }
 
 #[test]
+fn what_lies_beyond_a_hole_is_cut_before_the_next_write() {
+    // With records for the segment, and without.
+    for added in [1, 0] {
+        let simulation = journalled_log(3);
+        assert_eq!(batches_after_restart(&simulation), 3);
+        simulation.restart(Crash::Kill);
+        let stale = [0xAB; 100];
+        edit(&simulation, FIRST_SEGMENT, |bytes| {
+            bytes.resize(20_000, 0);
+            bytes.extend(stale);
+        });
+        Setup::default().run(&simulation, async move |node| match added {
+            0 => rig::settle(node).await,
+            _ => _ = store(&node.logs[0], &batch(&[1], 5000, None)).await,
+        });
+        simulation.restart(Crash::PowerLoss);
+        assert!(!rig::read_file(&simulation, FIRST_SEGMENT).unwrap().ends_with(&stale));
+        assert_eq!(batches_after_restart(&simulation), 3 + added);
+    }
+}
+
+#[test]
 fn a_shortened_segment_is_reported_and_left_alone() {
     let simulation = closed_log();
     let damaged = edit(&simulation, FIRST_SEGMENT, |bytes| bytes.truncate(1000));

@@ -84,19 +84,20 @@ impl Setup {
 
     pub async fn start(&self, runtime: Runtime) -> Result<Node, StorageError> {
         runtime.disk().ensure_dir(&self.store.dir).await?;
-        let find = |id: PartitionId| {
+        let find = |shard: usize, id: PartitionId| {
             let spec = (0..self.partitions).map(|index| self.spec(index)).find(|it| it.id == id)?;
-            Some(Replayable { spec, has_other_copy: self.has_other_copy })
+            let is_own = id.index as usize % self.shards == shard;
+            Some(Replayable { spec, has_other_copy: self.has_other_copy, is_own })
         };
         let unwritten = Unwritten::new(self.shards);
-        let open_store = |shard| {
+        let open_store = async |shard| {
             let config = StoreConfig {
                 shard: ShardId(shard),
                 shard_count: self.shards,
                 unwritten: unwritten.clone(),
                 ..self.store.clone()
             };
-            Store::open(runtime.clone(), config, &find)
+            Store::open(runtime.clone(), config, &|id| find(shard, id)).await
         };
         let stores = try_join_all((0..self.shards).map(open_store)).await?;
         let open_log =
