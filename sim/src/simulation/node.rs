@@ -4,7 +4,7 @@ use std::{cell::RefCell, rc::Rc, sync::Arc};
 
 use futures_util::FutureExt;
 use ringmill_broker::{
-    Inspector,
+    Inspector, MailCounts,
     node::{self, NodeError},
 };
 use ringmill_core::{
@@ -105,6 +105,11 @@ impl Node {
     /// What it tells clients. `None` until a broker has started.
     pub fn image(&self) -> Option<Arc<Image>> {
         Some(self.process.as_ref()?.shards[0].image()).filter(|image| image.index() > 0)
+    }
+
+    /// For each shard, in order.
+    pub fn mail_counts(&self) -> impl Iterator<Item = MailCounts> {
+        self.process.iter().flat_map(|process| &process.shards).map(Inspector::mail_counts)
     }
 
     pub fn replicas(&self) -> impl Iterator<Item = Rc<Replica>> {

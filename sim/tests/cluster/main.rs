@@ -1,4 +1,6 @@
 //! The whole cluster in simulation.
 
+mod messages;
+mod overlap;
 mod regressions;
 mod seeds;

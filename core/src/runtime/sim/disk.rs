@@ -12,11 +12,13 @@ use std::{
 use bytes::Bytes;
 
 use super::{
-    Crash,
+    Crash, DiskTime,
     executor::Executor,
     media::{self, FileChange, Node, SharedDir, SharedFile},
 };
-use crate::runtime::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, Io};
+use crate::runtime::{
+    Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, Io, Tick,
+};
 
 const TOTAL_BYTES: u64 = 1 << 40;
 
@@ -42,6 +44,8 @@ struct State {
     block_limit: Cell<Option<usize>>,
     read_failure_rarity: Cell<Option<u8>>,
     slowness: Cell<u32>,
+    time: Cell<DiskTime>,
+    busy_until: Cell<Tick>,
 }
 
 impl SimDisk {
@@ -58,6 +62,8 @@ impl SimDisk {
             block_limit: Cell::new(None),
             read_failure_rarity: Cell::new(None),
             slowness: Cell::new(1),
+            time: Cell::default(),
+            busy_until: Cell::default(),
         }))
     }
 
@@ -67,6 +73,10 @@ impl SimDisk {
 
     pub fn changes(&self) -> u64 {
         self.0.changes.get()
+    }
+
+    pub fn take_time(&self) -> DiskTime {
+        self.0.time.take()
     }
 
     pub fn has_crashed(&self) -> bool {
@@ -154,7 +164,10 @@ impl SimDisk {
 impl State {
     async fn delay(&self) {
         let delay = self.executor.draw_delay() * self.slowness.get();
-        self.executor.sleep_until(self.executor.now() + delay).await;
+        let (now, DiskTime { busy, summed }) = (self.executor.now(), self.time.get());
+        let idle_from = self.busy_until.replace(self.busy_until.get().max(now + delay)).max(now);
+        self.time.set(DiskTime { busy: busy + (now + delay - idle_from), summed: summed + delay });
+        self.executor.sleep_until(now + delay).await;
     }
 
     fn free_blocks(&self) -> Option<usize> {

@@ -19,7 +19,7 @@ mod media;
 mod network;
 mod pipe;
 
-use std::{cell::RefCell, path::Path, rc::Rc};
+use std::{cell::RefCell, path::Path, rc::Rc, time::Duration};
 
 use super::{Network, Priority, Runtime, Tick};
 
@@ -30,6 +30,15 @@ pub enum Crash {
     /// As `Kill`, and each unsynced sector and directory entry is kept or lost. Peers hear nothing
     /// of it until they send.
     PowerLoss,
+}
+
+/// The two are equal if the disk has done one thing after another.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DiskTime {
+    /// With any operation under way.
+    pub busy: Duration,
+    /// Of all operations together.
+    pub summed: Duration,
 }
 
 /// One simulated host.
@@ -144,6 +153,11 @@ impl Simulation {
     /// How many writes, syncs and other changes the disk has completed.
     pub fn disk_changes(&self) -> u64 {
         self.disk.changes()
+    }
+
+    /// Since the last call.
+    pub fn take_disk_time(&self) -> DiskTime {
+        self.disk.take_time()
     }
 
     /// Sets what the disk reports as free.

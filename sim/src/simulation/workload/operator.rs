@@ -11,7 +11,10 @@ use kafka_protocol::{
     protocol::{Request, StrBytes},
 };
 use ringmill_core::runtime::Priority;
-use ringmill_net::{Scratch, client::ClientConnection};
+use ringmill_net::{
+    Scratch,
+    client::{ClientConnection, ConnectionError},
+};
 
 use super::{Actor, Policy};
 use crate::{
@@ -29,6 +32,11 @@ fn topic_name(name: &str) -> TopicName {
 }
 
 impl Actor {
+    pub async fn connect(&self, node: usize) -> Result<ClientConnection, ConnectionError> {
+        let (port, scratch) = (client_port(node), Scratch::default());
+        ClientConnection::open(&*self.network, "127.0.0.1", port, "operator", scratch).await
+    }
+
     /// One attempt, on a connection of its own.
     pub async fn call<R: Request>(
         &self,
@@ -36,12 +44,7 @@ impl Actor {
         request: &R,
         version: i16,
     ) -> Option<R::Response> {
-        let (port, scratch) = (client_port(node), Scratch::default());
-        let exchange = async {
-            let opening =
-                ClientConnection::open(&*self.network, "127.0.0.1", port, "operator", scratch);
-            opening.await?.call(request, version).await
-        };
+        let exchange = async { self.connect(node).await?.call(request, version).await };
         self.runtime.until(self.runtime.now() + CALL_TIMEOUT, exchange).await?.ok()
     }
 
