@@ -18,7 +18,12 @@ use ringmill_core::{
 use ringmill_net::SendQueue;
 
 use super::Hangup;
-use crate::{api::Reply, metrics::Exchange, produce, shard::Shard};
+use crate::{
+    api::Reply,
+    metrics::Exchange,
+    produce::{self, Setbacks},
+    shard::Shard,
+};
 
 /// No further request is read while this many are unanswered, or this much is unsent.
 const MAX_PRODUCES: usize = 256;
@@ -31,6 +36,7 @@ pub(super) struct Link {
     stream: Rc<dyn Stream>,
     listener: Arc<str>,
     produces: VecDeque<(Exchange, LocalBoxFuture<'static, produce::Response>)>,
+    pub setbacks: Setbacks,
     queue: SendQueue,
     /// This link's part of the shard's unsent bytes.
     unsent_bytes: usize,
@@ -40,13 +46,19 @@ pub(super) struct Link {
 }
 
 impl Link {
-    pub fn new(shard: Rc<Shard>, stream: Rc<dyn Stream>, listener: Arc<str>) -> Link {
+    pub fn new(
+        shard: Rc<Shard>,
+        stream: Rc<dyn Stream>,
+        listener: Arc<str>,
+        setbacks: Setbacks,
+    ) -> Link {
         Link {
             last_active: shard.runtime.now(),
             shard,
             stream,
             listener,
             produces: VecDeque::new(),
+            setbacks,
             queue: SendQueue::default(),
             unsent_bytes: 0,
             idle_alarm: None,
@@ -159,11 +171,12 @@ impl Link {
 
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), Hangup> {
         while let Some((exchange, oldest)) = self.produces.front_mut()
-            && let Poll::Ready(response) = oldest.poll_unpin(cx)
+            && let Poll::Ready(mut response) = oldest.poll_unpin(cx)
         {
             let (meters, exchange, queued) =
                 (&self.shard.meters, *exchange, self.queue.queued_bytes());
             self.produces.pop_front();
+            self.setbacks.pass_on(&mut response);
             response.errors().for_each(|error| meters.note_produce_error(error));
             let sent = response.send(&mut self.queue, &self.shard.image_ref(), &self.listener);
             let bytes = self.queue.queued_bytes() - queued;

@@ -27,7 +27,7 @@ use crate::{
     fetch,
     metrics::Exchange,
     node::{Slot, Visit},
-    produce,
+    produce::{self, Setbacks},
     quotas::{self, Allowance},
     ration::Turnover,
     security::{self, Identity, Wire},
@@ -121,7 +121,7 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
             let wire = Wire::bare(stream, reader);
             match shard.node.security().has_gate(&client.listener) {
                 true => shard.runtime.spawn(Priority::Request, admit(shard.clone(), wire, client)),
-                false => Connection::spawn(shard, wire, client),
+                false => Connection::spawn(shard, wire, client, Setbacks::default()),
             }
         }
         Err(error) => tracing::debug!("a new connection is gone already: {error}"),
@@ -132,13 +132,13 @@ async fn admit(shard: Rc<Shard>, wire: Wire, client: Client) {
     let admitted =
         security::admit(&shard, &client.listener, (wire, client.peer), &|| shard.image()).await;
     if let Some((wire, identity)) = admitted {
-        Connection::spawn(shard, wire, Client { identity, ..client });
+        Connection::spawn(shard, wire, Client { identity, ..client }, Setbacks::default());
     }
 }
 
 impl Connection {
-    fn spawn(shard: Rc<Shard>, wire: Wire, client: Client) {
-        let link = Link::new(shard.clone(), wire.stream.clone(), client.listener.clone());
+    fn spawn(shard: Rc<Shard>, wire: Wire, client: Client, setbacks: Setbacks) {
+        let link = Link::new(shard.clone(), wire.stream.clone(), client.listener.clone(), setbacks);
         let connection = Connection { shard: shard.clone(), wire, link, client };
         shard.runtime.spawn(Priority::Request, connection.run());
     }
@@ -257,14 +257,15 @@ impl Connection {
     }
 
     fn move_to(self, owner: ShardId, stream: DetachedStream) {
-        let Connection { shard, wire: Wire { tls, reader, .. }, mut client, .. } = self;
+        let Connection { shard, wire: Wire { tls, reader, .. }, mut client, mut link } = self;
+        let setbacks = std::mem::take(&mut link.setbacks);
         let session = tls.map(|tls| tls.take_session());
         tracing::debug!("the connection from {} moves to shard {owner}", client.peer);
         shard.tell(owner, move |shard| match shard.network.adopt(stream) {
             Ok(socket) => {
                 let tls = session.map(|session| TlsStream::resume(socket.clone(), session));
                 let stream = tls.clone().map_or(socket, |tls| tls);
-                Connection::spawn(shard, Wire { stream, tls, reader }, client)
+                Connection::spawn(shard, Wire { stream, tls, reader }, client, setbacks)
             }
             Err(error) => {
                 fetch::end_follower_session(&shard, &mut client);

@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
-use ringmill_core::{BrokerId, LeaderEpoch, Offset};
+use ringmill_core::{BrokerId, LeaderEpoch, Offset, batch::ProducerStamp};
 use ringmill_net::{
     SendQueue,
     decode::{DecodeError, REQUEST_LIMIT},
@@ -44,8 +44,15 @@ pub struct Request {
 pub struct Response {
     pub outline: Outline,
     /// In the order of [`Request::batches`].
-    pub outcomes: SmallVec<[(i32, Outcome); 1]>,
+    pub verdicts: SmallVec<[Verdict; 1]>,
     pub throttle_time_ms: i32,
+}
+
+pub struct Verdict {
+    pub index: i32,
+    /// The stamp and the record count of an idempotent producer's batch.
+    pub sequenced: Option<(ProducerStamp, i32)>,
+    pub outcome: Outcome,
 }
 
 pub type Outcome = Result<Accepted, Box<Refused>>;
@@ -63,6 +70,12 @@ pub struct Refused {
     /// Each with its index in the batch.
     pub bad_records: Vec<(i32, String)>,
     pub leader: Option<(BrokerId, LeaderEpoch)>,
+}
+
+impl Outline {
+    pub fn topic_of_each_batch(&self) -> impl Iterator<Item = &TopicKey> {
+        self.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count))
+    }
 }
 
 impl Request {
@@ -101,7 +114,7 @@ impl Request {
 
 impl Response {
     pub fn errors(&self) -> impl Iterator<Item = ResponseError> {
-        self.outcomes.iter().filter_map(|(_, outcome)| Some(outcome.as_ref().err()?.error))
+        self.verdicts.iter().filter_map(|it| Some(it.outcome.as_ref().err()?.error))
     }
 
     /// With `acks=0` nothing is sent, and any failure is given back instead.
@@ -129,18 +142,18 @@ impl Response {
         let Outline { header, topics, .. } = &self.outline;
         out.response_header(header.correlation_id);
         out.length(Some(topics.len()));
-        let mut outcomes = self.outcomes.iter();
+        let mut verdicts = self.verdicts.iter();
         for (topic, partitions) in topics {
             put_topic(out, topic);
             out.length(Some(*partitions));
-            for (index, outcome) in outcomes.by_ref().take(*partitions) {
+            for Verdict { index, outcome, .. } in verdicts.by_ref().take(*partitions) {
                 out.bytes.put_i32(*index);
                 write_outcome(out, header.version, outcome);
             }
             out.no_tags();
         }
         out.bytes.put_i32(self.throttle_time_ms);
-        let leaders = self.outcomes.iter().filter_map(|(_, outcome)| hint(header.version, outcome));
+        let leaders = self.verdicts.iter().filter_map(|it| hint(header.version, &it.outcome));
         put_endpoints_tag(out, BTreeSet::from_iter(leaders.map(|(id, _)| id)), image, listener);
     }
 }

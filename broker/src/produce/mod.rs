@@ -5,6 +5,7 @@
 mod first_batches;
 mod messages;
 mod refusals;
+mod setbacks;
 mod transactional;
 
 use std::{
@@ -35,11 +36,12 @@ use ringmill_replication::{
 use ringmill_storage::{Log, Retain};
 use smallvec::SmallVec;
 
-use self::messages::{Accepted, Outcome, Outline, Refused};
+use self::messages::{Accepted, Outcome, Outline, Refused, Verdict};
 pub use self::{
     first_batches::FirstBatches,
     messages::{Request, Response},
     refusals::error_for_append,
+    setbacks::Setbacks,
 };
 use crate::{
     connection::Client,
@@ -96,17 +98,19 @@ pub async fn start(
     let Request { outline, batches, frame_bytes, transactional_id } = request;
     let now_ms = shard.runtime.wall_clock_ms();
     let throttle_time_ms = quotas::charge(shard, client, Traffic::Produce, frame_bytes);
-    let topics =
-        outline.topics.iter().flat_map(|(topic, count)| std::iter::repeat_n(topic, *count));
-    let mut outcomes = SmallVec::<[(i32, Option<Outcome>); 1]>::with_capacity(batches.len());
+    let mut outcomes = SmallVec::<[_; 1]>::with_capacity(batches.len());
     let (mut appends, mut standing) = (ByShard::default(), Standing::Newcomer);
     let may_transact = (transactional_id.as_deref()).map_or(Ok(()), |id| {
         client.identity.check(shard, Operation::Write, Resource::TransactionalId(id))
     });
-    for (position, (topic, (index, batch))) in topics.zip(batches).enumerate() {
+    for (position, (topic, (index, batch))) in
+        outline.topic_of_each_batch().zip(batches).enumerate()
+    {
         if position > 0 {
             shard.runtime.yield_if_needed().await;
         }
+        let sequenced =
+            Batch::first(&batch).ok().and_then(|it| Some((it.producer()?, it.record_count())));
         let checked = (may_transact.map_err(refusals::plain))
             .and_then(|()| check(shard, client, &outline, (topic, index), batch, position, now_ms));
         let refused = match checked {
@@ -119,7 +123,7 @@ pub async fn start(
             }
             Err(refused) => Some(Err(refused)),
         };
-        outcomes.push((index, refused));
+        outcomes.push((index, sequenced, refused));
     }
 
     if appends.0.iter().flat_map(|(_, appends)| appends).any(|it| it.voucher.is_some()) {
@@ -143,16 +147,17 @@ pub async fn start(
     let stored = async move {
         for answer in answers {
             for (position, outcome) in answer.await {
-                outcomes[position].1 = Some(outcome);
+                outcomes[position].2 = Some(outcome);
             }
         }
         drop(permit);
-        let decided = |(index, outcome): (_, Option<_>)| (index, outcome.expect("all answered"));
-        Response {
-            outline,
-            outcomes: outcomes.into_iter().map(decided).collect(),
-            throttle_time_ms,
-        }
+        let decided = |(index, sequenced, outcome): (_, _, Option<_>)| Verdict {
+            index,
+            sequenced,
+            outcome: outcome.expect("all answered"),
+        };
+        let verdicts = outcomes.into_iter().map(decided).collect();
+        Response { outline, verdicts, throttle_time_ms }
     };
     stored.boxed_local()
 }

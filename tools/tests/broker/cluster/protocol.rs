@@ -80,6 +80,24 @@ fn a_consumer_is_sent_to_the_follower_in_its_rack_and_woken_there() {
 }
 
 #[test]
+fn the_batches_behind_a_refused_one_get_its_error() {
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &MIN_ISR_2);
+    let topic = cluster.create_topic(&[&[1, 2]], &[]);
+    let mut leader = cluster.connect(1);
+    let producer = leader.init_producer();
+    let mut send = |sequence| leader.produce(&topic, 0, batches::sequenced(producer, sequence, 2));
+    assert_eq!(send(0), Ok(0));
+    cluster.kill(2);
+    cluster.until(&topic, "one replica", |view| view.isr == [1]);
+    assert_eq!(send(2), Err(ResponseError::NotEnoughReplicas));
+    cluster.restart(&[2]);
+    cluster.until_in_sync(&topic);
+    assert_eq!([4, 6].map(&mut send), [Err(ResponseError::NotEnoughReplicas); 2]);
+    assert_eq!(send(20), Err(ResponseError::OutOfOrderSequenceNumber));
+    assert_eq!([2, 4, 6].map(send), [Ok(2), Ok(4), Ok(6)]);
+}
+
+#[test]
 fn a_producers_second_batch_does_not_overtake_a_refused_first_one() {
     let mut cluster = Cluster::start(&Cluster::DEDICATED, &MIN_ISR_2);
     let topic = cluster.create_topic(&[&[1, 2]], &[]);
@@ -91,10 +109,9 @@ fn a_producers_second_batch_does_not_overtake_a_refused_first_one() {
     assert_eq!(leader.produce(&topic, 0, first.clone()), Err(ResponseError::NotEnoughReplicas));
     cluster.restart(&[2]);
     cluster.until_in_sync(&topic);
-    assert_eq!(
-        leader.produce(&topic, 0, second.clone()),
-        Err(ResponseError::OutOfOrderSequenceNumber)
-    );
+    assert_eq!(leader.produce(&topic, 0, second.clone()), Err(ResponseError::NotEnoughReplicas));
+    let resent = leader.produce(&topic, 0, second.clone());
+    assert_eq!(resent, Err(ResponseError::OutOfOrderSequenceNumber), "it is passed on only once");
     assert_eq!(cluster.connect(1).produce(&topic, 0, first.clone()), Ok(0));
     assert_eq!(leader.produce(&topic, 0, second), Ok(1));
 

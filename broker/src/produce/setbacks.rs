@@ -1,0 +1,48 @@
+//! Gives the batches behind a refused one its error, in place of OUT_OF_ORDER_SEQUENCE_NUMBER.
+//!
+//! librdkafka answers that code by raising its epoch, and sends all that is unacknowledged again on
+//! every partition. What was stored but never answered would then be stored twice.
+
+use std::{collections::BTreeMap, hash::BuildHasher};
+
+use kafka_protocol::ResponseError;
+use ringmill_core::batch::{ProducerStamp, advance_sequence};
+use rustc_hash::FxBuildHasher;
+
+use super::{Response, refusals};
+use crate::shard::TopicKey;
+
+const MAX_REMEMBERED: usize = 10_000;
+
+/// One connection's passing refusals, each under a hash of the batch that would follow it.
+#[derive(Default)]
+pub struct Setbacks(BTreeMap<u64, ResponseError>);
+
+impl Setbacks {
+    /// Takes a connection's responses in order. A refusal is passed on once, so a batch that is out
+    /// of order for another reason hears that when it is sent again.
+    pub fn pass_on(&mut self, Response { outline, verdicts, .. }: &mut Response) {
+        for (topic, verdict) in outline.topic_of_each_batch().zip(verdicts) {
+            let (Err(refused), Some((stamp, count))) = (&mut verdict.outcome, verdict.sequenced)
+            else {
+                continue;
+            };
+            let key = |sequence| key(topic, verdict.index, stamp, sequence);
+            let earlier = self.0.remove(&key(stamp.base_sequence));
+            if let (ResponseError::OutOfOrderSequenceNumber, Some(error)) = (refused.error, earlier)
+            {
+                *refused = refusals::explained(error, "the batch before this one was refused");
+            }
+            if refused.error.is_retriable() {
+                if self.0.len() >= MAX_REMEMBERED {
+                    self.0.clear();
+                }
+                self.0.insert(key(advance_sequence(stamp.base_sequence, count)), refused.error);
+            }
+        }
+    }
+}
+
+fn key(topic: &TopicKey, index: i32, stamp: ProducerStamp, sequence: i32) -> u64 {
+    FxBuildHasher.hash_one((topic, index, stamp.id, stamp.epoch, sequence))
+}
