@@ -11,6 +11,8 @@ use ringmill_core::runtime::Stream;
 use smallvec::SmallVec;
 
 const SLICES_PER_SEND: usize = 1024;
+/// Pinning pages and taking them back costs more than copying less than this.
+const MIN_LENT_BYTES: usize = 64 << 10;
 /// An idle connection keeps a buffer up to this size.
 const RETAINED_BYTES: usize = 1024;
 
@@ -75,6 +77,15 @@ impl SendQueue {
         cx: &mut Context<'_>,
         stream: &dyn Stream,
     ) -> Poll<io::Result<()>> {
+        while self.piece_bytes >= MIN_LENT_BYTES
+            && let Some(lending) = stream.lending()
+        {
+            // The open buffer changes, so the kernel cannot be left with it.
+            self.push(Bytes::new());
+            let pieces = self.pieces.make_contiguous();
+            let sent = ready!(lending.poll_lend(cx, &pieces[..pieces.len().min(SLICES_PER_SEND)]))?;
+            self.advance(sent);
+        }
         while self.queued_bytes() > 0 {
             let open = (!self.open.is_empty()).then_some(&self.open[..]);
             let pieces = self.pieces.iter().map(|piece| &piece[..]).chain(open);

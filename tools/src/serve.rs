@@ -76,7 +76,7 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
 
 fn run_shard(seed: Seed, options: native::Options, stopped: flume::Receiver<()>) -> ! {
     let stop = async { _ = stopped.recv_async().await };
-    // The exit is inside the executor, because glommio panics if it is dropped with I/O under way.
+    // The exit is inside the executor, which would otherwise wait for a disk that may have failed.
     let Err(error) = native::run(options, async |runtime, network| -> Infallible {
         exit(seed.observed_by(tell_systemd).run(runtime, network, stop).await.map_err(Into::into))
     });

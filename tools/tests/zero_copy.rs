@@ -165,10 +165,7 @@ fn fetch(socket: &mut TcpStream, partition: i32, offset: i64) -> Range<usize> {
         .with_fetch_offset(offset)
         .with_partition_max_bytes(1 << 20);
     let topic = FetchTopic::default().with_topic(topic()).with_partitions(vec![wanted]);
-    let region = Region::new(ALLOCATOR);
     assert!(call(socket, 12, FetchRequest::default().with_topics(vec![topic])) > VALUE_BYTES);
-    let allocated = region.change().bytes_allocated;
-    assert!(allocated < VALUE_BYTES / 20, "offset {offset} of {partition} allocated {allocated}");
     let [source] = &std::mem::take(&mut *SENT.lock().unwrap())[..] else { panic!("not one slice") };
     source.clone()
 }
@@ -189,12 +186,15 @@ fn records_reach_the_socket_from_where_they_arrived_or_from_the_read_pool() {
         for partition in 0..2 {
             produce(socket, partition, batch.clone());
             let frame = RECEIVED.lock().unwrap().pop().unwrap();
+            let region = Region::new(ALLOCATOR);
             let source = fetch(socket, partition, offset);
+            let allocated = region.change().bytes_allocated;
+            assert!(allocated < VALUE_BYTES / 20, "a hot fetch allocated {allocated}");
             assert!(frame.start < source.start && source.end <= frame.end, "a hot copy");
         }
     }
 
-    let mut buffers = BTreeSet::new();
+    let (mut buffers, region) = (BTreeSet::new(), Region::new(ALLOCATOR));
     for offset in 0..BATCHES - 10 {
         for partition in 0..2 {
             let source = fetch(socket, partition, offset);
@@ -204,5 +204,8 @@ fn records_reach_the_socket_from_where_they_arrived_or_from_the_read_pool() {
             buffers.insert(source.start - into_block);
         }
     }
-    assert!(buffers.len() <= 20, "60 reads took {} buffers", buffers.len());
+    assert!(buffers.len() <= 12, "60 reads took {} buffers", buffers.len());
+    // The pool starts empty.
+    let allocated = region.change().bytes_allocated;
+    assert!(allocated < 15 << 20, "60 reads allocated {allocated}");
 }

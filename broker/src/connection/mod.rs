@@ -92,7 +92,15 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
         let (send, receive) =
             (settings.socket_send_buffer_bytes, settings.socket_receive_buffer_bytes);
         stream.set_buffer_sizes(send, receive)?;
-        Ok((stream.peer_address()?, stream))
+        let peer = stream.peer_address()?;
+        // Loopback always copies.
+        if settings.zero_copy_send
+            && !peer.ip().to_canonical().is_loopback()
+            && let Err(error) = stream.start_lending()
+        {
+            tracing::warn!("ringmill.zero.copy.send does not work for {peer}: {error}");
+        }
+        Ok((peer, stream))
     });
     match opened {
         Ok((peer, stream)) => {

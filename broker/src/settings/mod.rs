@@ -99,6 +99,7 @@ pub struct Settings {
     pub max_decompressed_bytes: usize,
     pub max_partitions: usize,
     pub spin_before_park: Duration,
+    pub zero_copy_send: bool,
     values: Values,
 }
 
@@ -156,6 +157,7 @@ impl Settings {
             min_free_bytes: values.number("ringmill.min.free.bytes"),
             max_decompressed_bytes: values.number("ringmill.max.decompressed.batch.bytes"),
             max_partitions: values.number("ringmill.max.partitions"),
+            zero_copy_send: values.is("ringmill.zero.copy.send", "true"),
             spin_before_park: Duration::from_micros(values.number("ringmill.spin.before.park.us")),
             values,
         };

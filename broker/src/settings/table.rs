@@ -223,6 +223,7 @@ pub static TABLE: &[Entry] = &[
     key("ringmill.max.partitions", Kind::int_from(1), "100000"),
     key("ringmill.http.listener", Text, "127.0.0.1:9404"),
     key("ringmill.spin.before.park.us", Int(0, 1_000_000), "0"),
+    key("ringmill.zero.copy.send", Boolean, "false"),
     // A topic's keys that are honoured.
     follows("max.message.bytes", Kind::int_from(0), &[("message.max.bytes", 1)]),
     follows("segment.bytes", Kind::int_from(MIB), &[("log.segment.bytes", 1)]),

@@ -86,7 +86,7 @@ pub trait Disk {
 
 /// A file that bypasses the page cache. Never have two writes of one block in flight.
 pub trait DirectFile {
-    /// Reads into a pooled buffer, which any thread may hold. Shorter where the file ends.
+    /// Reads into a new buffer, which any thread may hold. Shorter where the file ends.
     fn read_at(&self, position: u64, length: usize) -> Io<'_, Bytes>;
 
     /// Writes `length` bytes. `fill` must set every one of them; it is called before this returns.

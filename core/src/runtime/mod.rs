@@ -1,6 +1,6 @@
 //! The runtime seam: time, randomness, tasks, files and sockets, cut at the system call.
 //!
-//! Only this module names glommio, libc, the system clock or a random source; `clippy.toml`
+//! Only this module names io_uring, glommio, libc, the system clock or a random source; `clippy.toml`
 //! enforces that. [`native`] has the product's backends, and [`sim`] is the seeded one for tests.
 
 mod disk;
@@ -13,7 +13,7 @@ use std::{io, ops, rc::Rc, time::Duration};
 
 pub use disk::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, is_shortage};
 pub use futures_util::future::LocalBoxFuture;
-pub use network::{DetachedStream, Listener, Network, Stream};
+pub use network::{DetachedStream, LendingStream, Listener, Network, Stream};
 
 /// An I/O operation. It may start as soon as it is made, and dropping it does not undo it.
 pub type Io<'a, T> = LocalBoxFuture<'a, io::Result<T>>;

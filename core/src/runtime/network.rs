@@ -8,7 +8,7 @@ use std::{
     task::{Context, Poll},
 };
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 
 use super::Io;
 
@@ -44,6 +44,15 @@ pub trait Stream {
     /// Sends a prefix of `slices` in one system call. No slice may be empty.
     fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
 
+    /// Lets [`Stream::lending`] give something, if this kind of stream can lend.
+    fn start_lending(&self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+
+    fn lending(&self) -> Option<&dyn LendingStream> {
+        None
+    }
+
     /// Sets the kernel's buffer sizes; `None` leaves one to the kernel's own tuning.
     fn set_buffer_sizes(&self, send: Option<usize>, receive: Option<usize>) -> io::Result<()>;
 
@@ -51,6 +60,12 @@ pub trait Stream {
 
     /// A handle for another shard to adopt. This one must be dropped without further use.
     fn detach(&self) -> io::Result<DetachedStream>;
+}
+
+/// Sends without the kernel's copy, which pays only for much at once and to another host.
+pub trait LendingStream {
+    /// Like [`Stream::poll_write`]. It keeps what it has sent for as long as the kernel reads it.
+    fn poll_lend(&self, cx: &mut Context<'_>, pieces: &[Bytes]) -> Poll<io::Result<usize>>;
 }
 
 impl dyn Network + '_ {

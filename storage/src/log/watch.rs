@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{Log, Mark};
 
-/// One waker serves all the logs, since glommio allows only 32,767 clones of one.
+/// One waker serves all the logs, so a fetch of thousands of partitions clones none.
 pub(super) struct Counter {
     missing_bytes: Cell<u64>,
     reached: Signal,

@@ -49,7 +49,7 @@ impl Shared {
         let (shared, path, (reply, opened)) = (self.clone(), path(), oneshot::channel());
         let opening = Opening::new(self, key.0);
         let descriptor = self.files.descriptors.acquire(1).await;
-        // A fetch may be dropped at any moment, and glommio leaks the descriptor of a dropped open.
+        // A fetch may be dropped at any moment, and its descriptor counts until the open has ended.
         self.runtime.spawn(Priority::Request, async move {
             let access = shared.config.durability.access();
             let file = shared.runtime.disk().open_direct(&path, access).await;
@@ -94,8 +94,7 @@ impl Files {
         }
     }
 
-    /// Closes a log's segments. It waits for opens under way, as glommio panics if the path of
-    /// one goes away.
+    /// Closes a log's segments. It waits for opens under way, which would put theirs back.
     pub async fn close(&self, partition: PartitionId, base_offsets: &[Offset]) {
         self.opened.until(|| !self.opening.borrow().contains(&partition)).await;
         for &base_offset in base_offsets {

@@ -79,12 +79,14 @@ impl Cluster {
         for node in NODES {
             // Unequal shard counts make a fetch session span shards.
             let (host, shards) = (address(node), 1 + node % 2);
+            let lends = shards > 1;
             let own = format!(
                 "node.id={node}
                 listeners=PLAINTEXT://{host}:{BROKER_PORT},CONTROLLER://{host}:{CONTROLLER_PORT}
                 controller.quorum.voters={voters}
                 log.dirs=node-{node}
                 ringmill.shards={shards}
+                ringmill.zero.copy.send={lends}
                 ringmill.durability={durability}"
             );
             fs::write(dir.join(format!("node-{node}.properties")), own + SETTINGS).unwrap();
@@ -128,6 +130,8 @@ impl Cluster {
         let log = File::options().create(true).append(true).open(path).unwrap();
         let mut command = self.network.on(node, &self.dir.join("ringmill"));
         command.args(["serve", &format!("node-{node}.properties")]).current_dir(&self.dir);
+        // One live byte keeps a huge page resident, which would hide a leak or pass for one.
+        command.env("MIMALLOC_ALLOW_THP", "0");
         command.stdin(Stdio::null()).stderr(log).spawn().unwrap()
     }
 

@@ -16,6 +16,7 @@ mod sandbox;
 mod stage;
 mod topics;
 mod usage;
+mod zero_copy;
 
 use std::{
     env,

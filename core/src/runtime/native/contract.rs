@@ -10,15 +10,11 @@ use std::{
     time::Duration,
 };
 
-use bytes::BytesMut;
+use bytes::{Bytes, BytesMut};
 use futures_lite::future::{poll_once, zip};
+use futures_util::future::join_all;
 
-use super::{
-    disk::{Blocking, NativeDisk},
-    epoll,
-    threads::Threads,
-    uring,
-};
+use super::{Backend, executor, guest};
 use crate::{
     runtime::{
         Access, BLOCK_BYTES, DirEntry, DirectFile, Network, Priority, Runtime, Stream,
@@ -41,12 +37,6 @@ impl Subject {
         runtime.disk().ensure_dir(dir).await.unwrap();
         runtime.disk().attach(dir).await.unwrap();
         Subject { runtime, network, dir: dir.to_owned() }
-    }
-
-    /// As if the file system had refused direct I/O.
-    fn buffered(self, disk: NativeDisk) -> Subject {
-        disk.buffered_dirs.borrow_mut().insert(self.dir.clone());
-        Subject { runtime: self.runtime.with_disk(Rc::new(disk)), ..self }
     }
 
     async fn new_file(&self, access: Access) -> (PathBuf, Rc<dyn DirectFile>) {
@@ -73,22 +63,33 @@ fn new_dir() -> tempfile::TempDir {
     tempfile::tempdir_in(std::env::current_exe().unwrap().parent().unwrap()).unwrap()
 }
 
-fn on_native_backends(check: impl AsyncFn(Subject)) {
-    for is_buffered in [false, true] {
-        let run = async |runtime, network, buffered: NativeDisk| {
+const BACKENDS: [Backend; 2] = [Backend::Uring, Backend::Epoll { obstacle: None }];
+
+fn on_own_executors(check: impl AsyncFn(Subject)) {
+    for (backend, is_buffered) in BACKENDS.iter().flat_map(|it| [(it, false), (it, true)]) {
+        println!("{}, buffered: {is_buffered}", backend.name());
+        let run = async |runtime, network| {
             let dir = new_dir();
             let subject = Subject::attached(runtime, network, dir.path()).await;
-            check(if is_buffered { subject.buffered(buffered) } else { subject }).await
+            if is_buffered {
+                // As if the file system had refused direct I/O.
+                executor::current_disk().buffered_dirs.borrow_mut().insert(subject.dir.clone());
+            }
+            check(subject).await
         };
-        println!("io_uring, buffered: {is_buffered}");
-        let disk = NativeDisk::new(Blocking::Glommio, Some(Rc::default()));
-        uring::run(Duration::ZERO, async |runtime, network| run(runtime, network, disk).await)
-            .unwrap();
-        println!("epoll, buffered: {is_buffered}");
-        let disk = NativeDisk::new(Blocking::Threads(Rc::new(Threads::new("test", 2))), None);
-        epoll::run(Duration::ZERO, async |runtime, network| run(runtime, network, disk).await)
-            .unwrap();
+        executor::run(backend, Duration::ZERO, run).unwrap();
     }
+}
+
+fn on_native_backends(check: impl AsyncFn(Subject)) {
+    on_own_executors(&check);
+    println!("glommio");
+    let dir = new_dir();
+    let run = async {
+        let (runtime, network) = guest::join();
+        check(Subject::attached(runtime, network, dir.path()).await).await
+    };
+    guest::run(run).unwrap();
 }
 
 fn on_all_backends(check: impl AsyncFn(Subject) + 'static) {
@@ -295,17 +296,77 @@ fn another_thread_wakes_a_sleeping_executor_every_time() {
 }
 
 #[test]
-fn an_epoll_executor_that_ends_drops_its_tasks() {
+fn an_executor_that_ends_drops_its_tasks() {
     let held = Rc::new(());
-    let hold = async |runtime: Runtime, _| {
-        let (held, own) = (held.clone(), runtime.clone());
-        runtime.spawn(Priority::Request, async move {
+    on_own_executors(async |it| {
+        let (held, own) = (held.clone(), it.runtime.clone());
+        it.runtime.spawn(Priority::Request, async move {
             own.sleep(Duration::MAX).await;
             drop(held);
         });
-        runtime.yield_now().await;
-    };
-    epoll::run(Duration::ZERO, hold).unwrap();
+        it.runtime.yield_now().await;
+    });
     assert_eq!(Rc::strong_count(&held), 1);
-    assert!(epoll::join().is_none());
+    assert!(executor::join().is_none());
+}
+
+#[test]
+fn the_end_of_a_connection_is_seen_though_it_came_with_the_last_bytes() {
+    on_all_backends(async |it| {
+        let [client, server] = it.connected_pair().await;
+        send(&*client, &mut [IoSlice::new(b"last")]).await.unwrap();
+        drop(client);
+        it.runtime.sleep(MOMENT).await;
+        assert_eq!(receive(&*server, 100).await, b"last"[..]);
+    });
+}
+
+#[test]
+fn more_requests_and_events_than_a_ring_holds_all_arrive() {
+    on_own_executors(async |it| {
+        let (_, file) = it.new_file(Access::Write).await;
+        file.allocate(BLOCK).await.unwrap();
+        let reads = join_all((0..5000).map(|_| file.read_at(0, BLOCK_BYTES))).await;
+        assert!(reads.into_iter().all(|read| read.unwrap().len() == BLOCK_BYTES));
+
+        // Sockets become ready while the completions of abandoned reads fill the ring.
+        let [client, server] = it.connected_pair().await;
+        for round in 0..3 {
+            for _ in 0..5000 {
+                poll_once(file.read_at(0, BLOCK_BYTES)).await;
+            }
+            let sending = async {
+                it.runtime.yield_now().await;
+                send(&*client, &mut [IoSlice::new(&[round])]).await.unwrap();
+            };
+            assert_eq!(zip(receive(&*server, 1), sending).await.0, [round][..]);
+        }
+    });
+}
+
+#[test]
+fn lent_bytes_are_kept_until_the_kernel_is_done_through_a_move_and_a_close() {
+    on_own_executors(async |it| {
+        let [mut sender, receiver] = it.connected_pair().await;
+        sender.start_lending().unwrap();
+        let (mut lent, mut expected) = (Vec::new(), Vec::new());
+        for fill in [1, 2] {
+            // More than the receiver's socket takes, so that the rest waits in the sender's.
+            let bytes = Bytes::from(vec![fill; 1 << 20]);
+            let (pieces, lending) = ([bytes], sender.lending().unwrap());
+            let count = poll_fn(|cx| lending.poll_lend(cx, &pieces)).await.unwrap();
+            expected.extend_from_slice(&pieces[0][..count]);
+            lent.extend(pieces);
+            let moved = sender.detach().unwrap();
+            drop(sender);
+            sender = it.network.adopt(moved).unwrap();
+        }
+        drop(sender);
+        it.runtime.sleep(MOMENT).await;
+        assert!(!lent[1].is_unique());
+        assert!(receive(&*receiver, 3 << 20).await == expected);
+        while !lent.iter().all(Bytes::is_unique) {
+            it.runtime.sleep(MOMENT).await;
+        }
+    });
 }

@@ -1,4 +1,4 @@
-//! The file system. Small files and directories go through blocking threads under both backends.
+//! The file system. Small files and directories go through blocking threads on every executor.
 
 use std::{
     cell::RefCell,
@@ -16,11 +16,14 @@ use std::{
 };
 
 use super::{
+    ring::{Ring, RingFile},
     threaded_file::{ThreadedFiles, has_direct_io},
     threads::Threads,
-    uring::{self, Lender},
 };
 use crate::runtime::{Access, Capacity, DirEntry, DirLock, DirectFile, Disk, Io};
+
+/// For small files and directories. They mostly wait for syncs, which then overlap.
+const BLOCKING_THREADS: usize = 4;
 
 static PROBES: AtomicUsize = AtomicUsize::new(1);
 /// The directories without direct I/O that the operator has been told of, by any shard.
@@ -28,15 +31,12 @@ static REPORTED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 
 /// Where an executor makes the calls that block.
 #[derive(Clone)]
-pub enum Blocking {
-    Glommio,
-    Threads(Rc<Threads>),
-}
+pub struct Blocking(Rc<Threads>);
 
 pub struct NativeDisk {
     blocking: Blocking,
     /// `None` without io_uring.
-    lender: Option<Rc<Lender>>,
+    ring: Option<Rc<Ring>>,
     threaded: Rc<ThreadedFiles>,
     /// The attached directories that refuse direct I/O.
     pub(super) buffered_dirs: Rc<RefCell<BTreeSet<PathBuf>>>,
@@ -52,15 +52,17 @@ pub fn described(verb: &str, path: &Path, error: io::Error) -> io::Error {
 }
 
 impl Blocking {
+    pub fn new() -> Blocking {
+        Blocking(Rc::new(Threads::new("blocking", BLOCKING_THREADS)))
+    }
+
     /// Starts `call` when the result is first polled.
     pub fn run<T: Send + 'static>(
         &self,
         call: impl FnOnce() -> io::Result<T> + Send + 'static,
     ) -> Io<'static, T> {
-        match self.clone() {
-            Blocking::Glommio => Box::pin(async { glommio::executor().spawn_blocking(call).await }),
-            Blocking::Threads(threads) => Box::pin(async move { threads.run(call).await }),
-        }
+        let threads = self.0.clone();
+        Box::pin(async move { threads.run(call).await })
     }
 
     fn on<T: Send + 'static>(
@@ -75,13 +77,8 @@ impl Blocking {
 }
 
 impl NativeDisk {
-    pub fn new(blocking: Blocking, lender: Option<Rc<Lender>>) -> NativeDisk {
-        NativeDisk {
-            blocking,
-            lender,
-            threaded: ThreadedFiles::new(),
-            buffered_dirs: Rc::default(),
-        }
+    pub fn new(blocking: Blocking, ring: Option<Rc<Ring>>) -> NativeDisk {
+        NativeDisk { blocking, ring, threaded: ThreadedFiles::new(), buffered_dirs: Rc::default() }
     }
 }
 
@@ -89,7 +86,6 @@ impl Disk for NativeDisk {
     fn attach(&self, dir: &Path) -> Io<'static, ()> {
         let probe = dir.join(format!(".ringmill-probe-{}", PROBES.fetch_add(1, Relaxed)));
         let is_direct = self.blocking.on("use direct I/O on", &probe, has_direct_io);
-        let (removed, has_uring) = (self.remove_file(&probe), self.lender.is_some());
         let (dir, buffered_dirs) = (dir.to_owned(), self.buffered_dirs.clone());
         Box::pin(async move {
             if !is_direct.await? {
@@ -100,9 +96,6 @@ impl Disk for NativeDisk {
                     );
                 }
                 buffered_dirs.borrow_mut().insert(dir);
-            } else if has_uring {
-                let selected = uring::select_interrupts(&probe).await;
-                selected.and(removed.await)?;
             }
             Ok(())
         })
@@ -110,10 +103,15 @@ impl Disk for NativeDisk {
 
     fn open_direct(&self, path: &Path, access: Access) -> Io<'static, Rc<dyn DirectFile>> {
         let is_direct = !self.buffered_dirs.borrow().iter().any(|dir| path.starts_with(dir));
-        match self.lender.clone().filter(|_| is_direct) {
-            Some(lender) => Box::pin(uring::open(lender, path.to_owned(), access)),
-            None => Box::pin(self.threaded.clone().open(path.to_owned(), access, is_direct)),
-        }
+        let opening = self.threaded.clone().open(path.to_owned(), access, is_direct);
+        let ring = self.ring.clone().filter(|_| is_direct);
+        Box::pin(async {
+            let file = opening.await?;
+            Ok(match ring {
+                Some(ring) => Rc::new(RingFile { file, ring }) as Rc<dyn DirectFile>,
+                None => Rc::new(file),
+            })
+        })
     }
 
     fn wait_for_writers(&self, path: &Path) -> Io<'static, ()> {
@@ -202,6 +200,6 @@ impl Disk for NativeDisk {
     }
 
     fn read_buffer_bytes(&self) -> usize {
-        self.threaded.lent_bytes() + self.lender.as_ref().map_or(0, |lender| lender.collect())
+        self.threaded.buffers.lent_bytes()
     }
 }

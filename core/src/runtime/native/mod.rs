@@ -1,16 +1,20 @@
 //! The backends that run on Linux itself: io_uring, and epoll for hosts that forbid it.
 //!
-//! They share the clock, small files and directories, and files that refuse direct I/O.
+//! They share one executor, and differ in how it hears of events and who moves a file's bytes.
+//! The client can also be the `guest` of an application's glommio executor.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
+mod buffer;
 #[cfg(test)]
 mod contract;
 mod disk;
 mod epoll;
+mod executor;
+mod guest;
+mod ring;
 mod sockets;
 mod threaded_file;
 mod threads;
-mod uring;
 
 use std::{
     env, io,
@@ -25,8 +29,6 @@ use super::{Network, Runtime, Tick};
 
 /// How long tasks run before completions are collected and other queues get a turn.
 const TIME_SLICE: Duration = Duration::from_micros(500);
-/// Threads for small files and directories. They mostly wait for syncs, which then overlap.
-const BLOCKING_THREADS: usize = 4;
 const BACKEND_VARIABLE: &str = "RINGMILL_BACKEND";
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
@@ -64,11 +66,11 @@ impl Backend {
 fn choose() -> Result<Backend, String> {
     let asked = env::var_os(BACKEND_VARIABLE).unwrap_or_default();
     match asked.to_string_lossy().trim().to_ascii_lowercase().as_str() {
-        "" | "auto" => Ok(match uring::probe() {
+        "" | "auto" => Ok(match ring::probe() {
             Ok(()) => Backend::Uring,
             Err(obstacle) => Backend::Epoll { obstacle: Some(obstacle) },
         }),
-        "io_uring" => uring::probe().map(|()| Backend::Uring),
+        "io_uring" => ring::probe().map(|()| Backend::Uring),
         "epoll" => Ok(Backend::Epoll { obstacle: None }),
         _ => Err(format!("{BACKEND_VARIABLE}={asked:?}: write auto, io_uring or epoll")),
     }
@@ -99,23 +101,20 @@ pub fn run<T>(
         mask.set(cpu);
         rustix::thread::sched_setaffinity(None, &mask)?;
     }
-    match backend {
-        Backend::Uring => uring::run(options.spin_before_park, main),
-        Backend::Epoll { .. } => epoll::run(options.spin_before_park, main),
-    }
+    executor::run(backend, options.spin_before_park, main)
 }
 
-/// Runs an executor for sockets alone on this thread until `future` completes.
+/// Runs `future` on this thread, on glommio's executor if io_uring works.
 pub fn run_client<T>(future: impl Future<Output = T>) -> io::Result<T> {
     match Backend::chosen()? {
-        Backend::Uring => uring::run_client(future),
-        Backend::Epoll { .. } => epoll::run(Duration::ZERO, async |_, _| future.await),
+        Backend::Uring => guest::run(future),
+        epoll => executor::run(epoll, Duration::ZERO, async |_, _| future.await),
     }
 }
 
 /// The seam on the executor that runs this task: one of ours, or an application's glommio.
 pub fn join() -> (Runtime, Rc<dyn Network>) {
-    epoll::join().unwrap_or_else(uring::join)
+    executor::join().unwrap_or_else(guest::join)
 }
 
 fn now() -> Tick {

@@ -1,9 +1,10 @@
-//! The socket calls that never wait, and so are the same under both backends.
+//! The socket calls that never wait, and so are the same on every executor.
 
 use std::{
+    ffi::c_int,
     io::{self, IoSlice},
     net::{SocketAddr, ToSocketAddrs},
-    os::fd::{BorrowedFd, OwnedFd},
+    os::fd::BorrowedFd,
 };
 
 use socket2::{Domain, SockRef, Socket, Type};
@@ -24,7 +25,7 @@ pub fn resolve(blocking: &Blocking, host: &str, port: u16) -> Io<'static, Vec<So
     blocking.run(move || Ok((host, port).to_socket_addrs()?.collect()))
 }
 
-/// glommio's own `bind` sets SO_REUSEPORT, which would let a second broker share the port.
+/// Without SO_REUSEPORT, which would let a second broker share the port.
 pub fn listen(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
@@ -36,9 +37,12 @@ pub fn listen(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-pub fn send(socket: BorrowedFd<'_>, slices: &[IoSlice<'_>]) -> io::Result<usize> {
-    let slices = &slices[..slices.len().min(MAX_SLICES)];
-    SockRef::from(&socket).send_vectored_with_flags(slices, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL)
+pub fn send(socket: BorrowedFd<'_>, slices: &[IoSlice<'_>], flags: c_int) -> io::Result<usize> {
+    let (socket, flags) = (SockRef::from(&socket), flags | libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
+    match slices {
+        [only] => socket.send_with_flags(only, flags),
+        _ => socket.send_vectored_with_flags(&slices[..slices.len().min(MAX_SLICES)], flags),
+    }
 }
 
 pub fn set_buffer_sizes(
@@ -51,10 +55,6 @@ pub fn set_buffer_sizes(
     receive.map_or(Ok(()), |bytes| socket.set_recv_buffer_size(bytes))
 }
 
-pub fn detached(socket: OwnedFd) -> DetachedStream {
-    DetachedStream(Box::new(socket))
-}
-
-pub fn attached(stream: DetachedStream) -> OwnedFd {
-    *stream.0.downcast().expect("a process has one backend")
+pub fn attached<T: 'static>(stream: DetachedStream) -> T {
+    *stream.0.downcast().expect("it comes from the same kind of executor")
 }

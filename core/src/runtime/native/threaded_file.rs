@@ -1,17 +1,13 @@
-//! Segments and journals through ordinary calls on a pool of threads: all of them under epoll, and
-//! under io_uring those on a file system that refuses direct I/O.
+//! Segments and journals through ordinary calls on a pool of threads. io_uring takes over their
+//! reads, writes and syncs, where the host allows it and the file system has direct I/O.
 
 use std::{
     fs::{self, File},
     io,
-    ops::Range,
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     rc::Rc,
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
-    },
+    sync::Arc,
 };
 
 use bytes::Bytes;
@@ -20,7 +16,7 @@ use rustix::{
     io::{Errno, retry_on_intr},
 };
 
-use super::{disk::described, threads::Threads};
+use super::{buffer::Buffers, disk::described, threads::Threads};
 use crate::runtime::{Access, BLOCK_BYTES, DirectFile, Io};
 
 /// As many requests as one shard can have at the disk.
@@ -41,27 +37,19 @@ pub fn has_direct_io(probe: &Path) -> io::Result<bool> {
 pub struct ThreadedFiles {
     /// Apart from the threads for small files, which may all be waiting for these writes to land.
     threads: Threads,
-    lent_bytes: Arc<AtomicUsize>,
+    pub buffers: Buffers,
 }
 
-struct ThreadedFile {
+pub struct ThreadedFile {
     /// A call holds it too, and with it the lock, even if its caller has stopped waiting.
-    open: Arc<(File, PathBuf)>,
+    pub open: Arc<(File, PathBuf)>,
     files: Rc<ThreadedFiles>,
 }
-
-/// Memory that starts on a block boundary.
-struct Aligned {
-    memory: Vec<u8>,
-    used: Range<usize>,
-}
-
-struct Loan(Aligned, Arc<AtomicUsize>);
 
 impl ThreadedFiles {
     pub fn new() -> Rc<ThreadedFiles> {
         let threads = Threads::new("file-io", THREADS);
-        Rc::new(ThreadedFiles { threads, lent_bytes: Arc::default() })
+        Rc::new(ThreadedFiles { threads, buffers: Buffers::default() })
     }
 
     pub async fn open(
@@ -69,7 +57,7 @@ impl ThreadedFiles {
         path: PathBuf,
         access: Access,
         is_direct: bool,
-    ) -> io::Result<Rc<dyn DirectFile>> {
+    ) -> io::Result<ThreadedFile> {
         let open = self.threads.run(move || {
             let synced = if access == Access::WriteSynced { libc::O_DSYNC } else { 0 };
             let direct = if is_direct { libc::O_DIRECT } else { 0 };
@@ -77,19 +65,20 @@ impl ThreadedFiles {
             options.read(true).write(access != Access::Read).custom_flags(synced | direct);
             let file = options.open(&path).map_err(|error| described("open", &path, error))?;
             if access != Access::Read {
+                // The kernel holds this lock until the descriptor's last write has landed.
                 file.try_lock_shared().map_err(|error| described("lock", &path, error.into()))?;
             }
             Ok(Arc::new((file, path)))
         });
-        Ok(Rc::new(ThreadedFile { open: open.await?, files: self }))
-    }
-
-    pub fn lent_bytes(&self) -> usize {
-        self.lent_bytes.load(Relaxed)
+        Ok(ThreadedFile { open: open.await?, files: self })
     }
 }
 
 impl ThreadedFile {
+    pub fn buffers(&self) -> &Buffers {
+        &self.files.buffers
+    }
+
     /// Starts when it is first polled, as a request to io_uring does.
     fn attempt<T: Send + 'static>(
         &self,
@@ -104,21 +93,21 @@ impl ThreadedFile {
 
 impl DirectFile for ThreadedFile {
     fn read_at(&self, position: u64, length: usize) -> Io<'_, Bytes> {
-        let lent_bytes = self.files.lent_bytes.clone();
-        self.attempt("read", move |file| {
-            let (mut buffer, mut filled) = (Aligned::new(length), 0);
+        let (mut buffer, mut filled) = (self.buffers().take(length), 0);
+        let reading = self.attempt("read", move |file| {
             // Only the file's end gives a part of a block, and a direct read cannot go on from it.
             while filled < length && filled.is_multiple_of(BLOCK_BYTES) {
-                let (rest, at) = (&mut buffer.bytes_mut()[filled..], position + filled as u64);
+                let (rest, at) =
+                    (&mut buffer.prefix_mut(length)[filled..], position + filled as u64);
                 match retry_on_intr(|| rustix::io::pread(file, &mut *rest, at))? {
                     0 => break,
                     count => filled += count,
                 }
             }
-            buffer.used.end = buffer.used.start + filled;
-            lent_bytes.fetch_add(filled, Relaxed);
-            Ok(Bytes::from_owner(Loan(buffer, lent_bytes)))
-        })
+            buffer.truncate(filled);
+            Ok(buffer)
+        });
+        Box::pin(async { Ok(self.buffers().lend(reading.await?)) })
     }
 
     fn write_at(
@@ -127,9 +116,12 @@ impl DirectFile for ThreadedFile {
         length: usize,
         fill: &mut dyn FnMut(&mut [u8]),
     ) -> Io<'_, ()> {
-        let mut buffer = Aligned::new(length);
-        fill(buffer.bytes_mut());
-        self.attempt("write", move |file| file.write_all_at(buffer.bytes_mut(), position))
+        let mut buffer = self.buffers().take(length);
+        fill(buffer.prefix_mut(length));
+        let writing = self.attempt("write", move |file| {
+            file.write_all_at(buffer.prefix_mut(length), position).map(|()| buffer)
+        });
+        Box::pin(async { writing.await.map(|buffer| self.buffers().recycle(buffer)) })
     }
 
     fn length(&self) -> Io<'_, u64> {
@@ -153,29 +145,5 @@ impl DirectFile for ThreadedFile {
 
     fn truncate(&self, length: u64) -> Io<'_, ()> {
         self.attempt("truncate", move |file| file.set_len(length))
-    }
-}
-
-impl Aligned {
-    fn new(length: usize) -> Aligned {
-        let memory = vec![0; length + BLOCK_BYTES];
-        let start = memory.as_ptr().align_offset(BLOCK_BYTES);
-        Aligned { memory, used: start..start + length }
-    }
-
-    fn bytes_mut(&mut self) -> &mut [u8] {
-        &mut self.memory[self.used.clone()]
-    }
-}
-
-impl AsRef<[u8]> for Loan {
-    fn as_ref(&self) -> &[u8] {
-        &self.0.memory[self.0.used.clone()]
-    }
-}
-
-impl Drop for Loan {
-    fn drop(&mut self) {
-        self.1.fetch_sub(self.0.used.len(), Relaxed);
     }
 }

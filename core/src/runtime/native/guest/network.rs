@@ -1,10 +1,11 @@
-//! TCP: readiness through io_uring, data through non-blocking calls on our own buffers.
+//! TCP through glommio's sockets.
+#![allow(unsafe_code)]
 
 use std::{
     cell::RefCell,
     io::{self, IoSlice},
     net::SocketAddr,
-    os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd},
+    os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd},
     pin::Pin,
     rc::Rc,
     task::{Context, Poll, ready},
@@ -20,11 +21,11 @@ use crate::runtime::{
     native::{disk::Blocking, sockets},
 };
 
-pub struct UringNetwork;
+pub struct GuestNetwork(pub Blocking);
 
-impl Network for UringNetwork {
+impl Network for GuestNetwork {
     fn resolve(&self, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
-        sockets::resolve(&Blocking::Glommio, host, port)
+        sockets::resolve(&self.0, host, port)
     }
 
     fn listen(&self, address: SocketAddr) -> io::Result<Box<dyn Listener>> {
@@ -38,7 +39,7 @@ impl Network for UringNetwork {
     }
 
     fn adopt(&self, stream: DetachedStream) -> io::Result<Rc<dyn Stream>> {
-        let socket = sockets::attached(stream);
+        let socket: OwnedFd = sockets::attached(stream);
         // SAFETY: the descriptor is a connected socket, and its ownership moves.
         open(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) })
     }
@@ -46,7 +47,7 @@ impl Network for UringNetwork {
 
 fn open(stream: TcpStream) -> io::Result<Rc<dyn Stream>> {
     stream.set_nodelay(true).map_err(os_error)?;
-    Ok(Rc::new(UringStream(RefCell::new(stream))))
+    Ok(Rc::new(GuestStream(RefCell::new(stream))))
 }
 
 fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
@@ -55,7 +56,7 @@ fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
 }
 
 fn detach(stream: &TcpStream) -> io::Result<DetachedStream> {
-    descriptor(stream).try_clone_to_owned().map(sockets::detached)
+    descriptor(stream).try_clone_to_owned().map(|socket| DetachedStream(Box::new(socket)))
 }
 
 impl Listener for TcpListener {
@@ -68,9 +69,9 @@ impl Listener for TcpListener {
     }
 }
 
-struct UringStream(RefCell<TcpStream>);
+struct GuestStream(RefCell<TcpStream>);
 
-impl Stream for UringStream {
+impl Stream for GuestStream {
     fn poll_read(
         &self,
         cx: &mut Context<'_>,
@@ -89,7 +90,7 @@ impl Stream for UringStream {
     fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>> {
         let mut stream = self.0.borrow_mut();
         if slices.len() > 1 {
-            match sockets::send(descriptor(&stream), slices) {
+            match sockets::send(descriptor(&stream), slices, 0) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 sent => return Poll::Ready(sent),
             }

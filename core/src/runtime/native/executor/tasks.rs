@@ -2,6 +2,8 @@
 
 use std::{
     cell::RefCell,
+    io,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering::SeqCst, fence},
@@ -10,6 +12,7 @@ use std::{
 };
 
 use crossbeam_queue::SegQueue;
+use rustix::event::{EventfdFlags, eventfd};
 use slab::Slab;
 
 use crate::runtime::{LocalBoxFuture, Priority};
@@ -33,7 +36,8 @@ struct Ready {
     /// By priority.
     queues: [SegQueue<Arc<Handle>>; 3],
     is_parked: AtomicBool,
-    doorbell: mio::Waker,
+    /// An eventfd. Each write is an event, so it is never read.
+    doorbell: OwnedFd,
 }
 
 /// One that outlives its task may wake a later task with the same key, which does no harm.
@@ -54,18 +58,22 @@ impl Wake for Handle {
         // With the fence in `while_parked`: either that sees this task, or this sees it parked.
         fence(SeqCst);
         if ready.is_parked.load(SeqCst) && ready.is_parked.swap(false, SeqCst) {
-            ready.doorbell.wake().expect("an eventfd takes a write");
+            rustix::io::write(&ready.doorbell, &1u64.to_ne_bytes())
+                .expect("an eventfd takes a write");
         }
     }
 }
 
 impl Tasks {
-    pub fn new(doorbell: mio::Waker) -> Tasks {
+    pub fn new() -> io::Result<Tasks> {
         let (queues, is_parked) = Default::default();
-        Tasks {
-            spawned: RefCell::default(),
-            ready: Arc::new(Ready { queues, is_parked, doorbell }),
-        }
+        let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let ready = Arc::new(Ready { queues, is_parked, doorbell });
+        Ok(Tasks { spawned: RefCell::default(), ready })
+    }
+
+    pub fn doorbell(&self) -> BorrowedFd<'_> {
+        self.ready.doorbell.as_fd()
     }
 
     pub fn start_main(&self) -> Waker {
