@@ -187,7 +187,7 @@ impl Options {
         let usual = match row {
             _ if self.quick => 1,
             // A percentile needs more samples than a rate does.
-            Row::Paced | Row::ClusterPaced => 12,
+            Row::Paced | Row::ClusterPaced => 10,
             Row::OfferedLoad => 15,
             // The most that is spent on the latency without upkeep.
             Row::Compaction | Row::Retention => 30,
@@ -208,7 +208,7 @@ impl Options {
             }
             _ => 0,
         };
-        Bound { time, min_bytes, max_bytes: max_bytes.max(min_bytes) }
+        Bound { time, min_bytes, max_bytes }
     }
 }
 

@@ -165,7 +165,7 @@ impl Row {
     pub(super) fn journal_bytes(self) -> u64 {
         match self {
             Row::Lz4 | Row::Zstd | Row::JavaProduce | Row::ClusterTutorial => 64 << 20,
-            Row::Unbatched | Row::UnbatchedMany => 32 << 20,
+            Row::Unbatched | Row::UnbatchedMany => 16 << 20,
             Row::Paced | Row::FanOut | Row::ClusterPaced => 16 << 20,
             _ => 256 << 20,
         }

@@ -22,7 +22,10 @@ pub async fn measure(
     subject: Subject,
 ) -> anyhow::Result<Vec<Run>> {
     let options = cluster.rig.options;
-    let bound = options.bound(subject, row);
+    let mut bound = options.bound(subject, row);
+    // The journal holds batches, which may be larger or smaller than their values.
+    bound.min_bytes = (bound.min_bytes as f64 / stage.stored_share()).ceil() as u64;
+    bound.max_bytes = bound.max_bytes.max(bound.min_bytes);
     prepare(cluster, stage, row, bound.max_bytes).await?;
     let (topic, read_before) = (stage.topic.clone(), cluster.disk_reads()?);
     let metering = meter(cluster, Run::new(row, subject), Some(&topic), stage.run(bound));
@@ -35,7 +38,6 @@ pub async fn measure(
         let stored = outcome.tally.bytes as f64 * stage.stored_share();
         run.set(Figure::JournalPasses, stored / options.journal_bytes(row) as f64);
     }
-    stage.read_back().await?;
     if outcome.parts.is_empty() {
         return Ok(vec![run]);
     }

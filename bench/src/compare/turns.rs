@@ -1,43 +1,65 @@
 //! The runs of a row with a load, for which the brokers take turns.
 
+use std::collections::BTreeMap;
+
 use super::{
     Rig,
     cluster::Cluster,
     limits,
     results::{Run, Subject},
     row::Row,
-    stage::Stages,
+    stage::Stage,
     trial, warm_up,
 };
 
 /// Of a run in which the JVM was still compiling.
 const REPEATS: usize = 2;
 
+/// A cluster that stands keeps one stage throughout, since a new topic and new connections take
+/// paths that make a JVM compile again.
 pub async fn measure(rig: &Rig<'_>, row: Row, standing: &[Cluster<'_>]) -> anyhow::Result<()> {
-    let stages_of = |subject: Subject| {
-        let is_its = |cluster: &&Cluster<'_>| cluster.subject == subject.broker();
-        (subject, standing.iter().find(is_its).map(|cluster| Stages::new(cluster, row, subject)))
-    };
-    let mut subjects: Vec<_> = rig.options.subjects(row).into_iter().map(stages_of).collect();
-    for round in 0..rig.options.runs(row) {
-        for (subject, stages) in &mut subjects {
-            match stages {
-                // The other durability only shows what syncing costs, and one run does that.
-                _ if round > 0 && *subject != subject.broker() => {}
-                Some(stages) => {
-                    let cluster = stages.cluster;
-                    cluster.watch(Box::pin(measure_standing(stages, round == 0))).await?;
-                }
-                None => Box::pin(measure_fresh(rig, row, *subject, standing)).await?,
+    let mut stages = BTreeMap::new();
+    for rounds_left in (0..rig.options.runs(row)).rev() {
+        for subject in rig.options.subjects(row) {
+            // The other durability only shows what syncing costs, and one run does that.
+            if rounds_left > 0 && subject != subject.broker() {
+                continue;
             }
+            let Some(cluster) = standing.iter().find(|it| it.subject == subject.broker()) else {
+                Box::pin(measure_fresh(rig, row, subject, standing)).await?;
+                continue;
+            };
+            let turn = async {
+                let mut stage = match stages.remove(&subject) {
+                    Some((_, stage)) => stage,
+                    None => {
+                        let mut stage = Box::pin(Stage::set_up(cluster, row, subject)).await?;
+                        Box::pin(warm_up::warm_up(cluster, &mut stage, row)).await?;
+                        stage
+                    }
+                };
+                until_warm(rig, async || trial::measure(cluster, &mut stage, row, subject).await)
+                    .await?;
+                stages.insert(subject, (cluster, stage));
+                Ok(())
+            };
+            cluster.watch(Box::pin(turn)).await?;
         }
     }
-    // The last row of its session, whose files go with the process, and much sooner so.
-    let is_left = row == Row::KeyedWide && !rig.options.quick && !rig.options.is_external();
-    for stages in subjects.iter_mut().flat_map(|(_, stages)| stages).filter(|_| !is_left) {
-        stages.cluster.watch(stages.clear()).await?;
+    for (cluster, stage) in stages.into_values() {
+        cluster.watch(Box::pin(check_and_clear(cluster, stage, row))).await?;
     }
     Ok(())
+}
+
+async fn check_and_clear(cluster: &Cluster<'_>, stage: Stage<'_>, row: Row) -> anyhow::Result<()> {
+    stage.read_back().await?;
+    // The last row of its session, whose files go with the process, and much sooner so.
+    if row == Row::KeyedWide && !cluster.rig.options.quick && cluster.kind().is_some() {
+        return Ok(());
+    }
+    stage.tear_down().await?;
+    cluster.settle().await
 }
 
 async fn measure_fresh(
@@ -48,29 +70,12 @@ async fn measure_fresh(
 ) -> anyhow::Result<()> {
     let limits = limits::measure(rig, row)?;
     rig.with_fresh(subject, row, standing, async |cluster| {
-        let mut stages = Stages::new(cluster, row, subject);
-        // Its process and files go whole, so the stage is not put back.
-        for mut run in trial::measure(cluster, &mut stages.take().await?, row, subject).await? {
+        let mut stage = Box::pin(Stage::set_up(cluster, row, subject)).await?;
+        for mut run in trial::measure(cluster, &mut stage, row, subject).await? {
             run.figures.extend(limits);
             rig.record.add(run);
         }
-        Ok(())
-    })
-    .await
-}
-
-async fn measure_standing(stages: &mut Stages<'_>, is_first: bool) -> anyhow::Result<()> {
-    let Stages { cluster, row, subject, .. } = *stages;
-    // Each burst would start a JVM, to send requests that the rows before have sent.
-    let is_java = matches!(row, Row::JavaProduce | Row::JavaRead);
-    if is_first && !is_java && !cluster.rig.options.quick {
-        Box::pin(warm_up::warm_up(stages)).await?;
-    }
-    until_warm(cluster.rig, async || {
-        let mut stage = stages.take().await?;
-        let runs = trial::measure(cluster, &mut stage, row, subject).await?;
-        stages.put_back(stage).await?;
-        Ok(runs)
+        stage.read_back().await
     })
     .await
 }

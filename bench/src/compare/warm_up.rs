@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{
     cluster::Cluster,
     row::Row,
-    stage::{Bound, Stages},
+    stage::{Bound, Stage},
 };
 
 const BURST: Bound = Bound { time: Duration::from_secs(2), min_bytes: 0, max_bytes: 256 << 20 };
@@ -18,21 +18,20 @@ const BLIND_RUN: Bound = Bound { time: Duration::from_secs(6), ..BURST };
 /// One quiet burst may only be a lull before the next methods reach their thresholds.
 const QUIET_BURSTS: usize = 2;
 /// The compilers never stop altogether. They count as quiet below this share of a core.
-pub const QUIET_SHARE: f64 = 0.1;
+const QUIET_SHARE: f64 = 0.1;
 
 pub fn is_compiling(compiler_cpu: Duration, time: Duration) -> bool {
     compiler_cpu > time.mul_f64(QUIET_SHARE)
 }
 
-pub async fn warm_up(stages: &mut Stages<'_>) -> anyhow::Result<()> {
-    let (cluster, row) = (stages.cluster, stages.row);
-    let mut stage = stages.take().await?;
-    if cluster.kind().is_some() {
-        in_bursts(cluster, row, async || stage.run(BURST).await.map(drop)).await?;
-    } else {
-        stage.run(BLIND_RUN).await?;
+pub async fn warm_up(cluster: &Cluster<'_>, stage: &mut Stage<'_>, row: Row) -> anyhow::Result<()> {
+    match row {
+        // Each burst would start a JVM, to send requests that the rows before have sent.
+        Row::JavaProduce | Row::JavaRead => Ok(()),
+        _ if cluster.rig.options.quick => Ok(()),
+        _ if cluster.kind().is_none() => stage.run(BLIND_RUN).await.map(drop),
+        _ => in_bursts(cluster, row, async || stage.run(BURST).await.map(drop)).await,
     }
-    stages.put_back(stage).await
 }
 
 pub async fn in_bursts(

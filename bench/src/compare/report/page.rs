@@ -125,7 +125,7 @@ Loopback is one TCP stream between the two cores.";
 
 const WRITTEN: &str = "\
 This is what the device wrote for each byte of values, before any compression. It includes record headers,
-indexes, every replica, the file system's own writes and Ringmill's journal. Journal passes are the bytes
+indexes, every replica, the file system's own writes and Ringmill's journal. Journal passes are the batches
 that a run of Ringmill produced, as a multiple of its journal's size.";
 
 const FURTHER_ROWS: &str = "\

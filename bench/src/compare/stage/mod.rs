@@ -27,8 +27,6 @@ use crate::load::{
 const RECENT_BYTES: u64 = 512 << 20;
 /// Kafka can take minutes to open or to recover thousands of partitions.
 const PRIMING_PATIENCE_MS: u32 = 600_000;
-/// Creating and deleting this many takes Kafka longer than a run does.
-const MANY_PARTITIONS: i32 = 1000;
 
 /// When a run ends.
 #[derive(Clone, Copy, Debug)]
@@ -221,9 +219,9 @@ impl<'a> Stage<'a> {
         Ok(self.time_producers(waiting).await?.1)
     }
 
-    /// What reaches a broker's journal for each byte of values, where that may be less.
+    /// What reaches a broker's journal for each byte of values, where that is known.
     pub fn stored_share(&self) -> f64 {
-        self.replayer.as_ref().map_or(1.0, |replayer| replayer.stored_share().min(1.0))
+        self.replayer.as_ref().map_or(1.0, Replayer::stored_share)
     }
 
     pub async fn tear_down(self) -> anyhow::Result<()> {
@@ -254,43 +252,6 @@ impl<'a> Stage<'a> {
 fn patient(properties: &Properties) -> Properties {
     let properties = properties.clone().with("max.block.ms", PRIMING_PATIENCE_MS);
     properties.with("delivery.timeout.ms", PRIMING_PATIENCE_MS)
-}
-
-/// Gives each run of a row a new stage, or the last one again where that would take too long.
-pub struct Stages<'a> {
-    pub cluster: &'a Cluster<'a>,
-    pub row: Row,
-    pub subject: Subject,
-    kept: Option<Stage<'a>>,
-}
-
-impl<'a> Stages<'a> {
-    pub fn new(cluster: &'a Cluster<'a>, row: Row, subject: Subject) -> Stages<'a> {
-        Stages { cluster, row, subject, kept: None }
-    }
-
-    pub async fn take(&mut self) -> anyhow::Result<Stage<'a>> {
-        match self.kept.take() {
-            Some(stage) => Ok(stage),
-            None => Box::pin(Stage::set_up(self.cluster, self.row, self.subject)).await,
-        }
-    }
-
-    pub async fn put_back(&mut self, stage: Stage<'a>) -> anyhow::Result<()> {
-        let is_dear =
-            stage.partitions >= MANY_PARTITIONS || self.row.only_reads() || self.row == Row::Drain;
-        self.kept = Some(stage);
-        if is_dear { Ok(()) } else { self.clear().await }
-    }
-
-    /// Leaves the cluster idle, with no topic.
-    pub async fn clear(&mut self) -> anyhow::Result<()> {
-        if let Some(stage) = self.kept.take() {
-            stage.tear_down().await?;
-            self.cluster.settle().await?;
-        }
-        Ok(())
-    }
 }
 
 #[cfg(test)]
