@@ -130,8 +130,8 @@ impl Cluster {
         let log = File::options().create(true).append(true).open(path).unwrap();
         let mut command = self.network.on(node, &self.dir.join("ringmill"));
         command.args(["serve", &format!("node-{node}.properties")]).current_dir(&self.dir);
-        // One live byte keeps a huge page resident, which would hide a leak or pass for one.
-        command.env("MIMALLOC_ALLOW_THP", "0");
+        // Free memory that stays resident would hide a leak, or pass for one.
+        command.env("MIMALLOC_ALLOW_THP", "0").env("MIMALLOC_PURGE_DELAY", "0");
         command.stdin(Stdio::null()).stderr(log).spawn().unwrap()
     }
 

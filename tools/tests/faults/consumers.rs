@@ -15,7 +15,7 @@ use rdkafka::{
 use ringmill_sim::history::{Call, Event, Isolation, Partition, Transaction, Value};
 
 use crate::{
-    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config},
+    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config, unless_hung},
     topics::{COMPACTED, KEPT, TOPICS, Topic, identify, partitions_of},
 };
 
@@ -26,7 +26,7 @@ pub const NO_GROUP: u32 = u32::MAX;
 
 /// One instance of a consumer.
 pub struct Reader {
-    pub consumer: BaseConsumer<Listener>,
+    pub consumer: Arc<BaseConsumer<Listener>>,
     stage: Arc<Stage>,
     group: u32,
 }
@@ -77,7 +77,7 @@ impl Reader {
             .set("fetch.error.backoff.ms", "100")
             .set("fetch.queue.backoff.ms", "10");
         let listener = Listener { stage: stage.clone(), number: stage.new_number() };
-        let consumer = config.create_with_context(listener).unwrap();
+        let consumer = Arc::new(config.create_with_context(listener).unwrap());
         Reader { consumer, stage: stage.clone(), group }
     }
 
@@ -123,14 +123,17 @@ impl Reader {
         fetched.map(|offset| self.stage.note(Event::OffsetFetched { call, offset })).is_ok()
     }
 
-    /// Says whether it was acknowledged.
-    fn commit_offset(&self, topic: Topic, index: i32, offset: i64) -> bool {
+    /// Says whether it was acknowledged. `None` if librdkafka hangs, as it can when the member's
+    /// session ends meanwhile.
+    fn commit_offset(&self, topic: Topic, index: i32, offset: i64) -> Option<bool> {
         let (call, began) = (self.note_commit(topic, index, offset, None), Instant::now());
-        let outcome = self.consumer.commit(&position(topic, index, offset), CommitMode::Sync);
+        let consumer = self.consumer.clone();
+        let outcome =
+            unless_hung(move || consumer.commit(&position(topic, index, offset), CommitMode::Sync));
         if began.elapsed() > MAY_HAVE_RETRIED {
             self.note_commit(topic, index, offset, None);
         }
-        outcome.map(|()| self.stage.note(Event::OffsetCommitted(call))).is_ok()
+        Some(outcome?.map(|()| self.stage.note(Event::OffsetCommitted(call))).is_ok())
     }
 
     pub fn note_commit(
@@ -170,8 +173,12 @@ impl Actor {
             }
             let Some((partition, offset)) = self.rng.choice(last_read) else { continue };
             let (topic, index) = (TOPICS[partition.topic as usize], partition.index);
-            if reader.fetch_offset(topic, index) && reader.commit_offset(topic, index, offset + 1) {
-                self.was_served();
+            if reader.fetch_offset(topic, index) {
+                match reader.commit_offset(topic, index, offset + 1) {
+                    Some(true) => self.was_served(),
+                    Some(false) => {}
+                    None => return self.stage.log("a member gives up on its commit"),
+                }
             }
         }
     }

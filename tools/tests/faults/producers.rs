@@ -4,9 +4,7 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
-        mpsc,
     },
-    thread,
     time::Instant,
 };
 
@@ -21,22 +19,24 @@ use ringmill_sim::history::{Event, Promise, Transaction, Value};
 
 use crate::{
     consumers::{Reader, position},
-    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config},
+    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config, unless_hung},
     topics::{COMPACTED, KEPT, Topic, partitions_of},
 };
 
 /// Few, so that compaction has work.
 const KEYS: u64 = 50;
 const MOST_UNANSWERED: u64 = 100;
+/// What librdkafka logs when it has left a gap, and answers the refusal with a new epoch.
+const NEW_EPOCH: &str = "skipped sequence numbers";
 
 /// One instance of a producer.
 pub struct Sender {
     producer: ThreadedProducer<Receipts>,
-    number: u32,
 }
 
 struct Receipts {
     stage: Arc<Stage>,
+    number: u32,
     unanswered: AtomicU64,
     acknowledged: AtomicU64,
     /// Outside transactions, which may time out, nothing excuses a failed send.
@@ -44,7 +44,12 @@ struct Receipts {
 }
 
 impl ClientContext for Receipts {
-    fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
+    fn log(&self, level: RDKafkaLogLevel, _: &str, message: &str) {
+        if message.contains(NEW_EPOCH) {
+            self.stage.allow_repeats(self.number);
+        } else if matches!(level, RDKafkaLogLevel::Debug) {
+            return;
+        }
         self.stage.log(message);
     }
 }
@@ -69,17 +74,18 @@ impl Sender {
     pub fn new(stage: &Arc<Stage>, config: &ClientConfig) -> Sender {
         let (unanswered, acknowledged) = Default::default();
         let may_fail = config.get("transactional.id").is_some();
-        let receipts = Receipts { stage: stage.clone(), unanswered, acknowledged, may_fail };
+        let (stage, number) = (stage.clone(), stage.new_number());
+        let receipts = Receipts { stage, number, unanswered, acknowledged, may_fail };
         let mut config = config.clone();
         config.set("request.timeout.ms", "2000");
-        let producer = config.create_with_context(receipts).unwrap();
-        Sender { producer, number: stage.new_number() }
+        Sender { producer: config.create_with_context(receipts).unwrap() }
     }
 
     /// It never gives a record up.
     pub fn idempotent(stage: &Arc<Stage>, codec: &str) -> Sender {
         let mut config = client_config();
         config.set("enable.idempotence", "true").set("message.timeout.ms", "0");
+        config.set("debug", "eos").set_log_level(RDKafkaLogLevel::Debug);
         Sender::new(stage, config.set("compression.type", codec))
     }
 
@@ -91,23 +97,20 @@ impl Sender {
     /// coordinator that it remembers has left the metadata.
     fn send_offset(&self, reader: &Reader, offset: i64) -> Option<bool> {
         let (producer, group) = (self.producer.clone(), reader.consumer.group_metadata().unwrap());
-        let (report, outcome) = mpsc::channel();
-        thread::spawn(move || {
+        unless_hung(move || {
             let offsets = position(KEPT, 0, offset);
-            report
-                .send(producer.send_offsets_to_transaction(&offsets, &group, CALL_TIMEOUT).is_ok())
-        });
-        outcome.recv_timeout(4 * CALL_TIMEOUT).ok()
+            producer.send_offsets_to_transaction(&offsets, &group, CALL_TIMEOUT).is_ok()
+        })
     }
 
     /// Sends a new value.
     pub fn send(&self, topic: Topic, index: i32, promise: Promise) -> Value {
-        let Receipts { stage, unanswered, may_fail, .. } = &**self.producer.context();
+        let Receipts { stage, number, unanswered, may_fail, .. } = &**self.producer.context();
         let (value, partition) = (Value(stage.new_number().into()), topic.partition(index));
         let (key, payload) = ((value.0 % KEYS) as u32, topic.payload(value));
         let key_bytes = key.to_be_bytes();
         let record = BaseRecord::with_opaque_to(topic.name, Box::new(value)).partition(index);
-        stage.note(Event::Sending { producer: self.number, partition, key, value, promise });
+        stage.note(Event::Sending { producer: *number, partition, key, value, promise });
         unanswered.fetch_add(1, Relaxed);
         if let Err((error, _)) = self.producer.send(record.key(&key_bytes).payload(&payload)) {
             assert!(may_fail, "{error}: {:?}", self.producer.client().fatal_error());

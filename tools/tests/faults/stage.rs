@@ -1,6 +1,7 @@
 //! What the clients share: their history, their settings, and the threads that they run on.
 
 use std::{
+    collections::BTreeSet,
     fmt::Display,
     fs::File,
     io::Write,
@@ -15,7 +16,7 @@ use std::{
 
 use fastrand::Rng;
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel};
-use ringmill_sim::history::Event;
+use ringmill_sim::history::{Event, Promise};
 
 use crate::{
     cluster::{Cluster, NODES, servers},
@@ -40,6 +41,13 @@ pub fn client_config() -> ClientConfig {
     config
 }
 
+/// For a call of librdkafka's that may never return. Its client is then left behind.
+pub fn unless_hung<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let (report, outcome) = std::sync::mpsc::channel();
+    thread::spawn(move || _ = report.send(call()));
+    outcome.recv_timeout(4 * CALL_TIMEOUT).ok()
+}
+
 pub struct Stage {
     history: Mutex<Vec<Event>>,
     /// The history, the faults and the clients' logs, in one order.
@@ -59,6 +67,22 @@ impl Stage {
         let mut history = self.history();
         history.push(event);
         self.log(format_args!("{event:?}"));
+    }
+
+    /// `producer` sends all that is unanswered again, in a new epoch. No broker can recognize those.
+    pub fn allow_repeats(&self, producer: u32) {
+        let mut answered = BTreeSet::new();
+        for event in self.history().iter_mut().rev() {
+            match event {
+                Event::Acknowledged { value, .. } => _ = answered.insert(*value),
+                Event::Sending { producer: sender, value, promise, .. }
+                    if *sender == producer && !answered.contains(value) =>
+                {
+                    *promise = Promise::AtLeastOnce
+                }
+                _ => {}
+            }
+        }
     }
 
     pub fn history(&self) -> MutexGuard<'_, Vec<Event>> {
@@ -84,9 +108,10 @@ impl Stage {
         let history = self.history();
         let count = |is: fn(&Event) -> bool| history.iter().filter(|it| is(it)).count();
         format!(
-            "{} records acknowledged and {} read; {} transactions committed and {} aborted; \
+            "{} records acknowledged, {} allowed to repeat and {} read; {} transactions committed and {} aborted; \
              {} offsets committed and {} fetched\n",
             count(|it| matches!(it, Event::Acknowledged { .. })),
+            count(|it| matches!(it, Event::Sending { promise: Promise::AtLeastOnce, .. })),
             count(|it| matches!(it, Event::Read { .. })),
             count(|it| matches!(it, Event::Committed(_))),
             count(|it| matches!(it, Event::Aborted(_))),
