@@ -22,6 +22,9 @@ use crate::{
 const LOCATE_BYTES: u64 = 16 << 10;
 /// Of one read, while slow consumers hold all read buffers.
 const SCARCE_READ_BYTES: usize = 32 << 10;
+/// Of one read, while producers use the disk too. A commit is several requests to the disk, and each
+/// waits behind the reads that are there.
+const MODEST_READ_BYTES: usize = 512 << 10;
 const READ_AHEAD_SLOTS: usize = 4;
 /// A read-ahead that is not claimed in this time may give its slot to another.
 const READ_AHEAD_PATIENCE: Duration = Duration::from_secs(1);
@@ -181,12 +184,17 @@ impl Log {
     fn read_size(&self, span: Span, start: Cursor, limit: ReadLimit) -> u64 {
         let is_scarce =
             self.shared.runtime.disk().read_buffer_bytes() > self.shared.config.read_buffer_bytes;
-        let buffer_bytes = if is_scarce { SCARCE_READ_BYTES } else { Log::COLD_READ_BYTES };
+        let buffer_bytes = match (is_scarce, self.shared.has_producers()) {
+            (true, _) => SCARCE_READ_BYTES,
+            (false, true) => MODEST_READ_BYTES,
+            (false, false) => Log::COLD_READ_BYTES,
+        };
         let fits_buffer = align_down(start.byte) + buffer_bytes as u64 - start.byte;
         (limit.max_bytes.max(HEADER_BYTES) as u64).min(fits_buffer).min(span.bytes - start.byte)
     }
 
     async fn read_span(&self, span: Span, start: Cursor, length: u64) -> Result<Bytes, ReadError> {
+        let _turn = self.shared.turn_to_read().await;
         let file = self.open_for_reading(span.base_offset).await?;
         Ok(read_range(&**file, start.byte, start.byte + length).await?)
     }

@@ -1,8 +1,8 @@
 //! Group commit: whatever arrived while the last round was on the disk makes up the next.
 
-use std::{io, rc::Rc};
+use std::{io, rc::Rc, time::Duration};
 
-use ringmill_core::runtime::Priority;
+use ringmill_core::{runtime::Priority, sync::Permit};
 
 use super::Shared;
 use crate::{
@@ -10,6 +10,20 @@ use crate::{
     journal::{Journal, Round},
     log::Chores,
 };
+
+/// For this long after a commit has begun, more are expected.
+const PRODUCERS_LINGER: Duration = Duration::from_millis(100);
+
+impl Shared {
+    pub fn has_producers(&self) -> bool {
+        self.last_commit.get().is_some_and(|at| self.runtime.now() - at < PRODUCERS_LINGER)
+    }
+
+    /// Beside commits, consumers' reads go to the disk one at a time. More would fill its queue.
+    pub async fn turn_to_read(&self) -> Option<Permit> {
+        if self.has_producers() { Some(self.read_turn.acquire(1).await) } else { None }
+    }
+}
 
 pub async fn commit_rounds(shared: &Rc<Shared>, journal: &Journal) -> io::Result<()> {
     let direct_bytes = shared.config.direct_commit_bytes.min(journal.max_entry_bytes());
@@ -21,6 +35,7 @@ pub async fn commit_rounds(shared: &Rc<Shared>, journal: &Journal) -> io::Result
         let Some(mut round) = journal.begin_round(shared).await? else { break };
         fill(shared, &mut round, direct_bytes);
         let start = shared.runtime.now();
+        shared.last_commit.set(Some(start));
         let written = journal.write(shared, &round).await;
         if !round.entries.is_empty() {
             shared.activity.borrow_mut().journal_commits.record(shared.runtime.now() - start);

@@ -20,7 +20,7 @@ pub use replay::Replayable;
 use ringmill_core::{
     Offset, PartitionId,
     histogram::Histogram,
-    runtime::{Priority, Runtime},
+    runtime::{Priority, Runtime, Tick},
     sync::{Budget, Signal},
 };
 pub use space::{Claim, Unwritten};
@@ -70,6 +70,8 @@ pub(crate) struct Shared {
     pub files: files::Files,
     space: space::Space,
     pub read_ahead: ReadAhead,
+    read_turn: Rc<Budget>,
+    last_commit: Cell<Option<Tick>>,
     pub activity: RefCell<Activity>,
     /// Of [`FREEING_BYTES`].
     pub freeing: Rc<Budget>,
@@ -310,6 +312,8 @@ impl Shared {
             space: Default::default(),
             read_ahead: Default::default(),
             activity: Default::default(),
+            read_turn: Budget::new(1),
+            last_commit: Cell::new(None),
             freeing: Budget::new(FREEING_BYTES),
             logs: Default::default(),
             being_removed: Default::default(),
