@@ -1,6 +1,8 @@
 //! `ringmill serve`: gives each shard a pinned thread, and ends the process when one returns.
 
-use std::{convert::Infallible, env, ffi::OsString, path::PathBuf, process, thread};
+use std::{
+    convert::Infallible, env, ffi::OsString, path::PathBuf, process, thread, time::Duration,
+};
 
 use anyhow::Context;
 use ringmill_broker::{
@@ -8,6 +10,7 @@ use ringmill_broker::{
     settings::{self, Settings},
 };
 use ringmill_core::runtime::{
+    Priority, Runtime,
     host::{self, Host},
     native,
 };
@@ -78,9 +81,18 @@ fn run_shard(seed: Seed, options: native::Options, stopped: flume::Receiver<()>)
     let stop = async { _ = stopped.recv_async().await };
     // The exit is inside the executor, which would otherwise wait for a disk that may have failed.
     let Err(error) = native::run(options, async |runtime, network| -> Infallible {
+        runtime.spawn(Priority::Background, return_free_memory(runtime.clone()));
         exit(seed.observed_by(tell_systemd).run(runtime, network, stop).await.map_err(Into::into))
     });
     exit(Err(error.into()))
+}
+
+/// The allocator does so only while it is in use, so an idle broker would stay at its peak.
+async fn return_free_memory(runtime: Runtime) {
+    loop {
+        runtime.sleep(Duration::from_secs(5)).await;
+        mimalloc::collect(false);
+    }
 }
 
 fn exit(outcome: anyhow::Result<()>) -> ! {

@@ -213,7 +213,7 @@ impl Connection {
         if header.key == ApiKey::Produce {
             let request = produce::Request::read(header, body, frame_bytes)
                 .map_err(|cause| header.malformed(cause))?;
-            let started = produce::start(shard, client, request, permit);
+            let started = pin!(produce::start(shard, client, request, permit));
             let stored = link.drive(started).await?;
             link.await_produce(exchange, stored);
             return Ok(());

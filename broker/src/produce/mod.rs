@@ -141,11 +141,12 @@ pub async fn start(
     let terms = Terms { frame_bytes, now_ms, wait_for_isr, standing };
     let send = |(owner, appends): (ShardId, Vec<Append>)| {
         client.affinity.note(owner, appends.iter().map(|append| append.batch.len()).sum());
-        shard.ask(owner, move |owner| append_all(&owner, appends, terms))
+        // Boxed, or each move of it below would copy it, and take room for the copy.
+        shard.ask(owner, move |owner| append_all(&owner, appends, terms)).boxed_local()
     };
-    let answers: SmallVec<[_; 1]> = appends.0.into_iter().map(send).collect();
+    let mut answers: SmallVec<[_; 1]> = appends.0.into_iter().map(send).collect();
     let stored = async move {
-        for answer in answers {
+        for answer in &mut answers {
             for (position, outcome) in answer.await {
                 outcomes[position].2 = Some(outcome);
             }

@@ -87,7 +87,7 @@ impl Shard {
         self.errands.1.stream().for_each_concurrent(None, |errand| errand).await
     }
 
-    /// One task serves all mail, since each spawn takes a lock that all shards share.
+    /// One task serves all mail, which is cheaper than a task for each.
     pub async fn serve_mail(self: Rc<Self>) {
         let mut errands = FuturesUnordered::new();
         loop {

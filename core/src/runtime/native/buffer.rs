@@ -3,7 +3,7 @@
 
 use std::{
     alloc::{self, Layout},
-    cell::RefCell,
+    cell::{Cell, RefCell},
     mem::MaybeUninit,
     ptr::NonNull,
     sync::{
@@ -19,6 +19,8 @@ use crate::runtime::BLOCK_BYTES;
 
 /// A shard keeps this much for its next reads and writes.
 const POOLED_BYTES: usize = 8 << 20;
+/// A buffer leaves the pool when this many transfers have done without it.
+const PATIENCE: u64 = 256;
 /// Further buffers that come back before the next transfer are freed.
 const RETURNED_BUFFERS: usize = 8;
 
@@ -90,8 +92,9 @@ impl Drop for Aligned {
 /// One shard's buffers.
 #[derive(Default)]
 pub struct Buffers {
-    /// The last used is at the end: that one is likeliest to be in the CPU's cache.
-    pool: RefCell<Vec<Aligned>>,
+    /// Each with the count of `recycled` at its return. The last is likeliest to be in the CPU's cache.
+    pool: RefCell<Vec<(Aligned, u64)>>,
+    recycled: Cell<u64>,
     loans: Arc<Loans>,
 }
 
@@ -116,18 +119,21 @@ impl Buffers {
             self.recycle(buffer);
         }
         let (capacity, mut pool) = (length.next_power_of_two(), self.pool.borrow_mut());
-        match pool.iter().rposition(|buffer| buffer.capacity == capacity) {
-            Some(index) => pool.remove(index),
+        match pool.iter().rposition(|(buffer, _)| buffer.capacity == capacity) {
+            Some(index) => pool.remove(index).0,
             None => Aligned::with_capacity(capacity),
         }
     }
 
     pub fn recycle(&self, buffer: Aligned) {
         let mut pool = self.pool.borrow_mut();
-        pool.push(buffer);
-        let mut pooled: usize = pool.iter().map(|buffer| buffer.capacity).sum();
-        while pooled > POOLED_BYTES {
-            pooled -= pool.remove(0).capacity;
+        self.recycled.update(|count| count + 1);
+        pool.push((buffer, self.recycled.get()));
+        let mut pooled: usize = pool.iter().map(|(buffer, _)| buffer.capacity).sum();
+        while pooled > POOLED_BYTES
+            || pool.first().is_some_and(|(_, since)| since + PATIENCE < self.recycled.get())
+        {
+            pooled -= pool.remove(0).0.capacity;
         }
     }
 
