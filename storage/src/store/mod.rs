@@ -1,37 +1,28 @@
-//! One shard's storage in one directory: what its logs share, and the tasks that serve them.
+//! One shard's storage in one directory: its logs, and the tasks that serve them.
 
 mod cache;
 mod commit;
 mod files;
 mod replay;
+mod shared;
 mod space;
 mod upkeep;
 
-use std::{
-    cell::{Cell, OnceCell, RefCell},
-    collections::{BTreeMap, BTreeSet, VecDeque},
-    io,
-    path::Path,
-    rc::{Rc, Weak},
-};
+use std::{cell::RefCell, io, path::Path, rc::Rc};
 
 pub(crate) use files::OpenSegment;
 pub use replay::Replayable;
 use ringmill_core::{
     Offset, PartitionId,
     histogram::Histogram,
-    runtime::{Priority, Runtime, Tick},
-    sync::{Budget, Signal},
+    runtime::{Priority, Runtime},
+    sync::Budget,
 };
+pub(crate) use shared::Shared;
 pub use space::{Claim, Unwritten};
 pub(crate) use upkeep::{FREEING_BYTES, flush_all};
 
-use crate::{
-    Log, LogSpec, StorageError, StoreConfig, directory,
-    journal::Journal,
-    log::{Chores, ReadAhead},
-    reserve::is_lack_of_space,
-};
+use crate::{Log, LogSpec, StorageError, StoreConfig, directory, journal::Journal, log::Chores};
 
 pub struct Store {
     shared: Rc<Shared>,
@@ -60,46 +51,6 @@ impl std::ops::Add for Activity {
         self.cache_misses += other.cache_misses;
         self
     }
-}
-
-/// It refers to logs weakly: whoever opened a log owns it.
-pub(crate) struct Shared {
-    pub runtime: Runtime,
-    pub config: StoreConfig,
-    pub cache: cache::Cache,
-    pub files: files::Files,
-    space: space::Space,
-    pub read_ahead: ReadAhead,
-    read_turn: Rc<Budget>,
-    last_commit: Cell<Option<Tick>>,
-    pub activity: RefCell<Activity>,
-    /// Of [`FREEING_BYTES`].
-    pub freeing: Rc<Budget>,
-    logs: RefCell<BTreeMap<PartitionId, Weak<Log>>>,
-    /// Deleted logs whose files are still there.
-    being_removed: RefCell<BTreeSet<PartitionId>>,
-    removed: Signal,
-    /// Logs in which reads have met damage, until [`Store::next_damaged`] takes them.
-    damaged: RefCell<BTreeSet<PartitionId>>,
-    found_damage: Signal,
-
-    to_commit: RefCell<VecDeque<Weak<Log>>>,
-    pub commit_wanted: Signal,
-    to_write: RefCell<VecDeque<Weak<Log>>>,
-    write_wanted: Signal,
-    checkpoint_wanted: Signal,
-    pub journal_changed: Signal,
-    is_busy: Cell<bool>,
-    became_busy: Signal,
-
-    appended_bytes: Cell<u64>,
-    bytes_past_recovery_points: Cell<u64>,
-
-    failure: OnceCell<String>,
-    is_stopping: Cell<bool>,
-    running_tasks: Cell<usize>,
-    /// The store failed, or a task ended.
-    winding_down: Signal,
 }
 
 impl Store {
@@ -299,212 +250,5 @@ impl Store {
         shared.winding_down.until(|| shared.running_tasks.get() == 0).await;
         shared.close_logs().await?;
         Ok(self.journal.retire(shared).await?)
-    }
-}
-
-impl Shared {
-    fn new(runtime: Runtime, config: StoreConfig) -> Shared {
-        Shared {
-            runtime,
-            cache: cache::Cache::new(config.cache_bytes),
-            files: files::Files::new(config.max_open_segments),
-            config,
-            space: Default::default(),
-            read_ahead: Default::default(),
-            activity: Default::default(),
-            read_turn: Budget::new(1),
-            last_commit: Cell::new(None),
-            freeing: Budget::new(FREEING_BYTES),
-            logs: Default::default(),
-            being_removed: Default::default(),
-            removed: Default::default(),
-            damaged: Default::default(),
-            found_damage: Default::default(),
-            to_commit: Default::default(),
-            commit_wanted: Default::default(),
-            to_write: Default::default(),
-            write_wanted: Default::default(),
-            checkpoint_wanted: Default::default(),
-            journal_changed: Default::default(),
-            is_busy: Default::default(),
-            became_busy: Default::default(),
-            appended_bytes: Default::default(),
-            bytes_past_recovery_points: Default::default(),
-            failure: Default::default(),
-            is_stopping: Default::default(),
-            running_tasks: Default::default(),
-            winding_down: Default::default(),
-        }
-    }
-
-    pub fn has_failed(&self) -> bool {
-        self.failure.get().is_some()
-    }
-
-    pub fn is_stopping(&self) -> bool {
-        self.is_stopping.get()
-    }
-
-    /// After a failed write or sync, what the disk holds is unknown, so it is never tried again.
-    pub fn fail(&self, error: &io::Error) {
-        if self.failure.set(error.to_string()).is_ok() {
-            self.wake_tasks();
-            self.winding_down.notify();
-            self.open_logs().iter().for_each(|log| log.wake_waiters());
-        }
-    }
-
-    /// For a change that concerns one log. If the fault lies with its path, the other logs go on.
-    pub fn note_failed_change(&self, error: &io::Error) {
-        use io::ErrorKind::*;
-        let is_own = matches!(
-            error.kind(),
-            NotFound
-                | AlreadyExists
-                | PermissionDenied
-                | NotADirectory
-                | IsADirectory
-                | DirectoryNotEmpty
-                | InvalidFilename
-        );
-        if !is_own && !is_lack_of_space(error) {
-            self.fail(error);
-        }
-    }
-
-    fn judge<T>(&self, outcome: Result<T, StorageError>) -> Result<T, StorageError> {
-        if let Err(StorageError::Io(error)) = &outcome {
-            self.note_failed_change(error);
-        }
-        outcome
-    }
-
-    pub fn note_damage(&self, id: PartitionId) {
-        self.damaged.borrow_mut().insert(id);
-        self.found_damage.notify();
-    }
-
-    /// Waits for `condition`. False if the task that asks should end instead.
-    pub async fn wait(&self, signal: &Signal, condition: impl Fn() -> bool) -> bool {
-        signal.until(|| !self.is_running() || condition()).await;
-        self.is_running()
-    }
-
-    pub fn queue_commit(&self, log: Weak<Log>) {
-        self.to_commit.borrow_mut().push_back(log);
-        self.commit_wanted.notify();
-    }
-
-    pub fn queue_write_behind(&self, log: Weak<Log>) {
-        self.to_write.borrow_mut().push_back(log);
-        self.write_wanted.notify();
-    }
-
-    pub fn note_appended(&self, bytes: u64) {
-        for count in [&self.appended_bytes, &self.bytes_past_recovery_points] {
-            count.update(|count| count + bytes);
-        }
-        self.config.unwritten.update(self.config.shard, |count| count + bytes);
-        if !self.is_busy.replace(true) {
-            self.became_busy.notify();
-        }
-        if self.bytes_past_recovery_points.get() > self.config.recovery_bytes {
-            self.checkpoint_wanted.notify();
-        }
-    }
-
-    pub fn note_written(&self, bytes: u64) {
-        self.config.unwritten.update(self.config.shard, |count| count - bytes);
-    }
-
-    pub fn note_checkpointed(&self, bytes: u64) {
-        self.bytes_past_recovery_points.update(|count| count - bytes);
-    }
-
-    pub fn free_cached(&self, bytes: u64) {
-        let was_overfull = self.cache.is_overfull();
-        self.cache.free(bytes);
-        if was_overfull && !self.cache.is_overfull() {
-            self.commit_wanted.notify();
-        }
-    }
-
-    pub async fn forget_log(&self, id: PartitionId, segments: &[Offset]) {
-        self.logs.borrow_mut().remove(&id);
-        self.read_ahead.forget(id);
-        self.files.close(id, segments).await;
-    }
-
-    async fn open_log(
-        self: &Rc<Self>,
-        spec: &LogSpec,
-        synced_end: Option<Offset>,
-    ) -> Result<Rc<Log>, StorageError> {
-        self.check_running()?;
-        let log = Log::open(self.clone(), spec, synced_end).await?;
-        let earlier = self.logs.borrow_mut().insert(spec.id, Rc::downgrade(&log));
-        assert!(earlier.is_none(), "a log is open twice");
-        Ok(log)
-    }
-
-    async fn close_logs(&self) -> Result<(), StorageError> {
-        let logs = self.open_logs();
-        let chores = Chores { sync: true, trim: true, checkpoint: true };
-        flush_all(logs.iter().map(|log| (log.clone(), chores))).await;
-        self.health()?;
-        for log in logs {
-            log.release().await;
-        }
-        Ok(())
-    }
-
-    fn note_removed(&self, id: PartitionId) {
-        self.being_removed.borrow_mut().remove(&id);
-        self.removed.notify();
-    }
-
-    fn find_log(&self, id: PartitionId) -> Option<Rc<Log>> {
-        self.logs.borrow().get(&id)?.upgrade()
-    }
-
-    fn open_logs(&self) -> Vec<Rc<Log>> {
-        self.logs.borrow().values().filter_map(Weak::upgrade).collect()
-    }
-
-    /// A wait may have ended because the store did.
-    fn check_running(&self) -> Result<(), StorageError> {
-        self.health()?;
-        if self.is_stopping() { Err(StorageError::Offline("it is closing".into())) } else { Ok(()) }
-    }
-
-    pub fn health(&self) -> Result<(), StorageError> {
-        self.failure.get().map_or(Ok(()), |reason| Err(StorageError::Offline(reason.clone())))
-    }
-
-    fn is_running(&self) -> bool {
-        !self.is_stopping() && !self.has_failed()
-    }
-
-    fn wake_tasks(&self) {
-        let signals = [
-            &self.commit_wanted,
-            &self.write_wanted,
-            &self.checkpoint_wanted,
-            &self.journal_changed,
-            &self.became_busy,
-            &self.found_damage,
-            &self.space.fullness_changed,
-        ];
-        signals.into_iter().for_each(Signal::notify);
-    }
-
-    fn spawn(self: &Rc<Self>, priority: Priority, task: impl AsyncFnOnce(&Rc<Shared>) + 'static) {
-        let shared = self.clone();
-        self.running_tasks.update(|count| count + 1);
-        self.runtime.spawn(priority, async move {
-            task(&shared).await;
-            shared.running_tasks.update(|count| count - 1);
-            shared.winding_down.notify();
-        });
     }
 }
