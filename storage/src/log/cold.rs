@@ -113,6 +113,7 @@ impl Log {
         if start.byte + first_size as u64 > span.bytes {
             return Err(ReadError::Damaged(offset));
         }
+        self.cold_batch_bytes.set(first_size);
         // After a start, the last stable offset may lie in what has been compacted.
         if offsets.start >= before && span.admits(start.offset, &offsets) {
             return Ok(Fetched::default());
@@ -184,7 +185,9 @@ impl Log {
     fn read_size(&self, span: Span, start: Cursor, limit: ReadLimit) -> u64 {
         let is_scarce =
             self.shared.runtime.disk().read_buffer_bytes() > self.shared.config.read_buffer_bytes;
-        let buffer_bytes = match (is_scarce, self.shared.has_producers()) {
+        // A read that is too short for its first batch is wasted.
+        let has_small_batches = self.cold_batch_bytes.get() <= MODEST_READ_BYTES / 2;
+        let buffer_bytes = match (is_scarce, has_small_batches && self.shared.has_producers()) {
             (true, _) => SCARCE_READ_BYTES,
             (false, true) => MODEST_READ_BYTES,
             (false, false) => Log::COLD_READ_BYTES,

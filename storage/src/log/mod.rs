@@ -158,6 +158,8 @@ pub struct Log {
     files: Rc<Budget>,
     /// Where the last cold read stopped.
     cold_cursor: Cell<Option<cold::Cursor>>,
+    /// Of the batch that it began with.
+    cold_batch_bytes: Cell<usize>,
     reported_read_error: Cell<bool>,
     /// The latest offset at which a read has met damage.
     damaged_at: Cell<Option<Offset>>,

@@ -107,6 +107,7 @@ impl Log {
             clean_everywhere: Cell::default(),
             files: Budget::new(usize::MAX),
             cold_cursor: Cell::new(None),
+            cold_batch_bytes: Cell::new(0),
             reported_read_error: Cell::new(false),
             damaged_at: Cell::new(None),
             may_use_reserve: Cell::new(false),
