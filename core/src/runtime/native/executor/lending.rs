@@ -75,6 +75,13 @@ impl Loans {
     }
 }
 
+impl Drop for Loans {
+    /// Nobody is left to hear when the kernel has finished with them.
+    fn drop(&mut self) {
+        self.out.drain(..).for_each(std::mem::forget);
+    }
+}
+
 /// The sender's end. A task of its own takes the buffers back, and outlives this.
 pub struct Lender(Rc<Ledger>);
 
