@@ -33,7 +33,8 @@ impl Setbacks {
             {
                 *refused = refusals::explained(error, "the batch before this one was refused");
             }
-            if refused.error.is_retriable() {
+            // librdkafka gives a corrupt batch up, and would do so with those behind it.
+            if refused.error.is_retriable() && refused.error != ResponseError::CorruptMessage {
                 if self.0.len() >= MAX_REMEMBERED {
                     self.0.clear();
                 }
