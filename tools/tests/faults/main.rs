@@ -70,6 +70,8 @@ fn faults_lose_nothing_and_leak_nothing() {
         eprintln!("{}{usage}", stage.summary());
         anomalies.iter().take(20).for_each(|anomaly| eprintln!("{anomaly:?}"));
         assert!(anomalies.is_empty(), "the history has {} anomalies", anomalies.len());
+        let is_rare = seconds < FULL_SECONDS || stage.repeatable_share() < 0.01;
+        assert!(is_rare, "librdkafka has raised its epoch more often than it does by itself");
         assert_eq!(usage.leaks(), [""; 0]);
         let is_judged = seconds < FULL_SECONDS || usage.judged_nodes() >= NODES.len() - 1;
         assert!(is_judged, "the machine was too slow: too few recoveries to judge leaks");

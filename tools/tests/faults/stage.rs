@@ -76,7 +76,8 @@ impl Stage {
             match event {
                 Event::Acknowledged { value, .. } => _ = answered.insert(*value),
                 Event::Sending { producer: sender, value, promise, .. }
-                    if *sender == producer && !answered.contains(value) =>
+                    if (*sender, *promise) == (producer, Promise::Once)
+                        && !answered.contains(value) =>
                 {
                     *promise = Promise::AtLeastOnce
                 }
@@ -102,6 +103,16 @@ impl Stage {
     /// For a value, a client, a call or a transaction. No two are the same.
     pub fn new_number(&self) -> u32 {
         self.next_number.fetch_add(1, Relaxed)
+    }
+
+    /// The share of all records that [`Stage::allow_repeats`] has excused.
+    pub fn repeatable_share(&self) -> f64 {
+        let promises = Vec::from_iter(self.history().iter().filter_map(|event| match event {
+            Event::Sending { promise, .. } => Some(*promise),
+            _ => None,
+        }));
+        let excused = promises.iter().filter(|&&it| it == Promise::AtLeastOnce).count();
+        excused as f64 / promises.len() as f64
     }
 
     pub fn summary(&self) -> String {
