@@ -189,6 +189,8 @@ impl Options {
             // A percentile needs more samples than a rate does.
             Row::Paced | Row::ClusterPaced => 10,
             Row::OfferedLoad => 15,
+            // Longer than either broker's drain, so that both take the same writes.
+            Row::Drain => 12,
             // The most that is spent on the latency without upkeep.
             Row::Compaction | Row::Retention => 30,
             _ => 4,

@@ -68,10 +68,13 @@ async fn prepare(
     }
     match (row, kind) {
         _ if cluster.rig.options.quick || row.only_reads() => Ok(()),
-        // Freeing much memory would put the host's stalls in a percentile. These need little of
-        // it, and in the others only a broker that syncs would feel them.
+        // Freeing much memory would put the host's stalls in a percentile.
         (Row::Paced | Row::FanOut | Row::ClusterPaced, _)
         | (Row::OfferedLoad | Row::Drain, Kind::Ringmill) => host.await_calm_disk(),
+        (Row::OfferedLoad | Row::Drain, Kind::Kafka) => {
+            host.touch_and_free(cache_bytes, Advice::NoHugePage)?;
+            host.await_calm_disk()
+        }
         (_, Kind::Kafka) => host.touch_and_free(cache_bytes, Advice::NoHugePage),
         (_, Kind::Ringmill) => host.touch_and_free(cache_bytes, Advice::HugePage),
     }

@@ -90,8 +90,7 @@ pub fn disk_share(comparison: &Comparison<'_>, row: Row, disk: DiskLimit) -> Opt
     let mut payload = ours.median(PAYLOAD)? * row.part().brokers() as f64;
     if disk.is_compressed {
         // Neither broker stores less than the batches, so the smaller figure is nearer their size.
-        let written = [&ours, &series(comparison.theirs)].map(|series| series.median(WRITTEN));
-        payload *= written.into_iter().flatten().reduce(f64::min)?.min(1.0);
+        payload *= ours.median(WRITTEN)?.min(series(comparison.theirs).median(WRITTEN)?).min(1.0);
     }
     Some(payload / ours.median(DISK_RATE)?)
 }
