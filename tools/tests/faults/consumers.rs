@@ -15,7 +15,8 @@ use rdkafka::{
 use ringmill_sim::history::{Call, Event, Isolation, Partition, Transaction, Value};
 
 use crate::{
-    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config, unless_hung},
+    hangs::{Disposable, unless_hung},
+    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config},
     topics::{COMPACTED, KEPT, TOPICS, Topic, identify, partitions_of},
 };
 
@@ -26,7 +27,7 @@ pub const NO_GROUP: u32 = u32::MAX;
 
 /// One instance of a consumer.
 pub struct Reader {
-    pub consumer: Arc<BaseConsumer<Listener>>,
+    pub consumer: Disposable<Arc<BaseConsumer<Listener>>>,
     stage: Arc<Stage>,
     group: u32,
 }
@@ -77,7 +78,7 @@ impl Reader {
             .set("fetch.error.backoff.ms", "100")
             .set("fetch.queue.backoff.ms", "10");
         let listener = Listener { stage: stage.clone(), number: stage.new_number() };
-        let consumer = Arc::new(config.create_with_context(listener).unwrap());
+        let consumer = Disposable::new(Arc::new(config.create_with_context(listener).unwrap()));
         Reader { consumer, stage: stage.clone(), group }
     }
 

@@ -10,6 +10,7 @@ mod audit;
 mod cluster;
 mod consumers;
 mod faults;
+mod hangs;
 mod network;
 mod producers;
 mod sandbox;
@@ -67,7 +68,7 @@ fn faults_lose_nothing_and_leak_nothing() {
         }
 
         let anomalies = audit::run(&mut cluster, &stage);
-        eprintln!("{}{usage}", stage.summary());
+        eprintln!("{}{} calls were given up on\n{usage}", stage.summary(), hangs::count());
         anomalies.iter().take(20).for_each(|anomaly| eprintln!("{anomaly:?}"));
         assert!(anomalies.is_empty(), "the history has {} anomalies", anomalies.len());
         let is_rare = seconds < FULL_SECONDS || stage.repeatable_share() < 0.01;

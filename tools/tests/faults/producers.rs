@@ -19,7 +19,8 @@ use ringmill_sim::history::{Event, Promise, Transaction, Value};
 
 use crate::{
     consumers::{Reader, position},
-    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config, unless_hung},
+    hangs::{Disposable, unless_hung},
+    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config},
     topics::{COMPACTED, KEPT, Topic, partitions_of},
 };
 
@@ -31,7 +32,7 @@ const NEW_EPOCH: &str = "skipped sequence numbers";
 
 /// One instance of a producer.
 pub struct Sender {
-    producer: ThreadedProducer<Receipts>,
+    producer: Disposable<ThreadedProducer<Receipts>>,
 }
 
 struct Receipts {
@@ -78,7 +79,7 @@ impl Sender {
         let receipts = Receipts { stage, number, unanswered, acknowledged, may_fail };
         let mut config = config.clone();
         config.set("request.timeout.ms", "2000");
-        Sender { producer: config.create_with_context(receipts).unwrap() }
+        Sender { producer: Disposable::new(config.create_with_context(receipts).unwrap()) }
     }
 
     /// It never gives a record up.

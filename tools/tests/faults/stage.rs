@@ -41,13 +41,6 @@ pub fn client_config() -> ClientConfig {
     config
 }
 
-/// For a call of librdkafka's that may never return. Its client is then left behind.
-pub fn unless_hung<T: Send + 'static>(call: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    let (report, outcome) = std::sync::mpsc::channel();
-    thread::spawn(move || _ = report.send(call()));
-    outcome.recv_timeout(4 * CALL_TIMEOUT).ok()
-}
-
 pub struct Stage {
     history: Mutex<Vec<Event>>,
     /// The history, the faults and the clients' logs, in one order.

@@ -10,6 +10,8 @@ use crate::cluster::{Cluster, NODES};
 
 /// A process that has not lived through so many recoveries is not judged.
 pub const FEWEST_SAMPLES: usize = 16;
+/// Each of some thirty threads has its own pages, and touches more of them as time passes.
+const FRAGMENTATION_KIB: u64 = 3 << 10;
 
 #[derive(Clone, Copy)]
 struct Sample {
@@ -56,7 +58,7 @@ impl Trend {
     }
 
     fn is_flat_memory(&self) -> bool {
-        self.late <= self.early + self.early / 10
+        self.late <= self.early + (self.early / 10).max(FRAGMENTATION_KIB)
     }
 
     /// Clients' connections follow leaders and coordinators from node to node.
