@@ -69,8 +69,9 @@ fn a_refused_record_spoils_its_transaction_and_no_other() {
         let producer =
             stage.producer(&[properties, &[("max.request.size", "3000000")]].concat()).await;
         begin_with(stage, &producer, 0).await;
-        producer.send(ProducerRecord::new(&stage.name).value(&vec![0; 2_000_000])).await.unwrap();
         stage.send(&producer, 0, 1).await;
+        // The last, since a send fails once the refusal has arrived.
+        producer.send(ProducerRecord::new(&stage.name).value(&vec![0; 2_000_000])).await.unwrap();
         let Err(Error::MustAbort { .. }) = producer.commit_transaction().await else {
             panic!("it was committed without one of its records");
         };
