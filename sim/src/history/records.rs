@@ -159,6 +159,8 @@ impl Records {
             let promise = self.sends[&value].promise;
             if let Promise::Once | Promise::Within(_) = promise
                 && let Some(first) = first_offsets.insert(value, offset)
+                // A replica that began its copy past the first cannot know of it.
+                && first >= self.remains[&partition].start
             {
                 found.push(Anomaly::Duplicated { partition, offsets: [first, offset], value });
             }

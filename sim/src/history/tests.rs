@@ -86,6 +86,8 @@ fn an_idempotent_producer_writes_once_and_in_order() {
     let twice = [ack(1, 1), kept(1, 0), kept(1, 1)];
     expect!([once(1)], twice => Duplicated { offsets: [0, 1], .. });
     expect!([send(1, Promise::AtLeastOnce)], twice =>);
+    let reread = [once(1), read(1, 0), ack(1, 1), kept(1, 1)];
+    expect!(reread, [Trimmed { partition: P, start: 1 }] =>);
     let swapped = [once(1), once(2), ack(2, 0), kept(2, 0), kept(1, 1)];
     expect!(swapped, [ack(1, 1)] => Reordered { .. });
     expect!(swapped =>);
