@@ -76,7 +76,12 @@ pub fn register(
 
 /// The sender's registration, unless that has ended.
 pub fn check_sender(image: &Image, sender: Sender) -> Result<&Broker, Refusal> {
-    match image.broker(sender.id) {
+    let registered = image.broker(sender.id);
+    // A controller that has been deposed, and does not know it, must not end a later registration.
+    if registered.map_or(image.index() as i64, |broker| broker.epoch.0) < sender.epoch.0 {
+        return Err(Refusal::new(ResponseError::NotController, "It has a successor."));
+    }
+    match registered {
         Some(broker) if broker.epoch == sender.epoch => Ok(broker),
         Some(_) => {
             let message = format!("another process has registered as broker {}", sender.id);

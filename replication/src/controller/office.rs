@@ -133,8 +133,13 @@ impl Office {
                 break;
             };
             if !answer.is_canceled() {
-                let reply = self.decide(quorum, draft, request, origin);
-                round.replies.push((answer, reply.unwrap_or_else(Reply::Refused)));
+                let reply = self.decide(quorum, draft, request, origin).unwrap_or_else(|refusal| {
+                    match refusal.error {
+                        ResponseError::NotController => Reply::NotController(None),
+                        _ => Reply::Refused(refusal),
+                    }
+                });
+                round.replies.push((answer, reply));
             }
         }
         round

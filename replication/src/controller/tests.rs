@@ -309,6 +309,19 @@ fn an_unclean_election_waits_out_the_session_of_the_last_replica_in_sync() {
 }
 
 #[test]
+fn a_controller_that_has_missed_a_registration_does_not_end_it() {
+    let world = World::new(&[1, 2, 3], "2");
+    let check = |id, epoch| {
+        let sender = Sender { id: BrokerId(id), epoch: BrokerEpoch(epoch) };
+        error(brokers::check_sender(&world.draft, sender))
+    };
+    let (known, index) = (world.epoch(1).0, world.draft.index() as i64);
+    let verdicts = [known - 1, known, known + 1].map(|epoch| check(1, epoch));
+    assert_eq!(verdicts, ["StaleBrokerEpoch", "ok", "NotController"]);
+    assert_eq!([check(9, index), check(9, index + 1)], ["BrokerIdNotRegistered", "NotController"]);
+}
+
+#[test]
 fn an_isr_change_must_rest_on_the_present() {
     let mut world = World::new(&[1, 2, 3], "1");
     world.kill(&[3]);
