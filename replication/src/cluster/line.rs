@@ -66,7 +66,12 @@ impl Line {
             }
             let mut referrals = 0;
             while let Some(endpoint) = candidates.pop() {
-                let attempt = or(self.try_at(&endpoint, request).map(Some), moved().map(|_| None));
+                // Not if it moves to where the request is: a second one would find its work done.
+                let here = Seat::At(endpoint.clone());
+                let moved_away =
+                    cluster.seat.until(|now| ![&seat, &Seat::Unknown, &here].contains(&now));
+                let attempt =
+                    or(self.try_at(&endpoint, request).map(Some), moved_away.map(|_| None));
                 match attempt.await {
                     None => candidates.clear(),
                     Some(Ok(answer)) => {
