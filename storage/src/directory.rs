@@ -119,7 +119,14 @@ pub async fn note_damage(disk: &dyn Disk, dir: &Path, reason: &str) -> io::Resul
 
 /// Frees the directory's name at once. What it gives is safe to remove at leisure.
 pub async fn mark_deleted(disk: &dyn Disk, dir: &Path, id: PartitionId) -> io::Result<PathBuf> {
-    move_aside(disk, dir, id, DELETED_SUFFIX).await
+    match move_aside(disk, dir, id, DELETED_SUFFIX).await {
+        // The removal of an earlier one has failed.
+        Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
+            disk.remove_dir(&aside_name(dir, id, DELETED_SUFFIX)).await?;
+            move_aside(disk, dir, id, DELETED_SUFFIX).await
+        }
+        moved => moved,
+    }
 }
 
 /// Keeps a damaged directory under another name, which it gives. `None` if an earlier one has that

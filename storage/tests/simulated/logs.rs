@@ -217,6 +217,17 @@ fn deletion_wakes_waiters_and_a_new_topic_of_the_same_name_starts_empty() {
 }
 
 #[test]
+fn the_remains_of_a_failed_removal_do_not_hinder_the_next() {
+    let (simulation, spec) = (Simulation::new(1), Setup::default().spec(0));
+    rig::write_file(&simulation, &format!("/data/{}-0-delete/remnant", spec.id.topic), vec![1]);
+    Setup::default().run(&simulation, async move |node| {
+        node.stores[0].delete_log(&spec).await.unwrap();
+        node.runtime.sleep(Duration::from_secs(1)).await;
+    });
+    assert_eq!(rig::list(&simulation, "/data"), ["ringmill-journal"]);
+}
+
+#[test]
 fn a_sweep_removes_only_what_was_deleted() {
     let simulation = Simulation::new(1);
     let (deleted, unknown) = (UniqueId([1; 16]), UniqueId([2; 16]));
