@@ -38,7 +38,10 @@ impl Invariants {
             let is_same = Arc::ptr_eq(first, &image) || *first == image;
             ensure!(is_same, "node {id} has other metadata at index {}", image.index());
         }
+        // A start reports its lost replicas, and opens them empty in the image from before that.
+        let is_active = node.image().and_then(|it| it.active_epoch(BrokerId(id as i32))).is_some();
         node.replicas()
+            .filter(|it| is_active || it.log().end_offset() > Offset(0))
             .try_for_each(|it| self.partitions.entry(it.id()).or_default().check(id, &it))
     }
 
