@@ -77,7 +77,9 @@ pub fn discard_replica(
     sender: BrokerId,
     id: PartitionId,
 ) -> Result<(), Refusal> {
-    let has_source = |it: &Partition| it.isr.iter().any(|&other| other != sender);
+    let has_source = |it: &Partition| {
+        it.isr.iter().any(|&other| other != sender) || draft.has_eligible_beside(it, sender)
+    };
     let found =
         draft.partition(id).filter(|(_, it)| it.replicas.contains(&sender) && has_source(it));
     let (_, partition) = found.ok_or_else(|| {

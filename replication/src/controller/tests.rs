@@ -427,6 +427,19 @@ fn a_leader_may_leave_the_isr_unless_it_is_the_last() {
 }
 
 #[test]
+fn the_last_in_sync_is_discarded_only_for_an_eligible_replica_that_is_up() {
+    let mut world = World::new(&[1, 2], "2");
+    let id = world.isr_change(&[], &[]).partition;
+    let discard = |world: &mut World| {
+        error(world.decide(|draft, it, _| partitions::discard_replica(draft, it, BrokerId(1), id)))
+    };
+    world.kill(&[2]);
+    assert_eq!((discard(&mut world), world.state()), ("NotEnoughReplicas".into(), "1 1 2".into()));
+    world.beat(2, false);
+    assert_eq!((discard(&mut world), world.state()), ("ok".into(), "2 2 -".into()));
+}
+
+#[test]
 fn a_replica_is_discarded_only_while_another_is_in_sync_and_its_progress_is_then_void() {
     let mut world = World::new(&[1, 2, 3], "3");
     let id = world.isr_change(&[], &[]).partition;

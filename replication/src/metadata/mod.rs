@@ -172,6 +172,13 @@ impl Image {
         let mut all = controllers.chain(self.brokers().map(|it| (it.id, it.levels)));
         all.find(|(_, levels)| levels.newest < level).map(|(id, _)| id)
     }
+
+    /// Whether a replica outside the ISR has all committed records, and could take over from `own`.
+    pub fn has_eligible_beside(&self, partition: &Partition, own: BrokerId) -> bool {
+        let is_up =
+            |id: BrokerId| self.active_epoch(id).is_some() && !partition.offline.contains(&id);
+        partition.elr.iter().any(|&other| other != own && is_up(other))
+    }
 }
 
 impl Partition {

@@ -125,6 +125,10 @@ impl Log {
         self.damaged_at.get().is_some_and(|offset| offset >= self.first_offset())
     }
 
+    pub fn is_damaged_past_watermark(&self) -> bool {
+        self.damaged_at.get().is_some_and(|offset| offset >= self.high_watermark().offset)
+    }
+
     fn report(&self, offset: Offset, error: &ReadError) {
         if matches!(error, ReadError::OutOfRange | ReadError::Unavailable(_)) {
             return;
