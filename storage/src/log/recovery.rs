@@ -79,8 +79,7 @@ impl Log {
         let bytes = end.position - checkpointed;
         if bytes > 0 || writer.file_bytes() > u64::from(state.active().size) {
             // As before the crash, they await a checkpoint, and the file an idle moment's trim.
-            shared.note_appended(bytes);
-            shared.note_written(bytes);
+            shared.note_past_recovery_point(bytes);
         }
         let log = Rc::new_cyclic(|this| Log {
             shared,

@@ -159,10 +159,15 @@ impl Shared {
     }
 
     pub fn note_appended(&self, bytes: u64) {
+        self.config.unwritten.update(self.config.shard, |count| count + bytes);
+        self.note_past_recovery_point(bytes);
+    }
+
+    /// They await a checkpoint. Even with no bytes, the logs are tidied at the next idle moment.
+    pub fn note_past_recovery_point(&self, bytes: u64) {
         for count in [&self.appended_bytes, &self.bytes_past_recovery_points] {
             count.update(|count| count + bytes);
         }
-        self.config.unwritten.update(self.config.shard, |count| count + bytes);
         if !self.is_busy.replace(true) {
             self.became_busy.notify();
         }
