@@ -100,27 +100,28 @@ impl Stage {
 
     /// The share of all records that [`Stage::allow_repeats`] has excused.
     pub fn repeatable_share(&self) -> f64 {
-        let promises = Vec::from_iter(self.history().iter().filter_map(|event| match event {
-            Event::Sending { promise, .. } => Some(*promise),
-            _ => None,
-        }));
-        let excused = promises.iter().filter(|&&it| it == Promise::AtLeastOnce).count();
-        excused as f64 / promises.len() as f64
+        self.excused() as f64 / self.count(|it| matches!(it, Event::Sending { .. })) as f64
+    }
+
+    fn excused(&self) -> usize {
+        self.count(|it| matches!(it, Event::Sending { promise: Promise::AtLeastOnce, .. }))
+    }
+
+    fn count(&self, is: fn(&Event) -> bool) -> usize {
+        self.history().iter().filter(|it| is(it)).count()
     }
 
     pub fn summary(&self) -> String {
-        let history = self.history();
-        let count = |is: fn(&Event) -> bool| history.iter().filter(|it| is(it)).count();
         format!(
             "{} records acknowledged, {} allowed to repeat and {} read; {} transactions committed and {} aborted; \
              {} offsets committed and {} fetched\n",
-            count(|it| matches!(it, Event::Acknowledged { .. })),
-            count(|it| matches!(it, Event::Sending { promise: Promise::AtLeastOnce, .. })),
-            count(|it| matches!(it, Event::Read { .. })),
-            count(|it| matches!(it, Event::Committed(_))),
-            count(|it| matches!(it, Event::Aborted(_))),
-            count(|it| matches!(it, Event::OffsetCommitted(_))),
-            count(|it| matches!(it, Event::OffsetFetched { .. })),
+            self.count(|it| matches!(it, Event::Acknowledged { .. })),
+            self.excused(),
+            self.count(|it| matches!(it, Event::Read { .. })),
+            self.count(|it| matches!(it, Event::Committed(_))),
+            self.count(|it| matches!(it, Event::Aborted(_))),
+            self.count(|it| matches!(it, Event::OffsetCommitted(_))),
+            self.count(|it| matches!(it, Event::OffsetFetched { .. })),
         )
     }
 }
