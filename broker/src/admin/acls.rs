@@ -146,7 +146,7 @@ fn acl(asked: &AclCreation) -> Result<Acl, Refusal> {
         Acl { resource: ResourceType::Cluster, .. } if acl.name != Resource::CLUSTER_NAME => {
             format!("The cluster's name is {}.", Resource::CLUSTER_NAME)
         }
-        _ if !acl.principal.contains(if is_denial { "User:" } else { ":" }) => {
+        _ if !acl.principal.contains(':') || is_denial && !acl.principal.starts_with("User:") => {
             "Write the principal as User:NAME.".to_owned()
         }
         _ if is_denial && !acl.rule.has_usable_host() => {

@@ -90,6 +90,39 @@ fn a_change_applies_to_an_open_connection_and_survives_a_restart() {
 }
 
 #[test]
+fn a_grant_takes_any_type_of_principal_and_a_denial_only_users() {
+    let guarded = Guarded::new("SASL_PLAINTEXT").with_acls().with_plain_users(["ada"]);
+    let _broker = guarded.setup.start();
+    let cases = [
+        ("User:ada", true, true),
+        ("User:CN=a:b", true, true),
+        ("Group:ops", true, false),
+        ("SuperUser:ada", true, false),
+        ("Group:User:ada", true, false),
+        (" User:ada", true, false),
+        ("ada", false, false),
+    ];
+    guarded.administer(async |admin| {
+        for (principal, may_allow, may_deny) in cases {
+            for (permission, is_valid) in
+                [(Permission::Allow, may_allow), (Permission::Deny, may_deny)]
+            {
+                let acl = Acl {
+                    principal: principal.into(),
+                    permission,
+                    ..allow("ada", Read, Topic, "b")
+                };
+                match admin.create_acls(&[acl]).await {
+                    Ok(_) if is_valid => {}
+                    Err(Error::Broker { code: 42, .. }) if !is_valid => {}
+                    other => panic!("{permission:?} for {principal:?}: {other:?}"),
+                }
+            }
+        }
+    });
+}
+
+#[test]
 fn what_is_hidden_is_in_no_list_and_looks_like_what_does_not_exist() {
     let (guarded, broker, mut ada, [a, b, c]) = start(Guarded::new("SASL_PLAINTEXT"));
     let visible = ["a-1", "c-1", "new"].map(|name| allow("ada", Read, Topic, name));
