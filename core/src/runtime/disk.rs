@@ -60,6 +60,9 @@ pub trait Disk {
     /// Fails with [`io::ErrorKind::AlreadyExists`] if it does.
     fn create_dir(&self, path: &Path) -> Io<'static, ()>;
 
+    /// Lets only its owner into a directory (mode 0700).
+    fn make_private(&self, dir: &Path) -> Io<'static, ()>;
+
     /// The entries, sorted by name.
     fn list(&self, dir: &Path) -> Io<'static, Vec<DirEntry>>;
 

@@ -59,6 +59,10 @@ impl LogFile {
         snapshot: &[u8],
     ) -> Result<LogFile, ControllerError> {
         runtime.disk().ensure_dir(directory).await?;
+        // Some file systems have no modes, which is no reason not to start.
+        if let Err(error) = runtime.disk().make_private(directory).await {
+            tracing::warn!("other users of this host may be able to read SCRAM secrets: {error}");
+        }
         let mut file = LogFile::empty(runtime, directory);
         file.replace(snapshot).await?;
         file.sync_directory().await?;

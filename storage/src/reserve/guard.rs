@@ -61,6 +61,10 @@ impl Disk for GuardedDisk {
         self.runtime.disk().read(path, range)
     }
 
+    fn make_private(&self, dir: &Path) -> Io<'static, ()> {
+        self.runtime.disk().make_private(dir)
+    }
+
     fn list(&self, dir: &Path) -> Io<'static, Vec<DirEntry>> {
         self.runtime.disk().list(dir)
     }

@@ -147,6 +147,14 @@ fn an_unwritable_directory_is_refused() {
 }
 
 #[test]
+fn only_its_owner_may_enter_the_metadata_directory() {
+    let setup = Setup::new();
+    setup.start().stop();
+    let metadata = fs::metadata(setup.data_dir().join("ringmill-metadata")).unwrap();
+    assert_eq!(metadata.permissions().mode() & 0o777, 0o700);
+}
+
+#[test]
 fn a_directory_of_apache_kafka_is_refused_untouched() {
     let setup = Setup::new();
     let dir = setup.data_dir();

@@ -6,7 +6,7 @@ use std::{
     fs::{self, File},
     io::{self, Read, Seek},
     ops::Range,
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, PermissionsExt},
     path::{Path, PathBuf},
     rc::Rc,
     sync::{
@@ -143,6 +143,12 @@ impl Disk for NativeDisk {
 
     fn create_dir(&self, path: &Path) -> Io<'static, ()> {
         self.blocking.on("create", path, |path| fs::create_dir(path))
+    }
+
+    fn make_private(&self, dir: &Path) -> Io<'static, ()> {
+        self.blocking.on("restrict access to", dir, |dir| {
+            fs::set_permissions(dir, fs::Permissions::from_mode(0o700))
+        })
     }
 
     fn list(&self, dir: &Path) -> Io<'static, Vec<DirEntry>> {

@@ -316,6 +316,11 @@ impl Disk for SimDisk {
         })
     }
 
+    fn make_private(&self, _: &Path) -> Io<'static, ()> {
+        // A simulated host has one user.
+        Box::pin(std::future::ready(Ok(())))
+    }
+
     fn list(&self, dir: &Path) -> Io<'static, Vec<DirEntry>> {
         self.inspect(dir, |disk, dir| {
             let describe = |(name, node): (&String, &Node)| DirEntry {
