@@ -75,6 +75,8 @@ impl Replicas {
         false
     }
 
+    /// Stricter than the controller, which cannot see where the damage is, and so takes any
+    /// eligible replica for a source.
     fn has_source(&self, id: PartitionId) -> bool {
         let (image, own) = (self.image.borrow(), self.config.node_id);
         // No follower can then copy enough to return to the ISR.
