@@ -83,7 +83,7 @@ pub fn conclude(outcome: anyhow::Result<()>) -> u8 {
 }
 
 /// The reader has all that it wants, as `head` does.
-pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+fn is_closed_pipe(error: &anyhow::Error) -> bool {
     error.downcast_ref::<io::Error>().is_some_and(|it| it.kind() == io::ErrorKind::BrokenPipe)
 }
 
