@@ -38,7 +38,7 @@ pub use log::{
     Watch, read_segment,
 };
 pub use reserve::Reserve;
-pub use store::{Activity, Claim, Replayable, Store, Unwritten};
+pub use store::{Activity, CONCURRENT_LOGS, Claim, Replayable, Store, Unwritten};
 pub use stores::Stores;
 pub use sweep::{Swept, sweep};
 

@@ -37,9 +37,6 @@ use crate::{
     transactions::Office,
 };
 
-/// How many logs a shard opens, deletes or trims at a time.
-const CONCURRENT_LOGS: usize = 8;
-
 pub struct Shard {
     pub id: ShardId,
     pub node: Arc<Node>,

@@ -8,9 +8,9 @@ use ringmill_replication::{
     metadata::{Image, Partition, Topic, TopicChange},
     replica::{Ledger, Policy, ReplicaConfig, Replicas},
 };
-use ringmill_storage::{LogSpec, Replayable, StorageError, Store, Stores};
+use ringmill_storage::{CONCURRENT_LOGS, LogSpec, Replayable, StorageError, Store, Stores};
 
-use super::{CONCURRENT_LOGS, Shard};
+use super::Shard;
 use crate::{
     node::Dir,
     settings::{Settings, TopicSettings},

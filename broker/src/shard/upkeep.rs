@@ -5,8 +5,9 @@ use std::rc::Rc;
 use futures_util::{StreamExt, stream};
 use ringmill_core::{PartitionId, ShardId, runtime::Priority};
 use ringmill_replication::replica::Replica;
+use ringmill_storage::CONCURRENT_LOGS;
 
-use super::{CONCURRENT_LOGS, Shard};
+use super::Shard;
 
 /// Lets a few shards at a time compact, in the order of their asking. Each then gets a large map.
 pub struct Turns {

@@ -20,6 +20,7 @@ use ringmill_core::{
 };
 pub(crate) use shared::Shared;
 pub use space::{Claim, Unwritten};
+pub use upkeep::CONCURRENT_LOGS;
 pub(crate) use upkeep::{FREEING_BYTES, flush_all};
 
 use crate::{Log, LogSpec, StorageError, StoreConfig, directory, journal::Journal, log::Chores};

@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use super::Shared;
 use crate::{Log, log::Chores};
 
-/// How many logs one kind of background work handles at a time.
+/// How many logs one kind of work, such as opening, flushing or deleting, handles at a time.
 pub const CONCURRENT_LOGS: usize = 8;
 /// How much all logs together may free at a time. More would hold up the file system's journal,
 /// and every sync with it.
