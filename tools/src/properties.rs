@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path};
 
+use ringmill_broker::settings::read_properties;
 use ringmill_client::Config;
 
 use crate::failure::Exit;
@@ -59,8 +60,7 @@ impl Properties {
         let failed =
             |exit: Exit, cause: String| exit.because(format!("cannot read {path:?}: {cause}"));
         let bytes = std::fs::read(path).map_err(|it| failed(Exit::NotFound, it.to_string()))?;
-        let written =
-            java_properties::read(&*bytes).map_err(|it| failed(Exit::Usage, it.to_string()))?;
+        let written = read_properties(&bytes).map_err(|it| failed(Exit::Usage, it.to_string()))?;
         written.iter().for_each(|(name, value)| properties.set(name, value));
         Ok(properties)
     }

@@ -9,6 +9,7 @@ use super::{
     error::{Excerpt, SettingsError},
     keys::{self, Unused, broker_key},
     kind::Kind,
+    properties::read_properties,
     security::split_override,
 };
 
@@ -154,10 +155,9 @@ fn written_pairs(
     file: Option<&[u8]>,
     overrides: &[String],
 ) -> Result<BTreeMap<String, String>, SettingsError> {
-    let in_file = java_properties::read(file.unwrap_or_default()).map_err(|error| {
+    let mut written = read_properties(file.unwrap_or_default()).map_err(|error| {
         SettingsError(format!("the settings file is not in Java's properties format: {error}"))
     })?;
-    let mut written = BTreeMap::from_iter(in_file);
     for pair in overrides {
         let (key, value) = pair
             .split_once('=')
