@@ -62,7 +62,8 @@ impl<'a> Records<'a> {
         }
     }
 
-    #[inline]
+    /// Inlined, so that a caller pays only for the fields that it uses.
+    #[inline(always)]
     fn read(&mut self) -> Option<Record<'a>> {
         let mut fields = Fields(self.fields.nullable_bytes()??);
         let _attributes = fields.0.split_off_first()?;
@@ -90,7 +91,7 @@ impl<'a> Records<'a> {
 impl<'a> Iterator for Records<'a> {
     type Item = Result<Record<'a>, MalformedRecord>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.remaining == 0 && self.fields.0.is_empty() {
             return None;
