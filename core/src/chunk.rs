@@ -10,20 +10,31 @@ use bytes::Bytes;
 /// `BytesMut` can share a prefix too, but cannot join two shared pieces again.
 pub struct Chunk {
     memory: Arc<Memory>,
+    /// A copy of what `memory` holds, which spares each append a cache miss.
+    span: Span,
     filled: usize,
 }
 
-struct Memory(NonNull<[MaybeUninit<u8>]>);
+#[derive(Clone, Copy)]
+struct Span(NonNull<[MaybeUninit<u8>]>);
 
 // SAFETY: the allocation is plain bytes. Only the one `Chunk` writes, and only past every view.
-unsafe impl Send for Memory {}
+unsafe impl Send for Span {}
 // SAFETY: as above.
-unsafe impl Sync for Memory {}
+unsafe impl Sync for Span {}
+
+impl Span {
+    fn start(self) -> *mut u8 {
+        self.0.cast().as_ptr()
+    }
+}
+
+struct Memory(Span);
 
 impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: the pointer came from `Box::leak`, and this is its last owner.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+        drop(unsafe { Box::from_raw(self.0.0.as_ptr()) });
     }
 }
 
@@ -34,7 +45,7 @@ struct View {
 
 impl AsRef<[u8]> for View {
     fn as_ref(&self) -> &[u8] {
-        let start = self.memory.0.cast::<u8>().as_ptr();
+        let start = self.memory.0.start();
         // SAFETY: `Chunk::share` checked that the range is filled, and filled bytes never change.
         unsafe { std::slice::from_raw_parts(start.add(self.range.start), self.range.len()) }
     }
@@ -42,12 +53,12 @@ impl AsRef<[u8]> for View {
 
 impl Chunk {
     pub fn with_capacity(capacity: usize) -> Chunk {
-        let memory = Memory(NonNull::from(Box::leak(Box::new_uninit_slice(capacity))));
-        Chunk { memory: Arc::new(memory), filled: 0 }
+        let span = Span(NonNull::from(Box::leak(Box::new_uninit_slice(capacity))));
+        Chunk { memory: Arc::new(Memory(span)), span, filled: 0 }
     }
 
     pub fn capacity(&self) -> usize {
-        self.memory.0.len()
+        self.span.0.len()
     }
 
     /// Appends all of `bytes`, or nothing if they do not fit.
@@ -55,7 +66,7 @@ impl Chunk {
         if bytes.len() > self.capacity() - self.filled {
             return false;
         }
-        let start = self.memory.0.cast::<u8>().as_ptr();
+        let start = self.span.start();
         // SAFETY: the target lies within the allocation and past `filled`, where no view reaches.
         unsafe { start.add(self.filled).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         self.filled += bytes.len();
@@ -64,7 +75,7 @@ impl Chunk {
 
     pub fn filled(&self) -> &[u8] {
         // SAFETY: `try_append` wrote the first `filled` bytes, and they never change.
-        unsafe { std::slice::from_raw_parts(self.memory.0.cast().as_ptr(), self.filled) }
+        unsafe { std::slice::from_raw_parts(self.span.start(), self.filled) }
     }
 
     /// Shares filled bytes without copying them. The result keeps the whole chunk alive.

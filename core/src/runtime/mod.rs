@@ -7,6 +7,7 @@ mod disk;
 pub mod host;
 pub mod native;
 mod network;
+mod prefetch;
 pub mod sim;
 
 use std::{io, ops, rc::Rc, time::Duration};
@@ -14,6 +15,7 @@ use std::{io, ops, rc::Rc, time::Duration};
 pub use disk::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, is_shortage};
 pub use futures_util::future::LocalBoxFuture;
 pub use network::{DetachedStream, LendingStream, Listener, Network, Stream};
+pub use prefetch::prefetch;
 
 /// An I/O operation. It may start as soon as it is made, and dropping it does not undo it.
 pub type Io<'a, T> = LocalBoxFuture<'a, io::Result<T>>;

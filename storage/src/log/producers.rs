@@ -5,6 +5,7 @@ use ringmill_core::{
     Offset, ProducerId,
     batch::{Batch, Marker, NO_SEQUENCE, ProducerStamp, advance_sequence},
     planted::Bug,
+    runtime::prefetch,
 };
 use rustc_hash::FxHashMap;
 
@@ -59,8 +60,9 @@ impl Producer {
     }
 }
 
+/// Boxed, since the smallest table has room for four, and most partitions have one.
 #[derive(Default)]
-pub struct Producers(FxHashMap<ProducerId, Producer>);
+pub struct Producers(FxHashMap<ProducerId, Box<Producer>>);
 
 impl Producers {
     /// Gives the original's place if `batch` is a duplicate.
@@ -130,6 +132,10 @@ impl Producers {
         self.0.contains_key(&id)
     }
 
+    pub fn prefetch(&self, id: ProducerId) {
+        self.0.get(&id).map(Box::as_ref).inspect(|it| prefetch(*it));
+    }
+
     /// The caller opens or ends the producer's transaction.
     pub fn replay(
         &mut self,
@@ -194,10 +200,11 @@ impl Producers {
     }
 
     pub fn snapshot(&self) -> Vec<(ProducerId, Producer)> {
-        self.0.iter().map(|(id, producer)| (*id, producer.clone())).collect()
+        self.0.iter().map(|(id, producer)| (*id, Producer::clone(producer))).collect()
     }
 
     pub fn restore(snapshot: Vec<(ProducerId, Producer)>) -> Producers {
-        Producers(snapshot.into_iter().filter(|_| !Bug::LostProducerState.is_planted()).collect())
+        let kept = snapshot.into_iter().filter(|_| !Bug::LostProducerState.is_planted());
+        Producers(kept.map(|(id, producer)| (id, Box::new(producer))).collect())
     }
 }

@@ -3,7 +3,7 @@
 use std::{collections::VecDeque, ops::Range};
 
 use bytes::Bytes;
-use ringmill_core::{Offset, chunk::Chunk};
+use ringmill_core::{Offset, chunk::Chunk, runtime::prefetch};
 use smallvec::SmallVec;
 
 use super::{Fetched, ReadLimit, Retain, state::Mark};
@@ -83,8 +83,24 @@ impl Tail {
         let added = allocation_bytes as u64 + PIECE_OVERHEAD_BYTES;
         self.memory_bytes += added;
         let memory_bytes = added + BATCH_OVERHEAD_BYTES;
+        if self.pieces.is_empty() {
+            // Most partitions of a large broker are quiet, and never need room for a second.
+            self.pieces.reserve_exact(1);
+        }
         self.pieces.push_back(Piece { buffer, start, ends: [end].into(), memory_bytes });
         true
+    }
+
+    pub fn prefetch_newest_piece(&self) {
+        self.pieces.back().inspect(|it| prefetch(*it));
+    }
+
+    /// Loads what the newest piece points to, and [`Tail::push`] writes to.
+    pub fn prefetch_end(&self) {
+        if let Some(Piece { buffer: Buffer::Copied(chunk), ends, .. }) = self.pieces.back() {
+            ends.last().inspect(|it| prefetch(*it));
+            chunk.filled().last().inspect(|it| prefetch(*it));
+        }
     }
 
     pub fn memory_bytes(&self) -> u64 {
