@@ -4,20 +4,16 @@
 //! client can hear of a new leader before that broker does, so its first batch may be refused and
 //! its second, already on the wire, taken. The first would then be out of order for good.
 
-use std::{
-    collections::BTreeSet,
-    hash::{BuildHasher, Hash},
-};
+use std::hash::Hash;
 
 use ringmill_core::{ProducerId, batch::ProducerStamp};
-use rustc_hash::FxBuildHasher;
 
-const MAX_REMEMBERED: usize = 10_000;
+use super::memos::Memos;
 
-/// The first batches that one connection or one shard has refused for now, each as a hash of its
-/// producer and its partition.
+/// The first batches that one connection or one shard has refused for now, by producer and
+/// partition.
 #[derive(Default)]
-pub struct FirstBatches(BTreeSet<u64>);
+pub struct FirstBatches(Memos<()>);
 
 impl FirstBatches {
     /// Gives a batch's producer if the log must know it already. That is left to the log, because
@@ -27,20 +23,15 @@ impl FirstBatches {
         partition: impl Hash,
         batch: Option<ProducerStamp>,
     ) -> Option<ProducerId> {
-        let id = batch.filter(|batch| batch.base_sequence != 0 && !self.0.is_empty())?.id;
-        self.0.contains(&FxBuildHasher.hash_one((id, partition))).then_some(id)
+        let id = batch.filter(|batch| batch.base_sequence != 0)?.id;
+        self.0.contains((id, partition)).then_some(id)
     }
 
     pub fn note(&mut self, partition: impl Hash, batch: Option<ProducerStamp>, is_refused: bool) {
         let Some(first) = batch.filter(|batch| batch.base_sequence == 0) else { return };
-        let key = FxBuildHasher.hash_one((first.id, partition));
-        if !is_refused {
-            self.0.remove(&key);
-            return;
+        match is_refused {
+            true => self.0.insert((first.id, partition), ()),
+            false => _ = self.0.remove((first.id, partition)),
         }
-        if self.0.len() >= MAX_REMEMBERED {
-            self.0.clear();
-        }
-        self.0.insert(key);
     }
 }

@@ -2,41 +2,35 @@
 //!
 //! `acks=1` waits until the leader has stored the batch, and `acks=all` until the whole ISR has.
 
+mod append;
 mod first_batches;
+mod memos;
 mod messages;
 mod refusals;
 mod setbacks;
 mod transactional;
 
-use std::{
-    future::pending,
-    pin::{Pin, pin},
-    rc::Rc,
-    time::Duration,
-};
+use std::rc::Rc;
 
 use bytes::BytesMut;
-use futures_lite::future::or;
-use futures_util::{
-    FutureExt,
-    future::{MaybeDone, maybe_done},
-};
+use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use ringmill_core::{
-    Offset, PartitionId, ProducerId, ShardId,
-    batch::{self, Batch, Codec, ProducerStamp, Rejection, Rules, TimestampType},
-    planted::Bug,
+    ShardId,
+    batch::{self, Batch, Codec, ProducerStamp, Rejection, Rules},
     runtime::LocalBoxFuture,
     sync::Permit,
 };
 use ringmill_replication::{
     metadata::{acls::Operation, quotas::Traffic},
-    replica::{Misdirected, Replica, Stint},
+    replica::Misdirected,
 };
-use ringmill_storage::{Log, Retain};
 use smallvec::SmallVec;
 
-use self::messages::{Accepted, Outcome, Outline, Refused, Verdict};
+use self::{
+    append::{Append, Terms, append_all},
+    messages::{Outline, Refused, Verdict},
+};
 pub use self::{
     first_batches::FirstBatches,
     messages::{Request, Response},
@@ -55,36 +49,13 @@ use crate::{
 
 const ACKS_ALL: i16 = -1;
 
-/// A valid batch, on its way to its owner.
-struct Append {
-    /// In the request.
+/// A batch as its request has it.
+struct Arrival<'a> {
+    topic: &'a TopicKey,
+    index: i32,
     position: usize,
-    partition: PartitionId,
-    timestamp_type: TimestampType,
     producer: Option<ProducerStamp>,
-    /// See [`FirstBatches`].
-    must_be_known: Option<ProducerId>,
-    /// Set if the batch is transactional.
-    voucher: Option<Voucher>,
     batch: BytesMut,
-}
-
-/// What an owner needs to know of the whole request.
-#[derive(Clone, Copy)]
-struct Terms {
-    frame_bytes: usize,
-    now_ms: i64,
-    wait_for_isr: Option<Duration>,
-    /// Of a producer that a log does not know.
-    standing: Standing,
-}
-
-struct Unstored {
-    replica: Rc<Replica>,
-    log: Rc<Log>,
-    stint: Stint,
-    end_offset: Offset,
-    accepted: Accepted,
 }
 
 /// On return each batch has its place in line with its owner, so the next request may start.
@@ -111,8 +82,10 @@ pub async fn start(
         }
         let sequenced =
             Batch::first(&batch).ok().and_then(|it| Some((it.producer()?, it.record_count())));
+        let producer = sequenced.map(|(stamp, _)| stamp);
+        let arrival = Arrival { topic, index, position, producer, batch };
         let checked = (may_transact.map_err(refusals::plain))
-            .and_then(|()| check(shard, client, &outline, (topic, index), batch, position, now_ms));
+            .and_then(|()| check(shard, client, &outline, arrival, now_ms));
         let refused = match checked {
             Ok((owner, append)) => {
                 if let Some(producer) = append.producer {
@@ -167,9 +140,7 @@ fn check(
     shard: &Shard,
     Client { first_batches, identity, .. }: &mut Client,
     outline: &Outline,
-    (topic, index): (&TopicKey, i32),
-    mut batch: BytesMut,
-    position: usize,
+    Arrival { topic, index, position, producer, mut batch }: Arrival<'_>,
     now_ms: i64,
 ) -> Result<(ShardId, Append), Box<Refused>> {
     let routes = shard.routes.borrow();
@@ -188,7 +159,6 @@ fn check(
             false => Ok(target),
         }
     });
-    let producer = Batch::first(&batch).ok().and_then(|batch| batch.producer());
     let must_be_known = first_batches.must_be_known((topic, index), producer);
     first_batches.note((topic, index), producer, target.is_err());
     let target = target.map_err(refusals::plain)?;
@@ -244,97 +214,4 @@ fn recompress(
     }
     *bytes = BytesMut::from(&converted[..]);
     Ok(())
-}
-
-/// Runs on the owner. It appends before it returns, which keeps a connection's batches in order.
-fn append_all(
-    owner: &Shard,
-    appends: Vec<Append>,
-    Terms { frame_bytes, now_ms, wait_for_isr, standing }: Terms,
-) -> impl Future<Output = SmallVec<[(usize, Outcome); 1]>> + use<> {
-    let retain = Retain::plan(&mut appends.iter().map(|append| append.batch.len()), frame_bytes);
-    let append = |Append {
-                      partition,
-                      timestamp_type,
-                      producer,
-                      must_be_known,
-                      voucher,
-                      batch,
-                      ..
-                  }| {
-        // The owner's own refusals count like the connection's.
-        let mut first_batches = owner.first_batches.borrow_mut();
-        let must_be_known = must_be_known.or(first_batches.must_be_known(partition, producer));
-        let (retain, led) = (retain(batch.len()), owner.replicas().get(partition));
-        let appended = led.map_err(refusals::plain).and_then(|replica| {
-            let (stint, log) =
-                (replica.check_leader(None).map_err(refusals::plain)?, replica.log());
-            if let Some((voucher, stamp)) = voucher.zip(producer) {
-                voucher.check(&replica, stamp).map_err(refusals::not_vouched_for)?;
-            }
-            if must_be_known.is_some_and(|producer| !log.knows_producer(producer)) {
-                let reason = "the producer's first batch was refused, and must come first";
-                return Err(refusals::explained(ResponseError::OutOfOrderSequenceNumber, reason));
-            }
-            let is_new = producer.is_some_and(|producer| !log.knows_producer(producer.id));
-            if is_new && !owner.admit_producer(standing) {
-                // A code that every client retries.
-                let reason = "the broker has no memory for another producer id yet";
-                return Err(refusals::explained(ResponseError::NotEnoughReplicas, reason));
-            }
-            let bytes = batch.len();
-            let appended = replica.append(batch, retain, now_ms).map_err(refusals::not_appended)?;
-            let records = (appended.end_offset.0 - appended.base_offset.0) as u64;
-            owner.meters.note_produced(partition.topic, records, bytes);
-            Ok((replica, stint, log, appended))
-        });
-        let is_passing = |refused: &Refused| refused.error.is_retriable();
-        first_batches.note(partition, producer, appended.as_ref().is_err_and(|it| is_passing(it)));
-        let (replica, stint, log, appended) = appended?;
-        let accepted = Accepted {
-            base_offset: appended.base_offset,
-            log_append_time_ms: (timestamp_type == TimestampType::LogAppendTime)
-                .then_some(appended.timestamp),
-            log_start_offset: log.start_offset(),
-        };
-        Ok(Unstored { replica, log, stint, end_offset: appended.end_offset, accepted })
-    };
-    let appended: SmallVec<[_; 1]> =
-        appends.into_iter().map(|one| (one.position, append(one))).collect();
-    let is_replicated = |it: &Unstored| it.replica.state().replicas.len() > 1;
-    let has_followers = appended.iter().any(|(_, it)| it.as_ref().is_ok_and(is_replicated));
-    // Without followers there is nobody to time out on.
-    let deadline = wait_for_isr
-        .filter(|_| has_followers)
-        .map(|timeout| (owner.runtime.clone(), owner.runtime.now() + timeout));
-    async move {
-        // One timer for the request, and none until it has had to wait.
-        let mut expiry = pin!(maybe_done(async {
-            match deadline {
-                Some((runtime, deadline)) => runtime.sleep_until(deadline).await,
-                None => pending().await,
-            }
-        }));
-        let mut outcomes = SmallVec::with_capacity(appended.len());
-        for (position, appended) in appended {
-            let expiry = wait_for_isr.map(|_| expiry.as_mut());
-            outcomes.push((position, acknowledge(appended, expiry).await));
-        }
-        outcomes
-    }
-}
-
-/// Waits until the batch is stored here and, given an `expiry`, by the whole ISR.
-async fn acknowledge(
-    appended: Result<Unstored, Box<Refused>>,
-    expiry: Option<Pin<&mut MaybeDone<impl Future<Output = ()>>>>,
-) -> Outcome {
-    let Unstored { replica, log, stint, end_offset, accepted } = appended?;
-    let Some(expiry) = expiry.filter(|_| !Bug::EarlyAcknowledgement.is_planted()) else {
-        log.until_stored(end_offset).await.map_err(|cause| refusals::not_appended(cause.into()))?;
-        return Ok(accepted);
-    };
-    let timed_out = expiry.map(|()| Err(ResponseError::RequestTimedOut.into()));
-    or(replica.until_committed(stint, end_offset), timed_out).await.map_err(refusals::plain)?;
-    Ok(accepted)
 }

@@ -3,20 +3,14 @@
 //! librdkafka answers that code by raising its epoch, and sends all that is unacknowledged again on
 //! every partition. What was stored but never answered would then be stored twice.
 
-use std::{collections::BTreeMap, hash::BuildHasher};
-
 use kafka_protocol::ResponseError;
-use ringmill_core::batch::{ProducerStamp, advance_sequence};
-use rustc_hash::FxBuildHasher;
+use ringmill_core::batch::advance_sequence;
 
-use super::{Response, refusals};
-use crate::shard::TopicKey;
+use super::{Response, memos::Memos, refusals};
 
-const MAX_REMEMBERED: usize = 10_000;
-
-/// One connection's passing refusals, each under a hash of the batch that would follow it.
+/// One connection's passing refusals, each under the batch that would follow it.
 #[derive(Default)]
-pub struct Setbacks(BTreeMap<u64, ResponseError>);
+pub struct Setbacks(Memos<ResponseError>);
 
 impl Setbacks {
     /// Takes a connection's responses in order. A refusal is passed on once, so a batch that is out
@@ -27,23 +21,16 @@ impl Setbacks {
             else {
                 continue;
             };
-            let key = |sequence| key(topic, verdict.index, stamp, sequence);
-            let earlier = self.0.remove(&key(stamp.base_sequence));
+            let key = |sequence: i32| (topic, verdict.index, stamp.id, stamp.epoch, sequence);
+            let earlier = self.0.remove(key(stamp.base_sequence));
             if let (ResponseError::OutOfOrderSequenceNumber, Some(error)) = (refused.error, earlier)
             {
                 *refused = refusals::explained(error, "the batch before this one was refused");
             }
             // librdkafka gives a corrupt batch up, and would do so with those behind it.
             if refused.error.is_retriable() && refused.error != ResponseError::CorruptMessage {
-                if self.0.len() >= MAX_REMEMBERED {
-                    self.0.clear();
-                }
                 self.0.insert(key(advance_sequence(stamp.base_sequence, count)), refused.error);
             }
         }
     }
-}
-
-fn key(topic: &TopicKey, index: i32, stamp: ProducerStamp, sequence: i32) -> u64 {
-    FxBuildHasher.hash_one((topic, index, stamp.id, stamp.epoch, sequence))
 }

@@ -7,6 +7,7 @@ mod compaction;
 mod head;
 mod index;
 mod inspection;
+mod prefetch;
 mod producers;
 mod reading;
 mod recovery;
