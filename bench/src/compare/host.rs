@@ -74,12 +74,12 @@ impl Host {
     }
 
     /// A hypervisor takes free pages back, and whoever touches them next pays to get them again.
-    /// Small and huge pages come from different lists, and `pages` says which.
-    pub fn touch_and_free(&self, bytes: u64, pages: Advice) -> anyhow::Result<()> {
+    /// Small and huge pages come from different lists, and these are small.
+    pub fn touch_and_free(&self, bytes: u64) -> anyhow::Result<()> {
         let bytes = bytes.min(Meminfo::current()?.mem_available.unwrap_or(0) / 2);
         let mut memory = MmapMut::map_anon(bytes as usize)?;
         // A kernel without huge pages refuses, and then has only the one kind.
-        let _ = memory.advise(pages);
+        let _ = memory.advise(Advice::NoHugePage);
         memory.iter_mut().step_by(BLOCK_BYTES).for_each(|byte| *byte = 1);
         Ok(())
     }

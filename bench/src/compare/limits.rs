@@ -10,7 +10,7 @@ use std::{
 };
 
 use anyhow::Context;
-use memmap2::MmapMut;
+use memmap2::{Advice, MmapMut};
 use ringmill_core::runtime::BLOCK_BYTES;
 use rustix::{
     fs::{FallocateFlags, OFlags},
@@ -123,9 +123,11 @@ fn direct_file(host: &Host) -> anyhow::Result<File> {
     Ok(file)
 }
 
-/// Aligned, as a direct write needs.
+/// Aligned, as a direct write needs, and in huge pages, from which a disk can be twice as fast.
 fn random_pages(bytes: usize) -> anyhow::Result<MmapMut> {
     let mut pages = MmapMut::map_anon(bytes)?;
+    // A kernel without huge pages refuses.
+    let _ = pages.advise(Advice::HugePage);
     fastrand::fill(&mut pages);
     Ok(pages)
 }

@@ -37,6 +37,9 @@ pub struct Options {
     /// Leaves out the runs with ringmill.durability=write and with Kafka's flush.messages=1
     #[arg(long)]
     pub(super) default_durability: bool,
+    /// Starts Ringmill's runs with an empty cache of the default size, which grows during them
+    #[arg(long)]
+    pub(super) empty_cache: bool,
     /// Runs of each row on each broker, of which the median counts [default: 3, and 1 or 2 in
     /// the slowest rows]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]

@@ -10,7 +10,7 @@ use super::{
     broker::{Kind, SETTINGS},
     options::Options,
     results::{Setup, Subject},
-    row::{MAP_BYTES, MAP_KEY, Part, Row},
+    row::{CACHE_KEY, MAP_BYTES, MAP_KEY, Part, Row},
     stage::Bound,
     workload::Workload,
 };
@@ -18,6 +18,8 @@ use super::{
 const JOURNAL_KEY: &str = "ringmill.journal.bytes";
 /// The first pass, and three that reuse it.
 pub const JOURNAL_PASSES: u64 = 4;
+/// Far more than a CPU's cache, and twice the largest journal, whose records it must hold.
+const CACHE_BYTES: u64 = 512 << 20;
 const QUICK_RUN_BYTES: u64 = 32 << 20;
 /// For all that a broker has open besides a row's partitions and connections.
 const SPARE_DESCRIPTORS: u64 = 1024;
@@ -111,6 +113,13 @@ impl Options {
         if self.quick { QUICK_RUN_BYTES / JOURNAL_PASSES } else { row.journal_bytes() }
     }
 
+    /// The size of Ringmill's cache, if it is to be filled before `row`.
+    pub(super) fn cache_bytes(&self, row: Row) -> Option<u64> {
+        let usual = if self.quick { QUICK_RUN_BYTES } else { CACHE_BYTES };
+        (row.has_full_cache() && !self.empty_cache)
+            .then(|| self.ringmill_number(CACHE_KEY).unwrap_or(usual))
+    }
+
     /// What Ringmill's cleaner may use for its map of keys.
     pub(super) fn map_bytes(&self) -> u64 {
         self.ringmill_number(MAP_KEY).unwrap_or(MAP_BYTES)
@@ -135,7 +144,9 @@ impl Options {
 
     fn row_settings(&self, kind: Kind, row: Row) -> Vec<String> {
         let journal = format!("{JOURNAL_KEY}={}", self.row_journal_bytes(row));
-        row.settings(kind).into_iter().chain((kind == Kind::Ringmill).then_some(journal)).collect()
+        let cache = self.cache_bytes(row).map(|bytes| format!("{CACHE_KEY}={bytes}"));
+        let sizes = [journal].into_iter().chain(cache).filter(|_| kind == Kind::Ringmill);
+        row.settings(kind).into_iter().chain(sizes).collect()
     }
 
     fn given(&self, kind: Kind) -> &[String] {
@@ -235,7 +246,7 @@ mod tests {
     fn a_later_flag_replaces_the_scripts_default_and_overrides_add_up() {
         let options = parse("--dir a --override x=1 --dir b --override y=2 --rows keyed,bulk");
         assert_eq!(options.dir, Path::new("b"));
-        assert_eq!(options.overrides(Subject::Ringmill, &[Row::Bulk])[1..], ["x=1", "y=2"]);
+        assert_eq!(options.overrides(Subject::Ringmill, &[Row::Bulk])[2..], ["x=1", "y=2"]);
         assert_eq!(options.sessions(), [[Row::Bulk, Row::Keyed]]);
         assert_eq!(options.subjects(Row::Bulk), [Subject::Ringmill, Subject::Kafka]);
     }
@@ -274,6 +285,14 @@ mod tests {
         let options = parse("--override a=/b --override c=d");
         let setup = options.setup(Kind::Ringmill, &[], String::new(), Vec::new());
         assert_eq!(setup.settings[SETTINGS.len()..], ["a=...", "c=d"]);
+    }
+
+    #[test]
+    fn only_the_rows_that_write_start_with_a_full_cache() {
+        let sizes = |flags| [Row::Keyed, Row::Read].map(|row| parse(flags).cache_bytes(row));
+        assert_eq!(sizes(""), [Some(CACHE_BYTES), None]);
+        assert_eq!(sizes("--override ringmill.cache.bytes=5000000"), [Some(5_000_000), None]);
+        assert_eq!(sizes("--empty-cache"), [None; 2]);
     }
 
     #[test]

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::broker::Kind;
 
+pub const CACHE_KEY: &str = "ringmill.cache.bytes";
 pub const MAP_KEY: &str = "log.cleaner.dedupe.buffer.size";
 pub const MAP_BYTES: u64 = 128 << 20;
 
@@ -22,6 +23,8 @@ pub enum Row {
     Tutorial,
     /// The same with 100 B records
     TutorialSmall,
+    /// The tutorial row with 32 producers
+    TutorialMany,
     /// 900 KiB batches
     Bulk,
     /// Batches of JSON-like text, compressed with lz4
@@ -136,6 +139,16 @@ impl Row {
         matches!(self, Row::Read | Row::TlsRead | Row::JavaRead)
     }
 
+    /// Whether it writes to a Ringmill whose cache is full already, and has stopped growing.
+    pub(super) fn has_full_cache(self) -> bool {
+        match self {
+            Row::Idle | Row::IdlePartitions | Row::Restart => false,
+            Row::ClusterStop | Row::ClusterKill | Row::ClusterIdle => false,
+            _ if self.only_reads() => false,
+            _ => matches!(self.part(), Part::Single | Part::Endurance | Part::Cluster),
+        }
+    }
+
     pub(super) fn uses_tls(self) -> bool {
         matches!(self, Row::TlsProduce | Row::TlsRead)
     }
@@ -171,7 +184,7 @@ impl Row {
         }
     }
 
-    /// What the row changes in a broker, besides Ringmill's journal.
+    /// What the row changes in a broker, besides the sizes that [`super::plan`] chooses.
     pub(super) fn settings(self, kind: Kind) -> Vec<String> {
         const ONE_OFFSETS_REPLICA: &str = "offsets.topic.replication.factor=1";
         let owned = |settings: &[&str]| settings.iter().map(|&it| it.to_owned()).collect();
@@ -198,7 +211,7 @@ impl Row {
                     "log.retention.check.interval.ms=100".into(),
                 ];
                 // A cache that is already full cannot be taken for the cleaner's memory.
-                let cache = format!("ringmill.cache.bytes={}", 16 << 20);
+                let cache = format!("{CACHE_KEY}={}", 16 << 20);
                 upkeep.into_iter().chain((kind == Kind::Ringmill).then_some(cache)).collect()
             }
         }

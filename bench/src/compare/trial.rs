@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use memmap2::Advice;
-
 use super::{
     broker::Kind,
     cluster::Cluster,
@@ -68,15 +66,15 @@ async fn prepare(
     }
     match (row, kind) {
         _ if cluster.rig.options.quick || row.only_reads() => Ok(()),
-        // Freeing much memory would put the host's stalls in a percentile.
-        (Row::Paced | Row::FanOut | Row::ClusterPaced, _)
-        | (Row::OfferedLoad | Row::Drain, Kind::Ringmill) => host.await_calm_disk(),
-        (Row::OfferedLoad | Row::Drain, Kind::Kafka) => {
-            host.touch_and_free(cache_bytes, Advice::NoHugePage)?;
+        // Freeing much memory would bring the host's stalls, to a percentile or to every commit.
+        (Row::Paced | Row::FanOut | Row::ClusterPaced, _) | (_, Kind::Ringmill) => {
             host.await_calm_disk()
         }
-        (_, Kind::Kafka) => host.touch_and_free(cache_bytes, Advice::NoHugePage),
-        (_, Kind::Ringmill) => host.touch_and_free(cache_bytes, Advice::HugePage),
+        (Row::OfferedLoad | Row::Drain, Kind::Kafka) => {
+            host.touch_and_free(cache_bytes)?;
+            host.await_calm_disk()
+        }
+        (_, Kind::Kafka) => host.touch_and_free(cache_bytes),
     }
 }
 
@@ -136,7 +134,7 @@ async fn account(
     run.has_lost_replica = cluster.check_whole(topic.as_slice()).await.is_err();
     if cluster.kind() == Some(Kind::Kafka) && !cluster.rig.options.quick {
         run.set(Figure::CompilersBusy, compiling.div_duration_f64(whole_time));
-        run.is_compiling = is_compiling(compiling, whole_time);
+        run.is_compiling = is_compiling(cluster, compiling, whole_time);
     }
     Ok((run, outcome))
 }

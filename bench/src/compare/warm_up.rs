@@ -17,11 +17,11 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const BLIND_RUN: Bound = Bound { time: Duration::from_secs(6), ..BURST };
 /// One quiet burst may only be a lull before the next methods reach their thresholds.
 const QUIET_BURSTS: usize = 2;
-/// The compilers never stop altogether. They count as quiet below this share of a core.
+/// The compilers never stop altogether. Each JVM's count as quiet below this share of a core.
 const QUIET_SHARE: f64 = 0.1;
 
-pub fn is_compiling(compiler_cpu: Duration, time: Duration) -> bool {
-    compiler_cpu > time.mul_f64(QUIET_SHARE)
+pub fn is_compiling(cluster: &Cluster<'_>, compiler_cpu: Duration, time: Duration) -> bool {
+    compiler_cpu > time.mul_f64(QUIET_SHARE * cluster.brokers.len() as f64)
 }
 
 pub async fn warm_up(cluster: &Cluster<'_>, stage: &mut Stage<'_>, row: Row) -> anyhow::Result<()> {
@@ -48,7 +48,7 @@ pub async fn in_bursts(
         burst().await?;
         let (cpu, time) = (cluster.compilers()?.since(&compilers), runtime.now() - start);
         eprint!(" {:.0}%", 100.0 * cpu.div_duration_f64(time));
-        quiet_bursts = if is_compiling(cpu, time) { 0 } else { quiet_bursts + 1 };
+        quiet_bursts = if is_compiling(cluster, cpu, time) { 0 } else { quiet_bursts + 1 };
     }
     eprintln!();
     Ok(())

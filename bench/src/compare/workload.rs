@@ -78,6 +78,7 @@ impl Workload {
             Row::Tutorial | Row::Read | Row::TlsProduce | Row::TlsRead => TUTORIAL,
             Row::JavaProduce | Row::JavaRead | Row::ClusterTutorial => TUTORIAL,
             Row::TutorialSmall => Workload { values: Values::Letters(100), ..TUTORIAL },
+            Row::TutorialMany => Workload { producers: 32, ..TUTORIAL },
             Row::Unbatched => UNBATCHED,
             Row::UnbatchedMany => Workload { producers: 1000, ..UNBATCHED },
             Row::Keyed => KEYED,

@@ -78,6 +78,7 @@ fn results(comparison: &Comparison<'_>) -> Option<String> {
   JVM that was still compiling.
 - A producer's rate counts until the last acknowledgement, and in `bulk` until the data is on disk. CPU
   always counts until then, and includes the kernel's work for the broker.
+- Both are warmed for the rows that write: Kafka's JVM has compiled the load, and Ringmill's cache is full.
 - **The disk's limit** meets a rate when the payload reaches the stated share of what the disk took in
   synced 8 MiB writes during the same run. Every replica counts, and compressed batches count at their
   stored size. The keyed rows need half the share, since their records are written twice.
@@ -129,8 +130,8 @@ indexes, every replica, the file system's own writes and Ringmill's journal. Jou
 that a run of Ringmill produced, as a multiple of its journal's size.";
 
 const FURTHER_ROWS: &str = "\
-These rows cover failover, upkeep and the coordinators. Where a target is Ringmill's own, Kafka's figure
-is for information: its JVM is not warmed for the rows of idling and upkeep.";
+These rows cover more producers, failover, upkeep and the coordinators. Where a target is Ringmill's own,
+Kafka's figure is for information: its JVM is not warmed for the rows of idling and upkeep.";
 
 const SPREAD: &str = "\
 Spread is the highest run less the lowest, as a share of the median to its left. A ratio that is nearer to

@@ -64,7 +64,7 @@ const READY: Measure = TIME.named("Time to ready");
 
 /// The report's first table.
 pub const MAIN: &[Entry] = &[
-    entry(Row::Tutorial, "1 KiB records, 16 KiB batches, 3 partitions", TUTORIAL),
+    entry(Row::Tutorial, "1 KiB records, 16 KiB batches, 3 partitions, 4 producers", TUTORIAL),
     entry(Row::TutorialSmall, "the same with 100 B records", TUTORIAL),
     entry(Row::Unbatched, "one 100 B record per request, 64 producers", UNBATCHED),
     entry(Row::UnbatchedMany, "the same with 1,000 producers", UNBATCHED),
@@ -125,6 +125,7 @@ pub const FURTHER: &[Entry] = &[
             target(IDLE_BUSY, Rule::Ceiling(1.0)),
         ],
     ),
+    entry(Row::TutorialMany, "`tutorial` with 32 producers", TUTORIAL),
     entry(Row::ClusterKeyed, "`keyed` with three brokers", &[rate(3.0)]),
     entry(Row::ClusterPaced, "5 MB/s with three brokers", &[target(P99, Rule::AtMost(1, 1))]),
     entry(Row::ClusterStop, "SIGSTOP of a leader", &outages(Rule::AtMost(1, 1))),

@@ -13,6 +13,7 @@ pub use read::next_records;
 use ringmill_core::runtime::Tick;
 
 use super::{
+    broker::Kind,
     cluster::Cluster,
     results::{Subject, Variant},
     row::Row,
@@ -90,6 +91,10 @@ impl<'a> Stage<'a> {
             Row::Drain => Some(Box::new(Stage::write_backlog(cluster).await?)),
             _ => None,
         };
+        if let (Some(Kind::Ringmill), Some(bytes)) = (cluster.kind(), options.cache_bytes(row)) {
+            // The topic stays, so the row's records take the place of its.
+            Box::pin(Stage::connect(cluster, Row::Bulk, subject)).await?.fill(bytes).await?;
+        }
         let mut stage = Stage::connect(cluster, row, subject).await?;
         stage.backlog = backlog;
         let max_bytes = options.bound(subject, row).max_bytes;

@@ -84,7 +84,7 @@ pub fn judge(comparison: &Comparison<'_>, entry: &Entry, target: &Target) -> Fin
 }
 
 /// The payload of all replicas, as a share of the disk's rate.
-pub fn disk_share(comparison: &Comparison<'_>, row: Row, disk: DiskLimit) -> Option<f64> {
+fn disk_share(comparison: &Comparison<'_>, row: Row, disk: DiskLimit) -> Option<f64> {
     let series = |subject| comparison.series(row, subject, None);
     let ours = series(comparison.ours);
     let mut payload = ours.median(PAYLOAD)? * row.part().brokers() as f64;
