@@ -9,6 +9,7 @@ pub mod histogram;
 mod ids;
 pub mod mailbox;
 pub mod planted;
+pub mod properties;
 pub mod runtime;
 pub mod sync;
 

@@ -2,8 +2,8 @@
 
 use std::{collections::BTreeMap, path::Path};
 
-use ringmill_broker::settings::read_properties;
 use ringmill_client::Config;
+use ringmill_core::properties::read_properties;
 
 use crate::failure::Exit;
 

@@ -1,15 +1,10 @@
 //! Client properties from a file and from the command line.
 
-use std::{
-    collections::BTreeMap,
-    fs::File,
-    io::{BufReader, Write},
-    path::Path,
-};
+use std::{collections::BTreeMap, fs, io::Write, path::Path};
 
 use anyhow::Context;
 use ringmill_client::Config;
-use ringmill_core::runtime::Runtime;
+use ringmill_core::{properties::read_properties, runtime::Runtime};
 use ringmill_net::{
     Connector, ConnectorSettings,
     properties::Protocol,
@@ -43,7 +38,7 @@ impl Properties {
         let defaults = defaults.iter().map(|&(name, value)| (name.to_owned(), value.to_owned()));
         let mut all: BTreeMap<_, _> = defaults.collect();
         if let Some(path) = file {
-            let read = || anyhow::Ok(java_properties::read(BufReader::new(File::open(path)?))?);
+            let read = || anyhow::Ok(read_properties(&fs::read(path)?)?);
             all.extend(read().with_context(|| format!("cannot read {}", path.display()))?);
         }
         all.extend(given.iter().cloned());

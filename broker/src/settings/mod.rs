@@ -4,7 +4,6 @@
 //! |---|---|
 //! | `table` | every key: honoured with its type and default, harmless, or refused |
 //! | `keys` | what the table's entries say, and looking them up |
-//! | `properties` | Java's file format |
 //! | `values` | reading a file and overrides into checked values |
 //! | `listeners`, `cluster`, `coordinators` | the keys that have a syntax of their own, or depend on each other |
 //! | `limits` | memory, connections and quotas |
@@ -26,7 +25,6 @@ mod keys;
 mod kind;
 mod limits;
 mod listeners;
-mod properties;
 mod security;
 #[cfg(test)]
 mod security_tests;
@@ -49,7 +47,6 @@ pub use environment::from_environment;
 pub use error::{Excerpt, SettingsError};
 pub use limits::QuotaWindows;
 pub use listeners::{Address, HttpListener, Listener};
-pub use properties::read_properties;
 pub use security::{Check, JWKS_URL, ListenerSecurity, Offer, SecuritySettings, TokenRules};
 pub use topic::{Throttled, TopicSettings};
 use values::Values;

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+use ringmill_core::properties::read_properties;
 use ringmill_net::tls::HOST_CHECK;
 
 use super::{
@@ -9,7 +10,6 @@ use super::{
     error::{Excerpt, SettingsError},
     keys::{self, Unused, broker_key},
     kind::Kind,
-    properties::read_properties,
     security::split_override,
 };
 
