@@ -288,9 +288,15 @@ impl<'a> Cluster<'a> {
         self.brokers.iter().map(|broker| Ok(broker.process()?.io()?.read_bytes)).sum()
     }
 
-    pub fn compilers(&self) -> anyhow::Result<ThreadTimes> {
+    /// One for each broker.
+    pub fn compilers(&self) -> anyhow::Result<Vec<ThreadTimes>> {
         let of = |broker: &Broker| ThreadTimes::named(&broker.process()?, COMPILER_THREADS);
         self.brokers.iter().map(of).collect()
+    }
+
+    /// The CPU that each broker's compilers have used.
+    pub fn compiled_since(&self, earlier: &[ThreadTimes]) -> anyhow::Result<Vec<Duration>> {
+        Ok(self.compilers()?.iter().zip(earlier).map(|(now, then)| now.since(then)).collect())
     }
 
     /// Waits until every broker has stopped writing, compiling and collecting garbage. A quick

@@ -9,7 +9,7 @@ use super::{
     row::Row,
     stage::{Outcome, Stage},
     usage::{ThreadTimes, own_cpu},
-    warm_up::is_compiling,
+    warm_up::{QUIET_SHARE, busiest_compilers},
 };
 
 /// Gives one run, or one for each part of the load.
@@ -24,7 +24,7 @@ pub async fn measure(
     // The journal holds batches, which may be larger or smaller than their values.
     bound.min_bytes = (bound.min_bytes as f64 / stage.stored_share()).ceil() as u64;
     bound.max_bytes = bound.max_bytes.max(bound.min_bytes);
-    prepare(cluster, stage, row, bound.max_bytes).await?;
+    prepare(cluster, stage, row, subject, bound.max_bytes).await?;
     let (topic, read_before) = (stage.topic.clone(), cluster.disk_reads()?);
     let metering = meter(cluster, Run::new(row, subject), Some(&topic), stage.run(bound));
     let (mut run, outcome) = Box::pin(metering).await?;
@@ -52,6 +52,7 @@ async fn prepare(
     cluster: &Cluster<'_>,
     stage: &Stage<'_>,
     row: Row,
+    subject: Subject,
     max_bytes: u64,
 ) -> anyhow::Result<()> {
     let (host, Some(kind)) = (cluster.rig.host, cluster.kind()) else { return Ok(()) };
@@ -70,6 +71,7 @@ async fn prepare(
         (Row::Paced | Row::FanOut | Row::ClusterPaced, _) | (_, Kind::Ringmill) => {
             host.await_calm_disk()
         }
+        _ if subject == Subject::KafkaFlush => host.await_calm_disk(),
         (Row::OfferedLoad | Row::Drain, Kind::Kafka) => {
             host.touch_and_free(cache_bytes)?;
             host.await_calm_disk()
@@ -100,8 +102,8 @@ async fn account(
     let (written_before, all_before) = (host.bytes_written()?, cluster.cpu()?);
     // A broker that has run for days has finished compiling, so that is not charged.
     let used = || -> anyhow::Result<_> {
-        let compiling = cluster.compilers()?.since(&compilers);
-        Ok(((cluster.cpu()? - all_before).saturating_sub(compiling), compiling))
+        let compiling = cluster.compiled_since(&compilers)?;
+        Ok(((cluster.cpu()? - all_before).saturating_sub(compiling.iter().sum()), compiling))
     };
     let (own_before, start) = (own_cpu()?, runtime.now());
     let outcome = load.await?;
@@ -133,8 +135,9 @@ async fn account(
     }
     run.has_lost_replica = cluster.check_whole(topic.as_slice()).await.is_err();
     if cluster.kind() == Some(Kind::Kafka) && !cluster.rig.options.quick {
-        run.set(Figure::CompilersBusy, compiling.div_duration_f64(whole_time));
-        run.is_compiling = is_compiling(cluster, compiling, whole_time);
+        let share = busiest_compilers(&compiling, whole_time);
+        run.set(Figure::CompilersBusy, share);
+        run.is_compiling = share > QUIET_SHARE;
     }
     Ok((run, outcome))
 }

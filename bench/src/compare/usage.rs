@@ -46,12 +46,6 @@ impl ThreadTimes {
     }
 }
 
-impl FromIterator<ThreadTimes> for ThreadTimes {
-    fn from_iter<I: IntoIterator<Item = ThreadTimes>>(parts: I) -> ThreadTimes {
-        ThreadTimes(parts.into_iter().flat_map(|part| part.0).collect())
-    }
-}
-
 /// All threads' CPU time, to a clock tick. It includes those that have ended, as io_uring's
 /// workers soon do.
 pub fn process_cpu(process: &Process) -> anyhow::Result<Duration> {

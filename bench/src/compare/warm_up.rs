@@ -18,10 +18,11 @@ const BLIND_RUN: Bound = Bound { time: Duration::from_secs(6), ..BURST };
 /// One quiet burst may only be a lull before the next methods reach their thresholds.
 const QUIET_BURSTS: usize = 2;
 /// The compilers never stop altogether. Each JVM's count as quiet below this share of a core.
-const QUIET_SHARE: f64 = 0.1;
+pub const QUIET_SHARE: f64 = 0.1;
 
-pub fn is_compiling(cluster: &Cluster<'_>, compiler_cpu: Duration, time: Duration) -> bool {
-    compiler_cpu > time.mul_f64(QUIET_SHARE * cluster.brokers.len() as f64)
+/// The share of a core that the compilers of the busiest JVM have used.
+pub fn busiest_compilers(compiled: &[Duration], time: Duration) -> f64 {
+    compiled.iter().max().map_or(0.0, |cpu| cpu.div_duration_f64(time))
 }
 
 pub async fn warm_up(cluster: &Cluster<'_>, stage: &mut Stage<'_>, row: Row) -> anyhow::Result<()> {
@@ -46,9 +47,9 @@ pub async fn in_bursts(
     while quiet_bursts < QUIET_BURSTS && runtime.now() < deadline {
         let (compilers, start) = (cluster.compilers()?, runtime.now());
         burst().await?;
-        let (cpu, time) = (cluster.compilers()?.since(&compilers), runtime.now() - start);
-        eprint!(" {:.0}%", 100.0 * cpu.div_duration_f64(time));
-        quiet_bursts = if is_compiling(cluster, cpu, time) { 0 } else { quiet_bursts + 1 };
+        let share = busiest_compilers(&cluster.compiled_since(&compilers)?, runtime.now() - start);
+        eprint!(" {:.0}%", 100.0 * share);
+        quiet_bursts = if share > QUIET_SHARE { 0 } else { quiet_bursts + 1 };
     }
     eprintln!();
     Ok(())

@@ -78,7 +78,8 @@ fn results(comparison: &Comparison<'_>) -> Option<String> {
   JVM that was still compiling.
 - A producer's rate counts until the last acknowledgement, and in `bulk` until the data is on disk. CPU
   always counts until then, and includes the kernel's work for the broker.
-- Both are warmed for the rows that write: Kafka's JVM has compiled the load, and Ringmill's cache is full.
+- Where a row's settings give `ringmill.cache.bytes`, that cache was filled first, as in a broker that has
+  run for a while. [A cache that is still growing](benchmarks.md#an-empty-cache) costs more CPU.
 - **The disk's limit** meets a rate when the payload reaches the stated share of what the disk took in
   synced 8 MiB writes during the same run. Every replica counts, and compressed batches count at their
   stored size. The keyed rows need half the share, since their records are written twice.

@@ -91,10 +91,6 @@ impl<'a> Stage<'a> {
             Row::Drain => Some(Box::new(Stage::write_backlog(cluster).await?)),
             _ => None,
         };
-        if let (Some(Kind::Ringmill), Some(bytes)) = (cluster.kind(), options.cache_bytes(row)) {
-            // The topic stays, so the row's records take the place of its.
-            Box::pin(Stage::connect(cluster, Row::Bulk, subject)).await?.fill(bytes).await?;
-        }
         let mut stage = Stage::connect(cluster, row, subject).await?;
         stage.backlog = backlog;
         let max_bytes = options.bound(subject, row).max_bytes;
@@ -106,6 +102,14 @@ impl<'a> Stage<'a> {
             _ => {}
         }
         Ok(stage)
+    }
+
+    /// Writes to another topic, which stays, until Ringmill's cache has stopped growing.
+    pub async fn fill_cache(&self) -> anyhow::Result<()> {
+        let cluster = self.cluster;
+        let bytes = cluster.rig.options.cache_bytes(self.row);
+        let (Some(Kind::Ringmill), Some(bytes)) = (cluster.kind(), bytes) else { return Ok(()) };
+        Stage::connect(cluster, Row::Tutorial, cluster.subject).await?.fill(bytes).await
     }
 
     async fn connect(

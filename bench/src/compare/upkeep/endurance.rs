@@ -14,6 +14,7 @@ use crate::compare::{
 pub async fn measure(cluster: &Cluster<'_>) -> anyhow::Result<()> {
     let (rig, row, subject) = (cluster.rig, Row::PacedRetention, cluster.subject);
     let mut stage = Stage::set_up(cluster, row, subject).await?;
+    stage.fill_cache().await?;
     rig.await_calm(cluster).await?;
     let mut minute = 0;
     let report = &mut |latencies| {
