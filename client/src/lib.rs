@@ -1,9 +1,10 @@
 //! A Kafka client that runs on a glommio executor.
 //!
-//! It speaks only Kafka's protocol, so it works against Ringmill and against Apache Kafka. It
-//! starts no thread: a [`Producer`], a [`Consumer`] or an [`Admin`] stays on the executor that
-//! made it. Each is set up by a [`Config`] of Kafka's properties. A program without an executor
-//! calls [`run`], or uses the clients from any thread through [`Blocking`].
+//! It speaks only Kafka's protocol, so it works against Ringmill and against Apache Kafka. A
+//! [`Producer`], a [`Consumer`] or an [`Admin`] stays on the executor that made it, and starts
+//! threads only to look up host names and to read files. Each is set up by a [`Config`] of Kafka's
+//! properties. A program without an executor calls [`run`], or uses the clients from any thread
+//! through [`Blocking`].
 //!
 //! [`TypedProducer`] adds serializers and interceptors. The folder `examples/` has a producer, a
 //! member of a group, and exactly-once copying.
@@ -55,7 +56,7 @@ pub use typed::{
 
 /// Runs `future` on a new glommio executor on this thread, for a program that has none.
 ///
-/// It fails, with a message that says why, where io_uring is not allowed.
+/// Where io_uring is not allowed, the executor is Ringmill's own, on epoll.
 pub fn run<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
     ringmill_core::runtime::native::run_client(future)
 }
