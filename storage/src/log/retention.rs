@@ -14,7 +14,9 @@ use crate::{
     store::FREEING_BYTES,
 };
 
-const SHRINK_STEP_BYTES: u64 = FREEING_BYTES as u64;
+/// A step stalls the disk in proportion to its size, so steps grow only when much is to be freed.
+const SHRINK_STEPS: u64 = 512;
+const MIN_SHRINK_STEP_BYTES: u64 = 1 << 20;
 const SHRINK_PAUSE: Duration = Duration::from_millis(5);
 
 impl Log {
@@ -105,13 +107,15 @@ impl Log {
     /// The next start removes whatever this leaves.
     pub(super) async fn remove_set_aside(&self, segments: &[Segment]) {
         let (runtime, disk) = (&self.shared.runtime, self.shared.runtime.disk());
+        let all_bytes: u64 = segments.iter().map(|segment| u64::from(segment.size)).sum();
+        let step = (all_bytes / SHRINK_STEPS).clamp(MIN_SHRINK_STEP_BYTES, FREEING_BYTES as u64);
         let remove = async |segment: &Segment| {
             let path =
                 |extension| self.segment_path(segment.base_offset, &head::deleted(extension));
             let mut bytes = u64::from(segment.size);
-            while bytes > SHRINK_STEP_BYTES && self.check_upkeep().is_ok() {
-                let _turn = self.shared.freeing.acquire(SHRINK_STEP_BYTES as usize).await;
-                bytes -= SHRINK_STEP_BYTES;
+            while bytes > step && self.check_upkeep().is_ok() {
+                let _turn = self.shared.freeing.acquire(step as usize).await;
+                bytes -= step;
                 disk.write_end(&path(LOG), bytes, Vec::new()).await?;
                 runtime.sleep(SHRINK_PAUSE).await;
             }
