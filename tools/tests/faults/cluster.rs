@@ -131,7 +131,7 @@ impl Cluster {
         let mut command = self.network.on(node, &self.dir.join("ringmill"));
         command.args(["serve", &format!("node-{node}.properties")]).current_dir(&self.dir);
         // Free memory that stays resident would hide a leak, or pass for one.
-        command.env("MIMALLOC_ALLOW_THP", "0").env("MIMALLOC_PURGE_DELAY", "0");
+        command.env("MIMALLOC_PURGE_DELAY", "0");
         command.stdin(Stdio::null()).stderr(log).spawn().unwrap()
     }
 
