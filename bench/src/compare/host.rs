@@ -44,6 +44,8 @@ impl Host {
     /// Works in a new directory within `parent`, which goes when the host is dropped.
     pub fn claim(parent: &Path) -> anyhow::Result<Host> {
         let cpus = native::allowed_cpus()?;
+        // The allocator forbids them, which would slow the disk's probe and pass on to the brokers.
+        rustix::thread::disable_transparent_huge_pages(false)?;
         let make = || {
             std::fs::create_dir_all(parent)?;
             TempDir::with_prefix_in("compare-", parent.canonicalize()?)

@@ -71,7 +71,9 @@ async fn measure_fresh(
     let limits = limits::measure(rig, row)?;
     rig.with_fresh(subject, row, standing, async |cluster| {
         let mut stage = Box::pin(Stage::set_up(cluster, row, subject)).await?;
-        Box::pin(stage.fill_cache()).await?;
+        if Box::pin(stage.fill_cache()).await? {
+            Box::pin(warm_up::warm_up(cluster, &mut stage, row)).await?;
+        }
         for mut run in trial::measure(cluster, &mut stage, row, subject).await? {
             run.figures.extend(limits);
             rig.record.add(run);

@@ -1,16 +1,19 @@
-//! Gets Kafka's JVM to compile a workload before it is measured.
+//! Gives a broker a workload before it is measured.
 //!
-//! The load comes in bursts, until the compilers, which have the load's core, find little to do.
+//! For Kafka it comes in bursts, until the compilers, which have the load's core, find little to do.
 
 use std::time::Duration;
 
 use super::{
+    broker::Kind,
     cluster::Cluster,
     row::Row,
     stage::{Bound, Stage},
 };
 
 const BURST: Bound = Bound { time: Duration::from_secs(2), min_bytes: 0, max_bytes: 256 << 20 };
+/// Ringmill's memory grows a little when its full cache takes buffers of another size.
+const RINGMILL_BURST: Bound = Bound { max_bytes: 512 << 20, ..BURST };
 /// For each JVM. The measured runs check the compilers for themselves.
 const PATIENCE: Duration = Duration::from_secs(60);
 /// For an external cluster, whose compilers cannot be seen.
@@ -31,6 +34,7 @@ pub async fn warm_up(cluster: &Cluster<'_>, stage: &mut Stage<'_>, row: Row) -> 
         Row::JavaProduce | Row::JavaRead => Ok(()),
         _ if cluster.rig.options.quick => Ok(()),
         _ if cluster.kind().is_none() => stage.run(BLIND_RUN).await.map(drop),
+        _ if cluster.kind() == Some(Kind::Ringmill) => stage.run(RINGMILL_BURST).await.map(drop),
         _ => in_bursts(cluster, row, async || stage.run(BURST).await.map(drop)).await,
     }
 }

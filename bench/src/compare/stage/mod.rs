@@ -104,12 +104,14 @@ impl<'a> Stage<'a> {
         Ok(stage)
     }
 
-    /// Writes to another topic, which stays, until Ringmill's cache has stopped growing.
-    pub async fn fill_cache(&self) -> anyhow::Result<()> {
+    /// Writes to another topic, which stays, until Ringmill's cache has stopped growing. Says
+    /// whether the row wants that.
+    pub async fn fill_cache(&self) -> anyhow::Result<bool> {
         let cluster = self.cluster;
         let bytes = cluster.rig.options.cache_bytes(self.row);
-        let (Some(Kind::Ringmill), Some(bytes)) = (cluster.kind(), bytes) else { return Ok(()) };
-        Stage::connect(cluster, Row::Tutorial, cluster.subject).await?.fill(bytes).await
+        let (Some(Kind::Ringmill), Some(bytes)) = (cluster.kind(), bytes) else { return Ok(false) };
+        Stage::connect(cluster, Row::Tutorial, cluster.subject).await?.fill(bytes).await?;
+        Ok(true)
     }
 
     async fn connect(
