@@ -40,7 +40,7 @@ use self::{
     results::{Figure, Subject},
     row::Part,
 };
-use crate::load::{Clients, Pace};
+use crate::load::{Clients, Pace, Properties};
 
 /// Beside a drain, where there is no tutorial row to take half of.
 const FALLBACK_DRAIN_PACE: f64 = 40_000.0;
@@ -51,6 +51,8 @@ struct Rig<'a> {
     host: &'a Host,
     clients: &'a Clients,
     record: &'a Record,
+    /// The external clusters, each with its clients' properties.
+    external: Vec<(Subject, Properties)>,
     /// The disk's latest rate, and when it was measured.
     disk_rate: Cell<Option<(f64, Instant)>>,
 }
@@ -81,6 +83,7 @@ fn measure(options: &Options, host: &Host, record: &Record) -> anyhow::Result<()
     let sessions = options.sessions();
     ensure!(!sessions.is_empty(), "these flags leave no row that can be measured");
     options.raise_descriptor_limit()?;
+    let external = options.external()?;
     if !options.is_external() {
         ensure!(options.quick || host.broker_cpu != host.load_cpu, "the comparison needs two CPUs");
         if usage::ThreadTimes::kernel_storage()?.is_empty() {
@@ -89,7 +92,7 @@ fn measure(options: &Options, host: &Host, record: &Record) -> anyhow::Result<()
         eprintln!("Brokers run on CPU {}, and the load on CPU {}.", host.broker_cpu, host.load_cpu);
     }
     Clients::run(Some(host.load_cpu), async |clients| {
-        let rig = Rig { options, host, clients, record, disk_rate: Cell::new(None) };
+        let rig = Rig { options, host, clients, record, external, disk_rate: Cell::new(None) };
         let mut failed = Vec::new();
         for rows in &sessions {
             if let Err(error) = Box::pin(rig.measure_session(rows, &mut failed)).await {
@@ -115,7 +118,7 @@ impl Rig<'_> {
     /// The clusters that stand throughout `rows`.
     async fn open_session(&self, rows: &[Row]) -> anyhow::Result<Vec<Cluster<'_>>> {
         let mut standing = Vec::new();
-        for (subject, properties) in self.options.external()? {
+        for (subject, properties) in self.external.iter().cloned() {
             standing.push(Cluster::reach(self, subject, properties).await?);
         }
         let has_kafka =

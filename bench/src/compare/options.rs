@@ -51,10 +51,10 @@ pub struct Options {
     #[arg(long)]
     pub(super) quick: bool,
     /// A setting for Ringmill
-    #[arg(long = "override", value_name = "KEY=VALUE")]
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = setting)]
     pub(super) ringmill_overrides: Vec<String>,
     /// A setting for Kafka
-    #[arg(long = "kafka-override", value_name = "KEY=VALUE")]
+    #[arg(long = "kafka-override", value_name = "KEY=VALUE", value_parser = setting)]
     pub(super) kafka_overrides: Vec<String>,
     /// The ringmill binary
     #[arg(long, value_name = "FILE", default_value = "target/release/ringmill")]
@@ -138,19 +138,26 @@ const EXTERNAL: &str = "Your own clusters";
 /// The most partitions, and the most producers, in a quick run.
 const QUICK_COUNT: u8 = 64;
 
+fn setting(text: &str) -> Result<String, &'static str> {
+    text.contains('=').then(|| text.to_owned()).ok_or("it has no =")
+}
+
 impl Options {
     pub(super) fn is_external(&self) -> bool {
         self.candidate.is_some()
     }
 
+    /// Of the external clusters.
+    pub(super) fn addresses(&self) -> impl Iterator<Item = (Subject, &str)> {
+        let both = [(Subject::Candidate, &self.candidate), (Subject::Baseline, &self.baseline)];
+        both.into_iter().filter_map(|(subject, address)| Some((subject, address.as_deref()?)))
+    }
+
     /// The external clusters, each with its clients' properties.
     pub(super) fn external(&self) -> anyhow::Result<Vec<(Subject, Properties)>> {
         let mut found = Vec::new();
-        for (subject, address, file) in [
-            (Subject::Candidate, &self.candidate, &self.candidate_config),
-            (Subject::Baseline, &self.baseline, &self.baseline_config),
-        ] {
-            let Some(address) = address else { continue };
+        let files = [&self.candidate_config, &self.baseline_config];
+        for ((subject, address), file) in self.addresses().zip(files) {
             let properties = Properties::gather(&[], file.as_deref(), &[])?;
             found.push((subject, properties.with("bootstrap.servers", address)));
         }

@@ -184,12 +184,15 @@ impl Options {
             }
             _ => setting.clone(),
         };
-        let common = SETTINGS.iter().map(|(key, value)| format!("{key}={value}"));
-        let of_row = |&row: &Row| (row, self.row_settings(kind, row));
+        // The user's belong to these rows, since `--keep` may put them beside rows that had others.
+        let given = self.given(kind).iter().map(shown);
+        let of_row = |&row: &Row| {
+            (row, self.row_settings(kind, row).into_iter().chain(given.clone()).collect())
+        };
         Setup {
             version,
-            settings: common.chain(self.given(kind).iter().map(shown)).collect(),
-            row_settings: rows.iter().map(of_row).filter(|(_, it)| !it.is_empty()).collect(),
+            settings: SETTINGS.iter().map(|(key, value)| format!("{key}={value}")).collect(),
+            row_settings: rows.iter().map(of_row).collect(),
             jvm_flags: jvm_flags.iter().filter(|flag| !flag.contains('/')).cloned().collect(),
         }
     }
@@ -282,9 +285,9 @@ mod tests {
 
     #[test]
     fn no_path_is_among_the_settings_that_are_published() {
-        let options = parse("--override a=/b --override c=d");
-        let setup = options.setup(Kind::Ringmill, &[], String::new(), Vec::new());
-        assert_eq!(setup.settings[SETTINGS.len()..], ["a=...", "c=d"]);
+        let options = parse("--kafka-override a=/b --kafka-override c=d");
+        let setup = options.setup(Kind::Kafka, &[Row::Bulk], String::new(), Vec::new());
+        assert_eq!(setup.row_settings[&Row::Bulk], ["a=...", "c=d"]);
     }
 
     #[test]

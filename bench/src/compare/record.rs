@@ -54,6 +54,12 @@ impl Record {
                 (kept.is_quick, was_external) == (is_quick, options.is_external()),
                 "--keep: those results differ from this run in --quick or in --candidate"
             );
+            for (subject, address) in options.addresses() {
+                ensure!(
+                    kept.brokers.get(&subject).is_none_or(|setup| setup.version == address),
+                    "--keep: those results are of other clusters"
+                );
+            }
             results = kept;
         }
         for (row, reason) in options.left_out() {

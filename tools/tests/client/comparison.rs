@@ -77,6 +77,10 @@ fn a_row_that_fails_is_reported_and_costs_neither_earlier_nor_later_rows() {
 
     compare(home.path(), "--brokers ringmill --rows bulk --keep").unwrap();
     assert!(!page(home.path()).contains("**failed**"));
+    // The setting is shown for the one row that was measured with it.
+    let page = page(home.path());
+    let lines = Vec::from_iter(page.lines().filter(|line| line.contains("message.max.bytes")));
+    assert!(matches!(lines[..], [line] if line.starts_with("| `lz4` |")), "{lines:?}");
 }
 
 #[test]
@@ -98,4 +102,8 @@ fn two_running_clusters_are_compared_by_their_addresses() {
         assert!(figure(&results, Row::Bulk, subject, Figure::BytesPerSecond) > 0.0);
     }
     assert!(results.left_out.keys().eq([&Row::Restart]));
+
+    let swapped = format!("--candidate {baseline} --baseline {candidate} --rows lz4 --keep");
+    let error = compare(home.path(), &swapped).unwrap_err();
+    assert!(error.to_string().contains("other clusters"), "{error}");
 }

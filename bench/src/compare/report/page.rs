@@ -81,7 +81,7 @@ fn results(comparison: &Comparison<'_>) -> Option<String> {
 - Where a row's settings give `ringmill.cache.bytes`, that cache was filled first, as in a broker that has
   run for a while. [A cache that is still growing](benchmarks.md#an-empty-cache) costs more CPU.
 - **The disk's limit** meets a rate when the payload reaches the stated share of what the disk took in
-  synced 8 MiB writes during the same run. Every replica counts, and compressed batches count at their
+  synced 8 MiB writes shortly before the run. Every replica counts, and compressed batches count at their
   stored size. The keyed rows need half the share, since their records are written twice.
 - **The load generator is the limit** when its core is {FULL_CORE}% busy and the broker's is not. If that held
   Ringmill back in a miss, or Kafka in a win, the rate takes the verdict of the row's CPU target."

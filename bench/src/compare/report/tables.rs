@@ -148,16 +148,21 @@ fn side_by_side(
 }
 
 pub fn machine_limits(comparison: &Comparison<'_>) -> Option<String> {
-    let limits = [DISK_RATE, LOOPBACK_RATE, DISK_SYNC];
+    // The disk's rate has no spread, since one measurement serves several runs.
+    let limits = [
+        Median(DISK_RATE),
+        Median(LOOPBACK_RATE),
+        Spread(LOOPBACK_RATE),
+        Median(DISK_SYNC),
+        Spread(DISK_SYNC),
+    ];
     let payload = format!("Payload of {}", comparison.label(comparison.ours));
-    let titles = limits.iter().flat_map(|limit| [limit.name, "Spread"]);
-    let mut table = Table::new(["Row", &payload].into_iter().chain(titles));
+    let mut table = Table::new(["Row", &payload].into_iter().chain(limits.map(|it| it.title())));
     for row in load_rows(comparison) {
         let ours = comparison.series(row, comparison.ours, None);
-        if limits.iter().any(|&limit| ours.median(limit).is_some()) {
-            let columns = limits.iter().flat_map(|&limit| [Median(limit), Spread(limit)]);
-            let cells = [Median(PAYLOAD)].into_iter().chain(columns).map(|c| c.cell(&ours));
-            table.push([format!("`{row}`")].into_iter().chain(cells));
+        let cells = limits.map(|column| column.cell(&ours));
+        if cells != [NONE; 5] {
+            table.push([format!("`{row}`"), Median(PAYLOAD).cell(&ours)].into_iter().chain(cells));
         }
     }
     table.render()

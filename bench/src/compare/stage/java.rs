@@ -30,6 +30,9 @@ impl Stage<'_> {
         let group = format!("{}-{:08x}", self.topic, fastrand::u32(..));
         let flags = format!("--num-records {records} --group {group} --timeout 60000");
         let summary = self.run_tool("consumer-perf-test", &flags).await?;
+        if self.cluster.kind().is_none() {
+            self.clients.admin(&self.cluster.config()).await?.delete_group(&group).await?;
+        }
         outcome(records, consumer_figures(&summary), &summary)
     }
 
