@@ -73,17 +73,27 @@ pub async fn claim(disk: &dyn Disk, dir: &Path, id: PartitionId) -> Result<bool,
         None => {}
     }
     match disk.create_dir(dir).await {
-        // A crash during creation leaves a directory with no records.
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-            if segments(&disk.list(dir).await?).iter().any(|&(_, bytes)| bytes > 0) {
-                return Err(StorageError::damaged(dir, format!("{IDENTITY_FILE} is missing")));
-            }
+            clear_unfinished(disk, dir).await?
         }
         created => created?,
     }
     let identity = format!("version: 0\ntopic_id: {}", id.topic);
     disk.replace_file(&dir.join(IDENTITY_FILE), identity.into_bytes()).await?;
     Ok(false)
+}
+
+/// A crash during creation leaves a directory with no records. Its empty segment may have another
+/// base offset than the new log's, and would later pass for a part of that log.
+async fn clear_unfinished(disk: &dyn Disk, dir: &Path) -> Result<(), StorageError> {
+    let entries = disk.list(dir).await?;
+    if segments(&entries).iter().any(|&(_, bytes)| bytes > 0) {
+        return Err(StorageError::damaged(dir, format!("{IDENTITY_FILE} is missing")));
+    }
+    for entry in entries.iter().filter(|entry| parse_segment_file_name(&entry.name).is_some()) {
+        disk.remove_file(&dir.join(&entry.name)).await?;
+    }
+    Ok(disk.sync_dir(dir).await?)
 }
 
 /// Creates a segment's three files. They last once the directory is synced.

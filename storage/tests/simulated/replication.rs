@@ -90,6 +90,36 @@ fn an_offset_outside_the_log_starts_it_afresh_and_ends_its_readers() {
     assert_eq!(found, [stamped(50, 0, 10)]);
 }
 
+#[test]
+fn a_log_that_lost_power_while_it_started_afresh_keeps_what_it_gets_next() {
+    for seed in 0..16 {
+        for changes in 0.. {
+            let (simulation, setup) = (Simulation::new(seed), Setup::default());
+            setup.run(&simulation, async |node| node.close().await.unwrap());
+            simulation.restart(Crash::Kill);
+            let (own_setup, runtime) = (setup.clone(), simulation.runtime());
+            simulation.crash_after(changes);
+            let finished = simulation.run(async move {
+                let (node, spec) = (own_setup.start(runtime).await.unwrap(), own_setup.spec(0));
+                node.stores[0].truncate_log(&node.logs[0], &spec, Offset(50)).await.unwrap();
+            });
+            simulation.restart(Crash::PowerLoss);
+            let next = setup.run(&simulation, async |node| {
+                let next = stamped(node.logs[0].end_offset().0, 0, 10);
+                copy(&node.logs[0], &next).await.unwrap();
+                next
+            });
+            simulation.restart(Crash::Kill);
+            let found =
+                setup.run(&simulation, async |node| rig::read_all(&node.logs[0]).await.unwrap());
+            assert_eq!(found, [next], "seed {seed}, crash after {changes}");
+            if finished.is_some() {
+                break;
+            }
+        }
+    }
+}
+
 /// What the log may hold after a crash: a prefix of `batches`, of at least `sure` of them.
 #[derive(Default)]
 struct Expected {
