@@ -9,7 +9,10 @@ use super::{
     results::Subject,
     row::{Part, Row},
 };
-use crate::load::{Pace, Properties};
+use crate::load::{
+    Pace, Properties,
+    properties::{self, Property},
+};
 
 /// Runs Ringmill and Apache Kafka in turn, each on one core with the load on another, writes a
 /// report and prints its main tables. Progress goes to standard error.
@@ -51,11 +54,11 @@ pub struct Options {
     #[arg(long)]
     pub(super) quick: bool,
     /// A setting for Ringmill
-    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = setting)]
-    pub(super) ringmill_overrides: Vec<String>,
+    #[arg(long = "override", value_name = "KEY=VALUE", value_parser = properties::parse)]
+    pub(super) ringmill_overrides: Vec<Property>,
     /// A setting for Kafka
-    #[arg(long = "kafka-override", value_name = "KEY=VALUE", value_parser = setting)]
-    pub(super) kafka_overrides: Vec<String>,
+    #[arg(long = "kafka-override", value_name = "KEY=VALUE", value_parser = properties::parse)]
+    pub(super) kafka_overrides: Vec<Property>,
     /// The ringmill binary
     #[arg(long, value_name = "FILE", default_value = "target/release/ringmill")]
     pub(super) ringmill: PathBuf,
@@ -137,10 +140,6 @@ const SIZES: &str = "The sizes of single rows";
 const EXTERNAL: &str = "Your own clusters";
 /// The most partitions, and the most producers, in a quick run.
 const QUICK_COUNT: u8 = 64;
-
-fn setting(text: &str) -> Result<String, &'static str> {
-    text.contains('=').then(|| text.to_owned()).ok_or("it has no =")
-}
 
 impl Options {
     pub(super) fn is_external(&self) -> bool {

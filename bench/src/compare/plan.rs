@@ -14,6 +14,7 @@ use super::{
     stage::Bound,
     workload::Workload,
 };
+use crate::load::properties::Property;
 
 const JOURNAL_KEY: &str = "ringmill.journal.bytes";
 /// The first pass, and three that reuse it.
@@ -126,16 +127,15 @@ impl Options {
     }
 
     fn ringmill_number(&self, wanted: &str) -> Option<u64> {
-        let settings = self.ringmill_overrides.iter().filter_map(|text| text.split_once('='));
         // Ringmill itself explains a value that is not a number.
-        settings.rev().find(|&(key, _)| key == wanted)?.1.parse().ok()
+        self.ringmill_overrides.iter().rfind(|(key, _)| key == wanted)?.1.parse().ok()
     }
 
     /// For a broker that serves all of `rows`. The user's come last, and win.
     pub(super) fn overrides(&self, subject: Subject, rows: &[Row]) -> Vec<String> {
         let Some(kind) = Kind::of(subject) else { return Vec::new() };
         let mut all: Vec<_> = rows.iter().flat_map(|&row| self.row_settings(kind, row)).collect();
-        all.extend_from_slice(self.given(kind));
+        all.extend(self.given(kind).iter().map(|(key, value)| format!("{key}={value}")));
         if subject == Subject::RingmillWrite {
             all.push("ringmill.durability=write".to_owned());
         }
@@ -149,7 +149,7 @@ impl Options {
         row.settings(kind).into_iter().chain(sizes).collect()
     }
 
-    fn given(&self, kind: Kind) -> &[String] {
+    fn given(&self, kind: Kind) -> &[Property] {
         match kind {
             Kind::Ringmill => &self.ringmill_overrides,
             Kind::Kafka => &self.kafka_overrides,
@@ -178,11 +178,10 @@ impl Options {
         version: String,
         jvm_flags: Vec<String>,
     ) -> Setup {
-        let shown = |setting: &String| match setting.split_once('=') {
-            Some((key, value)) if value.contains('/') || key.contains("password") => {
-                format!("{key}=...")
-            }
-            _ => setting.clone(),
+        let shown = |(key, value): &Property| match value.contains('/') || key.contains("password")
+        {
+            true => format!("{key}=..."),
+            false => format!("{key}={value}"),
         };
         // The user's belong to these rows, since `--keep` may put them beside rows that had others.
         let given = self.given(kind).iter().map(shown);
