@@ -149,11 +149,13 @@ impl fmt::Display for Endpoint {
 }
 
 impl Levels {
-    pub const OWN: Levels = Levels { oldest: 1, newest: 3 };
+    pub const OWN: Levels = Levels { oldest: 1, newest: 4 };
     /// A replica may ask to be discarded, and a leader to leave the ISR.
     pub const STEPPING_ASIDE: u16 = 2;
     /// There may be users, ACLs and quotas.
     pub const SECURITY: u16 = 3;
+    /// Replicas and voters that come back are checked against the others.
+    pub const RECOVERY: u16 = 4;
 
     pub fn overlaps(self, other: Levels) -> bool {
         self.oldest <= other.newest && other.oldest <= self.newest
