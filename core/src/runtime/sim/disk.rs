@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     io,
     ops::Range,
     path::{Path, PathBuf},
@@ -16,8 +16,9 @@ use super::{
     executor::Executor,
     media::{self, FileChange, Node, SharedDir, SharedFile},
 };
-use crate::runtime::{
-    Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, Io, Tick,
+use crate::{
+    runtime::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, Io, Tick},
+    sync::Signal,
 };
 
 const TOTAL_BYTES: u64 = 1 << 40;
@@ -44,6 +45,9 @@ struct State {
     block_limit: Cell<Option<usize>>,
     read_failure_rarity: Cell<Option<u8>>,
     slowness: Cell<u32>,
+    /// Operations at or below these paths wait.
+    hung: RefCell<BTreeSet<PathBuf>>,
+    thawed: Signal,
     time: Cell<DiskTime>,
     busy_until: Cell<Tick>,
 }
@@ -62,6 +66,8 @@ impl SimDisk {
             block_limit: Cell::new(None),
             read_failure_rarity: Cell::new(None),
             slowness: Cell::new(1),
+            hung: RefCell::default(),
+            thawed: Signal::default(),
             time: Cell::default(),
             busy_until: Cell::default(),
         }))
@@ -103,6 +109,18 @@ impl SimDisk {
         self.0.slowness.set(factor);
     }
 
+    pub fn set_hung(&self, path: &Path, is_hung: bool) {
+        if is_hung {
+            self.0.hung.borrow_mut().insert(path.to_owned());
+        } else if self.0.hung.borrow_mut().remove(path) {
+            self.0.thawed.notify();
+        }
+    }
+
+    pub fn root(&self) -> &SharedDir {
+        &self.0.root
+    }
+
     pub fn flip_bit(&self, path: &Path, position: usize) -> bool {
         let mask = 1 << self.0.executor.rng.borrow_mut().u8(..8);
         media::find_file(&self.0.root, path).is_ok_and(|it| it.borrow_mut().flip(position, mask))
@@ -133,7 +151,7 @@ impl SimDisk {
     ) -> Io<'static, T> {
         let (disk, path) = (self.clone(), path.to_owned());
         Box::pin(async move {
-            disk.0.delay().await;
+            disk.0.delay(&path).await;
             effect(&disk, &path)
         })
     }
@@ -146,7 +164,7 @@ impl SimDisk {
     ) -> Io<'static, ()> {
         let (state, path) = (self.0.clone(), path.to_owned());
         Box::pin(async move {
-            state.await_change().await?;
+            state.await_change(&path).await?;
             effect(&state.root, &path)
         })
     }
@@ -162,12 +180,13 @@ impl SimDisk {
 }
 
 impl State {
-    async fn delay(&self) {
+    async fn delay(&self, path: &Path) {
         let delay = self.executor.draw_delay() * self.slowness.get();
         let (now, DiskTime { busy, summed }) = (self.executor.now(), self.time.get());
         let idle_from = self.busy_until.replace(self.busy_until.get().max(now + delay)).max(now);
         self.time.set(DiskTime { busy: busy + (now + delay - idle_from), summed: summed + delay });
         self.executor.sleep_until(now + delay).await;
+        self.thawed.until(|| !self.hung.borrow().iter().any(|hung| path.starts_with(hung))).await;
     }
 
     fn free_blocks(&self) -> Option<usize> {
@@ -200,8 +219,8 @@ impl State {
         Err(io::ErrorKind::StorageFull.into())
     }
 
-    async fn await_change(&self) -> io::Result<()> {
-        self.delay().await;
+    async fn await_change(&self, path: &Path) -> io::Result<()> {
+        self.delay(path).await;
         match self.planned.get() {
             Some((at, Fault::Crash)) if at <= self.changes.get() => {
                 self.crashed.set(true);
@@ -218,14 +237,20 @@ impl State {
         }
     }
 
-    async fn change(&self, file: &SharedFile, change: FileChange, synced: bool) -> io::Result<()> {
+    async fn change(
+        &self,
+        path: &Path,
+        file: &SharedFile,
+        change: FileChange,
+        synced: bool,
+    ) -> io::Result<()> {
         let id = self.executor.new_id();
         for (other_file, other) in self.in_flight.borrow().values() {
             let clash = Rc::ptr_eq(file, other_file) && overlap(&change, other);
             assert!(!clash, "two changes to one block are in flight");
         }
         self.in_flight.borrow_mut().insert(id, (file.clone(), change.clone()));
-        let outcome = self.await_change().await;
+        let outcome = self.await_change(path).await;
         self.in_flight.borrow_mut().remove(&id);
         if outcome.is_ok() {
             self.fit(file, &change)?;
@@ -242,9 +267,9 @@ impl State {
         outcome
     }
 
-    async fn sync(&self, file: &SharedFile) -> io::Result<()> {
+    async fn sync(&self, path: &Path, file: &SharedFile) -> io::Result<()> {
         let completed = file.borrow().changes();
-        self.await_change().await?;
+        self.await_change(path).await?;
         file.borrow_mut().sync(completed);
         Ok(())
     }
@@ -267,7 +292,8 @@ impl Disk for SimDisk {
     fn open_direct(&self, path: &Path, access: Access) -> Io<'static, Rc<dyn DirectFile>> {
         self.inspect(path, move |disk, path| {
             let file = media::find_file(&disk.0.root, path)?;
-            Ok(Rc::new(SimFile { state: disk.0.clone(), file, access }) as Rc<dyn DirectFile>)
+            let (state, path) = (disk.0.clone(), path.to_owned());
+            Ok(Rc::new(SimFile { state, path, file, access }) as Rc<dyn DirectFile>)
         })
     }
 
@@ -284,7 +310,7 @@ impl Disk for SimDisk {
         let (state, path) = (self.0.clone(), path.to_owned());
         Box::pin(async move {
             if media::find(&state.root, &path).is_err() {
-                state.await_change().await?;
+                state.await_change(&path).await?;
                 let (dir, name) = media::find_parent(&state.root, &path)?;
                 dir.borrow_mut().change(vec![(name, Some(Node::File(SharedFile::default())))]);
             }
@@ -292,12 +318,12 @@ impl Disk for SimDisk {
             let end = position as usize + bytes.len();
             if !bytes.is_empty() {
                 let write = FileChange::Write(position as usize, bytes.into());
-                state.change(&file, write, false).await?;
+                state.change(&path, &file, write, false).await?;
             }
             if file.borrow().contents.len() != end {
-                state.change(&file, FileChange::SetLength(end), false).await?;
+                state.change(&path, &file, FileChange::SetLength(end), false).await?;
             }
-            state.sync(&file).await.inspect_err(|_| file.borrow_mut().abandon_writes())
+            state.sync(&path, &file).await.inspect_err(|_| file.borrow_mut().abandon_writes())
         })
     }
 
@@ -396,6 +422,8 @@ impl Disk for SimDisk {
 
 struct SimFile {
     state: Rc<State>,
+    /// As it was opened.
+    path: PathBuf,
     file: SharedFile,
     access: Access,
 }
@@ -408,7 +436,7 @@ fn assert_aligned(position: u64, length: usize) {
 impl SimFile {
     fn change(&self, change: FileChange, synced: bool) -> Io<'_, ()> {
         assert_ne!(self.access, Access::Read);
-        Box::pin(self.state.change(&self.file, change, synced))
+        Box::pin(self.state.change(&self.path, &self.file, change, synced))
     }
 }
 
@@ -416,7 +444,7 @@ impl DirectFile for SimFile {
     fn read_at(&self, position: u64, length: usize) -> Io<'_, Bytes> {
         assert_aligned(position, length);
         Box::pin(async move {
-            self.state.delay().await;
+            self.state.delay(&self.path).await;
             Ok(self.state.read(&self.file, position..position + length as u64)?.into())
         })
     }
@@ -440,7 +468,7 @@ impl DirectFile for SimFile {
     }
 
     fn sync(&self) -> Io<'_, ()> {
-        Box::pin(self.state.sync(&self.file))
+        Box::pin(self.state.sync(&self.path, &self.file))
     }
 
     fn allocate(&self, length: u64) -> Io<'_, ()> {

@@ -91,6 +91,10 @@ impl FileChange {
 }
 
 impl File {
+    pub fn synced(contents: Vec<u8>) -> File {
+        File { synced: contents.clone(), contents, ..File::default() }
+    }
+
     pub fn change(&mut self, change: FileChange) {
         change.apply(&mut self.contents);
         self.unsynced.push((self.changes, change));
@@ -164,6 +168,14 @@ impl Dir {
 
     pub fn sync(&mut self) {
         self.unsynced.drain(..).for_each(|change| apply(&change, &mut self.synced));
+    }
+
+    /// Sets or removes a name for good, whatever changes of it are not yet synced.
+    pub fn force(&mut self, name: String, node: Option<Node>) {
+        self.unsynced.iter_mut().for_each(|change| change.retain(|it| it.0 != name));
+        let change = vec![(name, node)];
+        apply(&change, &mut self.entries);
+        apply(&change, &mut self.synced);
     }
 
     /// Each file below this directory, which is at `path`.

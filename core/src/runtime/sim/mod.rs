@@ -18,9 +18,13 @@ mod executor;
 mod media;
 mod network;
 mod pipe;
+mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::{cell::RefCell, path::Path, rc::Rc, time::Duration};
 
+pub use self::snapshot::Snapshot;
 use super::{Network, Priority, Runtime, Tick};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,11 +95,23 @@ impl Simulation {
         self.wires.reset_connections(self.host, rarity);
     }
 
+    /// Makes this host's lookups take `delay`. An IP address needs none.
+    pub fn set_lookup_delay(&self, delay: Duration) {
+        self.wires.set_lookup_delay(self.host, delay);
+    }
+
+    /// Makes every host's lookups of `name` fail, after `delay`. `None` brings the name back.
+    pub fn set_failing_name(&self, name: &str, delay: Option<Duration>) {
+        self.wires.set_failing_name(name, delay);
+    }
+
     /// While a host is paused none of its tasks run, though its kernel takes connections and bytes.
     pub fn set_paused(&self, is_paused: bool) {
         self.executor.set_paused(self.host, is_paused);
     }
 
+    /// Puts this host's wall clock ahead of the true time, or behind it, also across restarts.
+    /// The monotonic clock does not move.
     pub fn set_wall_clock_skew(&self, skew_ms: i64) {
         self.executor.set_wall_clock_skew(self.host, skew_ms);
     }
@@ -189,6 +205,40 @@ impl Simulation {
     /// Flips one bit of a file, behind the back of whoever has it open. False if it has no such byte.
     pub fn flip_bit(&self, path: &Path, position: usize) -> bool {
         self.disk.flip_bit(path, position)
+    }
+
+    /// While `path` is hung, operations on it and below it neither complete nor fail, also across
+    /// restarts. `/` is the whole disk.
+    pub fn set_disk_hung(&self, path: &Path, is_hung: bool) {
+        self.disk.set_hung(path, is_hung);
+    }
+
+    /// Removes a file, or a directory with all that it holds. Whoever has a file open keeps it.
+    /// The result can bring it back, and is `None` if there was nothing.
+    pub fn remove(&self, path: &Path) -> Option<Snapshot> {
+        let removed = self.snapshot(path)?;
+        snapshot::remove(self.disk.root(), path);
+        Some(removed)
+    }
+
+    /// Copies a file or a directory in one instant, with every write that has completed.
+    /// `/` is the whole disk. `None` if there is no such path.
+    pub fn snapshot(&self, path: &Path) -> Option<Snapshot> {
+        Snapshot::take(self.disk.root(), path)
+    }
+
+    /// Puts a snapshot of any host in place of what is now at its path, and syncs it. No process
+    /// may be using that. False if the directory that held it is gone.
+    pub fn restore(&self, snapshot: &Snapshot) -> bool {
+        snapshot.restore(self.disk.root())
+    }
+
+    /// Leaves `dir` an empty mount point. Restoring the result mounts the disk again, over whatever
+    /// has been written there meanwhile. No process may be using it.
+    pub fn unmount(&self, dir: &Path) -> Option<Snapshot> {
+        let mounted = self.snapshot(dir)?;
+        Snapshot::empty_dir(dir).restore(self.disk.root());
+        Some(mounted)
     }
 
     /// Replaces the disk with an empty one. No process may be running.

@@ -5,9 +5,10 @@ use std::{
     cell::RefCell,
     collections::{BTreeMap, BTreeSet, VecDeque},
     io::{self, IoSlice},
-    net::{Ipv4Addr, SocketAddr},
+    net::{IpAddr, Ipv4Addr, SocketAddr},
     rc::{Rc, Weak},
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::BytesMut;
@@ -36,6 +37,10 @@ pub struct Wires {
     /// Each port with the host that last listened there.
     listeners: RefCell<BTreeMap<u16, (usize, Weak<Backlog>)>>,
     ends: RefCell<Vec<Weak<End>>>,
+    /// How long each host takes to look a name up.
+    lookup_delays: RefCell<BTreeMap<usize, Duration>>,
+    /// Each with how long its lookup takes to fail.
+    failing_names: RefCell<BTreeMap<String, Duration>>,
 }
 
 pub struct SimNetwork {
@@ -75,7 +80,28 @@ fn address(port: u16) -> SocketAddr {
 impl Wires {
     pub fn new(executor: Rc<Executor>) -> Wires {
         let (cut_off, blocked, reconnected, listeners, ends) = Default::default();
-        Wires { executor, cut_off, blocked, reconnected, listeners, ends }
+        let (lookup_delays, failing_names) = Default::default();
+        Wires {
+            executor,
+            cut_off,
+            blocked,
+            reconnected,
+            listeners,
+            ends,
+            lookup_delays,
+            failing_names,
+        }
+    }
+
+    pub fn set_lookup_delay(&self, host: usize, delay: Duration) {
+        self.lookup_delays.borrow_mut().insert(host, delay);
+    }
+
+    pub fn set_failing_name(&self, name: &str, delay: Option<Duration>) {
+        match delay {
+            Some(delay) => self.failing_names.borrow_mut().insert(name.to_owned(), delay),
+            None => self.failing_names.borrow_mut().remove(name),
+        };
     }
 
     pub fn set_cut_off(&self, host: usize, is_cut_off: bool) {
@@ -144,8 +170,17 @@ impl Wires {
 }
 
 impl Network for SimNetwork {
-    fn resolve(&self, _: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
-        Box::pin(std::future::ready(Ok(vec![address(port)])))
+    fn resolve(&self, name: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
+        let Wires { executor, lookup_delays, failing_names, .. } = &*self.wires;
+        let failure = failing_names.borrow().get(name).copied();
+        let delay = failure.or_else(|| lookup_delays.borrow().get(&self.host).copied());
+        let Some(delay) = delay.filter(|_| name.parse::<IpAddr>().is_err()) else {
+            return Box::pin(std::future::ready(Ok(vec![address(port)])));
+        };
+        Box::pin(executor.sleep_until(executor.now() + delay).map(move |()| match failure {
+            Some(_) => Err(io::Error::other("simulated failure in name resolution")),
+            None => Ok(vec![address(port)]),
+        }))
     }
 
     fn listen(&self, wanted: SocketAddr) -> io::Result<Box<dyn Listener>> {
