@@ -57,7 +57,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     );
     let (events, inbox) = flume::unbounded();
     let signals = events.clone();
-    host::on_stop_signal(move || _ = signals.send(Event::Stop))?;
+    host::on_stop_signal_or_hangup(move || _ = signals.send(Event::Stop))?;
     let mut nodes = Nodes(Vec::new());
     for id in 1..=arguments.brokers {
         nodes.0.push((id, spawn(&arguments, id, events.clone())?));

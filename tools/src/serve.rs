@@ -60,7 +60,7 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     let spin_before_park = settings.spin_before_park;
     let seeds = node::seeds(settings, Host::probe()?)?;
     let (stop, stopped) = flume::bounded(1);
-    host::on_stop_signal(move || _ = stop.try_send(()))?;
+    host::on_stop_signal_or_hangup(move || _ = stop.try_send(()))?;
     abort_on_panic();
 
     let mut cpus = native::allowed_cpus()?.into_iter();

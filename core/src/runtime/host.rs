@@ -1,11 +1,11 @@
 //! What the process may use of its host, and the signals that it gets.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
-use std::{io, time::Duration};
+use std::{ffi::c_int, io, time::Duration};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::{
-    consts::{SIGINT, SIGTERM},
+    consts::{SIGHUP, SIGINT, SIGTERM},
     iterator::Signals,
 };
 
@@ -89,8 +89,30 @@ fn cgroup_memory_bytes() -> Option<u64> {
 }
 
 /// Calls `on_signal`, on a thread of its own, at each SIGTERM or SIGINT.
-pub fn on_stop_signal(mut on_signal: impl FnMut() + Send + 'static) -> io::Result<()> {
-    let mut signals = Signals::new([SIGTERM, SIGINT])?;
+pub fn on_stop_signal(on_signal: impl FnMut() + Send + 'static) -> io::Result<()> {
+    on_signals(&[SIGTERM, SIGINT], on_signal)
+}
+
+/// For a server: also at SIGHUP, unless the process was started to ignore that, as by `nohup`.
+pub fn on_stop_signal_or_hangup(on_signal: impl FnMut() + Send + 'static) -> io::Result<()> {
+    match is_ignored(SIGHUP) {
+        true => on_stop_signal(on_signal),
+        false => on_signals(&[SIGTERM, SIGINT, SIGHUP], on_signal),
+    }
+}
+
+fn on_signals(wanted: &[c_int], mut on_signal: impl FnMut() + Send + 'static) -> io::Result<()> {
+    let mut signals = Signals::new(wanted)?;
     let listen = move || signals.forever().for_each(|_| on_signal());
     std::thread::Builder::new().name("signals".into()).spawn(listen).map(drop)
+}
+
+#[allow(unsafe_code)]
+fn is_ignored(signal: c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and without a new action the call only fills it in.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
 }

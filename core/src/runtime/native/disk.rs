@@ -115,7 +115,11 @@ impl Disk for NativeDisk {
     }
 
     fn wait_for_writers(&self, path: &Path) -> Io<'static, ()> {
-        self.blocking.on("lock", path, |path| File::open(path)?.lock())
+        self.blocking.on("lock", path, |path| {
+            // NFS grants an exclusive lock only to a descriptor that can write. Others need none.
+            let writable = File::options().read(true).write(true).open(path);
+            writable.or_else(|_| File::open(path))?.lock()
+        })
     }
 
     fn read(&self, path: &Path, range: Range<u64>) -> Io<'static, Vec<u8>> {

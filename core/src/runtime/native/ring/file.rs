@@ -19,9 +19,12 @@ use io_uring::{
 
 use super::{GATHERING, Ring, TRANSFER};
 use crate::runtime::{
-    DirectFile, Io,
+    BLOCK_BYTES, DirectFile, Io,
     native::{buffer::Aligned, disk::described, now, threaded_file::ThreadedFile},
 };
+
+/// A direct transfer moves whole sectors, except at the end of the file.
+const SECTOR_BYTES: usize = 512;
 
 /// Holds what the kernel uses, even if the caller has stopped waiting.
 pub(super) struct Transfer {
@@ -80,25 +83,36 @@ impl RingFile {
         Fd(self.file.open.0.as_raw_fd())
     }
 
-    /// Gives the count of bytes, and the buffer back.
+    /// Gives the count of bytes, and the buffer back. It submits again what was only interrupted.
     ///
     /// # Safety
     /// `entry` must name no memory outside `buffer`.
     async unsafe fn transfer(
         &self,
         verb: &str,
-        entry: squeue::Entry,
-        buffer: Option<Aligned>,
+        mut entry: squeue::Entry,
+        mut buffer: Option<Aligned>,
     ) -> io::Result<(usize, Option<Aligned>)> {
-        let (ring, state) = (&*self.ring, State::Running(Waker::noop().clone()));
-        let transfer = Transfer { buffer, _file: self.file.open.clone(), state };
-        let ticket = Ticket(ring, ring.transfers.borrow_mut().insert(transfer));
-        // SAFETY: the transfer keeps the buffer until the completion, and a move leaves it in place.
-        unsafe { ring.push(entry.user_data(TRANSFER | ticket.1 as u64)) };
-        ring.submit_by.update(|due| due.or_else(|| Some(now() + GATHERING)));
-        let (result, buffer) = poll_fn(|cx| ticket.poll(cx)).await;
-        let failed = |_| described(verb, &self.file.open.1, io::Error::from_raw_os_error(-result));
-        Ok((usize::try_from(result).map_err(failed)?, buffer))
+        let ring = &*self.ring;
+        loop {
+            let state = State::Running(Waker::noop().clone());
+            let transfer = Transfer { buffer, _file: self.file.open.clone(), state };
+            let ticket = Ticket(ring, ring.transfers.borrow_mut().insert(transfer));
+            // SAFETY: the transfer keeps the buffer until the completion, and a move leaves it in place.
+            unsafe { ring.push(entry.clone().user_data(TRANSFER | ticket.1 as u64)) };
+            ring.submit_by.update(|due| due.or_else(|| Some(now() + GATHERING)));
+            let result;
+            (result, buffer) = poll_fn(|cx| ticket.poll(cx)).await;
+            match -result {
+                ..=0 => return Ok((result as usize, buffer)),
+                // One of the kernel's workers may wait for what was lacking, so this does not spin.
+                libc::EAGAIN | libc::EINTR => entry = entry.flags(squeue::Flags::ASYNC),
+                errno => {
+                    let error = io::Error::from_raw_os_error(errno);
+                    return Err(described(verb, &self.file.open.1, error));
+                }
+            }
+        }
     }
 }
 
@@ -111,16 +125,23 @@ impl DirectFile for RingFile {
         Box::pin(async move {
             let mut buffer = self.file.buffers().take(length);
             buffer.truncate(0);
-            let start = buffer.spare().as_mut_ptr().cast();
-            let read = opcode::Read::new(self.descriptor(), start, length_of(length));
-            // SAFETY: the buffer has room for `length` bytes.
-            let reading =
-                unsafe { self.transfer("read", read.offset(position).build(), Some(buffer)) };
-            let (count, buffer) = reading.await?;
-            let mut buffer = buffer.expect("it comes back");
-            // SAFETY: the kernel has set that many.
-            unsafe { buffer.advance(count) };
-            Ok(self.file.buffers().lend(buffer))
+            loop {
+                let before = buffer.as_ref().len();
+                let kept = before - before % BLOCK_BYTES;
+                buffer.truncate(kept);
+                let (start, rest) = (buffer.spare().as_mut_ptr().cast(), length_of(length - kept));
+                let read = opcode::Read::new(self.descriptor(), start, rest);
+                let read = read.offset(position + kept as u64).build();
+                // SAFETY: the buffer has room for `length` bytes.
+                let (count, back) = unsafe { self.transfer("read", read, Some(buffer)) }.await?;
+                buffer = back.expect("it comes back");
+                // SAFETY: the kernel has set that many.
+                unsafe { buffer.advance(count) };
+                let filled = kept + count;
+                if filled == length || filled <= before || !filled.is_multiple_of(SECTOR_BYTES) {
+                    return Ok(self.file.buffers().lend(buffer));
+                }
+            }
         })
     }
 
@@ -133,19 +154,24 @@ impl DirectFile for RingFile {
         let mut buffer = self.file.buffers().take(length);
         fill(buffer.prefix_mut(length));
         Box::pin(async move {
-            let start = buffer.as_ref().as_ptr();
-            let write = opcode::Write::new(self.descriptor(), start, length_of(length));
-            // SAFETY: the buffer has `length` bytes.
-            let writing =
-                unsafe { self.transfer("write", write.offset(position).build(), Some(buffer)) };
-            let (count, buffer) = writing.await?;
-            self.file.buffers().recycle(buffer.expect("it comes back"));
-            match count < length {
-                true => {
-                    Err(described("write", &self.file.open.1, io::ErrorKind::StorageFull.into()))
+            let mut written = 0;
+            // If the disk is full, the rest of a short write says so.
+            while written < length {
+                let kept = written - written % BLOCK_BYTES;
+                let (start, rest) = (buffer.as_ref()[kept..].as_ptr(), length_of(length - kept));
+                let write = opcode::Write::new(self.descriptor(), start, rest);
+                let write = write.offset(position + kept as u64).build();
+                // SAFETY: the buffer has `length` bytes.
+                let (count, back) = unsafe { self.transfer("write", write, Some(buffer)) }.await?;
+                buffer = back.expect("it comes back");
+                if kept + count <= written {
+                    let full = io::ErrorKind::StorageFull.into();
+                    return Err(described("write", &self.file.open.1, full));
                 }
-                false => Ok(()),
+                written = kept + count;
             }
+            self.file.buffers().recycle(buffer);
+            Ok(())
         })
     }
 

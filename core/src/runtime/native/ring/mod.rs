@@ -4,6 +4,8 @@
 
 mod file;
 mod setup;
+#[cfg(test)]
+mod tests;
 
 use std::{
     cell::{Cell, RefCell},
