@@ -18,6 +18,9 @@ use crate::{
     shard::Shard,
 };
 
+/// Kafka's first pause. With none, a provider that is down would keep a core busy.
+const MIN_RETRY_PAUSE: Duration = Duration::from_millis(100);
+
 pub struct KeySet {
     rules: TokenRules,
     /// With when they were last asked for. Only logins take the lock.
@@ -34,17 +37,21 @@ impl KeySet {
             known: Mutex::default(),
             asking: Default::default(),
         });
-        match keys.fetch(shard).await {
-            Err(problem) if rules.keys.is_file() => {
-                return Err(PropertyError::new(JWKS_URL, problem));
-            }
-            outcome => keys.report(outcome),
+        let mut outcome = keys.fetch(shard).await;
+        if let Err(problem) = &outcome
+            && rules.keys.is_file()
+        {
+            return Err(PropertyError::new(JWKS_URL, problem));
         }
         let (refreshed, own) = (keys.clone(), shard.clone());
         shard.runtime.spawn(Priority::Background, async move {
+            let TokenRules { refresh_interval, refetch_pause, .. } = refreshed.rules;
+            let retry_pause = refetch_pause.max(MIN_RETRY_PAUSE).min(refresh_interval);
             loop {
-                own.runtime.sleep(refreshed.rules.refresh_interval).await;
-                refreshed.report(refreshed.fetch(&own).await);
+                let pause = if outcome.is_ok() { refresh_interval } else { retry_pause };
+                refreshed.report(outcome);
+                own.runtime.sleep(pause).await;
+                outcome = refreshed.fetch(&own).await;
             }
         });
         Ok(keys)

@@ -94,8 +94,19 @@ pub fn read(values: &Values) -> Result<Listeners, SettingsError> {
 
     let mut listeners: Vec<Listener> = Vec::new();
     for (name, bind) in endpoints(values, "listeners")? {
-        let protocol = protocol_of(&name, is_controller(&name), &protocols)
-            .map_err(|problem| values.error("listeners", problem))?;
+        let protocol = match known_protocol(&name, &protocols) {
+            Some(protocol) => protocol,
+            // Kafka, too, assumes one for a controller listener only where no map is written.
+            None if is_controller(&name) && protocols.is_empty() => {
+                controller_protocol(values, &name)?
+            }
+            None => {
+                let problem = format!(
+                    "{name} has no protocol; add {name}:PLAINTEXT, or another, to {PROTOCOL_MAP}"
+                );
+                return Err(values.error("listeners", problem));
+            }
+        };
         if let Some(other) = listeners.iter().find(|other| other.bind.overlaps(&bind)) {
             let problem = format!("{} and {name} share a port; give each its own", other.name);
             return Err(values.error("listeners", problem));
@@ -149,9 +160,27 @@ pub fn lead_with_inter_broker(
     Ok(())
 }
 
-/// A node that is only a broker has no such listener of its own, and may leave it out of the map.
+/// Plaintext lets anyone act as a node, so it is assumed only on a node that uses nothing else.
 pub fn controller_protocol(values: &Values, name: &str) -> Result<Protocol, SettingsError> {
-    Ok(protocol_of(name, true, &protocol_map(values)?).unwrap_or_default())
+    let protocols = protocol_map(values)?;
+    if let Some(protocol) = known_protocol(name, &protocols) {
+        return Ok(protocol);
+    }
+    let own = endpoints(values, "listeners")?.into_iter().map(|(name, _)| name);
+    let controllers =
+        values.list("controller.listener.names").into_iter().map(str::to_ascii_uppercase);
+    let is_secured = (own.chain(controllers).filter_map(|it| known_protocol(&it, &protocols)))
+        .chain(values.get("security.inter.broker.protocol").and_then(Protocol::named))
+        .any(|protocol| protocol != Protocol::Plaintext);
+    if !is_secured && values.get("sasl.mechanism.controller.protocol").is_none() {
+        return Ok(Protocol::Plaintext);
+    }
+    let name = Excerpt(name);
+    let problem = format!(
+        "the controller listener {name} has no protocol, and this node uses TLS or SASL; add \
+         {name}:SSL or {name}:SASL_SSL, or {name}:PLAINTEXT if whoever reaches it may act as a node"
+    );
+    Err(SettingsError::of_key(PROTOCOL_MAP, problem))
 }
 
 /// Of every listener that the settings mention, on this node or not.
@@ -201,15 +230,6 @@ fn protocol_map(values: &Values) -> Result<BTreeMap<String, Protocol>, SettingsE
     })
 }
 
-fn protocol_of(
-    name: &str,
-    is_controller: bool,
-    protocols: &BTreeMap<String, Protocol>,
-) -> Result<Protocol, String> {
-    // Kafka, too, assumes plaintext for a controller listener only where no map is written.
-    let assumed = (is_controller && protocols.is_empty()).then_some(Protocol::Plaintext);
-    let protocol = protocols.get(name).copied().or(Protocol::named(name)).or(assumed);
-    protocol.ok_or_else(|| {
-        format!("{name} has no protocol; add {name}:PLAINTEXT, or another, to {PROTOCOL_MAP}")
-    })
+fn known_protocol(name: &str, protocols: &BTreeMap<String, Protocol>) -> Option<Protocol> {
+    protocols.get(name).copied().or(Protocol::named(name))
 }

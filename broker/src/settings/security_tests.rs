@@ -5,7 +5,8 @@ use super::{Settings, SettingsError};
 const TLS: &str = "listeners=SSL://:1|ssl.keystore.location=a.pem";
 const SASL: &str = "listeners=SASL_PLAINTEXT://:1|sasl.enabled.mechanisms=SCRAM-SHA-256";
 const OAUTH: &str = "listeners=SASL_PLAINTEXT://:1|sasl.enabled.mechanisms=OAUTHBEARER";
-const IN_CLUSTER: &str = "process.roles=broker|controller.quorum.voters=2@a:1";
+const IN_CLUSTER: &str = "process.roles=broker|controller.quorum.voters=2@a:1|\
+                          listener.security.protocol.map=CONTROLLER:PLAINTEXT";
 const ACLS: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 

@@ -4,6 +4,7 @@ mod settings;
 mod stream;
 mod subject;
 mod trust;
+mod truststore;
 
 use std::{
     io,
@@ -13,14 +14,14 @@ use std::{
 
 use ringmill_core::runtime::{Disk, Stream};
 use rustls::{
-    ClientConfig, ClientConnection, RootCertStore, ServerConfig, ServerConnection,
+    ClientConfig, ClientConnection, ServerConfig, ServerConnection,
     crypto::{CryptoProvider, ring},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
     server::{NoServerSessionStorage, WebPkiClientVerifier},
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use self::settings::Source;
+use self::{settings::Source, truststore::Truststore};
 pub use self::{
     settings::{CONVERSION, DECRYPTION, HOST_CHECK, TlsSettings},
     stream::{TlsSession, TlsStream},
@@ -122,10 +123,14 @@ fn configure(settings: &TlsSettings, role: Role, texts: &Texts) -> Result<Config
     let no_suite = |_| PropertyError::new("ssl.cipher.suites", "none suits ssl.enabled.protocols");
     let identity = settings.identity.as_ref().map(|sources| identity(sources, texts, &provider));
     let identity = identity.transpose()?.map(|it| Arc::new(SingleCertAndKey::from(it)));
-    let roots = || roots(settings.trust.as_ref(), &texts[2]).map(Arc::new);
+    let trusted = || truststore(settings.trust.as_ref(), &texts[2]);
 
     let Role::Server(client_auth) = role else {
-        let verifier = trust::ServerCheck::new(roots()?, &provider, settings.checks_host_name);
+        let verifier = trust::ServerCheck {
+            trusted: trusted()?,
+            algorithms: provider.signature_verification_algorithms,
+            checks_host_name: settings.checks_host_name,
+        };
         let builder = ClientConfig::builder_with_provider(provider)
             .with_protocol_versions(&settings.versions)
             .map_err(no_suite)?
@@ -136,16 +141,18 @@ fn configure(settings: &TlsSettings, role: Role, texts: &Texts) -> Result<Config
             None => builder.with_no_client_auth(),
         })));
     };
-    let checking = || Ok(WebPkiClientVerifier::builder_with_provider(roots()?, provider.clone()));
     let verifier = match client_auth {
-        ClientAuth::None => Ok(WebPkiClientVerifier::no_client_auth()),
-        ClientAuth::Requested => checking()?.allow_unauthenticated().build(),
-        ClientAuth::Required => checking()?.build(),
+        ClientAuth::None => WebPkiClientVerifier::no_client_auth(),
+        _ => Arc::new(trust::ClientCheck {
+            trusted: trusted()?,
+            provider: provider.clone(),
+            is_required: client_auth == ClientAuth::Required,
+        }),
     };
     let mut config = ServerConfig::builder_with_provider(provider.clone())
         .with_protocol_versions(&settings.versions)
         .map_err(no_suite)?
-        .with_client_cert_verifier(verifier.expect("there are roots, and no revocation lists"))
+        .with_client_cert_verifier(verifier)
         .with_cert_resolver(identity.expect("a listener's settings have been checked"));
     config.ignore_client_order = true;
     // A resumed session would outlive its client's certificate, and connections are long-lived.
@@ -173,18 +180,19 @@ fn identity(
     })
 }
 
-fn roots(source: Option<&Source>, text: &[u8]) -> Result<RootCertStore, PropertyError> {
-    let mut roots = RootCertStore::empty();
+fn truststore(source: Option<&Source>, text: &[u8]) -> Result<Truststore, PropertyError> {
+    let mut trusted = Truststore::empty();
     match source {
         Some(source) => certificates(source, text)?.into_iter().try_for_each(|certificate| {
-            roots.add(certificate).map_err(|error| PropertyError::new(source.key(), error))
+            trusted.add(certificate).map_err(|error| PropertyError::new(source.key(), error))
         })?,
-        None => _ = roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs),
+        None => (rustls_native_certs::load_native_certs().certs.into_iter())
+            .for_each(|certificate| _ = trusted.add(certificate)),
     }
     let problem = "this host has no certificate authorities of its own; set this key";
-    match roots.is_empty() {
+    match trusted.is_empty() {
         true => Err(PropertyError::new("ssl.truststore.location", problem)),
-        false => Ok(roots),
+        false => Ok(trusted),
     }
 }
 

@@ -32,6 +32,8 @@ pub struct TlsSession {
     /// Bytes of the caller's that are encrypted. A stream has no flush, so they count as written
     /// only once the socket has all of their records. Until then the caller offers them again.
     unreported_bytes: usize,
+    /// Its close_notify has come. It may keep the socket open until it has ours.
+    peer_has_closed: bool,
 }
 
 impl TlsStream {
@@ -81,16 +83,20 @@ impl TlsSession {
             connection: connection.into(),
             ciphertext: BytesMut::new(),
             unreported_bytes: 0,
+            peer_has_closed: false,
         }
     }
 
-    /// Gives rustls some more bytes, or says that the socket has ended.
+    /// Gives rustls some more bytes, or says that the peer has sent its last.
     fn poll_decrypt(
         &mut self,
         cx: &mut Context<'_>,
         socket: &dyn Stream,
         wanted_bytes: usize,
     ) -> Poll<io::Result<bool>> {
+        if self.peer_has_closed {
+            return Poll::Ready(Ok(false));
+        }
         if self.ciphertext.is_empty() {
             let limit = (wanted_bytes + RECORD_BYTES).min(BURST_BYTES);
             let mut received = BytesMut::with_capacity(limit);
@@ -104,12 +110,14 @@ impl TlsSession {
             true => self.ciphertext.advance(taken),
             false => self.ciphertext = BytesMut::new(),
         }
-        if let Err(error) = self.connection.process_new_packets() {
-            // The alert that tells the peer why.
-            _ = self.poll_send(cx, socket);
-            return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, error)));
+        match self.connection.process_new_packets() {
+            Ok(state) => self.peer_has_closed = state.peer_has_closed(),
+            Err(error) => {
+                // The alert that tells the peer why.
+                _ = self.poll_send(cx, socket);
+                return Poll::Ready(Err(io::Error::new(io::ErrorKind::InvalidData, error)));
+            }
         }
-        // After the peer's close_notify, rustls takes nothing.
         Poll::Ready(Ok(taken > 0))
     }
 

@@ -32,7 +32,7 @@ fn name(contents: &[u8]) -> Option<String> {
     Some(elements(contents)?.into_iter().rev().map(part).collect::<Option<Vec<_>>>()?.join(","))
 }
 
-fn elements(contents: &[u8]) -> Option<Vec<AnyRef<'_>>> {
+pub fn elements(contents: &[u8]) -> Option<Vec<AnyRef<'_>>> {
     let (mut reader, mut all) = (SliceReader::new(contents).ok()?, Vec::new());
     while !reader.is_finished() {
         all.push(AnyRef::decode(&mut reader).ok()?);

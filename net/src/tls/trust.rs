@@ -1,37 +1,36 @@
-//! A client's check of a server. rustls's own cannot leave the host name out.
+//! One end's check of the other's certificate. rustls's own checks cannot leave the host name out,
+//! nor trust a certificate that is no authority.
 
 use std::sync::Arc;
 
 use rustls::{
-    DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    DigitallySignedStruct, DistinguishedName, Error, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
     },
     crypto::{self, CryptoProvider, WebPkiSupportedAlgorithms},
     pki_types::{CertificateDer, ServerName, UnixTime},
-    server::ParsedCertificate,
+    server::{
+        ParsedCertificate, WebPkiClientVerifier,
+        danger::{ClientCertVerified, ClientCertVerifier},
+    },
 };
+
+use super::truststore::Truststore;
 
 #[derive(Debug)]
 pub struct ServerCheck {
-    roots: Arc<RootCertStore>,
-    algorithms: WebPkiSupportedAlgorithms,
-    checks_host_name: bool,
+    pub trusted: Truststore,
+    pub algorithms: WebPkiSupportedAlgorithms,
+    pub checks_host_name: bool,
 }
 
-impl ServerCheck {
-    pub fn new(
-        roots: Arc<RootCertStore>,
-        provider: &CryptoProvider,
-        checks_host_name: bool,
-    ) -> Self {
-        ServerCheck {
-            roots,
-            algorithms: provider.signature_verification_algorithms,
-            checks_host_name,
-        }
-    }
+#[derive(Debug)]
+pub struct ClientCheck {
+    pub trusted: Truststore,
+    pub provider: Arc<CryptoProvider>,
+    pub is_required: bool,
 }
 
 impl ServerCertVerifier for ServerCheck {
@@ -43,16 +42,12 @@ impl ServerCertVerifier for ServerCheck {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let (own, algorithms) = (ParsedCertificate::try_from(own)?, self.algorithms.all);
-        verify_server_cert_signed_by_trust_anchor(
-            &own,
-            &self.roots,
-            intermediates,
-            now,
-            algorithms,
-        )?;
+        let (parsed, all) = (ParsedCertificate::try_from(own)?, self.algorithms.all);
+        self.trusted.check(own, intermediates, |anchors, intermediates| {
+            verify_server_cert_signed_by_trust_anchor(&parsed, anchors, intermediates, now, all)
+        })?;
         if self.checks_host_name {
-            verify_server_name(&own, name)?;
+            verify_server_name(&parsed, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -77,5 +72,62 @@ impl ServerCertVerifier for ServerCheck {
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
         self.algorithms.supported_schemes()
+    }
+}
+
+impl ClientCertVerifier for ClientCheck {
+    fn client_auth_mandatory(&self) -> bool {
+        self.is_required
+    }
+
+    fn root_hint_subjects(&self) -> &[DistinguishedName] {
+        &self.trusted.issuers
+    }
+
+    fn verify_client_cert(
+        &self,
+        own: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        now: UnixTime,
+    ) -> Result<ClientCertVerified, Error> {
+        self.trusted.check(own, intermediates, |anchors, intermediates| {
+            let (anchors, provider) = (anchors.clone(), self.provider.clone());
+            let verifier = WebPkiClientVerifier::builder_with_provider(anchors, provider).build();
+            let verifier = verifier.expect("there are anchors, and no revocation lists");
+            verifier.verify_client_cert(own, intermediates, now).map(drop)
+        })?;
+        Ok(ClientCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls12_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        crypto::verify_tls13_signature(
+            message,
+            certificate,
+            signature,
+            &self.provider.signature_verification_algorithms,
+        )
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.provider.signature_verification_algorithms.supported_schemes()
     }
 }

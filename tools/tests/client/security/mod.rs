@@ -2,10 +2,12 @@
 
 mod acls;
 mod cluster;
+mod controller_listener;
 mod logins;
 mod rules;
 mod tls;
 mod tokens;
+mod truststore;
 
 use std::{
     fs,

@@ -1,10 +1,14 @@
-use std::fs;
+use std::{
+    fs,
+    io::{Read, Write},
+};
 
 use kafka_protocol::messages::ApiVersionsRequest;
 use ringmill_client::{
     Admin, Config, NewTopic,
     admin::{ConfigResource, Operation, ResourceType},
 };
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::{Authority, Guarded, allow, assert_round_trip, refusal, run};
 use crate::rig::{Client, batches::noise};
@@ -57,7 +61,7 @@ fn a_client_checks_the_authority_and_the_host_name() {
     let mut plain = Client::connect(guarded.address());
     plain.send(0, &ApiVersionsRequest::default());
     let mut answer = Vec::new();
-    _ = std::io::Read::read_to_end(&mut plain.stream, &mut answer);
+    _ = plain.stream.read_to_end(&mut answer);
     assert_eq!((answer.first(), answer.len()), (Some(&21), 7), "it is one alert");
 }
 
@@ -165,5 +169,34 @@ fn a_keystore_that_cannot_serve_stops_the_start_with_the_remedy() {
                 && refusal.contains(remedy),
             "{refusal}"
         );
+    }
+}
+
+#[test]
+fn a_close_notify_is_answered_while_the_socket_stays_open() {
+    let authority = Authority::new();
+    let (guarded, _) = with_tls(&authority);
+    let _broker = guarded.setup.start();
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(authority.truststore()).unwrap()).unwrap();
+    let request = crate::rig::frame(0, 1, &ApiVersionsRequest::default());
+    for version in rustls::ALL_VERSIONS {
+        // Alone, and in one packet with a last request.
+        for last in [&[][..], &request] {
+            #[allow(deprecated, reason = "it is the provider that the broker is built with")]
+            let config = rustls::ClientConfig::builder_with_protocol_versions(&[version]);
+            let config = config.with_root_certificates(roots.clone()).with_no_client_auth();
+            let mut tls =
+                rustls::ClientConnection::new(config.into(), guarded.address().ip().into())
+                    .unwrap();
+            let mut socket = Client::connect(guarded.address()).stream;
+            tls.complete_io(&mut socket).unwrap();
+            tls.writer().write_all(last).unwrap();
+            tls.send_close_notify();
+            let mut replies = Vec::new();
+            // An end without a close_notify would be an error too.
+            rustls::Stream::new(&mut tls, &mut socket).read_to_end(&mut replies).unwrap();
+            assert_eq!(replies.is_empty(), last.is_empty());
+        }
     }
 }

@@ -143,3 +143,21 @@ fn a_client_gets_its_token_from_the_provider_and_the_broker_follows_a_new_key() 
         assert!(refusal(&with_secret("guess")).await.contains("HTTP status 401"));
     });
 }
+
+#[test]
+fn keys_that_could_not_be_read_are_asked_for_again_without_a_login() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (guarded, _) = with_tokens(format!("http://{}/keys", server.local_addr().unwrap()));
+    let provider = thread::spawn(move || {
+        for (status, body) in [(503, ""), (200, "no JSON"), (200, r#"{"keys": []}"#)] {
+            let mut stream = server.accept().unwrap().0;
+            BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+            let length = body.len();
+            write!(stream, "HTTP/1.1 {status} -\r\nContent-Length: {length}\r\n\r\n{body}")
+                .unwrap();
+        }
+    });
+    let broker = guarded.setup.start();
+    crate::rig::wait_until("a third attempt", || provider.is_finished());
+    assert_eq!(broker.process.lines_with("cannot get the keys for tokens").len(), 2);
+}
