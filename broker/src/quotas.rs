@@ -46,6 +46,9 @@ pub struct Allowance {
     accounts: [Option<Arc<Mutex<Account>>>; 2],
     pub muted: Option<(Traffic, Tick)>,
     has_fetched: bool,
+    has_produced: bool,
+    /// Of the first Produce, which is counted before it is read.
+    prepaid_bytes: usize,
 }
 
 impl Account {
@@ -125,11 +128,29 @@ pub fn applies(shard: &Shard, client: &mut Client, traffic: Traffic) -> bool {
 
 /// Counts a request's or a reply's bytes, and gives the milliseconds for which the client must pause.
 pub fn charge(shard: &Shard, client: &mut Client, traffic: Traffic, bytes: usize) -> i32 {
+    let bytes = bytes.saturating_sub(std::mem::take(&mut client.allowance.prepaid_bytes));
     let Some(account) = account(shard, client, traffic) else { return 0 };
     let now = shard.runtime.now();
     let pause = locked(account).spend(bytes, now, shard.node.settings.quota_windows);
     client.allowance.muted = (!pause.is_zero()).then(|| (traffic, now + pause));
     pause.as_millis() as i32
+}
+
+pub fn may_join_debt(shard: &Shard, client: &Client) -> bool {
+    !client.allowance.has_produced && !shard.image_ref().quotas().is_empty()
+}
+
+/// Counts a connection's first Produce, and gives the time at which the debt before it is paid.
+/// So connections that arrive together take turns, and a busy one starves none.
+pub fn prepay(shard: &Shard, client: &mut Client, bytes: usize) -> Tick {
+    let (now, windows) = (shard.runtime.now(), shard.node.settings.quota_windows);
+    (client.allowance.has_produced, client.allowance.prepaid_bytes) = (true, bytes);
+    let Some(mut account) = account(shard, client, Traffic::Produce).map(locked) else {
+        return now;
+    };
+    let debt = account.spend(0, now, windows);
+    account.spend(bytes, now, windows);
+    now + debt
 }
 
 /// The most that a fetch may bring, which keeps its pause short. An error is the pause of a new

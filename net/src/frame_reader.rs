@@ -101,6 +101,20 @@ impl FrameReader {
         }
     }
 
+    /// Like [`FrameReader::poll_peek`], for a count that is not known beforehand.
+    pub fn poll_start(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &dyn Stream,
+        scratch: &Scratch,
+        count: usize,
+    ) -> Poll<Result<Vec<u8>, FrameError>> {
+        while self.ahead.len() < PREFIX_BYTES + count {
+            ready!(self.poll_read_ahead(cx, stream, scratch))?;
+        }
+        Poll::Ready(Ok(self.ahead[PREFIX_BYTES..][..count].to_vec()))
+    }
+
     /// The next frame, without its prefix. It is the only owner of its allocation, unless
     /// [`FrameReader::is_shared`] says otherwise for its length.
     pub fn poll_frame(

@@ -8,7 +8,7 @@ use ringmill_core::{
     runtime::Stream,
     sync::{Budget, Permit},
 };
-use ringmill_net::FrameReader;
+use ringmill_net::{FrameError, FrameReader};
 
 use super::{Hangup, link::Link};
 use crate::shard::Shard;
@@ -84,4 +84,28 @@ pub(super) async fn receive(
             return Err(Hangup::SlowRequest);
         }
     }
+}
+
+/// The client id and the length of the next request, if that is a Produce. It stays unread, and
+/// takes nothing of the budget.
+pub(super) async fn peek_produce(
+    shard: &Shard,
+    stream: &dyn Stream,
+    reader: &mut FrameReader,
+) -> Result<Option<(String, usize)>, FrameError> {
+    // The key, the version, the correlation id, and the length of the client id.
+    const FIXED_BYTES: usize = 10;
+    let scratch = &shard.scratch;
+    let length = poll_fn(|cx| reader.poll_length(cx, stream, scratch)).await?;
+    if length < FIXED_BYTES {
+        return Ok(None);
+    }
+    let [a, b, .., y, z] =
+        poll_fn(|cx| reader.poll_peek::<FIXED_BYTES>(cx, stream, scratch)).await?;
+    let id_end = FIXED_BYTES + i16::from_be_bytes([y, z]).max(0) as usize;
+    if i16::from_be_bytes([a, b]) != ApiKey::Produce as i16 || id_end > length {
+        return Ok(None);
+    }
+    let start = poll_fn(|cx| reader.poll_start(cx, stream, scratch, id_end)).await?;
+    Ok(Some((String::from_utf8_lossy(&start[FIXED_BYTES..]).into_owned(), length)))
 }

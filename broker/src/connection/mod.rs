@@ -172,6 +172,9 @@ impl Connection {
     /// Serves requests until the connection is ready to move to another shard.
     async fn serve(&mut self) -> Result<(ShardId, DetachedStream), Hangup> {
         loop {
+            if quotas::may_join_debt(&self.shard, &self.client) {
+                Box::pin(self.await_first_produce_turn()).await?;
+            }
             self.serve_request().await?;
             if let Some((traffic, end)) = self.client.allowance.muted.take() {
                 Box::pin(self.stay_mute(traffic, end)).await?;
@@ -246,6 +249,17 @@ impl Connection {
         let is_for_follower = client.follower.is_some();
         shard.meters.note_answer(exchange, is_for_follower, reply.size(), shard.runtime.now());
         link.send(reply).await
+    }
+
+    /// A pause after each request would not hold a producer that then connects anew.
+    async fn await_first_produce_turn(&mut self) -> Result<(), Hangup> {
+        let Connection { shard, wire: Wire { stream, reader, .. }, link, client } = self;
+        let next = link.drive(intake::peek_produce(shard, &**stream, reader)).await??;
+        let Some((id, frame_bytes)) = next else { return Ok(()) };
+        link.note_activity();
+        client.id = id;
+        let turn = quotas::prepay(shard, client, frame_bytes);
+        self.stay_mute(Traffic::Produce, turn).await
     }
 
     /// It ends early if the quota is lifted, or the client has gone and left no request behind.

@@ -73,3 +73,23 @@ fn the_commands_wait_out_a_pause_that_is_longer_than_their_timeout() {
     shell.feed(&format!("produce --topic t {impatient} {serial}"), &lines);
     assert_eq!(shell.run("consume --topic t --from-beginning -e"), lines);
 }
+
+#[test]
+fn a_producer_that_connects_anew_for_each_request_is_held_to_its_quota() {
+    let (shell, broker) = Shell::with_broker(&Setup::new());
+    let topic = broker.connect().create_topic(1);
+    shell.run("quota set --client test producer_byte_rate=100000");
+    let request = topic.produce([(0, plain([noise(0, 50_000)]))]);
+    let start = std::time::Instant::now();
+    // One after the other, and then all at once. Each connection has one request.
+    for offset in 0..3 {
+        assert_eq!(appended(&broker.connect().call(PRODUCE, &request)), [Ok(offset)]);
+    }
+    let mut together = [(); 3].map(|()| broker.connect());
+    let pending = together.each_mut().map(|client| client.send(PRODUCE, &request));
+    for (client, pending) in together.iter_mut().zip(pending) {
+        assert!(appended(&client.receive(pending))[0].is_ok());
+    }
+    // Five came before the last, and two of them on credit.
+    assert!(start.elapsed().as_millis() >= 1500, "{:?}", start.elapsed());
+}
