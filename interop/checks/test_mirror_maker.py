@@ -24,6 +24,8 @@ pytestmark = LONG_FORM_ONLY
 MANUAL = Path(__file__).parents[2] / "docs" / "operations.md"
 PARTITIONS = 3
 RETENTION = "retention.ms=123456789"
+# Kafka ignores the second without tiered storage, and the manual excludes the third.
+SETTINGS = [RETENTION, "local.retention.ms=3600000", "internal.segment.bytes=2000000"]
 # These are gone before the copy starts, so that offsets differ between the clusters.
 DELETED = 5
 WRITTEN = 20
@@ -87,7 +89,7 @@ def test_topics_settings_and_group_offsets_arrive(
             stack.enter_context(closing(JavaClient(build / "java-current", broker.address)))
             for broker in (source, target)
         )
-        old.create_topic(topic, PARTITIONS, dict([RETENTION.split("=")]))
+        old.create_topic(topic, PARTITIONS, dict(each.split("=") for each in SETTINGS))
         records = old.produce(topic, numbered_records(PARTITIONS, range(WRITTEN)), "zstd")
         delete_oldest(source, topic, scratch / "mirror-deletion.json")
         with Group(old, topic, "movers") as group:

@@ -102,6 +102,14 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
             // Kafka takes any name here, so a misspelt one would pass without a word.
             let (set, unset): (Vec<_>, Vec<_>) = names.into_iter().partition(is_set);
             unset.iter().for_each(|name| note(format_args!("{name} was not set for {resource}")));
+            // A broker describes only what is in effect, and may have more stored.
+            if !unset.is_empty() && !matches!(resource, ConfigResource::Topic(_)) {
+                let removals = unset.into_iter().map(|name| (name, None)).collect();
+                session
+                    .admin
+                    .alter_configs(&BTreeMap::from([(resource.clone(), removals)]))
+                    .await?;
+            }
             (resource, set.into_iter().map(|name| (name, None)).collect())
         }
     };

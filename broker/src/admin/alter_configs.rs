@@ -132,6 +132,9 @@ fn check(
     };
     let edits = edits.into_iter().map(admit).collect::<Result<_, _>>()?;
     let mut change = ConfigChange { resource, replaces_all, edits };
+    if let ConfigResource::Broker(id) = change.resource {
+        call.settings.check_change(&call.image, id, &change).map_err(invalid)?;
+    }
 
     // Good items can still add up to a bad list.
     if let Some(topic) = call.image.topic(name).filter(|_| *kind == TOPIC) {

@@ -5,14 +5,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use kafka_protocol::{
     ResponseError,
     messages::{
-        CreateTopicsRequest, CreateTopicsResponse,
+        CreateTopicsRequest, CreateTopicsResponse, TopicName,
         create_topics_request::{CreatableTopic, CreatableTopicConfig},
         create_topics_response::{CreatableTopicConfigs, CreatableTopicResult},
     },
 };
 use ringmill_replication::{
-    controller::{NewTopic, Refusal},
-    metadata::Topic,
+    controller::{NewTopic, Refusal, check_topic_name},
+    metadata::{Levels, Topic, refused_topics},
 };
 
 use super::{Call, disk_room::DiskRoom, internal_topics::is_internal, per_topic, wire};
@@ -32,6 +32,10 @@ pub async fn handle(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopi
             })
             .unzip();
     let outcomes = per_topic::submit(checked, |topics| create(call, topics, validate_only)).await;
+    let outcomes = Vec::from_iter(outcomes);
+    if !validate_only {
+        report_refusals(call, &names, &outcomes).await;
+    }
     let results = names.into_iter().zip(outcomes).enumerate().map(|(index, (name, outcome))| {
         let result = match &outcome {
             Ok(topic) => describe(call, topic, index),
@@ -41,6 +45,33 @@ pub async fn handle(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopi
         result.with_name(name).with_error_code(code).with_error_message(message)
     });
     CreateTopicsResponse::default().with_topics(results.collect())
+}
+
+/// A client may go on to write to the topic, and must not get one without its settings instead.
+async fn report_refusals(
+    call: &Call<'_>,
+    names: &[TopicName],
+    outcomes: &[Result<Arc<Topic>, Refusal>],
+) {
+    let refusals =
+        names.iter().zip(outcomes).filter_map(|(name, it)| Some((name, it.as_ref().err()?)));
+    let refusals =
+        refusals.filter(|(_, refusal)| refusal.error != ResponseError::TopicAlreadyExists);
+    let mut barred = Vec::new();
+    for (name, refusal) in refusals.take(refused_topics::MAX_NAMES) {
+        tracing::warn!("refused to create topic \"{}\": {:?}", Excerpt(name), refusal.message);
+        // Without a quorum it could not be noted.
+        let is_decided = refusal.error != ResponseError::RequestTimedOut;
+        if is_decided && check_topic_name(name).is_ok() && !is_internal(name) {
+            barred.push(name.to_string());
+        }
+    }
+    if !barred.is_empty() && call.image.controllers_have(Levels::RECOVERY) {
+        let noting = call.controller.note_refused_topics(barred, call.runtime.wall_clock_ms());
+        if let Err(refusal) = noting.await {
+            tracing::warn!("those topics may still be created on first use: {:?}", refusal.message);
+        }
+    }
 }
 
 pub(super) async fn create(

@@ -123,11 +123,19 @@ async fn create_unknown(call: &Call<'_>, wanted: &[MetadataRequestTopic]) {
             _ = internal_topics::ensure(call, topic).await;
         }
     }
-    let unknown: BTreeSet<_> = (wanted.iter())
+    let mut unknown: BTreeSet<_> = (wanted.iter())
         .filter_map(|topic| identity(topic).1)
         .filter(|name| call.image.topic(name).is_none())
         .filter(|name| check_topic_name(name).is_ok() && !is_internal(name))
         .collect();
+    let now_ms = call.runtime.wall_clock_ms();
+    let is_barred =
+        |name: &&str| (call.latest_image)().refused_topics().bars_auto_creation(name, now_ms);
+    // Another broker may have refused to create one a moment ago.
+    if unknown.iter().all(is_barred) || call.controller.catch_up().await.is_err() {
+        return;
+    }
+    unknown.retain(|name| !is_barred(name));
     let new_topics: Vec<_> = (unknown.into_iter())
         .take(PARTITIONS_AT_ONCE.div_ceil(settings.default_partitions as usize))
         .map(|name| NewTopic {

@@ -118,6 +118,7 @@ impl Publisher {
             (self.shard.live_settings(), image.changes_since(&before));
         if has_new_settings {
             settings = Arc::new(started_with.with_dynamic(own, defaults));
+            settings.log_broken_rules();
             let unchanged = image.topics().filter(|it| before.topic_by_id(it.id) == Some(it));
             changes.extend(
                 unchanged

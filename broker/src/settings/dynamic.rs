@@ -1,19 +1,25 @@
 //! Settings that change while the broker runs: which may, and what they then amount to.
 
+use ringmill_core::BrokerId;
 use ringmill_replication::{
-    controller::{ConfigEdit, ConfigResource},
-    metadata::Configs,
+    controller::{ConfigChange, ConfigEdit, ConfigResource},
+    metadata::{Configs, Image},
 };
 
 use super::{
     Settings, SettingsError, Source,
     keys::{broker_key, broker_keys, classify, is_dynamic, topic_key},
+    rules::RULES,
 };
 
 impl Settings {
     /// These settings under what was set for this broker, and under that what was set for all.
+    ///
+    /// A value that the file could not have is left out. An earlier release may have stored it, or
+    /// a broker with another file.
     pub fn with_dynamic(&self, own: &Configs, defaults: &Configs) -> Settings {
         let mut settings = self.clone();
+        (settings.values.dynamic, settings.values.broken) = Default::default();
         for (source, configs) in [(Source::DynamicBroker, own), (Source::DynamicDefault, defaults)]
         {
             for (name, value) in configs {
@@ -23,7 +29,56 @@ impl Settings {
                 settings.values.dynamic.extend(read);
             }
         }
+        let values = &mut settings.values;
+        for rule in RULES {
+            while let Err(error) = (rule.check)(values) {
+                values.broken.push((rule.yielding_key, error));
+                match values.dynamic.iter().position(|(key, ..)| *key == rule.yielding_key) {
+                    Some(strongest) => drop(values.dynamic.remove(strongest)),
+                    None => break,
+                }
+            }
+        }
         settings
+    }
+
+    pub fn log_broken_rules(&self) {
+        for (key, error) in &self.values.broken {
+            tracing::warn!(
+                "{error}. No run-time value of {key} is used that breaks this rule; \
+                 `ringmill config set` or `unset` changes what is stored"
+            );
+        }
+    }
+
+    /// Holds a change of one broker's settings, or with `None` of all, to the rules of the file.
+    /// What is stored and broken already stands in the way of no other change.
+    pub fn check_change(
+        &self,
+        image: &Image,
+        broker: Option<BrokerId>,
+        change: &ConfigChange,
+    ) -> Result<(), SettingsError> {
+        let (before, defaults) = (image.broker_configs(broker), image.broker_configs(None));
+        let after = change.applied_to(before);
+        let check = |before: [&Configs; 2], after: [&Configs; 2]| {
+            let [known, broken] =
+                [before, after].map(|[own, all]| self.with_dynamic(own, all).values.broken);
+            let new = broken.into_iter().find(|it| !known.contains(it));
+            new.map_or(Ok(()), |(_, error)| Err(error))
+        };
+        // As if what it sets had no value yet, so that a bad one is refused even if it is stored.
+        let mut before = before.clone();
+        for (key, _) in change.edits.iter().filter(|(_, edit)| *edit != ConfigEdit::Delete) {
+            before.remove(key);
+        }
+        if broker.is_some() {
+            return check([&before, defaults], [&after, defaults]);
+        }
+        let of_brokers = image.brokers().map(|it| image.broker_configs(Some(it.id)));
+        let none = Configs::new();
+        let mut all = [&none].into_iter().chain(of_brokers.filter(|it| !it.is_empty()));
+        all.try_for_each(|own| check([own, &before], [own, &after]))
     }
 
     /// Bytes a second, as leader and as follower.

@@ -108,6 +108,7 @@ fn choice(value: &str, words: &[&str]) -> Result<String, String> {
 fn whole_number(value: &str, min: i64, max: i64) -> Result<String, String> {
     match value.parse::<i64>() {
         Ok(number) if (min..=max).contains(&number) => Ok(number.to_string()),
+        _ if min == i64::MIN => Err("write a 64-bit whole number".to_owned()),
         _ if max == i64::MAX => Err(format!("write a 64-bit whole number of at least {min}")),
         _ => Err(format!("write a whole number from {min} to {max}")),
     }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::{Excerpt, Settings, SettingsError, values::Values};
 
-const OVERRIDES: &str = "max.connections.per.ip.overrides";
+pub(super) const OVERRIDES: &str = "max.connections.per.ip.overrides";
 /// An idle partition takes about a tenth of this.
 const MEMORY_FOR_PARTITION: u64 = 80 << 10;
 
@@ -25,16 +25,6 @@ impl QuotaWindows {
 }
 
 impl Settings {
-    pub(super) fn check_limits(&self) -> Result<(), SettingsError> {
-        let key = "max.connections.per.ip";
-        match self.connection_overrides()?.is_empty() && self.values.is(key, "0") {
-            true => {
-                Err(self.values.error(key, format!("nobody could connect; set {OVERRIDES} too")))
-            }
-            false => Ok(()),
-        }
-    }
-
     /// Gives the budget on a host with so much memory, and lowers the defaults that would break it.
     pub fn fit_memory(&mut self, host_bytes: u64) -> u64 {
         let budget = self.values.positive("ringmill.memory.bytes").unwrap_or(u64::MAX);

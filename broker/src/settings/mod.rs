@@ -10,6 +10,7 @@
 //! | `environment` | `KAFKA_*` variables as overrides |
 //! | `security`, `first_users` | TLS, SASL and the authorizer |
 //! | `upkeep` | what retention and compaction may use |
+//! | `rules` | what values must meet besides their types, at the start and at run time |
 //! | `dynamic` | changes at run time |
 //! | `topic` | a topic's overrides, and the broker keys behind them |
 //! | `describe` | each value with its origin, for DescribeConfigs |
@@ -25,6 +26,7 @@ mod keys;
 mod kind;
 mod limits;
 mod listeners;
+mod rules;
 mod security;
 #[cfg(test)]
 mod security_tests;
@@ -161,8 +163,8 @@ impl Settings {
             spin_before_park: Duration::from_micros(values.number("ringmill.spin.before.park.us")),
             values,
         };
-        settings.check_upkeep()?;
-        settings.check_limits()?;
+        settings.connection_overrides()?;
+        rules::RULES.iter().try_for_each(|rule| (rule.check)(&settings.values))?;
         let mut notices = Vec::from_iter(ignored.notice().into_iter().chain(security_notice));
         if let factor @ 2.. = settings.default_replication_factor
             && settings.cluster.is_alone()

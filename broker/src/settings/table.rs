@@ -30,6 +30,8 @@ const TOKEN_HANDLER: Kind = Choice(&[
     "org.apache.kafka.common.security.oauthbearer.secured.OAuthBearerValidatorCallbackHandler",
 ]);
 const RATIO: Kind = Double(0.0, 1.0);
+/// Any negative number is no limit.
+const SIZE_LIMIT: Kind = Long(i64::MIN);
 
 const NO_CONNECTION_RATE: &str = "Ringmill limits only the number of connections; remove this key";
 const NO_ASSERTIONS: &str = "Ringmill gets tokens only with a client's secret; remove this key";
@@ -164,7 +166,7 @@ pub static TABLE: &[Entry] = &[
     optional("log.retention.ms", Long(-1)),
     optional("log.retention.minutes", Kind::int_from(-1)),
     key("log.retention.hours", Kind::int_from(-1), "168"),
-    key("log.retention.bytes", Long(-1), "-1"),
+    key("log.retention.bytes", SIZE_LIMIT, "-1"),
     key("log.retention.check.interval.ms", Long(1), "300000"),
     key("log.cleaner.enable", Boolean, "true"),
     key("log.cleaner.threads", Int(0, 1024), "1"),
@@ -262,7 +264,7 @@ pub static TABLE: &[Entry] = &[
             ("log.retention.hours", 3_600_000),
         ],
     ),
-    follows("retention.bytes", Long(-1), &[("log.retention.bytes", 1)]),
+    follows("retention.bytes", SIZE_LIMIT, &[("log.retention.bytes", 1)]),
     follows("delete.retention.ms", Long(0), &[("log.cleaner.delete.retention.ms", 1)]),
     follows("min.cleanable.dirty.ratio", RATIO, &[("log.cleaner.min.cleanable.ratio", 1)]),
     follows("min.compaction.lag.ms", Long(0), &[("log.cleaner.min.compaction.lag.ms", 1)]),
@@ -274,16 +276,17 @@ pub static TABLE: &[Entry] = &[
     idle("compression.lz4.level", Int(1, 17), "9"),
     idle("file.delete.delay.ms", Long(0), "60000"),
     idle("preallocate", Boolean, "false"),
+    // Kafka ignores these too, on a topic without tiered storage or share groups.
+    idle("local.retention.ms", Long(-2), "-2"),
+    idle("local.retention.bytes", Long(-2), "-2"),
+    idle("remote.log.copy.disable", Boolean, "false"),
+    idle("remote.log.delete.on.disable", Boolean, "false"),
+    idle("remote.copy.lag.ms", Long(-1), "0"),
+    idle("remote.copy.lag.bytes", Long(-1), "-1"),
+    idle("errors.deadletterqueue.group.enable", Boolean, "false"),
     // A topic's keys that are refused, but for one value.
     only("max.decompressed.message.bytes", Kind::int_from(1), "2147483639", "limit per record"),
     only("remote.storage.enable", Boolean, "false", "tiered storage"),
-    only("remote.log.copy.disable", Boolean, "false", "tiered storage"),
-    only("remote.log.delete.on.disable", Boolean, "false", "tiered storage"),
-    only("remote.copy.lag.ms", Long(-1), "0", "tiered storage"),
-    only("remote.copy.lag.bytes", Long(-1), "-1", "tiered storage"),
-    only("local.retention.ms", Long(-2), "-2", "tiered storage"),
-    only("local.retention.bytes", Long(-2), "-2", "tiered storage"),
-    only("errors.deadletterqueue.group.enable", Boolean, "false", "dead-letter queueing"),
     // Refused, since the broker would not do what its file says. An empty value asks for nothing.
     refused("advertised.host.name", "", USE_ADVERTISED_LISTENERS),
     refused("advertised.port", "", USE_ADVERTISED_LISTENERS),

@@ -337,3 +337,20 @@ fn a_replication_factor_that_one_node_cannot_meet_gets_a_notice() {
     let (_, notices) = load("default.replication.factor=3").unwrap();
     assert!(notices.concat().contains("default.replication.factor=3 and there is one node"));
 }
+
+#[test]
+fn a_stored_retention_of_zero_yields_to_the_next_value() {
+    let (broker, none) = (settings("log.retention.hours=2"), BTreeMap::new());
+    let [zero, five] = ["0", "5"].map(|value| overrides(&[("log.retention.ms", value)]));
+    let retention_ms = |own, all| broker.with_dynamic(own, all).topic(&none).log.retention_ms;
+    assert_eq!(retention_ms(&none, &zero), Some(7_200_000));
+    assert_eq!(retention_ms(&zero, &zero), Some(7_200_000));
+    assert_eq!([retention_ms(&zero, &five), retention_ms(&five, &zero)], [Some(5); 2]);
+}
+
+#[test]
+fn an_empty_policy_or_a_negative_size_keeps_every_record() {
+    let log = |written| settings(written).topic(&BTreeMap::new()).log;
+    assert_eq!(log("log.cleanup.policy=").retention_ms, None);
+    assert_eq!(log("log.retention.bytes=-2").retention_bytes, None);
+}

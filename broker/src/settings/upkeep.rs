@@ -5,7 +5,7 @@ use std::time::Duration;
 use ringmill_core::runtime::BLOCK_BYTES;
 use ringmill_storage::{CompactionBudget, Log};
 
-use super::{Settings, SettingsError};
+use super::Settings;
 
 /// Kafka allows no pause at all, which would keep a core busy.
 const MIN_PAUSE: Duration = Duration::from_millis(10);
@@ -13,22 +13,6 @@ const MIN_PAUSE: Duration = Duration::from_millis(10);
 const MAX_LOAD_FACTOR: f64 = 0.95;
 
 impl Settings {
-    pub(super) fn check_upkeep(&self) -> Result<(), SettingsError> {
-        let values = &self.values;
-        let in_force = ["log.retention.ms", "log.retention.minutes", "log.retention.hours"]
-            .into_iter()
-            .find(|key| values.get(key).is_some());
-        if let Some(key) = in_force.filter(|key| values.is(key, "0")) {
-            return Err(values.error(key, "it would delete every record; -1 keeps them for good"));
-        }
-        let (min, max) = ("log.cleaner.min.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms");
-        let limit: i64 = values.number(max);
-        match values.number::<i64>(min) <= limit {
-            true => Ok(()),
-            false => Err(values.error(min, format!("it must be at most {max}={limit}"))),
-        }
-    }
-
     pub fn retention_interval(&self) -> Duration {
         Duration::from_millis(self.values.number("log.retention.check.interval.ms")).max(MIN_PAUSE)
     }

@@ -30,6 +30,8 @@ pub struct Values {
     written: BTreeMap<&'static str, String>,
     /// Set at run time, the strongest first.
     pub dynamic: Vec<(&'static str, Source, String)>,
+    /// The rules that the stored run-time values break, each with the key that yields.
+    pub broken: Vec<(&'static str, SettingsError)>,
     /// From `listener.name.SCOPE.KEY`, with the scope in lower case. One may be empty.
     pub overrides: BTreeMap<(String, &'static str), String>,
     /// The whole name of each of those.
@@ -66,7 +68,7 @@ impl Values {
             if let Some(scoped) = scoped {
                 values.override_names.push((name.clone(), scoped.clone()));
                 values.overrides.insert(scoped, value);
-            } else if !value.is_empty() || key.name == HOST_CHECK {
+            } else if !value.is_empty() || [HOST_CHECK, "log.cleanup.policy"].contains(&key.name) {
                 values.set(key.name, value);
             } else if key.default.is_some() {
                 return Err(refuse("write a value, or remove the key".to_owned()));

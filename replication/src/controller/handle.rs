@@ -76,6 +76,11 @@ impl ControllerHandle {
         created.into_iter().map(|topic| topic.map(|topic| Arc::new(topic.into()))).collect()
     }
 
+    /// Only where the controllers have [`Levels::RECOVERY`](crate::metadata::Levels::RECOVERY).
+    pub async fn note_refused_topics(&self, names: Vec<String>, at_ms: i64) -> Result<(), Refusal> {
+        ask!(self, Request::NoteRefusedTopics((names, at_ms)) => Done)
+    }
+
     /// Gives each topic's id and name.
     pub async fn delete_topics(&self, topics: Vec<TopicRef>) -> Each<(TopicId, String)> {
         each(topics.len(), ask!(self, Request::DeleteTopics(topics) => Deleted))

@@ -310,6 +310,10 @@ fn decide_on_image(
                 changes.iter().map(|change| configs::change(it, context, change)).collect()
             }))
         }
+        Request::NoteRefusedTopics((names, at_ms)) => {
+            topics::note_refused(draft, names, at_ms);
+            Reply::Done(())
+        }
         Request::DeleteTopics(wanted) => Reply::Deleted(topics::delete_topics(draft, &wanted)),
         Request::Reassign(wanted) => Reply::Each(partitions::reassign(draft, context, &wanted)),
         Request::ElectPreferred(named) => {

@@ -87,6 +87,10 @@ pub fn check_newcomer(image: &Image, levels: Levels) -> Result<(), Refusal> {
             "this cluster has users, ACLs or quotas, which need a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
     }
+    if !image.refused_topics().is_empty() && levels.newest < Levels::RECOVERY {
+        let message = "this cluster's metadata needs a later release of Ringmill";
+        return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
+    }
     Ok(())
 }
 

@@ -10,7 +10,7 @@ use super::{
     draft::{Context, Draft},
     placement,
 };
-use crate::metadata::{Image, Partition, Topic, records::Record};
+use crate::metadata::{Image, Levels, Partition, Topic, records::Record};
 
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
 /// Kafka's name for its own metadata log, which its tools treat as no ordinary topic.
@@ -37,6 +37,19 @@ pub fn create_topics(
         Ok(topic)
     };
     topics.into_iter().map(create).collect()
+}
+
+/// Keeps these names from being created on first use, once every node can read the record.
+pub fn note_refused(draft: &mut Draft, mut names: Vec<String>, at_ms: i64) {
+    // A client that keeps trying costs one record in this time.
+    const RENEWAL_MS: u64 = 60_000;
+    names.retain(|name| {
+        let last = draft.refused_topics().refused_at_ms(name);
+        draft.topic(name).is_none() && last.is_none_or(|it| it.abs_diff(at_ms) > RENEWAL_MS)
+    });
+    if !names.is_empty() && draft.node_below(Levels::RECOVERY).is_none() {
+        draft.push(Record::RefusedTopics(names.into_iter().map(|name| (name, at_ms)).collect()));
+    }
 }
 
 pub fn create_partitions(

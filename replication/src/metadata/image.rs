@@ -10,6 +10,7 @@ use super::{
     acls::{AclFilter, Acls},
     quotas::Quotas,
     records::{self, Record},
+    refused_topics::RefusedTopics,
     slots::Slots,
     users::Users,
 };
@@ -28,6 +29,7 @@ pub struct Image {
     topics_by_id: OrdMap<TopicId, Arc<Topic>>,
     topics_by_collision_key: OrdMap<Arc<str>, TopicId>,
     deleted_topics: OrdSet<TopicId>,
+    refused_topics: RefusedTopics,
     slots: Slots,
     partition_count: usize,
     next_producer_id: i64,
@@ -64,6 +66,10 @@ impl Image {
 
     pub fn acls(&self) -> &Acls {
         &self.acls
+    }
+
+    pub fn refused_topics(&self) -> &RefusedTopics {
+        &self.refused_topics
     }
 
     pub fn quotas(&self) -> &Quotas {
@@ -159,6 +165,7 @@ impl Image {
         let members = Record::Members(self.members.to_vec());
         let users =
             self.users.iter().map(|(name, it)| Record::SetUser((name.to_owned(), it.to_vec())));
+        let refused = Some(self.refused_topics.all()).filter(|all| !all.is_empty());
         let every_acl = AclFilter::default();
         let all =
             [Record::ClusterId(self.cluster_id), Record::NextProducerId(self.next_producer_id)]
@@ -166,6 +173,7 @@ impl Image {
                 .chain([members])
                 .chain(self.users.have_begun.then_some(Record::UsersHaveBegun(())))
                 .chain(users)
+                .chain(refused.map(Record::RefusedTopics))
                 .chain(self.acls.matching(&every_acl).map(Record::AddAcl))
                 .chain(
                     self.quotas
@@ -223,6 +231,7 @@ impl Image {
             Record::SetConfigs((ConfigScope::Broker(broker), configs)) => {
                 self.broker_configs.insert(broker, Arc::new(configs.into_iter().collect()));
             }
+            Record::RefusedTopics(refusals) => self.refused_topics.add(refusals),
             Record::DeleteTopic(id) => self.delete_topic(id),
             Record::NextProducerId(next) => {
                 require(next >= self.next_producer_id, "reuses producer ids")?;
@@ -255,6 +264,7 @@ impl Image {
         require(rival.is_none(), "creates a topic whose name is taken")?;
         require(!topic.partitions.is_empty(), "creates a topic without partitions")?;
         self.count_in(&topic.partitions)?;
+        self.refused_topics.remove(&topic.name);
         self.put_topic(topic);
         Ok(())
     }

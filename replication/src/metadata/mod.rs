@@ -7,6 +7,7 @@ pub mod acls;
 mod image;
 pub mod quotas;
 pub(crate) mod records;
+pub mod refused_topics;
 mod slots;
 mod superseded;
 pub mod users;

@@ -42,6 +42,8 @@ tagged_enum! {
         (22, 1) => AddAcl(Acl),
         (23, 1) => RemoveAcl(Acl),
         (24, 1) => SetQuota((Entity, Rates)),
+        /// From level 4 on. Each name with the time at which its creation was refused.
+        (25, 1) => RefusedTopics(Vec<(String, i64)>),
 
         (2, 1) => SetBrokerV1(superseded::BrokerV1),
         (3, 1) => CreateTopicV1(superseded::TopicV1),

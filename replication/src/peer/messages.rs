@@ -54,6 +54,8 @@ tagged_enum! {
         /// `None` is every partition that needs it.
         (35, 1) => ElectPreferred(Option<Vec<PartitionName>>),
         (36, 1) => ElectUnclean(Option<Vec<PartitionName>>),
+        /// From [`Levels::RECOVERY`] on. The names, and the time of the refusal.
+        (39, 1) => NoteRefusedTopics((Vec<String>, i64)),
 
         /// This and the next four from [`Levels::SECURITY`] on.
         (50, 1) => ChangeUsers(Vec<UserChange>),
