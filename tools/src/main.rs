@@ -13,6 +13,7 @@ mod output;
 mod properties;
 mod quota;
 mod records;
+mod rights;
 mod serve;
 mod session;
 mod topic;
@@ -32,7 +33,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "ringmill", version, after_help = failure::EXIT_CODES)]
 enum Command {
-    /// Run a broker until SIGTERM or Ctrl-C
+    /// Run a broker until SIGTERM, SIGHUP or Ctrl-C
     #[command(after_help = "Examples:
   ringmill serve
   ringmill serve server.properties --override node.id=2")]

@@ -83,11 +83,11 @@ impl Session {
         Ok(Session { admin, properties, runtime: native::join().0 })
     }
 
-    /// All of them if no names are given.
-    pub async fn topics(&self, names: &[String]) -> Result<Vec<TopicDescription>, Error> {
+    /// Every one if no names are given.
+    pub async fn topics(&self, names: &[String]) -> anyhow::Result<Vec<TopicDescription>> {
         match names {
-            [] => self.admin.list_topics().await,
-            names => self.admin.describe_topics(names).await,
+            [] => self.every_topic().await,
+            names => Ok(self.admin.describe_topics(names).await?),
         }
     }
 }

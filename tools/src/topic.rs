@@ -133,6 +133,7 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
     match command {
         Command::Create(arguments) => create(arguments, session, output).await,
         Command::List { exclude_internal } => {
+            session.note_hidden_topics().await?;
             let topics = session.admin.list_topics().await?;
             let listed = topics.iter().filter(|topic| !(exclude_internal && topic.is_internal));
             output.show(Vec::from_iter(listed.map(summary)))
@@ -207,8 +208,6 @@ async fn delete(
 }
 
 async fn describe(arguments: Describe, session: &Session, output: Output) -> anyhow::Result<()> {
-    let mut topics = session.topics(&arguments.topic).await?;
-    topics.retain(|topic| !(arguments.exclude_internal && topic.is_internal));
     let filters = [
         (arguments.under_replicated_partitions, Condition::UnderReplicated),
         (arguments.under_min_isr_partitions, Condition::UnderMinIsr),
@@ -216,6 +215,14 @@ async fn describe(arguments: Describe, session: &Session, output: Output) -> any
         (arguments.unavailable_partitions, Condition::Unavailable),
     ];
     let filters = Vec::from_iter(filters.into_iter().filter_map(|(on, it)| on.then_some(it)));
+    // With a filter, an empty list is a verdict.
+    let mut topics = if filters.is_empty() && arguments.topic.is_empty() {
+        session.note_hidden_topics().await?;
+        session.admin.list_topics().await?
+    } else {
+        session.topics(&arguments.topic).await?
+    };
+    topics.retain(|topic| !(arguments.exclude_internal && topic.is_internal));
     if !filters.is_empty() {
         let replication = Replication::survey(session, &topics).await?;
         let partitions = topics.iter().flat_map(|topic| &topic.partitions);

@@ -149,7 +149,7 @@ impl Admin {
         Ok(())
     }
 
-    /// Every topic, in the order of their names.
+    /// Every topic that the user may describe, in the order of their names.
     pub async fn list_topics(&self) -> Result<Vec<TopicDescription>, Error> {
         self.topics(&MetadataRequest::default().with_topics(None)).await
     }
@@ -160,6 +160,15 @@ impl Admin {
         names: &[impl AsRef<str>],
     ) -> Result<Vec<TopicDescription>, Error> {
         self.topics(&about(names)).await
+    }
+
+    /// The names, among these, that the user may not describe. They need not be any topic's.
+    pub async fn denied_topics(&self, names: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
+        let request = about(names);
+        let response = self.retry(async || self.cluster.call_any(&request).await).await?;
+        let denial = ResponseError::TopicAuthorizationFailed.code();
+        let denied = response.topics.into_iter().filter(|topic| topic.error_code == denial);
+        Ok(denied.filter_map(|topic| Some(topic.name?.to_string())).collect())
     }
 
     async fn topics(&self, request: &MetadataRequest) -> Result<Vec<TopicDescription>, Error> {

@@ -17,7 +17,7 @@ const NAMED_PARTITIONS: usize = 5;
 
 pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
     let cluster = session.admin.describe_cluster().await?;
-    let topics = session.admin.list_topics().await?;
+    let topics = session.every_topic().await?;
     let quorum = session.admin.describe_quorum().await;
     let replication = match quorum {
         Ok(_) => Replication::survey(session, &topics).await?,

@@ -15,7 +15,7 @@ use ringmill_client::admin::{Broker, Quorum, QuorumMember};
 use serde_json::{Value, json};
 
 use crate::{
-    failure::Exit,
+    failure::{CLUSTER_DENIED, Exit, has_code},
     output::{Output, counted, note},
     session::Session,
 };
@@ -88,10 +88,15 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
 
 async fn describe(session: &Session, output: Output) -> anyhow::Result<()> {
     let cluster = session.admin.describe_cluster().await?;
+    let is_counted = !session.note_hidden_topics().await?;
     let topics = session.admin.list_topics().await?;
     // The brokers are worth seeing without a controller too.
     let quorum = session.admin.describe_quorum().await;
-    let quorum = quorum.inspect_err(|it| note(format_args!("no controller answers: {it}"))).ok();
+    let quorum = quorum.inspect_err(|error| match has_code(error, CLUSTER_DENIED) {
+        true => note("the quorum is left out, as it needs the right Describe on the cluster"),
+        false => note(format_args!("no controller answers: {error}")),
+    });
+    let quorum = quorum.ok();
 
     let (mut replicas, mut leaders) =
         (BTreeMap::<i32, usize>::new(), BTreeMap::<i32, usize>::new());
@@ -106,8 +111,8 @@ async fn describe(session: &Session, output: Output) -> anyhow::Result<()> {
             "port": broker.port,
             "rack": broker.rack,
             "state": if broker.is_fenced { "down" } else { "up" },
-            "replicas": replicas.get(&broker.id).unwrap_or(&0),
-            "leaders": leaders.get(&broker.id).unwrap_or(&0),
+            "replicas": is_counted.then(|| replicas.get(&broker.id).unwrap_or(&0)),
+            "leaders": is_counted.then(|| leaders.get(&broker.id).unwrap_or(&0)),
         })
     });
     let members = quorum.iter().flat_map(|it| it.members.iter().map(move |at| member_row(it, at)));
@@ -136,7 +141,7 @@ fn member_row(quorum: &Quorum, member: &QuorumMember) -> Value {
 }
 
 async fn unregister(id: i32, session: &Session, output: Output) -> anyhow::Result<()> {
-    let topics = session.admin.list_topics().await?;
+    let topics = session.every_topic().await?;
     let held = topics.iter().flat_map(|it| &it.partitions).filter(|it| it.replicas.contains(&id));
     let held = held.count();
     anyhow::ensure!(held == 0, "broker {id} holds {}; drain it first", counted(held, "replica"));

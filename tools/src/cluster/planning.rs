@@ -62,6 +62,7 @@ pub async fn run(
     session: &Session,
     output: Output,
 ) -> anyhow::Result<()> {
+    session.require_all_topics().await?;
     let brokers = session.admin.describe_cluster().await?.brokers;
     // Before the topics, so that a move that ends between the two questions is not missed.
     let under_way = session.admin.list_reassignments().await?;

@@ -6,7 +6,10 @@ use ringmill_client::admin::{
     ConfigResource, PartitionDescription, Reassignment, TopicDescription, TopicPartition,
 };
 
-use crate::session::Session;
+use crate::{
+    failure::{TOPIC_DENIED, has_code},
+    session::Session,
+};
 
 #[derive(Clone, Copy)]
 pub enum Condition {
@@ -38,8 +41,16 @@ impl Replication {
     ) -> anyhow::Result<Replication> {
         let resources =
             Vec::from_iter(topics.iter().map(|it| ConfigResource::Topic(it.name.clone())));
-        let configs =
-            session.admin.describe_configs(&resources, Some(&["min.insync.replicas"])).await?;
+        let configs = match session
+            .admin
+            .describe_configs(&resources, Some(&["min.insync.replicas"]))
+            .await
+        {
+            Err(error) if has_code(&error, TOPIC_DENIED) => {
+                anyhow::bail!("min.insync.replicas needs the right DescribeConfigs: {error}")
+            }
+            configs => configs?,
+        };
         let min_isr = topics.iter().zip(&resources).map(|(topic, resource)| {
             let set = configs[resource].first().and_then(|it| it.value.as_ref()?.parse().ok());
             (topic.name.clone(), set.unwrap_or(1))

@@ -30,6 +30,7 @@ struct Lag {
 pub async fn run(arguments: Arguments, session: &Session, output: Output) -> anyhow::Result<()> {
     let mut ids = arguments.group;
     if arguments.all_groups {
+        session.note_hidden_groups().await?;
         ids.extend(session.admin.list_groups().await?.into_iter().map(|group| group.id));
     }
     // All topics, since a group may have offsets of one that is gone.
@@ -47,6 +48,7 @@ pub async fn run(arguments: Arguments, session: &Session, output: Output) -> any
             None => return Err(super::missing(id)),
         }
     }
+    session.note_hidden_topics().await?;
     output.show(described)
 }
 

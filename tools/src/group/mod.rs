@@ -60,6 +60,7 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
 }
 
 async fn list(states: &[String], session: &Session, output: Output) -> anyhow::Result<()> {
+    session.note_hidden_groups().await?;
     let mut groups = session.admin.list_groups().await?;
     groups.retain(|group| {
         states.is_empty() || states.iter().any(|state| state.eq_ignore_ascii_case(&group.state))

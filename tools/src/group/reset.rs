@@ -81,7 +81,8 @@ pub async fn run(arguments: Arguments, session: &Session, output: Output) -> any
     }
     if arguments.all_topics {
         group.as_ref().ok_or_else(|| super::missing(id))?;
-        anyhow::ensure!(!committed.is_empty(), "group {id} has no offsets; name a --topic");
+        let seen = if session.note_hidden_topics().await? { " that the user may see" } else { "" };
+        anyhow::ensure!(!committed.is_empty(), "group {id} has no offsets{seen}; name a --topic");
         partitions.extend(committed.keys().cloned());
     }
 

@@ -6,7 +6,10 @@ mod offline;
 mod quick_start;
 mod quotas;
 mod records;
+mod refused_topics;
+mod rights;
 mod security;
+mod settings;
 mod topics;
 
 use std::{
