@@ -101,7 +101,9 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
             };
             // Kafka takes any name here, so a misspelt one would pass without a word.
             let (set, unset): (Vec<_>, Vec<_>) = names.into_iter().partition(is_set);
-            unset.iter().for_each(|name| note(format_args!("{name} was not set for {resource}")));
+            unset
+                .iter()
+                .for_each(|name| note(format_args!("{resource} had no value of {name} in effect")));
             // A broker describes only what is in effect, and may have more stored.
             if !unset.is_empty() && !matches!(resource, ConfigResource::Topic(_)) {
                 let removals = unset.into_iter().map(|name| (name, None)).collect();
@@ -114,7 +116,7 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
         }
     };
     if edits.is_empty() {
-        return output.done("Changed nothing.", json!({"changed": edits}));
+        return output.done("Changed nothing that is in effect.", json!({"changed": edits}));
     }
     let names = Vec::from_iter(edits.keys().map(String::as_str)).join(", ");
     let (sentence, value) = (format!("Changed {names} for {resource}."), json!({"changed": edits}));
