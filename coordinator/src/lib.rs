@@ -52,7 +52,10 @@ pub trait Machine {
 /// The world around one call.
 pub struct Context<'a> {
     pub now: Tick,
+    /// For stamps.
     pub wall_clock_ms: i64,
+    /// By which offsets and ids expire. `None` while the host doubts its clock.
+    pub expiry_clock_ms: &'a dyn Fn() -> Option<i64>,
     pub topics: &'a dyn Topics,
     pub draw_id: &'a dyn Fn() -> UniqueId,
     /// `None` while the host has none at hand.

@@ -79,9 +79,11 @@ impl<M: Machine> Host<M> {
 
     pub fn call<T>(&mut self, act: impl FnOnce(&mut M, &Context) -> T) -> T {
         let draw_id = || UniqueId(self.drawn_ids.replace(self.drawn_ids.get() + 1).to_be_bytes());
+        let wall_clock_ms = START_MS + (self.now - Tick::default()).as_millis() as i64;
         let cx = Context {
             now: self.now,
-            wall_clock_ms: START_MS + (self.now - Tick::default()).as_millis() as i64,
+            wall_clock_ms,
+            expiry_clock_ms: &|| Some(wall_clock_ms),
             topics: &self.topics,
             draw_id: &draw_id,
             draw_producer_id: &|| {

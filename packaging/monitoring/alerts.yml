@@ -84,6 +84,13 @@ groups:
         annotations:
           summary: "The disk of {{ $labels.instance }} takes {{ $value | humanizeDuration }} for some commits."
           description: Every acknowledgement waits for one. The disk is saturated, or failing.
+      - alert: RingmillClockSuspect
+        expr: ringmill_clock_suspect == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} doubts its clock, and holds deletion by time."
+          description: Its log says how far off the clock is. Correct it before the disks fill.
       - alert: RingmillShardStalls
         expr: histogram_quantile(0.99, rate(ringmill_shard_stall_seconds_bucket[5m])) > 0.1
         for: 10m

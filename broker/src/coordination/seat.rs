@@ -122,6 +122,7 @@ impl<M: Hosted> Seat<M> {
         let cx = Context {
             now: runtime.now(),
             wall_clock_ms: runtime.wall_clock_ms(),
+            expiry_clock_ms: &|| runtime.expiry_clock_ms(),
             topics: &KnownTopics {
                 image: &self.shard.image_ref(),
                 version: self.shard.topics_version.get(),

@@ -27,6 +27,8 @@ metrics! {
     RESIDENT_MEMORY: gauge "process_resident_memory_bytes" "Resident memory."
     CONNECTIONS: gauge "ringmill_connections" "Open connections of clients and followers."
     MAX_CONNECTIONS: gauge "ringmill_connections_limit" "How many the node has room for."
+    CLOCK_SUSPECT: gauge "ringmill_clock_suspect"
+        "1 while the node doubts its wall clock, and deletes nothing by it."
     DISK_SIZE: gauge "ringmill_disk_size_bytes" "Size of a data directory's file system."
     DISK_FREE: gauge "ringmill_disk_free_bytes" "What is free of it."
     DISK_OFFLINE: gauge "ringmill_disk_offline" "1 for a data directory that has failed."

@@ -57,6 +57,8 @@ fn describe_node(sheet: &mut Sheet, shard: &Shard, is_ready: bool) {
     let id = node.settings.node_id;
     sheet.put(&BUILD_INFO, &[("version", &version), ("backend", &backend), ("node_id", &id)], 1);
     sheet.put(&READY, &[], u8::from(is_ready));
+    let is_suspect = node.clock.get().is_none_or(|it| it.doubts(shard.runtime.system_clock()));
+    sheet.put(&CLOCK_SUSPECT, &[], u8::from(is_suspect));
     sheet.put(&CONNECTIONS, &[], node.connections.taken());
     sheet.put(&MAX_CONNECTIONS, &[], node.limits.connections);
     if let Some(usage) = Usage::measure() {

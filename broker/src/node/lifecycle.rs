@@ -9,7 +9,10 @@ use ringmill_core::{
     UniqueId,
     runtime::{Priority, Runtime},
 };
-use ringmill_replication::{cluster::Cluster, controller::Requests};
+use ringmill_replication::{
+    cluster::{Cluster, watch_clock},
+    controller::Requests,
+};
 use ringmill_storage::StorageError;
 
 use super::{
@@ -71,6 +74,10 @@ async fn serve(
     let failure = in_control_queue(shard, async move {
         member.run(controller_listener.as_ref().map(|listener| &*listener.socket)).await
     });
+    let (member, clock) = (cluster.clone(), shard.node.clock.clone());
+    shard
+        .runtime
+        .spawn(Priority::Control, async move { match watch_clock(&member, &clock).await {} });
     if let Some(port) = http_port {
         port.serve(shard.clone(), cluster.clone(), progress.clone());
     }

@@ -25,7 +25,7 @@ use std::{
 
 use ringmill_core::{
     mailbox::{self, Mailbox},
-    runtime::{Disk, Network, Priority, Runtime, host::Host},
+    runtime::{Disk, Network, NodeClock, Priority, Runtime, host::Host},
 };
 use ringmill_net::properties::PropertyError;
 use ringmill_replication::{
@@ -93,6 +93,7 @@ pub(crate) struct Node {
     pub fetch_sessions: Slots,
     pub fetched_partitions: Slots,
     pub dirs: Dirs,
+    pub clock: NodeClock,
     pub compactions: Turns,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
@@ -134,6 +135,7 @@ pub fn seeds(mut settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError>
         fetch_sessions: Slots::new(settings.fetch_session_slots),
         fetched_partitions: Slots::new(limits.fetched_partitions),
         dirs: Dirs::new(&settings, limits.shards),
+        clock: NodeClock::default(),
         compactions: Turns::new(settings.concurrent_compactions()),
         leader_throttle: Arc::default(),
         follower_throttle: Arc::default(),
@@ -164,6 +166,7 @@ impl Seed {
         network: Rc<dyn Network>,
         stop: impl Future<Output = ()>,
     ) -> Result<(), NodeError> {
+        let runtime = runtime.with_clock(self.node.clock.clone());
         let reserves = self.node.dirs.all().iter().map(|dir| dir.reserve.clone());
         let guarded = Reserve::guard(reserves.collect(), &runtime);
         let shard = Shard::new(self.node, self.mailbox, guarded, network);

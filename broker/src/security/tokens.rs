@@ -87,7 +87,11 @@ impl KeySet {
         {
             return Err("no known key has signed the token");
         }
-        check_claims(&self.rules, &json(claims).ok_or(malformed)?, shard.runtime.wall_clock_ms())
+        check_claims(
+            &self.rules,
+            &json(claims).ok_or(malformed)?,
+            shard.runtime.system_clock().time_ms(shard.runtime.now()),
+        )
     }
 
     async fn fetch(&self, shard: &Shard) -> Result<(), String> {

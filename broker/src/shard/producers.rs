@@ -18,9 +18,11 @@ impl Shard {
     pub(super) fn trim_producers(&self) -> usize {
         let logs = Vec::from_iter(self.replicas().all().iter().map(|replica| replica.log()));
         let bytes = || PRODUCER_BYTES * logs.iter().map(|log| log.producer_count()).sum::<usize>();
-        if bytes() + PRODUCER_BYTES > self.producers.limit_for(Standing::Crowd) {
+        if bytes() + PRODUCER_BYTES > self.producers.limit_for(Standing::Crowd)
+            && let Some(now_ms) = self.runtime.expiry_clock_ms()
+        {
             let silence_ms = self.node.settings.producer_id_expiration_ms.min(MIN_SILENCE_MS);
-            let cutoff_ms = self.runtime.wall_clock_ms() - silence_ms;
+            let cutoff_ms = now_ms - silence_ms;
             logs.iter().for_each(|log| log.forget_producers_silent_since(cutoff_ms));
         }
         bytes()

@@ -278,14 +278,14 @@ impl Group {
     pub(super) fn sweep(&mut self, step: &mut Step, expires: bool) {
         let (cx, retention_ms) = (step.cx, step.settings.offsets_retention_ms);
         let subscribed = if expires { self.subscribed_topics(cx) } else { None };
-        let empty_since_ms = self.empty_since_ms().unwrap_or(0);
+        let (empty_since_ms, now_ms) = (self.empty_since_ms().unwrap_or(0), (cx.expiry_clock_ms)());
         self.drop_offsets(step, |topic, committed| {
             let usual_expiry_ms =
                 committed.commit_ms.max(empty_since_ms).saturating_add(retention_ms);
             cx.topics.was_deleted(committed.topic)
                 || committed.topic == TopicId::NONE && cx.topics.find(topic).is_none() && expires
                 || subscribed.as_ref().is_some_and(|it| !it.contains(topic))
-                    && committed.expiry_ms.unwrap_or(usual_expiry_ms) <= cx.wall_clock_ms
+                    && Some(committed.expiry_ms.unwrap_or(usual_expiry_ms)) <= now_ms
         });
         if expires && self.offsets.is_empty() && self.pending.is_empty() && self.is_unused() {
             self.delete_membership(step);

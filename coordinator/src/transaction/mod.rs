@@ -25,6 +25,8 @@ use crate::{Context, Growth, Machine, Record};
 const ID_BYTES: usize = 384;
 const TOPIC_BYTES: usize = 640;
 const PARTITION_BYTES: usize = 12;
+/// How often the clock is looked at while the host doubts it.
+const CLOCK_RETRY: Duration = Duration::from_secs(1);
 
 /// By topic name.
 pub type Partitions = BTreeMap<String, BTreeSet<i32>>;
@@ -56,10 +58,13 @@ pub struct Ending {
 pub struct Transactions {
     settings: TransactionSettings,
     by_id: BTreeMap<Arc<str>, Transaction>,
-    /// When each open transaction times out, and each unused id expires.
-    deadlines_ms: BTreeSet<(i64, Arc<str>)>,
-    /// One recent moment on both clocks.
-    clocks: (Tick, i64),
+    /// When each open transaction times out, by id and in order. No change of the clock moves that.
+    timeout_of: BTreeMap<Arc<str>, Tick>,
+    timeouts: BTreeSet<(Tick, Arc<str>)>,
+    /// When each unused id expires.
+    expiries_ms: BTreeSet<(i64, Arc<str>)>,
+    /// The last look at the clock for expiry.
+    clocks: (Tick, Option<i64>),
     records: Vec<Record>,
     endings: Vec<Ending>,
 }
@@ -98,12 +103,19 @@ impl State {
 }
 
 impl Transaction {
-    fn deadline_ms(&self, settings: TransactionSettings) -> Option<i64> {
+    fn expiry_ms(&self, settings: TransactionSettings) -> Option<i64> {
         match self.state {
-            State::Ongoing => Some(self.started_ms.saturating_add(self.timeout_ms.into())),
-            State::Prepared { .. } => None,
+            State::Ongoing | State::Prepared { .. } => None,
             _ => Some(self.updated_ms.saturating_add(settings.id_expiration_ms)),
         }
+    }
+
+    /// If it is open. Another host's clock may have stamped its start.
+    fn timeout(&self, cx: &Context) -> Option<Tick> {
+        let timeout_ms = i64::from(self.timeout_ms.max(0));
+        let age_ms = cx.wall_clock_ms.saturating_sub(self.started_ms).clamp(0, timeout_ms);
+        (self.state == State::Ongoing)
+            .then(|| cx.now + Duration::from_millis((timeout_ms - age_ms) as u64))
     }
 
     fn ending(&self, id: &Arc<str>) -> Option<Ending> {
@@ -132,8 +144,18 @@ impl Transaction {
 
 impl Transactions {
     pub fn new(settings: TransactionSettings) -> Transactions {
-        let (by_id, deadlines_ms, clocks, records, endings) = Default::default();
-        Transactions { settings, by_id, deadlines_ms, clocks, records, endings }
+        let (by_id, timeout_of, timeouts, expiries_ms, clocks, records, endings) =
+            Default::default();
+        Transactions {
+            settings,
+            by_id,
+            timeout_of,
+            timeouts,
+            expiries_ms,
+            clocks,
+            records,
+            endings,
+        }
     }
 
     pub fn take_endings(&mut self) -> Vec<Ending> {
@@ -157,22 +179,32 @@ impl Transactions {
 
     fn store(&mut self, cx: &Context, id: &str, mut transaction: Transaction) {
         transaction.updated_ms = cx.wall_clock_ms;
-        self.clocks = (cx.now, cx.wall_clock_ms);
         self.records.push(records::to_record(id, Some(&transaction)));
         let id = self.remove(id).unwrap_or_else(|| id.into());
+        match (self.timeout_of.get(&id), transaction.timeout(cx)) {
+            (None, Some(at)) => {
+                self.timeout_of.insert(id.clone(), at);
+                self.timeouts.insert((at, id.clone()));
+            }
+            (Some(&at), None) => {
+                self.timeout_of.remove(&id);
+                self.timeouts.remove(&(at, id.clone()));
+            }
+            _ => {}
+        }
         self.endings.extend(transaction.ending(&id));
         self.insert(id, transaction);
     }
 
     fn insert(&mut self, id: Arc<str>, transaction: Transaction) {
-        self.deadlines_ms.extend(transaction.deadline_ms(self.settings).map(|ms| (ms, id.clone())));
+        self.expiries_ms.extend(transaction.expiry_ms(self.settings).map(|ms| (ms, id.clone())));
         self.by_id.insert(id, transaction);
     }
 
     fn remove(&mut self, id: &str) -> Option<Arc<str>> {
         let (id, transaction) = self.by_id.remove_entry(id)?;
-        if let Some(ms) = transaction.deadline_ms(self.settings) {
-            self.deadlines_ms.remove(&(ms, id.clone()));
+        if let Some(ms) = transaction.expiry_ms(self.settings) {
+            self.expiries_ms.remove(&(ms, id.clone()));
         }
         Some(id)
     }
@@ -191,27 +223,32 @@ impl Machine for Transactions {
     }
 
     fn resume(&mut self, cx: &Context) {
-        self.clocks = (cx.now, cx.wall_clock_ms);
+        self.clocks = (cx.now, (cx.expiry_clock_ms)());
+        let open = self.by_id.iter().filter_map(|(id, it)| Some((id.clone(), it.timeout(cx)?)));
+        self.timeout_of = open.collect();
+        self.timeouts = self.timeout_of.iter().map(|(id, &at)| (at, id.clone())).collect();
         self.endings = self.by_id.iter().filter_map(|(id, it)| it.ending(id)).collect();
     }
 
     fn next_alarm(&self) -> Option<Tick> {
-        let wait_ms = self.deadlines_ms.first()?.0.saturating_sub(self.clocks.1);
-        Some(self.clocks.0 + Duration::from_millis(wait_ms.clamp(0, i32::MAX.into()) as u64))
+        let wait = |&(due_ms, _): &(i64, _)| {
+            let wait_ms =
+                self.clocks.1.map(|it| due_ms.saturating_sub(it).clamp(0, i32::MAX.into()));
+            self.clocks.0 + wait_ms.map_or(CLOCK_RETRY, |ms| Duration::from_millis(ms as u64))
+        };
+        let timeout = self.timeouts.first().map(|it| it.0);
+        timeout.into_iter().chain(self.expiries_ms.first().map(wait)).min()
     }
 
     fn on_alarm(&mut self, cx: &Context) {
-        self.clocks = (cx.now, cx.wall_clock_ms);
-        let Some((_, id)) =
-            self.deadlines_ms.first().filter(|it| it.0 <= cx.wall_clock_ms).cloned()
-        else {
-            return;
-        };
-        let due = &self.by_id[&id];
-        if due.state == State::Ongoing {
+        self.clocks = (cx.now, (cx.expiry_clock_ms)());
+        if let Some((_, id)) = self.timeouts.first().filter(|it| it.0 <= cx.now).cloned() {
+            let due = &self.by_id[&id];
             tracing::info!(?id, due.timeout_ms, "aborting a transaction that has timed out");
             self.store(cx, &id, due.decided_with_new_epoch(false, Some(due.producer)));
-        } else {
+        } else if let Some((_, id)) =
+            self.expiries_ms.first().filter(|it| Some(it.0) <= self.clocks.1).cloned()
+        {
             self.remove(&id);
             self.records.push(records::to_record(&id, None));
         }

@@ -3,6 +3,7 @@
 //! Only this module names io_uring, glommio, libc, the system clock or a random source; `clippy.toml`
 //! enforces that. [`native`] has the product's backends, and [`sim`] is the seeded one for tests.
 
+mod clock;
 mod disk;
 pub mod host;
 pub mod native;
@@ -12,6 +13,7 @@ pub mod sim;
 
 use std::{io, ops, rc::Rc, time::Duration};
 
+pub use clock::{CLOCK_TOLERANCE, ClockOffset, ClockTrust, NodeClock};
 pub use disk::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, is_shortage};
 pub use futures_util::future::LocalBoxFuture;
 pub use network::{DetachedStream, LendingStream, Listener, Network, Stream};
@@ -70,6 +72,8 @@ trait Scheduler {
 pub struct Runtime {
     scheduler: Rc<dyn Scheduler>,
     disk: Rc<dyn Disk>,
+    /// Without one, the system's clock is believed.
+    clock: Option<Rc<NodeClock>>,
 }
 
 impl Runtime {
@@ -82,6 +86,11 @@ impl Runtime {
         Runtime { disk, ..self.clone() }
     }
 
+    /// The same shard, with its wall clock checked by whoever sets `clock`.
+    pub fn with_clock(&self, clock: NodeClock) -> Runtime {
+        Runtime { clock: Some(Rc::new(clock)), ..self.clone() }
+    }
+
     /// Starts a task after those that are ready now. Too dear to do once per request.
     pub fn spawn(&self, priority: Priority, task: impl Future<Output = ()> + 'static) {
         self.scheduler.spawn(priority, Box::pin(task));
@@ -91,9 +100,27 @@ impl Runtime {
         self.scheduler.now()
     }
 
-    /// Milliseconds since 1970. It may jump either way.
+    /// Milliseconds since 1970, to stamp things with. It may jump either way.
     pub fn wall_clock_ms(&self) -> i64 {
-        self.scheduler.wall_clock_ms()
+        let system_ms = self.scheduler.wall_clock_ms();
+        let Some(trust) = self.clock.as_ref().and_then(|clock| clock.get()) else {
+            return system_ms;
+        };
+        let now = self.now();
+        trust.for_stamps(ClockOffset::of(system_ms, now)).time_ms(now)
+    }
+
+    /// The time by which things expire. `None` while the clock is in doubt, and nothing may.
+    pub fn expiry_clock_ms(&self) -> Option<i64> {
+        let system_ms = self.scheduler.wall_clock_ms();
+        let Some(clock) = &self.clock else { return Some(system_ms) };
+        let now = self.now();
+        Some(clock.get()?.for_deletion(ClockOffset::of(system_ms, now))?.time_ms(now))
+    }
+
+    /// The host's wall clock, right or wrong.
+    pub fn system_clock(&self) -> ClockOffset {
+        ClockOffset::of(self.scheduler.wall_clock_ms(), self.now())
     }
 
     pub fn random(&self) -> u64 {

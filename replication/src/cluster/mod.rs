@@ -3,6 +3,7 @@
 //! A controller has the metadata from its own copy of the Raft log. A node that is only a broker
 //! fetches it from the active controller, and keeps it in memory.
 
+mod clocks;
 mod discovery;
 mod line;
 mod observer;
@@ -20,8 +21,9 @@ use ringmill_core::{
 };
 use ringmill_net::Scratch;
 
-pub(crate) use self::line::Line;
+pub(crate) use self::{clocks::ClockReadings, line::Line};
 pub use self::{
+    clocks::watch_clock,
     registration::Registration,
     safeguards::{Doorkeeper, Safeguards, Standing, Visitor},
 };

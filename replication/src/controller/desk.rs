@@ -13,7 +13,7 @@ use ringmill_core::{BrokerId, UniqueId, sync::Signal};
 
 use super::{Refusal, sessions::Origin};
 use crate::{
-    cluster::Cluster,
+    cluster::{ClockReadings, Cluster},
     metadata::Member,
     peer::messages::{
         Answer, Formation, RaftBatch, Reply, Request, Sender, Status, may_be_same_cluster,
@@ -31,6 +31,7 @@ pub struct Desk {
     /// Each caller has one here at most.
     pub(super) jobs: RefCell<VecDeque<Job>>,
     pub(super) rung: Signal,
+    clocks: ClockReadings,
 }
 
 pub enum Event {
@@ -62,8 +63,8 @@ pub struct Caller {
 
 impl Desk {
     pub fn new() -> Desk {
-        let (own, events, jobs, rung) = Default::default();
-        Desk { own, formation: RefCell::new(Formation::Unknown), events, jobs, rung }
+        let (own, events, jobs, rung, clocks) = Default::default();
+        Desk { own, formation: RefCell::new(Formation::Unknown), events, jobs, rung, clocks }
     }
 
     pub fn tell(&self, event: Event) {
@@ -112,6 +113,9 @@ impl Caller {
                 )));
             }
             _ if !cluster.is_active_controller() => return at_once(cluster.referral()),
+            Request::CompareClocks(reading) => {
+                return at_once(Reply::Clocks(desk.clocks.exchange(cluster, reading)));
+            }
             Request::FetchMetadata(known) => {
                 let newer = cluster.image.until(|image| image.index() > known);
                 if cluster

@@ -57,6 +57,9 @@ tagged_enum! {
         /// From [`Levels::RECOVERY`] on. The names, and the time of the refusal.
         (39, 1) => NoteRefusedTopics((Vec<String>, i64)),
 
+        /// From [`Levels::RECOVERY`] on.
+        (40, 1) => CompareClocks(ClockReading),
+
         /// This and the next four from [`Levels::SECURITY`] on.
         (50, 1) => ChangeUsers(Vec<UserChange>),
         (51, 1) => AddFirstUsers(Vec<UserChange>),
@@ -86,6 +89,8 @@ tagged_enum! {
         (31, 1) => Created(Vec<Result<StoredTopic, Refusal>>),
         (32, 1) => Deleted(Vec<Result<(TopicId, String), Refusal>>),
         (33, 1) => Elected(Vec<(PartitionName, Result<(), Refusal>)>),
+        /// Of the other nodes.
+        (40, 1) => Clocks(Vec<ClockReading>),
         /// For each filter.
         (50, 1) => DeletedAcls(Vec<Vec<Acl>>),
     }
@@ -140,6 +145,14 @@ payloads! {
     pub struct Sender {
         pub id: BrokerId,
         pub epoch: BrokerEpoch,
+    }
+
+    /// In milliseconds since 1970.
+    pub struct ClockReading {
+        pub node: BrokerId,
+        pub system_ms: i64,
+        /// Without a jump that the node has yet to accept.
+        pub steady_ms: i64,
     }
 
     pub struct Heartbeat {

@@ -296,6 +296,8 @@ impl Fetcher {
         if let Some(error) = ResponseError::try_from_code(data.error_code) {
             return Err(error.into());
         }
+        // First, since a full disk fails the append, and only this frees it.
+        replica.adopt_start(Offset(data.log_start_offset));
         let records = data.records.clone().unwrap_or_default();
         // A later epoch's batch would have been read after the sender ceased to lead (KAFKA-18723).
         let is_sound = |batch: &Batch<'_>| batch.leader_epoch() <= replica.state().leader_epoch;
@@ -309,7 +311,6 @@ impl Fetcher {
         }
         log.limit_high_watermark(Some(Offset(data.high_watermark)));
         log.note_clean_everywhere(read_clean_end(&data.unknown_tagged_fields));
-        replica.adopt_start(Offset(data.log_start_offset));
         if replica.policy().is_throttled_as_follower {
             self.host.config.follower_throttle.spend(copied, runtime.now());
         }

@@ -424,6 +424,7 @@ impl Replica {
     fn set_role(&self, role: Role) {
         let log = self.log();
         self.start_to_adopt.take();
+        log.allow_retention(matches!(role, Role::Leading(_)));
         // Until the new role has said otherwise.
         log.limit_high_watermark(Some(log.high_watermark().offset));
         if !matches!(role, Role::Leading(_)) {

@@ -1,7 +1,7 @@
 //! Retention and compaction of one replica, and what the replicas tell each other of them.
 //!
-//! Each replica does both by itself. Followers also adopt the leader's start, and the leader works
-//! out how far all have compacted, which is how far any may forget tombstones.
+//! Only the leader applies the retention limits, and followers adopt its start. Each replica compacts
+//! by itself, and the leader works out how far all have, which is how far any may forget tombstones.
 
 use std::{collections::BTreeMap, rc::Rc};
 
@@ -133,6 +133,8 @@ impl Replica {
                 && log.raise_start(start).await.is_ok()
             {
                 this.share_upkeep();
+                // Or the files would stay for up to two intervals between checks.
+                this.apply_retention().await;
             }
         });
     }

@@ -1,5 +1,6 @@
 //! The whole cluster in simulation.
 
+mod clocks;
 mod messages;
 mod overlap;
 mod regressions;

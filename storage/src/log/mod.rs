@@ -153,6 +153,8 @@ pub struct Log {
     upkeep_is_over: Cell<bool>,
     compaction_failed_at: Cell<Option<Tick>>,
     rolled_for_lag_at: Cell<Option<Tick>>,
+    /// See [`Log::allow_retention`].
+    applies_retention: Cell<bool>,
     /// See [`Log::note_clean_everywhere`].
     clean_everywhere: Cell<Offset>,
     /// A read of the disk holds a part of it, and whoever removes or replaces segments all of it.

@@ -103,6 +103,7 @@ impl Log {
             upkeep_is_over: Cell::new(false),
             compaction_failed_at: Cell::new(None),
             rolled_for_lag_at: Cell::new(None),
+            applies_retention: Cell::new(true),
             clean_everywhere: Cell::default(),
             files: Budget::new(usize::MAX),
             cold_cursor: Cell::new(None),

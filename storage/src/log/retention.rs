@@ -43,6 +43,11 @@ impl Log {
         Ok(())
     }
 
+    /// While it is not allowed, as on a follower, only the segments before the start are deleted.
+    pub fn allow_retention(&self, is_allowed: bool) {
+        self.applies_retention.set(is_allowed);
+    }
+
     /// Deletes the oldest segments that have expired, are over the size limit or are before the
     /// start. It does nothing while the log is being compacted.
     pub async fn apply_retention(&self) -> Result<(), Unavailable> {
@@ -134,16 +139,18 @@ impl Log {
 
     fn end_of_unwanted_segments(&self) -> Option<Offset> {
         let (state, config) = (self.state.borrow(), self.config.get());
-        let now_ms = self.shared.runtime.wall_clock_ms();
+        let expiry = config.retention_ms.zip(self.shared.runtime.expiry_clock_ms());
         let mut remaining_bytes = self.size();
         let is_unwanted = |&(segment, end): &(&Segment, Offset)| {
             remaining_bytes -= u64::from(segment.size);
-            let age_ms = now_ms.saturating_sub(segment.newest_timestamp());
+            let has_expired = expiry.is_some_and(|(limit, now_ms)| {
+                now_ms.saturating_sub(segment.newest_timestamp()) > limit
+            });
+            let is_surplus = config.retention_bytes.is_some_and(|limit| remaining_bytes >= limit);
             segment.size > 0
                 && end <= self.last_stable().offset
                 && (end <= state.bounds.start
-                    || config.retention_ms.is_some_and(|limit| age_ms > limit)
-                    || config.retention_bytes.is_some_and(|limit| remaining_bytes >= limit))
+                    || self.applies_retention.get() && (has_expired || is_surplus))
         };
         state.segments_with_ends().take_while(is_unwanted).last().map(|(_, end)| end)
     }

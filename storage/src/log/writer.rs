@@ -107,10 +107,11 @@ impl Log {
         let end = self.end();
         let has_news = end.position > self.checkpointed.get() || self.has_rolled();
         let checkpoint = (chores.checkpoint && has_news).then(|| {
-            let cutoff_ms = (self.shared.runtime.wall_clock_ms())
-                .saturating_sub(self.shared.config.producer_expiration_ms);
             let mut state = self.state.borrow_mut();
-            state.producers.forget_silent_since(cutoff_ms);
+            if let Some(now_ms) = self.shared.runtime.expiry_clock_ms() {
+                let cutoff_ms = now_ms.saturating_sub(self.shared.config.producer_expiration_ms);
+                state.producers.forget_silent_since(cutoff_ms);
+            }
             Checkpoint::of(&state)
         });
         let sync =

@@ -25,13 +25,13 @@ const SHIPPED: [&str; 2] = [
     include_str!("../../../packaging/monitoring/grafana-dashboard.json"),
 ];
 
-struct Http(SocketAddr);
+pub struct Http(SocketAddr);
 
 /// By the name with its labels, as they are written.
-struct Samples(BTreeMap<String, f64>);
+pub struct Samples(BTreeMap<String, f64>);
 
 impl Http {
-    fn of(process: &Process) -> Http {
+    pub fn of(process: &Process) -> Http {
         let line = process.wait_for_line("metrics at http://");
         let (_, rest) = line.split_once("http://").unwrap();
         Http(rest.split_once('/').unwrap().0.parse().unwrap())
@@ -49,11 +49,11 @@ impl Http {
         (head["HTTP/1.1 ".len()..][..3].parse().unwrap(), body.to_owned())
     }
 
-    fn get(&self, path: &str) -> (u16, String) {
+    pub fn get(&self, path: &str) -> (u16, String) {
         self.exchange(format!("GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").as_bytes())
     }
 
-    fn scrape(&self) -> Samples {
+    pub fn scrape(&self) -> Samples {
         let (mut samples, (status, text)) = (BTreeMap::new(), self.get("/metrics"));
         assert_eq!(status, 200);
         for line in text.lines().filter(|line| !line.starts_with('#')) {
@@ -66,7 +66,7 @@ impl Http {
 
 impl Samples {
     /// Of the series that have this name, and this text in their labels. `None` if there is none.
-    fn sum(&self, name: &str, labels: &str) -> Option<f64> {
+    pub fn sum(&self, name: &str, labels: &str) -> Option<f64> {
         let suits =
             |series: &str| series.split('{').next() == Some(name) && series.contains(labels);
         self.0.iter().filter(|it| suits(it.0)).map(|it| *it.1).reduce(|a, b| a + b)

@@ -72,7 +72,7 @@ impl Simulation {
     pub fn runtime(&self) -> Runtime {
         let scheduler =
             executor::HostScheduler { executor: self.executor.clone(), host: self.host };
-        Runtime { scheduler: Rc::new(scheduler), disk: Rc::new(self.disk.clone()) }
+        Runtime { scheduler: Rc::new(scheduler), disk: Rc::new(self.disk.clone()), clock: None }
     }
 
     /// All hosts share one IP address, so a port names a listener.

@@ -118,17 +118,22 @@ impl Log {
     fn cleanable_end(&self, config: &CompactionConfig) -> Offset {
         let (state, clean_end) = (self.state.borrow(), self.clean_end());
         let limit = self.settled_end.get().min(self.last_stable().offset);
-        let newest_allowed = self.shared.runtime.wall_clock_ms().saturating_sub(config.min_lag_ms);
+        let newest_allowed = self
+            .shared
+            .runtime
+            .expiry_clock_ms()
+            .map(|now_ms| now_ms.saturating_sub(config.min_lag_ms));
         let is_cleanable = |&(segment, end): &(&Segment, Offset)| {
             let is_old_enough =
-                config.min_lag_ms == 0 || segment.newest_timestamp() <= newest_allowed;
+                config.min_lag_ms == 0 || Some(segment.newest_timestamp()) <= newest_allowed;
             segment.base_offset < end && end <= limit && (end <= clean_end || is_old_enough)
         };
         state.segments_with_ends().take_while(is_cleanable).last().map_or(Offset(0), |it| it.1)
     }
 
     fn is_overdue(&self, segment: &Segment, config: &CompactionConfig) -> bool {
-        let age_ms = self.shared.runtime.wall_clock_ms().saturating_sub(segment.first_timestamp);
-        segment.size > 0 && age_ms > config.max_lag_ms
+        let is_late =
+            |now_ms: i64| now_ms.saturating_sub(segment.first_timestamp) > config.max_lag_ms;
+        segment.size > 0 && self.shared.runtime.expiry_clock_ms().is_some_and(is_late)
     }
 }

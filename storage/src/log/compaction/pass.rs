@@ -26,7 +26,9 @@ pub struct Pass<'a> {
     config: CompactionConfig,
     pace: Pace<'a>,
     inflater: Inflater,
-    now_ms: i64,
+    /// Both are `None` while the clock is in doubt: no tombstone's time then ends, or starts.
+    expiry_ms: Option<i64>,
+    stamp_ms: Option<i64>,
     /// Expired tombstones before this may go.
     forgettable_end: Offset,
     verdicts: Verdicts,
@@ -100,13 +102,15 @@ impl<'a> Pass<'a> {
         budget: &'a dyn Fn() -> CompactionBudget,
     ) -> Pass<'a> {
         let runtime = &log.shared.runtime;
+        let expiry_ms = runtime.expiry_clock_ms();
         Pass {
             log,
             config,
             pace: Pace { log, budget, work_bytes: 0, io_bytes: 0, last_read: runtime.now() },
             // A batch's size was bounded when it was produced.
             inflater: Inflater::new(usize::MAX),
-            now_ms: runtime.wall_clock_ms(),
+            expiry_ms,
+            stamp_ms: expiry_ms.map(|_| runtime.wall_clock_ms()),
             forgettable_end: log.clean_end().min(log.clean_everywhere()),
             verdicts: Verdicts::new(log),
         }
@@ -211,7 +215,8 @@ impl<'a> Pass<'a> {
         if batch.base_offset() >= mapped.end && !is_aborted || is_needed_marker {
             return Ok(Some(batch.bytes().into()));
         }
-        let has_expired = batch.delete_horizon().is_some_and(|horizon| horizon <= self.now_ms);
+        let has_expired =
+            batch.delete_horizon().is_some_and(|horizon| Some(horizon) <= self.expiry_ms);
         let (start, levels) = (self.log.start_offset(), self.log.config().compression_levels);
         let records = batch.records(&mut self.inflater).map_err(damaged(&batch))?;
         let (mut stays, mut has_tombstones) = (Vec::new(), false);
@@ -237,8 +242,8 @@ impl<'a> Pass<'a> {
             return Ok(None);
         }
         // A tombstone's time runs from the pass that removes what it deleted.
-        let new_horizon = (batch.end_offset() <= mapped.end)
-            .then(|| self.now_ms.saturating_add(self.config.delete_retention_ms));
+        let new_horizon = (self.stamp_ms.filter(|_| batch.end_offset() <= mapped.end))
+            .map(|now_ms| now_ms.saturating_add(self.config.delete_retention_ms));
         let horizon = batch.delete_horizon().or(new_horizon).filter(|_| has_tombstones);
         if !stays.contains(&false) && horizon == batch.delete_horizon() {
             return Ok(Some(batch.bytes().into()));

@@ -1,5 +1,6 @@
 //! Clusters of real processes.
 
+mod clocks;
 mod command;
 mod disks;
 mod failover;

@@ -43,6 +43,7 @@ pub struct Setup {
     home: Arc<TempDir>,
     port: Port,
     settings: BTreeMap<String, String>,
+    variables: BTreeMap<&'static str, String>,
     ulimits: Vec<String>,
     log_filter: &'static str,
 }
@@ -53,8 +54,8 @@ impl Setup {
         // The system's temporary directory may be in memory, without direct I/O.
         let home = Arc::new(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
         let port = Port::free();
-        let setup =
-            Setup { home, port, settings: BTreeMap::new(), ulimits: vec![], log_filter: "info" };
+        let (settings, variables, ulimits) = Default::default();
+        let setup = Setup { home, port, settings, variables, ulimits, log_filter: "info" };
         let (address, data_dir) = (setup.address(), setup.data_dir());
         setup
             .set("listeners", format!("PLAINTEXT://{address}"))
@@ -71,6 +72,11 @@ impl Setup {
 
     pub fn unset(mut self, key: &str) -> Setup {
         self.settings.remove(key);
+        self
+    }
+
+    pub fn env(mut self, name: &'static str, value: impl ToString) -> Setup {
+        self.variables.insert(name, value.to_string());
         self
     }
 
@@ -108,6 +114,7 @@ impl Setup {
     pub fn command(&self) -> Command {
         let mut command = ringmill(&self.ulimits);
         command.arg("serve").current_dir(self.home()).env("RINGMILL_LOG", self.log_filter);
+        command.envs(&self.variables);
         for (key, value) in &self.settings {
             command.args(["--override", &format!("{key}={value}")]);
         }

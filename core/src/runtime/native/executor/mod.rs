@@ -133,7 +133,7 @@ impl Executor {
     }
 
     fn seam(self: &Rc<Self>) -> (Runtime, Rc<dyn Network>) {
-        let runtime = Runtime { scheduler: self.clone(), disk: self.disk.clone() };
+        let runtime = Runtime { scheduler: self.clone(), disk: self.disk.clone(), clock: None };
         (runtime, Rc::new(network::Sockets(self.clone())))
     }
 

@@ -39,7 +39,7 @@ pub fn join() -> (Runtime, Rc<dyn Network>) {
     let (queue, blocking) = (glommio::executor().current_task_queue(), Blocking::new());
     let scheduler = Rc::new(Guest { queue, slice_start: Cell::new(Instant::now()) });
     let disk = Rc::new(NativeDisk::new(blocking.clone(), None));
-    (Runtime { scheduler, disk }, Rc::new(network::GuestNetwork(blocking)))
+    (Runtime { scheduler, disk, clock: None }, Rc::new(network::GuestNetwork(blocking)))
 }
 
 struct Guest {
