@@ -64,6 +64,12 @@ groups:
         annotations:
           summary: "{{ $labels.dir }} on {{ $labels.instance }} has failed."
           description: Its replicas are offline. Repair or replace the disk, and restart the broker.
+      - alert: RingmillDiskStalled
+        expr: max_over_time(ringmill_disk_stalled[5m]) == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.dir }} on {{ $labels.instance }} has stopped taking writes."
+          description: The file system is frozen, or the disk hangs. The node returns by itself once it answers.
       - alert: RingmillDiskFull
         expr: ringmill_disk_full == 1
         labels: { severity: critical }

@@ -12,6 +12,8 @@ use std::{
     time::Duration,
 };
 
+use futures_lite::future::or;
+use futures_util::FutureExt;
 use kafka_protocol::{ResponseError, messages::ApiKey};
 use ringmill_core::{
     ShardId,
@@ -70,6 +72,8 @@ enum Hangup {
     Expired,
     #[error("it was idle for longer than connections.max.idle.ms")]
     Idle,
+    #[error("this broker's disk has stalled")]
+    Stalled,
     #[error("it is slow to send a large request, and others wait for the memory")]
     SlowRequest,
     #[error("it does not read its replies, and they hold too much memory")]
@@ -152,11 +156,18 @@ impl Connection {
     }
 
     async fn run(mut self) {
-        let hangup = match self.serve().await {
+        let shard = self.shard.clone();
+        let stalled = shard.turns_clients_away.until(|&it| it).map(|_| Err(Hangup::Stalled));
+        let hangup = match or(stalled, self.serve()).await {
             Ok((owner, stream)) => return self.move_to(owner, stream),
             Err(hangup) => hangup,
         };
         fetch::end_follower_session(&self.shard, &mut self.client);
+        if let Hangup::Stalled = hangup {
+            // Now, since its appends may wait for as long as the disk does.
+            drop(self.wire.stream.detach());
+            return self.link.finish(false).await;
+        }
         let peer = self.client.peer;
         match &hangup {
             Hangup::Frame(FrameError::Closed | FrameError::Io(_))

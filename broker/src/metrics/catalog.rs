@@ -32,6 +32,7 @@ metrics! {
     DISK_SIZE: gauge "ringmill_disk_size_bytes" "Size of a data directory's file system."
     DISK_FREE: gauge "ringmill_disk_free_bytes" "What is free of it."
     DISK_OFFLINE: gauge "ringmill_disk_offline" "1 for a data directory that has failed."
+    DISK_STALLED: gauge "ringmill_disk_stalled" "1 for a data directory in which a write is overdue."
     DISK_FULL: gauge "ringmill_disk_full" "1 while writes are refused for lack of space."
 
     REQUESTS: counter "ringmill_requests_total" "Requests that were served."

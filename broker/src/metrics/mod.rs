@@ -66,10 +66,12 @@ fn describe_node(sheet: &mut Sheet, shard: &Shard, is_ready: bool) {
         sheet.put(&CPU_TIME, &[], usage.cpu_time.as_secs_f64());
         sheet.put(&RESIDENT_MEMORY, &[], usage.resident_bytes);
     }
-    for dir in node.dirs.all() {
-        let name = dir.name();
+    for (place, dir) in node.dirs.all().iter().enumerate() {
+        let (name, is_stalled) = (dir.name(), node.stalls.is_stalled(place));
+        sheet.put(&DISK_STALLED, &[("dir", &name)], u8::from(is_stalled));
         sheet.put(&DISK_OFFLINE, &[("dir", &name)], u8::from(dir.has_failed()));
         if !dir.has_failed()
+            && !is_stalled
             && let Ok(capacity) = shard.runtime.disk().capacity(&dir.path)
         {
             sheet.put(&DISK_SIZE, &[("dir", &name)], capacity.total_bytes);

@@ -130,7 +130,10 @@ impl Server {
                 let content_type = "text/plain; version=0.0.4; charset=utf-8";
                 Response { status: "200 OK", content_type, body }
             }
-            ("GET" | "HEAD", "/healthz") => Response::verdict(self.stuck_shard().await),
+            ("GET" | "HEAD", "/healthz") => Response::verdict(match self.stalled_disk() {
+                None => self.stuck_shard().await,
+                stalled => stalled,
+            }),
             ("GET" | "HEAD", "/readyz") => Response::verdict(self.obstacle()),
             ("GET" | "HEAD", _) => {
                 Response::line("404 Not Found", "try /metrics, /healthz or /readyz")
@@ -138,6 +141,12 @@ impl Server {
             _ => Response::line("405 Method Not Allowed", "use GET or HEAD"),
         };
         response.send(&*stream, method != "HEAD").await
+    }
+
+    fn stalled_disk(&self) -> Option<String> {
+        let node = &self.shard.node;
+        let path = &node.dirs.all()[node.stalls.first_stalled()?].path;
+        Some(format!("a write in {path:?} has taken longer than ringmill.disk.timeout.ms"))
     }
 
     async fn stuck_shard(&self) -> Option<String> {
@@ -153,6 +162,10 @@ impl Server {
         let settings = &self.shard.node.settings;
         let is_fenced = self.shard.image_ref().active_epoch(settings.node_id).is_none();
         match self.progress.phase() {
+            _ if let Some(stalled) = self.stalled_disk() => Some(stalled),
+            Phase::Serving if self.shard.turns_clients_away.get() => {
+                Some("waiting to see whether its disk stalls again".to_owned())
+            }
             Phase::Serving if settings.is_broker() && is_fenced => Some("fenced".to_owned()),
             Phase::Serving => None,
             phase => Some(phase.to_string()),

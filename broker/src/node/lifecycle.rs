@@ -19,6 +19,7 @@ use super::{
     Dir, NodeError, broker, http,
     listeners::{Doors, Listener},
     phase::{Observer, Phase, Progress},
+    stalls,
 };
 use crate::{security::Security, shard::Shard};
 
@@ -78,6 +79,8 @@ async fn serve(
     shard
         .runtime
         .spawn(Priority::Control, async move { match watch_clock(&member, &clock).await {} });
+    let monitor = stalls::monitor(shard.clone(), cluster.clone());
+    shard.runtime.spawn(Priority::Control, monitor.map(|never| match never {}));
     if let Some(port) = http_port {
         port.serve(shard.clone(), cluster.clone(), progress.clone());
     }

@@ -14,6 +14,7 @@ mod phase;
 mod publisher;
 mod roster;
 mod slots;
+mod stalls;
 mod survey;
 
 use std::{
@@ -94,6 +95,7 @@ pub(crate) struct Node {
     pub fetched_partitions: Slots,
     pub dirs: Dirs,
     pub clock: NodeClock,
+    pub stalls: stalls::Stalls,
     pub compactions: Turns,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
@@ -136,6 +138,7 @@ pub fn seeds(mut settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError>
         fetched_partitions: Slots::new(limits.fetched_partitions),
         dirs: Dirs::new(&settings, limits.shards),
         clock: NodeClock::default(),
+        stalls: stalls::Stalls::new(settings.dirs().count(), limits.shards),
         compactions: Turns::new(settings.concurrent_compactions()),
         leader_throttle: Arc::default(),
         follower_throttle: Arc::default(),
@@ -167,6 +170,7 @@ impl Seed {
         stop: impl Future<Output = ()>,
     ) -> Result<(), NodeError> {
         let runtime = runtime.with_clock(self.node.clock.clone());
+        let runtime = stalls::watched(&runtime, &self.node, self.mailbox.shard());
         let reserves = self.node.dirs.all().iter().map(|dir| dir.reserve.clone());
         let guarded = Reserve::guard(reserves.collect(), &runtime);
         let shard = Shard::new(self.node, self.mailbox, guarded, network);

@@ -98,6 +98,7 @@ pub struct Settings {
     /// For each shard.
     pub journal_bytes: u64,
     pub min_free_bytes: u64,
+    pub disk_timeout: Duration,
     pub max_decompressed_bytes: usize,
     pub max_partitions: usize,
     pub spin_before_park: Duration,
@@ -157,6 +158,7 @@ impl Settings {
             cache_bytes: values.positive("ringmill.cache.bytes"),
             journal_bytes: values.number("ringmill.journal.bytes"),
             min_free_bytes: values.number("ringmill.min.free.bytes"),
+            disk_timeout: Duration::from_millis(values.number("ringmill.disk.timeout.ms")),
             max_decompressed_bytes: values.number("ringmill.max.decompressed.batch.bytes"),
             max_partitions: values.number("ringmill.max.partitions"),
             zero_copy_send: values.is("ringmill.zero.copy.send", "true"),

@@ -57,6 +57,8 @@ pub struct Shard {
     pub transactions: Office,
     /// Counts the images in which a topic was created, was deleted or grew.
     pub topics_version: Cell<u64>,
+    /// While a stalled disk keeps the broker from serving, and from hearing who does.
+    pub turns_clients_away: Latest<bool>,
     mailbox: Mailbox<Mail>,
     mail_counts: Cell<MailCounts>,
     errands: mail::Errands,
@@ -97,6 +99,7 @@ impl Shard {
             )),
             errands: flume::unbounded(),
             topics_version: Cell::new(0),
+            turns_clients_away: Latest::new(false),
             replicas: OnceCell::new(),
             settings: Latest::new(Arc::new(node.settings.clone())),
             image: RefCell::default(),

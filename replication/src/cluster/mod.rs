@@ -76,6 +76,7 @@ pub struct Cluster {
     pub image: Latest<Arc<Image>>,
     pub(crate) seat: Latest<Seat>,
     pub(crate) desk: Desk,
+    is_unfit_to_serve: Latest<bool>,
 }
 
 /// Where the active controller is.
@@ -93,9 +94,19 @@ impl Cluster {
         config: ClusterConfig,
         safeguards: Safeguards,
     ) -> Rc<Cluster> {
-        let (scratch, image) = Default::default();
+        let (scratch, image, is_unfit_to_serve) = Default::default();
         let (seat, desk) = (Latest::new(Seat::Unknown), Desk::new());
-        Rc::new(Cluster { runtime, network, scratch, config, safeguards, image, seat, desk })
+        Rc::new(Cluster {
+            runtime,
+            network,
+            scratch,
+            config,
+            safeguards,
+            image,
+            seat,
+            desk,
+            is_unfit_to_serve,
+        })
     }
 
     /// Runs until it fails. Only a controller that is on its own may be without a `listener`.

@@ -7,14 +7,15 @@ use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerEpoch, sync::Latest};
 
-use super::{Cluster, Line};
+use super::{Cluster, Line, Seat};
 use crate::{
     controller::{ControllerError, NewBroker},
     metadata::{Broker, BrokerState, Image},
-    peer::messages::{Heartbeat, Reply, Request, Sender},
+    peer::messages::{Answer, Heartbeat, Reply, Request, Sender},
 };
 
 const REGISTER_PAUSE: Duration = Duration::from_millis(200);
+const RETURN_PAUSE: Duration = Duration::from_millis(50);
 const HAND_OVER_PAUSE: Duration = Duration::from_millis(10);
 
 /// A broker is fenced from its registration until its first heartbeat.
@@ -22,6 +23,29 @@ pub struct Registration {
     cluster: Rc<Cluster>,
     line: Line,
     sender: Sender,
+}
+
+impl Cluster {
+    /// While this is set, the node's broker leads nothing and is in no ISR.
+    pub fn set_unfit_to_serve(&self, is_unfit: bool) {
+        self.is_unfit_to_serve.set(is_unfit)
+    }
+
+    pub fn has_other_active_broker(&self) -> bool {
+        let (image, own) = (self.image.get(), self.config.node_id);
+        image.brokers().any(|it| it.id != own && it.state == BrokerState::Active)
+    }
+
+    /// For a controller that may be waiting for its disk, and so cannot learn of a successor. If it
+    /// is not, its next round corrects this.
+    pub fn refer_to_other_voters(&self) {
+        let (image, own) = (self.image.get(), self.config.directory_id);
+        if image.members().iter().any(|it| it.is_voter && it.directory_id != own)
+            && self.is_active_controller()
+        {
+            self.set_seat(Seat::Unknown);
+        }
+    }
 }
 
 impl Registration {
@@ -61,12 +85,51 @@ impl Registration {
         self.sender.epoch
     }
 
-    /// Keeps the broker active. `published` is the image that all its shards have.
+    /// Keeps the broker active while it is fit to serve. `published` is the image that all its shards have.
     pub async fn send_heartbeats(&mut self, published: &Latest<Arc<Image>>) -> Infallible {
         let (cluster, own) = (self.cluster.clone(), self.sender.id);
         loop {
+            let unfit = cluster.is_unfit_to_serve.until(|&is_unfit| is_unfit).map(drop);
+            // A heartbeat that was given up on can arrive after the broker has returned.
+            let is_stopping = |it: &Broker| matches!(it.state, BrokerState::Stopping { .. });
+            let stopping = published.until(|it| it.broker(own).is_some_and(is_stopping)).map(drop);
+            or(or(unfit, stopping), self.stay_active(published).map(drop)).await;
+            self.stay_away(published).await;
+        }
+    }
+
+    /// Hands over as for a shutdown. It ends once the broker is fit again and knows that it is fenced.
+    async fn stay_away(&mut self, published: &Latest<Arc<Image>>) {
+        let (cluster, mut fenced_at) = (self.cluster.clone(), None);
+        let (runtime, config) = (&cluster.runtime, &cluster.config);
+        loop {
+            // This node's own controller may be stuck too, and has no timeout.
+            let seat = cluster.seat.get();
+            let deposed =
+                cluster.seat.until(|now| matches!(seat, Seat::Here { .. }) && *now != seat);
+            let beat = self.beat(published.get().index(), true);
+            if let Some(Answer { index, reply: Reply::MayStop(true) | Reply::Refused(_) }) =
+                or(beat.map(Some), deposed.map(|_| None)).await
+            {
+                fenced_at.get_or_insert(index);
+            }
+            if cluster.is_unfit_to_serve.get() {
+                let fit = cluster.is_unfit_to_serve.until(|&is_unfit| !is_unfit);
+                runtime.until(runtime.now() + config.heartbeat_interval, fit).await;
+                continue;
+            }
+            runtime.sleep(RETURN_PAUSE).await;
+            if fenced_at.is_some_and(|index| published.get().index() >= index) {
+                return;
+            }
+        }
+    }
+
+    async fn stay_active(&mut self, published: &Latest<Arc<Image>>) -> Infallible {
+        let (cluster, own) = (self.cluster.clone(), self.sender.id);
+        loop {
             let reported = published.get().index();
-            if let Reply::Refused(refusal) = self.beat(reported, false).await {
+            if let Reply::Refused(refusal) = self.beat(reported, false).await.reply {
                 tracing::error!(
                     "this broker serves no partitions until it is restarted: {refusal}"
                 );
@@ -84,13 +147,13 @@ impl Registration {
 
     /// Completes when other brokers lead what they can of this one's partitions, and all know it.
     pub async fn hand_over(&mut self, published: &Latest<Arc<Image>>) {
-        while let Reply::MayStop(false) = self.beat(published.get().index(), true).await {
+        while let Reply::MayStop(false) = self.beat(published.get().index(), true).await.reply {
             self.cluster.runtime.sleep(HAND_OVER_PAUSE).await;
         }
     }
 
-    async fn beat(&mut self, published_index: u64, wants_to_stop: bool) -> Reply {
+    async fn beat(&mut self, published_index: u64, wants_to_stop: bool) -> Answer {
         let beat = Heartbeat { sender: self.sender, published_index, wants_to_stop };
-        self.line.ask(&Request::Heartbeat(beat)).await.reply
+        self.line.ask(&Request::Heartbeat(beat)).await
     }
 }

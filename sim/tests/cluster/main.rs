@@ -5,3 +5,4 @@ mod messages;
 mod overlap;
 mod regressions;
 mod seeds;
+mod stalls;

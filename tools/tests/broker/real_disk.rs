@@ -2,6 +2,8 @@
 //!
 //! Mounting it needs root, so these run only on request: `.ci/full disks`.
 
+mod frozen;
+
 use std::{
     fs,
     io::{ErrorKind, Write},

@@ -2,7 +2,7 @@
 
 use std::{
     cell::RefCell,
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fs::{self, File},
     io::{self, Read, Seek},
     ops::Range,
@@ -33,8 +33,14 @@ static REPORTED: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
 #[derive(Clone)]
 pub struct Blocking(Rc<Threads>);
 
+/// Each attached directory has threads of its own, so that a hung disk holds up no other.
+struct Pools {
+    by_dir: RefCell<BTreeMap<PathBuf, Blocking>>,
+    other: Blocking,
+}
+
 pub struct NativeDisk {
-    blocking: Blocking,
+    blocking: Pools,
     /// `None` without io_uring.
     ring: Option<Rc<Ring>>,
     threaded: Rc<ThreadedFiles>,
@@ -64,26 +70,32 @@ impl Blocking {
         let threads = self.0.clone();
         Box::pin(async move { threads.run(call).await })
     }
+}
 
+impl Pools {
     fn on<T: Send + 'static>(
         &self,
         verb: &'static str,
         path: &Path,
         call: impl FnOnce(&Path) -> io::Result<T> + Send + 'static,
     ) -> Io<'static, T> {
-        let path = path.to_owned();
-        self.run(move || call(&path).map_err(|error| described(verb, &path, error)))
+        let (by_dir, path) = (self.by_dir.borrow(), path.to_owned());
+        let own = by_dir.iter().find(|(dir, _)| path.starts_with(dir));
+        own.map_or(&self.other, |(_, pool)| pool)
+            .run(move || call(&path).map_err(|error| described(verb, &path, error)))
     }
 }
 
 impl NativeDisk {
     pub fn new(blocking: Blocking, ring: Option<Rc<Ring>>) -> NativeDisk {
+        let blocking = Pools { by_dir: RefCell::default(), other: blocking };
         NativeDisk { blocking, ring, threaded: ThreadedFiles::new(), buffered_dirs: Rc::default() }
     }
 }
 
 impl Disk for NativeDisk {
     fn attach(&self, dir: &Path) -> Io<'static, ()> {
+        self.blocking.by_dir.borrow_mut().entry(dir.to_owned()).or_insert_with(Blocking::new);
         let probe = dir.join(format!(".ringmill-probe-{}", PROBES.fetch_add(1, Relaxed)));
         let is_direct = self.blocking.on("use direct I/O on", &probe, has_direct_io);
         let (dir, buffered_dirs) = (dir.to_owned(), self.buffered_dirs.clone());
