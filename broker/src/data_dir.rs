@@ -1,5 +1,7 @@
 //! A data directory: its lock, and the identity file that says whose data it holds.
 
+mod identity_copy;
+
 use std::{
     io,
     path::{Path, PathBuf},
@@ -14,6 +16,7 @@ use ringmill_core::{
 use ringmill_replication::replica::LEDGER_FILE;
 use ringmill_storage::JOURNAL_DIR;
 
+pub use self::identity_copy::IdentityCopy;
 use crate::settings::METADATA_DIR;
 
 /// An operator's word that a directory is to be used in place of the one that was there.
@@ -87,6 +90,18 @@ enum Problem {
          {NEW_DISK_FILE} in this one to use it instead"
     )]
     OtherDisk,
+    #[error(
+        "is empty, but this node was part of cluster {known}; mount its disk, or delete {file:?} \
+         to found a new cluster without the old one's data"
+    )]
+    NotMounted { known: UniqueId, file: PathBuf },
+    #[error(
+        "holds cluster {found} or would join it, but this node was part of cluster {known}; mount \
+         the disks of that one, or delete {file:?} to leave it"
+    )]
+    NotRemembered { known: UniqueId, found: UniqueId, file: PathBuf },
+    #[error("cannot be checked against {file:?}: {error}; fix that, or delete a damaged file")]
+    CopyUnusable { file: PathBuf, error: io::Error },
     #[error("is not usable: {0}; fix that, or set log.dirs to another directory")]
     Io(#[from] io::Error),
 }

@@ -12,7 +12,7 @@ use ringmill_broker::{
 use ringmill_core::runtime::{
     Priority, Runtime,
     host::{self, Host},
-    native,
+    mounts, native,
 };
 use sd_notify::NotifyState;
 
@@ -54,6 +54,12 @@ pub fn run(arguments: Arguments) -> ! {
 
 fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     let (settings, mut notices) = arguments.load()?;
+    if let Some(dir) = settings.dirs().find(|dir| mounts::is_in_private_tmp(dir)) {
+        anyhow::bail!(
+            "the data directory {dir:?} is in this service's PrivateTmp, which systemd deletes at \
+             each stop; set log.dirs to another directory, such as /var/lib/ringmill"
+        );
+    }
     notices.extend(native::Backend::chosen()?.notice());
     notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 

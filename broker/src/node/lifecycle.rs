@@ -21,7 +21,7 @@ use super::{
     phase::{Observer, Phase, Progress},
     stalls,
 };
-use crate::{security::Security, shard::Shard};
+use crate::{data_dir::IdentityCopy, security::Security, shard::Shard};
 
 /// `unguarded` is the shard's runtime without the guard of the node's reserves.
 pub async fn run(
@@ -58,6 +58,7 @@ async fn serve(
         OptionFuture::from(wanted.map(|it| Listener::open(shard, it))).await.transpose()?;
     let http_port = http::Port::open(shard).await?;
     let dirs = &shard.node.dirs;
+    let identity_copy = IdentityCopy::check(shard.runtime.disk(), settings).await?;
     let mut opened = dirs.open(&shard.runtime, settings.node_id).await?;
     let mut attached = Vec::new();
     for &(place, _) in &opened {
@@ -91,8 +92,14 @@ async fn serve(
         let Some(image) = or(stop.as_mut().map(|()| None), formed.map(Some)).await else {
             return Ok(());
         };
+        if let Some(copy) = &identity_copy {
+            copy.check_cluster(&settings.home_dir, image.cluster_id())?;
+        }
         for (place, dir) in &mut opened {
             dir.record_cluster_id(image.cluster_id()).await.or_else(|it| dirs.judge(*place, it))?;
+        }
+        if let Some(copy) = &identity_copy {
+            copy.update(&opened[0].1).await?;
         }
         match bound.filter(|_| !settings.is_broker()) {
             None => {

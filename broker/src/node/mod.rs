@@ -43,7 +43,7 @@ pub(crate) use self::{
 };
 pub use self::{phase::Phase, roster::Roster};
 use crate::{
-    data_dir::DataDirError,
+    data_dir::{DataDirError, IdentityCopy},
     security::Security,
     settings::{Address, Settings},
     shard::{Mail, Shard, Turns},
@@ -118,7 +118,8 @@ pub struct Seed {
 
 /// What a start would find wrong with the directories. It writes nothing.
 pub async fn check_dirs(disk: &dyn Disk, settings: &Settings) -> Vec<NodeError> {
-    let outcomes = Dirs::new(settings, 1).check(disk, settings.node_id).await;
+    let mut outcomes = Dirs::new(settings, 1).check(disk, settings.node_id).await;
+    outcomes.push(IdentityCopy::check(disk, settings).await.map(drop));
     outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.into())).collect()
 }
 

@@ -64,6 +64,8 @@ pub struct Settings {
     /// It holds the metadata and the ledger, and may be one of `log_dirs`.
     pub home_dir: PathBuf,
     pub log_dirs: Vec<PathBuf>,
+    /// Absolute, and outside those.
+    pub identity_file: Option<PathBuf>,
     /// For clients, and the first for other brokers too. Empty on a node that is no broker.
     pub listeners: Vec<Listener>,
     pub http_listener: HttpListener,
@@ -126,6 +128,7 @@ impl Settings {
         let (home_dir, log_dirs) = dirs(&mut values)?;
         let settings = Settings {
             node_id,
+            identity_file: identity_file(&values, log_dirs.iter().chain([&home_dir]))?,
             rack: values.get("broker.rack").map(str::to_owned),
             log_dirs: if listeners.broker.is_empty() { vec![home_dir.clone()] } else { log_dirs },
             home_dir,
@@ -232,6 +235,19 @@ fn dirs(values: &mut Values) -> Result<(PathBuf, Vec<PathBuf>), SettingsError> {
         values.set("log.dirs", values.list(key).join(","));
     }
     Ok((home, dirs))
+}
+
+fn identity_file<'a>(
+    values: &Values,
+    mut dirs: impl Iterator<Item = &'a PathBuf>,
+) -> Result<Option<PathBuf>, SettingsError> {
+    let key = "ringmill.identity.file";
+    let Some(text) = values.get(key).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let file = std::path::absolute(text).map_err(|error| values.error(key, error.to_string()))?;
+    match dirs.find(|dir| std::path::absolute(dir).is_ok_and(|dir| file.starts_with(dir))) {
+        Some(dir) => Err(values.error(key, format!("it would go with {dir:?}; put it elsewhere"))),
+        None => Ok(Some(file)),
+    }
 }
 
 fn connections_max_idle(values: &Values) -> Result<Option<Duration>, SettingsError> {

@@ -221,6 +221,7 @@ pub static TABLE: &[Entry] = &[
     optional("ringmill.cache.bytes", Long(MIB as i64)),
     key("ringmill.journal.bytes", Long(4 * MIB as i64), "268435456"),
     key("ringmill.min.free.bytes", Long(0), "67108864"),
+    optional("ringmill.identity.file", Text),
     key("ringmill.disk.timeout.ms", Kind::int_from(100), "10000"),
     key("ringmill.max.decompressed.batch.bytes", Kind::int_from(1), "67108864"),
     key("ringmill.max.partitions", Kind::int_from(1), "100000"),

@@ -6,6 +6,7 @@
 mod clock;
 mod disk;
 pub mod host;
+pub mod mounts;
 pub mod native;
 mod network;
 mod prefetch;

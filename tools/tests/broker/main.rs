@@ -17,6 +17,7 @@ mod kills;
 mod large_store;
 mod librdkafka;
 mod monitoring;
+mod mounts;
 mod nfs;
 mod protocol;
 mod real_disk;
