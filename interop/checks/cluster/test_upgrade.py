@@ -82,7 +82,8 @@ class Nodes:
         )
         flags = (f"--command-property={line}" for line in lines(properties))
         listing = ("topic", "list", "--bootstrap-server", self._login_address, *flags)
-        return run(self._implementation.program, *listing).stdout.decode().split()
+        _, *rows = run(self._implementation.program, *listing).stdout.decode().splitlines()
+        return [row.split()[0] for row in rows]
 
 
 @pytest.fixture(params=[1, 3], ids=["single", "cluster"])
@@ -171,7 +172,7 @@ def test_its_data_opens_whole(pytestconfig: pytest.Config, nodes: Nodes, ending:
 
     assert nodes.command("acl", "list", "--json") == acls
     assert nodes.topics_seen_by("ada", "secret") == ["plain"]
-    with pytest.raises(CommandError, match="(?i)authentication"):
+    with pytest.raises(CommandError, match=r"(?i)authentication"):
         nodes.topics_seen_by("ada", "a guess")
     for broker in nodes.brokers:
         assert " ERROR " not in broker.log.read_text()
