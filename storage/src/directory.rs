@@ -78,9 +78,13 @@ pub async fn claim(disk: &dyn Disk, dir: &Path, id: PartitionId) -> Result<bool,
         }
         created => created?,
     }
-    let identity = format!("version: 0\ntopic_id: {}", id.topic);
-    disk.replace_file(&dir.join(IDENTITY_FILE), identity.into_bytes()).await?;
+    write_identity(disk, dir, id).await?;
     Ok(false)
+}
+
+pub async fn write_identity(disk: &dyn Disk, dir: &Path, id: PartitionId) -> io::Result<()> {
+    let identity = format!("version: 0\ntopic_id: {}", id.topic);
+    disk.replace_file(&dir.join(IDENTITY_FILE), identity.into_bytes()).await
 }
 
 /// A crash during creation leaves a directory with no records. Its empty segment may have another
@@ -173,7 +177,7 @@ fn aside_name(dir: &Path, id: PartitionId, suffix: &str) -> PathBuf {
     dir.with_file_name(format!("{}-{}{suffix}", id.topic, id.index))
 }
 
-fn parse_aside_name(name: &str, suffix: &str) -> Option<PartitionId> {
+pub fn parse_aside_name(name: &str, suffix: &str) -> Option<PartitionId> {
     let (topic, index) = name.strip_suffix(suffix)?.rsplit_once('-')?;
     Some(PartitionId { topic: topic.parse().ok()?, index: index.parse().ok()? })
 }

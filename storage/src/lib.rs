@@ -19,6 +19,7 @@ mod directory;
 mod journal;
 mod log;
 mod reserve;
+mod set_aside;
 mod store;
 mod stores;
 mod sweep;
@@ -38,6 +39,7 @@ pub use log::{
     Watch, read_segment,
 };
 pub use reserve::Reserve;
+pub use set_aside::remove_set_aside;
 pub use store::{Activity, CONCURRENT_LOGS, Claim, Replayable, Store, Unwritten};
 pub use stores::Stores;
 pub use sweep::{Swept, sweep};

@@ -136,7 +136,9 @@ pub async fn read(owner: &Shard, queries: &[Query], reader: &Reader) -> Vec<Outc
                     return Ok(found);
                 }
             }
-            Err(misdirected) if reader.needs_leader => return Err(misdirected),
+            Err(misdirected) if reader.needs_leader || replica.may_be_short() => {
+                return Err(misdirected);
+            }
             Err(_) => {}
         }
         let cached = log.read_hot(offset, room.limit(&query.wanted), reader.reach);

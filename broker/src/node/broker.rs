@@ -10,7 +10,7 @@ use ringmill_replication::{
     cluster::{Cluster, Registration},
     controller::{Loss, NewBroker, Requests},
     metadata::{Image, Levels},
-    replica::Ledger,
+    replica::{LastRun, Ledger},
 };
 use ringmill_storage::StorageError;
 
@@ -42,7 +42,7 @@ pub async fn run(
     // Recovery survives a crash at any point, so it may simply be abandoned.
     let starting = start(shard, cluster, &doors.listeners, directory_id, published);
     let started = or(stop.as_mut().map(|()| None), starting.map(Some)).await;
-    let Some((registration, publisher)) = started.transpose()? else { return Ok(()) };
+    let Some((registration, publisher, failure)) = started.transpose()? else { return Ok(()) };
 
     let (hand_over, is_time) = oneshot::channel();
     let session = in_control_queue(shard, keep_session(registration, publisher.clone(), is_time));
@@ -55,7 +55,7 @@ pub async fn run(
             }
         }
     };
-    let failure = or(storage_failure, publisher.follow(cluster));
+    let failure = or(storage_failure, failure);
 
     let node_id = shard.node.settings.node_id;
     let opening = async {
@@ -110,7 +110,7 @@ async fn start(
     listeners: &[Listener],
     directory_id: UniqueId,
     published: Rc<Latest<Arc<Image>>>,
-) -> Result<(Registration, Rc<Publisher>), NodeError> {
+) -> Result<(Registration, Rc<Publisher>, impl Future<Output = NodeError> + use<>), NodeError> {
     let settings = &shard.node.settings;
     let mut ledger = Ledger::read(shard.runtime.disk(), &settings.home_dir).await?;
     let broker = NewBroker {
@@ -135,13 +135,13 @@ async fn start(
         Vec::from_iter(settings.log_dirs.iter().map(|dir| format!("{dir:?}"))).join(", "),
     );
     // Before recovery puts empty files in their place, after which nothing would show the loss.
-    let Survey { places, lost } = survey::run(shard, &image, &ledger).await?;
+    let Survey { places, lost, missing } = survey::run(shard, &image, &ledger).await?;
     if !lost.is_empty() {
         lost.iter().for_each(|id| _ = ledger.replicas.remove(id));
         shard
             .node
             .controller
-            .report_lost((settings.node_id, epoch), Loss::All, Vec::from_iter(lost))
+            .report_lost((settings.node_id, epoch), Loss::All, Vec::from_iter(lost.clone()))
             .await;
     }
     let (known, places) = (image.clone(), Arc::new(places));
@@ -152,7 +152,11 @@ async fn start(
             _ => give_up_dir(shard, place, error).await?,
         }
     }
-    Ok((registration, Publisher::start(shard, epoch, image, ledger, published).await?))
+    let last_run = LastRun { ledger, lost, missing };
+    let (publisher, failure) =
+        Publisher::start(shard, cluster, (epoch, image), last_run, published).await?;
+    survey::explain_losses(&shard.image(), settings.node_id);
+    Ok((registration, publisher, failure))
 }
 
 /// Takes a directory offline on all shards, or gives `error` back if the node cannot do without it.

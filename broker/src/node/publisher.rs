@@ -1,58 +1,89 @@
-//! Brings all shards to each new image, and keeps the broker's ledger.
+//! Brings all shards to each new image, in three loops so that none waits for another: roles and
+//! routes, logs to open or delete, and reports on logs that have no leader.
 
-use std::{convert::Infallible, rc::Rc, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    rc::Rc,
+    sync::Arc,
+};
 
 use futures_channel::oneshot;
+use futures_lite::future::or;
 use futures_util::{FutureExt, future::join_all, lock::Mutex};
-use ringmill_core::{BrokerEpoch, runtime::Priority, sync::Latest};
+use ringmill_core::{
+    BrokerEpoch, TopicId,
+    runtime::Priority,
+    sync::{Latest, Signal},
+};
 use ringmill_replication::{
     cluster::Cluster,
     metadata::{Image, TopicChange},
-    replica::Ledger,
+    replica::{LastRun, Ledger},
 };
 use ringmill_storage::{Durability, StorageError};
 
 use super::NodeError;
 use crate::shard::{Publication, Shard};
 
+/// A shard opens no more logs before it looks for newer ones.
+const LOGS_PER_PASS: usize = 128;
+
 pub struct Publisher {
     shard: Rc<Shard>,
     epoch: BrokerEpoch,
-    /// What all shards have.
+    /// What all shards tell their clients.
     pub image: Rc<Latest<Arc<Image>>>,
     /// As it was last written.
     ledger: Mutex<Ledger>,
+    /// Of the image that the replicas of all shards go by.
+    applied_index: Cell<u64>,
+    /// The topics that have logs to open, each with the index of the last image that brought some.
+    opening: RefCell<BTreeMap<TopicId, u64>>,
+    /// The first pass over the logs is over.
+    has_recovered: Cell<bool>,
+    is_pass_due: Cell<bool>,
+    is_publication_due: Cell<bool>,
+    is_report_due: Cell<bool>,
+    changed: Signal,
 }
 
 impl Publisher {
-    /// Opens the logs, with the high watermarks of the last run.
+    /// Opens the logs, and then follows the cluster's images until the future that it gives fails.
+    /// Dropping either leaves the work running, since no step may be left half done.
     pub async fn start(
         shard: &Rc<Shard>,
-        epoch: BrokerEpoch,
-        image: Arc<Image>,
-        ledger: Ledger,
-        published: Rc<Latest<Arc<Image>>>,
-    ) -> Result<Rc<Publisher>, StorageError> {
-        let known = Arc::new(ledger.clone());
-        let publisher =
-            Publisher { shard: shard.clone(), epoch, image: published, ledger: Mutex::new(ledger) };
-        publisher.publish(image, known).await?;
-        Ok(Rc::new(publisher))
-    }
-
-    /// Publishes the cluster's images until that fails. Dropping the result leaves it running,
-    /// since no step may be left half done.
-    pub fn follow(
-        self: &Rc<Self>,
         cluster: &Rc<Cluster>,
-    ) -> impl Future<Output = NodeError> + use<> {
+        (epoch, image): (BrokerEpoch, Arc<Image>),
+        last_run: LastRun,
+        published: Rc<Latest<Arc<Image>>>,
+    ) -> Result<(Rc<Publisher>, impl Future<Output = NodeError> + use<>), NodeError> {
+        let publisher = Rc::new(Publisher {
+            shard: shard.clone(),
+            epoch,
+            image: published,
+            ledger: Mutex::new(last_run.ledger.clone()),
+            applied_index: Cell::default(),
+            opening: RefCell::default(),
+            has_recovered: Cell::default(),
+            is_pass_due: Cell::default(),
+            is_publication_due: Cell::default(),
+            is_report_due: Cell::default(),
+            changed: Signal::default(),
+        });
+        publisher.publish(image).await;
         let (this, cluster, (report, failure)) =
-            (self.clone(), cluster.clone(), oneshot::channel());
-        self.shard.runtime.spawn(Priority::Control, async move {
-            let Err(error) = this.publish_all(&cluster).await;
+            (publisher.clone(), cluster.clone(), oneshot::channel());
+        shard.runtime.spawn(Priority::Control, async move {
+            let logs = or(this.manage_logs(last_run), this.report_all().map(Ok));
+            let Err(error) = or(this.publish_all(&cluster), logs).await;
             drop(report.send(error));
         });
-        failure.map(|error| error.expect("the task always reports"))
+        let mut failure = failure.map(|error| error.expect("the task always reports"));
+        let recovered = publisher.changed.until(|| publisher.has_recovered.get());
+        or((&mut failure).map(Err), recovered.map(Ok)).await?;
+        Ok((publisher, failure))
     }
 
     /// All stores must be closed.
@@ -61,32 +92,21 @@ impl Publisher {
     }
 
     async fn publish_all(&self, cluster: &Cluster) -> Result<Infallible, NodeError> {
-        let (runtime, settings) = (&self.shard.runtime, &self.shard.node.settings);
-        let mut ledger_due = runtime.now() + settings.cluster.watermark_interval;
+        let own_id = self.shard.node.settings.node_id;
         loop {
-            let known = self.image.get();
-            let newer = cluster.image.until(|image| image.index() > known.index());
-            // The only replica of a partition finds its high watermark at its log's end.
-            let newer = match known.brokers().nth(1) {
-                Some(_) => runtime.until(ledger_due, newer).await,
-                None => Some(newer.await),
-            };
-            if let Some(image) = newer {
-                if image.broker(settings.node_id).is_some_and(|own| own.epoch != self.epoch) {
-                    return Err(NodeError::Replaced);
-                }
-                self.publish(image, Arc::default()).await?;
+            let newer = cluster.image.until(|image| image.index() > self.applied_index.get());
+            let again = self.changed.until(|| self.is_publication_due.get());
+            let image = or(newer, again.map(|()| self.shard.image())).await;
+            if image.broker(own_id).is_some_and(|own| own.epoch != self.epoch) {
+                return Err(NodeError::Replaced);
             }
-            if runtime.now() >= ledger_due {
-                self.write_ledger(false).await?;
-                ledger_due = runtime.now() + settings.cluster.watermark_interval;
-            }
+            self.publish(image).await;
         }
     }
 
-    /// Each step ends on all shards before the next begins. So a client never learns from this
-    /// broker of a partition that it would then refuse.
-    async fn publish(&self, image: Arc<Image>, known: Arc<Ledger>) -> Result<(), StorageError> {
+    /// The replicas of all shards have their roles before any client is told. Nor is one told of a
+    /// new partition that this broker would still refuse.
+    async fn publish(&self, image: Arc<Image>) {
         let (shard, publication) = (&self.shard, Arc::new(self.compare(image.clone())));
         let throttles = [&shard.node.leader_throttle, &shard.node.follower_throttle];
         throttles
@@ -95,22 +115,35 @@ impl Publisher {
             .for_each(|(it, rate)| it.set_rate(rate));
 
         let news = publication.clone();
-        let has_new =
-            join_all(shard.ask_all(async move |shard| shard.update_replicas(&news).await)).await;
-        // The first also notes this run's epoch, whether or not it has logs.
-        if has_new.contains(&true) || self.image.get().index() == 0 {
-            let news = publication.clone();
-            join_all(shard.ask_all(async move |shard| shard.open_replicas(&news, &known).await))
-                .await;
-            self.write_ledger(false).await?;
+        let queued = join_all(shard.ask_all(async move |shard| shard.update_replicas(&news))).await;
+        self.applied_index.set(image.index());
+        for (topics, has_logs_to_delete) in queued {
+            self.is_pass_due.update(|is_due| is_due || has_logs_to_delete || !topics.is_empty());
+            self.opening.borrow_mut().extend(topics.into_iter().map(|id| (id, image.index())));
         }
-        join_all(shard.ask_all(async move |shard| shard.announce(&publication))).await;
-        self.image.set(image);
-        Ok(())
+        self.is_publication_due.set(false);
+        self.changed.notify();
+
+        let (mut shown, before) = (image, self.image.get());
+        for &id in self.opening.borrow().keys() {
+            let known = before.topic_by_id(id).map_or(0, |topic| topic.partitions.len());
+            Arc::make_mut(&mut shown).hide_partitions(id, known);
+        }
+        let for_shards = shown.clone();
+        let announce = async move |shard: Rc<Shard>| {
+            shard.announce(&publication, for_shards);
+            shard.replicas().has_leaderless()
+        };
+        // A new controller has no reports, and always begins with a new image.
+        if join_all(shard.ask_all(announce)).await.contains(&true) {
+            self.is_report_due.set(true);
+            self.changed.notify();
+        }
+        self.image.set(shown);
     }
 
     fn compare(&self, image: Arc<Image>) -> Publication {
-        let (before, started_with) = (self.image.get(), &self.shard.node.settings);
+        let (before, started_with) = (self.shard.image(), &self.shard.node.settings);
         let scopes = [Some(started_with.node_id), None];
         let [own, defaults] = scopes.map(|scope| image.broker_configs(scope));
         let has_new_settings = [own, defaults] != scopes.map(|scope| before.broker_configs(scope));
@@ -134,6 +167,81 @@ impl Publisher {
         };
         let changes = changes.into_iter().map(with_settings).collect();
         Publication { image, settings, changes, has_new_settings, has_new_brokers }
+    }
+
+    async fn manage_logs(&self, last_run: LastRun) -> Result<Infallible, NodeError> {
+        let (runtime, settings) = (&self.shard.runtime, &self.shard.node.settings);
+        self.pass(Some(last_run)).await?;
+        // Before the first heartbeat, so that the entry that unfences this broker can elect it.
+        self.report().await;
+        self.has_recovered.set(true);
+        self.changed.notify();
+
+        let mut ledger_due = runtime.now() + settings.cluster.watermark_interval;
+        loop {
+            let work = self.changed.until(|| self.is_pass_due.get());
+            // The only replica of a partition finds its high watermark at its log's end.
+            let timer = async {
+                self.image.until(|image| image.brokers().nth(1).is_some()).await;
+                runtime.until(ledger_due, std::future::pending::<()>()).await;
+            };
+            or(work, timer).await;
+            if self.is_pass_due.get() {
+                self.pass(None).await?;
+            }
+            if runtime.now() >= ledger_due {
+                self.write_ledger(false).await?;
+                ledger_due = runtime.now() + settings.cluster.watermark_interval;
+            }
+        }
+    }
+
+    /// Deletions end on all shards first, since a new topic may take a deleted one's directories.
+    async fn pass(&self, last_run: Option<LastRun>) -> Result<(), StorageError> {
+        let (shard, index, is_first) = (&self.shard, self.applied_index.get(), last_run.is_some());
+        self.is_pass_due.set(false);
+        join_all(shard.ask_all(async |shard| shard.replicas().delete_logs().await)).await;
+        let limit = if is_first { usize::MAX } else { LOGS_PER_PASS };
+        let last_run = Arc::new(last_run.unwrap_or_default());
+        let open =
+            async move |shard: Rc<Shard>| shard.replicas().open_logs(index, limit, &last_run).await;
+        let unfinished = join_all(shard.ask_all(open)).await.into_iter().flatten();
+        let unfinished = BTreeSet::from_iter(unfinished);
+        self.is_pass_due.update(|is_due| is_due || unfinished.iter().any(|id| self.is_known(id)));
+
+        let is_open = |id: &TopicId, since: u64| since <= index && !unfinished.contains(id);
+        // The first also notes this run's epoch, whether or not it has logs.
+        if is_first || self.opening.borrow().iter().any(|(id, &since)| is_open(id, since)) {
+            self.write_ledger(false).await?;
+            self.opening.borrow_mut().retain(|id, &mut since| !is_open(id, since));
+            self.is_publication_due.set(true);
+            self.changed.notify();
+        }
+        Ok(())
+    }
+
+    /// One that only some shards have yet is announced to the passes when all have it.
+    fn is_known(&self, id: &TopicId) -> bool {
+        self.opening.borrow().contains_key(id)
+    }
+
+    async fn report_all(&self) -> Infallible {
+        loop {
+            self.changed.until(|| self.is_report_due.get() && self.has_recovered.get()).await;
+            self.report().await;
+        }
+    }
+
+    async fn report(&self) {
+        self.is_report_due.set(false);
+        let own = (self.shard.node.settings.node_id, self.epoch);
+        let report = async move |shard: Rc<Shard>| {
+            let reports = shard.replicas().log_reports().await;
+            if !reports.is_empty() {
+                shard.node.controller.report_logs(own, reports).await;
+            }
+        };
+        join_all(self.shard.ask_all(report)).await;
     }
 
     async fn write_ledger(&self, has_stopped: bool) -> Result<(), StorageError> {

@@ -7,8 +7,12 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use ringmill_core::PartitionId;
-use ringmill_replication::{metadata::Image, replica::Ledger};
+use ringmill_core::{BrokerId, PartitionId};
+use ringmill_replication::{
+    controller::ACCEPT_LOSS_COMMAND,
+    metadata::{Image, Partition},
+    replica::Ledger,
+};
 use ringmill_storage::{StorageError, Swept, missing_journals};
 
 use super::{Dir, NodeError, Roster};
@@ -18,9 +22,9 @@ use crate::shard::Shard;
 pub struct Survey {
     /// The directory of each partition that has one.
     pub places: BTreeMap<PartitionId, usize>,
-    /// Their files have vanished. The start goes on: removing such a file is how an operator gives
-    /// up a damaged one.
+    /// These two are as in [`ringmill_replication::replica::LastRun`].
     pub lost: BTreeSet<PartitionId>,
+    pub missing: BTreeSet<PartitionId>,
 }
 
 /// Also removes what has left this broker.
@@ -35,7 +39,7 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
         format!("{}-{}", image.topic_by_id(id.topic).expect("it is assigned").name, id.index)
     };
     let report = |path: &PathBuf| {
-        tracing::error!("{path:?} is missing: any records that only it held are lost")
+        tracing::error!("{path:?} is missing, and may have held records of any partition there")
     };
 
     let disk = shard.runtime.disk();
@@ -82,6 +86,11 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
         if failed.is_some() || !expected.contains(&id) {
             continue;
         }
+        let (_, partition) = image.partition(id).expect("it is assigned");
+        if !partition.has_holder_beside(own) {
+            survey.missing.insert(id);
+            continue;
+        }
         survey.lost.insert(id);
         let mut online = dirs.online();
         let path = match (online.next(), online.next()) {
@@ -89,13 +98,27 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
             _ => name(&id).into(),
         };
         // A crash can do that to a replica that was moving away, or starting its log anew.
-        let (_, partition) = image.partition(id).expect("it is assigned");
-        match partition.has_holder_beside(own) {
-            true => tracing::warn!("{path:?} is missing, and is copied from another broker"),
-            false => report(&path),
-        }
+        tracing::warn!("{path:?} is missing, and is copied from another broker");
     }
     Ok(survey)
+}
+
+/// Says why partitions have no leader, if this broker's loss has left them without any candidate.
+pub fn explain_losses(image: &Image, own: BrokerId) {
+    let mut stranded = image.topics().flat_map(|topic| {
+        let is_stranded =
+            |it: &Partition| it.isr.is_empty() && it.elr.is_empty() && it.emptied.contains(&own);
+        let partitions = topic.partitions_with_ids().filter(move |(_, it)| is_stranded(it));
+        partitions.map(|(id, _)| (&topic.name, id.index))
+    });
+    if let Some((name, index)) = stranded.next() {
+        tracing::error!(
+            "{} partitions are offline, such as {name}-{index}: this broker's files are not as it \
+             left them, and no other has their records; bring its disk back and restart, or accept \
+             the loss with `{ACCEPT_LOSS_COMMAND}`",
+            1 + stranded.count()
+        );
+    }
 }
 
 /// Also gives the journals that it lacks, if it has ever been used.

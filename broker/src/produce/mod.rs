@@ -147,11 +147,13 @@ fn check(
     let found = identity.guard(shard, (Operation::Write, topic), routes.find(topic, index));
     // Decided here alone, so that a connection's batches get their verdicts in order.
     let target = found.map_err(Misdirected::from).and_then(|target| {
-        if target.partition.leader != Some(shard.node.settings.node_id) {
-            return Err(Misdirected::to_leader_of(
-                target.partition,
-                ResponseError::NotLeaderOrFollower,
-            ));
+        let own = shard.node.settings.node_id;
+        if target.partition.leader != Some(own) {
+            let error = match target.partition.offline.contains(&own) {
+                true => ResponseError::KafkaStorageError,
+                false => ResponseError::NotLeaderOrFollower,
+            };
+            return Err(Misdirected::to_leader_of(target.partition, error));
         }
         let is_short = target.partition.is_under_min_isr(target.settings.min_insync_replicas);
         match outline.acks == ACKS_ALL && is_short {

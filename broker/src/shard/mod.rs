@@ -4,6 +4,7 @@ mod inspector;
 mod mail;
 mod producers;
 mod routes;
+mod set_aside;
 mod topics;
 mod upkeep;
 
@@ -63,8 +64,9 @@ pub struct Shard {
     mail_counts: Cell<MailCounts>,
     errands: mail::Errands,
     replicas: OnceCell<Rc<Replicas>>,
-    /// What clients are told, like `routes`. The replicas of all shards are never behind it.
+    /// That of `routes`. The replicas of all shards are never behind it.
     image: RefCell<Arc<Image>>,
+    shown_image: RefCell<Arc<Image>>,
     /// The node's, with what `image` has set at run time.
     settings: Latest<Arc<Settings>>,
 }
@@ -103,6 +105,7 @@ impl Shard {
             replicas: OnceCell::new(),
             settings: Latest::new(Arc::new(node.settings.clone())),
             image: RefCell::default(),
+            shown_image: RefCell::default(),
             node,
         });
         inspector::NEWEST_SHARD.set(Rc::downgrade(&shard));
@@ -120,6 +123,11 @@ impl Shard {
 
     pub fn image(&self) -> Arc<Image> {
         self.image.borrow().clone()
+    }
+
+    /// What clients are told: without the new partitions whose logs are still being opened here.
+    pub fn shown_image(&self) -> Arc<Image> {
+        self.shown_image.borrow().clone()
     }
 
     /// Spares the data path a write to a count that all shards share.

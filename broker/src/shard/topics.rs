@@ -1,14 +1,18 @@
 //! Makes a shard's replicas and routes follow the metadata, in the steps of a [`Publication`].
 
-use std::{collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
 
-use futures_util::{StreamExt, future::join_all, stream};
-use ringmill_core::{BrokerEpoch, PartitionId};
+use futures_util::future::join_all;
+use ringmill_core::{BrokerEpoch, PartitionId, TopicId};
 use ringmill_replication::{
     metadata::{Image, Partition, Topic, TopicChange},
-    replica::{Ledger, Policy, ReplicaConfig, Replicas},
+    replica::{Policy, ReplicaConfig, Replicas},
 };
-use ringmill_storage::{CONCURRENT_LOGS, LogSpec, Replayable, StorageError, Store, Stores};
+use ringmill_storage::{LogSpec, Replayable, StorageError, Store, Stores};
 
 use super::Shard;
 use crate::{
@@ -43,7 +47,7 @@ impl Shard {
                 image.partition(id).filter(|(_, it)| it.replicas.contains(&node_id))?;
             Some(Replayable {
                 spec: log_spec(topic, &settings.topic(&topic.configs), id),
-                has_other_copy: partition.isr.iter().chain(&partition.elr).any(|&it| it != node_id),
+                has_other_copy: partition.has_holder_beside(node_id),
                 is_own: self.routes.borrow().owner(partition) == self.id,
             })
         };
@@ -78,10 +82,10 @@ impl Shard {
         failures
     }
 
-    /// The first step: gives the open replicas their new roles, and deletes those that have left.
-    /// Says whether any is still to be opened.
-    pub async fn update_replicas(&self, publication: &Publication) -> bool {
-        let (replicas, mut gone, mut has_new) = (self.replicas(), Vec::new(), false);
+    /// The first step: gives the replicas their new roles, and queues the logs that have come or
+    /// gone. Gives the topics that now have logs to open, and whether any is to be deleted.
+    pub fn update_replicas(&self, publication: &Publication) -> (BTreeSet<TopicId>, bool) {
+        let (replicas, mut opening) = (self.replicas(), BTreeSet::new());
         replicas.set_image(publication.image.clone());
         for (TopicChange { before, after }, settings) in &publication.changes {
             let topic = after.as_ref().or(before.as_ref()).expect("a change has a side");
@@ -91,52 +95,31 @@ impl Shard {
             for (id, partition) in self.own_share(topic) {
                 let is_unchanged = same_settings
                     .is_some_and(|it| it.partitions.get(id.index as usize) == Some(partition));
-                if after.is_none() || !self.holds(partition) {
-                    gone.extend(replicas.has(id).then(|| log_spec(topic, settings, id)));
-                } else if !replicas.has(id) {
-                    has_new = true;
-                } else if !is_unchanged {
-                    replicas.update(id, partition.clone(), policy(settings, id), settings.log);
+                let (spec, policy) = (|| log_spec(topic, settings, id), || policy(settings, id));
+                match (after.is_some() && self.holds(partition), replicas.has(id)) {
+                    (false, false) => {}
+                    (false, true) => replicas.remove(spec()),
+                    (true, false) => {
+                        replicas.add(spec(), partition.clone(), policy());
+                        opening.insert(topic.id);
+                    }
+                    (true, true) if is_unchanged => {}
+                    (true, true) => {
+                        if replicas.update(id, partition.clone(), policy(), settings.log) {
+                            opening.insert(topic.id);
+                        }
+                    }
                 }
             }
         }
         if publication.has_new_brokers {
             replicas.review();
         }
-        // None of them may lead while it waits for its turn.
-        let removals = Vec::from_iter(gone.iter().map(|spec| (spec, replicas.remove(spec))));
-        let remove = async |(spec, removal): (&LogSpec, _)| {
-            if let Err::<(), StorageError>(error) = removal.await {
-                tracing::error!("cannot delete {}-{}: {error}", spec.topic, spec.id.index);
-            }
-        };
-        stream::iter(removals).for_each_concurrent(CONCURRENT_LOGS, remove).await;
-        has_new
-    }
-
-    /// The second step. A new topic may take a deleted one's directories, on another shard.
-    pub async fn open_replicas(&self, publication: &Publication, ledger: &Ledger) {
-        let replicas: &Rc<Replicas> = self.replicas();
-        let topics = publication
-            .changes
-            .iter()
-            .filter_map(|(change, settings)| Some((change.after.as_deref()?, settings)));
-        let new = topics.flat_map(|(topic, settings)| {
-            let new = self.own_share(topic).filter(|(id, it)| self.holds(it) && !replicas.has(*id));
-            new.map(move |(id, partition)| {
-                replicas.open(
-                    log_spec(topic, settings, id),
-                    partition.clone(),
-                    policy(settings, id),
-                    ledger,
-                )
-            })
-        });
-        stream::iter(new).for_each_concurrent(CONCURRENT_LOGS, |opening| opening).await
+        (opening, replicas.has_logs_to_delete())
     }
 
     /// The last step: tells the coordinators and the connections, and through them clients.
-    pub fn announce(self: &Rc<Self>, publication: &Publication) {
+    pub fn announce(self: &Rc<Self>, publication: &Publication, shown: Arc<Image>) {
         let (mut routes, changes) = (self.routes.borrow_mut(), &publication.changes);
         changes
             .iter()
@@ -148,6 +131,7 @@ impl Shard {
         }
         drop(routes);
         self.image.replace(publication.image.clone());
+        self.shown_image.replace(shown);
         self.settings.set(publication.settings.clone());
 
         let size = |side: &Option<Arc<Topic>>| side.as_ref().map(|topic| topic.partitions.len());

@@ -45,6 +45,7 @@ impl Shard {
             self.trim_producers();
             if self.id == ShardId(0) {
                 self.remove_damaged().await;
+                self.remove_set_aside().await;
             }
         }
     }

@@ -10,7 +10,7 @@ use super::{
     sessions::Sessions,
 };
 use crate::{
-    metadata::{Broker, BrokerState, Image, Partition, records::Record},
+    metadata::{Broker, BrokerState, Image, LostDirectory, records::Record},
     peer::messages::{Heartbeat, Sender},
 };
 
@@ -45,9 +45,18 @@ pub fn register(
         }
     }
     let served_epoch = old.and_then(|old| old.served_epoch);
-    let loss = match old.is_some_and(|old| old.directory_id == directory_id) {
-        true => (intact_epoch < served_epoch).then_some(Loss::PerhapsTheLast),
-        false => Some(Loss::All),
+    let old_directory = old.map(directory_of);
+    let is_same_directory = old.is_some_and(|old| old.directory_id == directory_id);
+    let loss = match intact_epoch {
+        _ if !is_same_directory => Some(Loss::All),
+        _ if intact_epoch >= served_epoch => None,
+        // It is a copy from an earlier run.
+        Some(_) => Some(Loss::All),
+        None => Some(Loss::PerhapsTheLast),
+    };
+    let is_back = |lost: LostDirectory| {
+        let is_newest = |epoch| Some(epoch) >= lost.served_epoch && epoch <= lost.last_epoch;
+        lost.directory_id == directory_id && intact_epoch.map_or(!is_same_directory, is_newest)
     };
     let epoch = BrokerEpoch(old.map_or(0, |old| old.epoch.0).max(draft.index() as i64) + 1);
     draft.push(Record::SetBroker(Broker {
@@ -63,9 +72,14 @@ pub fn register(
         levels,
     }));
     tracing::info!("broker {id} registers in epoch {epoch}");
-    election::revise_each(draft, context, election::all_topics, |partition: &Partition| {
+    let image = Image::clone(draft);
+    election::revise_each(draft, context, election::all_topics, |partition_id, partition| {
         partition.replicas.contains(&id).then(|| {
-            let mut wish = Wish { loss: loss.map(|loss| (id, loss)), ..Wish::unchanged(partition) };
+            let mut wish = Wish { old_directory, ..Wish::unchanged(partition) };
+            match image.recovery(partition_id).lost_directory.is_some_and(is_back) {
+                true => wish.partition.elr.push(id),
+                false => wish.loss = loss.map(|loss| (id, loss)),
+            }
             // It tries its logs anew.
             wish.partition.offline.retain(|&other| other != id);
             wish
@@ -131,10 +145,10 @@ pub fn fence(draft: &mut Draft, context: &Context, id: BrokerId, reason: &str) {
 }
 
 pub fn unregister(draft: &mut Draft, context: &Context, id: BrokerId) -> Result<(), Refusal> {
-    draft.broker(id).ok_or_else(|| not_registered(id))?;
+    let directory = directory_of(draft.broker(id).ok_or_else(|| not_registered(id))?);
     draft.push(Record::UnregisterBroker(id));
     tracing::info!("broker {id} is unregistered");
-    revise_partitions_of(draft, context, id, Some(Loss::All));
+    revise_partitions_of(draft, context, id, Some(directory));
     Ok(())
 }
 
@@ -171,11 +185,22 @@ fn set_state(draft: &mut Draft, context: &Context, id: BrokerId, state: BrokerSt
     revise_partitions_of(draft, context, id, None);
 }
 
-fn revise_partitions_of(draft: &mut Draft, context: &Context, id: BrokerId, loss: Option<Loss>) {
-    let loss = loss.map(|loss| (id, loss));
-    election::revise_each(draft, context, election::all_topics, |partition: &Partition| {
-        partition.replicas.contains(&id).then(|| Wish { loss, ..Wish::unchanged(partition) })
+/// With `lost`, the broker no longer has that directory.
+fn revise_partitions_of(
+    draft: &mut Draft,
+    context: &Context,
+    id: BrokerId,
+    lost: Option<LostDirectory>,
+) {
+    let loss = lost.map(|_| (id, Loss::All));
+    election::revise_each(draft, context, election::all_topics, |_, partition| {
+        let wish = || Wish { loss, old_directory: lost, ..Wish::unchanged(partition) };
+        partition.replicas.contains(&id).then(wish)
     })
+}
+
+fn directory_of(&Broker { directory_id, served_epoch, epoch, .. }: &Broker) -> LostDirectory {
+    LostDirectory { directory_id, served_epoch, last_epoch: epoch }
 }
 
 fn not_registered(id: BrokerId) -> Refusal {

@@ -11,7 +11,7 @@ use super::{
     election::{self, MIN_ISR_KEY, UNCLEAN_KEY, Wish},
     topics::find_by_name,
 };
-use crate::metadata::{ConfigScope, Configs, Image, Partition, records::Record};
+use crate::metadata::{ConfigScope, Configs, Image, records::Record};
 
 impl ConfigChange {
     pub fn applied_to(&self, before: &Configs) -> Configs {
@@ -65,7 +65,7 @@ pub fn change(draft: &mut Draft, context: &Context, change: &ConfigChange) -> Re
             ConfigScope::Broker(_) => election::all_topics(image),
         };
         // In the same entry, so that no leader sees the one without the other.
-        election::revise_each(draft, context, topics, |partition: &Partition| {
+        election::revise_each(draft, context, topics, |_, partition| {
             let mut wish = Wish::unchanged(partition);
             wish.partition.elr.retain(|_| !changes_min_isr || partition.leader.is_none());
             Some(wish)

@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use ringmill_core::{BrokerId, UniqueId};
 
+use super::comparison::Reports;
 use crate::metadata::{Image, records::Record};
 
 /// The records of the next entry, and the image that they would leave.
@@ -23,6 +24,7 @@ pub struct Context<'a> {
     pub draw_id: &'a dyn Fn() -> UniqueId,
     /// Whether a broker's session still runs, so that it may yet come back with its records.
     pub is_awaited: &'a dyn Fn(BrokerId) -> bool,
+    pub reports: &'a Reports,
 }
 
 impl Draft {

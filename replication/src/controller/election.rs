@@ -3,12 +3,15 @@
 //! | A leader comes from | If |
 //! |---|---|
 //! | the ISR, in assignment order | it is not empty |
-//! | the ELR, in assignment order | one of them is active |
-//! | the last leader, or the only replica | the ELR is empty too |
-//! | any active replica, the emptied ones last | unclean election is allowed, and no ELR member's session still runs |
+//! | the ELR | their logs [have been compared](super::comparison) |
+//! | the replica with the best log | unclean election is allowed, and no ELR member is awaited |
 //!
-//! An offline replica is never chosen. A replica that leaves an ISR below `min.insync.replicas` joins the ELR. That is safe because
-//! the leader's high watermark stands still meanwhile (KIP-966).
+//! A replica that leaves the ISR joins the ELR, and the leader's high watermark stands still. It
+//! stays until a leader with `min.insync.replicas` says that it will commit without it.
+//!
+//! While a node lacks [`Levels::RECOVERY`], nobody reports logs, and leaders do not wait for the
+//! ELR. It then holds only replicas without a sign of loss that left below the minimum, the first
+//! of which is elected, and after them the last leader.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -16,9 +19,12 @@ use ringmill_core::{BrokerId, LeaderEpoch, PartitionId};
 
 use super::{
     Loss,
+    comparison::Comparison,
     draft::{Context, Draft},
 };
-use crate::metadata::{Image, Partition, Topic, records::Record};
+use crate::metadata::{
+    Image, Levels, LogEnd, LostDirectory, Partition, Recovery, Topic, records::Record,
+};
 
 pub const MIN_ISR_KEY: &str = "min.insync.replicas";
 pub const UNCLEAN_KEY: &str = "unclean.leader.election.enable";
@@ -34,28 +40,32 @@ pub enum Election {
 }
 
 /// A partition as someone would have it, before the rules are applied.
+#[derive(Default)]
 pub struct Wish {
     pub partition: Partition,
     pub election: Election,
     pub loss: Option<(BrokerId, Loss)>,
+    /// What the broker with the loss has had until now, if that may yet come back.
+    pub old_directory: Option<LostDirectory>,
     /// Makes the leader forget where its followers stand.
     pub needs_new_epoch: bool,
+    /// The leader asks for it, in order to commit with the ISR alone.
+    pub leader_goes_on: bool,
+    /// A follower has shown that the leader lacks records.
+    pub is_challenge: bool,
+    /// The log of a leader that the wish names itself.
+    pub elected_with: Option<LogEnd>,
 }
 
 impl Wish {
     pub fn unchanged(partition: &Partition) -> Wish {
-        Wish {
-            partition: partition.clone(),
-            election: Election::IfNeeded,
-            loss: None,
-            needs_new_epoch: false,
-        }
+        Wish { partition: partition.clone(), ..Wish::default() }
     }
 }
 
 /// Revised partitions, which become one record for each topic.
 #[derive(Default)]
-pub struct Revisions(BTreeMap<PartitionId, Partition>);
+pub struct Revisions(BTreeMap<PartitionId, (Partition, Recovery)>);
 
 impl Revisions {
     /// Applies the rules to `wish`, and gives the outcome if it is a change.
@@ -66,15 +76,17 @@ impl Revisions {
         id: PartitionId,
         wish: Wish,
     ) -> Option<&Partition> {
-        let (topic, before) = image.partition(id).expect("the caller has looked it up");
-        let after = revise(image, context, topic, id.index, before, wish)?;
-        Some(self.0.entry(id).insert_entry(after).into_mut())
+        let after = revise(image, context, id, wish)?;
+        Some(&self.0.entry(id).insert_entry(after).into_mut().0)
     }
 
     pub fn write(self, draft: &mut Draft) {
         let mut by_topic = BTreeMap::<_, Vec<_>>::new();
-        for (id, partition) in self.0 {
+        for (id, (partition, recovery)) in self.0 {
             by_topic.entry(id.topic).or_default().push((id.index, partition));
+            if recovery != *draft.recovery(id) && compares_logs(draft) {
+                draft.push(Record::SetRecovery((id, recovery)));
+            }
         }
         by_topic.into_iter().for_each(|changes| draft.push(Record::ChangePartitions(changes)));
     }
@@ -85,12 +97,12 @@ pub fn revise_each(
     draft: &mut Draft,
     context: &Context,
     topics: impl FnOnce(&Image) -> Vec<Arc<Topic>>,
-    wish: impl Fn(&Partition) -> Option<Wish>,
+    wish: impl Fn(PartitionId, &Partition) -> Option<Wish>,
 ) {
     let mut revisions = Revisions::default();
     for topic in topics(draft) {
         for (id, partition) in topic.partitions_with_ids() {
-            wish(partition).and_then(|wish| revisions.add(draft, context, id, wish));
+            wish(id, partition).and_then(|wish| revisions.add(draft, context, id, wish));
         }
     }
     revisions.write(draft);
@@ -115,56 +127,72 @@ fn min_isr(image: &Image, topic: &Topic, partition: &Partition) -> usize {
     setting(image, topic, MIN_ISR_KEY).or_else(lowest).unwrap_or(1) as usize
 }
 
+fn compares_logs(image: &Image) -> bool {
+    image.node_below(Levels::RECOVERY).is_none()
+}
+
+/// A leader from outside an empty ISR.
+enum Elected {
+    /// With its log, if too few were compared.
+    Eligible(BrokerId, Option<LogEnd>),
+    Unclean(BrokerId),
+}
+
 fn revise(
     image: &Image,
     context: &Context,
-    topic: &Topic,
-    index: i32,
-    before: &Partition,
-    Wish { partition: mut next, election, loss, needs_new_epoch }: Wish,
-) -> Option<Partition> {
-    let only_replica = Some(next.replicas[0]).filter(|_| next.replicas.len() == 1);
+    id: PartitionId,
+    wish: Wish,
+) -> Option<(Partition, Recovery)> {
+    let (topic, before) = image.partition(id).expect("the caller has looked it up");
+    let Wish { partition: mut next, election, loss, mut elected_with, .. } = wish;
+    let compares = compares_logs(image);
+    let was_eligible = |id: &BrokerId| before.isr.contains(id) || before.elr.contains(id);
+    let mut dropped = None;
     match loss {
-        Some((id, Loss::All)) if !next.emptied.contains(&id) => next.emptied.push(id),
-        // The only replica goes on leading, so that clients are told what is wrong.
-        Some((id, Loss::Access)) if !next.offline.contains(&id) && only_replica.is_none() => {
-            next.offline.push(id)
+        Some((id, Loss::Access)) => add(&mut next.offline, id),
+        Some((id, Loss::PerhapsTheLast)) if !compares => dropped = Some(id),
+        Some((id, Loss::PerhapsTheLast)) if was_eligible(&id) => add(&mut next.emptied, id),
+        Some((id, Loss::All)) => {
+            add(&mut next.emptied, id);
+            dropped = Some(id);
         }
         _ => {}
     }
-    let offline = next.offline.clone();
-    let is_up = |id: &BrokerId| image.active_epoch(*id).is_some() && !offline.contains(id);
-    let remembers =
-        |id: &BrokerId| loss.is_none_or(|(loser, what)| loser != *id || what == Loss::Access);
-    next.isr.retain(|id| is_up(id) && remembers(id));
+    let is_up = |id: &BrokerId| image.active_epoch(*id).is_some() && !next.offline.contains(id);
+    next.isr.retain(|id| is_up(id) && loss.is_none_or(|(loser, _)| loser != *id));
     finish_reassignment(&mut next, min_isr(image, topic, before));
 
-    let was_whole = |id: &BrokerId| before.isr.contains(id) || next.elr.contains(id);
-    let outside = next.replicas.iter().filter(|id| !next.isr.contains(id));
-    next.elr = outside.copied().filter(|id| was_whole(id) && remembers(id)).collect();
+    let is_eligible = |id: &BrokerId| {
+        (before.isr.contains(id) || next.elr.contains(id))
+            && !next.isr.contains(id)
+            && dropped != Some(*id)
+            && (compares || !next.emptied.contains(id))
+    };
+    next.elr = next.replicas.iter().copied().filter(is_eligible).collect();
     next.last_leader = (before.leader.or(before.last_leader))
         .filter(|id| !next.emptied.contains(id) && next.replicas.contains(id));
 
     let mut is_unclean = false;
     if next.isr.is_empty() {
-        let may_be_unclean = election == Election::Unclean
-            || allows_unclean(image, context, topic)
-                && !next.elr.iter().any(|&id| (context.is_awaited)(id) && !offline.contains(&id));
-        let last_resort = next.last_leader.or(only_replica).filter(|_| next.elr.is_empty());
-        let anyone = next.replicas.iter().copied().filter(|id| may_be_unclean && is_up(id));
-        if let Some(eligible) = next.elr.iter().position(is_up) {
-            next.isr = vec![next.elr.remove(eligible)];
-            tracing::debug!("{}-{index} gets a leader from outside its empty ISR", topic.name);
-        } else if let Some(leader) =
-            last_resort.filter(is_up).or(anyone.min_by_key(|id| next.emptied.contains(id)))
-        {
-            if only_replica.is_none() {
-                let name = &topic.name;
-                tracing::warn!(
-                    "unclean election of broker {leader} for {name}-{index}: records may be lost"
-                );
+        let logs = context.reports.of(image, id, before.leader_epoch, &next);
+        let (name, index) = (&topic.name, id.index);
+        match elect(image, context, (topic, &next), &logs, election) {
+            Some(Elected::Eligible(leader, log)) => {
+                tracing::debug!("{name}-{index} gets a leader from outside its empty ISR");
+                next.elr.retain(|&other| other != leader);
+                (next.isr, elected_with) = (vec![leader], log);
             }
-            (next.isr, next.elr, is_unclean) = (vec![leader], Vec::new(), true);
+            Some(Elected::Unclean(leader)) => {
+                if next.replicas.len() > 1 || election == Election::Unclean {
+                    tracing::warn!(
+                        "unclean election of broker {leader} for {name}-{index}: records may be lost"
+                    );
+                }
+                next.offline.retain(|&other| other != leader);
+                (next.isr, next.elr, is_unclean) = (vec![leader], Vec::new(), true);
+            }
+            None => {}
         }
     }
     next.emptied.retain(|id| next.replicas.contains(id) && !next.isr.contains(id));
@@ -174,20 +202,86 @@ fn revise(
     let mut candidates = preferred.into_iter().chain(before.leader).chain(next.replicas.clone());
     next.leader = candidates.find(in_sync);
     next.last_leader = next.last_leader.filter(|_| next.leader.is_none());
-    if next.leader.is_some() && !next.is_under_min_isr(min_isr(image, topic, &next)) {
+    if next.leader.is_some()
+        && (wish.leader_goes_on || !compares)
+        && !next.is_under_min_isr(min_isr(image, topic, &next))
+    {
         next.elr.clear();
     }
 
-    if next == *before && !needs_new_epoch {
+    if next == **before && !wish.needs_new_epoch {
         return None;
     }
     let loses_replica = before.replicas.iter().any(|id| !next.replicas.contains(id));
-    if next.leader != before.leader || loses_replica || needs_new_epoch {
+    if next.leader != before.leader || loses_replica || wish.needs_new_epoch {
         next.leader_epoch = LeaderEpoch(before.leader_epoch.0 + 1);
         next.unclean_epoch = next.unclean_epoch.max(is_unclean.then_some(next.leader_epoch));
     }
     next.partition_epoch += 1;
-    Some(next)
+
+    let mut recovery = image.recovery(id).clone();
+    recovery.uncompared.retain(|id| next.elr.contains(id));
+    if elected_with.is_some() || wish.is_challenge {
+        recovery.unverified_epoch = Some(next.leader_epoch);
+    }
+    match elected_with {
+        Some(end) if wish.is_challenge => recovery.elected_with = end,
+        // Otherwise the earlier mark stands, as what has been written since is not committed.
+        Some(end) if recovery.uncompared.is_empty() => {
+            (recovery.elected_with, recovery.uncompared) = (end, next.elr.clone())
+        }
+        _ => {}
+    }
+    let lost_now = wish.old_directory.filter(|_| dropped.as_ref().is_some_and(was_eligible));
+    recovery.lost_directory =
+        lost_now.or(recovery.lost_directory).filter(|_| next.isr.is_empty() && next.elr.is_empty());
+    Some((next, recovery))
+}
+
+fn elect(
+    image: &Image,
+    context: &Context,
+    (topic, partition): (&Topic, &Partition),
+    logs: &Comparison,
+    election: Election,
+) -> Option<Elected> {
+    let Partition { replicas, elr, offline, emptied, .. } = partition;
+    let is_active = |id: &BrokerId| image.active_epoch(*id).is_some();
+    let is_up = |id: &BrokerId| is_active(id) && !offline.contains(id);
+    if !compares_logs(image) {
+        if let Some(first) = elr.iter().copied().find(is_up) {
+            return Some(Elected::Eligible(first, None));
+        }
+    } else if let Some(winner) = logs.winner(partition, min_isr(image, topic, partition)) {
+        let is_unverified = !winner.is_verified && replicas.len() > 1;
+        return Some(Elected::Eligible(winner.id, is_unverified.then_some(winner.end)));
+    }
+    if let Some(last_leader) = partition.last_leader.filter(|id| elr.is_empty() && is_up(id)) {
+        return Some(Elected::Unclean(last_leader));
+    }
+
+    let is_awaited = |&id: &BrokerId| {
+        (context.is_awaited)(id) && !offline.contains(&id) && logs.end_of(id).is_none()
+    };
+    let is_accepted = election == Election::Unclean;
+    if !is_accepted && (!allows_unclean(image, context, topic) || elr.iter().any(is_awaited)) {
+        return None;
+    }
+    let up = replicas.iter().copied().filter(is_up);
+    let best = match up.clone().all(|id| logs.end_of(id).is_some()) {
+        true => logs.best(up),
+        false => up.min_by_key(|id| (!elr.contains(id), emptied.contains(id))),
+    };
+    // Its broker takes the election for leave to use what is left of its log.
+    let damaged = elr.iter().chain(replicas).find(|id| is_accepted && is_active(id) && !is_up(id));
+    let is_empty = |id: &BrokerId| logs.end_of(*id) == Some(LogEnd::default());
+    best.filter(|id| !is_empty(id)).or(damaged.copied()).or(best).map(Elected::Unclean)
+}
+
+fn add(list: &mut Vec<BrokerId>, id: BrokerId) {
+    if !list.contains(&id) {
+        list.push(id);
+    }
 }
 
 /// Drops the old replicas once the new ones are in sync, and enough of the rest to go on with.

@@ -12,8 +12,8 @@ use ringmill_core::{
 };
 
 use super::{
-    ConfigChange, IsrChange, Loss, NewPartitions, NewTopic, PartitionName, QuorumState,
-    Reassignment, Refusal, TopicRef, UserChange,
+    Challenge, ConfigChange, IsrChange, LogReport, Loss, NewPartitions, NewTopic, PartitionName,
+    QuorumState, Reassignment, Refusal, TopicRef, UserChange,
 };
 use crate::{
     cluster::{Cluster, Line},
@@ -188,7 +188,19 @@ impl ControllerHandle {
         loss: Loss,
         lost: Vec<PartitionId>,
     ) {
-        let request = Request::ReplicasLost((Sender { id, epoch }, loss, lost));
+        self.insist(Request::ReplicasLost((Sender { id, epoch }, loss, lost))).await
+    }
+
+    /// As [`ControllerHandle::report_lost`].
+    pub async fn report_logs(&self, (id, epoch): (BrokerId, BrokerEpoch), reports: Vec<LogReport>) {
+        self.insist(Request::ReportLogs((Sender { id, epoch }, reports))).await
+    }
+
+    pub(crate) async fn challenge_leaders(&self, sender: Sender, challenges: Vec<Challenge>) {
+        self.insist(Request::ChallengeLeaders((sender, challenges))).await
+    }
+
+    async fn insist(&self, request: Request) {
         // Any other refusal means that this broker is no longer registered.
         let timed_out = |refusal: Refusal| refusal.error == ResponseError::RequestTimedOut;
         while ask!(self, request.clone() => Done).is_err_and(timed_out) {}
@@ -237,13 +249,7 @@ impl Requests {
             let answering = async {
                 let runtime = &cluster.runtime;
                 let answer = runtime.until(runtime.now() + PATIENCE, ask(&request)).await?;
-                use Request::{AllocateProducerIds, ChangeIsrs, DescribeQuorum, ReplicasLost};
-                if !matches!(
-                    request,
-                    AllocateProducerIds(_) | ChangeIsrs(_) | DescribeQuorum(_) | ReplicasLost(_)
-                ) {
-                    published.until(|image| image.index() >= answer.index).await;
-                }
+                published.until(|image| is_shown(image, &request, answer.index)).await;
                 Some(answer.reply)
             };
             if let Some(answer) = or(answering, reply.cancellation().map(|()| None)).await {
@@ -252,5 +258,22 @@ impl Requests {
         };
         let calls = stream::unfold((), async |()| Some((self.0.recv_async().await.ok()?, ())));
         calls.for_each_concurrent(MAX_CALLS, serve).await
+    }
+}
+
+/// Whether `image` has what the caller expects to find. It hides partitions that are being opened.
+fn is_shown(image: &Image, request: &Request, index: u64) -> bool {
+    use Request::*;
+    match request {
+        AllocateProducerIds(_)
+        | ChangeIsrs(_)
+        | DescribeQuorum(_)
+        | ReplicasLost(_)
+        | ReportLogs(_)
+        | ChallengeLeaders(_) => true,
+        _ if image.index() < index => false,
+        CreateTopics((new, _)) => !new.iter().any(|topic| image.hides(&topic.name)),
+        CreatePartitions((new, _)) => !new.iter().any(|added| image.hides(&added.topic)),
+        _ => true,
     }
 }

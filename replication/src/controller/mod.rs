@@ -4,6 +4,7 @@
 //! requests that are waiting, commits all their records as one entry, and answers.
 
 mod brokers;
+mod comparison;
 mod configs;
 mod desk;
 mod draft;
@@ -16,6 +17,7 @@ mod office;
 mod partitions;
 mod placement;
 mod quotas;
+mod recovery;
 mod requests;
 mod security;
 mod sessions;
@@ -33,6 +35,7 @@ pub use self::{
     handle::{ControllerHandle, Requests, channel},
     internal::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
     names::{MAX_TOPIC_NAME_BYTES, check_topic_name, has_only_topic_characters},
+    recovery::ACCEPT_LOSS_COMMAND,
     requests::*,
     security::check_upgraded,
     topics::{MAX_PARTITIONS_PER_REQUEST, METADATA_TOPIC},

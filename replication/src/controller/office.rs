@@ -10,13 +10,15 @@ use ringmill_core::{
 };
 
 use super::{
-    Event, QuorumFollower, QuorumState, Refusal, brokers, configs,
+    Event, QuorumFollower, QuorumState, Refusal, brokers,
+    comparison::Reports,
+    configs,
     desk::Job,
     draft::{Context, Draft},
     election::Election,
     internal,
     members::{self, Progress},
-    partitions, quotas, security,
+    partitions, quotas, recovery, security,
     sessions::{Origin, Sessions},
     topics,
 };
@@ -41,6 +43,7 @@ pub struct Office {
     pub term: u64,
     since: Tick,
     sessions: Sessions,
+    reports: Reports,
     /// By raft id.
     heard_at: BTreeMap<u64, Tick>,
     dead: Vec<Sender>,
@@ -62,6 +65,7 @@ impl Office {
             term,
             since: now,
             sessions: Sessions::fresh(image, now, cluster.config.session_timeout),
+            reports: Reports::default(),
             heard_at: BTreeMap::new(),
             dead: Vec::new(),
             rebalance_at: None,
@@ -111,7 +115,8 @@ impl Office {
 
     /// When a round is due even without a request.
     pub fn next_chore(&self) -> Option<Tick> {
-        self.sessions.next_expiry().map(|(at, _)| at).into_iter().chain(self.rebalance_at).min()
+        let expiry = self.sessions.next_expiry().map(|(at, _)| at);
+        [expiry, self.reports.next_deadline(), self.rebalance_at].into_iter().flatten().min()
     }
 
     /// Decides the waiting requests, each against the image that those before it would leave.
@@ -158,6 +163,8 @@ impl Office {
             self.sessions.end(id);
             self.with_context(|it| brokers::fence(draft, it, id, "it has sent no heartbeat"));
         }
+        let overdue = self.reports.expire(draft, now);
+        self.with_context(|it| recovery::stop_waiting(draft, it, &overdue));
         let factors = &self.cluster.config.internal_replication_factors;
         self.with_context(|it| internal::add_replicas(draft, it, factors));
         if self.rebalance_at.is_some_and(|at| at <= now) {
@@ -204,6 +211,12 @@ impl Office {
                     self.with_context(|it| brokers::heartbeat(draft, it, &self.sessions, &beat)),
                 )
             }
+            Request::ReportLogs((sender, reports)) => {
+                brokers::check_sender(draft, sender)?;
+                self.reports.add(sender, &reports, now + self.cluster.config.session_timeout);
+                self.with_context(|it| recovery::note_reports(draft, it, sender.id, &reports));
+                Reply::Done(())
+            }
             Request::Unregister(id) => {
                 self.sessions.end(id);
                 self.with_context(|context| brokers::unregister(draft, context, id)).into()
@@ -218,6 +231,7 @@ impl Office {
             allows_unclean: self.cluster.config.allows_unclean,
             draw_id: &|| UniqueId::random(&self.cluster.runtime),
             is_awaited: &|id| self.sessions.get(id).is_some(),
+            reports: &self.reports,
         })
     }
 
@@ -285,6 +299,11 @@ fn decide_on_image(
         Request::DiscardReplica((sender, id)) => {
             brokers::check_sender(draft, sender)?;
             partitions::discard_replica(draft, context, sender.id, id).into()
+        }
+        Request::ChallengeLeaders((sender, challenges)) => {
+            brokers::check_sender(draft, sender)?;
+            recovery::challenge_leaders(draft, context, sender.id, &challenges);
+            Reply::Done(())
         }
         Request::ChangeIsrs((sender, changes)) => {
             brokers::check_sender(draft, sender)?;

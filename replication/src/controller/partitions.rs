@@ -57,6 +57,10 @@ fn check_isr_change(
     if partition.leader != Some(sender) || wish.partition.isr.is_empty() {
         return Err(ResponseError::InvalidRequest);
     }
+    if change.joining.is_empty() && change.leaving.is_empty() {
+        wish.partition.elr.clear();
+    }
+    wish.leader_goes_on = change.joining.is_empty() && !change.leaving.contains(&sender);
     for &(id, epoch) in &change.joining {
         if !partition.replicas.contains(&id) || wish.partition.isr.contains(&id) {
             return Err(ResponseError::InvalidRequest);

@@ -1,7 +1,7 @@
 //! What callers ask of the controller, and how it says no. Peers send these as they are.
 
 use kafka_protocol::ResponseError;
-use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId, UniqueId};
+use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, TopicId, UniqueId};
 use rkyv::{
     Archive, Archived, Place,
     rancor::Fallible,
@@ -9,7 +9,7 @@ use rkyv::{
 };
 
 use crate::{
-    metadata::{Endpoint, Levels, users::Credential},
+    metadata::{Endpoint, Levels, LogEnd, users::Credential},
     tagged::payloads,
 };
 
@@ -57,7 +57,8 @@ payloads! {
         pub levels: Levels,
     }
 
-    /// A leader's wish, with the state of the partition that it rests on.
+    /// A leader's wish, with the state of the partition that it rests on. One that changes nothing
+    /// says that it is about to commit records without the replicas outside the ISR.
     pub struct IsrChange {
         pub partition: PartitionId,
         pub leader_epoch: LeaderEpoch,
@@ -72,10 +73,31 @@ payloads! {
     pub enum Loss {
         /// None of them, as far as is known. But it cannot use its log until its next start.
         Access,
-        /// If it was the last leader, it is still the best that is left.
+        /// Its newest ones, perhaps.
         PerhapsTheLast,
         /// Or so many that it must be taken for that.
         All,
+    }
+
+    /// How a replica's log stands while its partition has no leader.
+    #[derive(Copy)]
+    pub struct LogReport {
+        pub partition: PartitionId,
+        pub leader_epoch: LeaderEpoch,
+        pub end: LogEnd,
+        pub high_watermark: Offset,
+        /// Recovery has dropped what looked like a torn write.
+        pub was_cut: bool,
+    }
+
+    /// A follower's refusal to drop records that its leader lacks.
+    #[derive(Copy)]
+    pub struct Challenge {
+        pub partition: PartitionId,
+        pub leader_epoch: LeaderEpoch,
+        pub end: LogEnd,
+        /// It knows that the leader should have them. Otherwise it has only come back late.
+        pub has_proof: bool,
     }
 
     pub struct Reassignment {

@@ -87,7 +87,8 @@ pub fn check_newcomer(image: &Image, levels: Levels) -> Result<(), Refusal> {
             "this cluster has users, ACLs or quotas, which need a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
     }
-    if !image.refused_topics().is_empty() && levels.newest < Levels::RECOVERY {
+    let is_in_use = image.has_recoveries() || !image.refused_topics().is_empty();
+    if is_in_use && levels.newest < Levels::RECOVERY {
         let message = "this cluster's metadata needs a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
     }

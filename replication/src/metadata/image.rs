@@ -1,12 +1,16 @@
 //! The metadata at one point of the log, and the one function that moves it on.
 
-use std::{collections::BTreeMap, ops::Bound, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ops::Bound,
+    sync::{Arc, LazyLock},
+};
 
 use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
 use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 
 use super::{
-    Broker, BrokerState, ConfigScope, Configs, Member, Partition, Topic, TopicChange,
+    Broker, BrokerState, ConfigScope, Configs, Member, Partition, Recovery, Topic, TopicChange,
     acls::{AclFilter, Acls},
     quotas::Quotas,
     records::{self, Record},
@@ -30,6 +34,8 @@ pub struct Image {
     topics_by_collision_key: OrdMap<Arc<str>, TopicId>,
     deleted_topics: OrdSet<TopicId>,
     refused_topics: RefusedTopics,
+    hidden_topics: OrdSet<String>,
+    recoveries: OrdMap<PartitionId, Recovery>,
     slots: Slots,
     partition_count: usize,
     next_producer_id: i64,
@@ -84,6 +90,33 @@ impl Image {
     pub fn partition(&self, id: PartitionId) -> Option<(&Arc<Topic>, &Arc<Partition>)> {
         let topic = self.topic_by_id(id.topic)?;
         Some((topic, topic.partitions.get(usize::try_from(id.index).ok()?)?))
+    }
+
+    pub fn recovery(&self, id: PartitionId) -> &Recovery {
+        static NONE: LazyLock<Recovery> = LazyLock::new(Recovery::default);
+        self.recoveries.get(&id).unwrap_or(&NONE)
+    }
+
+    pub(crate) fn has_recoveries(&self) -> bool {
+        !self.recoveries.is_empty()
+    }
+
+    /// Hides all but the first `count` partitions of a topic. The result is only for showing.
+    pub fn hide_partitions(&mut self, id: TopicId, count: usize) {
+        if self.topic_by_id(id).is_none_or(|topic| topic.partitions.len() <= count) {
+            return;
+        }
+        let topic = self.take_topic(id).expect("it was found");
+        self.hidden_topics.insert(topic.name.clone());
+        if count > 0 {
+            let mut topic = Arc::unwrap_or_clone(topic);
+            topic.partitions.truncate(count);
+            self.put_topic(topic);
+        }
+    }
+
+    pub fn hides(&self, topic: &str) -> bool {
+        self.hidden_topics.contains(topic)
     }
 
     /// [`UniqueId::NONE`] in an empty image.
@@ -183,6 +216,7 @@ impl Image {
                 .chain(self.brokers().cloned().map(Record::SetBroker))
                 .chain(self.broker_configs.iter().map(configs))
                 .chain(self.topics().map(|topic| Record::CreateTopic(Topic::clone(topic).into())))
+                .chain(self.recoveries.clone().into_iter().map(Record::SetRecovery))
                 .chain(self.deleted_topics.iter().copied().map(Record::DeleteTopic));
         records::encode(all)
     }
@@ -223,6 +257,13 @@ impl Image {
                     *partition = Arc::new(next);
                 }
                 self.put_topic(topic);
+            }
+            Record::SetRecovery((id, recovery)) => {
+                require(self.partition(id).is_some(), "names an unknown partition")?;
+                match recovery == Recovery::default() {
+                    true => self.recoveries.remove(&id),
+                    false => self.recoveries.insert(id, recovery),
+                };
             }
             Record::SetConfigs((ConfigScope::Topic(topic), configs)) => {
                 let topic = self.take_topic_to_change(topic)?;
@@ -294,8 +335,9 @@ impl Image {
         self.deleted_topics.insert(id);
         let Some(topic) = self.take_topic(id) else { return };
         self.topics_by_collision_key.remove(&collision_key(&topic.name));
-        for partition in &topic.partitions {
+        for (id, partition) in topic.partitions_with_ids() {
             self.slots.release(partition.slot);
+            self.recoveries.remove(&id);
         }
         self.partition_count -= topic.partitions.len();
     }

@@ -7,6 +7,7 @@ pub mod acls;
 mod image;
 pub mod quotas;
 pub(crate) mod records;
+mod recovery;
 pub mod refused_topics;
 mod slots;
 mod superseded;
@@ -15,6 +16,7 @@ pub mod users;
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use image::Image;
+pub use recovery::{LogEnd, LostDirectory, Recovery};
 use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId, UniqueId};
 
 use crate::tagged::payloads;
@@ -85,9 +87,10 @@ payloads! {
         pub adding: Vec<BrokerId>,
         pub removing: Vec<BrokerId>,
         pub isr: Vec<BrokerId>,
-        /// Outside the ISR, and yet known to have everything below the high watermark (KIP-966).
+        /// Outside the ISR, but nothing has been committed without them (KIP-966).
         pub elr: Vec<BrokerId>,
-        /// They have lost their records, and have not been in the ISR since.
+        /// They have lost records, or only show a sign of that if they are in `elr` too. They have
+        /// not been in the ISR since.
         pub emptied: Vec<BrokerId>,
         /// They cannot use their logs until their next start, or until they discard them.
         pub offline: Vec<BrokerId>,
@@ -180,7 +183,8 @@ impl Image {
     pub fn has_eligible_beside(&self, partition: &Partition, own: BrokerId) -> bool {
         let is_up =
             |id: BrokerId| self.active_epoch(id).is_some() && !partition.offline.contains(&id);
-        partition.elr.iter().any(|&other| other != own && is_up(other))
+        let is_whole = |id: &BrokerId| *id != own && !partition.emptied.contains(id);
+        partition.elr.iter().any(|other| is_whole(other) && is_up(*other))
     }
 }
 

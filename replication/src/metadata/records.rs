@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use ringmill_core::{BrokerId, TopicId, UniqueId};
+use ringmill_core::{BrokerId, PartitionId, TopicId, UniqueId};
 
 use super::{
-    Broker, ConfigScope, Configs, Member, Partition, Topic,
+    Broker, ConfigScope, Configs, Member, Partition, Recovery, Topic,
     acls::Acl,
     quotas::{Entity, Rates},
     superseded,
@@ -34,6 +34,8 @@ tagged_enum! {
         (9, 1) => SetConfigs((ConfigScope, Vec<(String, String)>)),
         /// All controllers. One record adds or removes at most one voter.
         (10, 1) => Members(Vec<Member>),
+        /// From level 4 on.
+        (11, 1) => SetRecovery((PartitionId, Recovery)),
 
         /// This and the next four from level 3 on. A user without credentials is deleted.
         (20, 1) => SetUser((String, Vec<Credential>)),

@@ -7,8 +7,8 @@ use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 
 use crate::{
     controller::{
-        ConfigChange, IsrChange, Loss, NewBroker, NewPartitions, NewTopic, PartitionName,
-        QuorumState, Reassignment, Refusal, TopicRef, UserChange,
+        Challenge, ConfigChange, IsrChange, LogReport, Loss, NewBroker, NewPartitions, NewTopic,
+        PartitionName, QuorumState, Reassignment, Refusal, TopicRef, UserChange,
     },
     metadata::{
         Endpoint, Levels, Member,
@@ -44,6 +44,9 @@ tagged_enum! {
         (25, 1) => AllocateProducerIds(()),
         /// From [`Levels::STEPPING_ASIDE`] on.
         (26, 1) => DiscardReplica((Sender, PartitionId)),
+        /// This and the next from [`Levels::RECOVERY`] on.
+        (27, 1) => ReportLogs((Sender, Vec<LogReport>)),
+        (28, 1) => ChallengeLeaders((Sender, Vec<Challenge>)),
 
         /// Here and below, the flag asks only to validate.
         (30, 1) => CreateTopics((Vec<NewTopic>, bool)),

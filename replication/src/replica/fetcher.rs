@@ -4,7 +4,13 @@
 //! of the log: the leader takes it as the acknowledgement.
 
 use std::{
-    cell::RefCell, collections::BTreeSet, convert::Infallible, future::poll_fn, io, rc::Rc,
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+    convert::Infallible,
+    fmt::Display,
+    future::poll_fn,
+    io,
+    rc::Rc,
     time::Duration,
 };
 
@@ -36,12 +42,19 @@ const FETCH_VERSION: i16 = 17;
 const MAX_PARTITIONS_PER_FETCH: usize = 10_000;
 /// A new leader may learn of its role a moment after its followers, so the first retries are quick.
 const FIRST_BACKOFF: Duration = Duration::from_millis(5);
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+const NOT_READY: [ResponseError; 3] = [
+    ResponseError::NotLeaderOrFollower,
+    ResponseError::UnknownLeaderEpoch,
+    ResponseError::UnknownTopicId,
+];
 
 pub struct Fetcher {
     host: Rc<Replicas>,
     leader: BrokerId,
     state: RefCell<State>,
     changed: Signal,
+    warned_at: Cell<Option<Tick>>,
 }
 
 #[derive(Default)]
@@ -69,6 +82,7 @@ impl Fetcher {
             leader,
             state: RefCell::default(),
             changed: Signal::default(),
+            warned_at: Cell::new(None),
         });
         fetcher.host.runtime.spawn(Priority::Request, fetcher.clone().run());
         fetcher
@@ -256,11 +270,9 @@ impl Fetcher {
             .map(|it| it.replica.clone());
         let Some(replica) = named else { return };
         let outcome = match truncation_point(&replica, data) {
-            Some(offset) if drops_committed_records(&replica, offset) => Err(format!(
-                "it lacks committed records from offset {offset} on, so its files are older than it \
-                 knows; stop it so that another replica leads, or remove this copy to give them up"
-            )
-            .into()),
+            Some(offset) if replica.challenges_leader(offset) => {
+                Err(format!("it lacks records from offset {offset} on, and must not lead").into())
+            }
             Some(offset) => return replica.truncate(offset),
             None => self.append(&replica, data, retain),
         };
@@ -276,12 +288,23 @@ impl Fetcher {
             }
             Err(problem) => {
                 let pause = self.backoff(failures);
-                // By then it is more than metadata that is on its way.
-                if *failures == 12 {
-                    tracing::warn!("{replica}: cannot copy from broker {}: {problem}", self.leader);
+                // By then it is more than metadata on its way, or a log that is still being opened.
+                let is_unready = ResponseError::try_from_code(data.error_code)
+                    .is_some_and(|error| NOT_READY.contains(&error));
+                if *failures == if is_unready { 120 } else { 12 } {
+                    self.warn(&replica, &problem);
                 }
                 delayed.insert((self.host.runtime.now() + pause, id));
             }
+        }
+    }
+
+    /// Thousands of partitions may fail together, for one cause.
+    fn warn(&self, replica: &Replica, problem: &dyn Display) {
+        let now = self.host.runtime.now();
+        if self.warned_at.get().is_none_or(|at| now - at >= WARNING_INTERVAL) {
+            self.warned_at.set(Some(now));
+            tracing::warn!("{replica}: cannot copy from broker {}: {problem}", self.leader);
         }
     }
 
@@ -344,14 +367,6 @@ fn truncation_point(replica: &Replica, data: &PartitionData) -> Option<Offset> {
     // A log that lacks the epoch drops the later ones, and then asks again.
     let leader_end = (known == Some(epoch)).then_some(Offset(data.diverging_epoch.end_offset));
     Some(leader_end.map_or(own_end, |end| end.min(own_end))).filter(|&cut| cut < log.end_offset())
-}
-
-/// Only an unclean election since they were written can make that right.
-fn drops_committed_records(replica: &Replica, cut: Offset) -> bool {
-    let log = replica.log();
-    cut < log.high_watermark().offset
-        && log.size() > 0
-        && replica.state().unclean_epoch <= log.epoch_at(cut.max(log.start_offset()))
 }
 
 impl State {

@@ -186,7 +186,7 @@ impl Leader {
     /// (KIP-497). One that is about to be proposed counts too, or it might never get there.
     pub fn watermark_limit(&self, view: &View) -> Option<Offset> {
         const NOWHERE: Offset = Offset(-1);
-        if view.partition.is_under_min_isr(view.min_isr) {
+        if !view.partition.elr.is_empty() || view.partition.is_under_min_isr(view.min_isr) {
             return Some(NOWHERE);
         }
         let is_joining = |id| self.pending.iter().flat_map(|it| &it.joining).any(|it| it.0 == id);
@@ -215,7 +215,11 @@ impl Leader {
                 joining.push((follower.id, fetch.broker_epoch));
             }
         }
-        if joining.is_empty() && leaving.is_empty() {
+        // The ELR stays for as long as nothing needs to be committed without it.
+        let is_held_up = !view.partition.elr.is_empty()
+            && view.log_end > high_watermark
+            && !view.partition.is_under_min_isr(view.min_isr);
+        if joining.is_empty() && leaving.is_empty() && !is_held_up {
             leaving
                 .push(view.partition.leader.filter(|_| view.wants_heir && self.has_heirs(view))?);
         }

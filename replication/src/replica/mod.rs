@@ -4,6 +4,8 @@
 //! | File | Holds |
 //! |---|---|
 //! | `partition` | one [`Replica`]: its log, and its role as the metadata says |
+//! | `opening` | the queues of logs to open and to delete, and what a start makes of a short log |
+//! | `reports` | what replicas tell the controller of their logs |
 //! | `leader` | what a leader knows of its followers, and what follows from it; no I/O |
 //! | `feed` | the leader's end of a follower's fetch session |
 //! | `fetcher` | the follower's end: one task and one connection for each leader |
@@ -16,8 +18,10 @@ mod feed;
 mod fetcher;
 mod leader;
 mod ledger;
+mod opening;
 mod partition;
 mod repair;
+mod reports;
 mod throttle;
 mod upkeep;
 
@@ -33,7 +37,6 @@ use std::{
 use kafka_protocol::ResponseError;
 use ringmill_core::{
     BrokerEpoch, BrokerId, PartitionId,
-    planted::Bug,
     runtime::{Network, Priority, Runtime},
     sync::{Budget, Signal},
 };
@@ -41,20 +44,24 @@ use ringmill_net::{
     Connector, Scratch,
     client::{ClientConnection, ConnectionError},
 };
-use ringmill_storage::{LogConfig, LogSpec, StorageError, Store, Stores};
+use ringmill_storage::{LogConfig, LogSpec, Store, Stores};
 use rustc_hash::FxHashMap;
 
-use self::fetcher::Fetcher;
 pub use self::{
     feed::{Feed, Position, Update},
     leader::Upkeep,
     ledger::{LEDGER_FILE, Ledger, Watermark},
+    opening::LastRun,
     partition::{Misdirected, Policy, Replica, Stint, error_for_read, error_for_unavailable},
     throttle::Throttle,
     upkeep::CLEAN_END_TAG,
 };
+use self::{
+    fetcher::Fetcher,
+    opening::{Removed, Unopened},
+};
 use crate::{
-    controller::{ControllerHandle, IsrChange, Loss},
+    controller::{Challenge, ControllerHandle, IsrChange, Loss},
     metadata::{Image, Partition},
     peer::messages::Sender,
 };
@@ -98,6 +105,12 @@ pub struct Replicas {
     image: RefCell<Arc<Image>>,
     open: RefCell<FxHashMap<PartitionId, Rc<Replica>>>,
     offline: RefCell<BTreeMap<PartitionId, Offline>>,
+    unopened: RefCell<BTreeMap<PartitionId, Unopened>>,
+    removed: RefCell<BTreeMap<PartitionId, Removed>>,
+    leaderless: RefCell<BTreeSet<PartitionId>>,
+    /// Eligible replicas whose recovery has dropped something.
+    cut: RefCell<BTreeSet<PartitionId>>,
+    challenges: RefCell<BTreeMap<PartitionId, Challenge>>,
     /// Open or offline. The search for compactions is frequent, and looks at no others.
     compacted: RefCell<BTreeSet<PartitionId>>,
     /// Open or offline. Each waits for its repair.
@@ -138,6 +151,11 @@ impl Replicas {
             image: RefCell::default(),
             open: RefCell::default(),
             offline: RefCell::default(),
+            unopened: RefCell::default(),
+            removed: RefCell::default(),
+            leaderless: RefCell::default(),
+            cut: RefCell::default(),
+            challenges: RefCell::default(),
             compacted: RefCell::default(),
             damaged: RefCell::default(),
             being_replaced: Cell::new(None),
@@ -148,6 +166,7 @@ impl Replicas {
             changed: Signal::default(),
         });
         replicas.runtime.spawn(Priority::Control, replicas.clone().send_isr_changes());
+        replicas.runtime.spawn(Priority::Control, replicas.clone().send_challenges());
         replicas.runtime.spawn(Priority::Control, replicas.clone().watch_lag());
         for store in replicas.stores.all() {
             replicas.runtime.spawn(Priority::Control, replicas.clone().watch_room(store.clone()));
@@ -183,9 +202,11 @@ impl Replicas {
         })
     }
 
-    /// Whether the partition has been opened here, well or not, and not removed since.
+    /// Whether the partition has been added here, and not removed since.
     pub fn has(&self, id: PartitionId) -> bool {
-        self.open.borrow().contains_key(&id) || self.is_offline(id)
+        let was_opened = self.open.borrow().contains_key(&id) || self.is_offline(id);
+        was_opened && !self.removed.borrow().contains_key(&id)
+            || self.unopened.borrow().contains_key(&id)
     }
 
     pub fn offline_count(&self) -> usize {
@@ -214,90 +235,51 @@ impl Replicas {
         self.image.replace(image);
     }
 
-    /// Takes in a partition's new state and settings, both at once.
+    /// Takes in a partition's new state and settings, both at once. Says whether that has queued
+    /// its log to be opened.
     pub fn update(
         &self,
         id: PartitionId,
         state: Arc<Partition>,
         policy: Policy,
         config: LogConfig,
-    ) {
+    ) -> bool {
         self.note_config(id, &config);
-        if let Ok(replica) = self.get(id) {
+        self.note_state(id, &state);
+        if let Some(unopened) = self.unopened.borrow_mut().get_mut(&id) {
+            (unopened.state, unopened.policy, unopened.spec.config) = (state, policy, config);
+            self.changed.notify();
+        } else if let Ok(replica) = self.get(id) {
             replica.update(state, policy, config);
-        } else if let Some(offline) = self.offline.borrow_mut().get_mut(&id) {
-            (offline.state, offline.policy, offline.spec.config) = (state, policy, config);
+        } else {
+            return self.update_offline(id, state, policy, config);
         }
+        false
+    }
+
+    /// Only an operator who accepts its loss has an offline replica elected.
+    fn update_offline(
+        &self,
+        id: PartitionId,
+        state: Arc<Partition>,
+        policy: Policy,
+        config: LogConfig,
+    ) -> bool {
+        let mut all = self.offline.borrow_mut();
+        let Some(offline) = all.get_mut(&id) else { return false };
+        let is_accepted = state.leader == Some(self.config.node_id)
+            && state.unclean_epoch > offline.state.unclean_epoch;
+        (offline.spec.config, offline.spec.leader_epoch) = (config, state.leader_epoch);
+        (offline.state, offline.policy) = (state.clone(), policy);
+        if is_accepted {
+            self.add(offline.spec.clone(), state, policy);
+        }
+        is_accepted
     }
 
     /// Looks again at every ISR, since time has passed or brokers have come or gone.
     pub fn review(&self) {
         self.all().iter().for_each(|replica| replica.review());
-    }
-
-    /// Recovers or creates a log, and takes up its role. `ledger` is that of the last run.
-    pub async fn open(
-        self: &Rc<Self>,
-        spec: LogSpec,
-        state: Arc<Partition>,
-        policy: Policy,
-        ledger: &Ledger,
-    ) {
-        let (id, known) = (spec.id, ledger.replicas.get(&spec.id).copied());
-        self.note_config(id, &spec.config);
-        let opening = async {
-            let store = self.stores.store_for(id)?;
-            Ok((store.open_log(&spec).await?, store))
-        };
-        let (log, store) = match opening.await {
-            Ok(opened) => opened,
-            Err(error) => {
-                return self.take_offline(Offline { spec, state, policy, known }, &error).await;
-            }
-        };
-        let noted = known.unwrap_or_default();
-        let watermark = noted.within(&log);
-        if ledger.intact_epoch.is_some() && watermark < noted.offset {
-            let (topic, index, end) = (&spec.topic, id.index, noted.offset);
-            // A crash leaves an empty log if it comes while a follower starts its log anew.
-            match log.size() == 0 && state.has_holder_beside(self.config.node_id) {
-                true => {
-                    tracing::warn!("{topic}-{index} is empty, and is copied from another broker")
-                }
-                false => tracing::error!(
-                    "{topic}-{index} has lost the committed records from {watermark} to {end}"
-                ),
-            }
-            self.report_lost(id, Loss::All).await;
-        }
-        // Its directory may have been given up during that report.
-        if let Err(error) = self.stores.store_for(id) {
-            return self.take_offline(Offline { spec, state, policy, known }, &error).await;
-        }
-        let is_cut = Bug::TruncationToWatermark.is_planted() && watermark < log.end_offset();
-        let replica = Replica::new(self.clone(), spec, (store, log), watermark, state, policy);
-        if is_cut {
-            replica.truncate(watermark);
-        }
-        self.open.borrow_mut().insert(id, replica);
-    }
-
-    /// Ends a replica's role now. The future deletes its log.
-    pub fn remove(&self, spec: &LogSpec) -> impl Future<Output = Result<(), StorageError>> {
-        let retire = || self.open.borrow_mut().remove(&spec.id).inspect(|it| it.retire());
-        let open = retire();
-        self.damaged.borrow_mut().remove(&spec.id);
-        self.compacted.borrow_mut().remove(&spec.id);
-        async move {
-            self.changed.until(|| self.being_replaced.get() != Some(spec.id)).await;
-            // It keeps the log alive until the store has closed that.
-            let open = open.or_else(retire);
-            if let Some(replica) = &open {
-                replica.until_settled().await;
-            }
-            self.offline.borrow_mut().remove(&spec.id);
-            self.stores.delete_log(spec).await
-        }
     }
 
     /// Takes the replicas in a failed directory offline, so that others lead.
@@ -326,30 +308,6 @@ impl Replicas {
 
     fn is_offline(&self, id: PartitionId) -> bool {
         self.offline.borrow().contains_key(&id)
-    }
-
-    /// The controller hears of it, so that another replica leads.
-    async fn take_offline(&self, offline: Offline, error: &StorageError) {
-        // The whole broker is stopping then, and its next start recovers the log.
-        if !self.stores.is_any_running() {
-            return;
-        }
-        let id = offline.spec.id;
-        tracing::error!("{}-{} is offline: {error}", offline.spec.topic, id.index);
-        self.open.borrow_mut().remove(&id);
-        self.offline.borrow_mut().insert(id, offline);
-        self.damaged.borrow_mut().remove(&id);
-        self.report_lost(id, Loss::Access).await;
-        // Only now, or that report could take the repaired replica offline.
-        if matches!(error, StorageError::Damaged { .. }) {
-            self.note_damage(id);
-        }
-    }
-
-    async fn report_lost(&self, id: PartitionId, loss: Loss) {
-        self.controller
-            .report_lost((self.config.node_id, self.config.broker_epoch), loss, vec![id])
-            .await
     }
 
     fn sender(&self) -> Sender {

@@ -197,6 +197,9 @@ impl Replica {
             leader.note_append(old_end, self.host.runtime.now());
             self.tell_followers();
         }
+        if !self.state().elr.is_empty() {
+            self.review();
+        }
         Ok(appended)
     }
 
@@ -333,6 +336,7 @@ impl Replica {
     /// Cuts a follower's log in the background, as [`ringmill_storage::Store::truncate_log`] does.
     pub(super) fn truncate(self: &Rc<Self>, offset: Offset) {
         self.set_role(Role::Truncating);
+        let sets_aside = self.must_set_aside(offset);
         let (this, log) = (self.clone(), self.log());
         let (end, watermark) = (log.end_offset(), log.high_watermark().offset);
         if offset < watermark && log.first_offset() < watermark {
@@ -345,7 +349,7 @@ impl Replica {
         );
         self.host.runtime.spawn(Priority::Request, async move {
             let _turn = this.host.truncations.acquire(1).await;
-            match this.store.truncate_log(&log, &this.spec(), offset).await {
+            match this.store.truncate_log(&log, &this.spec(), offset, sets_aside).await {
                 Ok(log) => {
                     log.reconfigure(this.log_config.get());
                     this.log.replace(log);

@@ -4,6 +4,7 @@
 //! time of a first write. A file is reused only when all that it holds is synced in segments.
 
 mod format;
+mod manifest;
 mod reader;
 
 use std::{
@@ -15,7 +16,8 @@ use std::{
 };
 
 use futures_util::lock::Mutex;
-pub use reader::{find, missing_journals, read, read_journals};
+pub use manifest::missing_journals;
+pub use reader::{find, read, read_journals};
 use ringmill_core::{
     PartitionId,
     planted::Bug,
@@ -131,6 +133,13 @@ impl Journal {
             is_starved: Cell::new(false),
             unwanted: RefCell::default(),
         };
+        let (dir, own) = (config.dir.join(JOURNAL_DIR), config.shard.0);
+        for shard in manifest::shards(disk, &dir).await? {
+            if shard != own && shard % config.shard_count == own {
+                disk.remove_file(&manifest::path(&dir, shard)).await?;
+                disk.sync_dir(&dir).await?;
+            }
+        }
         for (shard, mut files) in found {
             if shard == config.shard.0 {
                 for file in files {
@@ -146,7 +155,7 @@ impl Journal {
             files.sort_by_key(|file| file.number);
             for file in files.iter().rev() {
                 disk.remove_file(&file.path).await?;
-                disk.sync_dir(&config.dir.join(JOURNAL_DIR)).await?;
+                disk.sync_dir(&dir).await?;
             }
         }
         // A gap in the numbers is reported as a lost file, which should happen only once.
@@ -155,7 +164,10 @@ impl Journal {
             journal.create_spare(shared).await?;
         }
         // A process that died may have left its own changes to the directory unsynced.
-        disk.sync_dir(&config.dir.join(JOURNAL_DIR)).await?;
+        disk.sync_dir(&dir).await?;
+        if manifest::read(disk, &dir, own).await? != journal.lowest_free_number() {
+            journal.write_manifest(shared).await?;
+        }
         Ok(journal)
     }
 
@@ -291,6 +303,7 @@ impl Journal {
         let may_grow = self.numbers.borrow().len() < MAX_FILES;
         if !has_spare() && may_grow && shared.can_spare(self.file_bytes) {
             self.create_spare(shared).await?;
+            self.write_manifest(shared).await?;
         }
         self.is_starved.set(!has_spare());
         shared.journal_changed.notify();
@@ -320,6 +333,11 @@ impl Journal {
         shared.preallocate(&*file, 0, self.file_bytes).await?;
         self.add_spare(shared, File { salt: header.salt, ..File::at(path) });
         Ok(())
+    }
+
+    async fn write_manifest(&self, shared: &Shared) -> io::Result<()> {
+        let (dir, count) = (shared.config.dir.join(JOURNAL_DIR), self.lowest_free_number());
+        manifest::write(shared.runtime.disk(), &dir, shared.config.shard.0, count).await
     }
 
     fn lowest_free_number(&self) -> usize {

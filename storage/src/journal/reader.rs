@@ -1,7 +1,7 @@
 //! Finds and reads the journals that an earlier process left.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     io,
     path::{Path, PathBuf},
 };
@@ -14,7 +14,7 @@ use ringmill_core::{
 };
 
 use super::{
-    JOURNAL_DIR, MAX_FILES, file_name,
+    JOURNAL_DIR,
     format::{self, FIRST_ROUND, FileHeader, MAX_ROUND_BYTES, ROUND_HEADER_BYTES, RoundHeader},
     parse_file_name,
 };
@@ -89,31 +89,15 @@ async fn find_in(
     Ok(found)
 }
 
-/// The files that a used journal must have had, judging by the numbers of those that are there.
-pub async fn missing_journals(disk: &dyn Disk, root: &Path) -> io::Result<Vec<PathBuf>> {
-    let dir = root.join(JOURNAL_DIR);
-    let entries = match disk.list(&dir).await {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
-        entries => entries?,
-    };
-    let present: BTreeSet<_> = entries.iter().filter_map(|it| parse_file_name(&it.name)).collect();
-    if present.is_empty() {
-        return Ok(vec![dir]);
-    }
-    let up_to = |&(shard, last): &(usize, usize)| (0..last.min(MAX_FILES)).map(move |n| (shard, n));
-    let implied: BTreeSet<_> = present.iter().flat_map(up_to).chain([(0, 0)]).collect();
-    let path = |&(shard, number): &(usize, usize)| dir.join(file_name(shard, number));
-    Ok(implied.difference(&present).map(path).collect())
-}
-
-/// Passes each entry of one shard's journal to `apply`, in order.
+/// Passes each entry of one shard's journal to `apply`, in order. Says whether a round was torn.
 ///
 /// A bad round is damage if a later round calls it synced. Otherwise it is where the journal ends.
 pub async fn read(
     disk: &dyn Disk,
     files: &[FoundFile],
     mut apply: impl AsyncFnMut(PartitionId, &[u8], Durability) -> Result<(), StorageError>,
-) -> Result<(), StorageError> {
+) -> Result<bool, StorageError> {
+    let mut is_torn = false;
     let mut previous: Option<(&FoundFile, u64)> = None;
     for found in files {
         let predecessor =
@@ -149,10 +133,11 @@ pub async fn read(
         let header = window.get(end, ROUND_HEADER_BYTES).await?;
         if header.and_then(|it| RoundHeader::decode(it, found.header.salt, end)).is_some() {
             tracing::warn!("ending {:?} at byte {end}: its last round is torn", found.path);
+            is_torn = true;
         }
         previous = Some((found, end));
     }
-    Ok(())
+    Ok(is_torn)
 }
 
 /// The intact round at `position`, with its entries.

@@ -23,6 +23,7 @@ use crate::{
 pub const FILE: &str = "ringmill-checkpoint";
 /// An earlier checkpoint that was below the high watermark. A truncation resumes from it.
 pub const FALLBACK_FILE: &str = "ringmill-checkpoint.committed";
+pub const FILES: [&str; 2] = [FILE, FALLBACK_FILE];
 const FORMAT: Format = Format { magic: *b"RMCP", version: 2 };
 
 #[derive(Clone, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]

@@ -17,6 +17,7 @@ use super::{
     checkpoint::{self, Checkpoint},
     head::Head,
     state::Segment,
+    torn,
 };
 use crate::{
     StorageError,
@@ -131,7 +132,14 @@ impl PartitionFiles {
             let may_be_torn = is_newest && found.offsets.end >= recovery_point;
             match fault {
                 Some(Fault::Padding(_)) if may_be_torn => {}
-                Some(Fault::Batch(..)) if may_be_torn => found.is_torn = true,
+                Some(Fault::Batch(position, _))
+                    if may_be_torn
+                        && is_incomplete(disk, path, (position, found.offsets.end))
+                            .await
+                            .unwrap_or(false) =>
+                {
+                    found.is_torn = true
+                }
                 Some(fault) => found.damage.push(fault.in_segment(path, found.offsets.end)),
                 None if is_newest && !may_be_torn => {
                     let reason =
@@ -182,6 +190,12 @@ impl PartitionFiles {
         }
         checks
     }
+}
+
+async fn is_incomplete(disk: &dyn Disk, path: &Path, at: (u64, Offset)) -> io::Result<bool> {
+    let file = disk.open_direct(path, Access::Read).await?;
+    let length = file.length().await?;
+    torn::may_be_torn(&mut Window::new(&*file, length, READ_BYTES), length, at).await
 }
 
 enum Fault {

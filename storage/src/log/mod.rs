@@ -16,6 +16,7 @@ mod state;
 mod superseded;
 mod tail;
 mod timestamps;
+mod torn;
 mod transactions;
 mod truncation;
 mod watch;
@@ -31,6 +32,7 @@ use std::{
 
 pub use aborts::Aborted;
 use bytes::{Bytes, BytesMut};
+pub(crate) use checkpoint::FILES as CHECKPOINT_FILES;
 pub(crate) use cold::ReadAhead;
 use futures_util::lock::Mutex;
 pub use index::OffsetIndex;

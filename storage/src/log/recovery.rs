@@ -5,8 +5,8 @@
 //! | the files are as the checkpoint says | closed cleanly, or idle | read no batch |
 //! | good batches after the recovery point | a crash | keep and sync them; a later checkpoint covers them |
 //! | zeros after them | padding or preallocation | leave them for the writer to cut |
-//! | a bad batch in the newest segment, after the point | a torn write | cut there |
-//! | a bad batch in an older segment, or before the point | damage | change nothing, report |
+//! | [an incomplete batch](super::torn) in the newest segment, after the point | a torn write | cut there |
+//! | any other bad batch | damage | change nothing, report |
 //! | files that the head says are deleted or replaced | a crash in upkeep | finish that first |
 //! | no checkpoint, or an index shorter than it says | derived data was lost | scan it all |
 
@@ -31,6 +31,7 @@ use super::{
     checkpoint::{Checkpoint, Extras, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
     head::{Bounds, Head},
     state::LogState,
+    torn,
     watermark::Watermark,
     writer::{FileEnd, Writer},
 };
@@ -149,8 +150,7 @@ async fn recover(
         if file_bytes(&found, DAMAGE_FILE).is_some() {
             let reason = disk.read(&dir.join(DAMAGE_FILE), 0..4096).await.unwrap_or_default();
             let reason = String::from_utf8_lossy(&reason);
-            let remedy = format!("remove {DAMAGE_FILE} to go on without the newest records");
-            return Err(StorageError::damaged(dir, format!("{reason}; {remedy}")));
+            return Err(StorageError::damaged(dir, format!("{reason}, as {DAMAGE_FILE} says")));
         }
         if let Some(&(newest, _)) = directory::segments(&found).last() {
             disk.wait_for_writers(&dir.join(segment_file_name(newest, LOG))).await?;
@@ -288,13 +288,19 @@ async fn scan(
         shared.runtime.yield_if_needed().await;
     };
     let (size, end_offset) = (u64::from(state.active().size), state.end_offset);
-    if size < file_bytes && may_be_torn_from.is_none_or(|point| end_offset < point) {
+    let is_damaged = size < file_bytes && may_be_torn_from.is_none_or(|point| end_offset < point)
+        || found_debris
+            && !torn::may_be_torn(&mut window, file_bytes, (size, end_offset))
+                .await
+                .map_err(&unreadable)?;
+    if is_damaged {
         let reason = format!("the batch at byte {size}, offset {end_offset}, is bad");
         return Err(StorageError::damaged(path, reason));
     }
     // Zeros end every later scan here too, so the start need not wait for their blocks to be freed.
     if found_debris {
         tracing::warn!("cutting {path:?} at byte {size}, offset {end_offset}: a torn write");
+        shared.cut_logs.borrow_mut().insert(spec.id);
         file.truncate(size).await?;
     }
     file.sync().await?;
@@ -313,11 +319,7 @@ fn check_segments_exist(
         };
         if !files.get(index).is_some_and(is_whole) {
             let path = dir.join(segment_file_name(segment.base_offset, LOG));
-            let reason = format!(
-                "it is missing, out of place or under {} bytes \
-                 (if the oldest segments were removed on purpose, remove {CHECKPOINT_FILE} too)",
-                segment.size
-            );
+            let reason = format!("it is missing, out of place or under {} bytes", segment.size);
             return Err(StorageError::damaged(path, reason));
         }
     }

@@ -14,13 +14,16 @@ use super::{
 use crate::{
     StorageError,
     directory::{LOG, POSSIBLE_SEGMENT_FILES, segment_file_name, unless_absent},
+    set_aside::SetAside,
 };
 
 pub struct Cut {
     pub offset: Offset,
     /// The segment that is to be the last, and its length.
     segment: (Offset, u64),
-    later_segments: Vec<Offset>,
+    /// Its length before the cut.
+    old_bytes: u64,
+    later_segments: Vec<(Offset, u64)>,
 }
 
 impl Log {
@@ -33,26 +36,43 @@ impl Log {
         let start = start.map_err(|error| StorageError::damaged(&self.dir, error))?;
         let state = self.state.borrow();
         let segment = state.segment_of(offset);
-        let bases = state.segments.iter().map(|segment| segment.base_offset);
+        let bases = state.segments.iter().map(|segment| (segment.base_offset, segment.size.into()));
         Ok(Cut {
             offset: start.offset,
             segment: (segment.base_offset, start.byte),
-            later_segments: bases.filter(|&base| base > segment.base_offset).collect(),
+            old_bytes: segment.size.into(),
+            later_segments: bases.filter(|&(base, _)| base > segment.base_offset).collect(),
         })
     }
 }
 
 impl Cut {
-    /// The journal must have no entries of this log.
-    pub async fn apply(&self, disk: &dyn Disk, dir: &Path) -> Result<(), StorageError> {
+    /// The journal must have no entries of this log. Each segment goes as soon as it has been
+    /// copied `aside`, so that room for one is enough.
+    pub async fn apply(
+        &self,
+        disk: &dyn Disk,
+        dir: &Path,
+        aside: Option<&SetAside>,
+    ) -> Result<(), StorageError> {
+        let keep = async |base_offset, bytes, offset| match aside {
+            Some(aside) => {
+                aside
+                    .copy(disk, &dir.join(segment_file_name(base_offset, LOG)), bytes, offset)
+                    .await
+            }
+            None => Ok(()),
+        };
         self.lower_recovery_point(disk, dir).await?;
-        for &base_offset in self.later_segments.iter().rev() {
+        for &(base_offset, bytes) in self.later_segments.iter().rev() {
+            keep(base_offset, 0..bytes, base_offset).await?;
             for extension in POSSIBLE_SEGMENT_FILES {
                 let path = dir.join(segment_file_name(base_offset, extension));
                 unless_absent(disk.remove_file(&path).await)?;
             }
             disk.sync_dir(dir).await?;
         }
+        keep(self.segment.0, self.segment.1..self.old_bytes, self.offset).await?;
         let path = dir.join(segment_file_name(self.segment.0, LOG));
         Ok(disk.write_end(&path, self.segment.1, Vec::new()).await?)
     }

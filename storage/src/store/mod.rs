@@ -4,13 +4,22 @@ mod cache;
 mod commit;
 mod files;
 mod replay;
+mod salvage;
 mod shared;
 mod space;
+mod unreplayed;
 mod upkeep;
 
-use std::{cell::RefCell, io, path::Path, rc::Rc};
+use std::{
+    cell::RefCell,
+    collections::BTreeMap,
+    io,
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
 pub(crate) use files::OpenSegment;
+use futures_util::lock::Mutex;
 pub use replay::Replayable;
 use ringmill_core::{
     Offset, PartitionId,
@@ -23,12 +32,18 @@ pub use space::{Claim, Unwritten};
 pub use upkeep::CONCURRENT_LOGS;
 pub(crate) use upkeep::{FREEING_BYTES, flush_all};
 
-use crate::{Log, LogSpec, StorageError, StoreConfig, directory, journal::Journal, log::Chores};
+use crate::{
+    JOURNAL_DIR, Log, LogSpec, StorageError, StoreConfig, directory, journal::Journal, log::Chores,
+    set_aside::SetAside,
+};
 
 pub struct Store {
     shared: Rc<Shared>,
     journal: Rc<Journal>,
     replayed: RefCell<replay::Replayed>,
+    was_journal_torn: bool,
+    /// Listed at the first need, when all shards have replayed their journals.
+    unreplayed: Mutex<Option<unreplayed::Unreplayed>>,
     /// One directory is removed at a time, which leaves the other blocking threads free.
     removals: Rc<Budget>,
 }
@@ -40,6 +55,7 @@ pub struct Activity {
     pub segment_commits: Histogram,
     pub cache_hits: u64,
     pub cache_misses: u64,
+    pub set_aside_bytes: u64,
 }
 
 impl std::ops::Add for Activity {
@@ -50,6 +66,7 @@ impl std::ops::Add for Activity {
         self.segment_commits += other.segment_commits;
         self.cache_hits += other.cache_hits;
         self.cache_misses += other.cache_misses;
+        self.set_aside_bytes += other.set_aside_bytes;
         self
     }
 }
@@ -67,7 +84,7 @@ impl Store {
         runtime.disk().attach(&config.dir).await?;
         let shared = Rc::new(Shared::new(runtime, config));
         shared.spawn(Priority::Background, async |shared| shared.write_behind().await);
-        let (journal, replayed) = replay::recover(&shared, find).await?;
+        let (journal, replayed, was_journal_torn) = replay::recover(&shared, find).await?;
         let (journal, replayed) = (Rc::new(journal), RefCell::new(replayed));
 
         let (committing, releasing) = (journal.clone(), journal.clone());
@@ -82,20 +99,77 @@ impl Store {
         shared.spawn(Priority::Background, async |shared| shared.tidy_when_idle().await);
         shared.measure_space();
         shared.spawn(Priority::Background, async |shared| shared.watch_for_room().await);
-        Ok(Store { shared, journal, replayed, removals: Budget::new(1) })
+        let (unreplayed, removals) = (Mutex::default(), Budget::new(1));
+        Ok(Store { shared, journal, replayed, was_journal_torn, unreplayed, removals })
     }
 
     /// Recovers a log, or creates it. Keep it until [`Store::delete_log`] or [`Store::close`].
     pub async fn open_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         let replayed = self.replayed.borrow_mut().remove(&spec.id);
-        if let Some(log) = replayed.filter(|log| log.availability().is_ok()) {
-            log.reconfigure(spec.config);
-            return self.shared.check_running().map(|()| log);
+        let log = match replayed.filter(|log| log.availability().is_ok()) {
+            Some(log) => {
+                log.reconfigure(spec.config);
+                self.shared.check_running()?;
+                log
+            }
+            None => {
+                // The partition may have been here before, and deleted.
+                self.journal.forget(&self.shared, spec.id).await;
+                self.shared.judge(self.shared.open_log(spec, None).await)?
+            }
+        };
+        let restoring = async {
+            let files = self.unreplayed_of(spec.id).await?;
+            match unreplayed::restore(self.shared.runtime.disk(), &log, &files).await? {
+                None => self.remove_unreplayed(spec.id).await,
+                Some(next) => Err(replay::gap(&log, next)),
+            }
+        };
+        self.unless_failed(log.clone(), restoring.await).await
+    }
+
+    /// Whether recovery has dropped something that this log may have had.
+    pub fn has_cut(&self, id: PartitionId) -> bool {
+        self.was_journal_torn || self.shared.cut_logs.borrow().contains(&id)
+    }
+
+    /// For a log that was opened, and is not to be used.
+    pub async fn close_log(&self, log: &Log) {
+        log.release().await
+    }
+
+    async fn unless_failed(
+        &self,
+        log: Rc<Log>,
+        outcome: Result<(), StorageError>,
+    ) -> Result<Rc<Log>, StorageError> {
+        if outcome.is_err() {
+            log.release().await;
         }
-        // The partition may have been here before, and deleted.
-        self.journal.forget(&self.shared, spec.id).await;
-        let log = self.shared.judge(self.shared.open_log(spec, None).await)?;
-        self.shared.health().map(|()| log)
+        outcome.and(self.shared.health()).map(|()| log)
+    }
+
+    async fn unreplayed_of(&self, id: PartitionId) -> io::Result<BTreeMap<Offset, PathBuf>> {
+        let mut all = self.unreplayed.lock().await;
+        if all.is_none() {
+            *all =
+                Some(unreplayed::find(self.shared.runtime.disk(), &self.shared.config.dir).await?);
+        }
+        Ok(all.as_ref().and_then(|all| all.get(&id)).cloned().unwrap_or_default())
+    }
+
+    async fn remove_unreplayed(&self, id: PartitionId) -> Result<(), StorageError> {
+        let (disk, files) = (self.shared.runtime.disk(), self.unreplayed_of(id).await?);
+        if !files.is_empty() {
+            // Their records may not have reached the log otherwise.
+            self.shared.health()?;
+            for path in files.values() {
+                directory::unless_absent(disk.remove_file(path).await)?;
+            }
+            disk.sync_dir(&self.shared.config.dir.join(JOURNAL_DIR)).await?;
+            self.unreplayed.lock().await.iter_mut().for_each(|all| drop(all.remove(&id)));
+        }
+        Ok(())
     }
 
     /// Closes a damaged log, if it is open, and opens an empty one. The files are kept aside, until
@@ -110,16 +184,18 @@ impl Store {
         shared.check_running()?;
         let (disk, dir) =
             (shared.runtime.disk(), directory::partition_dir(&shared.config.dir, spec));
-        match shared
-            .judge(directory::mark_damaged(disk, &dir, spec.id).await.map_err(Into::into))?
-        {
-            Some(aside) => tracing::warn!("{dir:?} is kept as {aside:?} while it is copied anew"),
-            None => shared.judge(self.remove_dir(&dir, spec.id).await)?,
+        shared.judge(self.remove_unreplayed(spec.id).await)?;
+        match directory::mark_damaged(disk, &dir, spec.id).await {
+            Ok(Some(aside)) => {
+                tracing::warn!("{dir:?} is kept as {aside:?} while it is copied anew")
+            }
+            Ok(None) => shared.judge(self.remove_dir(&dir, spec.id).await)?,
+            Err(error) => shared.judge(directory::unless_absent(Err(error)).map_err(Into::into))?,
         }
         self.open_log(spec).await
     }
 
-    /// Drops the batches from the one that holds `offset` on, for good. An offset outside the log
+    /// Drops the batches from the one that holds `offset` on, or sets them aside. An offset outside the log
     /// leaves it empty, and makes that its start.
     ///
     /// So does one in its compacted part, except that the start stays: what the dropped batches had
@@ -131,8 +207,22 @@ impl Store {
         log: &Log,
         spec: &LogSpec,
         offset: Offset,
+        sets_aside: bool,
     ) -> Result<Rc<Log>, StorageError> {
-        self.shared.judge(self.cut_and_reopen(log, spec, offset).await)
+        let (old_bytes, end) = (log.size(), log.end_offset());
+        let aside = (sets_aside && offset < end && old_bytes > 0)
+            .then(|| SetAside::new(&self.shared, spec.id));
+        let log =
+            self.shared.judge(self.cut_and_reopen(log, spec, offset, aside.as_ref()).await)?;
+        if let Some(aside) = aside {
+            self.shared.activity.borrow_mut().set_aside_bytes +=
+                old_bytes.saturating_sub(log.size());
+            let (dir, aside) = (log.dir(), aside.path());
+            tracing::warn!(
+                "{dir:?} has dropped its records from {offset} to {end}; they are kept in {aside:?}"
+            );
+        }
+        Ok(log)
     }
 
     async fn cut_and_reopen(
@@ -140,6 +230,7 @@ impl Store {
         log: &Log,
         spec: &LogSpec,
         offset: Offset,
+        aside: Option<&SetAside>,
     ) -> Result<Rc<Log>, StorageError> {
         let disk = self.shared.runtime.disk();
         log.end_upkeep().await;
@@ -148,7 +239,7 @@ impl Store {
             let cut = log.close_for_cut(offset).await?;
             self.journal.forget(&self.shared, spec.id).await;
             self.shared.check_running()?;
-            cut.apply(disk, log.dir()).await?;
+            cut.apply(disk, log.dir(), aside).await?;
             let reopened = self.shared.open_log(spec, Some(cut.offset)).await;
             if let Err(StorageError::Damaged { .. }) = reopened {
                 directory::note_damage(disk, log.dir(), "a truncation has met damage").await?;
@@ -156,8 +247,14 @@ impl Store {
             reopened
         } else {
             let start = if is_within { log.start_offset() } else { offset };
+            if aside.is_some() {
+                log.flush(Chores { sync: true, trim: true, checkpoint: false }).await;
+            }
             log.release().await;
-            self.remove_dir(log.dir(), spec.id).await?;
+            match aside {
+                Some(aside) => aside.take(disk, log.dir()).await?,
+                None => self.remove_dir(log.dir(), spec.id).await?,
+            }
             self.journal.forget(&self.shared, spec.id).await;
             self.shared.check_running()?;
             directory::claim(disk, log.dir(), spec.id).await?;
@@ -176,7 +273,7 @@ impl Store {
         if directory::read_identity(shared.runtime.disk(), &dir).await? == Some(spec.id.topic) {
             shared.judge(self.remove_dir(&dir, spec.id).await)?;
         }
-        Ok(())
+        self.remove_unreplayed(spec.id).await
     }
 
     async fn remove_dir(&self, dir: &Path, id: PartitionId) -> Result<(), StorageError> {

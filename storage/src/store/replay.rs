@@ -1,14 +1,18 @@
 //! Puts what the journals hold into the logs, at start. Replay only ever appends.
 
-use std::{collections::BTreeSet, ops::Range, rc::Rc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Range,
+    rc::Rc,
+};
 
 use futures_util::{StreamExt, stream};
-use ringmill_core::{PartitionId, batch::Batch};
+use ringmill_core::{Offset, PartitionId, batch::Batch};
 use rustc_hash::FxHashMap;
 
-use super::{Shared, flush_all, upkeep::CONCURRENT_LOGS};
+use super::{Shared, flush_all, unreplayed, upkeep::CONCURRENT_LOGS};
 use crate::{
-    Durability, Log, LogSpec, StorageError, directory,
+    Durability, JOURNAL_DIR, Log, LogSpec, StorageError, directory,
     journal::{self, Journal},
     log::Chores,
 };
@@ -29,31 +33,35 @@ pub struct Replayable {
 pub type Replayed = FxHashMap<PartitionId, Rc<Log>>;
 
 /// Replays each journal whose shard number, modulo today's count, is ours, and opens our own.
+/// Says whether one ended in a torn round.
 ///
 /// All journals are retired before any shard serves, so no two ever hold the same partition.
 pub async fn recover(
     shared: &Rc<Shared>,
     find: &dyn Fn(PartitionId) -> Option<Replayable>,
-) -> Result<(Journal, Replayed), StorageError> {
+) -> Result<(Journal, Replayed, bool), StorageError> {
     let found = journal::find(shared).await?;
-    let (logs, entries, bytes) = Default::default();
+    let (logs, entries, bytes, mut is_torn) = <(_, _, _, bool)>::default();
     let mut replay = Replay { shared, find, logs, entries, bytes };
     for files in found.values() {
         let gather = async |id, batches: &[u8], mode| replay.gather(id, batches, mode).await;
-        journal::read(shared.runtime.disk(), files, gather).await?;
+        is_torn |= journal::read(shared.runtime.disk(), files, gather).await?;
     }
     replay.apply_gathered().await?;
     if !replay.logs.is_empty() {
         tracing::debug!("replayed the journal into {} logs", replay.logs.len());
     }
+    if shared.config.shard.0 == 0 {
+        unreplayed::remove_unless(shared, |id| find(id).is_some()).await?;
+    }
     let replayed = replay.sync_logs().await?;
-    Ok((Journal::open(shared, found).await?, replayed))
+    Ok((Journal::open(shared, found).await?, replayed, is_torn))
 }
 
 struct Replay<'a> {
     shared: &'a Rc<Shared>,
     find: &'a dyn Fn(PartitionId) -> Option<Replayable>,
-    /// `None` where entries are skipped.
+    /// `None` where no log takes the entries.
     logs: FxHashMap<PartitionId, Option<Rc<Log>>>,
     /// Gathered and not yet applied, each with its place in `bytes` and the mode that wrote it.
     entries: Vec<(PartitionId, Range<usize>, Durability)>,
@@ -79,13 +87,24 @@ impl Replay<'_> {
     async fn apply_gathered(&mut self) -> Result<(), StorageError> {
         self.open_new_logs().await?;
         let shared = self.shared;
+        let mut left_over = BTreeMap::<_, Vec<u8>>::new();
         for (id, place, written_under) in std::mem::take(&mut self.entries) {
-            let Some(log) = &self.logs[&id] else { continue };
-            if let Err(damage) = restore(log, &self.bytes[place], written_under) {
+            if let Some(log) = &self.logs[&id]
+                && let Err(damage) = restore(log, &self.bytes[place.clone()], written_under)
+            {
                 self.give_up(id, damage).await?;
+            }
+            if self.logs[&id].is_none() && (self.find)(id).is_some_and(|it| !it.has_other_copy) {
+                left_over.entry(id).or_default().extend_from_slice(&self.bytes[place]);
             }
             shared.wait(&shared.commit_wanted, || !shared.cache.is_overfull()).await;
             shared.health()?;
+        }
+        if !left_over.is_empty() {
+            for (id, batches) in left_over {
+                unreplayed::keep(shared, id, batches).await?;
+            }
+            shared.runtime.disk().sync_dir(&shared.config.dir.join(JOURNAL_DIR)).await?;
         }
         self.bytes.clear();
         Ok(())
@@ -126,15 +145,18 @@ impl Replay<'_> {
         Ok(own.into_iter().map(|log| (log.id(), log)).collect())
     }
 
-    /// Skips a damaged log's entries if another broker has them. The log must then never pass for whole.
+    /// Skips a damaged log's entries. If another broker has them, they are not kept, and the log
+    /// must then never pass for whole.
     async fn give_up(&mut self, id: PartitionId, damage: StorageError) -> Result<(), StorageError> {
-        let Some(Replayable { spec, .. }) = (self.find)(id).filter(|it| it.has_other_copy) else {
-            return Err(with_remedy(damage));
-        };
-        tracing::error!("{damage}");
         if let Some(log) = self.logs.insert(id, None).flatten() {
+            log.flush(Chores { sync: true, ..Chores::default() }).await;
             log.release().await;
         }
+        self.shared.health()?;
+        let Some(Replayable { spec, .. }) = (self.find)(id).filter(|it| it.has_other_copy) else {
+            return Ok(());
+        };
+        tracing::error!("{damage}");
         let disk = self.shared.runtime.disk();
         let dir = directory::partition_dir(&self.shared.config.dir, &spec);
         Ok(directory::note_damage(disk, &dir, "its journalled records could not be restored")
@@ -148,14 +170,15 @@ fn restore(log: &Log, batches: &[u8], written_under: Durability) -> Result<(), S
     if let Some(batch) = Batch::all(batches).find(|batch| !log.restore(batch))
         && written_under == Durability::Sync
     {
-        let reason = format!(
-            "it ends at offset {}, and the journal goes on from {}",
-            log.end_offset(),
-            batch.base_offset()
-        );
-        return Err(StorageError::damaged(log.dir(), reason));
+        return Err(gap(log, batch.base_offset()));
     }
     Ok(())
+}
+
+pub fn gap(log: &Log, next: Offset) -> StorageError {
+    let reason =
+        format!("it ends at offset {}, and the journal goes on from {next}", log.end_offset());
+    StorageError::damaged(log.dir(), reason)
 }
 
 async fn open_existing(
@@ -165,17 +188,9 @@ async fn open_existing(
     let Some(Replayable { spec, .. }) = found else { return Ok(None) };
     let dir = directory::partition_dir(&shared.config.dir, &spec);
     let listed = shared.runtime.disk().list(&dir).await;
-    // Such a partition starts empty, and `sweep` has left it out of those present.
+    // `sweep` has left it out of those present.
     if listed.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
         return Ok(None);
     }
     shared.open_log(&spec, None).await.map(Some)
-}
-
-/// Going on would retire the journal, and with it the only copy of acknowledged records.
-fn with_remedy(mut error: StorageError) -> StorageError {
-    if let StorageError::Damaged { reason, .. } = &mut error {
-        reason.push_str("; restore it, or move the partition's directory away to start without it");
-    }
-    error
 }

@@ -40,6 +40,8 @@ pub(crate) struct Shared {
     /// Logs in which reads have met damage, until [`Store::next_damaged`] takes them.
     pub(super) damaged: RefCell<BTreeSet<PartitionId>>,
     pub(super) found_damage: Signal,
+    /// Those in which recovery has dropped a torn write.
+    pub cut_logs: RefCell<BTreeSet<PartitionId>>,
 
     pub(super) to_commit: RefCell<VecDeque<Weak<Log>>>,
     pub commit_wanted: Signal,
@@ -78,6 +80,7 @@ impl Shared {
             removed: Default::default(),
             damaged: Default::default(),
             found_damage: Default::default(),
+            cut_logs: Default::default(),
             to_commit: Default::default(),
             commit_wanted: Default::default(),
             to_write: Default::default(),

@@ -145,23 +145,53 @@ fn a_bad_round_is_damage_if_a_later_one_calls_it_synced_and_else_a_torn_tail() {
     assert_eq!(batches_after_restart(&simulation), 1);
 }
 
-#[test]
-fn a_journal_that_does_not_continue_its_log_stops_the_start() {
+/// One batch in the segment alone, and one that follows it in the journal alone.
+fn half_journalled_log() -> Simulation {
     let simulation = Simulation::new(1);
     Setup::default().run(&simulation, async |node| {
         store(&node.logs[0], &batch(&[1], 5000, None)).await;
         store(&node.logs[0], &batch(&[1], 50, None)).await;
     });
     simulation.restart(Crash::Kill);
-    edit(&simulation, FIRST_SEGMENT, |bytes| bytes[100] ^= 1);
-    let error = Setup::default().start_error(&simulation);
-    assert!(error.contains("ends at offset 0, and the journal goes on from 1"), "{error}");
+    simulation
+}
 
-    // If another broker has the records, only that log stays shut, even once the journal is gone.
-    for has_other_copy in [true, false] {
+#[test]
+fn journalled_records_outlive_the_journal_while_their_log_is_damaged() {
+    let simulation = half_journalled_log();
+    let intact = rig::read_file(&simulation, FIRST_SEGMENT).unwrap();
+    edit(&simulation, FIRST_SEGMENT, Vec::clear);
+    for _ in 0..2 {
+        let error = Setup::default().start_error(&simulation);
+        assert!(error.contains("ends at offset 0, and the journal goes on from 1"), "{error}");
         simulation.restart(Crash::PowerLoss);
+    }
+    rig::write_file(&simulation, FIRST_SEGMENT, intact);
+    for _ in 0..2 {
+        assert_eq!(batches_after_restart(&simulation), 2);
+        simulation.restart(Crash::PowerLoss);
+    }
+}
+
+#[test]
+fn a_log_stays_shut_whose_journalled_records_were_left_to_another_broker() {
+    let simulation = half_journalled_log();
+    edit(&simulation, FIRST_SEGMENT, Vec::clear);
+    for has_other_copy in [true, false] {
         let error = Setup { has_other_copy, ..Setup::default() }.start_error(&simulation);
-        assert!(error.contains("remove ringmill-damage to go on"), "{error}");
+        assert!(error.contains("could not be restored"), "{error}");
+        simulation.restart(Crash::PowerLoss);
+    }
+}
+
+#[test]
+fn no_changed_byte_of_a_batch_past_the_recovery_point_passes_for_a_torn_write() {
+    for byte in (0..80).chain([600, 4000]) {
+        let simulation = half_journalled_log();
+        let damaged = edit(&simulation, FIRST_SEGMENT, |bytes| bytes[byte] ^= 0x10);
+        let error = Setup::default().start_error(&simulation);
+        assert!(error.contains("byte 0, offset 0, is bad"), "{byte}: {error}");
+        assert_eq!(rig::read_file(&simulation, FIRST_SEGMENT), Some(damaged));
     }
 }
 

@@ -78,7 +78,8 @@ fn an_offset_outside_the_log_starts_it_afresh_and_ends_its_readers() {
     let spec = setup.spec(0);
     setup.run(&simulation, async move |node| {
         copy(&node.logs[0], &stamped(0, 0, 10)).await.unwrap();
-        let log = node.stores[0].truncate_log(&node.logs[0], &spec, Offset(50)).await.unwrap();
+        let log =
+            node.stores[0].truncate_log(&node.logs[0], &spec, Offset(50), false).await.unwrap();
         assert!(matches!(
             rig::read(&node.logs[0], Offset(0), ALL).await,
             Err(ReadError::Unavailable(_))
@@ -101,7 +102,7 @@ fn a_log_that_lost_power_while_it_started_afresh_keeps_what_it_gets_next() {
             simulation.crash_after(changes);
             let finished = simulation.run(async move {
                 let (node, spec) = (own_setup.start(runtime).await.unwrap(), own_setup.spec(0));
-                node.stores[0].truncate_log(&node.logs[0], &spec, Offset(50)).await.unwrap();
+                node.stores[0].truncate_log(&node.logs[0], &spec, Offset(50), false).await.unwrap();
             });
             simulation.restart(Crash::PowerLoss);
             let next = setup.run(&simulation, async |node| {
@@ -155,7 +156,7 @@ async fn follow_leaders(
         let lowest = if rng.u8(..4) == 0 { 0 } else { committed };
         let cut = rng.i64(lowest..log.end_offset().0);
         expected.borrow_mut().sure = cut as usize;
-        log = node.stores[0].truncate_log(&log, &setup.spec(0), Offset(cut)).await.ok()?;
+        log = node.stores[0].truncate_log(&log, &setup.spec(0), Offset(cut), false).await.ok()?;
         expected.borrow_mut().batches.truncate(cut as usize);
         committed = committed.min(cut);
         let kept = expected.borrow().batches.clone();
@@ -218,7 +219,7 @@ fn a_truncation_takes_no_damage_for_a_torn_write() {
             }
             rig::settle(node).await;
             assert!(host.flip_bit(format!("/data/t-0/{file}").as_ref(), byte));
-            let cut = node.stores[0].truncate_log(&node.logs[0], &spec, Offset(20)).await;
+            let cut = node.stores[0].truncate_log(&node.logs[0], &spec, Offset(20), false).await;
             assert!(matches!(cut, Err(StorageError::Damaged { .. })), "{file}");
         });
     }

@@ -126,7 +126,7 @@ async fn work(node: &Node, setup: &Setup, events: &RefCell<Vec<Event>>, mut rng:
             join(log.compact(&|| ROOMY), check(&log, &known, &mut rng)).await;
         } else if rng.bool() {
             let cut = log.end_offset() + -rng.i64(1..30);
-            log = node.stores[0].truncate_log(&log, &setup.spec(0), cut).await.unwrap();
+            log = node.stores[0].truncate_log(&log, &setup.spec(0), cut, false).await.unwrap();
         }
     }
 }

@@ -6,9 +6,9 @@ use kafka_protocol::ResponseError;
 use ringmill_core::batch::Batch;
 
 use crate::rig::{
-    Setup, Topic,
+    Setup, Topic, accept_loss,
     batches::{noise, plain, records},
-    snapshot,
+    snapshot, wait_until,
 };
 
 const RECORDS: i64 = 35;
@@ -99,32 +99,15 @@ fn a_shortened_old_segment_takes_only_its_partition_offline() {
 }
 
 #[test]
-fn removing_the_checkpoint_accepts_the_loss_of_the_oldest_segment() {
+fn the_loss_of_the_oldest_segment_can_be_accepted() {
     let (setup, topic, segments) = stored();
     fs::remove_file(&segments[0]).unwrap();
     let broker = setup.start();
-    broker.process.wait_for_line("remove ringmill-checkpoint too");
-    broker.stop();
-
-    fs::remove_file(segments[0].with_file_name("ringmill-checkpoint")).unwrap();
-    let broker = setup.start();
+    broker.process.wait_for_line("it is missing");
+    accept_loss(broker.address);
+    wait_until("the partition to serve", || broker.connect().fetch(&topic, 0, 10).is_ok());
     let mut client = broker.connect();
     assert_eq!(client.fetch(&topic, 0, 9), Err(ResponseError::OffsetOutOfRange));
     assert_eq!(records(&client.fetch(&topic, 0, 10).unwrap())[0].offset, 10);
     assert_eq!(client.end_offset(&topic, 0), RECORDS);
-}
-
-#[test]
-fn a_vanished_partition_or_journal_is_reported_once() {
-    let (setup, topic, _) = stored();
-    let partition = format!("{}-1", topic.name.0);
-    for name in [&partition, "ringmill-journal/1-0.journal", "ringmill-journal"] {
-        let path = setup.data_dir().join(name);
-        fs::rename(&path, setup.home().join(path.file_name().unwrap())).unwrap();
-        let broker = setup.start();
-        let [report] = &broker.process.lines_with("ERROR")[..] else { panic!("not one error") };
-        assert!(report.contains(&format!("{path:?} is missing")), "{report}");
-        broker.stop();
-    }
-    assert_eq!(setup.start().process.lines_with("ERROR"), [""; 0]);
 }

@@ -4,7 +4,7 @@ use std::{fs, path::PathBuf};
 
 use kafka_protocol::{ResponseError::KafkaStorageError, messages::DescribeLogDirsRequest};
 
-use crate::rig::{Broker, Setup, Topic, batches::plain, ringmill};
+use crate::rig::{Broker, Setup, Topic, accept_loss, batches::plain, ringmill, wait_for};
 
 const PARTITIONS: i32 = 6;
 
@@ -101,10 +101,11 @@ fn a_directory_that_was_taken_out_is_missed_and_cannot_come_back_as_it_was() {
     let site = Site::new();
     let broker = site.with("a,c").start();
     assert_eq!(broker.process.lines_with("is missing").len(), 2);
-    assert_eq!(
-        broker.connect().produce(&site.topic, site.partitions_in("b")[0], plain(["v"])),
-        Ok(0)
-    );
+    let write = || broker.connect().produce(&site.topic, site.partitions_in("b")[0], plain(["v"]));
+    assert_eq!(write(), Err(KafkaStorageError));
+    accept_loss(broker.address);
+    assert_eq!(wait_for("a write", || write().ok()), 0);
+    wait_for("both to be made anew", || broker.process.lines_with("been accepted").get(1).cloned());
     broker.stop();
     let mut process = site.with("a,b,c").spawn();
     assert_eq!(process.until_it_ends().code(), Some(1));
@@ -137,7 +138,12 @@ fn an_empty_mount_point_is_not_taken_for_a_new_disk_until_the_operator_says_so()
     assert_eq!(health.status.code(), Some(5), "{health:?}");
     assert_eq!(write(broker), Err(KafkaStorageError));
     fs::write(site.dir("b").join("ringmill.new-disk"), "").unwrap();
-    assert_eq!(write(all.start()), Ok(0));
+    assert_eq!(write(all.start()), Err(KafkaStorageError), "its records are nowhere else");
+    let broker = all.start();
+    accept_loss(broker.address);
+    let write_anew = || broker.connect().produce(&site.topic, away, plain(["new"])).ok();
+    assert_eq!(wait_for("a write", write_anew), 0);
+    broker.stop();
     swap("b");
     assert_eq!(write(all.start()), Err(KafkaStorageError), "the old disk lacks that record");
 }

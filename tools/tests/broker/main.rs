@@ -16,6 +16,7 @@ mod hangup;
 mod kills;
 mod large_store;
 mod librdkafka;
+mod losses;
 mod monitoring;
 mod mounts;
 mod nfs;

@@ -45,10 +45,11 @@ fn has_set_aside(cluster: &Cluster, id: i32) -> bool {
 
 #[test]
 fn damage_that_a_read_finds_waits_for_a_healthy_replica_and_is_then_repaired() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[QUICK_UPKEEP]);
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[QUICK_UPKEEP, SHORT_SESSION]);
     let topic = filled(&cluster, &[1, 2]);
     cluster.stop(2);
     damage(&mut cluster, 1, &topic, |segment| flip_a_bit(segment));
+    cluster.until(&topic, "a lone leader", |view| view.leader == 1);
     let mut leader = cluster.connect(1);
     assert_eq!(leader.fetch(&topic, 0, 14), Err(ResponseError::CorruptMessage));
     assert_eq!(write(&mut leader, &topic, "it still leads"), Ok(RECORDS));
@@ -87,10 +88,11 @@ fn damage_that_a_start_finds_is_repaired_without_another() {
 
 #[test]
 fn a_read_that_lacks_a_descriptor_is_no_damage() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[]);
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[SHORT_SESSION]);
     let topic = filled(&cluster, &[1, 2]);
     cluster.stop(2);
     damage(&mut cluster, 1, &topic, |_| {});
+    cluster.until(&topic, "a lone leader", |view| view.leader == 1);
     let mut leader = cluster.connect(1);
     assert_eq!(leader.end_offset(&topic, 0), RECORDS);
     let pid = cluster.process(1).proc_dir().file_name().unwrap().to_str().unwrap().parse().unwrap();

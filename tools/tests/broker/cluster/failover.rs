@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
 };
 
 use super::*;
-use crate::rig::{Cluster, outcome, requests::FETCH, snapshot, wait_for, wait_until};
+use crate::rig::{Cluster, outcome, wait_for, wait_until};
 
 fn values(cluster: &Cluster, leader: i32, topic: &Topic) -> Vec<String> {
     let (mut client, latest) = (cluster.connect(leader), topic.list_offsets([(0, -1)]));
@@ -76,29 +76,31 @@ fn with_dedicated_controllers_the_last_broker_serves_every_partition() {
 
 #[test]
 fn below_the_minimum_nothing_is_committed_and_an_eligible_replica_can_take_over() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &MIN_ISR_2);
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[MIN_ISR_2[0], SHORT_SESSION]);
     let topic = cluster.create_topic(&[&[1, 2, 3]], &[]);
     let mut leader = cluster.connect(1);
     assert_eq!(write(&mut leader, &topic, "safe"), Ok(0));
     cluster.kill(3);
-    cluster.until(&topic, "two replicas", |view| view.isr == [1, 2]);
+    cluster.until(&topic, "two replicas", |view| view.isr == [1, 2] && view.elr == [3]);
+    assert_eq!(write(&mut leader, &topic, "on two"), Ok(1));
     cluster.kill(2);
     cluster.until(&topic, "one replica", |view| view.isr == [1] && view.elr == [2]);
     assert_eq!(write(&mut leader, &topic, "refused"), Err(ResponseError::NotEnoughReplicas));
-    assert_eq!(write_to_leader(&mut leader, &topic, "unseen"), Ok(1));
-    assert_eq!(leader.values(&topic, 0), ["safe"]);
+    assert_eq!(write_to_leader(&mut leader, &topic, "unseen"), Ok(2));
+    assert_eq!(leader.values(&topic, 0), ["safe", "on two"]);
 
     // Its high watermark outlives it, though no follower is there to raise it again.
     cluster.stop(1);
     cluster.restart(&[1]);
-    assert_eq!(batches::records(&cluster.connect(1).fetch(&topic, 0, 0).unwrap()).len(), 1);
+    cluster.until(&topic, "a lone leader", |view| view.leader == 1);
+    assert_eq!(batches::records(&cluster.connect(1).fetch(&topic, 0, 0).unwrap()).len(), 2);
 
     cluster.wipe(1);
     cluster.restart(&[3]);
     cluster.until(&topic, "no leader", |view| view.leader == -1 && view.elr == [2]);
     cluster.restart(&[2]);
     assert_eq!(cluster.until_in_sync(&topic)[0].leader, 2);
-    assert_eq!(values(&cluster, 2, &topic), ["safe"]);
+    assert_eq!(values(&cluster, 2, &topic), ["safe", "on two"]);
 }
 
 #[test]
@@ -149,34 +151,6 @@ fn a_replica_whose_files_vanished_is_not_elected() {
         assert_eq!(cluster.until_in_sync(&topic)[0].leader, 2);
         assert_eq!(values(&cluster, 2, &topic), ["a"]);
     }
-}
-
-#[test]
-fn followers_keep_the_committed_records_that_a_leader_restored_from_a_copy_lacks() {
-    let mut cluster =
-        Cluster::start(&Cluster::DEDICATED, &[MIN_ISR_2[0], ("replica.fetch.backoff.ms", "10")]);
-    let topic = cluster.create_topic(&[&[1, 2]], &[]);
-    let dir = cluster.nodes[&1].setup.data_dir();
-    assert_eq!(write(&mut cluster.connect(1), &topic, "a"), Ok(0));
-    let copy = cluster.while_paused(&[1], |_| snapshot(&dir));
-    assert_eq!(write(&mut cluster.connect(1), &topic, "b"), Ok(1));
-    cluster.connect(2).call(FETCH, &topic.long_poll([(0, 1)]));
-    [2, 1].into_iter().for_each(|id| cluster.stop(id));
-
-    fs::remove_dir_all(&dir).unwrap();
-    fs::create_dir(&dir).unwrap();
-    for (path, bytes) in copy {
-        bytes
-            .map_or_else(|| fs::create_dir(dir.join(&path)), |it| fs::write(dir.join(&path), it))
-            .unwrap();
-    }
-    cluster.restart(&[1]);
-    cluster.restart(&[2]);
-    cluster.process(2).wait_for_line("it lacks committed records from offset 1 on");
-    cluster.stop(1);
-    cluster.restart(&[1]);
-    assert_eq!(cluster.until_in_sync(&topic)[0].leader, 2);
-    assert_eq!(values(&cluster, 2, &topic), ["a", "b"]);
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Clusters of real processes.
 
+mod accidents;
 mod clocks;
 mod command;
 mod disks;

@@ -82,3 +82,22 @@ pub fn snapshot(dir: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
     }
     all
 }
+
+/// Makes `dir` what it was at a [`snapshot`].
+pub fn restore(dir: &Path, copy: BTreeMap<PathBuf, Option<Vec<u8>>>) {
+    fs::remove_dir_all(dir).unwrap();
+    fs::create_dir(dir).unwrap();
+    for (path, bytes) in copy {
+        let path = dir.join(path);
+        bytes.map_or_else(|| fs::create_dir(&path), |it| fs::write(&path, it)).unwrap();
+    }
+}
+
+/// Runs the command that the brokers' logs name for offline partitions.
+#[track_caller]
+pub fn accept_loss(broker: std::net::SocketAddr) {
+    let words = ringmill_replication::controller::ACCEPT_LOSS_COMMAND.split(' ').skip(1);
+    let server = ["--bootstrap-server", &broker.to_string()];
+    let output = ringmill(&[]).args(words).args(server).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+}

@@ -1,20 +1,30 @@
 //! The decisions about brokers and partitions, as plain functions on one draft.
 
-use std::{cell::Cell, collections::BTreeSet, time::Duration};
+mod elections;
 
-use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, UniqueId, runtime::Tick};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use ringmill_core::{
+    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, UniqueId, runtime::Tick,
+};
 
 use super::{
-    brokers, configs,
+    brokers,
+    comparison::Reports,
+    configs,
     draft::{Context, Draft},
     election::Election,
-    partitions,
+    partitions, recovery,
     requests::*,
     sessions::{Origin, Sessions},
     topics,
 };
 use crate::{
-    metadata::{Image, Levels, Partition},
+    metadata::{Image, Levels, LogEnd, Partition},
     peer::messages::{Heartbeat, Sender},
 };
 
@@ -23,6 +33,10 @@ struct World {
     draft: Draft,
     sessions: Sessions,
     drawn: Cell<u8>,
+    reports: Reports,
+    /// Where each broker's log ends, if not at zero.
+    ends: BTreeMap<i32, i64>,
+    levels: Levels,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -30,6 +44,7 @@ enum Disk {
     Intact,
     Unsynced,
     Wiped,
+    EarlierCopy,
 }
 
 fn ids(numbers: &[i32]) -> Vec<BrokerId> {
@@ -45,7 +60,9 @@ impl World {
     fn in_racks(racks: &[&str]) -> World {
         let image = Image::default();
         let sessions = Sessions::fresh(&image, Tick::default(), Duration::from_secs(9));
-        let mut world = World { draft: Draft::on(&image), sessions, drawn: Cell::new(100) };
+        let (draft, drawn, (reports, ends)) =
+            (Draft::on(&image), Cell::new(100), Default::default());
+        let mut world = World { draft, sessions, drawn, reports, ends, levels: Levels::OWN };
         racks.iter().zip(1..).for_each(|(rack, id)| world.start_in(id, Disk::Intact, rack));
         world
     }
@@ -66,12 +83,13 @@ impl World {
     }
 
     fn decide<T>(&mut self, decide: impl FnOnce(&mut Draft, &Context, &Sessions) -> T) -> T {
-        let World { draft, sessions, drawn } = self;
+        let World { draft, sessions, drawn, reports, .. } = self;
         let context = Context {
             max_partitions: 1000,
             allows_unclean: false,
             draw_id: &|| UniqueId([drawn.replace(drawn.get() + 1); 16]),
             is_awaited: &|id| sessions.get(id).is_some(),
+            reports,
         };
         let outcome = decide(draft, &context, sessions);
         let mut image = Image::clone(draft);
@@ -88,21 +106,56 @@ impl World {
 
     fn start(&mut self, id: i32, disk: Disk) {
         self.start_in(id, disk, "");
+        self.report();
+    }
+
+    /// As every active broker does while partition 0 has no leader.
+    fn report(&mut self) {
+        let Partition { leader: None, leader_epoch, replicas, .. } = self.partition().clone()
+        else {
+            return;
+        };
+        for id in replicas {
+            let Some(epoch) = self.draft.active_epoch(id) else { continue };
+            let reports = [LogReport {
+                partition: self.isr_change(&[], &[]).partition,
+                leader_epoch,
+                end: self.end_of(id.0),
+                high_watermark: Offset(0),
+                was_cut: false,
+            }];
+            self.reports.add(Sender { id, epoch }, &reports, Tick::default());
+            self.decide(|draft, it, _| recovery::note_reports(draft, it, id, &reports));
+        }
+    }
+
+    fn end_of(&self, id: i32) -> LogEnd {
+        let offset = Offset(self.ends.get(&id).copied().unwrap_or(0));
+        LogEnd { last_epoch: Some(LeaderEpoch(0)), offset }
+    }
+
+    /// Has the leader commit records with its ISR.
+    fn commit(&mut self) {
+        self.catch_up(&[]);
     }
 
     fn start_in(&mut self, id: i32, disk: Disk, rack: &str) {
-        let (id, rack) = (BrokerId(id), Some(rack.to_owned()));
+        let (id, rack, levels) = (BrokerId(id), Some(rack.to_owned()), self.levels);
         self.decide(|draft, context, sessions| {
             let old = draft.broker(id).filter(|_| disk != Disk::Wiped);
             let new = NewBroker {
                 id,
                 directory_id: old.map_or_else(context.draw_id, |old| old.directory_id),
                 incarnation: (context.draw_id)(),
-                intact_epoch: old.filter(|_| disk == Disk::Intact).map(|old| old.epoch),
+                intact_epoch: match disk {
+                    Disk::Intact => old.map(|old| old.epoch),
+                    Disk::EarlierCopy => Some(BrokerEpoch(0)),
+                    Disk::Unsynced | Disk::Wiped => None,
+                },
                 rack,
                 endpoints: Vec::new(),
                 min_insync_replicas: 1,
-                levels: Levels::OWN,
+                levels,
             };
             brokers::register(draft, context, sessions, new).unwrap()
         });
@@ -207,7 +260,7 @@ fn the_next_in_assignment_order_leads_and_the_preferred_one_returns_once_in_sync
     world.kill(&[3]);
     assert_eq!(
         (world.state().as_str(), world.partition().leader_epoch),
-        ("1 12 -", LeaderEpoch(1))
+        ("1 12 3", LeaderEpoch(1))
     );
     world.start(3, Disk::Intact);
     assert_eq!(world.elect(Election::Preferred), "PreferredLeaderNotAvailable");
@@ -219,63 +272,12 @@ fn the_next_in_assignment_order_leads_and_the_preferred_one_returns_once_in_sync
 }
 
 #[test]
-fn only_replicas_that_left_below_the_minimum_stay_eligible() {
-    let mut world = World::new(&[1, 2, 3], "2");
-    world.kill(&[3, 2, 1]);
-    assert_eq!(world.state(), "- - 12");
-    world.start(3, Disk::Intact);
-    assert_eq!(world.state(), "- - 12");
-    world.start(2, Disk::Intact);
-    assert_eq!(world.state(), "2 2 1");
-    world.catch_up(&[3]);
-    assert_eq!(world.state(), "2 23 -");
-}
-
-#[test]
 fn lowering_the_minimum_ends_eligibility_with_the_same_entry() {
     let mut world = World::new(&[1, 2], "2");
     world.kill(&[2]);
     assert_eq!(world.state(), "1 1 2");
     world.set("min.insync.replicas", "1");
     assert_eq!(world.state(), "1 1 -");
-}
-
-#[test]
-fn the_last_leader_with_a_short_log_waits_for_an_eligible_replica() {
-    let mut world = World::new(&[1, 2, 3], "2");
-    world.kill(&[3, 2, 1]);
-    world.start(1, Disk::Unsynced);
-    assert_eq!(world.state(), "- - 2");
-    world.start(2, Disk::Unsynced);
-    assert_eq!(world.state(), "1 1 -", "with none left, it is the best");
-}
-
-#[test]
-fn a_wiped_last_leader_needs_an_unclean_election_unless_it_is_the_only_replica() {
-    let mut world = World::new(&[1, 2], "1");
-    world.kill(&[2]);
-    world.start(1, Disk::Wiped);
-    assert_eq!(world.state(), "- - -");
-    world.start(2, Disk::Intact);
-    assert_eq!((world.state(), world.elect(Election::Unclean)), ("- - -".into(), "ok".into()));
-
-    let mut world = World::new(&[1], "1");
-    world.start(1, Disk::Wiped);
-    assert_eq!((world.state().as_str(), world.partition().leader_epoch), ("1 1 -", LeaderEpoch(2)));
-}
-
-#[test]
-fn an_unclean_election_passes_over_emptied_replicas() {
-    let mut world = World::new(&[1, 2, 3], "2");
-    world.kill(&[3, 1, 2]);
-    [(1, Disk::Wiped), (2, Disk::Wiped), (3, Disk::Intact)]
-        .into_iter()
-        .for_each(|(id, disk)| world.start(id, disk));
-    assert_eq!((world.state(), world.partition().unclean_epoch), ("- - -".into(), None));
-    assert_eq!((world.elect(Election::Unclean), world.state()), ("ok".into(), "3 3 -".into()));
-    assert_eq!(world.partition().unclean_epoch, Some(world.partition().leader_epoch));
-    world.catch_up(&[1]);
-    assert_eq!(world.partition().emptied, ids(&[2]));
 }
 
 #[test]
@@ -353,7 +355,7 @@ fn an_isr_change_must_rest_on_the_present() {
 fn a_stopping_broker_may_go_once_every_active_one_knows() {
     let mut world = World::new(&[1, 2, 3], "1");
     assert!(!world.beat(1, true));
-    assert_eq!(world.state(), "2 23 -");
+    assert_eq!(world.state(), "2 23 1");
     for other in 2..=4 {
         assert!(!world.beat(1, true));
         world.beat(other, false);
@@ -380,6 +382,7 @@ fn a_reassignment_drops_the_old_replicas_only_when_the_new_are_in_sync() {
     world.catch_up(&[1]);
     world.set("min.insync.replicas", "1");
     world.kill(&[3, 4]);
+    world.commit();
     assert_eq!(world.reassign(None), "InvalidReplicaAssignment", "only broker 1 has all records");
     world.start(4, Disk::Intact);
     world.catch_up(&[4]);
@@ -421,7 +424,7 @@ fn a_leader_may_leave_the_isr_unless_it_is_the_last() {
     let mut world = World::new(&[1, 2], "1");
     assert_eq!(
         (world.send(1, world.isr_change(&[], &[1])), world.state()),
-        ("ok".into(), "2 2 -".into())
+        ("ok".into(), "2 2 1".into())
     );
     assert_eq!(world.send(2, world.isr_change(&[], &[2])), "InvalidRequest");
 }
@@ -436,7 +439,9 @@ fn the_last_in_sync_is_discarded_only_for_an_eligible_replica_that_is_up() {
     world.kill(&[2]);
     assert_eq!((discard(&mut world), world.state()), ("NotEnoughReplicas".into(), "1 1 2".into()));
     world.beat(2, false);
-    assert_eq!((discard(&mut world), world.state()), ("ok".into(), "2 2 -".into()));
+    assert_eq!(discard(&mut world), "ok");
+    world.report();
+    assert_eq!(world.state(), "2 2 -");
 }
 
 #[test]

@@ -1,0 +1,89 @@
+//! Opens what is left of a log, once an operator has accepted the loss of the rest.
+
+use std::{io, path::Path, rc::Rc};
+
+use ringmill_core::{Offset, batch::Batch};
+
+use super::{Store, unreplayed};
+use crate::{
+    Log, LogSpec, SegmentEnd, StorageError,
+    directory::{self, DAMAGE_FILE, LOG, segment_file_name, unless_absent},
+    log::CHECKPOINT_FILES,
+    read_segment,
+    set_aside::SetAside,
+};
+
+impl Store {
+    /// What it drops is set aside. Damage before the newest segment still fails.
+    pub async fn salvage_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+        self.shared.judge(self.salvage(spec).await)
+    }
+
+    async fn salvage(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+        let (shared, disk) = (&self.shared, self.shared.runtime.disk());
+        let (dir, aside) =
+            (directory::partition_dir(&shared.config.dir, spec), SetAside::new(shared, spec.id));
+        self.journal.forget(shared, spec.id).await;
+        unless_absent(disk.remove_file(&dir.join(DAMAGE_FILE)).await)?;
+        let log = match shared.open_log(spec, None).await {
+            Err(StorageError::Damaged { .. }) => {
+                directory::write_identity(disk, &dir, spec.id).await?;
+                for name in CHECKPOINT_FILES {
+                    unless_absent(disk.remove_file(&dir.join(name)).await)?;
+                }
+                disk.sync_dir(&dir).await?;
+                self.cut_newest_segment(spec, &dir, &aside).await?;
+                shared.open_log(spec, None).await?
+            }
+            opened => opened?,
+        };
+        let kept = async {
+            let files = self.unreplayed_of(spec.id).await?;
+            if unreplayed::restore(disk, &log, &files).await?.is_some() {
+                for (&offset, path) in &files {
+                    let length = disk.read(path, 0..u64::MAX).await?.len() as u64;
+                    aside.copy(disk, path, 0..length, offset).await?;
+                }
+                tracing::warn!("journalled records of {dir:?} are kept in {:?}", aside.path());
+            }
+            self.remove_unreplayed(spec.id).await
+        };
+        self.unless_failed(log.clone(), kept.await).await
+    }
+
+    async fn cut_newest_segment(
+        &self,
+        spec: &LogSpec,
+        dir: &Path,
+        aside: &SetAside,
+    ) -> Result<(), StorageError> {
+        let disk = self.shared.runtime.disk();
+        let Some((base_offset, length)) = directory::segments(&disk.list(dir).await?).pop() else {
+            return Ok(());
+        };
+        let path = dir.join(segment_file_name(base_offset, LOG));
+        let (mut good_bytes, mut next, mut epoch): (u64, Offset, _) = (0, base_offset, None);
+        let visit = |position, batch: &Batch<'_>| {
+            let own = batch.leader_epoch();
+            if position == good_bytes
+                && batch.base_offset() == next
+                && batch.crc_matches()
+                && (epoch..=Some(spec.leader_epoch)).contains(&Some(own))
+            {
+                (good_bytes, next) = (position + batch.size() as u64, batch.end_offset());
+                epoch = Some(own);
+            }
+            io::Result::Ok(())
+        };
+        let end = read_segment(disk, &path, visit).await?;
+        if good_bytes < length && end != SegmentEnd::Padding(good_bytes) {
+            aside.copy(disk, &path, good_bytes..length, next).await?;
+            tracing::warn!(
+                "the end of {path:?}, from offset {next}, is kept in {:?}",
+                aside.path()
+            );
+            disk.write_end(&path, good_bytes, Vec::new()).await?;
+        }
+        Ok(())
+    }
+}
