@@ -29,7 +29,7 @@ pub enum ClockTrust {
     Confirmed(ClockOffset),
     /// It has no peer to ask, and has been going by this.
     Alone(ClockOffset),
-    /// It has been going by this, which its peers have not confirmed.
+    /// Its peers have not confirmed its clock, and it may be as late as this.
     Unconfirmed(ClockOffset),
     /// Most nodes agree on this, and its own clock does not.
     Outvoted(ClockOffset),

@@ -149,6 +149,36 @@ fn a_follower_with_a_wrong_clock_frees_what_its_leader_has_deleted() {
 }
 
 #[test]
+fn a_full_follower_frees_what_its_leader_has_deleted() {
+    let (mut world, _) = start(DEDICATED, Policy::Trim);
+    write(&mut world, HOUR / 6 - 5 * SECOND, b"k", Some(b"v"));
+    write_new(&mut world);
+    let full = leader(&world, "t") % 3 + 1;
+    world.nodes[full].ailments.was_full = true;
+    world.nodes[full].host.set_free_bytes(0);
+    pass(&mut world, SECOND);
+    write_new(&mut world);
+    assert_all_start_at(&world, 0);
+    pass(&mut world, 5 * SECOND);
+    assert_all_start_at(&world, 1);
+    assert!(world.replicas().any(|(node, it)| node == full && it.log().end_offset() == Offset(2)));
+}
+
+#[test]
+fn a_node_that_starts_behind_its_only_peer_stamps_nothing_too_early() {
+    let stamped = ["log.message.timestamp.type=LogAppendTime"];
+    let (mut world, _) = start_with(&[Both, Broker], Policy::Trim, &stamped);
+    let wrong = leader(&world, "t");
+    skew(&world, [wrong], -MONTH_MS);
+    restart_all(&mut world);
+    world.wait_until("it leads again", |it| leader(it, "t") == wrong).unwrap();
+    write_new(&mut world);
+    skew(&world, [wrong], 0);
+    pass(&mut world, 2 * SECOND);
+    assert_all_start_at(&world, 0);
+}
+
+#[test]
 fn a_lone_node_goes_on_by_its_earlier_clock() {
     let (mut world, _) = start(&[Both], Policy::Trim);
     skew(&world, [0], MONTH_MS);

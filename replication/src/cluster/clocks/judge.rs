@@ -50,11 +50,19 @@ pub struct Judge {
     jump: Option<(ClockOffset, Tick)>,
     /// What most nodes' system clocks show, if this one's does not.
     majority: Option<ClockOffset>,
+    /// The latest clock of any node, for as long as `steady` has never been confirmed.
+    latest: Option<ClockOffset>,
 }
 
 impl Judge {
     pub fn new(system: ClockOffset) -> Judge {
-        Judge { steady: system, verdict: Verdict::Unknown, jump: None, majority: None }
+        Judge {
+            steady: system,
+            verdict: Verdict::Unknown,
+            jump: None,
+            majority: None,
+            latest: Some(system),
+        }
     }
 
     pub fn steady(&self) -> ClockOffset {
@@ -66,7 +74,7 @@ impl Judge {
             (Some(majority), _) => ClockTrust::Outvoted(majority),
             (None, Verdict::Alone) => ClockTrust::Alone(self.steady),
             (None, Verdict::Confirmed) => ClockTrust::Confirmed(self.steady),
-            (None, _) => ClockTrust::Unconfirmed(self.steady),
+            (None, _) => ClockTrust::Unconfirmed(self.latest.unwrap_or(self.steady)),
         }
     }
 
@@ -81,6 +89,7 @@ impl Judge {
         if let Peers::Some { heard, count } = peers {
             self.compare(system, heard, *count);
         }
+        self.latest.take_if(|_| matches!(self.verdict, Verdict::Alone | Verdict::Confirmed));
         let ahead_ms = system.ms_ahead_of(self.steady);
         match (self.jump, self.verdict, self.majority) {
             (Some(_), Verdict::Alone, _) => Some(Problem::JumpedAlone { ahead_ms }),
@@ -102,7 +111,7 @@ impl Judge {
         let since = self.jump.filter(|(to, _)| to.agrees_with(system)).map_or(now, |it| it.1);
         let has_settled = now - since >= SETTLING;
         let is_accepted = match (self.verdict, peers) {
-            // Time that it only waits out loses nothing.
+            // Going back only delays deletion.
             (Verdict::Alone, _) => has_settled && system < self.steady,
             (Verdict::Disputed(_), _) => true,
             (_, Peers::Some { heard, count }) => {
@@ -114,7 +123,7 @@ impl Judge {
         if is_accepted {
             self.steady = system;
             if self.verdict != Verdict::Alone {
-                self.verdict = Verdict::Unknown;
+                (self.verdict, self.latest) = (Verdict::Unknown, Some(system));
             }
         }
     }
@@ -131,6 +140,9 @@ impl Judge {
         // If most agree, the median is among them.
         let mut systems = Vec::from_iter(heard.iter().map(|it| it.system));
         systems.sort();
+        if let (Some(latest), Some(&of_peers)) = (&mut self.latest, systems.last()) {
+            *latest = of_peers.max(self.steady);
+        }
         let is_majority = |it: &ClockOffset| 2 * agreeing(systems.iter().copied(), *it) > nodes;
         // While its own stands confirmed, it is the others that have jumped.
         let is_in_doubt = self.verdict != Verdict::Confirmed || self.jump.is_some();

@@ -13,7 +13,7 @@ use ringmill_core::{
 };
 
 use self::judge::{Clocks, Judge, Peers, Problem};
-use super::{Cluster, Line};
+use super::{Cluster, Line, Seat};
 use crate::{
     metadata::{BrokerState, Image, Levels},
     peer::messages::{ClockReading, Reply, Request},
@@ -91,8 +91,18 @@ pub async fn watch_clock(cluster: &Rc<Cluster>, clock: &NodeClock) -> Infallible
                 let grown = cluster.image.until(|image| has_peers(cluster, image));
                 runtime.until(runtime.now() + LONE_INTERVAL, grown).await;
             }
-            _ if is_starting => runtime.sleep(interval.min(FIRST_INTERVAL)).await,
-            _ => runtime.sleep(interval).await,
+            // At once when a broker is let in, which may be this one.
+            _ if is_starting => {
+                let known = cluster.image.get().index();
+                let changed = cluster.image.until(|image| image.index() > known);
+                runtime.until(runtime.now() + interval.min(FIRST_INTERVAL), changed).await;
+            }
+            // A new active controller has no readings, and nodes that are starting need them.
+            _ => {
+                let seat = cluster.seat.get();
+                let moved = cluster.seat.until(|now| *now != seat && *now != Seat::Unknown);
+                runtime.until(runtime.now() + interval, moved).await;
+            }
         }
     }
 }
