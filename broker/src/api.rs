@@ -16,7 +16,7 @@ use ringmill_net::{
     decode::{self, DecodeError},
     wire::Reader,
 };
-use ringmill_replication::metadata::acls::Operation;
+use ringmill_replication::{metadata::acls::Operation, replica::REPAIR_TAG};
 
 use crate::{
     admin,
@@ -222,12 +222,14 @@ pub async fn answer(
             let request: FetchRequest = header.decode(body)?;
             header.check_names(request.topics.iter().map(|it| &it.topic))?;
             header.check_names(request.forgotten_topics_data.iter().map(|it| &it.topic))?;
-            let is_follower = request.replica_state.replica_id.0 >= 0
+            let is_repair = request.unknown_tagged_fields.contains_key(&REPAIR_TAG);
+            let is_follower = (request.replica_state.replica_id.0 >= 0 || is_repair)
                 && client
                     .identity
                     .check(shard, Operation::ClusterAction, security::Resource::Cluster)
                     .is_ok();
             Ok(match is_follower {
+                true if is_repair => fetch::serve_repair(shard, client, header, request).await,
                 true => fetch::feed_follower(shard, client, header, request, is_wanted_now).await,
                 false => fetch::handle(shard, client, header, request).await,
             })

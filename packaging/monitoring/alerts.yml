@@ -52,6 +52,26 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use {{ $value }} of its replicas."
           description: Its log names the files, and what is wrong with them.
+      - alert: RingmillDamagedReplicas
+        expr: ringmill_damaged_replicas > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot repair {{ $value }} damaged replicas."
+          description: Its log names the files. Start the replicas that are down, or restore a segment.
+      - alert: RingmillDiskCorruptsData
+        expr: increase(ringmill_repairs_total[1d]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has repaired damaged data."
+          description: Its log names the files. Check their disk, and replace it if this recurs.
+      - alert: RingmillScrubOverdue
+        expr: ringmill_scrub_age_seconds > 30 * 86400
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has data that was last checked {{ $value | humanizeDuration }} ago."
+          description: Raise ringmill.scrub.bytes.per.second.
       - alert: RingmillIsrFlapping
         expr: changes(ringmill_isr_shrinks_total[30m]) > 5
         labels: { severity: warning }

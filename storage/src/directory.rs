@@ -156,6 +156,11 @@ pub async fn mark_damaged(
     }
 }
 
+/// Where [`mark_damaged`] keeps a partition.
+pub fn damaged_dir(root: &Path, id: PartitionId) -> PathBuf {
+    root.join(format!("{}-{}{DAMAGED_SUFFIX}", id.topic, id.index))
+}
+
 /// Removes the directories that were set aside as damaged, and are no longer needed.
 pub async fn remove_damaged(
     disk: &dyn Disk,

@@ -40,7 +40,7 @@ pub use log::{
 };
 pub use reserve::Reserve;
 pub use set_aside::remove_set_aside;
-pub use store::{Activity, CONCURRENT_LOGS, Claim, Replayable, Store, Unwritten};
+pub use store::{Activity, CONCURRENT_LOGS, Claim, Replayable, ScrubConfig, Store, Unwritten};
 pub use stores::Stores;
 pub use sweep::{Swept, sweep};
 

@@ -3,6 +3,7 @@
 
 mod follower;
 mod read;
+mod repair;
 mod response;
 mod session;
 
@@ -19,6 +20,7 @@ use ringmill_storage::Reach;
 
 pub use self::{
     follower::{Feeds, FollowerSession, end_follower_session, feed_follower},
+    repair::serve_repair,
     session::Sessions,
 };
 use self::{

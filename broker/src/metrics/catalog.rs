@@ -53,6 +53,10 @@ metrics! {
     CACHE_HITS: counter "ringmill_cache_hits_total" "Reads of records from memory."
     CACHE_MISSES: counter "ringmill_cache_misses_total" "Reads of records from the disk."
     CACHE_USED: gauge "ringmill_cache_used_bytes" "Size of a shard's tail cache."
+    SCRUBBED_BYTES: counter "ringmill_scrubbed_bytes_total" "Bytes that the scrubber has read."
+    SCRUB_AGE: gauge "ringmill_scrub_age_seconds" "Time since the last complete pass of it began."
+    DAMAGED_REPLICAS: gauge "ringmill_damaged_replicas" "Replicas that wait for a repair."
+    REPAIRS: counter "ringmill_repairs_total" "Ranges and indexes that were repaired in place."
     STALLS: histogram "ringmill_shard_stall_seconds"
         "How late a shard ran a timer. Measured ten times a second while the node is scraped."
 

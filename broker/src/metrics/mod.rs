@@ -8,10 +8,12 @@
 //! | `catalog` | each metric's name, type and meaning |
 //! | `sheet` | Prometheus's text format |
 //! | `shards` | what the shards have counted |
+//! | `damage` | the scrubber and repairs |
 //! | `metadata` | what follows from an image |
 //! | `lag`, `unread` | consumer groups, and what their partitions' leaders say |
 
 mod catalog;
+mod damage;
 mod lag;
 mod metadata;
 mod meters;

@@ -31,6 +31,7 @@ pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>) {
         return;
     }
     describe_requests(sheet, &shares);
+    super::damage::describe(sheet, shard).await;
     describe_topics(sheet, shard, &shares).await;
 
     let (mut to_journal, mut to_segment) = <(Histogram, Histogram)>::default();

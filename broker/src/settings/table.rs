@@ -223,6 +223,8 @@ pub static TABLE: &[Entry] = &[
     key("ringmill.min.free.bytes", Long(0), "67108864"),
     optional("ringmill.identity.file", Text),
     key("ringmill.disk.timeout.ms", Kind::int_from(100), "10000"),
+    key("ringmill.scrub.bytes.per.second", Long(0), "8388608"),
+    key("ringmill.scrub.interval.ms", Long(10), "604800000"),
     key("ringmill.max.decompressed.batch.bytes", Kind::int_from(1), "67108864"),
     key("ringmill.max.partitions", Kind::int_from(1), "100000"),
     key("ringmill.http.listener", Text, "127.0.0.1:9404"),

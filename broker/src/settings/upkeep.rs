@@ -1,9 +1,9 @@
-//! When retention and compaction run, and what they may use.
+//! When retention, compaction and the scrubber run, and what they may use.
 
 use std::time::Duration;
 
 use ringmill_core::runtime::BLOCK_BYTES;
-use ringmill_storage::{CompactionBudget, Log};
+use ringmill_storage::{CompactionBudget, Log, ScrubConfig};
 
 use super::Settings;
 
@@ -28,6 +28,15 @@ impl Settings {
         } else {
             0
         }
+    }
+
+    /// One shard's share. `None` if the scrubber is off.
+    pub fn scrub_config(&self, shards: usize) -> Option<ScrubConfig> {
+        let bytes_per_second: u64 = self.values.number("ringmill.scrub.bytes.per.second");
+        (bytes_per_second > 0).then(|| ScrubConfig {
+            bytes_per_second: bytes_per_second as f64 / shards as f64,
+            interval: Duration::from_millis(self.values.number("ringmill.scrub.interval.ms")),
+        })
     }
 
     /// One compaction's share.

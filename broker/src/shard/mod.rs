@@ -4,6 +4,7 @@ mod inspector;
 mod mail;
 mod producers;
 mod routes;
+mod scrubber;
 mod set_aside;
 mod topics;
 mod upkeep;

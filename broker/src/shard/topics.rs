@@ -79,6 +79,7 @@ impl Shard {
         let replicas = Replicas::start(runtime, network, stores, config, node.controller.clone());
         assert!(self.replicas.set(replicas).is_ok(), "the store opens once");
         self.start_upkeep();
+        self.start_scrubbers();
         failures
     }
 

@@ -19,6 +19,8 @@ pub use validate::{Rejection, Rules, TimestampType, validate};
 use crate::{LeaderEpoch, Offset, ProducerId};
 
 pub const HEADER_BYTES: usize = 61;
+/// In a header. It covers all that follows it.
+pub const CRC_FIELD: Range<usize> = at::CRC..at::ATTRIBUTES;
 pub const NO_TIMESTAMP: i64 = -1;
 const MAGIC: u8 = 2;
 

@@ -10,10 +10,12 @@
 //! | `feed` | the leader's end of a follower's fetch session |
 //! | `fetcher` | the follower's end: one task and one connection for each leader |
 //! | `upkeep` | retention and compaction, and what replicas tell each other of them |
-//! | `repair` | replacing a damaged log with a copy of the leader's |
+//! | `repair` | mending a damaged log, or else replacing it with a copy of the leader's |
+//! | `copies` | both ends of the reads that fetch a damaged range from other replicas |
 //! | `ledger` | the file that carries high watermarks over a restart |
 //! | `throttle` | the limits on copying to replicas that are out of sync |
 
+mod copies;
 mod feed;
 mod fetcher;
 mod leader;
@@ -48,6 +50,7 @@ use ringmill_storage::{LogConfig, LogSpec, Store, Stores};
 use rustc_hash::FxHashMap;
 
 pub use self::{
+    copies::REPAIR_TAG,
     feed::{Feed, Position, Update},
     leader::Upkeep,
     ledger::{LEDGER_FILE, Ledger, Watermark},

@@ -1,4 +1,7 @@
-//! Replaces a damaged log with a copy of the leader's.
+//! Repairs damaged logs. An open one gets just its damaged ranges, from any replicas that have them,
+//! and keeps its role meanwhile.
+//!
+//! If none has, or the log cannot be opened, it is replaced with a copy of the leader's:
 //!
 //! 1. The replica stops fetching, so that no leader can count on what it has.
 //! 2. The controller takes it out of the ISR, if another replica stays in it, and starts an epoch.
@@ -6,17 +9,37 @@
 //!
 //! Until the controller agrees nothing changes, and all that is intact is still served.
 
-use std::{collections::BTreeSet, rc::Rc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    time::Duration,
+};
 
-use ringmill_core::PartitionId;
+use ringmill_core::{BrokerEpoch, PartitionId, runtime::Tick};
 use ringmill_storage::Store;
 
-use super::{Offline, Replica, Replicas, Watermark};
+use super::{
+    Offline, Replica, Replicas, Watermark,
+    copies::{Health, Peer},
+};
 use crate::metadata::Levels;
 
 const REPAIR_PAUSE: Duration = Duration::from_millis(500);
 
+/// The last attempt at a log's ranges, which has left damage.
+struct Attempt {
+    /// Of the replicas' brokers. One that comes back may have the range.
+    epochs: Vec<Option<BrokerEpoch>>,
+    pause: Duration,
+    next_at: Tick,
+}
+
 impl Replicas {
+    /// Those that wait for their repair, open or offline.
+    pub fn damaged_count(&self) -> usize {
+        self.damaged.borrow().iter().filter(|&&id| self.is_damaged(id)).count()
+    }
+
     /// Completes when the store stops.
     pub(super) async fn collect_damage(self: Rc<Self>, store: Rc<Store>) {
         while let Some(id) = store.next_damaged().await {
@@ -25,19 +48,27 @@ impl Replicas {
     }
 
     pub(super) fn note_damage(&self, id: PartitionId) {
-        if self.image.borrow().partition(id).is_some_and(|(_, it)| it.replicas.len() > 1) {
+        let has_others =
+            self.image.borrow().partition(id).is_some_and(|it| it.1.replicas.len() > 1);
+        if has_others || !self.is_offline(id) {
             self.damaged.borrow_mut().insert(id);
             self.changed.notify();
         }
     }
 
     pub(super) async fn repair_all(self: Rc<Self>) {
-        let mut cramped = BTreeSet::new();
+        let (mut cramped, mut attempts) = (BTreeSet::new(), BTreeMap::new());
         loop {
             self.changed.until(|| !self.damaged.borrow().is_empty()).await;
             self.damaged.borrow_mut().retain(|&id| self.is_damaged(id));
             let damaged = self.damaged.borrow().clone();
+            attempts.retain(|id, _| damaged.contains(id));
             for id in damaged {
+                if let Ok(replica) = self.get(id)
+                    && !self.repair_ranges(&replica, &mut attempts).await
+                {
+                    continue;
+                }
                 if self.is_damaged(id)
                     && self.has_source(id)
                     && let Ok(store) = self.stores.store_for(id)
@@ -49,6 +80,46 @@ impl Replicas {
             }
             self.runtime.sleep(REPAIR_PAUSE).await;
         }
+    }
+
+    /// Says whether damage is left that a copy of the whole log would be free of.
+    async fn repair_ranges(
+        &self,
+        replica: &Replica,
+        attempts: &mut BTreeMap<PartitionId, Attempt>,
+    ) -> bool {
+        let (id, log) = (replica.id(), replica.log());
+        let active_epoch = |&broker| self.image.borrow().active_epoch(broker);
+        let epochs = Vec::from_iter(replica.state().replicas.iter().map(active_epoch));
+        let last = attempts.get(&id).filter(|last| last.epochs == epochs);
+        if last.is_some_and(|last| self.runtime.now() < last.next_at) {
+            return false;
+        }
+        let pause =
+            last.map_or(REPAIR_PAUSE, |it| self.config.limits.lag_time_max.min(2 * it.pause));
+        let mut peers = Peer::all_of(replica);
+        if !log.repair(peers.len(), async |peer, offset| peers[peer].read(offset).await).await {
+            attempts.remove(&id);
+            return false;
+        }
+
+        // A copy would stop at its source's damage, and leave the ISR a replica short for good.
+        let (state, own) = (replica.state().clone(), self.config.node_id);
+        let is_source = |peer: &&mut Peer<'_>| match state.leader == Some(own) {
+            true => state.isr.contains(&peer.broker),
+            false => state.leader == Some(peer.broker),
+        };
+        let mut may_replace = state.isr.iter().all(|&other| other == own);
+        for peer in peers.iter_mut().filter(is_source) {
+            may_replace |= peer.health().await == Health::Intact;
+        }
+        let attempt = Attempt { epochs, pause, next_at: self.runtime.now() + pause };
+        let may_replace = may_replace && self.has_source(id);
+        if attempts.insert(id, attempt).is_none() && !may_replace {
+            tracing::error!("{replica} is damaged, and no replica that is up can repair it");
+        }
+        // A truncation may have opened another log meanwhile.
+        may_replace && Rc::ptr_eq(&log, &replica.log())
     }
 
     /// Retention or a truncation may have removed the damage.

@@ -14,6 +14,8 @@ pub const RARE_PATHS: &[(&str, &str)] = &[
     ("a read meets damage", "cannot read \""),
     ("a directory goes offline", "going on without"),
     ("a log goes offline", "is offline: "),
+    ("the scrubber or a repair finds a damaged range", "is damaged from byte"),
+    ("a damaged range is repaired", "repaired offsets"),
     ("a damaged replica is copied anew", "while it is copied anew"),
     ("an eligible replica is elected", "from outside its empty ISR"),
     ("recovery drops a torn metadata frame", "an unfinished write from the metadata log"),

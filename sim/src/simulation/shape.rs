@@ -53,6 +53,7 @@ const QUICK: &[&str] = &[
     "replica.lag.time.max.ms=400",
     "replica.socket.timeout.ms=300",
     "ringmill.min.free.bytes=262144",
+    "ringmill.scrub.interval.ms=1500",
     "transaction.state.log.num.partitions=1",
 ];
 

@@ -94,6 +94,8 @@ fn a_disk_that_is_always_busy_and_never_overdue_moves_no_leader() {
             it.runtime.sleep(TIMEOUT * 3 / 4).await;
             host.set_disk_hung(Path::new(DATA_DIR), false);
             outcome.await;
+            // Or a write that no producer waits for could span two hangs. Most checks miss this.
+            it.runtime.sleep(TIMEOUT / 16).await;
         }
     };
     world.perform("slow writes", slowing).unwrap();

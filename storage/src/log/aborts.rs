@@ -12,7 +12,7 @@ use super::{
 };
 use crate::directory::ABORT_INDEX;
 
-const ENTRY_BYTES: usize = 34;
+pub const ENTRY_BYTES: usize = 34;
 type Entry = [u8; ENTRY_BYTES];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +28,13 @@ pub struct Aborted {
 #[derive(Clone, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct AbortIndex {
     /// From the earliest first offset to the last marker. Most reads need look no further.
-    span_start: Offset,
-    span_end: Offset,
+    pub(super) span_start: Offset,
+    pub(super) span_end: Offset,
     pub entries: Index<ENTRY_BYTES>,
 }
 
 impl Aborted {
-    fn encode(self) -> Entry {
+    pub(super) fn encode(self) -> Entry {
         let fields =
             [self.producer.0, self.first_offset.0, self.marker_offset.0, self.stable_offset.0];
         let mut entry = [0; ENTRY_BYTES];
@@ -42,7 +42,7 @@ impl Aborted {
         entry
     }
 
-    fn decode(entry: &Entry) -> Aborted {
+    pub(super) fn decode(entry: &Entry) -> Aborted {
         let field = |index: usize| i64::from_be_bytes(entry[2..].as_chunks().0[index]);
         Aborted {
             producer: ProducerId(field(0)),
@@ -134,16 +134,15 @@ impl Log {
             let (state, disk) = (self.state.borrow(), self.shared.runtime.disk());
             let segments = state.segments[state.index_of(offsets.start)..].iter();
             Vec::from_iter(segments.filter(|it| it.aborts.overlaps(&offsets)).map(|it| {
-                it.aborts.within(
-                    disk,
-                    self.segment_path(it.base_offset, ABORT_INDEX),
-                    offsets.clone(),
-                )
+                let path = self.segment_path(it.base_offset, ABORT_INDEX);
+                (it.base_offset, it.aborts.within(disk, path, offsets.clone()))
             }))
         };
         let mut found = Vec::new();
-        for search in searches {
-            found.extend(search.await?);
+        for (base_offset, search) in searches {
+            found.extend(
+                search.await.inspect_err(|error| self.note_unreadable(base_offset, error))?,
+            );
         }
         if Bug::HiddenAborts.is_planted() {
             found.clear();

@@ -7,7 +7,7 @@ use futures_util::{FutureExt, future::Shared as SharedFuture};
 use ringmill_core::{
     Offset, PartitionId,
     batch::{self, Batch, HEADER_BYTES},
-    runtime::{DirectFile, LocalBoxFuture, Priority, Tick},
+    runtime::{DirectFile, LocalBoxFuture, Priority, Tick, is_shortage},
     sync::Permit,
 };
 
@@ -64,16 +64,16 @@ pub struct Cursor {
 
 /// The written part of one segment.
 #[derive(Clone, Copy)]
-struct Span {
-    base_offset: Offset,
-    end_offset: Offset,
-    bytes: u64,
-    has_gaps: bool,
+pub struct Span {
+    pub base_offset: Offset,
+    pub end_offset: Offset,
+    pub bytes: u64,
+    pub has_gaps: bool,
 }
 
 impl Span {
     /// Whether a batch with these offsets can come after one that ends at `end`.
-    fn admits(&self, end: Offset, offsets: &Range<Offset>) -> bool {
+    pub fn admits(&self, end: Offset, offsets: &Range<Offset>) -> bool {
         (offsets.start == end || self.has_gaps && offsets.start > end)
             && offsets.end <= self.end_offset
     }
@@ -106,7 +106,15 @@ impl Log {
             None => Bytes::new(),
         };
         if bytes.is_empty() {
-            bytes = self.read_span(span, start, self.read_size(span, start, limit)).await?;
+            let length = self.read_size(span, start, limit);
+            bytes = match self.read_span(span, start, length).await {
+                // The bad sector may lie beyond the first batch.
+                Err(ReadError::Io(error)) if !is_shortage(&error) => {
+                    self.note_unreadable(offset, &error);
+                    self.read_span(span, start, length.min(HEADER_BYTES as u64)).await?
+                }
+                bytes => bytes?,
+            };
         }
 
         let (first_size, offsets) = batch::peek(&bytes).ok_or(ReadError::Damaged(offset))?;
@@ -165,7 +173,7 @@ impl Log {
         Ok(self.open_segment(base_offset).await?)
     }
 
-    fn span_of(&self, offset: Offset) -> Span {
+    pub(super) fn span_of(&self, offset: Offset) -> Span {
         let state = self.state.borrow();
         let index = state.index_of(offset);
         let segment = &state.segments[index];
@@ -227,19 +235,32 @@ impl Log {
         let (disk, relative) = (self.shared.runtime.disk(), offset.0 - span.base_offset.0);
         let search =
             self.state.borrow().segment_of(offset).offset_index.floor(disk, path, relative as u64);
-        let entry = search.await?;
+        let entry = match search.await {
+            Err(error) if is_shortage(&error) => return Err(error.into()),
+            found => found.inspect_err(|error| self.note_unreadable(offset, error)).ok().flatten(),
+        };
         let file = self.open_for_reading(span.base_offset).await?;
-        if let Some((last_offset, position)) = entry {
-            let first_end = span.base_offset + (last_offset as i64 + 1);
-            let is_first = |offsets: &Range<Offset>| offsets.end == first_end;
-            if let Some(start) = walk(&**file, span, position.into(), is_first, offset).await? {
-                return Ok(start);
-            }
-        }
-        // An index has no checksum, so a failed walk from its entry proves nothing about the log.
-        let is_first = |offsets: &Range<Offset>| span.admits(span.base_offset, offsets);
-        walk(&**file, span, 0, is_first, offset).await?.ok_or(ReadError::Damaged(offset))
+        seek(&**file, span, entry, offset).await?.ok_or(ReadError::Damaged(offset))
     }
+}
+
+/// The start of the first batch that ends after `offset`, with the help of an index's `entry`.
+pub async fn seek(
+    file: &dyn DirectFile,
+    span: Span,
+    entry: Option<(u64, u32)>,
+    offset: Offset,
+) -> io::Result<Option<Cursor>> {
+    if let Some((last_offset, position)) = entry {
+        let first_end = span.base_offset + (last_offset as i64 + 1);
+        let is_first = |offsets: &Range<Offset>| offsets.end == first_end;
+        if let found @ Some(_) = walk(file, span, position.into(), is_first, offset).await? {
+            return Ok(found);
+        }
+    }
+    // An index has no checksum, so a failed walk from its entry proves nothing about the log.
+    let is_first = |offsets: &Range<Offset>| span.admits(span.base_offset, offsets);
+    walk(file, span, 0, is_first, offset).await
 }
 
 /// Hops from header to header, starting at byte `from`. `None` if they do not lead to `target`.
@@ -252,7 +273,13 @@ async fn walk(
 ) -> io::Result<Option<Cursor>> {
     let mut window = Window::new(file, span.bytes, LOCATE_BYTES);
     let mut last_end = None;
-    while let Some((size, offsets)) = window.get(from, HEADER_BYTES).await?.and_then(batch::peek) {
+    loop {
+        // A bad sector may lie beyond the headers that are needed.
+        if window.get(from, HEADER_BYTES).await.is_err() {
+            window.set_read_bytes(0);
+        }
+        let header = window.get(from, HEADER_BYTES).await?;
+        let Some((size, offsets)) = header.and_then(batch::peek) else { break };
         if !last_end.map_or_else(|| is_first(&offsets), |end| span.admits(end, &offsets)) {
             break;
         }

@@ -24,6 +24,11 @@ pub type OffsetIndex = Index<8>;
 pub type TimeIndex = Index<12>;
 
 impl<const N: usize> Index<N> {
+    /// One whose entries are all in a file of this length.
+    pub fn in_file(bytes: u64) -> Self {
+        Index { entries: (bytes / N as u64) as u32, unwritten: Vec::new() }
+    }
+
     /// For a sparse index, whose entries are a key that rises and then a four-byte value.
     pub fn push(&mut self, key: u64, value: u32) {
         let mut entry = [0; N];

@@ -4,6 +4,7 @@ mod aborts;
 mod checkpoint;
 mod cold;
 mod compaction;
+mod damage;
 mod head;
 mod index;
 mod inspection;
@@ -34,6 +35,7 @@ pub use aborts::Aborted;
 use bytes::{Bytes, BytesMut};
 pub(crate) use checkpoint::FILES as CHECKPOINT_FILES;
 pub(crate) use cold::ReadAhead;
+pub(crate) use damage::{Pace, read_closed};
 use futures_util::lock::Mutex;
 pub use index::OffsetIndex;
 pub use inspection::{Findings, PartitionFiles, SegmentEnd, read_segment};
@@ -166,8 +168,7 @@ pub struct Log {
     /// Of the batch that it began with.
     cold_batch_bytes: Cell<usize>,
     reported_read_error: Cell<bool>,
-    /// The latest offset at which a read has met damage.
-    damaged_at: Cell<Option<Offset>>,
+    damage: damage::KnownDamage,
     may_use_reserve: Cell<bool>,
     closed: Cell<bool>,
     /// The stored end or the high watermark moved, or the log became unavailable.

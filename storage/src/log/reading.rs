@@ -120,15 +120,6 @@ impl Log {
         fetched.inspect_err(|error| self.report(offset, error))
     }
 
-    /// Whether a read has met damage in a part that the log still has.
-    pub fn is_damaged(&self) -> bool {
-        self.damaged_at.get().is_some_and(|offset| offset >= self.first_offset())
-    }
-
-    pub fn is_damaged_past_watermark(&self) -> bool {
-        self.damaged_at.get().is_some_and(|offset| offset >= self.high_watermark().offset)
-    }
-
     fn report(&self, offset: Offset, error: &ReadError) {
         if matches!(error, ReadError::OutOfRange | ReadError::Unavailable(_)) {
             return;
@@ -141,8 +132,7 @@ impl Log {
             return;
         }
         // A bad sector or a missing file is as good as a bad batch.
-        self.damaged_at.update(|known| known.max(Some(offset)));
-        self.shared.note_damage(self.id);
+        self.suspect(offset);
     }
 
     async fn read_with_aborts(

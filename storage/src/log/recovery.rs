@@ -110,7 +110,7 @@ impl Log {
             cold_cursor: Cell::new(None),
             cold_batch_bytes: Cell::new(0),
             reported_read_error: Cell::new(false),
-            damaged_at: Cell::new(None),
+            damage: Default::default(),
             may_use_reserve: Cell::new(false),
             closed: Cell::new(false),
             progress: Default::default(),

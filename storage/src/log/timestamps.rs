@@ -35,9 +35,40 @@ impl Log {
             let disk = self.shared.runtime.disk();
             (segment.base_offset, segment.time_index.floor(disk, path, timestamp as u64))
         };
-        let from = base_offset + search.await?.map_or(0, |(_, relative)| relative.into());
+        let entry = search.await.inspect_err(|error| self.note_unreadable(base_offset, error))?;
         drop(files);
+        let mut from = base_offset;
+        if let Some((timestamp, relative)) = entry {
+            from = self.confirm_entry(base_offset, timestamp as i64, relative).await?;
+        }
         self.scan(from..Offset(i64::MAX), &Cell::new(timestamp), |_| true).await
+    }
+
+    /// Where a search may start. An index has no checksum, so its entry must fit a batch.
+    async fn confirm_entry(
+        &self,
+        base_offset: Offset,
+        timestamp: i64,
+        relative: u32,
+    ) -> Result<Offset, ReadError> {
+        let (offset, generation) =
+            (base_offset + relative.into(), self.state.borrow().bounds.generation);
+        if offset <= self.start_offset() {
+            return Ok(offset);
+        }
+        let limit = ReadLimit { max_bytes: 0, at_least_one: true };
+        let fetched = match self.read(offset, limit, Reach::End).await {
+            Err(ReadError::OutOfRange) => Default::default(),
+            fetched => fetched?,
+        };
+        let found = fetched.batches().next().map(|it| (it.max_timestamp(), it.end_offset()));
+        if found == Some((timestamp, offset + 1)) {
+            return Ok(offset);
+        }
+        if generation == self.state.borrow().bounds.generation {
+            self.suspect(base_offset);
+        }
+        Ok(base_offset)
     }
 
     /// The first record that has the largest timestamp, once all that is appended now is stored.

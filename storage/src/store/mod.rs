@@ -5,6 +5,7 @@ mod commit;
 mod files;
 mod replay;
 mod salvage;
+mod scrubber;
 mod shared;
 mod space;
 mod unreplayed;
@@ -18,6 +19,7 @@ use std::{
     rc::Rc,
 };
 
+use bytes::Bytes;
 pub(crate) use files::OpenSegment;
 use futures_util::lock::Mutex;
 pub use replay::Replayable;
@@ -27,6 +29,7 @@ use ringmill_core::{
     runtime::{Priority, Runtime},
     sync::Budget,
 };
+pub use scrubber::ScrubConfig;
 pub(crate) use shared::Shared;
 pub use space::{Claim, Unwritten};
 pub use upkeep::CONCURRENT_LOGS;
@@ -56,6 +59,9 @@ pub struct Activity {
     pub cache_hits: u64,
     pub cache_misses: u64,
     pub set_aside_bytes: u64,
+    pub scrubbed_bytes: u64,
+    /// Of ranges and indexes.
+    pub repairs: u64,
 }
 
 impl std::ops::Add for Activity {
@@ -67,6 +73,8 @@ impl std::ops::Add for Activity {
         self.cache_hits += other.cache_hits;
         self.cache_misses += other.cache_misses;
         self.set_aside_bytes += other.set_aside_bytes;
+        self.scrubbed_bytes += other.scrubbed_bytes;
+        self.repairs += other.repairs;
         self
     }
 }
@@ -292,7 +300,27 @@ impl Store {
         Ok(())
     }
 
-    /// A log in which a read has met damage. `None` once the store has stopped.
+    /// Intact batches from `offset` on, out of the files of a log that could not be opened, if
+    /// `offline` names one, or else out of those that [`Store::replace_log`] has kept.
+    pub async fn read_closed(
+        &self,
+        id: PartitionId,
+        offline: Option<&LogSpec>,
+        offset: Offset,
+    ) -> Option<Bytes> {
+        let (disk, root) = (self.shared.runtime.disk(), &self.shared.config.dir);
+        let own = offline.map(|spec| directory::partition_dir(root, spec));
+        for dir in own.into_iter().chain([directory::damaged_dir(root, id)]) {
+            if directory::read_identity(disk, &dir).await.is_ok_and(|it| it == Some(id.topic))
+                && let found @ Some(_) = crate::log::read_closed(disk, &dir, offset).await
+            {
+                return found;
+            }
+        }
+        None
+    }
+
+    /// A log in which a read or the scrubber has met damage. `None` once the store has stopped.
     pub async fn next_damaged(&self) -> Option<PartitionId> {
         let shared = &self.shared;
         let is_running =

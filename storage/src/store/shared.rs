@@ -13,7 +13,7 @@ use ringmill_core::{
     sync::{Budget, Signal},
 };
 
-use super::{Activity, FREEING_BYTES, cache, files, flush_all, space};
+use super::{Activity, FREEING_BYTES, cache, files, flush_all, scrubber::ScrubStatus, space};
 use crate::{
     Log, LogSpec, StorageError, StoreConfig,
     log::{Chores, ReadAhead},
@@ -42,6 +42,7 @@ pub(crate) struct Shared {
     pub(super) found_damage: Signal,
     /// Those in which recovery has dropped a torn write.
     pub cut_logs: RefCell<BTreeSet<PartitionId>>,
+    pub(super) scrub: ScrubStatus,
 
     pub(super) to_commit: RefCell<VecDeque<Weak<Log>>>,
     pub commit_wanted: Signal,
@@ -81,6 +82,7 @@ impl Shared {
             damaged: Default::default(),
             found_damage: Default::default(),
             cut_logs: Default::default(),
+            scrub: Default::default(),
             to_commit: Default::default(),
             commit_wanted: Default::default(),
             to_write: Default::default(),
@@ -140,7 +142,8 @@ impl Shared {
         outcome
     }
 
-    pub fn note_damage(&self, id: PartitionId) {
+    pub fn note_damage(&self, id: PartitionId, is_new: bool) {
+        self.scrub.has_new_damage.update(|known| known || is_new);
         self.damaged.borrow_mut().insert(id);
         self.found_damage.notify();
     }

@@ -1,10 +1,12 @@
 //! The real storage code on the simulated disk.
 
+mod bad_sectors;
 mod compaction;
 mod crashes;
 mod damage;
 mod formats;
 mod logs;
+mod repair;
 mod replication;
 mod retention;
 mod rig;

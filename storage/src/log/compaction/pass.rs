@@ -11,7 +11,7 @@ use ringmill_core::{
 use super::{Abandoned, key_map::KeyMap, rewritten::Rewritten, verdicts::Verdicts};
 use crate::{
     CompactionBudget, CompactionConfig, Fetched, Log, Reach, ReadError, ReadLimit, Unavailable,
-    log::state::Segment,
+    log::{damage, state::Segment},
 };
 
 /// Requests get a turn after this much work, about 100 microseconds. A record counts as many
@@ -20,6 +20,8 @@ const WORK_BYTES_PER_TURN: usize = 64 << 10;
 const WORK_BYTES_PER_RECORD: usize = 256;
 /// A real sleep, since the kernel's threads that complete a request's sync need this core too.
 const PAUSE_PER_TURN: Duration = Duration::from_micros(50);
+/// So that neither closing the log nor a new limit waits long.
+const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 
 pub struct Pass<'a> {
     log: &'a Log,
@@ -69,8 +71,7 @@ impl Pace<'_> {
             if runtime.now() >= next_read {
                 break;
             }
-            // In steps, so that neither closing the log nor a new limit waits long.
-            runtime.sleep((next_read - runtime.now()).min(Duration::from_millis(50))).await;
+            runtime.sleep((next_read - runtime.now()).min(LONGEST_SLEEP)).await;
         }
         self.last_read = runtime.now();
         let limit = ReadLimit { max_bytes: (self.budget)().io_bytes, at_least_one: true };
@@ -117,6 +118,8 @@ impl<'a> Pass<'a> {
     }
 
     pub async fn run(mut self, target: Offset) -> Result<(), Abandoned> {
+        let pace = damage::Pace::new((self.pace.budget)().io_bytes_per_second, LONGEST_SLEEP);
+        self.log.scrub_aborts(target, &pace).await?;
         let mapped = self.map_keys(self.log.clean_end()..target).await?;
         let mut from = self.log.first_offset();
         while from < mapped.end {

@@ -8,12 +8,12 @@ use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use super::*;
 use crate::rig::{Cluster, batches::noise, wait_until};
 
-const RECORDS: i64 = 25;
+pub const RECORDS: i64 = 25;
 const RECORD_BYTES: usize = 100_000;
 const QUICK_UPKEEP: (&str, &str) = ("log.retention.check.interval.ms", "50");
 
 /// Three segments of one-record batches, led by broker 1.
-fn filled(cluster: &Cluster, replicas: &[i32]) -> Topic {
+pub fn filled(cluster: &Cluster, replicas: &[i32]) -> Topic {
     let (topic, mut leader) = (cluster.create_topic(&[replicas], &[]), cluster.connect(1));
     for offset in 0..RECORDS {
         let batch = batches::plain([noise(offset as u64, RECORD_BYTES)]);
@@ -38,14 +38,14 @@ fn flip_a_bit(segment: &mut [u8]) {
     segment[4 * batch_bytes + 5000] ^= 1;
 }
 
-fn has_set_aside(cluster: &Cluster, id: i32) -> bool {
+pub fn has_set_aside(cluster: &Cluster, id: i32) -> bool {
     let mut entries = fs::read_dir(cluster.nodes[&id].setup.data_dir()).unwrap();
     entries.any(|entry| entry.unwrap().file_name().to_str().unwrap().ends_with("-damaged"))
 }
 
 #[test]
 fn damage_that_a_read_finds_waits_for_a_healthy_replica_and_is_then_repaired() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[QUICK_UPKEEP, SHORT_SESSION]);
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[SHORT_SESSION]);
     let topic = filled(&cluster, &[1, 2]);
     cluster.stop(2);
     damage(&mut cluster, 1, &topic, |segment| flip_a_bit(segment));
@@ -55,10 +55,9 @@ fn damage_that_a_read_finds_waits_for_a_healthy_replica_and_is_then_repaired() {
     assert_eq!(write(&mut leader, &topic, "it still leads"), Ok(RECORDS));
 
     cluster.restart(&[2]);
-    cluster.process(1).wait_for_line("while it is copied anew");
-    let views = cluster.until(&topic, "a repair", |view| view.leader == 2 && view.isr == [1, 2]);
-    assert_eq!(cluster.connect(2).read_all(&topic, 0).len() as i64, RECORDS + 1);
-    wait_until("the damaged files to go", || !has_set_aside(&cluster, 1));
+    cluster.process(1).wait_for_line("repaired offsets 14 to 14");
+    let views = cluster.until(&topic, "the ISR", |view| view.leader == 1 && view.isr == [1, 2]);
+    assert_eq!(leader.read_all(&topic, 0).len() as i64, RECORDS + 1);
     cluster.assert_equal_after_shutdown(&topic, &views);
 }
 
@@ -71,18 +70,19 @@ fn a_follower_is_not_sent_damage_and_gets_the_records_from_another_replica() {
     cluster.until_in_sync(&topic);
     cluster.wipe(1);
     cluster.process(2).wait_for_line("the batch that holds offset 10 is damaged");
-    let views = cluster.until(&topic, "a repair", |view| view.leader == 3 && view.isr.len() == 3);
-    assert!(has_set_aside(&cluster, 2));
+    let views = cluster.until(&topic, "a repair", |view| view.leader == 2 && view.isr.len() == 3);
+    assert!(!has_set_aside(&cluster, 2));
     cluster.assert_equal_after_shutdown(&topic, &views);
 }
 
 #[test]
 fn damage_that_a_start_finds_is_repaired_without_another() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[]);
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[QUICK_UPKEEP]);
     let topic = filled(&cluster, &[1, 2]);
     damage(&mut cluster, 1, &topic, |segment| segment.truncate(500_000));
-    cluster.process(1).wait_for_line("is offline");
+    cluster.process(1).wait_for_line("while it is copied anew");
     let views = cluster.until_in_sync(&topic);
+    wait_until("the damaged files to go", || !has_set_aside(&cluster, 1));
     cluster.assert_equal_after_shutdown(&topic, &views);
 }
 

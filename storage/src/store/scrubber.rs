@@ -1,0 +1,185 @@
+//! Reads all of a store's logs again and again, slowly, so that damage shows before they are needed.
+//!
+//! A pass takes the partitions in the order of their ids, and one segment at a time. Between two
+//! passes the scrubber has one timer.
+
+use std::{
+    cell::Cell,
+    ops::Bound::{self, Excluded, Unbounded},
+    path::PathBuf,
+    time::Duration,
+};
+
+use ringmill_core::{
+    Offset, PartitionId,
+    envelope::{self, Format},
+    runtime::is_shortage,
+};
+
+use super::{Shared, Store};
+use crate::{ReadError, log::Pace};
+
+const DIR: &str = "ringmill-scrub";
+const FORMAT: Format = Format { magic: *b"RMSC", version: 1 };
+/// After a restart, a pass repeats this much and the segment that it was in.
+const SAVE_AFTER: Duration = Duration::from_secs(10);
+const SHORTAGE_PAUSE: Duration = Duration::from_secs(1);
+
+/// One shard's part of one log directory.
+#[derive(Clone, Copy, Debug)]
+pub struct ScrubConfig {
+    pub bytes_per_second: f64,
+    /// From the start of one pass to the start of the next, at least.
+    pub interval: Duration,
+}
+
+#[derive(Default)]
+pub struct ScrubStatus {
+    /// See [`Progress::checked_ms`].
+    checked_ms: Cell<Option<i64>>,
+    /// A segment has turned out to be damaged since the progress was saved.
+    pub has_new_damage: Cell<bool>,
+}
+
+#[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+struct Progress {
+    /// Another count gives the shard other partitions.
+    shard_count: u32,
+    /// When the latest pass began.
+    began_ms: i64,
+    /// When the latest complete pass began, or else the first.
+    checked_ms: i64,
+    /// `None` between two passes.
+    next: Option<Place>,
+    /// These are examined again at the start, so that neither a repair nor an alert waits for a pass.
+    damaged: Vec<(PartitionId, Offset)>,
+}
+
+#[derive(Clone, Copy, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+struct Place {
+    id: PartitionId,
+    offset: Offset,
+    /// The log's end when the pass came to it. Producers may well be faster than the scrubber.
+    end: Offset,
+}
+
+impl Store {
+    /// Goes on where the last process stopped, so the logs must be open. Completes when the store
+    /// stops. Damage comes out of [`Store::next_damaged`].
+    pub async fn scrub(&self, config: ScrubConfig) {
+        let (shared, runtime) = (&*self.shared, &self.shared.runtime);
+        let pace = Pace::new(config.bytes_per_second, Duration::MAX);
+        let saved = shared.read_progress().await;
+        // A clock that has since been put back says nothing of how long ago that was.
+        let mut is_due = saved.as_ref().is_none_or(|it| it.began_ms > runtime.wall_clock_ms());
+        let mut progress = saved.unwrap_or_else(|| {
+            let (shard_count, now_ms) = (shared.config.shard_count as u32, runtime.wall_clock_ms());
+            Progress {
+                shard_count,
+                began_ms: now_ms,
+                checked_ms: now_ms,
+                next: None,
+                damaged: vec![],
+            }
+        });
+        for &(id, offset) in &progress.damaged {
+            shared.find_log(id).inspect(|log| log.suspect(offset));
+        }
+        let mut saved_at = runtime.now();
+        let mut next_pass =
+            saved_at + config.interval.saturating_sub(shared.age(progress.began_ms));
+        while shared.is_running() {
+            shared.scrub.checked_ms.set(Some(progress.checked_ms));
+            let has_new_damage = || shared.scrub.has_new_damage.get();
+            if let Some(place) = progress.next {
+                progress.next = shared.scrub_segment(place, &pace).await;
+            } else if std::mem::take(&mut is_due) {
+                (progress.began_ms, progress.next) =
+                    (runtime.wall_clock_ms(), shared.first_place(Unbounded));
+                next_pass = runtime.now() + config.interval;
+            } else {
+                let news = shared.wait(&shared.found_damage, has_new_damage);
+                is_due = runtime.until(next_pass, news).await.is_none();
+                if is_due {
+                    continue;
+                }
+            }
+            if progress.next.is_none() {
+                progress.checked_ms = progress.began_ms;
+            }
+            if progress.next.is_none() || has_new_damage() || runtime.now() - saved_at >= SAVE_AFTER
+            {
+                shared.save_progress(&mut progress).await;
+                saved_at = runtime.now();
+            }
+            runtime.yield_if_needed().await;
+        }
+    }
+
+    /// All that is older has been checked within this time. `None` unless the scrubber runs.
+    pub fn scrub_age(&self) -> Option<Duration> {
+        self.shared.scrub.checked_ms.get().map(|at_ms| self.shared.age(at_ms))
+    }
+}
+
+impl Shared {
+    fn age(&self, at_ms: i64) -> Duration {
+        Duration::from_millis(self.runtime.wall_clock_ms().saturating_sub(at_ms).max(0) as u64)
+    }
+
+    fn first_place(&self, from: Bound<PartitionId>) -> Option<Place> {
+        let log = self.logs.borrow().range((from, Unbounded)).find_map(|(_, log)| log.upgrade())?;
+        Some(Place { id: log.id(), offset: log.first_offset(), end: log.end_offset() })
+    }
+
+    /// Gives the place after it.
+    async fn scrub_segment(&self, place: Place, pace: &Pace) -> Option<Place> {
+        if let Some(log) = self.find_log(place.id) {
+            let offset = place.offset.max(log.first_offset());
+            let end = log.segment_end(offset);
+            // Otherwise it fails only for a segment that was deleted, or has just been rewritten.
+            if let Err(ReadError::Io(_)) = log.scrub(offset, pace).await {
+                self.runtime.sleep(SHORTAGE_PAUSE).await;
+                return Some(place);
+            }
+            if offset < end && end < place.end {
+                return Some(Place { offset: end, ..place });
+            }
+        }
+        self.first_place(Excluded(place.id))
+    }
+
+    fn progress_path(&self) -> PathBuf {
+        self.config.dir.join(DIR).join(self.config.shard.0.to_string())
+    }
+
+    /// Without one that suits, a pass begins.
+    async fn read_progress(&self) -> Option<Progress> {
+        let bytes = self.runtime.disk().read_file(&self.progress_path()).await.ok()??;
+        let progress: Progress = envelope::unarchive(FORMAT.open(&bytes).ok()?.0).ok()?;
+        (progress.shard_count as usize == self.config.shard_count).then_some(progress)
+    }
+
+    async fn save_progress(&self, progress: &mut Progress) {
+        self.scrub.has_new_damage.set(false);
+        // The reserve is for what matters more.
+        if !self.is_running() || self.space.is_full.get() {
+            return;
+        }
+        progress.damaged.clear();
+        for log in self.open_logs() {
+            progress.damaged.extend(log.damaged_segments().into_iter().map(|it| (log.id(), it)));
+        }
+        let (disk, sealed) = (self.runtime.disk(), FORMAT.seal(&envelope::archive(&*progress)));
+        let saving = async {
+            disk.ensure_dir(&self.config.dir.join(DIR)).await?;
+            disk.replace_file(&self.progress_path(), sealed).await
+        };
+        if let Err(error) = saving.await {
+            tracing::warn!("cannot save the scrubber's progress: {error}");
+            if !is_shortage(&error) {
+                self.note_failed_change(&error);
+            }
+        }
+    }
+}
