@@ -11,7 +11,9 @@ use ringmill_core::{BrokerId, UniqueId};
 pub enum ControllerError {
     #[error("the metadata log's disk failed: {0}")]
     Disk(#[from] io::Error),
-    /// Synced data is damaged, or a later release wrote it.
+    #[error("cannot read {}: {reason}", path.display())]
+    LogDamaged { path: PathBuf, reason: String },
+    /// Its checksums hold, so a later release may have written it.
     #[error("cannot read {}: {reason}", path.display())]
     Unreadable { path: PathBuf, reason: String },
     #[error(
@@ -26,12 +28,13 @@ pub enum ControllerError {
         path.display()
     )]
     ForeignLog { path: PathBuf, node_id: BrokerId, directory_id: UniqueId },
-    #[error(
-        "the metadata log {} is older than what this node has told the quorum; \
-         empty the data directory, and the node joins again",
-        path.display()
-    )]
+    #[error("the metadata log {} lacks entries that this node has acknowledged", path.display())]
     LogRolledBack { path: PathBuf },
+    #[error("the quorum has gone on without entries that this node's metadata log has committed")]
+    LogDiverged,
+    /// The caller starts the node anew, since a broker cannot take back what it has applied.
+    #[error("this node has metadata that the quorum does not have, and starts again")]
+    MustRestart,
     #[error(
         "this node's data belongs to cluster {own}, and its controllers to cluster {theirs}; \
          correct controller.quorum.voters, or set log.dirs to an empty directory"

@@ -1,12 +1,13 @@
 //! `ringmill serve`: gives each shard a pinned thread, and ends the process when one returns.
 
 use std::{
-    convert::Infallible, env, ffi::OsString, path::PathBuf, process, thread, time::Duration,
+    convert::Infallible, env, ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process,
+    thread, time::Duration,
 };
 
 use anyhow::Context;
 use ringmill_broker::{
-    node::{self, Phase, Seed},
+    node::{self, NodeError, Phase, Seed},
     settings::{self, Settings},
 };
 use ringmill_core::runtime::{
@@ -14,6 +15,7 @@ use ringmill_core::runtime::{
     host::{self, Host},
     mounts, native,
 };
+use ringmill_replication::controller::ControllerError;
 use sd_notify::NotifyState;
 
 use crate::{
@@ -69,26 +71,44 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     host::on_stop_signal_or_hangup(move || _ = stop.try_send(()))?;
     abort_on_panic();
 
+    let (restart, restarts) = flume::bounded(1);
     let mut cpus = native::allowed_cpus()?.into_iter();
     for (index, seed) in seeds.into_iter().enumerate() {
-        let (options, stopped) =
-            (native::Options { cpu: cpus.next(), spin_before_park }, stopped.clone());
+        let options = native::Options { cpu: cpus.next(), spin_before_park };
+        let (stopped, restart) = (stopped.clone(), restart.clone());
         thread::Builder::new()
             .name(format!("shard-{index}"))
-            .spawn(move || run_shard(seed, options, stopped))
+            .spawn(move || run_shard(seed, options, stopped, restart))
             .context("cannot start a shard's thread")?;
     }
-    loop {
-        thread::park();
-    }
+    // On this thread, since the new program would inherit a shard's single CPU.
+    restarts.recv()?;
+    tracing::warn!("{}", ControllerError::MustRestart);
+    let mut arguments = env::args_os();
+    let mut command = process::Command::new(env::current_exe()?);
+    let error = command.arg0(arguments.next().unwrap_or_default()).args(arguments).exec();
+    Err(error).context("cannot start again")
 }
 
-fn run_shard(seed: Seed, options: native::Options, stopped: flume::Receiver<()>) -> ! {
+fn run_shard(
+    seed: Seed,
+    options: native::Options,
+    stopped: flume::Receiver<()>,
+    restart: flume::Sender<()>,
+) -> ! {
     let stop = async { _ = stopped.recv_async().await };
     // The exit is inside the executor, which would otherwise wait for a disk that may have failed.
     let Err(error) = native::run(options, async |runtime, network| -> Infallible {
         runtime.spawn(Priority::Background, return_free_memory(runtime.clone()));
-        exit(seed.observed_by(tell_systemd).run(runtime, network, stop).await.map_err(Into::into))
+        match seed.observed_by(tell_systemd).run(runtime, network, stop).await {
+            Err(NodeError::Controller(ControllerError::MustRestart)) => {
+                _ = restart.send(());
+                loop {
+                    thread::park();
+                }
+            }
+            outcome => exit(outcome.map_err(Into::into)),
+        }
     });
     exit(Err(error.into()))
 }

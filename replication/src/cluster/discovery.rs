@@ -38,7 +38,7 @@ pub async fn lists_only_itself(cluster: &Cluster) -> bool {
         [] => true,
         [(Some(id), _)] => *id == cluster.config.node_id,
         [(None, endpoint)] => (status_of(cluster, endpoint).await)
-            .is_ok_and(|status| status.member.directory_id == cluster.config.directory_id),
+            .is_ok_and(|status| status.member.is_in_directory(cluster.config.directory_id)),
         _ => false,
     }
 }
@@ -158,7 +158,7 @@ pub async fn refuse_taken_address(
     cluster: &Cluster,
     own: &Endpoint,
 ) -> Result<Infallible, ControllerError> {
-    let is_another = |status: Status| status.member.directory_id != cluster.config.directory_id;
+    let is_another = |status: Status| !status.member.is_in_directory(cluster.config.directory_id);
     if !cluster.config.seeds.is_empty() && status_of(cluster, own).await.is_ok_and(is_another) {
         return Err(ControllerError::AddressTaken(own.clone()));
     }

@@ -30,6 +30,8 @@ pub struct Line {
     patience: Duration,
     /// To the last controller that answered.
     connection: Option<(Endpoint, Connection)>,
+    /// Changes whenever the answers may come from another controller, or another run of it.
+    pub connections_opened: u64,
     is_outspoken: bool,
 }
 
@@ -38,7 +40,14 @@ impl Line {
     pub fn new(cluster: &Rc<Cluster>, extra_wait: Duration) -> Line {
         let (local, patience) =
             (Caller::local(cluster), cluster.config.request_timeout + extra_wait);
-        Line { cluster: cluster.clone(), local, patience, connection: None, is_outspoken: false }
+        Line {
+            cluster: cluster.clone(),
+            local,
+            patience,
+            connection: None,
+            connections_opened: 0,
+            is_outspoken: false,
+        }
     }
 
     /// One line of each node says in the log when it finds no controller.
@@ -122,7 +131,10 @@ impl Line {
         let failed = |error: crate::peer::PeerError| (error.to_string(), None);
         let mut connection = match self.connection.take().filter(|(to, _)| to == endpoint) {
             Some((_, connection)) => connection,
-            None => Connection::open(&self.cluster, endpoint).await.map_err(failed)?,
+            None => {
+                self.connections_opened += 1;
+                Connection::open(&self.cluster, endpoint).await.map_err(failed)?
+            }
         };
         let answer = connection.call(request, self.patience).await.map_err(failed)?;
         match answer.reply {

@@ -4,10 +4,12 @@
 //! fetches it from the active controller, and keeps it in memory.
 
 mod clocks;
+pub(crate) mod comparison;
 mod discovery;
 mod line;
 mod observer;
 mod registration;
+mod rejoin;
 mod safeguards;
 
 use std::{convert::Infallible, future::pending, path::PathBuf, rc::Rc, sync::Arc, time::Duration};
@@ -31,6 +33,7 @@ use crate::{
     controller::{Controller, ControllerError, Desk},
     metadata::{Endpoint, Image, Levels, Member},
     peer::{messages::Reply, server},
+    quorum,
 };
 
 #[derive(Clone, Debug)]
@@ -128,15 +131,16 @@ impl Cluster {
         listener: Option<&dyn Listener>,
     ) -> Result<Infallible, ControllerError> {
         let ClusterConfig { node_id, directory_id, .. } = self.config;
-        let own = self.desk.own.get_or_init(|| Member {
-            raft_id: u128::from_be_bytes(directory_id.0) as u64 | 1 << 63,
+        let own = Member {
+            raft_id: Member::raft_id_of(directory_id),
             node_id,
             directory_id,
             endpoint: endpoint.clone(),
             is_voter: true,
             would_found_alone: false,
             levels: Levels::OWN,
-        });
+        };
+        self.desk.own.replace(Some(own.clone()));
         let accepting = async {
             match listener {
                 Some(listener) => server::accept_all(self, listener).map(Ok).await,
@@ -145,13 +149,35 @@ impl Cluster {
         };
         let controlling = async {
             let would_found_alone = discovery::lists_only_itself(self).await;
-            let own = Member { would_found_alone, ..own.clone() };
-            let quorum = discovery::open_or_form(self, &own).await?;
-            let own = Member { raft_id: quorum.own_id(), ..own };
-            let controller = Controller::new(self.clone(), quorum, &own);
-            or(controller.run(would_found_alone), discovery::stay_member(self, own).map(Ok)).await
+            self.take_part(Member { would_found_alone, ..own }).await
         };
         or(or(accepting, controlling), discovery::refuse_taken_address(self, endpoint)).await
+    }
+
+    /// Runs the controller, and again with a new log whenever its log turns out to be unusable.
+    async fn take_part(self: &Rc<Self>, own: Member) -> Result<Infallible, ControllerError> {
+        use ControllerError::{LogDamaged, LogDiverged, LogMissing, LogRolledBack};
+        let mut opened = discovery::open_or_form(self, &own).await;
+        loop {
+            let quorum = match opened {
+                Err(problem @ (LogDamaged { .. } | LogMissing { .. } | LogRolledBack { .. })) => {
+                    rejoin::with_new_log(self, &own, problem).await?
+                }
+                Err(LogDiverged) => {
+                    tracing::warn!("{LogDiverged}");
+                    self.desk.forget_log();
+                    quorum::set_aside(self.runtime.disk(), &self.config.directory).await?;
+                    return Err(ControllerError::MustRestart);
+                }
+                other => other?,
+            };
+            let (raft_id, directory_id) = (quorum.own_id(), quorum.own_directory_id());
+            let own = Member { raft_id, directory_id, ..own.clone() };
+            self.desk.own.replace(Some(own.clone()));
+            let running = Controller::new(self.clone(), quorum, &own).run(own.would_found_alone);
+            let Err(error) = or(running, discovery::stay_member(self, own).map(Ok)).await;
+            opened = Err(error);
+        }
     }
 
     /// [`UniqueId::NONE`] until it is known.

@@ -53,12 +53,16 @@ impl Registration {
     pub async fn new(cluster: &Rc<Cluster>, broker: NewBroker) -> Result<Self, ControllerError> {
         let (runtime, id) = (&cluster.runtime, broker.id);
         let (mut line, request) = (Line::new(cluster, Duration::ZERO), Request::Register(broker));
-        let mut deadline = None;
+        // An image from this node's own log may have diverged. One that has moved on since has not.
+        let (unchecked, mut deadline) = (cluster.image.get().index(), None);
         loop {
             let answer = line.ask(&request).await;
             let refusal = match answer.reply {
                 Reply::Registered(epoch) => {
-                    cluster.image.until(|image| image.index() >= answer.index).await;
+                    cluster
+                        .image
+                        .until(|image| image.index() >= answer.index.max(unchecked + 1))
+                        .await;
                     return Ok(Registration {
                         cluster: cluster.clone(),
                         line,

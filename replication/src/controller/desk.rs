@@ -1,7 +1,7 @@
 //! Where connections and this node's own broker leave their requests for the controller's task.
 
 use std::{
-    cell::{Cell, OnceCell, RefCell},
+    cell::{Cell, RefCell},
     collections::VecDeque,
     rc::Rc,
     time::Duration,
@@ -14,18 +14,23 @@ use ringmill_core::{BrokerId, UniqueId, sync::Signal};
 use super::{Refusal, sessions::Origin};
 use crate::{
     cluster::{ClockReadings, Cluster},
-    metadata::Member,
+    metadata::{Endpoint, Member},
     peer::messages::{
         Answer, Formation, RaftBatch, Reply, Request, Sender, Status, may_be_same_cluster,
     },
+    quorum::rollback::LogState,
 };
 
 /// How long a broker's request for metadata waits for a change.
 pub const METADATA_WAIT: Duration = Duration::from_secs(1);
+/// Raft's messages wait while logs are compared, and beyond this many the oldest are dropped.
+const MAX_HELD_EVENTS: usize = 64;
 
 pub struct Desk {
     /// Unset on a node that is no controller.
-    pub own: OnceCell<Member>,
+    pub own: RefCell<Option<Member>>,
+    /// Set while the controller runs.
+    pub log: RefCell<Option<LogState>>,
     pub formation: RefCell<Formation>,
     pub(super) events: RefCell<Vec<Event>>,
     /// Each caller has one here at most.
@@ -44,6 +49,8 @@ pub enum Event {
     HungUp(BrokerId),
     /// This broker's port has refused a connection.
     Dead(Sender),
+    /// `ringmill metadata recover` has made another quorum.
+    Superseded,
 }
 
 pub(super) struct Job {
@@ -63,13 +70,33 @@ pub struct Caller {
 
 impl Desk {
     pub fn new() -> Desk {
-        let (own, events, jobs, rung, clocks) = Default::default();
-        Desk { own, formation: RefCell::new(Formation::Unknown), events, jobs, rung, clocks }
+        let (own, log, events, jobs, rung, clocks) = Default::default();
+        Desk { own, log, formation: RefCell::new(Formation::Unknown), events, jobs, rung, clocks }
     }
 
     pub fn tell(&self, event: Event) {
         self.events.borrow_mut().push(event);
         self.rung.notify();
+    }
+
+    /// Bounds the messages that wait, and gives the addresses that they came from.
+    pub fn hold_messages(&self) -> Vec<Endpoint> {
+        let mut events = self.events.borrow_mut();
+        let excess = events.len().saturating_sub(MAX_HELD_EVENTS);
+        events.drain(..excess);
+        let sender = |event: &Event| match event {
+            Event::Raft(batch) => Some(batch.from.endpoint.clone()),
+            _ => None,
+        };
+        events.iter().filter_map(sender).collect()
+    }
+
+    /// Until it has a log again. Having seen no directories, it helps to found no cluster.
+    pub fn forget_log(&self) {
+        self.formation.replace(Formation::Empty { seen: Vec::new() });
+        self.log.take();
+        self.events.take();
+        self.jobs.take();
     }
 }
 
@@ -88,16 +115,16 @@ impl Caller {
     pub async fn ask(&self, request: Request) -> Answer {
         let (cluster, desk) = (&self.cluster, &self.cluster.desk);
         let at_once = |reply| Answer { index: cluster.image.get().index(), reply };
-        let own = desk.own.get().expect("only a controller is asked");
+        let own = || desk.own.borrow().clone().expect("only a controller is asked");
         let is_ours = |id| may_be_same_cluster(id, cluster.id());
         match request {
             Request::Status(()) => {
                 let formation = desk.formation.borrow().clone();
-                return at_once(Reply::Status(Status { member: own.clone(), formation }));
+                return at_once(Reply::Status(Status { member: own(), formation }));
             }
             Request::Raft(batch) => {
                 let has_log = matches!(*desk.formation.borrow(), Formation::Formed { .. });
-                if batch.to_directory != own.directory_id || !is_ours(batch.cluster_id) {
+                if batch.to_directory != own().directory_id || !is_ours(batch.cluster_id) {
                     return at_once(Reply::NotController(None));
                 }
                 if has_log {
@@ -111,6 +138,9 @@ impl Caller {
                     ResponseError::InconsistentClusterId,
                     message,
                 )));
+            }
+            Request::DescribeLog(()) if *desk.formation.borrow() != Formation::Unknown => {
+                return at_once(Reply::Log((cluster.config.node_id, desk.log.borrow().clone())));
             }
             _ if !cluster.is_active_controller() => return at_once(cluster.referral()),
             Request::CompareClocks(reading) => {

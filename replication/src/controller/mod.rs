@@ -42,7 +42,7 @@ pub use self::{
 };
 pub use crate::error::ControllerError;
 use crate::{
-    cluster::{Cluster, Seat},
+    cluster::{Cluster, Seat, comparison::compare},
     metadata::{Endpoint, Member},
     peer::{
         links::Links,
@@ -80,11 +80,13 @@ impl Controller {
 
     pub async fn run(mut self, would_found_alone: bool) -> Result<Infallible, ControllerError> {
         self.advance().await?;
-        let own = self.cluster.config.directory_id;
-        let is_other_voter = |member: &Member| member.is_voter && member.directory_id != own;
+        let own = self.cluster.config.node_id;
+        let is_other_voter = |member: &Member| member.is_voter && member.node_id != own;
         if would_found_alone && self.quorum.image().members().iter().any(is_other_voter) {
             return Err(ControllerError::ListsOnlyItself);
         }
+        let (state, raft_id) = (self.quorum.log_state(), self.quorum.own_id());
+        self.quorum.adopt(compare(&self.cluster, &state, raft_id).await?);
         self.quorum.hasten_election()?;
         loop {
             for event in self.cluster.desk.events.take() {
@@ -129,17 +131,20 @@ impl Controller {
             (Event::HungUp(broker), Some(office)) => office.probe(self.quorum.image(), broker),
             (Event::Dead(broker), Some(office)) => office.note_dead(broker),
             (Event::HungUp(_) | Event::Dead(_), None) => {}
+            (Event::Superseded, _) => return Err(ControllerError::LogDiverged),
         }
         Ok(())
     }
 
     /// Lets Raft do its work, and then tells everyone who waits for the outcome.
     async fn advance(&mut self) -> Result<(), ControllerError> {
+        // A leader sends entries before it has synced them.
+        self.cluster.desk.log.replace(Some(self.quorum.log_state()));
         let links = &mut self.links;
         self.quorum
             .advance(&mut |image, to, message| links.send(image.members(), to, message))
             .await?;
-        self.publish_image();
+        self.publish_image()?;
         let (image, term) = (self.quorum.image(), self.quorum.term());
 
         // Even a refusal waits for the commit, since it may rest on its round's records.
@@ -173,20 +178,30 @@ impl Controller {
         Ok(())
     }
 
-    fn publish_image(&mut self) {
-        let (before, image) = (self.cluster.image.get(), self.quorum.image());
+    fn publish_image(&mut self) -> Result<(), ControllerError> {
+        let before = self.cluster.image.get();
+        // A log that replaces another starts behind what that one has published.
+        let has_caught_up = self.quorum.image().index() >= before.index();
+        if has_caught_up
+            && std::mem::take(&mut self.quorum.has_new_snapshot)
+            && !self.quorum.image().follows(&before)
+        {
+            return Err(ControllerError::MustRestart);
+        }
+        let image = self.quorum.image();
         let is_new = image.cluster_id() == UniqueId::NONE;
         let founders = if is_new { image.members().to_vec() } else { Vec::new() };
-        if before.members() != image.members() {
+        if has_caught_up && before.members() != image.members() {
             self.links.keep_only(image.members());
         }
-        if before.index() != image.index() || before.members() != image.members() {
+        if has_caught_up && (before.index() != image.index() || before.members() != image.members())
+        {
             self.cluster.image.set(image.clone());
         }
-        self.cluster
-            .desk
-            .formation
-            .replace(Formation::Formed { cluster_id: self.cluster.id(), founders });
+        let desk = &self.cluster.desk;
+        desk.formation.replace(Formation::Formed { cluster_id: self.cluster.id(), founders });
+        desk.log.replace(Some(self.quorum.log_state()));
+        Ok(())
     }
 
     fn other_leader(&self) -> Option<Endpoint> {

@@ -264,7 +264,7 @@ impl Office {
             },
         });
         let brokers = image.brokers().filter_map(|broker| {
-            let is_controller = members.iter().any(|it| it.directory_id == broker.directory_id);
+            let is_controller = members.iter().any(|it| it.is_in_directory(broker.directory_id));
             let session = self.sessions.get(broker.id).filter(|_| !is_controller)?;
             Some(QuorumFollower {
                 node_id: broker.id,

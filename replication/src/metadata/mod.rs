@@ -5,6 +5,7 @@
 
 pub mod acls;
 mod image;
+mod lineage;
 pub mod quotas;
 pub(crate) mod records;
 mod recovery;

@@ -64,6 +64,8 @@ pub struct Connection {
     scratch: Scratch,
     reader: FrameReader,
     outgoing: SendQueue,
+    /// The other end's.
+    pub newest_level: u16,
 }
 
 impl Connection {
@@ -135,12 +137,17 @@ impl Connection {
             scratch: cluster.scratch.clone(),
             reader: FrameReader::new(MAX_HELLO_BYTES),
             outgoing: SendQueue::default(),
+            newest_level: 0,
         }
     }
 
     fn agree(self, levels: Levels) -> Result<Connection, PeerError> {
         match levels.overlaps(Levels::OWN) {
-            true => Ok(Connection { reader: FrameReader::new(MAX_FRAME_BYTES), ..self }),
+            true => Ok(Connection {
+                reader: FrameReader::new(MAX_FRAME_BYTES),
+                newest_level: levels.newest,
+                ..self
+            }),
             false => Err(PeerError::NoCommonLevel(levels)),
         }
     }

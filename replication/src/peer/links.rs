@@ -15,7 +15,7 @@ use super::{
     messages::{Peer, RaftBatch, Reply, Request},
 };
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, comparison},
     controller::Event,
     metadata::{Endpoint, Member},
     quorum::items::Message,
@@ -112,6 +112,11 @@ async fn deliver(cluster: Rc<Cluster>, own: Peer, outbox: Rc<Outbox>, listed: Op
             for _ in 0..RECONNECTS {
                 let error = converse(&cluster, &own, &outbox, addresses[0]).await;
                 tracing::debug!("lost the controller at {}: {error}", addresses[0]);
+                if matches!(error, PeerError::Stranger)
+                    && comparison::is_superseded_at(&cluster, addresses[0]).await
+                {
+                    cluster.desk.tell(Event::Superseded);
+                }
                 addresses.reverse();
                 outbox.messages.take();
                 let (member, is_gone) = (outbox.to.raft_id, error.is_refused());

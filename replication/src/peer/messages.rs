@@ -16,7 +16,7 @@ use crate::{
         quotas::QuotaChange,
         records::StoredTopic,
     },
-    quorum::items::Message,
+    quorum::{items::Message, rollback::LogState},
     tagged::{payloads, tagged_enum},
 };
 
@@ -25,6 +25,8 @@ tagged_enum! {
         (1, 1) => Hello(Hello),
         (2, 1) => Status(()),
         (3, 1) => Raft(RaftBatch),
+        /// From [`Levels::RECOVERY`] on.
+        (4, 1) => DescribeLog(()),
 
         // Only the active controller answers the rest.
         /// What has committed after this index. It waits a while for that.
@@ -80,6 +82,8 @@ tagged_enum! {
         (4, 1) => Refused(Refusal),
         /// With the active controller, if it is known.
         (5, 1) => NotController(Option<Endpoint>),
+        /// `None` from a node that has no log.
+        (6, 1) => Log((BrokerId, Option<LogState>)),
         /// The records of each entry, with its index.
         (10, 1) => Entries(Vec<(u64, Vec<u8>)>),
         (11, 1) => Snapshot((u64, Vec<u8>)),

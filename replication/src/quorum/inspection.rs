@@ -26,7 +26,7 @@ impl StoredMetadata {
         let path = directory.join(log_file::LOG_NAME);
         let unreadable = |reason| ControllerError::unreadable(&path, reason);
         let Some((log, marked)) = log_file::read(disk, directory).await? else { return Ok(None) };
-        let store = Store::recover(&log_file::scan(&log, marked).map_err(unreadable)?.bodies);
+        let store = Store::recover(&log_file::scan(&path, &log, marked)?.bodies);
         let store = store.map_err(unreadable)?;
         let mut image = Image::clone(&store.image);
         let (first, end) = (store.first_index()?, store.last_index()? + 1);

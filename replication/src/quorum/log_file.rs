@@ -17,7 +17,10 @@
 //! | present | missing | fails |
 //! | missing | missing | finds no log |
 
-use std::path::{Path, PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use ringmill_core::{
     envelope::{EnvelopeError, Format},
@@ -79,8 +82,7 @@ impl LogFile {
         let mut file = LogFile::empty(runtime, directory);
         let disk = file.runtime.disk();
         let Some((log, marked)) = read(disk, directory).await? else { return Ok(None) };
-        let scan =
-            scan(&log, marked).map_err(|reason| ControllerError::unreadable(&file.path, reason))?;
+        let scan = scan(&file.path, &log, marked)?;
         let parsed = parse(&scan.bodies)?;
 
         if scan.good_end < log.len() {
@@ -157,9 +159,34 @@ pub async fn read(
     let Some(log) = disk.read_file(&path).await? else {
         return mark.map_or(Ok(None), |_| Err(ControllerError::LogMissing { path }));
     };
-    let marked = read_mark(&mark.unwrap_or_default())
-        .map_err(|error| ControllerError::unreadable(&mark_path, error))?;
+    let marked =
+        read_mark(&mark.unwrap_or_default()).map_err(|error| problem(&mark_path, "", error))?;
     Ok(Some((log, marked)))
+}
+
+/// Renames the log's directory, if it holds anything, in place of one that was set aside earlier.
+pub async fn set_aside(disk: &dyn Disk, directory: &Path) -> io::Result<()> {
+    let is_absent = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
+    match disk.list(directory).await {
+        Ok(entries) if !entries.is_empty() => {}
+        Err(error) if !is_absent(&error) => return Err(error),
+        _ => return Ok(()),
+    }
+    let aside = directory.with_added_extension("old");
+    match disk.remove_dir(&aside).await {
+        Err(error) if !is_absent(&error) => return Err(error),
+        _ => disk.rename(directory, &aside).await?,
+    }
+    tracing::info!("the old metadata log is kept in {aside:?}");
+    disk.sync_dir(directory.parent().expect("it is in a data directory")).await
+}
+
+fn problem(path: &Path, place: &str, error: EnvelopeError) -> ControllerError {
+    let (path, reason) = (path.to_owned(), format!("{place}{error}"));
+    match error {
+        EnvelopeError::Newer(_) => ControllerError::Unreadable { path, reason },
+        _ => ControllerError::LogDamaged { path, reason },
+    }
 }
 
 /// The mark fits one sector, so a crash leaves it old, new or blank.
@@ -170,10 +197,14 @@ fn read_mark(mut bytes: &[u8]) -> Result<Option<u64>, EnvelopeError> {
     take_frame(MARK, &mut bytes).map(|(number, _)| Some(number))
 }
 
-pub fn scan(log: &[u8], marked: Option<u64>) -> Result<Scan<'_>, String> {
+pub fn scan<'a>(
+    path: &Path,
+    log: &'a [u8],
+    marked: Option<u64>,
+) -> Result<Scan<'a>, ControllerError> {
     let mut rest = log;
-    let (last_frame, snapshot) =
-        take_frame(SNAPSHOT, &mut rest).map_err(|error| format!("in its snapshot, {error}"))?;
+    let (last_frame, snapshot) = take_frame(SNAPSHOT, &mut rest)
+        .map_err(|error| problem(path, "in its snapshot, ", error))?;
     let end = log.len() - rest.len();
     let mut scan = Scan {
         bodies: vec![snapshot],
@@ -190,10 +221,17 @@ pub fn scan(log: &[u8], marked: Option<u64>) -> Result<Scan<'_>, String> {
             Err(EnvelopeError::Truncated | EnvelopeError::Corrupt) if !next_is_synced => {
                 return Ok(scan);
             }
-            Err(error) => return Err(format!("in the synced data at byte {position}, {error}")),
+            Err(error) => {
+                return Err(problem(
+                    path,
+                    &format!("in the synced data at byte {position}, "),
+                    error,
+                ));
+            }
         };
         if number.checked_sub(1) != Some(scan.last_frame) {
-            return Err(format!("frame {number}, at byte {position}, is out of order"));
+            let reason = format!("frame {number}, at byte {position}, is out of order");
+            return Err(ControllerError::LogDamaged { path: path.to_owned(), reason });
         }
         scan.bodies.push(body);
         scan.last_frame = number;

@@ -6,19 +6,22 @@
 pub mod inspection;
 pub mod items;
 mod log_file;
+pub mod rollback;
 mod store;
 
 use std::{collections::BTreeSet, path::Path, sync::Arc};
 
 use raft::{
     INVALID_ID, RawNode, SnapshotStatus, StateRole,
-    eraftpb::{self, ConfChange, ConfChangeType, MessageType},
+    eraftpb::{self, ConfChange, ConfChangeType},
 };
-use ringmill_core::{planted::Bug, runtime::Runtime};
+use ringmill_core::{UniqueId, planted::Bug, runtime::Runtime};
 
+pub use self::log_file::set_aside;
 use self::{
     items::{Message, Owner},
     log_file::LogFile,
+    rollback::{Comparison, Position},
     store::Store,
 };
 use crate::{
@@ -41,6 +44,11 @@ pub struct Quorum {
     file: LogFile,
     /// Ours, since the crate's own draw is one that no seed could replay.
     election_ticks: usize,
+    comparison: Comparison,
+    /// The latest leader's term, and how far that leader knows this log to match its own.
+    acknowledged: Position,
+    /// Set when the image comes from a snapshot, and so not from the image before it.
+    pub has_new_snapshot: bool,
 }
 
 impl Quorum {
@@ -55,7 +63,7 @@ impl Quorum {
             let store = Store::recover(bodies)
                 .map_err(|reason| ControllerError::unreadable(&path, reason))?;
             let Owner { node_id, directory_id, .. } = store.owner;
-            match (node_id, directory_id) == (own.node_id, own.directory_id) {
+            match node_id == own.node_id && own.is_in_directory(directory_id) {
                 true => Ok(store),
                 false => {
                     Err(ControllerError::ForeignLog { path: path.clone(), node_id, directory_id })
@@ -102,7 +110,15 @@ impl Quorum {
             ..raft::Config::default()
         };
         let node = RawNode::new(&config, store, &slog::Logger::root(slog::Discard, slog::o!()))?;
-        Ok(Quorum { runtime: runtime.clone(), node, file, election_ticks: ELECTION_TICKS })
+        Ok(Quorum {
+            runtime: runtime.clone(),
+            node,
+            file,
+            election_ticks: ELECTION_TICKS,
+            comparison: Comparison::default(),
+            acknowledged: Position::default(),
+            has_new_snapshot: true,
+        })
     }
 
     /// All that has committed, and nothing else.
@@ -112,6 +128,10 @@ impl Quorum {
 
     pub fn own_id(&self) -> u64 {
         self.node.raft.id
+    }
+
+    pub fn own_directory_id(&self) -> UniqueId {
+        self.node.store().owner.directory_id
     }
 
     pub fn term(&self) -> u64 {
@@ -183,14 +203,10 @@ impl Quorum {
             let store = Store::starting_from(&snapshot).map_err(ControllerError::BadMetadata)?;
             message.set_snapshot(store::for_raft(snapshot, store.image.members()));
         }
-        // The crate would panic.
-        if message.msg_type == MessageType::MsgHeartbeat
-            && message.commit > self.node.raft.raft_log.last_index()
-        {
-            return Err(ControllerError::LogRolledBack { path: self.file.path().into() });
+        if self.allows_candidate(&message) && self.check_log(&mut message)? {
+            // It refuses answers from former members.
+            _ = self.node.step(message);
         }
-        // It refuses answers from former members.
-        _ = self.node.step(message);
         Ok(())
     }
 
@@ -230,6 +246,7 @@ impl Quorum {
                     Store::starting_from(&snapshot).expect("`step` has read it"),
                 );
                 self.node.mut_store().owner = old.owner;
+                self.has_new_snapshot = true;
             } else if ready.must_sync() {
                 let mut body = Vec::new();
                 items::encode_progress(ready.entries(), &hard_state, &mut body);
@@ -284,7 +301,7 @@ impl Quorum {
         messages: Vec<eraftpb::Message>,
         send: &mut dyn FnMut(&Image, u64, Message),
     ) -> Vec<u64> {
-        for message in &messages {
+        for message in messages.iter().filter(|it| self.allows_candidate(it)) {
             send(self.image(), message.to, Message::of(message).expect("no other kind is used"));
         }
         messages.iter().filter(|it| it.has_snapshot()).map(|message| message.to).collect()

@@ -25,6 +25,8 @@ pub struct Node {
     pub broker_port: u16,
     /// Where it listens, if not where it is listed.
     pub controller_port: Option<u16>,
+    /// The port that its broker advertises refuses all connections.
+    pub is_behind_firewall: bool,
     pub rack: Option<String>,
     pub handle: ControllerHandle,
     /// Follows the cluster's image a moment late, as shards do.
@@ -72,6 +74,7 @@ impl Node {
             config,
             broker_port: 9000 + id as u16,
             controller_port: None,
+            is_behind_firewall: false,
             rack: None,
             incarnation: UniqueId::NONE,
             handle,
@@ -110,7 +113,7 @@ impl Node {
             incarnation: self.incarnation,
             intact_epoch: Some(ringmill_core::BrokerEpoch(i64::MAX)),
             rack: self.rack.clone(),
-            endpoints: vec![endpoint(self.broker_port)],
+            endpoints: vec![endpoint(self.broker_port + 500 * u16::from(self.is_behind_firewall))],
             min_insync_replicas: 1,
             levels: Levels::OWN,
         };
@@ -324,8 +327,15 @@ impl Group {
     pub fn step(&mut self) {
         self.nodes[0].simulation.step();
         for node in &mut self.nodes {
-            if let Some(error) = node.take_failure() {
-                panic!("{}: node {} failed: {error}", self.story, node.config.node_id);
+            match node.take_failure() {
+                Some(ControllerError::MustRestart) => {
+                    node.simulation.restart(Crash::Kill);
+                    node.spawn();
+                }
+                Some(error) => {
+                    panic!("{}: node {} failed: {error}", self.story, node.config.node_id)
+                }
+                None => {}
             }
             let id = node.image().cluster_id();
             if id != UniqueId::NONE {
@@ -364,20 +374,19 @@ impl Group {
 
     /// Every node sees every broker as active, and the present disks of `voters` as the voters.
     pub fn is_whole(&self, voters: &[usize]) -> bool {
-        let mut wanted =
-            Vec::from_iter(voters.iter().map(|&at| self.nodes[at].config.directory_id));
-        wanted.sort();
         self.nodes.iter().map(Node::image).all(|image| {
-            let mut found = Vec::from_iter(
-                image.members().iter().filter(|it| it.is_voter).map(|it| it.directory_id),
-            );
-            found.sort();
+            let found = || image.members().iter().filter(|it| it.is_voter);
+            let votes = |&at: &usize| {
+                found().any(|it| it.is_in_directory(self.nodes[at].config.directory_id))
+            };
             let is_active = |node: &Node| {
                 let broker = image.broker(node.config.node_id);
                 image.active_epoch(node.config.node_id).is_some()
                     && broker.is_some_and(|it| it.directory_id == node.config.directory_id)
             };
-            found == wanted && self.nodes.iter().all(is_active)
+            found().count() == voters.len()
+                && voters.iter().all(votes)
+                && self.nodes.iter().all(is_active)
         })
     }
 

@@ -9,6 +9,7 @@ mod faults;
 mod groups;
 mod growth;
 mod protocol;
+mod quorum;
 mod scrubbing;
 mod transactions;
 mod upkeep;

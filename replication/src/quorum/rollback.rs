@@ -1,0 +1,175 @@
+//! Raft takes a voter's disk at its word. These checks catch a log that has gone back in time, and
+//! keep it from electing a leader that lacks committed entries.
+
+use std::collections::BTreeSet;
+
+use raft::{
+    INVALID_ID, StateRole,
+    eraftpb::{self, MessageType},
+};
+use ringmill_core::{BrokerId, runtime::Tick};
+
+use super::Quorum;
+use crate::{error::ControllerError, metadata::Member, tagged::payloads};
+
+/// More than a voter that was not heard can be ahead, so that none of its terms is used again.
+const SKIPPED_TERMS: u64 = 1024;
+/// `ringmill metadata recover` moves the index on to the next multiple of this.
+pub const GENERATION_ENTRIES: u64 = 1 << 40;
+
+payloads! {
+    /// An entry of the log. The order is Raft's "more up to date".
+    #[derive(Copy, Default, PartialOrd, Ord)]
+    pub struct Position {
+        pub term: u64,
+        pub index: u64,
+    }
+
+    /// What a controller tells others of its log.
+    pub struct LogState {
+        pub term: u64,
+        pub is_leader: bool,
+        pub last: Position,
+        pub committed: Position,
+        pub members: Vec<Member>,
+    }
+}
+
+/// What the other controllers had when this one started.
+#[derive(Default)]
+pub struct Comparison {
+    /// This voter may have voted in any term up to this one, and forgotten it.
+    pub term: u64,
+    pub committed: Position,
+    /// Its entries may have committed with this voter's help.
+    pub longest: Position,
+    /// After this the longest log is no longer waited for.
+    pub longest_until: Tick,
+    /// Whether a log that may be ahead was not seen.
+    pub is_incomplete: bool,
+    /// Whether the voters that were heard are a majority without this one.
+    pub has_spare_voter: bool,
+}
+
+impl LogState {
+    /// How often the quorum has been replaced by `ringmill metadata recover`.
+    pub fn generation(&self) -> u64 {
+        self.committed.index / GENERATION_ENTRIES
+    }
+
+    /// Whether `other` is of a quorum that has replaced this log's. An empty log is of none.
+    pub fn is_superseded_by(&self, other: &LogState) -> bool {
+        self.committed.index > 0 && other.generation() > self.generation()
+    }
+}
+
+/// A voter that is being replaced counts once.
+pub fn voter_nodes(members: &[Member]) -> BTreeSet<BrokerId> {
+    members.iter().filter(|it| it.is_voter).map(|it| it.node_id).collect()
+}
+
+impl Quorum {
+    pub fn log_state(&self) -> LogState {
+        let (index, term) = self.node.raft.raft_log.commit_info();
+        LogState {
+            term: self.term(),
+            is_leader: self.node.raft.state == StateRole::Leader,
+            last: self.last_position(),
+            committed: Position { term, index },
+            members: self.image().members().to_vec(),
+        }
+    }
+
+    /// Comes before the first message and the first tick.
+    pub fn adopt(&mut self, comparison: Comparison) {
+        let mut term = self.term().max(comparison.term);
+        if comparison.is_incomplete {
+            // At random, as a run that has been rolled back may have skipped from the same term.
+            term += SKIPPED_TERMS + self.runtime.random() % SKIPPED_TERMS;
+        }
+        self.node.raft.become_follower(term, INVALID_ID);
+        self.comparison = comparison;
+    }
+
+    /// Whether a vote may be asked for, or given. Any other message is allowed.
+    pub(super) fn allows_candidate(&self, message: &eraftpb::Message) -> bool {
+        let Comparison { term, committed, longest, longest_until, .. } = self.comparison;
+        let is_long_enough = || {
+            let least = if self.runtime.now() < longest_until { longest } else { committed };
+            Position { term: message.log_term, index: message.index } >= least
+        };
+        match message.msg_type {
+            MessageType::MsgRequestPreVote => is_long_enough(),
+            MessageType::MsgRequestVote => is_long_enough() && message.term > term,
+            _ => true,
+        }
+    }
+
+    /// Holds a leader's message against this log, and says whether Raft may have it.
+    pub(super) fn check_log(
+        &mut self,
+        message: &mut eraftpb::Message,
+    ) -> Result<bool, ControllerError> {
+        if message.term < self.term() {
+            return Ok(true);
+        }
+        let log = &self.node.raft.raft_log;
+        let (committed, committed_term) = log.commit_info();
+        let conflicts = |index: u64, term: u64| {
+            // The term of a trimmed entry reads as zero.
+            let differs = |own| own != 0 && own != term;
+            index <= committed && (term > committed_term || log.term(index).is_ok_and(differs))
+        };
+        let (has_diverged, has_lost) = match message.msg_type {
+            MessageType::MsgHeartbeat => {
+                // It carries no more than the leader has had acknowledged by this member.
+                let acknowledged = Position { term: message.term, index: message.commit };
+                self.acknowledged = self.acknowledged.max(acknowledged);
+                // Entries of earlier terms may not be those that were acknowledged.
+                if log.last_term() != message.term {
+                    message.commit = message.commit.min(committed);
+                }
+                (false, acknowledged.index > log.last_index())
+            }
+            MessageType::MsgAppend => (
+                conflicts(message.index, message.log_term)
+                    || message.entries.iter().any(|it| conflicts(it.index, it.term)),
+                message.term == self.acknowledged.term
+                    && (committed + 1..=self.acknowledged.index).contains(&message.index)
+                    && !log.match_term(message.index, message.log_term),
+            ),
+            MessageType::MsgSnapshot => {
+                let point = message.get_snapshot().get_metadata();
+                (conflicts(point.index, point.term), false)
+            }
+            _ => (false, false),
+        };
+        if has_diverged {
+            return Err(ControllerError::LogDiverged);
+        }
+        if has_lost && self.has_spare_voter() {
+            return Err(ControllerError::LogRolledBack { path: self.file.path().into() });
+        }
+        if has_lost {
+            tracing::warn!(
+                "the metadata log lacks entries that it once had, and copies them again"
+            );
+            // A leader forgets what its followers have acknowledged only in a new term.
+            self.node.raft.become_follower(message.term + 1, INVALID_ID);
+        }
+        Ok(!has_lost)
+    }
+
+    /// Otherwise the others could never commit this voter's replacement.
+    fn has_spare_voter(&self) -> bool {
+        match self.last_position() < self.comparison.longest {
+            true => self.comparison.has_spare_voter,
+            false => voter_nodes(self.image().members()).len() > 2,
+        }
+    }
+
+    fn last_position(&self) -> Position {
+        let log = &self.node.raft.raft_log;
+        Position { term: log.last_term(), index: log.last_index() }
+    }
+}

@@ -1,0 +1,101 @@
+//! Controllers whose metadata log has gone back in time, is damaged, or is lost.
+
+use std::{fs, path::PathBuf, process::Command};
+
+use super::*;
+use crate::rig::{Cluster, wait_until};
+
+fn metadata_dir(cluster: &Cluster, id: i32) -> PathBuf {
+    cluster.nodes[&id].setup.data_dir().join("ringmill-metadata")
+}
+
+/// Copies the metadata log of a node that is not running. The result puts it back.
+fn back_up(cluster: &Cluster, id: i32) -> impl FnOnce() + use<> {
+    let (dir, copy) = (metadata_dir(cluster, id), cluster.nodes[&id].setup.home().join("copy"));
+    assert!(Command::new("cp").arg("-a").args([&dir, &copy]).status().unwrap().success());
+    move || {
+        fs::remove_dir_all(&dir).unwrap();
+        fs::rename(copy, dir).unwrap();
+    }
+}
+
+fn voters(cluster: &Cluster) -> Vec<uuid::Uuid> {
+    cluster.quorum().current_voters.iter().map(|it| it.replica_directory_id).collect()
+}
+
+#[test]
+fn a_rolled_back_voter_and_a_lagging_one_wait_for_the_third() {
+    let mut cluster = Cluster::start(&Cluster::COMBINED, &[("broker.session.timeout.ms", "50000")]);
+    cluster.stop(1);
+    let restore = back_up(&cluster, 1);
+    cluster.restart(&[1]);
+    cluster.stop(3);
+    let topic = cluster.create_topic(&[&[2]], &[]);
+    assert_eq!(write(&mut cluster.connect(2), &topic, "a"), Ok(0));
+    [1, 2].into_iter().for_each(|id| cluster.kill(id));
+    restore();
+
+    let mut early = [1, 3].map(|id| cluster.nodes[&id].setup.spawn());
+    for process in &early {
+        wait_until("its decision", || {
+            assert!(process.lines_with("ready on").is_empty(), "the two have elected a leader");
+            !process.lines_with("waiting to compare metadata logs").is_empty()
+        });
+    }
+    cluster.restart(&[2]);
+    early.iter_mut().for_each(|process| _ = process.wait_until_ready().unwrap());
+    for id in 1..=3 {
+        wait_until("the topic", || !cluster.connect(id).views(&topic).is_empty());
+    }
+    cluster.until(&topic, "a leader", |view| view.leader == 2);
+    assert_eq!(write(&mut cluster.connect(2), &topic, "b"), Ok(1));
+}
+
+#[test]
+fn a_voter_with_an_old_or_damaged_log_rejoins_and_keeps_its_partitions() {
+    let mut cluster = Cluster::start(&Cluster::COMBINED, &[]);
+    let victim = cluster.quorum().leader_id.0 % 3 + 1;
+    let restore = cluster.while_paused(&[victim], |cluster| back_up(cluster, victim));
+    let topic = cluster.create_topic(&[&[victim]], &[]);
+    let log = metadata_dir(&cluster, victim).join("metadata.log");
+    let flip = || {
+        let mut bytes = fs::read(&log).unwrap();
+        bytes[40] ^= 1;
+        fs::write(&log, bytes).unwrap();
+    };
+    let accidents: [Box<dyn FnOnce()>; 3] =
+        [Box::new(restore), Box::new(flip), Box::new(|| fs::remove_file(&log).unwrap())];
+    assert_eq!(write(&mut cluster.connect(victim), &topic, "first"), Ok(0));
+    for (offset, accident) in (1..).zip(accidents) {
+        let before = voters(&cluster);
+        cluster.kill(victim);
+        accident();
+        cluster.restart(&[victim]);
+        wait_until("its new vote", || {
+            let now = voters(&cluster);
+            now.len() == 3 && now.iter().any(|id| !before.contains(id))
+        });
+        cluster.until(&topic, "a leader", |view| view.leader == victim);
+        assert_eq!(write(&mut cluster.connect(victim), &topic, "next"), Ok(offset));
+        assert!(metadata_dir(&cluster, victim).with_file_name("ringmill-metadata.old").is_dir());
+    }
+}
+
+#[test]
+fn a_broker_that_knows_more_than_its_controller_starts_again() {
+    let mut cluster = Cluster::start(&["broker", "controller"], &[]);
+    let kept = cluster.create_topic(&[&[1]], &[]);
+    assert_eq!(write(&mut cluster.connect(1), &kept, "a"), Ok(0));
+    let restore = cluster.while_paused(&[2], |cluster| back_up(cluster, 2));
+    let forgotten = [(); 5].map(|()| cluster.create_topic(&[&[1]], &[]));
+    cluster.kill(2);
+    restore();
+    cluster.restart(&[2]);
+
+    wait_until("a second start", || cluster.process(1).lines_with("ready on").len() == 2);
+    cluster.until(&kept, "a leader", |view| view.leader == 1);
+    assert_eq!(write(&mut cluster.connect(1), &kept, "b"), Ok(1));
+    let new = cluster.create_topic(&[&[1]], &[]);
+    assert_eq!(write(&mut cluster.connect(1), &new, "a"), Ok(0));
+    assert!(!cluster.nodes[&1].setup.segments(&forgotten[0].name, 0).is_empty());
+}
