@@ -51,6 +51,13 @@ impl Network for SpyNetwork {
         self.0.resolve(host, port)
     }
 
+    fn sleep(
+        &self,
+        duration: std::time::Duration,
+    ) -> ringmill_core::runtime::LocalBoxFuture<'static, ()> {
+        self.0.sleep(duration)
+    }
+
     fn listen(&self, address: SocketAddr) -> io::Result<Box<dyn Listener>> {
         let listener = self.0.listen(address)?;
         self.1.send(listener.local_address()?).unwrap();

@@ -6,15 +6,24 @@ use std::{
     net::SocketAddr,
     rc::Rc,
     task::{Context, Poll},
+    time::Duration,
 };
 
 use bytes::{Bytes, BytesMut};
+use futures_lite::future::or;
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 
-use super::Io;
+use super::{Io, LocalBoxFuture};
+
+/// How long an address has to itself before the next is tried too, as in RFC 8305.
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 pub trait Network {
     /// Looks a name up without blocking the shard.
     fn resolve(&self, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>>;
+
+    /// The timer between attempts to connect.
+    fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()>;
 
     /// Fails with [`io::ErrorKind::AddrInUse`] if any process listens there.
     fn listen(&self, address: SocketAddr) -> io::Result<Box<dyn Listener>>;
@@ -69,16 +78,32 @@ pub trait LendingStream {
 }
 
 impl dyn Network + '_ {
-    /// Connects to the first address of `host` that accepts. The error is the last address's.
+    /// Connects to the address of `host` that accepts first. It counts as refused only if no address
+    /// may have a listener.
     pub async fn dial(&self, host: &str, port: u16) -> io::Result<Rc<dyn Stream>> {
-        let mut stream = Err(io::Error::other("the name has no address"));
-        for address in self.resolve(host, port).await? {
-            stream = self.connect(address).await;
-            if stream.is_ok() {
-                break;
+        let mut untried = self.resolve(host, port).await?.into_iter();
+        let (mut attempts, mut errors) = (FuturesUnordered::new(), Vec::new());
+        loop {
+            attempts.extend(untried.next().map(|address| self.connect(address)));
+            let outcome = match untried.len() {
+                0 => attempts.next().await,
+                _ => or(attempts.next(), self.sleep(ATTEMPT_DELAY).map(|()| None)).await,
+            };
+            match outcome {
+                Some(Ok(stream)) => return Ok(stream),
+                Some(Err(error)) => errors.push(error),
+                None if attempts.is_empty() => break,
+                None => {}
             }
         }
-        stream
+        let weight = |error: &io::Error| match error.kind() {
+            io::ErrorKind::TimedOut | io::ErrorKind::HostUnreachable => 2,
+            io::ErrorKind::ConnectionRefused => 1,
+            // Such as an IPv6 address on a host that has no IPv6.
+            _ => 0,
+        };
+        let error = errors.into_iter().max_by_key(weight);
+        Err(error.unwrap_or_else(|| io::Error::other("the name has no address")))
     }
 }
 

@@ -9,12 +9,21 @@
 //!
 //! A node reports directories only while it is empty, and a wiped one has a new directory id. So
 //! two nodes never found with different sets, whatever crashes in between.
+//!
+//! A listed address may be a load balancer's. So a node founds alone only if it lists nothing but
+//! its own address, and with others only while the same nodes answer.
 
-use std::{convert::Infallible, future::pending, rc::Rc, time::Duration};
+use std::{
+    convert::Infallible,
+    future::pending,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    rc::Rc,
+    time::Duration,
+};
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use ringmill_core::UniqueId;
+use ringmill_core::{BrokerId, UniqueId};
 
 use super::{Cluster, Line, Seat};
 use crate::{
@@ -33,14 +42,39 @@ const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 const JOIN_INTERVAL: Duration = Duration::from_secs(10);
 const VOTE_INTERVAL: Duration = Duration::from_millis(500);
 
-pub async fn lists_only_itself(cluster: &Cluster) -> bool {
-    match &cluster.config.seeds[..] {
-        [] => true,
-        [(Some(id), _)] => *id == cluster.config.node_id,
-        [(None, endpoint)] => (status_of(cluster, endpoint).await)
-            .is_ok_and(|status| status.member.is_in_directory(cluster.config.directory_id)),
-        _ => false,
+/// `bound` is where this node's controller listens.
+pub async fn lists_only_itself(cluster: &Cluster, own: &Member, bound: Option<SocketAddr>) -> bool {
+    for (id, endpoint) in &cluster.config.seeds {
+        let is_own = match id {
+            Some(id) => *id == own.node_id,
+            // Unless another answers, which ends the start.
+            None => {
+                is_own_address(endpoint, &own.endpoint, bound)
+                    && !status_of(cluster, endpoint)
+                        .await
+                        .is_ok_and(|it| !own.is_in_directory(it.member.directory_id))
+            }
+        };
+        if !is_own {
+            return false;
+        }
     }
+    true
+}
+
+/// By its text alone: that a name leads to this node now does not show that it leads to no other.
+fn is_own_address(listed: &Endpoint, advertised: &Endpoint, bound: Option<SocketAddr>) -> bool {
+    let ips: Vec<IpAddr> = match listed.host.eq_ignore_ascii_case("localhost") {
+        true => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+        false => listed.host.parse().into_iter().collect(),
+    };
+    let is_bound = |bound: SocketAddr| {
+        let takes =
+            |ip: &IpAddr| bound.ip() == *ip || bound.ip().is_unspecified() && ip.is_loopback();
+        bound.port() == listed.port && ips.iter().any(takes)
+    };
+    listed.port == advertised.port && listed.host.eq_ignore_ascii_case(&advertised.host)
+        || bound.is_some_and(is_bound)
 }
 
 pub async fn open_or_form(cluster: &Cluster, own: &Member) -> Result<Quorum, ControllerError> {
@@ -61,6 +95,7 @@ async fn gather(cluster: &Cluster) -> Vec<Member> {
     let (runtime, own) = (&cluster.runtime, cluster.config.directory_id);
     let mut complain_at = runtime.now() + COMPLAIN_EVERY / 5;
     cluster.desk.formation.replace(Formation::Empty { seen: Vec::new() });
+    let mut first_found = None;
     loop {
         let answers = ask_seeds(cluster).await;
         let formed = answers.iter().flatten().filter_map(|status| match &status.formation {
@@ -71,7 +106,7 @@ async fn gather(cluster: &Cluster) -> Vec<Member> {
         if let Some(founders) = formed.max_by_key(names_us) {
             return Some(founders).filter(names_us).cloned().unwrap_or_default();
         }
-        match agree_on_founders(cluster, answers) {
+        match agree_on_founders(cluster, answers, &mut first_found) {
             Ok(founders) => return founders,
             Err(obstacle) if runtime.now() >= complain_at => {
                 complain_at = runtime.now() + COMPLAIN_EVERY;
@@ -86,6 +121,7 @@ async fn gather(cluster: &Cluster) -> Vec<Member> {
 fn agree_on_founders(
     cluster: &Cluster,
     answers: Vec<Result<Status, String>>,
+    first_found: &mut Option<Vec<BrokerId>>,
 ) -> Result<Vec<Member>, String> {
     let mut statuses = answers.into_iter().collect::<Result<Vec<_>, _>>()?;
     statuses.sort_by_key(|status| status.member.node_id);
@@ -101,6 +137,16 @@ fn agree_on_founders(
     let seen = Vec::from_iter(statuses.iter().map(|status| status.member.directory_id));
     if !seen.contains(&cluster.config.directory_id) {
         return Err("the listed controllers have not founded it yet".to_owned());
+    }
+    let advice = "list each controller's own address in controller.quorum.bootstrap.servers";
+    let nodes = Vec::from_iter(statuses.iter().map(|status| status.member.node_id));
+    if nodes.len() == 1 {
+        return Err(format!(
+            "a listed address is not this node's own address, so other nodes may share it; {advice}"
+        ));
+    }
+    if *first_found.get_or_insert_with(|| nodes.clone()) != nodes {
+        return Err(format!("a listed address leads to several nodes; {advice}, and restart"));
     }
     let agreed = Formation::Empty { seen };
     cluster.desk.formation.replace(agreed.clone());
@@ -184,5 +230,28 @@ async fn status_of(cluster: &Cluster, endpoint: &Endpoint) -> Result<Status, Str
     match asking.await.map_err(|error| format!("{endpoint}: {error}"))?.reply {
         Reply::Status(status) => Ok(status),
         _ => Err(format!("{endpoint} gives no status")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_own_only_if_it_is_advertised_or_bound() {
+        let at = |host: &str, port| Endpoint { host: host.into(), port, ..Endpoint::default() };
+        for (host, port, bound, is_own) in [
+            ("Node-1", 9093, "[::]:19093", true),
+            ("localhost", 9093, "[::]:9093", true),
+            ("localhost", 9093, "127.0.0.1:9093", true),
+            ("10.0.0.1", 9093, "10.0.0.1:9093", true),
+            ("node-1", 9094, "[::]:9093", false),
+            ("service", 9093, "[::]:9093", false),
+            ("10.0.0.9", 9093, "0.0.0.0:9093", false),
+            ("127.0.0.1", 9093, "127.0.0.2:9093", false),
+        ] {
+            let found = is_own_address(&at(host, port), &at("node-1", 9093), bound.parse().ok());
+            assert_eq!(found, is_own, "{host}:{port} with {bound}");
+        }
     }
 }

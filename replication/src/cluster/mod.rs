@@ -148,7 +148,8 @@ impl Cluster {
             }
         };
         let controlling = async {
-            let would_found_alone = discovery::lists_only_itself(self).await;
+            let bound = listener.and_then(|listener| listener.local_address().ok());
+            let would_found_alone = discovery::lists_only_itself(self, &own, bound).await;
             self.take_part(Member { would_found_alone, ..own }).await
         };
         or(or(accepting, controlling), discovery::refuse_taken_address(self, endpoint)).await

@@ -47,7 +47,7 @@ pub enum Event {
     },
     /// The connection of this broker's heartbeats has ended.
     HungUp(BrokerId),
-    /// This broker's port has refused a connection.
+    /// A probe has found this broker's process gone.
     Dead(Sender),
     /// `ringmill metadata recover` has made another quorum.
     Superseded,

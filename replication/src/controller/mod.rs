@@ -16,6 +16,7 @@ mod names;
 mod office;
 mod partitions;
 mod placement;
+mod probes;
 mod quotas;
 mod recovery;
 mod requests;
@@ -128,7 +129,9 @@ impl Controller {
                 self.quorum.hasten_election()?
             }
             (Event::Unreachable { member, .. }, _) => self.quorum.report_unreachable(member),
-            (Event::HungUp(broker), Some(office)) => office.probe(self.quorum.image(), broker),
+            (Event::HungUp(broker), Some(office)) => {
+                office.probes.probe(self.quorum.image(), broker)
+            }
             (Event::Dead(broker), Some(office)) => office.note_dead(broker),
             (Event::HungUp(_) | Event::Dead(_), None) => {}
             (Event::Superseded, _) => return Err(ControllerError::LogDiverged),

@@ -1,16 +1,13 @@
 //! The active controller's rounds: which decision each request gets, and what is due unasked.
 
-use std::{collections::BTreeMap, io, rc::Rc, time::Duration};
+use std::{collections::BTreeMap, rc::Rc};
 
 use futures_channel::oneshot;
 use kafka_protocol::ResponseError;
-use ringmill_core::{
-    BrokerId, UniqueId,
-    runtime::{Priority, Tick},
-};
+use ringmill_core::{UniqueId, runtime::Tick};
 
 use super::{
-    Event, QuorumFollower, QuorumState, Refusal, brokers,
+    QuorumFollower, QuorumState, Refusal, brokers,
     comparison::Reports,
     configs,
     desk::Job,
@@ -18,13 +15,15 @@ use super::{
     election::Election,
     internal,
     members::{self, Progress},
-    partitions, quotas, recovery, security,
+    partitions,
+    probes::Probes,
+    quotas, recovery, security,
     sessions::{Origin, Sessions},
     topics,
 };
 use crate::{
     cluster::Cluster,
-    metadata::{BrokerState, Image, Member, records::Record},
+    metadata::{Image, Member, records::Record},
     peer::messages::{Answer, Reply, Request, Sender},
     quorum::Quorum,
 };
@@ -35,7 +34,6 @@ const ROUND_BYTES: usize = 1 << 20;
 const PRODUCER_ID_BLOCK: i64 = 1000;
 /// A learner counts as caught up within this many entries of the end.
 const MAX_LAG_ENTRIES: u64 = 16;
-const FIRST_PROBE_PAUSE: Duration = Duration::from_millis(10);
 
 /// What a leader keeps for the length of its term.
 pub struct Office {
@@ -46,6 +44,7 @@ pub struct Office {
     reports: Reports,
     /// By raft id.
     heard_at: BTreeMap<u64, Tick>,
+    pub probes: Rc<Probes>,
     dead: Vec<Sender>,
     rebalance_at: Option<Tick>,
 }
@@ -67,11 +66,12 @@ impl Office {
             sessions: Sessions::fresh(image, now, cluster.config.session_timeout),
             reports: Reports::default(),
             heard_at: BTreeMap::new(),
+            probes: Probes::new(cluster),
             dead: Vec::new(),
             rebalance_at: None,
         };
         let others = image.brokers().filter(|broker| broker.id != cluster.config.node_id);
-        others.for_each(|broker| office.probe(image, broker.id));
+        others.for_each(|broker| office.probes.probe(image, broker.id));
         office
     }
 
@@ -81,36 +81,6 @@ impl Office {
 
     pub fn note_dead(&mut self, broker: Sender) {
         self.dead.push(broker);
-    }
-
-    /// Finds out whether a broker that has no connection here is gone, without waiting out its
-    /// session. A killed process's port can take connections for a moment, so it tries again.
-    pub fn probe(&self, image: &Image, id: BrokerId) {
-        let broker = image.broker(id).filter(|broker| broker.state != BrokerState::Fenced);
-        let Some((broker, endpoint)) =
-            broker.and_then(|it| Some((it, it.endpoints.first()?.clone())))
-        else {
-            return;
-        };
-        let (cluster, sender) = (self.cluster.clone(), Sender { id, epoch: broker.epoch });
-        self.cluster.runtime.spawn(Priority::Control, async move {
-            let (runtime, mut pause) = (&cluster.runtime, FIRST_PROBE_PAUSE);
-            let refusal = async {
-                let is_refusal =
-                    |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
-                while !cluster
-                    .network
-                    .dial(&endpoint.host, endpoint.port)
-                    .await
-                    .is_err_and(is_refusal)
-                {
-                    runtime.sleep(pause).await;
-                    pause *= 2;
-                }
-                cluster.desk.tell(Event::Dead(sender));
-            };
-            runtime.until(runtime.now() + cluster.config.session_timeout, refusal).await;
-        });
     }
 
     /// When a round is due even without a request.
@@ -201,6 +171,9 @@ impl Office {
                 let id = new.id;
                 let epoch =
                     self.with_context(|it| brokers::register(draft, it, &self.sessions, new))?;
+                if !origin.is_local {
+                    self.probes.note_registered(draft, id);
+                }
                 self.sessions.renew(id, now, origin, 0);
                 Reply::Registered(epoch)
             }

@@ -6,6 +6,7 @@ mod formation;
 mod images;
 mod layouts;
 mod membership;
+mod probes;
 mod rig;
 mod rollbacks;
 mod rounds;

@@ -11,6 +11,7 @@ mod disk;
 mod epoll;
 mod executor;
 mod guest;
+mod resolver;
 mod ring;
 mod sockets;
 mod threaded_file;

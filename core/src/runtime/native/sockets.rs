@@ -3,27 +3,18 @@
 use std::{
     ffi::c_int,
     io::{self, IoSlice},
-    net::{SocketAddr, ToSocketAddrs},
+    net::SocketAddr,
     os::fd::BorrowedFd,
 };
 
 use socket2::{Domain, SockRef, Socket, Type};
 
-use super::disk::Blocking;
-use crate::runtime::{DetachedStream, Io};
+use crate::runtime::DetachedStream;
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const LISTEN_BACKLOG: i32 = 4096;
 /// `IOV_MAX`.
 const MAX_SLICES: usize = 1024;
-
-pub fn resolve(blocking: &Blocking, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
-    if let Ok(ip) = host.parse() {
-        return Box::pin(std::future::ready(Ok(vec![SocketAddr::new(ip, port)])));
-    }
-    let host = host.to_owned();
-    blocking.run(move || Ok((host, port).to_socket_addrs()?.collect()))
-}
 
 /// Without SO_REUSEPORT, which would let a second broker share the port.
 pub fn listen(address: SocketAddr) -> io::Result<Socket> {

@@ -21,7 +21,7 @@ use super::{
     pipe::{Piece, Pipe},
 };
 use crate::{
-    runtime::{DetachedStream, Io, Listener, Network, Stream},
+    runtime::{DetachedStream, Io, Listener, LocalBoxFuture, Network, Stream},
     sync::Signal,
 };
 
@@ -181,6 +181,11 @@ impl Network for SimNetwork {
             Some(_) => Err(io::Error::other("simulated failure in name resolution")),
             None => Ok(vec![address(port)]),
         }))
+    }
+
+    fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {
+        let executor = &self.wires.executor;
+        Box::pin(executor.sleep_until(executor.now() + duration))
     }
 
     fn listen(&self, wanted: SocketAddr) -> io::Result<Box<dyn Listener>> {

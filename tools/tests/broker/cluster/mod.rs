@@ -1,6 +1,7 @@
 //! Clusters of real processes.
 
 mod accidents;
+mod addresses;
 mod clocks;
 mod command;
 mod disks;

@@ -53,7 +53,6 @@ struct Executor {
     tasks: Tasks,
     timers: Rc<Timers>,
     reactor: Rc<Reactor>,
-    blocking: Blocking,
     disk: Rc<NativeDisk>,
     doorbell: Watch,
     turn_end: Cell<Tick>,
@@ -126,8 +125,7 @@ impl Executor {
             tasks,
             timers: Rc::default(),
             reactor: Rc::new(Reactor::new(poller)),
-            disk: Rc::new(NativeDisk::new(blocking.clone(), ring)),
-            blocking,
+            disk: Rc::new(NativeDisk::new(blocking, ring)),
             turn_end: Cell::default(),
         })
     }

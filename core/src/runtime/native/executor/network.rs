@@ -10,6 +10,7 @@ use std::{
     os::fd::AsFd,
     rc::Rc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::BytesMut;
@@ -21,7 +22,8 @@ use super::{
     reactor::{Direction, Watched},
 };
 use crate::runtime::{
-    DetachedStream, Io, LendingStream, Listener, Network, Stream, native::sockets,
+    DetachedStream, Io, LendingStream, Listener, LocalBoxFuture, Network, Scheduler, Stream,
+    native::{resolver, sockets},
 };
 
 pub struct Sockets(pub Rc<Executor>);
@@ -37,7 +39,11 @@ struct Detached(Socket, Option<Loans>);
 
 impl Network for Sockets {
     fn resolve(&self, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
-        sockets::resolve(&self.0.blocking, host, port)
+        resolver::resolve(host, port)
+    }
+
+    fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {
+        self.0.sleep_until(self.0.now() + duration)
     }
 
     fn listen(&self, address: SocketAddr) -> io::Result<Box<dyn Listener>> {

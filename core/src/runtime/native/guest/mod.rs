@@ -38,8 +38,8 @@ pub fn run<T>(future: impl Future<Output = T>) -> io::Result<T> {
 pub fn join() -> (Runtime, Rc<dyn Network>) {
     let (queue, blocking) = (glommio::executor().current_task_queue(), Blocking::new());
     let scheduler = Rc::new(Guest { queue, slice_start: Cell::new(Instant::now()) });
-    let disk = Rc::new(NativeDisk::new(blocking.clone(), None));
-    (Runtime { scheduler, disk, clock: None }, Rc::new(network::GuestNetwork(blocking)))
+    let disk = Rc::new(NativeDisk::new(blocking, None));
+    (Runtime { scheduler, disk, clock: None }, Rc::new(network::GuestNetwork))
 }
 
 struct Guest {

@@ -9,6 +9,7 @@ use std::{
     pin::Pin,
     rc::Rc,
     task::{Context, Poll, ready},
+    time::Duration,
 };
 
 use bytes::BytesMut;
@@ -17,15 +18,19 @@ use glommio::net::{TcpListener, TcpStream};
 
 use super::os_error;
 use crate::runtime::{
-    DetachedStream, Io, Listener, Network, Stream,
-    native::{disk::Blocking, sockets},
+    DetachedStream, Io, Listener, LocalBoxFuture, Network, Stream,
+    native::{resolver, sockets},
 };
 
-pub struct GuestNetwork(pub Blocking);
+pub struct GuestNetwork;
 
 impl Network for GuestNetwork {
     fn resolve(&self, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
-        sockets::resolve(&self.0, host, port)
+        resolver::resolve(host, port)
+    }
+
+    fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {
+        Box::pin(glommio::timer::sleep(duration))
     }
 
     fn listen(&self, address: SocketAddr) -> io::Result<Box<dyn Listener>> {
