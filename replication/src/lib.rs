@@ -20,4 +20,4 @@ mod tagged;
 #[cfg(test)]
 mod tests;
 
-pub use quorum::inspection::StoredMetadata;
+pub use quorum::{inspection::StoredMetadata, recovery::recover_quorum};

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream};
-use ringmill_core::{PartitionId, TopicId, runtime::Disk};
+use ringmill_core::{PartitionId, runtime::Disk};
 
 use crate::directory::{DELETED_SUFFIX, STRAY_SUFFIX, mark_deleted, read_identity};
 
@@ -37,17 +37,17 @@ enum Verdict {
 /// Removes the directories of partitions that were deleted, or have moved to other brokers.
 ///
 /// `belongs` gives the id of a partition that should be here, by its topic's name and its index.
-/// `is_known` says whether the cluster has, or once had, a topic.
+/// `may_delete` says whether the cluster knows a partition well enough to remove a copy of it.
 pub async fn sweep(
     disk: &dyn Disk,
     root: &Path,
     belongs: impl Fn(&str, i32) -> Option<PartitionId>,
-    is_known: impl Fn(TopicId) -> bool,
+    may_delete: impl Fn(PartitionId) -> bool,
 ) -> io::Result<Swept> {
     let entries = disk.list(root).await?.into_iter().filter(|entry| entry.file_bytes.is_none());
     let look = async |name: String| {
         let dir = root.join(&name);
-        Some((judge(disk, &dir, &name, &belongs, &is_known).await?, dir))
+        Some((judge(disk, &dir, &name, &belongs, &may_delete).await?, dir))
     };
     let mut verdicts =
         stream::iter(entries.map(|entry| look(entry.name))).buffer_unordered(CONCURRENT_DIRS);
@@ -83,13 +83,15 @@ async fn judge(
     dir: &Path,
     full_name: &str,
     belongs: impl Fn(&str, i32) -> Option<PartitionId>,
-    is_known: impl Fn(TopicId) -> bool,
+    may_delete: impl Fn(PartitionId) -> bool,
 ) -> Option<Verdict> {
     let doomed_name = full_name.strip_suffix(DELETED_SUFFIX);
     let name = doomed_name.or(full_name.strip_suffix(STRAY_SUFFIX)).unwrap_or(full_name);
     let (topic, index) = name.rsplit_once('-')?;
     let index = index.parse().ok()?;
-    if doomed_name.is_some() && topic.parse().is_ok_and(&is_known) {
+    if doomed_name.is_some()
+        && topic.parse().is_ok_and(|topic| may_delete(PartitionId { topic, index }))
+    {
         return Some(Verdict::Doomed);
     }
     let expected = belongs(topic, index).filter(|_| name == full_name);
@@ -99,7 +101,7 @@ async fn judge(
         (Some(id), Err(_)) => Some(Verdict::Present(id)),
         (Some(id), Ok(None)) => Some(Verdict::Unnamed(id)),
         // That of an earlier topic of this name goes too, as its successor may live elsewhere.
-        (_, Ok(Some(topic))) if is_known(topic) => {
+        (_, Ok(Some(topic))) if may_delete(PartitionId { topic, index }) => {
             Some(Verdict::Gone(PartitionId { topic, index }))
         }
         (Some(_), _) => None,

@@ -132,7 +132,7 @@ async fn look_into(
     let belongs = |name: &str, index| {
         Some(PartitionId { topic: image.topic(name)?.id, index }).filter(|id| assigned.contains(id))
     };
-    let is_known = |id| image.was_deleted(id) || image.topic_by_id(id).is_some();
+    let is_known = |id| image.may_delete_replica(id);
     let swept = ringmill_storage::sweep(disk, root, belongs, is_known).await?;
     for stray in &swept.strays {
         tracing::warn!("{stray:?} belongs to no topic of this cluster; it is left as it is");

@@ -103,13 +103,19 @@ pub fn remove_voter(draft: &mut Draft, ids: (BrokerId, UniqueId)) -> Result<(), 
 ///
 /// A learner that answers at a voter's address, under its node id, is that voter with a new disk.
 /// It gets a vote first, so that any later leader can see from the image alone what is left to do.
+/// It takes a vacancy in the same way.
 pub fn tidy(draft: &mut Draft, tracker: Tracker) {
     let mut members = draft.members().to_vec();
     let replaces = |new: &Member| {
         let is_old = |old: &Member| (old.node_id, &old.endpoint) == (new.node_id, &new.endpoint);
-        !new.is_voter && voters(draft).any(is_old) && tracker(new).has_caught_up
+        let fills_vacancy = draft.members().iter().any(|it| it.is_vacancy() && is_old(it))
+            && !voters(draft).chain([new]).any(|it| it.would_found_alone);
+        !new.is_voter && (voters(draft).any(is_old) || fills_vacancy) && tracker(new).has_caught_up
     };
-    let is_abandoned = |it: &Member| !it.is_voter && tracker(it).silence > LEARNER_PATIENCE;
+    let is_abandoned = |it: &Member| match it.is_vacancy() {
+        true => voters(draft).any(|voter| voter.node_id == it.node_id),
+        false => !it.is_voter && tracker(it).silence > LEARNER_PATIENCE,
+    };
     let obsolete =
         (0..members.len()).find(|&at| is_replaced(&members, at) || is_abandoned(&members[at]));
     if let Some(place) = obsolete {

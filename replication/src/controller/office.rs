@@ -225,17 +225,20 @@ impl Office {
             |at: Tick| runtime.wall_clock_ms() - (runtime.now() - at).as_millis() as i64;
         let members = image.members();
         let current = (0..members.len()).filter(|&at| !members::is_replaced(members, at));
-        let controllers = current.map(|at| &members[at]).map(|member| QuorumFollower {
-            node_id: member.node_id,
-            directory_id: member.directory_id,
-            is_voter: member.is_voter,
-            endpoint: Some(member.endpoint.clone()),
-            index: quorum.matched(member.raft_id),
-            last_heard_ms: match member.raft_id == quorum.own_id() {
-                true => Some(runtime.wall_clock_ms()),
-                false => self.heard_at.get(&member.raft_id).copied().map(wall_clock),
-            },
-        });
+        let controllers =
+            current.map(|at| &members[at]).filter(|it| !it.is_vacancy()).map(|member| {
+                QuorumFollower {
+                    node_id: member.node_id,
+                    directory_id: member.directory_id,
+                    is_voter: member.is_voter,
+                    endpoint: Some(member.endpoint.clone()),
+                    index: quorum.matched(member.raft_id),
+                    last_heard_ms: match member.raft_id == quorum.own_id() {
+                        true => Some(runtime.wall_clock_ms()),
+                        false => self.heard_at.get(&member.raft_id).copied().map(wall_clock),
+                    },
+                }
+            });
         let brokers = image.brokers().filter_map(|broker| {
             let is_controller = members.iter().any(|it| it.is_in_directory(broker.directory_id));
             let session = self.sessions.get(broker.id).filter(|_| !is_controller)?;

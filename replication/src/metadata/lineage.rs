@@ -2,7 +2,7 @@
 
 use ringmill_core::UniqueId;
 
-use super::{Broker, Image, Member, Partition, Topic};
+use super::{Broker, Image, Levels, Member, Partition, Topic};
 
 /// A member's directory id starts with this much of its data directory's.
 const SHARED_ID_BYTES: usize = 8;
@@ -17,6 +17,16 @@ impl Member {
         let mut directory_id = self.directory_id;
         directory_id.0[SHARED_ID_BYTES..].copy_from_slice(&random.to_be_bytes());
         Member { raft_id: Member::raft_id_of(directory_id), directory_id, ..self.clone() }
+    }
+
+    /// Holds the place of a voter that a recovery has removed, until its node is back.
+    pub(crate) fn vacancy(&self) -> Member {
+        let (directory_id, levels) = (UniqueId::NONE, Levels::OWN);
+        Member { raft_id: 0, directory_id, is_voter: false, levels, ..self.clone() }
+    }
+
+    pub fn is_vacancy(&self) -> bool {
+        self.raft_id == 0
     }
 
     pub(crate) fn raft_id_of(directory_id: UniqueId) -> u64 {

@@ -60,7 +60,7 @@ payloads! {
 
     /// A controller. A node that lost its disk has forgotten its votes, so it is a new member.
     pub struct Member {
-        /// The `raft` crate's name for it. Never zero.
+        /// The `raft` crate's name for it. Zero only in a vacancy.
         pub raft_id: u64,
         pub node_id: BrokerId,
         pub directory_id: UniqueId,

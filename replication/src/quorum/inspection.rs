@@ -2,11 +2,13 @@
 
 use std::path::Path;
 
-use raft::{GetEntriesContext, Storage};
 use ringmill_core::{BrokerId, runtime::Disk};
 
 use super::{items, log_file, store::Store};
-use crate::{error::ControllerError, metadata::Image};
+use crate::{
+    error::ControllerError,
+    metadata::{Image, Member},
+};
 
 /// What one controller's disk says.
 pub struct StoredMetadata {
@@ -28,12 +30,9 @@ impl StoredMetadata {
         let Some((log, marked)) = log_file::read(disk, directory).await? else { return Ok(None) };
         let store = Store::recover(&log_file::scan(&path, &log, marked)?.bodies);
         let store = store.map_err(unreadable)?;
-        let mut image = Image::clone(&store.image);
-        let (first, end) = (store.first_index()?, store.last_index()? + 1);
-        for entry in store.entries(first, end, None, GetEntriesContext::empty(false))? {
-            image.apply(entry.index, items::records_of(&entry)).map_err(unreadable)?;
-        }
-        let chosen = image.members().iter().find(|it| it.raft_id == store.hard_state.vote);
+        let image = latest_image(&store).map_err(unreadable)?;
+        let is_chosen = |it: &&Member| !it.is_vacancy() && it.raft_id == store.hard_state.vote;
+        let chosen = image.members().iter().find(is_chosen);
         Ok(Some(StoredMetadata {
             node_id: store.owner.node_id,
             term: store.hard_state.term,
@@ -42,4 +41,13 @@ impl StoredMetadata {
             image,
         }))
     }
+}
+
+/// With all entries applied, committed or not.
+pub(super) fn latest_image(store: &Store) -> Result<Image, String> {
+    let mut image = Image::clone(&store.image);
+    for entry in store.unapplied() {
+        image.apply(entry.index, items::records_of(entry))?;
+    }
+    Ok(image)
 }

@@ -6,6 +6,7 @@
 pub mod inspection;
 pub mod items;
 mod log_file;
+pub mod recovery;
 pub mod rollback;
 mod store;
 

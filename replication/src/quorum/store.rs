@@ -67,6 +67,10 @@ impl Store {
             .then(|| &self.entries[self.position(index + 1)..self.position(applied + 1)])
     }
 
+    pub fn unapplied(&self) -> &[Entry] {
+        &self.entries[self.position(self.image.index() + 1)..]
+    }
+
     /// The simulator checks by this line that no vote is ever forgotten.
     pub fn log_ballot(&self) {
         let HardState { term, vote, .. } = self.hard_state;
@@ -168,7 +172,11 @@ pub fn for_raft(snapshot: items::Snapshot, members: &[Member]) -> Snapshot {
 
 pub fn conf_state(members: &[Member]) -> ConfState {
     let ids = |is_voter| {
-        members.iter().filter(|it| it.is_voter == is_voter).map(|member| member.raft_id).collect()
+        members
+            .iter()
+            .filter(|it| it.is_voter == is_voter && !it.is_vacancy())
+            .map(|member| member.raft_id)
+            .collect()
     };
     ConfState { voters: ids(true), learners: ids(false), ..ConfState::default() }
 }

@@ -7,6 +7,7 @@ mod images;
 mod layouts;
 mod membership;
 mod probes;
+mod recovery;
 mod rig;
 mod rollbacks;
 mod rounds;

@@ -240,9 +240,10 @@ fn a_sweep_removes_only_what_was_deleted() {
         let own = node.logs[0].id();
         let belongs = |topic: &str, index| ((topic, index) == ("t", 0)).then_some(own);
         let disk = node.runtime.disk();
-        let swept = ringmill_storage::sweep(disk, "/data".as_ref(), belongs, |id| id == deleted)
-            .await
-            .unwrap();
+        let swept =
+            ringmill_storage::sweep(disk, "/data".as_ref(), belongs, |id| id.topic == deleted)
+                .await
+                .unwrap();
         assert_eq!(swept.present, [own].into());
         swept.strays
     });

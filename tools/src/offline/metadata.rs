@@ -21,15 +21,18 @@ pub async fn read(root: &Path) -> Result<Option<StoredMetadata>, ControllerError
     StoredMetadata::read(DISK, &root.join(METADATA_DIR)).await
 }
 
-pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
+/// Fails with the exit code that fits if there is none to read.
+pub async fn require(dir: &Path) -> anyhow::Result<StoredMetadata> {
     let stored = read(&existing(dir)?).await.map_err(|error| match error {
         ControllerError::Disk(error) => error.into(),
         damage => Exit::Unhealthy.because(damage.to_string()),
     })?;
-    let Some(StoredMetadata { node_id, term, voted_for, committed_index, image }) = stored else {
-        let reason = format!("{dir:?} holds no metadata; only a controller's data directory does");
-        return Err(Exit::NotFound.because(reason));
-    };
+    let reason = format!("{dir:?} holds no metadata; only a controller's data directory does");
+    stored.ok_or_else(|| Exit::NotFound.because(reason))
+}
+
+pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
+    let StoredMetadata { node_id, term, voted_for, committed_index, image } = require(dir).await?;
     let topic_row = |topic: &Topic| {
         let (id, partitions) = (topic.id.to_string(), topic.partitions.len());
         json!({"topic": topic.name, "id": id, "partitions": partitions})
@@ -41,7 +44,7 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
         "voted_for_controller": voted_for.map(|id| id.0),
         "last_entry": image.index(),
         "last_known_committed": committed_index,
-        "controllers": Vec::from_iter(image.members().iter().map(controller_row)),
+        "controllers": Vec::from_iter(image.members().iter().filter(|it| !it.is_vacancy()).map(controller_row)),
         "brokers": Vec::from_iter(image.brokers().map(broker_row)),
         "topics": Vec::from_iter(image.topics().map(|topic| topic_row(topic))),
         "partitions": Vec::from_iter(image.topics().flat_map(|topic| partition_rows(topic))),

@@ -1,8 +1,9 @@
-//! `ringmill log` and `ringmill metadata`, which read a data directory and never write to it.
+//! `ringmill log` and `ringmill metadata`, which work on a data directory. Only `recover` writes to it.
 
 mod disk;
 mod dump;
 mod metadata;
+mod recover;
 mod verify;
 
 use std::{
@@ -54,6 +55,23 @@ pub enum MetadataCommand {
         #[command(flatten)]
         output: Output,
     },
+
+    /// Make this controller the only voter, after most voters have lost their disks
+    #[command(after_help = "Examples:
+  ringmill metadata recover ringmill-data
+  ringmill metadata recover ringmill-data --execute")]
+    Recover {
+        /// The data directory of a surviving controller, which must be stopped
+        #[arg(value_name = "DIR")]
+        dir: PathBuf,
+
+        /// Rewrite the metadata. Without it, only show what may be lost
+        #[arg(long)]
+        execute: bool,
+
+        #[command(flatten)]
+        output: Output,
+    },
 }
 
 pub fn log(command: LogCommand) -> anyhow::Result<()> {
@@ -63,8 +81,11 @@ pub fn log(command: LogCommand) -> anyhow::Result<()> {
     }
 }
 
-pub fn metadata(MetadataCommand::Dump { dir, output }: MetadataCommand) -> anyhow::Result<()> {
-    block_on(metadata::run(&dir, output))
+pub fn metadata(command: MetadataCommand) -> anyhow::Result<()> {
+    match command {
+        MetadataCommand::Dump { dir, output } => block_on(metadata::run(&dir, output)),
+        MetadataCommand::Recover { dir, execute, output } => recover::run(&dir, execute, output),
+    }
 }
 
 /// What a directory that the user names stands for.

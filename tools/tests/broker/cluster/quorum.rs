@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, process::Command};
 
 use super::*;
-use crate::rig::{Cluster, wait_until};
+use crate::rig::{Cluster, ringmill, snapshot, wait_until};
 
 fn metadata_dir(cluster: &Cluster, id: i32) -> PathBuf {
     cluster.nodes[&id].setup.data_dir().join("ringmill-metadata")
@@ -98,4 +98,41 @@ fn a_broker_that_knows_more_than_its_controller_starts_again() {
     let new = cluster.create_topic(&[&[1]], &[]);
     assert_eq!(write(&mut cluster.connect(1), &new, "a"), Ok(0));
     assert!(!cluster.nodes[&1].setup.segments(&forgotten[0].name, 0).is_empty());
+}
+
+#[test]
+fn one_survivor_of_three_brings_the_cluster_back() {
+    let mut cluster = Cluster::start(&Cluster::COMBINED, &[SHORT_SESSION]);
+    let topic = cluster.create_topic(&[&[2, 3, 1]], &[]);
+    let restore = cluster.while_paused(&[1], |cluster| back_up(cluster, 1));
+    let forgotten = cluster.create_topic(&[&[1]], &[]);
+    cluster.until_in_sync(&topic);
+    assert_eq!(write(&mut cluster.connect(1), &forgotten, "a"), Ok(0));
+    assert_eq!(write(&mut cluster.connect(2), &topic, "a"), Ok(0));
+    let dir = cluster.nodes[&1].setup.data_dir();
+    let recover = |flags: &[&str]| {
+        let output =
+            ringmill(&[]).args(["metadata", "recover"]).arg(&dir).args(flags).output().unwrap();
+        (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    };
+    let (code, said) = recover(&["--execute"]);
+    assert!(code == Some(1) && said.contains("stop it first"), "{said}");
+    (1..=3).for_each(|id| cluster.kill(id));
+    restore();
+    (2..=3).for_each(|id| fs::remove_dir_all(cluster.nodes[&id].setup.data_dir()).unwrap());
+
+    let before = snapshot(&metadata_dir(&cluster, 1));
+    let (code, said) = recover(&[]);
+    assert!(code == Some(0) && said.contains(&**topic.name) && said.contains("is lost"), "{said}");
+    assert!(snapshot(&metadata_dir(&cluster, 1)) == before, "it needs --execute");
+    assert_eq!(recover(&["--execute"]).0, Some(0));
+
+    cluster.restart(&[1, 2, 3]);
+    wait_until("three voters", || voters(&cluster).len() == 3);
+    let leader = cluster.until_in_sync(&topic)[0].leader;
+    assert_eq!(write(&mut cluster.connect(leader), &topic, "b"), Ok(1));
+    assert!(fs::metadata(&cluster.nodes[&1].setup.segments(&forgotten.name, 0)[0]).is_ok());
+    cluster.kill(1);
+    let leader = cluster.until(&topic, "a new leader", |view| view.leader > 1)[0].leader;
+    assert_eq!(write(&mut cluster.connect(leader), &topic, "c"), Ok(2));
 }
