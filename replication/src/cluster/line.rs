@@ -14,6 +14,7 @@ use crate::{
         Connection,
         messages::{Answer, Reply, Request},
     },
+    quorum::rollback::GENERATION_ENTRIES,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
@@ -141,6 +142,11 @@ impl Line {
             Reply::NotController(referral) => Err(("it is not active".to_owned(), referral)),
             Reply::Refused(refusal) if NOT_HERE.contains(&refusal.error) => {
                 Err((refusal.message, None))
+            }
+            _ if answer.index / GENERATION_ENTRIES
+                < self.cluster.image.get().index() / GENERATION_ENTRIES =>
+            {
+                Err(("its quorum has been replaced by a recovery".to_owned(), None))
             }
             _ => {
                 self.connection = Some((endpoint.clone(), connection));

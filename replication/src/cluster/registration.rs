@@ -51,7 +51,7 @@ impl Cluster {
 impl Registration {
     /// On return the cluster's image has the registration, and all from before it.
     pub async fn new(cluster: &Rc<Cluster>, broker: NewBroker) -> Result<Self, ControllerError> {
-        let (runtime, id) = (&cluster.runtime, broker.id);
+        let (runtime, id, incarnation) = (&cluster.runtime, broker.id, broker.incarnation);
         let (mut line, request) = (Line::new(cluster, Duration::ZERO), Request::Register(broker));
         // An image from this node's own log may have diverged. One that has moved on since has not.
         let (unchecked, mut deadline) = (cluster.image.get().index(), None);
@@ -59,10 +59,13 @@ impl Registration {
             let answer = line.ask(&request).await;
             let refusal = match answer.reply {
                 Reply::Registered(epoch) => {
-                    cluster
-                        .image
-                        .until(|image| image.index() >= answer.index.max(unchecked + 1))
-                        .await;
+                    let index = answer.index.max(unchecked + 1);
+                    let image = cluster.image.until(|image| image.index() >= index).await;
+                    // The quorum that answered may have been rolled back or replaced since.
+                    if image.broker(id).is_none_or(|it| it.incarnation != incarnation) {
+                        runtime.sleep(REGISTER_PAUSE).await;
+                        continue;
+                    }
                     return Ok(Registration {
                         cluster: cluster.clone(),
                         line,

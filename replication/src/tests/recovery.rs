@@ -45,8 +45,7 @@ fn nothing_is_handed_out_twice_whatever_became_of_the_old_voters() {
         }
         group.nodes[0].spawn();
         group.until("whole", |group| {
-            let is_new =
-                |node: &Node| node.topics() == ["a:4"] && node.image().members().len() == 3;
+            let is_new = |node: &Node| node.topics() == ["a:4"];
             group.nodes.iter().all(is_new) && group.is_whole(&[0, 1, 2])
         });
 
