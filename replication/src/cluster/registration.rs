@@ -40,7 +40,7 @@ impl Cluster {
     /// is not, its next round corrects this.
     pub fn refer_to_other_voters(&self) {
         let (image, own) = (self.image.get(), self.config.directory_id);
-        if image.members().iter().any(|it| it.is_voter && it.directory_id != own)
+        if image.members().iter().any(|it| it.is_voter && !it.is_in_directory(own))
             && self.is_active_controller()
         {
             self.set_seat(Seat::Unknown);

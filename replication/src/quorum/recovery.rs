@@ -93,11 +93,13 @@ fn members(image: &Image, own: &Member) -> Vec<Member> {
 }
 
 fn leaderless(old: &Partition) -> Option<Partition> {
+    // One that is in both lists has only shown a sign of loss.
+    let may_be_whole = |id: &_| !old.emptied.contains(id) || old.elr.contains(id);
     Some(Partition {
         leader: None,
         last_leader: None,
         isr: Vec::new(),
-        elr: old.replicas.iter().copied().filter(|id| !old.emptied.contains(id)).collect(),
+        elr: old.replicas.iter().copied().filter(may_be_whole).collect(),
         leader_epoch: LeaderEpoch(old.leader_epoch.0.checked_add(SKIPPED_EPOCHS)?),
         partition_epoch: old.partition_epoch.checked_add(SKIPPED_EPOCHS)?,
         ..old.clone()
