@@ -2,14 +2,11 @@
 //!
 //! A compacted segment has none, since compaction removes all aborted records.
 
-use std::{io, ops::Range, path::PathBuf};
+use std::{io, ops::Range, path::PathBuf, sync::Arc};
 
 use ringmill_core::{Offset, ProducerId, planted::Bug, runtime::Disk};
 
-use super::{
-    Log, ReadError,
-    index::{ENTRIES_PER_READ, Index},
-};
+use super::{Log, ReadError, abort_checksums::PAGES_PER_READ, index::Index};
 use crate::directory::ABORT_INDEX;
 
 pub const ENTRY_BYTES: usize = 34;
@@ -31,6 +28,9 @@ pub struct AbortIndex {
     pub(super) span_start: Offset,
     pub(super) span_end: Offset,
     pub entries: Index<ENTRY_BYTES>,
+    /// Of each page of the file. Empty if an earlier release began the file.
+    #[rkyv(with = rkyv::with::Skip)]
+    pub(super) checksums: Arc<[u32]>,
 }
 
 impl Aborted {
@@ -62,7 +62,7 @@ impl AbortIndex {
         self.entries.push_entry(aborted.encode());
     }
 
-    fn overlaps(&self, offsets: &Range<Offset>) -> bool {
+    pub(super) fn overlaps(&self, offsets: &Range<Offset>) -> bool {
         self.span_start < offsets.end && offsets.start < self.span_end
     }
 
@@ -72,28 +72,22 @@ impl AbortIndex {
         path: PathBuf,
         offsets: Range<Offset>,
     ) -> impl Future<Output = io::Result<Vec<Aborted>>> + use<'a> {
-        let (written, unwritten) = self.entries.parts();
+        let (unwritten, file) = (self.entries.parts().1, self.file(disk, path));
         let is_too_early =
             move |entry: &Entry| Aborted::decode(entry).marker_offset < offsets.start;
         let mut recent = Vec::new();
         collect(&unwritten[unwritten.partition_point(is_too_early)..], &offsets, &mut recent);
-        let written = if unwritten.first().is_some_and(is_too_early) { 0 } else { written };
+        let pages = if unwritten.first().is_some_and(is_too_early) { 0 } else { file.pages() };
         async move {
-            let read = async |entries: Range<u32>| {
-                let [start, end] = [entries.start, entries.end].map(|at| at as usize * ENTRY_BYTES);
-                let bytes = disk.read(&path, start as u64..end as u64).await?;
-                let cut_short = || io::Error::other(format!("{path:?} is cut short"));
-                (bytes.len() == end - start).then_some(bytes).ok_or_else(cut_short)
-            };
-            let (mut range, mut found) = (0..written, Vec::new());
-            while range.len() as u32 > ENTRIES_PER_READ {
+            let (mut range, mut found) = (0..pages, Vec::new());
+            while range.len() > PAGES_PER_READ {
                 let middle = range.start.midpoint(range.end);
-                let is_later = is_too_early(&read(middle..middle + 1).await?.as_chunks().0[0]);
+                let is_later = is_too_early(&file.read(middle, 1).await?.as_chunks().0[0]);
                 range = if is_later { middle..range.end } else { range.start..middle };
             }
-            for start in (range.start..written).step_by(ENTRIES_PER_READ as usize) {
-                let page = read(start..written.min(start + ENTRIES_PER_READ)).await?;
-                if !collect(page.as_chunks().0, &offsets, &mut found) {
+            for start in (range.start..pages).step_by(PAGES_PER_READ) {
+                let entries = file.read(start, PAGES_PER_READ).await?;
+                if !collect(entries.as_chunks().0, &offsets, &mut found) {
                     break;
                 }
             }
@@ -126,6 +120,7 @@ impl Log {
         &self,
         offsets: Range<Offset>,
     ) -> Result<Vec<Aborted>, ReadError> {
+        self.ensure_abort_checksums(&offsets).await?;
         let _files = self.files.acquire(1).await;
         if offsets.start < self.first_offset() {
             return Err(ReadError::OutOfRange);

@@ -25,6 +25,9 @@ pub const FILE: &str = "ringmill-checkpoint";
 pub const FALLBACK_FILE: &str = "ringmill-checkpoint.committed";
 pub const FILES: [&str; 2] = [FILE, FALLBACK_FILE];
 const FORMAT: Format = Format { magic: *b"RMCP", version: 2 };
+/// Follows it in the file if a segment has aborted transactions. Earlier releases ignore it.
+const ABORT_CHECKSUMS: Format = Format { magic: *b"RMAC", version: 1 };
+type AbortChecksums = Vec<(Offset, Vec<u32>)>;
 
 #[derive(Clone, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 pub struct Checkpoint {
@@ -92,9 +95,9 @@ impl Checkpoint {
     pub async fn read(disk: &dyn Disk, path: &Path) -> Result<Option<Checkpoint>, StorageError> {
         let bytes = disk.read_file(path).await.map_err(StorageError::unreadable(path))?;
         let Some(bytes) = bytes else { return Ok(None) };
-        let unarchive = |(payload, _)| match envelope::version(&bytes) {
+        let unarchive = |(payload, rest)| match envelope::version(&bytes) {
             1 => envelope::unarchive::<CheckpointV1>(payload).map(CheckpointV1::upgrade),
-            _ => envelope::unarchive::<Self>(payload),
+            _ => envelope::unarchive::<Self>(payload).map(|it| it.with_abort_checksums(rest)),
         };
         match FORMAT.open(&bytes).and_then(unarchive) {
             Ok(checkpoint) => Ok((!checkpoint.segments.is_empty()).then_some(checkpoint)),
@@ -106,6 +109,32 @@ impl Checkpoint {
                 Ok(None)
             }
         }
+    }
+
+    /// Without them, each index is derived again before its first use.
+    fn with_abort_checksums(mut self, sealed: &[u8]) -> Checkpoint {
+        let opened = ABORT_CHECKSUMS.open(sealed);
+        let all = opened.and_then(|(payload, _)| envelope::unarchive::<AbortChecksums>(payload));
+        for (base_offset, checksums) in all.unwrap_or_default() {
+            if let Ok(index) = self.segments.binary_search_by_key(&base_offset, |it| it.base_offset)
+            {
+                self.segments[index].aborts.checksums = checksums.into();
+            }
+        }
+        self
+    }
+
+    fn seal(&self) -> Vec<u8> {
+        let mut sealed = FORMAT.seal(&envelope::archive(self));
+        let all = self
+            .segments
+            .iter()
+            .map(|it| (it.base_offset, it.aborts.checksums_when_written().to_vec()));
+        let all = AbortChecksums::from_iter(all.filter(|(_, checksums)| !checksums.is_empty()));
+        if !all.is_empty() {
+            sealed.extend(ABORT_CHECKSUMS.seal(&envelope::archive(&all)));
+        }
+        sealed
     }
 
     /// Completes the indexes, then records the point. The segments must be synced up to it.
@@ -133,7 +162,7 @@ impl Checkpoint {
             directory::write_epochs(disk, dir, &self.epochs).await?;
         }
         let (path, staging) = (dir.join(FILE), dir.join(FILE).with_added_extension("tmp"));
-        disk.write_end(&staging, 0, FORMAT.seal(&envelope::archive(self))).await?;
+        disk.write_end(&staging, 0, self.seal()).await?;
         if extras.fallback {
             disk.rename(&path, &dir.join(FALLBACK_FILE)).await?;
         }
@@ -149,7 +178,7 @@ impl Checkpoint {
             let Ok(index) = found else { continue };
             state.segments[index].offset_index.mark_written(&written.offset_index);
             state.segments[index].time_index.mark_written(&written.time_index);
-            state.segments[index].aborts.entries.mark_written(&written.aborts.entries);
+            state.segments[index].aborts.mark_written(&written.aborts);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! One partition's log.
 
+mod abort_checksums;
 mod aborts;
 mod checkpoint;
 mod cold;
@@ -154,6 +155,8 @@ pub struct Log {
     upkeep: Mutex<()>,
     /// Held while the head file is replaced.
     head_writer: Mutex<()>,
+    /// Held while indexes of aborted transactions get their first checksums.
+    deriving_aborts: Mutex<()>,
     upkeep_is_over: Cell<bool>,
     compaction_failed_at: Cell<Option<Tick>>,
     rolled_for_lag_at: Cell<Option<Tick>>,

@@ -101,6 +101,7 @@ impl Log {
             settled_end: Cell::new(settled_end),
             upkeep: Mutex::new(()),
             head_writer: Mutex::new(()),
+            deriving_aborts: Mutex::new(()),
             upkeep_is_over: Cell::new(false),
             compaction_failed_at: Cell::new(None),
             rolled_for_lag_at: Cell::new(None),

@@ -2,7 +2,12 @@
 //!
 //! They must open in every later release, so they are never regenerated. A new format adds its own.
 
-use ringmill_core::{Offset, ProducerId, batch::ProducerStamp, runtime::sim::Simulation};
+use ringmill_core::{
+    Offset, ProducerId,
+    batch::ProducerStamp,
+    envelope::{self, Format},
+    runtime::sim::Simulation,
+};
 
 use crate::{
     compaction,
@@ -102,6 +107,12 @@ fn this_release_writes_version_2() {
         node.close().await.unwrap();
     });
     for (path, bytes) in VERSION_2 {
-        assert_eq!(rig::read_file(&simulation, path).as_deref(), Some(*bytes), "{path}");
+        let mut expected = bytes.to_vec();
+        if path.ends_with("ringmill-checkpoint") {
+            let checksums = vec![(Offset(3), vec![crc32c::crc32c(VERSION_2[4].1)])];
+            let format = Format { magic: *b"RMAC", version: 1 };
+            expected.extend(format.seal(&envelope::archive(&checksums)));
+        }
+        assert_eq!(rig::read_file(&simulation, path), Some(expected), "{path}");
     }
 }

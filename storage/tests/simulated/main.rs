@@ -1,5 +1,6 @@
 //! The real storage code on the simulated disk.
 
+mod abort_checksums;
 mod bad_sectors;
 mod compaction;
 mod crashes;

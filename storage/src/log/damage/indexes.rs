@@ -237,8 +237,11 @@ pub async fn rebuild(log: &Log, offset: Offset, kind: IndexKind) -> Result<bool,
     let staging = scan.path(&head::rewritten(&format!("{}.rebuilt", kind.extension()), 0));
     let disk = log.shared.runtime.disk();
     let replacing = async {
-        disk.write_end(&staging, 0, entries).await?;
+        disk.write_end(&staging, 0, entries.clone()).await?;
         disk.rename(&staging, &scan.path(kind.extension())).await?;
+        if kind == IndexKind::Aborts {
+            log.reset_abort_checksums(scan.span.base_offset, &entries).await?;
+        }
         disk.sync_dir(&log.dir).await
     };
     log.judge_change(replacing.await)

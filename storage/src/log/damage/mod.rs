@@ -17,9 +17,10 @@ use std::{cell::RefCell, collections::BTreeMap, io, ops::Range};
 use bytes::Bytes;
 use ringmill_core::{Offset, batch::Batch, runtime::is_shortage};
 
+pub(super) use self::indexes::{IndexKind, rebuild as rebuild_index};
 pub(crate) use self::{closed::read_closed, scan::Pace};
 use self::{
-    indexes::{IndexChecks, IndexKind},
+    indexes::IndexChecks,
     patch::Patch,
     scan::{Scan, Step},
 };
@@ -224,6 +225,16 @@ async fn examine(scan: &mut Scan<'_>) -> Result<Findings, ReadError> {
     }
     if found.ranges.is_empty() {
         found.indexes = indexes.mismatches();
+    }
+    if found.ranges.is_empty()
+        && scan.index_bytes[IndexKind::Aborts as usize] > 0
+        && !found.indexes.contains(&IndexKind::Aborts)
+    {
+        let _files = scan.begin_read(scan.index_bytes[IndexKind::Aborts as usize]).await?;
+        if scan.log.abort_checksums_differ(scan.span.base_offset).await? {
+            found.indexes.push(IndexKind::Aborts);
+        }
+        scan.check_current()?;
     }
     for kind in &found.indexes {
         tracing::error!("{:?} is damaged", scan.path(kind.extension()));
