@@ -1,16 +1,22 @@
-//! The faults, and which of them a cluster has promised to survive at a given moment.
+//! The faults, and when they begin and end.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
-use ringmill_core::{
-    UniqueId,
-    runtime::{Tick, sim::Crash},
+use ringmill_core::runtime::{Tick, sim::Crash};
+
+use super::{
+    DATA_DIR, Failure, World,
+    accidents::Backup,
+    admission::Admission,
+    diary::trace,
+    shape::{SECOND_DIR, host_name, pick},
+    workload::Cast,
 };
 
-use super::{Failure, World, diary::trace, shape::pick, workload::Cast};
+const WEEK_MS: i64 = 7 * 86_400_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Fault {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Fault {
     Kill,
     Stop,
     PowerLoss,
@@ -18,12 +24,21 @@ enum Fault {
     PowerLossOfAll,
     WipedDisk,
     BitRot,
+    BitRotWhileDown,
+    RemovedFile,
+    RemovedPartition,
+    Rollback,
+    EmptyMount,
     FailedReads,
     FailedWrite,
     FullDisk,
     SlowDisk,
+    HungDisk,
     Pause,
     ClockJump,
+    ClockJumpOfWeeks,
+    SlowLookups,
+    FailedLookups,
     ConnectionReset,
     Isolation,
     TwoWayPartition,
@@ -42,12 +57,21 @@ const FAULTS: &[(Fault, usize)] = &[
     (Fault::PowerLossOfAll, 2),
     (Fault::WipedDisk, 2),
     (Fault::BitRot, 3),
+    (Fault::BitRotWhileDown, 3),
+    (Fault::RemovedFile, 3),
+    (Fault::RemovedPartition, 1),
+    (Fault::Rollback, 4),
+    (Fault::EmptyMount, 2),
     (Fault::FailedReads, 1),
     (Fault::FailedWrite, 3),
     (Fault::FullDisk, 3),
     (Fault::SlowDisk, 2),
+    (Fault::HungDisk, 2),
     (Fault::Pause, 2),
     (Fault::ClockJump, 1),
+    (Fault::ClockJumpOfWeeks, 2),
+    (Fault::SlowLookups, 1),
+    (Fault::FailedLookups, 1),
     (Fault::ConnectionReset, 3),
     (Fault::Isolation, 4),
     (Fault::TwoWayPartition, 2),
@@ -62,51 +86,79 @@ type Remedy = Box<dyn FnOnce(&mut World)>;
 pub struct Nemesis {
     menu: Vec<Fault>,
     remedies: Vec<(Tick, Remedy)>,
-    wound: Option<Wound>,
     last_victim: usize,
-}
-
-/// A node has lost data, and the others have yet to make up for it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Wound {
-    /// With the directory id that it had, if it was a voter and has lost that too.
-    Open(Option<UniqueId>),
-    /// This node's disk is damaged. That may never be noticed, so it never counts as healed.
-    Hidden(usize),
+    end: Tick,
+    pub(super) admission: Admission,
+    pub(super) backup: Option<Backup>,
 }
 
 impl Nemesis {
     /// Each run has only some kinds of fault, so that none always hides what another would show.
-    pub fn draw(world: &mut World) -> Nemesis {
+    /// They are those of `only`, unless that is empty.
+    pub fn draw(world: &mut World, only: &[Fault]) -> Nemesis {
         let chosen = FAULTS.iter().filter(|_| world.rng.u8(..5) < 3);
         let mut menu = Vec::from_iter(chosen.flat_map(|&(fault, weight)| [fault].repeat(weight)));
         menu.push(Fault::Kill);
-        Nemesis { menu, remedies: Vec::new(), wound: None, last_victim: 0 }
+        Nemesis {
+            menu: if only.is_empty() { menu } else { only.to_vec() },
+            remedies: Vec::new(),
+            last_victim: 0,
+            end: world.now(),
+            admission: Admission::default(),
+            backup: None,
+        }
     }
 
-    /// Injects faults for `duration`, and then ends them all.
+    /// Injects faults for `duration`, or until an outage is over, and then ends them all.
     pub fn rage(
         mut self,
         world: &mut World,
         cast: &Cast,
         duration: Duration,
     ) -> Result<(), Failure> {
-        let (end, longest_calm) = (world.now() + duration, pick(&mut world.rng, &[200, 400, 800]));
+        let (last_fault, longest_calm) =
+            (world.now() + duration, pick(&mut world.rng, &[200, 400, 800]));
         let mut next_fault = world.now() + draw_span(world, longest_calm);
-        while world.now() < end {
-            let next = self.remedies.iter().map(|it| it.0).fold(next_fault.min(end), Tick::min);
-            world.run_for(next - world.now(), |_| false)?;
-            let now = world.now();
-            self.remedies.extract_if(.., |it| it.0 <= now).for_each(|(_, remedy)| remedy(world));
-            if now >= next_fault {
+        self.end = last_fault;
+        while world.now() < self.end {
+            let next =
+                self.backup.iter().map(|it| it.due).fold(next_fault.min(self.end), Tick::min);
+            self.pass(world, next - world.now(), |_| false)?;
+            if let Some(backup) = self.backup.take_if(|it| it.due <= world.now()) {
+                self.roll_back(world, cast, backup)?;
+            } else if world.now() >= next_fault {
                 let fault = pick(&mut world.rng, &self.menu);
-                self.inject(world, cast, fault)?;
+                // Or else outages could prolong a run without end.
+                if world.now() < last_fault {
+                    self.inject(world, cast, fault)?;
+                }
                 next_fault = world.now() + draw_span(world, longest_calm);
             }
         }
-        trace(format_args!("all faults end"));
-        self.remedies.into_iter().for_each(|(_, remedy)| remedy(world));
+        self.end_faults(world);
         Ok(())
+    }
+
+    /// As [`World::run_for`], and ends each fault whose time is up.
+    pub(super) fn pass(
+        &mut self,
+        world: &mut World,
+        duration: Duration,
+        is_over: impl Fn(&World) -> bool,
+    ) -> Result<(), Failure> {
+        let end = world.now() + duration;
+        while world.now() < end && !is_over(world) {
+            let next = self.remedies.iter().map(|it| it.0).fold(end, Tick::min);
+            world.run_for(next - world.now(), &is_over)?;
+            let now = world.now();
+            self.remedies.extract_if(.., |it| it.0 <= now).for_each(|(_, remedy)| remedy(world));
+        }
+        Ok(())
+    }
+
+    pub(super) fn end_faults(&mut self, world: &mut World) {
+        trace(format_args!("all faults end"));
+        self.remedies.drain(..).for_each(|(_, remedy)| remedy(world));
     }
 
     fn inject(&mut self, world: &mut World, cast: &Cast, fault: Fault) -> Result<(), Failure> {
@@ -114,8 +166,8 @@ impl Nemesis {
         let count = world.nodes.len();
         let id = if world.rng.u8(..4) == 0 { self.last_victim } else { world.rng.usize(..count) };
         self.last_victim = id;
-        let id = match (fault, self.wound) {
-            (Fault::BitRot | Fault::FailedReads, Some(Wound::Hidden(damaged))) => damaged,
+        let id = match fault {
+            Fault::BitRot | Fault::FailedReads => self.admission.damaged_node().unwrap_or(id),
             _ => id,
         };
         let host = world.nodes[id].host.clone();
@@ -124,25 +176,37 @@ impl Nemesis {
             let changes = host.disk_changes() + world.rng.u64(1..8);
             world.run_for(Duration::from_millis(100), |_| host.disk_changes() >= changes)?;
         }
-        if !self.admit(world, fault, id) {
+        let is_damaged_already = self.admission.damaged_node().is_some();
+        // Or else few backups would ever be restored.
+        let is_kept_for_rollback = self.backup.is_some() && fault.loses_data(&world.shape);
+        if is_kept_for_rollback || !self.admission.admit(world, cast, fault, id) {
             return Ok(());
         }
-        trace(format_args!("FAULT {fault:?}, node {id}"));
-        world.stage.count(&format!("fault: {fault:?}"));
+        if fault == Fault::Rollback {
+            return self.back_up(world, id);
+        }
+        world.announce(fault, id);
         let others = (0..count).filter(|&other| other != id).map(|it| world.nodes[it].host.clone());
         let (peers, clients) = (Vec::from_iter(others), cast.hosts());
         match fault {
             Fault::Kill => self.crash(world, id, Crash::Kill)?,
-            Fault::PowerLoss => self.crash(world, id, Crash::PowerLoss)?,
+            Fault::PowerLoss => {
+                self.crash(world, id, Crash::PowerLoss)?;
+                if !world.shape.syncs {
+                    world.nodes[id].note_tampering();
+                }
+            }
             Fault::KillAll => (0..count).try_for_each(|id| self.crash(world, id, Crash::Kill))?,
             Fault::PowerLossOfAll => {
                 (0..count).try_for_each(|id| self.crash(world, id, Crash::PowerLoss))?
             }
-            Fault::WipedDisk => {
-                self.crash(world, id, Crash::PowerLoss)?;
-                host.wipe_disk();
-            }
-            Fault::BitRot => world.rot(id),
+            Fault::WipedDisk
+            | Fault::BitRotWhileDown
+            | Fault::RemovedFile
+            | Fault::RemovedPartition
+            | Fault::EmptyMount => self.tamper(world, fault, id)?,
+            Fault::Rollback => unreachable!("it begins with a backup"),
+            Fault::BitRot => world.rot(id, is_damaged_already),
             Fault::FailedReads => {
                 world.note_damage(id);
                 host.set_read_failures(Some(world.rng.u8(1..8)));
@@ -173,6 +237,36 @@ impl Nemesis {
             Fault::SlowDisk => {
                 host.set_disk_slowness(world.rng.u32(5..100));
                 self.later(world, move |_| host.set_disk_slowness(1));
+            }
+            Fault::HungDisk => {
+                let dirs = ["/", "/", DATA_DIR, SECOND_DIR, "/data/ringmill-journal"];
+                let dir = PathBuf::from(pick(&mut world.rng, &dirs));
+                trace(format_args!("{dir:?} hangs"));
+                host.set_disk_hung(&dir, true);
+                let span = draw_span(world, 2500);
+                self.after(world, span, move |_| host.set_disk_hung(&dir, false));
+            }
+            Fault::ClockJumpOfWeeks => {
+                let skew_ms = world.rng.i64(2 * WEEK_MS..9 * WEEK_MS);
+                let skew_ms = pick(&mut world.rng, &[skew_ms, skew_ms, -skew_ms]);
+                trace(format_args!("its clock is off by {} days", skew_ms / 86_400_000));
+                world.nodes[id].has_wrong_date = true;
+                host.set_wall_clock_skew(skew_ms);
+                let mut span = draw_span(world, 1500);
+                if !world.shape.serves_alone(id) && world.rng.bool() {
+                    span += self.restart(world, id)?;
+                }
+                self.after(world, span, move |world| world.nodes[id].correct_clock());
+            }
+            Fault::SlowLookups => {
+                host.set_lookup_delay(draw_span(world, 2000));
+                host.reset_connections(2);
+                self.later(world, move |_| host.set_lookup_delay(Duration::ZERO));
+            }
+            Fault::FailedLookups => {
+                host.set_failing_name(&host_name(id), Some(draw_span(world, 2000)));
+                host.reset_connections(2);
+                self.later(world, move |_| host.set_failing_name(&host_name(id), None));
             }
             Fault::Pause => {
                 host.set_paused(true);
@@ -210,52 +304,8 @@ impl Nemesis {
         Ok(())
     }
 
-    /// Says whether the cluster has promised to survive `fault` now, and notes the data that it costs.
-    fn admit(&mut self, world: &World, fault: Fault, id: usize) -> bool {
-        let members = world.newest_image().map_or(Vec::new(), |image| image.members().to_vec());
-        self.wound.take_if(|wound| {
-            let is_replaced = |voter| members.iter().all(|it| Some(it.directory_id) != voter);
-            matches!(*wound, Wound::Open(voter) if world.is_whole() && is_replaced(voter))
-        });
-        let syncs = world.shape.syncs;
-        match fault {
-            // Without syncs, a killed broker is not known to be intact, so a wounded one may lead.
-            Fault::Kill | Fault::KillAll | Fault::Stop | Fault::FailedWrite => {
-                syncs || self.wound.is_none()
-            }
-            // While a voter is being replaced, losing its new disk too would lose two votes of four.
-            Fault::BitRot | Fault::FailedReads if self.wound == Some(Wound::Hidden(id)) => {
-                !world.nodes[id].ailments.has_new_disk
-            }
-            // Such a wound lasts, and would rule out all further kills.
-            Fault::BitRot | Fault::FailedReads if !syncs => false,
-            Fault::PowerLossOfAll => syncs,
-            Fault::PowerLoss if syncs => true,
-            Fault::PowerLoss | Fault::WipedDisk | Fault::BitRot | Fault::FailedReads => {
-                let is_safe = world.shape.survives_a_disk()
-                    && self.wound.is_none()
-                    && (syncs || world.is_whole());
-                let voter = members.iter().find(|member| member.node_id.0 == id as i32);
-                let lost_voter = voter.filter(|_| fault == Fault::WipedDisk);
-                let is_admitted = is_safe && !members.is_empty();
-                if is_admitted {
-                    self.wound = Some(match fault {
-                        Fault::BitRot | Fault::FailedReads => Wound::Hidden(id),
-                        _ => Wound::Open(lost_voter.map(|member| member.directory_id)),
-                    });
-                }
-                is_admitted
-            }
-            _ => true,
-        }
-    }
-
     fn crash(&mut self, world: &mut World, id: usize, crash: Crash) -> Result<(), Failure> {
-        world.crash(id, crash)?;
-        world.nodes[id].host.set_cut_off(crash == Crash::PowerLoss);
-        if world.rng.u8(..4) == 0 {
-            world.nodes[id].shards = world.rng.usize(1..=world.shape.most_shards);
-        }
+        world.take_down(id, crash)?;
         self.later(world, move |world| world.start(id));
         Ok(())
     }
@@ -263,10 +313,42 @@ impl Nemesis {
     fn later(&mut self, world: &mut World, remedy: impl FnOnce(&mut World) + 'static) {
         self.remedies.push((world.now() + draw_span(world, 1200), Box::new(remedy)));
     }
+
+    /// The end of the run waits for it.
+    pub(super) fn after(
+        &mut self,
+        world: &World,
+        span: Duration,
+        remedy: impl FnOnce(&mut World) + 'static,
+    ) {
+        self.last_until(world.now() + span);
+        self.remedies.push((world.now() + span, Box::new(remedy)));
+    }
+
+    pub(super) fn last_until(&mut self, end: Tick) {
+        self.end = self.end.max(end);
+    }
+}
+
+impl World {
+    pub(super) fn announce(&self, fault: Fault, id: usize) {
+        trace(format_args!("FAULT {fault:?}, node {id}"));
+        self.stage.count(&format!("fault: {fault:?}"));
+    }
+
+    /// It may come back with another number of shards.
+    pub(super) fn take_down(&mut self, id: usize, crash: Crash) -> Result<(), Failure> {
+        self.crash(id, crash)?;
+        self.nodes[id].host.set_cut_off(crash == Crash::PowerLoss);
+        if self.rng.u8(..4) == 0 {
+            self.nodes[id].shards = self.rng.usize(1..=self.shape.most_shards);
+        }
+        Ok(())
+    }
 }
 
 /// Up to `longest_ms`, and often much less.
-fn draw_span(world: &mut World, longest_ms: u64) -> Duration {
+pub(super) fn draw_span(world: &mut World, longest_ms: u64) -> Duration {
     let longest_us = longest_ms * pick(&mut world.rng, &[30, 200, 1000, 1000]);
     Duration::from_micros(world.rng.u64(1..longest_us))
 }

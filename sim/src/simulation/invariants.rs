@@ -6,7 +6,7 @@ use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use ringmill_replication::{metadata::Image, replica::Replica};
 use rustc_hash::FxHashMap;
 
-use super::{Failure, Node, diary::Entry, ensure};
+use super::{Failure, Node, diary::Entry, ensure, workload::KEPT_TOPIC};
 
 #[derive(Default)]
 pub struct Invariants {
@@ -15,8 +15,8 @@ pub struct Invariants {
     images: BTreeMap<u64, Arc<Image>>,
     /// The index of each node's image at the last check.
     checked_images: BTreeMap<usize, u64>,
-    /// The term and the vote that each voter has last stored.
-    ballots: BTreeMap<u64, (u64, u64)>,
+    /// The term and the vote that each voter has last stored, and its node.
+    ballots: BTreeMap<u64, (u64, u64, Option<usize>)>,
     controllers_by_term: BTreeMap<String, Option<usize>>,
 }
 
@@ -27,6 +27,8 @@ struct Known {
     committed: (Offset, i32),
     /// For each high watermark that any replica has had, the epoch of the record before it.
     epochs: FxHashMap<Offset, LeaderEpoch>,
+    /// The last run of each node in which it was in the ISR.
+    in_sync_runs: BTreeMap<usize, u32>,
 }
 
 impl Invariants {
@@ -38,11 +40,13 @@ impl Invariants {
             let is_same = Arc::ptr_eq(first, &image) || *first == image;
             ensure!(is_same, "node {id} has other metadata at index {}", image.index());
         }
-        // A start reports its lost replicas, and opens them empty in the image from before that.
-        let is_active = node.image().and_then(|it| it.active_epoch(BrokerId(id as i32))).is_some();
         node.replicas()
-            .filter(|it| is_active || it.log().end_offset() > Offset(0))
-            .try_for_each(|it| self.partitions.entry(it.id()).or_default().check(id, &it))
+            .try_for_each(|it| self.partitions.entry(it.id()).or_default().check(id, node, &it))
+    }
+
+    /// A disk that was rolled back has forgotten its votes, through no fault of the node's.
+    pub fn excuse_votes(&mut self, id: usize) {
+        self.ballots.retain(|_, ballot| ballot.2 != Some(id));
     }
 
     pub fn check_entry(&mut self, entry: &Entry) -> Result<(), Failure> {
@@ -52,7 +56,8 @@ impl Invariants {
         }
         if let [Some(voter), Some(term), Some(vote)] =
             ["voter", "term", "vote"].map(|name| entry.number(name))
-            && let Some((old_term, old_vote)) = self.ballots.insert(voter, (term, vote))
+            && let Some((old_term, old_vote, _)) =
+                self.ballots.insert(voter, (term, vote, entry.host))
         {
             let is_kept = term > old_term || term == old_term && [0, vote].contains(&old_vote);
             ensure!(is_kept, "voter {voter} has forgotten its vote of term {old_term}");
@@ -62,7 +67,7 @@ impl Invariants {
 }
 
 impl Known {
-    fn check(&mut self, node: usize, replica: &Replica) -> Result<(), Failure> {
+    fn check(&mut self, node: usize, machine: &Node, replica: &Replica) -> Result<(), Failure> {
         let (log, state, own) = (replica.log(), replica.state(), BrokerId(node as i32));
         let watermark = log.high_watermark().offset;
         // A copy of a compacted log may put the offsets that it lacks in another epoch.
@@ -76,7 +81,13 @@ impl Known {
                 "{replica} on node {node} differs below its high watermark {watermark}"
             );
         }
-        if replica.check_leader(None).is_ok() {
+        ensure!(
+            replica.topic() != KEPT_TOPIC || log.start_offset() == Offset(0),
+            "{replica} on node {node} has deleted the records before {}, which have not expired",
+            log.start_offset()
+        );
+        let is_leader = replica.check_leader(None).is_ok();
+        if is_leader {
             let (epoch, first) = (state.leader_epoch, self.leaders.entry(state.leader_epoch));
             ensure!(*first.or_insert(node) == node, "{replica} has two leaders in epoch {epoch}");
             if watermark > self.committed.0 {
@@ -84,18 +95,27 @@ impl Known {
             }
         }
         let (committed, known_since) = self.committed;
-        if state.partition_epoch >= known_since
-            && (state.isr.contains(&own) || state.elr.contains(&own))
-        {
-            let is_same = (epoch_before(committed).zip(self.epochs.get(&committed)))
-                .is_none_or(|(own, first)| own == *first);
-            ensure!(
-                log.stored_offset() >= committed && is_same,
-                "{replica} on node {node} may be elected, and lacks committed records before \
-                 {committed}: its log ends at {}",
-                log.stored_offset()
-            );
+        if state.partition_epoch < known_since {
+            return Ok(());
         }
+        let in_sync_run = self.in_sync_runs.entry(node).or_default();
+        let standing = if state.isr.contains(&own) {
+            *in_sync_run = machine.runs;
+            if is_leader { "leads" } else { "is in the ISR" }
+        } else if state.elr.contains(&own) && machine.tampered_run < Some(*in_sync_run) {
+            // One that was tampered with is only a candidate, whose log is compared with others.
+            "may be elected"
+        } else {
+            return Ok(());
+        };
+        let is_same = (epoch_before(committed).zip(self.epochs.get(&committed)))
+            .is_none_or(|(own, first)| own == *first);
+        ensure!(
+            log.stored_offset() >= committed && is_same,
+            "{replica} on node {node} {standing}, and lacks committed records before {committed}: \
+             its log ends at {}",
+            log.stored_offset()
+        );
         Ok(())
     }
 }

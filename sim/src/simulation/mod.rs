@@ -5,11 +5,15 @@
 //! | `shape` | the nodes and their settings |
 //! | `world`, `node` | the machines, their processes and the clock |
 //! | `workload` | the topics, and the clients that write the history |
-//! | `faults`, `decay` | what goes wrong, and when it may |
+//! | `faults` | what goes wrong |
+//! | `accidents`, `decay` | what happens to a node's files |
+//! | `admission` | which faults the cluster has promised to survive |
 //! | `invariants` | what must hold of the brokers throughout |
 //! | `audit` | what must hold at the end |
 //! | `diary`, `rare` | the brokers' logs, and the paths that those show to have been reached |
 
+mod accidents;
+mod admission;
 mod audit;
 mod decay;
 mod diary;
@@ -31,13 +35,14 @@ use fastrand::Rng;
 use ringmill_core::runtime::sim::Crash;
 use serde::{Deserialize, Serialize};
 
-use self::{faults::Nemesis, workload::Cast};
 pub use self::{
+    faults::Fault,
     node::{Ailments, Node},
     rare::RARE_PATHS,
     shape::{DATA_DIR, Role, Shape},
     world::World,
 };
+use self::{faults::Nemesis, workload::Cast};
 
 /// Why a run is wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,13 +68,13 @@ pub struct Report {
     pub counts: BTreeMap<String, u64>,
 }
 
-/// Runs one seed. A trace goes to the standard output.
+/// Runs one seed, with faults of its own choice if `faults` is empty. A trace goes to the standard output.
 ///
 /// The dead brokers' objects hold each other, so a run leaks a few megabytes.
-pub fn run(seed: u64, is_traced: bool) -> Report {
+pub fn run(seed: u64, faults: &[Fault], is_traced: bool) -> Report {
     let mut world = World::new(seed, Shape::draw(&mut Rng::with_seed(seed)), is_traced);
-    let outcome =
-        panic::catch_unwind(AssertUnwindSafe(|| play(&mut world))).unwrap_or_else(|panic| {
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| play(&mut world, faults)))
+        .unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref::<&str>().copied());
             Err(Failure(format!("a panic: {}", text.unwrap_or("without a message"))))
@@ -84,11 +89,11 @@ pub fn run(seed: u64, is_traced: bool) -> Report {
     }
 }
 
-fn play(world: &mut World) -> Result<(), Failure> {
+fn play(world: &mut World, faults: &[Fault]) -> Result<(), Failure> {
     world.settle()?;
     let cast = Cast::draw(world)?;
     let duration = Duration::from_millis(world.rng.u64(1000..3000));
-    Nemesis::draw(world).rage(world, &cast, duration)?;
+    Nemesis::draw(world, faults).rage(world, &cast, duration)?;
 
     world.stage.is_ending.set(true);
     world.wait_until("every client has been served once more", |world| {

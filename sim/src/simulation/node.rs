@@ -8,15 +8,16 @@ use ringmill_broker::{
     node::{self, NodeError},
 };
 use ringmill_core::{
+    BrokerId,
     runtime::{
         Priority, Tick,
-        sim::{Crash, Simulation},
+        sim::{Crash, Simulation, Snapshot},
     },
     sync::Latest,
 };
 use ringmill_replication::{metadata::Image, replica::Replica};
 
-use super::Shape;
+use super::{Shape, diary::trace};
 
 pub struct Node {
     pub host: Rc<Simulation>,
@@ -25,6 +26,15 @@ pub struct Node {
     /// Whether an operator sees to a directory that has failed.
     pub is_attended: bool,
     pub(super) process: Option<Process>,
+    /// How often it has been started. The first run is number 1.
+    pub(super) runs: u32,
+    /// The last run in which it was an unfenced broker.
+    pub(super) active_run: u32,
+    /// The last run in or after which its files were changed behind its back.
+    pub(super) tampered_run: Option<u32>,
+    pub(super) missing: Option<Missing>,
+    /// Its clock is off by weeks.
+    pub(super) has_wrong_date: bool,
 }
 
 /// What has ever been wrong with a node's disk. A node without any may neither log errors nor exit.
@@ -36,6 +46,8 @@ pub struct Ailments {
     pub had_failed_write: bool,
     /// It may refuse to start, and then gets a new disk.
     pub is_damaged: bool,
+    /// It has the only copy of some records, so a new disk is no remedy.
+    pub is_irreplaceable: bool,
     pub has_new_disk: bool,
 }
 
@@ -50,6 +62,13 @@ impl Ailments {
     }
 }
 
+/// Files that the operator is going to bring back.
+pub(super) enum Missing {
+    Mount(Snapshot),
+    /// Unless the node serves all without them, since they would then cover newer ones.
+    Removed(Snapshot),
+}
+
 pub(super) struct Process {
     shards: Vec<Inspector>,
     pub stop: Rc<Latest<bool>>,
@@ -59,7 +78,27 @@ pub(super) struct Process {
 }
 
 impl Node {
+    pub(super) fn new(host: Rc<Simulation>, shards: usize) -> Node {
+        Node {
+            host,
+            shards,
+            ailments: Ailments::default(),
+            is_attended: true,
+            process: None,
+            runs: 0,
+            active_run: 0,
+            tampered_run: None,
+            missing: None,
+            has_wrong_date: false,
+        }
+    }
+
     pub(super) fn launch(&mut self, shape: &Shape, id: usize) {
+        self.runs += 1;
+        // To a node that starts alone, a wrong date is the same as a long time switched off.
+        if self.has_wrong_date && shape.serves_alone(id) {
+            self.correct_clock();
+        }
         let (settings, machine) = shape.node(id, self.shards);
         let mut process =
             Process { shards: Vec::new(), visit: None, stop: Rc::default(), exit: Rc::default() };
@@ -79,6 +118,18 @@ impl Node {
         self.process = Some(process);
     }
 
+    pub(super) fn note_service(&mut self, id: BrokerId) {
+        let Some(image) = self.image().filter(|it| it.active_epoch(id).is_some()) else { return };
+        self.active_run = self.runs;
+        if matches!(self.missing, Some(Missing::Removed(_))) {
+            let partitions = image.topics().flat_map(|topic| &topic.partitions);
+            let led = self.replicas().filter(|it| it.check_leader(None).is_ok()).count();
+            if led == partitions.filter(|it| it.replicas.contains(&id)).count() {
+                self.missing = None;
+            }
+        }
+    }
+
     pub(super) fn get_visit(&mut self, now: Tick) {
         let Some(process) = &mut self.process else { return };
         match process.visit.take_if(|(at, _)| self.is_attended && *at <= now) {
@@ -88,14 +139,46 @@ impl Node {
                 assert!(self.ailments.is_damaged, "a sound directory was given up");
                 self.process = None;
                 self.host.restart(Crash::Kill);
-                self.get_new_disk();
+                assert!(self.get_repair(), "a directory is given up though its files are back");
             }
         }
+    }
+
+    /// For a node that is down, and has refused its files. False if there is no remedy.
+    pub(super) fn get_repair(&mut self) -> bool {
+        if self.missing.is_some() {
+            self.get_files_back();
+        } else if self.ailments.is_irreplaceable {
+            return false;
+        } else {
+            self.get_new_disk();
+        }
+        true
     }
 
     pub(super) fn get_new_disk(&mut self) {
         self.host.wipe_disk();
         self.ailments.has_new_disk = true;
+        self.note_tampering();
+    }
+
+    pub(super) fn get_files_back(&mut self) {
+        let Some(Missing::Mount(files) | Missing::Removed(files)) = self.missing.take() else {
+            return;
+        };
+        trace(format_args!("{:?} is back", files.path()));
+        assert!(self.host.restore(&files), "the directory that held it is gone");
+        self.note_tampering();
+    }
+
+    /// Its replicas may be short from now on, each until it is in the ISR in a later run.
+    pub(super) fn note_tampering(&mut self) {
+        self.tampered_run = Some(self.runs);
+    }
+
+    pub(super) fn correct_clock(&mut self) {
+        self.has_wrong_date = false;
+        self.host.set_wall_clock_skew(0);
     }
 
     pub fn is_running(&self) -> bool {

@@ -5,6 +5,7 @@ use ringmill_broker::settings::Settings;
 use ringmill_core::runtime::host::Host;
 
 pub const DATA_DIR: &str = "/data";
+pub const SECOND_DIR: &str = "/more";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -20,6 +21,10 @@ pub struct Shape {
     pub most_shards: usize,
     pub syncs: bool,
     pub has_second_dir: bool,
+    /// Nodes advertise names, which must be looked up, in place of addresses.
+    pub has_names: bool,
+    /// Some are so large that they skip the journal, and only their segment has them.
+    pub has_large_records: bool,
     pub replication_factor: usize,
     pub min_isr: usize,
     /// These two are below what the settings allow, so that a short run fills them.
@@ -71,6 +76,10 @@ pub fn client_port(node: usize) -> u16 {
     9000 + node as u16
 }
 
+pub fn host_name(node: usize) -> String {
+    format!("node-{node}")
+}
+
 fn controller_port(node: usize) -> u16 {
     9100 + node as u16
 }
@@ -89,6 +98,8 @@ impl Shape {
             most_shards: 1,
             syncs: true,
             has_second_dir: false,
+            has_names: false,
+            has_large_records: false,
             replication_factor: brokers,
             min_isr: brokers.min(2),
             journal_bytes: 1 << 20,
@@ -129,6 +140,8 @@ impl Shape {
             journal_bytes: pick(rng, &[256 << 10, 1 << 20, 4 << 20]),
             cache_bytes: pick(rng, &[4 << 10, 64 << 10, 1 << 20]),
             max_open_files: pick(rng, &[1024, 4096]),
+            has_names: rng.bool(),
+            has_large_records: rng.u8(..5) == 0,
             settings,
             ..Shape::of(roles)
         }
@@ -142,9 +155,20 @@ impl Shape {
         (0..self.roles.len()).filter(|&node| self.roles[node].is_controller()).collect()
     }
 
-    /// Whether every record, and the metadata, is promised to outlive any one disk.
-    pub fn survives_a_disk(&self) -> bool {
-        self.min_isr >= 2 && self.controllers().len() >= 3
+    pub fn dirs(&self) -> &'static [&'static str] {
+        if self.has_second_dir { &[DATA_DIR, SECOND_DIR] } else { &[DATA_DIR] }
+    }
+
+    /// Whether every record, and the metadata, is promised to outlive that node's disk.
+    pub fn survives_the_disk_of(&self, node: usize) -> bool {
+        let role = self.roles[node];
+        (!role.is_broker() || self.min_isr >= 2)
+            && (!role.is_controller() || self.controllers().len() >= 3)
+    }
+
+    /// Whether it is a broker and the only voter, so that it may start with no peer to ask.
+    pub fn serves_alone(&self, node: usize) -> bool {
+        self.roles[node].is_broker() && self.controllers() == [node]
     }
 
     pub fn bootstrap_servers(&self) -> String {
@@ -160,7 +184,10 @@ impl Shape {
             Role::Controller => ("controller", peers),
             Role::Both => ("broker,controller", format!("{clients},{peers}")),
         };
-        let voter = |node| format!("{node}@127.0.0.1:{}", controller_port(node));
+        let host = |node| if self.has_names { host_name(node) } else { "127.0.0.1".to_owned() };
+        let advertised = listeners.replace("127.0.0.1", &host(node));
+        let advertised = self.has_names.then(|| format!("advertised.listeners={advertised}"));
+        let voter = |node| format!("{node}@{}:{}", host(node), controller_port(node));
         let voters = Vec::from_iter(self.controllers().into_iter().map(voter)).join(",");
         let Shape { replication_factor, min_isr, .. } = self;
         let own = [
@@ -168,7 +195,7 @@ impl Shape {
             format!("process.roles={roles}"),
             format!("listeners={listeners}"),
             format!("controller.quorum.voters={voters}"),
-            format!("log.dirs={DATA_DIR}{}", if self.has_second_dir { ",/more" } else { "" }),
+            format!("log.dirs={}", self.dirs().join(",")),
             "ringmill.http.listener=off".to_owned(),
             format!("default.replication.factor={replication_factor}"),
             format!("offsets.topic.replication.factor={replication_factor}"),
@@ -177,12 +204,17 @@ impl Shape {
             format!("transaction.state.log.min.isr={min_isr}"),
             format!("ringmill.durability={}", if self.syncs { "sync" } else { "write" }),
         ];
-        let all = QUICK.iter().map(|&it| it.to_owned()).chain(own).chain(self.settings.clone());
+        let all = QUICK
+            .iter()
+            .map(|&it| it.to_owned())
+            .chain(own)
+            .chain(advertised)
+            .chain(self.settings.clone());
         let (mut settings, _) = Settings::load(None, &Vec::from_iter(all)).expect("they are valid");
         (settings.journal_bytes, settings.cache_bytes) =
             (self.journal_bytes, Some(self.cache_bytes));
         let host = Host {
-            name: format!("node-{node}"),
+            name: host_name(node),
             cpus: shards,
             memory_bytes: 256 << 20,
             max_open_files: self.max_open_files,

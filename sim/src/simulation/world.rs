@@ -26,6 +26,20 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const PATIENCE: Duration = Duration::from_secs(60);
 /// Between two checks. No honest work takes so many.
 const MAX_STEPS: usize = 200_000;
+/// A node that exits with one of these blames its own files.
+const SIGNS_OF_DAMAGE: &[&str] = &[
+    "damaged",
+    "cannot be read",
+    "cannot read",
+    "belongs to",
+    "later release",
+    "is not the disk",
+    "is missing",
+    "but no ringmill.identity",
+    "is older than",
+    "older copies",
+    "are the same partition",
+];
 
 pub struct World {
     pub shape: Shape,
@@ -34,7 +48,7 @@ pub struct World {
     pub stage: Rc<Stage>,
     /// A client whose machine never fails.
     pub operator: Actor,
-    invariants: Invariants,
+    pub(super) invariants: Invariants,
     diary: Diary,
 }
 
@@ -43,12 +57,9 @@ impl World {
     pub fn new(seed: u64, shape: Shape, is_traced: bool) -> World {
         let (first, mut rng) = (Rc::new(Simulation::new(seed)), Rng::with_seed(!seed));
         first.let_work_take_time();
-        let node = |id| Node {
-            host: if id == 0 { first.clone() } else { Rc::new(first.add_host()) },
-            shards: rng.usize(1..=shape.most_shards),
-            ailments: Ailments::default(),
-            is_attended: true,
-            process: None,
+        let node = |id| {
+            let host = if id == 0 { first.clone() } else { Rc::new(first.add_host()) };
+            Node::new(host, rng.usize(1..=shape.most_shards))
         };
         let nodes = Vec::from_iter((0..shape.roles.len()).map(node));
         let stage = Rc::new(Stage::new(&shape));
@@ -198,6 +209,7 @@ impl World {
         let now = self.now();
         for (id, node) in self.nodes.iter_mut().enumerate() {
             self.invariants.check_node(id, node)?;
+            node.note_service(BrokerId(id as i32));
             node.get_visit(now);
             let Some(exit) = node.process.as_ref().and_then(|it| it.exit.take()) else { continue };
             trace(format_args!("node {id} exits: {exit:?}"));
@@ -212,20 +224,16 @@ impl World {
             } else if was_full && was_told && error.contains("no storage space") {
                 self.stage.count("a full disk ends a shutdown");
             } else {
-                let signs = [
-                    "damaged",
-                    "cannot be read",
-                    "cannot read",
-                    "belongs to",
-                    "later release",
-                    "is not the disk",
-                ];
+                let blames_files = SIGNS_OF_DAMAGE.iter().any(|it| error.contains(it));
+                let lacks_files = node.missing.is_some();
                 ensure!(
-                    is_damaged && signs.iter().any(|it| error.contains(it)),
+                    is_damaged && blames_files && node.get_repair(),
                     "node {id} exits: {error}"
                 );
-                self.stage.count("a damaged node refuses to start, and gets a new disk");
-                node.get_new_disk();
+                self.stage.count(match lacks_files {
+                    true => "a node refuses to start until its files are back",
+                    false => "a damaged node refuses to start, and gets a new disk",
+                });
             }
         }
         let oldest = self.nodes.iter().filter_map(Node::image).min_by_key(|image| image.index());
@@ -234,6 +242,9 @@ impl World {
     }
 
     fn trace_replicas(&self) {
+        for member in self.newest_image().iter().flat_map(|image| image.members()) {
+            trace(format_args!("{member:?}"));
+        }
         for (node, replica) in self.replicas() {
             let log = replica.log();
             let (stable, watermark) = (log.last_stable().offset, log.high_watermark().offset);

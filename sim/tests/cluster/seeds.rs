@@ -33,6 +33,16 @@ fn the_seeds_pass_and_reach_the_rare_paths() {
 }
 
 #[test]
+fn a_run_can_be_limited_to_named_faults() {
+    let (code, summary) = simulate("--seeds 0..5 --faults pause,hung-disk");
+    assert_eq!(code, 0, "{summary}");
+    let faults = summary.lines().filter_map(|line| Some(line.split_once("fault: ")?.1));
+    // That one is the work of a client.
+    let faults = Vec::from_iter(faults.filter(|&it| it != "TopicRecreation"));
+    assert_eq!(faults, ["HungDisk", "Pause"]);
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     let hash = |output: &str| output.lines().last().unwrap().to_owned();
     let runs = [0, 1, 2].map(|seed| simulate(&format!("--seed {seed} --trace")).1);

@@ -11,11 +11,11 @@ use std::{
 
 use anyhow::{Context, ensure};
 use clap::{
-    ArgGroup, Parser,
+    ArgGroup, Args, Parser, ValueEnum,
     builder::{PossibleValuesParser, TypedValueParser},
 };
 use ringmill_core::planted::{self, Bug};
-use ringmill_sim::simulation::{self, Failure};
+use ringmill_sim::simulation::{self, Failure, Fault};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -41,13 +41,34 @@ struct Arguments {
     #[arg(long, conflicts_with = "seed", value_name = "N")]
     jobs: Option<NonZero<usize>>,
 
-    /// Switches a known bug on, to see it caught. Release builds have none
-    #[arg(long, value_name = "BUG", value_parser = bug_parser())]
-    plant: Option<Bug>,
+    #[command(flatten)]
+    setup: Setup,
 
     /// Prints one line of JSON for each seed, and nothing else
     #[arg(long, hide = true, requires = "seeds")]
     worker: bool,
+}
+
+/// What a replay needs besides the seed.
+#[derive(Args)]
+struct Setup {
+    /// Injects only these faults [default: each seed picks some]
+    #[arg(long, value_name = "FAULT,...", value_delimiter = ',')]
+    faults: Vec<Fault>,
+
+    /// Switches a known bug on, to see it caught. Release builds have none
+    #[arg(long, value_name = "BUG", value_parser = bug_parser())]
+    plant: Option<Bug>,
+}
+
+impl Setup {
+    fn flags(&self) -> Vec<String> {
+        let names = self.faults.iter().filter_map(Fault::to_possible_value);
+        let names = Vec::from_iter(names.map(|it| it.get_name().to_owned())).join(",");
+        let faults = (!names.is_empty()).then(|| ["--faults".to_owned(), names]);
+        let plant = self.plant.map(|bug| ["--plant".to_owned(), bug.name().to_owned()]);
+        faults.into_iter().chain(plant).flatten().collect()
+    }
 }
 
 fn parse_range(text: &str) -> anyhow::Result<Range<u64>> {
@@ -74,13 +95,13 @@ fn main() -> ExitCode {
 }
 
 /// Says whether all seeds passed.
-fn run(Arguments { seeds, seed, trace, jobs, plant, worker }: Arguments) -> anyhow::Result<bool> {
-    ensure!(planted::plant(plant), "this build has no bugs to plant; use --profile sim");
+fn run(Arguments { seeds, seed, trace, jobs, setup, worker }: Arguments) -> anyhow::Result<bool> {
+    ensure!(planted::plant(setup.plant), "this build has no bugs to plant; use --profile sim");
     match (seed, seeds) {
         (Some(seed), _) => {
-            let report = simulation::run(seed, trace);
+            let report = simulation::run(seed, &setup.faults, trace);
             let verdict = match &report.failure {
-                Some(failure) => describe_failure(seed, failure, plant),
+                Some(failure) => describe_failure(seed, failure, &setup),
                 None => format!(
                     "seed {seed} passed: {} records acknowledged in {:.1?} of simulated time",
                     report.acknowledged_records, report.simulated
@@ -92,21 +113,24 @@ fn run(Arguments { seeds, seed, trace, jobs, plant, worker }: Arguments) -> anyh
         }
         (None, Some(seeds)) if worker => {
             for seed in seeds {
-                println!("{}", serde_json::to_string(&simulation::run(seed, false))?);
+                println!(
+                    "{}",
+                    serde_json::to_string(&simulation::run(seed, &setup.faults, false))?
+                );
             }
             Ok(true)
         }
         (None, seeds) => {
             let jobs = jobs.map_or_else(std::thread::available_parallelism, Ok)?;
-            sweep::run(seeds.expect("one of the two is required"), jobs.get(), plant)
+            sweep::run(seeds.expect("one of the two is required"), jobs.get(), &setup)
         }
     }
 }
 
-fn describe_failure(seed: u64, Failure(reason): &Failure, plant: Option<Bug>) -> String {
+fn describe_failure(seed: u64, Failure(reason): &Failure, setup: &Setup) -> String {
     let program = std::env::args().next().unwrap_or_else(|| "ringmill-sim".to_owned());
-    let plant = plant.map(|bug| format!(" --plant {}", bug.name())).unwrap_or_default();
+    let flags = String::from_iter(setup.flags().iter().map(|flag| format!(" {flag}")));
     format!(
-        "seed {seed} FAILED: {reason}\n  replay it with: {program} --seed {seed} --trace{plant}"
+        "seed {seed} FAILED: {reason}\n  replay it with: {program} --seed {seed} --trace{flags}"
     )
 }

@@ -11,10 +11,9 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use ringmill_core::planted::Bug;
 use ringmill_sim::simulation::{Failure, RARE_PATHS, Report};
 
-use crate::describe_failure;
+use crate::{Setup, describe_failure};
 
 const SEEDS_PER_WORKER: u64 = 10;
 
@@ -29,7 +28,7 @@ struct Summary {
 }
 
 /// Says whether all seeds passed.
-pub fn run(seeds: Range<u64>, jobs: usize, plant: Option<Bug>) -> anyhow::Result<bool> {
+pub fn run(seeds: Range<u64>, jobs: usize, setup: &Setup) -> anyhow::Result<bool> {
     let total = seeds.end - seeds.start;
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} seeds, {eta} left")?;
     let (progress, mut summary) = (ProgressBar::new(total).with_style(style), Summary::default());
@@ -43,12 +42,12 @@ pub fn run(seeds: Range<u64>, jobs: usize, plant: Option<Bug>) -> anyhow::Result
         let (sender, reports) = mpsc::channel();
         let job = |sender: mpsc::Sender<_>| {
             scope
-                .spawn(move || std::iter::from_fn(take).try_for_each(|it| work(it, plant, &sender)))
+                .spawn(move || std::iter::from_fn(take).try_for_each(|it| work(it, setup, &sender)))
         };
         let jobs = Vec::from_iter(std::iter::repeat_n(sender, jobs).map(job));
         for report in reports {
             if let Some(failure) = &report.failure {
-                progress.suspend(|| println!("{}", describe_failure(report.seed, failure, plant)));
+                progress.suspend(|| println!("{}", describe_failure(report.seed, failure, setup)));
             }
             summary.add(report);
             progress.inc(1);
@@ -65,13 +64,13 @@ pub fn run(seeds: Range<u64>, jobs: usize, plant: Option<Bug>) -> anyhow::Result
 
 fn work(
     mut seeds: Range<u64>,
-    plant: Option<Bug>,
+    setup: &Setup,
     reports: &mpsc::Sender<Report>,
 ) -> anyhow::Result<()> {
     while !seeds.is_empty() {
         let mut worker = Command::new(std::env::current_exe()?)
             .args(["--worker", "--seeds", &format!("{seeds:?}")])
-            .args(plant.iter().flat_map(|bug| ["--plant", bug.name()]))
+            .args(setup.flags())
             .stdout(Stdio::piped())
             .spawn()?;
         for line in BufReader::new(worker.stdout.take().expect("it is piped")).lines() {

@@ -8,6 +8,7 @@ use ringmill_core::runtime::{
     LocalBoxFuture, Priority,
     sim::{Crash, Simulation},
 };
+use ringmill_replication::metadata::Image;
 
 use super::{Actor, Failure, Group, Policy, Topic};
 use crate::{
@@ -15,11 +16,16 @@ use crate::{
     simulation::{World, diary::trace, shape::pick},
 };
 
+/// Every run has it. Its retention is the default of seven days, and its records are all new.
+pub const KEPT_TOPIC: &str = "kept";
+
 #[derive(Default)]
 pub struct Cast {
     clients: Vec<Client>,
     /// It holds the only record of which topic is which, so it never crashes.
     churner: Option<Client>,
+    /// The brokers create these when a client first needs them.
+    internal_topics: Vec<&'static str>,
 }
 
 struct Client {
@@ -56,7 +62,7 @@ impl Cast {
     /// Creates the topics, and starts the clients.
     pub fn draw(world: &mut World) -> Result<Cast, Failure> {
         let mut rng = world.rng.fork();
-        let mut wanted = vec![("kept", Policy::Keep, rng.i32(1..4))];
+        let mut wanted = vec![(KEPT_TOPIC, Policy::Keep, rng.i32(1..4))];
         wanted.extend((rng.u8(..3) == 0).then_some(("compacted", Policy::Compact, 1)));
         wanted.extend((rng.u8(..3) == 0).then_some(("trimmed", Policy::Trim, 1)));
         let topics: Rc<[Topic]> = world.perform("the topics are created", async move |it| {
@@ -75,10 +81,12 @@ impl Cast {
         cast.clients.push(Client::start(world, move |it| it.consume(followed.clone(), isolation)));
         for _ in 0..pick(&mut rng, &[0, 0, 0, 1, 2]) {
             let topic = topics[0].clone();
+            cast.internal_topics.push("__consumer_offsets");
             cast.clients
                 .push(Client::start(world, move |it| it.take_part(Group(0), topic.clone())));
         }
         for group in (1..=pick(&mut rng, &[0, 0, 1, 1, 2])).map(Group) {
+            cast.internal_topics.extend(["__consumer_offsets", "__transaction_state"]);
             let topics = topics.clone();
             cast.clients.push(Client::start(world, move |it| it.transact(group, topics.clone())));
         }
@@ -87,6 +95,10 @@ impl Cast {
             cast.churner = Some(Client::start(world, move |it| it.churn(lodger.clone())));
         }
         Ok(cast)
+    }
+
+    pub fn may_create_topics(&self, image: &Image) -> bool {
+        self.churner.is_some() || self.internal_topics.iter().any(|it| image.topic(it).is_none())
     }
 
     pub fn hosts(&self) -> Vec<Rc<Simulation>> {

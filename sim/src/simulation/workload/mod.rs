@@ -26,7 +26,7 @@ use ringmill_core::{
 use ringmill_replication::metadata::Image;
 
 pub use self::{
-    cast::Cast,
+    cast::{Cast, KEPT_TOPIC},
     group::Group,
     producer::Sender,
     topics::{Policy, Topic},

@@ -5,9 +5,10 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 use ringmill_client::{Config, Producer, ProducerRecord};
 use ringmill_core::runtime::{LocalBoxFuture, Priority};
+use ringmill_storage::StoreConfig;
 
 use super::{
-    Actor, Failure, Policy, Topic,
+    Actor, Failure, KEPT_TOPIC, Policy, Topic,
     topics::{RETENTION_MS, partitions_of},
 };
 use crate::{
@@ -17,6 +18,8 @@ use crate::{
 
 /// Few, so that compaction has work.
 const KEYS: u32 = 12;
+/// Set in the value of a record that skips the journal.
+const LARGE: u64 = 1 << 32;
 
 /// One instance of a producer.
 pub struct Sender {
@@ -80,8 +83,12 @@ impl Actor {
 /// The key and the bytes of a record, so that a reader can check all of it.
 pub(super) fn contents(value: Value) -> (u32, Vec<u8>) {
     let mut rng = fastrand::Rng::with_seed(value.0);
-    // A large batch skips the journal, and stays in the buffer that it came in.
-    let length = if rng.u8(..16) == 0 { rng.usize(8..20_000) } else { rng.usize(8..200) };
+    let length = match rng.u8(..16) {
+        _ if value.0 & LARGE != 0 => StoreConfig::DIRECT_COMMIT_BYTES as usize + rng.usize(..8000),
+        // Some stay in the buffer that they came in.
+        0 => rng.usize(8..20_000),
+        _ => rng.usize(8..200),
+    };
     let mut bytes = vec![rng.u8(..); length];
     bytes[..8].copy_from_slice(&value.0.to_be_bytes());
     (rng.u32(..KEYS), bytes)
@@ -96,7 +103,10 @@ impl Sender {
         promise: Promise,
     ) -> LocalBoxFuture<'static, bool> {
         let stage = self.actor.stage.clone();
-        let value = Value(stage.new_number().into());
+        let is_large = stage.shape.has_large_records
+            && (topic.name, index) == (KEPT_TOPIC, 0)
+            && self.actor.rng().bool();
+        let value = Value(u64::from(stage.new_number()) | if is_large { LARGE } else { 0 });
         let (key, bytes) = contents(value);
         // Retention is entitled to exactly the records that are sent as old.
         let is_old = topic.policy == Policy::Trim && !stage.is_ending.get();

@@ -12,7 +12,7 @@ use ringmill_core::{
 use super::{Actor, Failure, RETRY_BACKOFF};
 use crate::history::{Event, Partition, Promise};
 
-/// Longer than any clock is ever wrong.
+/// Longer than a clock is ever wrong, unless by weeks.
 pub(super) const RETENTION_MS: i64 = 600_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
