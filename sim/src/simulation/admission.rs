@@ -93,6 +93,11 @@ impl Admission {
                 _ => false,
             };
             let is_placed = !self.has_reassigned && !cast.may_create_topics(&image);
+            let held = image
+                .topics()
+                .flat_map(|it| &it.partitions)
+                .filter(|it| it.replicas[0].0 == id as i32);
+            let is_placed = is_placed && held.count() == world.nodes[id].replicas().count();
             let has_only_replicas = shape.replication_factor == 1 && shape.roles[id].is_broker();
             has_only_replicas && is_seen && is_placed && world.is_whole()
         };

@@ -16,6 +16,7 @@ use ringmill_core::{
     sync::Latest,
 };
 use ringmill_replication::{metadata::Image, replica::Replica};
+use ringmill_storage::JOURNAL_DIR;
 
 use super::{Shape, diary::trace};
 
@@ -49,6 +50,8 @@ pub struct Ailments {
     /// It has the only copy of some records, so a new disk is no remedy.
     pub is_irreplaceable: bool,
     pub has_new_disk: bool,
+    /// It cannot tell that the file is the one that it missed, so the operator must say so.
+    pub has_journal_back: bool,
 }
 
 impl Ailments {
@@ -167,6 +170,7 @@ impl Node {
             return;
         };
         trace(format_args!("{:?} is back", files.path()));
+        self.ailments.has_journal_back |= files.path().iter().any(|name| name == JOURNAL_DIR);
         assert!(self.host.restore(&files), "the directory that held it is gone");
         self.note_tampering();
     }

@@ -57,6 +57,7 @@ const QUICK: &[&str] = &[
     "replica.fetch.wait.max.ms=300",
     "replica.lag.time.max.ms=400",
     "replica.socket.timeout.ms=300",
+    "ringmill.disk.timeout.ms=600",
     "ringmill.min.free.bytes=262144",
     "ringmill.scrub.interval.ms=1500",
     "transaction.state.log.num.partitions=1",

@@ -206,6 +206,9 @@ impl World {
             let reached = RARE_PATHS.iter().filter(|(_, text)| entry.text.contains(text));
             reached.for_each(|(path, _)| self.stage.count(path));
         }
+        if self.nodes.iter().any(|node| node.ailments.has_journal_back) {
+            self.accept_restored_journals();
+        }
         let now = self.now();
         for (id, node) in self.nodes.iter_mut().enumerate() {
             self.invariants.check_node(id, node)?;
@@ -223,6 +226,8 @@ impl World {
                 self.stage.count("a failed read ends a process");
             } else if was_full && was_told && error.contains("no storage space") {
                 self.stage.count("a full disk ends a shutdown");
+            } else if is_damaged && error.contains("and starts again") {
+                self.stage.count("a node restarts itself over lost metadata");
             } else {
                 let blames_files = SIGNS_OF_DAMAGE.iter().any(|it| error.contains(it));
                 let lacks_files = node.missing.is_some();

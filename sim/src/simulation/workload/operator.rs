@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use kafka_protocol::{
     messages::{
-        AlterPartitionReassignmentsRequest, DeleteRecordsRequest, TopicName,
+        AlterPartitionReassignmentsRequest, DeleteRecordsRequest, ElectLeadersRequest, TopicName,
         alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
         delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
+        elect_leaders_request::TopicPartitions,
     },
     protocol::{Request, StrBytes},
 };
@@ -26,6 +27,7 @@ use crate::{
 };
 
 const CALL_TIMEOUT: Duration = Duration::from_millis(500);
+const UNCLEAN: i8 = 1;
 
 fn topic_name(name: &str) -> TopicName {
     TopicName(StrBytes::from_string(name.to_owned()))
@@ -70,6 +72,21 @@ impl World {
             .with_partitions(vec![partition]);
         let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]);
         self.operator.tell(self.operator.any_broker(), request.with_timeout_ms(300), 0);
+    }
+
+    /// Asks for an unclean election where an only replica has its journal back. That must lose nothing.
+    pub(in crate::simulation) fn accept_restored_journals(&mut self) {
+        for (node, replica) in Vec::from_iter(self.replicas()) {
+            let (machine, state) = (&self.nodes[node], replica.state());
+            let is_restored = machine.ailments.has_journal_back && machine.missing.is_none();
+            if is_restored && state.isr.is_empty() && state.elr.is_empty() {
+                let named = TopicPartitions::default()
+                    .with_topic(topic_name(replica.topic()))
+                    .with_partitions(vec![replica.id().index]);
+                let request = ElectLeadersRequest::default().with_election_type(UNCLEAN);
+                self.operator.tell(node, request.with_topic_partitions(Some(vec![named])), 2);
+            }
+        }
     }
 
     /// Moves a few partitions, those of the internal topics too.
