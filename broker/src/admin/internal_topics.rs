@@ -35,10 +35,11 @@ pub(super) async fn ensure(call: &Call<'_>, wanted: &InternalTopic) -> Result<Ar
     // adds replicas.
     let voters = call.image.members().iter().filter(|member| member.is_voter);
     let is_sole_voter = voters.map(|member| member.node_id).eq([call.settings.node_id]);
+    let most_replicas = if is_sole_voter { call.image.brokers().count() } else { usize::MAX };
     let new = NewTopic {
         name: wanted.name.to_owned(),
         partitions: wanted.partitions,
-        replication_factor: if is_sole_voter { 1 } else { wanted.replication_factor as i16 },
+        replication_factor: wanted.replication_factor.min(most_replicas) as i16,
         assignments: Vec::new(),
         configs: wanted.configs.clone(),
     };

@@ -112,11 +112,11 @@ impl Reports {
 impl Comparison<'_> {
     /// The eligible replica that is to lead, if there is reason enough to trust one yet.
     ///
-    /// | Reports | Elected |
-    /// |---|---|
-    /// | of all eligible replicas | at once |
-    /// | of `max(2, min_isr)`, or of all that are not offline | at once, if one shows no sign of loss |
-    /// | of `max(2, min_isr)`, or of one that shows no sign of loss | after a session timeout |
+    /// It takes the reports of all eligible replicas, or else any two of these:
+    ///
+    /// - `max(2, min_isr)` have reported, or all that are not offline.
+    /// - One of them shows no sign of loss.
+    /// - One of them has waited for a session timeout.
     pub fn winner(&self, partition: &Partition, min_isr: usize) -> Option<Winner> {
         let Partition { elr, offline, emptied, .. } = partition;
         let eligible = self.logs.iter().filter(|it| elr.contains(&it.sender.id));
@@ -125,9 +125,8 @@ impl Comparison<'_> {
         let is_verified = count >= min_isr.max(2);
         let has_intact = eligible.clone().any(|it| !emptied.contains(&it.sender.id));
         let is_overdue = eligible.clone().any(|it| it.deadline.is_none());
-        let is_decided = count == elr.len()
-            || has_intact && (is_verified || count == online)
-            || is_overdue && (is_verified || has_intact);
+        let conditions = [is_verified || count == online, has_intact, is_overdue];
+        let is_decided = count == elr.len() || conditions.iter().filter(|&&it| it).count() >= 2;
 
         let id = self.best(elr.iter().copied()).filter(|_| is_decided)?;
         let end = self.end_of(id).filter(|end| end.offset >= self.committed)?;

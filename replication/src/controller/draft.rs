@@ -24,6 +24,8 @@ pub struct Context<'a> {
     pub draw_id: &'a dyn Fn() -> UniqueId,
     /// Whether a broker's session still runs, so that it may yet come back with its records.
     pub is_awaited: &'a dyn Fn(BrokerId) -> bool,
+    /// Whether a broker's heartbeats have an open connection.
+    pub is_connected: &'a dyn Fn(BrokerId) -> bool,
     pub reports: &'a Reports,
 }
 

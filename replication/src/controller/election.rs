@@ -7,7 +7,8 @@
 //! | the replica with the best log | unclean election is allowed, and no ELR member is awaited |
 //!
 //! A replica that leaves the ISR joins the ELR, and the leader's high watermark stands still. It
-//! stays until a leader with `min.insync.replicas` says that it will commit without it.
+//! stays until a leader with `min.insync.replicas` says that it will commit without it. An ordinary
+//! failover is spared that round trip: two live replicas that stay in sync need no third.
 //!
 //! While a node lacks [`Levels::RECOVERY`], nobody reports logs, and leaders do not wait for the
 //! ELR. It then holds only replicas without a sign of loss that left below the minimum, the first
@@ -127,7 +128,7 @@ fn min_isr(image: &Image, topic: &Topic, partition: &Partition) -> usize {
     setting(image, topic, MIN_ISR_KEY).or_else(lowest).unwrap_or(1) as usize
 }
 
-fn compares_logs(image: &Image) -> bool {
+pub fn compares_logs(image: &Image) -> bool {
     image.node_below(Levels::RECOVERY).is_none()
 }
 
@@ -163,8 +164,10 @@ fn revise(
     next.isr.retain(|id| is_up(id) && loss.is_none_or(|(loser, _)| loser != *id));
     finish_reassignment(&mut next, min_isr(image, topic, before));
 
+    let can_do_without = next.isr.len() >= min_isr(image, topic, before).max(2)
+        && next.isr.iter().all(|&id| (context.is_connected)(id));
     let is_eligible = |id: &BrokerId| {
-        (before.isr.contains(id) || next.elr.contains(id))
+        (before.isr.contains(id) && !can_do_without || next.elr.contains(id))
             && !next.isr.contains(id)
             && dropped != Some(*id)
             && (compares || !next.emptied.contains(id))

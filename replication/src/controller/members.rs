@@ -13,6 +13,8 @@ use crate::{
 
 /// A learner that is silent for this long is dropped. It joins again by itself.
 const LEARNER_PATIENCE: Duration = Duration::from_secs(300);
+/// The same, if its node is a member with another directory too.
+const DUPLICATE_LEARNER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the leader knows of a member.
 pub struct Progress {
@@ -112,9 +114,13 @@ pub fn tidy(draft: &mut Draft, tracker: Tracker) {
             && !voters(draft).chain([new]).any(|it| it.would_found_alone);
         !new.is_voter && (voters(draft).any(is_old) || fills_vacancy) && tracker(new).has_caught_up
     };
+    let timeout = |it: &Member| {
+        let same_node = draft.members().iter().filter(|other| other.node_id == it.node_id);
+        if same_node.count() > 1 { DUPLICATE_LEARNER_TIMEOUT } else { LEARNER_PATIENCE }
+    };
     let is_abandoned = |it: &Member| match it.is_vacancy() {
         true => voters(draft).any(|voter| voter.node_id == it.node_id),
-        false => !it.is_voter && tracker(it).silence > LEARNER_PATIENCE,
+        false => !it.is_voter && tracker(it).silence > timeout(it),
     };
     let obsolete =
         (0..members.len()).find(|&at| is_replaced(&members, at) || is_abandoned(&members[at]));

@@ -204,6 +204,7 @@ impl Office {
             allows_unclean: self.cluster.config.allows_unclean,
             draw_id: &|| UniqueId::random(&self.cluster.runtime),
             is_awaited: &|id| self.sessions.get(id).is_some(),
+            is_connected: &|id| self.sessions.is_connected(id),
             reports: &self.reports,
         })
     }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::ResponseError;
 use ringmill_core::BrokerId;
 
-use super::Refusal;
+use super::{Refusal, election};
 use crate::metadata::{Broker, BrokerState, Image, Partition};
 
 /// Deals leaders out to the brokers in turn, going on from the partitions that exist.
@@ -131,9 +131,11 @@ fn with_slots(image: &Image, assignments: impl Iterator<Item = Vec<BrokerId>>) -
     let mut slots = image.slots().clone();
     let partition = |replicas: Vec<BrokerId>| {
         let is_active = |broker: &BrokerId| image.active_epoch(*broker).is_some();
-        let isr = Vec::from_iter(replicas.iter().copied().filter(is_active));
+        let (isr, mut elr): (Vec<_>, Vec<_>) = replicas.iter().copied().partition(is_active);
+        // They are as complete as the others, until a first record is committed.
+        elr.retain(|_| election::compares_logs(image));
         let (slot, leader) = (slots.take_smallest(replicas[0]), isr.first().copied());
-        Partition { slot, leader, isr, replicas, ..Partition::default() }
+        Partition { slot, leader, isr, elr, replicas, ..Partition::default() }
     };
     assignments.map(partition).collect()
 }

@@ -177,3 +177,30 @@ fn the_ledger_keeps_its_layout() {
     let (found, ledger) = found.unwrap();
     assert_eq!(found, ledger);
 }
+
+#[test]
+fn a_recovery_keeps_its_layout_and_goes_with_its_topic() {
+    use crate::metadata::{Image, LogEnd, LostDirectory, Recovery};
+    let (topic, last_epoch) = (orders(moving()), BrokerEpoch(6));
+    let id = PartitionId { topic: topic.id, index: 1 };
+    let recovery = Recovery {
+        unverified_epoch: Some(LeaderEpoch(4)),
+        uncompared: vec![BrokerId(2)],
+        elected_with: LogEnd { last_epoch: Some(LeaderEpoch(3)), offset: ringmill_core::Offset(9) },
+        lost_directory: Some(LostDirectory {
+            directory_id: CLUSTER,
+            served_epoch: None,
+            last_epoch,
+        }),
+    };
+    let written = encode([Record::SetRecovery((id, recovery.clone()))]);
+    let golden = from_hex(include_str!("../../golden/v4.recovery.hex"));
+    assert!(written == golden, "it is now:\n{}", to_hex(&written));
+
+    let (mut image, mut restored) = (Image::default(), Image::default());
+    image.apply(1, &[encode([Record::CreateTopic(topic.into())]), golden].concat()).unwrap();
+    restored.apply(1, &image.snapshot()).unwrap();
+    assert_eq!(*restored.recovery(id), recovery);
+    restored.replay(Record::DeleteTopic(id.topic)).unwrap();
+    assert!(!restored.has_recoveries());
+}

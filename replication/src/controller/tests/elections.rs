@@ -134,3 +134,41 @@ fn beside_an_earlier_release_only_replicas_that_left_below_the_minimum_are_eligi
     world.start_in(2, Disk::Intact, "");
     assert_eq!(world.state(), "2 2 -");
 }
+
+#[test]
+fn a_replica_that_is_down_when_its_partition_is_created_is_eligible() {
+    let mut world = World::in_racks(&[""; 2]);
+    world.kill(&[2]);
+    let (name, assignments, configs) = ("t".into(), vec![(0, ids(&[1, 2]))], Vec::new());
+    world.create(NewTopic { name, partitions: -1, replication_factor: -1, assignments, configs });
+    world.start(1, Disk::Wiped);
+    world.start(2, Disk::Intact);
+    assert_eq!(world.state(), "2 2 -");
+}
+
+#[test]
+fn a_replica_that_is_offline_is_not_waited_for_beyond_a_session() {
+    let mut world = World::new(&[1, 2], "2");
+    let id = world.isr_change(&[], &[]).partition;
+    world.kill(&[1, 2]);
+    world.decide(|draft, it, _| {
+        brokers::replicas_lost(draft, it, (BrokerId(1), Loss::Access), &[id])
+    });
+    world.start(2, Disk::Unsynced);
+    assert_eq!(world.state(), "- - 12");
+    world.let_reports_wait();
+    assert_eq!(world.state(), "2 2 1");
+}
+
+#[test]
+fn a_failover_to_two_live_replicas_holds_no_commit_up() {
+    let (mut world, open) = (World::new(&[1, 2, 3], "1"), std::rc::Rc::new(()));
+    for id in ids(&[2, 3]) {
+        let origin = Origin { connection: std::rc::Rc::downgrade(&open), is_local: false };
+        world.sessions.renew(id, Tick::default(), origin, 0);
+    }
+    world.kill(&[1]);
+    assert_eq!(world.state(), "2 23 -");
+    world.kill(&[2]);
+    assert_eq!(world.state(), "3 3 2");
+}

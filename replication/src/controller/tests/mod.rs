@@ -89,6 +89,7 @@ impl World {
             allows_unclean: false,
             draw_id: &|| UniqueId([drawn.replace(drawn.get() + 1); 16]),
             is_awaited: &|id| sessions.get(id).is_some(),
+            is_connected: &|id| sessions.is_connected(id),
             reports,
         };
         let outcome = decide(draft, &context, sessions);

@@ -81,7 +81,7 @@ fn below_the_minimum_nothing_is_committed_and_an_eligible_replica_can_take_over(
     let mut leader = cluster.connect(1);
     assert_eq!(write(&mut leader, &topic, "safe"), Ok(0));
     cluster.kill(3);
-    cluster.until(&topic, "two replicas", |view| view.isr == [1, 2] && view.elr == [3]);
+    cluster.until(&topic, "two replicas", |view| view.isr == [1, 2]);
     assert_eq!(write(&mut leader, &topic, "on two"), Ok(1));
     cluster.kill(2);
     cluster.until(&topic, "one replica", |view| view.isr == [1] && view.elr == [2]);
