@@ -144,8 +144,9 @@ async fn start(
             .report_lost((settings.node_id, epoch), Loss::All, Vec::from_iter(lost.clone()))
             .await;
     }
-    let (known, places) = (image.clone(), Arc::new(places));
-    let opening = shard.ask_all(async move |shard| shard.open_stores(&known, &places, epoch).await);
+    let (known, found) = (image.clone(), Arc::new((places, lost.clone())));
+    let opening = shard
+        .ask_all(async move |shard| shard.open_stores(&known, (&found.0, &found.1), epoch).await);
     for (place, error) in join_all(opening).await.into_iter().flatten() {
         match error {
             StorageError::NewerFormat { .. } => return Err(error.into()),

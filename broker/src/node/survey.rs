@@ -57,9 +57,9 @@ pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey
                 continue;
             }
         };
-        if !journals.is_empty() && !expected.is_disjoint(&swept.present) {
+        if !journals.is_empty() && !swept.present.is_empty() {
             journals.iter().for_each(report);
-            survey.lost.extend(&expected & &swept.present);
+            survey.lost.extend(&swept.present);
         }
         unnamed.extend(swept.unnamed.into_iter().map(|id| (id, place)));
         for id in swept.present {

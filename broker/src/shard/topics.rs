@@ -36,7 +36,7 @@ impl Shard {
     pub async fn open_stores(
         self: &Rc<Self>,
         image: &Image,
-        places: &BTreeMap<PartitionId, usize>,
+        (places, lost): (&BTreeMap<PartitionId, usize>, &BTreeSet<PartitionId>),
         epoch: BrokerEpoch,
     ) -> Vec<(usize, StorageError)> {
         let (node, node_id) = (&self.node, self.node.settings.node_id);
@@ -48,12 +48,14 @@ impl Shard {
             Some(Replayable {
                 spec: log_spec(topic, &settings.topic(&topic.configs), id),
                 has_other_copy: partition.has_holder_beside(node_id),
+                lacks_journal: lost.contains(&id),
                 is_own: self.routes.borrow().owner(partition) == self.id,
             })
         };
+        let may_delete = |id| image.may_delete_replica(id);
         let open = async |(place, dir): (usize, &Dir)| {
             let config = node.limits.store_config(&settings, self.id, dir);
-            (place, Store::open(self.runtime.clone(), config, &find).await)
+            (place, Store::open(self.runtime.clone(), config, &find, &may_delete).await)
         };
         let (mut stores, mut failures) = (Vec::new(), Vec::new());
         stores.resize_with(node.dirs.all().len(), || None);

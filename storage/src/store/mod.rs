@@ -83,16 +83,19 @@ impl Store {
     /// Replays this shard's part of the journals that it finds, and retires them.
     ///
     /// The shard count may have changed, so this touches the logs of other shards: no shard may
-    /// open a log until all have opened their stores. `find` gives `None` for a deleted topic.
+    /// open a log until all have opened their stores. `find` gives `None` for a partition
+    /// that does not belong here, whose entries are then kept unless `may_delete`.
     pub async fn open(
         runtime: Runtime,
         config: StoreConfig,
         find: &dyn Fn(PartitionId) -> Option<Replayable>,
+        may_delete: &dyn Fn(PartitionId) -> bool,
     ) -> Result<Store, StorageError> {
         runtime.disk().attach(&config.dir).await?;
         let shared = Rc::new(Shared::new(runtime, config));
         shared.spawn(Priority::Background, async |shared| shared.write_behind().await);
-        let (journal, replayed, was_journal_torn) = replay::recover(&shared, find).await?;
+        let (journal, replayed, was_journal_torn) =
+            replay::recover(&shared, find, may_delete).await?;
         let (journal, replayed) = (Rc::new(journal), RefCell::new(replayed));
 
         let (committing, releasing) = (journal.clone(), journal.clone());

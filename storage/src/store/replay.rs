@@ -25,6 +25,8 @@ pub struct Replayable {
     pub spec: LogSpec,
     /// Whether another broker has all its committed records.
     pub has_other_copy: bool,
+    /// Whether a journal file is missing, which explains a gap as a power cut would not.
+    pub lacks_journal: bool,
     /// Whether this shard is the one that will open it.
     pub is_own: bool,
 }
@@ -39,10 +41,11 @@ pub type Replayed = FxHashMap<PartitionId, Rc<Log>>;
 pub async fn recover(
     shared: &Rc<Shared>,
     find: &dyn Fn(PartitionId) -> Option<Replayable>,
+    may_delete: &dyn Fn(PartitionId) -> bool,
 ) -> Result<(Journal, Replayed, bool), StorageError> {
     let found = journal::find(shared).await?;
     let (logs, entries, bytes, mut is_torn) = <(_, _, _, bool)>::default();
-    let mut replay = Replay { shared, find, logs, entries, bytes };
+    let mut replay = Replay { shared, find, may_delete, logs, entries, bytes };
     for files in found.values() {
         let gather = async |id, batches: &[u8], mode| replay.gather(id, batches, mode).await;
         is_torn |= journal::read(shared.runtime.disk(), files, gather).await?;
@@ -52,7 +55,7 @@ pub async fn recover(
         tracing::debug!("replayed the journal into {} logs", replay.logs.len());
     }
     if shared.config.shard.0 == 0 {
-        unreplayed::remove_unless(shared, |id| find(id).is_some()).await?;
+        unreplayed::remove_unless(shared, |id| find(id).is_some() || !may_delete(id)).await?;
     }
     let replayed = replay.sync_logs().await?;
     Ok((Journal::open(shared, found).await?, replayed, is_torn))
@@ -61,6 +64,7 @@ pub async fn recover(
 struct Replay<'a> {
     shared: &'a Rc<Shared>,
     find: &'a dyn Fn(PartitionId) -> Option<Replayable>,
+    may_delete: &'a dyn Fn(PartitionId) -> bool,
     /// `None` where no log takes the entries.
     logs: FxHashMap<PartitionId, Option<Rc<Log>>>,
     /// Gathered and not yet applied, each with its place in `bytes` and the mode that wrote it.
@@ -89,12 +93,17 @@ impl Replay<'_> {
         let shared = self.shared;
         let mut left_over = BTreeMap::<_, Vec<u8>>::new();
         for (id, place, written_under) in std::mem::take(&mut self.entries) {
+            // Without syncs, a power cut may take a segment's end and spare the journal after it.
             if let Some(log) = &self.logs[&id]
-                && let Err(damage) = restore(log, &self.bytes[place.clone()], written_under)
+                && let Some(next) = restore(log, &self.bytes[place.clone()])
+                && (written_under == Durability::Sync
+                    || (self.find)(id).is_some_and(|it| it.lacks_journal))
             {
-                self.give_up(id, damage).await?;
+                self.give_up(id, gap(log, next)).await?;
             }
-            if self.logs[&id].is_none() && (self.find)(id).is_some_and(|it| !it.has_other_copy) {
+            let is_dispensable =
+                || (self.find)(id).map_or_else(|| (self.may_delete)(id), |it| it.has_other_copy);
+            if self.logs[&id].is_none() && !is_dispensable() {
                 left_over.entry(id).or_default().extend_from_slice(&self.bytes[place]);
             }
             shared.wait(&shared.commit_wanted, || !shared.cache.is_overfull()).await;
@@ -164,15 +173,9 @@ impl Replay<'_> {
     }
 }
 
-/// Fails only with damage.
-fn restore(log: &Log, batches: &[u8], written_under: Durability) -> Result<(), StorageError> {
-    // Without syncs, a power cut may take a segment's end and spare the journal after it.
-    if let Some(batch) = Batch::all(batches).find(|batch| !log.restore(batch))
-        && written_under == Durability::Sync
-    {
-        return Err(gap(log, batch.base_offset()));
-    }
-    Ok(())
+/// Gives the offset of the first batch that does not continue the log.
+fn restore(log: &Log, batches: &[u8]) -> Option<Offset> {
+    Batch::all(batches).find(|batch| !log.restore(batch)).map(|batch| batch.base_offset())
 }
 
 pub fn gap(log: &Log, next: Offset) -> StorageError {

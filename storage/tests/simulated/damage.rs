@@ -174,6 +174,18 @@ fn journalled_records_outlive_the_journal_while_their_log_is_damaged() {
 }
 
 #[test]
+fn journalled_records_of_an_unknown_partition_are_kept_until_it_is_known_to_be_deleted() {
+    for (knows_all, expected) in [(false, 3), (true, 0)] {
+        let simulation = journalled_log(3);
+        for knows_all in [false, knows_all] {
+            Setup { partitions: 0, knows_all, ..Setup::default() }.run(&simulation, async |_| {});
+            simulation.restart(Crash::Kill);
+        }
+        assert_eq!(batches_after_restart(&simulation), expected);
+    }
+}
+
+#[test]
 fn a_log_stays_shut_whose_journalled_records_were_left_to_another_broker() {
     let simulation = half_journalled_log();
     edit(&simulation, FIRST_SEGMENT, Vec::clear);

@@ -116,3 +116,11 @@ fn this_release_writes_version_2() {
         assert_eq!(rig::read_file(&simulation, path), Some(expected), "{path}");
     }
 }
+
+#[test]
+fn a_journal_from_before_manifests_gets_one() {
+    let simulation = restored(VERSION_1);
+    Setup::default().run(&simulation, async |_| {});
+    let manifest = rig::read_file(&simulation, "/data/ringmill-journal/0.manifest").unwrap();
+    assert_eq!(manifest, b"RMJM\x01\0\0\0\x01\0\0\0\xeb\x68\xa2\x86\x02");
+}

@@ -11,4 +11,5 @@ mod repair;
 mod replication;
 mod retention;
 mod rig;
+mod set_aside;
 mod transactions;

@@ -27,6 +27,8 @@ pub struct Setup {
     pub partitions: usize,
     pub leader_epoch: LeaderEpoch,
     pub has_other_copy: bool,
+    /// Whether a partition beyond `partitions` counts as deleted.
+    pub knows_all: bool,
     pub store: StoreConfig,
     pub log: LogConfig,
 }
@@ -38,6 +40,7 @@ impl Default for Setup {
             partitions: 1,
             leader_epoch: LeaderEpoch(0),
             has_other_copy: false,
+            knows_all: true,
             store: StoreConfig {
                 dir: "/data".into(),
                 shard: ShardId(0),
@@ -87,7 +90,12 @@ impl Setup {
         let find = |shard: usize, id: PartitionId| {
             let spec = (0..self.partitions).map(|index| self.spec(index)).find(|it| it.id == id)?;
             let is_own = id.index as usize % self.shards == shard;
-            Some(Replayable { spec, has_other_copy: self.has_other_copy, is_own })
+            Some(Replayable {
+                spec,
+                has_other_copy: self.has_other_copy,
+                lacks_journal: false,
+                is_own,
+            })
         };
         let unwritten = Unwritten::new(self.shards);
         let open_store = async |shard| {
@@ -97,7 +105,7 @@ impl Setup {
                 unwritten: unwritten.clone(),
                 ..self.store.clone()
             };
-            Store::open(runtime.clone(), config, &|id| find(shard, id)).await
+            Store::open(runtime.clone(), config, &|id| find(shard, id), &|_| self.knows_all).await
         };
         let stores = try_join_all((0..self.shards).map(open_store)).await?;
         let open_log =

@@ -13,7 +13,11 @@ use crate::rig::{
 
 /// A killed broker. Partition 0 has `count` records of `bytes` each, and partition 1 has one.
 fn killed(count: i64, bytes: usize) -> (Setup, Topic) {
-    let setup = Setup::new().set("ringmill.shards", 1);
+    killed_under("sync", count, bytes)
+}
+
+fn killed_under(durability: &str, count: i64, bytes: usize) -> (Setup, Topic) {
+    let setup = Setup::new().set("ringmill.shards", 1).set("ringmill.durability", durability);
     let broker = setup.start();
     let mut client = broker.connect();
     let topic = client.create_topic(2);
@@ -113,5 +117,18 @@ fn a_changed_byte_in_the_newest_segment_is_not_taken_for_a_torn_write() {
         let is_kept = |path: &str| path.ends_with("-truncated/00000000000000000002.log");
         let kept = files.find(|(path, _)| is_kept(path.to_str().unwrap())).unwrap().1.unwrap();
         assert!(kept == bytes[2 * batch_bytes..]);
+    }
+}
+
+#[test]
+fn what_followed_a_missing_journal_file_is_kept_until_that_is_back() {
+    for durability in ["sync", "write"] {
+        let (setup, topic) = killed_under(durability, 150, 10);
+        let (first, away) =
+            (setup.data_dir().join("ringmill-journal/0-0.journal"), setup.home().join("x"));
+        fs::rename(&first, &away).unwrap();
+        setup.start().stop();
+        fs::rename(away, first).unwrap();
+        assert_eq!(accept(&setup.start(), &topic), 150);
     }
 }

@@ -50,7 +50,7 @@ impl Rig {
         let runtime = simulation.runtime();
         let opening = async move {
             runtime.disk().ensure_dir(DIR.as_ref()).await.unwrap();
-            let store = Store::open(runtime, store_config(), &|_| None).await.unwrap();
+            let store = Store::open(runtime, store_config(), &|_| None, &|_| true).await.unwrap();
             let mut logs = Vec::new();
             for index in 0..partitions {
                 logs.push(store.open_log(&log_spec(index as i32)).await.unwrap());
