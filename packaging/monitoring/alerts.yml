@@ -30,7 +30,13 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $value }} partitions of {{ $labels.job }} have no leader."
-          description: "`ringmill topic describe --unavailable-partitions` shows their replicas. Bring one back."
+          description: "`ringmill topic describe --unavailable-partitions` shows their replicas, and the controller's log the cause. Bring one back."
+      - alert: RingmillRecordsSetAside
+        expr: increase(ringmill_set_aside_bytes_total[1h]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} has dropped records that may have been acknowledged."
+          description: "Its log names the directory that keeps them, which `ringmill log dump` reads."
       - alert: RingmillUnderMinIsr
         expr: sum by (job) (ringmill_under_min_isr_partitions) > 0
         for: 1m
