@@ -125,8 +125,9 @@ pub enum Error {
         /// The partition's number.
         partition: i32,
     },
-    /// Records that were read are gone from the log, as after an unclean election, and
-    /// `auto.offset.reset` is `none`. With any other value, reading goes on from `offset`.
+    /// Records that were read are gone from the log, as after an unclean election or when the topic
+    /// is created again, and `auto.offset.reset` is `none`. With any other value, reading goes on
+    /// from `offset`.
     #[error("{topic}-{partition} has lost the records that were read from offset {offset} on")]
     #[non_exhaustive]
     Truncated {

@@ -19,6 +19,7 @@ use ringmill_core::{
     BrokerId,
     batch::{Batch, FramingError},
 };
+use uuid::Uuid;
 
 use super::{
     Position,
@@ -58,6 +59,8 @@ struct Partition {
     asked: Option<Source>,
     /// Partitions that were served longest ago go first in a fetch, so that none starves.
     served_at: u64,
+    /// The application chose the position, and no fetch has yet tied it to `topic_id`.
+    is_sought: bool,
     is_granted: bool,
     is_paused: bool,
 }
@@ -70,6 +73,11 @@ impl Partition {
     fn place(&self) -> Option<Place> {
         let Position::Offset(offset) = self.position else { return None };
         Some(Place { offset, epoch: self.last_epoch })
+    }
+
+    /// Whether `topic` has taken the name of the one that was known.
+    fn is_replaced_by(&self, topic: &Topic) -> bool {
+        ![0, topic.id].contains(&self.topic_id) && topic.id != 0
     }
 
     fn learn(&mut self, topic: &Topic, index: usize) {
@@ -111,6 +119,7 @@ impl Assignment {
     pub fn assign(&mut self, key: Key, position: Position) {
         if let Some(partition) = self.partitions.get_mut(&key) {
             partition.go_to(position, NO_EPOCH);
+            partition.is_sought = true;
             return self.unread.forget(|unread| *unread == key);
         }
         let partition = Partition {
@@ -122,6 +131,7 @@ impl Assignment {
             last_epoch: NO_EPOCH,
             asked: None,
             served_at: 0,
+            is_sought: false,
             is_granted: false,
             is_paused: false,
         };
@@ -206,13 +216,31 @@ impl Assignment {
         topics
     }
 
-    pub fn take_metadata(&mut self, metadata: Result<Metadata, Error>) -> Result<(), Error> {
+    pub fn take_metadata(
+        &mut self,
+        metadata: Result<Metadata, Error>,
+        settings: &Settings,
+    ) -> Result<(), Error> {
         let metadata = match metadata {
             Ok(metadata) => metadata,
             Err(error) => return self.tolerate(error),
         };
         let mut failure = None;
         for (key, partition) in &mut self.partitions {
+            let found = metadata.topics.get(&*key.0).and_then(|it| it.as_ref().ok());
+            if found.is_some_and(|topic| partition.is_replaced_by(topic)) {
+                (partition.leader, partition.asked) = (None, None);
+                if partition.place().is_some() && !partition.is_sought {
+                    if settings.reset.is_none() {
+                        let (topic, partition) = (key.0.to_string(), key.1);
+                        failure = Some(Error::Truncated { topic, partition, offset: 0 });
+                        continue;
+                    }
+                    // Every record of the new topic is later than those that were read.
+                    partition.go_to(Position::Earliest, NO_EPOCH);
+                    self.unread.forget(|unread| unread == key);
+                }
+            }
             if partition.leader.is_none() {
                 match metadata.topic(&key.0) {
                     Ok(topic) if (key.1 as usize) < topic.leaders.len() => {
@@ -317,7 +345,9 @@ impl Assignment {
         asked.sort_by_key(|&(_, (served_at, _))| served_at);
         let topics = by_topic(&asked, |(key, _)| &key.0, |(_, (_, it))| it.clone());
         let topics = topics.map(|(name, partitions)| {
-            FetchTopic::default().with_topic(name).with_partitions(partitions)
+            let key = (Rc::from(name.as_str()), partitions[0].partition);
+            let id = Uuid::from_u128(self.partitions[&key].topic_id);
+            FetchTopic::default().with_topic(name).with_topic_id(id).with_partitions(partitions)
         });
         let request = FetchRequest::default()
             .with_max_wait_ms(settings.max_wait.as_millis() as i32)
@@ -334,8 +364,18 @@ impl Assignment {
         settings: &Settings,
     ) -> Result<(), Error> {
         let mut result = Ok(());
+        let known =
+            self.partitions.iter().filter(|(_, it)| it.asked == Some(Source::Broker(broker)));
+        let mut names = BTreeMap::new();
+        for ((name, _), partition) in known {
+            names.entry(partition.topic_id).or_insert_with(|| name.clone());
+        }
         for topic in response.responses {
-            let name = Rc::<str>::from(topic.topic.as_str());
+            let name = match topic.topic_id.as_u128() {
+                0 => Some(Rc::from(topic.topic.as_str())),
+                id => names.get(&id).cloned(),
+            };
+            let Some(name) = name else { continue };
             for answer in topic.partitions {
                 let key = (name.clone(), answer.partition_index);
                 let Some(partition) = self.answered(&key, Source::Broker(broker)) else { continue };
@@ -400,6 +440,7 @@ impl Assignment {
     fn keep(&mut self, key: Key, answer: PartitionData) -> Result<(), Error> {
         let partition = self.partitions.get_mut(&key).expect("it was just answered");
         let Some(start) = partition.place() else { return Ok(()) };
+        partition.is_sought = false;
         let mut batches = answer.records.unwrap_or_default();
         // The last batch may be cut short by a byte limit.
         let (mut size, mut end) = (0, start);

@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use kafka_protocol::messages::{FetchResponse, ListOffsetsResponse};
+use kafka_protocol::messages::{FetchRequest, FetchResponse, ListOffsetsResponse};
 use ringmill_core::{
     BrokerId,
     runtime::{LocalBoxFuture, Tick},
@@ -23,6 +23,9 @@ use crate::{
     Error, PartitionOffset,
     cluster::{Cluster, Metadata},
 };
+
+/// The first version that names topics by id.
+const FETCH_BY_ID: i16 = 13;
 
 pub enum Reply {
     Metadata(Result<Metadata, Error>),
@@ -102,7 +105,7 @@ impl Fetcher {
                     if let Some(end) = pause {
                         cluster.runtime.sleep_until(end).await;
                     }
-                    Reply::Records(broker, cluster.call(broker, &request).await)
+                    Reply::Records(broker, fetch(cluster, broker, &request).await)
                 });
             }
         }
@@ -130,7 +133,7 @@ impl Fetcher {
         match reply {
             Reply::Metadata(metadata) => {
                 self.next_refresh = Some(after_backoff());
-                self.assignment.take_metadata(metadata)
+                self.assignment.take_metadata(metadata, &self.settings)
             }
             Reply::Committed(offsets) => {
                 self.busy.remove(&Source::Coordinator);
@@ -159,4 +162,17 @@ impl Fetcher {
         self.busy.insert(source);
         self.in_flight.push(Box::pin(async move { call(&cluster).await }));
     }
+}
+
+/// By id where the topics have one, so that a position never applies to a later topic of its name.
+async fn fetch(
+    cluster: &Cluster,
+    broker: BrokerId,
+    request: &FetchRequest,
+) -> Result<FetchResponse, Error> {
+    let mut terms = cluster.terms::<FetchRequest>();
+    if request.topics.iter().all(|topic| !topic.topic_id.is_nil()) {
+        terms.newest_version = FETCH_BY_ID;
+    }
+    cluster.call_address(cluster.address(broker)?, terms, request).await
 }

@@ -48,7 +48,9 @@ impl Rig {
     fn learn(&mut self, leader: BrokerId, epoch: i32, id: u128) {
         let topic = Topic { id, leaders: vec![Some(leader); 2], leader_epochs: vec![epoch; 2] };
         let topics = [("t".to_owned(), Ok(topic))].into();
-        self.assignment.take_metadata(Ok(Metadata { controller: leader, topics })).unwrap();
+        self.assignment
+            .take_metadata(Ok(Metadata { controller: leader, topics }), &self.settings)
+            .unwrap();
     }
 
     /// The partitions and offsets of the next fetch.
@@ -167,21 +169,22 @@ fn a_former_leaders_answer_does_not_count_for_a_partition_that_was_assigned_anew
 }
 
 #[test]
-fn the_epoch_that_was_read_is_forgotten_with_its_topic() {
-    let mut rig = Rig::new(0, "none");
+fn the_epoch_and_the_position_are_forgotten_with_their_topic() {
+    let mut rig = Rig::new(0, "latest");
     rig.fetch();
     let mut batch = batch_at(0);
     batch::stamp(&mut batch, Offset(0), LeaderEpoch(5));
     rig.answer(Ok(&batch)).unwrap();
-    let mut epochs_after_hearing = |topic_id| {
-        rig.assignment
-            .lose_leader(LEADER, Error::broker(ResponseError::NetworkException, ""))
-            .unwrap();
-        rig.learn(LEADER, 0, topic_id);
-        let request = rig.assignment.fetch_request(LEADER, &rig.settings).unwrap();
-        let asked = request.topics[0].partitions.iter().find(|it| it.partition == 0).unwrap();
-        (asked.current_leader_epoch, asked.last_fetched_epoch)
-    };
-    assert_eq!(epochs_after_hearing(1), (5, 5), "a replaced leader must refuse this fetch");
-    assert_eq!(epochs_after_hearing(2), (0, -1));
+    rig.assignment.lose_leader(LEADER, Error::broker(ResponseError::NetworkException, "")).unwrap();
+    rig.learn(LEADER, 0, 1);
+    let request = rig.assignment.fetch_request(LEADER, &rig.settings).unwrap();
+    let asked = request.topics[0].partitions.iter().find(|it| it.partition == 0).unwrap();
+    let epochs = (asked.current_leader_epoch, asked.last_fetched_epoch);
+    assert_eq!(epochs, (5, 5), "a replaced leader must refuse this fetch");
+
+    rig.answer(Err(ResponseError::UnknownTopicId)).unwrap();
+    rig.learn(LEADER, 0, 2);
+    assert!(rig.assignment.positions().is_empty(), "nothing of the old topic may be committed");
+    let request = rig.assignment.offsets_request(LEADER, &rig.settings).unwrap();
+    assert!(request.topics[0].partitions.iter().map(|asked| asked.timestamp).eq([-2, -2]));
 }

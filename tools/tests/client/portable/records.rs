@@ -244,3 +244,30 @@ fn topics_are_created_and_deleted() {
         .await;
     });
 }
+
+#[test]
+fn a_topic_that_is_created_again_is_read_from_its_start() {
+    on_stage(2, async |stage| {
+        let name = &*stage.name;
+        stage.fill(0, 0..3).await;
+        let mut consumer = stage.reader(Position::Earliest, &[]).await;
+        let mut strict = stage.reader(Position::Earliest, &[("auto.offset.reset", "none")]).await;
+        for consumer in [&mut consumer, &mut strict] {
+            assert_eq!(read_numbers(consumer, 3).await, [0, 1, 2]);
+            // So that it has no request out, whose error would tell of the deletion.
+            consumer.pause(name, 0).unwrap();
+        }
+        stage.admin().await.delete_topic(name).await.unwrap();
+        stage.create(NewTopic::new(name).partitions(2), name).await;
+        stage.fill(0, 10..15).await;
+        consumer.resume(name, 0).unwrap();
+        assert_eq!(read_numbers(&mut consumer, 1).await, [10, 11, 12, 13, 14]);
+
+        strict.resume(name, 0).unwrap();
+        for _ in 0..2 {
+            assert!(matches!(strict.poll(PATIENCE).await, Err(Error::Truncated { offset: 0, .. })));
+        }
+        strict.seek(name, 0, Position::Offset(1)).unwrap();
+        assert_eq!(read_numbers(&mut strict, 1).await, [11, 12, 13, 14]);
+    });
+}
