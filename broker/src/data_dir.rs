@@ -11,7 +11,7 @@ use std::{
 use ringmill_core::{
     BrokerId, UniqueId,
     envelope::{EnvelopeError, Format},
-    runtime::{DirEntry, DirLock, Disk, Runtime},
+    runtime::{DirEntry, DirLock, Disk, LOCK_FILE, Runtime},
 };
 use ringmill_replication::replica::LEDGER_FILE;
 use ringmill_storage::JOURNAL_DIR;
@@ -128,14 +128,21 @@ impl DataDir {
     ) -> Result<DataDir, DataDirError> {
         let opened = async {
             runtime.disk().ensure_dir(path).await?;
-            let lock = lock(runtime, path).await?;
+            let mut held = lock(runtime, path).await?;
+            if runtime.disk().read_file(&path.join(LOCK_FILE)).await?.is_none() {
+                // A directory that is refused stays untouched.
+                own_identity(runtime.disk(), path, node_id).await?;
+                runtime.disk().write_end(&path.join(LOCK_FILE), 0, Vec::new()).await?;
+                drop(held);
+                held = lock(runtime, path).await?;
+            }
             let new =
                 || Identity { node_id, directory_id: UniqueId::random(runtime), cluster_id: None };
             let identity = own_identity(runtime.disk(), path, node_id).await?.unwrap_or_else(new);
             // Also when it is there already: its writer may have died before the sync, and a
             // directory that has become unwritable is best found now.
             identity.store(runtime, path).await?;
-            Ok(DataDir { runtime: runtime.clone(), path: path.to_owned(), identity, _lock: lock })
+            Ok(DataDir { runtime: runtime.clone(), path: path.to_owned(), identity, _lock: held })
         };
         opened.await.map_err(|problem| DataDirError { path: path.to_owned(), problem })
     }

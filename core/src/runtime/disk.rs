@@ -34,6 +34,8 @@ pub struct Capacity {
 
 /// Keeps other processes out of a directory until it is dropped.
 pub type DirLock = Box<dyn Any>;
+/// NFS keeps a directory's lock to one host, and shares only those of files.
+pub const LOCK_FILE: &str = "ringmill.lock";
 
 /// A file system. Errors name their path.
 ///
@@ -77,7 +79,7 @@ pub trait Disk {
     fn sync_dir(&self, path: &Path) -> Io<'static, ()>;
 
     /// Fails with [`io::ErrorKind::WouldBlock`] if another process holds the lock.
-    /// Writes nothing to the directory.
+    /// Writes nothing to the directory. Other hosts are kept out only if it has a [`LOCK_FILE`].
     fn lock_dir(&self, path: &Path) -> Io<'static, DirLock>;
 
     /// Does not wait: a local file system keeps the figure in memory.

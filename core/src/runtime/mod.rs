@@ -15,7 +15,9 @@ pub mod sim;
 use std::{io, ops, rc::Rc, time::Duration};
 
 pub use clock::{CLOCK_TOLERANCE, ClockOffset, ClockTrust, NodeClock};
-pub use disk::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, is_shortage};
+pub use disk::{
+    Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, LOCK_FILE, is_shortage,
+};
 pub use futures_util::future::LocalBoxFuture;
 pub use network::{DetachedStream, LendingStream, Listener, Network, Stream};
 pub use prefetch::prefetch;

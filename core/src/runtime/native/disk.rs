@@ -20,7 +20,7 @@ use super::{
     threaded_file::{ThreadedFiles, has_direct_io},
     threads::Threads,
 };
-use crate::runtime::{Access, Capacity, DirEntry, DirLock, DirectFile, Disk, Io};
+use crate::runtime::{Access, Capacity, DirEntry, DirLock, DirectFile, Disk, Io, LOCK_FILE};
 
 /// For small files and directories. They mostly wait for syncs, which then overlap.
 const BLOCKING_THREADS: usize = 4;
@@ -208,7 +208,12 @@ impl Disk for NativeDisk {
         let locked = self.blocking.on("lock", path, |path| {
             let dir = File::open(path)?;
             dir.try_lock()?;
-            Ok(dir)
+            let file = match File::options().write(true).open(path.join(LOCK_FILE)) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => None,
+                opened => Some(opened?),
+            };
+            file.iter().try_for_each(File::try_lock)?;
+            Ok((file, dir))
         });
         Box::pin(async { Ok(Box::new(locked.await?) as DirLock) })
     }
