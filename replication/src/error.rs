@@ -18,7 +18,7 @@ pub enum ControllerError {
     Unreadable { path: PathBuf, reason: String },
     #[error(
         "the metadata log {} is missing, but this node has been part of a cluster; \
-         restore it, or empty the data directory",
+         restore it unless other controllers have the metadata",
         path.display()
     )]
     LogMissing { path: PathBuf },

@@ -15,6 +15,7 @@
 //! | checkpointed | synced, indexed and in the producer snapshot | recovery does not read it |
 
 mod config;
+mod crc;
 mod directory;
 mod journal;
 mod log;

@@ -10,7 +10,7 @@ use super::{
     sessions::Sessions,
 };
 use crate::{
-    metadata::{Broker, BrokerState, Image, LostDirectory, records::Record},
+    metadata::{Broker, BrokerState, Image, Levels, LostDirectory, records::Record},
     peer::messages::{Heartbeat, Sender},
 };
 
@@ -72,6 +72,11 @@ pub fn register(
         levels,
     }));
     tracing::info!("broker {id} registers in epoch {epoch}");
+    if let Some(old) = draft.node_below(Levels::RECOVERY) {
+        tracing::warn!(
+            "replicas' logs are not compared before elections until node {old} is upgraded or unregistered"
+        );
+    }
     let image = Image::clone(draft);
     election::revise_each(draft, context, election::all_topics, |partition_id, partition| {
         partition.replicas.contains(&id).then(|| {

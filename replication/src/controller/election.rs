@@ -50,6 +50,7 @@ pub struct Wish {
     pub old_directory: Option<LostDirectory>,
     /// Makes the leader forget where its followers stand.
     pub needs_new_epoch: bool,
+    pub least_epoch: LeaderEpoch,
     /// The leader asks for it, in order to commit with the ISR alone.
     pub leader_goes_on: bool,
     /// A follower has shown that the leader lacks records.
@@ -185,6 +186,12 @@ fn revise(
                 tracing::debug!("{name}-{index} gets a leader from outside its empty ISR");
                 next.elr.retain(|&other| other != leader);
                 (next.isr, elected_with) = (vec![leader], log);
+                if let Some(other) = log.and(next.elr.iter().find(|&&id| logs.end_of(id).is_none()))
+                {
+                    tracing::warn!(
+                        "broker {leader} leads {name}-{index} without a comparison with broker {other}"
+                    );
+                }
             }
             Some(Elected::Unclean(leader)) => {
                 if next.replicas.len() > 1 || election == Election::Unclean {
@@ -217,7 +224,7 @@ fn revise(
     }
     let loses_replica = before.replicas.iter().any(|id| !next.replicas.contains(id));
     if next.leader != before.leader || loses_replica || wish.needs_new_epoch {
-        next.leader_epoch = LeaderEpoch(before.leader_epoch.0 + 1);
+        next.leader_epoch = LeaderEpoch(before.leader_epoch.0 + 1).max(wish.least_epoch);
         next.unclean_epoch = next.unclean_epoch.max(is_unclean.then_some(next.leader_epoch));
     }
     next.partition_epoch += 1;

@@ -166,7 +166,8 @@ impl Controller {
             if image.members().len() > 1 {
                 tracing::info!("now the active controller, in term {term}");
             }
-            self.office = Some(Office::take(&self.cluster, term, image));
+            self.office =
+                Some(Office::take(&self.cluster, term, image, self.quorum.has_skipped_terms()));
         }
         self.cluster.set_seat(match &self.office {
             // Without a cluster id it could not tell a stray node.

@@ -39,6 +39,7 @@ const MAX_LAG_ENTRIES: u64 = 16;
 pub struct Office {
     cluster: Rc<Cluster>,
     pub term: u64,
+    must_skip_epochs: bool,
     since: Tick,
     sessions: Sessions,
     reports: Reports,
@@ -57,11 +58,12 @@ pub struct Round {
 }
 
 impl Office {
-    pub fn take(cluster: &Rc<Cluster>, term: u64, image: &Image) -> Office {
+    pub fn take(cluster: &Rc<Cluster>, term: u64, image: &Image, must_skip_epochs: bool) -> Office {
         let now = cluster.runtime.now();
         let office = Office {
             cluster: cluster.clone(),
             term,
+            must_skip_epochs,
             since: now,
             sessions: Sessions::fresh(image, now, cluster.config.session_timeout),
             reports: Reports::default(),
@@ -98,6 +100,9 @@ impl Office {
             draft.push(Record::ClusterId(UniqueId::random(&cluster.runtime)));
             // For a founder that comes too late to learn of them from the others.
             draft.push(Record::Members(draft.members().to_vec()));
+        }
+        if std::mem::take(&mut self.must_skip_epochs) {
+            self.with_context(|it| recovery::skip_epochs(draft, it, self.term));
         }
         members::tidy(draft, &|member| self.progress(quorum, member));
         while draft.records.len() < ROUND_BYTES && !draft.changes_members {

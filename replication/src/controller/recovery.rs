@@ -1,14 +1,17 @@
 //! What follows when replicas say how their logs stand: elections, and the end of a leader that
 //! lacks records.
 
-use ringmill_core::{BrokerId, PartitionId};
+use ringmill_core::{BrokerId, LeaderEpoch, PartitionId};
 
 use super::{
     Challenge, LogReport, Loss,
     draft::{Context, Draft},
-    election::{Revisions, Wish},
+    election::{self, Revisions, Wish},
 };
-use crate::metadata::Partition;
+use crate::{
+    metadata::{Partition, records::Record},
+    quorum::rollback::{MAX_SKIPPED_TERM, PRODUCER_IDS_PER_TERM},
+};
 
 pub const ACCEPT_LOSS_COMMAND: &str =
     "ringmill cluster elect-leaders --election-type unclean --all-topic-partitions";
@@ -86,4 +89,15 @@ pub fn challenge_leaders(
         revisions.add(draft, context, id, Wish { is_challenge: true, ..wish });
     }
     revisions.write(draft);
+}
+
+/// A voter that has not been heard may know of leader epochs and producer ids that this quorum has
+/// lost. Two logs with different records in one epoch would pass for equal, so both skip to the term.
+pub fn skip_epochs(draft: &mut Draft, context: &Context, term: u64) {
+    let least_epoch = LeaderEpoch(term.min(MAX_SKIPPED_TERM) as i32);
+    let next = draft.next_producer_id().max(i64::from(least_epoch.0) * PRODUCER_IDS_PER_TERM);
+    draft.push(Record::NextProducerId(next));
+    election::revise_each(draft, context, election::all_topics, |_, partition| {
+        Some(Wish { needs_new_epoch: true, least_epoch, ..Wish::unchanged(partition) })
+    });
 }

@@ -184,8 +184,7 @@ impl Image {
     pub fn has_eligible_beside(&self, partition: &Partition, own: BrokerId) -> bool {
         let is_up =
             |id: BrokerId| self.active_epoch(id).is_some() && !partition.offline.contains(&id);
-        let is_whole = |id: &BrokerId| *id != own && !partition.emptied.contains(id);
-        partition.elr.iter().any(|other| is_whole(other) && is_up(*other))
+        partition.elr.iter().any(|&other| other != own && is_up(other))
     }
 }
 

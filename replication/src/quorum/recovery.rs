@@ -11,7 +11,7 @@ use super::{
     inspection::latest_image,
     items::{self, Owner},
     log_file::{LOG_NAME, LogFile},
-    rollback::GENERATION_ENTRIES,
+    rollback::{GENERATION_ENTRIES, PRODUCER_IDS_PER_TERM, clock_term},
     store::Store,
 };
 use crate::{
@@ -22,7 +22,7 @@ use crate::{
 /// A copy of the log, beside it.
 const BACKUP_NAME: &str = "metadata.log.before-recovery";
 const SKIPPED_TERMS: u64 = 1 << 20;
-/// Epochs have 31 bits, which leaves room for 2047 recoveries.
+/// Epochs have 31 bits, which leaves room for a thousand recoveries.
 const SKIPPED_EPOCHS: i32 = 1 << 20;
 const SKIPPED_PRODUCER_IDS: i64 = 1 << 40;
 
@@ -32,7 +32,7 @@ pub async fn recover_quorum(runtime: &Runtime, directory: &Path) -> Result<(), C
     let unreadable = |reason| ControllerError::unreadable(&path, reason);
     let parse = |bodies: &[&[u8]]| {
         let old = Store::recover(bodies).map_err(unreadable)?;
-        recovered(&old, runtime.random()).map_err(unreadable)
+        recovered(&old, clock_term(runtime), runtime.random()).map_err(unreadable)
     };
     let opened = LogFile::open(runtime.clone(), directory, parse).await?;
     let (mut file, mut store) =
@@ -42,7 +42,8 @@ pub async fn recover_quorum(runtime: &Runtime, directory: &Path) -> Result<(), C
     file.replace(&store.trim()).await
 }
 
-fn recovered(old: &Store, random: u64) -> Result<Store, String> {
+/// The old quorum may have skipped to `clock_term` without this controller.
+fn recovered(old: &Store, clock_term: u64, random: u64) -> Result<Store, String> {
     // Entries that are not known to have committed may well have.
     let mut image = latest_image(old)?;
     let own = image.members().iter().find(|it| it.raft_id == old.owner.raft_id);
@@ -51,11 +52,12 @@ fn recovered(old: &Store, random: u64) -> Result<Store, String> {
     // Under a new directory id it takes no message of the old quorum.
     let own = Member { is_voter: true, levels: Levels::OWN, ..own.with_new_log(random) };
     let index = (image.index() / GENERATION_ENTRIES + 1) * GENERATION_ENTRIES;
-    let term = old.hard_state.term + SKIPPED_TERMS;
+    let term = old.hard_state.term.max(clock_term) + SKIPPED_TERMS;
+    let next_producer_id = image.next_producer_id().max(clock_term as i64 * PRODUCER_IDS_PER_TERM);
 
     let mut records = vec![
         Record::Members(members(&image, &own)),
-        Record::NextProducerId(image.next_producer_id() + SKIPPED_PRODUCER_IDS),
+        Record::NextProducerId(next_producer_id + SKIPPED_PRODUCER_IDS),
     ];
     records.extend(image.brokers().map(|broker| {
         // This ends the registration of a process that still runs.
@@ -68,7 +70,9 @@ fn recovered(old: &Store, random: u64) -> Result<Store, String> {
         })
     }));
     for topic in image.topics() {
-        let changes = topic.partitions_with_ids().map(|(id, it)| Some((id.index, leaderless(it)?)));
+        let changes = topic
+            .partitions_with_ids()
+            .map(|(id, it)| Some((id.index, leaderless(it, clock_term as i32)?)));
         let changes = changes.collect::<Option<_>>().ok_or("a partition has no epochs left")?;
         records.push(Record::ChangePartitions((topic.id, changes)));
     }
@@ -92,7 +96,7 @@ fn members(image: &Image, own: &Member) -> Vec<Member> {
     members
 }
 
-fn leaderless(old: &Partition) -> Option<Partition> {
+fn leaderless(old: &Partition, least_epoch: i32) -> Option<Partition> {
     // One that is in both lists has only shown a sign of loss.
     let may_be_whole = |id: &_| !old.emptied.contains(id) || old.elr.contains(id);
     Some(Partition {
@@ -100,7 +104,7 @@ fn leaderless(old: &Partition) -> Option<Partition> {
         last_leader: None,
         isr: Vec::new(),
         elr: old.replicas.iter().copied().filter(may_be_whole).collect(),
-        leader_epoch: LeaderEpoch(old.leader_epoch.0.checked_add(SKIPPED_EPOCHS)?),
+        leader_epoch: LeaderEpoch(old.leader_epoch.0.max(least_epoch).checked_add(SKIPPED_EPOCHS)?),
         partition_epoch: old.partition_epoch.checked_add(SKIPPED_EPOCHS)?,
         ..old.clone()
     })

@@ -7,13 +7,21 @@ use raft::{
     INVALID_ID, StateRole,
     eraftpb::{self, MessageType},
 };
-use ringmill_core::{BrokerId, runtime::Tick};
+use ringmill_core::{
+    BrokerId,
+    runtime::{CLOCK_TOLERANCE, Runtime, Tick},
+};
 
 use super::Quorum;
 use crate::{error::ControllerError, metadata::Member, tagged::payloads};
 
-/// More than a voter that was not heard can be ahead, so that none of its terms is used again.
+/// More than a voter that was not heard can be ahead. It serves where the clock is behind the term.
 const SKIPPED_TERMS: u64 = 1024;
+/// A larger gap between two leaders' terms is a skip, which a wait of some seconds comes before.
+const MOST_FAILED_ELECTIONS: u64 = 7;
+/// Leader epochs skip to the term, and have 31 bits.
+pub const MAX_SKIPPED_TERM: u64 = 1 << 30;
+pub const PRODUCER_IDS_PER_TERM: i64 = 1 << 24;
 /// `ringmill metadata recover` moves the index on to the next multiple of this.
 pub const GENERATION_ENTRIES: u64 = 1 << 40;
 
@@ -63,6 +71,11 @@ impl LogState {
     }
 }
 
+/// The seconds since 2026 began, which is more than any quorum has had elections.
+pub fn clock_term(runtime: &Runtime) -> u64 {
+    (runtime.wall_clock_ms() / 1000 - 1_767_225_600).clamp(0, MAX_SKIPPED_TERM as i64) as u64
+}
+
 /// A voter that is being replaced counts once.
 pub fn voter_nodes(members: &[Member]) -> BTreeSet<BrokerId> {
     members.iter().filter(|it| it.is_voter).map(|it| it.node_id).collect()
@@ -84,11 +97,21 @@ impl Quorum {
     pub fn adopt(&mut self, comparison: Comparison) {
         let mut term = self.term().max(comparison.term);
         if comparison.is_incomplete {
-            // At random, as a run that has been rolled back may have skipped from the same term.
-            term += SKIPPED_TERMS + self.runtime.random() % SKIPPED_TERMS;
+            // A run that has been rolled back may have skipped from the same term. By the clock, the
+            // later run gets the later term, and so the unheard voter gives way and not the majority.
+            term = match clock_term(&self.runtime) {
+                by_clock if by_clock + CLOCK_TOLERANCE.as_secs() > term => by_clock.max(term),
+                _ => term + SKIPPED_TERMS + self.runtime.random() % SKIPPED_TERMS,
+            };
         }
         self.node.raft.become_follower(term, INVALID_ID);
         self.comparison = comparison;
+    }
+
+    /// For a leader that has just taken office: whether a voter has skipped terms since the last.
+    pub fn has_skipped_terms(&self) -> bool {
+        let before = self.term_of(self.image().index().saturating_sub(1)).filter(|&term| term > 0);
+        before.is_some_and(|before| self.term() > before + MOST_FAILED_ELECTIONS)
     }
 
     /// Whether a vote may be asked for, or given. Any other message is allowed.

@@ -142,7 +142,12 @@ impl Replicas {
             return Ok((repaired.store.clone(), repaired.log()));
         }
         let store = self.stores.store_for(spec.id)?;
-        let log = store.salvage_log(spec).await?;
+        let log = store.salvage_log(spec).await.map_err(|mut error| {
+            if let StorageError::Damaged { reason, .. } = &mut error {
+                reason.push_str(", so first move the segments up to the damage away, and restart");
+            }
+            error
+        })?;
         let (topic, index, end) = (&spec.topic, spec.id.index, log.end_offset());
         tracing::warn!("{topic}-{index} goes on from offset {end}, as its loss has been accepted");
         Ok((store, log))
@@ -159,7 +164,9 @@ impl Replicas {
         let name = format!("{}-{}", spec.topic, id.index);
         let damaged = |reason: String| StorageError::Damaged { path: name.clone().into(), reason };
         if missing.contains(&id) {
-            return Err(damaged("its directory is missing".to_owned()));
+            return Err(damaged(
+                "its directory is missing, or partition.metadata in it".to_owned(),
+            ));
         }
         let store = self.stores.store_for(id)?;
         let log = store.open_log(spec).await?;

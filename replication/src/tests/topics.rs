@@ -25,7 +25,8 @@ fn a_topic_is_created_grown_and_deleted_across_restarts() {
     let kept = node.image().topic_by_id(created.id).unwrap().clone();
     assert_eq!((&kept.name, &kept.configs), (&created.name, &configs));
     let partition = &kept.partitions[1];
-    assert_eq!((partition.leader, partition.slot), (Some(BrokerId(1)), created.partitions[1].slot));
+    // It would lead once it had reported its log, and this node has none.
+    assert_eq!((&partition.elr, partition.slot), (&brokers(&[1]), created.partitions[1].slot));
     assert!(partition.leader_epoch > created.partitions[1].leader_epoch);
 
     assert_eq!(errors(node.grow([growth("a", 5)])), "ok");

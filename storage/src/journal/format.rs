@@ -21,11 +21,12 @@
 use bytes::{Buf, BufMut};
 use ringmill_core::{
     PartitionId, UniqueId,
+    batch::Batch,
     envelope::{EnvelopeError, Format},
     runtime::BLOCK_BYTES,
 };
 
-use crate::Durability;
+use crate::{Durability, crc};
 
 const FORMAT: Format = Format { magic: *b"RMJL", version: 1 };
 const BATCHES: u8 = 1;
@@ -107,6 +108,22 @@ impl RoundHeader {
 
 pub fn crc_matches(round: &[u8]) -> bool {
     round[..4] == crc32c::crc32c(&round[4..]).to_le_bytes()
+}
+
+/// The round as it was written, if one byte of its entries has changed since.
+pub fn corrected(round: &[u8]) -> Option<Vec<u8>> {
+    let (crc, covered) = round.split_first_chunk()?;
+    let (place, bits) = crc::changed_byte(covered, u32::from_le_bytes(*crc))?;
+    let mut round = round.to_vec();
+    round[4 + place] ^= bits;
+    // A torn round may have such a byte by chance, but its batches then fail their own CRCs.
+    let mut entries = &round[ROUND_HEADER_BYTES..];
+    while !entries.is_empty() {
+        let (_, batches) = take_entry(&mut entries)?;
+        let sound = Batch::all(batches).filter(Batch::crc_matches).map(|batch| batch.size());
+        (sound.sum::<usize>() == batches.len()).then_some(())?;
+    }
+    Some(round)
 }
 
 /// Writes an entry's header at the start of `space`, and gives the room for its batches.

@@ -1,6 +1,7 @@
 //! Finds and reads the journals that an earlier process left.
 
 use std::{
+    borrow::Cow,
     collections::BTreeMap,
     io,
     path::{Path, PathBuf},
@@ -109,7 +110,8 @@ pub async fn read(
         let mut window = Window::new(&*file, file.length().await?, read_bytes);
 
         let mut end = FIRST_ROUND;
-        while let Some((round, mut entries)) = round_at(&mut window, found, end).await? {
+        while let Some((round, bytes)) = round_at(&mut window, found, end).await? {
+            let mut entries = &bytes[ROUND_HEADER_BYTES..];
             if let Some((file, found_end)) = predecessor
                 && found_end < round.previous_file_end
             {
@@ -140,22 +142,27 @@ pub async fn read(
     Ok(is_torn)
 }
 
-/// The intact round at `position`, with its entries.
+/// The intact round at `position`, with all its bytes.
 async fn round_at<'a>(
     window: &'a mut Window<'_>,
     file: &FoundFile,
     position: u64,
-) -> io::Result<Option<(RoundHeader, &'a [u8])>> {
+) -> io::Result<Option<(RoundHeader, Cow<'a, [u8]>)>> {
     let header = window.get(position, ROUND_HEADER_BYTES).await?;
     let Some(header) =
         header.and_then(|bytes| RoundHeader::decode(bytes, file.header.salt, position))
     else {
         return Ok(None);
     };
-    let round = window.get(position, header.length).await?;
-    Ok(round
-        .filter(|round| format::crc_matches(round))
-        .map(|round| (header, &round[ROUND_HEADER_BYTES..])))
+    let Some(round) = window.get(position, header.length).await? else { return Ok(None) };
+    if format::crc_matches(round) {
+        return Ok(Some((header, round.into())));
+    }
+    // The last round would otherwise pass for a torn one.
+    Ok(format::corrected(round).map(|round| {
+        tracing::warn!("a byte of {:?} has changed, in the round at byte {position}", file.path);
+        (header, round.into())
+    }))
 }
 
 fn bad_round(file: &FoundFile, position: u64) -> StorageError {

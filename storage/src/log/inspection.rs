@@ -195,7 +195,8 @@ impl PartitionFiles {
 async fn is_incomplete(disk: &dyn Disk, path: &Path, at: (u64, Offset)) -> io::Result<bool> {
     let file = disk.open_direct(path, Access::Read).await?;
     let length = file.length().await?;
-    torn::may_be_torn(&mut Window::new(&*file, length, READ_BYTES), length, at).await
+    let verdict = torn::judge(&mut Window::new(&*file, length, READ_BYTES), length, at).await?;
+    Ok(verdict != torn::BadBatch::Damaged)
 }
 
 enum Fault {

@@ -31,13 +31,14 @@ use super::{
     checkpoint::{Checkpoint, Extras, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
     head::{Bounds, Head},
     state::LogState,
-    torn,
+    torn::{self, BadBatch},
     watermark::Watermark,
     writer::{FileEnd, Writer},
 };
 use crate::{
     LogSpec, StorageError,
     directory::{self, ABORT_INDEX, DAMAGE_FILE, LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
+    set_aside::SetAside,
     store::Shared,
     window::Window,
 };
@@ -126,7 +127,11 @@ impl Log {
         let continues = self.state.borrow().is_continued_by(batch);
         if continues {
             let now_ms = self.shared.runtime.wall_clock_ms();
-            self.extend(Bytes::copy_from_slice(batch.bytes()), Retain::Copy, now_ms);
+            self.extend(
+                Bytes::copy_from_slice(batch.bytes()),
+                Retain::Copy,
+                seen_at(batch, now_ms),
+            );
             self.watermark.skip_to(self.end());
         }
         continues || batch.end_offset() <= self.end_offset()
@@ -282,21 +287,29 @@ async fn scan(
         let batch = bytes.and_then(|bytes| Batch::first(bytes).ok());
         match batch.filter(|batch| batch.leader_epoch() <= spec.leader_epoch) {
             Some(batch) if batch.crc_matches() && state.may_be_followed_by(&batch) => {
-                state.replay(&batch, &spec.config, now_ms)
+                state.replay(&batch, &spec.config, seen_at(&batch, now_ms))
             }
             _ => break true,
         }
         shared.runtime.yield_if_needed().await;
     };
     let (size, end_offset) = (u64::from(state.active().size), state.end_offset);
-    let is_damaged = size < file_bytes && may_be_torn_from.is_none_or(|point| end_offset < point)
-        || found_debris
-            && !torn::may_be_torn(&mut window, file_bytes, (size, end_offset))
-                .await
-                .map_err(&unreadable)?;
-    if is_damaged {
+    let bad_batch = if size < file_bytes && may_be_torn_from.is_none_or(|point| end_offset < point)
+    {
+        Some(BadBatch::Damaged)
+    } else if found_debris {
+        Some(torn::judge(&mut window, file_bytes, (size, end_offset)).await.map_err(&unreadable)?)
+    } else {
+        None
+    };
+    if bad_batch == Some(BadBatch::Damaged) {
         let reason = format!("the batch at byte {size}, offset {end_offset}, is bad");
         return Err(StorageError::damaged(path, reason));
+    }
+    if bad_batch == Some(BadBatch::Hole) {
+        let aside = SetAside::new(shared, spec.id);
+        aside.copy(shared.runtime.disk(), path, size..file_bytes, end_offset).await?;
+        tracing::warn!("the end of {path:?} is kept in {:?}", aside.path());
     }
     // Zeros end every later scan here too, so the start need not wait for their blocks to be freed.
     if found_debris {
@@ -307,6 +320,12 @@ async fn scan(
     file.sync().await?;
     let bytes = if found_debris { size } else { file_bytes };
     Ok(FileEnd { bytes, is_cut: bytes == size })
+}
+
+/// Nobody has confirmed the clock of a node that starts. By one that is behind, producers would
+/// expire as soon as it is corrected.
+fn seen_at(batch: &Batch<'_>, now_ms: i64) -> i64 {
+    now_ms.max(batch.max_timestamp())
 }
 
 fn check_segments_exist(

@@ -11,7 +11,7 @@ use ringmill_core::{
     batch::{self, HEADER_BYTES},
 };
 
-use crate::window::Window;
+use crate::{crc, window::Window};
 
 const SECTOR_BYTES: u64 = 512;
 /// Where a batch has its length, its CRC, and the first byte under that CRC.
@@ -21,27 +21,55 @@ const COVERED_AT: usize = 21;
 /// No longer batch is considered as what a changed length was.
 const MAX_GUESSED_BYTES: u64 = 16 << 20;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum BadBatch {
+    Torn,
+    /// A torn write can leave that too, but what follows may have been acknowledged.
+    Hole,
+    Damaged,
+}
+
 /// `position` is where the batch for `offset` should be.
-pub async fn may_be_torn(
+pub async fn judge(
     window: &mut Window<'_>,
     file_bytes: u64,
     (position, offset): (u64, Offset),
-) -> io::Result<bool> {
+) -> io::Result<BadBatch> {
+    let is_blank = |bytes: &[u8]| bytes.iter().all(|&byte| byte == 0);
     let Some(header) = window.get(position, HEADER_BYTES).await?.map(<[u8]>::to_vec) else {
-        return Ok(true);
+        return Ok(BadBatch::Torn);
     };
-    let size = batch::peek(&header).map_or(HEADER_BYTES, |(size, _)| size) as u64;
-    let mut is_incomplete = position + size > file_bytes;
-    let mut start = position;
-    while !is_incomplete && start < position + size {
-        let end = (start + 1).next_multiple_of(SECTOR_BYTES).min(file_bytes);
-        let sector = window.get(start, (end - start) as usize).await?.unwrap_or_default();
+    let size = batch::peek(&header).map_or(HEADER_BYTES, |(size, _)| size);
+    let end = position + size as u64;
+    let (mut is_incomplete, mut start) = (end > file_bytes, position);
+    while start < end.min(file_bytes) && (!is_incomplete || start == position) {
+        let next = (start + 1).next_multiple_of(SECTOR_BYTES).min(file_bytes);
+        let sector = window.get(start, (next - start) as usize).await?.unwrap_or_default();
+        if start > position {
+            is_incomplete = is_blank(sector);
         // An offset begins with zeros of its own.
-        let is_expected = start == position && offset.0.to_be_bytes().starts_with(sector);
-        is_incomplete = !is_expected && sector.iter().all(|&byte| byte == 0);
-        start = end;
+        } else if is_blank(sector) && !offset.0.to_be_bytes().starts_with(sector) {
+            return Ok(BadBatch::Torn);
+        }
+        start = next;
     }
-    Ok(is_incomplete && !is_whole_but_for_length(window, position, &header).await?)
+    if !is_incomplete || is_whole_but_for_length(window, position, &header).await? {
+        return Ok(BadBatch::Damaged);
+    }
+    if window.get(end, HEADER_BYTES).await?.is_none_or(is_blank) {
+        return Ok(BadBatch::Torn);
+    }
+    // Records may have blank sectors of their own.
+    let covered = &window.get(position, size).await?.unwrap_or_default()[COVERED_AT..];
+    let crc = u32::from_be_bytes(field(&header, CRC_AT));
+    let difference = (crc32c::crc32c(covered) ^ crc).to_be_bytes();
+    let is_whole_but_for_a_byte = difference.iter().filter(|&&byte| byte != 0).count() <= 1
+        || crc::changed_byte(covered, crc).is_some();
+    Ok(if is_whole_but_for_a_byte { BadBatch::Damaged } else { BadBatch::Hole })
+}
+
+fn field(header: &[u8], at: usize) -> [u8; 4] {
+    *header[at..].first_chunk().expect("it is a whole header")
 }
 
 /// Whether the batch matches its CRC once one byte of its length is different.
@@ -50,9 +78,8 @@ async fn is_whole_but_for_length(
     position: u64,
     header: &[u8],
 ) -> io::Result<bool> {
-    let field = |at: usize| *header[at..].first_chunk::<4>().expect("it is a whole header");
     let with_byte = |(place, value): (usize, u8)| {
-        let mut length = field(LENGTH_AT);
+        let mut length = field(header, LENGTH_AT);
         length[place] = value;
         u64::from(u32::from_be_bytes(length)) + LENGTH_AT as u64 + 4
     };
@@ -64,7 +91,7 @@ async fn is_whole_but_for_length(
     for size in sizes {
         let Some(more) = window.get(position + done, (size - done) as usize).await? else { break };
         (crc, done) = (crc32c::crc32c_append(crc, more), size);
-        if crc.to_be_bytes() == field(CRC_AT) {
+        if crc.to_be_bytes() == field(header, CRC_AT) {
             return Ok(true);
         }
     }

@@ -136,13 +136,40 @@ fn a_bad_round_is_damage_if_a_later_one_calls_it_synced_and_else_a_torn_tail() {
     let journal = "/data/ringmill-journal/0-0.journal";
     for (rounds, bad_round) in [(2, 1), (3, 2)] {
         let simulation = journalled_log(rounds);
-        edit(&simulation, journal, |bytes| bytes[4096 * bad_round + 100] ^= 1);
+        edit(&simulation, journal, |bytes| bytes[4096 * bad_round + 100..][..20].fill(7));
         let error = Setup::default().start_error(&simulation);
         assert!(error.contains(&format!("round at byte {} is bad", 4096 * bad_round)), "{error}");
     }
     let simulation = journalled_log(2);
-    edit(&simulation, journal, |bytes| bytes[4096 * 2 + 100] ^= 1);
+    edit(&simulation, journal, |bytes| bytes[4096 * 2 + 100..][..20].fill(7));
     assert_eq!(batches_after_restart(&simulation), 1);
+}
+
+#[test]
+fn one_changed_byte_in_the_last_round_is_corrected() {
+    for byte in [30, 60, 100, 400] {
+        let simulation = journalled_log(2);
+        edit(&simulation, "/data/ringmill-journal/0-0.journal", |bytes| {
+            bytes[4096 * 2 + byte] ^= 0x5a
+        });
+        assert_eq!(batches_after_restart(&simulation), 2);
+    }
+}
+
+#[test]
+fn a_lost_sector_is_a_torn_write_wherever_in_a_batch_it_ends() {
+    // The second batch starts at each of the last bytes of the first sector.
+    for first_bytes in 492..512 {
+        let simulation = Simulation::new(1);
+        Setup::default().run(&simulation, async move |node| {
+            store(&node.logs[0], &batch(&[1], first_bytes - 70, None)).await;
+            store(&node.logs[0], &batch(&[1], 50, None)).await;
+            rig::settle(node).await;
+        });
+        simulation.restart(Crash::Kill);
+        edit(&simulation, FIRST_SEGMENT, |bytes| bytes[first_bytes..512].fill(0));
+        assert_eq!(batches_after_restart(&simulation), 2, "the journal has it too");
+    }
 }
 
 /// One batch in the segment alone, and one that follows it in the journal alone.

@@ -132,3 +132,19 @@ fn what_followed_a_missing_journal_file_is_kept_until_that_is_back() {
         assert_eq!(accept(&setup.start(), &topic), 150);
     }
 }
+
+#[test]
+fn records_of_zeros_do_not_make_a_changed_byte_look_like_a_torn_write() {
+    let setup = Setup::new();
+    let broker = setup.start();
+    let topic = broker.connect().create_topic(1);
+    (0..9)
+        .for_each(|_| _ = broker.connect().produce(&topic, 0, plain([vec![0; 100_000]])).unwrap());
+    broker.kill();
+    let path = setup.segments(&topic.name, 0).remove(0);
+    let mut bytes = fs::read(&path).unwrap();
+    bytes[250_000] = 0xff;
+    fs::write(&path, &bytes).unwrap();
+    assert!(!verifies(&setup));
+    assert_offline(&setup.start(), &topic);
+}

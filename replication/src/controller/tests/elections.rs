@@ -172,3 +172,14 @@ fn a_failover_to_two_live_replicas_holds_no_commit_up() {
     world.kill(&[2]);
     assert_eq!(world.state(), "3 3 2");
 }
+
+#[test]
+fn a_replica_is_not_elected_alone_beside_one_that_has_more_of_the_same_epoch() {
+    let mut world = World::new(&[1, 2], "1");
+    world.ends = BTreeMap::from([(1, 5), (2, 7)]);
+    world.kill(&[2]);
+    world.commit();
+    world.kill(&[1]);
+    [2, 1].into_iter().for_each(|id| world.start(id, Disk::Intact));
+    assert_eq!(world.state(), "2 2 1");
+}

@@ -3,7 +3,7 @@
 use std::{fs, path::PathBuf, process::Command};
 
 use super::*;
-use crate::rig::{Cluster, ringmill, snapshot, wait_until};
+use crate::rig::{Cluster, accept_loss, restore, ringmill, snapshot, wait_for, wait_until};
 
 fn metadata_dir(cluster: &Cluster, id: i32) -> PathBuf {
     cluster.nodes[&id].setup.data_dir().join("ringmill-metadata")
@@ -135,4 +135,37 @@ fn one_survivor_of_three_brings_the_cluster_back() {
     cluster.kill(1);
     let leader = cluster.until(&topic, "a new leader", |view| view.leader > 1)[0].leader;
     assert_eq!(write(&mut cluster.connect(leader), &topic, "c"), Ok(2));
+}
+
+#[test]
+fn a_voter_that_returns_from_a_lost_history_gives_way_and_its_records_are_told_apart() {
+    let mut cluster = Cluster::start(&Cluster::COMBINED, &[MIN_ISR_2[0], SHORT_SESSION]);
+    let topic = cluster.create_topic(&[&[2, 3, 1]], &[]);
+    let write_any = |cluster: &Cluster, value| {
+        let leader = cluster.until(&topic, "two in sync", |view| view.isr.len() >= 2)[0].leader;
+        wait_for("a write", || write(&mut cluster.connect(leader), &topic, value).ok())
+    };
+    assert_eq!(write_any(&cluster, "shared"), 0);
+    let dir = cluster.nodes[&2].setup.data_dir();
+    let copy = cluster.while_paused(&[1, 2], |_| snapshot(&dir));
+    (1..=3).for_each(|id| cluster.kill(id));
+    cluster.restart(&[2, 3]);
+    assert_eq!(write_any(&cluster, "only on 3"), 1);
+    [2, 3].into_iter().for_each(|id| cluster.kill(id));
+    restore(&dir, copy);
+    cluster.restart(&[1, 2]);
+    assert_eq!(write_any(&cluster, "on 1 and 2"), 1);
+
+    cluster.restart(&[3]);
+    wait_until("three voters again", || voters(&cluster).len() == 3);
+    // It is offline if broker 3 had saved that its record was committed.
+    wait_until("an outcome", || {
+        let view = cluster.any().views(&topic).remove(0);
+        if view.leader == -1 {
+            accept_loss(cluster.nodes[&1].setup.address());
+        }
+        view.isr.len() == 3
+    });
+    let views = cluster.until_in_sync(&topic);
+    cluster.assert_equal_after_shutdown(&topic, &views);
 }
