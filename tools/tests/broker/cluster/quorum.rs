@@ -148,8 +148,12 @@ fn a_voter_that_returns_from_a_lost_history_gives_way_and_its_records_are_told_a
     assert_eq!(write_any(&cluster, "shared"), 0);
     let dir = cluster.nodes[&2].setup.data_dir();
     let copy = cluster.while_paused(&[1, 2], |_| snapshot(&dir));
-    (1..=3).for_each(|id| cluster.kill(id));
-    cluster.restart(&[2, 3]);
+    cluster.kill(1);
+    // Each goes ahead without node 1, so that this history skips more terms than the next.
+    for id in [2, 3, 2, 3] {
+        cluster.kill(id);
+        cluster.restart(&[id]);
+    }
     assert_eq!(write_any(&cluster, "only on 3"), 1);
     [2, 3].into_iter().for_each(|id| cluster.kill(id));
     restore(&dir, copy);
