@@ -193,7 +193,8 @@ fn new_journals_take_no_room_from_a_nearly_full_disk() {
     simulation.set_free_bytes(1 << 20);
     Setup { shards: 3, ..Setup::default() }.run(&simulation, async |node| {
         let journals = node.runtime.disk().list("/data/ringmill-journal".as_ref()).await.unwrap();
-        let sizes: Vec<_> = journals.iter().map(|file| file.file_bytes).collect();
+        let files = journals.iter().filter(|file| file.name.ends_with(".journal"));
+        let sizes: Vec<_> = files.map(|file| file.file_bytes).collect();
         assert_eq!(sizes, [Some(4096); 6]);
     });
 }
