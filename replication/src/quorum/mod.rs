@@ -274,9 +274,17 @@ impl Quorum {
             }
             sent_snapshots.extend(self.send_all(after_sync.take_messages(), send));
             committed.extend(after_sync.take_committed_entries());
+            let voters = |image: &Image| store::conf_state(image.members()).voters;
+            let old_voters = voters(self.image());
             for entry in committed {
                 self.apply(&entry)?;
                 self.runtime.yield_if_needed().await;
+            }
+            // If a restart forgot that this has committed, it would wait for the old voters.
+            if voters(self.image()) != old_voters {
+                let mut body = Vec::new();
+                items::encode_progress(&[], &self.node.store().hard_state, &mut body);
+                self.file.append(&body).await?;
             }
             self.node.advance_apply();
             // If it was lost, the member refuses the next entries, and gets another.

@@ -72,6 +72,27 @@ fn each_voter_in_turn_is_replaced_from_a_snapshot() {
 }
 
 #[test]
+fn a_replaced_voter_counts_after_a_crash_of_all_that_the_leader_does_not_survive() {
+    for seed in seeds(3) {
+        let mut group = Group::formed(seed, 3);
+        let leader = group.leader();
+        let others = [(leader + 1) % 3, (leader + 2) % 3];
+        group.nodes[others[0]].wipe();
+        group.nodes[others[0]].spawn();
+        let id = group.nodes[others[0]].config.directory_id;
+        let has_replaced = |image: Arc<Image>| {
+            let voters = Vec::from_iter(image.members().iter().filter(|it| it.is_voter));
+            voters.len() == 3 && voters.iter().any(|it| it.is_in_directory(id))
+        };
+        group.until("replaced", |group| group.nodes.iter().map(Node::image).all(has_replaced));
+        group.nodes.iter().for_each(|node| node.simulation.restart(Crash::PowerLoss));
+        others.into_iter().for_each(|place| group.nodes[place].spawn());
+        let old = group.nodes[leader].config.node_id;
+        group.until("led", |group| group.nodes[others[1]].image().active_epoch(old).is_none());
+    }
+}
+
+#[test]
 fn what_was_answered_survives_any_row_of_faults_of_a_minority() {
     for seed in seeds(6) {
         let (mut group, mut rng) = (Group::new(seed, 3), Rng::with_seed(seed));
