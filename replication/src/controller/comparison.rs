@@ -133,7 +133,8 @@ impl Comparison<'_> {
         // A longer log of the same epoch has all that this one has, whether or not it is eligible.
         let extends =
             |it: &&&Received| it.report.end.last_epoch == end.last_epoch && it.report.end > end;
-        let longer = self.logs.iter().filter(extends).max_by_key(|it| it.report.end);
+        let intact = self.logs.iter().filter(|it| !emptied.contains(&it.sender.id));
+        let longer = intact.filter(extends).max_by_key(|it| it.report.end);
         let longer = longer.filter(|_| !is_verified && end.last_epoch.is_some());
         let (id, end) = longer.map_or((id, end), |it| (it.sender.id, it.report.end));
         Some(Winner { id, end, is_verified })

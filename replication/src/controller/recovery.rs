@@ -62,7 +62,7 @@ pub fn stop_waiting(draft: &mut Draft, context: &Context, overdue: &[PartitionId
     revisions.write(draft);
 }
 
-/// Takes each leader for one that has lost records.
+/// Ends each leader's term. With proof that it has lost records, it is no longer eligible either.
 pub fn challenge_leaders(
     draft: &mut Draft,
     context: &Context,
@@ -78,6 +78,8 @@ pub fn challenge_leaders(
         let mut wish = Wish { loss: Some((leader, Loss::All)), ..Wish::unchanged(partition) };
         if draft.recovery(id).is_passed_over(sender, end) && draft.active_epoch(sender).is_some() {
             (wish.partition.isr, wish.elected_with) = (vec![sender], Some(end));
+            // The longer log may have had only uncommitted records more.
+            wish.loss = wish.loss.filter(|_| has_proof).or(Some((leader, Loss::PerhapsTheLast)));
         } else if !has_proof {
             continue;
         }

@@ -36,7 +36,10 @@ impl Replicas {
             let Ok(replica) = self.get(id) else { continue };
             replica.until_settled().await;
             let state = replica.state();
-            reports.extend(state.leader.is_none().then(|| LogReport {
+            // One that has been given up is about to be replaced by an empty log.
+            let is_discarded =
+                replica.log().is_damaged() && !state.elr.contains(&self.config.node_id);
+            reports.extend((state.leader.is_none() && !is_discarded).then(|| LogReport {
                 partition: id,
                 leader_epoch: state.leader_epoch,
                 end: replica.log_end(),

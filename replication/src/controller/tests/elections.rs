@@ -76,7 +76,7 @@ fn after_crashes_without_syncs_the_longest_log_leads_and_not_the_last_leader() {
 
 #[test]
 fn a_late_replica_takes_over_only_with_a_longer_log_and_while_nothing_is_committed() {
-    for (end, commits, expected) in [(9, false, "2 2 3"), (5, false, "1 1 23"), (9, true, "1 1 -")]
+    for (end, commits, expected) in [(9, false, "2 2 13"), (5, false, "1 1 23"), (9, true, "1 1 -")]
     {
         let mut world = World::dead("1", [5, end, 5]);
         world.start(1, Disk::Intact);
@@ -182,4 +182,16 @@ fn a_replica_is_not_elected_alone_beside_one_that_has_more_of_the_same_epoch() {
     world.kill(&[1]);
     [2, 1].into_iter().for_each(|id| world.start(id, Disk::Intact));
     assert_eq!(world.state(), "2 2 1");
+}
+
+#[test]
+fn a_replica_that_is_being_replaced_is_not_elected_for_its_longer_log() {
+    let mut world = World::new(&[1, 2], "2");
+    world.ends = BTreeMap::from([(1, 9), (2, 5)]);
+    world.kill(&[2]);
+    world.beat(2, false);
+    let id = world.isr_change(&[], &[]).partition;
+    world.decide(|draft, it, _| partitions::discard_replica(draft, it, BrokerId(1), id)).unwrap();
+    world.report();
+    assert_eq!(world.state(), "2 2 -");
 }
