@@ -63,8 +63,10 @@ pub async fn judge(
     let covered = &window.get(position, size).await?.unwrap_or_default()[COVERED_AT..];
     let crc = u32::from_be_bytes(field(&header, CRC_AT));
     let difference = (crc32c::crc32c(covered) ^ crc).to_be_bytes();
+    // Some byte explains a large torn batch by chance too often, but seldom one of these.
+    let is_likely = |(place, bits): (usize, u8)| covered[place] == bits || bits.is_power_of_two();
     let is_whole_but_for_a_byte = difference.iter().filter(|&&byte| byte != 0).count() <= 1
-        || crc::changed_byte(covered, crc).is_some();
+        || crc::changed_byte(covered, crc).is_some_and(is_likely);
     Ok(if is_whole_but_for_a_byte { BadBatch::Damaged } else { BadBatch::Hole })
 }
 

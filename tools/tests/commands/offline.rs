@@ -83,6 +83,12 @@ fn verify_names_each_kind_of_damage_and_tells_it_from_a_torn_write() {
     let (report, code) = with_change(&setup.data_dir().join("ringmill.identity"), Vec::clear);
     assert!(code == 5 && report["faults"][0].to_string().contains("identity"), "{report}");
     let (report, code) = with_change(newest, |bytes| bytes.extend([1; 100]));
+    assert_eq!(code, 5, "no write leaves these bytes: {report}");
+    let (report, code) = with_change(newest, |bytes| {
+        // The start of a batch, with the offset that comes next.
+        let rest = bytes[8..100].to_vec();
+        bytes.extend([&130_i64.to_be_bytes()[..], &rest].concat());
+    });
     assert_eq!((&report["partitions"][0]["state"], code), (&json!("torn"), 0));
 
     for name in ["t-0", "ringmill-journal"] {
