@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsStr,
+    ops::Range,
     path::{Path, PathBuf},
 };
 
@@ -12,6 +13,8 @@ use super::{World, diary::trace, shape::pick};
 
 /// A batch starts with its offset, which its checksum leaves out.
 const OFFSET_BYTES: usize = 8;
+/// So it does the leader epoch.
+const EPOCH_BYTES: Range<usize> = 12..16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum FileKind {
@@ -66,7 +69,8 @@ impl World {
             let (host, mut place) = (&self.nodes[id].host, None);
             host.walk_disk(|path, bytes| {
                 if path == file {
-                    place = place_in(&mut self.rng, path, bytes);
+                    place = place_in(&mut self.rng, path, bytes)
+                        .filter(|&place| !is_in_last_epoch(bytes, place));
                 }
             });
             if let Some(place) = place {
@@ -137,4 +141,11 @@ fn place_in_compacted(rng: &mut Rng, segment: &[u8]) -> Option<usize> {
     };
     let range = rng.choice(Vec::from_iter(Batch::all(segment).scan(0, place_in)))?;
     rng.choice(range)
+}
+
+/// Only the next batch limits what a batch's leader epoch can be, and a segment's last has none.
+fn is_in_last_epoch(file: &[u8], place: usize) -> bool {
+    let start_of = |end: &mut usize, it: Batch<'_>| Some(std::mem::replace(end, *end + it.size()));
+    let last = Batch::all(file).scan(0, start_of).last();
+    last.and_then(|start| place.checked_sub(start)).is_some_and(|it| EPOCH_BYTES.contains(&it))
 }
