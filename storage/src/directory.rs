@@ -42,6 +42,23 @@ pub fn parse_segment_file_name(name: &str) -> Option<(Offset, &str)> {
     (name == segment_file_name(base_offset, extension)).then_some((base_offset, extension))
 }
 
+/// For a log without a checkpoint, where only its indexes tell a lost oldest segment from a deleted
+/// one. The deletions that the head has committed must be finished.
+pub fn check_oldest_segment<'a>(
+    dir: &Path,
+    names: impl Iterator<Item = &'a String>,
+) -> Result<(), StorageError> {
+    let files = names.filter_map(|name| parse_segment_file_name(name));
+    let files = files.filter(|(_, extension)| SEGMENT_FILES.contains(extension));
+    match files.map(|(base, extension)| (base, extension != LOG)).min() {
+        Some((base, true)) => Err(StorageError::damaged(
+            dir.join(segment_file_name(base, LOG)),
+            "it is missing, though its indexes are there",
+        )),
+        _ => Ok(()),
+    }
+}
+
 /// The base offset and length of each segment in a listing, in order.
 pub fn segments(entries: &[DirEntry]) -> Vec<(Offset, u64)> {
     let segment = |entry: &DirEntry| match parse_segment_file_name(&entry.name)? {

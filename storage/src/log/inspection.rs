@@ -117,6 +117,11 @@ impl PartitionFiles {
 
         let start = first.unwrap_or_default();
         let mut found = Findings { offsets: start..start, ..Findings::default() };
+        if known.is_empty() && first.is_some() {
+            found
+                .damage
+                .extend(directory::check_oldest_segment(&self.dir, self.files.keys()).err());
+        }
         let mut scan = Scan { epoch: None, inflater: Inflater::new(MAX_INFLATED_BYTES) };
         let mut follows = true;
         for (index, (base_offset, path)) in segments.iter().enumerate() {

@@ -168,8 +168,9 @@ async fn recover(
     let recovery_point = checkpoint.as_ref().map_or(Offset(0), |point| point.end_offset);
     let recovery_point = recovery_point.max(synced_end.unwrap_or_default());
     let checkpoint = checkpoint.and_then(|it| it.under(&head, files.first().map(|it| it.0)));
-    if let Some(checkpoint) = &checkpoint {
-        check_segments_exist(checkpoint, &files, dir)?;
+    match &checkpoint {
+        Some(checkpoint) => check_segments_exist(checkpoint, &files, dir)?,
+        None => directory::check_oldest_segment(dir, entries.iter().map(|it| &it.name))?,
     }
     let indexes_hold = |point: &Checkpoint| {
         index_sizes(point).all(|(name, bytes)| file_bytes(&entries, &name).unwrap_or(0) >= bytes)

@@ -108,6 +108,18 @@ fn a_bad_batch_in_a_closed_segment_is_not_cut_even_without_a_checkpoint() {
 }
 
 #[test]
+fn a_lost_oldest_segment_is_not_taken_for_a_deleted_one_even_without_a_checkpoint() {
+    let simulation = closed_log();
+    edit(&simulation, CHECKPOINT, Vec::clear);
+    let runtime = simulation.runtime();
+    simulation
+        .run(async move { runtime.disk().remove_file(FIRST_SEGMENT.as_ref()).await.unwrap() });
+    assert!(
+        Setup::default().start_error(&simulation).contains("00.log\" is damaged: it is missing")
+    );
+}
+
+#[test]
 fn a_lost_index_or_checkpoint_is_rebuilt_as_it_was() {
     for path in [FIRST_INDEX, CHECKPOINT] {
         let simulation = closed_log();
