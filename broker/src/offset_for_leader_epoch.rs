@@ -66,5 +66,8 @@ pub async fn handle(
 fn look_up(owner: &Shard, lookup: &Lookup) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
     let replica = owner.replicas().get(lookup.partition)?;
     replica.check_leader(lookup.believed).map_err(|misdirected| misdirected.error)?;
+    if lookup.epoch > replica.state().leader_epoch {
+        replica.check_lease()?;
+    }
     Ok(replica.end_of_epoch(lookup.epoch).filter(|_| lookup.epoch.0 >= 0))
 }

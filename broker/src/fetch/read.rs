@@ -122,6 +122,9 @@ pub async fn read(owner: &Shard, queries: &[Query], reader: &Reader) -> Vec<Outc
         let replica = owner.replicas().get(query.partition)?;
         replica.check_epoch(believed_epoch)?;
         let log = &replica.log();
+        if offset > log.end_offset() || last_fetched_epoch > Some(replica.state().leader_epoch) {
+            replica.check_lease()?;
+        }
         match replica.check_leader(None) {
             Ok(_) => {
                 let found = Found {

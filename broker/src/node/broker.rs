@@ -7,7 +7,7 @@ use futures_lite::future::or;
 use futures_util::future::{FutureExt, join_all, select_all};
 use ringmill_core::{UniqueId, runtime::Priority, sync::Latest};
 use ringmill_replication::{
-    cluster::{Cluster, Registration},
+    cluster::{Cluster, Lease, Registration},
     controller::{Loss, NewBroker, Requests},
     metadata::{Image, Levels},
     replica::{LastRun, Ledger},
@@ -45,7 +45,10 @@ pub async fn run(
     let Some((registration, publisher, failure)) = started.transpose()? else { return Ok(()) };
 
     let (hand_over, is_time) = oneshot::channel();
-    let session = in_control_queue(shard, keep_session(registration, publisher.clone(), is_time));
+    let session = in_control_queue(
+        shard,
+        keep_session(registration, publisher.clone(), shard.node.lease.clone(), is_time),
+    );
     let storage_failure = async {
         loop {
             let all = shard.ask_all(async |shard| shard.replicas().stores.next_failure().await);
@@ -95,9 +98,11 @@ pub async fn run(
 async fn keep_session(
     mut registration: Registration,
     publisher: Rc<Publisher>,
+    lease: Arc<Lease>,
     is_time: oneshot::Receiver<()>,
 ) {
-    let beating = registration.send_heartbeats(&publisher.image).map(|never| match never {});
+    let beating =
+        registration.send_heartbeats(&publisher.image, &lease).map(|never| match never {});
     if or(is_time, beating).await.is_ok() {
         registration.hand_over(&publisher.image).await;
     }

@@ -30,6 +30,7 @@ use ringmill_core::{
 };
 use ringmill_net::properties::PropertyError;
 use ringmill_replication::{
+    cluster::Lease,
     controller::{self, ControllerError, ControllerHandle, Requests},
     replica::Throttle,
 };
@@ -97,6 +98,7 @@ pub(crate) struct Node {
     pub clock: NodeClock,
     pub stalls: stalls::Stalls,
     pub compactions: Turns,
+    pub lease: Arc<Lease>,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
 }
@@ -141,6 +143,7 @@ pub fn seeds(mut settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError>
         clock: NodeClock::default(),
         stalls: stalls::Stalls::new(settings.dirs().count(), limits.shards),
         compactions: Turns::new(settings.concurrent_compactions()),
+        lease: Arc::default(),
         leader_throttle: Arc::default(),
         follower_throttle: Arc::default(),
         settings,

@@ -148,8 +148,9 @@ fn append(
             return Err(refusals::explained(ResponseError::NotEnoughReplicas, reason));
         }
         let bytes = batch.len();
-        let Appended { base_offset, end_offset, timestamp } =
-            replica.append(batch, retain, now_ms).map_err(refusals::not_appended)?;
+        let Appended { base_offset, end_offset, timestamp } = replica
+            .append(batch, retain, now_ms)
+            .map_err(|cause| refusals::not_appended(&replica, cause))?;
         owner.meters.note_produced(partition.topic, (end_offset.0 - base_offset.0) as u64, bytes);
         let accepted = Accepted {
             base_offset,
@@ -171,7 +172,9 @@ async fn acknowledge(
 ) -> Outcome {
     let Unstored { replica, log, stint, end_offset, accepted } = appended?;
     let Some(expiry) = expiry.filter(|_| !Bug::EarlyAcknowledgement.is_planted()) else {
-        log.until_stored(end_offset).await.map_err(|cause| refusals::not_appended(cause.into()))?;
+        log.until_stored(end_offset)
+            .await
+            .map_err(|cause| refusals::not_appended(&replica, cause.into()))?;
         return Ok(accepted);
     };
     let timed_out = expiry.map(|()| Err(ResponseError::RequestTimedOut.into()));

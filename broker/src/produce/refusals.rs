@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError;
 use ringmill_core::batch::{FramingError, InflateError, Rejection};
-use ringmill_replication::replica::{Misdirected, error_for_unavailable};
+use ringmill_replication::replica::{Misdirected, Replica, error_for_unavailable};
 use ringmill_storage::AppendError;
 
 use super::messages::Refused;
@@ -65,7 +65,12 @@ pub fn not_vouched_for(error: ResponseError) -> Box<Refused> {
     }
 }
 
-pub fn not_appended(cause: AppendError) -> Box<Refused> {
+pub fn not_appended(replica: &Replica, cause: AppendError) -> Box<Refused> {
+    if let AppendError::OutOfOrder { .. } = cause
+        && let Err(error) = replica.check_lease()
+    {
+        return plain(error);
+    }
     explained(error_for_append(cause), cause)
 }
 

@@ -74,6 +74,7 @@ impl Shard {
             listener: settings.listeners[0].name.clone(),
             connector: node.security().to_brokers.clone(),
             limits: settings.cluster.fetch_limits,
+            lease: node.lease.clone(),
             leader_throttle: node.leader_throttle.clone(),
             follower_throttle: node.follower_throttle.clone(),
         };

@@ -6,6 +6,7 @@
 mod clocks;
 pub(crate) mod comparison;
 mod discovery;
+mod lease;
 mod line;
 mod observer;
 mod registration;
@@ -26,6 +27,7 @@ use ringmill_net::Scratch;
 pub(crate) use self::{clocks::ClockReadings, line::Line};
 pub use self::{
     clocks::watch_clock,
+    lease::Lease,
     registration::Registration,
     safeguards::{Doorkeeper, Safeguards, Standing, Visitor},
 };

@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerEpoch, sync::Latest};
 
-use super::{Cluster, Line, Seat};
+use super::{Cluster, Lease, Line, Seat};
 use crate::{
     controller::{ControllerError, NewBroker},
     metadata::{Broker, BrokerState, Image},
@@ -93,14 +93,19 @@ impl Registration {
     }
 
     /// Keeps the broker active while it is fit to serve. `published` is the image that all its shards have.
-    pub async fn send_heartbeats(&mut self, published: &Latest<Arc<Image>>) -> Infallible {
+    pub async fn send_heartbeats(
+        &mut self,
+        published: &Latest<Arc<Image>>,
+        lease: &Lease,
+    ) -> Infallible {
         let (cluster, own) = (self.cluster.clone(), self.sender.id);
         loop {
             let unfit = cluster.is_unfit_to_serve.until(|&is_unfit| is_unfit).map(drop);
             // A heartbeat that was given up on can arrive after the broker has returned.
             let is_stopping = |it: &Broker| matches!(it.state, BrokerState::Stopping { .. });
             let stopping = published.until(|it| it.broker(own).is_some_and(is_stopping)).map(drop);
-            or(or(unfit, stopping), self.stay_active(published).map(drop)).await;
+            or(or(unfit, stopping), self.stay_active(published, lease).map(drop)).await;
+            lease.bound(cluster.runtime.now());
             self.stay_away(published).await;
         }
     }
@@ -132,11 +137,14 @@ impl Registration {
         }
     }
 
-    async fn stay_active(&mut self, published: &Latest<Arc<Image>>) -> Infallible {
+    async fn stay_active(&mut self, published: &Latest<Arc<Image>>, lease: &Lease) -> Infallible {
         let (cluster, own) = (self.cluster.clone(), self.sender.id);
+        let (runtime, config) = (&cluster.runtime, &cluster.config);
         loop {
-            let reported = published.get().index();
-            if let Reply::Refused(refusal) = self.beat(reported, false).await.reply {
+            let (reported, sent_at) = (published.get().index(), runtime.now());
+            lease.bound(sent_at + config.heartbeat_interval);
+            let answer = self.beat(reported, false).await;
+            if let Reply::Refused(refusal) = answer.reply {
                 tracing::error!(
                     "this broker serves no partitions until it is restarted: {refusal}"
                 );
@@ -148,7 +156,16 @@ impl Registration {
                 state => broker.id == own && state == BrokerState::Fenced,
             };
             let news = published.until(|it| it.index() > reported && it.brokers().any(is_waiting));
-            or(cluster.pause(cluster.config.heartbeat_interval), news.map(drop)).await;
+            let renewing = async {
+                // After a gap, others may lead what the shards think that they do.
+                if !lease.holds(runtime.now()) {
+                    published.until(|it| it.index() >= answer.index).await;
+                }
+                let end = sent_at + config.session_timeout;
+                lease.renew((!cluster.is_active_controller()).then_some(end));
+                std::future::pending().await
+            };
+            or(renewing, or(cluster.pause(config.heartbeat_interval), news.map(drop))).await;
         }
     }
 

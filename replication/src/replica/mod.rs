@@ -64,6 +64,7 @@ use self::{
     opening::{Removed, Unopened},
 };
 use crate::{
+    cluster::Lease,
     controller::{Challenge, ControllerHandle, IsrChange, Loss},
     metadata::{Image, Partition},
     peer::messages::Sender,
@@ -92,7 +93,8 @@ pub struct ReplicaConfig {
     pub listener: String,
     pub connector: Connector,
     pub limits: FetchLimits,
-    /// All shards of a broker share these two.
+    /// All shards of a broker share these three.
+    pub lease: Arc<Lease>,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
 }

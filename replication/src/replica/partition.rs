@@ -170,6 +170,14 @@ impl Replica {
         }
     }
 
+    /// Comes before telling a client that it is ahead of this log, which makes it give up or move
+    /// its offset. The client may have been to a newer leader, of which this broker has not heard.
+    pub fn check_lease(&self) -> Result<(), ResponseError> {
+        let is_current = self.state().replicas.len() == 1
+            || self.host.config.lease.holds(self.host.runtime.now());
+        is_current.then_some(()).ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
     pub fn check_epoch(&self, believed: Option<LeaderEpoch>) -> Result<(), Misdirected> {
         let current = self.state().leader_epoch;
         match believed {

@@ -132,7 +132,9 @@ impl Node {
             };
             let session = async {
                 match Registration::new(&cluster, broker).await {
-                    Ok(mut registration) => match registration.send_heartbeats(&published).await {},
+                    Ok(mut registration) => {
+                        match registration.send_heartbeats(&published, &Default::default()).await {}
+                    }
                     Err(error) => error,
                 }
             };

@@ -2,13 +2,22 @@
 
 use std::time::Duration;
 
-use kafka_protocol::messages::{
-    DeleteRecordsRequest, FetchRequest, TopicName,
-    delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
-    fetch_request::{FetchPartition, FetchTopic, ReplicaState},
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        DeleteRecordsRequest, FetchRequest, OffsetForLeaderEpochRequest, ProduceRequest, TopicName,
+        delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
+        fetch_request::{FetchPartition, FetchTopic, ReplicaState},
+        offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic},
+        produce_request::{PartitionProduceData, TopicProduceData},
+    },
 };
 use ringmill_client::PartitionOffset;
-use ringmill_core::{BrokerId, runtime::sim::Crash};
+use ringmill_core::{
+    BrokerId, ProducerId,
+    batch::{BatchBuilder, Codec, ProducerStamp},
+    runtime::sim::Crash,
+};
 use ringmill_sim::{
     history::Promise,
     simulation::{
@@ -82,6 +91,60 @@ fn a_coordinator_that_was_replaced_gives_no_old_offset() {
     assert!(matches!(fetched, Ok(None | Some(Some(2)))), "{fetched:?}");
     cut_off_from_nodes(&world, old, false);
     world.audit().unwrap();
+}
+
+#[test]
+fn a_leader_that_may_have_been_replaced_tells_no_client_that_it_is_ahead() {
+    let (mut world, topic) = start(|_| {}, Policy::Keep, 1);
+    write(&mut world, &topic, 0);
+    let old = leader(&world, "t", 0);
+    // A gap in a sequence, an offset past the end, and a later epoch.
+    let ask = |world: &mut World| {
+        let codes = async move |it: Actor| {
+            let name = || TopicName("t".into());
+            let mut produced = 0;
+            for base_sequence in [0, 7] {
+                let mut batch = BatchBuilder::default();
+                batch.push(1_800_000_000_000, None, Some(b"value"), &[]);
+                let batch = batch.finish(
+                    Codec::None,
+                    Some(ProducerStamp { id: ProducerId(1 << 40), epoch: 0, base_sequence }),
+                );
+                let data = PartitionProduceData::default().with_records(Some(batch.into()));
+                let data =
+                    TopicProduceData::default().with_name(name()).with_partition_data(vec![data]);
+                let request = ProduceRequest::default().with_acks(1).with_topic_data(vec![data]);
+                let response = it.call(old, &request, 9).await.unwrap();
+                produced = response.responses[0].partition_responses[0].error_code;
+            }
+            let asked = FetchPartition::default().with_fetch_offset(99).with_partition_max_bytes(1);
+            let asked = FetchTopic::default().with_topic(name()).with_partitions(vec![asked]);
+            let request = FetchRequest::default().with_topics(vec![asked]);
+            let fetched = it.call(old, &request, 12).await.unwrap();
+            let asked = OffsetForLeaderPartition::default().with_leader_epoch(99);
+            let asked =
+                OffsetForLeaderTopic::default().with_topic(name()).with_partitions(vec![asked]);
+            let request = OffsetForLeaderEpochRequest::default().with_topics(vec![asked]);
+            let ended = it.call(old, &request, 4).await.unwrap();
+            [
+                produced,
+                fetched.responses[0].partitions[0].error_code,
+                ended.topics[0].partitions[0].error_code,
+            ]
+        };
+        world.perform("three requests", codes).unwrap().map(ResponseError::try_from_code)
+    };
+    world.run_for(30 * SECOND, |_| false).unwrap();
+    let verdicts = [
+        Some(ResponseError::OutOfOrderSequenceNumber),
+        Some(ResponseError::OffsetOutOfRange),
+        None,
+    ];
+    assert_eq!(ask(&mut world), verdicts);
+
+    cut_off_from_nodes(&world, old, true);
+    world.wait_until("a new leader", |it| ![0, old].contains(&leader(it, "t", 0))).unwrap();
+    assert_eq!(ask(&mut world), [Some(ResponseError::NotLeaderOrFollower); 3]);
 }
 
 #[test]

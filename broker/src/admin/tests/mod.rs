@@ -65,7 +65,11 @@ impl Node {
         let (node, watched) = (cluster.clone(), cluster.clone());
         simulation.runtime().spawn(Priority::Control, async move {
             let session = async {
-                Registration::new(&node, broker).await.unwrap().send_heartbeats(&node.image).await
+                Registration::new(&node, broker)
+                    .await
+                    .unwrap()
+                    .send_heartbeats(&node.image, &Default::default())
+                    .await
             };
             let failure = async { panic!("{}", node.run(None).await) };
             futures_util::future::join3(failure, session, requests.forward(&node, &node.image))
