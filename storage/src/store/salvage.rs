@@ -2,7 +2,7 @@
 
 use std::{io, path::Path, rc::Rc};
 
-use ringmill_core::{Offset, batch::Batch};
+use ringmill_core::{Offset, batch::Batch, runtime::Disk};
 
 use super::{Store, unreplayed};
 use crate::{
@@ -31,6 +31,7 @@ impl Store {
                 for name in CHECKPOINT_FILES {
                     unless_absent(disk.remove_file(&dir.join(name)).await)?;
                 }
+                remove_indexes_of_lost_segments(disk, &dir).await?;
                 disk.sync_dir(&dir).await?;
                 self.cut_newest_segment(spec, &dir, &aside).await?;
                 shared.open_log(spec, None).await?
@@ -86,4 +87,18 @@ impl Store {
         }
         Ok(())
     }
+}
+
+/// Recovery would take those before the oldest segment for a sign of damage.
+async fn remove_indexes_of_lost_segments(disk: &dyn Disk, dir: &Path) -> io::Result<()> {
+    let entries = disk.list(dir).await?;
+    let oldest = directory::segments(&entries).first().map(|it| it.0);
+    for entry in &entries {
+        if directory::parse_segment_file_name(&entry.name).is_some_and(|(base, extension)| {
+            Some(base) < oldest && directory::SEGMENT_FILES.contains(&extension)
+        }) {
+            disk.remove_file(&dir.join(&entry.name)).await?;
+        }
+    }
+    Ok(())
 }
