@@ -55,7 +55,7 @@ impl Actor {
             Policy::Trim => wanted.config("retention.ms", RETENTION_MS).config("segment.ms", 200),
         };
         let config = self.config().set("default.api.timeout.ms", 1000);
-        let id = loop {
+        let (id, partitions) = loop {
             if let Ok(admin) = Admin::connect(&self.runtime, &self.network, &config).await {
                 _ = admin.create_topic(wanted.clone()).await;
             }
@@ -63,7 +63,9 @@ impl Actor {
             if let Some(image) =
                 self.runtime.until(self.runtime.now() + 4 * RETRY_BACKOFF, known).await
             {
-                break image.topic(name).expect("it was waited for").id;
+                // A delayed request for an earlier topic of this name may have made it.
+                let created = image.topic(name).expect("it was waited for");
+                break (created.id, created.partitions.len() as i32);
             }
         };
         let topic = Topic { name, policy, partitions, id, number: stage.new_number() };
