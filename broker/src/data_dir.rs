@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use ringmill_config::METADATA_DIR;
 use ringmill_core::{
     BrokerId, UniqueId,
     envelope::{EnvelopeError, Format},
@@ -17,7 +18,6 @@ use ringmill_replication::replica::LEDGER_FILE;
 use ringmill_storage::JOURNAL_DIR;
 
 pub use self::identity_copy::IdentityCopy;
-use crate::settings::METADATA_DIR;
 
 /// An operator's word that a directory is to be used in place of the one that was there.
 pub const NEW_DISK_FILE: &str = "ringmill.new-disk";

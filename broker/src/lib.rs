@@ -1,4 +1,4 @@
-//! Internal to Ringmill: settings, shards, routing and the Kafka API handlers.
+//! Internal to Ringmill: shards, routing and the Kafka API handlers.
 //!
 //! A request goes from its `connection` through `api` to its handler, which finds each partition's
 //! owner in its `shard`'s routes. [`node`] starts and stops it all.
@@ -21,7 +21,6 @@ mod produce;
 mod quotas;
 mod ration;
 mod security;
-pub mod settings;
 mod shard;
 mod transactions;
 mod wire;

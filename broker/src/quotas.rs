@@ -8,10 +8,11 @@ use std::{
     time::Duration,
 };
 
+use ringmill_config::QuotaWindows;
 use ringmill_core::runtime::Tick;
 use ringmill_replication::metadata::quotas::{Party, Traffic};
 
-use crate::{connection::Client, settings::QuotaWindows, shard::Shard};
+use crate::{connection::Client, shard::Shard};
 
 const MIN_SWEPT_ACCOUNTS: usize = 1024;
 /// Of the debt that earlier requests have left. Producers that never wait could pile up any amount.

@@ -9,10 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use ringmill_broker::{
-    node,
-    settings::{Address, HttpListener, Settings},
-};
+use ringmill_broker::node;
+use ringmill_config::{Address, HttpListener, Settings};
 use ringmill_core::runtime::{
     BLOCK_BYTES,
     host::Host,

@@ -6,10 +6,8 @@ use std::{
 };
 
 use anyhow::Context;
-use ringmill_broker::{
-    node::{self, NodeError, Phase, Seed},
-    settings::{self, Settings},
-};
+use ringmill_broker::node::{self, NodeError, Phase, Seed};
+use ringmill_config::Settings;
 use ringmill_core::runtime::{
     Priority, Runtime,
     host::{self, Host},
@@ -41,7 +39,7 @@ impl Arguments {
         let file = self.file.as_ref().map(read).transpose()?;
         let text = |it: OsString| it.to_string_lossy().into_owned();
         let variables = env::vars_os().map(|(name, value)| (text(name), text(value)));
-        let (mut overrides, passed_over) = settings::from_environment(variables);
+        let (mut overrides, passed_over) = ringmill_config::from_environment(variables);
         overrides.extend_from_slice(&self.overrides);
         let (settings, mut notices) = Settings::load(file.as_deref(), &overrides)?;
         notices.extend(passed_over);

@@ -24,7 +24,8 @@ use kafka_protocol::{
     },
     protocol::{Encodable, Request},
 };
-use ringmill_broker::{node, settings::Settings};
+use ringmill_broker::node;
+use ringmill_config::Settings;
 use ringmill_core::{
     batch::{BatchBuilder, Codec},
     runtime::{BLOCK_BYTES, DetachedStream, Io, Listener, Network, Stream, host::Host, native},

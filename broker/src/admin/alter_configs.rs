@@ -11,6 +11,7 @@ use kafka_protocol::{
     },
     protocol::StrBytes,
 };
+use ringmill_config::Excerpt;
 use ringmill_core::BrokerId;
 use ringmill_replication::controller::{ConfigChange, ConfigEdit, ConfigResource, Refusal};
 
@@ -18,7 +19,6 @@ use super::{
     Call, per_topic,
     wire::{self, BROKER, TOPIC},
 };
-use crate::settings::Excerpt;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -103,7 +103,7 @@ fn check(
     edits: Vec<Edit>,
     replaces_all: bool,
 ) -> Result<ConfigChange, Refusal> {
-    let invalid = |error: crate::settings::SettingsError| {
+    let invalid = |error: ringmill_config::SettingsError| {
         Refusal::new(ResponseError::InvalidConfig, error.to_string())
     };
     let resource = match (*kind, name.parse()) {

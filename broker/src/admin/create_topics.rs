@@ -10,13 +10,13 @@ use kafka_protocol::{
         create_topics_response::{CreatableTopicConfigs, CreatableTopicResult},
     },
 };
+use ringmill_config::{Excerpt, Settings};
 use ringmill_replication::{
     controller::{NewTopic, Refusal, check_topic_name},
     metadata::{Levels, Topic, refused_topics},
 };
 
 use super::{Call, disk_room::DiskRoom, internal_topics::is_internal, per_topic, wire};
-use crate::settings::{Excerpt, Settings};
 
 const FIRST_VERSION_WITH_CONFIGS: i16 = 5;
 /// A topic's settings are a hundred times the size of asking for it, so only so many are listed.

@@ -10,6 +10,7 @@ use kafka_protocol::{
         },
     },
 };
+use ringmill_config::Description;
 use ringmill_replication::controller::Refusal;
 
 use super::{
@@ -17,7 +18,6 @@ use super::{
     per_topic::distinct,
     wire::{self, BROKER, TOPIC},
 };
-use crate::settings::Description;
 
 /// Each topic's settings take some 8 KiB to hold, and ten bytes to ask for.
 const MAX_DESCRIBED_RESOURCES: usize = 10_000;

@@ -3,13 +3,13 @@
 use std::sync::{Arc, Once};
 
 use kafka_protocol::ResponseError;
+use ringmill_config::InternalTopic;
 use ringmill_replication::{
     controller::{NewTopic, OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC},
     metadata::Topic,
 };
 
 use super::{Call, create_topics};
-use crate::settings::InternalTopic;
 
 /// Kafka's names. An ordinary topic with one of them would stand in a coordinator's way.
 pub fn is_internal(name: &str) -> bool {

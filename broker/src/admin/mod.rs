@@ -32,13 +32,14 @@ use std::{sync::Arc, time::Duration};
 
 pub use init_producer_id::ProducerIds;
 use kafka_protocol::{ResponseError, messages::BrokerId};
+use ringmill_config::Settings;
 use ringmill_core::runtime::Runtime;
 use ringmill_replication::{
     controller::ControllerHandle,
     metadata::{Broker, BrokerState, Endpoint, Image, Partition},
 };
 
-use crate::{node::Dirs, settings::Settings};
+use crate::node::Dirs;
 
 /// How long a request that a client makes in passing waits for the controller. The requests behind
 /// it on its connection wait too, and they must be served even when there is no quorum.

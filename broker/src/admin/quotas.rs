@@ -9,13 +9,13 @@ use kafka_protocol::{
         describe_client_quotas_response as described,
     },
 };
+use ringmill_config::Excerpt;
 use ringmill_replication::{
     controller::{Refusal, check_upgraded},
     metadata::quotas::{Entity, Party, QuotaChange, Rates, Traffic},
 };
 
 use super::{Call, per_topic, wire};
-use crate::settings::Excerpt;
 
 const KEYS: [(Traffic, &str); 2] =
     [(Traffic::Produce, "producer_byte_rate"), (Traffic::Fetch, "consumer_byte_rate")];

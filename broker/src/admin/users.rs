@@ -16,6 +16,7 @@ use kafka_protocol::{
     },
     protocol::StrBytes,
 };
+use ringmill_config::{MAX_NAME_BYTES, MAX_SALT_BYTES};
 use ringmill_net::sasl::scram::{self, Hash};
 use ringmill_replication::{
     controller::{Refusal, UserChange, check_upgraded},
@@ -24,8 +25,6 @@ use ringmill_replication::{
 
 use super::{Call, per_topic, wire};
 
-pub const MAX_NAME_BYTES: usize = 256;
-pub const MAX_SALT_BYTES: usize = 128;
 const MAX_CHANGED_USERS: usize = 10_000;
 
 /// The mechanisms to delete, and the credentials to set.

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
+use ringmill_config::InternalTopic;
 use ringmill_coordinator::{Context, Growth, Record};
 use ringmill_core::{
     LeaderEpoch, Offset, UniqueId,
@@ -22,7 +23,6 @@ use ringmill_storage::{AppendError, Claim, Log, Reach, ReadError, ReadLimit, Ret
 use super::{Hosted, KnownTopics};
 use crate::{
     ration::Standing,
-    settings::InternalTopic,
     shard::{Shard, TopicKey},
 };
 

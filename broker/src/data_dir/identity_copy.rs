@@ -3,10 +3,10 @@
 
 use std::{io, path::Path, path::PathBuf};
 
+use ringmill_config::Settings;
 use ringmill_core::{UniqueId, runtime::Disk};
 
 use super::{DataDir, DataDirError, Identity, Problem, stored_identity};
-use crate::settings::Settings;
 
 /// `ringmill.identity.file`.
 pub struct IdentityCopy {

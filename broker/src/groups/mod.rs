@@ -7,11 +7,11 @@ pub mod offsets;
 use std::{collections::BTreeMap, rc::Rc};
 
 use futures_channel::oneshot;
+use ringmill_config::{CoordinatorSettings, InternalTopic};
 use ringmill_coordinator::group::{Groups, Reply, Ticket};
 
 use crate::{
     coordination::{Hosted, Seat, Seats},
-    settings::{CoordinatorSettings, InternalTopic},
     shard::Shard,
 };
 

@@ -9,6 +9,7 @@ use std::{
     },
 };
 
+use ringmill_config::Settings;
 use ringmill_core::{
     BrokerId, UniqueId,
     runtime::{Disk, Runtime},
@@ -16,10 +17,7 @@ use ringmill_core::{
 use ringmill_storage::{Reserve, Unwritten};
 
 use super::roster::{Entry, Roster};
-use crate::{
-    data_dir::{self, DataDir, DataDirError, NEW_DISK_FILE},
-    settings::Settings,
-};
+use crate::data_dir::{self, DataDir, DataDirError, NEW_DISK_FILE};
 
 /// A directory goes by its position here. The first is the node's *home*, which holds its metadata
 /// and its ledger.

@@ -5,6 +5,7 @@ use std::{collections::VecDeque, future::poll_fn, io, rc::Rc, task::Poll, time::
 use bytes::{Bytes, BytesMut};
 use futures_lite::future::or;
 use futures_util::{FutureExt, future::join_all, lock::Mutex};
+use ringmill_config::{Address, HttpListener};
 use ringmill_core::runtime::{DetachedStream, Listener, LocalBoxFuture, Priority, Stream};
 use ringmill_net::SendQueue;
 use ringmill_replication::cluster::Cluster;
@@ -14,11 +15,7 @@ use super::{
     listeners::bind,
     phase::{Phase, Progress},
 };
-use crate::{
-    metrics::Scraper,
-    settings::{Address, HttpListener},
-    shard::Shard,
-};
+use crate::{metrics::Scraper, shard::Shard};
 
 /// One more closes the oldest, so that idle connections cannot keep a health check out.
 const MAX_CONNECTIONS: usize = 8;

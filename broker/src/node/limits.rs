@@ -1,10 +1,10 @@
 //! Divides the host's memory and descriptors among the shards.
 
+use ringmill_config::{HttpListener, Settings};
 use ringmill_core::{ShardId, runtime::host::Host};
 use ringmill_storage::StoreConfig;
 
 use super::{Dir, NodeError};
-use crate::settings::{HttpListener, Settings};
 
 /// For standard streams, listeners, the directory lock and the metadata log.
 const FILES_FOR_NODE: u64 = 24;

@@ -19,7 +19,7 @@ use ringmill_core::{
 use ringmill_replication::metadata::Endpoint;
 
 use super::NodeError;
-use crate::{connection, settings, shard::Shard};
+use crate::{connection, shard::Shard};
 
 const START_PATIENCE: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -73,11 +73,14 @@ impl Doors {
 }
 
 impl Listener {
-    pub async fn open(shard: &Shard, wanted: &settings::Listener) -> Result<Listener, NodeError> {
+    pub async fn open(
+        shard: &Shard,
+        wanted: &ringmill_config::Listener,
+    ) -> Result<Listener, NodeError> {
         let failed = |cause| NodeError::Listen { address: wanted.bind.clone(), cause };
         let socket = bind(shard, &wanted.bind).await.map_err(failed)?;
         let bound = socket.local_address().map_err(failed)?;
-        let settings::Address { host, port } = &wanted.advertised;
+        let ringmill_config::Address { host, port } = &wanted.advertised;
         let is_any_host = host.is_empty() || wanted.advertised.is_wildcard_ip();
         let advertised = Endpoint {
             listener: wanted.name.clone(),
@@ -144,7 +147,7 @@ impl Listener {
 /// Waits a moment for a port that is in use.
 pub async fn bind(
     shard: &Shard,
-    address: &settings::Address,
+    address: &ringmill_config::Address,
 ) -> io::Result<Box<dyn runtime::Listener>> {
     let (runtime, deadline) = (&shard.runtime, shard.runtime.now() + PORT_PATIENCE);
     loop {
@@ -159,7 +162,7 @@ pub async fn bind(
 
 async fn listen(
     network: &dyn Network,
-    address: &settings::Address,
+    address: &ringmill_config::Address,
 ) -> io::Result<Box<dyn runtime::Listener>> {
     if address.host.is_empty() {
         // The IPv6 wildcard takes both families, where the host has IPv6 at all.

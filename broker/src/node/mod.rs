@@ -24,6 +24,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use ringmill_config::{Address, Settings};
 use ringmill_core::{
     mailbox::{self, Mailbox},
     runtime::{Disk, Network, NodeClock, Priority, Runtime, host::Host},
@@ -46,7 +47,6 @@ pub use self::{phase::Phase, roster::Roster};
 use crate::{
     data_dir::{DataDirError, IdentityCopy},
     security::Security,
-    settings::{Address, Settings},
     shard::{Mail, Shard, Turns},
 };
 

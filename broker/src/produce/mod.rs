@@ -15,6 +15,7 @@ use std::rc::Rc;
 use bytes::BytesMut;
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
+use ringmill_config::TopicSettings;
 use ringmill_core::{
     ShardId,
     batch::{self, Batch, Codec, ProducerStamp, Rejection, Rules},
@@ -42,7 +43,6 @@ use crate::{
     quotas,
     ration::Standing,
     security::Resource,
-    settings::TopicSettings,
     shard::{ByShard, Shard, TopicKey},
     transactions::Voucher,
 };

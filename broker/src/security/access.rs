@@ -3,6 +3,7 @@
 use std::{cell::OnceCell, net::IpAddr, time::Duration};
 
 use kafka_protocol::ResponseError;
+use ringmill_config::{Excerpt, Settings};
 use ringmill_core::{
     TopicId,
     runtime::{Runtime, Tick},
@@ -15,10 +16,7 @@ use ringmill_replication::metadata::{
 use rustc_hash::FxHashSet;
 
 use super::Principal;
-use crate::{
-    settings::{Excerpt, Settings},
-    shard::{Shard, Target, TopicKey},
-};
+use crate::shard::{Shard, Target, TopicKey};
 
 /// A connection's denials get one line in the log this often, at most.
 const LOG_PAUSE: Duration = Duration::from_secs(1);

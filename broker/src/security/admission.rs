@@ -3,6 +3,7 @@
 use std::{io, net::SocketAddr, rc::Rc, sync::Arc};
 
 use kafka_protocol::{ResponseError, messages::ApiKey};
+use ringmill_config::Excerpt;
 use ringmill_core::{
     UniqueId,
     runtime::{LocalBoxFuture, Stream},
@@ -18,10 +19,9 @@ use ringmill_replication::{
     metadata::{Image, acls::Operation},
 };
 
-use super::{Access, Gate, Identity, Resource, login::Login};
+use super::{Access, Gate, Identity, Principal, Resource, login::Login};
 use crate::{
     api::{Header, RequestError},
-    settings::Excerpt,
     shard::Shard,
 };
 
@@ -140,7 +140,8 @@ async fn pass(
                 Excerpt(&subject)
             ))
         };
-        let principal = gate.settings.mapping_rules.apply(&subject).ok_or_else(unmapped)?;
+        let name = gate.settings.mapping_rules.apply(&subject).ok_or_else(unmapped)?;
+        let principal = Principal::user(&name);
         *identity = Identity::new(settings, principal, address);
     }
     Ok(())

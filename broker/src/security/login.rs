@@ -10,6 +10,7 @@ use kafka_protocol::{
         SaslHandshakeResponse,
     },
 };
+use ringmill_config::{Check, Excerpt, Offer};
 use ringmill_core::runtime::Stream;
 use ringmill_net::{
     FrameError, FrameReader, SendQueue,
@@ -24,7 +25,6 @@ use ringmill_replication::metadata::Image;
 use super::{Failure, Gate, Identity, Principal};
 use crate::{
     api::{self, Header, Reply, RequestError},
-    settings::{Check, Excerpt, Offer},
     shard::Shard,
 };
 

@@ -6,7 +6,7 @@
 //! | `admission` | a new connection's way in, through TLS and SASL, under one deadline |
 //! | `login` | the server's side of SASL |
 //! | `tokens` | signed tokens, and the keys that they are checked with |
-//! | `principal` | names, and the rules that make them from certificates |
+//! | `principal` | names |
 //! | `access` | one principal's rights, by the ACLs of one image |
 //! | `rules` | the right that each API needs, and its reply when that is missing |
 
@@ -19,6 +19,7 @@ mod tokens;
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
+use ringmill_config::{Check, ListenerSecurity};
 use ringmill_core::runtime::Priority;
 use ringmill_net::{
     Connector,
@@ -32,13 +33,10 @@ pub use self::{
     access::{Access, Identity, Resource},
     admission::{Failure, Wire, admit, log_in_again},
     login::refuse_out_of_turn,
-    principal::{MappingRules, Principal},
+    principal::Principal,
     rules::Guarded,
 };
-use crate::{
-    settings::{Check, ListenerSecurity},
-    shard::Shard,
-};
+use crate::shard::Shard;
 
 /// What the security settings name, once it has been read. All shards share it.
 pub struct Security {

@@ -8,15 +8,13 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey};
+use ringmill_config::{JWKS_URL, TokenRules};
 use ringmill_core::runtime::{Priority, Tick};
 use ringmill_net::properties::PropertyError;
 use serde_json::Value;
 
 use super::Principal;
-use crate::{
-    settings::{JWKS_URL, TokenRules},
-    shard::Shard,
-};
+use crate::shard::Shard;
 
 /// Kafka's first pause. With none, a provider that is down would keep a core busy.
 const MIN_RETRY_PAUSE: Duration = Duration::from_millis(100);

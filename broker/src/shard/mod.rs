@@ -15,6 +15,7 @@ use std::{
     sync::Arc,
 };
 
+use ringmill_config::Settings;
 use ringmill_coordinator::group::Groups;
 use ringmill_core::{
     ShardId,
@@ -35,8 +36,7 @@ pub use self::{
 };
 use crate::{
     admin::ProducerIds, connection::RequestBudgets, coordination::Seats, fetch::Feeds,
-    metrics::Meters, node::Node, produce::FirstBatches, ration::Ration, settings::Settings,
-    transactions::Office,
+    metrics::Meters, node::Node, produce::FirstBatches, ration::Ration, transactions::Office,
 };
 
 pub struct Shard {

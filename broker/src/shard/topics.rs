@@ -7,6 +7,7 @@ use std::{
 };
 
 use futures_util::future::join_all;
+use ringmill_config::{Settings, TopicSettings};
 use ringmill_core::{BrokerEpoch, PartitionId, TopicId};
 use ringmill_replication::{
     metadata::{Image, Partition, Topic, TopicChange},
@@ -15,10 +16,7 @@ use ringmill_replication::{
 use ringmill_storage::{LogSpec, Replayable, StorageError, Store, Stores};
 
 use super::Shard;
-use crate::{
-    node::Dir,
-    settings::{Settings, TopicSettings},
-};
+use crate::node::Dir;
 
 /// A new image, and how it differs from the last.
 pub struct Publication {

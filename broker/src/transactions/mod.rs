@@ -16,6 +16,7 @@ use kafka_protocol::{
     },
     protocol::StrBytes,
 };
+use ringmill_config::{CoordinatorSettings, InternalTopic};
 use ringmill_coordinator::{Context, transaction::Transactions};
 use ringmill_storage::Claim;
 
@@ -24,7 +25,6 @@ use crate::{
     coordination::{Hosted, Seat, Seats},
     courier::Courier,
     ration::Ration,
-    settings::{CoordinatorSettings, InternalTopic},
     shard::Shard,
 };
 

@@ -1,7 +1,7 @@
 //! What a seed decides before its run: the nodes and their settings.
 
 use fastrand::Rng;
-use ringmill_broker::settings::Settings;
+use ringmill_config::Settings;
 use ringmill_core::runtime::host::Host;
 
 pub const DATA_DIR: &str = "/data";

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use ringmill_broker::settings::METADATA_DIR;
+use ringmill_config::METADATA_DIR;
 use ringmill_core::BrokerId;
 use ringmill_replication::{
     StoredMetadata,

@@ -12,7 +12,7 @@ use std::{
 };
 
 use futures_lite::future::block_on;
-use ringmill_broker::settings::METADATA_DIR;
+use ringmill_config::METADATA_DIR;
 use ringmill_core::{PartitionId, TopicId, runtime::Disk};
 
 use self::disk::ReadOnlyDisk;

@@ -16,6 +16,7 @@ use kafka_protocol::{
     },
     protocol::{Decodable, Encodable, Message},
 };
+use ringmill_config::Settings;
 use ringmill_core::{
     UniqueId,
     runtime::{Priority, sim::Simulation},
@@ -27,7 +28,6 @@ use ringmill_replication::{
 };
 
 use super::{Call, ProducerIds, create_topics, wire};
-use crate::settings::Settings;
 
 /// Node 1, asked through the second of its two listeners.
 struct Node {

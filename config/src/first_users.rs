@@ -14,7 +14,10 @@ use ringmill_net::{
 use ringmill_replication::{controller::UserChange, metadata::users::Credential};
 
 use super::{error::SettingsError, values::Values};
-use crate::admin::users::{MAX_NAME_BYTES, MAX_SALT_BYTES};
+
+/// Of a SCRAM user.
+pub const MAX_NAME_BYTES: usize = 256;
+pub const MAX_SALT_BYTES: usize = 128;
 
 const KEY: &str = "ringmill.initial.scram.users";
 

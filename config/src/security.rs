@@ -27,7 +27,7 @@ use super::{
     listeners::{self, Listener},
     values::Values,
 };
-use crate::security::MappingRules;
+use crate::mapping_rules::MappingRules;
 
 const CLIENT_AUTH: &str = "ssl.client.auth";
 const MECHANISMS: &str = "sasl.enabled.mechanisms";

@@ -216,7 +216,7 @@ fn every_broker_key_of_kafka_is_recognised() {
 
 #[test]
 fn the_manual_has_a_row_for_every_key_with_its_default() {
-    let manual = include_str!("../../../docs/configuration.md");
+    let manual = include_str!("../../docs/configuration.md");
     let assert_row = |key: &str, value: Option<&str>| {
         let value = value.filter(|value| !value.is_empty()).map(|value| format!("`{value}`"));
         let mut rows = manual.lines().filter(|line| line.starts_with(&format!("| `{key}` |")));

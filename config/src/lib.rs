@@ -26,6 +26,7 @@ mod keys;
 mod kind;
 mod limits;
 mod listeners;
+mod mapping_rules;
 mod rules;
 mod security;
 #[cfg(test)]
@@ -47,8 +48,10 @@ pub use coordinators::{CoordinatorSettings, InternalTopic};
 pub use describe::{Description, Source, Synonym};
 pub use environment::from_environment;
 pub use error::{Excerpt, SettingsError};
+pub use first_users::{MAX_NAME_BYTES, MAX_SALT_BYTES};
 pub use limits::QuotaWindows;
 pub use listeners::{Address, HttpListener, Listener};
+pub use mapping_rules::MappingRules;
 pub use security::{Check, JWKS_URL, ListenerSecurity, Offer, SecuritySettings, TokenRules};
 pub use topic::{Throttled, TopicSettings};
 use values::Values;

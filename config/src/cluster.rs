@@ -115,7 +115,7 @@ impl ClusterSettings {
 
 impl Settings {
     /// The ids are the data directory's, and `advertised` is the controller listener.
-    pub(crate) fn cluster_config(
+    pub fn cluster_config(
         &self,
         (directory_id, cluster_id): (UniqueId, Option<UniqueId>),
         advertised: Endpoint,
