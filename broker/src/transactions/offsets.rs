@@ -94,6 +94,6 @@ fn as_plain_commit(request: &TxnOffsetCommitRequest) -> OffsetCommitRequest {
         .with_group_id(request.group_id.clone())
         .with_member_id(request.member_id.clone())
         .with_group_instance_id(request.group_instance_id.clone())
-        .with_generation_id_or_member_epoch(request.generation_id)
+        .with_generation_id_or_member_epoch(request.generation_id_or_member_epoch)
         .with_topics(topics.collect())
 }

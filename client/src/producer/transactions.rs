@@ -309,7 +309,7 @@ impl Transactions {
             .with_producer_id(stamp.id.0.into())
             .with_producer_epoch(stamp.epoch)
             .with_group_id(group.group_id.clone().into())
-            .with_generation_id(group.generation)
+            .with_generation_id_or_member_epoch(group.generation)
             .with_member_id(group.member_id.clone())
             .with_group_instance_id(group.instance_id.clone())
             .with_topics(topics.collect());

@@ -172,8 +172,10 @@ fn offsets_count_from_their_commit_and_the_later_record_wins() {
         transactor = patiently(|| client.end(&transactor, commits)).unwrap();
         assert_eq!(patiently(|| client.committed(&stable)), Ok(expected));
     }
-    let from_a_zombie =
-        transactor.commit_offset(&topic, 9).with_member_id("gone".into()).with_generation_id(3);
+    let from_a_zombie = transactor
+        .commit_offset(&topic, 9)
+        .with_member_id("gone".into())
+        .with_generation_id_or_member_epoch(3);
     assert_eq!(patiently(|| client.commit_in_transaction(5, &from_a_zombie)), Err(UnknownMemberId));
 }
 
