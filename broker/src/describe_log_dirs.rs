@@ -38,7 +38,7 @@ pub async fn handle(
         let replicas = shard.replicas();
         Vec::from_iter(replicas.all().into_iter().map(|it| {
             (
-                replicas.stores.place_of(it.id()),
+                replicas.stores.dir_index_of(it.id()),
                 it.topic().to_owned(),
                 it.id().index,
                 it.log().size(),

@@ -49,7 +49,7 @@ impl Settings {
             load_factor: values
                 .number::<f64>("log.cleaner.io.buffer.load.factor")
                 .min(MAX_LOAD_FACTOR),
-            io_bytes: io_bytes.clamp(BLOCK_BYTES, Log::COLD_READ_BYTES),
+            io_bytes: io_bytes.clamp(BLOCK_BYTES, Log::DISK_READ_BYTES),
             io_bytes_per_second: values.number::<f64>("log.cleaner.io.max.bytes.per.second")
                 / shares as f64,
         }

@@ -112,7 +112,7 @@ async fn read_back(log: &Log, is_forged: bool) {
             assert_eq!(batch, written, "offset {offset}");
         }
         _ = log.find_timestamp(offset).await;
-        _ = log.read(Offset(offset), ALL, ringmill_storage::Reach::LastStable).await;
+        _ = log.read(Offset(offset), ALL, ringmill_storage::FetchIsolation::TxnCommitted).await;
     }
     _ = log.find_max_timestamp().await;
 }

@@ -80,7 +80,7 @@ pub async fn read_identity(disk: &dyn Disk, dir: &Path) -> Result<Option<TopicId
 }
 
 /// Makes `dir` the directory of `id`, if it is not yet, and says whether it was. The directory
-/// of another topic is moved aside for [`crate::sweep()`] to judge.
+/// of another topic is moved aside for [`crate::clean_up_log_dir`] to judge.
 pub async fn claim(disk: &dyn Disk, dir: &Path, id: PartitionId) -> Result<bool, StorageError> {
     match read_identity(disk, dir).await? {
         Some(topic) if topic == id.topic => return Ok(true),

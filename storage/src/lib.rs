@@ -16,14 +16,14 @@
 
 mod config;
 mod crc;
+mod dir_cleanup;
 mod directory;
 mod journal;
 mod log;
+mod quarantine;
 mod reserve;
-mod set_aside;
 mod store;
 mod stores;
-mod sweep;
 mod window;
 
 use std::{
@@ -32,18 +32,20 @@ use std::{
 };
 
 pub use config::{CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig};
+pub use dir_cleanup::{LogDirContents, clean_up_log_dir};
 pub use directory::remove_damaged;
 pub use journal::{JOURNAL_DIR, missing_journals, read_journals};
 pub use log::{
-    Aborted, AppendError, Appended, Fetched, Findings, Log, Mark, OffsetIndex, PartitionFiles,
-    ProducerView, Reach, ReadError, ReadLimit, Retain, SegmentEnd, TimestampMatch, Unavailable,
-    Watch, read_segment,
+    AbortedTxn, AppendError, Appended, FetchIsolation, Fetched, Log, OffsetIndex, OffsetPosition,
+    PartitionFiles, ProducerView, ReadError, ReadLimit, Retain, SegmentEnd, TimestampMatch,
+    Unavailable, VerifyReport, Watch, read_segment,
 };
+pub use quarantine::remove_quarantined;
 pub use reserve::Reserve;
-pub use set_aside::remove_set_aside;
-pub use store::{Activity, CONCURRENT_LOGS, Claim, Replayable, ScrubConfig, Store, Unwritten};
+pub use store::{
+    Activity, CONCURRENT_LOGS, Replayable, ScrubConfig, SpacePriority, Store, Unwritten,
+};
 pub use stores::Stores;
-pub use sweep::{Swept, sweep};
 
 /// Why a store or a log cannot be opened, or cannot go on.
 #[derive(Debug, thiserror::Error)]

@@ -55,7 +55,7 @@ impl Stores {
         self.dirs.borrow().iter().flat_map(|dir| &dir.store).any(|store| store.is_running())
     }
 
-    pub fn place_of(&self, id: PartitionId) -> Option<usize> {
+    pub fn dir_index_of(&self, id: PartitionId) -> Option<usize> {
         self.places.borrow().get(&id).copied()
     }
 
@@ -80,7 +80,7 @@ impl Stores {
     /// A failed directory keeps its files until the next start, and the partition keeps its place
     /// there, so that no second copy is made meanwhile.
     pub async fn delete_log(&self, spec: &LogSpec) -> Result<(), StorageError> {
-        let Some(place) = self.place_of(spec.id) else { return Ok(()) };
+        let Some(place) = self.dir_index_of(spec.id) else { return Ok(()) };
         let Some(store) = self.dirs.borrow()[place].store.clone() else { return Ok(()) };
         store.delete_log(spec).await?;
         self.places.borrow_mut().remove(&spec.id);
@@ -104,7 +104,7 @@ impl Stores {
     }
 
     /// Nothing is stored there from now on, also if only another shard has met its failure.
-    pub fn give_up(&self, place: usize) {
+    pub fn mark_offline(&self, place: usize) {
         let Some(store) = self.dirs.borrow_mut()[place].store.take() else { return };
         self.past_activity.replace_with(|past| *past + store.activity());
         store.fail(&io::Error::other("it has failed"));

@@ -18,7 +18,9 @@ use ringmill_core::{
     sync::Signal,
 };
 use ringmill_replication::replica::{Replica, Stint};
-use ringmill_storage::{AppendError, Claim, Log, Reach, ReadError, ReadLimit, Retain};
+use ringmill_storage::{
+    AppendError, FetchIsolation, Log, ReadError, ReadLimit, Retain, SpacePriority,
+};
 
 use super::{Hosted, KnownTopics};
 use crate::{
@@ -168,7 +170,7 @@ impl<M: Hosted> Seat<M> {
     }
 
     /// Refuses a write that could not commit now, before it changes anything.
-    pub fn check_writable(&self, claim: Claim) -> Result<(), ResponseError> {
+    pub fn check_writable(&self, claim: SpacePriority) -> Result<(), ResponseError> {
         match self.log.has_room(claim) && !self.replica.is_under_min_isr() {
             true => Ok(()),
             false => Err(ResponseError::CoordinatorNotAvailable),
@@ -211,7 +213,7 @@ impl<M: Hosted> Seat<M> {
     /// is cut off does not know it, and would answer from old state. The proof is an empty batch.
     pub async fn confirmed(&self) -> Result<(), ResponseError> {
         if self.replica.state().replicas.len() > 1 && self.leads() {
-            self.check_writable(Claim::Ending)?;
+            self.check_writable(SpacePriority::EndTxn)?;
             let empty = BytesMut::from(&batch::filler(Offset(0), 1, LeaderEpoch(0))[..]);
             let appended =
                 self.replica.append(empty, Retain::Copy, self.shard.runtime.wall_clock_ms());
@@ -280,7 +282,7 @@ impl<M: Hosted> Seat<M> {
             (M::new(&self.shard.node.settings.coordinators), self.log.start_offset());
         let mut inflater = Inflater::new(usize::MAX);
         while next < self.log.end_offset() && self.leads() {
-            let fetched = self.log.read(next, LOAD_LIMIT, Reach::End).await?;
+            let fetched = self.log.read(next, LOAD_LIMIT, FetchIsolation::LogEnd).await?;
             for batch in fetched.batches() {
                 next = batch.end_offset();
                 if batch.is_control() {

@@ -16,7 +16,7 @@ use ringmill_replication::{
     metadata::{acls::Operation, quotas::Traffic},
     replica::Misdirected,
 };
-use ringmill_storage::Reach;
+use ringmill_storage::FetchIsolation;
 
 pub use self::{
     follower::{Feeds, FollowerSession, end_follower_session, feed_follower},
@@ -79,7 +79,11 @@ pub async fn handle(
         min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes),
         reader: Reader {
             max_bytes,
-            reach: if is_read_committed { Reach::LastStable } else { Reach::HighWatermark },
+            reach: if is_read_committed {
+                FetchIsolation::TxnCommitted
+            } else {
+                FetchIsolation::HighWatermark
+            },
             needs_leader: header.version < FIRST_VERSION_WITH_RACKS,
             rack: (shard.node.settings.cluster.selects_by_rack && !request.rack_id.is_empty())
                 .then(|| request.rack_id.as_str().into()),

@@ -6,13 +6,13 @@ use futures_util::{StreamExt, stream};
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use ringmill_replication::replica::{Misdirected, error_for_read};
-use ringmill_storage::{Fetched, Log, Mark, Reach, ReadLimit, Watch};
+use ringmill_storage::{FetchIsolation, Fetched, Log, OffsetPosition, ReadLimit, Watch};
 
 use crate::shard::Shard;
 
 /// One fetch starts no further disk read on a shard once it has this much, which keeps the
 /// buffers of a few consumers within the pool.
-const COLD_BYTES_PER_FETCH: usize = 2 * Log::COLD_READ_BYTES;
+const COLD_BYTES_PER_FETCH: usize = 2 * Log::DISK_READ_BYTES;
 const CONCURRENT_COLD_READS: usize = 3;
 
 /// What a client asks of one partition.
@@ -48,7 +48,7 @@ pub struct Query {
 #[derive(Clone)]
 pub struct Reader {
     pub max_bytes: usize,
-    pub reach: Reach,
+    pub reach: FetchIsolation,
     /// Its version is from before consumers could read from followers.
     pub needs_leader: bool,
     /// Set if it is to be sent to a follower in this rack.
@@ -60,7 +60,7 @@ pub type Outcome = Result<Found, Misdirected>;
 pub struct Found {
     pub records: Fetched,
     /// A wait counts new bytes from here.
-    pub high_watermark: Mark,
+    pub high_watermark: OffsetPosition,
     pub last_stable: Offset,
     pub log_start: Offset,
     /// The client's log runs past this epoch's end.
@@ -144,7 +144,7 @@ pub async fn read(owner: &Shard, queries: &[Query], reader: &Reader) -> Vec<Outc
             }
             Err(_) => {}
         }
-        let cached = log.read_hot(offset, room.limit(&query.wanted), reader.reach);
+        let cached = log.read_cached(offset, room.limit(&query.wanted), reader.reach);
         let records = cached.map_err(error_for_read)?.unwrap_or_else(|| {
             cold.push((index, log.clone()));
             Fetched { has_more: true, ..Fetched::default() }
@@ -186,7 +186,7 @@ async fn read_cold(
 }
 
 /// Waits until the logs have revealed `bytes` beyond `seen`, or one of them changes its role.
-pub async fn wait(owner: &Shard, queries: &[Query], seen: Vec<Mark>, bytes: usize) {
+pub async fn wait(owner: &Shard, queries: &[Query], seen: Vec<OffsetPosition>, bytes: usize) {
     let mut watch = Watch::new(bytes as u64);
     for (query, position) in queries.iter().zip(seen) {
         match owner.replicas().get(query.partition) {

@@ -21,7 +21,7 @@ use kafka_protocol::{
     protocol::StrBytes,
 };
 use ringmill_coordinator::group::{FetchedOffsets, Groups, OffsetQuery};
-use ringmill_storage::Claim;
+use ringmill_storage::SpacePriority;
 
 use crate::{
     admin::{per_topic::distinct, wire},
@@ -65,7 +65,7 @@ pub async fn commit(call: &mut Call<'_>, request: OffsetCommitRequest) -> Offset
         (Vec::from_iter(topics), call.version, request.group_id.clone());
     let standing = call.client.coordinated.note(Some((&group_id, &request.member_id)));
     let store = async move |seat: Rc<Seat<Groups>>| {
-        seat.check_writable(Claim::Coordination)?;
+        seat.check_writable(SpacePriority::Coordination)?;
         seat.check_memory(standing, |groups| groups.growth_by_commit(&request))?;
         seat.decide(|groups, cx| groups.commit_offsets(cx, version, &request)).await
     };

@@ -43,7 +43,7 @@ pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>) {
     sheet.put_histogram(&COMMIT_DURATION, &[("to", &"segment")], &to_segment);
     sheet.put(&DISK_FULL, &[], u8::from(shares.iter().any(|share| share.is_full)));
     sheet.put(&OFFLINE_REPLICAS, &[], shares.iter().map(|share| share.offline).sum::<usize>());
-    sheet.put(&SET_ASIDE, &[], shares.iter().map(|it| it.activity.set_aside_bytes).sum::<u64>());
+    sheet.put(&SET_ASIDE, &[], shares.iter().map(|it| it.activity.quarantined_bytes).sum::<u64>());
     sheet.put(&ISR_SHRINKS, &[], shares[0].counts.isr_shrinks);
     sheet.put(&ISR_EXPANDS, &[], shares[0].counts.isr_expands);
 }

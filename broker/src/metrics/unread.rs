@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, future::join_all, stream};
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
 use ringmill_core::{Offset, PartitionId, runtime::Tick};
-use ringmill_storage::{Log, Reach, ReadError, ReadLimit};
+use ringmill_storage::{FetchIsolation, Log, ReadError, ReadLimit};
 
 use crate::{
     list_offsets::CONCURRENT_LOOKUPS,
@@ -112,7 +112,7 @@ async fn first_timestamp(
         if next >= log.high_watermark().offset {
             return Ok(Some(-1));
         }
-        let fetched = log.read(next, ONE_BATCH, Reach::HighWatermark).await?;
+        let fetched = log.read(next, ONE_BATCH, FetchIsolation::HighWatermark).await?;
         match fetched.batches().next() {
             None => return Ok(Some(-1)),
             Some(batch) if batch.is_control() || batch.record_count() == 0 => {

@@ -13,7 +13,7 @@ use ringmill_replication::{
     metadata::{Image, Partition},
     replica::Ledger,
 };
-use ringmill_storage::{StorageError, Swept, missing_journals};
+use ringmill_storage::{LogDirContents, StorageError, missing_journals};
 
 use super::{Dir, NodeError, Roster};
 use crate::shard::Shard;
@@ -127,13 +127,13 @@ async fn look_into(
     image: &Image,
     assigned: &BTreeSet<PartitionId>,
     root: &std::path::Path,
-) -> io::Result<(Swept, Vec<PathBuf>)> {
+) -> io::Result<(LogDirContents, Vec<PathBuf>)> {
     let disk = shard.runtime.disk();
     let belongs = |name: &str, index| {
         Some(PartitionId { topic: image.topic(name)?.id, index }).filter(|id| assigned.contains(id))
     };
     let is_known = |id| image.may_delete_replica(id);
-    let swept = ringmill_storage::sweep(disk, root, belongs, is_known).await?;
+    let swept = ringmill_storage::clean_up_log_dir(disk, root, belongs, is_known).await?;
     for stray in &swept.strays {
         tracing::warn!("{stray:?} belongs to no topic of this cluster; it is left as it is");
     }

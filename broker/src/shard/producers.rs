@@ -23,7 +23,7 @@ impl Shard {
         {
             let silence_ms = self.node.settings.producer_id_expiration_ms.min(MIN_SILENCE_MS);
             let cutoff_ms = now_ms - silence_ms;
-            logs.iter().for_each(|log| log.forget_producers_silent_since(cutoff_ms));
+            logs.iter().for_each(|log| log.expire_producers(cutoff_ms));
         }
         bytes()
     }

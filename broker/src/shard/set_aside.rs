@@ -15,7 +15,7 @@ impl Shard {
         };
         for (_, dir) in self.node.dirs.online() {
             let removal =
-                ringmill_storage::remove_set_aside(self.runtime.disk(), &dir.path, is_expired);
+                ringmill_storage::remove_quarantined(self.runtime.disk(), &dir.path, is_expired);
             if let Err(error) = removal.await {
                 tracing::warn!("{error}");
             }

@@ -65,7 +65,7 @@ impl Shard {
             Stores::new(self.id, stores, own.filter_map(|(id, _)| Some((id, *places.get(&id)?))));
         // One that was given up during the replay has missed this shard.
         let failed = node.dirs.all().iter().enumerate().filter(|(_, dir)| dir.has_failed());
-        failed.for_each(|(place, _)| stores.give_up(place));
+        failed.for_each(|(place, _)| stores.mark_offline(place));
         let config = ReplicaConfig {
             node_id,
             broker_epoch: epoch,

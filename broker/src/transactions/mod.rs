@@ -18,7 +18,7 @@ use kafka_protocol::{
 };
 use ringmill_config::{CoordinatorSettings, InternalTopic};
 use ringmill_coordinator::{Context, transaction::Transactions};
-use ringmill_storage::Claim;
+use ringmill_storage::SpacePriority;
 
 pub use self::voucher::{Voucher, Writer};
 use crate::{
@@ -73,7 +73,7 @@ impl Hosted for Transactions {
 async fn decide_patiently<T>(
     seat: Rc<Seat<Transactions>>,
     id: StrBytes,
-    claim: Claim,
+    claim: SpacePriority,
     act: impl Fn(&mut Transactions, &Context, &str) -> Result<T, ResponseError>,
 ) -> Result<T, ResponseError> {
     let (shard, deadline) = (seat.shard(), seat.shard().runtime.now() + MARKER_PATIENCE);

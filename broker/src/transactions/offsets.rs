@@ -17,7 +17,7 @@ use ringmill_core::{
     ProducerId,
     batch::{NO_SEQUENCE, ProducerStamp},
 };
-use ringmill_storage::Claim;
+use ringmill_storage::SpacePriority;
 
 use super::Writer;
 use crate::coordination::{Call, Seat, code, locate};
@@ -62,7 +62,7 @@ async fn store(
     let plain = as_plain_commit(request);
     let standing = call.client.coordinated.note(Some((&plain.group_id, &plain.member_id)));
     let store = async move |seat: Rc<Seat<Groups>>| {
-        seat.check_writable(Claim::Coordination)?;
+        seat.check_writable(SpacePriority::Coordination)?;
         seat.check_memory(standing, |groups| groups.growth_by_commit(&plain))?;
         voucher.check(seat.replica(), stamp).map_err(|error| match error {
             // The trouble is with the other coordinator, so the client need not look for this one.

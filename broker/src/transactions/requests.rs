@@ -22,7 +22,7 @@ use ringmill_coordinator::{
     transaction::{Partitions, Producer, Transactions},
 };
 use ringmill_core::ProducerId;
-use ringmill_storage::Claim;
+use ringmill_storage::SpacePriority;
 
 use super::decide_patiently;
 use crate::{
@@ -41,7 +41,7 @@ fn producer(id: kafka_protocol::messages::ProducerId, epoch: i16) -> Producer {
 async fn decide<T: Send + 'static>(
     call: &mut Call<'_>,
     id: StrBytes,
-    claim: Claim,
+    claim: SpacePriority,
     act: impl Fn(&mut Transactions, &Context, &str) -> Result<T, ResponseError> + Send + 'static,
 ) -> Result<T, ResponseError> {
     call.at_seat(&id.clone(), move |seat| decide_patiently(seat, id, claim, act)).await
@@ -79,7 +79,7 @@ pub async fn init_producer(
     let (key, standing) = (id.clone(), call.client.coordinated.note(Some(&id)));
     let admit = async move |seat: Rc<Seat<Transactions>>| {
         seat.check_memory(standing, |machine| machine.growth_by_init(&id))?;
-        decide_patiently(seat, id, Claim::Coordination, init).await
+        decide_patiently(seat, id, SpacePriority::Coordination, init).await
     };
     let outcome = call.at_seat(&key, admit).await;
     let response = InitProducerIdResponse::default();
@@ -130,7 +130,7 @@ pub(super) async fn add_or_verify(
         false => machine.add(cx, (id, producer), &partitions),
     };
     at_seat(shard, &asked.transactional_id, move |seat| {
-        decide_patiently(seat, id, Claim::Coordination, act)
+        decide_patiently(seat, id, SpacePriority::Coordination, act)
     })
     .await
 }
@@ -178,11 +178,13 @@ pub async fn add_offsets(
         [partition_for(&request.group_id, count)].into(),
     )]);
     let producer = producer(request.producer_id, request.producer_epoch);
-    let outcome =
-        decide(call, request.transactional_id.0, Claim::Coordination, move |machine, cx, id| {
-            machine.add_unchecked(cx, (id, producer), &partitions)
-        })
-        .await;
+    let outcome = decide(
+        call,
+        request.transactional_id.0,
+        SpacePriority::Coordination,
+        move |machine, cx, id| machine.add_unchecked(cx, (id, producer), &partitions),
+    )
+    .await;
     AddOffsetsToTxnResponse::default()
         .with_error_code(code(&for_client(outcome, call.version >= 2)))
 }
@@ -192,7 +194,7 @@ pub async fn end(call: &mut Call<'_>, request: EndTxnRequest) -> EndTxnResponse 
         (producer(request.producer_id, request.producer_epoch), request.committed);
     let raises_epoch = call.version >= FIRST_END_WITH_NEW_EPOCH;
     let outcome =
-        decide(call, request.transactional_id.0, Claim::Ending, move |machine, cx, id| {
+        decide(call, request.transactional_id.0, SpacePriority::EndTxn, move |machine, cx, id| {
             match raises_epoch {
                 true => machine.end_and_raise_epoch(cx, (id, producer), commits).map(Some),
                 false => machine.end(cx, (id, producer), commits).map(|()| None),

@@ -15,14 +15,14 @@ use kafka_protocol::{
 };
 use ringmill_core::{BrokerId, Offset, PartitionId};
 use ringmill_net::client::ClientConnection;
-use ringmill_storage::{Fetched, Log, Reach, ReadLimit};
+use ringmill_storage::{FetchIsolation, Fetched, Log, ReadLimit};
 
 use super::{Replica, Replicas, Update};
 
 /// A tagged field of ours on a Fetch request. It is empty.
 pub const REPAIR_TAG: i32 = 10_008;
 const FETCH_VERSION: i16 = 17;
-const LIMIT: ReadLimit = ReadLimit { max_bytes: Log::COLD_READ_BYTES, at_least_one: true };
+const LIMIT: ReadLimit = ReadLimit { max_bytes: Log::DISK_READ_BYTES, at_least_one: true };
 
 /// Another broker's replica, for the length of one attempt at a repair.
 pub(super) struct Peer<'a> {
@@ -107,7 +107,7 @@ impl Replicas {
         let error = match self.get(id) {
             Ok(replica) => {
                 let log = replica.log();
-                records = log.read(offset, LIMIT, Reach::End).await.unwrap_or_default();
+                records = log.read(offset, LIMIT, FetchIsolation::LogEnd).await.unwrap_or_default();
                 log.is_damaged().then_some(ResponseError::CorruptMessage)
             }
             Err(error) => {
@@ -117,7 +117,7 @@ impl Replicas {
         };
         // A replica that is offline, or is being copied anew, may have the last copy in its old files.
         if records.bytes == 0
-            && self.stores.place_of(id).is_some()
+            && self.stores.dir_index_of(id).is_some()
             && let Ok(store) = self.stores.store_for(id)
             && let Some(bytes) = store.read_closed(id, offline.as_ref(), offset).await
         {

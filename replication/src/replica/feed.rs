@@ -12,14 +12,14 @@ use std::{
 
 use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, sync::Signal};
-use ringmill_storage::{Fetched, Log, Reach, ReadLimit};
+use ringmill_storage::{FetchIsolation, Fetched, Log, ReadLimit};
 use rustc_hash::FxHashMap;
 
 use super::{Replica, Replicas, Upkeep, error_for_read};
 
 /// A fetch starts no further disk read once it has this much, since the follower's partitions
 /// that are in sync wait meanwhile.
-const COLD_BYTES_PER_FETCH: usize = 4 * Log::COLD_READ_BYTES;
+const COLD_BYTES_PER_FETCH: usize = 4 * Log::DISK_READ_BYTES;
 
 pub struct Feed {
     host: Rc<Replicas>,
@@ -178,16 +178,19 @@ impl Feed {
             let room = max_bytes.saturating_sub(bytes);
             let limit =
                 ReadLimit { max_bytes: room.min(position.max_bytes), at_least_one: room > 0 };
-            let read = match log.read_hot(position.offset, limit, Reach::End).transpose() {
-                Some(read) => read,
-                None if room == 0 || cold_bytes >= COLD_BYTES_PER_FETCH => {
-                    Ok(Fetched { has_more: true, ..Fetched::default() })
-                }
-                None => {
-                    let read = Box::pin(log.read(position.offset, limit, Reach::End)).await;
-                    read.inspect(|records| cold_bytes += records.bytes)
-                }
-            };
+            let read =
+                match log.read_cached(position.offset, limit, FetchIsolation::LogEnd).transpose() {
+                    Some(read) => read,
+                    None if room == 0 || cold_bytes >= COLD_BYTES_PER_FETCH => {
+                        Ok(Fetched { has_more: true, ..Fetched::default() })
+                    }
+                    None => {
+                        let read =
+                            Box::pin(log.read(position.offset, limit, FetchIsolation::LogEnd))
+                                .await;
+                        read.inspect(|records| cold_bytes += records.bytes)
+                    }
+                };
             // After the read, so that nothing is sent in the name of an epoch that has ended.
             let is_leader = match subscription.is_superseded.get() {
                 true => Err(ResponseError::NotLeaderOrFollower),

@@ -289,8 +289,8 @@ impl Replicas {
 
     /// Takes the replicas in a failed directory offline, so that others lead.
     pub fn give_up_dir(self: &Rc<Self>, place: usize) {
-        self.stores.give_up(place);
-        let is_there = |id: &PartitionId, _: &mut _| self.stores.place_of(*id) == Some(place);
+        self.stores.mark_offline(place);
+        let is_there = |id: &PartitionId, _: &mut _| self.stores.dir_index_of(*id) == Some(place);
         let gone = BTreeMap::from_iter(self.open.borrow_mut().extract_if(is_there));
         for (id, replica) in &gone {
             self.offline.borrow_mut().insert(*id, replica.as_offline());

@@ -121,7 +121,7 @@ impl Replicas {
             }
         };
         self.offline.borrow_mut().remove(&id);
-        if store.has_cut(id) && state.elr.contains(&self.config.node_id) {
+        if store.recovery_truncated(id) && state.elr.contains(&self.config.node_id) {
             self.cut.borrow_mut().insert(id);
         }
         self.note_state(id, &state);
@@ -142,7 +142,7 @@ impl Replicas {
             return Ok((repaired.store.clone(), repaired.log()));
         }
         let store = self.stores.store_for(spec.id)?;
-        let log = store.salvage_log(spec).await.map_err(|mut error| {
+        let log = store.open_log_accepting_loss(spec).await.map_err(|mut error| {
             if let StorageError::Damaged { reason, .. } = &mut error {
                 reason.push_str(", so first move the segments up to the damage away, and restart");
             }

@@ -85,7 +85,8 @@ impl Replica {
         }
         // The caller may be dropped at any moment, and a write must not be.
         self.host.runtime.spawn(Priority::Request, async move {
-            _ = report.send(log.raise_start(before).await.inspect(|()| this.share_upkeep()));
+            _ = report
+                .send(log.advance_start_offset(before).await.inspect(|()| this.share_upkeep()));
         });
         outcome
             .await
@@ -130,7 +131,7 @@ impl Replica {
             let reached = || (!is_wanted() || log.high_watermark().offset >= start).then_some(());
             if log.until(reached).await.is_ok()
                 && is_wanted()
-                && log.raise_start(start).await.is_ok()
+                && log.advance_start_offset(start).await.is_ok()
             {
                 this.share_upkeep();
                 // Or the files would stay for up to two intervals between checks.

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
 use ringmill_core::{Offset, runtime::Tick};
 use ringmill_replication::{metadata::Image, replica::Replica};
-use ringmill_storage::{Reach, ReadError, ReadLimit};
+use ringmill_storage::{FetchIsolation, ReadError, ReadLimit};
 
 use super::{Failure, World, ensure};
 use crate::history;
@@ -83,7 +83,7 @@ async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
         (replica.log(), ReadLimit { max_bytes: usize::MAX >> 1, at_least_one: true });
     let (mut bytes, mut next) = (Vec::new(), Offset(0));
     while next < log.end_offset() {
-        for batch in log.read(next, limit, Reach::End).await?.batches() {
+        for batch in log.read(next, limit, FetchIsolation::LogEnd).await?.batches() {
             bytes.extend_from_slice(batch.bytes());
             next = batch.end_offset();
         }

@@ -13,7 +13,7 @@ use ringmill_sim::{
         workload::{Actor, Group, Policy, Topic},
     },
 };
-use ringmill_storage::{Reach, ReadLimit};
+use ringmill_storage::{FetchIsolation, ReadLimit};
 
 const MONTH_MS: i64 = 30 * 86_400_000;
 const SECOND: Duration = Duration::from_secs(1);
@@ -219,7 +219,9 @@ fn a_tombstone_stays_for_its_time_whichever_way_a_clock_jumps() {
             let limit = ReadLimit { max_bytes: 1 << 20, at_least_one: true };
             let (mut values, mut next, mut inflater) = (vec![], Offset(0), Inflater::new(1 << 20));
             while next < Offset(2) {
-                for batch in replica.log().read(next, limit, Reach::End).await.unwrap().batches() {
+                for batch in
+                    replica.log().read(next, limit, FetchIsolation::LogEnd).await.unwrap().batches()
+                {
                     next = batch.end_offset();
                     let records = batch.records(&mut inflater).unwrap().flatten();
                     let of_key = records.filter(|it| it.key == Some(b"k"));

@@ -30,7 +30,7 @@ use self::format::{
 };
 use crate::{
     Durability, Log,
-    log::{Chores, Mark},
+    log::{Chores, OffsetPosition},
     store::{Shared, flush_all},
     window::{align_down, align_up},
 };
@@ -82,7 +82,7 @@ pub struct Round {
 pub struct Entry {
     pub log: Rc<Log>,
     start: u64,
-    pub end: Mark,
+    pub end: OffsetPosition,
 }
 
 impl Entry {

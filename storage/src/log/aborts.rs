@@ -13,7 +13,7 @@ pub const ENTRY_BYTES: usize = 34;
 type Entry = [u8; ENTRY_BYTES];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Aborted {
+pub struct AbortedTxn {
     pub producer: ProducerId,
     pub first_offset: Offset,
     pub marker_offset: Offset,
@@ -33,7 +33,7 @@ pub struct AbortIndex {
     pub(super) checksums: Arc<[u32]>,
 }
 
-impl Aborted {
+impl AbortedTxn {
     pub(super) fn encode(self) -> Entry {
         let fields =
             [self.producer.0, self.first_offset.0, self.marker_offset.0, self.stable_offset.0];
@@ -42,9 +42,9 @@ impl Aborted {
         entry
     }
 
-    pub(super) fn decode(entry: &Entry) -> Aborted {
+    pub(super) fn decode(entry: &Entry) -> AbortedTxn {
         let field = |index: usize| i64::from_be_bytes(entry[2..].as_chunks().0[index]);
-        Aborted {
+        AbortedTxn {
             producer: ProducerId(field(0)),
             first_offset: Offset(field(1)),
             marker_offset: Offset(field(2)),
@@ -54,7 +54,7 @@ impl Aborted {
 }
 
 impl AbortIndex {
-    pub fn push(&mut self, aborted: Aborted) {
+    pub fn push(&mut self, aborted: AbortedTxn) {
         if self.entries.size() == 0 || aborted.first_offset < self.span_start {
             self.span_start = aborted.first_offset;
         }
@@ -71,10 +71,10 @@ impl AbortIndex {
         disk: &'a dyn Disk,
         path: PathBuf,
         offsets: Range<Offset>,
-    ) -> impl Future<Output = io::Result<Vec<Aborted>>> + use<'a> {
+    ) -> impl Future<Output = io::Result<Vec<AbortedTxn>>> + use<'a> {
         let (unwritten, file) = (self.entries.parts().1, self.file(disk, path));
         let is_too_early =
-            move |entry: &Entry| Aborted::decode(entry).marker_offset < offsets.start;
+            move |entry: &Entry| AbortedTxn::decode(entry).marker_offset < offsets.start;
         let mut recent = Vec::new();
         collect(&unwritten[unwritten.partition_point(is_too_early)..], &offsets, &mut recent);
         let pages = if unwritten.first().is_some_and(is_too_early) { 0 } else { file.pages() };
@@ -98,8 +98,8 @@ impl AbortIndex {
 }
 
 /// Says whether later entries may overlap `offsets` too.
-fn collect(entries: &[Entry], offsets: &Range<Offset>, found: &mut Vec<Aborted>) -> bool {
-    entries.iter().map(Aborted::decode).all(|aborted| {
+fn collect(entries: &[Entry], offsets: &Range<Offset>, found: &mut Vec<AbortedTxn>) -> bool {
+    entries.iter().map(AbortedTxn::decode).all(|aborted| {
         if aborted.first_offset < offsets.end && aborted.marker_offset >= offsets.start {
             found.push(aborted);
         }
@@ -119,7 +119,7 @@ impl Log {
     pub(super) async fn aborted_within(
         &self,
         offsets: Range<Offset>,
-    ) -> Result<Vec<Aborted>, ReadError> {
+    ) -> Result<Vec<AbortedTxn>, ReadError> {
         self.ensure_abort_checksums(&offsets).await?;
         let _files = self.files.acquire(1).await;
         if offsets.start < self.first_offset() {

@@ -81,7 +81,7 @@ impl Span {
 
 impl Log {
     /// One read of the disk takes no more, unless a single batch is larger.
-    pub const COLD_READ_BYTES: usize = 1 << 20;
+    pub const DISK_READ_BYTES: usize = 1 << 20;
 
     pub(super) async fn read_cold(
         &self,
@@ -198,7 +198,7 @@ impl Log {
         let buffer_bytes = match (is_scarce, has_small_batches && self.shared.has_producers()) {
             (true, _) => SCARCE_READ_BYTES,
             (false, true) => MODEST_READ_BYTES,
-            (false, false) => Log::COLD_READ_BYTES,
+            (false, false) => Log::DISK_READ_BYTES,
         };
         let fits_buffer = align_down(start.byte) + buffer_bytes as u64 - start.byte;
         (limit.max_bytes.max(HEADER_BYTES) as u64).min(fits_buffer).min(span.bytes - start.byte)

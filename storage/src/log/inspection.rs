@@ -39,7 +39,7 @@ pub struct PartitionFiles {
 }
 
 #[derive(Debug, Default)]
-pub struct Findings {
+pub struct VerifyReport {
     pub offsets: Range<Offset>,
     pub records: u64,
     pub bytes: u64,
@@ -55,7 +55,7 @@ pub enum SegmentEnd {
     Nothing,
     /// From this byte on.
     Padding(u64),
-    Debris(u64),
+    Garbage(u64),
 }
 
 /// Passes each whole batch to `visit`, with its position. Nothing but its framing is checked.
@@ -76,7 +76,7 @@ pub async fn read_segment<E: From<io::Error>>(
         let size = batch::peek(header).map_or(0, |(size, _)| size);
         match Batch::first(window.get(position, size).await?.unwrap_or_default()) {
             Ok(batch) => visit(position, &batch)?,
-            Err(_) => return Ok(SegmentEnd::Debris(position)),
+            Err(_) => return Ok(SegmentEnd::Garbage(position)),
         }
         position += size as u64;
     }
@@ -107,7 +107,7 @@ impl PartitionFiles {
     }
 
     /// Reads every record, and compares the indexes and the checkpoint with them.
-    pub async fn verify(mut self, disk: &dyn Disk) -> Findings {
+    pub async fn verify(mut self, disk: &dyn Disk) -> VerifyReport {
         let segments = self.segments();
         let first = segments.first().map(|segment| segment.0);
         let recovery_point = self.checkpoint.as_ref().map(|it| it.end_offset).unwrap_or_default();
@@ -116,7 +116,7 @@ impl PartitionFiles {
         let mut known = BTreeMap::from_iter(known.into_iter().map(|it| (it.base_offset, it)));
 
         let start = first.unwrap_or_default();
-        let mut found = Findings { offsets: start..start, ..Findings::default() };
+        let mut found = VerifyReport { offsets: start..start, ..VerifyReport::default() };
         if known.is_empty() && first.is_some() {
             found
                 .damage
@@ -172,7 +172,7 @@ impl PartitionFiles {
         &self,
         disk: &dyn Disk,
         segment: Option<Segment>,
-        found: &mut Findings,
+        found: &mut VerifyReport,
     ) -> Vec<IndexCheck> {
         let Some(Segment { base_offset, offset_index, time_index, .. }) = segment else {
             return Vec::new();
@@ -243,7 +243,7 @@ impl Scan {
         path: &Path,
         is_newest: bool,
         indexes: &mut [IndexCheck],
-        found: &mut Findings,
+        found: &mut VerifyReport,
     ) -> Option<Fault> {
         let visit = |position, batch: &Batch<'_>| {
             self.check(batch, found.offsets.end, is_newest)
@@ -257,7 +257,7 @@ impl Scan {
         match read_segment(disk, path, visit).await {
             Ok(SegmentEnd::Nothing) => None,
             Ok(SegmentEnd::Padding(position)) => Some(Fault::Padding(position)),
-            Ok(SegmentEnd::Debris(position)) => Some(Fault::Batch(position, "is not whole")),
+            Ok(SegmentEnd::Garbage(position)) => Some(Fault::Batch(position, "is not whole")),
             Err(fault) => Some(fault),
         }
     }

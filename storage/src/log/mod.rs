@@ -32,16 +32,16 @@ use std::{
     rc::{Rc, Weak},
 };
 
-pub use aborts::Aborted;
+pub use aborts::AbortedTxn;
 use bytes::{Bytes, BytesMut};
 pub(crate) use checkpoint::FILES as CHECKPOINT_FILES;
 pub(crate) use cold::ReadAhead;
 pub(crate) use damage::{Pace, read_closed};
 use futures_util::lock::Mutex;
 pub use index::OffsetIndex;
-pub use inspection::{Findings, PartitionFiles, SegmentEnd, read_segment};
+pub use inspection::{PartitionFiles, SegmentEnd, VerifyReport, read_segment};
 pub use producers::ProducerView;
-pub use reading::{Fetched, Reach, ReadError, ReadLimit};
+pub use reading::{FetchIsolation, Fetched, ReadError, ReadLimit};
 use ringmill_core::{
     LeaderEpoch, Offset, PartitionId, ProducerId,
     batch::{self, Batch},
@@ -49,14 +49,14 @@ use ringmill_core::{
     sync::{Budget, Signal},
 };
 use slab::Slab;
-pub use state::Mark;
+pub use state::OffsetPosition;
 pub use timestamps::TimestampMatch;
 pub use watch::Watch;
 pub(crate) use writer::Chores;
 
 use self::{state::LogState, tail::Tail, writer::Writer};
 use crate::{
-    Claim, LogConfig, directory,
+    LogConfig, SpacePriority, directory,
     store::{OpenSegment, Shared},
 };
 
@@ -139,7 +139,7 @@ pub struct Log {
     state: RefCell<LogState>,
     /// Holds at least what is not yet written.
     tail: RefCell<Tail>,
-    stored: Cell<Mark>,
+    stored: Cell<OffsetPosition>,
     watermark: watermark::Watermark,
     written: Cell<u64>,
     synced: Cell<u64>,
@@ -221,7 +221,7 @@ impl Log {
     }
 
     /// Whether the disk has room for an append.
-    pub fn has_room(&self, claim: Claim) -> bool {
+    pub fn has_room(&self, claim: SpacePriority) -> bool {
         self.shared.reserve_space(claim, 0).is_ok()
     }
 
@@ -239,7 +239,7 @@ impl Log {
     }
 
     /// One with an open transaction stays.
-    pub fn forget_producers_silent_since(&self, cutoff_ms: i64) {
+    pub fn expire_producers(&self, cutoff_ms: i64) {
         self.state.borrow_mut().producers.forget_silent_since(cutoff_ms)
     }
 
@@ -346,7 +346,7 @@ impl Log {
         &self.dir
     }
 
-    pub(crate) fn end(&self) -> Mark {
+    pub(crate) fn end(&self) -> OffsetPosition {
         self.state.borrow().end()
     }
 
@@ -418,7 +418,7 @@ impl Log {
 
     fn reserve_space_for(&self, batch: &Batch<'_>) -> Result<(), AppendError> {
         let is_urgent = batch.is_control() || self.may_use_reserve.get();
-        let claim = if is_urgent { Claim::Ending } else { Claim::Records };
+        let claim = if is_urgent { SpacePriority::EndTxn } else { SpacePriority::Records };
         self.shared.reserve_space(claim, batch.size() as u64)
     }
 
@@ -459,7 +459,7 @@ impl Log {
         Appended { base_offset: start.offset, end_offset: end.offset, timestamp }
     }
 
-    pub(crate) fn advance_stored(&self, mark: Mark) {
+    pub(crate) fn advance_stored(&self, mark: OffsetPosition) {
         if mark.position > self.stored_position() {
             self.stored.set(mark);
             self.progress.notify();

@@ -6,17 +6,17 @@ use bytes::Bytes;
 use ringmill_core::{Offset, batch::Batch, runtime::is_shortage};
 use smallvec::SmallVec;
 
-use super::{Aborted, Log, Mark, Unavailable};
+use super::{AbortedTxn, Log, OffsetPosition, Unavailable};
 
 /// How far a reader may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum FetchIsolation {
     /// Consumers under `read_committed`.
-    LastStable,
+    TxnCommitted,
     /// Other consumers.
     HighWatermark,
     /// Followers, who store a batch while the leader does.
-    End,
+    LogEnd,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +33,8 @@ pub struct Fetched {
     pub bytes: usize,
     /// Batches within reach follow that were left out.
     pub has_more: bool,
-    /// Under [`Reach::LastStable`], the transactions among the batches that the reader must skip.
-    pub aborted: Vec<Aborted>,
+    /// Under [`FetchIsolation::TxnCommitted`], the transactions among the batches that the reader must skip.
+    pub aborted: Vec<AbortedTxn>,
 }
 
 impl Fetched {
@@ -79,11 +79,11 @@ pub enum ReadError {
 impl Log {
     /// Reads from the first batch that ends after `offset`, or gives `None` if that takes the disk.
     /// An offset beyond `reach` and within the log is in range, and reads as empty.
-    pub fn read_hot(
+    pub fn read_cached(
         &self,
         offset: Offset,
         limit: ReadLimit,
-        reach: Reach,
+        reach: FetchIsolation,
     ) -> Result<Option<Fetched>, ReadError> {
         self.availability()?;
         if offset < self.start_of(reach) || offset > self.end_offset() {
@@ -93,26 +93,27 @@ impl Log {
         if offset >= end.offset {
             return Ok(Some(Fetched::default()));
         }
-        let needs_aborts = reach == Reach::LastStable && self.has_aborts_within(offset..end.offset);
+        let needs_aborts =
+            reach == FetchIsolation::TxnCommitted && self.has_aborts_within(offset..end.offset);
         let is_hit = self.is_cached(offset) && !needs_aborts;
         self.shared.activity.borrow_mut().cache_hits += u64::from(is_hit);
         Ok(is_hit.then(|| self.tail.borrow().read(offset, end, limit)))
     }
 
-    /// As [`Log::read_hot`], but from the disk if need be. A read of the disk stops at the end of
-    /// a segment and at about [`Log::COLD_READ_BYTES`], and leaves the cache as it is.
+    /// As [`Log::read_cached`], but from the disk if need be. A read of the disk stops at the end of
+    /// a segment and at about [`Log::DISK_READ_BYTES`], and leaves the cache as it is.
     pub async fn read(
         &self,
         offset: Offset,
         limit: ReadLimit,
-        reach: Reach,
+        reach: FetchIsolation,
     ) -> Result<Fetched, ReadError> {
-        if let Some(fetched) = self.read_hot(offset, limit, reach)? {
+        if let Some(fetched) = self.read_cached(offset, limit, reach)? {
             return Ok(fetched);
         }
         self.shared.activity.borrow_mut().cache_misses += 1;
         let fetched = match reach {
-            Reach::LastStable => self.read_with_aborts(offset, limit).await,
+            FetchIsolation::TxnCommitted => self.read_with_aborts(offset, limit).await,
             _ => self.read_cold(offset, self.end_of(reach).offset, limit).await,
         };
         // A truncation closes the log, so this also catches bytes from after one.
@@ -156,18 +157,18 @@ impl Log {
         }
     }
 
-    fn start_of(&self, reach: Reach) -> Offset {
+    fn start_of(&self, reach: FetchIsolation) -> Offset {
         match reach {
-            Reach::LastStable | Reach::HighWatermark => self.start_offset(),
-            Reach::End => self.first_offset(),
+            FetchIsolation::TxnCommitted | FetchIsolation::HighWatermark => self.start_offset(),
+            FetchIsolation::LogEnd => self.first_offset(),
         }
     }
 
-    fn end_of(&self, reach: Reach) -> Mark {
+    fn end_of(&self, reach: FetchIsolation) -> OffsetPosition {
         match reach {
-            Reach::LastStable => self.last_stable(),
-            Reach::HighWatermark => self.high_watermark(),
-            Reach::End => self.end(),
+            FetchIsolation::TxnCommitted => self.last_stable(),
+            FetchIsolation::HighWatermark => self.high_watermark(),
+            FetchIsolation::LogEnd => self.end(),
         }
     }
 }

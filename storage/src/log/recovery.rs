@@ -38,7 +38,7 @@ use super::{
 use crate::{
     LogSpec, StorageError,
     directory::{self, ABORT_INDEX, DAMAGE_FILE, LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
-    set_aside::SetAside,
+    quarantine::SetAside,
     store::Shared,
     window::Window,
 };

@@ -22,7 +22,7 @@ const SHRINK_PAUSE: Duration = Duration::from_millis(5);
 impl Log {
     /// Makes `offset` the start, for good, if it is later. It must not be beyond the high watermark.
     /// The files before it go with the next [`Log::apply_retention`].
-    pub async fn raise_start(&self, offset: Offset) -> Result<(), Unavailable> {
+    pub async fn advance_start_offset(&self, offset: Offset) -> Result<(), Unavailable> {
         assert!(offset <= self.high_watermark().offset.max(self.start_offset()));
         let _head = self.head_writer.lock().await;
         if offset <= self.start_offset() {
@@ -60,7 +60,7 @@ impl Log {
         if self.has_rolled() && end > self.settled_end.get() {
             self.flush(Chores { checkpoint: true, ..Chores::default() }).await;
         }
-        self.raise_start(end).await?;
+        self.advance_start_offset(end).await?;
 
         let files = self.exclude_readers().await;
         let dropped = self.state.borrow_mut().drop_before_start(self.settled_end.get());

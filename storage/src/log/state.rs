@@ -6,7 +6,7 @@ use ringmill_core::{
 };
 
 use super::{
-    aborts::{AbortIndex, Aborted},
+    aborts::{AbortIndex, AbortedTxn},
     head::Bounds,
     index::{OffsetIndex, TimeIndex},
     producers::Producers,
@@ -16,7 +16,7 @@ use crate::LogConfig;
 
 /// A boundary between batches. Positions count bytes through all segments, as they were appended.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Mark {
+pub struct OffsetPosition {
     pub offset: Offset,
     pub position: u64,
 }
@@ -45,7 +45,7 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub fn starting_at(start: Mark) -> Segment {
+    pub fn starting_at(start: OffsetPosition) -> Segment {
         Segment {
             base_offset: start.offset,
             start_position: start.position,
@@ -120,15 +120,15 @@ impl LogState {
         LogState {
             bounds: Bounds { start: offset, ..Bounds::default() },
             end_offset: offset,
-            segments: vec![Segment::starting_at(Mark { offset, position: 0 })],
+            segments: vec![Segment::starting_at(OffsetPosition { offset, position: 0 })],
             epochs: Vec::new(),
             producers: Producers::default(),
             unstable: Unstable::default(),
         }
     }
 
-    pub fn end(&self) -> Mark {
-        Mark { offset: self.end_offset, position: self.active().end_position() }
+    pub fn end(&self) -> OffsetPosition {
+        OffsetPosition { offset: self.end_offset, position: self.active().end_position() }
     }
 
     pub fn active(&self) -> &Segment {
@@ -221,7 +221,7 @@ impl LogState {
             let stable_offset = self.unstable.end(first_offset, offset).unwrap_or(offset + 1);
             if batch.marker().is_some_and(|marker| !marker.commits) {
                 let (producer, marker_offset) = (stamp.id, offset);
-                self.active_mut().aborts.push(Aborted {
+                self.active_mut().aborts.push(AbortedTxn {
                     producer,
                     first_offset,
                     marker_offset,

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use ringmill_core::{Offset, chunk::Chunk, runtime::prefetch};
 use smallvec::SmallVec;
 
-use super::{Fetched, ReadLimit, Retain, state::Mark};
+use super::{Fetched, ReadLimit, Retain, state::OffsetPosition};
 
 const MAX_CHUNK_BYTES: usize = 64 << 10;
 /// What a piece, and each batch in it, cost besides their bytes.
@@ -24,9 +24,9 @@ pub struct Tail {
 /// Whole batches, end to end.
 struct Piece {
     buffer: Buffer,
-    start: Mark,
+    start: OffsetPosition,
     /// Where each batch ends.
-    ends: SmallVec<[Mark; 1]>,
+    ends: SmallVec<[OffsetPosition; 1]>,
     memory_bytes: u64,
 }
 
@@ -36,7 +36,7 @@ enum Buffer {
 }
 
 impl Piece {
-    fn end(&self) -> Mark {
+    fn end(&self) -> OffsetPosition {
         *self.ends.last().expect("a piece holds a batch")
     }
 
@@ -52,7 +52,13 @@ impl Piece {
 
 impl Tail {
     /// Adds the batch between `start` and `end`. Says whether that began a new piece.
-    pub fn push(&mut self, batch: Bytes, retain: Retain, start: Mark, end: Mark) -> bool {
+    pub fn push(
+        &mut self,
+        batch: Bytes,
+        retain: Retain,
+        start: OffsetPosition,
+        end: OffsetPosition,
+    ) -> bool {
         self.memory_bytes += BATCH_OVERHEAD_BYTES;
         if retain == Retain::Copy
             && self.condemned < self.pieces.len()
@@ -107,7 +113,7 @@ impl Tail {
         self.memory_bytes
     }
 
-    pub fn start(&self) -> Option<Mark> {
+    pub fn start(&self) -> Option<OffsetPosition> {
         self.pieces.front().map(|piece| piece.start)
     }
 
@@ -152,7 +158,7 @@ impl Tail {
     }
 
     /// Shares the batches from the one that holds `offset`, which must be cached and before `end`.
-    pub fn read(&self, offset: Offset, end: Mark, limit: ReadLimit) -> Fetched {
+    pub fn read(&self, offset: Offset, end: OffsetPosition, limit: ReadLimit) -> Fetched {
         let (first_start, first_end) = self.batch_where(|mark| mark.offset > offset);
         let budget_end = first_start.position.saturating_add(limit.max_bytes as u64);
         let mut last = end;
@@ -176,12 +182,15 @@ impl Tail {
     }
 
     /// The start of the batch that holds `offset`, which must be cached.
-    pub fn batch_start(&self, offset: Offset) -> Mark {
+    pub fn batch_start(&self, offset: Offset) -> OffsetPosition {
         self.batch_where(|mark| mark.offset > offset).0
     }
 
     /// The start and the end of the first batch whose end satisfies `is_past`.
-    fn batch_where(&self, is_past: impl Fn(&Mark) -> bool) -> (Mark, Mark) {
+    fn batch_where(
+        &self,
+        is_past: impl Fn(&OffsetPosition) -> bool,
+    ) -> (OffsetPosition, OffsetPosition) {
         let piece = &self.pieces[self.pieces.partition_point(|piece| !is_past(&piece.end()))];
         let index = piece.ends.partition_point(|end| !is_past(end));
         (index.checked_sub(1).map_or(piece.start, |before| piece.ends[before]), piece.ends[index])

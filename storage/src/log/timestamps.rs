@@ -7,7 +7,7 @@ use ringmill_core::{
     batch::{Inflater, NO_TIMESTAMP},
 };
 
-use super::{Log, Reach, ReadError, ReadLimit};
+use super::{FetchIsolation, Log, ReadError, ReadLimit};
 use crate::directory::TIME_INDEX;
 
 const SCAN_LIMIT: ReadLimit = ReadLimit { max_bytes: 128 << 10, at_least_one: true };
@@ -57,7 +57,7 @@ impl Log {
             return Ok(offset);
         }
         let limit = ReadLimit { max_bytes: 0, at_least_one: true };
-        let fetched = match self.read(offset, limit, Reach::End).await {
+        let fetched = match self.read(offset, limit, FetchIsolation::LogEnd).await {
             Err(ReadError::OutOfRange) => Default::default(),
             fetched => fetched?,
         };
@@ -111,12 +111,13 @@ impl Log {
         let (mut offset, mut inflater) = (offsets.start, Inflater::new(usize::MAX));
         while offset.max(self.start_offset()) < self.high_watermark().offset.min(offsets.end) {
             let start = self.start_offset();
-            let fetched = match self.read(offset.max(start), SCAN_LIMIT, Reach::HighWatermark).await
-            {
-                // Retention has overtaken the search.
-                Err(ReadError::OutOfRange) => continue,
-                fetched => fetched?,
-            };
+            let fetched =
+                match self.read(offset.max(start), SCAN_LIMIT, FetchIsolation::HighWatermark).await
+                {
+                    // Retention has overtaken the search.
+                    Err(ReadError::OutOfRange) => continue,
+                    fetched => fetched?,
+                };
             for batch in fetched.batches() {
                 offset = batch.end_offset();
                 if batch.max_timestamp() < floor.get() {

@@ -8,7 +8,7 @@ use ringmill_core::{
     planted::Bug,
 };
 
-use super::{AppendError, Log, Mark, producers::ProducerView};
+use super::{AppendError, Log, OffsetPosition, producers::ProducerView};
 
 /// The transactions that a `read_committed` consumer must not enter yet.
 #[derive(Default)]
@@ -58,13 +58,13 @@ impl Unstable {
 
 impl Log {
     /// `read_committed` consumers read up to here. Every transaction before it is decided for good.
-    pub fn last_stable(&self) -> Mark {
+    pub fn last_stable(&self) -> OffsetPosition {
         let high_watermark = self.high_watermark();
         let first_unstable = self.state.borrow().unstable.first_offset(high_watermark.offset);
         let error = i64::from(Bug::LastStableOffByOne.is_planted());
         match first_unstable.map(|first| (first + error).max(self.start_offset())) {
             Some(offset) if offset < high_watermark.offset => {
-                Mark { offset, ..self.mark_at(offset) }
+                OffsetPosition { offset, ..self.mark_at(offset) }
             }
             _ => high_watermark,
         }

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     StorageError,
     directory::{LOG, POSSIBLE_SEGMENT_FILES, segment_file_name, unless_absent},
-    set_aside::SetAside,
+    quarantine::SetAside,
 };
 
 pub struct Cut {

@@ -5,7 +5,7 @@ use std::{cell::Cell, rc::Rc};
 use ringmill_core::sync::Signal;
 use smallvec::SmallVec;
 
-use super::{Log, Mark};
+use super::{Log, OffsetPosition};
 
 /// One waker serves all the logs, so a fetch of thousands of partitions clones none.
 pub(super) struct Counter {
@@ -36,7 +36,7 @@ impl Watch {
     }
 
     /// Counts what becomes readable in `log` after `seen`, an earlier [`Log::high_watermark`].
-    pub fn add(&mut self, log: Rc<Log>, seen: Mark) {
+    pub fn add(&mut self, log: Rc<Log>, seen: OffsetPosition) {
         let gained = log.availability().map_or(u64::MAX, |()| log.bytes_revealed_since(seen));
         self.counter.add(gained);
         let key = log.watchers.borrow_mut().insert(self.counter.clone());

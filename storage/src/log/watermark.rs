@@ -4,30 +4,30 @@ use std::cell::{Cell, OnceCell};
 
 use ringmill_core::Offset;
 
-use super::{Log, Mark, Unavailable};
+use super::{Log, OffsetPosition, Unavailable};
 
 pub struct Watermark {
     /// Its position is exact while the batch before it is cached.
-    mark: Cell<Mark>,
+    mark: Cell<OffsetPosition>,
     /// How far the other replicas let it go. `None` if there are none to wait for.
     limit: Cell<Option<Offset>>,
     on_rise: OnceCell<Box<dyn Fn()>>,
 }
 
 impl Watermark {
-    pub fn unreplicated(stored: Mark) -> Watermark {
+    pub fn unreplicated(stored: OffsetPosition) -> Watermark {
         Watermark { mark: Cell::new(stored), limit: Cell::new(None), on_rise: OnceCell::new() }
     }
 
     /// For a replay. A rise would settle transactions whose markers may not be replicated yet.
-    pub fn skip_to(&self, end: Mark) {
+    pub fn skip_to(&self, end: OffsetPosition) {
         self.mark.set(end);
     }
 }
 
 impl Log {
     /// Consumers read up to here. It never falls.
-    pub fn high_watermark(&self) -> Mark {
+    pub fn high_watermark(&self) -> OffsetPosition {
         self.watermark.mark.get()
     }
 
@@ -60,7 +60,7 @@ impl Log {
     }
 
     /// An amount that is not known counts as enough for anyone.
-    pub(super) fn bytes_revealed_since(&self, earlier: Mark) -> u64 {
+    pub(super) fn bytes_revealed_since(&self, earlier: OffsetPosition) -> u64 {
         let now = self.high_watermark();
         match now.position.saturating_sub(earlier.position) {
             0 if now.offset != earlier.offset => u64::MAX,
@@ -86,11 +86,11 @@ impl Log {
     }
 
     /// Before the cache, the position is that of the cache's start.
-    pub(super) fn mark_at(&self, offset: Offset) -> Mark {
+    pub(super) fn mark_at(&self, offset: Offset) -> OffsetPosition {
         let (stored, tail) = (self.stored.get(), self.tail.borrow());
         match tail.start().filter(|_| offset < stored.offset) {
             Some(start) if start.offset <= offset => tail.batch_start(offset),
-            start => Mark { offset, ..start.unwrap_or(stored) },
+            start => OffsetPosition { offset, ..start.unwrap_or(stored) },
         }
     }
 }

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use ringmill_core::{LeaderEpoch, Offset, runtime::DirectFile};
 
 use super::{
-    Log, Mark,
+    Log, OffsetPosition,
     checkpoint::{Checkpoint, Extras},
 };
 use crate::{
@@ -136,7 +136,7 @@ impl Log {
     async fn write_up_to(
         &self,
         writer: &mut Writer,
-        target: Mark,
+        target: OffsetPosition,
         sync: bool,
         trim: bool,
     ) -> io::Result<()> {
@@ -182,7 +182,7 @@ impl Log {
     }
 
     /// A segment's positions, leaving out what was appended after `target`, and its end offset.
-    fn segment_span(&self, base_offset: Offset, target: Mark) -> (u64, u64, Offset) {
+    fn segment_span(&self, base_offset: Offset, target: OffsetPosition) -> (u64, u64, Offset) {
         let state = self.state.borrow();
         let index = state.index_of(base_offset);
         let segment = &state.segments[index];

@@ -31,13 +31,13 @@ use ringmill_core::{
 };
 pub use scrubber::ScrubConfig;
 pub(crate) use shared::Shared;
-pub use space::{Claim, Unwritten};
+pub use space::{SpacePriority, Unwritten};
 pub use upkeep::CONCURRENT_LOGS;
 pub(crate) use upkeep::{FREEING_BYTES, flush_all};
 
 use crate::{
     JOURNAL_DIR, Log, LogSpec, StorageError, StoreConfig, directory, journal::Journal, log::Chores,
-    set_aside::SetAside,
+    quarantine::SetAside,
 };
 
 pub struct Store {
@@ -58,7 +58,7 @@ pub struct Activity {
     pub segment_commits: Histogram,
     pub cache_hits: u64,
     pub cache_misses: u64,
-    pub set_aside_bytes: u64,
+    pub quarantined_bytes: u64,
     pub scrubbed_bytes: u64,
     /// Of ranges and indexes.
     pub repairs: u64,
@@ -72,7 +72,7 @@ impl std::ops::Add for Activity {
         self.segment_commits += other.segment_commits;
         self.cache_hits += other.cache_hits;
         self.cache_misses += other.cache_misses;
-        self.set_aside_bytes += other.set_aside_bytes;
+        self.quarantined_bytes += other.quarantined_bytes;
         self.scrubbed_bytes += other.scrubbed_bytes;
         self.repairs += other.repairs;
         self
@@ -140,7 +140,7 @@ impl Store {
     }
 
     /// Whether recovery has dropped something that this log may have had.
-    pub fn has_cut(&self, id: PartitionId) -> bool {
+    pub fn recovery_truncated(&self, id: PartitionId) -> bool {
         self.was_journal_torn || self.shared.cut_logs.borrow().contains(&id)
     }
 
@@ -226,7 +226,7 @@ impl Store {
         let log =
             self.shared.judge(self.cut_and_reopen(log, spec, offset, aside.as_ref()).await)?;
         if let Some(aside) = aside {
-            self.shared.activity.borrow_mut().set_aside_bytes +=
+            self.shared.activity.borrow_mut().quarantined_bytes +=
                 old_bytes.saturating_sub(log.size());
             let (dir, aside) = (log.dir(), aside.path());
             tracing::warn!(

@@ -191,7 +191,7 @@ async fn open_existing(
     let Some(Replayable { spec, .. }) = found else { return Ok(None) };
     let dir = directory::partition_dir(&shared.config.dir, &spec);
     let listed = shared.runtime.disk().list(&dir).await;
-    // `sweep` has left it out of those present.
+    // `clean_up_log_dir` has left it out of those present.
     if listed.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
         return Ok(None);
     }

@@ -9,13 +9,13 @@ use crate::{
     Log, LogSpec, SegmentEnd, StorageError,
     directory::{self, DAMAGE_FILE, LOG, segment_file_name, unless_absent},
     log::CHECKPOINT_FILES,
+    quarantine::SetAside,
     read_segment,
-    set_aside::SetAside,
 };
 
 impl Store {
     /// What it drops is set aside. Damage before the newest segment still fails.
-    pub async fn salvage_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+    pub async fn open_log_accepting_loss(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         self.shared.judge(self.salvage(spec).await)
     }
 

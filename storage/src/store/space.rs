@@ -53,13 +53,13 @@ impl Unwritten {
 
 /// How far below `min_free_bytes` an append may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Claim {
+pub enum SpacePriority {
     /// Not at all.
     Records,
     /// Down to a half: offset commits, without which consumers could not go on, and the like.
     Coordination,
     /// Down to a quarter: what ends a transaction, without which retention could not make room.
-    Ending,
+    EndTxn,
 }
 
 #[derive(Default)]
@@ -77,7 +77,7 @@ pub struct Space {
 
 impl Shared {
     /// Whether this succeeds does not depend on `bytes`, or a small batch could overtake a large one.
-    pub fn reserve_space(&self, claim: Claim, bytes: u64) -> Result<(), AppendError> {
+    pub fn reserve_space(&self, claim: SpacePriority, bytes: u64) -> Result<(), AppendError> {
         let space = &self.space;
         if space.asked.get() >= MEASURE_AFTER_BYTES || self.runtime.now() >= space.expires_at.get()
         {
@@ -86,9 +86,11 @@ impl Shared {
         let before = space.asked.replace(space.asked.get() + bytes);
         let fits = before < space.granted.get()
             || match claim {
-                Claim::Records => false,
-                Claim::Coordination => space.unclaimed.get() > self.config.min_free_bytes / 2,
-                Claim::Ending => space.unclaimed.get() > self.config.min_free_bytes / 4,
+                SpacePriority::Records => false,
+                SpacePriority::Coordination => {
+                    space.unclaimed.get() > self.config.min_free_bytes / 2
+                }
+                SpacePriority::EndTxn => space.unclaimed.get() > self.config.min_free_bytes / 4,
             };
         if fits { Ok(()) } else { Err(AppendError::DiskFull) }
     }

@@ -5,7 +5,7 @@ use ringmill_core::{
     envelope::Format,
     runtime::sim::{Crash, Simulation},
 };
-use ringmill_storage::{Reach, ReadError};
+use ringmill_storage::{FetchIsolation, ReadError};
 
 use crate::{
     rig::{self, ALL, Node, Setup},
@@ -48,7 +48,7 @@ async fn sees_only_commits(node: &Node) {
 /// A read fails with the error that clients retry, until a repair that needs no other replica.
 async fn is_refused_and_repaired(node: &Node) {
     let log = &node.logs[0];
-    let read = log.read(Offset(0), ALL, Reach::LastStable).await;
+    let read = log.read(Offset(0), ALL, FetchIsolation::TxnCommitted).await;
     assert!(matches!(read, Err(ReadError::Io(_))), "{:?}", read.map(|it| it.aborted.len()));
     assert!(log.is_damaged());
     assert!(!log.repair(0, async |_, _| unreachable!()).await);

@@ -15,7 +15,7 @@ use ringmill_core::{
     runtime::sim::{Crash, Simulation},
 };
 use ringmill_storage::{
-    CompactionBudget, CompactionConfig, Log, Reach, ReadError, ReadLimit, Retain,
+    CompactionBudget, CompactionConfig, FetchIsolation, Log, ReadError, ReadLimit, Retain,
 };
 
 use crate::rig::{self, Node, Setup, seeds};
@@ -287,7 +287,8 @@ fn a_new_replica_of_a_compacted_log_has_its_records_and_knows_its_producers() {
         let [leader, follower] = [&node.logs[0], &node.logs[1]];
         while follower.end_offset() < leader.end_offset() {
             let limit = ReadLimit { max_bytes: 1, at_least_one: true };
-            let fetched = leader.read(follower.end_offset(), limit, Reach::End).await.unwrap();
+            let fetched =
+                leader.read(follower.end_offset(), limit, FetchIsolation::LogEnd).await.unwrap();
             let now_ms = node.runtime.wall_clock_ms();
             follower.append_copy(fetched.slices.concat().into(), Retain::Copy, now_ms).unwrap();
         }
@@ -372,6 +373,9 @@ fn a_gap_just_before_the_last_stable_offset_is_no_damage() {
         let log = &node.logs[0];
         log.resume_replication(Offset(0), || {});
         assert_eq!(log.last_stable().offset, Offset(2));
-        assert_eq!(log.read(Offset(1), rig::ALL, Reach::LastStable).await.unwrap().bytes, 0);
+        assert_eq!(
+            log.read(Offset(1), rig::ALL, FetchIsolation::TxnCommitted).await.unwrap().bytes,
+            0
+        );
     });
 }

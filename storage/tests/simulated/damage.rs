@@ -58,7 +58,7 @@ fn a_bad_batch_is_not_served_and_its_neighbours_are() {
             let log = &node.logs[0];
             assert_eq!(rig::read(log, Offset(0), ALL).await.unwrap().len(), 10);
             assert!(matches!(
-                log.read(Offset(10), ALL, ringmill_storage::Reach::HighWatermark).await,
+                log.read(Offset(10), ALL, ringmill_storage::FetchIsolation::HighWatermark).await,
                 Err(ReadError::Damaged(Offset(10)))
             ));
             assert!(!rig::read(log, Offset(14), ALL).await.unwrap().is_empty());

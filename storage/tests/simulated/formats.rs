@@ -95,7 +95,7 @@ fn this_release_writes_version_2() {
             let stamp = ProducerStamp { id: ProducerId(42), epoch: 3, base_sequence };
             compaction::put_at(node, 1_800_000_000_000 + ms, key, Some(b"v"), Some(stamp)).await;
         }
-        node.logs[0].raise_start(Offset(1)).await.unwrap();
+        node.logs[0].advance_start_offset(Offset(1)).await.unwrap();
         node.logs[0].compact(&|| compaction::ROOMY).await;
         for event in [
             Write { producer: 1, key: 4 },

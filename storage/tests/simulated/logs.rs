@@ -9,7 +9,7 @@ use ringmill_core::{
     runtime::sim::{Crash, Simulation},
 };
 use ringmill_storage::{
-    AppendError, Reach::HighWatermark, ReadError, ReadLimit, Unavailable, Watch,
+    AppendError, FetchIsolation::HighWatermark, ReadError, ReadLimit, Unavailable, Watch,
 };
 
 use crate::rig::{self, ALL, Setup, append, batch, store};
@@ -50,7 +50,7 @@ fn reads_give_whole_batches_within_the_limit_from_the_cache_and_from_the_disk() 
                 store(log, &bytes).await;
             }
             assert_eq!(
-                log.read_hot(Offset(0), ALL, HighWatermark).unwrap().is_some(),
+                log.read_cached(Offset(0), ALL, HighWatermark).unwrap().is_some(),
                 cache_bytes > 1
             );
             let size = bytes.len();
@@ -241,10 +241,11 @@ fn a_sweep_removes_only_what_was_deleted() {
         let own = node.logs[0].id();
         let belongs = |topic: &str, index| ((topic, index) == ("t", 0)).then_some(own);
         let disk = node.runtime.disk();
-        let swept =
-            ringmill_storage::sweep(disk, "/data".as_ref(), belongs, |id| id.topic == deleted)
-                .await
-                .unwrap();
+        let swept = ringmill_storage::clean_up_log_dir(disk, "/data".as_ref(), belongs, |id| {
+            id.topic == deleted
+        })
+        .await
+        .unwrap();
         assert_eq!(swept.present, [own].into());
         swept.strays
     });
@@ -296,6 +297,6 @@ fn small_batches_between_large_ones_waste_no_cache() {
         for bytes in [10_000, 100].repeat(50) {
             store(&node.logs[0], &batch(&[1], bytes, None)).await;
         }
-        assert!(node.logs[0].read_hot(Offset(0), ALL, HighWatermark).unwrap().is_some());
+        assert!(node.logs[0].read_cached(Offset(0), ALL, HighWatermark).unwrap().is_some());
     });
 }

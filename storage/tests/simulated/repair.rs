@@ -384,7 +384,7 @@ fn damaged_indexes_are_rebuilt_without_a_copy() {
                 store(log, &event.batch()).await;
             }
             // Then transactions have begun before the log does.
-            log.raise_start(Offset(seed as i64 % 3 * 30)).await.unwrap();
+            log.advance_start_offset(Offset(seed as i64 % 3 * 30)).await.unwrap();
             log.apply_retention().await.unwrap();
         });
         let read = async |node: &Node| {

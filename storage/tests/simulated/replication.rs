@@ -10,7 +10,7 @@ use ringmill_core::{
     runtime::sim::{Crash, Simulation},
 };
 use ringmill_storage::{
-    AppendError, Durability, Log, Reach, ReadError, Retain, StorageError, Watch,
+    AppendError, Durability, FetchIsolation, Log, ReadError, Retain, StorageError, Watch,
 };
 
 use crate::rig::{self, ALL, Setup};
@@ -44,9 +44,9 @@ fn consumers_stop_at_the_high_watermark_and_followers_at_the_end() {
                 let (mut watch, before) = (Watch::new(1), log.high_watermark());
                 watch.add(log.clone(), before);
                 log.limit_high_watermark(Some(Offset(limit)));
-                assert_eq!(count(Reach::HighWatermark).await, expected);
+                assert_eq!(count(FetchIsolation::HighWatermark).await, expected);
                 assert_eq!(watch.reached().now_or_never().is_some(), limit != 2);
-                assert_eq!(count(Reach::End).await, 10);
+                assert_eq!(count(FetchIsolation::LogEnd).await, 10);
             }
         });
     }

@@ -77,7 +77,7 @@ fn a_start_that_was_raised_holds_through_a_crash_at_any_step() {
             let node = starting.start(runtime).await.unwrap();
             for start in [3, 8, 18] {
                 fill(&node, &[0; 3]).await;
-                node.logs[0].raise_start(Offset(start)).await.unwrap();
+                node.logs[0].advance_start_offset(Offset(start)).await.unwrap();
                 noted.set(start);
                 assert_eq!(retained(&node).await.0, start);
             }
@@ -104,7 +104,7 @@ fn the_largest_timestamp_is_sought_from_the_start_on() {
         for (start, expected) in
             [(0, Some(0)), (1, Some(2)), (4, Some(6)), (7, Some(7)), (10, None)]
         {
-            node.logs[0].raise_start(Offset(start)).await.unwrap();
+            node.logs[0].advance_start_offset(Offset(start)).await.unwrap();
             let found = node.logs[0].find_max_timestamp().await.unwrap();
             assert_eq!(found.map(|it| it.offset.0), expected);
         }

@@ -10,8 +10,8 @@ use ringmill_core::{
     runtime::{Runtime, sim::Simulation},
 };
 use ringmill_storage::{
-    AppendError, Appended, Durability, Log, LogConfig, LogSpec, Reach::HighWatermark, ReadError,
-    ReadLimit, Replayable, Reserve, Retain, StorageError, Store, StoreConfig, Unwritten,
+    AppendError, Appended, Durability, FetchIsolation::HighWatermark, Log, LogConfig, LogSpec,
+    ReadError, ReadLimit, Replayable, Reserve, Retain, StorageError, Store, StoreConfig, Unwritten,
 };
 
 pub const ALL: ReadLimit = ReadLimit { max_bytes: usize::MAX, at_least_one: true };

@@ -33,7 +33,7 @@ fn every_record_is_in_the_log_or_beside_it_after_a_crash_at_any_point() {
                 for _ in 0..BATCHES {
                     store(&node.logs[0], &batch(&[1], 300, None)).await;
                 }
-                node.logs[0].raise_start(Offset(5)).await.unwrap();
+                node.logs[0].advance_start_offset(Offset(5)).await.unwrap();
                 node.close().await.unwrap();
             });
             simulation.restart(Crash::Kill);

@@ -13,7 +13,7 @@ use ringmill_core::{
     batch::{BatchBuilder, Codec, Marker, NO_SEQUENCE, ProducerStamp, set_transactional},
     runtime::sim::{Crash, Simulation},
 };
-use ringmill_storage::{AppendError, Log, Reach, ReadLimit};
+use ringmill_storage::{AppendError, FetchIsolation, Log, ReadLimit};
 
 use crate::{
     compaction::{self, CONFIG, ROOMY},
@@ -72,7 +72,7 @@ fn expected(events: &[Event]) -> (i64, BTreeMap<i64, u8>) {
 pub async fn consume(log: &Log, mut offset: Offset) -> BTreeMap<i64, u8> {
     let (mut seen, limit) = (BTreeMap::new(), ReadLimit { max_bytes: 700, at_least_one: true });
     while offset < log.last_stable().offset {
-        let fetched = log.read(offset, limit, Reach::LastStable).await.unwrap();
+        let fetched = log.read(offset, limit, FetchIsolation::TxnCommitted).await.unwrap();
         let (mut ahead, mut skipped) = (fetched.aborted.clone(), BTreeSet::new());
         for batch in fetched.batches() {
             offset = batch.end_offset();
@@ -173,7 +173,8 @@ fn a_read_finds_its_aborts_among_many_in_a_file_that_is_rebuilt_if_lost() {
         setup.run(&simulation, async |node| {
             for offset in [0, 1, 4095, 4096, 5001, 9999] {
                 let limit = ReadLimit { max_bytes: 1, at_least_one: true };
-                let fetched = node.logs[0].read(Offset(offset), limit, Reach::LastStable).await;
+                let fetched =
+                    node.logs[0].read(Offset(offset), limit, FetchIsolation::TxnCommitted).await;
                 let firsts = fetched.unwrap().aborted.into_iter().map(|it| it.first_offset.0);
                 assert_eq!(Vec::from_iter(firsts), [offset & !1]);
             }

@@ -115,7 +115,7 @@ impl Dump {
             }
             self.batch(&partition, &file, Some(position), batch)
         };
-        if let SegmentEnd::Debris(position) = read_segment(DISK, path, visit).await? {
+        if let SegmentEnd::Garbage(position) = read_segment(DISK, path, visit).await? {
             self.fault(format_args!("{path:?} has no whole batch at byte {position}"));
         }
         Ok(end)

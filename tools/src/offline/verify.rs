@@ -7,7 +7,7 @@ use std::{
 
 use ringmill_broker::{check_identity, node::Roster};
 use ringmill_replication::replica::Ledger;
-use ringmill_storage::{Findings, PartitionFiles, missing_journals, read_journals};
+use ringmill_storage::{PartitionFiles, VerifyReport, missing_journals, read_journals};
 use serde_json::json;
 
 use super::{DISK, Scope};
@@ -25,7 +25,7 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
                 places.extend(files.topic.map(|topic| (partition.id(topic), partitions.len())));
                 files.verify(DISK).await
             }
-            Err(error) => Findings { damage: vec![error], ..Findings::default() },
+            Err(error) => VerifyReport { damage: vec![error], ..VerifyReport::default() },
         };
         partitions.push((&partition.name, findings, 0));
     }
@@ -62,7 +62,7 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
     let rows = partitions.iter().enumerate().map(|(place, (name, findings, in_journal))| {
         let state = match findings {
             _ if !findings.damage.is_empty() || gaps.contains_key(&place) => "damaged",
-            Findings { is_torn: true, .. } => "torn",
+            VerifyReport { is_torn: true, .. } => "torn",
             _ => "ok",
         };
         json!({

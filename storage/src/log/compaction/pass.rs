@@ -10,7 +10,8 @@ use ringmill_core::{
 
 use super::{Abandoned, key_map::KeyMap, rewritten::Rewritten, verdicts::Verdicts};
 use crate::{
-    CompactionBudget, CompactionConfig, Fetched, Log, Reach, ReadError, ReadLimit, Unavailable,
+    CompactionBudget, CompactionConfig, FetchIsolation, Fetched, Log, ReadError, ReadLimit,
+    Unavailable,
     log::{damage, state::Segment},
 };
 
@@ -75,7 +76,7 @@ impl Pace<'_> {
         }
         self.last_read = runtime.now();
         let limit = ReadLimit { max_bytes: (self.budget)().io_bytes, at_least_one: true };
-        let mut fetched = self.log.read(offset, limit, Reach::End).await?;
+        let mut fetched = self.log.read(offset, limit, FetchIsolation::LogEnd).await?;
         let end = fetched.batches().last().map_or(offset, |batch| batch.end_offset());
         fetched.aborted = self.log.aborted_within(offset..end).await?;
         self.io_bytes = fetched.bytes;

@@ -10,7 +10,7 @@ use ringmill_core::{
 
 use super::Abandoned;
 use crate::{
-    Claim, Log, Mark,
+    Log, OffsetPosition, SpacePriority,
     directory::{LOG, OFFSET_INDEX, SEGMENT_FILES, TIME_INDEX},
     log::{
         head::{self, Head},
@@ -43,7 +43,7 @@ impl<'a> Rewritten<'a> {
         let file = disk.open_direct(&path, Access::Write).await?;
         let segment = Segment {
             is_compacted: true,
-            ..Segment::starting_at(Mark { offset: base_offset, position: 0 })
+            ..Segment::starting_at(OffsetPosition { offset: base_offset, position: 0 })
         };
         Ok(Rewritten {
             log,
@@ -96,7 +96,7 @@ impl<'a> Rewritten<'a> {
         if length == 0 {
             return Ok(());
         }
-        self.log.shared.reserve_space(Claim::Records, length as u64)?;
+        self.log.shared.reserve_space(SpacePriority::Records, length as u64)?;
         let position = u64::from(self.segment.size) - self.unwritten.len() as u64;
         let mut fill = |buffer: &mut [u8]| {
             let (data, padding) = buffer.split_at_mut(length);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringmill_core::{Offset, ProducerId, batch::Batch};
 
-use crate::{Aborted, Log};
+use crate::{AbortedTxn, Log};
 
 pub struct Verdicts {
     /// Of the batches last read: the first offset, by producer and marker.
@@ -26,7 +26,7 @@ impl Verdicts {
         }
     }
 
-    pub fn set_aborted(&mut self, aborted: &[Aborted]) {
+    pub fn set_aborted(&mut self, aborted: &[AbortedTxn]) {
         self.aborted =
             aborted.iter().map(|it| ((it.producer, it.marker_offset), it.first_offset)).collect();
     }

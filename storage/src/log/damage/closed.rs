@@ -46,7 +46,7 @@ pub async fn read_closed(disk: &dyn Disk, dir: &Path, offset: Offset) -> Option<
         read_range(&*file, start.byte, bytes.min(start.byte + length as u64)).await.ok()
     };
     let (first_size, _) = batch::peek(&read(HEADER_BYTES).await?)?;
-    let found = match read(first_size.max(Log::COLD_READ_BYTES)).await {
+    let found = match read(first_size.max(Log::DISK_READ_BYTES)).await {
         None => read(first_size).await?,
         found => found?,
     };

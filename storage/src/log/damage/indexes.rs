@@ -7,7 +7,7 @@ use ringmill_core::{Offset, ProducerId, batch::Batch, runtime::is_shortage};
 
 use super::scan::{Scan, Step};
 use crate::{
-    Aborted, Log, LogConfig, Mark, ReadError,
+    AbortedTxn, Log, LogConfig, OffsetPosition, ReadError,
     directory::{ABORT_INDEX, OFFSET_INDEX, TIME_INDEX},
     log::{aborts, cold::Cursor, head, index::ENTRIES_PER_READ, state::Segment},
 };
@@ -138,7 +138,7 @@ struct Transactions {
 
 /// The entry that a marker calls for.
 struct Abort {
-    entry: Aborted,
+    entry: AbortedTxn,
     /// It may have begun before this.
     known_from: Option<Offset>,
 }
@@ -189,7 +189,7 @@ impl Transactions {
         if batch.marker()?.commits || first.is_none() && known_from.is_none() {
             return None;
         }
-        let entry = Aborted {
+        let entry = AbortedTxn {
             producer,
             first_offset: first.unwrap_or(offset),
             marker_offset: offset,
@@ -202,7 +202,7 @@ impl Transactions {
 impl Abort {
     fn fits(&self, entry: &[u8]) -> bool {
         let bytes = entry.try_into().expect("it is one entry");
-        let (found, due) = (Aborted::decode(bytes), self.entry);
+        let (found, due) = (AbortedTxn::decode(bytes), self.entry);
         let is_older = |known_from| (Offset(0)..known_from).contains(&found.first_offset);
         found.encode() == *bytes
             && (found.producer, found.marker_offset) == (due.producer, due.marker_offset)
@@ -261,7 +261,8 @@ async fn derive_sparse(
     let (start, config) = (scan.at, scan.log.config());
     // If `index.interval.bytes` has been raised since, it gives too few entries.
     for config in [config, LogConfig { index_interval_bytes: 0, ..config }] {
-        let mut segment = Segment::starting_at(Mark { offset: start.offset, position: 0 });
+        let mut segment =
+            Segment::starting_at(OffsetPosition { offset: start.offset, position: 0 });
         scan.seek(start);
         while entries(&segment, kind).len() < bytes
             && let Some(step) = scan.next().await?
@@ -286,7 +287,7 @@ async fn derive_aborts(scan: &mut Scan<'_>, bytes: usize) -> Result<Option<Vec<u
             .parts()
             .1
             .first()
-            .map_or(aborts.span_end, |it| Aborted::decode(it).marker_offset)
+            .map_or(aborts.span_end, |it| AbortedTxn::decode(it).marker_offset)
     };
     let Some(mut transactions) = Transactions::before(scan).await? else {
         return Ok(Some(Vec::new()));
@@ -306,5 +307,5 @@ async fn derive_aborts(scan: &mut Scan<'_>, bytes: usize) -> Result<Option<Vec<u
         surplus -= usize::from(is_dropped);
         !is_dropped
     });
-    Ok(Some(entries.into_iter().flat_map(Aborted::encode).collect()))
+    Ok(Some(entries.into_iter().flat_map(AbortedTxn::encode).collect()))
 }

@@ -19,7 +19,7 @@ use ringmill_core::{
 
 use super::scan::Scan;
 use crate::{
-    Claim, Log, Reach, ReadError, ReadLimit,
+    FetchIsolation, Log, ReadError, ReadLimit, SpacePriority,
     directory::LOG,
     log::cold::Cursor,
     window::{align_down, align_up, read_range},
@@ -183,7 +183,8 @@ impl<'a, 'log> Patch<'a, 'log> {
         let (log, end) = (self.scan.log, self.wanted.start.byte);
         let (start, length) = (end - self.held.len() as u64, file.length().await?);
         if start > length
-            || end > length && log.shared.reserve_space(Claim::Records, end - length).is_err()
+            || end > length
+                && log.shared.reserve_space(SpacePriority::Records, end - length).is_err()
         {
             return Ok(false);
         }
@@ -206,7 +207,7 @@ impl<'a, 'log> Patch<'a, 'log> {
         let (whole, rest) = blocks.split_at((align_down(stop) - first) as usize);
         let writing = async {
             for (at, part) in
-                (first..).step_by(Log::COLD_READ_BYTES).zip(whole.chunks(Log::COLD_READ_BYTES))
+                (first..).step_by(Log::DISK_READ_BYTES).zip(whole.chunks(Log::DISK_READ_BYTES))
             {
                 file.write_at(at, part.len(), &mut |buffer| buffer.copy_from_slice(part)).await?;
             }
@@ -245,7 +246,7 @@ impl<'a, 'log> Patch<'a, 'log> {
 }
 
 fn read_cache(log: &Log, offset: Offset) -> Bytes {
-    let limit = ReadLimit { max_bytes: Log::COLD_READ_BYTES, at_least_one: true };
-    let cached = log.read_hot(offset, limit, Reach::End).ok().flatten();
+    let limit = ReadLimit { max_bytes: Log::DISK_READ_BYTES, at_least_one: true };
+    let cached = log.read_cached(offset, limit, FetchIsolation::LogEnd).ok().flatten();
     cached.unwrap_or_default().slices.concat().into()
 }

@@ -15,7 +15,7 @@ const CONCURRENT_DIRS: usize = 16;
 
 /// What a log directory holds, once it is swept.
 #[derive(Debug, Default)]
-pub struct Swept {
+pub struct LogDirContents {
     /// The partitions that belong here, and have a directory that says so.
     pub present: BTreeSet<PartitionId>,
     /// Those whose directory does not say whose it is, which is for recovery to judge.
@@ -38,12 +38,12 @@ enum Verdict {
 ///
 /// `belongs` gives the id of a partition that should be here, by its topic's name and its index.
 /// `may_delete` says whether the cluster knows a partition well enough to remove a copy of it.
-pub async fn sweep(
+pub async fn clean_up_log_dir(
     disk: &dyn Disk,
     root: &Path,
     belongs: impl Fn(&str, i32) -> Option<PartitionId>,
     may_delete: impl Fn(PartitionId) -> bool,
-) -> io::Result<Swept> {
+) -> io::Result<LogDirContents> {
     let entries = disk.list(root).await?.into_iter().filter(|entry| entry.file_bytes.is_none());
     let look = async |name: String| {
         let dir = root.join(&name);
@@ -51,7 +51,7 @@ pub async fn sweep(
     };
     let mut verdicts =
         stream::iter(entries.map(|entry| look(entry.name))).buffer_unordered(CONCURRENT_DIRS);
-    let (mut swept, mut doomed) = (Swept::default(), Vec::new());
+    let (mut swept, mut doomed) = (LogDirContents::default(), Vec::new());
     let mut gone = BTreeMap::<_, Vec<_>>::new();
     while let Some(verdict) = verdicts.next().await {
         match verdict {

@@ -55,7 +55,7 @@ impl SetAside {
 }
 
 /// Removes what was set aside, if `is_expired` says so of its partition and its time.
-pub async fn remove_set_aside(
+pub async fn remove_quarantined(
     disk: &dyn Disk,
     root: &Path,
     is_expired: impl Fn(PartitionId, i64) -> bool,
