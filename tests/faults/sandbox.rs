@@ -57,6 +57,7 @@ fn run_this_test_inside() {
         .arg(env::current_exe().unwrap())
         .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
         .env(DIR_VARIABLE, dir.path())
+        .env("RINGMILL_BIN", ringmill_tests::binary())
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())

@@ -11,7 +11,7 @@ use std::{
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::NamedTempFile;
 
-use super::wait_for;
+use super::{binary, wait_for};
 
 const SHOWN_LOG_LINES: usize = 30;
 
@@ -20,7 +20,7 @@ const SHOWN_LOG_LINES: usize = 30;
 pub fn ringmill(ulimits: &[String]) -> Command {
     let limits: String = ulimits.iter().map(|limit| format!("ulimit {limit} && ")).collect();
     let mut command = Command::new("sh");
-    command.args(["-c", &format!("{limits}exec \"$@\""), "sh", env!("CARGO_BIN_EXE_ringmill")]);
+    command.args(["-c", &format!("{limits}exec \"$@\""), "sh"]).arg(binary());
     command.env_remove("RINGMILL_LOG");
     command
 }

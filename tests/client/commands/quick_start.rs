@@ -20,7 +20,7 @@ fn the_readme_serves_creates_produces_consumes_and_shows_the_lag() {
         "#!/bin/sh\n\
          [ \"$1\" = serve ] && set -- \"$@\" --override listeners=PLAINTEXT://{address}\n\
          RINGMILL_BOOTSTRAP_SERVER={address} exec '{}' \"$@\"\n",
-        env!("CARGO_BIN_EXE_ringmill")
+        crate::rig::binary().display()
     );
     // Another process writes it: a child that inherited our descriptor would keep it from running.
     let mut write = Command::new("sh");

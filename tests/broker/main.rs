@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `RINGMILL_FULL=1` | Runs the long tests at full size. |
 //! | `RINGMILL_SEED=N` | Changes the seed of every random choice. |
+//! | `RINGMILL_BIN=PATH` | Tests that binary, and builds none. |
 //! | `RINGMILL_BACKEND=epoll` | Runs brokers, commands and the Rust client without io_uring. |
 //! | `RINGMILL_KAFKA_PORT=N` | Points `protocol::` and `librdkafka::` at Apache Kafka on 127.0.0.1, to check the expectations themselves. |
 
@@ -24,7 +25,8 @@ mod protocol;
 mod real_disk;
 mod restarts;
 mod retention;
-mod rig;
 mod service;
 mod startup;
 mod tuned_path;
+
+use ringmill_tests as rig;

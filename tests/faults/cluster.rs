@@ -72,7 +72,7 @@ impl Cluster {
     /// With its topics.
     pub fn start(dir: &Path, durability: &str) -> Cluster {
         // A build during the run must not change what a restart runs.
-        fs::hard_link(env!("CARGO_BIN_EXE_ringmill"), dir.join("ringmill")).unwrap();
+        fs::hard_link(ringmill_tests::binary(), dir.join("ringmill")).unwrap();
         let mut cluster =
             Cluster { dir: dir.into(), network: Network::new(dir), running: BTreeMap::new() };
         let voters = NODES.map(|it| format!("{it}@{}:{CONTROLLER_PORT}", address(it))).join(",");

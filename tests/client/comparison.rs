@@ -15,7 +15,8 @@ use crate::rig::Setup;
 fn compare(home: &Path, flags: &str) -> anyhow::Result<()> {
     let data = home.join("data");
     let paths = ["--dir", data.to_str().unwrap(), "--out", home.to_str().unwrap()];
-    let words = ["compare", "--quick", "--ringmill", env!("CARGO_BIN_EXE_ringmill")].into_iter();
+    let words =
+        ["compare", "--quick", "--ringmill", crate::rig::binary().to_str().unwrap()].into_iter();
     let options = Options::try_parse_from(words.chain(paths).chain(flags.split_whitespace()))?;
     let outcome = compare::run(&options, &mut io::sink());
     assert_eq!(data.read_dir().unwrap().count(), 0);

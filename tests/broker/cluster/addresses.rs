@@ -41,7 +41,7 @@ fn combined(id: usize, controller: &Port) -> Setup {
 
 fn spawn_with_resolver(setup: &Setup) -> Process {
     let library = setup.home().join("resolver.so");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/broker/cluster/resolver.c");
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/broker/cluster/resolver.c");
     let built = Command::new("cc").args(["-shared", "-fPIC", source, "-o"]).arg(&library).status();
     assert!(built.unwrap().success());
     Process::spawn(setup.command().env("LD_PRELOAD", library))

@@ -21,8 +21,8 @@ use crate::rig::{
 const LISTENER: &str = "ringmill.http.listener";
 const ANY_PORT: &str = "127.0.0.1:0";
 const SHIPPED: [&str; 2] = [
-    include_str!("../../../packaging/monitoring/alerts.yml"),
-    include_str!("../../../packaging/monitoring/grafana-dashboard.json"),
+    include_str!("../../packaging/monitoring/alerts.yml"),
+    include_str!("../../packaging/monitoring/grafana-dashboard.json"),
 ];
 
 pub struct Http(SocketAddr);

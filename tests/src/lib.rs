@@ -1,6 +1,9 @@
 //! What the tests share: broker processes, a blocking client, requests and batches.
 
+#![cfg(feature = "harness")]
+
 pub mod batches;
+mod binary;
 mod broker;
 mod client;
 mod cluster;
@@ -23,6 +26,7 @@ use std::{
     time::{Duration, Instant, SystemTime},
 };
 
+pub use binary::{binary, scratch_dir};
 pub use broker::{Broker, Port, Setup, Subject, against_kafka};
 pub use client::{Client, decode_response, frame, outcome, raw_frame};
 pub use cluster::{Cluster, View};

@@ -23,7 +23,7 @@ fn unmount(setup: &Setup) -> impl FnOnce() + use<> {
 
 #[test]
 fn a_lone_node_founds_no_second_cluster_on_an_empty_mount_point() {
-    let unit = include_str!("../../../packaging/ringmill.service");
+    let unit = include_str!("../../packaging/ringmill.service");
     assert!(unit.lines().any(|it| it.starts_with("ExecStart=") && it.contains(IDENTITY_FILE)));
     let earlier_package = Setup::new();
     let broker = earlier_package.start();
@@ -81,7 +81,7 @@ fn with_private_tmp(setup: &Setup, tmp: &str) -> Process {
     let script = r#"exec 3<"$3" && mount --bind "$1" "$2" && shift 3 && exec /proc/self/fd/3 "$@""#;
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", script, "sh"]).arg(private).arg(tmp);
-    command.arg(env!("CARGO_BIN_EXE_ringmill")).current_dir(setup.home());
+    command.arg(crate::rig::binary()).current_dir(setup.home());
     Process::spawn(command.args(serve.get_args().skip_while(|&word| word != "serve")))
 }
 

@@ -5,10 +5,6 @@
 //! A real broker runs on one core and this process on another. The figure is the CPU time of the
 //! whole process, all threads and the kernel's share included.
 
-#[allow(dead_code, unused_imports, reason = "the tests use the rest")]
-#[path = "../tests/broker/rig/mod.rs"]
-mod rig;
-
 use std::{
     sync::atomic::{AtomicU64, Ordering},
     time::Duration,
@@ -20,8 +16,8 @@ use rdkafka::{
     error::{KafkaError, RDKafkaErrorCode},
     producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext},
 };
-use rig::{PATIENCE, Setup};
 use ringmill_client::{Admin, Config, Consumer, NewTopic, Producer, ProducerRecord};
+use ringmill_tests::{PATIENCE, Setup};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 const RUNS: usize = 3;

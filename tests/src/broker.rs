@@ -13,7 +13,7 @@ use rustix::process::Signal;
 use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
-use super::{Client, Process, ringmill};
+use super::{Client, Process, ringmill, scratch_dir};
 
 /// Bound but not listening, which keeps the port from other tests while the broker is down.
 #[derive(Clone)]
@@ -50,9 +50,10 @@ pub struct Setup {
 
 impl Setup {
     /// Two shards, no HTTP listener, and a journal that is quick to create.
+    #[expect(clippy::new_without_default, reason = "it takes a directory and a port")]
     pub fn new() -> Setup {
         // The system's temporary directory may be in memory, without direct I/O.
-        let home = Arc::new(TempDir::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+        let home = Arc::new(TempDir::new_in(scratch_dir()).unwrap());
         let port = Port::free();
         let (settings, variables, ulimits) = Default::default();
         let setup = Setup { home, port, settings, variables, ulimits, log_filter: "info" };
