@@ -1,5 +1,7 @@
 //! The whole cluster in simulation.
 
+#![cfg(debug_assertions)]
+
 mod clocks;
 mod messages;
 mod overlap;

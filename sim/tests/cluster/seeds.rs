@@ -61,17 +61,14 @@ fn a_seed_replays_exactly() {
 }
 
 #[test]
-fn each_planted_bug_is_caught_or_absent_from_the_build() {
+fn each_planted_bug_is_caught() {
     for bug in Bug::ALL.iter().map(|bug| bug.name()) {
         let mut runs = SEEDS.map(|seed| (seed, simulate(&format!("--seed {seed} --plant {bug}"))));
         // A cluster that merely hangs would not show that the checks see the harm.
         let caught = runs.find(|(_, (code, output))| *code != 0 && !output.contains("no progress"));
         let (seed, (code, output)) = caught.unwrap_or_else(|| panic!("no seed catches {bug}"));
         println!("{bug}: {}", output.lines().next().unwrap());
-        let expected = match cfg!(debug_assertions) {
-            true => (1, format!("--seed {seed} --trace --plant {bug}")),
-            false => (2, "this build has no bugs to plant".to_owned()),
-        };
-        assert!(code == expected.0 && output.contains(&expected.1), "{output}");
+        let replay = format!("--seed {seed} --trace --plant {bug}");
+        assert!(code == 1 && output.contains(&replay), "{output}");
     }
 }

@@ -13,7 +13,7 @@ use std::{
 use indicatif::{ProgressBar, ProgressStyle};
 use ringmill_sim::simulation::{Failure, RARE_PATHS, Report};
 
-use crate::{Setup, describe_failure};
+use super::{Setup, describe_failure};
 
 const SEEDS_PER_WORKER: u64 = 10;
 
@@ -28,7 +28,7 @@ struct Summary {
 }
 
 /// Says whether all seeds passed.
-pub fn run(seeds: Range<u64>, jobs: usize, setup: &Setup) -> anyhow::Result<bool> {
+pub(super) fn run(seeds: Range<u64>, jobs: usize, setup: &Setup) -> anyhow::Result<bool> {
     let total = seeds.end - seeds.start;
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} seeds, {eta} left")?;
     let (progress, mut summary) = (ProgressBar::new(total).with_style(style), Summary::default());
