@@ -1,9 +1,9 @@
 //! Decodes `kafka-protocol` messages from bytes that may be hostile.
 //!
-//! That crate passes array counts straight to `Vec::with_capacity`, so four bytes could abort the
-//! process. It reads every number through `Buf`, which lets a wrapper bound the counts.
+//! That crate bounds an array's count by the bytes left, but an entry of one byte can decode to a
+//! hundred. It reads every number through `Buf`, which lets a wrapper set a lower limit.
 
-use std::ops::Range;
+use std::{fmt::Display, ops::Range};
 
 use bytes::{Buf, Bytes, TryGetError};
 use kafka_protocol::protocol::{
@@ -26,46 +26,35 @@ impl DecodeError {
     pub fn new(reason: impl Into<String>) -> DecodeError {
         DecodeError(reason.into())
     }
+
+    fn of(error: &dyn Display) -> DecodeError {
+        DecodeError::new(error.to_string().trim_end())
+    }
 }
 
 /// Decodes from the start of `bytes` and advances them, within [`REQUEST_LIMIT`].
 pub fn request<M: Decodable>(bytes: &mut Bytes, version: i16) -> Result<M, DecodeError> {
-    bounded(bytes, version, REQUEST_LIMIT)
+    let mut guard = Guard::new(bytes, true);
+    loop {
+        let decoded = M::decode(&mut guard, version).map_err(|error| guard.explain(&error))?;
+        if !guard.clamped {
+            *bytes = guard.bytes;
+            return Ok(decoded);
+        }
+        // A clamped count or length would have failed, so every clamped number was a plain value.
+        // The second pass takes the same path, with the true values.
+        guard = Guard::new(bytes, false);
+    }
 }
 
 /// Decodes from the start of `bytes` and advances them. No count may exceed the bytes left.
 pub fn response<M: Decodable>(bytes: &mut Bytes, version: i16) -> Result<M, DecodeError> {
-    bounded(bytes, version, i32::MAX as usize - 1)
-}
-
-fn bounded<M: Decodable>(bytes: &mut Bytes, version: i16, limit: usize) -> Result<M, DecodeError> {
-    let mut guard = Guard {
-        bytes: bytes.clone(),
-        limit,
-        fields_left: limit,
-        varint: (0, 0),
-        clamped: false,
-        over_limit: false,
-    };
-    let decoded = M::decode(&mut guard, version).map_err(|error| match guard.over_limit {
-        true => {
-            DecodeError(format!("it has over {limit} fields, or a field of over {limit} bytes"))
-        }
-        false => DecodeError(error.to_string().trim_end().to_owned()),
-    })?;
-    if !guard.clamped {
-        *bytes = guard.bytes;
-        return Ok(decoded);
-    }
-    // A clamped count or length would have failed, so every clamped number was a plain value.
-    // The second pass takes the same path, with the true values.
-    drop(decoded);
-    M::decode(bytes, version).map_err(|error| DecodeError(error.to_string()))
+    M::decode(bytes, version).map_err(|error| DecodeError::of(&error))
 }
 
 struct Guard {
     bytes: Bytes,
-    limit: usize,
+    clamps: bool,
     fields_left: usize,
     /// The value so far and the next shift of the varint being read.
     varint: (u64, u32),
@@ -76,9 +65,29 @@ struct Guard {
 const REFUSED: TryGetError = TryGetError { requested: usize::MAX, available: 0 };
 
 impl Guard {
+    fn new(bytes: &Bytes, clamps: bool) -> Guard {
+        Guard {
+            bytes: bytes.clone(),
+            clamps,
+            fields_left: REQUEST_LIMIT,
+            varint: (0, 0),
+            clamped: false,
+            over_limit: false,
+        }
+    }
+
+    fn explain(&self, error: &dyn Display) -> DecodeError {
+        match self.over_limit {
+            true => DecodeError(format!(
+                "it has over {REQUEST_LIMIT} fields, or a field of over {REQUEST_LIMIT} bytes"
+            )),
+            false => DecodeError::of(error),
+        }
+    }
+
     /// The least count or length that is sure to fail.
     fn impossible(&self) -> usize {
-        self.bytes.len().min(self.limit) + 1
+        self.bytes.len().min(REQUEST_LIMIT) + 1
     }
 
     fn spend_field(&mut self) -> Result<(), TryGetError> {
@@ -124,7 +133,7 @@ impl Buf for Guard {
     fn try_get_i32(&mut self) -> Result<i32, TryGetError> {
         self.spend_field()?;
         let value = self.bytes.try_get_i32()?;
-        let clamped = value.min(self.impossible() as i32);
+        let clamped = if self.clamps { value.min(self.impossible() as i32) } else { value };
         self.clamped |= clamped != value;
         Ok(clamped)
     }
