@@ -52,10 +52,35 @@ fn a_rolled_back_voter_and_a_lagging_one_wait_for_the_third() {
 }
 
 #[test]
-fn a_voter_with_an_old_or_damaged_log_rejoins_and_keeps_its_partitions() {
+fn a_voter_with_an_old_log_rejoins_and_keeps_its_partitions() {
+    let mut cluster = Cluster::start(&Cluster::COMBINED, &[]);
+    let leader = cluster.quorum().leader_id.0;
+    let victim = leader % 3 + 1;
+    let restore = cluster.while_paused(&[victim], |cluster| back_up(cluster, victim));
+    let topic = cluster.create_topic(&[&[victim]], &[]);
+    assert_eq!(write(&mut cluster.connect(victim), &topic, "first"), Ok(0));
+    cluster.kill(victim);
+    restore();
+    cluster.restart(&[victim]);
+
+    // A heartbeat shows it what it has lost, and it votes under a new id. If the leader's entries
+    // come first, they make the log whole under the old one.
+    cluster.until(&topic, "a leader", |view| view.leader == victim);
+    assert_eq!(write(&mut cluster.connect(victim), &topic, "next"), Ok(1));
+    wait_until("three voters with the whole log", || {
+        let quorum = cluster.quorum();
+        let ends = quorum.current_voters.iter().map(|it| it.log_end_offset);
+        ends.eq([quorum.high_watermark; 3])
+    });
+    cluster.kill(leader);
+    let needs_its_vote = cluster.create_topic(&[&[victim]], &[]);
+    assert_eq!(write(&mut cluster.connect(victim), &needs_its_vote, "first"), Ok(0));
+}
+
+#[test]
+fn a_voter_with_a_damaged_log_rejoins_and_keeps_its_partitions() {
     let mut cluster = Cluster::start(&Cluster::COMBINED, &[]);
     let victim = cluster.quorum().leader_id.0 % 3 + 1;
-    let restore = cluster.while_paused(&[victim], |cluster| back_up(cluster, victim));
     let topic = cluster.create_topic(&[&[victim]], &[]);
     let log = metadata_dir(&cluster, victim).join("metadata.log");
     let flip = || {
@@ -63,8 +88,7 @@ fn a_voter_with_an_old_or_damaged_log_rejoins_and_keeps_its_partitions() {
         bytes[40] ^= 1;
         fs::write(&log, bytes).unwrap();
     };
-    let accidents: [Box<dyn FnOnce()>; 3] =
-        [Box::new(restore), Box::new(flip), Box::new(|| fs::remove_file(&log).unwrap())];
+    let accidents: [&dyn Fn(); 2] = [&flip, &|| fs::remove_file(&log).unwrap()];
     assert_eq!(write(&mut cluster.connect(victim), &topic, "first"), Ok(0));
     for (offset, accident) in (1..).zip(accidents) {
         let before = voters(&cluster);
