@@ -81,7 +81,7 @@ fn mark_ends(cluster: &mut Cluster, stage: &Arc<Stage>) -> Ends {
 
 fn read_remains(cluster: &mut Cluster, stage: &Arc<Stage>, mut unread: Ends) {
     let reader = Reader::new(stage, NO_GROUP, &mut client_config());
-    reader.assign(Offset::Beginning);
+    reader.assign(|_| Offset::Beginning);
     cluster.until_none(|_| {
         while let Some((partition, offset, value)) = reader.poll() {
             stage.note(Event::Survived { partition, offset, value });

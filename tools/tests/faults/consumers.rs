@@ -83,10 +83,10 @@ impl Reader {
     }
 
     /// All partitions of all topics.
-    pub fn assign(&self, start: Offset) {
+    pub fn assign(&self, start: impl Fn(Partition) -> Offset) {
         let mut all = TopicPartitionList::new();
         for (topic, index) in partitions_of(&TOPICS) {
-            all.add_partition_offset(topic.name, index, start).unwrap();
+            all.add_partition_offset(topic.name, index, start(topic.partition(index))).unwrap();
         }
         self.consumer.assign(&all).unwrap();
         self.consumer.context().note_repositioned(&all);
@@ -189,10 +189,13 @@ impl Actor {
         let mut config = client_config();
         config.set("isolation.level", "read_uncommitted");
         let reader = Reader::new(&self.stage, NO_GROUP, &mut config);
-        reader.assign(Offset::OffsetTail(150));
+        // Not `OffsetTail`: librdkafka asks again when a leader moves, and seeks at each answer.
+        let start = |partition| self.last_read.get(&partition).map_or(0, |it| (it - 150).max(0));
+        reader.assign(|partition| Offset::Offset(start(partition)));
         let retirement = self.retirement();
         while !self.is_ending() && Instant::now() < retirement {
-            if reader.read(Isolation::Uncommitted).is_some() {
+            if let Some((partition, offset)) = reader.read(Isolation::Uncommitted) {
+                self.last_read.insert(partition, offset);
                 self.was_served();
             }
         }

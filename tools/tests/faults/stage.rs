@@ -1,7 +1,7 @@
 //! What the clients share: their history, their settings, and the threads that they run on.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     fmt::Display,
     fs::File,
     io::Write,
@@ -16,7 +16,7 @@ use std::{
 
 use fastrand::Rng;
 use rdkafka::{ClientConfig, config::RDKafkaLogLevel};
-use ringmill_sim::history::{Event, Promise};
+use ringmill_sim::history::{Event, Partition, Promise};
 
 use crate::{
     cluster::{Cluster, NODES, servers},
@@ -135,6 +135,8 @@ fn clock() -> impl Display {
 pub struct Actor {
     pub stage: Arc<Stage>,
     pub rng: Rng,
+    /// What its earlier consumers have read.
+    pub last_read: BTreeMap<Partition, i64>,
     times_served: Arc<AtomicU64>,
 }
 
@@ -173,8 +175,12 @@ impl Cast {
         let mut roles = Vec::new();
         let mut add = |name: &'static str, part: fn(&mut Actor)| {
             let times_served = Arc::<AtomicU64>::default();
-            let mut actor =
-                Actor { stage: stage.clone(), rng: rng.fork(), times_served: times_served.clone() };
+            let mut actor = Actor {
+                stage: stage.clone(),
+                rng: rng.fork(),
+                last_read: BTreeMap::new(),
+                times_served: times_served.clone(),
+            };
             let thread = thread::Builder::new().name(name.into()).spawn(move || {
                 while !actor.is_ending() {
                     part(&mut actor);
