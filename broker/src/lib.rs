@@ -13,6 +13,7 @@ mod delete_records;
 mod describe_log_dirs;
 mod fetch;
 mod groups;
+mod http;
 mod list_offsets;
 mod metrics;
 pub mod node;

@@ -8,7 +8,7 @@ use std::{
 
 use ringmill_net::{
     ConnectorSettings,
-    http::Location,
+    http::Url,
     properties::{PropertyError, Protocol, Secret},
     sasl::{
         LoginSettings, Mechanism,
@@ -80,7 +80,7 @@ pub enum Check {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TokenRules {
-    pub keys: Location,
+    pub keys: Url,
     pub refresh_interval: Duration,
     /// A token with an unknown key makes the broker look for new keys, at most this often.
     pub refetch_pause: Duration,
@@ -359,7 +359,8 @@ impl<'a> Scope<'a> {
         )?;
         let millis = |key| Duration::from_millis(self.number(key));
         Ok(TokenRules {
-            keys: Location::parse(JWKS_URL, url, jaas).map_err(|it| self.refused(it))?,
+            keys: Url::parse(JWKS_URL, url, &mut |key| jaas.option(key).map(str::to_owned))
+                .map_err(|it| self.refused(it))?,
             refresh_interval: millis("sasl.oauthbearer.jwks.endpoint.refresh.ms"),
             refetch_pause: millis("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms"),
             audiences: items(audiences.unwrap_or_default()).map(str::to_owned).collect(),

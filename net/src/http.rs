@@ -1,29 +1,52 @@
-//! Fetches one small document from an identity provider, or from a file. The HTTP libraries bring
-//! sockets and threads of their own, and this must run on a shard.
+//! Fetches one small document from an identity provider, or from a file.
+//!
+//! A request is hyper on a thread of its own, outside the runtime seam, so the simulator must use
+//! only `file:`. It follows no redirect and reads no proxy variable.
 
-use std::{fmt, future::poll_fn, io, path::PathBuf, time::Duration};
+use std::{fmt, io, net::SocketAddr, path::PathBuf, thread, time::Duration};
 
-use bytes::BytesMut;
-use ringmill_core::runtime::{Network, Runtime, Stream};
+use bytes::Bytes;
+use futures_channel::oneshot;
+use futures_util::future::{Either, select, select_ok};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::{Method, StatusCode, Uri, client::conn::http1, header, http::uri::Authority};
+use hyper_util::rt::TokioIo;
+use ringmill_core::runtime::{Network, Runtime};
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    net::TcpStream,
+};
+use tokio_rustls::TlsConnector;
 
 use crate::{
-    SendQueue,
-    properties::{PropertyError, read_file},
-    sasl::jaas::Jaas,
-    tls::{Role, Tls, TlsSettings},
+    properties::{Lookup, PropertyError, read_file},
+    tls::{self, Pems, TlsSettings},
 };
 
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
-const PATIENCE: Duration = Duration::from_secs(10);
-const READ_BYTES: usize = 16 << 10;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long an address has to itself before the next is tried too, as in RFC 8305.
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
+
+type Request = hyper::Request<Full<Bytes>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Location(Place);
+pub struct Url(Target);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-enum Place {
+enum Target {
     File(PathBuf),
-    Web { tls: Option<Box<TlsSettings>>, authority: String, host: String, port: u16, path: String },
+    Http(Endpoint),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+struct Endpoint {
+    tls: Option<Box<TlsSettings>>,
+    authority: Authority,
+    /// Without the brackets of an IPv6 address.
+    host: String,
+    port: u16,
+    path_and_query: String,
 }
 
 /// Makes a request a POST.
@@ -42,176 +65,222 @@ pub enum FetchError {
     Other(String),
 }
 
-impl Location {
-    /// As in Kafka, the `ssl.*` options of `jaas` say whom to trust.
-    pub fn parse(key: &'static str, url: &str, jaas: &Jaas) -> Result<Location, PropertyError> {
+impl Url {
+    /// `tls_options` has the `ssl.*` keys, which Kafka takes from the JAAS entry.
+    pub fn parse(
+        key: &'static str,
+        url: &str,
+        tls_options: Lookup<'_>,
+    ) -> Result<Url, PropertyError> {
         if let Some(path) = url.strip_prefix("file://").or(url.strip_prefix("file:")) {
-            return Ok(Location(Place::File(path.into())));
+            return Ok(Url(Target::File(path.into())));
         }
         let malformed =
             || PropertyError::new(key, "write an https:, http: or file: URL, with no user in it");
-        let is_plain = url.bytes().all(|byte| byte.is_ascii_graphic());
-        let (rest, tls, usual_port) = match url.split_once("://").filter(|_| is_plain) {
-            Some(("http", rest)) => (rest, None, 80),
-            Some(("https", rest)) => (
-                rest,
-                Some(TlsSettings::read(&mut |key| jaas.option(key).map(str::to_owned))?.into()),
-                443,
-            ),
+        let uri: Uri = url.parse().ok().filter(|_| url.is_ascii()).ok_or_else(malformed)?;
+        let (tls, default_port) = match uri.scheme_str() {
+            Some("http") => (None, 80),
+            Some("https") => (Some(TlsSettings::read(tls_options)?.into()), 443),
             _ => return Err(malformed()),
         };
-        let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-        let (host, port) = match authority.rsplit_once(':').filter(|_| !authority.ends_with(']')) {
-            Some((host, port)) => (host, port.parse().map_err(|_| malformed())?),
-            None => (authority, usual_port),
+        let authority = uri.authority().filter(|it| !it.host().is_empty()).ok_or_else(malformed)?;
+        // `Uri` allows a user, and reports a port that is out of range as none.
+        let port = match authority.as_str().strip_prefix(authority.host()) {
+            _ if authority.as_str().contains('@') => return Err(malformed()),
+            Some("") => default_port,
+            _ => authority.port_u16().ok_or_else(malformed)?,
         };
-        if host.is_empty() || host.contains(['@', '?']) {
-            return Err(malformed());
-        }
-        let (authority, host) = (authority.to_owned(), host.trim_matches(['[', ']']).to_owned());
-        Ok(Location(Place::Web { tls, authority, host, port, path: format!("/{path}") }))
+        let query = uri.query().map(|query| format!("?{query}")).unwrap_or_default();
+        Ok(Url(Target::Http(Endpoint {
+            tls,
+            authority: authority.clone(),
+            host: authority.host().trim_matches(['[', ']']).to_owned(),
+            port,
+            path_and_query: format!("{}{query}", uri.path()),
+        })))
     }
 
     pub fn is_file(&self) -> bool {
-        matches!(self.0, Place::File(_))
+        matches!(self.0, Target::File(_))
     }
 
-    /// Follows no redirect.
     pub async fn fetch(
         &self,
         runtime: &Runtime,
         network: &dyn Network,
         form: Option<Form>,
     ) -> Result<Vec<u8>, FetchError> {
-        let (tls, authority, host, port, path) = match &self.0 {
-            Place::File(path) => {
-                return read_file(runtime.disk(), path).await.map_err(FetchError::Other);
+        match &self.0 {
+            Target::File(path) => read_file(runtime.disk(), path).await.map_err(FetchError::Other),
+            Target::Http(endpoint) => {
+                let fetching = endpoint.fetch(runtime, network, form);
+                let fetched = runtime.until(runtime.now() + REQUEST_TIMEOUT, fetching).await;
+                fetched.unwrap_or_else(|| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
             }
-            Place::Web { tls, authority, host, port, path } => (tls, authority, host, *port, path),
-        };
-        let head = format!(
-            "{path} HTTP/1.1\r\nHost: {authority}\r\nAccept: application/json\r\nUser-Agent: ringmill\r\nConnection: close\r\n"
-        );
-        let request = match form {
-            None => format!("GET {head}\r\n"),
-            Some(Form { basic_credentials, body }) => format!(
-                "POST {head}Authorization: Basic {basic_credentials}\r\n\
-                 Content-Type: application/x-www-form-urlencoded\r\nContent-Length: {}\r\n\r\n{body}",
-                body.len()
-            ),
-        };
-        let fetching = async {
-            let mut stream = network.dial(host, port).await?;
-            if let Some(settings) = tls {
-                let tls =
-                    Tls::load(runtime.disk(), TlsSettings::clone(settings), Role::Client).await;
-                let secured = tls.map_err(io::Error::other)?.wrap(stream, host)?;
-                secured.handshake().await?;
-                stream = secured;
-            }
-            exchange(&*stream, request).await
-        };
-        let fetched = runtime.until(runtime.now() + PATIENCE, fetching).await;
-        fetched.unwrap_or_else(|| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
+        }
     }
 }
 
-impl fmt::Display for Location {
+impl fmt::Display for Url {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.0 {
-            Place::File(path) => write!(f, "{path:?}"),
-            Place::Web { authority, .. } => f.write_str(authority),
+            Target::File(path) => write!(f, "{path:?}"),
+            Target::Http(endpoint) => endpoint.authority.fmt(f),
         }
     }
 }
 
-async fn exchange(stream: &dyn Stream, request: String) -> Result<Vec<u8>, FetchError> {
-    let (mut outgoing, mut response) = (SendQueue::default(), BytesMut::new());
-    outgoing.push(request.into());
-    poll_fn(|cx| outgoing.poll_flush(cx, stream)).await?;
-    while response.len() <= MAX_RESPONSE_BYTES {
-        response.reserve(READ_BYTES);
-        let has_ended = poll_fn(|cx| stream.poll_read(cx, &mut response, READ_BYTES)).await? == 0;
-        match body(&response, has_ended) {
-            Some(outcome) => return outcome,
-            None if has_ended => {
-                return Err(FetchError::Other("it gives no whole HTTP response".to_owned()));
-            }
-            None => {}
-        }
-    }
-    Err(FetchError::Other(format!("its response has over {MAX_RESPONSE_BYTES} bytes")))
-}
-
-/// `None` until `response` is whole and sound.
-fn body(response: &[u8], has_ended: bool) -> Option<Result<Vec<u8>, FetchError>> {
-    let mut headers = [httparse::EMPTY_HEADER; 100];
-    let mut head = httparse::Response::new(&mut headers);
-    let httparse::Status::Complete(head_bytes) = head.parse(response).ok()? else { return None };
-    if head.code != Some(200) {
-        return Some(Err(FetchError::Status(head.code?)));
-    }
-    let header = |name| head.headers.iter().find(|it| it.name.eq_ignore_ascii_case(name));
-    let rest = &response[head_bytes..];
-    let body = match (header("transfer-encoding"), header("content-length")) {
-        (Some(_), _) => joined_chunks(rest)?,
-        (_, Some(length)) => {
-            rest.get(..str::from_utf8(length.value).ok()?.trim().parse().ok()?)?.to_vec()
-        }
-        _ => has_ended.then(|| rest.to_vec())?,
-    };
-    Some(Ok(body))
-}
-
-fn joined_chunks(mut rest: &[u8]) -> Option<Vec<u8>> {
-    let mut body = Vec::new();
-    loop {
-        let httparse::Status::Complete((start, length)) = httparse::parse_chunk_size(rest).ok()?
-        else {
-            return None;
+impl Endpoint {
+    /// The thread ends with the response, or when this future is dropped.
+    async fn fetch(
+        &self,
+        runtime: &Runtime,
+        network: &dyn Network,
+        form: Option<Form>,
+    ) -> Result<Vec<u8>, FetchError> {
+        let addresses = network.resolve(&self.host, self.port).await?;
+        let pems = match &self.tls {
+            Some(tls) => tls::read_pems(runtime.disk(), tls).await.map_err(io::Error::other)?,
+            None => Pems::default(),
         };
-        if length == 0 {
-            return Some(body);
+        let (endpoint, request) = (self.clone(), self.request(form)?);
+        let (mut reply, outcome) = oneshot::channel();
+        let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+        thread::Builder::new().name("http-client".to_owned()).spawn(move || {
+            let sending = Box::pin(endpoint.send(&addresses, &pems, request));
+            if let Either::Left((outcome, _)) =
+                executor.block_on(select(sending, reply.cancellation()))
+            {
+                _ = reply.send(outcome);
+            }
+        })?;
+        outcome.await.map_err(io::Error::other)?
+    }
+
+    fn request(&self, form: Option<Form>) -> io::Result<Request> {
+        let head = hyper::Request::builder()
+            .uri(&self.path_and_query)
+            .header(header::HOST, self.authority.as_str())
+            .header(header::ACCEPT, "application/json")
+            .header(header::USER_AGENT, "ringmill")
+            .header(header::CONNECTION, "close");
+        let request = match form {
+            None => head.body(Full::default()),
+            Some(Form { basic_credentials, body }) => head
+                .method(Method::POST)
+                .header(header::AUTHORIZATION, format!("Basic {basic_credentials}"))
+                .header(header::CONTENT_TYPE, "application/x-www-form-urlencoded")
+                .body(body.into()),
+        };
+        request.map_err(io::Error::other)
+    }
+
+    async fn send(
+        &self,
+        addresses: &[SocketAddr],
+        pems: &Pems,
+        request: Request,
+    ) -> Result<Vec<u8>, FetchError> {
+        let socket = connect(addresses).await?;
+        let Some(settings) = &self.tls else { return exchange(Box::new(socket), request).await };
+        let config = tls::client_config(settings, pems).map_err(io::Error::other)?;
+        let name = self.host.clone().try_into().map_err(io::Error::other)?;
+        exchange(Box::new(TlsConnector::from(config).connect(name, socket).await?), request).await
+    }
+}
+
+async fn connect(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    if addresses.is_empty() {
+        return Err(io::Error::other("the name has no address"));
+    }
+    let attempt = async |(earlier, address): (u32, &SocketAddr)| {
+        tokio::time::sleep(ATTEMPT_DELAY * earlier).await;
+        TcpStream::connect(address).await
+    };
+    Ok(select_ok((0..).zip(addresses).map(|it| Box::pin(attempt(it)))).await?.0)
+}
+
+/// Boxed, so that hyper is compiled once for plaintext and TLS.
+trait Transport: AsyncRead + AsyncWrite + Unpin + Send {}
+
+impl<T: AsyncRead + AsyncWrite + Unpin + Send> Transport for T {}
+
+async fn exchange(stream: Box<dyn Transport>, request: Request) -> Result<Vec<u8>, FetchError> {
+    let incomplete = |error: &dyn fmt::Display| {
+        FetchError::Other(format!("it gives no whole HTTP response: {error}"))
+    };
+    let handshake = http1::Builder::new().title_case_headers(true).handshake(TokioIo::new(stream));
+    let (mut sender, connection) = handshake.await.map_err(|it| incomplete(&it))?;
+    let response = sender.send_request(request);
+    tokio::spawn(connection);
+    let response = response.await.map_err(|it| incomplete(&it))?;
+    if response.status() != StatusCode::OK {
+        return Err(FetchError::Status(response.status().as_u16()));
+    }
+    match Limited::new(response.into_body(), MAX_RESPONSE_BYTES).collect().await {
+        Ok(body) => Ok(body.to_bytes().into()),
+        Err(error) if error.is::<LengthLimitError>() => {
+            Err(FetchError::Other(format!("its response has over {MAX_RESPONSE_BYTES} bytes")))
         }
-        let (chunk, after) = rest[start..].split_at_checked(length.try_into().ok()?)?;
-        body.extend_from_slice(chunk);
-        rest = after.strip_prefix(b"\r\n")?;
+        Err(error) => Err(incomplete(&error)),
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
     use super::*;
+
+    /// From a server that sends `response`, and closes.
+    fn body(response: &str) -> Result<Vec<u8>, FetchError> {
+        let (client, mut server) = tokio::io::duplex(2 * MAX_RESPONSE_BYTES);
+        let (executor, response) =
+            (tokio::runtime::Builder::new_current_thread().build().unwrap(), response.to_owned());
+        executor.spawn(async move {
+            server.read_u8().await.unwrap();
+            server.write_all(response.as_bytes()).await.unwrap();
+        });
+        executor.block_on(exchange(Box::new(client), Request::default()))
+    }
 
     #[test]
     fn a_body_is_given_only_once_it_is_whole() {
         for response in [
             "HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\nhello",
-            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n",
+            "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\nhe\r\n3\r\nllo\r\n0\r\n\r\n",
         ] {
-            assert_eq!(body(response.as_bytes(), false).unwrap().unwrap(), b"hello");
-            assert!(
-                (0..response.len()).all(|end| body(&response.as_bytes()[..end], true).is_none())
-            );
+            assert_eq!(body(response).unwrap(), b"hello");
+            assert!((0..response.len()).all(|end| body(&response[..end]).is_err()));
         }
-        let unbounded = b"HTTP/1.0 200 OK\r\n\r\nhello";
-        assert!(body(unbounded, false).is_none() && body(unbounded, true).is_some());
-        assert!(matches!(
-            body(b"HTTP/1.1 302 Found\r\n\r\n", false),
-            Some(Err(FetchError::Status(302)))
-        ));
+        assert_eq!(body("HTTP/1.0 200 OK\r\n\r\nhello").unwrap(), b"hello");
+        assert!(matches!(body("HTTP/1.1 302 Found\r\n\r\n"), Err(FetchError::Status(302))));
+    }
+
+    #[test]
+    fn a_body_over_the_limit_is_refused() {
+        let of = |bytes| body(&format!("HTTP/1.0 200 OK\r\n\r\n{}", "a".repeat(bytes)));
+        assert_eq!(of(MAX_RESPONSE_BYTES).unwrap().len(), MAX_RESPONSE_BYTES);
+        assert!(of(MAX_RESPONSE_BYTES + 1).unwrap_err().to_string().contains("has over"));
     }
 
     #[test]
     fn a_url_gives_a_host_a_port_and_a_path() {
-        let parse = |url| match Location::parse("url", url, &Jaas::default()).ok()?.0 {
-            Place::Web { host, port, path, .. } => Some(format!("{host} {port} {path}")),
-            Place::File(path) => Some(path.display().to_string()),
+        let parse = |url| match Url::parse("url", url, &mut |_| None).ok()?.0 {
+            Target::Http(it) => Some(format!("{} {} {}", it.host, it.port, it.path_and_query)),
+            Target::File(path) => Some(path.display().to_string()),
         };
         assert_eq!(parse("https://[::1]/a/b?c").unwrap(), "::1 443 /a/b?c");
         assert_eq!(parse("http://idp:8080").unwrap(), "idp 8080 /");
         assert_eq!([parse("file:///a"), parse("file:/a")].map(Option::unwrap), ["/a", "/a"]);
-        for bad in ["idp/keys", "ftp://idp", "http://a:b@idp", "http://idp/a\r\nb", "http://"] {
+        for bad in [
+            "idp/keys",
+            "ftp://idp",
+            "http://a:b@idp",
+            "http://idp/a\r\nb",
+            "http://",
+            "http://idp:70000",
+        ] {
             assert_eq!(parse(bad), None, "{bad}");
         }
     }

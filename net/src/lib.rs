@@ -2,9 +2,11 @@
 //!
 //! Nothing here knows logs or partitions, and nothing here is a stable interface.
 
+mod bind;
 pub mod client;
 mod connector;
 pub mod decode;
+mod error;
 mod frame_reader;
 pub mod http;
 pub mod properties;
@@ -13,6 +15,7 @@ mod send_queue;
 pub mod tls;
 pub mod wire;
 
+pub use bind::bind;
 pub use connector::{Connector, ConnectorSettings};
 pub use frame_reader::{FrameError, FrameReader, Scratch};
 pub use send_queue::SendQueue;

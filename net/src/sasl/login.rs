@@ -7,11 +7,11 @@ use ringmill_core::runtime::{Network, Runtime};
 use super::{
     Mechanism, is_same_secret,
     jaas::{self, Jaas},
-    oauth::{TokenSettings, Tokens},
+    oauth::{TokenCache, TokenSettings},
     scram::{self, Hash},
 };
 use crate::{
-    client::ConnectionError,
+    error::ConnectionError,
     properties::{Lookup, PropertyError, Secret},
 };
 
@@ -27,7 +27,7 @@ pub struct Login {
     settings: LoginSettings,
     /// The last one, since it takes milliseconds.
     salted: Mutex<Option<Salted>>,
-    tokens: Tokens,
+    tokens: TokenCache,
 }
 
 struct Salted {
@@ -65,7 +65,7 @@ impl LoginSettings {
 
 impl Login {
     pub fn new(settings: LoginSettings) -> Login {
-        Login { settings, salted: Mutex::default(), tokens: Tokens::default() }
+        Login { settings, salted: Mutex::default(), tokens: TokenCache::default() }
     }
 
     pub fn mechanism(&self) -> Mechanism {
@@ -76,37 +76,38 @@ impl Login {
         }
     }
 
-    /// `ask` sends one message, and gives the server's answer.
-    pub async fn converse(
+    /// `exchange` sends one message, and gives the server's answer.
+    pub async fn authenticate(
         &self,
         (runtime, network): (&Runtime, &dyn Network),
-        mut ask: impl AsyncFnMut(String) -> Result<Vec<u8>, ConnectionError>,
+        mut exchange: impl AsyncFnMut(String) -> Result<Vec<u8>, ConnectionError>,
     ) -> Result<(), ConnectionError> {
         let refused = |reason: &str| ConnectionError::Authentication(reason.to_owned());
         match &self.settings {
             LoginSettings::Plain { user, password } => {
-                ask(format!("\0{user}\0{}", password.0)).await.map(drop)
+                exchange(format!("\0{user}\0{}", password.0)).await.map(drop)
             }
             LoginSettings::Scram { hash, user, password } => {
                 let (client, first) =
                     scram::Client::start(*hash, user, scram::random_text(runtime));
                 let salted = |salt: &[u8], iterations| self.salt(*hash, password, salt, iterations);
-                let proved = client.prove(&ask(first).await?, salted);
+                let proved = client.prove(&exchange(first).await?, salted);
                 let (proof, expected) =
-                    proved.ok_or_else(|| refused("its challenge is unsound"))?;
-                match is_same_secret(&ask(proof).await?, expected.as_bytes()) {
+                    proved.ok_or_else(|| refused("its challenge is malformed"))?;
+                match is_same_secret(&exchange(proof).await?, expected.as_bytes()) {
                     true => Ok(()),
                     false => Err(refused("the broker has not proved that it knows this user")),
                 }
             }
             LoginSettings::Token(settings) => {
-                let complaint = ask(self.tokens.message(settings, runtime, network).await?).await?;
-                if complaint.is_empty() {
+                let error_message =
+                    exchange(self.tokens.message(settings, runtime, network).await?).await?;
+                if error_message.is_empty() {
                     return Ok(());
                 }
                 self.tokens.forget();
-                // RFC 7628 has the client acknowledge the complaint, and only then fails it.
-                ask("\x01".to_owned()).await?;
+                // RFC 7628 has the client acknowledge the error, and only then fails it.
+                exchange("\x01".to_owned()).await?;
                 Err(refused("the broker refuses the token"))
             }
         }

@@ -7,8 +7,8 @@ use ringmill_core::runtime::{Network, Runtime, Tick};
 
 use super::jaas::Jaas;
 use crate::{
-    client::ConnectionError,
-    http::{FetchError, Form, Location},
+    error::ConnectionError,
+    http::{FetchError, Form, Url},
     properties::{Lookup, PropertyError, Secret},
 };
 
@@ -19,7 +19,7 @@ const HANDLER: &str = "sasl.login.callback.handler.class";
 /// A file that holds a token, or a server that gives one for a client's credentials.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TokenSettings {
-    location: Location,
+    url: Url,
     /// The client's id and secret, with a colon between.
     credentials: Secret,
     scope: Option<String>,
@@ -29,7 +29,7 @@ pub struct TokenSettings {
 
 /// The last token from a server, and when to get the next.
 #[derive(Default)]
-pub(super) struct Tokens(Mutex<Option<(Tick, String)>>);
+pub(super) struct TokenCache(Mutex<Option<(Tick, String)>>);
 
 /// Whom the client claims to be, if it says, and its token.
 pub fn read_message(message: &[u8]) -> Option<(Option<&str>, &str)> {
@@ -58,20 +58,20 @@ impl TokenSettings {
     pub(super) fn read(jaas: &Jaas, get: Lookup<'_>) -> Result<TokenSettings, PropertyError> {
         check_handler(get)?;
         let url = get(URL).ok_or_else(|| PropertyError::new(URL, "OAUTHBEARER needs it"))?;
-        let location = Location::parse(URL, &url, jaas)?;
+        let url = Url::parse(URL, &url, &mut |key| jaas.option(key).map(str::to_owned))?;
         let mut either = |key, option| get(key).or_else(|| jaas.option(option).map(str::to_owned));
         let id = either(CLIENT_ID, "clientId");
         let secret = either("sasl.oauthbearer.client.credentials.client.secret", "clientSecret");
         let credentials = match id.zip(secret) {
             Some((id, secret)) => format!("{id}:{secret}"),
-            None if location.is_file() => String::new(),
+            None if url.is_file() => String::new(),
             None => return Err(PropertyError::new(CLIENT_ID, "set it, and the client's secret")),
         };
         let extensions = jaas.options.iter().filter_map(|(name, value)| {
             Some(format!("{}={}\x01", name.strip_prefix("extension_")?, value.0))
         });
         Ok(TokenSettings {
-            location,
+            url,
             credentials: Secret(credentials),
             scope: either("sasl.oauthbearer.scope", "scope"),
             extensions: extensions.collect(),
@@ -79,7 +79,7 @@ impl TokenSettings {
     }
 }
 
-impl Tokens {
+impl TokenCache {
     pub async fn message(
         &self,
         settings: &TokenSettings,
@@ -90,7 +90,7 @@ impl Tokens {
         let token = match kept.filter(|(renew_at, _)| runtime.now() < *renew_at) {
             Some((_, token)) => token,
             None => self.renew(settings, runtime, network).await.map_err(|error| {
-                let reason = format!("cannot get a token from {}: {error}", settings.location);
+                let reason = format!("cannot get a token from {}: {error}", settings.url);
                 match error {
                     FetchError::Status(400 | 401 | 403) => ConnectionError::Authentication(reason),
                     _ => io::Error::other(reason).into(),
@@ -116,8 +116,8 @@ impl Tokens {
         body.extend_pairs(settings.scope.iter().map(|scope| ("scope", scope)));
         let form =
             Form { basic_credentials: BASE64.encode(&settings.credentials.0), body: body.finish() };
-        let answer = settings.location.fetch(runtime, network, Some(form)).await?;
-        if settings.location.is_file() {
+        let answer = settings.url.fetch(runtime, network, Some(form)).await?;
+        if settings.url.is_file() {
             return Ok(String::from_utf8_lossy(&answer).trim().to_owned());
         }
         let answer: serde_json::Value = serde_json::from_slice(&answer).unwrap_or_default();

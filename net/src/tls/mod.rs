@@ -21,7 +21,11 @@ use rustls::{
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
-use self::{settings::Source, truststore::Truststore};
+use self::{
+    settings::Source,
+    trust::{ClientVerifier, ServerVerifier},
+    truststore::Truststore,
+};
 pub use self::{
     settings::{CONVERSION, DECRYPTION, HOST_CHECK, TlsSettings},
     stream::{TlsSession, TlsStream},
@@ -46,11 +50,11 @@ pub enum ClientAuth {
 pub struct Tls {
     settings: TlsSettings,
     role: Role,
-    loaded: RwLock<(Texts, Config)>,
+    loaded: RwLock<(Pems, Config)>,
 }
 
 /// The PEM of the chain, of the key and of the truststore. Each is empty if it is not set.
-type Texts = [Vec<u8>; 3];
+pub(crate) type Pems = [Vec<u8>; 3];
 
 #[derive(Clone)]
 enum Config {
@@ -64,19 +68,19 @@ impl Tls {
         settings: TlsSettings,
         role: Role,
     ) -> Result<Tls, PropertyError> {
-        let texts = read_texts(disk, &settings).await?;
-        let config = configure(&settings, role, &texts)?;
-        Ok(Tls { settings, role, loaded: RwLock::new((texts, config)) })
+        let pems = read_pems(disk, &settings).await?;
+        let config = configure(&settings, role, &pems)?;
+        Ok(Tls { settings, role, loaded: RwLock::new((pems, config)) })
     }
 
     /// Says whether the files had changed. After an error the old ones stay in use.
     pub async fn reload(&self, disk: &dyn Disk) -> Result<bool, PropertyError> {
-        let texts = read_texts(disk, &self.settings).await?;
-        if texts == self.loaded.read().expect("a panic ends the process").0 {
+        let pems = read_pems(disk, &self.settings).await?;
+        if pems == self.loaded.read().expect("a panic ends the process").0 {
             return Ok(false);
         }
-        let config = configure(&self.settings, self.role, &texts)?;
-        *self.loaded.write().expect("a panic ends the process") = (texts, config);
+        let config = configure(&self.settings, self.role, &pems)?;
+        *self.loaded.write().expect("a panic ends the process") = (pems, config);
         Ok(true)
     }
 
@@ -96,17 +100,20 @@ impl Tls {
 
 /// Whether TLS itself has failed, as opposed to the socket under it.
 pub fn is_refusal(error: &io::Error) -> bool {
-    let goodbye = rustls::Error::AlertReceived(rustls::AlertDescription::CloseNotify);
+    let close_notify = rustls::Error::AlertReceived(rustls::AlertDescription::CloseNotify);
     error
         .get_ref()
         .and_then(|cause| cause.downcast_ref::<rustls::Error>())
-        .is_some_and(|it| *it != goodbye)
+        .is_some_and(|it| *it != close_notify)
 }
 
-async fn read_texts(disk: &dyn Disk, settings: &TlsSettings) -> Result<Texts, PropertyError> {
+pub(crate) async fn read_pems(
+    disk: &dyn Disk,
+    settings: &TlsSettings,
+) -> Result<Pems, PropertyError> {
     let read = async |source: Option<&Source>| match source {
         None => Ok(Vec::new()),
-        Some(Source::Inline(_, text)) => Ok(in_lines(&text.0).into_bytes()),
+        Some(Source::Inline(_, text)) => Ok(restore_line_breaks(&text.0).into_bytes()),
         Some(Source::File(key, path)) => {
             read_file(disk, path).await.map_err(|problem| PropertyError::new(key, problem))
         }
@@ -115,41 +122,51 @@ async fn read_texts(disk: &dyn Disk, settings: &TlsSettings) -> Result<Texts, Pr
     Ok([read(chain).await?, read(key).await?, read(settings.trust.as_ref()).await?])
 }
 
-fn configure(settings: &TlsSettings, role: Role, texts: &Texts) -> Result<Config, PropertyError> {
-    let find = |id: &_| ring::ALL_CIPHER_SUITES.iter().copied().find(|it| it.suite() == *id);
-    let cipher_suites = settings.suites.iter().filter_map(find).collect();
-    #[allow(deprecated, reason = "the provider with post-quantum key exchange is slow to build")]
-    let provider = Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() });
-    let no_suite = |_| PropertyError::new("ssl.cipher.suites", "none suits ssl.enabled.protocols");
-    let identity = settings.identity.as_ref().map(|sources| identity(sources, texts, &provider));
-    let identity = identity.transpose()?.map(|it| Arc::new(SingleCertAndKey::from(it)));
-    let trusted = || truststore(settings.trust.as_ref(), &texts[2]);
+fn configure(settings: &TlsSettings, role: Role, pems: &Pems) -> Result<Config, PropertyError> {
+    match role {
+        Role::Client => client_config(settings, pems).map(Config::Client),
+        Role::Server(client_auth) => server_config(settings, client_auth, pems).map(Config::Server),
+    }
+}
 
-    let Role::Server(client_auth) = role else {
-        let verifier = trust::ServerCheck {
-            trusted: trusted()?,
-            algorithms: provider.signature_verification_algorithms,
-            checks_host_name: settings.checks_host_name,
-        };
-        let builder = ClientConfig::builder_with_provider(provider)
-            .with_protocol_versions(&settings.versions)
-            .map_err(no_suite)?
-            .dangerous()
-            .with_custom_certificate_verifier(Arc::new(verifier));
-        return Ok(Config::Client(Arc::new(match identity {
-            Some(identity) => builder.with_client_cert_resolver(identity),
-            None => builder.with_no_client_auth(),
-        })));
+pub(crate) fn client_config(
+    settings: &TlsSettings,
+    pems: &Pems,
+) -> Result<Arc<ClientConfig>, PropertyError> {
+    let provider = provider(settings);
+    let identity = certificate_resolver(settings, pems, &provider)?;
+    let verifier = ServerVerifier {
+        trusted: truststore(settings.trust.as_ref(), &pems[2])?,
+        algorithms: provider.signature_verification_algorithms,
+        checks_host_name: settings.checks_host_name,
     };
+    let builder = ClientConfig::builder_with_provider(provider)
+        .with_protocol_versions(&settings.versions)
+        .map_err(no_suite)?
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(verifier));
+    Ok(Arc::new(match identity {
+        Some(identity) => builder.with_client_cert_resolver(identity),
+        None => builder.with_no_client_auth(),
+    }))
+}
+
+fn server_config(
+    settings: &TlsSettings,
+    client_auth: ClientAuth,
+    pems: &Pems,
+) -> Result<Arc<ServerConfig>, PropertyError> {
+    let provider = provider(settings);
+    let identity = certificate_resolver(settings, pems, &provider)?;
     let verifier = match client_auth {
         ClientAuth::None => WebPkiClientVerifier::no_client_auth(),
-        _ => Arc::new(trust::ClientCheck {
-            trusted: trusted()?,
-            provider: provider.clone(),
-            is_required: client_auth == ClientAuth::Required,
-        }),
+        _ => Arc::new(ClientVerifier::new(
+            truststore(settings.trust.as_ref(), &pems[2])?,
+            &provider,
+            client_auth == ClientAuth::Required,
+        )),
     };
-    let mut config = ServerConfig::builder_with_provider(provider.clone())
+    let mut config = ServerConfig::builder_with_provider(provider)
         .with_protocol_versions(&settings.versions)
         .map_err(no_suite)?
         .with_client_cert_verifier(verifier)
@@ -157,12 +174,32 @@ fn configure(settings: &TlsSettings, role: Role, texts: &Texts) -> Result<Config
     config.ignore_client_order = true;
     // A resumed session would outlive its client's certificate, and connections are long-lived.
     (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
-    Ok(Config::Server(Arc::new(config)))
+    Ok(Arc::new(config))
+}
+
+fn provider(settings: &TlsSettings) -> Arc<CryptoProvider> {
+    let find = |id: &_| ring::ALL_CIPHER_SUITES.iter().copied().find(|it| it.suite() == *id);
+    let cipher_suites = settings.suites.iter().filter_map(find).collect();
+    #[allow(deprecated, reason = "the provider with post-quantum key exchange is slow to build")]
+    Arc::new(CryptoProvider { cipher_suites, ..ring::default_provider() })
+}
+
+fn no_suite(_: rustls::Error) -> PropertyError {
+    PropertyError::new("ssl.cipher.suites", "none suits ssl.enabled.protocols")
+}
+
+fn certificate_resolver(
+    settings: &TlsSettings,
+    pems: &Pems,
+    provider: &CryptoProvider,
+) -> Result<Option<Arc<SingleCertAndKey>>, PropertyError> {
+    let identity = settings.identity.as_ref().map(|sources| identity(sources, pems, provider));
+    Ok(identity.transpose()?.map(|it| Arc::new(it.into())))
 }
 
 fn identity(
     [chain_source, key_source]: &[Source; 2],
-    [chain, key, _]: &Texts,
+    [chain, key, _]: &Pems,
     provider: &CryptoProvider,
 ) -> Result<CertifiedKey, PropertyError> {
     let (chain, key) = (certificates(chain_source, chain)?, String::from_utf8_lossy(key));
@@ -209,7 +246,7 @@ fn certificates(
 }
 
 /// A properties file joins the lines of inline PEM, with or without spaces. Kafka takes that.
-fn in_lines(pem: &str) -> String {
+fn restore_line_breaks(pem: &str) -> String {
     let restore = |(at, part): (usize, &str)| match at % 2 {
         0 => String::from_iter(part.split_whitespace()),
         _ => format!("\n-----{part}-----\n"),

@@ -20,30 +20,41 @@ use rustls::{
 use super::truststore::Truststore;
 
 #[derive(Debug)]
-pub struct ServerCheck {
+pub struct ServerVerifier {
     pub trusted: Truststore,
     pub algorithms: WebPkiSupportedAlgorithms,
     pub checks_host_name: bool,
 }
 
 #[derive(Debug)]
-pub struct ClientCheck {
-    pub trusted: Truststore,
-    pub provider: Arc<CryptoProvider>,
-    pub is_required: bool,
+pub struct ClientVerifier {
+    trusted: Truststore<Arc<dyn ClientCertVerifier>>,
+    algorithms: WebPkiSupportedAlgorithms,
+    is_required: bool,
 }
 
-impl ServerCertVerifier for ServerCheck {
+impl ClientVerifier {
+    pub fn new(trusted: Truststore, provider: &Arc<CryptoProvider>, is_required: bool) -> Self {
+        let trusted = trusted.map(|anchors| {
+            let builder =
+                WebPkiClientVerifier::builder_with_provider(anchors.into(), provider.clone());
+            builder.build().expect("there are anchors, and no revocation lists")
+        });
+        Self { trusted, algorithms: provider.signature_verification_algorithms, is_required }
+    }
+}
+
+impl ServerCertVerifier for ServerVerifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         name: &ServerName<'_>,
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let (parsed, all) = (ParsedCertificate::try_from(own)?, self.algorithms.all);
-        self.trusted.check(own, intermediates, |anchors, intermediates| {
+        let (parsed, all) = (ParsedCertificate::try_from(end_entity)?, self.algorithms.all);
+        self.trusted.check(end_entity, intermediates, |anchors, intermediates| {
             verify_server_cert_signed_by_trust_anchor(&parsed, anchors, intermediates, now, all)
         })?;
         if self.checks_host_name {
@@ -75,7 +86,7 @@ impl ServerCertVerifier for ServerCheck {
     }
 }
 
-impl ClientCertVerifier for ClientCheck {
+impl ClientCertVerifier for ClientVerifier {
     fn client_auth_mandatory(&self) -> bool {
         self.is_required
     }
@@ -86,15 +97,12 @@ impl ClientCertVerifier for ClientCheck {
 
     fn verify_client_cert(
         &self,
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.trusted.check(own, intermediates, |anchors, intermediates| {
-            let (anchors, provider) = (anchors.clone(), self.provider.clone());
-            let verifier = WebPkiClientVerifier::builder_with_provider(anchors, provider).build();
-            let verifier = verifier.expect("there are anchors, and no revocation lists");
-            verifier.verify_client_cert(own, intermediates, now).map(drop)
+        self.trusted.check(end_entity, intermediates, |verifier, intermediates| {
+            verifier.verify_client_cert(end_entity, intermediates, now).map(drop)
         })?;
         Ok(ClientCertVerified::assertion())
     }
@@ -105,12 +113,7 @@ impl ClientCertVerifier for ClientCheck {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(
-            message,
-            certificate,
-            signature,
-            &self.provider.signature_verification_algorithms,
-        )
+        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -119,15 +122,10 @@ impl ClientCertVerifier for ClientCheck {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(
-            message,
-            certificate,
-            signature,
-            &self.provider.signature_verification_algorithms,
-        )
+        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.provider.signature_verification_algorithms.supported_schemes()
+        self.algorithms.supported_schemes()
     }
 }

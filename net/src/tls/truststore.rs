@@ -1,6 +1,6 @@
 //! What a truststore's entries vouch for. rustls would take each for an authority.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use der::{Tag, TagNumber, Tagged, asn1::AnyRef};
 use rustls::{
@@ -14,23 +14,23 @@ const BASIC_CONSTRAINTS: &[u8] = &[0x55, 0x1d, 19];
 const KEY_USAGE: &[u8] = &[0x55, 0x1d, 15];
 const KEY_CERT_SIGN: u8 = 0x04;
 
+/// `Anchors` is a set of trust anchors that is not empty, or a verifier that was built for one.
 #[derive(Debug)]
-pub struct Truststore {
-    authorities: Arc<RootCertStore>,
+pub struct Truststore<Anchors = RootCertStore> {
+    authorities: Option<Anchors>,
     /// The other entries by their bytes, each as the only anchor for itself.
-    pinned: BTreeMap<Vec<u8>, Arc<RootCertStore>>,
+    pinned: BTreeMap<Vec<u8>, Anchors>,
     /// A client chooses its certificate by these.
     pub issuers: Vec<DistinguishedName>,
 }
 
 impl Truststore {
     pub fn empty() -> Truststore {
-        let authorities = Arc::new(RootCertStore::empty());
-        Truststore { authorities, pinned: BTreeMap::new(), issuers: Vec::new() }
+        Truststore { authorities: None, pinned: BTreeMap::new(), issuers: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.authorities.is_empty() && self.pinned.is_empty()
+        self.authorities.is_none() && self.pinned.is_empty()
     }
 
     pub fn add(&mut self, certificate: CertificateDer<'_>) -> Result<(), Error> {
@@ -38,31 +38,41 @@ impl Truststore {
         alone.add(certificate.clone())?;
         if is_authority(&certificate) == Some(true) {
             self.issuers.extend(alone.subjects());
-            Arc::make_mut(&mut self.authorities).extend(alone.roots);
+            self.authorities.get_or_insert_with(RootCertStore::empty).extend(alone.roots);
         } else {
             let parsed = webpki::EndEntityCert::try_from(&certificate);
             let issuer = parsed.map(|it| DistinguishedName::in_sequence(it.issuer()));
             self.issuers.extend(issuer);
-            self.pinned.insert(certificate.to_vec(), Arc::new(alone));
+            self.pinned.insert(certificate.to_vec(), alone);
         }
         Ok(())
     }
 
-    /// `verify` looks for a path from `own`, through the intermediates, to one of the anchors.
+    pub fn map<T>(self, convert: impl Fn(RootCertStore) -> T) -> Truststore<T> {
+        let pinned = self.pinned.into_iter().map(|(bytes, anchor)| (bytes, convert(anchor)));
+        let (pinned, issuers) = (pinned.collect(), self.issuers);
+        Truststore { authorities: self.authorities.map(convert), pinned, issuers }
+    }
+}
+
+impl<Anchors> Truststore<Anchors> {
+    /// `verify` looks for a path from `end_entity`, through the intermediates, to one of the anchors.
     pub fn check(
         &self,
-        own: &CertificateDer<'_>,
+        end_entity: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
-        verify: impl FnOnce(&Arc<RootCertStore>, &[CertificateDer<'_>]) -> Result<(), Error>,
+        verify: impl FnOnce(&Anchors, &[CertificateDer<'_>]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        match self.pinned.get(&**own) {
+        match self.pinned.get(&**end_entity) {
             Some(itself) => match verify(itself, &[]) {
                 // It needs no issuer, and its dates and its purpose are checked before that search.
                 Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => Ok(()),
                 outcome => outcome,
             },
-            None if self.authorities.is_empty() => Err(CertificateError::UnknownIssuer.into()),
-            None => verify(&self.authorities, intermediates),
+            None => verify(
+                self.authorities.as_ref().ok_or(CertificateError::UnknownIssuer)?,
+                intermediates,
+            ),
         }
     }
 }

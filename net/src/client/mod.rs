@@ -1,5 +1,7 @@
 //! The client's end of a connection. Requests are pipelined, and answered in order.
 
+mod session;
+
 use std::{
     collections::VecDeque,
     future::poll_fn,
@@ -17,28 +19,12 @@ use kafka_protocol::{
 };
 use ringmill_core::runtime::{Network, Stream};
 
-use crate::{FrameError, FrameReader, Scratch, SendQueue, connector::Session, decode};
+pub(crate) use self::session::Session;
+pub use crate::error::ConnectionError;
+use crate::{FrameReader, Scratch, SendQueue, decode};
 
 /// Above any fetch response, and below what the first bytes of TLS or HTTP would declare.
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
-
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectionError {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error(transparent)]
-    Frame(#[from] FrameError),
-    #[error("the response is malformed: {0}")]
-    Decode(#[from] decode::DecodeError),
-    #[error("a response does not match the request that is next in line")]
-    Unexpected,
-    /// No retry can help.
-    #[error("cannot make a request with API key {key}: {reason}")]
-    Unsupported { key: i16, reason: String },
-    /// One end does not accept the other's credentials.
-    #[error("{0}")]
-    Authentication(String),
-}
 
 /// It has no task of its own: its owner queues requests, flushes them together, and polls.
 /// After any error it must be dropped.
@@ -49,9 +35,9 @@ pub struct ClientConnection {
     outgoing: SendQueue,
     /// Holds the client id and the last correlation id.
     header: RequestHeader,
-    offered: Vec<ApiVersion>,
+    api_versions: Vec<ApiVersion>,
     /// The correlation id and version of each unanswered request.
-    awaited: VecDeque<(i32, i16)>,
+    in_flight: VecDeque<(i32, i16)>,
     /// Set if its login has to be renewed.
     pub(crate) session: Option<Box<Session>>,
 }
@@ -80,13 +66,13 @@ impl ClientConnection {
             scratch,
             outgoing: SendQueue::default(),
             header: RequestHeader::default().with_client_id(Some(client_id)),
-            offered: Vec::new(),
-            awaited: VecDeque::new(),
+            api_versions: Vec::new(),
+            in_flight: VecDeque::new(),
             session: None,
         };
         // Every broker knows version 0, and the later ones add nothing that is used here.
-        connection.offered =
-            connection.call_at_once(&ApiVersionsRequest::default(), 0).await?.api_keys;
+        connection.api_versions =
+            connection.call_without_login(&ApiVersionsRequest::default(), 0).await?.api_keys;
         Ok(connection)
     }
 
@@ -102,7 +88,7 @@ impl ClientConnection {
 
     /// Does nothing unless that is due, and all responses have been taken.
     pub async fn renew_login(&mut self) -> Result<(), ConnectionError> {
-        if let Some(session) = self.session.take_if(|it| self.awaited.is_empty() && it.is_due()) {
+        if let Some(session) = self.session.take_if(|it| self.in_flight.is_empty() && it.is_due()) {
             self.session = Box::pin(session.log_in(self)).await?;
         }
         Ok(())
@@ -115,7 +101,7 @@ impl ClientConnection {
 
     /// The highest version of `R`, up to `newest`, that both ends know.
     pub fn version<R: Request>(&self, newest: i16) -> Result<i16, ConnectionError> {
-        let offer = self.offered.iter().find(|offer| offer.api_key == R::KEY);
+        let offer = self.api_versions.iter().find(|offer| offer.api_key == R::KEY);
         let shared = offer.and_then(|offer| {
             let version = offer.max_version.min(newest);
             (version >= offer.min_version.max(R::VERSIONS.min)).then_some(version)
@@ -130,10 +116,10 @@ impl ClientConnection {
         version: i16,
     ) -> Result<R::Response, ConnectionError> {
         self.renew_login().await?;
-        self.call_at_once(request, version).await
+        self.call_without_login(request, version).await
     }
 
-    pub(crate) async fn call_at_once<R: Request>(
+    pub(crate) async fn call_without_login<R: Request>(
         &mut self,
         request: &R,
         version: i16,
@@ -172,7 +158,7 @@ impl ClientConnection {
     pub fn queue(&mut self, frame: BytesMut, inserts: Vec<(usize, Bytes)>, is_answered: bool) {
         self.outgoing.spliced_frame(frame, inserts);
         if is_answered {
-            self.awaited.push_back((self.header.correlation_id, self.header.request_api_version));
+            self.in_flight.push_back((self.header.correlation_id, self.header.request_api_version));
         }
     }
 
@@ -188,7 +174,7 @@ impl ClientConnection {
     ) -> Poll<Result<R::Response, ConnectionError>> {
         let mut frame = ready!(self.reader.poll_frame(cx, &*self.stream, &self.scratch))?.freeze();
         let (correlation_id, version) =
-            self.awaited.pop_front().ok_or(ConnectionError::Unexpected)?;
+            self.in_flight.pop_front().ok_or(ConnectionError::Unexpected)?;
         let header: ResponseHeader =
             decode::response(&mut frame, R::Response::header_version(version))?;
         if header.correlation_id != correlation_id {

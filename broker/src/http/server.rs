@@ -1,0 +1,97 @@
+//! The listener's socket, its thread, and the limits on connections. Each gets one response.
+
+#![allow(clippy::disallowed_types, reason = "this thread is outside the runtime seam")]
+
+use std::{
+    collections::VecDeque, convert::Infallible, io, net::SocketAddr, sync::Arc, thread,
+    time::Duration,
+};
+
+use hyper::{Request, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use socket2::{Domain, Type};
+use tokio::{
+    io::{AsyncReadExt, AsyncWriteExt},
+    net::{TcpListener, TcpStream},
+    task::JoinHandle,
+    time::{sleep, timeout},
+};
+
+use super::routes::{Query, Routes};
+
+/// One more closes the oldest, so that idle connections cannot keep a health check out.
+const MAX_CONNECTIONS: usize = 8;
+const MAX_REQUEST_BYTES: u64 = 16 << 10;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
+const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
+const LISTEN_BACKLOG: i32 = 4096;
+const TOO_LONG: &[u8] =
+    b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
+
+pub type Socket = std::net::TcpListener;
+
+/// Connections wait in the kernel until [`start`].
+pub fn listen(address: SocketAddr) -> io::Result<Socket> {
+    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(false)?;
+    }
+    socket.bind(&address.into())?;
+    socket.listen(LISTEN_BACKLOG)?;
+    Ok(socket.into())
+}
+
+/// Serves until the process ends. The thread sets no timer while it has no connection.
+pub fn start(socket: Socket) -> io::Result<flume::Receiver<Query>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let listener = {
+        let _context = runtime.enter();
+        TcpListener::from_std(socket)?
+    };
+    let (queries, received) = flume::bounded(MAX_CONNECTIONS);
+    let serve = move || runtime.block_on(accept_all(listener, Routes::new(queries).into()));
+    thread::Builder::new().name("http".to_owned()).spawn(serve)?;
+    Ok(received)
+}
+
+async fn accept_all(listener: TcpListener, routes: Arc<Routes>) {
+    let mut open = VecDeque::<JoinHandle<_>>::new();
+    loop {
+        let Ok((stream, _)) = listener.accept().await else {
+            sleep(ACCEPT_BACKOFF).await;
+            continue;
+        };
+        open.retain(|connection| !connection.is_finished());
+        if open.len() == MAX_CONNECTIONS
+            && let Some(oldest) = open.pop_front()
+        {
+            oldest.abort();
+            // Its descriptor is closed before the next is accepted.
+            _ = oldest.await;
+        }
+        open.push_back(tokio::spawn(timeout(CONNECTION_TIMEOUT, serve(stream, routes.clone()))));
+    }
+}
+
+async fn serve(mut stream: TcpStream, routes: Arc<Routes>) -> io::Result<()> {
+    stream.set_nodelay(true)?;
+    let (reader, mut writer) = stream.split();
+    let mut reader = reader.take(MAX_REQUEST_BYTES);
+    let routes = &*routes;
+    let service = service_fn(|request: Request<_>| async move {
+        Ok::<_, Infallible>(routes.respond(request.method(), request.uri().path()).await)
+    });
+    let outcome = http1::Builder::new()
+        .keep_alive(false)
+        .half_close(true)
+        .title_case_headers(true)
+        .serve_connection(TokioIo::new(tokio::io::join(&mut reader, &mut writer)), service)
+        .await;
+    // Under its own limit hyper would answer 431, and this listener's status for that is 400.
+    if outcome.is_err_and(|error| error.is_incomplete_message()) && reader.limit() == 0 {
+        writer.write_all(TOO_LONG).await?;
+    }
+    Ok(())
+}
