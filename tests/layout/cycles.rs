@@ -20,6 +20,8 @@ pub fn find(parsed: &Crate) -> Vec<String> {
     let edges = graph.iter().flat_map(|(from, used)| used.keys().map(move |to| (from, to)));
     let cycles = edges.filter_map(|(from, to)| {
         let mut cycle = shortest_path(&graph, to, from)?;
+        // The root file's items may refer to each other.
+        cycle.iter().find(|&&name| parsed.modules.contains_key(&[name.to_owned()][..]))?;
         let first = (0..cycle.len()).min_by_key(|&index| cycle[index])?;
         cycle.rotate_left(first);
         cycle.push(cycle[0]);

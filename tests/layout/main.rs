@@ -6,14 +6,14 @@ mod modules;
 mod paths;
 mod types;
 
-use std::{env, path::PathBuf, process::Command, sync::LazyLock};
+use std::{env, path::PathBuf, process::Command};
 
 use serde_json::Value;
 
 use crate::modules::Crate;
 
 /// The root file of every library, binary, test and bench in the current directory's workspace.
-static ROOTS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
+fn crate_roots() -> Vec<PathBuf> {
     let arguments = ["metadata", "--no-deps", "--offline", "--format-version=1"];
     let output = Command::new(env!("CARGO")).args(arguments).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
@@ -21,26 +21,13 @@ static ROOTS: LazyLock<Vec<PathBuf>> = LazyLock::new(|| {
     let packages = metadata["packages"].as_array().unwrap().iter();
     let targets = packages.flat_map(|package| package["targets"].as_array().unwrap());
     targets.map(|target| target["src_path"].as_str().unwrap().into()).collect()
-});
+}
 
-#[track_caller]
-fn assert_every_crate_passes(rule: fn(&Crate) -> Vec<String>) {
-    assert!(!ROOTS.is_empty());
-    let violations = Vec::from_iter(ROOTS.iter().flat_map(|root| rule(&Crate::parse(root))));
+/// One test for all rules, since parsing takes most of the time.
+#[test]
+fn modules_form_no_cycle_and_types_stay_small() {
+    let rules = [cycles::find, types::with_too_many_fields, types::in_too_many_files];
+    let crates = crate_roots().into_iter().map(|root| Crate::parse(&root));
+    let violations = Vec::from_iter(crates.flat_map(|it| rules.map(|rule| rule(&it))).flatten());
     assert!(violations.is_empty(), "\n{}\n", violations.join("\n"));
-}
-
-#[test]
-fn top_level_modules_form_no_cycle() {
-    assert_every_crate_passes(cycles::find);
-}
-
-#[test]
-fn no_struct_has_too_many_fields() {
-    assert_every_crate_passes(types::with_too_many_fields);
-}
-
-#[test]
-fn no_type_is_implemented_in_too_many_files() {
-    assert_every_crate_passes(types::in_too_many_files);
 }
