@@ -1,6 +1,6 @@
 //! Internal to Ringmill: perf tests and the comparison with Apache Kafka.
 //!
-//! `docs/benchmarks.md` describes the commands and the method.
+//! `docs/guides/benchmarking.md` has the commands, and `docs/internals/benchmarks.md` the method.
 
 pub mod compare;
 mod load;

@@ -21,7 +21,7 @@ from harness.waiting import wait_until
 
 pytestmark = LONG_FORM_ONLY
 
-MANUAL = Path(__file__).parents[2] / "docs" / "operations.md"
+MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "moving-from-kafka.md"
 PARTITIONS = 3
 RETENTION = "retention.ms=123456789"
 # Kafka ignores the second without tiered storage, and the manual excludes the third.

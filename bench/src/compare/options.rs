@@ -72,8 +72,8 @@ pub struct Options {
     #[arg(long, value_name = "FIFO")]
     pub(super) perf_control: Option<PathBuf>,
 
-    /// Where performance.md and performance/ go [default: docs for a full run of both brokers,
-    /// and otherwise target/compare]
+    /// Where performance.md and performance/ go [default: docs/reference for a full run of both
+    /// brokers, and otherwise target/compare]
     #[arg(long, value_name = "DIR", help_heading = REPORT)]
     out: Option<PathBuf>,
     /// Keeps the results that are there, but for those that this run measures again
@@ -83,7 +83,7 @@ pub struct Options {
     #[arg(long, help_heading = REPORT)]
     pub(super) report_only: bool,
     // The two defaults of --out. The script knows where they are.
-    #[arg(long, hide = true, default_value = "docs")]
+    #[arg(long, hide = true, default_value = "docs/reference")]
     docs: PathBuf,
     #[arg(long, hide = true, default_value = "target/compare")]
     scratch: PathBuf,

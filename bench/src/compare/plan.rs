@@ -275,7 +275,7 @@ mod tests {
 
     #[test]
     fn only_a_full_run_goes_to_the_docs_unasked() {
-        assert_eq!(parse("--runs 2").out(), Path::new("docs"));
+        assert_eq!(parse("--runs 2").out(), Path::new("docs/reference"));
         for flags in ["--quick", "--skip bulk", "--brokers kafka", "--candidate a:1 --baseline b:1"]
         {
             assert_eq!(parse(flags).out(), Path::new("target/compare"));

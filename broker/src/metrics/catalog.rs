@@ -104,7 +104,7 @@ metrics! {
 mod tests {
     #[test]
     fn the_manual_lists_each_metric() {
-        let manual = include_str!("../../../docs/monitoring.md");
+        let manual = include_str!("../../../docs/reference/metrics.md");
         for metric in super::ALL {
             assert!(manual.contains(&format!("`{}`", metric.name)), "{}", metric.name);
         }

@@ -50,7 +50,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// `docs/limits.md` has the shares.
+    /// `docs/reference/limits.md` has the shares.
     pub fn new(settings: &mut Settings, host: &Host) -> Result<Limits, NodeError> {
         let shards = if settings.is_broker() { settings.shards.unwrap_or(host.cpus) } else { 1 };
         let (count, limit) = (shards as u64, host.max_open_files);

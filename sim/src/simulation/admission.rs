@@ -1,5 +1,5 @@
 //! Which faults a cluster has promised to survive at a given moment. They are those of
-//! docs/replication.md, whether or not the code survives them.
+//! docs/reference/guarantees.md, whether or not the code survives them.
 
 use ringmill_core::UniqueId;
 

@@ -1,5 +1,5 @@
 //! Counts the messages between the shards of a broker. `--nocapture` shows the table that
-//! `docs/scaling.md` has.
+//! `docs/internals/scaling.md` has.
 
 use std::{ops::Range, time::Duration};
 

@@ -12,6 +12,7 @@ fn the_readme_serves_creates_produces_consumes_and_shows_the_lag() {
     let section = README.split("\n## ").find(|it| it.starts_with("Quick start")).unwrap();
     let blocks = section.split("```").skip(1).step_by(2).map(|it| it.split_once('\n').unwrap().1);
     let [serve, session, shown] = Vec::from_iter(blocks)[..] else { panic!("three blocks") };
+    let serve = serve.trim_end().trim_end_matches('&');
 
     // Port 9092 may be someone else's, so the `ringmill` on the path moves all to a free one.
     let setup = Setup::new();

@@ -51,7 +51,7 @@ fn introduction(comparison: &Comparison<'_>) -> String {
     let subject = match comparison.is_external() {
         true => format!(
             "The same load ran against two clusters, {} and {}. The targets are those that Ringmill\n\
-             sets itself against Apache Kafka. [Benchmarks](benchmarks.md) has the workloads and the method.",
+             sets itself against Apache Kafka. [Benchmarks](../internals/benchmarks.md) has the workloads and the method.",
             comparison.label(comparison.ours),
             comparison.label(comparison.theirs),
         ),
@@ -79,7 +79,7 @@ fn results(comparison: &Comparison<'_>) -> Option<String> {
 - A producer's rate counts until the last acknowledgement, and in `bulk` until the data is on disk. CPU
   always counts until then, and includes the kernel's work for the broker.
 - Where a row's settings give `ringmill.cache.bytes`, that cache was filled first, as in a broker that has
-  run for a while. [A cache that is still growing](benchmarks.md#an-empty-cache) costs more CPU.
+  run for a while. [A cache that is still growing](../internals/benchmarks.md#an-empty-cache) costs more CPU.
 - **The disk's limit** meets a rate when the payload reaches the stated share of what the disk took in
   synced 8 MiB writes shortly before the run. Every replica counts, and compressed batches count at their
   stored size. The keyed rows need half the share, since their records are written twice.
@@ -93,8 +93,8 @@ fn results(comparison: &Comparison<'_>) -> Option<String> {
 const SUBJECT: &str = "\
 Ringmill and Apache Kafka take turns on the same core and disk, under the same load. Each has its default
 durability: Ringmill syncs before it acknowledges, and Kafka does not. Hosts differ severalfold, so trust
-the ratios more than the figures. [Benchmarks](benchmarks.md) has the workloads, the method and the
-commands to repeat it, and [Profiling](profiling.md#what-limits-each-row) says what limits each row.";
+the ratios more than the figures. [Benchmarks](../internals/benchmarks.md) has the workloads, the method and the
+commands to repeat it, and [Profiling](../internals/profiling.md#what-limits-each-row) says what limits each row.";
 
 const QUICK: &str = "\
 **This is a `--quick` run.** It shows that the comparison works. Its runs are too short, and a JVM too
@@ -151,7 +151,7 @@ The broker has one core and the load another, whatever else the machine has.
 - **Other disks.** Ringmill waits for syncs and Kafka does not, so slower syncs cost Ringmill more.
 - **Age.** Most runs last seconds, on new topics. They show no full disk, old heap or fragmented file system.
 
-To see these, run the same workloads against your own clusters, as [Benchmarks](benchmarks.md) describes.";
+To see these, run the same workloads against your own clusters, as [Benchmarking](../guides/benchmarking.md) describes.";
 
 const UNSEEN_OF_EXTERNAL: &str = "\
 ## What this cannot show
