@@ -41,7 +41,7 @@ pub enum ControllerError {
     )]
     OtherCluster { own: UniqueId, theirs: UniqueId },
     #[error(
-        "this node is one of several voters and lists no other, so it would found a second cluster \
+        "this node is one of several voters and lists no other, so it would bootstrap a second cluster \
          if it lost its disk; list them all in controller.quorum.voters"
     )]
     ListsOnlyItself,
@@ -50,7 +50,7 @@ pub enum ControllerError {
     )]
     AddressTaken(crate::metadata::Endpoint),
     #[error("the controller refuses this node: {0}")]
-    Refused(#[from] crate::controller::Refusal),
+    Refused(#[from] crate::requests::Refusal),
     #[error("cannot follow the controller's metadata: {0}")]
     BadMetadata(String),
     #[error("the controller quorum failed: {0}")]

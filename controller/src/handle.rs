@@ -11,25 +11,26 @@ use ringmill_core::{
     sync::{Budget, Latest},
 };
 
-use super::{
-    Challenge, ConfigChange, IsrChange, LogReport, Loss, NewPartitions, NewTopic, PartitionName,
-    QuorumState, Reassignment, Refusal, TopicRef, UserChange,
-};
 use crate::{
-    cluster::{Cluster, Line},
+    cluster::Cluster,
+    messages::{BrokerIdAndEpoch, Reply, Request},
     metadata::{
         Image, Topic,
         acls::{Acl, AclFilter},
         quotas::QuotaChange,
     },
-    peer::messages::{Reply, Request, Sender},
+    network::ControllerChannel,
+    requests::{
+        Challenge, ConfigChange, IsrChange, LogReport, Loss, NewPartitions, NewTopic,
+        PartitionName, QuorumState, Reassignment, Refusal, TopicRef, UserChange,
+    },
 };
 
-const MAX_CALLS: usize = 256;
+const MAX_FORWARDED: usize = 256;
 /// To a controller on another node.
 const MAX_CONNECTIONS: usize = 4;
 /// How long a call looks for a controller. Java's clients give up after 30 s.
-const PATIENCE: Duration = Duration::from_secs(20);
+const CONTROLLER_TIMEOUT: Duration = Duration::from_secs(20);
 /// A large request takes a controller longer than a heartbeat does.
 const EXTRA_WAIT: Duration = Duration::from_secs(3);
 
@@ -38,20 +39,14 @@ const EXTRA_WAIT: Duration = Duration::from_secs(3);
 ///
 /// After `REQUEST_TIMED_OUT`, or if a call is dropped, the change may or may not take effect.
 #[derive(Clone)]
-pub struct ControllerHandle(flume::Sender<Call>);
+pub struct ControllerHandle(flume::Sender<ForwardedRequest>);
 
-/// The other end of a [`channel`].
-pub struct Requests(flume::Receiver<Call>);
+/// The other end of all clones of a [`ControllerHandle`].
+pub struct Requests(flume::Receiver<ForwardedRequest>);
 
-struct Call {
+struct ForwardedRequest {
     request: Request,
     reply: oneshot::Sender<Reply>,
-}
-
-/// Needs no runtime. Calls wait until [`Requests::forward`] serves them.
-pub fn channel() -> (ControllerHandle, Requests) {
-    let (sender, receiver) = flume::bounded(MAX_CALLS);
-    (ControllerHandle(sender), Requests(receiver))
 }
 
 /// Gives the payload of the one variant of [`Reply`] that answers a request.
@@ -68,6 +63,12 @@ macro_rules! ask {
 type Each<T> = Vec<Result<T, Refusal>>;
 
 impl ControllerHandle {
+    /// Needs no runtime. Calls wait until [`Requests::forward`] serves them.
+    pub fn new() -> (ControllerHandle, Requests) {
+        let (sender, receiver) = flume::bounded(MAX_FORWARDED);
+        (ControllerHandle(sender), Requests(receiver))
+    }
+
     /// Gives each topic as it was created, or with `validate_only` as it would have been.
     pub async fn create_topics(&self, new: Vec<NewTopic>, validate_only: bool) -> Each<Arc<Topic>> {
         let count = new.len();
@@ -76,7 +77,7 @@ impl ControllerHandle {
         created.into_iter().map(|topic| topic.map(|topic| Arc::new(topic.into()))).collect()
     }
 
-    /// Only where the controllers have [`Levels::RECOVERY`](crate::metadata::Levels::RECOVERY).
+    /// Only where the controllers have [`MetadataVersions::RECOVERY`](crate::metadata::MetadataVersions::RECOVERY).
     pub async fn note_refused_topics(&self, names: Vec<String>, at_ms: i64) -> Result<(), Refusal> {
         ask!(self, Request::NoteRefusedTopics((names, at_ms)) => Done)
     }
@@ -102,7 +103,7 @@ impl ControllerHandle {
         each(changes.len(), ask!(self, Request::ChangeConfigs((changes, validate_only)) => Each))
     }
 
-    /// For this and the next three, [`check_upgraded`](super::check_upgraded) must have passed.
+    /// For this and the next three, [`check_upgraded`](crate::check_upgraded) must have passed.
     pub async fn change_users(&self, changes: Vec<UserChange>) -> Each<()> {
         each(changes.len(), ask!(self, Request::ChangeUsers(changes) => Each))
     }
@@ -154,7 +155,7 @@ impl ControllerHandle {
 
     /// Waits until this broker's shards have all that has committed so far.
     pub async fn catch_up(&self) -> Result<(), Refusal> {
-        ask!(self, Request::Touch(()) => Done)
+        ask!(self, Request::ReadIndex(()) => Done)
     }
 
     /// A block of 1000 ids that nobody else ever gets, whatever crashes.
@@ -163,21 +164,21 @@ impl ControllerHandle {
     }
 
     /// Does not wait for the shards.
-    pub(crate) async fn change_isrs(
+    pub async fn change_isrs(
         &self,
-        sender: Sender,
+        (id, epoch): (BrokerId, BrokerEpoch),
         changes: Vec<IsrChange>,
     ) -> Result<Each<()>, Refusal> {
-        ask!(self, Request::ChangeIsrs((sender, changes)) => Each)
+        ask!(self, Request::ChangeIsrs((BrokerIdAndEpoch { id, epoch }, changes)) => Each)
     }
 
     /// Has the sender's replica taken for empty, unless it is needed.
-    pub(crate) async fn discard_replica(
+    pub async fn discard_replica(
         &self,
-        sender: Sender,
-        id: PartitionId,
+        (id, epoch): (BrokerId, BrokerEpoch),
+        partition: PartitionId,
     ) -> Result<(), Refusal> {
-        ask!(self, Request::DiscardReplica((sender, id)) => Done)
+        ask!(self, Request::DiscardReplica((BrokerIdAndEpoch { id, epoch }, partition)) => Done)
     }
 
     /// Keeps a broker's replicas from being elected. It tries until a controller has answered, and
@@ -188,19 +189,29 @@ impl ControllerHandle {
         loss: Loss,
         lost: Vec<PartitionId>,
     ) {
-        self.insist(Request::ReplicasLost((Sender { id, epoch }, loss, lost))).await
+        self.ask_until_answered(Request::ReplicasLost((BrokerIdAndEpoch { id, epoch }, loss, lost)))
+            .await
     }
 
     /// As [`ControllerHandle::report_lost`].
     pub async fn report_logs(&self, (id, epoch): (BrokerId, BrokerEpoch), reports: Vec<LogReport>) {
-        self.insist(Request::ReportLogs((Sender { id, epoch }, reports))).await
+        self.ask_until_answered(Request::ReportLogs((BrokerIdAndEpoch { id, epoch }, reports)))
+            .await
     }
 
-    pub(crate) async fn challenge_leaders(&self, sender: Sender, challenges: Vec<Challenge>) {
-        self.insist(Request::ChallengeLeaders((sender, challenges))).await
+    pub async fn challenge_leaders(
+        &self,
+        (id, epoch): (BrokerId, BrokerEpoch),
+        challenges: Vec<Challenge>,
+    ) {
+        self.ask_until_answered(Request::ChallengeLeaders((
+            BrokerIdAndEpoch { id, epoch },
+            challenges,
+        )))
+        .await
     }
 
-    async fn insist(&self, request: Request) {
+    async fn ask_until_answered(&self, request: Request) {
         // Any other refusal means that this broker is no longer registered.
         let timed_out = |refusal: Refusal| refusal.error == ResponseError::RequestTimedOut;
         while ask!(self, request.clone() => Done).is_err_and(timed_out) {}
@@ -209,7 +220,7 @@ impl ControllerHandle {
     async fn ask(&self, request: Request) -> Reply {
         let (reply, replied) = oneshot::channel();
         // If nobody forwards it, `reply` goes with it.
-        _ = self.0.send_async(Call { request, reply }).await;
+        _ = self.0.send_async(ForwardedRequest { request, reply }).await;
         replied.await.unwrap_or_else(|_| {
             let message = "No controller quorum has answered; most of the voters must be running.";
             Reply::Refused(Refusal::new(ResponseError::RequestTimedOut, message))
@@ -230,25 +241,26 @@ fn unexpected() -> Refusal {
 impl Requests {
     /// Serves the handles until all are dropped. `published` is the image that all shards have.
     pub async fn forward(self, cluster: &Rc<Cluster>, published: &Latest<Arc<Image>>) {
-        let (idle_lines, connections) = (RefCell::new(Vec::new()), Budget::new(MAX_CONNECTIONS));
+        let (idle_channels, connections) = (RefCell::new(Vec::new()), Budget::new(MAX_CONNECTIONS));
         let ask = async |request: &Request| {
             let _connection = match cluster.is_active_controller() {
                 true => None,
                 false => Some(connections.acquire(1).await),
             };
-            let idle = idle_lines.borrow_mut().pop();
-            let mut line = idle.unwrap_or_else(|| Line::new(cluster, EXTRA_WAIT));
-            let answer = line.ask(request).await;
-            let mut idle_lines = idle_lines.borrow_mut();
-            if idle_lines.len() < MAX_CONNECTIONS {
-                idle_lines.push(line);
+            let idle = idle_channels.borrow_mut().pop();
+            let mut channel = idle.unwrap_or_else(|| ControllerChannel::new(cluster, EXTRA_WAIT));
+            let answer = channel.ask(request).await;
+            let mut idle_channels = idle_channels.borrow_mut();
+            if idle_channels.len() < MAX_CONNECTIONS {
+                idle_channels.push(channel);
             }
             answer
         };
-        let serve = async |Call { request, mut reply }| {
+        let serve = async |ForwardedRequest { request, mut reply }| {
             let answering = async {
                 let runtime = &cluster.runtime;
-                let answer = runtime.until(runtime.now() + PATIENCE, ask(&request)).await?;
+                let answer =
+                    runtime.until(runtime.now() + CONTROLLER_TIMEOUT, ask(&request)).await?;
                 published.until(|image| is_shown(image, &request, answer.index)).await;
                 Some(answer.reply)
             };
@@ -257,7 +269,7 @@ impl Requests {
             }
         };
         let calls = stream::unfold((), async |()| Some((self.0.recv_async().await.ok()?, ())));
-        calls.for_each_concurrent(MAX_CALLS, serve).await
+        calls.for_each_concurrent(MAX_FORWARDED, serve).await
     }
 }
 

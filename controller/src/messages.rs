@@ -6,17 +6,17 @@
 use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 
 use crate::{
-    controller::{
-        Challenge, ConfigChange, IsrChange, LogReport, Loss, NewBroker, NewPartitions, NewTopic,
-        PartitionName, QuorumState, Reassignment, Refusal, TopicRef, UserChange,
-    },
     metadata::{
-        Endpoint, Levels, Member,
+        Endpoint, Member, MetadataVersions,
         acls::{Acl, AclFilter},
         quotas::QuotaChange,
         records::StoredTopic,
     },
     quorum::{items::Message, rollback::LogState},
+    requests::{
+        Challenge, ConfigChange, IsrChange, LogReport, Loss, NewBroker, NewPartitions, NewTopic,
+        PartitionName, QuorumState, Reassignment, Refusal, TopicRef, UserChange,
+    },
     tagged::{payloads, tagged_enum},
 };
 
@@ -25,14 +25,14 @@ tagged_enum! {
         (1, 1) => Hello(Hello),
         (2, 1) => Status(()),
         (3, 1) => Raft(RaftBatch),
-        /// From [`Levels::RECOVERY`] on.
+        /// From [`MetadataVersions::RECOVERY`] on.
         (4, 1) => DescribeLog(()),
 
         // Only the active controller answers the rest.
         /// What has committed after this index. It waits a while for that.
         (10, 1) => FetchMetadata(u64),
         /// Does nothing, so that the asker learns the newest index.
-        (11, 1) => Touch(()),
+        (11, 1) => ReadIndex(()),
         (12, 1) => Join(Join),
         (13, 1) => AddVoter((BrokerId, UniqueId)),
         (14, 1) => RemoveVoter((BrokerId, UniqueId)),
@@ -40,15 +40,15 @@ tagged_enum! {
 
         (20, 1) => Register(NewBroker),
         (21, 1) => Heartbeat(Heartbeat),
-        (22, 1) => ReplicasLost((Sender, Loss, Vec<PartitionId>)),
-        (23, 1) => ChangeIsrs((Sender, Vec<IsrChange>)),
+        (22, 1) => ReplicasLost((BrokerIdAndEpoch, Loss, Vec<PartitionId>)),
+        (23, 1) => ChangeIsrs((BrokerIdAndEpoch, Vec<IsrChange>)),
         (24, 1) => Unregister(BrokerId),
         (25, 1) => AllocateProducerIds(()),
-        /// From [`Levels::STEPPING_ASIDE`] on.
-        (26, 1) => DiscardReplica((Sender, PartitionId)),
-        /// This and the next from [`Levels::RECOVERY`] on.
-        (27, 1) => ReportLogs((Sender, Vec<LogReport>)),
-        (28, 1) => ChallengeLeaders((Sender, Vec<Challenge>)),
+        /// From [`MetadataVersions::STEPPING_ASIDE`] on.
+        (26, 1) => DiscardReplica((BrokerIdAndEpoch, PartitionId)),
+        /// This and the next from [`MetadataVersions::RECOVERY`] on.
+        (27, 1) => ReportLogs((BrokerIdAndEpoch, Vec<LogReport>)),
+        (28, 1) => ChallengeLeaders((BrokerIdAndEpoch, Vec<Challenge>)),
 
         /// Here and below, the flag asks only to validate.
         (30, 1) => CreateTopics((Vec<NewTopic>, bool)),
@@ -59,13 +59,13 @@ tagged_enum! {
         /// `None` is every partition that needs it.
         (35, 1) => ElectPreferred(Option<Vec<PartitionName>>),
         (36, 1) => ElectUnclean(Option<Vec<PartitionName>>),
-        /// From [`Levels::RECOVERY`] on. The names, and the time of the refusal.
+        /// From [`MetadataVersions::RECOVERY`] on. The names, and the time of the refusal.
         (39, 1) => NoteRefusedTopics((Vec<String>, i64)),
 
-        /// From [`Levels::RECOVERY`] on.
+        /// From [`MetadataVersions::RECOVERY`] on.
         (40, 1) => CompareClocks(ClockReading),
 
-        /// This and the next four from [`Levels::SECURITY`] on.
+        /// This and the next four from [`MetadataVersions::SECURITY`] on.
         (50, 1) => ChangeUsers(Vec<UserChange>),
         (51, 1) => AddFirstUsers(Vec<UserChange>),
         (52, 1) => CreateAcls(Vec<Acl>),
@@ -76,7 +76,7 @@ tagged_enum! {
 
 tagged_enum! {
     pub enum Reply {
-        (1, 1) => Hello(Levels),
+        (1, 1) => Hello(MetadataVersions),
         (2, 1) => Status(Status),
         (3, 1) => Done(()),
         (4, 1) => Refused(Refusal),
@@ -110,34 +110,34 @@ pub struct Answer {
 
 payloads! {
     pub struct Hello {
-        pub levels: Levels,
+        pub versions: MetadataVersions,
         /// [`UniqueId::NONE`] until the node knows it.
         pub cluster_id: UniqueId,
     }
 
     pub struct Status {
         pub member: Member,
-        pub formation: Formation,
+        pub bootstrap: BootstrapState,
     }
 
-    pub enum Formation {
+    pub enum BootstrapState {
         /// It is still reading its disk.
         Unknown,
         /// It has no log. These are the directories that it last found, all empty, on its list.
         Empty { seen: Vec<UniqueId> },
-        /// It has a log. It names the founders until the cluster has its id.
-        Formed { cluster_id: UniqueId, founders: Vec<Member> },
+        /// It has a log. It names the initial voters until the cluster has its id.
+        Bootstrapped { cluster_id: UniqueId, initial_voters: Vec<Member> },
     }
 
     pub struct RaftBatch {
         pub cluster_id: UniqueId,
-        pub from: Peer,
+        pub from: RaftPeer,
         pub to_directory: UniqueId,
         pub messages: Vec<Message>,
     }
 
     /// Enough to answer a member that the image does not have yet.
-    pub struct Peer {
+    pub struct RaftPeer {
         pub raft_id: u64,
         pub directory_id: UniqueId,
         pub endpoint: Endpoint,
@@ -149,7 +149,7 @@ payloads! {
     }
 
     #[derive(Copy)]
-    pub struct Sender {
+    pub struct BrokerIdAndEpoch {
         pub id: BrokerId,
         pub epoch: BrokerEpoch,
     }
@@ -163,17 +163,17 @@ payloads! {
     }
 
     pub struct Heartbeat {
-        pub sender: Sender,
+        pub sender: BrokerIdAndEpoch,
         /// Of the image that all its shards work by.
         pub published_index: u64,
         pub wants_to_stop: bool,
     }
 }
 
-impl From<&Member> for Peer {
-    fn from(member: &Member) -> Peer {
+impl From<&Member> for RaftPeer {
+    fn from(member: &Member) -> RaftPeer {
         let Member { raft_id, directory_id, endpoint, .. } = member.clone();
-        Peer { raft_id, directory_id, endpoint }
+        RaftPeer { raft_id, directory_id, endpoint }
     }
 }
 

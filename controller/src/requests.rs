@@ -9,7 +9,7 @@ use rkyv::{
 };
 
 use crate::{
-    metadata::{Endpoint, Levels, LogEnd, users::Credential},
+    metadata::{Endpoint, LogEnd, MetadataVersions, users::Credential},
     tagged::payloads,
 };
 
@@ -54,10 +54,10 @@ payloads! {
         pub rack: Option<String>,
         pub endpoints: Vec<Endpoint>,
         pub min_insync_replicas: u32,
-        pub levels: Levels,
+        pub versions: MetadataVersions,
     }
 
-    /// A leader's wish, with the state of the partition that it rests on. One that changes nothing
+    /// A leader's proposal, with the state of the partition that it rests on. One that changes nothing
     /// says that it is about to commit records without the replicas outside the ISR.
     pub struct IsrChange {
         pub partition: PartitionId,
@@ -74,7 +74,7 @@ payloads! {
         /// None of them, as far as is known. But it cannot use its log until its next start.
         Access,
         /// Its newest ones, perhaps.
-        PerhapsTheLast,
+        PossiblyTail,
         /// Or so many that it must be taken for that.
         All,
     }
@@ -87,7 +87,7 @@ payloads! {
         pub end: LogEnd,
         pub high_watermark: Offset,
         /// Recovery has dropped what looked like a torn write.
-        pub was_cut: bool,
+        pub was_truncated: bool,
     }
 
     /// A follower's refusal to drop records that its leader lacks.

@@ -1,8 +1,13 @@
-//! Kafka's rules for topic names.
+//! Kafka's reserved topic names, and its rules for all others.
 
 use kafka_protocol::ResponseError;
 
-use super::Refusal;
+use crate::requests::Refusal;
+
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+/// Kafka's name for its own metadata log, which its tools treat as no ordinary topic.
+pub const METADATA_TOPIC: &str = "__cluster_metadata";
 
 /// Leaves room for `-<partition>` in a directory name of 255 bytes.
 pub const MAX_TOPIC_NAME_BYTES: usize = 249;

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
+use ringmill_controller::metadata::Partition;
 use ringmill_core::{BrokerEpoch, BrokerId, Offset, runtime::Tick};
 use smallvec::SmallVec;
-
-use crate::metadata::Partition;
 
 /// Lasts for one leader epoch.
 pub struct Leader {
@@ -28,19 +27,19 @@ struct Follower {
     last_fetch: Option<Fetch>,
     /// When it last had all that the leader had.
     caught_up_at: Option<Tick>,
-    upkeep: Upkeep,
+    state: FollowerState,
 }
 
 /// How far a follower has deleted and compacted its log, and whether its disk takes more.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Upkeep {
+pub struct FollowerState {
     pub start: Offset,
     pub clean_end: Offset,
-    pub room: Room,
+    pub room: DiskSpace,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Room {
+pub enum DiskSpace {
     #[default]
     Enough,
     /// Its disk is nearly full, but it has stored all that it was sent.
@@ -66,7 +65,7 @@ pub struct View<'a> {
     pub now: Tick,
     pub max_lag: Duration,
     /// The leader's own disk is full.
-    pub wants_heir: bool,
+    pub wants_successor: bool,
     /// The epoch of a broker that is neither fenced nor shutting down.
     pub active_epoch: &'a dyn Fn(BrokerId) -> Option<BrokerEpoch>,
 }
@@ -79,7 +78,7 @@ impl Follower {
     /// Lag is time, and one that is level with the leader has none.
     fn keeps_up(&self, view: &View) -> bool {
         self.offset() == Some(view.log_end)
-            || self.upkeep.room != Room::Exhausted
+            || self.state.room != DiskSpace::Exhausted
                 && self.caught_up_at.is_some_and(|at| view.now - at <= view.max_lag)
     }
 
@@ -87,14 +86,15 @@ impl Follower {
     fn as_candidate(&self, view: &View) -> Option<Fetch> {
         let is_current = |fetch: &Fetch| (view.active_epoch)(self.id) == Some(fetch.broker_epoch);
         // One that could not store the next record is of use only where the ISR is short of better.
-        let is_of_use =
-            self.has_room() || view.wants_heir || view.partition.is_under_min_isr(view.min_isr);
+        let is_of_use = self.has_room()
+            || view.wants_successor
+            || view.partition.is_under_min_isr(view.min_isr);
         let is_of_use = is_of_use && !view.partition.offline.contains(&self.id);
         self.last_fetch.filter(|fetch| is_of_use && self.keeps_up(view) && is_current(fetch))
     }
 
     fn has_room(&self) -> bool {
-        self.upkeep.room == Room::Enough
+        self.state.room == DiskSpace::Enough
     }
 }
 
@@ -118,7 +118,7 @@ impl Leader {
                     id,
                     last_fetch: None,
                     caught_up_at,
-                    upkeep: Upkeep::default(),
+                    state: FollowerState::default(),
                 });
             }
         }
@@ -162,9 +162,9 @@ impl Leader {
     }
 
     /// Says whether it is news.
-    pub fn note_upkeep(&mut self, id: BrokerId, upkeep: Upkeep) -> bool {
+    pub fn note_follower_state(&mut self, id: BrokerId, state: FollowerState) -> bool {
         let follower = self.followers.iter_mut().find(|it| it.id == id);
-        follower.is_some_and(|it| std::mem::replace(&mut it.upkeep, upkeep) != upkeep)
+        follower.is_some_and(|it| std::mem::replace(&mut it.state, state) != state)
     }
 
     /// Among the live replicas.
@@ -172,12 +172,12 @@ impl Leader {
         let is_live =
             |id| (view.active_epoch)(id).is_some() && !view.partition.offline.contains(&id);
         let live = self.followers.iter().filter(|it| is_live(it.id));
-        live.map(|it| it.upkeep.start).fold(own, Offset::min)
+        live.map(|it| it.state.start).fold(own, Offset::min)
     }
 
     /// Among all replicas, however long they have been away.
     pub fn lowest_clean_end(&self, own: Offset) -> Offset {
-        self.followers.iter().map(|it| it.upkeep.clean_end).fold(own, Offset::min)
+        self.followers.iter().map(|it| it.state.clean_end).fold(own, Offset::min)
     }
 
     /// How far the followers let the high watermark go. `None` if there are none.
@@ -220,8 +220,11 @@ impl Leader {
             && view.log_end > high_watermark
             && !view.partition.is_under_min_isr(view.min_isr);
         if joining.is_empty() && leaving.is_empty() && !is_held_up {
-            leaving
-                .push(view.partition.leader.filter(|_| view.wants_heir && self.has_heirs(view))?);
+            leaving.push(
+                view.partition
+                    .leader
+                    .filter(|_| view.wants_successor && self.has_successors(view))?,
+            );
         }
         let partition_epoch = view.partition.partition_epoch;
         self.pending = Some(Proposal { partition_epoch, joining, leaving });
@@ -229,10 +232,10 @@ impl Leader {
     }
 
     /// Whether writes could go on without this leader.
-    fn has_heirs(&self, view: &View) -> bool {
+    fn has_successors(&self, view: &View) -> bool {
         let in_sync = self.followers.iter().filter(|it| view.partition.isr.contains(&it.id));
-        let heirs = in_sync.filter(|it| it.has_room() && it.as_candidate(view).is_some());
-        heirs.count() >= view.min_isr.max(1)
+        let successors = in_sync.filter(|it| it.has_room() && it.as_candidate(view).is_some());
+        successors.count() >= view.min_isr.max(1)
     }
 
     /// The controller is sure not to have made the change that rested on this state.

@@ -4,7 +4,7 @@ use std::{sync::Mutex, time::Duration};
 
 use ringmill_core::runtime::Tick;
 
-/// Replicas that are in sync spend too, and are never held up. This bounds the debt that they
+/// ReplicaManager that are in sync spend too, and are never held up. This bounds the debt that they
 /// leave to the others, as Kafka's window of samples does.
 const MAX_DEBT: Duration = Duration::from_secs(11);
 /// A waiter looks again this often, since the rate may have been raised.
@@ -30,12 +30,12 @@ impl Throttle {
     }
 
     /// When to ask again, unless copying may go on now.
-    pub(super) fn holds_until(&self, now: Tick) -> Option<Tick> {
+    pub(crate) fn holds_until(&self, now: Tick) -> Option<Tick> {
         let paid_until = self.0.lock().expect("a panic ends the process").as_ref()?.paid_until;
         (paid_until > now).then(|| paid_until.min(now + RECHECK))
     }
 
-    pub(super) fn spend(&self, bytes: usize, now: Tick) {
+    pub(crate) fn spend(&self, bytes: usize, now: Tick) {
         if let Some(limit) = &mut *self.0.lock().expect("a panic ends the process") {
             let cost = Duration::from_secs_f64(bytes as f64 / limit.bytes_per_second.max(1) as f64);
             limit.paid_until = (limit.paid_until.max(now) + cost).min(now + MAX_DEBT.max(cost));

@@ -4,16 +4,11 @@ use std::{fmt, time::Duration};
 
 use ringmill_core::runtime::{ClockOffset, ClockTrust, Tick};
 
+use crate::cluster::Clocks;
+
 /// After a jump, a node goes on vouching for its earlier clock for this long. So a bad time server
 /// that moves all clocks at once is not believed at once.
 const SETTLING: Duration = Duration::from_secs(3600);
-
-#[derive(Clone, Copy)]
-pub struct Clocks {
-    pub system: ClockOffset,
-    /// The same, without a jump that has yet to be accepted.
-    pub steady: ClockOffset,
-}
 
 pub enum Peers {
     None,
@@ -42,7 +37,7 @@ enum Verdict {
     Disputed(ClockOffset),
 }
 
-pub struct Judge {
+pub struct ClockMonitor {
     steady: ClockOffset,
     /// On `steady`. It stands until the peers say otherwise.
     verdict: Verdict,
@@ -54,9 +49,9 @@ pub struct Judge {
     latest: Option<ClockOffset>,
 }
 
-impl Judge {
-    pub fn new(system: ClockOffset) -> Judge {
-        Judge {
+impl ClockMonitor {
+    pub fn new(system: ClockOffset) -> ClockMonitor {
+        ClockMonitor {
             steady: system,
             verdict: Verdict::Unknown,
             jump: None,
@@ -206,40 +201,45 @@ mod tests {
     }
 
     /// The days that it then stamps and deletes by.
-    fn review(judge: &mut Judge, system: i64, peers: &Peers, hours: u32) -> (i64, Option<i64>) {
-        let problem = judge.review(day(system), peers, Tick::default() + SETTLING * hours);
+    fn review(
+        monitor: &mut ClockMonitor,
+        system: i64,
+        peers: &Peers,
+        hours: u32,
+    ) -> (i64, Option<i64>) {
+        let problem = monitor.review(day(system), peers, Tick::default() + SETTLING * hours);
         let (trust, number) =
-            (judge.trust(), |it: ClockOffset| it.ms_ahead_of(day(0)) / 86_400_000);
+            (monitor.trust(), |it: ClockOffset| it.ms_ahead_of(day(0)) / 86_400_000);
         assert_eq!(problem.is_some(), trust.doubts(day(system)));
         (number(trust.for_stamps(day(system))), trust.for_deletion(day(system)).map(number))
     }
 
     #[test]
     fn a_start_needs_a_majority_and_keeps_it_through_silence() {
-        let judge = &mut Judge::new(day(0));
-        assert_eq!(review(judge, 0, &Peers::Unreachable, 0), (0, None));
-        assert_eq!(review(judge, 0, &peers(&[], 0), 0), (0, None));
-        assert_eq!(review(judge, 0, &peers(&[(0, 0)], 4), 0), (0, None));
-        assert_eq!(review(judge, 0, &peers(&[(0, 0), (0, 0)], 4), 0), (0, Some(0)));
-        assert_eq!(review(judge, 0, &Peers::Unreachable, 0), (0, Some(0)));
-        assert_eq!(review(judge, 0, &peers(&[(30, 30)], 2), 0), (0, Some(0)));
-        assert_eq!(review(judge, 0, &peers(&[(30, 30)], 1), 0), (0, None));
+        let monitor = &mut ClockMonitor::new(day(0));
+        assert_eq!(review(monitor, 0, &Peers::Unreachable, 0), (0, None));
+        assert_eq!(review(monitor, 0, &peers(&[], 0), 0), (0, None));
+        assert_eq!(review(monitor, 0, &peers(&[(0, 0)], 4), 0), (0, None));
+        assert_eq!(review(monitor, 0, &peers(&[(0, 0), (0, 0)], 4), 0), (0, Some(0)));
+        assert_eq!(review(monitor, 0, &Peers::Unreachable, 0), (0, Some(0)));
+        assert_eq!(review(monitor, 0, &peers(&[(30, 30)], 2), 0), (0, Some(0)));
+        assert_eq!(review(monitor, 0, &peers(&[(30, 30)], 1), 0), (0, None));
     }
 
     #[test]
     fn a_wrong_start_stamps_by_the_majority_and_its_correction_counts_at_once() {
         for wrong in [-30, 30] {
-            let judge = &mut Judge::new(day(wrong));
-            assert_eq!(review(judge, wrong, &peers(&[(0, 0); 2], 2), 0), (0, None));
-            assert_eq!(review(judge, 0, &peers(&[(0, 0)], 2), 0), (0, Some(0)));
+            let monitor = &mut ClockMonitor::new(day(wrong));
+            assert_eq!(review(monitor, wrong, &peers(&[(0, 0); 2], 2), 0), (0, None));
+            assert_eq!(review(monitor, 0, &peers(&[(0, 0)], 2), 0), (0, Some(0)));
         }
     }
 
     #[test]
     fn a_jump_of_all_is_believed_after_an_hour_and_one_alone_never() {
-        let [all, one] = &mut [(); 2].map(|()| Judge::new(day(0)));
-        for judge in [&mut *all, &mut *one] {
-            assert_eq!(review(judge, 0, &peers(&[(0, 0); 2], 2), 0), (0, Some(0)));
+        let [all, one] = &mut [(); 2].map(|()| ClockMonitor::new(day(0)));
+        for monitor in [&mut *all, &mut *one] {
+            assert_eq!(review(monitor, 0, &peers(&[(0, 0); 2], 2), 0), (0, Some(0)));
         }
         assert_eq!(review(all, 30, &peers(&[(30, 0); 2], 2), 0), (30, None));
         assert_eq!(review(all, 30, &peers(&[(30, 30), (30, 0)], 2), 0), (30, None));
@@ -252,18 +252,18 @@ mod tests {
 
     #[test]
     fn a_suspended_node_is_confirmed_by_those_that_ran_on() {
-        let judge = &mut Judge::new(day(0));
-        assert_eq!(review(judge, 0, &peers(&[(0, 0); 2], 2), 0), (0, Some(0)));
-        assert_eq!(review(judge, 2, &peers(&[(2, 2); 2], 2), 0), (2, Some(2)));
+        let monitor = &mut ClockMonitor::new(day(0));
+        assert_eq!(review(monitor, 0, &peers(&[(0, 0); 2], 2), 0), (0, Some(0)));
+        assert_eq!(review(monitor, 2, &peers(&[(2, 2); 2], 2), 0), (2, Some(2)));
     }
 
     #[test]
     fn a_lone_node_accepts_only_a_clock_that_was_set_back() {
-        let judge = &mut Judge::new(day(0));
-        assert_eq!(review(judge, 0, &Peers::None, 0), (0, Some(0)));
-        assert_eq!(review(judge, 30, &Peers::None, 0), (30, Some(0)));
-        assert_eq!(review(judge, 30, &Peers::None, 100), (30, Some(0)));
-        assert_eq!(review(judge, -1, &Peers::None, 100), (0, Some(-1)));
-        assert_eq!(review(judge, -1, &Peers::None, 101), (-1, Some(-1)));
+        let monitor = &mut ClockMonitor::new(day(0));
+        assert_eq!(review(monitor, 0, &Peers::None, 0), (0, Some(0)));
+        assert_eq!(review(monitor, 30, &Peers::None, 0), (30, Some(0)));
+        assert_eq!(review(monitor, 30, &Peers::None, 100), (30, Some(0)));
+        assert_eq!(review(monitor, -1, &Peers::None, 100), (0, Some(-1)));
+        assert_eq!(review(monitor, -1, &Peers::None, 101), (-1, Some(-1)));
     }
 }

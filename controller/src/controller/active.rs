@@ -6,26 +6,24 @@ use futures_channel::oneshot;
 use kafka_protocol::ResponseError;
 use ringmill_core::{UniqueId, runtime::Tick};
 
-use super::{
-    QuorumFollower, QuorumState, Refusal, brokers,
-    comparison::Reports,
-    configs,
-    desk::Job,
-    draft::{Context, Draft},
-    election::Election,
-    internal,
-    members::{self, Progress},
-    partitions,
-    probes::Probes,
-    quotas, recovery, security,
-    sessions::{Origin, Sessions},
-    topics,
-};
+use super::probes::Probes;
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, QueuedRequest},
+    decisions::{
+        brokers, configs,
+        delta::{Context, MetadataDelta},
+        election::Election,
+        internal_topics,
+        log_reports::Reports,
+        members::{self, MemberProgress},
+        partitions, quotas, recovery, security,
+        sessions::{Origin, Sessions},
+        topics,
+    },
+    messages::{Answer, BrokerIdAndEpoch, Reply, Request},
     metadata::{Image, Member, records::Record},
-    peer::messages::{Answer, Reply, Request, Sender},
     quorum::Quorum,
+    requests::{QuorumFollower, QuorumState, Refusal},
 };
 
 /// A round takes no further request once it has this many bytes of records, and one answer to a
@@ -36,7 +34,7 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 const MAX_LAG_ENTRIES: u64 = 16;
 
 /// What a leader keeps for the length of its term.
-pub struct Office {
+pub struct ActiveController {
     cluster: Rc<Cluster>,
     pub term: u64,
     must_skip_epochs: bool,
@@ -46,26 +44,31 @@ pub struct Office {
     /// By raft id.
     heard_at: BTreeMap<u64, Tick>,
     pub probes: Rc<Probes>,
-    dead: Vec<Sender>,
+    dead: Vec<BrokerIdAndEpoch>,
     rebalance_at: Option<Tick>,
 }
 
 pub type Replies = Vec<(oneshot::Sender<Answer>, Reply)>;
 
 pub struct Round {
-    pub draft: Draft,
+    pub delta: MetadataDelta,
     pub replies: Replies,
 }
 
-impl Office {
-    pub fn take(cluster: &Rc<Cluster>, term: u64, image: &Image, must_skip_epochs: bool) -> Office {
+impl ActiveController {
+    pub fn new(
+        cluster: &Rc<Cluster>,
+        term: u64,
+        image: &Image,
+        must_skip_epochs: bool,
+    ) -> ActiveController {
         let now = cluster.runtime.now();
-        let office = Office {
+        let active = ActiveController {
             cluster: cluster.clone(),
             term,
             must_skip_epochs,
             since: now,
-            sessions: Sessions::fresh(image, now, cluster.config.session_timeout),
+            sessions: Sessions::fresh(image, now, cluster.config.timeouts.session),
             reports: Reports::default(),
             heard_at: BTreeMap::new(),
             probes: Probes::new(cluster),
@@ -73,20 +76,20 @@ impl Office {
             rebalance_at: None,
         };
         let others = image.brokers().filter(|broker| broker.id != cluster.config.node_id);
-        others.for_each(|broker| office.probes.probe(image, broker.id));
-        office
+        others.for_each(|broker| active.probes.probe(image, broker.id));
+        active
     }
 
     pub fn note_heard(&mut self, member: u64) {
         self.heard_at.insert(member, self.cluster.runtime.now());
     }
 
-    pub fn note_dead(&mut self, broker: Sender) {
+    pub fn note_dead(&mut self, broker: BrokerIdAndEpoch) {
         self.dead.push(broker);
     }
 
     /// When a round is due even without a request.
-    pub fn next_chore(&self) -> Option<Tick> {
+    pub fn next_deadline(&self) -> Option<Tick> {
         let expiry = self.sessions.next_expiry().map(|(at, _)| at);
         [expiry, self.reports.next_deadline(), self.rebalance_at].into_iter().flatten().min()
     }
@@ -94,26 +97,26 @@ impl Office {
     /// Decides the waiting requests, each against the image that those before it would leave.
     pub fn decide_round(&mut self, quorum: &Quorum) -> Round {
         let cluster = self.cluster.clone();
-        let mut round = Round { draft: Draft::on(quorum.image()), replies: Vec::new() };
-        let draft = &mut round.draft;
-        if draft.cluster_id() == UniqueId::NONE {
-            draft.push(Record::ClusterId(UniqueId::random(&cluster.runtime)));
-            // For a founder that comes too late to learn of them from the others.
-            draft.push(Record::Members(draft.members().to_vec()));
+        let mut round = Round { delta: MetadataDelta::on(quorum.image()), replies: Vec::new() };
+        let delta = &mut round.delta;
+        if delta.cluster_id() == UniqueId::NONE {
+            delta.push(Record::ClusterId(UniqueId::random(&cluster.runtime)));
+            // For an initial voter that comes too late to learn of them from the others.
+            delta.push(Record::Members(delta.members().to_vec()));
         }
         if std::mem::take(&mut self.must_skip_epochs) {
-            self.with_context(|it| recovery::skip_epochs(draft, it, self.term));
+            self.with_context(|it| recovery::skip_epochs(delta, it, self.term));
         }
-        members::tidy(draft, &|member| self.progress(quorum, member));
-        while draft.records.len() < ROUND_BYTES && !draft.changes_members {
-            let Some(Job { request, origin, answer }) = cluster.desk.jobs.borrow_mut().pop_front()
+        members::reconcile(delta, &|member| self.progress(quorum, member));
+        while delta.records.len() < ROUND_BYTES && !delta.changes_members {
+            let Some(QueuedRequest { request, origin, answer }) = cluster.queue.pop_request()
             else {
                 // Only now, as a heartbeat that is waiting has come in time.
-                self.do_chores(draft);
+                self.run_scheduled_work(delta);
                 break;
             };
             if !answer.is_canceled() {
-                let reply = self.decide(quorum, draft, request, origin).unwrap_or_else(|refusal| {
+                let reply = self.decide(quorum, delta, request, origin).unwrap_or_else(|refusal| {
                     match refusal.error {
                         ResponseError::NotController => Reply::NotController(None),
                         _ => Reply::Refused(refusal),
@@ -125,28 +128,28 @@ impl Office {
         round
     }
 
-    fn do_chores(&mut self, draft: &mut Draft) {
+    fn run_scheduled_work(&mut self, delta: &mut MetadataDelta) {
         let now = self.cluster.runtime.now();
         for sender in std::mem::take(&mut self.dead) {
-            if brokers::check_sender(draft, sender).is_ok()
+            if brokers::check_sender(delta, sender).is_ok()
                 && !self.sessions.is_connected(sender.id)
             {
-                self.with_context(|it| brokers::fence(draft, it, sender.id, "its process is gone"));
+                self.with_context(|it| brokers::fence(delta, it, sender.id, "its process is gone"));
             }
         }
         while let Some((_, id)) = self.sessions.next_expiry().filter(|&(at, _)| at <= now) {
             self.sessions.end(id);
-            self.with_context(|it| brokers::fence(draft, it, id, "it has sent no heartbeat"));
+            self.with_context(|it| brokers::fence(delta, it, id, "it has sent no heartbeat"));
         }
-        let overdue = self.reports.expire(draft, now);
-        self.with_context(|it| recovery::stop_waiting(draft, it, &overdue));
+        let overdue = self.reports.expire(delta, now);
+        self.with_context(|it| recovery::stop_waiting(delta, it, &overdue));
         let factors = &self.cluster.config.internal_replication_factors;
-        self.with_context(|it| internal::add_replicas(draft, it, factors));
+        self.with_context(|it| internal_topics::add_replicas(delta, it, factors));
         if self.rebalance_at.is_some_and(|at| at <= now) {
-            let has_more = self.with_context(|it| partitions::rebalance_leaders(draft, it));
+            let has_more = self.with_context(|it| partitions::rebalance_leaders(delta, it));
             self.rebalance_at = has_more.then_some(now);
         }
-        if self.rebalance_at.is_none() && draft.brokers().nth(1).is_some() {
+        if self.rebalance_at.is_none() && delta.brokers().nth(1).is_some() {
             self.rebalance_at =
                 self.cluster.config.rebalance_interval.map(|interval| now + interval);
         }
@@ -155,7 +158,7 @@ impl Office {
     fn decide(
         &mut self,
         quorum: &Quorum,
-        draft: &mut Draft,
+        delta: &mut MetadataDelta,
         request: Request,
         origin: Origin,
     ) -> Result<Reply, Refusal> {
@@ -163,43 +166,45 @@ impl Office {
         let tracker = &|member: &Member| self.progress(quorum, member);
         Ok(match request {
             Request::FetchMetadata(known) => metadata_after(quorum, known),
-            Request::Touch(()) => Reply::Done(()),
+            Request::ReadIndex(()) => Reply::Done(()),
             Request::Join(join) => {
-                security::check_newcomer(draft, join.member.levels)?;
-                members::join(draft, tracker, join).into()
+                security::check_versions(delta, join.member.versions)?;
+                members::join(delta, tracker, join).into()
             }
-            Request::AddVoter(ids) => members::add_voter(draft, tracker, ids).into(),
-            Request::RemoveVoter(ids) => members::remove_voter(draft, ids).into(),
+            Request::AddVoter(ids) => members::add_voter(delta, tracker, ids).into(),
+            Request::RemoveVoter(ids) => members::remove_voter(delta, ids).into(),
             Request::DescribeQuorum(()) => Reply::Quorum(self.describe(quorum)),
             Request::Register(new) => {
-                security::check_newcomer(draft, new.levels)?;
+                security::check_versions(delta, new.versions)?;
                 let id = new.id;
                 let epoch =
-                    self.with_context(|it| brokers::register(draft, it, &self.sessions, new))?;
+                    self.with_context(|it| brokers::register(delta, it, &self.sessions, new))?;
                 if !origin.is_local {
-                    self.probes.note_registered(draft, id);
+                    self.probes.note_registered(delta, id);
                 }
                 self.sessions.renew(id, now, origin, 0);
                 Reply::Registered(epoch)
             }
-            Request::Heartbeat(beat) => {
-                brokers::check_sender(draft, beat.sender)?;
-                self.sessions.renew(beat.sender.id, now, origin, beat.published_index);
+            Request::Heartbeat(heartbeat) => {
+                brokers::check_sender(delta, heartbeat.sender)?;
+                self.sessions.renew(heartbeat.sender.id, now, origin, heartbeat.published_index);
                 Reply::MayStop(
-                    self.with_context(|it| brokers::heartbeat(draft, it, &self.sessions, &beat)),
+                    self.with_context(|it| {
+                        brokers::heartbeat(delta, it, &self.sessions, &heartbeat)
+                    }),
                 )
             }
             Request::ReportLogs((sender, reports)) => {
-                brokers::check_sender(draft, sender)?;
-                self.reports.add(sender, &reports, now + self.cluster.config.session_timeout);
-                self.with_context(|it| recovery::note_reports(draft, it, sender.id, &reports));
+                brokers::check_sender(delta, sender)?;
+                self.reports.add(sender, &reports, now + self.cluster.config.timeouts.session);
+                self.with_context(|it| recovery::note_reports(delta, it, sender.id, &reports));
                 Reply::Done(())
             }
             Request::Unregister(id) => {
                 self.sessions.end(id);
-                self.with_context(|context| brokers::unregister(draft, context, id)).into()
+                self.with_context(|context| brokers::unregister(delta, context, id)).into()
             }
-            other => self.with_context(|context| decide_on_image(draft, context, other))?,
+            other => self.with_context(|context| decide_on_image(delta, context, other))?,
         })
     }
 
@@ -214,13 +219,13 @@ impl Office {
         })
     }
 
-    fn progress(&self, quorum: &Quorum, member: &Member) -> Progress {
+    fn progress(&self, quorum: &Quorum, member: &Member) -> MemberProgress {
         let heard_at = self.heard_at.get(&member.raft_id);
         let silence = self.cluster.runtime.now() - *heard_at.unwrap_or(&self.since);
         let matched = quorum.matched(member.raft_id);
         let is_close = matched > 0 && matched + MAX_LAG_ENTRIES >= quorum.image().index();
-        Progress {
-            has_caught_up: is_close && silence < self.cluster.config.election_timeout,
+        MemberProgress {
+            has_caught_up: is_close && silence < self.cluster.config.timeouts.election,
             silence,
         }
     }
@@ -232,7 +237,7 @@ impl Office {
         let members = image.members();
         let current = (0..members.len()).filter(|&at| !members::is_replaced(members, at));
         let controllers =
-            current.map(|at| &members[at]).filter(|it| !it.is_vacancy()).map(|member| {
+            current.map(|at| &members[at]).filter(|it| !it.is_placeholder()).map(|member| {
                 QuorumFollower {
                     node_id: member.node_id,
                     directory_id: member.directory_id,
@@ -266,76 +271,76 @@ impl Office {
     }
 }
 
-/// The requests that need nothing of the office's own state.
+/// The requests that need nothing of the active controller's own state.
 fn decide_on_image(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     context: &Context,
     request: Request,
 ) -> Result<Reply, Refusal> {
     Ok(match request {
         Request::ReplicasLost((sender, loss, lost)) => {
-            brokers::check_sender(draft, sender)?;
-            brokers::replicas_lost(draft, context, (sender.id, loss), &lost);
+            brokers::check_sender(delta, sender)?;
+            brokers::replicas_lost(delta, context, (sender.id, loss), &lost);
             Reply::Done(())
         }
         Request::DiscardReplica((sender, id)) => {
-            brokers::check_sender(draft, sender)?;
-            partitions::discard_replica(draft, context, sender.id, id).into()
+            brokers::check_sender(delta, sender)?;
+            partitions::discard_replica(delta, context, sender.id, id).into()
         }
         Request::ChallengeLeaders((sender, challenges)) => {
-            brokers::check_sender(draft, sender)?;
-            recovery::challenge_leaders(draft, context, sender.id, &challenges);
+            brokers::check_sender(delta, sender)?;
+            recovery::challenge_leaders(delta, context, sender.id, &challenges);
             Reply::Done(())
         }
         Request::ChangeIsrs((sender, changes)) => {
-            brokers::check_sender(draft, sender)?;
-            Reply::Each(partitions::change_isrs(draft, context, sender.id, &changes))
+            brokers::check_sender(delta, sender)?;
+            Reply::Each(partitions::change_isrs(delta, context, sender.id, &changes))
         }
         Request::AllocateProducerIds(()) => {
-            let first = draft.next_producer_id();
+            let first = delta.next_producer_id();
             let end = first.checked_add(PRODUCER_ID_BLOCK).ok_or_else(|| {
                 Refusal::new(ResponseError::UnknownServerError, "No producer ids are left.")
             })?;
-            draft.push(Record::NextProducerId(end));
+            delta.push(Record::NextProducerId(end));
             Reply::ProducerIds((first, end))
         }
         Request::CreateTopics((new, validate_only)) => {
-            let created = draft.unless(validate_only, |it| topics::create_topics(it, context, new));
+            let created = delta.unless(validate_only, |it| topics::create_topics(it, context, new));
             Reply::Created(created.into_iter().map(|topic| topic.map(Into::into)).collect())
         }
         Request::CreatePartitions((new, validate_only)) => Reply::Each(
-            draft.unless(validate_only, |it| topics::create_partitions(it, context, &new)),
+            delta.unless(validate_only, |it| topics::create_partitions(it, context, &new)),
         ),
         Request::ChangeConfigs((changes, validate_only)) => {
-            Reply::Each(draft.unless(validate_only, |it| {
+            Reply::Each(delta.unless(validate_only, |it| {
                 changes.iter().map(|change| configs::change(it, context, change)).collect()
             }))
         }
         Request::NoteRefusedTopics((names, at_ms)) => {
-            topics::note_refused(draft, names, at_ms);
+            topics::note_refused(delta, names, at_ms);
             Reply::Done(())
         }
-        Request::DeleteTopics(wanted) => Reply::Deleted(topics::delete_topics(draft, &wanted)),
-        Request::Reassign(wanted) => Reply::Each(partitions::reassign(draft, context, &wanted)),
+        Request::DeleteTopics(wanted) => Reply::Deleted(topics::delete_topics(delta, &wanted)),
+        Request::Reassign(wanted) => Reply::Each(partitions::reassign(delta, context, &wanted)),
         Request::ElectPreferred(named) => {
-            Reply::Elected(partitions::elect(draft, context, Election::Preferred, named))
+            Reply::Elected(partitions::elect(delta, context, Election::Preferred, named))
         }
         Request::ElectUnclean(named) => {
-            Reply::Elected(partitions::elect(draft, context, Election::Unclean, named))
+            Reply::Elected(partitions::elect(delta, context, Election::Unclean, named))
         }
         Request::ChangeUsers(changes) => {
-            Reply::Each(changes.into_iter().map(|it| security::change_user(draft, it)).collect())
+            Reply::Each(changes.into_iter().map(|it| security::change_user(delta, it)).collect())
         }
         Request::ChangeQuotas((changes, validate_only)) => {
-            Reply::Each(draft.unless(validate_only, |it| {
+            Reply::Each(delta.unless(validate_only, |it| {
                 changes.into_iter().map(|change| quotas::change(it, change)).collect()
             }))
         }
-        Request::AddFirstUsers(users) => security::add_first_users(draft, users).into(),
+        Request::AddFirstUsers(users) => security::add_first_users(delta, users).into(),
         Request::CreateAcls(acls) => {
-            Reply::Each(acls.into_iter().map(|acl| security::create_acl(draft, acl)).collect())
+            Reply::Each(acls.into_iter().map(|acl| security::create_acl(delta, acl)).collect())
         }
-        Request::DeleteAcls(filters) => Reply::DeletedAcls(security::delete_acls(draft, &filters)?),
+        Request::DeleteAcls(filters) => Reply::DeletedAcls(security::delete_acls(delta, &filters)?),
         _ => {
             return Err(Refusal::new(
                 ResponseError::InvalidRequest,

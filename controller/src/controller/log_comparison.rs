@@ -13,27 +13,17 @@ use std::{
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use ringmill_core::BrokerId;
 
-use super::Cluster;
 use crate::{
-    controller::ControllerError,
-    metadata::{Endpoint, Levels},
-    peer::{
-        Connection,
-        messages::{Formation, Reply, Request},
-    },
-    quorum::rollback::{Comparison, LogState, voter_nodes},
+    cluster::Cluster,
+    error::ControllerError,
+    metadata::Endpoint,
+    network::{PeerLog, describe_log},
+    quorum::rollback::{LogState, VoterLogs, voter_nodes},
 };
 
-pub const RETRY_PAUSE: Duration = Duration::from_millis(50);
-const COMPLAIN_AFTER: Duration = Duration::from_secs(2);
-const COMPLAIN_EVERY: Duration = Duration::from_secs(30);
-
-pub enum PeerLog {
-    Known(LogState),
-    /// An earlier release does not describe it.
-    Unknown,
-    Absent,
-}
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const WARN_AFTER: Duration = Duration::from_secs(2);
+const WARN_EVERY: Duration = Duration::from_secs(30);
 
 /// The answers so far.
 struct Answers<'a> {
@@ -48,12 +38,12 @@ pub async fn compare(
     cluster: &Cluster,
     own: &LogState,
     raft_id: u64,
-) -> Result<Comparison, ControllerError> {
+) -> Result<VoterLogs, ControllerError> {
     let (runtime, config) = (&cluster.runtime, &cluster.config);
     let addresses = Vec::from_iter(config.controller.clone());
     let (mut asked, mut calls) = (addresses.clone(), FuturesUnordered::new());
     let mut answers = Answers { cluster, own, raft_id, logs: BTreeMap::new(), addresses };
-    let (mut deadline, mut complain_at) = (None, runtime.now() + COMPLAIN_AFTER);
+    let (mut deadline, mut warn_at) = (None, runtime.now() + WARN_AFTER);
     let ask = async |endpoint: Endpoint, mut must_pause: bool| loop {
         if std::mem::replace(&mut must_pause, true) {
             runtime.sleep(RETRY_PAUSE).await;
@@ -63,22 +53,23 @@ pub async fn compare(
         }
     };
     // A node that lists only itself may do so under another name.
-    let is_alone = cluster.desk.own.borrow().as_ref().is_some_and(|it| it.would_found_alone);
+    let is_alone = cluster.status.own.borrow().as_ref().is_some_and(|it| it.bootstraps_alone);
     while !is_alone && !answers.are_enough() {
         let now = runtime.now();
-        if answers.are_of_majority() && now >= *deadline.get_or_insert(now + config.session_timeout)
+        if answers.are_of_majority()
+            && now >= *deadline.get_or_insert(now + config.timeouts.session)
         {
             tracing::warn!("going ahead without the metadata log of {}", answers.missing());
             return Ok(answers.conclude(false));
         }
-        if now >= complain_at {
-            complain_at = now + COMPLAIN_EVERY;
+        if now >= warn_at {
+            warn_at = now + WARN_EVERY;
             tracing::warn!("waiting to compare metadata logs with {}", answers.missing());
         }
         let members = answers.newest().members.iter().filter(|it| it.node_id != config.node_id);
         let seeds = config.seeds.iter().map(|(_, endpoint)| endpoint);
         let known = members.map(|it| &it.endpoint).chain(seeds).cloned();
-        for endpoint in known.chain(cluster.desk.hold_messages()) {
+        for endpoint in known.chain(cluster.queue.hold_messages()) {
             if !asked.contains(&endpoint) {
                 asked.push(endpoint.clone());
                 calls.push(ask(endpoint, false));
@@ -107,30 +98,6 @@ pub async fn compare(
         }
     }
     Ok(answers.conclude(true))
-}
-
-/// `None` if no controller of this cluster answers there, or if it is still reading its disk.
-pub async fn describe_log(cluster: &Cluster, at: &Endpoint) -> Option<(BrokerId, PeerLog)> {
-    let mut connection = Connection::open(cluster, at).await.ok()?;
-    let request = match connection.newest_level >= Levels::RECOVERY {
-        true => Request::DescribeLog(()),
-        false => Request::Status(()),
-    };
-    match connection.call(&request, cluster.config.request_timeout).await.ok()?.reply {
-        Reply::Log((node, log)) => Some((node, log.map_or(PeerLog::Absent, PeerLog::Known))),
-        Reply::Status(status) => match status.formation {
-            Formation::Formed { .. } => Some((status.member.node_id, PeerLog::Unknown)),
-            Formation::Empty { .. } => Some((status.member.node_id, PeerLog::Absent)),
-            Formation::Unknown => None,
-        },
-        _ => None,
-    }
-}
-
-/// Whether the controller there is of a quorum that has replaced this node's.
-pub async fn is_superseded_at(cluster: &Cluster, at: &Endpoint) -> bool {
-    let Some((_, PeerLog::Known(other))) = describe_log(cluster, at).await else { return false };
-    cluster.desk.log.borrow().as_ref().is_some_and(|own| own.is_superseded_by(&other))
 }
 
 impl Answers<'_> {
@@ -193,17 +160,17 @@ impl Answers<'_> {
         if names.is_empty() { "any voter".to_owned() } else { names.join(", ") }
     }
 
-    fn conclude(&self, are_enough: bool) -> Comparison {
+    fn conclude(&self, are_enough: bool) -> VoterLogs {
         let (voters, config) = (self.voters(), &self.cluster.config);
         // An observer cannot be elected, so its log is not waited for.
         let logs = || self.known().filter(|(node, _)| voters.contains(node)).map(|(_, log)| log);
         // All that the only voter has lost is with its observers.
         let has_observers = voters.iter().eq([&config.node_id]) && self.own.members.len() > 1;
-        Comparison {
+        VoterLogs {
             term: self.known().map(|(_, log)| log.term).max().unwrap_or(0),
             committed: logs().map(|log| log.committed).max().unwrap_or_default(),
             longest: logs().map(|log| log.last).max().unwrap_or_default(),
-            longest_until: self.cluster.runtime.now() + config.session_timeout,
+            longest_until: self.cluster.runtime.now() + config.timeouts.session,
             is_incomplete: !are_enough || has_observers,
             has_spare_voter: 2 * logs().count() > voters.len(),
         }

@@ -8,11 +8,10 @@ use std::{cell::RefCell, collections::BTreeMap, io, rc::Rc, time::Duration};
 use futures_lite::future::zip;
 use ringmill_core::{BrokerEpoch, BrokerId, runtime::Priority};
 
-use super::Event;
 use crate::{
-    cluster::Cluster,
+    cluster::{Cluster, Event},
+    messages::BrokerIdAndEpoch,
     metadata::{BrokerState, Endpoint, Image},
-    peer::messages::Sender,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
@@ -55,11 +54,11 @@ impl Probes {
                 this.cluster.runtime.sleep(pause).await;
                 pause *= 2;
             }
-            this.cluster.desk.tell(Event::Dead(sender));
+            this.cluster.queue.push(Event::Dead(sender));
         });
     }
 
-    async fn is_refused_by_broker(&self, sender: Sender, port: &Endpoint) -> bool {
+    async fn is_refused_by_broker(&self, sender: BrokerIdAndEpoch, port: &Endpoint) -> bool {
         let outcome = self.dial(port).await;
         if outcome.is_ok() {
             let mut reached = self.reached.borrow_mut();
@@ -76,7 +75,7 @@ impl Probes {
     /// After a session's length its outcome no longer matters.
     fn spawn(&self, work: impl Future<Output = ()> + 'static) {
         let runtime = self.cluster.runtime.clone();
-        let deadline = runtime.now() + self.cluster.config.session_timeout;
+        let deadline = runtime.now() + self.cluster.config.timeouts.session;
         self.cluster
             .runtime
             .spawn(Priority::Control, async move { _ = runtime.until(deadline, work).await });
@@ -84,13 +83,13 @@ impl Probes {
 }
 
 /// A broker's registration, its port for brokers, and its controller's port if it has one.
-fn ports_of(image: &Image, id: BrokerId) -> Option<(Sender, Endpoint, Option<Endpoint>)> {
+fn ports_of(image: &Image, id: BrokerId) -> Option<(BrokerIdAndEpoch, Endpoint, Option<Endpoint>)> {
     let broker = image.broker(id)?;
     let member = image
         .members()
         .iter()
         .rfind(|it| it.node_id == id && it.is_in_directory(broker.directory_id));
-    let sender = Sender { id, epoch: broker.epoch };
+    let sender = BrokerIdAndEpoch { id, epoch: broker.epoch };
     Some((sender, broker.endpoints.first()?.clone(), member.map(|it| it.endpoint.clone())))
 }
 

@@ -4,18 +4,18 @@ use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerEpoch, BrokerId, PartitionId};
 
 use super::{
-    Loss, NewBroker, Refusal,
-    draft::{Context, Draft},
-    election::{self, Revisions, Wish},
+    delta::{Context, MetadataDelta},
+    election::{self, ProposedChange, Revisions},
     sessions::Sessions,
 };
 use crate::{
-    metadata::{Broker, BrokerState, Image, Levels, LostDirectory, records::Record},
-    peer::messages::{Heartbeat, Sender},
+    messages::{BrokerIdAndEpoch, Heartbeat},
+    metadata::{Broker, BrokerState, Image, LostDirectory, MetadataVersions, records::Record},
+    requests::{Loss, NewBroker, Refusal},
 };
 
 pub fn register(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     context: &Context,
     sessions: &Sessions,
     new: NewBroker,
@@ -28,9 +28,9 @@ pub fn register(
         rack,
         endpoints,
         min_insync_replicas,
-        levels,
+        versions,
     } = new;
-    let old = draft.broker(id);
+    let old = delta.broker(id);
     if let Some(old) = old {
         if old.incarnation == incarnation {
             return Ok(old.epoch);
@@ -52,14 +52,14 @@ pub fn register(
         _ if intact_epoch >= served_epoch => None,
         // It is a copy from an earlier run.
         Some(_) => Some(Loss::All),
-        None => Some(Loss::PerhapsTheLast),
+        None => Some(Loss::PossiblyTail),
     };
     let is_back = |lost: LostDirectory| {
         let is_newest = |epoch| Some(epoch) >= lost.served_epoch && epoch <= lost.last_epoch;
         lost.directory_id == directory_id && intact_epoch.map_or(!is_same_directory, is_newest)
     };
-    let epoch = BrokerEpoch(old.map_or(0, |old| old.epoch.0).max(draft.index() as i64) + 1);
-    draft.push(Record::SetBroker(Broker {
+    let epoch = BrokerEpoch(old.map_or(0, |old| old.epoch.0).max(delta.index() as i64) + 1);
+    delta.push(Record::SetBroker(Broker {
         id,
         directory_id,
         incarnation,
@@ -69,32 +69,33 @@ pub fn register(
         rack,
         endpoints,
         min_insync_replicas,
-        levels,
+        versions,
     }));
     tracing::info!("broker {id} registers in epoch {epoch}");
-    if let Some(old) = draft.node_below(Levels::RECOVERY) {
+    if let Some(old) = delta.node_below(MetadataVersions::RECOVERY) {
         tracing::warn!(
             "replicas' logs are not compared before elections until node {old} is upgraded or unregistered"
         );
     }
-    let image = Image::clone(draft);
-    election::revise_each(draft, context, election::all_topics, |partition_id, partition| {
+    let image = Image::clone(delta);
+    election::revise_each(delta, context, election::all_topics, |partition_id, partition| {
         partition.replicas.contains(&id).then(|| {
-            let mut wish = Wish { old_directory, ..Wish::unchanged(partition) };
+            let mut proposed =
+                ProposedChange { old_directory, ..ProposedChange::unchanged(partition) };
             match image.recovery(partition_id).lost_directory.is_some_and(is_back) {
-                true => wish.partition.elr.push(id),
-                false => wish.loss = loss.map(|loss| (id, loss)),
+                true => proposed.partition.elr.push(id),
+                false => proposed.loss = loss.map(|loss| (id, loss)),
             }
             // It tries its logs anew.
-            wish.partition.offline.retain(|&other| other != id);
-            wish
+            proposed.partition.offline.retain(|&other| other != id);
+            proposed
         })
     });
     Ok(epoch)
 }
 
 /// The sender's registration, unless that has ended.
-pub fn check_sender(image: &Image, sender: Sender) -> Result<&Broker, Refusal> {
+pub fn check_sender(image: &Image, sender: BrokerIdAndEpoch) -> Result<&Broker, Refusal> {
     let registered = image.broker(sender.id);
     // A controller that has been deposed, and does not know it, must not end a later registration.
     if registered.map_or(image.index() as i64, |broker| broker.epoch.0) < sender.epoch.0 {
@@ -112,53 +113,59 @@ pub fn check_sender(image: &Image, sender: Sender) -> Result<&Broker, Refusal> {
 
 /// Says whether the broker may stop now. Its sender has been checked, and its session renewed.
 pub fn heartbeat(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     context: &Context,
     sessions: &Sessions,
-    beat: &Heartbeat,
+    heartbeat: &Heartbeat,
 ) -> bool {
-    let id = beat.sender.id;
-    let state = draft.broker(id).expect("it was checked").state;
-    match (state, beat.wants_to_stop) {
-        (BrokerState::Fenced, false) if beat.published_index >= beat.sender.epoch.0 as u64 => {
-            set_state(draft, context, id, BrokerState::Active, "it is ready");
+    let id = heartbeat.sender.id;
+    let state = delta.broker(id).expect("it was checked").state;
+    match (state, heartbeat.wants_to_stop) {
+        (BrokerState::Fenced, false)
+            if heartbeat.published_index >= heartbeat.sender.epoch.0 as u64 =>
+        {
+            set_state(delta, context, id, BrokerState::Active, "it is ready");
         }
         (BrokerState::Active, true) => {
-            let state = BrokerState::Stopping { since_index: draft.index() + 1 };
-            set_state(draft, context, id, state, "it is shutting down");
+            let state = BrokerState::Stopping { since_index: delta.index() + 1 };
+            set_state(delta, context, id, state, "it is shutting down");
         }
         // No broker may still send its clients there.
         (BrokerState::Stopping { since_index }, true) => {
             let knows = |id| sessions.get(id).is_some_and(|it| it.published_index >= since_index);
-            let active = draft.brokers().filter(|broker| broker.state == BrokerState::Active);
+            let active = delta.brokers().filter(|broker| broker.state == BrokerState::Active);
             if knows(id) && { active }.all(|broker| knows(broker.id)) {
-                set_state(draft, context, id, BrokerState::Fenced, "it has shut down");
+                set_state(delta, context, id, BrokerState::Fenced, "it has shut down");
             }
         }
         _ => {}
     }
-    beat.wants_to_stop && draft.broker(id).is_some_and(|it| it.state == BrokerState::Fenced)
+    heartbeat.wants_to_stop && delta.broker(id).is_some_and(|it| it.state == BrokerState::Fenced)
 }
 
 /// Also holds the elections that had waited for a broker that was fenced before.
-pub fn fence(draft: &mut Draft, context: &Context, id: BrokerId, reason: &str) {
-    match draft.broker(id).map(|broker| broker.state) {
+pub fn fence(delta: &mut MetadataDelta, context: &Context, id: BrokerId, reason: &str) {
+    match delta.broker(id).map(|broker| broker.state) {
         None => {}
-        Some(BrokerState::Fenced) => revise_partitions_of(draft, context, id, None),
-        Some(_) => set_state(draft, context, id, BrokerState::Fenced, reason),
+        Some(BrokerState::Fenced) => revise_partitions_of(delta, context, id, None),
+        Some(_) => set_state(delta, context, id, BrokerState::Fenced, reason),
     }
 }
 
-pub fn unregister(draft: &mut Draft, context: &Context, id: BrokerId) -> Result<(), Refusal> {
-    let directory = directory_of(draft.broker(id).ok_or_else(|| not_registered(id))?);
-    draft.push(Record::UnregisterBroker(id));
+pub fn unregister(
+    delta: &mut MetadataDelta,
+    context: &Context,
+    id: BrokerId,
+) -> Result<(), Refusal> {
+    let directory = directory_of(delta.broker(id).ok_or_else(|| not_registered(id))?);
+    delta.push(Record::UnregisterBroker(id));
     tracing::info!("broker {id} is unregistered");
-    revise_partitions_of(draft, context, id, Some(directory));
+    revise_partitions_of(delta, context, id, Some(directory));
     Ok(())
 }
 
 pub fn replicas_lost(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     context: &Context,
     loss: (BrokerId, Loss),
     lost: &[PartitionId],
@@ -166,17 +173,24 @@ pub fn replicas_lost(
     let mut revisions = Revisions::default();
     for &lost in lost {
         if let Some((_, partition)) =
-            draft.partition(lost).filter(|(_, it)| it.replicas.contains(&loss.0))
+            delta.partition(lost).filter(|(_, it)| it.replicas.contains(&loss.0))
         {
-            let wish = Wish { loss: Some(loss), ..Wish::unchanged(partition) };
-            revisions.add(draft, context, lost, wish);
+            let proposed =
+                ProposedChange { loss: Some(loss), ..ProposedChange::unchanged(partition) };
+            revisions.add(delta, context, lost, proposed);
         }
     }
-    revisions.write(draft);
+    revisions.write(delta);
 }
 
-fn set_state(draft: &mut Draft, context: &Context, id: BrokerId, state: BrokerState, reason: &str) {
-    let mut broker = Broker { state, ..draft.broker(id).expect("it is registered").clone() };
+fn set_state(
+    delta: &mut MetadataDelta,
+    context: &Context,
+    id: BrokerId,
+    state: BrokerState,
+    reason: &str,
+) {
+    let mut broker = Broker { state, ..delta.broker(id).expect("it is registered").clone() };
     let name = match state {
         BrokerState::Active => "active",
         BrokerState::Fenced => "fenced",
@@ -186,21 +200,22 @@ fn set_state(draft: &mut Draft, context: &Context, id: BrokerId, state: BrokerSt
     if state == BrokerState::Active {
         broker.served_epoch = Some(broker.epoch);
     }
-    draft.push(Record::SetBroker(broker));
-    revise_partitions_of(draft, context, id, None);
+    delta.push(Record::SetBroker(broker));
+    revise_partitions_of(delta, context, id, None);
 }
 
 /// With `lost`, the broker no longer has that directory.
 fn revise_partitions_of(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     context: &Context,
     id: BrokerId,
     lost: Option<LostDirectory>,
 ) {
     let loss = lost.map(|_| (id, Loss::All));
-    election::revise_each(draft, context, election::all_topics, |_, partition| {
-        let wish = || Wish { loss, old_directory: lost, ..Wish::unchanged(partition) };
-        partition.replicas.contains(&id).then(wish)
+    election::revise_each(delta, context, election::all_topics, |_, partition| {
+        let proposed =
+            || ProposedChange { loss, old_directory: lost, ..ProposedChange::unchanged(partition) };
+        partition.replicas.contains(&id).then(proposed)
     })
 }
 

@@ -6,12 +6,14 @@ use kafka_protocol::ResponseError;
 use ringmill_net::properties::items;
 
 use super::{
-    ConfigChange, ConfigEdit, ConfigResource, Refusal,
-    draft::{Context, Draft},
-    election::{self, MIN_ISR_KEY, UNCLEAN_KEY, Wish},
+    delta::{Context, MetadataDelta},
+    election::{self, MIN_ISR_KEY, ProposedChange, UNCLEAN_KEY},
     topics::find_by_name,
 };
-use crate::metadata::{ConfigScope, Configs, Image, records::Record};
+use crate::{
+    metadata::{ConfigScope, Configs, Image, records::Record},
+    requests::{ConfigChange, ConfigEdit, ConfigResource, Refusal},
+};
 
 impl ConfigChange {
     pub fn applied_to(&self, before: &Configs) -> Configs {
@@ -42,22 +44,26 @@ fn join<'a>(items: impl Iterator<Item = &'a str>) -> String {
     Vec::from_iter(items.filter(|item| seen.insert(*item))).join(",")
 }
 
-pub fn change(draft: &mut Draft, context: &Context, change: &ConfigChange) -> Result<(), Refusal> {
+pub fn change(
+    delta: &mut MetadataDelta,
+    context: &Context,
+    change: &ConfigChange,
+) -> Result<(), Refusal> {
     let (scope, before) = match &change.resource {
         ConfigResource::Topic(name) => {
-            find_by_name(draft, name).map(|it| (ConfigScope::Topic(it.id), &it.configs))?
+            find_by_name(delta, name).map(|it| (ConfigScope::Topic(it.id), &it.configs))?
         }
-        ConfigResource::Broker(Some(id)) if draft.broker(*id).is_none() => {
+        ConfigResource::Broker(Some(id)) if delta.broker(*id).is_none() => {
             let message = format!("No broker with id {id} is registered.");
             return Err(Refusal::new(ResponseError::BrokerIdNotRegistered, message));
         }
-        ConfigResource::Broker(id) => (ConfigScope::Broker(*id), draft.broker_configs(*id)),
+        ConfigResource::Broker(id) => (ConfigScope::Broker(*id), delta.broker_configs(*id)),
     };
     let after = change.applied_to(before);
     let [changes_min_isr, changes_unclean] =
         [MIN_ISR_KEY, UNCLEAN_KEY].map(|key| before.get(key) != after.get(key));
     if after != *before {
-        draft.push(Record::set_configs(scope, &after));
+        delta.push(Record::set_configs(scope, &after));
     }
     if changes_min_isr || changes_unclean {
         let topics = |image: &Image| match scope {
@@ -65,10 +71,10 @@ pub fn change(draft: &mut Draft, context: &Context, change: &ConfigChange) -> Re
             ConfigScope::Broker(_) => election::all_topics(image),
         };
         // In the same entry, so that no leader sees the one without the other.
-        election::revise_each(draft, context, topics, |_, partition| {
-            let mut wish = Wish::unchanged(partition);
-            wish.partition.elr.retain(|_| !changes_min_isr || partition.leader.is_none());
-            Some(wish)
+        election::revise_each(delta, context, topics, |_, partition| {
+            let mut proposed = ProposedChange::unchanged(partition);
+            proposed.partition.elr.retain(|_| !changes_min_isr || partition.leader.is_none());
+            Some(proposed)
         });
     }
     Ok(())

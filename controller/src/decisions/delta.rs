@@ -1,22 +1,22 @@
-//! What every decision works on. Decisions are plain functions: they neither wait nor read a clock.
+//! What every decision works on.
 
 use std::ops::Deref;
 
 use ringmill_core::{BrokerId, UniqueId};
 
-use super::comparison::Reports;
+use super::log_reports::Reports;
 use crate::metadata::{Image, records::Record};
 
 /// The records of the next entry, and the image that they would leave.
 #[derive(Clone)]
-pub struct Draft {
+pub struct MetadataDelta {
     image: Image,
     pub records: Vec<u8>,
     /// Raft allows one such change in an entry.
     pub changes_members: bool,
 }
 
-/// All that a decision about topics may consult besides its request and the draft.
+/// All that a decision about topics may consult besides its request and the delta.
 pub struct Context<'a> {
     pub max_partitions: usize,
     /// `unclean.leader.election.enable`, as this controller was started with.
@@ -29,9 +29,9 @@ pub struct Context<'a> {
     pub reports: &'a Reports,
 }
 
-impl Draft {
-    pub fn on(image: &Image) -> Draft {
-        Draft { image: image.clone(), records: Vec::new(), changes_members: false }
+impl MetadataDelta {
+    pub fn on(image: &Image) -> MetadataDelta {
+        MetadataDelta { image: image.clone(), records: Vec::new(), changes_members: false }
     }
 
     pub fn push(&mut self, record: Record) {
@@ -41,12 +41,16 @@ impl Draft {
     }
 
     /// With `validate_only`, lets `decide` work on a copy that is thrown away.
-    pub fn unless<T>(&mut self, validate_only: bool, decide: impl FnOnce(&mut Draft) -> T) -> T {
-        if validate_only { decide(&mut Draft::on(self)) } else { decide(self) }
+    pub fn unless<T>(
+        &mut self,
+        validate_only: bool,
+        decide: impl FnOnce(&mut MetadataDelta) -> T,
+    ) -> T {
+        if validate_only { decide(&mut MetadataDelta::on(self)) } else { decide(self) }
     }
 }
 
-impl Deref for Draft {
+impl Deref for MetadataDelta {
     type Target = Image;
 
     fn deref(&self) -> &Image {

@@ -3,14 +3,14 @@
 //! | A leader comes from | If |
 //! |---|---|
 //! | the ISR, in assignment order | it is not empty |
-//! | the ELR | their logs [have been compared](super::comparison) |
+//! | the ELR | their logs [have been compared](super::log_reports) |
 //! | the replica with the best log | unclean election is allowed, and no ELR member is awaited |
 //!
 //! A replica that leaves the ISR joins the ELR, and the leader's high watermark stands still. It
 //! stays until a leader with `min.insync.replicas` says that it will commit without it. An ordinary
 //! failover is spared that round trip: two live replicas that stay in sync need no third.
 //!
-//! While a node lacks [`Levels::RECOVERY`], nobody reports logs, and leaders do not wait for the
+//! While a node lacks [`MetadataVersions::RECOVERY`], nobody reports logs, and leaders do not wait for the
 //! ELR. It then holds only replicas without a sign of loss that left below the minimum, the first
 //! of which is elected, and after them the last leader.
 
@@ -19,12 +19,14 @@ use std::{collections::BTreeMap, sync::Arc};
 use ringmill_core::{BrokerId, LeaderEpoch, PartitionId};
 
 use super::{
-    Loss,
-    comparison::Comparison,
-    draft::{Context, Draft},
+    delta::{Context, MetadataDelta},
+    log_reports::ReportedLogs,
 };
-use crate::metadata::{
-    Image, Levels, LogEnd, LostDirectory, Partition, Recovery, Topic, records::Record,
+use crate::{
+    metadata::{
+        Image, LogEnd, LostDirectory, MetadataVersions, Partition, Recovery, Topic, records::Record,
+    },
+    requests::Loss,
 };
 
 pub const MIN_ISR_KEY: &str = "min.insync.replicas";
@@ -42,7 +44,7 @@ pub enum Election {
 
 /// A partition as someone would have it, before the rules are applied.
 #[derive(Default)]
-pub struct Wish {
+pub struct ProposedChange {
     pub partition: Partition,
     pub election: Election,
     pub loss: Option<(BrokerId, Loss)>,
@@ -55,13 +57,13 @@ pub struct Wish {
     pub leader_goes_on: bool,
     /// A follower has shown that the leader lacks records.
     pub is_challenge: bool,
-    /// The log of a leader that the wish names itself.
+    /// The log of a leader that the change names itself.
     pub elected_with: Option<LogEnd>,
 }
 
-impl Wish {
-    pub fn unchanged(partition: &Partition) -> Wish {
-        Wish { partition: partition.clone(), ..Wish::default() }
+impl ProposedChange {
+    pub fn unchanged(partition: &Partition) -> ProposedChange {
+        ProposedChange { partition: partition.clone(), ..ProposedChange::default() }
     }
 }
 
@@ -70,44 +72,45 @@ impl Wish {
 pub struct Revisions(BTreeMap<PartitionId, (Partition, Recovery)>);
 
 impl Revisions {
-    /// Applies the rules to `wish`, and gives the outcome if it is a change.
+    /// Applies the rules to `proposed`, and gives the outcome if it is a change.
     pub fn add(
         &mut self,
         image: &Image,
         context: &Context,
         id: PartitionId,
-        wish: Wish,
+        proposed: ProposedChange,
     ) -> Option<&Partition> {
-        let after = revise(image, context, id, wish)?;
+        let after = revise(image, context, id, proposed)?;
         Some(&self.0.entry(id).insert_entry(after).into_mut().0)
     }
 
-    pub fn write(self, draft: &mut Draft) {
+    pub fn write(self, delta: &mut MetadataDelta) {
         let mut by_topic = BTreeMap::<_, Vec<_>>::new();
         for (id, (partition, recovery)) in self.0 {
             by_topic.entry(id.topic).or_default().push((id.index, partition));
-            if recovery != *draft.recovery(id) && compares_logs(draft) {
-                draft.push(Record::SetRecovery((id, recovery)));
+            if recovery != *delta.recovery(id) && compares_logs(delta) {
+                delta.push(Record::SetRecovery((id, recovery)));
             }
         }
-        by_topic.into_iter().for_each(|changes| draft.push(Record::ChangePartitions(changes)));
+        by_topic.into_iter().for_each(|changes| delta.push(Record::ChangePartitions(changes)));
     }
 }
 
-/// Applies the rules to each partition of `topics` for which there is a wish.
+/// Applies the rules to each partition of `topics` for which a change is proposed.
 pub fn revise_each(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     context: &Context,
     topics: impl FnOnce(&Image) -> Vec<Arc<Topic>>,
-    wish: impl Fn(PartitionId, &Partition) -> Option<Wish>,
+    proposed: impl Fn(PartitionId, &Partition) -> Option<ProposedChange>,
 ) {
     let mut revisions = Revisions::default();
-    for topic in topics(draft) {
+    for topic in topics(delta) {
         for (id, partition) in topic.partitions_with_ids() {
-            wish(id, partition).and_then(|wish| revisions.add(draft, context, id, wish));
+            proposed(id, partition)
+                .and_then(|proposed| revisions.add(delta, context, id, proposed));
         }
     }
-    revisions.write(draft);
+    revisions.write(delta);
 }
 
 pub fn all_topics(image: &Image) -> Vec<Arc<Topic>> {
@@ -130,7 +133,7 @@ fn min_isr(image: &Image, topic: &Topic, partition: &Partition) -> usize {
 }
 
 pub fn compares_logs(image: &Image) -> bool {
-    image.node_below(Levels::RECOVERY).is_none()
+    image.node_below(MetadataVersions::RECOVERY).is_none()
 }
 
 /// A leader from outside an empty ISR.
@@ -144,17 +147,17 @@ fn revise(
     image: &Image,
     context: &Context,
     id: PartitionId,
-    wish: Wish,
+    proposed: ProposedChange,
 ) -> Option<(Partition, Recovery)> {
     let (topic, before) = image.partition(id).expect("the caller has looked it up");
-    let Wish { partition: mut next, election, loss, mut elected_with, .. } = wish;
+    let ProposedChange { partition: mut next, election, loss, mut elected_with, .. } = proposed;
     let compares = compares_logs(image);
     let was_eligible = |id: &BrokerId| before.isr.contains(id) || before.elr.contains(id);
     let mut dropped = None;
     match loss {
         Some((id, Loss::Access)) => add(&mut next.offline, id),
-        Some((id, Loss::PerhapsTheLast)) if !compares => dropped = Some(id),
-        Some((id, Loss::PerhapsTheLast)) if was_eligible(&id) => add(&mut next.emptied, id),
+        Some((id, Loss::PossiblyTail)) if !compares => dropped = Some(id),
+        Some((id, Loss::PossiblyTail)) if was_eligible(&id) => add(&mut next.emptied, id),
         Some((id, Loss::All)) => {
             add(&mut next.emptied, id);
             dropped = Some(id);
@@ -213,36 +216,36 @@ fn revise(
     next.leader = candidates.find(in_sync);
     next.last_leader = next.last_leader.filter(|_| next.leader.is_none());
     if next.leader.is_some()
-        && (wish.leader_goes_on || !compares)
+        && (proposed.leader_goes_on || !compares)
         && !next.is_under_min_isr(min_isr(image, topic, &next))
     {
         next.elr.clear();
     }
 
-    if next == **before && !wish.needs_new_epoch {
+    if next == **before && !proposed.needs_new_epoch {
         return None;
     }
     let loses_replica = before.replicas.iter().any(|id| !next.replicas.contains(id));
-    if next.leader != before.leader || loses_replica || wish.needs_new_epoch {
-        next.leader_epoch = LeaderEpoch(before.leader_epoch.0 + 1).max(wish.least_epoch);
+    if next.leader != before.leader || loses_replica || proposed.needs_new_epoch {
+        next.leader_epoch = LeaderEpoch(before.leader_epoch.0 + 1).max(proposed.least_epoch);
         next.unclean_epoch = next.unclean_epoch.max(is_unclean.then_some(next.leader_epoch));
     }
     next.partition_epoch += 1;
 
     let mut recovery = image.recovery(id).clone();
     recovery.uncompared.retain(|id| next.elr.contains(id));
-    if elected_with.is_some() || wish.is_challenge {
+    if elected_with.is_some() || proposed.is_challenge {
         recovery.unverified_epoch = Some(next.leader_epoch);
     }
     match elected_with {
-        Some(end) if wish.is_challenge => recovery.elected_with = end,
+        Some(end) if proposed.is_challenge => recovery.elected_with = end,
         // Otherwise the earlier mark stands, as what has been written since is not committed.
         Some(end) if recovery.uncompared.is_empty() => {
             (recovery.elected_with, recovery.uncompared) = (end, next.elr.clone())
         }
         _ => {}
     }
-    let lost_now = wish.old_directory.filter(|_| dropped.as_ref().is_some_and(was_eligible));
+    let lost_now = proposed.old_directory.filter(|_| dropped.as_ref().is_some_and(was_eligible));
     recovery.lost_directory =
         lost_now.or(recovery.lost_directory).filter(|_| next.isr.is_empty() && next.elr.is_empty());
     Some((next, recovery))
@@ -252,7 +255,7 @@ fn elect(
     image: &Image,
     context: &Context,
     (topic, partition): (&Topic, &Partition),
-    logs: &Comparison,
+    logs: &ReportedLogs,
     election: Election,
 ) -> Option<Elected> {
     let Partition { replicas, elr, offline, emptied, .. } = partition;

@@ -4,31 +4,28 @@
 use ringmill_core::BrokerId;
 
 use super::{
-    draft::{Context, Draft},
+    delta::{Context, MetadataDelta},
     election::Revisions,
     partitions,
 };
 use crate::metadata::{Image, Partition};
 
-pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
-pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
-
 /// Starts to copy each partition that has fewer replicas than its topic's factor to one more broker.
-pub fn add_replicas(draft: &mut Draft, context: &Context, factors: &[(&str, usize)]) {
+pub fn add_replicas(delta: &mut MetadataDelta, context: &Context, factors: &[(&str, usize)]) {
     let mut revisions = Revisions::default();
     for &(name, factor) in factors {
-        for (id, partition) in draft.topic(name).into_iter().flat_map(|it| it.partitions_with_ids())
+        for (id, partition) in delta.topic(name).into_iter().flat_map(|it| it.partitions_with_ids())
         {
             if partition.replicas.len() < factor
                 && !partition.is_reassigning()
-                && let Some(target) = with_another_replica(draft, partition, id.index as usize)
-                && let Ok(wish) = partitions::begin(draft, partition, &target, true)
+                && let Some(target) = with_another_replica(delta, partition, id.index as usize)
+                && let Ok(proposed) = partitions::begin(delta, partition, &target, true)
             {
-                revisions.add(draft, context, id, wish);
+                revisions.add(delta, context, id, proposed);
             }
         }
     }
-    revisions.write(draft);
+    revisions.write(delta);
 }
 
 fn with_another_replica(

@@ -7,10 +7,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId, runtime::Tick};
 
-use super::LogReport;
 use crate::{
+    messages::BrokerIdAndEpoch,
     metadata::{Image, LogEnd, Partition},
-    peer::messages::Sender,
+    requests::LogReport,
 };
 
 #[derive(Default)]
@@ -21,14 +21,14 @@ pub struct Reports {
 }
 
 struct Received {
-    sender: Sender,
+    sender: BrokerIdAndEpoch,
     report: LogReport,
     /// `None` once it has passed.
     deadline: Option<Tick>,
 }
 
 /// The reports that hold for one partition now.
-pub struct Comparison<'a> {
+pub struct ReportedLogs<'a> {
     /// Only of brokers that could lead.
     logs: Vec<&'a Received>,
     /// Some replica knows that all before this is committed.
@@ -44,7 +44,7 @@ pub struct Winner {
 
 impl Reports {
     /// A repeated report keeps its first deadline.
-    pub fn add(&mut self, sender: Sender, reports: &[LogReport], deadline: Tick) {
+    pub fn add(&mut self, sender: BrokerIdAndEpoch, reports: &[LogReport], deadline: Tick) {
         let mut new = Vec::new();
         for &report in reports {
             let all = self.by_partition.entry(report.partition).or_default();
@@ -87,7 +87,7 @@ impl Reports {
         id: PartitionId,
         leader_epoch: LeaderEpoch,
         partition: &Partition,
-    ) -> Comparison<'_> {
+    ) -> ReportedLogs<'_> {
         let all = self.by_partition.get(&id).into_iter().flatten();
         let current = all.filter(|it| {
             it.report.leader_epoch == leader_epoch && partition.replicas.contains(&it.sender.id)
@@ -102,14 +102,14 @@ impl Reports {
             image.active_epoch(sender.id) == Some(sender.epoch)
                 && !partition.offline.contains(&sender.id)
         };
-        Comparison {
+        ReportedLogs {
             logs: current.filter(can_lead).collect(),
             committed: watermarks.max().unwrap_or_default(),
         }
     }
 }
 
-impl Comparison<'_> {
+impl ReportedLogs<'_> {
     /// The eligible replica that is to lead, if there is reason enough to trust one yet.
     ///
     /// It takes the reports of all eligible replicas, or else any two of these:

@@ -5,32 +5,33 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerId, UniqueId};
 
-use super::{Refusal, draft::Draft};
+use super::delta::MetadataDelta;
 use crate::{
+    messages::Join,
     metadata::{Member, records::Record},
-    peer::messages::Join,
+    requests::Refusal,
 };
 
 /// A learner that is silent for this long is dropped. It joins again by itself.
-const LEARNER_PATIENCE: Duration = Duration::from_secs(300);
+const LEARNER_TIMEOUT: Duration = Duration::from_secs(300);
 /// The same, if its node is a member with another directory too.
 const DUPLICATE_LEARNER_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What the leader knows of a member.
-pub struct Progress {
+pub struct MemberProgress {
     pub has_caught_up: bool,
     pub silence: Duration,
 }
 
-pub type Tracker<'a> = &'a dyn Fn(&Member) -> Progress;
+pub type Tracker<'a> = &'a dyn Fn(&Member) -> MemberProgress;
 
 /// Adds a learner, or brings a member's details up to date.
 pub fn join(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     tracker: Tracker,
     Join { member, wants_vote }: Join,
 ) -> Result<(), Refusal> {
-    let mut members = draft.members().to_vec();
+    let mut members = delta.members().to_vec();
     let ids = (member.node_id, member.directory_id);
     let is_rival =
         |it: &Member| it.raft_id == member.raft_id || it.directory_id == member.directory_id;
@@ -48,24 +49,24 @@ pub fn join(
             ));
         }
     }
-    if members != draft.members() {
-        draft.push(Record::Members(members));
-    } else if wants_vote && !voters(draft).any(|voter| voter.node_id == ids.0) {
-        add_voter(draft, tracker, ids)?;
+    if members != delta.members() {
+        delta.push(Record::Members(members));
+    } else if wants_vote && !voters(delta).any(|voter| voter.node_id == ids.0) {
+        add_voter(delta, tracker, ids)?;
     }
     Ok(())
 }
 
 pub fn add_voter(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     tracker: Tracker,
     (node_id, directory_id): (BrokerId, UniqueId),
 ) -> Result<(), Refusal> {
-    if voters(draft).any(|voter| voter.node_id == node_id) {
+    if voters(delta).any(|voter| voter.node_id == node_id) {
         let message = format!("Node {node_id} is a voter already.");
         return Err(Refusal::new(ResponseError::DuplicateVoter, message));
     }
-    let members = draft.members();
+    let members = delta.members();
     let found =
         members.iter().position(|it| (it.node_id, it.directory_id) == (node_id, directory_id));
     let Some(place) = found.filter(|&place| tracker(&members[place]).has_caught_up) else {
@@ -75,29 +76,29 @@ pub fn add_voter(
         );
         return Err(Refusal::new(ResponseError::RequestTimedOut, message));
     };
-    if let Some(loner) = voters(draft).chain([&members[place]]).find(|it| it.would_found_alone) {
+    if let Some(lone) = voters(delta).chain([&members[place]]).find(|it| it.bootstraps_alone) {
         let message = format!(
-            "Node {} lists only itself as a controller, so it would found a second cluster if it \
+            "Node {} lists only itself as a controller, so it would bootstrap a second cluster if it \
              lost its disk; add the others to its controller.quorum.voters, and restart it.",
-            loner.node_id
+            lone.node_id
         );
         return Err(Refusal::invalid(message));
     }
-    set_vote(draft, place, true);
+    set_vote(delta, place, true);
     Ok(())
 }
 
 /// It stays a learner for as long as it runs.
-pub fn remove_voter(draft: &mut Draft, ids: (BrokerId, UniqueId)) -> Result<(), Refusal> {
+pub fn remove_voter(delta: &mut MetadataDelta, ids: (BrokerId, UniqueId)) -> Result<(), Refusal> {
     let is_it = |it: &Member| it.is_voter && (it.node_id, it.directory_id) == ids;
-    let Some(place) = draft.members().iter().position(is_it) else {
+    let Some(place) = delta.members().iter().position(is_it) else {
         let message = format!("No voter is node {} with directory id {}.", ids.0, ids.1);
         return Err(Refusal::new(ResponseError::VoterNotFound, message));
     };
-    if voters(draft).count() == 1 {
+    if voters(delta).count() == 1 {
         return Err(Refusal::invalid("It is the only voter."));
     }
-    set_vote(draft, place, false);
+    set_vote(delta, place, false);
     Ok(())
 }
 
@@ -105,21 +106,23 @@ pub fn remove_voter(draft: &mut Draft, ids: (BrokerId, UniqueId)) -> Result<(), 
 ///
 /// A learner that answers at a voter's address, under its node id, is that voter with a new disk.
 /// It gets a vote first, so that any later leader can see from the image alone what is left to do.
-/// It takes a vacancy in the same way.
-pub fn tidy(draft: &mut Draft, tracker: Tracker) {
-    let mut members = draft.members().to_vec();
+/// It takes a placeholder in the same way.
+pub fn reconcile(delta: &mut MetadataDelta, tracker: Tracker) {
+    let mut members = delta.members().to_vec();
     let replaces = |new: &Member| {
         let is_old = |old: &Member| (old.node_id, &old.endpoint) == (new.node_id, &new.endpoint);
-        let fills_vacancy = draft.members().iter().any(|it| it.is_vacancy() && is_old(it))
-            && !voters(draft).chain([new]).any(|it| it.would_found_alone);
-        !new.is_voter && (voters(draft).any(is_old) || fills_vacancy) && tracker(new).has_caught_up
+        let fills_placeholder = delta.members().iter().any(|it| it.is_placeholder() && is_old(it))
+            && !voters(delta).chain([new]).any(|it| it.bootstraps_alone);
+        !new.is_voter
+            && (voters(delta).any(is_old) || fills_placeholder)
+            && tracker(new).has_caught_up
     };
     let timeout = |it: &Member| {
-        let same_node = draft.members().iter().filter(|other| other.node_id == it.node_id);
-        if same_node.count() > 1 { DUPLICATE_LEARNER_TIMEOUT } else { LEARNER_PATIENCE }
+        let same_node = delta.members().iter().filter(|other| other.node_id == it.node_id);
+        if same_node.count() > 1 { DUPLICATE_LEARNER_TIMEOUT } else { LEARNER_TIMEOUT }
     };
-    let is_abandoned = |it: &Member| match it.is_vacancy() {
-        true => voters(draft).any(|voter| voter.node_id == it.node_id),
+    let is_abandoned = |it: &Member| match it.is_placeholder() {
+        true => voters(delta).any(|voter| voter.node_id == it.node_id),
         false => !it.is_voter && tracker(it).silence > timeout(it),
     };
     let obsolete =
@@ -127,9 +130,9 @@ pub fn tidy(draft: &mut Draft, tracker: Tracker) {
     if let Some(place) = obsolete {
         let Member { node_id, directory_id, .. } = members.remove(place);
         tracing::info!("node {node_id} with directory id {directory_id} leaves the quorum");
-        draft.push(Record::Members(members));
+        delta.push(Record::Members(members));
     } else if let Some(place) = members.iter().position(replaces) {
-        set_vote(draft, place, true);
+        set_vote(delta, place, true);
     }
 }
 
@@ -140,12 +143,12 @@ pub fn is_replaced(members: &[Member], place: usize) -> bool {
         && members[place + 1..].iter().any(|new| new.is_voter && new.node_id == old.node_id)
 }
 
-fn voters(draft: &Draft) -> impl Iterator<Item = &Member> {
-    draft.members().iter().filter(|member| member.is_voter)
+fn voters(delta: &MetadataDelta) -> impl Iterator<Item = &Member> {
+    delta.members().iter().filter(|member| member.is_voter)
 }
 
-fn set_vote(draft: &mut Draft, place: usize, is_voter: bool) {
-    let mut members = draft.members().to_vec();
+fn set_vote(delta: &mut MetadataDelta, place: usize, is_voter: bool) {
+    let mut members = delta.members().to_vec();
     let member = Member { is_voter, ..members.remove(place) };
     let role = if is_voter { "a voter" } else { "an observer" };
     tracing::info!(
@@ -154,5 +157,5 @@ fn set_vote(draft: &mut Draft, place: usize, is_voter: bool) {
         member.directory_id
     );
     members.push(member);
-    draft.push(Record::Members(members));
+    delta.push(Record::Members(members));
 }

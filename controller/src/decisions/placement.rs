@@ -5,8 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use kafka_protocol::ResponseError;
 use ringmill_core::BrokerId;
 
-use super::{Refusal, election};
-use crate::metadata::{Broker, BrokerState, Image, Partition};
+use super::election;
+use crate::{
+    metadata::{Broker, BrokerState, Image, Partition},
+    requests::Refusal,
+};
 
 /// Deals leaders out to the brokers in turn, going on from the partitions that exist.
 ///

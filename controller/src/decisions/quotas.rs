@@ -2,30 +2,33 @@
 
 use kafka_protocol::ResponseError;
 
-use super::{Refusal, check_upgraded, draft::Draft};
-use crate::metadata::{
-    quotas::{QuotaChange, Rates},
-    records::Record,
+use super::{delta::MetadataDelta, security::check_upgraded};
+use crate::{
+    metadata::{
+        quotas::{QuotaChange, Rates},
+        records::Record,
+    },
+    requests::Refusal,
 };
 
 /// This keeps a snapshot well inside one frame between nodes.
 const MAX_QUOTAS: usize = 100_000;
 
 pub fn change(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     QuotaChange { entity, rates }: QuotaChange,
 ) -> Result<(), Refusal> {
-    check_upgraded(draft)?;
-    let before = draft.quotas().of(&entity);
+    check_upgraded(delta)?;
+    let before = delta.quotas().of(&entity);
     let mut after = before;
     rates.into_iter().for_each(|(traffic, rate)| after[traffic as usize] = rate);
     if after == before {
         return Ok(());
     }
-    if before == Rates::default() && draft.quotas().iter().len() >= MAX_QUOTAS {
+    if before == Rates::default() && delta.quotas().iter().len() >= MAX_QUOTAS {
         let message = format!("Over {MAX_QUOTAS} quotas.");
         return Err(Refusal::new(ResponseError::PolicyViolation, message));
     }
-    draft.push(Record::SetQuota((entity, after)));
+    delta.push(Record::SetQuota((entity, after)));
     Ok(())
 }

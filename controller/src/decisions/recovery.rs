@@ -4,20 +4,25 @@
 use ringmill_core::{BrokerId, LeaderEpoch, PartitionId};
 
 use super::{
-    Challenge, LogReport, Loss,
-    draft::{Context, Draft},
-    election::{self, Revisions, Wish},
+    delta::{Context, MetadataDelta},
+    election::{self, ProposedChange, Revisions},
 };
 use crate::{
     metadata::{Partition, records::Record},
     quorum::rollback::{MAX_SKIPPED_TERM, PRODUCER_IDS_PER_TERM},
+    requests::{Challenge, LogReport, Loss},
 };
 
 pub const ACCEPT_LOSS_COMMAND: &str =
     "ringmill cluster elect-leaders --election-type unclean --all-topic-partitions";
 
 /// The reports are among the context's.
-pub fn note_reports(draft: &mut Draft, context: &Context, sender: BrokerId, reports: &[LogReport]) {
+pub fn note_reports(
+    delta: &mut MetadataDelta,
+    context: &Context,
+    sender: BrokerId,
+    reports: &[LogReport],
+) {
     let mut revisions = Revisions::default();
     for report in reports {
         let is_current = |it: &Partition| {
@@ -25,30 +30,30 @@ pub fn note_reports(draft: &mut Draft, context: &Context, sender: BrokerId, repo
                 && it.leader_epoch == report.leader_epoch
                 && it.elr.contains(&sender)
         };
-        if let Some((_, partition)) = draft.partition(report.partition)
+        if let Some((_, partition)) = delta.partition(report.partition)
             && is_current(partition)
         {
-            let loss = report.was_cut.then_some((sender, Loss::PerhapsTheLast));
-            let wish = Wish { loss, ..Wish::unchanged(partition) };
-            revisions.add(draft, context, report.partition, wish);
+            let loss = report.was_truncated.then_some((sender, Loss::PossiblyTail));
+            let proposed = ProposedChange { loss, ..ProposedChange::unchanged(partition) };
+            revisions.add(delta, context, report.partition, proposed);
         }
     }
-    revisions.write(draft);
+    revisions.write(delta);
 }
 
 /// Holds the elections that have waited for further reports, and says why others cannot be held.
-pub fn stop_waiting(draft: &mut Draft, context: &Context, overdue: &[PartitionId]) {
+pub fn stop_waiting(delta: &mut MetadataDelta, context: &Context, overdue: &[PartitionId]) {
     let mut revisions = Revisions::default();
     let mut offline = Vec::new();
     for &id in overdue {
-        let (topic, partition) = draft.partition(id).expect("it has no leader");
-        let revised = revisions.add(draft, context, id, Wish::unchanged(partition));
+        let (topic, partition) = delta.partition(id).expect("it has no leader");
+        let revised = revisions.add(delta, context, id, ProposedChange::unchanged(partition));
         if revised.is_none_or(|it| it.leader.is_none()) {
             offline.push((&topic.name, id.index, partition));
         }
     }
     if let Some(&(name, index, partition)) = offline.first() {
-        let is_away = |id: &BrokerId| draft.active_epoch(*id).is_none();
+        let is_away = |id: &BrokerId| delta.active_epoch(*id).is_none();
         let reason = match partition.elr.iter().copied().find(is_away) {
             Some(id) => format!("broker {id} is away, and may have records that the others lack"),
             None => "no replica has all its committed records".to_owned(),
@@ -59,27 +64,31 @@ pub fn stop_waiting(draft: &mut Draft, context: &Context, overdue: &[PartitionId
             offline.len()
         );
     }
-    revisions.write(draft);
+    revisions.write(delta);
 }
 
 /// Ends each leader's term. With proof that it has lost records, it is no longer eligible either.
 pub fn challenge_leaders(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     context: &Context,
     sender: BrokerId,
     challenges: &[Challenge],
 ) {
     let mut revisions = Revisions::default();
     for &Challenge { partition: id, leader_epoch, end, has_proof } in challenges {
-        let Some((topic, partition)) = draft.partition(id) else { continue };
+        let Some((topic, partition)) = delta.partition(id) else { continue };
         let is_current =
             partition.leader_epoch == leader_epoch && partition.replicas.contains(&sender);
         let Some(leader) = partition.leader.filter(|_| is_current) else { continue };
-        let mut wish = Wish { loss: Some((leader, Loss::All)), ..Wish::unchanged(partition) };
-        if draft.recovery(id).is_passed_over(sender, end) && draft.active_epoch(sender).is_some() {
-            (wish.partition.isr, wish.elected_with) = (vec![sender], Some(end));
+        let mut proposed = ProposedChange {
+            loss: Some((leader, Loss::All)),
+            ..ProposedChange::unchanged(partition)
+        };
+        if delta.recovery(id).is_passed_over(sender, end) && delta.active_epoch(sender).is_some() {
+            (proposed.partition.isr, proposed.elected_with) = (vec![sender], Some(end));
             // The longer log may have had only uncommitted records more.
-            wish.loss = wish.loss.filter(|_| has_proof).or(Some((leader, Loss::PerhapsTheLast)));
+            proposed.loss =
+                proposed.loss.filter(|_| has_proof).or(Some((leader, Loss::PossiblyTail)));
         } else if !has_proof {
             continue;
         }
@@ -88,18 +97,22 @@ pub fn challenge_leaders(
             topic.name,
             id.index
         );
-        revisions.add(draft, context, id, Wish { is_challenge: true, ..wish });
+        revisions.add(delta, context, id, ProposedChange { is_challenge: true, ..proposed });
     }
-    revisions.write(draft);
+    revisions.write(delta);
 }
 
 /// A voter that has not been heard may know of leader epochs and producer ids that this quorum has
 /// lost. Two logs with different records in one epoch would pass for equal, so both skip to the term.
-pub fn skip_epochs(draft: &mut Draft, context: &Context, term: u64) {
+pub fn skip_epochs(delta: &mut MetadataDelta, context: &Context, term: u64) {
     let least_epoch = LeaderEpoch(term.min(MAX_SKIPPED_TERM) as i32);
-    let next = draft.next_producer_id().max(i64::from(least_epoch.0) * PRODUCER_IDS_PER_TERM);
-    draft.push(Record::NextProducerId(next));
-    election::revise_each(draft, context, election::all_topics, |_, partition| {
-        Some(Wish { needs_new_epoch: true, least_epoch, ..Wish::unchanged(partition) })
+    let next = delta.next_producer_id().max(i64::from(least_epoch.0) * PRODUCER_IDS_PER_TERM);
+    delta.push(Record::NextProducerId(next));
+    election::revise_each(delta, context, election::all_topics, |_, partition| {
+        Some(ProposedChange {
+            needs_new_epoch: true,
+            least_epoch,
+            ..ProposedChange::unchanged(partition)
+        })
     });
 }

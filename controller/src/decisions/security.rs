@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
 
-use super::{Refusal, UserChange, draft::Draft};
-use crate::metadata::{
-    Image, Levels,
-    acls::{Acl, AclFilter},
-    records::Record,
+use super::delta::MetadataDelta;
+use crate::{
+    metadata::{
+        Image, MetadataVersions,
+        acls::{Acl, AclFilter},
+        records::Record,
+    },
+    requests::{Refusal, UserChange},
 };
 
 /// These keep a snapshot well inside one frame between nodes.
@@ -17,15 +20,15 @@ const MAX_ACLS: usize = 100_000;
 /// As in Kafka.
 const MAX_DELETED_ACLS: usize = 10_000;
 
-pub fn change_user(draft: &mut Draft, change: UserChange) -> Result<(), Refusal> {
-    check_upgraded(draft)?;
+pub fn change_user(delta: &mut MetadataDelta, change: UserChange) -> Result<(), Refusal> {
+    check_upgraded(delta)?;
     let UserChange { name, removed, added } = change;
-    let mut credentials = draft.users().credentials(&name).to_vec();
+    let mut credentials = delta.users().credentials(&name).to_vec();
     if !removed.iter().all(|&mechanism| credentials.iter().any(|it| it.mechanism == mechanism)) {
         let message = "The user has no credential for that mechanism.";
         return Err(Refusal::new(ResponseError::ResourceNotFound, message));
     }
-    if credentials.is_empty() && draft.users().iter().len() >= MAX_USERS {
+    if credentials.is_empty() && delta.users().iter().len() >= MAX_USERS {
         return Err(Refusal::new(
             ResponseError::PolicyViolation,
             format!("Over {MAX_USERS} users."),
@@ -37,35 +40,38 @@ pub fn change_user(draft: &mut Draft, change: UserChange) -> Result<(), Refusal>
         credentials.push(new);
     }
     credentials.sort_by_key(|it| it.mechanism);
-    draft.push(Record::SetUser((name, credentials)));
+    delta.push(Record::SetUser((name, credentials)));
     Ok(())
 }
 
 /// Only once in a cluster's life, so that no restart brings back an old password.
-pub fn add_first_users(draft: &mut Draft, users: Vec<UserChange>) -> Result<(), Refusal> {
-    match draft.users().have_begun() {
+pub fn add_first_users(delta: &mut MetadataDelta, users: Vec<UserChange>) -> Result<(), Refusal> {
+    match delta.users().have_begun() {
         true => Ok(()),
-        false => users.into_iter().try_for_each(|user| change_user(draft, user)),
+        false => users.into_iter().try_for_each(|user| change_user(delta, user)),
     }
 }
 
-pub fn create_acl(draft: &mut Draft, acl: Acl) -> Result<(), Refusal> {
-    check_upgraded(draft)?;
-    if draft.acls().contains(&acl) {
+pub fn create_acl(delta: &mut MetadataDelta, acl: Acl) -> Result<(), Refusal> {
+    check_upgraded(delta)?;
+    if delta.acls().contains(&acl) {
         return Ok(());
     }
-    if draft.acls().count() >= MAX_ACLS {
+    if delta.acls().count() >= MAX_ACLS {
         return Err(Refusal::new(ResponseError::PolicyViolation, format!("Over {MAX_ACLS} ACLs.")));
     }
-    draft.push(Record::AddAcl(acl));
+    delta.push(Record::AddAcl(acl));
     Ok(())
 }
 
 /// Gives what each filter has matched.
-pub fn delete_acls(draft: &mut Draft, filters: &[AclFilter]) -> Result<Vec<Vec<Acl>>, Refusal> {
+pub fn delete_acls(
+    delta: &mut MetadataDelta,
+    filters: &[AclFilter],
+) -> Result<Vec<Vec<Acl>>, Refusal> {
     let (mut matched, mut room) = (Vec::new(), MAX_DELETED_ACLS);
     for filter in filters {
-        let found = Vec::from_iter(draft.acls().matching(filter).take(room + 1));
+        let found = Vec::from_iter(delta.acls().matching(filter).take(room + 1));
         room = room.checked_sub(found.len()).ok_or_else(|| {
             let message = format!("One request may delete at most {MAX_DELETED_ACLS} ACLs.");
             Refusal::invalid(message)
@@ -73,22 +79,22 @@ pub fn delete_acls(draft: &mut Draft, filters: &[AclFilter]) -> Result<Vec<Vec<A
         matched.push(found);
     }
     for acl in BTreeSet::from_iter(matched.iter().flatten()) {
-        draft.push(Record::RemoveAcl(acl.clone()));
+        delta.push(Record::RemoveAcl(acl.clone()));
     }
     Ok(matched)
 }
 
 /// Keeps out a node that could not read the metadata.
-pub fn check_newcomer(image: &Image, levels: Levels) -> Result<(), Refusal> {
+pub fn check_versions(image: &Image, versions: MetadataVersions) -> Result<(), Refusal> {
     let is_in_use =
         image.users().have_begun() || image.acls().count() > 0 || !image.quotas().is_empty();
-    if is_in_use && levels.newest < Levels::SECURITY {
+    if is_in_use && versions.newest < MetadataVersions::SECURITY {
         let message =
             "this cluster has users, ACLs or quotas, which need a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
     }
     let is_in_use = image.has_recoveries() || !image.refused_topics().is_empty();
-    if is_in_use && levels.newest < Levels::RECOVERY {
+    if is_in_use && versions.newest < MetadataVersions::RECOVERY {
         let message = "this cluster's metadata needs a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
     }
@@ -96,7 +102,7 @@ pub fn check_newcomer(image: &Image, levels: Levels) -> Result<(), Refusal> {
 }
 
 pub fn check_upgraded(image: &Image) -> Result<(), Refusal> {
-    image.node_below(Levels::SECURITY).map_or(Ok(()), |node| {
+    image.node_below(MetadataVersions::SECURITY).map_or(Ok(()), |node| {
         let message = format!(
             "Node {node} runs a release without users, ACLs and quotas; upgrade or unregister it first."
         );
@@ -116,10 +122,10 @@ mod tests {
         users::Credential,
     };
 
-    const OLD: Levels = Levels { oldest: 1, newest: 2 };
+    const OLD: MetadataVersions = MetadataVersions { oldest: 1, newest: 2 };
 
-    fn with_controller(levels: Levels) -> Draft {
-        let (mut draft, directory_id) = (Draft::on(&Image::default()), UniqueId::NONE);
+    fn with_controller(versions: MetadataVersions) -> MetadataDelta {
+        let (mut delta, directory_id) = (MetadataDelta::on(&Image::default()), UniqueId::NONE);
         let (node_id, endpoint) = (BrokerId(7), Endpoint::default());
         let member = Member {
             raft_id: 1,
@@ -127,11 +133,11 @@ mod tests {
             directory_id,
             endpoint,
             is_voter: true,
-            would_found_alone: false,
-            levels,
+            bootstraps_alone: false,
+            versions,
         };
-        draft.push(Record::Members(vec![member]));
-        draft
+        delta.push(Record::Members(vec![member]));
+        delta
     }
 
     fn ada() -> UserChange {
@@ -167,23 +173,23 @@ mod tests {
         };
         assert!(Record::decode_all(&mixed.snapshot()).unwrap().iter().all(is_old));
 
-        let mut upgraded = with_controller(Levels::OWN);
-        assert_eq!(check_newcomer(&upgraded, OLD), Ok(()));
+        let mut upgraded = with_controller(MetadataVersions::SUPPORTED);
+        assert_eq!(check_versions(&upgraded, OLD), Ok(()));
         create_acl(&mut upgraded, acl()).unwrap();
-        assert!(check_newcomer(&upgraded, OLD).is_err());
+        assert!(check_versions(&upgraded, OLD).is_err());
     }
 
     #[test]
     fn a_snapshot_remembers_that_the_first_user_was_deleted() {
-        let mut draft = with_controller(Levels::OWN);
-        add_first_users(&mut draft, vec![ada()]).unwrap();
-        change_user(&mut draft, UserChange { removed: vec![2], added: Vec::new(), ..ada() })
+        let mut delta = with_controller(MetadataVersions::SUPPORTED);
+        add_first_users(&mut delta, vec![ada()]).unwrap();
+        change_user(&mut delta, UserChange { removed: vec![2], added: Vec::new(), ..ada() })
             .unwrap();
         let mut restored = Image::default();
-        restored.apply(1, &draft.snapshot()).unwrap();
-        let mut draft = Draft::on(&restored);
-        add_first_users(&mut draft, vec![ada()]).unwrap();
-        assert_eq!(draft.users().iter().len(), 0);
+        restored.apply(1, &delta.snapshot()).unwrap();
+        let mut delta = MetadataDelta::on(&restored);
+        add_first_users(&mut delta, vec![ada()]).unwrap();
+        assert_eq!(delta.users().iter().len(), 0);
     }
 
     #[test]

@@ -6,82 +6,86 @@ use kafka_protocol::ResponseError;
 use ringmill_core::{PartitionId, TopicId};
 
 use super::{
-    NewPartitions, NewTopic, Refusal, TopicRef, check_topic_name,
-    draft::{Context, Draft},
+    delta::{Context, MetadataDelta},
     placement,
 };
-use crate::metadata::{Image, Levels, Partition, Topic, records::Record};
+use crate::{
+    metadata::{Image, MetadataVersions, Partition, Topic, records::Record},
+    requests::{NewPartitions, NewTopic, Refusal, TopicRef},
+    topic_names::{METADATA_TOPIC, check_topic_name},
+};
 
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 10_000;
-/// Kafka's name for its own metadata log, which its tools treat as no ordinary topic.
-pub const METADATA_TOPIC: &str = "__cluster_metadata";
 
 /// Each topic of a request succeeds or fails by itself, and sees the effect of those before it.
 type PerTopic<T> = Vec<Result<T, Refusal>>;
 
 pub fn create_topics(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     context: &Context,
     topics: Vec<NewTopic>,
 ) -> PerTopic<Topic> {
     let size = check_request_size(topics.iter().map(requested_partitions));
     let create = |new: NewTopic| {
         size.clone()?;
-        check_name_is_free(draft, &new.name)?;
+        check_name_is_free(delta, &new.name)?;
         let partitions =
-            first_partitions(draft, context, &new)?.into_iter().map(Arc::new).collect();
+            first_partitions(delta, context, &new)?.into_iter().map(Arc::new).collect();
         let NewTopic { name, configs, .. } = new;
         let configs = configs.into_iter().collect();
         let topic = Topic { id: (context.draw_id)(), name, configs, partitions };
-        draft.push(Record::CreateTopic(topic.clone().into()));
+        delta.push(Record::CreateTopic(topic.clone().into()));
         Ok(topic)
     };
     topics.into_iter().map(create).collect()
 }
 
 /// Keeps these names from being created on first use, once every node can read the record.
-pub fn note_refused(draft: &mut Draft, mut names: Vec<String>, at_ms: i64) {
+pub fn note_refused(delta: &mut MetadataDelta, mut names: Vec<String>, at_ms: i64) {
     // A client that keeps trying costs one record in this time.
     const RENEWAL_MS: u64 = 60_000;
     names.retain(|name| {
-        let last = draft.refused_topics().refused_at_ms(name);
-        draft.topic(name).is_none() && last.is_none_or(|it| it.abs_diff(at_ms) > RENEWAL_MS)
+        let last = delta.refused_topics().refused_at_ms(name);
+        delta.topic(name).is_none() && last.is_none_or(|it| it.abs_diff(at_ms) > RENEWAL_MS)
     });
-    if !names.is_empty() && draft.node_below(Levels::RECOVERY).is_none() {
-        draft.push(Record::RefusedTopics(names.into_iter().map(|name| (name, at_ms)).collect()));
+    if !names.is_empty() && delta.node_below(MetadataVersions::RECOVERY).is_none() {
+        delta.push(Record::RefusedTopics(names.into_iter().map(|name| (name, at_ms)).collect()));
     }
 }
 
 pub fn create_partitions(
-    draft: &mut Draft,
+    delta: &mut MetadataDelta,
     context: &Context,
     topics: &[NewPartitions],
 ) -> PerTopic<()> {
-    let growth = |new: &NewPartitions| added_count(draft.topic(&new.topic)?, new).ok();
+    let growth = |new: &NewPartitions| added_count(delta.topic(&new.topic)?, new).ok();
     let size = check_request_size(topics.iter().filter_map(growth));
     let grow = |new: &NewPartitions| {
         size.clone()?;
-        let topic = find_by_name(draft, &new.topic)?;
+        let topic = find_by_name(delta, &new.topic)?;
         let record =
-            Record::AddPartitions((topic.id, added_partitions(draft, context, topic, new)?));
-        draft.push(record);
+            Record::AddPartitions((topic.id, added_partitions(delta, context, topic, new)?));
+        delta.push(record);
         Ok(())
     };
     topics.iter().map(grow).collect()
 }
 
 /// Gives each topic's id and name.
-pub fn delete_topics(draft: &mut Draft, topics: &[TopicRef]) -> PerTopic<(TopicId, String)> {
+pub fn delete_topics(
+    delta: &mut MetadataDelta,
+    topics: &[TopicRef],
+) -> PerTopic<(TopicId, String)> {
     let delete = |wanted: &TopicRef| {
         let topic = match wanted {
-            TopicRef::Name(name) => find_by_name(draft, name)?,
-            TopicRef::Id(id) => draft.topic_by_id(*id).ok_or_else(|| {
+            TopicRef::Name(name) => find_by_name(delta, name)?,
+            TopicRef::Id(id) => delta.topic_by_id(*id).ok_or_else(|| {
                 let message = "This server does not host this topic ID.";
                 Refusal::new(ResponseError::UnknownTopicId, message)
             })?,
         };
         let deleted = (topic.id, topic.name.clone());
-        draft.push(Record::DeleteTopic(deleted.0));
+        delta.push(Record::DeleteTopic(deleted.0));
         Ok(deleted)
     };
     topics.iter().map(delete).collect()

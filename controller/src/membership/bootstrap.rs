@@ -1,16 +1,16 @@
-//! How a controller finds its cluster, or founds one. There is no format step.
+//! How a controller finds its cluster, or bootstraps one. There is no format step.
 //!
 //! | A node without a log hears from its list | It |
 //! |---|---|
-//! | a node that has a log and names it as a founder | adopts those founders |
+//! | a node that has a log and names it as an initial voter | adopts those initial voters |
 //! | any other node that has a log | joins as a learner |
-//! | every node, itself too, all empty and all having seen the same directories | founds a cluster |
+//! | every node, itself too, all empty and all having seen the same directories | bootstraps a cluster |
 //! | anything less | asks again |
 //!
 //! A node reports directories only while it is empty, and a wiped one has a new directory id. So
-//! two nodes never found with different sets, whatever crashes in between.
+//! two nodes never bootstrap with different sets, whatever crashes in between.
 //!
-//! A listed address may be a load balancer's. So a node founds alone only if it lists nothing but
+//! A listed address may be a load balancer's. So a node bootstraps alone only if it lists nothing but
 //! its own address, and with others only while the same nodes answer.
 
 use std::{
@@ -25,19 +25,17 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerId, UniqueId};
 
-use super::{Cluster, Line, Seat};
 use crate::{
-    controller::ControllerError,
+    cluster::{Cluster, ControllerLocation},
+    error::ControllerError,
+    messages::{BootstrapState, Join, Reply, Request, Status, may_be_same_cluster},
     metadata::{Endpoint, Member},
-    peer::{
-        Connection,
-        messages::{Formation, Join, Reply, Request, Status, may_be_same_cluster},
-    },
+    network::{Connection, ControllerChannel},
     quorum::Quorum,
 };
 
-const FORMATION_PAUSE: Duration = Duration::from_millis(50);
-const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+const BOOTSTRAP_PAUSE: Duration = Duration::from_millis(50);
+const WARN_EVERY: Duration = Duration::from_secs(10);
 /// How often a member makes sure that it still is one, and asks for the vote that it wants.
 const JOIN_INTERVAL: Duration = Duration::from_secs(10);
 const VOTE_INTERVAL: Duration = Duration::from_millis(500);
@@ -77,7 +75,7 @@ fn is_own_address(listed: &Endpoint, advertised: &Endpoint, bound: Option<Socket
         || bound.is_some_and(is_bound)
 }
 
-pub async fn open_or_form(cluster: &Cluster, own: &Member) -> Result<Quorum, ControllerError> {
+pub async fn open_or_bootstrap(cluster: &Cluster, own: &Member) -> Result<Quorum, ControllerError> {
     let (runtime, directory) = (&cluster.runtime, &cluster.config.directory);
     if let Some(quorum) = Quorum::open(runtime, directory, own).await? {
         return Ok(quorum);
@@ -86,42 +84,44 @@ pub async fn open_or_form(cluster: &Cluster, own: &Member) -> Result<Quorum, Con
     if cluster.config.cluster_id.is_some() {
         return Err(Quorum::missing_log(directory));
     }
-    let founders = if own.would_found_alone { vec![own.clone()] } else { gather(cluster).await };
-    Quorum::create(runtime, directory, own, founders).await
+    let initial_voters =
+        if own.bootstraps_alone { vec![own.clone()] } else { find_initial_voters(cluster).await };
+    Quorum::create(runtime, directory, own, initial_voters).await
 }
 
-/// The founders, or nobody if the cluster has been founded without this node.
-async fn gather(cluster: &Cluster) -> Vec<Member> {
+/// The initial voters, or nobody if the cluster has been bootstrapped without this node.
+async fn find_initial_voters(cluster: &Cluster) -> Vec<Member> {
     let (runtime, own) = (&cluster.runtime, cluster.config.directory_id);
-    let mut complain_at = runtime.now() + COMPLAIN_EVERY / 5;
-    cluster.desk.formation.replace(Formation::Empty { seen: Vec::new() });
-    let mut first_found = None;
+    let mut warn_at = runtime.now() + WARN_EVERY / 5;
+    cluster.status.bootstrap.replace(BootstrapState::Empty { seen: Vec::new() });
+    let mut first_nodes = None;
     loop {
         let answers = ask_seeds(cluster).await;
-        let formed = answers.iter().flatten().filter_map(|status| match &status.formation {
-            Formation::Formed { founders, .. } => Some(founders),
+        let bootstrapped = answers.iter().flatten().filter_map(|status| match &status.bootstrap {
+            BootstrapState::Bootstrapped { initial_voters, .. } => Some(initial_voters),
             _ => None,
         });
-        let names_us = |founders: &&Vec<Member>| founders.iter().any(|it| it.directory_id == own);
-        if let Some(founders) = formed.max_by_key(names_us) {
-            return Some(founders).filter(names_us).cloned().unwrap_or_default();
+        let names_us =
+            |initial_voters: &&Vec<Member>| initial_voters.iter().any(|it| it.directory_id == own);
+        if let Some(initial_voters) = bootstrapped.max_by_key(names_us) {
+            return Some(initial_voters).filter(names_us).cloned().unwrap_or_default();
         }
-        match agree_on_founders(cluster, answers, &mut first_found) {
-            Ok(founders) => return founders,
-            Err(obstacle) if runtime.now() >= complain_at => {
-                complain_at = runtime.now() + COMPLAIN_EVERY;
-                tracing::warn!("waiting to join a cluster, or to found one: {obstacle}");
+        match agree_on_initial_voters(cluster, answers, &mut first_nodes) {
+            Ok(initial_voters) => return initial_voters,
+            Err(obstacle) if runtime.now() >= warn_at => {
+                warn_at = runtime.now() + WARN_EVERY;
+                tracing::warn!("waiting to join a cluster, or to bootstrap one: {obstacle}");
             }
             Err(_) => {}
         }
-        runtime.sleep(FORMATION_PAUSE).await;
+        runtime.sleep(BOOTSTRAP_PAUSE).await;
     }
 }
 
-fn agree_on_founders(
+fn agree_on_initial_voters(
     cluster: &Cluster,
     answers: Vec<Result<Status, String>>,
-    first_found: &mut Option<Vec<BrokerId>>,
+    first_nodes: &mut Option<Vec<BrokerId>>,
 ) -> Result<Vec<Member>, String> {
     let mut statuses = answers.into_iter().collect::<Result<Vec<_>, _>>()?;
     statuses.sort_by_key(|status| status.member.node_id);
@@ -136,7 +136,7 @@ fn agree_on_founders(
     }
     let seen = Vec::from_iter(statuses.iter().map(|status| status.member.directory_id));
     if !seen.contains(&cluster.config.directory_id) {
-        return Err("the listed controllers have not founded it yet".to_owned());
+        return Err("the listed controllers have not bootstrapped it yet".to_owned());
     }
     let advice = "list each controller's own address in controller.quorum.bootstrap.servers";
     let nodes = Vec::from_iter(statuses.iter().map(|status| status.member.node_id));
@@ -145,12 +145,12 @@ fn agree_on_founders(
             "a listed address is not this node's own address, so other nodes may share it; {advice}"
         ));
     }
-    if *first_found.get_or_insert_with(|| nodes.clone()) != nodes {
+    if *first_nodes.get_or_insert_with(|| nodes.clone()) != nodes {
         return Err(format!("a listed address leads to several nodes; {advice}, and restart"));
     }
-    let agreed = Formation::Empty { seen };
-    cluster.desk.formation.replace(agreed.clone());
-    match statuses.iter().find(|status| status.formation != agreed) {
+    let agreed = BootstrapState::Empty { seen };
+    cluster.status.bootstrap.replace(agreed.clone());
+    match statuses.iter().find(|status| status.bootstrap != agreed) {
         Some(other) => {
             Err(format!("node {} does not find the same controllers", other.member.node_id))
         }
@@ -160,17 +160,17 @@ fn agree_on_founders(
 
 /// Keeps this controller's entry among the members up to date, and gets it one if it has none.
 pub async fn stay_member(cluster: &Rc<Cluster>, member: Member) -> Infallible {
-    let mut line = Line::new(cluster, Duration::ZERO).outspoken();
-    let (mut wants_vote, mut complaint) = (cluster.config.joins_voters, None);
+    let mut channel = ControllerChannel::new(cluster, Duration::ZERO).with_warnings();
+    let (mut wants_vote, mut last_warning) = (cluster.config.joins_voters, None);
     loop {
         // One that is removed later stays out until its next start.
         let is_own_vote = |it: &Member| it.is_voter && it.directory_id == member.directory_id;
         wants_vote &= !cluster.image.get().members().iter().any(is_own_vote);
         let join = Request::Join(Join { member: member.clone(), wants_vote });
-        if let Reply::Refused(refusal) = line.ask(&join).await.reply
+        if let Reply::Refused(refusal) = channel.ask(&join).await.reply
             // It has yet to catch up.
             && refusal.error != ResponseError::RequestTimedOut
-            && complaint.replace(refusal.error) != Some(refusal.error)
+            && last_warning.replace(refusal.error) != Some(refusal.error)
         {
             tracing::warn!("this node cannot join the voters yet: {refusal}");
         }
@@ -178,12 +178,12 @@ pub async fn stay_member(cluster: &Rc<Cluster>, member: Member) -> Infallible {
     }
 }
 
-/// Fails if, before this node has found its own cluster, most of its list is found in another.
+/// Fails if, before this node has found its own cluster, most of its list is in another.
 pub async fn refuse_other_cluster(cluster: &Cluster) -> Result<Infallible, ControllerError> {
     let Some(own) = cluster.config.cluster_id else { return pending().await };
     loop {
-        let cluster_of = |status: Status| match status.formation {
-            Formation::Formed { cluster_id, .. } => cluster_id,
+        let cluster_of = |status: Status| match status.bootstrap {
+            BootstrapState::Bootstrapped { cluster_id, .. } => cluster_id,
             _ => UniqueId::NONE,
         };
         let mut others =
@@ -192,7 +192,7 @@ pub async fn refuse_other_cluster(cluster: &Cluster) -> Result<Infallible, Contr
         if 2 * others.len() > cluster.config.seeds.len() {
             return Err(ControllerError::OtherCluster { own, theirs: others[0] });
         }
-        let found = cluster.seat.until(|seat| *seat != Seat::Unknown);
+        let found = cluster.location.until(|location| *location != ControllerLocation::Unknown);
         if cluster.runtime.until(cluster.runtime.now() + VOTE_INTERVAL, found).await.is_some() {
             return pending().await;
         }
@@ -225,7 +225,7 @@ async fn ask_seeds(cluster: &Cluster) -> Vec<Result<Status, String>> {
 async fn status_of(cluster: &Cluster, endpoint: &Endpoint) -> Result<Status, String> {
     let asking = async {
         let mut connection = Connection::open(cluster, endpoint).await?;
-        connection.call(&Request::Status(()), cluster.config.request_timeout).await
+        connection.call(&Request::Status(()), cluster.config.timeouts.request).await
     };
     match asking.await.map_err(|error| format!("{endpoint}: {error}"))?.reply {
         Reply::Status(status) => Ok(status),

@@ -5,32 +5,33 @@
 
 use std::{convert::Infallible, rc::Rc, sync::Arc};
 
-use super::{Cluster, Line};
 use crate::{
-    controller::{ControllerError, METADATA_WAIT},
+    cluster::{Cluster, METADATA_WAIT},
+    error::ControllerError,
+    messages::{Reply, Request},
     metadata::Image,
-    peer::messages::{Reply, Request},
+    network::ControllerChannel,
     quorum::ELECTION_TICKS,
 };
 
 pub async fn follow(cluster: &Rc<Cluster>) -> Result<Infallible, ControllerError> {
-    let mut line = Line::new(cluster, METADATA_WAIT).outspoken();
+    let mut channel = ControllerChannel::new(cluster, METADATA_WAIT).with_warnings();
     // The last that had records, unless a snapshot has come since.
     let mut last_entry: Option<(u64, Vec<u8>)> = None;
     let mut checked_connection = None;
     loop {
         let known = cluster.image.get();
-        let is_check = checked_connection != Some(line.connections_opened);
+        let is_check = checked_connection != Some(channel.connections_opened);
         let after = match is_check {
             true => last_entry.as_ref().map_or(0, |(index, _)| index - 1),
             false => known.index(),
         };
-        let answer = line.ask(&Request::FetchMetadata(after)).await;
+        let answer = channel.ask(&Request::FetchMetadata(after)).await;
         if answer.index < known.index() {
-            await_index(cluster, &mut line, known.index()).await?;
+            await_index(cluster, &mut channel, known.index()).await?;
             continue;
         }
-        if !is_check && checked_connection != Some(line.connections_opened) {
+        if !is_check && checked_connection != Some(channel.connections_opened) {
             continue;
         }
         let mut image = Image::default();
@@ -61,7 +62,7 @@ pub async fn follow(cluster: &Rc<Cluster>) -> Result<Infallible, ControllerError
             }
             _ => return Err(ControllerError::BadMetadata("the reply has none".to_owned())),
         }
-        checked_connection = Some(line.connections_opened);
+        checked_connection = Some(channel.connections_opened);
         if image.index() > known.index() {
             cluster.image.set(Arc::new(image));
         }
@@ -72,17 +73,17 @@ pub async fn follow(cluster: &Rc<Cluster>) -> Result<Infallible, ControllerError
 /// two election timeouts. They are counted in answers, as a paused controller's time stands still.
 async fn await_index(
     cluster: &Cluster,
-    line: &mut Line,
+    channel: &mut ControllerChannel,
     index: u64,
 ) -> Result<(), ControllerError> {
     let mut answers = 0;
     while answers < 3 * ELECTION_TICKS {
-        let connection = line.connections_opened;
-        if line.ask(&Request::Touch(())).await.index >= index {
+        let connection = channel.connections_opened;
+        if channel.ask(&Request::ReadIndex(())).await.index >= index {
             return Ok(());
         }
-        answers = if line.connections_opened == connection { answers + 1 } else { 0 };
-        cluster.runtime.sleep(cluster.config.election_timeout / ELECTION_TICKS as u32).await;
+        answers = if channel.connections_opened == connection { answers + 1 } else { 0 };
+        cluster.runtime.sleep(cluster.config.timeouts.election / ELECTION_TICKS as u32).await;
     }
     Err(ControllerError::MustRestart)
 }

@@ -7,56 +7,37 @@ use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerEpoch, sync::Latest};
 
-use super::{Cluster, Lease, Line, Seat};
+use super::Lease;
 use crate::{
-    controller::{ControllerError, NewBroker},
+    cluster::{Cluster, ControllerLocation},
+    error::ControllerError,
+    messages::{Answer, BrokerIdAndEpoch, Heartbeat, Reply, Request},
     metadata::{Broker, BrokerState, Image},
-    peer::messages::{Answer, Heartbeat, Reply, Request, Sender},
+    network::ControllerChannel,
+    requests::NewBroker,
 };
 
 const REGISTER_PAUSE: Duration = Duration::from_millis(200);
 const RETURN_PAUSE: Duration = Duration::from_millis(50);
-const HAND_OVER_PAUSE: Duration = Duration::from_millis(10);
+const SHUTDOWN_PAUSE: Duration = Duration::from_millis(10);
 
 /// A broker is fenced from its registration until its first heartbeat.
 pub struct Registration {
     cluster: Rc<Cluster>,
-    line: Line,
-    sender: Sender,
-}
-
-impl Cluster {
-    /// While this is set, the node's broker leads nothing and is in no ISR.
-    pub fn set_unfit_to_serve(&self, is_unfit: bool) {
-        self.is_unfit_to_serve.set(is_unfit)
-    }
-
-    pub fn has_other_active_broker(&self) -> bool {
-        let (image, own) = (self.image.get(), self.config.node_id);
-        image.brokers().any(|it| it.id != own && it.state == BrokerState::Active)
-    }
-
-    /// For a controller that may be waiting for its disk, and so cannot learn of a successor. If it
-    /// is not, its next round corrects this.
-    pub fn refer_to_other_voters(&self) {
-        let (image, own) = (self.image.get(), self.config.directory_id);
-        if image.members().iter().any(|it| it.is_voter && !it.is_in_directory(own))
-            && self.is_active_controller()
-        {
-            self.set_seat(Seat::Unknown);
-        }
-    }
+    channel: ControllerChannel,
+    sender: BrokerIdAndEpoch,
 }
 
 impl Registration {
     /// On return the cluster's image has the registration, and all from before it.
     pub async fn new(cluster: &Rc<Cluster>, broker: NewBroker) -> Result<Self, ControllerError> {
         let (runtime, id, incarnation) = (&cluster.runtime, broker.id, broker.incarnation);
-        let (mut line, request) = (Line::new(cluster, Duration::ZERO), Request::Register(broker));
+        let (mut channel, request) =
+            (ControllerChannel::new(cluster, Duration::ZERO), Request::Register(broker));
         // An image from this node's own log may have diverged. One that has moved on since has not.
         let (unchecked, mut deadline) = (cluster.image.get().index(), None);
         loop {
-            let answer = line.ask(&request).await;
+            let answer = channel.ask(&request).await;
             let refusal = match answer.reply {
                 Reply::Registered(epoch) => {
                     let index = answer.index.max(unchecked + 1);
@@ -68,8 +49,8 @@ impl Registration {
                     }
                     return Ok(Registration {
                         cluster: cluster.clone(),
-                        line,
-                        sender: Sender { id, epoch },
+                        channel,
+                        sender: BrokerIdAndEpoch { id, epoch },
                     });
                 }
                 Reply::Refused(refusal) => refusal,
@@ -77,7 +58,7 @@ impl Registration {
             };
             let deadline = *deadline.get_or_insert_with(|| {
                 tracing::warn!("cannot register yet: {refusal}");
-                runtime.now() + cluster.config.registration_timeout
+                runtime.now() + cluster.config.timeouts.registration
             });
             if refusal.error != ResponseError::DuplicateBrokerRegistration
                 || runtime.now() >= deadline
@@ -106,28 +87,29 @@ impl Registration {
             let stopping = published.until(|it| it.broker(own).is_some_and(is_stopping)).map(drop);
             or(or(unfit, stopping), self.stay_active(published, lease).map(drop)).await;
             lease.bound(cluster.runtime.now());
-            self.stay_away(published).await;
+            self.stay_fenced(published).await;
         }
     }
 
     /// Hands over as for a shutdown. It ends once the broker is fit again and knows that it is fenced.
-    async fn stay_away(&mut self, published: &Latest<Arc<Image>>) {
+    async fn stay_fenced(&mut self, published: &Latest<Arc<Image>>) {
         let (cluster, mut fenced_at) = (self.cluster.clone(), None);
         let (runtime, config) = (&cluster.runtime, &cluster.config);
         loop {
             // This node's own controller may be stuck too, and has no timeout.
-            let seat = cluster.seat.get();
-            let deposed =
-                cluster.seat.until(|now| matches!(seat, Seat::Here { .. }) && *now != seat);
-            let beat = self.beat(published.get().index(), true);
+            let location = cluster.location.get();
+            let deposed = cluster.location.until(|now| {
+                matches!(location, ControllerLocation::Local { .. }) && *now != location
+            });
+            let heartbeat = self.heartbeat(published.get().index(), true);
             if let Some(Answer { index, reply: Reply::MayStop(true) | Reply::Refused(_) }) =
-                or(beat.map(Some), deposed.map(|_| None)).await
+                or(heartbeat.map(Some), deposed.map(|_| None)).await
             {
                 fenced_at.get_or_insert(index);
             }
             if cluster.is_unfit_to_serve.get() {
                 let fit = cluster.is_unfit_to_serve.until(|&is_unfit| !is_unfit);
-                runtime.until(runtime.now() + config.heartbeat_interval, fit).await;
+                runtime.until(runtime.now() + config.timeouts.heartbeat_interval, fit).await;
                 continue;
             }
             runtime.sleep(RETURN_PAUSE).await;
@@ -142,8 +124,8 @@ impl Registration {
         let (runtime, config) = (&cluster.runtime, &cluster.config);
         loop {
             let (reported, sent_at) = (published.get().index(), runtime.now());
-            lease.bound(sent_at + config.heartbeat_interval);
-            let answer = self.beat(reported, false).await;
+            lease.bound(sent_at + config.timeouts.heartbeat_interval);
+            let answer = self.heartbeat(reported, false).await;
             if let Reply::Refused(refusal) = answer.reply {
                 tracing::error!(
                     "this broker serves no partitions until it is restarted: {refusal}"
@@ -161,23 +143,25 @@ impl Registration {
                 if !lease.holds(runtime.now()) {
                     published.until(|it| it.index() >= answer.index).await;
                 }
-                let end = sent_at + config.session_timeout;
+                let end = sent_at + config.timeouts.session;
                 lease.renew((!cluster.is_active_controller()).then_some(end));
                 std::future::pending().await
             };
-            or(renewing, or(cluster.pause(config.heartbeat_interval), news.map(drop))).await;
+            or(renewing, or(cluster.pause(config.timeouts.heartbeat_interval), news.map(drop)))
+                .await;
         }
     }
 
     /// Completes when other brokers lead what they can of this one's partitions, and all know it.
-    pub async fn hand_over(&mut self, published: &Latest<Arc<Image>>) {
-        while let Reply::MayStop(false) = self.beat(published.get().index(), true).await.reply {
-            self.cluster.runtime.sleep(HAND_OVER_PAUSE).await;
+    pub async fn controlled_shutdown(&mut self, published: &Latest<Arc<Image>>) {
+        while let Reply::MayStop(false) = self.heartbeat(published.get().index(), true).await.reply
+        {
+            self.cluster.runtime.sleep(SHUTDOWN_PAUSE).await;
         }
     }
 
-    async fn beat(&mut self, published_index: u64, wants_to_stop: bool) -> Answer {
-        let beat = Heartbeat { sender: self.sender, published_index, wants_to_stop };
-        self.line.ask(&Request::Heartbeat(beat)).await
+    async fn heartbeat(&mut self, published_index: u64, wants_to_stop: bool) -> Answer {
+        let heartbeat = Heartbeat { sender: self.sender, published_index, wants_to_stop };
+        self.channel.ask(&Request::Heartbeat(heartbeat)).await
     }
 }

@@ -4,17 +4,16 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream::FuturesUnordered};
 
-use super::{
-    Cluster, Seat,
-    comparison::{PeerLog, RETRY_PAUSE, describe_log},
-};
 use crate::{
-    controller::ControllerError,
+    cluster::{Cluster, ControllerLocation},
+    error::ControllerError,
     metadata::{Endpoint, Member},
+    network::{PeerLog, describe_log},
     quorum::{self, Quorum, rollback::voter_nodes},
 };
 
-const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
+const RETRY_PAUSE: Duration = Duration::from_millis(50);
+const WARN_EVERY: Duration = Duration::from_secs(10);
 
 /// Leaves the old log alone until another controller has shown that there are other voters. Fails
 /// with `problem` if there are none.
@@ -23,12 +22,12 @@ pub async fn with_new_log(
     own: &Member,
     problem: ControllerError,
 ) -> Result<Quorum, ControllerError> {
-    if own.would_found_alone {
+    if own.bootstraps_alone {
         return Err(problem);
     }
     let (runtime, directory) = (&cluster.runtime, &cluster.config.directory);
-    cluster.desk.forget_log();
-    cluster.set_seat(Seat::Unknown);
+    cluster.forget_log();
+    cluster.set_location(ControllerLocation::Unknown);
     let members = find_members(cluster, &problem).await;
     let is_own = |it: &&Member| it.node_id == own.node_id && it.is_in_directory(own.directory_id);
     let own = match (
@@ -62,7 +61,7 @@ async fn find_members(cluster: &Cluster, problem: &ControllerError) -> Vec<Membe
     let endpoints = seeds.chain(image.members().iter().map(|it| &it.endpoint));
     let mut calls = FuturesUnordered::from_iter(endpoints.map(ask));
     loop {
-        match runtime.until(runtime.now() + COMPLAIN_EVERY, calls.next()).await {
+        match runtime.until(runtime.now() + WARN_EVERY, calls.next()).await {
             Some(members) => return members.unwrap_or_default(),
             None => tracing::warn!("waiting for a controller that has the metadata: {problem}"),
         }

@@ -15,7 +15,7 @@ use super::{
     quotas::Quotas,
     records::{self, Record},
     refused_topics::RefusedTopics,
-    slots::Slots,
+    shard_slots::ShardSlots,
     users::Users,
 };
 
@@ -36,7 +36,7 @@ pub struct Image {
     refused_topics: RefusedTopics,
     hidden_topics: OrdSet<String>,
     recoveries: OrdMap<PartitionId, Recovery>,
-    slots: Slots,
+    slots: ShardSlots,
     partition_count: usize,
     next_producer_id: i64,
     users: Users,
@@ -178,7 +178,7 @@ impl Image {
         self.topic_by_id(*self.topics_by_collision_key.get(&collision_key(name))?)
     }
 
-    pub(crate) fn slots(&self) -> &Slots {
+    pub(crate) fn slots(&self) -> &ShardSlots {
         &self.slots
     }
 

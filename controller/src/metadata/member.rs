@@ -2,7 +2,7 @@
 
 use ringmill_core::UniqueId;
 
-use super::{Broker, Image, Levels, Member, Partition, Topic};
+use super::{Broker, Image, Member, MetadataVersions, Partition, Topic};
 
 /// A member's directory id starts with this much of its data directory's.
 const SHARED_ID_BYTES: usize = 8;
@@ -20,12 +20,12 @@ impl Member {
     }
 
     /// Holds the place of a voter that a recovery has removed, until its node is back.
-    pub(crate) fn vacancy(&self) -> Member {
-        let (directory_id, levels) = (UniqueId::NONE, Levels::OWN);
-        Member { raft_id: 0, directory_id, is_voter: false, levels, ..self.clone() }
+    pub(crate) fn placeholder(&self) -> Member {
+        let (directory_id, versions) = (UniqueId::NONE, MetadataVersions::SUPPORTED);
+        Member { raft_id: 0, directory_id, is_voter: false, versions, ..self.clone() }
     }
 
-    pub fn is_vacancy(&self) -> bool {
+    pub fn is_placeholder(&self) -> bool {
         self.raft_id == 0
     }
 

@@ -5,12 +5,12 @@
 
 pub mod acls;
 mod image;
-mod lineage;
+mod member;
 pub mod quotas;
 pub(crate) mod records;
 mod recovery;
 pub mod refused_topics;
-mod slots;
+mod shard_slots;
 mod superseded;
 pub mod users;
 
@@ -39,7 +39,7 @@ payloads! {
         pub endpoints: Vec<Endpoint>,
         /// As it was started with.
         pub min_insync_replicas: u32,
-        pub levels: Levels,
+        pub versions: MetadataVersions,
     }
 
     #[derive(Copy)]
@@ -60,22 +60,22 @@ payloads! {
 
     /// A controller. A node that lost its disk has forgotten its votes, so it is a new member.
     pub struct Member {
-        /// The `raft` crate's name for it. Zero only in a vacancy.
+        /// The `raft` crate's name for it. Zero only in a placeholder.
         pub raft_id: u64,
         pub node_id: BrokerId,
         pub directory_id: UniqueId,
         pub endpoint: Endpoint,
         /// Otherwise it only follows the log.
         pub is_voter: bool,
-        /// Its settings list no other controller, so without its disk it would found a cluster.
-        pub would_found_alone: bool,
-        pub levels: Levels,
+        /// Its settings list no other controller, so without its disk it would bootstrap a cluster.
+        pub bootstraps_alone: bool,
+        pub versions: MetadataVersions,
     }
 
-    /// The levels that a release can work at. A level stands for a set of records and messages,
+    /// The metadata versions that a release supports. Each stands for a set of records and messages,
     /// and those of a new one may be used only once every node has it.
     #[derive(Copy)]
-    pub struct Levels {
+    pub struct MetadataVersions {
         pub oldest: u16,
         pub newest: u16,
     }
@@ -102,7 +102,7 @@ payloads! {
         /// The last epoch whose leader may have lacked committed records.
         pub unclean_epoch: Option<LeaderEpoch>,
         pub partition_epoch: i32,
-        pub slot: Slot,
+        pub slot: ShardSlot,
     }
 
     /// A broker puts a partition on shard `number % shard_count`.
@@ -111,7 +111,7 @@ payloads! {
     /// leader has. Each broker's leaders thus spread evenly over any number of shards, and brokers
     /// with equal counts replicate core to core.
     #[derive(Copy, Default)]
-    pub struct Slot {
+    pub struct ShardSlot {
         pub first_leader: BrokerId,
         pub number: u32,
     }
@@ -153,8 +153,8 @@ impl fmt::Display for Endpoint {
     }
 }
 
-impl Levels {
-    pub const OWN: Levels = Levels { oldest: 1, newest: 4 };
+impl MetadataVersions {
+    pub const SUPPORTED: MetadataVersions = MetadataVersions { oldest: 1, newest: 4 };
     /// A replica may ask to be discarded, and a leader to leave the ISR.
     pub const STEPPING_ASIDE: u16 = 2;
     /// There may be users, ACLs and quotas.
@@ -162,22 +162,22 @@ impl Levels {
     /// Replicas and voters that come back are checked against the others.
     pub const RECOVERY: u16 = 4;
 
-    pub fn overlaps(self, other: Levels) -> bool {
+    pub fn overlaps(self, other: MetadataVersions) -> bool {
         self.oldest <= other.newest && other.oldest <= self.newest
     }
 }
 
 impl Image {
-    /// Enough for a level that only adds requests.
-    pub fn controllers_have(&self, level: u16) -> bool {
-        self.members().iter().all(|member| member.levels.newest >= level)
+    /// Enough for a version that only adds requests.
+    pub fn controllers_have(&self, version: u16) -> bool {
+        self.members().iter().all(|member| member.versions.newest >= version)
     }
 
-    /// A node that could not read the records of `level`, running or not.
-    pub fn node_below(&self, level: u16) -> Option<BrokerId> {
-        let controllers = self.members().iter().map(|it| (it.node_id, it.levels));
-        let mut all = controllers.chain(self.brokers().map(|it| (it.id, it.levels)));
-        all.find(|(_, levels)| levels.newest < level).map(|(id, _)| id)
+    /// A node that could not read the records of `version`, running or not.
+    pub fn node_below(&self, version: u16) -> Option<BrokerId> {
+        let controllers = self.members().iter().map(|it| (it.node_id, it.versions));
+        let mut all = controllers.chain(self.brokers().map(|it| (it.id, it.versions)));
+        all.find(|(_, versions)| versions.newest < version).map(|(id, _)| id)
     }
 
     /// Whether a replica outside the ISR has all committed records, and could take over from `own`.

@@ -34,17 +34,17 @@ tagged_enum! {
         (9, 1) => SetConfigs((ConfigScope, Vec<(String, String)>)),
         /// All controllers. One record adds or removes at most one voter.
         (10, 1) => Members(Vec<Member>),
-        /// From level 4 on.
+        /// From metadata version 4 on.
         (11, 1) => SetRecovery((PartitionId, Recovery)),
 
-        /// This and the next four from level 3 on. A user without credentials is deleted.
+        /// This and the next four from version 3 on. A user without credentials is deleted.
         (20, 1) => SetUser((String, Vec<Credential>)),
         /// In a snapshot, it stands for users that may all be gone.
         (21, 1) => UsersHaveBegun(()),
         (22, 1) => AddAcl(Acl),
         (23, 1) => RemoveAcl(Acl),
         (24, 1) => SetQuota((Entity, Rates)),
-        /// From level 4 on. Each name with the time at which its creation was refused.
+        /// From metadata version 4 on. Each name with the time at which its creation was refused.
         (25, 1) => RefusedTopics(Vec<(String, i64)>),
 
         (2, 1) => SetBrokerV1(superseded::BrokerV1),

@@ -3,21 +3,21 @@
 use imbl::OrdMap;
 use ringmill_core::BrokerId;
 
-use super::Slot;
+use super::ShardSlot;
 
 /// The taken slots, as maximal runs: `(leader, first slot)` to the slot after the run.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Slots(OrdMap<(BrokerId, u32), u32>);
+pub struct ShardSlots(OrdMap<(BrokerId, u32), u32>);
 
-impl Slots {
-    pub fn take_smallest(&mut self, leader: BrokerId) -> Slot {
+impl ShardSlots {
+    pub fn take_smallest(&mut self, leader: BrokerId) -> ShardSlot {
         let slot = self.0.get(&(leader, 0)).copied().unwrap_or(0);
         self.end_run(leader, 0, slot + 1);
-        Slot { first_leader: leader, number: slot }
+        ShardSlot { first_leader: leader, number: slot }
     }
 
     /// Whether the slot was free.
-    pub fn take(&mut self, Slot { first_leader: leader, number: slot }: Slot) -> bool {
+    pub fn take(&mut self, ShardSlot { first_leader: leader, number: slot }: ShardSlot) -> bool {
         let Some(next) = slot.checked_add(1) else { return false };
         let start = match self.run_from_or_before(leader, slot) {
             Some((_, end)) if end > slot => return false,
@@ -28,7 +28,7 @@ impl Slots {
         true
     }
 
-    pub fn release(&mut self, Slot { first_leader: leader, number: slot }: Slot) {
+    pub fn release(&mut self, ShardSlot { first_leader: leader, number: slot }: ShardSlot) {
         let run = self.run_from_or_before(leader, slot).filter(|&(_, end)| slot < end);
         let (start, end) = run.expect("a partition holds its slot");
         self.0.remove(&(leader, start));

@@ -3,7 +3,7 @@
 use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, TopicId, UniqueId};
 
 use super::{
-    Broker, BrokerState, Endpoint, Levels, Partition, Slot,
+    Broker, BrokerState, Endpoint, MetadataVersions, Partition, ShardSlot,
     records::{Record, StoredTopic},
 };
 use crate::tagged::payloads;
@@ -51,7 +51,7 @@ impl BrokerV1 {
             rack,
             endpoints,
             min_insync_replicas: 1,
-            levels: Levels { oldest: 1, newest: 1 },
+            versions: MetadataVersions { oldest: 1, newest: 1 },
         })
     }
 }
@@ -72,7 +72,7 @@ impl AddedPartitionsV1 {
 fn upgrade(partitions: Vec<PartitionV1>) -> Vec<Partition> {
     let upgrade = |PartitionV1 { replicas, isr, leader, leader_epoch, partition_epoch, slot }| {
         let slot =
-            Slot { first_leader: replicas.first().copied().unwrap_or_default(), number: slot };
+            ShardSlot { first_leader: replicas.first().copied().unwrap_or_default(), number: slot };
         let rest = Partition::default();
         Partition { replicas, isr, leader, leader_epoch, partition_epoch, slot, ..rest }
     };

@@ -6,87 +6,89 @@ use futures_lite::future::or;
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 
-use super::{Cluster, Seat};
+use super::Connection;
 use crate::{
-    controller::Caller,
+    cluster::{Caller, Cluster, ControllerLocation},
+    messages::{Answer, Reply, Request},
     metadata::Endpoint,
-    peer::{
-        Connection,
-        messages::{Answer, Reply, Request},
-    },
     quorum::rollback::GENERATION_ENTRIES,
 };
 
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 /// A search that takes this long is worth a line in the log.
-const COMPLAIN_AFTER: Duration = Duration::from_secs(5);
+const WARN_AFTER: Duration = Duration::from_secs(5);
 /// These say nothing about the request, and another controller may take it.
 const NOT_HERE: [ResponseError; 2] =
     [ResponseError::InconsistentClusterId, ResponseError::ClusterAuthorizationFailed];
 
-pub struct Line {
+pub struct ControllerChannel {
     cluster: Rc<Cluster>,
     local: Caller,
-    patience: Duration,
+    timeout: Duration,
     /// To the last controller that answered.
     connection: Option<(Endpoint, Connection)>,
     /// Changes whenever the answers may come from another controller, or another run of it.
     pub connections_opened: u64,
-    is_outspoken: bool,
+    warns: bool,
 }
 
-impl Line {
+impl ControllerChannel {
     /// `extra_wait` is how much longer than others its requests may take.
-    pub fn new(cluster: &Rc<Cluster>, extra_wait: Duration) -> Line {
-        let (local, patience) =
-            (Caller::local(cluster), cluster.config.request_timeout + extra_wait);
-        Line {
+    pub fn new(cluster: &Rc<Cluster>, extra_wait: Duration) -> ControllerChannel {
+        let (local, timeout) =
+            (Caller::local(cluster), cluster.config.timeouts.request + extra_wait);
+        ControllerChannel {
             cluster: cluster.clone(),
             local,
-            patience,
+            timeout,
             connection: None,
             connections_opened: 0,
-            is_outspoken: false,
+            warns: false,
         }
     }
 
-    /// One line of each node says in the log when it finds no controller.
-    pub fn outspoken(self) -> Line {
-        Line { is_outspoken: true, ..self }
+    /// One channel of each node says in the log when it finds no controller.
+    pub fn with_warnings(self) -> ControllerChannel {
+        ControllerChannel { warns: true, ..self }
     }
 
     /// Tries until the active controller answers. The request may thus arrive more than once.
     pub async fn ask(&mut self, request: &Request) -> Answer {
         let cluster = self.cluster.clone();
         let runtime = &cluster.runtime;
-        let (mut pause, mut complain_at) = (FIRST_PAUSE, runtime.now() + COMPLAIN_AFTER);
+        let (mut pause, mut warn_at) = (FIRST_PAUSE, runtime.now() + WARN_AFTER);
         let (mut candidates, mut problems) = (Vec::new(), Vec::new());
         loop {
-            let seat = cluster.seat.get();
-            let moved = || cluster.seat.until(|now| *now != seat && *now != Seat::Unknown);
-            if let Seat::Here { .. } = seat {
+            let location = cluster.location.get();
+            let moved = || {
+                cluster
+                    .location
+                    .until(|now| *now != location && *now != ControllerLocation::Unknown)
+            };
+            if let ControllerLocation::Local { .. } = location {
                 match self.local.ask(request.clone()).await {
                     Answer { reply: Reply::NotController(_), .. } => {}
                     answer => return answer,
                 }
             } else {
-                candidates = self.candidates(&seat);
+                candidates = self.candidates(&location);
                 problems.clear();
             }
             let mut referrals = 0;
             while let Some(endpoint) = candidates.pop() {
                 // Not if it moves to where the request is: a second one would find its work done.
-                let here = Seat::At(endpoint.clone());
-                let moved_away =
-                    cluster.seat.until(|now| ![&seat, &Seat::Unknown, &here].contains(&now));
+                let here = ControllerLocation::Remote(endpoint.clone());
+                let moved_away = cluster
+                    .location
+                    .until(|now| ![&location, &ControllerLocation::Unknown, &here].contains(&now));
                 let attempt =
                     or(self.try_at(&endpoint, request).map(Some), moved_away.map(|_| None));
                 match attempt.await {
                     None => candidates.clear(),
                     Some(Ok(answer)) => {
                         if cluster.config.controller.is_none() {
-                            cluster.set_seat(Seat::At(endpoint));
+                            cluster.set_location(ControllerLocation::Remote(endpoint));
                         }
                         return answer;
                     }
@@ -97,8 +99,8 @@ impl Line {
                     }
                 }
             }
-            if self.is_outspoken && runtime.now() >= complain_at {
-                complain_at = runtime.now() + 6 * COMPLAIN_AFTER;
+            if self.warns && runtime.now() >= warn_at {
+                warn_at = runtime.now() + 6 * WARN_AFTER;
                 tracing::warn!("waiting for an active controller; {}", problems.join("; "));
             }
             runtime.until(runtime.now() + pause, moved()).await;
@@ -107,10 +109,10 @@ impl Line {
     }
 
     /// The most promising is the last.
-    fn candidates(&self, seat: &Seat) -> Vec<Endpoint> {
+    fn candidates(&self, location: &ControllerLocation) -> Vec<Endpoint> {
         let (image, config) = (self.cluster.image.get(), &self.cluster.config);
-        let known = match seat {
-            Seat::At(endpoint) => Some(endpoint),
+        let known = match location {
+            ControllerLocation::Remote(endpoint) => Some(endpoint),
             _ => self.connection.as_ref().map(|(endpoint, _)| endpoint),
         };
         let voters = image.members().iter().filter(|it| it.is_voter).map(|it| &it.endpoint);
@@ -129,7 +131,7 @@ impl Line {
         endpoint: &Endpoint,
         request: &Request,
     ) -> Result<Answer, (String, Option<Endpoint>)> {
-        let failed = |error: crate::peer::PeerError| (error.to_string(), None);
+        let failed = |error: super::PeerError| (error.to_string(), None);
         let mut connection = match self.connection.take().filter(|(to, _)| to == endpoint) {
             Some((_, connection)) => connection,
             None => {
@@ -137,7 +139,7 @@ impl Line {
                 Connection::open(&self.cluster, endpoint).await.map_err(failed)?
             }
         };
-        let answer = connection.call(request, self.patience).await.map_err(failed)?;
+        let answer = connection.call(request, self.timeout).await.map_err(failed)?;
         match answer.reply {
             Reply::NotController(referral) => Err(("it is not active".to_owned(), referral)),
             Reply::Refused(refusal) if NOT_HERE.contains(&refusal.error) => {

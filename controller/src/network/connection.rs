@@ -13,16 +13,16 @@ use futures_lite::future::poll_once;
 use ringmill_core::runtime::{Runtime, Stream};
 use ringmill_net::{FrameError, FrameReader, Scratch, SendQueue, client::ConnectionError};
 
-use super::messages::{Answer, Hello, Reply, Request};
 use crate::{
     cluster::Cluster,
-    metadata::{Endpoint, Levels},
+    messages::{Answer, Hello, Reply, Request},
+    metadata::{Endpoint, MetadataVersions},
 };
 
 /// Until the other end has shown that it is a node of Ringmill.
 const MAX_HELLO_BYTES: usize = 256;
-/// Enough for any first request, so that a stranger can be told why it is refused.
-const MAX_STRANGER_BYTES: usize = 64 << 10;
+/// Enough for any first request, so that an unauthorized peer can be told why it is refused.
+const MAX_UNAUTHORIZED_BYTES: usize = 64 << 10;
 /// A snapshot is one frame.
 const MAX_FRAME_BYTES: usize = 256 << 20;
 
@@ -37,16 +37,16 @@ pub enum PeerError {
     #[error("its session has ended")]
     Expired,
     #[error("it does not answer")]
-    Silent,
+    TimedOut,
     #[error("another node or disk is there")]
-    Stranger,
+    WrongPeer,
     #[error("it does not speak the protocol of Ringmill's controllers: {0}")]
     Malformed(String),
     #[error(
-        "it works at levels {}-{} and this release at {}-{}; upgrade through a release between",
-        .0.oldest, .0.newest, Levels::OWN.oldest, Levels::OWN.newest
+        "it supports metadata versions {}-{} and this release {}-{}; upgrade through a release between",
+        .0.oldest, .0.newest, MetadataVersions::SUPPORTED.oldest, MetadataVersions::SUPPORTED.newest
     )]
-    NoCommonLevel(Levels),
+    NoCommonVersion(MetadataVersions),
 }
 
 impl PeerError {
@@ -56,7 +56,7 @@ impl PeerError {
     }
 }
 
-/// Drop it after an error, or after giving up a call. Each wait takes a `patience`: how long it
+/// Drop it after an error, or after giving up a call. Each wait takes a `timeout`: how long it
 /// goes on while no byte moves.
 pub struct Connection {
     runtime: Runtime,
@@ -65,19 +65,19 @@ pub struct Connection {
     reader: FrameReader,
     outgoing: SendQueue,
     /// The other end's.
-    pub newest_level: u16,
+    pub newest_version: u16,
 }
 
 impl Connection {
     pub async fn open(cluster: &Cluster, to: &Endpoint) -> Result<Connection, PeerError> {
-        let (runtime, patience) = (&cluster.runtime, cluster.config.request_timeout);
+        let (runtime, timeout) = (&cluster.runtime, cluster.config.timeouts.request);
         let (seam, scratch) = ((runtime, &cluster.network), cluster.scratch.clone());
-        let dialled = cluster.safeguards.connector.open_stream(seam, (&to.host, to.port), scratch);
-        let stream = runtime.until(runtime.now() + patience, dialled).await;
-        let mut connection = Connection::new(cluster, stream.ok_or(PeerError::Silent)??);
-        let hello = Hello { levels: Levels::OWN, cluster_id: cluster.id() };
-        match connection.call(&Request::Hello(hello), patience).await?.reply {
-            Reply::Hello(levels) => connection.agree(levels),
+        let dialled = cluster.security.connector.open_stream(seam, (&to.host, to.port), scratch);
+        let stream = runtime.until(runtime.now() + timeout, dialled).await;
+        let mut connection = Connection::new(cluster, stream.ok_or(PeerError::TimedOut)??);
+        let hello = Hello { versions: MetadataVersions::SUPPORTED, cluster_id: cluster.id() };
+        match connection.call(&Request::Hello(hello), timeout).await?.reply {
+            Reply::Hello(versions) => connection.agree(versions),
             _ => Err(PeerError::Malformed("it does not greet".to_owned())),
         }
     }
@@ -86,37 +86,39 @@ impl Connection {
         cluster: &Cluster,
         stream: Rc<dyn Stream>,
     ) -> Result<(Connection, Hello), PeerError> {
-        let (mut connection, patience) =
-            (Connection::new(cluster, stream), cluster.config.request_timeout);
-        let Request::Hello(hello) = connection.next_request(patience).await? else {
+        let (mut connection, timeout) =
+            (Connection::new(cluster, stream), cluster.config.timeouts.request);
+        let Request::Hello(hello) = connection.next_request(timeout).await? else {
             return Err(PeerError::Malformed("it does not greet".to_owned()));
         };
-        connection.answer(Answer { index: 0, reply: Reply::Hello(Levels::OWN) }, patience).await?;
-        Ok((connection.agree(hello.levels)?, hello))
+        connection
+            .answer(Answer { index: 0, reply: Reply::Hello(MetadataVersions::SUPPORTED) }, timeout)
+            .await?;
+        Ok((connection.agree(hello.versions)?, hello))
     }
 
     pub async fn call(
         &mut self,
         request: &Request,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<Answer, PeerError> {
         let mut frame = Vec::new();
         request.encode(&mut frame);
         self.queue(frame);
-        let frame = self.wait(patience, Connection::poll_frame).await?;
+        let frame = self.wait(timeout, Connection::poll_frame).await?;
         let (index, item) = frame.split_first_chunk().unwrap_or((&[0; 8], &[]));
         Ok(Answer { index: u64::from_le_bytes(*index), reply: sole(Reply::decode_all(item))? })
     }
 
-    pub async fn next_request(&mut self, patience: Duration) -> Result<Request, PeerError> {
-        sole(Request::decode_all(&self.wait(patience, Connection::poll_frame).await?))
+    pub async fn next_request(&mut self, timeout: Duration) -> Result<Request, PeerError> {
+        sole(Request::decode_all(&self.wait(timeout, Connection::poll_frame).await?))
     }
 
-    pub async fn answer(&mut self, answer: Answer, patience: Duration) -> Result<(), PeerError> {
+    pub async fn answer(&mut self, answer: Answer, timeout: Duration) -> Result<(), PeerError> {
         let mut frame = answer.index.to_le_bytes().to_vec();
         answer.reply.encode(&mut frame);
         self.queue(frame);
-        self.wait(patience, Connection::poll_flush).await
+        self.wait(timeout, Connection::poll_flush).await
     }
 
     /// Completes when the other end hangs up between calls.
@@ -127,7 +129,7 @@ impl Connection {
     /// Whoever may not act as a node gets to hold little memory.
     pub fn allow_large_frames(&mut self, are_allowed: bool) {
         self.reader.max_frame_bytes =
-            if are_allowed { MAX_FRAME_BYTES } else { MAX_STRANGER_BYTES };
+            if are_allowed { MAX_FRAME_BYTES } else { MAX_UNAUTHORIZED_BYTES };
     }
 
     fn new(cluster: &Cluster, stream: Rc<dyn Stream>) -> Connection {
@@ -137,18 +139,18 @@ impl Connection {
             scratch: cluster.scratch.clone(),
             reader: FrameReader::new(MAX_HELLO_BYTES),
             outgoing: SendQueue::default(),
-            newest_level: 0,
+            newest_version: 0,
         }
     }
 
-    fn agree(self, levels: Levels) -> Result<Connection, PeerError> {
-        match levels.overlaps(Levels::OWN) {
+    fn agree(self, versions: MetadataVersions) -> Result<Connection, PeerError> {
+        match versions.overlaps(MetadataVersions::SUPPORTED) {
             true => Ok(Connection {
                 reader: FrameReader::new(MAX_FRAME_BYTES),
-                newest_level: levels.newest,
+                newest_version: versions.newest,
                 ..self
             }),
-            false => Err(PeerError::NoCommonLevel(levels)),
+            false => Err(PeerError::NoCommonVersion(versions)),
         }
     }
 
@@ -158,7 +160,7 @@ impl Connection {
 
     async fn wait<T>(
         &mut self,
-        patience: Duration,
+        timeout: Duration,
         poll: fn(&mut Connection, &mut Context<'_>) -> Poll<Result<T, PeerError>>,
     ) -> Result<T, PeerError> {
         let progress = |it: &Connection| (it.outgoing.queued_bytes(), it.reader.received_bytes());
@@ -167,9 +169,9 @@ impl Connection {
         poll_once(poll_fn(|cx| self.poll_flush(cx))).await.transpose()?;
         loop {
             let before = progress(self);
-            match runtime.until(runtime.now() + patience, poll_fn(|cx| poll(self, cx))).await {
+            match runtime.until(runtime.now() + timeout, poll_fn(|cx| poll(self, cx))).await {
                 Some(outcome) => return outcome,
-                None if progress(self) == before => return Err(PeerError::Silent),
+                None if progress(self) == before => return Err(PeerError::TimedOut),
                 None => {}
             }
         }

@@ -10,13 +10,10 @@ use std::{
 use futures_lite::future::or;
 use ringmill_core::{runtime::Priority, sync::Signal};
 
-use super::{
-    Connection, PeerError,
-    messages::{Peer, RaftBatch, Reply, Request},
-};
+use super::{Connection, PeerError, describe::is_superseded_at};
 use crate::{
-    cluster::{Cluster, comparison},
-    controller::Event,
+    cluster::{Cluster, Event},
+    messages::{RaftBatch, RaftPeer, Reply, Request},
     metadata::{Endpoint, Member},
     quorum::items::Message,
 };
@@ -25,30 +22,30 @@ use crate::{
 const RECONNECTS: usize = 10;
 const RECONNECT_PAUSE: Duration = Duration::from_millis(20);
 
-pub struct Links {
+pub struct RaftTransport {
     cluster: Rc<Cluster>,
-    own: Peer,
+    own: RaftPeer,
     outboxes: BTreeMap<u64, Rc<Outbox>>,
 }
 
 struct Outbox {
-    to: Peer,
+    to: RaftPeer,
     messages: RefCell<Vec<Message>>,
     is_closed: Cell<bool>,
     changed: Signal,
 }
 
-impl Links {
-    pub fn new(cluster: Rc<Cluster>, own: Peer) -> Links {
-        Links { cluster, own, outboxes: BTreeMap::new() }
+impl RaftTransport {
+    pub fn new(cluster: Rc<Cluster>, own: RaftPeer) -> RaftTransport {
+        RaftTransport { cluster, own, outboxes: BTreeMap::new() }
     }
 
     /// Sends to `peer` from now on, wherever its id led before.
-    pub fn connect(&mut self, peer: Peer) {
+    pub fn connect(&mut self, peer: RaftPeer) {
         self.connect_or_at(peer, None)
     }
 
-    fn connect_or_at(&mut self, peer: Peer, listed: Option<Endpoint>) {
+    fn connect_or_at(&mut self, peer: RaftPeer, listed: Option<Endpoint>) {
         if self.outboxes.get(&peer.raft_id).is_some_and(|outbox| outbox.to == peer) {
             return;
         }
@@ -61,10 +58,10 @@ impl Links {
         }
     }
 
-    /// Drops the links that `members` do not call for. Whoever still writes gets a new one.
+    /// Drops the transport that `members` do not call for. Whoever still writes gets a new one.
     pub fn keep_only(&mut self, members: &[Member]) {
         let is_unwanted = |_: &u64, outbox: &mut Rc<Outbox>| {
-            !members.iter().any(|member| Peer::from(member) == outbox.to)
+            !members.iter().any(|member| RaftPeer::from(member) == outbox.to)
         };
         self.outboxes.extract_if(.., is_unwanted).for_each(|(_, outbox)| outbox.close());
     }
@@ -85,7 +82,7 @@ impl Links {
     }
 }
 
-impl Drop for Links {
+impl Drop for RaftTransport {
     fn drop(&mut self) {
         self.keep_only(&[]);
     }
@@ -104,24 +101,29 @@ impl Outbox {
 
 /// Where the settings list another address for the peer, the two are tried in turn: the stored one
 /// can be corrected only once there is a leader.
-async fn deliver(cluster: Rc<Cluster>, own: Peer, outbox: Rc<Outbox>, listed: Option<Endpoint>) {
+async fn deliver(
+    cluster: Rc<Cluster>,
+    own: RaftPeer,
+    outbox: Rc<Outbox>,
+    listed: Option<Endpoint>,
+) {
     let mut addresses = [&outbox.to.endpoint, listed.as_ref().unwrap_or(&outbox.to.endpoint)];
     let sending = async {
         loop {
             outbox.until_filled().await;
             for _ in 0..RECONNECTS {
-                let error = converse(&cluster, &own, &outbox, addresses[0]).await;
+                let error = send_batches(&cluster, &own, &outbox, addresses[0]).await;
                 tracing::debug!("lost the controller at {}: {error}", addresses[0]);
-                if matches!(error, PeerError::Stranger)
-                    && comparison::is_superseded_at(&cluster, addresses[0]).await
+                if matches!(error, PeerError::WrongPeer)
+                    && is_superseded_at(&cluster, addresses[0]).await
                 {
-                    cluster.desk.tell(Event::Superseded);
+                    cluster.queue.push(Event::Superseded);
                 }
                 addresses.reverse();
                 outbox.messages.take();
                 let (member, is_gone) = (outbox.to.raft_id, error.is_refused());
-                cluster.desk.tell(Event::Unreachable { member, is_gone });
-                if is_gone || matches!(error, PeerError::Stranger) {
+                cluster.queue.push(Event::Unreachable { member, is_gone });
+                if is_gone || matches!(error, PeerError::WrongPeer) {
                     break;
                 }
                 cluster.runtime.sleep(RECONNECT_PAUSE).await;
@@ -132,7 +134,12 @@ async fn deliver(cluster: Rc<Cluster>, own: Peer, outbox: Rc<Outbox>, listed: Op
 }
 
 /// Sends on one connection, until that fails.
-async fn converse(cluster: &Cluster, own: &Peer, outbox: &Outbox, at: &Endpoint) -> PeerError {
+async fn send_batches(
+    cluster: &Cluster,
+    own: &RaftPeer,
+    outbox: &Outbox,
+    at: &Endpoint,
+) -> PeerError {
     let mut connection = match Connection::open(cluster, at).await {
         Ok(connection) => connection,
         Err(error) => return error,
@@ -146,10 +153,10 @@ async fn converse(cluster: &Cluster, own: &Peer, outbox: &Outbox, at: &Endpoint)
             to_directory: outbox.to.directory_id,
             messages: outbox.messages.take(),
         };
-        let patience = cluster.config.request_timeout;
-        match connection.call(&Request::Raft(batch), patience).await.map(|answer| answer.reply) {
+        let timeout = cluster.config.timeouts.request;
+        match connection.call(&Request::Raft(batch), timeout).await.map(|answer| answer.reply) {
             Ok(Reply::Done(())) => {}
-            Ok(_) => return PeerError::Stranger,
+            Ok(_) => return PeerError::WrongPeer,
             Err(error) => return error,
         }
     }

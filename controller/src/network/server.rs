@@ -8,13 +8,10 @@ use ringmill_core::{
 };
 use ringmill_net::FrameError;
 
-use super::{
-    Connection, PeerError,
-    messages::{Answer, Formation, Reply, Request},
-};
+use super::{Connection, PeerError};
 use crate::{
-    cluster::{Cluster, Standing, Visitor},
-    controller::Caller,
+    cluster::{AuthenticatedPeer, Authorization, Caller, Cluster},
+    messages::{Answer, BootstrapState, Reply, Request},
 };
 
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -39,7 +36,7 @@ pub async fn accept_all(cluster: &Rc<Cluster>, listener: &dyn Listener) -> Infal
                     "closing a connection to the controller listener: it is for Ringmill's nodes, \
                      and Kafka's clients and tools must use a broker's"
                 ),
-                PeerError::Malformed(_) | PeerError::NoCommonLevel(_) => {
+                PeerError::Malformed(_) | PeerError::NoCommonVersion(_) => {
                     tracing::warn!("closing a connection to the controller listener: {error}")
                 }
                 _ => tracing::debug!("a connection to the controller listener ends: {error}"),
@@ -52,32 +49,34 @@ pub async fn accept_all(cluster: &Rc<Cluster>, listener: &dyn Listener) -> Infal
 async fn serve(cluster: &Rc<Cluster>, stream: DetachedStream) -> Result<Infallible, PeerError> {
     let socket = cluster.network.adopt(stream)?;
     // Until the log is read, the first users would seem to be the only ones there have ever been.
-    while !cluster.safeguards.first_users.is_empty()
-        && *cluster.desk.formation.borrow() == Formation::Unknown
+    while !cluster.security.first_users.is_empty()
+        && *cluster.status.bootstrap.borrow() == BootstrapState::Unknown
     {
         cluster.runtime.sleep(ACCEPT_RETRY).await;
     }
-    let Visitor { stream, check } = match &cluster.safeguards.doorkeeper {
-        Some(keeper) => {
-            keeper.admit(socket, cluster.image.get()).await.ok_or(PeerError::Stranger)?
-        }
-        None => Visitor { stream: socket, check: Box::new(|_| Standing::Node) },
+    let AuthenticatedPeer { stream, check } = match &cluster.security.authenticator {
+        Some(authenticator) => authenticator
+            .authenticate(socket, cluster.image.get())
+            .await
+            .ok_or(PeerError::WrongPeer)?,
+        None => AuthenticatedPeer { stream: socket, check: Box::new(|_| Authorization::Allowed) },
     };
     let (mut connection, hello) = Connection::accept(cluster, stream).await?;
     let caller = Caller::remote(cluster, hello.cluster_id);
     loop {
-        connection.allow_large_frames(matches!(check(&cluster.image.get()), Standing::Node));
+        connection
+            .allow_large_frames(matches!(check(&cluster.image.get()), Authorization::Allowed));
         let request = connection.next_request(MAX_IDLE).await?;
         let answer = match check(&cluster.image.get()) {
-            Standing::Expired => return Err(PeerError::Expired),
+            Authorization::Expired => return Err(PeerError::Expired),
             // A node asks for its own status before there is any metadata to authorize that.
-            Standing::Stranger(refusal) if !matches!(request, Request::Status(())) => {
+            Authorization::Denied(refusal) if !matches!(request, Request::Status(())) => {
                 let refusal = Answer { index: 0, reply: Reply::Refused(refusal) };
-                connection.answer(refusal, cluster.config.request_timeout).await?;
-                return Err(PeerError::Stranger);
+                connection.answer(refusal, cluster.config.timeouts.request).await?;
+                return Err(PeerError::WrongPeer);
             }
             _ => caller.ask(request).await,
         };
-        connection.answer(answer, cluster.config.request_timeout).await?;
+        connection.answer(answer, cluster.config.timeouts.request).await?;
     }
 }

@@ -1,8 +1,10 @@
 //! Decides where replicas belong. No I/O; brokers are numbered from zero.
 
+mod spread;
+
 use std::collections::BTreeSet;
 
-use super::spread::even_out;
+use self::spread::even_out;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {

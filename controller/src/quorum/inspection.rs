@@ -31,7 +31,7 @@ impl StoredMetadata {
         let store = Store::recover(&log_file::scan(&path, &log, marked)?.bodies);
         let store = store.map_err(unreadable)?;
         let image = latest_image(&store).map_err(unreadable)?;
-        let is_chosen = |it: &&Member| !it.is_vacancy() && it.raft_id == store.hard_state.vote;
+        let is_chosen = |it: &&Member| !it.is_placeholder() && it.raft_id == store.hard_state.vote;
         let chosen = image.members().iter().find(is_chosen);
         Ok(Some(StoredMetadata {
             node_id: store.owner.node_id,

@@ -9,7 +9,7 @@ use ringmill_core::{BrokerId, UniqueId};
 
 use crate::{
     metadata::{
-        Endpoint, Levels, Member,
+        Endpoint, Member, MetadataVersions,
         records::{self, Record},
     },
     tagged::{payloads, tagged_enum},
@@ -109,8 +109,8 @@ impl Item {
                     directory_id,
                     endpoint: Endpoint::default(),
                     is_voter: true,
-                    would_found_alone: true,
-                    levels: Levels { oldest: 1, newest: 1 },
+                    bootstraps_alone: true,
+                    versions: MetadataVersions { oldest: 1, newest: 1 },
                 };
                 let members = Record::Members(voters.into_iter().map(member).collect());
                 records.extend(records::encode([members]));
@@ -125,7 +125,11 @@ impl Item {
 }
 
 /// Encodes entries and then the hard state, whose commit index may point into them.
-pub fn encode_progress(entries: &[eraftpb::Entry], state: &eraftpb::HardState, out: &mut Vec<u8>) {
+pub fn encode_entries_and_state(
+    entries: &[eraftpb::Entry],
+    state: &eraftpb::HardState,
+    out: &mut Vec<u8>,
+) {
     entries.iter().for_each(|entry| Item::Entry(entry.into()).encode(out));
     let &eraftpb::HardState { term, vote, commit, .. } = state;
     Item::HardState(HardState { term, vote, commit }).encode(out);

@@ -22,7 +22,7 @@ pub use self::log_file::set_aside;
 use self::{
     items::{Message, Owner},
     log_file::LogFile,
-    rollback::{Comparison, Position},
+    rollback::{LogPosition, VoterLogs},
     store::Store,
 };
 use crate::{
@@ -45,9 +45,9 @@ pub struct Quorum {
     file: LogFile,
     /// Ours, since the crate's own draw is one that no seed could replay.
     election_ticks: usize,
-    comparison: Comparison,
+    comparison: VoterLogs,
     /// The latest leader's term, and how far that leader knows this log to match its own.
-    acknowledged: Position,
+    acknowledged: LogPosition,
     /// Set when the image comes from a snapshot, and so not from the image before it.
     pub has_new_snapshot: bool,
 }
@@ -75,14 +75,14 @@ impl Quorum {
         opened.map(|(file, store)| Quorum::new(runtime, file, store)).transpose()
     }
 
-    /// Starts a log. A node that joins a cluster names no `founders`, and learns the members later.
+    /// Starts a log. A node that joins a cluster names no `initial_voters`, and learns the members later.
     pub async fn create(
         runtime: &Runtime,
         directory: &Path,
         own: &Member,
-        founders: Vec<Member>,
+        initial_voters: Vec<Member>,
     ) -> Result<Quorum, ControllerError> {
-        let records = records::encode([Record::Members(founders)]);
+        let records = records::encode([Record::Members(initial_voters)]);
         let mut store = Store::starting_from(&items::Snapshot { index: 0, term: 0, records })
             .expect("members fit any image");
         store.owner = own.into();
@@ -116,8 +116,8 @@ impl Quorum {
             node,
             file,
             election_ticks: ELECTION_TICKS,
-            comparison: Comparison::default(),
-            acknowledged: Position::default(),
+            comparison: VoterLogs::default(),
+            acknowledged: LogPosition::default(),
             has_new_snapshot: true,
         })
     }
@@ -144,7 +144,7 @@ impl Quorum {
     }
 
     /// Whether this is the leader, with an image that has all that any leader has committed.
-    pub fn is_in_office(&self) -> bool {
+    pub fn is_ready_leader(&self) -> bool {
         let raft = &self.node.raft;
         raft.state == StateRole::Leader && self.term_of(self.image().index()) == Some(raft.term)
     }
@@ -250,7 +250,7 @@ impl Quorum {
                 self.has_new_snapshot = true;
             } else if ready.must_sync() {
                 let mut body = Vec::new();
-                items::encode_progress(ready.entries(), &hard_state, &mut body);
+                items::encode_entries_and_state(ready.entries(), &hard_state, &mut body);
                 self.file.append(&body).await?;
             }
             let store = self.node.mut_store();
@@ -283,7 +283,7 @@ impl Quorum {
             // If a restart forgot that this has committed, it would wait for the old voters.
             if voters(self.image()) != old_voters {
                 let mut body = Vec::new();
-                items::encode_progress(&[], &self.node.store().hard_state, &mut body);
+                items::encode_entries_and_state(&[], &self.node.store().hard_state, &mut body);
                 self.file.append(&body).await?;
             }
             self.node.advance_apply();

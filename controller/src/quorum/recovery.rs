@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     error::ControllerError,
-    metadata::{Broker, BrokerState, Image, Levels, Member, Partition, records::Record},
+    metadata::{Broker, BrokerState, Image, Member, MetadataVersions, Partition, records::Record},
 };
 
 /// A copy of the log, beside it.
@@ -50,7 +50,11 @@ fn recovered(old: &Store, clock_term: u64, random: u64) -> Result<Store, String>
     let own = own.filter(|_| image.cluster_id() != UniqueId::NONE);
     let own = own.ok_or("this controller has not copied the cluster's metadata yet")?;
     // Under a new directory id it takes no message of the old quorum.
-    let own = Member { is_voter: true, levels: Levels::OWN, ..own.with_new_log(random) };
+    let own = Member {
+        is_voter: true,
+        versions: MetadataVersions::SUPPORTED,
+        ..own.with_new_log(random)
+    };
     let index = (image.index() / GENERATION_ENTRIES + 1) * GENERATION_ENTRIES;
     let term = old.hard_state.term.max(clock_term) + SKIPPED_TERMS;
     let next_producer_id = image.next_producer_id().max(clock_term as i64 * PRODUCER_IDS_PER_TERM);
@@ -85,12 +89,12 @@ fn recovered(old: &Store, clock_term: u64, random: u64) -> Result<Store, String>
     Ok(store)
 }
 
-/// The survivor, and a vacancy for each other voter.
+/// The survivor, and a placeholder for each other voter.
 fn members(image: &Image, own: &Member) -> Vec<Member> {
     let mut members = vec![own.clone()];
-    for old in image.members().iter().rev().filter(|it| it.is_voter || it.is_vacancy()) {
+    for old in image.members().iter().rev().filter(|it| it.is_voter || it.is_placeholder()) {
         if members.iter().all(|it| it.node_id != old.node_id) {
-            members.push(old.vacancy());
+            members.push(old.placeholder());
         }
     }
     members

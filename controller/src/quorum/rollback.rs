@@ -28,7 +28,7 @@ pub const GENERATION_ENTRIES: u64 = 1 << 40;
 payloads! {
     /// An entry of the log. The order is Raft's "more up to date".
     #[derive(Copy, Default, PartialOrd, Ord)]
-    pub struct Position {
+    pub struct LogPosition {
         pub term: u64,
         pub index: u64,
     }
@@ -37,20 +37,20 @@ payloads! {
     pub struct LogState {
         pub term: u64,
         pub is_leader: bool,
-        pub last: Position,
-        pub committed: Position,
+        pub last: LogPosition,
+        pub committed: LogPosition,
         pub members: Vec<Member>,
     }
 }
 
 /// What the other controllers had when this one started.
 #[derive(Default)]
-pub struct Comparison {
+pub struct VoterLogs {
     /// This voter may have voted in any term up to this one, and forgotten it.
     pub term: u64,
-    pub committed: Position,
+    pub committed: LogPosition,
     /// Its entries may have committed with this voter's help.
-    pub longest: Position,
+    pub longest: LogPosition,
     /// After this the longest log is no longer waited for.
     pub longest_until: Tick,
     /// Whether a log that may be ahead was not seen.
@@ -88,13 +88,13 @@ impl Quorum {
             term: self.term(),
             is_leader: self.node.raft.state == StateRole::Leader,
             last: self.last_position(),
-            committed: Position { term, index },
+            committed: LogPosition { term, index },
             members: self.image().members().to_vec(),
         }
     }
 
     /// Comes before the first message and the first tick.
-    pub fn adopt(&mut self, comparison: Comparison) {
+    pub fn adopt(&mut self, comparison: VoterLogs) {
         let mut term = self.term().max(comparison.term);
         if comparison.is_incomplete {
             // A run that has been rolled back may have skipped from the same term. By the clock, the
@@ -108,7 +108,7 @@ impl Quorum {
         self.comparison = comparison;
     }
 
-    /// For a leader that has just taken office: whether a voter has skipped terms since the last.
+    /// For a leader that has just become active: whether a voter has skipped terms since the last.
     pub fn has_skipped_terms(&self) -> bool {
         let before = self.term_of(self.image().index().saturating_sub(1)).filter(|&term| term > 0);
         before.is_some_and(|before| self.term() > before + MOST_FAILED_ELECTIONS)
@@ -116,10 +116,10 @@ impl Quorum {
 
     /// Whether a vote may be asked for, or given. Any other message is allowed.
     pub(super) fn allows_candidate(&self, message: &eraftpb::Message) -> bool {
-        let Comparison { term, committed, longest, longest_until, .. } = self.comparison;
+        let VoterLogs { term, committed, longest, longest_until, .. } = self.comparison;
         let is_long_enough = || {
             let least = if self.runtime.now() < longest_until { longest } else { committed };
-            Position { term: message.log_term, index: message.index } >= least
+            LogPosition { term: message.log_term, index: message.index } >= least
         };
         match message.msg_type {
             MessageType::MsgRequestPreVote => is_long_enough(),
@@ -146,7 +146,7 @@ impl Quorum {
         let (has_diverged, has_lost) = match message.msg_type {
             MessageType::MsgHeartbeat => {
                 // It carries no more than the leader has had acknowledged by this member.
-                let acknowledged = Position { term: message.term, index: message.commit };
+                let acknowledged = LogPosition { term: message.term, index: message.commit };
                 self.acknowledged = self.acknowledged.max(acknowledged);
                 // Entries of earlier terms may not be those that were acknowledged.
                 if log.last_term() != message.term {
@@ -191,8 +191,8 @@ impl Quorum {
         }
     }
 
-    fn last_position(&self) -> Position {
+    fn last_position(&self) -> LogPosition {
         let log = &self.node.raft.raft_log;
-        Position { term: log.last_term(), index: log.last_index() }
+        LogPosition { term: log.last_term(), index: log.last_index() }
     }
 }

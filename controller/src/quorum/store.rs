@@ -95,7 +95,7 @@ impl Store {
         let mut body = Vec::new();
         Item::Snapshot(snapshot).encode(&mut body);
         Item::Owner(self.owner).encode(&mut body);
-        items::encode_progress(&self.entries, &self.hard_state, &mut body);
+        items::encode_entries_and_state(&self.entries, &self.hard_state, &mut body);
         body
     }
 
@@ -174,7 +174,7 @@ pub fn conf_state(members: &[Member]) -> ConfState {
     let ids = |is_voter| {
         members
             .iter()
-            .filter(|it| it.is_voter == is_voter && !it.is_vacancy())
+            .filter(|it| it.is_voter == is_voter && !it.is_placeholder())
             .map(|member| member.raft_id)
             .collect()
     };

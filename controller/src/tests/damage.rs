@@ -91,7 +91,7 @@ fn without_a_mark_the_log_must_be_whole() {
 }
 
 #[test]
-fn a_lost_log_never_founds_a_second_cluster() {
+fn a_lost_log_never_bootstraps_a_second_cluster() {
     let mut node = Node::started(1);
     node.tamper(LOG, None);
     assert!(node.refusal_to_restart().contains("is missing"));

@@ -6,12 +6,9 @@
 use ringmill_core::{BrokerEpoch, LeaderEpoch, PartitionId};
 
 use super::*;
-use crate::{
-    metadata::{
-        Broker, BrokerState, ConfigScope, Levels, Member, Partition, Slot,
-        records::{Record, encode},
-    },
-    replica::Ledger,
+use crate::metadata::{
+    Broker, BrokerState, ConfigScope, Member, MetadataVersions, Partition, ShardSlot,
+    records::{Record, encode},
 };
 
 macro_rules! golden {
@@ -39,7 +36,7 @@ fn other_broker() -> Broker {
         rack: Some("r1".to_owned()),
         endpoints: vec![Endpoint { listener, host, port: 19_092 }],
         min_insync_replicas: 2,
-        levels: Levels { oldest: 1, newest: 3 },
+        versions: MetadataVersions { oldest: 1, newest: 3 },
     }
 }
 
@@ -50,7 +47,7 @@ fn partition(leader: Option<i32>, number: u32) -> Partition {
         leader: leader.map(BrokerId),
         leader_epoch: LeaderEpoch(3),
         partition_epoch: 4,
-        slot: Slot { first_leader: BrokerId(7), number },
+        slot: ShardSlot { first_leader: BrokerId(7), number },
         ..Partition::default()
     }
 }
@@ -157,25 +154,6 @@ fn version_1_opens_whole_and_goes_on() {
         assert!(node.image().cluster_id() == CLUSTER && node.image().was_deleted(DELETED));
         assert_eq!(node.producer_ids().start, first_id);
     }
-}
-
-#[test]
-fn the_ledger_keeps_its_layout() {
-    const FILE: &str = "ringmill.replicas";
-    let golden = from_hex(include_str!("../../golden/v1.ringmill.replicas.hex"));
-    let (node, id) = (Node::new(1), PartitionId { topic: CLUSTER, index: 3 });
-    let ledger =
-        Ledger { intact_epoch: Some(BrokerEpoch(5)), replicas: [(id, Default::default())].into() };
-    node.tamper(FILE, Some(&golden));
-    let runtime = node.simulation.runtime();
-    let found = node.simulation.run(async move {
-        let found = Ledger::read(runtime.disk(), DIRECTORY.as_ref()).await.unwrap();
-        ledger.write(runtime.disk(), DIRECTORY.as_ref()).await.unwrap();
-        (found, ledger)
-    });
-    assert!(node.read(FILE) == golden, "{FILE} is now:\n{}", to_hex(&node.read(FILE)));
-    let (found, ledger) = found.unwrap();
-    assert_eq!(found, ledger);
 }
 
 #[test]

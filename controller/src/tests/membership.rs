@@ -1,4 +1,4 @@
-//! A formed cluster: failover, fencing, catching up from a snapshot, and changes of voters.
+//! A bootstrapped cluster: failover, fencing, catching up from a snapshot, and changes of voters.
 
 use std::future::poll_fn;
 
@@ -7,8 +7,8 @@ use ringmill_net::{FrameReader, Scratch, SendQueue};
 
 use super::*;
 use crate::{
-    metadata::{Levels, Member},
-    peer::messages::{Hello, Request},
+    messages::{Hello, Request},
+    metadata::{Member, MetadataVersions},
 };
 
 fn is_fenced(group: &Group, victim: usize) -> bool {
@@ -36,7 +36,7 @@ fn change_voter(group: &Group, place: usize, add: bool) -> String {
 #[test]
 fn a_dead_process_is_fenced_at_once_and_a_silent_one_after_its_session() {
     for (seed, victim) in seeds(3).flat_map(|seed| (0..3).map(move |victim| (seed, victim))) {
-        let mut group = Group::formed(seed, 3);
+        let mut group = Group::bootstrapped(seed, 3);
         group.nodes[victim].simulation.restart(Crash::Kill);
         let waited = group.until("fenced", |group| is_fenced(group, victim));
         assert!(waited < Duration::from_secs(3), "seed {seed}: {waited:?}");
@@ -74,7 +74,7 @@ fn each_voter_in_turn_is_replaced_from_a_snapshot() {
 #[test]
 fn a_replaced_voter_counts_after_a_crash_of_all_that_the_leader_does_not_survive() {
     for seed in seeds(3) {
-        let mut group = Group::formed(seed, 3);
+        let mut group = Group::bootstrapped(seed, 3);
         let leader = group.leader();
         let others = [(leader + 1) % 3, (leader + 2) % 3];
         group.nodes[others[0]].wipe();
@@ -130,7 +130,7 @@ fn what_was_answered_survives_any_row_of_faults_of_a_minority() {
 
 #[test]
 fn voters_are_added_and_removed_the_leader_too() {
-    let mut group = Group::formed(1, 3);
+    let mut group = Group::bootstrapped(1, 3);
     add_node(&mut group, &[1, 2, 3], true);
     group.until("whole", |group| group.is_whole(&[0, 1, 2]));
     assert_eq!(change_voter(&group, 3, false), "VoterNotFound");
@@ -151,7 +151,7 @@ fn voters_are_added_and_removed_the_leader_too() {
 
 #[test]
 fn a_single_node_grows_once_it_lists_the_others() {
-    let mut group = Group::formed(1, 1);
+    let mut group = Group::bootstrapped(1, 1);
     add_node(&mut group, &[1, 2], true);
     group.until("joined", |group| group.is_whole(&[0]));
     assert_eq!(change_voter(&group, 1, true), "InvalidRequest");
@@ -168,7 +168,7 @@ fn a_single_node_grows_once_it_lists_the_others() {
 
 #[test]
 fn a_second_process_with_a_live_brokers_id_is_refused() {
-    let mut group = Group::formed(1, 3);
+    let mut group = Group::bootstrapped(1, 3);
     add_node(&mut group, &[1, 2, 3], false);
     group.until("whole", |group| group.is_whole(&[0, 1, 2]));
     let mut twin = Node::on(group.nodes[0].simulation.add_host(), 4, &[1, 2, 3]);
@@ -186,14 +186,14 @@ fn a_second_process_with_a_live_brokers_id_is_refused() {
 
 #[test]
 fn without_a_quorum_a_request_times_out() {
-    let group = Group::formed(1, 3);
+    let group = Group::bootstrapped(1, 3);
     group.nodes[1..].iter().for_each(|node| node.simulation.restart(Crash::Kill));
     assert_eq!(errors(group.nodes[0].create([topic("t", 1)])), "RequestTimedOut");
 }
 
 #[test]
 fn all_controllers_can_move_to_new_addresses_at_once() {
-    let mut group = Group::formed(1, 3);
+    let mut group = Group::bootstrapped(1, 3);
     group.nodes.iter().for_each(|node| node.simulation.restart(Crash::Kill));
     for node in &mut group.nodes {
         // Two of them take addresses that others had.
@@ -210,7 +210,7 @@ fn all_controllers_can_move_to_new_addresses_at_once() {
 
 #[test]
 fn a_voter_that_lists_only_itself_or_anothers_address_does_not_start() {
-    let mut group = Group::formed(1, 3);
+    let mut group = Group::bootstrapped(1, 3);
     let mut node = group.nodes.remove(2);
     node.config.seeds.drain(..2);
     assert!(node.refusal_to_restart().contains("lists no other"));
@@ -221,12 +221,13 @@ fn a_voter_that_lists_only_itself_or_anothers_address_does_not_start() {
 }
 
 #[test]
-fn a_peer_is_served_only_if_it_shares_a_level() {
-    let group = Group::formed(1, 1);
+fn a_peer_is_served_only_if_it_shares_a_metadata_version() {
+    let group = Group::bootstrapped(1, 1);
     let (node, port) = (&group.nodes[0], group.nodes[0].config.seeds[0].1.port);
     let answers = |oldest, newest| {
         let network = node.simulation.network();
-        let hello = Hello { levels: Levels { oldest, newest }, cluster_id: UniqueId::NONE };
+        let hello =
+            Hello { versions: MetadataVersions { oldest, newest }, cluster_id: UniqueId::NONE };
         let asking = async move {
             let stream = network.dial("here", port).await.unwrap();
             let (mut reader, scratch, mut count) =
@@ -244,8 +245,8 @@ fn a_peer_is_served_only_if_it_shares_a_level() {
         node.run(asking).unwrap()
     };
     assert_eq!(
-        [answers(1, 5), answers(Levels::OWN.newest + 1, 5)],
+        [answers(1, 5), answers(MetadataVersions::SUPPORTED.newest + 1, 5)],
         [2, 1],
-        "even a refused one learns the levels"
+        "even a refused one learns the versions"
     );
 }

@@ -1,8 +1,8 @@
 //! The real controllers on the simulated disk and network.
 
+mod bootstrap;
 mod crashes;
 mod damage;
-mod formation;
 mod images;
 mod layouts;
 mod membership;
@@ -27,8 +27,10 @@ use ringmill_core::{BrokerId, UniqueId, runtime::sim::Crash};
 
 use self::rig::{Group, Node};
 use crate::{
-    controller::{ControllerError, ControllerHandle, NewPartitions, NewTopic, Refusal, TopicRef},
+    error::ControllerError,
+    handle::ControllerHandle,
     metadata::{Endpoint, Image, Topic},
+    requests::{NewPartitions, NewTopic, Refusal, TopicRef},
 };
 
 const DIRECTORY: &str = "/metadata";

@@ -1,7 +1,7 @@
 //! A quorum that is rebuilt from one survivor.
 
 use super::*;
-use crate::{metadata::BrokerState, recover_quorum};
+use crate::{metadata::BrokerState, quorum::recovery::recover_quorum};
 
 fn recover(node: &Node) -> Option<()> {
     let runtime = node.simulation.runtime();
@@ -10,7 +10,7 @@ fn recover(node: &Node) -> Option<()> {
 
 /// Node 1 is down, and lacks topic `b` and much else. Node 4 is only a broker.
 fn with_stale_survivor(seed: u64) -> Group {
-    let mut group = Group::formed(seed, 3);
+    let mut group = Group::bootstrapped(seed, 3);
     let mut broker = Node::on(group.nodes[0].simulation.add_host(), 4, &[1, 2, 3]);
     broker.config.controller = None;
     broker.try_start().unwrap().unwrap();

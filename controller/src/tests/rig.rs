@@ -12,10 +12,11 @@ use ringmill_core::{
 
 use super::*;
 use crate::{
-    cluster::{Cluster, ClusterConfig, Registration, Safeguards},
-    controller::{self, NewBroker},
-    metadata::{Levels, Member},
+    cluster::{Cluster, ClusterConfig, ControllerSecurity, Timeouts},
+    membership::{Registration, run_member},
+    metadata::{Member, MetadataVersions},
     quorum::Quorum,
+    requests::NewBroker,
 };
 
 /// One host, whose node can be started any number of times.
@@ -58,17 +59,19 @@ impl Node {
             snapshot_threshold_bytes: 20 << 20,
             max_partitions: 100_000,
             max_peer_connections: 100,
-            election_timeout: Duration::from_secs(1),
-            request_timeout: Duration::from_secs(2),
-            heartbeat_interval: Duration::from_secs(2),
-            session_timeout: Duration::from_secs(9),
-            registration_timeout: Duration::from_secs(60),
+            timeouts: Timeouts {
+                election: Duration::from_secs(1),
+                request: Duration::from_secs(2),
+                heartbeat_interval: Duration::from_secs(2),
+                session: Duration::from_secs(9),
+                registration: Duration::from_secs(60),
+            },
             rebalance_interval: Some(Duration::from_secs(300)),
             allows_unclean: false,
             internal_replication_factors: Vec::new(),
             joins_voters: false,
         };
-        let (handle, (published, failure)) = (controller::channel().0, Default::default());
+        let (handle, (published, failure)) = (ControllerHandle::new().0, Default::default());
         Node {
             simulation,
             config,
@@ -104,7 +107,7 @@ impl Node {
             runtime.clone(),
             network.clone(),
             self.config.clone(),
-            Safeguards::default(),
+            ControllerSecurity::default(),
         );
         self.incarnation = UniqueId::random(&runtime);
         let broker = NewBroker {
@@ -115,10 +118,10 @@ impl Node {
             rack: self.rack.clone(),
             endpoints: vec![endpoint(self.broker_port + 500 * u16::from(self.is_behind_firewall))],
             min_insync_replicas: 1,
-            levels: Levels::OWN,
+            versions: MetadataVersions::SUPPORTED,
         };
         let requests;
-        (self.handle, requests) = controller::channel();
+        (self.handle, requests) = ControllerHandle::new();
         (self.published, self.failure) = Default::default();
         let (published, failure) = (self.published.clone(), self.failure.clone());
         runtime.spawn(Priority::Control, async move {
@@ -140,7 +143,7 @@ impl Node {
             };
             let forwarding = requests.forward(&cluster, &published).then(|()| pending());
             let mut serving = std::pin::pin!(or(or(publishing, session), forwarding));
-            let error = or(cluster.run(listeners.1.as_deref()), serving.as_mut()).await;
+            let error = or(run_member(&cluster, listeners.1.as_deref()), serving.as_mut()).await;
             failure.0.replace(Some(error));
             failure.1.notify();
             // A process that has ended answers nobody.
@@ -244,15 +247,15 @@ impl Node {
         let ClusterConfig { directory, node_id, directory_id, .. } = self.config.clone();
         let (runtime, endpoint) = (self.simulation.runtime(), endpoint(9101));
         // Fixed, since the golden files hold them.
-        let levels = Levels { oldest: 1, newest: 1 };
+        let versions = MetadataVersions { oldest: 1, newest: 1 };
         let own = Member {
             raft_id: 1,
             node_id,
             directory_id,
             endpoint,
             is_voter: true,
-            would_found_alone: false,
-            levels,
+            bootstraps_alone: false,
+            versions,
         };
         let working = async move {
             let mut quorum = match Quorum::open(&runtime, &directory, &own).await.unwrap() {
@@ -319,7 +322,7 @@ impl Group {
         Group { nodes, cluster_id: None, story: format!("seed {seed}") }
     }
 
-    pub fn formed(seed: u64, count: i32) -> Group {
+    pub fn bootstrapped(seed: u64, count: i32) -> Group {
         let mut group = Group::new(seed, count);
         group.nodes.iter_mut().for_each(Node::spawn);
         group.until_whole();

@@ -34,7 +34,7 @@ fn until_all_have(group: &mut Group, topics: &[&str]) {
 
 /// Only node 2 has topic `a`: node 3 was away, and node 1 has forgotten it. None is running.
 fn with_one_good_log(seed: u64) -> Group {
-    let mut group = Group::formed(seed, 3);
+    let mut group = Group::bootstrapped(seed, 3);
     let old = copy(&group.nodes[0]);
     group.nodes[2].simulation.restart(Crash::Kill);
     assert_eq!(errors(group.nodes[1].create([topic("a", 1)])), "ok");
@@ -111,7 +111,7 @@ fn any_accident_of_one_log_heals_by_itself() {
 
 #[test]
 fn the_only_voter_keeps_its_damaged_log_though_others_follow_it() {
-    let mut group = Group::formed(1, 1);
+    let mut group = Group::bootstrapped(1, 1);
     let mut learner = Node::on(group.nodes[0].simulation.add_host(), 2, &[1, 2]);
     learner.try_start().unwrap().unwrap();
     let voter = &mut group.nodes[0];
@@ -124,7 +124,7 @@ fn the_only_voter_keeps_its_damaged_log_though_others_follow_it() {
 #[test]
 fn a_broker_that_is_ahead_of_its_controller_or_apart_from_it_follows_it_again() {
     for new_entries in [0, 30] {
-        let mut group = Group::formed(1, 1);
+        let mut group = Group::bootstrapped(1, 1);
         let mut broker = Node::on(group.nodes[0].simulation.add_host(), 2, &[1]);
         broker.config.controller = None;
         broker.spawn();

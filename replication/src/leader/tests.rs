@@ -30,7 +30,7 @@ impl Facts {
             log_end: Offset(self.log_end),
             now: self.now,
             max_lag: Duration::from_secs(MAX_LAG_SECONDS),
-            wants_heir: self.is_full,
+            wants_successor: self.is_full,
             active_epoch: &|id| (Some(id.0) != self.fenced).then_some(BrokerEpoch(5)),
         })
     }
@@ -66,8 +66,9 @@ impl Story {
         assert!(self.fetch_in(5, id, offset));
     }
 
-    fn fetch_with(&mut self, room: Room, id: i32, offset: i64) {
-        self.leader.note_upkeep(BrokerId(id), Upkeep { room, ..Upkeep::default() });
+    fn fetch_with(&mut self, room: DiskSpace, id: i32, offset: i64) {
+        self.leader
+            .note_follower_state(BrokerId(id), FollowerState { room, ..FollowerState::default() });
         self.fetch(id, offset);
     }
 
@@ -171,15 +172,15 @@ fn a_full_follower_leaves_at_its_first_refusal_and_stays_out_until_it_has_room()
     let mut story = Story::new(&[1, 2, 3]);
     story.append(5);
     story.fetch(2, 15);
-    story.fetch_with(Room::Scarce, 3, 10);
+    story.fetch_with(DiskSpace::Scarce, 3, 10);
     assert_eq!(story.propose(10), None, "it may still store a marker");
-    story.fetch_with(Room::Exhausted, 3, 10);
+    story.fetch_with(DiskSpace::Exhausted, 3, 10);
     assert_eq!(story.propose(10), Some((ids(&[]), ids(&[3]))));
     story.confirm(&[1, 2]);
     assert_eq!(story.limit(), 15);
-    story.fetch_with(Room::Scarce, 3, 15);
+    story.fetch_with(DiskSpace::Scarce, 3, 15);
     assert_eq!(story.propose(15), None);
-    story.fetch_with(Room::Enough, 3, 15);
+    story.fetch_with(DiskSpace::Enough, 3, 15);
     assert_eq!(story.propose(15), Some((ids(&[3]), ids(&[]))));
 }
 
@@ -189,15 +190,15 @@ fn a_full_leader_leaves_only_if_writes_can_go_on_without_it() {
     story.facts.is_full = true;
     story.fetch(2, 10);
     assert_eq!(story.propose(10), None, "nothing is known of the other");
-    story.fetch_with(Room::Scarce, 3, 10);
+    story.fetch_with(DiskSpace::Scarce, 3, 10);
     assert_eq!(story.propose(10), None);
-    story.fetch_with(Room::Enough, 3, 10);
+    story.fetch_with(DiskSpace::Enough, 3, 10);
     assert_eq!(story.propose(10), Some((ids(&[]), ids(&[1]))));
 }
 
 #[test]
 fn a_full_follower_that_is_level_joins_an_isr_below_its_minimum() {
     let mut story = Story::new(&[1]);
-    story.fetch_with(Room::Scarce, 2, 10);
+    story.fetch_with(DiskSpace::Scarce, 2, 10);
     assert_eq!(story.propose(10), Some((ids(&[2]), ids(&[]))));
 }

@@ -11,11 +11,8 @@ use kafka_protocol::{ResponseError, messages::fetch_request::FetchPartition};
 use ringmill_core::{BrokerId, Offset, runtime::Priority};
 use ringmill_storage::CompactionBudget;
 
-use super::{
-    Replica, Stint, error_for_unavailable,
-    leader::{Room, Upkeep},
-    partition::Role,
-};
+use super::{LeaderTenure, Replica, error_for_unavailable, partition::Role};
+use crate::leader::{DiskSpace, FollowerState};
 
 /// A tagged field of ours on a follower's Fetch partition: its clean end. In the reply, the
 /// lowest of all. Kafka's own tags count from zero.
@@ -28,27 +25,31 @@ pub(super) fn read_clean_end(tags: &BTreeMap<i32, Bytes>) -> Offset {
 }
 
 /// On a follower's Fetch partition, unless its disk has room: whether it has turned records down.
-const ROOM_TAG: i32 = 10_001;
+const DISK_SPACE_TAG: i32 = 10_001;
 
-impl Upkeep {
-    pub fn read(asked: &FetchPartition) -> Upkeep {
+impl FollowerState {
+    pub fn read(asked: &FetchPartition) -> FollowerState {
         let tags = &asked.unknown_tagged_fields;
-        let room = match tags.get(&ROOM_TAG).map(|field| &field[..]) {
-            None => Room::Enough,
-            Some([0]) => Room::Scarce,
-            Some(_) => Room::Exhausted,
+        let room = match tags.get(&DISK_SPACE_TAG).map(|field| &field[..]) {
+            None => DiskSpace::Enough,
+            Some([0]) => DiskSpace::Scarce,
+            Some(_) => DiskSpace::Exhausted,
         };
-        Upkeep { start: Offset(asked.log_start_offset), clean_end: read_clean_end(tags), room }
+        FollowerState {
+            start: Offset(asked.log_start_offset),
+            clean_end: read_clean_end(tags),
+            room,
+        }
     }
 }
 
 impl Replica {
-    /// What [`Upkeep::read`] needs besides Kafka's fields.
-    pub(super) fn upkeep_tags(&self, has_refused: bool) -> BTreeMap<i32, Bytes> {
+    /// What [`FollowerState::read`] needs besides Kafka's fields.
+    pub(super) fn follower_state_tags(&self, has_refused: bool) -> BTreeMap<i32, Bytes> {
         let log = self.log();
         let clean_end =
             |_| (CLEAN_END_TAG, Bytes::copy_from_slice(&log.clean_end().0.to_be_bytes()));
-        let room = || (ROOM_TAG, Bytes::copy_from_slice(&[has_refused.into()]));
+        let room = || (DISK_SPACE_TAG, Bytes::copy_from_slice(&[has_refused.into()]));
         log.config()
             .compaction
             .map(clean_end)
@@ -62,15 +63,15 @@ impl Replica {
         let start = log.start_offset();
         if log.apply_retention().await.is_ok() && log.start_offset() > start {
             tracing::info!("{self}: deleted the records before offset {}", log.start_offset());
-            self.share_upkeep();
+            self.share_log_state();
         }
     }
 
     /// As [`ringmill_storage::Log::compact`].
     pub async fn compact(&self, budget: &dyn Fn() -> CompactionBudget) {
-        self.share_upkeep();
+        self.share_log_state();
         self.log().compact(budget).await;
-        self.share_upkeep();
+        self.share_log_state();
     }
 
     /// Raises a leader's start to `before`, which it gives back. `None` is the high watermark.
@@ -86,7 +87,7 @@ impl Replica {
         // The caller may be dropped at any moment, and a write must not be.
         self.host.runtime.spawn(Priority::Request, async move {
             _ = report
-                .send(log.advance_start_offset(before).await.inspect(|()| this.share_upkeep()));
+                .send(log.advance_start_offset(before).await.inspect(|()| this.share_log_state()));
         });
         outcome
             .await
@@ -98,12 +99,12 @@ impl Replica {
     /// Waits until all live followers start at `before` or later, and gives the lowest start.
     pub async fn until_start_is_adopted(
         &self,
-        stint: Stint,
+        tenure: LeaderTenure,
         before: Offset,
     ) -> Result<Offset, ResponseError> {
         let log = self.log();
         let outcome = || {
-            if self.check_leader(None).ok() != Some(stint) {
+            if self.check_leader(None).ok() != Some(tenure) {
                 return Some(Err(ResponseError::NotLeaderOrFollower));
             }
             let lowest =
@@ -113,9 +114,9 @@ impl Replica {
         log.until(outcome).await.map_err(error_for_unavailable)?
     }
 
-    pub(super) fn note_upkeep(&self, follower: BrokerId, upkeep: Upkeep) {
-        if self.as_leader(|leader, _| leader.note_upkeep(follower, upkeep)) == Some(true) {
-            self.share_upkeep();
+    pub(super) fn note_follower_state(&self, follower: BrokerId, state: FollowerState) {
+        if self.as_leader(|leader, _| leader.note_follower_state(follower, state)) == Some(true) {
+            self.share_log_state();
             self.log().wake_waiters();
         }
     }
@@ -133,14 +134,14 @@ impl Replica {
                 && is_wanted()
                 && log.advance_start_offset(start).await.is_ok()
             {
-                this.share_upkeep();
+                this.share_log_state();
                 // Or the files would stay for up to two intervals between checks.
                 this.apply_retention().await;
             }
         });
     }
 
-    pub(super) fn share_upkeep(&self) {
+    pub(super) fn share_log_state(&self) {
         let log = self.log();
         match &*self.role.borrow() {
             Role::Leading(leader) => {

@@ -15,14 +15,15 @@ use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, syn
 use ringmill_storage::{FetchIsolation, Fetched, Log, ReadLimit};
 use rustc_hash::FxHashMap;
 
-use super::{Replica, Replicas, Upkeep, error_for_read};
+use super::{Replica, ReplicaManager, error_for_read};
+use crate::leader::FollowerState;
 
 /// A fetch starts no further disk read once it has this much, since the follower's partitions
 /// that are in sync wait meanwhile.
 const COLD_BYTES_PER_FETCH: usize = 4 * Log::DISK_READ_BYTES;
 
-pub struct Feed {
-    host: Rc<Replicas>,
+pub struct FollowerFetchSession {
+    host: Rc<ReplicaManager>,
     follower: (BrokerId, BrokerEpoch),
     subscriptions: RefCell<FxHashMap<PartitionId, Rc<Subscription>>>,
     due: Rc<Due>,
@@ -45,25 +46,25 @@ pub(super) struct Subscription {
     /// In `due`, or among the throttled.
     is_queued: Cell<bool>,
     /// `None` while the follower has yet to report on the last records.
-    position: Cell<Option<Position>>,
-    /// The offsets of the last [`Update`].
+    position: Cell<Option<FetchPosition>>,
+    /// The offsets of the last [`PartitionUpdate`].
     told: Cell<Option<[Offset; 3]>>,
 }
 
 /// Where a follower stands in one partition.
 #[derive(Clone, Copy)]
-pub struct Position {
+pub struct FetchPosition {
     pub leader_epoch: LeaderEpoch,
     /// It has stored all before this.
     pub offset: Offset,
     pub last_epoch: Option<LeaderEpoch>,
     pub max_bytes: usize,
-    pub upkeep: Upkeep,
+    pub state: FollowerState,
 }
 
 /// What a follower is told of one partition.
 #[derive(Default)]
-pub struct Update {
+pub struct PartitionUpdate {
     pub error: Option<ResponseError>,
     pub records: Fetched,
     pub high_watermark: Offset,
@@ -75,14 +76,14 @@ pub struct Update {
     pub divergence: Option<(LeaderEpoch, Offset)>,
 }
 
-impl Update {
-    pub fn failed(error: ResponseError) -> Update {
-        Update {
+impl PartitionUpdate {
+    pub fn failed(error: ResponseError) -> PartitionUpdate {
+        PartitionUpdate {
             error: Some(error),
             high_watermark: Offset(-1),
             last_stable: Offset(-1),
             log_start: Offset(-1),
-            ..Update::default()
+            ..PartitionUpdate::default()
         }
     }
 
@@ -91,13 +92,13 @@ impl Update {
         self.error.is_some() || self.divergence.is_some() || self.records.bytes > 0
     }
 
-    fn of(log: &Log) -> Update {
-        Update {
+    fn of(log: &Log) -> PartitionUpdate {
+        PartitionUpdate {
             last_stable: log.last_stable().offset,
             high_watermark: log.high_watermark().offset,
             log_start: log.start_offset(),
             clean_everywhere: log.config().compaction.map_or(Offset(0), |_| log.clean_everywhere()),
-            ..Update::default()
+            ..PartitionUpdate::default()
         }
     }
 }
@@ -118,10 +119,14 @@ impl Subscription {
     }
 }
 
-impl Feed {
-    pub fn new(host: Rc<Replicas>, follower: BrokerId, epoch: BrokerEpoch) -> Feed {
+impl FollowerFetchSession {
+    pub fn new(
+        host: Rc<ReplicaManager>,
+        follower: BrokerId,
+        epoch: BrokerEpoch,
+    ) -> FollowerFetchSession {
         let (subscriptions, due, throttled) = Default::default();
-        Feed { host, follower: (follower, epoch), subscriptions, due, throttled }
+        FollowerFetchSession { host, follower: (follower, epoch), subscriptions, due, throttled }
     }
 
     pub fn forget(&self, id: PartitionId) {
@@ -129,7 +134,7 @@ impl Feed {
     }
 
     /// Counts a follower's position as its progress, or else gives the reason why not.
-    pub fn report(&self, id: PartitionId, position: Position) -> Option<Update> {
+    pub fn report(&self, id: PartitionId, position: FetchPosition) -> Option<PartitionUpdate> {
         let known = self.subscriptions.borrow().get(&id).cloned();
         let refusal = match self.check(id, position) {
             Ok(replica) => {
@@ -147,7 +152,11 @@ impl Feed {
     }
 
     /// Adds what the follower has yet to hear to `updates`, within about `max_bytes` of records.
-    pub async fn collect(&self, max_bytes: usize, updates: &mut Vec<(PartitionId, Update)>) {
+    pub async fn collect(
+        &self,
+        max_bytes: usize,
+        updates: &mut Vec<(PartitionId, PartitionUpdate)>,
+    ) {
         let (throttle, now) = (&self.host.config.leader_throttle, self.host.runtime.now());
         if !self.throttled.borrow().is_empty() && throttle.holds_until(now).is_none() {
             self.due.queue.borrow_mut().extend(self.throttled.take());
@@ -197,12 +206,12 @@ impl Feed {
                 false => replica.check_leader(Some(position.leader_epoch)).map_err(|it| it.error),
             };
             let update = match is_leader.and(read.map_err(error_for_read)) {
-                Ok(records) => Update { records, ..Update::of(&log) },
+                Ok(records) => PartitionUpdate { records, ..PartitionUpdate::of(&log) },
                 // Retention has passed the follower, who needs to know where to go on.
                 Err(error @ ResponseError::OffsetOutOfRange) => {
-                    Update { error: Some(error), ..Update::of(&log) }
+                    PartitionUpdate { error: Some(error), ..PartitionUpdate::of(&log) }
                 }
-                Err(error) => Update::failed(error),
+                Err(error) => PartitionUpdate::failed(error),
             };
             bytes += update.records.bytes;
             if is_throttled {
@@ -223,7 +232,7 @@ impl Feed {
         }
     }
 
-    /// Completes when [`Feed::collect`] may find something.
+    /// Completes when [`FollowerFetchSession::collect`] may find something.
     pub async fn until_due(&self) {
         let runtime = &self.host.runtime;
         let filled = self.due.filled.until(|| !self.due.queue.borrow().is_empty());
@@ -234,27 +243,31 @@ impl Feed {
         }
     }
 
-    fn check(&self, id: PartitionId, position: Position) -> Result<Rc<Replica>, Box<Update>> {
-        let Position { leader_epoch, offset, last_epoch, .. } = position;
-        let replica = self.host.get(id).map_err(Update::failed)?;
-        replica.check_leader(Some(leader_epoch)).map_err(|it| Update::failed(it.error))?;
+    fn check(
+        &self,
+        id: PartitionId,
+        position: FetchPosition,
+    ) -> Result<Rc<Replica>, Box<PartitionUpdate>> {
+        let FetchPosition { leader_epoch, offset, last_epoch, .. } = position;
+        let replica = self.host.get(id).map_err(PartitionUpdate::failed)?;
+        replica.check_leader(Some(leader_epoch)).map_err(|it| PartitionUpdate::failed(it.error))?;
         let log = replica.log();
         // Such a position is no progress, since the follower's records there are not ours.
         if let divergence @ Some(_) =
-            replica.divergence(offset, last_epoch).map_err(Update::failed)?
+            replica.divergence(offset, last_epoch).map_err(PartitionUpdate::failed)?
         {
-            return Err(Box::new(Update { divergence, ..Update::of(&log) }));
+            return Err(Box::new(PartitionUpdate { divergence, ..PartitionUpdate::of(&log) }));
         }
         if !(log.first_offset()..=log.end_offset()).contains(&offset) {
-            return Err(Box::new(Update {
+            return Err(Box::new(PartitionUpdate {
                 error: Some(ResponseError::OffsetOutOfRange),
-                ..Update::of(&log)
+                ..PartitionUpdate::of(&log)
             }));
         }
         // First, since what follows from the position depends on it.
-        replica.note_upkeep(self.follower.0, position.upkeep);
+        replica.note_follower_state(self.follower.0, position.state);
         if !replica.note_fetch(self.follower.0, self.follower.1, offset) {
-            return Err(Box::new(Update::failed(ResponseError::NotLeaderOrFollower)));
+            return Err(Box::new(PartitionUpdate::failed(ResponseError::NotLeaderOrFollower)));
         }
         Ok(replica)
     }

@@ -35,7 +35,7 @@ use ringmill_net::client::{ClientConnection, ConnectionError};
 use ringmill_storage::{AppendError, Retain};
 use rustc_hash::FxHashMap;
 
-use super::{Replica, Replicas, upkeep::read_clean_end};
+use super::{Replica, ReplicaManager, cleanup::read_clean_end};
 
 /// From 15 on, a fetch carries its sender's broker epoch.
 const FETCH_VERSION: i16 = 17;
@@ -50,7 +50,7 @@ const NOT_READY: [ResponseError; 3] = [
 ];
 
 pub struct Fetcher {
-    host: Rc<Replicas>,
+    host: Rc<ReplicaManager>,
     leader: BrokerId,
     state: RefCell<State>,
     changed: Signal,
@@ -76,7 +76,7 @@ struct Followed {
 }
 
 impl Fetcher {
-    pub fn start(host: Rc<Replicas>, leader: BrokerId) -> Rc<Fetcher> {
+    pub fn start(host: Rc<ReplicaManager>, leader: BrokerId) -> Rc<Fetcher> {
         let fetcher = Rc::new(Fetcher {
             host,
             leader,
@@ -140,9 +140,9 @@ impl Fetcher {
     async fn fetch_all(&self, failures: &mut u32) -> Result<Infallible, ConnectionError> {
         let (runtime, config) = (&self.host.runtime, &self.host.config);
         let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
-        let patience = config.limits.socket_timeout + config.limits.fetch_wait_max;
+        let timeout = config.limits.socket_timeout + config.limits.fetch_wait_max;
         let mut connection = runtime
-            .until(runtime.now() + patience, self.host.connect_to(self.leader, "fetcher"))
+            .until(runtime.now() + timeout, self.host.connect_to(self.leader, "fetcher"))
             .await
             .ok_or_else(timed_out)??;
         self.state.borrow_mut().begin_session();
@@ -152,7 +152,7 @@ impl Fetcher {
             let request = request.with_session_id(session_id).with_session_epoch(session_epoch);
             let exchange = self.exchange(&mut connection, &request);
             let response =
-                runtime.until(runtime.now() + patience, exchange).await.ok_or_else(timed_out)??;
+                runtime.until(runtime.now() + timeout, exchange).await.ok_or_else(timed_out)??;
             if let Some(error) = ResponseError::try_from_code(response.error_code) {
                 return Err(io::Error::other(error).into());
             }
@@ -205,7 +205,7 @@ impl Fetcher {
             }
             request.topics.last_mut().expect("just added").partitions.push(
                 FetchPartition::default()
-                    .with_unknown_tagged_fields(replica.upkeep_tags(followed.has_refused))
+                    .with_unknown_tagged_fields(replica.follower_state_tags(followed.has_refused))
                     .with_partition(id.index)
                     .with_current_leader_epoch(replica.state().leader_epoch.0)
                     .with_fetch_offset(log.stored_offset().0)

@@ -9,23 +9,20 @@
 //! | `leader` | what a leader knows of its followers, and what follows from it; no I/O |
 //! | `feed` | the leader's end of a follower's fetch session |
 //! | `fetcher` | the follower's end: one task and one connection for each leader |
-//! | `upkeep` | retention and compaction, and what replicas tell each other of them |
+//! | `state` | retention and compaction, and what replicas tell each other of them |
 //! | `repair` | mending a damaged log, or else replacing it with a copy of the leader's |
 //! | `copies` | both ends of the reads that fetch a damaged range from other replicas |
-//! | `ledger` | the file that carries high watermarks over a restart |
+//! | `checkpoint` | the file that carries high high_watermarks over a restart |
 //! | `throttle` | the limits on copying to replicas that are out of sync |
 
-mod copies;
-mod feed;
+mod cleanup;
+mod fetch_session;
 mod fetcher;
-mod leader;
-mod ledger;
 mod opening;
 mod partition;
 mod repair;
+mod repair_fetch;
 mod reports;
-mod throttle;
-mod upkeep;
 
 use std::{
     cell::{Cell, RefCell},
@@ -37,6 +34,10 @@ use std::{
 };
 
 use kafka_protocol::ResponseError;
+use ringmill_controller::{
+    Challenge, ControllerHandle, IsrChange, Lease, Loss,
+    metadata::{Image, Partition},
+};
 use ringmill_core::{
     BrokerEpoch, BrokerId, PartitionId,
     runtime::{Network, Priority, Runtime},
@@ -50,25 +51,19 @@ use ringmill_storage::{LogConfig, LogSpec, Store, Stores};
 use rustc_hash::FxHashMap;
 
 pub use self::{
-    copies::REPAIR_TAG,
-    feed::{Feed, Position, Update},
-    leader::Upkeep,
-    ledger::{LEDGER_FILE, Ledger, Watermark},
+    cleanup::CLEAN_END_TAG,
+    fetch_session::{FetchPosition, FollowerFetchSession, PartitionUpdate},
     opening::LastRun,
-    partition::{Misdirected, Policy, Replica, Stint, error_for_read, error_for_unavailable},
-    throttle::Throttle,
-    upkeep::CLEAN_END_TAG,
+    partition::{
+        LeaderTenure, Misdirected, Policy, Replica, error_for_read, error_for_unavailable,
+    },
+    repair_fetch::REPAIR_TAG,
 };
 use self::{
     fetcher::Fetcher,
     opening::{Removed, Unopened},
 };
-use crate::{
-    cluster::Lease,
-    controller::{Challenge, ControllerHandle, IsrChange, Loss},
-    metadata::{Image, Partition},
-    peer::messages::Sender,
-};
+use crate::{checkpoint::HighWatermark, throttle::Throttle};
 
 /// Each reopens a log, which takes a descriptor and a read buffer.
 const CONCURRENT_TRUNCATIONS: usize = 8;
@@ -93,13 +88,15 @@ pub struct ReplicaConfig {
     pub listener: String,
     pub connector: Connector,
     pub limits: FetchLimits,
+    /// Their logs may use the disk space that is kept free when others are refused.
+    pub topics_with_reserve: &'static [&'static str],
     /// All shards of a broker share these three.
     pub lease: Arc<Lease>,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
 }
 
-pub struct Replicas {
+pub struct ReplicaManager {
     runtime: Runtime,
     network: Rc<dyn Network>,
     scratch: Scratch,
@@ -135,18 +132,18 @@ struct Offline {
     state: Arc<Partition>,
     policy: Policy,
     /// `None` if it has never had a log here, so that no start misses one.
-    known: Option<Watermark>,
+    known: Option<HighWatermark>,
 }
 
-impl Replicas {
+impl ReplicaManager {
     pub fn start(
         runtime: Runtime,
         network: Rc<dyn Network>,
         stores: Stores,
         config: ReplicaConfig,
         controller: ControllerHandle,
-    ) -> Rc<Replicas> {
-        let replicas = Rc::new(Replicas {
+    ) -> Rc<ReplicaManager> {
+        let replicas = Rc::new(ReplicaManager {
             runtime,
             network,
             scratch: Scratch::default(),
@@ -174,7 +171,9 @@ impl Replicas {
         replicas.runtime.spawn(Priority::Control, replicas.clone().send_challenges());
         replicas.runtime.spawn(Priority::Control, replicas.clone().watch_lag());
         for store in replicas.stores.all() {
-            replicas.runtime.spawn(Priority::Control, replicas.clone().watch_room(store.clone()));
+            replicas
+                .runtime
+                .spawn(Priority::Control, replicas.clone().watch_disk_space(store.clone()));
             replicas.runtime.spawn(Priority::Request, replicas.clone().collect_damage(store));
         }
         replicas.runtime.spawn(Priority::Request, replicas.clone().repair_all());
@@ -186,7 +185,7 @@ impl Replicas {
         broker: BrokerId,
         purpose: &str,
     ) -> Result<ClientConnection, ConnectionError> {
-        let Replicas { runtime, network, scratch, config, image, .. } = self;
+        let ReplicaManager { runtime, network, scratch, config, image, .. } = self;
         let endpoint =
             image.borrow().broker(broker).and_then(|it| it.endpoint(&config.listener).cloned());
         let missing = || io::Error::other(format!("it has no listener named {}", config.listener));
@@ -228,14 +227,14 @@ impl Replicas {
         self.compacted.borrow().iter().filter_map(|id| open.get(id).cloned()).collect()
     }
 
-    /// This shard's part of the [`Ledger`].
-    pub fn watermarks(&self) -> Vec<(PartitionId, Watermark)> {
+    /// This shard's part of the [`HighWatermarkCheckpoint`].
+    pub fn high_watermarks(&self) -> Vec<(PartitionId, HighWatermark)> {
         let (open, offline) = (self.open.borrow(), self.offline.borrow());
-        let known = open.iter().map(|(&id, replica)| (id, Watermark::of(&replica.log())));
+        let known = open.iter().map(|(&id, replica)| (id, HighWatermark::of(&replica.log())));
         known.chain(offline.iter().filter_map(|(&id, it)| Some((id, it.known?)))).collect()
     }
 
-    /// Comes before the replicas are brought in line with `image`, and [`Replicas::review`] after.
+    /// Comes before the replicas are brought in line with `image`, and [`ReplicaManager::review`] after.
     pub fn set_image(&self, image: Arc<Image>) {
         self.image.replace(image);
     }
@@ -288,7 +287,7 @@ impl Replicas {
     }
 
     /// Takes the replicas in a failed directory offline, so that others lead.
-    pub fn give_up_dir(self: &Rc<Self>, place: usize) {
+    pub fn mark_dir_offline(self: &Rc<Self>, place: usize) {
         self.stores.mark_offline(place);
         let is_there = |id: &PartitionId, _: &mut _| self.stores.dir_index_of(*id) == Some(place);
         let gone = BTreeMap::from_iter(self.open.borrow_mut().extract_if(is_there));
@@ -315,8 +314,8 @@ impl Replicas {
         self.offline.borrow().contains_key(&id)
     }
 
-    fn sender(&self) -> Sender {
-        Sender { id: self.config.node_id, epoch: self.config.broker_epoch }
+    fn sender(&self) -> (BrokerId, BrokerEpoch) {
+        (self.config.node_id, self.config.broker_epoch)
     }
 
     fn fetcher(self: &Rc<Self>, leader: BrokerId) -> Rc<Fetcher> {
@@ -335,14 +334,14 @@ impl Replicas {
         self.changed.notify();
     }
 
-    /// A leader with a full disk looks for an heir, and a follower tells its leader.
-    async fn watch_room(self: Rc<Self>, store: Rc<Store>) {
+    /// A leader with a full disk looks for a successor, and a follower tells its leader.
+    async fn watch_disk_space(self: Rc<Self>, store: Rc<Store>) {
         let mut is_full = false;
         while store.until_fullness_changes(is_full).await {
             is_full = !is_full;
             for replica in self.all() {
                 replica.review();
-                replica.share_upkeep();
+                replica.share_log_state();
             }
         }
     }

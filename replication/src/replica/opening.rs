@@ -4,19 +4,17 @@
 use std::{cmp::Reverse, collections::BTreeSet, rc::Rc, sync::Arc};
 
 use futures_util::{StreamExt, stream};
+use ringmill_controller::{ACCEPT_LOSS_COMMAND, Loss, metadata::Partition};
 use ringmill_core::{PartitionId, TopicId, planted::Bug};
 use ringmill_storage::{CONCURRENT_LOGS, Log, LogSpec, StorageError, Store};
 
-use super::{Ledger, Offline, Policy, Replica, Replicas, Watermark};
-use crate::{
-    controller::{ACCEPT_LOSS_COMMAND, Loss},
-    metadata::Partition,
-};
+use super::{Offline, Policy, Replica, ReplicaManager};
+use crate::checkpoint::{HighWatermark, HighWatermarkCheckpoint};
 
 /// What a starting broker knows of its last run.
 #[derive(Default)]
 pub struct LastRun {
-    pub ledger: Ledger,
+    pub checkpoint: HighWatermarkCheckpoint,
     /// Files of these have vanished, and the controller has been told.
     pub lost: BTreeSet<PartitionId>,
     /// Their directories have vanished, and no other broker has their records.
@@ -38,15 +36,15 @@ pub(super) struct Removed {
     _log: Option<Rc<Log>>,
 }
 
-impl Replicas {
-    /// Queues a log for [`Replicas::open_logs`]. If it is offline, its loss has been accepted.
+impl ReplicaManager {
+    /// Queues a log for [`ReplicaManager::open_logs`]. If it is offline, its loss has been accepted.
     pub fn add(&self, spec: LogSpec, state: Arc<Partition>, policy: Policy) {
         self.note_config(spec.id, &spec.config);
         let since = self.image.borrow().index();
         self.unopened.borrow_mut().insert(spec.id, Unopened { spec, state, policy, since });
     }
 
-    /// Ends a replica's role now, and queues its log for [`Replicas::delete_logs`].
+    /// Ends a replica's role now, and queues its log for [`ReplicaManager::delete_logs`].
     pub fn remove(&self, spec: LogSpec) {
         let id = spec.id;
         self.unopened.borrow_mut().remove(&id);
@@ -62,7 +60,7 @@ impl Replicas {
         !self.removed.borrow().is_empty()
     }
 
-    /// Never runs beside [`Replicas::open_logs`].
+    /// Never runs beside [`ReplicaManager::open_logs`].
     pub async fn delete_logs(&self) {
         let queued = |it: &Removed| (it.spec.clone(), it.replica.clone());
         let queued = Vec::from_iter(self.removed.borrow().values().map(queued));
@@ -103,7 +101,7 @@ impl Replicas {
         let due = |it: &Unopened| (it.since <= index).then(|| (it.spec.clone(), it.state.clone()));
         let Some((spec, state)) = self.unopened.borrow().get(&id).and_then(due) else { return };
         let was_offline = self.offline.borrow().get(&id).map(|it| it.known);
-        let known = was_offline.unwrap_or(last_run.ledger.replicas.get(&id).copied());
+        let known = was_offline.unwrap_or(last_run.checkpoint.replicas.get(&id).copied());
         let opened = match was_offline {
             Some(_) => self.salvage(&spec).await,
             None => self.recover(&spec, &state, last_run).await,
@@ -158,7 +156,7 @@ impl Replicas {
         &self,
         spec: &LogSpec,
         state: &Partition,
-        LastRun { ledger, lost, missing }: &LastRun,
+        LastRun { checkpoint, lost, missing }: &LastRun,
     ) -> Result<(Rc<Store>, Rc<Log>), StorageError> {
         let (id, own) = (spec.id, self.config.node_id);
         let name = format!("{}-{}", spec.topic, id.index);
@@ -170,9 +168,9 @@ impl Replicas {
         }
         let store = self.stores.store_for(id)?;
         let log = store.open_log(spec).await?;
-        let noted = ledger.replicas.get(&id).copied().unwrap_or_default();
-        let (watermark, end) = (Watermark::within(noted, &log), noted.offset);
-        let is_short = ledger.intact_epoch.is_some() && watermark < end;
+        let noted = checkpoint.replicas.get(&id).copied().unwrap_or_default();
+        let (watermark, end) = (HighWatermark::within(noted, &log), noted.offset);
+        let is_short = checkpoint.intact_epoch.is_some() && watermark < end;
         if is_short {
             let loss = format!("has lost the committed records from {watermark} to {end}");
             if !state.has_holder_beside(own) {

@@ -9,6 +9,10 @@ use std::{
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
+use ringmill_controller::{
+    IsrChange,
+    metadata::{MetadataVersions, Partition},
+};
 use ringmill_core::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, planted::Bug, runtime::Priority,
     sync::Signal,
@@ -18,14 +22,10 @@ use ringmill_storage::{
 };
 use smallvec::SmallVec;
 
-use super::{
-    Offline, Replicas, Watermark,
-    feed::Subscription,
-    leader::{Leader, Proposal, View},
-};
+use super::{Offline, ReplicaManager, fetch_session::Subscription};
 use crate::{
-    controller::{IsrChange, OFFSETS_TOPIC, TRANSACTIONS_TOPIC},
-    metadata::{Levels, Partition},
+    checkpoint::HighWatermark,
+    leader::{Leader, Proposal, View},
 };
 
 /// What the topic's settings mean for this replica.
@@ -45,10 +45,10 @@ pub struct Misdirected {
 
 /// An unbroken time as leader, through any number of epochs. The log is never cut within one.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Stint(u64);
+pub struct LeaderTenure(u64);
 
 pub struct Replica {
-    pub(super) host: Rc<Replicas>,
+    pub(super) host: Rc<ReplicaManager>,
     pub(super) store: Rc<Store>,
     this: Weak<Replica>,
     id: PartitionId,
@@ -63,7 +63,7 @@ pub struct Replica {
     pub(super) start_to_adopt: Cell<Offset>,
     is_retired: Cell<bool>,
     holds_fetches: Cell<bool>,
-    stint: Cell<Stint>,
+    tenure: Cell<LeaderTenure>,
     /// The followers' fetch sessions that want to hear of this partition.
     subscriptions: RefCell<SmallVec<[Weak<Subscription>; 2]>>,
     truncated: Signal,
@@ -93,7 +93,7 @@ impl Misdirected {
 
 impl Replica {
     pub(super) fn new(
-        host: Rc<Replicas>,
+        host: Rc<ReplicaManager>,
         spec: LogSpec,
         (store, log): (Rc<Store>, Rc<Log>),
         known_watermark: Offset,
@@ -114,7 +114,7 @@ impl Replica {
             start_to_adopt: Cell::default(),
             is_retired: Cell::new(false),
             holds_fetches: Cell::new(false),
-            stint: Cell::default(),
+            tenure: Cell::default(),
             subscriptions: RefCell::default(),
             truncated: Signal::default(),
         });
@@ -162,10 +162,10 @@ impl Replica {
     }
 
     /// Checks the epoch that a client believes in, if it has one, and then that this is the leader.
-    pub fn check_leader(&self, believed: Option<LeaderEpoch>) -> Result<Stint, Misdirected> {
+    pub fn check_leader(&self, believed: Option<LeaderEpoch>) -> Result<LeaderTenure, Misdirected> {
         self.check_epoch(believed)?;
         match *self.role.borrow() {
-            Role::Leading(_) => Ok(self.stint.get()),
+            Role::Leading(_) => Ok(self.tenure.get()),
             _ => Err(self.misdirected(ResponseError::NotLeaderOrFollower)),
         }
     }
@@ -211,12 +211,16 @@ impl Replica {
         Ok(appended)
     }
 
-    /// Waits until every replica in the ISR has stored what was appended, during `stint`, before
+    /// Waits until every replica in the ISR has stored what was appended, during `tenure`, before
     /// `offset`. After an error the records may or may not stay.
-    pub async fn until_committed(&self, stint: Stint, offset: Offset) -> Result<(), Misdirected> {
+    pub async fn until_committed(
+        &self,
+        tenure: LeaderTenure,
+        offset: Offset,
+    ) -> Result<(), Misdirected> {
         let log = self.log();
         let outcome = || {
-            if stint != self.stint.get() {
+            if tenure != self.tenure.get() {
                 Some(Err(self.misdirected(ResponseError::NotLeaderOrFollower)))
             } else if log.high_watermark().offset >= offset {
                 Some(Ok(()))
@@ -228,18 +232,18 @@ impl Replica {
         log.until(outcome).await.map_err(error_for_unavailable)?
     }
 
-    /// As [`Replica::until_committed`], and gives the followers no longer than `patience`.
+    /// As [`Replica::until_committed`], and gives the followers no longer than `timeout`.
     pub async fn until_committed_within(
         &self,
-        stint: Stint,
+        tenure: LeaderTenure,
         offset: Offset,
-        patience: Duration,
+        timeout: Duration,
     ) -> Result<(), ResponseError> {
-        let (runtime, committed) = (&self.host.runtime, self.until_committed(stint, offset));
+        let (runtime, committed) = (&self.host.runtime, self.until_committed(tenure, offset));
         // Without followers there is nobody to time out on.
         let has_followers = self.state().replicas.len() > 1;
         let outcome = match has_followers {
-            true => runtime.until(runtime.now() + patience, committed).await,
+            true => runtime.until(runtime.now() + timeout, committed).await,
             false => Some(committed.await),
         };
         outcome.ok_or(ResponseError::RequestTimedOut)?.map_err(|misdirected| misdirected.error)
@@ -379,7 +383,7 @@ impl Replica {
 
     pub(super) fn as_offline(&self) -> Offline {
         let (state, policy) = (self.state.borrow().clone(), self.policy());
-        Offline { spec: self.spec(), state, policy, known: Some(Watermark::of(&self.log())) }
+        Offline { spec: self.spec(), state, policy, known: Some(HighWatermark::of(&self.log())) }
     }
 
     /// While it holds them, it may lead but does not follow.
@@ -411,7 +415,7 @@ impl Replica {
     }
 
     fn resume(&self, known_watermark: Offset) {
-        if [OFFSETS_TOPIC, TRANSACTIONS_TOPIC].contains(&self.topic()) {
+        if self.host.config.topics_with_reserve.contains(&self.topic()) {
             self.log().allow_use_of_reserve();
         }
         let this = self.this.clone();
@@ -440,7 +444,7 @@ impl Replica {
         // Until the new role has said otherwise.
         log.limit_high_watermark(Some(log.high_watermark().offset));
         if !matches!(role, Role::Leading(_)) {
-            self.stint.update(|stint| Stint(stint.0 + 1));
+            self.tenure.update(|tenure| LeaderTenure(tenure.0 + 1));
         }
         if let Role::Following(leader) = self.role.replace(role) {
             self.host.fetcher(leader).forget(self.id);
@@ -470,8 +474,8 @@ impl Replica {
             log_end: self.log.borrow().end_offset(),
             now: self.host.runtime.now(),
             max_lag: self.host.config.limits.lag_time_max,
-            wants_heir: self.store.is_full()
-                && self.host.image.borrow().controllers_have(Levels::STEPPING_ASIDE),
+            wants_successor: self.store.is_full()
+                && self.host.image.borrow().controllers_have(MetadataVersions::STEPPING_ASIDE),
             active_epoch: &|id| self.host.image.borrow().active_epoch(id),
         })
     }

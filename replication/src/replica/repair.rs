@@ -15,14 +15,15 @@ use std::{
     time::Duration,
 };
 
+use ringmill_controller::metadata::MetadataVersions;
 use ringmill_core::{BrokerEpoch, PartitionId, runtime::Tick};
 use ringmill_storage::Store;
 
 use super::{
-    Offline, Replica, Replicas, Watermark,
-    copies::{Health, Peer},
+    Offline, Replica, ReplicaManager,
+    repair_fetch::{Health, RepairSource},
 };
-use crate::metadata::Levels;
+use crate::checkpoint::HighWatermark;
 
 const REPAIR_PAUSE: Duration = Duration::from_millis(500);
 
@@ -34,7 +35,7 @@ struct Attempt {
     next_at: Tick,
 }
 
-impl Replicas {
+impl ReplicaManager {
     /// Those that wait for their repair, open or offline.
     pub fn damaged_count(&self) -> usize {
         self.damaged.borrow().iter().filter(|&&id| self.is_damaged(id)).count()
@@ -97,7 +98,7 @@ impl Replicas {
         }
         let pause =
             last.map_or(REPAIR_PAUSE, |it| self.config.limits.lag_time_max.min(2 * it.pause));
-        let mut peers = Peer::all_of(replica);
+        let mut peers = RepairSource::all_of(replica);
         if !log.repair(peers.len(), async |peer, offset| peers[peer].read(offset).await).await {
             attempts.remove(&id);
             return false;
@@ -105,7 +106,7 @@ impl Replicas {
 
         // A copy would stop at its source's damage, and leave the ISR a replica short for good.
         let (state, own) = (replica.state().clone(), self.config.node_id);
-        let is_source = |peer: &&mut Peer<'_>| match state.leader == Some(own) {
+        let is_source = |peer: &&mut RepairSource<'_>| match state.leader == Some(own) {
             true => state.isr.contains(&peer.broker),
             false => state.leader == Some(peer.broker),
         };
@@ -152,7 +153,7 @@ impl Replicas {
         let (image, own) = (self.image.borrow(), self.config.node_id);
         // No follower can then copy enough to return to the ISR.
         let is_in_the_way = self.get(id).is_ok_and(|it| it.log().is_damaged_past_watermark());
-        image.controllers_have(Levels::STEPPING_ASIDE)
+        image.controllers_have(MetadataVersions::STEPPING_ASIDE)
             && image.partition(id).is_some_and(|(_, it)| {
                 it.isr.iter().any(|&other| other != own)
                     || is_in_the_way && image.has_eligible_beside(it, own)
@@ -187,7 +188,7 @@ impl Replicas {
         let spec = {
             let mut offline = self.offline.borrow_mut();
             let entry = offline.get_mut(&id).expect("a removal waits for this");
-            entry.known = Some(Watermark::default());
+            entry.known = Some(HighWatermark::default());
             entry.spec.clone()
         };
         match store.replace_log(&spec).await {

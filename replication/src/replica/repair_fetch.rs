@@ -17,7 +17,7 @@ use ringmill_core::{BrokerId, Offset, PartitionId};
 use ringmill_net::client::ClientConnection;
 use ringmill_storage::{FetchIsolation, Fetched, Log, ReadLimit};
 
-use super::{Replica, Replicas, Update};
+use super::{PartitionUpdate, Replica, ReplicaManager};
 
 /// A tagged field of ours on a Fetch request. It is empty.
 pub const REPAIR_TAG: i32 = 10_008;
@@ -25,8 +25,8 @@ const FETCH_VERSION: i16 = 17;
 const LIMIT: ReadLimit = ReadLimit { max_bytes: Log::DISK_READ_BYTES, at_least_one: true };
 
 /// Another broker's replica, for the length of one attempt at a repair.
-pub(super) struct Peer<'a> {
-    host: &'a Replicas,
+pub(super) struct RepairSource<'a> {
+    host: &'a ReplicaManager,
     partition: PartitionId,
     pub broker: BrokerId,
     connection: Option<ClientConnection>,
@@ -42,13 +42,14 @@ pub(super) enum Health {
     Unreachable,
 }
 
-impl<'a> Peer<'a> {
+impl<'a> RepairSource<'a> {
     /// The other replicas whose brokers are active, in the ISR or not.
-    pub fn all_of(replica: &'a Replica) -> Vec<Peer<'a>> {
+    pub fn all_of(replica: &'a Replica) -> Vec<RepairSource<'a>> {
         let (host, partition, state) = (&*replica.host, replica.id(), replica.state());
         let is_up = |id: &BrokerId| host.image.borrow().active_epoch(*id).is_some();
         let others = state.replicas.iter().copied().filter(|&id| id != host.config.node_id);
-        let peer = |broker| Peer { host, partition, broker, connection: None, health: None };
+        let peer =
+            |broker| RepairSource { host, partition, broker, connection: None, health: None };
         let mut peers = Vec::from_iter(others.filter(is_up).map(peer));
         // One that is out of sync may be slow to answer.
         peers.sort_by_key(|peer| !state.isr.contains(&peer.broker));
@@ -100,9 +101,9 @@ impl<'a> Peer<'a> {
     }
 }
 
-impl Replicas {
+impl ReplicaManager {
     /// Answers a Fetch with [`REPAIR_TAG`].
-    pub async fn read_for_repair(&self, id: PartitionId, offset: Offset) -> Update {
+    pub async fn read_for_repair(&self, id: PartitionId, offset: Offset) -> PartitionUpdate {
         let (mut records, mut offline) = (Fetched::default(), None);
         let error = match self.get(id) {
             Ok(replica) => {
@@ -124,6 +125,6 @@ impl Replicas {
             records.bytes = bytes.len();
             records.slices.push(bytes);
         }
-        Update { error, records, ..Update::default() }
+        PartitionUpdate { error, records, ..PartitionUpdate::default() }
     }
 }

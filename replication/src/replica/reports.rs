@@ -2,15 +2,15 @@
 
 use std::rc::Rc;
 
+use ringmill_controller::{
+    Challenge, LogReport,
+    metadata::{LogEnd, MetadataVersions, Partition},
+};
 use ringmill_core::{Offset, PartitionId};
 
-use super::{Replica, Replicas};
-use crate::{
-    controller::{Challenge, LogReport},
-    metadata::{Levels, LogEnd, Partition},
-};
+use super::{Replica, ReplicaManager};
 
-impl Replicas {
+impl ReplicaManager {
     pub(super) fn note_state(&self, id: PartitionId, state: &Partition) {
         match state.leader {
             None => self.leaderless.borrow_mut().insert(id),
@@ -28,7 +28,7 @@ impl Replicas {
     /// Of the open replicas that have no leader.
     pub async fn log_reports(&self) -> Vec<LogReport> {
         let mut reports = Vec::new();
-        let leaderless = match self.image.borrow().controllers_have(Levels::RECOVERY) {
+        let leaderless = match self.image.borrow().controllers_have(MetadataVersions::RECOVERY) {
             true => self.leaderless.borrow().clone(),
             false => return reports,
         };
@@ -44,7 +44,7 @@ impl Replicas {
                 leader_epoch: state.leader_epoch,
                 end: replica.log_end(),
                 high_watermark: replica.log().high_watermark().offset,
-                was_cut: self.cut.borrow().contains(&id),
+                was_truncated: self.cut.borrow().contains(&id),
             }));
         }
         reports
@@ -81,7 +81,7 @@ impl Replica {
         if !has_proof && !image.recovery(partition).is_passed_over(host.config.node_id, end) {
             return false;
         }
-        if image.controllers_have(Levels::RECOVERY) {
+        if image.controllers_have(MetadataVersions::RECOVERY) {
             let challenge =
                 Challenge { partition, leader_epoch: state.leader_epoch, end, has_proof };
             host.challenges.borrow_mut().insert(partition, challenge);

@@ -12,16 +12,16 @@ impl World {
     }
 
     fn let_reports_wait(&mut self) {
-        let overdue = self.reports.expire(&self.draft, Tick::default());
-        self.decide(|draft, context, _| recovery::stop_waiting(draft, context, &overdue));
+        let overdue = self.reports.expire(&self.delta, Tick::default());
+        self.decide(|delta, context, _| recovery::stop_waiting(delta, context, &overdue));
     }
 
     fn challenge(&mut self, sender: i32, has_proof: bool) {
         let IsrChange { partition, leader_epoch, .. } = self.isr_change(&[], &[]);
         let challenges =
             [Challenge { partition, leader_epoch, end: self.end_of(sender), has_proof }];
-        self.decide(|draft, it, _| {
-            recovery::challenge_leaders(draft, it, BrokerId(sender), &challenges)
+        self.decide(|delta, it, _| {
+            recovery::challenge_leaders(delta, it, BrokerId(sender), &challenges)
         });
     }
 }
@@ -125,7 +125,7 @@ fn an_unclean_election_takes_the_longest_log() {
 #[test]
 fn beside_an_earlier_release_only_replicas_that_left_below_the_minimum_are_eligible() {
     let mut world = World::new(&[1, 2, 3], "2");
-    world.levels.newest = Levels::RECOVERY - 1;
+    world.versions.newest = MetadataVersions::RECOVERY - 1;
     world.start(4, Disk::Intact);
     world.kill(&[3, 2, 1]);
     assert_eq!(world.state(), "- - 12");
@@ -151,8 +151,8 @@ fn a_replica_that_is_offline_is_not_waited_for_beyond_a_session() {
     let mut world = World::new(&[1, 2], "2");
     let id = world.isr_change(&[], &[]).partition;
     world.kill(&[1, 2]);
-    world.decide(|draft, it, _| {
-        brokers::replicas_lost(draft, it, (BrokerId(1), Loss::Access), &[id])
+    world.decide(|delta, it, _| {
+        brokers::replicas_lost(delta, it, (BrokerId(1), Loss::Access), &[id])
     });
     world.start(2, Disk::Unsynced);
     assert_eq!(world.state(), "- - 12");
@@ -189,9 +189,9 @@ fn a_replica_that_is_being_replaced_is_not_elected_for_its_longer_log() {
     let mut world = World::new(&[1, 2], "2");
     world.ends = BTreeMap::from([(1, 9), (2, 5)]);
     world.kill(&[2]);
-    world.beat(2, false);
+    world.heartbeat(2, false);
     let id = world.isr_change(&[], &[]).partition;
-    world.decide(|draft, it, _| partitions::discard_replica(draft, it, BrokerId(1), id)).unwrap();
+    world.decide(|delta, it, _| partitions::discard_replica(delta, it, BrokerId(1), id)).unwrap();
     world.report();
     assert_eq!(world.state(), "2 2 -");
 }

@@ -1,4 +1,4 @@
-//! The decisions about brokers and partitions, as plain functions on one draft.
+//! The decisions about brokers and partitions, as plain functions on one delta.
 
 mod elections;
 
@@ -13,30 +13,29 @@ use ringmill_core::{
 };
 
 use super::{
-    brokers,
-    comparison::Reports,
-    configs,
-    draft::{Context, Draft},
+    brokers, configs,
+    delta::{Context, MetadataDelta},
     election::Election,
+    log_reports::Reports,
     partitions, recovery,
-    requests::*,
     sessions::{Origin, Sessions},
     topics,
 };
 use crate::{
-    metadata::{Image, Levels, LogEnd, Partition},
-    peer::messages::{Heartbeat, Sender},
+    messages::{BrokerIdAndEpoch, Heartbeat},
+    metadata::{Image, LogEnd, MetadataVersions, Partition},
+    requests::*,
 };
 
 /// Brokers, and the partitions of topic `t`.
 struct World {
-    draft: Draft,
+    delta: MetadataDelta,
     sessions: Sessions,
     drawn: Cell<u8>,
     reports: Reports,
     /// Where each broker's log ends, if not at zero.
     ends: BTreeMap<i32, i64>,
-    levels: Levels,
+    versions: MetadataVersions,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,9 +59,10 @@ impl World {
     fn in_racks(racks: &[&str]) -> World {
         let image = Image::default();
         let sessions = Sessions::fresh(&image, Tick::default(), Duration::from_secs(9));
-        let (draft, drawn, (reports, ends)) =
-            (Draft::on(&image), Cell::new(100), Default::default());
-        let mut world = World { draft, sessions, drawn, reports, ends, levels: Levels::OWN };
+        let (delta, drawn, (reports, ends)) =
+            (MetadataDelta::on(&image), Cell::new(100), Default::default());
+        let mut world =
+            World { delta, sessions, drawn, reports, ends, versions: MetadataVersions::SUPPORTED };
         racks.iter().zip(1..).for_each(|(rack, id)| world.start_in(id, Disk::Intact, rack));
         world
     }
@@ -82,8 +82,11 @@ impl World {
         world
     }
 
-    fn decide<T>(&mut self, decide: impl FnOnce(&mut Draft, &Context, &Sessions) -> T) -> T {
-        let World { draft, sessions, drawn, reports, .. } = self;
+    fn decide<T>(
+        &mut self,
+        decide: impl FnOnce(&mut MetadataDelta, &Context, &Sessions) -> T,
+    ) -> T {
+        let World { delta, sessions, drawn, reports, .. } = self;
         let context = Context {
             max_partitions: 1000,
             allows_unclean: false,
@@ -92,16 +95,16 @@ impl World {
             is_connected: &|id| sessions.is_connected(id),
             reports,
         };
-        let outcome = decide(draft, &context, sessions);
-        let mut image = Image::clone(draft);
+        let outcome = decide(delta, &context, sessions);
+        let mut image = Image::clone(delta);
         image.apply(image.index() + 1, &[]).unwrap();
-        *draft = Draft::on(&image);
+        *delta = MetadataDelta::on(&image);
         outcome
     }
 
     fn create(&mut self, new: NewTopic) {
-        self.decide(|draft, context, _| {
-            topics::create_topics(draft, context, vec![new]).remove(0).unwrap()
+        self.decide(|delta, context, _| {
+            topics::create_topics(delta, context, vec![new]).remove(0).unwrap()
         });
     }
 
@@ -117,16 +120,16 @@ impl World {
             return;
         };
         for id in replicas {
-            let Some(epoch) = self.draft.active_epoch(id) else { continue };
+            let Some(epoch) = self.delta.active_epoch(id) else { continue };
             let reports = [LogReport {
                 partition: self.isr_change(&[], &[]).partition,
                 leader_epoch,
                 end: self.end_of(id.0),
                 high_watermark: Offset(0),
-                was_cut: false,
+                was_truncated: false,
             }];
-            self.reports.add(Sender { id, epoch }, &reports, Tick::default());
-            self.decide(|draft, it, _| recovery::note_reports(draft, it, id, &reports));
+            self.reports.add(BrokerIdAndEpoch { id, epoch }, &reports, Tick::default());
+            self.decide(|delta, it, _| recovery::note_reports(delta, it, id, &reports));
         }
     }
 
@@ -141,9 +144,9 @@ impl World {
     }
 
     fn start_in(&mut self, id: i32, disk: Disk, rack: &str) {
-        let (id, rack, levels) = (BrokerId(id), Some(rack.to_owned()), self.levels);
-        self.decide(|draft, context, sessions| {
-            let old = draft.broker(id).filter(|_| disk != Disk::Wiped);
+        let (id, rack, versions) = (BrokerId(id), Some(rack.to_owned()), self.versions);
+        self.decide(|delta, context, sessions| {
+            let old = delta.broker(id).filter(|_| disk != Disk::Wiped);
             let new = NewBroker {
                 id,
                 directory_id: old.map_or_else(context.draw_id, |old| old.directory_id),
@@ -156,25 +159,27 @@ impl World {
                 rack,
                 endpoints: Vec::new(),
                 min_insync_replicas: 1,
-                levels,
+                versions,
             };
-            brokers::register(draft, context, sessions, new).unwrap()
+            brokers::register(delta, context, sessions, new).unwrap()
         });
-        self.beat(id.0, false);
+        self.heartbeat(id.0, false);
     }
 
-    fn beat(&mut self, id: i32, wants_to_stop: bool) -> bool {
+    fn heartbeat(&mut self, id: i32, wants_to_stop: bool) -> bool {
         let (sender, published_index) =
-            (Sender { id: BrokerId(id), epoch: self.epoch(id) }, self.draft.index());
+            (BrokerIdAndEpoch { id: BrokerId(id), epoch: self.epoch(id) }, self.delta.index());
         self.sessions.renew(sender.id, Tick::default(), Origin::default(), published_index);
-        let beat = Heartbeat { sender, published_index, wants_to_stop };
-        self.decide(|draft, context, sessions| brokers::heartbeat(draft, context, sessions, &beat))
+        let heartbeat = Heartbeat { sender, published_index, wants_to_stop };
+        self.decide(|delta, context, sessions| {
+            brokers::heartbeat(delta, context, sessions, &heartbeat)
+        })
     }
 
     /// Their sessions go on.
     fn kill(&mut self, victims: &[i32]) {
         for id in ids(victims) {
-            self.decide(|draft, context, _| brokers::fence(draft, context, id, ""));
+            self.decide(|delta, context, _| brokers::fence(delta, context, id, ""));
         }
     }
 
@@ -184,11 +189,11 @@ impl World {
     }
 
     fn epoch(&self, id: i32) -> BrokerEpoch {
-        self.draft.broker(BrokerId(id)).unwrap().epoch
+        self.delta.broker(BrokerId(id)).unwrap().epoch
     }
 
     fn partition(&self) -> &Partition {
-        &self.draft.topic("t").unwrap().partitions[0]
+        &self.delta.topic("t").unwrap().partitions[0]
     }
 
     /// The leader, the ISR and the ELR, as in `1 12 3`.
@@ -203,7 +208,7 @@ impl World {
 
     fn isr_change(&self, joining: &[i32], leaving: &[i32]) -> IsrChange {
         IsrChange {
-            partition: PartitionId { topic: self.draft.topic("t").unwrap().id, index: 0 },
+            partition: PartitionId { topic: self.delta.topic("t").unwrap().id, index: 0 },
             leader_epoch: self.partition().leader_epoch,
             partition_epoch: self.partition().partition_epoch,
             joining: joining.iter().map(|&id| (BrokerId(id), self.epoch(id))).collect(),
@@ -212,8 +217,8 @@ impl World {
     }
 
     fn send(&mut self, sender: i32, change: IsrChange) -> String {
-        error(self.decide(|draft, it, _| {
-            partitions::change_isrs(draft, it, BrokerId(sender), &[change]).remove(0)
+        error(self.decide(|delta, it, _| {
+            partitions::change_isrs(delta, it, BrokerId(sender), &[change]).remove(0)
         }))
     }
 
@@ -226,8 +231,8 @@ impl World {
 
     fn elect(&mut self, election: Election) -> String {
         let named = Some(vec![("t".to_owned(), 0)]);
-        error(self.decide(|draft, context, _| {
-            partitions::elect(draft, context, election, named).remove(0).1
+        error(self.decide(|delta, context, _| {
+            partitions::elect(delta, context, election, named).remove(0).1
         }))
     }
 
@@ -238,8 +243,8 @@ impl World {
             may_change_factor: true,
         };
         error(
-            self.decide(|draft, context, _| {
-                partitions::reassign(draft, context, &[wanted]).remove(0)
+            self.decide(|delta, context, _| {
+                partitions::reassign(delta, context, &[wanted]).remove(0)
             }),
         )
     }
@@ -251,7 +256,7 @@ impl World {
             replaces_all: false,
             edits,
         };
-        self.decide(|draft, context, _| configs::change(draft, context, &change).unwrap());
+        self.decide(|delta, context, _| configs::change(delta, context, &change).unwrap());
     }
 }
 
@@ -267,7 +272,7 @@ fn the_next_in_assignment_order_leads_and_the_preferred_one_returns_once_in_sync
     assert_eq!(world.elect(Election::Preferred), "PreferredLeaderNotAvailable");
     world.catch_up(&[3]);
     assert_eq!(world.partition().leader_epoch, LeaderEpoch(1), "an ISR change is no new epoch");
-    world.decide(|draft, context, _| partitions::rebalance_leaders(draft, context));
+    world.decide(|delta, context, _| partitions::rebalance_leaders(delta, context));
     assert_eq!(world.state(), "3 123 -");
     assert_eq!(world.elect(Election::Preferred), "ElectionNotNeeded");
 }
@@ -286,8 +291,8 @@ fn an_offline_replica_is_not_elected_and_is_as_eligible_as_before_once_it_is_rep
     let mut world = World::new(&[1, 2], "1");
     let id = world.isr_change(&[], &[]).partition;
     let go_offline = |world: &mut World| {
-        world.decide(|draft, context, _| {
-            brokers::replicas_lost(draft, context, (BrokerId(1), Loss::Access), &[id])
+        world.decide(|delta, context, _| {
+            brokers::replicas_lost(delta, context, (BrokerId(1), Loss::Access), &[id])
         })
     };
     assert_eq!(world.send(1, world.isr_change(&[], &[2])), "ok");
@@ -315,10 +320,10 @@ fn an_unclean_election_waits_out_the_session_of_the_last_replica_in_sync() {
 fn a_controller_that_has_missed_a_registration_does_not_end_it() {
     let world = World::new(&[1, 2, 3], "2");
     let check = |id, epoch| {
-        let sender = Sender { id: BrokerId(id), epoch: BrokerEpoch(epoch) };
-        error(brokers::check_sender(&world.draft, sender))
+        let sender = BrokerIdAndEpoch { id: BrokerId(id), epoch: BrokerEpoch(epoch) };
+        error(brokers::check_sender(&world.delta, sender))
     };
-    let (known, index) = (world.epoch(1).0, world.draft.index() as i64);
+    let (known, index) = (world.epoch(1).0, world.delta.index() as i64);
     let verdicts = [known - 1, known, known + 1].map(|epoch| check(1, epoch));
     assert_eq!(verdicts, ["StaleBrokerEpoch", "ok", "NotController"]);
     assert_eq!([check(9, index), check(9, index + 1)], ["BrokerIdNotRegistered", "NotController"]);
@@ -355,13 +360,13 @@ fn an_isr_change_must_rest_on_the_present() {
 #[test]
 fn a_stopping_broker_may_go_once_every_active_one_knows() {
     let mut world = World::new(&[1, 2, 3], "1");
-    assert!(!world.beat(1, true));
+    assert!(!world.heartbeat(1, true));
     assert_eq!(world.state(), "2 23 1");
     for other in 2..=4 {
-        assert!(!world.beat(1, true));
-        world.beat(other, false);
+        assert!(!world.heartbeat(1, true));
+        world.heartbeat(other, false);
     }
-    assert!(world.beat(1, true));
+    assert!(world.heartbeat(1, true));
 }
 
 #[test]
@@ -402,7 +407,7 @@ fn placement_spreads_leaders_and_followers_over_brokers_and_racks() {
             assignments: vec![],
             configs: vec![],
         });
-        let partitions = &world.draft.topic("t").unwrap().partitions;
+        let partitions = &world.delta.topic("t").unwrap().partitions;
         for id in (1..=count as i32).map(BrokerId) {
             let led = Vec::from_iter(partitions.iter().filter(|it| it.leader == Some(id)));
             let held = partitions.iter().filter(|it| it.replicas.contains(&id)).count();
@@ -435,11 +440,11 @@ fn the_last_in_sync_is_discarded_only_for_an_eligible_replica_that_is_up() {
     let mut world = World::new(&[1, 2], "2");
     let id = world.isr_change(&[], &[]).partition;
     let discard = |world: &mut World| {
-        error(world.decide(|draft, it, _| partitions::discard_replica(draft, it, BrokerId(1), id)))
+        error(world.decide(|delta, it, _| partitions::discard_replica(delta, it, BrokerId(1), id)))
     };
     world.kill(&[2]);
     assert_eq!((discard(&mut world), world.state()), ("NotEnoughReplicas".into(), "1 1 2".into()));
-    world.beat(2, false);
+    world.heartbeat(2, false);
     assert_eq!(discard(&mut world), "ok");
     world.report();
     assert_eq!(world.state(), "2 2 -");
@@ -451,12 +456,12 @@ fn a_replica_is_discarded_only_while_another_is_in_sync_and_its_progress_is_then
     let id = world.isr_change(&[], &[]).partition;
     let discard =
         |world: &mut World, broker| {
-            error(world.decide(|draft, it, _| {
-                partitions::discard_replica(draft, it, BrokerId(broker), id)
+            error(world.decide(|delta, it, _| {
+                partitions::discard_replica(delta, it, BrokerId(broker), id)
             }))
         };
-    world.decide(|draft, it, _| {
-        brokers::replicas_lost(draft, it, (BrokerId(3), Loss::Access), &[id])
+    world.decide(|delta, it, _| {
+        brokers::replicas_lost(delta, it, (BrokerId(3), Loss::Access), &[id])
     });
     assert_eq!(world.state(), "1 12 3");
     for _ in 0..2 {

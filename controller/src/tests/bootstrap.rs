@@ -1,10 +1,10 @@
-//! A cluster's first formation, crashed at every step: there is one cluster, and it forms.
+//! A cluster's bootstrap, crashed at every step: there is one cluster, and it comes up.
 
 use fastrand::Rng;
 
 use super::*;
 
-/// Runs a formation for `steps`, unless it is over by then.
+/// Runs a bootstrap for `steps`, unless it is over by then.
 fn begun(seed: u64, steps: usize) -> Option<Group> {
     let mut group = Group::new(seed, 3);
     group.story += &format!(", step {steps}");
@@ -23,7 +23,7 @@ fn at_every_step(seeds: Range<u64>, strike: impl Fn(&mut Group, &mut Rng)) {
     for seed in seeds {
         for steps in (seed as usize % stride..).step_by(stride) {
             let Some(mut group) = begun(seed, steps) else {
-                assert!(steps > 100, "formation took only {steps} steps");
+                assert!(steps > 100, "bootstrap took only {steps} steps");
                 break;
             };
             strike(&mut group, &mut Rng::with_seed(seed << 32 | steps as u64));
@@ -86,7 +86,7 @@ fn nothing_is_founded_until_every_listed_node_has_answered() {
 
 #[test]
 fn two_wiped_voters_found_nothing_while_the_third_is_away() {
-    let mut group = Group::formed(1, 3);
+    let mut group = Group::bootstrapped(1, 3);
     group.nodes[0].simulation.restart(Crash::Kill);
     for node in &mut group.nodes[1..] {
         node.wipe();
@@ -101,7 +101,7 @@ fn two_wiped_voters_found_nothing_while_the_third_is_away() {
 #[test]
 fn a_node_of_another_cluster_is_kept_out() {
     for is_controller in [true, false] {
-        let mut group = Group::formed(1, 3);
+        let mut group = Group::bootstrapped(1, 3);
         let mut stray = Node::on(group.nodes[0].simulation.add_host(), 4, &[]);
         stray.restart();
         stray.simulation.restart(Crash::Kill);
@@ -118,7 +118,7 @@ fn a_node_of_another_cluster_is_kept_out() {
 #[test]
 fn a_seed_replays_to_the_same_formation() {
     let outcome = |seed| {
-        let group = Group::formed(seed, 3);
+        let group = Group::bootstrapped(seed, 3);
         (group.nodes[2].read(LOG), group.nodes[0].simulation.runtime().now())
     };
     assert_eq!(outcome(1), outcome(1));
