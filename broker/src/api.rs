@@ -12,11 +12,12 @@ use kafka_protocol::{
     },
     protocol::{Decodable, Encodable},
 };
+use ringmill_controller::metadata::acls::Operation;
 use ringmill_net::{
     decode::{self, DecodeError},
     wire::Reader,
 };
-use ringmill_replication::{metadata::acls::Operation, replica::REPAIR_TAG};
+use ringmill_replication::REPAIR_TAG;
 
 use crate::{
     admin,

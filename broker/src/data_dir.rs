@@ -14,7 +14,7 @@ use ringmill_core::{
     envelope::{EnvelopeError, Format},
     runtime::{DirEntry, DirLock, Disk, LOCK_FILE, Runtime},
 };
-use ringmill_replication::replica::LEDGER_FILE;
+use ringmill_replication::HIGH_WATERMARK_FILE;
 use ringmill_storage::JOURNAL_DIR;
 
 pub use self::identity_copy::IdentityCopy;
@@ -174,7 +174,7 @@ impl DataDir {
 }
 
 pub async fn check_is_no_home(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
-    refuse_any(disk, path, &[METADATA_DIR, LEDGER_FILE], Problem::Home).await
+    refuse_any(disk, path, &[METADATA_DIR, HIGH_WATERMARK_FILE], Problem::Home).await
 }
 
 pub async fn check_has_no_logs(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {

@@ -11,7 +11,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_core::{Offset, PartitionId, runtime::Tick};
-use ringmill_replication::replica::{Replica, Stint};
+use ringmill_replication::{LeaderTenure, Replica};
 
 use crate::shard::{ByShard, Shard, TopicKey};
 
@@ -114,7 +114,7 @@ async fn raise_start(
     owner: &Shard,
     partition: PartitionId,
     before: Option<Offset>,
-) -> Result<(Rc<Replica>, Stint, Offset), ResponseError> {
+) -> Result<(Rc<Replica>, LeaderTenure, Offset), ResponseError> {
     let replica = owner.replicas().get(partition)?;
     let stint = replica.check_leader(None).map_err(|misdirected| misdirected.error)?;
     let start = replica.delete_records(before).await?;

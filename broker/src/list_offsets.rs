@@ -11,7 +11,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_core::{LeaderEpoch, PartitionId};
-use ringmill_replication::replica::error_for_read;
+use ringmill_replication::error_for_read;
 use ringmill_storage::TimestampMatch;
 
 use crate::{

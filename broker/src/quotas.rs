@@ -9,8 +9,8 @@ use std::{
 };
 
 use ringmill_config::QuotaWindows;
+use ringmill_controller::metadata::quotas::{Party, Traffic};
 use ringmill_core::runtime::Tick;
-use ringmill_replication::metadata::quotas::{Party, Traffic};
 
 use crate::{connection::Client, shard::Shard};
 

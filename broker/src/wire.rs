@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use bytes::BufMut;
+use ringmill_controller::{MAX_TOPIC_NAME_BYTES, metadata::Image};
 use ringmill_core::{BrokerId, LeaderEpoch};
 use ringmill_net::{decode::DecodeError, wire::Writer};
-use ringmill_replication::{controller::MAX_TOPIC_NAME_BYTES, metadata::Image};
 
 use crate::shard::TopicKey;
 

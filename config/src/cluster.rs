@@ -3,8 +3,9 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
+use ringmill_controller::{ClusterConfig, Timeouts, metadata::Endpoint};
 use ringmill_core::{BrokerId, UniqueId};
-use ringmill_replication::{cluster::ClusterConfig, metadata::Endpoint, replica::FetchLimits};
+use ringmill_replication::FetchLimits;
 
 use super::{
     Settings,
@@ -140,11 +141,13 @@ impl Settings {
             snapshot_threshold_bytes: self.metadata_snapshot_bytes,
             max_partitions: self.max_partitions,
             max_peer_connections,
-            election_timeout: cluster.election_timeout,
-            request_timeout: cluster.request_timeout,
-            heartbeat_interval: cluster.heartbeat_interval,
-            session_timeout: cluster.session_timeout,
-            registration_timeout: cluster.registration_timeout,
+            timeouts: Timeouts {
+                election: cluster.election_timeout,
+                request: cluster.request_timeout,
+                heartbeat_interval: cluster.heartbeat_interval,
+                session: cluster.session_timeout,
+                registration: cluster.registration_timeout,
+            },
             rebalance_interval: cluster.rebalance_interval,
             allows_unclean: cluster.allows_unclean,
             joins_voters: cluster.joins_voters,

@@ -2,12 +2,12 @@
 
 use std::{sync::Arc, time::Duration};
 
+use ringmill_controller::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use ringmill_coordinator::{
     group::{Assignor, GroupSettings},
     transaction::TransactionSettings,
 };
 use ringmill_core::batch::Codec;
-use ringmill_replication::controller::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 use super::{SettingsError, values::Values};
 

@@ -1,10 +1,10 @@
 //! Settings that change while the broker runs: which may, and what they then amount to.
 
-use ringmill_core::BrokerId;
-use ringmill_replication::{
-    controller::{ConfigChange, ConfigEdit, ConfigResource},
+use ringmill_controller::{
+    ConfigChange, ConfigEdit, ConfigResource,
     metadata::{Configs, Image},
 };
+use ringmill_core::BrokerId;
 
 use super::{
     Settings, SettingsError, Source,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use base64::{Engine, prelude::BASE64_STANDARD as BASE64};
+use ringmill_controller::{UserChange, metadata::users::Credential};
 use ringmill_core::runtime::Runtime;
 use ringmill_net::{
     properties::Secret,
@@ -11,7 +12,6 @@ use ringmill_net::{
         scram::{self, Hash},
     },
 };
-use ringmill_replication::{controller::UserChange, metadata::users::Credential};
 
 use super::{error::SettingsError, values::Values};
 

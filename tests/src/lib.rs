@@ -100,7 +100,7 @@ pub fn restore(dir: &Path, copy: BTreeMap<PathBuf, Option<Vec<u8>>>) {
 /// Runs the command that the brokers' logs name for offline partitions.
 #[track_caller]
 pub fn accept_loss(broker: std::net::SocketAddr) {
-    let words = ringmill_replication::controller::ACCEPT_LOSS_COMMAND.split(' ').skip(1);
+    let words = ringmill_controller::ACCEPT_LOSS_COMMAND.split(' ').skip(1);
     let server = ["--bootstrap-server", &broker.to_string()];
     let output = ringmill(&[]).args(words).args(server).output().unwrap();
     assert!(output.status.success(), "{output:?}");

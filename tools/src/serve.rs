@@ -8,12 +8,12 @@ use std::{
 use anyhow::Context;
 use ringmill_broker::node::{self, NodeError, Phase, Seed};
 use ringmill_config::Settings;
+use ringmill_controller::ControllerError;
 use ringmill_core::runtime::{
     Priority, Runtime,
     host::{self, Host},
     mounts, native,
 };
-use ringmill_replication::controller::ControllerError;
 use sd_notify::NotifyState;
 
 use crate::{

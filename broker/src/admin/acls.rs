@@ -13,8 +13,8 @@ use kafka_protocol::{
     },
     protocol::StrBytes,
 };
-use ringmill_replication::{
-    controller::{Refusal, check_upgraded, has_only_topic_characters},
+use ringmill_controller::{
+    Refusal, check_upgraded, has_only_topic_characters,
     metadata::acls::{Acl, AclFilter, Operation, PatternType, Permission, ResourceType, Rule},
 };
 

@@ -12,8 +12,8 @@ use kafka_protocol::{
     protocol::StrBytes,
 };
 use ringmill_config::Excerpt;
+use ringmill_controller::{ConfigChange, ConfigEdit, ConfigResource, Refusal};
 use ringmill_core::BrokerId;
-use ringmill_replication::controller::{ConfigChange, ConfigEdit, ConfigResource, Refusal};
 
 use super::{
     Call, per_topic,

@@ -5,7 +5,7 @@ use kafka_protocol::messages::{
     create_partitions_request::CreatePartitionsTopic,
     create_partitions_response::CreatePartitionsTopicResult,
 };
-use ringmill_replication::controller::NewPartitions;
+use ringmill_controller::NewPartitions;
 
 use super::{Call, disk_room::DiskRoom, per_topic, wire};
 

@@ -11,9 +11,9 @@ use kafka_protocol::{
     },
 };
 use ringmill_config::{Excerpt, Settings};
-use ringmill_replication::{
-    controller::{NewTopic, Refusal, check_topic_name},
-    metadata::{Levels, Topic, refused_topics},
+use ringmill_controller::{
+    NewTopic, Refusal, check_topic_name,
+    metadata::{MetadataVersions, Topic, refused_topics},
 };
 
 use super::{Call, disk_room::DiskRoom, internal_topics::is_internal, per_topic, wire};
@@ -66,7 +66,7 @@ async fn report_refusals(
             barred.push(name.to_string());
         }
     }
-    if !barred.is_empty() && call.image.controllers_have(Levels::RECOVERY) {
+    if !barred.is_empty() && call.image.controllers_have(MetadataVersions::RECOVERY) {
         let noting = call.controller.note_refused_topics(barred, call.runtime.wall_clock_ms());
         if let Err(refusal) = noting.await {
             tracing::warn!("those topics may still be created on first use: {:?}", refusal.message);

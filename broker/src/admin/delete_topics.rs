@@ -7,7 +7,7 @@ use kafka_protocol::{
         delete_topics_response::DeletableTopicResult,
     },
 };
-use ringmill_replication::controller::{Refusal, TRANSACTIONS_TOPIC, TopicRef};
+use ringmill_controller::{Refusal, TRANSACTIONS_TOPIC, TopicRef};
 
 use super::{Call, per_topic, wire};
 

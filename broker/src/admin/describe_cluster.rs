@@ -7,7 +7,7 @@ use kafka_protocol::{
         describe_cluster_response::DescribeClusterBroker,
     },
 };
-use ringmill_replication::metadata::{Broker, BrokerState};
+use ringmill_controller::metadata::{Broker, BrokerState};
 
 use super::{Call, wire};
 

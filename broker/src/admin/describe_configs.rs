@@ -11,7 +11,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_config::Description;
-use ringmill_replication::controller::Refusal;
+use ringmill_controller::Refusal;
 
 use super::{
     Call,

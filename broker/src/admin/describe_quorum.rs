@@ -9,7 +9,7 @@ use kafka_protocol::{
         describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData},
     },
 };
-use ringmill_replication::controller::{METADATA_TOPIC, QuorumFollower, QuorumState, Refusal};
+use ringmill_controller::{METADATA_TOPIC, QuorumFollower, QuorumState, Refusal};
 
 use super::{Call, wire};
 

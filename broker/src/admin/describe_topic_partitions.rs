@@ -12,7 +12,7 @@ use kafka_protocol::{
         },
     },
 };
-use ringmill_replication::metadata::Topic;
+use ringmill_controller::metadata::Topic;
 
 use super::{Call, wire};
 

@@ -1,7 +1,7 @@
 //! Refuses new partitions that would fill the disks.
 
 use kafka_protocol::ResponseError;
-use ringmill_replication::controller::{MAX_PARTITIONS_PER_REQUEST, Refusal};
+use ringmill_controller::{MAX_PARTITIONS_PER_REQUEST, Refusal};
 
 use super::Call;
 

@@ -9,7 +9,7 @@ use kafka_protocol::{
         elect_leaders_response::{PartitionResult, ReplicaElectionResult},
     },
 };
-use ringmill_replication::controller::Refusal;
+use ringmill_controller::Refusal;
 
 use super::{Call, per_topic, wire};
 

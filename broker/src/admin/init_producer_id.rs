@@ -6,8 +6,8 @@ use kafka_protocol::{
     ResponseError,
     messages::{InitProducerIdRequest, InitProducerIdResponse},
 };
+use ringmill_controller::ControllerHandle;
 use ringmill_core::ProducerId;
-use ringmill_replication::controller::ControllerHandle;
 
 use super::Call;
 

@@ -4,10 +4,7 @@ use std::sync::{Arc, Once};
 
 use kafka_protocol::ResponseError;
 use ringmill_config::InternalTopic;
-use ringmill_replication::{
-    controller::{NewTopic, OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC},
-    metadata::Topic,
-};
+use ringmill_controller::{NewTopic, OFFSETS_TOPIC, Refusal, TRANSACTIONS_TOPIC, metadata::Topic};
 
 use super::{Call, create_topics};
 

@@ -7,8 +7,8 @@ use kafka_protocol::{
         UnregisterBrokerRequest, UnregisterBrokerResponse,
     },
 };
+use ringmill_controller::Refusal;
 use ringmill_core::BrokerId;
-use ringmill_replication::controller::Refusal;
 
 use super::{Call, wire};
 

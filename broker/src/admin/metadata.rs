@@ -12,8 +12,8 @@ use kafka_protocol::{
         },
     },
 };
-use ringmill_replication::{
-    controller::{NewTopic, check_topic_name},
+use ringmill_controller::{
+    NewTopic, check_topic_name,
     metadata::{Partition, Topic},
 };
 

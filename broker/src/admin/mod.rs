@@ -33,11 +33,11 @@ use std::{sync::Arc, time::Duration};
 pub use init_producer_id::ProducerIds;
 use kafka_protocol::{ResponseError, messages::BrokerId};
 use ringmill_config::Settings;
-use ringmill_core::runtime::Runtime;
-use ringmill_replication::{
-    controller::ControllerHandle,
+use ringmill_controller::{
+    ControllerHandle,
     metadata::{Broker, BrokerState, Endpoint, Image, Partition},
 };
+use ringmill_core::runtime::Runtime;
 
 use crate::node::Dirs;
 

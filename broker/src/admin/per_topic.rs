@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use kafka_protocol::{ResponseError, messages::TopicName};
-use ringmill_replication::controller::{MAX_TOPIC_NAME_BYTES, Refusal};
+use ringmill_controller::{MAX_TOPIC_NAME_BYTES, Refusal};
 
 /// The most topics in a request that changes metadata. It bounds what waits for the controller.
 pub const MAX_CHANGED_TOPICS: usize = 10_000;

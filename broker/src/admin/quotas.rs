@@ -10,8 +10,8 @@ use kafka_protocol::{
     },
 };
 use ringmill_config::Excerpt;
-use ringmill_replication::{
-    controller::{Refusal, check_upgraded},
+use ringmill_controller::{
+    Refusal, check_upgraded,
     metadata::quotas::{Entity, Party, QuotaChange, Rates, Traffic},
 };
 

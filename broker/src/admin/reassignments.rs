@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
         OngoingPartitionReassignment, OngoingTopicReassignment,
     },
 };
-use ringmill_replication::controller::Reassignment;
+use ringmill_controller::Reassignment;
 
 use super::{Call, per_topic, wire};
 

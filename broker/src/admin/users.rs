@@ -17,11 +17,8 @@ use kafka_protocol::{
     protocol::StrBytes,
 };
 use ringmill_config::{MAX_NAME_BYTES, MAX_SALT_BYTES};
+use ringmill_controller::{Refusal, UserChange, check_upgraded, metadata::users::Credential};
 use ringmill_net::sasl::scram::{self, Hash};
-use ringmill_replication::{
-    controller::{Refusal, UserChange, check_upgraded},
-    metadata::users::Credential,
-};
 
 use super::{Call, per_topic, wire};
 

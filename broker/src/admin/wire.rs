@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 
 use kafka_protocol::{ResponseError, messages, protocol::StrBytes};
+use ringmill_controller::{Refusal, check_topic_name};
 use ringmill_core::BrokerId;
-use ringmill_replication::controller::{Refusal, check_topic_name};
 
 /// The types of resource that have settings.
 pub const TOPIC: i8 = 2;

@@ -15,12 +15,12 @@ use std::{
 use futures_lite::future::or;
 use futures_util::FutureExt;
 use kafka_protocol::{ResponseError, messages::ApiKey};
+use ringmill_controller::metadata::quotas::Traffic;
 use ringmill_core::{
     ShardId,
     runtime::{DetachedStream, Priority, Tick},
 };
 use ringmill_net::{FrameError, FrameReader, tls::TlsStream};
-use ringmill_replication::metadata::quotas::Traffic;
 
 use self::link::Link;
 pub use self::{affinity::Affinity, intake::RequestBudgets};

@@ -7,9 +7,9 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc, sync::Arc};
 use futures_util::future::{join_all, try_join_all};
 use kafka_protocol::{ResponseError, protocol::StrBytes};
 use ringmill_config::{CoordinatorSettings, InternalTopic};
+use ringmill_controller::metadata::Image;
 use ringmill_coordinator::{Context, Machine, Topics, partition_for};
 use ringmill_core::{BrokerId, PartitionId, ShardId, TopicId};
-use ringmill_replication::metadata::Image;
 
 pub use self::seat::Seat;
 use crate::{

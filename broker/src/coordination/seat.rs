@@ -17,7 +17,7 @@ use ringmill_core::{
     runtime::{Priority, Tick},
     sync::Signal,
 };
-use ringmill_replication::replica::{Replica, Stint};
+use ringmill_replication::{LeaderTenure, Replica};
 use ringmill_storage::{
     AppendError, FetchIsolation, Log, ReadError, ReadLimit, Retain, SpacePriority,
 };
@@ -39,7 +39,7 @@ pub struct Seat<M: Hosted> {
     shard: Rc<Shard>,
     replica: Rc<Replica>,
     log: Rc<Log>,
-    stint: Stint,
+    stint: LeaderTenure,
     /// `None` while it is being loaded.
     loaded: RefCell<Option<(M, M::Extra)>>,
     /// What the seat's task sleeps until.
@@ -50,7 +50,7 @@ pub struct Seat<M: Hosted> {
 }
 
 impl<M: Hosted> Seat<M> {
-    pub(super) fn take(shard: Rc<Shard>, replica: Rc<Replica>, stint: Stint) -> Rc<Seat<M>> {
+    pub(super) fn take(shard: Rc<Shard>, replica: Rc<Replica>, stint: LeaderTenure) -> Rc<Seat<M>> {
         let (log, (loaded, alarm, changed, called)) = (replica.log(), Default::default());
         let seat = Rc::new(Seat { shard, replica, log, stint, loaded, alarm, changed, called });
         seat.shard.runtime.spawn(Priority::Request, seat.clone().run());

@@ -1,4 +1,4 @@
-//! A follower's Fetch. Its session is a [`Feed`] on each shard that owns any of its partitions.
+//! A follower's Fetch. Its session is a [`FollowerFetchSession`] on each shard that owns any of its partitions.
 
 use std::{
     cell::{Cell, RefCell},
@@ -15,7 +15,7 @@ use futures_util::{
 };
 use kafka_protocol::{ResponseError, messages::FetchRequest};
 use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, ShardId};
-use ringmill_replication::replica::{Feed, Position, Update, Upkeep};
+use ringmill_replication::{FetchPosition, FollowerFetchSession, FollowerState, PartitionUpdate};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -32,11 +32,11 @@ const SESSION_ID: i32 = 1;
 /// round trips of a busy partition.
 const WATERMARK_LINGER: Duration = Duration::from_millis(1);
 
-type Updates = Vec<(PartitionId, Update)>;
+type Updates = Vec<(PartitionId, PartitionUpdate)>;
 
 /// One shard's feeds, by the key of their session.
 #[derive(Default)]
-pub struct Feeds(RefCell<FxHashMap<u64, Rc<Feed>>>);
+pub struct Feeds(RefCell<FxHashMap<u64, Rc<FollowerFetchSession>>>);
 
 pub struct FollowerSession {
     key: u64,
@@ -106,7 +106,13 @@ impl FollowerSession {
             let (positions, forgotten) =
                 (own.map(|(_, it)| std::mem::take(it)).unwrap_or_default(), forgotten.clone());
             shard.ask(owner, move |owner: Rc<Shard>| {
-                let new = || Rc::new(Feed::new(owner.replicas().clone(), follower.0, follower.1));
+                let new = || {
+                    Rc::new(FollowerFetchSession::new(
+                        owner.replicas().clone(),
+                        follower.0,
+                        follower.1,
+                    ))
+                };
                 let feed = owner.feeds.0.borrow_mut().entry(key).or_insert_with(new).clone();
                 forgotten.into_iter().for_each(|id| feed.forget(id));
                 let refusals =
@@ -140,7 +146,7 @@ impl FollowerSession {
         &mut self,
         shard: &Shard,
         request: &FetchRequest,
-    ) -> (ByShard<(PartitionId, Position)>, Updates) {
+    ) -> (ByShard<(PartitionId, FetchPosition)>, Updates) {
         let (routes, mut positions, mut refusals) =
             (shard.routes.borrow(), ByShard::default(), Vec::new());
         for topic in &request.topics {
@@ -148,13 +154,13 @@ impl FollowerSession {
                 let id = PartitionId { topic: topic.topic_id.into(), index: asked.partition };
                 let Wanted { offset, max_bytes, last_fetched_epoch: last_epoch, .. } = asked.into();
                 let leader_epoch = LeaderEpoch(asked.current_leader_epoch);
-                let upkeep = Upkeep::read(asked);
+                let state = FollowerState::read(asked);
                 match routes.find(&TopicKey::Id(id.topic), id.index) {
                     Ok(target) => positions.push(
                         target.owner,
-                        (id, Position { leader_epoch, offset, last_epoch, max_bytes, upkeep }),
+                        (id, FetchPosition { leader_epoch, offset, last_epoch, max_bytes, state }),
                     ),
-                    Err(error) => refusals.push((id, Update::failed(error))),
+                    Err(error) => refusals.push((id, PartitionUpdate::failed(error))),
                 }
             }
         }
@@ -183,14 +189,18 @@ impl FollowerSession {
     }
 }
 
-async fn collect(feed: Rc<Feed>, max_bytes: usize, mut updates: Updates) -> Updates {
+async fn collect(
+    feed: Rc<FollowerFetchSession>,
+    max_bytes: usize,
+    mut updates: Updates,
+) -> Updates {
     feed.collect(max_bytes, &mut updates).await;
     updates
 }
 
 impl Feeds {
     /// Called as its mail arrives, which is before the mail that ends the session.
-    fn get(&self, key: u64) -> Rc<Feed> {
+    fn get(&self, key: u64) -> Rc<FollowerFetchSession> {
         self.0.borrow()[&key].clone()
     }
 }

@@ -11,11 +11,9 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::{ResponseError, messages::FetchRequest};
+use ringmill_controller::metadata::{acls::Operation, quotas::Traffic};
 use ringmill_core::ShardId;
-use ringmill_replication::{
-    metadata::{acls::Operation, quotas::Traffic},
-    replica::Misdirected,
-};
+use ringmill_replication::Misdirected;
 use ringmill_storage::FetchIsolation;
 
 pub use self::{

@@ -5,7 +5,7 @@ use std::{cell::Cell, rc::Rc, sync::Arc};
 use futures_util::{StreamExt, stream};
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
-use ringmill_replication::replica::{Misdirected, error_for_read};
+use ringmill_replication::{Misdirected, error_for_read};
 use ringmill_storage::{FetchIsolation, Fetched, Log, OffsetPosition, ReadLimit, Watch};
 
 use crate::shard::Shard;

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use kafka_protocol::messages::FetchRequest;
 use ringmill_core::Offset;
-use ringmill_replication::replica::Update;
+use ringmill_replication::PartitionUpdate;
 
 use super::response::Response;
 use crate::{
@@ -41,7 +41,7 @@ pub async fn serve_repair(
                 };
                 shard.ask(owner, read).await
             }
-            Err(error) => Update::failed(error),
+            Err(error) => PartitionUpdate::failed(error),
         };
         partitions.push((topic, *index, update.into()));
     }

@@ -2,12 +2,10 @@
 
 use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::ResponseError;
+use ringmill_controller::metadata::Image;
 use ringmill_core::{BrokerId, LeaderEpoch};
 use ringmill_net::wire::Writer;
-use ringmill_replication::{
-    metadata::Image,
-    replica::{CLEAN_END_TAG, Misdirected, Update},
-};
+use ringmill_replication::{CLEAN_END_TAG, Misdirected, PartitionUpdate};
 
 use super::read::{Found, Outcome};
 use crate::{
@@ -32,13 +30,13 @@ pub struct Response<'a> {
 
 /// One partition of a reply.
 pub struct Report {
-    update: Update,
+    update: PartitionUpdate,
     preferred_replica: Option<BrokerId>,
     leader: Option<(BrokerId, LeaderEpoch)>,
 }
 
-impl From<Update> for Report {
-    fn from(update: Update) -> Report {
+impl From<PartitionUpdate> for Report {
+    fn from(update: PartitionUpdate) -> Report {
         Report { update, preferred_replica: None, leader: None }
     }
 }
@@ -55,17 +53,19 @@ impl From<Outcome> for Report {
                 preferred_replica,
             }) => {
                 let high_watermark = high_watermark.offset;
-                let update = Update {
+                let update = PartitionUpdate {
                     records,
                     high_watermark,
                     last_stable,
                     log_start,
                     divergence,
-                    ..Update::default()
+                    ..PartitionUpdate::default()
                 };
                 Report { preferred_replica, ..update.into() }
             }
-            Err(Misdirected { error, leader }) => Report { leader, ..Update::failed(error).into() },
+            Err(Misdirected { error, leader }) => {
+                Report { leader, ..PartitionUpdate::failed(error).into() }
+            }
         }
     }
 }

@@ -14,9 +14,9 @@ use kafka_protocol::messages::{
     ListOffsetsRequest, ListOffsetsResponse,
     list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
 };
+use ringmill_controller::metadata::Image;
 use ringmill_coordinator::group::Progress;
 use ringmill_core::{BrokerId, PartitionId, runtime::Tick};
-use ringmill_replication::metadata::Image;
 
 use super::{
     catalog::*,

@@ -1,8 +1,8 @@
 //! What follows from the metadata: a broker's own partitions, and on the active controller the
 //! whole cluster.
 
-use ringmill_replication::{
-    cluster::Cluster,
+use ringmill_controller::{
+    Cluster,
     metadata::{Image, Partition},
 };
 

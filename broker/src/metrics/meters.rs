@@ -8,12 +8,12 @@ use std::{
 };
 
 use kafka_protocol::{ResponseError, messages::ApiKey};
+use ringmill_controller::metadata::TopicChange;
 use ringmill_core::{
     BrokerId, ShardId, TopicId,
     histogram::Histogram,
     runtime::{Priority, Tick},
 };
-use ringmill_replication::metadata::TopicChange;
 use rustc_hash::FxHashMap;
 
 use crate::shard::Shard;

@@ -24,8 +24,8 @@ pub mod unread;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use ringmill_controller::Cluster;
 use ringmill_core::runtime::{host::Usage, native::Backend};
-use ringmill_replication::cluster::Cluster;
 
 pub use self::meters::{Exchange, Meters};
 use self::{catalog::*, sheet::Sheet};

@@ -5,13 +5,12 @@ use std::{future::pending, pin::Pin, rc::Rc, sync::Arc, time::Duration};
 use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::future::{FutureExt, join_all, select_all};
-use ringmill_core::{UniqueId, runtime::Priority, sync::Latest};
-use ringmill_replication::{
-    cluster::{Cluster, Lease, Registration},
-    controller::{Loss, NewBroker, Requests},
-    metadata::{Image, Levels},
-    replica::{LastRun, Ledger},
+use ringmill_controller::{
+    Cluster, Lease, Loss, NewBroker, Registration, Requests,
+    metadata::{Image, MetadataVersions},
 };
+use ringmill_core::{UniqueId, runtime::Priority, sync::Latest};
+use ringmill_replication::{HighWatermarkCheckpoint, LastRun};
 use ringmill_storage::StorageError;
 
 use super::{
@@ -104,7 +103,7 @@ async fn keep_session(
     let beating =
         registration.send_heartbeats(&publisher.image, &lease).map(|never| match never {});
     if or(is_time, beating).await.is_ok() {
-        registration.hand_over(&publisher.image).await;
+        registration.controlled_shutdown(&publisher.image).await;
     }
 }
 
@@ -117,7 +116,8 @@ async fn start(
     published: Rc<Latest<Arc<Image>>>,
 ) -> Result<(Registration, Rc<Publisher>, impl Future<Output = NodeError> + use<>), NodeError> {
     let settings = &shard.node.settings;
-    let mut ledger = Ledger::read(shard.runtime.disk(), &settings.home_dir).await?;
+    let mut ledger =
+        HighWatermarkCheckpoint::read(shard.runtime.disk(), &settings.home_dir).await?;
     let broker = NewBroker {
         id: settings.node_id,
         directory_id,
@@ -126,7 +126,7 @@ async fn start(
         rack: settings.rack.clone(),
         endpoints: listeners.iter().map(|listener| listener.advertised.clone()).collect(),
         min_insync_replicas: settings.cluster.min_insync_replicas,
-        levels: Levels::OWN,
+        versions: MetadataVersions::SUPPORTED,
     };
     let registration = Registration::new(cluster, broker).await?;
     let (image, epoch) = (cluster.image.get(), registration.epoch());
@@ -158,7 +158,7 @@ async fn start(
             _ => give_up_dir(shard, place, error).await?,
         }
     }
-    let last_run = LastRun { ledger, lost, missing };
+    let last_run = LastRun { checkpoint: ledger, lost, missing };
     let (publisher, failure) =
         Publisher::start(shard, cluster, (epoch, image), last_run, published).await?;
     survey::explain_losses(&shard.image(), settings.node_id);
@@ -173,7 +173,7 @@ pub async fn give_up_dir(
 ) -> Result<(), StorageError> {
     shard.node.dirs.give_up(place, error)?;
     let give_up = async move |shard: Rc<Shard>| {
-        shard.opened_replicas().into_iter().for_each(|replicas| replicas.give_up_dir(place))
+        shard.opened_replicas().into_iter().for_each(|replicas| replicas.mark_dir_offline(place))
     };
     join_all(shard.ask_all(give_up)).await;
     Ok(())

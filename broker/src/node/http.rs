@@ -7,8 +7,8 @@ use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::{FutureExt, future::join_all, lock::Mutex};
 use ringmill_config::{Address, HttpListener};
+use ringmill_controller::Cluster;
 use ringmill_core::runtime::Priority;
-use ringmill_replication::cluster::Cluster;
 
 use super::{
     NodeError,

@@ -5,13 +5,10 @@ use std::{future::pending, pin::pin, rc::Rc};
 use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::future::{FutureExt, OptionFuture, try_join_all};
+use ringmill_controller::{Cluster, Requests, run_member, watch_clock};
 use ringmill_core::{
     UniqueId,
     runtime::{Priority, Runtime},
-};
-use ringmill_replication::{
-    cluster::{Cluster, watch_clock},
-    controller::Requests,
 };
 use ringmill_storage::StorageError;
 
@@ -74,7 +71,7 @@ async fn serve(
     let cluster = Cluster::new(shard.runtime.clone(), shard.network.clone(), config, safeguards);
     let (member, bound) = (cluster.clone(), controller_listener.as_ref().map(|it| it.bound));
     let failure = in_control_queue(shard, async move {
-        member.run(controller_listener.as_ref().map(|listener| &*listener.socket)).await
+        run_member(&member, controller_listener.as_ref().map(|listener| &*listener.socket)).await
     });
     let (member, clock) = (cluster.clone(), shard.node.clock.clone());
     shard

@@ -11,12 +11,12 @@ use std::{
 };
 
 use futures_util::future::join_all;
+use ringmill_controller::metadata::Endpoint;
 use ringmill_core::{
     ShardId,
     runtime::{self, Network},
     sync::Latest,
 };
-use ringmill_replication::metadata::Endpoint;
 
 use super::NodeError;
 use crate::{connection, shard::Shard};

@@ -25,16 +25,13 @@ use std::{
 };
 
 use ringmill_config::{Address, Settings};
+use ringmill_controller::{ControllerError, ControllerHandle, Lease, Requests};
 use ringmill_core::{
     mailbox::{self, Mailbox},
     runtime::{Disk, Network, NodeClock, Priority, Runtime, host::Host},
 };
 use ringmill_net::properties::PropertyError;
-use ringmill_replication::{
-    cluster::Lease,
-    controller::{self, ControllerError, ControllerHandle, Requests},
-    replica::Throttle,
-};
+use ringmill_replication::Throttle;
 use ringmill_storage::{Reserve, StorageError};
 
 pub(crate) use self::{
@@ -128,7 +125,7 @@ pub async fn check_dirs(disk: &dyn Disk, settings: &Settings) -> Vec<NodeError> 
 /// One seed for each shard, in order.
 pub fn seeds(mut settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError> {
     let limits = Limits::new(&mut settings, &host)?;
-    let (controller, requests) = controller::channel();
+    let (controller, requests) = ControllerHandle::new();
     let node = Arc::new(Node {
         host_name: host.name,
         controller,

@@ -12,16 +12,16 @@ use std::{
 use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::{FutureExt, future::join_all, lock::Mutex};
+use ringmill_controller::{
+    Cluster,
+    metadata::{Image, TopicChange},
+};
 use ringmill_core::{
     BrokerEpoch, TopicId,
     runtime::Priority,
     sync::{Latest, Signal},
 };
-use ringmill_replication::{
-    cluster::Cluster,
-    metadata::{Image, TopicChange},
-    replica::{LastRun, Ledger},
-};
+use ringmill_replication::{HighWatermarkCheckpoint, LastRun};
 use ringmill_storage::{Durability, StorageError};
 
 use super::NodeError;
@@ -36,7 +36,7 @@ pub struct Publisher {
     /// What all shards tell their clients.
     pub image: Rc<Latest<Arc<Image>>>,
     /// As it was last written.
-    ledger: Mutex<Ledger>,
+    ledger: Mutex<HighWatermarkCheckpoint>,
     /// Of the image that the replicas of all shards go by.
     applied_index: Cell<u64>,
     /// The topics that have logs to open, each with the index of the last image that brought some.
@@ -63,7 +63,7 @@ impl Publisher {
             shard: shard.clone(),
             epoch,
             image: published,
-            ledger: Mutex::new(last_run.ledger.clone()),
+            ledger: Mutex::new(last_run.checkpoint.clone()),
             applied_index: Cell::default(),
             opening: RefCell::default(),
             has_recovered: Cell::default(),
@@ -251,8 +251,9 @@ impl Publisher {
         let is_intact = has_stopped && shard.node.dirs.first_failed().is_none()
             || settings.durability == Durability::Sync
             || written.intact_epoch == Some(self.epoch);
-        let shares = join_all(shard.ask_all(async |shard| shard.replicas().watermarks())).await;
-        let ledger = Ledger {
+        let shares =
+            join_all(shard.ask_all(async |shard| shard.replicas().high_watermarks())).await;
+        let ledger = HighWatermarkCheckpoint {
             intact_epoch: is_intact.then_some(self.epoch),
             replicas: shares.into_iter().flatten().collect(),
         };

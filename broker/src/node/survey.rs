@@ -7,12 +7,12 @@ use std::{
 };
 
 use futures_util::future::join_all;
-use ringmill_core::{BrokerId, PartitionId};
-use ringmill_replication::{
-    controller::ACCEPT_LOSS_COMMAND,
+use ringmill_controller::{
+    ACCEPT_LOSS_COMMAND,
     metadata::{Image, Partition},
-    replica::Ledger,
 };
+use ringmill_core::{BrokerId, PartitionId};
+use ringmill_replication::HighWatermarkCheckpoint;
 use ringmill_storage::{LogDirContents, StorageError, missing_journals};
 
 use super::{Dir, NodeError, Roster};
@@ -22,13 +22,17 @@ use crate::shard::Shard;
 pub struct Survey {
     /// The directory of each partition that has one.
     pub places: BTreeMap<PartitionId, usize>,
-    /// These two are as in [`ringmill_replication::replica::LastRun`].
+    /// These two are as in [`ringmill_replication::LastRun`].
     pub lost: BTreeSet<PartitionId>,
     pub missing: BTreeSet<PartitionId>,
 }
 
 /// Also removes what has left this broker.
-pub async fn run(shard: &Shard, image: &Image, ledger: &Ledger) -> Result<Survey, NodeError> {
+pub async fn run(
+    shard: &Shard,
+    image: &Image,
+    ledger: &HighWatermarkCheckpoint,
+) -> Result<Survey, NodeError> {
     let (dirs, own) = (&shard.node.dirs, shard.node.settings.node_id);
     let partitions = image.topics().flat_map(|topic| topic.partitions_with_ids());
     let assigned = partitions.filter(|(_, it)| it.replicas.contains(&own)).map(|(id, _)| id);

@@ -20,7 +20,7 @@ use ringmill_core::{
     planted::Bug,
     runtime::prefetch,
 };
-use ringmill_replication::replica::{Replica, Stint};
+use ringmill_replication::{LeaderTenure, Replica};
 use ringmill_storage::{Appended, Log, Retain};
 use smallvec::SmallVec;
 
@@ -60,7 +60,7 @@ pub struct Terms {
 struct Unstored {
     replica: Rc<Replica>,
     log: Rc<Log>,
-    stint: Stint,
+    stint: LeaderTenure,
     end_offset: Offset,
     accepted: Accepted,
 }

@@ -4,13 +4,13 @@ use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
+use ringmill_controller::metadata::Image;
 use ringmill_core::{BrokerId, LeaderEpoch, Offset, batch::ProducerStamp};
 use ringmill_net::{
     SendQueue,
     decode::{DecodeError, REQUEST_LIMIT},
     wire::{Reader, Writer},
 };
-use ringmill_replication::metadata::Image;
 use smallvec::SmallVec;
 
 use crate::{

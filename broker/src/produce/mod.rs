@@ -16,16 +16,14 @@ use bytes::BytesMut;
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
 use ringmill_config::TopicSettings;
+use ringmill_controller::metadata::{acls::Operation, quotas::Traffic};
 use ringmill_core::{
     ShardId,
     batch::{self, Batch, Codec, ProducerStamp, Rejection, Rules},
     runtime::LocalBoxFuture,
     sync::Permit,
 };
-use ringmill_replication::{
-    metadata::{acls::Operation, quotas::Traffic},
-    replica::Misdirected,
-};
+use ringmill_replication::Misdirected;
 use smallvec::SmallVec;
 
 use self::{

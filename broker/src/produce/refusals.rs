@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError;
 use ringmill_core::batch::{FramingError, InflateError, Rejection};
-use ringmill_replication::replica::{Misdirected, Replica, error_for_unavailable};
+use ringmill_replication::{Misdirected, Replica, error_for_unavailable};
 use ringmill_storage::AppendError;
 
 use super::messages::Refused;

@@ -4,15 +4,15 @@ use std::{cell::OnceCell, net::IpAddr, time::Duration};
 
 use kafka_protocol::ResponseError;
 use ringmill_config::{Excerpt, Settings};
+use ringmill_controller::metadata::{
+    Image,
+    acls::{Attempt, Operation, ResourceType},
+};
 use ringmill_core::{
     TopicId,
     runtime::{Runtime, Tick},
 };
 use ringmill_net::sasl::Mechanism;
-use ringmill_replication::metadata::{
-    Image,
-    acls::{Attempt, Operation, ResourceType},
-};
 use rustc_hash::FxHashSet;
 
 use super::Principal;

@@ -4,6 +4,10 @@ use std::{io, net::SocketAddr, rc::Rc, sync::Arc};
 
 use kafka_protocol::{ResponseError, messages::ApiKey};
 use ringmill_config::Excerpt;
+use ringmill_controller::{
+    AuthenticatedPeer, Authenticator, Authorization, Refusal,
+    metadata::{Image, acls::Operation},
+};
 use ringmill_core::{
     UniqueId,
     runtime::{LocalBoxFuture, Stream},
@@ -12,11 +16,6 @@ use ringmill_net::{
     FrameError, FrameReader,
     tls::{self, TlsStream},
     wire::Reader,
-};
-use ringmill_replication::{
-    cluster::{Doorkeeper, Standing, Visitor},
-    controller::Refusal,
-    metadata::{Image, acls::Operation},
 };
 
 use super::{Access, Gate, Identity, Principal, Resource, login::Login};
@@ -153,12 +152,12 @@ pub(super) struct ControllerDoor {
     pub listener: String,
 }
 
-impl Doorkeeper for ControllerDoor {
-    fn admit(
+impl Authenticator for ControllerDoor {
+    fn authenticate(
         &self,
         socket: Rc<dyn Stream>,
         image: Arc<Image>,
-    ) -> LocalBoxFuture<'_, Option<Visitor>> {
+    ) -> LocalBoxFuture<'_, Option<AuthenticatedPeer>> {
         Box::pin(async move {
             let (shard, peer) = (self.shard.clone(), socket.peer_address().ok()?);
             // A node sends nothing more until its login is answered, so the reader ends empty.
@@ -166,7 +165,7 @@ impl Doorkeeper for ControllerDoor {
                 Wire::bare(socket, FrameReader::new(shard.node.settings.socket_request_max_bytes));
             let (Wire { stream, .. }, identity) =
                 admit(&shard, &self.listener, (wire, peer), &|| image.clone()).await?;
-            Some(Visitor {
+            Some(AuthenticatedPeer {
                 stream,
                 check: Box::new(move |image| standing(&shard, &identity, image)),
             })
@@ -174,9 +173,9 @@ impl Doorkeeper for ControllerDoor {
     }
 }
 
-fn standing(shard: &Shard, identity: &Identity, image: &Image) -> Standing {
+fn standing(shard: &Shard, identity: &Identity, image: &Image) -> Authorization {
     if identity.has_expired(&shard.runtime) {
-        return Standing::Expired;
+        return Authorization::Expired;
     }
     // Without the metadata, that there is no ACL proves nothing.
     let is_node = |access: Access<'_>| {
@@ -184,8 +183,8 @@ fn standing(shard: &Shard, identity: &Identity, image: &Image) -> Standing {
             && access.may(Operation::ClusterAction, Resource::Cluster)
     };
     if Access::of(&shard.node.settings, identity, image).is_none_or(is_node) {
-        return Standing::Node;
+        return Authorization::Allowed;
     }
     let message = format!("{} may not act as a node; add it to super.users", identity.principal);
-    Standing::Stranger(Refusal::new(ResponseError::ClusterAuthorizationFailed, message))
+    Authorization::Denied(Refusal::new(ResponseError::ClusterAuthorizationFailed, message))
 }

@@ -11,6 +11,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_config::{Check, Excerpt, Offer};
+use ringmill_controller::metadata::Image;
 use ringmill_core::runtime::Stream;
 use ringmill_net::{
     FrameError, FrameReader, SendQueue,
@@ -20,7 +21,6 @@ use ringmill_net::{
     },
     wire::Reader,
 };
-use ringmill_replication::metadata::Image;
 
 use super::{Failure, Gate, Identity, Principal};
 use crate::{

@@ -20,13 +20,13 @@ mod tokens;
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
 use ringmill_config::{Check, ListenerSecurity};
+use ringmill_controller::{ControllerSecurity, UserChange};
 use ringmill_core::runtime::Priority;
 use ringmill_net::{
     Connector,
     properties::PropertyError,
     tls::{Role, Tls},
 };
-use ringmill_replication::{cluster::Safeguards, controller::UserChange};
 
 use self::tokens::KeySet;
 pub use self::{
@@ -91,15 +91,15 @@ impl Security {
         self.gates.contains_key(listener)
     }
 
-    pub fn safeguards(&self, shard: &Rc<Shard>) -> Safeguards {
+    pub fn safeguards(&self, shard: &Rc<Shard>) -> ControllerSecurity {
         let listener = shard.node.settings.cluster.controller_listener.as_ref();
         let doorkeeper = |name: &str| admission::ControllerDoor {
             shard: shard.clone(),
             listener: name.to_owned(),
         };
-        Safeguards {
+        ControllerSecurity {
             connector: self.to_controllers.clone(),
-            doorkeeper: listener.map(|it| Box::new(doorkeeper(&it.name)) as _),
+            authenticator: listener.map(|it| Box::new(doorkeeper(&it.name)) as _),
             first_users: self.first_users.clone(),
         }
     }

@@ -6,7 +6,8 @@ use std::{
     sync::Arc,
 };
 
-use ringmill_replication::{metadata::Image, replica::Replica};
+use ringmill_controller::metadata::Image;
+use ringmill_replication::Replica;
 
 use super::{MailCounts, Shard};
 

@@ -16,6 +16,7 @@ use std::{
 };
 
 use ringmill_config::Settings;
+use ringmill_controller::metadata::Image;
 use ringmill_coordinator::group::Groups;
 use ringmill_core::{
     ShardId,
@@ -25,7 +26,7 @@ use ringmill_core::{
     sync::Latest,
 };
 use ringmill_net::Scratch;
-use ringmill_replication::{metadata::Image, replica::Replicas};
+use ringmill_replication::ReplicaManager;
 
 pub use self::{
     inspector::Inspector,
@@ -64,7 +65,7 @@ pub struct Shard {
     mailbox: Mailbox<Mail>,
     mail_counts: Cell<MailCounts>,
     errands: mail::Errands,
-    replicas: OnceCell<Rc<Replicas>>,
+    replicas: OnceCell<Rc<ReplicaManager>>,
     /// That of `routes`. The replicas of all shards are never behind it.
     image: RefCell<Arc<Image>>,
     shown_image: RefCell<Arc<Image>>,
@@ -113,12 +114,12 @@ impl Shard {
         shard
     }
 
-    pub fn replicas(&self) -> &Rc<Replicas> {
+    pub fn replicas(&self) -> &Rc<ReplicaManager> {
         self.replicas.get().expect("the store opens before anything uses it")
     }
 
     /// `None` until the journals are replayed, and on a node that is no broker.
-    pub fn opened_replicas(&self) -> Option<&Rc<Replicas>> {
+    pub fn opened_replicas(&self) -> Option<&Rc<ReplicaManager>> {
         self.replicas.get()
     }
 

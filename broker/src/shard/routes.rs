@@ -5,8 +5,8 @@ use std::{rc::Rc, sync::Arc};
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use ringmill_config::TopicSettings;
+use ringmill_controller::metadata::{Partition, Topic};
 use ringmill_core::{LeaderEpoch, PartitionId, ShardId, TopicId};
-use ringmill_replication::metadata::{Partition, Topic};
 use rustc_hash::FxHashMap;
 
 use crate::admin::internal_topics::is_internal;

@@ -8,11 +8,12 @@ use std::{
 
 use futures_util::future::join_all;
 use ringmill_config::{Settings, TopicSettings};
-use ringmill_core::{BrokerEpoch, PartitionId, TopicId};
-use ringmill_replication::{
+use ringmill_controller::{
+    OFFSETS_TOPIC, TRANSACTIONS_TOPIC,
     metadata::{Image, Partition, Topic, TopicChange},
-    replica::{Policy, ReplicaConfig, Replicas},
 };
+use ringmill_core::{BrokerEpoch, PartitionId, TopicId};
+use ringmill_replication::{Policy, ReplicaConfig, ReplicaManager};
 use ringmill_storage::{LogSpec, Replayable, StorageError, Store, Stores};
 
 use super::Shard;
@@ -72,12 +73,14 @@ impl Shard {
             listener: settings.listeners[0].name.clone(),
             connector: node.security().to_brokers.clone(),
             limits: settings.cluster.fetch_limits,
+            topics_with_reserve: &[OFFSETS_TOPIC, TRANSACTIONS_TOPIC],
             lease: node.lease.clone(),
             leader_throttle: node.leader_throttle.clone(),
             follower_throttle: node.follower_throttle.clone(),
         };
         let (runtime, network) = (self.runtime.clone(), self.network.clone());
-        let replicas = Replicas::start(runtime, network, stores, config, node.controller.clone());
+        let replicas =
+            ReplicaManager::start(runtime, network, stores, config, node.controller.clone());
         assert!(self.replicas.set(replicas).is_ok(), "the store opens once");
         self.start_upkeep();
         self.start_scrubbers();

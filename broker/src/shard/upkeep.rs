@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
 use ringmill_core::{PartitionId, ShardId, runtime::Priority};
-use ringmill_replication::replica::Replica;
+use ringmill_replication::Replica;
 use ringmill_storage::CONCURRENT_LOGS;
 
 use super::Shard;

@@ -18,15 +18,13 @@ use kafka_protocol::{
         },
     },
 };
+use ringmill_controller::OFFSETS_TOPIC;
 use ringmill_coordinator::{
     Machine,
     transaction::{Ending, Partitions, Transactions},
 };
 use ringmill_core::{BrokerId, Offset, PartitionId, ProducerId, batch::Marker};
-use ringmill_replication::{
-    controller::OFFSETS_TOPIC,
-    replica::{Replica, Stint},
-};
+use ringmill_replication::{LeaderTenure, Replica};
 use ringmill_storage::Retain;
 
 use crate::{
@@ -188,7 +186,7 @@ async fn write(shard: &Rc<Shard>, asked: WritableTxnMarker) -> WritableTxnMarker
     WritableTxnMarkerResult::default().with_producer_id(asked.producer_id).with_topics(topics)
 }
 
-type Appended = Result<(Rc<Replica>, Stint, Offset), ResponseError>;
+type Appended = Result<(Rc<Replica>, LeaderTenure, Offset), ResponseError>;
 
 fn append(owner: &Rc<Shard>, id: PartitionId, marker: Marker, raises_epoch: bool) -> Appended {
     let replica = owner.replicas().get(id)?;

@@ -14,7 +14,7 @@ use kafka_protocol::{
 };
 use ringmill_coordinator::transaction::Transactions;
 use ringmill_core::{Offset, PartitionId, ShardId, batch::ProducerStamp};
-use ringmill_replication::replica::{Replica, Stint};
+use ringmill_replication::{LeaderTenure, Replica};
 use ringmill_storage::AppendError;
 
 use super::requests::add_or_verify;
@@ -39,7 +39,7 @@ pub enum Voucher {
     /// The transaction is open in this partition, or the write will fail anyway.
     NotNeeded,
     Given {
-        stint: Stint,
+        stint: LeaderTenure,
         asked_at: Offset,
     },
     Refused(ResponseError),

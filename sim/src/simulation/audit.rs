@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
+use ringmill_controller::metadata::Image;
 use ringmill_core::{Offset, runtime::Tick};
-use ringmill_replication::{metadata::Image, replica::Replica};
+use ringmill_replication::Replica;
 use ringmill_storage::{FetchIsolation, ReadError, ReadLimit};
 
 use super::{Failure, World, ensure};

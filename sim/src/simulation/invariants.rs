@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use ringmill_controller::metadata::Image;
 use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
-use ringmill_replication::{metadata::Image, replica::Replica};
+use ringmill_replication::Replica;
 use rustc_hash::FxHashMap;
 
 use super::{Failure, Node, diary::Entry, ensure, workload::KEPT_TOPIC};

@@ -7,6 +7,7 @@ use ringmill_broker::{
     Inspector, MailCounts,
     node::{self, NodeError},
 };
+use ringmill_controller::metadata::Image;
 use ringmill_core::{
     BrokerId,
     runtime::{
@@ -15,7 +16,7 @@ use ringmill_core::{
     },
     sync::Latest,
 };
-use ringmill_replication::{metadata::Image, replica::Replica};
+use ringmill_replication::Replica;
 use ringmill_storage::JOURNAL_DIR;
 
 use super::{Shape, diary::trace};

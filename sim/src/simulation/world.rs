@@ -3,6 +3,7 @@
 use std::{cell::RefCell, rc::Rc, sync::Arc, time::Duration};
 
 use fastrand::Rng;
+use ringmill_controller::metadata::Image;
 use ringmill_core::{
     BrokerId,
     runtime::{
@@ -10,7 +11,7 @@ use ringmill_core::{
         sim::{Crash, Simulation},
     },
 };
-use ringmill_replication::{metadata::Image, replica::Replica};
+use ringmill_replication::Replica;
 
 use super::{
     Ailments, Failure, Node, RARE_PATHS, Shape,

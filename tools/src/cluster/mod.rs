@@ -3,10 +3,8 @@
 mod elect;
 mod health;
 mod moving;
-mod placement;
 mod planning;
 pub mod replication;
-mod spread;
 mod throttle;
 
 use std::collections::BTreeMap;

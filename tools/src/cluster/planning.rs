@@ -5,12 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{bail, ensure};
 use indicatif::DecimalBytes;
 use ringmill_client::admin::{Broker, PartitionDescription, TopicDescription, TopicPartition};
+use ringmill_controller::planner::{self, Layout, Role, Site, TooFewBrokers};
 use serde_json::{Value, json};
 
-use super::{
-    live_broker, moving, no_such_broker,
-    placement::{self, Layout, Role, Site, TooFewBrokers},
-};
+use super::{live_broker, moving, no_such_broker};
 use crate::{
     output::{Output, counted, note},
     session::Session,
@@ -124,12 +122,12 @@ fn plan(goal: &Goal, brokers: &[Broker], by_rack: bool, moves: &mut [Move]) -> a
     let number = |id: &i32| ids.partition_point(|other| other < id);
     let layout = Layout::from_iter(moves.iter().map(|it| it.to.iter().map(number).collect()));
     let planned = match goal {
-        Goal::Drain(_) => placement::drain(&sites, &layout),
+        Goal::Drain(_) => planner::drain(&sites, &layout),
         Goal::Rebalance(_) => {
             if let Some(&at) = layout.iter().flatten().find(|&&at| sites[at].role == Role::Closed) {
                 bail!("broker {} is down and holds replicas; start it, or drain it", ids[at]);
             }
-            placement::rebalance(&sites, &layout)
+            planner::rebalance(&sites, &layout)
         }
     };
     let planned = planned.or_else(|TooFewBrokers(index)| {

@@ -3,15 +3,14 @@
 use std::path::Path;
 
 use ringmill_config::METADATA_DIR;
-use ringmill_core::BrokerId;
-use ringmill_replication::{
-    StoredMetadata,
-    controller::ControllerError,
+use ringmill_controller::{
+    ControllerError, StoredMetadata,
     metadata::{
         Broker, BrokerState, Image, Member, Topic,
         acls::{Acl, AclFilter},
     },
 };
+use ringmill_core::BrokerId;
 use serde_json::{Value, json};
 
 use super::{DISK, existing};
@@ -44,7 +43,7 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
         "voted_for_controller": voted_for.map(|id| id.0),
         "last_entry": image.index(),
         "last_known_committed": committed_index,
-        "controllers": Vec::from_iter(image.members().iter().filter(|it| !it.is_vacancy()).map(controller_row)),
+        "controllers": Vec::from_iter(image.members().iter().filter(|it| !it.is_placeholder()).map(controller_row)),
         "brokers": Vec::from_iter(image.brokers().map(broker_row)),
         "topics": Vec::from_iter(image.topics().map(|topic| topic_row(topic))),
         "partitions": Vec::from_iter(image.topics().flat_map(|topic| partition_rows(topic))),

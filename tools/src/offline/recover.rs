@@ -8,8 +8,8 @@ use std::{
 
 use futures_lite::future::block_on;
 use ringmill_config::METADATA_DIR;
+use ringmill_controller::{StoredMetadata, metadata::Topic, recover_quorum};
 use ringmill_core::{UniqueId, runtime::native};
-use ringmill_replication::{StoredMetadata, metadata::Topic, recover_quorum};
 use serde_json::json;
 
 use super::{existing, metadata::require};

@@ -6,7 +6,7 @@ use std::{
 };
 
 use ringmill_broker::{check_identity, node::Roster};
-use ringmill_replication::replica::Ledger;
+use ringmill_replication::HighWatermarkCheckpoint;
 use ringmill_storage::{PartitionFiles, VerifyReport, missing_journals, read_journals};
 use serde_json::json;
 
@@ -92,7 +92,7 @@ async fn missing_files(Scope { root, partitions, .. }: &Scope) -> anyhow::Result
         Roster::read(DISK, root).await?.0.into_iter().map(|it| PathBuf::from(it.path)),
     );
     let metadata = super::metadata::read(root).await?;
-    let noted = Ledger::read(DISK, root).await?.replicas;
+    let noted = HighWatermarkCheckpoint::read(DISK, root).await?.replicas;
     let has_had_logs = !partitions.is_empty() || !noted.is_empty() && others.is_empty();
     let mut missing = if has_had_logs { missing_journals(DISK, root).await? } else { vec![] };
     // Only the metadata tells a lost partition from one that was deleted or has moved.

@@ -177,7 +177,7 @@ fn no_producer_id_is_given_twice_across_blocks_and_shards() {
 #[test]
 fn a_producer_without_an_id_is_told_why() {
     let mut node = Node::start(&[]);
-    node.controller = controller::channel().0;
+    node.controller = ControllerHandle::new().0;
     for version in versions::<InitProducerIdRequest>() {
         let responses = [Some(""), None].map(|id| {
             let id = id.map(|id| wire::text(id).into());

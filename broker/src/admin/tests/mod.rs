@@ -17,14 +17,14 @@ use kafka_protocol::{
     protocol::{Decodable, Encodable, Message},
 };
 use ringmill_config::Settings;
+use ringmill_controller::{
+    Cluster, ControllerHandle, ControllerSecurity, NewBroker, Registration,
+    metadata::{Endpoint, Image, MetadataVersions},
+    run_member,
+};
 use ringmill_core::{
     UniqueId,
     runtime::{Priority, sim::Simulation},
-};
-use ringmill_replication::{
-    cluster::{Cluster, Registration, Safeguards},
-    controller::{self, ControllerHandle, NewBroker},
-    metadata::{Endpoint, Image, Levels},
 };
 
 use super::{Call, ProducerIds, create_topics, wire};
@@ -56,12 +56,16 @@ impl Node {
             rack: Some("r1".to_owned()),
             endpoints: vec![endpoint("INSIDE", 1), endpoint("OUTSIDE", 2)],
             min_insync_replicas: 1,
-            levels: Levels::OWN,
+            versions: MetadataVersions::SUPPORTED,
         };
         let config = settings.cluster_config((directory_id, None), Endpoint::default(), 1);
-        let cluster =
-            Cluster::new(simulation.runtime(), simulation.network(), config, Safeguards::default());
-        let (controller, requests) = controller::channel();
+        let cluster = Cluster::new(
+            simulation.runtime(),
+            simulation.network(),
+            config,
+            ControllerSecurity::default(),
+        );
+        let (controller, requests) = ControllerHandle::new();
         let (node, watched) = (cluster.clone(), cluster.clone());
         simulation.runtime().spawn(Priority::Control, async move {
             let session = async {
@@ -71,7 +75,7 @@ impl Node {
                     .send_heartbeats(&node.image, &Default::default())
                     .await
             };
-            let failure = async { panic!("{}", node.run(None).await) };
+            let failure = async { panic!("{}", run_member(&node, None).await) };
             futures_util::future::join3(failure, session, requests.forward(&node, &node.image))
                 .await;
         });

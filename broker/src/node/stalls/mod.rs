@@ -19,8 +19,8 @@ use std::{
 };
 
 use futures_util::task::AtomicWaker;
+use ringmill_controller::Cluster;
 use ringmill_core::{ShardId, runtime::Tick};
-use ringmill_replication::cluster::Cluster;
 
 pub(super) use self::disk::watched;
 use crate::shard::Shard;

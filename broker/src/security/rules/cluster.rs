@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     delete_acls_response::DeleteAclsFilterResult,
     elect_leaders_response::{PartitionResult, ReplicaElectionResult},
 };
-use ringmill_replication::metadata::acls::Operation::{
+use ringmill_controller::metadata::acls::Operation::{
     Alter, AlterConfigs, Describe, DescribeConfigs,
 };
 

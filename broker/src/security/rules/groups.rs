@@ -18,7 +18,7 @@ use kafka_protocol::{
         },
     },
 };
-use ringmill_replication::metadata::acls::Operation::{ClusterAction, Delete, Describe, Read};
+use ringmill_controller::metadata::acls::Operation::{ClusterAction, Delete, Describe, Read};
 
 use super::{amend, sift, whole};
 use crate::security::Resource::{Cluster, Group, Topic, TransactionalId};

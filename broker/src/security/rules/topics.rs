@@ -24,7 +24,7 @@ use kafka_protocol::{
         offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult},
     },
 };
-use ringmill_replication::metadata::acls::Operation::{
+use ringmill_controller::metadata::acls::Operation::{
     self, Alter, AlterConfigs, ClusterAction, Create, Delete, Describe, DescribeConfigs, Read,
 };
 

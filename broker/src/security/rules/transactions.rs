@@ -19,7 +19,7 @@ use kafka_protocol::{
         },
     },
 };
-use ringmill_replication::metadata::acls::Operation::{
+use ringmill_controller::metadata::acls::Operation::{
     Alter, ClusterAction, Describe, IdempotentWrite, Read, Write,
 };
 

@@ -4,11 +4,11 @@ use std::{cell::Cell, rc::Rc};
 
 use fastrand::Rng;
 use futures_util::future::{FutureExt, join_all};
+use ringmill_controller::metadata::Image;
 use ringmill_core::runtime::{
     LocalBoxFuture, Priority,
     sim::{Crash, Simulation},
 };
-use ringmill_replication::metadata::Image;
 
 use super::{Actor, Failure, Group, Policy, Topic};
 use crate::{

@@ -19,11 +19,11 @@ use std::{
 use fastrand::Rng;
 use kafka_protocol::ResponseError;
 use ringmill_client::{Config, Error};
+use ringmill_controller::metadata::Image;
 use ringmill_core::{
     runtime::{Network, Runtime, sim::Simulation},
     sync::Latest,
 };
-use ringmill_replication::metadata::Image;
 
 pub use self::{
     cast::{Cast, KEPT_TOPIC},
