@@ -51,7 +51,7 @@ impl<T: 'static> Blocking<T> {
         let serve = move || {
             let served = crate::run(async {
                 let mut client = Some(make().await?);
-                let (runtime, _) = ringmill_core::runtime::native::join();
+                let (runtime, _) = crate::executor::join();
                 _ = report.send(Ok(()));
                 while let Ok(call) = queue.recv_async().await {
                     call(&mut client).await;

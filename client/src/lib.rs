@@ -4,7 +4,8 @@
 //! [`Producer`], a [`Consumer`] or an [`Admin`] stays on the executor that made it, and starts
 //! threads only to look up host names and to read files. Each is set up by a [`Config`] of Kafka's
 //! properties. A program without an executor calls [`run`], or uses the clients from any thread
-//! through [`Blocking`].
+//! through [`Blocking`]. Without the default feature `glommio`, those two use Ringmill's own
+//! executor, and the crate does not link glommio.
 //!
 //! [`TypedProducer`] adds serializers and interceptors. The folder `examples/` has a producer, a
 //! member of a group, and exactly-once copying.
@@ -37,6 +38,7 @@ mod config;
 mod consumer;
 mod coordinator;
 mod error;
+mod executor;
 mod offsets;
 mod producer;
 mod security;
@@ -48,15 +50,9 @@ pub use blocking::{Blocking, Pending};
 pub use config::Config;
 pub use consumer::{Consumer, ConsumerRecord, Event, Position, Records};
 pub use error::Error;
+pub use executor::run;
 pub use offsets::{GroupMetadata, PartitionOffset, TopicPartition};
 pub use producer::{Delivered, Delivery, Producer, ProducerRecord};
 pub use typed::{
     Deserializer, FormatError, Interceptor, Message, Serializer, Standard, TypedProducer,
 };
-
-/// Runs `future` on a new glommio executor on this thread, for a program that has none.
-///
-/// Where io_uring is not allowed, the executor is Ringmill's own, on epoll.
-pub fn run<T>(future: impl Future<Output = T>) -> std::io::Result<T> {
-    ringmill_core::runtime::native::run_client(future)
-}

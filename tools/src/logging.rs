@@ -15,9 +15,8 @@ pub fn start() -> anyhow::Result<()> {
     );
     let wanted = env::var("RINGMILL_LOG").unwrap_or_default();
     // A word that is no level names a module, and on its own would silence all others.
-    // glommio logs what it probes for, and what it then does without, as errors.
     let filter = EnvFilter::builder()
-        .parse(format!("info,{wanted},glommio=off"))
+        .parse(format!("info,{wanted}"))
         .map_err(|error| anyhow!("RINGMILL_LOG is not a log filter: {error}"))?;
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter)

@@ -1,9 +1,12 @@
 //! What the commands that talk to a cluster share: their flags, a connection, and Ctrl-C.
 
-use std::{convert::Infallible, path::PathBuf, process};
+use std::{convert::Infallible, path::PathBuf, process, rc::Rc};
 
 use ringmill_client::{Admin, Error, admin::TopicDescription};
-use ringmill_core::runtime::{Runtime, host, native};
+use ringmill_core::runtime::{
+    Network, Runtime, host,
+    native::{self, Options},
+};
 
 use crate::{
     failure::{self, Exit},
@@ -43,6 +46,7 @@ pub struct Session {
     pub admin: Admin,
     pub properties: Properties,
     pub runtime: Runtime,
+    pub network: Rc<dyn Network>,
 }
 
 impl<C: clap::Subcommand> Family<C> {
@@ -63,24 +67,30 @@ impl Connection {
         let mut properties = Properties::load(self.command_config.as_deref())?;
         self.command_property.iter().for_each(|(name, value)| properties.set(name, value));
         properties.set_from_flag("bootstrap.servers", self.bootstrap_server.as_ref());
-        let whole = async { command(Session::open(properties).await?).await };
         // The exit is inside the executor, which must not be dropped with I/O under way.
-        let ended: Infallible =
-            ringmill_client::run(async { process::exit(failure::conclude(whole.await).into()) })?;
+        let ended: Infallible = native::run(Options::default(), async |runtime, network| {
+            let whole = async { command(Session::open(properties, runtime, network).await?).await };
+            process::exit(failure::conclude(whole.await).into())
+        })?;
         match ended {}
     }
 }
 
 impl Session {
-    async fn open(properties: Properties) -> anyhow::Result<Session> {
-        let admin = match Admin::new(&properties.config(Kind::Admin)).await {
+    async fn open(
+        properties: Properties,
+        runtime: Runtime,
+        network: Rc<dyn Network>,
+    ) -> anyhow::Result<Session> {
+        let admin = match Admin::connect(&runtime, &network, &properties.config(Kind::Admin)).await
+        {
             Err(error @ Error::Connection { .. }) => {
                 let advice = "is a broker running? --bootstrap-server names another";
                 return Err(Exit::Unreachable.because(format!("cannot reach {error}; {advice}")));
             }
             admin => admin?,
         };
-        Ok(Session { admin, properties, runtime: native::join().0 })
+        Ok(Session { admin, properties, runtime, network })
     }
 
     /// Every one if no names are given.

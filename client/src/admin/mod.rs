@@ -76,7 +76,7 @@ pub struct Admin {
 impl Admin {
     /// Connects from the glommio executor that runs this task, and panics if there is none.
     pub async fn new(config: &Config) -> Result<Admin, Error> {
-        let (runtime, network) = ringmill_core::runtime::native::join();
+        let (runtime, network) = crate::executor::join();
         Admin::connect(&runtime, &network, config).await
     }
 

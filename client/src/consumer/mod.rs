@@ -116,7 +116,7 @@ enum Found {
 impl Consumer {
     /// Connects from within [`crate::run`] or a glommio executor, and panics anywhere else.
     pub async fn new(config: &Config) -> Result<Consumer, Error> {
-        let (runtime, network) = ringmill_core::runtime::native::join();
+        let (runtime, network) = crate::executor::join();
         Consumer::connect(&runtime, &network, config).await
     }
 

@@ -99,7 +99,7 @@ struct Shared {
 impl Producer {
     /// Connects from within [`crate::run`] or a glommio executor, and panics anywhere else.
     pub async fn new(config: &Config) -> Result<Producer, Error> {
-        let (runtime, network) = ringmill_core::runtime::native::join();
+        let (runtime, network) = crate::executor::join();
         Producer::connect(&runtime, &network, config).await
     }
 

@@ -1,7 +1,8 @@
 //! The runtime seam: time, randomness, tasks, files and sockets, cut at the system call.
 //!
-//! Only this module names io_uring, glommio, libc, the system clock or a random source; `clippy.toml`
-//! enforces that. [`native`] has the product's backends, and [`sim`] is the seeded one for tests.
+//! Only this module names io_uring, libc, the system clock or a random source; `clippy.toml`
+//! enforces that. [`native`] has the product's backends, and `sim` is the seeded one for tests,
+//! which a release build leaves out.
 
 mod clock;
 mod disk;
@@ -10,6 +11,7 @@ pub mod mounts;
 pub mod native;
 mod network;
 mod prefetch;
+#[cfg(any(debug_assertions, feature = "sim"))]
 pub mod sim;
 
 use std::{io, ops, rc::Rc, time::Duration};
@@ -58,7 +60,7 @@ pub enum Priority {
 }
 
 /// What a backend provides besides files and sockets.
-trait Scheduler {
+pub trait Scheduler {
     fn spawn(&self, priority: Priority, task: LocalBoxFuture<'static, ()>);
     fn now(&self) -> Tick;
     fn wall_clock_ms(&self) -> i64;

@@ -108,4 +108,4 @@ impl dyn Network + '_ {
 }
 
 /// A connection between shards.
-pub struct DetachedStream(pub(super) Box<dyn Any + Send>);
+pub struct DetachedStream(pub Box<dyn Any + Send>);

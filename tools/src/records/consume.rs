@@ -107,7 +107,7 @@ impl Reader {
         format: Format,
         session: &mut Session,
     ) -> anyhow::Result<Reader> {
-        let Session { admin, properties, runtime } = session;
+        let Session { admin, properties, runtime, network } = session;
         properties.set_from_flag("isolation.level", arguments.isolation_level.as_ref());
         properties.set_from_flag("group.id", arguments.group.as_ref());
         properties.set_from_flag(RESET, arguments.start.from_beginning.then_some("earliest"));
@@ -123,7 +123,8 @@ impl Reader {
             // If retention overtakes the reader, it skips no more than is gone.
             properties.set(RESET, "earliest");
         }
-        let mut consumer = Consumer::new(&properties.config(Kind::Consumer)).await?;
+        let mut consumer =
+            Consumer::connect(runtime, network, &properties.config(Kind::Consumer)).await?;
         let interval = properties.get(COMMIT_INTERVAL).map_or(Ok(5000), str::parse)?;
 
         let topics = admin.describe_topics(&arguments.topic).await?;

@@ -87,7 +87,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         properties.set_from_flag("acks", arguments.request_required_acks.as_ref());
         properties.set_from_flag("compression.type", arguments.compression_codec.as_ref());
         check_topic(&arguments, &session).await?;
-        let producer = Producer::new(&session.properties.config(Kind::Producer)).await?;
+        let config = session.properties.config(Kind::Producer);
+        let producer = Producer::connect(&session.runtime, &session.network, &config).await?;
         let unanswered = VecDeque::new();
         let mut writer = Writer {
             arguments: &arguments,

@@ -1,36 +1,35 @@
 //! The backends that run on Linux itself: io_uring, and epoll for hosts that forbid it.
 //!
 //! They share one executor, and differ in how it hears of events and who moves a file's bytes.
-//! The client can also be the `guest` of an application's glommio executor.
+//! `ringmill-glommio` builds a third backend, for the client, from what is public here.
 #![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod buffer;
-#[cfg(test)]
-mod contract;
 mod disk;
 mod epoll;
 mod executor;
-mod guest;
 mod resolver;
 mod ring;
-mod sockets;
+pub mod sockets;
 mod threaded_file;
 mod threads;
 
 use std::{
     env, io,
     rc::Rc,
-    sync::LazyLock,
+    sync::{LazyLock, Once},
     time::{Duration, Instant, SystemTime},
 };
 
+pub use executor::{join, run as run_on};
+pub use resolver::resolve;
 pub use threaded_file::has_direct_io;
 
-use super::{Network, Runtime, Tick};
+use super::{Network, Runtime, Scheduler, Tick};
 
 /// How long tasks run before completions are collected and other queues get a turn.
-const TIME_SLICE: Duration = Duration::from_micros(500);
-const BACKEND_VARIABLE: &str = "RINGMILL_BACKEND";
+pub const TIME_SLICE: Duration = Duration::from_micros(500);
+pub const BACKEND_VARIABLE: &str = "RINGMILL_BACKEND";
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 static BACKEND: LazyLock<Result<Backend, String>> = LazyLock::new(choose);
@@ -62,18 +61,34 @@ impl Backend {
         let Backend::Epoll { obstacle: Some(obstacle) } = self else { return None };
         Some(format!("using epoll, which is as safe but slower, because {obstacle}"))
     }
+
+    /// What an executor takes instead if it cannot have a ring: some kernels count each ring as
+    /// locked memory, so the limit may allow the first and not all.
+    fn after(&self, error: io::Error) -> io::Result<Backend> {
+        static NOTICE: Once = Once::new();
+        if error.kind() != io::ErrorKind::OutOfMemory || wanted() == "io_uring" {
+            return Err(error);
+        }
+        let epoll = Backend::Epoll { obstacle: Some(ring::explain(&error)) };
+        NOTICE
+            .call_once(|| tracing::warn!("some shards are {}", epoll.notice().unwrap_or_default()));
+        Ok(epoll)
+    }
+}
+
+fn wanted() -> String {
+    env::var_os(BACKEND_VARIABLE).unwrap_or_default().to_string_lossy().trim().to_ascii_lowercase()
 }
 
 fn choose() -> Result<Backend, String> {
-    let asked = env::var_os(BACKEND_VARIABLE).unwrap_or_default();
-    match asked.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+    match wanted().as_str() {
         "" | "auto" => Ok(match ring::probe() {
             Ok(()) => Backend::Uring,
             Err(obstacle) => Backend::Epoll { obstacle: Some(obstacle) },
         }),
         "io_uring" => ring::probe().map(|()| Backend::Uring),
         "epoll" => Ok(Backend::Epoll { obstacle: None }),
-        _ => Err(format!("{BACKEND_VARIABLE}={asked:?}: write auto, io_uring or epoll")),
+        asked => Err(format!("{BACKEND_VARIABLE}={asked:?}: write auto, io_uring or epoll")),
     }
 }
 
@@ -102,31 +117,30 @@ pub fn run<T>(
         mask.set(cpu);
         rustix::thread::sched_setaffinity(None, &mask)?;
     }
-    executor::run(backend, options.spin_before_park, main)
+    run_on(backend, options.spin_before_park, main)
 }
 
-/// Runs `future` on this thread, on glommio's executor if io_uring works.
-pub fn run_client<T>(future: impl Future<Output = T>) -> io::Result<T> {
-    match Backend::chosen()? {
-        Backend::Uring => guest::run(future),
-        epoll => executor::run(epoll, Duration::ZERO, async |_, _| future.await),
-    }
+/// The seam on another executor. Its files are read and written by helper threads.
+pub fn runtime_on(scheduler: Rc<dyn Scheduler>) -> Runtime {
+    let disk = Rc::new(disk::NativeDisk::new(disk::Blocking::new(), None));
+    Runtime { scheduler, disk, clock: None }
 }
 
-/// The seam on the executor that runs this task: one of ours, or an application's glommio.
-pub fn join() -> (Runtime, Rc<dyn Network>) {
-    executor::join().unwrap_or_else(guest::join)
+/// Has this thread's executor treat `dir` as if its file system refused direct I/O.
+#[cfg(debug_assertions)]
+pub fn refuse_direct_io(dir: &std::path::Path) {
+    executor::current_disk().buffered_dirs.borrow_mut().insert(dir.to_owned());
 }
 
-fn now() -> Tick {
+pub fn now() -> Tick {
     Tick(START.elapsed())
 }
 
-fn wall_clock_ms() -> i64 {
+pub fn wall_clock_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }
 
-fn random() -> u64 {
+pub fn random() -> u64 {
     let mut bytes = [0; 8];
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
         .expect("getrandom cannot fail for eight bytes");

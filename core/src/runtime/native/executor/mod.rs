@@ -66,7 +66,8 @@ pub fn run<T>(
     spin_before_park: Duration,
     main: impl AsyncFnOnce(Runtime, Rc<dyn Network>) -> T,
 ) -> io::Result<T> {
-    let executor = Executor::new(backend).map_err(|error| {
+    let executor = Executor::new(backend).or_else(|error| Executor::new(&backend.after(error)?));
+    let executor = executor.map_err(|error| {
         let advice = format!("; {BACKEND_VARIABLE}=epoll does without it");
         let advice = if *backend == Backend::Uring { &advice } else { "" };
         io::Error::new(error.kind(), format!("cannot set up {}: {error}{advice}", backend.name()))
@@ -107,7 +108,7 @@ pub fn join() -> Option<(Runtime, Rc<dyn Network>)> {
     CURRENT.with_borrow(Weak::upgrade).as_ref().map(Executor::seam)
 }
 
-#[cfg(test)]
+#[cfg(debug_assertions)]
 pub fn current_disk() -> Rc<NativeDisk> {
     CURRENT.with_borrow(Weak::upgrade).expect("it is inside `run`").disk.clone()
 }

@@ -23,7 +23,10 @@ use rustix::event::epoll::EventFlags;
 use slab::Slab;
 
 use self::file::Transfer;
-pub use self::{file::RingFile, setup::probe};
+pub use self::{
+    file::RingFile,
+    setup::{explain, probe},
+};
 use super::executor::{Poller, Watch};
 use crate::runtime::Tick;
 

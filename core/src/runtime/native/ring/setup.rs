@@ -3,13 +3,10 @@
 use std::io;
 
 use io_uring::{IoUring, Probe};
-use rustix::process::{Resource, getrlimit};
 
 const SUBMISSIONS: u32 = 256;
 /// More are kept by the kernel, but it then ends the watches that they come from.
 const COMPLETIONS: u32 = 4096;
-/// What glommio demands for a client's executor. A shard's ring takes a fifth of it.
-const MIN_LOCKED_MEMORY_BYTES: u64 = 512 << 10;
 
 pub fn make() -> io::Result<IoUring> {
     let mut builder = IoUring::builder();
@@ -32,18 +29,13 @@ pub fn make() -> io::Result<IoUring> {
     }
 }
 
-/// Says what is wrong with io_uring here, and how to mend it.
 pub fn probe() -> Result<(), String> {
-    if let Some(limit) = getrlimit(Resource::Memlock).current
-        && limit < MIN_LOCKED_MEMORY_BYTES
-    {
-        return Err(format!(
-            "io_uring needs at least 512 KiB of locked memory and the limit is {} KiB; \
-             raise it with `ulimit -l` or LimitMEMLOCK",
-            limit >> 10
-        ));
-    }
-    try_each_call().map_err(|error| match error.kind() {
+    try_each_call().map_err(|error| explain(&error))
+}
+
+/// Says what is wrong with io_uring here, and how to mend it.
+pub fn explain(error: &io::Error) -> String {
+    match error.kind() {
         io::ErrorKind::OutOfMemory => "io_uring finds this user's locked memory used up; \
                                        raise the limit with `ulimit -l` or LimitMEMLOCK"
             .to_owned(),
@@ -51,7 +43,7 @@ pub fn probe() -> Result<(), String> {
             "io_uring is not available: {error}; it needs Linux 5.13 or later, \
              kernel.io_uring_disabled=0, and a seccomp profile that allows it"
         ),
-    })
+    }
 }
 
 /// A filter may deny any of the three.

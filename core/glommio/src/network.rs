@@ -17,16 +17,16 @@ use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::{TcpListener, TcpStream};
 
 use super::os_error;
-use crate::runtime::{
+use ringmill_core::runtime::{
     DetachedStream, Io, Listener, LocalBoxFuture, Network, Stream,
-    native::{resolver, sockets},
+    native::{self, sockets},
 };
 
 pub struct GuestNetwork;
 
 impl Network for GuestNetwork {
     fn resolve(&self, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
-        resolver::resolve(host, port)
+        native::resolve(host, port)
     }
 
     fn sleep(&self, duration: Duration) -> LocalBoxFuture<'static, ()> {
@@ -36,7 +36,7 @@ impl Network for GuestNetwork {
     fn listen(&self, address: SocketAddr) -> io::Result<Box<dyn Listener>> {
         let socket = sockets::listen(address)?;
         // SAFETY: the descriptor is a listening socket, and its ownership moves.
-        Ok(Box::new(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) }))
+        Ok(Box::new(GuestListener(unsafe { TcpListener::from_raw_fd(socket.into_raw_fd()) })))
     }
 
     fn connect(&self, address: SocketAddr) -> Io<'static, Rc<dyn Stream>> {
@@ -64,13 +64,15 @@ fn detach(stream: &TcpStream) -> io::Result<DetachedStream> {
     descriptor(stream).try_clone_to_owned().map(|socket| DetachedStream(Box::new(socket)))
 }
 
-impl Listener for TcpListener {
+struct GuestListener(TcpListener);
+
+impl Listener for GuestListener {
     fn accept(&self) -> Io<'_, DetachedStream> {
-        Box::pin(async { detach(&TcpListener::accept(self).await.map_err(os_error)?) })
+        Box::pin(async { detach(&self.0.accept().await.map_err(os_error)?) })
     }
 
     fn local_address(&self) -> io::Result<SocketAddr> {
-        self.local_addr().map_err(os_error)
+        self.0.local_addr().map_err(os_error)
     }
 }
 

@@ -1,4 +1,6 @@
 //! What the seam promises, checked on every backend, the simulated one included.
+#![cfg(debug_assertions)]
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 use std::{
     cell::{Cell, RefCell},
@@ -13,11 +15,10 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use futures_lite::future::{poll_once, zip};
 use futures_util::future::join_all;
-
-use super::{Backend, executor, guest};
-use crate::{
+use ringmill_core::{
     runtime::{
         Access, BLOCK_BYTES, DirEntry, DirectFile, Network, Priority, Runtime, Stream,
+        native::{self, Backend},
         sim::Simulation,
     },
     sync::Latest,
@@ -72,12 +73,11 @@ fn on_own_executors(check: impl AsyncFn(Subject)) {
             let dir = new_dir();
             let subject = Subject::attached(runtime, network, dir.path()).await;
             if is_buffered {
-                // As if the file system had refused direct I/O.
-                executor::current_disk().buffered_dirs.borrow_mut().insert(subject.dir.clone());
+                native::refuse_direct_io(&subject.dir);
             }
             check(subject).await
         };
-        executor::run(backend, Duration::ZERO, run).unwrap();
+        native::run_on(backend, Duration::ZERO, run).unwrap();
     }
 }
 
@@ -86,10 +86,10 @@ fn on_native_backends(check: impl AsyncFn(Subject)) {
     println!("glommio");
     let dir = new_dir();
     let run = async {
-        let (runtime, network) = guest::join();
+        let (runtime, network) = ringmill_glommio::join();
         check(Subject::attached(runtime, network, dir.path()).await).await
     };
-    guest::run(run).unwrap();
+    ringmill_glommio::run(run).unwrap();
 }
 
 fn on_all_backends(check: impl AsyncFn(Subject) + 'static) {
@@ -307,7 +307,7 @@ fn an_executor_that_ends_drops_its_tasks() {
         it.runtime.yield_now().await;
     });
     assert_eq!(Rc::strong_count(&held), 1);
-    assert!(executor::join().is_none());
+    assert!(native::join().is_none());
 }
 
 #[test]

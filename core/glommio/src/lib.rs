@@ -1,4 +1,8 @@
-//! The seam on a glommio executor, where the client runs in an application that has one.
+//! The runtime seam on a glommio executor, where the client runs in an application that has one.
+//!
+//! It is a crate of its own so that `ringmill-core` is the same with glommio and without, and the
+//! `ringmill` binary shares its build with the rest of the workspace.
+#![allow(clippy::disallowed_methods, clippy::disallowed_types)]
 
 mod network;
 
@@ -10,12 +14,11 @@ use std::{
 };
 
 use glommio::{LocalExecutorBuilder, Placement, TaskQueueHandle};
-
-use super::{
-    BACKEND_VARIABLE, TIME_SLICE,
-    disk::{Blocking, NativeDisk},
+use ringmill_core::runtime::{
+    LocalBoxFuture, Network, Priority, Runtime, Scheduler, Tick,
+    native::{self, BACKEND_VARIABLE, Backend, TIME_SLICE},
 };
-use crate::runtime::{LocalBoxFuture, Network, Priority, Runtime, Scheduler, Tick};
+use rustix::process::{Resource, getrlimit};
 
 /// Turns glommio's own time slices off. If one ends before its first task has run, as happens when
 /// the kernel deschedules the thread, glommio 0.9 parks with tasks still runnable, and may hang.
@@ -24,6 +27,15 @@ const NO_PREEMPTION: Duration = Duration::from_secs(86_400);
 const UNTIL_NEXT_TURN: Duration = Duration::from_micros(2);
 /// Keeps deadlines from overflowing the clock.
 const LONGEST_SLEEP: Duration = Duration::from_secs(100 * 365 * 86_400);
+/// glommio refuses to start with less.
+const MIN_LOCKED_MEMORY_BYTES: u64 = 512 << 10;
+
+/// Whether this process can have a glommio executor.
+pub fn is_available() -> io::Result<bool> {
+    let limit = getrlimit(Resource::Memlock).current;
+    Ok(*Backend::chosen()? == Backend::Uring
+        && limit.is_none_or(|it| it >= MIN_LOCKED_MEMORY_BYTES))
+}
 
 pub fn run<T>(future: impl Future<Output = T>) -> io::Result<T> {
     let builder = LocalExecutorBuilder::new(Placement::Unbound).io_memory(0);
@@ -36,10 +48,9 @@ pub fn run<T>(future: impl Future<Output = T>) -> io::Result<T> {
 }
 
 pub fn join() -> (Runtime, Rc<dyn Network>) {
-    let (queue, blocking) = (glommio::executor().current_task_queue(), Blocking::new());
+    let queue = glommio::executor().current_task_queue();
     let scheduler = Rc::new(Guest { queue, slice_start: Cell::new(Instant::now()) });
-    let disk = Rc::new(NativeDisk::new(blocking, None));
-    (Runtime { scheduler, disk, clock: None }, Rc::new(network::GuestNetwork))
+    (native::runtime_on(scheduler), Rc::new(network::GuestNetwork))
 }
 
 struct Guest {
@@ -62,11 +73,11 @@ impl Scheduler for Guest {
     }
 
     fn now(&self) -> Tick {
-        super::now()
+        native::now()
     }
 
     fn wall_clock_ms(&self) -> i64 {
-        super::wall_clock_ms()
+        native::wall_clock_ms()
     }
 
     fn sleep_until(&self, deadline: Tick) -> LocalBoxFuture<'static, ()> {
@@ -91,7 +102,7 @@ impl Scheduler for Guest {
     }
 
     fn random(&self) -> u64 {
-        super::random()
+        native::random()
     }
 }
 
