@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, fs};
 
-use rustix::process::Signal;
+use rustix::{
+    process::Signal,
+    thread::{CapabilitySet, remove_capability_from_bounding_set},
+};
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
     SeccompRule,
@@ -106,8 +109,26 @@ fn a_filter_may_deny_any_one_of_the_calls() {
 
 #[test]
 fn too_little_locked_memory_gets_epoll_and_one_notice() {
-    let warnings = assert_keeps_records(&Setup::new().ulimit("-l", 64));
-    assert_one_notice(warnings, &["epoll", "locked memory", "ulimit -l"]);
+    restricted(|| {
+        deny([(libc::SYS_io_uring_setup, vec![])].into(), libc::ENOMEM);
+        let warnings = assert_keeps_records(&Setup::new());
+        assert_one_notice(warnings, &["epoll", "locked memory", "ulimit -l"]);
+    });
+}
+
+/// Only some kernels count rings as locked memory. There 128 KiB is enough for one of two shards.
+#[test]
+fn a_broker_starts_under_any_limit_on_locked_memory() {
+    for kib in [0, 128] {
+        restricted(move || {
+            // It lifts the limit. Only root has it, and may drop it.
+            _ = remove_capability_from_bounding_set(CapabilitySet::IPC_LOCK);
+            let warnings = assert_keeps_records(&Setup::new().ulimit("-l", kib));
+            if !warnings.is_empty() {
+                assert_one_notice(warnings, &["epoll", "locked memory", "ulimit -l"]);
+            }
+        });
+    }
 }
 
 #[test]
