@@ -7,7 +7,7 @@ mod active;
 mod log_comparison;
 mod probes;
 
-use std::{convert::Infallible, rc::Rc};
+use std::{convert::Infallible, rc::Rc, time::Duration};
 
 use ringmill_core::{UniqueId, runtime::Tick};
 
@@ -23,6 +23,9 @@ use crate::{
     network::RaftTransport,
     quorum::{ELECTION_TICKS, Quorum},
 };
+
+/// After the leader's process has ended: time for the other voters to see that too.
+const ELECTION_DELAY: Duration = Duration::from_millis(10);
 
 pub(crate) struct Controller {
     cluster: Rc<Cluster>,
@@ -102,6 +105,7 @@ impl Controller {
             (Event::Unreachable { member, is_gone: true }, _)
                 if self.quorum.leader() == Some(member) =>
             {
+                self.next_tick = self.next_tick.min(self.cluster.runtime.now() + ELECTION_DELAY);
                 self.quorum.hasten_election()?
             }
             (Event::Unreachable { member, .. }, _) => self.quorum.report_unreachable(member),
