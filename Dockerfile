@@ -1,7 +1,7 @@
 FROM rust:1.95-bookworm AS build
 WORKDIR /src
 COPY . .
-RUN cargo install --locked --path tools --root /out && strip --strip-debug /out/bin/ringmill
+RUN cargo install --locked --path tools --root /out
 
 FROM debian:bookworm-slim
 RUN apt-get update \
