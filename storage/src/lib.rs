@@ -18,60 +18,28 @@ mod config;
 mod crc;
 mod dir_cleanup;
 mod directory;
+mod error;
 mod journal;
 mod log;
 mod quarantine;
 mod reserve;
+mod resources;
 mod store;
 mod stores;
 mod window;
 
-use std::{
-    io,
-    path::{Path, PathBuf},
-};
-
 pub use config::{CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig};
 pub use dir_cleanup::{LogDirContents, clean_up_log_dir};
 pub use directory::remove_damaged;
+pub use error::{AppendError, ReadError, StorageError, Unavailable};
 pub use journal::{JOURNAL_DIR, missing_journals, read_journals};
 pub use log::{
-    AbortedTxn, AppendError, Appended, FetchIsolation, Fetched, Log, OffsetIndex, OffsetPosition,
-    PartitionFiles, ProducerView, ReadError, ReadLimit, Retain, SegmentEnd, TimestampMatch,
-    Unavailable, VerifyReport, Watch, read_segment,
+    AbortedTxn, Appended, CONCURRENT_LOGS, FetchIsolation, Fetched, Log, OffsetIndex,
+    OffsetPosition, PartitionFiles, ProducerView, ReadLimit, Retain, SegmentEnd, TimestampMatch,
+    VerifyReport, Watch, read_segment,
 };
 pub use quarantine::remove_quarantined;
-pub use reserve::Reserve;
-pub use store::{
-    Activity, CONCURRENT_LOGS, Replayable, ScrubConfig, SpacePriority, Store, Unwritten,
-};
+pub use reserve::{Reserve, Unwritten};
+pub use resources::{Activity, SpacePriority};
+pub use store::{Replayable, ScrubConfig, Store};
 pub use stores::Stores;
-
-/// Why a store or a log cannot be opened, or cannot go on.
-#[derive(Debug, thiserror::Error)]
-pub enum StorageError {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    /// Data that was synced is no longer as it was written.
-    #[error("{path:?} is damaged: {reason}")]
-    Damaged { path: PathBuf, reason: String },
-    #[error("{path:?} has format version {version}, which a later release of Ringmill wrote")]
-    NewerFormat { path: PathBuf, version: u32 },
-    /// The first failed write or sync. Nothing is written after it.
-    #[error("the log directory is offline: {0}")]
-    Offline(String),
-}
-
-impl StorageError {
-    fn damaged(path: impl Into<PathBuf>, reason: impl ToString) -> StorageError {
-        StorageError::Damaged { path: path.into(), reason: reason.to_string() }
-    }
-
-    /// What cannot be read is as good as damaged, unless the fault is the host's.
-    fn unreadable(path: &Path) -> impl Fn(io::Error) -> StorageError {
-        move |error| match ringmill_core::runtime::is_shortage(&error) {
-            true => error.into(),
-            false => StorageError::damaged(path, error),
-        }
-    }
-}

@@ -9,10 +9,7 @@ use std::{
 
 use ringmill_core::{Offset, PartitionId, runtime::Disk};
 
-use crate::{
-    directory::{self, LOG, segment_file_name},
-    store::Shared,
-};
+use crate::directory::{self, LOG, segment_file_name};
 
 const SUFFIX: &str = "-truncated";
 const BYTES_PER_COPY: u64 = 4 << 20;
@@ -21,9 +18,8 @@ const BYTES_PER_COPY: u64 = 4 << 20;
 pub struct SetAside(PathBuf);
 
 impl SetAside {
-    pub fn new(shared: &Shared, id: PartitionId) -> SetAside {
-        let now_ms = shared.runtime.wall_clock_ms();
-        SetAside(shared.config.dir.join(format!("{}-{}-{now_ms}{SUFFIX}", id.topic, id.index)))
+    pub fn new(root: &Path, id: PartitionId, now_ms: i64) -> SetAside {
+        SetAside(root.join(format!("{}-{}-{now_ms}{SUFFIX}", id.topic, id.index)))
     }
 
     pub fn path(&self) -> &Path {

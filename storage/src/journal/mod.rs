@@ -30,8 +30,8 @@ use self::format::{
 };
 use crate::{
     Durability, Log,
-    log::{Chores, OffsetPosition},
-    store::{Shared, flush_all},
+    log::{Chores, OffsetPosition, Shared, flush_all},
+    resources::TaskSignal,
     window::{align_down, align_up},
 };
 
@@ -56,6 +56,8 @@ pub struct Journal {
     is_starved: Cell<bool>,
     /// Closed logs whose entries must go.
     unwanted: RefCell<Vec<PartitionId>>,
+    /// A file became full or spare, or a log unwanted.
+    changed: TaskSignal,
 }
 
 struct File {
@@ -132,6 +134,7 @@ impl Journal {
             next_generation: Mutex::new(newest.map_or(0, |newest| newest + 2)),
             is_starved: Cell::new(false),
             unwanted: RefCell::default(),
+            changed: shared.health.task_signal(),
         };
         let (dir, own) = (config.dir.join(JOURNAL_DIR), config.shard.0);
         for shard in manifest::shards(disk, &dir).await? {
@@ -188,9 +191,9 @@ impl Journal {
             return;
         }
         self.unwanted.borrow_mut().push(id);
-        shared.commit_wanted.notify();
-        shared.journal_changed.notify();
-        shared.wait(&shared.journal_changed, is_forgotten).await;
+        shared.commits.wake();
+        self.changed.notify();
+        self.changed.wait(is_forgotten).await;
         self.unwanted.borrow_mut().retain(|other| *other != id);
     }
 
@@ -260,7 +263,7 @@ impl Journal {
                 || full.iter().any(|file| self.is_unwanted(file));
             full.front().is_some_and(|oldest| is_needed || oldest.unsynced_logs().next().is_none())
         };
-        while shared.wait(&shared.journal_changed, is_due).await {
+        while self.changed.wait(is_due).await {
             // It stays in the list until it is empty, for `forget` to see.
             let (path, logs) = {
                 let oldest = &self.full.borrow()[0];
@@ -270,7 +273,7 @@ impl Journal {
             if !Bug::EarlyJournalReuse.is_planted() {
                 flush_all(logs.into_iter().map(|log| (log, chores))).await;
             }
-            if shared.has_failed() {
+            if shared.health.has_failed() {
                 break;
             }
             tracing::debug!("{path:?} is free for reuse");
@@ -301,13 +304,13 @@ impl Journal {
         }
         let has_spare = || !self.spare.borrow().is_empty();
         let may_grow = self.numbers.borrow().len() < MAX_FILES;
-        if !has_spare() && may_grow && shared.can_spare(self.file_bytes) {
+        if !has_spare() && may_grow && shared.space.can_spare(self.file_bytes) {
             self.create_spare(shared).await?;
             self.write_manifest(shared).await?;
         }
         self.is_starved.set(!has_spare());
-        shared.journal_changed.notify();
-        if !shared.wait(&shared.journal_changed, has_spare).await {
+        self.changed.notify();
+        if !self.changed.wait(has_spare).await {
             return Ok(false);
         }
         let file = self.spare.borrow_mut().pop_front().expect("waited for it");
@@ -330,8 +333,8 @@ impl Journal {
         disk.sync_dir(&dir).await?;
         // On a nearly full disk the file grows as it is written, so that the broker still starts.
         let file = disk.open_direct(&path, Access::Write).await?;
-        shared.preallocate(&*file, 0, self.file_bytes).await?;
-        self.add_spare(shared, File { salt: header.salt, ..File::at(path) });
+        shared.space.preallocate(&*file, 0, self.file_bytes).await?;
+        self.add_spare(File { salt: header.salt, ..File::at(path) });
         Ok(())
     }
 
@@ -346,7 +349,7 @@ impl Journal {
 
     async fn make_spare(&self, shared: &Shared, path: PathBuf) -> io::Result<()> {
         let salt = self.void(shared, &path).await?;
-        self.add_spare(shared, File { salt, ..File::at(path) });
+        self.add_spare(File { salt, ..File::at(path) });
         Ok(())
     }
 
@@ -357,15 +360,15 @@ impl Journal {
         let handle = shared.runtime.disk().open_direct(path, Access::WriteSynced).await?;
         let mut fill = |block: &mut [u8]| block.copy_from_slice(&header.encode());
         while let Err(error) = handle.write_at(0, BLOCK_BYTES, &mut fill).await {
-            shared.make_room(error).await?;
+            shared.space.make_room(error).await?;
         }
         Ok(header.salt)
     }
 
-    fn add_spare(&self, shared: &Shared, file: File) {
+    fn add_spare(&self, file: File) {
         self.spare.borrow_mut().push_back(file);
         self.is_starved.set(false);
-        shared.journal_changed.notify();
+        self.changed.notify();
     }
 }
 

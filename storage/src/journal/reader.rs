@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Durability, StorageError,
-    store::Shared,
+    log::Shared,
     window::{Window, align_up},
 };
 

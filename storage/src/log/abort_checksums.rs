@@ -1,27 +1,23 @@
 //! Kafka's `.txnindex` has no checksum, and a changed entry would show aborted records as committed.
 //! So the checkpoint keeps a CRC-32C of each page of the file, and every read of it is checked.
 
-use std::{io, ops::Range, path::PathBuf, sync::Arc};
+use std::{io, path::PathBuf, sync::Arc};
 
-use futures_channel::oneshot;
 use ringmill_core::{
     Offset,
-    runtime::{Disk, Priority, is_shortage},
+    runtime::{Disk, is_shortage},
 };
 
 use super::{
-    Log, ReadError, Unavailable,
+    Log,
     aborts::{AbortIndex, ENTRY_BYTES},
     checkpoint::{Checkpoint, Extras, FILE as CHECKPOINT_FILE},
-    damage::{IndexKind, rebuild_index},
 };
 use crate::directory::ABORT_INDEX;
 
 /// Part of the checkpoint's format.
 const PAGE_BYTES: usize = 128 * ENTRY_BYTES;
 pub const PAGES_PER_READ: usize = 16;
-/// A rebuild gives up if a checkpoint extends the file meanwhile.
-const REBUILD_ATTEMPTS: usize = 3;
 
 /// The entries that were in an index file at one moment.
 pub struct CheckedFile<'a> {
@@ -56,7 +52,7 @@ impl AbortIndex {
         CheckedFile { disk, path, bytes, checksums: self.checksums.clone() }
     }
 
-    fn lacks_checksums(&self) -> bool {
+    pub(super) fn lacks_checksums(&self) -> bool {
         self.checksums.is_empty() && self.entries.unwritten().0 > 0
     }
 
@@ -83,85 +79,33 @@ impl AbortIndex {
     }
 }
 
-impl Log {
-    /// Derives from their segments the indexes within `offsets` that have no checksums yet.
-    pub(super) async fn ensure_abort_checksums(
-        &self,
-        offsets: &Range<Offset>,
-    ) -> Result<(), ReadError> {
-        if self.first_without_checksums(offsets).is_none() {
-            return Ok(());
+/// Whether a read of the segment's index would fail. The caller keeps the files in place.
+pub async fn abort_checksums_differ(log: &Log, base: Offset) -> io::Result<bool> {
+    let (disk, path) = (log.shared.runtime.disk(), log.segments.path(base, ABORT_INDEX));
+    let file = log.segments.state().segment_of(base).aborts.file(disk, path);
+    for first in (0..file.checksums.len()).step_by(PAGES_PER_READ) {
+        match file.read(first, PAGES_PER_READ).await {
+            Ok(_) => {}
+            Err(error) if is_shortage(&error) => return Err(error),
+            Err(_) => return Ok(true),
         }
-        // In a task, as a rebuild must not be dropped, and may outlast the request.
-        let (log, offsets) = (self.this.upgrade().expect("it is borrowed"), offsets.clone());
-        let (sender, outcome) = oneshot::channel();
-        self.shared.runtime.spawn(Priority::Request, async move {
-            _ = sender.send(log.derive_abort_indexes(&offsets).await);
-        });
-        outcome.await.unwrap_or(Err(Unavailable::Closed.into()))
     }
+    Ok(false)
+}
 
-    async fn derive_abort_indexes(&self, offsets: &Range<Offset>) -> Result<(), ReadError> {
-        let _turn = self.deriving_aborts.lock().await;
-        let mut failures = 0;
-        while let Some(base) = self.first_without_checksums(offsets) {
-            // Until its repair, each retry of a consumer would read the whole segment again.
-            if failures == REBUILD_ATTEMPTS || self.damaged_segments().contains(&base) {
-                self.suspect(base);
-                let path = self.segment_path(base, ABORT_INDEX);
-                return Err(io::Error::other(format!("{path:?} cannot be checked")).into());
-            }
-            match rebuild_index(self, base, IndexKind::Aborts).await {
-                Ok(true) => {}
-                Ok(false) | Err(ReadError::OutOfRange) => failures += 1,
-                Err(error) => return Err(error),
-            }
-        }
-        Ok(())
+/// For a file that has been rebuilt with these `entries`. The caller excludes the writer and
+/// all readers. An idle log takes no checkpoint, so the last one is amended.
+pub async fn reset_abort_checksums(log: &Log, base: Offset, entries: &[u8]) -> io::Result<()> {
+    let checksums = Arc::from_iter(entries.chunks(PAGE_BYTES).map(crc32c::crc32c));
+    log.segments.set_abort_checksums(base, Arc::clone(&checksums));
+    let disk = log.shared.runtime.disk();
+    let Ok(Some(mut point)) = Checkpoint::read(disk, &log.dir().join(CHECKPOINT_FILE)).await else {
+        return Ok(());
+    };
+    let mut segments = point.segments.iter_mut().filter(|it| it.base_offset == base);
+    match segments.find(|it| it.aborts.entries.size() == entries.len() as u64) {
+        Some(segment) => segment.aborts.checksums = checksums,
+        None => return Ok(()),
     }
-
-    fn first_without_checksums(&self, offsets: &Range<Offset>) -> Option<Offset> {
-        let state = self.state.borrow();
-        let first = state.index_of(offsets.start.max(self.first_offset()));
-        let mut segments = state.segments[first..].iter();
-        let found = segments.find(|it| it.aborts.overlaps(offsets) && it.aborts.lacks_checksums());
-        found.map(|it| it.base_offset)
-    }
-
-    /// Whether a read of the segment's index would fail. The caller keeps the files in place.
-    pub(super) async fn abort_checksums_differ(&self, base: Offset) -> io::Result<bool> {
-        let (disk, path) = (self.shared.runtime.disk(), self.segment_path(base, ABORT_INDEX));
-        let file = self.state.borrow().segment_of(base).aborts.file(disk, path);
-        for first in (0..file.checksums.len()).step_by(PAGES_PER_READ) {
-            match file.read(first, PAGES_PER_READ).await {
-                Ok(_) => {}
-                Err(error) if is_shortage(&error) => return Err(error),
-                Err(_) => return Ok(true),
-            }
-        }
-        Ok(false)
-    }
-
-    /// For a file that has been rebuilt with these `entries`. The caller excludes the writer and
-    /// all readers. An idle log takes no checkpoint, so the last one is amended.
-    pub(super) async fn reset_abort_checksums(
-        &self,
-        base: Offset,
-        entries: &[u8],
-    ) -> io::Result<()> {
-        let checksums = Arc::from_iter(entries.chunks(PAGE_BYTES).map(crc32c::crc32c));
-        let index = self.state.borrow().index_of(base);
-        self.state.borrow_mut().segments[index].aborts.checksums = Arc::clone(&checksums);
-        let disk = self.shared.runtime.disk();
-        let Ok(Some(mut point)) = Checkpoint::read(disk, &self.dir.join(CHECKPOINT_FILE)).await
-        else {
-            return Ok(());
-        };
-        let mut segments = point.segments.iter_mut().filter(|it| it.base_offset == base);
-        match segments.find(|it| it.aborts.entries.size() == entries.len() as u64) {
-            Some(segment) => segment.aborts.checksums = checksums,
-            None => return Ok(()),
-        }
-        point.write(disk, &self.dir, Extras { epochs: false, fallback: false }).await
-    }
+    point.write(disk, log.dir(), Extras { epochs: false, fallback: false }).await
 }

@@ -4,10 +4,9 @@
 
 use std::{io, ops::Range, path::PathBuf, sync::Arc};
 
-use ringmill_core::{Offset, ProducerId, planted::Bug, runtime::Disk};
+use ringmill_core::{Offset, ProducerId, runtime::Disk};
 
-use super::{Log, ReadError, abort_checksums::PAGES_PER_READ, index::Index};
-use crate::directory::ABORT_INDEX;
+use super::{abort_checksums::PAGES_PER_READ, index::Index};
 
 pub const ENTRY_BYTES: usize = 34;
 type Entry = [u8; ENTRY_BYTES];
@@ -21,15 +20,13 @@ pub struct AbortedTxn {
     pub(super) stable_offset: Offset,
 }
 
-/// Part of the checkpoint's format.
-#[derive(Clone, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct AbortIndex {
     /// From the earliest first offset to the last marker. Most reads need look no further.
     pub(super) span_start: Offset,
     pub(super) span_end: Offset,
     pub entries: Index<ENTRY_BYTES>,
     /// Of each page of the file. Empty if an earlier release began the file.
-    #[rkyv(with = rkyv::with::Skip)]
     pub(super) checksums: Arc<[u32]>,
 }
 
@@ -66,7 +63,7 @@ impl AbortIndex {
         self.span_start < offsets.end && offsets.start < self.span_end
     }
 
-    fn within<'a>(
+    pub(super) fn within<'a>(
         &self,
         disk: &'a dyn Disk,
         path: PathBuf,
@@ -105,43 +102,4 @@ fn collect(entries: &[Entry], offsets: &Range<Offset>, found: &mut Vec<AbortedTx
         }
         aborted.stable_offset < offsets.end
     })
-}
-
-impl Log {
-    pub(super) fn has_aborts_within(&self, offsets: Range<Offset>) -> bool {
-        let state = self.state.borrow();
-        state.segments[state.index_of(offsets.start)..]
-            .iter()
-            .any(|it| it.aborts.overlaps(&offsets))
-    }
-
-    /// In the order of their markers.
-    pub(super) async fn aborted_within(
-        &self,
-        offsets: Range<Offset>,
-    ) -> Result<Vec<AbortedTxn>, ReadError> {
-        self.ensure_abort_checksums(&offsets).await?;
-        let _files = self.files.acquire(1).await;
-        if offsets.start < self.first_offset() {
-            return Err(ReadError::OutOfRange);
-        }
-        let searches = {
-            let (state, disk) = (self.state.borrow(), self.shared.runtime.disk());
-            let segments = state.segments[state.index_of(offsets.start)..].iter();
-            Vec::from_iter(segments.filter(|it| it.aborts.overlaps(&offsets)).map(|it| {
-                let path = self.segment_path(it.base_offset, ABORT_INDEX);
-                (it.base_offset, it.aborts.within(disk, path, offsets.clone()))
-            }))
-        };
-        let mut found = Vec::new();
-        for (base_offset, search) in searches {
-            found.extend(
-                search.await.inspect_err(|error| self.note_unreadable(base_offset, error))?,
-            );
-        }
-        if Bug::HiddenAborts.is_planted() {
-            found.clear();
-        }
-        Ok(found)
-    }
 }

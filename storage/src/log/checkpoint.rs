@@ -2,17 +2,13 @@
 
 use std::{io, path::Path};
 
-use ringmill_core::{
-    LeaderEpoch, Offset, ProducerId,
-    envelope::{self, EnvelopeError, Format},
-    runtime::Disk,
-};
+use ringmill_core::{LeaderEpoch, Offset, ProducerId, envelope::EnvelopeError, runtime::Disk};
 
 use super::{
     head::{Bounds, Head},
     producers::{Producer, Producers},
+    records::{self, Undecodable},
     state::{LogState, Segment},
-    superseded::CheckpointV1,
     transactions::Unstable,
 };
 use crate::{
@@ -24,12 +20,8 @@ pub const FILE: &str = "ringmill-checkpoint";
 /// An earlier checkpoint that was below the high watermark. A truncation resumes from it.
 pub const FALLBACK_FILE: &str = "ringmill-checkpoint.committed";
 pub const FILES: [&str; 2] = [FILE, FALLBACK_FILE];
-const FORMAT: Format = Format { magic: *b"RMCP", version: 2 };
-/// Follows it in the file if a segment has aborted transactions. Earlier releases ignore it.
-const ABORT_CHECKSUMS: Format = Format { magic: *b"RMAC", version: 1 };
-type AbortChecksums = Vec<(Offset, Vec<u32>)>;
 
-#[derive(Clone, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(Clone)]
 pub struct Checkpoint {
     pub end_offset: Offset,
     pub segments: Vec<Segment>,
@@ -95,46 +87,19 @@ impl Checkpoint {
     pub async fn read(disk: &dyn Disk, path: &Path) -> Result<Option<Checkpoint>, StorageError> {
         let bytes = disk.read_file(path).await.map_err(StorageError::unreadable(path))?;
         let Some(bytes) = bytes else { return Ok(None) };
-        let unarchive = |(payload, rest)| match envelope::version(&bytes) {
-            1 => envelope::unarchive::<CheckpointV1>(payload).map(CheckpointV1::upgrade),
-            _ => envelope::unarchive::<Self>(payload).map(|it| it.with_abort_checksums(rest)),
-        };
-        match FORMAT.open(&bytes).and_then(unarchive) {
+        match records::decode_checkpoint(&bytes) {
             Ok(checkpoint) => Ok((!checkpoint.segments.is_empty()).then_some(checkpoint)),
-            Err(EnvelopeError::Newer(version)) => {
+            Err(Undecodable::Older(version)) => {
+                Err(StorageError::OlderFormat { path: path.into(), version })
+            }
+            Err(Undecodable::Envelope(EnvelopeError::Newer(version))) => {
                 Err(StorageError::NewerFormat { path: path.into(), version })
             }
-            Err(error) => {
+            Err(Undecodable::Envelope(error)) => {
                 tracing::warn!("{path:?} is damaged ({error}), so the whole log is checked");
                 Ok(None)
             }
         }
-    }
-
-    /// Without them, each index is derived again before its first use.
-    fn with_abort_checksums(mut self, sealed: &[u8]) -> Checkpoint {
-        let opened = ABORT_CHECKSUMS.open(sealed);
-        let all = opened.and_then(|(payload, _)| envelope::unarchive::<AbortChecksums>(payload));
-        for (base_offset, checksums) in all.unwrap_or_default() {
-            if let Ok(index) = self.segments.binary_search_by_key(&base_offset, |it| it.base_offset)
-            {
-                self.segments[index].aborts.checksums = checksums.into();
-            }
-        }
-        self
-    }
-
-    fn seal(&self) -> Vec<u8> {
-        let mut sealed = FORMAT.seal(&envelope::archive(self));
-        let all = self
-            .segments
-            .iter()
-            .map(|it| (it.base_offset, it.aborts.checksums_when_written().to_vec()));
-        let all = AbortChecksums::from_iter(all.filter(|(_, checksums)| !checksums.is_empty()));
-        if !all.is_empty() {
-            sealed.extend(ABORT_CHECKSUMS.seal(&envelope::archive(&all)));
-        }
-        sealed
     }
 
     /// Completes the indexes, then records the point. The segments must be synced up to it.
@@ -162,7 +127,7 @@ impl Checkpoint {
             directory::write_epochs(disk, dir, &self.epochs).await?;
         }
         let (path, staging) = (dir.join(FILE), dir.join(FILE).with_added_extension("tmp"));
-        disk.write_end(&staging, 0, self.seal()).await?;
+        disk.write_end(&staging, 0, records::encode_checkpoint(self)).await?;
         if extras.fallback {
             disk.rename(&path, &dir.join(FALLBACK_FILE)).await?;
         }

@@ -7,12 +7,13 @@ use std::{io, path::Path};
 
 use ringmill_core::{
     Offset,
-    envelope::{self, EnvelopeError, Format},
+    envelope::EnvelopeError,
     runtime::{DirEntry, Disk},
 };
 
 use super::{
     checkpoint::Checkpoint,
+    records,
     state::{LogState, Segment},
 };
 use crate::{
@@ -23,13 +24,10 @@ use crate::{
 };
 
 const FILE: &str = "ringmill-head";
-const FORMAT: Format = Format { magic: *b"RMHD", version: 1 };
 const REWRITTEN: &str = ".cleaned";
 const DELETED: &str = ".deleted";
 
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize,
-)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
     pub start: Offset,
     /// No record before this has an earlier one of its key.
@@ -40,7 +38,7 @@ pub struct Bounds {
     pub generation: u64,
 }
 
-#[derive(Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(Default)]
 pub struct Head {
     pub bounds: Bounds,
     /// All segments before `compacted_end`.
@@ -82,7 +80,7 @@ impl Head {
 
     /// It is synced on return.
     pub async fn write(&self, disk: &dyn Disk, dir: &Path) -> io::Result<()> {
-        disk.replace_file(&dir.join(FILE), FORMAT.seal(&envelope::archive(self))).await?;
+        disk.replace_file(&dir.join(FILE), records::encode_head(self)).await?;
         disk.sync_dir(dir).await
     }
 
@@ -121,8 +119,10 @@ impl Head {
 
     async fn read(disk: &dyn Disk, path: &Path) -> Result<Head, StorageError> {
         let bytes = disk.read(path, 0..u64::MAX).await.map_err(StorageError::unreadable(path))?;
-        FORMAT.open(&bytes).and_then(|(payload, _)| envelope::unarchive(payload)).map_err(|error| match error {
-            EnvelopeError::Newer(version) => StorageError::NewerFormat { path: path.into(), version },
+        records::decode_head(&bytes).map_err(|error| match error {
+            EnvelopeError::Newer(version) => {
+                StorageError::NewerFormat { path: path.into(), version }
+            }
             _ => StorageError::damaged(
                 path,
                 format!(

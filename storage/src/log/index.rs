@@ -10,11 +10,10 @@ use ringmill_core::runtime::Disk;
 /// A search reads this many entries at once, when it has come that close.
 pub const ENTRIES_PER_READ: u32 = 2048;
 
-/// Entries of `N` bytes. Part of the checkpoint's format.
-#[derive(Clone, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+/// Entries of `N` bytes.
+#[derive(Clone, Debug, Default)]
 pub struct Index<const N: usize> {
     entries: u32,
-    #[rkyv(with = rkyv::with::Skip)]
     unwritten: Vec<[u8; N]>,
 }
 
@@ -26,7 +25,16 @@ pub type TimeIndex = Index<12>;
 impl<const N: usize> Index<N> {
     /// One whose entries are all in a file of this length.
     pub fn in_file(bytes: u64) -> Self {
-        Index { entries: (bytes / N as u64) as u32, unwritten: Vec::new() }
+        Index::with_written_entries((bytes / N as u64) as u32)
+    }
+
+    pub(super) fn with_written_entries(entries: u32) -> Self {
+        Index { entries, unwritten: Vec::new() }
+    }
+
+    /// Written or not.
+    pub(super) fn entry_count(&self) -> u32 {
+        self.entries
     }
 
     /// For a sparse index, whose entries are a key that rises and then a four-byte value.
@@ -98,7 +106,7 @@ fn floor<const N: usize>(entries: &[[u8; N]], key: u64) -> Option<(u64, u32)> {
     entries[..count].last().map(|entry| (number(&entry[..N - 4]), number(&entry[N - 4..]) as u32))
 }
 
-#[cfg(test)]
+#[cfg(all(test, debug_assertions))]
 mod tests {
     use ringmill_core::runtime::sim::Simulation;
 

@@ -16,13 +16,13 @@ impl Log {
             prefetch::<Log>(log);
         }
         for (log, _) in logs {
-            let state = log.state.borrow();
+            let state = log.segments.state();
             prefetch(state.active());
             state.epochs.last().inspect(|it| prefetch(*it));
             log.tail.borrow().prefetch_newest_piece();
         }
         for (log, producer) in logs {
-            producer.inspect(|&id| log.state.borrow().producers.prefetch(id));
+            producer.inspect(|&id| log.segments.state().producers.prefetch(id));
         }
         for (log, _) in logs {
             log.tail.borrow().prefetch_end();

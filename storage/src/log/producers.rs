@@ -9,22 +9,22 @@ use ringmill_core::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{AppendError, Appended};
+use super::Appended;
+use crate::AppendError;
 
 /// As many as a producer may have in flight.
 const WINDOW: usize = 5;
 
-#[derive(Clone, Copy, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct RecentBatch {
-    base_offset: Offset,
-    timestamp: i64,
-    base_sequence: i32,
+    pub(super) base_offset: Offset,
+    pub(super) timestamp: i64,
+    pub(super) base_sequence: i32,
     /// As it was produced. Zero in an unused slot.
-    record_count: i32,
+    pub(super) record_count: i32,
 }
 
-/// Part of the checkpoint's format.
-#[derive(Clone, Debug, Default, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Producer {
     /// Newest first.
     pub(super) recent: [RecentBatch; WINDOW],

@@ -10,36 +10,25 @@
 //! | files that the head says are deleted or replaced | a crash in upkeep | finish that first |
 //! | no checkpoint, or an index shorter than it says | derived data was lost | scan it all |
 
-use std::{
-    cell::{Cell, RefCell},
-    ops::Range,
-    path::Path,
-    rc::Rc,
-};
+use std::{ops::Range, path::Path};
 
-use bytes::Bytes;
-use futures_util::lock::Mutex;
 use ringmill_core::{
     Offset,
     batch::{self, Batch, HEADER_BYTES},
     runtime::{Access, BLOCK_BYTES, DirEntry},
-    sync::Budget,
 };
 
 use super::{
-    Log, Retain,
+    Shared,
     checkpoint::{Checkpoint, Extras, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
+    flusher::{FileEnd, Writer},
     head::{Bounds, Head},
     state::LogState,
     torn::{self, BadBatch},
-    watermark::Watermark,
-    writer::{FileEnd, Writer},
 };
 use crate::{
     LogSpec, StorageError,
     directory::{self, ABORT_INDEX, DAMAGE_FILE, LOG, OFFSET_INDEX, TIME_INDEX, segment_file_name},
-    quarantine::SetAside,
-    store::Shared,
     window::Window,
 };
 
@@ -47,11 +36,11 @@ use crate::{
 /// batch, and with many logs a large read of each would be mostly that.
 const SCAN_BYTES: Range<u64> = (128 << 10)..(2 << 20);
 
-struct Recovered {
-    state: LogState,
-    writer: Writer,
+pub struct Recovered {
+    pub state: LogState,
+    pub writer: Writer,
     /// The position of the recovery point.
-    checkpointed: u64,
+    pub checkpointed: u64,
 }
 
 impl Recovered {
@@ -67,79 +56,8 @@ impl Recovered {
     }
 }
 
-impl Log {
-    /// `synced_end` is where a log that was open a moment ago is known to end. Then nothing is torn.
-    pub(crate) async fn open(
-        shared: Rc<Shared>,
-        spec: &LogSpec,
-        synced_end: Option<Offset>,
-    ) -> Result<Rc<Log>, StorageError> {
-        let dir = directory::partition_dir(&shared.config.dir, spec);
-        let Recovered { state, writer, checkpointed } =
-            recover(&shared, &dir, spec, synced_end).await?;
-        let (end, settled_end) = (state.end(), state.active().base_offset);
-        let bytes = end.position - checkpointed;
-        if bytes > 0 || writer.file_bytes() > u64::from(state.active().size) {
-            // As before the crash, they await a checkpoint, and the file an idle moment's trim.
-            shared.note_past_recovery_point(bytes);
-        }
-        let log = Rc::new_cyclic(|this| Log {
-            shared,
-            this: this.clone(),
-            id: spec.id,
-            dir,
-            config: Cell::new(spec.config),
-            state: RefCell::new(state),
-            tail: RefCell::default(),
-            stored: Cell::new(end),
-            watermark: Watermark::unreplicated(end),
-            written: Cell::new(end.position),
-            synced: Cell::new(end.position),
-            checkpointed: Cell::new(checkpointed),
-            is_committing: Cell::new(false),
-            awaits_write_behind: Cell::new(false),
-            writer: Mutex::new(writer),
-            settled_end: Cell::new(settled_end),
-            upkeep: Mutex::new(()),
-            head_writer: Mutex::new(()),
-            deriving_aborts: Mutex::new(()),
-            upkeep_is_over: Cell::new(false),
-            compaction_failed_at: Cell::new(None),
-            rolled_for_lag_at: Cell::new(None),
-            applies_retention: Cell::new(true),
-            clean_everywhere: Cell::default(),
-            files: Budget::new(usize::MAX),
-            cold_cursor: Cell::new(None),
-            cold_batch_bytes: Cell::new(0),
-            reported_read_error: Cell::new(false),
-            damage: Default::default(),
-            may_use_reserve: Cell::new(false),
-            closed: Cell::new(false),
-            progress: Default::default(),
-            watchers: RefCell::default(),
-        });
-        log.reconfigure(spec.config);
-        Ok(log)
-    }
-
-    /// Appends a journalled batch unless the log has it. False if it leaves a gap.
-    pub(crate) fn restore(&self, batch: &Batch<'_>) -> bool {
-        let continues = self.state.borrow().is_continued_by(batch);
-        if continues {
-            let now_ms = self.shared.runtime.wall_clock_ms();
-            self.extend(
-                Bytes::copy_from_slice(batch.bytes()),
-                Retain::Copy,
-                seen_at(batch, now_ms),
-            );
-            self.watermark.skip_to(self.end());
-        }
-        continues || batch.end_offset() <= self.end_offset()
-    }
-}
-
 /// Leaves the segments' good batches synced, and a checkpoint that is true of them.
-async fn recover(
+pub async fn recover(
     shared: &Shared,
     dir: &Path,
     spec: &LogSpec,
@@ -308,14 +226,14 @@ async fn scan(
         return Err(StorageError::damaged(path, reason));
     }
     if bad_batch == Some(BadBatch::Hole) {
-        let aside = SetAside::new(shared, spec.id);
+        let aside = shared.quarantine(spec.id);
         aside.copy(shared.runtime.disk(), path, size..file_bytes, end_offset).await?;
         tracing::warn!("the end of {path:?} is kept in {:?}", aside.path());
     }
     // Zeros end every later scan here too, so the start need not wait for their blocks to be freed.
     if found_debris {
         tracing::warn!("cutting {path:?} at byte {size}, offset {end_offset}: a torn write");
-        shared.cut_logs.borrow_mut().insert(spec.id);
+        shared.damage.report_torn_write(spec.id);
         file.truncate(size).await?;
     }
     file.sync().await?;
@@ -325,7 +243,7 @@ async fn scan(
 
 /// Nobody has confirmed the clock of a node that starts. By one that is behind, producers would
 /// expire as soon as it is corrected.
-fn seen_at(batch: &Batch<'_>, now_ms: i64) -> i64 {
+pub fn seen_at(batch: &Batch<'_>, now_ms: i64) -> i64 {
     now_ms.max(batch.max_timestamp())
 }
 

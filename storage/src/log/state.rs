@@ -21,8 +21,7 @@ pub struct OffsetPosition {
     pub position: u64,
 }
 
-/// Part of the checkpoint's format.
-#[derive(Clone, Debug, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Segment {
     pub base_offset: Offset,
     pub start_position: u64,
@@ -90,6 +89,13 @@ impl Segment {
         }
         self.size += batch.size() as u32;
         self.bytes_since_entry += batch.size() as u32;
+    }
+
+    /// Takes the place of those in `segments` from its own base offset up to `end`.
+    pub fn replace_in(self, segments: &mut Vec<Segment>, end: Offset) {
+        let [first, after] =
+            [self.base_offset, end].map(|at| segments.partition_point(|it| it.base_offset < at));
+        segments.splice(first..after, [self]);
     }
 
     pub fn index_max_timestamp(&mut self) {

@@ -6,12 +6,43 @@ use bytes::Bytes;
 use ringmill_core::{Offset, chunk::Chunk, runtime::prefetch};
 use smallvec::SmallVec;
 
-use super::{Fetched, ReadLimit, Retain, state::OffsetPosition};
+use super::{Fetched, ReadLimit, state::OffsetPosition};
 
 const MAX_CHUNK_BYTES: usize = 64 << 10;
 /// What a piece, and each batch in it, cost besides their bytes.
 const PIECE_OVERHEAD_BYTES: u64 = 192;
 const BATCH_OVERHEAD_BYTES: u64 = 24;
+
+/// How the cache should hold a batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Retain {
+    /// Copy it, so that it does not keep the rest of its request alive.
+    Copy,
+    /// Keep the buffer that it came in. This is the batch's share of that whole allocation.
+    Buffer { allocation_bytes: usize },
+}
+
+impl Retain {
+    /// A smaller batch is copied into the cache, which is cheaper than tracking its buffer.
+    const MIN_BUFFER_BYTES: usize = 8 << 10;
+
+    /// How to hold each of the batches of these sizes, which share one frame. Keeping any keeps the
+    /// whole frame, so that pays only if they are most of it.
+    pub fn plan(
+        sizes: &mut dyn Iterator<Item = usize>,
+        frame_bytes: usize,
+    ) -> impl Fn(usize) -> Retain + use<> {
+        let large_bytes: usize = sizes.filter(|&size| size >= Retain::MIN_BUFFER_BYTES).sum();
+        // Batches that were compressed anew have buffers of their own, and may outgrow the frame.
+        let frame_bytes = frame_bytes.max(large_bytes);
+        // Allocators round a size up by as much as a quarter, and by an eighth on average.
+        let allocation_bytes = frame_bytes + frame_bytes / 8;
+        move |size| match size >= Retain::MIN_BUFFER_BYTES && 4 * large_bytes >= 3 * frame_bytes {
+            true => Retain::Buffer { allocation_bytes: allocation_bytes * size / large_bytes },
+            false => Retain::Copy,
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Tail {

@@ -1,14 +1,8 @@
-//! The transactions of one log: which hold readers back, and what a leader may append to them.
+//! The transactions of one log that hold the last stable offset back.
 
 use std::collections::{BTreeSet, VecDeque};
 
-use ringmill_core::{
-    Offset, ProducerId,
-    batch::{Marker, ProducerStamp},
-    planted::Bug,
-};
-
-use super::{AppendError, Log, OffsetPosition, producers::ProducerView};
+use ringmill_core::Offset;
 
 /// The transactions that a `read_committed` consumer must not enter yet.
 #[derive(Default)]
@@ -46,46 +40,12 @@ impl Unstable {
         self.ended.drain(..self.count_ended_before(high_watermark)).len() > 0
     }
 
-    fn first_offset(&self, high_watermark: Offset) -> Option<Offset> {
+    pub fn first_offset(&self, high_watermark: Offset) -> Option<Offset> {
         let ended = self.ended.get(self.count_ended_before(high_watermark)).map(|it| it.0);
         self.open.first().copied().into_iter().chain(ended).min()
     }
 
     fn count_ended_before(&self, offset: Offset) -> usize {
         self.ended.partition_point(|it| it.1 < offset)
-    }
-}
-
-impl Log {
-    /// `read_committed` consumers read up to here. Every transaction before it is decided for good.
-    pub fn last_stable(&self) -> OffsetPosition {
-        let high_watermark = self.high_watermark();
-        let first_unstable = self.state.borrow().unstable.first_offset(high_watermark.offset);
-        let error = i64::from(Bug::LastStableOffByOne.is_planted());
-        match first_unstable.map(|first| (first + error).max(self.start_offset())) {
-            Some(offset) if offset < high_watermark.offset => {
-                OffsetPosition { offset, ..self.mark_at(offset) }
-            }
-            _ => high_watermark,
-        }
-    }
-
-    /// Whether a transactional batch may be appended. The first of a transaction may only if its
-    /// coordinator has vouched for it, and no marker has come since the log ended at `asked_at`.
-    pub fn check_transactional(
-        &self,
-        stamp: ProducerStamp,
-        asked_at: Option<Offset>,
-    ) -> Result<(), AppendError> {
-        self.state.borrow().producers.check_transactional(stamp, asked_at)
-    }
-
-    /// Whether a marker may be appended. One that `raises_epoch` cannot hit a later transaction.
-    pub fn check_marker(&self, marker: Marker, raises_epoch: bool) -> Result<(), AppendError> {
-        self.state.borrow().producers.check_marker(marker, raises_epoch)
-    }
-
-    pub fn producers(&self) -> Vec<(ProducerId, ProducerView)> {
-        self.state.borrow().producers.views()
     }
 }

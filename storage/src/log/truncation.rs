@@ -10,6 +10,7 @@ use ringmill_core::{Offset, runtime::Disk};
 use super::{
     Chores, Log,
     checkpoint::{Checkpoint, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
+    reader::batch_start,
 };
 use crate::{
     StorageError,
@@ -26,15 +27,15 @@ pub struct Cut {
     later_segments: Vec<(Offset, u64)>,
 }
 
-impl Log {
+impl Cut {
     /// Syncs and closes the log, and finds the start of the batch that holds `offset`.
-    pub(crate) async fn close_for_cut(&self, offset: Offset) -> Result<Cut, StorageError> {
-        self.flush(Chores { sync: true, ..Chores::default() }).await;
-        let start = self.batch_start(offset).await;
-        self.release().await;
-        self.shared.health()?;
-        let start = start.map_err(|error| StorageError::damaged(&self.dir, error))?;
-        let state = self.state.borrow();
+    pub async fn prepare(log: &Log, offset: Offset) -> Result<Cut, StorageError> {
+        log.flush(Chores { sync: true, ..Chores::default() }).await;
+        let start = batch_start(log, offset).await;
+        log.release().await;
+        log.shared.health.check_online()?;
+        let start = start.map_err(|error| StorageError::damaged(log.dir(), error))?;
+        let state = log.segments.state();
         let segment = state.segment_of(offset);
         let bases = state.segments.iter().map(|segment| (segment.base_offset, segment.size.into()));
         Ok(Cut {
@@ -44,9 +45,7 @@ impl Log {
             later_segments: bases.filter(|&(base, _)| base > segment.base_offset).collect(),
         })
     }
-}
 
-impl Cut {
     /// The journal must have no entries of this log. Each segment goes as soon as it has been
     /// copied `aside`, so that room for one is enough.
     pub async fn apply(

@@ -37,9 +37,10 @@ impl Watch {
 
     /// Counts what becomes readable in `log` after `seen`, an earlier [`Log::high_watermark`].
     pub fn add(&mut self, log: Rc<Log>, seen: OffsetPosition) {
-        let gained = log.availability().map_or(u64::MAX, |()| log.bytes_revealed_since(seen));
+        let gained =
+            log.availability().map_or(u64::MAX, |()| log.watermarks.bytes_readable_since(seen));
         self.counter.add(gained);
-        let key = log.watchers.borrow_mut().insert(self.counter.clone());
+        let key = log.watermarks.watch(self.counter.clone());
         self.logs.push((log, key));
     }
 
@@ -52,7 +53,7 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         for (log, key) in &self.logs {
-            log.watchers.borrow_mut().remove(*key);
+            log.watermarks.unwatch(*key);
         }
     }
 }

@@ -5,6 +5,7 @@
 //! since the write starts over from bytes that are still in memory. A sync is never repeated.
 
 mod guard;
+mod unwritten;
 
 use std::{
     convert::Infallible,
@@ -24,7 +25,8 @@ use futures_util::task::AtomicWaker;
 use ringmill_core::runtime::{Access, Runtime};
 
 use self::guard::GuardedDisk;
-use crate::{Unwritten, window::align_down};
+pub use self::unwritten::Unwritten;
+use crate::window::align_down;
 
 const DIR: &str = "ringmill-reserve";
 /// Several, since a program that is still writing takes whatever is freed and not used at once.

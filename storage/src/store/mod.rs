@@ -1,42 +1,28 @@
 //! One shard's storage in one directory: its logs, and the tasks that serve them.
 
-mod cache;
+mod accepted_loss;
+mod background;
 mod commit;
-mod files;
+mod remover;
 mod replay;
-mod salvage;
 mod scrubber;
-mod shared;
-mod space;
 mod unreplayed;
-mod upkeep;
 
-use std::{
-    cell::RefCell,
-    collections::BTreeMap,
-    io,
-    path::{Path, PathBuf},
-    rc::Rc,
-};
+use std::{cell::RefCell, io, rc::Rc, time::Duration};
 
 use bytes::Bytes;
-pub(crate) use files::OpenSegment;
 use futures_util::lock::Mutex;
-pub use replay::Replayable;
 use ringmill_core::{
     Offset, PartitionId,
-    histogram::Histogram,
     runtime::{Priority, Runtime},
-    sync::Budget,
 };
-pub use scrubber::ScrubConfig;
-pub(crate) use shared::Shared;
-pub use space::{SpacePriority, Unwritten};
-pub use upkeep::CONCURRENT_LOGS;
-pub(crate) use upkeep::{FREEING_BYTES, flush_all};
 
+use self::{remover::DirRemover, scrubber::Scrubber};
+pub use self::{replay::Replayable, scrubber::ScrubConfig};
 use crate::{
-    JOURNAL_DIR, Log, LogSpec, StorageError, StoreConfig, directory, journal::Journal, log::Chores,
+    Activity, JOURNAL_DIR, Log, LogSpec, StorageError, StoreConfig, directory,
+    journal::Journal,
+    log::{Chores, Cut, Shared, flush_all},
     quarantine::SetAside,
 };
 
@@ -47,36 +33,8 @@ pub struct Store {
     was_journal_torn: bool,
     /// Listed at the first need, when all shards have replayed their journals.
     unreplayed: Mutex<Option<unreplayed::Unreplayed>>,
-    /// One directory is removed at a time, which leaves the other blocking threads free.
-    removals: Rc<Budget>,
-}
-
-/// What a store has done since it was opened.
-#[derive(Clone, Copy, Default)]
-pub struct Activity {
-    pub journal_commits: Histogram,
-    pub segment_commits: Histogram,
-    pub cache_hits: u64,
-    pub cache_misses: u64,
-    pub quarantined_bytes: u64,
-    pub scrubbed_bytes: u64,
-    /// Of ranges and indexes.
-    pub repairs: u64,
-}
-
-impl std::ops::Add for Activity {
-    type Output = Activity;
-
-    fn add(mut self, other: Activity) -> Activity {
-        self.journal_commits += other.journal_commits;
-        self.segment_commits += other.segment_commits;
-        self.cache_hits += other.cache_hits;
-        self.cache_misses += other.cache_misses;
-        self.quarantined_bytes += other.quarantined_bytes;
-        self.scrubbed_bytes += other.scrubbed_bytes;
-        self.repairs += other.repairs;
-        self
-    }
+    remover: Rc<DirRemover>,
+    scrubber: Scrubber,
 }
 
 impl Store {
@@ -93,7 +51,7 @@ impl Store {
     ) -> Result<Store, StorageError> {
         runtime.disk().attach(&config.dir).await?;
         let shared = Rc::new(Shared::new(runtime, config));
-        shared.spawn(Priority::Background, async |shared| shared.write_behind().await);
+        shared.spawn(Priority::Background, async |shared| background::write_behind(shared).await);
         let (journal, replayed, was_journal_torn) =
             replay::recover(&shared, find, may_delete).await?;
         let (journal, replayed) = (Rc::new(journal), RefCell::new(replayed));
@@ -101,17 +59,28 @@ impl Store {
         let (committing, releasing) = (journal.clone(), journal.clone());
         shared.spawn(Priority::Request, async move |shared| {
             let ended = commit::commit_rounds(shared, &committing).await;
-            ended.unwrap_or_else(|error| shared.fail(&error));
+            ended.unwrap_or_else(|error| shared.health.fail(&error));
         });
         shared.spawn(Priority::Background, async move |shared| {
-            releasing.recycle(shared).await.unwrap_or_else(|error| shared.fail(&error));
+            releasing.recycle(shared).await.unwrap_or_else(|error| shared.health.fail(&error));
         });
-        shared.spawn(Priority::Background, async |shared| shared.advance_recovery_points().await);
-        shared.spawn(Priority::Background, async |shared| shared.tidy_when_idle().await);
-        shared.measure_space();
-        shared.spawn(Priority::Background, async |shared| shared.watch_for_room().await);
-        let (unreplayed, removals) = (Mutex::default(), Budget::new(1));
-        Ok(Store { shared, journal, replayed, was_journal_torn, unreplayed, removals })
+        shared.spawn(Priority::Background, async |shared| {
+            background::advance_recovery_points(shared).await
+        });
+        shared.spawn(Priority::Background, async |shared| background::trim_when_idle(shared).await);
+        shared.space.measure();
+        shared.spawn(Priority::Background, async |shared| shared.space.watch_for_room().await);
+        let (remover, scrubber) =
+            (DirRemover::new(shared.runtime.clone()), Scrubber::new(shared.clone()));
+        Ok(Store {
+            shared,
+            journal,
+            replayed,
+            was_journal_torn,
+            unreplayed: Mutex::default(),
+            remover,
+            scrubber,
+        })
     }
 
     /// Recovers a log, or creates it. Keep it until [`Store::delete_log`] or [`Store::close`].
@@ -120,13 +89,13 @@ impl Store {
         let log = match replayed.filter(|log| log.availability().is_ok()) {
             Some(log) => {
                 log.reconfigure(spec.config);
-                self.shared.check_running()?;
+                self.shared.health.check_running()?;
                 log
             }
             None => {
                 // The partition may have been here before, and deleted.
                 self.journal.forget(&self.shared, spec.id).await;
-                self.shared.judge(self.shared.open_log(spec, None).await)?
+                self.shared.health.observe(Log::open(&self.shared, spec, None).await)?
             }
         };
         let restoring = async {
@@ -141,7 +110,7 @@ impl Store {
 
     /// Whether recovery has dropped something that this log may have had.
     pub fn recovery_truncated(&self, id: PartitionId) -> bool {
-        self.was_journal_torn || self.shared.cut_logs.borrow().contains(&id)
+        self.was_journal_torn || self.shared.damage.had_torn_write(id)
     }
 
     /// For a log that was opened, and is not to be used.
@@ -157,10 +126,10 @@ impl Store {
         if outcome.is_err() {
             log.release().await;
         }
-        outcome.and(self.shared.health()).map(|()| log)
+        outcome.and(self.shared.health.check_online()).map(|()| log)
     }
 
-    async fn unreplayed_of(&self, id: PartitionId) -> io::Result<BTreeMap<Offset, PathBuf>> {
+    async fn unreplayed_of(&self, id: PartitionId) -> io::Result<unreplayed::Files> {
         let mut all = self.unreplayed.lock().await;
         if all.is_none() {
             *all =
@@ -173,9 +142,9 @@ impl Store {
         let (disk, files) = (self.shared.runtime.disk(), self.unreplayed_of(id).await?);
         if !files.is_empty() {
             // Their records may not have reached the log otherwise.
-            self.shared.health()?;
-            for path in files.values() {
-                directory::unless_absent(disk.remove_file(path).await)?;
+            self.shared.health.check_online()?;
+            for file in files.values() {
+                directory::unless_absent(disk.remove_file(&file.path).await)?;
             }
             disk.sync_dir(&self.shared.config.dir.join(JOURNAL_DIR)).await?;
             self.unreplayed.lock().await.iter_mut().for_each(|all| drop(all.remove(&id)));
@@ -187,21 +156,23 @@ impl Store {
     /// [`crate::remove_damaged`].
     pub async fn replace_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         let shared = &self.shared;
-        if let Some(log) = shared.find_log(spec.id) {
+        if let Some(log) = shared.logs.get(spec.id) {
             log.flush(Chores { sync: true, trim: true, checkpoint: false }).await;
             log.release().await;
         }
         self.journal.forget(shared, spec.id).await;
-        shared.check_running()?;
+        shared.health.check_running()?;
         let (disk, dir) =
             (shared.runtime.disk(), directory::partition_dir(&shared.config.dir, spec));
-        shared.judge(self.remove_unreplayed(spec.id).await)?;
+        shared.health.observe(self.remove_unreplayed(spec.id).await)?;
         match directory::mark_damaged(disk, &dir, spec.id).await {
             Ok(Some(aside)) => {
                 tracing::warn!("{dir:?} is kept as {aside:?} while it is copied anew")
             }
-            Ok(None) => shared.judge(self.remove_dir(&dir, spec.id).await)?,
-            Err(error) => shared.judge(directory::unless_absent(Err(error)).map_err(Into::into))?,
+            Ok(None) => shared.health.observe(self.remover.remove(&dir, spec.id).await)?,
+            Err(error) => {
+                shared.health.observe(directory::unless_absent(Err(error)).map_err(Into::into))?
+            }
         }
         self.open_log(spec).await
     }
@@ -221,10 +192,12 @@ impl Store {
         sets_aside: bool,
     ) -> Result<Rc<Log>, StorageError> {
         let (old_bytes, end) = (log.size(), log.end_offset());
-        let aside = (sets_aside && offset < end && old_bytes > 0)
-            .then(|| SetAside::new(&self.shared, spec.id));
-        let log =
-            self.shared.judge(self.cut_and_reopen(log, spec, offset, aside.as_ref()).await)?;
+        let aside =
+            (sets_aside && offset < end && old_bytes > 0).then(|| self.shared.quarantine(spec.id));
+        let log = self
+            .shared
+            .health
+            .observe(self.cut_and_reopen(log, spec, offset, aside.as_ref()).await)?;
         if let Some(aside) = aside {
             self.shared.activity.borrow_mut().quarantined_bytes +=
                 old_bytes.saturating_sub(log.size());
@@ -244,14 +217,14 @@ impl Store {
         aside: Option<&SetAside>,
     ) -> Result<Rc<Log>, StorageError> {
         let disk = self.shared.runtime.disk();
-        log.end_upkeep().await;
+        log.stop_cleaner().await;
         let is_within = (log.start_offset()..log.end_offset()).contains(&offset);
         if is_within && offset >= log.compacted_end() {
-            let cut = log.close_for_cut(offset).await?;
+            let cut = Cut::prepare(log, offset).await?;
             self.journal.forget(&self.shared, spec.id).await;
-            self.shared.check_running()?;
+            self.shared.health.check_running()?;
             cut.apply(disk, log.dir(), aside).await?;
-            let reopened = self.shared.open_log(spec, Some(cut.offset)).await;
+            let reopened = Log::open(&self.shared, spec, Some(cut.offset)).await;
             if let Err(StorageError::Damaged { .. }) = reopened {
                 directory::note_damage(disk, log.dir(), "a truncation has met damage").await?;
             }
@@ -264,43 +237,27 @@ impl Store {
             log.release().await;
             match aside {
                 Some(aside) => aside.take(disk, log.dir()).await?,
-                None => self.remove_dir(log.dir(), spec.id).await?,
+                None => self.remover.remove(log.dir(), spec.id).await?,
             }
             self.journal.forget(&self.shared, spec.id).await;
-            self.shared.check_running()?;
+            self.shared.health.check_running()?;
             directory::claim(disk, log.dir(), spec.id).await?;
             directory::create_segment(disk, log.dir(), start).await?;
-            self.shared.open_log(spec, None).await
+            Log::open(&self.shared, spec, None).await
         }
     }
 
     /// Closes a log, if it is open, and frees its directory's name. The files go in the background.
     pub async fn delete_log(&self, spec: &LogSpec) -> Result<(), StorageError> {
         let shared = &self.shared;
-        if let Some(log) = shared.find_log(spec.id) {
+        if let Some(log) = shared.logs.get(spec.id) {
             log.release().await;
         }
         let dir = directory::partition_dir(&shared.config.dir, spec);
         if directory::read_identity(shared.runtime.disk(), &dir).await? == Some(spec.id.topic) {
-            shared.judge(self.remove_dir(&dir, spec.id).await)?;
+            shared.health.observe(self.remover.remove(&dir, spec.id).await)?;
         }
         self.remove_unreplayed(spec.id).await
-    }
-
-    async fn remove_dir(&self, dir: &Path, id: PartitionId) -> Result<(), StorageError> {
-        let (shared, removals) = (self.shared.clone(), self.removals.clone());
-        // An earlier directory of this partition may still have the name that this one gets.
-        shared.removed.until(|| shared.being_removed.borrow_mut().insert(id)).await;
-        let doomed = directory::mark_deleted(shared.runtime.disk(), dir, id).await;
-        let doomed = doomed.inspect_err(|_| shared.note_removed(id))?;
-        self.shared.runtime.spawn(Priority::Background, async move {
-            let _turn = removals.acquire(1).await;
-            if let Err(error) = shared.runtime.disk().remove_dir(&doomed).await {
-                tracing::warn!("{error}; the next start tries again");
-            }
-            shared.note_removed(id);
-        });
-        Ok(())
     }
 
     /// Intact batches from `offset` on, out of the files of a log that could not be opened, if
@@ -325,28 +282,33 @@ impl Store {
 
     /// A log in which a read or the scrubber has met damage. `None` once the store has stopped.
     pub async fn next_damaged(&self) -> Option<PartitionId> {
-        let shared = &self.shared;
-        let is_running =
-            shared.wait(&shared.found_damage, || !shared.damaged.borrow().is_empty()).await;
-        shared.damaged.borrow_mut().pop_first().filter(|_| is_running)
+        self.shared.damage.next().await
+    }
+
+    /// Resumes where the last process stopped, so the logs must be open. Completes when the store
+    /// stops. Damage comes out of [`Store::next_damaged`].
+    pub async fn scrub(&self, config: ScrubConfig) {
+        self.scrubber.run(config).await
+    }
+
+    /// All that is older has been checked within this time. `None` unless the scrubber runs.
+    pub fn scrub_age(&self) -> Option<Duration> {
+        self.scrubber.age_of_last_check()
     }
 
     /// Whether the disk was down to `min_free_bytes` when it was last measured.
     pub fn is_full(&self) -> bool {
-        self.shared.space.is_full.get()
+        self.shared.space.is_full()
     }
 
     /// Whether that much more would leave `min_free_bytes`.
     pub fn has_room_for(&self, bytes: u64) -> bool {
-        let StoreConfig { unwritten, dir, min_free_bytes, .. } = &self.shared.config;
-        unwritten
-            .spare_bytes(self.shared.runtime.disk(), dir, *min_free_bytes)
-            .is_ok_and(|it| it >= bytes)
+        self.shared.space.has_room_for(bytes)
     }
 
     /// Waits until [`Store::is_full`] is no longer `known`. False once the store has stopped.
     pub async fn until_fullness_changes(&self, known: bool) -> bool {
-        self.shared.wait(&self.shared.space.fullness_changed, || self.is_full() != known).await
+        self.shared.space.until_fullness_changes(known).await
     }
 
     pub fn activity(&self) -> Activity {
@@ -359,25 +321,29 @@ impl Store {
 
     /// False once it has failed, or begun to close.
     pub fn is_running(&self) -> bool {
-        self.shared.is_running()
+        self.shared.health.is_running()
     }
 
     /// Completes when a write or a sync has failed. Nothing is stored after that.
     pub async fn failure(&self) -> StorageError {
-        self.shared.winding_down.until_some(|| self.shared.health().err()).await
+        self.shared.health.until_failed().await
     }
 
     pub(crate) fn fail(&self, error: &io::Error) {
-        self.shared.fail(error)
+        self.shared.health.fail(error)
     }
 
     /// Leaves every segment whole, trimmed and checkpointed, and the journal empty.
     pub async fn close(&self) -> Result<(), StorageError> {
         let shared = &self.shared;
-        shared.is_stopping.set(true);
-        shared.wake_tasks();
-        shared.winding_down.until(|| shared.running_tasks.get() == 0).await;
-        shared.close_logs().await?;
+        shared.health.stop().await;
+        let logs = shared.logs.all();
+        let chores = Chores { sync: true, trim: true, checkpoint: true };
+        flush_all(logs.iter().map(|log| (log.clone(), chores))).await;
+        shared.health.check_online()?;
+        for log in logs {
+            log.release().await;
+        }
         Ok(self.journal.retire(shared).await?)
     }
 }

@@ -10,11 +10,11 @@ use futures_util::{StreamExt, stream};
 use ringmill_core::{Offset, PartitionId, batch::Batch};
 use rustc_hash::FxHashMap;
 
-use super::{Shared, flush_all, unreplayed, upkeep::CONCURRENT_LOGS};
+use super::unreplayed;
 use crate::{
-    Durability, JOURNAL_DIR, Log, LogSpec, StorageError, directory,
+    CONCURRENT_LOGS, Durability, JOURNAL_DIR, Log, LogSpec, StorageError, directory,
     journal::{self, Journal},
-    log::Chores,
+    log::{Chores, Shared, flush_all},
 };
 
 /// Entries are gathered up to this size, so that their logs can be opened side by side.
@@ -106,8 +106,8 @@ impl Replay<'_> {
             if self.logs[&id].is_none() && !is_dispensable() {
                 left_over.entry(id).or_default().extend_from_slice(&self.bytes[place]);
             }
-            shared.wait(&shared.commit_wanted, || !shared.cache.is_overfull()).await;
-            shared.health()?;
+            shared.commits.wait(|| !shared.cache.is_overfull()).await;
+            shared.health.check_online()?;
         }
         if !left_over.is_empty() {
             for (id, batches) in left_over {
@@ -147,7 +147,7 @@ impl Replay<'_> {
         let leaving = Chores { sync: true, trim: true, checkpoint: true };
         flush_all(own.iter().map(|log| (log.clone(), staying))).await;
         flush_all(foreign.iter().map(|log| (log.clone(), leaving))).await;
-        self.shared.health()?;
+        self.shared.health.check_online()?;
         for log in foreign {
             log.release().await;
         }
@@ -161,7 +161,7 @@ impl Replay<'_> {
             log.flush(Chores { sync: true, ..Chores::default() }).await;
             log.release().await;
         }
-        self.shared.health()?;
+        self.shared.health.check_online()?;
         let Some(Replayable { spec, .. }) = (self.find)(id).filter(|it| it.has_other_copy) else {
             return Ok(());
         };
@@ -195,5 +195,5 @@ async fn open_existing(
     if listed.is_err_and(|error| error.kind() == std::io::ErrorKind::NotFound) {
         return Ok(None);
     }
-    shared.open_log(&spec, None).await.map(Some)
+    Log::open(shared, &spec, None).await.map(Some)
 }

@@ -7,6 +7,7 @@ use std::{
     cell::Cell,
     ops::Bound::{self, Excluded, Unbounded},
     path::PathBuf,
+    rc::Rc,
     time::Duration,
 };
 
@@ -16,8 +17,10 @@ use ringmill_core::{
     runtime::is_shortage,
 };
 
-use super::{Shared, Store};
-use crate::{ReadError, log::Pace};
+use crate::{
+    ReadError,
+    log::{Pace, Shared},
+};
 
 const DIR: &str = "ringmill-scrub";
 const FORMAT: Format = Format { magic: *b"RMSC", version: 1 };
@@ -33,14 +36,7 @@ pub struct ScrubConfig {
     pub interval: Duration,
 }
 
-#[derive(Default)]
-pub struct ScrubStatus {
-    /// See [`Progress::checked_ms`].
-    checked_ms: Cell<Option<i64>>,
-    /// A segment has turned out to be damaged since the progress was saved.
-    pub has_new_damage: Cell<bool>,
-}
-
+/// The stored layout of [`FORMAT`]. Any change needs a new version.
 #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 struct Progress {
     /// Another count gives the shard other partitions.
@@ -63,13 +59,21 @@ struct Place {
     end: Offset,
 }
 
-impl Store {
-    /// Goes on where the last process stopped, so the logs must be open. Completes when the store
-    /// stops. Damage comes out of [`Store::next_damaged`].
-    pub async fn scrub(&self, config: ScrubConfig) {
+pub struct Scrubber {
+    shared: Rc<Shared>,
+    /// See [`Progress::checked_ms`]. `None` until it runs.
+    checked_ms: Cell<Option<i64>>,
+}
+
+impl Scrubber {
+    pub fn new(shared: Rc<Shared>) -> Scrubber {
+        Scrubber { shared, checked_ms: Cell::new(None) }
+    }
+
+    pub async fn run(&self, config: ScrubConfig) {
         let (shared, runtime) = (&*self.shared, &self.shared.runtime);
         let pace = Pace::new(config.bytes_per_second, Duration::MAX);
-        let saved = shared.read_progress().await;
+        let saved = self.read_progress().await;
         // A clock that has since been put back says nothing of how long ago that was.
         let mut is_due = saved.as_ref().is_none_or(|it| it.began_ms > runtime.wall_clock_ms());
         let mut progress = saved.unwrap_or_else(|| {
@@ -83,22 +87,20 @@ impl Store {
             }
         });
         for &(id, offset) in &progress.damaged {
-            shared.find_log(id).inspect(|log| log.suspect(offset));
+            shared.logs.get(id).inspect(|log| log.suspect(offset));
         }
         let mut saved_at = runtime.now();
-        let mut next_pass =
-            saved_at + config.interval.saturating_sub(shared.age(progress.began_ms));
-        while shared.is_running() {
-            shared.scrub.checked_ms.set(Some(progress.checked_ms));
-            let has_new_damage = || shared.scrub.has_new_damage.get();
+        let mut next_pass = saved_at + config.interval.saturating_sub(self.age(progress.began_ms));
+        while shared.health.is_running() {
+            self.checked_ms.set(Some(progress.checked_ms));
             if let Some(place) = progress.next {
-                progress.next = shared.scrub_segment(place, &pace).await;
+                progress.next = self.scrub_segment(place, &pace).await;
             } else if std::mem::take(&mut is_due) {
                 (progress.began_ms, progress.next) =
-                    (runtime.wall_clock_ms(), shared.first_place(Unbounded));
+                    (runtime.wall_clock_ms(), self.first_place(Unbounded));
                 next_pass = runtime.now() + config.interval;
             } else {
-                let news = shared.wait(&shared.found_damage, has_new_damage);
+                let news = shared.damage.until_unsaved();
                 is_due = runtime.until(next_pass, news).await.is_none();
                 if is_due {
                     continue;
@@ -107,39 +109,40 @@ impl Store {
             if progress.next.is_none() {
                 progress.checked_ms = progress.began_ms;
             }
-            if progress.next.is_none() || has_new_damage() || runtime.now() - saved_at >= SAVE_AFTER
+            if progress.next.is_none()
+                || shared.damage.has_unsaved()
+                || runtime.now() - saved_at >= SAVE_AFTER
             {
-                shared.save_progress(&mut progress).await;
+                self.save_progress(&mut progress).await;
                 saved_at = runtime.now();
             }
             runtime.yield_if_needed().await;
         }
     }
 
-    /// All that is older has been checked within this time. `None` unless the scrubber runs.
-    pub fn scrub_age(&self) -> Option<Duration> {
-        self.shared.scrub.checked_ms.get().map(|at_ms| self.shared.age(at_ms))
+    pub fn age_of_last_check(&self) -> Option<Duration> {
+        self.checked_ms.get().map(|at_ms| self.age(at_ms))
     }
-}
 
-impl Shared {
     fn age(&self, at_ms: i64) -> Duration {
-        Duration::from_millis(self.runtime.wall_clock_ms().saturating_sub(at_ms).max(0) as u64)
+        Duration::from_millis(
+            self.shared.runtime.wall_clock_ms().saturating_sub(at_ms).max(0) as u64
+        )
     }
 
     fn first_place(&self, from: Bound<PartitionId>) -> Option<Place> {
-        let log = self.logs.borrow().range((from, Unbounded)).find_map(|(_, log)| log.upgrade())?;
+        let log = self.shared.logs.first_from(from)?;
         Some(Place { id: log.id(), offset: log.first_offset(), end: log.end_offset() })
     }
 
     /// Gives the place after it.
     async fn scrub_segment(&self, place: Place, pace: &Pace) -> Option<Place> {
-        if let Some(log) = self.find_log(place.id) {
+        if let Some(log) = self.shared.logs.get(place.id) {
             let offset = place.offset.max(log.first_offset());
             let end = log.segment_end(offset);
             // Otherwise it fails only for a segment that was deleted, or has just been rewritten.
             if let Err(ReadError::Io(_)) = log.scrub(offset, pace).await {
-                self.runtime.sleep(SHORTAGE_PAUSE).await;
+                self.shared.runtime.sleep(SHORTAGE_PAUSE).await;
                 return Some(place);
             }
             if offset < end && end < place.end {
@@ -150,35 +153,36 @@ impl Shared {
     }
 
     fn progress_path(&self) -> PathBuf {
-        self.config.dir.join(DIR).join(self.config.shard.0.to_string())
+        self.shared.config.dir.join(DIR).join(self.shared.config.shard.0.to_string())
     }
 
     /// Without one that suits, a pass begins.
     async fn read_progress(&self) -> Option<Progress> {
-        let bytes = self.runtime.disk().read_file(&self.progress_path()).await.ok()??;
+        let bytes = self.shared.runtime.disk().read_file(&self.progress_path()).await.ok()??;
         let progress: Progress = envelope::unarchive(FORMAT.open(&bytes).ok()?.0).ok()?;
-        (progress.shard_count as usize == self.config.shard_count).then_some(progress)
+        (progress.shard_count as usize == self.shared.config.shard_count).then_some(progress)
     }
 
     async fn save_progress(&self, progress: &mut Progress) {
-        self.scrub.has_new_damage.set(false);
+        self.shared.damage.mark_saved();
         // The reserve is for what matters more.
-        if !self.is_running() || self.space.is_full.get() {
+        if !self.shared.health.is_running() || self.shared.space.is_full() {
             return;
         }
         progress.damaged.clear();
-        for log in self.open_logs() {
+        for log in self.shared.logs.all() {
             progress.damaged.extend(log.damaged_segments().into_iter().map(|it| (log.id(), it)));
         }
-        let (disk, sealed) = (self.runtime.disk(), FORMAT.seal(&envelope::archive(&*progress)));
+        let (disk, sealed) =
+            (self.shared.runtime.disk(), FORMAT.seal(&envelope::archive(&*progress)));
         let saving = async {
-            disk.ensure_dir(&self.config.dir.join(DIR)).await?;
+            disk.ensure_dir(&self.shared.config.dir.join(DIR)).await?;
             disk.replace_file(&self.progress_path(), sealed).await
         };
         if let Err(error) = saving.await {
             tracing::warn!("cannot save the scrubber's progress: {error}");
             if !is_shortage(&error) {
-                self.note_failed_change(&error);
+                self.shared.health.note_failed_change(&error);
             }
         }
     }

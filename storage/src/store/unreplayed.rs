@@ -10,13 +10,22 @@ use std::{
 
 use ringmill_core::{Offset, PartitionId, batch::Batch, runtime::Disk};
 
-use super::Shared;
-use crate::{JOURNAL_DIR, Log, directory, log::Chores};
+use crate::{
+    JOURNAL_DIR, Log, directory,
+    log::{Chores, Shared},
+};
 
 const EXTENSION: &str = ".log";
 
-/// Each partition's files, in order.
-pub type Unreplayed = BTreeMap<PartitionId, BTreeMap<Offset, PathBuf>>;
+pub type Unreplayed = BTreeMap<PartitionId, Files>;
+/// One partition's, by their first offsets.
+pub type Files = BTreeMap<Offset, File>;
+
+#[derive(Clone)]
+pub struct File {
+    pub path: PathBuf,
+    pub bytes: u64,
+}
 
 /// `batches` are consecutive entries. The file lasts once the journal's directory is synced.
 pub async fn keep(shared: &Shared, id: PartitionId, batches: Vec<u8>) -> io::Result<()> {
@@ -38,7 +47,8 @@ pub async fn find(disk: &dyn Disk, root: &Path) -> io::Result<Unreplayed> {
     let (dir, mut found) = (root.join(JOURNAL_DIR), Unreplayed::new());
     for entry in disk.list(&dir).await? {
         if let Some((id, offset)) = parse(&entry.name) {
-            found.entry(id).or_default().insert(offset, dir.join(entry.name));
+            let file = File { path: dir.join(entry.name), bytes: entry.file_bytes.unwrap_or(0) };
+            found.entry(id).or_default().insert(offset, file);
         }
     }
     Ok(found)
@@ -51,20 +61,16 @@ pub async fn remove_unless(
 ) -> io::Result<()> {
     let disk = shared.runtime.disk();
     let found = find(disk, &shared.config.dir).await?;
-    for path in found.into_iter().filter(|(id, _)| !exists(*id)).flat_map(|it| it.1.into_values()) {
-        disk.remove_file(&path).await?;
+    for file in found.into_iter().filter(|(id, _)| !exists(*id)).flat_map(|it| it.1.into_values()) {
+        disk.remove_file(&file.path).await?;
     }
     Ok(())
 }
 
 /// Appends and syncs what continues `log`. Gives the offset of the first batch that does not.
-pub async fn restore(
-    disk: &dyn Disk,
-    log: &Log,
-    files: &BTreeMap<Offset, PathBuf>,
-) -> io::Result<Option<Offset>> {
-    for path in files.values() {
-        let bytes = disk.read(path, 0..u64::MAX).await?;
+pub async fn restore(disk: &dyn Disk, log: &Log, files: &Files) -> io::Result<Option<Offset>> {
+    for file in files.values() {
+        let bytes = disk.read(&file.path, 0..u64::MAX).await?;
         let stuck = Batch::all(&bytes).find(|batch| !batch.crc_matches() || !log.restore(batch));
         log.flush(Chores { sync: true, ..Chores::default() }).await;
         if let Some(batch) = stuck {

@@ -26,7 +26,8 @@ macro_rules! golden {
 
 type Files = &'static [(&'static str, &'static [u8])];
 
-const VERSION_1: Files = golden!["golden-v1":
+/// A log without a checkpoint, whose last two batches are only in the journal.
+const JOURNAL_VERSION_1: Files = golden!["golden-journal-v1":
     "ringmill-journal/0-0.journal",
     "ringmill-journal/0-1.journal",
     "t-0/00000000000000000000.index",
@@ -34,11 +35,10 @@ const VERSION_1: Files = golden!["golden-v1":
     "t-0/00000000000000000000.timeindex",
     "t-0/leader-epoch-checkpoint",
     "t-0/partition.metadata",
-    "t-0/ringmill-checkpoint",
 ];
 
 /// A compacted log with a raised start, an aborted transaction and an open one.
-/// Its journal is as in version 1, and is left out.
+/// Its journal is left out.
 const VERSION_2: Files = golden!["golden-v2":
     "t-0/00000000000000000001.log",
     "t-0/00000000000000000002.log",
@@ -62,8 +62,8 @@ fn batch(number: i32) -> Vec<u8> {
 }
 
 #[test]
-fn version_1_opens_whole() {
-    Setup::default().run(&restored(VERSION_1), async |node| {
+fn journal_version_1_opens_whole() {
+    Setup::default().run(&restored(JOURNAL_VERSION_1), async |node| {
         let log = &node.logs[0];
         let found = rig::read_all(log).await.unwrap();
         assert_eq!(found.len(), 8, "six in the segment and two in the journal");
@@ -73,6 +73,15 @@ fn version_1_opens_whole() {
         assert_eq!(log.find_timestamp(1004).await.unwrap().unwrap().offset, Offset(4));
         assert_eq!(rig::append(log, &batch(3)).unwrap().base_offset, Offset(3), "a duplicate");
     });
+}
+
+#[test]
+fn a_checkpoint_from_before_the_first_release_is_refused() {
+    let simulation = restored(VERSION_2);
+    let sealed = Format { magic: *b"RMCP", version: 1 }.seal(&[]);
+    rig::write_file(&simulation, "/data/t-0/ringmill-checkpoint", sealed);
+    let error = compaction::setup(compaction::CONFIG).start_error(&simulation);
+    assert!(error.contains("format version 1, which predates the first release"), "{error}");
 }
 
 #[test]
@@ -119,7 +128,7 @@ fn this_release_writes_version_2() {
 
 #[test]
 fn a_journal_from_before_manifests_gets_one() {
-    let simulation = restored(VERSION_1);
+    let simulation = restored(JOURNAL_VERSION_1);
     Setup::default().run(&simulation, async |_| {});
     let manifest = rig::read_file(&simulation, "/data/ringmill-journal/0.manifest").unwrap();
     assert_eq!(manifest, b"RMJM\x01\0\0\0\x01\0\0\0\xeb\x68\xa2\x86\x02");

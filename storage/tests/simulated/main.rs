@@ -1,5 +1,7 @@
 //! The real storage code on the simulated disk.
 
+#![cfg(debug_assertions)]
+
 mod abort_checksums;
 mod bad_sectors;
 mod compaction;

@@ -12,11 +12,7 @@ use ringmill_core::{
 use crate::{
     Log,
     directory::{self, LOG, OFFSET_INDEX, segment_file_name},
-    log::{
-        cold::{Span, seek},
-        head::Head,
-        index::OffsetIndex,
-    },
+    log::{head::Head, index::OffsetIndex, reader::seek, segments::Span},
     window::read_range,
 };
 

@@ -5,11 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ringmill_core::{Offset, ProducerId, batch::Batch, runtime::is_shortage};
 
-use super::scan::{Scan, Step};
+use super::{
+    judge_change,
+    scan::{Scan, Step},
+};
 use crate::{
     AbortedTxn, Log, LogConfig, OffsetPosition, ReadError,
     directory::{ABORT_INDEX, OFFSET_INDEX, TIME_INDEX},
-    log::{aborts, cold::Cursor, head, index::ENTRIES_PER_READ, state::Segment},
+    log::{
+        abort_checksums::reset_abort_checksums, aborts, head, index::ENTRIES_PER_READ,
+        reader::batch_start, segments::Cursor, state::Segment,
+    },
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -148,7 +154,7 @@ impl Transactions {
     async fn before(scan: &Scan<'_>) -> Result<Option<Transactions>, ReadError> {
         let (log, base) = (scan.log, scan.span.base_offset);
         let files = scan.begin_read(0).await?;
-        let oldest = log.state.borrow().segment_of(base).aborts.span_start;
+        let oldest = log.segments.state().segment_of(base).aborts.span_start;
         let known_from = log.first_offset().max(log.compacted_end());
         let mut transactions = Transactions {
             open: BTreeMap::new(),
@@ -157,7 +163,7 @@ impl Transactions {
         };
         let mut at = Cursor { offset: oldest.max(known_from), byte: 0 };
         if at.offset < base {
-            let Ok(start) = log.batch_start(at.offset).await else { return Ok(None) };
+            let Ok(start) = batch_start(log, at.offset).await else { return Ok(None) };
             at = start;
         }
         drop(files);
@@ -225,10 +231,10 @@ pub async fn rebuild(log: &Log, offset: Offset, kind: IndexKind) -> Result<bool,
         // The index was judged with all batches intact, so this damage is new.
         return Err(ReadError::OutOfRange);
     };
-    let _writer = log.writer.lock().await;
+    let _writer = log.flusher.lock().await;
     let _files = log.exclude_readers().await;
     scan.check_current()?;
-    if kind.written_bytes(log.state.borrow().segment_of(offset)) != bytes {
+    if kind.written_bytes(log.segments.state().segment_of(offset)) != bytes {
         return Err(ReadError::OutOfRange);
     } else if entries.len() as u64 != bytes {
         return Ok(false);
@@ -240,11 +246,11 @@ pub async fn rebuild(log: &Log, offset: Offset, kind: IndexKind) -> Result<bool,
         disk.write_end(&staging, 0, entries.clone()).await?;
         disk.rename(&staging, &scan.path(kind.extension())).await?;
         if kind == IndexKind::Aborts {
-            log.reset_abort_checksums(scan.span.base_offset, &entries).await?;
+            reset_abort_checksums(log, scan.span.base_offset, &entries).await?;
         }
-        disk.sync_dir(&log.dir).await
+        disk.sync_dir(log.dir()).await
     };
-    log.judge_change(replacing.await)
+    judge_change(log, replacing.await)
 }
 
 async fn derive_sparse(
@@ -280,7 +286,7 @@ async fn derive_sparse(
 
 async fn derive_aborts(scan: &mut Scan<'_>, bytes: usize) -> Result<Option<Vec<u8>>, ReadError> {
     let end = {
-        let state = scan.log.state.borrow();
+        let state = scan.log.segments.state();
         let aborts = &state.segment_of(scan.span.base_offset).aborts;
         aborts
             .entries

@@ -17,11 +17,11 @@ use ringmill_core::{
     runtime::{Access, BLOCK_BYTES, DirectFile},
 };
 
-use super::scan::Scan;
+use super::{judge_change, scan::Scan};
 use crate::{
     FetchIsolation, Log, ReadError, ReadLimit, SpacePriority,
     directory::LOG,
-    log::cold::Cursor,
+    log::segments::Cursor,
     window::{align_down, align_up, read_range},
 };
 
@@ -158,14 +158,14 @@ impl<'a, 'log> Patch<'a, 'log> {
         }
         let (log, path) = (self.scan.log, self.scan.path(LOG));
         // The writer may be waiting for room, which retention cannot make without the files.
-        let _writer = log.writer.lock().await;
+        let _writer = log.flusher.lock().await;
         let _files = log.exclude_readers().await;
         self.scan.check_current()?;
         let disk = log.shared.runtime.disk();
         let mut opened = disk.open_direct(&path, Access::Write).await;
         if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-            if !log.judge_change(disk.write_end(&path, 0, Vec::new()).await)?
-                || !log.judge_change(disk.sync_dir(&log.dir).await)?
+            if !judge_change(log, disk.write_end(&path, 0, Vec::new()).await)?
+                || !judge_change(log, disk.sync_dir(log.dir()).await)?
             {
                 return Ok(false);
             }
@@ -173,7 +173,7 @@ impl<'a, 'log> Patch<'a, 'log> {
         }
         let is_written = match opened {
             Ok(file) => self.write_to(&*file).await?,
-            Err(error) => log.judge_change(Err(error))?,
+            Err(error) => judge_change(log, Err(error))?,
         };
         log.shared.files.close(log.id, &[self.scan.span.base_offset]).await;
         Ok(is_written)
@@ -184,7 +184,7 @@ impl<'a, 'log> Patch<'a, 'log> {
         let (start, length) = (end - self.held.len() as u64, file.length().await?);
         if start > length
             || end > length
-                && log.shared.reserve_space(SpacePriority::Records, end - length).is_err()
+                && log.shared.space.reserve(SpacePriority::Records, end - length).is_err()
         {
             return Ok(false);
         }
@@ -216,7 +216,7 @@ impl<'a, 'log> Patch<'a, 'log> {
             }
             file.sync().await
         };
-        let is_written = log.judge_change(writing.await)?;
+        let is_written = judge_change(log, writing.await)?;
         if is_written {
             self.held.drain(..(stop.clamp(start, end) - start) as usize);
         }

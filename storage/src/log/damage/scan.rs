@@ -14,7 +14,7 @@ use super::indexes::IndexKind;
 use crate::{
     Log, ReadError,
     directory::LOG,
-    log::cold::{Cursor, Span},
+    log::segments::{Cursor, Span},
     window::{align_down, align_up, read_range},
 };
 
@@ -38,7 +38,7 @@ impl Pace {
 
     async fn wait(&self, log: &Log, bytes: u64) {
         let (runtime, due) = (&log.shared.runtime, self.paid_until.get());
-        while due > runtime.now() && log.check_upkeep().is_ok() {
+        while due > runtime.now() && log.cleaner.check_running(log).is_ok() {
             runtime.sleep(self.longest_sleep.min(due - runtime.now())).await;
         }
         let seconds = bytes.max(MIN_READ_COST) as f64 / self.bytes_per_second;
@@ -85,7 +85,7 @@ impl<'a> Scan<'a> {
         if offset < log.first_offset() {
             return Err(ReadError::OutOfRange);
         }
-        let (span, state) = (log.span_of(offset), log.state.borrow());
+        let (span, state) = (log.span_of(offset), log.segments.state());
         let at = Cursor { offset: span.base_offset, byte: 0 };
         Ok(Scan {
             log,
@@ -107,7 +107,7 @@ impl<'a> Scan<'a> {
     pub async fn flushed(log: &'a Log, offset: Offset) -> Result<Scan<'a>, ReadError> {
         let mut scan = Scan::new(log, offset, None)?;
         if !scan.is_whole {
-            scan.span.bytes = log.state.borrow().segment_of(offset).size.into();
+            scan.span.bytes = log.segments.state().segment_of(offset).size.into();
             scan.is_whole = true;
             log.flush(Default::default()).await;
         }
@@ -125,12 +125,12 @@ impl<'a> Scan<'a> {
     }
 
     pub fn path(&self, extension: &str) -> PathBuf {
-        self.log.segment_path(self.span.base_offset, extension)
+        self.log.segments.path(self.span.base_offset, extension)
     }
 
     pub fn check_current(&self) -> Result<(), ReadError> {
-        self.log.check_upkeep()?;
-        let (base, bounds) = (self.span.base_offset, self.log.state.borrow().bounds);
+        self.log.cleaner.check_running(self.log)?;
+        let (base, bounds) = (self.span.base_offset, self.log.segments.state().bounds);
         let may_be_rewritten = bounds.generation != self.generation && base < bounds.compacted_end;
         match base < self.log.first_offset() || may_be_rewritten {
             true => Err(ReadError::OutOfRange),
@@ -143,7 +143,7 @@ impl<'a> Scan<'a> {
         if let Some(pace) = self.pace {
             pace.wait(self.log, bytes).await;
         }
-        let files = self.log.files.acquire(1).await;
+        let files = self.log.segments.lock_shared().await;
         self.check_current().map(|()| files)
     }
 
@@ -257,7 +257,7 @@ impl<'a> Scan<'a> {
     async fn read(&mut self, range: Range<u64>) -> Result<Bytes, ReadError> {
         let (shared, length) = (&self.log.shared, range.end - range.start);
         let _files = self.begin_read(length).await?;
-        let _turn = shared.turn_to_read().await;
+        let _turn = shared.reads.turn_to_read().await;
         // By its name, as a descriptor in the cache would still read a file that was removed.
         let bytes = match shared.runtime.disk().open_direct(&self.path(LOG), Access::Read).await {
             Ok(file) => match read_range(&*file, range.start, range.end).await {

@@ -8,24 +8,23 @@ use super::{Store, unreplayed};
 use crate::{
     Log, LogSpec, SegmentEnd, StorageError,
     directory::{self, DAMAGE_FILE, LOG, segment_file_name, unless_absent},
-    log::CHECKPOINT_FILES,
+    log::{CHECKPOINT_FILES, read_segment},
     quarantine::SetAside,
-    read_segment,
 };
 
 impl Store {
     /// What it drops is set aside. Damage before the newest segment still fails.
     pub async fn open_log_accepting_loss(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
-        self.shared.judge(self.salvage(spec).await)
+        self.shared.health.observe(self.open_remains(spec).await)
     }
 
-    async fn salvage(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+    async fn open_remains(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         let (shared, disk) = (&self.shared, self.shared.runtime.disk());
         let (dir, aside) =
-            (directory::partition_dir(&shared.config.dir, spec), SetAside::new(shared, spec.id));
+            (directory::partition_dir(&shared.config.dir, spec), shared.quarantine(spec.id));
         self.journal.forget(shared, spec.id).await;
         unless_absent(disk.remove_file(&dir.join(DAMAGE_FILE)).await)?;
-        let log = match shared.open_log(spec, None).await {
+        let log = match Log::open(shared, spec, None).await {
             Err(StorageError::Damaged { .. }) => {
                 directory::write_identity(disk, &dir, spec.id).await?;
                 for name in CHECKPOINT_FILES {
@@ -34,16 +33,15 @@ impl Store {
                 remove_indexes_of_lost_segments(disk, &dir).await?;
                 disk.sync_dir(&dir).await?;
                 self.cut_newest_segment(spec, &dir, &aside).await?;
-                shared.open_log(spec, None).await?
+                Log::open(shared, spec, None).await?
             }
             opened => opened?,
         };
         let kept = async {
             let files = self.unreplayed_of(spec.id).await?;
             if unreplayed::restore(disk, &log, &files).await?.is_some() {
-                for (&offset, path) in &files {
-                    let length = disk.read(path, 0..u64::MAX).await?.len() as u64;
-                    aside.copy(disk, path, 0..length, offset).await?;
+                for (&offset, file) in &files {
+                    aside.copy(disk, &file.path, 0..file.bytes, offset).await?;
                 }
                 tracing::warn!("journalled records of {dir:?} are kept in {:?}", aside.path());
             }

@@ -8,7 +8,7 @@ use ringmill_core::{
     runtime::Tick,
 };
 
-use super::{Abandoned, key_map::KeyMap, rewritten::Rewritten, verdicts::Verdicts};
+use super::{compaction::Abandoned, key_map::KeyMap, rewritten::Rewritten, transactions::Verdicts};
 use crate::{
     CompactionBudget, CompactionConfig, FetchIsolation, Fetched, Log, ReadError, ReadLimit,
     Unavailable,
@@ -65,7 +65,7 @@ impl Pace<'_> {
     async fn read(&mut self, offset: Offset) -> Result<Fetched, Abandoned> {
         let runtime = &self.log.shared.runtime;
         loop {
-            self.log.check_upkeep()?;
+            self.log.cleaner.check_running(self.log)?;
             self.log.config().compaction.ok_or(Unavailable::Closed)?;
             let seconds = self.io_bytes as f64 / (self.budget)().io_bytes_per_second;
             let next_read = self.last_read + Duration::from_secs_f64(seconds);
@@ -78,7 +78,7 @@ impl Pace<'_> {
         let limit = ReadLimit { max_bytes: (self.budget)().io_bytes, at_least_one: true };
         let mut fetched = self.log.read(offset, limit, FetchIsolation::LogEnd).await?;
         let end = fetched.batches().last().map_or(offset, |batch| batch.end_offset());
-        fetched.aborted = self.log.aborted_within(offset..end).await?;
+        fetched.aborted = self.log.reader.aborted_within(self.log, offset..end).await?;
         self.io_bytes = fetched.bytes;
         Ok(fetched)
     }
@@ -120,7 +120,7 @@ impl<'a> Pass<'a> {
 
     pub async fn run(mut self, target: Offset) -> Result<(), Abandoned> {
         let pace = damage::Pace::new((self.pace.budget)().io_bytes_per_second, LONGEST_SLEEP);
-        self.log.scrub_aborts(target, &pace).await?;
+        self.log.damage.scrub_aborts(self.log, target, &pace).await?;
         let mapped = self.map_keys(self.log.clean_end()..target).await?;
         let mut from = self.log.first_offset();
         while from < mapped.end {
@@ -166,7 +166,7 @@ impl<'a> Pass<'a> {
 
     /// The segments from `from` on that are sure to fit into one, and their end.
     fn next_group(&self, from: Offset, limit: Offset) -> (Vec<Segment>, Offset) {
-        let (state, config) = (self.log.state.borrow(), self.log.config());
+        let (state, config) = (self.log.segments.state(), self.log.config());
         let (mut bytes, mut index_bytes, mut group, mut group_end) = (0, 0, Vec::new(), from);
         for (segment, end) in state.segments_with_ends().skip(state.index_of(from)) {
             bytes += u64::from(segment.size);
@@ -260,7 +260,7 @@ impl<'a> Pass<'a> {
 
 /// A replica that copies the log learns of its epochs and its producers from the headers.
 fn header_is_needed(log: &Log, batch: &Batch<'_>) -> bool {
-    let state = log.state.borrow();
+    let state = log.segments.state();
     state.epochs.binary_search_by_key(&batch.base_offset(), |&(_, start)| start).is_ok()
         || state.producers.is_last_of_producer(batch)
 }

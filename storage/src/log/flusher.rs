@@ -1,14 +1,19 @@
-//! Moves a log's batches from the tail cache into its segment files.
+//! The flusher: moves a log's batches from the tail cache into its segment files, and checkpoints.
 
-use std::{io, ops::Range};
+use std::{cell::Cell, io, ops::Range, rc::Rc};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{
+    StreamExt, TryStreamExt,
+    lock::{Mutex, MutexGuard},
+    stream,
+};
 use ringmill_core::{LeaderEpoch, Offset, runtime::DirectFile};
 
 use super::{
     Log, OffsetPosition,
     checkpoint::{Checkpoint, Extras},
+    state::LogState,
 };
 use crate::{
     Durability, directory,
@@ -16,6 +21,8 @@ use crate::{
     window::{align_down, align_up, read_range},
 };
 
+/// How many logs one kind of work, such as opening, flushing or deleting, handles at a time.
+pub const CONCURRENT_LOGS: usize = 8;
 const BYTES_PER_WRITE: u64 = 1 << 20;
 const WRITES_IN_FLIGHT: usize = 4;
 /// A segment is preallocated by as much again as it holds, within these bounds. Writes inside the
@@ -78,112 +85,175 @@ impl Writer {
     }
 }
 
-impl Log {
+/// Flushes each log with its chores, a few at a time, taking them from `work` only as it goes.
+pub async fn flush_all(work: impl Iterator<Item = (Rc<Log>, Chores)>) {
+    let flush = async |(log, chores): (Rc<Log>, Chores)| log.flush(chores).await;
+    stream::iter(work).for_each_concurrent(CONCURRENT_LOGS, flush).await
+}
+
+pub struct Flusher {
+    /// The positions up to which the log is in its segments, synced there, and checkpointed.
+    written: Cell<u64>,
+    synced: Cell<u64>,
+    checkpointed: Cell<u64>,
+    /// The segments before this are closed, indexed and checkpointed. Only the cleaner changes them.
+    settled_end: Cell<Offset>,
+    awaits_write_behind: Cell<bool>,
+    /// Held across each change to the files from `settled_end` on.
+    writer: Mutex<Writer>,
+}
+
+impl Flusher {
+    /// For a recovered log, all of which is synced. `checkpointed` is its recovery point's position.
+    pub fn new(state: &LogState, writer: Writer, checkpointed: u64) -> Flusher {
+        Flusher {
+            written: Cell::new(state.end().position),
+            synced: Cell::new(state.end().position),
+            checkpointed: Cell::new(checkpointed),
+            settled_end: Cell::new(state.active().base_offset),
+            awaits_write_behind: Cell::new(false),
+            writer: Mutex::new(writer),
+        }
+    }
+
+    pub fn written(&self) -> u64 {
+        self.written.get()
+    }
+
+    pub fn synced(&self) -> u64 {
+        self.synced.get()
+    }
+
+    pub fn checkpointed(&self) -> u64 {
+        self.checkpointed.get()
+    }
+
+    pub fn settled_end(&self) -> Offset {
+        self.settled_end.get()
+    }
+
+    /// Waits for the flush under way, and holds back others.
+    pub async fn lock(&self) -> MutexGuard<'_, Writer> {
+        self.writer.lock().await
+    }
+
+    /// Takes what a closed log will never write or checkpoint out of the store's counts.
+    pub fn discard_pending(&self, log: &Log) {
+        let end = log.end().position;
+        log.shared.space.note_written(end - self.written.replace(end));
+        log.shared.backlog.remove(end - self.checkpointed.replace(end));
+    }
+
     /// Writes all appended batches to their segments, which also stores them.
     /// A failure takes the store offline.
-    pub(crate) async fn flush(&self, chores: Chores) {
+    pub async fn flush(&self, log: &Log, chores: Chores) {
         let mut writer = self.writer.lock().await;
-        if self.availability().is_ok()
-            && let Err(error) = self.flush_locked(&mut writer, chores).await
-            && !(self.closed.get() && is_lack_of_space(&error))
+        if log.availability().is_ok()
+            && let Err(error) = self.flush_locked(log, &mut writer, chores).await
+            && !(log.closed.get() && is_lack_of_space(&error))
         {
-            self.shared.fail(&error);
+            log.shared.health.fail(&error);
         }
     }
 
     /// The work that was asked for in the background.
-    pub(crate) async fn write_behind(&self) {
+    pub async fn write_behind(&self, log: &Log) {
         self.awaits_write_behind.set(false);
         drop(self.writer.lock().await);
-        self.flush(Chores { checkpoint: self.has_rolled(), ..Chores::default() }).await;
+        self.flush(log, Chores { checkpoint: self.has_rolled(log), ..Chores::default() }).await;
     }
 
     /// Whether a segment has been closed since the last checkpoint.
-    pub(super) fn has_rolled(&self) -> bool {
-        self.state.borrow().active().base_offset > self.settled_end.get()
+    pub fn has_rolled(&self, log: &Log) -> bool {
+        log.segments.state().active().base_offset > self.settled_end.get()
     }
 
-    async fn flush_locked(&self, writer: &mut Writer, chores: Chores) -> io::Result<()> {
-        let end = self.end();
-        let has_news = end.position > self.checkpointed.get() || self.has_rolled();
+    async fn flush_locked(&self, log: &Log, writer: &mut Writer, chores: Chores) -> io::Result<()> {
+        let end = log.end();
+        let has_news = end.position > self.checkpointed.get() || self.has_rolled(log);
         let checkpoint = (chores.checkpoint && has_news).then(|| {
-            let mut state = self.state.borrow_mut();
-            if let Some(now_ms) = self.shared.runtime.expiry_clock_ms() {
-                let cutoff_ms = now_ms.saturating_sub(self.shared.config.producer_expiration_ms);
-                state.producers.forget_silent_since(cutoff_ms);
+            if let Some(now_ms) = log.shared.runtime.expiry_clock_ms() {
+                let cutoff_ms = now_ms.saturating_sub(log.shared.config.producer_expiration_ms);
+                log.segments.expire_producers(cutoff_ms);
             }
-            Checkpoint::of(&state)
+            Checkpoint::of(&log.segments.state())
         });
         let sync =
-            chores.sync || chores.checkpoint || self.shared.config.durability == Durability::Sync;
-        self.write_up_to(writer, end, sync, chores.trim).await?;
+            chores.sync || chores.checkpoint || log.shared.config.durability == Durability::Sync;
+        self.write_up_to(log, writer, end, sync, chores.trim).await?;
         if let Some(checkpoint) = checkpoint {
             let extras = Extras {
                 epochs: checkpoint.epoch_span() != writer.checkpointed_epochs,
-                fallback: self.is_replicated()
-                    && writer.checkpointed_offset <= self.high_watermark().offset,
+                fallback: log.watermarks.is_replicated()
+                    && writer.checkpointed_offset <= log.high_watermark().offset,
             };
-            checkpoint.write(self.shared.runtime.disk(), &self.dir, extras).await?;
+            checkpoint.write(log.shared.runtime.disk(), log.dir(), extras).await?;
             writer.checkpointed_offset = checkpoint.end_offset;
-            checkpoint.mark_written(&mut self.state.borrow_mut());
+            log.segments.mark_checkpointed(&checkpoint);
             writer.checkpointed_epochs = checkpoint.epoch_span();
             self.settled_end.set(checkpoint.newest_segment().base_offset);
-            self.shared.note_checkpointed(end.position - self.checkpointed.replace(end.position));
+            log.shared.backlog.remove(end.position - self.checkpointed.replace(end.position));
         }
         Ok(())
     }
 
     async fn write_up_to(
         &self,
+        log: &Log,
         writer: &mut Writer,
         target: OffsetPosition,
         sync: bool,
         trim: bool,
     ) -> io::Result<()> {
-        let writes_sync = self.shared.config.durability == Durability::Sync;
+        let writes_sync = log.shared.config.durability == Durability::Sync;
         let mut position = self.written.get();
-        let last_base = self.state.borrow().active().base_offset;
+        let last_base = log.segments.state().active().base_offset;
         loop {
             let base_offset = writer.base_offset;
-            let (start, end, next_base) = self.segment_span(base_offset, target);
+            let (start, end, next_base) = self.segment_span(log, base_offset, target);
             let is_last = base_offset == last_base;
             let trim = trim || !is_last;
             if position < end {
-                let file = self.open_segment(base_offset).await?;
+                let file = log.open_segment(base_offset).await?;
                 writer.file.cut(&**file, position - start).await?;
-                self.prepare_length(writer, &**file, align_up(end - start), !trim).await?;
-                self.write_range(&**file, start, position..end).await?;
+                self.prepare_length(log, writer, &**file, align_up(end - start), !trim).await?;
+                self.write_range(log, &**file, start, position..end).await?;
                 position = end;
             }
             let must_trim = trim && writer.file.bytes > end - start;
             if must_trim {
-                self.open_segment(base_offset).await?.truncate(end - start).await?;
+                log.open_segment(base_offset).await?.truncate(end - start).await?;
                 writer.file = FileEnd { bytes: end - start, is_cut: true };
             }
             if must_trim || !is_last || sync && !writes_sync && self.synced.get() < end {
-                self.open_segment(base_offset).await?.sync().await?;
+                log.open_segment(base_offset).await?.sync().await?;
             }
             if is_last {
                 break;
             }
             // Only now, so that any segment with a successor is whole, and recovery can rely on it.
-            let disk = self.shared.runtime.disk();
-            directory::create_segment(disk, &self.dir, next_base).await?;
-            disk.sync_dir(&self.dir).await?;
+            let disk = log.shared.runtime.disk();
+            directory::create_segment(disk, log.dir(), next_base).await?;
+            disk.sync_dir(log.dir()).await?;
             (writer.base_offset, writer.file) = (next_base, FileEnd { bytes: 0, is_cut: true });
         }
         if sync {
             self.synced.set(target.position);
         }
-        self.shared.note_written(target.position - self.written.replace(target.position));
-        self.advance_stored(target);
-        self.drop_condemned();
+        log.shared.space.note_written(target.position - self.written.replace(target.position));
+        log.advance_stored(target);
+        log.drop_condemned();
         Ok(())
     }
 
     /// A segment's positions, leaving out what was appended after `target`, and its end offset.
-    fn segment_span(&self, base_offset: Offset, target: OffsetPosition) -> (u64, u64, Offset) {
-        let state = self.state.borrow();
+    fn segment_span(
+        &self,
+        log: &Log,
+        base_offset: Offset,
+        target: OffsetPosition,
+    ) -> (u64, u64, Offset) {
+        let state = log.segments.state();
         let index = state.index_of(base_offset);
         let segment = &state.segments[index];
         (segment.start_position, segment.end_position().min(target.position), state.end_of(index))
@@ -192,6 +262,7 @@ impl Log {
     /// Writes whole blocks: the first begins with bytes that it already has, the last is padded.
     async fn write_range(
         &self,
+        log: &Log,
         file: &dyn DirectFile,
         segment_start: u64,
         range: Range<u64>,
@@ -200,10 +271,10 @@ impl Log {
         let (first_block, padded_end) = (align_down(from), align_up(to));
 
         // The cache keeps what is not written, but may drop the rest while we wait.
-        let cached_from = self.tail.borrow().start().expect("unwritten bytes are cached").position;
+        let cached_from = log.tail.borrow().start().expect("unwritten bytes are cached").position;
         let old_bytes = if cached_from <= segment_start + first_block {
             let mut copy = vec![0; (from - first_block) as usize];
-            self.copy_cached(segment_start + first_block, &mut copy);
+            log.copy_cached(segment_start + first_block, &mut copy);
             Bytes::from(copy)
         } else {
             read_range(file, first_block, from).await?
@@ -215,17 +286,17 @@ impl Log {
                 let (data, padding) = buffer.split_at_mut(length.min((to - start) as usize));
                 let (old, new) = data.split_at_mut(old_bytes.len());
                 old.copy_from_slice(old_bytes);
-                self.copy_cached(segment_start + start + old.len() as u64, new);
+                log.copy_cached(segment_start + start + old.len() as u64, new);
                 padding.fill(0);
             })
         };
         let persist = async |start: u64| {
             while let Err(error) = write(start).await {
                 // Its deletion waits for this, and may be what makes room.
-                if self.closed.get() {
+                if log.closed.get() {
                     return Err(error);
                 }
-                self.shared.make_room(error).await?;
+                log.shared.space.make_room(error).await?;
             }
             Ok(())
         };
@@ -236,19 +307,25 @@ impl Log {
     /// Readies the file for writes that end at `needed`.
     async fn prepare_length(
         &self,
+        log: &Log,
         writer: &mut Writer,
         file: &dyn DirectFile,
         needed: u64,
         preallocate: bool,
     ) -> io::Result<()> {
         if preallocate && needed > writer.file.bytes && needed >= PREALLOCATION_BYTES.start {
-            let full = align_up(self.config.get().segment_bytes.into());
+            let full = align_up(log.config().segment_bytes.into());
             let extra = needed.min(PREALLOCATION_BYTES.end).min(full.saturating_sub(needed));
-            if self.shared.preallocate(file, needed, extra).await? {
+            if log.shared.space.preallocate(file, needed, extra).await? {
                 writer.file.bytes = needed + extra;
             }
         }
         writer.file.bytes = writer.file.bytes.max(needed);
         Ok(())
+    }
+    pub fn request_write_behind(&self, log: &Log) {
+        if !self.awaits_write_behind.replace(true) {
+            log.shared.write_behind.push(log.this.clone());
+        }
     }
 }

@@ -8,7 +8,7 @@ use ringmill_core::{
     runtime::{Access, DirectFile},
 };
 
-use super::Abandoned;
+use super::{compaction::Abandoned, deletion};
 use crate::{
     Log, OffsetPosition, SpacePriority,
     directory::{LOG, OFFSET_INDEX, SEGMENT_FILES, TIME_INDEX},
@@ -37,8 +37,8 @@ impl<'a> Rewritten<'a> {
         write_bytes: usize,
     ) -> io::Result<Rewritten<'a>> {
         let (disk, base_offset) = (log.shared.runtime.disk(), sources[0].base_offset);
-        let generation = log.state.borrow().bounds.generation + 1;
-        let path = log.segment_path(base_offset, &head::rewritten(LOG, generation));
+        let generation = log.segments.state().bounds.generation + 1;
+        let path = log.segments.path(base_offset, &head::rewritten(LOG, generation));
         disk.write_end(&path, 0, Vec::new()).await?;
         let file = disk.open_direct(&path, Access::Write).await?;
         let segment = Segment {
@@ -89,14 +89,15 @@ impl<'a> Rewritten<'a> {
 
     fn path(&self, extension: &str) -> PathBuf {
         self.log
-            .segment_path(self.segment.base_offset, &head::rewritten(extension, self.generation))
+            .segments
+            .path(self.segment.base_offset, &head::rewritten(extension, self.generation))
     }
 
     async fn write(&mut self, length: usize) -> Result<(), Abandoned> {
         if length == 0 {
             return Ok(());
         }
-        self.log.shared.reserve_space(SpacePriority::Records, length as u64)?;
+        self.log.shared.space.reserve(SpacePriority::Records, length as u64)?;
         let position = u64::from(self.segment.size) - self.unwritten.len() as u64;
         let mut fill = |buffer: &mut [u8]| {
             let (data, padding) = buffer.split_at_mut(length);
@@ -127,41 +128,35 @@ impl<'a> Rewritten<'a> {
         self.segment.first_timestamp = self.sources[0].first_timestamp;
         self.segment.last_append_ms =
             self.sources.iter().map(Segment::newest_timestamp).max().unwrap_or(0);
-        Ok(self.log.or_fail(disk.sync_dir(&self.log.dir).await)?)
+        Ok(self.log.or_fail(disk.sync_dir(self.log.dir()).await)?)
     }
 
     async fn install(self, end: Offset, clean_end: Offset) -> Result<(), Abandoned> {
         let (log, disk) = (self.log, self.log.shared.runtime.disk());
         let base_offset = self.segment.base_offset;
-        let renames = SEGMENT_FILES.map(|it| (self.path(it), log.segment_path(base_offset, it)));
+        let renames = SEGMENT_FILES.map(|it| (self.path(it), log.segments.path(base_offset, it)));
         let Rewritten { sources, segment, generation, file, .. } = self;
         drop(file);
-        let replace_in = |segments: &mut Vec<Segment>| {
-            let [first, after] =
-                [base_offset, end].map(|at| segments.partition_point(|it| it.base_offset < at));
-            segments.splice(first..after, [segment.clone()]);
-        };
 
-        let head_writer = log.head_writer.lock().await;
-        log.check_upkeep()?;
-        let mut head = Head::of(&log.state.borrow());
-        replace_in(&mut head.compacted);
+        let head_writer = log.cleaner.head_writer.lock().await;
+        log.cleaner.check_running(log)?;
+        let mut head = Head::of(&log.segments.state());
+        segment.clone().replace_in(&mut head.compacted, end);
         head.bounds.generation = generation;
         head.bounds.compacted_end = head.bounds.compacted_end.max(end);
         // What an unfinished pass has rewritten is clean too: nothing is left before its records.
         head.bounds.clean_end = head.bounds.clean_end.max(clean_end);
-        log.or_fail(head.write(disk, &log.dir).await)?;
+        log.or_fail(head.write(disk, log.dir()).await)?;
 
         let files = log.exclude_readers().await;
-        log.or_fail(log.set_aside(&sources).await)?;
+        log.or_fail(deletion::rename_to_deleted(log, &sources).await)?;
         for (from, to) in renames {
             log.or_fail(disk.rename(&from, &to).await)?;
         }
-        replace_in(&mut log.state.borrow_mut().segments);
-        log.state.borrow_mut().bounds = head.bounds;
+        log.segments.replace(segment, end, head.bounds);
         drop((files, head_writer));
-        tracing::debug!("compacted {:?} from offset {base_offset} to {end}", log.dir);
-        log.remove_set_aside(&sources).await;
+        tracing::debug!("compacted {:?} from offset {base_offset} to {end}", log.dir());
+        deletion::remove_deleted(log, &sources).await;
         Ok(())
     }
 }

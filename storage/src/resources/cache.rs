@@ -6,31 +6,40 @@ use std::{
     rc::Weak,
 };
 
-use crate::Log;
+use super::TaskSignal;
 
-pub struct Cache {
+pub struct Cache<L> {
     capacity: u64,
     /// All pieces, condemned or not.
     used: Cell<u64>,
     /// Pieces that will go as soon as they are written.
     condemned: Cell<u64>,
     /// The owner of each piece that is not condemned, oldest first.
-    owners: RefCell<VecDeque<Weak<Log>>>,
+    owners: RefCell<VecDeque<Weak<L>>>,
+    /// Notified when it is no longer overfull.
+    has_room: TaskSignal,
 }
 
-impl Cache {
-    pub fn new(capacity: u64) -> Cache {
-        Cache { capacity, used: Cell::new(0), condemned: Cell::new(0), owners: RefCell::default() }
+impl<L> Cache<L> {
+    pub fn new(capacity: u64, has_room: TaskSignal) -> Cache<L> {
+        Cache {
+            capacity,
+            used: Cell::new(0),
+            condemned: Cell::new(0),
+            owners: RefCell::default(),
+            has_room,
+        }
     }
 
-    pub fn add(&self, bytes: u64, owner_of_new_piece: Option<Weak<Log>>) {
+    /// While the cache is too full, it calls `evict_oldest` on the owner of the oldest piece.
+    pub fn add(&self, bytes: u64, owner_of_new_piece: Option<Weak<L>>, evict_oldest: impl Fn(&L)) {
         self.used.set(self.used.get() + bytes);
         self.owners.borrow_mut().extend(owner_of_new_piece);
         // The rest of the capacity is for pieces on their way out, so that commits need not wait.
         while self.used.get() - self.condemned.get() > self.capacity - self.capacity / 8 {
             let oldest = self.owners.borrow_mut().pop_front().expect("used bytes have owners");
             if let Some(log) = oldest.upgrade() {
-                log.evict_oldest();
+                evict_oldest(&log);
             }
         }
     }
@@ -45,8 +54,12 @@ impl Cache {
 
     /// The bytes must have been condemned.
     pub fn free(&self, bytes: u64) {
+        let was_overfull = self.is_overfull();
         self.used.set(self.used.get() - bytes);
         self.condemned.set(self.condemned.get() - bytes);
+        if was_overfull && !self.is_overfull() {
+            self.has_room.notify();
+        }
     }
 
     /// While it is, the journal takes nothing, so acknowledgements wait for the segments.

@@ -6,12 +6,12 @@ use futures_channel::oneshot;
 use lru::LruCache;
 use ringmill_core::{
     Offset, PartitionId,
-    runtime::{DirectFile, Priority},
+    runtime::{DirectFile, Priority, Runtime},
     sync::{Budget, Permit, Signal},
 };
 use rustc_hash::FxBuildHasher;
 
-use super::Shared;
+use crate::Durability;
 
 type Key = (PartitionId, Offset);
 
@@ -29,7 +29,9 @@ impl Deref for OpenSegment {
     }
 }
 
-pub struct Files {
+pub struct OpenSegments {
+    runtime: Runtime,
+    durability: Durability,
     cached: RefCell<LruCache<Key, Rc<OpenSegment>, FxBuildHasher>>,
     /// More than the cache holds, so that an open only ever waits for I/O to finish.
     descriptors: Rc<Budget>,
@@ -37,61 +39,61 @@ pub struct Files {
     opened: Signal,
 }
 
-impl Shared {
-    pub async fn open_segment(
-        self: &Rc<Self>,
-        key: Key,
-        path: impl FnOnce() -> PathBuf,
-    ) -> io::Result<Rc<OpenSegment>> {
-        if let Some(open) = self.files.cached.borrow_mut().get(&key) {
-            return Ok(open.clone());
-        }
-        let (shared, path, (reply, opened)) = (self.clone(), path(), oneshot::channel());
-        let opening = Opening::new(self, key.0);
-        let descriptor = self.files.descriptors.acquire(1).await;
-        // A fetch may be dropped at any moment, and its descriptor counts until the open has ended.
-        self.runtime.spawn(Priority::Request, async move {
-            let access = shared.config.durability.access();
-            let file = shared.runtime.disk().open_direct(&path, access).await;
-            let open = file.map(|file| Rc::new(OpenSegment { file, _descriptor: descriptor }));
-            if let Ok(open) = &open {
-                shared.files.cached.borrow_mut().put(key, open.clone());
-            }
-            drop((reply.send(open), opening));
-        });
-        opened.await.expect("the task always replies")
-    }
-}
-
-struct Opening(Rc<Shared>, PartitionId);
+struct Opening(Rc<OpenSegments>, PartitionId);
 
 impl Opening {
-    fn new(shared: &Rc<Shared>, partition: PartitionId) -> Opening {
-        shared.files.opening.borrow_mut().push(partition);
-        Opening(shared.clone(), partition)
+    fn new(files: &Rc<OpenSegments>, partition: PartitionId) -> Opening {
+        files.opening.borrow_mut().push(partition);
+        Opening(files.clone(), partition)
     }
 }
 
 impl Drop for Opening {
     fn drop(&mut self) {
-        let mut opening = self.0.files.opening.borrow_mut();
+        let mut opening = self.0.opening.borrow_mut();
         let index = opening.iter().position(|id| *id == self.1).expect("added with this guard");
         opening.swap_remove(index);
-        self.0.files.opened.notify();
+        self.0.opened.notify();
     }
 }
 
-impl Files {
-    pub fn new(max_open: usize) -> Files {
+impl OpenSegments {
+    pub fn new(runtime: Runtime, durability: Durability, max_open: usize) -> OpenSegments {
         let cached = NonZeroUsize::new(max_open * 3 / 4).unwrap_or(NonZeroUsize::MIN);
         let mut cache = LruCache::unbounded_with_hasher(FxBuildHasher);
         cache.resize(cached);
-        Files {
+        OpenSegments {
+            runtime,
+            durability,
             cached: RefCell::new(cache),
             descriptors: Budget::new(max_open.max(cached.get() + 1)),
             opening: RefCell::default(),
             opened: Signal::default(),
         }
+    }
+
+    pub async fn open(
+        self: &Rc<Self>,
+        key: Key,
+        path: impl FnOnce() -> PathBuf,
+    ) -> io::Result<Rc<OpenSegment>> {
+        if let Some(open) = self.cached.borrow_mut().get(&key) {
+            return Ok(open.clone());
+        }
+        let (files, path, (reply, opened)) = (self.clone(), path(), oneshot::channel());
+        let opening = Opening::new(self, key.0);
+        let descriptor = self.descriptors.acquire(1).await;
+        // A fetch may be dropped at any moment, and its descriptor counts until the open has ended.
+        self.runtime.spawn(Priority::Request, async move {
+            let access = files.durability.access();
+            let file = files.runtime.disk().open_direct(&path, access).await;
+            let open = file.map(|file| Rc::new(OpenSegment { file, _descriptor: descriptor }));
+            if let Ok(open) = &open {
+                files.cached.borrow_mut().put(key, open.clone());
+            }
+            drop((reply.send(open), opening));
+        });
+        opened.await.expect("the task always replies")
     }
 
     /// Closes a log's segments. It waits for opens under way, which would put theirs back.

@@ -1,0 +1,295 @@
+//! What the broker may ask of a log. The parts do the work.
+
+use bytes::{Bytes, BytesMut};
+use ringmill_core::{
+    LeaderEpoch, Offset, PartitionId, ProducerId,
+    batch::{Marker, ProducerStamp},
+    planted::Bug,
+};
+
+use super::{
+    Appended, FetchIsolation, Fetched, Log, OffsetPosition, ProducerView, ReadLimit, Retain,
+    TimestampMatch, reader::timestamps,
+};
+use crate::{AppendError, CompactionBudget, LogConfig, ReadError, SpacePriority, Unavailable};
+
+impl Log {
+    /// One read of the disk takes no more, unless a single batch is larger.
+    pub const DISK_READ_BYTES: usize = 1 << 20;
+
+    pub fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    pub fn config(&self) -> LogConfig {
+        self.config.get()
+    }
+
+    pub fn reconfigure(&self, mut config: LogConfig) {
+        if let jitter_ms @ 1.. = config.segment_jitter_ms.min(config.segment_ms) {
+            config.segment_ms -= (self.shared.runtime.random() % jitter_ms as u64) as i64;
+        }
+        self.config.set(config);
+    }
+
+    /// Consumers read from here. It may be inside a batch.
+    pub fn start_offset(&self) -> Offset {
+        self.segments.start_offset()
+    }
+
+    /// The start of the oldest segment. Followers may read from here, as they copy whole batches.
+    pub fn first_offset(&self) -> Offset {
+        self.segments.first_offset()
+    }
+
+    /// The offset that the next batch will get.
+    pub fn end_offset(&self) -> Offset {
+        self.segments.end_offset()
+    }
+
+    /// The bytes of all batches.
+    pub fn size(&self) -> u64 {
+        self.segments.size()
+    }
+
+    /// The epoch of the last batch.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.segments.last_epoch()
+    }
+
+    /// The newest epoch up to `epoch` that has batches, and where those of later epochs begin.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> (Option<LeaderEpoch>, Offset) {
+        self.segments.end_of_epoch(epoch)
+    }
+
+    /// The epoch of the leader that wrote `offset`, or the newest for the log's end.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.segments.epoch_at(offset)
+    }
+
+    /// Whether the disk has room for an append.
+    pub fn has_room(&self, claim: SpacePriority) -> bool {
+        self.shared.space.reserve(claim, 0).is_ok()
+    }
+
+    /// Lets all appends go on for a while on a nearly full disk, as markers may.
+    pub fn allow_use_of_reserve(&self) {
+        self.appender.allow_use_of_reserve();
+    }
+
+    /// Gives a validated batch its offsets and queues it for the disk. It is not stored yet:
+    /// acknowledge it, a duplicate too, only after [`Log::until_stored`].
+    pub fn append(
+        &self,
+        bytes: BytesMut,
+        retain: Retain,
+        epoch: LeaderEpoch,
+        now_ms: i64,
+    ) -> Result<Appended, AppendError> {
+        self.appender.append(self, bytes, retain, epoch, now_ms)
+    }
+
+    /// Queues one batch of another replica's log for the disk, byte for byte.
+    ///
+    /// A gap that compaction has left there is stored as a batch without records. So recovery can
+    /// still demand that each batch after the recovery point continues the last.
+    pub fn append_copy(
+        &self,
+        bytes: Bytes,
+        retain: Retain,
+        now_ms: i64,
+    ) -> Result<(), AppendError> {
+        self.appender.append_copy(self, bytes, retain, now_ms)
+    }
+
+    /// Everything before this is on the disk.
+    pub fn stored_offset(&self) -> Offset {
+        self.watermarks.stored().offset
+    }
+
+    /// Waits until everything before `offset` is stored.
+    pub async fn until_stored(&self, offset: Offset) -> Result<(), Unavailable> {
+        self.until(|| (self.stored_offset() >= offset).then_some(())).await
+    }
+
+    /// Consumers read up to here. It never falls.
+    pub fn high_watermark(&self) -> OffsetPosition {
+        self.watermarks.high()
+    }
+
+    /// For a log that was just opened, which otherwise counts all it has as replicated.
+    /// `on_rise` is called whenever the high watermark has risen.
+    pub fn resume_replication(&self, known: Offset, on_rise: impl Fn() + 'static) {
+        // Only what was committed is ever deleted or compacted.
+        let known =
+            known.max(self.start_offset()).max(self.compacted_end()).min(self.stored_offset());
+        self.watermarks.resume_replication(&self.tail, known, Box::new(on_rise));
+    }
+
+    /// Lets the high watermark follow the stored end up to `limit`, a boundary between batches.
+    pub fn limit_high_watermark(&self, limit: Option<Offset>) {
+        self.watermarks.set_limit(limit);
+        self.advance_high_watermark();
+    }
+
+    /// Waits for `check` to give a value. It is asked again whenever the stored end or the high
+    /// watermark has moved, and after [`Log::wake_waiters`].
+    pub async fn until<T>(&self, mut check: impl FnMut() -> Option<T>) -> Result<T, Unavailable> {
+        let outcome = || check().map(Ok).or_else(|| self.availability().err().map(Err));
+        self.watermarks.until(outcome).await
+    }
+
+    /// Makes everything that waits on this log look again.
+    pub fn wake_waiters(&self) {
+        self.watermarks.wake_waiters();
+    }
+
+    pub fn knows_producer(&self, id: ProducerId) -> bool {
+        self.segments.state().producers.knows(id)
+    }
+
+    pub fn producer_count(&self) -> usize {
+        self.segments.state().producers.count()
+    }
+
+    /// One with an open transaction stays.
+    pub fn expire_producers(&self, cutoff_ms: i64) {
+        self.segments.expire_producers(cutoff_ms);
+    }
+
+    /// `read_committed` consumers read up to here. Every transaction before it is decided for good.
+    pub fn last_stable(&self) -> OffsetPosition {
+        let high_watermark = self.high_watermark();
+        let first_unstable = self.segments.state().unstable.first_offset(high_watermark.offset);
+        let error = i64::from(Bug::LastStableOffByOne.is_planted());
+        match first_unstable.map(|first| (first + error).max(self.start_offset())) {
+            Some(offset) if offset < high_watermark.offset => {
+                OffsetPosition { offset, ..self.watermarks.position_of(&self.tail, offset) }
+            }
+            _ => high_watermark,
+        }
+    }
+
+    /// Whether a transactional batch may be appended. The first of a transaction may only if its
+    /// coordinator has vouched for it, and no marker has come since the log ended at `asked_at`.
+    pub fn check_transactional(
+        &self,
+        stamp: ProducerStamp,
+        asked_at: Option<Offset>,
+    ) -> Result<(), AppendError> {
+        self.segments.state().producers.check_transactional(stamp, asked_at)
+    }
+
+    /// Whether a marker may be appended. One that `raises_epoch` cannot hit a later transaction.
+    pub fn check_marker(&self, marker: Marker, raises_epoch: bool) -> Result<(), AppendError> {
+        self.segments.state().producers.check_marker(marker, raises_epoch)
+    }
+
+    pub fn producers(&self) -> Vec<(ProducerId, ProducerView)> {
+        self.segments.state().producers.views()
+    }
+
+    /// Reads from the first batch that ends after `offset`, or gives `None` if that takes the disk.
+    /// An offset beyond `reach` and within the log is in range, and reads as empty.
+    pub fn read_cached(
+        &self,
+        offset: Offset,
+        limit: ReadLimit,
+        reach: FetchIsolation,
+    ) -> Result<Option<Fetched>, ReadError> {
+        self.reader.read_cached(self, offset, limit, reach)
+    }
+
+    /// As [`Log::read_cached`], but from the disk if need be. A read of the disk stops at the end of
+    /// a segment and at about [`Log::DISK_READ_BYTES`], and leaves the cache as it is.
+    pub async fn read(
+        &self,
+        offset: Offset,
+        limit: ReadLimit,
+        reach: FetchIsolation,
+    ) -> Result<Fetched, ReadError> {
+        self.reader.read(self, offset, limit, reach).await
+    }
+
+    /// The first readable record whose timestamp is at least `timestamp`, which is not negative.
+    pub async fn find_timestamp(
+        &self,
+        timestamp: i64,
+    ) -> Result<Option<TimestampMatch>, ReadError> {
+        timestamps::find_timestamp(self, timestamp).await
+    }
+
+    /// The first record that has the largest timestamp, once all that is appended now is stored.
+    pub async fn find_max_timestamp(&self) -> Result<Option<TimestampMatch>, ReadError> {
+        timestamps::find_max_timestamp(self).await
+    }
+
+    /// Makes `offset` the start, for good, if it is later. It must not be beyond the high watermark.
+    /// The files before it go with the next [`Log::apply_retention`].
+    pub async fn advance_start_offset(&self, offset: Offset) -> Result<(), Unavailable> {
+        self.cleaner.advance_start_offset(self, offset).await
+    }
+
+    /// While it is not allowed, as on a follower, only the segments before the start are deleted.
+    pub fn allow_retention(&self, is_allowed: bool) {
+        self.cleaner.allow_retention(is_allowed);
+    }
+
+    /// Deletes the oldest segments that have expired, are over the size limit or are before the
+    /// start. It does nothing while the log is being compacted.
+    pub async fn apply_retention(&self) -> Result<(), Unavailable> {
+        self.cleaner.apply_retention(self).await
+    }
+
+    /// No readable record before this has an earlier one of its key.
+    pub fn clean_end(&self) -> Offset {
+        let bounds = self.segments.state().bounds;
+        bounds.clean_end.max(bounds.start)
+    }
+
+    /// Says that every replica's [`Log::clean_end`] has reached `offset`. Only tombstones before
+    /// that may go: no replica has what they deleted, and so none can bring it back.
+    pub fn note_clean_everywhere(&self, offset: Offset) {
+        self.cleaner.note_clean_everywhere(offset);
+    }
+
+    pub fn clean_everywhere(&self) -> Offset {
+        self.cleaner.clean_everywhere()
+    }
+
+    /// The share of the log that is dirty, if a compaction is due.
+    pub fn compaction_need(&self) -> Option<f64> {
+        self.cleaner.compaction_need(self)
+    }
+
+    /// Closes the newest segment if `max.compaction.lag.ms` demands that it be compacted.
+    pub async fn roll_if_overdue(&self) {
+        self.cleaner.roll_if_overdue(self).await
+    }
+
+    /// Compacts all that may be, within a budget that may change meanwhile. Do not drop the future: closing the log ends it soon.
+    pub async fn compact(&self, budget: &dyn Fn() -> CompactionBudget) {
+        self.cleaner.compact(self, budget).await
+    }
+
+    /// Whether a read or the scrubber has met damage in a part that the log still has.
+    pub fn is_damaged(&self) -> bool {
+        self.damage.is_damaged(self)
+    }
+
+    pub fn is_damaged_past_watermark(&self) -> bool {
+        self.damage.is_damaged_past_watermark(self)
+    }
+
+    /// Rebuilds damaged indexes, and overwrites damaged batches with the same ones from elsewhere.
+    /// Says whether damage is left that this could not repair. Do not drop the future.
+    ///
+    /// `read` gives whole batches from an offset on, or none, out of one of a number of `copies`.
+    pub async fn repair(
+        &self,
+        copies: usize,
+        read: impl AsyncFnMut(usize, Offset) -> Bytes,
+    ) -> bool {
+        self.damage.repair(self, copies, read).await
+    }
+}

@@ -1,0 +1,199 @@
+//! The reader: gives whole batches by reference, from the cache if it has them and else from the disk.
+
+mod aborts;
+mod disk;
+mod scheduler;
+pub mod timestamps;
+
+use std::{cell::Cell, ops::Range};
+
+use bytes::Bytes;
+use ringmill_core::{Offset, batch::Batch, runtime::is_shortage};
+use smallvec::SmallVec;
+
+use self::{aborts::AbortReader, disk::DiskReader};
+pub use self::{
+    disk::{batch_start, seek},
+    scheduler::ReadScheduler,
+};
+use super::{AbortedTxn, Log, OffsetPosition};
+use crate::ReadError;
+
+/// How far a reader may go.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FetchIsolation {
+    /// Consumers under `read_committed`.
+    TxnCommitted,
+    /// Other consumers.
+    HighWatermark,
+    /// Followers, who store a batch while the leader does.
+    LogEnd,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct ReadLimit {
+    pub max_bytes: usize,
+    /// Give the first batch even if it is larger.
+    pub at_least_one: bool,
+}
+
+/// Whole batches, by reference.
+#[derive(Debug, Default)]
+pub struct Fetched {
+    pub slices: SmallVec<[Bytes; 2]>,
+    pub bytes: usize,
+    /// Batches within reach follow that were left out.
+    pub has_more: bool,
+    /// Under [`FetchIsolation::TxnCommitted`], the transactions among the batches that the reader must skip.
+    pub aborted: Vec<AbortedTxn>,
+}
+
+impl Fetched {
+    pub fn batches(&self) -> impl Iterator<Item = Batch<'_>> {
+        self.slices.iter().flat_map(|slice| Batch::all(slice))
+    }
+
+    /// Drops the batches that `limit` has no room for.
+    pub fn truncate(&mut self, limit: ReadLimit) {
+        if self.bytes <= limit.max_bytes {
+            return;
+        }
+        let mut kept = 0;
+        for size in self.batches().map(|batch| batch.size()) {
+            if kept + size > limit.max_bytes && !(kept == 0 && limit.at_least_one) {
+                break;
+            }
+            kept += size;
+        }
+        self.has_more |= kept < self.bytes;
+        self.bytes = kept;
+        self.slices.retain(|slice| {
+            slice.truncate(kept);
+            kept -= slice.len();
+            !slice.is_empty()
+        });
+    }
+}
+
+#[derive(Default)]
+pub struct Reader {
+    disk: DiskReader,
+    aborts: AbortReader,
+    has_logged_error: Cell<bool>,
+}
+
+impl Reader {
+    pub fn read_cached(
+        &self,
+        log: &Log,
+        offset: Offset,
+        limit: ReadLimit,
+        reach: FetchIsolation,
+    ) -> Result<Option<Fetched>, ReadError> {
+        log.availability()?;
+        if offset < start_of(log, reach) || offset > log.end_offset() {
+            return Err(ReadError::OutOfRange);
+        }
+        let end = end_of(log, reach);
+        if offset >= end.offset {
+            return Ok(Some(Fetched::default()));
+        }
+        let needs_aborts = reach == FetchIsolation::TxnCommitted
+            && log.segments.has_aborts_within(offset..end.offset);
+        let is_hit = log.is_cached(offset) && !needs_aborts;
+        log.shared.activity.borrow_mut().cache_hits += u64::from(is_hit);
+        Ok(is_hit.then(|| log.tail.borrow().read(offset, end, limit)))
+    }
+
+    pub async fn read(
+        &self,
+        log: &Log,
+        offset: Offset,
+        limit: ReadLimit,
+        reach: FetchIsolation,
+    ) -> Result<Fetched, ReadError> {
+        if let Some(fetched) = self.read_cached(log, offset, limit, reach)? {
+            return Ok(fetched);
+        }
+        log.shared.activity.borrow_mut().cache_misses += 1;
+        let fetched = match reach {
+            FetchIsolation::TxnCommitted => self.read_with_aborts(log, offset, limit).await,
+            _ => self.disk.read(log, offset, end_of(log, reach).offset, limit).await,
+        };
+        // A truncation closes the log, so this also catches bytes from after one.
+        log.availability()?;
+        fetched.inspect_err(|error| self.report(log, offset, error))
+    }
+
+    fn report(&self, log: &Log, offset: Offset, error: &ReadError) {
+        if matches!(error, ReadError::OutOfRange | ReadError::Unavailable(_)) {
+            return;
+        }
+        // Consumers retry without end, so once is enough.
+        if !self.has_logged_error.replace(true) {
+            tracing::error!("cannot read {:?}: {error}", log.dir());
+        }
+        if matches!(error, ReadError::Io(error) if is_shortage(error)) {
+            return;
+        }
+        // A bad sector or a missing file is as good as a bad batch.
+        log.suspect(offset);
+    }
+
+    async fn read_with_aborts(
+        &self,
+        log: &Log,
+        offset: Offset,
+        limit: ReadLimit,
+    ) -> Result<Fetched, ReadError> {
+        loop {
+            let (generation, end) = (log.segments.state().bounds.generation, log.last_stable());
+            let mut fetched = match log.is_cached(offset) {
+                true => log.tail.borrow().read(offset, end, limit),
+                false => self.disk.read(log, offset, end.offset, limit).await?,
+            };
+            if let Some(end) = fetched.batches().last().map(|batch| batch.end_offset()) {
+                fetched.aborted = self.aborted_within(log, offset..end).await?;
+            }
+            // A compaction in between has taken the index away with the records.
+            if generation == log.segments.state().bounds.generation {
+                return Ok(fetched);
+            }
+        }
+    }
+
+    /// In the order of their markers.
+    pub async fn aborted_within(
+        &self,
+        log: &Log,
+        offsets: Range<Offset>,
+    ) -> Result<Vec<AbortedTxn>, ReadError> {
+        self.aborts.aborted_within(log, offsets).await
+    }
+
+    /// What is known of the files may not hold for those that replace them.
+    pub fn forget_files(&self, log: &Log) {
+        self.disk.forget_cursor();
+        log.shared.reads.forget(log.id);
+    }
+
+    /// The next error is logged again.
+    pub fn note_repair(&self) {
+        self.has_logged_error.set(false);
+    }
+}
+
+fn start_of(log: &Log, reach: FetchIsolation) -> Offset {
+    match reach {
+        FetchIsolation::TxnCommitted | FetchIsolation::HighWatermark => log.start_offset(),
+        FetchIsolation::LogEnd => log.first_offset(),
+    }
+}
+
+fn end_of(log: &Log, reach: FetchIsolation) -> OffsetPosition {
+    match reach {
+        FetchIsolation::TxnCommitted => log.last_stable(),
+        FetchIsolation::HighWatermark => log.high_watermark(),
+        FetchIsolation::LogEnd => log.end(),
+    }
+}
