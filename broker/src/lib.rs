@@ -1,38 +1,31 @@
-//! Internal to Ringmill: shards, routing and the Kafka API handlers.
+//! Internal to Ringmill: the broker. Each layer uses only those below it.
 //!
-//! A request goes from its `connection` through `api` to its handler, which finds each partition's
-//! owner in its `shard`'s routes. [`node`] starts and stops it all.
+//! | Layer | Holds |
+//! |---|---|
+//! | [`node`] | start, stop and wiring |
+//! | `kafka`, `http` | connections, and one file for each API; neither knows the other |
+//! | `metrics` | what a scrape reports |
+//! | `services` | coordinators, authorization, quotas, metadata publishing, log maintenance |
+//! | `shard` | mail between shards, routes, and this shard's replicas |
+//! | the rest | small modules that know no shard |
 
-mod admin;
-mod api;
-mod connection;
-mod coordination;
-mod courier;
+mod bounded_map;
+mod count_limit;
 mod data_dir;
-mod delete_records;
-mod describe_log_dirs;
-mod fetch;
-mod groups;
 mod http;
-mod list_offsets;
+mod kafka;
+mod limits;
+mod log_dirs;
+mod memory_budget;
 mod metrics;
 pub mod node;
-mod offset_for_leader_epoch;
-mod produce;
-mod quotas;
-mod ration;
-mod security;
+mod phase;
+mod services;
 mod shard;
-mod transactions;
+mod stalls;
 mod wire;
 
-/// For the benches in `bench/micro`.
-pub mod codec {
-    pub use crate::{
-        api::{Header, Reply},
-        produce::Request as ProduceRequest,
-    };
-}
-
 pub use data_dir::check_identity;
+pub use kafka::codec;
+#[cfg(debug_assertions)]
 pub use shard::{Inspector, MailCounts};

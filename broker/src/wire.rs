@@ -1,59 +1,53 @@
-//! What the replies to Produce and Fetch have in common.
+//! Our values as the protocol spells them.
 
-use std::collections::BTreeSet;
+use std::borrow::Cow;
 
-use bytes::BufMut;
-use ringmill_controller::{MAX_TOPIC_NAME_BYTES, metadata::Image};
-use ringmill_core::{BrokerId, LeaderEpoch};
-use ringmill_net::{decode::DecodeError, wire::Writer};
+use kafka_protocol::{ResponseError, messages, protocol::StrBytes};
+use ringmill_controller::{Refusal, check_topic_name};
+use ringmill_core::BrokerId;
 
-use crate::shard::TopicKey;
+/// The types of resource that have settings.
+pub const TOPIC: i8 = 2;
+pub const BROKER: i8 = 4;
 
-pub fn put_topic(out: &mut Writer<'_>, topic: &TopicKey) {
-    match topic {
-        TopicKey::Name(name) => out.string(Some(name)),
-        TopicKey::Id(id) => out.bytes.put_slice(&id.0),
-    }
+/// With no authorizer, everything is allowed. One bit for each ACL operation on a topic: read,
+/// write, create, delete, alter, describe, describe configs and alter configs.
+pub const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+/// Read, delete and describe.
+pub const ALL_GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+/// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
+pub const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+pub fn text<'a>(text: impl Into<Cow<'a, str>>) -> StrBytes {
+    StrBytes::from_string(text.into().into_owned())
 }
 
-/// Ends a partition with its leader, if there is one to name (KIP-951).
-pub fn put_leader_tag(out: &mut Writer<'_>, tag: usize, leader: Option<(BrokerId, LeaderEpoch)>) {
-    let Some((id, epoch)) = leader else { return out.no_tags() };
-    out.one_tag(tag, |out| {
-        out.bytes.put_i32(id.0);
-        out.bytes.put_i32(epoch.0);
-        out.no_tags();
-    })
+pub fn topic_name(name: &str) -> messages::TopicName {
+    text(name).into()
 }
 
-/// Ends a reply with the addresses, on `listener`, of the leaders that it has named.
-pub fn put_endpoints_tag(
-    out: &mut Writer<'_>,
-    leaders: BTreeSet<BrokerId>,
-    image: &Image,
-    listener: &str,
-) {
-    let brokers = leaders.into_iter().filter_map(|id| image.broker(id));
-    let reachable = Vec::from_iter(brokers.filter_map(|it| Some((it, it.endpoint(listener)?))));
-    if reachable.is_empty() {
-        return out.no_tags();
-    }
-    out.one_tag(0, |out| {
-        out.length(Some(reachable.len()));
-        for (broker, endpoint) in reachable {
-            out.bytes.put_i32(broker.id.0);
-            out.string(Some(endpoint.host.as_bytes()));
-            out.bytes.put_i32(endpoint.port.into());
-            out.string(broker.rack.as_deref().map(str::as_bytes));
-            out.no_tags();
-        }
-    })
+pub fn broker_or_none(id: Option<BrokerId>) -> messages::BrokerId {
+    id.map_or(-1, |id| id.0).into()
 }
 
-/// A name is looked up, and may be sent back, once for each of its partitions. One that no topic
-/// can have would only multiply that work.
-pub fn check_name_length(bytes: usize) -> Result<(), DecodeError> {
-    let excess =
-        || format!("a topic's name has {bytes} bytes, and the limit is {MAX_TOPIC_NAME_BYTES}");
-    if bytes <= MAX_TOPIC_NAME_BYTES { Ok(()) } else { Err(DecodeError::new(excess())) }
+pub fn brokers(ids: &[BrokerId]) -> Vec<messages::BrokerId> {
+    ids.iter().map(|id| id.0.into()).collect()
+}
+
+pub fn parse_brokers(ids: &[messages::BrokerId]) -> Vec<BrokerId> {
+    ids.iter().map(|id| BrokerId(id.0)).collect()
+}
+
+/// Why no topic has this name.
+pub fn missing_topic_error(name: &str) -> ResponseError {
+    check_topic_name(name).map_or_else(|it| it.error, |()| ResponseError::UnknownTopicOrPartition)
+}
+
+/// The error code and the error message.
+pub fn error(refusal: Option<Refusal>) -> (i16, Option<StrBytes>) {
+    refusal.map_or((0, None), |refusal| (refusal.error.code(), Some(text(refusal.message))))
+}
+
+pub fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {
+    outcome.as_ref().err().map_or(0, ResponseError::code)
 }

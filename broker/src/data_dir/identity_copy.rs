@@ -1,7 +1,10 @@
 //! A copy of the node's identity outside its data directories. Without one, nothing tells a mount
 //! point whose disk is missing from the directory of a new node.
 
-use std::{io, path::Path, path::PathBuf};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use ringmill_config::Settings;
 use ringmill_core::{UniqueId, runtime::Disk};

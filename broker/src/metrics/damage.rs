@@ -5,10 +5,10 @@ use std::{rc::Rc, time::Duration};
 use futures_util::future::join_all;
 use ringmill_storage::Activity;
 
-use super::{catalog::*, sheet::Sheet};
+use super::{catalog::*, exposition::Exposition};
 use crate::shard::Shard;
 
-pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>) {
+pub async fn describe(sheet: &mut Exposition, shard: &Rc<Shard>) {
     let measure = async |shard: Rc<Shard>| {
         let replicas = shard.opened_replicas()?;
         let age = replicas.stores.all().iter().filter_map(|store| store.scrub_age()).max();

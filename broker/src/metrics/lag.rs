@@ -15,20 +15,26 @@ use kafka_protocol::messages::{
     list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
 };
 use ringmill_controller::metadata::Image;
-use ringmill_coordinator::group::Progress;
+use ringmill_coordinator::group::{Groups, Progress};
 use ringmill_core::{BrokerId, PartitionId, runtime::Tick};
 
 use super::{
     catalog::*,
-    sheet::{Labels, Sheet},
-    unread,
+    exposition::{Exposition, Labels},
 };
-use crate::{admin::wire, list_offsets, shard::Shard};
+use crate::{
+    services::{
+        coordinator_host::CoordinatorShards,
+        offset_lookup::{self, unread},
+    },
+    shard::Shard,
+    wire,
+};
 
 /// The first with tagged fields.
 const VERSION: i16 = 6;
 const LATEST: i64 = -1;
-const PATIENCE: Duration = Duration::from_secs(2);
+const LIST_OFFSETS_TIMEOUT: Duration = Duration::from_secs(2);
 const CONCURRENT_LEADERS: usize = 4;
 /// Clients choose how many groups there are, and how long their ids.
 const MAX_TEXT_BYTES: usize = 64 << 20;
@@ -37,7 +43,7 @@ const LINE_BYTES_WITHOUT_NAMES: usize = 100;
 /// The timestamps of unread batches that the last scrape needed, by committed offset. So a group
 /// that stands still causes no reads.
 #[derive(Default)]
-pub struct Memory(BTreeMap<(PartitionId, i64), i64>);
+pub struct TimestampCache(BTreeMap<(PartitionId, i64), i64>);
 
 /// The committed offsets to ask about, by topic and partition.
 type Asked<'a> = BTreeMap<&'a str, BTreeMap<i32, BTreeSet<i64>>>;
@@ -48,7 +54,7 @@ struct Findings {
     timestamps: BTreeMap<(PartitionId, i64), i64>,
 }
 
-pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>, memory: &mut Memory) {
+pub async fn describe(sheet: &mut Exposition, shard: &Rc<Shard>, cache: &mut TimestampCache) {
     if !shard.node.settings.is_broker() {
         return;
     }
@@ -66,7 +72,7 @@ pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>, memory: &mut Memory)
             let Some(leader) = image.partition(id).and_then(|(_, it)| it.leader) else { continue };
             let asked = by_leader.entry(leader).or_default().entry(topic).or_default();
             let asked = asked.entry(index).or_default();
-            match memory.0.get(&(id, offset)) {
+            match cache.0.get(&(id, offset)) {
                 Some(&known) => _ = findings.timestamps.insert((id, offset), known),
                 None => _ = asked.insert(offset),
             }
@@ -74,7 +80,7 @@ pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>, memory: &mut Memory)
         shard.runtime.yield_if_needed().await;
     }
 
-    let deadline = shard.runtime.now() + PATIENCE;
+    let deadline = shard.runtime.now() + LIST_OFFSETS_TIMEOUT;
     let ask = async |(&leader, asked)| (asked, ask(shard, leader, asked, deadline).await);
     let mut answers = stream::iter(&by_leader).map(ask).buffer_unordered(CONCURRENT_LEADERS);
     while let Some((asked, response)) = answers.next().await {
@@ -84,12 +90,12 @@ pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>, memory: &mut Memory)
         describe_group(sheet, shard, &image, group, &findings).await;
     }
     findings.timestamps.retain(|_, timestamp| *timestamp >= 0);
-    memory.0 = findings.timestamps;
+    cache.0 = findings.timestamps;
 }
 
 async fn own_groups(shard: Rc<Shard>) -> Vec<Progress> {
     let mut groups = Vec::new();
-    for seat in shard.groups.all() {
+    for seat in CoordinatorShards::<Groups>::of(&shard).all() {
         groups.extend(seat.call(|machine, _| machine.progress()).unwrap_or_default());
         shard.runtime.yield_if_needed().await;
     }
@@ -125,7 +131,7 @@ async fn ask(
         ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics.collect());
     let exchange = async {
         if leader == shard.node.settings.node_id {
-            return Some(list_offsets::handle(shard, VERSION, request).await);
+            return Some(offset_lookup::list_offsets(shard, VERSION, request).await);
         }
         let mut connection = shard.replicas().connect_to(leader, "metrics").await.ok()?;
         connection.call(&request, VERSION).await.ok()
@@ -152,7 +158,7 @@ impl Findings {
 }
 
 async fn describe_group(
-    sheet: &mut Sheet,
+    sheet: &mut Exposition,
     shard: &Shard,
     image: &Image,
     group: &Progress,

@@ -8,11 +8,11 @@ use ringmill_controller::{
 
 use super::{
     catalog::*,
-    sheet::{Labels, Sheet},
+    exposition::{Exposition, Labels},
 };
 use crate::shard::{Shard, TopicKey};
 
-pub async fn describe(sheet: &mut Sheet, shard: &Shard, cluster: &Cluster) {
+pub async fn describe(sheet: &mut Exposition, shard: &Shard, cluster: &Cluster) {
     let (image, is_active) = (cluster.image.get(), cluster.is_active_controller());
     sheet.put(&ACTIVE_CONTROLLER, &[], u8::from(is_active));
     sheet.put(&METADATA_INDEX, &[], image.index());
@@ -25,7 +25,7 @@ pub async fn describe(sheet: &mut Sheet, shard: &Shard, cluster: &Cluster) {
     }
 }
 
-fn describe_nodes(sheet: &mut Sheet, image: &Image) {
+fn describe_nodes(sheet: &mut Exposition, image: &Image) {
     let (active, fenced): (Vec<_>, Vec<_>) =
         image.brokers().partition(|broker| image.active_epoch(broker.id).is_some());
     sheet.put(&VOTERS, &[], image.members().iter().filter(|member| member.is_voter).count());
@@ -37,7 +37,7 @@ fn describe_nodes(sheet: &mut Sheet, image: &Image) {
     }
 }
 
-async fn describe_partitions(sheet: &mut Sheet, shard: &Shard, image: &Image) {
+async fn describe_partitions(sheet: &mut Exposition, shard: &Shard, image: &Image) {
     let mut offline = 0;
     for topic in image.topics() {
         sheet.put(&PARTITIONS, &[("topic", &topic.name)], topic.partitions.len());
@@ -56,7 +56,7 @@ async fn describe_partitions(sheet: &mut Sheet, shard: &Shard, image: &Image) {
     sheet.put(&OFFLINE_PARTITIONS, &[], offline);
 }
 
-async fn describe_own_replicas(sheet: &mut Sheet, shard: &Shard) {
+async fn describe_own_replicas(sheet: &mut Exposition, shard: &Shard) {
     let (image, own_id) = (shard.image(), shard.node.settings.node_id);
     let [mut replicas, mut led, mut under_replicated, mut under_min_isr] = [0; 4];
     for topic in image.topics() {

@@ -6,20 +6,18 @@
 //! | File | Holds |
 //! |---|---|
 //! | `catalog` | each metric's name, type and meaning |
-//! | `sheet` | Prometheus's text format |
+//! | `exposition` | Prometheus's text format |
 //! | `shards` | what the shards have counted |
 //! | `damage` | the scrubber and repairs |
 //! | `metadata` | what follows from an image |
-//! | `lag`, `unread` | consumer groups, and what their partitions' leaders say |
+//! | `lag` | consumer groups, and what their partitions' leaders say |
 
 mod catalog;
 mod damage;
+mod exposition;
 mod lag;
 mod metadata;
-mod meters;
 mod shards;
-mod sheet;
-pub mod unread;
 
 use std::rc::Rc;
 
@@ -27,14 +25,13 @@ use bytes::Bytes;
 use ringmill_controller::Cluster;
 use ringmill_core::runtime::{host::Usage, native::Backend};
 
-pub use self::meters::{Exchange, Meters};
-use self::{catalog::*, sheet::Sheet};
+use self::{catalog::*, exposition::Exposition};
 use crate::shard::Shard;
 
 /// Lives on shard 0, and serves one scrape at a time.
 #[derive(Default)]
 pub struct Scraper {
-    lag: lag::Memory,
+    lag: lag::TimestampCache,
 }
 
 impl Scraper {
@@ -44,7 +41,7 @@ impl Scraper {
         cluster: &Cluster,
         is_ready: bool,
     ) -> Vec<Bytes> {
-        let mut sheet = Sheet::default();
+        let mut sheet = Exposition::default();
         describe_node(&mut sheet, shard, is_ready);
         metadata::describe(&mut sheet, shard, cluster).await;
         shards::describe(&mut sheet, shard).await;
@@ -53,7 +50,7 @@ impl Scraper {
     }
 }
 
-fn describe_node(sheet: &mut Sheet, shard: &Shard, is_ready: bool) {
+fn describe_node(sheet: &mut Exposition, shard: &Shard, is_ready: bool) {
     let (node, backend) = (&shard.node, Backend::chosen().map_or("", Backend::name));
     let version = env!("CARGO_PKG_VERSION");
     let id = node.settings.node_id;

@@ -9,14 +9,13 @@ use ringmill_storage::Activity;
 
 use super::{
     catalog::*,
-    meters::{ApiCounts, Counts, Meters, TopicCounts},
-    sheet::{Labels, Sheet},
+    exposition::{Exposition, Labels},
 };
-use crate::shard::Shard;
+use crate::shard::{ApiCounts, Counts, Meters, Shard, TopicCounts};
 
 struct Share {
     /// The series that need no sum over the shards.
-    sheet: Sheet,
+    sheet: Exposition,
     counts: Counts,
     activity: Activity,
     is_full: bool,
@@ -24,7 +23,7 @@ struct Share {
     topic_bytes: BTreeMap<TopicId, u64>,
 }
 
-pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>) {
+pub async fn describe(sheet: &mut Exposition, shard: &Rc<Shard>) {
     let mut shares = join_all(shard.ask_all(measure)).await;
     shares.iter_mut().for_each(|share| sheet.append(std::mem::take(&mut share.sheet)));
     if !shard.node.settings.is_broker() {
@@ -49,7 +48,7 @@ pub async fn describe(sheet: &mut Sheet, shard: &Rc<Shard>) {
 }
 
 async fn measure(shard: Rc<Shard>) -> Share {
-    let (mut sheet, counts) = (Sheet::default(), Meters::read(&shard));
+    let (mut sheet, counts) = (Exposition::default(), Meters::read(&shard));
     let own: &Labels = &[("shard", &shard.id)];
     sheet.put_histogram(&STALLS, own, &counts.stalls);
     let (mut activity, mut is_full, mut topic_bytes) = <(_, _, BTreeMap<_, _>)>::default();
@@ -78,7 +77,7 @@ async fn measure(shard: Rc<Shard>) -> Share {
     Share { sheet, counts, activity, is_full, offline, topic_bytes }
 }
 
-fn describe_requests(sheet: &mut Sheet, shares: &[Share]) {
+fn describe_requests(sheet: &mut Exposition, shares: &[Share]) {
     // These are there from the start, so that a rate shows their first requests too.
     let (produce, fetch) = (ApiKey::Produce as i16, ApiKey::Fetch as i16);
     let mut apis = BTreeMap::from(
@@ -114,7 +113,7 @@ fn describe_requests(sheet: &mut Sheet, shares: &[Share]) {
     }
 }
 
-async fn describe_topics(sheet: &mut Sheet, shard: &Shard, shares: &[Share]) {
+async fn describe_topics(sheet: &mut Exposition, shard: &Shard, shares: &[Share]) {
     let mut topics = BTreeMap::<_, (TopicCounts, u64)>::new();
     for share in shares {
         for (&id, bytes) in &share.topic_bytes {

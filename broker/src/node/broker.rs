@@ -14,22 +14,24 @@ use ringmill_replication::{HighWatermarkCheckpoint, LastRun};
 use ringmill_storage::StorageError;
 
 use super::{
-    NodeError,
-    lifecycle::in_control_queue,
-    listeners::{Doors, Listener},
-    publisher::Publisher,
-    survey::{self, Survey},
+    control_queue::in_control_queue,
+    error::NodeError,
+    listeners::{ClientListeners, Listener},
+    log_dir_scan::{self, LogDirScan},
 };
-use crate::shard::Shard;
+use crate::{
+    services::{metadata_publisher::Publisher, replica_manager},
+    shard::Shard,
+};
 
 /// Without a quorum nobody takes the partitions, and the broker stops all the same.
-const HAND_OVER_PATIENCE: Duration = Duration::from_secs(5);
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(
     shard: &Rc<Shard>,
     cluster: &Rc<Cluster>,
     requests: Requests,
-    doors: &Doors,
+    client_listeners: &ClientListeners,
     directory_id: UniqueId,
     mut stop: Pin<&mut impl Future<Output = ()>>,
 ) -> Result<(), NodeError> {
@@ -39,7 +41,7 @@ pub async fn run(
         .runtime
         .spawn(Priority::Control, async move { requests.forward(&forwarder, &awaited).await });
     // Recovery survives a crash at any point, so it may simply be abandoned.
-    let starting = start(shard, cluster, &doors.listeners, directory_id, published);
+    let starting = start(shard, cluster, &client_listeners.listeners, directory_id, published);
     let started = or(stop.as_mut().map(|()| None), starting.map(Some)).await;
     let Some((registration, publisher, failure)) = started.transpose()? else { return Ok(()) };
 
@@ -52,7 +54,7 @@ pub async fn run(
         loop {
             let all = shard.ask_all(async |shard| shard.replicas().stores.next_failure().await);
             let (place, error) = select_all(all.map(Box::pin)).await.0;
-            if let Err(error) = give_up_dir(shard, place, error).await {
+            if let Err(error) = mark_dir_offline(shard, place, error).await {
                 return error.into();
             }
         }
@@ -62,7 +64,7 @@ pub async fn run(
     let node_id = shard.node.settings.node_id;
     let opening = async {
         publisher.image.until(|image| image.active_epoch(node_id).is_some()).await;
-        doors.open();
+        client_listeners.open();
         pending().await
     };
     let has_heir = |image: &Image| {
@@ -78,14 +80,14 @@ pub async fn run(
                 .image
                 .until(|it| it.brokers().all(|broker| it.active_epoch(broker.id).is_none()));
             let (runtime, done) = (&shard.runtime, or(session, all_stop.map(drop)));
-            if runtime.until(runtime.now() + HAND_OVER_PATIENCE, done).await.is_none() {
+            if runtime.until(runtime.now() + HAND_OVER_TIMEOUT, done).await.is_none() {
                 tracing::warn!("no controller has taken this broker's partitions over in time");
             }
         }
         Ok(())
     };
     or(or(stopping, failure.map(Err)), opening).await?;
-    doors.close();
+    client_listeners.close();
 
     let closed = join_all(shard.ask_all(async |shard| shard.replicas().stores.close().await)).await;
     closed.into_iter().collect::<Result<(), _>>()?;
@@ -140,7 +142,7 @@ async fn start(
         Vec::from_iter(settings.log_dirs.iter().map(|dir| format!("{dir:?}"))).join(", "),
     );
     // Before recovery puts empty files in their place, after which nothing would show the loss.
-    let Survey { places, lost, missing } = survey::run(shard, &image, &ledger).await?;
+    let LogDirScan { places, lost, missing } = log_dir_scan::run(shard, &image, &ledger).await?;
     if !lost.is_empty() {
         lost.iter().for_each(|id| _ = ledger.replicas.remove(id));
         shard
@@ -150,23 +152,24 @@ async fn start(
             .await;
     }
     let (known, found) = (image.clone(), Arc::new((places, lost.clone())));
-    let opening = shard
-        .ask_all(async move |shard| shard.open_stores(&known, (&found.0, &found.1), epoch).await);
+    let opening = shard.ask_all(async move |shard| {
+        replica_manager::open_stores(&shard, &known, (&found.0, &found.1), epoch).await
+    });
     for (place, error) in join_all(opening).await.into_iter().flatten() {
         match error {
             StorageError::NewerFormat { .. } => return Err(error.into()),
-            _ => give_up_dir(shard, place, error).await?,
+            _ => mark_dir_offline(shard, place, error).await?,
         }
     }
     let last_run = LastRun { checkpoint: ledger, lost, missing };
     let (publisher, failure) =
         Publisher::start(shard, cluster, (epoch, image), last_run, published).await?;
-    survey::explain_losses(&shard.image(), settings.node_id);
-    Ok((registration, publisher, failure))
+    log_dir_scan::explain_losses(&shard.image(), settings.node_id);
+    Ok((registration, publisher, failure.map(NodeError::from)))
 }
 
 /// Takes a directory offline on all shards, or gives `error` back if the node cannot do without it.
-pub async fn give_up_dir(
+pub async fn mark_dir_offline(
     shard: &Rc<Shard>,
     place: usize,
     error: StorageError,

@@ -10,13 +10,11 @@ use ringmill_config::{Address, HttpListener};
 use ringmill_controller::Cluster;
 use ringmill_core::runtime::Priority;
 
-use super::{
-    NodeError,
-    phase::{Phase, Progress},
-};
+use super::NodeError;
 use crate::{
     http::{self, Query, SHARD_TIMEOUT, Socket},
     metrics::Scraper,
+    phase::{Phase, PhaseTracker},
     shard::Shard,
 };
 
@@ -30,7 +28,7 @@ pub enum Port {
 struct Monitor {
     shard: Rc<Shard>,
     cluster: Rc<Cluster>,
-    progress: Rc<Progress>,
+    progress: Rc<PhaseTracker>,
     scraper: Mutex<Scraper>,
 }
 
@@ -47,7 +45,7 @@ impl Port {
     }
 
     /// Goes on until the process ends.
-    pub fn serve(self, shard: Rc<Shard>, cluster: Rc<Cluster>, progress: Rc<Progress>) {
+    pub fn serve(self, shard: Rc<Shard>, cluster: Rc<Cluster>, progress: Rc<PhaseTracker>) {
         let runtime = shard.runtime.clone();
         let monitor = Rc::new(Monitor { shard, cluster, progress, scraper: Mutex::default() });
         runtime.spawn(Priority::Request, async move {

@@ -2,7 +2,6 @@
 
 use std::{future::pending, pin::pin, rc::Rc};
 
-use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::future::{FutureExt, OptionFuture, try_join_all};
 use ringmill_controller::{Cluster, Requests, run_member, watch_clock};
@@ -13,46 +12,60 @@ use ringmill_core::{
 use ringmill_storage::StorageError;
 
 use super::{
-    Dir, NodeError, broker, http,
-    listeners::{Doors, Listener},
-    phase::{Observer, Phase, Progress},
-    stalls,
+    broker,
+    control_queue::in_control_queue,
+    error::NodeError,
+    http,
+    listeners::{ClientListeners, Listener},
+    stall_monitor,
 };
-use crate::{data_dir::IdentityCopy, security::Security, shard::Shard};
+use crate::{
+    data_dir::IdentityCopy,
+    kafka,
+    log_dirs::LogDir,
+    phase::{Observer, Phase, PhaseTracker},
+    services::security::Security,
+    shard::Shard,
+};
 
 /// `unguarded` is the shard's runtime without the guard of the node's reserves.
 pub async fn run(
     shard: &Rc<Shard>,
     unguarded: &Runtime,
+    host_name: &str,
     requests: Requests,
     observer: Observer,
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
-    let progress = Rc::new(Progress::new(observer));
+    let progress = Rc::new(PhaseTracker::new(observer));
     let stop = stop.inspect(|()| progress.reach(Phase::Stopping));
     let stop_waiting =
         |(): &()| shard.node.dirs.all().iter().for_each(|it| it.reserve.stop_waiting());
     let stop = stop.inspect(stop_waiting).shared();
     let watching = stop.clone().then(|()| pending());
-    or(serve(shard, unguarded, requests, &progress, stop), watching).await
+    or(serve(shard, unguarded, host_name, requests, &progress, stop), watching).await
 }
 
 async fn serve(
     shard: &Rc<Shard>,
     unguarded: &Runtime,
+    host_name: &str,
     requests: Requests,
-    progress: &Rc<Progress>,
+    progress: &Rc<PhaseTracker>,
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
     let settings = &shard.node.settings;
-    let security = Security::load(shard).await?;
-    let safeguards = shard.node.security.get_or_init(|| security).safeguards(shard);
+    Security::load(shard).await?;
+    let safeguards = kafka::controller_security(shard);
     // Before the data directory, so that a node that cannot listen leaves the disk alone.
     let listeners =
-        try_join_all(settings.listeners.iter().map(|it| Listener::open(shard, it))).await?;
+        try_join_all(settings.listeners.iter().map(|it| Listener::open(shard, it, host_name)))
+            .await?;
     let wanted = settings.cluster.controller_listener.as_ref();
     let controller_listener =
-        OptionFuture::from(wanted.map(|it| Listener::open(shard, it))).await.transpose()?;
+        OptionFuture::from(wanted.map(|it| Listener::open(shard, it, host_name)))
+            .await
+            .transpose()?;
     let http_port = http::Port::open(shard).await?;
     let dirs = &shard.node.dirs;
     let identity_copy = IdentityCopy::check(shard.runtime.disk(), settings).await?;
@@ -77,12 +90,12 @@ async fn serve(
     shard
         .runtime
         .spawn(Priority::Control, async move { match watch_clock(&member, &clock).await {} });
-    let monitor = stalls::monitor(shard.clone(), cluster.clone());
+    let monitor = stall_monitor::run(shard.clone(), cluster.clone());
     shard.runtime.spawn(Priority::Control, monitor.map(|never| match never {}));
     if let Some(port) = http_port {
         port.serve(shard.clone(), cluster.clone(), progress.clone());
     }
-    let doors = Doors::new(listeners);
+    let client_listeners = ClientListeners::new(listeners);
     let serving = async {
         let mut stop = pin!(stop);
         let formed = cluster.image.until(|image| image.cluster_id() != UniqueId::NONE);
@@ -101,7 +114,7 @@ async fn serve(
         match bound.filter(|_| !settings.is_broker()) {
             None => {
                 progress.reach(Phase::Recovering);
-                broker::run(shard, &cluster, requests, &doors, ids.0, stop).await
+                broker::run(shard, &cluster, requests, &client_listeners, ids.0, stop).await
             }
             Some(address) => {
                 tracing::info!("controller {} of cluster {}", settings.node_id, image.cluster_id());
@@ -113,12 +126,13 @@ async fn serve(
             }
         }
     };
-    let opening = doors.until_open().map(|()| progress.reach(Phase::Serving)).then(|()| pending());
-    let accepting = or(opening, doors.accept_all(shard).map(|never| match never {}));
+    let opening =
+        client_listeners.until_open().map(|()| progress.reach(Phase::Serving)).then(|()| pending());
+    let accepting = or(opening, client_listeners.accept_all(shard).map(|never| match never {}));
     let fill = async |place: usize| {
-        let Dir { reserve, unwritten, .. } = &dirs.all()[place];
+        let LogDir { reserve, unwritten, .. } = &dirs.all()[place];
         let Err(error) = reserve.keep_filled(unguarded, unwritten).await;
-        broker::give_up_dir(shard, place, StorageError::Io(error)).await
+        broker::mark_dir_offline(shard, place, StorageError::Io(error)).await
     };
     let filling = async {
         match try_join_all(attached.into_iter().map(fill)).await {
@@ -128,18 +142,4 @@ async fn serve(
     };
     let failure = or(failure.map(Into::into), filling);
     or(or(failure.map(Err), serving), accepting).await
-}
-
-/// Runs `work` ahead of requests, until it ends or the result is dropped.
-pub fn in_control_queue<T: 'static, Work: Future<Output = T> + 'static>(
-    shard: &Shard,
-    work: Work,
-) -> impl Future<Output = T> + use<T, Work> {
-    let (mut report, outcome) = oneshot::channel();
-    shard.runtime.spawn(Priority::Control, async move {
-        if let Some(value) = or(work.map(Some), report.cancellation().map(|()| None)).await {
-            drop(report.send(value));
-        }
-    });
-    outcome.map(|outcome| outcome.expect("the task reports unless this is dropped"))
 }

@@ -1,30 +1,21 @@
 //! Opens the listening sockets, and deals new connections out to the shards.
 
 use std::{
-    convert::Infallible,
-    future::pending,
-    io,
-    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    rc::Rc,
-    sync::Arc,
-    time::Duration,
+    convert::Infallible, future::pending, net::SocketAddr, rc::Rc, sync::Arc, time::Duration,
 };
 
 use futures_util::future::join_all;
 use ringmill_controller::metadata::Endpoint;
-use ringmill_core::{
-    ShardId,
-    runtime::{self, Network},
-    sync::Latest,
+use ringmill_core::{ShardId, runtime, sync::Latest};
+
+use super::error::NodeError;
+use crate::{
+    kafka::{connection, server::Processor},
+    shard::Shard,
 };
 
-use super::NodeError;
-use crate::{connection, shard::Shard};
-
-const START_PATIENCE: Duration = Duration::from_secs(1);
+const START_TIMEOUT: Duration = Duration::from_secs(1);
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
-/// The kernel ends a process's rings, which hold its listeners, a moment after the process itself.
-const PORT_PATIENCE: Duration = Duration::from_millis(500);
 
 pub struct Listener {
     pub socket: Box<dyn runtime::Listener>,
@@ -33,14 +24,14 @@ pub struct Listener {
 }
 
 /// The listeners for clients. They are bound from the start, and serve only while they are open.
-pub struct Doors {
+pub struct ClientListeners {
     pub listeners: Vec<Listener>,
     is_open: Latest<bool>,
 }
 
-impl Doors {
-    pub fn new(listeners: Vec<Listener>) -> Doors {
-        Doors { listeners, is_open: Latest::new(false) }
+impl ClientListeners {
+    pub fn new(listeners: Vec<Listener>) -> ClientListeners {
+        ClientListeners { listeners, is_open: Latest::new(false) }
     }
 
     pub fn open(&self) {
@@ -61,11 +52,11 @@ impl Doors {
     /// while, so that their clients turn to another broker.
     pub async fn accept_all(&self, shard: &Rc<Shard>) -> Infallible {
         let overrides = shard.node.settings.connection_overrides().expect("they were checked");
-        shard.node.addresses.resolve(&*shard.network, &overrides).await;
+        Processor::of(shard).server.addresses.resolve(&*shard.network, &overrides).await;
         let (runtime, opened) = (&shard.runtime, self.is_open.until(|&is_open| is_open));
         match shard.node.settings.cluster.is_alone() {
             true => _ = opened.await,
-            false => _ = runtime.until(runtime.now() + START_PATIENCE, opened).await,
+            false => _ = runtime.until(runtime.now() + START_TIMEOUT, opened).await,
         }
         join_all(self.listeners.iter().map(|it| it.accept_all(shard, &self.is_open))).await;
         pending().await
@@ -76,15 +67,19 @@ impl Listener {
     pub async fn open(
         shard: &Shard,
         wanted: &ringmill_config::Listener,
+        host_name: &str,
     ) -> Result<Listener, NodeError> {
         let failed = |cause| NodeError::Listen { address: wanted.bind.clone(), cause };
-        let socket = bind(shard, &wanted.bind).await.map_err(failed)?;
+        let (network, at) = (&*shard.network, (&*wanted.bind.host, wanted.bind.port));
+        let socket = ringmill_net::bind((&shard.runtime, network), at, |it| network.listen(it))
+            .await
+            .map_err(failed)?;
         let bound = socket.local_address().map_err(failed)?;
         let ringmill_config::Address { host, port } = &wanted.advertised;
         let is_any_host = host.is_empty() || wanted.advertised.is_wildcard_ip();
         let advertised = Endpoint {
             listener: wanted.name.clone(),
-            host: if is_any_host { &shard.node.host_name } else { host }.clone(),
+            host: if is_any_host { host_name } else { host }.to_owned(),
             port: if *port == 0 { bound.port() } else { *port },
         };
         Ok(Listener { socket, bound, advertised })
@@ -133,7 +128,7 @@ impl Listener {
             return;
         }
         let is_full = || shard.node.connections.taken() >= shard.live_settings().max_connections();
-        let report_at = shard.runtime.now() + START_PATIENCE;
+        let report_at = shard.runtime.now() + START_TIMEOUT;
         let mut is_reported = false;
         while is_full() {
             if shard.runtime.now() >= report_at && !std::mem::replace(&mut is_reported, true) {
@@ -142,39 +137,4 @@ impl Listener {
             shard.runtime.sleep(ACCEPT_RETRY).await;
         }
     }
-}
-
-/// Waits a moment for a port that is in use.
-pub async fn bind(
-    shard: &Shard,
-    address: &ringmill_config::Address,
-) -> io::Result<Box<dyn runtime::Listener>> {
-    let (runtime, deadline) = (&shard.runtime, shard.runtime.now() + PORT_PATIENCE);
-    loop {
-        match listen(&*shard.network, address).await {
-            Err(error) if error.kind() == io::ErrorKind::AddrInUse && runtime.now() < deadline => {
-                runtime.sleep(PORT_PATIENCE / 50).await
-            }
-            opened => return opened,
-        }
-    }
-}
-
-async fn listen(
-    network: &dyn Network,
-    address: &ringmill_config::Address,
-) -> io::Result<Box<dyn runtime::Listener>> {
-    if address.host.is_empty() {
-        // The IPv6 wildcard takes both families, where the host has IPv6 at all.
-        return (network.listen((Ipv6Addr::UNSPECIFIED, address.port).into())).or_else(|error| {
-            match error.kind() {
-                io::ErrorKind::AddrInUse => Err(error),
-                _ => network.listen((Ipv4Addr::UNSPECIFIED, address.port).into()),
-            }
-        });
-    }
-    // Like Java, which Kafka's settings were written for, prefer IPv4.
-    let found = network.resolve(&address.host, address.port).await?;
-    let preferred = found.into_iter().min_by_key(SocketAddr::is_ipv6);
-    network.listen(preferred.ok_or(io::ErrorKind::AddrNotAvailable)?)
 }

@@ -1,4 +1,5 @@
 //! Lets the simulator look at a running shard, to check its invariants.
+//! A release build has none of it.
 
 use std::{
     cell::RefCell,
@@ -9,7 +10,15 @@ use std::{
 use ringmill_controller::metadata::Image;
 use ringmill_replication::Replica;
 
-use super::{MailCounts, Shard};
+use super::Shard;
+
+/// What one shard has had from the others.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct MailCounts {
+    pub received: u64,
+    /// Each has cost one more message: its answer, or the asker's withdrawal.
+    pub settled: u64,
+}
 
 thread_local! {
     pub(super) static NEWEST_SHARD: RefCell<Weak<Shard>> = RefCell::default();
@@ -29,7 +38,7 @@ impl Inspector {
     }
 
     pub fn mail_counts(&self) -> MailCounts {
-        self.0.mail_counts.get()
+        self.0.mail.counts.get()
     }
 
     pub fn replicas(&self) -> Vec<Rc<Replica>> {

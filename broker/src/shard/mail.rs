@@ -5,29 +5,38 @@ use std::{future::pending, rc::Rc};
 use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::{FutureExt, StreamExt, future::Either, stream::FuturesUnordered};
-use ringmill_core::{ShardId, runtime::LocalBoxFuture};
+use ringmill_core::{ShardId, mailbox::Mailbox, runtime::LocalBoxFuture};
 use smallvec::SmallVec;
 
 use super::Shard;
 
 /// Called in order of arrival. What it returns then runs beside the other mail.
-pub type Mail = Box<dyn FnOnce(Rc<Shard>) -> Option<Errand> + Send>;
+pub type Mail = Box<dyn FnOnce(Rc<Shard>) -> Option<Task> + Send>;
 
-type Errand = LocalBoxFuture<'static, ()>;
-pub(super) type Errands = (flume::Sender<Errand>, flume::Receiver<Errand>);
+type Task = LocalBoxFuture<'static, ()>;
 
-/// What one shard has had from the others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct MailCounts {
-    pub received: u64,
-    /// Each has cost one more message: its answer, or the asker's withdrawal.
-    pub settled: u64,
+pub(super) struct MailQueues {
+    mailbox: Mailbox<Mail>,
+    tasks: (flume::Sender<Task>, flume::Receiver<Task>),
+    #[cfg(debug_assertions)]
+    pub counts: std::cell::Cell<super::MailCounts>,
+}
+
+impl MailQueues {
+    pub fn new(mailbox: Mailbox<Mail>) -> MailQueues {
+        MailQueues {
+            mailbox,
+            tasks: flume::unbounded(),
+            #[cfg(debug_assertions)]
+            counts: Default::default(),
+        }
+    }
 }
 
 impl Shard {
-    /// Runs `errand` in one task with all others, which is cheaper than a task of its own.
-    pub fn run_errand(&self, errand: impl Future<Output = ()> + 'static) {
-        assert!(self.errands.0.send(errand.boxed_local()).is_ok(), "both ends are here");
+    /// Runs `task` beside others of its kind in one runtime task, which is cheaper than spawning it.
+    pub fn run_task(&self, task: impl Future<Output = ()> + 'static) {
+        assert!(self.mail.tasks.0.send(task.boxed_local()).is_ok(), "both ends are here");
     }
 
     /// Calls `job` on shard `to`, after all that this shard sent there before.
@@ -39,7 +48,7 @@ impl Shard {
             job(shard);
             None
         };
-        self.mailbox.send(to, Box::new(mail));
+        self.mail.mailbox.send(to, Box::new(mail));
     }
 
     /// As [`Shard::tell`], and runs the future that `job` returns there too.
@@ -60,14 +69,14 @@ impl Shard {
         let (mut reply, answer) = oneshot::channel();
         let mail = |shard| {
             let work = job(shard);
-            let errand = async move {
+            let task = async move {
                 if let Some(value) = or(work.map(Some), reply.cancellation().map(|()| None)).await {
                     drop(reply.send(value));
                 }
             };
-            Some(errand.boxed_local())
+            Some(task.boxed_local())
         };
-        self.mailbox.send(to, Box::new(mail));
+        self.mail.mailbox.send(to, Box::new(mail));
         Either::Right(answer.map(|value| value.expect("shards live as long as the process")))
     }
 
@@ -83,23 +92,27 @@ impl Shard {
         (0..self.node.limits.shards).map(move |to| self.ask(ShardId(to), job.clone()))
     }
 
-    pub async fn serve_errands(self: Rc<Self>) {
-        self.errands.1.stream().for_each_concurrent(None, |errand| errand).await
+    pub async fn serve_tasks(self: Rc<Self>) {
+        self.mail.tasks.1.stream().for_each_concurrent(None, |task| task).await
     }
 
     /// One task serves all mail, which is cheaper than a task for each.
     pub async fn serve_mail(self: Rc<Self>) {
-        let mut errands = FuturesUnordered::new();
+        let mut tasks = FuturesUnordered::new();
         loop {
-            let run_errands = async {
-                while errands.next().await.is_some() {
-                    self.mail_counts.update(|it| MailCounts { settled: it.settled + 1, ..it });
+            let run_tasks = async {
+                while tasks.next().await.is_some() {
+                    #[cfg(debug_assertions)]
+                    self.mail
+                        .counts
+                        .update(|it| super::MailCounts { settled: it.settled + 1, ..it });
                 }
                 pending().await
             };
-            let mail = or(run_errands, self.mailbox.receive()).await;
-            self.mail_counts.update(|it| MailCounts { received: it.received + 1, ..it });
-            errands.extend(mail(self.clone()));
+            let mail = or(run_tasks, self.mail.mailbox.receive()).await;
+            #[cfg(debug_assertions)]
+            self.mail.counts.update(|it| super::MailCounts { received: it.received + 1, ..it });
+            tasks.extend(mail(self.clone()));
             self.runtime.yield_if_needed().await;
         }
     }

@@ -1,44 +1,48 @@
-//! One core's part of the broker. It alone touches its logs and its connections.
+//! One core's part of the broker: its mail, its routes and its replicas. No other thread touches them.
+//!
+//! It knows no API and no coordinator. Those keep their state in its [`Locals`].
 
+mod append_errors;
+mod first_batches;
+mod follower_sessions;
+#[cfg(debug_assertions)]
 mod inspector;
+mod locals;
 mod mail;
+mod meters;
+mod node;
 mod producers;
 mod routes;
-mod scrubber;
-mod set_aside;
-mod topics;
-mod upkeep;
 
 use std::{
+    any::{Any, type_name},
     cell::{Cell, OnceCell, Ref, RefCell},
     rc::Rc,
     sync::Arc,
 };
 
 use ringmill_config::Settings;
-use ringmill_controller::metadata::Image;
-use ringmill_coordinator::group::Groups;
+use ringmill_controller::metadata::{Image, Partition, Topic};
 use ringmill_core::{
-    ShardId,
-    batch::Inflater,
+    PartitionId, ShardId,
     mailbox::Mailbox,
     runtime::{Network, Runtime},
     sync::Latest,
 };
-use ringmill_net::Scratch;
 use ringmill_replication::ReplicaManager;
 
+#[cfg(debug_assertions)]
+pub use self::inspector::{Inspector, MailCounts};
 pub use self::{
-    inspector::Inspector,
-    mail::{ByShard, Mail, MailCounts},
+    append_errors::error_for_append,
+    first_batches::FirstBatches,
+    locals::Locals,
+    mail::{ByShard, Mail},
+    meters::{ApiCounts, Counts, Meters, PendingRequest, TopicCounts},
+    node::Node,
     routes::{Routes, Target, TopicKey, believed_epoch},
-    topics::Publication,
-    upkeep::Turns,
 };
-use crate::{
-    admin::ProducerIds, connection::RequestBudgets, coordination::Seats, fetch::Feeds,
-    metrics::Meters, node::Node, produce::FirstBatches, ration::Ration, transactions::Office,
-};
+use self::{follower_sessions::FollowerSessions, mail::MailQueues, producers::Producers};
 
 pub struct Shard {
     pub id: ShardId,
@@ -46,31 +50,25 @@ pub struct Shard {
     pub runtime: Runtime,
     pub network: Rc<dyn Network>,
     pub routes: RefCell<Routes>,
-    pub request_budgets: RequestBudgets,
-    /// Of all replies that wait for room in a socket.
-    pub unsent_bytes: Cell<usize>,
-    pub scratch: Scratch,
-    pub inflater: RefCell<Inflater>,
-    pub producer_ids: ProducerIds,
-    pub feeds: Feeds,
     pub meters: Meters,
-    pub first_batches: RefCell<FirstBatches>,
-    producers: Ration,
-    pub groups: Seats<Groups>,
-    pub transactions: Office,
-    /// Counts the images in which a topic was created, was deleted or grew.
-    pub topics_version: Cell<u64>,
+    pub producers: Producers,
+    pub follower_sessions: FollowerSessions,
     /// While a stalled disk keeps the broker from serving, and from hearing who does.
     pub turns_clients_away: Latest<bool>,
-    mailbox: Mailbox<Mail>,
-    mail_counts: Cell<MailCounts>,
-    errands: mail::Errands,
+    mail: MailQueues,
     replicas: OnceCell<Rc<ReplicaManager>>,
-    /// That of `routes`. The replicas of all shards are never behind it.
+    metadata: Metadata,
+    locals: Locals,
+}
+
+/// The cluster's metadata, as it was last published to this shard.
+struct Metadata {
+    /// That of the routes. The replicas of all shards are never behind it.
     image: RefCell<Arc<Image>>,
     shown_image: RefCell<Arc<Image>>,
     /// The node's, with what `image` has set at run time.
     settings: Latest<Arc<Settings>>,
+    topics_version: Cell<u64>,
 }
 
 impl Shard {
@@ -79,39 +77,40 @@ impl Shard {
         mailbox: Mailbox<Mail>,
         runtime: Runtime,
         network: Rc<dyn Network>,
+        locals: Locals,
     ) -> Rc<Shard> {
         let shard = Rc::new(Shard {
             id: mailbox.shard(),
             runtime,
             network,
             routes: RefCell::new(Routes::new(node.limits.shards)),
-            request_budgets: RequestBudgets::new(node.limits.request_bytes),
-            unsent_bytes: Cell::new(0),
-            scratch: Scratch::default(),
-            inflater: RefCell::new(Inflater::new(node.settings.max_decompressed_bytes)),
-            producer_ids: ProducerIds::default(),
-            mailbox,
-            mail_counts: Cell::default(),
-            feeds: Feeds::default(),
             meters: Meters::default(),
-            first_batches: RefCell::default(),
-            producers: Ration::new("producer ids", node.limits.producer_bytes),
-            groups: Seats::new(Ration::new("groups, members and offsets", node.limits.group_bytes)),
-            transactions: Office::new(Ration::new(
-                "transactional ids",
-                node.limits.transaction_bytes,
-            )),
-            errands: flume::unbounded(),
-            topics_version: Cell::new(0),
+            producers: Producers::new(node.limits.producer_bytes),
+            follower_sessions: FollowerSessions::default(),
             turns_clients_away: Latest::new(false),
+            mail: MailQueues::new(mailbox),
             replicas: OnceCell::new(),
-            settings: Latest::new(Arc::new(node.settings.clone())),
-            image: RefCell::default(),
-            shown_image: RefCell::default(),
+            metadata: Metadata {
+                image: RefCell::default(),
+                shown_image: RefCell::default(),
+                settings: Latest::new(Arc::new(node.settings.clone())),
+                topics_version: Cell::new(0),
+            },
+            locals,
             node,
         });
+        #[cfg(debug_assertions)]
         inspector::NEWEST_SHARD.set(Rc::downgrade(&shard));
         shard
+    }
+
+    /// What a higher layer has put in this shard's [`Locals`].
+    pub fn local<T: Any>(&self) -> &T {
+        self.locals.get().unwrap_or_else(|| panic!("{} is not installed", type_name::<T>()))
+    }
+
+    pub fn set_replicas(&self, replicas: Rc<ReplicaManager>) {
+        assert!(self.replicas.set(replicas).is_ok(), "the store opens once");
     }
 
     pub fn replicas(&self) -> &Rc<ReplicaManager> {
@@ -124,25 +123,49 @@ impl Shard {
     }
 
     pub fn image(&self) -> Arc<Image> {
-        self.image.borrow().clone()
+        self.metadata.image.borrow().clone()
     }
 
     /// What clients are told: without the new partitions whose logs are still being opened here.
     pub fn shown_image(&self) -> Arc<Image> {
-        self.shown_image.borrow().clone()
+        self.metadata.shown_image.borrow().clone()
     }
 
     /// Spares the data path a write to a count that all shards share.
     pub fn image_ref(&self) -> Ref<'_, Image> {
-        Ref::map(self.image.borrow(), Arc::as_ref)
+        Ref::map(self.metadata.image.borrow(), Arc::as_ref)
     }
 
     pub fn live_settings(&self) -> Arc<Settings> {
-        self.settings.get()
+        self.metadata.settings.get()
     }
 
-    /// What is left of the budget for replies that clients have not taken.
-    pub fn room_for_replies(&self) -> usize {
-        self.node.limits.unsent_bytes.saturating_sub(self.unsent_bytes.get())
+    /// `condition` is tested again with each new image.
+    pub async fn until_settings(&self, condition: impl Fn(&Settings) -> bool) {
+        self.metadata.settings.until(|settings| condition(settings)).await;
+    }
+
+    /// Counts the images in which a topic was created, was deleted or grew.
+    pub fn topics_version(&self) -> u64 {
+        self.metadata.topics_version.get()
+    }
+
+    pub fn bump_topics_version(&self) {
+        self.metadata.topics_version.update(|version| version + 1);
+    }
+
+    /// The routes must match `image` already.
+    pub fn set_metadata(&self, image: Arc<Image>, shown: Arc<Image>, settings: Arc<Settings>) {
+        self.metadata.image.replace(image);
+        self.metadata.shown_image.replace(shown);
+        self.metadata.settings.set(settings);
+    }
+
+    /// The partitions that are this shard's if this broker holds them.
+    pub fn own_share<'a>(
+        &'a self,
+        topic: &'a Topic,
+    ) -> impl Iterator<Item = (PartitionId, &'a Arc<Partition>)> {
+        topic.partitions_with_ids().filter(|(_, it)| self.routes.borrow().owner(it) == self.id)
     }
 }

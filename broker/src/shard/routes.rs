@@ -1,6 +1,6 @@
 //! Where each partition lives, as the connections of one shard know it.
 
-use std::{rc::Rc, sync::Arc};
+use std::{hash::Hash, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -8,8 +8,6 @@ use ringmill_config::TopicSettings;
 use ringmill_controller::metadata::{Partition, Topic};
 use ringmill_core::{LeaderEpoch, PartitionId, ShardId, TopicId};
 use rustc_hash::FxHashMap;
-
-use crate::admin::internal_topics::is_internal;
 
 /// A topic as a request names it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -77,14 +75,14 @@ impl Routes {
         self.partition_count
     }
 
-    pub(super) fn insert(&mut self, topic: Arc<Topic>, settings: TopicSettings) {
+    pub fn insert(&mut self, topic: Arc<Topic>, settings: TopicSettings, is_internal: bool) {
         self.partition_count += topic.partitions.len();
-        let route = Rc::new(Route { is_internal: is_internal(&topic.name), topic, settings });
+        let route = Rc::new(Route { is_internal, topic, settings });
         self.by_name.insert(route.topic.name.as_bytes().into(), route.clone());
         self.by_id.insert(route.topic.id, route);
     }
 
-    pub(super) fn remove(&mut self, topic: &Topic) {
+    pub fn remove(&mut self, topic: &Topic) {
         self.by_id.remove(&topic.id);
         self.by_name.remove(topic.name.as_bytes());
         self.partition_count -= topic.partitions.len();

@@ -1,0 +1,66 @@
+//! ApiVersions: the APIs that are declared, and their versions.
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        ApiKey, ApiVersionsRequest, ApiVersionsResponse,
+        api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey},
+    },
+};
+use ringmill_net::wire::Reader;
+
+use crate::kafka::{
+    api::Api,
+    message::{Header, Reply, RequestError},
+};
+
+inventory::submit! {
+    Api::called_directly(ApiKey::ApiVersions, 0..=4)
+}
+
+/// It needs no right and no authentication, and is how a client finds out what to speak, so it is
+/// answered in any version.
+pub fn answer(header: Header, body: Reader) -> Result<Reply, RequestError> {
+    let own = Api::of(header);
+    if own.versions.contains(&header.version) {
+        return header.encode(api_versions(header.version, header.decode(body)?));
+    }
+    Header { version: 0, ..header }.encode(
+        ApiVersionsResponse::default()
+            .with_error_code(ResponseError::UnsupportedVersion.code())
+            .with_api_keys(vec![advertised(own)]),
+    )
+}
+
+fn api_versions(version: i16, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    let is_token = |text: &str| {
+        let is_edge = |c: char| c.is_ascii_alphanumeric();
+        text.starts_with(is_edge)
+            && text.ends_with(is_edge)
+            && text.chars().all(|c| is_edge(c) || "-.".contains(c))
+    };
+    let response = ApiVersionsResponse::default();
+    if version >= 3
+        && !(is_token(&request.client_software_name) && is_token(&request.client_software_version))
+    {
+        return response.with_error_code(ResponseError::InvalidRequest.code());
+    }
+    // It tells clients that they may use KIP-890's protocol, and it never changes.
+    let (name, level) = ("transaction.version", 2);
+    let supported = SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
+    let finalized =
+        FinalizedFeatureKey::default().with_min_version_level(level).with_max_version_level(level);
+    response
+        .with_api_keys(Api::all().map(advertised).collect())
+        .with_supported_features(vec![supported.with_name(name.into())])
+        .with_finalized_features(vec![finalized.with_name(name.into())])
+        .with_finalized_features_epoch(1)
+}
+
+fn advertised(Api { key, versions, .. }: &Api) -> ApiVersion {
+    // librdkafka up to 2.11.0 compresses only for a broker that claims Produce 0 (KAFKA-18659).
+    let oldest = if *key == ApiKey::Produce as i16 { 0 } else { *versions.start() };
+    (ApiVersion::default().with_api_key(*key))
+        .with_min_version(oldest)
+        .with_max_version(*versions.end())
+}

@@ -1,0 +1,50 @@
+//! DeleteGroups: deletes empty groups with their offsets.
+
+use kafka_protocol::messages::{
+    DeleteGroupsRequest, DeleteGroupsResponse, delete_groups_response::DeletableGroupResult,
+};
+use ringmill_controller::metadata::acls::Operation;
+
+use crate::{
+    kafka::{
+        api::declare_api,
+        authorization::{Authorized, amend, remove_denied},
+        common::groups::for_each_group,
+        context::CoordinatorContext,
+    },
+    services::security::{Access, Resource},
+    wire::code,
+};
+
+declare_api! {
+    request: DeleteGroupsRequest,
+    versions: 0..=2,
+    authorize: authorize,
+    handle: handle,
+}
+
+fn authorize<'a>(
+    request: &mut DeleteGroupsRequest,
+    access: &'a Access<'a>,
+    _: i16,
+) -> Authorized<'a, DeleteGroupsResponse> {
+    let refused = remove_denied(
+        &mut request.groups_names,
+        |id| access.check(Operation::Delete, Resource::Group(id)),
+        |id, code| DeletableGroupResult::default().with_group_id(id).with_error_code(code),
+    );
+    amend(|response: &mut DeleteGroupsResponse| response.results.extend(refused))
+}
+
+async fn handle(
+    context: &CoordinatorContext<'_>,
+    request: DeleteGroupsRequest,
+) -> DeleteGroupsResponse {
+    let outcomes =
+        for_each_group(context, request.groups_names, |groups, cx, id, ()| groups.delete(cx, id))
+            .await;
+    let report = |(id, outcome)| {
+        DeletableGroupResult::default().with_group_id(id).with_error_code(code(&outcome))
+    };
+    DeleteGroupsResponse::default().with_results(outcomes.map(report).collect())
+}

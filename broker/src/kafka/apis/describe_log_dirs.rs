@@ -1,0 +1,110 @@
+//! DescribeLogDirs: the log directories, and the size of each replica in them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures_util::future::join_all;
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        DescribeLogDirsRequest, DescribeLogDirsResponse,
+        describe_log_dirs_response::{
+            DescribeLogDirsPartition, DescribeLogDirsResult, DescribeLogDirsTopic,
+        },
+    },
+};
+use ringmill_controller::metadata::acls::Operation;
+
+use crate::{
+    kafka::{
+        api::declare_api,
+        authorization::{Authorized, all_or_nothing},
+        context::{Owner, ReplicaContext},
+    },
+    log_dirs::LogDir,
+    services::security::{Access, Resource},
+    wire,
+};
+
+declare_api! {
+    request: DescribeLogDirsRequest,
+    versions: 1..=4,
+    authorize: authorize,
+    handle: handle,
+}
+
+const FIRST_VERSION_WITH_CAPACITY: i16 = 4;
+
+/// By topic and partition.
+type Sizes = BTreeMap<String, BTreeMap<i32, u64>>;
+
+fn authorize<'a>(
+    _: &mut DescribeLogDirsRequest,
+    access: &'a Access<'a>,
+    version: i16,
+) -> Authorized<'a, DescribeLogDirsResponse> {
+    // Earlier versions have no code, and clients take an empty list for this error.
+    all_or_nothing(access.check(Operation::Describe, Resource::Cluster), |code| {
+        DescribeLogDirsResponse::default().with_error_code(if version >= 3 { code } else { 0 })
+    })
+}
+
+async fn handle(
+    context: &ReplicaContext<'_>,
+
+    request: DescribeLogDirsRequest,
+) -> DescribeLogDirsResponse {
+    let wanted = request.topics.as_ref().map(|topics| {
+        let named = topics
+            .iter()
+            .flat_map(|it| it.partitions.iter().map(|&index| (index, it.topic.as_str())));
+        BTreeSet::from_iter(named)
+    });
+    let measure = async |Owner { replicas, .. }| {
+        Vec::from_iter(replicas.all().into_iter().map(|it| {
+            (
+                replicas.stores.dir_index_of(it.id()),
+                it.topic().to_owned(),
+                it.id().index,
+                it.log().size(),
+            )
+        }))
+    };
+    let mut sizes = BTreeMap::<_, Sizes>::new();
+    for (place, topic, index, bytes) in
+        join_all(context.ask_all(measure)).await.into_iter().flatten()
+    {
+        if wanted.as_ref().is_none_or(|wanted| wanted.contains(&(index, topic.as_str()))) {
+            sizes.entry(place).or_default().entry(topic).or_default().insert(index, bytes);
+        }
+    }
+    let dirs = context.dirs.all().iter().enumerate().filter(|(_, dir)| dir.takes_logs);
+    let results = dirs
+        .map(|(place, dir)| describe(context, dir, sizes.remove(&Some(place)).unwrap_or_default()));
+    DescribeLogDirsResponse::default().with_results(results.collect())
+}
+
+fn describe(context: &ReplicaContext<'_>, dir: &LogDir, sizes: Sizes) -> DescribeLogDirsResult {
+    let topics = sizes.into_iter().map(|(name, partitions)| {
+        let partitions = partitions.into_iter().map(|(index, bytes)| {
+            DescribeLogDirsPartition::default()
+                .with_partition_index(index)
+                .with_partition_size(bytes as i64)
+        });
+        DescribeLogDirsTopic::default()
+            .with_name(wire::topic_name(&name))
+            .with_partitions(partitions.collect())
+    });
+
+    let mut result = DescribeLogDirsResult::default()
+        .with_log_dir(wire::text(dir.name()))
+        .with_topics(topics.collect());
+    match context.runtime.disk().capacity(&dir.path).ok().filter(|_| dir.is_online()) {
+        Some(_) if context.version < FIRST_VERSION_WITH_CAPACITY => {}
+        Some(it) => {
+            (result.total_bytes, result.usable_bytes) =
+                (it.total_bytes as i64, it.free_bytes as i64)
+        }
+        None => result.error_code = ResponseError::KafkaStorageError.code(),
+    }
+    result
+}

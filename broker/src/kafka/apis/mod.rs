@@ -1,0 +1,79 @@
+//! The registry of APIs: each module here declares one.
+//!
+//! To add an API, write one file, and add its `mod` line below. `describe_cluster.rs` is a short
+//! model. The file has three parts:
+//!
+//! 1. The declaration:
+//!    ```text
+//!    declare_api! {
+//!        request: DescribeClusterRequest,
+//!        versions: 0..=2,
+//!        authorize: authorize,
+//!        handle: handle,
+//!    }
+//!    ```
+//!    `validate` may stand before `authorize`, to reject a request as malformed, and
+//!    `options: [long_poll, reads_client_id]` at the end; see [`Api`](super::api::Api).
+//! 2. `authorize`, the ACL rule, built from the parts in [`authorization`](super::authorization).
+//!    There is no default: an API that needs no right says `allow_anyone`.
+//! 3. `handle`, an `async fn(&Context, Request) -> Response`, with the narrowest
+//!    [`context`](super::context) that will do.
+//!
+//! ApiVersions, dispatch, the limits on decoding and the request metrics follow from the declaration.
+
+mod add_offsets_to_txn;
+mod add_partitions_to_txn;
+mod add_raft_voter;
+mod alter_client_quotas;
+mod alter_configs;
+mod alter_partition_reassignments;
+mod alter_user_scram_credentials;
+pub mod api_versions;
+mod consumer_group_describe;
+mod consumer_group_heartbeat;
+mod create_acls;
+mod create_partitions;
+mod create_topics;
+mod delete_acls;
+mod delete_groups;
+mod delete_records;
+mod delete_topics;
+mod describe_acls;
+mod describe_client_quotas;
+mod describe_cluster;
+mod describe_configs;
+mod describe_groups;
+mod describe_log_dirs;
+mod describe_producers;
+mod describe_quorum;
+mod describe_topic_partitions;
+mod describe_transactions;
+mod describe_user_scram_credentials;
+mod elect_leaders;
+mod end_txn;
+pub mod fetch;
+mod find_coordinator;
+mod heartbeat;
+mod incremental_alter_configs;
+mod init_producer_id;
+mod join_group;
+mod leave_group;
+mod list_groups;
+mod list_offsets;
+mod list_partition_reassignments;
+mod list_transactions;
+mod metadata;
+mod offset_commit;
+mod offset_delete;
+mod offset_fetch;
+mod offset_for_leader_epoch;
+pub mod produce;
+mod remove_raft_voter;
+mod sasl_authenticate;
+mod sasl_handshake;
+mod sync_group;
+#[cfg(test)]
+mod tests;
+mod txn_offset_commit;
+mod unregister_broker;
+mod write_txn_markers;

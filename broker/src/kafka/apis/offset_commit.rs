@@ -1,0 +1,90 @@
+//! OffsetCommit: stores a group's offsets.
+
+use std::rc::Rc;
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        OffsetCommitRequest, OffsetCommitResponse,
+        offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic},
+    },
+};
+use ringmill_controller::metadata::acls::Operation;
+use ringmill_coordinator::group::Groups;
+use ringmill_storage::SpacePriority;
+
+use crate::{
+    kafka::{
+        api::declare_api,
+        authorization::{Authorized, amend, remove_denied},
+        context::CoordinatorContext,
+    },
+    services::{
+        coordinator_host::CoordinatorShard,
+        security::{Access, Resource},
+    },
+    wire::code,
+};
+
+declare_api! {
+    request: OffsetCommitRequest,
+    versions: 2..=9,
+    authorize: authorize,
+    handle: handle,
+}
+
+fn authorize<'a>(
+    request: &mut OffsetCommitRequest,
+    access: &'a Access<'a>,
+    _: i16,
+) -> Authorized<'a, OffsetCommitResponse> {
+    let for_group = access.check(Operation::Read, Resource::Group(&request.group_id));
+    let refused = remove_denied(
+        &mut request.topics,
+        |it| for_group.and_then(|()| access.check(Operation::Read, Resource::Topic(&it.name))),
+        |topic, code| {
+            let partition = OffsetCommitResponsePartition::default().with_error_code(code);
+            let partitions = topic
+                .partitions
+                .iter()
+                .map(|it| partition.clone().with_partition_index(it.partition_index));
+            OffsetCommitResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        },
+    );
+    if request.topics.is_empty() {
+        return Err(OffsetCommitResponse::default().with_topics(refused));
+    }
+    amend(|response: &mut OffsetCommitResponse| response.topics.extend(refused))
+}
+
+async fn handle(
+    context: &CoordinatorContext<'_>,
+    request: OffsetCommitRequest,
+) -> OffsetCommitResponse {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| {
+            OffsetCommitResponsePartition::default().with_partition_index(it.partition_index)
+        });
+        OffsetCommitResponseTopic::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    let (mut topics, version, group_id) =
+        (Vec::from_iter(topics), context.version, request.group_id.clone());
+    let admission = context.admission_class(Some((&group_id, &request.member_id)));
+    let store = async move |seat: Rc<CoordinatorShard<Groups>>| {
+        seat.check_writable(SpacePriority::Coordination)?;
+        seat.check_memory(admission, |groups| groups.growth_by_commit(&request))?;
+        seat.decide(|groups, cx| groups.commit_offsets(cx, version, &request)).await
+    };
+    let outcomes = context.on_coordinator(&group_id, store).await;
+    for (position, partition) in
+        topics.iter_mut().flat_map(|topic| &mut topic.partitions).enumerate()
+    {
+        partition.error_code =
+            outcomes.as_ref().map_or_else(ResponseError::code, |it| code(&it[position]));
+    }
+    OffsetCommitResponse::default().with_topics(topics)
+}

@@ -1,0 +1,146 @@
+//! TxnOffsetCommit: offsets that count only if their transaction commits.
+
+use std::rc::Rc;
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        OffsetCommitRequest, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
+        offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
+        txn_offset_commit_response::{
+            TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+        },
+    },
+};
+use ringmill_controller::metadata::acls::Operation;
+use ringmill_coordinator::group::Groups;
+use ringmill_core::{
+    ProducerId,
+    batch::{NO_SEQUENCE, ProducerStamp},
+};
+use ringmill_storage::SpacePriority;
+
+use crate::{
+    kafka::{
+        api::declare_api,
+        authorization::{Authorized, amend, remove_denied},
+        context::CoordinatorContext,
+    },
+    services::{
+        coordinator_host::CoordinatorShard,
+        coordinators::transactions::verification::TransactionalProducer,
+        security::{Access, Resource},
+    },
+    wire::code,
+};
+
+declare_api! {
+    request: TxnOffsetCommitRequest,
+    versions: 0..=5,
+    authorize: authorize,
+    handle: handle,
+}
+
+fn authorize<'a>(
+    request: &mut TxnOffsetCommitRequest,
+    access: &'a Access<'a>,
+    _: i16,
+) -> Authorized<'a, TxnOffsetCommitResponse> {
+    let for_all =
+        access.check(Operation::Write, Resource::TransactionalId(&request.transactional_id));
+    let for_all =
+        for_all.and_then(|()| access.check(Operation::Read, Resource::Group(&request.group_id)));
+    let refused = remove_denied(
+        &mut request.topics,
+        |it| for_all.and_then(|()| access.check(Operation::Read, Resource::Topic(&it.name))),
+        |topic, code| {
+            let partition = TxnOffsetCommitResponsePartition::default().with_error_code(code);
+            let partitions = topic
+                .partitions
+                .iter()
+                .map(|it| partition.clone().with_partition_index(it.partition_index));
+            TxnOffsetCommitResponseTopic::default()
+                .with_partitions(partitions.collect())
+                .with_name(topic.name)
+        },
+    );
+    if request.topics.is_empty() {
+        return Err(TxnOffsetCommitResponse::default().with_topics(refused));
+    }
+    amend(|response: &mut TxnOffsetCommitResponse| response.topics.extend(refused))
+}
+
+async fn handle(
+    context: &CoordinatorContext<'_>,
+    request: TxnOffsetCommitRequest,
+) -> TxnOffsetCommitResponse {
+    let outcomes = store(context, &request).await;
+    let mut positions = 0..;
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut positions).map(|(it, position)| {
+            let code = outcomes.as_ref().map_or_else(ResponseError::code, |it| code(&it[position]));
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(it.partition_index)
+                .with_error_code(code)
+        });
+        TxnOffsetCommitResponseTopic::default()
+            .with_partitions(partitions.collect())
+            .with_name(topic.name)
+    });
+    TxnOffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+async fn store(
+    context: &CoordinatorContext<'_>,
+    request: &TxnOffsetCommitRequest,
+) -> Result<Vec<Result<(), ResponseError>>, ResponseError> {
+    let stamp = ProducerStamp {
+        id: ProducerId(request.producer_id.0),
+        epoch: request.producer_epoch,
+        base_sequence: NO_SEQUENCE,
+    };
+    let producer = TransactionalProducer {
+        id: request.transactional_id.clone(),
+        stamp,
+        expects_adding: context.version >= 5,
+        knows_abortable: context.version >= 4,
+    };
+    let voucher = context.verify::<Groups>(&producer, &request.group_id).await?;
+    let plain = as_plain_commit(request);
+    let admission = context.admission_class(Some((&plain.group_id, &plain.member_id)));
+    let store = async move |seat: Rc<CoordinatorShard<Groups>>| {
+        seat.check_writable(SpacePriority::Coordination)?;
+        seat.check_memory(admission, |groups| groups.growth_by_commit(&plain))?;
+        voucher.check(seat.replica(), stamp).map_err(|error| match error {
+            // The trouble is with the other coordinator, so the client need not look for this one.
+            ResponseError::CoordinatorNotAvailable => ResponseError::CoordinatorLoadInProgress,
+            other => other,
+        })?;
+        let outcome = seat.call_in_transaction(stamp, |groups, cx| {
+            groups.commit_in_transaction(cx, stamp.id, &plain)
+        })?;
+        seat.committed().await.and(outcome)
+    };
+    context.on_coordinator(&request.group_id, store).await
+}
+
+fn as_plain_commit(request: &TxnOffsetCommitRequest) -> OffsetCommitRequest {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|it| {
+            OffsetCommitRequestPartition::default()
+                .with_partition_index(it.partition_index)
+                .with_committed_offset(it.committed_offset)
+                .with_committed_leader_epoch(it.committed_leader_epoch)
+                .with_committed_metadata(it.committed_metadata.clone())
+        });
+        OffsetCommitRequestTopic::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    });
+    OffsetCommitRequest::default()
+        .with_group_id(request.group_id.clone())
+        .with_member_id(request.member_id.clone())
+        .with_group_instance_id(request.group_instance_id.clone())
+        .with_generation_id_or_member_epoch(request.generation_id_or_member_epoch)
+        .with_topics(topics.collect())
+}

@@ -1,0 +1,66 @@
+//! WriteTxnMarkers: appends a transaction's markers at the partitions' leader.
+
+use futures_util::future::join_all;
+use kafka_protocol::messages::{
+    WriteTxnMarkersRequest, WriteTxnMarkersResponse,
+    write_txn_markers_response::{
+        WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+    },
+};
+use ringmill_controller::metadata::acls::Operation;
+
+use crate::{
+    kafka::{
+        api::declare_api,
+        authorization::{Authorized, all_or_nothing},
+        context::CoordinatorContext,
+    },
+    services::security::{Access, Resource},
+};
+
+declare_api! {
+    request: WriteTxnMarkersRequest,
+    versions: 1..=1,
+    authorize: authorize,
+    handle: handle,
+}
+
+/// An operator sends one to abort a transaction that hangs.
+fn authorize<'a>(
+    request: &mut WriteTxnMarkersRequest,
+    access: &'a Access<'a>,
+    _: i16,
+) -> Authorized<'a, WriteTxnMarkersResponse> {
+    let allowed = if access.may(Operation::Alter, Resource::Cluster) {
+        Ok(())
+    } else {
+        access.check(Operation::ClusterAction, Resource::Cluster)
+    };
+    all_or_nothing(allowed, |code| {
+        let partition = WritableTxnMarkerPartitionResult::default().with_error_code(code);
+        let markers = request.markers.drain(..).map(|marker| {
+            let topics = marker.topics.into_iter().map(|topic| {
+                let partitions = topic
+                    .partition_indexes
+                    .iter()
+                    .map(|&index| partition.clone().with_partition_index(index));
+                WritableTxnMarkerTopicResult::default()
+                    .with_partitions(partitions.collect())
+                    .with_name(topic.name)
+            });
+            WritableTxnMarkerResult::default()
+                .with_producer_id(marker.producer_id)
+                .with_topics(topics.collect())
+        });
+        WriteTxnMarkersResponse::default().with_markers(markers.collect())
+    })
+}
+
+async fn handle(
+    context: &CoordinatorContext<'_>,
+    request: WriteTxnMarkersRequest,
+) -> WriteTxnMarkersResponse {
+    let results =
+        join_all(request.markers.into_iter().map(|marker| context.write_marker(marker))).await;
+    WriteTxnMarkersResponse::default().with_markers(results)
+}

@@ -1,0 +1,49 @@
+//! What the requests about groups share.
+
+use std::rc::Rc;
+
+use kafka_protocol::{ResponseError, messages::GroupId};
+use ringmill_coordinator::{
+    Context, Growth,
+    group::{Groups, Reply, Ticket},
+};
+
+use super::per_topic::distinct;
+use crate::{
+    kafka::context::CoordinatorContext, memory_budget::AdmissionClass,
+    services::coordinator_host::CoordinatorShard,
+};
+
+/// Calls the group's machine, and waits until that answers the request.
+pub async fn await_response<R: Send + 'static>(
+    context: &CoordinatorContext<'_>,
+    group_id: &str,
+    (admission, request): (AdmissionClass, R),
+    growth: fn(&Groups, &R) -> Growth,
+    act: impl FnOnce(&mut Groups, &Context, Ticket, &R) + Send + 'static,
+) -> Result<Reply, ResponseError> {
+    let wait = async move |seat: Rc<CoordinatorShard<Groups>>| {
+        seat.check_memory(admission, |groups| growth(groups, &request))?;
+        let answer = seat.call_with_extra(|groups, delayed, cx| {
+            let (ticket, answer) = delayed.issue();
+            act(groups, cx, ticket, &request);
+            answer
+        })?;
+        drop(request);
+        let reply = answer.await.map_err(|_| ResponseError::NotCoordinator)?;
+        seat.committed().await.map(|()| reply)
+    };
+    context.on_coordinator(group_id, wait).await
+}
+
+/// A repeated group is answered once.
+pub async fn for_each_group<T: Send + 'static>(
+    context: &CoordinatorContext<'_>,
+    ids: Vec<GroupId>,
+    act: fn(&mut Groups, &Context, &str, ()) -> Result<T, ResponseError>,
+) -> impl Iterator<Item = (GroupId, Result<T, ResponseError>)> + use<T> {
+    let ids = Vec::from_iter(distinct(ids, Ord::cmp).map(|(id, _)| id));
+    let outcomes =
+        context.decide_each(ids.iter().map(|id| (id.0.clone(), ())).collect(), false, act).await;
+    ids.into_iter().zip(outcomes)
+}

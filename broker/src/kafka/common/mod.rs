@@ -1,0 +1,11 @@
+//! What the handlers of several APIs share.
+
+pub mod acls;
+pub mod client_quotas;
+pub mod configs;
+pub mod disk_space;
+pub mod groups;
+pub mod per_topic;
+pub mod quorum;
+pub mod topic_creation;
+pub mod transactions;

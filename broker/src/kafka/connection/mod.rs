@@ -1,0 +1,328 @@
+//! A client's connection: one task that reads requests and answers them in order.
+//!
+//! Produce may overlap Produce, so that a producer's requests in flight share a commit. Any other
+//! request waits for all before it, and is answered before the next is read.
+
+mod authentication;
+mod close_reason;
+mod controller_listener;
+mod receive;
+mod responder;
+mod sasl;
+
+use std::{cell::Cell, future::poll_fn, pin::pin, rc::Rc, sync::Arc, task::Poll, time::Duration};
+
+use futures_lite::future::or;
+use futures_util::FutureExt;
+use kafka_protocol::messages::ApiKey;
+use ringmill_controller::metadata::quotas::Traffic;
+use ringmill_core::{
+    ShardId,
+    runtime::{DetachedStream, Priority, Tick},
+};
+use ringmill_net::{FrameError, FrameReader, tls::TlsStream};
+
+pub use self::controller_listener::controller_security;
+use self::{authentication::Transport, close_reason::CloseReason, responder::Responder};
+use super::{
+    api::{self, Api},
+    apis::{
+        api_versions, fetch,
+        produce::{self, RetriableErrors},
+    },
+    client::Client,
+    message::Header,
+    server::Processor,
+};
+use crate::{
+    count_limit::Reservation,
+    services::security::Security,
+    shard::{PendingRequest, Shard},
+};
+
+const QUOTA_LOOK_INTERVAL: Duration = Duration::from_secs(1);
+
+struct Connection {
+    shard: Rc<Shard>,
+    processor: Rc<Processor>,
+    wire: Transport,
+    responder: Responder,
+    client: Client,
+    fetches: fetch::State,
+}
+
+/// Starts to serve a connection that was just accepted.
+pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: Reservation) {
+    let (settings, server) = (&shard.node.settings, &Processor::of(&shard).server);
+    let opened = shard.network.adopt(stream).and_then(|stream| {
+        let (send, receive) =
+            (settings.socket_send_buffer_bytes, settings.socket_receive_buffer_bytes);
+        stream.set_buffer_sizes(send, receive)?;
+        let peer = stream.peer_address()?;
+        // Loopback always copies.
+        if settings.zero_copy_send
+            && !peer.ip().to_canonical().is_loopback()
+            && let Err(error) = stream.start_lending()
+        {
+            tracing::warn!("ringmill.zero.copy.send does not work for {peer}: {error}");
+        }
+        Ok((peer, stream))
+    });
+    match opened {
+        Ok((peer, stream)) => {
+            let most = shard.live_settings().max_connections_per_address();
+            let Some(visit) = server.addresses.admit(peer.ip(), most) else { return };
+            let mut reader = FrameReader::new(settings.socket_request_max_bytes);
+            let eagerness = server.eager_connections.take(1);
+            if eagerness.is_none() {
+                reader.read_little_ahead();
+            }
+            let client = Client::new(settings, listener, peer, (slot, visit, eagerness));
+            let wire = Transport::bare(stream, reader);
+            match Security::of(&shard).listener(&client.listener).is_some() {
+                true => shard.runtime.spawn(Priority::Request, admit(shard.clone(), wire, client)),
+                false => Connection::spawn(shard, wire, client, Default::default()),
+            }
+        }
+        Err(error) => tracing::debug!("a new connection is gone already: {error}"),
+    }
+}
+
+async fn admit(shard: Rc<Shard>, wire: Transport, mut client: Client) {
+    let admitted =
+        authentication::authenticate(&shard, &client.listener, (wire, client.peer), &|| {
+            shard.image()
+        })
+        .await;
+    if let Some((wire, identity)) = admitted {
+        client.identity = identity;
+        Connection::spawn(shard, wire, client, Default::default());
+    }
+}
+
+impl Connection {
+    fn spawn(
+        shard: Rc<Shard>,
+        wire: Transport,
+        client: Client,
+        (retriable_errors, fetches): (RetriableErrors, fetch::State),
+    ) {
+        let responder = Responder::new(
+            shard.clone(),
+            wire.stream.clone(),
+            client.listener.clone(),
+            retriable_errors,
+        );
+        let connection = Connection {
+            shard: shard.clone(),
+            processor: Processor::of(&shard).clone(),
+            wire,
+            responder,
+            client,
+            fetches,
+        };
+        shard.runtime.spawn(Priority::Request, connection.run());
+    }
+
+    async fn run(mut self) {
+        let shard = self.shard.clone();
+        let stalled = shard.turns_clients_away.until(|&it| it).map(|_| Err(CloseReason::Stalled));
+        let reason = match or(stalled, self.serve()).await {
+            Ok((owner, stream)) => return self.move_to(owner, stream),
+            Err(reason) => reason,
+        };
+        self.fetches.end_follower_session(&self.shard);
+        if let CloseReason::Stalled = reason {
+            // Now, since its appends may wait for as long as the disk does.
+            drop(self.wire.stream.detach());
+            return self.responder.finish(false).await;
+        }
+        let peer = self.client.peer;
+        match &reason {
+            CloseReason::Frame(FrameError::Closed | FrameError::Io(_))
+            | CloseReason::Io(_)
+            | CloseReason::Idle => {
+                tracing::debug!("the connection from {peer} ends: {reason}")
+            }
+            _ => tracing::warn!("closing the connection from {peer}: {reason}"),
+        }
+        self.responder.finish(!matches!(reason, CloseReason::UnreadReplies)).await;
+    }
+
+    /// Serves requests until the connection is ready to move to another shard.
+    async fn serve(&mut self) -> Result<(ShardId, DetachedStream), CloseReason> {
+        loop {
+            if self.client.quota(&self.shard).may_join_debt() {
+                Box::pin(self.await_first_produce_turn()).await?;
+            }
+            self.serve_request().await?;
+            if let Some((traffic, end)) = self.client.quota_state.muted.take() {
+                Box::pin(self.stay_mute(traffic, end)).await?;
+            }
+            if let Some(owner) = self.client.affinity.better_shard(self.shard.id) {
+                self.responder.settle(None).await?;
+                return Ok((owner, self.wire.stream.detach()?));
+            }
+            self.responder.drive(self.shard.runtime.yield_if_needed()).await?;
+            self.responder.make_room().await?;
+        }
+    }
+
+    async fn serve_request(&mut self) -> Result<(), CloseReason> {
+        let Connection {
+            shard,
+            wire: Transport { stream, reader, .. },
+            responder,
+            client,
+            processor,
+            fetches,
+        } = self;
+        let (frame, permit) =
+            receive::receive(shard, processor, &**stream, reader, responder).await?;
+        let frame_bytes = frame.len();
+        let (header, body) = Header::read(frame, &mut client.id)?;
+        let exchange = PendingRequest {
+            key: header.key,
+            received: responder.last_active(),
+            request_bytes: frame_bytes,
+        };
+        if client.identity.mechanism.is_some() {
+            if header.key == ApiKey::SaslHandshake {
+                responder.settle(Some(&permit)).await?;
+                drop(permit);
+                let (line, identity) = ((&**stream, reader), &mut client.identity);
+                return Ok(Box::pin(authentication::reauthenticate(
+                    shard,
+                    &client.listener,
+                    line,
+                    (header, body),
+                    identity,
+                ))
+                .await?);
+            }
+            if client.identity.has_expired(&shard.runtime) {
+                return Err(CloseReason::Expired);
+            }
+        }
+        if header.key == ApiKey::Produce {
+            let request = produce::Request::read(header, body, frame_bytes)
+                .map_err(|cause| header.malformed(cause))?;
+            let started = pin!(produce::start(shard, processor, client, request, permit));
+            let stored = responder.drive(started).await?;
+            responder.await_produce(exchange, stored);
+            return Ok(());
+        }
+
+        responder.settle(Some(&permit)).await?;
+        // A parked request holds little once it is decoded, and may wait for others to be read.
+        let is_long_poll = Api::of(header).is_long_poll;
+        let permit = (!is_long_poll).then_some(permit);
+        let is_wanted_now = Cell::new(false);
+        let reply = {
+            let mut answer = pin!(async {
+                match header.key {
+                    ApiKey::Fetch => {
+                        fetches
+                            .serve(shard, processor, client, (header, body), &is_wanted_now)
+                            .await
+                    }
+                    ApiKey::ApiVersions => api_versions::answer(header, body),
+                    _ => api::dispatch(shard, client, header, body).await,
+                }
+            });
+            let answered = poll_fn(|cx| {
+                loop {
+                    if let Poll::Ready(reply) = answer.as_mut().poll(cx) {
+                        return Poll::Ready(Some(reply));
+                    }
+                    if is_long_poll
+                        && reader.poll_closed(cx, &**stream, &processor.scratch).is_ready()
+                    {
+                        return Poll::Ready(None);
+                    }
+                    // Another request waits behind this one.
+                    if !is_long_poll || reader.received_bytes() == 0 || is_wanted_now.replace(true)
+                    {
+                        return Poll::Pending;
+                    }
+                }
+            });
+            responder.drive(answered).await?.ok_or(FrameError::Closed)??
+        };
+        drop(permit);
+        let is_for_follower = fetches.is_follower();
+        shard.meters.note_answer(exchange, is_for_follower, reply.size(), shard.runtime.now());
+        responder.send(reply).await
+    }
+
+    /// A pause after each request would not hold a producer that then connects anew.
+    async fn await_first_produce_turn(&mut self) -> Result<(), CloseReason> {
+        let Connection {
+            shard,
+            wire: Transport { stream, reader, .. },
+            responder,
+            client,
+            processor,
+            ..
+        } = self;
+        let next = responder.drive(receive::peek_produce(processor, &**stream, reader)).await??;
+        let Some((id, frame_bytes)) = next else { return Ok(()) };
+        responder.note_activity();
+        client.id = id;
+        let turn = client.quota(shard).prepay(frame_bytes);
+        self.stay_mute(Traffic::Produce, turn).await
+    }
+
+    /// It ends early if the quota is lifted, or the client has gone and left no request behind.
+    async fn stay_mute(&mut self, traffic: Traffic, end: Tick) -> Result<(), CloseReason> {
+        let Connection {
+            shard,
+            wire: Transport { stream, reader, .. },
+            responder,
+            client,
+            processor,
+            ..
+        } = self;
+        while shard.runtime.now() < end && client.quota(shard).applies(traffic) {
+            let gone = poll_fn(|cx| match reader.poll_closed(cx, &**stream, &processor.scratch) {
+                Poll::Ready(()) if reader.received_bytes() == 0 => Poll::Ready(()),
+                _ => Poll::Pending,
+            });
+            let next_look = end.min(shard.runtime.now() + QUOTA_LOOK_INTERVAL);
+            if responder.drive(shard.runtime.until(next_look, gone)).await?.is_some() {
+                return Err(FrameError::Closed.into());
+            }
+        }
+        Ok(())
+    }
+
+    fn move_to(self, owner: ShardId, stream: DetachedStream) {
+        let Connection {
+            shard,
+            wire: Transport { tls, reader, .. },
+            client,
+            mut responder,
+            mut fetches,
+            ..
+        } = self;
+        let retriable_errors = std::mem::take(&mut responder.retriable_errors);
+        let session = tls.map(|tls| tls.take_session());
+        tracing::debug!("the connection from {} moves to shard {owner}", client.peer);
+        shard.tell(owner, move |shard| match shard.network.adopt(stream) {
+            Ok(socket) => {
+                let tls = session.map(|session| TlsStream::resume(socket.clone(), session));
+                let stream = tls.clone().map_or(socket, |tls| tls);
+                Connection::spawn(
+                    shard,
+                    Transport { stream, tls, reader },
+                    client,
+                    (retriable_errors, fetches),
+                )
+            }
+            Err(error) => {
+                fetches.end_follower_session(&shard);
+                tracing::debug!("the connection from {} ends: {error}", client.peer)
+            }
+        });
+    }
+}

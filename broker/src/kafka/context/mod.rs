@@ -1,0 +1,38 @@
+//! What a handler may use of the broker. It chooses by the type of its first parameter.
+//!
+//! | Context | For a request about |
+//! |---|---|
+//! | [`ClusterContext`] | metadata and settings, which it reads from the image or changes through the controller |
+//! | [`CoordinatorContext`] | groups and transactions |
+//! | [`ReplicaContext`] | this broker's replicas |
+
+mod cluster;
+mod coordinator;
+mod replica;
+
+use std::rc::Rc;
+
+pub use self::{
+    cluster::ClusterContext,
+    coordinator::CoordinatorContext,
+    replica::{Owner, ReplicaContext},
+};
+use super::client::Client;
+use crate::shard::Shard;
+
+pub trait HandlerContext<'a> {
+    fn new(shard: &'a Rc<Shard>, client: &'a mut Client, version: i16) -> Self;
+}
+
+impl<'a> HandlerContext<'a> for () {
+    fn new(_: &'a Rc<Shard>, _: &'a mut Client, _: i16) {}
+}
+
+impl<'a> HandlerContext<'a> for (ClusterContext<'a>, CoordinatorContext<'a>) {
+    fn new(shard: &'a Rc<Shard>, client: &'a mut Client, version: i16) -> Self {
+        (
+            ClusterContext::of(shard, client, version),
+            CoordinatorContext::new(shard, client, version),
+        )
+    }
+}

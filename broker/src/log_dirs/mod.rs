@@ -1,0 +1,178 @@
+//! The node's directories, and which of them have failed.
+
+mod known;
+
+use std::{
+    fmt::Display,
+    path::PathBuf,
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
+
+use ringmill_config::Settings;
+use ringmill_core::{
+    BrokerId, UniqueId,
+    runtime::{Disk, Runtime},
+};
+use ringmill_storage::{Reserve, Unwritten};
+
+use self::known::Entry;
+pub use self::known::Roster;
+use crate::data_dir::{self, DataDir, DataDirError, NEW_DISK_FILE};
+
+/// A directory goes by its position here. The first is the node's *home*, which holds its metadata
+/// and its ledger.
+pub struct LogDirs(Vec<LogDir>);
+
+pub struct LogDir {
+    pub path: PathBuf,
+    /// False only for a home that is not among `log.dirs`.
+    pub takes_logs: bool,
+    pub unwritten: Unwritten,
+    pub reserve: Reserve,
+    has_failed: AtomicBool,
+    /// Known once it is open.
+    id: OnceLock<UniqueId>,
+}
+
+impl LogDir {
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Relaxed)
+    }
+
+    pub fn is_online(&self) -> bool {
+        self.takes_logs && !self.has_failed()
+    }
+
+    pub fn was_used(&self, roster: &Roster) -> bool {
+        self.id.get().and_then(|&id| roster.of(id)).is_some_and(|entry| entry.was_used)
+    }
+
+    /// As tools and metrics show it.
+    pub fn name(&self) -> String {
+        std::path::absolute(&self.path).as_ref().unwrap_or(&self.path).display().to_string()
+    }
+}
+
+impl LogDirs {
+    pub fn new(settings: &Settings, shards: usize) -> LogDirs {
+        let dir = |path: &PathBuf| LogDir {
+            path: path.clone(),
+            takes_logs: settings.log_dirs.contains(path),
+            unwritten: Unwritten::new(shards),
+            reserve: Reserve::new(path, settings.min_free_bytes),
+            has_failed: AtomicBool::new(false),
+            id: OnceLock::new(),
+        };
+        LogDirs(settings.dirs().map(dir).collect())
+    }
+
+    pub fn all(&self) -> &[LogDir] {
+        &self.0
+    }
+
+    pub fn online(&self) -> impl Iterator<Item = (usize, &LogDir)> {
+        self.0.iter().enumerate().filter(|(_, dir)| dir.is_online())
+    }
+
+    pub fn first_failed(&self) -> Option<usize> {
+        self.0.iter().position(LogDir::has_failed)
+    }
+
+    /// Notes a failure. It is given back if the node cannot go on without that directory.
+    pub fn give_up<E: Display>(&self, place: usize, error: E) -> Result<(), E> {
+        let dir = &self.0[place];
+        if place == 0 || self.online().all(|(other, _)| other == place) {
+            return Err(error);
+        }
+        if !dir.has_failed.swap(true, Relaxed) {
+            tracing::error!("going on without {:?} until the next start: {error}", dir.path);
+        }
+        Ok(())
+    }
+
+    /// What keeps each from being opened. It writes nothing: a wrong home would found a new cluster,
+    /// and an empty mount point would pass for a disk that has lost everything.
+    pub async fn check(&self, disk: &dyn Disk, node_id: BrokerId) -> Vec<Result<(), DataDirError>> {
+        let (home, others) = self.0.split_first().expect("there is a home");
+        let roster = Roster::read(disk, &home.path).await;
+        let (mut outcomes, mut is_any_in_use) = (Vec::new(), false);
+        for dir in others {
+            if let Err(misplaced) = data_dir::check_is_no_home(disk, &dir.path).await {
+                return vec![Err(misplaced)];
+            }
+            let found = data_dir::directory_id(disk, &dir.path, node_id).await;
+            is_any_in_use |= matches!(found, Ok(Some(_)));
+            outcomes.push(match (found, &roster) {
+                (Ok(id), Ok(roster))
+                    if roster.at(&dir.name()).is_some()
+                        && id.and_then(|id| roster.of(id)).is_none() =>
+                {
+                    data_dir::check_is_new_disk(disk, &dir.path).await
+                }
+                (found, _) => found.map(drop),
+            });
+        }
+        let of_home = async {
+            if data_dir::directory_id(disk, &home.path, node_id).await?.is_none() && is_any_in_use {
+                data_dir::check_is_new_disk(disk, &home.path).await?;
+            }
+            if !home.takes_logs {
+                data_dir::check_has_no_logs(disk, &home.path).await?;
+            }
+            roster.map(drop).map_err(|error| DataDirError::of_io(&home.path, error))
+        };
+        outcomes.insert(0, of_home.await);
+        outcomes
+    }
+
+    /// Locks each that can be used, and gives it with its place. The home is the first.
+    pub async fn open(
+        &self,
+        runtime: &Runtime,
+        node_id: BrokerId,
+    ) -> Result<Vec<(usize, DataDir)>, DataDirError> {
+        // A lone directory has nothing to be mistaken for, and is checked under its lock.
+        if self.0.len() > 1 {
+            let outcomes = self.check(runtime.disk(), node_id).await.into_iter().enumerate();
+            { outcomes }
+                .try_for_each(|(place, it)| it.or_else(|error| self.judge(place, error)))?;
+        }
+        let mut opened = Vec::new();
+        for (place, dir) in self.0.iter().enumerate().filter(|(_, dir)| !dir.has_failed()) {
+            match DataDir::open(runtime, &dir.path, node_id).await {
+                Ok(open) => {
+                    dir.id.get_or_init(|| open.directory_id());
+                    opened.push((place, open))
+                }
+                Err(error) => self.judge(place, error)?,
+            }
+        }
+        Ok(opened)
+    }
+
+    /// Notes which disk is where, before anything is stored on one.
+    pub async fn note(&self, disk: &dyn Disk, earlier: &Roster) -> std::io::Result<()> {
+        let (home, others) = self.0.split_first().expect("there is a home");
+        let entry = |dir: &LogDir| {
+            let id = dir.id.get().copied().or(earlier.at(&dir.name()).map(|it| it.id))?;
+            Some(Entry { id, was_used: !dir.has_failed(), path: dir.name() })
+        };
+        let roster = Roster(others.iter().filter_map(entry).collect());
+        if roster != *earlier {
+            roster.write(disk, &home.path).await?;
+        }
+        for dir in self.0.iter().filter(|dir| !others.is_empty() && !dir.has_failed()) {
+            // Most have none. One that stayed would do harm only at a second mishap.
+            _ = disk.remove_file(&dir.path.join(NEW_DISK_FILE)).await;
+        }
+        Ok(())
+    }
+
+    /// Only a fault of the disk is outlived. A wrong directory is the operator's to put right.
+    pub fn judge(&self, place: usize, error: DataDirError) -> Result<(), DataDirError> {
+        if error.is_of_disk() { self.give_up(place, error) } else { Err(error) }
+    }
+}

@@ -1,0 +1,136 @@
+//! Runs the coordinators' state machines, each on the shard that leads its partition.
+
+mod routing;
+mod shard;
+
+use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
+
+use kafka_protocol::ResponseError;
+use ringmill_config::{CoordinatorSettings, InternalTopic};
+use ringmill_coordinator::Machine;
+use ringmill_core::PartitionId;
+
+pub use self::{
+    routing::{coordinator_of, decide_all, locate, on_coordinator},
+    shard::CoordinatorShard,
+};
+use super::security::Resource;
+use crate::{
+    limits::Limits,
+    memory_budget::MemoryBudget,
+    shard::{Locals, Shard},
+};
+
+/// What the broker needs to host one kind of state machine.
+pub trait Coordinator: Machine + Sized + 'static {
+    const DESCRIPTOR: Descriptor;
+    /// The broker's state beside one machine. It is dropped with it.
+    type Extra: Default;
+
+    fn new(settings: &CoordinatorSettings) -> Self;
+    /// Takes what a call has left besides its records, which have been appended.
+    fn after_call(&mut self, extra: &mut Self::Extra, seat: &Rc<CoordinatorShard<Self>>);
+    /// Adds any further state that it keeps on each shard.
+    fn install(_: &mut Locals) {}
+    fn on_topic_deletion(_: &Rc<CoordinatorShard<Self>>) {}
+}
+
+/// All that code which serves every coordinator alike knows of one.
+pub struct Descriptor {
+    /// The internal topic that holds its state.
+    pub topic: &'static str,
+    pub topic_settings: fn(&CoordinatorSettings) -> &InternalTopic,
+    /// Why clients may not delete that topic, if they may not.
+    pub deletion_refusal: Option<&'static str>,
+    /// Its key type in FindCoordinator.
+    pub key_type: i8,
+    /// What ACLs call one of its keys.
+    pub acl_resource: fn(&str) -> Resource<'_>,
+    /// It may use a shard's memory divided by this.
+    pub memory_divisor: usize,
+    /// What fills that memory, for the log.
+    pub state_name: &'static str,
+    pub machine: MachineHooks,
+}
+
+/// The host's entry points for one type of machine.
+pub struct MachineHooks {
+    install: fn(&mut Locals, MemoryBudget),
+    follow_leadership: fn(&Rc<Shard>),
+    on_topic_deletion: fn(&Shard),
+}
+
+impl MachineHooks {
+    pub const fn of<M: Coordinator>() -> MachineHooks {
+        MachineHooks {
+            install: |locals, budget| {
+                locals.insert(CoordinatorShards::<M> { taken: RefCell::default(), budget });
+                M::install(locals)
+            },
+            follow_leadership: |shard| CoordinatorShards::<M>::of(shard).follow_leadership(shard),
+            on_topic_deletion: |shard| {
+                CoordinatorShards::<M>::of(shard).all().iter().for_each(M::on_topic_deletion)
+            },
+        }
+    }
+}
+
+impl Descriptor {
+    pub fn install(&self, locals: &mut Locals, limits: &Limits) {
+        let limit_bytes = limits.memory_bytes / self.memory_divisor;
+        (self.machine.install)(locals, MemoryBudget::new(self.state_name, limit_bytes))
+    }
+
+    pub fn follow_leadership(&self, shard: &Rc<Shard>) {
+        (self.machine.follow_leadership)(shard)
+    }
+
+    pub fn on_topic_deletion(&self, shard: &Shard) {
+        (self.machine.on_topic_deletion)(shard)
+    }
+}
+
+/// The partitions of one internal topic that a shard leads.
+pub struct CoordinatorShards<M: Coordinator> {
+    taken: RefCell<BTreeMap<PartitionId, Rc<CoordinatorShard<M>>>>,
+    budget: MemoryBudget,
+}
+
+impl<M: Coordinator> CoordinatorShards<M> {
+    pub fn of(shard: &Shard) -> &Self {
+        shard.local()
+    }
+
+    pub fn all(&self) -> Vec<Rc<CoordinatorShard<M>>> {
+        self.taken.borrow().values().cloned().collect()
+    }
+
+    /// The seat for a partition of this topic, which is taken now if it is still free. A replica
+    /// that was being truncated begins to lead with no new image to say so.
+    pub fn get(
+        &self,
+        shard: &Rc<Shard>,
+        id: PartitionId,
+    ) -> Result<Rc<CoordinatorShard<M>>, ResponseError> {
+        let mut seats = self.taken.borrow_mut();
+        if let Some(seat) = seats.get(&id) {
+            return Ok(seat.clone());
+        }
+        let replica = shard.replicas().get(id).map_err(|_| ResponseError::NotCoordinator)?;
+        let stint = replica.check_leader(None).map_err(|_| ResponseError::NotCoordinator)?;
+        Ok(seats.entry(id).or_insert(CoordinatorShard::take(shard.clone(), replica, stint)).clone())
+    }
+
+    /// Gives up the partitions that this shard has ceased to lead, and loads its new ones.
+    fn follow_leadership(&self, shard: &Rc<Shard>) {
+        self.taken
+            .borrow_mut()
+            .extract_if(.., |_, seat| !seat.leads())
+            .for_each(|(_, seat)| seat.vacate());
+        let image = shard.image();
+        let Some(topic) = image.topic(M::DESCRIPTOR.topic) else {
+            return;
+        };
+        shard.own_share(topic).for_each(|(id, _)| _ = self.get(shard, id));
+    }
+}

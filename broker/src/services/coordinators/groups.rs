@@ -1,0 +1,59 @@
+//! The group coordinator.
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use futures_channel::oneshot;
+use ringmill_config::CoordinatorSettings;
+use ringmill_controller::OFFSETS_TOPIC;
+use ringmill_coordinator::group::{Groups, Reply, Ticket};
+
+use crate::services::{
+    coordinator_host::{Coordinator, CoordinatorShard, Descriptor, MachineHooks},
+    security::Resource,
+};
+
+/// The JoinGroup and SyncGroup requests that wait for their group.
+#[derive(Default)]
+pub struct DelayedResponses {
+    issued: u64,
+    waiting: BTreeMap<Ticket, oneshot::Sender<Reply>>,
+}
+
+impl DelayedResponses {
+    pub fn issue(&mut self) -> (Ticket, oneshot::Receiver<Reply>) {
+        let (sender, receiver) = oneshot::channel();
+        self.issued += 1;
+        self.waiting.insert(Ticket(self.issued), sender);
+        (Ticket(self.issued), receiver)
+    }
+}
+
+impl Coordinator for Groups {
+    const DESCRIPTOR: Descriptor = Descriptor {
+        topic: OFFSETS_TOPIC,
+        topic_settings: |settings| &settings.offsets_topic,
+        deletion_refusal: None,
+        key_type: 0,
+        acl_resource: |key| Resource::Group(key),
+        memory_divisor: 16,
+        state_name: "groups, members and offsets",
+        machine: MachineHooks::of::<Self>(),
+    };
+    type Extra = DelayedResponses;
+
+    fn new(settings: &CoordinatorSettings) -> Groups {
+        Groups::new(settings.groups.clone())
+    }
+
+    fn on_topic_deletion(seat: &Rc<CoordinatorShard<Groups>>) {
+        _ = seat.call(|groups, _| groups.note_deleted_topics());
+    }
+
+    fn after_call(&mut self, delayed: &mut DelayedResponses, _: &Rc<CoordinatorShard<Groups>>) {
+        for (ticket, reply) in self.take_replies() {
+            let waiting = delayed.waiting.remove(&ticket).expect("a ticket is answered once");
+            // Its client may have gone.
+            _ = waiting.send(reply);
+        }
+    }
+}

@@ -1,0 +1,62 @@
+//! What the broker does between requests and replicas. Nothing here knows a connection.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `metadata_publisher` | brings all shards to each new metadata image |
+//! | `replica_manager` | opens a shard's stores, and gives its replicas their roles |
+//! | `log_maintenance` | retention, compaction and scrubbing |
+//! | `coordinators` | one descriptor for each coordinator, and the transaction protocol between brokers |
+//! | `coordinator_host` | runs any coordinator's state machine on the partitions that a shard leads |
+//! | `inter_broker` | batches small requests to other brokers |
+//! | `security` | principals, ACL checks, certificates and token keys |
+//! | `quotas` | clients' byte rates |
+//! | `offset_lookup` | offsets by timestamp, for ListOffsets and the lag metrics |
+//! | `producer_ids` | a shard's block of producer ids |
+
+pub mod coordinator_host;
+pub mod coordinators;
+mod inter_broker;
+mod log_maintenance;
+pub mod metadata_publisher;
+pub mod offset_lookup;
+pub mod producer_ids;
+pub mod quotas;
+pub mod replica_manager;
+pub mod security;
+
+use std::sync::Arc;
+
+use ringmill_config::Settings;
+
+use self::{
+    log_maintenance::CompactionPermits, producer_ids::ProducerIds, quotas::Accounts,
+    security::SharedSecurity,
+};
+use crate::{limits::Limits, shard::Locals};
+
+/// What the services of all shards share.
+#[derive(Clone)]
+pub struct Services {
+    security: SharedSecurity,
+    quota_accounts: Arc<Accounts>,
+    compactions: CompactionPermits,
+}
+
+impl Services {
+    pub fn new(settings: &Settings) -> Services {
+        Services {
+            security: SharedSecurity::default(),
+            quota_accounts: Arc::default(),
+            compactions: CompactionPermits::new(settings.concurrent_compactions()),
+        }
+    }
+
+    /// Creates each service's state for one shard.
+    pub fn install(self, locals: &mut Locals, limits: &Limits) {
+        coordinators::ALL.iter().for_each(|coordinator| coordinator.install(locals, limits));
+        locals.insert(ProducerIds::default());
+        locals.insert(self.security);
+        locals.insert(self.quota_accounts);
+        locals.insert(self.compactions);
+    }
+}

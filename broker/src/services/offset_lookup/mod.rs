@@ -1,0 +1,162 @@
+//! Finds a partition's bounds, or the offset of a point in time.
+
+pub mod unread;
+
+use std::{collections::BTreeMap, rc::Rc};
+
+use futures_util::{StreamExt, future::join_all, stream};
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        ListOffsetsRequest, ListOffsetsResponse,
+        list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse},
+    },
+};
+use ringmill_core::{LeaderEpoch, PartitionId};
+use ringmill_replication::error_for_read;
+use ringmill_storage::TimestampMatch;
+
+use crate::shard::{ByShard, Shard, TopicKey, believed_epoch};
+
+const CONCURRENT_LOOKUPS: usize = 4;
+
+#[derive(Clone, Copy)]
+enum Point {
+    Start,
+    End,
+    LargestTimestamp,
+    /// There is no tiered storage, so there is no such offset.
+    LastTiered,
+    Time(i64),
+}
+
+struct Lookup {
+    /// Of the topic in the request, and of the partition in the topic.
+    position: (usize, usize),
+    partition: PartitionId,
+    believed_epoch: Option<LeaderEpoch>,
+    point: Point,
+    is_read_committed: bool,
+}
+
+type Outcome = Result<Option<(TimestampMatch, LeaderEpoch)>, ResponseError>;
+
+impl Point {
+    fn parse(timestamp: i64, version: i16) -> Result<Point, ResponseError> {
+        match (timestamp, version) {
+            (0.., _) => Ok(Point::Time(timestamp)),
+            (-1, _) => Ok(Point::End),
+            // -4 is the start of the local log, which is all of it.
+            (-2, _) | (-4, 8..) => Ok(Point::Start),
+            (-3, 7..) => Ok(Point::LargestTimestamp),
+            (-5, 9..) => Ok(Point::LastTiered),
+            _ => Err(ResponseError::UnsupportedVersion),
+        }
+    }
+}
+
+pub async fn list_offsets(
+    shard: &Rc<Shard>,
+    version: i16,
+    request: ListOffsetsRequest,
+) -> ListOffsetsResponse {
+    let questions = unread::Questions::of(&request);
+    let (mut response, lookups) = route(shard, version, request);
+    let ask = |(owner, lookups): (_, Vec<Lookup>)| {
+        shard.ask(owner, async move |owner: Rc<Shard>| {
+            let find = async |lookup: Lookup| (lookup.position, look_up(&owner, lookup).await);
+            let found = stream::iter(lookups).map(find).buffer_unordered(CONCURRENT_LOOKUPS);
+            found.collect::<Vec<_>>().await
+        })
+    };
+    let answers = join_all(lookups.0.into_iter().map(ask)).await;
+    for ((topic, partition), outcome) in answers.into_iter().flatten() {
+        let reply = &mut response.topics[topic].partitions[partition];
+        match outcome {
+            Ok(Some((TimestampMatch { offset, timestamp }, epoch))) => {
+                (reply.offset, reply.timestamp) = (offset.0, timestamp);
+                reply.leader_epoch = if version >= 4 { epoch.0 } else { -1 };
+            }
+            Ok(None) => {}
+            // Older clients do not know this code, and would not retry.
+            Err(ResponseError::OffsetNotAvailable) if version < 5 => {
+                reply.error_code = ResponseError::LeaderNotAvailable.code()
+            }
+            Err(error) => reply.error_code = error.code(),
+        }
+    }
+    questions.answer(shard, &mut response).await;
+    response
+}
+
+/// Gives a reply that has the refusals filled in, and the lookups that will complete it.
+fn route(
+    shard: &Shard,
+    version: i16,
+    request: ListOffsetsRequest,
+) -> (ListOffsetsResponse, ByShard<Lookup>) {
+    let mut mentions = BTreeMap::<_, usize>::new();
+    for topic in &request.topics {
+        for partition in &topic.partitions {
+            *mentions.entry((partition.partition_index, &topic.name)).or_default() += 1;
+        }
+    }
+    let (routes, is_read_committed) = (shard.routes.borrow(), request.isolation_level == 1);
+    let (mut response, mut lookups) = (ListOffsetsResponse::default(), ByShard::default());
+    for (topic_position, topic) in request.topics.iter().enumerate() {
+        let key = TopicKey::Name(topic.name.0.clone().into_bytes());
+        let mut reply = ListOffsetsTopicResponse::default().with_name(topic.name.clone());
+        for (position, asked) in topic.partitions.iter().enumerate() {
+            let index = asked.partition_index;
+            let mut plan = || {
+                if mentions[&(index, &topic.name)] > 1 {
+                    return Err(ResponseError::InvalidRequest);
+                }
+                let point = Point::parse(asked.timestamp, version)?;
+                let target = routes.find(&key, index)?;
+                let (partition, believed_epoch) =
+                    (target.id, believed_epoch(asked.current_leader_epoch));
+                let position = (topic_position, position);
+                lookups.push(
+                    target.owner,
+                    Lookup { position, partition, believed_epoch, point, is_read_committed },
+                );
+                Ok(())
+            };
+            let error_code = plan().err().map_or(0, |error| error.code());
+            let partition = ListOffsetsPartitionResponse::default().with_partition_index(index);
+            reply.partitions.push(partition.with_error_code(error_code));
+        }
+        response.topics.push(reply);
+    }
+    (response, lookups)
+}
+
+async fn look_up(owner: &Shard, lookup: Lookup) -> Outcome {
+    let replica = owner.replicas().get(lookup.partition)?;
+    replica.check_leader(lookup.believed_epoch).map_err(|misdirected| misdirected.error)?;
+    let (log, leader_epoch) = (replica.log(), replica.state().leader_epoch);
+    let may_miss_records = replica.is_watermark_behind();
+    let untimed = |offset| Some(TimestampMatch { offset, timestamp: -1 });
+    let end =
+        || if lookup.is_read_committed { log.last_stable() } else { log.high_watermark() }.offset;
+    let is_visible = |found: &TimestampMatch| found.offset < end();
+    let found = match lookup.point {
+        Point::Start => untimed(log.start_offset()),
+        Point::End => untimed(end()).filter(|_| !may_miss_records),
+        Point::LargestTimestamp => {
+            log.find_max_timestamp().await.map_err(error_for_read)?.filter(is_visible)
+        }
+        Point::LastTiered => None,
+        Point::Time(timestamp) => {
+            log.find_timestamp(timestamp).await.map_err(error_for_read)?.filter(is_visible)
+        }
+    };
+    owner.runtime.yield_if_needed().await;
+    if found.is_none() && may_miss_records && !matches!(lookup.point, Point::LastTiered) {
+        return Err(ResponseError::OffsetNotAvailable);
+    }
+    let is_end = |offset| matches!(lookup.point, Point::End) || offset >= log.end_offset();
+    let epoch = |offset| log.epoch_at(offset).filter(|_| !is_end(offset)).unwrap_or(leader_epoch);
+    Ok(found.map(|found| (found, epoch(found.offset))))
+}

@@ -1,0 +1,135 @@
+//! Opens a shard's stores, and makes its replicas follow the metadata.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+};
+
+use futures_util::future::join_all;
+use ringmill_config::{Settings, TopicSettings};
+use ringmill_controller::metadata::{Image, Partition, Topic, TopicChange};
+use ringmill_core::{BrokerEpoch, PartitionId, TopicId};
+use ringmill_replication::{Policy, ReplicaConfig, ReplicaManager};
+use ringmill_storage::{LogSpec, Replayable, StorageError, Store, Stores};
+
+use super::{coordinators, log_maintenance, security::Security};
+use crate::{log_dirs::LogDir, shard::Shard};
+
+/// A new image, and how it differs from the last.
+pub struct MetadataUpdate {
+    pub image: Arc<Image>,
+    pub settings: Arc<Settings>,
+    /// With new `settings`, every topic. Each has the settings of its newer side.
+    pub changes: Vec<(TopicChange, TopicSettings)>,
+    pub has_new_settings: bool,
+    pub has_new_brokers: bool,
+}
+
+/// Replays the journals, and gives the directories where that has failed. No shard may open a
+/// log until all have done this.
+pub async fn open_stores(
+    shard: &Rc<Shard>,
+    image: &Image,
+    (places, lost): (&BTreeMap<PartitionId, usize>, &BTreeSet<PartitionId>),
+    epoch: BrokerEpoch,
+) -> Vec<(usize, StorageError)> {
+    let (node, node_id) = (&shard.node, shard.node.settings.node_id);
+    let (own, defaults) = (image.broker_configs(Some(node_id)), image.broker_configs(None));
+    let settings = node.settings.with_dynamic(own, defaults);
+    let find = |id: PartitionId| {
+        let (topic, partition) =
+            image.partition(id).filter(|(_, it)| it.replicas.contains(&node_id))?;
+        Some(Replayable {
+            spec: log_spec(topic, &settings.topic(&topic.configs), id),
+            has_other_copy: partition.has_holder_beside(node_id),
+            lacks_journal: lost.contains(&id),
+            is_own: shard.routes.borrow().owner(partition) == shard.id,
+        })
+    };
+    let may_delete = |id| image.may_delete_replica(id);
+    let open = async |(place, dir): (usize, &LogDir)| {
+        let config = node.limits.store_config(&settings, shard.id, dir);
+        (place, Store::open(shard.runtime.clone(), config, &find, &may_delete).await)
+    };
+    let (mut stores, mut failures) = (Vec::new(), Vec::new());
+    stores.resize_with(node.dirs.all().len(), || None);
+    for (place, opened) in join_all(node.dirs.online().map(open)).await {
+        stores[place] = opened.map_err(|error| failures.push((place, error))).ok();
+    }
+    let own = image.topics().flat_map(|topic| shard.own_share(topic));
+    let stores =
+        Stores::new(shard.id, stores, own.filter_map(|(id, _)| Some((id, *places.get(&id)?))));
+    // One that was given up during the replay has missed this shard.
+    let failed = node.dirs.all().iter().enumerate().filter(|(_, dir)| dir.has_failed());
+    failed.for_each(|(place, _)| stores.mark_offline(place));
+    let config = ReplicaConfig {
+        node_id,
+        broker_epoch: epoch,
+        listener: settings.listeners[0].name.clone(),
+        connector: Security::of(shard).to_brokers.clone(),
+        limits: settings.cluster.fetch_limits,
+        topics_with_reserve: coordinators::topics(),
+        lease: node.lease.clone(),
+        leader_throttle: node.leader_throttle.clone(),
+        follower_throttle: node.follower_throttle.clone(),
+    };
+    let (runtime, network) = (shard.runtime.clone(), shard.network.clone());
+    let replicas = ReplicaManager::start(runtime, network, stores, config, node.controller.clone());
+    shard.set_replicas(replicas);
+    log_maintenance::start(shard);
+    failures
+}
+
+/// The first step: gives the replicas their new roles, and queues the logs that have come or
+/// gone. Gives the topics that now have logs to open, and whether any is to be deleted.
+pub fn update_replicas(shard: &Shard, publication: &MetadataUpdate) -> (BTreeSet<TopicId>, bool) {
+    let (replicas, mut opening) = (shard.replicas(), BTreeSet::new());
+    replicas.set_image(publication.image.clone());
+    for (TopicChange { before, after }, settings) in &publication.changes {
+        let topic = after.as_ref().or(before.as_ref()).expect("a change has a side");
+        let same_settings = before
+            .as_ref()
+            .filter(|it| it.configs == topic.configs && !publication.has_new_settings);
+        for (id, partition) in shard.own_share(topic) {
+            let is_unchanged = same_settings
+                .is_some_and(|it| it.partitions.get(id.index as usize) == Some(partition));
+            let (spec, policy) = (|| log_spec(topic, settings, id), || policy(settings, id));
+            match (after.is_some() && holds(shard, partition), replicas.has(id)) {
+                (false, false) => {}
+                (false, true) => replicas.remove(spec()),
+                (true, false) => {
+                    replicas.add(spec(), partition.clone(), policy());
+                    opening.insert(topic.id);
+                }
+                (true, true) if is_unchanged => {}
+                (true, true) => {
+                    if replicas.update(id, partition.clone(), policy(), settings.log) {
+                        opening.insert(topic.id);
+                    }
+                }
+            }
+        }
+    }
+    if publication.has_new_brokers {
+        replicas.review();
+    }
+    (opening, replicas.has_logs_to_delete())
+}
+
+fn holds(shard: &Shard, partition: &Partition) -> bool {
+    partition.replicas.contains(&shard.node.settings.node_id)
+}
+
+fn policy(settings: &TopicSettings, id: PartitionId) -> Policy {
+    Policy {
+        min_isr: settings.min_insync_replicas,
+        is_throttled_as_leader: settings.throttled_as_leader.includes(id.index),
+        is_throttled_as_follower: settings.throttled_as_follower.includes(id.index),
+    }
+}
+
+fn log_spec(topic: &Topic, settings: &TopicSettings, id: PartitionId) -> LogSpec {
+    let leader_epoch = topic.partitions[id.index as usize].leader_epoch;
+    LogSpec { id, topic: topic.name.clone(), leader_epoch, config: settings.log }
+}

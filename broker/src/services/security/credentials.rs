@@ -1,0 +1,120 @@
+//! The certificates, keys and initial users that the security settings name.
+
+use std::{
+    collections::BTreeMap,
+    rc::Rc,
+    sync::{Arc, OnceLock},
+};
+
+use ringmill_config::{Check, ListenerSecurity};
+use ringmill_controller::UserChange;
+use ringmill_core::runtime::Priority;
+use ringmill_net::{
+    Connector,
+    properties::PropertyError,
+    tls::{Role, Tls},
+};
+
+use super::tokens::KeySet;
+use crate::shard::Shard;
+
+/// What the security settings name, once it has been read. All shards share it.
+pub struct Security {
+    /// By name, the listeners that are not plaintext.
+    secured: BTreeMap<String, SecuredListener>,
+    pub to_brokers: Connector,
+    pub to_controllers: Connector,
+    pub first_users: Vec<UserChange>,
+}
+
+pub struct SecuredListener {
+    pub settings: ListenerSecurity,
+    pub tls: Option<Arc<Tls>>,
+    pub keys: Option<Arc<KeySet>>,
+}
+
+/// Shard 0 fills it for all.
+#[derive(Clone, Default)]
+pub struct SharedSecurity(Arc<OnceLock<Security>>);
+
+impl Security {
+    pub fn of(shard: &Shard) -> &Security {
+        shard.local::<SharedSecurity>().0.get().expect("it is loaded before the node listens")
+    }
+
+    /// Also starts the tasks that keep certificates and keys fresh.
+    pub async fn load(shard: &Rc<Shard>) -> Result<(), PropertyError> {
+        let (settings, disk) = (&shard.node.settings.security, shard.runtime.disk());
+        let mut secured = BTreeMap::new();
+        for (name, settings) in &settings.listeners {
+            let gate = SecuredListener::load(shard, settings).await.map_err(|error| {
+                PropertyError::new(error.key, format!("for listener {name}, {}", error.problem))
+            })?;
+            secured.insert(name.clone(), gate);
+        }
+        let security = Security {
+            secured,
+            to_brokers: Connector::load(disk, settings.to_brokers.clone()).await?,
+            to_controllers: Connector::load(disk, settings.to_controllers.clone()).await?,
+            first_users: settings
+                .first_users
+                .iter()
+                .map(|it| it.creation(&shard.runtime))
+                .collect(),
+        };
+        let listeners =
+            security.secured.iter().map(|(name, gate)| (format!("listener {name}"), &gate.tls));
+        let connectors =
+            [("brokers", &security.to_brokers), ("controllers", &security.to_controllers)]
+                .map(|(whom, connector)| (format!("connections to {whom}"), &connector.tls));
+        for (purpose, tls) in listeners.chain(connectors) {
+            if let Some(tls) = tls.clone() {
+                shard.runtime.spawn(Priority::Background, keep_fresh(shard.clone(), purpose, tls));
+            }
+        }
+        shard.local::<SharedSecurity>().0.get_or_init(|| security);
+        Ok(())
+    }
+
+    /// `None` for a plaintext listener.
+    pub fn listener(&self, name: &str) -> Option<&SecuredListener> {
+        self.secured.get(name)
+    }
+}
+
+impl SecuredListener {
+    async fn load(
+        shard: &Rc<Shard>,
+        settings: &ListenerSecurity,
+    ) -> Result<SecuredListener, PropertyError> {
+        let mut gate = SecuredListener { settings: settings.clone(), tls: None, keys: None };
+        if let Some((tls, client_auth)) = settings.tls.clone() {
+            gate.tls = Some(Arc::new(
+                Tls::load(shard.runtime.disk(), tls, Role::Server(client_auth)).await?,
+            ));
+        }
+        for offer in &settings.offers {
+            if let Check::Token(rules) = &offer.check {
+                gate.keys = Some(KeySet::load(shard, rules).await?);
+            }
+        }
+        Ok(gate)
+    }
+}
+
+/// Open connections keep the certificates that they started with.
+async fn keep_fresh(shard: Rc<Shard>, purpose: String, tls: Arc<Tls>) {
+    let mut last_error = None;
+    loop {
+        shard.runtime.sleep(shard.node.settings.security.reload_interval).await;
+        let outcome = tls.reload(shard.runtime.disk()).await;
+        match &outcome {
+            Ok(true) => tracing::info!("loaded new certificates for {purpose}"),
+            Err(error) if last_error.as_ref() != Some(error) => {
+                tracing::warn!("keeping the old certificates for {purpose}: {error}")
+            }
+            _ => {}
+        }
+        last_error = outcome.err();
+    }
+}
