@@ -127,11 +127,11 @@ fn start_broker(dir: &std::path::Path) -> SocketAddr {
     ];
     let (settings, _) = Settings::load(None, &overrides).unwrap();
     let (bound, address) = mpsc::channel();
-    for seed in node::seeds(settings, Host::probe().unwrap()).unwrap() {
+    for builder in node::shard_builders(settings, Host::probe().unwrap()).unwrap() {
         let bound = bound.clone();
         let serve = async |runtime, network| {
             let network = Rc::new(SpyNetwork(network, bound));
-            seed.run(runtime, network, std::future::pending()).await.unwrap()
+            builder.run(runtime, network, std::future::pending()).await.unwrap()
         };
         std::thread::spawn(|| native::run(native::Options::default(), serve).unwrap());
     }

@@ -23,7 +23,7 @@ const MAX_DEFAULT_REQUEST_BYTES: u64 = 128 << 20;
 const MAX_READ_BUFFER_BYTES: u64 = 64 << 20;
 /// A connection takes a sixth of this, unless it is one of the few that may read far ahead.
 const MEMORY_FOR_CONNECTION: u64 = 80 << 10;
-const MEMORY_FOR_EAGER_CONNECTION: u64 = 2 << 20;
+const MEMORY_FOR_READ_AHEAD_CONNECTION: u64 = 2 << 20;
 /// In its session, its query and its outcome.
 const FETCHED_PARTITION_BYTES: u64 = 384;
 
@@ -33,7 +33,7 @@ pub struct Limits {
     /// For the whole broker.
     pub connections: usize,
     /// For the whole broker: those that may read far ahead of their requests.
-    pub eager_connections: usize,
+    pub read_ahead_connections: usize,
     /// For the whole broker: the partitions of large fetches and their sessions.
     pub fetched_partitions: usize,
     /// For the whole node: those that its controller listener takes.
@@ -85,7 +85,7 @@ impl Limits {
         Ok(Limits {
             shards,
             connections: (sockets - for_peers).min(budget / MEMORY_FOR_CONNECTION) as usize,
-            eager_connections: (budget / MEMORY_FOR_EAGER_CONNECTION) as usize,
+            read_ahead_connections: (budget / MEMORY_FOR_READ_AHEAD_CONNECTION) as usize,
             fetched_partitions: (budget / 32 / FETCHED_PARTITION_BYTES) as usize,
             peer_connections: (for_peers / 2).max(1) as usize,
             open_segments: open_segments as usize,

@@ -1,7 +1,7 @@
 //! Bounds the state that clients leave behind: producer ids, groups and transactional ids.
 //!
-//! Nothing counts that state as it changes. A [`MemoryBudget`] adds up what may have been added, and has
-//! the state measured when that sum nears the limit.
+//! Nothing counts that state as it changes. A [`MemoryBudget`] adds up what may have been added,
+//! and has the state measured when that sum nears the limit.
 
 use std::{
     cell::Cell,
@@ -15,7 +15,7 @@ use rustc_hash::FxBuildHasher;
 /// State also goes unannounced, as when it expires, and comes with a change of leader.
 const REMEASURE_WHEN_FULL: Duration = Duration::from_secs(1);
 const REMEASURE: Duration = Duration::from_secs(30);
-/// A connection that has brought this many ids speaks for a crowd.
+/// A connection that has brought this many ids counts as a flood.
 const FLOOD_IDS: u32 = 32;
 
 /// One shard's memory for one kind of state.
@@ -29,7 +29,7 @@ pub struct MemoryBudget {
 }
 
 /// Who asks. Each is refused before the next, so a flood leaves room for ordinary clients, and
-/// newcomers leave room for those who are there.
+/// new ids leave room for existing ones.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AdmissionClass {
     Flood,
@@ -45,7 +45,7 @@ pub struct IdChurn {
 }
 
 impl IdChurn {
-    /// The standing of `id`, if it turns out to be new. `None` asks for a new one.
+    /// The class of `id`, if it turns out to be new. `None` asks for a new one.
     pub fn note(&mut self, id: Option<impl Hash>) -> AdmissionClass {
         let hash = id.map_or(self.last.wrapping_add(1), |id| FxBuildHasher.hash_one(id));
         if std::mem::replace(&mut self.last, hash) != hash {
@@ -118,7 +118,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_standing_fills_its_part_with_few_measurements() {
+    fn each_class_fills_its_part_with_few_measurements() {
         let (budget, now) = (MemoryBudget::new("things", 16_000), Tick::default());
         let (held, measurements) = (Cell::new(0), Cell::new(0));
         let measure = || {
@@ -148,10 +148,10 @@ mod tests {
     }
 
     #[test]
-    fn only_many_ids_make_a_crowd() {
+    fn only_many_ids_make_a_flood() {
         let last = |ids: &[Option<u8>]| {
-            let mut turnover = IdChurn::default();
-            ids.iter().cycle().take(1000).map(|id| turnover.note(*id)).last().unwrap()
+            let mut churn = IdChurn::default();
+            ids.iter().cycle().take(1000).map(|id| churn.note(*id)).last().unwrap()
         };
         assert_eq!(last(&[Some(1)]), AdmissionClass::New);
         assert_eq!(last(&[Some(1), Some(2)]), AdmissionClass::Flood);

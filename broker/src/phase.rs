@@ -28,7 +28,7 @@ impl PhaseTracker {
     }
 
     /// A node never goes back.
-    pub fn reach(&self, phase: Phase) {
+    pub fn enter(&self, phase: Phase) {
         if phase > self.phase.get() {
             self.phase.set(phase);
             (self.observer)(phase);

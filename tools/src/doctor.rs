@@ -114,7 +114,7 @@ fn resources(settings: &Settings, host: &Host) -> [(&'static str, Finding); 3] {
     } else {
         Good(format!("{mib} MiB"))
     };
-    let open_files = match node::seeds(settings.clone(), host.clone()) {
+    let open_files = match node::shard_builders(settings.clone(), host.clone()) {
         Err(error) => Failure(error.to_string()),
         Ok(_) if files < AMPLE_OPEN_FILES => Warning(format!(
             "{files} for segments and connections together; \

@@ -6,7 +6,7 @@ use std::{
 };
 
 use anyhow::Context;
-use ringmill_broker::node::{self, NodeError, Phase, Seed};
+use ringmill_broker::node::{self, NodeError, Phase, ShardBuilder};
 use ringmill_config::Settings;
 use ringmill_controller::ControllerError;
 use ringmill_core::runtime::{
@@ -64,19 +64,19 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 
     let spin_before_park = settings.spin_before_park;
-    let seeds = node::seeds(settings, Host::probe()?)?;
+    let builders = node::shard_builders(settings, Host::probe()?)?;
     let (stop, stopped) = flume::bounded(1);
     host::on_stop_signal_or_hangup(move || _ = stop.try_send(()))?;
     abort_on_panic();
 
     let (restart, restarts) = flume::bounded(1);
     let mut cpus = native::allowed_cpus()?.into_iter();
-    for (index, seed) in seeds.into_iter().enumerate() {
+    for (index, builder) in builders.into_iter().enumerate() {
         let options = native::Options { cpu: cpus.next(), spin_before_park };
         let (stopped, restart) = (stopped.clone(), restart.clone());
         thread::Builder::new()
             .name(format!("shard-{index}"))
-            .spawn(move || run_shard(seed, options, stopped, restart))
+            .spawn(move || run_shard(builder, options, stopped, restart))
             .context("cannot start a shard's thread")?;
     }
     // On this thread, since the new program would inherit a shard's single CPU.
@@ -89,7 +89,7 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
 }
 
 fn run_shard(
-    seed: Seed,
+    builder: ShardBuilder,
     options: native::Options,
     stopped: flume::Receiver<()>,
     restart: flume::Sender<()>,
@@ -98,7 +98,7 @@ fn run_shard(
     // The exit is inside the executor, which would otherwise wait for a disk that may have failed.
     let Err(error) = native::run(options, async |runtime, network| -> Infallible {
         runtime.spawn(Priority::Background, return_free_memory(runtime.clone()));
-        match seed.observed_by(tell_systemd).run(runtime, network, stop).await {
+        match builder.observed_by(tell_systemd).run(runtime, network, stop).await {
             Err(NodeError::Controller(ControllerError::MustRestart)) => {
                 _ = restart.send(());
                 loop {

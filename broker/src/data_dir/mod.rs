@@ -44,7 +44,7 @@ const LOCK_RETRY_INTERVAL: Duration = Duration::from_millis(10);
 pub struct DataDir {
     runtime: Runtime,
     path: PathBuf,
-    identity: Identity,
+    identity: DirIdentity,
     _lock: DirLock,
 }
 
@@ -82,7 +82,7 @@ enum Problem {
     )]
     OtherCluster { recorded: UniqueId, found: UniqueId },
     #[error("holds this node's metadata; name it first in log.dirs, or in metadata.log.dir")]
-    Home,
+    HoldsMetadata,
     #[error("holds partitions; add it to log.dirs")]
     HasLogs,
     #[error(
@@ -92,7 +92,7 @@ enum Problem {
     OtherDisk,
     #[error(
         "is empty, but this node was part of cluster {known}; mount its disk, or delete {file:?} \
-         to found a new cluster without the old one's data"
+         to bootstrap a new cluster without the old one's data"
     )]
     NotMounted { known: UniqueId, file: PathBuf },
     #[error(
@@ -120,7 +120,7 @@ impl DataDirError {
 }
 
 impl DataDir {
-    /// Creates or reopens the directory. Its identity is synced on return.
+    /// Creates or reopens the directory. Its identity is fsynced on return.
     pub async fn open(
         runtime: &Runtime,
         path: &Path,
@@ -136,10 +136,13 @@ impl DataDir {
                 drop(held);
                 held = lock(runtime, path).await?;
             }
-            let new =
-                || Identity { node_id, directory_id: UniqueId::random(runtime), cluster_id: None };
+            let new = || DirIdentity {
+                node_id,
+                directory_id: UniqueId::random(runtime),
+                cluster_id: None,
+            };
             let identity = own_identity(runtime.disk(), path, node_id).await?.unwrap_or_else(new);
-            // Also when it is there already: its writer may have died before the sync, and a
+            // Also when it is there already: its writer may have died before the fsync, and a
             // directory that has become unwritable is best found now.
             identity.store(runtime, path).await?;
             Ok(DataDir { runtime: runtime.clone(), path: path.to_owned(), identity, _lock: held })
@@ -156,14 +159,14 @@ impl DataDir {
         self.identity.cluster_id
     }
 
-    /// Ties the directory to a cluster for good. That is synced on return.
+    /// Ties the directory to a cluster for good. That is fsynced on return.
     pub async fn record_cluster_id(&mut self, id: UniqueId) -> Result<(), DataDirError> {
         let fail = |problem| DataDirError { path: self.path.clone(), problem };
         match self.identity.cluster_id {
             Some(recorded) if recorded == id => Ok(()),
             Some(recorded) => Err(fail(Problem::OtherCluster { recorded, found: id })),
             None => {
-                let identity = Identity { cluster_id: Some(id), ..self.identity };
+                let identity = DirIdentity { cluster_id: Some(id), ..self.identity };
                 let stored = identity.store(&self.runtime, &self.path).await;
                 stored.map_err(|error| fail(error.into()))?;
                 self.identity = identity;
@@ -173,15 +176,15 @@ impl DataDir {
     }
 }
 
-pub async fn check_is_no_home(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
-    refuse_any(disk, path, &[METADATA_DIR, HIGH_WATERMARK_FILE], Problem::Home).await
+pub async fn check_holds_no_metadata(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
+    refuse_any(disk, path, &[METADATA_DIR, HIGH_WATERMARK_FILE], Problem::HoldsMetadata).await
 }
 
 pub async fn check_has_no_logs(disk: &dyn Disk, path: &Path) -> Result<(), DataDirError> {
     refuse_any(disk, path, &[JOURNAL_DIR], Problem::HasLogs).await
 }
 
-/// One that cannot be listed passes, and is judged when it is opened.
+/// One that cannot be listed passes, and is checked when it is opened.
 async fn refuse_any(
     disk: &dyn Disk,
     path: &Path,
@@ -240,7 +243,7 @@ async fn own_identity(
     disk: &dyn Disk,
     path: &Path,
     node_id: BrokerId,
-) -> Result<Option<Identity>, Problem> {
+) -> Result<Option<DirIdentity>, Problem> {
     match stored_identity(disk, path).await? {
         Some(other) if other.node_id != node_id => {
             Err(Problem::OtherNode { owner: other.node_id, asked: node_id })
@@ -250,13 +253,13 @@ async fn own_identity(
 }
 
 /// `None` if the directory holds no data.
-async fn stored_identity(disk: &dyn Disk, path: &Path) -> Result<Option<Identity>, Problem> {
+async fn stored_identity(disk: &dyn Disk, path: &Path) -> Result<Option<DirIdentity>, Problem> {
     let entries = disk.list(path).await?;
     if let Some(entry) = entries.iter().find(|entry| KAFKA_ENTRIES.contains(&&*entry.name)) {
         return Err(Problem::Kafka(entry.name.clone()));
     }
     match (disk.read_file(&path.join(IDENTITY_FILE)).await?, entries.into_iter().find(is_data)) {
-        (Some(sealed), _) => Ok(Some(Identity::decode(&sealed)?)),
+        (Some(sealed), _) => Ok(Some(DirIdentity::decode(&sealed)?)),
         (None, Some(entry)) => Err(Problem::Unidentified(entry.name)),
         (None, None) => Ok(None),
     }
@@ -272,13 +275,13 @@ fn is_data(entry: &DirEntry) -> bool {
 /// Stored as the node id (4 bytes, little-endian), the directory id and the cluster id (16 bytes
 /// each). The cluster id is zero until it is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Identity {
+struct DirIdentity {
     node_id: BrokerId,
     directory_id: UniqueId,
     cluster_id: Option<UniqueId>,
 }
 
-impl Identity {
+impl DirIdentity {
     async fn store(&self, runtime: &Runtime, dir: &Path) -> io::Result<()> {
         runtime.disk().replace_file(&dir.join(IDENTITY_FILE), self.encode()).await?;
         runtime.disk().sync_dir(dir).await
@@ -290,13 +293,13 @@ impl Identity {
         IDENTITY_FORMAT.seal(&fields.concat())
     }
 
-    fn decode(sealed: &[u8]) -> Result<Identity, EnvelopeError> {
+    fn decode(sealed: &[u8]) -> Result<DirIdentity, EnvelopeError> {
         let (payload, _) = IDENTITY_FORMAT.open(sealed)?;
         let fields = payload.split_first_chunk().map(|(node_id, ids)| (node_id, ids.as_chunks()));
         let Some((&node_id, (&[directory_id, cluster_id], []))) = fields else {
             return Err(EnvelopeError::Malformed(format!("{} bytes long", payload.len())));
         };
-        Ok(Identity {
+        Ok(DirIdentity {
             node_id: BrokerId(i32::from_le_bytes(node_id)),
             directory_id: UniqueId(directory_id),
             cluster_id: Some(UniqueId(cluster_id)).filter(|&id| id != UniqueId::NONE),
@@ -346,7 +349,7 @@ mod tests {
 
     #[test]
     fn the_identity_file_keeps_its_layout() {
-        let identity = Identity {
+        let identity = DirIdentity {
             node_id: BrokerId(258),
             directory_id: UniqueId([0xdd; 16]),
             cluster_id: Some(CLUSTER),
@@ -354,7 +357,7 @@ mod tests {
         let header = b"RMID\x01\0\0\0\x24\0\0\0\xd1\xd5\x2d\xf6";
         let golden = [&header[..], b"\x02\x01\0\0", &[0xdd; 16], &[0xcc; 16]].concat();
         assert_eq!(identity.encode(), golden);
-        assert_eq!(Identity::decode(&golden), Ok(identity));
+        assert_eq!(DirIdentity::decode(&golden), Ok(identity));
     }
 
     #[test]

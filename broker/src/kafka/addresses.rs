@@ -8,11 +8,11 @@ use std::{
 
 use ringmill_core::runtime::Network;
 
-type Counts = Arc<Mutex<BTreeMap<IpAddr, AddressCount>>>;
+type CountsByAddress = Arc<Mutex<BTreeMap<IpAddr, AddressCount>>>;
 
 #[derive(Default)]
 pub struct Addresses {
-    counts: Counts,
+    counts: CountsByAddress,
     overrides: OnceLock<BTreeMap<IpAddr, usize>>,
 }
 
@@ -24,7 +24,7 @@ struct AddressCount {
 
 /// One connection's part of its address's count.
 pub struct AddressPermit {
-    counts: Counts,
+    counts: CountsByAddress,
     address: IpAddr,
 }
 

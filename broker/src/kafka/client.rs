@@ -32,7 +32,8 @@ pub struct Client {
     _permits: ConnectionPermits,
 }
 
-/// Its part of the limits on connections: in all, from its address, and of those that read far ahead.
+/// Its part of the limits on connections: in all, from its address, and of those that read far
+/// ahead.
 type ConnectionPermits = (Reservation, AddressPermit, Option<Reservation>);
 
 impl Client {

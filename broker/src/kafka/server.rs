@@ -21,7 +21,7 @@ const HUGE_FRAME_BYTES: usize = 4 << 20;
 /// The limits that the connections of all shards share.
 pub struct SocketServer {
     pub addresses: Addresses,
-    pub eager_connections: CountLimit,
+    pub read_ahead_connections: CountLimit,
     pub fetch_sessions: CountLimit,
     pub fetched_partitions: CountLimit,
 }
@@ -41,7 +41,7 @@ impl SocketServer {
     pub fn new(node: &Node) -> SocketServer {
         SocketServer {
             addresses: Addresses::default(),
-            eager_connections: CountLimit::new(node.limits.eager_connections),
+            read_ahead_connections: CountLimit::new(node.limits.read_ahead_connections),
             fetch_sessions: CountLimit::new(node.settings.fetch_session_slots),
             fetched_partitions: CountLimit::new(node.limits.fetched_partitions),
         }

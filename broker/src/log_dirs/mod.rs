@@ -18,17 +18,17 @@ use ringmill_core::{
 };
 use ringmill_storage::{Reserve, Unwritten};
 
-use self::known::Entry;
-pub use self::known::Roster;
+use self::known::KnownDir;
+pub use self::known::KnownDirs;
 use crate::data_dir::{self, DataDir, DataDirError, NEW_DISK_FILE};
 
-/// A directory goes by its position here. The first is the node's *home*, which holds its metadata
-/// and its ledger.
+/// A directory goes by its index here. The first is the metadata directory, which also holds the
+/// high-watermark checkpoint.
 pub struct LogDirs(Vec<LogDir>);
 
 pub struct LogDir {
     pub path: PathBuf,
-    /// False only for a home that is not among `log.dirs`.
+    /// False only for a metadata directory that is not among `log.dirs`.
     pub takes_logs: bool,
     pub unwritten: Unwritten,
     pub reserve: Reserve,
@@ -46,8 +46,8 @@ impl LogDir {
         self.takes_logs && !self.has_failed()
     }
 
-    pub fn was_used(&self, roster: &Roster) -> bool {
-        self.id.get().and_then(|&id| roster.of(id)).is_some_and(|entry| entry.was_used)
+    pub fn was_used(&self, known_dirs: &KnownDirs) -> bool {
+        self.id.get().and_then(|&id| known_dirs.of(id)).is_some_and(|entry| entry.was_used)
     }
 
     /// As tools and metrics show it.
@@ -81,54 +81,61 @@ impl LogDirs {
         self.0.iter().position(LogDir::has_failed)
     }
 
-    /// Notes a failure. It is given back if the node cannot go on without that directory.
-    pub fn give_up<E: Display>(&self, place: usize, error: E) -> Result<(), E> {
-        let dir = &self.0[place];
-        if place == 0 || self.online().all(|(other, _)| other == place) {
+    /// Gives `error` back if the node cannot go on without that directory.
+    pub fn mark_offline<E: Display>(&self, dir_index: usize, error: E) -> Result<(), E> {
+        let dir = &self.0[dir_index];
+        if dir_index == 0 || self.online().all(|(other, _)| other == dir_index) {
             return Err(error);
         }
         if !dir.has_failed.swap(true, Relaxed) {
-            tracing::error!("going on without {:?} until the next start: {error}", dir.path);
+            tracing::error!(
+                "log directory {:?} is offline until the next start: {error}",
+                dir.path
+            );
         }
         Ok(())
     }
 
-    /// What keeps each from being opened. It writes nothing: a wrong home would found a new cluster,
-    /// and an empty mount point would pass for a disk that has lost everything.
+    /// What keeps each from being opened. It writes nothing: a wrong metadata directory would
+    /// bootstrap a new cluster, and an empty mount point would pass for a disk that has lost
+    /// everything.
     pub async fn check(&self, disk: &dyn Disk, node_id: BrokerId) -> Vec<Result<(), DataDirError>> {
-        let (home, others) = self.0.split_first().expect("there is a home");
-        let roster = Roster::read(disk, &home.path).await;
+        let (metadata_dir, others) = self.0.split_first().expect("there is a metadata directory");
+        let known_dirs = KnownDirs::read(disk, &metadata_dir.path).await;
         let (mut outcomes, mut is_any_in_use) = (Vec::new(), false);
         for dir in others {
-            if let Err(misplaced) = data_dir::check_is_no_home(disk, &dir.path).await {
+            if let Err(misplaced) = data_dir::check_holds_no_metadata(disk, &dir.path).await {
                 return vec![Err(misplaced)];
             }
             let found = data_dir::directory_id(disk, &dir.path, node_id).await;
             is_any_in_use |= matches!(found, Ok(Some(_)));
-            outcomes.push(match (found, &roster) {
-                (Ok(id), Ok(roster))
-                    if roster.at(&dir.name()).is_some()
-                        && id.and_then(|id| roster.of(id)).is_none() =>
+            outcomes.push(match (found, &known_dirs) {
+                (Ok(id), Ok(known_dirs))
+                    if known_dirs.at(&dir.name()).is_some()
+                        && id.and_then(|id| known_dirs.of(id)).is_none() =>
                 {
                     data_dir::check_is_new_disk(disk, &dir.path).await
                 }
                 (found, _) => found.map(drop),
             });
         }
-        let of_home = async {
-            if data_dir::directory_id(disk, &home.path, node_id).await?.is_none() && is_any_in_use {
-                data_dir::check_is_new_disk(disk, &home.path).await?;
+        let of_metadata_dir = async {
+            if data_dir::directory_id(disk, &metadata_dir.path, node_id).await?.is_none()
+                && is_any_in_use
+            {
+                data_dir::check_is_new_disk(disk, &metadata_dir.path).await?;
             }
-            if !home.takes_logs {
-                data_dir::check_has_no_logs(disk, &home.path).await?;
+            if !metadata_dir.takes_logs {
+                data_dir::check_has_no_logs(disk, &metadata_dir.path).await?;
             }
-            roster.map(drop).map_err(|error| DataDirError::of_io(&home.path, error))
+            known_dirs.map(drop).map_err(|error| DataDirError::of_io(&metadata_dir.path, error))
         };
-        outcomes.insert(0, of_home.await);
+        outcomes.insert(0, of_metadata_dir.await);
         outcomes
     }
 
-    /// Locks each that can be used, and gives it with its place. The home is the first.
+    /// Locks each that can be used, and gives it with its index. The metadata directory is the
+    /// first.
     pub async fn open(
         &self,
         runtime: &Runtime,
@@ -137,32 +144,33 @@ impl LogDirs {
         // A lone directory has nothing to be mistaken for, and is checked under its lock.
         if self.0.len() > 1 {
             let outcomes = self.check(runtime.disk(), node_id).await.into_iter().enumerate();
-            { outcomes }
-                .try_for_each(|(place, it)| it.or_else(|error| self.judge(place, error)))?;
+            { outcomes }.try_for_each(|(dir_index, it)| {
+                it.or_else(|error| self.tolerate_disk_fault(dir_index, error))
+            })?;
         }
         let mut opened = Vec::new();
-        for (place, dir) in self.0.iter().enumerate().filter(|(_, dir)| !dir.has_failed()) {
+        for (dir_index, dir) in self.0.iter().enumerate().filter(|(_, dir)| !dir.has_failed()) {
             match DataDir::open(runtime, &dir.path, node_id).await {
                 Ok(open) => {
                     dir.id.get_or_init(|| open.directory_id());
-                    opened.push((place, open))
+                    opened.push((dir_index, open))
                 }
-                Err(error) => self.judge(place, error)?,
+                Err(error) => self.tolerate_disk_fault(dir_index, error)?,
             }
         }
         Ok(opened)
     }
 
     /// Notes which disk is where, before anything is stored on one.
-    pub async fn note(&self, disk: &dyn Disk, earlier: &Roster) -> std::io::Result<()> {
-        let (home, others) = self.0.split_first().expect("there is a home");
+    pub async fn note(&self, disk: &dyn Disk, earlier: &KnownDirs) -> std::io::Result<()> {
+        let (metadata_dir, others) = self.0.split_first().expect("there is a metadata directory");
         let entry = |dir: &LogDir| {
             let id = dir.id.get().copied().or(earlier.at(&dir.name()).map(|it| it.id))?;
-            Some(Entry { id, was_used: !dir.has_failed(), path: dir.name() })
+            Some(KnownDir { id, was_used: !dir.has_failed(), path: dir.name() })
         };
-        let roster = Roster(others.iter().filter_map(entry).collect());
-        if roster != *earlier {
-            roster.write(disk, &home.path).await?;
+        let known_dirs = KnownDirs(others.iter().filter_map(entry).collect());
+        if known_dirs != *earlier {
+            known_dirs.write(disk, &metadata_dir.path).await?;
         }
         for dir in self.0.iter().filter(|dir| !others.is_empty() && !dir.has_failed()) {
             // Most have none. One that stayed would do harm only at a second mishap.
@@ -171,8 +179,12 @@ impl LogDirs {
         Ok(())
     }
 
-    /// Only a fault of the disk is outlived. A wrong directory is the operator's to put right.
-    pub fn judge(&self, place: usize, error: DataDirError) -> Result<(), DataDirError> {
-        if error.is_of_disk() { self.give_up(place, error) } else { Err(error) }
+    /// Only a fault of the disk is tolerated. A wrong directory is the operator's to put right.
+    pub fn tolerate_disk_fault(
+        &self,
+        dir_index: usize,
+        error: DataDirError,
+    ) -> Result<(), DataDirError> {
+        if error.is_of_disk() { self.mark_offline(dir_index, error) } else { Err(error) }
     }
 }

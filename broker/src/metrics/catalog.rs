@@ -48,7 +48,7 @@ metrics! {
 
     COMMIT_ROUNDS: counter "ringmill_commit_rounds_total" "Writes to a shard's journal."
     COMMIT_DURATION: histogram "ringmill_commit_duration_seconds"
-        "Writes that acknowledgements wait for, with their syncs."
+        "Writes that acknowledgements wait for, with their fsyncs."
     SET_ASIDE: counter "ringmill_set_aside_bytes_total" "Records that followers have dropped for a leader that may have lost them."
     CACHE_HITS: counter "ringmill_cache_hits_total" "Reads of records from memory."
     CACHE_MISSES: counter "ringmill_cache_misses_total" "Reads of records from the disk."

@@ -8,7 +8,7 @@ use ringmill_storage::Activity;
 use super::{catalog::*, exposition::Exposition};
 use crate::shard::Shard;
 
-pub async fn describe(sheet: &mut Exposition, shard: &Rc<Shard>) {
+pub async fn describe(out: &mut Exposition, shard: &Rc<Shard>) {
     let measure = async |shard: Rc<Shard>| {
         let replicas = shard.opened_replicas()?;
         let age = replicas.stores.all().iter().filter_map(|store| store.scrub_age()).max();
@@ -18,8 +18,8 @@ pub async fn describe(sheet: &mut Exposition, shard: &Rc<Shard>) {
     for (activity, age, count) in join_all(shard.ask_all(measure)).await.into_iter().flatten() {
         (total, oldest, damaged) = (total + activity, oldest.max(age), damaged + count);
     }
-    sheet.put(&SCRUBBED_BYTES, &[], total.scrubbed_bytes);
-    sheet.put(&SCRUB_AGE, &[], oldest.as_secs());
-    sheet.put(&DAMAGED_REPLICAS, &[], damaged);
-    sheet.put(&REPAIRS, &[], total.repairs);
+    out.put(&SCRUBBED_BYTES, &[], total.scrubbed_bytes);
+    out.put(&SCRUB_AGE, &[], oldest.as_secs());
+    out.put(&DAMAGED_REPLICAS, &[], damaged);
+    out.put(&REPAIRS, &[], total.repairs);
 }

@@ -60,8 +60,8 @@ impl Exposition {
         let lines = self.lines_of(metric);
         let mut write = || {
             write!(lines, "{}{suffix}", metric.name)?;
-            for (place, (name, value)) in labels.iter().enumerate() {
-                write!(lines, "{}{name}=\"", if place == 0 { '{' } else { ',' })?;
+            for (position, (name, value)) in labels.iter().enumerate() {
+                write!(lines, "{}{name}=\"", if position == 0 { '{' } else { ',' })?;
                 write!(Escaping(lines), "{value}")?;
                 lines.push('"');
             }
@@ -91,18 +91,18 @@ mod tests {
     use super::*;
     use crate::metrics::catalog::{GROUP_MEMBERS, READY, STALLS};
 
-    fn text(sheet: Exposition) -> String {
-        String::from_utf8(sheet.into_text().concat()).unwrap()
+    fn text(out: Exposition) -> String {
+        String::from_utf8(out.into_text().concat()).unwrap()
     }
 
     #[test]
     fn lines_of_one_metric_stay_together_and_labels_stay_text() {
-        let (mut sheet, mut other) = (Exposition::default(), Exposition::default());
-        sheet.put(&GROUP_MEMBERS, &[("consumergroup", &"a\"} 9\n\\é")], 1);
-        sheet.put(&READY, &[], 0);
+        let (mut out, mut other) = (Exposition::default(), Exposition::default());
+        out.put(&GROUP_MEMBERS, &[("consumergroup", &"a\"} 9\n\\é")], 1);
+        out.put(&READY, &[], 0);
         other.put(&GROUP_MEMBERS, &[("consumergroup", &"")], 2);
-        sheet.append(other);
-        let text = text(sheet);
+        out.append(other);
+        let text = text(out);
         let expected = [
             "# TYPE kafka_consumergroup_members gauge",
             r#"kafka_consumergroup_members{consumergroup="a\"} 9\n\\é"} 1"#,
@@ -115,10 +115,10 @@ mod tests {
 
     #[test]
     fn a_bucket_holds_all_up_to_its_bound() {
-        let (mut sheet, mut stalls) = (Exposition::default(), Histogram::default());
+        let (mut out, mut stalls) = (Exposition::default(), Histogram::default());
         [1, 2, 60_000].into_iter().for_each(|ms| stalls.record(Duration::from_millis(ms)));
-        sheet.put_histogram(&STALLS, &[("shard", &0)], &stalls);
-        let text = text(sheet);
+        out.put_histogram(&STALLS, &[("shard", &0)], &stalls);
+        let text = text(out);
         for (bound, count) in [("0.0005", 0), ("0.001", 1), ("0.0025", 2), ("10", 2), ("+Inf", 3)] {
             assert!(text.contains(&format!("_bucket{{shard=\"0\",le=\"{bound}\"}} {count}\n")));
         }

@@ -49,12 +49,12 @@ pub struct TimestampCache(BTreeMap<(PartitionId, i64), i64>);
 type Asked<'a> = BTreeMap<&'a str, BTreeMap<i32, BTreeSet<i64>>>;
 
 #[derive(Default)]
-struct Findings {
+struct LeaderOffsets {
     ends: BTreeMap<PartitionId, i64>,
     timestamps: BTreeMap<(PartitionId, i64), i64>,
 }
 
-pub async fn describe(sheet: &mut Exposition, shard: &Rc<Shard>, cache: &mut TimestampCache) {
+pub async fn describe(out: &mut Exposition, shard: &Rc<Shard>, cache: &mut TimestampCache) {
     if !shard.node.settings.is_broker() {
         return;
     }
@@ -62,9 +62,9 @@ pub async fn describe(sheet: &mut Exposition, shard: &Rc<Shard>, cache: &mut Tim
         Vec::from_iter(join_all(shard.ask_all(own_groups)).await.into_iter().flatten());
     let (count, mut room) = (groups.len(), MAX_TEXT_BYTES.min(shard.node.limits.unsent_bytes));
     groups.retain(|group| room.checked_sub(text_bytes(group)).map(|left| room = left).is_some());
-    sheet.put(&OMITTED_GROUPS, &[], count - groups.len());
+    out.put(&OMITTED_GROUPS, &[], count - groups.len());
 
-    let (image, mut findings) = (shard.image(), Findings::default());
+    let (image, mut leader_offsets) = (shard.image(), LeaderOffsets::default());
     let mut by_leader = BTreeMap::<BrokerId, Asked>::new();
     for (topic, offsets) in groups.iter().flat_map(|group| &group.offsets) {
         for &(index, offset) in offsets {
@@ -73,7 +73,7 @@ pub async fn describe(sheet: &mut Exposition, shard: &Rc<Shard>, cache: &mut Tim
             let asked = by_leader.entry(leader).or_default().entry(topic).or_default();
             let asked = asked.entry(index).or_default();
             match cache.0.get(&(id, offset)) {
-                Some(&known) => _ = findings.timestamps.insert((id, offset), known),
+                Some(&known) => _ = leader_offsets.timestamps.insert((id, offset), known),
                 None => _ = asked.insert(offset),
             }
         }
@@ -84,19 +84,19 @@ pub async fn describe(sheet: &mut Exposition, shard: &Rc<Shard>, cache: &mut Tim
     let ask = async |(&leader, asked)| (asked, ask(shard, leader, asked, deadline).await);
     let mut answers = stream::iter(&by_leader).map(ask).buffer_unordered(CONCURRENT_LEADERS);
     while let Some((asked, response)) = answers.next().await {
-        response.inspect(|response| findings.take_in(&image, asked, response));
+        response.inspect(|response| leader_offsets.take_in(&image, asked, response));
     }
     for group in &groups {
-        describe_group(sheet, shard, &image, group, &findings).await;
+        describe_group(out, shard, &image, group, &leader_offsets).await;
     }
-    findings.timestamps.retain(|_, timestamp| *timestamp >= 0);
-    cache.0 = findings.timestamps;
+    leader_offsets.timestamps.retain(|_, timestamp| *timestamp >= 0);
+    cache.0 = leader_offsets.timestamps;
 }
 
 async fn own_groups(shard: Rc<Shard>) -> Vec<Progress> {
     let mut groups = Vec::new();
-    for seat in CoordinatorShards::<Groups>::of(&shard).all() {
-        groups.extend(seat.call(|machine, _| machine.progress()).unwrap_or_default());
+    for coordinator in CoordinatorShards::<Groups>::of(&shard).all() {
+        groups.extend(coordinator.call(|machine, _| machine.progress()).unwrap_or_default());
         shard.runtime.yield_if_needed().await;
     }
     groups
@@ -139,7 +139,7 @@ async fn ask(
     shard.runtime.until(deadline, exchange).await?
 }
 
-impl Findings {
+impl LeaderOffsets {
     fn take_in(&mut self, image: &Image, asked: &Asked<'_>, response: &ListOffsetsResponse) {
         for topic in &response.topics {
             for answer in topic.partitions.iter().filter(|it| it.error_code == 0) {
@@ -158,37 +158,39 @@ impl Findings {
 }
 
 async fn describe_group(
-    sheet: &mut Exposition,
+    out: &mut Exposition,
     shard: &Shard,
     image: &Image,
     group: &Progress,
-    findings: &Findings,
+    leader_offsets: &LeaderOffsets,
 ) {
     let now_ms = shard.runtime.wall_clock_ms();
-    sheet.put(&GROUP_MEMBERS, &[("consumergroup", &group.id)], group.members);
+    out.put(&GROUP_MEMBERS, &[("consumergroup", &group.id)], group.members);
     for (topic, offsets) in &group.offsets {
         let (mut offset_sum, mut lag_sum) = (0i64, Some(0i64));
         for &(index, offset) in offsets.iter().filter(|(_, offset)| *offset >= 0) {
             let labels: &Labels =
                 &[("consumergroup", &group.id), ("topic", topic), ("partition", &index)];
-            sheet.put(&GROUP_OFFSET, labels, offset);
+            out.put(&GROUP_OFFSET, labels, offset);
             let id = partition_id(image, topic, index);
-            let lag = id.and_then(|id| findings.ends.get(&id)).map(|end| (end - offset).max(0));
-            lag.inspect(|lag| sheet.put(&GROUP_LAG, labels, lag));
-            let lag_ms = match (lag, id.and_then(|id| findings.timestamps.get(&(id, offset)))) {
+            let lag =
+                id.and_then(|id| leader_offsets.ends.get(&id)).map(|end| (end - offset).max(0));
+            lag.inspect(|lag| out.put(&GROUP_LAG, labels, lag));
+            let lag_ms = match (lag, id.and_then(|id| leader_offsets.timestamps.get(&(id, offset))))
+            {
                 (Some(0), _) | (Some(_), Some(..0)) => Some(0),
                 (Some(_), Some(timestamp)) => Some((now_ms - timestamp).max(0)),
                 _ => None,
             };
-            lag_ms.inspect(|&ms| sheet.put(&GROUP_LAG_SECONDS, labels, ms as f64 / 1000.0));
+            lag_ms.inspect(|&ms| out.put(&GROUP_LAG_SECONDS, labels, ms as f64 / 1000.0));
             offset_sum = offset_sum.saturating_add(offset);
             // A sum of some partitions would look like progress.
             lag_sum = lag_sum.zip(lag).map(|(sum, lag)| sum.saturating_add(lag));
             shard.runtime.yield_if_needed().await;
         }
         let labels: &Labels = &[("consumergroup", &group.id), ("topic", topic)];
-        sheet.put(&GROUP_OFFSET_SUM, labels, offset_sum);
-        lag_sum.inspect(|sum| sheet.put(&GROUP_LAG_SUM, labels, sum));
+        out.put(&GROUP_OFFSET_SUM, labels, offset_sum);
+        lag_sum.inspect(|sum| out.put(&GROUP_LAG_SUM, labels, sum));
     }
     shard.runtime.yield_if_needed().await;
 }

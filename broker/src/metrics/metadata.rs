@@ -12,51 +12,51 @@ use super::{
 };
 use crate::shard::{Shard, TopicKey};
 
-pub async fn describe(sheet: &mut Exposition, shard: &Shard, cluster: &Cluster) {
+pub async fn describe(out: &mut Exposition, shard: &Shard, cluster: &Cluster) {
     let (image, is_active) = (cluster.image.get(), cluster.is_active_controller());
-    sheet.put(&ACTIVE_CONTROLLER, &[], u8::from(is_active));
-    sheet.put(&METADATA_INDEX, &[], image.index());
+    out.put(&ACTIVE_CONTROLLER, &[], u8::from(is_active));
+    out.put(&METADATA_INDEX, &[], image.index());
     if is_active {
-        describe_nodes(sheet, &image);
-        describe_partitions(sheet, shard, &image).await;
+        describe_nodes(out, &image);
+        describe_partitions(out, shard, &image).await;
     }
     if shard.node.settings.is_broker() {
-        describe_own_replicas(sheet, shard).await;
+        describe_own_replicas(out, shard).await;
     }
 }
 
-fn describe_nodes(sheet: &mut Exposition, image: &Image) {
+fn describe_nodes(out: &mut Exposition, image: &Image) {
     let (active, fenced): (Vec<_>, Vec<_>) =
         image.brokers().partition(|broker| image.active_epoch(broker.id).is_some());
-    sheet.put(&VOTERS, &[], image.members().iter().filter(|member| member.is_voter).count());
-    sheet.put(&BROKERS, &[], active.len());
-    sheet.put(&FENCED_BROKERS, &[], fenced.len());
+    out.put(&VOTERS, &[], image.members().iter().filter(|member| member.is_voter).count());
+    out.put(&BROKERS, &[], active.len());
+    out.put(&FENCED_BROKERS, &[], fenced.len());
     for broker in active {
         let Some(address) = broker.endpoints.first() else { continue };
-        sheet.put(&BROKER_INFO, &[("id", &broker.id), ("address", address)], 1);
+        out.put(&BROKER_INFO, &[("id", &broker.id), ("address", address)], 1);
     }
 }
 
-async fn describe_partitions(sheet: &mut Exposition, shard: &Shard, image: &Image) {
+async fn describe_partitions(out: &mut Exposition, shard: &Shard, image: &Image) {
     let mut offline = 0;
     for topic in image.topics() {
-        sheet.put(&PARTITIONS, &[("topic", &topic.name)], topic.partitions.len());
+        out.put(&PARTITIONS, &[("topic", &topic.name)], topic.partitions.len());
         for (index, partition) in topic.partitions.iter().enumerate() {
             let Partition { leader, replicas, isr, .. } = &**partition;
             let labels: &Labels = &[("topic", &topic.name), ("partition", &index)];
-            sheet.put(&PARTITION_LEADER, labels, leader.map_or(-1, |id| id.0));
-            sheet.put(&PARTITION_REPLICAS, labels, replicas.len());
-            sheet.put(&PARTITION_ISR, labels, isr.len());
-            sheet.put(&PARTITION_PREFERRED, labels, u8::from(*leader == Some(replicas[0])));
-            sheet.put(&PARTITION_UNDER_REPLICATED, labels, u8::from(isr.len() < replicas.len()));
+            out.put(&PARTITION_LEADER, labels, leader.map_or(-1, |id| id.0));
+            out.put(&PARTITION_REPLICAS, labels, replicas.len());
+            out.put(&PARTITION_ISR, labels, isr.len());
+            out.put(&PARTITION_PREFERRED, labels, u8::from(*leader == Some(replicas[0])));
+            out.put(&PARTITION_UNDER_REPLICATED, labels, u8::from(isr.len() < replicas.len()));
             offline += usize::from(leader.is_none());
             shard.runtime.yield_if_needed().await;
         }
     }
-    sheet.put(&OFFLINE_PARTITIONS, &[], offline);
+    out.put(&OFFLINE_PARTITIONS, &[], offline);
 }
 
-async fn describe_own_replicas(sheet: &mut Exposition, shard: &Shard) {
+async fn describe_own_replicas(out: &mut Exposition, shard: &Shard) {
     let (image, own_id) = (shard.image(), shard.node.settings.node_id);
     let [mut replicas, mut led, mut under_replicated, mut under_min_isr] = [0; 4];
     for topic in image.topics() {
@@ -74,8 +74,8 @@ async fn describe_own_replicas(sheet: &mut Exposition, shard: &Shard) {
         }
         shard.runtime.yield_if_needed().await;
     }
-    sheet.put(&REPLICAS, &[], replicas);
-    sheet.put(&LEADERS, &[], led);
-    sheet.put(&UNDER_REPLICATED, &[], under_replicated);
-    sheet.put(&UNDER_MIN_ISR, &[], under_min_isr);
+    out.put(&REPLICAS, &[], replicas);
+    out.put(&LEADERS, &[], led);
+    out.put(&UNDER_REPLICATED, &[], under_replicated);
+    out.put(&UNDER_MIN_ISR, &[], under_min_isr);
 }

@@ -1,6 +1,6 @@
 //! What `/metrics` reports.
 //!
-//! The data path only adds to plain counters of its own shard, the `meters`. A scrape asks each
+//! The data path only adds to plain counters of its own shard. A scrape asks each
 //! shard for a copy, and works out all else from the metadata image and the logs.
 //!
 //! | File | Holds |
@@ -41,40 +41,40 @@ impl Scraper {
         cluster: &Cluster,
         is_ready: bool,
     ) -> Vec<Bytes> {
-        let mut sheet = Exposition::default();
-        describe_node(&mut sheet, shard, is_ready);
-        metadata::describe(&mut sheet, shard, cluster).await;
-        shards::describe(&mut sheet, shard).await;
-        lag::describe(&mut sheet, shard, &mut self.lag).await;
-        sheet.into_text()
+        let mut out = Exposition::default();
+        describe_node(&mut out, shard, is_ready);
+        metadata::describe(&mut out, shard, cluster).await;
+        shards::describe(&mut out, shard).await;
+        lag::describe(&mut out, shard, &mut self.lag).await;
+        out.into_text()
     }
 }
 
-fn describe_node(sheet: &mut Exposition, shard: &Shard, is_ready: bool) {
+fn describe_node(out: &mut Exposition, shard: &Shard, is_ready: bool) {
     let (node, backend) = (&shard.node, Backend::chosen().map_or("", Backend::name));
     let version = env!("CARGO_PKG_VERSION");
     let id = node.settings.node_id;
-    sheet.put(&BUILD_INFO, &[("version", &version), ("backend", &backend), ("node_id", &id)], 1);
-    sheet.put(&READY, &[], u8::from(is_ready));
+    out.put(&BUILD_INFO, &[("version", &version), ("backend", &backend), ("node_id", &id)], 1);
+    out.put(&READY, &[], u8::from(is_ready));
     let is_suspect = node.clock.get().is_none_or(|it| it.doubts(shard.runtime.system_clock()));
-    sheet.put(&CLOCK_SUSPECT, &[], u8::from(is_suspect));
-    sheet.put(&CONNECTIONS, &[], node.connections.taken());
-    sheet.put(&MAX_CONNECTIONS, &[], node.limits.connections);
+    out.put(&CLOCK_SUSPECT, &[], u8::from(is_suspect));
+    out.put(&CONNECTIONS, &[], node.connections.taken());
+    out.put(&MAX_CONNECTIONS, &[], node.limits.connections);
     if let Some(usage) = Usage::measure() {
-        sheet.put(&START_TIME, &[], usage.start_time_s);
-        sheet.put(&CPU_TIME, &[], usage.cpu_time.as_secs_f64());
-        sheet.put(&RESIDENT_MEMORY, &[], usage.resident_bytes);
+        out.put(&START_TIME, &[], usage.start_time_s);
+        out.put(&CPU_TIME, &[], usage.cpu_time.as_secs_f64());
+        out.put(&RESIDENT_MEMORY, &[], usage.resident_bytes);
     }
-    for (place, dir) in node.dirs.all().iter().enumerate() {
-        let (name, is_stalled) = (dir.name(), node.stalls.is_stalled(place));
-        sheet.put(&DISK_STALLED, &[("dir", &name)], u8::from(is_stalled));
-        sheet.put(&DISK_OFFLINE, &[("dir", &name)], u8::from(dir.has_failed()));
+    for (dir_index, dir) in node.dirs.all().iter().enumerate() {
+        let (name, is_stalled) = (dir.name(), node.stalls.is_stalled(dir_index));
+        out.put(&DISK_STALLED, &[("dir", &name)], u8::from(is_stalled));
+        out.put(&DISK_OFFLINE, &[("dir", &name)], u8::from(dir.has_failed()));
         if !dir.has_failed()
             && !is_stalled
             && let Ok(capacity) = shard.runtime.disk().capacity(&dir.path)
         {
-            sheet.put(&DISK_SIZE, &[("dir", &name)], capacity.total_bytes);
-            sheet.put(&DISK_FREE, &[("dir", &name)], capacity.free_bytes);
+            out.put(&DISK_SIZE, &[("dir", &name)], capacity.total_bytes);
+            out.put(&DISK_FREE, &[("dir", &name)], capacity.free_bytes);
         }
     }
 }

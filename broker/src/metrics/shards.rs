@@ -11,11 +11,11 @@ use super::{
     catalog::*,
     exposition::{Exposition, Labels},
 };
-use crate::shard::{ApiCounts, Counts, Meters, Shard, TopicCounts};
+use crate::shard::{ApiCounts, Counts, Shard, ShardCounters, TopicCounts};
 
-struct Share {
+struct ShardSample {
     /// The series that need no sum over the shards.
-    sheet: Exposition,
+    out: Exposition,
     counts: Counts,
     activity: Activity,
     is_full: bool,
@@ -23,68 +23,69 @@ struct Share {
     topic_bytes: BTreeMap<TopicId, u64>,
 }
 
-pub async fn describe(sheet: &mut Exposition, shard: &Rc<Shard>) {
-    let mut shares = join_all(shard.ask_all(measure)).await;
-    shares.iter_mut().for_each(|share| sheet.append(std::mem::take(&mut share.sheet)));
+pub async fn describe(out: &mut Exposition, shard: &Rc<Shard>) {
+    let mut samples = join_all(shard.ask_all(measure)).await;
+    samples.iter_mut().for_each(|sample| out.append(std::mem::take(&mut sample.out)));
     if !shard.node.settings.is_broker() {
         return;
     }
-    describe_requests(sheet, &shares);
-    super::damage::describe(sheet, shard).await;
-    describe_topics(sheet, shard, &shares).await;
+    describe_requests(out, &samples);
+    super::damage::describe(out, shard).await;
+    describe_topics(out, shard, &samples).await;
 
     let (mut to_journal, mut to_segment) = <(Histogram, Histogram)>::default();
-    for Share { activity, .. } in &shares {
+    for ShardSample { activity, .. } in &samples {
         to_journal += activity.journal_commits;
         to_segment += activity.segment_commits;
     }
-    sheet.put_histogram(&COMMIT_DURATION, &[("to", &"journal")], &to_journal);
-    sheet.put_histogram(&COMMIT_DURATION, &[("to", &"segment")], &to_segment);
-    sheet.put(&DISK_FULL, &[], u8::from(shares.iter().any(|share| share.is_full)));
-    sheet.put(&OFFLINE_REPLICAS, &[], shares.iter().map(|share| share.offline).sum::<usize>());
-    sheet.put(&SET_ASIDE, &[], shares.iter().map(|it| it.activity.quarantined_bytes).sum::<u64>());
-    sheet.put(&ISR_SHRINKS, &[], shares[0].counts.isr_shrinks);
-    sheet.put(&ISR_EXPANDS, &[], shares[0].counts.isr_expands);
+    out.put_histogram(&COMMIT_DURATION, &[("to", &"journal")], &to_journal);
+    out.put_histogram(&COMMIT_DURATION, &[("to", &"segment")], &to_segment);
+    out.put(&DISK_FULL, &[], u8::from(samples.iter().any(|sample| sample.is_full)));
+    out.put(&OFFLINE_REPLICAS, &[], samples.iter().map(|sample| sample.offline).sum::<usize>());
+    out.put(&SET_ASIDE, &[], samples.iter().map(|it| it.activity.quarantined_bytes).sum::<u64>());
+    out.put(&ISR_SHRINKS, &[], samples[0].counts.isr_shrinks);
+    out.put(&ISR_EXPANDS, &[], samples[0].counts.isr_expands);
 }
 
-async fn measure(shard: Rc<Shard>) -> Share {
-    let (mut sheet, counts) = (Exposition::default(), Meters::read(&shard));
+async fn measure(shard: Rc<Shard>) -> ShardSample {
+    let (mut out, counts) = (Exposition::default(), ShardCounters::read(&shard));
     let own: &Labels = &[("shard", &shard.id)];
-    sheet.put_histogram(&STALLS, own, &counts.stalls);
+    out.put_histogram(&STALLS, own, &counts.stalls);
     let (mut activity, mut is_full, mut topic_bytes) = <(_, _, BTreeMap<_, _>)>::default();
     if let Some(replicas) = shard.opened_replicas() {
         let stores = replicas.stores.all();
         (activity, is_full) = (replicas.stores.activity(), stores.iter().any(|it| it.is_full()));
-        sheet.put(&COMMIT_ROUNDS, own, activity.journal_commits.count());
-        sheet.put(&CACHE_HITS, own, activity.cache_hits);
-        sheet.put(&CACHE_MISSES, own, activity.cache_misses);
-        sheet.put(&CACHE_USED, own, stores.iter().map(|it| it.cached_bytes()).sum::<u64>());
+        out.put(&COMMIT_ROUNDS, own, activity.journal_commits.count());
+        out.put(&CACHE_HITS, own, activity.cache_hits);
+        out.put(&CACHE_MISSES, own, activity.cache_misses);
+        out.put(&CACHE_USED, own, stores.iter().map(|it| it.cached_bytes()).sum::<u64>());
         for replica in replicas.all() {
             let (id, log) = (replica.id(), replica.log());
             *topic_bytes.entry(id.topic).or_default() += log.size();
             if replica.check_leader(None).is_ok() {
                 let labels: &Labels = &[("topic", &replica.topic()), ("partition", &id.index)];
-                sheet.put(&PARTITION_START, labels, log.start_offset());
-                // A new leader's may be lower than its predecessor's, which would look like a reset.
+                out.put(&PARTITION_START, labels, log.start_offset());
+                // A new leader's may be lower than its predecessor's, which would look like a
+                // reset.
                 if !replica.is_watermark_behind() {
-                    sheet.put(&PARTITION_END, labels, log.high_watermark().offset);
+                    out.put(&PARTITION_END, labels, log.high_watermark().offset);
                 }
             }
             shard.runtime.yield_if_needed().await;
         }
     }
     let offline = shard.opened_replicas().map_or(0, |replicas| replicas.offline_count());
-    Share { sheet, counts, activity, is_full, offline, topic_bytes }
+    ShardSample { out, counts, activity, is_full, offline, topic_bytes }
 }
 
-fn describe_requests(sheet: &mut Exposition, shares: &[Share]) {
+fn describe_requests(out: &mut Exposition, samples: &[ShardSample]) {
     // These are there from the start, so that a rate shows their first requests too.
     let (produce, fetch) = (ApiKey::Produce as i16, ApiKey::Fetch as i16);
     let mut apis = BTreeMap::from(
         [(produce, false), (fetch, false), (fetch, true)].map(|api| (api, ApiCounts::default())),
     );
     let mut errors = BTreeMap::<_, u64>::new();
-    for Share { counts, .. } in shares {
+    for ShardSample { counts, .. } in samples {
         for (&api, more) in &counts.apis {
             let total = apis.entry(api).or_default();
             total.request_bytes += more.request_bytes;
@@ -102,24 +103,24 @@ fn describe_requests(sheet: &mut Exposition, shares: &[Share]) {
             key => format!("{key:?}"),
         };
         let labels: &Labels = &[("api", &name)];
-        sheet.put(&REQUESTS, labels, counts.durations.count());
-        sheet.put(&REQUEST_BYTES, labels, counts.request_bytes);
-        sheet.put(&RESPONSE_BYTES, labels, counts.response_bytes);
-        sheet.put_histogram(&REQUEST_DURATION, labels, &counts.durations);
+        out.put(&REQUESTS, labels, counts.durations.count());
+        out.put(&REQUEST_BYTES, labels, counts.request_bytes);
+        out.put(&RESPONSE_BYTES, labels, counts.response_bytes);
+        out.put_histogram(&REQUEST_DURATION, labels, &counts.durations);
     }
     for (code, count) in errors {
         let error = ResponseError::try_from_code(code).expect("it is not zero");
-        sheet.put(&PRODUCE_ERRORS, &[("error", &format_args!("{error:?}"))], count);
+        out.put(&PRODUCE_ERRORS, &[("error", &format_args!("{error:?}"))], count);
     }
 }
 
-async fn describe_topics(sheet: &mut Exposition, shard: &Shard, shares: &[Share]) {
+async fn describe_topics(out: &mut Exposition, shard: &Shard, samples: &[ShardSample]) {
     let mut topics = BTreeMap::<_, (TopicCounts, u64)>::new();
-    for share in shares {
-        for (&id, bytes) in &share.topic_bytes {
+    for sample in samples {
+        for (&id, bytes) in &sample.topic_bytes {
             topics.entry(id).or_default().1 += bytes;
         }
-        for (&id, more) in &share.counts.topics {
+        for (&id, more) in &sample.counts.topics {
             let (total, _) = topics.entry(id).or_default();
             total.records_in += more.records_in;
             total.bytes_in += more.bytes_in;
@@ -131,10 +132,10 @@ async fn describe_topics(sheet: &mut Exposition, shard: &Shard, shares: &[Share]
     for (id, (counts, bytes)) in topics {
         let Some(topic) = image.topic_by_id(id) else { continue };
         let labels: &Labels = &[("topic", &topic.name)];
-        sheet.put(&RECORDS_IN, labels, counts.records_in);
-        sheet.put(&BYTES_IN, labels, counts.bytes_in);
-        sheet.put(&BYTES_OUT, labels, counts.bytes_out);
-        sheet.put(&TOPIC_SIZE, labels, bytes);
+        out.put(&RECORDS_IN, labels, counts.records_in);
+        out.put(&BYTES_IN, labels, counts.bytes_in);
+        out.put(&BYTES_OUT, labels, counts.bytes_out);
+        out.put(&TOPIC_SIZE, labels, bytes);
         shard.runtime.yield_if_needed().await;
     }
 }

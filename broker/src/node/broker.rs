@@ -1,4 +1,4 @@
-//! A broker's life: register, recover, serve, hand over, stop.
+//! A broker's life: register, recover, serve, controlled shutdown, stop.
 
 use std::{future::pending, pin::Pin, rc::Rc, sync::Arc, time::Duration};
 
@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// Without a quorum nobody takes the partitions, and the broker stops all the same.
-const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5);
+const CONTROLLED_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn run(
     shard: &Rc<Shard>,
@@ -45,7 +45,7 @@ pub async fn run(
     let started = or(stop.as_mut().map(|()| None), starting.map(Some)).await;
     let Some((registration, publisher, failure)) = started.transpose()? else { return Ok(()) };
 
-    let (hand_over, is_time) = oneshot::channel();
+    let (start_controlled_shutdown, is_time) = oneshot::channel();
     let session = in_control_queue(
         shard,
         keep_session(registration, publisher.clone(), shard.node.lease.clone(), is_time),
@@ -53,8 +53,8 @@ pub async fn run(
     let storage_failure = async {
         loop {
             let all = shard.ask_all(async |shard| shard.replicas().stores.next_failure().await);
-            let (place, error) = select_all(all.map(Box::pin)).await.0;
-            if let Err(error) = mark_dir_offline(shard, place, error).await {
+            let (dir_index, error) = select_all(all.map(Box::pin)).await.0;
+            if let Err(error) = mark_dir_offline(shard, dir_index, error).await {
                 return error.into();
             }
         }
@@ -67,21 +67,23 @@ pub async fn run(
         client_listeners.open();
         pending().await
     };
-    let has_heir = |image: &Image| {
+    let has_other_broker = |image: &Image| {
         image.brokers().any(|it| it.id != node_id && image.active_epoch(it.id).is_some())
     };
     let stopping = async {
         stop.await;
         tracing::info!("shutting down");
-        if has_heir(&publisher.image.get()) && shard.node.settings.cluster.hands_over {
-            _ = hand_over.send(());
+        if has_other_broker(&publisher.image.get()) && shard.node.settings.cluster.hands_over {
+            _ = start_controlled_shutdown.send(());
             // When a whole cluster stops, the quorum may be gone before the last word.
             let all_stop = publisher
                 .image
                 .until(|it| it.brokers().all(|broker| it.active_epoch(broker.id).is_none()));
             let (runtime, done) = (&shard.runtime, or(session, all_stop.map(drop)));
-            if runtime.until(runtime.now() + HAND_OVER_TIMEOUT, done).await.is_none() {
-                tracing::warn!("no controller has taken this broker's partitions over in time");
+            if runtime.until(runtime.now() + CONTROLLED_SHUTDOWN_TIMEOUT, done).await.is_none() {
+                tracing::warn!(
+                    "controlled shutdown has timed out: no controller has moved this broker's leaderships"
+                );
             }
         }
         Ok(())
@@ -118,13 +120,13 @@ async fn start(
     published: Rc<Latest<Arc<Image>>>,
 ) -> Result<(Registration, Rc<Publisher>, impl Future<Output = NodeError> + use<>), NodeError> {
     let settings = &shard.node.settings;
-    let mut ledger =
+    let mut checkpoint =
         HighWatermarkCheckpoint::read(shard.runtime.disk(), &settings.home_dir).await?;
     let broker = NewBroker {
         id: settings.node_id,
         directory_id,
         incarnation: UniqueId::random(&shard.runtime),
-        intact_epoch: ledger.intact_epoch,
+        intact_epoch: checkpoint.intact_epoch,
         rack: settings.rack.clone(),
         endpoints: listeners.iter().map(|listener| listener.advertised.clone()).collect(),
         min_insync_replicas: settings.cluster.min_insync_replicas,
@@ -142,26 +144,27 @@ async fn start(
         Vec::from_iter(settings.log_dirs.iter().map(|dir| format!("{dir:?}"))).join(", "),
     );
     // Before recovery puts empty files in their place, after which nothing would show the loss.
-    let LogDirScan { places, lost, missing } = log_dir_scan::run(shard, &image, &ledger).await?;
+    let LogDirScan { dir_indexes, lost, missing } =
+        log_dir_scan::run(shard, &image, &checkpoint).await?;
     if !lost.is_empty() {
-        lost.iter().for_each(|id| _ = ledger.replicas.remove(id));
+        lost.iter().for_each(|id| _ = checkpoint.replicas.remove(id));
         shard
             .node
             .controller
             .report_lost((settings.node_id, epoch), Loss::All, Vec::from_iter(lost.clone()))
             .await;
     }
-    let (known, found) = (image.clone(), Arc::new((places, lost.clone())));
+    let (known, found) = (image.clone(), Arc::new((dir_indexes, lost.clone())));
     let opening = shard.ask_all(async move |shard| {
         replica_manager::open_stores(&shard, &known, (&found.0, &found.1), epoch).await
     });
-    for (place, error) in join_all(opening).await.into_iter().flatten() {
+    for (dir_index, error) in join_all(opening).await.into_iter().flatten() {
         match error {
             StorageError::NewerFormat { .. } => return Err(error.into()),
-            _ => mark_dir_offline(shard, place, error).await?,
+            _ => mark_dir_offline(shard, dir_index, error).await?,
         }
     }
-    let last_run = LastRun { checkpoint: ledger, lost, missing };
+    let last_run = LastRun { checkpoint, lost, missing };
     let (publisher, failure) =
         Publisher::start(shard, cluster, (epoch, image), last_run, published).await?;
     log_dir_scan::explain_losses(&shard.image(), settings.node_id);
@@ -171,13 +174,16 @@ async fn start(
 /// Takes a directory offline on all shards, or gives `error` back if the node cannot do without it.
 pub async fn mark_dir_offline(
     shard: &Rc<Shard>,
-    place: usize,
+    dir_index: usize,
     error: StorageError,
 ) -> Result<(), StorageError> {
-    shard.node.dirs.give_up(place, error)?;
-    let give_up = async move |shard: Rc<Shard>| {
-        shard.opened_replicas().into_iter().for_each(|replicas| replicas.mark_dir_offline(place))
+    shard.node.dirs.mark_offline(dir_index, error)?;
+    let mark_offline = async move |shard: Rc<Shard>| {
+        shard
+            .opened_replicas()
+            .into_iter()
+            .for_each(|replicas| replicas.mark_dir_offline(dir_index))
     };
-    join_all(shard.ask_all(give_up)).await;
+    join_all(shard.ask_all(mark_offline)).await;
     Ok(())
 }

@@ -126,7 +126,7 @@ impl Monitor {
         let is_fenced = self.shard.image_ref().active_epoch(settings.node_id).is_none();
         match self.progress.phase() {
             _ if let Some(stalled) = self.stalled_disk() => Some(stalled),
-            Phase::Serving if self.shard.turns_clients_away.get() => {
+            Phase::Serving if self.shard.rejects_clients.get() => {
                 Some("waiting to see whether its disk stalls again".to_owned())
             }
             Phase::Serving if settings.is_broker() && is_fenced => Some("fenced".to_owned()),

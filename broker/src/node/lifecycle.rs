@@ -37,13 +37,13 @@ pub async fn run(
     observer: Observer,
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
-    let progress = Rc::new(PhaseTracker::new(observer));
-    let stop = stop.inspect(|()| progress.reach(Phase::Stopping));
+    let phases = Rc::new(PhaseTracker::new(observer));
+    let stop = stop.inspect(|()| phases.enter(Phase::Stopping));
     let stop_waiting =
         |(): &()| shard.node.dirs.all().iter().for_each(|it| it.reserve.stop_waiting());
     let stop = stop.inspect(stop_waiting).shared();
     let watching = stop.clone().then(|()| pending());
-    or(serve(shard, unguarded, host_name, requests, &progress, stop), watching).await
+    or(serve(shard, unguarded, host_name, requests, &phases, stop), watching).await
 }
 
 async fn serve(
@@ -51,12 +51,12 @@ async fn serve(
     unguarded: &Runtime,
     host_name: &str,
     requests: Requests,
-    progress: &Rc<PhaseTracker>,
+    phases: &Rc<PhaseTracker>,
     stop: impl Future<Output = ()>,
 ) -> Result<(), NodeError> {
     let settings = &shard.node.settings;
     Security::load(shard).await?;
-    let safeguards = kafka::controller_security(shard);
+    let security = kafka::controller_security(shard);
     // Before the data directory, so that a node that cannot listen leaves the disk alone.
     let listeners =
         try_join_all(settings.listeners.iter().map(|it| Listener::open(shard, it, host_name)))
@@ -71,17 +71,18 @@ async fn serve(
     let identity_copy = IdentityCopy::check(shard.runtime.disk(), settings).await?;
     let mut opened = dirs.open(&shard.runtime, settings.node_id).await?;
     let mut attached = Vec::new();
-    for &(place, _) in &opened {
-        // A controller can do without, and so without a reserve. A broker's store says what is wrong.
-        let is_attached = shard.runtime.disk().attach(&dirs.all()[place].path).await.is_ok();
-        attached.extend(is_attached.then_some(place));
+    for &(dir_index, _) in &opened {
+        // A controller can do without, and so without a reserve. A broker's store says what is
+        // wrong.
+        let is_attached = shard.runtime.disk().attach(&dirs.all()[dir_index].path).await.is_ok();
+        attached.extend(is_attached.then_some(dir_index));
     }
 
     let advertised =
         controller_listener.as_ref().map(|it| it.advertised.clone()).unwrap_or_default();
     let ids = (opened[0].1.directory_id(), opened[0].1.cluster_id());
     let config = settings.cluster_config(ids, advertised, shard.node.limits.peer_connections);
-    let cluster = Cluster::new(shard.runtime.clone(), shard.network.clone(), config, safeguards);
+    let cluster = Cluster::new(shard.runtime.clone(), shard.network.clone(), config, security);
     let (member, bound) = (cluster.clone(), controller_listener.as_ref().map(|it| it.bound));
     let failure = in_control_queue(shard, async move {
         run_member(&member, controller_listener.as_ref().map(|listener| &*listener.socket)).await
@@ -93,7 +94,7 @@ async fn serve(
     let monitor = stall_monitor::run(shard.clone(), cluster.clone());
     shard.runtime.spawn(Priority::Control, monitor.map(|never| match never {}));
     if let Some(port) = http_port {
-        port.serve(shard.clone(), cluster.clone(), progress.clone());
+        port.serve(shard.clone(), cluster.clone(), phases.clone());
     }
     let client_listeners = ClientListeners::new(listeners);
     let serving = async {
@@ -105,21 +106,23 @@ async fn serve(
         if let Some(copy) = &identity_copy {
             copy.check_cluster(&settings.home_dir, image.cluster_id())?;
         }
-        for (place, dir) in &mut opened {
-            dir.record_cluster_id(image.cluster_id()).await.or_else(|it| dirs.judge(*place, it))?;
+        for (dir_index, dir) in &mut opened {
+            dir.record_cluster_id(image.cluster_id())
+                .await
+                .or_else(|it| dirs.tolerate_disk_fault(*dir_index, it))?;
         }
         if let Some(copy) = &identity_copy {
             copy.update(&opened[0].1).await?;
         }
         match bound.filter(|_| !settings.is_broker()) {
             None => {
-                progress.reach(Phase::Recovering);
+                phases.enter(Phase::Recovering);
                 broker::run(shard, &cluster, requests, &client_listeners, ids.0, stop).await
             }
             Some(address) => {
                 tracing::info!("controller {} of cluster {}", settings.node_id, image.cluster_id());
                 tracing::info!("ready on {address}");
-                progress.reach(Phase::Serving);
+                phases.enter(Phase::Serving);
                 stop.await;
                 tracing::info!("stopped cleanly");
                 Ok(())
@@ -127,12 +130,12 @@ async fn serve(
         }
     };
     let opening =
-        client_listeners.until_open().map(|()| progress.reach(Phase::Serving)).then(|()| pending());
+        client_listeners.until_open().map(|()| phases.enter(Phase::Serving)).then(|()| pending());
     let accepting = or(opening, client_listeners.accept_all(shard).map(|never| match never {}));
-    let fill = async |place: usize| {
-        let LogDir { reserve, unwritten, .. } = &dirs.all()[place];
+    let fill = async |dir_index: usize| {
+        let LogDir { reserve, unwritten, .. } = &dirs.all()[dir_index];
         let Err(error) = reserve.keep_filled(unguarded, unwritten).await;
-        broker::mark_dir_offline(shard, place, StorageError::Io(error)).await
+        broker::mark_dir_offline(shard, dir_index, StorageError::Io(error)).await
     };
     let filling = async {
         match try_join_all(attached.into_iter().map(fill)).await {

@@ -100,20 +100,22 @@ impl Listener {
             if !is_open.get() {
                 continue;
             }
-            self.await_vacancy(shard).await;
+            self.await_capacity(shard).await;
             // Storage must never run out of descriptors: a failed open would stop the broker.
-            let slot = shard.node.connections.take(1);
-            if slot.is_none() && !is_refusing {
+            let reservation = shard.node.connections.take(1);
+            if reservation.is_none() && !is_refusing {
                 tracing::warn!(
                     "refusing connections beyond {}; raise the limit on open files, or memory",
                     shard.node.limits.connections
                 );
             }
-            is_refusing = slot.is_none();
-            if let Some(slot) = slot {
+            is_refusing = reservation.is_none();
+            if let Some(reservation) = reservation {
                 let name = name.clone();
                 turn = (turn + 1) % shard.node.limits.shards;
-                shard.tell(ShardId(turn), move |shard| connection::open(shard, stream, name, slot));
+                shard.tell(ShardId(turn), move |shard| {
+                    connection::open(shard, stream, name, reservation)
+                });
             }
             shard.runtime.yield_if_needed().await;
         }
@@ -121,7 +123,7 @@ impl Listener {
 
     /// As in Kafka, connections beyond `max.connections` wait, unless the listener is the one
     /// among several that brokers use.
-    async fn await_vacancy(&self, shard: &Shard) {
+    async fn await_capacity(&self, shard: &Shard) {
         if let [for_brokers, _, ..] = &shard.node.settings.listeners[..]
             && for_brokers.name == self.advertised.listener
         {

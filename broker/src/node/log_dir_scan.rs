@@ -17,14 +17,14 @@ use ringmill_storage::{LogDirContents, StorageError, missing_journals};
 
 use super::error::NodeError;
 use crate::{
-    log_dirs::{LogDir, Roster},
+    log_dirs::{KnownDirs, LogDir},
     shard::Shard,
 };
 
 #[derive(Default)]
 pub struct LogDirScan {
     /// The directory of each partition that has one.
-    pub places: BTreeMap<PartitionId, usize>,
+    pub dir_indexes: BTreeMap<PartitionId, usize>,
     /// These two are as in [`ringmill_replication::LastRun`].
     pub lost: BTreeSet<PartitionId>,
     pub missing: BTreeSet<PartitionId>,
@@ -34,14 +34,14 @@ pub struct LogDirScan {
 pub async fn run(
     shard: &Shard,
     image: &Image,
-    ledger: &HighWatermarkCheckpoint,
+    checkpoint: &HighWatermarkCheckpoint,
 ) -> Result<LogDirScan, NodeError> {
     let (dirs, own) = (&shard.node.dirs, shard.node.settings.node_id);
     let partitions = image.topics().flat_map(|topic| topic.partitions_with_ids());
     let assigned = partitions.filter(|(_, it)| it.replicas.contains(&own)).map(|(id, _)| id);
     let assigned = BTreeSet::from_iter(assigned);
     let expected =
-        BTreeSet::from_iter(ledger.replicas.keys().copied().filter(|id| assigned.contains(id)));
+        BTreeSet::from_iter(checkpoint.replicas.keys().copied().filter(|id| assigned.contains(id)));
     let name = |id: &PartitionId| {
         format!("{}-{}", image.topic_by_id(id.topic).expect("it is assigned").name, id.index)
     };
@@ -50,29 +50,30 @@ pub async fn run(
     };
 
     let disk = shard.runtime.disk();
-    let roster = Roster::read(disk, &dirs.all()[0].path).await.map_err(StorageError::Io)?;
-    let (mut survey, mut unnamed) = (LogDirScan::default(), BTreeMap::new());
+    let known_dirs = KnownDirs::read(disk, &dirs.all()[0].path).await.map_err(StorageError::Io)?;
+    let (mut scan, mut unnamed) = (LogDirScan::default(), BTreeMap::new());
     let mut old_copies = Vec::new();
-    let look = async |(place, dir): (usize, &LogDir)| {
-        (place, look_into(shard, image, &assigned, &dir.path).await)
+    let look = async |(dir_index, dir): (usize, &LogDir)| {
+        (dir_index, scan_dir(shard, image, &assigned, &dir.path).await)
     };
-    for (place, found) in join_all(dirs.online().map(look)).await {
-        let (swept, journals) = match found {
+    for (dir_index, found) in join_all(dirs.online().map(look)).await {
+        let (contents, journals) = match found {
             Ok(found) => found,
             Err(error) => {
-                dirs.give_up(place, StorageError::Io(error))?;
+                dirs.mark_offline(dir_index, StorageError::Io(error))?;
                 continue;
             }
         };
-        if !journals.is_empty() && !swept.present.is_empty() {
+        if !journals.is_empty() && !contents.present.is_empty() {
             journals.iter().for_each(report);
-            survey.lost.extend(&swept.present);
+            scan.lost.extend(&contents.present);
         }
-        unnamed.extend(swept.unnamed.into_iter().map(|id| (id, place)));
-        for id in swept.present {
-            if let Some(other) = survey.places.insert(id, place) {
-                let [one, two] = [other, place].map(|place| dirs.all()[place].path.join(name(&id)));
-                match [other, place].map(|it| it == 0 || dirs.all()[it].was_used(&roster)) {
+        unnamed.extend(contents.unnamed.into_iter().map(|id| (id, dir_index)));
+        for id in contents.present {
+            if let Some(other) = scan.dir_indexes.insert(id, dir_index) {
+                let [one, two] =
+                    [other, dir_index].map(|dir_index| dirs.all()[dir_index].path.join(name(&id)));
+                match [other, dir_index].map(|it| it == 0 || dirs.all()[it].was_used(&known_dirs)) {
                     [true, false] => old_copies.push(two),
                     [false, true] => old_copies.push(one),
                     _ => return Err(NodeError::TwoCopies([one, two])),
@@ -83,53 +84,54 @@ pub async fn run(
     if !old_copies.is_empty() {
         return Err(NodeError::OldCopies(old_copies));
     }
-    dirs.note(disk, &roster).await.map_err(StorageError::Io)?;
+    dirs.note(disk, &known_dirs).await.map_err(StorageError::Io)?;
 
-    let absent = assigned.into_iter().filter(|id| !survey.places.contains_key(id));
+    let absent = assigned.into_iter().filter(|id| !scan.dir_indexes.contains_key(id));
     for id in Vec::from_iter(absent) {
-        // What is nowhere else may be in a directory that cannot be read, so it is not made anew.
+        // What is nowhere else may be in a directory that cannot be read, so it is not recreated.
         let failed = dirs.first_failed().filter(|_| !unnamed.contains_key(&id));
-        survey.places.extend(unnamed.get(&id).copied().or(failed).map(|place| (id, place)));
+        scan.dir_indexes
+            .extend(unnamed.get(&id).copied().or(failed).map(|dir_index| (id, dir_index)));
         if failed.is_some() || !expected.contains(&id) {
             continue;
         }
         let (_, partition) = image.partition(id).expect("it is assigned");
         if !partition.has_holder_beside(own) {
-            survey.missing.insert(id);
+            scan.missing.insert(id);
             continue;
         }
-        survey.lost.insert(id);
+        scan.lost.insert(id);
         let mut online = dirs.online();
         let path = match (online.next(), online.next()) {
             (Some((_, only)), None) => only.path.join(name(&id)),
             _ => name(&id).into(),
         };
-        // A crash can do that to a replica that was moving away, or starting its log anew.
+        // A crash can do that to a replica that was moving away, or restarting its log.
         tracing::warn!("{path:?} is missing, and is copied from another broker");
     }
-    Ok(survey)
+    Ok(scan)
 }
 
 /// Says why partitions have no leader, if this broker's loss has left them without any candidate.
 pub fn explain_losses(image: &Image, own: BrokerId) {
-    let mut stranded = image.topics().flat_map(|topic| {
-        let is_stranded =
+    let mut offline = image.topics().flat_map(|topic| {
+        let is_offline =
             |it: &Partition| it.isr.is_empty() && it.elr.is_empty() && it.emptied.contains(&own);
-        let partitions = topic.partitions_with_ids().filter(move |(_, it)| is_stranded(it));
+        let partitions = topic.partitions_with_ids().filter(move |(_, it)| is_offline(it));
         partitions.map(|(id, _)| (&topic.name, id.index))
     });
-    if let Some((name, index)) = stranded.next() {
+    if let Some((name, index)) = offline.next() {
         tracing::error!(
             "{} partitions are offline, such as {name}-{index}: this broker's files are not as it \
              left them, and no other has their records; bring its disk back and restart, or accept \
              the loss with `{ACCEPT_LOSS_COMMAND}`",
-            1 + stranded.count()
+            1 + offline.count()
         );
     }
 }
 
 /// Also gives the journals that it lacks, if it has ever been used.
-async fn look_into(
+async fn scan_dir(
     shard: &Shard,
     image: &Image,
     assigned: &BTreeSet<PartitionId>,
@@ -140,9 +142,9 @@ async fn look_into(
         Some(PartitionId { topic: image.topic(name)?.id, index }).filter(|id| assigned.contains(id))
     };
     let is_known = |id| image.may_delete_replica(id);
-    let swept = ringmill_storage::clean_up_log_dir(disk, root, belongs, is_known).await?;
-    for stray in &swept.strays {
+    let contents = ringmill_storage::clean_up_log_dir(disk, root, belongs, is_known).await?;
+    for stray in &contents.strays {
         tracing::warn!("{stray:?} belongs to no topic of this cluster; it is left as it is");
     }
-    Ok((swept, missing_journals(disk, root).await?))
+    Ok((contents, missing_journals(disk, root).await?))
 }

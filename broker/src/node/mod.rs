@@ -1,7 +1,8 @@
 //! One process from start to shutdown. This is the only module that names every part.
 //!
-//! The caller gives each [`Seed`] a thread and a runtime. Shard 0 also takes part in the cluster, accepts
-//! connections, and directs the others through start, metadata changes and shutdown.
+//! The caller gives each [`ShardBuilder`] a thread and a runtime. Shard 0 also takes part in the
+//! cluster, accepts connections, and directs the others through start, metadata changes and
+//! shutdown.
 
 mod broker;
 mod control_queue;
@@ -33,12 +34,12 @@ use crate::{
     shard::{Locals, Mail, Node, Shard},
     stalls,
 };
-pub use crate::{log_dirs::Roster, phase::Phase};
+pub use crate::{log_dirs::KnownDirs, phase::Phase};
 
 const MAILBOX_MESSAGES: usize = 1024;
 
 /// A shard that has no thread yet.
-pub struct Seed {
+pub struct ShardBuilder {
     node: Arc<Node>,
     services: Services,
     server: Arc<SocketServer>,
@@ -56,15 +57,15 @@ pub async fn check_dirs(disk: &dyn Disk, settings: &Settings) -> Vec<NodeError> 
     outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.into())).collect()
 }
 
-/// One seed for each shard, in order.
-pub fn seeds(mut settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError> {
+/// One builder for each shard, in order.
+pub fn shard_builders(mut settings: Settings, host: Host) -> Result<Vec<ShardBuilder>, NodeError> {
     let limits = Limits::new(&mut settings, &host)?;
     let (controller, requests) = ControllerHandle::new();
     let node = Arc::new(Node::new(settings, limits, controller));
     let services = Services::new(&node.settings);
     let server = Arc::new(SocketServer::new(&node));
     let mut requests = Some(requests);
-    let seed = |mailbox| Seed {
+    let builder = |mailbox| ShardBuilder {
         node: node.clone(),
         services: services.clone(),
         server: server.clone(),
@@ -73,13 +74,13 @@ pub fn seeds(mut settings: Settings, host: Host) -> Result<Vec<Seed>, NodeError>
         controller_requests: requests.take(),
         observer: Box::new(drop),
     };
-    Ok(mailbox::connect(node.limits.shards, MAILBOX_MESSAGES).into_iter().map(seed).collect())
+    Ok(mailbox::connect(node.limits.shards, MAILBOX_MESSAGES).into_iter().map(builder).collect())
 }
 
-impl Seed {
+impl ShardBuilder {
     /// On shard 0, `observer` is called as the node enters each phase.
-    pub fn observed_by(self, observer: impl Fn(Phase) + Send + 'static) -> Seed {
-        Seed { observer: Box::new(observer), ..self }
+    pub fn observed_by(self, observer: impl Fn(Phase) + Send + 'static) -> ShardBuilder {
+        ShardBuilder { observer: Box::new(observer), ..self }
     }
 
     /// Completes on shard 0 alone: with a clean shutdown after `stop`, or with a failure.

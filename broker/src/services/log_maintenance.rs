@@ -12,7 +12,7 @@ use crate::shard::Shard;
 /// Lets a few shards at a time compact, in the order of their asking. Each then gets a large map.
 #[derive(Clone)]
 pub struct CompactionPermits {
-    /// Holds one message for each turn that is taken.
+    /// Holds one message for each permit that is taken.
     taken: (flume::Sender<()>, flume::Receiver<()>),
 }
 
@@ -42,7 +42,7 @@ fn start_scrubbers(shard: &Rc<Shard>) {
     for store in shard.replicas().stores.all() {
         let (runtime, shard) = (&shard.runtime, shard.clone());
         runtime.spawn(Priority::Background, async move {
-            // All logs are open by then. The settings are set anew with each image.
+            // All logs are open by then. The settings are set again with each image.
             let node_id = shard.node.settings.node_id;
             shard.until_settings(|_| shard.image_ref().active_epoch(node_id).is_some()).await;
             store.scrub(config).await

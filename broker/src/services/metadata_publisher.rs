@@ -47,7 +47,7 @@ pub struct Publisher {
     /// What all shards tell their clients.
     pub image: Rc<Latest<Arc<Image>>>,
     /// As it was last written.
-    ledger: Mutex<HighWatermarkCheckpoint>,
+    checkpoint: Mutex<HighWatermarkCheckpoint>,
     /// Of the image that the replicas of all shards go by.
     applied_index: Cell<u64>,
     /// The topics that have logs to open, each with the index of the last image that brought some.
@@ -74,7 +74,7 @@ impl Publisher {
             shard: shard.clone(),
             epoch,
             image: published,
-            ledger: Mutex::new(last_run.checkpoint.clone()),
+            checkpoint: Mutex::new(last_run.checkpoint.clone()),
             applied_index: Cell::default(),
             opening: RefCell::default(),
             has_recovered: Cell::default(),
@@ -99,7 +99,7 @@ impl Publisher {
 
     /// All stores must be closed.
     pub async fn note_clean_stop(&self) -> Result<(), StorageError> {
-        self.write_ledger(true).await
+        self.write_checkpoint(true).await
     }
 
     async fn publish_all(&self, cluster: &Cluster) -> Result<Infallible, PublishError> {
@@ -118,16 +118,16 @@ impl Publisher {
     /// The replicas of all shards have their roles before any client is told. Nor is one told of a
     /// new partition that this broker would still refuse.
     async fn publish(&self, image: Arc<Image>) {
-        let (shard, publication) = (&self.shard, Arc::new(self.compare(image.clone())));
+        let (shard, update) = (&self.shard, Arc::new(self.compare(image.clone())));
         let throttles = [&shard.node.leader_throttle, &shard.node.follower_throttle];
         throttles
             .iter()
-            .zip(publication.settings.throttle_rates())
+            .zip(update.settings.throttle_rates())
             .for_each(|(it, rate)| it.set_rate(rate));
 
-        let news = publication.clone();
+        let shared = update.clone();
         let queued = join_all(
-            shard.ask_all(async move |shard| replica_manager::update_replicas(&shard, &news)),
+            shard.ask_all(async move |shard| replica_manager::update_replicas(&shard, &shared)),
         )
         .await;
         self.applied_index.set(image.index());
@@ -138,14 +138,14 @@ impl Publisher {
         self.is_publication_due.set(false);
         self.changed.notify();
 
-        let (mut shown, before) = (image, self.image.get());
+        let (mut visible, before) = (image, self.image.get());
         for &id in self.opening.borrow().keys() {
             let known = before.topic_by_id(id).map_or(0, |topic| topic.partitions.len());
-            Arc::make_mut(&mut shown).hide_partitions(id, known);
+            Arc::make_mut(&mut visible).hide_partitions(id, known);
         }
-        let for_shards = shown.clone();
+        let for_shards = visible.clone();
         let job = async move |shard: Rc<Shard>| {
-            announce(&shard, &publication, for_shards);
+            announce(&shard, &update, for_shards);
             shard.replicas().has_leaderless()
         };
         // A new controller has no reports, and always begins with a new image.
@@ -153,7 +153,7 @@ impl Publisher {
             self.is_report_due.set(true);
             self.changed.notify();
         }
-        self.image.set(shown);
+        self.image.set(visible);
     }
 
     fn compare(&self, image: Arc<Image>) -> MetadataUpdate {
@@ -191,21 +191,21 @@ impl Publisher {
         self.has_recovered.set(true);
         self.changed.notify();
 
-        let mut ledger_due = runtime.now() + settings.cluster.watermark_interval;
+        let mut checkpoint_due = runtime.now() + settings.cluster.watermark_interval;
         loop {
             let work = self.changed.until(|| self.is_pass_due.get());
             // The only replica of a partition finds its high watermark at its log's end.
             let timer = async {
                 self.image.until(|image| image.brokers().nth(1).is_some()).await;
-                runtime.until(ledger_due, std::future::pending::<()>()).await;
+                runtime.until(checkpoint_due, std::future::pending::<()>()).await;
             };
             or(work, timer).await;
             if self.is_pass_due.get() {
                 self.pass(None).await?;
             }
-            if runtime.now() >= ledger_due {
-                self.write_ledger(false).await?;
-                ledger_due = runtime.now() + settings.cluster.watermark_interval;
+            if runtime.now() >= checkpoint_due {
+                self.write_checkpoint(false).await?;
+                checkpoint_due = runtime.now() + settings.cluster.watermark_interval;
             }
         }
     }
@@ -226,7 +226,7 @@ impl Publisher {
         let is_open = |id: &TopicId, since: u64| since <= index && !unfinished.contains(id);
         // The first also notes this run's epoch, whether or not it has logs.
         if is_first || self.opening.borrow().iter().any(|(id, &since)| is_open(id, since)) {
-            self.write_ledger(false).await?;
+            self.write_checkpoint(false).await?;
             self.opening.borrow_mut().retain(|id, &mut since| !is_open(id, since));
             self.is_publication_due.set(true);
             self.changed.notify();
@@ -258,8 +258,8 @@ impl Publisher {
         join_all(self.shard.ask_all(report)).await;
     }
 
-    async fn write_ledger(&self, has_stopped: bool) -> Result<(), StorageError> {
-        let (shard, mut written) = (&self.shard, self.ledger.lock().await);
+    async fn write_checkpoint(&self, has_stopped: bool) -> Result<(), StorageError> {
+        let (shard, mut written) = (&self.shard, self.checkpoint.lock().await);
         let settings = &shard.node.settings;
         // A write from the loop that outlives the stop must not take its mark back.
         let is_intact = has_stopped && shard.node.dirs.first_failed().is_none()
@@ -267,30 +267,30 @@ impl Publisher {
             || written.intact_epoch == Some(self.epoch);
         let shares =
             join_all(shard.ask_all(async |shard| shard.replicas().high_watermarks())).await;
-        let ledger = HighWatermarkCheckpoint {
+        let checkpoint = HighWatermarkCheckpoint {
             intact_epoch: is_intact.then_some(self.epoch),
             replicas: shares.into_iter().flatten().collect(),
         };
-        if ledger != *written {
-            ledger.write(shard.runtime.disk(), &settings.home_dir).await?;
-            *written = ledger;
+        if checkpoint != *written {
+            checkpoint.write(shard.runtime.disk(), &settings.home_dir).await?;
+            *written = checkpoint;
         }
         Ok(())
     }
 }
 
 /// The last step: tells the coordinators and the connections, and through them clients.
-fn announce(shard: &Rc<Shard>, publication: &MetadataUpdate, shown: Arc<Image>) {
-    let (mut routes, changes) = (shard.routes.borrow_mut(), &publication.changes);
+fn announce(shard: &Rc<Shard>, update: &MetadataUpdate, visible: Arc<Image>) {
+    let (mut routes, changes) = (shard.routes.borrow_mut(), &update.changes);
     changes.iter().flat_map(|(change, _)| &change.before).for_each(|topic| routes.remove(topic));
     for (change, settings) in changes {
         change.after.iter().for_each(|topic| {
             routes.insert(topic.clone(), settings.clone(), is_internal(&topic.name))
         });
-        shard.meters.note_change(change, shard.id, shard.node.settings.node_id);
+        shard.counters.note_change(change, shard.id, shard.node.settings.node_id);
     }
     drop(routes);
-    shard.set_metadata(publication.image.clone(), shown, publication.settings.clone());
+    shard.set_metadata(update.image.clone(), visible, update.settings.clone());
 
     let size = |side: &Option<Arc<Topic>>| side.as_ref().map(|topic| topic.partitions.len());
     if changes.iter().any(|(change, _)| size(&change.before) != size(&change.after)) {

@@ -112,7 +112,8 @@ impl Quota<'_> {
         self.account(traffic).is_some()
     }
 
-    /// Counts a request's or a reply's bytes, and gives the milliseconds for which the client must pause.
+    /// Counts a request's or a reply's bytes, and gives the milliseconds for which the client must
+    /// pause.
     pub fn charge(&mut self, traffic: Traffic, bytes: usize) -> i32 {
         let shard = self.shard;
         let bytes = bytes.saturating_sub(std::mem::take(&mut self.state.prepaid_bytes));
@@ -145,7 +146,6 @@ impl Quota<'_> {
     pub fn fetch_limit(&mut self) -> Result<usize, i32> {
         let window = self.shard.node.settings.quota_windows.one;
         let Some(account) = self.account(Traffic::Fetch) else { return Ok(usize::MAX) };
-
         let limit = (locked(account).bytes_per_second * window.as_secs_f64()) as usize;
         let is_first = !std::mem::replace(&mut self.state.has_fetched, true);
         match is_first.then(|| self.charge(Traffic::Fetch, 0)) {

@@ -31,7 +31,7 @@ pub struct MetadataUpdate {
 pub async fn open_stores(
     shard: &Rc<Shard>,
     image: &Image,
-    (places, lost): (&BTreeMap<PartitionId, usize>, &BTreeSet<PartitionId>),
+    (dir_indexes, lost): (&BTreeMap<PartitionId, usize>, &BTreeSet<PartitionId>),
     epoch: BrokerEpoch,
 ) -> Vec<(usize, StorageError)> {
     let (node, node_id) = (&shard.node, shard.node.settings.node_id);
@@ -48,21 +48,21 @@ pub async fn open_stores(
         })
     };
     let may_delete = |id| image.may_delete_replica(id);
-    let open = async |(place, dir): (usize, &LogDir)| {
+    let open = async |(dir_index, dir): (usize, &LogDir)| {
         let config = node.limits.store_config(&settings, shard.id, dir);
-        (place, Store::open(shard.runtime.clone(), config, &find, &may_delete).await)
+        (dir_index, Store::open(shard.runtime.clone(), config, &find, &may_delete).await)
     };
     let (mut stores, mut failures) = (Vec::new(), Vec::new());
     stores.resize_with(node.dirs.all().len(), || None);
-    for (place, opened) in join_all(node.dirs.online().map(open)).await {
-        stores[place] = opened.map_err(|error| failures.push((place, error))).ok();
+    for (dir_index, opened) in join_all(node.dirs.online().map(open)).await {
+        stores[dir_index] = opened.map_err(|error| failures.push((dir_index, error))).ok();
     }
-    let own = image.topics().flat_map(|topic| shard.own_share(topic));
+    let own = image.topics().flat_map(|topic| shard.own_partitions(topic));
     let stores =
-        Stores::new(shard.id, stores, own.filter_map(|(id, _)| Some((id, *places.get(&id)?))));
-    // One that was given up during the replay has missed this shard.
+        Stores::new(shard.id, stores, own.filter_map(|(id, _)| Some((id, *dir_indexes.get(&id)?))));
+    // One that went offline during the replay has missed this shard.
     let failed = node.dirs.all().iter().enumerate().filter(|(_, dir)| dir.has_failed());
-    failed.for_each(|(place, _)| stores.mark_offline(place));
+    failed.for_each(|(dir_index, _)| stores.mark_offline(dir_index));
     let config = ReplicaConfig {
         node_id,
         broker_epoch: epoch,
@@ -83,15 +83,14 @@ pub async fn open_stores(
 
 /// The first step: gives the replicas their new roles, and queues the logs that have come or
 /// gone. Gives the topics that now have logs to open, and whether any is to be deleted.
-pub fn update_replicas(shard: &Shard, publication: &MetadataUpdate) -> (BTreeSet<TopicId>, bool) {
+pub fn update_replicas(shard: &Shard, update: &MetadataUpdate) -> (BTreeSet<TopicId>, bool) {
     let (replicas, mut opening) = (shard.replicas(), BTreeSet::new());
-    replicas.set_image(publication.image.clone());
-    for (TopicChange { before, after }, settings) in &publication.changes {
+    replicas.set_image(update.image.clone());
+    for (TopicChange { before, after }, settings) in &update.changes {
         let topic = after.as_ref().or(before.as_ref()).expect("a change has a side");
-        let same_settings = before
-            .as_ref()
-            .filter(|it| it.configs == topic.configs && !publication.has_new_settings);
-        for (id, partition) in shard.own_share(topic) {
+        let same_settings =
+            before.as_ref().filter(|it| it.configs == topic.configs && !update.has_new_settings);
+        for (id, partition) in shard.own_partitions(topic) {
             let is_unchanged = same_settings
                 .is_some_and(|it| it.partitions.get(id.index as usize) == Some(partition));
             let (spec, policy) = (|| log_spec(topic, settings, id), || policy(settings, id));
@@ -111,7 +110,7 @@ pub fn update_replicas(shard: &Shard, publication: &MetadataUpdate) -> (BTreeSet
             }
         }
     }
-    if publication.has_new_brokers {
+    if update.has_new_brokers {
         replicas.review();
     }
     (opening, replicas.has_logs_to_delete())

@@ -1,7 +1,7 @@
 //! The state that the layers above keep on each shard, stored by its type.
 //!
-//! Mail hands a job only the receiving shard. This is how the job finds its own layer's state there,
-//! without the shard naming that layer.
+//! Mail hands a job only the receiving shard. This is how the job finds its own layer's state
+//! there, without the shard naming that layer.
 
 use std::any::{Any, type_name};
 

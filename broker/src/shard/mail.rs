@@ -34,7 +34,8 @@ impl MailQueues {
 }
 
 impl Shard {
-    /// Runs `task` beside others of its kind in one runtime task, which is cheaper than spawning it.
+    /// Runs `task` beside others of its kind in one runtime task, which is cheaper than spawning
+    /// it.
     pub fn run_task(&self, task: impl Future<Output = ()> + 'static) {
         assert!(self.mail.tasks.0.send(task.boxed_local()).is_ok(), "both ends are here");
     }

@@ -1,15 +1,16 @@
-//! One core's part of the broker: its mail, its routes and its replicas. No other thread touches them.
+//! One core's part of the broker: its mail, its routes and its replicas. No other thread touches
+//! them.
 //!
 //! It knows no API and no coordinator. Those keep their state in its [`Locals`].
 
 mod append_errors;
+mod counters;
 mod first_batches;
 mod follower_sessions;
 #[cfg(debug_assertions)]
 mod inspector;
 mod locals;
 mod mail;
-mod meters;
 mod node;
 mod producers;
 mod routes;
@@ -35,12 +36,12 @@ use ringmill_replication::ReplicaManager;
 pub use self::inspector::{Inspector, MailCounts};
 pub use self::{
     append_errors::error_for_append,
+    counters::{ApiCounts, Counts, PendingRequest, ShardCounters, TopicCounts},
     first_batches::FirstBatches,
     locals::Locals,
     mail::{ByShard, Mail},
-    meters::{ApiCounts, Counts, Meters, PendingRequest, TopicCounts},
     node::Node,
-    routes::{Routes, Target, TopicKey, believed_epoch},
+    routes::{PartitionRoute, Routes, TopicKey, believed_epoch},
 };
 use self::{follower_sessions::FollowerSessions, mail::MailQueues, producers::Producers};
 
@@ -50,11 +51,11 @@ pub struct Shard {
     pub runtime: Runtime,
     pub network: Rc<dyn Network>,
     pub routes: RefCell<Routes>,
-    pub meters: Meters,
+    pub counters: ShardCounters,
     pub producers: Producers,
     pub follower_sessions: FollowerSessions,
     /// While a stalled disk keeps the broker from serving, and from hearing who does.
-    pub turns_clients_away: Latest<bool>,
+    pub rejects_clients: Latest<bool>,
     mail: MailQueues,
     replicas: OnceCell<Rc<ReplicaManager>>,
     metadata: Metadata,
@@ -65,7 +66,7 @@ pub struct Shard {
 struct Metadata {
     /// That of the routes. The replicas of all shards are never behind it.
     image: RefCell<Arc<Image>>,
-    shown_image: RefCell<Arc<Image>>,
+    visible_image: RefCell<Arc<Image>>,
     /// The node's, with what `image` has set at run time.
     settings: Latest<Arc<Settings>>,
     topics_version: Cell<u64>,
@@ -84,15 +85,15 @@ impl Shard {
             runtime,
             network,
             routes: RefCell::new(Routes::new(node.limits.shards)),
-            meters: Meters::default(),
+            counters: ShardCounters::default(),
             producers: Producers::new(node.limits.producer_bytes),
             follower_sessions: FollowerSessions::default(),
-            turns_clients_away: Latest::new(false),
+            rejects_clients: Latest::new(false),
             mail: MailQueues::new(mailbox),
             replicas: OnceCell::new(),
             metadata: Metadata {
                 image: RefCell::default(),
-                shown_image: RefCell::default(),
+                visible_image: RefCell::default(),
                 settings: Latest::new(Arc::new(node.settings.clone())),
                 topics_version: Cell::new(0),
             },
@@ -127,8 +128,8 @@ impl Shard {
     }
 
     /// What clients are told: without the new partitions whose logs are still being opened here.
-    pub fn shown_image(&self) -> Arc<Image> {
-        self.metadata.shown_image.borrow().clone()
+    pub fn visible_image(&self) -> Arc<Image> {
+        self.metadata.visible_image.borrow().clone()
     }
 
     /// Spares the data path a write to a count that all shards share.
@@ -155,14 +156,14 @@ impl Shard {
     }
 
     /// The routes must match `image` already.
-    pub fn set_metadata(&self, image: Arc<Image>, shown: Arc<Image>, settings: Arc<Settings>) {
+    pub fn set_metadata(&self, image: Arc<Image>, visible: Arc<Image>, settings: Arc<Settings>) {
         self.metadata.image.replace(image);
-        self.metadata.shown_image.replace(shown);
+        self.metadata.visible_image.replace(visible);
         self.metadata.settings.set(settings);
     }
 
     /// The partitions that are this shard's if this broker holds them.
-    pub fn own_share<'a>(
+    pub fn own_partitions<'a>(
         &'a self,
         topic: &'a Topic,
     ) -> impl Iterator<Item = (PartitionId, &'a Arc<Partition>)> {

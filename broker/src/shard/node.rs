@@ -10,7 +10,8 @@ use ringmill_replication::Throttle;
 use crate::{count_limit::CountLimit, limits::Limits, log_dirs::LogDirs, stalls::Stalls};
 
 pub struct Node {
-    /// As the node was started. [`Shard::live_settings`](super::Shard::live_settings) has later changes.
+    /// As the node was started. [`Shard::live_settings`](super::Shard::live_settings) has later
+    /// changes.
     pub settings: Settings,
     pub limits: Limits,
     pub controller: ControllerHandle,

@@ -30,7 +30,7 @@ struct Route {
 }
 
 /// A partition that exists, on this broker or not.
-pub struct Target<'a> {
+pub struct PartitionRoute<'a> {
     pub id: PartitionId,
     pub owner: ShardId,
     pub partition: &'a Partition,
@@ -50,7 +50,7 @@ impl Routes {
         Routes { shard_count, by_name, by_id, partition_count: 0 }
     }
 
-    pub fn find(&self, topic: &TopicKey, index: i32) -> Result<Target<'_>, ResponseError> {
+    pub fn find(&self, topic: &TopicKey, index: i32) -> Result<PartitionRoute<'_>, ResponseError> {
         let unknown = ResponseError::UnknownTopicOrPartition;
         let route = match topic {
             TopicKey::Name(name) => self.by_name.get(&name[..]).ok_or(unknown)?,
@@ -58,7 +58,7 @@ impl Routes {
         };
         let partition = route.topic.partitions.get(index as usize).ok_or(unknown)?;
         let id = PartitionId { topic: route.topic.id, index };
-        Ok(Target {
+        Ok(PartitionRoute {
             id,
             owner: self.owner(partition),
             partition,

@@ -32,7 +32,7 @@ struct WatchedFile {
 struct Counter {
     stalls: Arc<Stalls>,
     path: PathBuf,
-    place: usize,
+    dir_index: usize,
     shard: ShardId,
 }
 
@@ -40,8 +40,8 @@ struct Counter {
 struct Unfinished<'a>(&'a Counter, usize);
 
 pub fn watched(runtime: &Runtime, stalls: &Arc<Stalls>, dirs: &LogDirs, shard: ShardId) -> Runtime {
-    let counter = |(place, dir): (usize, &LogDir)| {
-        Rc::new(Counter { stalls: stalls.clone(), path: dir.path.clone(), place, shard })
+    let counter = |(dir_index, dir): (usize, &LogDir)| {
+        Rc::new(Counter { stalls: stalls.clone(), path: dir.path.clone(), dir_index, shard })
     };
     let counters = dirs.all().iter().enumerate().map(counter).collect();
     runtime.with_disk(Rc::new(WatchedDisk { runtime: runtime.clone(), counters }))
@@ -49,7 +49,7 @@ pub fn watched(runtime: &Runtime, stalls: &Arc<Stalls>, dirs: &LogDirs, shard: S
 
 impl Counter {
     fn begin(&self) -> Unfinished<'_> {
-        Unfinished(self, self.stalls.begin_write(self.place, self.shard))
+        Unfinished(self, self.stalls.begin_write(self.dir_index, self.shard))
     }
 
     async fn count<T>(&self, write: Io<'_, T>) -> io::Result<T> {
@@ -60,7 +60,7 @@ impl Counter {
 
 impl Drop for Unfinished<'_> {
     fn drop(&mut self) {
-        self.0.stalls.end_write(self.0.place, self.0.shard, self.1)
+        self.0.stalls.end_write(self.0.dir_index, self.0.shard, self.1)
     }
 }
 

@@ -34,64 +34,64 @@ pub struct Stalls {
 struct Writes {
     /// 0 or 1.
     period: AtomicUsize,
-    by_shard: Vec<Counts>,
+    by_shard: Vec<PeriodCounts>,
     is_stalled: AtomicBool,
 }
 
 /// By period, in a cache line of their own.
 #[derive(Default)]
 #[repr(align(128))]
-struct Counts([AtomicUsize; 2]);
+struct PeriodCounts([AtomicUsize; 2]);
 
 /// What the monitor remembers of one directory.
 #[derive(Clone, Default)]
 pub struct WriteAge {
     checks: u32,
     /// How many periods must still end in time for a stall to be over.
-    probation: u32,
+    periods_to_recover: u32,
 }
 
 impl Stalls {
     pub fn new(dirs: usize, shards: usize) -> Stalls {
         let writes = |_| Writes {
             period: AtomicUsize::new(0),
-            by_shard: (0..shards).map(|_| Counts::default()).collect(),
+            by_shard: (0..shards).map(|_| PeriodCounts::default()).collect(),
             is_stalled: AtomicBool::new(false),
         };
         let (is_monitor_asleep, monitor) = Default::default();
         Stalls { dirs: (0..dirs).map(writes).collect(), is_monitor_asleep, monitor }
     }
 
-    pub fn is_stalled(&self, place: usize) -> bool {
-        self.dirs[place].is_stalled.load(Relaxed)
+    pub fn is_stalled(&self, dir_index: usize) -> bool {
+        self.dirs[dir_index].is_stalled.load(Relaxed)
     }
 
     pub fn first_stalled(&self) -> Option<usize> {
-        (0..self.dirs.len()).find(|&place| self.is_stalled(place))
+        (0..self.dirs.len()).find(|&dir_index| self.is_stalled(dir_index))
     }
 
     /// Gives the period to end it in.
-    fn begin_write(&self, place: usize, shard: ShardId) -> usize {
-        let period = self.dirs[place].period.load(Relaxed);
-        self.dirs[place].by_shard[shard.0].0[period].fetch_add(1, SeqCst);
+    fn begin_write(&self, dir_index: usize, shard: ShardId) -> usize {
+        let period = self.dirs[dir_index].period.load(Relaxed);
+        self.dirs[dir_index].by_shard[shard.0].0[period].fetch_add(1, SeqCst);
         if self.is_monitor_asleep.load(SeqCst) {
             self.monitor.wake();
         }
         period
     }
 
-    fn end_write(&self, place: usize, shard: ShardId, period: usize) {
-        self.dirs[place].by_shard[shard.0].0[period].fetch_sub(1, Relaxed);
+    fn end_write(&self, dir_index: usize, shard: ShardId, period: usize) {
+        self.dirs[dir_index].by_shard[shard.0].0[period].fetch_sub(1, Relaxed);
     }
 
     /// Advances the directory's period if it can, and says whether a write is overdue.
-    pub fn check(&self, place: usize, age: &mut WriteAge) -> bool {
-        self.dirs[place].check(age)
+    pub fn check(&self, dir_index: usize, age: &mut WriteAge) -> bool {
+        self.dirs[dir_index].check(age)
     }
 
     /// Gives the previous value.
-    pub fn set_stalled(&self, place: usize, is_stalled: bool) -> bool {
-        self.dirs[place].is_stalled.swap(is_stalled, Relaxed)
+    pub fn set_stalled(&self, dir_index: usize, is_stalled: bool) -> bool {
+        self.dirs[dir_index].is_stalled.swap(is_stalled, Relaxed)
     }
 
     pub async fn until_written_to(&self) {
@@ -118,12 +118,15 @@ impl Writes {
             age.checks = age.checks.saturating_add(1);
         } else {
             self.period.store(earlier, Relaxed);
-            *age = WriteAge { checks: 0, probation: age.probation.saturating_sub(1) };
+            *age = WriteAge {
+                checks: 0,
+                periods_to_recover: age.periods_to_recover.saturating_sub(1),
+            };
         }
         if age.checks >= CHECKS_PER_TIMEOUT {
             // Its own, and that of the writes which queued behind it.
-            age.probation = 2;
+            age.periods_to_recover = 2;
         }
-        age.probation > 0
+        age.periods_to_recover > 0
     }
 }

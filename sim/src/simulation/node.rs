@@ -106,10 +106,10 @@ impl Node {
         let (settings, machine) = shape.node(id, self.shards);
         let mut process =
             Process { shards: Vec::new(), visit: None, stop: Rc::default(), exit: Rc::default() };
-        for seed in node::seeds(settings, machine).expect("the limits suffice") {
+        for builder in node::shard_builders(settings, machine).expect("the limits suffice") {
             let (stop, exit, host) = (process.stop.clone(), process.exit.clone(), &self.host);
             let stopped = async move { _ = stop.until(|&is_told| is_told).await };
-            let mut run = Box::pin(seed.run(host.runtime(), host.network(), stopped));
+            let mut run = Box::pin(builder.run(host.runtime(), host.network(), stopped));
             assert!(run.as_mut().now_or_never().is_none(), "a start waits for its disk");
             process.shards.extend(Inspector::of_newest_shard());
             let machine = Rc::downgrade(host);

@@ -198,7 +198,9 @@ impl World {
                 // The operator restarts it, as only that opens such a log again.
                 entry.host.into_iter().for_each(|id| self.stop(id));
             }
-            if let Some(id) = entry.host.filter(|_| entry.text.starts_with("going on without")) {
+            if let Some(id) =
+                entry.host.filter(|_| entry.text.contains("is offline until the next start"))
+            {
                 let is_passing =
                     entry.text.contains("simulated ") || entry.text.contains("no storage space");
                 let at = self.now() + Duration::from_millis(self.rng.u64(..2000));

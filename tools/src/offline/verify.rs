@@ -5,7 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use ringmill_broker::{check_identity, node::Roster};
+use ringmill_broker::{check_identity, node::KnownDirs};
 use ringmill_replication::HighWatermarkCheckpoint;
 use ringmill_storage::{PartitionFiles, VerifyReport, missing_journals, read_journals};
 use serde_json::json;
@@ -89,7 +89,7 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
 /// The journals and partitions that a start would miss. It fails on what would stop a start.
 async fn missing_files(Scope { root, partitions, .. }: &Scope) -> anyhow::Result<Vec<PathBuf>> {
     let others = Vec::from_iter(
-        Roster::read(DISK, root).await?.0.into_iter().map(|it| PathBuf::from(it.path)),
+        KnownDirs::read(DISK, root).await?.0.into_iter().map(|it| PathBuf::from(it.path)),
     );
     let metadata = super::metadata::read(root).await?;
     let noted = HighWatermarkCheckpoint::read(DISK, root).await?.replicas;

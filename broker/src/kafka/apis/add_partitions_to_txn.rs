@@ -106,13 +106,13 @@ fn report(
     let is_known = |topic: &AddPartitionsToTxnTopic, index: i32| {
         image.topic(&topic.name).is_some_and(|it| (index as usize) < it.partitions.len())
     };
-    let can_blame = outcome == Err(ResponseError::UnknownTopicOrPartition)
+    let has_unknown = outcome == Err(ResponseError::UnknownTopicOrPartition)
         && topics.iter().any(|topic| topic.partitions.iter().any(|&index| !is_known(topic, index)));
     let results = topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|&index| {
-            let is_innocent = can_blame && is_known(topic, index);
+            let was_skipped = has_unknown && is_known(topic, index);
             let outcome =
-                if is_innocent { Err(ResponseError::OperationNotAttempted) } else { outcome };
+                if was_skipped { Err(ResponseError::OperationNotAttempted) } else { outcome };
             AddPartitionsToTxnPartitionResult::default()
                 .with_partition_index(index)
                 .with_partition_error_code(code(&outcome))

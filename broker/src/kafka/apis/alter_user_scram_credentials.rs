@@ -100,7 +100,8 @@ async fn handle(
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
 }
 
-/// Kafka takes one change for a user in a request, and ConfigCommand may send one for each mechanism.
+/// Kafka takes one change for a user in a request, and ConfigCommand may send one for each
+/// mechanism.
 fn change(name: &str, (removed, upsertions): &Edits) -> Result<UserChange, Refusal> {
     let unacceptable =
         |message: String| Err(Refusal::new(ResponseError::UnacceptableCredential, message));

@@ -60,9 +60,11 @@ async fn handle(
         (context.member_client(), context.version, request.group_id.clone());
     let member = (!request.member_id.is_empty()).then_some((&group_id, &request.member_id));
     let admission = context.admission_class(member);
-    let beat = async move |seat: Rc<CoordinatorShard<Groups>>| {
-        seat.check_memory(admission, |groups| groups.growth_by_heartbeat(&request))?;
-        seat.decide(|groups, cx| Ok(groups.consumer_heartbeat(cx, client, version, &request))).await
+    let beat = async move |coordinator: Rc<CoordinatorShard<Groups>>| {
+        coordinator.check_memory(admission, |groups| groups.growth_by_heartbeat(&request))?;
+        coordinator
+            .decide(|groups, cx| Ok(groups.consumer_heartbeat(cx, client, version, &request)))
+            .await
     };
     let outcome = context.on_coordinator(&group_id, beat).await;
     outcome.unwrap_or_else(|error| {

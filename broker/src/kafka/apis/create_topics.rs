@@ -108,18 +108,18 @@ async fn report_refusals(
         names.iter().zip(outcomes).filter_map(|(name, it)| Some((name, it.as_ref().err()?)));
     let refusals =
         refusals.filter(|(_, refusal)| refusal.error != ResponseError::TopicAlreadyExists);
-    let mut barred = Vec::new();
+    let mut refused = Vec::new();
     for (name, refusal) in refusals.take(refused_topics::MAX_NAMES) {
         tracing::warn!("refused to create topic \"{}\": {:?}", Excerpt(name), refusal.message);
         // Without a quorum it could not be noted.
         let is_decided = refusal.error != ResponseError::RequestTimedOut;
         if is_decided && check_topic_name(name).is_ok() && !is_internal(name) {
-            barred.push(name.to_string());
+            refused.push(name.to_string());
         }
     }
-    if !barred.is_empty() && context.image.controllers_have(MetadataVersions::RECOVERY) {
+    if !refused.is_empty() && context.image.controllers_have(MetadataVersions::RECOVERY) {
         let noting =
-            context.controller.note_refused_topics(barred, context.runtime.wall_clock_ms());
+            context.controller.note_refused_topics(refused, context.runtime.wall_clock_ms());
         if let Err(refusal) = noting.await {
             tracing::warn!("those topics may still be created on first use: {:?}", refusal.message);
         }

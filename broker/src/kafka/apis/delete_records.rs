@@ -31,7 +31,7 @@ declare_api! {
     handle: handle,
 }
 
-/// Each takes a few syncs.
+/// Each takes a few fsyncs.
 const CONCURRENT_DELETIONS: usize = 8;
 
 struct Deletion {
@@ -141,10 +141,10 @@ async fn delete_all(
     let mut outcomes = Vec::new();
     for (position, started) in started {
         let adopted = async {
-            let (replica, stint, start) = started?;
+            let (replica, tenure, start) = started?;
             owner
                 .runtime
-                .until(deadline, replica.until_start_is_adopted(stint, start))
+                .until(deadline, replica.until_start_is_adopted(tenure, start))
                 .await
                 .ok_or(ResponseError::RequestTimedOut)?
         };
@@ -160,7 +160,7 @@ async fn raise_start(
     before: Option<Offset>,
 ) -> Result<(Rc<Replica>, LeaderTenure, Offset), ResponseError> {
     let replica = owner.replicas.get(partition)?;
-    let stint = replica.check_leader(None).map_err(|misdirected| misdirected.error)?;
+    let tenure = replica.check_leader(None).map_err(|misdirected| misdirected.error)?;
     let start = replica.delete_records(before).await?;
-    Ok((replica, stint, start))
+    Ok((replica, tenure, start))
 }

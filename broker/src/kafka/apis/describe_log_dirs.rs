@@ -70,16 +70,17 @@ async fn handle(
         }))
     };
     let mut sizes = BTreeMap::<_, Sizes>::new();
-    for (place, topic, index, bytes) in
+    for (dir_index, topic, index, bytes) in
         join_all(context.ask_all(measure)).await.into_iter().flatten()
     {
         if wanted.as_ref().is_none_or(|wanted| wanted.contains(&(index, topic.as_str()))) {
-            sizes.entry(place).or_default().entry(topic).or_default().insert(index, bytes);
+            sizes.entry(dir_index).or_default().entry(topic).or_default().insert(index, bytes);
         }
     }
     let dirs = context.dirs.all().iter().enumerate().filter(|(_, dir)| dir.takes_logs);
-    let results = dirs
-        .map(|(place, dir)| describe(context, dir, sizes.remove(&Some(place)).unwrap_or_default()));
+    let results = dirs.map(|(dir_index, dir)| {
+        describe(context, dir, sizes.remove(&Some(dir_index)).unwrap_or_default())
+    });
     DescribeLogDirsResponse::default().with_results(results.collect())
 }
 

@@ -42,10 +42,10 @@ fn authorize<'a>(
 /// It rests on nothing that must have committed.
 async fn handle(context: &CoordinatorContext<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
     let group_id = request.group_id.clone();
-    let beat = async move |seat: Rc<CoordinatorShard<Groups>>| match seat
+    let beat = async move |coordinator: Rc<CoordinatorShard<Groups>>| match coordinator
         .call(|groups, cx| groups.heartbeat(cx, &request))
     {
-        // A load starts all sessions anew, so the member need not know.
+        // A load restarts all sessions, so the member need not know.
         Err(ResponseError::CoordinatorLoadInProgress) => Ok(()),
         outcome => outcome?,
     };

@@ -101,9 +101,9 @@ async fn transactional(
     };
     let id = request.transactional_id.unwrap_or_default().0;
     let (key, admission) = (id.clone(), context.admission_class(Some(&id)));
-    let admit = async move |seat: Rc<CoordinatorShard<Transactions>>| {
-        seat.check_memory(admission, |machine| machine.growth_by_init(&id))?;
-        decide_with_retries(seat, id, SpacePriority::Coordination, init).await
+    let admit = async move |coordinator: Rc<CoordinatorShard<Transactions>>| {
+        coordinator.check_memory(admission, |machine| machine.growth_by_init(&id))?;
+        decide_with_retries(coordinator, id, SpacePriority::Coordination, init).await
     };
     let outcome = context.on_coordinator(&key, admit).await;
     let response = InitProducerIdResponse::default();

@@ -196,13 +196,13 @@ async fn create_unknown(context: &ClusterContext<'_>, wanted: &[MetadataRequestT
         .filter(|name| check_topic_name(name).is_ok() && !is_internal(name))
         .collect();
     let now_ms = context.runtime.wall_clock_ms();
-    let is_barred =
+    let was_refused =
         |name: &&str| (context.latest_image)().refused_topics().bars_auto_creation(name, now_ms);
     // Another broker may have refused to create one a moment ago.
-    if unknown.iter().all(is_barred) || context.controller.catch_up().await.is_err() {
+    if unknown.iter().all(was_refused) || context.controller.catch_up().await.is_err() {
         return;
     }
-    unknown.retain(|name| !is_barred(name));
+    unknown.retain(|name| !was_refused(name));
     let new_topics: Vec<_> = (unknown.into_iter())
         .take(PARTITIONS_AT_ONCE.div_ceil(settings.default_partitions as usize))
         .map(|name| NewTopic {

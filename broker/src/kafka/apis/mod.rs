@@ -19,7 +19,8 @@
 //! 3. `handle`, an `async fn(&Context, Request) -> Response`, with the narrowest
 //!    [`context`](super::context) that will do.
 //!
-//! ApiVersions, dispatch, the limits on decoding and the request metrics follow from the declaration.
+//! ApiVersions, dispatch, the limits on decoding and the request metrics follow from the
+//! declaration.
 
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;

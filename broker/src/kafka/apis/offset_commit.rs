@@ -74,10 +74,10 @@ async fn handle(
     let (mut topics, version, group_id) =
         (Vec::from_iter(topics), context.version, request.group_id.clone());
     let admission = context.admission_class(Some((&group_id, &request.member_id)));
-    let store = async move |seat: Rc<CoordinatorShard<Groups>>| {
-        seat.check_writable(SpacePriority::Coordination)?;
-        seat.check_memory(admission, |groups| groups.growth_by_commit(&request))?;
-        seat.decide(|groups, cx| groups.commit_offsets(cx, version, &request)).await
+    let store = async move |coordinator: Rc<CoordinatorShard<Groups>>| {
+        coordinator.check_writable(SpacePriority::Coordination)?;
+        coordinator.check_memory(admission, |groups| groups.growth_by_commit(&request))?;
+        coordinator.decide(|groups, cx| groups.commit_offsets(cx, version, &request)).await
     };
     let outcomes = context.on_coordinator(&group_id, store).await;
     for (position, partition) in

@@ -105,21 +105,21 @@ async fn store(
         expects_adding: context.version >= 5,
         knows_abortable: context.version >= 4,
     };
-    let voucher = context.verify::<Groups>(&producer, &request.group_id).await?;
+    let guard = context.verify::<Groups>(&producer, &request.group_id).await?;
     let plain = as_plain_commit(request);
     let admission = context.admission_class(Some((&plain.group_id, &plain.member_id)));
-    let store = async move |seat: Rc<CoordinatorShard<Groups>>| {
-        seat.check_writable(SpacePriority::Coordination)?;
-        seat.check_memory(admission, |groups| groups.growth_by_commit(&plain))?;
-        voucher.check(seat.replica(), stamp).map_err(|error| match error {
+    let store = async move |coordinator: Rc<CoordinatorShard<Groups>>| {
+        coordinator.check_writable(SpacePriority::Coordination)?;
+        coordinator.check_memory(admission, |groups| groups.growth_by_commit(&plain))?;
+        guard.check(coordinator.replica(), stamp).map_err(|error| match error {
             // The trouble is with the other coordinator, so the client need not look for this one.
             ResponseError::CoordinatorNotAvailable => ResponseError::CoordinatorLoadInProgress,
             other => other,
         })?;
-        let outcome = seat.call_in_transaction(stamp, |groups, cx| {
+        let outcome = coordinator.call_in_transaction(stamp, |groups, cx| {
             groups.commit_in_transaction(cx, stamp.id, &plain)
         })?;
-        seat.committed().await.and(outcome)
+        coordinator.committed().await.and(outcome)
     };
     context.on_coordinator(&request.group_id, store).await
 }

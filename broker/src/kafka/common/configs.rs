@@ -20,7 +20,7 @@ const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 
 /// Its type and its name.
-type Target = (i8, StrBytes);
+type ResourceKey = (i8, StrBytes);
 /// A key, an operation and a value.
 type Edit = (StrBytes, i8, Option<StrBytes>);
 
@@ -30,10 +30,10 @@ pub fn acl_resource(resource_type: i8, name: &str) -> Resource<'_> {
 
 pub async fn change(
     context: &ClusterContext<'_>,
-    wanted: Vec<(Target, Vec<Edit>)>,
+    wanted: Vec<(ResourceKey, Vec<Edit>)>,
     replaces_all: bool,
     validate_only: bool,
-) -> impl Iterator<Item = (Target, (i16, Option<StrBytes>))> {
+) -> impl Iterator<Item = (ResourceKey, (i16, Option<StrBytes>))> {
     let listed = wanted.len();
     let (resources, checked): (Vec<_>, Vec<_>) = per_topic::distinct(wanted, |a, b| a.0.cmp(&b.0))
         .map(|((resource, edits), repeated)| {
@@ -57,7 +57,7 @@ pub async fn change(
 
 fn check(
     context: &ClusterContext<'_>,
-    (kind, name): &Target,
+    (kind, name): &ResourceKey,
     edits: Vec<Edit>,
     replaces_all: bool,
 ) -> Result<ConfigChange, Refusal> {

@@ -22,16 +22,16 @@ pub async fn await_response<R: Send + 'static>(
     growth: fn(&Groups, &R) -> Growth,
     act: impl FnOnce(&mut Groups, &Context, Ticket, &R) + Send + 'static,
 ) -> Result<Reply, ResponseError> {
-    let wait = async move |seat: Rc<CoordinatorShard<Groups>>| {
-        seat.check_memory(admission, |groups| growth(groups, &request))?;
-        let answer = seat.call_with_extra(|groups, delayed, cx| {
+    let wait = async move |coordinator: Rc<CoordinatorShard<Groups>>| {
+        coordinator.check_memory(admission, |groups| growth(groups, &request))?;
+        let answer = coordinator.call_with_extra(|groups, delayed, cx| {
             let (ticket, answer) = delayed.issue();
             act(groups, cx, ticket, &request);
             answer
         })?;
         drop(request);
         let reply = answer.await.map_err(|_| ResponseError::NotCoordinator)?;
-        seat.committed().await.map(|()| reply)
+        coordinator.committed().await.map(|()| reply)
     };
     context.on_coordinator(group_id, wait).await
 }

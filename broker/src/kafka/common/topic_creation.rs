@@ -31,7 +31,8 @@ pub async fn create(
     outcomes
 }
 
-/// Creates a coordinator's topic on first use. Gives the topic, or else the reason why it is not there yet.
+/// Creates a coordinator's topic on first use. Gives the topic, or else the reason why it is not
+/// there yet.
 pub async fn ensure_internal(
     context: &ClusterContext<'_>,
     wanted: &InternalTopic,

@@ -11,10 +11,14 @@ use crate::{
 pub async fn decide_transaction<T: Send + 'static>(
     context: &CoordinatorContext<'_>,
     id: StrBytes,
-    claim: SpacePriority,
+    priority: SpacePriority,
     act: impl Fn(&mut Transactions, &Context, &str) -> Result<T, ResponseError> + Send + 'static,
 ) -> Result<T, ResponseError> {
-    context.on_coordinator(&id.clone(), move |seat| decide_with_retries(seat, id, claim, act)).await
+    context
+        .on_coordinator(&id.clone(), move |coordinator| {
+            decide_with_retries(coordinator, id, priority, act)
+        })
+        .await
 }
 
 /// Older clients know `PRODUCER_FENCED` by another code.

@@ -12,7 +12,7 @@ use ringmill_net::{
     wire::Reader,
 };
 
-use super::sasl::{AuthenticationError, Login};
+use super::sasl::{AuthenticationError, SaslServer};
 use crate::{
     kafka::message::Header,
     services::security::{Identity, Principal, SecuredListener, Security},
@@ -37,18 +37,21 @@ impl Transport {
 pub async fn authenticate(
     shard: &Shard,
     listener: &str,
-    (mut wire, peer): (Transport, SocketAddr),
+    (mut transport, peer): (Transport, SocketAddr),
     image: &dyn Fn() -> Arc<Image>,
 ) -> Option<(Transport, Identity)> {
     let mut identity = Identity::anonymous(&shard.node.settings, peer.ip());
-    let Some(gate) = Security::of(shard).listener(listener) else {
-        return Some((wire, identity));
+    let Some(secured_listener) = Security::of(shard).listener(listener) else {
+        return Some((transport, identity));
     };
-    let Err(failure) =
-        in_time(shard, establish_identity(shard, gate, (&mut wire, &mut identity), image)).await
+    let Err(failure) = in_time(
+        shard,
+        establish_identity(shard, secured_listener, (&mut transport, &mut identity), image),
+    )
+    .await
     else {
         tracing::debug!("the connection from {peer} is {}", identity.principal);
-        return Some((wire, identity));
+        return Some((transport, identity));
     };
     let is_of_tls = matches!(&failure, AuthenticationError::Io(error) if tls::is_refusal(error));
     if !is_of_tls
@@ -77,9 +80,11 @@ pub async fn reauthenticate(
     handshake: (Header, Reader),
     identity: &mut Identity,
 ) -> Result<(), AuthenticationError> {
-    let gate = Security::of(shard).listener(listener).expect("the client has authenticated on it");
-    let mut login = Login { shard, gate, image: &|| shard.image(), stream, reader };
-    let session = in_time(shard, login.run(handshake, Some(identity))).await?;
+    let secured_listener =
+        Security::of(shard).listener(listener).expect("the client has authenticated on it");
+    let mut sasl_server =
+        SaslServer { shard, secured_listener, image: &|| shard.image(), stream, reader };
+    let session = in_time(shard, sasl_server.run(handshake, Some(identity))).await?;
     identity.expires_at = session.lifetime.map(|lifetime| shard.runtime.now() + lifetime);
     Ok(())
 }
@@ -95,20 +100,21 @@ async fn in_time<T>(
 /// With both layers, the principal is SASL's.
 async fn establish_identity(
     shard: &Shard,
-    gate: &SecuredListener,
+    secured_listener: &SecuredListener,
     (Transport { stream, tls, reader }, identity): (&mut Transport, &mut Identity),
     image: &dyn Fn() -> Arc<Image>,
 ) -> Result<(), AuthenticationError> {
     let (settings, address) = (&shard.node.settings, identity.address);
-    if let Some(keys) = &gate.tls {
+    if let Some(keys) = &secured_listener.tls {
         let secured = tls.insert(keys.wrap(stream.clone(), "")?);
         secured.handshake().await?;
         *stream = secured.clone();
     }
-    if !gate.settings.offers.is_empty() {
-        let mut login = Login { shard, gate, image, stream: &**stream, reader };
-        let handshake = login.first_request().await?;
-        let session = login.run(handshake, None).await?;
+    if !secured_listener.settings.offers.is_empty() {
+        let mut sasl_server =
+            SaslServer { shard, secured_listener, image, stream: &**stream, reader };
+        let handshake = sasl_server.first_request().await?;
+        let session = sasl_server.run(handshake, None).await?;
         *identity = Identity::new(settings, session.principal, address);
         identity.mechanism = Some(session.mechanism);
         identity.expires_at = session.lifetime.map(|lifetime| shard.runtime.now() + lifetime);
@@ -120,7 +126,7 @@ async fn establish_identity(
                 Excerpt(&subject)
             ))
         };
-        let name = gate.settings.mapping_rules.apply(&subject).ok_or_else(unmapped)?;
+        let name = secured_listener.settings.mapping_rules.apply(&subject).ok_or_else(unmapped)?;
         let principal = Principal::user(&name);
         *identity = Identity::new(settings, principal, address);
     }

@@ -17,9 +17,9 @@ pub enum CloseReason {
     Io(#[from] io::Error),
     #[error(transparent)]
     Request(#[from] RequestError),
-    #[error("it has failed to log in again: {0}")]
-    Login(#[from] AuthenticationError),
-    #[error("its session has ended, and it has not logged in again")]
+    #[error("it has failed to re-authenticate: {0}")]
+    SaslServer(#[from] AuthenticationError),
+    #[error("its session has ended, and it has not re-authenticated")]
     Expired,
     #[error("it was idle for longer than connections.max.idle.ms")]
     Idle,

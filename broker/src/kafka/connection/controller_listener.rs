@@ -22,16 +22,16 @@ use crate::{
 pub fn controller_security(shard: &Rc<Shard>) -> ControllerSecurity {
     let security = Security::of(shard);
     let listener = shard.node.settings.cluster.controller_listener.as_ref();
-    let doorkeeper =
+    let authenticator =
         |name: &str| ControllerAuthenticator { shard: shard.clone(), listener: name.to_owned() };
     ControllerSecurity {
         connector: security.to_controllers.clone(),
-        authenticator: listener.map(|it| Box::new(doorkeeper(&it.name)) as _),
+        authenticator: listener.map(|it| Box::new(authenticator(&it.name)) as _),
         first_users: security.first_users.clone(),
     }
 }
 
-/// The controller listener has the same way in as a broker's, and then lets only nodes speak.
+/// The controller listener authenticates as a broker's does, and then lets only nodes speak.
 struct ControllerAuthenticator {
     shard: Rc<Shard>,
     listener: String,
@@ -46,12 +46,12 @@ impl Authenticator for ControllerAuthenticator {
         Box::pin(async move {
             let (shard, peer) = (self.shard.clone(), socket.peer_address().ok()?);
             // A node sends nothing more until its login is answered, so the reader ends empty.
-            let wire = Transport::bare(
+            let transport = Transport::bare(
                 socket,
                 FrameReader::new(shard.node.settings.socket_request_max_bytes),
             );
             let (Transport { stream, .. }, identity) =
-                authentication::authenticate(&shard, &self.listener, (wire, peer), &|| {
+                authentication::authenticate(&shard, &self.listener, (transport, peer), &|| {
                     image.clone()
                 })
                 .await?;

@@ -45,14 +45,19 @@ const QUOTA_LOOK_INTERVAL: Duration = Duration::from_secs(1);
 struct Connection {
     shard: Rc<Shard>,
     processor: Rc<Processor>,
-    wire: Transport,
+    transport: Transport,
     responder: Responder,
     client: Client,
     fetches: fetch::State,
 }
 
 /// Starts to serve a connection that was just accepted.
-pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: Reservation) {
+pub fn open(
+    shard: Rc<Shard>,
+    stream: DetachedStream,
+    listener: Arc<str>,
+    reservation: Reservation,
+) {
     let (settings, server) = (&shard.node.settings, &Processor::of(&shard).server);
     let opened = shard.network.adopt(stream).and_then(|stream| {
         let (send, receive) =
@@ -71,52 +76,55 @@ pub fn open(shard: Rc<Shard>, stream: DetachedStream, listener: Arc<str>, slot: 
     match opened {
         Ok((peer, stream)) => {
             let most = shard.live_settings().max_connections_per_address();
-            let Some(visit) = server.addresses.admit(peer.ip(), most) else { return };
+            let Some(address_permit) = server.addresses.admit(peer.ip(), most) else { return };
             let mut reader = FrameReader::new(settings.socket_request_max_bytes);
-            let eagerness = server.eager_connections.take(1);
-            if eagerness.is_none() {
+            let read_ahead = server.read_ahead_connections.take(1);
+            if read_ahead.is_none() {
                 reader.read_little_ahead();
             }
-            let client = Client::new(settings, listener, peer, (slot, visit, eagerness));
-            let wire = Transport::bare(stream, reader);
+            let client =
+                Client::new(settings, listener, peer, (reservation, address_permit, read_ahead));
+            let transport = Transport::bare(stream, reader);
             match Security::of(&shard).listener(&client.listener).is_some() {
-                true => shard.runtime.spawn(Priority::Request, admit(shard.clone(), wire, client)),
-                false => Connection::spawn(shard, wire, client, Default::default()),
+                true => {
+                    shard.runtime.spawn(Priority::Request, admit(shard.clone(), transport, client))
+                }
+                false => Connection::spawn(shard, transport, client, Default::default()),
             }
         }
         Err(error) => tracing::debug!("a new connection is gone already: {error}"),
     }
 }
 
-async fn admit(shard: Rc<Shard>, wire: Transport, mut client: Client) {
+async fn admit(shard: Rc<Shard>, transport: Transport, mut client: Client) {
     let admitted =
-        authentication::authenticate(&shard, &client.listener, (wire, client.peer), &|| {
+        authentication::authenticate(&shard, &client.listener, (transport, client.peer), &|| {
             shard.image()
         })
         .await;
-    if let Some((wire, identity)) = admitted {
+    if let Some((transport, identity)) = admitted {
         client.identity = identity;
-        Connection::spawn(shard, wire, client, Default::default());
+        Connection::spawn(shard, transport, client, Default::default());
     }
 }
 
 impl Connection {
     fn spawn(
         shard: Rc<Shard>,
-        wire: Transport,
+        transport: Transport,
         client: Client,
         (retriable_errors, fetches): (RetriableErrors, fetch::State),
     ) {
         let responder = Responder::new(
             shard.clone(),
-            wire.stream.clone(),
+            transport.stream.clone(),
             client.listener.clone(),
             retriable_errors,
         );
         let connection = Connection {
             shard: shard.clone(),
             processor: Processor::of(&shard).clone(),
-            wire,
+            transport,
             responder,
             client,
             fetches,
@@ -126,7 +134,7 @@ impl Connection {
 
     async fn run(mut self) {
         let shard = self.shard.clone();
-        let stalled = shard.turns_clients_away.until(|&it| it).map(|_| Err(CloseReason::Stalled));
+        let stalled = shard.rejects_clients.until(|&it| it).map(|_| Err(CloseReason::Stalled));
         let reason = match or(stalled, self.serve()).await {
             Ok((owner, stream)) => return self.move_to(owner, stream),
             Err(reason) => reason,
@@ -134,7 +142,7 @@ impl Connection {
         self.fetches.end_follower_session(&self.shard);
         if let CloseReason::Stalled = reason {
             // Now, since its appends may wait for as long as the disk does.
-            drop(self.wire.stream.detach());
+            drop(self.transport.stream.detach());
             return self.responder.finish(false).await;
         }
         let peer = self.client.peer;
@@ -160,8 +168,8 @@ impl Connection {
                 Box::pin(self.stay_mute(traffic, end)).await?;
             }
             if let Some(owner) = self.client.affinity.better_shard(self.shard.id) {
-                self.responder.settle(None).await?;
-                return Ok((owner, self.wire.stream.detach()?));
+                self.responder.drain(None).await?;
+                return Ok((owner, self.transport.stream.detach()?));
             }
             self.responder.drive(self.shard.runtime.yield_if_needed()).await?;
             self.responder.make_room().await?;
@@ -171,7 +179,7 @@ impl Connection {
     async fn serve_request(&mut self) -> Result<(), CloseReason> {
         let Connection {
             shard,
-            wire: Transport { stream, reader, .. },
+            transport: Transport { stream, reader, .. },
             responder,
             client,
             processor,
@@ -188,13 +196,13 @@ impl Connection {
         };
         if client.identity.mechanism.is_some() {
             if header.key == ApiKey::SaslHandshake {
-                responder.settle(Some(&permit)).await?;
+                responder.drain(Some(&permit)).await?;
                 drop(permit);
-                let (line, identity) = ((&**stream, reader), &mut client.identity);
+                let (stream_and_reader, identity) = ((&**stream, reader), &mut client.identity);
                 return Ok(Box::pin(authentication::reauthenticate(
                     shard,
                     &client.listener,
-                    line,
+                    stream_and_reader,
                     (header, body),
                     identity,
                 ))
@@ -213,17 +221,17 @@ impl Connection {
             return Ok(());
         }
 
-        responder.settle(Some(&permit)).await?;
-        // A parked request holds little once it is decoded, and may wait for others to be read.
+        responder.drain(Some(&permit)).await?;
+        // A long poll holds little once it is decoded, and may wait for others to be read.
         let is_long_poll = Api::of(header).is_long_poll;
         let permit = (!is_long_poll).then_some(permit);
-        let is_wanted_now = Cell::new(false);
+        let has_next_request = Cell::new(false);
         let reply = {
             let mut answer = pin!(async {
                 match header.key {
                     ApiKey::Fetch => {
                         fetches
-                            .serve(shard, processor, client, (header, body), &is_wanted_now)
+                            .serve(shard, processor, client, (header, body), &has_next_request)
                             .await
                     }
                     ApiKey::ApiVersions => api_versions::answer(header, body),
@@ -241,7 +249,9 @@ impl Connection {
                         return Poll::Ready(None);
                     }
                     // Another request waits behind this one.
-                    if !is_long_poll || reader.received_bytes() == 0 || is_wanted_now.replace(true)
+                    if !is_long_poll
+                        || reader.received_bytes() == 0
+                        || has_next_request.replace(true)
                     {
                         return Poll::Pending;
                     }
@@ -251,15 +261,15 @@ impl Connection {
         };
         drop(permit);
         let is_for_follower = fetches.is_follower();
-        shard.meters.note_answer(exchange, is_for_follower, reply.size(), shard.runtime.now());
+        shard.counters.note_answer(exchange, is_for_follower, reply.size(), shard.runtime.now());
         responder.send(reply).await
     }
 
-    /// A pause after each request would not hold a producer that then connects anew.
+    /// A pause after each request would not hold a producer that then reconnects.
     async fn await_first_produce_turn(&mut self) -> Result<(), CloseReason> {
         let Connection {
             shard,
-            wire: Transport { stream, reader, .. },
+            transport: Transport { stream, reader, .. },
             responder,
             client,
             processor,
@@ -277,7 +287,7 @@ impl Connection {
     async fn stay_mute(&mut self, traffic: Traffic, end: Tick) -> Result<(), CloseReason> {
         let Connection {
             shard,
-            wire: Transport { stream, reader, .. },
+            transport: Transport { stream, reader, .. },
             responder,
             client,
             processor,
@@ -299,7 +309,7 @@ impl Connection {
     fn move_to(self, owner: ShardId, stream: DetachedStream) {
         let Connection {
             shard,
-            wire: Transport { tls, reader, .. },
+            transport: Transport { tls, reader, .. },
             client,
             mut responder,
             mut fetches,

@@ -30,7 +30,8 @@ use crate::{
 /// No further request is read while this many are unanswered, or this much is unsent.
 const MAX_PRODUCES: usize = 256;
 const MAX_UNSENT_BYTES: usize = 64 << 10;
-/// While others need the memory that it holds, a client that takes no reply for this long is dropped.
+/// While others need the memory that it holds, a client that takes no reply for this long is
+/// dropped.
 const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Responder {
@@ -41,11 +42,11 @@ pub(super) struct Responder {
     produces: VecDeque<(PendingRequest, LocalBoxFuture<'static, produce::Response>)>,
     pub retriable_errors: RetriableErrors,
     queue: SendQueue,
-    /// This link's part of the shard's unsent bytes.
+    /// This connection's part of the shard's unsent bytes.
     unsent_bytes: usize,
     last_active: Tick,
-    /// It is set again only when it has rung, so requests touch no timer.
-    idle_alarm: Option<(Tick, LocalBoxFuture<'static, ()>)>,
+    /// It is set again only when it has fired, so requests touch no timer.
+    idle_timer: Option<(Tick, LocalBoxFuture<'static, ()>)>,
 }
 
 impl Responder {
@@ -65,7 +66,7 @@ impl Responder {
             retriable_errors,
             queue: SendQueue::default(),
             unsent_bytes: 0,
-            idle_alarm: None,
+            idle_timer: None,
         }
     }
 
@@ -114,13 +115,14 @@ impl Responder {
         }
     }
 
-    /// Waits until every request so far is answered. `held` is the budget of one that waits meanwhile.
-    pub async fn settle(&mut self, held: Option<&Permit>) -> Result<(), CloseReason> {
+    /// Waits until every request so far is answered. `held` is the budget of one that waits
+    /// meanwhile.
+    pub async fn drain(&mut self, held: Option<&Permit>) -> Result<(), CloseReason> {
         self.until(|responder| responder.produces.is_empty()).await?;
         self.flush(false, held).await
     }
 
-    /// The link must be settled.
+    /// All earlier requests must be answered.
     pub async fn send(&mut self, reply: Reply) -> Result<(), CloseReason> {
         let has_records = !reply.records.is_empty();
         self.queue.spliced_frame(reply.head, reply.records);
@@ -130,7 +132,7 @@ impl Responder {
     /// Sees the remaining appends through, since they hold the request budget until they are
     /// stored. The requests before a bad one deserve their replies too.
     pub async fn finish(mut self, may_reply: bool) {
-        if may_reply && let Err(reason) = self.settle(None).await {
+        if may_reply && let Err(reason) = self.drain(None).await {
             tracing::debug!("the last replies of a connection were not sent: {reason}");
         }
         while let Some((_, stored)) = self.produces.pop_front() {
@@ -179,14 +181,14 @@ impl Responder {
         while let Some((exchange, oldest)) = self.produces.front_mut()
             && let Poll::Ready(mut response) = oldest.poll_unpin(cx)
         {
-            let (meters, exchange, queued) =
-                (&self.shard.meters, *exchange, self.queue.queued_bytes());
+            let (counters, exchange, queued) =
+                (&self.shard.counters, *exchange, self.queue.queued_bytes());
             self.produces.pop_front();
             self.retriable_errors.pass_on(&mut response);
-            response.errors().for_each(|error| meters.note_produce_error(error));
+            response.errors().for_each(|error| counters.note_produce_error(error));
             let sent = response.send(&mut self.queue, &self.shard.image_ref(), &self.listener);
             let bytes = self.queue.queued_bytes() - queued;
-            meters.note_answer(exchange, false, bytes, self.shard.runtime.now());
+            counters.note_answer(exchange, false, bytes, self.shard.runtime.now());
             sent.map_err(CloseReason::SilentProduceFailed)?;
         }
         let before = self.queue.queued_bytes();
@@ -203,7 +205,7 @@ impl Responder {
     fn check_idle(&mut self, cx: &mut Context<'_>) -> Result<(), CloseReason> {
         let Some(max_idle) = self.shard.node.settings.connections_max_idle else { return Ok(()) };
         let now = self.shard.runtime.now();
-        if self.idle_alarm.as_ref().is_some_and(|(rings_at, _)| now < *rings_at) {
+        if self.idle_timer.as_ref().is_some_and(|(due_at, _)| now < *due_at) {
             return Ok(());
         }
         let deadline = self.last_active + max_idle;
@@ -211,7 +213,7 @@ impl Responder {
         if now >= deadline || timer.poll_unpin(cx).is_ready() {
             return Err(CloseReason::Idle);
         }
-        self.idle_alarm = Some((deadline, timer));
+        self.idle_timer = Some((deadline, timer));
         Ok(())
     }
 

@@ -51,9 +51,9 @@ pub enum AuthenticationError {
 const INVALID_TOKEN: &str = r#"{"status":"invalid_token"}"#;
 
 /// Nothing else uses the connection meanwhile.
-pub(super) struct Login<'a> {
+pub(super) struct SaslServer<'a> {
     pub shard: &'a Shard,
-    pub gate: &'a SecuredListener,
+    pub secured_listener: &'a SecuredListener,
     pub image: &'a dyn Fn() -> Arc<Image>,
     pub stream: &'a dyn Stream,
     pub reader: &'a mut FrameReader,
@@ -67,7 +67,7 @@ pub(super) struct SaslSession {
 
 /// The messages of one mechanism.
 struct SaslExchange<'a, 'b> {
-    login: &'a mut Login<'b>,
+    sasl_server: &'a mut SaslServer<'b>,
     /// After version 0 of the handshake, each message is a frame of its own.
     is_bare: bool,
     unanswered: Option<Header>,
@@ -79,8 +79,8 @@ struct Authenticated {
     valid_for: Option<Duration>,
 }
 
-impl Login<'_> {
-    /// A client may ask for the versions first. Two turns, since its first try may be too new.
+impl SaslServer<'_> {
+    /// A client may ask for the versions first. Twice, since its first try may be too new.
     pub async fn first_request(&mut self) -> Result<(Header, Reader), AuthenticationError> {
         for _ in 0..2 {
             match self.request().await? {
@@ -101,7 +101,7 @@ impl Login<'_> {
     ) -> Result<SaslSession, AuthenticationError> {
         let offer = self.handshake(header, body, before).await?;
         let mut exchange =
-            SaslExchange { login: self, is_bare: header.version == 0, unanswered: None };
+            SaslExchange { sasl_server: self, is_bare: header.version == 0, unanswered: None };
         let authenticated =
             exchange.authenticate(&offer).await.and_then(|authenticated| match before {
                 Some(before) if before.principal != authenticated.principal => {
@@ -138,7 +138,7 @@ impl Login<'_> {
         let wanted = header.decode::<SaslHandshakeRequest>(body)?.mechanism;
         let is_open_to_it =
             |it: &&Offer| before.is_none_or(|before| before.mechanism == Some(it.mechanism));
-        let offers = self.gate.settings.offers.iter().filter(is_open_to_it);
+        let offers = self.secured_listener.settings.offers.iter().filter(is_open_to_it);
         let chosen = offers.clone().find(|it| it.mechanism.name() == &*wanted).cloned();
         let response = SaslHandshakeResponse::default()
             .with_mechanisms(offers.map(|it| it.mechanism.name().into()).collect())
@@ -159,8 +159,10 @@ impl Login<'_> {
     }
 
     async fn frame(&mut self) -> Result<BytesMut, FrameError> {
-        let (scratch, limit) =
-            (&Processor::of(self.shard).scratch, self.gate.settings.max_login_frame_bytes);
+        let (scratch, limit) = (
+            &Processor::of(self.shard).scratch,
+            self.secured_listener.settings.max_login_frame_bytes,
+        );
         let length = poll_fn(|cx| self.reader.poll_length(cx, self.stream, scratch)).await?;
         if length > limit {
             return Err(FrameError::Length { length: length as i32, limit });
@@ -190,7 +192,7 @@ impl Login<'_> {
 
 impl SaslExchange<'_, '_> {
     async fn authenticate(&mut self, offer: &Offer) -> Result<Authenticated, AuthenticationError> {
-        let (shard, first) = (self.login.shard, self.message().await?);
+        let (shard, first) = (self.sasl_server.shard, self.message().await?);
         let malformed = || {
             AuthenticationError::Refused(format!("its {} message is malformed", offer.mechanism))
         };
@@ -216,7 +218,7 @@ impl SaslExchange<'_, '_> {
             }
             Check::Scram(hash) => {
                 let (nonce, find) = (scram::random_text(&shard.runtime), |user: &str| {
-                    self.login.verifier(*hash, user)
+                    self.sasl_server.verifier(*hash, user)
                 });
                 let (server, challenge) =
                     scram::Server::start(*hash, &first, &nonce, find).ok_or_else(malformed)?;
@@ -227,8 +229,12 @@ impl SaslExchange<'_, '_> {
             }
             Check::Token(_) => {
                 let (claimed, token) = oauth::read_message(&first).ok_or_else(malformed)?;
-                let keys =
-                    self.login.gate.keys.as_ref().expect("a gate with tokens has their keys");
+                let keys = self
+                    .sasl_server
+                    .secured_listener
+                    .keys
+                    .as_ref()
+                    .expect("a listener that takes tokens has their keys");
                 let reason = match keys.check(shard, token).await {
                     Ok((principal, left))
                         if claimed.is_none_or(|name| name == principal.name()) =>
@@ -252,9 +258,9 @@ impl SaslExchange<'_, '_> {
 
     async fn message(&mut self) -> Result<Bytes, AuthenticationError> {
         if self.is_bare {
-            return Ok(self.login.frame().await?.freeze());
+            return Ok(self.sasl_server.frame().await?.freeze());
         }
-        let (header, body) = self.login.request().await?;
+        let (header, body) = self.sasl_server.request().await?;
         if header.key != ApiKey::SaslAuthenticate {
             return Err(AuthenticationError::OutOfTurn(header.key));
         }
@@ -279,7 +285,7 @@ impl SaslExchange<'_, '_> {
                     ),
             )?,
         };
-        self.login.send(reply).await
+        self.sasl_server.send(reply).await
     }
 
     /// The client is not told why. Bare messages have no way to tell it at all.
@@ -294,8 +300,8 @@ impl SaslExchange<'_, '_> {
         let response = SaslAuthenticateResponse::default()
             .with_error_code(ResponseError::SaslAuthenticationFailed.code())
             .with_error_message(Some(message.into()));
-        let shard = self.login.shard;
+        let shard = self.sasl_server.shard;
         shard.runtime.sleep(shard.node.settings.security.failure_delay).await;
-        self.login.send(header.encode(response)?).await
+        self.sasl_server.send(header.encode(response)?).await
     }
 }

@@ -1,8 +1,8 @@
 //! The context of the APIs that touch no log.
 //!
-//! A request can hold a million tiny fields. So their handlers answer repeats once, order sets rather
-//! than hash them (a client could choose colliding names), and build a reply without yielding: that
-//! way a shard holds one huge reply at a time, not one for each connection.
+//! A request can hold a million tiny fields. So their handlers answer repeats once, order sets
+//! rather than hash them (a client could choose colliding names), and build a reply without
+//! yielding: that way a shard holds one huge reply at a time, not one for each connection.
 
 use std::{rc::Rc, sync::Arc, time::Duration};
 
@@ -50,8 +50,8 @@ impl<'a> ClusterContext<'a> {
             runtime: &shard.runtime,
             settings: shard.live_settings(),
             dirs: &shard.node.dirs,
-            image: shard.shown_image(),
-            latest_image: Box::new(|| shard.shown_image()),
+            image: shard.visible_image(),
+            latest_image: Box::new(|| shard.visible_image()),
             controller: &shard.node.controller,
             producer_ids: shard.local(),
             listener: client.listener.clone(),

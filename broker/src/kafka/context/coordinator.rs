@@ -87,13 +87,14 @@ impl CoordinatorContext<'_> {
         markers::write(self.shard, marker).await
     }
 
-    /// Asks the producer's coordinator whether its transaction covers the partition that holds `key`.
+    /// Asks the producer's coordinator whether its transaction covers the partition that holds
+    /// `key`.
     pub async fn verify<M: Coordinator>(
         &self,
         producer: &TransactionalProducer,
         key: &str,
     ) -> Result<VerificationGuard, ResponseError> {
-        Ok(producer.vouchers(self.shard, &[locate::<M>(self.shard, key)?]).await[0])
+        Ok(producer.verify_partitions(self.shard, &[locate::<M>(self.shard, key)?]).await[0])
     }
 
     /// As [`on_coordinator`], and draws the connection towards that shard.
@@ -112,7 +113,10 @@ impl CoordinatorContext<'_> {
         key: &str,
         act: impl FnOnce(&mut M, &Context) -> Result<T, ResponseError> + Send + 'static,
     ) -> Result<T, ResponseError> {
-        self.on_coordinator(key, async |seat: Rc<CoordinatorShard<M>>| seat.decide(act).await).await
+        self.on_coordinator(key, async |coordinator: Rc<CoordinatorShard<M>>| {
+            coordinator.decide(act).await
+        })
+        .await
     }
 
     /// What all of this broker's machines of one kind have to `list`.
@@ -123,8 +127,8 @@ impl CoordinatorContext<'_> {
         let list = Arc::new(list);
         let of_shard = async move |shard: Rc<Shard>| {
             let mut listed = Vec::new();
-            for seat in CoordinatorShards::<M>::of(&shard).all() {
-                match seat.call(|machine, cx| list(machine, cx)) {
+            for coordinator in CoordinatorShards::<M>::of(&shard).all() {
+                match coordinator.call(|machine, cx| list(machine, cx)) {
                     Err(ResponseError::NotCoordinator) => {}
                     items => listed.extend(items?),
                 }

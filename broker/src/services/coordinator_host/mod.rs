@@ -29,13 +29,13 @@ pub trait Coordinator: Machine + Sized + 'static {
 
     fn new(settings: &CoordinatorSettings) -> Self;
     /// Takes what a call has left besides its records, which have been appended.
-    fn after_call(&mut self, extra: &mut Self::Extra, seat: &Rc<CoordinatorShard<Self>>);
+    fn after_call(&mut self, extra: &mut Self::Extra, coordinator: &Rc<CoordinatorShard<Self>>);
     /// Adds any further state that it keeps on each shard.
     fn install(_: &mut Locals) {}
     fn on_topic_deletion(_: &Rc<CoordinatorShard<Self>>) {}
 }
 
-/// All that code which serves every coordinator alike knows of one.
+/// What the rest of the broker knows of a coordinator.
 pub struct Descriptor {
     /// The internal topic that holds its state.
     pub topic: &'static str,
@@ -64,7 +64,7 @@ impl MachineHooks {
     pub const fn of<M: Coordinator>() -> MachineHooks {
         MachineHooks {
             install: |locals, budget| {
-                locals.insert(CoordinatorShards::<M> { taken: RefCell::default(), budget });
+                locals.insert(CoordinatorShards::<M> { led: RefCell::default(), budget });
                 M::install(locals)
             },
             follow_leadership: |shard| CoordinatorShards::<M>::of(shard).follow_leadership(shard),
@@ -92,7 +92,7 @@ impl Descriptor {
 
 /// The partitions of one internal topic that a shard leads.
 pub struct CoordinatorShards<M: Coordinator> {
-    taken: RefCell<BTreeMap<PartitionId, Rc<CoordinatorShard<M>>>>,
+    led: RefCell<BTreeMap<PartitionId, Rc<CoordinatorShard<M>>>>,
     budget: MemoryBudget,
 }
 
@@ -102,35 +102,38 @@ impl<M: Coordinator> CoordinatorShards<M> {
     }
 
     pub fn all(&self) -> Vec<Rc<CoordinatorShard<M>>> {
-        self.taken.borrow().values().cloned().collect()
+        self.led.borrow().values().cloned().collect()
     }
 
-    /// The seat for a partition of this topic, which is taken now if it is still free. A replica
+    /// The coordinator of a partition of this topic, which starts now if it has not yet. A replica
     /// that was being truncated begins to lead with no new image to say so.
     pub fn get(
         &self,
         shard: &Rc<Shard>,
         id: PartitionId,
     ) -> Result<Rc<CoordinatorShard<M>>, ResponseError> {
-        let mut seats = self.taken.borrow_mut();
-        if let Some(seat) = seats.get(&id) {
-            return Ok(seat.clone());
+        let mut coordinators = self.led.borrow_mut();
+        if let Some(coordinator) = coordinators.get(&id) {
+            return Ok(coordinator.clone());
         }
         let replica = shard.replicas().get(id).map_err(|_| ResponseError::NotCoordinator)?;
-        let stint = replica.check_leader(None).map_err(|_| ResponseError::NotCoordinator)?;
-        Ok(seats.entry(id).or_insert(CoordinatorShard::take(shard.clone(), replica, stint)).clone())
+        let tenure = replica.check_leader(None).map_err(|_| ResponseError::NotCoordinator)?;
+        Ok(coordinators
+            .entry(id)
+            .or_insert(CoordinatorShard::start(shard.clone(), replica, tenure))
+            .clone())
     }
 
-    /// Gives up the partitions that this shard has ceased to lead, and loads its new ones.
+    /// Unloads the partitions that this shard has ceased to lead, and loads its new ones.
     fn follow_leadership(&self, shard: &Rc<Shard>) {
-        self.taken
+        self.led
             .borrow_mut()
-            .extract_if(.., |_, seat| !seat.leads())
-            .for_each(|(_, seat)| seat.vacate());
+            .extract_if(.., |_, coordinator| !coordinator.leads())
+            .for_each(|(_, coordinator)| coordinator.unload());
         let image = shard.image();
         let Some(topic) = image.topic(M::DESCRIPTOR.topic) else {
             return;
         };
-        shard.own_share(topic).for_each(|(id, _)| _ = self.get(shard, id));
+        shard.own_partitions(topic).for_each(|(id, _)| _ = self.get(shard, id));
     }
 }

@@ -55,17 +55,23 @@ pub async fn decide_all<M: Coordinator, I, T>(
         by_partition.entry(id).or_default().push((position, key, item))
     });
     let decide = async |(id, items): (_, Vec<(usize, StrBytes, I)>)| {
-        let (seat, mut decided) = (CoordinatorShards::<M>::of(&owner).get(&owner, id), Vec::new());
+        let (coordinator, mut decided) =
+            (CoordinatorShards::<M>::of(&owner).get(&owner, id), Vec::new());
         for (position, key, item) in items {
             decided.push((
                 position,
-                seat.clone().and_then(|it| it.call(|machine, cx| act(machine, cx, &key, item))?),
+                coordinator
+                    .clone()
+                    .and_then(|it| it.call(|machine, cx| act(machine, cx, &key, item))?),
             ));
             owner.runtime.yield_if_needed().await;
         }
-        if let Ok(seat) = seat
-            && let Err(error) =
-                if must_confirm { seat.confirmed().await } else { seat.committed().await }
+        if let Ok(coordinator) = coordinator
+            && let Err(error) = if must_confirm {
+                coordinator.confirmed().await
+            } else {
+                coordinator.committed().await
+            }
         {
             decided.iter_mut().for_each(|(_, outcome)| *outcome = Err(error));
         }

@@ -41,10 +41,10 @@ pub struct CoordinatorShard<M: Coordinator> {
     shard: Rc<Shard>,
     replica: Rc<Replica>,
     log: Rc<Log>,
-    stint: LeaderTenure,
+    tenure: LeaderTenure,
     /// `None` while it is being loaded.
     loaded: RefCell<Option<(M, M::Extra)>>,
-    /// What the seat's task sleeps until.
+    /// What its task sleeps until.
     alarm: Cell<Option<Tick>>,
     changed: Signal,
     /// The machine was called or dropped.
@@ -52,24 +52,24 @@ pub struct CoordinatorShard<M: Coordinator> {
 }
 
 impl<M: Coordinator> CoordinatorShard<M> {
-    pub(super) fn take(
+    pub(super) fn start(
         shard: Rc<Shard>,
         replica: Rc<Replica>,
-        stint: LeaderTenure,
+        tenure: LeaderTenure,
     ) -> Rc<CoordinatorShard<M>> {
         let (log, (loaded, alarm, changed, called)) = (replica.log(), Default::default());
-        let seat = Rc::new(CoordinatorShard {
+        let coordinator = Rc::new(CoordinatorShard {
             shard,
             replica,
             log,
-            stint,
+            tenure,
             loaded,
             alarm,
             changed,
             called,
         });
-        seat.shard.runtime.spawn(Priority::Request, seat.clone().run());
-        seat
+        coordinator.shard.runtime.spawn(Priority::Request, coordinator.clone().run());
+        coordinator
     }
 
     pub(in crate::services) fn shard(&self) -> &Rc<Shard> {
@@ -81,17 +81,18 @@ impl<M: Coordinator> CoordinatorShard<M> {
     }
 
     pub(super) fn leads(&self) -> bool {
-        self.replica.check_leader(None).ok() == Some(self.stint)
+        self.replica.check_leader(None).ok() == Some(self.tenure)
     }
 
     /// Drops the machine. It is loaded again if this broker still leads.
-    pub(super) fn vacate(&self) {
+    pub(super) fn unload(&self) {
         self.loaded.take();
         self.called.notify();
         self.changed.notify();
     }
 
-    /// Acts on the machine, and appends its records. Reply only after [`CoordinatorShard::committed`].
+    /// Acts on the machine, and appends its records. Reply only after
+    /// [`CoordinatorShard::committed`].
     pub fn call<T>(
         self: &Rc<Self>,
         act: impl FnOnce(&mut M, &Context) -> T,
@@ -159,12 +160,12 @@ impl<M: Coordinator> CoordinatorShard<M> {
         if let Err(error) = self.append(records, producer, &cx) {
             if !matches!(error, AppendError::Unavailable(_)) {
                 tracing::error!(
-                    "{}: its coordinator starts over, as it cannot write: {error}",
+                    "{}: its coordinator reloads, as it cannot write: {error}",
                     self.replica
                 );
             }
             drop(loaded);
-            self.vacate();
+            self.unload();
             return Err(ResponseError::CoordinatorNotAvailable);
         }
         machine.after_call(extra, self);
@@ -185,15 +186,15 @@ impl<M: Coordinator> CoordinatorShard<M> {
     }
 
     /// Refuses a write that could not commit now, before it changes anything.
-    pub fn check_writable(&self, claim: SpacePriority) -> Result<(), ResponseError> {
-        match self.log.has_room(claim) && !self.replica.is_under_min_isr() {
+    pub fn check_writable(&self, priority: SpacePriority) -> Result<(), ResponseError> {
+        match self.log.has_room(priority) && !self.replica.is_under_min_isr() {
             true => Ok(()),
             false => Err(ResponseError::CoordinatorNotAvailable),
         }
     }
 
-    /// Refuses a request that would add more than there is memory for. `standing` is its own if it
-    /// is from no resident.
+    /// Refuses a request that would add more than there is memory for. `admission` is its class,
+    /// unless its member or id exists already.
     pub fn check_memory(
         &self,
         admission: AdmissionClass,
@@ -201,13 +202,14 @@ impl<M: Coordinator> CoordinatorShard<M> {
     ) -> Result<(), ResponseError> {
         let growth = self.loaded.borrow().as_ref().map(|(machine, _)| growth(machine));
         let Some(Growth { bytes: bytes @ 1.., is_resident }) = growth else { return Ok(()) };
-        let (seats, admission) = (
+        let (coordinators, admission) = (
             CoordinatorShards::<M>::of(&self.shard),
             if is_resident { AdmissionClass::Existing } else { admission },
         );
-        let bytes_of = |seat: &Rc<Self>| Some(seat.loaded.borrow().as_ref()?.0.memory_bytes());
-        let measure = || seats.all().iter().filter_map(bytes_of).sum();
-        match seats.budget.admit(self.shard.runtime.now(), admission, bytes, measure) {
+        let bytes_of =
+            |coordinator: &Rc<Self>| Some(coordinator.loaded.borrow().as_ref()?.0.memory_bytes());
+        let measure = || coordinators.all().iter().filter_map(bytes_of).sum();
+        match coordinators.budget.admit(self.shard.runtime.now(), admission, bytes, measure) {
             true => Ok(()),
             false => Err(ResponseError::CoordinatorNotAvailable),
         }
@@ -218,16 +220,17 @@ impl<M: Coordinator> CoordinatorShard<M> {
         if Bug::EarlyCoordinatorReply.is_planted() {
             return Ok(());
         }
-        let (end, patience) = (self.log.end_offset(), self.topic().commit_timeout);
-        match self.replica.until_committed_within(self.stint, end, patience).await {
+        let (end, timeout) = (self.log.end_offset(), self.topic().commit_timeout);
+        match self.replica.until_committed_within(self.tenure, end, timeout).await {
             Ok(()) => Ok(()),
             _ if self.leads() => Err(ResponseError::CoordinatorNotAvailable),
             _ => Err(ResponseError::NotCoordinator),
         }
     }
 
-    /// As [`CoordinatorShard::committed`], and proves that no other broker has taken the seat meanwhile: one that
-    /// is cut off does not know it, and would answer from old state. The proof is an empty batch.
+    /// As [`CoordinatorShard::committed`], and proves that this broker still leads: one that is
+    /// cut off does not know of its successor, and would answer from old state. The proof is an
+    /// empty batch.
     pub async fn confirmed(&self) -> Result<(), ResponseError> {
         if self.replica.state().replicas.len() > 1 && self.leads() {
             self.check_writable(SpacePriority::EndTxn)?;
@@ -276,7 +279,7 @@ impl<M: Coordinator> CoordinatorShard<M> {
                     let loaded_at = runtime.now();
                     self.loaded.replace(Some((machine, M::Extra::default())));
                     _ = self.call(M::resume);
-                    self.ring_alarms().await;
+                    self.run_timers().await;
                     if runtime.now() - loaded_at > LONGEST_PAUSE {
                         pause = FIRST_PAUSE;
                     }
@@ -287,13 +290,13 @@ impl<M: Coordinator> CoordinatorShard<M> {
                     tracing::error!("{}: its coordinator cannot load: {error}", self.replica)
                 }
             }
-            self.vacate();
+            self.unload();
             runtime.sleep(pause).await;
             pause = (2 * pause).min(LONGEST_PAUSE);
         }
     }
 
-    /// Reads to the log's end: a leader's log is never cut, so all of it will commit.
+    /// Reads to the log's end: a leader's log is never truncated, so all of it will commit.
     async fn load(&self) -> Result<M, ReadError> {
         let (mut machine, mut next) =
             (M::new(&self.shard.node.settings.coordinators), self.log.start_offset());
@@ -325,7 +328,7 @@ impl<M: Coordinator> CoordinatorShard<M> {
     }
 
     /// Returns when the machine has been dropped.
-    async fn ring_alarms(self: &Rc<Self>) {
+    async fn run_timers(self: &Rc<Self>) {
         let runtime = &self.shard.runtime;
         loop {
             let Some(alarm) =

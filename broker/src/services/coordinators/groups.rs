@@ -45,8 +45,8 @@ impl Coordinator for Groups {
         Groups::new(settings.groups.clone())
     }
 
-    fn on_topic_deletion(seat: &Rc<CoordinatorShard<Groups>>) {
-        _ = seat.call(|groups, _| groups.note_deleted_topics());
+    fn on_topic_deletion(coordinator: &Rc<CoordinatorShard<Groups>>) {
+        _ = coordinator.call(|groups, _| groups.note_deleted_topics());
     }
 
     fn after_call(&mut self, delayed: &mut DelayedResponses, _: &Rc<CoordinatorShard<Groups>>) {

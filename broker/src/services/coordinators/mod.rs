@@ -1,8 +1,8 @@
 //! The coordinators that a broker hosts.
 //!
-//! To add one, implement [`Coordinator`] for its state machine in a module here, as `groups` does, and
-//! list its descriptor in [`ALL`]. Its memory budget, loading and failover, FindCoordinator, and the
-//! creation and protection of its internal topic follow from that.
+//! To add one, implement [`Coordinator`] for its state machine in a module here, as `groups` does,
+//! and list its descriptor in [`ALL`]. Its memory budget, loading and failover, FindCoordinator,
+//! and the creation and protection of its internal topic follow from that.
 
 mod groups;
 pub mod transactions;
@@ -33,4 +33,24 @@ pub fn topics() -> &'static [&'static str] {
 
 pub fn is_internal(topic: &str) -> bool {
     by_topic(topic).is_some() || topic == RESERVED_TOPIC
+}
+
+#[cfg(test)]
+mod tests {
+    use ringmill_config::Settings;
+
+    use super::*;
+
+    #[test]
+    fn each_descriptor_has_a_topic_and_a_key_type_of_its_own() {
+        let (settings, _) = Settings::load(None, &[]).unwrap();
+        for coordinator in ALL {
+            assert_eq!(
+                (coordinator.topic_settings)(&settings.coordinators).name,
+                coordinator.topic
+            );
+            assert_eq!(by_key_type(coordinator.key_type).unwrap().topic, coordinator.topic);
+            assert_eq!(by_topic(coordinator.topic).unwrap().key_type, coordinator.key_type);
+        }
+    }
 }

@@ -21,7 +21,7 @@ use crate::shard::{ByShard, Shard, TopicKey, believed_epoch};
 const CONCURRENT_LOOKUPS: usize = 4;
 
 #[derive(Clone, Copy)]
-enum Point {
+enum OffsetSpec {
     Start,
     End,
     LargestTimestamp,
@@ -35,21 +35,21 @@ struct Lookup {
     position: (usize, usize),
     partition: PartitionId,
     believed_epoch: Option<LeaderEpoch>,
-    point: Point,
+    spec: OffsetSpec,
     is_read_committed: bool,
 }
 
 type Outcome = Result<Option<(TimestampMatch, LeaderEpoch)>, ResponseError>;
 
-impl Point {
-    fn parse(timestamp: i64, version: i16) -> Result<Point, ResponseError> {
+impl OffsetSpec {
+    fn parse(timestamp: i64, version: i16) -> Result<OffsetSpec, ResponseError> {
         match (timestamp, version) {
-            (0.., _) => Ok(Point::Time(timestamp)),
-            (-1, _) => Ok(Point::End),
+            (0.., _) => Ok(OffsetSpec::Time(timestamp)),
+            (-1, _) => Ok(OffsetSpec::End),
             // -4 is the start of the local log, which is all of it.
-            (-2, _) | (-4, 8..) => Ok(Point::Start),
-            (-3, 7..) => Ok(Point::LargestTimestamp),
-            (-5, 9..) => Ok(Point::LastTiered),
+            (-2, _) | (-4, 8..) => Ok(OffsetSpec::Start),
+            (-3, 7..) => Ok(OffsetSpec::LargestTimestamp),
+            (-5, 9..) => Ok(OffsetSpec::LastTiered),
             _ => Err(ResponseError::UnsupportedVersion),
         }
     }
@@ -60,7 +60,7 @@ pub async fn list_offsets(
     version: i16,
     request: ListOffsetsRequest,
 ) -> ListOffsetsResponse {
-    let questions = unread::Questions::of(&request);
+    let queries = unread::TimestampQueries::of(&request);
     let (mut response, lookups) = route(shard, version, request);
     let ask = |(owner, lookups): (_, Vec<Lookup>)| {
         shard.ask(owner, async move |owner: Rc<Shard>| {
@@ -85,7 +85,7 @@ pub async fn list_offsets(
             Err(error) => reply.error_code = error.code(),
         }
     }
-    questions.answer(shard, &mut response).await;
+    queries.answer(shard, &mut response).await;
     response
 }
 
@@ -112,14 +112,14 @@ fn route(
                 if mentions[&(index, &topic.name)] > 1 {
                     return Err(ResponseError::InvalidRequest);
                 }
-                let point = Point::parse(asked.timestamp, version)?;
+                let spec = OffsetSpec::parse(asked.timestamp, version)?;
                 let target = routes.find(&key, index)?;
                 let (partition, believed_epoch) =
                     (target.id, believed_epoch(asked.current_leader_epoch));
                 let position = (topic_position, position);
                 lookups.push(
                     target.owner,
-                    Lookup { position, partition, believed_epoch, point, is_read_committed },
+                    Lookup { position, partition, believed_epoch, spec, is_read_committed },
                 );
                 Ok(())
             };
@@ -141,22 +141,22 @@ async fn look_up(owner: &Shard, lookup: Lookup) -> Outcome {
     let end =
         || if lookup.is_read_committed { log.last_stable() } else { log.high_watermark() }.offset;
     let is_visible = |found: &TimestampMatch| found.offset < end();
-    let found = match lookup.point {
-        Point::Start => untimed(log.start_offset()),
-        Point::End => untimed(end()).filter(|_| !may_miss_records),
-        Point::LargestTimestamp => {
+    let found = match lookup.spec {
+        OffsetSpec::Start => untimed(log.start_offset()),
+        OffsetSpec::End => untimed(end()).filter(|_| !may_miss_records),
+        OffsetSpec::LargestTimestamp => {
             log.find_max_timestamp().await.map_err(error_for_read)?.filter(is_visible)
         }
-        Point::LastTiered => None,
-        Point::Time(timestamp) => {
+        OffsetSpec::LastTiered => None,
+        OffsetSpec::Time(timestamp) => {
             log.find_timestamp(timestamp).await.map_err(error_for_read)?.filter(is_visible)
         }
     };
     owner.runtime.yield_if_needed().await;
-    if found.is_none() && may_miss_records && !matches!(lookup.point, Point::LastTiered) {
+    if found.is_none() && may_miss_records && !matches!(lookup.spec, OffsetSpec::LastTiered) {
         return Err(ResponseError::OffsetNotAvailable);
     }
-    let is_end = |offset| matches!(lookup.point, Point::End) || offset >= log.end_offset();
+    let is_end = |offset| matches!(lookup.spec, OffsetSpec::End) || offset >= log.end_offset();
     let epoch = |offset| log.epoch_at(offset).filter(|_| !is_end(offset)).unwrap_or(leader_epoch);
     Ok(found.map(|found| (found, epoch(found.offset))))
 }

@@ -22,7 +22,7 @@ const TIME_LIMIT: Duration = Duration::from_secs(1);
 const ONE_BATCH: ReadLimit = ReadLimit { max_bytes: 1, at_least_one: true };
 
 /// By partition: its topic's name, its index, and the tagged field.
-pub struct Questions(Vec<(Bytes, i32, Bytes)>);
+pub struct TimestampQueries(Vec<(Bytes, i32, Bytes)>);
 
 pub fn encode(numbers: impl IntoIterator<Item = i64>) -> Bytes {
     numbers.into_iter().flat_map(i64::to_be_bytes).collect()
@@ -32,17 +32,17 @@ pub fn decode(field: &[u8]) -> impl Iterator<Item = i64> {
     field.as_chunks().0.iter().copied().map(i64::from_be_bytes)
 }
 
-impl Questions {
-    pub fn of(request: &ListOffsetsRequest) -> Questions {
+impl TimestampQueries {
+    pub fn of(request: &ListOffsetsRequest) -> TimestampQueries {
         let tagged = request.topics.iter().flat_map(|topic| {
             topic.partitions.iter().filter_map(|asked| {
                 let offsets = asked.unknown_tagged_fields.get(&TAG)?.clone();
                 Some((topic.name.0.clone().into_bytes(), asked.partition_index, offsets))
             })
         });
-        let mut questions = Vec::from_iter(tagged);
-        questions.sort();
-        Questions(questions)
+        let mut queries = Vec::from_iter(tagged);
+        queries.sort();
+        TimestampQueries(queries)
     }
 
     /// Only for partitions without an error, so whoever may not list offsets learns nothing.
@@ -59,18 +59,18 @@ impl Questions {
                 if let Ok(at) = self.0.binary_search_by_key(&(&name, index), |it| (&it.0, it.1))
                     && let Ok(target) = routes.find(&TopicKey::Name(name.clone()), index)
                 {
-                    let question = ((topic_position, position), target.id, self.0[at].2.clone());
-                    by_shard.push(target.owner, question);
+                    let query = ((topic_position, position), target.id, self.0[at].2.clone());
+                    by_shard.push(target.owner, query);
                 }
             }
         }
         let deadline = shard.runtime.now() + TIME_LIMIT;
-        let ask = |(owner, questions): (_, Vec<_>)| {
+        let ask = |(owner, queries): (_, Vec<_>)| {
             shard.ask(owner, async move |owner: Rc<Shard>| {
-                let answer = async |(place, id, offsets)| {
-                    (place, look_up(&owner, id, offsets, deadline).await)
+                let answer = async |(position, id, offsets)| {
+                    (position, look_up(&owner, id, offsets, deadline).await)
                 };
-                let answers = stream::iter(questions).map(answer);
+                let answers = stream::iter(queries).map(answer);
                 answers.buffer_unordered(CONCURRENT_LOOKUPS).collect::<Vec<_>>().await
             })
         };

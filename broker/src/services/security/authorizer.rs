@@ -16,7 +16,7 @@ use ringmill_net::sasl::Mechanism;
 use rustc_hash::FxHashSet;
 
 use super::principal::Principal;
-use crate::shard::{Shard, Target, TopicKey};
+use crate::shard::{PartitionRoute, Shard, TopicKey};
 
 /// A connection's denials get one line in the log this often, at most.
 const LOG_PAUSE: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ const LOG_PAUSE: Duration = Duration::from_secs(1);
 pub struct Identity {
     pub principal: Principal,
     pub address: IpAddr,
-    /// Set if it has logged in, and so may do that again.
+    /// Set if it has authenticated by SASL, and so may do that again.
     pub mechanism: Option<Mechanism>,
     pub expires_at: Option<Tick>,
     /// There is an authorizer, and this is no super user.
@@ -86,12 +86,12 @@ impl Identity {
 
     /// Passes on what the routes have `found` for a topic. Without the right, a client does not
     /// even learn whether there is a topic of that name.
-    pub fn guard<'a>(
+    pub fn authorize_topic<'a>(
         &mut self,
         shard: &Shard,
         (operation, topic): (Operation, &TopicKey),
-        found: Result<Target<'a>, ResponseError>,
-    ) -> Result<Target<'a>, ResponseError> {
+        found: Result<PartitionRoute<'a>, ResponseError>,
+    ) -> Result<PartitionRoute<'a>, ResponseError> {
         if !self.is_restricted {
             return found;
         }
@@ -168,8 +168,8 @@ impl<'a> Access<'a> {
     /// For what is only left out of a reply, or has another way to be allowed. It is not logged.
     pub fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
         let (kind, name, _) = resource.parts();
-        let verdict = self.image.acls().allows(self.attempt(operation), kind, name);
-        verdict.unwrap_or_else(|| {
+        let decision = self.image.acls().allows(self.attempt(operation), kind, name);
+        decision.unwrap_or_else(|| {
             self.settings.security.authorizer.as_ref().is_some_and(|it| it.allows_without_acls)
         })
     }

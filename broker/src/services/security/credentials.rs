@@ -47,10 +47,11 @@ impl Security {
         let (settings, disk) = (&shard.node.settings.security, shard.runtime.disk());
         let mut secured = BTreeMap::new();
         for (name, settings) in &settings.listeners {
-            let gate = SecuredListener::load(shard, settings).await.map_err(|error| {
-                PropertyError::new(error.key, format!("for listener {name}, {}", error.problem))
-            })?;
-            secured.insert(name.clone(), gate);
+            let secured_listener =
+                SecuredListener::load(shard, settings).await.map_err(|error| {
+                    PropertyError::new(error.key, format!("for listener {name}, {}", error.problem))
+                })?;
+            secured.insert(name.clone(), secured_listener);
         }
         let security = Security {
             secured,
@@ -62,14 +63,18 @@ impl Security {
                 .map(|it| it.creation(&shard.runtime))
                 .collect(),
         };
-        let listeners =
-            security.secured.iter().map(|(name, gate)| (format!("listener {name}"), &gate.tls));
+        let listeners = security
+            .secured
+            .iter()
+            .map(|(name, secured_listener)| (format!("listener {name}"), &secured_listener.tls));
         let connectors =
             [("brokers", &security.to_brokers), ("controllers", &security.to_controllers)]
                 .map(|(whom, connector)| (format!("connections to {whom}"), &connector.tls));
         for (purpose, tls) in listeners.chain(connectors) {
             if let Some(tls) = tls.clone() {
-                shard.runtime.spawn(Priority::Background, keep_fresh(shard.clone(), purpose, tls));
+                shard
+                    .runtime
+                    .spawn(Priority::Background, reload_certificates(shard.clone(), purpose, tls));
             }
         }
         shard.local::<SharedSecurity>().0.get_or_init(|| security);
@@ -87,23 +92,24 @@ impl SecuredListener {
         shard: &Rc<Shard>,
         settings: &ListenerSecurity,
     ) -> Result<SecuredListener, PropertyError> {
-        let mut gate = SecuredListener { settings: settings.clone(), tls: None, keys: None };
+        let mut secured_listener =
+            SecuredListener { settings: settings.clone(), tls: None, keys: None };
         if let Some((tls, client_auth)) = settings.tls.clone() {
-            gate.tls = Some(Arc::new(
+            secured_listener.tls = Some(Arc::new(
                 Tls::load(shard.runtime.disk(), tls, Role::Server(client_auth)).await?,
             ));
         }
         for offer in &settings.offers {
             if let Check::Token(rules) = &offer.check {
-                gate.keys = Some(KeySet::load(shard, rules).await?);
+                secured_listener.keys = Some(KeySet::load(shard, rules).await?);
             }
         }
-        Ok(gate)
+        Ok(secured_listener)
     }
 }
 
 /// Open connections keep the certificates that they started with.
-async fn keep_fresh(shard: Rc<Shard>, purpose: String, tls: Arc<Tls>) {
+async fn reload_certificates(shard: Rc<Shard>, purpose: String, tls: Arc<Tls>) {
     let mut last_error = None;
     loop {
         shard.runtime.sleep(shard.node.settings.security.reload_interval).await;

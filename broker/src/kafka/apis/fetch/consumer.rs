@@ -11,7 +11,7 @@ use ringmill_replication::Misdirected;
 use ringmill_storage::FetchIsolation;
 
 use super::{
-    read::{self, ByteBudget, Outcome, Query, ReadParams},
+    read::{self, ByteBudget, Outcome, PartitionQuery, ReadParams},
     response::{PartitionResponse, Response},
     session::{Partitions, Sessions},
 };
@@ -42,7 +42,7 @@ struct FetchParams {
 /// One shard's partitions, and what they last gave.
 struct ShardFetch {
     owner: ShardId,
-    queries: Arc<[Query]>,
+    queries: Arc<[PartitionQuery]>,
     outcomes: Vec<Outcome>,
 }
 
@@ -95,11 +95,11 @@ pub async fn handle(
     let bytes = outcomes.iter().flatten().map(|found| found.records.bytes).sum();
     let (session_id, pause_ms) =
         (scope.session_id(), client.quota(shard).charge(Traffic::Fetch, bytes));
-    let news = scope
-        .news(outcomes)
+    let changes = scope
+        .changes(outcomes)
         .into_iter()
         .map(|(topic, index, it)| (topic, index, PartitionResponse::from(it)));
-    let reply = respond(client, Ok(session_id), news.collect(), pause_ms);
+    let reply = respond(client, Ok(session_id), changes.collect(), pause_ms);
     sessions.finish(scope);
     reply
 }
@@ -133,7 +133,7 @@ async fn gather(
                 if found.records.bytes > 0
                     && let Ok(target) = shard.routes.borrow().find(topic, *index)
                 {
-                    shard.meters.note_fetched(target.id.topic, found.records.bytes);
+                    shard.counters.note_fetched(target.id.topic, found.records.bytes);
                 }
             }
             outcome
@@ -150,12 +150,13 @@ fn route(
 ) -> (Vec<ShardFetch>, Vec<(usize, Misdirected)>) {
     let routes = shard.routes.borrow();
     let (mut queries, mut refusals) = (ByShard::default(), Vec::new());
-    let is_impostor = fetch.is_from_replica
+    let is_unauthorized_replica = fetch.is_from_replica
         && identity.check(shard, Operation::ClusterAction, Resource::Cluster).is_err();
     for (position, ((topic, index), entry)) in partitions.iter().enumerate() {
         let wanted = entry.wanted;
-        match identity.guard(shard, (Operation::Read, topic), routes.find(topic, *index)) {
-            _ if is_impostor => {
+        match identity.authorize_topic(shard, (Operation::Read, topic), routes.find(topic, *index))
+        {
+            _ if is_unauthorized_replica => {
                 refusals.push((position, ResponseError::TopicAuthorizationFailed.into()))
             }
             Ok(target)
@@ -165,9 +166,8 @@ fn route(
                 let error = ResponseError::NotLeaderOrFollower;
                 refusals.push((position, Misdirected::to_leader_of(target.partition, error)))
             }
-            Ok(target) => {
-                queries.push(target.owner, Query { position, partition: target.id, wanted })
-            }
+            Ok(target) => queries
+                .push(target.owner, PartitionQuery { position, partition: target.id, wanted }),
             Err(error) => refusals.push((position, error.into())),
         }
     }

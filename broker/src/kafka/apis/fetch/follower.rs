@@ -1,4 +1,5 @@
-//! A follower's Fetch. Its session is a [`FollowerFetchSession`] on each shard that owns any of its partitions.
+//! A follower's Fetch. Its session is a [`FollowerFetchSession`] on each shard that owns any of its
+//! partitions.
 
 use std::{cell::Cell, future::poll_fn, rc::Rc, task::Poll, time::Duration};
 
@@ -48,7 +49,7 @@ pub async fn handle(
     current: &mut Option<FollowerSession>,
     header: Header,
     request: FetchRequest,
-    is_wanted_now: &Cell<bool>,
+    has_next_request: &Cell<bool>,
 ) -> Reply {
     if request.session_epoch <= 0 {
         end_session(shard, current);
@@ -62,7 +63,7 @@ pub async fn handle(
     }
     let (session, updates) = match current {
         Some(session) => {
-            let updates = session.serve(shard, request, is_wanted_now).await;
+            let updates = session.serve(shard, request, has_next_request).await;
             session.owners.iter().for_each(|&owner| client.affinity.note(owner, 0));
             (Ok(SESSION_ID), updates)
         }
@@ -80,7 +81,7 @@ impl FollowerSession {
         &mut self,
         shard: &Rc<Shard>,
         request: FetchRequest,
-        is_wanted_now: &Cell<bool>,
+        has_next_request: &Cell<bool>,
     ) -> Updates {
         let (mut positions, mut updates) = self.route(shard, &request);
         let forgotten = Vec::from_iter(request.forgotten_topics_data.iter().flat_map(|topic| {
@@ -105,11 +106,12 @@ impl FollowerSession {
                         follower.1,
                     ))
                 };
-                let feed = owner.follower_sessions.get_or_open(key, new);
-                forgotten.into_iter().for_each(|id| feed.forget(id));
-                let refusals =
-                    positions.into_iter().filter_map(|(id, it)| Some((id, feed.report(id, it)?)));
-                collect(feed.clone(), max_bytes, refusals.collect())
+                let session = owner.follower_sessions.get_or_open(key, new);
+                forgotten.into_iter().for_each(|id| session.forget(id));
+                let refusals = positions
+                    .into_iter()
+                    .filter_map(|(id, it)| Some((id, session.report(id, it)?)));
+                collect(session.clone(), max_bytes, refusals.collect())
             })
         };
         updates.extend(join_all(self.owners.iter().map(report)).await.into_iter().flatten());
@@ -123,7 +125,7 @@ impl FollowerSession {
                 deadline = deadline.min(runtime.now() + WATERMARK_LINGER);
             }
             let hurried =
-                poll_fn(|_| if is_wanted_now.get() { Poll::Ready(None) } else { Poll::Pending });
+                poll_fn(|_| if has_next_request.get() { Poll::Ready(None) } else { Poll::Pending });
             let due = runtime.until(deadline, or(self.first_due(shard).map(Some), hurried)).await;
             let Some(owner) = due.flatten() else { break };
             // Apart from the wait, since an answer that is dropped must take nothing with it.
@@ -171,8 +173,8 @@ impl FollowerSession {
         let key = self.key;
         let due = |&owner: &ShardId| {
             let wait = move |owner: Rc<Shard>| {
-                let feed = owner.follower_sessions.get(key);
-                async move { feed.until_due().await }
+                let session = owner.follower_sessions.get(key);
+                async move { session.until_due().await }
             };
             shard.ask(owner, wait).map(move |()| owner)
         };
@@ -185,10 +187,10 @@ impl FollowerSession {
 }
 
 async fn collect(
-    feed: Rc<FollowerFetchSession>,
+    session: Rc<FollowerFetchSession>,
     max_bytes: usize,
     mut updates: Updates,
 ) -> Updates {
-    feed.collect(max_bytes, &mut updates).await;
+    session.collect(max_bytes, &mut updates).await;
     updates
 }

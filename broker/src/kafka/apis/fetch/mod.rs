@@ -41,14 +41,15 @@ pub struct State {
 }
 
 impl State {
-    /// `is_wanted_now` is set, and the future polled again, when another request arrives behind it.
+    /// `has_next_request` is set, and the future polled again, when another request arrives behind
+    /// it.
     pub async fn serve(
         &mut self,
         shard: &Rc<Shard>,
         processor: &Processor,
         client: &mut Client,
         (header, body): (Header, Reader),
-        is_wanted_now: &Cell<bool>,
+        has_next_request: &Cell<bool>,
     ) -> Result<Reply, RequestError> {
         let request: FetchRequest = header.decode(body)?;
         let forgotten = request.forgotten_topics_data.iter().map(|it| &it.topic);
@@ -60,8 +61,15 @@ impl State {
         Ok(match is_follower {
             true if is_repair => repair::handle(shard, client, header, request).await,
             true => {
-                follower::handle(shard, client, &mut self.follower, header, request, is_wanted_now)
-                    .await
+                follower::handle(
+                    shard,
+                    client,
+                    &mut self.follower,
+                    header,
+                    request,
+                    has_next_request,
+                )
+                .await
             }
             false => {
                 consumer::handle(shard, processor, client, &mut self.sessions, header, request)

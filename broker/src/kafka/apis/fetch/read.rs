@@ -12,8 +12,8 @@ use crate::shard::Shard;
 
 /// One fetch starts no further disk read on a shard once it has this much, which keeps the
 /// buffers of a few consumers within the pool.
-const COLD_BYTES_PER_FETCH: usize = 2 * Log::DISK_READ_BYTES;
-const CONCURRENT_COLD_READS: usize = 3;
+const DISK_BYTES_PER_FETCH: usize = 2 * Log::DISK_READ_BYTES;
+const CONCURRENT_DISK_READS: usize = 3;
 
 /// What a client asks of one partition.
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ impl From<&FetchPartition> for PartitionRequest {
     }
 }
 
-pub struct Query {
+pub struct PartitionQuery {
     /// In the request.
     pub position: usize,
     pub partition: PartitionId,
@@ -114,10 +114,10 @@ impl ByteBudget {
 
 /// One outcome for each query. The cache and the disk may each give `max_bytes`: the caller, who
 /// sees all shards, cuts the sum to size.
-pub async fn read(owner: &Shard, queries: &[Query], params: &ReadParams) -> Vec<Outcome> {
+pub async fn read(owner: &Shard, queries: &[PartitionQuery], params: &ReadParams) -> Vec<Outcome> {
     let max_bytes = params.max_bytes;
-    let (mut room, mut cold) = (ByteBudget::new(max_bytes), Vec::new());
-    let mut read_hot = |(index, query): (usize, &Query)| {
+    let (mut room, mut uncached) = (ByteBudget::new(max_bytes), Vec::new());
+    let mut read_from_cache = |(index, query): (usize, &PartitionQuery)| {
         let PartitionRequest { offset, believed_epoch, last_fetched_epoch, .. } = query.wanted;
         let replica = owner.replicas().get(query.partition)?;
         replica.check_epoch(believed_epoch)?;
@@ -146,26 +146,26 @@ pub async fn read(owner: &Shard, queries: &[Query], params: &ReadParams) -> Vec<
         }
         let cached = log.read_cached(offset, room.limit(&query.wanted), params.isolation);
         let records = cached.map_err(error_for_read)?.unwrap_or_else(|| {
-            cold.push((index, log.clone()));
+            uncached.push((index, log.clone()));
             Fetched { has_more: true, ..Fetched::default() }
         });
         room = room.less(records.bytes);
         Ok(PartitionData::new(log, records))
     };
-    let mut outcomes: Vec<_> = queries.iter().enumerate().map(&mut read_hot).collect();
-    if !cold.is_empty() {
-        Box::pin(read_cold(cold, queries, params, &mut outcomes)).await;
+    let mut outcomes: Vec<_> = queries.iter().enumerate().map(&mut read_from_cache).collect();
+    if !uncached.is_empty() {
+        Box::pin(read_from_disk(uncached, queries, params, &mut outcomes)).await;
     }
     outcomes
 }
 
-async fn read_cold(
+async fn read_from_disk(
     logs: Vec<(usize, Rc<Log>)>,
-    queries: &[Query],
+    queries: &[PartitionQuery],
     &ReadParams { max_bytes, isolation, .. }: &ReadParams,
     outcomes: &mut [Outcome],
 ) {
-    let room = Cell::new(ByteBudget::new(max_bytes.min(COLD_BYTES_PER_FETCH)));
+    let room = Cell::new(ByteBudget::new(max_bytes.min(DISK_BYTES_PER_FETCH)));
     let read = async |(index, log): (usize, Rc<Log>)| {
         let wanted = &queries[index].wanted;
         // Not what is left of `room`: a read that is too short for its first batch is wasted.
@@ -179,7 +179,7 @@ async fn read_cold(
         )
     };
     let logs = logs.into_iter().take_while(|_| !room.get().is_spent());
-    let mut reads = std::pin::pin!(stream::iter(logs).map(read).buffered(CONCURRENT_COLD_READS));
+    let mut reads = std::pin::pin!(stream::iter(logs).map(read).buffered(CONCURRENT_DISK_READS));
     while let Some((index, outcome)) = reads.next().await {
         room.update(|room| room.less(outcome.as_ref().map_or(0, |found| found.records.bytes)));
         outcomes[index] = outcome;
@@ -187,7 +187,12 @@ async fn read_cold(
 }
 
 /// Waits until the logs have revealed `bytes` beyond `seen`, or one of them changes its role.
-pub async fn wait(owner: &Shard, queries: &[Query], seen: Vec<OffsetPosition>, bytes: usize) {
+pub async fn wait(
+    owner: &Shard,
+    queries: &[PartitionQuery],
+    seen: Vec<OffsetPosition>,
+    bytes: usize,
+) {
     let mut watch = Watch::new(bytes as u64);
     for (query, position) in queries.iter().zip(seen) {
         match owner.replicas().get(query.partition) {

@@ -28,7 +28,7 @@ const MAX_EXCESS_PARTITIONS: usize = 100;
 /// A fetch of up to this many is part of what its connection costs.
 const MAX_UNCOUNTED_PARTITIONS: usize = 16;
 
-pub struct Entry {
+pub struct CachedPartition {
     pub wanted: PartitionRequest,
     /// The high watermark, the last stable offset and the log start that the client was last told.
     told: Option<[Offset; 3]>,
@@ -36,7 +36,7 @@ pub struct Entry {
 }
 
 /// In the order in which they share a reply's bytes. Clients choose the keys, so the hash is keyed.
-pub type Partitions = IndexMap<(TopicKey, i32), Entry>;
+pub type Partitions = IndexMap<(TopicKey, i32), CachedPartition>;
 
 struct Session {
     id: i32,
@@ -44,7 +44,7 @@ struct Session {
     uses_topic_ids: bool,
     partitions: Partitions,
     memory: Option<Reservation>,
-    _slot: Reservation,
+    _reservation: Reservation,
 }
 
 #[derive(Default)]
@@ -123,7 +123,7 @@ impl Sessions {
         if self.0.len() >= MAX_SESSIONS {
             self.0.remove(0);
         }
-        let _slot = server.fetch_sessions.take(1)?;
+        let _reservation = server.fetch_sessions.take(1)?;
         let mut draws = std::iter::repeat_with(|| (shard.runtime.random() >> 33) as i32);
         let id = draws.find(|&id| id != 0 && self.0.iter().all(|session| session.id != id))?;
         let partitions = Partitions::default();
@@ -133,7 +133,7 @@ impl Sessions {
             uses_topic_ids,
             partitions,
             memory: None,
-            _slot,
+            _reservation,
         })
     }
 }
@@ -148,7 +148,7 @@ fn update(partitions: &mut Partitions, request: &FetchRequest, by_id: bool, may_
         let key = key(&topic.topic, topic.topic_id);
         for partition in &topic.partitions {
             let wanted = PartitionRequest::from(partition);
-            let new = Entry { wanted, told: None, got_records: false };
+            let new = CachedPartition { wanted, told: None, got_records: false };
             partitions.entry((key.clone(), partition.partition)).or_insert(new).wanted = wanted;
         }
     }
@@ -172,8 +172,8 @@ impl FetchContext {
     }
 
     /// Given each partition's outcome, gives those that the client must hear of.
-    pub fn news(&mut self, outcomes: Vec<Outcome>) -> Vec<(&TopicKey, i32, Outcome)> {
-        let mut news = Vec::new();
+    pub fn changes(&mut self, outcomes: Vec<Outcome>) -> Vec<(&TopicKey, i32, Outcome)> {
+        let mut changes = Vec::new();
         for (((topic, index), entry), outcome) in self.partitions.iter_mut().zip(outcomes) {
             let found = outcome.as_ref().ok();
             let bounds = found
@@ -182,9 +182,9 @@ impl FetchContext {
             let is_changed = std::mem::replace(&mut entry.told, bounds) != bounds;
             let is_urgent = found.is_none_or(PartitionData::redirects);
             if !self.is_incremental || is_changed || is_urgent || entry.got_records {
-                news.push((topic, *index, outcome));
+                changes.push((topic, *index, outcome));
             }
         }
-        news
+        changes
     }
 }

@@ -46,7 +46,7 @@ pub struct Append {
     /// See [`FirstBatches`](crate::shard::FirstBatches).
     pub must_be_known: Option<ProducerId>,
     /// Set if the batch is transactional.
-    pub voucher: Option<VerificationGuard>,
+    pub guard: Option<VerificationGuard>,
     pub batch: BytesMut,
 }
 
@@ -60,10 +60,10 @@ pub struct AppendParams {
     pub admission: AdmissionClass,
 }
 
-struct Unstored {
+struct PendingAppend {
     replica: Rc<Replica>,
     log: Rc<Log>,
-    stint: LeaderTenure,
+    tenure: LeaderTenure,
     end_offset: Offset,
     accepted: Accepted,
 }
@@ -85,7 +85,7 @@ pub fn append_all(
             appended.push((one.position, append(owner, one, retain, admission, now_ms)));
         }
     }
-    let is_replicated = |it: &Unstored| it.replica.state().replicas.len() > 1;
+    let is_replicated = |it: &PendingAppend| it.replica.state().replicas.len() > 1;
     let has_followers = appended.iter().any(|(_, it)| it.as_ref().is_ok_and(is_replicated));
     // Without followers there is nobody to time out on.
     let deadline = wait_for_isr
@@ -127,18 +127,18 @@ fn prefetch_partitions(owner: &Shard, appends: &[Append]) {
 
 fn append(
     owner: &Shard,
-    Append { partition, timestamp_type, producer, must_be_known, voucher, batch, .. }: Append,
+    Append { partition, timestamp_type, producer, must_be_known, guard, batch, .. }: Append,
     retain: Retain,
     admission: AdmissionClass,
     now_ms: i64,
-) -> Result<Unstored, Box<Refused>> {
+) -> Result<PendingAppend, Box<Refused>> {
     // The owner's own refusals count like the connection's.
     let mut first_batches = owner.producers.first_batches.borrow_mut();
     let must_be_known = must_be_known.or(first_batches.must_be_known(partition, producer));
-    let unstored = owner.replicas().get(partition).map_err(refusals::plain).and_then(|replica| {
-        let (stint, log) = (replica.check_leader(None).map_err(refusals::plain)?, replica.log());
-        if let Some((voucher, stamp)) = voucher.zip(producer) {
-            voucher.check(&replica, stamp).map_err(refusals::not_verified)?;
+    let pending = owner.replicas().get(partition).map_err(refusals::plain).and_then(|replica| {
+        let (tenure, log) = (replica.check_leader(None).map_err(refusals::plain)?, replica.log());
+        if let Some((guard, stamp)) = guard.zip(producer) {
+            guard.check(&replica, stamp).map_err(refusals::not_verified)?;
         }
         if must_be_known.is_some_and(|producer| !log.knows_producer(producer)) {
             let reason = "the producer's first batch was refused, and must come first";
@@ -154,26 +154,26 @@ fn append(
         let Appended { base_offset, end_offset, timestamp } = replica
             .append(batch, retain, now_ms)
             .map_err(|cause| refusals::not_appended(&replica, cause))?;
-        owner.meters.note_produced(partition.topic, (end_offset.0 - base_offset.0) as u64, bytes);
+        owner.counters.note_produced(partition.topic, (end_offset.0 - base_offset.0) as u64, bytes);
         let accepted = Accepted {
             base_offset,
             log_append_time_ms: (timestamp_type == TimestampType::LogAppendTime)
                 .then_some(timestamp),
             log_start_offset: log.start_offset(),
         };
-        Ok(Unstored { replica, log, stint, end_offset, accepted })
+        Ok(PendingAppend { replica, log, tenure, end_offset, accepted })
     });
-    let is_passing = unstored.as_ref().is_err_and(|refused| refused.error.is_retriable());
-    first_batches.note(partition, producer, is_passing);
-    unstored
+    let is_retriable = pending.as_ref().is_err_and(|refused| refused.error.is_retriable());
+    first_batches.note(partition, producer, is_retriable);
+    pending
 }
 
 /// Waits until the batch is stored here and, given an `expiry`, by the whole ISR.
 async fn acknowledge(
-    appended: Result<Unstored, Box<Refused>>,
+    appended: Result<PendingAppend, Box<Refused>>,
     expiry: Option<Pin<&mut MaybeDone<impl Future<Output = ()>>>>,
 ) -> Outcome {
-    let Unstored { replica, log, stint, end_offset, accepted } = appended?;
+    let PendingAppend { replica, log, tenure, end_offset, accepted } = appended?;
     let Some(expiry) = expiry.filter(|_| !Bug::EarlyAcknowledgement.is_planted()) else {
         log.until_stored(end_offset)
             .await
@@ -181,6 +181,6 @@ async fn acknowledge(
         return Ok(accepted);
     };
     let timed_out = expiry.map(|()| Err(ResponseError::RequestTimedOut.into()));
-    or(replica.until_committed(stint, end_offset), timed_out).await.map_err(refusals::plain)?;
+    or(replica.until_committed(tenure, end_offset), timed_out).await.map_err(refusals::plain)?;
     Ok(accepted)
 }

@@ -46,7 +46,7 @@ pub struct Request {
 pub struct Response {
     pub summary: RequestSummary,
     /// In the order of [`Request::batches`].
-    pub verdicts: SmallVec<[PartitionResult; 1]>,
+    pub results: SmallVec<[PartitionResult; 1]>,
     pub throttle_time_ms: i32,
 }
 
@@ -117,7 +117,7 @@ impl Request {
 
 impl Response {
     pub fn errors(&self) -> impl Iterator<Item = ResponseError> {
-        self.verdicts.iter().filter_map(|it| Some(it.outcome.as_ref().err()?.error))
+        self.results.iter().filter_map(|it| Some(it.outcome.as_ref().err()?.error))
     }
 
     /// With `acks=0` nothing is sent, and any failure is given back instead.
@@ -145,18 +145,18 @@ impl Response {
         let RequestSummary { header, topics, .. } = &self.summary;
         out.response_header(header.correlation_id);
         out.length(Some(topics.len()));
-        let mut verdicts = self.verdicts.iter();
+        let mut results = self.results.iter();
         for (topic, partitions) in topics {
             put_topic(out, topic);
             out.length(Some(*partitions));
-            for PartitionResult { index, outcome, .. } in verdicts.by_ref().take(*partitions) {
+            for PartitionResult { index, outcome, .. } in results.by_ref().take(*partitions) {
                 out.bytes.put_i32(*index);
                 write_outcome(out, header.version, outcome);
             }
             out.no_tags();
         }
         out.bytes.put_i32(self.throttle_time_ms);
-        let leaders = self.verdicts.iter().filter_map(|it| hint(header.version, &it.outcome));
+        let leaders = self.results.iter().filter_map(|it| hint(header.version, &it.outcome));
         put_endpoints_tag(out, BTreeSet::from_iter(leaders.map(|(id, _)| id)), image, listener);
     }
 }

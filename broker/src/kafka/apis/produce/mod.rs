@@ -56,7 +56,7 @@ struct IncomingBatch<'a> {
     batch: BytesMut,
 }
 
-/// On return each batch has its place in line with its owner, so the next request may start.
+/// On return each batch is queued at its owner, so the next request may start.
 /// The future that it returns holds `permit` until all of them are answered.
 pub async fn start(
     shard: &Rc<Shard>,
@@ -98,7 +98,7 @@ pub async fn start(
         outcomes.push((index, sequenced, refused));
     }
 
-    if appends.0.iter().flat_map(|(_, appends)| appends).any(|it| it.voucher.is_some()) {
+    if appends.0.iter().flat_map(|(_, appends)| appends).any(|it| it.guard.is_some()) {
         // Boxed, so that other requests do not pay for its size.
         Box::pin(transactional::verify(
             shard,
@@ -129,8 +129,8 @@ pub async fn start(
             sequenced,
             outcome: outcome.expect("all answered"),
         };
-        let verdicts = outcomes.into_iter().map(decided).collect();
-        Response { summary, verdicts, throttle_time_ms }
+        let results = outcomes.into_iter().map(decided).collect();
+        Response { summary, results, throttle_time_ms }
     };
     stored.boxed_local()
 }
@@ -144,8 +144,9 @@ fn check(
     now_ms: i64,
 ) -> Result<(ShardId, Append), Box<Refused>> {
     let routes = shard.routes.borrow();
-    let found = identity.guard(shard, (Operation::Write, topic), routes.find(topic, index));
-    // Decided here alone, so that a connection's batches get their verdicts in order.
+    let found =
+        identity.authorize_topic(shard, (Operation::Write, topic), routes.find(topic, index));
+    // Decided here alone, so that a connection's batches get their results in order.
     let target = found.map_err(Misdirected::from).and_then(|target| {
         let own = shard.node.settings.node_id;
         if target.partition.leader != Some(own) {
@@ -185,7 +186,7 @@ fn check(
     };
     batch::validate(&mut batch, &rules, &mut processor.inflater.borrow_mut())
         .map_err(refusals::invalid)?;
-    let voucher = Batch::first(&batch)
+    let guard = Batch::first(&batch)
         .is_ok_and(|it| it.is_transactional())
         .then_some(VerificationGuard::NotNeeded);
     if let Some(codec) = settings.codec {
@@ -194,7 +195,7 @@ fn check(
     let (partition, timestamp_type) = (target.id, settings.timestamp_type);
     Ok((
         target.owner,
-        Append { position, partition, timestamp_type, producer, must_be_known, voucher, batch },
+        Append { position, partition, timestamp_type, producer, must_be_known, guard, batch },
     ))
 }
 

@@ -57,7 +57,7 @@ pub fn not_verified(error: ResponseError) -> Box<Refused> {
         // A code that every client retries, and without looking for a coordinator.
         ResponseError::CoordinatorNotAvailable => explained(
             ResponseError::NotEnoughReplicas,
-            "the transaction's coordinator cannot vouch for this write yet",
+            "the transaction's coordinator cannot verify this write yet",
         ),
         ResponseError::TransactionAbortable | ResponseError::InvalidTxnState => {
             explained(error, AppendError::NotInTransaction)

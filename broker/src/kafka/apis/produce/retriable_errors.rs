@@ -9,20 +9,20 @@ use ringmill_core::batch::advance_sequence;
 use super::{messages::Response, refusals};
 use crate::bounded_map::BoundedMap;
 
-/// One connection's passing refusals, each under the batch that would follow it.
+/// One connection's retriable errors, each under the batch that would follow it.
 #[derive(Default)]
 pub struct RetriableErrors(BoundedMap<ResponseError>);
 
 impl RetriableErrors {
     /// Takes a connection's responses in order. A refusal is passed on once, so a batch that is out
     /// of order for another reason hears that when it is sent again.
-    pub fn pass_on(&mut self, Response { summary, verdicts, .. }: &mut Response) {
-        for (topic, verdict) in summary.topic_of_each_batch().zip(verdicts) {
-            let (Err(refused), Some((stamp, count))) = (&mut verdict.outcome, verdict.sequenced)
+    pub fn pass_on(&mut self, Response { summary, results, .. }: &mut Response) {
+        for (topic, result) in summary.topic_of_each_batch().zip(results) {
+            let (Err(refused), Some((stamp, count))) = (&mut result.outcome, result.sequenced)
             else {
                 continue;
             };
-            let key = |sequence: i32| (topic, verdict.index, stamp.id, stamp.epoch, sequence);
+            let key = |sequence: i32| (topic, result.index, stamp.id, stamp.epoch, sequence);
             let earlier = self.0.remove(key(stamp.base_sequence));
             if let (ResponseError::OutOfOrderSequenceNumber, Some(error)) = (refused.error, earlier)
             {

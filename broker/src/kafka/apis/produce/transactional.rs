@@ -1,4 +1,4 @@
-//! Gets a voucher for each transactional batch of a request, before any goes to its owner.
+//! Verifies each transactional batch of a request, before any goes to its owner.
 
 use std::rc::Rc;
 
@@ -26,15 +26,14 @@ pub(super) async fn verify(
     let all =
         appends.0.iter_mut().flat_map(|(owner, appends)| appends.iter_mut().map(|it| (*owner, it)));
     for (owner, append) in all {
-        let (Some(voucher), Some(stamp)) = (&mut append.voucher, append.producer) else { continue };
+        let (Some(guard), Some(stamp)) = (&mut append.guard, append.producer) else { continue };
         let first = *first.get_or_insert(stamp);
         if id.is_none() {
-            *voucher =
-                VerificationGuard::Refused(ResponseError::TransactionalIdAuthorizationFailed);
+            *guard = VerificationGuard::Refused(ResponseError::TransactionalIdAuthorizationFailed);
         } else if (first.id, first.epoch) != (stamp.id, stamp.epoch) {
-            *voucher = VerificationGuard::Refused(ResponseError::InvalidProducerIdMapping);
+            *guard = VerificationGuard::Refused(ResponseError::InvalidProducerIdMapping);
         } else {
-            own.push(voucher);
+            own.push(guard);
             partitions.push((owner, append.partition));
         }
         // Each such transaction starts at zero, so this one's start cannot have been forgotten.
@@ -50,6 +49,6 @@ pub(super) async fn verify(
         knows_abortable: version >= FIRST_VERSION_WITH_ABORTABLE,
     };
     own.into_iter()
-        .zip(producer.vouchers(shard, &partitions).await)
-        .for_each(|(slot, it)| *slot = it);
+        .zip(producer.verify_partitions(shard, &partitions).await)
+        .for_each(|(target, it)| *target = it);
 }

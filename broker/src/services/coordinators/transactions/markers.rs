@@ -1,4 +1,5 @@
-//! Transaction markers: a coordinator's delivery of them, and their append at the partitions' leaders.
+//! Transaction markers: a coordinator's delivery of them, and their append at the partitions'
+//! leaders.
 
 use std::{
     collections::BTreeMap,
@@ -39,35 +40,35 @@ use crate::{
 /// A tagged field of ours, without content: the marker's epoch is above that of its records.
 const RAISES_EPOCH_TAG: i32 = 10_000;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
-const COMPLAIN_AFTER: Duration = Duration::from_secs(10);
+const WARN_AFTER: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 
 /// Tries until every partition has its marker, or the machine is dropped.
 pub(super) async fn deliver(
-    seat: Rc<CoordinatorShard<Transactions>>,
+    coordinator: Rc<CoordinatorShard<Transactions>>,
     machine_alive: Weak<()>,
     mut ending: Ending,
 ) {
-    let (shard, mut pause) = (seat.shard(), FIRST_PAUSE);
-    let (mut complain_at, mut last_error) = (Some(shard.runtime.now() + COMPLAIN_AFTER), None);
+    let (shard, mut pause) = (coordinator.shard(), FIRST_PAUSE);
+    let (mut warn_at, mut last_error) = (Some(shard.runtime.now() + WARN_AFTER), None);
     loop {
-        let is_decided = seat.committed().await.is_ok();
+        let is_decided = coordinator.committed().await.is_ok();
         if is_decided && machine_alive.strong_count() > 0 {
-            let coordinator_epoch = seat.replica().state().leader_epoch.0;
+            let coordinator_epoch = coordinator.replica().state().leader_epoch.0;
             last_error = send_round(shard, &mut ending, coordinator_epoch).await;
         }
         if machine_alive.strong_count() == 0 {
             return;
         }
         if is_decided && ending.partitions.is_empty() {
-            _ = seat.call(|machine, cx| machine.complete(cx, &ending));
+            _ = coordinator.call(|machine, cx| machine.complete(cx, &ending));
             return;
         }
-        if complain_at.take_if(|at| *at <= shard.runtime.now()).is_some() {
+        if warn_at.take_if(|at| *at <= shard.runtime.now()).is_some() {
             let Ending { id, partitions, .. } = &ending;
             let cause = match (is_decided, last_error) {
-                (false, _) => format!("{} cannot commit", seat.replica()),
+                (false, _) => format!("{} cannot commit", coordinator.replica()),
                 (true, Some(error)) => format!("a leader answers {error}"),
                 (true, None) => "a leader is missing or silent".to_owned(),
             };
@@ -191,7 +192,7 @@ type Appended = Result<(Rc<Replica>, LeaderTenure, Offset), ResponseError>;
 
 fn append(owner: &Rc<Shard>, id: PartitionId, marker: Marker, raises_epoch: bool) -> Appended {
     let replica = owner.replicas().get(id)?;
-    let stint = replica.check_leader(None).map_err(|misdirected| misdirected.error)?;
+    let tenure = replica.check_leader(None).map_err(|misdirected| misdirected.error)?;
     // Or each retry would append another.
     if replica.is_under_min_isr() {
         return Err(ResponseError::NotEnoughReplicas);
@@ -208,13 +209,13 @@ fn append(owner: &Rc<Shard>, id: PartitionId, marker: Marker, raises_epoch: bool
         false => append(),
     };
     let end = appended.map_err(error_for_append)?.end_offset;
-    Ok((replica, stint, end))
+    Ok((replica, tenure, end))
 }
 
 async fn acknowledge<P>((position, appended): (P, Appended)) -> (P, Result<(), ResponseError>) {
     let committed = async {
-        let (replica, stint, end) = appended?;
-        replica.until_committed_within(stint, end, COMMIT_TIMEOUT).await
+        let (replica, tenure, end) = appended?;
+        replica.until_committed_within(tenure, end, COMMIT_TIMEOUT).await
     };
     (position, committed.await)
 }
@@ -224,8 +225,8 @@ impl BatchItem for WritableTxnMarker {
     type Answer = WritableTxnMarkerResult;
     const VERSION: i16 = 1;
 
-    fn pack(parcels: Vec<Self>) -> WriteTxnMarkersRequest {
-        WriteTxnMarkersRequest::default().with_markers(parcels)
+    fn pack(items: Vec<Self>) -> WriteTxnMarkersRequest {
+        WriteTxnMarkersRequest::default().with_markers(items)
     }
 
     fn unpack(response: WriteTxnMarkersResponse) -> Vec<WritableTxnMarkerResult> {

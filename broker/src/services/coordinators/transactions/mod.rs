@@ -64,11 +64,11 @@ impl Coordinator for Transactions {
     fn after_call(
         &mut self,
         machine_alive: &mut Rc<()>,
-        seat: &Rc<CoordinatorShard<Transactions>>,
+        coordinator: &Rc<CoordinatorShard<Transactions>>,
     ) {
         for ending in self.take_endings() {
-            seat.shard().run_task(markers::deliver(
-                seat.clone(),
+            coordinator.shard().run_task(markers::deliver(
+                coordinator.clone(),
                 Rc::downgrade(machine_alive),
                 ending,
             ));
@@ -76,20 +76,22 @@ impl Coordinator for Transactions {
     }
 }
 
-/// As [`CoordinatorShard::decide`], but it waits a little for markers or a producer id, and tries again.
+/// As [`CoordinatorShard::decide`], but it waits a little for markers or a producer id, and tries
+/// again.
 pub async fn decide_with_retries<T>(
-    seat: Rc<CoordinatorShard<Transactions>>,
+    coordinator: Rc<CoordinatorShard<Transactions>>,
     id: StrBytes,
-    claim: SpacePriority,
+    priority: SpacePriority,
     act: impl Fn(&mut Transactions, &Context, &str) -> Result<T, ResponseError>,
 ) -> Result<T, ResponseError> {
-    let (shard, deadline) = (seat.shard(), seat.shard().runtime.now() + MARKER_TIMEOUT);
+    let (shard, deadline) =
+        (coordinator.shard(), coordinator.shard().runtime.now() + MARKER_TIMEOUT);
     loop {
-        seat.check_writable(claim)?;
-        let outcome = seat.call(|machine, cx| act(machine, cx, &id))?;
+        coordinator.check_writable(priority)?;
+        let outcome = coordinator.call(|machine, cx| act(machine, cx, &id))?;
         let is_worth_another_try = match outcome {
             Err(ResponseError::ConcurrentTransactions) => {
-                let completed = seat.until(|machine| !machine.awaits_markers(&id));
+                let completed = coordinator.until(|machine| !machine.awaits_markers(&id));
                 shard.runtime.until(deadline, completed).await.is_some()
             }
             Err(ResponseError::CoordinatorLoadInProgress) => {
@@ -99,7 +101,7 @@ pub async fn decide_with_retries<T>(
             _ => false,
         };
         if !is_worth_another_try {
-            return seat.committed().await.and(outcome);
+            return coordinator.committed().await.and(outcome);
         }
     }
 }
@@ -123,8 +125,8 @@ pub async fn add_or_verify(
         true => machine.verify(cx, (id, producer), &partitions),
         false => machine.add(cx, (id, producer), &partitions),
     };
-    on_coordinator(shard, &asked.transactional_id, move |seat| {
-        decide_with_retries(seat, id, SpacePriority::Coordination, act)
+    on_coordinator(shard, &asked.transactional_id, move |coordinator| {
+        decide_with_retries(coordinator, id, SpacePriority::Coordination, act)
     })
     .await
 }

@@ -1,4 +1,4 @@
-//! Before a transaction's first write to a partition, its coordinator must vouch for it (KIP-890).
+//! Before a transaction's first write to a partition, its coordinator must verify it (KIP-890).
 //! A write that no marker will ever follow would hold `read_committed` consumers back for good.
 
 use std::{collections::BTreeMap, future::ready, rc::Rc};
@@ -40,8 +40,8 @@ pub struct TransactionalProducer {
 pub enum VerificationGuard {
     /// The transaction is open in this partition, or the write will fail anyway.
     NotNeeded,
-    Given {
-        stint: LeaderTenure,
+    Verified {
+        tenure: LeaderTenure,
         asked_at: Offset,
     },
     Refused(ResponseError),
@@ -53,8 +53,8 @@ impl VerificationGuard {
     pub fn check(self, replica: &Replica, stamp: ProducerStamp) -> Result<(), ResponseError> {
         let asked_at = match self {
             VerificationGuard::Refused(error) => return Err(error),
-            VerificationGuard::Given { stint, asked_at }
-                if replica.check_leader(None).ok() == Some(stint) =>
+            VerificationGuard::Verified { tenure, asked_at }
+                if replica.check_leader(None).ok() == Some(tenure) =>
             {
                 Some(asked_at)
             }
@@ -69,7 +69,7 @@ impl VerificationGuard {
 
 impl TransactionalProducer {
     /// One for each of the partitions, in order.
-    pub async fn vouchers(
+    pub async fn verify_partitions(
         &self,
         shard: &Rc<Shard>,
         partitions: &[(ShardId, PartitionId)],
@@ -86,18 +86,18 @@ impl TransactionalProducer {
             })
         };
         let needs = join_all(by_shard.0.into_iter().map(find_needs)).await.concat();
-        let mut vouchers = vec![VerificationGuard::NotNeeded; partitions.len()];
+        let mut guards = vec![VerificationGuard::NotNeeded; partitions.len()];
         if !needs.is_empty() {
-            let verdict =
+            let outcome =
                 self.ask(shard, needs.iter().map(|&(position, _)| partitions[position].1)).await;
-            for (position, given) in needs {
-                vouchers[position] = verdict.map_or_else(
-                    |error| VerificationGuard::Refused(self.reword(error)),
-                    |()| given,
+            for (position, verified) in needs {
+                guards[position] = outcome.map_or_else(
+                    |error| VerificationGuard::Refused(self.error_for_client(error)),
+                    |()| verified,
                 );
             }
         }
-        vouchers
+        guards
     }
 
     async fn ask(
@@ -134,7 +134,7 @@ impl TransactionalProducer {
             .map_or(Ok(()), Err)
     }
 
-    fn reword(&self, error: ResponseError) -> ResponseError {
+    fn error_for_client(&self, error: ResponseError) -> ResponseError {
         match error {
             ResponseError::ProducerFenced => ResponseError::InvalidProducerEpoch,
             ResponseError::TransactionAbortable if !self.knows_abortable => {
@@ -148,12 +148,12 @@ impl TransactionalProducer {
     }
 }
 
-/// The voucher that a yes from the coordinator will give, if one is needed.
+/// The guard that a yes from the coordinator will give, if one is needed.
 fn prepare(owner: &Shard, id: PartitionId, stamp: ProducerStamp) -> Option<VerificationGuard> {
     let replica = owner.replicas().get(id).ok()?;
-    let (stint, log) = (replica.check_leader(None).ok()?, replica.log());
+    let (tenure, log) = (replica.check_leader(None).ok()?, replica.log());
     let is_first = log.check_transactional(stamp, None) == Err(AppendError::NotInTransaction);
-    is_first.then(|| VerificationGuard::Given { stint, asked_at: log.end_offset() })
+    is_first.then(|| VerificationGuard::Verified { tenure, asked_at: log.end_offset() })
 }
 
 impl BatchItem for AddPartitionsToTxnTransaction {
@@ -161,8 +161,8 @@ impl BatchItem for AddPartitionsToTxnTransaction {
     type Answer = AddPartitionsToTxnResult;
     const VERSION: i16 = 5;
 
-    fn pack(parcels: Vec<Self>) -> AddPartitionsToTxnRequest {
-        AddPartitionsToTxnRequest::default().with_transactions(parcels)
+    fn pack(items: Vec<Self>) -> AddPartitionsToTxnRequest {
+        AddPartitionsToTxnRequest::default().with_transactions(items)
     }
 
     fn unpack(response: AddPartitionsToTxnResponse) -> Vec<AddPartitionsToTxnResult> {

@@ -23,7 +23,7 @@ const STALL_PROBE_INTERVAL: Duration = Duration::from_millis(100);
 const STALL_PROBE_LIFE: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
-pub struct Meters {
+pub struct ShardCounters {
     counts: RefCell<Counts>,
     /// Set while the probe runs.
     probe_end: Cell<Option<Tick>>,
@@ -62,7 +62,7 @@ pub struct PendingRequest {
     pub request_bytes: usize,
 }
 
-impl Meters {
+impl ShardCounters {
     pub fn note_answer(&self, to: PendingRequest, is_for_follower: bool, bytes: usize, now: Tick) {
         let mut counts = self.counts.borrow_mut();
         let api = (to.key as i16, is_for_follower && to.key == ApiKey::Fetch);
@@ -108,20 +108,20 @@ impl Meters {
 
     /// Also keeps the probe for stalls running for a while.
     pub fn read(shard: &Rc<Shard>) -> Counts {
-        let (meters, runtime) = (&shard.meters, &shard.runtime);
-        if meters.probe_end.replace(Some(runtime.now() + STALL_PROBE_LIFE)).is_none() {
+        let (counters, runtime) = (&shard.counters, &shard.runtime);
+        if counters.probe_end.replace(Some(runtime.now() + STALL_PROBE_LIFE)).is_none() {
             runtime.spawn(Priority::Request, probe_for_stalls(shard.clone()));
         }
-        meters.counts.borrow().clone()
+        counters.counts.borrow().clone()
     }
 }
 
 async fn probe_for_stalls(shard: Rc<Shard>) {
-    let (meters, runtime) = (&shard.meters, &shard.runtime);
-    while meters.probe_end.get() > Some(runtime.now()) {
+    let (counters, runtime) = (&shard.counters, &shard.runtime);
+    while counters.probe_end.get() > Some(runtime.now()) {
         let due = runtime.now() + STALL_PROBE_INTERVAL;
         runtime.sleep_until(due).await;
-        meters.counts.borrow_mut().stalls.record(runtime.now() - due);
+        counters.counts.borrow_mut().stalls.record(runtime.now() - due);
     }
-    meters.probe_end.set(None);
+    counters.probe_end.set(None);
 }
