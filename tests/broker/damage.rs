@@ -4,8 +4,7 @@ use std::{fs, path::PathBuf};
 
 use kafka_protocol::ResponseError;
 use ringmill_core::batch::Batch;
-
-use crate::rig::{
+use ringmill_tests::{
     Setup, Topic, accept_loss,
     batches::{noise, plain, records},
     snapshot, wait_until,

@@ -3,8 +3,7 @@
 use std::{fs, path::PathBuf};
 
 use kafka_protocol::{ResponseError::KafkaStorageError, messages::DescribeLogDirsRequest};
-
-use crate::rig::{Broker, Setup, Topic, accept_loss, batches::plain, ringmill, wait_for};
+use ringmill_tests::{Broker, Setup, Topic, accept_loss, batches::plain, ringmill, wait_for};
 
 const PARTITIONS: i32 = 6;
 

@@ -2,6 +2,12 @@
 
 use std::{collections::BTreeMap, fs};
 
+use ringmill_tests::{
+    Cluster, Process, Setup,
+    batches::{noise, plain},
+    load::Traffic,
+    restricted, ringmill, seeded_rng,
+};
 use rustix::{
     process::Signal,
     thread::{CapabilitySet, remove_capability_from_bounding_set},
@@ -11,13 +17,6 @@ use seccompiler::{
     SeccompRule,
 };
 use serde_json::Value;
-
-use crate::rig::{
-    Cluster, Process, Setup,
-    batches::{noise, plain},
-    load::Traffic,
-    restricted, ringmill, seeded_rng,
-};
 
 /// Holds for this thread, and for the processes that it starts.
 fn deny(calls: BTreeMap<i64, Vec<SeccompRule>>, errno: i32) {
@@ -51,7 +50,7 @@ fn spawn(setup: &Setup, backend: &str) -> Process {
 #[track_caller]
 fn assert_keeps_records(setup: &Setup) -> Vec<String> {
     let mut process = spawn(setup, "");
-    let mut client = crate::rig::Client::connect(process.wait_until_ready().unwrap());
+    let mut client = ringmill_tests::Client::connect(process.wait_until_ready().unwrap());
     let topic = client.create_topic(2);
     for partition in 0..2 {
         assert_eq!(client.produce(&topic, partition, plain([noise(0, 900_000)])), Ok(0));
@@ -60,7 +59,7 @@ fn assert_keeps_records(setup: &Setup) -> Vec<String> {
     process.kill();
 
     let mut process = spawn(setup, "");
-    let mut client = crate::rig::Client::connect(process.wait_until_ready().unwrap());
+    let mut client = ringmill_tests::Client::connect(process.wait_until_ready().unwrap());
     for partition in 0..2 {
         assert_eq!(client.read_all(&topic, partition).len(), 2);
     }

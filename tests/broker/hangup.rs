@@ -2,9 +2,8 @@
 
 use std::{fs, process::Command};
 
+use ringmill_tests::{Process, Setup};
 use rustix::process::Signal;
-
-use crate::rig::{Process, Setup};
 
 /// Whatever the tests themselves were started with.
 fn start(setup: &Setup, disposition: &str) -> Process {

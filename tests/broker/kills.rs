@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use crate::rig::{
+use ringmill_tests::{
     Setup,
     load::{PARTITIONS, Traffic},
     seeded_rng, sized,

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::rig::{
+use ringmill_tests::{
     Broker, Client, Setup, Topic,
     batches::{noise, plain, records},
     requests::{PRODUCE, appended},

@@ -9,8 +9,7 @@ use rdkafka::{
     producer::{BaseProducer, BaseRecord, Producer},
 };
 use ringmill_core::batch::{Batch, Codec};
-
-use crate::rig::{PATIENCE, Subject, batches::Stored, now_ms, wait_for};
+use ringmill_tests::{PATIENCE, Subject, batches::Stored, now_ms, wait_for};
 
 /// Two on each shard.
 const PARTITIONS: i32 = 4;

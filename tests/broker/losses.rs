@@ -4,8 +4,7 @@
 use std::fs;
 
 use kafka_protocol::ResponseError;
-
-use crate::rig::{
+use ringmill_tests::{
     Broker, Setup, Topic, accept_loss,
     batches::{noise, plain},
     ringmill, snapshot, wait_for,

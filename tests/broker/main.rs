@@ -28,5 +28,3 @@ mod retention;
 mod service;
 mod startup;
 mod tuned_path;
-
-use ringmill_tests as rig;

@@ -8,15 +8,14 @@ use std::{
 
 use kafka_protocol::messages::GroupId;
 use ringmill_core::batch::Codec;
-use rustix::process::Signal;
-
-use crate::rig::{
+use ringmill_tests::{
     Cluster, PATIENCE, Port, Process, Setup,
     batches::{noise, plain, timed},
     now_ms,
     requests::PRODUCE,
     wait_for, wait_until,
 };
+use rustix::process::Signal;
 
 const LISTENER: &str = "ringmill.http.listener";
 const ANY_PORT: &str = "127.0.0.1:0";

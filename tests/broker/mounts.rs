@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use crate::rig::{Cluster, Process, Setup, batches, snapshot};
+use ringmill_tests::{Cluster, Process, Setup, batches, snapshot};
 
 const IDENTITY_FILE: &str = "ringmill.identity.file";
 
@@ -64,7 +64,7 @@ fn one_voter_rejoins_with_a_new_disk_and_all_together_serve_no_new_cluster() {
     setups.iter().for_each(|setup| drop(unmount(setup)));
     let mut processes = Vec::from_iter(setups.into_iter().map(Setup::spawn));
     // The last may be left waiting for a quorum.
-    crate::rig::wait_until("a refusal", || {
+    ringmill_tests::wait_until("a refusal", || {
         processes.iter().any(|it| !it.lines_with("this node was part of cluster").is_empty())
     });
     for process in &mut processes {
@@ -81,7 +81,7 @@ fn with_private_tmp(setup: &Setup, tmp: &str) -> Process {
     let script = r#"exec 3<"$3" && mount --bind "$1" "$2" && shift 3 && exec /proc/self/fd/3 "$@""#;
     let mut command = Command::new("unshare");
     command.args(["--mount", "sh", "-c", script, "sh"]).arg(private).arg(tmp);
-    command.arg(crate::rig::binary()).current_dir(setup.home());
+    command.arg(ringmill_tests::binary()).current_dir(setup.home());
     Process::spawn(command.args(serve.get_args().skip_while(|&word| word != "serve")))
 }
 

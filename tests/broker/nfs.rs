@@ -2,7 +2,7 @@
 
 use std::{fs, process::Command};
 
-use crate::rig::{Client, Setup, batches::plain};
+use ringmill_tests::{Client, Setup, batches::plain};
 
 /// NFS turns a file's `flock` into a lock of its bytes, which needs a descriptor of the same kind.
 /// A directory's lock does not reach the server, so another host always gets it.

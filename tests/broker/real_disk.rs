@@ -16,8 +16,7 @@ use rdkafka::{
     ClientConfig,
     producer::{BaseProducer, BaseRecord, Producer},
 };
-
-use crate::rig::{
+use ringmill_tests::{
     Client, Cluster, PATIENCE, Setup, Topic,
     batches::{self, noise},
     load::{self, Traffic},

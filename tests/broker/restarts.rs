@@ -4,14 +4,13 @@ use std::fs;
 
 use kafka_protocol::{ResponseError::*, messages::DescribeClusterRequest};
 use ringmill_core::batch::{Batch, BatchBuilder, Codec, ProducerStamp};
-use rustix::process::Signal;
-
-use crate::rig::{
+use ringmill_tests::{
     Broker, Setup,
     batches::{noise, plain, sequenced},
     now_ms,
     requests::{FETCH, LIST_OFFSETS},
 };
+use rustix::process::Signal;
 
 const ENDINGS: [fn(Broker); 2] = [Broker::stop, Broker::kill];
 

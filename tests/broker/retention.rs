@@ -1,8 +1,7 @@
 //! Each setting of retention, on a real broker.
 
 use ringmill_core::batch::{BatchBuilder, Codec};
-
-use crate::rig::{Client, Setup, Topic, batches, now_ms, wait_until};
+use ringmill_tests::{Client, Setup, Topic, batches, now_ms, wait_until};
 
 const MINUTE_MS: i64 = 60_000;
 

@@ -3,10 +3,9 @@
 use std::{fs, os::unix::net::UnixDatagram};
 
 use kafka_protocol::messages::MetadataRequest;
+use ringmill_tests::{Client, PATIENCE, Process, Setup};
 use rustix::process::Signal;
 use serde_json::Value;
-
-use crate::rig::{Client, PATIENCE, Process, Setup};
 
 #[test]
 fn a_variable_wins_over_the_file_and_an_override_over_both() {

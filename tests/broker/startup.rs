@@ -8,13 +8,12 @@ use std::{
 };
 
 use kafka_protocol::messages::MetadataRequest;
+use ringmill_tests::{
+    Client, Process, Setup, batches::plain, restricted, ringmill, snapshot, wait_until,
+};
 use rustix::{
     process::{Signal, geteuid},
     thread::{CapabilitySet, remove_capability_from_bounding_set},
-};
-
-use crate::rig::{
-    Client, Process, Setup, batches::plain, restricted, ringmill, snapshot, wait_until,
 };
 
 /// The keys of the file that Kafka 4 ships, but for the listeners and the directory.

@@ -7,8 +7,7 @@ use std::{
 };
 
 use ringmill_core::runtime::native::allowed_cpus;
-
-use crate::rig::{
+use ringmill_tests::{
     Broker, Setup,
     batches::{noise, plain, sequenced},
     requests::{FETCH, PRODUCE, appended, fetched},

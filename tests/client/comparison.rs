@@ -7,16 +7,15 @@ use ringmill_bench::compare::{
     self, Options, Row,
     results::{Figure, Results, Subject},
 };
+use ringmill_tests::Setup;
 use tempfile::TempDir;
-
-use crate::rig::Setup;
 
 /// Makes a quick run with its report in `home`, and checks that it leaves no data behind.
 fn compare(home: &Path, flags: &str) -> anyhow::Result<()> {
     let data = home.join("data");
     let paths = ["--dir", data.to_str().unwrap(), "--out", home.to_str().unwrap()];
-    let words =
-        ["compare", "--quick", "--ringmill", crate::rig::binary().to_str().unwrap()].into_iter();
+    let words = ["compare", "--quick", "--ringmill", ringmill_tests::binary().to_str().unwrap()]
+        .into_iter();
     let options = Options::try_parse_from(words.chain(paths).chain(flags.split_whitespace()))?;
     let outcome = compare::run(&options, &mut io::sink());
     assert_eq!(data.read_dir().unwrap().count(), 0);

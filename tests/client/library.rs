@@ -4,11 +4,9 @@ use ringmill_client::{
     Admin, Config, Consumer, Delivery, Error, NewTopic, Position, Producer, ProducerRecord,
 };
 use ringmill_core::batch::{Batch, Codec};
+use ringmill_tests::{Cluster, PATIENCE, Setup};
 
-use crate::{
-    portable::read_numbers,
-    rig::{Cluster, PATIENCE, Setup},
-};
+use crate::portable::read_numbers;
 
 const TOPIC: &str = "topic";
 

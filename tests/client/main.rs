@@ -6,5 +6,3 @@ mod library;
 mod perf_tests;
 mod portable;
 mod security;
-
-use ringmill_tests as rig;

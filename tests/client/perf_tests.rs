@@ -4,9 +4,8 @@ use std::{io::Write, thread};
 
 use clap::Parser;
 use ringmill_bench::perf_test::{consumer, producer};
+use ringmill_tests::{Setup, wait_until};
 use rustix::process::{Pid, Signal, kill_process};
-
-use crate::rig::{Setup, wait_until};
 
 type Command<Options> = fn(&Options, &mut dyn Write) -> anyhow::Result<()>;
 

@@ -11,8 +11,9 @@ use ringmill_core::batch::Batch;
 use ringmill_sim::history::{self, Anomaly, Event, Partition, Promise};
 
 use crate::{
-    cluster::{Cluster, NODES},
+    cluster::Cluster,
     consumers::{NO_GROUP, Reader},
+    network::NODES,
     producers::Sender,
     stage::{Stage, client_config},
     topics::{COMPACTED, KEPT, RETAINED_RECORDS, TOPICS, TRIMMED, partitions_of},

@@ -2,32 +2,29 @@
 
 use std::{
     collections::BTreeMap,
-    fs::{self, File},
+    fs,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::Command,
     thread,
     time::Duration,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
+use ringmill_launcher::{Endpoints, Node, Process};
+use ringmill_tests::sandbox::must;
+use rustix::process::Signal;
 
 use crate::{
     faults::Fault,
-    network::{BROKER_PORT, CONTROLLER_PORT, Network, address},
-    sandbox::must,
-    stage::Cast,
+    network::{BROKER_PORT, CONTROLLER_PORT, NODES, Network, address, servers},
     topics::{TOPICS, Topic},
 };
 
-pub const NODES: [u8; 3] = [1, 2, 3];
-
-/// Patience is counted in attempts, so that a stall of the machine uses none of it.
+/// A timeout is counted in attempts, so that a stall of the machine uses none of it.
 const ATTEMPTS: u32 = 1200;
 const PAUSE: Duration = Duration::from_millis(100);
 
 /// Short timeouts, and budgets so small that they are spent long before memory is judged.
 const SETTINGS: &str = "
-    process.roles=broker,controller
     default.replication.factor=3
     min.insync.replicas=2
     auto.create.topics.enable=false
@@ -59,38 +56,21 @@ const SETTINGS: &str = "
 ";
 
 pub struct Cluster {
-    dir: PathBuf,
+    binary: PathBuf,
     pub network: Network,
-    running: BTreeMap<u8, Child>,
-}
-
-pub fn servers(nodes: &[u8]) -> String {
-    Vec::from_iter(nodes.iter().map(|&node| format!("{}:{BROKER_PORT}", address(node)))).join(",")
+    nodes: BTreeMap<u8, Node>,
+    running: BTreeMap<u8, Process>,
 }
 
 impl Cluster {
     /// With its topics.
     pub fn start(dir: &Path, durability: &str) -> Cluster {
         // A build during the run must not change what a restart runs.
-        fs::hard_link(ringmill_tests::binary(), dir.join("ringmill")).unwrap();
+        let (binary, network) = (dir.join("ringmill"), Network::new(dir));
+        fs::hard_link(ringmill_tests::binary(), &binary).unwrap();
+        let nodes = NODES.map(|id| (id, define(id, &network.on(id, &binary), dir, durability)));
         let mut cluster =
-            Cluster { dir: dir.into(), network: Network::new(dir), running: BTreeMap::new() };
-        let voters = NODES.map(|it| format!("{it}@{}:{CONTROLLER_PORT}", address(it))).join(",");
-        for node in NODES {
-            // Unequal shard counts make a fetch session span shards.
-            let (host, shards) = (address(node), 1 + node % 2);
-            let lends = shards > 1;
-            let own = format!(
-                "node.id={node}
-                listeners=PLAINTEXT://{host}:{BROKER_PORT},CONTROLLER://{host}:{CONTROLLER_PORT}
-                controller.quorum.voters={voters}
-                log.dirs=node-{node}
-                ringmill.shards={shards}
-                ringmill.zero.copy.send={lends}
-                ringmill.durability={durability}"
-            );
-            fs::write(dir.join(format!("node-{node}.properties")), own + SETTINGS).unwrap();
-        }
+            Cluster { binary, network, nodes: nodes.into(), running: BTreeMap::new() };
         cluster.until_whole();
         for topic in TOPICS {
             let line = format!("topic create --if-not-exists {}", topic.flags());
@@ -101,7 +81,7 @@ impl Cluster {
     }
 
     pub fn data_dir(&self, node: u8) -> PathBuf {
-        self.dir.join(format!("node-{node}"))
+        self.nodes[&node].data_dir()
     }
 
     pub fn pid(&self, node: u8) -> u32 {
@@ -114,33 +94,20 @@ impl Cluster {
         self.network.cut(faults.iter().flat_map(|fault| fault.cuts()));
         let is_killed = |node| faults.iter().any(|fault| fault.kills(node));
         let mut killed = Vec::from_iter(self.running.extract_if(.., |&node, _| is_killed(node)));
-        killed.iter_mut().for_each(|(_, child)| child.kill().unwrap());
+        killed.iter().for_each(|(_, child)| child.signal(Signal::KILL).unwrap());
         killed.iter_mut().for_each(|(_, child)| _ = child.wait().unwrap());
         for node in NODES.into_iter().filter(|&node| !is_killed(node)) {
-            if !self.running.contains_key(&node) {
-                self.running.insert(node, self.spawn(node));
-            }
+            let child =
+                self.running.entry(node).or_insert_with(|| self.nodes[&node].spawn().unwrap());
             let is_paused = faults.contains(&Fault::Pause(node));
-            signal(&self.running[&node], if is_paused { Signal::STOP } else { Signal::CONT });
+            child.signal(if is_paused { Signal::STOP } else { Signal::CONT }).unwrap();
         }
-    }
-
-    fn spawn(&self, node: u8) -> Child {
-        let path = self.dir.join(format!("node-{node}.log"));
-        let log = File::options().create(true).append(true).open(path).unwrap();
-        let mut command = self.network.on(node, &self.dir.join("ringmill"));
-        command.args(["serve", &format!("node-{node}.properties")]).current_dir(&self.dir);
-        // Free memory that stays resident would hide a leak, or pass for one.
-        command.env("MIMALLOC_PURGE_DELAY", "0");
-        command.stdin(Stdio::null()).stderr(log).spawn().unwrap()
     }
 
     fn assert_none_has_ended(&mut self) {
         for (node, child) in &mut self.running {
             if let Some(status) = child.try_wait().unwrap() {
-                let log = fs::read_to_string(self.dir.join(format!("node-{node}.log"))).unwrap();
-                let lines = Vec::from_iter(log.lines());
-                let last = lines[lines.len().saturating_sub(5)..].join("\n");
+                let last = child.log_tail(5);
                 panic!("node {node} has ended by itself, with {status}:\n{last}");
             }
         }
@@ -173,14 +140,6 @@ impl Cluster {
         }
     }
 
-    /// Also until each client has been served anew. A cluster that does nothing would lose nothing.
-    #[track_caller]
-    pub fn until_served(&mut self, cast: &Cast) {
-        self.until_whole();
-        let before = cast.progress();
-        self.until_none(|_| cast.unserved_since(&before));
-    }
-
     /// Of the topic's first partition, as `asked` has it.
     pub fn leader(&self, asked: u8, topic: Topic) -> u8 {
         let line = format!("topic describe --topic {}", topic.name);
@@ -190,7 +149,7 @@ impl Cluster {
     }
 
     fn ask(&self, nodes: &[u8], line: &str) -> Option<serde_json::Value> {
-        let mut command = Command::new(self.dir.join("ringmill"));
+        let mut command = Command::new(&self.binary);
         command.args(line.split(' ')).args(["--json", "--bootstrap-server", &servers(nodes)]);
         let output = command.output().unwrap();
         output.status.success().then(|| serde_json::from_slice(&output.stdout).unwrap())
@@ -199,16 +158,41 @@ impl Cluster {
     /// Requires each node to stop cleanly, and to leave no damaged file.
     pub fn stop(&mut self) {
         self.assert_none_has_ended();
-        self.running.values().for_each(|child| signal(child, Signal::TERM));
+        self.running.values().for_each(|child| child.signal(Signal::TERM).unwrap());
         for (node, mut child) in std::mem::take(&mut self.running) {
             let status = child.wait().unwrap();
             assert!(status.success(), "node {node} has stopped with {status}");
-            let mut verify = Command::new(self.dir.join("ringmill"));
+            let mut verify = Command::new(&self.binary);
             must(verify.args(["log", "verify"]).arg(self.data_dir(node)));
         }
     }
 }
 
-fn signal(child: &Child, signal: Signal) {
-    kill_process(Pid::from_child(child), signal).unwrap();
+fn endpoints(node: u8) -> Endpoints {
+    let at = |port| Some((address(node), port).into());
+    Endpoints {
+        id: node.into(),
+        plaintext: at(BROKER_PORT),
+        ssl: None,
+        controller: at(CONTROLLER_PORT),
+    }
+}
+
+fn define(id: u8, program: &Command, parent: &Path, durability: &str) -> Node {
+    let dir = parent.join(format!("node-{id}"));
+    fs::create_dir(&dir).unwrap();
+    // Unequal shard counts make a fetch session span shards.
+    let shards = 1 + id % 2;
+    let own = [
+        ("ringmill.shards", shards.to_string()),
+        ("ringmill.zero.copy.send", (shards > 1).to_string()),
+        ("ringmill.durability", durability.to_owned()),
+    ];
+    let shared = SETTINGS.split_whitespace().map(|line| line.split_once('=').unwrap());
+    let settings = shared.map(|(key, value)| (key, value.to_owned())).chain(own);
+    let mut node = Node::new(program, &dir);
+    node.write_properties(settings.chain(endpoints(id).settings(&NODES.map(endpoints)))).unwrap();
+    // Free memory that stays resident would hide a leak, or pass for one.
+    node.env.insert("MIMALLOC_PURGE_DELAY", "0".into());
+    node
 }

@@ -4,10 +4,7 @@ use std::fmt;
 
 use fastrand::Rng;
 
-use crate::{
-    cluster::NODES,
-    network::{BROKER_PORT, CONTROLLER_PORT, Cut, address, gateway},
-};
+use crate::network::{BROKER_PORT, CONTROLLER_PORT, Cut, NODES, address, gateway};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {

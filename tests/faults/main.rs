@@ -13,7 +13,6 @@ mod faults;
 mod hangs;
 mod network;
 mod producers;
-mod sandbox;
 mod stage;
 mod topics;
 mod usage;
@@ -28,11 +27,12 @@ use std::{
 
 use fastrand::Rng;
 use ringmill_sim::history::{Anomaly, Promise};
+use ringmill_tests::sandbox;
 
 use crate::{
-    cluster::{Cluster, NODES},
+    cluster::Cluster,
     faults::{Deck, Fault},
-    network::{BROKER_PORT, address},
+    network::{BROKER_PORT, NODES, address},
     producers::Sender,
     stage::{Cast, Stage},
     topics::KEPT,
@@ -58,7 +58,7 @@ fn faults_lose_nothing_and_leak_nothing() {
         let (stage, mut cluster) = (Stage::new(dir), Cluster::start(dir, durability));
         let mut rng = Rng::with_seed(seed);
         let cast = Cast::start(&stage, &mut rng);
-        cluster.until_served(&cast);
+        cast.until_served(&mut cluster);
         let usage = strike(&mut cluster, &cast, &stage, length, &mut rng);
         cast.finish(&mut cluster);
         if !length.is_zero() {
@@ -111,12 +111,12 @@ fn strike(
         }
         // Otherwise the next faults meet a cluster that is still recovering.
         if rng.u8(..3) > 0 && !length.is_zero() {
-            cluster.until_served(cast);
+            cast.until_served(cluster);
             let sample = usage.sample(cluster);
             stage.say(format_args!("whole, and all clients are served: {sample}"));
         }
     }
-    cluster.until_served(cast);
+    cast.until_served(cluster);
     stage.say(format_args!("the faults are over: {}", usage.sample(cluster)));
     let dropped = cluster.network.dropped_packets();
     eprintln!("{deck}, which dropped {dropped} packets");

@@ -7,16 +7,18 @@ use std::{
     process::Command,
 };
 
-use crate::{
-    cluster::NODES,
-    sandbox::{must, tool},
-};
+use ringmill_tests::sandbox::{must, tool};
 
+pub const NODES: [u8; 3] = [1, 2, 3];
 pub const BROKER_PORT: u16 = 9092;
 pub const CONTROLLER_PORT: u16 = 9093;
 
 pub fn address(node: u8) -> Ipv4Addr {
     Ipv4Addr::new(10, 0, node, 2)
+}
+
+pub fn servers(nodes: &[u8]) -> String {
+    Vec::from_iter(nodes.iter().map(|&node| format!("{}:{BROKER_PORT}", address(node)))).join(",")
 }
 
 /// Where a node sees the clients.

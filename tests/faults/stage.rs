@@ -19,7 +19,8 @@ use rdkafka::{ClientConfig, config::RDKafkaLogLevel};
 use ringmill_sim::history::{Event, Partition, Promise};
 
 use crate::{
-    cluster::{Cluster, NODES, servers},
+    cluster::Cluster,
+    network::{NODES, servers},
     topics::{COMPACTED, KEPT, TRIMMED},
 };
 
@@ -200,14 +201,18 @@ impl Cast {
         Cast { stage: stage.clone(), roles }
     }
 
-    pub fn progress(&self) -> Vec<u64> {
-        self.roles.iter().map(|role| role.times_served.load(Relaxed)).collect()
-    }
-
-    pub fn unserved_since(&self, before: &[u64]) -> Option<String> {
-        let mut roles = self.roles.iter().zip(before);
-        let (role, _) = roles.find(|(role, before)| role.times_served.load(Relaxed) == **before)?;
-        Some(format!("{} to be served", role.name))
+    /// Ends all faults, and waits until each client has been served anew. A cluster that does
+    /// nothing would lose nothing.
+    #[track_caller]
+    pub fn until_served(&self, cluster: &mut Cluster) {
+        cluster.until_whole();
+        let before = Vec::from_iter(self.roles.iter().map(|role| role.times_served.load(Relaxed)));
+        cluster.until_none(|_| {
+            let mut roles = self.roles.iter().zip(&before);
+            let (role, _) =
+                roles.find(|(role, before)| role.times_served.load(Relaxed) == **before)?;
+            Some(format!("{} to be served", role.name))
+        });
     }
 
     pub fn finish(self, cluster: &mut Cluster) {

@@ -6,7 +6,7 @@ use std::{
     time::Instant,
 };
 
-use crate::cluster::{Cluster, NODES};
+use crate::{cluster::Cluster, network::NODES};
 
 /// A process that has not lived through so many recoveries is not judged.
 pub const FEWEST_SAMPLES: usize = 16;

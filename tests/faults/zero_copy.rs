@@ -16,12 +16,12 @@ use kafka_protocol::{
 };
 use ringmill_core::batch::Batch;
 use ringmill_sim::history::Promise;
+use ringmill_tests::sandbox::{self, must};
 
 use crate::{
     cluster::Cluster,
     network::{BROKER_PORT, address},
     producers::Sender,
-    sandbox::{self, must},
     stage::Stage,
     topics::TRIMMED,
 };

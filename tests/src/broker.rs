@@ -1,7 +1,6 @@
 //! Brokers to test, each with a directory and a port of its own.
 
 use std::{
-    collections::BTreeMap,
     env, fs,
     net::{Ipv4Addr, SocketAddr},
     path::PathBuf,
@@ -9,43 +8,19 @@ use std::{
     sync::Arc,
 };
 
+use ringmill_launcher::{Node, Port};
 use rustix::process::Signal;
-use socket2::{Domain, Socket, Type};
 use tempfile::TempDir;
 
 use super::{Client, Process, ringmill, scratch_dir};
-
-/// Bound but not listening, which keeps the port from other tests while the broker is down.
-#[derive(Clone)]
-pub struct Port(Arc<Socket>);
-
-impl Port {
-    pub fn free() -> Port {
-        Port::at(0).unwrap()
-    }
-
-    pub fn at(number: u16) -> Option<Port> {
-        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-        socket.bind(&SocketAddr::from((Ipv4Addr::LOCALHOST, number)).into()).ok()?;
-        // Only now, so that a port that another test holds is refused.
-        socket.set_reuse_address(true).unwrap();
-        Some(Port(Arc::new(socket)))
-    }
-
-    pub fn address(&self) -> SocketAddr {
-        self.0.local_addr().unwrap().as_socket().unwrap()
-    }
-}
 
 /// How to start a broker. Every start uses the same directory and the same port.
 #[derive(Clone)]
 pub struct Setup {
     home: Arc<TempDir>,
     port: Port,
-    settings: BTreeMap<String, String>,
-    variables: BTreeMap<&'static str, String>,
+    node: Node,
     ulimits: Vec<String>,
-    log_filter: &'static str,
 }
 
 impl Setup {
@@ -54,11 +29,11 @@ impl Setup {
     pub fn new() -> Setup {
         // The system's temporary directory may be in memory, without direct I/O.
         let home = Arc::new(TempDir::new_in(scratch_dir()).unwrap());
-        let port = Port::free();
-        let (settings, variables, ulimits) = Default::default();
-        let setup = Setup { home, port, settings, variables, ulimits, log_filter: "info" };
+        let node = Node::new(&ringmill(&[]), home.path());
+        let setup = Setup { home, port: Port::free(), node, ulimits: Vec::new() };
         let (address, data_dir) = (setup.address(), setup.data_dir());
         setup
+            .log_filter("info")
             .set("listeners", format!("PLAINTEXT://{address}"))
             .set("log.dirs", data_dir.display())
             .set("ringmill.http.listener", "off")
@@ -67,27 +42,32 @@ impl Setup {
     }
 
     pub fn set(mut self, key: &str, value: impl ToString) -> Setup {
-        self.settings.insert(key.into(), value.to_string());
+        self.node.overrides.insert(key.into(), value.to_string());
         self
     }
 
+    pub fn set_all(self, settings: impl IntoIterator<Item = (impl AsRef<str>, String)>) -> Setup {
+        settings.into_iter().fold(self, |setup, (key, value)| setup.set(key.as_ref(), value))
+    }
+
     pub fn unset(mut self, key: &str) -> Setup {
-        self.settings.remove(key);
+        self.node.overrides.remove(key);
         self
     }
 
     pub fn env(mut self, name: &'static str, value: impl ToString) -> Setup {
-        self.variables.insert(name, value.to_string());
+        self.node.env.insert(name, value.to_string());
         self
     }
 
     pub fn ulimit(mut self, flag: &str, value: usize) -> Setup {
         self.ulimits.push(format!("{flag} {value}"));
+        self.node.set_program(&ringmill(&self.ulimits));
         self
     }
 
-    pub fn log_filter(self, log_filter: &'static str) -> Setup {
-        Setup { log_filter, ..self }
+    pub fn log_filter(self, log_filter: &str) -> Setup {
+        self.env("RINGMILL_LOG", log_filter)
     }
 
     pub fn address(&self) -> SocketAddr {
@@ -100,12 +80,12 @@ impl Setup {
     }
 
     pub fn data_dir(&self) -> PathBuf {
-        self.home().join("data")
+        self.node.data_dir()
     }
 
     /// A partition's `.log` files, oldest first.
     pub fn segments(&self, topic: &str, partition: i32) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.data_dir().join(format!("{topic}-{partition}"))).unwrap();
+        let entries = fs::read_dir(self.node.partition_dir(topic, partition)).unwrap();
         let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
         paths.sort();
@@ -113,12 +93,8 @@ impl Setup {
     }
 
     pub fn command(&self) -> Command {
-        let mut command = ringmill(&self.ulimits);
-        command.arg("serve").current_dir(self.home()).env("RINGMILL_LOG", self.log_filter);
-        command.envs(&self.variables);
-        for (key, value) in &self.settings {
-            command.args(["--override", &format!("{key}={value}")]);
-        }
+        let mut command = self.node.command();
+        command.current_dir(self.home());
         command
     }
 
@@ -185,4 +161,13 @@ impl Subject {
 /// Each use marks a place where Ringmill differs from Kafka on purpose.
 pub fn against_kafka() -> bool {
     env::var("RINGMILL_KAFKA_PORT").is_ok()
+}
+
+/// Runs the command that the brokers' logs name for offline partitions.
+#[track_caller]
+pub fn accept_loss(broker: SocketAddr) {
+    let words = ringmill_controller::ACCEPT_LOSS_COMMAND.split(' ').skip(1);
+    let server = ["--bootstrap-server", &broker.to_string()];
+    let output = ringmill(&[]).args(words).args(server).output().unwrap();
+    assert!(output.status.success(), "{output:?}");
 }

@@ -7,41 +7,45 @@ use std::{
 };
 
 use kafka_protocol::messages::{
-    DescribeTopicPartitionsRequest, IncrementalAlterConfigsRequest,
+    IncrementalAlterConfigsRequest,
     create_topics_request::CreatableReplicaAssignment,
     describe_quorum_response,
-    describe_topic_partitions_request::TopicRequest,
     incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig},
 };
+use ringmill_launcher::{Endpoints, Port, quorum_voters};
 use rustix::process::Signal;
 
 use super::{
-    Client, Port, Process, Setup, Topic, load::Acknowledged, outcome, wait_for, wait_until,
+    Client, Process, Setup, Topic, View, load::Acknowledged, outcome, wait_for, wait_until,
 };
 
 pub struct Cluster {
     running: BTreeMap<i32, Process>,
     pub nodes: BTreeMap<i32, Node>,
     settings: Vec<(String, String)>,
-    voters: String,
     /// Several clusters under load would starve each other's heartbeats on a small machine.
-    _turn: MutexGuard<'static, ()>,
+    _exclusive: MutexGuard<'static, ()>,
 }
 
 pub struct Node {
     pub setup: Setup,
-    roles: &'static str,
+    endpoints: Endpoints,
     controller_port: Port,
 }
 
-/// One partition as one broker describes it. The lists are sorted, except for `replicas`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct View {
-    pub leader: i32,
-    pub leader_epoch: i32,
-    pub replicas: Vec<i32>,
-    pub isr: Vec<i32>,
-    pub elr: Vec<i32>,
+impl Node {
+    fn new(id: i32, roles: &str) -> Node {
+        // Unequal shard counts make a fetch session span shards.
+        let setup = Setup::new().set("ringmill.shards", 1 + id % 2);
+        let controller_port = Port::free();
+        let endpoints = Endpoints {
+            id,
+            plaintext: roles.contains("broker").then(|| setup.address()),
+            ssl: None,
+            controller: roles.contains("controller").then(|| controller_port.address()),
+        };
+        Node { setup: setup.set("broker.rack", format!("rack-{id}")), endpoints, controller_port }
+    }
 }
 
 impl Cluster {
@@ -50,8 +54,8 @@ impl Cluster {
     pub const DEDICATED: [&str; 4] = ["broker", "broker", "broker", "controller"];
 
     /// Starts a node for each of `roles`. Node `n` is in rack `rack-n`.
-    pub fn start(roles: &[&'static str], settings: &[(&str, &str)]) -> Cluster {
-        static TURN: Mutex<()> = Mutex::new(());
+    pub fn start(roles: &[&str], settings: &[(&str, &str)]) -> Cluster {
+        static EXCLUSIVE: Mutex<()> = Mutex::new(());
         let defaults = [
             ("broker.heartbeat.interval.ms", "200"),
             ("auto.leader.rebalance.enable", "false"),
@@ -60,61 +64,38 @@ impl Cluster {
         ];
         let settings =
             defaults.iter().chain(settings).map(|&(key, value)| (key.into(), value.into()));
-        let ports = Vec::from_iter(roles.iter().map(|_| Port::free()));
-        let voters =
-            (1..).zip(roles).zip(&ports).filter(|((_, roles), _)| roles.contains("controller"));
-        let voters =
-            Vec::from_iter(voters.map(|((id, _), port)| format!("{id}@{}", port.address())));
         let mut cluster = Cluster {
             running: BTreeMap::new(),
             nodes: BTreeMap::new(),
             settings: settings.collect(),
-            voters: voters.join(","),
-            _turn: TURN.lock().unwrap_or_else(PoisonError::into_inner),
+            _exclusive: EXCLUSIVE.lock().unwrap_or_else(PoisonError::into_inner),
         };
-        let ids = Vec::from_iter(
-            roles.iter().zip(ports).map(|(roles, port)| cluster.define(roles, port)),
-        );
-        cluster.restart(&ids);
+        cluster.add_all(roles);
         cluster
     }
 
     /// Starts one more node, and gives its id.
-    pub fn add(&mut self, roles: &'static str) -> i32 {
-        let port = Port::free();
-        if roles.contains("controller") {
-            self.voters += &format!(",{}@{}", self.nodes.len() + 1, port.address());
-            // From their next start on.
-            for node in self.nodes.values_mut() {
-                node.setup = node.setup.clone().set("controller.quorum.voters", &self.voters);
-            }
-        }
-        let id = self.define(roles, port);
-        self.restart(&[id]);
-        id
+    pub fn add(&mut self, roles: &str) -> i32 {
+        self.add_all(&[roles])[0]
     }
 
-    fn define(&mut self, roles: &'static str, controller_port: Port) -> i32 {
-        let (id, setup) = (self.nodes.len() as i32 + 1, Setup::new());
-        let listeners = [
-            ("broker", "PLAINTEXT", setup.address()),
-            ("controller", "CONTROLLER", controller_port.address()),
-        ];
-        let listeners = listeners.iter().filter(|(role, ..)| roles.contains(role));
-        let setup = setup
-            .set("node.id", id)
-            .set("process.roles", roles)
-            .set(
-                "listeners",
-                Vec::from_iter(listeners.map(|(_, name, at)| format!("{name}://{at}"))).join(","),
-            )
-            .set("controller.quorum.voters", &self.voters)
-            .set("broker.rack", format!("rack-{id}"))
-            // Unequal, so that a fetch session spans shards.
-            .set("ringmill.shards", 1 + id % 2);
-        let setup = self.settings.iter().fold(setup, |setup, (key, value)| setup.set(key, value));
-        self.nodes.insert(id, Node { setup, roles, controller_port });
-        id
+    fn add_all(&mut self, roles: &[&str]) -> Vec<i32> {
+        let ids = Vec::from_iter((self.nodes.len() as i32 + 1..).take(roles.len()));
+        self.nodes.extend(ids.iter().zip(roles).map(|(&id, roles)| (id, Node::new(id, roles))));
+        let all = Vec::from_iter(self.nodes.values().map(|node| node.endpoints));
+        let adds_voters = roles.iter().any(|roles| roles.contains("controller"));
+        for (id, node) in &mut self.nodes {
+            let setup = node.setup.clone();
+            if ids.contains(id) {
+                node.setup =
+                    setup.set_all(node.endpoints.settings(&all)).set_all(self.settings.clone());
+            } else if adds_voters {
+                // From its next start on.
+                node.setup = setup.set("controller.quorum.voters", quorum_voters(&all));
+            }
+        }
+        self.restart(&ids);
+        ids
     }
 
     /// Starts nodes that are not running, and waits until they are ready.
@@ -174,7 +155,11 @@ impl Cluster {
 
     /// Those that are running.
     pub fn brokers(&self) -> Vec<i32> {
-        self.running.keys().copied().filter(|id| self.nodes[id].roles.contains("broker")).collect()
+        self.running
+            .keys()
+            .copied()
+            .filter(|id| self.nodes[id].endpoints.plaintext.is_some())
+            .collect()
     }
 
     pub fn any(&self) -> Client {
@@ -228,7 +213,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn quorum(&self) -> describe_quorum_response::PartitionData {
-        let mut response = self.any().call(2, &super::cluster_samples::describe_quorum());
+        let mut response = self.any().call(2, &super::samples::describe_quorum());
         assert_eq!(outcome(response.error_code, ()), Ok(()));
         response.topics.remove(0).partitions.remove(0)
     }
@@ -284,26 +269,5 @@ impl Cluster {
                 "the replicas of partition {partition} differ"
             );
         }
-    }
-}
-
-impl Client {
-    /// Empty if the broker does not know the topic.
-    pub fn views(&mut self, topic: &Topic) -> Vec<View> {
-        let request = DescribeTopicPartitionsRequest::default()
-            .with_topics(vec![TopicRequest::default().with_name(topic.name.clone())]);
-        let numbers =
-            |ids: &[kafka_protocol::messages::BrokerId]| Vec::from_iter(ids.iter().map(|id| id.0));
-        let sorted =
-            |ids: &[_]| Vec::from_iter(std::collections::BTreeSet::from_iter(numbers(ids)));
-        let partitions = self.call(0, &request).topics.remove(0).partitions;
-        let views = partitions.iter().map(|partition| View {
-            leader: partition.leader_id.0,
-            leader_epoch: partition.leader_epoch,
-            replicas: numbers(&partition.replica_nodes),
-            isr: sorted(&partition.isr_nodes),
-            elr: sorted(partition.eligible_leader_replicas.as_deref().unwrap()),
-        });
-        views.collect()
     }
 }

@@ -4,12 +4,12 @@ use std::{
     fs,
     net::SocketAddr,
     path::PathBuf,
-    process::{Child, Command, ExitStatus, Stdio},
+    process::{Command, ExitStatus},
     thread,
 };
 
-use rustix::process::{Pid, Signal, kill_process};
-use tempfile::NamedTempFile;
+use rustix::process::Signal;
+use tempfile::{NamedTempFile, TempPath};
 
 use super::{binary, wait_for};
 
@@ -25,25 +25,25 @@ pub fn ringmill(ulimits: &[String]) -> Command {
     command
 }
 
-/// Killed when dropped.
+/// The launcher's process, with the waits and assertions of a test. Killed when dropped.
 pub struct Process {
-    child: Child,
-    stderr: NamedTempFile,
+    child: ringmill_launcher::Process,
+    /// Its own, so that a test sees only what this start has logged.
+    _log: TempPath,
 }
 
 impl Process {
     pub fn spawn(command: &mut Command) -> Process {
-        let stderr = NamedTempFile::new().unwrap();
-        let child = command.stdin(Stdio::null()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
-        Process { child, stderr }
+        let log = NamedTempFile::new().unwrap().into_temp_path();
+        Process {
+            child: ringmill_launcher::Process::spawn(command, &log, None).unwrap(),
+            _log: log,
+        }
     }
 
     /// The whole lines that it has written to stderr.
     pub fn log(&self) -> Vec<String> {
-        let bytes = fs::read(self.stderr.path()).unwrap();
-        let text = String::from_utf8_lossy(&bytes);
-        let lines = text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n'));
-        lines.map(str::to_owned).collect()
+        self.child.log().unwrap()
     }
 
     pub fn lines_with(&self, text: &str) -> Vec<String> {
@@ -77,12 +77,12 @@ impl Process {
 
     pub fn kill(&mut self) {
         assert_eq!(self.child.try_wait().unwrap(), None, "the broker had already ended");
-        self.child.kill().unwrap();
+        self.signal(Signal::KILL);
         self.child.wait().unwrap();
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.child), signal).unwrap();
+        self.child.signal(signal).unwrap();
     }
 
     /// Sends `signal`, and requires exit status 0.
@@ -113,13 +113,15 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         if thread::panicking() {
-            let log = self.log();
-            let shown = &log[log.len().saturating_sub(SHOWN_LOG_LINES)..];
             let ended = self.child.try_wait().ok().flatten();
             let state = ended.map_or("still running".into(), |status| status.to_string());
-            eprintln!("The broker ({state}) logged:\n{}", shown.join("\n"));
+            eprintln!("The broker ({state}) logged:\n{}", self.child.log_tail(SHOWN_LOG_LINES));
         }
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
+}
+
+/// Runs `work` on a thread of its own, whose restrictions its children inherit and no other test does.
+pub fn restricted<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    let outcome = thread::scope(|scope| scope.spawn(work).join());
+    outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -4,11 +4,12 @@ use bytes::Bytes;
 use kafka_protocol::{
     ResponseError,
     messages::{
-        CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest, FetchRequest,
-        FetchResponse, InitProducerIdRequest, ListOffsetsRequest, ProduceRequest, ProduceResponse,
-        TopicName,
+        CreateTopicsRequest, DeleteRecordsRequest, DeleteTopicsRequest,
+        DescribeTopicPartitionsRequest, FetchRequest, FetchResponse, InitProducerIdRequest,
+        ListOffsetsRequest, ProduceRequest, ProduceResponse, TopicName,
         create_topics_request::{CreatableTopic, CreatableTopicConfig},
         delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
+        describe_topic_partitions_request::TopicRequest,
         fetch_request::{FetchPartition, FetchTopic},
         fetch_response::PartitionData,
         list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
@@ -41,6 +42,16 @@ pub const TIMEOUT_MS: i32 = PATIENCE.as_millis() as i32;
 pub struct Topic {
     pub name: TopicName,
     pub id: Uuid,
+}
+
+/// One partition as one broker describes it. The lists are sorted, except for `replicas`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct View {
+    pub leader: i32,
+    pub leader_epoch: i32,
+    pub replicas: Vec<i32>,
+    pub isr: Vec<i32>,
+    pub elr: Vec<i32>,
 }
 
 impl Topic {
@@ -255,5 +266,24 @@ impl Client {
     #[track_caller]
     pub fn end_offset(&mut self, topic: &Topic, partition: i32) -> i64 {
         self.list_offset(LIST_OFFSETS, &topic.list_offsets([(partition, LATEST)])).unwrap().offset
+    }
+
+    /// Empty if the broker does not know the topic.
+    pub fn views(&mut self, topic: &Topic) -> Vec<View> {
+        let request = DescribeTopicPartitionsRequest::default()
+            .with_topics(vec![TopicRequest::default().with_name(topic.name.clone())]);
+        let numbers =
+            |ids: &[kafka_protocol::messages::BrokerId]| Vec::from_iter(ids.iter().map(|id| id.0));
+        let sorted =
+            |ids: &[_]| Vec::from_iter(std::collections::BTreeSet::from_iter(numbers(ids)));
+        let partitions = self.call(0, &request).topics.remove(0).partitions;
+        let views = partitions.iter().map(|partition| View {
+            leader: partition.leader_id.0,
+            leader_epoch: partition.leader_epoch,
+            replicas: numbers(&partition.replica_nodes),
+            isr: sorted(&partition.isr_nodes),
+            elr: sorted(partition.eligible_leader_replicas.as_deref().unwrap()),
+        });
+        views.collect()
     }
 }

@@ -3,26 +3,26 @@
 use std::{
     cell::{Cell, RefCell},
     fs::{self, File},
-    net::{SocketAddr, TcpListener},
+    net::SocketAddr,
     path::{Path, PathBuf},
-    process::{Child, Command, Stdio},
+    process::Command,
 };
 
 use anyhow::{Context, ensure};
 use procfs::process::Process;
+use ringmill_launcher::{self as launcher, Endpoints, Node, Port, only_cpu};
 use rustix::{
     fs::{Advice, fadvise},
-    process::{Pid, Signal, kill_process},
-    thread::{CpuSet, sched_getaffinity, sched_setaffinity},
+    process::{Pid, Signal},
+    thread::sched_setaffinity,
 };
 use tempfile::TempDir;
 
 use super::results::Subject;
 
-const LOG_FILE: &str = "broker.log";
+const SHOWN_LOG_LINES: usize = 20;
 /// A JVM's "C1 CompilerThread0" and the like. Linux cuts their names short.
 pub const COMPILER_THREADS: &str = "CompilerThre";
-const DATA_DIR: &str = "data";
 /// What both kinds of broker get, besides addresses and paths.
 pub const SETTINGS: [(&str, &str); 6] = [
     ("process.roles", "broker,controller"),
@@ -51,87 +51,95 @@ impl Kind {
     }
 }
 
-/// Where a broker listens.
-#[derive(Clone, Copy)]
-pub struct Endpoints {
-    pub id: i32,
-    pub clients: SocketAddr,
-    pub tls: SocketAddr,
-    controller: SocketAddr,
+/// Reserved for as long as their broker exists.
+pub struct Ports {
+    plaintext: Port,
+    ssl: Port,
+    controller: Port,
 }
 
-impl Endpoints {
-    /// Free ports for brokers 1 to `count`.
-    pub fn find(count: usize) -> anyhow::Result<Vec<Endpoints>> {
-        // All are held at once, so that no two are the same.
-        let mut held = Vec::new();
-        let mut free = || {
-            held.push(TcpListener::bind("127.0.0.1:0")?);
-            held[held.len() - 1].local_addr()
-        };
-        let ids = 1..=count as i32;
-        ids.map(|id| Ok(Endpoints { id, clients: free()?, tls: free()?, controller: free()? }))
-            .collect()
+impl Ports {
+    pub fn reserve() -> std::io::Result<Ports> {
+        Ok(Ports { plaintext: Port::at(0)?, ssl: Port::at(0)?, controller: Port::at(0)? })
     }
 }
 
 pub struct Broker {
-    pub endpoints: Endpoints,
-    command: RefCell<Command>,
-    cpu: usize,
+    pub id: i32,
+    ports: Ports,
+    node: Node,
     is_killed: Cell<bool>,
-    /// Declared before `dir`, so that it ends before its files go.
-    child: RefCell<KillOnDrop>,
-    dir: TempDir,
-}
-
-pub struct KillOnDrop(pub Child);
-
-impl Drop for KillOnDrop {
-    fn drop(&mut self) {
-        // Both fail only if the process is gone already.
-        let _ = self.0.kill();
-        let _ = self.0.wait();
-    }
+    /// Declared before `_dir`, so that it ends before its files go.
+    child: RefCell<launcher::Process>,
+    _dir: TempDir,
 }
 
 /// What the brokers of a cluster share.
 pub struct Launch<'a> {
     pub program: &'a Path,
+    /// Each is `key=value`. The last for a key counts.
     pub overrides: &'a [String],
-    pub voters: &'a [Endpoints],
     /// With one, each also listens for TLS.
     pub keystore: Option<&'a Path>,
     pub parent: &'a Path,
     pub cpu: usize,
 }
 
+impl Launch<'_> {
+    /// Starts brokers 1 and up, each in a new directory within `parent`, and waits for none.
+    pub fn spawn(&self, ports: Vec<Ports>) -> anyhow::Result<Vec<Broker>> {
+        let cluster = Vec::from_iter((1..).zip(&ports).map(|(id, ports)| Endpoints {
+            id,
+            plaintext: Some(ports.plaintext.address()),
+            ssl: self.keystore.map(|_| ports.ssl.address()),
+            controller: Some(ports.controller.address()),
+        }));
+        cluster.iter().zip(ports).map(|(own, ports)| self.spawn_one(own, &cluster, ports)).collect()
+    }
+
+    /// Both kinds of broker get the same file.
+    fn spawn_one(
+        &self,
+        own: &Endpoints,
+        cluster: &[Endpoints],
+        ports: Ports,
+    ) -> anyhow::Result<Broker> {
+        let dir = TempDir::new_in(self.parent)?;
+        let mut node = Node::new(&Command::new(self.program), dir.path());
+        let keystore = self.keystore.map(|it| ("ssl.keystore.location", it.display().to_string()));
+        let shared = SETTINGS.map(|(key, value)| (key, value.to_owned()));
+        node.write_properties(own.settings(cluster).into_iter().chain(keystore).chain(shared))?;
+        let overrides = self.overrides.iter().filter_map(|it| it.split_once('='));
+        node.overrides.extend(overrides.map(|(key, value)| (key.into(), value.into())));
+        node.cpu = Some(self.cpu);
+        let child =
+            node.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
+        Ok(Broker {
+            id: own.id,
+            ports,
+            node,
+            is_killed: false.into(),
+            child: child.into(),
+            _dir: dir,
+        })
+    }
+}
+
 impl Broker {
-    /// Starts the process in a new directory within `parent`, and does not wait for it.
-    pub fn spawn(launch: &Launch<'_>, endpoints: Endpoints) -> anyhow::Result<Broker> {
-        let &Launch { program, overrides, parent, cpu, .. } = launch;
-        let dir = TempDir::new_in(parent)?;
-        let settings = dir.path().join("server.properties");
-        write_settings(&settings, &dir.path().join(DATA_DIR), endpoints, launch)?;
-        let mut command = Command::new(program);
-        command.arg("serve").arg(settings);
-        for setting in overrides {
-            command.args(["--override", setting]);
-        }
-        let log = File::create(dir.path().join(LOG_FILE))?;
-        command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log);
-        let child = spawn_pinned(&mut command, cpu)
-            .with_context(|| format!("cannot run {}", program.display()))?;
-        let (command, child) = (command.into(), child.into());
-        Ok(Broker { endpoints, command, cpu, is_killed: Cell::new(false), child, dir })
+    pub fn address(&self) -> SocketAddr {
+        self.ports.plaintext.address()
+    }
+
+    pub fn tls_address(&self) -> SocketAddr {
+        self.ports.ssl.address()
     }
 
     pub fn process(&self) -> anyhow::Result<Process> {
-        Ok(Process::new(self.child.borrow().0.id() as i32)?)
+        Ok(Process::new(self.child.borrow().id() as i32)?)
     }
 
     pub fn check_alive(&self) -> anyhow::Result<()> {
-        let id = self.endpoints.id;
+        let id = self.id;
         ensure!(self.is_killed.get() || self.process()?.is_alive(), "broker {id} has exited");
         Ok(())
     }
@@ -139,7 +147,7 @@ impl Broker {
     /// Does not wait for the signal to take effect.
     pub fn signal(&self, signal: Signal) -> anyhow::Result<()> {
         self.is_killed.set(signal == Signal::KILL);
-        Ok(kill_process(Pid::from_child(&self.child.borrow().0), signal)?)
+        Ok(self.child.borrow().signal(signal)?)
     }
 
     /// Starts a killed broker again, on the same files and ports, or continues a stopped one.
@@ -147,8 +155,8 @@ impl Broker {
         if !self.is_killed.take() {
             return self.signal(Signal::CONT);
         }
-        self.child.borrow_mut().0.wait()?;
-        self.child.replace(spawn_pinned(&mut self.command.borrow_mut(), self.cpu)?);
+        self.child.borrow_mut().wait()?;
+        self.child.replace(self.node.spawn()?);
         Ok(())
     }
 
@@ -158,18 +166,18 @@ impl Broker {
             let is_compiler = task.stat().is_ok_and(|stat| stat.comm.contains(COMPILER_THREADS));
             let cpu = if is_compiler { compilers_cpu } else { cpu };
             // It fails only if the thread has ended.
-            let _ = sched_setaffinity(Pid::from_raw(task.tid), &only(cpu));
+            let _ = sched_setaffinity(Pid::from_raw(task.tid), &only_cpu(cpu));
         }
         Ok(())
     }
 
     pub fn has_files_of(&self, topic: &str) -> anyhow::Result<bool> {
         let is_its = |entry: fs::DirEntry| entry.file_name().to_string_lossy().starts_with(topic);
-        Ok(fs::read_dir(self.dir.path().join(DATA_DIR))?.flatten().any(is_its))
+        Ok(fs::read_dir(self.node.data_dir())?.flatten().any(is_its))
     }
 
     pub fn partition_dir(&self, topic: &str, partition: i32) -> PathBuf {
-        self.dir.path().join(DATA_DIR).join(format!("{topic}-{partition}"))
+        self.node.partition_dir(topic, partition)
     }
 
     /// Drops a partition's files from the page cache. Their dirty pages stay.
@@ -205,48 +213,7 @@ impl Broker {
     }
 
     pub fn end_of_log(&self) -> String {
-        let log = fs::read_to_string(self.dir.path().join(LOG_FILE)).unwrap_or_default();
-        let lines: Vec<_> = log.lines().collect();
-        let end = lines[lines.len().saturating_sub(20)..].join("\n");
-        format!("\nThe log of broker {} ends:\n{end}", self.endpoints.id)
+        let end = self.child.borrow().log_tail(SHOWN_LOG_LINES);
+        format!("\nThe log of broker {} ends:\n{end}", self.id)
     }
-}
-
-/// Both kinds of broker get the same file.
-fn write_settings(
-    path: &Path,
-    data: &Path,
-    own: Endpoints,
-    launch: &Launch<'_>,
-) -> anyhow::Result<()> {
-    let Endpoints { id, clients, tls, controller } = own;
-    let voters: Vec<_> =
-        launch.voters.iter().map(|voter| format!("{}@{}", voter.id, voter.controller)).collect();
-    let tls = launch.keystore.map(|_| format!(",SSL://{tls}")).unwrap_or_default();
-    let mut settings = vec![
-        ("node.id", id.to_string()),
-        ("listeners", format!("PLAINTEXT://{clients}{tls},CONTROLLER://{controller}")),
-        ("controller.quorum.voters", voters.join(",")),
-        ("log.dirs", data.display().to_string()),
-    ];
-    settings.extend(launch.keystore.map(|it| ("ssl.keystore.location", it.display().to_string())));
-    settings.extend(SETTINGS.map(|(key, value)| (key, value.to_owned())));
-    let settings = settings.into_iter().map(|(key, value)| (key.to_owned(), value));
-    java_properties::write(File::create(path)?, &settings.collect())?;
-    Ok(())
-}
-
-/// The child inherits the mask, so it sizes its thread pools for one core from the start.
-pub fn spawn_pinned(command: &mut Command, cpu: usize) -> std::io::Result<KillOnDrop> {
-    let own = sched_getaffinity(None)?;
-    sched_setaffinity(None, &only(cpu))?;
-    let child = command.spawn().map(KillOnDrop);
-    sched_setaffinity(None, &own)?;
-    child
-}
-
-pub fn only(cpu: usize) -> CpuSet {
-    let mut set = CpuSet::new();
-    set.set(cpu);
-    set
 }

@@ -16,7 +16,7 @@ use ringmill_core::runtime::Tick;
 
 use super::{
     Rig,
-    broker::{Broker, COMPILER_THREADS, Endpoints, Kind, Launch},
+    broker::{Broker, COMPILER_THREADS, Kind, Launch, Ports},
     probe::Probe,
     results::{Setup, Subject},
     row::Row,
@@ -65,12 +65,12 @@ impl<'a> Cluster<'a> {
             ensure!(fetched.is_ok_and(|status| status.success()), "{} failed", program.display());
         }
         let keystore = rows.iter().any(|row| row.uses_tls()).then(|| rig.host.keystore());
-        let (keystore, voters) =
-            (keystore.transpose()?, Endpoints::find(rows[0].part().brokers())?);
+        let keystore = keystore.transpose()?;
+        let ports = (0..rows[0].part().brokers()).map(|_| Ports::reserve());
+        let ports = ports.collect::<Result<_, _>>()?;
         let launch = Launch {
             program,
             overrides: &rig.options.overrides(subject, rows),
-            voters: &voters,
             keystore: keystore.as_deref(),
             parent: rig.host.dir(),
             cpu: rig.host.broker_cpu,
@@ -78,12 +78,12 @@ impl<'a> Cluster<'a> {
         rig.host.sync()?;
         let start = rig.clients.runtime.now();
         // None is ready before the others run, since they form the quorum together.
-        let brokers = voters.iter().map(|&own| Broker::spawn(&launch, own));
-        let addresses: Vec<_> = voters.iter().map(|it| it.clients.to_string()).collect();
+        let brokers = launch.spawn(ports)?;
+        let addresses: Vec<_> = brokers.iter().map(|it| it.address().to_string()).collect();
         let properties = Properties::default().with("bootstrap.servers", addresses.join(","));
         let mut cluster = Cluster::new(rig, subject, properties);
-        (cluster.brokers, cluster.keystore) = (brokers.collect::<Result<_, _>>()?, keystore);
-        match voters.len() {
+        (cluster.brokers, cluster.keystore) = (brokers, keystore);
+        match cluster.brokers.len() {
             1 => cluster.watch(cluster.await_answer()).await?,
             _ => cluster.watch(cluster.await_whole(&[])).await?,
         }
@@ -152,13 +152,13 @@ impl<'a> Cluster<'a> {
             return properties;
         };
         properties
-            .with("bootstrap.servers", self.brokers[0].endpoints.tls)
+            .with("bootstrap.servers", self.brokers[0].tls_address())
             .with("security.protocol", "SSL")
             .with("ssl.truststore.location", keystore.display())
     }
 
     pub fn probe(&self, broker: &Broker) -> Probe<'a> {
-        Probe::new(self.rig.clients, broker.endpoints)
+        Probe::new(self.rig.clients, broker)
     }
 
     /// Runs `work` unless a broker dies or the user interrupts. An error comes with the ends of

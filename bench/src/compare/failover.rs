@@ -78,7 +78,7 @@ async fn choose_victim<'a>(
     let mut probe = cluster.probe(&cluster.brokers[0]);
     let controller = cluster.retry(PROBE_PAUSE, async || probe.controller().await).await?;
     let led = probe.leaders(topic).await?.into_iter().filter_map(|(partition, leader)| {
-        let broker = cluster.brokers.iter().find(|broker| broker.endpoints.id == leader)?;
+        let broker = cluster.brokers.iter().find(|broker| broker.id == leader)?;
         Some((
             broker,
             partition,
@@ -95,7 +95,7 @@ async fn time_outage(
     (topic, partition): (&str, i32),
     signal: Signal,
 ) -> anyhow::Result<Duration> {
-    let others = cluster.brokers.iter().filter(|other| other.endpoints.id != victim.endpoints.id);
+    let others = cluster.brokers.iter().filter(|other| other.id != victim.id);
     let mut survivors: Vec<_> = others.map(|broker| cluster.probe(broker)).collect();
     for survivor in &mut survivors {
         // Connects it, ahead of the clock.
@@ -123,7 +123,6 @@ async fn produce_to_new_leader(
     partition: i32,
 ) -> anyhow::Result<i64> {
     let leaders = survivors[0].leaders(topic).await?;
-    let leader =
-        survivors.iter_mut().find(|probe| leaders.contains(&(partition, probe.endpoints.id)));
+    let leader = survivors.iter_mut().find(|probe| leaders.contains(&(partition, probe.broker_id)));
     leader.context("no survivor leads the partition")?.produce(topic, partition).await
 }

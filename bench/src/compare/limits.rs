@@ -12,6 +12,7 @@ use std::{
 use anyhow::Context;
 use memmap2::{Advice, MmapMut};
 use ringmill_core::runtime::BLOCK_BYTES;
+use ringmill_launcher::only_cpu;
 use rustix::{
     fs::{FallocateFlags, OFlags},
     thread::sched_setaffinity,
@@ -19,7 +20,6 @@ use rustix::{
 
 use super::{
     Rig,
-    broker::only,
     host::Host,
     results::{Figure, Subject},
     row::Row,
@@ -98,7 +98,7 @@ fn loopback_rate(host: &Host, time: Duration) -> anyhow::Result<f64> {
     let mut sender = TcpStream::connect(listener.local_addr()?)?;
     let (mut receiver, cpu, start) = (listener.accept()?.0, host.broker_cpu, Instant::now());
     let sending = thread::spawn(move || {
-        sched_setaffinity(None, &only(cpu))?;
+        sched_setaffinity(None, &only_cpu(cpu))?;
         let buffer = vec![1; LOOPBACK_WRITE_BYTES];
         while start.elapsed() < time {
             sender.write_all(&buffer)?;

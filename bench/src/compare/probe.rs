@@ -1,5 +1,7 @@
 //! Single requests to one chosen broker, with none of a client's routing, backoff or retries.
 
+use std::net::SocketAddr;
+
 use anyhow::{Context, ensure};
 use kafka_protocol::{
     messages::{
@@ -14,7 +16,7 @@ use kafka_protocol::{
 use ringmill_core::batch::{BatchBuilder, Codec};
 use ringmill_net::{Scratch, client::ClientConnection};
 
-use super::broker::Endpoints;
+use super::broker::Broker;
 use crate::load::{
     Clients,
     wire::{PRODUCE_VERSION, REQUEST_TIMEOUT, check, produce_request, text, topic_name},
@@ -26,19 +28,20 @@ const ALTER_CONFIGS_VERSION: i16 = 1;
 const TOPIC_RESOURCE: i8 = 2;
 
 pub struct Probe<'a> {
-    pub endpoints: Endpoints,
+    pub broker_id: i32,
+    address: SocketAddr,
     clients: &'a Clients,
     connection: Option<ClientConnection>,
 }
 
 impl<'a> Probe<'a> {
-    pub fn new(clients: &'a Clients, endpoints: Endpoints) -> Probe<'a> {
-        Probe { endpoints, clients, connection: None }
+    pub fn new(clients: &'a Clients, broker: &Broker) -> Probe<'a> {
+        Probe { broker_id: broker.id, address: broker.address(), clients, connection: None }
     }
 
     /// Fails unless this broker knows of `count` brokers, each in every ISR of `topics`.
     pub async fn check_whole(&mut self, topics: &[&str], count: usize) -> anyhow::Result<()> {
-        let (id, metadata) = (self.endpoints.id, self.metadata(topics).await?);
+        let (id, metadata) = (self.broker_id, self.metadata(topics).await?);
         let known = metadata.brokers.len();
         ensure!(known == count, "broker {id} knows of {known} brokers");
         for partition in metadata.topics.iter().flat_map(|topic| &topic.partitions) {
@@ -117,7 +120,7 @@ impl<'a> Probe<'a> {
         request: &R,
         newest: i16,
     ) -> anyhow::Result<R::Response> {
-        let (Clients { runtime, network }, address) = (self.clients, self.endpoints.clients);
+        let (Clients { runtime, network }, address) = (self.clients, self.address);
         let exchange = async {
             let mut connection = match self.connection.take() {
                 Some(connection) => connection,
@@ -133,6 +136,6 @@ impl<'a> Probe<'a> {
         };
         let result = runtime.until(runtime.now() + REQUEST_TIMEOUT, exchange).await;
         let result = result.context("it does not answer").and_then(|result| result);
-        result.with_context(|| format!("broker {}", self.endpoints.id))
+        result.with_context(|| format!("broker {}", self.broker_id))
     }
 }

@@ -2,13 +2,13 @@
 
 use kafka_protocol::ResponseError::{CorruptMessage, InvalidRecord, MessageTooLarge};
 use ringmill_core::batch::{Codec, HEADER_BYTES};
-
-use super::Capped;
-use crate::rig::{
+use ringmill_tests::{
     Topic,
     batches::{building, snappy_stream, with_payload},
     requests::{PRODUCE, appended},
 };
+
+use super::Capped;
 
 const LZ4_HEADER_BYTES: usize = 7;
 const LZ4_END_MARK_BYTES: usize = 4;

@@ -12,9 +12,7 @@ use kafka_protocol::{
     protocol::Request,
 };
 use ringmill_core::{ProducerId, batch::ProducerStamp, runtime::host::Host};
-
-use super::Capped;
-use crate::rig::{
+use ringmill_tests::{
     Client, Setup, Topic,
     batches::sequenced,
     outcome,
@@ -23,6 +21,8 @@ use crate::rig::{
     transactions::patiently,
     wait_until,
 };
+
+use super::Capped;
 
 const IN_FLIGHT: usize = 100;
 
@@ -181,7 +181,7 @@ impl Capped {
     /// Each waits in a fetch, with as many further requests behind it as its socket takes.
     fn flood_with_connections(&mut self) -> Vec<Client> {
         let idle = self.bystander.create_topic(1);
-        let requests = crate::rig::frame(FETCH, 1, &idle.long_poll([(0, 0)])).repeat(700);
+        let requests = ringmill_tests::frame(FETCH, 1, &idle.long_poll([(0, 0)])).repeat(700);
         let connect = |_| {
             let mut client = self.broker.connect();
             client.write(&requests);

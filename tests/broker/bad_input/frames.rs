@@ -10,15 +10,15 @@ use kafka_protocol::{
     },
     protocol::Request,
 };
-
-use super::Capped;
-use crate::rig::{
+use ringmill_tests::{
     Topic,
     batches::{noise, plain},
     frame, raw_frame,
     requests::{BY_NAME, LIST_OFFSETS, appended},
     samples, seeded_rng, sized, wait_until,
 };
+
+use super::Capped;
 
 /// A request whose body is `before`, an array, and `after`.
 struct ArrayRequest {
@@ -129,7 +129,7 @@ fn a_client_that_leaves_in_mid_frame_stores_and_leaks_nothing() {
         targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
     };
     let before = open_sockets();
-    let frame = crate::rig::frame(3, 1, &topic.produce([(0, plain([noise(0, 500_000)]))]));
+    let frame = ringmill_tests::frame(3, 1, &topic.produce([(0, plain([noise(0, 500_000)]))]));
     // Together these claim more than the broker has, so each claim must be given back.
     let claims = vec![&[0x06, 0, 0, 0, 0, 0][..]; 20];
     let cuts = [0, 2, 4, 20, 100_000, frame.len() - 1].map(|length| &frame[..length]);

@@ -6,14 +6,14 @@ use std::{
 };
 
 use kafka_protocol::messages::MetadataRequest;
-
-use super::Capped;
-use crate::rig::{
+use ringmill_tests::{
     Client, Setup,
     batches::{noise, plain},
     frame,
     requests::{FETCH, LATEST, LIST_OFFSETS, PRODUCE, appended, fetched},
 };
+
+use super::Capped;
 
 /// Sends `chunk` up to `times` over. Tells whether the broker stopped reading, or hung up, first.
 fn is_pushed_back(client: &mut Client, chunk: &[u8], times: usize, patience: Duration) -> bool {

@@ -6,7 +6,7 @@ mod frames;
 mod hoarding;
 mod mutations;
 
-use crate::rig::{
+use ringmill_tests::{
     Broker, Client, Setup, Topic,
     batches::{plain, records},
 };

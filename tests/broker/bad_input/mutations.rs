@@ -2,13 +2,13 @@
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use ringmill_core::batch::{BatchBuilder, Codec};
-
-use super::Capped;
-use crate::rig::{
+use ringmill_tests::{
     Setup,
     batches::{at, forged, plain},
     frame, now_ms, samples, seeded_rng, sized,
 };
+
+use super::Capped;
 
 /// A frame's length, API key, version and correlation id.
 const FIXED_BYTES: usize = 12;

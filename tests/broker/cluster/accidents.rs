@@ -2,8 +2,9 @@
 
 use std::{fs, path::Path};
 
+use ringmill_tests::{Cluster, accept_loss, batches::noise, restore, ringmill, snapshot, wait_for};
+
 use super::*;
-use crate::rig::{Cluster, accept_loss, batches::noise, restore, ringmill, snapshot, wait_for};
 
 const PATIENT_CONTROLLER: (&str, &str) = ("broker.session.timeout.ms", "600000");
 /// Neither a saved high watermark nor a roll then gives a short log away.
@@ -141,7 +142,7 @@ fn a_follower_that_knows_of_committed_records_ends_a_leader_without_them() {
     let dir = cluster.nodes[&1].setup.data_dir();
     let copy = cluster.while_paused(&[1], |_| snapshot(&dir));
     fill(&cluster, &topic, 0..2, 10);
-    cluster.connect(2).call(crate::rig::requests::FETCH, &topic.long_poll([(0, 1)]));
+    cluster.connect(2).call(ringmill_tests::requests::FETCH, &topic.long_poll([(0, 1)]));
     cluster.stop(2);
     assert_eq!(write(&mut cluster.connect(1), &topic, "on one disk"), Ok(2));
     cluster.kill(1);

@@ -9,9 +9,8 @@ use std::{
     time::{Duration, Instant},
 };
 
+use ringmill_tests::{Client, Port, Process, Setup, Topic, wait_until};
 use socket2::{Domain, Socket, Type};
-
-use crate::rig::{Client, Port, Process, Setup, Topic, wait_until};
 
 /// Passes each connection on to the address that is set at the time.
 fn load_balancer(target: Arc<Mutex<SocketAddr>>) -> SocketAddr {

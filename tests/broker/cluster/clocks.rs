@@ -2,11 +2,9 @@
 
 use std::{env::consts::ARCH, fs, path::Path};
 
-use crate::{
-    monitoring::Http,
-    retention::fill,
-    rig::{Cluster, wait_until},
-};
+use ringmill_tests::{Cluster, wait_until};
+
+use crate::{monitoring::Http, retention::fill};
 
 #[test]
 fn a_leader_whose_clock_jumps_says_so_and_deletes_nothing_until_it_is_back() {

@@ -1,16 +1,16 @@
 //! `ringmill dev-cluster`.
 
 use kafka_protocol::messages::MetadataRequest;
+use ringmill_tests::{Port, Process, Setup, ringmill, wait_for};
 use rustix::process::Signal;
 
 use super::*;
-use crate::rig::{Port, Process, Setup, ringmill, wait_for};
 
 /// Six in a row.
 fn free_ports() -> Vec<Port> {
     wait_for("free ports", || {
         let first = fastrand::u16(20_000..30_000);
-        (first..first + 6).map(Port::at).collect()
+        (first..first + 6).map(|number| Port::at(number).ok()).collect()
     })
 }
 

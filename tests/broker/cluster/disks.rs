@@ -3,10 +3,10 @@
 use std::fs;
 
 use ringmill_core::batch::Batch;
+use ringmill_tests::{Cluster, batches::noise, wait_until};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use super::*;
-use crate::rig::{Cluster, batches::noise, wait_until};
 
 pub const RECORDS: i64 = 25;
 const RECORD_BYTES: usize = 100_000;

@@ -6,9 +6,9 @@ use kafka_protocol::messages::{
     ElectLeadersRequest, MetadataRequest, OffsetForLeaderEpochRequest,
     offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic},
 };
+use ringmill_tests::{Cluster, outcome, wait_for, wait_until};
 
 use super::*;
-use crate::rig::{Cluster, outcome, wait_for, wait_until};
 
 fn values(cluster: &Cluster, leader: i32, topic: &Topic) -> Vec<String> {
     let (mut client, latest) = (cluster.connect(leader), topic.list_offsets([(0, -1)]));

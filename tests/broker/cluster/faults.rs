@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use ringmill_tests::{Cluster, load::Traffic, seeded_rng, sized, wait_until};
+
 use super::*;
-use crate::rig::{Cluster, load::Traffic, seeded_rng, sized, wait_until};
 
 #[test]
 fn kills_pauses_and_lost_disks_lose_nothing() {
@@ -65,7 +66,7 @@ fn a_rolling_restart_fails_no_send() {
         traffic.flow(&mut rng);
         cluster.stop(id);
         let has_left =
-            |views: Vec<crate::rig::View>| views.iter().all(|view| !view.isr.contains(&id));
+            |views: Vec<ringmill_tests::View>| views.iter().all(|view| !view.isr.contains(&id));
         assert!(
             cluster
                 .brokers()

@@ -4,9 +4,9 @@ use kafka_protocol::messages::{
     GroupId, HeartbeatRequest, JoinGroupRequest, SyncGroupRequest, TopicName,
     join_group_request::JoinGroupRequestProtocol,
 };
+use ringmill_tests::{Cluster, load::Traffic, outcome, seeded_rng, sized, wait_until};
 
 use super::*;
-use crate::rig::{Cluster, load::Traffic, outcome, seeded_rng, sized, wait_until};
 
 const FEW_PARTITIONS: (&str, &str) = ("offsets.topic.num.partitions", "6");
 

@@ -5,9 +5,9 @@ use kafka_protocol::messages::{
     ListPartitionReassignmentsRequest, RemoveRaftVoterRequest, UnregisterBrokerRequest,
     alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
 };
+use ringmill_tests::{Cluster, Setup, load::Traffic, outcome, seeded_rng, wait_for, wait_until};
 
 use super::*;
-use crate::rig::{Cluster, Setup, load::Traffic, outcome, seeded_rng, wait_for, wait_until};
 
 /// `None` cancels.
 pub fn reassign(

@@ -16,8 +16,7 @@ mod transactions;
 mod upkeep;
 
 use kafka_protocol::ResponseError;
-
-use crate::rig::{
+use ringmill_tests::{
     Client, Topic, batches,
     requests::{PRODUCE, appended},
 };

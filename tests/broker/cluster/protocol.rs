@@ -5,13 +5,13 @@ use kafka_protocol::messages::{
     alter_configs_request::{AlterConfigsResource, AlterableConfig},
     describe_configs_request::DescribeConfigsResource,
 };
-
-use super::*;
-use crate::rig::{
+use ringmill_tests::{
     Cluster, outcome,
     requests::{FETCH, fetched},
     wait_for, wait_until,
 };
+
+use super::*;
 
 #[test]
 fn a_refusal_names_the_leader_and_where_it_listens() {
@@ -198,7 +198,8 @@ fn settings_change_on_every_broker_and_outlive_a_restart() {
 #[test]
 fn the_controller_listener_hangs_up_on_what_is_not_a_node() {
     let cluster = Cluster::start(&Cluster::COMBINED, &[]);
-    let kafka = crate::rig::frame(0, 1, &kafka_protocol::messages::ApiVersionsRequest::default());
+    let kafka =
+        ringmill_tests::frame(0, 1, &kafka_protocol::messages::ApiVersionsRequest::default());
     let noise = [&200u32.to_be_bytes(), batches::noise(1, 200)].concat();
     for bytes in [&kafka[..], &noise, &[0; 4], &[0xff; 4], b"GET / HTTP/1.1\r\n\r\n"] {
         let mut client = cluster.connect_to_controller(1);

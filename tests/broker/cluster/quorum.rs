@@ -2,8 +2,9 @@
 
 use std::{fs, path::PathBuf, process::Command};
 
+use ringmill_tests::{Cluster, accept_loss, restore, ringmill, snapshot, wait_for, wait_until};
+
 use super::*;
-use crate::rig::{Cluster, accept_loss, restore, ringmill, snapshot, wait_for, wait_until};
 
 fn metadata_dir(cluster: &Cluster, id: i32) -> PathBuf {
     cluster.nodes[&id].setup.data_dir().join("ringmill-metadata")

@@ -9,12 +9,12 @@ use std::{
 };
 
 use ringmill_core::batch::{Batch, BatchBuilder, Codec};
+use ringmill_tests::{Cluster, batches::noise, now_ms, wait_until};
 
 use super::{
     disks::{RECORDS, filled, has_set_aside},
     *,
 };
-use crate::rig::{Cluster, batches::noise, now_ms, wait_until};
 
 const QUICK_SCRUBS: (&str, &str) = ("ringmill.scrub.interval.ms", "200");
 const METRICS: (&str, &str) = ("ringmill.http.listener", "127.0.0.1:0");

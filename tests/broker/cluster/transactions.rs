@@ -1,10 +1,11 @@
 //! Transactions through the loss of their coordinator and of their partitions' leaders.
 
-use super::{growth::reassign, *};
-use crate::rig::{
+use ringmill_tests::{
     Cluster,
     transactions::{Transactor, patiently},
 };
+
+use super::{growth::reassign, *};
 
 const FEW_PARTITIONS: [(&str, &str); 2] =
     [("offsets.topic.num.partitions", "3"), ("transaction.state.log.num.partitions", "3")];

@@ -2,11 +2,10 @@
 
 use std::{fs, path::PathBuf};
 
+use ringmill_tests::{Cluster, wait_until};
+
 use super::*;
-use crate::{
-    retention::fill,
-    rig::{Cluster, wait_until},
-};
+use crate::retention::fill;
 
 const EAGER: [(&str, &str); 2] =
     [("log.retention.check.interval.ms", "20"), ("log.cleaner.backoff.ms", "20")];

@@ -4,8 +4,7 @@ use kafka_protocol::{
     ResponseError::*,
     messages::{ApiKey, ApiVersionsRequest, FetchRequest, MetadataRequest, ProduceRequest},
 };
-
-use crate::rig::{
+use ringmill_tests::{
     Subject, against_kafka,
     batches::plain,
     decode_response, frame, outcome, raw_frame,

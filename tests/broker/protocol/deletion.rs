@@ -1,14 +1,14 @@
 //! Topics that are deleted, and created again, while clients use them.
 
 use kafka_protocol::{ResponseError::*, messages::FetchRequest};
-
-use super::sessions::Session;
-use crate::rig::{
+use ringmill_tests::{
     Subject,
     batches::{plain, sequenced},
     requests::{BY_NAME, FETCH, PRODUCE, appended, fetched},
     wait_until,
 };
+
+use super::sessions::Session;
 
 #[test]
 fn deletion_wakes_a_waiting_fetch() {
@@ -35,7 +35,7 @@ fn produces_that_race_a_deletion_are_all_answered() {
     sent.extend((0..100).map(|_| producer.send(PRODUCE, &request)));
     for (offset, pending) in (0..).zip(sent) {
         for partition in &producer.receive(pending).responses[0].partition_responses {
-            match crate::rig::outcome(partition.error_code, partition.base_offset) {
+            match ringmill_tests::outcome(partition.error_code, partition.base_offset) {
                 Ok(stored_at) => assert_eq!(stored_at, offset),
                 Err(error) => assert!(error.is_retriable(), "{error:?}"),
             }

@@ -2,8 +2,7 @@
 
 use kafka_protocol::{ResponseError::*, messages::FetchRequest};
 use ringmill_core::batch::{Batch, Codec};
-
-use crate::rig::{
+use ringmill_tests::{
     Client, Subject, Topic,
     batches::{building, noise, plain},
     requests::{BY_NAME, FETCH, fetched},
@@ -115,7 +114,7 @@ fn a_reply_of_many_megabytes_and_many_batches_arrives_whole() {
     let partitions = client.call(FETCH, &request).responses.remove(0).partitions;
     assert_eq!(partitions.len(), 2);
     for partition in partitions {
-        let records = crate::rig::batches::records(&partition.records.unwrap());
+        let records = ringmill_tests::batches::records(&partition.records.unwrap());
         let values = records.iter().map(|record| record.value.as_deref().unwrap());
         assert!(values.eq((0..80).map(|offset| noise(offset, length(offset)))));
     }

@@ -4,8 +4,7 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError::*;
 use ringmill_core::batch::ProducerStamp;
-
-use crate::rig::{
+use ringmill_tests::{
     Subject,
     batches::sequenced,
     requests::{PRODUCE, appended},

@@ -2,8 +2,7 @@
 
 use kafka_protocol::ResponseError::{self, *};
 use ringmill_core::batch::Codec;
-
-use crate::rig::{
+use ringmill_tests::{
     Client, Subject, Topic,
     batches::timed,
     now_ms, outcome,

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use crate::rig::{
+use ringmill_tests::{
     Subject,
     batches::{noise, plain},
     requests::{FETCH, PRODUCE, appended, fetched},

@@ -2,8 +2,7 @@
 
 use kafka_protocol::ResponseError::*;
 use ringmill_core::batch::{Batch, Codec};
-
-use crate::rig::{Subject, batches};
+use ringmill_tests::{Subject, batches};
 
 #[test]
 fn delete_records_moves_the_start_forwards_only_and_into_a_batch() {

@@ -5,8 +5,7 @@ use ringmill_core::{
     LeaderEpoch, Offset,
     batch::{Batch, BatchBuilder, Codec, HEADER_BYTES, TimestampType},
 };
-
-use crate::rig::{
+use ringmill_tests::{
     Subject, Topic,
     batches::{self, at, building, forged, noise, plain, timed},
     now_ms,

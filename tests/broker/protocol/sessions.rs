@@ -4,8 +4,7 @@ use kafka_protocol::{
     ResponseError::{self, *},
     messages::{FetchRequest, fetch_request::ForgottenTopic},
 };
-
-use crate::rig::{
+use ringmill_tests::{
     Client, Subject, Topic,
     batches::{noise, plain},
     outcome,

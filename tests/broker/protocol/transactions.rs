@@ -1,8 +1,7 @@
 //! Transactions in both protocols, and what consumers and groups see of them.
 
 use kafka_protocol::ResponseError::{self, *};
-
-use crate::rig::{
+use ringmill_tests::{
     Client, Subject, Topic, batches, outcome,
     requests::{FETCH, PRODUCE, TIMEOUT_MS, appended, fetched},
     transactions::{ORIGINAL_PRODUCE, Transactor, patiently},

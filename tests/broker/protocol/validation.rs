@@ -2,8 +2,7 @@
 
 use kafka_protocol::ResponseError::{self, *};
 use ringmill_core::batch::{Codec, HEADER_BYTES};
-
-use crate::rig::{
+use ringmill_tests::{
     Subject, against_kafka,
     batches::{at, building, forged, noise, plain, sequenced, timed, with_payload},
     now_ms,

@@ -2,16 +2,15 @@
 
 use std::{path::PathBuf, process::Command};
 
-use super::{SmallDisk, run};
-use crate::{
-    monitoring::Http,
-    rig::{
-        Cluster, Process, Setup, Topic, batches,
-        load::Traffic,
-        requests::{PRODUCE, appended},
-        seeded_rng, wait_until,
-    },
+use ringmill_tests::{
+    Cluster, Process, Setup, Topic, batches,
+    load::Traffic,
+    requests::{PRODUCE, appended},
+    seeded_rng, wait_until,
 };
+
+use super::{SmallDisk, run};
+use crate::monitoring::Http;
 
 const SETTINGS: [(&str, &str); 5] = [
     ("ringmill.http.listener", "127.0.0.1:0"),

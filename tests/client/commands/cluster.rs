@@ -1,10 +1,10 @@
 //! `cluster`, against three nodes.
 
+use ringmill_tests::{Cluster, Process, wait_for, wait_until};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::*;
-use crate::rig::{Cluster, Process, wait_for, wait_until};
 
 fn start() -> (Shell, Cluster) {
     let cluster = Cluster::start(&Cluster::COMBINED, &[]);

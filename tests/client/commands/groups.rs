@@ -2,11 +2,11 @@
 
 use std::{fs, process::Stdio};
 
+use ringmill_tests::{Process, now_ms, wait_for};
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::*;
-use crate::rig::{Process, now_ms, wait_for};
 
 const HOUR_MS: i64 = 3_600_000;
 

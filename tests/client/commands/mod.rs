@@ -3,7 +3,6 @@
 mod cluster;
 mod groups;
 mod offline;
-mod quick_start;
 mod quotas;
 mod records;
 mod refused_topics;
@@ -17,9 +16,8 @@ use std::{
     process::{Command, Output},
 };
 
+use ringmill_tests::{Broker, Setup, ringmill};
 use serde_json::Value;
-
-use crate::rig::{Broker, Setup, ringmill};
 
 /// Runs commands against these brokers. A command is split at its spaces.
 struct Shell(String);

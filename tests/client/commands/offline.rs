@@ -2,10 +2,10 @@
 
 use std::{fs, path::Path};
 
+use ringmill_tests::snapshot;
 use serde_json::json;
 
 use super::*;
-use crate::rig::snapshot;
 
 type Change = fn(&mut Vec<u8>);
 

@@ -1,13 +1,13 @@
 //! `quota`, and what quotas do to clients.
 
-use serde_json::json;
-
-use super::*;
-use crate::rig::{
+use ringmill_tests::{
     batches::{noise, plain},
     frame,
     requests::{FETCH, PRODUCE, appended, fetched},
 };
+use serde_json::json;
+
+use super::*;
 
 #[test]
 fn quotas_are_set_listed_and_lifted_and_outlive_a_restart() {

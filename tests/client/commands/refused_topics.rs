@@ -1,10 +1,10 @@
 //! Topics as MirrorMaker creates them: with the source's settings, or else on first use.
 
 use kafka_protocol::messages::{MetadataRequest, metadata_request::MetadataRequestTopic};
+use ringmill_tests::{Cluster, Setup, wait_until};
 use serde_json::json;
 
 use super::{Shell, column};
-use crate::rig::{Cluster, Setup, wait_until};
 
 #[test]
 fn settings_that_kafka_ignores_are_accepted_and_delete_nothing() {

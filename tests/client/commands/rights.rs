@@ -2,13 +2,11 @@
 
 use std::process::Output;
 
+use ringmill_tests::{Broker, Port, Setup};
 use serde_json::json;
 
 use super::{Shell, column};
-use crate::{
-    rig::{Broker, Port, Setup},
-    security::{AUTHORIZER, jaas},
-};
+use crate::security::{AUTHORIZER, jaas};
 
 const VERDICTS: [&str; 6] = [
     "cluster health",

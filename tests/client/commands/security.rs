@@ -1,10 +1,8 @@
+use ringmill_tests::Setup;
 use serde_json::json;
 
 use super::{Shell, assert_failed, column};
-use crate::{
-    rig::Setup,
-    security::{AUTHORIZER, Authority, jaas},
-};
+use crate::security::{AUTHORIZER, Authority, jaas};
 
 #[test]
 fn an_operator_creates_a_user_and_gives_and_takes_its_rights() {

@@ -1,7 +1,8 @@
 //! Settings at run time meet the rules of the file.
 
+use ringmill_tests::Setup;
+
 use super::Shell;
-use crate::rig::Setup;
 
 const MIN_LAG: &str = "log.cleaner.min.compaction.lag.ms";
 const MAX_LAG: &str = "log.cleaner.max.compaction.lag.ms";

@@ -2,11 +2,11 @@
 
 use std::fs;
 
+use ringmill_tests::Port;
 use rustix::process::Signal;
 use serde_json::json;
 
 use super::*;
-use crate::rig::Port;
 
 #[test]
 fn a_topic_is_created_described_grown_and_deleted() {

@@ -10,8 +10,7 @@ use kafka_protocol::ResponseError;
 use ringmill_client::{
     Admin, Config, Consumer, Delivery, Error, NewTopic, Position, Producer, ProducerRecord, Records,
 };
-
-use crate::rig::{Broker, PATIENCE, Setup, Subject, Topic, against_kafka};
+use ringmill_tests::{Broker, PATIENCE, Setup, Subject, Topic, against_kafka};
 
 type Properties<'a> = &'a [(&'a str, &'a str)];
 

@@ -6,9 +6,9 @@ use ringmill_client::{
     Blocking, Delivered, FormatError, Interceptor, Message, Standard, TypedProducer,
 };
 use ringmill_core::batch::Codec;
+use ringmill_tests::now_ms;
 
 use super::*;
-use crate::rig::now_ms;
 
 #[test]
 fn every_part_of_a_record_comes_back_with_every_codec() {

@@ -16,23 +16,23 @@ use ringmill_client::{
         ResourceType::{Topic, TransactionalId},
     },
 };
-
-use super::{Guarded, allow};
-use crate::rig::{
+use ringmill_tests::{
     self, Broker, Client, batches,
     requests::{appended, fetched},
     transactions::patiently,
 };
 
+use super::{Guarded, allow};
+
 /// With the topics `a-1`, `b` and `c-1`, in which there is a record each.
-fn start(guarded: Guarded) -> (Guarded, Broker, Client, [rig::Topic; 3]) {
+fn start(guarded: Guarded) -> (Guarded, Broker, Client, [ringmill_tests::Topic; 3]) {
     let guarded = guarded.with_acls().with_plain_users(["ada"]);
     let broker = guarded.setup.start();
     let mut root = broker.connect();
     let topics = ["a-1", "b", "c-1"].map(|name| {
-        let named = rig::Topic {
+        let named = ringmill_tests::Topic {
             name: kafka_protocol::messages::TopicName(name.into()),
-            ..rig::Topic::unknown()
+            ..ringmill_tests::Topic::unknown()
         };
         let topic = root.create_topic_as(named, 1, &[]);
         root.produce(&topic, 0, batches::plain(["v"])).unwrap();
@@ -170,7 +170,7 @@ fn what_is_hidden_is_in_no_list_and_looks_like_what_does_not_exist() {
     }
     let listed = patiently(|| {
         let response = ada.call(0, &ListTransactionsRequest::default());
-        rig::outcome(response.error_code, response.transaction_states)
+        ringmill_tests::outcome(response.error_code, response.transaction_states)
     });
     assert_eq!(
         Vec::from_iter(listed.unwrap().iter().map(|it| it.transactional_id.as_str())),

@@ -4,11 +4,11 @@ use ringmill_client::{
     Admin, NewTopic, Producer, ProducerRecord,
     admin::{Operation, ResourceType, ScramMechanism},
 };
+use ringmill_tests::{Cluster, Port};
 
 use super::{
     AUTHORIZER, Authority, allow, as_user, assert_no_password_in, config, jaas, read, run,
 };
-use crate::rig::{Cluster, Port};
 
 const SCRAM: &str = "SCRAM-SHA-256";
 

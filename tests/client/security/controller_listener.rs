@@ -1,7 +1,8 @@
 //! When a controller listener without an entry in the protocol map is taken for plaintext.
 
+use ringmill_tests::{Port, Setup};
+
 use super::jaas;
-use crate::rig::{Port, Setup};
 
 const MAP: &str = "listener.security.protocol.map";
 

@@ -5,12 +5,12 @@ use kafka_protocol::{
     messages::{ApiVersionsRequest, MetadataRequest, SaslHandshakeRequest},
 };
 use ringmill_client::{Admin, Config, Error, Producer, ProducerRecord, admin::ScramMechanism};
+use ringmill_tests::{Client, frame, wait_until};
 
 use super::{
     Guarded, as_user, assert_no_password_in, assert_round_trip, log_in, password, read, refusal,
     run,
 };
-use crate::rig::{Client, frame, wait_until};
 
 const SHA_256: &str = "SCRAM-SHA-256";
 const SHA_512: &str = "SCRAM-SHA-512";

@@ -24,9 +24,8 @@ use ringmill_client::{
     Admin, Config, Consumer, Error, Position, Producer, ProducerRecord,
     admin::{Acl, Operation, PatternType, Permission, ResourceType},
 };
+use ringmill_tests::{Client, PATIENCE, Port, Setup, outcome};
 use tempfile::TempDir;
-
-use crate::rig::{Client, PATIENCE, Port, Setup, outcome};
 
 pub const AUTHORIZER: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
 
@@ -229,7 +228,8 @@ async fn read(config: &Config, (topic, partition): (&str, i32), count: usize) ->
 }
 
 fn assert_no_password_in(directory: &Path, log: &[String]) {
-    let files = crate::rig::snapshot(&directory.join("ringmill-metadata")).into_values().flatten();
+    let files =
+        ringmill_tests::snapshot(&directory.join("ringmill-metadata")).into_values().flatten();
     let texts = files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     assert!(texts.chain(log.iter().cloned()).all(|text| !text.contains("hunter2")));
 }

@@ -7,9 +7,9 @@ use ringmill_client::admin::{
     Permission,
     ResourceType::{self, Cluster, Group, Topic, TransactionalId},
 };
+use ringmill_tests::{batches, samples};
 
 use super::{Guarded, allow};
-use crate::rig::{batches, samples};
 
 /// Any one of these is enough. The last gives the error.
 type Need = &'static [(Operation, ResourceType)];

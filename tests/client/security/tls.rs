@@ -8,10 +8,10 @@ use ringmill_client::{
     Admin, Config, NewTopic,
     admin::{ConfigResource, Operation, ResourceType},
 };
+use ringmill_tests::{Client, batches::noise};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
 use super::{Authority, Guarded, allow, assert_round_trip, refusal, run};
-use crate::rig::{Client, batches::noise};
 
 fn with_tls(authority: &Authority) -> (Guarded, Config) {
     let guarded = Guarded::new("SSL")
@@ -179,7 +179,7 @@ fn a_close_notify_is_answered_while_the_socket_stays_open() {
     let _broker = guarded.setup.start();
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(authority.truststore()).unwrap()).unwrap();
-    let request = crate::rig::frame(0, 1, &ApiVersionsRequest::default());
+    let request = ringmill_tests::frame(0, 1, &ApiVersionsRequest::default());
     for version in rustls::ALL_VERSIONS {
         // Alone, and in one packet with a last request.
         for last in [&[][..], &request] {

@@ -17,10 +17,10 @@ use ringmill_client::{
     Admin, Config,
     admin::{Operation, ResourceType},
 };
+use ringmill_tests::now_ms;
 use serde_json::{Value, json};
 
 use super::{Guarded, allow, assert_round_trip, refusal, run};
-use crate::rig::now_ms;
 
 const TOKEN_URL: &str = "sasl.oauthbearer.token.endpoint.url";
 
@@ -92,7 +92,7 @@ fn a_token_needs_a_known_signature_and_every_claim() {
             let before = broker.process.lines_with(logged).len();
             fs::write(&token, text).unwrap();
             assert!(refusal(&config).await.contains("invalid_token"));
-            crate::rig::wait_until(logged, || broker.process.lines_with(logged).len() > before);
+            ringmill_tests::wait_until(logged, || broker.process.lines_with(logged).len() > before);
         }
         fs::write(&token, with(json!({"aud": "kafka", "exp": 1e300})) + "\r\n").unwrap();
         Admin::new(&config).await.unwrap();
@@ -158,6 +158,6 @@ fn keys_that_could_not_be_read_are_asked_for_again_without_a_login() {
         }
     });
     let broker = guarded.setup.start();
-    crate::rig::wait_until("a third attempt", || provider.is_finished());
+    ringmill_tests::wait_until("a third attempt", || provider.is_finished());
     assert_eq!(broker.process.lines_with("cannot get the keys for tokens").len(), 2);
 }

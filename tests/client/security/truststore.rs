@@ -2,8 +2,9 @@
 
 use std::fs;
 
+use ringmill_tests::ringmill;
+
 use super::{Authority, Guarded};
-use crate::rig::ringmill;
 
 const LEAF: &str = "basicConstraints=CA:FALSE";
 const CA: &str = "basicConstraints=CA:TRUE";

@@ -2,15 +2,16 @@
 
 use std::{
     fs::{self, File},
-    process::{Command, Stdio},
+    process::Command,
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
+use ringmill_launcher::Process;
 use tempfile::TempDir;
 
 use super::{Bound, Outcome, Stage};
-use crate::{compare::broker::spawn_pinned, load::Tally};
+use crate::load::Tally;
 
 const RECORD_BYTES: u64 = 1024;
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -47,10 +48,10 @@ impl Stage<'_> {
         let mut command = Command::new(&rig.options.kafka);
         command.args([tool, "--topic", &self.topic, "--bootstrap-server", &servers]);
         command.args(flags.split(' ')).arg("--command-config").arg(settings);
-        command.stdin(Stdio::null()).stdout(File::create(&output)?).stderr(File::create(&log)?);
-        let mut child = spawn_pinned(&mut command, rig.host.load_cpu)?;
+        command.stdout(File::create(&output)?);
+        let mut child = Process::spawn(&mut command, &log, Some(rig.host.load_cpu))?;
         let status = loop {
-            match child.0.try_wait()? {
+            match child.try_wait()? {
                 Some(status) => break status,
                 None => self.clients.runtime.sleep(POLL_INTERVAL).await,
             }

@@ -1,5 +1,10 @@
 //! One good request for every version of every API, with a check of its reply.
 
+mod cluster;
+mod groups;
+mod security;
+mod transactions;
+
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
@@ -16,7 +21,8 @@ use kafka_protocol::{
     protocol::Request,
 };
 
-use super::{
+pub(crate) use self::cluster::describe_quorum;
+use crate::{
     Client, Topic, batches, decode_response, frame,
     requests::{LATEST, TIMEOUT_MS, appended, fetched},
     transactions::patiently,
@@ -80,7 +86,7 @@ pub const SERVED: [(ApiKey, RangeInclusive<i16>); 54] = [
 ];
 
 pub const CORRELATION_ID: i32 = 0x0102_0304;
-pub(super) const TOPIC_RESOURCE: i8 = 2;
+const TOPIC_RESOURCE: i8 = 2;
 
 pub struct Sample {
     pub key: ApiKey,
@@ -104,7 +110,7 @@ pub fn all(client: &mut Client, topic: &Topic) -> Vec<Sample> {
     SERVED.into_iter().flat_map(versions).collect()
 }
 
-pub(super) fn sample<R: Request<Response: std::fmt::Debug> + 'static>(
+fn sample<R: Request<Response: std::fmt::Debug> + 'static>(
     version: i16,
     request: R,
     is_expected: fn(R::Response) -> bool,
@@ -197,9 +203,9 @@ fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
         ApiKey::DeleteRecords => sample(version, topic.delete_records(0), |reply| {
             reply.topics[0].partitions[0].low_watermark == 0
         }),
-        _ => super::group_samples::for_version(key, version, topic)
-            .or_else(|| super::transaction_samples::for_version(key, version, topic))
-            .or_else(|| super::security_samples::for_version(key, version))
-            .unwrap_or_else(|| super::cluster_samples::for_version(key, version, topic)),
+        _ => groups::for_version(key, version, topic)
+            .or_else(|| transactions::for_version(key, version, topic))
+            .or_else(|| security::for_version(key, version))
+            .unwrap_or_else(|| cluster::for_version(key, version, topic)),
     }
 }

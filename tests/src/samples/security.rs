@@ -1,4 +1,4 @@
-//! The [samples](super::samples) of the APIs of logins, users, ACLs and quotas. None changes anything.
+//! The [samples](super) of the APIs of logins, users, ACLs and quotas. None changes anything.
 
 use kafka_protocol::{
     ResponseError::{IllegalSaslState, InvalidRequest, ResourceNotFound, SecurityDisabled},
@@ -13,7 +13,7 @@ use kafka_protocol::{
     },
 };
 
-use super::samples::{Sample, sample};
+use super::{Sample, sample};
 
 pub fn for_version(key: ApiKey, version: i16) -> Option<Sample> {
     Some(match key {

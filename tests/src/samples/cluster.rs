@@ -1,4 +1,4 @@
-//! The [samples](super::samples) of the APIs that manage a cluster. None changes anything.
+//! The [samples](super) of the APIs that manage a cluster. None changes anything.
 
 use kafka_protocol::{
     ResponseError,
@@ -17,10 +17,8 @@ use kafka_protocol::{
     },
 };
 
-use super::{
-    Topic,
-    samples::{Sample, TOPIC_RESOURCE, sample},
-};
+use super::{Sample, TOPIC_RESOURCE, sample};
+use crate::Topic;
 
 /// No mutation of a few bytes makes it the id of a real node.
 const NOBODY: i32 = 0x5a5a_5a5a;

@@ -1,4 +1,4 @@
-//! The [samples](super::samples) of the APIs of transactions. None has to wait.
+//! The [samples](super) of the APIs of transactions. None has to wait.
 
 use kafka_protocol::{
     ResponseError::{InvalidProducerIdMapping, UnknownTopicOrPartition},
@@ -11,11 +11,8 @@ use kafka_protocol::{
     },
 };
 
-use super::{
-    Topic,
-    samples::{Sample, sample},
-    transactions::Transactor,
-};
+use super::{Sample, sample};
+use crate::{Topic, transactions::Transactor};
 
 fn is_unmapped(code: i16) -> bool {
     code == InvalidProducerIdMapping.code()

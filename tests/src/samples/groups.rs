@@ -1,4 +1,4 @@
-//! The [samples](super::samples) of the APIs of groups. None has to wait.
+//! The [samples](super) of the APIs of groups. None has to wait.
 
 use kafka_protocol::{
     ResponseError::{self, GroupIdNotFound, UnknownMemberId},
@@ -13,10 +13,8 @@ use kafka_protocol::{
     },
 };
 
-use super::{
-    Topic,
-    samples::{Sample, sample},
-};
+use super::{Sample, sample};
+use crate::Topic;
 
 fn is(code: i16, error: ResponseError) -> bool {
     code == error.code()

@@ -15,11 +15,11 @@ use std::{
 
 use tempfile::TempDir;
 
+use crate::{binary, scratch_dir};
+
 const DIR_VARIABLE: &str = "RINGMILL_SANDBOX";
 /// For the start, the last recovery and the audit, on a busy machine.
 const OVERTIME: Duration = Duration::from_secs(600);
-const UNSHARE: [&str; 6] =
-    ["--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"];
 
 /// `test` gets a directory, which is kept if it fails.
 pub fn run(length: Duration, test: impl FnOnce(&Path)) {
@@ -32,10 +32,22 @@ pub fn run(length: Duration, test: impl FnOnce(&Path)) {
     }
 }
 
+/// Runs the command that is added to it in the new namespaces.
+pub fn unshare() -> Command {
+    let mut command = tool("unshare");
+    command.args(["--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]);
+    command
+}
+
+/// `PATH`, with the directories that only root has on it.
+pub fn path() -> String {
+    format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default())
+}
+
 /// A program of the system's, also where only root has it on the path.
 pub fn tool(name: &str) -> Command {
     let mut command = Command::new(name);
-    command.env("PATH", format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default()));
+    command.env("PATH", path());
     command
 }
 
@@ -50,14 +62,12 @@ pub fn must(command: &mut Command) -> String {
 
 fn run_this_test_inside() {
     require_tools_and_rights();
-    // The system's temporary directory may be in memory, without direct I/O.
-    let dir = TempDir::with_prefix_in("faults-", env!("CARGO_TARGET_TMPDIR")).unwrap();
-    let mut child = tool("unshare")
-        .args(UNSHARE)
+    let dir = TempDir::with_prefix_in("faults-", scratch_dir()).unwrap();
+    let mut child = unshare()
         .arg(env::current_exe().unwrap())
         .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
         .env(DIR_VARIABLE, dir.path())
-        .env("RINGMILL_BIN", ringmill_tests::binary())
+        .env("RINGMILL_BIN", binary())
         .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
@@ -88,7 +98,7 @@ fn require_tools_and_rights() {
         ("nft add table ip probe", "the kernel's nf_tables module"),
     ];
     for (attempt, need) in attempts {
-        let output = tool("unshare").args(UNSHARE).args(attempt.split(' ')).output().unwrap();
+        let output = unshare().args(attempt.split(' ')).output().unwrap();
         let cause = String::from_utf8_lossy(&output.stderr);
         assert!(output.status.success(), "this needs {need}: {cause}");
     }
