@@ -8,7 +8,7 @@ use std::{cell::RefCell, mem::ManuallyDrop, time::Duration};
 use arbitrary::Arbitrary;
 use bytes::{BufMut, BytesMut};
 use ringmill_net::{FrameReader, Scratch, SendQueue};
-use ringmill_sim::simulation::{Role, Shape, World, workload::Policy};
+use ringmill_sim::simulation::{ClusterSpec, Role, World, workload::Policy};
 
 /// A start costs as much as many inputs. So a failure may need those before it to show again.
 const INPUTS_FOR_BROKER: u32 = 3000;
@@ -58,10 +58,10 @@ libfuzzer_sys::fuzz_target!(|pieces: Vec<Piece>| {
 });
 
 fn start() -> World {
-    let mut shape = Shape::of(&[Role::Both]);
+    let mut spec = ClusterSpec::of(&[Role::Both]);
     // Few partitions, so that no request makes the inputs after it slow.
-    shape.settings.extend(["ringmill.max.partitions=64", "ringmill.shards=2"].map(String::from));
-    let mut world = World::new(1, shape, false);
+    spec.settings.extend(["ringmill.max.partitions=64", "ringmill.shards=2"].map(String::from));
+    let mut world = World::new(1, spec, false);
     world.settle().unwrap();
     world.perform("a topic", async |it| it.create_topic("t", Policy::Keep, 2).await).unwrap();
     world

@@ -17,7 +17,7 @@ use rdkafka::{
     producer::{BaseProducer, BaseRecord, DeliveryResult, Producer as _, ProducerContext},
 };
 use ringmill_client::{Admin, Config, Consumer, NewTopic, Producer, ProducerRecord};
-use ringmill_tests::{PATIENCE, Setup};
+use ringmill_tests::{Setup, WAIT_TIMEOUT};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 const RUNS: usize = 3;
@@ -203,7 +203,7 @@ impl Trial<'_> {
                 record = back;
             }
         }
-        producer.flush(PATIENCE).unwrap();
+        producer.flush(WAIT_TIMEOUT).unwrap();
         assert_eq!(producer.context().0.load(Ordering::Relaxed), self.workload.records);
     }
 
@@ -214,7 +214,7 @@ impl Trial<'_> {
             consumer.subscribe(&[&self.topic]).unwrap();
             let (mut count, mut bytes) = (0, 0);
             while count < self.workload.records {
-                for record in consumer.poll(PATIENCE).await.unwrap().unwrap() {
+                for record in consumer.poll(WAIT_TIMEOUT).await.unwrap().unwrap() {
                     count += 1;
                     bytes += record.unwrap().value.unwrap().len() as u64;
                 }

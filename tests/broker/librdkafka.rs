@@ -9,7 +9,7 @@ use rdkafka::{
     producer::{BaseProducer, BaseRecord, Producer},
 };
 use ringmill_core::batch::{Batch, Codec};
-use ringmill_tests::{PATIENCE, Subject, batches::Stored, now_ms, wait_for};
+use ringmill_tests::{Subject, WAIT_TIMEOUT, batches::Stored, now_ms, wait_for};
 
 /// Two on each shard.
 const PARTITIONS: i32 = 4;
@@ -74,7 +74,7 @@ fn round_trip(codec: Codec) {
     for (partition, log) in (0..).zip(&logs) {
         log.iter().for_each(|record| send(&producer, &topic.name, partition, record));
     }
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(WAIT_TIMEOUT).unwrap();
 
     let mut assignment = TopicPartitionList::new();
     for (partition, log) in (0..).zip(&logs) {

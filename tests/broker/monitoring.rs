@@ -9,7 +9,7 @@ use std::{
 use kafka_protocol::messages::GroupId;
 use ringmill_core::batch::Codec;
 use ringmill_tests::{
-    Cluster, PATIENCE, Port, Process, Setup,
+    Cluster, Port, Process, Setup, WAIT_TIMEOUT,
     batches::{noise, plain, timed},
     now_ms,
     requests::PRODUCE,
@@ -39,7 +39,7 @@ impl Http {
     /// The status and the body.
     fn exchange(&self, request: &[u8]) -> (u16, String) {
         let (mut socket, mut response) = (TcpStream::connect(self.0).unwrap(), String::new());
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         socket.write_all(request).unwrap();
         socket.read_to_string(&mut response).unwrap();
         let (head, body) = response.split_once("\r\n\r\n").unwrap();

@@ -17,11 +17,11 @@ use rdkafka::{
     producer::{BaseProducer, BaseRecord, Producer},
 };
 use ringmill_tests::{
-    Client, Cluster, PATIENCE, Setup, Topic,
+    Client, Cluster, Setup, Topic, WAIT_TIMEOUT,
     batches::{self, noise},
     load::{self, Traffic},
     ringmill, seeded_rng,
-    transactions::patiently,
+    transactions::with_retries,
     wait_for, wait_until,
 };
 
@@ -149,7 +149,8 @@ fn a_disk_that_records_have_filled_serves_restarts_and_is_freed_by_deletion() {
     let mut client = broker.connect();
     let [large, small] = [(); 2].map(|()| client.create_topic(1));
     client.await_group(&small);
-    let transactor = patiently(|| client.init_transactor(&small.init_transactor(600_000))).unwrap();
+    let transactor =
+        with_retries(|| client.init_transactor(&small.init_transactor(600_000))).unwrap();
     client.begin(&transactor, &small, &[0], "begun with room");
 
     wait_until("the disk to stay full", || {
@@ -267,7 +268,7 @@ fn librdkafka_waits_out_a_full_disk_until_retention_has_made_room() {
     run(ringmill(&[])
         .args(["config", "set", "--bootstrap-server", &servers, "--topic", &old.name])
         .arg("retention.bytes=1"));
-    producer.flush(PATIENCE).unwrap();
+    producer.flush(WAIT_TIMEOUT).unwrap();
     assert_holds(&mut client, &new, RECORDS, RECORD_BYTES);
     assert!(client.start_offset(&old) > end / 2);
     broker.stop();

@@ -3,7 +3,7 @@
 use std::{fs, os::unix::net::UnixDatagram};
 
 use kafka_protocol::messages::MetadataRequest;
-use ringmill_tests::{Client, PATIENCE, Process, Setup};
+use ringmill_tests::{Client, Process, Setup, WAIT_TIMEOUT};
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -52,7 +52,7 @@ fn every_line_is_json_on_request_and_so_is_a_refusal() {
 fn the_service_manager_hears_of_readiness_once_clients_are_served() {
     let (setup, dir) = (Setup::new(), tempfile::tempdir().unwrap());
     let manager = UnixDatagram::bind(dir.path().join("notify")).unwrap();
-    manager.set_read_timeout(Some(PATIENCE)).unwrap();
+    manager.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
     let next = || {
         let mut message = [0; 256];
         let length = manager.recv(&mut message).unwrap();

@@ -4,7 +4,7 @@ use ringmill_client::{
     Admin, Config, Consumer, Delivery, Error, NewTopic, Position, Producer, ProducerRecord,
 };
 use ringmill_core::batch::{Batch, Codec};
-use ringmill_tests::{Cluster, PATIENCE, Setup};
+use ringmill_tests::{Cluster, Setup, WAIT_TIMEOUT};
 
 use crate::portable::read_numbers;
 
@@ -115,7 +115,7 @@ fn a_consumer_notices_that_an_unclean_election_took_records_that_it_had_read() {
         cluster.restart(&[2]);
         // Enough for the old position to be in range again.
         write(10..15).await;
-        assert!(matches!(strict.poll(PATIENCE).await, Err(Error::Truncated { offset: 2, .. })));
+        assert!(matches!(strict.poll(WAIT_TIMEOUT).await, Err(Error::Truncated { offset: 2, .. })));
         assert_eq!(read_numbers(&mut lenient, 5).await, [10, 11, 12, 13, 14]);
     });
 }

@@ -15,25 +15,26 @@ use crate::{
     consumers::{NO_GROUP, Reader},
     network::NODES,
     producers::Sender,
-    stage::{Stage, client_config},
+    recorder::Recorder,
     topics::{COMPACTED, KEPT, RETAINED_RECORDS, TOPICS, TRIMMED, partitions_of},
+    workload::client_config,
 };
 
 type Ends = BTreeMap<Partition, i64>;
 
 /// No client may be at work. It stops the cluster.
-pub fn run(cluster: &mut Cluster, stage: &Arc<Stage>) -> Vec<Anomaly> {
-    let ends = mark_ends(cluster, stage);
-    read_remains(cluster, stage, ends.clone());
-    fetch_last_offsets(cluster, stage);
-    cluster.until_whole();
+pub fn run(cluster: &mut Cluster, recorder: &Arc<Recorder>) -> Vec<Anomaly> {
+    let ends = mark_ends(cluster, recorder);
+    read_everything(cluster, recorder, ends.clone());
+    fetch_last_offsets(cluster, recorder);
+    cluster.until_healthy();
     cluster.stop();
 
     let partition = TRIMMED.partition(0);
-    stage.note(Event::Trimmed { partition, start: ends[&partition] + 1 - RETAINED_RECORDS });
-    stage.note(Event::Compacted { topic: COMPACTED.number });
+    recorder.note(Event::Trimmed { partition, start: ends[&partition] + 1 - RETAINED_RECORDS });
+    recorder.note(Event::Compacted { topic: COMPACTED.number });
     compare_replicas(cluster, &ends);
-    let mut events = stage.history();
+    let mut events = recorder.history();
     place_implied_acknowledgements(&mut events);
     history::check(&events)
 }
@@ -67,40 +68,40 @@ fn place_implied_acknowledgements(events: &mut Vec<Event>) {
 }
 
 /// Writes a last record to each partition. A transaction that hangs would keep it from a reader.
-fn mark_ends(cluster: &mut Cluster, stage: &Arc<Stage>) -> Ends {
-    let (sender, partitions) = (Sender::idempotent(stage, "none"), partitions_of(&TOPICS));
+fn mark_ends(cluster: &mut Cluster, recorder: &Arc<Recorder>) -> Ends {
+    let (sender, partitions) = (Sender::idempotent(recorder, "none"), partitions_of(&TOPICS));
     let marks =
         BTreeMap::from_iter(partitions.into_iter().map(|(topic, index)| {
             (sender.send(topic, index, Promise::Once), topic.partition(index))
         }));
     cluster.until("the last records to be acknowledged", |_| sender.unanswered() == 0);
-    Ends::from_iter(stage.history().iter().filter_map(|event| match event {
+    Ends::from_iter(recorder.history().iter().filter_map(|event| match event {
         Event::Acknowledged { value, offset } => Some((*marks.get(value)?, *offset)),
         _ => None,
     }))
 }
 
-fn read_remains(cluster: &mut Cluster, stage: &Arc<Stage>, mut unread: Ends) {
-    let reader = Reader::new(stage, NO_GROUP, &mut client_config());
+fn read_everything(cluster: &mut Cluster, recorder: &Arc<Recorder>, mut unread: Ends) {
+    let reader = Reader::new(recorder, NO_GROUP, &mut client_config());
     reader.assign(|_| Offset::Beginning);
     cluster.until_none(|_| {
         while let Some((partition, offset, value)) = reader.poll() {
-            stage.note(Event::Survived { partition, offset, value });
+            recorder.note(Event::Survived { partition, offset, value });
             unread.retain(|&it, &mut end| it != partition || offset < end);
         }
         (!unread.is_empty()).then(|| format!("the last records, which are at {unread:?}"))
     });
 }
 
-fn fetch_last_offsets(cluster: &mut Cluster, stage: &Arc<Stage>) {
+fn fetch_last_offsets(cluster: &mut Cluster, recorder: &Arc<Recorder>) {
     let mut committed = BTreeMap::<u32, BTreeSet<Partition>>::new();
-    for event in stage.history().iter() {
+    for event in recorder.history().iter() {
         if let Event::CommittingOffset { group, partition, .. } = *event {
             committed.entry(group).or_default().insert(partition);
         }
     }
     for (group, partitions) in committed {
-        let reader = Reader::new(stage, group, &mut client_config());
+        let reader = Reader::new(recorder, group, &mut client_config());
         for it in partitions {
             let topic = TOPICS[it.topic as usize];
             cluster.until("a stable offset", |_| reader.fetch_offset(topic, it.index));

@@ -71,12 +71,12 @@ impl Cluster {
         let nodes = NODES.map(|id| (id, define(id, &network.on(id, &binary), dir, durability)));
         let mut cluster =
             Cluster { binary, network, nodes: nodes.into(), running: BTreeMap::new() };
-        cluster.until_whole();
+        cluster.until_healthy();
         for topic in TOPICS {
             let line = format!("topic create --if-not-exists {}", topic.flags());
             cluster.until("a topic", |it| it.ask(&NODES, &line).is_some());
         }
-        cluster.until_whole();
+        cluster.until_healthy();
         cluster
     }
 
@@ -131,7 +131,7 @@ impl Cluster {
 
     /// Ends all faults, and waits until each node says that all voters and replicas are in sync.
     #[track_caller]
-    pub fn until_whole(&mut self) {
+    pub fn until_healthy(&mut self) {
         self.impose(&[]);
         for node in NODES {
             self.until(&format!("node {node} to call the cluster healthy"), |it| {

@@ -16,8 +16,9 @@ use ringmill_sim::history::{Call, Event, Isolation, Partition, Transaction, Valu
 
 use crate::{
     hangs::{Disposable, unless_hung},
-    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config},
+    recorder::Recorder,
     topics::{COMPACTED, KEPT, TOPICS, Topic, identify, partitions_of},
+    workload::{CALL_TIMEOUT, MAY_HAVE_RETRIED, Worker, client_config},
 };
 
 const POLL_TIMEOUT: Duration = Duration::from_millis(100);
@@ -28,18 +29,18 @@ pub const NO_GROUP: u32 = u32::MAX;
 /// One instance of a consumer.
 pub struct Reader {
     pub consumer: Disposable<Arc<BaseConsumer<Listener>>>,
-    stage: Arc<Stage>,
+    recorder: Arc<Recorder>,
     group: u32,
 }
 
 pub struct Listener {
-    stage: Arc<Stage>,
+    recorder: Arc<Recorder>,
     number: u32,
 }
 
 impl ClientContext for Listener {
     fn log(&self, _: RDKafkaLogLevel, _: &str, message: &str) {
-        self.stage.log(message);
+        self.recorder.log(message);
     }
 }
 
@@ -55,7 +56,7 @@ impl Listener {
     fn note_repositioned(&self, partitions: &TopicPartitionList) {
         for it in partitions.elements() {
             let partition = Topic::named(it.topic()).partition(it.partition());
-            self.stage.note(Event::Repositioned { consumer: self.number, partition });
+            self.recorder.note(Event::Repositioned { consumer: self.number, partition });
         }
     }
 }
@@ -68,7 +69,7 @@ pub fn position(topic: Topic, index: i32, offset: i64) -> TopicPartitionList {
 
 impl Reader {
     /// It is `read_committed` unless `config` says otherwise, and so fetches stable offsets.
-    pub fn new(stage: &Arc<Stage>, group: u32, config: &mut ClientConfig) -> Reader {
+    pub fn new(recorder: &Arc<Recorder>, group: u32, config: &mut ClientConfig) -> Reader {
         config
             .set("group.id", format!("group-{group}"))
             .set("enable.auto.commit", "false")
@@ -77,9 +78,9 @@ impl Reader {
             .set("fetch.wait.max.ms", "400")
             .set("fetch.error.backoff.ms", "100")
             .set("fetch.queue.backoff.ms", "10");
-        let listener = Listener { stage: stage.clone(), number: stage.new_number() };
+        let listener = Listener { recorder: recorder.clone(), number: recorder.new_number() };
         let consumer = Disposable::new(Arc::new(config.create_with_context(listener).unwrap()));
-        Reader { consumer, stage: stage.clone(), group }
+        Reader { consumer, recorder: recorder.clone(), group }
     }
 
     /// All partitions of all topics.
@@ -100,28 +101,28 @@ impl Reader {
                 error @ (KafkaError::MessageConsumptionFatal(_)
                 | KafkaError::MessageConsumption(BadMessage | InvalidMessage)),
             ) => panic!("{error}: {:?}", self.consumer.client().fatal_error()),
-            Err(error) => self.stage.log(error),
+            Err(error) => self.recorder.log(error),
         }
         None
     }
 
     fn read(&self, isolation: Isolation) -> Option<(Partition, i64)> {
         let ((partition, offset, value), consumer) = (self.poll()?, self.consumer.context().number);
-        self.stage.note(Event::Read { consumer, isolation, partition, offset, value });
+        self.recorder.note(Event::Read { consumer, isolation, partition, offset, value });
         Some((partition, offset))
     }
 
     /// Says whether it was answered.
     pub fn fetch_offset(&self, topic: Topic, index: i32) -> bool {
-        let (call, partition) = (Call(self.stage.new_number().into()), topic.partition(index));
-        self.stage.note(Event::FetchingOffset { call, group: self.group, partition });
+        let (call, partition) = (Call(self.recorder.new_number().into()), topic.partition(index));
+        self.recorder.note(Event::FetchingOffset { call, group: self.group, partition });
         let mut asked = TopicPartitionList::new();
         asked.add_partition(topic.name, index);
         let fetched = self.consumer.committed_offsets(asked, CALL_TIMEOUT).and_then(|list| {
             let answer = list.elements().remove(0);
             answer.error().map(|()| answer.offset().to_raw().filter(|&offset| offset >= 0))
         });
-        fetched.map(|offset| self.stage.note(Event::OffsetFetched { call, offset })).is_ok()
+        fetched.map(|offset| self.recorder.note(Event::OffsetFetched { call, offset })).is_ok()
     }
 
     /// Says whether it was acknowledged. `None` if librdkafka hangs, as it can when the member's
@@ -134,7 +135,7 @@ impl Reader {
         if began.elapsed() > MAY_HAVE_RETRIED {
             self.note_commit(topic, index, offset, None);
         }
-        Some(outcome?.map(|()| self.stage.note(Event::OffsetCommitted(call))).is_ok())
+        Some(outcome?.map(|()| self.recorder.note(Event::OffsetCommitted(call))).is_ok())
     }
 
     pub fn note_commit(
@@ -144,8 +145,8 @@ impl Reader {
         offset: i64,
         within: Option<Transaction>,
     ) -> Call {
-        let (call, partition) = (Call(self.stage.new_number().into()), topic.partition(index));
-        self.stage.note(Event::CommittingOffset {
+        let (call, partition) = (Call(self.recorder.new_number().into()), topic.partition(index));
+        self.recorder.note(Event::CommittingOffset {
             call,
             group: self.group,
             partition,
@@ -156,18 +157,18 @@ impl Reader {
     }
 }
 
-impl Actor {
+impl Worker {
     /// The life of one member. It is served when it has read a record and committed its offset.
-    pub fn take_part(&mut self, group: u32, protocol: &str) {
+    pub fn consume_in_group(&mut self, group: u32, protocol: &str) {
         let mut config = client_config();
         config.set("group.protocol", protocol).set("max.poll.interval.ms", "10000");
         if protocol == "classic" {
             config.set("session.timeout.ms", "3000").set("heartbeat.interval.ms", "500");
         }
-        let reader = Reader::new(&self.stage, group, &mut config);
+        let reader = Reader::new(&self.recorder, group, &mut config);
         reader.consumer.subscribe(&[KEPT.name, COMPACTED.name]).unwrap();
-        let retirement = self.retirement();
-        while !self.is_ending() && Instant::now() < retirement {
+        let end_of_life = self.end_of_life();
+        while !self.is_ending() && Instant::now() < end_of_life {
             let (began, mut last_read) = (Instant::now(), BTreeMap::new());
             while began.elapsed() < COMMIT_INTERVAL {
                 last_read.extend(reader.read(Isolation::Committed));
@@ -178,7 +179,7 @@ impl Actor {
                 match reader.commit_offset(topic, index, offset + 1) {
                     Some(true) => self.was_served(),
                     Some(false) => {}
-                    None => return self.stage.log("a member gives up on its commit"),
+                    None => return self.recorder.log("a member gives up on its commit"),
                 }
             }
         }
@@ -188,12 +189,12 @@ impl Actor {
     pub fn follow(&mut self) {
         let mut config = client_config();
         config.set("isolation.level", "read_uncommitted");
-        let reader = Reader::new(&self.stage, NO_GROUP, &mut config);
+        let reader = Reader::new(&self.recorder, NO_GROUP, &mut config);
         // Not `OffsetTail`: librdkafka asks again when a leader moves, and seeks at each answer.
         let start = |partition| self.last_read.get(&partition).map_or(0, |it| (it - 150).max(0));
         reader.assign(|partition| Offset::Offset(start(partition)));
-        let retirement = self.retirement();
-        while !self.is_ending() && Instant::now() < retirement {
+        let end_of_life = self.end_of_life();
+        while !self.is_ending() && Instant::now() < end_of_life {
             if let Some((partition, offset)) = reader.read(Isolation::Uncommitted) {
                 self.last_read.insert(partition, offset);
                 self.was_served();

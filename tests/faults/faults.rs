@@ -1,4 +1,4 @@
-//! The faults, and the order in which a seed deals them.
+//! The faults, and the order in which a seed injects them.
 
 use std::fmt;
 
@@ -20,7 +20,7 @@ pub enum Fault {
     /// No packet gets from the first node to the second.
     OneWay(u8, u8),
     /// The other nodes cannot reach this port of it, while it reaches theirs.
-    Deafen(u8, u16),
+    BlockPort(u8, u16),
     /// It gets the clients' requests, and they get no replies.
     LoseReplies(u8),
 }
@@ -40,7 +40,9 @@ impl Fault {
             }
             Fault::Separate(one, other) => vec![cut(one, other, None), cut(other, one, None)],
             Fault::OneWay(from, to) => vec![cut(from, to, None)],
-            Fault::Deafen(node, port) => others(node).map(|it| cut(it, node, Some(port))).collect(),
+            Fault::BlockPort(node, port) => {
+                others(node).map(|it| cut(it, node, Some(port))).collect()
+            }
             Fault::LoseReplies(node) => {
                 vec![Cut { from: address(node), to: gateway(node), port: None }]
             }
@@ -48,35 +50,35 @@ impl Fault {
     }
 }
 
-/// Deals every kind once, in a random order, before it deals any again.
-pub struct Deck {
+/// Gives every kind once, in a random order, before it repeats any.
+pub struct Schedule {
     rng: Rng,
     left: Vec<Fault>,
-    dealt: Vec<Fault>,
+    injected: Vec<Fault>,
     shuffles: usize,
-    only_mortal: Option<u8>,
+    only_killed: Option<u8>,
 }
 
-impl Deck {
-    pub fn new(rng: Rng) -> Deck {
-        Deck { rng, left: vec![], dealt: vec![], shuffles: 0, only_mortal: None }
+impl Schedule {
+    pub fn new(rng: Rng) -> Schedule {
+        Schedule { rng, left: vec![], injected: vec![], shuffles: 0, only_killed: None }
     }
 
-    pub fn deal(&mut self) -> Fault {
+    pub fn next_fault(&mut self) -> Fault {
         if self.left.is_empty() {
             self.shuffle();
         }
-        let fault = match (self.left.pop().unwrap(), self.only_mortal) {
-            (Fault::Kill(_) | Fault::KillAll, Some(mortal)) => Fault::Kill(mortal),
+        let fault = match (self.left.pop().unwrap(), self.only_killed) {
+            (Fault::Kill(_) | Fault::KillAll, Some(node)) => Fault::Kill(node),
             (fault, _) => fault,
         };
-        self.dealt.push(fault);
+        self.injected.push(fault);
         fault
     }
 
     fn shuffle(&mut self) {
         let port = self.rng.choice([BROKER_PORT, CONTROLLER_PORT]).unwrap();
-        let [kill, pause, isolate, separate, one_way, deafen, lose] = [(); 7].map(|()| {
+        let [kill, pause, isolate, separate, one_way, block_port, lose] = [(); 7].map(|()| {
             let mut nodes = NODES;
             self.rng.shuffle(&mut nodes);
             nodes
@@ -88,26 +90,26 @@ impl Deck {
             Fault::Isolate(isolate[0]),
             Fault::Separate(separate[0], separate[1]),
             Fault::OneWay(one_way[0], one_way[1]),
-            Fault::Deafen(deafen[0], port),
+            Fault::BlockPort(block_port[0], port),
             Fault::LoseReplies(lose[0]),
         ];
         self.rng.shuffle(&mut self.left);
         self.shuffles += 1;
     }
 
-    pub fn has_dealt_every_kind(&self) -> bool {
+    pub fn has_covered_every_kind(&self) -> bool {
         self.shuffles > usize::from(!self.left.is_empty())
     }
 
     /// From now on the other nodes are paused and cut off, but never killed.
     pub fn spare_all_but_one(&mut self) {
-        self.only_mortal = self.only_mortal.or_else(|| self.rng.choice(NODES));
+        self.only_killed = self.only_killed.or_else(|| self.rng.choice(NODES));
     }
 }
 
-impl fmt::Display for Deck {
+impl fmt::Display for Schedule {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let count = |is: fn(&Fault) -> bool| self.dealt.iter().filter(|it| is(it)).count();
+        let count = |is: fn(&Fault) -> bool| self.injected.iter().filter(|it| is(it)).count();
         write!(
             f,
             "{} kills of one node, {} of all, {} pauses and {} partitions",

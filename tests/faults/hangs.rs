@@ -9,7 +9,7 @@ use std::{
     thread,
 };
 
-use crate::stage::CALL_TIMEOUT;
+use crate::workload::CALL_TIMEOUT;
 
 static COUNT: AtomicU32 = AtomicU32::new(0);
 

@@ -2,8 +2,8 @@
 //!
 //! | Variable | Effect |
 //! |---|---|
-//! | `RINGMILL_FULL=1` | Strikes for thirty minutes. |
-//! | `RINGMILL_FAULT_SECONDS=N` | Strikes for that long. Each kind of fault comes at least once. |
+//! | `RINGMILL_FULL=1` | Injects faults for thirty minutes. |
+//! | `RINGMILL_FAULT_SECONDS=N` | Injects faults for that long. Each kind of fault comes at least once. |
 //! | `RINGMILL_SEED=N` | Changes the faults and the workload. An even one selects `ringmill.durability=write`. |
 
 mod audit;
@@ -13,9 +13,10 @@ mod faults;
 mod hangs;
 mod network;
 mod producers;
-mod stage;
+mod recorder;
 mod topics;
 mod usage;
+mod workload;
 mod zero_copy;
 
 use std::{
@@ -31,12 +32,13 @@ use ringmill_tests::sandbox;
 
 use crate::{
     cluster::Cluster,
-    faults::{Deck, Fault},
+    faults::{Fault, Schedule},
     network::{BROKER_PORT, NODES, address},
     producers::Sender,
-    stage::{Cast, Stage},
+    recorder::Recorder,
     topics::KEPT,
     usage::Usage,
+    workload::Workload,
 };
 
 const FULL_SECONDS: u64 = 30 * 60;
@@ -55,23 +57,23 @@ fn faults_lose_nothing_and_leak_nothing() {
     sandbox::run(length, |dir| {
         let durability = if seed.is_multiple_of(2) { "write" } else { "sync" };
         eprintln!("RINGMILL_SEED={seed} RINGMILL_FAULT_SECONDS={seconds}, durability {durability}");
-        let (stage, mut cluster) = (Stage::new(dir), Cluster::start(dir, durability));
+        let (recorder, mut cluster) = (Recorder::new(dir), Cluster::start(dir, durability));
         let mut rng = Rng::with_seed(seed);
-        let cast = Cast::start(&stage, &mut rng);
-        cast.until_served(&mut cluster);
-        let usage = strike(&mut cluster, &cast, &stage, length, &mut rng);
-        cast.finish(&mut cluster);
+        let workload = Workload::start(&recorder, &mut rng);
+        workload.until_served(&mut cluster);
+        let usage = inject_faults(&mut cluster, &workload, &recorder, length, &mut rng);
+        workload.finish(&mut cluster);
         if !length.is_zero() {
             // So that all is read from the disks.
             cluster.impose(&[Fault::KillAll]);
-            cluster.until_whole();
+            cluster.until_healthy();
         }
 
-        let anomalies = audit::run(&mut cluster, &stage);
-        eprintln!("{}{} calls were given up on\n{usage}", stage.summary(), hangs::count());
+        let anomalies = audit::run(&mut cluster, &recorder);
+        eprintln!("{}{} calls were given up on\n{usage}", recorder.summary(), hangs::count());
         anomalies.iter().take(20).for_each(|anomaly| eprintln!("{anomaly:?}"));
         assert!(anomalies.is_empty(), "the history has {} anomalies", anomalies.len());
-        let is_rare = seconds < FULL_SECONDS || stage.repeatable_share() < 0.01;
+        let is_rare = seconds < FULL_SECONDS || recorder.repeatable_share() < 0.01;
         assert!(is_rare, "librdkafka has raised its epoch more often than it does by itself");
         assert_eq!(usage.leaks(), [""; 0]);
         let is_judged = seconds < FULL_SECONDS || usage.judged_nodes() >= NODES.len() - 1;
@@ -80,29 +82,30 @@ fn faults_lose_nothing_and_leak_nothing() {
 }
 
 /// A process that keeps being killed hides its leaks, so after a third of the time only one node is.
-fn strike(
+fn inject_faults(
     cluster: &mut Cluster,
-    cast: &Cast,
-    stage: &Stage,
+    workload: &Workload,
+    recorder: &Recorder,
     length: Duration,
     rng: &mut Rng,
 ) -> Usage {
-    let (start, mut deck, mut usage) = (Instant::now(), Deck::new(rng.fork()), Usage::default());
+    let (start, mut schedule, mut usage) =
+        (Instant::now(), Schedule::new(rng.fork()), Usage::default());
     // From within a session timeout to past those of all clients.
     let holds_ms = if length.is_zero() { 400..800 } else { 50..4000 };
-    while start.elapsed() < length || !deck.has_dealt_every_kind() {
-        if start.elapsed() > length / 3 && deck.has_dealt_every_kind() {
-            deck.spare_all_but_one();
+    while start.elapsed() < length || !schedule.has_covered_every_kind() {
+        if start.elapsed() > length / 3 && schedule.has_covered_every_kind() {
+            schedule.spare_all_but_one();
         }
         // They overlap: each begins a while after the last, and they end in another order.
         let mut active = Vec::new();
         let mut hold = |active: &[Fault], rng: &mut Rng| {
-            stage.say(format_args!("{active:?}"));
+            recorder.say(format_args!("{active:?}"));
             cluster.impose(active);
             thread::sleep(Duration::from_millis(rng.u64(holds_ms.clone())));
         };
         for _ in 0..rng.u8(1..=3) {
-            active.push(deck.deal());
+            active.push(schedule.next_fault());
             hold(&active, rng);
         }
         while active.len() > 1 && !length.is_zero() {
@@ -111,15 +114,15 @@ fn strike(
         }
         // Otherwise the next faults meet a cluster that is still recovering.
         if rng.u8(..3) > 0 && !length.is_zero() {
-            cast.until_served(cluster);
+            workload.until_served(cluster);
             let sample = usage.sample(cluster);
-            stage.say(format_args!("whole, and all clients are served: {sample}"));
+            recorder.say(format_args!("healthy, and all clients are served: {sample}"));
         }
     }
-    cast.until_served(cluster);
-    stage.say(format_args!("the faults are over: {}", usage.sample(cluster)));
+    workload.until_served(cluster);
+    recorder.say(format_args!("the faults are over: {}", usage.sample(cluster)));
     let dropped = cluster.network.dropped_packets();
-    eprintln!("{deck}, which dropped {dropped} packets");
+    eprintln!("{schedule}, which dropped {dropped} packets");
     assert!(dropped > 0, "the partitions had no effect");
     usage
 }
@@ -128,10 +131,10 @@ fn strike(
 #[test]
 fn lost_records_and_leaked_descriptors_are_found() {
     sandbox::run(Duration::ZERO, |dir| {
-        let (stage, mut cluster) = (Stage::new(dir), Cluster::start(dir, "sync"));
-        let mut config = stage::client_config();
+        let (recorder, mut cluster) = (Recorder::new(dir), Cluster::start(dir, "sync"));
+        let mut config = workload::client_config();
         config.set("acks", "1").set("topic.metadata.refresh.interval.ms", "-1");
-        let (sender, leader) = (Sender::new(&stage, &config), cluster.leader(NODES[0], KEPT));
+        let (sender, leader) = (Sender::new(&recorder, &config), cluster.leader(NODES[0], KEPT));
         let write = |cluster: &mut Cluster| {
             let value = sender.send(KEPT, 0, Promise::AtLeastOnce);
             cluster.until("an acknowledgement", |_| sender.unanswered() == 0);
@@ -142,7 +145,7 @@ fn lost_records_and_leaked_descriptors_are_found() {
         let doomed = write(&mut cluster);
         let other = NODES.into_iter().find(|&node| node != leader).unwrap();
         cluster.until("another leader", |cluster| cluster.leader(other, KEPT) != leader);
-        cluster.until_whole();
+        cluster.until_healthy();
 
         let (mut usage, mut held) = (Usage::default(), Vec::new());
         for _ in 0..usage::FEWEST_SAMPLES {
@@ -158,7 +161,7 @@ fn lost_records_and_leaked_descriptors_are_found() {
         assert!(usage.leaks().contains(&format!("node {other} leaks descriptors")), "{usage}");
         drop((held, sender));
 
-        let anomalies = audit::run(&mut cluster, &stage);
+        let anomalies = audit::run(&mut cluster, &recorder);
         let names_it = |it: &Anomaly| matches!(it, Anomaly::Lost { value, .. } if *value == doomed);
         assert!(anomalies.iter().any(names_it), "{anomalies:?}");
     });

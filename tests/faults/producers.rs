@@ -20,8 +20,9 @@ use ringmill_sim::history::{Event, Promise, Transaction, Value};
 use crate::{
     consumers::{Reader, position},
     hangs::{Disposable, unless_hung},
-    stage::{Actor, CALL_TIMEOUT, MAY_HAVE_RETRIED, Stage, client_config},
+    recorder::Recorder,
     topics::{COMPACTED, KEPT, Topic, partitions_of},
+    workload::{CALL_TIMEOUT, MAY_HAVE_RETRIED, Worker, client_config},
 };
 
 /// Few, so that compaction has work.
@@ -36,7 +37,7 @@ pub struct Sender {
 }
 
 struct Receipts {
-    stage: Arc<Stage>,
+    recorder: Arc<Recorder>,
     number: u32,
     unanswered: AtomicU64,
     acknowledged: AtomicU64,
@@ -47,11 +48,11 @@ struct Receipts {
 impl ClientContext for Receipts {
     fn log(&self, level: RDKafkaLogLevel, _: &str, message: &str) {
         if message.contains(NEW_EPOCH) {
-            self.stage.allow_repeats(self.number);
+            self.recorder.allow_repeats(self.number);
         } else if matches!(level, RDKafkaLogLevel::Debug) {
             return;
         }
-        self.stage.log(message);
+        self.recorder.log(message);
     }
 }
 
@@ -61,10 +62,12 @@ impl ProducerContext for Receipts {
     fn delivery(&self, result: &DeliveryResult<'_>, value: Box<Value>) {
         match result {
             Ok(message) => {
-                self.stage.note(Event::Acknowledged { value: *value, offset: message.offset() });
+                self.recorder.note(Event::Acknowledged { value: *value, offset: message.offset() });
                 self.acknowledged.fetch_add(1, Relaxed);
             }
-            Err((error, _)) if self.may_fail => self.stage.log(format_args!("{value:?}: {error}")),
+            Err((error, _)) if self.may_fail => {
+                self.recorder.log(format_args!("{value:?}: {error}"))
+            }
             Err((error, _)) => panic!("the send of {value:?} has failed: {error}"),
         }
         self.unanswered.fetch_sub(1, Relaxed);
@@ -72,22 +75,22 @@ impl ProducerContext for Receipts {
 }
 
 impl Sender {
-    pub fn new(stage: &Arc<Stage>, config: &ClientConfig) -> Sender {
+    pub fn new(recorder: &Arc<Recorder>, config: &ClientConfig) -> Sender {
         let (unanswered, acknowledged) = Default::default();
         let may_fail = config.get("transactional.id").is_some();
-        let (stage, number) = (stage.clone(), stage.new_number());
-        let receipts = Receipts { stage, number, unanswered, acknowledged, may_fail };
+        let (recorder, number) = (recorder.clone(), recorder.new_number());
+        let receipts = Receipts { recorder, number, unanswered, acknowledged, may_fail };
         let mut config = config.clone();
         config.set("request.timeout.ms", "2000");
         Sender { producer: Disposable::new(config.create_with_context(receipts).unwrap()) }
     }
 
     /// It never gives a record up.
-    pub fn idempotent(stage: &Arc<Stage>, codec: &str) -> Sender {
+    pub fn idempotent(recorder: &Arc<Recorder>, codec: &str) -> Sender {
         let mut config = client_config();
         config.set("enable.idempotence", "true").set("message.timeout.ms", "0");
         config.set("debug", "eos").set_log_level(RDKafkaLogLevel::Debug);
-        Sender::new(stage, config.set("compression.type", codec))
+        Sender::new(recorder, config.set("compression.type", codec))
     }
 
     pub fn unanswered(&self) -> u64 {
@@ -106,29 +109,30 @@ impl Sender {
 
     /// Sends a new value.
     pub fn send(&self, topic: Topic, index: i32, promise: Promise) -> Value {
-        let Receipts { stage, number, unanswered, may_fail, .. } = &**self.producer.context();
-        let (value, partition) = (Value(stage.new_number().into()), topic.partition(index));
+        let Receipts { recorder, number, unanswered, may_fail, .. } = &**self.producer.context();
+        let (value, partition) = (Value(recorder.new_number().into()), topic.partition(index));
         let (key, payload) = ((value.0 % KEYS) as u32, topic.payload(value));
         let key_bytes = key.to_be_bytes();
         let record = BaseRecord::with_opaque_to(topic.name, Box::new(value)).partition(index);
-        stage.note(Event::Sending { producer: *number, partition, key, value, promise });
+        recorder.note(Event::Sending { producer: *number, partition, key, value, promise });
         unanswered.fetch_add(1, Relaxed);
         if let Err((error, _)) = self.producer.send(record.key(&key_bytes).payload(&payload)) {
             assert!(may_fail, "{error}: {:?}", self.producer.client().fatal_error());
-            stage.note(Event::Refused { value });
+            recorder.note(Event::Refused { value });
             unanswered.fetch_sub(1, Relaxed);
         }
         value
     }
 }
 
-impl Actor {
+impl Worker {
     /// The life of one idempotent producer.
     pub fn produce(&mut self, topics: &[Topic], codec: &str, longest_rest_ms: u64) {
-        let (sender, partitions) = (Sender::idempotent(&self.stage, codec), partitions_of(topics));
-        let retirement = self.retirement();
+        let (sender, partitions) =
+            (Sender::idempotent(&self.recorder, codec), partitions_of(topics));
+        let end_of_life = self.end_of_life();
         loop {
-            let is_leaving = self.is_ending() || Instant::now() > retirement;
+            let is_leaving = self.is_ending() || Instant::now() > end_of_life;
             if is_leaving && sender.unanswered() == 0 {
                 return;
             }
@@ -147,22 +151,22 @@ impl Actor {
 
     /// The life of one transactional producer. Its offsets are those of a group without members.
     pub fn transact(&mut self, group: u32) {
-        let reader = Reader::new(&self.stage, group, &mut client_config());
+        let reader = Reader::new(&self.recorder, group, &mut client_config());
         let mut config = client_config();
         config.set("transactional.id", format!("transactor-{group}"));
         config.set("transaction.timeout.ms", "8000");
         // One that was fenced may have left its transaction open, so the last must end well.
         loop {
-            let sender = Sender::new(&self.stage, &config);
+            let sender = Sender::new(&self.recorder, &config);
             if let Err(error) = until_decided(|| sender.producer.init_transactions(CALL_TIMEOUT)) {
-                self.stage.log(format_args!("transactor {group} cannot start: {error}"));
+                self.recorder.log(format_args!("transactor {group} cannot start: {error}"));
                 self.rest(200);
                 continue;
             }
             loop {
                 let (began, has_offset) = (Instant::now(), self.rng.u8(..4) == 0);
                 if let Err(error) = self.run_transaction(&sender, &reader, has_offset) {
-                    self.stage.log(format_args!("transactor {group} gives up: {error}"));
+                    self.recorder.log(format_args!("transactor {group} gives up: {error}"));
                     break;
                 }
                 if self.is_ending() {
@@ -189,8 +193,8 @@ impl Actor {
         reader: &Reader,
         has_offset: bool,
     ) -> KafkaResult<()> {
-        let (stage, producer) = (self.stage.clone(), &sender.producer);
-        let transaction = Transaction(stage.new_number().into());
+        let (recorder, producer) = (self.recorder.clone(), &sender.producer);
+        let transaction = Transaction(recorder.new_number().into());
         producer.begin_transaction()?;
         for _ in 0..self.rng.u8(1..5) {
             let (topic, index) = self.rng.choice(partitions_of(&[KEPT, COMPACTED])).unwrap();
@@ -204,21 +208,21 @@ impl Actor {
             wants_to_commit &= sender.send_offset(reader, offset).ok_or(KafkaError::Canceled)?;
         }
         if wants_to_commit {
-            stage.note(Event::Committing(transaction));
+            recorder.note(Event::Committing(transaction));
             match until_decided(|| producer.commit_transaction(CALL_TIMEOUT)) {
                 Ok(()) => {
-                    stage.note(Event::Committed(transaction));
+                    recorder.note(Event::Committed(transaction));
                     self.was_served();
                     return Ok(());
                 }
                 Err(KafkaError::Transaction(error)) if error.txn_requires_abort() => {
-                    stage.log(format_args!("{transaction:?} cannot commit: {error}"))
+                    recorder.log(format_args!("{transaction:?} cannot commit: {error}"))
                 }
                 Err(error) => return Err(error),
             }
         }
         until_decided(|| producer.abort_transaction(CALL_TIMEOUT))?;
-        stage.note(Event::Aborted(transaction));
+        recorder.note(Event::Aborted(transaction));
         Ok(())
     }
 }

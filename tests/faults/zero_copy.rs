@@ -22,7 +22,7 @@ use crate::{
     cluster::Cluster,
     network::{BROKER_PORT, address},
     producers::Sender,
-    stage::Stage,
+    recorder::Recorder,
     topics::TRIMMED,
 };
 
@@ -46,7 +46,7 @@ fn fetch_from_the_start() -> Vec<u8> {
 }
 
 /// The kernel charges each send that it has not given back to the socket's option memory.
-fn has_loans(cluster: &Cluster, reader: &TcpStream) -> bool {
+fn has_unreleased_buffers(cluster: &Cluster, reader: &TcpStream) -> bool {
     let peer = reader.local_addr().unwrap().to_string();
     let listed = must(cluster.network.on(NODE, "ss".as_ref()).args(["-tmnH", "dst", &peer]));
     assert!(listed.contains("skmem:"), "{listed}");
@@ -56,8 +56,8 @@ fn has_loans(cluster: &Cluster, reader: &TcpStream) -> bool {
 #[test]
 fn a_stalled_reader_gets_good_records_though_the_cache_has_dropped_them() {
     sandbox::run(Duration::ZERO, |dir| {
-        let (stage, mut cluster) = (Stage::new(dir), Cluster::start(dir, "write"));
-        let sender = Sender::idempotent(&stage, "none");
+        let (recorder, mut cluster) = (Recorder::new(dir), Cluster::start(dir, "write"));
+        let sender = Sender::idempotent(&recorder, "none");
         let write = |cluster: &mut Cluster, count| {
             (0..count).for_each(|_| _ = sender.send(TRIMMED, 0, Promise::Once));
             cluster.until("acknowledgements", |_| sender.unanswered() == 0);
@@ -65,10 +65,10 @@ fn a_stalled_reader_gets_good_records_though_the_cache_has_dropped_them() {
         write(&mut cluster, 15);
         let mut reader = TcpStream::connect((address(NODE), BROKER_PORT)).unwrap();
         reader.write_all(&fetch_from_the_start()).unwrap();
-        cluster.until("a send that is not given back", |it| has_loans(it, &reader));
+        cluster.until("a send that is not given back", |it| has_unreleased_buffers(it, &reader));
         // Three times the cache.
         write(&mut cluster, 150);
-        assert!(has_loans(&cluster, &reader));
+        assert!(has_unreleased_buffers(&cluster, &reader));
 
         let mut length = [0; 4];
         reader.read_exact(&mut length).unwrap();
@@ -80,6 +80,6 @@ fn a_stalled_reader_gets_good_records_though_the_cache_has_dropped_them() {
         let good = Batch::all(&records).filter(Batch::crc_matches);
         assert!(records.len() >= 400_000);
         assert_eq!(good.map(|batch| batch.size()).sum::<usize>(), records.len());
-        cluster.until("the kernel to give all back", |it| !has_loans(it, &reader));
+        cluster.until("the kernel to give all back", |it| !has_unreleased_buffers(it, &reader));
     });
 }

@@ -14,7 +14,7 @@ use kafka_protocol::{
     protocol::{Decodable, Encodable, HeaderVersion, Request},
 };
 
-use super::PATIENCE;
+use super::WAIT_TIMEOUT;
 
 /// Long enough for a reply that should not come to show itself, as a rule.
 const SILENCE: Duration = Duration::from_millis(150);
@@ -35,8 +35,8 @@ impl Client {
     pub fn connect(address: SocketAddr) -> Client {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        stream.set_write_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
+        stream.set_write_timeout(Some(WAIT_TIMEOUT)).unwrap();
         Client { stream, last_correlation_id: 0 }
     }
 
@@ -82,7 +82,7 @@ impl Client {
     pub fn is_silent(&mut self) -> bool {
         self.stream.set_read_timeout(Some(SILENCE)).unwrap();
         let peeked = self.stream.peek(&mut [0]);
-        self.stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        self.stream.set_read_timeout(Some(WAIT_TIMEOUT)).unwrap();
         peeked.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
 

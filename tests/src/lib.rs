@@ -27,4 +27,4 @@ pub use inputs::{now_ms, seeded_rng, sized};
 pub use process::{Process, restricted, ringmill};
 pub use requests::{Topic, View};
 pub use ringmill_launcher::Port;
-pub use wait::{PATIENCE, wait_for, wait_until};
+pub use wait::{WAIT_TIMEOUT, wait_for, wait_until};

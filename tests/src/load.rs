@@ -13,7 +13,7 @@ use ringmill_client::{Config, Producer, ProducerRecord};
 use ringmill_core::runtime::native;
 
 use super::{
-    PATIENCE, Topic,
+    Topic, WAIT_TIMEOUT,
     batches::{Stored, noise},
     wait_until,
 };
@@ -84,7 +84,7 @@ impl Running {
             .set("bootstrap.servers", servers)
             .set("batch.size", load.batch_bytes)
             .set("compression.type", load.codec)
-            .set("delivery.timeout.ms", PATIENCE.as_millis())
+            .set("delivery.timeout.ms", WAIT_TIMEOUT.as_millis())
             // A paused broker is given up on soon.
             .set("request.timeout.ms", 2000)
             .set("retry.backoff.ms", 10);

@@ -23,7 +23,7 @@ use ringmill_core::{ProducerId, batch::ProducerStamp};
 use uuid::Uuid;
 
 use super::{
-    Client, PATIENCE,
+    Client, WAIT_TIMEOUT,
     batches::{self, Stored},
     outcome, wait_for, wait_until,
 };
@@ -36,7 +36,7 @@ pub const LIST_OFFSETS: i16 = 10;
 pub const BY_NAME: i16 = 12;
 
 pub const LATEST: i64 = -1;
-pub const TIMEOUT_MS: i32 = PATIENCE.as_millis() as i32;
+pub const TIMEOUT_MS: i32 = WAIT_TIMEOUT.as_millis() as i32;
 
 #[derive(Clone, Debug)]
 pub struct Topic {

@@ -34,11 +34,13 @@ pub struct Transactor {
 
 /// Repeats `ask` while it gets an error that a client would retry.
 #[track_caller]
-pub fn patiently<T>(mut ask: impl FnMut() -> Result<T, ResponseError>) -> Result<T, ResponseError> {
-    let is_passing = |error: &ResponseError| {
+pub fn with_retries<T>(
+    mut ask: impl FnMut() -> Result<T, ResponseError>,
+) -> Result<T, ResponseError> {
+    let is_retriable = |error: &ResponseError| {
         error.is_retriable() || *error == ResponseError::ConcurrentTransactions
     };
-    wait_for("a final answer", || Some(ask()).filter(|it| !it.as_ref().is_err_and(is_passing)))
+    wait_for("a final answer", || Some(ask()).filter(|it| !it.as_ref().is_err_and(is_retriable)))
 }
 
 impl Topic {
@@ -126,7 +128,7 @@ impl Client {
         version: i16,
         request: &ProduceRequest,
     ) -> Result<i64, ResponseError> {
-        patiently(|| {
+        with_retries(|| {
             Ok(appended(&self.call(version, request)).into_iter().collect::<Result<Vec<_>, _>>()?
                 [0])
         })

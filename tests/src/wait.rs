@@ -6,7 +6,7 @@ use std::{
 };
 
 /// Only a hang should take this long, even in a debug build on a busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const WAIT_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Polls until `condition` gives a value.
 #[track_caller]
@@ -16,7 +16,7 @@ pub fn wait_for<T>(what: &str, mut condition: impl FnMut() -> Option<T>) -> T {
         if let Some(value) = condition() {
             return value;
         }
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < WAIT_TIMEOUT, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(5));
     }
 }

@@ -151,7 +151,7 @@ impl Broker {
     }
 
     /// Starts a killed broker again, on the same files and ports, or continues a stopped one.
-    pub fn revive(&self) -> anyhow::Result<()> {
+    pub fn restart_or_resume(&self) -> anyhow::Result<()> {
         if !self.is_killed.take() {
             return self.signal(Signal::CONT);
         }

@@ -15,7 +15,7 @@ use ringmill_client::{Config, NewTopic};
 use ringmill_core::runtime::Tick;
 
 use super::{
-    Rig,
+    Harness,
     broker::{Broker, COMPILER_THREADS, Kind, Launch, Ports},
     probe::Probe,
     results::{Setup, Subject},
@@ -25,7 +25,7 @@ use super::{
 use crate::load::Properties;
 
 /// For anything that a working broker does in seconds. Three that share a core get thrice this.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// Ringmill completes its segments up to two seconds after the last append.
 const SEGMENT_DELAY: Duration = Duration::from_millis(2250);
@@ -35,7 +35,7 @@ const START_POLL_INTERVAL: Duration = Duration::from_millis(2);
 const PARTITIONS_PER_REQUEST: i32 = 5000;
 
 pub struct Cluster<'a> {
-    pub rig: &'a Rig<'a>,
+    pub harness: &'a Harness<'a>,
     pub subject: Subject,
     /// None, if it is external.
     pub brokers: Vec<Broker>,
@@ -50,67 +50,73 @@ pub struct Cluster<'a> {
 impl<'a> Cluster<'a> {
     /// With the settings of all `rows`.
     pub async fn start(
-        rig: &'a Rig<'a>,
+        harness: &'a Harness<'a>,
         subject: Subject,
         rows: &[Row],
     ) -> anyhow::Result<Cluster<'a>> {
         let kind = Kind::of(subject).context("an external cluster cannot be started")?;
         let program = match kind {
-            Kind::Ringmill => &rig.options.ringmill,
-            Kind::Kafka => &rig.options.kafka,
+            Kind::Ringmill => &harness.options.ringmill,
+            Kind::Kafka => &harness.options.kafka,
         };
         if kind == Kind::Kafka {
             // Maven's download is no part of the time to ready.
             let fetched = Command::new(program).arg("classpath").stdout(Stdio::null()).status();
             ensure!(fetched.is_ok_and(|status| status.success()), "{} failed", program.display());
         }
-        let keystore = rows.iter().any(|row| row.uses_tls()).then(|| rig.host.keystore());
+        let keystore = rows.iter().any(|row| row.uses_tls()).then(|| harness.host.keystore());
         let keystore = keystore.transpose()?;
         let ports = (0..rows[0].part().brokers()).map(|_| Ports::reserve());
         let ports = ports.collect::<Result<_, _>>()?;
         let launch = Launch {
             program,
-            overrides: &rig.options.overrides(subject, rows),
+            overrides: &harness.options.overrides(subject, rows),
             keystore: keystore.as_deref(),
-            parent: rig.host.dir(),
-            cpu: rig.host.broker_cpu,
+            parent: harness.host.dir(),
+            cpu: harness.host.broker_cpu,
         };
-        rig.host.sync()?;
-        let start = rig.clients.runtime.now();
+        harness.host.sync()?;
+        let start = harness.clients.runtime.now();
         // None is ready before the others run, since they form the quorum together.
         let brokers = launch.spawn(ports)?;
         let addresses: Vec<_> = brokers.iter().map(|it| it.address().to_string()).collect();
         let properties = Properties::default().with("bootstrap.servers", addresses.join(","));
-        let mut cluster = Cluster::new(rig, subject, properties);
+        let mut cluster = Cluster::new(harness, subject, properties);
         (cluster.brokers, cluster.keystore) = (brokers, keystore);
         match cluster.brokers.len() {
             1 => cluster.watch(cluster.await_answer()).await?,
-            _ => cluster.watch(cluster.await_whole(&[])).await?,
+            _ => cluster.watch(cluster.await_in_sync(&[])).await?,
         }
-        cluster.ready_after = rig.clients.runtime.now() - start;
+        cluster.ready_after = harness.clients.runtime.now() - start;
         if kind == Kind::Kafka {
-            cluster.move_to(rig.host.broker_cpu)?;
+            cluster.move_to(harness.host.broker_cpu)?;
         }
         let (version, jvm_flags) = cluster.brokers[0].identify(kind)?;
-        rig.record.describe(subject.broker(), rig.options.setup(kind, rows, version, jvm_flags));
+        harness
+            .record
+            .describe(subject.broker(), harness.options.setup(kind, rows, version, jvm_flags));
         Ok(cluster)
     }
 
     /// An external cluster.
     pub async fn reach(
-        rig: &'a Rig<'a>,
+        harness: &'a Harness<'a>,
         subject: Subject,
         properties: Properties,
     ) -> anyhow::Result<Cluster<'a>> {
         let version = properties.clone().remove("bootstrap.servers").unwrap_or_default();
-        rig.clients.admin(&properties.config()).await.with_context(|| format!("{subject:?}"))?;
-        rig.record.describe(subject, Setup { version, ..Setup::default() });
-        Ok(Cluster::new(rig, subject, properties))
+        harness
+            .clients
+            .admin(&properties.config())
+            .await
+            .with_context(|| format!("{subject:?}"))?;
+        harness.record.describe(subject, Setup { version, ..Setup::default() });
+        Ok(Cluster::new(harness, subject, properties))
     }
 
-    fn new(rig: &'a Rig<'a>, subject: Subject, properties: Properties) -> Cluster<'a> {
+    fn new(harness: &'a Harness<'a>, subject: Subject, properties: Properties) -> Cluster<'a> {
         let (brokers, ready_after, keystore, topics) = Default::default();
-        Cluster { rig, subject, brokers, ready_after, properties, keystore, topics }
+        Cluster { harness, subject, brokers, ready_after, properties, keystore, topics }
     }
 
     pub fn kind(&self) -> Option<Kind> {
@@ -121,7 +127,7 @@ impl<'a> Cluster<'a> {
     /// the start, which for Kafka is after its launcher has looked at the storage.
     pub async fn restart(&self) -> anyhow::Result<Tick> {
         let broker = &self.brokers[0];
-        broker.revive()?;
+        broker.restart_or_resume()?;
         if self.kind() == Some(Kind::Kafka) {
             let check = async || {
                 ensure!(broker.is_jvm()?, "its launcher never started it");
@@ -129,14 +135,14 @@ impl<'a> Cluster<'a> {
             };
             self.retry(START_POLL_INTERVAL, check).await?;
         }
-        let start = self.rig.clients.runtime.now();
+        let start = self.harness.clients.runtime.now();
         self.await_answer().await?;
         Ok(start)
     }
 
     async fn await_answer(&self) -> anyhow::Result<()> {
         self.retry(START_POLL_INTERVAL, async || {
-            self.rig.clients.admin(&self.config()).await.map(drop).context("it never answered")
+            self.harness.clients.admin(&self.config()).await.map(drop).context("it never answered")
         })
         .await
     }
@@ -158,7 +164,7 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn probe(&self, broker: &Broker) -> Probe<'a> {
-        Probe::new(self.rig.clients, broker)
+        Probe::new(self.harness.clients, broker)
     }
 
     /// Runs `work` unless a broker dies or the user interrupts. An error comes with the ends of
@@ -169,27 +175,27 @@ impl<'a> Cluster<'a> {
     ) -> anyhow::Result<T> {
         let watchdog = async {
             loop {
-                self.rig.clients.runtime.sleep(POLL_INTERVAL).await;
-                self.rig.host.check_interrupt()?;
+                self.harness.clients.runtime.sleep(POLL_INTERVAL).await;
+                self.harness.host.check_interrupt()?;
                 self.brokers.iter().try_for_each(Broker::check_alive)?;
             }
         };
         let result = or(work, watchdog).await;
-        self.rig.host.check_interrupt()?;
+        self.harness.host.check_interrupt()?;
         result.map_err(|error| {
             let logs: String = self.brokers.iter().map(Broker::end_of_log).collect();
             anyhow!("{:?}: {error:#}{logs}", self.subject)
         })
     }
 
-    /// Repeats `attempt` until it succeeds, or gives its last error when patience runs out.
+    /// Repeats `attempt` until it succeeds, or gives its last error at the timeout.
     pub async fn retry<T>(
         &self,
         pause: Duration,
         mut attempt: impl AsyncFnMut() -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        let runtime = &self.rig.clients.runtime;
-        let deadline = runtime.now() + PATIENCE * self.brokers.len().max(1) as u32;
+        let runtime = &self.harness.clients.runtime;
+        let deadline = runtime.now() + TIMEOUT * self.brokers.len().max(1) as u32;
         loop {
             match attempt().await {
                 Err(_) if runtime.now() < deadline => runtime.sleep(pause).await,
@@ -207,13 +213,13 @@ impl<'a> Cluster<'a> {
     ) -> anyhow::Result<String> {
         let name = format!("ringmill-compare-{:016x}-{purpose}", fastrand::u64(..));
         let replicas = match self.brokers.len() {
-            0 => self.rig.options.replication_factor.unwrap_or(-1),
+            0 => self.harness.options.replication_factor.unwrap_or(-1),
             count => count as i16,
         };
         let mut count = partitions.min(PARTITIONS_PER_REQUEST);
         let topic = NewTopic::new(&name).partitions(count).replication_factor(replicas);
         let topic = configs.iter().fold(topic, |topic, (name, value)| topic.config(name, value));
-        let admin = self.rig.clients.admin(&self.config()).await?;
+        let admin = self.harness.clients.admin(&self.config()).await?;
         // First, since a request that is interrupted may still take effect.
         self.topics.borrow_mut().insert(name.clone());
         admin.create_topic(topic).await?;
@@ -226,7 +232,7 @@ impl<'a> Cluster<'a> {
             let known = admin.describe_topics(&[&name]).await?.remove(0).partitions;
             let led = known.iter().filter(|partition| partition.leader.is_some()).count();
             ensure!(led == partitions as usize, "{led} of {partitions} partitions have a leader");
-            self.check_whole(&[&name]).await
+            self.check_in_sync(&[&name]).await
         })
         .await?;
         Ok(name)
@@ -238,7 +244,7 @@ impl<'a> Cluster<'a> {
 
     /// Deletes what a failed row has left, unless the files are about to go with their brokers.
     pub async fn delete_leftovers(&self) {
-        let is_ending = !self.is_alive() || self.rig.host.check_interrupt().is_err();
+        let is_ending = !self.is_alive() || self.harness.host.check_interrupt().is_err();
         for topic in self.topics.take().into_iter().filter(|_| self.kind().is_none() || !is_ending)
         {
             if let Err(error) = self.delete_topic(&topic).await {
@@ -249,7 +255,7 @@ impl<'a> Cluster<'a> {
 
     /// Returns when the topic's files are gone.
     pub async fn delete_topic(&self, topic: &str) -> anyhow::Result<()> {
-        self.rig.clients.admin(&self.config()).await?.delete_topic(topic).await?;
+        self.harness.clients.admin(&self.config()).await?.delete_topic(topic).await?;
         self.topics.borrow_mut().remove(topic);
         self.retry(POLL_INTERVAL, async || {
             for broker in &self.brokers {
@@ -261,22 +267,22 @@ impl<'a> Cluster<'a> {
     }
 
     /// Fails unless every broker sees all the others, and in the ISR of each partition of `topics`.
-    pub async fn check_whole(&self, topics: &[&str]) -> anyhow::Result<()> {
+    pub async fn check_in_sync(&self, topics: &[&str]) -> anyhow::Result<()> {
         if self.brokers.len() > 1 {
             for broker in &self.brokers {
-                self.probe(broker).check_whole(topics, self.brokers.len()).await?;
+                self.probe(broker).check_in_sync(topics, self.brokers.len()).await?;
             }
         }
         Ok(())
     }
 
-    pub async fn await_whole(&self, topics: &[&str]) -> anyhow::Result<()> {
-        self.retry(POLL_INTERVAL, async || self.check_whole(topics).await).await
+    pub async fn await_in_sync(&self, topics: &[&str]) -> anyhow::Result<()> {
+        self.retry(POLL_INTERVAL, async || self.check_in_sync(topics).await).await
     }
 
     /// A JVM's compilers would starve on the brokers' busy core, so they always get the load's.
     pub fn move_to(&self, cpu: usize) -> anyhow::Result<()> {
-        self.brokers.iter().try_for_each(|broker| broker.pin(cpu, self.rig.host.load_cpu))
+        self.brokers.iter().try_for_each(|broker| broker.pin(cpu, self.harness.host.load_cpu))
     }
 
     pub fn cpu(&self) -> anyhow::Result<Duration> {
@@ -302,7 +308,7 @@ impl<'a> Cluster<'a> {
     /// Waits until every broker has stopped writing, compiling and collecting garbage. A quick
     /// run has no time for that.
     pub async fn settle(&self) -> anyhow::Result<()> {
-        if self.rig.options.quick {
+        if self.harness.options.quick {
             return Ok(());
         }
         let used = || -> anyhow::Result<Vec<_>> {
@@ -312,7 +318,7 @@ impl<'a> Cluster<'a> {
         };
         self.retry(Duration::ZERO, async || {
             let before = used()?;
-            self.rig.clients.runtime.sleep(POLL_INTERVAL).await;
+            self.harness.clients.runtime.sleep(POLL_INTERVAL).await;
             for (before, after) in before.into_iter().zip(used()?) {
                 let (cpu, written) = (after.0 - before.0, after.1 - before.1);
                 ensure!(
@@ -327,8 +333,8 @@ impl<'a> Cluster<'a> {
 
     /// Waits for Ringmill to move what is only in its journal to its segments.
     pub async fn finish_segments(&self) -> anyhow::Result<()> {
-        if self.kind() == Some(Kind::Ringmill) && !self.rig.options.quick {
-            self.rig.clients.runtime.sleep(SEGMENT_DELAY).await;
+        if self.kind() == Some(Kind::Ringmill) && !self.harness.options.quick {
+            self.harness.clients.runtime.sleep(SEGMENT_DELAY).await;
             self.settle().await?;
         }
         Ok(())

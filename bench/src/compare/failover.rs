@@ -8,13 +8,13 @@ use anyhow::{Context, ensure};
 use rustix::process::Signal;
 
 use super::{
-    Rig,
+    Harness,
     broker::Broker,
     cluster::Cluster,
     probe::Probe,
     results::{Figure, Role, Run, Variant},
     row::Row,
-    stage::Stage,
+    scenario::Scenario,
 };
 
 /// The resolution of the figure. Each attempt costs a broker one Metadata request.
@@ -26,15 +26,15 @@ const LEAD_IN: Duration = Duration::from_secs(1);
 
 /// Makes all runs on the one cluster. The victims' roles come in the same order for both brokers.
 pub async fn measure(cluster: &Cluster<'_>, row: Row) -> anyhow::Result<()> {
-    let rig = cluster.rig;
+    let harness = cluster.harness;
     for wanted in
-        [Role::Standby, Role::Controller].into_iter().cycle().take(rig.options.runs(row).into())
+        [Role::Standby, Role::Controller].into_iter().cycle().take(harness.options.runs(row).into())
     {
-        let (role, outage) = fail_leader(rig, cluster, row, wanted).await?;
+        let (role, outage) = fail_leader(harness, cluster, row, wanted).await?;
         let mut run =
             Run { variant: Some(Variant::Victim(role)), ..Run::new(row, cluster.subject) };
         run.set(Figure::Seconds, outage.as_secs_f64());
-        rig.record.add(run);
+        harness.record.add(run);
     }
     Ok(())
 }
@@ -42,29 +42,29 @@ pub async fn measure(cluster: &Cluster<'_>, row: Row) -> anyhow::Result<()> {
 /// Fails a leader in the role `wanted` if there is one, and gives its role and the outage. Leaves
 /// the cluster whole, with no topic.
 async fn fail_leader(
-    rig: &Rig<'_>,
+    harness: &Harness<'_>,
     cluster: &Cluster<'_>,
     row: Row,
     wanted: Role,
 ) -> anyhow::Result<(Role, Duration)> {
     let signal = if row == Row::ClusterKill { Signal::KILL } else { Signal::STOP };
-    let mut stage = Stage::set_up(cluster, row, cluster.subject).await?;
+    let mut scenario = Scenario::set_up(cluster, row, cluster.subject).await?;
     // A new topic, so that each broker leads a partition whatever has failed before.
     let topic = cluster.create_topic("probe", cluster.brokers.len() as i32, &[]).await?;
     cluster.settle().await?;
-    let loaded_topic = stage.topic.clone();
+    let loaded_topic = scenario.topic.clone();
     let failing = async {
         let phase = Duration::from_millis(fastrand::u64(..HEARTBEAT_INTERVAL_MS));
-        rig.clients.runtime.sleep(LEAD_IN + phase).await;
+        harness.clients.runtime.sleep(LEAD_IN + phase).await;
         let (victim, partition, role) = choose_victim(cluster, &topic, wanted).await?;
-        let outage = time_outage(rig, cluster, victim, (&topic, partition), signal).await?;
-        victim.revive()?;
-        cluster.await_whole(&[&topic, &loaded_topic]).await?;
+        let outage = time_outage(harness, cluster, victim, (&topic, partition), signal).await?;
+        victim.restart_or_resume()?;
+        cluster.await_in_sync(&[&topic, &loaded_topic]).await?;
         Ok((role, outage))
     };
-    let failover = rig.profile(stage.stream_during(failing)).await?;
-    stage.read_back().await?;
-    stage.tear_down().await?;
+    let failover = harness.profile(scenario.stream_during(failing)).await?;
+    scenario.read_back().await?;
+    scenario.tear_down().await?;
     cluster.delete_topic(&topic).await?;
     Ok(failover)
 }
@@ -89,7 +89,7 @@ async fn choose_victim<'a>(
 }
 
 async fn time_outage(
-    rig: &Rig<'_>,
+    harness: &Harness<'_>,
     cluster: &Cluster<'_>,
     victim: &Broker,
     (topic, partition): (&str, i32),
@@ -105,7 +105,7 @@ async fn time_outage(
     let before =
         cluster.retry(PROBE_PAUSE, async || doomed.produce(topic, partition).await).await?;
 
-    let start = rig.clients.runtime.now();
+    let start = harness.clients.runtime.now();
     victim.signal(signal)?;
     let resuming = cluster.retry(PROBE_PAUSE, async || {
         survivors.rotate_left(1);
@@ -113,7 +113,7 @@ async fn time_outage(
     });
     let after = resuming.await.context("acknowledgements never resumed")?;
     ensure!(after > before, "the new leader lacks offset {before}, which was acknowledged");
-    Ok(rig.clients.runtime.now() - start)
+    Ok(harness.clients.runtime.now() - start)
 }
 
 /// Asks the first of `survivors` who leads.

@@ -30,8 +30,8 @@ const SELF_SIGNED: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256
     -addext basicConstraints=critical,CA:FALSE -keyout -";
 const STALL: Duration = Duration::from_millis(30);
 /// Linux reports free pages to the hypervisor every two seconds.
-const CALM_TIME: Duration = Duration::from_secs(3);
-const CALM_PATIENCE: Duration = Duration::from_secs(40);
+const IDLE_TIME: Duration = Duration::from_secs(3);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(40);
 
 pub struct Host {
     pub broker_cpu: usize,
@@ -88,10 +88,10 @@ impl Host {
 
     /// Waits until the disk has stopped stalling. Some hypervisors serve it from the thread that
     /// takes free pages back, so it stalls for a while after each large process or file has gone.
-    pub fn await_calm_disk(&self) -> anyhow::Result<()> {
+    pub fn await_idle_disk(&self) -> anyhow::Result<()> {
         let file = tempfile::tempfile_in(self.dir())?;
         let (start, mut calm_since) = (Instant::now(), Instant::now());
-        while calm_since.elapsed() < CALM_TIME && start.elapsed() < CALM_PATIENCE {
+        while calm_since.elapsed() < IDLE_TIME && start.elapsed() < IDLE_TIMEOUT {
             self.check_interrupt()?;
             let before = Instant::now();
             file.write_all_at(&[1], 0)?;

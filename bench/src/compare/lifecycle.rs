@@ -9,50 +9,50 @@ use super::{
     cluster::Cluster,
     results::{Figure, Run},
     row::Row,
-    stage::Stage,
+    scenario::Scenario,
     usage::ThreadTimes,
 };
 
 pub async fn measure_start(cluster: &Cluster<'_>) -> anyhow::Result<()> {
     let mut run = watch_idle(cluster, Row::Idle).await?;
     run.set(Figure::Seconds, cluster.ready_after.as_secs_f64());
-    cluster.rig.record.add(run);
+    cluster.harness.record.add(run);
     Ok(())
 }
 
 /// Creates the row's partitions and leaves them there. All runs watch the same ones.
 pub async fn measure_idle_partitions(cluster: &Cluster<'_>, row: Row) -> anyhow::Result<()> {
-    let topic = Stage::set_up(cluster, row, cluster.subject).await?.topic;
+    let topic = Scenario::set_up(cluster, row, cluster.subject).await?.topic;
     cluster.finish_segments().await?;
-    for _ in 0..cluster.rig.options.runs(row) {
-        cluster.rig.record.add(watch_idle(cluster, row).await?);
+    for _ in 0..cluster.harness.options.runs(row) {
+        cluster.harness.record.add(watch_idle(cluster, row).await?);
     }
-    cluster.check_whole(&[&topic]).await.context("it did not stay whole while idle")
+    cluster.check_in_sync(&[&topic]).await.context("it did not stay whole while idle")
 }
 
 /// Kills the broker as soon as it has acknowledged the data, and fails if any is lost.
 pub async fn measure_restart(cluster: &Cluster<'_>) -> anyhow::Result<()> {
-    let (rig, bytes) = (cluster.rig, cluster.rig.options.restart_bytes());
-    let mut stage = Stage::set_up(cluster, Row::Restart, cluster.subject).await?;
-    stage.fill(bytes).await?;
+    let (harness, bytes) = (cluster.harness, cluster.harness.options.restart_bytes());
+    let mut scenario = Scenario::set_up(cluster, Row::Restart, cluster.subject).await?;
+    scenario.fill(bytes).await?;
     cluster.brokers[0].signal(Signal::KILL)?;
     let restarting = async {
         let start = cluster.restart().await?;
-        stage.reach_every_partition().await?;
+        scenario.reach_every_partition().await?;
         Ok(start)
     };
-    let start = rig.profile(restarting).await?;
+    let start = harness.profile(restarting).await?;
     let mut run = Run::new(Row::Restart, cluster.subject);
-    run.set(Figure::Seconds, (rig.clients.runtime.now() - start).as_secs_f64());
+    run.set(Figure::Seconds, (harness.clients.runtime.now() - start).as_secs_f64());
     run.set(Figure::Size, bytes as f64);
-    stage.read_back().await?;
-    rig.record.add(run);
+    scenario.read_back().await?;
+    harness.record.add(run);
     Ok(())
 }
 
 /// Of several brokers, gives the highest figures.
 async fn watch_idle(cluster: &Cluster<'_>, row: Row) -> anyhow::Result<Run> {
-    let time = Duration::from_secs(if cluster.rig.options.quick { 1 } else { 5 });
+    let time = Duration::from_secs(if cluster.harness.options.quick { 1 } else { 5 });
     cluster.settle().await?;
     let mut watched = Vec::new();
     for broker in &cluster.brokers {
@@ -60,10 +60,10 @@ async fn watch_idle(cluster: &Cluster<'_>, row: Row) -> anyhow::Result<Run> {
         watched.push((ThreadTimes::named(&process, "")?, process));
     }
     let idling = async {
-        cluster.rig.clients.runtime.sleep(time).await;
+        cluster.harness.clients.runtime.sleep(time).await;
         Ok(())
     };
-    cluster.rig.profile(idling).await?;
+    cluster.harness.profile(idling).await?;
     let (mut cpu, mut resident_kib) = (Duration::ZERO, 0);
     for (before, process) in watched {
         cpu = cpu.max(ThreadTimes::named(&process, "")?.since(&before));

@@ -19,7 +19,7 @@ use rustix::{
 };
 
 use super::{
-    Rig,
+    Harness,
     host::Host,
     results::{Figure, Subject},
     row::Row,
@@ -34,35 +34,37 @@ const SYNCS: usize = 201;
 const LOOPBACK_WRITE_BYTES: usize = 1 << 20;
 
 /// The limit that `row` can run into.
-pub fn measure(rig: &Rig<'_>, row: Row) -> anyhow::Result<Option<(Figure, f64)>> {
-    let time = Duration::from_millis(if rig.options.quick { 50 } else { 600 });
-    rig.host.sync()?;
+pub fn measure(harness: &Harness<'_>, row: Row) -> anyhow::Result<Option<(Figure, f64)>> {
+    let time = Duration::from_millis(if harness.options.quick { 50 } else { 600 });
+    harness.host.sync()?;
     Ok(Some(match row {
         Row::JavaProduce | Row::JavaRead | Row::ClusterKeyed => return Ok(None),
         Row::Read | Row::TlsRead | Row::Drain | Row::FanOut => {
-            (Figure::LoopbackBytesPerSecond, loopback_rate(rig.host, time)?)
+            (Figure::LoopbackBytesPerSecond, loopback_rate(harness.host, time)?)
         }
         Row::Paced | Row::OfferedLoad | Row::ClusterPaced => {
-            (Figure::DiskSyncMs, sync_time(rig.host)?.as_secs_f64() * 1e3)
+            (Figure::DiskSyncMs, sync_time(harness.host)?.as_secs_f64() * 1e3)
         }
-        _ => (Figure::DiskBytesPerSecond, recent_disk_rate(rig, time)?),
+        _ => (Figure::DiskBytesPerSecond, recent_disk_rate(harness, time)?),
     }))
 }
 
-fn recent_disk_rate(rig: &Rig<'_>, time: Duration) -> anyhow::Result<f64> {
-    if let Some((rate, _)) = rig.disk_rate.get().filter(|it| it.1.elapsed() < DISK_RATE_LIFETIME) {
+fn recent_disk_rate(harness: &Harness<'_>, time: Duration) -> anyhow::Result<f64> {
+    if let Some((rate, _)) =
+        harness.disk_rate.get().filter(|it| it.1.elapsed() < DISK_RATE_LIFETIME)
+    {
         return Ok(rate);
     }
-    if !rig.options.quick {
-        rig.host.await_calm_disk()?;
+    if !harness.options.quick {
+        harness.host.await_idle_disk()?;
     }
-    let max_bytes = rig.options.bound(Subject::Ringmill, Row::Bulk).max_bytes;
+    let max_bytes = harness.options.bound(Subject::Ringmill, Row::Bulk).max_bytes;
     // The best, since a stall here would make a target easier to meet.
     let mut rate: f64 = 0.0;
     for _ in 0..DISK_TRIALS {
-        rate = rate.max(disk_rate(rig.host, time, max_bytes)?);
+        rate = rate.max(disk_rate(harness.host, time, max_bytes)?);
     }
-    rig.disk_rate.set(Some((rate, Instant::now())));
+    harness.disk_rate.set(Some((rate, Instant::now())));
     Ok(rate)
 }
 

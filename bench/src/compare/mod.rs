@@ -7,8 +7,10 @@ mod broker;
 mod cluster;
 mod failover;
 mod host;
+mod interleave;
 mod lifecycle;
 mod limits;
+mod maintenance;
 mod options;
 mod plan;
 mod probe;
@@ -17,10 +19,8 @@ mod report;
 mod requests;
 pub mod results;
 mod row;
-mod stage;
+mod scenario;
 mod trial;
-mod turns;
-mod upkeep;
 mod usage;
 mod warm_up;
 mod workload;
@@ -46,7 +46,7 @@ use crate::load::{Clients, Pace, Properties};
 const FALLBACK_DRAIN_PACE: f64 = 40_000.0;
 
 /// What every step needs.
-struct Rig<'a> {
+struct Harness<'a> {
     options: &'a Options,
     host: &'a Host,
     clients: &'a Clients,
@@ -92,10 +92,11 @@ fn measure(options: &Options, host: &Host, record: &Record) -> anyhow::Result<()
         eprintln!("Brokers run on CPU {}, and the load on CPU {}.", host.broker_cpu, host.load_cpu);
     }
     Clients::run(Some(host.load_cpu), async |clients| {
-        let rig = Rig { options, host, clients, record, external, disk_rate: Cell::new(None) };
+        let harness =
+            Harness { options, host, clients, record, external, disk_rate: Cell::new(None) };
         let mut failed = Vec::new();
         for rows in &sessions {
-            if let Err(error) = Box::pin(rig.measure_session(rows, &mut failed)).await {
+            if let Err(error) = Box::pin(harness.measure_session(rows, &mut failed)).await {
                 host.check_interrupt()?;
                 note(
                     &mut failed,
@@ -114,7 +115,7 @@ fn note(failed: &mut Vec<String>, message: String) {
     failed.push(message);
 }
 
-impl Rig<'_> {
+impl Harness<'_> {
     /// The clusters that stand throughout `rows`.
     async fn open_session(&self, rows: &[Row]) -> anyhow::Result<Vec<Cluster<'_>>> {
         let mut standing = Vec::new();
@@ -163,7 +164,7 @@ impl Rig<'_> {
                 Box::pin(requests::measure::<Transactions>(self, rows, standing)).await
             }
             (_, Some(starts)) => Box::pin(self.measure_in_place(row, starts, standing)).await,
-            (_, None) => Box::pin(turns::measure(self, row, standing)).await,
+            (_, None) => Box::pin(interleave::measure(self, row, standing)).await,
         }
     }
 
@@ -181,7 +182,7 @@ impl Rig<'_> {
                 Box::pin(lifecycle::measure_idle_partitions(cluster, row)).await
             }
             Row::ClusterStop | Row::ClusterKill => Box::pin(failover::measure(cluster, row)).await,
-            _ => Box::pin(upkeep::measure(cluster, row)).await,
+            _ => Box::pin(maintenance::measure(cluster, row)).await,
         };
         for start in 0..starts {
             for subject in self.options.subjects(row) {
@@ -228,11 +229,11 @@ impl Rig<'_> {
     }
 
     /// Waits until nothing from before can show in a percentile.
-    async fn await_calm(&self, cluster: &Cluster<'_>) -> anyhow::Result<()> {
+    async fn await_idle(&self, cluster: &Cluster<'_>) -> anyhow::Result<()> {
         cluster.finish_segments().await?;
         cluster.settle().await?;
         self.host.sync()?;
-        if self.options.quick { Ok(()) } else { self.host.await_calm_disk() }
+        if self.options.quick { Ok(()) } else { self.host.await_idle_disk() }
     }
 
     fn drain_pace(&self) -> Pace {

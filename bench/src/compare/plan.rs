@@ -11,7 +11,7 @@ use super::{
     options::Options,
     results::{Setup, Subject},
     row::{CACHE_KEY, MAP_BYTES, MAP_KEY, Part, Row},
-    stage::Bound,
+    scenario::Bound,
     workload::Workload,
 };
 use crate::load::properties::Property;
@@ -204,7 +204,7 @@ impl Options {
             Row::OfferedLoad => 15,
             // Longer than either broker's drain, so that both take the same writes.
             Row::Drain => 12,
-            // The most that is spent on the latency without upkeep.
+            // The most that is spent on the latency without maintenance.
             Row::Compaction | Row::Retention => 30,
             _ => 4,
         };

@@ -40,7 +40,7 @@ impl<'a> Probe<'a> {
     }
 
     /// Fails unless this broker knows of `count` brokers, each in every ISR of `topics`.
-    pub async fn check_whole(&mut self, topics: &[&str], count: usize) -> anyhow::Result<()> {
+    pub async fn check_in_sync(&mut self, topics: &[&str], count: usize) -> anyhow::Result<()> {
         let (id, metadata) = (self.broker_id, self.metadata(topics).await?);
         let known = metadata.brokers.len();
         ensure!(known == count, "broker {id} knows of {known} brokers");

@@ -205,14 +205,14 @@ impl Row {
                 "transaction.state.log.min.isr=1",
             ]),
             (_, Part::Compaction) => {
-                let upkeep = [
+                let maintenance = [
                     format!("{MAP_KEY}={MAP_BYTES}"),
                     "log.cleaner.backoff.ms=100".into(),
                     "log.retention.check.interval.ms=100".into(),
                 ];
                 // A cache that is already full cannot be taken for the cleaner's memory.
                 let cache = format!("{CACHE_KEY}={}", 16 << 20);
-                upkeep.into_iter().chain((kind == Kind::Ringmill).then_some(cache)).collect()
+                maintenance.into_iter().chain((kind == Kind::Ringmill).then_some(cache)).collect()
             }
         }
     }

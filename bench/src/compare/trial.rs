@@ -7,7 +7,7 @@ use super::{
     cluster::Cluster,
     results::{Figure, Run, Subject},
     row::Row,
-    stage::{Outcome, Stage},
+    scenario::{Outcome, Scenario},
     usage::{ThreadTimes, own_cpu},
     warm_up::{QUIET_SHARE, busiest_compilers},
 };
@@ -15,25 +15,25 @@ use super::{
 /// Gives one run, or one for each part of the load.
 pub async fn measure(
     cluster: &Cluster<'_>,
-    stage: &mut Stage<'_>,
+    scenario: &mut Scenario<'_>,
     row: Row,
     subject: Subject,
 ) -> anyhow::Result<Vec<Run>> {
-    let options = cluster.rig.options;
+    let options = cluster.harness.options;
     let mut bound = options.bound(subject, row);
     // The journal holds batches, which may be larger or smaller than their values.
-    bound.min_bytes = (bound.min_bytes as f64 / stage.stored_share()).ceil() as u64;
+    bound.min_bytes = (bound.min_bytes as f64 / scenario.stored_share()).ceil() as u64;
     bound.max_bytes = bound.max_bytes.max(bound.min_bytes);
-    prepare(cluster, stage, row, subject, bound.max_bytes).await?;
-    let (topic, read_before) = (stage.topic.clone(), cluster.disk_reads()?);
-    let metering = meter(cluster, Run::new(row, subject), Some(&topic), stage.run(bound));
+    prepare(cluster, scenario, row, subject, bound.max_bytes).await?;
+    let (topic, read_before) = (scenario.topic.clone(), cluster.disk_reads()?);
+    let metering = meter(cluster, Run::new(row, subject), Some(&topic), scenario.run(bound));
     let (mut run, outcome) = Box::pin(metering).await?;
     if row == Row::Drain {
-        stage.check_backlog(cluster.disk_reads()? - read_before).await?;
-        cluster.rig.await_calm(cluster).await?;
-        run.set_usual(&stage.time_producers_alone(bound.time).await?);
+        scenario.check_backlog(cluster.disk_reads()? - read_before).await?;
+        cluster.harness.await_idle(cluster).await?;
+        run.set_usual(&scenario.time_producers_alone(bound.time).await?);
     } else if cluster.kind() == Some(Kind::Ringmill) && !row.only_reads() {
-        let stored = outcome.tally.bytes as f64 * stage.stored_share();
+        let stored = outcome.tally.bytes as f64 * scenario.stored_share();
         run.set(Figure::JournalPasses, stored / options.journal_bytes(row) as f64);
     }
     if outcome.parts.is_empty() {
@@ -50,12 +50,12 @@ pub async fn measure(
 /// Leaves the broker idle, the file system synced, and the memory that its cache needs at hand.
 async fn prepare(
     cluster: &Cluster<'_>,
-    stage: &Stage<'_>,
+    scenario: &Scenario<'_>,
     row: Row,
     subject: Subject,
     max_bytes: u64,
 ) -> anyhow::Result<()> {
-    let (host, Some(kind)) = (cluster.rig.host, cluster.kind()) else { return Ok(()) };
+    let (host, Some(kind)) = (cluster.harness.host, cluster.kind()) else { return Ok(()) };
     if row.only_reads() {
         cluster.finish_segments().await?;
     }
@@ -63,18 +63,18 @@ async fn prepare(
     host.sync()?;
     let cache_bytes = (max_bytes + max_bytes / 2) * cluster.brokers.len() as u64;
     if row == Row::Drain {
-        stage.evict_backlog()?;
+        scenario.evict_backlog()?;
     }
     match (row, kind) {
-        _ if cluster.rig.options.quick || row.only_reads() => Ok(()),
+        _ if cluster.harness.options.quick || row.only_reads() => Ok(()),
         // Freeing much memory would bring the host's stalls, to a percentile or to every commit.
         (Row::Paced | Row::FanOut | Row::ClusterPaced, _) | (_, Kind::Ringmill) => {
-            host.await_calm_disk()
+            host.await_idle_disk()
         }
-        _ if subject == Subject::KafkaFlush => host.await_calm_disk(),
+        _ if subject == Subject::KafkaFlush => host.await_idle_disk(),
         (Row::OfferedLoad | Row::Drain, Kind::Kafka) => {
             host.touch_and_free(cache_bytes)?;
-            host.await_calm_disk()
+            host.await_idle_disk()
         }
         (_, Kind::Kafka) => host.touch_and_free(cache_bytes),
     }
@@ -88,7 +88,7 @@ pub async fn meter(
     topic: Option<&str>,
     load: impl Future<Output = anyhow::Result<Outcome>>,
 ) -> anyhow::Result<(Run, Outcome)> {
-    cluster.rig.profile(Box::pin(account(cluster, run, topic, load))).await
+    cluster.harness.profile(Box::pin(account(cluster, run, topic, load))).await
 }
 
 async fn account(
@@ -97,7 +97,7 @@ async fn account(
     topic: Option<&str>,
     load: impl Future<Output = anyhow::Result<Outcome>>,
 ) -> anyhow::Result<(Run, Outcome)> {
-    let (host, runtime) = (cluster.rig.host, &cluster.rig.clients.runtime);
+    let (host, runtime) = (cluster.harness.host, &cluster.harness.clients.runtime);
     let (kernel, compilers) = (ThreadTimes::kernel_storage()?, cluster.compilers()?);
     let (written_before, all_before) = (host.bytes_written()?, cluster.cpu()?);
     // A broker that has run for days has finished compiling, so that is not charged.
@@ -133,8 +133,8 @@ async fn account(
     if let (false, Some(before), Some(after)) = (reads, written_before, host.bytes_written()?) {
         run.set(Figure::DiskBytesPerByte, (after - before) as f64 / outcome.tally.bytes as f64);
     }
-    run.has_lost_replica = cluster.check_whole(topic.as_slice()).await.is_err();
-    if cluster.kind() == Some(Kind::Kafka) && !cluster.rig.options.quick {
+    run.has_lost_replica = cluster.check_in_sync(topic.as_slice()).await.is_err();
+    if cluster.kind() == Some(Kind::Kafka) && !cluster.harness.options.quick {
         let share = busiest_compilers(&compiling, whole_time);
         run.set(Figure::CompilersBusy, share);
         run.is_compiling = share > QUIET_SHARE;

@@ -8,14 +8,14 @@ use super::{
     broker::Kind,
     cluster::Cluster,
     row::Row,
-    stage::{Bound, Stage},
+    scenario::{Bound, Scenario},
 };
 
 const BURST: Bound = Bound { time: Duration::from_secs(2), min_bytes: 0, max_bytes: 256 << 20 };
 /// Ringmill's memory grows a little when its full cache takes buffers of another size.
 const RINGMILL_BURST: Bound = Bound { max_bytes: 512 << 20, ..BURST };
 /// For each JVM. The measured runs check the compilers for themselves.
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// For an external cluster, whose compilers cannot be seen.
 const BLIND_RUN: Bound = Bound { time: Duration::from_secs(6), ..BURST };
 /// One quiet burst may only be a lull before the next methods reach their thresholds.
@@ -28,14 +28,18 @@ pub fn busiest_compilers(compiled: &[Duration], time: Duration) -> f64 {
     compiled.iter().max().map_or(0.0, |cpu| cpu.div_duration_f64(time))
 }
 
-pub async fn warm_up(cluster: &Cluster<'_>, stage: &mut Stage<'_>, row: Row) -> anyhow::Result<()> {
+pub async fn warm_up(
+    cluster: &Cluster<'_>,
+    scenario: &mut Scenario<'_>,
+    row: Row,
+) -> anyhow::Result<()> {
     match row {
         // Each burst would start a JVM, to send requests that the rows before have sent.
         Row::JavaProduce | Row::JavaRead => Ok(()),
-        _ if cluster.rig.options.quick => Ok(()),
-        _ if cluster.kind().is_none() => stage.run(BLIND_RUN).await.map(drop),
-        _ if cluster.kind() == Some(Kind::Ringmill) => stage.run(RINGMILL_BURST).await.map(drop),
-        _ => in_bursts(cluster, row, async || stage.run(BURST).await.map(drop)).await,
+        _ if cluster.harness.options.quick => Ok(()),
+        _ if cluster.kind().is_none() => scenario.run(BLIND_RUN).await.map(drop),
+        _ if cluster.kind() == Some(Kind::Ringmill) => scenario.run(RINGMILL_BURST).await.map(drop),
+        _ => in_bursts(cluster, row, async || scenario.run(BURST).await.map(drop)).await,
     }
 }
 
@@ -44,9 +48,9 @@ pub async fn in_bursts(
     row: Row,
     mut burst: impl AsyncFnMut() -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
-    let (runtime, clock) = (&cluster.rig.clients.runtime, cluster.rig.record.clock());
+    let (runtime, clock) = (&cluster.harness.clients.runtime, cluster.harness.record.clock());
     eprint!("{clock} {row:17} {:13} warming up; its compilers use", "Kafka");
-    let deadline = runtime.now() + PATIENCE * cluster.brokers.len() as u32;
+    let deadline = runtime.now() + TIMEOUT * cluster.brokers.len() as u32;
     let mut quiet_bursts = 0;
     while quiet_bursts < QUIET_BURSTS && runtime.now() < deadline {
         let (compilers, start) = (cluster.compilers()?, runtime.now());

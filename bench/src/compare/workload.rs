@@ -11,11 +11,11 @@ pub struct Workload {
     pub producers: usize,
     pub values: Values,
     pub keys: Keys,
-    pub feed: Feed,
+    pub generator: Generator,
 }
 
 #[derive(Clone, Copy)]
-pub enum Feed {
+pub enum Generator {
     /// Flat out, from batches that are made beforehand.
     Replay(Shape),
     /// Through the client, which times each record and follows a change of leader.
@@ -28,45 +28,45 @@ const TUTORIAL: Workload = Workload {
     producers: 4,
     values: Values::Letters(1024),
     keys: Keys::None,
-    feed: Feed::Replay(TUTORIAL_SHAPE),
+    generator: Generator::Replay(TUTORIAL_SHAPE),
 };
 const UNBATCHED: Workload =
-    Workload { producers: 64, values: Values::Letters(100), feed: replay(0, 1), ..TUTORIAL };
+    Workload { producers: 64, values: Values::Letters(100), generator: replay(0, 1), ..TUTORIAL };
 const KEYED: Workload = Workload {
     partitions: 1000,
     producers: 100,
     values: Values::Letters(1024),
     keys: Keys::Random(1_000_000),
-    feed: replay(0, 16),
+    generator: replay(0, 16),
 };
 /// Lets a producer catch up after a stall.
 const ROOMY_BATCHES: &[(&str, usize)] = &[("batch.size", 128 << 10), ("linger.ms", 0)];
 /// The size of a record in the rows that are followed.
 pub const PACED_RECORD_BYTES: usize = 1000;
 
-const fn replay(batch_bytes: usize, batches: usize) -> Feed {
-    Feed::Replay(Shape { batch_bytes, batches, codec: Codec::None })
+const fn replay(batch_bytes: usize, batches: usize) -> Generator {
+    Generator::Replay(Shape { batch_bytes, batches, codec: Codec::None })
 }
 
-fn paced(records_per_second: f64, properties: &'static [(&'static str, usize)]) -> Feed {
-    Feed::Client { pace: Some(Pace { records_per_second }), properties }
+fn paced(records_per_second: f64, properties: &'static [(&'static str, usize)]) -> Generator {
+    Generator::Client { pace: Some(Pace { records_per_second }), properties }
 }
 
 /// One producer and one partition keep the order, so a consumer can tell when a record was due.
-fn ordered(feed: Feed) -> Workload {
+fn ordered(generator: Generator) -> Workload {
     let values = Values::Letters(PACED_RECORD_BYTES);
-    Workload { partitions: 1, producers: 1, values, keys: Keys::None, feed }
+    Workload { partitions: 1, producers: 1, values, keys: Keys::None, generator }
 }
 
 fn compressed(codec: Codec) -> Workload {
-    let feed = Feed::Replay(Shape { batch_bytes: 64 << 10, codec, ..TUTORIAL_SHAPE });
-    Workload { values: Values::Json(1024), feed, ..TUTORIAL }
+    let generator = Generator::Replay(Shape { batch_bytes: 64 << 10, codec, ..TUTORIAL_SHAPE });
+    Workload { values: Values::Json(1024), generator, ..TUTORIAL }
 }
 
 /// Each partition gets one record, which shows that all its replicas exist.
 fn idle(partitions: i32) -> Workload {
-    let feed = Feed::Client { pace: None, properties: &[("batch.size", 0)] };
-    Workload { partitions, producers: 1, feed, ..UNBATCHED }
+    let generator = Generator::Client { pace: None, properties: &[("batch.size", 0)] };
+    Workload { partitions, producers: 1, generator, ..UNBATCHED }
 }
 
 impl Workload {
@@ -83,13 +83,18 @@ impl Workload {
             Row::UnbatchedMany => Workload { producers: 1000, ..UNBATCHED },
             Row::Keyed => KEYED,
             Row::KeyedWide => Workload { partitions: 10_000, ..KEYED },
-            Row::Bulk => Workload { feed: replay(900 << 10, 1), ..TUTORIAL },
+            Row::Bulk => Workload { generator: replay(900 << 10, 1), ..TUTORIAL },
             Row::Lz4 => compressed(Codec::Lz4),
             Row::Zstd => compressed(Codec::Zstd),
-            Row::Restart => Workload { partitions: 1000, feed: replay(256 << 10, 3), ..TUTORIAL },
+            Row::Restart => {
+                Workload { partitions: 1000, generator: replay(256 << 10, 3), ..TUTORIAL }
+            }
             // The producers beside the drain. Their pace follows from the tutorial row.
             Row::Drain => Workload {
-                feed: Feed::Client { pace: None, properties: &[("batch.size", 16 << 10)] },
+                generator: Generator::Client {
+                    pace: None,
+                    properties: &[("batch.size", 16 << 10)],
+                },
                 ..TUTORIAL
             },
             // A batch holds one millisecond's ten records and no more, even after a stall.
@@ -97,7 +102,7 @@ impl Workload {
                 ordered(paced(10_000.0, &[("batch.size", 10_500), ("linger.ms", 0)]))
             }
             // Each step sets its own pace.
-            Row::OfferedLoad => ordered(Feed::Client {
+            Row::OfferedLoad => ordered(Generator::Client {
                 pace: None,
                 properties: &[("batch.size", 512 << 10), ("linger.ms", 0)],
             }),
@@ -108,7 +113,7 @@ impl Workload {
             }
             // `buffer.memory` holds about ten requests: five in flight and five to follow.
             Row::ClusterKeyed => Workload {
-                feed: Feed::Client {
+                generator: Generator::Client {
                     pace: None,
                     properties: &[
                         ("batch.size", 0),
@@ -125,7 +130,7 @@ impl Workload {
             Row::ClusterStop | Row::ClusterKill => Workload {
                 producers: 1,
                 values: Values::Counting,
-                feed: paced(100.0, &[("batch.size", 256)]),
+                generator: paced(100.0, &[("batch.size", 256)]),
                 ..TUTORIAL
             },
             Row::IdlePartitions => idle(10_000),

@@ -1,4 +1,4 @@
-//! The end of a run: the cluster must become whole, its replicas equal, and its history sound.
+//! The end of a run: the cluster must become healthy, its replicas equal, and its history sound.
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
@@ -13,7 +13,7 @@ use crate::history;
 impl World {
     /// Starts what is down, and waits until all replicas have all records and no transaction is open.
     pub fn settle(&mut self) -> Result<(), Failure> {
-        self.wait_until("the cluster is whole, and all its records are stable", |world| {
+        self.wait_until("the cluster is healthy, and all its records are stable", |world| {
             (0..world.nodes.len()).for_each(|id| world.start(id));
             let mut ends = BTreeMap::new();
             let is_level = |(_, replica): (_, Rc<Replica>)| {
@@ -24,7 +24,7 @@ impl World {
             let assigned = |image: Arc<Image>| {
                 image.topics().flat_map(|it| &it.partitions).map(|it| it.replicas.len()).sum()
             };
-            world.is_whole()
+            world.is_healthy()
                 && world.replicas().all(is_level)
                 && world.newest_image().map(assigned) == Some(world.replicas().count())
         })
@@ -38,9 +38,9 @@ impl World {
             ((replica.topic().to_owned(), replica.id().index), replica.log().end_offset().0)
         }));
         self.perform("all records and offsets are read", async move |it| {
-            it.read_remains(ends).await
+            it.read_everything(ends).await
         })??;
-        let anomalies = history::check(&self.stage.history.borrow());
+        let anomalies = history::check(&self.state.history.borrow());
         let first = &anomalies[..anomalies.len().min(3)];
         ensure!(anomalies.is_empty(), "{} anomalies in the history: {first:?}", anomalies.len());
         // A read that meets damage starts a repair.
@@ -56,12 +56,12 @@ impl World {
     fn compare_replicas(&mut self, deadline: Tick) -> Result<bool, Failure> {
         self.settle()?;
         let mut firsts = BTreeMap::new();
-        let is_trimmed = |it: &Replica| self.stage.may_trim(it.topic());
+        let is_trimmed = |it: &Replica| self.state.may_trim(it.topic());
         let keeps_all = |it: &Replica| it.log().config().compaction.is_none() && !is_trimmed(it);
         for (node, replica) in Vec::from_iter(self.replicas().filter(|(_, it)| keeps_all(it))) {
             let read = replica.clone();
             let bytes = self.perform("a replica is read", async move |_| read_all(&read).await)?;
-            if bytes.is_err() && self.nodes[node].ailments.is_damaged && self.now() < deadline {
+            if bytes.is_err() && self.nodes[node].disk_faults.is_damaged && self.now() < deadline {
                 return Ok(false);
             }
             let bytes = bytes.map_err(|it| Failure(format!("{replica} on node {node}: {it}")))?;

@@ -6,11 +6,11 @@ use ringmill_core::runtime::{Tick, sim::Crash};
 
 use super::{
     DATA_DIR, Failure, World,
-    accidents::Backup,
-    admission::Admission,
-    diary::trace,
-    shape::{SECOND_DIR, host_name, pick},
-    workload::Cast,
+    fault_model::FaultModel,
+    log_capture::trace,
+    offline_faults::Backup,
+    spec::{SECOND_DIR, host_name, pick},
+    workload::Workload,
 };
 
 const WEEK_MS: i64 = 7 * 86_400_000;
@@ -81,14 +81,14 @@ const FAULTS: &[(Fault, usize)] = &[
     (Fault::DeleteRecords, 1),
 ];
 
-type Remedy = Box<dyn FnOnce(&mut World)>;
+type Undo = Box<dyn FnOnce(&mut World)>;
 
 pub struct Nemesis {
-    menu: Vec<Fault>,
-    remedies: Vec<(Tick, Remedy)>,
+    enabled: Vec<Fault>,
+    undos: Vec<(Tick, Undo)>,
     last_victim: usize,
     end: Tick,
-    pub(super) admission: Admission,
+    pub(super) fault_model: FaultModel,
     pub(super) backup: Option<Backup>,
 }
 
@@ -97,42 +97,43 @@ impl Nemesis {
     /// They are those of `only`, unless that is empty.
     pub fn draw(world: &mut World, only: &[Fault]) -> Nemesis {
         let chosen = FAULTS.iter().filter(|_| world.rng.u8(..5) < 3);
-        let mut menu = Vec::from_iter(chosen.flat_map(|&(fault, weight)| [fault].repeat(weight)));
-        menu.push(Fault::Kill);
+        let mut enabled =
+            Vec::from_iter(chosen.flat_map(|&(fault, weight)| [fault].repeat(weight)));
+        enabled.push(Fault::Kill);
         Nemesis {
-            menu: if only.is_empty() { menu } else { only.to_vec() },
-            remedies: Vec::new(),
+            enabled: if only.is_empty() { enabled } else { only.to_vec() },
+            undos: Vec::new(),
             last_victim: 0,
             end: world.now(),
-            admission: Admission::default(),
+            fault_model: FaultModel::default(),
             backup: None,
         }
     }
 
     /// Injects faults for `duration`, or until an outage is over, and then ends them all.
-    pub fn rage(
+    pub fn run(
         mut self,
         world: &mut World,
-        cast: &Cast,
+        workload: &Workload,
         duration: Duration,
     ) -> Result<(), Failure> {
-        let (last_fault, longest_calm) =
+        let (last_fault, longest_gap) =
             (world.now() + duration, pick(&mut world.rng, &[200, 400, 800]));
-        let mut next_fault = world.now() + draw_span(world, longest_calm);
+        let mut next_fault = world.now() + draw_span(world, longest_gap);
         self.end = last_fault;
         while world.now() < self.end {
             let next =
                 self.backup.iter().map(|it| it.due).fold(next_fault.min(self.end), Tick::min);
             self.pass(world, next - world.now(), |_| false)?;
             if let Some(backup) = self.backup.take_if(|it| it.due <= world.now()) {
-                self.roll_back(world, cast, backup)?;
+                self.roll_back(world, workload, backup)?;
             } else if world.now() >= next_fault {
-                let fault = pick(&mut world.rng, &self.menu);
+                let fault = pick(&mut world.rng, &self.enabled);
                 // Or else outages could prolong a run without end.
                 if world.now() < last_fault {
-                    self.inject(world, cast, fault)?;
+                    self.inject(world, workload, fault)?;
                 }
-                next_fault = world.now() + draw_span(world, longest_calm);
+                next_fault = world.now() + draw_span(world, longest_gap);
             }
         }
         self.end_faults(world);
@@ -148,26 +149,31 @@ impl Nemesis {
     ) -> Result<(), Failure> {
         let end = world.now() + duration;
         while world.now() < end && !is_over(world) {
-            let next = self.remedies.iter().map(|it| it.0).fold(end, Tick::min);
+            let next = self.undos.iter().map(|it| it.0).fold(end, Tick::min);
             world.run_for(next - world.now(), &is_over)?;
             let now = world.now();
-            self.remedies.extract_if(.., |it| it.0 <= now).for_each(|(_, remedy)| remedy(world));
+            self.undos.extract_if(.., |it| it.0 <= now).for_each(|(_, undo)| undo(world));
         }
         Ok(())
     }
 
     pub(super) fn end_faults(&mut self, world: &mut World) {
         trace(format_args!("all faults end"));
-        self.remedies.drain(..).for_each(|(_, remedy)| remedy(world));
+        self.undos.drain(..).for_each(|(_, undo)| undo(world));
     }
 
-    fn inject(&mut self, world: &mut World, cast: &Cast, fault: Fault) -> Result<(), Failure> {
-        // Striking one node again meets it in recovery.
+    fn inject(
+        &mut self,
+        world: &mut World,
+        workload: &Workload,
+        fault: Fault,
+    ) -> Result<(), Failure> {
+        // Hitting one node again meets it in recovery.
         let count = world.nodes.len();
         let id = if world.rng.u8(..4) == 0 { self.last_victim } else { world.rng.usize(..count) };
         self.last_victim = id;
         let id = match fault {
-            Fault::BitRot | Fault::FailedReads => self.admission.damaged_node().unwrap_or(id),
+            Fault::BitRot | Fault::FailedReads => self.fault_model.damaged_node().unwrap_or(id),
             _ => id,
         };
         let host = world.nodes[id].host.clone();
@@ -176,10 +182,10 @@ impl Nemesis {
             let changes = host.disk_changes() + world.rng.u64(1..8);
             world.run_for(Duration::from_millis(100), |_| host.disk_changes() >= changes)?;
         }
-        let is_damaged_already = self.admission.damaged_node().is_some();
+        let is_damaged_already = self.fault_model.damaged_node().is_some();
         // Or else few backups would ever be restored.
-        let is_kept_for_rollback = self.backup.is_some() && fault.loses_data(&world.shape);
-        if is_kept_for_rollback || !self.admission.admit(world, cast, fault, id) {
+        let is_kept_for_rollback = self.backup.is_some() && fault.loses_data(&world.spec);
+        if is_kept_for_rollback || !self.fault_model.admit(world, workload, fault, id) {
             return Ok(());
         }
         if fault == Fault::Rollback {
@@ -187,12 +193,12 @@ impl Nemesis {
         }
         world.announce(fault, id);
         let others = (0..count).filter(|&other| other != id).map(|it| world.nodes[it].host.clone());
-        let (peers, clients) = (Vec::from_iter(others), cast.hosts());
+        let (peers, clients) = (Vec::from_iter(others), workload.hosts());
         match fault {
             Fault::Kill => self.crash(world, id, Crash::Kill)?,
             Fault::PowerLoss => {
                 self.crash(world, id, Crash::PowerLoss)?;
-                if !world.shape.syncs {
+                if !world.spec.fsyncs {
                     world.nodes[id].note_tampering();
                 }
             }
@@ -206,7 +212,7 @@ impl Nemesis {
             | Fault::RemovedPartition
             | Fault::EmptyMount => self.tamper(world, fault, id)?,
             Fault::Rollback => unreachable!("it begins with a backup"),
-            Fault::BitRot => world.rot(id, is_damaged_already),
+            Fault::BitRot => world.corrupt(id, is_damaged_already),
             Fault::FailedReads => {
                 world.note_damage(id);
                 host.set_read_failures(Some(world.rng.u8(1..8)));
@@ -216,7 +222,7 @@ impl Nemesis {
                 });
             }
             Fault::FailedWrite => {
-                world.nodes[id].ailments.had_failed_write = true;
+                world.nodes[id].disk_faults.had_failed_write = true;
                 host.fail_after(world.rng.u64(..8));
                 self.later(world, move |world| {
                     host.fail_after(u64::MAX);
@@ -224,11 +230,11 @@ impl Nemesis {
                 });
             }
             Fault::FullDisk => {
-                world.nodes[id].ailments.was_full = true;
+                world.nodes[id].disk_faults.was_full = true;
                 host.set_room(Some(pick(&mut world.rng, &[0, 0, 20, 100, 250, 300]) << 10));
                 // Longer than the others, since free space is measured once a second.
                 let end = world.now() + Duration::from_millis(world.rng.u64(200..2000));
-                self.remedies.push((end, Box::new(move |_| host.set_room(None))));
+                self.undos.push((end, Box::new(move |_| host.set_room(None))));
             }
             Fault::Stop => {
                 world.stop(id);
@@ -253,7 +259,7 @@ impl Nemesis {
                 world.nodes[id].has_wrong_date = true;
                 host.set_wall_clock_skew(skew_ms);
                 let mut span = draw_span(world, 1500);
-                if !world.shape.serves_alone(id) && world.rng.bool() {
+                if !world.spec.serves_alone(id) && world.rng.bool() {
                     span += self.restart(world, id)?;
                 }
                 self.after(world, span, move |world| world.nodes[id].correct_clock());
@@ -297,7 +303,7 @@ impl Nemesis {
                 block(true);
                 self.later(world, move |_| block(false));
             }
-            Fault::ClientCrash => cast.crash_one(&mut world.rng),
+            Fault::ClientCrash => workload.crash_one(&mut world.rng),
             Fault::Reassignment => world.reassign_any(),
             Fault::DeleteRecords => world.delete_any_records(),
         }
@@ -310,8 +316,8 @@ impl Nemesis {
         Ok(())
     }
 
-    fn later(&mut self, world: &mut World, remedy: impl FnOnce(&mut World) + 'static) {
-        self.remedies.push((world.now() + draw_span(world, 1200), Box::new(remedy)));
+    fn later(&mut self, world: &mut World, undo: impl FnOnce(&mut World) + 'static) {
+        self.undos.push((world.now() + draw_span(world, 1200), Box::new(undo)));
     }
 
     /// The end of the run waits for it.
@@ -319,31 +325,14 @@ impl Nemesis {
         &mut self,
         world: &World,
         span: Duration,
-        remedy: impl FnOnce(&mut World) + 'static,
+        undo: impl FnOnce(&mut World) + 'static,
     ) {
         self.last_until(world.now() + span);
-        self.remedies.push((world.now() + span, Box::new(remedy)));
+        self.undos.push((world.now() + span, Box::new(undo)));
     }
 
     pub(super) fn last_until(&mut self, end: Tick) {
         self.end = self.end.max(end);
-    }
-}
-
-impl World {
-    pub(super) fn announce(&self, fault: Fault, id: usize) {
-        trace(format_args!("FAULT {fault:?}, node {id}"));
-        self.stage.count(&format!("fault: {fault:?}"));
-    }
-
-    /// It may come back with another number of shards.
-    pub(super) fn take_down(&mut self, id: usize, crash: Crash) -> Result<(), Failure> {
-        self.crash(id, crash)?;
-        self.nodes[id].host.set_cut_off(crash == Crash::PowerLoss);
-        if self.rng.u8(..4) == 0 {
-            self.nodes[id].shards = self.rng.usize(1..=self.shape.most_shards);
-        }
-        Ok(())
     }
 }
 

@@ -7,7 +7,7 @@ use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use ringmill_replication::Replica;
 use rustc_hash::FxHashMap;
 
-use super::{Failure, Node, diary::Entry, ensure, workload::KEPT_TOPIC};
+use super::{Failure, Node, ensure, log_capture::Entry, workload::KEPT_TOPIC};
 
 #[derive(Default)]
 pub struct Invariants {
@@ -100,7 +100,7 @@ impl Known {
             return Ok(());
         }
         let in_sync_run = self.in_sync_runs.entry(node).or_default();
-        let standing = if state.isr.contains(&own) {
+        let membership = if state.isr.contains(&own) {
             *in_sync_run = machine.runs;
             if is_leader { "leads" } else { "is in the ISR" }
         } else if state.elr.contains(&own) && machine.tampered_run < Some(*in_sync_run) {
@@ -113,7 +113,7 @@ impl Known {
             .is_none_or(|(own, first)| own == *first);
         ensure!(
             log.stored_offset() >= committed && is_same,
-            "{replica} on node {node} {standing}, and lacks committed records before {committed}: \
+            "{replica} on node {node} {membership}, and lacks committed records before {committed}: \
              its log ends at {}",
             log.stored_offset()
         );

@@ -2,26 +2,26 @@
 //!
 //! | File | Holds |
 //! |---|---|
-//! | `shape` | the nodes and their settings |
+//! | `spec` | the nodes and their settings |
 //! | `world`, `node` | the machines, their processes and the clock |
 //! | `workload` | the topics, and the clients that write the history |
 //! | `faults` | what goes wrong |
-//! | `accidents`, `decay` | what happens to a node's files |
-//! | `admission` | which faults the cluster has promised to survive |
+//! | `offline_faults`, `corruption` | what happens to a node's files |
+//! | `fault_model` | which faults the cluster has promised to survive |
 //! | `invariants` | what must hold of the brokers throughout |
 //! | `audit` | what must hold at the end |
-//! | `diary`, `rare` | the brokers' logs, and the paths that those show to have been reached |
+//! | `log_capture`, `coverage` | the brokers' logs, and the paths that those show to have been reached |
 
-mod accidents;
-mod admission;
 mod audit;
-mod decay;
-mod diary;
+mod corruption;
+mod coverage;
+mod fault_model;
 mod faults;
 mod invariants;
+mod log_capture;
 mod node;
-mod rare;
-mod shape;
+mod offline_faults;
+mod spec;
 pub mod workload;
 mod world;
 
@@ -36,13 +36,13 @@ use ringmill_core::runtime::sim::Crash;
 use serde::{Deserialize, Serialize};
 
 pub use self::{
+    coverage::COVERAGE_POINTS,
     faults::Fault,
-    node::{Ailments, Node},
-    rare::RARE_PATHS,
-    shape::{DATA_DIR, Role, Shape},
+    node::{DiskFaults, Node},
+    spec::{ClusterSpec, DATA_DIR, Role},
     world::World,
 };
-use self::{faults::Nemesis, workload::Cast};
+use self::{faults::Nemesis, workload::Workload};
 
 /// Why a run is wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -64,7 +64,7 @@ pub struct Report {
     pub trace_hash: u64,
     pub simulated: Duration,
     pub acknowledged_records: u64,
-    /// How often each fault was injected, and each rare path reached.
+    /// How often each fault was injected, and each coverage point reached.
     pub counts: BTreeMap<String, u64>,
 }
 
@@ -72,8 +72,8 @@ pub struct Report {
 ///
 /// The dead brokers' objects hold each other, so a run leaks a few megabytes.
 pub fn run(seed: u64, faults: &[Fault], is_traced: bool) -> Report {
-    let mut world = World::new(seed, Shape::draw(&mut Rng::with_seed(seed)), is_traced);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(|| play(&mut world, faults)))
+    let mut world = World::new(seed, ClusterSpec::draw(&mut Rng::with_seed(seed)), is_traced);
+    let outcome = panic::catch_unwind(AssertUnwindSafe(|| simulate(&mut world, faults)))
         .unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref::<&str>().copied());
@@ -84,24 +84,24 @@ pub fn run(seed: u64, faults: &[Fault], is_traced: bool) -> Report {
         failure: outcome.err(),
         trace_hash: world.operator.host.trace_hash(),
         simulated: world.now() - Default::default(),
-        acknowledged_records: world.stage.acknowledged_records(),
-        counts: world.stage.counts.take(),
+        acknowledged_records: world.state.acknowledged_records(),
+        counts: world.state.counts.take(),
     }
 }
 
-fn play(world: &mut World, faults: &[Fault]) -> Result<(), Failure> {
+fn simulate(world: &mut World, faults: &[Fault]) -> Result<(), Failure> {
     world.settle()?;
-    let cast = Cast::draw(world)?;
+    let workload = Workload::draw(world)?;
     let duration = Duration::from_millis(world.rng.u64(1000..3000));
-    Nemesis::draw(world, faults).rage(world, &cast, duration)?;
+    Nemesis::draw(world, faults).run(world, &workload, duration)?;
 
-    world.stage.is_ending.set(true);
+    world.state.is_ending.set(true);
     world.wait_until("every client has been served once more", |world| {
         (0..world.nodes.len()).for_each(|id| world.start(id));
-        cast.is_done()
+        workload.is_done()
     })?;
     if world.rng.u8(..4) == 0 {
-        let crash = if world.shape.syncs { Crash::PowerLoss } else { Crash::Kill };
+        let crash = if world.spec.fsyncs { Crash::PowerLoss } else { Crash::Kill };
         world.settle()?;
         (0..world.nodes.len()).try_for_each(|id| world.crash(id, crash))?;
     }

@@ -19,12 +19,12 @@ use ringmill_core::{
 use ringmill_replication::Replica;
 use ringmill_storage::JOURNAL_DIR;
 
-use super::{Shape, diary::trace};
+use super::{ClusterSpec, log_capture::trace};
 
 pub struct Node {
     pub host: Rc<Simulation>,
     pub shards: usize,
-    pub ailments: Ailments,
+    pub disk_faults: DiskFaults,
     /// Whether an operator sees to a directory that has failed.
     pub is_attended: bool,
     pub(super) process: Option<Process>,
@@ -41,7 +41,7 @@ pub struct Node {
 
 /// What has ever been wrong with a node's disk. A node without any may neither log errors nor exit.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Ailments {
+pub struct DiskFaults {
     /// It may exit with an error only when it is told to stop.
     pub was_full: bool,
     /// It may exit with that error.
@@ -51,11 +51,11 @@ pub struct Ailments {
     /// It has the only copy of some records, so a new disk is no remedy.
     pub is_irreplaceable: bool,
     pub has_new_disk: bool,
-    /// It cannot tell that the file is the one that it missed, so the operator must say so.
+    /// It cannot send_and_forget that the file is the one that it missed, so the operator must say so.
     pub has_journal_back: bool,
 }
 
-impl Ailments {
+impl DiskFaults {
     /// Only damage excuses a node that says it has lost records.
     pub(super) fn excuse(self, error: &str) -> bool {
         let says = |parts: &[&str]| parts.iter().any(|part| error.contains(part));
@@ -77,7 +77,7 @@ pub(super) struct Process {
     shards: Vec<Inspector>,
     pub stop: Rc<Latest<bool>>,
     /// When the operator sees to a failed directory, and whether a restart is enough.
-    pub visit: Option<(Tick, bool)>,
+    pub intervention: Option<(Tick, bool)>,
     pub exit: Rc<RefCell<Option<Result<(), NodeError>>>>,
 }
 
@@ -86,7 +86,7 @@ impl Node {
         Node {
             host,
             shards,
-            ailments: Ailments::default(),
+            disk_faults: DiskFaults::default(),
             is_attended: true,
             process: None,
             runs: 0,
@@ -97,15 +97,19 @@ impl Node {
         }
     }
 
-    pub(super) fn launch(&mut self, shape: &Shape, id: usize) {
+    pub(super) fn launch(&mut self, spec: &ClusterSpec, id: usize) {
         self.runs += 1;
         // To a node that starts alone, a wrong date is the same as a long time switched off.
-        if self.has_wrong_date && shape.serves_alone(id) {
+        if self.has_wrong_date && spec.serves_alone(id) {
             self.correct_clock();
         }
-        let (settings, machine) = shape.node(id, self.shards);
-        let mut process =
-            Process { shards: Vec::new(), visit: None, stop: Rc::default(), exit: Rc::default() };
+        let (settings, machine) = spec.node(id, self.shards);
+        let mut process = Process {
+            shards: Vec::new(),
+            intervention: None,
+            stop: Rc::default(),
+            exit: Rc::default(),
+        };
         for builder in node::shard_builders(settings, machine).expect("the limits suffice") {
             let (stop, exit, host) = (process.stop.clone(), process.exit.clone(), &self.host);
             let stopped = async move { _ = stop.until(|&is_told| is_told).await };
@@ -134,16 +138,16 @@ impl Node {
         }
     }
 
-    pub(super) fn get_visit(&mut self, now: Tick) {
+    pub(super) fn handle_offline_dir(&mut self, now: Tick) {
         let Some(process) = &mut self.process else { return };
-        match process.visit.take_if(|(at, _)| self.is_attended && *at <= now) {
+        match process.intervention.take_if(|(at, _)| self.is_attended && *at <= now) {
             None => {}
             Some((_, true)) => process.stop.set(true),
             Some((_, false)) => {
-                assert!(self.ailments.is_damaged, "a sound directory was given up");
+                assert!(self.disk_faults.is_damaged, "a sound directory went offline");
                 self.process = None;
                 self.host.restart(Crash::Kill);
-                assert!(self.get_repair(), "a directory is given up though its files are back");
+                assert!(self.get_repair(), "a directory is offline though its files are back");
             }
         }
     }
@@ -152,7 +156,7 @@ impl Node {
     pub(super) fn get_repair(&mut self) -> bool {
         if self.missing.is_some() {
             self.get_files_back();
-        } else if self.ailments.is_irreplaceable {
+        } else if self.disk_faults.is_irreplaceable {
             return false;
         } else {
             self.get_new_disk();
@@ -162,7 +166,7 @@ impl Node {
 
     pub(super) fn get_new_disk(&mut self) {
         self.host.wipe_disk();
-        self.ailments.has_new_disk = true;
+        self.disk_faults.has_new_disk = true;
         self.note_tampering();
     }
 
@@ -171,7 +175,7 @@ impl Node {
             return;
         };
         trace(format_args!("{:?} is back", files.path()));
-        self.ailments.has_journal_back |= files.path().iter().any(|name| name == JOURNAL_DIR);
+        self.disk_faults.has_journal_back |= files.path().iter().any(|name| name == JOURNAL_DIR);
         assert!(self.host.restore(&files), "the directory that held it is gone");
         self.note_tampering();
     }

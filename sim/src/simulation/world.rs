@@ -14,17 +14,16 @@ use ringmill_core::{
 use ringmill_replication::Replica;
 
 use super::{
-    Ailments, Failure, Node, RARE_PATHS, Shape,
-    diary::{Diary, trace},
-    ensure,
+    COVERAGE_POINTS, ClusterSpec, DiskFaults, Failure, Fault, Node, ensure,
     invariants::Invariants,
-    workload::{Actor, Stage},
+    log_capture::{LogCapture, trace},
+    workload::{ClientHost, RunState},
 };
 
 /// The invariants are checked this often, and before each crash.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// How long a cluster without faults may take for anything.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PROGRESS_TIMEOUT: Duration = Duration::from_secs(60);
 /// Between two checks. No honest work takes so many.
 const MAX_STEPS: usize = 200_000;
 /// A node that exits with one of these blames its own files.
@@ -43,37 +42,37 @@ const SIGNS_OF_DAMAGE: &[&str] = &[
 ];
 
 pub struct World {
-    pub shape: Shape,
+    pub spec: ClusterSpec,
     pub nodes: Vec<Node>,
     pub rng: Rng,
-    pub stage: Rc<Stage>,
+    pub state: Rc<RunState>,
     /// A client whose machine never fails.
-    pub operator: Actor,
+    pub operator: ClientHost,
     pub(super) invariants: Invariants,
-    diary: Diary,
+    log_capture: LogCapture,
 }
 
 impl World {
     /// Starts every node. Hosts are numbered as the nodes are, and clients follow.
-    pub fn new(seed: u64, shape: Shape, is_traced: bool) -> World {
+    pub fn new(seed: u64, spec: ClusterSpec, is_traced: bool) -> World {
         let (first, mut rng) = (Rc::new(Simulation::new(seed)), Rng::with_seed(!seed));
         first.let_work_take_time();
         let node = |id| {
             let host = if id == 0 { first.clone() } else { Rc::new(first.add_host()) };
-            Node::new(host, rng.usize(1..=shape.most_shards))
+            Node::new(host, rng.usize(1..=spec.most_shards))
         };
-        let nodes = Vec::from_iter((0..shape.roles.len()).map(node));
-        let stage = Rc::new(Stage::new(&shape));
+        let nodes = Vec::from_iter((0..spec.roles.len()).map(node));
+        let state = Rc::new(RunState::new(&spec));
         let mut world = World {
-            operator: Actor::new(&stage, &first),
-            diary: Diary::open(first, is_traced),
-            shape,
+            operator: ClientHost::new(&state, &first),
+            log_capture: LogCapture::open(first, is_traced),
+            spec,
             nodes,
             rng,
-            stage,
+            state,
             invariants: Invariants::default(),
         };
-        trace(format_args!("{:?}", world.shape));
+        trace(format_args!("{:?}", world.spec));
         (0..world.nodes.len()).for_each(|id| world.start(id));
         world
     }
@@ -88,7 +87,7 @@ impl World {
         if !node.is_running() {
             trace(format_args!("node {id} starts with {} shards", node.shards));
             node.host.set_cut_off(false);
-            node.launch(&self.shape, id);
+            node.launch(&self.spec, id);
         }
     }
 
@@ -96,6 +95,21 @@ impl World {
         self.check()?;
         self.nodes[id].process = None;
         self.nodes[id].host.restart(crash);
+        Ok(())
+    }
+
+    pub(super) fn announce(&self, fault: Fault, id: usize) {
+        trace(format_args!("FAULT {fault:?}, node {id}"));
+        self.state.count(&format!("fault: {fault:?}"));
+    }
+
+    /// It may come back with another number of shards.
+    pub(super) fn take_down(&mut self, id: usize, crash: Crash) -> Result<(), Failure> {
+        self.crash(id, crash)?;
+        self.nodes[id].host.set_cut_off(crash == Crash::PowerLoss);
+        if self.rng.u8(..4) == 0 {
+            self.nodes[id].shards = self.rng.usize(1..=self.spec.most_shards);
+        }
         Ok(())
     }
 
@@ -134,11 +148,13 @@ impl World {
         what: &str,
         mut condition: impl FnMut(&mut World) -> bool,
     ) -> Result<(), Failure> {
-        let deadline = self.now() + PATIENCE;
+        let deadline = self.now() + PROGRESS_TIMEOUT;
         while !condition(self) {
             if self.now() >= deadline {
                 self.trace_replicas();
-                return Err(Failure(format!("no progress: waited {PATIENCE:?} until {what}")));
+                return Err(Failure(format!(
+                    "no progress: waited {PROGRESS_TIMEOUT:?} until {what}"
+                )));
             }
             self.run_for(CHECK_INTERVAL, |_| false)?;
         }
@@ -149,16 +165,16 @@ impl World {
     pub fn perform<T: 'static>(
         &mut self,
         what: &str,
-        work: impl AsyncFnOnce(Actor) -> T + 'static,
+        work: impl AsyncFnOnce(ClientHost) -> T + 'static,
     ) -> Result<T, Failure> {
         let (outcome, operator) = (Rc::new(RefCell::new(None)), self.operator.clone());
         let slot = outcome.clone();
         let task = async move { drop(slot.replace(Some(work(operator).await))) };
         self.operator.runtime.spawn(Priority::Request, task);
-        self.run_for(PATIENCE, |_| outcome.borrow().is_some())?;
+        self.run_for(PROGRESS_TIMEOUT, |_| outcome.borrow().is_some())?;
         outcome.take().ok_or_else(|| {
             self.trace_replicas();
-            Failure(format!("no progress: waited {PATIENCE:?} until {what}"))
+            Failure(format!("no progress: waited {PROGRESS_TIMEOUT:?} until {what}"))
         })
     }
 
@@ -172,7 +188,7 @@ impl World {
     }
 
     /// Whether all nodes run, agree that every replica is in sync, and all controllers vote.
-    pub fn is_whole(&self) -> bool {
+    pub fn is_healthy(&self) -> bool {
         let Some(image) = self.newest_image() else { return false };
         let is_current = |id: usize| {
             self.nodes[id].image().is_some_and(|own| own.index() == image.index())
@@ -180,19 +196,19 @@ impl World {
         };
         let mut partitions = image.topics().flat_map(|topic| &topic.partitions);
         self.nodes.iter().all(Node::is_running)
-            && self.shape.brokers().into_iter().all(is_current)
+            && self.spec.brokers().into_iter().all(is_current)
             && partitions.all(|it| it.isr.len() == it.replicas.len() && !it.is_reassigning())
-            && image.members().len() == self.shape.controllers().len()
+            && image.members().len() == self.spec.controllers().len()
             && image.members().iter().all(|member| member.is_voter)
     }
 
     fn check(&mut self) -> Result<(), Failure> {
-        for entry in self.diary.take_unread() {
+        for entry in self.log_capture.take_unread() {
             self.invariants.check_entry(&entry)?;
             let node = entry.host.and_then(|host| self.nodes.get(host));
             // The audit reads the nodes' logs from the operator's machine.
-            let is_expected =
-                node.map_or(self.stage.has_damage.get(), |node| node.ailments.excuse(&entry.text));
+            let is_expected = node
+                .map_or(self.state.has_damage.get(), |node| node.disk_faults.excuse(&entry.text));
             ensure!(is_expected || !entry.is_error, "a node logs an error: {}", entry.text);
             if entry.text.contains("is offline: ") && entry.text.contains("unreadable sector") {
                 // The operator restarts it, as only that opens such a log again.
@@ -201,36 +217,39 @@ impl World {
             if let Some(id) =
                 entry.host.filter(|_| entry.text.contains("is offline until the next start"))
             {
-                let is_passing =
+                let is_transient =
                     entry.text.contains("simulated ") || entry.text.contains("no storage space");
                 let at = self.now() + Duration::from_millis(self.rng.u64(..2000));
-                self.nodes[id].process.iter_mut().for_each(|it| it.visit = Some((at, is_passing)));
+                self.nodes[id]
+                    .process
+                    .iter_mut()
+                    .for_each(|it| it.intervention = Some((at, is_transient)));
             }
-            let reached = RARE_PATHS.iter().filter(|(_, text)| entry.text.contains(text));
-            reached.for_each(|(path, _)| self.stage.count(path));
+            let reached = COVERAGE_POINTS.iter().filter(|(_, text)| entry.text.contains(text));
+            reached.for_each(|(path, _)| self.state.count(path));
         }
-        if self.nodes.iter().any(|node| node.ailments.has_journal_back) {
+        if self.nodes.iter().any(|node| node.disk_faults.has_journal_back) {
             self.accept_restored_journals();
         }
         let now = self.now();
         for (id, node) in self.nodes.iter_mut().enumerate() {
             self.invariants.check_node(id, node)?;
             node.note_service(BrokerId(id as i32));
-            node.get_visit(now);
+            node.handle_offline_dir(now);
             let Some(exit) = node.process.as_ref().and_then(|it| it.exit.take()) else { continue };
             trace(format_args!("node {id} exits: {exit:?}"));
             let was_told = node.process.take().is_some_and(|process| process.stop.get());
             node.host.restart(Crash::Kill);
             let Err(error) = exit.map_err(|error| error.to_string()) else { continue };
-            let Ailments { was_full, had_failed_write, is_damaged, .. } = node.ailments;
+            let DiskFaults { was_full, had_failed_write, is_damaged, .. } = node.disk_faults;
             if had_failed_write && error.contains("simulated input/output error") {
-                self.stage.count("a failed write ends a process");
+                self.state.count("a failed write ends a process");
             } else if is_damaged && error.contains("simulated unreadable sector") {
-                self.stage.count("a failed read ends a process");
+                self.state.count("a failed read ends a process");
             } else if was_full && was_told && error.contains("no storage space") {
-                self.stage.count("a full disk ends a shutdown");
+                self.state.count("a full disk ends a shutdown");
             } else if is_damaged && error.contains("and starts again") {
-                self.stage.count("a node restarts itself over lost metadata");
+                self.state.count("a node restarts itself over lost metadata");
             } else {
                 let blames_files = SIGNS_OF_DAMAGE.iter().any(|it| error.contains(it));
                 let lacks_files = node.missing.is_some();
@@ -238,15 +257,15 @@ impl World {
                     is_damaged && blames_files && node.get_repair(),
                     "node {id} exits: {error}"
                 );
-                self.stage.count(match lacks_files {
+                self.state.count(match lacks_files {
                     true => "a node refuses to start until its files are back",
                     false => "a damaged node refuses to start, and gets a new disk",
                 });
             }
         }
         let oldest = self.nodes.iter().filter_map(Node::image).min_by_key(|image| image.index());
-        self.stage.share_image(oldest);
-        self.stage.failure.take().map_or(Ok(()), Err)
+        self.state.share_image(oldest);
+        self.state.failure.take().map_or(Ok(()), Err)
     }
 
     fn trace_replicas(&self) {

@@ -8,9 +8,10 @@ use ringmill_core::{Offset, batch::Inflater, runtime::sim::Crash};
 use ringmill_sim::{
     history::Promise,
     simulation::{
+        ClusterSpec,
         Role::{self, Both, Broker, Controller},
-        Shape, World,
-        workload::{Actor, Group, Policy, Topic},
+        World,
+        workload::{ClientHost, Group, Policy, Topic},
     },
 };
 use ringmill_storage::{FetchIsolation, ReadLimit};
@@ -26,12 +27,12 @@ fn start(roles: &[Role], policy: Policy) -> (World, Topic) {
 }
 
 fn start_with(roles: &[Role], policy: Policy, settings: &[&str]) -> (World, Topic) {
-    let mut shape = Shape::of(roles);
-    shape.settings.push("offsets.retention.check.interval.ms=200".into());
-    shape.settings.extend(settings.iter().map(|&it| it.into()));
-    let mut world = World::new(1, shape, false);
+    let mut spec = ClusterSpec::of(roles);
+    spec.settings.push("offsets.retention.check.interval.ms=200".into());
+    spec.settings.extend(settings.iter().map(|&it| it.into()));
+    let mut world = World::new(1, spec, false);
     world.settle().unwrap();
-    let create = async move |it: Actor| it.create_topic("t", policy, 1).await;
+    let create = async move |it: ClientHost| it.create_topic("t", policy, 1).await;
     let topic = world.perform("a topic", create).unwrap();
     (world, topic)
 }
@@ -77,7 +78,7 @@ fn firsts(world: &World) -> Vec<i64> {
 
 #[track_caller]
 fn assert_all_start_at(world: &World, offset: i64) {
-    assert_eq!(firsts(world), vec![offset; world.shape.replication_factor]);
+    assert_eq!(firsts(world), vec![offset; world.spec.replication_factor]);
 }
 
 fn restart_all(world: &mut World) {
@@ -154,7 +155,7 @@ fn a_full_follower_frees_what_its_leader_has_deleted() {
     write(&mut world, HOUR / 6 - 5 * SECOND, b"k", Some(b"v"));
     write_new(&mut world);
     let full = leader(&world, "t") % 3 + 1;
-    world.nodes[full].ailments.was_full = true;
+    world.nodes[full].disk_faults.was_full = true;
     world.nodes[full].host.set_free_bytes(0);
     pass(&mut world, SECOND);
     write_new(&mut world);
@@ -310,8 +311,9 @@ fn a_jump_neither_expires_a_transactional_id_nor_moves_a_timeout() {
         skew(&world, [wrong], 0);
         pass(&mut world, 4 * SECOND);
 
-        let list =
-            async move |it: Actor| it.call(wrong, &ListTransactionsRequest::default(), 0).await;
+        let list = async move |it: ClientHost| {
+            it.call(wrong, &ListTransactionsRequest::default(), 0).await
+        };
         let listed = world.perform("a list", list).unwrap().unwrap().transaction_states;
         let states = listed.iter().map(|it| (&**it.transactional_id, &*it.transaction_state));
         let expected = [("idle", "Empty"), ("long", "Ongoing"), ("short", "CompleteAbort")];

@@ -22,8 +22,8 @@ use ringmill_core::{
 };
 use ringmill_net::client::ClientConnection;
 use ringmill_sim::simulation::{
-    Role, Shape, World,
-    workload::{Actor, Policy},
+    ClusterSpec, Role, World,
+    workload::{ClientHost, Policy},
 };
 
 const SHARDS: i32 = 32;
@@ -35,30 +35,30 @@ const HOME: i32 = 1;
 const REQUESTS_TO_MOVE: usize = 16;
 const MILLISECOND: Duration = Duration::from_millis(1);
 
-struct Rig {
+struct Harness {
     world: World,
     connection: Option<ClientConnection>,
 }
 
-impl Rig {
-    fn start(roles: &[Role], settings: &[&str]) -> Rig {
-        let mut shape = Shape::of(roles);
-        shape.settings.push(format!("ringmill.shards={SHARDS}"));
-        shape.settings.extend(settings.iter().map(|&it| it.to_owned()));
-        let mut world = World::new(1, shape, false);
+impl Harness {
+    fn start(roles: &[Role], settings: &[&str]) -> Harness {
+        let mut spec = ClusterSpec::of(roles);
+        spec.settings.push(format!("ringmill.shards={SHARDS}"));
+        spec.settings.extend(settings.iter().map(|&it| it.to_owned()));
+        let mut world = World::new(1, spec, false);
         world.settle().unwrap();
-        let create = async |it: Actor| it.create_topic("t", Policy::Keep, PARTITIONS).await;
+        let create = async |it: ClientHost| it.create_topic("t", Policy::Keep, PARTITIONS).await;
         world.perform("a topic", create).unwrap();
-        Rig { world, connection: None }
+        Harness { world, connection: None }
     }
 
-    fn single() -> Rig {
-        Rig::start(&[Role::Both], &[])
+    fn single() -> Harness {
+        Harness::start(&[Role::Both], &[])
     }
 
     fn call<R: Request + 'static>(&mut self, request: R, version: i16) -> R::Response {
         let open = self.connection.take();
-        let call = async move |it: Actor| {
+        let call = async move |it: ClientHost| {
             let mut connection = match open {
                 Some(open) => open,
                 None => it.connect(0).await.unwrap(),
@@ -71,7 +71,7 @@ impl Rig {
     }
 
     /// Makes a new connection, which `request` draws to the shard that it needs.
-    fn reconnect(&mut self, request: impl Fn(&mut Rig)) {
+    fn reconnect(&mut self, request: impl Fn(&mut Harness)) {
         self.connection = None;
         (0..REQUESTS_TO_MOVE).for_each(|_| request(self));
     }
@@ -139,11 +139,11 @@ impl Rig {
     }
 
     /// What `action` sends to each shard of node 0.
-    fn count(&mut self, action: impl FnOnce(&mut Rig)) -> Vec<MailCounts> {
-        let read = |rig: &mut Rig| {
+    fn count(&mut self, action: impl FnOnce(&mut Harness)) -> Vec<MailCounts> {
+        let read = |harness: &mut Harness| {
             // A move or a withdrawal may come after the reply.
-            rig.world.run_for(50 * MILLISECOND, |_| false).unwrap();
-            Vec::from_iter(rig.world.nodes[0].mail_counts())
+            harness.world.run_for(50 * MILLISECOND, |_| false).unwrap();
+            Vec::from_iter(harness.world.nodes[0].mail_counts())
         };
         let before = read(self);
         action(self);
@@ -155,7 +155,7 @@ impl Rig {
     }
 
     /// `action` must need no more than `shards` shards, and ask none over `each` times.
-    fn check(&mut self, what: &str, (shards, each): (i32, u64), action: impl FnOnce(&mut Rig)) {
+    fn check(&mut self, what: &str, (shards, each): (i32, u64), action: impl FnOnce(&mut Harness)) {
         let counts = self.count(action);
         let asked = counts.iter().filter(|it| it.received > 0).count();
         let out: u64 = counts.iter().map(|it| it.received).sum();
@@ -165,8 +165,8 @@ impl Rig {
         assert!(counts.iter().all(|it| it.received <= each && it.settled == it.received), "{what}");
     }
 
-    fn check_from_home(&mut self, what: &str, most: (i32, u64), action: impl FnOnce(&mut Rig)) {
-        self.reconnect(|rig| rig.produce([HOME]));
+    fn check_from_home(&mut self, what: &str, most: (i32, u64), action: impl FnOnce(&mut Harness)) {
+        self.reconnect(|harness| harness.produce([HOME]));
         self.check(what, most, action)
     }
 }
@@ -187,8 +187,8 @@ fn produce_request(partitions: impl IntoIterator<Item = i32>) -> ProduceRequest 
 
 #[test]
 fn a_request_asks_only_the_shards_that_it_needs() {
-    let mut rig = Rig::single();
-    rig.produce(0..PARTITIONS);
+    let mut harness = Harness::single();
+    harness.produce(0..PARTITIONS);
     let spans = [
         ("1 partition of its own shard", HOME..HOME + 1, 0),
         ("1 partition of another shard", 5..6, 1),
@@ -197,68 +197,71 @@ fn a_request_asks_only_the_shards_that_it_needs() {
     ];
     for (span, partitions, others) in spans {
         let all = || partitions.clone();
-        let mut check = |api, each, action: &dyn Fn(&mut Rig)| {
-            rig.check_from_home(&format!("{api}, {span}"), (others, each), action)
+        let mut check = |api, each, action: &dyn Fn(&mut Harness)| {
+            harness.check_from_home(&format!("{api}, {span}"), (others, each), action)
         };
-        check("Produce", 1, &|rig| rig.produce(all()));
-        check("ListOffsets", 1, &|rig| rig.list_offsets(all()));
-        check("Fetch", 1, &|rig| assert!(rig.fetch(all(), false) > 0));
-        check("Fetch that waits in vain", 3, &|rig| assert_eq!(rig.fetch(all(), true), 0));
+        check("Produce", 1, &|harness| harness.produce(all()));
+        check("ListOffsets", 1, &|harness| harness.list_offsets(all()));
+        check("Fetch", 1, &|harness| assert!(harness.fetch(all(), false) > 0));
+        check("Fetch that waits in vain", 3, &|harness| assert_eq!(harness.fetch(all(), true), 0));
     }
-    rig.check_from_home("Metadata, all topics", (0, 0), |rig| {
-        let response = rig.call(MetadataRequest::default().with_topics(None), 12);
+    harness.check_from_home("Metadata, all topics", (0, 0), |harness| {
+        let response = harness.call(MetadataRequest::default().with_topics(None), 12);
         assert_eq!(response.topics[0].partitions.len(), PARTITIONS as usize);
     });
 }
 
 #[test]
 fn a_fetch_that_records_end_asks_each_shard_twice() {
-    let mut rig = Rig::single();
+    let mut harness = Harness::single();
     for (span, partitions, others) in [("1 partition", 5..6, 1), ("64", 0..PARTITIONS, SHARDS - 1)]
     {
-        rig.reconnect(|rig| rig.produce([5]));
-        let mut producer = rig.connection.take().unwrap();
+        harness.reconnect(|harness| harness.produce([5]));
+        let mut producer = harness.connection.take().unwrap();
         let what = format!("Fetch that waits and gets records, {span}");
-        rig.check_from_home(&what, (others, 2), |rig| {
-            let runtime = &rig.world.operator.runtime;
+        harness.check_from_home(&what, (others, 2), |harness| {
+            let runtime = &harness.world.operator.runtime;
             let pause = runtime.sleep(200 * MILLISECOND);
             runtime.spawn(Priority::Request, async move {
                 pause.await;
                 producer.call(&produce_request([5]), 9).await.unwrap();
             });
-            assert!(rig.fetch(partitions, true) > 0);
+            assert!(harness.fetch(partitions, true) > 0);
         });
     }
 }
 
 #[test]
 fn a_group_request_asks_one_shard_until_its_connection_has_moved() {
-    let mut rig = Rig::single();
-    rig.call(FindCoordinatorRequest::default().with_key("offsets".into()), 3);
-    rig.world.settle().unwrap();
-    assert!((0..100).any(|_| rig.commit_offsets()));
-    let heartbeat = rig.join_group();
-    let commit = |rig: &mut Rig| assert!(rig.commit_offsets());
-    let beat = |rig: &mut Rig| assert_eq!(rig.call(heartbeat.clone(), 4).error_code, 0);
-    for (api, action) in [("OffsetCommit", &commit as &dyn Fn(&mut Rig)), ("Heartbeat", &beat)] {
-        rig.check_from_home(&format!("{api}, on another shard"), (1, 1), action);
-        rig.reconnect(action);
-        rig.check(&format!("{api}, after the move"), (0, 0), action);
+    let mut harness = Harness::single();
+    harness.call(FindCoordinatorRequest::default().with_key("offsets".into()), 3);
+    harness.world.settle().unwrap();
+    assert!((0..100).any(|_| harness.commit_offsets()));
+    let heartbeat = harness.join_group();
+    let commit = |harness: &mut Harness| assert!(harness.commit_offsets());
+    let beat = |harness: &mut Harness| assert_eq!(harness.call(heartbeat.clone(), 4).error_code, 0);
+    for (api, action) in [("OffsetCommit", &commit as &dyn Fn(&mut Harness)), ("Heartbeat", &beat)]
+    {
+        harness.check_from_home(&format!("{api}, on another shard"), (1, 1), action);
+        harness.reconnect(action);
+        harness.check(&format!("{api}, after the move"), (0, 0), action);
     }
 }
 
 #[test]
 fn an_idle_broker_sends_nothing() {
-    let idle = |rig: &mut Rig| rig.world.run_for(2000 * MILLISECOND, |_| false).unwrap();
-    Rig::single().check("An idle node", (0, 0), idle);
+    let idle =
+        |harness: &mut Harness| harness.world.run_for(2000 * MILLISECOND, |_| false).unwrap();
+    Harness::single().check("An idle node", (0, 0), idle);
 }
 
 #[test]
 fn an_idle_cluster_only_gathers_its_high_watermarks() {
     let every_second = "replica.high.watermark.checkpoint.interval.ms=1000";
-    let mut rig = Rig::start(&[Role::Both; 2], &[every_second, "replica.fetch.wait.max.ms=100"]);
+    let mut harness =
+        Harness::start(&[Role::Both; 2], &[every_second, "replica.fetch.wait.max.ms=100"]);
     // Until each follower's connection has moved to the shard of its partitions.
-    rig.world.run_for(3000 * MILLISECOND, |_| false).unwrap();
-    let idle = |rig: &mut Rig| rig.world.run_for(950 * MILLISECOND, |_| false).unwrap();
-    rig.check("An idle broker in a cluster, for one interval", (SHARDS - 1, 1), idle);
+    harness.world.run_for(3000 * MILLISECOND, |_| false).unwrap();
+    let idle = |harness: &mut Harness| harness.world.run_for(950 * MILLISECOND, |_| false).unwrap();
+    harness.check("An idle broker in a cluster, for one interval", (SHARDS - 1, 1), idle);
 }

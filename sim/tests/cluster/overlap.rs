@@ -11,8 +11,8 @@ use ringmill_core::{
     runtime::sim::{Crash, DiskTime},
 };
 use ringmill_sim::simulation::{
-    Role, Shape, World,
-    workload::{Actor, Policy},
+    ClusterSpec, Role, World,
+    workload::{ClientHost, Policy},
 };
 
 /// Of the operations under way while any is. A step with a serial part that grows gets under 2.
@@ -38,19 +38,20 @@ fn write(world: &mut World, partitions: i32, timestamp: i64) {
         .with_name(TopicName("t".into()))
         .with_partition_data((0..partitions).map(|index| data.clone().with_index(index)).collect());
     let request = ProduceRequest::default().with_acks(1).with_topic_data(vec![topic]);
-    let send = async move |it: Actor| it.connect(0).await?.call(&request, 9).await;
+    let send = async move |it: ClientHost| it.connect(0).await?.call(&request, 9).await;
     let response = world.perform("a write", send).unwrap().unwrap();
     assert!(response.responses[0].partition_responses.iter().all(|it| it.error_code == 0));
 }
 
 fn live_through(shards: usize, partitions: i32) {
-    let mut shape = Shape::of(&[Role::Both]);
-    shape.settings.push(format!("ringmill.shards={shards}"));
-    let world = &mut World::new(1, shape, false);
+    let mut spec = ClusterSpec::of(&[Role::Both]);
+    spec.settings.push(format!("ringmill.shards={shards}"));
+    let world = &mut World::new(1, spec, false);
     world.settle().unwrap();
     let mut topic = None;
     check(world, "creating a topic", |world| {
-        let create = async move |it: Actor| it.create_topic("t", Policy::Trim, partitions).await;
+        let create =
+            async move |it: ClientHost| it.create_topic("t", Policy::Trim, partitions).await;
         topic = world.perform("a topic", create).ok();
     });
     write(world, partitions, 1);
@@ -70,7 +71,7 @@ fn live_through(shards: usize, partitions: i32) {
     });
     check(world, "a clean start", |world| world.settle().unwrap());
     check(world, "deleting a topic", |world| {
-        let delete = async move |it: Actor| it.delete_topic(&topic.unwrap()).await;
+        let delete = async move |it: ClientHost| it.delete_topic(&topic.unwrap()).await;
         world.perform("a deletion", delete).unwrap();
     });
 }

@@ -21,21 +21,22 @@ use ringmill_core::{
 use ringmill_sim::{
     history::Promise,
     simulation::{
+        ClusterSpec,
         Role::{Broker, Controller},
-        Shape, World,
-        workload::{Actor, Group, Policy, Topic},
+        World,
+        workload::{ClientHost, Group, Policy, Topic},
     },
 };
 
 const SECOND: Duration = Duration::from_secs(1);
 
 /// Node 0 is the controller, and the other three have every partition.
-fn start(change: impl FnOnce(&mut Shape), policy: Policy, partitions: i32) -> (World, Topic) {
-    let mut shape = Shape::of(&[Controller, Broker, Broker, Broker]);
-    change(&mut shape);
-    let mut world = World::new(1, shape, false);
+fn start(change: impl FnOnce(&mut ClusterSpec), policy: Policy, partitions: i32) -> (World, Topic) {
+    let mut spec = ClusterSpec::of(&[Controller, Broker, Broker, Broker]);
+    change(&mut spec);
+    let mut world = World::new(1, spec, false);
     world.settle().unwrap();
-    let create = async move |it: Actor| it.create_topic("t", policy, partitions).await;
+    let create = async move |it: ClientHost| it.create_topic("t", policy, partitions).await;
     let topic = world.perform("a topic", create).unwrap();
     (world, topic)
 }
@@ -100,7 +101,7 @@ fn a_leader_that_may_have_been_replaced_tells_no_client_that_it_is_ahead() {
     let old = leader(&world, "t", 0);
     // A gap in a sequence, an offset past the end, and a later epoch.
     let ask = |world: &mut World| {
-        let codes = async move |it: Actor| {
+        let codes = async move |it: ClientHost| {
             let name = || TopicName("t".into());
             let mut produced = 0;
             for base_sequence in [0, 7] {
@@ -149,17 +150,17 @@ fn a_leader_that_may_have_been_replaced_tells_no_client_that_it_is_ahead() {
 
 #[test]
 fn a_follower_whose_second_directory_fails_holds_no_write_up() {
-    let (mut world, topic) = start(|shape| shape.has_second_dir = true, Policy::Keep, 2);
+    let (mut world, topic) = start(|spec| spec.has_second_dir = true, Policy::Keep, 2);
     (0..2).for_each(|index| write(&mut world, &topic, index));
     world.run_for(4 * SECOND, |_| false).unwrap();
     let follower = leader(&world, "t", 1) % 3 + 1;
-    world.nodes[follower].ailments.had_failed_write = true;
+    world.nodes[follower].disk_faults.had_failed_write = true;
     world.nodes[follower].is_attended = false;
     world.nodes[follower].host.fail_after(0);
 
     (0..3).for_each(|_| write(&mut world, &topic, 1));
     write(&mut world, &topic, 0);
-    assert_eq!(world.stage.counts.borrow()["a directory goes offline"], 1);
+    assert_eq!(world.state.counts.borrow()["a directory goes offline"], 1);
     world.crash(follower, Crash::Kill).unwrap();
     world.audit().unwrap();
 }
@@ -167,8 +168,8 @@ fn a_follower_whose_second_directory_fails_holds_no_write_up() {
 /// The run fails if a node with a sound disk logs an error.
 #[test]
 fn a_follower_that_dies_while_it_starts_its_log_anew_reports_no_loss() {
-    let often = |shape: &mut Shape| {
-        shape.settings.push("replica.high.watermark.checkpoint.interval.ms=20".into())
+    let often = |spec: &mut ClusterSpec| {
+        spec.settings.push("replica.high.watermark.checkpoint.interval.ms=20".into())
     };
     for changes in 1..16 {
         let (mut world, topic) = start(often, Policy::Trim, 1);
@@ -204,9 +205,9 @@ fn a_follower_that_dies_while_it_starts_its_log_anew_reports_no_loss() {
 #[test]
 fn a_log_that_could_not_be_created_is_not_missed() {
     for changes in (0..24).step_by(3) {
-        let (mut world, _) = start(|shape| shape.has_second_dir = true, Policy::Keep, 1);
+        let (mut world, _) = start(|spec| spec.has_second_dir = true, Policy::Keep, 1);
         world.run_for(4 * SECOND, |_| false).unwrap();
-        world.nodes[1].ailments.had_failed_write = true;
+        world.nodes[1].disk_faults.had_failed_write = true;
         world.nodes[1].host.fail_after(changes);
         world.perform("a topic", async |it| it.create_topic("u", Policy::Keep, 1).await).unwrap();
         world.nodes[1].host.fail_after(u64::MAX);
@@ -231,7 +232,7 @@ fn a_late_fetch_from_a_closed_connection_keeps_no_follower_out() {
     let late = FetchRequest::default()
         .with_replica_state(sender)
         .with_topics(vec![asked.with_partitions(vec![at_the_start])]);
-    let fetch = async move |it: Actor| {
+    let fetch = async move |it: ClientHost| {
         let response = it.call(leader, &late, 17).await.unwrap();
         response.responses[0].partitions[0].error_code
     };

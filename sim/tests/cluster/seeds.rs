@@ -3,11 +3,11 @@
 use std::{ops::Range, process::Command};
 
 use ringmill_core::planted::Bug;
-use ringmill_sim::simulation::RARE_PATHS;
+use ringmill_sim::simulation::COVERAGE_POINTS;
 
 const SEEDS: Range<u64> = 0..200;
 /// About one seed in a hundred reaches each.
-const RAREST: [&str; 3] = [
+const SELDOM_REACHED: [&str; 3] = [
     "a write waits for room",
     "a follower ends a leader that lacks records",
     "dropped records are set aside",
@@ -22,7 +22,7 @@ fn simulate(arguments: &str) -> (i32, String) {
 }
 
 #[test]
-fn the_seeds_pass_and_reach_the_rare_paths() {
+fn the_seeds_pass_and_reach_the_coverage_points() {
     let (code, summary) = simulate(&format!("--seeds {SEEDS:?}"));
     assert_eq!(code, 0, "{summary}");
     assert!(summary.contains(&format!("{} seeds, 0 failed", SEEDS.end)), "{summary}");
@@ -30,10 +30,10 @@ fn the_seeds_pass_and_reach_the_rare_paths() {
         summary.lines().any(|line| line.ends_with(path) && !line.trim_start().starts_with("0 "))
     };
     let (tears, others): (Vec<_>, Vec<_>) =
-        RARE_PATHS.iter().map(|it| it.0).partition(|path| path.contains("torn"));
-    // Any change to the broker deals all seeds anew, and the rarest are then a matter of luck.
+        COVERAGE_POINTS.iter().map(|it| it.0).partition(|path| path.contains("torn"));
+    // Any change to the broker changes what every seed does, and the rarest are then a matter of luck.
     assert!(tears.into_iter().any(is_reached), "{summary}");
-    for path in others.into_iter().filter(|path| !RAREST.contains(path)) {
+    for path in others.into_iter().filter(|path| !SELDOM_REACHED.contains(path)) {
         assert!(is_reached(path), "no seed reaches: {path}");
     }
 }

@@ -6,10 +6,10 @@ use ringmill_core::BrokerId;
 use ringmill_sim::{
     history::Promise,
     simulation::{
-        DATA_DIR,
+        ClusterSpec, DATA_DIR,
         Role::{self, Both, Broker, Controller},
-        Shape, World,
-        workload::{Actor, Policy, Topic},
+        World,
+        workload::{ClientHost, Policy, Topic},
     },
 };
 
@@ -18,12 +18,12 @@ const DEDICATED: &[Role] = &[Controller, Broker, Broker, Broker];
 
 /// Each broker leads some partitions, and no leader drops a follower for its lag.
 fn start(seed: u64, roles: &[Role], has_second_dir: bool) -> (World, Topic) {
-    let mut shape = Shape { has_second_dir, most_shards: 2, ..Shape::of(roles) };
-    shape.settings.push(format!("ringmill.disk.timeout.ms={}", TIMEOUT.as_millis()));
-    shape.settings.push("replica.lag.time.max.ms=600000".into());
-    let mut world = World::new(seed, shape, false);
+    let mut spec = ClusterSpec { has_second_dir, most_shards: 2, ..ClusterSpec::of(roles) };
+    spec.settings.push(format!("ringmill.disk.timeout.ms={}", TIMEOUT.as_millis()));
+    spec.settings.push("replica.lag.time.max.ms=600000".into());
+    let mut world = World::new(seed, spec, false);
     world.settle().unwrap();
-    let create = async move |it: Actor| it.create_topic("t", Policy::Keep, 8).await;
+    let create = async move |it: ClientHost| it.create_topic("t", Policy::Keep, 8).await;
     let topic = world.perform("a topic", create).unwrap();
     write_to_all(&mut world, &topic);
     (world, topic)
@@ -65,7 +65,7 @@ fn writes_go_on_without_any_one_node_whichever_directory_hangs() {
     for (seed, roles) in (0..).zip(shapes) {
         for dir in [DATA_DIR, "/more"] {
             // One of them is the active controller, where there is a choice.
-            for node in Shape::of(roles).brokers() {
+            for node in ClusterSpec::of(roles).brokers() {
                 let (mut world, topic) = start(seed, roles, true);
                 assert!(hang(&mut world, &topic, node, dir) < 2 * TIMEOUT);
                 world.audit().unwrap();
@@ -86,7 +86,7 @@ fn a_disk_that_hangs_again_and_again_keeps_its_broker_away_for_longer() {
 fn a_disk_that_is_always_busy_and_never_overdue_moves_no_leader() {
     let (mut world, topic) = start(1, DEDICATED, false);
     let host = world.nodes[1].host.clone();
-    let slowing = async move |it: Actor| {
+    let slowing = async move |it: ClientHost| {
         let sender = it.sender(&it.producer_config(Promise::Once)).await;
         for index in (0..topic.partitions).cycle().take(20) {
             host.set_disk_hung(Path::new(DATA_DIR), true);

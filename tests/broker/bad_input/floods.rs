@@ -18,7 +18,7 @@ use ringmill_tests::{
     outcome,
     requests::{FETCH, PRODUCE, TIMEOUT_MS, appended},
     sized,
-    transactions::patiently,
+    transactions::with_retries,
     wait_until,
 };
 
@@ -134,7 +134,7 @@ impl Capped {
 
     fn flood_with_transactional_ids(&mut self) {
         let init = self.topic.init_transactor(TIMEOUT_MS);
-        patiently(|| self.bystander.init_transactor(&init)).unwrap();
+        with_retries(|| self.bystander.init_transactor(&init)).unwrap();
         let padding = "x".repeat(sized(2000, 20));
         let named = |name: String| init.clone().with_transactional_id(Some(group(name).0.into()));
         let request = |number| named(format!("{number}{padding}"));

@@ -6,7 +6,7 @@ use ringmill_tests::{Cluster, accept_loss, batches::noise, restore, ringmill, sn
 
 use super::*;
 
-const PATIENT_CONTROLLER: (&str, &str) = ("broker.session.timeout.ms", "600000");
+const LONG_SESSION: (&str, &str) = ("broker.session.timeout.ms", "600000");
 /// Neither a saved high watermark nor a roll then gives a short log away.
 const NO_CHECKPOINTS: [(&str, &str); 2] = [
     ("replica.high.watermark.checkpoint.interval.ms", "600000"),
@@ -55,7 +55,7 @@ fn a_changed_byte_in_a_newest_segment_costs_no_record() {
     let changes: [fn(&mut Vec<u8>); 2] = [|it| it[250_000] ^= 1, |it| it[249_856..][..512].fill(0)];
     for (victim, change) in [(3, changes[0]), (2, changes[1]), (3, changes[1])] {
         let mut cluster =
-            Cluster::start(&Cluster::DEDICATED, &settings(&[MIN_ISR_2[0], PATIENT_CONTROLLER]));
+            Cluster::start(&Cluster::DEDICATED, &settings(&[MIN_ISR_2[0], LONG_SESSION]));
         let topic = cluster.create_topic(&[&[1, 2, 3]], &[]);
         fill(&cluster, &topic, 0..9, 100_000);
         restart_all_after(&mut cluster, victim, |cluster| {
@@ -70,8 +70,7 @@ fn a_changed_byte_in_a_newest_segment_costs_no_record() {
 
 #[test]
 fn a_removed_last_journal_file_costs_no_record() {
-    let mut cluster =
-        Cluster::start(&Cluster::DEDICATED, &settings(&[MIN_ISR_2[0], PATIENT_CONTROLLER]));
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &settings(&[MIN_ISR_2[0], LONG_SESSION]));
     let topic = cluster.create_topic(&[&[1, 2, 3]], &[]);
     // One file takes about a hundred rounds.
     fill(&cluster, &topic, 0..150, 10);
@@ -84,7 +83,7 @@ fn a_removed_last_journal_file_costs_no_record() {
 
 #[test]
 fn a_directory_from_an_earlier_run_does_not_lead() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &settings(&[PATIENT_CONTROLLER]));
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &settings(&[LONG_SESSION]));
     let topic = cluster.create_topic(&[&[1, 2, 3]], &[]);
     let dir = cluster.nodes[&1].setup.data_dir();
     fill(&cluster, &topic, 0..3, 10);
@@ -102,7 +101,7 @@ fn a_directory_from_an_earlier_run_does_not_lead() {
 #[test]
 fn a_snapshot_of_a_running_leader_does_not_lead() {
     for min_isr in ["1", "2"] {
-        let own = [("min.insync.replicas", min_isr), PATIENT_CONTROLLER];
+        let own = [("min.insync.replicas", min_isr), LONG_SESSION];
         let mut cluster = Cluster::start(&Cluster::DEDICATED, &settings(&own));
         let topic = cluster.create_topic(&[&[3, 2, 1]], &[]);
         let dir = cluster.nodes[&3].setup.data_dir();
@@ -137,7 +136,7 @@ fn a_replica_that_was_elected_alone_gives_way_to_a_longer_log_that_comes_late() 
 
 #[test]
 fn a_follower_that_knows_of_committed_records_ends_a_leader_without_them() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &settings(&[PATIENT_CONTROLLER]));
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &settings(&[LONG_SESSION]));
     let topic = cluster.create_topic(&[&[1, 2]], &[]);
     let dir = cluster.nodes[&1].setup.data_dir();
     let copy = cluster.while_paused(&[1], |_| snapshot(&dir));

@@ -127,7 +127,7 @@ fn a_failed_write_stops_the_broker_and_moves_its_leaders() {
 
 #[test]
 fn a_full_broker_hands_its_leaders_over_and_holds_no_write_up() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[MIN_ISR_2[0], PATIENT_LEADERS]);
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[MIN_ISR_2[0], LONG_LAG_TIME]);
     let roomy = cluster.nodes[&1].setup.clone();
     cluster.stop(1);
     cluster.nodes.get_mut(&1).unwrap().setup =

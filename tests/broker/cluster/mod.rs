@@ -9,11 +9,11 @@ mod failover;
 mod faults;
 mod groups;
 mod growth;
+mod log_cleanup;
 mod protocol;
 mod quorum;
 mod scrubbing;
 mod transactions;
-mod upkeep;
 
 use kafka_protocol::ResponseError;
 use ringmill_tests::{
@@ -26,7 +26,7 @@ const SPREAD: [&[i32]; 6] =
     [&[1, 2, 3], &[2, 3, 1], &[3, 1, 2], &[1, 3, 2], &[2, 1, 3], &[3, 2, 1]];
 const MIN_ISR_2: [(&str, &str); 1] = [("min.insync.replicas", "2")];
 const SHORT_SESSION: (&str, &str) = ("broker.session.timeout.ms", "3000");
-const PATIENT_LEADERS: (&str, &str) = ("replica.lag.time.max.ms", "600000");
+const LONG_LAG_TIME: (&str, &str) = ("replica.lag.time.max.ms", "600000");
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 

@@ -2,7 +2,7 @@
 
 use ringmill_tests::{
     Cluster,
-    transactions::{Transactor, patiently},
+    transactions::{Transactor, with_retries},
 };
 
 use super::{growth::reassign, *};
@@ -56,7 +56,7 @@ fn open_and_aborted_transactions_and_pending_offsets_survive_moves_and_restarts(
         transactor = commits.map_or(transactor.clone(), |it| end(&cluster, &transactor, it).1);
     }
     let assert_still_open = |cluster: &Cluster, leader| {
-        assert_eq!(patiently(|| cluster.connect(leader).last_stable(&topic, 0)), Ok(4));
+        assert_eq!(with_retries(|| cluster.connect(leader).last_stable(&topic, 0)), Ok(4));
         let (id, offset) =
             cluster.at_coordinator((0, &group), |it| it.committed(&topic.fetch_offset(&group)));
         let stable =

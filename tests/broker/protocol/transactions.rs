@@ -4,18 +4,19 @@ use kafka_protocol::ResponseError::{self, *};
 use ringmill_tests::{
     Client, Subject, Topic, batches, outcome,
     requests::{FETCH, PRODUCE, TIMEOUT_MS, appended, fetched},
-    transactions::{ORIGINAL_PRODUCE, Transactor, patiently},
+    transactions::{ORIGINAL_PRODUCE, Transactor, with_retries},
 };
 
 fn start() -> (Subject, Client, Topic, Transactor) {
     let (broker, mut client) = Subject::start();
     let topic = client.create_topic(2);
-    let transactor = patiently(|| client.init_transactor(&topic.init_transactor(600_000))).unwrap();
+    let transactor =
+        with_retries(|| client.init_transactor(&topic.init_transactor(600_000))).unwrap();
     (broker, client, topic, transactor)
 }
 
 fn add(client: &mut Client, transactor: &Transactor, topic: &Topic) -> Result<(), ResponseError> {
-    patiently(|| {
+    with_retries(|| {
         let reply = client.call(3, &transactor.add(topic, &[0, 1]));
         outcome(
             reply.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code,
@@ -29,7 +30,7 @@ fn end_originally(
     transactor: &Transactor,
     commits: bool,
 ) -> Result<(), ResponseError> {
-    patiently(|| outcome(client.call(3, &transactor.end(commits)).error_code, ()))
+    with_retries(|| outcome(client.call(3, &transactor.end(commits)).error_code, ()))
 }
 
 #[test]
@@ -72,9 +73,9 @@ fn under_kip_890_the_broker_adds_partitions_and_each_end_fences_what_is_late() {
     let (_broker, mut client, topic, mut transactor) = start();
     for (value, commits) in [("a", true), ("b", false), ("c", true)] {
         client.begin(&transactor, &topic, &[0, 1], value);
-        let next = patiently(|| client.end(&transactor, commits)).unwrap();
+        let next = with_retries(|| client.end(&transactor, commits)).unwrap();
         assert_eq!(
-            (next.epoch, patiently(|| client.end(&transactor, commits))),
+            (next.epoch, with_retries(|| client.end(&transactor, commits))),
             (transactor.epoch + 1, Ok(next.clone()))
         );
         client.committed_values(&topic, 0);
@@ -112,7 +113,7 @@ fn an_open_transaction_hides_all_behind_it_until_its_marker_wakes_the_consumer()
     let waiting = consumer
         .send(FETCH, &topic.long_poll([(0, 1)]).with_isolation_level(1).with_min_bytes(1000));
     assert!(consumer.is_silent());
-    patiently(|| client.end(&transactor, true)).unwrap();
+    with_retries(|| client.end(&transactor, true)).unwrap();
     assert_eq!(fetched(&consumer.receive(waiting)), [(0, Ok(vec![1, 2, 3]))]);
 }
 
@@ -120,7 +121,8 @@ fn an_open_transaction_hides_all_behind_it_until_its_marker_wakes_the_consumer()
 fn a_second_instance_aborts_the_firsts_transaction_and_fences_it() {
     let (_broker, mut client, topic, first) = start();
     client.begin(&first, &topic, &[0], "first");
-    let second = patiently(|| client.init_transactor(&topic.init_transactor(TIMEOUT_MS))).unwrap();
+    let second =
+        with_retries(|| client.init_transactor(&topic.init_transactor(TIMEOUT_MS))).unwrap();
     assert!(second.producer_id == first.producer_id && second.epoch > first.epoch);
     for (partition, sequence) in [(0, 1), (1, 0)] {
         let late = first.produce(&topic, &[partition], sequence, "late");
@@ -129,7 +131,7 @@ fn a_second_instance_aborts_the_firsts_transaction_and_fences_it() {
     assert_eq!(client.end(&first, true), Err(ProducerFenced));
     assert_eq!(client.call(1, &first.end(true)).error_code, InvalidProducerEpoch.code());
     client.begin(&second, &topic, &[0], "second");
-    patiently(|| client.end(&second, true)).unwrap();
+    with_retries(|| client.end(&second, true)).unwrap();
     assert_eq!(client.committed_values(&topic, 0), ["second"]);
 }
 
@@ -140,11 +142,11 @@ fn an_abandoned_transaction_times_out_and_frees_readers() {
         client.init_transactor(&topic.init_transactor(900_001)),
         Err(InvalidTransactionTimeout)
     );
-    let transactor = patiently(|| client.init_transactor(&topic.init_transactor(2000))).unwrap();
+    let transactor = with_retries(|| client.init_transactor(&topic.init_transactor(2000))).unwrap();
     client.begin(&transactor, &topic, &[0], "abandoned");
     client.produce(&topic, 0, batches::plain(["other"])).unwrap();
     assert_eq!(client.committed_values(&topic, 0), ["other"]);
-    assert_eq!(patiently(|| client.end(&transactor, true)), Err(InvalidTxnState));
+    assert_eq!(with_retries(|| client.end(&transactor, true)), Err(InvalidTxnState));
 }
 
 #[test]
@@ -154,13 +156,15 @@ fn offsets_count_from_their_commit_and_the_later_record_wins() {
     let (group, unadded) = (topic.group(), transactor.commit_offset(&topic, 1));
     let (any, stable) =
         (topic.fetch_offset(&group), topic.fetch_offset(&group).with_require_stable(true));
-    assert_eq!(patiently(|| client.commit_in_transaction(3, &unadded)), Err(InvalidTxnState));
+    assert_eq!(with_retries(|| client.commit_in_transaction(3, &unadded)), Err(InvalidTxnState));
     for (offset, commits, plain_after, expected) in
         [(5, true, None, 5), (6, false, None, 5), (7, true, Some(8), 8)]
     {
         let before = client.committed(&any);
         assert_eq!(
-            patiently(|| client.commit_in_transaction(5, &transactor.commit_offset(&topic, offset))),
+            with_retries(
+                || client.commit_in_transaction(5, &transactor.commit_offset(&topic, offset))
+            ),
             Ok(())
         );
         assert_eq!(
@@ -168,14 +172,17 @@ fn offsets_count_from_their_commit_and_the_later_record_wins() {
             (before, Err(UnstableOffsetCommit))
         );
         plain_after.into_iter().for_each(|it| client.commit(&topic.commit(&group, it)).unwrap());
-        transactor = patiently(|| client.end(&transactor, commits)).unwrap();
-        assert_eq!(patiently(|| client.committed(&stable)), Ok(expected));
+        transactor = with_retries(|| client.end(&transactor, commits)).unwrap();
+        assert_eq!(with_retries(|| client.committed(&stable)), Ok(expected));
     }
     let from_a_zombie = transactor
         .commit_offset(&topic, 9)
         .with_member_id("gone".into())
         .with_generation_id_or_member_epoch(3);
-    assert_eq!(patiently(|| client.commit_in_transaction(5, &from_a_zombie)), Err(UnknownMemberId));
+    assert_eq!(
+        with_retries(|| client.commit_in_transaction(5, &from_a_zombie)),
+        Err(UnknownMemberId)
+    );
 }
 
 #[test]
@@ -184,8 +191,8 @@ fn a_transaction_ends_though_one_of_its_topics_is_deleted() {
     let doomed = client.create_topic(1);
     [&topic, &doomed].into_iter().for_each(|it| client.begin(&transactor, it, &[0], "a"));
     client.delete_topic(&doomed);
-    let next = patiently(|| client.end(&transactor, true)).unwrap();
+    let next = with_retries(|| client.end(&transactor, true)).unwrap();
     client.begin(&next, &topic, &[0], "b");
-    patiently(|| client.end(&next, true)).unwrap();
+    with_retries(|| client.end(&next, true)).unwrap();
     assert_eq!(client.committed_values(&topic, 0), ["a", "b"]);
 }

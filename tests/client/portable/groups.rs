@@ -103,7 +103,10 @@ fn manual_commits_are_where_the_next_reader_starts() {
     on_stage(1, async |stage| {
         stage.fill(0, 0..4).await;
         let mut strict = stage.member(&[MANUAL, ("auto.offset.reset", "none")]).await;
-        assert!(matches!(strict.poll(PATIENCE).await, Err(Error::NoOffset { partition: 0, .. })));
+        assert!(matches!(
+            strict.poll(WAIT_TIMEOUT).await,
+            Err(Error::NoOffset { partition: 0, .. })
+        ));
         strict.seek(&stage.name, 0, Position::Earliest).unwrap();
         assert_eq!(read_numbers(&mut strict, 4).await, [0, 1, 2, 3]);
         strict.commit_offsets(&[PartitionOffset::new(&stage.name, 0, 3)]).await.unwrap();
@@ -145,7 +148,7 @@ fn a_static_member_takes_the_place_of_its_older_self() {
         assert_eq!(read_numbers(&mut older, 1).await, [0]);
         assert_eq!(read_numbers(&mut newer, 1).await, [0]);
         for _ in 0..2 {
-            assert!(matches!(older.poll(PATIENCE).await, Err(Error::Fenced)));
+            assert!(matches!(older.poll(WAIT_TIMEOUT).await, Err(Error::Fenced)));
         }
         newer.commit().await.unwrap();
     });
@@ -172,6 +175,9 @@ fn a_subscription_follows_topics_that_come_later_and_refuses_a_bad_name() {
         member.subscribe(&[&later]).unwrap();
         settle(&mut member, 3).await;
         member.subscribe(&["no spaces"]).unwrap();
-        assert!(is_broker_error(member.poll(PATIENCE).await, ResponseError::InvalidTopicException));
+        assert!(is_broker_error(
+            member.poll(WAIT_TIMEOUT).await,
+            ResponseError::InvalidTopicException
+        ));
     });
 }

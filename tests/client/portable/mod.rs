@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use ringmill_client::{
     Admin, Config, Consumer, Delivery, Error, NewTopic, Position, Producer, ProducerRecord, Records,
 };
-use ringmill_tests::{Broker, PATIENCE, Setup, Subject, Topic, against_kafka};
+use ringmill_tests::{Broker, Setup, Subject, Topic, WAIT_TIMEOUT, against_kafka};
 
 type Properties<'a> = &'a [(&'a str, &'a str)];
 
@@ -123,7 +123,9 @@ fn numbers(records: Records<'_>) -> Vec<i64> {
 pub async fn read_numbers(consumer: &mut Consumer, count: usize) -> Vec<i64> {
     let mut read = Vec::new();
     while read.len() < count {
-        read.extend(numbers(consumer.poll(PATIENCE).await.unwrap().expect("records are missing")));
+        read.extend(numbers(
+            consumer.poll(WAIT_TIMEOUT).await.unwrap().expect("records are missing"),
+        ));
     }
     read
 }
@@ -136,6 +138,6 @@ fn is_broker_error<T>(result: Result<T, Error>, expected: ResponseError) -> bool
 async fn until(what: &str, mut holds: impl AsyncFnMut() -> bool) {
     let start = std::time::Instant::now();
     while !holds().await {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < WAIT_TIMEOUT, "gave up waiting until {what}");
     }
 }

@@ -24,7 +24,7 @@ fn every_part_of_a_record_comes_back_with_every_codec() {
             producer.send(empty.timestamp(now - 1000)).await.unwrap();
             producer.flush().await.unwrap();
 
-            let records = consumer.poll(PATIENCE).await.unwrap().unwrap();
+            let records = consumer.poll(WAIT_TIMEOUT).await.unwrap().unwrap();
             assert_eq!((records.topic(), records.partition_index()), (&*stage.name, 0));
             let [full, empty] = records.map(Result::unwrap).collect::<Vec<_>>().try_into().unwrap();
             assert_eq!((full.offset, full.timestamp), (first, now));
@@ -187,7 +187,7 @@ fn values_pass_interceptors_and_serializers_and_are_read_back() {
         assert_eq!(*outcomes.borrow(), [None, Some(1)]);
 
         let mut consumer = stage.reader(Position::Earliest, &[]).await;
-        let records = consumer.poll(PATIENCE).await.unwrap().unwrap();
+        let records = consumer.poll(WAIT_TIMEOUT).await.unwrap().unwrap();
         let mut read = records.deserialize::<String, i64>(&Standard, &Standard);
         assert!(matches!(read.next(), Some(Err(Error::Deserialization { offset: 0, .. }))));
         let (offset, message) = read.next().unwrap().unwrap();
@@ -265,7 +265,10 @@ fn a_topic_that_is_created_again_is_read_from_its_start() {
 
         strict.resume(name, 0).unwrap();
         for _ in 0..2 {
-            assert!(matches!(strict.poll(PATIENCE).await, Err(Error::Truncated { offset: 0, .. })));
+            assert!(matches!(
+                strict.poll(WAIT_TIMEOUT).await,
+                Err(Error::Truncated { offset: 0, .. })
+            ));
         }
         strict.seek(name, 0, Position::Offset(1)).unwrap();
         assert_eq!(read_numbers(&mut strict, 1).await, [11, 12, 13, 14]);

@@ -19,7 +19,7 @@ use ringmill_client::{
 use ringmill_tests::{
     self, Broker, Client, batches,
     requests::{appended, fetched},
-    transactions::patiently,
+    transactions::with_retries,
 };
 
 use super::{Guarded, allow};
@@ -166,9 +166,9 @@ fn what_is_hidden_is_in_no_list_and_looks_like_what_does_not_exist() {
 
     let mut root = broker.connect();
     for topic in [&a, &b] {
-        patiently(|| root.init_transactor(&topic.init_transactor(60_000))).unwrap();
+        with_retries(|| root.init_transactor(&topic.init_transactor(60_000))).unwrap();
     }
-    let listed = patiently(|| {
+    let listed = with_retries(|| {
         let response = ada.call(0, &ListTransactionsRequest::default());
         ringmill_tests::outcome(response.error_code, response.transaction_states)
     });

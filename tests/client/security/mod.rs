@@ -24,7 +24,7 @@ use ringmill_client::{
     Admin, Config, Consumer, Error, Position, Producer, ProducerRecord,
     admin::{Acl, Operation, PatternType, Permission, ResourceType},
 };
-use ringmill_tests::{Client, PATIENCE, Port, Setup, outcome};
+use ringmill_tests::{Client, Port, Setup, WAIT_TIMEOUT, outcome};
 use tempfile::TempDir;
 
 pub const AUTHORIZER: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
@@ -221,7 +221,7 @@ async fn read(config: &Config, (topic, partition): (&str, i32), count: usize) ->
     let (mut consumer, mut values) = (Consumer::new(config).await.unwrap(), Vec::new());
     consumer.assign(topic, partition, Position::Earliest);
     while values.len() < count {
-        let records = consumer.poll(PATIENCE).await.unwrap().expect("there are records left");
+        let records = consumer.poll(WAIT_TIMEOUT).await.unwrap().expect("there are records left");
         values.extend(records.into_iter().map(|record| record.unwrap().value.unwrap().to_vec()));
     }
     values

@@ -25,7 +25,7 @@ pub(crate) use self::cluster::describe_quorum;
 use crate::{
     Client, Topic, batches, decode_response, frame,
     requests::{LATEST, TIMEOUT_MS, appended, fetched},
-    transactions::patiently,
+    transactions::with_retries,
 };
 
 pub const SERVED: [(ApiKey, RangeInclusive<i16>); 54] = [
@@ -103,7 +103,7 @@ pub struct Sample {
 /// Later samples rest on earlier ones.
 pub fn all(client: &mut Client, topic: &Topic) -> Vec<Sample> {
     client.await_group(topic);
-    patiently(|| client.init_transactor(&topic.init_transactor(TIMEOUT_MS))).unwrap();
+    with_retries(|| client.init_transactor(&topic.init_transactor(TIMEOUT_MS))).unwrap();
     let versions = |(key, versions): (ApiKey, RangeInclusive<i16>)| {
         versions.map(move |version| for_version(key, version, topic))
     };

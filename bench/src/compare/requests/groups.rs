@@ -7,7 +7,7 @@ use super::{
     member::{Member, PARTITIONS},
 };
 use crate::{
-    compare::{Rig, cluster::Cluster, row::Row, stage::Outcome},
+    compare::{Harness, cluster::Cluster, row::Row, scenario::Outcome},
     load::{Latencies, Tally},
 };
 
@@ -15,7 +15,7 @@ use crate::{
 const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(3);
 
 pub struct Groups<'a> {
-    rig: &'a Rig<'a>,
+    harness: &'a Harness<'a>,
     members: Vec<Member<'a>>,
 }
 
@@ -23,11 +23,14 @@ impl Load for Groups<'_> {
     type On<'a> = Groups<'a>;
 
     /// Returns when every group is stable and has committed once.
-    async fn set_up<'a>(rig: &'a Rig<'a>, cluster: &'a Cluster<'a>) -> anyhow::Result<Groups<'a>> {
+    async fn set_up<'a>(
+        harness: &'a Harness<'a>,
+        cluster: &'a Cluster<'a>,
+    ) -> anyhow::Result<Groups<'a>> {
         let topic = cluster.create_topic("commits", PARTITIONS, &[]).await?;
         let mut members = Vec::new();
         // One at a time, since Kafka's listen backlog holds 50 connections.
-        for number in 0..rig.options.requesters(Row::CommitsPaced) {
+        for number in 0..harness.options.requesters(Row::CommitsPaced) {
             let mut member = Member::new(cluster.probe(&cluster.brokers[0]), &topic, number);
             cluster.retry(RETRY_PAUSE, async || member.find_coordinator().await).await?;
             members.push(member);
@@ -37,14 +40,14 @@ impl Load for Groups<'_> {
             member.commit().await
         })
         .await?;
-        Ok(Groups { rig, members })
+        Ok(Groups { harness, members })
     }
 
     /// Each group has one request in flight. With a pace they take turns, and latency counts from
     /// when a commit was due, however late it was sent.
     async fn run(&mut self, row: Row, time: Duration) -> anyhow::Result<Outcome> {
-        let pace = self.rig.options.commit_pace(row);
-        let (runtime, count) = (&self.rig.clients.runtime, self.members.len());
+        let pace = self.harness.options.commit_pace(row);
+        let (runtime, count) = (&self.harness.clients.runtime, self.members.len());
         let (start, outcome) = (runtime.now(), RefCell::<(Tally, Latencies)>::default());
         each(&mut self.members, async |member, number| {
             let mut heartbeat_due = start + HEARTBEAT_INTERVAL * number as u32 / count as u32;

@@ -12,12 +12,13 @@ use futures_util::{TryStreamExt, stream::FuturesUnordered};
 
 pub use self::{groups::Groups, transactions::Transactions};
 use super::{
-    Rig,
+    Harness,
     cluster::Cluster,
+    interleave,
     results::{Figure, Run, Subject},
     row::Row,
-    stage::Outcome,
-    trial, turns, warm_up,
+    scenario::Outcome,
+    trial, warm_up,
 };
 
 /// Of each row, in each burst.
@@ -32,8 +33,10 @@ pub trait Load {
     /// The same type, with the lifetime of one broker.
     type On<'a>: Load;
 
-    async fn set_up<'a>(rig: &'a Rig<'a>, cluster: &'a Cluster<'a>)
-    -> anyhow::Result<Self::On<'a>>;
+    async fn set_up<'a>(
+        harness: &'a Harness<'a>,
+        cluster: &'a Cluster<'a>,
+    ) -> anyhow::Result<Self::On<'a>>;
 
     async fn run(&mut self, row: Row, time: Duration) -> anyhow::Result<Outcome>;
 
@@ -43,24 +46,26 @@ pub trait Load {
 
 /// The brokers take turns.
 pub async fn measure<L: Load>(
-    rig: &Rig<'_>,
+    harness: &Harness<'_>,
     rows: &[Row],
     standing: &[Cluster<'_>],
 ) -> anyhow::Result<()> {
     let mut warm = None;
     if let Some(kafka) = standing.first() {
-        let mut load = kafka.watch(L::set_up(kafka.rig, kafka)).await?;
-        if !rig.options.quick {
+        let mut load = kafka.watch(L::set_up(kafka.harness, kafka)).await?;
+        if !harness.options.quick {
             kafka.watch(warm_up(kafka, &mut load, rows)).await?;
         }
         warm = Some((kafka, load));
     }
-    for _ in 0..rig.options.runs(rows[0]) {
-        if rig.options.subjects(rows[0]).contains(&Subject::Ringmill) {
-            rig.with_fresh(Subject::Ringmill, rows[0], standing, async |ringmill| {
-                measure_rows(ringmill, &mut L::set_up(ringmill.rig, ringmill).await?, rows).await
-            })
-            .await?;
+    for _ in 0..harness.options.runs(rows[0]) {
+        if harness.options.subjects(rows[0]).contains(&Subject::Ringmill) {
+            harness
+                .with_fresh(Subject::Ringmill, rows[0], standing, async |ringmill| {
+                    measure_rows(ringmill, &mut L::set_up(ringmill.harness, ringmill).await?, rows)
+                        .await
+                })
+                .await?;
         }
         if let Some((kafka, load)) = &mut warm {
             kafka.watch(measure_rows(kafka, load, rows)).await?;
@@ -85,14 +90,14 @@ async fn measure_rows(
     load: &mut impl Load,
     rows: &[Row],
 ) -> anyhow::Result<()> {
-    let (rig, subject) = (cluster.rig, cluster.subject);
+    let (harness, subject) = (cluster.harness, cluster.subject);
     for &row in rows {
-        turns::until_warm(rig, async || {
-            rig.await_calm(cluster).await?;
-            let running = load.run(row, rig.options.bound(subject, row).time);
+        interleave::until_warm(harness, async || {
+            harness.await_idle(cluster).await?;
+            let running = load.run(row, harness.options.bound(subject, row).time);
             let (mut run, _) = trial::meter(cluster, Run::new(row, subject), None, running).await?;
             load.verify().await?;
-            run.set(Figure::Size, rig.options.requesters(row).into());
+            run.set(Figure::Size, harness.options.requesters(row).into());
             Ok(vec![run])
         })
         .await?;

@@ -11,7 +11,7 @@ use super::{
     transactor::{PARTITIONS, Transactor},
 };
 use crate::{
-    compare::{Rig, cluster::Cluster, row::Row, stage::Outcome},
+    compare::{Harness, cluster::Cluster, row::Row, scenario::Outcome},
     load::{Latencies, Tally},
 };
 
@@ -20,7 +20,7 @@ const VALUE_BYTES: usize = 100;
 const ABORTED: u64 = u64::MAX;
 
 pub struct Transactions<'a> {
-    rig: &'a Rig<'a>,
+    harness: &'a Harness<'a>,
     /// Each with the number of its commits.
     producers: Vec<(Transactor<'a>, u64)>,
     /// One for each partition, with how many values it has read from each producer.
@@ -31,20 +31,20 @@ impl Load for Transactions<'_> {
     type On<'a> = Transactions<'a>;
 
     async fn set_up<'a>(
-        rig: &'a Rig<'a>,
+        harness: &'a Harness<'a>,
         cluster: &'a Cluster<'a>,
     ) -> anyhow::Result<Transactions<'a>> {
         let topic = cluster.create_topic("transactions", PARTITIONS, &[]).await?;
-        let (runtime, probe) = (&rig.clients.runtime, || cluster.probe(&cluster.brokers[0]));
+        let (runtime, probe) = (&harness.clients.runtime, || cluster.probe(&cluster.brokers[0]));
         let mut producers = Vec::new();
-        for number in 0..rig.options.requesters(Row::TransactionsMany) {
+        for number in 0..harness.options.requesters(Row::TransactionsMany) {
             let mut producer = Transactor::new(runtime, probe(), &topic, &format!("txn-{number}"));
             cluster.retry(RETRY_PAUSE, async || producer.init().await).await?;
             producers.push((producer, 0));
         }
         let reader = |partition| CommittedReader::new(probe(), &topic, partition);
         let readers = (0..PARTITIONS).map(|index| (reader(index), vec![0; producers.len()]));
-        let mut transactions = Transactions { rig, readers: readers.collect(), producers };
+        let mut transactions = Transactions { harness, readers: readers.collect(), producers };
         // The first writes create files, which is no part of a run.
         transactions.verify().await?;
         Ok(transactions)
@@ -52,8 +52,8 @@ impl Load for Transactions<'_> {
 
     /// Latency counts from the Produce request to the answer to EndTxn.
     async fn run(&mut self, row: Row, time: Duration) -> anyhow::Result<Outcome> {
-        let runtime = &self.rig.clients.runtime;
-        let count = self.rig.options.requesters(row).into();
+        let runtime = &self.harness.clients.runtime;
+        let count = self.harness.options.requesters(row).into();
         let (end, outcome) = (runtime.now() + time, RefCell::<(Tally, Latencies)>::default());
         each(&mut self.producers[..count], async |(producer, commits), number| {
             while let start = runtime.now()

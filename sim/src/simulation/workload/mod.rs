@@ -1,8 +1,7 @@
 //! The clients. Each notes what it does and sees in the history that they share.
 
-mod cast;
+mod clients;
 mod consumer;
-mod group;
 mod operator;
 mod producer;
 mod topics;
@@ -17,36 +16,45 @@ use std::{
 };
 
 use fastrand::Rng;
-use kafka_protocol::ResponseError;
+use kafka_protocol::{ResponseError, protocol::Request};
 use ringmill_client::{Config, Error};
 use ringmill_controller::metadata::Image;
 use ringmill_core::{
-    runtime::{Network, Runtime, sim::Simulation},
+    runtime::{Network, Priority, Runtime, sim::Simulation},
     sync::Latest,
+};
+use ringmill_net::{
+    Scratch,
+    client::{ClientConnection, ConnectionError},
 };
 
 pub use self::{
-    cast::{Cast, KEPT_TOPIC},
-    group::Group,
+    clients::{KEPT_TOPIC, Workload},
+    consumer::Group,
     producer::Sender,
     topics::{Policy, Topic},
 };
-use super::{Failure, Shape, diary::trace};
+use super::{
+    ClusterSpec, Failure,
+    log_capture::trace,
+    spec::{client_port, pick},
+};
 use crate::history::{Event, Partition};
 
+const CALL_TIMEOUT: Duration = Duration::from_millis(500);
 const RETRY_BACKOFF: Duration = Duration::from_millis(40);
 
-pub struct Stage {
+pub struct RunState {
     pub history: RefCell<Vec<Event>>,
     /// The faults are over. Each client ends once it has been served again.
     pub is_ending: Cell<bool>,
     /// Some disk is damaged, so a consumer may be told so, and then asks again.
     pub(super) has_damage: Cell<bool>,
-    /// How often each fault was injected, and each rare path reached.
+    /// How often each fault was injected, and each coverage point reached.
     pub counts: RefCell<BTreeMap<String, u64>>,
     /// Set by a client that meets what no fault excuses.
     pub(super) failure: Cell<Option<Failure>>,
-    shape: Shape,
+    spec: ClusterSpec,
     /// Those that must be there at the end.
     topics: RefCell<Vec<Topic>>,
     /// What even the broker that is furthest behind knows.
@@ -57,24 +65,24 @@ pub struct Stage {
 
 /// A client's machine.
 #[derive(Clone)]
-pub struct Actor {
-    pub stage: Rc<Stage>,
+pub struct ClientHost {
+    pub state: Rc<RunState>,
     pub host: Rc<Simulation>,
     pub runtime: Runtime,
     network: Rc<dyn Network>,
 }
 
-impl Stage {
-    pub(super) fn new(shape: &Shape) -> Stage {
+impl RunState {
+    pub(super) fn new(spec: &ClusterSpec) -> RunState {
         let (history, is_ending, failure, topics, oldest_image, first_new_offsets, next_number) =
             Default::default();
-        Stage {
+        RunState {
             history,
             is_ending,
             has_damage: Cell::new(false),
             counts: RefCell::default(),
             failure,
-            shape: shape.clone(),
+            spec: spec.clone(),
             topics,
             oldest_image,
             first_new_offsets,
@@ -130,11 +138,37 @@ impl Stage {
     }
 }
 
-impl Actor {
+impl ClientHost {
     /// On a new machine, in the network of `peer`.
-    pub(super) fn new(stage: &Rc<Stage>, peer: &Simulation) -> Actor {
+    pub(super) fn new(state: &Rc<RunState>, peer: &Simulation) -> ClientHost {
         let host = Rc::new(peer.add_host());
-        Actor { stage: stage.clone(), runtime: host.runtime(), network: host.network(), host }
+        ClientHost { state: state.clone(), runtime: host.runtime(), network: host.network(), host }
+    }
+
+    pub async fn connect(&self, node: usize) -> Result<ClientConnection, ConnectionError> {
+        let (port, scratch) = (client_port(node), Scratch::default());
+        ClientConnection::open(&*self.network, "127.0.0.1", port, "operator", scratch).await
+    }
+
+    /// One attempt, on a connection of its own.
+    pub async fn call<R: Request>(
+        &self,
+        node: usize,
+        request: &R,
+        version: i16,
+    ) -> Option<R::Response> {
+        let exchange = async { self.connect(node).await?.call(request, version).await };
+        self.runtime.until(self.runtime.now() + CALL_TIMEOUT, exchange).await?.ok()
+    }
+
+    fn any_broker(&self) -> usize {
+        pick(&mut self.rng(), &self.state.spec.brokers())
+    }
+
+    fn send_and_forget<R: Request + 'static>(&self, node: usize, request: R, version: i16) {
+        let this = self.clone();
+        self.runtime
+            .spawn(Priority::Request, async move { _ = this.call(node, &request, version).await });
     }
 
     fn rng(&self) -> Rng {
@@ -143,7 +177,7 @@ impl Actor {
 
     fn config(&self) -> Config {
         Config::new()
-            .set("bootstrap.servers", self.stage.shape.bootstrap_servers())
+            .set("bootstrap.servers", self.state.spec.bootstrap_servers())
             .set("request.timeout.ms", 400)
             .set("retry.backoff.ms", RETRY_BACKOFF.as_millis())
     }
@@ -153,7 +187,7 @@ impl Actor {
     }
 
     /// Repeats `attempt` until it succeeds.
-    async fn insist<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T, Error>) -> T {
+    async fn retry<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T, Error>) -> T {
         loop {
             match attempt().await {
                 Ok(value) => return value,

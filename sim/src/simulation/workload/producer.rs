@@ -8,12 +8,12 @@ use ringmill_core::runtime::{LocalBoxFuture, Priority};
 use ringmill_storage::StoreConfig;
 
 use super::{
-    Actor, Failure, KEPT_TOPIC, Policy, Topic,
+    ClientHost, Failure, KEPT_TOPIC, Policy, Topic,
     topics::{RETENTION_MS, partitions_of},
 };
 use crate::{
     history::{Event, Promise, Value},
-    simulation::{diary::trace, shape::pick},
+    simulation::{log_capture::trace, spec::pick},
 };
 
 /// Few, so that compaction has work.
@@ -23,18 +23,18 @@ const LARGE: u64 = 1 << 32;
 
 /// One instance of a producer.
 pub struct Sender {
-    actor: Actor,
+    client: ClientHost,
     pub producer: Producer,
     number: u32,
 }
 
-impl Actor {
+impl ClientHost {
     pub async fn sender(&self, config: &Config) -> Sender {
         let connect = async || Producer::connect(&self.runtime, &self.network, config).await;
         Sender {
-            actor: self.clone(),
-            producer: self.insist(connect).await,
-            number: self.stage.new_number(),
+            client: self.clone(),
+            producer: self.retry(connect).await,
+            number: self.state.new_number(),
         }
     }
 
@@ -61,7 +61,7 @@ impl Actor {
         let sender = self.sender(&self.producer_config(promise)).await;
         let (partitions, mut rng) = (Vec::from_iter(partitions_of(&topics)), self.rng());
         let longest_rest_ms = pick(&mut rng, &[60, 150]);
-        while !self.stage.is_ending.get() {
+        while !self.state.is_ending.get() {
             let (topic, index) = pick(&mut rng, &partitions);
             for _ in 0..rng.u8(1..4) {
                 let outcome = sender.send(topic, index, promise).await;
@@ -102,30 +102,30 @@ impl Sender {
         index: i32,
         promise: Promise,
     ) -> LocalBoxFuture<'static, bool> {
-        let stage = self.actor.stage.clone();
-        let is_large = stage.shape.has_large_records
+        let state = self.client.state.clone();
+        let is_large = state.spec.has_large_records
             && (topic.name, index) == (KEPT_TOPIC, 0)
-            && self.actor.rng().bool();
-        let value = Value(u64::from(stage.new_number()) | if is_large { LARGE } else { 0 });
+            && self.client.rng().bool();
+        let value = Value(u64::from(state.new_number()) | if is_large { LARGE } else { 0 });
         let (key, bytes) = contents(value);
         // Retention is entitled to exactly the records that are sent as old.
-        let is_old = topic.policy == Policy::Trim && !stage.is_ending.get();
-        let timestamp = self.actor.runtime.wall_clock_ms() - i64::from(is_old) * 2 * RETENTION_MS;
+        let is_old = topic.policy == Policy::Trim && !state.is_ending.get();
+        let timestamp = self.client.runtime.wall_clock_ms() - i64::from(is_old) * 2 * RETENTION_MS;
         let (partition, key_bytes) = (topic.partition(index), key.to_be_bytes());
         let record = ProducerRecord::new(topic.name).partition(index).timestamp(timestamp);
 
-        stage.note(Event::Sending { producer: self.number, partition, key, value, promise });
+        state.note(Event::Sending { producer: self.number, partition, key, value, promise });
         let delivery = self.producer.send(record.key(&key_bytes).value(&bytes)).await;
         if delivery.is_err() {
-            stage.note(Event::Refused { value });
+            state.note(Event::Refused { value });
         }
         Box::pin(async move {
             let delivered = async { delivery?.await }.await;
             match delivered.as_ref().map(|delivered| delivered.offset) {
                 Ok(Some(offset)) => {
-                    stage.note(Event::Acknowledged { value, offset });
+                    state.note(Event::Acknowledged { value, offset });
                     if !is_old && promise != Promise::None {
-                        let mut firsts = stage.first_new_offsets.borrow_mut();
+                        let mut firsts = state.first_new_offsets.borrow_mut();
                         firsts
                             .entry(partition)
                             .and_modify(|it| *it = offset.min(*it))

@@ -9,7 +9,7 @@ use ringmill_core::{
     runtime::{Priority, sim::Crash},
 };
 
-use super::{Actor, Failure, RETRY_BACKOFF};
+use super::{ClientHost, Failure, RETRY_BACKOFF};
 use crate::history::{Event, Partition, Promise};
 
 /// Longer than a clock is ever wrong, unless by weeks.
@@ -43,11 +43,11 @@ pub(super) fn partitions_of(topics: &[Topic]) -> impl Iterator<Item = (&Topic, i
     topics.iter().flat_map(|topic| (0..topic.partitions).map(move |index| (topic, index)))
 }
 
-impl Actor {
+impl ClientHost {
     /// On return every running broker knows of it. Clients go by names, so one that did not could
     /// serve them a deleted topic in its place.
     pub async fn create_topic(&self, name: &'static str, policy: Policy, partitions: i32) -> Topic {
-        let stage = &self.stage;
+        let state = &self.state;
         let wanted = NewTopic::new(name).partitions(partitions);
         let wanted = match policy {
             Policy::Keep => wanted,
@@ -59,7 +59,7 @@ impl Actor {
             if let Ok(admin) = Admin::connect(&self.runtime, &self.network, &config).await {
                 _ = admin.create_topic(wanted.clone()).await;
             }
-            let known = stage.oldest_image.until(|image| image.topic(name).is_some());
+            let known = state.oldest_image.until(|image| image.topic(name).is_some());
             if let Some(image) =
                 self.runtime.until(self.runtime.now() + 4 * RETRY_BACKOFF, known).await
             {
@@ -68,44 +68,44 @@ impl Actor {
                 break (created.id, created.partitions.len() as i32);
             }
         };
-        let topic = Topic { name, policy, partitions, id, number: stage.new_number() };
+        let topic = Topic { name, policy, partitions, id, number: state.new_number() };
         if policy == Policy::Compact {
-            stage.note(Event::Compacted { topic: topic.number });
+            state.note(Event::Compacted { topic: topic.number });
         }
-        stage.topics.borrow_mut().push(topic.clone());
+        state.topics.borrow_mut().push(topic.clone());
         topic
     }
 
     /// By id, so that a delayed request cannot hit the topic's successor.
     pub async fn delete_topic(&self, topic: &Topic) {
-        self.stage.note(Event::Deleted { topic: topic.number });
-        self.stage.topics.borrow_mut().retain(|other| other.number != topic.number);
+        self.state.note(Event::Deleted { topic: topic.number });
+        self.state.topics.borrow_mut().retain(|other| other.number != topic.number);
         let named = DeleteTopicState::default().with_name(None).with_topic_id(topic.id.into());
         let request = DeleteTopicsRequest::default().with_topics(vec![named]).with_timeout_ms(300);
-        while !self.stage.oldest_image.get().was_deleted(topic.id) {
+        while !self.state.oldest_image.get().was_deleted(topic.id) {
             self.call(self.any_broker(), &request, 6).await;
             self.runtime.sleep(RETRY_BACKOFF).await;
         }
     }
 
     /// Uses one name for topic after topic. The last is audited like any other.
-    pub(super) async fn churn(self, lodger: Actor) -> Result<(), Failure> {
+    pub(super) async fn churn(self, producer_host: ClientHost) -> Result<(), Failure> {
         loop {
             let topic = self.create_topic("churned", Policy::Keep, self.rng().i32(1..3)).await;
-            let (user, topics) = (lodger.clone(), Rc::from([topic.clone()]));
-            if self.stage.is_ending.get() {
+            let (user, topics) = (producer_host.clone(), Rc::from([topic.clone()]));
+            if self.state.is_ending.get() {
                 return user.produce(topics, Promise::Once).await;
             }
-            lodger.runtime.spawn(Priority::Request, async move {
+            producer_host.runtime.spawn(Priority::Request, async move {
                 _ = user.produce(topics, Promise::Once).await;
             });
             self.rest(1000).await;
             // What it has on the wire goes with it, and so cannot land in the next topic.
-            lodger.host.restart(Crash::PowerLoss);
-            if self.stage.is_ending.get() {
+            producer_host.host.restart(Crash::PowerLoss);
+            if self.state.is_ending.get() {
                 return Ok(());
             }
-            self.stage.count("fault: TopicRecreation");
+            self.state.count("fault: TopicRecreation");
             self.delete_topic(&topic).await;
         }
     }

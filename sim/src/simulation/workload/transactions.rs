@@ -5,14 +5,14 @@ use std::rc::Rc;
 use futures_util::future::join_all;
 use ringmill_client::{Consumer, Error, PartitionOffset};
 
-use super::{Actor, Failure, Group, Sender, Topic, topics::partitions_of};
+use super::{ClientHost, Failure, Group, Sender, Topic, topics::partitions_of};
 use crate::{
     history::{Event, Promise, Transaction},
-    simulation::{diary::trace, shape::pick},
+    simulation::{log_capture::trace, spec::pick},
 };
 
 struct Transactor {
-    actor: Actor,
+    client: ClientHost,
     topics: Rc<[Topic]>,
     group: Group,
     consumer: Consumer,
@@ -25,33 +25,36 @@ struct Ending {
     has_stragglers: bool,
 }
 
-impl Actor {
-    /// Its offsets are those of a group that has no members.
-    pub(super) async fn transact(self, group: Group, topics: Rc<[Topic]>) -> Result<(), Failure> {
-        let (mut rng, consumer) = (self.rng(), self.group_consumer(group).await);
-        let (version, this) =
-            (rng.u8(1..=2), Transactor { actor: self.clone(), topics, group, consumer });
-        let config = (self.producer_config(Promise::Once))
-            .set("transactional.id", format!("transactor-{}", group.0))
-            .set("transaction.timeout.ms", pick(&mut rng, &[500, 5000]))
-            .set("ringmill.transaction.version", version);
+/// Its offsets are those of a group that has no members.
+pub(super) async fn transact(
+    client: ClientHost,
+    group: Group,
+    topics: Rc<[Topic]>,
+) -> Result<(), Failure> {
+    let (mut rng, consumer) = (client.rng(), client.group_consumer(group).await);
+    let (version, this) =
+        (rng.u8(1..=2), Transactor { client: client.clone(), topics, group, consumer });
+    let config = client
+        .producer_config(Promise::Once)
+        .set("transactional.id", format!("transactor-{}", group.0))
+        .set("transaction.timeout.ms", pick(&mut rng, &[500, 5000]))
+        .set("ringmill.transaction.version", version);
+    loop {
+        let sender = client.sender(&config).await;
         loop {
-            let sender = self.sender(&config).await;
-            loop {
-                let is_last = self.stage.is_ending.get();
-                let asks = is_last || rng.bool();
-                let is_answered =
-                    asks && self.fetch_offset(&this.consumer, group, &this.topics[0], 0).await;
-                match this.run_one(&sender).await {
-                    Ok(Ending { has_committed: true, .. }) if is_last && is_answered => {
-                        return Ok(());
-                    }
-                    // In the first protocol, only a new epoch keeps those out of the next transaction.
-                    Ok(Ending { has_stragglers: true, .. }) if version == 1 => break,
-                    Ok(_) => self.rest(80).await,
-                    Err(Error::Fenced) => break,
-                    Err(error) => return Err(error.into()),
+            let is_last = client.state.is_ending.get();
+            let asks = is_last || rng.bool();
+            let is_answered =
+                asks && client.fetch_offset(&this.consumer, group, &this.topics[0], 0).await;
+            match this.run_one(&sender).await {
+                Ok(Ending { has_committed: true, .. }) if is_last && is_answered => {
+                    return Ok(());
                 }
+                // In the first protocol, only a new epoch keeps those out of the next transaction.
+                Ok(Ending { has_stragglers: true, .. }) if version == 1 => break,
+                Ok(_) => client.rest(80).await,
+                Err(Error::Fenced) => break,
+                Err(error) => return Err(error.into()),
             }
         }
     }
@@ -59,9 +62,9 @@ impl Actor {
 
 impl Transactor {
     async fn run_one(&self, sender: &Sender) -> Result<Ending, Error> {
-        let (actor, producer, mut rng) = (&self.actor, &sender.producer, self.actor.rng());
-        let (stage, partitions) = (&actor.stage, Vec::from_iter(partitions_of(&self.topics)));
-        let (transaction, mut ending) = (Transaction(stage.new_number().into()), Ending::default());
+        let (client, producer, mut rng) = (&self.client, &sender.producer, self.client.rng());
+        let (state, partitions) = (&client.state, Vec::from_iter(partitions_of(&self.topics)));
+        let (transaction, mut ending) = (Transaction(state.new_number().into()), Ending::default());
         producer.begin_transaction()?;
         let mut outcomes = Vec::new();
         for _ in 0..rng.u8(1..4) {
@@ -71,30 +74,30 @@ impl Transactor {
         // Otherwise it ends with its records on their way.
         if rng.u8(..4) > 0 {
             join_all(outcomes.drain(..)).await;
-            actor.rest(if rng.u8(..16) == 0 { 1000 } else { 30 }).await;
+            client.rest(if rng.u8(..16) == 0 { 1000 } else { 30 }).await;
         }
         if rng.bool() {
             let position = PartitionOffset::new(self.topics[0].name, 0, transaction.0 as i64);
-            actor.note_commit(self.group, &self.topics[0], &position, Some(transaction));
-            let (standing, began) = (self.consumer.group_metadata()?, actor.runtime.now());
+            client.note_commit(self.group, &self.topics[0], &position, Some(transaction));
+            let (membership, began) = (self.consumer.group_metadata()?, client.runtime.now());
             // After a failure the commit fails too.
-            _ = producer.send_offsets_to_transaction(&[position], &standing).await;
-            ending.has_stragglers |= actor.may_have_retried(began);
+            _ = producer.send_offsets_to_transaction(&[position], &membership).await;
+            ending.has_stragglers |= client.may_have_retried(began);
         }
         if rng.u8(..4) > 0 {
-            stage.note(Event::Committing(transaction));
-            let began = actor.runtime.now();
+            state.note(Event::Committing(transaction));
+            let began = client.runtime.now();
             match until_decided(async || producer.commit_transaction().await).await {
                 Ok(()) => ending.has_committed = true,
                 Err(error) => trace(format_args!("{transaction:?} cannot commit: {error}")),
             }
-            ending.has_stragglers |= actor.may_have_retried(began);
+            ending.has_stragglers |= client.may_have_retried(began);
         }
         if ending.has_committed {
-            stage.note(Event::Committed(transaction));
+            state.note(Event::Committed(transaction));
         } else {
             until_decided(async || producer.abort_transaction().await).await?;
-            stage.note(Event::Aborted(transaction));
+            state.note(Event::Aborted(transaction));
         }
         join_all(outcomes).await;
         Ok(ending)

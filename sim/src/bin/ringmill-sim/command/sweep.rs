@@ -11,7 +11,7 @@ use std::{
 };
 
 use indicatif::{ProgressBar, ProgressStyle};
-use ringmill_sim::simulation::{Failure, RARE_PATHS, Report};
+use ringmill_sim::simulation::{COVERAGE_POINTS, Failure, Report};
 
 use super::{Setup, describe_failure};
 
@@ -99,7 +99,7 @@ impl Summary {
     }
 
     fn print(&mut self, elapsed: Duration) {
-        RARE_PATHS
+        COVERAGE_POINTS
             .iter()
             .for_each(|&(path, _)| _ = self.counts.entry(path.to_owned()).or_default());
         let is_fault = |(what, _): &(&String, _)| what.starts_with("fault");

@@ -1,4 +1,4 @@
-//! Reading a stage's topic: as a load, and to check it.
+//! Reading a scenario's topic: as a load, and to check it.
 
 use std::time::Duration;
 
@@ -7,14 +7,14 @@ use futures_util::future::try_join_all;
 use ringmill_client::{Config, Consumer, Position, Records};
 use ringmill_core::runtime::Tick;
 
-use super::Stage;
+use super::Scenario;
 use crate::{compare::row::Row, load::Tally};
 
 const READERS: usize = 4;
 /// Records that exist are fetched much sooner than this.
 pub const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
-impl Stage<'_> {
+impl Scenario<'_> {
     /// Fails unless the topic holds what was acknowledged, no more and no less, with sound CRCs.
     pub async fn read_back(&self) -> anyhow::Result<()> {
         let config = self.properties.config();
@@ -52,7 +52,7 @@ impl Stage<'_> {
     }
 
     /// For a consumer that is a load. Kafka's own perf test skips CRCs too.
-    pub(super) fn hasty_config(&self) -> Config {
+    pub(super) fn config_without_crcs(&self) -> Config {
         self.properties.config().set("check.crcs", false)
     }
 
@@ -67,7 +67,7 @@ impl Stage<'_> {
 
     async fn read_until(&self, end: Tick) -> anyhow::Result<Tally> {
         // A fetch at the end must not delay the next lap.
-        let config = self.hasty_config().set("fetch.max.wait.ms", 0);
+        let config = self.config_without_crcs().set("fetch.max.wait.ms", 0);
         let (mut consumer, starts) =
             self.clients.consumer(&config, &self.topic, Position::Earliest).await?;
         let mut read = Tally::default();

@@ -13,16 +13,16 @@ use ringmill_storage::JOURNAL_DIR;
 
 use super::{
     Failure, Fault, World,
-    decay::FileKind,
-    diary::trace,
+    corruption::FileKind,
     faults::{Nemesis, draw_span},
+    log_capture::trace,
     node::Missing,
-    shape::pick,
-    workload::Cast,
+    spec::pick,
+    workload::Workload,
 };
 
 /// A node that has not stopped by then is killed.
-const STOP_PATIENCE: Duration = Duration::from_millis(500);
+const STOP_TIMEOUT: Duration = Duration::from_millis(500);
 /// Three of a broker's sessions.
 const LONGEST_START_DELAY_MS: u64 = 1500;
 /// Leaves most of one session for the others' recovery.
@@ -36,7 +36,7 @@ pub struct Backup {
     pub due: Tick,
 }
 
-enum Accident {
+enum OfflineFault {
     Wipe,
     Flips(FileKind),
     Removal(FileKind),
@@ -45,28 +45,32 @@ enum Accident {
     EmptyMount(&'static str),
 }
 
-impl Accident {
+impl OfflineFault {
     /// Whether the node may take itself for intact. Only its peers then know better, so the promise
     /// holds only if they are back within a session of it.
     fn may_leave_no_sign(&self, world: &World, id: usize) -> bool {
         match self {
             // Either can pass for the end of what was written.
-            Accident::Flips(kind) => *kind == FileKind::Journal,
-            Accident::Removal(kind) => matches!(kind, FileKind::Segment | FileKind::NewestSegment),
+            OfflineFault::Flips(kind) => *kind == FileKind::Journal,
+            OfflineFault::Removal(kind) => {
+                matches!(kind, FileKind::Segment | FileKind::NewestSegment)
+            }
             // The controller knows which run was a broker's last. Nobody knows that of a voter.
-            Accident::Rollback(Backup { run, files, .. }) => {
+            OfflineFault::Rollback(Backup { run, files, .. }) => {
                 let is_whole_disk = files.path().parent().is_none();
                 let has_run_since = world.nodes[id].active_run > *run;
-                !(is_whole_disk && has_run_since) || world.shape.roles[id].is_controller()
+                !(is_whole_disk && has_run_since) || world.spec.roles[id].is_controller()
             }
-            Accident::Wipe | Accident::PartitionRemoval | Accident::EmptyMount(_) => false,
+            OfflineFault::Wipe | OfflineFault::PartitionRemoval | OfflineFault::EmptyMount(_) => {
+                false
+            }
         }
     }
 
-    fn strike(self, world: &mut World, id: usize) {
+    fn apply(self, world: &mut World, id: usize) {
         let (host, is_replicated) =
-            (world.nodes[id].host.clone(), world.shape.survives_the_disk_of(id));
-        if !matches!(self, Accident::Wipe) {
+            (world.nodes[id].host.clone(), world.spec.survives_the_disk_of(id));
+        if !matches!(self, OfflineFault::Wipe) {
             world.note_damage(id);
         }
         let remove = |path: PathBuf| {
@@ -74,28 +78,28 @@ impl Accident {
             host.remove(&path).filter(|_| !is_replicated).map(Missing::Removed)
         };
         let missing = match self {
-            Accident::Wipe => return world.nodes[id].get_new_disk(),
-            Accident::Flips(kind) => return world.flip_bits(id, &[kind]),
-            Accident::Rollback(Backup { files, .. }) => {
+            OfflineFault::Wipe => return world.nodes[id].get_new_disk(),
+            OfflineFault::Flips(kind) => return world.flip_bits(id, &[kind]),
+            OfflineFault::Rollback(Backup { files, .. }) => {
                 trace(format_args!("{:?} is rolled back", files.path()));
                 world.invariants.excuse_votes(id);
                 host.restore(&files);
                 return;
             }
-            Accident::Removal(kind) => {
+            OfflineFault::Removal(kind) => {
                 let file = world.pick_file(id, kind);
                 let whole = file.as_deref().and_then(Path::parent).map(Path::to_owned);
                 let whole = whole.filter(|it| it.ends_with(JOURNAL_DIR) && world.rng.u8(..4) == 0);
                 whole.or(file).and_then(remove)
             }
-            Accident::PartitionRemoval => world.pick_partition_dir(id).and_then(remove),
-            Accident::EmptyMount(dir) => {
+            OfflineFault::PartitionRemoval => world.pick_partition_dir(id).and_then(remove),
+            OfflineFault::EmptyMount(dir) => {
                 trace(format_args!("{dir:?} is an empty mount point"));
                 host.unmount(dir.as_ref()).map(Missing::Mount)
             }
         };
         world.nodes[id].missing = missing;
-        world.nodes[id].ailments.is_irreplaceable = !is_replicated;
+        world.nodes[id].disk_faults.is_irreplaceable = !is_replicated;
     }
 }
 
@@ -107,37 +111,39 @@ impl Nemesis {
         id: usize,
     ) -> Result<(), Failure> {
         use FileKind::*;
-        let (shape, rng) = (&world.shape, &mut world.rng);
+        let (spec, rng) = (&world.spec, &mut world.rng);
         let kinds =
             [NewestSegment, NewestSegment, Segment, Journal, Journal, Metadata, Node, Other];
-        let accident = match fault {
-            Fault::WipedDisk => Accident::Wipe,
+        let offline_fault = match fault {
+            Fault::WipedDisk => OfflineFault::Wipe,
             // No journal can make up for that.
-            Fault::BitRotWhileDown if shape.has_large_records && rng.bool() => {
-                Accident::Flips(NewestSegment)
+            Fault::BitRotWhileDown if spec.has_large_records && rng.bool() => {
+                OfflineFault::Flips(NewestSegment)
             }
-            Fault::BitRotWhileDown => Accident::Flips(pick(rng, &kinds)),
-            Fault::RemovedFile if !shape.survives_the_disk_of(id) => Accident::Removal(Journal),
-            Fault::RemovedFile => Accident::Removal(pick(rng, &kinds)),
-            Fault::RemovedPartition => Accident::PartitionRemoval,
-            Fault::EmptyMount if !shape.serves_alone(id) && rng.bool() => Accident::EmptyMount("/"),
-            Fault::EmptyMount => Accident::EmptyMount(pick(rng, shape.dirs())),
+            Fault::BitRotWhileDown => OfflineFault::Flips(pick(rng, &kinds)),
+            Fault::RemovedFile if !spec.survives_the_disk_of(id) => OfflineFault::Removal(Journal),
+            Fault::RemovedFile => OfflineFault::Removal(pick(rng, &kinds)),
+            Fault::RemovedPartition => OfflineFault::PartitionRemoval,
+            Fault::EmptyMount if !spec.serves_alone(id) && rng.bool() => {
+                OfflineFault::EmptyMount("/")
+            }
+            Fault::EmptyMount => OfflineFault::EmptyMount(pick(rng, spec.dirs())),
             _ => unreachable!("{fault:?} leaves the files alone"),
         };
-        self.stage(world, id, accident)
+        self.state(world, id, offline_fault)
     }
 
     /// Copies a directory of a node that runs, is paused or is stopped, to restore it later.
     pub(super) fn back_up(&mut self, world: &mut World, id: usize) -> Result<(), Failure> {
         let dir = match world.rng.u8(..8) {
             0 => world.pick_partition_dir(id),
-            1 => Some(pick(&mut world.rng, world.shape.dirs()).into()),
+            1 => Some(pick(&mut world.rng, world.spec.dirs()).into()),
             _ => None,
         };
         let (host, state) = (world.nodes[id].host.clone(), world.rng.u8(..3));
         if state == 0 {
             world.stop(id);
-            self.pass(world, STOP_PATIENCE, |it| !it.nodes[id].is_running())?;
+            self.pass(world, STOP_TIMEOUT, |it| !it.nodes[id].is_running())?;
             world.take_down(id, Crash::Kill)?;
         } else if state == 1 {
             host.set_paused(true);
@@ -159,15 +165,15 @@ impl Nemesis {
     pub(super) fn roll_back(
         &mut self,
         world: &mut World,
-        cast: &Cast,
+        workload: &Workload,
         backup: Backup,
     ) -> Result<(), Failure> {
         let id = backup.node;
-        if !self.admission.admit_loss(world, cast, Fault::Rollback, id) {
+        if !self.fault_model.admit_loss(world, workload, Fault::Rollback, id) {
             return Ok(());
         }
         world.announce(Fault::Rollback, id);
-        self.stage(world, id, Accident::Rollback(backup))
+        self.state(world, id, OfflineFault::Rollback(backup))
     }
 
     /// Restarts a node, or all of them. Gives the time until that one starts.
@@ -177,14 +183,19 @@ impl Nemesis {
         Ok(self.start_in_any_order(world, id, &down))
     }
 
-    fn stage(&mut self, world: &mut World, id: usize, accident: Accident) -> Result<(), Failure> {
-        let may_leave_no_sign = accident.may_leave_no_sign(world, id);
+    fn state(
+        &mut self,
+        world: &mut World,
+        id: usize,
+        offline_fault: OfflineFault,
+    ) -> Result<(), Failure> {
+        let may_leave_no_sign = offline_fault.may_leave_no_sign(world, id);
         if may_leave_no_sign {
             self.end_faults(world);
         }
-        let is_of_all = world.rng.u8(..3) > 0 || may_leave_no_sign && !world.is_whole();
+        let is_of_all = world.rng.u8(..3) > 0 || may_leave_no_sign && !world.is_healthy();
         let down = self.take_down(world, id, is_of_all)?;
-        accident.strike(world, id);
+        offline_fault.apply(world, id);
         if may_leave_no_sign {
             return start_promptly(world, id, down);
         }
@@ -194,7 +205,7 @@ impl Nemesis {
         self.after(world, span, move |world| {
             if world.nodes[id].missing.is_some() {
                 let crashed = world.crash(id, Crash::Kill);
-                crashed.unwrap_or_else(|failure| world.stage.failure.set(Some(failure)));
+                crashed.unwrap_or_else(|failure| world.state.failure.set(Some(failure)));
                 world.nodes[id].get_files_back();
             }
             world.start(id);
@@ -214,15 +225,15 @@ impl Nemesis {
             0 => {
                 down.iter().for_each(|&id| world.stop(id));
                 let is_over = |it: &World| down.iter().all(|&id| !it.nodes[id].is_running());
-                self.pass(world, STOP_PATIENCE, is_over)?;
+                self.pass(world, STOP_TIMEOUT, is_over)?;
                 Crash::Kill
             }
-            1 | 2 if world.shape.syncs => Crash::PowerLoss,
+            1 | 2 if world.spec.fsyncs => Crash::PowerLoss,
             _ => Crash::Kill,
         };
         trace(format_args!("nodes {down:?} are down: {crash:?}"));
         if is_of_all {
-            world.stage.count("fault: all nodes are down for another fault");
+            world.state.count("fault: all nodes are down for another fault");
         }
         down.iter().try_for_each(|&id| world.take_down(id, crash))?;
         Ok(down)
@@ -255,6 +266,6 @@ fn start_promptly(world: &mut World, id: usize, mut down: Vec<usize>) -> Result<
     }
     world.wait_until("the cluster is whole after a loss that left no sign", |world| {
         (0..world.nodes.len()).for_each(|id| world.start(id));
-        world.is_whole()
+        world.is_healthy()
     })
 }

@@ -7,22 +7,22 @@ use ringmill_client::Position;
 
 use super::{LOOK_INTERVAL, beside_producer, list};
 use crate::compare::{
-    Rig,
+    Harness,
     cluster::Cluster,
     results::{Figure, Run},
     row::Row,
-    stage::Stage,
+    scenario::Scenario,
 };
 
 /// A file system may free blocks as late as its journal's next commit, which is 5 s away in ext4.
 const AFTERMATH: Duration = Duration::from_secs(6);
 
 /// Fails unless the segments' files go, and every partition then starts at its end.
-pub async fn measure(rig: &Rig<'_>, cluster: &Cluster<'_>) -> anyhow::Result<Run> {
-    let (clients, broker, config) = (rig.clients, &cluster.brokers[0], cluster.config());
-    let mut stage = Stage::set_up(cluster, Row::Bulk, cluster.subject).await?;
-    stage.fill(rig.options.expiring_bytes()).await?;
-    let topic = &stage.topic;
+pub async fn measure(harness: &Harness<'_>, cluster: &Cluster<'_>) -> anyhow::Result<Run> {
+    let (clients, broker, config) = (harness.clients, &cluster.brokers[0], cluster.config());
+    let mut scenario = Scenario::set_up(cluster, Row::Bulk, cluster.subject).await?;
+    scenario.fill(harness.options.expiring_bytes()).await?;
+    let topic = &scenario.topic;
     let (_, ends) = clients.consumer(&config, topic, Position::Latest).await?;
 
     // A segment that awaits its removal has a longer name.
@@ -44,10 +44,10 @@ pub async fn measure(rig: &Rig<'_>, cluster: &Cluster<'_>) -> anyhow::Result<Run
         };
         cluster.retry(LOOK_INTERVAL, check_gone).await
     };
-    let aftermath = if rig.options.quick { Duration::ZERO } else { AFTERMATH };
+    let aftermath = if harness.options.quick { Duration::ZERO } else { AFTERMATH };
     let mut run = beside_producer(cluster, Row::Retention, aftermath, deleting).await?;
     let (_, starts) = clients.consumer(&config, topic, Position::Earliest).await?;
     ensure!(starts == ends, "the expired partitions start at {starts:?}, and not at {ends:?}");
-    run.set(Figure::Size, rig.options.expiring_bytes() as f64);
+    run.set(Figure::Size, harness.options.expiring_bytes() as f64);
     Ok(run)
 }

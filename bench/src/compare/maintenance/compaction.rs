@@ -7,7 +7,7 @@ use ringmill_core::runtime::Tick;
 
 use super::{LOOK_INTERVAL, beside_producer, dataset::Dataset, list};
 use crate::compare::{
-    Rig,
+    Harness,
     broker::Kind,
     cluster::Cluster,
     results::{Figure, Run},
@@ -19,37 +19,41 @@ const COMPACT: [(&str, &str); 2] =
     [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0")];
 /// A cleaner that is writing changes a file more often than this.
 const QUIET_TIME: Duration = Duration::from_secs(2);
-const PATIENCE: Duration = Duration::from_secs(120);
-const PATIENCE_PER_KEY: Duration = Duration::from_micros(60);
+const TIMEOUT: Duration = Duration::from_secs(120);
+const TIMEOUT_PER_KEY: Duration = Duration::from_micros(60);
 
 /// Fails unless the compaction leaves exactly the later value of each key.
-pub async fn measure(rig: &Rig<'_>, cluster: &Cluster<'_>) -> anyhow::Result<Run> {
+pub async fn measure(harness: &Harness<'_>, cluster: &Cluster<'_>) -> anyhow::Result<Run> {
     let broker = &cluster.brokers[0];
-    let dataset = Dataset::write(rig.clients, cluster, rig.options.keys()).await?;
+    let dataset = Dataset::write(harness.clients, cluster, harness.options.keys()).await?;
     let compacting = async {
         cluster.probe(broker).configure(&dataset.topic, &COMPACT).await?;
-        await_compacted(rig, &dataset, &broker.partition_dir(&dataset.topic, 0)).await
+        await_compacted(harness, &dataset, &broker.partition_dir(&dataset.topic, 0)).await
     };
     let mut run = beside_producer(cluster, Row::Compaction, Duration::ZERO, compacting).await?;
     dataset.verify().await?;
-    run.set(Figure::Size, rig.options.keys() as f64);
+    run.set(Figure::Size, harness.options.keys() as f64);
     if cluster.kind() == Some(Kind::Ringmill) {
-        run.set(Figure::MapBytes, rig.options.map_bytes() as f64);
+        run.set(Figure::MapBytes, harness.options.map_bytes() as f64);
     }
     Ok(run)
 }
 
 /// Gives the moment at which the cleaner last changed `dir`. The earlier values can be gone long
 /// before its pass ends, so fetches alone would stop the clock too soon.
-async fn await_compacted(rig: &Rig<'_>, dataset: &Dataset<'_>, dir: &Path) -> anyhow::Result<Tick> {
-    let runtime = &rig.clients.runtime;
-    let patience = PATIENCE + PATIENCE_PER_KEY.mul_f64(rig.options.keys() as f64);
+async fn await_compacted(
+    harness: &Harness<'_>,
+    dataset: &Dataset<'_>,
+    dir: &Path,
+) -> anyhow::Result<Tick> {
+    let runtime = &harness.clients.runtime;
+    let timeout = TIMEOUT + TIMEOUT_PER_KEY.mul_f64(harness.options.keys() as f64);
     let (start, mut files) = (runtime.now(), list(dir)?);
     let (mut changed_at, mut quiet_since, mut is_clean) = (start, start, false);
     loop {
         runtime.sleep(LOOK_INTERVAL).await;
         let (now, latest) = (runtime.now(), list(dir)?);
-        ensure!(now - start < patience, "it has not finished compacting after {patience:.0?}");
+        ensure!(now - start < timeout, "it has not finished compacting after {timeout:.0?}");
         if latest != files {
             (files, changed_at, quiet_since, is_clean) = (latest, now, now, false);
         } else if is_clean {

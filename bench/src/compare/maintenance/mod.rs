@@ -20,7 +20,7 @@ use super::{
     cluster::Cluster,
     results::{Figure, Run},
     row::Row,
-    stage::Stage,
+    scenario::Scenario,
 };
 
 /// Lets the producer's buffers and the JVM's code settle before anything counts.
@@ -31,45 +31,45 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(100);
 pub async fn measure(cluster: &Cluster<'_>, row: Row) -> anyhow::Result<()> {
     let run = match row {
         Row::PacedRetention => return Box::pin(endurance::measure(cluster)).await,
-        Row::Retention => Box::pin(retention::measure(cluster.rig, cluster)).await?,
-        _ => Box::pin(compaction::measure(cluster.rig, cluster)).await?,
+        Row::Retention => Box::pin(retention::measure(cluster.harness, cluster)).await?,
+        _ => Box::pin(compaction::measure(cluster.harness, cluster)).await?,
     };
-    cluster.rig.record.add(run);
+    cluster.harness.record.add(run);
     Ok(())
 }
 
-/// Times the row's producer during `upkeep`, and then without it. `upkeep` gives the moment at
+/// Times the row's producer during `maintenance`, and then without it. `maintenance` gives the moment at
 /// which it ended, and the records that fall due up to `aftermath` later count too.
 async fn beside_producer(
     cluster: &Cluster<'_>,
     row: Row,
     aftermath: Duration,
-    upkeep: impl Future<Output = anyhow::Result<Tick>>,
+    maintenance: impl Future<Output = anyhow::Result<Tick>>,
 ) -> anyhow::Result<Run> {
-    let (rig, subject) = (cluster.rig, cluster.subject);
-    let (runtime, bound) = (&rig.clients.runtime, rig.options.bound(subject, row));
-    let mut stage = Stage::set_up(cluster, row, subject).await?;
-    stage.time_producers_alone(LEAD_IN.min(bound.time)).await?;
+    let (harness, subject) = (cluster.harness, cluster.subject);
+    let (runtime, bound) = (&harness.clients.runtime, harness.options.bound(subject, row));
+    let mut scenario = Scenario::set_up(cluster, row, subject).await?;
+    scenario.time_producers_alone(LEAD_IN.min(bound.time)).await?;
 
-    rig.await_calm(cluster).await?;
+    harness.await_idle(cluster).await?;
     let (process, mut run) = (cluster.brokers[0].process()?, Run::new(row, subject));
     process.clear_refs(ClearRefs::PeakRSS).context("cannot reset its peak memory")?;
     run.set(Figure::ResidentBytes, peak_resident_bytes(&process)? as f64);
     let start = runtime.now();
     let working = async {
-        let end = upkeep.await? + aftermath;
+        let end = maintenance.await? + aftermath;
         runtime.sleep_until(end).await;
         Ok(end)
     };
-    let (end, during, _) = rig.profile(stage.time_producers(working)).await?;
+    let (end, during, _) = harness.profile(scenario.time_producers(working)).await?;
     run.set(Figure::PeakResidentBytes, peak_resident_bytes(&process)? as f64);
     run.set(Figure::Seconds, (end - start - aftermath).as_secs_f64());
     run.set_latencies(&during);
 
     // Afterwards, since only then is it known how long a comparable time is.
-    rig.await_calm(cluster).await?;
-    run.set_usual(&stage.time_producers_alone((end - start).min(bound.time)).await?);
-    stage.read_back().await?;
+    harness.await_idle(cluster).await?;
+    run.set_usual(&scenario.time_producers_alone((end - start).min(bound.time)).await?);
+    scenario.read_back().await?;
     Ok(run)
 }
 

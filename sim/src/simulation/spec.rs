@@ -15,11 +15,11 @@ pub enum Role {
 }
 
 #[derive(Clone, Debug)]
-pub struct Shape {
+pub struct ClusterSpec {
     /// Node `n` has `node.id=n`.
     pub roles: Vec<Role>,
     pub most_shards: usize,
-    pub syncs: bool,
+    pub fsyncs: bool,
     pub has_second_dir: bool,
     /// Nodes advertise names, which must be looked up, in place of addresses.
     pub has_names: bool,
@@ -90,14 +90,14 @@ pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
-impl Shape {
+impl ClusterSpec {
     /// Every broker holds every partition.
-    pub fn of(roles: &[Role]) -> Shape {
+    pub fn of(roles: &[Role]) -> ClusterSpec {
         let brokers = roles.iter().filter(|role| role.is_broker()).count();
-        Shape {
+        ClusterSpec {
             roles: roles.to_vec(),
             most_shards: 1,
-            syncs: true,
+            fsyncs: true,
             has_second_dir: false,
             has_names: false,
             has_large_records: false,
@@ -110,7 +110,7 @@ impl Shape {
         }
     }
 
-    pub fn draw(rng: &mut Rng) -> Shape {
+    pub fn draw(rng: &mut Rng) -> ClusterSpec {
         use Role::*;
         let roles: &[Role] = match rng.u8(..20) {
             0..3 => &[Both],
@@ -121,7 +121,7 @@ impl Shape {
             18 => &[Controller, Controller, Both, Broker, Broker],
             _ => &[Both; 5],
         };
-        let most = Shape::of(roles).replication_factor;
+        let most = ClusterSpec::of(roles).replication_factor;
         let replication_factor = pick(rng, &[1, 2, 2, 3, 3, 3, 3, 3]).min(most);
         let mut set = |key, values: &[u32]| format!("{key}={}", pick(rng, values));
         let settings = vec![
@@ -132,9 +132,9 @@ impl Shape {
             set("replica.fetch.max.bytes", &[500, 1 << 20, 1 << 20]),
             set("replica.high.watermark.checkpoint.interval.ms", &[300, 5000]),
         ];
-        Shape {
+        ClusterSpec {
             most_shards: pick(rng, &[1, 1, 2, 2, 3]),
-            syncs: rng.u8(..4) > 0,
+            fsyncs: rng.u8(..4) > 0,
             has_second_dir: rng.u8(..4) == 0,
             replication_factor,
             min_isr: pick(rng, &[1, 2, 2, 2, 2, 3]).min(replication_factor),
@@ -144,7 +144,7 @@ impl Shape {
             has_names: rng.bool(),
             has_large_records: rng.u8(..5) == 0,
             settings,
-            ..Shape::of(roles)
+            ..ClusterSpec::of(roles)
         }
     }
 
@@ -190,7 +190,7 @@ impl Shape {
         let advertised = self.has_names.then(|| format!("advertised.listeners={advertised}"));
         let voter = |node| format!("{node}@{}:{}", host(node), controller_port(node));
         let voters = Vec::from_iter(self.controllers().into_iter().map(voter)).join(",");
-        let Shape { replication_factor, min_isr, .. } = self;
+        let ClusterSpec { replication_factor, min_isr, .. } = self;
         let own = [
             format!("node.id={node}"),
             format!("process.roles={roles}"),
@@ -203,7 +203,7 @@ impl Shape {
             format!("transaction.state.log.replication.factor={replication_factor}"),
             format!("min.insync.replicas={min_isr}"),
             format!("transaction.state.log.min.isr={min_isr}"),
-            format!("ringmill.durability={}", if self.syncs { "sync" } else { "write" }),
+            format!("ringmill.durability={}", if self.fsyncs { "sync" } else { "write" }),
         ];
         let all = QUICK
             .iter()

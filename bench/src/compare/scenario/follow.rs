@@ -11,7 +11,7 @@ use futures_lite::future::try_zip;
 use futures_util::{TryStreamExt, stream::FuturesUnordered};
 use ringmill_client::{Consumer, Position};
 
-use super::{Bound, Outcome, Stage, next_records, read::READ_TIMEOUT};
+use super::{Bound, Outcome, Scenario, next_records, read::READ_TIMEOUT};
 use crate::{
     compare::{results::Variant, row::Row, workload::PACED_RECORD_BYTES},
     load::{Latencies, Pace, Schedule, Tally},
@@ -22,7 +22,7 @@ const OFFERED_MEGABYTES: [u32; 5] = [5, 20, 50, 100, 200];
 /// How soon a consumer that follows a stream notices its end.
 const FOLLOW_INTERVAL: Duration = Duration::from_millis(100);
 
-impl Stage<'_> {
+impl Scenario<'_> {
     pub(super) async fn produce_and_follow(
         &mut self,
         pace: Pace,
@@ -78,7 +78,7 @@ impl Stage<'_> {
         observer: &mut dyn FnMut(u64, Duration),
     ) -> anyhow::Result<(Tally, Duration)> {
         let (count, config) = match self.row {
-            Row::FanOut => (FAN_OUT_CONSUMERS, self.hasty_config()),
+            Row::FanOut => (FAN_OUT_CONSUMERS, self.config_without_crcs()),
             _ => (1, self.properties.config()),
         };
         let mut consumers = Vec::new();

@@ -10,17 +10,17 @@ use ringmill_core::runtime::{
     sim::{Crash, Simulation},
 };
 
-use super::{Actor, Failure, Group, Policy, Topic};
+use super::{ClientHost, Failure, Group, Policy, Topic, transactions::transact};
 use crate::{
     history::{Isolation, Promise},
-    simulation::{World, diary::trace, shape::pick},
+    simulation::{World, log_capture::trace, spec::pick},
 };
 
 /// Every run has it. Its retention is the default of seven days, and its records are all new.
 pub const KEPT_TOPIC: &str = "kept";
 
 #[derive(Default)]
-pub struct Cast {
+pub struct Workload {
     clients: Vec<Client>,
     /// It holds the only record of which topic is which, so it never crashes.
     churner: Option<Client>,
@@ -29,38 +29,38 @@ pub struct Cast {
 }
 
 struct Client {
-    actor: Actor,
-    program: Box<dyn Fn(Actor) -> LocalBoxFuture<'static, Result<(), Failure>>>,
+    machine: ClientHost,
+    program: Box<dyn Fn(ClientHost) -> LocalBoxFuture<'static, Result<(), Failure>>>,
     is_done: Rc<Cell<bool>>,
 }
 
 impl Client {
     fn start<Run: Future<Output = Result<(), Failure>> + 'static>(
         world: &World,
-        program: impl Fn(Actor) -> Run + 'static,
+        program: impl Fn(ClientHost) -> Run + 'static,
     ) -> Client {
-        let actor = Actor::new(&world.stage, &world.operator.host);
-        let program = Box::new(move |actor| program(actor).boxed_local());
-        let client = Client { actor, program, is_done: Rc::default() };
+        let machine = ClientHost::new(&world.state, &world.operator.host);
+        let program = Box::new(move |machine| program(machine).boxed_local());
+        let client = Client { machine, program, is_done: Rc::default() };
         client.launch();
         client
     }
 
     fn launch(&self) {
-        let (stage, is_done) = (self.actor.stage.clone(), self.is_done.clone());
-        let run = (self.program)(self.actor.clone());
-        self.actor.runtime.spawn(Priority::Request, async move {
+        let (state, is_done) = (self.machine.state.clone(), self.is_done.clone());
+        let run = (self.program)(self.machine.clone());
+        self.machine.runtime.spawn(Priority::Request, async move {
             match run.await {
                 Ok(()) => is_done.set(true),
-                Err(failure) => stage.failure.set(Some(failure)),
+                Err(failure) => state.failure.set(Some(failure)),
             }
         });
     }
 }
 
-impl Cast {
+impl Workload {
     /// Creates the topics, and starts the clients.
-    pub fn draw(world: &mut World) -> Result<Cast, Failure> {
+    pub fn draw(world: &mut World) -> Result<Workload, Failure> {
         let mut rng = world.rng.fork();
         let mut wanted = vec![(KEPT_TOPIC, Policy::Keep, rng.i32(1..4))];
         wanted.extend((rng.u8(..3) == 0).then_some(("compacted", Policy::Compact, 1)));
@@ -70,31 +70,39 @@ impl Cast {
             join_all(wanted.into_iter().map(create)).await.into()
         })?;
 
-        let mut cast = Cast::default();
+        let mut workload = Workload::default();
         let weaker = pick(&mut rng, &[None, None, Some(Promise::None), Some(Promise::AtLeastOnce)]);
         for promise in [Promise::Once].into_iter().chain(weaker) {
             let topics = topics.clone();
-            cast.clients.push(Client::start(world, move |it| it.produce(topics.clone(), promise)));
+            workload
+                .clients
+                .push(Client::start(world, move |it| it.produce(topics.clone(), promise)));
         }
         let followed = pick(&mut rng, &topics);
         let isolation = pick(&mut rng, &[Isolation::Committed, Isolation::Uncommitted]);
-        cast.clients.push(Client::start(world, move |it| it.consume(followed.clone(), isolation)));
+        workload
+            .clients
+            .push(Client::start(world, move |it| it.consume(followed.clone(), isolation)));
         for _ in 0..pick(&mut rng, &[0, 0, 0, 1, 2]) {
             let topic = topics[0].clone();
-            cast.internal_topics.push("__consumer_offsets");
-            cast.clients
-                .push(Client::start(world, move |it| it.take_part(Group(0), topic.clone())));
+            workload.internal_topics.push("__consumer_offsets");
+            workload
+                .clients
+                .push(Client::start(world, move |it| it.consume_in_group(Group(0), topic.clone())));
         }
         for group in (1..=pick(&mut rng, &[0, 0, 1, 1, 2])).map(Group) {
-            cast.internal_topics.extend(["__consumer_offsets", "__transaction_state"]);
+            workload.internal_topics.extend(["__consumer_offsets", "__transaction_state"]);
             let topics = topics.clone();
-            cast.clients.push(Client::start(world, move |it| it.transact(group, topics.clone())));
+            workload
+                .clients
+                .push(Client::start(world, move |it| transact(it, group, topics.clone())));
         }
         if rng.u8(..5) == 0 {
-            let lodger = Actor::new(&world.stage, &world.operator.host);
-            cast.churner = Some(Client::start(world, move |it| it.churn(lodger.clone())));
+            let producer_host = ClientHost::new(&world.state, &world.operator.host);
+            workload.churner =
+                Some(Client::start(world, move |it| it.churn(producer_host.clone())));
         }
-        Ok(cast)
+        Ok(workload)
     }
 
     pub fn may_create_topics(&self, image: &Image) -> bool {
@@ -102,14 +110,14 @@ impl Cast {
     }
 
     pub fn hosts(&self) -> Vec<Rc<Simulation>> {
-        self.clients.iter().map(|client| client.actor.host.clone()).collect()
+        self.clients.iter().map(|client| client.machine.host.clone()).collect()
     }
 
     /// It starts again at once, as a new instance.
     pub fn crash_one(&self, rng: &mut Rng) {
         let index = rng.usize(..self.clients.len());
         trace(format_args!("client {index} crashes"));
-        self.clients[index].actor.host.restart(pick(rng, &[Crash::Kill, Crash::PowerLoss]));
+        self.clients[index].machine.host.restart(pick(rng, &[Crash::Kill, Crash::PowerLoss]));
         self.clients[index].launch();
     }
 

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use ringmill_client::{Config, Consumer, Position, ProducerRecord};
 
 use crate::{
-    compare::{cluster::Cluster, stage::next_records},
+    compare::{cluster::Cluster, scenario::next_records},
     load::{Clients, Content, Keys, Producers, Schedule, Values},
 };
 

@@ -9,7 +9,7 @@ use std::{
 use fastrand::Rng;
 use ringmill_core::{batch::Batch, runtime::BLOCK_BYTES};
 
-use super::{World, diary::trace, shape::pick};
+use super::{World, log_capture::trace, spec::pick};
 
 /// A batch starts with its offset, which its checksum leaves out.
 const OFFSET_BYTES: usize = 8;
@@ -47,14 +47,14 @@ impl FileKind {
 impl World {
     /// The node may then log errors, refuse to start, and be a candidate whose log is short.
     pub fn note_damage(&mut self, id: usize) {
-        self.nodes[id].ailments.is_damaged = true;
+        self.nodes[id].disk_faults.is_damaged = true;
         self.nodes[id].note_tampering();
-        self.stage.has_damage.set(true);
+        self.state.has_damage.set(true);
     }
 
     /// Flips a few bits, whether the node runs or not. Only a start reads a journal, so those are
     /// left to [`super::Fault::BitRotWhileDown`].
-    pub(super) fn rot(&mut self, id: usize, is_damaged_already: bool) {
+    pub(super) fn corrupt(&mut self, id: usize, is_damaged_already: bool) {
         use FileKind::*;
         self.note_damage(id);
         let kinds = [Segment, Segment, Segment, NewestSegment, Other, Other, Metadata, Node];

@@ -1,6 +1,6 @@
-//! The rare paths that runs are meant to reach, each known by a part of what it logs.
+//! The code paths that a range of seeds must cover, each known by a part of what it logs.
 
-pub const RARE_PATHS: &[(&str, &str)] = &[
+pub const COVERAGE_POINTS: &[(&str, &str)] = &[
     ("recovery cuts a torn segment", "a torn write"),
     ("recovery drops a torn journal round", "its last round is torn"),
     ("recovery replays a journal", "replayed the journal"),

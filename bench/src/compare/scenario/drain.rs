@@ -5,16 +5,16 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use rustix::process::Signal;
 
-use super::{Outcome, Stage};
+use super::{Outcome, Scenario};
 use crate::compare::{broker::Kind, cluster::Cluster, row::Row};
 
 /// A drain that had less of its bytes from the disk was not cold.
 const LEAST_COLD_SHARE: f64 = 0.9;
 
-impl<'a> Stage<'a> {
-    pub(super) async fn write_backlog(cluster: &'a Cluster<'a>) -> anyhow::Result<Stage<'a>> {
-        let mut backlog = Stage::connect(cluster, Row::Tutorial, cluster.subject).await?;
-        backlog.fill(cluster.rig.options.backlog_bytes()).await?;
+impl<'a> Scenario<'a> {
+    pub(super) async fn write_backlog(cluster: &'a Cluster<'a>) -> anyhow::Result<Scenario<'a>> {
+        let mut backlog = Scenario::connect(cluster, Row::Tutorial, cluster.subject).await?;
+        backlog.fill(cluster.harness.options.backlog_bytes()).await?;
         if cluster.kind() == Some(Kind::Ringmill) {
             // Its cache goes only with its process.
             cluster.finish_segments().await?;
@@ -37,7 +37,7 @@ impl<'a> Stage<'a> {
         let backlog = self.backlog.as_ref().context("the row has no backlog")?;
         let share = disk_bytes as f64 / backlog.produced.bytes as f64;
         ensure!(
-            self.cluster.rig.options.quick || share >= LEAST_COLD_SHARE,
+            self.cluster.harness.options.quick || share >= LEAST_COLD_SHARE,
             "only {:.0}% of the backlog came from the disk",
             share * 100.0
         );
@@ -51,7 +51,7 @@ impl<'a> Stage<'a> {
         let runtime = &self.clients.runtime;
         let start = runtime.now();
         let draining = async {
-            backlog.read_all(&backlog.hasty_config()).await?;
+            backlog.read_all(&backlog.config_without_crcs()).await?;
             let end = runtime.now();
             runtime.sleep_until(start + time).await;
             Ok(end)

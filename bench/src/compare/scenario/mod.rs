@@ -17,7 +17,7 @@ use super::{
     cluster::Cluster,
     results::{Subject, Variant},
     row::Row,
-    workload::{Feed, Workload},
+    workload::{Generator, Workload},
 };
 use crate::load::{
     Acknowledged, Clients, Content, Latencies, Pace, Producers, Properties, Replayer, Schedule,
@@ -27,7 +27,7 @@ use crate::load::{
 /// What the reading rows read, over and over. It fits either broker's cache, and no CPU's.
 const RECENT_BYTES: u64 = 512 << 20;
 /// Kafka can take minutes to open or to recover thousands of partitions.
-const PRIMING_PATIENCE_MS: u32 = 600_000;
+const PRIMING_TIMEOUT_MS: u32 = 600_000;
 
 /// When a run ends.
 #[derive(Clone, Copy, Debug)]
@@ -62,7 +62,7 @@ pub struct Outcome {
     pub parts: Vec<(Variant, Outcome)>,
 }
 
-pub struct Stage<'a> {
+pub struct Scenario<'a> {
     clients: &'a Clients,
     cluster: &'a Cluster<'a>,
     row: Row,
@@ -76,41 +76,41 @@ pub struct Stage<'a> {
     /// Everything that the topic holds.
     produced: Tally,
     /// What the drain row reads.
-    backlog: Option<Box<Stage<'a>>>,
+    backlog: Option<Box<Scenario<'a>>>,
 }
 
-impl<'a> Stage<'a> {
+impl<'a> Scenario<'a> {
     /// Creates the topic, connects the producers, and writes what the row is to read.
     pub async fn set_up(
         cluster: &'a Cluster<'a>,
         row: Row,
         subject: Subject,
-    ) -> anyhow::Result<Stage<'a>> {
-        let options = cluster.rig.options;
+    ) -> anyhow::Result<Scenario<'a>> {
+        let options = cluster.harness.options;
         let backlog = match row {
-            Row::Drain => Some(Box::new(Stage::write_backlog(cluster).await?)),
+            Row::Drain => Some(Box::new(Scenario::write_backlog(cluster).await?)),
             _ => None,
         };
-        let mut stage = Stage::connect(cluster, row, subject).await?;
-        stage.backlog = backlog;
+        let mut scenario = Scenario::connect(cluster, row, subject).await?;
+        scenario.backlog = backlog;
         let max_bytes = options.bound(subject, row).max_bytes;
         match row {
             // Its tool reads once, and must have long enough to compile itself.
-            Row::JavaRead => stage.fill(max_bytes).await?,
-            Row::Read | Row::TlsRead => stage.fill(RECENT_BYTES.min(max_bytes)).await?,
-            Row::Drain => stage.pace = Some(cluster.rig.drain_pace()),
+            Row::JavaRead => scenario.fill(max_bytes).await?,
+            Row::Read | Row::TlsRead => scenario.fill(RECENT_BYTES.min(max_bytes)).await?,
+            Row::Drain => scenario.pace = Some(cluster.harness.drain_pace()),
             _ => {}
         }
-        Ok(stage)
+        Ok(scenario)
     }
 
     /// Writes to another topic, which stays, until Ringmill's cache has stopped growing. Says
     /// whether the row wants that.
     pub async fn fill_cache(&self) -> anyhow::Result<bool> {
         let cluster = self.cluster;
-        let bytes = cluster.rig.options.cache_bytes(self.row);
+        let bytes = cluster.harness.options.cache_bytes(self.row);
         let (Some(Kind::Ringmill), Some(bytes)) = (cluster.kind(), bytes) else { return Ok(false) };
-        Stage::connect(cluster, Row::Tutorial, cluster.subject).await?.fill(bytes).await?;
+        Scenario::connect(cluster, Row::Tutorial, cluster.subject).await?.fill(bytes).await?;
         Ok(true)
     }
 
@@ -118,9 +118,9 @@ impl<'a> Stage<'a> {
         cluster: &'a Cluster<'a>,
         row: Row,
         subject: Subject,
-    ) -> anyhow::Result<Stage<'a>> {
-        let (clients, options) = (cluster.rig.clients, cluster.rig.options);
-        let Workload { partitions, producers, values, keys, feed } =
+    ) -> anyhow::Result<Scenario<'a>> {
+        let (clients, options) = (cluster.harness.clients, cluster.harness.options);
+        let Workload { partitions, producers, values, keys, generator } =
             Workload::of(row).context("the row has no load")?;
         let (partitions, producers) = (options.scale(partitions), options.scale(producers));
         let configs = options.topic_configs(subject, row);
@@ -128,23 +128,23 @@ impl<'a> Stage<'a> {
         let properties = cluster.properties(row.uses_tls());
         let content = || Content::new(keys, values.clone(), 0);
 
-        let (count, pace, settings) = match feed {
-            Feed::Client { pace, properties } => (producers, pace, properties),
-            Feed::Replay(_) => (1, None, &[("batch.size", 0)][..]),
+        let (count, pace, settings) = match generator {
+            Generator::Client { pace, properties } => (producers, pace, properties),
+            Generator::Replay(_) => (1, None, &[("batch.size", 0)][..]),
         };
-        let config = patient(&properties).config();
+        let config = with_long_timeouts(&properties).config();
         let config = settings.iter().fold(config, |config, &(name, value)| config.set(name, value));
         let mut members = Producers::connect(clients, &config, &topic, count, content()).await?;
         let produced = members.prime(partitions).await?;
         // Creating many partitions can keep a broker so busy that it falls out of an ISR.
-        cluster.await_whole(&[&topic]).await?;
+        cluster.await_in_sync(&[&topic]).await?;
         let mut replayer = None;
-        if let Feed::Replay(shape) = feed {
+        if let Generator::Replay(shape) = generator {
             let batches = (content(), shape);
             replayer =
                 Some(Replayer::connect(clients, &properties, &topic, producers, batches).await?);
         }
-        Ok(Stage {
+        Ok(Scenario {
             clients,
             cluster,
             row,
@@ -163,8 +163,8 @@ impl<'a> Stage<'a> {
         let tally = match (self.row, self.pace) {
             (Row::Drain, _) => return self.drain(bound.time).await,
             (Row::OfferedLoad, _) => return self.step_through_paces(bound.time).await,
-            (Row::JavaProduce, _) => return self.produce_with_java(bound).await,
-            (Row::JavaRead, _) => return self.read_with_java().await,
+            (Row::JavaProduce, _) => return java::produce(self, bound).await,
+            (Row::JavaRead, _) => return java::read(self).await,
             (_, Some(pace)) => return self.produce_and_follow(pace, bound).await,
             (Row::Read | Row::TlsRead, _) => self.read_for(bound.time).await?,
             _ => self.produce(&|time, bytes| bound.is_reached(time, bytes)).await?,
@@ -181,7 +181,8 @@ impl<'a> Stage<'a> {
     pub async fn reach_every_partition(&mut self) -> anyhow::Result<()> {
         let Workload { keys, values, .. } =
             Workload::of(self.row).context("the row has no load")?;
-        let config = patient(&self.properties).with("retry.backoff.ms", 10).with("batch.size", 0);
+        let config =
+            with_long_timeouts(&self.properties).with("retry.backoff.ms", 10).with("batch.size", 0);
         let content = Content::new(keys, values, 0);
         self.producers =
             Producers::connect(self.clients, &config.config(), &self.topic, 1, content).await?;
@@ -260,9 +261,9 @@ impl<'a> Stage<'a> {
     }
 }
 
-fn patient(properties: &Properties) -> Properties {
-    let properties = properties.clone().with("max.block.ms", PRIMING_PATIENCE_MS);
-    properties.with("delivery.timeout.ms", PRIMING_PATIENCE_MS)
+fn with_long_timeouts(properties: &Properties) -> Properties {
+    let properties = properties.clone().with("max.block.ms", PRIMING_TIMEOUT_MS);
+    properties.with("delivery.timeout.ms", PRIMING_TIMEOUT_MS)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Collects what the brokers log. It is the trace, the count of rare paths, and how the
+//! Collects what the brokers log. It is the trace, the count of coverage points, and how the
 //! invariants hear of votes.
 
 use std::{
@@ -25,43 +25,43 @@ pub struct Entry {
 }
 
 /// Takes this thread's log while it lives.
-pub struct Diary {
+pub struct LogCapture {
     _guard: DefaultGuard,
 }
 
-struct Pages {
+struct Capture {
     simulation: Rc<Simulation>,
     is_traced: bool,
     unread: Vec<Entry>,
 }
 
 thread_local! {
-    static PAGES: RefCell<Option<Pages>> = const { RefCell::new(None) };
+    static CAPTURE: RefCell<Option<Capture>> = const { RefCell::new(None) };
 }
 
-impl Diary {
-    pub fn open(simulation: Rc<Simulation>, is_traced: bool) -> Diary {
-        PAGES.set(Some(Pages { simulation, is_traced, unread: Vec::new() }));
-        Diary { _guard: tracing::subscriber::set_default(Scribe) }
+impl LogCapture {
+    pub fn open(simulation: Rc<Simulation>, is_traced: bool) -> LogCapture {
+        CAPTURE.set(Some(Capture { simulation, is_traced, unread: Vec::new() }));
+        LogCapture { _guard: tracing::subscriber::set_default(Collector) }
     }
 
     pub fn take_unread(&self) -> Vec<Entry> {
-        PAGES.with_borrow_mut(|pages| {
-            std::mem::take(&mut pages.as_mut().expect("it is open").unread)
+        CAPTURE.with_borrow_mut(|capture| {
+            std::mem::take(&mut capture.as_mut().expect("it is open").unread)
         })
     }
 }
 
-impl Drop for Diary {
+impl Drop for LogCapture {
     fn drop(&mut self) {
-        PAGES.take();
+        CAPTURE.take();
     }
 }
 
 /// Adds a line to the trace, if there is one.
 pub fn trace(line: fmt::Arguments<'_>) {
-    PAGES.with_borrow(|pages| {
-        let Some(Pages { simulation, is_traced: true, .. }) = pages else { return };
+    CAPTURE.with_borrow(|capture| {
+        let Some(Capture { simulation, is_traced: true, .. }) = capture else { return };
         let seconds = (simulation.runtime().now() - Tick::default()).as_secs_f64();
         let host = simulation.running_host().map_or("-".to_owned(), |host| host.to_string());
         if writeln!(io::stdout(), "{seconds:9.6} {host:>2} {line}").is_err() {
@@ -91,9 +91,9 @@ impl Visit for Entry {
     }
 }
 
-struct Scribe;
+struct Collector;
 
-impl Subscriber for Scribe {
+impl Subscriber for Collector {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         metadata.is_event()
     }
@@ -104,9 +104,9 @@ impl Subscriber for Scribe {
         let mut entry = Entry { host: None, is_error: level == Level::ERROR, text, numbers };
         event.record(&mut entry);
         trace(format_args!("{level} {}", entry.text));
-        PAGES.with_borrow_mut(|pages| {
-            let Some(pages) = pages else { return };
-            pages.unread.push(Entry { host: pages.simulation.running_host(), ..entry });
+        CAPTURE.with_borrow_mut(|capture| {
+            let Some(capture) = capture else { return };
+            capture.unread.push(Entry { host: capture.simulation.running_host(), ..entry });
         });
     }
 
