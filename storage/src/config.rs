@@ -11,14 +11,14 @@ use crate::{Reserve, Unwritten};
 /// When a record counts as stored. No mode counts our own memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
-    /// Once it is synced: it survives a power cut.
+    /// Once it is fsynced: it survives a power cut.
     Sync,
     /// Once its direct write has completed: it survives the process.
     Write,
 }
 
 impl Durability {
-    /// How to open a file so that a completed write is stored. A write that syncs itself saves a
+    /// How to open a file so that a completed write is stored. A write that fsyncs itself saves a
     /// second request, and the thread that io_uring would run it on.
     pub(crate) fn access(self) -> Access {
         match self {

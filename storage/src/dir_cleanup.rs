@@ -13,23 +13,23 @@ use crate::directory::{DELETED_SUFFIX, STRAY_SUFFIX, mark_deleted, read_identity
 
 const CONCURRENT_DIRS: usize = 16;
 
-/// What a log directory holds, once it is swept.
+/// What a log directory holds, once it is cleaned up.
 #[derive(Debug, Default)]
 pub struct LogDirContents {
     /// The partitions that belong here, and have a directory that says so.
     pub present: BTreeSet<PartitionId>,
-    /// Those whose directory does not say whose it is, which is for recovery to judge.
+    /// Those whose directory does not say whose it is, which is for recovery to decide.
     pub unnamed: Vec<PartitionId>,
     /// Directories that are not ours, in order.
     pub strays: Vec<PathBuf>,
 }
 
-enum Verdict {
+enum DirKind {
     Present(PartitionId),
     Unnamed(PartitionId),
     Stray,
     /// An earlier process was removing it.
-    Doomed,
+    MarkedDeleted,
     /// Its partition was deleted, or has moved to other brokers.
     Gone(PartitionId),
 }
@@ -45,28 +45,28 @@ pub async fn clean_up_log_dir(
     may_delete: impl Fn(PartitionId) -> bool,
 ) -> io::Result<LogDirContents> {
     let entries = disk.list(root).await?.into_iter().filter(|entry| entry.file_bytes.is_none());
-    let look = async |name: String| {
+    let inspect = async |name: String| {
         let dir = root.join(&name);
-        Some((judge(disk, &dir, &name, &belongs, &may_delete).await?, dir))
+        Some((classify(disk, &dir, &name, &belongs, &may_delete).await?, dir))
     };
-    let mut verdicts =
-        stream::iter(entries.map(|entry| look(entry.name))).buffer_unordered(CONCURRENT_DIRS);
-    let (mut swept, mut doomed) = (LogDirContents::default(), Vec::new());
+    let mut kinds =
+        stream::iter(entries.map(|entry| inspect(entry.name))).buffer_unordered(CONCURRENT_DIRS);
+    let (mut contents, mut marked_deleted) = (LogDirContents::default(), Vec::new());
     let mut gone = BTreeMap::<_, Vec<_>>::new();
-    while let Some(verdict) = verdicts.next().await {
-        match verdict {
-            Some((Verdict::Present(id), _)) => drop(swept.present.insert(id)),
-            Some((Verdict::Unnamed(id), _)) => swept.unnamed.push(id),
-            Some((Verdict::Stray, dir)) => swept.strays.push(dir),
-            Some((Verdict::Doomed, dir)) => doomed.push(dir),
-            Some((Verdict::Gone(id), dir)) => gone.entry(id).or_default().push(dir),
+    while let Some(kind) = kinds.next().await {
+        match kind {
+            Some((DirKind::Present(id), _)) => drop(contents.present.insert(id)),
+            Some((DirKind::Unnamed(id), _)) => contents.unnamed.push(id),
+            Some((DirKind::Stray, dir)) => contents.strays.push(dir),
+            Some((DirKind::MarkedDeleted, dir)) => marked_deleted.push(dir),
+            Some((DirKind::Gone(id), dir)) => gone.entry(id).or_default().push(dir),
             None => {}
         }
     }
-    swept.strays.sort();
+    contents.strays.sort();
 
-    // The doomed go first, as others may need their names. So may two copies of one partition.
-    run_all(doomed.iter().map(|dir| disk.remove_dir(dir))).await?;
+    // Those marked deleted go first, as others may need their names. So may two copies of one partition.
+    run_all(marked_deleted.iter().map(|dir| disk.remove_dir(dir))).await?;
     let remove = async |(id, copies): (PartitionId, Vec<PathBuf>)| {
         for dir in copies {
             disk.remove_dir(&mark_deleted(disk, &dir, id).await?).await?;
@@ -74,42 +74,42 @@ pub async fn clean_up_log_dir(
         Ok(())
     };
     run_all(gone.into_iter().map(remove)).await?;
-    Ok(swept)
+    Ok(contents)
 }
 
-/// `None` for what is no partition's directory, or is for recovery to move aside.
-async fn judge(
+/// `None` for what is no partition's directory, or is for recovery to rename.
+async fn classify(
     disk: &dyn Disk,
     dir: &Path,
     full_name: &str,
     belongs: impl Fn(&str, i32) -> Option<PartitionId>,
     may_delete: impl Fn(PartitionId) -> bool,
-) -> Option<Verdict> {
-    let doomed_name = full_name.strip_suffix(DELETED_SUFFIX);
-    let name = doomed_name.or(full_name.strip_suffix(STRAY_SUFFIX)).unwrap_or(full_name);
+) -> Option<DirKind> {
+    let deleted_name = full_name.strip_suffix(DELETED_SUFFIX);
+    let name = deleted_name.or(full_name.strip_suffix(STRAY_SUFFIX)).unwrap_or(full_name);
     let (topic, index) = name.rsplit_once('-')?;
     let index = index.parse().ok()?;
-    if doomed_name.is_some()
+    if deleted_name.is_some()
         && topic.parse().is_ok_and(|topic| may_delete(PartitionId { topic, index }))
     {
-        return Some(Verdict::Doomed);
+        return Some(DirKind::MarkedDeleted);
     }
     let expected = belongs(topic, index).filter(|_| name == full_name);
     match (expected, read_identity(disk, dir).await) {
-        (Some(id), Ok(Some(topic))) if topic == id.topic => Some(Verdict::Present(id)),
-        // One that cannot be read is for recovery to judge.
-        (Some(id), Err(_)) => Some(Verdict::Present(id)),
-        (Some(id), Ok(None)) => Some(Verdict::Unnamed(id)),
+        (Some(id), Ok(Some(topic))) if topic == id.topic => Some(DirKind::Present(id)),
+        // One that cannot be read is for recovery to decide.
+        (Some(id), Err(_)) => Some(DirKind::Present(id)),
+        (Some(id), Ok(None)) => Some(DirKind::Unnamed(id)),
         // That of an earlier topic of this name goes too, as its successor may live elsewhere.
         (_, Ok(Some(topic))) if may_delete(PartitionId { topic, index }) => {
-            Some(Verdict::Gone(PartitionId { topic, index }))
+            Some(DirKind::Gone(PartitionId { topic, index }))
         }
         (Some(_), _) => None,
-        (None, _) => Some(Verdict::Stray),
+        (None, _) => Some(DirKind::Stray),
     }
 }
 
-/// A failure cuts none of the others short.
+/// A failure interrupts none of the others.
 async fn run_all(work: impl Iterator<Item: Future<Output = io::Result<()>>>) -> io::Result<()> {
     let outcomes = stream::iter(work).buffer_unordered(CONCURRENT_DIRS);
     outcomes.fold(Ok(()), async |first, next| first.and(next)).await

@@ -80,12 +80,16 @@ pub async fn read_identity(disk: &dyn Disk, dir: &Path) -> Result<Option<TopicId
 }
 
 /// Makes `dir` the directory of `id`, if it is not yet, and says whether it was. The directory
-/// of another topic is moved aside for [`crate::clean_up_log_dir`] to judge.
-pub async fn claim(disk: &dyn Disk, dir: &Path, id: PartitionId) -> Result<bool, StorageError> {
+/// of another topic is renamed as a stray, for the next start to clean up.
+pub async fn ensure_partition_dir(
+    disk: &dyn Disk,
+    dir: &Path,
+    id: PartitionId,
+) -> Result<bool, StorageError> {
     match read_identity(disk, dir).await? {
         Some(topic) if topic == id.topic => return Ok(true),
         Some(topic) => {
-            drop(move_aside(disk, dir, PartitionId { topic, ..id }, STRAY_SUFFIX).await?)
+            drop(rename_with_suffix(disk, dir, PartitionId { topic, ..id }, STRAY_SUFFIX).await?)
         }
         None => {}
     }
@@ -117,7 +121,7 @@ async fn clear_unfinished(disk: &dyn Disk, dir: &Path) -> Result<(), StorageErro
     Ok(disk.sync_dir(dir).await?)
 }
 
-/// Creates a segment's three files. They last once the directory is synced.
+/// Creates a segment's three files. They last once the directory is fsynced.
 pub async fn create_segment(disk: &dyn Disk, dir: &Path, base_offset: Offset) -> io::Result<()> {
     for extension in SEGMENT_FILES {
         disk.write_end(&dir.join(segment_file_name(base_offset, extension)), 0, Vec::new()).await?;
@@ -150,26 +154,26 @@ pub async fn note_damage(disk: &dyn Disk, dir: &Path, reason: &str) -> io::Resul
 
 /// Frees the directory's name at once. What it gives is safe to remove at leisure.
 pub async fn mark_deleted(disk: &dyn Disk, dir: &Path, id: PartitionId) -> io::Result<PathBuf> {
-    match move_aside(disk, dir, id, DELETED_SUFFIX).await {
+    match rename_with_suffix(disk, dir, id, DELETED_SUFFIX).await {
         // The removal of an earlier one has failed.
         Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty => {
-            disk.remove_dir(&aside_name(dir, id, DELETED_SUFFIX)).await?;
-            move_aside(disk, dir, id, DELETED_SUFFIX).await
+            disk.remove_dir(&suffixed_name(dir, id, DELETED_SUFFIX)).await?;
+            rename_with_suffix(disk, dir, id, DELETED_SUFFIX).await
         }
         moved => moved,
     }
 }
 
 /// Keeps a damaged directory under another name, which it gives. `None` if an earlier one has that
-/// name: unless the replica has been in sync since, that one has more records.
+/// name: unless the replica has been in the ISR since, that one has more records.
 pub async fn mark_damaged(
     disk: &dyn Disk,
     dir: &Path,
     id: PartitionId,
 ) -> io::Result<Option<PathBuf>> {
-    match disk.list(&aside_name(dir, id, DAMAGED_SUFFIX)).await {
+    match disk.list(&suffixed_name(dir, id, DAMAGED_SUFFIX)).await {
         Ok(_) => Ok(None),
-        Err(_) => move_aside(disk, dir, id, DAMAGED_SUFFIX).await.map(Some),
+        Err(_) => rename_with_suffix(disk, dir, id, DAMAGED_SUFFIX).await.map(Some),
     }
 }
 
@@ -178,14 +182,14 @@ pub fn damaged_dir(root: &Path, id: PartitionId) -> PathBuf {
     root.join(format!("{}-{}{DAMAGED_SUFFIX}", id.topic, id.index))
 }
 
-/// Removes the directories that were set aside as damaged, and are no longer needed.
+/// Removes the directories that were renamed as damaged, and are no longer needed.
 pub async fn remove_damaged(
     disk: &dyn Disk,
     root: &Path,
     is_replaced: impl Fn(PartitionId) -> bool,
 ) -> io::Result<()> {
     for entry in disk.list(root).await? {
-        if parse_aside_name(&entry.name, DAMAGED_SUFFIX).is_some_and(&is_replaced) {
+        if parse_suffixed_name(&entry.name, DAMAGED_SUFFIX).is_some_and(&is_replaced) {
             let dir = root.join(entry.name);
             disk.remove_dir(&dir).await?;
             tracing::info!("removed {dir:?}, which is no longer needed");
@@ -195,23 +199,23 @@ pub async fn remove_damaged(
 }
 
 /// The topic's name is left out, as it can fill a file name by itself.
-fn aside_name(dir: &Path, id: PartitionId, suffix: &str) -> PathBuf {
+fn suffixed_name(dir: &Path, id: PartitionId, suffix: &str) -> PathBuf {
     dir.with_file_name(format!("{}-{}{suffix}", id.topic, id.index))
 }
 
-pub fn parse_aside_name(name: &str, suffix: &str) -> Option<PartitionId> {
+pub fn parse_suffixed_name(name: &str, suffix: &str) -> Option<PartitionId> {
     let (topic, index) = name.strip_suffix(suffix)?.rsplit_once('-')?;
     Some(PartitionId { topic: topic.parse().ok()?, index: index.parse().ok()? })
 }
 
-async fn move_aside(
+async fn rename_with_suffix(
     disk: &dyn Disk,
     dir: &Path,
     id: PartitionId,
     suffix: &str,
 ) -> io::Result<PathBuf> {
-    let aside = aside_name(dir, id, suffix);
-    disk.rename(dir, &aside).await?;
+    let renamed = suffixed_name(dir, id, suffix);
+    disk.rename(dir, &renamed).await?;
     disk.sync_dir(dir.parent().expect("a partition is inside a log directory")).await?;
-    Ok(aside)
+    Ok(renamed)
 }

@@ -12,7 +12,7 @@ use ringmill_core::Offset;
 pub enum StorageError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    /// Data that was synced is no longer as it was written.
+    /// Data that was fsynced is no longer as it was written.
     #[error("{path:?} is damaged: {reason}")]
     Damaged { path: PathBuf, reason: String },
     #[error("{path:?} has format version {version}, which a later release of Ringmill wrote")]
@@ -22,7 +22,7 @@ pub enum StorageError {
          remove it to have it rebuilt from the log"
     )]
     OlderFormat { path: PathBuf, version: u32 },
-    /// The first failed write or sync. Nothing is written after it.
+    /// The first failed write or fsync. Nothing is written after it.
     #[error("the log directory is offline: {0}")]
     Offline(String),
 }

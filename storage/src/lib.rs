@@ -11,8 +11,8 @@
 //! |---|---|---|
 //! | appended | in the tail cache | it has its offsets |
 //! | stored | in the journal or its segment, as [`Durability`] demands | it may be acknowledged, and read once the other replicas have it |
-//! | written | in its segment | the cache may drop it; once synced, so may the journal |
-//! | checkpointed | synced, indexed and in the producer snapshot | recovery does not read it |
+//! | written | in its segment | the cache may drop it; once fsynced, so may the journal |
+//! | checkpointed | fsynced, indexed and in the producer snapshot | recovery does not read it |
 
 mod config;
 mod crc;

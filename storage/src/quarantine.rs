@@ -15,18 +15,18 @@ const SUFFIX: &str = "-truncated";
 const BYTES_PER_COPY: u64 = 4 << 20;
 
 /// It comes to exist with its first file.
-pub struct SetAside(PathBuf);
+pub struct Quarantine(PathBuf);
 
-impl SetAside {
-    pub fn new(root: &Path, id: PartitionId, now_ms: i64) -> SetAside {
-        SetAside(root.join(format!("{}-{}-{now_ms}{SUFFIX}", id.topic, id.index)))
+impl Quarantine {
+    pub fn new(root: &Path, id: PartitionId, now_ms: i64) -> Quarantine {
+        Quarantine(root.join(format!("{}-{}-{now_ms}{SUFFIX}", id.topic, id.index)))
     }
 
     pub fn path(&self) -> &Path {
         &self.0
     }
 
-    /// Copies a part of a file, which begins with the batch at `offset`. It is synced on return.
+    /// Copies a part of a file, which begins with the batch at `offset`. It is fsynced on return.
     pub async fn copy(
         &self,
         disk: &dyn Disk,
@@ -50,7 +50,7 @@ impl SetAside {
     }
 }
 
-/// Removes what was set aside, if `is_expired` says so of its partition and its time.
+/// Removes what was quarantined, if `is_expired` says so of its partition and its time.
 pub async fn remove_quarantined(
     disk: &dyn Disk,
     root: &Path,
@@ -58,7 +58,7 @@ pub async fn remove_quarantined(
 ) -> io::Result<()> {
     let parse = |name: &str| {
         let (partition, at_ms) = name.strip_suffix(SUFFIX)?.rsplit_once('-')?;
-        Some((directory::parse_aside_name(partition, "")?, at_ms.parse().ok()?))
+        Some((directory::parse_suffixed_name(partition, "")?, at_ms.parse().ok()?))
     };
     for entry in disk.list(root).await? {
         if parse(&entry.name).is_some_and(|(id, at_ms)| is_expired(id, at_ms)) {

@@ -12,37 +12,37 @@ use crate::{Activity, LogSpec, StorageError, Store};
 pub struct Stores {
     shard: ShardId,
     dirs: RefCell<Vec<Dir>>,
-    places: RefCell<FxHashMap<PartitionId, usize>>,
-    /// Of those that were given up, so that no count goes back.
+    dir_indexes: RefCell<FxHashMap<PartitionId, usize>>,
+    /// Of the offline ones, so that no count goes back.
     past_activity: RefCell<Activity>,
 }
 
 struct Dir {
-    /// `None` takes no logs, or has been given up.
+    /// `None` takes no logs, or is offline.
     store: Option<Rc<Store>>,
     partitions: usize,
 }
 
 impl Stores {
-    /// `places` are those of this shard's partitions that have one already.
+    /// `dir_indexes` has this shard's partitions that are in a directory already.
     pub fn new(
         shard: ShardId,
         stores: Vec<Option<Store>>,
-        places: impl Iterator<Item = (PartitionId, usize)>,
+        dir_indexes: impl Iterator<Item = (PartitionId, usize)>,
     ) -> Stores {
-        let places = FxHashMap::from_iter(places);
+        let dir_indexes = FxHashMap::from_iter(dir_indexes);
         let dir = |store: Option<Store>| Dir { store: store.map(Rc::new), partitions: 0 };
         let mut dirs = Vec::from_iter(stores.into_iter().map(dir));
-        places.values().for_each(|&place| dirs[place].partitions += 1);
+        dir_indexes.values().for_each(|&dir_index| dirs[dir_index].partitions += 1);
         Stores {
             shard,
             dirs: RefCell::new(dirs),
-            places: RefCell::new(places),
+            dir_indexes: RefCell::new(dir_indexes),
             past_activity: RefCell::default(),
         }
     }
 
-    /// Those that have not been given up.
+    /// Those that are online.
     pub fn all(&self) -> Vec<Rc<Store>> {
         self.dirs.borrow().iter().filter_map(|dir| dir.store.clone()).collect()
     }
@@ -56,45 +56,45 @@ impl Stores {
     }
 
     pub fn dir_index_of(&self, id: PartitionId) -> Option<usize> {
-        self.places.borrow().get(&id).copied()
+        self.dir_indexes.borrow().get(&id).copied()
     }
 
-    /// A partition without a place gets one, in the directory with room that has the fewest.
+    /// A new partition is assigned to the directory with room that has the fewest.
     pub fn store_for(&self, id: PartitionId) -> Result<Rc<Store>, StorageError> {
         let mut dirs = self.dirs.borrow_mut();
-        let place = *self.places.borrow_mut().entry(id).or_insert_with(|| {
-            let rank = |&place: &usize| {
-                let Dir { store, partitions } = &dirs[place];
+        let dir_index = *self.dir_indexes.borrow_mut().entry(id).or_insert_with(|| {
+            let rank = |&dir_index: &usize| {
+                let Dir { store, partitions } = &dirs[dir_index];
                 let store = store.as_ref().filter(|store| store.is_running());
                 (store.is_none(), store.is_some_and(|store| store.is_full()), *partitions)
             };
             // Shards start at different ones, or each one's first partition would share a disk.
             let order = (0..dirs.len()).map(|step| (step + self.shard.0) % dirs.len());
-            let place = order.min_by_key(rank).expect("there is a directory");
-            dirs[place].partitions += 1;
-            place
+            let dir_index = order.min_by_key(rank).expect("there is a directory");
+            dirs[dir_index].partitions += 1;
+            dir_index
         });
-        dirs[place].store.clone().ok_or_else(|| StorageError::Offline("it has failed".into()))
+        dirs[dir_index].store.clone().ok_or_else(|| StorageError::Offline("it has failed".into()))
     }
 
-    /// A failed directory keeps its files until the next start, and the partition keeps its place
-    /// there, so that no second copy is made meanwhile.
+    /// A failed directory keeps its files until the next start, and the partition stays assigned
+    /// to it, so that no second copy is made meanwhile.
     pub async fn delete_log(&self, spec: &LogSpec) -> Result<(), StorageError> {
-        let Some(place) = self.dir_index_of(spec.id) else { return Ok(()) };
-        let Some(store) = self.dirs.borrow()[place].store.clone() else { return Ok(()) };
+        let Some(dir_index) = self.dir_index_of(spec.id) else { return Ok(()) };
+        let Some(store) = self.dirs.borrow()[dir_index].store.clone() else { return Ok(()) };
         store.delete_log(spec).await?;
-        self.places.borrow_mut().remove(&spec.id);
-        self.dirs.borrow_mut()[place].partitions -= 1;
+        self.dir_indexes.borrow_mut().remove(&spec.id);
+        self.dirs.borrow_mut()[dir_index].partitions -= 1;
         Ok(())
     }
 
-    /// Completes when a directory has failed that has not been given up.
+    /// Completes when a directory has failed that is not yet marked offline.
     pub async fn next_failure(&self) -> (usize, StorageError) {
-        let watch = |(place, dir): (usize, &Dir)| {
+        let watch = |(dir_index, dir): (usize, &Dir)| {
             let store = dir.store.clone();
             Box::pin(async move {
                 match store {
-                    Some(store) => (place, store.failure().await),
+                    Some(store) => (dir_index, store.failure().await),
                     None => pending().await,
                 }
             })
@@ -104,8 +104,8 @@ impl Stores {
     }
 
     /// Nothing is stored there from now on, also if only another shard has met its failure.
-    pub fn mark_offline(&self, place: usize) {
-        let Some(store) = self.dirs.borrow_mut()[place].store.take() else { return };
+    pub fn mark_offline(&self, dir_index: usize) {
+        let Some(store) = self.dirs.borrow_mut()[dir_index].store.take() else { return };
         self.past_activity.replace_with(|past| *past + store.activity());
         store.fail(&io::Error::other("it has failed"));
     }

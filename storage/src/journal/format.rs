@@ -8,8 +8,8 @@
 //! | 8 | the file's salt, so that rounds from before a reuse do not count |
 //! | 4 | the round's own position |
 //! | 4 | its length with this header, less its padding |
-//! | 4 | how much of this file was synced when it was written |
-//! | 4 | where the file before this one ends; that was all synced |
+//! | 4 | how much of this file was fsynced when it was written |
+//! | 4 | where the file before this one ends; that was all fsynced |
 //!
 //! | Bytes | Field of each entry after that |
 //! |---|---|
@@ -74,7 +74,7 @@ pub struct RoundHeader {
     pub salt: u64,
     pub position: u64,
     pub length: usize,
-    pub synced_end: u64,
+    pub fsynced_end: u64,
     pub previous_file_end: u64,
 }
 
@@ -83,7 +83,7 @@ impl RoundHeader {
     pub fn seal(&self, round: &mut [u8]) {
         let mut fields = &mut round[4..];
         fields.put_u64_le(self.salt);
-        for field in [self.position, self.length as u64, self.synced_end, self.previous_file_end] {
+        for field in [self.position, self.length as u64, self.fsynced_end, self.previous_file_end] {
             fields.put_u32_le(field.try_into().expect("a journal file is under 4 GiB"));
         }
         let crc = crc32c::crc32c(&round[4..self.length]);
@@ -98,7 +98,7 @@ impl RoundHeader {
             salt: fields.get_u64_le(),
             position: fields.get_u32_le().into(),
             length: fields.get_u32_le() as usize,
-            synced_end: fields.get_u32_le().into(),
+            fsynced_end: fields.get_u32_le().into(),
             previous_file_end: fields.get_u32_le().into(),
         };
         let is_sized = (ROUND_HEADER_BYTES..=MAX_ROUND_BYTES as usize).contains(&header.length);

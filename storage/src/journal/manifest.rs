@@ -24,14 +24,14 @@ pub async fn shards(disk: &dyn Disk, dir: &Path) -> io::Result<Vec<usize>> {
     Ok(entries.iter().filter_map(|it| it.name.strip_suffix(EXTENSION)?.parse().ok()).collect())
 }
 
-/// Zero if it is absent or damaged. The start that follows writes it anew.
+/// Zero if it is absent or damaged. The start that follows rewrites it.
 pub async fn read(disk: &dyn Disk, dir: &Path, shard: usize) -> io::Result<usize> {
     let bytes = disk.read_file(&path(dir, shard)).await?.unwrap_or_default();
     let count = FORMAT.open(&bytes).ok().and_then(|(payload, _)| payload.first().copied());
     Ok(count.unwrap_or(0).into())
 }
 
-/// The files must be there for good, and the new ones still unused. It is synced on return.
+/// The files must be there for good, and the new ones still unused. It is fsynced on return.
 pub async fn write(disk: &dyn Disk, dir: &Path, shard: usize, count: usize) -> io::Result<()> {
     disk.replace_file(&path(dir, shard), FORMAT.seal(&[count as u8])).await?;
     disk.sync_dir(dir).await

@@ -1,7 +1,7 @@
 //! A shard's journal: one write stores the small batches of many partitions.
 //!
-//! It is a ring of files that are overwritten in turn, because an overwrite syncs in about half the
-//! time of a first write. A file is reused only when all that it holds is synced in segments.
+//! It is a ring of files that are overwritten in turn, because an overwrite fsyncs in about half the
+//! time of a first write. A file is reused only when all that it holds is fsynced in segments.
 
 mod format;
 mod manifest;
@@ -30,7 +30,7 @@ use self::format::{
 };
 use crate::{
     Durability, Log,
-    log::{Chores, OffsetPosition, Shared, flush_all},
+    log::{FlushOptions, OffsetPosition, Shared, flush_all},
     resources::TaskSignal,
     window::{align_down, align_up},
 };
@@ -55,8 +55,8 @@ pub struct Journal {
     /// A round waits for a file.
     is_starved: Cell<bool>,
     /// Closed logs whose entries must go.
-    unwanted: RefCell<Vec<PartitionId>>,
-    /// A file became full or spare, or a log unwanted.
+    to_forget: RefCell<Vec<PartitionId>>,
+    /// A file became full or spare, or a log is to be forgotten.
     changed: TaskSignal,
 }
 
@@ -111,10 +111,10 @@ impl File {
         File { path, salt: 0, logs: FxHashMap::default() }
     }
 
-    fn unsynced_logs(&self) -> impl Iterator<Item = Rc<Log>> {
-        let unsynced =
-            |(log, end): &(Weak<Log>, u64)| log.upgrade().filter(|log| !log.is_synced_to(*end));
-        self.logs.values().filter_map(unsynced)
+    fn logs_awaiting_fsync(&self) -> impl Iterator<Item = Rc<Log>> {
+        let awaits_fsync =
+            |(log, end): &(Weak<Log>, u64)| log.upgrade().filter(|log| !log.is_fsynced_to(*end));
+        self.logs.values().filter_map(awaits_fsync)
     }
 }
 
@@ -133,7 +133,7 @@ impl Journal {
             // The gap keeps a new file from passing for an old one's successor.
             next_generation: Mutex::new(newest.map_or(0, |newest| newest + 2)),
             is_starved: Cell::new(false),
-            unwanted: RefCell::default(),
+            to_forget: RefCell::default(),
             changed: shared.health.task_signal(),
         };
         let (dir, own) = (config.dir.join(JOURNAL_DIR), config.shard.0);
@@ -153,7 +153,7 @@ impl Journal {
             }
             // A crash must leave a gap neither in the rounds, nor then in the numbers.
             for file in &files {
-                journal.void(shared, &file.path).await?;
+                journal.invalidate(shared, &file.path).await?;
             }
             files.sort_by_key(|file| file.number);
             for file in files.iter().rev() {
@@ -166,7 +166,7 @@ impl Journal {
         while journal.lowest_free_number() < wanted.clamp(MIN_FILES, MAX_FILES) {
             journal.create_spare(shared).await?;
         }
-        // A process that died may have left its own changes to the directory unsynced.
+        // A process that died may have left its own changes to the directory without an fsync.
         disk.sync_dir(&dir).await?;
         if manifest::read(disk, &dir, own).await? != journal.lowest_free_number() {
             journal.write_manifest(shared).await?;
@@ -180,7 +180,7 @@ impl Journal {
     }
 
     /// Waits until no file has entries of a closed log. A replay would otherwise bring back what
-    /// is about to be cut from it.
+    /// is about to be truncated from it.
     pub async fn forget(&self, shared: &Shared, id: PartitionId) {
         let is_forgotten = || {
             let (current, full) = (self.current.borrow(), self.full.borrow());
@@ -190,20 +190,20 @@ impl Journal {
         if is_forgotten() {
             return;
         }
-        self.unwanted.borrow_mut().push(id);
+        self.to_forget.borrow_mut().push(id);
         shared.commits.wake();
         self.changed.notify();
         self.changed.wait(is_forgotten).await;
-        self.unwanted.borrow_mut().retain(|other| *other != id);
+        self.to_forget.borrow_mut().retain(|other| *other != id);
     }
 
     /// Whether the next round must begin another file, even if it has no entries.
     pub fn must_leave_file(&self) -> bool {
-        self.current.borrow().as_ref().is_some_and(|current| self.is_unwanted(&current.file))
+        self.current.borrow().as_ref().is_some_and(|current| self.must_be_dropped(&current.file))
     }
 
-    fn is_unwanted(&self, file: &File) -> bool {
-        self.unwanted.borrow().iter().any(|id| file.logs.contains_key(id))
+    fn must_be_dropped(&self, file: &File) -> bool {
+        self.to_forget.borrow().iter().any(|id| file.logs.contains_key(id))
     }
 
     /// Waits for room. `None` if the store stops meanwhile.
@@ -230,12 +230,12 @@ impl Journal {
                 let known = current.file.logs.entry(log.id());
                 known.or_insert_with(|| (Rc::downgrade(log), 0)).1 = end.position;
             }
-            let is_synced = shared.config.durability == Durability::Sync;
+            let is_fsynced = shared.config.durability == Durability::Sync;
             let header = RoundHeader {
                 salt: current.file.salt,
                 position: current.end,
                 length: round.length,
-                synced_end: if is_synced { current.end } else { FIRST_ROUND },
+                fsynced_end: if is_fsynced { current.end } else { FIRST_ROUND },
                 previous_file_end: current.previous_file_end,
             };
             (current.handle.clone(), header)
@@ -260,18 +260,19 @@ impl Journal {
             let full = self.full.borrow();
             let is_needed = full.len() >= MAX_FILES / 2
                 || self.is_starved.get()
-                || full.iter().any(|file| self.is_unwanted(file));
-            full.front().is_some_and(|oldest| is_needed || oldest.unsynced_logs().next().is_none())
+                || full.iter().any(|file| self.must_be_dropped(file));
+            full.front()
+                .is_some_and(|oldest| is_needed || oldest.logs_awaiting_fsync().next().is_none())
         };
         while self.changed.wait(is_due).await {
             // It stays in the list until it is empty, for `forget` to see.
             let (path, logs) = {
                 let oldest = &self.full.borrow()[0];
-                (oldest.path.clone(), Vec::from_iter(oldest.unsynced_logs()))
+                (oldest.path.clone(), Vec::from_iter(oldest.logs_awaiting_fsync()))
             };
-            let chores = Chores { sync: true, ..Chores::default() };
+            let options = FlushOptions { fsync: true, ..FlushOptions::default() };
             if !Bug::EarlyJournalReuse.is_planted() {
-                flush_all(logs.into_iter().map(|log| (log, chores))).await;
+                flush_all(logs.into_iter().map(|log| (log, options))).await;
             }
             if shared.health.has_failed() {
                 break;
@@ -283,7 +284,7 @@ impl Journal {
         Ok(())
     }
 
-    /// Empties every file, once the rounds have stopped and all logs are synced.
+    /// Empties every file, once the rounds have stopped and all logs are fsynced.
     pub async fn retire(&self, shared: &Shared) -> io::Result<()> {
         let current = self.current.take().map(|current| current.file);
         for file in self.full.take().into_iter().chain(current) {
@@ -348,13 +349,13 @@ impl Journal {
     }
 
     async fn make_spare(&self, shared: &Shared, path: PathBuf) -> io::Result<()> {
-        let salt = self.void(shared, &path).await?;
+        let salt = self.invalidate(shared, &path).await?;
         self.add_spare(File { salt, ..File::at(path) });
         Ok(())
     }
 
     /// Gives the file's new salt, which none of its rounds has.
-    async fn void(&self, shared: &Shared, path: &Path) -> io::Result<u64> {
+    async fn invalidate(&self, shared: &Shared, path: &Path) -> io::Result<u64> {
         let mut generation = self.next_generation.lock().await;
         let header = next_header(shared, &mut generation);
         let handle = shared.runtime.disk().open_direct(path, Access::WriteSynced).await?;

@@ -92,7 +92,7 @@ async fn find_in(
 
 /// Passes each entry of one shard's journal to `apply`, in order. Says whether a round was torn.
 ///
-/// A bad round is damage if a later round calls it synced. Otherwise it is where the journal ends.
+/// A bad round is damage if a later round calls it fsynced. Otherwise it is where the journal ends.
 pub async fn read(
     disk: &dyn Disk,
     files: &[FoundFile],
@@ -127,7 +127,7 @@ pub async fn read(
         if !is_likely_spare {
             for position in (end..=end + MAX_ROUND_BYTES).step_by(BLOCK_BYTES).skip(1) {
                 let later = round_at(&mut window, found, position).await?;
-                if later.is_some_and(|(round, _)| round.synced_end > end) {
+                if later.is_some_and(|(round, _)| round.fsynced_end > end) {
                     return Err(bad_round(found, end));
                 }
             }
@@ -166,7 +166,7 @@ async fn round_at<'a>(
 }
 
 fn bad_round(file: &FoundFile, position: u64) -> StorageError {
-    damaged(file.path.clone(), format!("the synced round at byte {position} is bad"))
+    damaged(file.path.clone(), format!("the fsynced round at byte {position} is bad"))
 }
 
 fn damaged(path: PathBuf, reason: impl std::fmt::Display) -> StorageError {

@@ -11,7 +11,7 @@ use ringmill_core::{
 use super::{
     Log,
     aborts::{AbortIndex, ENTRY_BYTES},
-    checkpoint::{Checkpoint, Extras, FILE as CHECKPOINT_FILE},
+    checkpoint::{Checkpoint, CheckpointOptions, FILE as CHECKPOINT_FILE},
 };
 use crate::directory::ABORT_INDEX;
 
@@ -107,5 +107,5 @@ pub async fn reset_abort_checksums(log: &Log, base: Offset, entries: &[u8]) -> i
         Some(segment) => segment.aborts.checksums = checksums,
         None => return Ok(()),
     }
-    point.write(disk, log.dir(), Extras { epochs: false, fallback: false }).await
+    point.write(disk, log.dir(), CheckpointOptions { epochs: false, fallback: false }).await
 }

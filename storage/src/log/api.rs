@@ -68,8 +68,8 @@ impl Log {
     }
 
     /// Whether the disk has room for an append.
-    pub fn has_room(&self, claim: SpacePriority) -> bool {
-        self.shared.space.reserve(claim, 0).is_ok()
+    pub fn has_room(&self, priority: SpacePriority) -> bool {
+        self.shared.space.reserve(priority, 0).is_ok()
     }
 
     /// Lets all appends go on for a while on a nearly full disk, as markers may.
@@ -171,13 +171,13 @@ impl Log {
     }
 
     /// Whether a transactional batch may be appended. The first of a transaction may only if its
-    /// coordinator has vouched for it, and no marker has come since the log ended at `asked_at`.
+    /// coordinator has verified it, and no marker has come since the log ended at `verified_at`.
     pub fn check_transactional(
         &self,
         stamp: ProducerStamp,
-        asked_at: Option<Offset>,
+        verified_at: Option<Offset>,
     ) -> Result<(), AppendError> {
-        self.segments.state().producers.check_transactional(stamp, asked_at)
+        self.segments.state().producers.check_transactional(stamp, verified_at)
     }
 
     /// Whether a marker may be appended. One that `raises_epoch` cannot hit a later transaction.
@@ -190,14 +190,14 @@ impl Log {
     }
 
     /// Reads from the first batch that ends after `offset`, or gives `None` if that takes the disk.
-    /// An offset beyond `reach` and within the log is in range, and reads as empty.
+    /// An offset beyond what `isolation` allows and within the log is in range, and reads as empty.
     pub fn read_cached(
         &self,
         offset: Offset,
         limit: ReadLimit,
-        reach: FetchIsolation,
+        isolation: FetchIsolation,
     ) -> Result<Option<Fetched>, ReadError> {
-        self.reader.read_cached(self, offset, limit, reach)
+        self.reader.read_cached(self, offset, limit, isolation)
     }
 
     /// As [`Log::read_cached`], but from the disk if need be. A read of the disk stops at the end of
@@ -206,9 +206,9 @@ impl Log {
         &self,
         offset: Offset,
         limit: ReadLimit,
-        reach: FetchIsolation,
+        isolation: FetchIsolation,
     ) -> Result<Fetched, ReadError> {
-        self.reader.read(self, offset, limit, reach).await
+        self.reader.read(self, offset, limit, isolation).await
     }
 
     /// The first readable record whose timestamp is at least `timestamp`, which is not negative.

@@ -122,8 +122,8 @@ impl Appender {
 
     fn reserve_space_for(&self, log: &Log, batch: &Batch<'_>) -> Result<(), AppendError> {
         let is_urgent = batch.is_control() || self.may_use_reserve.get();
-        let claim = if is_urgent { SpacePriority::EndTxn } else { SpacePriority::Records };
-        log.shared.space.reserve(claim, batch.size() as u64)
+        let priority = if is_urgent { SpacePriority::EndTxn } else { SpacePriority::Records };
+        log.shared.space.reserve(priority, batch.size() as u64)
     }
 
     fn request_commit(&self, log: &Log) {
@@ -144,11 +144,11 @@ impl Appender {
 
         let mut tail = log.tail.borrow_mut();
         let memory_before = tail.memory_bytes();
-        let new_piece = tail.push(bytes, retain, start, end).then(|| log.this.clone());
+        let new_entry = tail.push(bytes, retain, start, end).then(|| log.this.clone());
         let memory_added = tail.memory_bytes() - memory_before;
         drop(tail);
         log.shared.note_appended(end.position - start.position);
-        log.shared.cache.add(memory_added, new_piece, Log::evict_oldest);
+        log.shared.cache.add(memory_added, new_entry, Log::evict_oldest);
         Appended { base_offset: start.offset, end_offset: end.offset, timestamp }
     }
 }

@@ -9,7 +9,7 @@ use super::{
     producers::{Producer, Producers},
     records::{self, Undecodable},
     state::{LogState, Segment},
-    transactions::Unstable,
+    transactions::UnstableTransactions,
 };
 use crate::{
     StorageError,
@@ -32,7 +32,7 @@ pub struct Checkpoint {
 
 /// What to do besides writing a checkpoint.
 #[derive(Clone, Copy)]
-pub struct Extras {
+pub struct CheckpointOptions {
     /// Write the epochs for Kafka's tools.
     pub epochs: bool,
     /// Keep the checkpoint that this one replaces as [`FALLBACK_FILE`].
@@ -53,7 +53,7 @@ impl Checkpoint {
     pub fn into_state(self, bounds: Bounds) -> LogState {
         let Checkpoint { end_offset, segments, epochs, producers, ended_transactions } = self;
         let open = producers.iter().filter_map(|(_, producer)| producer.open_since);
-        let unstable = Unstable::restore(open, ended_transactions);
+        let unstable = UnstableTransactions::restore(open, ended_transactions);
         LogState {
             bounds,
             end_offset,
@@ -102,10 +102,15 @@ impl Checkpoint {
         }
     }
 
-    /// Completes the indexes, then records the point. The segments must be synced up to it.
+    /// Completes the indexes, then records the point. The segments must be fsynced up to it.
     ///
-    /// The directory is not synced: after a power cut, the previous point is still true.
-    pub async fn write(&self, disk: &dyn Disk, dir: &Path, extras: Extras) -> io::Result<()> {
+    /// The directory is not fsynced: after a power cut, the previous point is still true.
+    pub async fn write(
+        &self,
+        disk: &dyn Disk,
+        dir: &Path,
+        options: CheckpointOptions,
+    ) -> io::Result<()> {
         for segment in &self.segments {
             let indexes = [
                 (OFFSET_INDEX, segment.offset_index.unwritten()),
@@ -123,12 +128,12 @@ impl Checkpoint {
                 }
             }
         }
-        if extras.epochs {
+        if options.epochs {
             directory::write_epochs(disk, dir, &self.epochs).await?;
         }
         let (path, staging) = (dir.join(FILE), dir.join(FILE).with_added_extension("tmp"));
         disk.write_end(&staging, 0, records::encode_checkpoint(self)).await?;
-        if extras.fallback {
+        if options.fallback {
             disk.rename(&path, &dir.join(FALLBACK_FILE)).await?;
         }
         disk.rename(&staging, &path).await

@@ -12,7 +12,7 @@ use ringmill_core::{LeaderEpoch, Offset, runtime::DirectFile};
 
 use super::{
     Log, OffsetPosition,
-    checkpoint::{Checkpoint, Extras},
+    checkpoint::{Checkpoint, CheckpointOptions},
     state::LogState,
 };
 use crate::{
@@ -31,10 +31,10 @@ const PREALLOCATION_BYTES: Range<u64> = (1 << 20)..(64 << 20);
 
 /// What to do besides storing everything appended so far in its segment.
 #[derive(Clone, Copy, Default)]
-pub struct Chores {
-    /// Sync, whatever the durability.
-    pub sync: bool,
-    /// Cut the padding and the preallocation off the newest segment.
+pub struct FlushOptions {
+    /// Fsync, whatever the durability.
+    pub fsync: bool,
+    /// Truncate the newest segment to its last batch, without padding and preallocation.
     pub trim: bool,
     /// Advance the recovery point.
     pub checkpoint: bool,
@@ -52,19 +52,19 @@ pub struct Writer {
 pub struct FileEnd {
     /// With padding and preallocation.
     pub bytes: u64,
-    /// Whether all that an earlier process left after the last good batch is cut off, and the cut
-    /// synced. Until then, old batches there could pass for the continuation of new writes.
-    pub is_cut: bool,
+    /// Whether all that an earlier process left after the last good batch is truncated, and that
+    /// fsynced. Until then, old batches there could pass for the continuation of new writes.
+    pub is_truncated: bool,
 }
 
 impl FileEnd {
-    async fn cut(&mut self, file: &dyn DirectFile, good_bytes: u64) -> io::Result<()> {
-        if !self.is_cut {
+    async fn truncate_once(&mut self, file: &dyn DirectFile, good_bytes: u64) -> io::Result<()> {
+        if !self.is_truncated {
             if self.bytes > good_bytes {
                 file.truncate(good_bytes).await?;
             }
             file.sync().await?;
-            *self = FileEnd { bytes: good_bytes, is_cut: true };
+            *self = FileEnd { bytes: good_bytes, is_truncated: true };
         }
         Ok(())
     }
@@ -85,32 +85,32 @@ impl Writer {
     }
 }
 
-/// Flushes each log with its chores, a few at a time, taking them from `work` only as it goes.
-pub async fn flush_all(work: impl Iterator<Item = (Rc<Log>, Chores)>) {
-    let flush = async |(log, chores): (Rc<Log>, Chores)| log.flush(chores).await;
+/// Flushes each log with its options, a few at a time, taking them from `work` only as it goes.
+pub async fn flush_all(work: impl Iterator<Item = (Rc<Log>, FlushOptions)>) {
+    let flush = async |(log, options): (Rc<Log>, FlushOptions)| log.flush(options).await;
     stream::iter(work).for_each_concurrent(CONCURRENT_LOGS, flush).await
 }
 
 pub struct Flusher {
-    /// The positions up to which the log is in its segments, synced there, and checkpointed.
+    /// The positions up to which the log is in its segments, fsynced there, and checkpointed.
     written: Cell<u64>,
-    synced: Cell<u64>,
+    fsynced: Cell<u64>,
     checkpointed: Cell<u64>,
     /// The segments before this are closed, indexed and checkpointed. Only the cleaner changes them.
-    settled_end: Cell<Offset>,
+    sealed_end: Cell<Offset>,
     awaits_write_behind: Cell<bool>,
-    /// Held across each change to the files from `settled_end` on.
+    /// Held across each change to the files from `sealed_end` on.
     writer: Mutex<Writer>,
 }
 
 impl Flusher {
-    /// For a recovered log, all of which is synced. `checkpointed` is its recovery point's position.
+    /// For a recovered log, all of which is fsynced. `checkpointed` is its recovery point's position.
     pub fn new(state: &LogState, writer: Writer, checkpointed: u64) -> Flusher {
         Flusher {
             written: Cell::new(state.end().position),
-            synced: Cell::new(state.end().position),
+            fsynced: Cell::new(state.end().position),
             checkpointed: Cell::new(checkpointed),
-            settled_end: Cell::new(state.active().base_offset),
+            sealed_end: Cell::new(state.active().base_offset),
             awaits_write_behind: Cell::new(false),
             writer: Mutex::new(writer),
         }
@@ -120,16 +120,16 @@ impl Flusher {
         self.written.get()
     }
 
-    pub fn synced(&self) -> u64 {
-        self.synced.get()
+    pub fn fsynced(&self) -> u64 {
+        self.fsynced.get()
     }
 
     pub fn checkpointed(&self) -> u64 {
         self.checkpointed.get()
     }
 
-    pub fn settled_end(&self) -> Offset {
-        self.settled_end.get()
+    pub fn sealed_end(&self) -> Offset {
+        self.sealed_end.get()
     }
 
     /// Waits for the flush under way, and holds back others.
@@ -146,10 +146,10 @@ impl Flusher {
 
     /// Writes all appended batches to their segments, which also stores them.
     /// A failure takes the store offline.
-    pub async fn flush(&self, log: &Log, chores: Chores) {
+    pub async fn flush(&self, log: &Log, options: FlushOptions) {
         let mut writer = self.writer.lock().await;
         if log.availability().is_ok()
-            && let Err(error) = self.flush_locked(log, &mut writer, chores).await
+            && let Err(error) = self.flush_locked(log, &mut writer, options).await
             && !(log.closed.get() && is_lack_of_space(&error))
         {
             log.shared.health.fail(&error);
@@ -160,38 +160,47 @@ impl Flusher {
     pub async fn write_behind(&self, log: &Log) {
         self.awaits_write_behind.set(false);
         drop(self.writer.lock().await);
-        self.flush(log, Chores { checkpoint: self.has_rolled(log), ..Chores::default() }).await;
+        self.flush(
+            log,
+            FlushOptions { checkpoint: self.has_rolled(log), ..FlushOptions::default() },
+        )
+        .await;
     }
 
     /// Whether a segment has been closed since the last checkpoint.
     pub fn has_rolled(&self, log: &Log) -> bool {
-        log.segments.state().active().base_offset > self.settled_end.get()
+        log.segments.state().active().base_offset > self.sealed_end.get()
     }
 
-    async fn flush_locked(&self, log: &Log, writer: &mut Writer, chores: Chores) -> io::Result<()> {
+    async fn flush_locked(
+        &self,
+        log: &Log,
+        writer: &mut Writer,
+        options: FlushOptions,
+    ) -> io::Result<()> {
         let end = log.end();
-        let has_news = end.position > self.checkpointed.get() || self.has_rolled(log);
-        let checkpoint = (chores.checkpoint && has_news).then(|| {
+        let has_changed = end.position > self.checkpointed.get() || self.has_rolled(log);
+        let checkpoint = (options.checkpoint && has_changed).then(|| {
             if let Some(now_ms) = log.shared.runtime.expiry_clock_ms() {
                 let cutoff_ms = now_ms.saturating_sub(log.shared.config.producer_expiration_ms);
                 log.segments.expire_producers(cutoff_ms);
             }
             Checkpoint::of(&log.segments.state())
         });
-        let sync =
-            chores.sync || chores.checkpoint || log.shared.config.durability == Durability::Sync;
-        self.write_up_to(log, writer, end, sync, chores.trim).await?;
+        let fsync =
+            options.fsync || options.checkpoint || log.shared.config.durability == Durability::Sync;
+        self.write_up_to(log, writer, end, fsync, options.trim).await?;
         if let Some(checkpoint) = checkpoint {
-            let extras = Extras {
+            let options = CheckpointOptions {
                 epochs: checkpoint.epoch_span() != writer.checkpointed_epochs,
                 fallback: log.watermarks.is_replicated()
                     && writer.checkpointed_offset <= log.high_watermark().offset,
             };
-            checkpoint.write(log.shared.runtime.disk(), log.dir(), extras).await?;
+            checkpoint.write(log.shared.runtime.disk(), log.dir(), options).await?;
             writer.checkpointed_offset = checkpoint.end_offset;
             log.segments.mark_checkpointed(&checkpoint);
             writer.checkpointed_epochs = checkpoint.epoch_span();
-            self.settled_end.set(checkpoint.newest_segment().base_offset);
+            self.sealed_end.set(checkpoint.newest_segment().base_offset);
             log.shared.backlog.remove(end.position - self.checkpointed.replace(end.position));
         }
         Ok(())
@@ -202,10 +211,10 @@ impl Flusher {
         log: &Log,
         writer: &mut Writer,
         target: OffsetPosition,
-        sync: bool,
+        fsync: bool,
         trim: bool,
     ) -> io::Result<()> {
-        let writes_sync = log.shared.config.durability == Durability::Sync;
+        let writes_fsync = log.shared.config.durability == Durability::Sync;
         let mut position = self.written.get();
         let last_base = log.segments.state().active().base_offset;
         loop {
@@ -215,7 +224,7 @@ impl Flusher {
             let trim = trim || !is_last;
             if position < end {
                 let file = log.open_segment(base_offset).await?;
-                writer.file.cut(&**file, position - start).await?;
+                writer.file.truncate_once(&**file, position - start).await?;
                 self.prepare_length(log, writer, &**file, align_up(end - start), !trim).await?;
                 self.write_range(log, &**file, start, position..end).await?;
                 position = end;
@@ -223,9 +232,9 @@ impl Flusher {
             let must_trim = trim && writer.file.bytes > end - start;
             if must_trim {
                 log.open_segment(base_offset).await?.truncate(end - start).await?;
-                writer.file = FileEnd { bytes: end - start, is_cut: true };
+                writer.file = FileEnd { bytes: end - start, is_truncated: true };
             }
-            if must_trim || !is_last || sync && !writes_sync && self.synced.get() < end {
+            if must_trim || !is_last || fsync && !writes_fsync && self.fsynced.get() < end {
                 log.open_segment(base_offset).await?.sync().await?;
             }
             if is_last {
@@ -235,14 +244,15 @@ impl Flusher {
             let disk = log.shared.runtime.disk();
             directory::create_segment(disk, log.dir(), next_base).await?;
             disk.sync_dir(log.dir()).await?;
-            (writer.base_offset, writer.file) = (next_base, FileEnd { bytes: 0, is_cut: true });
+            (writer.base_offset, writer.file) =
+                (next_base, FileEnd { bytes: 0, is_truncated: true });
         }
-        if sync {
-            self.synced.set(target.position);
+        if fsync {
+            self.fsynced.set(target.position);
         }
         log.shared.space.note_written(target.position - self.written.replace(target.position));
         log.advance_stored(target);
-        log.drop_condemned();
+        log.evict_marked();
         Ok(())
     }
 
@@ -290,7 +300,7 @@ impl Flusher {
                 padding.fill(0);
             })
         };
-        let persist = async |start: u64| {
+        let write_with_retries = async |start: u64| {
             while let Err(error) = write(start).await {
                 // Its deletion waits for this, and may be what makes room.
                 if log.closed.get() {
@@ -301,7 +311,11 @@ impl Flusher {
             Ok(())
         };
         let starts = (first_block..padded_end).step_by(BYTES_PER_WRITE as usize);
-        stream::iter(starts).map(persist).buffer_unordered(WRITES_IN_FLIGHT).try_collect().await
+        stream::iter(starts)
+            .map(write_with_retries)
+            .buffer_unordered(WRITES_IN_FLIGHT)
+            .try_collect()
+            .await
     }
 
     /// Readies the file for writes that end at `needed`.

@@ -1,7 +1,7 @@
 //! The old end of a log: where it starts, and what compaction has made of it.
 //!
 //! Replacing this one file commits each deletion and each rewritten segment. The other files follow
-//! afterwards, or at the next start, and a checkpoint is read in its light.
+//! afterwards, or at the next start, and a checkpoint is adjusted to it.
 
 use std::{io, path::Path};
 
@@ -34,7 +34,7 @@ pub struct Bounds {
     pub clean_end: Offset,
     /// The segments before this have been rewritten.
     pub compacted_end: Offset,
-    /// Counts the rewritten segments. The files of the last may still have their passing names.
+    /// Counts the rewritten segments. The files of the last may still have their temporary names.
     pub generation: u64,
 }
 
@@ -46,7 +46,7 @@ pub struct Head {
 }
 
 impl Bounds {
-    /// Made true of a recovered log, which may have been cut, or have lost its head.
+    /// Adjusted to a recovered log, which may have been truncated, or have lost its head.
     pub fn fitted_to(self, point: &Checkpoint) -> Bounds {
         let bases = || point.segments.iter().map(|segment| segment.base_offset);
         let with_ends = point.segments.iter().zip(bases().skip(1));
@@ -78,7 +78,7 @@ impl Head {
         Head { bounds: state.bounds, compacted }
     }
 
-    /// It is synced on return.
+    /// It is fsynced on return.
     pub async fn write(&self, disk: &dyn Disk, dir: &Path) -> io::Result<()> {
         disk.replace_file(&dir.join(FILE), records::encode_head(self)).await?;
         disk.sync_dir(dir).await
@@ -95,7 +95,7 @@ impl Head {
         if changes.is_empty() {
             return Ok(head);
         }
-        // A killed process may have left the head unsynced.
+        // A killed process may have left the head without an fsync.
         disk.sync_dir(dir).await?;
         for (name, new_name) in changes {
             match new_name {

@@ -45,7 +45,7 @@ pub struct VerifyReport {
     pub bytes: u64,
     /// The first fault of each file that has one.
     pub damage: Vec<StorageError>,
-    /// The newest segment ends in a write that a crash cut short. Recovery drops it.
+    /// The newest segment ends in a write that a crash interrupted. Recovery drops it.
     pub is_torn: bool,
 }
 
@@ -167,7 +167,7 @@ impl PartitionFiles {
         found
     }
 
-    /// The entries that the checkpoint vouches for. Recovery makes any others anew.
+    /// The entries that the checkpoint covers. Recovery rebuilds any others.
     async fn indexes(
         &self,
         disk: &dyn Disk,
@@ -200,8 +200,9 @@ impl PartitionFiles {
 async fn is_incomplete(disk: &dyn Disk, path: &Path, at: (u64, Offset)) -> io::Result<bool> {
     let file = disk.open_direct(path, Access::Read).await?;
     let length = file.length().await?;
-    let verdict = torn::judge(&mut Window::new(&*file, length, READ_BYTES), length, at).await?;
-    Ok(verdict != torn::BadBatch::Damaged)
+    let bad_batch =
+        torn::classify(&mut Window::new(&*file, length, READ_BYTES), length, at).await?;
+    Ok(bad_batch != torn::BadBatch::Damaged)
 }
 
 enum Fault {

@@ -74,10 +74,10 @@ use self::{
 };
 pub(crate) use self::{
     checkpoint::FILES as CHECKPOINT_FILES,
-    damage::{Pace, read_closed},
-    flusher::{Chores, flush_all},
+    damage::{Throttler, read_closed},
+    flusher::{FlushOptions, flush_all},
     shared::Shared,
-    truncation::Cut,
+    truncation::Truncation,
 };
 use crate::{
     LogConfig, LogSpec, ReadError, StorageError, Unavailable, directory, resources::OpenSegment,
@@ -101,16 +101,16 @@ pub struct Log {
 }
 
 impl Log {
-    /// `synced_end` is where a log that was open a moment ago is known to end. Then nothing is torn.
+    /// `fsynced_end` is where a log that was open a moment ago is known to end. Then nothing is torn.
     pub(crate) async fn open(
         shared: &Rc<Shared>,
         spec: &LogSpec,
-        synced_end: Option<Offset>,
+        fsynced_end: Option<Offset>,
     ) -> Result<Rc<Log>, StorageError> {
         shared.health.check_running()?;
         let dir = directory::partition_dir(&shared.config.dir, spec);
         let Recovered { state, writer, checkpointed } =
-            recovery::recover(shared, &dir, spec, synced_end).await?;
+            recovery::recover(shared, &dir, spec, fsynced_end).await?;
         let bytes = state.end().position - checkpointed;
         if bytes > 0 || writer.file_bytes() > u64::from(state.active().size) {
             // As before the crash, they await a checkpoint, and the file a trim.
@@ -143,8 +143,8 @@ impl Log {
         self.cleaner.stop().await;
         let _writer = self.flusher.lock().await;
         let mut tail = self.tail.take();
-        while let bytes @ 1.. = tail.condemn_next() {
-            self.shared.cache.condemn(bytes);
+        while let bytes @ 1.. = tail.mark_next_for_eviction() {
+            self.shared.cache.mark_for_eviction(bytes);
         }
         self.shared.cache.free(tail.memory_bytes());
         self.flusher.discard_pending(self);
@@ -187,8 +187,8 @@ impl Log {
     }
 
     /// Whether the journal may forget what it holds of this log before `position`.
-    pub(crate) fn is_synced_to(&self, position: u64) -> bool {
-        self.closed.get() || self.flusher.synced() >= position
+    pub(crate) fn is_fsynced_to(&self, position: u64) -> bool {
+        self.closed.get() || self.flusher.fsynced() >= position
     }
 
     pub(crate) fn bytes_past_recovery_point(&self) -> u64 {
@@ -209,8 +209,8 @@ impl Log {
         self.appender.finish_commit(self);
     }
 
-    pub(crate) async fn flush(&self, chores: Chores) {
-        self.flusher.flush(self, chores).await
+    pub(crate) async fn flush(&self, options: FlushOptions) {
+        self.flusher.flush(self, options).await
     }
 
     pub(crate) async fn write_behind(&self) {
@@ -221,8 +221,12 @@ impl Log {
         self.cleaner.stop().await
     }
 
-    pub(crate) async fn scrub(&self, offset: Offset, pace: &Pace) -> Result<(), ReadError> {
-        self.damage.scrub(self, offset, pace).await
+    pub(crate) async fn scrub(
+        &self,
+        offset: Offset,
+        throttler: &Throttler,
+    ) -> Result<(), ReadError> {
+        self.damage.scrub(self, offset, throttler).await
     }
 
     pub(crate) fn damaged_segments(&self) -> Vec<Offset> {
@@ -257,17 +261,17 @@ impl Log {
         }
     }
 
-    /// Evicts this log's oldest cached piece, now or when it is written.
+    /// Evicts this log's oldest cached entry, now or when it is written.
     fn evict_oldest(&self) {
-        self.shared.cache.condemn(self.tail.borrow_mut().condemn_next());
-        self.drop_condemned();
-        if self.tail.borrow().has_condemned() {
+        self.shared.cache.mark_for_eviction(self.tail.borrow_mut().mark_next_for_eviction());
+        self.evict_marked();
+        if self.tail.borrow().has_marked() {
             self.flusher.request_write_behind(self);
         }
     }
 
-    fn drop_condemned(&self) {
-        let freed = self.tail.borrow_mut().drop_condemned(self.flusher.written());
+    fn evict_marked(&self) {
+        let freed = self.tail.borrow_mut().evict_marked(self.flusher.written());
         self.shared.cache.free(freed);
     }
 

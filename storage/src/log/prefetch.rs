@@ -19,7 +19,7 @@ impl Log {
             let state = log.segments.state();
             prefetch(state.active());
             state.epochs.last().inspect(|it| prefetch(*it));
-            log.tail.borrow().prefetch_newest_piece();
+            log.tail.borrow().prefetch_newest_entry();
         }
         for (log, producer) in logs {
             producer.inspect(|&id| log.segments.state().producers.prefetch(id));

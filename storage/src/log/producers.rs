@@ -20,7 +20,7 @@ pub struct RecentBatch {
     pub(super) base_offset: Offset,
     pub(super) timestamp: i64,
     pub(super) base_sequence: i32,
-    /// As it was produced. Zero in an unused slot.
+    /// As it was produced. Zero in an unused entry.
     pub(super) record_count: i32,
 }
 
@@ -65,7 +65,7 @@ impl Producer {
 pub struct Producers(FxHashMap<ProducerId, Box<Producer>>);
 
 impl Producers {
-    /// Gives the original's place if `batch` is a duplicate.
+    /// Gives the original's offsets if `batch` is a duplicate.
     pub fn check(&self, batch: &Batch<'_>) -> Result<Option<Appended>, AppendError> {
         let Some(stamp) = batch.producer() else { return Ok(None) };
         let Some(known) = self.0.get(&stamp.id) else { return Ok(None) };
@@ -100,13 +100,13 @@ impl Producers {
     pub fn check_transactional(
         &self,
         stamp: ProducerStamp,
-        asked_at: Option<Offset>,
+        verified_at: Option<Offset>,
     ) -> Result<(), AppendError> {
         let known = self.0.get(&stamp.id);
         known.map_or(Ok(()), |known| known.check_epoch(stamp.epoch))?;
         let is_open = known.is_some_and(|it| it.epoch == stamp.epoch && it.open_since.is_some());
-        let is_vouched_for = asked_at.is_some_and(|at| known.is_none_or(|it| it.marker_end <= at));
-        (is_open || is_vouched_for).then_some(()).ok_or(AppendError::NotInTransaction)
+        let is_verified = verified_at.is_some_and(|at| known.is_none_or(|it| it.marker_end <= at));
+        (is_open || is_verified).then_some(()).ok_or(AppendError::NotInTransaction)
     }
 
     /// See [`crate::Log::check_marker`].
@@ -179,7 +179,7 @@ impl Producers {
         })
     }
 
-    pub fn forget_silent_since(&mut self, cutoff_ms: i64) {
+    pub fn expire(&mut self, cutoff_ms: i64) {
         self.0.retain(|_, producer| {
             producer.last_append_ms > cutoff_ms || producer.open_since.is_some()
         });

@@ -3,11 +3,11 @@
 //! | Found | Meaning | Action |
 //! |---|---|---|
 //! | the files are as the checkpoint says | closed cleanly, or idle | read no batch |
-//! | good batches after the recovery point | a crash | keep and sync them; a later checkpoint covers them |
-//! | zeros after them | padding or preallocation | leave them for the writer to cut |
-//! | [an incomplete batch](super::torn) in the newest segment, after the point | a torn write | cut there |
+//! | good batches after the recovery point | a crash | keep and fsync them; a later checkpoint covers them |
+//! | zeros after them | padding or preallocation | leave them for the writer to truncate |
+//! | [an incomplete batch](super::torn) in the newest segment, after the point | a torn write | truncate there |
 //! | any other bad batch | damage | change nothing, report |
-//! | files that the head says are deleted or replaced | a crash in upkeep | finish that first |
+//! | files that the head says are deleted or replaced | a crash in the cleaner | finish that first |
 //! | no checkpoint, or an index shorter than it says | derived data was lost | scan it all |
 
 use std::{ops::Range, path::Path};
@@ -20,7 +20,7 @@ use ringmill_core::{
 
 use super::{
     Shared,
-    checkpoint::{Checkpoint, Extras, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
+    checkpoint::{Checkpoint, CheckpointOptions, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
     flusher::{FileEnd, Writer},
     head::{Bounds, Head},
     state::LogState,
@@ -56,19 +56,19 @@ impl Recovered {
     }
 }
 
-/// Leaves the segments' good batches synced, and a checkpoint that is true of them.
+/// Leaves the segments' good batches fsynced, and a checkpoint that is true of them.
 pub async fn recover(
     shared: &Shared,
     dir: &Path,
     spec: &LogSpec,
-    synced_end: Option<Offset>,
+    fsynced_end: Option<Offset>,
 ) -> Result<Recovered, StorageError> {
     let disk = shared.runtime.disk();
-    if synced_end.is_some() && directory::read_identity(disk, dir).await? != Some(spec.id.topic) {
+    if fsynced_end.is_some() && directory::read_identity(disk, dir).await? != Some(spec.id.topic) {
         return Err(StorageError::damaged(dir, "it no longer names its topic"));
     }
     let (mut checkpoint, mut head, mut entries) = (None, Head::default(), Vec::new());
-    if directory::claim(disk, dir, spec.id).await? {
+    if directory::ensure_partition_dir(disk, dir, spec.id).await? {
         checkpoint = Checkpoint::read(disk, &dir.join(CHECKPOINT_FILE)).await?;
         let found = disk.list(dir).await.map_err(StorageError::unreadable(dir))?;
         if file_bytes(&found, DAMAGE_FILE).is_some() {
@@ -84,7 +84,7 @@ pub async fn recover(
     }
     let mut files = directory::segments(&entries);
     let recovery_point = checkpoint.as_ref().map_or(Offset(0), |point| point.end_offset);
-    let recovery_point = recovery_point.max(synced_end.unwrap_or_default());
+    let recovery_point = recovery_point.max(fsynced_end.unwrap_or_default());
     let checkpoint = checkpoint.and_then(|it| it.under(&head, files.first().map(|it| it.0)));
     match &checkpoint {
         Some(checkpoint) => check_segments_exist(checkpoint, &files, dir)?,
@@ -97,7 +97,7 @@ pub async fn recover(
     let mut state = match earlier {
         Some(point) if is_exact(&point, &files) && head.bounds.start <= point.end_offset => {
             let bounds = head.bounds.fitted_to(&point);
-            let file = FileEnd { bytes: point.newest_segment().size.into(), is_cut: false };
+            let file = FileEnd { bytes: point.newest_segment().size.into(), is_truncated: false };
             return Ok(Recovered::at(point, bounds, file));
         }
         Some(ref point) => point.clone().into_state(head.bounds),
@@ -129,7 +129,7 @@ pub async fn recover(
         }
         let may_be_torn_from = (index + 1 == files.len()).then_some(recovery_point);
         file = match file_bytes {
-            0 => FileEnd { bytes: 0, is_cut: is_new },
+            0 => FileEnd { bytes: 0, is_truncated: is_new },
             _ => scan(shared, &path, file_bytes, may_be_torn_from, spec, &mut state).await?,
         };
     }
@@ -138,33 +138,35 @@ pub async fn recover(
     state.segments.iter_mut().for_each(|it| it.is_compacted = it.base_offset < compacted_end);
     let checkpoint = Checkpoint::of(&state);
     state.bounds = head.bounds.fitted_to(&checkpoint);
-    // Only an index with new entries is written below, which also cuts what is stale in it.
-    let mut has_cut_index = false;
+    // Only an index with new entries is written below, which also truncates what is stale in it.
+    let mut has_truncated_index = false;
     for (name, bytes) in index_sizes(&checkpoint) {
         let must_exist = !entries.is_empty() && !name.ends_with(ABORT_INDEX);
         let is_stale = file_bytes(&entries, &name).map_or(must_exist, |found| found > bytes);
         if is_stale {
             disk.write_end(&dir.join(name), bytes, Vec::new()).await?;
-            has_cut_index = true;
+            has_truncated_index = true;
         }
     }
-    // A checkpoint vouches for the directories too, whichever process made their entries.
+    // A checkpoint relies on the directories too, whichever process made their entries.
     disk.sync_dir(dir).await?;
 
     // After most crashes a log has only grown. Its checkpoint is still true, and a new one would
-    // cost the start four more syncs for each partition.
+    // cost the start four more fsyncs for each partition.
     let has_only_grown = |point: &Checkpoint| {
         point.segments.len() == state.segments.len()
             && state.bounds == head.bounds
-            && !has_cut_index
-            && synced_end.is_none()
+            && !has_truncated_index
+            && fsynced_end.is_none()
     };
     if let Some(point) = earlier.filter(has_only_grown) {
         return Ok(Recovered::past(&point, state, file));
     }
     disk.sync_dir(&shared.config.dir).await?;
     // A new log has no epochs to write, and no old ones to replace.
-    checkpoint.write(disk, dir, Extras { epochs: !entries.is_empty(), fallback: false }).await?;
+    checkpoint
+        .write(disk, dir, CheckpointOptions { epochs: !entries.is_empty(), fallback: false })
+        .await?;
     checkpoint.mark_written(&mut state);
     if head.bounds != Bounds::default() || compacted_end > Offset(0) {
         Head::of(&state).write(disk, dir).await?;
@@ -172,7 +174,7 @@ pub async fn recover(
     Ok(Recovered::at(Checkpoint::of(&state), state.bounds, file))
 }
 
-/// Replays a segment's good batches from where `state` ends, and syncs them.
+/// Replays a segment's good batches from where `state` ends, and fsyncs them.
 async fn scan(
     shared: &Shared,
     path: &Path,
@@ -191,7 +193,7 @@ async fn scan(
         None => base_offset >= end_offset,
     };
     let unreadable = StorageError::unreadable(path);
-    let found_debris = loop {
+    let found_garbage = loop {
         let position = u64::from(state.active().size);
         let read_bytes = ((position - start) / 2).clamp(SCAN_BYTES.start, SCAN_BYTES.end);
         let header = window.get(position, HEADER_BYTES).await.map_err(&unreadable)?;
@@ -216,8 +218,12 @@ async fn scan(
     let bad_batch = if size < file_bytes && may_be_torn_from.is_none_or(|point| end_offset < point)
     {
         Some(BadBatch::Damaged)
-    } else if found_debris {
-        Some(torn::judge(&mut window, file_bytes, (size, end_offset)).await.map_err(&unreadable)?)
+    } else if found_garbage {
+        Some(
+            torn::classify(&mut window, file_bytes, (size, end_offset))
+                .await
+                .map_err(&unreadable)?,
+        )
     } else {
         None
     };
@@ -226,19 +232,19 @@ async fn scan(
         return Err(StorageError::damaged(path, reason));
     }
     if bad_batch == Some(BadBatch::Hole) {
-        let aside = shared.quarantine(spec.id);
-        aside.copy(shared.runtime.disk(), path, size..file_bytes, end_offset).await?;
-        tracing::warn!("the end of {path:?} is kept in {:?}", aside.path());
+        let quarantine = shared.quarantine(spec.id);
+        quarantine.copy(shared.runtime.disk(), path, size..file_bytes, end_offset).await?;
+        tracing::warn!("the end of {path:?} is kept in {:?}", quarantine.path());
     }
     // Zeros end every later scan here too, so the start need not wait for their blocks to be freed.
-    if found_debris {
-        tracing::warn!("cutting {path:?} at byte {size}, offset {end_offset}: a torn write");
+    if found_garbage {
+        tracing::warn!("truncating {path:?} at byte {size}, offset {end_offset}: a torn write");
         shared.damage.report_torn_write(spec.id);
         file.truncate(size).await?;
     }
     file.sync().await?;
-    let bytes = if found_debris { size } else { file_bytes };
-    Ok(FileEnd { bytes, is_cut: bytes == size })
+    let bytes = if found_garbage { size } else { file_bytes };
+    Ok(FileEnd { bytes, is_truncated: bytes == size })
 }
 
 /// Nobody has confirmed the clock of a node that starts. By one that is behind, producers would

@@ -196,11 +196,11 @@ impl Segments {
     }
 
     pub fn expire_producers(&self, cutoff_ms: i64) {
-        self.state.borrow_mut().producers.forget_silent_since(cutoff_ms);
+        self.state.borrow_mut().producers.expire(cutoff_ms);
     }
 
     /// Says whether a transaction's marker has now come below the high watermark.
     pub fn complete_transactions(&self, high_watermark: Offset) -> bool {
-        self.state.borrow_mut().unstable.forget_ended_before(high_watermark)
+        self.state.borrow_mut().unstable.complete_before(high_watermark)
     }
 }

@@ -10,7 +10,7 @@ use ringmill_core::{
 use super::{Log, reader::ReadScheduler};
 use crate::{
     Activity, StoreConfig,
-    quarantine::SetAside,
+    quarantine::Quarantine,
     resources::{
         Cache, DamageReports, DiskSpace, Health, IdleDetector, OpenLogs, OpenSegments,
         RecoveryBacklog, WorkQueue,
@@ -72,9 +72,9 @@ impl Shared {
         self.health.spawn(&self.runtime, priority, async move { task(&shared).await });
     }
 
-    /// A new place for records that a log has to drop.
-    pub fn quarantine(&self, id: PartitionId) -> SetAside {
-        SetAside::new(&self.config.dir, id, self.runtime.wall_clock_ms())
+    /// A new directory for records that a log has to drop.
+    pub fn quarantine(&self, id: PartitionId) -> Quarantine {
+        Quarantine::new(&self.config.dir, id, self.runtime.wall_clock_ms())
     }
 
     pub(super) fn note_appended(&self, bytes: u64) {

@@ -10,7 +10,7 @@ use super::{
     head::Bounds,
     index::{OffsetIndex, TimeIndex},
     producers::Producers,
-    transactions::Unstable,
+    transactions::UnstableTransactions,
 };
 use crate::LogConfig;
 
@@ -118,7 +118,7 @@ pub struct LogState {
     /// Each epoch with its first offset.
     pub epochs: Vec<(LeaderEpoch, Offset)>,
     pub producers: Producers,
-    pub unstable: Unstable,
+    pub unstable: UnstableTransactions,
 }
 
 impl LogState {
@@ -129,7 +129,7 @@ impl LogState {
             segments: vec![Segment::starting_at(OffsetPosition { offset, position: 0 })],
             epochs: Vec::new(),
             producers: Producers::default(),
-            unstable: Unstable::default(),
+            unstable: UnstableTransactions::default(),
         }
     }
 

@@ -9,8 +9,8 @@ use smallvec::SmallVec;
 use super::{Fetched, ReadLimit, state::OffsetPosition};
 
 const MAX_CHUNK_BYTES: usize = 64 << 10;
-/// What a piece, and each batch in it, cost besides their bytes.
-const PIECE_OVERHEAD_BYTES: u64 = 192;
+/// What an entry, and each batch in it, cost besides their bytes.
+const ENTRY_OVERHEAD_BYTES: u64 = 192;
 const BATCH_OVERHEAD_BYTES: u64 = 24;
 
 /// How the cache should hold a batch.
@@ -33,7 +33,7 @@ impl Retain {
         frame_bytes: usize,
     ) -> impl Fn(usize) -> Retain + use<> {
         let large_bytes: usize = sizes.filter(|&size| size >= Retain::MIN_BUFFER_BYTES).sum();
-        // Batches that were compressed anew have buffers of their own, and may outgrow the frame.
+        // Batches that were recompressed have buffers of their own, and may outgrow the frame.
         let frame_bytes = frame_bytes.max(large_bytes);
         // Allocators round a size up by as much as a quarter, and by an eighth on average.
         let allocation_bytes = frame_bytes + frame_bytes / 8;
@@ -46,14 +46,14 @@ impl Retain {
 
 #[derive(Default)]
 pub struct Tail {
-    pieces: VecDeque<Piece>,
-    /// How many of the oldest pieces are to be dropped as soon as they are written.
-    condemned: usize,
+    entries: VecDeque<Entry>,
+    /// How many of the oldest entries are marked for eviction, which happens as soon as they are written.
+    marked: usize,
     memory_bytes: u64,
 }
 
 /// Whole batches, end to end.
-struct Piece {
+struct Entry {
     buffer: Buffer,
     start: OffsetPosition,
     /// Where each batch ends.
@@ -66,12 +66,12 @@ enum Buffer {
     Copied(Chunk),
 }
 
-impl Piece {
+impl Entry {
     fn end(&self) -> OffsetPosition {
-        *self.ends.last().expect("a piece holds a batch")
+        *self.ends.last().expect("an entry holds a batch")
     }
 
-    /// The part of `range` that this piece holds, counted from its own start.
+    /// The part of `range` that this entry holds, counted from its own start.
     fn clip(&self, range: &Range<u64>) -> Range<usize> {
         let within = |position: u64| {
             (position.clamp(self.start.position, self.end().position) - self.start.position)
@@ -82,7 +82,7 @@ impl Piece {
 }
 
 impl Tail {
-    /// Adds the batch between `start` and `end`. Says whether that began a new piece.
+    /// Adds the batch between `start` and `end`. Says whether that began a new entry.
     pub fn push(
         &mut self,
         batch: Bytes,
@@ -92,20 +92,20 @@ impl Tail {
     ) -> bool {
         self.memory_bytes += BATCH_OVERHEAD_BYTES;
         if retain == Retain::Copy
-            && self.condemned < self.pieces.len()
-            && let Some(piece) = self.pieces.back_mut()
-            && let Buffer::Copied(chunk) = &mut piece.buffer
+            && self.marked < self.entries.len()
+            && let Some(entry) = self.entries.back_mut()
+            && let Buffer::Copied(chunk) = &mut entry.buffer
             && chunk.try_append(&batch)
         {
-            piece.ends.push(end);
-            piece.memory_bytes += BATCH_OVERHEAD_BYTES;
+            entry.ends.push(end);
+            entry.memory_bytes += BATCH_OVERHEAD_BYTES;
             return false;
         }
         let (buffer, allocation_bytes) = match retain {
             Retain::Buffer { allocation_bytes } => (Buffer::Received(batch), allocation_bytes),
             Retain::Copy => {
                 // Chunks grow only while small batches fill them, so none stays mostly empty.
-                let capacity = match self.pieces.back().map(|piece| &piece.buffer) {
+                let capacity = match self.entries.back().map(|entry| &entry.buffer) {
                     Some(Buffer::Copied(previous)) => {
                         let grown = (2 * previous.filled().len()).min(MAX_CHUNK_BYTES);
                         batch.len() * (grown / batch.len()).max(1)
@@ -117,24 +117,24 @@ impl Tail {
                 (Buffer::Copied(chunk), capacity)
             }
         };
-        let added = allocation_bytes as u64 + PIECE_OVERHEAD_BYTES;
+        let added = allocation_bytes as u64 + ENTRY_OVERHEAD_BYTES;
         self.memory_bytes += added;
         let memory_bytes = added + BATCH_OVERHEAD_BYTES;
-        if self.pieces.is_empty() {
+        if self.entries.is_empty() {
             // Most partitions of a large broker are quiet, and never need room for a second.
-            self.pieces.reserve_exact(1);
+            self.entries.reserve_exact(1);
         }
-        self.pieces.push_back(Piece { buffer, start, ends: [end].into(), memory_bytes });
+        self.entries.push_back(Entry { buffer, start, ends: [end].into(), memory_bytes });
         true
     }
 
-    pub fn prefetch_newest_piece(&self) {
-        self.pieces.back().inspect(|it| prefetch(*it));
+    pub fn prefetch_newest_entry(&self) {
+        self.entries.back().inspect(|it| prefetch(*it));
     }
 
-    /// Loads what the newest piece points to, and [`Tail::push`] writes to.
+    /// Loads what the newest entry points to, and [`Tail::push`] writes to.
     pub fn prefetch_end(&self) {
-        if let Some(Piece { buffer: Buffer::Copied(chunk), ends, .. }) = self.pieces.back() {
+        if let Some(Entry { buffer: Buffer::Copied(chunk), ends, .. }) = self.entries.back() {
             ends.last().inspect(|it| prefetch(*it));
             chunk.filled().last().inspect(|it| prefetch(*it));
         }
@@ -145,31 +145,31 @@ impl Tail {
     }
 
     pub fn start(&self) -> Option<OffsetPosition> {
-        self.pieces.front().map(|piece| piece.start)
+        self.entries.front().map(|entry| entry.start)
     }
 
-    /// Condemns the oldest piece that is not yet, and gives the memory that it will free.
-    pub fn condemn_next(&mut self) -> u64 {
-        let Some(piece) = self.pieces.get(self.condemned) else { return 0 };
-        self.condemned += 1;
-        piece.memory_bytes
+    /// Marks the oldest unmarked entry for eviction, and gives the memory that it will free.
+    pub fn mark_next_for_eviction(&mut self) -> u64 {
+        let Some(entry) = self.entries.get(self.marked) else { return 0 };
+        self.marked += 1;
+        entry.memory_bytes
     }
 
-    pub fn has_condemned(&self) -> bool {
-        self.condemned > 0
+    pub fn has_marked(&self) -> bool {
+        self.marked > 0
     }
 
-    /// Drops the condemned pieces up to `written`, and gives the memory freed.
-    pub fn drop_condemned(&mut self, written: u64) -> u64 {
+    /// Drops the marked entries up to `written`, and gives the memory freed.
+    pub fn evict_marked(&mut self, written: u64) -> u64 {
         let before = self.memory_bytes;
-        while self.condemned > 0
-            && let Some(piece) = self.pieces.pop_front_if(|piece| piece.end().position <= written)
+        while self.marked > 0
+            && let Some(entry) = self.entries.pop_front_if(|entry| entry.end().position <= written)
         {
-            self.condemned -= 1;
-            self.memory_bytes -= piece.memory_bytes;
+            self.marked -= 1;
+            self.memory_bytes -= entry.memory_bytes;
         }
-        if self.pieces.len() <= self.pieces.capacity() / 4 {
-            self.pieces.shrink_to(2 * self.pieces.len());
+        if self.entries.len() <= self.entries.capacity() / 4 {
+            self.entries.shrink_to(2 * self.entries.len());
         }
         before - self.memory_bytes
     }
@@ -177,11 +177,11 @@ impl Tail {
     /// Copies the cached bytes that start at `position` over all of `target`.
     pub fn copy_to(&self, position: u64, mut target: &mut [u8]) {
         let range = position..position + target.len() as u64;
-        assert!(target.is_empty() || self.pieces[0].start.position <= position);
-        for piece in self.pieces_within(&range) {
-            let source = match &piece.buffer {
-                Buffer::Received(bytes) => &bytes[piece.clip(&range)],
-                Buffer::Copied(chunk) => &chunk.filled()[piece.clip(&range)],
+        assert!(target.is_empty() || self.entries[0].start.position <= position);
+        for entry in self.entries_within(&range) {
+            let source = match &entry.buffer {
+                Buffer::Received(bytes) => &bytes[entry.clip(&range)],
+                Buffer::Copied(chunk) => &chunk.filled()[entry.clip(&range)],
             };
             target.split_off_mut(..source.len()).expect("clipped").copy_from_slice(source);
         }
@@ -200,12 +200,12 @@ impl Tail {
             last = first_end;
         }
         let range = first_start.position..last.position;
-        let share = |piece: &Piece| match &piece.buffer {
+        let share = |entry: &Entry| match &entry.buffer {
             Buffer::Received(bytes) => bytes.clone(),
-            Buffer::Copied(chunk) => chunk.share(piece.clip(&range)),
+            Buffer::Copied(chunk) => chunk.share(entry.clip(&range)),
         };
         Fetched {
-            slices: self.pieces_within(&range).map(share).collect(),
+            slices: self.entries_within(&range).map(share).collect(),
             bytes: (range.end - range.start) as usize,
             has_more: last != end,
             aborted: Vec::new(),
@@ -222,18 +222,18 @@ impl Tail {
         &self,
         is_past: impl Fn(&OffsetPosition) -> bool,
     ) -> (OffsetPosition, OffsetPosition) {
-        let piece = &self.pieces[self.pieces.partition_point(|piece| !is_past(&piece.end()))];
-        let index = piece.ends.partition_point(|end| !is_past(end));
-        (index.checked_sub(1).map_or(piece.start, |before| piece.ends[before]), piece.ends[index])
+        let entry = &self.entries[self.entries.partition_point(|entry| !is_past(&entry.end()))];
+        let index = entry.ends.partition_point(|end| !is_past(end));
+        (index.checked_sub(1).map_or(entry.start, |before| entry.ends[before]), entry.ends[index])
     }
 
-    fn pieces_within(&self, range: &Range<u64>) -> impl Iterator<Item = &Piece> {
-        let starts_by = |piece: &Piece| piece.start.position <= range.start;
+    fn entries_within(&self, range: &Range<u64>) -> impl Iterator<Item = &Entry> {
+        let starts_by = |entry: &Entry| entry.start.position <= range.start;
         // Commits ask for the newest bytes, which spares them the search.
-        let first = match self.pieces.back() {
-            Some(newest) if starts_by(newest) => self.pieces.len() - 1,
-            _ => self.pieces.partition_point(starts_by).saturating_sub(1),
+        let first = match self.entries.back() {
+            Some(newest) if starts_by(newest) => self.entries.len() - 1,
+            _ => self.entries.partition_point(starts_by).saturating_sub(1),
         };
-        self.pieces.range(first..).take_while(|piece| !piece.clip(range).is_empty())
+        self.entries.range(first..).take_while(|entry| !entry.clip(range).is_empty())
     }
 }

@@ -30,7 +30,7 @@ pub enum BadBatch {
 }
 
 /// `position` is where the batch for `offset` should be.
-pub async fn judge(
+pub async fn classify(
     window: &mut Window<'_>,
     file_bytes: u64,
     (position, offset): (u64, Offset),

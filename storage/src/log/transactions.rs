@@ -6,16 +6,19 @@ use ringmill_core::Offset;
 
 /// The transactions that a `read_committed` consumer must not enter yet.
 #[derive(Default)]
-pub struct Unstable {
+pub struct UnstableTransactions {
     /// The first offset of each that is open.
     open: BTreeSet<Offset>,
     /// The first offset and the marker of those whose marker may still be truncated. Both rise.
     ended: VecDeque<(Offset, Offset)>,
 }
 
-impl Unstable {
-    pub fn restore(open: impl Iterator<Item = Offset>, ended: Vec<(Offset, Offset)>) -> Unstable {
-        Unstable { open: open.collect(), ended: ended.into() }
+impl UnstableTransactions {
+    pub fn restore(
+        open: impl Iterator<Item = Offset>,
+        ended: Vec<(Offset, Offset)>,
+    ) -> UnstableTransactions {
+        UnstableTransactions { open: open.collect(), ended: ended.into() }
     }
 
     pub fn ended(&self) -> Vec<(Offset, Offset)> {
@@ -36,7 +39,7 @@ impl Unstable {
     }
 
     /// Says whether there were any.
-    pub fn forget_ended_before(&mut self, high_watermark: Offset) -> bool {
+    pub fn complete_before(&mut self, high_watermark: Offset) -> bool {
         self.ended.drain(..self.count_ended_before(high_watermark)).len() > 0
     }
 

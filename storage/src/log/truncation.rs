@@ -1,36 +1,36 @@
-//! Cuts the end off a closed log's files. Opening it again then rebuilds the indexes and the
+//! Truncates a closed log's files. Opening it again then rebuilds the indexes and the
 //! producers' state, from the newest checkpoint that is still true.
 //!
-//! A crash at any point leaves a log that ends between the cut and its old end.
+//! A crash at any point leaves a log that ends between the new end and its old one.
 
 use std::path::Path;
 
 use ringmill_core::{Offset, runtime::Disk};
 
 use super::{
-    Chores, Log,
+    FlushOptions, Log,
     checkpoint::{Checkpoint, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
     reader::batch_start,
 };
 use crate::{
     StorageError,
     directory::{LOG, POSSIBLE_SEGMENT_FILES, segment_file_name, unless_absent},
-    quarantine::SetAside,
+    quarantine::Quarantine,
 };
 
-pub struct Cut {
+pub struct Truncation {
     pub offset: Offset,
     /// The segment that is to be the last, and its length.
     segment: (Offset, u64),
-    /// Its length before the cut.
+    /// Its length before the truncation.
     old_bytes: u64,
     later_segments: Vec<(Offset, u64)>,
 }
 
-impl Cut {
-    /// Syncs and closes the log, and finds the start of the batch that holds `offset`.
-    pub async fn prepare(log: &Log, offset: Offset) -> Result<Cut, StorageError> {
-        log.flush(Chores { sync: true, ..Chores::default() }).await;
+impl Truncation {
+    /// Fsyncs and closes the log, and finds the start of the batch that holds `offset`.
+    pub async fn prepare(log: &Log, offset: Offset) -> Result<Truncation, StorageError> {
+        log.flush(FlushOptions { fsync: true, ..FlushOptions::default() }).await;
         let start = batch_start(log, offset).await;
         log.release().await;
         log.shared.health.check_online()?;
@@ -38,7 +38,7 @@ impl Cut {
         let state = log.segments.state();
         let segment = state.segment_of(offset);
         let bases = state.segments.iter().map(|segment| (segment.base_offset, segment.size.into()));
-        Ok(Cut {
+        Ok(Truncation {
             offset: start.offset,
             segment: (segment.base_offset, start.byte),
             old_bytes: segment.size.into(),
@@ -47,16 +47,16 @@ impl Cut {
     }
 
     /// The journal must have no entries of this log. Each segment goes as soon as it has been
-    /// copied `aside`, so that room for one is enough.
+    /// copied to `quarantine`, so that room for one is enough.
     pub async fn apply(
         &self,
         disk: &dyn Disk,
         dir: &Path,
-        aside: Option<&SetAside>,
+        quarantine: Option<&Quarantine>,
     ) -> Result<(), StorageError> {
-        let keep = async |base_offset, bytes, offset| match aside {
-            Some(aside) => {
-                aside
+        let keep = async |base_offset, bytes, offset| match quarantine {
+            Some(quarantine) => {
+                quarantine
                     .copy(disk, &dir.join(segment_file_name(base_offset, LOG)), bytes, offset)
                     .await
             }

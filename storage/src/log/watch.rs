@@ -22,7 +22,7 @@ impl Counter {
     }
 }
 
-/// What a parked fetch waits on.
+/// What a delayed fetch waits on.
 pub struct Watch {
     counter: Rc<Counter>,
     logs: SmallVec<[(Rc<Log>, usize); 4]>,
@@ -44,7 +44,7 @@ impl Watch {
         self.logs.push((log, key));
     }
 
-    /// Completes when the logs together have revealed the wanted bytes, or one wakes its waiters.
+    /// Completes when the logs together have the wanted bytes to read, or one wakes its waiters.
     pub async fn reached(&self) {
         self.counter.reached.until(|| self.counter.missing_bytes.get() == 0).await
     }

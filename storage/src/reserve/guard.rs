@@ -4,7 +4,7 @@ use std::{io, ops::Range, path::Path, rc::Rc};
 
 use ringmill_core::runtime::{Access, Capacity, DirEntry, DirLock, DirectFile, Disk, Io, Runtime};
 
-use super::{Need, Reserve};
+use super::{Reserve, WriteKind};
 
 /// Direct files are left as they are: their writers repeat from the cache, which saves a copy.
 pub struct GuardedDisk {
@@ -13,7 +13,7 @@ pub struct GuardedDisk {
 }
 
 impl GuardedDisk {
-    fn persist(
+    fn retrying(
         &self,
         path: &Path,
         change: impl Fn(&dyn Disk, &Path) -> Io<'static, ()> + 'static,
@@ -24,7 +24,7 @@ impl GuardedDisk {
         let (runtime, reserve, path) = (self.runtime.clone(), reserve.clone(), path.to_owned());
         Box::pin(async move {
             while let Err(error) = change(runtime.disk(), &path).await {
-                reserve.make_room(&runtime, Need::Bookkeeping, error).await?;
+                reserve.make_room(&runtime, WriteKind::Metadata, error).await?;
             }
             Ok(())
         })
@@ -33,20 +33,20 @@ impl GuardedDisk {
 
 impl Disk for GuardedDisk {
     fn attach(&self, dir: &Path) -> Io<'static, ()> {
-        self.persist(dir, |disk, dir| disk.attach(dir))
+        self.retrying(dir, |disk, dir| disk.attach(dir))
     }
 
     fn write_end(&self, path: &Path, position: u64, bytes: Vec<u8>) -> Io<'static, ()> {
-        self.persist(path, move |disk, path| disk.write_end(path, position, bytes.clone()))
+        self.retrying(path, move |disk, path| disk.write_end(path, position, bytes.clone()))
     }
 
     fn create_dir(&self, path: &Path) -> Io<'static, ()> {
-        self.persist(path, |disk, path| disk.create_dir(path))
+        self.retrying(path, |disk, path| disk.create_dir(path))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> Io<'static, ()> {
         let to = to.to_owned();
-        self.persist(from, move |disk, from| disk.rename(from, &to))
+        self.retrying(from, move |disk, from| disk.rename(from, &to))
     }
 
     fn open_direct(&self, path: &Path, access: Access) -> Io<'static, Rc<dyn DirectFile>> {

@@ -2,7 +2,7 @@
 //!
 //! The node holds some space in files of its own. A write that is refused for lack of space frees
 //! one of them and is repeated. When none is left it waits. Repeating is safe for this one error,
-//! since the write starts over from bytes that are still in memory. A sync is never repeated.
+//! since the write starts over from bytes that are still in memory. An fsync is never repeated.
 
 mod guard;
 mod unwritten;
@@ -30,7 +30,7 @@ use crate::window::align_down;
 
 const DIR: &str = "ringmill-reserve";
 /// Several, since a program that is still writing takes whatever is freed and not used at once.
-const PIECES: usize = 16;
+const FILES: usize = 16;
 const ROOM_POLL: Duration = Duration::from_millis(100);
 const REFILL_POLL: Duration = Duration::from_secs(1);
 
@@ -50,11 +50,11 @@ struct State {
 
 /// What a write is for.
 #[derive(Clone, Copy)]
-pub(crate) enum Need {
+pub(crate) enum WriteKind {
     /// It leaves a quarter of the reserve.
     Records,
     /// Metadata, checkpoints and heads, without which nothing could be deleted.
-    Bookkeeping,
+    Metadata,
 }
 
 pub(crate) fn is_lack_of_space(error: &io::Error) -> bool {
@@ -107,18 +107,18 @@ impl Reserve {
     pub(crate) async fn make_room(
         &self,
         runtime: &Runtime,
-        need: Need,
+        kind: WriteKind,
         error: io::Error,
     ) -> io::Result<()> {
         if !is_lack_of_space(&error) {
             return Err(error);
         }
-        let first = match need {
-            Need::Records => PIECES / 4,
-            Need::Bookkeeping => 0,
+        let first = match kind {
+            WriteKind::Records => FILES / 4,
+            WriteKind::Metadata => 0,
         };
-        for number in (first..PIECES).rev() {
-            match runtime.disk().remove_file(&self.piece(number)).await {
+        for number in (first..FILES).rev() {
+            match runtime.disk().remove_file(&self.file(number)).await {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 removed => removed?,
             }
@@ -149,30 +149,30 @@ impl Reserve {
     async fn fill(&self, runtime: &Runtime, unwritten: &Unwritten) -> io::Result<()> {
         let State { root, min_free_bytes, .. } = &*self.0;
         let (disk, dir) = (runtime.disk(), root.join(DIR));
-        let piece_bytes = align_down(min_free_bytes / 2 / PIECES as u64);
-        if piece_bytes == 0 {
+        let bytes_each = align_down(min_free_bytes / 2 / FILES as u64);
+        if bytes_each == 0 {
             return Ok(());
         }
         disk.ensure_dir(&dir).await?;
         let present = disk.list(&dir).await?;
         let is_whole = |number: &usize| {
             let name = number.to_string();
-            present.iter().any(|it| it.name == name && it.file_bytes == Some(piece_bytes))
+            present.iter().any(|it| it.name == name && it.file_bytes == Some(bytes_each))
         };
-        // Under another name, since any shard may remove a piece, and an open must not race that.
+        // Under another name, since any shard may remove a file, and an open must not race that.
         let staging = dir.join("next");
-        for number in (0..PIECES).filter(|number| !is_whole(number)) {
-            if unwritten.spare_bytes(disk, root, *min_free_bytes)? < 2 * piece_bytes {
+        for number in (0..FILES).filter(|number| !is_whole(number)) {
+            if unwritten.spare_bytes(disk, root, *min_free_bytes)? < 2 * bytes_each {
                 return Err(io::ErrorKind::StorageFull.into());
             }
             disk.write_end(&staging, 0, Vec::new()).await?;
-            disk.open_direct(&staging, Access::Write).await?.allocate(piece_bytes).await?;
-            disk.rename(&staging, &self.piece(number)).await?;
+            disk.open_direct(&staging, Access::Write).await?.allocate(bytes_each).await?;
+            disk.rename(&staging, &self.file(number)).await?;
         }
         Ok(())
     }
 
-    fn piece(&self, number: usize) -> PathBuf {
+    fn file(&self, number: usize) -> PathBuf {
         self.0.root.join(DIR).join(number.to_string())
     }
 }

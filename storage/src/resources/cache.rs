@@ -1,4 +1,4 @@
-//! The tail cache's budget. The oldest piece goes first, whichever log holds it.
+//! The tail cache's budget. The oldest entry goes first, whichever log holds it.
 
 use std::{
     cell::{Cell, RefCell},
@@ -10,11 +10,11 @@ use super::TaskSignal;
 
 pub struct Cache<L> {
     capacity: u64,
-    /// All pieces, condemned or not.
+    /// All entries, marked for eviction or not.
     used: Cell<u64>,
-    /// Pieces that will go as soon as they are written.
-    condemned: Cell<u64>,
-    /// The owner of each piece that is not condemned, oldest first.
+    /// Entries that will go as soon as they are written.
+    marked: Cell<u64>,
+    /// The owner of each entry that is not marked, oldest first.
     owners: RefCell<VecDeque<Weak<L>>>,
     /// Notified when it is no longer overfull.
     has_room: TaskSignal,
@@ -25,18 +25,18 @@ impl<L> Cache<L> {
         Cache {
             capacity,
             used: Cell::new(0),
-            condemned: Cell::new(0),
+            marked: Cell::new(0),
             owners: RefCell::default(),
             has_room,
         }
     }
 
-    /// While the cache is too full, it calls `evict_oldest` on the owner of the oldest piece.
-    pub fn add(&self, bytes: u64, owner_of_new_piece: Option<Weak<L>>, evict_oldest: impl Fn(&L)) {
+    /// While the cache is too full, it calls `evict_oldest` on the owner of the oldest entry.
+    pub fn add(&self, bytes: u64, owner_of_new_entry: Option<Weak<L>>, evict_oldest: impl Fn(&L)) {
         self.used.set(self.used.get() + bytes);
-        self.owners.borrow_mut().extend(owner_of_new_piece);
-        // The rest of the capacity is for pieces on their way out, so that commits need not wait.
-        while self.used.get() - self.condemned.get() > self.capacity - self.capacity / 8 {
+        self.owners.borrow_mut().extend(owner_of_new_entry);
+        // The rest of the capacity is for entries on their way out, so that commits need not wait.
+        while self.used.get() - self.marked.get() > self.capacity - self.capacity / 8 {
             let oldest = self.owners.borrow_mut().pop_front().expect("used bytes have owners");
             if let Some(log) = oldest.upgrade() {
                 evict_oldest(&log);
@@ -48,15 +48,15 @@ impl<L> Cache<L> {
         self.used.get()
     }
 
-    pub fn condemn(&self, bytes: u64) {
-        self.condemned.set(self.condemned.get() + bytes);
+    pub fn mark_for_eviction(&self, bytes: u64) {
+        self.marked.set(self.marked.get() + bytes);
     }
 
-    /// The bytes must have been condemned.
+    /// The bytes must have been marked for eviction.
     pub fn free(&self, bytes: u64) {
         let was_overfull = self.is_overfull();
         self.used.set(self.used.get() - bytes);
-        self.condemned.set(self.condemned.get() - bytes);
+        self.marked.set(self.marked.get() - bytes);
         if was_overfull && !self.is_overfull() {
             self.has_room.notify();
         }

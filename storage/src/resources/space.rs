@@ -10,14 +10,14 @@ use ringmill_core::{
 use super::{Health, TaskSignal};
 use crate::{
     AppendError, StoreConfig,
-    reserve::{Need, is_lack_of_space},
+    reserve::{WriteKind, is_lack_of_space},
 };
 
 /// An append measures free space again if the last measurement is this far or this long ago.
 const MEASURE_AFTER_BYTES: u64 = 8 << 20;
 const MEASURE_AFTER: Duration = Duration::from_secs(1);
 /// How much all logs together may free at a time. More would hold up the file system's journal,
-/// and every sync with it.
+/// and every fsync with it.
 pub const FREEING_BYTES: usize = 16 << 20;
 
 /// How far below `min_free_bytes` an append may go.
@@ -92,13 +92,13 @@ impl DiskSpace {
     }
 
     /// Whether this succeeds does not depend on `bytes`, or a small batch could overtake a large one.
-    pub fn reserve(&self, claim: SpacePriority, bytes: u64) -> Result<(), AppendError> {
+    pub fn reserve(&self, priority: SpacePriority, bytes: u64) -> Result<(), AppendError> {
         if self.asked.get() >= MEASURE_AFTER_BYTES || self.runtime.now() >= self.expires_at.get() {
             self.measure();
         }
         let before = self.asked.replace(self.asked.get() + bytes);
         let fits = before < self.granted.get()
-            || match claim {
+            || match priority {
                 SpacePriority::Records => false,
                 SpacePriority::Coordination => {
                     self.unclaimed.get() > self.config.min_free_bytes / 2
@@ -114,7 +114,7 @@ impl DiskSpace {
             return Err(error);
         }
         self.measure();
-        self.config.reserve.make_room(&self.runtime, Need::Records, error).await
+        self.config.reserve.make_room(&self.runtime, WriteKind::Records, error).await
     }
 
     /// Appends measure for themselves. But once they are refused, they may stay away.

@@ -9,18 +9,18 @@ use crate::{
     Log, LogSpec, SegmentEnd, StorageError,
     directory::{self, DAMAGE_FILE, LOG, segment_file_name, unless_absent},
     log::{CHECKPOINT_FILES, read_segment},
-    quarantine::SetAside,
+    quarantine::Quarantine,
 };
 
 impl Store {
-    /// What it drops is set aside. Damage before the newest segment still fails.
+    /// What it drops is quarantined. Damage before the newest segment still fails.
     pub async fn open_log_accepting_loss(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         self.shared.health.observe(self.open_remains(spec).await)
     }
 
     async fn open_remains(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         let (shared, disk) = (&self.shared, self.shared.runtime.disk());
-        let (dir, aside) =
+        let (dir, quarantine) =
             (directory::partition_dir(&shared.config.dir, spec), shared.quarantine(spec.id));
         self.journal.forget(shared, spec.id).await;
         unless_absent(disk.remove_file(&dir.join(DAMAGE_FILE)).await)?;
@@ -32,7 +32,7 @@ impl Store {
                 }
                 remove_indexes_of_lost_segments(disk, &dir).await?;
                 disk.sync_dir(&dir).await?;
-                self.cut_newest_segment(spec, &dir, &aside).await?;
+                self.truncate_newest_segment(spec, &dir, &quarantine).await?;
                 Log::open(shared, spec, None).await?
             }
             opened => opened?,
@@ -41,20 +41,20 @@ impl Store {
             let files = self.unreplayed_of(spec.id).await?;
             if unreplayed::restore(disk, &log, &files).await?.is_some() {
                 for (&offset, file) in &files {
-                    aside.copy(disk, &file.path, 0..file.bytes, offset).await?;
+                    quarantine.copy(disk, &file.path, 0..file.bytes, offset).await?;
                 }
-                tracing::warn!("journalled records of {dir:?} are kept in {:?}", aside.path());
+                tracing::warn!("journalled records of {dir:?} are kept in {:?}", quarantine.path());
             }
             self.remove_unreplayed(spec.id).await
         };
         self.unless_failed(log.clone(), kept.await).await
     }
 
-    async fn cut_newest_segment(
+    async fn truncate_newest_segment(
         &self,
         spec: &LogSpec,
         dir: &Path,
-        aside: &SetAside,
+        quarantine: &Quarantine,
     ) -> Result<(), StorageError> {
         let disk = self.shared.runtime.disk();
         let Some((base_offset, length)) = directory::segments(&disk.list(dir).await?).pop() else {
@@ -76,10 +76,10 @@ impl Store {
         };
         let end = read_segment(disk, &path, visit).await?;
         if good_bytes < length && end != SegmentEnd::Padding(good_bytes) {
-            aside.copy(disk, &path, good_bytes..length, next).await?;
+            quarantine.copy(disk, &path, good_bytes..length, next).await?;
             tracing::warn!(
                 "the end of {path:?}, from offset {next}, is kept in {:?}",
-                aside.path()
+                quarantine.path()
             );
             disk.write_end(&path, good_bytes, Vec::new()).await?;
         }

@@ -10,12 +10,12 @@ use futures_util::{StreamExt, stream};
 
 use crate::{
     CONCURRENT_LOGS, Log,
-    log::{Chores, Shared, flush_all},
+    log::{FlushOptions, Shared, flush_all},
 };
 
 /// After one such period without an append, segments are completed and trimmed.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
-/// An idle log with less than this to scan is not worth a checkpoint's syncs.
+/// An idle log with less than this to scan is not worth a checkpoint's fsyncs.
 const IDLE_CHECKPOINT_BYTES: u64 = 1 << 20;
 
 pub async fn write_behind(shared: &Shared) {
@@ -37,9 +37,9 @@ pub async fn advance_recovery_points(shared: &Shared) {
     while shared.backlog.until_over_limit().await {
         let mut logs = shared.logs.all();
         logs.sort_by_cached_key(|log| Reverse(log.bytes_past_recovery_point()));
-        let chores = Chores { checkpoint: true, ..Chores::default() };
+        let options = FlushOptions { checkpoint: true, ..FlushOptions::default() };
         let needed = logs.into_iter().take_while(|_| shared.backlog.is_over_half_limit());
-        flush_all(needed.map(|log| (log, chores))).await;
+        flush_all(needed.map(|log| (log, options))).await;
         // A log that is being closed counts until that is done, and its flush does not wait.
         shared.runtime.yield_if_needed().await;
     }
@@ -55,7 +55,7 @@ pub async fn trim_when_idle(shared: &Shared) {
         shared.runtime.until(shared.runtime.now() + IDLE_AFTER, stopped).await;
         let trim = |log: Rc<Log>| {
             let checkpoint = log.bytes_past_recovery_point() >= IDLE_CHECKPOINT_BYTES;
-            (log, Chores { sync: true, trim: true, checkpoint })
+            (log, FlushOptions { fsync: true, trim: true, checkpoint })
         };
         if is_still_idle() {
             flush_all(shared.logs.all().into_iter().take_while(|_| is_still_idle()).map(trim))

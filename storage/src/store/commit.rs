@@ -7,7 +7,7 @@ use ringmill_core::runtime::Priority;
 use crate::{
     Log,
     journal::{Journal, Round},
-    log::{Chores, Shared},
+    log::{FlushOptions, Shared},
 };
 
 pub async fn commit_rounds(shared: &Rc<Shared>, journal: &Journal) -> io::Result<()> {
@@ -47,7 +47,7 @@ fn fill(shared: &Rc<Shared>, round: &mut Round, direct_bytes: u64) {
 
 async fn commit_directly(shared: Rc<Shared>, log: Rc<Log>) {
     let start = shared.runtime.now();
-    log.flush(Chores::default()).await;
+    log.flush(FlushOptions::default()).await;
     shared.activity.borrow_mut().segment_commits.record(shared.runtime.now() - start);
     log.finish_commit();
 }

@@ -22,8 +22,8 @@ pub use self::{replay::Replayable, scrubber::ScrubConfig};
 use crate::{
     Activity, JOURNAL_DIR, Log, LogSpec, StorageError, StoreConfig, directory,
     journal::Journal,
-    log::{Chores, Cut, Shared, flush_all},
-    quarantine::SetAside,
+    log::{FlushOptions, Shared, Truncation, flush_all},
+    quarantine::Quarantine,
 };
 
 pub struct Store {
@@ -152,12 +152,12 @@ impl Store {
         Ok(())
     }
 
-    /// Closes a damaged log, if it is open, and opens an empty one. The files are kept aside, until
-    /// [`crate::remove_damaged`].
+    /// Closes a damaged log, if it is open, and opens an empty one. The old directory is renamed, and
+    /// kept until [`crate::remove_damaged`].
     pub async fn replace_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         let shared = &self.shared;
         if let Some(log) = shared.logs.get(spec.id) {
-            log.flush(Chores { sync: true, trim: true, checkpoint: false }).await;
+            log.flush(FlushOptions { fsync: true, trim: true, checkpoint: false }).await;
             log.release().await;
         }
         self.journal.forget(shared, spec.id).await;
@@ -166,8 +166,8 @@ impl Store {
             (shared.runtime.disk(), directory::partition_dir(&shared.config.dir, spec));
         shared.health.observe(self.remove_unreplayed(spec.id).await)?;
         match directory::mark_damaged(disk, &dir, spec.id).await {
-            Ok(Some(aside)) => {
-                tracing::warn!("{dir:?} is kept as {aside:?} while it is copied anew")
+            Ok(Some(renamed)) => {
+                tracing::warn!("{dir:?} is kept as {renamed:?} while it is copied anew")
             }
             Ok(None) => shared.health.observe(self.remover.remove(&dir, spec.id).await)?,
             Err(error) => {
@@ -177,8 +177,8 @@ impl Store {
         self.open_log(spec).await
     }
 
-    /// Drops the batches from the one that holds `offset` on, or sets them aside. An offset outside the log
-    /// leaves it empty, and makes that its start.
+    /// Drops the batches from the one that holds `offset` on, and quarantines them if asked. An
+    /// offset outside the log leaves it empty, and makes that its start.
     ///
     /// So does one in its compacted part, except that the start stays: what the dropped batches had
     /// replaced is gone, and must be copied again.
@@ -189,59 +189,59 @@ impl Store {
         log: &Log,
         spec: &LogSpec,
         offset: Offset,
-        sets_aside: bool,
+        quarantines: bool,
     ) -> Result<Rc<Log>, StorageError> {
         let (old_bytes, end) = (log.size(), log.end_offset());
-        let aside =
-            (sets_aside && offset < end && old_bytes > 0).then(|| self.shared.quarantine(spec.id));
+        let quarantine =
+            (quarantines && offset < end && old_bytes > 0).then(|| self.shared.quarantine(spec.id));
         let log = self
             .shared
             .health
-            .observe(self.cut_and_reopen(log, spec, offset, aside.as_ref()).await)?;
-        if let Some(aside) = aside {
+            .observe(self.truncate_and_reopen(log, spec, offset, quarantine.as_ref()).await)?;
+        if let Some(quarantine) = quarantine {
             self.shared.activity.borrow_mut().quarantined_bytes +=
                 old_bytes.saturating_sub(log.size());
-            let (dir, aside) = (log.dir(), aside.path());
+            let (dir, quarantine) = (log.dir(), quarantine.path());
             tracing::warn!(
-                "{dir:?} has dropped its records from {offset} to {end}; they are kept in {aside:?}"
+                "{dir:?} has dropped its records from {offset} to {end}; they are kept in {quarantine:?}"
             );
         }
         Ok(log)
     }
 
-    async fn cut_and_reopen(
+    async fn truncate_and_reopen(
         &self,
         log: &Log,
         spec: &LogSpec,
         offset: Offset,
-        aside: Option<&SetAside>,
+        quarantine: Option<&Quarantine>,
     ) -> Result<Rc<Log>, StorageError> {
         let disk = self.shared.runtime.disk();
         log.stop_cleaner().await;
         let is_within = (log.start_offset()..log.end_offset()).contains(&offset);
         if is_within && offset >= log.compacted_end() {
-            let cut = Cut::prepare(log, offset).await?;
+            let truncation = Truncation::prepare(log, offset).await?;
             self.journal.forget(&self.shared, spec.id).await;
             self.shared.health.check_running()?;
-            cut.apply(disk, log.dir(), aside).await?;
-            let reopened = Log::open(&self.shared, spec, Some(cut.offset)).await;
+            truncation.apply(disk, log.dir(), quarantine).await?;
+            let reopened = Log::open(&self.shared, spec, Some(truncation.offset)).await;
             if let Err(StorageError::Damaged { .. }) = reopened {
                 directory::note_damage(disk, log.dir(), "a truncation has met damage").await?;
             }
             reopened
         } else {
             let start = if is_within { log.start_offset() } else { offset };
-            if aside.is_some() {
-                log.flush(Chores { sync: true, trim: true, checkpoint: false }).await;
+            if quarantine.is_some() {
+                log.flush(FlushOptions { fsync: true, trim: true, checkpoint: false }).await;
             }
             log.release().await;
-            match aside {
-                Some(aside) => aside.take(disk, log.dir()).await?,
+            match quarantine {
+                Some(quarantine) => quarantine.take(disk, log.dir()).await?,
                 None => self.remover.remove(log.dir(), spec.id).await?,
             }
             self.journal.forget(&self.shared, spec.id).await;
             self.shared.health.check_running()?;
-            directory::claim(disk, log.dir(), spec.id).await?;
+            directory::ensure_partition_dir(disk, log.dir(), spec.id).await?;
             directory::create_segment(disk, log.dir(), start).await?;
             Log::open(&self.shared, spec, None).await
         }
@@ -324,7 +324,7 @@ impl Store {
         self.shared.health.is_running()
     }
 
-    /// Completes when a write or a sync has failed. Nothing is stored after that.
+    /// Completes when a write or an fsync has failed. Nothing is stored after that.
     pub async fn failure(&self) -> StorageError {
         self.shared.health.until_failed().await
     }
@@ -338,8 +338,8 @@ impl Store {
         let shared = &self.shared;
         shared.health.stop().await;
         let logs = shared.logs.all();
-        let chores = Chores { sync: true, trim: true, checkpoint: true };
-        flush_all(logs.iter().map(|log| (log.clone(), chores))).await;
+        let options = FlushOptions { fsync: true, trim: true, checkpoint: true };
+        flush_all(logs.iter().map(|log| (log.clone(), options))).await;
         shared.health.check_online()?;
         for log in logs {
             log.release().await;

@@ -14,7 +14,7 @@ use super::unreplayed;
 use crate::{
     CONCURRENT_LOGS, Durability, JOURNAL_DIR, Log, LogSpec, StorageError, directory,
     journal::{self, Journal},
-    log::{Chores, Shared, flush_all},
+    log::{FlushOptions, Shared, flush_all},
 };
 
 /// Entries are gathered up to this size, so that their logs can be opened side by side.
@@ -57,7 +57,7 @@ pub async fn recover(
     if shared.config.shard.0 == 0 {
         unreplayed::remove_unless(shared, |id| find(id).is_some() || !may_delete(id)).await?;
     }
-    let replayed = replay.sync_logs().await?;
+    let replayed = replay.fsync_logs().await?;
     Ok((Journal::open(shared, found).await?, replayed, is_torn))
 }
 
@@ -67,7 +67,7 @@ struct Replay<'a> {
     may_delete: &'a dyn Fn(PartitionId) -> bool,
     /// `None` where no log takes the entries.
     logs: FxHashMap<PartitionId, Option<Rc<Log>>>,
-    /// Gathered and not yet applied, each with its place in `bytes` and the mode that wrote it.
+    /// Gathered and not yet applied, each with its range in `bytes` and the mode that wrote it.
     entries: Vec<(PartitionId, Range<usize>, Durability)>,
     bytes: Vec<u8>,
 }
@@ -91,26 +91,26 @@ impl Replay<'_> {
     async fn apply_gathered(&mut self) -> Result<(), StorageError> {
         self.open_new_logs().await?;
         let shared = self.shared;
-        let mut left_over = BTreeMap::<_, Vec<u8>>::new();
-        for (id, place, written_under) in std::mem::take(&mut self.entries) {
-            // Without syncs, a power cut may take a segment's end and spare the journal after it.
+        let mut unreplayed_batches = BTreeMap::<_, Vec<u8>>::new();
+        for (id, range, written_under) in std::mem::take(&mut self.entries) {
+            // Without fsyncs, a power cut may take a segment's end and spare the journal after it.
             if let Some(log) = &self.logs[&id]
-                && let Some(next) = restore(log, &self.bytes[place.clone()])
+                && let Some(next) = restore(log, &self.bytes[range.clone()])
                 && (written_under == Durability::Sync
                     || (self.find)(id).is_some_and(|it| it.lacks_journal))
             {
-                self.give_up(id, gap(log, next)).await?;
+                self.skip_damaged(id, gap(log, next)).await?;
             }
             let is_dispensable =
                 || (self.find)(id).map_or_else(|| (self.may_delete)(id), |it| it.has_other_copy);
             if self.logs[&id].is_none() && !is_dispensable() {
-                left_over.entry(id).or_default().extend_from_slice(&self.bytes[place]);
+                unreplayed_batches.entry(id).or_default().extend_from_slice(&self.bytes[range]);
             }
             shared.commits.wait(|| !shared.cache.is_overfull()).await;
             shared.health.check_online()?;
         }
-        if !left_over.is_empty() {
-            for (id, batches) in left_over {
+        if !unreplayed_batches.is_empty() {
+            for (id, batches) in unreplayed_batches {
                 unreplayed::keep(shared, id, batches).await?;
             }
             shared.runtime.disk().sync_dir(&shared.config.dir.join(JOURNAL_DIR)).await?;
@@ -130,7 +130,7 @@ impl Replay<'_> {
             match log {
                 Ok(log) => drop(self.logs.insert(id, log)),
                 Err(damage @ StorageError::Damaged { .. }) => {
-                    outcome = outcome.and(self.give_up(id, damage).await)
+                    outcome = outcome.and(self.skip_damaged(id, damage).await)
                 }
                 Err(error) => outcome = outcome.and(Err(error)),
             }
@@ -139,12 +139,12 @@ impl Replay<'_> {
     }
 
     /// After this the journals are no longer needed. It closes the logs of other shards.
-    async fn sync_logs(self) -> Result<Replayed, StorageError> {
+    async fn fsync_logs(self) -> Result<Replayed, StorageError> {
         let is_own = |log: &Log| (self.find)(log.id()).is_some_and(|it| it.is_own);
         let (own, foreign): (Vec<_>, Vec<_>) =
             self.logs.into_values().flatten().partition(|log| is_own(log));
-        let staying = Chores { sync: true, ..Chores::default() };
-        let leaving = Chores { sync: true, trim: true, checkpoint: true };
+        let staying = FlushOptions { fsync: true, ..FlushOptions::default() };
+        let leaving = FlushOptions { fsync: true, trim: true, checkpoint: true };
         flush_all(own.iter().map(|log| (log.clone(), staying))).await;
         flush_all(foreign.iter().map(|log| (log.clone(), leaving))).await;
         self.shared.health.check_online()?;
@@ -156,9 +156,13 @@ impl Replay<'_> {
 
     /// Skips a damaged log's entries. If another broker has them, they are not kept, and the log
     /// must then never pass for whole.
-    async fn give_up(&mut self, id: PartitionId, damage: StorageError) -> Result<(), StorageError> {
+    async fn skip_damaged(
+        &mut self,
+        id: PartitionId,
+        damage: StorageError,
+    ) -> Result<(), StorageError> {
         if let Some(log) = self.logs.insert(id, None).flatten() {
-            log.flush(Chores { sync: true, ..Chores::default() }).await;
+            log.flush(FlushOptions { fsync: true, ..FlushOptions::default() }).await;
             log.release().await;
         }
         self.shared.health.check_online()?;

@@ -19,14 +19,14 @@ use ringmill_core::{
 
 use crate::{
     ReadError,
-    log::{Pace, Shared},
+    log::{Shared, Throttler},
 };
 
 const DIR: &str = "ringmill-scrub";
 const FORMAT: Format = Format { magic: *b"RMSC", version: 1 };
 /// After a restart, a pass repeats this much and the segment that it was in.
 const SAVE_AFTER: Duration = Duration::from_secs(10);
-const SHORTAGE_PAUSE: Duration = Duration::from_secs(1);
+const SHORTAGE_BACKOFF: Duration = Duration::from_secs(1);
 
 /// One shard's part of one log directory.
 #[derive(Clone, Copy, Debug)]
@@ -38,7 +38,7 @@ pub struct ScrubConfig {
 
 /// The stored layout of [`FORMAT`]. Any change needs a new version.
 #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-struct Progress {
+struct ScrubCheckpoint {
     /// Another count gives the shard other partitions.
     shard_count: u32,
     /// When the latest pass began.
@@ -46,13 +46,13 @@ struct Progress {
     /// When the latest complete pass began, or else the first.
     checked_ms: i64,
     /// `None` between two passes.
-    next: Option<Place>,
+    next: Option<ScrubPosition>,
     /// These are examined again at the start, so that neither a repair nor an alert waits for a pass.
     damaged: Vec<(PartitionId, Offset)>,
 }
 
 #[derive(Clone, Copy, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
-struct Place {
+struct ScrubPosition {
     id: PartitionId,
     offset: Offset,
     /// The log's end when the pass came to it. Producers may well be faster than the scrubber.
@@ -61,7 +61,7 @@ struct Place {
 
 pub struct Scrubber {
     shared: Rc<Shared>,
-    /// See [`Progress::checked_ms`]. `None` until it runs.
+    /// See [`ScrubCheckpoint::checked_ms`]. `None` until it runs.
     checked_ms: Cell<Option<i64>>,
 }
 
@@ -72,13 +72,13 @@ impl Scrubber {
 
     pub async fn run(&self, config: ScrubConfig) {
         let (shared, runtime) = (&*self.shared, &self.shared.runtime);
-        let pace = Pace::new(config.bytes_per_second, Duration::MAX);
-        let saved = self.read_progress().await;
+        let throttler = Throttler::new(config.bytes_per_second, Duration::MAX);
+        let saved = self.read_checkpoint().await;
         // A clock that has since been put back says nothing of how long ago that was.
         let mut is_due = saved.as_ref().is_none_or(|it| it.began_ms > runtime.wall_clock_ms());
-        let mut progress = saved.unwrap_or_else(|| {
+        let mut checkpoint = saved.unwrap_or_else(|| {
             let (shard_count, now_ms) = (shared.config.shard_count as u32, runtime.wall_clock_ms());
-            Progress {
+            ScrubCheckpoint {
                 shard_count,
                 began_ms: now_ms,
                 checked_ms: now_ms,
@@ -86,34 +86,35 @@ impl Scrubber {
                 damaged: vec![],
             }
         });
-        for &(id, offset) in &progress.damaged {
+        for &(id, offset) in &checkpoint.damaged {
             shared.logs.get(id).inspect(|log| log.suspect(offset));
         }
         let mut saved_at = runtime.now();
-        let mut next_pass = saved_at + config.interval.saturating_sub(self.age(progress.began_ms));
+        let mut next_pass =
+            saved_at + config.interval.saturating_sub(self.age(checkpoint.began_ms));
         while shared.health.is_running() {
-            self.checked_ms.set(Some(progress.checked_ms));
-            if let Some(place) = progress.next {
-                progress.next = self.scrub_segment(place, &pace).await;
+            self.checked_ms.set(Some(checkpoint.checked_ms));
+            if let Some(position) = checkpoint.next {
+                checkpoint.next = self.scrub_segment(position, &throttler).await;
             } else if std::mem::take(&mut is_due) {
-                (progress.began_ms, progress.next) =
-                    (runtime.wall_clock_ms(), self.first_place(Unbounded));
+                (checkpoint.began_ms, checkpoint.next) =
+                    (runtime.wall_clock_ms(), self.first_position(Unbounded));
                 next_pass = runtime.now() + config.interval;
             } else {
-                let news = shared.damage.until_unsaved();
-                is_due = runtime.until(next_pass, news).await.is_none();
+                let new_damage = shared.damage.until_unsaved();
+                is_due = runtime.until(next_pass, new_damage).await.is_none();
                 if is_due {
                     continue;
                 }
             }
-            if progress.next.is_none() {
-                progress.checked_ms = progress.began_ms;
+            if checkpoint.next.is_none() {
+                checkpoint.checked_ms = checkpoint.began_ms;
             }
-            if progress.next.is_none()
+            if checkpoint.next.is_none()
                 || shared.damage.has_unsaved()
                 || runtime.now() - saved_at >= SAVE_AFTER
             {
-                self.save_progress(&mut progress).await;
+                self.save_checkpoint(&mut checkpoint).await;
                 saved_at = runtime.now();
             }
             runtime.yield_if_needed().await;
@@ -130,54 +131,58 @@ impl Scrubber {
         )
     }
 
-    fn first_place(&self, from: Bound<PartitionId>) -> Option<Place> {
+    fn first_position(&self, from: Bound<PartitionId>) -> Option<ScrubPosition> {
         let log = self.shared.logs.first_from(from)?;
-        Some(Place { id: log.id(), offset: log.first_offset(), end: log.end_offset() })
+        Some(ScrubPosition { id: log.id(), offset: log.first_offset(), end: log.end_offset() })
     }
 
-    /// Gives the place after it.
-    async fn scrub_segment(&self, place: Place, pace: &Pace) -> Option<Place> {
-        if let Some(log) = self.shared.logs.get(place.id) {
-            let offset = place.offset.max(log.first_offset());
+    /// Gives the position after it.
+    async fn scrub_segment(
+        &self,
+        position: ScrubPosition,
+        throttler: &Throttler,
+    ) -> Option<ScrubPosition> {
+        if let Some(log) = self.shared.logs.get(position.id) {
+            let offset = position.offset.max(log.first_offset());
             let end = log.segment_end(offset);
             // Otherwise it fails only for a segment that was deleted, or has just been rewritten.
-            if let Err(ReadError::Io(_)) = log.scrub(offset, pace).await {
-                self.shared.runtime.sleep(SHORTAGE_PAUSE).await;
-                return Some(place);
+            if let Err(ReadError::Io(_)) = log.scrub(offset, throttler).await {
+                self.shared.runtime.sleep(SHORTAGE_BACKOFF).await;
+                return Some(position);
             }
-            if offset < end && end < place.end {
-                return Some(Place { offset: end, ..place });
+            if offset < end && end < position.end {
+                return Some(ScrubPosition { offset: end, ..position });
             }
         }
-        self.first_place(Excluded(place.id))
+        self.first_position(Excluded(position.id))
     }
 
-    fn progress_path(&self) -> PathBuf {
+    fn checkpoint_path(&self) -> PathBuf {
         self.shared.config.dir.join(DIR).join(self.shared.config.shard.0.to_string())
     }
 
     /// Without one that suits, a pass begins.
-    async fn read_progress(&self) -> Option<Progress> {
-        let bytes = self.shared.runtime.disk().read_file(&self.progress_path()).await.ok()??;
-        let progress: Progress = envelope::unarchive(FORMAT.open(&bytes).ok()?.0).ok()?;
-        (progress.shard_count as usize == self.shared.config.shard_count).then_some(progress)
+    async fn read_checkpoint(&self) -> Option<ScrubCheckpoint> {
+        let bytes = self.shared.runtime.disk().read_file(&self.checkpoint_path()).await.ok()??;
+        let checkpoint: ScrubCheckpoint = envelope::unarchive(FORMAT.open(&bytes).ok()?.0).ok()?;
+        (checkpoint.shard_count as usize == self.shared.config.shard_count).then_some(checkpoint)
     }
 
-    async fn save_progress(&self, progress: &mut Progress) {
+    async fn save_checkpoint(&self, checkpoint: &mut ScrubCheckpoint) {
         self.shared.damage.mark_saved();
         // The reserve is for what matters more.
         if !self.shared.health.is_running() || self.shared.space.is_full() {
             return;
         }
-        progress.damaged.clear();
+        checkpoint.damaged.clear();
         for log in self.shared.logs.all() {
-            progress.damaged.extend(log.damaged_segments().into_iter().map(|it| (log.id(), it)));
+            checkpoint.damaged.extend(log.damaged_segments().into_iter().map(|it| (log.id(), it)));
         }
         let (disk, sealed) =
-            (self.shared.runtime.disk(), FORMAT.seal(&envelope::archive(&*progress)));
+            (self.shared.runtime.disk(), FORMAT.seal(&envelope::archive(&*checkpoint)));
         let saving = async {
             disk.ensure_dir(&self.shared.config.dir.join(DIR)).await?;
-            disk.replace_file(&self.progress_path(), sealed).await
+            disk.replace_file(&self.checkpoint_path(), sealed).await
         };
         if let Err(error) = saving.await {
             tracing::warn!("cannot save the scrubber's progress: {error}");

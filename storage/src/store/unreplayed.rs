@@ -12,7 +12,7 @@ use ringmill_core::{Offset, PartitionId, batch::Batch, runtime::Disk};
 
 use crate::{
     JOURNAL_DIR, Log, directory,
-    log::{Chores, Shared},
+    log::{FlushOptions, Shared},
 };
 
 const EXTENSION: &str = ".log";
@@ -27,7 +27,7 @@ pub struct File {
     pub bytes: u64,
 }
 
-/// `batches` are consecutive entries. The file lasts once the journal's directory is synced.
+/// `batches` are consecutive entries. The file lasts once the journal's directory is fsynced.
 pub async fn keep(shared: &Shared, id: PartitionId, batches: Vec<u8>) -> io::Result<()> {
     let Ok(offset) = Batch::first(&batches).map(|batch| batch.base_offset()) else { return Ok(()) };
     let name = format!("{}-{}-{offset}{EXTENSION}", id.topic, id.index);
@@ -42,7 +42,7 @@ pub async fn keep(shared: &Shared, id: PartitionId, batches: Vec<u8>) -> io::Res
 pub async fn find(disk: &dyn Disk, root: &Path) -> io::Result<Unreplayed> {
     let parse = |name: &str| {
         let (partition, offset) = name.strip_suffix(EXTENSION)?.rsplit_once('-')?;
-        Some((directory::parse_aside_name(partition, "")?, Offset(offset.parse().ok()?)))
+        Some((directory::parse_suffixed_name(partition, "")?, Offset(offset.parse().ok()?)))
     };
     let (dir, mut found) = (root.join(JOURNAL_DIR), Unreplayed::new());
     for entry in disk.list(&dir).await? {
@@ -67,12 +67,12 @@ pub async fn remove_unless(
     Ok(())
 }
 
-/// Appends and syncs what continues `log`. Gives the offset of the first batch that does not.
+/// Appends and fsyncs what continues `log`. Gives the offset of the first batch that does not.
 pub async fn restore(disk: &dyn Disk, log: &Log, files: &Files) -> io::Result<Option<Offset>> {
     for file in files.values() {
         let bytes = disk.read(&file.path, 0..u64::MAX).await?;
         let stuck = Batch::all(&bytes).find(|batch| !batch.crc_matches() || !log.restore(batch));
-        log.flush(Chores { sync: true, ..Chores::default() }).await;
+        log.flush(FlushOptions { fsync: true, ..FlushOptions::default() }).await;
         if let Some(batch) = stuck {
             return Ok(Some(batch.base_offset()));
         }

@@ -99,7 +99,7 @@ fn an_abort_index_of_an_earlier_release_is_derived_once_before_it_is_used() {
     let (_, checksums) = Format { magic: *b"RMCP", version: 2 }.open(&sealed).unwrap();
     rig::write_file(&simulation, CHECKPOINT, sealed[..sealed.len() - checksums.len()].to_vec());
     flip(&simulation, 9);
-    // New entries must not vouch for the old ones.
+    // New entries must not make the old ones count as checked.
     write_pairs(&simulation, 5);
     setup().run(&simulation, sees_only_commits);
     simulation.restart(Crash::PowerLoss);

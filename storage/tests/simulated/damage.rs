@@ -1,4 +1,4 @@
-//! Synced data that changed on the disk is reported, and is neither served nor cut away.
+//! Fsynced data that changed on the disk is reported, and is neither served nor truncated.
 
 use ringmill_core::{
     Offset,
@@ -69,7 +69,7 @@ fn a_bad_batch_is_not_served_and_its_neighbours_are() {
 }
 
 #[test]
-fn what_lies_beyond_a_hole_is_cut_before_the_next_write() {
+fn what_lies_beyond_a_hole_is_truncated_before_the_next_write() {
     // With records for the segment, and without.
     for added in [1, 0] {
         let simulation = journalled_log(3);
@@ -99,7 +99,7 @@ fn a_shortened_segment_is_reported_and_left_alone() {
 }
 
 #[test]
-fn a_bad_batch_in_a_closed_segment_is_not_cut_even_without_a_checkpoint() {
+fn a_bad_batch_in_a_closed_segment_is_not_truncated_even_without_a_checkpoint() {
     let simulation = closed_log();
     edit(&simulation, CHECKPOINT, Vec::clear);
     let damaged = edit(&simulation, FIRST_SEGMENT, |bytes| bytes[1000] ^= 1);
@@ -143,7 +143,7 @@ fn a_garbled_index_only_slows_a_read() {
 }
 
 #[test]
-fn a_bad_round_is_damage_if_a_later_one_calls_it_synced_and_else_a_torn_tail() {
+fn a_bad_round_is_damage_if_a_later_one_calls_it_fsynced_and_else_a_torn_tail() {
     // A file of the test journal holds two rounds.
     let journal = "/data/ringmill-journal/0-0.journal";
     for (rounds, bad_round) in [(2, 1), (3, 2)] {
@@ -255,10 +255,10 @@ fn a_leader_epoch_that_never_was_is_damage() {
 }
 
 #[test]
-fn a_replaced_log_is_kept_aside_until_it_is_given_up_and_the_older_of_two_stays() {
+fn a_replaced_log_is_kept_until_it_is_removed_and_the_older_of_two_stays() {
     let simulation = closed_log();
     let (spec, before) = (Setup::default().spec(0), rig::read_file(&simulation, FIRST_SEGMENT));
-    let aside = format!("{}-0-damaged", spec.id.topic);
+    let renamed = format!("{}-0-damaged", spec.id.topic);
     Setup::default().run(&simulation, async move |node| {
         let mut logs = Vec::new();
         for _ in 0..2 {
@@ -275,7 +275,7 @@ fn a_replaced_log_is_kept_aside_until_it_is_given_up_and_the_older_of_two_stays(
         simulation.run(async move {
             remove_damaged(runtime.disk(), "/data".as_ref(), |_| is_replaced).await.unwrap()
         });
-        assert_eq!(rig::read_file(&simulation, &FIRST_SEGMENT.replace("t-0", &aside)), expected);
+        assert_eq!(rig::read_file(&simulation, &FIRST_SEGMENT.replace("t-0", &renamed)), expected);
     }
 }
 

@@ -29,11 +29,11 @@ const FAST: ScrubConfig = ScrubConfig { bytes_per_second: 1e9, interval: Duratio
 type Batches = Vec<Vec<u8>>;
 type Files = BTreeMap<String, Vec<u8>>;
 
-/// Runs `story`, closes the log, and gives its batches.
-fn closed(setup: &Setup, story: impl AsyncFnOnce(&Log) + 'static) -> (Simulation, Batches) {
+/// Runs `scenario`, closes the log, and gives its batches.
+fn closed(setup: &Setup, scenario: impl AsyncFnOnce(&Log) + 'static) -> (Simulation, Batches) {
     let simulation = Simulation::new(1);
     let batches = setup.run(&simulation, async |node| {
-        story(&node.logs[0]).await;
+        scenario(&node.logs[0]).await;
         let batches = rig::read_all(&node.logs[0]).await.unwrap();
         node.close().await.unwrap();
         node.runtime.disk().sync_dir(DIR.as_ref()).await.unwrap();
@@ -254,7 +254,7 @@ fn unreadable_sectors_are_overwritten_and_the_batches_before_them_are_served() {
 }
 
 #[test]
-fn a_segment_that_is_cut_or_removed_under_an_open_log_is_put_back() {
+fn a_segment_that_is_truncated_or_removed_under_an_open_log_is_put_back() {
     let (simulation, batches) = plain_log();
     let intact = files(&simulation);
     Setup::default().run(&simulation, async move |node| {
@@ -487,7 +487,7 @@ fn the_scrubber_keeps_its_pace_and_resumes_after_a_restart() {
 }
 
 #[test]
-fn the_files_of_a_log_that_was_set_aside_still_give_their_intact_batches() {
+fn the_files_of_a_log_that_was_replaced_still_give_their_intact_batches() {
     let (simulation, batches) = plain_log();
     edit(&simulation, FIRST, |bytes| bytes[10 * BATCH_BYTES + 10] ^= 1);
     Setup::default().run(&simulation, async move |node| {

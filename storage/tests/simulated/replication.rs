@@ -154,11 +154,12 @@ async fn follow_leaders(
         }
         // One in four is an unclean election.
         let lowest = if rng.u8(..4) == 0 { 0 } else { committed };
-        let cut = rng.i64(lowest..log.end_offset().0);
-        expected.borrow_mut().sure = cut as usize;
-        log = node.stores[0].truncate_log(&log, &setup.spec(0), Offset(cut), false).await.ok()?;
-        expected.borrow_mut().batches.truncate(cut as usize);
-        committed = committed.min(cut);
+        let new_end = rng.i64(lowest..log.end_offset().0);
+        expected.borrow_mut().sure = new_end as usize;
+        log =
+            node.stores[0].truncate_log(&log, &setup.spec(0), Offset(new_end), false).await.ok()?;
+        expected.borrow_mut().batches.truncate(new_end as usize);
+        committed = committed.min(new_end);
         let kept = expected.borrow().batches.clone();
         assert_eq!(rig::read_all(&log).await.unwrap(), kept);
         for (offset, original) in kept.iter().enumerate().rev().take(5) {
@@ -173,13 +174,13 @@ async fn follow_leaders(
 }
 
 #[test]
-fn what_was_cut_never_comes_back_whatever_crashes() {
+fn what_was_truncated_never_comes_back_whatever_crashes() {
     let seeds = if std::env::var_os("RINGMILL_FULL").is_some() { 40 } else { 3 };
     for seed in 0..seeds {
         let mut setup = Setup { partitions: 2, leader_epoch: LeaderEpoch(3), ..Setup::default() };
         (setup.log.segment_bytes, setup.store.recovery_bytes) = (12_000, 10_000);
-        let is_synced = seed % 3 != 2;
-        setup.store.durability = if is_synced { Durability::Sync } else { Durability::Write };
+        let is_fsynced = seed % 3 != 2;
+        setup.store.durability = if is_fsynced { Durability::Sync } else { Durability::Write };
         for changes in 0.. {
             let (simulation, expected) =
                 (Simulation::new(seed), Rc::<RefCell<Expected>>::default());
@@ -197,7 +198,7 @@ fn what_was_cut_never_comes_back_whatever_crashes() {
             let Expected { batches, sure } = expected.take();
             assert!(batches.starts_with(&found), "seed {seed}, crash after {changes}");
             assert!(
-                found.len() >= sure || !is_synced && crash == Crash::PowerLoss,
+                found.len() >= sure || !is_fsynced && crash == Crash::PowerLoss,
                 "seed {seed}, crash after {changes}"
             );
             if finished.is_some() {
@@ -219,8 +220,9 @@ fn a_truncation_takes_no_damage_for_a_torn_write() {
             }
             rig::settle(node).await;
             assert!(host.flip_bit(format!("/data/t-0/{file}").as_ref(), byte));
-            let cut = node.stores[0].truncate_log(&node.logs[0], &spec, Offset(20), false).await;
-            assert!(matches!(cut, Err(StorageError::Damaged { .. })), "{file}");
+            let truncated =
+                node.stores[0].truncate_log(&node.logs[0], &spec, Offset(20), false).await;
+            assert!(matches!(truncated, Err(StorageError::Damaged { .. })), "{file}");
         });
     }
 }

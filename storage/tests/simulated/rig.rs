@@ -114,14 +114,14 @@ impl Setup {
         Ok(Node { runtime, stores, logs })
     }
 
-    /// Starts a node and runs `story` on it. The node's tasks go on until the next restart.
+    /// Starts a node and runs `scenario` on it. The node's tasks go on until the next restart.
     pub fn run<T: 'static>(
         &self,
         simulation: &Simulation,
-        story: impl AsyncFnOnce(&Node) -> T + 'static,
+        scenario: impl AsyncFnOnce(&Node) -> T + 'static,
     ) -> T {
         let (setup, runtime) = (self.clone(), simulation.runtime());
-        let main = async move { story(&setup.start(runtime).await.unwrap()).await };
+        let main = async move { scenario(&setup.start(runtime).await.unwrap()).await };
         simulation.run(main).expect("no crash was planned")
     }
 

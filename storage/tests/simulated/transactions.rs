@@ -1,4 +1,4 @@
-//! What a `read_committed` consumer sees, against a model, through crashes, cuts and compaction.
+//! What a `read_committed` consumer sees, against a model, through crashes, truncations and compaction.
 
 use std::{
     cell::RefCell,
@@ -125,8 +125,8 @@ async fn work(node: &Node, setup: &Setup, events: &RefCell<Vec<Event>>, mut rng:
             log.note_clean_everywhere(log.clean_end());
             join(log.compact(&|| ROOMY), check(&log, &known, &mut rng)).await;
         } else if rng.bool() {
-            let cut = log.end_offset() + -rng.i64(1..30);
-            log = node.stores[0].truncate_log(&log, &setup.spec(0), cut, false).await.unwrap();
+            let new_end = log.end_offset() + -rng.i64(1..30);
+            log = node.stores[0].truncate_log(&log, &setup.spec(0), new_end, false).await.unwrap();
         }
     }
 }

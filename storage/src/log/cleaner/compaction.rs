@@ -11,14 +11,14 @@ use ringmill_core::Offset;
 use super::{Cleaner, pass::Pass};
 use crate::{
     AppendError, CompactionBudget, CompactionConfig, Log, ReadError, Unavailable,
-    log::{Chores, state::Segment},
+    log::{FlushOptions, state::Segment},
 };
 
 /// A failure is mostly damage or a full disk, and each attempt reads much of the log.
-const RETRY_AFTER: Duration = Duration::from_secs(600);
+const RETRY_BACKOFF: Duration = Duration::from_secs(600);
 
 #[derive(Debug, thiserror::Error)]
-pub enum Abandoned {
+pub enum CompactionError {
     #[error(transparent)]
     Unavailable(#[from] Unavailable),
     #[error(transparent)]
@@ -43,7 +43,7 @@ impl Cleaner {
 
     pub fn compaction_need(&self, log: &Log) -> Option<f64> {
         let (config, now) = (log.config().compaction?, log.shared.runtime.now());
-        if self.compaction_failed_at.get().is_some_and(|at| now - at < RETRY_AFTER) {
+        if self.compaction_failed_at.get().is_some_and(|at| now - at < RETRY_BACKOFF) {
             return None;
         }
         self.check_running(log).ok()?;
@@ -71,7 +71,7 @@ impl Cleaner {
         {
             self.rolled_for_lag_at.set(Some(now));
             log.segments.roll();
-            log.flush(Chores { checkpoint: true, ..Chores::default() }).await;
+            log.flush(FlushOptions { checkpoint: true, ..FlushOptions::default() }).await;
         }
     }
 
@@ -82,12 +82,12 @@ impl Cleaner {
         while self.apply_retention(log).await.is_ok() && log.clean_end() < target {
             let _running = self.running.lock().await;
             let Err(cause) = Pass::new(log, config, budget).run(target).await else { continue };
-            if let Abandoned::Io(error) = &cause {
+            if let CompactionError::Io(error) = &cause {
                 log.shared.health.note_failed_change(error);
             }
             if self.check_running(log).is_ok() && log.config().compaction.is_some() {
                 tracing::error!(
-                    "cannot compact {:?}: {cause}; trying again in {RETRY_AFTER:?}",
+                    "cannot compact {:?}: {cause}; trying again in {RETRY_BACKOFF:?}",
                     log.dir()
                 );
                 self.compaction_failed_at.set(Some(log.shared.runtime.now()));
@@ -100,7 +100,7 @@ impl Cleaner {
 /// A boundary between segments.
 fn cleanable_end(log: &Log, config: &CompactionConfig) -> Offset {
     let (state, clean_end) = (log.segments.state(), log.clean_end());
-    let limit = log.flusher.settled_end().min(log.last_stable().offset);
+    let limit = log.flusher.sealed_end().min(log.last_stable().offset);
     let newest_allowed =
         log.shared.runtime.expiry_clock_ms().map(|now_ms| now_ms.saturating_sub(config.min_lag_ms));
     let is_cleanable = |&(segment, end): &(&Segment, Offset)| {

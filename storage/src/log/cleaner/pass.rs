@@ -8,7 +8,10 @@ use ringmill_core::{
     runtime::Tick,
 };
 
-use super::{compaction::Abandoned, key_map::KeyMap, rewritten::Rewritten, transactions::Verdicts};
+use super::{
+    compaction::CompactionError, key_map::KeyMap, rewritten::Rewritten,
+    transactions::CleanedTransactions,
+};
 use crate::{
     CompactionBudget, CompactionConfig, FetchIsolation, Fetched, Log, ReadError, ReadLimit,
     Unavailable,
@@ -19,7 +22,7 @@ use crate::{
 /// bytes, since its key costs a cache miss.
 const WORK_BYTES_PER_TURN: usize = 64 << 10;
 const WORK_BYTES_PER_RECORD: usize = 256;
-/// A real sleep, since the kernel's threads that complete a request's sync need this core too.
+/// A real sleep, since the kernel's threads that complete a request's fsync need this core too.
 const PAUSE_PER_TURN: Duration = Duration::from_micros(50);
 /// So that neither closing the log nor a new limit waits long.
 const LONGEST_SLEEP: Duration = Duration::from_millis(50);
@@ -27,24 +30,24 @@ const LONGEST_SLEEP: Duration = Duration::from_millis(50);
 pub struct Pass<'a> {
     log: &'a Log,
     config: CompactionConfig,
-    pace: Pace<'a>,
+    reader: ThrottledReader<'a>,
     inflater: Inflater,
     /// Both are `None` while the clock is in doubt: no tombstone's time then ends, or starts.
     expiry_ms: Option<i64>,
     stamp_ms: Option<i64>,
     /// Expired tombstones before this may go.
-    forgettable_end: Offset,
-    verdicts: Verdicts,
+    removable_end: Offset,
+    transactions: CleanedTransactions,
 }
 
 /// What the first half of a pass has found.
-struct Mapped {
+struct OffsetMap {
     keys: KeyMap,
     /// The records from here on are left as they are.
     end: Offset,
 }
 
-struct Pace<'a> {
+struct ThrottledReader<'a> {
     log: &'a Log,
     budget: &'a dyn Fn() -> CompactionBudget,
     work_bytes: usize,
@@ -53,7 +56,7 @@ struct Pace<'a> {
     last_read: Tick,
 }
 
-impl Pace<'_> {
+impl ThrottledReader<'_> {
     async fn note_work(&mut self, bytes: usize) {
         self.work_bytes += bytes;
         if self.work_bytes >= WORK_BYTES_PER_TURN {
@@ -62,7 +65,7 @@ impl Pace<'_> {
         }
     }
 
-    async fn read(&mut self, offset: Offset) -> Result<Fetched, Abandoned> {
+    async fn read(&mut self, offset: Offset) -> Result<Fetched, CompactionError> {
         let runtime = &self.log.shared.runtime;
         loop {
             self.log.cleaner.check_running(self.log)?;
@@ -108,45 +111,53 @@ impl<'a> Pass<'a> {
         Pass {
             log,
             config,
-            pace: Pace { log, budget, work_bytes: 0, io_bytes: 0, last_read: runtime.now() },
+            reader: ThrottledReader {
+                log,
+                budget,
+                work_bytes: 0,
+                io_bytes: 0,
+                last_read: runtime.now(),
+            },
             // A batch's size was bounded when it was produced.
             inflater: Inflater::new(usize::MAX),
             expiry_ms,
             stamp_ms: expiry_ms.map(|_| runtime.wall_clock_ms()),
-            forgettable_end: log.clean_end().min(log.clean_everywhere()),
-            verdicts: Verdicts::new(log),
+            removable_end: log.clean_end().min(log.clean_everywhere()),
+            transactions: CleanedTransactions::new(log),
         }
     }
 
-    pub async fn run(mut self, target: Offset) -> Result<(), Abandoned> {
-        let pace = damage::Pace::new((self.pace.budget)().io_bytes_per_second, LONGEST_SLEEP);
-        self.log.damage.scrub_aborts(self.log, target, &pace).await?;
-        let mapped = self.map_keys(self.log.clean_end()..target).await?;
+    pub async fn run(mut self, target: Offset) -> Result<(), CompactionError> {
+        let throttler =
+            damage::Throttler::new((self.reader.budget)().io_bytes_per_second, LONGEST_SLEEP);
+        self.log.damage.scrub_aborts(self.log, target, &throttler).await?;
+        let offset_map = self.map_keys(self.log.clean_end()..target).await?;
         let mut from = self.log.first_offset();
-        while from < mapped.end {
-            let (sources, end) = self.next_group(from, mapped.end);
+        while from < offset_map.end {
+            let (sources, end) = self.next_group(from, offset_map.end);
             let mut rewritten =
-                Rewritten::create(self.log, sources, (self.pace.budget)().io_bytes).await?;
-            let filled = self.fill(&mut rewritten, from..end, &mapped).await;
-            rewritten.conclude(filled, end, mapped.end.min(end)).await?;
+                Rewritten::create(self.log, sources, (self.reader.budget)().io_bytes).await?;
+            let filled = self.fill(&mut rewritten, from..end, &offset_map).await;
+            rewritten.finish(filled, end, offset_map.end.min(end)).await?;
             from = end;
         }
         Ok(())
     }
 
-    async fn map_keys(&mut self, dirty: Range<Offset>) -> Result<Mapped, Abandoned> {
+    async fn map_keys(&mut self, dirty: Range<Offset>) -> Result<OffsetMap, CompactionError> {
         let count = (dirty.end.0 - dirty.start.0).max(0) as u64;
         let (mut keys, mut next) = (
-            KeyMap::new(dirty.start, count, &(self.pace.budget)(), &self.log.shared.runtime).await,
+            KeyMap::new(dirty.start, count, &(self.reader.budget)(), &self.log.shared.runtime)
+                .await,
             dirty.start,
         );
         while next < dirty.end {
-            let fetched = self.pace.read(next).await?;
-            self.verdicts.set_aborted(&fetched.aborted);
+            let fetched = self.reader.read(next).await?;
+            self.transactions.set_aborted(&fetched.aborted);
             for batch in batches_before(&fetched, dirty.end) {
                 next = batch.end_offset();
-                self.pace.note_work(batch.size()).await;
-                if batch.is_control() || self.verdicts.is_aborted(&batch) {
+                self.reader.note_work(batch.size()).await;
+                if batch.is_control() || self.transactions.is_aborted(&batch) {
                     continue;
                 }
                 for record in batch.records(&mut self.inflater).map_err(damaged(&batch))? {
@@ -155,13 +166,13 @@ impl<'a> Pass<'a> {
                     if let Some(key) = record.key.filter(|_| offset >= dirty.start)
                         && !keys.insert(key, offset)
                     {
-                        return Ok(Mapped { keys, end: offset });
+                        return Ok(OffsetMap { keys, end: offset });
                     }
-                    self.pace.note_work(WORK_BYTES_PER_RECORD).await;
+                    self.reader.note_work(WORK_BYTES_PER_RECORD).await;
                 }
             }
         }
-        Ok(Mapped { keys, end: dirty.end })
+        Ok(OffsetMap { keys, end: dirty.end })
     }
 
     /// The segments from `from` on that are sure to fit into one, and their end.
@@ -187,20 +198,20 @@ impl<'a> Pass<'a> {
         &mut self,
         out: &mut Rewritten<'_>,
         offsets: Range<Offset>,
-        mapped: &Mapped,
-    ) -> Result<(), Abandoned> {
+        offset_map: &OffsetMap,
+    ) -> Result<(), CompactionError> {
         let mut next = offsets.start;
         while next < offsets.end {
-            let fetched = self.pace.read(next).await?;
-            self.verdicts.set_aborted(&fetched.aborted);
+            let fetched = self.reader.read(next).await?;
+            self.transactions.set_aborted(&fetched.aborted);
             for batch in batches_before(&fetched, offsets.end) {
                 next = batch.end_offset();
-                if let Some(kept) = self.filter(batch, mapped, next == offsets.end).await? {
-                    self.verdicts.note_kept(&kept);
+                if let Some(kept) = self.filter(batch, offset_map, next == offsets.end).await? {
+                    self.transactions.note_kept(&kept);
                     out.append(&kept).await?;
-                    self.pace.io_bytes += kept.len();
+                    self.reader.io_bytes += kept.len();
                 }
-                self.pace.note_work(batch.size()).await;
+                self.reader.note_work(batch.size()).await;
             }
         }
         Ok(())
@@ -210,13 +221,13 @@ impl<'a> Pass<'a> {
     async fn filter<'b>(
         &mut self,
         batch: Batch<'b>,
-        mapped: &Mapped,
+        offset_map: &OffsetMap,
         ends_segment: bool,
-    ) -> Result<Option<Cow<'b, [u8]>>, Abandoned> {
+    ) -> Result<Option<Cow<'b, [u8]>>, CompactionError> {
         // Aborted records go wherever they are, so that the new segment needs no index of them.
-        let is_aborted = self.verdicts.is_aborted(&batch);
-        let is_needed_marker = batch.is_control() && self.verdicts.ends_kept_records(&batch);
-        if batch.base_offset() >= mapped.end && !is_aborted || is_needed_marker {
+        let is_aborted = self.transactions.is_aborted(&batch);
+        let is_needed_marker = batch.is_control() && self.transactions.ends_kept_records(&batch);
+        if batch.base_offset() >= offset_map.end && !is_aborted || is_needed_marker {
             return Ok(Some(batch.bytes().into()));
         }
         let has_expired =
@@ -229,24 +240,24 @@ impl<'a> Pass<'a> {
             let offset = offset_of(&batch, &record);
             // A marker without records counts down as a tombstone does.
             let is_tombstone = record.value.is_none() || batch.is_control();
-            let is_forgotten = is_tombstone && has_expired && offset < self.forgettable_end;
-            let is_latest = |key| !mapped.keys.has_later(key, offset);
+            let is_removable = is_tombstone && has_expired && offset < self.removable_end;
+            let is_latest = |key| !offset_map.keys.has_later(key, offset);
             let is_kept = match () {
                 () if is_aborted => false,
-                () if batch.is_control() => !(is_forgotten && self.verdicts.may_forget_markers),
-                () if offset >= mapped.end => true,
-                () => offset >= start && !is_forgotten && record.key.is_some_and(is_latest),
+                () if batch.is_control() => !(is_removable && self.transactions.may_remove_markers),
+                () if offset >= offset_map.end => true,
+                () => offset >= start && !is_removable && record.key.is_some_and(is_latest),
             };
             has_tombstones |= is_kept && is_tombstone;
             stays.push(is_kept);
-            self.pace.note_work(WORK_BYTES_PER_RECORD).await;
+            self.reader.note_work(WORK_BYTES_PER_RECORD).await;
         }
 
         if !stays.contains(&true) && !ends_segment && !header_is_needed(self.log, &batch) {
             return Ok(None);
         }
         // A tombstone's time runs from the pass that removes what it deleted.
-        let new_horizon = (self.stamp_ms.filter(|_| batch.end_offset() <= mapped.end))
+        let new_horizon = (self.stamp_ms.filter(|_| batch.end_offset() <= offset_map.end))
             .map(|now_ms| now_ms.saturating_add(self.config.delete_retention_ms));
         let horizon = batch.delete_horizon().or(new_horizon).filter(|_| has_tombstones);
         if !stays.contains(&false) && horizon == batch.delete_horizon() {

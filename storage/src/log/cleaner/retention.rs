@@ -5,7 +5,7 @@ use ringmill_core::Offset;
 use super::{Cleaner, deletion};
 use crate::{
     Log, Unavailable,
-    log::{Chores, head::Head, state::Segment},
+    log::{FlushOptions, head::Head, state::Segment},
 };
 
 impl Cleaner {
@@ -16,10 +16,10 @@ impl Cleaner {
             return Ok(());
         }
         // The segments must reach the start by themselves, whatever a crash does to the journal.
-        // Settled ones do, and on a full disk a flush may be waiting for this very deletion.
-        if offset > log.flusher.settled_end() {
+        // Sealed ones do, and on a full disk a flush may be waiting for this very deletion.
+        if offset > log.flusher.sealed_end() {
             let checkpoint = log.flusher.has_rolled(log);
-            log.flush(Chores { sync: true, checkpoint, ..Chores::default() }).await;
+            log.flush(FlushOptions { fsync: true, checkpoint, ..FlushOptions::default() }).await;
         }
         self.check_running(log)?;
         let mut head = Head::of(&log.segments.state());
@@ -41,13 +41,13 @@ impl Cleaner {
         if end == log.end_offset() && end > log.segments.state().active().base_offset {
             log.segments.roll();
         }
-        if log.flusher.has_rolled(log) && end > log.flusher.settled_end() {
-            log.flush(Chores { checkpoint: true, ..Chores::default() }).await;
+        if log.flusher.has_rolled(log) && end > log.flusher.sealed_end() {
+            log.flush(FlushOptions { checkpoint: true, ..FlushOptions::default() }).await;
         }
         self.advance_start_offset(log, end).await?;
 
         let files = log.exclude_readers().await;
-        let dropped = log.segments.drop_before_start(log.flusher.settled_end());
+        let dropped = log.segments.drop_before_start(log.flusher.sealed_end());
         log.or_fail(deletion::rename_to_deleted(log, &dropped).await)?;
         drop(files);
         deletion::remove_deleted(log, &dropped).await;

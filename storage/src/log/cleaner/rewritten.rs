@@ -8,7 +8,7 @@ use ringmill_core::{
     runtime::{Access, DirectFile},
 };
 
-use super::{compaction::Abandoned, deletion};
+use super::{compaction::CompactionError, deletion};
 use crate::{
     Log, OffsetPosition, SpacePriority,
     directory::{LOG, OFFSET_INDEX, SEGMENT_FILES, TIME_INDEX},
@@ -56,9 +56,9 @@ impl<'a> Rewritten<'a> {
         })
     }
 
-    pub async fn append(&mut self, bytes: &[u8]) -> Result<(), Abandoned> {
+    pub async fn append(&mut self, bytes: &[u8]) -> Result<(), CompactionError> {
         if self.segment.size as usize + bytes.len() > i32::MAX as usize {
-            return Err(Abandoned::TooLarge);
+            return Err(CompactionError::TooLarge);
         }
         let batch = Batch::first(bytes).expect("it was read or built as one");
         self.segment.replay(&batch, &self.log.config(), 0);
@@ -70,12 +70,12 @@ impl<'a> Rewritten<'a> {
     }
 
     /// Installs the segment, which ends at `end`, if it was `filled`. Otherwise it is removed.
-    pub async fn conclude(
+    pub async fn finish(
         mut self,
-        filled: Result<(), Abandoned>,
+        filled: Result<(), CompactionError>,
         end: Offset,
         clean_end: Offset,
-    ) -> Result<(), Abandoned> {
+    ) -> Result<(), CompactionError> {
         let completed = if filled.is_ok() { self.complete().await } else { filled };
         if completed.is_ok() {
             return self.install(end, clean_end).await;
@@ -93,7 +93,7 @@ impl<'a> Rewritten<'a> {
             .path(self.segment.base_offset, &head::rewritten(extension, self.generation))
     }
 
-    async fn write(&mut self, length: usize) -> Result<(), Abandoned> {
+    async fn write(&mut self, length: usize) -> Result<(), CompactionError> {
         if length == 0 {
             return Ok(());
         }
@@ -109,8 +109,8 @@ impl<'a> Rewritten<'a> {
         Ok(())
     }
 
-    /// Leaves all three files whole and synced.
-    async fn complete(&mut self) -> Result<(), Abandoned> {
+    /// Leaves all three files whole and fsynced.
+    async fn complete(&mut self) -> Result<(), CompactionError> {
         let disk = self.log.shared.runtime.disk();
         self.write(self.unwritten.len()).await?;
         self.file.truncate(self.segment.size.into()).await?;
@@ -131,7 +131,7 @@ impl<'a> Rewritten<'a> {
         Ok(self.log.or_fail(disk.sync_dir(self.log.dir()).await)?)
     }
 
-    async fn install(self, end: Offset, clean_end: Offset) -> Result<(), Abandoned> {
+    async fn install(self, end: Offset, clean_end: Offset) -> Result<(), CompactionError> {
         let (log, disk) = (self.log, self.log.shared.runtime.disk());
         let base_offset = self.segment.base_offset;
         let renames = SEGMENT_FILES.map(|it| (self.path(it), log.segments.path(base_offset, it)));

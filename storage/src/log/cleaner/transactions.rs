@@ -6,23 +6,23 @@ use ringmill_core::{Offset, ProducerId, batch::Batch};
 
 use crate::{AbortedTxn, Log};
 
-pub struct Verdicts {
+pub struct CleanedTransactions {
     /// Of the batches last read: the first offset, by producer and marker.
     aborted: BTreeMap<(ProducerId, Offset), Offset>,
     /// The producers that have had a record kept since their last marker.
     with_records: BTreeSet<ProducerId>,
     /// Set if every replica has removed all that this one has. Otherwise a new replica could copy
     /// a transaction's records from another, go on here, and never see that transaction end.
-    pub may_forget_markers: bool,
+    pub may_remove_markers: bool,
 }
 
-impl Verdicts {
-    pub fn new(log: &Log) -> Verdicts {
+impl CleanedTransactions {
+    pub fn new(log: &Log) -> CleanedTransactions {
         let (aborted, with_records) = Default::default();
-        Verdicts {
+        CleanedTransactions {
             aborted,
             with_records,
-            may_forget_markers: log.clean_everywhere() >= log.clean_end(),
+            may_remove_markers: log.clean_everywhere() >= log.clean_end(),
         }
     }
 

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use ringmill_core::{Offset, ProducerId, batch::Batch, runtime::is_shortage};
 
 use super::{
-    judge_change,
+    check_change,
     scan::{Scan, Step},
 };
 use crate::{
@@ -61,13 +61,13 @@ struct Entries {
     matched: u64,
     /// What has been read from `matched` on.
     page: bytes::Bytes,
-    is_cut_short: bool,
+    is_incomplete: bool,
 }
 
 impl Entries {
     fn new(kind: IndexKind, scan: &Scan<'_>) -> Entries {
         let bytes = scan.index_bytes[kind as usize];
-        Entries { kind, bytes, matched: 0, page: Default::default(), is_cut_short: false }
+        Entries { kind, bytes, matched: 0, page: Default::default(), is_incomplete: false }
     }
 
     /// Goes on to the next entry if this one `fits`.
@@ -77,14 +77,14 @@ impl Entries {
         fits: impl Fn(&[u8]) -> bool,
     ) -> Result<(), ReadError> {
         let size = self.kind.entry_bytes();
-        if self.page.is_empty() && self.matched < self.bytes && !self.is_cut_short {
+        if self.page.is_empty() && self.matched < self.bytes && !self.is_incomplete {
             let length = (self.bytes - self.matched).min(u64::from(ENTRIES_PER_READ) * size as u64);
             let _files = scan.begin_read(length).await?;
             let (disk, path) = (scan.log.shared.runtime.disk(), scan.path(self.kind.extension()));
             match disk.read(&path, self.matched..self.matched + length).await {
                 Ok(page) if page.len() as u64 == length => self.page = page.into(),
                 Err(error) if is_shortage(&error) => return Err(error.into()),
-                _ => self.is_cut_short = true,
+                _ => self.is_incomplete = true,
             }
             scan.check_current()?;
         }
@@ -168,7 +168,7 @@ impl Transactions {
         }
         drop(files);
         while at.offset < base {
-            let mut earlier = Scan::new(log, at.offset, scan.pace)?;
+            let mut earlier = Scan::new(log, at.offset, scan.throttler)?;
             if earlier.span.has_gaps {
                 return Err(ReadError::OutOfRange);
             }
@@ -228,7 +228,7 @@ pub async fn rebuild(log: &Log, offset: Offset, kind: IndexKind) -> Result<bool,
         _ => derive_sparse(&mut scan, kind, bytes as usize).await?,
     };
     let Some(entries) = entries else {
-        // The index was judged with all batches intact, so this damage is new.
+        // The index was checked with all batches intact, so this damage is new.
         return Err(ReadError::OutOfRange);
     };
     let _writer = log.flusher.lock().await;
@@ -250,7 +250,7 @@ pub async fn rebuild(log: &Log, offset: Offset, kind: IndexKind) -> Result<bool,
         }
         disk.sync_dir(log.dir()).await
     };
-    judge_change(log, replacing.await)
+    check_change(log, replacing.await)
 }
 
 async fn derive_sparse(

@@ -18,7 +18,7 @@ use bytes::Bytes;
 use ringmill_core::{Offset, batch::Batch, runtime::is_shortage};
 
 pub(super) use self::indexes::{IndexKind, rebuild as rebuild_index};
-pub(crate) use self::{closed::read_closed, scan::Pace};
+pub(crate) use self::{closed::read_closed, scan::Throttler};
 use self::{
     indexes::IndexChecks,
     patch::Patch,
@@ -30,18 +30,18 @@ use crate::{ReadError, directory::LOG};
 /// By the base offsets of segments. `None` is one in which a read has failed, for a cause that has
 /// yet to be found.
 #[derive(Default)]
-pub struct KnownDamage(RefCell<BTreeMap<Offset, Option<Findings>>>);
+pub struct KnownDamage(RefCell<BTreeMap<Offset, Option<SegmentDamage>>>);
 
 /// What is wrong with one segment.
 #[derive(Clone, Default)]
-struct Findings {
+struct SegmentDamage {
     /// The bytes mean nothing once the segment has been compacted again.
     generation: u64,
     ranges: Vec<Range<Cursor>>,
     indexes: Vec<IndexKind>,
 }
 
-impl Findings {
+impl SegmentDamage {
     fn is_empty(&self) -> bool {
         self.ranges.is_empty() && self.indexes.is_empty()
     }
@@ -81,8 +81,13 @@ impl KnownDamage {
     }
 
     /// Checks the segment that holds `offset`, and its indexes. Damage is noted, and is an error.
-    pub async fn scrub(&self, log: &Log, offset: Offset, pace: &Pace) -> Result<(), ReadError> {
-        let mut scan = Scan::new(log, offset, Some(pace))?;
+    pub async fn scrub(
+        &self,
+        log: &Log,
+        offset: Offset,
+        throttler: &Throttler,
+    ) -> Result<(), ReadError> {
+        let mut scan = Scan::new(log, offset, Some(throttler))?;
         let found = examine(&mut scan).await?;
         if found.is_empty() {
             return Ok(());
@@ -96,7 +101,12 @@ impl KnownDamage {
 
     /// Checks the segments before `end` that have aborted transactions. A compaction that went by a
     /// damaged index of those would remove committed records, or keep aborted ones, for good.
-    pub async fn scrub_aborts(&self, log: &Log, end: Offset, pace: &Pace) -> Result<(), ReadError> {
+    pub async fn scrub_aborts(
+        &self,
+        log: &Log,
+        end: Offset,
+        throttler: &Throttler,
+    ) -> Result<(), ReadError> {
         let bases = {
             let state = log.segments.state();
             let with_aborts = state.segments.iter().filter(|it| it.aborts.entries.size() > 0);
@@ -105,7 +115,7 @@ impl KnownDamage {
             )
         };
         for base in bases {
-            self.scrub(log, base, pace).await?;
+            self.scrub(log, base, throttler).await?;
         }
         Ok(())
     }
@@ -141,16 +151,18 @@ impl KnownDamage {
         base: Offset,
         copies: usize,
         read: &mut impl AsyncFnMut(usize, Offset) -> Bytes,
-    ) -> Result<(Offset, Findings), ReadError> {
+    ) -> Result<(Offset, SegmentDamage), ReadError> {
         let mut scan = Scan::flushed(log, base).await?;
         let known = self.0.borrow().get(&base).cloned().flatten();
         let known = known.filter(|it| it.generation == scan.generation || !scan.span.has_gaps);
         let found = match known {
             // A read may have failed only once, or an operator have restored the file.
-            Some(known) => Findings { ranges: confirm(&mut scan, &known.ranges).await?, ..known },
+            Some(known) => {
+                SegmentDamage { ranges: confirm(&mut scan, &known.ranges).await?, ..known }
+            }
             None => examine(&mut scan).await?,
         };
-        let mut left = Findings { generation: scan.generation, ..Findings::default() };
+        let mut left = SegmentDamage { generation: scan.generation, ..SegmentDamage::default() };
         for range in &found.ranges {
             Patch::new(&mut scan, range.clone()).fill(copies, read).await?;
             let rest = confirm(&mut scan, std::slice::from_ref(range)).await?;
@@ -180,7 +192,7 @@ fn note_repair(log: &Log, what: std::fmt::Arguments<'_>) {
 }
 
 /// Says whether a repair's change to a file was made. It fails if a later attempt may do better.
-fn judge_change(log: &Log, outcome: io::Result<()>) -> Result<bool, ReadError> {
+fn check_change(log: &Log, outcome: io::Result<()>) -> Result<bool, ReadError> {
     match outcome {
         Ok(()) => Ok(true),
         Err(error) if is_shortage(&error) => Err(error.into()),
@@ -192,9 +204,9 @@ fn judge_change(log: &Log, outcome: io::Result<()>) -> Result<bool, ReadError> {
     }
 }
 
-/// Reads the whole segment. Its indexes can be judged only if all its batches are intact.
-async fn examine(scan: &mut Scan<'_>) -> Result<Findings, ReadError> {
-    let mut found = Findings { generation: scan.generation, ..Findings::default() };
+/// Reads the whole segment. Its indexes can be checked only if all its batches are intact.
+async fn examine(scan: &mut Scan<'_>) -> Result<SegmentDamage, ReadError> {
+    let mut found = SegmentDamage { generation: scan.generation, ..SegmentDamage::default() };
     let mut indexes = IndexChecks::new(scan).await?;
     while let Some(step) = scan.next().await? {
         match step {

@@ -17,7 +17,7 @@ use ringmill_core::{
     runtime::{Access, BLOCK_BYTES, DirectFile},
 };
 
-use super::{judge_change, scan::Scan};
+use super::{check_change, scan::Scan};
 use crate::{
     FetchIsolation, Log, ReadError, ReadLimit, SpacePriority,
     directory::LOG,
@@ -164,8 +164,8 @@ impl<'a, 'log> Patch<'a, 'log> {
         let disk = log.shared.runtime.disk();
         let mut opened = disk.open_direct(&path, Access::Write).await;
         if opened.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
-            if !judge_change(log, disk.write_end(&path, 0, Vec::new()).await)?
-                || !judge_change(log, disk.sync_dir(log.dir()).await)?
+            if !check_change(log, disk.write_end(&path, 0, Vec::new()).await)?
+                || !check_change(log, disk.sync_dir(log.dir()).await)?
             {
                 return Ok(false);
             }
@@ -173,7 +173,7 @@ impl<'a, 'log> Patch<'a, 'log> {
         }
         let is_written = match opened {
             Ok(file) => self.write_to(&*file).await?,
-            Err(error) => judge_change(log, Err(error))?,
+            Err(error) => check_change(log, Err(error))?,
         };
         log.shared.files.close(log.id, &[self.scan.span.base_offset]).await;
         Ok(is_written)
@@ -216,7 +216,7 @@ impl<'a, 'log> Patch<'a, 'log> {
             }
             file.sync().await
         };
-        let is_written = judge_change(log, writing.await)?;
+        let is_written = check_change(log, writing.await)?;
         if is_written {
             self.held.drain(..(stop.clamp(start, end) - start) as usize);
         }

@@ -24,25 +24,25 @@ const TRUSTED_BATCH_BYTES: usize = 2 << 20;
 /// A small read costs the disk about as much as one of this size.
 const MIN_READ_COST: u64 = 16 << 10;
 
-pub struct Pace {
+pub struct Throttler {
     bytes_per_second: f64,
     /// A scan that holds up the closing of its log must look that often whether it should end.
     longest_sleep: Duration,
-    paid_until: Cell<Tick>,
+    next_read: Cell<Tick>,
 }
 
-impl Pace {
-    pub fn new(bytes_per_second: f64, longest_sleep: Duration) -> Pace {
-        Pace { bytes_per_second, longest_sleep, paid_until: Cell::default() }
+impl Throttler {
+    pub fn new(bytes_per_second: f64, longest_sleep: Duration) -> Throttler {
+        Throttler { bytes_per_second, longest_sleep, next_read: Cell::default() }
     }
 
     async fn wait(&self, log: &Log, bytes: u64) {
-        let (runtime, due) = (&log.shared.runtime, self.paid_until.get());
+        let (runtime, due) = (&log.shared.runtime, self.next_read.get());
         while due > runtime.now() && log.cleaner.check_running(log).is_ok() {
             runtime.sleep(self.longest_sleep.min(due - runtime.now())).await;
         }
         let seconds = bytes.max(MIN_READ_COST) as f64 / self.bytes_per_second;
-        self.paid_until.set(runtime.now() + Duration::from_secs_f64(seconds));
+        self.next_read.set(runtime.now() + Duration::from_secs_f64(seconds));
         log.shared.activity.borrow_mut().scrubbed_bytes += bytes;
     }
 }
@@ -62,7 +62,7 @@ pub struct Scan<'a> {
     pub generation: u64,
     /// By [`IndexKind`], of the entries that were in their files when the span was taken.
     pub index_bytes: [u64; 3],
-    pub pace: Option<&'a Pace>,
+    pub throttler: Option<&'a Throttler>,
     pub at: Cursor,
     /// Where the last intact batch began.
     previous: Cursor,
@@ -80,7 +80,7 @@ impl<'a> Scan<'a> {
     pub fn new(
         log: &'a Log,
         offset: Offset,
-        pace: Option<&'a Pace>,
+        throttler: Option<&'a Throttler>,
     ) -> Result<Scan<'a>, ReadError> {
         if offset < log.first_offset() {
             return Err(ReadError::OutOfRange);
@@ -92,7 +92,7 @@ impl<'a> Scan<'a> {
             span,
             generation: state.bounds.generation,
             index_bytes: IndexKind::ALL.map(|kind| kind.written_bytes(state.segment_of(offset))),
-            pace,
+            throttler,
             at,
             previous: at,
             is_whole: span.bytes == u64::from(state.segment_of(offset).size),
@@ -140,8 +140,8 @@ impl<'a> Scan<'a> {
 
     /// Waits until a read of `bytes` is due, and keeps the segment's files in place for it.
     pub async fn begin_read(&self, bytes: u64) -> Result<Permit, ReadError> {
-        if let Some(pace) = self.pace {
-            pace.wait(self.log, bytes).await;
+        if let Some(throttler) = self.throttler {
+            throttler.wait(self.log, bytes).await;
         }
         let files = self.log.segments.lock_shared().await;
         self.check_current().map(|()| files)

@@ -12,7 +12,7 @@ use crate::{
     log::damage::{IndexKind, rebuild_index},
 };
 
-/// A rebuild gives up if a checkpoint extends the file meanwhile.
+/// A rebuild fails if a checkpoint extends the file meanwhile.
 const REBUILD_ATTEMPTS: usize = 3;
 
 #[derive(Default)]

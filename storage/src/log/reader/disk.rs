@@ -22,10 +22,10 @@ use crate::{
 /// Covers the distance between two index entries, as a rule.
 const LOCATE_BYTES: u64 = 16 << 10;
 /// Of one read, while slow consumers hold all read buffers.
-const SCARCE_READ_BYTES: usize = 32 << 10;
+const LOW_MEMORY_READ_BYTES: usize = 32 << 10;
 /// Of one read, while producers use the disk too. A commit is several requests to the disk, and each
 /// waits behind the reads that are there.
-const MODEST_READ_BYTES: usize = 512 << 10;
+const SHARED_DISK_READ_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
 pub struct DiskReader {
@@ -116,21 +116,21 @@ impl DiskReader {
     }
 
     fn read_size(&self, log: &Log, span: Span, start: Cursor, limit: ReadLimit) -> u64 {
-        let is_scarce =
+        let is_memory_low =
             log.shared.runtime.disk().read_buffer_bytes() > log.shared.config.read_buffer_bytes;
         // A read that is too short for its first batch is wasted.
-        let has_small_batches = self.batch_bytes.get() <= MODEST_READ_BYTES / 2;
-        let buffer_bytes = match (is_scarce, has_small_batches && log.shared.reads.has_producers())
-        {
-            (true, _) => SCARCE_READ_BYTES,
-            (false, true) => MODEST_READ_BYTES,
-            (false, false) => Log::DISK_READ_BYTES,
-        };
+        let has_small_batches = self.batch_bytes.get() <= SHARED_DISK_READ_BYTES / 2;
+        let buffer_bytes =
+            match (is_memory_low, has_small_batches && log.shared.reads.has_producers()) {
+                (true, _) => LOW_MEMORY_READ_BYTES,
+                (false, true) => SHARED_DISK_READ_BYTES,
+                (false, false) => Log::DISK_READ_BYTES,
+            };
         let fits_buffer = align_down(start.byte) + buffer_bytes as u64 - start.byte;
         (limit.max_bytes.max(HEADER_BYTES) as u64).min(fits_buffer).min(span.bytes - start.byte)
     }
 
-    /// It takes the reader's share of the files over. One of its own could have to wait for upkeep,
+    /// It takes the reader's share of the files over. One of its own could have to wait for the cleaner,
     /// which waits for the next reader, who waits for this read.
     fn read_ahead(&self, log: &Log, start: Cursor, limit: ReadLimit, files: Permit) {
         if !log.shared.reads.can_read_ahead() {
@@ -147,7 +147,7 @@ impl DiskReader {
     }
 }
 
-/// The start of the batch that holds `offset`, which is written or cached. Upkeep must be over.
+/// The start of the batch that holds `offset`, which is written or cached. The cleaner must have stopped.
 pub async fn batch_start(log: &Log, offset: Offset) -> Result<Cursor, ReadError> {
     if log.is_cached(offset) {
         let start = log.tail.borrow().batch_start(offset);

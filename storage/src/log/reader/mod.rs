@@ -42,7 +42,7 @@ pub struct ReadLimit {
 pub struct Fetched {
     pub slices: SmallVec<[Bytes; 2]>,
     pub bytes: usize,
-    /// Batches within reach follow that were left out.
+    /// Readable batches follow that were left out.
     pub has_more: bool,
     /// Under [`FetchIsolation::TxnCommitted`], the transactions among the batches that the reader must skip.
     pub aborted: Vec<AbortedTxn>,
@@ -88,17 +88,17 @@ impl Reader {
         log: &Log,
         offset: Offset,
         limit: ReadLimit,
-        reach: FetchIsolation,
+        isolation: FetchIsolation,
     ) -> Result<Option<Fetched>, ReadError> {
         log.availability()?;
-        if offset < start_of(log, reach) || offset > log.end_offset() {
+        if offset < start_of(log, isolation) || offset > log.end_offset() {
             return Err(ReadError::OutOfRange);
         }
-        let end = end_of(log, reach);
+        let end = end_of(log, isolation);
         if offset >= end.offset {
             return Ok(Some(Fetched::default()));
         }
-        let needs_aborts = reach == FetchIsolation::TxnCommitted
+        let needs_aborts = isolation == FetchIsolation::TxnCommitted
             && log.segments.has_aborts_within(offset..end.offset);
         let is_hit = log.is_cached(offset) && !needs_aborts;
         log.shared.activity.borrow_mut().cache_hits += u64::from(is_hit);
@@ -110,15 +110,15 @@ impl Reader {
         log: &Log,
         offset: Offset,
         limit: ReadLimit,
-        reach: FetchIsolation,
+        isolation: FetchIsolation,
     ) -> Result<Fetched, ReadError> {
-        if let Some(fetched) = self.read_cached(log, offset, limit, reach)? {
+        if let Some(fetched) = self.read_cached(log, offset, limit, isolation)? {
             return Ok(fetched);
         }
         log.shared.activity.borrow_mut().cache_misses += 1;
-        let fetched = match reach {
+        let fetched = match isolation {
             FetchIsolation::TxnCommitted => self.read_with_aborts(log, offset, limit).await,
-            _ => self.disk.read(log, offset, end_of(log, reach).offset, limit).await,
+            _ => self.disk.read(log, offset, end_of(log, isolation).offset, limit).await,
         };
         // A truncation closes the log, so this also catches bytes from after one.
         log.availability()?;
@@ -183,15 +183,15 @@ impl Reader {
     }
 }
 
-fn start_of(log: &Log, reach: FetchIsolation) -> Offset {
-    match reach {
+fn start_of(log: &Log, isolation: FetchIsolation) -> Offset {
+    match isolation {
         FetchIsolation::TxnCommitted | FetchIsolation::HighWatermark => log.start_offset(),
         FetchIsolation::LogEnd => log.first_offset(),
     }
 }
 
-fn end_of(log: &Log, reach: FetchIsolation) -> OffsetPosition {
-    match reach {
+fn end_of(log: &Log, isolation: FetchIsolation) -> OffsetPosition {
+    match isolation {
         FetchIsolation::TxnCommitted => log.last_stable(),
         FetchIsolation::HighWatermark => log.high_watermark(),
         FetchIsolation::LogEnd => log.end(),

@@ -1,4 +1,4 @@
-//! A cut that sets its records aside destroys none of them, whenever the power fails.
+//! A truncation that quarantines its records destroys none of them, whenever the power fails.
 
 use std::collections::BTreeSet;
 
@@ -26,7 +26,7 @@ fn offsets_on_disk(simulation: &Simulation) -> BTreeSet<i64> {
 #[test]
 fn every_record_is_in_the_log_or_beside_it_after_a_crash_at_any_point() {
     // Within the first of two segments, and before the log's start.
-    for cut in [30, 2] {
+    for new_end in [30, 2] {
         for changes in 0.. {
             let simulation = Simulation::new(changes);
             Setup::default().run(&simulation, async |node| {
@@ -43,13 +43,13 @@ fn every_record_is_in_the_log_or_beside_it_after_a_crash_at_any_point() {
                 let node = setup.start(runtime).await.unwrap();
                 let spec = setup.spec(0);
                 let log =
-                    node.stores[0].truncate_log(&node.logs[0], &spec, Offset(cut), true).await;
+                    node.stores[0].truncate_log(&node.logs[0], &spec, Offset(new_end), true).await;
                 log.unwrap().end_offset()
             });
             simulation.restart(Crash::PowerLoss);
-            assert!(offsets_on_disk(&simulation).into_iter().eq(0..BATCHES), "{cut} {changes}");
+            assert!(offsets_on_disk(&simulation).into_iter().eq(0..BATCHES), "{new_end} {changes}");
             if let Some(end) = end {
-                assert_eq!(end, Offset(cut));
+                assert_eq!(end, Offset(new_end));
                 assert!(
                     rig::list(&simulation, "/data").iter().any(|it| it.ends_with("-truncated"))
                 );
