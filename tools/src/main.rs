@@ -10,6 +10,7 @@ mod group;
 mod logging;
 mod offline;
 mod output;
+mod partitions;
 mod properties;
 mod quota;
 mod records;

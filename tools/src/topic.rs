@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringmill_client::{
     NewTopic,
-    admin::{ConfigResource, ConfigSource, PartitionDescription, TopicDescription, TopicPartition},
+    admin::{ConfigResource, ConfigSource, PartitionDescription, TopicDescription},
 };
 use serde_json::{Value, json};
 
@@ -279,22 +279,4 @@ fn partition_row(partition: &PartitionDescription) -> Value {
         "isr": partition.isr,
         "offline": partition.offline,
     })
-}
-
-/// These partitions of each topic, or all if no numbers are given.
-pub fn partitions_of(
-    topics: &[TopicDescription],
-    numbers: &[i32],
-) -> anyhow::Result<Vec<TopicPartition>> {
-    let mut chosen = Vec::new();
-    for TopicDescription { name, partitions, .. } in topics {
-        if let Some(number) = numbers.iter().find(|&&it| it as usize >= partitions.len()) {
-            let last = partitions.len().saturating_sub(1);
-            let reason = format!("topic {name} has no partition {number}; its last is {last}");
-            return Err(Exit::NotFound.because(reason));
-        }
-        let all = partitions.iter().map(|partition| partition.id.clone());
-        chosen.extend(all.filter(|id| numbers.is_empty() || numbers.contains(&id.partition)));
-    }
-    Ok(chosen)
 }

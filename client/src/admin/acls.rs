@@ -156,62 +156,58 @@ impl From<Acl> for AclFilter {
     }
 }
 
-impl Admin {
-    /// The ACLs that `filter` selects.
-    pub async fn describe_acls(&self, filter: &AclFilter) -> Result<BTreeSet<Acl>, Error> {
-        let request = filter!(DescribeAclsRequest, filter);
-        listed(self.retry(async || self.cluster.call_any(&request).await).await?)
-    }
+pub async fn describe_acls(admin: &Admin, filter: &AclFilter) -> Result<BTreeSet<Acl>, Error> {
+    let request = filter!(DescribeAclsRequest, filter);
+    listed(admin.retry(async || admin.cluster.call_any(&request).await).await?)
+}
 
-    /// One that exists already is no error. After an error, others may have been created.
-    pub async fn create_acls(&self, acls: &[Acl]) -> Result<(), Error> {
-        let creations = acls.iter().map(|acl| {
-            AclCreation::default()
-                .with_resource_type(acl.resource as i8)
-                .with_resource_name(text(&acl.name))
-                .with_resource_pattern_type(acl.pattern as i8)
-                .with_principal(text(&acl.principal))
-                .with_host(text(&acl.host))
-                .with_operation(acl.operation as i8)
-                .with_permission_type(acl.permission as i8)
-        });
-        let request = CreateAclsRequest::default().with_creations(creations.collect());
-        self.change(&request, |response| {
+pub async fn create_acls(admin: &Admin, acls: &[Acl]) -> Result<(), Error> {
+    let creations = acls.iter().map(|acl| {
+        AclCreation::default()
+            .with_resource_type(acl.resource as i8)
+            .with_resource_name(text(&acl.name))
+            .with_resource_pattern_type(acl.pattern as i8)
+            .with_principal(text(&acl.principal))
+            .with_host(text(&acl.host))
+            .with_operation(acl.operation as i8)
+            .with_permission_type(acl.permission as i8)
+    });
+    let request = CreateAclsRequest::default().with_creations(creations.collect());
+    admin
+        .change(&request, |response| {
             let mut results = response.results.iter();
             results.try_for_each(|it| Error::check(it.error_code, it.error_message.as_deref()))
         })
         .await?;
-        self.await_acl(acls.last(), true).await;
-        Ok(())
-    }
+    await_acl(admin, acls.last(), true).await;
+    Ok(())
+}
 
-    /// Deletes what any of `filters` selects, and gives that.
-    pub async fn delete_acls(&self, filters: &[AclFilter]) -> Result<BTreeSet<Acl>, Error> {
-        let filters = filters.iter().map(|filter| filter!(DeleteAclsFilter, filter));
-        let request = DeleteAclsRequest::default().with_filters(filters.collect());
-        let deleting = self.change(&request, |response| {
-            let mut deleted = BTreeSet::new();
-            for result in response.filter_results {
-                Error::check(result.error_code, result.error_message.as_deref())?;
-                for matched in result.matching_acls {
-                    Error::check(matched.error_code, matched.error_message.as_deref())?;
-                    deleted.insert(acl!(matched, matched));
-                }
+pub async fn delete_acls(admin: &Admin, filters: &[AclFilter]) -> Result<BTreeSet<Acl>, Error> {
+    let filters = filters.iter().map(|filter| filter!(DeleteAclsFilter, filter));
+    let request = DeleteAclsRequest::default().with_filters(filters.collect());
+    let deleting = admin.change(&request, |response| {
+        let mut deleted = BTreeSet::new();
+        for result in response.filter_results {
+            Error::check(result.error_code, result.error_message.as_deref())?;
+            for matched in result.matching_acls {
+                Error::check(matched.error_code, matched.error_message.as_deref())?;
+                deleted.insert(acl!(matched, matched));
             }
-            Ok(deleted)
-        });
-        let deleted = deleting.await?;
-        self.await_acl(deleted.last(), false).await;
+        }
         Ok(deleted)
-    }
+    });
+    let deleted = deleting.await?;
+    await_acl(admin, deleted.last(), false).await;
+    Ok(deleted)
+}
 
-    /// The changes of one request reach a broker together, so one of them tells of all.
-    async fn await_acl(&self, acl: Option<&Acl>, is_present: bool) {
-        let Some(acl) = acl else { return };
-        let request = filter!(DescribeAclsRequest, &acl.clone().into());
-        let shows_it = |response| listed(response).map_or(true, |it| it.is_empty() != is_present);
-        self.await_spread(None, &request, shows_it).await
-    }
+/// The changes of one request reach a broker together, so one of them tells of all.
+async fn await_acl(admin: &Admin, acl: Option<&Acl>, is_present: bool) {
+    let Some(acl) = acl else { return };
+    let request = filter!(DescribeAclsRequest, &acl.clone().into());
+    let shows_it = |response| listed(response).map_or(true, |it| it.is_empty() != is_present);
+    admin.await_spread(None, &request, shows_it).await
 }
 
 fn listed(response: DescribeAclsResponse) -> Result<BTreeSet<Acl>, Error> {

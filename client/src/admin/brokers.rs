@@ -1,20 +1,14 @@
 //! The brokers, and the controller quorum.
 
-use std::collections::BTreeMap;
-
 use kafka_protocol::messages::{
-    DescribeClusterRequest, DescribeQuorumRequest, MetadataRequest, UnregisterBrokerRequest,
+    DescribeClusterRequest, DescribeQuorumRequest, UnregisterBrokerRequest,
     describe_quorum_request::{PartitionData, TopicData},
     describe_quorum_response::ReplicaState,
 };
-use ringmill_core::{BrokerId, UniqueId};
+use ringmill_core::UniqueId;
 
 use super::{Admin, only};
-use crate::{
-    Error,
-    api::Api,
-    cluster::{Address, topic_name},
-};
+use crate::{Error, cluster::topic_name};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
@@ -74,90 +68,55 @@ pub struct QuorumMember {
     pub last_heard: Option<i64>,
 }
 
-impl Admin {
-    /// The cluster's id and its brokers. This needs no controller.
-    pub async fn describe_cluster(&self) -> Result<ClusterDescription, Error> {
-        let ask = async |fenced_too| {
-            let request = DescribeClusterRequest::default().with_include_fenced_brokers(fenced_too);
-            self.retry(async || self.cluster.call_any(&request).await).await
-        };
-        let response = match ask(true).await {
-            Err(Error::Unsupported { .. }) => ask(false).await?,
-            response => response?,
-        };
+pub async fn describe_cluster(admin: &Admin) -> Result<ClusterDescription, Error> {
+    let ask = async |fenced_too| {
+        let request = DescribeClusterRequest::default().with_include_fenced_brokers(fenced_too);
+        admin.retry(async || admin.cluster.call_any(&request).await).await
+    };
+    let response = match ask(true).await {
+        Err(Error::Unsupported { .. }) => ask(false).await?,
+        response => response?,
+    };
+    Error::check(response.error_code, response.error_message.as_deref())?;
+    let mut brokers = Vec::from_iter(response.brokers.iter().map(|broker| Broker {
+        id: broker.broker_id.0,
+        host: broker.host.to_string(),
+        port: broker.port,
+        rack: broker.rack.as_deref().map(str::to_owned),
+        is_fenced: broker.is_fenced,
+    }));
+    brokers.sort_by_key(|broker| broker.id);
+    Ok(ClusterDescription { id: response.cluster_id.to_string(), brokers })
+}
+
+pub async fn describe_quorum(admin: &Admin) -> Result<Quorum, Error> {
+    let log = TopicData::default()
+        .with_topic_name(topic_name(METADATA_TOPIC))
+        .with_partitions(vec![PartitionData::default()]);
+    let request = DescribeQuorumRequest::default().with_topics(vec![log]);
+    let attempt = async || {
+        let response = admin.cluster.call_any(&request).await?;
         Error::check(response.error_code, response.error_message.as_deref())?;
-        let mut brokers = Vec::from_iter(response.brokers.iter().map(|broker| Broker {
-            id: broker.broker_id.0,
-            host: broker.host.to_string(),
-            port: broker.port,
-            rack: broker.rack.as_deref().map(str::to_owned),
-            is_fenced: broker.is_fenced,
-        }));
-        brokers.sort_by_key(|broker| broker.id);
-        Ok(ClusterDescription { id: response.cluster_id.to_string(), brokers })
-    }
+        let log = only(only(response.topics)?.partitions)?;
+        Error::check(log.error_code, log.error_message.as_deref()).map(|()| log)
+    };
+    let log = admin.retry(attempt).await?;
+    let member = |is_voter, state: &ReplicaState| QuorumMember {
+        id: state.replica_id.0,
+        directory_id: UniqueId::from(state.replica_directory_id).to_string(),
+        is_voter,
+        end_offset: state.log_end_offset,
+        last_heard: Some(state.last_fetch_timestamp).filter(|&time| time >= 0),
+    };
+    let voters = log.current_voters.iter().map(|state| member(true, state));
+    let observers = log.observers.iter().map(|state| member(false, state));
+    let mut members = Vec::from_iter(voters.chain(observers));
+    members.sort_by_key(|member| (!member.is_voter, member.id));
+    let (leader, epoch) = (log.leader_id.0, log.leader_epoch);
+    Ok(Quorum { leader, epoch, high_watermark: log.high_watermark, members })
+}
 
-    /// The active controller and those that follow it. It times out if there is none.
-    pub async fn describe_quorum(&self) -> Result<Quorum, Error> {
-        let log = TopicData::default()
-            .with_topic_name(topic_name(METADATA_TOPIC))
-            .with_partitions(vec![PartitionData::default()]);
-        let request = DescribeQuorumRequest::default().with_topics(vec![log]);
-        let attempt = async || {
-            let response = self.cluster.call_any(&request).await?;
-            Error::check(response.error_code, response.error_message.as_deref())?;
-            let log = only(only(response.topics)?.partitions)?;
-            Error::check(log.error_code, log.error_message.as_deref()).map(|()| log)
-        };
-        let log = self.retry(attempt).await?;
-        let member = |is_voter, state: &ReplicaState| QuorumMember {
-            id: state.replica_id.0,
-            directory_id: UniqueId::from(state.replica_directory_id).to_string(),
-            is_voter,
-            end_offset: state.log_end_offset,
-            last_heard: Some(state.last_fetch_timestamp).filter(|&time| time >= 0),
-        };
-        let voters = log.current_voters.iter().map(|state| member(true, state));
-        let observers = log.observers.iter().map(|state| member(false, state));
-        let mut members = Vec::from_iter(voters.chain(observers));
-        members.sort_by_key(|member| (!member.is_voter, member.id));
-        let (leader, epoch) = (log.leader_id.0, log.leader_epoch);
-        Ok(Quorum { leader, epoch, high_watermark: log.high_watermark, members })
-    }
-
-    /// Makes the cluster forget a broker that is gone for good.
-    pub async fn unregister_broker(&self, id: i32) -> Result<(), Error> {
-        let request = UnregisterBrokerRequest::default().with_broker_id(id.into());
-        self.change(&request, |it| Error::check(it.error_code, it.error_message.as_deref())).await
-    }
-
-    pub(super) async fn live_brokers(&self) -> Result<BTreeMap<i32, Address>, Error> {
-        let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
-        let brokers = self.cluster.call_any(&no_topics).await?.brokers.into_iter();
-        Ok(brokers
-            .filter_map(|it| Some((it.node_id.0, Address::new(&it.host, it.port)?)))
-            .collect())
-    }
-
-    /// For what only one broker knows.
-    pub(super) async fn ask_broker<R: Api>(
-        &self,
-        id: i32,
-        request: &R,
-    ) -> Result<R::Response, Error> {
-        let attempt = async || {
-            self.cluster.metadata(&[], false).await?;
-            self.cluster.call(BrokerId(id), request).await
-        };
-        self.retry(attempt).await
-    }
-
-    /// One attempt.
-    pub(super) async fn ask_at<R: Api>(
-        &self,
-        address: Address,
-        request: &R,
-    ) -> Result<R::Response, Error> {
-        self.cluster.call_address(address, self.cluster.terms::<R>(), request).await
-    }
+pub async fn unregister_broker(admin: &Admin, id: i32) -> Result<(), Error> {
+    let request = UnregisterBrokerRequest::default().with_broker_id(id.into());
+    admin.change(&request, |it| Error::check(it.error_code, it.error_message.as_deref())).await
 }

@@ -114,66 +114,63 @@ impl fmt::Display for ConfigResource {
     }
 }
 
-impl Admin {
-    /// The settings of each resource, in the order of their names. With `names`, only those.
-    pub async fn describe_configs(
-        &self,
-        resources: &[ConfigResource],
-        names: Option<&[&str]>,
-    ) -> Result<BTreeMap<ConfigResource, Vec<ConfigEntry>>, Error> {
-        let names = names.map(|names| Vec::from_iter(names.iter().map(|name| text(name))));
-        let mut described = BTreeMap::new();
-        for (broker, share) in shares(resources) {
-            let questions = share.iter().map(|resource| resource.question(names.clone()));
-            let request = DescribeConfigsRequest::default().with_resources(questions.collect());
-            let response = match broker {
-                Some(broker) => self.ask_broker(broker, &request).await?,
-                None => self.retry(async || self.cluster.call_any(&request).await).await?,
-            };
-            for result in response.results {
-                let resource = ConfigResource::of(result.resource_type, &result.resource_name);
-                resource.check(result.error_code, result.error_message.as_deref())?;
-                let mut entries = Vec::from_iter(result.configs.iter().map(entry));
-                entries.sort_by(|a, b| a.name.cmp(&b.name));
-                described.insert(resource, entries);
-            }
+pub async fn describe_configs(
+    admin: &Admin,
+    resources: &[ConfigResource],
+    names: Option<&[&str]>,
+) -> Result<BTreeMap<ConfigResource, Vec<ConfigEntry>>, Error> {
+    let names = names.map(|names| Vec::from_iter(names.iter().map(|name| text(name))));
+    let mut described = BTreeMap::new();
+    for (broker, share) in shares(resources) {
+        let questions = share.iter().map(|resource| resource.question(names.clone()));
+        let request = DescribeConfigsRequest::default().with_resources(questions.collect());
+        let response = match broker {
+            Some(broker) => admin.ask_broker(broker, &request).await?,
+            None => admin.retry(async || admin.cluster.call_any(&request).await).await?,
+        };
+        for result in response.results {
+            let resource = ConfigResource::of(result.resource_type, &result.resource_name);
+            resource.check(result.error_code, result.error_message.as_deref())?;
+            let mut entries = Vec::from_iter(result.configs.iter().map(entry));
+            entries.sort_by(|a, b| a.name.cmp(&b.name));
+            described.insert(resource, entries);
         }
-        let is_whole = resources.iter().all(|resource| described.contains_key(resource));
-        is_whole.then_some(described).ok_or_else(unanswered)
     }
+    let is_whole = resources.iter().all(|resource| described.contains_key(resource));
+    is_whole.then_some(described).ok_or_else(unanswered)
+}
 
-    /// Changes some settings of each resource, and leaves its others. One resource's edits are
-    /// made together or not at all. After an error, those of other resources may have been made.
-    pub async fn alter_configs(
-        &self,
-        changes: &BTreeMap<ConfigResource, ConfigEdits>,
-    ) -> Result<(), Error> {
-        for (broker, share) in shares(changes.keys()) {
-            let resources = share.iter().map(|resource| alteration(resource, &changes[resource]));
-            let request =
-                IncrementalAlterConfigsRequest::default().with_resources(resources.collect());
-            self.change_through(broker, &request, |response| {
+pub async fn alter_configs(
+    admin: &Admin,
+    changes: &BTreeMap<ConfigResource, ConfigEdits>,
+) -> Result<(), Error> {
+    for (broker, share) in shares(changes.keys()) {
+        let resources = share.iter().map(|resource| alteration(resource, &changes[resource]));
+        let request = IncrementalAlterConfigsRequest::default().with_resources(resources.collect());
+        admin
+            .change_through(broker, &request, |response| {
                 response.responses.iter().try_for_each(|it| {
                     let resource = ConfigResource::of(it.resource_type, &it.resource_name);
                     resource.check(it.error_code, it.error_message.as_deref())
                 })
             })
             .await?;
-            // The edits of one request reach a broker together.
-            self.await_edits(broker, share[0], &changes[share[0]]).await;
-        }
-        Ok(())
+        // The edits of one request reach a broker together.
+        await_edits(admin, broker, share[0], &changes[share[0]]).await;
     }
+    Ok(())
+}
 
-    async fn await_edits(
-        &self,
-        broker: Option<i32>,
-        resource: &ConfigResource,
-        edits: &ConfigEdits,
-    ) {
-        let question = resource.question(Some(edits.keys().map(|name| text(name)).collect()));
-        let request = DescribeConfigsRequest::default().with_resources(vec![question]);
-        self.await_spread(broker, &request, |response| {
+async fn await_edits(
+    admin: &Admin,
+    broker: Option<i32>,
+    resource: &ConfigResource,
+    edits: &ConfigEdits,
+) {
+    let question = resource.question(Some(edits.keys().map(|name| text(name)).collect()));
+    let request = DescribeConfigsRequest::default().with_resources(vec![question]);
+    admin
+        .await_spread(broker, &request, |response| {
             let listed = response.results.iter().flat_map(|it| &it.configs).map(entry);
             let own = listed.filter(|entry| entry.source == resource.own_source());
             let own = BTreeMap::from_iter(own.map(|entry| (entry.name, entry.value)));
@@ -183,7 +180,6 @@ impl Admin {
             })
         })
         .await
-    }
 }
 
 /// One list for each request, with the broker that must get it: only a broker knows its own.

@@ -67,118 +67,111 @@ pub struct GroupMember {
     pub partitions: Vec<TopicPartition>,
 }
 
-impl Admin {
-    /// The groups of all brokers, in the order of their ids.
-    pub async fn list_groups(&self) -> Result<Vec<GroupListing>, Error> {
-        let list = async |(coordinator, address)| {
-            let response = self.ask_at(address, &ListGroupsRequest::default()).await?;
-            Error::check(response.error_code, None)?;
-            Ok::<_, Error>(response.groups.into_iter().map(move |group| GroupListing {
-                id: group.group_id.to_string(),
-                state: group.group_state.to_string(),
-                protocol: match group.group_type.as_str() {
-                    "" => CLASSIC.to_owned(),
-                    protocol => protocol.to_lowercase(),
-                },
-                coordinator,
-            }))
-        };
-        let attempt =
-            async || try_join_all(self.live_brokers().await?.into_iter().map(&list)).await;
-        let mut groups = Vec::from_iter(self.retry(attempt).await?.into_iter().flatten());
-        groups.sort_by(|a, b| a.id.cmp(&b.id));
-        groups.dedup_by(|a, b| a.id == b.id);
-        Ok(groups)
-    }
+pub async fn list_groups(admin: &Admin) -> Result<Vec<GroupListing>, Error> {
+    let list = async |(coordinator, address)| {
+        let response = admin.ask_at(address, &ListGroupsRequest::default()).await?;
+        Error::check(response.error_code, None)?;
+        Ok::<_, Error>(response.groups.into_iter().map(move |group| GroupListing {
+            id: group.group_id.to_string(),
+            state: group.group_state.to_string(),
+            protocol: match group.group_type.as_str() {
+                "" => CLASSIC.to_owned(),
+                protocol => protocol.to_lowercase(),
+            },
+            coordinator,
+        }))
+    };
+    let attempt = async || try_join_all(admin.live_brokers().await?.into_iter().map(&list)).await;
+    let mut groups = Vec::from_iter(admin.retry(attempt).await?.into_iter().flatten());
+    groups.sort_by(|a, b| a.id.cmp(&b.id));
+    groups.dedup_by(|a, b| a.id == b.id);
+    Ok(groups)
+}
 
-    /// `None` if there is no such group.
-    pub async fn describe_group(&self, id: &str) -> Result<Option<GroupDescription>, Error> {
-        let coordinator = Coordinator::group(id);
-        let request = DescribeGroupsRequest::default().with_groups(vec![text(id).into()]);
-        let classic = self.coordinated(&coordinator, &request, |response| {
-            let group = only(response.groups)?;
-            Error::check(group.error_code, None)?;
-            Ok((*group.group_state != *DEAD).then(|| classic_group(&group)))
-        });
-        if let Some(group) = classic.await? {
-            return Ok(Some(group));
-        }
-        let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(id).into()]);
-        let consumer = self.coordinated(&coordinator, &request, |response| {
-            let group = only(response.groups)?;
-            Error::check(group.error_code, group.error_message.as_deref())?;
-            Ok(Some(consumer_group(&group)))
-        });
-        match consumer.await {
-            // A broker without the new protocol has no such groups.
-            Err(Error::Unsupported { .. }) => Ok(None),
-            Err(error) if error.is(ResponseError::UnsupportedVersion) => Ok(None),
-            Err(error) if error.is(ResponseError::GroupIdNotFound) => Ok(None),
-            found => found,
-        }
+pub async fn describe_group(admin: &Admin, id: &str) -> Result<Option<GroupDescription>, Error> {
+    let coordinator = Coordinator::group(id);
+    let request = DescribeGroupsRequest::default().with_groups(vec![text(id).into()]);
+    let classic = coordinated(admin, &coordinator, &request, |response| {
+        let group = only(response.groups)?;
+        Error::check(group.error_code, None)?;
+        Ok((*group.group_state != *DEAD).then(|| classic_group(&group)))
+    });
+    if let Some(group) = classic.await? {
+        return Ok(Some(group));
     }
+    let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(id).into()]);
+    let consumer = coordinated(admin, &coordinator, &request, |response| {
+        let group = only(response.groups)?;
+        Error::check(group.error_code, group.error_message.as_deref())?;
+        Ok(Some(consumer_group(&group)))
+    });
+    match consumer.await {
+        // A broker without the new protocol has no such groups.
+        Err(Error::Unsupported { .. }) => Ok(None),
+        Err(error) if error.is(ResponseError::UnsupportedVersion) => Ok(None),
+        Err(error) if error.is(ResponseError::GroupIdNotFound) => Ok(None),
+        found => found,
+    }
+}
 
-    /// All offsets that a group has committed.
-    pub async fn group_offsets(&self, id: &str) -> Result<BTreeMap<TopicPartition, i64>, Error> {
-        let request =
-            OffsetFetchRequest::default().with_group_id(text(id).into()).with_topics(None);
-        self.coordinated(&Coordinator::group(id), &request, |response| {
-            Error::check(response.error_code, None)?;
-            let mut offsets = BTreeMap::new();
-            for topic in &response.topics {
-                for answer in &topic.partitions {
-                    let partition = TopicPartition::new(&topic.name, answer.partition_index);
-                    check_for(&partition, answer.error_code, None)?;
-                    if answer.committed_offset >= 0 {
-                        offsets.insert(partition, answer.committed_offset);
-                    }
+pub async fn group_offsets(
+    admin: &Admin,
+    id: &str,
+) -> Result<BTreeMap<TopicPartition, i64>, Error> {
+    let request = OffsetFetchRequest::default().with_group_id(text(id).into()).with_topics(None);
+    coordinated(admin, &Coordinator::group(id), &request, |response| {
+        Error::check(response.error_code, None)?;
+        let mut offsets = BTreeMap::new();
+        for topic in &response.topics {
+            for answer in &topic.partitions {
+                let partition = TopicPartition::new(&topic.name, answer.partition_index);
+                check_for(&partition, answer.error_code, None)?;
+                if answer.committed_offset >= 0 {
+                    offsets.insert(partition, answer.committed_offset);
                 }
             }
-            Ok(offsets)
-        })
-        .await
-    }
+        }
+        Ok(offsets)
+    })
+    .await
+}
 
-    /// Commits offsets for a group that has no members. One that does not exist is created.
-    pub async fn set_group_offsets(
-        &self,
-        id: &str,
-        offsets: &BTreeMap<TopicPartition, i64>,
-    ) -> Result<(), Error> {
-        let partitions = offsets.iter().map(|(partition, &offset)| {
-            let entry = OffsetCommitRequestPartition::default().with_committed_offset(offset);
-            (partition, entry.with_partition_index(partition.partition))
-        });
-        let topics = by_topic(partitions).map(|(name, partitions)| {
-            OffsetCommitRequestTopic::default().with_name(name).with_partitions(partitions)
-        });
-        let request = OffsetCommitRequest::default()
-            .with_group_id(text(id).into())
-            .with_topics(topics.collect());
-        self.coordinated(&Coordinator::group(id), &request, |response| {
-            let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
-            answers.try_for_each(|answer| check_group(id, answer.error_code))
-        })
-        .await
-    }
+pub async fn set_group_offsets(
+    admin: &Admin,
+    id: &str,
+    offsets: &BTreeMap<TopicPartition, i64>,
+) -> Result<(), Error> {
+    let partitions = offsets.iter().map(|(partition, &offset)| {
+        let entry = OffsetCommitRequestPartition::default().with_committed_offset(offset);
+        (partition, entry.with_partition_index(partition.partition))
+    });
+    let topics = by_topic(partitions).map(|(name, partitions)| {
+        OffsetCommitRequestTopic::default().with_name(name).with_partitions(partitions)
+    });
+    let request =
+        OffsetCommitRequest::default().with_group_id(text(id).into()).with_topics(topics.collect());
+    coordinated(admin, &Coordinator::group(id), &request, |response| {
+        let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
+        answers.try_for_each(|answer| check_group(id, answer.error_code))
+    })
+    .await
+}
 
-    /// Deletes a group that has no members, and its offsets.
-    pub async fn delete_group(&self, id: &str) -> Result<(), Error> {
-        let request = DeleteGroupsRequest::default().with_groups_names(vec![text(id).into()]);
-        self.coordinated(&Coordinator::group(id), &request, |response| {
-            check_group(id, only(response.results)?.error_code)
-        })
-        .await
-    }
+pub async fn delete_group(admin: &Admin, id: &str) -> Result<(), Error> {
+    let request = DeleteGroupsRequest::default().with_groups_names(vec![text(id).into()]);
+    coordinated(admin, &Coordinator::group(id), &request, |response| {
+        check_group(id, only(response.results)?.error_code)
+    })
+    .await
+}
 
-    async fn coordinated<R: Api, T>(
-        &self,
-        coordinator: &Coordinator,
-        request: &R,
-        check: impl Fn(R::Response) -> Result<T, Error>,
-    ) -> Result<T, Error> {
-        self.retry(async || coordinator.call(&self.cluster, request, &check).await).await
-    }
+async fn coordinated<R: Api, T>(
+    admin: &Admin,
+    coordinator: &Coordinator,
+    request: &R,
+    check: impl Fn(R::Response) -> Result<T, Error>,
+) -> Result<T, Error> {
+    admin.retry(async || coordinator.call(&admin.cluster, request, &check).await).await
 }
 
 fn check_group(id: &str, code: i16) -> Result<(), Error> {

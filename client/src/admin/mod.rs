@@ -1,6 +1,7 @@
 //! Manages a cluster: its topics, settings, groups, users, ACLs, quotas, and the places of its replicas.
 
 mod acls;
+mod api;
 mod brokers;
 mod configs;
 mod groups;
@@ -19,7 +20,7 @@ use futures_util::future::join_all;
 pub use groups::{GroupDescription, GroupListing, GroupMember};
 use kafka_protocol::{
     ResponseError,
-    messages::{self, TopicName},
+    messages::{self, MetadataRequest, TopicName},
 };
 pub use offsets::OffsetSpec;
 pub use quotas::{QuotaEntity, Quotas};
@@ -147,6 +148,28 @@ impl Admin {
             join_all(brokers.filter(|(id, _)| broker.is_none_or(|it| it == *id)).map(&watch)).await
         };
         runtime.until(runtime.now() + SPREAD_PATIENCE, watch_all).await;
+    }
+
+    async fn live_brokers(&self) -> Result<BTreeMap<i32, Address>, Error> {
+        let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
+        let brokers = self.cluster.call_any(&no_topics).await?.brokers.into_iter();
+        Ok(brokers
+            .filter_map(|it| Some((it.node_id.0, Address::new(&it.host, it.port)?)))
+            .collect())
+    }
+
+    /// For what only one broker knows.
+    async fn ask_broker<R: Api>(&self, id: i32, request: &R) -> Result<R::Response, Error> {
+        let attempt = async || {
+            self.cluster.metadata(&[], false).await?;
+            self.cluster.call(BrokerId(id), request).await
+        };
+        self.retry(attempt).await
+    }
+
+    /// One attempt.
+    async fn ask_at<R: Api>(&self, address: Address, request: &R) -> Result<R::Response, Error> {
+        self.cluster.call_address(address, self.cluster.terms::<R>(), request).await
     }
 
     fn timeout_ms(&self) -> i32 {

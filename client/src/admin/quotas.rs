@@ -16,43 +16,41 @@ pub type QuotaEntity = BTreeMap<String, Option<String>>;
 /// By entity, the value of each key that is set, such as `producer_byte_rate`.
 pub type Quotas = BTreeMap<QuotaEntity, BTreeMap<String, f64>>;
 
-impl Admin {
-    /// All quotas of the cluster.
-    pub async fn describe_quotas(&self) -> Result<Quotas, Error> {
-        let request = DescribeClientQuotasRequest::default();
-        let response = self.retry(async || self.cluster.call_any(&request).await).await?;
-        Error::check(response.error_code, response.error_message.as_deref())?;
-        Ok(quotas(response))
-    }
+pub async fn describe_quotas(admin: &Admin) -> Result<Quotas, Error> {
+    let request = DescribeClientQuotasRequest::default();
+    let response = admin.retry(async || admin.cluster.call_any(&request).await).await?;
+    Error::check(response.error_code, response.error_message.as_deref())?;
+    Ok(quotas(response))
+}
 
-    /// Sets each key to its value, or with `None` takes it away. All are changed, or none.
-    pub async fn alter_quota(
-        &self,
-        entity: &QuotaEntity,
-        edits: &[(&str, Option<f64>)],
-    ) -> Result<(), Error> {
-        let parts = entity.iter().map(|(kind, name)| {
-            EntityData::default()
-                .with_entity_type(text(kind))
-                .with_entity_name(name.as_deref().map(text))
-        });
-        let ops = edits.iter().map(|(key, value)| {
-            let op = OpData::default().with_key(text(key)).with_remove(value.is_none());
-            op.with_value(value.unwrap_or_default())
-        });
-        let entry = EntryData::default().with_entity(parts.collect()).with_ops(ops.collect());
-        self.change(&AlterClientQuotasRequest::default().with_entries(vec![entry]), |response| {
+pub async fn alter_quota(
+    admin: &Admin,
+    entity: &QuotaEntity,
+    edits: &[(&str, Option<f64>)],
+) -> Result<(), Error> {
+    let parts = entity.iter().map(|(kind, name)| {
+        EntityData::default()
+            .with_entity_type(text(kind))
+            .with_entity_name(name.as_deref().map(text))
+    });
+    let ops = edits.iter().map(|(key, value)| {
+        let op = OpData::default().with_key(text(key)).with_remove(value.is_none());
+        op.with_value(value.unwrap_or_default())
+    });
+    let entry = EntryData::default().with_entity(parts.collect()).with_ops(ops.collect());
+    admin
+        .change(&AlterClientQuotasRequest::default().with_entries(vec![entry]), |response| {
             let result = only(response.entries)?;
             Error::check(result.error_code, result.error_message.as_deref())
         })
         .await?;
-        self.await_spread(None, &DescribeClientQuotasRequest::default(), |response| {
+    admin
+        .await_spread(None, &DescribeClientQuotasRequest::default(), |response| {
             let shown = quotas(response).remove(entity).unwrap_or_default();
             edits.iter().all(|(key, value)| shown.get(*key) == value.as_ref())
         })
         .await;
-        Ok(())
-    }
+    Ok(())
 }
 
 fn quotas(response: DescribeClientQuotasResponse) -> Quotas {

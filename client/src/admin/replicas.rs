@@ -40,55 +40,51 @@ pub struct Reassignment {
     pub removing: Vec<i32>,
 }
 
-impl Admin {
-    /// Elects leaders, and gives each partition's outcome. Those that needed none are left out.
-    pub async fn elect_leaders(
-        &self,
-        election: Election,
-        partitions: &[TopicPartition],
-    ) -> Result<BTreeMap<TopicPartition, Result<(), Error>>, Error> {
-        let mut outcomes = BTreeMap::new();
-        for share in partitions.chunks(PARTITIONS_PER_REQUEST) {
-            let topics = by_topic(share.iter().map(|id| (id, id.partition))).map(|(name, each)| {
-                TopicPartitions::default().with_topic(name).with_partitions(each)
-            });
-            let request = ElectLeadersRequest::default()
-                .with_election_type((election == Election::Unclean).into())
-                .with_topic_partitions(Some(topics.collect()))
-                .with_timeout_ms(self.timeout_ms());
-            let changing = self.change(&request, |response| {
-                Error::check(response.error_code, None).map(|()| response.replica_election_results)
-            });
-            for topic in changing.await? {
-                let needed = (topic.partition_result.iter())
-                    .filter(|it| it.error_code != ResponseError::ElectionNotNeeded.code());
-                outcomes.extend(needed.map(|it| {
-                    let outcome = Error::check(it.error_code, it.error_message.as_deref());
-                    (TopicPartition::new(&topic.topic, it.partition_id), outcome)
-                }));
-            }
+pub async fn elect_leaders(
+    admin: &Admin,
+    election: Election,
+    partitions: &[TopicPartition],
+) -> Result<BTreeMap<TopicPartition, Result<(), Error>>, Error> {
+    let mut outcomes = BTreeMap::new();
+    for share in partitions.chunks(PARTITIONS_PER_REQUEST) {
+        let topics = by_topic(share.iter().map(|id| (id, id.partition)))
+            .map(|(name, each)| TopicPartitions::default().with_topic(name).with_partitions(each));
+        let request = ElectLeadersRequest::default()
+            .with_election_type((election == Election::Unclean).into())
+            .with_topic_partitions(Some(topics.collect()))
+            .with_timeout_ms(admin.timeout_ms());
+        let changing = admin.change(&request, |response| {
+            Error::check(response.error_code, None).map(|()| response.replica_election_results)
+        });
+        for topic in changing.await? {
+            let needed = (topic.partition_result.iter())
+                .filter(|it| it.error_code != ResponseError::ElectionNotNeeded.code());
+            outcomes.extend(needed.map(|it| {
+                let outcome = Error::check(it.error_code, it.error_message.as_deref());
+                (TopicPartition::new(&topic.topic, it.partition_id), outcome)
+            }));
         }
-        Ok(outcomes)
     }
+    Ok(outcomes)
+}
 
-    /// Starts to move each partition to these brokers, or with `None` cancels its move, if it has
-    /// one. After an error, the moves of other partitions may have started.
-    pub async fn reassign(
-        &self,
-        moves: &[(TopicPartition, Option<Vec<i32>>)],
-    ) -> Result<(), Error> {
-        for share in moves.chunks(PARTITIONS_PER_REQUEST) {
-            let partitions = share.iter().map(|(id, brokers)| {
-                let partition = ReassignablePartition::default().with_partition_index(id.partition);
-                (id, partition.with_replicas(brokers.as_deref().map(broker_ids)))
-            });
-            let topics = by_topic(partitions).map(|(name, partitions)| {
-                ReassignableTopic::default().with_name(name).with_partitions(partitions)
-            });
-            let request = AlterPartitionReassignmentsRequest::default()
-                .with_topics(topics.collect())
-                .with_timeout_ms(self.timeout_ms());
-            self.change(&request, |response| {
+pub async fn reassign(
+    admin: &Admin,
+    moves: &[(TopicPartition, Option<Vec<i32>>)],
+) -> Result<(), Error> {
+    for share in moves.chunks(PARTITIONS_PER_REQUEST) {
+        let partitions = share.iter().map(|(id, brokers)| {
+            let partition = ReassignablePartition::default().with_partition_index(id.partition);
+            (id, partition.with_replicas(brokers.as_deref().map(broker_ids)))
+        });
+        let topics = by_topic(partitions).map(|(name, partitions)| {
+            ReassignableTopic::default().with_name(name).with_partitions(partitions)
+        });
+        let request = AlterPartitionReassignmentsRequest::default()
+            .with_topics(topics.collect())
+            .with_timeout_ms(admin.timeout_ms());
+        admin
+            .change(&request, |response| {
                 Error::check(response.error_code, response.error_message.as_deref())?;
                 for topic in &response.responses {
                     for it in &topic.partitions {
@@ -101,54 +97,52 @@ impl Admin {
                 Ok(())
             })
             .await?;
-        }
-        Ok(())
     }
+    Ok(())
+}
 
-    /// The moves that are under way.
-    pub async fn list_reassignments(
-        &self,
-    ) -> Result<BTreeMap<TopicPartition, Reassignment>, Error> {
-        let request = ListPartitionReassignmentsRequest::default()
-            .with_topics(None)
-            .with_timeout_ms(self.timeout_ms());
-        let attempt = async || {
-            let response = self.cluster.call_any(&request).await?;
-            Error::check(response.error_code, response.error_message.as_deref()).map(|()| response)
-        };
-        let mut moves = BTreeMap::new();
-        for topic in self.retry(attempt).await?.topics {
-            moves.extend(topic.partitions.iter().map(|it| {
-                let [replicas, adding, removing] =
-                    [&it.replicas, &it.adding_replicas, &it.removing_replicas]
-                        .map(|it| numbers(it));
-                let id = TopicPartition::new(&topic.name, it.partition_index);
-                (id, Reassignment { replicas, adding, removing })
-            }));
-        }
-        Ok(moves)
+pub async fn list_reassignments(
+    admin: &Admin,
+) -> Result<BTreeMap<TopicPartition, Reassignment>, Error> {
+    let request = ListPartitionReassignmentsRequest::default()
+        .with_topics(None)
+        .with_timeout_ms(admin.timeout_ms());
+    let attempt = async || {
+        let response = admin.cluster.call_any(&request).await?;
+        Error::check(response.error_code, response.error_message.as_deref()).map(|()| response)
+    };
+    let mut moves = BTreeMap::new();
+    for topic in admin.retry(attempt).await?.topics {
+        moves.extend(topic.partitions.iter().map(|it| {
+            let [replicas, adding, removing] =
+                [&it.replicas, &it.adding_replicas, &it.removing_replicas].map(|it| numbers(it));
+            let id = TopicPartition::new(&topic.name, it.partition_index);
+            (id, Reassignment { replicas, adding, removing })
+        }));
     }
+    Ok(moves)
+}
 
-    /// The paths of a broker's log directories that have failed.
-    pub async fn failed_log_dirs(&self, broker: i32) -> Result<Vec<String>, Error> {
-        let response = self.ask_broker(broker, &DescribeLogDirsRequest::default()).await?;
-        Error::check(response.error_code, None)?;
-        let failed = response.results.iter().filter(|dir| dir.error_code != 0);
-        Ok(failed.map(|dir| dir.log_dir.to_string()).collect())
-    }
+pub async fn failed_log_dirs(admin: &Admin, broker: i32) -> Result<Vec<String>, Error> {
+    let response = admin.ask_broker(broker, &DescribeLogDirsRequest::default()).await?;
+    Error::check(response.error_code, None)?;
+    let failed = response.results.iter().filter(|dir| dir.error_code != 0);
+    Ok(failed.map(|dir| dir.log_dir.to_string()).collect())
+}
 
-    /// The bytes that each replica on a broker takes, leaving out those on a failed disk.
-    pub async fn replica_sizes(&self, broker: i32) -> Result<BTreeMap<TopicPartition, u64>, Error> {
-        let request = DescribeLogDirsRequest::default().with_topics(None);
-        let response = self.ask_broker(broker, &request).await?;
-        Error::check(response.error_code, None)?;
-        let mut sizes = BTreeMap::new();
-        for topic in response.results.iter().flat_map(|dir| &dir.topics) {
-            sizes.extend(topic.partitions.iter().filter(|it| !it.is_future_key).map(|it| {
-                let id = TopicPartition::new(&topic.name, it.partition_index);
-                (id, it.partition_size.max(0) as u64)
-            }));
-        }
-        Ok(sizes)
+pub async fn replica_sizes(
+    admin: &Admin,
+    broker: i32,
+) -> Result<BTreeMap<TopicPartition, u64>, Error> {
+    let request = DescribeLogDirsRequest::default().with_topics(None);
+    let response = admin.ask_broker(broker, &request).await?;
+    Error::check(response.error_code, None)?;
+    let mut sizes = BTreeMap::new();
+    for topic in response.results.iter().flat_map(|dir| &dir.topics) {
+        sizes.extend(topic.partitions.iter().filter(|it| !it.is_future_key).map(|it| {
+            let id = TopicPartition::new(&topic.name, it.partition_index);
+            (id, it.partition_size.max(0) as u64)
+        }));
     }
+    Ok(sizes)
 }

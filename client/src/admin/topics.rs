@@ -92,98 +92,96 @@ pub struct PartitionDescription {
     pub offline: Vec<i32>,
 }
 
-impl Admin {
-    /// Creates a topic.
-    pub async fn create_topic(&self, topic: NewTopic) -> Result<(), Error> {
-        let name = topic.0.name.clone();
-        let request = CreateTopicsRequest::default()
-            .with_topics(vec![topic.0])
-            .with_timeout_ms(self.timeout_ms());
-        self.change(&request, |response| {
+pub async fn create_topic(admin: &Admin, topic: NewTopic) -> Result<(), Error> {
+    let name = topic.0.name.clone();
+    let request = CreateTopicsRequest::default()
+        .with_topics(vec![topic.0])
+        .with_timeout_ms(admin.timeout_ms());
+    admin
+        .change(&request, |response| {
             let result = only(response.topics)?;
             Error::check(result.error_code, result.error_message.as_deref())
         })
         .await?;
-        self.await_partitions(&name, |count| count > 0).await;
-        Ok(())
-    }
+    await_partitions(admin, &name, |count| count > 0).await;
+    Ok(())
+}
 
-    /// Adds partitions until the topic has `count`. `replicas` lists the brokers of each new one,
-    /// or is empty to leave that to the controller.
-    pub async fn grow_topic(
-        &self,
-        name: &str,
-        count: i32,
-        replicas: &[Vec<i32>],
-    ) -> Result<(), Error> {
-        let assignments = replicas.iter().map(|brokers| {
-            CreatePartitionsAssignment::default().with_broker_ids(broker_ids(brokers))
-        });
-        let topic = CreatePartitionsTopic::default()
-            .with_name(topic_name(name))
-            .with_count(count)
-            .with_assignments((!replicas.is_empty()).then(|| assignments.collect()));
-        let request = CreatePartitionsRequest::default()
-            .with_topics(vec![topic])
-            .with_timeout_ms(self.timeout_ms());
-        self.change(&request, |response| {
+pub async fn grow_topic(
+    admin: &Admin,
+    name: &str,
+    count: i32,
+    replicas: &[Vec<i32>],
+) -> Result<(), Error> {
+    let assignments = replicas
+        .iter()
+        .map(|brokers| CreatePartitionsAssignment::default().with_broker_ids(broker_ids(brokers)));
+    let topic = CreatePartitionsTopic::default()
+        .with_name(topic_name(name))
+        .with_count(count)
+        .with_assignments((!replicas.is_empty()).then(|| assignments.collect()));
+    let request = CreatePartitionsRequest::default()
+        .with_topics(vec![topic])
+        .with_timeout_ms(admin.timeout_ms());
+    admin
+        .change(&request, |response| {
             let result = only(response.results)?;
             check_topic(name, result.error_code, result.error_message.as_deref())
         })
         .await?;
-        self.await_partitions(name, |known| known >= count as usize).await;
-        Ok(())
-    }
+    await_partitions(admin, name, |known| known >= count as usize).await;
+    Ok(())
+}
 
-    /// Deletes a topic and its records.
-    pub async fn delete_topic(&self, name: &str) -> Result<(), Error> {
-        let request = DeleteTopicsRequest::default()
-            .with_topic_names(vec![topic_name(name)])
-            .with_timeout_ms(self.timeout_ms());
-        self.change(&request, |response| {
+pub async fn delete_topic(admin: &Admin, name: &str) -> Result<(), Error> {
+    let request = DeleteTopicsRequest::default()
+        .with_topic_names(vec![topic_name(name)])
+        .with_timeout_ms(admin.timeout_ms());
+    admin
+        .change(&request, |response| {
             let result = only(response.responses)?;
             check_topic(name, result.error_code, result.error_message.as_deref())
         })
         .await?;
-        self.await_partitions(name, |count| count == 0).await;
-        Ok(())
-    }
+    await_partitions(admin, name, |count| count == 0).await;
+    Ok(())
+}
 
-    /// Every topic that the user may describe, in the order of their names.
-    pub async fn list_topics(&self) -> Result<Vec<TopicDescription>, Error> {
-        self.topics(&MetadataRequest::default().with_topics(None)).await
-    }
+pub async fn list_topics(admin: &Admin) -> Result<Vec<TopicDescription>, Error> {
+    describe_matching(admin, &MetadataRequest::default().with_topics(None)).await
+}
 
-    /// These topics, in the order of their names. It is an error if one does not exist.
-    pub async fn describe_topics(
-        &self,
-        names: &[impl AsRef<str>],
-    ) -> Result<Vec<TopicDescription>, Error> {
-        self.topics(&about(names)).await
-    }
+pub async fn describe_topics(
+    admin: &Admin,
+    names: &[impl AsRef<str>],
+) -> Result<Vec<TopicDescription>, Error> {
+    describe_matching(admin, &about(names)).await
+}
 
-    /// The names, among these, that the user may not describe. They need not be any topic's.
-    pub async fn denied_topics(&self, names: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
-        let request = about(names);
-        let response = self.retry(async || self.cluster.call_any(&request).await).await?;
-        let denial = ResponseError::TopicAuthorizationFailed.code();
-        let denied = response.topics.into_iter().filter(|topic| topic.error_code == denial);
-        Ok(denied.filter_map(|topic| Some(topic.name?.to_string())).collect())
-    }
+pub async fn denied_topics(admin: &Admin, names: &[impl AsRef<str>]) -> Result<Vec<String>, Error> {
+    let request = about(names);
+    let response = admin.retry(async || admin.cluster.call_any(&request).await).await?;
+    let denial = ResponseError::TopicAuthorizationFailed.code();
+    let denied = response.topics.into_iter().filter(|topic| topic.error_code == denial);
+    Ok(denied.filter_map(|topic| Some(topic.name?.to_string())).collect())
+}
 
-    async fn topics(&self, request: &MetadataRequest) -> Result<Vec<TopicDescription>, Error> {
-        let response = self.retry(async || self.cluster.call_any(request).await).await?;
-        let mut topics = response.topics.iter().map(describe).collect::<Result<Vec<_>, _>>()?;
-        topics.sort_by(|a, b| a.name.cmp(&b.name));
-        Ok(topics)
-    }
+async fn describe_matching(
+    admin: &Admin,
+    request: &MetadataRequest,
+) -> Result<Vec<TopicDescription>, Error> {
+    let response = admin.retry(async || admin.cluster.call_any(request).await).await?;
+    let mut topics = response.topics.iter().map(describe).collect::<Result<Vec<_>, _>>()?;
+    topics.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(topics)
+}
 
-    async fn await_partitions(&self, topic: &str, suits: impl Fn(usize) -> bool) {
-        self.await_spread(None, &about(&[topic]), |response| {
+async fn await_partitions(admin: &Admin, topic: &str, suits: impl Fn(usize) -> bool) {
+    admin
+        .await_spread(None, &about(&[topic]), |response| {
             response.topics.iter().all(|topic| suits(topic.partitions.len()))
         })
         .await
-    }
 }
 
 fn about(topics: &[impl AsRef<str>]) -> MetadataRequest {

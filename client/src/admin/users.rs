@@ -49,74 +49,70 @@ impl fmt::Display for ScramMechanism {
     }
 }
 
-impl Admin {
-    /// By name. All of them if no names are given.
-    pub async fn describe_users(
-        &self,
-        names: &[&str],
-    ) -> Result<BTreeMap<String, ScramCredentials>, Error> {
-        let request = question(names);
-        let response = self.retry(async || self.cluster.call_any(&request).await).await?;
-        Error::check(response.error_code, response.error_message.as_deref())?;
-        let user = |result: &DescribeUserScramCredentialsResult| {
-            check_for(result.user.as_str(), result.error_code, result.error_message.as_deref())?;
-            Ok((result.user.to_string(), credentials(result)))
-        };
-        response.results.iter().map(user).collect()
-    }
+pub async fn describe_users(
+    admin: &Admin,
+    names: &[&str],
+) -> Result<BTreeMap<String, ScramCredentials>, Error> {
+    let request = question(names);
+    let response = admin.retry(async || admin.cluster.call_any(&request).await).await?;
+    Error::check(response.error_code, response.error_message.as_deref())?;
+    let user = |result: &DescribeUserScramCredentialsResult| {
+        check_for(result.user.as_str(), result.error_code, result.error_message.as_deref())?;
+        Ok((result.user.to_string(), credentials(result)))
+    };
+    response.results.iter().map(user).collect()
+}
 
-    /// Creates a user, or replaces its password for one mechanism. `iterations` is from 4096 to
-    /// 16384. The password is not sent, but what is sent is enough to log in with, so use TLS.
-    pub async fn set_password(
-        &self,
-        user: &str,
-        mechanism: ScramMechanism,
-        password: &str,
-        iterations: u32,
-    ) -> Result<(), Error> {
-        if !scram::ITERATIONS.contains(&iterations) {
-            return Err(Error::misuse("the number of iterations must be from 4096 to 16384"));
-        }
-        let (hash, salt) = (mechanism.hash(), scram::random_text(&self.cluster.runtime));
-        let upsertion = ScramCredentialUpsertion::default()
-            .with_name(text(user))
-            .with_mechanism(hash as i8)
-            .with_iterations(iterations as i32)
-            .with_salted_password(hash.salt_password(password, salt.as_bytes(), iterations).into())
-            .with_salt(salt.into());
-        let request = AlterUserScramCredentialsRequest::default().with_upsertions(vec![upsertion]);
-        self.change_user(user, &request, (mechanism, Some(iterations))).await
+pub async fn set_password(
+    admin: &Admin,
+    user: &str,
+    mechanism: ScramMechanism,
+    password: &str,
+    iterations: u32,
+) -> Result<(), Error> {
+    if !scram::ITERATIONS.contains(&iterations) {
+        return Err(Error::misuse("the number of iterations must be from 4096 to 16384"));
     }
+    let (hash, salt) = (mechanism.hash(), scram::random_text(&admin.cluster.runtime));
+    let upsertion = ScramCredentialUpsertion::default()
+        .with_name(text(user))
+        .with_mechanism(hash as i8)
+        .with_iterations(iterations as i32)
+        .with_salted_password(hash.salt_password(password, salt.as_bytes(), iterations).into())
+        .with_salt(salt.into());
+    let request = AlterUserScramCredentialsRequest::default().with_upsertions(vec![upsertion]);
+    change_user(admin, user, &request, (mechanism, Some(iterations))).await
+}
 
-    /// A user without a password for any mechanism is gone. Its open connections go on.
-    pub async fn delete_password(
-        &self,
-        user: &str,
-        mechanism: ScramMechanism,
-    ) -> Result<(), Error> {
-        let deletion = ScramCredentialDeletion::default().with_name(text(user));
-        let deletions = vec![deletion.with_mechanism(mechanism.hash() as i8)];
-        let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions);
-        self.change_user(user, &request, (mechanism, None)).await
-    }
+pub async fn delete_password(
+    admin: &Admin,
+    user: &str,
+    mechanism: ScramMechanism,
+) -> Result<(), Error> {
+    let deletion = ScramCredentialDeletion::default().with_name(text(user));
+    let deletions = vec![deletion.with_mechanism(mechanism.hash() as i8)];
+    let request = AlterUserScramCredentialsRequest::default().with_deletions(deletions);
+    change_user(admin, user, &request, (mechanism, None)).await
+}
 
-    async fn change_user(
-        &self,
-        user: &str,
-        request: &AlterUserScramCredentialsRequest,
-        (mechanism, iterations): (ScramMechanism, Option<u32>),
-    ) -> Result<(), Error> {
-        self.change(request, |response| {
+async fn change_user(
+    admin: &Admin,
+    user: &str,
+    request: &AlterUserScramCredentialsRequest,
+    (mechanism, iterations): (ScramMechanism, Option<u32>),
+) -> Result<(), Error> {
+    admin
+        .change(request, |response| {
             let result = only(response.results)?;
             check_for(user, result.error_code, result.error_message.as_deref())
         })
         .await?;
-        self.await_spread(None, &question(&[user]), |response| {
+    admin
+        .await_spread(None, &question(&[user]), |response| {
             response.results.iter().all(|it| credentials(it).get(&mechanism).copied() == iterations)
         })
         .await;
-        Ok(())
-    }
+    Ok(())
 }
 
 fn question(names: &[&str]) -> DescribeUserScramCredentialsRequest {

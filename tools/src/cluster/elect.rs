@@ -5,8 +5,8 @@ use serde_json::json;
 
 use crate::{
     output::{Output, counted, note},
+    partitions::partitions_of,
     session::Session,
-    topic::partitions_of,
 };
 
 #[derive(clap::Args)]

@@ -8,8 +8,8 @@ use serde_json::json;
 use crate::{
     failure::Exit,
     output::{Output, note},
+    partitions::partitions_of,
     session::Session,
-    topic::partitions_of,
     values,
 };
 

@@ -16,9 +16,9 @@ use super::{
 };
 use crate::{
     output::note,
+    partitions::partitions_of,
     properties::Kind,
     session::{Connection, Interrupt, Session},
-    topic::partitions_of,
 };
 
 const AUTO_COMMIT: &str = "enable.auto.commit";

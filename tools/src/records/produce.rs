@@ -17,9 +17,9 @@ use super::{
 use crate::{
     failure::{CLUSTER_DENIED, Exit, UNKNOWN_TOPIC, has_code},
     output::{counted, note},
+    partitions::partitions_of,
     properties::Kind,
     session::{Connection, Interrupt, Session},
-    topic::partitions_of,
     values,
 };
 
