@@ -25,16 +25,16 @@ use ringmill_net::{
 pub use crate::api::Api;
 use crate::{
     Error,
-    config::{Unread, invalid},
+    config::{UnreadProperties, invalid},
     security,
 };
 
 /// A fetch, a heartbeat, a commit and a lookup may all be under way at once.
 const MAX_IDLE_PER_BROKER: usize = 4;
 
-/// How one call is made.
+/// The version and the timeout of one request.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct RequestOptions {
     pub newest_version: i16,
     pub timeout: Duration,
 }
@@ -67,7 +67,7 @@ impl Address {
         }
     }
 
-    pub fn silent(&self) -> Error {
+    pub fn timed_out(&self) -> Error {
         let reason = "no answer within request.timeout.ms".to_owned();
         Error::Connection { address: self.to_string(), reason }
     }
@@ -94,7 +94,7 @@ pub struct ClusterSettings {
 }
 
 impl ClusterSettings {
-    pub fn read(config: &mut Unread) -> Result<ClusterSettings, Error> {
+    pub fn read(config: &mut UnreadProperties) -> Result<ClusterSettings, Error> {
         const SERVERS: &str = "bootstrap.servers";
         let servers = config.text(SERVERS).ok_or_else(|| invalid(SERVERS, "it is required"))?;
         let parse = |server| {
@@ -117,7 +117,7 @@ impl ClusterSettings {
 pub type Leaders = Vec<Option<BrokerId>>;
 
 pub struct Topic {
-    /// Changes when the topic is made anew. Zero from a broker that has no ids.
+    /// Changes when the topic is created again. Zero from a broker that has no ids.
     pub id: u128,
     pub leaders: Leaders,
     pub leader_epochs: Vec<i32>,
@@ -161,7 +161,7 @@ pub struct Cluster {
     /// A call takes its connection out, so one that is cancelled or fails closes it.
     idle: RefCell<BTreeMap<Address, Vec<ClientConnection>>>,
     /// Where a connection has failed, and none has been opened since.
-    suspects: RefCell<BTreeSet<Address>>,
+    failed_addresses: RefCell<BTreeSet<Address>>,
 }
 
 impl Cluster {
@@ -180,7 +180,7 @@ impl Cluster {
             scratch: Scratch::default(),
             brokers: RefCell::default(),
             idle: RefCell::default(),
-            suspects: RefCell::default(),
+            failed_addresses: RefCell::default(),
         };
         cluster.metadata(&[], false).await?;
         Ok(cluster)
@@ -202,24 +202,24 @@ impl Cluster {
         connection
             .set_buffer_sizes(self.settings.send_buffer_bytes, self.settings.receive_buffer_bytes)
             .map_err(|error| address.failed(error.into()))?;
-        self.suspects.borrow_mut().remove(address);
+        self.failed_addresses.borrow_mut().remove(address);
         Ok(connection)
     }
 
     /// Notes that a connection to `address` has failed. If the broker hangs, asking it where its
     /// partitions went would take a second `request.timeout.ms`.
-    pub fn suspect(&self, address: &Address) {
+    pub fn note_failure(&self, address: &Address) {
         self.idle.borrow_mut().remove(address);
-        self.suspects.borrow_mut().insert(address.clone());
+        self.failed_addresses.borrow_mut().insert(address.clone());
     }
 
     pub async fn call<R: Api>(&self, broker: BrokerId, request: &R) -> Result<R::Response, Error> {
-        self.call_address(self.address(broker)?, self.terms::<R>(), request).await
+        self.call_address(self.address(broker)?, self.options::<R>(), request).await
     }
 
     /// The usual ones.
-    pub fn terms<R: Api>(&self) -> Terms {
-        Terms { newest_version: R::NEWEST, timeout: self.settings.request_timeout }
+    pub fn options<R: Api>(&self) -> RequestOptions {
+        RequestOptions { newest_version: R::NEWEST, timeout: self.settings.request_timeout }
     }
 
     /// Uses a connection that [`Self::open`] made to `address`.
@@ -237,11 +237,15 @@ impl Cluster {
     pub async fn call_any<R: Api>(&self, request: &R) -> Result<R::Response, Error> {
         let brokers = self.brokers.borrow().values().cloned().collect();
         let random = self.runtime.random() as usize;
-        let order =
-            asking_order(brokers, &self.settings.bootstrap, &self.suspects.borrow(), random);
+        let order = addresses_to_try(
+            brokers,
+            &self.settings.bootstrap,
+            &self.failed_addresses.borrow(),
+            random,
+        );
         let mut failure = None;
         for address in order {
-            match self.call_address(address, self.terms::<R>(), request).await {
+            match self.call_address(address, self.options::<R>(), request).await {
                 Ok(response) => return Ok(response),
                 // It says more than that some other broker is down.
                 Err(_) if matches!(failure, Some(Error::Authentication { .. })) => {}
@@ -309,7 +313,7 @@ impl Cluster {
     pub async fn call_address<R: Api>(
         &self,
         address: Address,
-        terms: Terms,
+        options: RequestOptions,
         request: &R,
     ) -> Result<R::Response, Error> {
         let idle = self.idle.borrow_mut().get_mut(&address).and_then(Vec::pop);
@@ -317,8 +321,8 @@ impl Cluster {
             Some(connection) => connection,
             None => self.open(&address).await?,
         };
-        let call = exchange(&mut connection, terms.newest_version, request);
-        let response = self.within(terms.timeout, &address, call).await?;
+        let call = exchange(&mut connection, options.newest_version, request);
+        let response = self.within(options.timeout, &address, call).await?;
         let mut idle = self.idle.borrow_mut();
         let idle = idle.entry(address).or_default();
         if idle.len() < MAX_IDLE_PER_BROKER {
@@ -335,7 +339,9 @@ impl Cluster {
     ) -> Result<T, Error> {
         let result = self.runtime.until(self.runtime.now() + timeout, exchange).await;
         let result = result.map(|result| result.map_err(|error| address.failed(error)));
-        result.unwrap_or_else(|| Err(address.silent())).inspect_err(|_| self.suspect(address))
+        result
+            .unwrap_or_else(|| Err(address.timed_out()))
+            .inspect_err(|_| self.note_failure(address))
     }
 }
 
@@ -347,12 +353,12 @@ async fn exchange<R: Api>(
     connection.call(request, connection.version::<R>(newest_version)?).await
 }
 
-/// Brokers come before bootstrap servers, and suspects last. The start is random, since a broker
-/// that is cut off from the controller names the same old leaders however often it is asked.
-fn asking_order(
+/// Brokers come before bootstrap servers, and those that have failed last. The start is random, since a broker
+/// that cannot reach the controller names the same old leaders however often it is asked.
+fn addresses_to_try(
     mut brokers: Vec<Address>,
     bootstrap: &[Address],
-    suspects: &BTreeSet<Address>,
+    failed_addresses: &BTreeSet<Address>,
     random: usize,
 ) -> Vec<Address> {
     let mut bootstrap = bootstrap.to_vec();
@@ -361,7 +367,7 @@ fn asking_order(
         addresses.rotate_left(start);
     }
     brokers.append(&mut bootstrap);
-    brokers.sort_by_key(|address| suspects.contains(address));
+    brokers.sort_by_key(|address| failed_addresses.contains(address));
     brokers
 }
 
@@ -373,7 +379,8 @@ mod tests {
     fn any_broker_may_be_asked_first_except_one_that_has_failed() {
         let at = |port| Address { host: "broker".to_owned(), port };
         let order = |random| {
-            let order = asking_order([1, 2, 3].map(at).into(), &[at(9)], &[at(1)].into(), random);
+            let order =
+                addresses_to_try([1, 2, 3].map(at).into(), &[at(9)], &[at(1)].into(), random);
             order.iter().map(|address| address.port).collect::<Vec<_>>()
         };
         assert_eq!([order(0), order(2)], [[2, 3, 9, 1], [3, 2, 9, 1]]);

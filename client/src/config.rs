@@ -56,9 +56,9 @@ impl Config {
     /// Runs `read`, and refuses any property that it did not ask for.
     pub(crate) fn read<T>(
         &self,
-        read: impl FnOnce(&mut Unread) -> Result<T, Error>,
+        read: impl FnOnce(&mut UnreadProperties) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut unread = Unread(self.0.clone());
+        let mut unread = UnreadProperties(self.0.clone());
         let settings = read(&mut unread)?;
         match unread.0.first_key_value() {
             Some((name, _)) => Err(invalid(name, "this client has no such property")),
@@ -79,9 +79,9 @@ pub(crate) fn invalid(name: &str, reason: impl Into<String>) -> Error {
 }
 
 /// The properties that nothing has asked for yet.
-pub(crate) struct Unread(BTreeMap<String, String>);
+pub(crate) struct UnreadProperties(BTreeMap<String, String>);
 
-impl Unread {
+impl UnreadProperties {
     pub fn text(&mut self, name: &str) -> Option<String> {
         self.0.remove(name).map(|value| value.trim().to_owned())
     }

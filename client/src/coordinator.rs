@@ -7,7 +7,7 @@ use kafka_protocol::{ResponseError, messages::FindCoordinatorRequest, protocol::
 use crate::{
     Error,
     api::Api,
-    cluster::{Address, Cluster, Terms, text},
+    cluster::{Address, Cluster, RequestOptions, text},
 };
 
 const GROUP: i8 = 0;
@@ -36,19 +36,19 @@ impl Coordinator {
         request: &R,
         check: impl FnOnce(R::Response) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        self.call_on(cluster, cluster.terms::<R>(), request, check).await
+        self.call_with(cluster, cluster.options::<R>(), request, check).await
     }
 
-    pub async fn call_on<R: Api, T>(
+    pub async fn call_with<R: Api, T>(
         &self,
         cluster: &Cluster,
-        terms: Terms,
+        options: RequestOptions,
         request: &R,
         check: impl FnOnce(R::Response) -> Result<T, Error>,
     ) -> Result<T, Error> {
         // Boxed, or every caller's future would hold two calls.
         let address = Box::pin(self.find(cluster)).await?;
-        let result = cluster.call_address(address, terms, request).await.and_then(check);
+        let result = cluster.call_address(address, options, request).await.and_then(check);
         if let Err(error) = &result
             && (matches!(error, Error::Connection { .. })
                 || error.is(ResponseError::NotCoordinator)

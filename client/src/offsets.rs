@@ -1,4 +1,4 @@
-//! Partitions, and places in them, as consumers and transactions name them.
+//! Partitions, and offsets in them, as consumers and transactions name them.
 
 use std::{fmt, rc::Rc};
 
@@ -31,7 +31,7 @@ impl fmt::Display for TopicPartition {
     }
 }
 
-/// A place in a partition: the offset of the next record to read.
+/// A position in a partition: the offset of the next record to read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PartitionOffset {
     /// The topic's name.
@@ -40,18 +40,18 @@ pub struct PartitionOffset {
     pub partition: i32,
     /// One more than the offset of the last record that is done with.
     pub offset: i64,
-    /// Of that last record. It lets the next reader notice that the log was cut.
+    /// Of that last record. It lets the next reader notice that the log was truncated.
     pub(crate) leader_epoch: i32,
 }
 
 impl PartitionOffset {
-    /// The place from which reading `partition` of `topic` goes on.
+    /// The position from which reading `partition` of `topic` goes on.
     pub fn new(topic: impl Into<String>, partition: i32, offset: i64) -> PartitionOffset {
         PartitionOffset { topic: topic.into(), partition, offset, leader_epoch: NO_EPOCH }
     }
 }
 
-/// A consumer's standing in its group. With it a transaction's offsets are refused once their
+/// A consumer's member id and generation. With them a transaction's offsets are refused once their
 /// partitions may have gone to another member.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupMetadata {

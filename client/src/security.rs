@@ -11,13 +11,13 @@ use ringmill_net::{
 
 use crate::{
     Error,
-    config::{Unread, invalid},
+    config::{UnreadProperties, invalid},
 };
 
 const PROTOCOL: &str = "security.protocol";
 const MECHANISM: &str = "sasl.mechanism";
 
-pub fn read(config: &mut Unread) -> Result<ConnectorSettings, Error> {
+pub fn read(config: &mut UnreadProperties) -> Result<ConnectorSettings, Error> {
     let protocol = config.choice(PROTOCOL, &Protocol::NAMED)?.unwrap_or_default();
     // Whoever sets one of these believes that the connection is protected.
     for (prefix, is_used) in [("ssl.", protocol.has_tls()), ("sasl.", protocol.has_sasl())] {

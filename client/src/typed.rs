@@ -103,7 +103,7 @@ standard!(Vec<u8>, |value| value.clone(), |bytes| bytes.to_vec());
 standard!(String, |value| value.as_bytes().to_vec(), |bytes| str::from_utf8(bytes)?.to_owned());
 standard!(i16, i32, i64, f32, f64);
 
-/// Sees each message before it is serialized, and then its fate.
+/// Sees each message before it is serialized, and then its outcome.
 pub trait Interceptor<K, V> {
     /// May change the message.
     fn on_send(&self, _message: &mut Message<K, V>) {}

@@ -22,7 +22,7 @@ pub enum Command {
   ringmill config get --broker 1 --all")]
     Get {
         #[command(flatten)]
-        owner: Owner,
+        target: Resource,
 
         /// These settings, wherever their values come from
         #[arg(value_name = "KEY")]
@@ -39,7 +39,7 @@ pub enum Command {
   ringmill config set --broker-defaults message.max.bytes=4194304")]
     Set {
         #[command(flatten)]
-        owner: Owner,
+        target: Resource,
 
         /// All are set, or none
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = values::setting)]
@@ -50,7 +50,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  ringmill config unset --topic orders retention.ms")]
     Unset {
         #[command(flatten)]
-        owner: Owner,
+        target: Resource,
 
         /// Their names
         #[arg(required = true, value_name = "KEY")]
@@ -60,7 +60,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
-pub struct Owner {
+pub struct Resource {
     /// A topic's settings
     #[arg(long)]
     topic: Option<String>,
@@ -74,7 +74,7 @@ pub struct Owner {
     broker_defaults: bool,
 }
 
-impl Owner {
+impl Resource {
     async fn resource(self, session: &Session) -> anyhow::Result<ConfigResource> {
         if let Some(id) = self.broker {
             live_broker(&session.admin.describe_cluster().await?.brokers, id)?;
@@ -86,15 +86,15 @@ impl Owner {
 
 pub async fn run(command: Command, session: &Session, output: Output) -> anyhow::Result<()> {
     let (resource, edits): (_, ConfigEdits) = match command {
-        Command::Get { owner, names, all } => {
-            return get(&owner.resource(session).await?, &names, all, session, output).await;
+        Command::Get { target, names, all } => {
+            return get(&target.resource(session).await?, &names, all, session, output).await;
         }
-        Command::Set { owner, settings } => {
+        Command::Set { target, settings } => {
             let edits = settings.into_iter().map(|(name, value)| (name, Some(value)));
-            (owner.resource(session).await?, edits.collect())
+            (target.resource(session).await?, edits.collect())
         }
-        Command::Unset { owner, names } => {
-            let resource = owner.resource(session).await?;
+        Command::Unset { target, names } => {
+            let resource = target.resource(session).await?;
             let entries = entries(&resource, session).await?;
             let is_set = |name: &String| {
                 entries.iter().any(|it| it.name == *name && it.source == resource.own_source())

@@ -74,8 +74,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             }
             // It may have been killed to see what happens, so the others go on.
             Event::Ended(id) => {
-                let place = nodes.0.iter().position(|(node, _)| *node == id).expect("it ends once");
-                let status = nodes.0.remove(place).1.wait()?;
+                let index = nodes.0.iter().position(|(node, _)| *node == id).expect("it ends once");
+                let status = nodes.0.remove(index).1.wait()?;
                 ensure!(starting == 0 || status.success(), "node {id} did not start");
                 if !status.success() {
                     let file = settings_path(&arguments.dir, id);

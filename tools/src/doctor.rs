@@ -20,12 +20,12 @@ use serde_json::json;
 
 use crate::{failure::Exit, offline, output::Output, serve};
 
-const AMPLE_OPEN_FILES: u64 = 65_536;
-const AMPLE_MEMORY_FOR_SHARD: u64 = 512 << 20;
-const SLOW_SYNC: Duration = Duration::from_millis(5);
-const TIMED_SYNCS: usize = 9;
+const RECOMMENDED_OPEN_FILES: u64 = 65_536;
+const RECOMMENDED_MEMORY_PER_SHARD: u64 = 512 << 20;
+const SLOW_FSYNC: Duration = Duration::from_millis(5);
+const TIMED_FSYNCS: usize = 9;
 /// By the magic numbers of `statfs`.
-const FLEETING_FILE_SYSTEMS: [(u32, &str); 3] = [
+const VOLATILE_FILE_SYSTEMS: [(u32, &str); 3] = [
     (0x0102_1994, "tmpfs, which a reboot empties"),
     (0x8584_58f6, "ramfs, which a reboot empties"),
     (0x794c_7630, "an overlay, which goes with its container"),
@@ -82,7 +82,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     arguments.output.show(Vec::from_iter(rows))?;
     match findings.iter().any(|(_, finding)| matches!(finding, Failure(_))) {
         true => {
-            Err(Exit::Unhealthy.because("a broker cannot work here until each failure is mended"))
+            Err(Exit::Unhealthy.because("a broker cannot work here until each failure is fixed"))
         }
         false => Ok(()),
     }
@@ -109,23 +109,23 @@ fn resources(settings: &Settings, host: &Host) -> [(&'static str, Finding); 3] {
     let mib = budget >> 20;
     let memory = if settings.cache_bytes.is_some_and(|bytes| bytes > budget / 2) {
         Warning(format!("the cache takes over half of {mib} MiB; lower ringmill.cache.bytes"))
-    } else if budget / (shards as u64) < AMPLE_MEMORY_FOR_SHARD {
+    } else if budget / (shards as u64) < RECOMMENDED_MEMORY_PER_SHARD {
         Warning(format!("{mib} MiB; give each shard 512 MiB, or lower ringmill.shards"))
     } else {
         Good(format!("{mib} MiB"))
     };
     let open_files = match node::shard_builders(settings.clone(), host.clone()) {
         Err(error) => Failure(error.to_string()),
-        Ok(_) if files < AMPLE_OPEN_FILES => Warning(format!(
+        Ok(_) if files < RECOMMENDED_OPEN_FILES => Warning(format!(
             "{files} for segments and connections together; \
-             raise it to {AMPLE_OPEN_FILES} with `ulimit -n` or LimitNOFILE"
+             raise it to {RECOMMENDED_OPEN_FILES} with `ulimit -n` or LimitNOFILE"
         )),
         Ok(_) => Good(files.to_string()),
     };
     [("cores", cores), ("memory", memory), ("open files", open_files)]
 }
 
-/// A directory that is not there yet is judged by where it would be created.
+/// A directory that is not there yet is checked where it would be created.
 fn data_directory(dir: &Path, min_free_bytes: u64) -> Vec<(&'static str, Finding)> {
     let existing = dir.ancestors().find(|it| it.exists()).unwrap_or(Path::new("."));
     // Under a name of its own, since a broker may be running here.
@@ -137,7 +137,7 @@ fn data_directory(dir: &Path, min_free_bytes: u64) -> Vec<(&'static str, Finding
                 Warning("refused, so files use the page cache; ext4 and XFS take it".to_owned())
             }
         };
-        let timed = time_syncs(&probe);
+        let timed = time_fsyncs(&probe);
         fs::remove_file(&probe)?;
         Ok(vec![
             ("data directory", file_system(dir, existing)?),
@@ -157,7 +157,7 @@ fn data_directory(dir: &Path, min_free_bytes: u64) -> Vec<(&'static str, Finding
 
 fn file_system(dir: &Path, existing: &Path) -> io::Result<Finding> {
     let magic = rustix::fs::statfs(existing)?.f_type as u32;
-    Ok(match FLEETING_FILE_SYSTEMS.iter().find(|(fleeting, _)| *fleeting == magic) {
+    Ok(match VOLATILE_FILE_SYSTEMS.iter().find(|(volatile, _)| *volatile == magic) {
         Some((_, kind)) => Warning(format!("{dir:?} is on {kind}; put log.dirs on a disk")),
         None => Good(format!("{dir:?} is writable")),
     })
@@ -178,18 +178,18 @@ fn free_space(dir: &Path, min_free_bytes: u64) -> io::Result<Finding> {
     })
 }
 
-/// A commit is a synced overwrite, and so is each of these but the first.
-fn time_syncs(probe: &Path) -> io::Result<Finding> {
+/// A commit is an fsynced overwrite, and so is each of these but the first.
+fn time_fsyncs(probe: &Path) -> io::Result<Finding> {
     let file = File::create(probe)?;
     let time = |_| {
         let start = Instant::now();
         file.write_all_at(&[1; BLOCK_BYTES], 0).and_then(|()| file.sync_data())?;
         Ok(start.elapsed())
     };
-    let mut times = (0..TIMED_SYNCS).map(time).collect::<io::Result<Vec<_>>>()?;
+    let mut times = (0..TIMED_FSYNCS).map(time).collect::<io::Result<Vec<_>>>()?;
     times.sort();
-    Ok(match times[TIMED_SYNCS / 2] {
-        median if median > SLOW_SYNC => Warning(format!(
+    Ok(match times[TIMED_FSYNCS / 2] {
+        median if median > SLOW_FSYNC => Warning(format!(
             "{median:.1?}, which each acknowledgement waits for; \
              use a faster disk, or ringmill.durability=write with three replicas"
         )),

@@ -14,7 +14,6 @@ mod partitions;
 mod properties;
 mod quota;
 mod records;
-mod rights;
 mod serve;
 mod session;
 mod topic;

@@ -17,18 +17,18 @@ pub enum Command {
   ringmill quota set --client-defaults producer_byte_rate=10485760")]
     Set {
         #[command(flatten)]
-        whose: Whose,
+        entity: Entity,
 
         /// producer_byte_rate or consumer_byte_rate
         #[arg(required = true, value_name = "KEY=VALUE", value_parser = values::setting)]
         rates: Vec<(String, String)>,
     },
 
-    /// Lift limits
+    /// Remove quotas
     #[command(after_help = "Example:\n  ringmill quota unset --user ada producer_byte_rate")]
     Unset {
         #[command(flatten)]
-        whose: Whose,
+        entity: Entity,
 
         /// Their names
         #[arg(required = true, value_name = "KEY")]
@@ -38,7 +38,7 @@ pub enum Command {
 
 #[derive(clap::Args)]
 #[group(required = true)]
-pub struct Whose {
+pub struct Entity {
     /// A user's name, without User:
     #[arg(long, conflicts_with = "user_defaults", value_parser = values::user)]
     user: Option<String>,
@@ -56,7 +56,7 @@ pub struct Whose {
     client_defaults: bool,
 }
 
-impl Whose {
+impl Entity {
     fn entity(self) -> QuotaEntity {
         let parts = [
             ("user", self.user, self.user_defaults),
@@ -68,23 +68,23 @@ impl Whose {
 }
 
 pub async fn run(command: Command, session: &Session, output: Output) -> anyhow::Result<()> {
-    let (whose, edits): (_, Vec<_>) = match command {
+    let (entity, edits): (_, Vec<_>) = match command {
         Command::List => return list(session, output).await,
-        Command::Set { whose, rates } => {
+        Command::Set { entity, rates } => {
             let read = |(key, value): (String, String)| match value.trim().parse::<u64>() {
                 Ok(rate) => Ok((key, Some(rate as f64))),
                 Err(_) => {
                     Err(Exit::Usage.because(format!("{key} takes a whole number, not {value:?}")))
                 }
             };
-            (whose, rates.into_iter().map(read).collect::<Result<_, _>>()?)
+            (entity, rates.into_iter().map(read).collect::<Result<_, _>>()?)
         }
-        Command::Unset { whose, keys } => {
-            (whose, keys.into_iter().map(|key| (key, None)).collect())
+        Command::Unset { entity, keys } => {
+            (entity, keys.into_iter().map(|key| (key, None)).collect())
         }
     };
     let edits = Vec::from_iter(edits.iter().map(|(key, rate)| (key.as_str(), *rate)));
-    session.admin.alter_quota(&whose.entity(), &edits).await?;
+    session.admin.alter_quota(&entity.entity(), &edits).await?;
     let keys = Vec::from_iter(edits.iter().map(|(key, _)| *key));
     output.done(format!("Changed {}.", keys.join(", ")), json!({"changed": keys}))
 }

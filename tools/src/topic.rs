@@ -49,7 +49,7 @@ pub enum Command {
         #[arg(long, required = true, value_delimiter = ',')]
         topic: Vec<String>,
 
-        /// Pass over a topic that does not exist
+        /// Skip a topic that does not exist
         #[arg(long)]
         if_exists: bool,
     },
@@ -93,15 +93,15 @@ pub struct Describe {
     #[arg(long)]
     exclude_internal: bool,
 
-    /// Only partitions with a replica that is out of sync
+    /// Only partitions with a replica that is not in the ISR
     #[arg(long)]
     under_replicated_partitions: bool,
 
-    /// Only partitions with fewer replicas in sync than min.insync.replicas
+    /// Only partitions whose ISR is smaller than min.insync.replicas
     #[arg(long)]
     under_min_isr_partitions: bool,
 
-    /// Only partitions with just that many in sync
+    /// Only partitions whose ISR is exactly that size
     #[arg(long)]
     at_min_isr_partitions: bool,
 
@@ -215,7 +215,7 @@ async fn describe(arguments: Describe, session: &Session, output: Output) -> any
         (arguments.unavailable_partitions, Condition::Unavailable),
     ];
     let filters = Vec::from_iter(filters.into_iter().filter_map(|(on, it)| on.then_some(it)));
-    // With a filter, an empty list is a verdict.
+    // With a filter, an empty list says that all is well.
     let mut topics = if filters.is_empty() && arguments.topic.is_empty() {
         session.note_hidden_topics().await?;
         session.admin.list_topics().await?
@@ -234,7 +234,9 @@ async fn describe(arguments: Describe, session: &Session, output: Output) -> any
     let resources = Vec::from_iter(topics.iter().map(|it| ConfigResource::Topic(it.name.clone())));
     let configs = match session.admin.describe_configs(&resources, None).await {
         Err(error) if has_code(&error, TOPIC_DENIED) => {
-            note(format_args!("the settings are left out, as they need the right DescribeConfigs"));
+            note(format_args!(
+                "the settings are left out, as they need the DescribeConfigs permission"
+            ));
             BTreeMap::new()
         }
         configs => configs?,

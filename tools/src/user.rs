@@ -23,7 +23,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  cat password.txt | ringmill user set --user ada")]
     Set {
         #[command(flatten)]
-        whose: Whose,
+        credential: Credential,
 
         /// How many times the password is hashed
         #[arg(long, default_value_t = 4096, value_parser = clap::value_parser!(u32).range(4096..=16384))]
@@ -34,12 +34,12 @@ pub enum Command {
     #[command(after_help = "Example:\n  ringmill user delete --user ada")]
     Delete {
         #[command(flatten)]
-        whose: Whose,
+        credential: Credential,
     },
 }
 
 #[derive(clap::Args)]
-pub struct Whose {
+pub struct Credential {
     /// The user's name, without User:
     #[arg(long, value_parser = crate::values::user)]
     user: String,
@@ -73,7 +73,7 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
             });
             output.show(Vec::from_iter(rows))
         }
-        Command::Set { whose: Whose { user, mechanism }, iterations } => {
+        Command::Set { credential: Credential { user, mechanism }, iterations } => {
             let (password, mechanisms) =
                 (read_password()?, mechanism.map_or(ScramMechanism::ALL.to_vec(), |it| vec![it]));
             for &mechanism in &mechanisms {
@@ -81,7 +81,7 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
             }
             report("Set", &user, &mechanisms)
         }
-        Command::Delete { whose: Whose { user, mechanism } } => {
+        Command::Delete { credential: Credential { user, mechanism } } => {
             let mechanisms = match mechanism {
                 Some(mechanism) => vec![mechanism],
                 None => admin

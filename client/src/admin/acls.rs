@@ -207,7 +207,7 @@ async fn await_acl(admin: &Admin, acl: Option<&Acl>, is_present: bool) {
     let Some(acl) = acl else { return };
     let request = filter!(DescribeAclsRequest, &acl.clone().into());
     let shows_it = |response| listed(response).map_or(true, |it| it.is_empty() != is_present);
-    admin.await_spread(None, &request, shows_it).await
+    admin.await_propagation(None, &request, shows_it).await
 }
 
 fn listed(response: DescribeAclsResponse) -> Result<BTreeSet<Acl>, Error> {

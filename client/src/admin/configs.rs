@@ -97,10 +97,10 @@ impl ConfigResource {
         }
     }
 
-    fn question(&self, names: Option<Vec<StrBytes>>) -> DescribeConfigsResource {
+    fn to_describe(&self, names: Option<Vec<StrBytes>>) -> DescribeConfigsResource {
         let (kind, name) = self.key();
-        let question = DescribeConfigsResource::default().with_configuration_keys(names);
-        question.with_resource_type(kind).with_resource_name(name)
+        let described = DescribeConfigsResource::default().with_configuration_keys(names);
+        described.with_resource_type(kind).with_resource_name(name)
     }
 }
 
@@ -121,9 +121,9 @@ pub async fn describe_configs(
 ) -> Result<BTreeMap<ConfigResource, Vec<ConfigEntry>>, Error> {
     let names = names.map(|names| Vec::from_iter(names.iter().map(|name| text(name))));
     let mut described = BTreeMap::new();
-    for (broker, share) in shares(resources) {
-        let questions = share.iter().map(|resource| resource.question(names.clone()));
-        let request = DescribeConfigsRequest::default().with_resources(questions.collect());
+    for (broker, chunk) in split_by_request(resources) {
+        let resources = chunk.iter().map(|resource| resource.to_describe(names.clone()));
+        let request = DescribeConfigsRequest::default().with_resources(resources.collect());
         let response = match broker {
             Some(broker) => admin.ask_broker(broker, &request).await?,
             None => admin.retry(async || admin.cluster.call_any(&request).await).await?,
@@ -144,8 +144,8 @@ pub async fn alter_configs(
     admin: &Admin,
     changes: &BTreeMap<ConfigResource, ConfigEdits>,
 ) -> Result<(), Error> {
-    for (broker, share) in shares(changes.keys()) {
-        let resources = share.iter().map(|resource| alteration(resource, &changes[resource]));
+    for (broker, chunk) in split_by_request(changes.keys()) {
+        let resources = chunk.iter().map(|resource| alteration(resource, &changes[resource]));
         let request = IncrementalAlterConfigsRequest::default().with_resources(resources.collect());
         admin
             .change_through(broker, &request, |response| {
@@ -156,7 +156,7 @@ pub async fn alter_configs(
             })
             .await?;
         // The edits of one request reach a broker together.
-        await_edits(admin, broker, share[0], &changes[share[0]]).await;
+        await_edits(admin, broker, chunk[0], &changes[chunk[0]]).await;
     }
     Ok(())
 }
@@ -167,10 +167,10 @@ async fn await_edits(
     resource: &ConfigResource,
     edits: &ConfigEdits,
 ) {
-    let question = resource.question(Some(edits.keys().map(|name| text(name)).collect()));
-    let request = DescribeConfigsRequest::default().with_resources(vec![question]);
+    let described = resource.to_describe(Some(edits.keys().map(|name| text(name)).collect()));
+    let request = DescribeConfigsRequest::default().with_resources(vec![described]);
     admin
-        .await_spread(broker, &request, |response| {
+        .await_propagation(broker, &request, |response| {
             let listed = response.results.iter().flat_map(|it| &it.configs).map(entry);
             let own = listed.filter(|entry| entry.source == resource.own_source());
             let own = BTreeMap::from_iter(own.map(|entry| (entry.name, entry.value)));
@@ -183,18 +183,18 @@ async fn await_edits(
 }
 
 /// One list for each request, with the broker that must get it: only a broker knows its own.
-fn shares<'a>(
+fn split_by_request<'a>(
     resources: impl IntoIterator<Item = &'a ConfigResource>,
 ) -> Vec<(Option<i32>, Vec<&'a ConfigResource>)> {
-    let (mut shares, mut others) = (Vec::new(), Vec::new());
+    let (mut requests, mut others) = (Vec::new(), Vec::new());
     for resource in resources {
         match resource {
-            ConfigResource::Broker(id) => shares.push((Some(*id), vec![resource])),
+            ConfigResource::Broker(id) => requests.push((Some(*id), vec![resource])),
             _ => others.push(resource),
         }
     }
-    shares.extend(others.chunks(RESOURCES_PER_REQUEST).map(|share| (None, share.to_vec())));
-    shares
+    requests.extend(others.chunks(RESOURCES_PER_REQUEST).map(|chunk| (None, chunk.to_vec())));
+    requests
 }
 
 fn alteration(resource: &ConfigResource, edits: &ConfigEdits) -> AlterConfigsResource {

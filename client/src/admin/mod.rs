@@ -1,4 +1,4 @@
-//! Manages a cluster: its topics, settings, groups, users, ACLs, quotas, and the places of its replicas.
+//! Manages a cluster: its topics, settings, groups, users, ACLs, quotas, and replica assignments.
 
 mod acls;
 mod api;
@@ -42,12 +42,12 @@ use crate::{
 
 const API_TIMEOUT: &str = "default.api.timeout.ms";
 /// How long a change waits for a broker that is slow to learn of it, and how often it looks.
-const SPREAD_PATIENCE: Duration = Duration::from_secs(2);
-const SPREAD_POLL: Duration = Duration::from_millis(10);
+const PROPAGATION_TIMEOUT: Duration = Duration::from_secs(2);
+const PROPAGATION_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Inspects and changes a cluster. Brokers are named by their `node.id`.
 ///
-/// A question is repeated through lost connections and changes of leader. A change is sent again
+/// A read is retried through lost connections and changes of leader. A change is sent again
 /// only if the broker that got it says that it is not the controller: after [`Error::Connection`]
 /// or [`Error::TimedOut`] it may or may not have been made. A change to a topic or to settings
 /// returns once every broker shows it, or two seconds after it was made.
@@ -130,8 +130,8 @@ impl Admin {
     }
 
     /// Gives `broker`, or else every broker, a moment to show a change, so that the caller's next
-    /// question finds it. The change stands either way.
-    async fn await_spread<R: Api>(
+    /// read finds it. The change stands either way.
+    async fn await_propagation<R: Api>(
         &self,
         broker: Option<i32>,
         request: &R,
@@ -140,14 +140,14 @@ impl Admin {
         let Cluster { runtime, .. } = &self.cluster;
         let watch = async |(_, address): (i32, Address)| {
             while self.ask_at(address.clone(), request).await.is_ok_and(|it| !shows_it(it)) {
-                runtime.sleep(SPREAD_POLL).await;
+                runtime.sleep(PROPAGATION_POLL_INTERVAL).await;
             }
         };
         let watch_all = async {
             let brokers = self.live_brokers().await.unwrap_or_default().into_iter();
             join_all(brokers.filter(|(id, _)| broker.is_none_or(|it| it == *id)).map(&watch)).await
         };
-        runtime.until(runtime.now() + SPREAD_PATIENCE, watch_all).await;
+        runtime.until(runtime.now() + PROPAGATION_TIMEOUT, watch_all).await;
     }
 
     async fn live_brokers(&self) -> Result<BTreeMap<i32, Address>, Error> {
@@ -169,7 +169,7 @@ impl Admin {
 
     /// One attempt.
     async fn ask_at<R: Api>(&self, address: Address, request: &R) -> Result<R::Response, Error> {
-        self.cluster.call_address(address, self.cluster.terms::<R>(), request).await
+        self.cluster.call_address(address, self.cluster.options::<R>(), request).await
     }
 
     fn timeout_ms(&self) -> i32 {

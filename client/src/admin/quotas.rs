@@ -45,7 +45,7 @@ pub async fn alter_quota(
         })
         .await?;
     admin
-        .await_spread(None, &DescribeClientQuotasRequest::default(), |response| {
+        .await_propagation(None, &DescribeClientQuotasRequest::default(), |response| {
             let shown = quotas(response).remove(entity).unwrap_or_default();
             edits.iter().all(|(key, value)| shown.get(*key) == value.as_ref())
         })

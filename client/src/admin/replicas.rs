@@ -46,8 +46,8 @@ pub async fn elect_leaders(
     partitions: &[TopicPartition],
 ) -> Result<BTreeMap<TopicPartition, Result<(), Error>>, Error> {
     let mut outcomes = BTreeMap::new();
-    for share in partitions.chunks(PARTITIONS_PER_REQUEST) {
-        let topics = by_topic(share.iter().map(|id| (id, id.partition)))
+    for chunk in partitions.chunks(PARTITIONS_PER_REQUEST) {
+        let topics = by_topic(chunk.iter().map(|id| (id, id.partition)))
             .map(|(name, each)| TopicPartitions::default().with_topic(name).with_partitions(each));
         let request = ElectLeadersRequest::default()
             .with_election_type((election == Election::Unclean).into())
@@ -72,8 +72,8 @@ pub async fn reassign(
     admin: &Admin,
     moves: &[(TopicPartition, Option<Vec<i32>>)],
 ) -> Result<(), Error> {
-    for share in moves.chunks(PARTITIONS_PER_REQUEST) {
-        let partitions = share.iter().map(|(id, brokers)| {
+    for chunk in moves.chunks(PARTITIONS_PER_REQUEST) {
+        let partitions = chunk.iter().map(|(id, brokers)| {
             let partition = ReassignablePartition::default().with_partition_index(id.partition);
             (id, partition.with_replicas(brokers.as_deref().map(broker_ids)))
         });

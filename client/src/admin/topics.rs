@@ -178,7 +178,7 @@ async fn describe_matching(
 
 async fn await_partitions(admin: &Admin, topic: &str, suits: impl Fn(usize) -> bool) {
     admin
-        .await_spread(None, &about(&[topic]), |response| {
+        .await_propagation(None, &about(&[topic]), |response| {
             response.topics.iter().all(|topic| suits(topic.partitions.len()))
         })
         .await

@@ -53,7 +53,7 @@ pub async fn describe_users(
     admin: &Admin,
     names: &[&str],
 ) -> Result<BTreeMap<String, ScramCredentials>, Error> {
-    let request = question(names);
+    let request = describe_request(names);
     let response = admin.retry(async || admin.cluster.call_any(&request).await).await?;
     Error::check(response.error_code, response.error_message.as_deref())?;
     let user = |result: &DescribeUserScramCredentialsResult| {
@@ -108,14 +108,14 @@ async fn change_user(
         })
         .await?;
     admin
-        .await_spread(None, &question(&[user]), |response| {
+        .await_propagation(None, &describe_request(&[user]), |response| {
             response.results.iter().all(|it| credentials(it).get(&mechanism).copied() == iterations)
         })
         .await;
     Ok(())
 }
 
-fn question(names: &[&str]) -> DescribeUserScramCredentialsRequest {
+fn describe_request(names: &[&str]) -> DescribeUserScramCredentialsRequest {
     let users = Vec::from_iter(names.iter().map(|name| UserName::default().with_name(text(name))));
     DescribeUserScramCredentialsRequest::default()
         .with_users(Some(users).filter(|it| !it.is_empty()))

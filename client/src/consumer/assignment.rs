@@ -23,9 +23,9 @@ use uuid::Uuid;
 
 use super::{
     Position,
+    fetch_buffer::{FetchBuffer, FetchPosition, Fetched},
     records::corrupt,
     settings::Settings,
-    unread::{Fetched, Place, Unread},
 };
 use crate::{
     Error, PartitionOffset,
@@ -38,7 +38,7 @@ const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
 /// How often in a row metadata may name an epoch before the last one read, until that one is taken
 /// to be of an earlier topic of the same name.
-const MAX_DOUBTS: u32 = 100;
+const MAX_STALE_EPOCHS: u32 = 100;
 
 /// Each has one request at a time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,7 +51,7 @@ struct Partition {
     leader: Option<BrokerId>,
     leader_epoch: i32,
     topic_id: u128,
-    doubts: u32,
+    stale_epochs: u32,
     /// Where the next fetch starts, and the leader epoch of the batch before that.
     position: Position,
     last_epoch: i32,
@@ -61,18 +61,18 @@ struct Partition {
     served_at: u64,
     /// The application chose the position, and no fetch has yet tied it to `topic_id`.
     is_sought: bool,
-    is_granted: bool,
+    is_from_group: bool,
     is_paused: bool,
 }
 
 impl Partition {
-    fn go_to(&mut self, position: Position, last_epoch: i32) {
+    fn seek(&mut self, position: Position, last_epoch: i32) {
         (self.position, self.last_epoch, self.asked) = (position, last_epoch, None);
     }
 
-    fn place(&self) -> Option<Place> {
+    fn fetch_position(&self) -> Option<FetchPosition> {
         let Position::Offset(offset) = self.position else { return None };
-        Some(Place { offset, epoch: self.last_epoch })
+        Some(FetchPosition { offset, epoch: self.last_epoch })
     }
 
     /// Whether `topic` has taken the name of the one that was known.
@@ -82,9 +82,10 @@ impl Partition {
 
     fn learn(&mut self, topic: &Topic, index: usize) {
         (self.leader, self.leader_epoch) = (topic.leaders[index], topic.leader_epochs[index]);
-        self.doubts = if self.leader_epoch < self.last_epoch { self.doubts + 1 } else { 0 };
+        self.stale_epochs =
+            if self.leader_epoch < self.last_epoch { self.stale_epochs + 1 } else { 0 };
         let earlier_id = std::mem::replace(&mut self.topic_id, topic.id);
-        if ![0, topic.id].contains(&earlier_id) || self.doubts > MAX_DOUBTS {
+        if ![0, topic.id].contains(&earlier_id) || self.stale_epochs > MAX_STALE_EPOCHS {
             self.last_epoch = NO_EPOCH;
         }
     }
@@ -94,7 +95,7 @@ impl Partition {
     fn fetch(&self, index: i32, settings: &Settings) -> Option<FetchPartition> {
         let asked = FetchPartition::default()
             .with_partition(index)
-            .with_fetch_offset(self.place().filter(|_| !self.is_paused)?.offset)
+            .with_fetch_offset(self.fetch_position().filter(|_| !self.is_paused)?.offset)
             .with_partition_max_bytes(settings.max_partition_bytes);
         Some(match self.topic_id {
             0 => asked,
@@ -108,7 +109,7 @@ impl Partition {
 #[derive(Default)]
 pub struct Assignment {
     partitions: BTreeMap<Key, Partition>,
-    pub unread: Unread,
+    pub buffer: FetchBuffer,
     served: u64,
     /// The last error that was retried, to explain a timeout.
     pub last_error: Option<Error>,
@@ -118,35 +119,36 @@ pub struct Assignment {
 impl Assignment {
     pub fn assign(&mut self, key: Key, position: Position) {
         if let Some(partition) = self.partitions.get_mut(&key) {
-            partition.go_to(position, NO_EPOCH);
+            partition.seek(position, NO_EPOCH);
             partition.is_sought = true;
-            return self.unread.forget(|unread| *unread == key);
+            return self.buffer.forget(|other| *other == key);
         }
         let partition = Partition {
             leader: None,
             leader_epoch: NO_EPOCH,
             topic_id: 0,
-            doubts: 0,
+            stale_epochs: 0,
             position,
             last_epoch: NO_EPOCH,
             asked: None,
             served_at: 0,
             is_sought: false,
-            is_granted: false,
+            is_from_group: false,
             is_paused: false,
         };
         self.partitions.insert(key, partition);
     }
 
     /// Adds a partition from the group.
-    pub fn grant(&mut self, key: Key) {
+    pub fn assign_from_group(&mut self, key: Key) {
         self.assign(key.clone(), Position::Committed);
-        self.partitions.entry(key).and_modify(|partition| partition.is_granted = true);
+        self.partitions.entry(key).and_modify(|partition| partition.is_from_group = true);
     }
 
-    pub fn granted(&self) -> BTreeSet<Key> {
-        let granted = self.partitions.iter().filter(|(_, partition)| partition.is_granted);
-        granted.map(|(key, _)| key.clone()).collect()
+    pub fn group_assigned(&self) -> BTreeSet<Key> {
+        let group_assigned =
+            self.partitions.iter().filter(|(_, partition)| partition.is_from_group);
+        group_assigned.map(|(key, _)| key.clone()).collect()
     }
 
     pub fn keys(&self) -> impl Iterator<Item = &Key> {
@@ -155,13 +157,13 @@ impl Assignment {
 
     pub fn remove(&mut self, keys: &BTreeSet<Key>) {
         self.partitions.retain(|key, _| !keys.contains(key));
-        self.unread.forget(|key| keys.contains(key));
+        self.buffer.forget(|key| keys.contains(key));
     }
 
     pub fn set_paused(&mut self, key: &Key, is_paused: bool) -> Result<(), Error> {
         self.partitions.get_mut(key).ok_or_else(|| unknown(key))?.is_paused = is_paused;
         if is_paused {
-            self.unfetch(key);
+            self.discard_buffered(key);
         }
         Ok(())
     }
@@ -169,40 +171,44 @@ impl Assignment {
     /// The offset of the next record to read, if that is known yet.
     pub fn next_offset(&self, key: &Key) -> Result<Option<i64>, Error> {
         let partition = self.partitions.get(key).ok_or_else(|| unknown(key))?;
-        Ok(self.first_unread(key).or(partition.place()).map(|place| place.offset))
+        Ok(self
+            .first_buffered(key)
+            .or(partition.fetch_position())
+            .map(|fetch_position| fetch_position.offset))
     }
 
     /// Where reading goes on in each partition for which that is known.
     pub fn positions(&self) -> Vec<PartitionOffset> {
         // Of a partition's entries the last inserted stays.
-        let mut unread = BTreeMap::new();
-        unread.extend(self.unread.starts().rev());
+        let mut buffer = BTreeMap::new();
+        buffer.extend(self.buffer.starts().rev());
         let position = |(key, partition): (&Key, &Partition)| {
-            let Place { offset, epoch } = unread.get(key).copied().or(partition.place())?;
+            let FetchPosition { offset, epoch } =
+                buffer.get(key).copied().or(partition.fetch_position())?;
             let (topic, partition) = (key.0.to_string(), key.1);
             Some(PartitionOffset { topic, partition, offset, leader_epoch: epoch })
         };
         self.partitions.iter().filter_map(position).collect()
     }
 
-    fn first_unread(&self, key: &Key) -> Option<Place> {
-        self.unread.starts().find_map(|(unread, start)| (unread == key).then_some(start))
+    fn first_buffered(&self, key: &Key) -> Option<FetchPosition> {
+        self.buffer.starts().find_map(|(other, start)| (other == key).then_some(start))
     }
 
     /// Goes back to where the application is, and drops the answer that may be on its way.
-    /// False if nothing was unread.
-    fn unfetch(&mut self, key: &Key) -> bool {
-        let start = self.first_unread(key);
+    /// False if nothing was buffered.
+    fn discard_buffered(&mut self, key: &Key) -> bool {
+        let start = self.first_buffered(key);
         let partition = self.partitions.get_mut(key).expect("it is assigned");
         partition.asked = None;
         let Some(start) = start else { return false };
-        partition.go_to(Position::Offset(start.offset), start.epoch);
-        self.unread.forget(|unread| unread == key);
+        partition.seek(Position::Offset(start.offset), start.epoch);
+        self.buffer.forget(|other| other == key);
         true
     }
 }
 
-/// Questions and their answers.
+/// Requests and their responses.
 impl Assignment {
     pub fn leaders(&self) -> BTreeSet<BrokerId> {
         self.partitions.values().filter_map(|partition| partition.leader).collect()
@@ -223,22 +229,22 @@ impl Assignment {
     ) -> Result<(), Error> {
         let metadata = match metadata {
             Ok(metadata) => metadata,
-            Err(error) => return self.tolerate(error),
+            Err(error) => return self.note_if_retriable(error),
         };
         let mut failure = None;
         for (key, partition) in &mut self.partitions {
             let found = metadata.topics.get(&*key.0).and_then(|it| it.as_ref().ok());
             if found.is_some_and(|topic| partition.is_replaced_by(topic)) {
                 (partition.leader, partition.asked) = (None, None);
-                if partition.place().is_some() && !partition.is_sought {
+                if partition.fetch_position().is_some() && !partition.is_sought {
                     if settings.reset.is_none() {
                         let (topic, partition) = (key.0.to_string(), key.1);
                         failure = Some(Error::Truncated { topic, partition, offset: 0 });
                         continue;
                     }
                     // Every record of the new topic is later than those that were read.
-                    partition.go_to(Position::Earliest, NO_EPOCH);
-                    self.unread.forget(|unread| unread == key);
+                    partition.seek(Position::Earliest, NO_EPOCH);
+                    self.buffer.forget(|other| other == key);
                 }
             }
             if partition.leader.is_none() {
@@ -247,13 +253,13 @@ impl Assignment {
                         partition.learn(topic, key.1 as usize);
                     }
                     // The group's leader has heard of it before this broker.
-                    Ok(_) if partition.is_granted => {}
+                    Ok(_) if partition.is_from_group => {}
                     Ok(_) => failure = Some(unknown(key)),
                     Err(error) => failure = failure.or(Some(error)),
                 }
             }
         }
-        failure.map_or(Ok(()), |error| self.tolerate(error))
+        failure.map_or(Ok(()), |error| self.note_if_retriable(error))
     }
 
     /// The partitions whose committed offsets are to be looked up now.
@@ -269,15 +275,15 @@ impl Assignment {
     ) -> Result<(), Error> {
         let offsets = match offsets {
             Ok(offsets) => offsets,
-            Err(error) => return self.tolerate(error),
+            Err(error) => return self.note_if_retriable(error),
         };
         let mut result = Ok(());
         for PartitionOffset { topic, partition: index, offset, leader_epoch } in offsets {
             let key = (Rc::from(&*topic), index);
             let Some(partition) = self.answered(&key, Source::Coordinator) else { continue };
             match (offset, settings.reset) {
-                (0.., _) => partition.go_to(Position::Offset(offset), leader_epoch),
-                (_, Some(reset)) => partition.go_to(reset, NO_EPOCH),
+                (0.., _) => partition.seek(Position::Offset(offset), leader_epoch),
+                (_, Some(reset)) => partition.seek(reset, NO_EPOCH),
                 (_, None) => result = result.and(Err(Error::NoOffset { topic, partition: index })),
             }
         }
@@ -330,7 +336,7 @@ impl Assignment {
                     Ok(()) => partition.position = Position::Offset(answer.offset),
                     Err(error) => {
                         partition.leader = None;
-                        result = result.and(self.tolerate(error));
+                        result = result.and(self.note_if_retriable(error));
                     }
                 }
             }
@@ -383,9 +389,9 @@ impl Assignment {
                     Ok(()) if answer.diverging_epoch.end_offset < 0 => self.keep(key, answer),
                     Err(error) if !error.is(ResponseError::OffsetOutOfRange) => {
                         partition.leader = None;
-                        self.tolerate(error)
+                        self.note_if_retriable(error)
                     }
-                    checked => self.relocate(&key, checked.err(), &answer, settings),
+                    checked => self.reset_position(&key, checked.err(), &answer, settings),
                 };
                 result = result.and(taken);
             }
@@ -394,16 +400,16 @@ impl Assignment {
     }
 
     /// A whole request to `broker` has failed.
-    pub fn lose_leader(&mut self, broker: BrokerId, error: Error) -> Result<(), Error> {
+    pub fn fail_request(&mut self, broker: BrokerId, error: Error) -> Result<(), Error> {
         for partition in self.partitions.values_mut() {
             partition.leader.take_if(|leader| *leader == broker);
             partition.asked.take_if(|asked| *asked == Source::Broker(broker));
         }
-        self.tolerate(error)
+        self.note_if_retriable(error)
     }
 
     /// The position is out of range, or the leader's log differs from what was fetched.
-    fn relocate(
+    fn reset_position(
         &mut self,
         key: &Key,
         out_of_range: Option<Error>,
@@ -411,12 +417,13 @@ impl Assignment {
         settings: &Settings,
     ) -> Result<(), Error> {
         // What the application has seen may well be sound.
-        if out_of_range.is_none() && self.unfetch(key) {
+        if out_of_range.is_none() && self.discard_buffered(key) {
             return Ok(());
         }
         let partition = self.partitions.get_mut(key).expect("it was just answered");
         let (epoch, end) = (answer.diverging_epoch.epoch, answer.diverging_epoch.end_offset);
-        let position = partition.place().map_or(end, |place| place.offset);
+        let position =
+            partition.fetch_position().map_or(end, |fetch_position| fetch_position.offset);
         let (topic, index) = (key.0.to_string(), key.1);
         let error = match (out_of_range, settings.reset) {
             (Some(error), None) => error,
@@ -424,11 +431,11 @@ impl Assignment {
                 Error::Truncated { topic, partition: index, offset: end }
             }
             (Some(_), Some(reset)) => {
-                partition.go_to(reset, NO_EPOCH);
+                partition.seek(reset, NO_EPOCH);
                 return Ok(());
             }
             (None, _) => {
-                partition.go_to(Position::Offset(end.min(position)), epoch);
+                partition.seek(Position::Offset(end.min(position)), epoch);
                 return Ok(());
             }
         };
@@ -439,7 +446,7 @@ impl Assignment {
 
     fn keep(&mut self, key: Key, answer: PartitionData) -> Result<(), Error> {
         let partition = self.partitions.get_mut(&key).expect("it was just answered");
-        let Some(start) = partition.place() else { return Ok(()) };
+        let Some(start) = partition.fetch_position() else { return Ok(()) };
         partition.is_sought = false;
         let mut batches = answer.records.unwrap_or_default();
         // The last batch may be cut short by a byte limit.
@@ -447,7 +454,7 @@ impl Assignment {
         for batch in Batch::all(&batches) {
             size += batch.size();
             if batch.end_offset().0 > end.offset {
-                end = Place { offset: batch.end_offset().0, epoch: batch.leader_epoch().0 };
+                end = FetchPosition { offset: batch.end_offset().0, epoch: batch.leader_epoch().0 };
             }
         }
         if size == 0 {
@@ -458,10 +465,10 @@ impl Assignment {
         }
         self.served += 1;
         partition.served_at = self.served;
-        partition.go_to(Position::Offset(end.offset), end.epoch);
+        partition.seek(Position::Offset(end.offset), end.epoch);
         batches.truncate(size);
         let aborted = answer.aborted_transactions.unwrap_or_default();
-        self.unread.push(Fetched { key, batches, start, bookmark: None }, &aborted);
+        self.buffer.push(Fetched { key, batches, start, bookmark: None }, &aborted);
         Ok(())
     }
 
@@ -487,7 +494,7 @@ impl Assignment {
         partition.asked.take_if(|asked| *asked == source).map(|_| partition)
     }
 
-    fn tolerate(&mut self, error: Error) -> Result<(), Error> {
+    fn note_if_retriable(&mut self, error: Error) -> Result<(), Error> {
         if !error.is_retriable() {
             return Err(error);
         }

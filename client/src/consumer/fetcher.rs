@@ -43,7 +43,7 @@ pub struct Fetcher {
     in_flight: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
     busy: BTreeSet<Source>,
     /// Until when a quota keeps a broker from reading the next fetch.
-    pauses: BTreeMap<BrokerId, Tick>,
+    throttled_until: BTreeMap<BrokerId, Tick>,
     /// The earliest time to ask for metadata, or `None` while that is under way.
     next_refresh: Option<Tick>,
     /// The earliest time to ask the coordinator.
@@ -60,7 +60,7 @@ impl Fetcher {
             member,
             in_flight: FuturesUnordered::new(),
             busy: BTreeSet::new(),
-            pauses: BTreeMap::new(),
+            throttled_until: BTreeMap::new(),
             next_refresh: Some(now),
             next_lookup: now,
         }
@@ -100,7 +100,7 @@ impl Fetcher {
         self.start_lookups()?;
         for broker in self.idle_leaders() {
             if let Some(request) = self.assignment.fetch_request(broker, &self.settings) {
-                let pause = self.pauses.remove(&broker);
+                let pause = self.throttled_until.remove(&broker);
                 self.ask(Source::Broker(broker), async move |cluster| {
                     if let Some(end) = pause {
                         cluster.runtime.sleep_until(end).await;
@@ -126,7 +126,7 @@ impl Fetcher {
         }
         if let Reply::Records(broker, Ok(FetchResponse { throttle_time_ms: ms @ 1.., .. })) = &reply
         {
-            self.pauses
+            self.throttled_until
                 .insert(*broker, self.cluster.runtime.now() + Duration::from_millis(*ms as u64));
         }
         let after_backoff = || self.cluster.runtime.now() + self.cluster.settings.retry_backoff;
@@ -143,10 +143,10 @@ impl Fetcher {
             Reply::Offsets(broker, Ok(response)) => self.assignment.take_offsets(broker, response),
             Reply::Records(broker, Ok(response)) => match Error::check(response.error_code, None) {
                 Ok(()) => self.assignment.take_records(broker, response, &self.settings),
-                Err(error) => self.assignment.lose_leader(broker, error),
+                Err(error) => self.assignment.fail_request(broker, error),
             },
             Reply::Offsets(broker, Err(error)) | Reply::Records(broker, Err(error)) => {
-                self.assignment.lose_leader(broker, error)
+                self.assignment.fail_request(broker, error)
             }
         }
     }
@@ -170,9 +170,9 @@ async fn fetch(
     broker: BrokerId,
     request: &FetchRequest,
 ) -> Result<FetchResponse, Error> {
-    let mut terms = cluster.terms::<FetchRequest>();
+    let mut options = cluster.options::<FetchRequest>();
     if request.topics.iter().all(|topic| !topic.topic_id.is_nil()) {
-        terms.newest_version = FETCH_BY_ID;
+        options.newest_version = FETCH_BY_ID;
     }
-    cluster.call_address(cluster.address(broker)?, terms, request).await
+    cluster.call_address(cluster.address(broker)?, options, request).await
 }

@@ -1,13 +1,13 @@
 //! The consumer, as the application sees it.
 
 mod assignment;
+mod fetch_buffer;
 mod fetcher;
 mod group;
 mod records;
 mod settings;
 #[cfg(test)]
 mod tests;
-mod unread;
 
 use std::{future::pending, rc::Rc, time::Duration};
 
@@ -19,10 +19,10 @@ use ringmill_core::{
 };
 
 use self::{
+    fetch_buffer::Fetched,
     fetcher::Fetcher,
     group::Group,
     settings::{GroupSettings, Settings},
-    unread::Fetched,
 };
 use crate::{
     Config, Error, GroupMetadata, PartitionOffset, TopicPartition,
@@ -62,9 +62,9 @@ pub enum Event<'a> {
     /// A rebalance has ended, and has added these partitions, if any. They are read from their
     /// committed offsets, unless the application seeks before it polls again.
     Assigned(Vec<TopicPartition>),
-    /// These partitions are given up in the next poll. Now is the time to commit them.
+    /// These partitions are revoked in the next poll. Now is the time to commit them.
     Revoking(Vec<TopicPartition>),
-    /// The consumer was put out of its group, and others may be reading these partitions already.
+    /// The consumer was removed from its group, and others may be reading these partitions already.
     /// It is too late to commit them. The next poll joins again.
     Lost(Vec<TopicPartition>),
 }
@@ -103,7 +103,7 @@ pub struct Consumer {
     fetcher: Fetcher,
     group: Option<Group>,
     /// What the last [`Records`] borrow from.
-    lent: Option<Fetched>,
+    current_batch: Option<Fetched>,
     inflater: Inflater,
 }
 
@@ -140,7 +140,12 @@ impl Consumer {
         let group = group.map(|settings| Group::new(cluster.clone(), settings));
         let member = group.as_ref().map(|group| group.member.clone());
         let fetcher = Fetcher::new(cluster, settings, member);
-        Ok(Consumer { fetcher, group, lent: None, inflater: Inflater::new(MAX_INFLATED_BYTES) })
+        Ok(Consumer {
+            fetcher,
+            group,
+            current_batch: None,
+            inflater: Inflater::new(MAX_INFLATED_BYTES),
+        })
     }
 
     /// How many partitions `topic` has. It is an error if the broker does not know the topic.
@@ -180,7 +185,7 @@ impl Consumer {
         Ok(())
     }
 
-    /// Gives no records of an assigned partition until it is resumed or assigned anew by the group.
+    /// Gives no records of an assigned partition until it is resumed or assigned again by the group.
     pub fn pause(&mut self, topic: &str, partition: i32) -> Result<(), Error> {
         self.fetcher.assignment.set_paused(&(topic.into(), partition), true)
     }
@@ -224,7 +229,7 @@ impl Consumer {
     /// Automatic commits cover only what earlier polls gave.
     pub async fn poll(&mut self, timeout: Duration) -> Result<Option<Records<'_>>, Error> {
         match self.find(timeout, false).await? {
-            Some(Found::Batch(fetched)) => self.lend(fetched).map(Some),
+            Some(Found::Batch(fetched)) => self.open_batch(fetched).map(Some),
             _ => Ok(None),
         }
     }
@@ -232,7 +237,7 @@ impl Consumer {
     /// As [`poll`](Self::poll), and also tells when the group changes the assignment.
     pub async fn poll_event(&mut self, timeout: Duration) -> Result<Option<Event<'_>>, Error> {
         Ok(match self.find(timeout, true).await? {
-            Some(Found::Batch(fetched)) => Some(Event::Records(self.lend(fetched)?)),
+            Some(Found::Batch(fetched)) => Some(Event::Records(self.open_batch(fetched)?)),
             Some(Found::Change(change)) => Some(change),
             None => None,
         })
@@ -274,7 +279,7 @@ impl Consumer {
     async fn find(
         &mut self,
         timeout: Duration,
-        tells_changes: bool,
+        reports_rebalances: bool,
     ) -> Result<Option<Found>, Error> {
         let Consumer { fetcher, group, .. } = self;
         let _polling = match group {
@@ -284,30 +289,33 @@ impl Consumer {
         let mut deadline = None;
         loop {
             if let Some(group) = group {
-                match group.tend(&mut fetcher.assignment)? {
-                    Some(change) if tells_changes => return Ok(Some(Found::Change(change))),
+                match group.advance_rebalance(&mut fetcher.assignment)? {
+                    Some(change) if reports_rebalances => return Ok(Some(Found::Change(change))),
                     Some(_) => continue,
                     None => group.commit_if_due(&fetcher.assignment),
                 }
             }
-            if let Some(fetched) = fetcher.assignment.unread.next_batch() {
+            if let Some(fetched) = fetcher.assignment.buffer.next_batch() {
                 return Ok(Some(Found::Batch(fetched)));
             }
-            self.lent = None;
+            self.current_batch = None;
             self.inflater.trim();
             let runtime = fetcher.cluster.runtime.clone();
             let deadline = *deadline.get_or_insert_with(|| runtime.now() + timeout);
             let next_commit = group.as_ref().and_then(|group| group.next_commit);
-            let alarm = next_commit.map_or(deadline, |due| due.min(deadline));
-            let news = async {
+            let wake_at = next_commit.map_or(deadline, |due| due.min(deadline));
+            let group_change = async {
                 let Some(Group { member, .. }) = &group else { return pending().await };
-                member.changed.until(|| member.state.borrow().has_news()).await;
+                member.changed.until(|| member.state.borrow().needs_poll()).await;
                 None
             };
             fetcher.start_fetches()?;
-            match runtime.until(alarm, or(async { Some(fetcher.next_reply().await) }, news)).await {
+            match runtime
+                .until(wake_at, or(async { Some(fetcher.next_reply().await) }, group_change))
+                .await
+            {
                 Some(Some(reply)) => fetcher.take_reply(reply)?,
-                None if alarm == deadline => {
+                None if wake_at == deadline => {
                     // Or a caller that never waits would never let an answer come.
                     if timeout.is_zero() {
                         runtime.yield_now().await;
@@ -324,11 +332,11 @@ impl Consumer {
         }
     }
 
-    fn lend(&mut self, fetched: Fetched) -> Result<Records<'_>, Error> {
+    fn open_batch(&mut self, fetched: Fetched) -> Result<Records<'_>, Error> {
         let Fetcher { assignment, settings, .. } = &mut self.fetcher;
         let (records, rest) =
-            Records::open(self.lent.insert(fetched), settings, &mut self.inflater)?;
-        rest.into_iter().for_each(|rest| assignment.unread.put_back(rest));
+            Records::open(self.current_batch.insert(fetched), settings, &mut self.inflater)?;
+        rest.into_iter().for_each(|rest| assignment.buffer.put_back(rest));
         Ok(records)
     }
 }

@@ -3,8 +3,8 @@
 use ringmill_core::batch::{self, Batch, Inflater};
 
 use super::{
+    fetch_buffer::{FetchPosition, Fetched},
     settings::Settings,
-    unread::{Fetched, Place},
 };
 use crate::Error;
 
@@ -12,7 +12,7 @@ use crate::Error;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct ConsumerRecord<'a> {
-    /// Its place in the partition.
+    /// Its offset in the partition.
     pub offset: i64,
     /// Milliseconds since 1970, from the producer or the broker as the topic decides.
     pub timestamp: i64,
@@ -78,7 +78,7 @@ impl<'a> Records<'a> {
         let bookmark = Some(ahead.records.bookmark());
         let rest = ahead.next().map(|_| {
             all.last_wanted = last.offset;
-            let start = Place { offset: last.offset + 1, epoch: batch.leader_epoch().0 };
+            let start = FetchPosition { offset: last.offset + 1, epoch: batch.leader_epoch().0 };
             Fetched { key: fetched.key.clone(), batches: fetched.batches.clone(), start, bookmark }
         });
         Ok((all, rest))

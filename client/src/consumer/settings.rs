@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Position, group::Assignor};
 use crate::{
     Error,
-    config::{Unread, invalid},
+    config::{UnreadProperties, invalid},
 };
 
 const STRATEGY: &str = "partition.assignment.strategy";
@@ -24,7 +24,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    pub fn read(config: &mut Unread) -> Result<Settings, Error> {
+    pub fn read(config: &mut UnreadProperties) -> Result<Settings, Error> {
         let latest = Some(Position::Latest);
         let resets = [("earliest", Some(Position::Earliest)), ("latest", latest), ("none", None)];
         let levels = [("read_uncommitted", false), ("read_committed", true)];
@@ -57,7 +57,7 @@ pub struct GroupSettings {
 }
 
 impl GroupSettings {
-    pub fn read(config: &mut Unread) -> Result<Option<GroupSettings>, Error> {
+    pub fn read(config: &mut UnreadProperties) -> Result<Option<GroupSettings>, Error> {
         config.choice("group.protocol", &[("classic", ())])?;
         let (id, commits) = (config.name("group.id")?, config.flag("enable.auto.commit")?);
         let mut span = |name, default| {

@@ -77,9 +77,9 @@ impl Rig {
 
     fn read(&mut self) -> Result<Vec<i64>, Error> {
         let (mut offsets, mut inflater) = (Vec::new(), Inflater::new(1 << 20));
-        while let Some(fetched) = self.assignment.unread.next_batch() {
+        while let Some(fetched) = self.assignment.buffer.next_batch() {
             let (records, rest) = Records::open(&fetched, &self.settings, &mut inflater)?;
-            rest.into_iter().for_each(|rest| self.assignment.unread.put_back(rest));
+            rest.into_iter().for_each(|rest| self.assignment.buffer.put_back(rest));
             for record in records {
                 offsets.push(record?.offset);
             }
@@ -175,7 +175,9 @@ fn the_epoch_and_the_position_are_forgotten_with_their_topic() {
     let mut batch = batch_at(0);
     batch::stamp(&mut batch, Offset(0), LeaderEpoch(5));
     rig.answer(Ok(&batch)).unwrap();
-    rig.assignment.lose_leader(LEADER, Error::broker(ResponseError::NetworkException, "")).unwrap();
+    rig.assignment
+        .fail_request(LEADER, Error::broker(ResponseError::NetworkException, ""))
+        .unwrap();
     rig.learn(LEADER, 0, 1);
     let request = rig.assignment.fetch_request(LEADER, &rig.settings).unwrap();
     let asked = request.topics[0].partitions.iter().find(|it| it.partition == 0).unwrap();

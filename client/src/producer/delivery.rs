@@ -1,4 +1,4 @@
-//! The fate of a sent record.
+//! The outcome of a sent record.
 
 use std::{
     cell::{OnceCell, RefCell},
@@ -20,11 +20,11 @@ pub struct Delivered {
     /// The partition's number.
     pub partition: i32,
     /// The record's offset. It is unknown with `acks=0`, and for a resent record that the broker
-    /// has but no longer remembers the place of, as happens when Apache Kafka restarts.
+    /// has but no longer remembers the offset of, as happens when Apache Kafka restarts.
     pub offset: Option<i64>,
 }
 
-/// Completes when a record is acknowledged or given up. Dropping it does not stop the record.
+/// Completes when a record is acknowledged or has failed. Dropping it does not stop the record.
 #[derive(Debug)]
 pub struct Delivery {
     pub(super) outcome: Rc<Outcome>,

@@ -1,11 +1,11 @@
-//! The producer, and the tasks that keep its leaders and its timers.
+//! The producer, and the tasks that refresh its metadata and run its timers.
 
 mod accumulator;
 mod delivery;
-mod link;
 mod partition;
 mod record;
 mod request;
+mod sender;
 mod settings;
 #[cfg(test)]
 mod tests;
@@ -45,7 +45,7 @@ const MAX_BLOCK: &str = "max.block.ms";
 /// Bounds how often all partitions are searched for expired batches.
 const EXPIRY_RESOLUTION: Duration = Duration::from_millis(50);
 /// How long an application that only sends may keep the producer's own tasks from running.
-const LONGEST_NEGLECT: Duration = Duration::from_millis(1);
+const MAX_TIME_WITHOUT_YIELD: Duration = Duration::from_millis(1);
 
 /// Takes a record's topic, key and value, and the topic's number of partitions.
 type OwnPartitioner = dyn Fn(&str, Option<&[u8]>, Option<&[u8]>, i32) -> Option<i32>;
@@ -54,7 +54,7 @@ type OwnPartitioner = dyn Fn(&str, Option<&[u8]>, Option<&[u8]>, i32) -> Option<
 ///
 /// By default it is idempotent: through lost connections, restarts and changes of leader, a
 /// delivered record is in its partition exactly once, in the order of sending. A leader that hangs
-/// is given up after `request.timeout.ms`. Dropping the producer abandons what is not yet
+/// is disconnected after `request.timeout.ms`. Dropping the producer abandons what is not yet
 /// acknowledged, so [`flush`](Self::flush) first.
 ///
 /// It takes these properties besides those that [`Config`] lists:
@@ -89,10 +89,10 @@ struct Shared {
     settings: Settings,
     accumulator: RefCell<Accumulator>,
     accumulator_changed: Rc<Signal>,
-    linked: RefCell<BTreeSet<BrokerId>>,
+    senders: RefCell<BTreeSet<BrokerId>>,
     transactions: Option<Transactions>,
-    /// When the first batch was started since a link or the clock last ran.
-    unattended_since: Cell<Option<Tick>>,
+    /// When the first batch was started since a sender or the clock last ran.
+    unyielded_since: Cell<Option<Tick>>,
     tasks: Rc<Tasks>,
 }
 
@@ -125,22 +125,22 @@ impl Producer {
         }
         let accumulator_changed = Rc::<Signal>::default();
         let mut accumulator = Accumulator::new(settings, stamp, accumulator_changed.clone());
-        accumulator.enrols_partitions = transactions.as_ref().is_some_and(|it| !it.is_v2);
+        accumulator.adds_partitions = transactions.as_ref().is_some_and(|it| !it.is_v2);
         let shared = Rc::new(Shared {
             cluster,
             settings,
             accumulator: accumulator.into(),
             accumulator_changed,
-            linked: RefCell::default(),
+            senders: RefCell::default(),
             transactions,
-            unattended_since: Cell::new(None),
+            unyielded_since: Cell::new(None),
             tasks: Rc::default(),
         });
-        shared.spawn(async |shared| shared.keep_leaders().await);
-        shared.spawn(async |shared| shared.keep_time().await);
+        shared.spawn(async |shared| shared.refresh_metadata().await);
+        shared.spawn(async |shared| shared.run_timers().await);
         shared.spawn(async |shared| {
             if let Some(transactions) = shared.transactions.as_ref().filter(|it| !it.is_v2) {
-                transactions.keep_enrolling(shared).await;
+                transactions.add_partitions(shared).await;
             }
         });
         Ok(Producer { shared, memory: Budget::new(settings.buffer_bytes), partitioner: None })
@@ -166,7 +166,7 @@ impl Producer {
             &*self.shared;
         let check_transaction = || transactions.as_ref().map_or(Ok(()), Transactions::check_open);
         let timestamp = record.timestamp.unwrap_or_else(|| runtime.wall_clock_ms());
-        let slot = loop {
+        let handle = loop {
             check_transaction()?;
             if let (None, Some(choose)) = (record.partition, &self.partitioner) {
                 let count = accumulator.borrow().partition_count(record.topic);
@@ -176,7 +176,7 @@ impl Producer {
             let appended = accumulator.borrow_mut().append(&record, timestamp);
             match appended {
                 Appended::Done(delivery) => return Ok(delivery),
-                Appended::NeedsBatch(slot) => break slot,
+                Appended::NeedsBatch(handle) => break handle,
                 // Boxed, to keep this future small for the records that never get here.
                 Appended::NeedsMetadata => Box::pin(self.look_up(&record)).await?,
             }
@@ -187,10 +187,10 @@ impl Producer {
             None => self.wait_for_memory(capacity).await?,
         };
         let now = runtime.now();
-        let unattended_since = self.shared.unattended_since.take().unwrap_or(now);
-        match now - unattended_since > LONGEST_NEGLECT {
+        let unyielded_since = self.shared.unyielded_since.take().unwrap_or(now);
+        match now - unyielded_since > MAX_TIME_WITHOUT_YIELD {
             true => runtime.yield_now().await,
-            false => self.shared.unattended_since.set(Some(unattended_since)),
+            false => self.shared.unyielded_since.set(Some(unyielded_since)),
         }
         let mut builder = BatchBuilder::reusing(Vec::with_capacity(capacity));
         record.push_to(&mut builder, timestamp);
@@ -198,7 +198,7 @@ impl Producer {
             check_transaction()?;
             builder.mark_transactional();
         }
-        let delivery = accumulator.borrow_mut().start_batch(slot, builder, memory, runtime.now());
+        let delivery = accumulator.borrow_mut().start_batch(handle, builder, memory, runtime.now());
         transactions.iter().for_each(|transaction| transaction.include(&delivery));
         Ok(delivery)
     }
@@ -274,15 +274,15 @@ impl Shared {
 
     fn learn(self: &Rc<Self>, topic: &Rc<str>, leaders: Result<&Leaders, Error>) {
         for &broker in leaders.iter().copied().flatten().flatten() {
-            if self.linked.borrow_mut().insert(broker) {
-                self.spawn(async move |shared| link::run(shared, broker).await);
+            if self.senders.borrow_mut().insert(broker) {
+                self.spawn(async move |shared| sender::run(shared, broker).await);
             }
         }
         self.accumulator.borrow_mut().learn(topic, leaders, self.cluster.runtime.random() as usize);
     }
 
     /// Every retry passes through here, which spaces them by `retry.backoff.ms`.
-    async fn keep_leaders(self: &Rc<Self>) {
+    async fn refresh_metadata(self: &Rc<Self>) {
         let runtime = &self.cluster.runtime;
         loop {
             let needed =
@@ -298,22 +298,22 @@ impl Shared {
         }
     }
 
-    async fn keep_time(&self) {
+    async fn run_timers(&self) {
         let runtime = &self.cluster.runtime;
         let mut next_expiry = runtime.now();
         loop {
             let now = runtime.now();
-            self.unattended_since.set(None);
+            self.unyielded_since.set(None);
             self.accumulator.borrow_mut().stop_lingering(Some(now));
             if next_expiry <= now {
                 next_expiry =
                     self.accumulator.borrow_mut().expire(now).max(now + EXPIRY_RESOLUTION);
             }
             let next_timer = || self.accumulator.borrow().next_linger_timer();
-            let alarm = next_timer().map_or(next_expiry, |timer| timer.min(next_expiry));
+            let timer_due = next_timer().map_or(next_expiry, |timer| timer.min(next_expiry));
             let sooner =
-                self.accumulator_changed.until(|| next_timer().is_some_and(|at| at < alarm));
-            runtime.until(alarm, sooner).await;
+                self.accumulator_changed.until(|| next_timer().is_some_and(|at| at < timer_due));
+            runtime.until(timer_due, sooner).await;
         }
     }
 }

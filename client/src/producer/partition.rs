@@ -1,7 +1,7 @@
 //! One partition's batches, from their first record to their outcome: sequences and retries.
 //!
-//! After a refusal no new batch goes out. Once everything that has a sequence number is answered,
-//! the refused batches are sent again, in order and unchanged, to whichever broker then leads.
+//! After a rejection no new batch goes out. Once everything that has a sequence number is answered,
+//! the rejected batches are sent again, in order and unchanged, to whichever broker then leads.
 
 use std::{collections::VecDeque, mem, rc::Rc};
 
@@ -36,13 +36,13 @@ struct Batch {
     attempts: usize,
     /// Whether an attempt ended without telling if the broker stored it.
     maybe_written: bool,
-    refusal: Option<Error>,
+    rejection: Option<Error>,
     _memory: Permit,
 }
 
 impl Batch {
     fn is_out_of_sequence(&self) -> bool {
-        self.refusal.as_ref().is_some_and(|error| {
+        self.rejection.as_ref().is_some_and(|error| {
             error.is(ResponseError::OutOfOrderSequenceNumber)
                 || error.is(ResponseError::UnknownProducerId)
         })
@@ -64,15 +64,15 @@ pub struct Partition {
     pub leader: Option<BrokerId>,
     /// The last error that was retried, to explain a timeout.
     pub last_error: Option<Error>,
-    /// The refused batches, then those in flight, then the rest.
+    /// The rejected batches, then those in flight, then the rest.
     batches: VecDeque<Batch>,
-    refused: usize,
-    /// Counts the refused batches too.
+    rejected: usize,
+    /// Counts the rejected batches too.
     sent: usize,
     /// For the next new batch. Brokers keep epochs by partition, so each can raise its own.
     stamp: Option<ProducerStamp>,
     /// A broker takes any sequence from a producer that is new to it. Until then a second batch
-    /// could overtake a refused first one.
+    /// could overtake a rejected first one.
     is_known_to_broker: bool,
 }
 
@@ -84,7 +84,7 @@ impl Partition {
             leader: None,
             last_error: None,
             batches: VecDeque::new(),
-            refused: 0,
+            rejected: 0,
             sent: 0,
             stamp,
             is_known_to_broker: false,
@@ -124,7 +124,7 @@ impl Partition {
             is_due: false,
             attempts: 0,
             maybe_written: false,
-            refusal: None,
+            rejection: None,
             _memory: memory,
         });
         Delivery { outcome, index_in_batch: 0 }
@@ -155,7 +155,7 @@ impl Partition {
         }
         match &batch.content {
             Content::Building(builder) => {
-                (batch.is_due && self.refused == 0).then(|| builder.size())
+                (batch.is_due && self.rejected == 0).then(|| builder.size())
             }
             Content::Built(bytes) => Some(bytes.len()),
         }
@@ -181,21 +181,21 @@ impl Partition {
     pub fn answer(&mut self, answer: Result<Acknowledgement, Error>, settings: &Settings) {
         match answer {
             Ok(acknowledgement) => self.acknowledge(acknowledgement),
-            Err(error) => self.refuse(error),
+            Err(error) => self.reject(error),
         }
-        if self.refused > 0 && self.refused == self.sent && self.sendable_bytes().is_none() {
-            let mut refused = self.batches.range(..self.refused);
+        if self.rejected > 0 && self.rejected == self.sent && self.sendable_bytes().is_none() {
+            let mut rejected = self.batches.range(..self.rejected);
             // With a batch that may yet get through, a gap after it is no surprise.
-            let is_broken = refused.clone().any(Batch::is_out_of_sequence)
-                && !refused.any(|batch| batch.refusal.as_ref().is_some_and(Error::is_retriable));
+            let is_broken = rejected.clone().any(Batch::is_out_of_sequence)
+                && !rejected.any(|batch| batch.rejection.as_ref().is_some_and(Error::is_retriable));
             self.rewind(is_broken, settings);
         }
     }
 
     /// The leader's connection is gone, with whatever was in flight.
     pub fn disconnect(&mut self, error: &Error, settings: &Settings) {
-        while self.refused < self.sent {
-            self.refuse(error.clone());
+        while self.rejected < self.sent {
+            self.reject(error.clone());
         }
         self.last_error = Some(error.clone());
         self.rewind(false, settings);
@@ -208,23 +208,23 @@ impl Partition {
         let next = self.batches.get(expired).map(deadline);
         if expired > 0 {
             let error = Error::timed_out("delivery.timeout.ms", self.last_error.clone());
-            self.give_up(expired, &error, settings);
+            self.fail_batches(expired, &error, settings);
         }
         next
     }
 
     /// Fails the first `count` batches, or all if there are fewer.
-    pub fn give_up(&mut self, count: usize, error: &Error, settings: &Settings) {
+    pub fn fail_batches(&mut self, count: usize, error: &Error, settings: &Settings) {
         let count = count.min(self.batches.len());
         self.batches.range(..count).for_each(|batch| batch.outcome.decide(Err(error.clone())));
         // Those in flight stay, to be matched with their answers.
         self.batches.drain(self.sent..count.max(self.sent));
-        if self.refused > 0 && self.refused == self.sent && self.sendable_bytes().is_none() {
+        if self.rejected > 0 && self.rejected == self.sent && self.sendable_bytes().is_none() {
             self.rewind(false, settings);
         }
     }
 
-    /// Starts the sequence anew if a transaction has brought a new epoch. It must be empty.
+    /// Restarts the sequence if a transaction has brought a new epoch. It must be empty.
     pub fn adopt_epoch(&mut self, first: Option<ProducerStamp>) {
         if self.stamp.map(|stamp| ProducerStamp { base_sequence: 0, ..stamp }) != first {
             (self.stamp, self.is_known_to_broker) = (first, false);
@@ -232,44 +232,44 @@ impl Partition {
     }
 
     fn acknowledge(&mut self, acknowledgement: Acknowledgement) {
-        let batch = self.batches.remove(self.refused).expect("a batch is in flight");
+        let batch = self.batches.remove(self.rejected).expect("a batch is in flight");
         batch.outcome.decide(Ok(acknowledgement));
         self.sent -= 1;
         self.is_known_to_broker = true;
         self.last_error = None;
         // Apache Kafka remembers only the last batch across a restart, and calls a repeat of those
         // before it out of order. That it has this one proves that it has them.
-        for position in (0..self.refused).rev() {
+        for position in (0..self.rejected).rev() {
             let earlier = &self.batches[position];
             if earlier.maybe_written && earlier.is_out_of_sequence() {
                 earlier
                     .outcome
                     .decide(Ok(Acknowledgement { base_offset: None, ..acknowledgement }));
                 self.batches.remove(position);
-                self.refused -= 1;
+                self.rejected -= 1;
                 self.sent -= 1;
             }
         }
     }
 
-    fn refuse(&mut self, error: Error) {
-        let batch = &mut self.batches[self.refused];
-        self.refused += 1;
+    fn reject(&mut self, error: Error) {
+        let batch = &mut self.batches[self.rejected];
+        self.rejected += 1;
         batch.maybe_written |= error.is_retriable();
-        batch.refusal = Some(error);
+        batch.rejection = Some(error);
     }
 
-    /// Fails the refused batches that cannot be retried, and lines the others up again.
-    /// A broken sequence has a gap that nothing will fill, so it starts anew in the next epoch.
+    /// Fails the rejected batches that cannot be retried, and queues the others again.
+    /// A broken sequence has a gap that nothing will fill, so it restarts in the next epoch.
     fn rewind(&mut self, is_broken: bool, settings: &Settings) {
         // A transaction's epoch is the coordinator's to give.
         let own_stamp = self.stamp.filter(|_| !settings.is_transactional);
         let next_epoch = own_stamp.and_then(|stamp| stamp.epoch.checked_add(1));
-        for batch in self.batches.range_mut(..self.refused).rev() {
+        for batch in self.batches.range_mut(..self.rejected).rev() {
             // Under a new epoch the broker could not tell a repeat.
             let can_resequence = !is_broken || next_epoch.is_some() && !batch.maybe_written;
             let may_resend = batch.is_out_of_sequence() && can_resequence;
-            let error = batch.refusal.take().expect("the batch was refused");
+            let error = batch.rejection.take().expect("the batch was refused");
             if (may_resend || error.is_retriable()) && batch.attempts <= settings.retries {
                 self.last_error = Some(error);
             } else {
@@ -277,7 +277,7 @@ impl Partition {
             }
         }
         self.batches.retain(|batch| !batch.outcome.is_decided());
-        (self.refused, self.sent, self.leader) = (0, 0, None);
+        (self.rejected, self.sent, self.leader) = (0, 0, None);
         if let (true, Some(epoch)) = (is_broken, next_epoch) {
             self.start_epoch(epoch);
         }

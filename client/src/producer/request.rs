@@ -4,7 +4,7 @@ use bytes::{BufMut, Bytes, BytesMut};
 use kafka_protocol::{messages::ProduceRequest, protocol::StrBytes};
 use ringmill_net::client::{ClientConnection, ConnectionError};
 
-use super::accumulator::{Accumulator, Slot};
+use super::accumulator::{Accumulator, PartitionHandle};
 
 const FIRST_FLEXIBLE_VERSION: i16 = 9;
 /// A smaller batch is cheaper to copy than to send as a slice of its own.
@@ -23,7 +23,7 @@ impl Encoder {
         &self,
         connection: &mut ClientConnection,
         accumulator: &Accumulator,
-        batches: &[(Slot, Bytes)],
+        batches: &[(PartitionHandle, Bytes)],
     ) -> Result<(), ConnectionError> {
         let room = 256 + 16 * batches.len();
         let mut frame = connection.start_request::<ProduceRequest>(self.version, room)?;
@@ -37,9 +37,10 @@ impl Encoder {
         &self,
         out: &mut BytesMut,
         accumulator: &Accumulator,
-        batches: &[(Slot, Bytes)],
+        batches: &[(PartitionHandle, Bytes)],
     ) -> Vec<(usize, Bytes)> {
-        let topic_of = |&(slot, _): &(Slot, Bytes)| &accumulator.partition(slot).topic;
+        let topic_of =
+            |&(handle, _): &(PartitionHandle, Bytes)| &accumulator.partition(handle).topic;
         let topics = batches.chunk_by(|left, right| topic_of(left) == topic_of(right));
         let mut inserts = Vec::new();
         let id = self.transactional_id.as_deref().map(str::as_bytes);
@@ -53,8 +54,8 @@ impl Encoder {
             self.put_length(out, name.len() as i64, size_of::<i16>());
             out.put_slice(name.as_bytes());
             self.put_length(out, batches.len() as i64, size_of::<i32>());
-            for (slot, batch) in batches {
-                out.put_i32(accumulator.partition(*slot).index);
+            for (handle, batch) in batches {
+                out.put_i32(accumulator.partition(*handle).index);
                 self.put_length(out, batch.len() as i64, size_of::<i32>());
                 if batch.len() < BY_REFERENCE_BYTES {
                     out.put_slice(batch);

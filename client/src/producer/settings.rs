@@ -6,7 +6,7 @@ use ringmill_core::batch::Codec;
 
 use crate::{
     Error,
-    config::{Unread, invalid},
+    config::{UnreadProperties, invalid},
 };
 
 /// How many batches of a producer a broker remembers for each partition.
@@ -47,7 +47,10 @@ pub struct TransactionSettings {
 }
 
 impl TransactionSettings {
-    pub fn read(config: &mut Unread, settings: &mut Settings) -> Result<Option<Self>, Error> {
+    pub fn read(
+        config: &mut UnreadProperties,
+        settings: &mut Settings,
+    ) -> Result<Option<Self>, Error> {
         let timeout_ms = config.int("transaction.timeout.ms", 60_000)? as i32;
         let versions = [("1", false), ("2", true)];
         let allows_v2 = config.choice("ringmill.transaction.version", &versions)?.unwrap_or(true);
@@ -61,7 +64,7 @@ impl TransactionSettings {
 }
 
 impl Settings {
-    pub fn read(config: &mut Unread) -> Result<Settings, Error> {
+    pub fn read(config: &mut UnreadProperties) -> Result<Settings, Error> {
         let acks = config.choice("acks", &[("all", -1), ("-1", -1), ("0", 0), ("1", 1)])?;
         let acks = acks.unwrap_or(-1);
         let retries = config.int("retries", i32::MAX as usize)?;

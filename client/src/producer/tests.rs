@@ -14,7 +14,7 @@ use ringmill_core::{
 
 use super::{
     Delivery, ProducerRecord,
-    accumulator::{Accumulator, Appended, Slot},
+    accumulator::{Accumulator, Appended, PartitionHandle},
     delivery::Acknowledgement,
     record::partition_for_key,
     request::Encoder,
@@ -42,7 +42,7 @@ fn offset(delivery: Delivery) -> Result<Option<i64>, Error> {
 /// A producer of the topics `a` and `b`, with three partitions each.
 struct Rig {
     accumulator: Accumulator,
-    in_flight: Vec<Slot>,
+    in_flight: Vec<PartitionHandle>,
 }
 
 impl Rig {
@@ -79,20 +79,20 @@ impl Rig {
     fn send_record(&mut self, record: ProducerRecord<'_>) -> Delivery {
         match self.accumulator.append(&record, 0) {
             Appended::Done(delivery) => delivery,
-            Appended::NeedsBatch(slot) => {
+            Appended::NeedsBatch(handle) => {
                 let mut builder = BatchBuilder::default();
                 record.push_to(&mut builder, 0);
                 let memory = Budget::new(1).acquire(1).now_or_never().unwrap();
-                self.accumulator.start_batch(slot, builder, memory, at(0))
+                self.accumulator.start_batch(handle, builder, memory, at(0))
             }
             Appended::NeedsMetadata => panic!("the partition is unknown"),
         }
     }
 
-    fn request(&mut self) -> Vec<(Slot, Bytes)> {
+    fn request(&mut self) -> Vec<(PartitionHandle, Bytes)> {
         let mut request = Vec::new();
         self.accumulator.take_request(LEADER, &mut request);
-        self.in_flight.extend(request.iter().map(|&(slot, _)| slot));
+        self.in_flight.extend(request.iter().map(|&(handle, _)| handle));
         request
     }
 
@@ -100,7 +100,7 @@ impl Rig {
     fn transmit(&mut self) -> Vec<(i16, i32)> {
         let requests =
             std::iter::repeat_with(|| self.request()).take_while(|sent| !sent.is_empty());
-        let stamp = |(_, bytes): (Slot, Bytes)| {
+        let stamp = |(_, bytes): (PartitionHandle, Bytes)| {
             let batch = Batch::first(&bytes).unwrap();
             assert!(batch.crc_matches());
             batch.producer().map(|stamp| (stamp.epoch, stamp.base_sequence)).unwrap()
@@ -113,7 +113,7 @@ impl Rig {
         self.accumulator.answer(self.in_flight.remove(0), Ok(acknowledgement));
     }
 
-    fn refuse(&mut self, error: ResponseError) {
+    fn reject(&mut self, error: ResponseError) {
         self.accumulator.answer(self.in_flight.remove(0), Err(Error::broker(error, "refused")));
     }
 
@@ -139,11 +139,11 @@ fn a_lost_connection_resends_the_same_sequences_in_order_before_anything_new() {
 #[test]
 fn a_gap_behind_a_retriable_refusal_keeps_the_epoch() {
     let (mut rig, _) = Rig::pipelined();
-    rig.refuse(ResponseError::NotLeaderOrFollower);
+    rig.reject(ResponseError::NotLeaderOrFollower);
     rig.send();
     assert_eq!(rig.transmit(), []);
-    rig.refuse(ResponseError::OutOfOrderSequenceNumber);
-    rig.refuse(ResponseError::OutOfOrderSequenceNumber);
+    rig.reject(ResponseError::OutOfOrderSequenceNumber);
+    rig.reject(ResponseError::OutOfOrderSequenceNumber);
     rig.refresh();
     assert_eq!(rig.transmit(), [(0, 1), (0, 2), (0, 3), (0, 4)]);
 }
@@ -151,9 +151,9 @@ fn a_gap_behind_a_retriable_refusal_keeps_the_epoch() {
 #[test]
 fn the_batches_behind_one_that_failed_for_good_go_on_in_a_new_epoch() {
     let (mut rig, [first, second, _]) = Rig::pipelined();
-    rig.refuse(ResponseError::MessageTooLarge);
-    rig.refuse(ResponseError::OutOfOrderSequenceNumber);
-    rig.refuse(ResponseError::OutOfOrderSequenceNumber);
+    rig.reject(ResponseError::MessageTooLarge);
+    rig.reject(ResponseError::OutOfOrderSequenceNumber);
+    rig.reject(ResponseError::OutOfOrderSequenceNumber);
     assert!(offset(first).unwrap_err().is(ResponseError::MessageTooLarge));
     rig.refresh();
     assert_eq!(rig.transmit(), [(1, 0)]);
@@ -168,8 +168,8 @@ fn a_restarted_kafka_that_knows_only_the_last_batch_has_those_before_it() {
     rig.disconnect();
     rig.refresh();
     rig.transmit();
-    rig.refuse(ResponseError::OutOfOrderSequenceNumber);
-    rig.refuse(ResponseError::OutOfOrderSequenceNumber);
+    rig.reject(ResponseError::OutOfOrderSequenceNumber);
+    rig.reject(ResponseError::OutOfOrderSequenceNumber);
     rig.acknowledge(3);
     assert_eq!(deliveries.map(|delivery| offset(delivery).unwrap()), [None, None, Some(3)]);
     assert_eq!(rig.transmit(), []);
@@ -181,7 +181,7 @@ fn a_batch_that_may_have_been_written_fails_rather_than_repeat_in_a_new_epoch() 
     rig.disconnect();
     rig.refresh();
     rig.transmit();
-    (0..3).for_each(|_| rig.refuse(ResponseError::OutOfOrderSequenceNumber));
+    (0..3).for_each(|_| rig.reject(ResponseError::OutOfOrderSequenceNumber));
     assert!(deliveries.into_iter().all(|delivery| offset(delivery).is_err()));
     rig.send();
     rig.refresh();
@@ -207,7 +207,7 @@ fn retries_bound_the_attempts() {
         assert!(delivery.peek().is_none());
         rig.refresh();
         assert_eq!(rig.transmit(), [(0, 0)]);
-        rig.refuse(ResponseError::NotEnoughReplicas);
+        rig.reject(ResponseError::NotEnoughReplicas);
     }
     assert!(offset(delivery).unwrap_err().is(ResponseError::NotEnoughReplicas));
 }
@@ -232,8 +232,8 @@ fn keyless_records_fill_one_partition_after_another_and_requests_keep_to_their_s
     }
     let mut shape = || {
         let request = rig.request();
-        let shape = |(slot, bytes): &(Slot, Bytes)| {
-            (rig.accumulator.partition(*slot).index, Batch::first(bytes).unwrap().record_count())
+        let shape = |(handle, bytes): &(PartitionHandle, Bytes)| {
+            (rig.accumulator.partition(*handle).index, Batch::first(bytes).unwrap().record_count())
         };
         request.iter().map(shape).collect::<Vec<_>>()
     };

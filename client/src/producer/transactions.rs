@@ -1,7 +1,7 @@
 //! Transactions, in both versions of Kafka's protocol for them.
 //!
-//! In version 2 the brokers enrol partitions themselves, and each transaction has an epoch of its
-//! own. In version 1 the producer enrols them, and takes a new epoch only after an abort.
+//! In version 2 the brokers add partitions themselves, and each transaction has an epoch of its
+//! own. In version 1 the producer adds them, and takes a new epoch only after an abort.
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
@@ -24,7 +24,7 @@ use super::{Delivery, MAX_BLOCK, Producer, Shared, settings::TransactionSettings
 use crate::{
     Error, GroupMetadata, PartitionOffset,
     api::Api,
-    cluster::{Cluster, Terms},
+    cluster::{Cluster, RequestOptions},
     coordinator::Coordinator,
     offsets::by_topic,
 };
@@ -59,9 +59,9 @@ pub struct Transactions {
     failure: RefCell<Rc<OnceCell<Error>>>,
     /// The coordinator of the group whose offsets were last added.
     group: Cell<Option<Coordinator>>,
-    /// Held by each of the application's calls, and by each enrolment.
+    /// Held by each of the application's calls, and by each AddPartitionsToTxn.
     calling: Rc<Budget>,
-    enrolling: Rc<Budget>,
+    adding_partitions: Rc<Budget>,
 }
 
 /// Transactions need the property `transactional.id`.
@@ -135,7 +135,7 @@ impl Producer {
         Ok(())
     }
 
-    /// Gives the transaction up. Its undelivered records fail with [`Error::Aborted`].
+    /// Aborts the transaction. Its undelivered records fail with [`Error::Aborted`].
     ///
     /// After [`Error::TimedOut`], call this again. After [`Error::Fenced`] the producer is of no
     /// more use, and a commit that was tried may have succeeded.
@@ -144,9 +144,9 @@ impl Producer {
         let _turn = transactions.calling.acquire(1).await;
         transactions.expect(&[Phase::Open, Phase::Closed, Phase::Aborting])?;
         transactions.phase.set(Phase::Aborting);
-        shared.accumulator.borrow_mut().abandon_transaction(&Error::Aborted);
-        let _no_enrolment = transactions.enrolling.acquire(1).await;
-        shared.accumulator_changed.until(|| shared.accumulator.borrow().is_settled()).await;
+        shared.accumulator.borrow_mut().fail_transaction(&Error::Aborted);
+        let _not_adding = transactions.adding_partitions.acquire(1).await;
+        shared.accumulator_changed.until(|| shared.accumulator.borrow().is_drained()).await;
         if transactions.has_begun.get() {
             transactions.abort(shared).await.inspect_err(|error| {
                 if matches!(error, Error::Fenced) {
@@ -186,7 +186,7 @@ impl Transactions {
             failure: RefCell::default(),
             group: Cell::new(None),
             calling: Budget::new(1),
-            enrolling: Budget::new(1),
+            adding_partitions: Budget::new(1),
         };
         let attempt = async || transactions.take_epoch(cluster).await;
         cluster.retry((MAX_BLOCK, max_block), attempt).await?;
@@ -215,13 +215,13 @@ impl Transactions {
     }
 
     /// Tells the coordinator of each partition before its first batch is sent. For version 1.
-    pub async fn keep_enrolling(&self, shared: &Shared) {
+    pub async fn add_partitions(&self, shared: &Shared) {
         let Shared { accumulator, accumulator_changed, .. } = shared;
         loop {
-            accumulator_changed.until(|| accumulator.borrow().needs_enrolment()).await;
-            let _turn = self.enrolling.acquire(1).await;
-            let (slots, mut keys) = accumulator.borrow_mut().start_enrolment();
-            if slots.is_empty() {
+            accumulator_changed.until(|| accumulator.borrow().has_pending_partitions()).await;
+            let _turn = self.adding_partitions.acquire(1).await;
+            let (handles, mut keys) = accumulator.borrow_mut().take_pending_partitions();
+            if handles.is_empty() {
                 continue;
             }
             keys.sort();
@@ -234,16 +234,17 @@ impl Transactions {
                 .with_v3_and_below_producer_id(stamp.id.0.into())
                 .with_v3_and_below_producer_epoch(stamp.epoch)
                 .with_v3_and_below_topics(topics.collect());
-            let enrolled = self.call(shared, &self.coordinator, &request, |response| {
+            let added = self.call(shared, &self.coordinator, &request, |response| {
                 let topics = response.results_by_topic_v3_and_below.iter();
                 let results = topics.flat_map(|topic| &topic.results_by_partition);
                 let mut codes = results.map(|result| result.partition_error_code);
-                let is_bystander = |code| code == ResponseError::OperationNotAttempted.code();
-                codes.try_for_each(|code| if is_bystander(code) { Ok(()) } else { check(code) })
+                let was_not_attempted = |code| code == ResponseError::OperationNotAttempted.code();
+                codes
+                    .try_for_each(|code| if was_not_attempted(code) { Ok(()) } else { check(code) })
             });
-            match enrolled.await {
-                Ok(()) => accumulator.borrow_mut().finish_enrolment(&slots),
-                Err(error) => accumulator.borrow_mut().abandon_transaction(&error),
+            match added.await {
+                Ok(()) => accumulator.borrow_mut().mark_partitions_added(&handles),
+                Err(error) => accumulator.borrow_mut().fail_transaction(&error),
             }
         }
     }
@@ -294,14 +295,14 @@ impl Transactions {
                 .with_group_id(group.group_id.clone().into());
             self.call(shared, &self.coordinator, &request, |it| check(it.error_code)).await?;
         }
-        let partition = |place: &PartitionOffset| {
+        let partition = |position: &PartitionOffset| {
             TxnOffsetCommitRequestPartition::default()
-                .with_partition_index(place.partition)
-                .with_committed_offset(place.offset)
-                .with_committed_leader_epoch(place.leader_epoch)
+                .with_partition_index(position.partition)
+                .with_committed_offset(position.offset)
+                .with_committed_leader_epoch(position.leader_epoch)
         };
         let topics =
-            by_topic(offsets, |place| &place.topic, partition).map(|(name, partitions)| {
+            by_topic(offsets, |position| &position.topic, partition).map(|(name, partitions)| {
                 TxnOffsetCommitRequestTopic::default().with_name(name).with_partitions(partitions)
             });
         let request = TxnOffsetCommitRequest::default()
@@ -385,8 +386,8 @@ impl Transactions {
         check: impl Fn(R::Response) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let newest_version = if self.is_v2 { R::NEWEST } else { R::NEWEST.min(LAST_OTHERS_OF_V1) };
-        let terms = Terms { newest_version, ..cluster.terms::<R>() };
-        let attempt = async || coordinator.call_on(cluster, terms, request, &check).await;
+        let options = RequestOptions { newest_version, ..cluster.options::<R>() };
+        let attempt = async || coordinator.call_with(cluster, options, request, &check).await;
         cluster.retry((MAX_BLOCK, settings.max_block), attempt).await
     }
 }

@@ -18,27 +18,27 @@ use crate::{
 
 pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
     let scope = Scope::of(dir).await?;
-    let (mut partitions, mut places) = (Vec::new(), BTreeMap::new());
+    let (mut partitions, mut indexes) = (Vec::new(), BTreeMap::new());
     for partition in &scope.partitions {
-        let findings = match PartitionFiles::open(DISK, &partition.path).await {
+        let report = match PartitionFiles::open(DISK, &partition.path).await {
             Ok(files) => {
-                places.extend(files.topic.map(|topic| (partition.id(topic), partitions.len())));
+                indexes.extend(files.topic.map(|topic| (partition.id(topic), partitions.len())));
                 files.verify(DISK).await
             }
             Err(error) => VerifyReport { damage: vec![error], ..VerifyReport::default() },
         };
-        partitions.push((&partition.name, findings, 0));
+        partitions.push((&partition.name, report, 0));
     }
 
     let (mut damage, mut gaps) = (Vec::new(), BTreeMap::new());
     let journals = read_journals(DISK, &scope.root, |id, batch| {
-        let Some(&place) = places.get(&id) else { return };
-        let (_, findings, in_journal) = &mut partitions[place];
-        if batch.base_offset() == findings.offsets.end {
-            findings.offsets.end = batch.end_offset();
+        let Some(&index) = indexes.get(&id) else { return };
+        let (_, report, in_journal) = &mut partitions[index];
+        if batch.base_offset() == report.offsets.end {
+            report.offsets.end = batch.end_offset();
             *in_journal += if batch.is_control() { 0 } else { batch.record_count() as u64 };
-        } else if batch.base_offset() > findings.offsets.end && findings.damage.is_empty() {
-            gaps.entry(place).or_insert(batch.base_offset());
+        } else if batch.base_offset() > report.offsets.end && report.damage.is_empty() {
+            gaps.entry(index).or_insert(batch.base_offset());
         }
     });
     damage.extend(journals.await.err().map(|error| error.to_string()));
@@ -49,30 +49,30 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
             Err(error) => damage.push(error.to_string()),
         }
     }
-    for (place, (name, findings, _)) in partitions.iter().enumerate() {
-        damage.extend(findings.damage.iter().map(ToString::to_string));
-        damage.extend(gaps.get(&place).map(|next| {
+    for (index, (name, report, _)) in partitions.iter().enumerate() {
+        damage.extend(report.damage.iter().map(ToString::to_string));
+        damage.extend(gaps.get(&index).map(|next| {
             format!(
                 "{name} ends at offset {}, and a journal goes on from {next}",
-                findings.offsets.end
+                report.offsets.end
             )
         }));
     }
 
-    let rows = partitions.iter().enumerate().map(|(place, (name, findings, in_journal))| {
-        let state = match findings {
-            _ if !findings.damage.is_empty() || gaps.contains_key(&place) => "damaged",
+    let rows = partitions.iter().enumerate().map(|(index, (name, report, in_journal))| {
+        let state = match report {
+            _ if !report.damage.is_empty() || gaps.contains_key(&index) => "damaged",
             VerifyReport { is_torn: true, .. } => "torn",
             _ => "ok",
         };
         json!({
             "partition": name,
             "state": state,
-            "start_offset": findings.offsets.start.0,
-            "end_offset": findings.offsets.end.0,
-            "records": findings.records + in_journal,
+            "start_offset": report.offsets.start.0,
+            "end_offset": report.offsets.end.0,
+            "records": report.records + in_journal,
             "only_in_journal": in_journal,
-            "bytes": findings.bytes,
+            "bytes": report.bytes,
         })
     });
     output.show(json!({

@@ -12,7 +12,7 @@ use super::{
     is_on,
     pipes::Printer,
     start::Start,
-    watch::Watch,
+    topic_monitor::TopicMonitor,
 };
 use crate::{
     output::note,
@@ -26,8 +26,8 @@ const COMMIT_INTERVAL: &str = "auto.commit.interval.ms";
 const RESET: &str = "auto.offset.reset";
 /// How soon an end that no record announces is noticed.
 const IDLE_POLL: Duration = Duration::from_millis(100);
-/// A cooperative group gives a newcomer nothing at first, and its share a heartbeat or two later.
-const EMPTY_SHARE_PATIENCE: Duration = Duration::from_secs(10);
+/// A cooperative group gives a newcomer nothing at first, and its partitions a heartbeat or two later.
+const EMPTY_ASSIGNMENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -81,7 +81,7 @@ struct Sink {
 struct Reader {
     consumer: Consumer,
     sink: Sink,
-    watch: Watch,
+    monitor: TopicMonitor,
     takes_new_partitions: bool,
     is_assigned: bool,
     /// The client's own commits could be ahead of what is printed, so these take their place.
@@ -151,7 +151,7 @@ impl Reader {
         Ok(Reader {
             consumer,
             sink,
-            watch: Watch::new(topics, runtime.now()),
+            monitor: TopicMonitor::new(topics, runtime.now()),
             takes_new_partitions: !in_group
                 && !arguments.exit_at_end
                 && arguments.partition.is_empty(),
@@ -194,13 +194,13 @@ impl Reader {
             let now = runtime.now();
             idle_since = if is_idle { idle_since } else { now };
             let has_waited = is_idle && self.idle_timeout.is_some_and(|it| idle_for >= it);
-            if has_waited || now >= self.watch.due {
+            if has_waited || now >= self.monitor.due {
                 // One that is to end must not take a leader's silence for the end.
                 let is_finite = self.sink.ends.is_some() || self.idle_timeout.is_some();
                 let awaited =
                     if is_idle && is_finite { self.consumer.assignment() } else { vec![] };
-                let looked = interrupt.unless(self.watch.look(admin, &awaited, now)).await;
-                let Some(added) = looked.transpose()?.filter(|_| !has_waited) else { break };
+                let checked = interrupt.unless(self.monitor.check(admin, &awaited, now)).await;
+                let Some(added) = checked.transpose()?.filter(|_| !has_waited) else { break };
                 for id in added.iter().filter(|_| self.takes_new_partitions) {
                     self.consumer.assign(&id.topic, id.partition, Position::Earliest);
                 }
@@ -218,7 +218,7 @@ impl Reader {
         let positions = self.consumer.positions();
         let end = |topic, partition| ends.get(&TopicPartition::new(topic, partition)).copied();
         positions.len() == self.consumer.assignment().len()
-            && (!positions.is_empty() || idle_for >= EMPTY_SHARE_PATIENCE)
+            && (!positions.is_empty() || idle_for >= EMPTY_ASSIGNMENT_TIMEOUT)
             && positions.iter().all(|it| Some(it.offset) >= end(&it.topic, it.partition))
     }
 

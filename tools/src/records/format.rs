@@ -38,10 +38,10 @@ pub enum Format {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Template(Vec<Piece>);
+pub struct Template(Vec<Field>);
 
 #[derive(Clone, Debug, PartialEq)]
-enum Piece {
+enum Field {
     Literal(String),
     Value,
     Key,
@@ -54,13 +54,13 @@ enum Piece {
 }
 
 /// In the order of Kafka's formatter, each with what it prints first.
-const COLUMNS: [(&str, &str, Piece); 6] = [
-    ("print.timestamp", "Timestamp:", Piece::Timestamp),
-    ("print.partition", "Partition:", Piece::Partition),
-    ("print.offset", "Offset:", Piece::Offset),
-    ("print.headers", "", Piece::Headers),
-    ("print.key", "", Piece::Key),
-    ("print.value", "", Piece::Value),
+const COLUMNS: [(&str, &str, Field); 6] = [
+    ("print.timestamp", "Timestamp:", Field::Timestamp),
+    ("print.partition", "Partition:", Field::Partition),
+    ("print.offset", "Offset:", Field::Offset),
+    ("print.headers", "", Field::Headers),
+    ("print.key", "", Field::Key),
+    ("print.value", "", Field::Value),
 ];
 
 impl Arguments {
@@ -69,7 +69,7 @@ impl Arguments {
             return Ok(Format::Json);
         }
         let (mut separator, mut null) = ("\t".to_owned(), "null".to_owned());
-        let mut shown = COLUMNS.map(|(_, _, piece)| piece == Piece::Value);
+        let mut shown = COLUMNS.map(|(_, _, field)| field == Field::Value);
         for property @ (name, value) in &self.formatter_property {
             match (name.as_str(), COLUMNS.iter().position(|column| column.0 == name)) {
                 (_, Some(column)) => shown[column] = is_on(property)?,
@@ -81,13 +81,13 @@ impl Arguments {
                 }
             }
         }
-        let mut pieces = Vec::new();
-        for ((_, label, piece), _) in COLUMNS.into_iter().zip(shown).filter(|(_, shown)| *shown) {
-            let before = if pieces.is_empty() { "" } else { &separator };
-            pieces.extend([Piece::Literal(format!("{before}{label}")), piece]);
+        let mut fields = Vec::new();
+        for ((_, label, field), _) in COLUMNS.into_iter().zip(shown).filter(|(_, shown)| *shown) {
+            let before = if fields.is_empty() { "" } else { &separator };
+            fields.extend([Field::Literal(format!("{before}{label}")), field]);
         }
-        pieces.push(Piece::Literal("\n".to_owned()));
-        Ok(Format::Text { template: self.format.clone().unwrap_or(Template(pieces)), null })
+        fields.push(Field::Literal("\n".to_owned()));
+        Ok(Format::Text { template: self.format.clone().unwrap_or(Template(fields)), null })
     }
 }
 
@@ -111,21 +111,21 @@ impl Format {
             serde_json::to_writer(&mut *out, &line)?;
             return out.write_all(b"\n");
         };
-        template.0.iter().try_for_each(|piece| match piece {
-            Piece::Literal(text) => out.write_all(text.as_bytes()),
-            Piece::Value => out.write_all(record.value.unwrap_or(null.as_bytes())),
-            Piece::Key => out.write_all(record.key.unwrap_or(null.as_bytes())),
-            Piece::Headers => {
+        template.0.iter().try_for_each(|field| match field {
+            Field::Literal(text) => out.write_all(text.as_bytes()),
+            Field::Value => out.write_all(record.value.unwrap_or(null.as_bytes())),
+            Field::Key => out.write_all(record.key.unwrap_or(null.as_bytes())),
+            Field::Headers => {
                 let pairs = record
                     .headers()
                     .map(|(name, value)| [name, b":", value.unwrap_or(null.as_bytes())].concat());
                 out.write_all(&Vec::from_iter(pairs).join(&b','))
             }
-            Piece::Topic => out.write_all(topic.as_bytes()),
-            Piece::Partition => write!(out, "{partition}"),
-            Piece::Offset => write!(out, "{}", record.offset),
-            Piece::Timestamp => write!(out, "{}", record.timestamp),
-            Piece::Date => {
+            Field::Topic => out.write_all(topic.as_bytes()),
+            Field::Partition => write!(out, "{partition}"),
+            Field::Offset => write!(out, "{}", record.offset),
+            Field::Timestamp => write!(out, "{}", record.timestamp),
+            Field::Date => {
                 write!(out, "{}", show_datetime(record.timestamp).as_ref().unwrap_or(null))
             }
         })
@@ -133,28 +133,28 @@ impl Format {
 }
 
 fn template(text: &str) -> Result<Template, String> {
-    let (mut letters, mut pieces) = (text.chars(), Vec::new());
+    let (mut letters, mut fields) = (text.chars(), Vec::new());
     while let Some(letter) = letters.next() {
         let next = matches!(letter, '%' | '\\').then(|| letters.next().unwrap_or(' '));
-        let literal = |letter: char| Piece::Literal(letter.into());
-        pieces.push(match (letter, next) {
+        let literal = |letter: char| Field::Literal(letter.into());
+        fields.push(match (letter, next) {
             (_, None) | ('%', Some('%')) | ('\\', Some('\\')) => literal(letter),
             ('\\', Some('n')) => literal('\n'),
             ('\\', Some('r')) => literal('\r'),
             ('\\', Some('t')) => literal('\t'),
             ('\\', Some('0')) => literal('\0'),
-            ('%', Some('s')) => Piece::Value,
-            ('%', Some('k')) => Piece::Key,
-            ('%', Some('h')) => Piece::Headers,
-            ('%', Some('t')) => Piece::Topic,
-            ('%', Some('p')) => Piece::Partition,
-            ('%', Some('o')) => Piece::Offset,
-            ('%', Some('T')) => Piece::Timestamp,
-            ('%', Some('d')) => Piece::Date,
+            ('%', Some('s')) => Field::Value,
+            ('%', Some('k')) => Field::Key,
+            ('%', Some('h')) => Field::Headers,
+            ('%', Some('t')) => Field::Topic,
+            ('%', Some('p')) => Field::Partition,
+            ('%', Some('o')) => Field::Offset,
+            ('%', Some('T')) => Field::Timestamp,
+            ('%', Some('d')) => Field::Date,
             (_, Some(next)) => {
                 return Err(format!("`{letter}{next}` stands for nothing; see --help"));
             }
         });
     }
-    Ok(Template(pieces))
+    Ok(Template(fields))
 }

@@ -7,7 +7,7 @@ mod lines;
 mod pipes;
 pub mod produce;
 mod start;
-mod watch;
+mod topic_monitor;
 
 use crate::failure::Exit;
 

@@ -115,7 +115,7 @@ async fn check_topic(arguments: &Arguments, Session { admin, .. }: &Session) -> 
     let any = brokers.iter().find(|it| !it.is_fenced).map(|it| ConfigResource::Broker(it.id));
     let settings =
         match admin.describe_configs(any.as_slice(), Some(&["auto.create.topics.enable"])).await {
-            // A user who may not see that may still have the right to create the topic.
+            // A user who may not see that may still have the permission to create the topic.
             Err(error) if has_code(&error, CLUSTER_DENIED) => return Ok(()),
             settings => settings?,
         };

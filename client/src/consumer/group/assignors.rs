@@ -1,4 +1,4 @@
-//! The ways in which a group's leader shares the partitions out. No I/O.
+//! The ways in which a group's leader assigns partitions. No I/O.
 
 use std::{
     cmp::Ordering,
@@ -9,7 +9,7 @@ use std::{
 use crate::offsets::Key;
 
 /// The number of partitions of each topic that exists.
-pub type Sizes = BTreeMap<Rc<str>, i32>;
+pub type PartitionCounts = BTreeMap<Rc<str>, i32>;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Assignor {
@@ -23,7 +23,7 @@ pub enum Assignor {
 pub struct Subscription {
     pub topics: BTreeSet<Rc<str>>,
     /// What the member had, as of `generation`.
-    pub held: BTreeSet<Key>,
+    pub owned: BTreeSet<Key>,
     pub generation: i32,
 }
 
@@ -41,16 +41,22 @@ impl Assignor {
     }
 
     /// The share of each of `members`, whose order must be the same whichever of them leads.
-    pub fn assign(self, members: &[Subscription], sizes: &Sizes) -> Vec<Vec<Key>> {
+    pub fn assign(
+        self,
+        members: &[Subscription],
+        partition_counts: &PartitionCounts,
+    ) -> Vec<Vec<Key>> {
         let mut subscribers = BTreeMap::<&Rc<str>, Vec<usize>>::new();
         for (member, subscription) in members.iter().enumerate() {
-            for topic in subscription.topics.iter().filter(|&topic| sizes.contains_key(topic)) {
+            for topic in
+                subscription.topics.iter().filter(|&topic| partition_counts.contains_key(topic))
+            {
                 subscribers.entry(topic).or_default().push(member);
             }
         }
         let topics = subscribers.into_iter().map(|(name, subscribers)| Topic {
             name: name.clone(),
-            size: sizes[name],
+            size: partition_counts[name],
             subscribers,
         });
         let mut shares = vec![Vec::new(); members.len()];
@@ -60,10 +66,10 @@ impl Assignor {
             Assignor::Sticky | Assignor::CooperativeSticky => sticky(topics, members, &mut shares),
         }
         if self == Assignor::CooperativeSticky {
-            // What moves goes to nobody until its holder has let go and joined again.
-            let held: BTreeSet<_> = members.iter().flat_map(|member| &member.held).collect();
+            // What moves goes to nobody until its owner has let go and joined again.
+            let owned: BTreeSet<_> = members.iter().flat_map(|member| &member.owned).collect();
             for (member, share) in members.iter().zip(&mut shares) {
-                share.retain(|key| member.held.contains(key) || !held.contains(key));
+                share.retain(|key| member.owned.contains(key) || !owned.contains(key));
             }
         }
         shares.iter_mut().for_each(|share| share.sort());
@@ -113,16 +119,16 @@ struct Pool {
     taken: BTreeMap<usize, Vec<Key>>,
 }
 
-/// Leaves each partition with its holder, unless another subscriber would have two fewer in all.
+/// Leaves each partition with its owner, unless another subscriber would have two fewer in all.
 /// If all members subscribe alike, no balanced assignment moves less.
 fn sticky(topics: impl Iterator<Item = Topic>, members: &[Subscription], shares: &mut [Vec<Key>]) {
-    let holders = holders(members);
+    let owners = owners(members);
     let mut loads = vec![0; members.len()];
     let mut pools = BTreeMap::<Vec<usize>, Pool>::new();
     for topic in topics {
         let pool = pools.entry(topic.subscribers.clone()).or_default();
         for key in topic.partitions() {
-            match holders.get(&key).and_then(|&(_, holder)| holder) {
+            match owners.get(&key).and_then(|&(_, owner)| owner) {
                 Some(member) => {
                     loads[member] += 1;
                     pool.taken.entry(member).or_default().push(key);
@@ -150,20 +156,20 @@ fn sticky(topics: impl Iterator<Item = Topic>, members: &[Subscription], shares:
 }
 
 /// The latest generation in which each partition was held, and by whom, unless two claim it.
-fn holders(members: &[Subscription]) -> BTreeMap<&Key, (i32, Option<usize>)> {
-    let mut holders = BTreeMap::new();
-    for (member, Subscription { topics, held, generation }) in members.iter().enumerate() {
-        for key in held.iter().filter(|(topic, _)| topics.contains(topic)) {
+fn owners(members: &[Subscription]) -> BTreeMap<&Key, (i32, Option<usize>)> {
+    let mut owners = BTreeMap::new();
+    for (member, Subscription { topics, owned, generation }) in members.iter().enumerate() {
+        for key in owned.iter().filter(|(topic, _)| topics.contains(topic)) {
             let claim = (*generation, Some(member));
             let settle = |earlier: &mut (i32, _)| match generation.cmp(&earlier.0) {
                 Ordering::Greater => *earlier = claim,
                 Ordering::Equal => earlier.1 = None,
                 Ordering::Less => {}
             };
-            holders.entry(key).and_modify(settle).or_insert(claim);
+            owners.entry(key).and_modify(settle).or_insert(claim);
         }
     }
-    holders
+    owners
 }
 
 impl Pool {
@@ -219,17 +225,20 @@ mod tests {
 
     #[test]
     fn range_splits_each_topic_and_round_robin_deals_across_them() {
-        let sizes = [("a".into(), 3), ("b".into(), 3)].into();
+        let partition_counts = [("a".into(), 3), ("b".into(), 3)].into();
         let members = [member("a b gone"), member("a b"), member("b")];
-        let assign = |assignor: Assignor| spelled(&assignor.assign(&members, &sizes));
+        let assign = |assignor: Assignor| spelled(&assignor.assign(&members, &partition_counts));
         assert_eq!(assign(Assignor::Range), ["a0a1b0", "a2b1", "b2"]);
         assert_eq!(assign(Assignor::RoundRobin), ["a0a2b2", "a1b0", "b1"]);
     }
 
     #[test]
     fn the_later_of_two_claims_stands() {
-        let claim =
-            |generation| Subscription { held: [("a".into(), 0)].into(), generation, ..member("a") };
+        let claim = |generation| Subscription {
+            owned: [("a".into(), 0)].into(),
+            generation,
+            ..member("a")
+        };
         let shares = Assignor::Sticky.assign(&[claim(3), claim(4)], &[("a".into(), 2)].into());
         assert_eq!(spelled(&shares), ["a1", "a0"]);
     }
@@ -239,7 +248,8 @@ mod tests {
     fn sticky_assignments_are_whole_balanced_and_move_little() {
         for seed in 0..300 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let sizes: Sizes = ["a", "b", "c"].map(|it| (it.into(), random.i32(1..12))).into();
+            let partition_counts: PartitionCounts =
+                ["a", "b", "c"].map(|it| (it.into(), random.i32(1..12))).into();
             let is_uniform = random.bool();
             let mut members: Vec<Subscription> = Vec::new();
             for _ in 0..8 {
@@ -251,49 +261,53 @@ mod tests {
                 }
                 let before = members.clone();
                 let mut rounds = 0;
-                while cooperate(&mut members, &sizes) {
+                while cooperate(&mut members, &partition_counts) {
                     rounds += 1;
                 }
                 assert!(rounds <= 2, "seed {seed}: {rounds} rounds gave something up");
-                assert_whole_and_balanced(&members, &sizes);
+                assert_whole_and_balanced(&members, &partition_counts);
                 if is_uniform {
                     let lost =
-                        before.iter().zip(&members).map(|(was, is)| (&was.held - &is.held).len());
-                    assert_eq!(lost.sum::<usize>(), fewest_moves(&before, &sizes), "seed {seed}");
+                        before.iter().zip(&members).map(|(was, is)| (&was.owned - &is.owned).len());
+                    assert_eq!(
+                        lost.sum::<usize>(),
+                        fewest_moves(&before, &partition_counts),
+                        "seed {seed}"
+                    );
                 }
             }
         }
     }
 
     /// One rebalance. True if a member gave something up.
-    fn cooperate(members: &mut [Subscription], sizes: &Sizes) -> bool {
-        let shares = Assignor::CooperativeSticky.assign(members, sizes);
-        let held: BTreeSet<_> = members.iter().flat_map(|it| it.held.clone()).collect();
+    fn cooperate(members: &mut [Subscription], partition_counts: &PartitionCounts) -> bool {
+        let shares = Assignor::CooperativeSticky.assign(members, partition_counts);
+        let owned: BTreeSet<_> = members.iter().flat_map(|it| it.owned.clone()).collect();
         let mut gave_up = false;
         for (member, share) in members.iter_mut().zip(shares) {
             let share = BTreeSet::from_iter(share);
-            assert!((&share - &member.held).is_disjoint(&held), "two members read one partition");
-            gave_up |= !share.is_superset(&member.held);
-            member.held = share;
+            assert!((&share - &member.owned).is_disjoint(&owned), "two members read one partition");
+            gave_up |= !share.is_superset(&member.owned);
+            member.owned = share;
         }
         gave_up
     }
 
-    fn assert_whole_and_balanced(members: &[Subscription], sizes: &Sizes) {
-        for (topic, &size) in sizes {
+    fn assert_whole_and_balanced(members: &[Subscription], partition_counts: &PartitionCounts) {
+        for (topic, &size) in partition_counts {
             let subscribers = members.iter().filter(|member| member.topics.contains(topic));
-            let Some(least) = subscribers.map(|member| member.held.len()).min() else { continue };
+            let Some(least) = subscribers.map(|member| member.owned.len()).min() else { continue };
             for key in (0..size).map(|index| (topic.clone(), index)) {
-                let holders: Vec<_> = members.iter().filter(|it| it.held.contains(&key)).collect();
-                assert_eq!(holders.len(), 1);
-                assert!(holders[0].topics.contains(topic) && holders[0].held.len() <= least + 1);
+                let owners: Vec<_> = members.iter().filter(|it| it.owned.contains(&key)).collect();
+                assert_eq!(owners.len(), 1);
+                assert!(owners[0].topics.contains(topic) && owners[0].owned.len() <= least + 1);
             }
         }
     }
 
-    fn fewest_moves(members: &[Subscription], sizes: &Sizes) -> usize {
-        let (total, count) = (sizes.values().sum::<i32>() as usize, members.len());
-        let mut loads: Vec<_> = members.iter().map(|member| member.held.len()).collect();
+    fn fewest_moves(members: &[Subscription], partition_counts: &PartitionCounts) -> usize {
+        let (total, count) = (partition_counts.values().sum::<i32>() as usize, members.len());
+        let mut loads: Vec<_> = members.iter().map(|member| member.owned.len()).collect();
         loads.sort_by(|left, right| right.cmp(left));
         let quota = |rank| total / count + usize::from(rank < total % count);
         loads.iter().enumerate().map(|(rank, load)| load.saturating_sub(quota(rank))).sum()

@@ -6,7 +6,7 @@ use kafka_protocol::messages::{
     offset_fetch_request::OffsetFetchRequestTopic,
 };
 
-use super::{embedded::NO_GENERATION, member::Member};
+use super::{member::Member, protocol::NO_GENERATION};
 use crate::{
     Error, GroupMetadata, PartitionOffset,
     offsets::{Key, by_topic},
@@ -17,24 +17,24 @@ impl Member {
     pub async fn commit(
         &self,
         offsets: &[PartitionOffset],
-        standing: GroupMetadata,
+        metadata: GroupMetadata,
     ) -> Result<(), Error> {
-        let partition = |place: &PartitionOffset| {
+        let partition = |position: &PartitionOffset| {
             OffsetCommitRequestPartition::default()
-                .with_partition_index(place.partition)
-                .with_committed_offset(place.offset)
-                .with_committed_leader_epoch(place.leader_epoch)
+                .with_partition_index(position.partition)
+                .with_committed_offset(position.offset)
+                .with_committed_leader_epoch(position.leader_epoch)
         };
         let topics =
-            by_topic(offsets, |place| &place.topic, partition).map(|(name, partitions)| {
+            by_topic(offsets, |position| &position.topic, partition).map(|(name, partitions)| {
                 OffsetCommitRequestTopic::default().with_name(name).with_partitions(partitions)
             });
-        let is_member = standing.generation != NO_GENERATION;
+        let is_member = metadata.generation != NO_GENERATION;
         let request = OffsetCommitRequest::default()
-            .with_group_id(standing.group_id.into())
-            .with_generation_id_or_member_epoch(standing.generation)
-            .with_member_id(standing.member_id)
-            .with_group_instance_id(standing.instance_id.filter(|_| is_member))
+            .with_group_id(metadata.group_id.into())
+            .with_generation_id_or_member_epoch(metadata.generation)
+            .with_member_id(metadata.member_id)
+            .with_group_instance_id(metadata.instance_id.filter(|_| is_member))
             .with_topics(topics.collect());
         let committing = self.coordinator.call(&self.cluster, &request, |response| {
             let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
@@ -43,18 +43,18 @@ impl Member {
         committing.await.map_err(Error::of_commit)
     }
 
-    /// If this fails, the next holders read some records again.
-    pub(super) async fn commit_parting_offsets(&self) {
-        let offsets = self.state.borrow().parting_offsets.clone();
+    /// If this fails, the next owners read some records again.
+    pub(super) async fn commit_before_rejoin(&self) {
+        let offsets = self.state.borrow().offsets_to_commit.clone();
         if !offsets.is_empty() {
             let _turn = self.committing.acquire(1).await;
             // There are no heartbeats meanwhile, so half of the session is all that can be spared.
             let limit = ("session.timeout.ms", self.settings.session_timeout / 2);
             _ = self
                 .cluster
-                .retry(limit, async || self.commit(&offsets, self.standing()).await)
+                .retry(limit, async || self.commit(&offsets, self.metadata()).await)
                 .await;
-            self.update(|state| state.parting_offsets.clear());
+            self.update(|state| state.offsets_to_commit.clear());
         }
     }
 
@@ -63,7 +63,7 @@ impl Member {
         let topics = by_topic(keys, |key| &key.0, |key| key.1).map(|(name, partitions)| {
             OffsetFetchRequestTopic::default().with_name(name).with_partition_indexes(partitions)
         });
-        // The last holder may have a commit in a transaction that is still open.
+        // The last owner may have a commit in a transaction that is still open.
         let request = OffsetFetchRequest::default()
             .with_group_id(self.coordinator.key.clone().into())
             .with_topics(Some(topics.collect()))

@@ -18,13 +18,13 @@ use ringmill_core::{
 };
 
 use super::{
-    assignors::{Assignor, Sizes, Subscription},
-    embedded::{self, NO_GENERATION},
+    assignors::{Assignor, PartitionCounts, Subscription},
+    protocol::{self, NO_GENERATION},
 };
 use crate::{
     Error, GroupMetadata, PartitionOffset,
     api::Api,
-    cluster::{Cluster, Terms, text},
+    cluster::{Cluster, RequestOptions, text},
     consumer::settings::GroupSettings,
     coordinator::Coordinator,
     offsets::Key,
@@ -45,17 +45,17 @@ pub struct Member {
     pub committing: Rc<Budget>,
 }
 
-/// The task asks for a rejoin. The consumer, in a poll, gives up what it must and then starts it.
+/// The task asks for a rejoin. The consumer, in a poll, revokes what it must and then starts it.
 pub struct State {
-    pub standing: GroupMetadata,
+    pub metadata: GroupMetadata,
     pub topics: BTreeSet<Rc<str>>,
     pub must_rejoin: bool,
     /// What the consumer goes on reading, for as long as a join is under way.
     pub joining: Option<BTreeSet<Key>>,
     /// To be committed before that join.
-    pub parting_offsets: Vec<PartitionOffset>,
-    /// News for the consumer: the end of a join, the loss of all partitions, and an error.
-    pub granted: Option<BTreeSet<Key>>,
+    pub offsets_to_commit: Vec<PartitionOffset>,
+    /// For the consumer to take: the end of a join, the loss of all partitions, and an error.
+    pub group_assigned: Option<BTreeSet<Key>>,
     pub is_lost: bool,
     pub failure: Option<Error>,
     pub is_fenced: bool,
@@ -64,8 +64,8 @@ pub struct State {
 }
 
 impl State {
-    pub fn has_news(&self) -> bool {
-        self.granted.is_some()
+    pub fn needs_poll(&self) -> bool {
+        self.group_assigned.is_some()
             || self.is_lost
             || self.failure.is_some()
             || self.is_fenced
@@ -73,24 +73,24 @@ impl State {
     }
 }
 
-/// The topics that a leader shared out, and the sizes that it found.
-type Led = (Vec<Rc<str>>, Sizes);
+/// The topics that a leader assigned, and the partition counts that it found.
+type AssignedTopics = (Vec<Rc<str>>, PartitionCounts);
 
 impl Member {
     pub fn new(cluster: Rc<Cluster>, settings: GroupSettings) -> Member {
-        let standing = GroupMetadata {
+        let metadata = GroupMetadata {
             group_id: text(&settings.id),
             instance_id: settings.instance_id.as_deref().map(text),
             member_id: StrBytes::default(),
             generation: NO_GENERATION,
         };
         let state = State {
-            standing,
+            metadata,
             topics: BTreeSet::new(),
             must_rejoin: false,
             joining: None,
-            parting_offsets: Vec::new(),
-            granted: None,
+            offsets_to_commit: Vec::new(),
+            group_assigned: None,
             is_lost: false,
             failure: None,
             is_fenced: false,
@@ -106,8 +106,8 @@ impl Member {
         }
     }
 
-    pub fn standing(&self) -> GroupMetadata {
-        self.state.borrow().standing.clone()
+    pub fn metadata(&self) -> GroupMetadata {
+        self.state.borrow().metadata.clone()
     }
 
     pub fn update(&self, change: impl FnOnce(&mut State)) {
@@ -120,29 +120,31 @@ impl Member {
         let mut last = (BTreeSet::new(), NO_GENERATION);
         loop {
             join_starts().await;
-            self.commit_parting_offsets().await;
+            self.commit_before_rejoin().await;
             let ended = match self.join(&last).await {
-                Ok((granted, led)) => {
-                    last = (granted.clone(), self.standing().generation);
-                    self.update(|state| (state.joining, state.granted) = (None, Some(granted)));
+                Ok((group_assigned, assigned_topics)) => {
+                    last = (group_assigned.clone(), self.metadata().generation);
+                    self.update(|state| {
+                        (state.joining, state.group_assigned) = (None, Some(group_assigned))
+                    });
                     let next_join = async {
                         join_starts().await;
                         None
                     };
-                    let expelled = async { self.keep_session().await.err() };
-                    let watching = async { match self.watch_topics(led).await {} };
-                    next_join.or(expelled).or(watching).await
+                    let session_ended = async { self.send_heartbeats().await.err() };
+                    let watching = async { match self.watch_topics(assigned_topics).await {} };
+                    next_join.or(session_ended).or(watching).await
                 }
                 Err(error) => Some(error),
             };
             if let Some(error) = ended {
-                self.drop_out(error).await;
+                self.lose_membership(error).await;
             }
         }
     }
 
     /// With no heartbeats from here on, the partitions are not safe to keep.
-    async fn drop_out(&self, error: Error) {
+    async fn lose_membership(&self, error: Error) {
         let is_unknown = error.is(ResponseError::UnknownMemberId);
         let error = error.of_commit();
         if !matches!(error, Error::Rebalanced) && self.state.borrow().joining.is_some() {
@@ -150,12 +152,12 @@ impl Member {
         }
         self.update(|state| {
             if is_unknown {
-                state.standing.member_id = StrBytes::default();
+                state.metadata.member_id = StrBytes::default();
             }
-            state.standing.generation = NO_GENERATION;
+            state.metadata.generation = NO_GENERATION;
             (state.is_lost, state.must_rejoin) = (true, true);
-            (state.joining, state.granted) = (None, None);
-            state.parting_offsets.clear();
+            (state.joining, state.group_assigned) = (None, None);
+            state.offsets_to_commit.clear();
             match error {
                 Error::Rebalanced => {}
                 Error::Fenced => state.is_fenced = true,
@@ -164,7 +166,10 @@ impl Member {
         });
     }
 
-    async fn join(&self, last: &(BTreeSet<Key>, i32)) -> Result<(BTreeSet<Key>, Led), Error> {
+    async fn join(
+        &self,
+        last: &(BTreeSet<Key>, i32),
+    ) -> Result<(BTreeSet<Key>, AssignedTopics), Error> {
         loop {
             match self.try_to_join(last).await {
                 Err(error) if error.is(ResponseError::MemberIdRequired) => {}
@@ -180,45 +185,45 @@ impl Member {
     async fn try_to_join(
         &self,
         last: &(BTreeSet<Key>, i32),
-    ) -> Result<(BTreeSet<Key>, Led), Error> {
-        let standing = self.standing();
+    ) -> Result<(BTreeSet<Key>, AssignedTopics), Error> {
+        let metadata = self.metadata();
         let subscription = Subscription {
             topics: self.state.borrow().topics.clone(),
-            held: self.state.borrow().joining.clone().unwrap_or_default(),
-            generation: standing.generation,
+            owned: self.state.borrow().joining.clone().unwrap_or_default(),
+            generation: metadata.generation,
         };
         // Only so does a member that does not lead learn of a topic that it may not read.
         let own = Vec::from_iter(subscription.topics.clone());
-        let metadata = self.cluster.metadata(&own, self.settings.creates_topics).await?;
-        let mut errors = metadata.topics.into_values().filter_map(Result::err);
+        let found = self.cluster.metadata(&own, self.settings.creates_topics).await?;
+        let mut errors = found.topics.into_values().filter_map(Result::err);
         errors.find(|error| !error.is_retriable()).map_or(Ok(()), Err)?;
 
         let protocols = self.settings.assignors.iter().map(|&assignor| {
             JoinGroupRequestProtocol::default()
                 .with_name(StrBytes::from_static_str(assignor.name()))
-                .with_metadata(embedded::encode_subscription(assignor, &subscription, last))
+                .with_metadata(protocol::encode_subscription(assignor, &subscription, last))
         });
         let request = JoinGroupRequest::default()
-            .with_group_id(standing.group_id.into())
+            .with_group_id(metadata.group_id.into())
             .with_session_timeout_ms(self.settings.session_timeout.as_millis() as i32)
             .with_rebalance_timeout_ms(self.settings.max_poll_interval.as_millis() as i32)
-            .with_member_id(standing.member_id)
-            .with_group_instance_id(standing.instance_id)
+            .with_member_id(metadata.member_id)
+            .with_group_instance_id(metadata.instance_id)
             .with_protocol_type(PROTOCOL_TYPE)
             .with_protocols(protocols.collect());
-        let joined = self.call_patiently(&request, |joined| {
+        let joined = self.call_with_rebalance_timeout(&request, |joined| {
             let result = Error::check(joined.error_code, None);
-            let standing = &mut self.state.borrow_mut().standing;
+            let metadata = &mut self.state.borrow_mut().metadata;
             if result.as_ref().err().is_none_or(|it| it.is(ResponseError::MemberIdRequired)) {
-                standing.member_id = joined.member_id.clone();
+                metadata.member_id = joined.member_id.clone();
             }
             result?;
-            standing.generation = joined.generation_id;
+            metadata.generation = joined.generation_id;
             Ok(joined)
         });
         let joined = joined.await?;
 
-        let (assignments, led) = match joined.leader == joined.member_id {
+        let (assignments, assigned_topics) = match joined.leader == joined.member_id {
             true => self.lead(&joined).await?,
             false => Default::default(),
         };
@@ -230,17 +235,17 @@ impl Member {
             .with_protocol_type(Some(PROTOCOL_TYPE))
             .with_protocol_name(joined.protocol_name)
             .with_assignments(assignments);
-        let synced = self.call_patiently(&request, |synced| {
+        let synced = self.call_with_rebalance_timeout(&request, |synced| {
             Error::check(synced.error_code, None)?;
-            embedded::decode_assignment(synced.assignment)
+            protocol::decode_assignment(synced.assignment)
         });
-        Ok((synced.await?, led))
+        Ok((synced.await?, assigned_topics))
     }
 
     async fn lead(
         &self,
         joined: &JoinGroupResponse,
-    ) -> Result<(Vec<SyncGroupRequestAssignment>, Led), Error> {
+    ) -> Result<(Vec<SyncGroupRequestAssignment>, AssignedTopics), Error> {
         let is_chosen = |it: &Assignor| joined.protocol_name.as_deref() == Some(it.name());
         let assignor = Assignor::ALL.into_iter().find(is_chosen).ok_or_else(|| {
             Error::broker(ResponseError::InconsistentGroupProtocol, "the assignor is unknown")
@@ -252,38 +257,38 @@ impl Member {
         });
         let subscriptions = members
             .iter()
-            .map(|member| embedded::decode_subscription(assignor, member.metadata.clone()));
+            .map(|member| protocol::decode_subscription(assignor, member.metadata.clone()));
         let subscriptions = subscriptions.collect::<Result<Vec<_>, _>>()?;
         let topics: BTreeSet<_> = subscriptions.iter().flat_map(|it| it.topics.clone()).collect();
         let topics = Vec::from_iter(topics);
-        let sizes = self.sizes(&topics).await?;
+        let partition_counts = self.partition_counts(&topics).await?;
         let shares = match joined.skip_assignment {
             true => Vec::new(),
-            false => assignor.assign(&subscriptions, &sizes),
+            false => assignor.assign(&subscriptions, &partition_counts),
         };
         let assignments = members.iter().zip(shares).map(|(member, share)| {
             SyncGroupRequestAssignment::default()
                 .with_member_id(member.member_id.clone())
-                .with_assignment(embedded::encode_assignment(&share))
+                .with_assignment(protocol::encode_assignment(&share))
         });
-        Ok((assignments.collect(), (topics, sizes)))
+        Ok((assignments.collect(), (topics, partition_counts)))
     }
 
-    async fn sizes(&self, topics: &[Rc<str>]) -> Result<Sizes, Error> {
+    async fn partition_counts(&self, topics: &[Rc<str>]) -> Result<PartitionCounts, Error> {
         let metadata = self.cluster.metadata(topics, false).await?;
         let size = |name: &Rc<str>| Some((name.clone(), metadata.leaders(name).ok()?.len() as i32));
         Ok(topics.iter().filter_map(size).collect())
     }
 
     /// Asks for a rebalance when a topic comes, goes or grows.
-    async fn watch_topics(&self, (topics, sizes): Led) -> Infallible {
+    async fn watch_topics(&self, (topics, partition_counts): AssignedTopics) -> Infallible {
         let mut interval = self.settings.metadata_max_age.max(self.cluster.settings.retry_backoff);
-        if sizes.len() < topics.len() {
+        if partition_counts.len() < topics.len() {
             interval = interval.min(MISSING_TOPIC_INTERVAL);
         }
         while !topics.is_empty() {
             self.cluster.runtime.sleep(interval).await;
-            if self.sizes(&topics).await.is_ok_and(|found| found != sizes) {
+            if self.partition_counts(&topics).await.is_ok_and(|found| found != partition_counts) {
                 self.update(|state| state.must_rejoin = true);
                 break;
             }
@@ -292,14 +297,14 @@ impl Member {
     }
 
     /// Sends heartbeats until the consumer is no longer a member.
-    async fn keep_session(&self) -> Result<Infallible, Error> {
+    async fn send_heartbeats(&self) -> Result<Infallible, Error> {
         let Member { cluster, settings, .. } = self;
-        let standing = self.standing();
+        let metadata = self.metadata();
         let request = HeartbeatRequest::default()
-            .with_group_id(standing.group_id.into())
-            .with_generation_id(standing.generation)
-            .with_member_id(standing.member_id)
-            .with_group_instance_id(standing.instance_id);
+            .with_group_id(metadata.group_id.into())
+            .with_generation_id(metadata.generation)
+            .with_member_id(metadata.member_id)
+            .with_group_instance_id(metadata.instance_id);
         let mut pause = settings.heartbeat_interval;
         loop {
             cluster.runtime.sleep(pause).await;
@@ -307,16 +312,16 @@ impl Member {
             if idle > Some(settings.max_poll_interval) {
                 // Lost from here on, even if the application polls before the coordinator answers.
                 self.update(|state| {
-                    (state.is_lost, state.granted) = (true, None);
-                    state.standing.generation = NO_GENERATION;
+                    (state.is_lost, state.group_assigned) = (true, None);
+                    state.metadata.generation = NO_GENERATION;
                 });
                 _ = self.leave().await;
                 return Err(Error::Rebalanced);
             }
-            let terms = self.brief_terms::<HeartbeatRequest>();
+            let options = self.heartbeat_options::<HeartbeatRequest>();
             let check = |response: HeartbeatResponse| Error::check(response.error_code, None);
             pause = settings.heartbeat_interval;
-            match self.coordinator.call_on(cluster, terms, &request, check).await {
+            match self.coordinator.call_with(cluster, options, &request, check).await {
                 Ok(()) => {}
                 Err(error) if error.is(ResponseError::RebalanceInProgress) => {
                     self.update(|state| state.must_rejoin |= state.joining.is_none());
@@ -329,11 +334,11 @@ impl Member {
 
     /// Lets the others take over at once. A static member keeps its place until its session ends.
     pub async fn leave(&self) -> Result<(), Error> {
-        let GroupMetadata { group_id, member_id, instance_id, .. } = self.standing();
+        let GroupMetadata { group_id, member_id, instance_id, .. } = self.metadata();
         if member_id.is_empty() || instance_id.is_some() {
             return Ok(());
         }
-        self.state.borrow_mut().standing.member_id = StrBytes::default();
+        self.state.borrow_mut().metadata.member_id = StrBytes::default();
         let request = LeaveGroupRequest::default()
             .with_group_id(group_id.into())
             .with_members(vec![MemberIdentity::default().with_member_id(member_id)]);
@@ -348,19 +353,25 @@ impl Member {
     }
 
     /// Leaves time to find a new coordinator within the session.
-    fn brief_terms<R: Api>(&self) -> Terms {
-        let terms = self.cluster.terms::<R>();
-        Terms { timeout: terms.timeout.min(self.settings.session_timeout / 2), ..terms }
+    fn heartbeat_options<R: Api>(&self) -> RequestOptions {
+        let options = self.cluster.options::<R>();
+        RequestOptions {
+            timeout: options.timeout.min(self.settings.session_timeout / 2),
+            ..options
+        }
     }
 
     /// For the requests that the coordinator holds until all members have come.
-    async fn call_patiently<R: Api, T>(
+    async fn call_with_rebalance_timeout<R: Api, T>(
         &self,
         request: &R,
         check: impl FnOnce(R::Response) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let terms = self.cluster.terms::<R>();
-        let terms = Terms { timeout: terms.timeout + self.settings.max_poll_interval, ..terms };
-        self.coordinator.call_on(&self.cluster, terms, request, check).await
+        let options = self.cluster.options::<R>();
+        let options = RequestOptions {
+            timeout: options.timeout + self.settings.max_poll_interval,
+            ..options
+        };
+        self.coordinator.call_with(&self.cluster, options, request, check).await
     }
 }

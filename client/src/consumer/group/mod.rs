@@ -5,8 +5,8 @@
 
 mod assignors;
 mod commits;
-mod embedded;
 mod member;
+mod protocol;
 
 use std::{collections::BTreeSet, mem, rc::Rc, time::Duration};
 
@@ -15,7 +15,7 @@ use futures_util::FutureExt;
 pub use member::Member;
 use ringmill_core::runtime::Tick;
 
-use self::embedded::NO_GENERATION;
+use self::protocol::NO_GENERATION;
 use super::{API_TIMEOUT, Event, assignment::Assignment, settings::GroupSettings};
 use crate::{
     Error, GroupMetadata, PartitionOffset, TopicPartition, cluster::Cluster, offsets::Key,
@@ -23,16 +23,16 @@ use crate::{
 };
 
 /// How long a consumer that always has records at hand may keep its heartbeats waiting.
-const LONGEST_NEGLECT: Duration = Duration::from_millis(10);
+const MAX_TIME_WITHOUT_YIELD: Duration = Duration::from_millis(10);
 
 pub struct Group {
     pub member: Rc<Member>,
-    /// The standing in which the present partitions were granted. It outlives their loss, so that
+    /// The standing in which the present partitions were group_assigned. It outlives their loss, so that
     /// a transaction's offsets are refused then.
     pub accepted: GroupMetadata,
     is_subscribed: bool,
-    /// What is held but was left out of the last grant.
-    surplus: BTreeSet<Key>,
+    /// What is owned but was left out of the last assignment.
+    to_revoke: BTreeSet<Key>,
     /// What the application was told that it loses at the next poll.
     announced: BTreeSet<Key>,
     /// `None` without automatic commits.
@@ -56,10 +56,10 @@ impl Group {
         let next_commit = settings.commit_interval.map(|interval| now + interval);
         let member = Rc::new(Member::new(cluster, settings));
         Group {
-            accepted: member.standing(),
+            accepted: member.metadata(),
             member,
             is_subscribed: false,
-            surplus: BTreeSet::new(),
+            to_revoke: BTreeSet::new(),
             announced: BTreeSet::new(),
             next_commit,
             next_yield: now,
@@ -84,19 +84,22 @@ impl Group {
         let (polling, runtime) = (Polling(self.member.clone()), &self.member.cluster.runtime);
         let now = runtime.now();
         if self.next_yield <= now {
-            self.next_yield = now + LONGEST_NEGLECT;
+            self.next_yield = now + MAX_TIME_WITHOUT_YIELD;
             runtime.yield_now().await;
         }
         polling
     }
 
     /// Takes the next step of a rebalance, if one is due.
-    pub fn tend(&mut self, assignment: &mut Assignment) -> Result<Option<Event<'static>>, Error> {
+    pub fn advance_rebalance(
+        &mut self,
+        assignment: &mut Assignment,
+    ) -> Result<Option<Event<'static>>, Error> {
         let member = self.member.clone();
         let state = &mut *member.state.borrow_mut();
         if mem::take(&mut state.is_lost) {
-            (self.announced, self.surplus) = Default::default();
-            let lost = assignment.granted();
+            (self.announced, self.to_revoke) = Default::default();
+            let lost = assignment.group_assigned();
             assignment.remove(&lost);
             if !lost.is_empty() {
                 return Ok(Some(Event::Lost(named(&lost))));
@@ -105,18 +108,19 @@ impl Group {
         if let Some(error) = state.is_fenced.then_some(Error::Fenced).or(state.failure.take()) {
             return Err(error);
         }
-        if let Some(granted) = state.granted.take() {
-            let held = assignment.granted();
-            let added = &granted - &held;
-            added.iter().for_each(|key| assignment.grant(key.clone()));
-            (self.surplus, self.accepted) = (&held - &granted, state.standing.clone());
-            state.must_rejoin |= !self.surplus.is_empty();
+        if let Some(group_assigned) = state.group_assigned.take() {
+            let owned = assignment.group_assigned();
+            let added = &group_assigned - &owned;
+            added.iter().for_each(|key| assignment.assign_from_group(key.clone()));
+            (self.to_revoke, self.accepted) = (&owned - &group_assigned, state.metadata.clone());
+            state.must_rejoin |= !self.to_revoke.is_empty();
             return Ok(Some(Event::Assigned(named(&added))));
         }
         if state.must_rejoin && state.joining.is_none() {
-            let (mut revoked, is_eager) = (assignment.granted(), !member.settings.is_cooperative());
+            let (mut revoked, is_eager) =
+                (assignment.group_assigned(), !member.settings.is_cooperative());
             revoked.retain(|key| {
-                is_eager || self.surplus.contains(key) || !state.topics.contains(&key.0)
+                is_eager || self.to_revoke.contains(key) || !state.topics.contains(&key.0)
             });
             let unannounced = &revoked - &self.announced;
             if !unannounced.is_empty() {
@@ -124,11 +128,11 @@ impl Group {
                 return Ok(Some(Event::Revoking(named(&unannounced))));
             }
             self.announced.clear();
-            if self.next_commit.is_some() && state.standing.generation != NO_GENERATION {
-                state.parting_offsets = assignment.positions();
+            if self.next_commit.is_some() && state.metadata.generation != NO_GENERATION {
+                state.offsets_to_commit = assignment.positions();
             }
             assignment.remove(&revoked);
-            (state.must_rejoin, state.joining) = (false, Some(assignment.granted()));
+            (state.must_rejoin, state.joining) = (false, Some(assignment.group_assigned()));
             member.changed.notify();
         }
         Ok(None)
@@ -147,13 +151,13 @@ impl Group {
         }
         self.next_commit = Some(now + interval);
         let (offsets, is_subscribed) = (assignment.positions(), self.is_subscribed);
-        let Ok(standing) = self.standing_to_commit() else { return };
+        let Ok(metadata) = self.metadata_to_commit() else { return };
         let Some(turn) = member.committing.acquire(1).now_or_never() else { return };
         if offsets.is_empty() || member.state.borrow().joining.is_some() {
             return;
         }
         self.tasks.spawn(runtime, async move {
-            match member.commit(&offsets, standing).await {
+            match member.commit(&offsets, metadata).await {
                 Err(Error::Rebalanced) if is_subscribed => {}
                 Err(error) if !error.is_retriable() => member.update(|it| it.failure = Some(error)),
                 _ => {}
@@ -172,7 +176,7 @@ impl Group {
             // What is held through a join is still ours after it, in the new generation.
             member.changed.until(|| member.state.borrow().joining.is_none()).await;
             let _turn = member.committing.acquire(1).await;
-            member.commit(offsets, self.standing_to_commit()?).await
+            member.commit(offsets, self.metadata_to_commit()?).await
         };
         match offsets {
             [] => Ok(()),
@@ -186,7 +190,7 @@ impl Group {
         timeout: Duration,
     ) -> Result<(), Error> {
         let member = &*self.member;
-        member.changed.until(|| member.state.borrow().parting_offsets.is_empty()).await;
+        member.changed.until(|| member.state.borrow().offsets_to_commit.is_empty()).await;
         let offsets = if self.next_commit.is_some() { positions } else { &[] };
         let committed = self.commit(offsets, timeout).await;
         self.tasks.stop();
@@ -195,12 +199,12 @@ impl Group {
         committed
     }
 
-    fn standing_to_commit(&self) -> Result<GroupMetadata, Error> {
+    fn metadata_to_commit(&self) -> Result<GroupMetadata, Error> {
         // With no generation, the coordinator would take the commit for one from outside the group.
-        let standing = self.member.standing();
-        match self.is_subscribed && standing.generation == NO_GENERATION {
+        let metadata = self.member.metadata();
+        match self.is_subscribed && metadata.generation == NO_GENERATION {
             true => Err(Error::Rebalanced),
-            false => Ok(standing),
+            false => Ok(metadata),
         }
     }
 }

@@ -10,7 +10,7 @@ use crate::offsets::Key;
 
 /// Where reading goes on, and the leader epoch of what was read last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Place {
+pub struct FetchPosition {
     pub offset: i64,
     pub epoch: i32,
 }
@@ -19,7 +19,7 @@ pub struct Place {
 pub struct Fetched {
     pub key: Key,
     pub batches: Bytes,
-    pub start: Place,
+    pub start: FetchPosition,
     /// Where in the first batch `start` is, if an earlier poll stopped there.
     pub bookmark: Option<Bookmark>,
 }
@@ -51,9 +51,9 @@ impl Aborts {
 }
 
 #[derive(Default)]
-pub struct Unread(VecDeque<(Fetched, Aborts)>);
+pub struct FetchBuffer(VecDeque<(Fetched, Aborts)>);
 
-impl Unread {
+impl FetchBuffer {
     pub fn push(&mut self, fetched: Fetched, aborted: &[AbortedTransaction]) {
         let mut ahead =
             Vec::from_iter(aborted.iter().map(|it| (it.first_offset, it.producer_id.0)));
@@ -72,7 +72,7 @@ impl Unread {
             let (fetched, aborts) = self.0.front_mut()?;
             let batch = Batch::first(&fetched.batches).expect("only whole batches are kept");
             let (size, start) = (batch.size(), fetched.start);
-            let end = Place { offset: batch.end_offset().0, epoch: batch.leader_epoch().0 };
+            let end = FetchPosition { offset: batch.end_offset().0, epoch: batch.leader_epoch().0 };
             // Compaction leaves empty batches.
             let is_wanted = !aborts.hides(&batch)
                 && !batch.is_control()
@@ -93,7 +93,7 @@ impl Unread {
     }
 
     /// In the order of reading. A partition may come more than once.
-    pub fn starts(&self) -> impl DoubleEndedIterator<Item = (&Key, Place)> {
+    pub fn starts(&self) -> impl DoubleEndedIterator<Item = (&Key, FetchPosition)> {
         self.0.iter().map(|(fetched, _)| (&fetched.key, fetched.start))
     }
 

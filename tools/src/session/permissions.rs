@@ -8,10 +8,10 @@ use ringmill_client::{
     admin::{AclFilter, PatternType, ResourceType, TopicDescription},
 };
 
+use super::Session;
 use crate::{
     failure::{CLUSTER_DENIED, has_code},
     output::note,
-    session::Session,
 };
 
 const NO_AUTHORIZER: i16 = 54;
@@ -20,11 +20,11 @@ const ANY: char = '~';
 const ON_CLUSTER: &str = "Describe on the cluster";
 
 impl Session {
-    /// For a verdict or a plan that is wrong unless it covers them all.
+    /// For a health check or a plan that is wrong unless it covers them all.
     pub async fn require_all_topics(&self) -> anyhow::Result<()> {
-        match self.right_missing_for_topics().await? {
-            Some(right) => {
-                anyhow::bail!("this command must see every topic; the user lacks {right}")
+        match self.permission_missing_for_topics().await? {
+            Some(permission) => {
+                anyhow::bail!("this command must see every topic; the user lacks {permission}")
             }
             None => Ok(()),
         }
@@ -37,8 +37,8 @@ impl Session {
 
     /// For a list that is of use without the rest. Says whether there may be a rest.
     pub async fn note_hidden_topics(&self) -> Result<bool, Error> {
-        let missing = self.right_missing_for_topics().await?;
-        missing.iter().for_each(|right| note_hidden("topics", right));
+        let missing = self.permission_missing_for_topics().await?;
+        missing.iter().for_each(|permission| note_hidden("topics", permission));
         Ok(missing.is_some())
     }
 
@@ -50,9 +50,9 @@ impl Session {
         Ok(())
     }
 
-    /// The verdict on a name depends only on the ACLs that match it, so one name for each ACL and
+    /// The authorization of a name depends only on the ACLs that match it, so one name for each ACL and
     /// one for none of them cover all.
-    async fn right_missing_for_topics(&self) -> Result<Option<String>, Error> {
+    async fn permission_missing_for_topics(&self) -> Result<Option<String>, Error> {
         let patterns = self.topic_patterns().await?;
         if patterns.as_ref().is_some_and(BTreeSet::is_empty) {
             return Ok(None);
@@ -88,6 +88,8 @@ impl Session {
     }
 }
 
-fn note_hidden(what: &str, right: &str) {
-    note(format_args!("this covers only the {what} that the user may describe; it lacks {right}"));
+fn note_hidden(what: &str, permission: &str) {
+    note(format_args!(
+        "this covers only the {what} that the user may describe; it lacks {permission}"
+    ));
 }

@@ -1,5 +1,7 @@
 //! What the commands that talk to a cluster share: their flags, a connection, and Ctrl-C.
 
+mod permissions;
+
 use std::{convert::Infallible, path::PathBuf, process, rc::Rc};
 
 use ringmill_client::{Admin, Error, admin::TopicDescription};
@@ -102,7 +104,7 @@ impl Session {
     }
 }
 
-/// Ctrl-C or SIGTERM, for a command that has to tidy up. A second one ends the process at once.
+/// Ctrl-C or SIGTERM, for a command that has to clean up. A second one ends the process at once.
 pub struct Interrupt(flume::Receiver<()>);
 
 impl Interrupt {

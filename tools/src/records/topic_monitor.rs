@@ -1,4 +1,4 @@
-//! Looks after the topics that `consume` reads. A consumer retries for good, and so cannot tell a
+//! Monitors the topics that `consume` reads. A consumer retries forever, and so cannot tell a
 //! quiet topic from one that is gone.
 
 use std::time::Duration;
@@ -13,19 +13,19 @@ use crate::failure::Exit;
 
 const INTERVAL: Duration = Duration::from_secs(2);
 
-pub struct Watch {
+pub struct TopicMonitor {
     topics: Vec<TopicDescription>,
     pub due: Tick,
 }
 
-impl Watch {
-    pub fn new(topics: Vec<TopicDescription>, now: Tick) -> Watch {
-        Watch { topics, due: now + INTERVAL }
+impl TopicMonitor {
+    pub fn new(topics: Vec<TopicDescription>, now: Tick) -> TopicMonitor {
+        TopicMonitor { topics, due: now + INTERVAL }
     }
 
     /// Gives the partitions that are new. It fails if a topic is gone, or if no broker answers for
     /// one of `awaited`.
-    pub async fn look(
+    pub async fn check(
         &mut self,
         admin: &Admin,
         awaited: &[TopicPartition],
@@ -39,7 +39,7 @@ impl Watch {
                 continue;
             };
             if topic.id != known.id {
-                let reason = format!("topic {} was deleted and created anew", topic.name);
+                let reason = format!("topic {} was deleted and created again", topic.name);
                 return Err(Exit::NotFound.because(reason));
             }
             // A broker that lags may show fewer.

@@ -17,7 +17,7 @@ use ringmill_net::client::{ClientConnection, ConnectionError};
 
 use super::{
     Shared,
-    accumulator::{Accumulator, Slot},
+    accumulator::{Accumulator, PartitionHandle},
     delivery::Acknowledgement,
     request::Encoder,
     transactions::LAST_PRODUCE_OF_V1,
@@ -27,7 +27,7 @@ use crate::{Error, api::Api};
 /// Connects whenever there is something to send.
 pub async fn run(shared: &Shared, broker: BrokerId) {
     loop {
-        poll_fn(|cx| match shared.accumulator.borrow_mut().watch_line(broker, cx.waker()) {
+        poll_fn(|cx| match shared.accumulator.borrow_mut().watch_queue(broker, cx.waker()) {
             true => Poll::Ready(()),
             false => Poll::Pending,
         })
@@ -52,42 +52,42 @@ async fn serve(shared: &Shared, broker: BrokerId) -> Result<std::convert::Infall
         acks: shared.settings.acks,
         timeout_ms: timeout.as_millis() as i32,
     };
-    let mut link = Link {
+    let mut sender = Sender {
         shared,
         broker,
         connection,
         encoder,
         requests: VecDeque::new(),
-        slots: VecDeque::new(),
+        handles: VecDeque::new(),
         batches: Vec::new(),
-        unread_until: Tick::default(),
+        throttled_until: Tick::default(),
     };
-    // One timer serves many requests. It is dear to poll, so that is done only to start it.
-    let mut alarm = (Tick::default(), runtime.sleep_until(Tick::default()));
+    // One timer serves many requests. It is costly to poll, so that is done only to start it.
+    let mut timer_due = (Tick::default(), runtime.sleep_until(Tick::default()));
     let mut send_all = async || -> Result<_, Error> {
         loop {
             poll_fn(|cx| {
                 let now = runtime.now();
-                link.exchange(cx, now).map_err(|error| address.failed(error))?;
-                if let Some(oldest) = link.requests.front()
-                    && alarm.0 <= now
+                sender.exchange(cx, now).map_err(|error| address.failed(error))?;
+                if let Some(oldest) = sender.requests.front()
+                    && timer_due.0 <= now
                 {
-                    let deadline = oldest.sent.max(link.unread_until) + timeout;
-                    alarm = (deadline, runtime.sleep_until(deadline));
-                    if alarm.1.as_mut().poll(cx).is_ready() {
-                        return Poll::Ready(Err(address.silent()));
+                    let deadline = oldest.sent.max(sender.throttled_until) + timeout;
+                    timer_due = (deadline, runtime.sleep_until(deadline));
+                    if timer_due.1.as_mut().poll(cx).is_ready() {
+                        return Poll::Ready(Err(address.timed_out()));
                     }
                 }
-                let is_due = link.requests.is_empty() && link.connection.is_login_due();
+                let is_due = sender.requests.is_empty() && sender.connection.is_login_due();
                 if is_due { Poll::Ready(Ok(())) } else { Poll::Pending }
             })
             .await?;
             let renewed =
-                runtime.until(runtime.now() + timeout, link.connection.renew_login()).await;
-            renewed.ok_or_else(|| address.silent())?.map_err(|error| address.failed(error))?;
+                runtime.until(runtime.now() + timeout, sender.connection.renew_login()).await;
+            renewed.ok_or_else(|| address.timed_out())?.map_err(|error| address.failed(error))?;
         }
     };
-    send_all().await.inspect_err(|_| shared.cluster.suspect(&address))
+    send_all().await.inspect_err(|_| shared.cluster.note_failure(&address))
 }
 
 struct InFlight {
@@ -95,24 +95,24 @@ struct InFlight {
     batch_count: usize,
 }
 
-struct Link<'a> {
+struct Sender<'a> {
     shared: &'a Shared,
     broker: BrokerId,
     connection: ClientConnection,
     encoder: Encoder,
     requests: VecDeque<InFlight>,
     /// The partitions of all `requests`, end to end.
-    slots: VecDeque<Slot>,
+    handles: VecDeque<PartitionHandle>,
     /// The request being put together.
-    batches: Vec<(Slot, Bytes)>,
+    batches: Vec<(PartitionHandle, Bytes)>,
     /// The broker has said that a quota keeps it from reading.
-    unread_until: Tick,
+    throttled_until: Tick,
 }
 
-impl Link<'_> {
+impl Sender<'_> {
     /// Takes every response that has come, then sends as many requests as that allows, together.
     fn exchange(&mut self, cx: &mut Context<'_>, now: Tick) -> Result<(), ConnectionError> {
-        self.shared.unattended_since.set(None);
+        self.shared.unyielded_since.set(None);
         let accumulator = &mut *self.shared.accumulator.borrow_mut();
         while let Poll::Ready(response) = self.connection.poll_response::<ProduceRequest>(cx)? {
             self.take_response(accumulator, &response, now)?;
@@ -125,8 +125,8 @@ impl Link<'_> {
             }
             // Without acknowledgements, a batch is delivered once the socket has it.
             self.requests.clear();
-            for slot in self.slots.drain(..) {
-                accumulator.answer(slot, Ok(Acknowledgement { base_offset: None, at: now }));
+            for handle in self.handles.drain(..) {
+                accumulator.answer(handle, Ok(Acknowledgement { base_offset: None, at: now }));
             }
         }
     }
@@ -142,12 +142,12 @@ impl Link<'_> {
         {
             accumulator.take_request(self.broker, &mut self.batches);
             if self.batches.is_empty() {
-                accumulator.watch_line(self.broker, cx.waker());
+                accumulator.watch_queue(self.broker, cx.waker());
                 break;
             }
-            self.batches.sort_by_key(|&(slot, _)| &accumulator.partition(slot).topic);
+            self.batches.sort_by_key(|&(handle, _)| &accumulator.partition(handle).topic);
             self.requests.push_back(InFlight { sent: now, batch_count: self.batches.len() });
-            self.slots.extend(self.batches.iter().map(|&(slot, _)| slot));
+            self.handles.extend(self.batches.iter().map(|&(handle, _)| handle));
             self.encoder.queue(&mut self.connection, accumulator, &self.batches)?;
             self.batches.clear();
         }
@@ -161,7 +161,7 @@ impl Link<'_> {
         now: Tick,
     ) -> Result<(), ConnectionError> {
         let request = self.requests.pop_front().ok_or(ConnectionError::Unexpected)?;
-        self.unread_until = now + Duration::from_millis(response.throttle_time_ms.max(0) as u64);
+        self.throttled_until = now + Duration::from_millis(response.throttle_time_ms.max(0) as u64);
         // Brokers answer for partitions in any order.
         let mut answers = smallvec::SmallVec::<[_; 16]>::new();
         for topic in &response.responses {
@@ -169,8 +169,8 @@ impl Link<'_> {
             answers.extend(partitions.map(|answer| ((answer.index, topic.name.as_str()), answer)));
         }
         answers.sort_unstable_by_key(|&(key, _)| key);
-        for slot in self.slots.drain(..request.batch_count) {
-            let partition = accumulator.partition(slot);
+        for handle in self.handles.drain(..request.batch_count) {
+            let partition = accumulator.partition(handle);
             let key = (partition.index, &*partition.topic);
             let found = answers.binary_search_by_key(&key, |&(key, _)| key);
             let (_, answer) = answers[found.map_err(|_| ConnectionError::Unexpected)?];
@@ -181,7 +181,7 @@ impl Link<'_> {
                 Err(error) => Err(error),
             };
             let answer = base_offset.map(|base_offset| Acknowledgement { base_offset, at: now });
-            accumulator.answer(slot, answer);
+            accumulator.answer(handle, answer);
         }
         Ok(())
     }

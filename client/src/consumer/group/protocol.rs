@@ -43,8 +43,8 @@ pub fn encode_subscription(
         }
         Assignor::CooperativeSticky => Some(subscription.generation.to_be_bytes().to_vec().into()),
     };
-    let held = Vec::from_iter(subscription.held.clone());
-    let held = by_topic(&held, |key| &key.0, |key| key.1).map(|(name, partitions)| {
+    let owned = Vec::from_iter(subscription.owned.clone());
+    let owned = by_topic(&owned, |key| &key.0, |key| key.1).map(|(name, partitions)| {
         let topic = consumer_protocol_subscription::TopicPartition::default();
         topic.with_topic(name).with_partitions(partitions)
     });
@@ -52,7 +52,7 @@ pub fn encode_subscription(
         &ConsumerProtocolSubscription::default()
             .with_topics(subscription.topics.iter().map(|topic| text(topic)).collect())
             .with_user_data(user_data)
-            .with_owned_partitions(held.collect())
+            .with_owned_partitions(owned.collect())
             .with_generation_id(subscription.generation),
     )
 }
@@ -60,26 +60,26 @@ pub fn encode_subscription(
 pub fn decode_subscription(assignor: Assignor, bytes: Bytes) -> Result<Subscription, Error> {
     let read: ConsumerProtocolSubscription = decode(bytes)?;
     let owned = read.owned_partitions.iter().flat_map(|it| keys(&it.topic, &it.partitions));
-    let (mut held, mut generation) = (owned.collect(), read.generation_id);
+    let (mut owned, mut generation) = (owned.collect(), read.generation_id);
     // As in Java, user data that cannot be read counts as none.
     let mut user_data = read.user_data.unwrap_or_default();
     if assignor == Assignor::Sticky {
-        held = sticky_partitions(&mut user_data).unwrap_or_default();
+        owned = sticky_partitions(&mut user_data).unwrap_or_default();
     }
     if assignor == Assignor::Sticky || generation == NO_GENERATION {
         generation = user_data.try_get_i32().unwrap_or(NO_GENERATION);
     }
     let topics = read.topics.iter().map(|topic| topic.as_str().into()).collect();
-    Ok(Subscription { topics, held, generation })
+    Ok(Subscription { topics, owned, generation })
 }
 
 fn sticky_partitions(bytes: &mut Bytes) -> Option<BTreeSet<Key>> {
-    let mut held = BTreeSet::new();
+    let mut owned = BTreeSet::new();
     for _ in 0..bytes.try_get_i32().ok()? {
         let topic: consumer_protocol_assignment::TopicPartition = decode::request(bytes, 0).ok()?;
-        held.extend(keys(&topic.topic, &topic.partitions));
+        owned.extend(keys(&topic.topic, &topic.partitions));
     }
-    Some(held)
+    Some(owned)
 }
 
 /// `share` must be sorted.
@@ -126,14 +126,14 @@ mod tests {
 
     #[test]
     fn what_a_member_held_reaches_the_leader_under_both_sticky_assignors() {
-        let held = BTreeSet::from([("a".into(), 1), ("a".into(), 2), ("b".into(), 0)]);
+        let owned = BTreeSet::from([("a".into(), 1), ("a".into(), 2), ("b".into(), 0)]);
         let holding =
-            Subscription { topics: ["a".into()].into(), held: held.clone(), generation: 7 };
-        let released = Subscription { held: BTreeSet::new(), generation: 9, ..holding.clone() };
+            Subscription { topics: ["a".into()].into(), owned: owned.clone(), generation: 7 };
+        let released = Subscription { owned: BTreeSet::new(), generation: 9, ..holding.clone() };
         for (assignor, sent) in
             [(Assignor::CooperativeSticky, &holding), (Assignor::Sticky, &released)]
         {
-            let bytes = encode_subscription(assignor, sent, &(held.clone(), 7));
+            let bytes = encode_subscription(assignor, sent, &(owned.clone(), 7));
             assert_eq!(decode_subscription(assignor, bytes).unwrap(), holding);
         }
     }
