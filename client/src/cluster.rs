@@ -353,8 +353,9 @@ async fn exchange<R: Api>(
     connection.call(request, connection.version::<R>(newest_version)?).await
 }
 
-/// Brokers come before bootstrap servers, and those that have failed last. The start is random, since a broker
-/// that cannot reach the controller names the same old leaders however often it is asked.
+/// Brokers come before bootstrap servers, and those that have failed last. The start is random,
+/// since a broker that cannot reach the controller names the same old leaders however often it is
+/// asked.
 fn addresses_to_try(
     mut brokers: Vec<Address>,
     bootstrap: &[Address],

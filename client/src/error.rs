@@ -26,7 +26,8 @@ pub enum Error {
         /// How it failed.
         reason: String,
     },
-    /// A broker refuses this client's credentials, or the client its certificate. It is not retried.
+    /// A broker refuses this client's credentials, or the client its certificate. It is not
+    /// retried.
     #[error("{address}: {reason}")]
     #[non_exhaustive]
     Authentication {

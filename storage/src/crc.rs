@@ -6,7 +6,8 @@ const POLYNOMIAL: u32 = 0x82f6_3b78;
 /// Its place in `bytes`, and the bits that differ. By chance there is one for about every 16 MiB of
 /// bytes that are wrong in some other way.
 pub fn changed_byte(bytes: &[u8], expected: u32) -> Option<(usize, u8)> {
-    // A CRC is linear, so the difference is that of the change alone, shifted once for each later bit.
+    // A CRC is linear, so the difference is that of the change alone, shifted once for each later
+    // bit.
     let mut difference = Some(crc32c::crc32c(bytes) ^ expected).filter(|&it| it != 0)?;
     (0..bytes.len()).rev().find_map(|place| {
         for _ in 0..8 {

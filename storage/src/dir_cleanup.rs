@@ -65,7 +65,8 @@ pub async fn clean_up_log_dir(
     }
     contents.strays.sort();
 
-    // Those marked deleted go first, as others may need their names. So may two copies of one partition.
+    // Those marked deleted go first, as others may need their names. So may two copies of one
+    // partition.
     run_all(marked_deleted.iter().map(|dir| disk.remove_dir(dir))).await?;
     let remove = async |(id, copies): (PartitionId, Vec<PathBuf>)| {
         for dir in copies {

@@ -185,7 +185,8 @@ impl Consumer {
         Ok(())
     }
 
-    /// Gives no records of an assigned partition until it is resumed or assigned again by the group.
+    /// Gives no records of an assigned partition until it is resumed or assigned again by the
+    /// group.
     pub fn pause(&mut self, topic: &str, partition: i32) -> Result<(), Error> {
         self.fetcher.assignment.set_paused(&(topic.into(), partition), true)
     }

@@ -269,7 +269,7 @@ impl Partition {
             // Under a new epoch the broker could not tell a repeat.
             let can_resequence = !is_broken || next_epoch.is_some() && !batch.maybe_written;
             let may_resend = batch.is_out_of_sequence() && can_resequence;
-            let error = batch.rejection.take().expect("the batch was refused");
+            let error = batch.rejection.take().expect("the batch was rejected");
             if (may_resend || error.is_retriable()) && batch.attempts <= settings.retries {
                 self.last_error = Some(error);
             } else {

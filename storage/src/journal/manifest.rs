@@ -37,7 +37,8 @@ pub async fn write(disk: &dyn Disk, dir: &Path, shard: usize, count: usize) -> i
     disk.sync_dir(dir).await
 }
 
-/// The files that a used journal must have had, by its manifests and the numbers of those that are there.
+/// The files that a used journal must have had, by its manifests and the numbers of those that are
+/// there.
 pub async fn missing_journals(disk: &dyn Disk, root: &Path) -> io::Result<Vec<PathBuf>> {
     let dir = root.join(JOURNAL_DIR);
     let entries = match disk.list(&dir).await {

@@ -1,7 +1,7 @@
 //! A shard's journal: one write stores the small batches of many partitions.
 //!
-//! It is a ring of files that are overwritten in turn, because an overwrite fsyncs in about half the
-//! time of a first write. A file is reused only when all that it holds is fsynced in segments.
+//! It is a ring of files that are overwritten in turn, because an overwrite fsyncs in about half
+//! the time of a first write. A file is reused only when all that it holds is fsynced in segments.
 
 mod format;
 mod manifest;

@@ -1,5 +1,6 @@
-//! Kafka's `.txnindex` has no checksum, and a changed entry would show aborted records as committed.
-//! So the checkpoint keeps a CRC-32C of each page of the file, and every read of it is checked.
+//! Kafka's `.txnindex` has no checksum, and a changed entry would show aborted records as
+//! committed. So the checkpoint keeps a CRC-32C of each page of the file, and every read of it is
+//! checked.
 
 use std::{io, path::PathBuf, sync::Arc};
 

@@ -200,8 +200,8 @@ impl Log {
         self.reader.read_cached(self, offset, limit, isolation)
     }
 
-    /// As [`Log::read_cached`], but from the disk if need be. A read of the disk stops at the end of
-    /// a segment and at about [`Log::DISK_READ_BYTES`], and leaves the cache as it is.
+    /// As [`Log::read_cached`], but from the disk if need be. A read of the disk stops at the end
+    /// of a segment and at about [`Log::DISK_READ_BYTES`], and leaves the cache as it is.
     pub async fn read(
         &self,
         offset: Offset,
@@ -224,8 +224,8 @@ impl Log {
         timestamps::find_max_timestamp(self).await
     }
 
-    /// Makes `offset` the start, for good, if it is later. It must not be beyond the high watermark.
-    /// The files before it go with the next [`Log::apply_retention`].
+    /// Makes `offset` the start, for good, if it is later. It must not be beyond the high
+    /// watermark. The files before it go with the next [`Log::apply_retention`].
     pub async fn advance_start_offset(&self, offset: Offset) -> Result<(), Unavailable> {
         self.cleaner.advance_start_offset(self, offset).await
     }
@@ -267,7 +267,8 @@ impl Log {
         self.cleaner.roll_if_overdue(self).await
     }
 
-    /// Compacts all that may be, within a budget that may change meanwhile. Do not drop the future: closing the log ends it soon.
+    /// Compacts all that may be, within a budget that may change meanwhile. Do not drop the future:
+    /// closing the log ends it soon.
     pub async fn compact(&self, budget: &dyn Fn() -> CompactionBudget) {
         self.cleaner.compact(self, budget).await
     }

@@ -96,7 +96,8 @@ pub struct Flusher {
     written: Cell<u64>,
     fsynced: Cell<u64>,
     checkpointed: Cell<u64>,
-    /// The segments before this are closed, indexed and checkpointed. Only the cleaner changes them.
+    /// The segments before this are closed, indexed and checkpointed. Only the cleaner changes
+    /// them.
     sealed_end: Cell<Offset>,
     awaits_write_behind: Cell<bool>,
     /// Held across each change to the files from `sealed_end` on.
@@ -104,7 +105,8 @@ pub struct Flusher {
 }
 
 impl Flusher {
-    /// For a recovered log, all of which is fsynced. `checkpointed` is its recovery point's position.
+    /// For a recovered log, all of which is fsynced. `checkpointed` is its recovery point's
+    /// position.
     pub fn new(state: &LogState, writer: Writer, checkpointed: u64) -> Flusher {
         Flusher {
             written: Cell::new(state.end().position),

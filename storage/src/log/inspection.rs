@@ -122,7 +122,7 @@ impl PartitionFiles {
                 .damage
                 .extend(directory::check_oldest_segment(&self.dir, self.files.keys()).err());
         }
-        let mut scan = Scan { epoch: None, inflater: Inflater::new(MAX_INFLATED_BYTES) };
+        let mut verifier = Verifier { epoch: None, inflater: Inflater::new(MAX_INFLATED_BYTES) };
         let mut follows = true;
         for (index, (base_offset, path)) in segments.iter().enumerate() {
             if follows && *base_offset != found.offsets.end {
@@ -132,7 +132,7 @@ impl PartitionFiles {
             found.offsets.end = *base_offset;
             let is_newest = index + 1 == segments.len();
             let mut indexes = self.indexes(disk, known.remove(base_offset), &mut found).await;
-            let fault = scan.segment(disk, path, is_newest, &mut indexes, &mut found).await;
+            let fault = verifier.segment(disk, path, is_newest, &mut indexes, &mut found).await;
             follows = fault.is_none();
             let may_be_torn = is_newest && found.offsets.end >= recovery_point;
             match fault {
@@ -231,12 +231,12 @@ impl Fault {
     }
 }
 
-struct Scan {
+struct Verifier {
     epoch: Option<LeaderEpoch>,
     inflater: Inflater,
 }
 
-impl Scan {
+impl Verifier {
     /// Counts the batches up to the first that is bad.
     async fn segment(
         &mut self,

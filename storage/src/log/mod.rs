@@ -101,7 +101,8 @@ pub struct Log {
 }
 
 impl Log {
-    /// `fsynced_end` is where a log that was open a moment ago is known to end. Then nothing is torn.
+    /// `fsynced_end` is where a log that was open a moment ago is known to end. Then nothing is
+    /// torn.
     pub(crate) async fn open(
         shared: &Rc<Shared>,
         spec: &LogSpec,
@@ -242,7 +243,8 @@ impl Log {
         if self.shared.health.is_stopping() { Err(Unavailable::Closed) } else { Ok(()) }
     }
 
-    /// What has been compacted stays in the cache until its turn comes, but is no longer read there.
+    /// What has been compacted stays in the cache until its turn comes, but is no longer read
+    /// there.
     fn is_cached(&self, offset: Offset) -> bool {
         self.tail.borrow().start().is_some_and(|start| start.offset <= offset)
             && offset >= self.compacted_end()

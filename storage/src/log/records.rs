@@ -1,7 +1,7 @@
-//! The released layouts of a log's checkpoint and head, and their conversions to the types in memory.
+//! The released layouts of a log's checkpoint and head, apart from the types in memory.
 //!
-//! A layout is frozen: golden files pin the order and the types of its fields. To store more, append
-//! a record with a magic of its own, as [`ABORT_CHECKSUMS`] does, or add a version.
+//! A layout is frozen: golden files pin the order and the types of its fields. To store more,
+//! append a record with a magic of its own, as [`ABORT_CHECKSUMS`] does, or add a version.
 
 use ringmill_core::{
     LeaderEpoch, Offset, ProducerId,

@@ -82,7 +82,8 @@ impl Shared {
         self.note_past_recovery_point(bytes);
     }
 
-    /// They await a checkpoint. Even with no bytes, the logs are trimmed when the store is next idle.
+    /// They await a checkpoint. Even with no bytes, the logs are trimmed when the store is next
+    /// idle.
     pub(super) fn note_past_recovery_point(&self, bytes: u64) {
         self.idle.note_appended(bytes);
         self.backlog.add(bytes);

@@ -46,14 +46,15 @@ impl Retain {
 
 #[derive(Default)]
 pub struct Tail {
-    entries: VecDeque<Entry>,
-    /// How many of the oldest entries are marked for eviction, which happens as soon as they are written.
+    entries: VecDeque<CacheEntry>,
+    /// How many of the oldest entries are marked for eviction, which happens as soon as they are
+    /// written.
     marked: usize,
     memory_bytes: u64,
 }
 
 /// Whole batches, end to end.
-struct Entry {
+struct CacheEntry {
     buffer: Buffer,
     start: OffsetPosition,
     /// Where each batch ends.
@@ -66,7 +67,7 @@ enum Buffer {
     Copied(Chunk),
 }
 
-impl Entry {
+impl CacheEntry {
     fn end(&self) -> OffsetPosition {
         *self.ends.last().expect("an entry holds a batch")
     }
@@ -124,7 +125,7 @@ impl Tail {
             // Most partitions of a large broker are quiet, and never need room for a second.
             self.entries.reserve_exact(1);
         }
-        self.entries.push_back(Entry { buffer, start, ends: [end].into(), memory_bytes });
+        self.entries.push_back(CacheEntry { buffer, start, ends: [end].into(), memory_bytes });
         true
     }
 
@@ -134,7 +135,7 @@ impl Tail {
 
     /// Loads what the newest entry points to, and [`Tail::push`] writes to.
     pub fn prefetch_end(&self) {
-        if let Some(Entry { buffer: Buffer::Copied(chunk), ends, .. }) = self.entries.back() {
+        if let Some(CacheEntry { buffer: Buffer::Copied(chunk), ends, .. }) = self.entries.back() {
             ends.last().inspect(|it| prefetch(*it));
             chunk.filled().last().inspect(|it| prefetch(*it));
         }
@@ -200,7 +201,7 @@ impl Tail {
             last = first_end;
         }
         let range = first_start.position..last.position;
-        let share = |entry: &Entry| match &entry.buffer {
+        let share = |entry: &CacheEntry| match &entry.buffer {
             Buffer::Received(bytes) => bytes.clone(),
             Buffer::Copied(chunk) => chunk.share(entry.clip(&range)),
         };
@@ -227,8 +228,8 @@ impl Tail {
         (index.checked_sub(1).map_or(entry.start, |before| entry.ends[before]), entry.ends[index])
     }
 
-    fn entries_within(&self, range: &Range<u64>) -> impl Iterator<Item = &Entry> {
-        let starts_by = |entry: &Entry| entry.start.position <= range.start;
+    fn entries_within(&self, range: &Range<u64>) -> impl Iterator<Item = &CacheEntry> {
+        let starts_by = |entry: &CacheEntry| entry.start.position <= range.start;
         // Commits ask for the newest bytes, which spares them the search.
         let first = match self.entries.back() {
             Some(newest) if starts_by(newest) => self.entries.len() - 1,

@@ -91,7 +91,8 @@ impl DiskSpace {
         self.freeing.acquire(bytes).await
     }
 
-    /// Whether this succeeds does not depend on `bytes`, or a small batch could overtake a large one.
+    /// Whether this succeeds does not depend on `bytes`, or a small batch could overtake a large
+    /// one.
     pub fn reserve(&self, priority: SpacePriority, bytes: u64) -> Result<(), AppendError> {
         if self.asked.get() >= MEASURE_AFTER_BYTES || self.runtime.now() >= self.expires_at.get() {
             self.measure();
@@ -133,7 +134,8 @@ impl DiskSpace {
         4 * bytes < self.granted.get()
     }
 
-    /// Makes `file` `needed + extra` bytes long if `extra` can be spared, and says whether it tried.
+    /// Makes `file` `needed + extra` bytes long if `extra` can be spared, and says whether it
+    /// tried.
     pub async fn preallocate(
         &self,
         file: &dyn DirectFile,

@@ -152,8 +152,8 @@ impl Store {
         Ok(())
     }
 
-    /// Closes a damaged log, if it is open, and opens an empty one. The old directory is renamed, and
-    /// kept until [`crate::remove_damaged`].
+    /// Closes a damaged log, if it is open, and opens an empty one. The old directory is renamed,
+    /// and kept until [`crate::remove_damaged`].
     pub async fn replace_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         let shared = &self.shared;
         if let Some(log) = shared.logs.get(spec.id) {

@@ -1,4 +1,5 @@
-//! Reads all of a store's logs again and again, slowly, so that damage shows before they are needed.
+//! Reads all of a store's logs again and again, slowly, so that damage shows before they are
+//! needed.
 //!
 //! A pass takes the partitions in the order of their ids, and one segment at a time. Between two
 //! passes the scrubber has one timer.
@@ -47,7 +48,8 @@ struct ScrubCheckpoint {
     checked_ms: i64,
     /// `None` between two passes.
     next: Option<ScrubPosition>,
-    /// These are examined again at the start, so that neither a repair nor an alert waits for a pass.
+    /// These are examined again at the start, so that neither a repair nor an alert waits for a
+    /// pass.
     damaged: Vec<(PartitionId, Offset)>,
 }
 

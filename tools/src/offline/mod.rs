@@ -1,4 +1,5 @@
-//! `ringmill log` and `ringmill metadata`, which work on a data directory. Only `recover` writes to it.
+//! `ringmill log` and `ringmill metadata`, which work on a data directory. Only `recover` writes to
+//! it.
 
 mod disk;
 mod dump;

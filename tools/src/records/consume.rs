@@ -26,7 +26,8 @@ const COMMIT_INTERVAL: &str = "auto.commit.interval.ms";
 const RESET: &str = "auto.offset.reset";
 /// How soon an end that no record announces is noticed.
 const IDLE_POLL: Duration = Duration::from_millis(100);
-/// A cooperative group gives a newcomer nothing at first, and its partitions a heartbeat or two later.
+/// A cooperative group gives a newcomer nothing at first, and its partitions a heartbeat or two
+/// later.
 const EMPTY_ASSIGNMENT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]

@@ -50,8 +50,8 @@ impl Session {
         Ok(())
     }
 
-    /// The authorization of a name depends only on the ACLs that match it, so one name for each ACL and
-    /// one for none of them cover all.
+    /// The authorization of a name depends only on the ACLs that match it, so one name for each ACL
+    /// and one for none of them cover all.
     async fn permission_missing_for_topics(&self) -> Result<Option<String>, Error> {
         let patterns = self.topic_patterns().await?;
         if patterns.as_ref().is_some_and(BTreeSet::is_empty) {

@@ -27,8 +27,8 @@ const MAX_TIME_WITHOUT_YIELD: Duration = Duration::from_millis(10);
 
 pub struct Group {
     pub member: Rc<Member>,
-    /// The standing in which the present partitions were group_assigned. It outlives their loss, so that
-    /// a transaction's offsets are refused then.
+    /// The generation in which the present partitions were assigned. It outlives their loss, so
+    /// that a transaction's offsets are refused then.
     pub accepted: GroupMetadata,
     is_subscribed: bool,
     /// What is owned but was left out of the last assignment.

@@ -1,4 +1,5 @@
-//! The subscriptions and assignments that members pass through the coordinator, as Java lays them out.
+//! The subscriptions and assignments that members pass through the coordinator, as Java lays them
+//! out.
 
 use std::{collections::BTreeSet, rc::Rc};
 
@@ -34,7 +35,8 @@ pub fn encode_subscription(
     let user_data = match assignor {
         Assignor::Range | Assignor::RoundRobin => None,
         Assignor::Sticky => {
-            // A list of topics as in an assignment, whose null user data has the generation's place.
+            // A list of topics as in an assignment, whose null user data has the generation's
+            // place.
             let mut bytes =
                 BytesMut::from(&encode_assignment(&Vec::from_iter(last.0.clone()))[2..]);
             bytes.truncate(bytes.len() - size_of::<i32>());

@@ -1,7 +1,8 @@
 //! The last offset of each key in a stretch of a log, in a fixed amount of memory.
 //!
 //! A key is known by 96 bits of SipHash under a key that is drawn for each map. Nobody can aim at a
-//! collision, and by chance a billion records meet one in a full map of 128 MiB once in 10^13 passes.
+//! collision, and by chance a billion records meet one in a full map of 128 MiB once in 10^13
+//! passes.
 
 use ringmill_core::{Offset, runtime::Runtime};
 use siphasher::sip128::SipHasher13;

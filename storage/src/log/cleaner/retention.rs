@@ -1,4 +1,4 @@
-//! Advances a log's start offset, by its retention settings or on request, and deletes what is before.
+//! Advances a log's start offset, by retention or on request, and deletes the segments before it.
 
 use ringmill_core::Offset;
 

@@ -1,4 +1,5 @@
-//! Reads batches from a partition's directory without opening its log, which may be damaged elsewhere.
+//! Reads batches from a partition's directory without opening its log, which may be damaged
+//! elsewhere.
 
 use std::path::Path;
 

@@ -213,7 +213,8 @@ impl Abort {
         found.encode() == *bytes
             && (found.producer, found.marker_offset) == (due.producer, due.marker_offset)
             && (found.first_offset == due.first_offset || self.known_from.is_some_and(is_older))
-            // A transaction that was not followed may have lowered it, which only makes a search longer.
+            // A transaction that was not followed may have lowered it, which only makes a search
+            // longer.
             && found.stable_offset <= due.stable_offset
     }
 }
@@ -306,7 +307,8 @@ async fn derive_aborts(scan: &mut Scan<'_>, bytes: usize) -> Result<Option<Vec<u
         let abort = transactions.pass(&Batch::first(&batch).expect("it is intact"));
         entries.extend(abort.map(|it| it.entry));
     }
-    // An entry of a transaction that has no records left hides nothing, and only makes up the count.
+    // An entry of a transaction that has no records left hides nothing, and only makes up the
+    // count.
     let mut surplus = entries.len().saturating_sub(bytes / aborts::ENTRY_BYTES);
     entries.retain(|entry| {
         let is_dropped = surplus > 0 && entry.first_offset == entry.marker_offset;

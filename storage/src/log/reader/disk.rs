@@ -23,8 +23,8 @@ use crate::{
 const LOCATE_BYTES: u64 = 16 << 10;
 /// Of one read, while slow consumers hold all read buffers.
 const LOW_MEMORY_READ_BYTES: usize = 32 << 10;
-/// Of one read, while producers use the disk too. A commit is several requests to the disk, and each
-/// waits behind the reads that are there.
+/// Of one read, while producers use the disk too. A commit is several requests to the disk, and
+/// each waits behind the reads that are there.
 const SHARED_DISK_READ_BYTES: usize = 512 << 10;
 
 #[derive(Default)]
@@ -130,8 +130,8 @@ impl DiskReader {
         (limit.max_bytes.max(HEADER_BYTES) as u64).min(fits_buffer).min(span.bytes - start.byte)
     }
 
-    /// It takes the reader's share of the files over. One of its own could have to wait for the cleaner,
-    /// which waits for the next reader, who waits for this read.
+    /// It takes the reader's share of the files over. One of its own could have to wait for the
+    /// cleaner, which waits for the next reader, who waits for this read.
     fn read_ahead(&self, log: &Log, start: Cursor, limit: ReadLimit, files: Permit) {
         if !log.shared.reads.can_read_ahead() {
             return;
@@ -147,7 +147,8 @@ impl DiskReader {
     }
 }
 
-/// The start of the batch that holds `offset`, which is written or cached. The cleaner must have stopped.
+/// The start of the batch that holds `offset`, which is written or cached. The cleaner must have
+/// stopped.
 pub async fn batch_start(log: &Log, offset: Offset) -> Result<Cursor, ReadError> {
     if log.is_cached(offset) {
         let start = log.tail.borrow().batch_start(offset);

@@ -1,4 +1,4 @@
-//! The reader: gives whole batches by reference, from the cache if it has them and else from the disk.
+//! The reader: gives whole batches by reference, from the cache or else from the disk.
 
 mod aborts;
 mod disk;
@@ -44,7 +44,8 @@ pub struct Fetched {
     pub bytes: usize,
     /// Readable batches follow that were left out.
     pub has_more: bool,
-    /// Under [`FetchIsolation::TxnCommitted`], the transactions among the batches that the reader must skip.
+    /// Under [`FetchIsolation::TxnCommitted`], the transactions among the batches that the reader
+    /// must skip.
     pub aborted: Vec<AbortedTxn>,
 }
 
