@@ -16,7 +16,7 @@ pub const COVERAGE_POINTS: &[(&str, &str)] = &[
     ("a log goes offline", "is offline: "),
     ("the scrubber or a repair finds a damaged range", "is damaged from byte"),
     ("a damaged range is repaired", "repaired offsets"),
-    ("a damaged replica is copied anew", "while it is copied anew"),
+    ("a damaged replica is copied anew", "while it is replicated again"),
     ("an eligible replica is elected", "from outside its empty ISR"),
     ("recovery drops a torn metadata frame", "an unfinished write from the metadata log"),
     ("a follower truncates", "to follow the leader"),

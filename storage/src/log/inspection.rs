@@ -148,7 +148,7 @@ impl PartitionFiles {
                 Some(fault) => found.damage.push(fault.in_segment(path, found.offsets.end)),
                 None if is_newest && !may_be_torn => {
                     let reason =
-                        format!("it was synced up to offset {recovery_point}, and ends before");
+                        format!("it was fsynced up to offset {recovery_point}, and ends before");
                     found.damage.push(StorageError::damaged(path, reason));
                 }
                 None => found.damage.extend(indexes.iter().filter_map(IndexCheck::mismatch)),

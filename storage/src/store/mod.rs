@@ -167,7 +167,7 @@ impl Store {
         shared.health.observe(self.remove_unreplayed(spec.id).await)?;
         match directory::mark_damaged(disk, &dir, spec.id).await {
             Ok(Some(renamed)) => {
-                tracing::warn!("{dir:?} is kept as {renamed:?} while it is copied anew")
+                tracing::warn!("{dir:?} is kept as {renamed:?} while it is replicated again")
             }
             Ok(None) => shared.health.observe(self.remover.remove(&dir, spec.id).await)?,
             Err(error) => {

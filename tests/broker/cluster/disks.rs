@@ -80,7 +80,7 @@ fn damage_that_a_start_finds_is_repaired_without_another() {
     let mut cluster = Cluster::start(&Cluster::DEDICATED, &[QUICK_UPKEEP]);
     let topic = filled(&cluster, &[1, 2]);
     damage(&mut cluster, 1, &topic, |segment| segment.truncate(500_000));
-    cluster.process(1).wait_for_line("while it is copied anew");
+    cluster.process(1).wait_for_line("while it is replicated again");
     let views = cluster.until_in_sync(&topic);
     wait_until("the damaged files to go", || !has_set_aside(&cluster, 1));
     cluster.assert_equal_after_shutdown(&topic, &views);
@@ -105,7 +105,7 @@ fn a_read_that_lacks_a_descriptor_is_no_damage() {
     cluster.until_in_sync(&topic);
     // A repair would have begun by the time that a second replica's has ended.
     damage(&mut cluster, 2, &topic, |segment| segment.truncate(500_000));
-    cluster.process(2).wait_for_line("while it is copied anew");
+    cluster.process(2).wait_for_line("while it is replicated again");
     cluster.until_in_sync(&topic);
     assert!(!has_set_aside(&cluster, 1));
 }

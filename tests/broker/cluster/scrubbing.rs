@@ -102,7 +102,7 @@ fn a_follower_that_is_stuck_behind_its_leaders_damage_mends_it_from_its_old_file
     fs::write(&cluster.nodes[&2].setup.segments(&topic.name, 0)[0], []).unwrap();
     cluster.restart(&[1]);
     cluster.restart(&[2]);
-    cluster.process(2).wait_for_line("while it is copied anew");
+    cluster.process(2).wait_for_line("while it is replicated again");
     let views = cluster.until_in_sync(&topic);
     assert_eq!(cluster.connect(views[0].leader).read_all(&topic, 0).len() as i64, RECORDS);
     cluster.assert_equal_after_shutdown(&topic, &views);
@@ -150,7 +150,7 @@ fn a_compacted_batch_that_no_other_replica_has_is_replaced_with_the_whole_log() 
     cluster.restart(&[2]);
     wait_until("a compaction", || fs::metadata(&first).is_ok_and(|it| it.len() < 200_000));
     flip(&cluster, 2, &topic, 0, IN_RECORDS);
-    cluster.process(2).wait_for_line("while it is copied anew");
+    cluster.process(2).wait_for_line("while it is replicated again");
     cluster.until_in_sync(&topic);
     assert_eq!(cluster.connect(2).fetch(&topic, 0, 0).map(|it| it.is_empty()), Ok(false));
 }

@@ -69,7 +69,7 @@ fn verify_names_each_kind_of_damage_and_tells_it_from_a_torn_write() {
         (oldest, |bytes| bytes[30_000] ^= 1, "does not match its CRC"),
         (middle, |bytes| bytes.truncate(30_000), "is not whole"),
         (newest, |bytes| bytes[7] ^= 1, "out of order"),
-        (newest, Vec::clear, "was synced up to offset 130"),
+        (newest, Vec::clear, "was fsynced up to offset 130"),
         (&oldest.with_extension("index"), |bytes| bytes[7] ^= 1, "fits no batch"),
         (&oldest.with_extension("timeindex"), |bytes| bytes[0] ^= 1, "fits no batch"),
         (&metadata, |bytes| bytes[40] ^= 1, "snapshot"),
