@@ -103,7 +103,6 @@ impl ControllerHandle {
         each(changes.len(), ask!(self, Request::ChangeConfigs((changes, validate_only)) => Each))
     }
 
-    /// For this and the next three, [`check_upgraded`](crate::check_upgraded) must have passed.
     pub async fn change_users(&self, changes: Vec<UserChange>) -> Each<()> {
         each(changes.len(), ask!(self, Request::ChangeUsers(changes) => Each))
     }

@@ -42,7 +42,7 @@ pub use cluster::{
     Timeouts,
 };
 pub use decisions::{
-    recovery::ACCEPT_LOSS_COMMAND, security::check_upgraded, topics::MAX_PARTITIONS_PER_REQUEST,
+    recovery::ACCEPT_LOSS_COMMAND, topics::MAX_PARTITIONS_PER_REQUEST,
 };
 pub use error::ControllerError;
 pub use handle::{ControllerHandle, Requests};

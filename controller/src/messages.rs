@@ -44,7 +44,6 @@ tagged_enum! {
         (23, 1) => ChangeIsrs((BrokerIdAndEpoch, Vec<IsrChange>)),
         (24, 1) => Unregister(BrokerId),
         (25, 1) => AllocateProducerIds(()),
-        /// From [`MetadataVersions::STEPPING_ASIDE`] on.
         (26, 1) => DiscardReplica((BrokerIdAndEpoch, PartitionId)),
         /// This and the next from [`MetadataVersions::RECOVERY`] on.
         (27, 1) => ReportLogs((BrokerIdAndEpoch, Vec<LogReport>)),
@@ -65,7 +64,6 @@ tagged_enum! {
         /// From [`MetadataVersions::RECOVERY`] on.
         (40, 1) => CompareClocks(ClockReading),
 
-        /// This and the next four from [`MetadataVersions::SECURITY`] on.
         (50, 1) => ChangeUsers(Vec<UserChange>),
         (51, 1) => AddFirstUsers(Vec<UserChange>),
         (52, 1) => CreateAcls(Vec<Acl>),

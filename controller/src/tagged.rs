@@ -16,6 +16,11 @@ const HEADER_BYTES: usize = 8;
 pub enum ItemError {
     #[error("it has a record of type {tag}, version {version}, from a later release of Ringmill")]
     Unknown { tag: u16, version: u16 },
+    #[error(
+        "it has a record of type {tag}, version {version}, from a build before Ringmill's first \
+         release, which no release reads"
+    )]
+    Obsolete { tag: u16, version: u16 },
     #[error(transparent)]
     Malformed(#[from] EnvelopeError),
 }
@@ -52,7 +57,7 @@ macro_rules! tagged_enum {
                     items.push(match $crate::tagged::take(&mut bytes)? {
                         $(($tag, $version, payload) => Self::$variant(unarchive(payload)?),)*
                         (tag, version, _) => {
-                            return Err($crate::tagged::ItemError::Unknown { tag, version });
+                            return Err($crate::tagged::unknown(tag, version, &[$(($tag, $version)),*]));
                         }
                     });
                 }
@@ -71,6 +76,13 @@ macro_rules! payloads {
     )*};
 }
 pub(crate) use payloads;
+
+pub fn unknown(tag: u16, version: u16, known: &[(u16, u16)]) -> ItemError {
+    match known.iter().any(|&(own, newer)| own == tag && newer > version) {
+        true => ItemError::Obsolete { tag, version },
+        false => ItemError::Unknown { tag, version },
+    }
+}
 
 pub fn put(tag: u16, version: u16, payload: &[u8], out: &mut Vec<u8>) {
     let length = u32::try_from(payload.len()).expect("a payload is under 4 GiB");

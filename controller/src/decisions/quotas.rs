@@ -2,14 +2,8 @@
 
 use kafka_protocol::ResponseError;
 
-use super::{delta::MetadataDelta, security::check_upgraded};
-use crate::{
-    metadata::{
-        quotas::{QuotaChange, Rates},
-        records::Record,
-    },
-    requests::Refusal,
-};
+use super::delta::MetadataDelta;
+use crate::{metadata::{quotas::{QuotaChange, Rates}, records::Record}, requests::Refusal};
 
 /// This keeps a snapshot well inside one frame between nodes.
 const MAX_QUOTAS: usize = 100_000;
@@ -18,7 +12,6 @@ pub fn change(
     delta: &mut MetadataDelta,
     QuotaChange { entity, rates }: QuotaChange,
 ) -> Result<(), Refusal> {
-    check_upgraded(delta)?;
     let before = delta.quotas().of(&entity);
     let mut after = before;
     rates.into_iter().for_each(|(traffic, rate)| after[traffic as usize] = rate);

@@ -21,7 +21,6 @@ const MAX_ACLS: usize = 100_000;
 const MAX_DELETED_ACLS: usize = 10_000;
 
 pub fn change_user(delta: &mut MetadataDelta, change: UserChange) -> Result<(), Refusal> {
-    check_upgraded(delta)?;
     let UserChange { name, removed, added } = change;
     let mut credentials = delta.users().credentials(&name).to_vec();
     if !removed.iter().all(|&mechanism| credentials.iter().any(|it| it.mechanism == mechanism)) {
@@ -53,7 +52,6 @@ pub fn add_first_users(delta: &mut MetadataDelta, users: Vec<UserChange>) -> Res
 }
 
 pub fn create_acl(delta: &mut MetadataDelta, acl: Acl) -> Result<(), Refusal> {
-    check_upgraded(delta)?;
     if delta.acls().contains(&acl) {
         return Ok(());
     }
@@ -86,13 +84,6 @@ pub fn delete_acls(
 
 /// Keeps out a node that could not read the metadata.
 pub fn check_versions(image: &Image, versions: MetadataVersions) -> Result<(), Refusal> {
-    let is_in_use =
-        image.users().have_begun() || image.acls().count() > 0 || !image.quotas().is_empty();
-    if is_in_use && versions.newest < MetadataVersions::SECURITY {
-        let message =
-            "this cluster has users, ACLs or quotas, which need a later release of Ringmill";
-        return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
-    }
     let is_in_use = image.has_recoveries() || !image.refused_topics().is_empty();
     if is_in_use && versions.newest < MetadataVersions::RECOVERY {
         let message = "this cluster's metadata needs a later release of Ringmill";
@@ -101,44 +92,14 @@ pub fn check_versions(image: &Image, versions: MetadataVersions) -> Result<(), R
     Ok(())
 }
 
-pub fn check_upgraded(image: &Image) -> Result<(), Refusal> {
-    image.node_below(MetadataVersions::SECURITY).map_or(Ok(()), |node| {
-        let message = format!(
-            "Node {node} runs a release without users, ACLs and quotas; upgrade or unregister it first."
-        );
-        Err(Refusal::new(ResponseError::UnsupportedVersion, message))
-    })
-}
-
 #[cfg(test)]
 mod tests {
-    use ringmill_core::{BrokerId, UniqueId};
-
     use super::*;
     use crate::metadata::{
-        Endpoint, Member,
         acls::{Operation, PatternType, Permission, ResourceType, Rule},
         quotas::{Entity, Party},
         users::Credential,
     };
-
-    const OLD: MetadataVersions = MetadataVersions { oldest: 1, newest: 2 };
-
-    fn with_controller(versions: MetadataVersions) -> MetadataDelta {
-        let (mut delta, directory_id) = (MetadataDelta::on(&Image::default()), UniqueId::NONE);
-        let (node_id, endpoint) = (BrokerId(7), Endpoint::default());
-        let member = Member {
-            raft_id: 1,
-            node_id,
-            directory_id,
-            endpoint,
-            is_voter: true,
-            bootstraps_alone: false,
-            versions,
-        };
-        delta.push(Record::Members(vec![member]));
-        delta
-    }
 
     fn ada() -> UserChange {
         let [salt, stored_key, server_key] = [1, 2, 3].map(|byte| vec![byte; 4]);
@@ -158,30 +119,19 @@ mod tests {
     }
 
     #[test]
-    fn users_and_acls_wait_for_every_node_and_then_keep_old_ones_out() {
-        let mut mixed = with_controller(OLD);
-        for refusal in
-            [change_user(&mut mixed, ada()), create_acl(&mut mixed, acl())].map(Result::unwrap_err)
-        {
-            assert!(
-                refusal.error == ResponseError::UnsupportedVersion
-                    && refusal.message.starts_with("Node 7")
-            );
-        }
-        let is_old = |record: &Record| {
-            matches!(record, Record::ClusterId(_) | Record::NextProducerId(_) | Record::Members(_))
-        };
-        assert!(Record::decode_all(&mixed.snapshot()).unwrap().iter().all(is_old));
-
-        let mut upgraded = with_controller(MetadataVersions::SUPPORTED);
-        assert_eq!(check_versions(&upgraded, OLD), Ok(()));
-        create_acl(&mut upgraded, acl()).unwrap();
-        assert!(check_versions(&upgraded, OLD).is_err());
+    fn a_record_of_a_new_version_keeps_older_nodes_out() {
+        let old = MetadataVersions { oldest: 1, newest: MetadataVersions::RECOVERY - 1 };
+        let mut delta = MetadataDelta::on(&Image::default());
+        create_acl(&mut delta, acl()).unwrap();
+        assert_eq!(check_versions(&delta, old), Ok(()));
+        delta.push(Record::RefusedTopics(vec![("t".to_owned(), 0)]));
+        assert!(check_versions(&delta, old).is_err());
+        assert_eq!(check_versions(&delta, MetadataVersions::SUPPORTED), Ok(()));
     }
 
     #[test]
     fn a_snapshot_remembers_that_the_first_user_was_deleted() {
-        let mut delta = with_controller(MetadataVersions::SUPPORTED);
+        let mut delta = MetadataDelta::on(&Image::default());
         add_first_users(&mut delta, vec![ada()]).unwrap();
         change_user(&mut delta, UserChange { removed: vec![2], added: Vec::new(), ..ada() })
             .unwrap();

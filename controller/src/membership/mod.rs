@@ -99,10 +99,7 @@ async fn run_with_log(cluster: &Rc<Cluster>, own: Member) -> Result<Infallible, 
 
 async fn add_first_users(cluster: &Rc<Cluster>) -> Infallible {
     let users = &cluster.security.first_users;
-    let is_ready = |image: &Arc<Image>| {
-        image.cluster_id() != UniqueId::NONE
-            && image.node_below(MetadataVersions::SECURITY).is_none()
-    };
+    let is_ready = |image: &Arc<Image>| image.cluster_id() != UniqueId::NONE;
     while !users.is_empty() && !cluster.image.until(is_ready).await.users().have_begun() {
         ControllerChannel::new(cluster, Duration::ZERO)
             .ask(&Request::AddFirstUsers(users.clone()))

@@ -286,9 +286,6 @@ impl Image {
             }
             Record::RemoveAcl(acl) => self.acls.set(acl, false),
             Record::SetQuota((entity, rates)) => self.quotas.set(entity, rates),
-            Record::SetBrokerV1(old) => self.replay(old.upgrade())?,
-            Record::CreateTopicV1(old) => self.replay(old.upgrade())?,
-            Record::AddPartitionsV1(old) => self.replay(old.upgrade())?,
         }
         Ok(())
     }

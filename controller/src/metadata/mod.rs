@@ -11,7 +11,6 @@ pub(crate) mod records;
 mod recovery;
 pub mod refused_topics;
 mod shard_slots;
-mod superseded;
 pub mod users;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
@@ -154,11 +153,7 @@ impl fmt::Display for Endpoint {
 }
 
 impl MetadataVersions {
-    pub const SUPPORTED: MetadataVersions = MetadataVersions { oldest: 1, newest: 4 };
-    /// A replica may ask to be discarded, and a leader to leave the ISR.
-    pub const STEPPING_ASIDE: u16 = 2;
-    /// There may be users, ACLs and quotas.
-    pub const SECURITY: u16 = 3;
+    pub const SUPPORTED: MetadataVersions = MetadataVersions { oldest: 3, newest: 4 };
     /// Replicas and voters that come back are checked against the others.
     pub const RECOVERY: u16 = 4;
 

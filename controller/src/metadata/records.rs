@@ -11,7 +11,6 @@ use super::{
     Broker, ConfigScope, Configs, Member, Partition, Recovery, Topic,
     acls::Acl,
     quotas::{Entity, Rates},
-    superseded,
     users::Credential,
 };
 use crate::tagged::{payloads, tagged_enum};
@@ -37,7 +36,7 @@ tagged_enum! {
         /// From metadata version 4 on.
         (11, 1) => SetRecovery((PartitionId, Recovery)),
 
-        /// This and the next four from version 3 on. A user without credentials is deleted.
+        /// A user without credentials is deleted.
         (20, 1) => SetUser((String, Vec<Credential>)),
         /// In a snapshot, it stands for users that may all be gone.
         (21, 1) => UsersHaveBegun(()),
@@ -46,10 +45,6 @@ tagged_enum! {
         (24, 1) => SetQuota((Entity, Rates)),
         /// From metadata version 4 on. Each name with the time at which its creation was refused.
         (25, 1) => RefusedTopics(Vec<(String, i64)>),
-
-        (2, 1) => SetBrokerV1(superseded::BrokerV1),
-        (3, 1) => CreateTopicV1(superseded::TopicV1),
-        (4, 1) => AddPartitionsV1(superseded::AddedPartitionsV1),
     }
 }
 

@@ -7,13 +7,7 @@ use bytes::Bytes;
 use raft::eraftpb::{self, EntryType, MessageType};
 use ringmill_core::{BrokerId, UniqueId};
 
-use crate::{
-    metadata::{
-        Endpoint, Member, MetadataVersions,
-        records::{self, Record},
-    },
-    tagged::{payloads, tagged_enum},
-};
+use crate::{metadata::Member, tagged::{payloads, tagged_enum}};
 
 tagged_enum! {
     pub enum Item {
@@ -24,9 +18,6 @@ tagged_enum! {
         (3, 2) => Entry(Entry),
         /// Follows the snapshot.
         (4, 1) => Owner(Owner),
-
-        (1, 1) => SnapshotV1(SnapshotV1),
-        (3, 1) => EntryV1(EntryV1),
     }
 }
 
@@ -72,19 +63,6 @@ payloads! {
         entries: Vec<Entry>,
         snapshot: Option<Snapshot>,
     }
-
-    pub struct SnapshotV1 {
-        index: u64,
-        term: u64,
-        voters: Vec<Owner>,
-        records: Vec<u8>,
-    }
-
-    pub struct EntryV1 {
-        index: u64,
-        term: u64,
-        records: Vec<u8>,
-    }
 }
 
 const KINDS: [MessageType; 9] = [
@@ -98,31 +76,6 @@ const KINDS: [MessageType; 9] = [
     MessageType::MsgHeartbeatResponse,
     MessageType::MsgSnapshot,
 ];
-
-impl Item {
-    pub fn upgrade(self) -> Item {
-        match self {
-            Item::SnapshotV1(SnapshotV1 { index, term, voters, mut records }) => {
-                let member = |Owner { raft_id, node_id, directory_id }| Member {
-                    raft_id,
-                    node_id,
-                    directory_id,
-                    endpoint: Endpoint::default(),
-                    is_voter: true,
-                    bootstraps_alone: true,
-                    versions: MetadataVersions { oldest: 1, newest: 1 },
-                };
-                let members = Record::Members(voters.into_iter().map(member).collect());
-                records.extend(records::encode([members]));
-                Item::Snapshot(Snapshot { index, term, records })
-            }
-            Item::EntryV1(EntryV1 { index, term, records }) => {
-                Item::Entry(Entry { index, term, changes_members: false, records })
-            }
-            current => current,
-        }
-    }
-}
 
 /// Encodes entries and then the hard state, whose commit index may point into them.
 pub fn encode_entries_and_state(

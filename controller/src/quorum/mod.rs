@@ -98,6 +98,7 @@ impl Quorum {
         if Bug::ForgottenVote.is_planted() {
             store.hard_state.vote = INVALID_ID;
         }
+        #[cfg(debug_assertions)]
         store.log_ballot();
         let config = raft::Config {
             id: store.owner.raft_id,
@@ -255,12 +256,13 @@ impl Quorum {
             }
             let store = self.node.mut_store();
             ready.take_entries().into_iter().for_each(|entry| store.append(entry));
-            let before = std::mem::replace(&mut store.hard_state, hard_state);
-            let has_voted =
-                (before.term, before.vote) != (store.hard_state.term, store.hard_state.vote);
+            #[cfg(debug_assertions)]
+            let has_voted = (store.hard_state.term, store.hard_state.vote) != (hard_state.term, hard_state.vote);
+            store.hard_state = hard_state;
             if has_snapshot {
                 self.trim().await?;
             }
+            #[cfg(debug_assertions)]
             if has_voted {
                 self.node.store().log_ballot();
             }

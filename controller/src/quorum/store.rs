@@ -35,20 +35,18 @@ impl Store {
     pub fn recover(bodies: &[&[u8]]) -> Result<Store, String> {
         let frames: Result<Vec<_>, _> = bodies.iter().map(|body| Item::decode_all(body)).collect();
         let frames = frames.map_err(|error| error.to_string())?;
-        let mut items = frames.into_iter().flatten().map(Item::upgrade);
-        let Some(Item::Snapshot(snapshot)) = items.next() else {
-            return Err("it does not start with a snapshot".to_owned());
+        let mut items = frames.into_iter().flatten();
+        let (Some(Item::Snapshot(snapshot)), Some(Item::Owner(owner))) = (items.next(), items.next()) else {
+            return Err("it does not start with a snapshot and its owner".to_owned());
         };
         let mut store = Store::starting_from(&snapshot)?;
-        // A log that names no owner is that of a sole voter.
-        store.owner = store.image.members().first().map(Owner::from).unwrap_or_default();
+        store.owner = owner;
         for item in items {
             match item {
-                Item::Owner(owner) => store.owner = owner,
                 Item::HardState(hard_state) => store.hard_state = hard_state.into(),
                 Item::Entry(entry) if store.can_append(entry.index) => store.append(entry.into()),
                 Item::Entry(entry) => return Err(format!("entry {} is out of order", entry.index)),
-                _ => return Err("it has a second snapshot".to_owned()),
+                _ => return Err("it has a second snapshot or owner".to_owned()),
             }
         }
         let HardState { commit, term, .. } = store.hard_state;
@@ -72,6 +70,7 @@ impl Store {
     }
 
     /// The simulator checks by this line that no vote is ever forgotten.
+    #[cfg(debug_assertions)]
     pub fn log_ballot(&self) {
         let HardState { term, vote, .. } = self.hard_state;
         tracing::debug!(voter = self.owner.raft_id, term, vote, "the stored ballot is");

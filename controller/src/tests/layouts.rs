@@ -1,24 +1,20 @@
 //! Golden files, in hex, with every kind of frame, item and record.
 //!
-//! Data directories hold these bytes, so every later release must read them. A new layout gets a
+//! Data directories hold these bytes and peers send them, so every later release must read them. A new layout gets a
 //! new version and new golden files; these stay.
 
 use ringmill_core::{BrokerEpoch, LeaderEpoch, PartitionId};
 
 use super::*;
-use crate::metadata::{
+use crate::{messages::{BootstrapState, Join, Reply, Request, Status}, quorum::rollback::{LogPosition, LogState}, metadata::{
     Broker, BrokerState, ConfigScope, Member, MetadataVersions, Partition, ShardSlot,
     records::{Record, encode},
-};
+}};
 
-macro_rules! golden {
-    ($version:literal) => {
-        [
-            (LOG, include_str!(concat!("../../golden/", $version, ".metadata.log.hex"))),
-            (MARK, include_str!(concat!("../../golden/", $version, ".metadata.synced.hex"))),
-        ]
-    };
-}
+const GOLDEN: [(&str, &str); 2] = [
+    (LOG, include_str!("../../golden/v2.metadata.log.hex")),
+    (MARK, include_str!("../../golden/v2.metadata.synced.hex")),
+];
 
 const CLUSTER: UniqueId = UniqueId([0xcc; 16]);
 const DELETED: UniqueId = UniqueId([0xee; 16]);
@@ -122,7 +118,7 @@ fn this_release_writes_the_newest_golden_files() {
         quorum.propose(entry, true).unwrap();
         quorum.advance(&mut |_, _, _| {}).await.unwrap();
     });
-    for (file, golden) in golden!("v2") {
+    for (file, golden) in GOLDEN {
         let written = node.read(file);
         assert!(written == from_hex(golden), "{file} is now:\n{}", to_hex(&written));
     }
@@ -130,30 +126,12 @@ fn this_release_writes_the_newest_golden_files() {
 
 #[test]
 fn version_2_opens_whole() {
-    let image = with_files(golden!("v2"), Node::new(1).config.directory_id).recovered_image(3);
+    let image = with_files(GOLDEN, Node::new(1).config.directory_id).recovered_image(3);
     assert_eq!((image.cluster_id(), image.broker(BrokerId(7))), (CLUSTER, Some(&other_broker())));
     assert_eq!(Vec::from_iter(image.topics()), [&Arc::new(orders(moving()))]);
     assert_eq!(image.broker_configs(Some(BrokerId(7)))["segment.ms"], "5");
     assert_eq!(Vec::from_iter(image.members().iter().map(|it| it.is_voter)), [true, false]);
     assert!(image.was_deleted(DELETED) && image.next_producer_id() == 9000);
-}
-
-#[test]
-fn version_1_opens_whole_and_goes_on() {
-    let mut node = with_files(golden!("v1"), UniqueId([0xdd; 16]));
-    let image = node.recovered_image(u64::MAX);
-    let broker = image.broker(BrokerId(7)).unwrap();
-    assert_eq!(
-        (&broker.endpoints, &broker.rack),
-        (&other_broker().endpoints, &other_broker().rack)
-    );
-    assert_eq!(Vec::from_iter(image.topics()), [&Arc::new(orders(partition(None, 6)))]);
-    node.config.snapshot_threshold_bytes = 1;
-    for first_id in [9000, 10_000] {
-        node.restart();
-        assert!(node.image().cluster_id() == CLUSTER && node.image().was_deleted(DELETED));
-        assert_eq!(node.producer_ids().start, first_id);
-    }
 }
 
 #[test]
@@ -181,4 +159,27 @@ fn a_recovery_keeps_its_layout_and_goes_with_its_topic() {
     assert_eq!(*restored.recovery(id), recovery);
     restored.replay(Record::DeleteTopic(id.topic)).unwrap();
     assert!(!restored.has_recoveries());
+}
+
+#[test]
+fn messages_with_members_and_topics_keep_their_layouts() {
+    let Broker { id, directory_id, mut endpoints, versions, .. } = other_broker();
+    let member = Member { raft_id: 9, node_id: id, directory_id, endpoint: endpoints.remove(0), is_voter: true, bootstraps_alone: false, versions };
+    let members = vec![member.clone(), Member { raft_id: 10, is_voter: false, ..member.clone() }];
+    let (last, committed) = (LogPosition { term: 2, index: 5 }, LogPosition { term: 1, index: 4 });
+    let log = LogState { term: 3, is_leader: true, last, committed, members: members.clone() };
+    let bootstrap = BootstrapState::Bootstrapped { cluster_id: CLUSTER, initial_voters: members };
+    let replies = [
+        Reply::Status(Status { member: member.clone(), bootstrap }),
+        Reply::Log((id, Some(log))),
+        Reply::Created(vec![Ok(orders(moving()).into()), Err(Refusal::invalid("It is refused."))]),
+    ];
+    let (mut written, join) = (Vec::new(), Request::Join(Join { member, wants_vote: true }));
+    join.encode(&mut written);
+    let join_bytes = written.len();
+    replies.iter().for_each(|reply| reply.encode(&mut written));
+    let golden = from_hex(include_str!("../../golden/v4.messages.hex"));
+    assert!(written == golden, "it is now:\n{}", to_hex(&written));
+    assert_eq!(Request::decode_all(&golden[..join_bytes]).unwrap(), [join]);
+    assert_eq!(Reply::decode_all(&golden[join_bytes..]).unwrap(), replies);
 }

@@ -249,4 +249,5 @@ fn a_peer_is_served_only_if_it_shares_a_metadata_version() {
         [2, 1],
         "even a refused one learns the versions"
     );
+    assert_eq!([answers(1, 3), answers(1, 2)], [2, 1]);
 }

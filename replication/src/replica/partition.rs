@@ -11,7 +11,7 @@ use bytes::BytesMut;
 use kafka_protocol::ResponseError;
 use ringmill_controller::{
     IsrChange,
-    metadata::{MetadataVersions, Partition},
+    metadata::Partition,
 };
 use ringmill_core::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, planted::Bug, runtime::Priority,
@@ -474,8 +474,7 @@ impl Replica {
             log_end: self.log.borrow().end_offset(),
             now: self.host.runtime.now(),
             max_lag: self.host.config.limits.lag_time_max,
-            wants_successor: self.store.is_full()
-                && self.host.image.borrow().controllers_have(MetadataVersions::STEPPING_ASIDE),
+            wants_successor: self.store.is_full(),
             active_epoch: &|id| self.host.image.borrow().active_epoch(id),
         })
     }

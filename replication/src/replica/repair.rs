@@ -15,7 +15,6 @@ use std::{
     time::Duration,
 };
 
-use ringmill_controller::metadata::MetadataVersions;
 use ringmill_core::{BrokerEpoch, PartitionId, runtime::Tick};
 use ringmill_storage::Store;
 
@@ -153,8 +152,7 @@ impl ReplicaManager {
         let (image, own) = (self.image.borrow(), self.config.node_id);
         // No follower can then copy enough to return to the ISR.
         let is_in_the_way = self.get(id).is_ok_and(|it| it.log().is_damaged_past_watermark());
-        image.controllers_have(MetadataVersions::STEPPING_ASIDE)
-            && image.partition(id).is_some_and(|(_, it)| {
+        image.partition(id).is_some_and(|(_, it)| {
                 it.isr.iter().any(|&other| other != own)
                     || is_in_the_way && image.has_eligible_beside(it, own)
             })
