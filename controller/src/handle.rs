@@ -74,7 +74,7 @@ impl ControllerHandle {
         let count = new.len();
         let created =
             each(count, ask!(self, Request::CreateTopics((new, validate_only)) => Created));
-        created.into_iter().map(|topic| topic.map(|topic| Arc::new(topic.into()))).collect()
+        created.into_iter().map(|topic| topic.map(Arc::new)).collect()
     }
 
     /// Only where the controllers have [`MetadataVersions::RECOVERY`](crate::metadata::MetadataVersions::RECOVERY).

@@ -304,10 +304,9 @@ fn decide_on_image(
             delta.push(Record::NextProducerId(end));
             Reply::ProducerIds((first, end))
         }
-        Request::CreateTopics((new, validate_only)) => {
-            let created = delta.unless(validate_only, |it| topics::create_topics(it, context, new));
-            Reply::Created(created.into_iter().map(|topic| topic.map(Into::into)).collect())
-        }
+        Request::CreateTopics((new, validate_only)) => Reply::Created(
+            delta.unless(validate_only, |it| topics::create_topics(it, context, new)),
+        ),
         Request::CreatePartitions((new, validate_only)) => Reply::Each(
             delta.unless(validate_only, |it| topics::create_partitions(it, context, &new)),
         ),

@@ -3,7 +3,13 @@
 use kafka_protocol::ResponseError;
 
 use super::delta::MetadataDelta;
-use crate::{metadata::{quotas::{QuotaChange, Rates}, records::Record}, requests::Refusal};
+use crate::{
+    metadata::{
+        quotas::{QuotaChange, Rates},
+        records::Record,
+    },
+    requests::Refusal,
+};
 
 /// This keeps a snapshot well inside one frame between nodes.
 const MAX_QUOTAS: usize = 100_000;

@@ -34,7 +34,7 @@ pub fn create_topics(
         let NewTopic { name, configs, .. } = new;
         let configs = configs.into_iter().collect();
         let topic = Topic { id: (context.draw_id)(), name, configs, partitions };
-        delta.push(Record::CreateTopic(topic.clone().into()));
+        delta.push(Record::CreateTopic(topic.clone()));
         Ok(topic)
     };
     topics.into_iter().map(create).collect()

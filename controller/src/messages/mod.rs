@@ -3,14 +3,17 @@
 //!
 //! A connection starts with `Hello`, whose layout never changes, and then has one request at a time.
 
+mod layouts;
+
 use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 
+use self::layouts::{JoinV1, LogStateV1, StatusV1};
 use crate::{
     metadata::{
-        Endpoint, Member, MetadataVersions,
+        Endpoint, Member, MetadataVersions, Topic,
         acls::{Acl, AclFilter},
         quotas::QuotaChange,
-        records::StoredTopic,
+        records::layouts::TopicV2,
     },
     quorum::{items::Message, rollback::LogState},
     requests::{
@@ -33,7 +36,7 @@ tagged_enum! {
         (10, 1) => FetchMetadata(u64),
         /// Does nothing, so that the asker learns the newest index.
         (11, 1) => ReadIndex(()),
-        (12, 1) => Join(Join),
+        (12, 1) => Join(Join as JoinV1),
         (13, 1) => AddVoter((BrokerId, UniqueId)),
         (14, 1) => RemoveVoter((BrokerId, UniqueId)),
         (15, 1) => DescribeQuorum(()),
@@ -75,13 +78,13 @@ tagged_enum! {
 tagged_enum! {
     pub enum Reply {
         (1, 1) => Hello(MetadataVersions),
-        (2, 1) => Status(Status),
+        (2, 1) => Status(Status as StatusV1),
         (3, 1) => Done(()),
         (4, 1) => Refused(Refusal),
         /// With the active controller, if it is known.
         (5, 1) => NotController(Option<Endpoint>),
         /// `None` from a node that has no log.
-        (6, 1) => Log((BrokerId, Option<LogState>)),
+        (6, 1) => Log((BrokerId, Option<LogState>) as (BrokerId, Option<LogStateV1>)),
         /// The records of each entry, with its index.
         (10, 1) => Entries(Vec<(u64, Vec<u8>)>),
         (11, 1) => Snapshot((u64, Vec<u8>)),
@@ -91,7 +94,7 @@ tagged_enum! {
         /// The first id of the block, and the first after it.
         (22, 1) => ProducerIds((i64, i64)),
         (30, 1) => Each(Vec<Result<(), Refusal>>),
-        (31, 1) => Created(Vec<Result<StoredTopic, Refusal>>),
+        (31, 1) => Created(Vec<Result<Topic, Refusal>> as Vec<Result<TopicV2, Refusal>>),
         (32, 1) => Deleted(Vec<Result<(TopicId, String), Refusal>>),
         (33, 1) => Elected(Vec<(PartitionName, Result<(), Refusal>)>),
         /// Of the other nodes.
@@ -106,25 +109,33 @@ pub struct Answer {
     pub reply: Reply,
 }
 
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Status {
+    pub member: Member,
+    pub bootstrap: BootstrapState,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum BootstrapState {
+    /// It is still reading its disk.
+    Unknown,
+    /// It has no log. These are the directories that it last found, all empty, on its list.
+    Empty { seen: Vec<UniqueId> },
+    /// It has a log. It names the initial voters until the cluster has its id.
+    Bootstrapped { cluster_id: UniqueId, initial_voters: Vec<Member> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Join {
+    pub member: Member,
+    pub wants_vote: bool,
+}
+
 payloads! {
     pub struct Hello {
         pub versions: MetadataVersions,
         /// [`UniqueId::NONE`] until the node knows it.
         pub cluster_id: UniqueId,
-    }
-
-    pub struct Status {
-        pub member: Member,
-        pub bootstrap: BootstrapState,
-    }
-
-    pub enum BootstrapState {
-        /// It is still reading its disk.
-        Unknown,
-        /// It has no log. These are the directories that it last found, all empty, on its list.
-        Empty { seen: Vec<UniqueId> },
-        /// It has a log. It names the initial voters until the cluster has its id.
-        Bootstrapped { cluster_id: UniqueId, initial_voters: Vec<Member> },
     }
 
     pub struct RaftBatch {
@@ -139,11 +150,6 @@ payloads! {
         pub raft_id: u64,
         pub directory_id: UniqueId,
         pub endpoint: Endpoint,
-    }
-
-    pub struct Join {
-        pub member: Member,
-        pub wants_vote: bool,
     }
 
     #[derive(Copy)]

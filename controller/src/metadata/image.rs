@@ -13,9 +13,10 @@ use super::{
     Broker, BrokerState, ConfigScope, Configs, Member, Partition, Recovery, Topic, TopicChange,
     acls::{AclFilter, Acls},
     quotas::Quotas,
-    records::{self, Record},
+    records::{self, Record, ReplayError, require},
     refused_topics::RefusedTopics,
     shard_slots::ShardSlots,
+    topics::Topics,
     users::Users,
 };
 
@@ -29,25 +30,15 @@ pub struct Image {
     /// By broker. `None` stands for the default of all.
     broker_configs: OrdMap<Option<BrokerId>, Arc<Configs>>,
     brokers: OrdMap<BrokerId, Arc<Broker>>,
-    topics_by_name: OrdMap<Arc<str>, Arc<Topic>>,
-    topics_by_id: OrdMap<TopicId, Arc<Topic>>,
-    topics_by_collision_key: OrdMap<Arc<str>, TopicId>,
-    deleted_topics: OrdSet<TopicId>,
+    topics: Topics,
     refused_topics: RefusedTopics,
     hidden_topics: OrdSet<String>,
     recoveries: OrdMap<PartitionId, Recovery>,
-    slots: ShardSlots,
-    partition_count: usize,
     next_producer_id: i64,
     users: Users,
     acls: Acls,
     quotas: Quotas,
 }
-
-/// A record that does not fit the image before it.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-#[error("a record {0}")]
-pub struct ReplayError(&'static str);
 
 impl Image {
     /// Of the last entry of the metadata log that it reflects.
@@ -103,16 +94,7 @@ impl Image {
 
     /// Hides all but the first `count` partitions of a topic. The result is only for showing.
     pub fn hide_partitions(&mut self, id: TopicId, count: usize) {
-        if self.topic_by_id(id).is_none_or(|topic| topic.partitions.len() <= count) {
-            return;
-        }
-        let topic = self.take_topic(id).expect("it was found");
-        self.hidden_topics.insert(topic.name.clone());
-        if count > 0 {
-            let mut topic = Arc::unwrap_or_clone(topic);
-            topic.partitions.truncate(count);
-            self.put_topic(topic);
-        }
+        self.hidden_topics.extend(self.topics.hide_partitions(id, count));
     }
 
     pub fn hides(&self, topic: &str) -> bool {
@@ -134,27 +116,27 @@ impl Image {
     }
 
     pub fn topic(&self, name: &str) -> Option<&Arc<Topic>> {
-        self.topics_by_name.get(name)
+        self.topics.by_name.get(name)
     }
 
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
-        self.topics_by_id.get(&id)
+        self.topics.by_id.get(&id)
     }
 
     /// In name order.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
-        self.topics_by_name.values()
+        self.topics.by_name.values()
     }
 
     /// In name order, from the first that is not before `name`.
     pub fn topics_from<'a>(&'a self, name: &str) -> impl Iterator<Item = &'a Arc<Topic>> + use<'a> {
         let names = (Bound::Included(name), Bound::Unbounded);
-        self.topics_by_name.range::<_, str>(names).map(|(_, topic)| topic)
+        self.topics.by_name.range::<_, str>(names).map(|(_, topic)| topic)
     }
 
     /// False for a live topic, and for an id that this cluster never had.
     pub fn was_deleted(&self, id: TopicId) -> bool {
-        self.deleted_topics.contains(&id)
+        self.topics.deleted.contains(&id)
     }
 
     /// The topics that differ, in id order. A name that was deleted and created again is two
@@ -170,24 +152,68 @@ impl Image {
             };
             TopicChange { before: before.cloned(), after: after.cloned() }
         };
-        earlier.topics_by_id.diff(&self.topics_by_id).map(change).collect()
+        earlier.topics.by_id.diff(&self.topics.by_id).map(change).collect()
     }
 
     /// The topic whose name is `name` if `.` and `_` count as one character.
     pub(crate) fn colliding_topic(&self, name: &str) -> Option<&Arc<Topic>> {
-        self.topic_by_id(*self.topics_by_collision_key.get(&collision_key(name))?)
+        self.topics.colliding(name)
     }
 
     pub(crate) fn slots(&self) -> &ShardSlots {
-        &self.slots
+        &self.topics.slots
     }
 
     pub(crate) fn partition_count(&self) -> usize {
-        self.partition_count
+        self.topics.partition_count
     }
 
     pub(crate) fn next_producer_id(&self) -> i64 {
         self.next_producer_id
+    }
+
+    /// Enough for a version that only adds requests.
+    pub fn controllers_have(&self, version: u16) -> bool {
+        self.members().iter().all(|member| member.versions.newest >= version)
+    }
+
+    /// A node that could not read the records of `version`, running or not.
+    pub fn node_below(&self, version: u16) -> Option<BrokerId> {
+        let controllers = self.members().iter().map(|it| (it.node_id, it.versions));
+        let mut all = controllers.chain(self.brokers().map(|it| (it.id, it.versions)));
+        all.find(|(_, versions)| versions.newest < version).map(|(id, _)| id)
+    }
+
+    /// Whether a replica outside the ISR has all committed records, and could take over from `own`.
+    pub fn has_eligible_beside(&self, partition: &Partition, own: BrokerId) -> bool {
+        let is_up =
+            |id: BrokerId| self.active_epoch(id).is_some() && !partition.offline.contains(&id);
+        partition.elr.iter().any(|&other| other != own && is_up(other))
+    }
+
+    /// Whether a running broker can go on from `earlier` to this. It cannot if the quorum has lost
+    /// something that `earlier` has, or if a recovery has ended the brokers' registrations.
+    pub(crate) fn follows(&self, earlier: &Image) -> bool {
+        let is_later = |old: &Partition, new: &Partition| {
+            new.partition_epoch >= old.partition_epoch && new.leader_epoch >= old.leader_epoch
+        };
+        let keeps_topic = |old: &Topic| match self.topic_by_id(old.id) {
+            Some(new) => {
+                new.partitions.len() >= old.partitions.len()
+                    && old.partitions.iter().zip(&new.partitions).all(|(a, b)| is_later(a, b))
+            }
+            None => self.was_deleted(old.id),
+        };
+        let keeps_broker = |old: &Broker| {
+            self.broker(old.id).is_none_or(|new| {
+                (new.epoch, new.incarnation) == (old.epoch, old.incarnation)
+                    || new.epoch > old.epoch && new.incarnation != UniqueId::NONE
+            })
+        };
+        self.next_producer_id() >= earlier.next_producer_id()
+            && earlier.topics().all(|topic| keeps_topic(topic))
+            && !self.topics().any(|topic| earlier.was_deleted(topic.id))
+            && earlier.brokers().all(keeps_broker)
     }
 
     /// Encoded records that build this image from an empty one.
@@ -215,9 +241,9 @@ impl Image {
                 )
                 .chain(self.brokers().cloned().map(Record::SetBroker))
                 .chain(self.broker_configs.iter().map(configs))
-                .chain(self.topics().map(|topic| Record::CreateTopic(Topic::clone(topic).into())))
+                .chain(self.topics().map(|topic| Record::CreateTopic(Topic::clone(topic))))
                 .chain(self.recoveries.clone().into_iter().map(Record::SetRecovery))
-                .chain(self.deleted_topics.iter().copied().map(Record::DeleteTopic));
+                .chain(self.topics.deleted.iter().copied().map(Record::DeleteTopic));
         records::encode(all)
     }
 
@@ -239,24 +265,13 @@ impl Image {
             Record::Members(members) => self.members = members.into(),
             Record::SetBroker(broker) => drop(self.brokers.insert(broker.id, Arc::new(broker))),
             Record::UnregisterBroker(id) => drop(self.brokers.remove(&id)),
-            Record::CreateTopic(topic) => self.create_topic(topic.into())?,
-            Record::AddPartitions((topic, added)) => {
-                let mut topic = self.take_topic_to_change(topic)?;
-                let added = Vec::from_iter(added.into_iter().map(Arc::new));
-                self.count_in(&added)?;
-                topic.partitions.extend(added);
-                self.put_topic(topic);
+            Record::CreateTopic(topic) => {
+                self.refused_topics.remove(&topic.name);
+                self.topics.create(topic)?
             }
+            Record::AddPartitions((topic, added)) => self.topics.add_partitions(topic, added)?,
             Record::ChangePartitions((topic, changes)) => {
-                let mut topic = self.take_topic_to_change(topic)?;
-                for (index, next) in changes {
-                    let partition = topic.partitions.get_mut(index as usize);
-                    let partition = partition.ok_or(ReplayError("names an unknown partition"))?;
-                    require(!next.replicas.is_empty(), "has a partition without replicas")?;
-                    require(next.slot == partition.slot, "moves a partition to another slot")?;
-                    *partition = Arc::new(next);
-                }
-                self.put_topic(topic);
+                self.topics.change_partitions(topic, changes)?
             }
             Record::SetRecovery((id, recovery)) => {
                 require(self.partition(id).is_some(), "names an unknown partition")?;
@@ -266,8 +281,7 @@ impl Image {
                 };
             }
             Record::SetConfigs((ConfigScope::Topic(topic), configs)) => {
-                let topic = self.take_topic_to_change(topic)?;
-                self.put_topic(Topic { configs: configs.into_iter().collect(), ..topic });
+                self.topics.set_configs(topic, configs.into_iter().collect())?
             }
             Record::SetConfigs((ConfigScope::Broker(broker), configs)) => {
                 self.broker_configs.insert(broker, Arc::new(configs.into_iter().collect()));
@@ -290,61 +304,9 @@ impl Image {
         Ok(())
     }
 
-    /// It is unshared at a restart, where a copy for each record would take quadratic time.
-    fn take_topic_to_change(&mut self, id: TopicId) -> Result<Topic, ReplayError> {
-        self.take_topic(id).map(Arc::unwrap_or_clone).ok_or(ReplayError("names an unknown topic"))
-    }
-
-    fn create_topic(&mut self, topic: Topic) -> Result<(), ReplayError> {
-        let id_is_new = self.topic_by_id(topic.id).is_none() && !self.was_deleted(topic.id);
-        require(id_is_new, "reuses a topic id")?;
-        let rival = self.topics_by_collision_key.insert(collision_key(&topic.name), topic.id);
-        require(rival.is_none(), "creates a topic whose name is taken")?;
-        require(!topic.partitions.is_empty(), "creates a topic without partitions")?;
-        self.count_in(&topic.partitions)?;
-        self.refused_topics.remove(&topic.name);
-        self.put_topic(topic);
-        Ok(())
-    }
-
-    fn count_in(&mut self, partitions: &[Arc<Partition>]) -> Result<(), ReplayError> {
-        for partition in partitions {
-            require(!partition.replicas.is_empty(), "has a partition without replicas")?;
-            require(self.slots.take(partition.slot), "reuses a slot")?;
-        }
-        self.partition_count += partitions.len();
-        Ok(())
-    }
-
-    fn put_topic(&mut self, topic: Topic) {
-        let topic = Arc::new(topic);
-        self.topics_by_name.insert(topic.name.as_str().into(), topic.clone());
-        self.topics_by_id.insert(topic.id, topic);
-    }
-
-    fn take_topic(&mut self, id: TopicId) -> Option<Arc<Topic>> {
-        let topic = self.topics_by_id.remove(&id)?;
-        self.topics_by_name.remove(topic.name.as_str());
-        Some(topic)
-    }
-
     fn delete_topic(&mut self, id: TopicId) {
-        self.deleted_topics.insert(id);
-        let Some(topic) = self.take_topic(id) else { return };
-        self.topics_by_collision_key.remove(&collision_key(&topic.name));
-        for (id, partition) in topic.partitions_with_ids() {
-            self.slots.release(partition.slot);
+        for (id, _) in self.topics.delete(id).iter().flat_map(|topic| topic.partitions_with_ids()) {
             self.recoveries.remove(&id);
         }
-        self.partition_count -= topic.partitions.len();
     }
-}
-
-fn require(condition: bool, otherwise: &'static str) -> Result<(), ReplayError> {
-    if condition { Ok(()) } else { Err(ReplayError(otherwise)) }
-}
-
-/// Kafka's metric names turn `.` into `_`, so it allows only one topic per key.
-fn collision_key(name: &str) -> Arc<str> {
-    name.replace('.', "_").into()
 }

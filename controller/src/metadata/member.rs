@@ -1,11 +1,26 @@
-//! What stays the same when a controller's log is replaced, and when one image follows another.
+//! A controller's entry in the quorum, and what stays of it when its log is replaced.
 
-use ringmill_core::UniqueId;
+use ringmill_core::{BrokerId, UniqueId};
 
-use super::{Broker, Image, Member, MetadataVersions, Partition, Topic};
+use super::{Endpoint, MetadataVersions};
 
 /// A member's directory id starts with this much of its data directory's.
 const SHARED_ID_BYTES: usize = 8;
+
+/// A controller. A node that lost its disk has forgotten its votes, so it is a new member.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    /// The `raft` crate's name for it. Zero only in a placeholder.
+    pub raft_id: u64,
+    pub node_id: BrokerId,
+    pub directory_id: UniqueId,
+    pub endpoint: Endpoint,
+    /// Otherwise it only follows the log.
+    pub is_voter: bool,
+    /// Its settings list no other controller, so without its disk it would bootstrap a cluster.
+    pub bootstraps_alone: bool,
+    pub versions: MetadataVersions,
+}
 
 impl Member {
     pub fn is_in_directory(&self, directory_id: UniqueId) -> bool {
@@ -31,32 +46,5 @@ impl Member {
 
     pub(crate) fn raft_id_of(directory_id: UniqueId) -> u64 {
         u128::from_be_bytes(directory_id.0) as u64 | 1 << 63
-    }
-}
-
-impl Image {
-    /// Whether a running broker can go on from `earlier` to this. It cannot if the quorum has lost
-    /// something that `earlier` has, or if a recovery has ended the brokers' registrations.
-    pub(crate) fn follows(&self, earlier: &Image) -> bool {
-        let is_later = |old: &Partition, new: &Partition| {
-            new.partition_epoch >= old.partition_epoch && new.leader_epoch >= old.leader_epoch
-        };
-        let keeps_topic = |old: &Topic| match self.topic_by_id(old.id) {
-            Some(new) => {
-                new.partitions.len() >= old.partitions.len()
-                    && old.partitions.iter().zip(&new.partitions).all(|(a, b)| is_later(a, b))
-            }
-            None => self.was_deleted(old.id),
-        };
-        let keeps_broker = |old: &Broker| {
-            self.broker(old.id).is_none_or(|new| {
-                (new.epoch, new.incarnation) == (old.epoch, old.incarnation)
-                    || new.epoch > old.epoch && new.incarnation != UniqueId::NONE
-            })
-        };
-        self.next_producer_id() >= earlier.next_producer_id()
-            && earlier.topics().all(|topic| keeps_topic(topic))
-            && !self.topics().any(|topic| earlier.was_deleted(topic.id))
-            && earlier.brokers().all(keeps_broker)
     }
 }

@@ -1,7 +1,7 @@
 //! What the cluster knows about its nodes and topics, and the records that change it.
 //!
-//! The types that are declared with `payloads!` are stored and sent as they are. To change one,
-//! first copy it to `superseded`.
+//! The types here are those in memory; `records` has their layouts, and says how to add a field.
+//! Only the small values that are declared with `payloads!` are written as they are.
 
 pub mod acls;
 mod image;
@@ -11,11 +11,13 @@ pub(crate) mod records;
 mod recovery;
 pub mod refused_topics;
 mod shard_slots;
+mod topics;
 pub mod users;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 pub use image::Image;
+pub use member::Member;
 pub use recovery::{LogEnd, LostDirectory, Recovery};
 use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId, UniqueId};
 
@@ -23,24 +25,53 @@ use crate::tagged::payloads;
 
 pub type Configs = BTreeMap<String, String>;
 
-payloads! {
-    pub struct Broker {
-        pub id: BrokerId,
-        pub directory_id: UniqueId,
-        /// Drawn by the process, so that it may repeat its registration.
-        pub incarnation: UniqueId,
-        pub epoch: BrokerEpoch,
-        /// The last epoch in which it was active, and so may have stored records.
-        pub served_epoch: Option<BrokerEpoch>,
-        pub state: BrokerState,
-        pub rack: Option<String>,
-        /// The first is the one that other brokers use.
-        pub endpoints: Vec<Endpoint>,
-        /// As it was started with.
-        pub min_insync_replicas: u32,
-        pub versions: MetadataVersions,
-    }
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Broker {
+    pub id: BrokerId,
+    pub directory_id: UniqueId,
+    /// Drawn by the process, so that it may repeat its registration.
+    pub incarnation: UniqueId,
+    pub epoch: BrokerEpoch,
+    /// The last epoch in which it was active, and so may have stored records.
+    pub served_epoch: Option<BrokerEpoch>,
+    pub state: BrokerState,
+    pub rack: Option<String>,
+    /// The first is the one that other brokers use.
+    pub endpoints: Vec<Endpoint>,
+    /// As it was started with.
+    pub min_insync_replicas: u32,
+    pub versions: MetadataVersions,
+}
 
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Partition {
+    /// Never empty. The first is the preferred leader.
+    pub replicas: Vec<BrokerId>,
+    /// Those of `replicas` that a reassignment under way has added, and is to remove.
+    pub adding: Vec<BrokerId>,
+    pub removing: Vec<BrokerId>,
+    pub isr: Vec<BrokerId>,
+    /// Outside the ISR, but nothing has been committed without them (KIP-966).
+    pub elr: Vec<BrokerId>,
+    /// They have lost records, or only show a sign of that if they are in `elr` too. They have
+    /// not been in the ISR since.
+    pub emptied: Vec<BrokerId>,
+    /// They cannot use their logs until their next start, or until they discard them.
+    pub offline: Vec<BrokerId>,
+    pub leader: Option<BrokerId>,
+    /// While there is no leader.
+    pub last_leader: Option<BrokerId>,
+    pub leader_epoch: LeaderEpoch,
+    /// The last epoch whose leader may have lacked committed records.
+    pub unclean_epoch: Option<LeaderEpoch>,
+    pub partition_epoch: i32,
+    pub slot: ShardSlot,
+    /// An optional field for the tests of that mechanism.
+    #[cfg(test)]
+    pub note: Option<String>,
+}
+
+payloads! {
     #[derive(Copy)]
     pub enum BrokerState {
         Fenced,
@@ -57,51 +88,12 @@ payloads! {
         pub port: u16,
     }
 
-    /// A controller. A node that lost its disk has forgotten its votes, so it is a new member.
-    pub struct Member {
-        /// The `raft` crate's name for it. Zero only in a placeholder.
-        pub raft_id: u64,
-        pub node_id: BrokerId,
-        pub directory_id: UniqueId,
-        pub endpoint: Endpoint,
-        /// Otherwise it only follows the log.
-        pub is_voter: bool,
-        /// Its settings list no other controller, so without its disk it would bootstrap a cluster.
-        pub bootstraps_alone: bool,
-        pub versions: MetadataVersions,
-    }
-
     /// The metadata versions that a release supports. Each stands for a set of records and messages,
     /// and those of a new one may be used only once every node has it.
     #[derive(Copy)]
     pub struct MetadataVersions {
         pub oldest: u16,
         pub newest: u16,
-    }
-
-    #[derive(Default)]
-    pub struct Partition {
-        /// Never empty. The first is the preferred leader.
-        pub replicas: Vec<BrokerId>,
-        /// Those of `replicas` that a reassignment under way has added, and is to remove.
-        pub adding: Vec<BrokerId>,
-        pub removing: Vec<BrokerId>,
-        pub isr: Vec<BrokerId>,
-        /// Outside the ISR, but nothing has been committed without them (KIP-966).
-        pub elr: Vec<BrokerId>,
-        /// They have lost records, or only show a sign of that if they are in `elr` too. They have
-        /// not been in the ISR since.
-        pub emptied: Vec<BrokerId>,
-        /// They cannot use their logs until their next start, or until they discard them.
-        pub offline: Vec<BrokerId>,
-        pub leader: Option<BrokerId>,
-        /// While there is no leader.
-        pub last_leader: Option<BrokerId>,
-        pub leader_epoch: LeaderEpoch,
-        /// The last epoch whose leader may have lacked committed records.
-        pub unclean_epoch: Option<LeaderEpoch>,
-        pub partition_epoch: i32,
-        pub slot: ShardSlot,
     }
 
     /// A broker puts a partition on shard `number % shard_count`.
@@ -159,27 +151,6 @@ impl MetadataVersions {
 
     pub fn overlaps(self, other: MetadataVersions) -> bool {
         self.oldest <= other.newest && other.oldest <= self.newest
-    }
-}
-
-impl Image {
-    /// Enough for a version that only adds requests.
-    pub fn controllers_have(&self, version: u16) -> bool {
-        self.members().iter().all(|member| member.versions.newest >= version)
-    }
-
-    /// A node that could not read the records of `version`, running or not.
-    pub fn node_below(&self, version: u16) -> Option<BrokerId> {
-        let controllers = self.members().iter().map(|it| (it.node_id, it.versions));
-        let mut all = controllers.chain(self.brokers().map(|it| (it.id, it.versions)));
-        all.find(|(_, versions)| versions.newest < version).map(|(id, _)| id)
-    }
-
-    /// Whether a replica outside the ISR has all committed records, and could take over from `own`.
-    pub fn has_eligible_beside(&self, partition: &Partition, own: BrokerId) -> bool {
-        let is_up =
-            |id: BrokerId| self.active_epoch(id).is_some() && !partition.offline.contains(&id);
-        partition.elr.iter().any(|&other| other != own && is_up(other))
     }
 }
 

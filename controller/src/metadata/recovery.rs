@@ -4,21 +4,21 @@ use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, UniqueId};
 
 use crate::tagged::payloads;
 
-payloads! {
-    /// Most partitions never have any.
-    #[derive(Default)]
-    pub struct Recovery {
-        /// The last epoch whose leader was elected alone, or after a loss. What a follower must
-        /// drop from before it may have been committed.
-        pub unverified_epoch: Option<LeaderEpoch>,
-        /// The eligible replicas whose logs have not been compared with `elected_with`. Nothing
-        /// has been committed since.
-        pub uncompared: Vec<BrokerId>,
-        pub elected_with: LogEnd,
-        /// Set while no replica is eligible, because the last came back with another directory.
-        pub lost_directory: Option<LostDirectory>,
-    }
+/// Most partitions never have any.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Recovery {
+    /// The last epoch whose leader was elected alone, or after a loss. What a follower must
+    /// drop from before it may have been committed.
+    pub unverified_epoch: Option<LeaderEpoch>,
+    /// The eligible replicas whose logs have not been compared with `elected_with`. Nothing
+    /// has been committed since.
+    pub uncompared: Vec<BrokerId>,
+    pub elected_with: LogEnd,
+    /// Set while no replica is eligible, because the last came back with another directory.
+    pub lost_directory: Option<LostDirectory>,
+}
 
+payloads! {
     /// The greater is the longer log of the later epoch.
     #[derive(Copy, Default, PartialOrd, Ord)]
     pub struct LogEnd {

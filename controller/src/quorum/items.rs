@@ -7,7 +7,10 @@ use bytes::Bytes;
 use raft::eraftpb::{self, EntryType, MessageType};
 use ringmill_core::{BrokerId, UniqueId};
 
-use crate::{metadata::Member, tagged::{payloads, tagged_enum}};
+use crate::{
+    metadata::Member,
+    tagged::{payloads, tagged_enum},
+};
 
 tagged_enum! {
     pub enum Item {

@@ -257,7 +257,8 @@ impl Quorum {
             let store = self.node.mut_store();
             ready.take_entries().into_iter().for_each(|entry| store.append(entry));
             #[cfg(debug_assertions)]
-            let has_voted = (store.hard_state.term, store.hard_state.vote) != (hard_state.term, hard_state.vote);
+            let has_voted = (store.hard_state.term, store.hard_state.vote)
+                != (hard_state.term, hard_state.vote);
             store.hard_state = hard_state;
             if has_snapshot {
                 self.trim().await?;

@@ -33,14 +33,16 @@ payloads! {
         pub index: u64,
     }
 
-    /// What a controller tells others of its log.
-    pub struct LogState {
-        pub term: u64,
-        pub is_leader: bool,
-        pub last: LogPosition,
-        pub committed: LogPosition,
-        pub members: Vec<Member>,
-    }
+}
+
+/// What a controller tells others of its log.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LogState {
+    pub term: u64,
+    pub is_leader: bool,
+    pub last: LogPosition,
+    pub committed: LogPosition,
+    pub members: Vec<Member>,
 }
 
 /// What the other controllers had when this one started.

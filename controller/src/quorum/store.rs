@@ -36,7 +36,9 @@ impl Store {
         let frames: Result<Vec<_>, _> = bodies.iter().map(|body| Item::decode_all(body)).collect();
         let frames = frames.map_err(|error| error.to_string())?;
         let mut items = frames.into_iter().flatten();
-        let (Some(Item::Snapshot(snapshot)), Some(Item::Owner(owner))) = (items.next(), items.next()) else {
+        let (Some(Item::Snapshot(snapshot)), Some(Item::Owner(owner))) =
+            (items.next(), items.next())
+        else {
             return Err("it does not start with a snapshot and its owner".to_owned());
         };
         let mut store = Store::starting_from(&snapshot)?;

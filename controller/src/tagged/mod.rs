@@ -7,6 +7,10 @@
 //! | 2 | version of that type |
 //! | 4 | payload length |
 //! | | rkyv payload |
+//!
+//! An item of type 0 holds the [optional fields](layout) of the item after it.
+
+pub mod layout;
 
 use ringmill_core::envelope::EnvelopeError;
 
@@ -21,16 +25,19 @@ pub enum ItemError {
          release, which no release reads"
     )]
     Obsolete { tag: u16, version: u16 },
+    #[error("it has an optional field with tag {0}, from a later release of Ringmill")]
+    UnknownField(u16),
     #[error(transparent)]
     Malformed(#[from] EnvelopeError),
 }
 
 /// Declares an enum with one variant for each `(tag, version)`, and its `encode` and `decode_all`.
 ///
-/// A line that a release has written is never changed or removed, and nor is its payload type.
+/// A payload is written as it is, or with `as` in a [`layout::Layout`]. A line that a release has
+/// written keeps its tag, its version and the type that is written.
 macro_rules! tagged_enum {
     ($(#[$doc:meta])* $visibility:vis enum $name:ident {
-        $($(#[$variant_doc:meta])* ($tag:literal, $version:literal) => $variant:ident($payload:ty),)*
+        $($(#[$variant_doc:meta])* ($tag:literal, $version:literal) => $variant:ident($payload:ty $(as $layout:ty)?),)*
     }) => {
         $(#[$doc])*
         #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,26 +47,27 @@ macro_rules! tagged_enum {
 
         impl $name {
             $visibility fn encode(&self, out: &mut Vec<u8>) {
-                use ringmill_core::envelope::archive;
-                match self {
-                    $(Self::$variant(payload) => {
-                        $crate::tagged::put($tag, $version, &archive(payload), out)
-                    })*
-                }
+                use $crate::tagged::{layout::OptionalFields, pack, put};
+                let fields = &mut OptionalFields::default();
+                let (tag, version, payload) = match self {
+                    $(Self::$variant(it) => ($tag, $version, pack!(it, fields $(, $layout)?)),)*
+                };
+                fields.write(out);
+                put(tag, version, &payload, out)
             }
 
             $visibility fn decode_all(
                 mut bytes: &[u8],
             ) -> Result<Vec<Self>, $crate::tagged::ItemError> {
-                use ringmill_core::envelope::unarchive;
+                use $crate::tagged::{layout::OptionalFields, take, unknown, unpack};
                 let mut items = Vec::new();
                 while !bytes.is_empty() {
-                    items.push(match $crate::tagged::take(&mut bytes)? {
-                        $(($tag, $version, payload) => Self::$variant(unarchive(payload)?),)*
-                        (tag, version, _) => {
-                            return Err($crate::tagged::unknown(tag, version, &[$(($tag, $version)),*]));
-                        }
+                    let fields = &mut OptionalFields::read(&mut bytes)?;
+                    items.push(match take(&mut bytes)? {
+                        $(($tag, $version, it) => Self::$variant(unpack!(it, fields $(, $layout)?)),)*
+                        (tag, version, _) => return Err(unknown(tag, version, &[$(($tag, $version)),*])),
                     });
+                    fields.check_all_taken()?;
                 }
                 Ok(items)
             }
@@ -68,7 +76,29 @@ macro_rules! tagged_enum {
 }
 pub(crate) use tagged_enum;
 
-/// Declares types that are, or are part of, an item's payload. A released one never changes.
+macro_rules! pack {
+    ($value:ident, $fields:ident) => {
+        ringmill_core::envelope::archive($value)
+    };
+    ($value:ident, $fields:ident, $layout:ty) => {{
+        let packed: $layout = $crate::tagged::layout::Layout::pack($value, $fields);
+        ringmill_core::envelope::archive(&packed)
+    }};
+}
+pub(crate) use pack;
+
+macro_rules! unpack {
+    ($payload:ident, $fields:ident) => {
+        ringmill_core::envelope::unarchive($payload)?
+    };
+    ($payload:ident, $fields:ident, $layout:ty) => {{
+        let packed: $layout = ringmill_core::envelope::unarchive($payload)?;
+        $crate::tagged::layout::Layout::unpack(packed, $fields)?
+    }};
+}
+pub(crate) use unpack;
+
+/// Declares types that are written as they are. A released one never changes.
 macro_rules! payloads {
     ($($item:item)*) => {$(
         #[derive(Clone, Debug, PartialEq, Eq, rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]

@@ -133,7 +133,7 @@ fn a_record_that_cannot_be_replayed_is_reported() {
         (item(999, 1, b""), "type 999, version 1, from a later release"),
         (item(3, 3, b""), "type 3, version 3, from a later release"),
         (item(3, 1, b""), "type 3, version 1, from a build before"),
-(item(3, 2, &[0xff; 64]), "malformed"),
+        (item(3, 2, &[0xff; 64]), "malformed"),
         (second_cluster, "changes the cluster id"),
     ] {
         let mut node = Node::started(1);

@@ -3,13 +3,18 @@
 //! Data directories hold these bytes and peers send them, so every later release must read them. A new layout gets a
 //! new version and new golden files; these stay.
 
-use ringmill_core::{BrokerEpoch, LeaderEpoch, PartitionId};
+use ringmill_core::{BrokerEpoch, LeaderEpoch, PartitionId, envelope::archive};
 
 use super::*;
-use crate::{messages::{BootstrapState, Join, Reply, Request, Status}, quorum::rollback::{LogPosition, LogState}, metadata::{
-    Broker, BrokerState, ConfigScope, Member, MetadataVersions, Partition, ShardSlot,
-    records::{Record, encode},
-}};
+use crate::{
+    messages::{BootstrapState, Join, Reply, Request, Status},
+    metadata::{
+        Broker, BrokerState, ConfigScope, Member, MetadataVersions, Partition, ShardSlot,
+        records::{Record, encode},
+    },
+    quorum::rollback::{LogPosition, LogState},
+    tagged::{self, ItemError},
+};
 
 const GOLDEN: [(&str, &str); 2] = [
     (LOG, include_str!("../../golden/v2.metadata.log.hex")),
@@ -98,7 +103,7 @@ fn this_release_writes_the_newest_golden_files() {
     let snapshot = encode([
         Record::ClusterId(CLUSTER),
         Record::SetBroker(other_broker()),
-        Record::CreateTopic(topic.clone().into()),
+        Record::CreateTopic(topic.clone()),
     ]);
     node.with_quorum(async move |mut quorum| {
         let voter = quorum.image().members()[0].clone();
@@ -154,7 +159,7 @@ fn a_recovery_keeps_its_layout_and_goes_with_its_topic() {
     assert!(written == golden, "it is now:\n{}", to_hex(&written));
 
     let (mut image, mut restored) = (Image::default(), Image::default());
-    image.apply(1, &[encode([Record::CreateTopic(topic.into())]), golden].concat()).unwrap();
+    image.apply(1, &[encode([Record::CreateTopic(topic)]), golden].concat()).unwrap();
     restored.apply(1, &image.snapshot()).unwrap();
     assert_eq!(*restored.recovery(id), recovery);
     restored.replay(Record::DeleteTopic(id.topic)).unwrap();
@@ -164,7 +169,15 @@ fn a_recovery_keeps_its_layout_and_goes_with_its_topic() {
 #[test]
 fn messages_with_members_and_topics_keep_their_layouts() {
     let Broker { id, directory_id, mut endpoints, versions, .. } = other_broker();
-    let member = Member { raft_id: 9, node_id: id, directory_id, endpoint: endpoints.remove(0), is_voter: true, bootstraps_alone: false, versions };
+    let member = Member {
+        raft_id: 9,
+        node_id: id,
+        directory_id,
+        endpoint: endpoints.remove(0),
+        is_voter: true,
+        bootstraps_alone: false,
+        versions,
+    };
     let members = vec![member.clone(), Member { raft_id: 10, is_voter: false, ..member.clone() }];
     let (last, committed) = (LogPosition { term: 2, index: 5 }, LogPosition { term: 1, index: 4 });
     let log = LogState { term: 3, is_leader: true, last, committed, members: members.clone() };
@@ -172,7 +185,7 @@ fn messages_with_members_and_topics_keep_their_layouts() {
     let replies = [
         Reply::Status(Status { member: member.clone(), bootstrap }),
         Reply::Log((id, Some(log))),
-        Reply::Created(vec![Ok(orders(moving()).into()), Err(Refusal::invalid("It is refused."))]),
+        Reply::Created(vec![Ok(orders(moving())), Err(Refusal::invalid("It is refused."))]),
     ];
     let (mut written, join) = (Vec::new(), Request::Join(Join { member, wants_vote: true }));
     join.encode(&mut written);
@@ -182,4 +195,37 @@ fn messages_with_members_and_topics_keep_their_layouts() {
     assert!(written == golden, "it is now:\n{}", to_hex(&written));
     assert_eq!(Request::decode_all(&golden[..join_bytes]).unwrap(), [join]);
     assert_eq!(Reply::decode_all(&golden[join_bytes..]).unwrap(), replies);
+}
+
+#[test]
+fn an_optional_field_reaches_its_partition_in_every_record_and_changes_no_layout() {
+    let noted = |partition| Partition { note: Some("new".to_owned()), ..partition };
+    let records = |mark: &dyn Fn(Partition) -> Partition| {
+        let topic = orders(mark(moving()));
+        let added = (topic.id, vec![mark(partition(None, 7)), partition(None, 8)]);
+        let changed = (topic.id, vec![(0, partition(None, 5)), (3, mark(partition(None, 8)))]);
+        [
+            Record::CreateTopic(topic),
+            Record::AddPartitions(added),
+            Record::ChangePartitions(changed),
+        ]
+    };
+    for (with, without) in records(&noted).into_iter().zip(records(&|it| it)) {
+        let written = encode([with.clone()]);
+        assert!(written.ends_with(&encode([without])));
+        assert_eq!(Record::decode_all(&written).unwrap(), [with]);
+    }
+    let (mut image, mut restored) = (Image::default(), Image::default());
+    image.apply(1, &encode(records(&noted))).unwrap();
+    restored.apply(1, &image.snapshot()).unwrap();
+    let partitions = restored.topic("orders").unwrap().partitions.iter();
+    assert_eq!(Vec::from_iter(partitions.map(|it| it.note.is_some())), [false, true, true, true]);
+}
+
+#[test]
+fn an_unknown_optional_field_is_refused() {
+    let mut data = Vec::new();
+    tagged::put(0, 1, &archive(&vec![((0_u32, 7_u16), vec![5_u8])]), &mut data);
+    Record::SetBroker(other_broker()).encode(&mut data);
+    assert_eq!(Record::decode_all(&data), Err(ItemError::UnknownField(7)));
 }

@@ -9,10 +9,7 @@ use std::{
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
-use ringmill_controller::{
-    IsrChange,
-    metadata::Partition,
-};
+use ringmill_controller::{IsrChange, metadata::Partition};
 use ringmill_core::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, planted::Bug, runtime::Priority,
     sync::Signal,

@@ -153,9 +153,9 @@ impl ReplicaManager {
         // No follower can then copy enough to return to the ISR.
         let is_in_the_way = self.get(id).is_ok_and(|it| it.log().is_damaged_past_watermark());
         image.partition(id).is_some_and(|(_, it)| {
-                it.isr.iter().any(|&other| other != own)
-                    || is_in_the_way && image.has_eligible_beside(it, own)
-            })
+            it.isr.iter().any(|&other| other != own)
+                || is_in_the_way && image.has_eligible_beside(it, own)
+        })
     }
 
     async fn repair(self: &Rc<Self>, id: PartitionId, store: Rc<Store>) {

@@ -1,40 +1,52 @@
 //! The changes that the metadata log holds. A snapshot is the shortest list of them.
 //!
-//! Every later release must read these layouts. To add a field, add a version with a payload type
-//! of its own, and a new level for it.
+//! Every later release must read what a release has written, so nothing in [`layouts`] changes.
+//!
+//! **To add a record,** add a line with a new tag to [`Record`], replay it in `Image::replay`, and
+//! write it in `Image::snapshot`.
+//!
+//! **To add a field,** give the type in memory an `Option`, and list it with a new tag under
+//! `optional` in that type's layout. No record needs a new version.
+//!
+//! **For either,** raise `MetadataVersions::SUPPORTED` and name the new version there. Write the
+//! record, or set the field, only when `Image::node_below` finds no older node, and have
+//! `check_versions` keep older nodes out from then on. Pin the bytes in `tests/layouts.rs`.
 
-use std::sync::Arc;
+pub mod layouts;
 
 use ringmill_core::{BrokerId, PartitionId, TopicId, UniqueId};
 
+use self::layouts::{BrokerV2, MemberV1, PartitionV2, RecoveryV1, TopicV2};
 use super::{
     Broker, ConfigScope, Configs, Member, Partition, Recovery, Topic,
     acls::Acl,
     quotas::{Entity, Rates},
     users::Credential,
 };
-use crate::tagged::{payloads, tagged_enum};
+use crate::tagged::tagged_enum;
 
 tagged_enum! {
     pub enum Record {
         (1, 1) => ClusterId(UniqueId),
         /// Replaces any earlier registration of that broker.
-        (2, 2) => SetBroker(Broker),
-        (3, 2) => CreateTopic(StoredTopic),
-        (4, 2) => AddPartitions((TopicId, Vec<Partition>)),
+        (2, 2) => SetBroker(Broker as BrokerV2),
+        (3, 2) => CreateTopic(Topic as TopicV2),
+        (4, 2) => AddPartitions((TopicId, Vec<Partition>) as (TopicId, Vec<PartitionV2>)),
         /// In a snapshot, it stands alone for a topic that is long gone.
         (5, 1) => DeleteTopic(TopicId),
         /// Every producer id below this one may have been handed out.
         (6, 1) => NextProducerId(i64),
         /// Each with its index.
-        (7, 1) => ChangePartitions((TopicId, Vec<(i32, Partition)>)),
+        (7, 1) => ChangePartitions(
+            (TopicId, Vec<(i32, Partition)>) as (TopicId, Vec<(i32, PartitionV2)>)
+        ),
         (8, 1) => UnregisterBroker(BrokerId),
         /// Replaces all settings of its scope.
         (9, 1) => SetConfigs((ConfigScope, Vec<(String, String)>)),
         /// All controllers. One record adds or removes at most one voter.
-        (10, 1) => Members(Vec<Member>),
+        (10, 1) => Members(Vec<Member> as Vec<MemberV1>),
         /// From metadata version 4 on.
-        (11, 1) => SetRecovery((PartitionId, Recovery)),
+        (11, 1) => SetRecovery((PartitionId, Recovery) as (PartitionId, RecoveryV1)),
 
         /// A user without credentials is deleted.
         (20, 1) => SetUser((String, Vec<Credential>)),
@@ -45,15 +57,6 @@ tagged_enum! {
         (24, 1) => SetQuota((Entity, Rates)),
         /// From metadata version 4 on. Each name with the time at which its creation was refused.
         (25, 1) => RefusedTopics(Vec<(String, i64)>),
-    }
-}
-
-payloads! {
-    pub struct StoredTopic {
-        pub id: TopicId,
-        pub name: String,
-        pub configs: Vec<(String, String)>,
-        pub partitions: Vec<Partition>,
     }
 }
 
@@ -69,16 +72,11 @@ pub fn encode(records: impl IntoIterator<Item = Record>) -> Vec<u8> {
     data
 }
 
-impl From<Topic> for StoredTopic {
-    fn from(Topic { id, name, configs, partitions }: Topic) -> StoredTopic {
-        let partitions = partitions.into_iter().map(Arc::unwrap_or_clone).collect();
-        StoredTopic { id, name, configs: configs.into_iter().collect(), partitions }
-    }
-}
+/// A record that does not fit the image before it.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a record {0}")]
+pub struct ReplayError(pub(super) &'static str);
 
-impl From<StoredTopic> for Topic {
-    fn from(StoredTopic { id, name, configs, partitions }: StoredTopic) -> Topic {
-        let partitions = partitions.into_iter().map(Arc::new).collect();
-        Topic { id, name, configs: configs.into_iter().collect(), partitions }
-    }
+pub(super) fn require(condition: bool, otherwise: &'static str) -> Result<(), ReplayError> {
+    if condition { Ok(()) } else { Err(ReplayError(otherwise)) }
 }
