@@ -77,7 +77,7 @@ impl ControllerHandle {
         created.into_iter().map(|topic| topic.map(Arc::new)).collect()
     }
 
-    /// Only where the controllers have [`MetadataVersions::RECOVERY`](crate::metadata::MetadataVersions::RECOVERY).
+    /// Only where the controllers have `MetadataVersions::RECOVERY`.
     pub async fn note_refused_topics(&self, names: Vec<String>, at_ms: i64) -> Result<(), Refusal> {
         ask!(self, Request::NoteRefusedTopics((names, at_ms)) => Done)
     }

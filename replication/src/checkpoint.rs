@@ -1,7 +1,7 @@
 //! What a broker notes about its replicas for its own next start.
 //!
 //! Losing the file loses no record. The broker then counts as having lost its last writes, and
-//! its high high_watermarks start from the beginning.
+//! its high watermarks start from the beginning.
 
 use std::{collections::BTreeMap, io, path::Path};
 
@@ -74,7 +74,7 @@ impl HighWatermarkCheckpoint {
         }
     }
 
-    /// It is synced on return.
+    /// It is fsynced on return.
     pub async fn write(&self, disk: &dyn Disk, dir: &Path) -> io::Result<()> {
         let replicas = self.replicas.clone().into_iter().collect();
         let stored = envelope::archive(&Stored { intact_epoch: self.intact_epoch, replicas });

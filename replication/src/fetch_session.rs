@@ -5,128 +5,41 @@
 //! again, which it does with its new position.
 
 use std::{
-    cell::{Cell, RefCell},
-    collections::VecDeque,
+    cell::RefCell,
     rc::{Rc, Weak},
 };
 
 use kafka_protocol::ResponseError;
-use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, sync::Signal};
+use ringmill_core::{BrokerEpoch, BrokerId, PartitionId};
 use ringmill_storage::{FetchIsolation, Fetched, Log, ReadLimit};
 use rustc_hash::FxHashMap;
 
-use super::{Replica, ReplicaManager, error_for_read};
-use crate::leader::FollowerState;
+use crate::{
+    manager::ReplicaManager,
+    replica::{DueQueue, FetchPosition, Replica, Subscription, error_for_read},
+    update::PartitionUpdate,
+};
 
 /// A fetch starts no further disk read once it has this much, since the follower's partitions
 /// that are in sync wait meanwhile.
 const COLD_BYTES_PER_FETCH: usize = 4 * Log::DISK_READ_BYTES;
 
 pub struct FollowerFetchSession {
-    host: Rc<ReplicaManager>,
+    manager: Rc<ReplicaManager>,
     follower: (BrokerId, BrokerEpoch),
     subscriptions: RefCell<FxHashMap<PartitionId, Rc<Subscription>>>,
-    due: Rc<Due>,
+    due: Rc<DueQueue>,
     throttled: RefCell<Vec<Weak<Subscription>>>,
-}
-
-#[derive(Default)]
-struct Due {
-    queue: RefCell<VecDeque<Weak<Subscription>>>,
-    filled: Signal,
-}
-
-pub(super) struct Subscription {
-    this: Weak<Subscription>,
-    replica: Rc<Replica>,
-    pub(super) follower: BrokerId,
-    /// Another session of the follower has named the partition since.
-    is_superseded: Cell<bool>,
-    due: Rc<Due>,
-    /// In `due`, or among the throttled.
-    is_queued: Cell<bool>,
-    /// `None` while the follower has yet to report on the last records.
-    position: Cell<Option<FetchPosition>>,
-    /// The offsets of the last [`PartitionUpdate`].
-    told: Cell<Option<[Offset; 3]>>,
-}
-
-/// Where a follower stands in one partition.
-#[derive(Clone, Copy)]
-pub struct FetchPosition {
-    pub leader_epoch: LeaderEpoch,
-    /// It has stored all before this.
-    pub offset: Offset,
-    pub last_epoch: Option<LeaderEpoch>,
-    pub max_bytes: usize,
-    pub state: FollowerState,
-}
-
-/// What a follower is told of one partition.
-#[derive(Default)]
-pub struct PartitionUpdate {
-    pub error: Option<ResponseError>,
-    pub records: Fetched,
-    pub high_watermark: Offset,
-    pub last_stable: Offset,
-    /// Comes with `OFFSET_OUT_OF_RANGE` too.
-    pub log_start: Offset,
-    /// Zero unless the log is compacted.
-    pub clean_everywhere: Offset,
-    pub divergence: Option<(LeaderEpoch, Offset)>,
-}
-
-impl PartitionUpdate {
-    pub fn failed(error: ResponseError) -> PartitionUpdate {
-        PartitionUpdate {
-            error: Some(error),
-            high_watermark: Offset(-1),
-            last_stable: Offset(-1),
-            log_start: Offset(-1),
-            ..PartitionUpdate::default()
-        }
-    }
-
-    /// Whether there is more to it than new offsets.
-    pub fn is_urgent(&self) -> bool {
-        self.error.is_some() || self.divergence.is_some() || self.records.bytes > 0
-    }
-
-    fn of(log: &Log) -> PartitionUpdate {
-        PartitionUpdate {
-            last_stable: log.last_stable().offset,
-            high_watermark: log.high_watermark().offset,
-            log_start: log.start_offset(),
-            clean_everywhere: log.config().compaction.map_or(Offset(0), |_| log.clean_everywhere()),
-            ..PartitionUpdate::default()
-        }
-    }
-}
-
-impl Subscription {
-    /// A fetch from a connection that the follower has given up can arrive last, with an old
-    /// position. So the session that was overruled is made to name the partition again.
-    pub(super) fn supersede(&self) {
-        self.is_superseded.set(true);
-        self.mark_due();
-    }
-
-    pub(super) fn mark_due(&self) {
-        if self.position.get().is_some() && !self.is_queued.replace(true) {
-            self.due.queue.borrow_mut().push_back(self.this.clone());
-            self.due.filled.notify();
-        }
-    }
 }
 
 impl FollowerFetchSession {
     pub fn new(
-        host: Rc<ReplicaManager>,
+        manager: Rc<ReplicaManager>,
         follower: BrokerId,
         epoch: BrokerEpoch,
     ) -> FollowerFetchSession {
         let (subscriptions, due, throttled) = Default::default();
-        FollowerFetchSession { host, follower: (follower, epoch), subscriptions, due, throttled }
+        FollowerFetchSession { manager, follower: (follower, epoch), subscriptions, due, throttled }
     }
 
     pub fn forget(&self, id: PartitionId) {
@@ -157,7 +70,8 @@ impl FollowerFetchSession {
         max_bytes: usize,
         updates: &mut Vec<(PartitionId, PartitionUpdate)>,
     ) {
-        let (throttle, now) = (&self.host.config.leader_throttle, self.host.runtime.now());
+        let (throttle, now) =
+            (&self.manager.context.config.leader_throttle, self.manager.context.runtime.now());
         if !self.throttled.borrow().is_empty() && throttle.holds_until(now).is_none() {
             self.due.queue.borrow_mut().extend(self.throttled.take());
         }
@@ -234,11 +148,13 @@ impl FollowerFetchSession {
 
     /// Completes when [`FollowerFetchSession::collect`] may find something.
     pub async fn until_due(&self) {
-        let runtime = &self.host.runtime;
+        let runtime = &self.manager.context.runtime;
         let filled = self.due.filled.until(|| !self.due.queue.borrow().is_empty());
         if self.throttled.borrow().is_empty() {
             filled.await
-        } else if let Some(release) = self.host.config.leader_throttle.holds_until(runtime.now()) {
+        } else if let Some(release) =
+            self.manager.context.config.leader_throttle.holds_until(runtime.now())
+        {
             runtime.until(release, filled).await;
         }
     }
@@ -249,7 +165,7 @@ impl FollowerFetchSession {
         position: FetchPosition,
     ) -> Result<Rc<Replica>, Box<PartitionUpdate>> {
         let FetchPosition { leader_epoch, offset, last_epoch, .. } = position;
-        let replica = self.host.get(id).map_err(PartitionUpdate::failed)?;
+        let replica = self.manager.get(id).map_err(PartitionUpdate::failed)?;
         replica.check_leader(Some(leader_epoch)).map_err(|it| PartitionUpdate::failed(it.error))?;
         let log = replica.log();
         // Such a position is no progress, since the follower's records there are not ours.
@@ -273,17 +189,7 @@ impl FollowerFetchSession {
     }
 
     fn subscribe(&self, replica: Rc<Replica>) -> Rc<Subscription> {
-        let subscription = Rc::new_cyclic(|this| Subscription {
-            this: this.clone(),
-            replica,
-            follower: self.follower.0,
-            is_superseded: Cell::new(false),
-            due: self.due.clone(),
-            is_queued: Cell::new(false),
-            position: Cell::new(None),
-            told: Cell::new(None),
-        });
-        subscription.replica.subscribe(&subscription);
+        let subscription = Subscription::start(replica, self.follower.0, self.due.clone());
         self.subscriptions.borrow_mut().insert(subscription.replica.id(), subscription.clone());
         subscription
     }

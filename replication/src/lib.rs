@@ -1,11 +1,41 @@
-//! Internal to Ringmill: the replicas of partitions, and their fetchers.
+//! Internal to Ringmill: the replicas of partitions. Followers fetch, the leader tracks the ISR and
+//! the high watermark, and logs are reconciled by leader epoch.
+//!
+//! It names no topic, and knows the controller only by its images and its handle. Each module uses
+//! only those below it.
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | `fetch_session` | the leader's end of a follower's fetch session |
+//! | `manager` | one shard's replicas: opening, deleting, taking offline and repairing their logs |
+//! | `repair_fetch` | the fetches that get a damaged range from other replicas |
+//! | `replica` | one [`Replica`] with its log and its role, and the fetchers that fill followers |
+//! | `leader` | what a leader knows of its followers, and what follows from it; no I/O |
+//! | `update` | one partition's part of a reply to another broker's fetch |
+//! | `controller_queue` | what replicas have yet to tell the controller |
+//! | `checkpoint` | the file that carries high watermarks over a restart |
+//! | `config`, `throttle` | settings, and the limits on copying to replicas outside the ISR |
 
 mod checkpoint;
+mod config;
+mod controller_queue;
+mod fetch_session;
 mod leader;
+mod manager;
+mod repair_fetch;
 mod replica;
 mod throttle;
+mod update;
 
 pub use checkpoint::{HIGH_WATERMARK_FILE, HighWatermark, HighWatermarkCheckpoint};
+pub use config::{FetchLimits, Policy, ReplicaConfig};
+pub use fetch_session::FollowerFetchSession;
 pub use leader::FollowerState;
-pub use replica::*;
+pub use manager::{LastRun, ReplicaManager};
+pub use repair_fetch::REPAIR_TAG;
+pub use replica::{
+    CLEAN_END_TAG, FetchPosition, LeaderTenure, Misdirected, Replica, error_for_read,
+    error_for_unavailable,
+};
 pub use throttle::Throttle;
+pub use update::PartitionUpdate;

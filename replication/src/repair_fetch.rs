@@ -1,4 +1,4 @@
-//! Both ends of the reads with which a replica gets a damaged range from the others.
+//! The reads with which a replica gets a damaged range from the others.
 //!
 //! The request is a consumer's Fetch of one partition with [`REPAIR_TAG`]. Any replica answers it up
 //! to its log's end, whatever its role, and with an error beside the records if it is damaged too.
@@ -15,18 +15,18 @@ use kafka_protocol::{
 };
 use ringmill_core::{BrokerId, Offset, PartitionId};
 use ringmill_net::client::ClientConnection;
-use ringmill_storage::{FetchIsolation, Fetched, Log, ReadLimit};
+use ringmill_storage::{Log, ReadLimit};
 
-use super::{PartitionUpdate, Replica, ReplicaManager};
+use crate::replica::{Replica, ShardContext};
 
 /// A tagged field of ours on a Fetch request. It is empty.
 pub const REPAIR_TAG: i32 = 10_008;
 const FETCH_VERSION: i16 = 17;
-const LIMIT: ReadLimit = ReadLimit { max_bytes: Log::DISK_READ_BYTES, at_least_one: true };
+pub const READ_LIMIT: ReadLimit = ReadLimit { max_bytes: Log::DISK_READ_BYTES, at_least_one: true };
 
 /// Another broker's replica, for the length of one attempt at a repair.
-pub(super) struct RepairSource<'a> {
-    host: &'a ReplicaManager,
+pub struct RepairSource<'a> {
+    context: &'a ShardContext,
     partition: PartitionId,
     pub broker: BrokerId,
     connection: Option<ClientConnection>,
@@ -35,7 +35,7 @@ pub(super) struct RepairSource<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Health {
+pub enum Health {
     /// As far as it knows.
     Intact,
     Damaged,
@@ -45,11 +45,11 @@ pub(super) enum Health {
 impl<'a> RepairSource<'a> {
     /// The other replicas whose brokers are active, in the ISR or not.
     pub fn all_of(replica: &'a Replica) -> Vec<RepairSource<'a>> {
-        let (host, partition, state) = (&*replica.host, replica.id(), replica.state());
-        let is_up = |id: &BrokerId| host.image.borrow().active_epoch(*id).is_some();
-        let others = state.replicas.iter().copied().filter(|&id| id != host.config.node_id);
+        let (context, partition, state) = (&*replica.context, replica.id(), replica.state());
+        let is_up = |id: &BrokerId| context.image.borrow().active_epoch(*id).is_some();
+        let others = state.replicas.iter().copied().filter(|&id| id != context.config.node_id);
         let peer =
-            |broker| RepairSource { host, partition, broker, connection: None, health: None };
+            |broker| RepairSource { context, partition, broker, connection: None, health: None };
         let mut peers = Vec::from_iter(others.filter(is_up).map(peer));
         // One that is out of sync may be slow to answer.
         peers.sort_by_key(|peer| !state.isr.contains(&peer.broker));
@@ -60,7 +60,7 @@ impl<'a> RepairSource<'a> {
         if self.health == Some(Health::Unreachable) {
             return Bytes::new();
         }
-        let (runtime, timeout) = (&self.host.runtime, self.host.config.limits.socket_timeout);
+        let (runtime, timeout) = (&self.context.runtime, self.context.config.limits.socket_timeout);
         let data = runtime.until(runtime.now() + timeout, self.fetch(offset)).await.flatten();
         let health = match data.as_ref().map(|it| ResponseError::try_from_code(it.error_code)) {
             None => Health::Unreachable,
@@ -86,45 +86,17 @@ impl<'a> RepairSource<'a> {
         let partition = FetchPartition::default()
             .with_partition(self.partition.index)
             .with_fetch_offset(offset.0)
-            .with_partition_max_bytes(LIMIT.max_bytes as i32);
+            .with_partition_max_bytes(READ_LIMIT.max_bytes as i32);
         let topic = FetchTopic::default().with_topic_id(self.partition.topic.into());
         let request = FetchRequest::default()
             .with_unknown_tagged_field(REPAIR_TAG, Bytes::new())
             .with_topics(vec![topic.with_partitions(vec![partition])]);
         let mut connection = match self.connection.take() {
             Some(connection) => connection,
-            None => self.host.connect_to(self.broker, "repair").await.ok()?,
+            None => self.context.connect_to(self.broker, "repair").await.ok()?,
         };
         let mut response = connection.call(&request, FETCH_VERSION).await.ok()?;
         self.connection = Some(connection);
         response.responses.pop()?.partitions.pop()
-    }
-}
-
-impl ReplicaManager {
-    /// Answers a Fetch with [`REPAIR_TAG`].
-    pub async fn read_for_repair(&self, id: PartitionId, offset: Offset) -> PartitionUpdate {
-        let (mut records, mut offline) = (Fetched::default(), None);
-        let error = match self.get(id) {
-            Ok(replica) => {
-                let log = replica.log();
-                records = log.read(offset, LIMIT, FetchIsolation::LogEnd).await.unwrap_or_default();
-                log.is_damaged().then_some(ResponseError::CorruptMessage)
-            }
-            Err(error) => {
-                offline = self.offline.borrow().get(&id).map(|it| it.spec.clone());
-                Some(error)
-            }
-        };
-        // A replica that is offline, or is being copied anew, may have the last copy in its old files.
-        if records.bytes == 0
-            && self.stores.dir_index_of(id).is_some()
-            && let Ok(store) = self.stores.store_for(id)
-            && let Some(bytes) = store.read_closed(id, offline.as_ref(), offset).await
-        {
-            records.bytes = bytes.len();
-            records.slices.push(bytes);
-        }
-        PartitionUpdate { error, records, ..PartitionUpdate::default() }
     }
 }

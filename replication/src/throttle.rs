@@ -4,7 +4,7 @@ use std::{sync::Mutex, time::Duration};
 
 use ringmill_core::runtime::Tick;
 
-/// ReplicaManager that are in sync spend too, and are never held up. This bounds the debt that they
+/// Replicas that are in sync spend too, and are never held up. This bounds the debt that they
 /// leave to the others, as Kafka's window of samples does.
 const MAX_DEBT: Duration = Duration::from_secs(11);
 /// A waiter looks again this often, since the rate may have been raised.

@@ -9,7 +9,7 @@ use crate::metadata::Endpoint;
 #[derive(Clone, Debug)]
 pub struct ClusterConfig {
     pub node_id: BrokerId,
-    /// The caller has synced it, since others may rely on it from the first answer on.
+    /// The caller has fsynced it, since others may rely on it from the first answer on.
     pub directory_id: UniqueId,
     /// Set once the data directory has been part of a cluster.
     pub cluster_id: Option<UniqueId>,

@@ -66,7 +66,7 @@ impl Controller {
         }
         let (state, raft_id) = (self.quorum.log_state(), self.quorum.own_id());
         self.quorum.adopt(compare(&self.cluster, &state, raft_id).await?);
-        self.quorum.hasten_election()?;
+        self.quorum.campaign_soon()?;
         loop {
             for event in self.cluster.queue.take_events() {
                 self.handle(event)?;
@@ -106,7 +106,7 @@ impl Controller {
                 if self.quorum.leader() == Some(member) =>
             {
                 self.next_tick = self.next_tick.min(self.cluster.runtime.now() + ELECTION_DELAY);
-                self.quorum.hasten_election()?
+                self.quorum.campaign_soon()?
             }
             (Event::Unreachable { member, .. }, _) => self.quorum.report_unreachable(member),
             (Event::HungUp(broker), Some(active)) => {
@@ -121,7 +121,7 @@ impl Controller {
 
     /// Lets Raft do its work, and then tells everyone who waits for the outcome.
     async fn advance(&mut self) -> Result<(), ControllerError> {
-        // A leader sends entries before it has synced them.
+        // A leader sends entries before it has fsynced them.
         self.cluster.status.log.replace(Some(self.quorum.log_state()));
         let transport = &mut self.transport;
         self.quorum

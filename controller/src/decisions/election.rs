@@ -10,9 +10,9 @@
 //! stays until a leader with `min.insync.replicas` says that it will commit without it. An ordinary
 //! failover is spared that round trip: two live replicas that stay in sync need no third.
 //!
-//! While a node lacks [`MetadataVersions::RECOVERY`], nobody reports logs, and leaders do not wait for the
-//! ELR. It then holds only replicas without a sign of loss that left below the minimum, the first
-//! of which is elected, and after them the last leader.
+//! While a node lacks [`MetadataVersions::RECOVERY`], nobody reports logs, and leaders do not wait
+//! for the ELR. It then holds only replicas without a sign of loss that left below the minimum, the
+//! first of which is elected, and after them the last leader.
 
 use std::{collections::BTreeMap, sync::Arc};
 

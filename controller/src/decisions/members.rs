@@ -33,9 +33,9 @@ pub fn join(
 ) -> Result<(), Refusal> {
     let mut members = delta.members().to_vec();
     let ids = (member.node_id, member.directory_id);
-    let is_rival =
+    let has_same_ids =
         |it: &Member| it.raft_id == member.raft_id || it.directory_id == member.directory_id;
-    match members.iter_mut().find(|it| is_rival(it)) {
+    match members.iter_mut().find(|it| has_same_ids(it)) {
         None if member.raft_id != 0 => members.push(Member { is_voter: false, ..member }),
         Some(known)
             if (known.raft_id, (known.node_id, known.directory_id)) == (member.raft_id, ids) =>

@@ -58,7 +58,7 @@ impl RaftTransport {
         }
     }
 
-    /// Drops the transport that `members` do not call for. Whoever still writes gets a new one.
+    /// Drops the connections that `members` do not call for. Whoever still writes gets a new one.
     pub fn keep_only(&mut self, members: &[Member]) {
         let is_unwanted = |_: &u64, outbox: &mut Rc<Outbox>| {
             !members.iter().any(|member| RaftPeer::from(member) == outbox.to)

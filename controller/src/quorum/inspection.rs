@@ -16,7 +16,7 @@ pub struct StoredMetadata {
     /// The latest that it has heard of. A log does not say who won it.
     pub term: u64,
     pub voted_for: Option<BrokerId>,
-    /// Later entries may be committed too, since that is not synced at once.
+    /// Later entries may be committed too, since that is not fsynced at once.
     pub committed_index: u64,
     /// With all entries applied.
     pub image: Image,

@@ -4,8 +4,8 @@
 //! [envelope](ringmill_core::envelope) around a little-endian `u64`, which counts the frames ever
 //! written, and a body. Trimming replaces the whole file by a rename.
 //!
-//! A damaged last frame looks just like a torn one. So once a frame is synced, and before anyone
-//! relies on it, its number is synced to `metadata.synced`, in an envelope of its own.
+//! A damaged last frame looks just like a torn one. So once a frame is fsynced, and before anyone
+//! relies on it, its number is fsynced to `metadata.synced`, in an envelope of its own.
 //!
 //! | `metadata.synced` | `metadata.log` | Recovery |
 //! |---|---|---|
@@ -36,7 +36,7 @@ const SNAPSHOT: Format = Format { magic: *b"RMMS", version: 1 };
 const APPEND: Format = Format { magic: *b"RMMA", version: 1 };
 const MARK: Format = Format { magic: *b"RMMK", version: 1 };
 
-/// Every method has synced its change when it returns. After an error, drop it.
+/// Every method has fsynced its change when it returns. After an error, drop it.
 pub struct LogFile {
     runtime: Runtime,
     directory: PathBuf,
@@ -89,14 +89,14 @@ impl LogFile {
             let (path, bytes) = (file.path.display(), log.len() - scan.good_end);
             tracing::info!(%path, bytes, "dropping an unfinished write from the metadata log");
         }
-        // Unmarked frames may be in the page cache alone, and after a failed sync only writing
+        // Unmarked frames may be in the page cache alone, and after a failed fsync only writing
         // them again brings them to the disk.
         let unmarked = log[scan.marked_end..scan.good_end].to_vec();
         disk.write_end(&file.path, scan.marked_end as u64, unmarked).await?;
         file.last_frame = scan.last_frame;
         file.snapshot_bytes = scan.snapshot_end as u64;
         file.file_bytes = scan.good_end as u64;
-        // The crash may have come between a rename and its sync, or before the mark existed.
+        // The crash may have come between a rename and its fsync, or before the mark existed.
         file.sync_directory().await?;
         file.write_mark().await?;
         file.sync_directory().await?;
@@ -149,7 +149,7 @@ impl LogFile {
     }
 }
 
-/// The log's bytes, if there is one, and the frame that is marked as synced.
+/// The log's bytes, if there is one, and the frame that is marked as fsynced.
 pub async fn read(
     disk: &dyn Disk,
     directory: &Path,

@@ -1,4 +1,4 @@
-//! One controller's part in the Raft quorum: its synced log, and the image that the log leads to.
+//! One controller's part in the Raft quorum: its fsynced log, and the image that the log leads to.
 //!
 //! Messages and ticks go in through plain calls. [`Quorum::advance`] then does the I/O that they
 //! have made necessary, in the order that Raft demands. The members are part of the image.
@@ -75,7 +75,7 @@ impl Quorum {
         opened.map(|(file, store)| Quorum::new(runtime, file, store)).transpose()
     }
 
-    /// Starts a log. A node that joins a cluster names no `initial_voters`, and learns the members later.
+    /// Starts a log. A node that joins a cluster names no `initial_voters`: it learns of them later.
     pub async fn create(
         runtime: &Runtime,
         directory: &Path,
@@ -179,7 +179,7 @@ impl Quorum {
 
     /// Stands for election soon, because there is no leader to wait for. Voters go in turn, so
     /// that they do not split the vote, and a sole one goes now.
-    pub fn hasten_election(&mut self) -> Result<(), ControllerError> {
+    pub fn campaign_soon(&mut self) -> Result<(), ControllerError> {
         let (own, gone) = (self.own_id(), self.leader());
         let voters = store::conf_state(self.image().members()).voters;
         if voters == [own] {
@@ -224,7 +224,7 @@ impl Quorum {
         Ok(self.node.raft.raft_log.last_index())
     }
 
-    /// Syncs what must be synced, passes each message to `send` as soon as it may go out, and
+    /// Fsyncs what must be fsynced, passes each message to `send` as soon as it may go out, and
     /// applies what has committed.
     pub async fn advance(
         &mut self,

@@ -23,7 +23,7 @@ fn at_every_step(seeds: Range<u64>, strike: impl Fn(&mut Group, &mut Rng)) {
     for seed in seeds {
         for steps in (seed as usize % stride..).step_by(stride) {
             let Some(mut group) = begun(seed, steps) else {
-                assert!(steps > 100, "bootstrap took only {steps} steps");
+                assert!(steps > 100, "the bootstrap took only {steps} steps");
                 break;
             };
             strike(&mut group, &mut Rng::with_seed(seed << 32 | steps as u64));
@@ -75,7 +75,7 @@ fn a_cut_off_node_and_then_a_crash_at_any_step() {
 }
 
 #[test]
-fn nothing_is_founded_until_every_listed_node_has_answered() {
+fn nothing_is_bootstrapped_until_every_listed_node_has_answered() {
     let mut group = Group::new(1, 3);
     group.nodes[..2].iter_mut().for_each(Node::spawn);
     group.pass(Duration::from_secs(30));
@@ -85,7 +85,7 @@ fn nothing_is_founded_until_every_listed_node_has_answered() {
 }
 
 #[test]
-fn two_wiped_voters_found_nothing_while_the_third_is_away() {
+fn two_wiped_voters_bootstrap_nothing_while_the_third_is_away() {
     let mut group = Group::bootstrapped(1, 3);
     group.nodes[0].simulation.restart(Crash::Kill);
     for node in &mut group.nodes[1..] {
@@ -116,7 +116,7 @@ fn a_node_of_another_cluster_is_kept_out() {
 }
 
 #[test]
-fn a_seed_replays_to_the_same_formation() {
+fn a_seed_replays_to_the_same_bootstrap() {
     let outcome = |seed| {
         let group = Group::bootstrapped(seed, 3);
         (group.nodes[2].read(LOG), group.nodes[0].simulation.runtime().now())

@@ -265,7 +265,7 @@ impl Node {
                 }
             };
             quorum.advance(&mut |_, _, _| {}).await.unwrap();
-            quorum.hasten_election().unwrap();
+            quorum.campaign_soon().unwrap();
             quorum.advance(&mut |_, _, _| {}).await.unwrap();
             work(quorum).await
         };

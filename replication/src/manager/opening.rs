@@ -5,11 +5,15 @@ use std::{cmp::Reverse, collections::BTreeSet, rc::Rc, sync::Arc};
 
 use futures_util::{StreamExt, stream};
 use ringmill_controller::{ACCEPT_LOSS_COMMAND, Loss, metadata::Partition};
-use ringmill_core::{PartitionId, TopicId, planted::Bug};
+use ringmill_core::{PartitionId, TopicId, planted::Bug, runtime::LocalBoxFuture};
 use ringmill_storage::{CONCURRENT_LOGS, Log, LogSpec, StorageError, Store};
 
-use super::{Offline, Policy, Replica, ReplicaManager};
-use crate::checkpoint::{HighWatermark, HighWatermarkCheckpoint};
+use super::ReplicaManager;
+use crate::{
+    checkpoint::{HighWatermark, HighWatermarkCheckpoint},
+    config::Policy,
+    replica::{OfflineReplica, Replica, ReplicaOwner, ShardContext},
+};
 
 /// What a starting broker knows of its last run.
 #[derive(Default)]
@@ -40,7 +44,7 @@ impl ReplicaManager {
     /// Queues a log for [`ReplicaManager::open_logs`]. If it is offline, its loss has been accepted.
     pub fn add(&self, spec: LogSpec, state: Arc<Partition>, policy: Policy) {
         self.note_config(spec.id, &spec.config);
-        let since = self.image.borrow().index();
+        let since = self.context.image.borrow().index();
         self.unopened.borrow_mut().insert(spec.id, Unopened { spec, state, policy, since });
     }
 
@@ -48,7 +52,7 @@ impl ReplicaManager {
     pub fn remove(&self, spec: LogSpec) {
         let id = spec.id;
         self.unopened.borrow_mut().remove(&id);
-        for set in [&self.damaged, &self.compacted, &self.leaderless, &self.cut] {
+        for set in [&self.damaged, &self.compacted, &self.leaderless, &self.truncated] {
             set.borrow_mut().remove(&id);
         }
         let replica = self.retire(id);
@@ -111,23 +115,25 @@ impl ReplicaManager {
         }
         let Unopened { spec, state, policy, .. } =
             self.unopened.borrow_mut().remove(&id).expect("it has not been removed");
-        // Its directory may have been given up meanwhile.
+        // Its directory may have gone offline meanwhile.
         let (store, log) = match opened.and_then(|it| self.stores.store_for(id).map(|_| it)) {
             Ok(opened) => opened,
             Err(error) => {
-                return self.take_offline(Offline { spec, state, policy, known }, &error).await;
+                return self
+                    .take_offline(OfflineReplica { spec, state, policy, known }, &error)
+                    .await;
             }
         };
         self.offline.borrow_mut().remove(&id);
-        if store.recovery_truncated(id) && state.elr.contains(&self.config.node_id) {
-            self.cut.borrow_mut().insert(id);
+        if store.recovery_truncated(id) && state.elr.contains(&self.context.config.node_id) {
+            self.truncated.borrow_mut().insert(id);
         }
         self.note_state(id, &state);
         log.reconfigure(spec.config);
         let watermark = known.unwrap_or_default().within(&log);
-        let is_cut = Bug::TruncationToWatermark.is_planted() && watermark < log.end_offset();
+        let is_truncated = Bug::TruncationToWatermark.is_planted() && watermark < log.end_offset();
         let replica = Replica::new(self.clone(), spec, (store, log), watermark, state, policy);
-        if is_cut {
+        if is_truncated {
             replica.truncate(watermark);
         }
         self.open.borrow_mut().insert(id, replica);
@@ -158,7 +164,7 @@ impl ReplicaManager {
         state: &Partition,
         LastRun { checkpoint, lost, missing }: &LastRun,
     ) -> Result<(Rc<Store>, Rc<Log>), StorageError> {
-        let (id, own) = (spec.id, self.config.node_id);
+        let (id, own) = (spec.id, self.context.config.node_id);
         let name = format!("{}-{}", spec.topic, id.index);
         let damaged = |reason: String| StorageError::Damaged { path: name.clone().into(), reason };
         if missing.contains(&id) {
@@ -193,13 +199,15 @@ impl ReplicaManager {
     }
 
     /// The controller hears of it, so that another replica leads.
-    pub(super) async fn take_offline(&self, offline: Offline, error: &StorageError) {
+    async fn take_offline(&self, offline: OfflineReplica, error: &StorageError) {
         // The whole broker is stopping then, and its next start recovers the log.
         if !self.stores.is_any_running() {
             return;
         }
         let (id, is_damaged) = (offline.spec.id, matches!(error, StorageError::Damaged { .. }));
-        let remedy = match is_damaged && !offline.state.has_holder_beside(self.config.node_id) {
+        let remedy = match is_damaged
+            && !offline.state.has_holder_beside(self.context.config.node_id)
+        {
             true => format!(
                 "; restore its files and restart, or accept the loss with `{ACCEPT_LOSS_COMMAND}`"
             ),
@@ -222,7 +230,21 @@ impl ReplicaManager {
     }
 
     async fn report_lost(&self, id: PartitionId, loss: Loss) {
-        let own = (self.config.node_id, self.config.broker_epoch);
+        let own = (self.context.config.node_id, self.context.config.broker_epoch);
         self.controller.report_lost(own, loss, vec![id]).await
+    }
+}
+
+impl ReplicaOwner for ReplicaManager {
+    fn context(&self) -> &Rc<ShardContext> {
+        &self.context
+    }
+
+    fn on_log_failure(
+        &self,
+        offline: OfflineReplica,
+        error: StorageError,
+    ) -> LocalBoxFuture<'_, ()> {
+        Box::pin(async move { self.take_offline(offline, &error).await })
     }
 }

@@ -15,14 +15,17 @@ use std::{
     time::Duration,
 };
 
-use ringmill_core::{BrokerEpoch, PartitionId, runtime::Tick};
-use ringmill_storage::Store;
+use kafka_protocol::ResponseError;
+use ringmill_core::{BrokerEpoch, Offset, PartitionId, runtime::Tick};
+use ringmill_storage::{FetchIsolation, Fetched, Store};
 
-use super::{
-    Offline, Replica, ReplicaManager,
-    repair_fetch::{Health, RepairSource},
+use super::ReplicaManager;
+use crate::{
+    checkpoint::HighWatermark,
+    repair_fetch::{Health, READ_LIMIT, RepairSource},
+    replica::{OfflineReplica, Replica},
+    update::PartitionUpdate,
 };
-use crate::checkpoint::HighWatermark;
 
 const REPAIR_PAUSE: Duration = Duration::from_millis(500);
 
@@ -40,6 +43,33 @@ impl ReplicaManager {
         self.damaged.borrow().iter().filter(|&&id| self.is_damaged(id)).count()
     }
 
+    /// Answers a Fetch with [`REPAIR_TAG`](crate::REPAIR_TAG).
+    pub async fn read_for_repair(&self, id: PartitionId, offset: Offset) -> PartitionUpdate {
+        let (mut records, mut offline) = (Fetched::default(), None);
+        let error = match self.get(id) {
+            Ok(replica) => {
+                let log = replica.log();
+                records =
+                    log.read(offset, READ_LIMIT, FetchIsolation::LogEnd).await.unwrap_or_default();
+                log.is_damaged().then_some(ResponseError::CorruptMessage)
+            }
+            Err(error) => {
+                offline = self.offline.borrow().get(&id).map(|it| it.spec.clone());
+                Some(error)
+            }
+        };
+        // A replica that is offline, or is being copied anew, may have the last copy in its old files.
+        if records.bytes == 0
+            && self.stores.dir_index_of(id).is_some()
+            && let Ok(store) = self.stores.store_for(id)
+            && let Some(bytes) = store.read_closed(id, offline.as_ref(), offset).await
+        {
+            records.bytes = bytes.len();
+            records.slices.push(bytes);
+        }
+        PartitionUpdate { error, records, ..PartitionUpdate::default() }
+    }
+
     /// Completes when the store stops.
     pub(super) async fn collect_damage(self: Rc<Self>, store: Rc<Store>) {
         while let Some(id) = store.next_damaged().await {
@@ -49,7 +79,7 @@ impl ReplicaManager {
 
     pub(super) fn note_damage(&self, id: PartitionId) {
         let has_others =
-            self.image.borrow().partition(id).is_some_and(|it| it.1.replicas.len() > 1);
+            self.context.image.borrow().partition(id).is_some_and(|it| it.1.replicas.len() > 1);
         if has_others || !self.is_offline(id) {
             self.damaged.borrow_mut().insert(id);
             self.changed.notify();
@@ -57,7 +87,7 @@ impl ReplicaManager {
     }
 
     pub(super) async fn repair_all(self: Rc<Self>) {
-        let (mut cramped, mut attempts) = (BTreeSet::new(), BTreeMap::new());
+        let (mut short_of_space, mut attempts) = (BTreeSet::new(), BTreeMap::new());
         loop {
             self.changed.until(|| !self.damaged.borrow().is_empty()).await;
             self.damaged.borrow_mut().retain(|&id| self.is_damaged(id));
@@ -73,12 +103,12 @@ impl ReplicaManager {
                     && self.has_source(id)
                     && let Ok(store) = self.stores.store_for(id)
                     && store.is_running()
-                    && self.has_room_for_copy(id, &store, &mut cramped)
+                    && self.has_room_for_copy(id, &store, &mut short_of_space)
                 {
                     self.repair(id, store).await;
                 }
             }
-            self.runtime.sleep(REPAIR_PAUSE).await;
+            self.context.runtime.sleep(REPAIR_PAUSE).await;
         }
     }
 
@@ -89,14 +119,14 @@ impl ReplicaManager {
         attempts: &mut BTreeMap<PartitionId, Attempt>,
     ) -> bool {
         let (id, log) = (replica.id(), replica.log());
-        let active_epoch = |&broker| self.image.borrow().active_epoch(broker);
+        let active_epoch = |&broker| self.context.image.borrow().active_epoch(broker);
         let epochs = Vec::from_iter(replica.state().replicas.iter().map(active_epoch));
         let last = attempts.get(&id).filter(|last| last.epochs == epochs);
-        if last.is_some_and(|last| self.runtime.now() < last.next_at) {
+        if last.is_some_and(|last| self.context.runtime.now() < last.next_at) {
             return false;
         }
-        let pause =
-            last.map_or(REPAIR_PAUSE, |it| self.config.limits.lag_time_max.min(2 * it.pause));
+        let pause = last
+            .map_or(REPAIR_PAUSE, |it| self.context.config.limits.lag_time_max.min(2 * it.pause));
         let mut peers = RepairSource::all_of(replica);
         if !log.repair(peers.len(), async |peer, offset| peers[peer].read(offset).await).await {
             attempts.remove(&id);
@@ -104,7 +134,7 @@ impl ReplicaManager {
         }
 
         // A copy would stop at its source's damage, and leave the ISR a replica short for good.
-        let (state, own) = (replica.state().clone(), self.config.node_id);
+        let (state, own) = (replica.state().clone(), self.context.config.node_id);
         let is_source = |peer: &&mut RepairSource<'_>| match state.leader == Some(own) {
             true => state.isr.contains(&peer.broker),
             false => state.leader == Some(peer.broker),
@@ -113,7 +143,7 @@ impl ReplicaManager {
         for peer in peers.iter_mut().filter(is_source) {
             may_replace |= peer.health().await == Health::Intact;
         }
-        let attempt = Attempt { epochs, pause, next_at: self.runtime.now() + pause };
+        let attempt = Attempt { epochs, pause, next_at: self.context.runtime.now() + pause };
         let may_replace = may_replace && self.has_source(id);
         if attempts.insert(id, attempt).is_none() && !may_replace {
             tracing::error!("{replica} is damaged, and no replica that is up can repair it");
@@ -132,15 +162,15 @@ impl ReplicaManager {
         &self,
         id: PartitionId,
         store: &Store,
-        cramped: &mut BTreeSet<PartitionId>,
+        short_of_space: &mut BTreeSet<PartitionId>,
     ) -> bool {
         let Ok(replica) = self.get(id) else { return true };
         let bytes = replica.log().size();
         if store.has_room_for(bytes) {
-            cramped.remove(&id);
+            short_of_space.remove(&id);
             return true;
         }
-        if cramped.insert(id) {
+        if short_of_space.insert(id) {
             tracing::warn!("{replica} is damaged, and its repair waits for room for {bytes} bytes");
         }
         false
@@ -149,7 +179,7 @@ impl ReplicaManager {
     /// Stricter than the controller, which cannot see where the damage is, and so takes any
     /// eligible replica for a source.
     fn has_source(&self, id: PartitionId) -> bool {
-        let (image, own) = (self.image.borrow(), self.config.node_id);
+        let (image, own) = (self.context.image.borrow(), self.context.config.node_id);
         // No follower can then copy enough to return to the ISR.
         let is_in_the_way = self.get(id).is_ok_and(|it| it.log().is_damaged_past_watermark());
         image.partition(id).is_some_and(|(_, it)| {
@@ -163,8 +193,8 @@ impl ReplicaManager {
         replica.iter().for_each(|replica| replica.hold_fetches(true));
         let is_agreed = self.controller.discard_replica(self.sender(), id).await.is_ok();
         // It may have left this broker meanwhile, or have won an unclean election.
-        let own = self.config.node_id;
-        let is_out = self.image.borrow().partition(id).is_some_and(|(_, it)| {
+        let own = self.context.config.node_id;
+        let is_out = self.context.image.borrow().partition(id).is_some_and(|(_, it)| {
             it.replicas.contains(&own) && !it.isr.contains(&own) && !it.elr.contains(&own)
         });
         if !(is_agreed && is_out && self.damaged.borrow_mut().remove(&id)) {
@@ -191,7 +221,7 @@ impl ReplicaManager {
         };
         match store.replace_log(&spec).await {
             Ok(log) => {
-                let Offline { spec, state, policy, .. } =
+                let OfflineReplica { spec, state, policy, .. } =
                     self.offline.borrow_mut().remove(&id).expect("a removal waits for this");
                 log.reconfigure(spec.config);
                 let start = log.start_offset();

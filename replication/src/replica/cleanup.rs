@@ -11,7 +11,7 @@ use kafka_protocol::{ResponseError, messages::fetch_request::FetchPartition};
 use ringmill_core::{BrokerId, Offset, runtime::Priority};
 use ringmill_storage::CompactionBudget;
 
-use super::{LeaderTenure, Replica, error_for_unavailable, partition::Role};
+use super::{LeaderTenure, Replica, Role, error_for_unavailable};
 use crate::leader::{DiskSpace, FollowerState};
 
 /// A tagged field of ours on a follower's Fetch partition: its clean end. In the reply, the
@@ -85,7 +85,7 @@ impl Replica {
             return Err(ResponseError::OffsetOutOfRange);
         }
         // The caller may be dropped at any moment, and a write must not be.
-        self.host.runtime.spawn(Priority::Request, async move {
+        self.context.runtime.spawn(Priority::Request, async move {
             _ = report
                 .send(log.advance_start_offset(before).await.inspect(|()| this.share_log_state()));
         });
@@ -114,7 +114,7 @@ impl Replica {
         log.until(outcome).await.map_err(error_for_unavailable)?
     }
 
-    pub(super) fn note_follower_state(&self, follower: BrokerId, state: FollowerState) {
+    pub(crate) fn note_follower_state(&self, follower: BrokerId, state: FollowerState) {
         if self.as_leader(|leader, _| leader.note_follower_state(follower, state)) == Some(true) {
             self.share_log_state();
             self.log().wake_waiters();
@@ -123,12 +123,14 @@ impl Replica {
 
     /// Makes the leader's start a follower's, once its high watermark is there.
     pub(super) fn adopt_start(self: &Rc<Self>, start: Offset) {
-        if start <= self.log().start_offset() || self.start_to_adopt.replace(start) == start {
+        if start <= self.log().start_offset()
+            || self.following.start_to_adopt.replace(start) == start
+        {
             return;
         }
         let (this, log) = (self.clone(), self.log());
-        self.host.runtime.spawn(Priority::Background, async move {
-            let is_wanted = || this.start_to_adopt.get() == start;
+        self.context.runtime.spawn(Priority::Background, async move {
+            let is_wanted = || this.following.start_to_adopt.get() == start;
             let reached = || (!is_wanted() || log.high_watermark().offset >= start).then_some(());
             if log.until(reached).await.is_ok()
                 && is_wanted()
@@ -141,13 +143,13 @@ impl Replica {
         });
     }
 
-    pub(super) fn share_log_state(&self) {
+    pub(crate) fn share_log_state(&self) {
         let log = self.log();
         match &*self.role.borrow() {
             Role::Leading(leader) => {
                 log.note_clean_everywhere(leader.lowest_clean_end(log.clean_end()))
             }
-            Role::Following(leader) => self.host.fetcher(*leader).name_again(self.id()),
+            Role::Following(leader) => self.context.fetcher(*leader).name_again(self.id()),
             Role::Waiting | Role::Truncating => {}
         }
         self.tell_followers();

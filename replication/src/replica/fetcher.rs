@@ -35,7 +35,7 @@ use ringmill_net::client::{ClientConnection, ConnectionError};
 use ringmill_storage::{AppendError, Retain};
 use rustc_hash::FxHashMap;
 
-use super::{Replica, ReplicaManager, cleanup::read_clean_end};
+use super::{Replica, ShardContext, cleanup::read_clean_end};
 
 /// From 15 on, a fetch carries its sender's broker epoch.
 const FETCH_VERSION: i16 = 17;
@@ -50,7 +50,7 @@ const NOT_READY: [ResponseError; 3] = [
 ];
 
 pub struct Fetcher {
-    host: Rc<ReplicaManager>,
+    context: Rc<ShardContext>,
     leader: BrokerId,
     state: RefCell<State>,
     changed: Signal,
@@ -76,15 +76,15 @@ struct Followed {
 }
 
 impl Fetcher {
-    pub fn start(host: Rc<ReplicaManager>, leader: BrokerId) -> Rc<Fetcher> {
+    pub fn start(context: Rc<ShardContext>, leader: BrokerId) -> Rc<Fetcher> {
         let fetcher = Rc::new(Fetcher {
-            host,
+            context,
             leader,
             state: RefCell::default(),
             changed: Signal::default(),
             warned_at: Cell::new(None),
         });
-        fetcher.host.runtime.spawn(Priority::Request, fetcher.clone().run());
+        fetcher.context.runtime.spawn(Priority::Request, fetcher.clone().run());
         fetcher
     }
 
@@ -117,7 +117,8 @@ impl Fetcher {
             self.changed.until(|| !self.state.borrow().followed.is_empty()).await;
             let idle = self.changed.until(|| self.state.borrow().followed.is_empty());
             // A session with a process that has been replaced could hang until it times out.
-            let epoch = || self.host.image.borrow().broker(self.leader).map(|broker| broker.epoch);
+            let epoch =
+                || self.context.image.borrow().broker(self.leader).map(|broker| broker.epoch);
             let first_epoch = epoch();
             let replaced = self.changed.until(|| epoch() != first_epoch);
             let ended = or(
@@ -132,17 +133,17 @@ impl Fetcher {
                     }
                     _ => tracing::info!("cannot fetch from broker {}: {error}", self.leader),
                 }
-                self.host.runtime.sleep(self.backoff(&mut failures)).await;
+                self.context.runtime.sleep(self.backoff(&mut failures)).await;
             }
         }
     }
 
     async fn fetch_all(&self, failures: &mut u32) -> Result<Infallible, ConnectionError> {
-        let (runtime, config) = (&self.host.runtime, &self.host.config);
+        let (runtime, config) = (&self.context.runtime, &self.context.config);
         let timed_out = || io::Error::from(io::ErrorKind::TimedOut);
         let timeout = config.limits.socket_timeout + config.limits.fetch_wait_max;
         let mut connection = runtime
-            .until(runtime.now() + timeout, self.host.connect_to(self.leader, "fetcher"))
+            .until(runtime.now() + timeout, self.context.connect_to(self.leader, "fetcher"))
             .await
             .ok_or_else(timed_out)??;
         self.state.borrow_mut().begin_session();
@@ -165,7 +166,7 @@ impl Fetcher {
 
     /// Waits until the partitions that are due have stored what they were given.
     async fn next_request(&self) -> FetchRequest {
-        let (runtime, config) = (&self.host.runtime, &self.host.config);
+        let (runtime, config) = (&self.context.runtime, &self.context.config);
         let due = self.state.borrow_mut().take_due(runtime.now());
         for replica in &due {
             let log = replica.log();
@@ -250,7 +251,7 @@ impl Fetcher {
                     data,
                     &retain,
                 );
-                self.host.runtime.yield_if_needed().await;
+                self.context.runtime.yield_if_needed().await;
             }
         }
     }
@@ -294,14 +295,14 @@ impl Fetcher {
                 if *failures == if is_unready { 120 } else { 12 } {
                     self.warn(&replica, &problem);
                 }
-                delayed.insert((self.host.runtime.now() + pause, id));
+                delayed.insert((self.context.runtime.now() + pause, id));
             }
         }
     }
 
     /// Thousands of partitions may fail together, for one cause.
     fn warn(&self, replica: &Replica, problem: &dyn Display) {
-        let now = self.host.runtime.now();
+        let now = self.context.runtime.now();
         if self.warned_at.get().is_none_or(|at| now - at >= WARNING_INTERVAL) {
             self.warned_at.set(Some(now));
             tracing::warn!("{replica}: cannot copy from broker {}: {problem}", self.leader);
@@ -315,7 +316,7 @@ impl Fetcher {
         data: &PartitionData,
         retain: &impl Fn(usize) -> Retain,
     ) -> Result<bool, Box<dyn std::error::Error>> {
-        let (runtime, log) = (&self.host.runtime, replica.log());
+        let (runtime, log) = (&self.context.runtime, replica.log());
         if let Some(error) = ResponseError::try_from_code(data.error_code) {
             return Err(error.into());
         }
@@ -335,14 +336,15 @@ impl Fetcher {
         log.limit_high_watermark(Some(Offset(data.high_watermark)));
         log.note_clean_everywhere(read_clean_end(&data.unknown_tagged_fields));
         if replica.policy().is_throttled_as_follower {
-            self.host.config.follower_throttle.spend(copied, runtime.now());
+            self.context.config.follower_throttle.spend(copied, runtime.now());
         }
         Ok(copied > 0)
     }
 
     fn backoff(&self, failures: &mut u32) -> Duration {
         *failures = failures.saturating_add(1);
-        (FIRST_BACKOFF * (1 << (*failures - 1).min(20))).min(self.host.config.limits.fetch_backoff)
+        (FIRST_BACKOFF * (1 << (*failures - 1).min(20)))
+            .min(self.context.config.limits.fetch_backoff)
     }
 }
 

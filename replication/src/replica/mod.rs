@@ -1,5 +1,12 @@
 //! One partition on this broker: its log, and the role that the metadata gives it.
 
+mod cleanup;
+mod context;
+mod divergence;
+mod errors;
+mod fetcher;
+mod subscription;
+
 use std::{
     cell::{Cell, Ref, RefCell},
     rc::{Rc, Weak},
@@ -11,42 +18,36 @@ use bytes::BytesMut;
 use kafka_protocol::ResponseError;
 use ringmill_controller::{IsrChange, metadata::Partition};
 use ringmill_core::{
-    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, planted::Bug, runtime::Priority,
+    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId,
+    planted::Bug,
+    runtime::{LocalBoxFuture, Priority},
     sync::Signal,
 };
 use ringmill_storage::{
-    AppendError, Appended, Log, LogConfig, LogSpec, ReadError, Retain, Store, Unavailable,
+    AppendError, Appended, Log, LogConfig, LogSpec, Retain, StorageError, Store,
 };
 use smallvec::SmallVec;
 
-use super::{Offline, ReplicaManager, fetch_session::Subscription};
+pub use self::{
+    cleanup::CLEAN_END_TAG,
+    context::ShardContext,
+    errors::{Misdirected, error_for_read, error_for_unavailable},
+    subscription::{DueQueue, FetchPosition, Subscription},
+};
 use crate::{
     checkpoint::HighWatermark,
+    config::Policy,
     leader::{Leader, Proposal, View},
 };
 
-/// What the topic's settings mean for this replica.
-#[derive(Clone, Copy)]
-pub struct Policy {
-    pub min_isr: usize,
-    pub is_throttled_as_leader: bool,
-    pub is_throttled_as_follower: bool,
-}
-
-/// A refusal, with the leader to turn to if that would help (KIP-951).
-#[derive(Clone, Copy, Debug)]
-pub struct Misdirected {
-    pub error: ResponseError,
-    pub leader: Option<(BrokerId, LeaderEpoch)>,
-}
-
-/// An unbroken time as leader, through any number of epochs. The log is never cut within one.
+/// An unbroken time as leader, through any number of epochs. The log is never truncated within one.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct LeaderTenure(u64);
 
 pub struct Replica {
-    pub(super) host: Rc<ReplicaManager>,
-    pub(super) store: Rc<Store>,
+    pub(crate) context: Rc<ShardContext>,
+    owner: Rc<dyn ReplicaOwner>,
+    pub(crate) store: Rc<Store>,
     this: Weak<Replica>,
     id: PartitionId,
     topic: String,
@@ -55,19 +56,44 @@ pub struct Replica {
     log: RefCell<Rc<Log>>,
     state: RefCell<Arc<Partition>>,
     policy: Cell<Policy>,
-    pub(super) role: RefCell<Role>,
-    /// The last that the present leader has named.
-    pub(super) start_to_adopt: Cell<Offset>,
+    role: RefCell<Role>,
+    following: Following,
     is_retired: Cell<bool>,
-    holds_fetches: Cell<bool>,
     tenure: Cell<LeaderTenure>,
     /// The followers' fetch sessions that want to hear of this partition.
     subscriptions: RefCell<SmallVec<[Weak<Subscription>; 2]>>,
     truncated: Signal,
 }
 
+#[derive(Default)]
+struct Following {
+    /// The last log start offset that the present leader has named.
+    start_to_adopt: Cell<Offset>,
+    holds_fetches: Cell<bool>,
+}
+
+/// It belongs to this broker, and its log is unusable until a repair or the next start.
+pub struct OfflineReplica {
+    pub spec: LogSpec,
+    pub state: Arc<Partition>,
+    pub policy: Policy,
+    /// `None` if it has never had a log here, so that no start misses one.
+    pub known: Option<HighWatermark>,
+}
+
+/// What a replica needs of whoever has opened it.
+pub trait ReplicaOwner {
+    fn context(&self) -> &Rc<ShardContext>;
+    /// A truncation has failed, and left the log closed.
+    fn on_log_failure(
+        &self,
+        offline: OfflineReplica,
+        error: StorageError,
+    ) -> LocalBoxFuture<'_, ()>;
+}
+
 #[expect(clippy::large_enum_variant, reason = "a leader is on the data path, so it is not boxed")]
-pub(super) enum Role {
+enum Role {
     /// There is no leader, or the replica is retired or about to be replaced.
     Waiting,
     Leading(Leader),
@@ -76,21 +102,9 @@ pub(super) enum Role {
     Truncating,
 }
 
-impl From<ResponseError> for Misdirected {
-    fn from(error: ResponseError) -> Misdirected {
-        Misdirected { error, leader: None }
-    }
-}
-
-impl Misdirected {
-    pub fn to_leader_of(partition: &Partition, error: ResponseError) -> Misdirected {
-        Misdirected { error, leader: partition.leader.map(|id| (id, partition.leader_epoch)) }
-    }
-}
-
 impl Replica {
-    pub(super) fn new(
-        host: Rc<ReplicaManager>,
+    pub(crate) fn new(
+        owner: Rc<dyn ReplicaOwner>,
         spec: LogSpec,
         (store, log): (Rc<Store>, Rc<Log>),
         known_watermark: Offset,
@@ -98,7 +112,8 @@ impl Replica {
         policy: Policy,
     ) -> Rc<Replica> {
         let replica = Rc::new_cyclic(|this| Replica {
-            host,
+            context: owner.context().clone(),
+            owner,
             store,
             this: this.clone(),
             id: spec.id,
@@ -108,9 +123,8 @@ impl Replica {
             state: RefCell::new(state),
             policy: Cell::new(policy),
             role: RefCell::new(Role::Waiting),
-            start_to_adopt: Cell::default(),
+            following: Following::default(),
             is_retired: Cell::new(false),
-            holds_fetches: Cell::new(false),
             tenure: Cell::default(),
             subscriptions: RefCell::default(),
             truncated: Signal::default(),
@@ -135,7 +149,7 @@ impl Replica {
         Ref::map(self.state.borrow(), Arc::as_ref)
     }
 
-    pub(super) fn policy(&self) -> Policy {
+    pub(crate) fn policy(&self) -> Policy {
         self.policy.get()
     }
 
@@ -144,7 +158,7 @@ impl Replica {
     }
 
     /// Takes in the partition's new state and settings, both at once.
-    pub(super) fn update(&self, state: Arc<Partition>, policy: Policy, log_config: LogConfig) {
+    pub(crate) fn update(&self, state: Arc<Partition>, policy: Policy, log_config: LogConfig) {
         let is_new_epoch = self.state.replace(state).leader_epoch != self.state().leader_epoch;
         self.policy.set(policy);
         self.log_config.set(log_config);
@@ -171,7 +185,7 @@ impl Replica {
     /// its offset. The client may have been to a newer leader, of which this broker has not heard.
     pub fn check_lease(&self) -> Result<(), ResponseError> {
         let is_current = self.state().replicas.len() == 1
-            || self.host.config.lease.holds(self.host.runtime.now());
+            || self.context.config.lease.holds(self.context.runtime.now());
         is_current.then_some(()).ok_or(ResponseError::NotLeaderOrFollower)
     }
 
@@ -199,7 +213,7 @@ impl Replica {
         if let Role::Leading(leader) = &mut *self.role.borrow_mut()
             && leader.has_followers()
         {
-            leader.note_append(old_end, self.host.runtime.now());
+            leader.note_append(old_end, self.context.runtime.now());
             self.tell_followers();
         }
         if !self.state().elr.is_empty() {
@@ -236,7 +250,7 @@ impl Replica {
         offset: Offset,
         timeout: Duration,
     ) -> Result<(), ResponseError> {
-        let (runtime, committed) = (&self.host.runtime, self.until_committed(tenure, offset));
+        let (runtime, committed) = (&self.context.runtime, self.until_committed(tenure, offset));
         // Without followers there is nobody to time out on.
         let has_followers = self.state().replicas.len() > 1;
         let outcome = match has_followers {
@@ -275,24 +289,24 @@ impl Replica {
 
     /// The follower in `rack` that is furthest along, if it is in sync and the leader is elsewhere.
     pub fn follower_in_rack(&self, rack: &str, offset: Offset) -> Option<BrokerId> {
-        let (image, role) = (self.host.image.borrow(), self.role.borrow());
+        let (image, role) = (self.context.image.borrow(), self.role.borrow());
         let Role::Leading(leader) = &*role else { return None };
         let is_near =
             |id: &BrokerId| image.broker(*id).is_some_and(|it| it.rack.as_deref() == Some(rack));
         let state = self.state();
         let near = state.isr.iter().copied().filter(is_near);
         let (reached, best) = near.map(|id| (leader.offset_of(id), id)).max()?;
-        (!is_near(&self.host.config.node_id) && reached >= Some(offset)).then_some(best)
+        (!is_near(&self.context.config.node_id) && reached >= Some(offset)).then_some(best)
     }
 
     /// Counts a follower's position. False if it is no follower.
-    pub(super) fn note_fetch(&self, id: BrokerId, epoch: BrokerEpoch, offset: Offset) -> bool {
+    pub(crate) fn note_fetch(&self, id: BrokerId, epoch: BrokerEpoch, offset: Offset) -> bool {
         let is_follower = self.as_leader(|leader, view| leader.note_fetch(view, id, epoch, offset));
         self.review();
         is_follower == Some(true)
     }
 
-    pub(super) fn subscribe(&self, subscription: &Rc<Subscription>) {
+    fn subscribe(&self, subscription: &Rc<Subscription>) {
         let mut subscriptions = self.subscriptions.borrow_mut();
         subscriptions.retain(|other| match other.upgrade() {
             Some(other) if other.follower == subscription.follower => {
@@ -305,7 +319,7 @@ impl Replica {
     }
 
     /// Moves a leader's high watermark, and proposes the change of its ISR that is due.
-    pub(super) fn review(&self) {
+    pub(crate) fn review(&self) {
         let log = self.log();
         let decided = self.as_leader(|leader, view| {
             (
@@ -317,17 +331,17 @@ impl Replica {
         let Some((proposal, limit, has_followers)) = decided else { return };
         log.limit_high_watermark(limit);
         if has_followers {
-            self.host.note_followers();
+            self.context.note_followers();
         }
         if let Some(Proposal { partition_epoch, joining, leaving }) = proposal {
-            if leaving == [self.host.config.node_id] {
+            if leaving == [self.context.config.node_id] {
                 tracing::warn!("{self}: the disk is full, so another replica is to lead");
             } else if !leaving.is_empty() {
                 let ids = Vec::from_iter(leaving.iter().map(|id| id.0));
                 tracing::info!("{self}: brokers {ids:?} lag, and are to leave the ISR");
             }
             let (partition, leader_epoch) = (self.id, self.state().leader_epoch);
-            self.host.propose(IsrChange {
+            self.context.to_controller.push_isr_change(IsrChange {
                 partition,
                 leader_epoch,
                 partition_epoch,
@@ -337,13 +351,13 @@ impl Replica {
         }
     }
 
-    pub(super) fn withdraw(&self, change: &IsrChange) {
+    pub(crate) fn withdraw(&self, change: &IsrChange) {
         self.as_leader(|leader, _| leader.withdraw(change.partition_epoch));
         self.review();
     }
 
-    /// Cuts a follower's log in the background, as [`ringmill_storage::Store::truncate_log`] does.
-    pub(super) fn truncate(self: &Rc<Self>, offset: Offset) {
+    /// Truncates a follower's log in the background, as [`ringmill_storage::Store::truncate_log`] does.
+    pub(crate) fn truncate(self: &Rc<Self>, offset: Offset) {
         self.set_role(Role::Truncating);
         let sets_aside = self.must_set_aside(offset);
         let (this, log) = (self.clone(), self.log());
@@ -356,8 +370,8 @@ impl Replica {
         tracing::info!(
             "{self}: the log ends at {end}, and goes on from {offset} to follow the leader"
         );
-        self.host.runtime.spawn(Priority::Request, async move {
-            let _turn = this.host.truncations.acquire(1).await;
+        self.context.runtime.spawn(Priority::Request, async move {
+            let _turn = this.context.truncations.acquire(1).await;
             match this.store.truncate_log(&log, &this.spec(), offset, sets_aside).await {
                 Ok(log) => {
                     log.reconfigure(this.log_config.get());
@@ -371,34 +385,39 @@ impl Replica {
                     this.set_role(Role::Waiting);
                     this.truncated.notify();
                     if !was_retired {
-                        this.host.take_offline(this.as_offline(), &error).await;
+                        this.owner.on_log_failure(this.as_offline(), error).await;
                     }
                 }
             }
         });
     }
 
-    pub(super) fn as_offline(&self) -> Offline {
+    pub(crate) fn as_offline(&self) -> OfflineReplica {
         let (state, policy) = (self.state.borrow().clone(), self.policy());
-        Offline { spec: self.spec(), state, policy, known: Some(HighWatermark::of(&self.log())) }
+        OfflineReplica {
+            spec: self.spec(),
+            state,
+            policy,
+            known: Some(HighWatermark::of(&self.log())),
+        }
     }
 
     /// While it holds them, it may lead but does not follow.
-    pub(super) fn hold_fetches(&self, holds: bool) {
-        self.holds_fetches.set(holds);
+    pub(crate) fn hold_fetches(&self, holds: bool) {
+        self.following.holds_fetches.set(holds);
         if matches!(*self.role.borrow(), Role::Waiting | Role::Following(_)) {
             self.take_role();
         }
     }
 
-    pub(super) fn retire(&self) {
+    pub(crate) fn retire(&self) {
         self.is_retired.set(true);
         if !self.is_truncating() {
             self.take_role();
         }
     }
 
-    pub(super) async fn until_settled(&self) {
+    pub(crate) async fn until_settled(&self) {
         self.truncated.until(|| !self.is_truncating()).await
     }
 
@@ -412,7 +431,7 @@ impl Replica {
     }
 
     fn resume(&self, known_watermark: Offset) {
-        if self.host.config.topics_with_reserve.contains(&self.topic()) {
+        if self.context.config.topics_with_reserve.contains(&self.topic()) {
             self.log().allow_use_of_reserve();
         }
         let this = self.this.clone();
@@ -425,10 +444,10 @@ impl Replica {
         let leader = self.state().leader.filter(|_| !self.is_retired.get());
         self.set_role(match leader {
             None => Role::Waiting,
-            Some(id) if id == self.host.config.node_id => {
+            Some(id) if id == self.context.config.node_id => {
                 Role::Leading(self.with_view(Leader::new))
             }
-            Some(_) if self.holds_fetches.get() => Role::Waiting,
+            Some(_) if self.following.holds_fetches.get() => Role::Waiting,
             Some(id) => Role::Following(id),
         });
         self.review();
@@ -436,7 +455,7 @@ impl Replica {
 
     fn set_role(&self, role: Role) {
         let log = self.log();
-        self.start_to_adopt.take();
+        self.following.start_to_adopt.take();
         log.allow_retention(matches!(role, Role::Leading(_)));
         // Until the new role has said otherwise.
         log.limit_high_watermark(Some(log.high_watermark().offset));
@@ -444,20 +463,20 @@ impl Replica {
             self.tenure.update(|tenure| LeaderTenure(tenure.0 + 1));
         }
         if let Role::Following(leader) = self.role.replace(role) {
-            self.host.fetcher(leader).forget(self.id);
+            self.context.fetcher(leader).forget(self.id);
         }
         if let (Role::Following(leader), Some(this)) = (&*self.role.borrow(), self.this.upgrade()) {
-            self.host.fetcher(*leader).follow(this);
+            self.context.fetcher(*leader).follow(this);
         }
         self.tell_followers();
         log.wake_waiters();
     }
 
-    pub(super) fn tell_followers(&self) {
+    fn tell_followers(&self) {
         self.subscriptions.borrow().iter().filter_map(Weak::upgrade).for_each(|it| it.mark_due());
     }
 
-    pub(super) fn as_leader<T>(&self, act: impl FnOnce(&mut Leader, &View) -> T) -> Option<T> {
+    fn as_leader<T>(&self, act: impl FnOnce(&mut Leader, &View) -> T) -> Option<T> {
         match &mut *self.role.borrow_mut() {
             Role::Leading(leader) => Some(self.with_view(|view| act(leader, view))),
             _ => None,
@@ -469,16 +488,16 @@ impl Replica {
             partition: &self.state(),
             min_isr: self.policy.get().min_isr,
             log_end: self.log.borrow().end_offset(),
-            now: self.host.runtime.now(),
-            max_lag: self.host.config.limits.lag_time_max,
+            now: self.context.runtime.now(),
+            max_lag: self.context.config.limits.lag_time_max,
             wants_successor: self.store.is_full(),
-            active_epoch: &|id| self.host.image.borrow().active_epoch(id),
+            active_epoch: &|id| self.context.image.borrow().active_epoch(id),
         })
     }
 
     /// From the image, which also knows the leader of a partition that has left this broker.
     fn misdirected(&self, error: ResponseError) -> Misdirected {
-        let image = self.host.image.borrow();
+        let image = self.context.image.borrow();
         image
             .partition(self.id)
             .map_or(error.into(), |(_, it)| Misdirected::to_leader_of(it, error))
@@ -488,21 +507,5 @@ impl Replica {
 impl std::fmt::Display for Replica {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{}-{}", self.topic, self.id.index)
-    }
-}
-
-pub fn error_for_unavailable(unavailable: Unavailable) -> ResponseError {
-    match unavailable {
-        Unavailable::Closed => ResponseError::NotLeaderOrFollower,
-        Unavailable::Offline => ResponseError::KafkaStorageError,
-    }
-}
-
-pub fn error_for_read(error: ReadError) -> ResponseError {
-    match error {
-        ReadError::Unavailable(unavailable) => error_for_unavailable(unavailable),
-        ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
-        ReadError::Damaged(_) => ResponseError::CorruptMessage,
-        ReadError::Io(_) => ResponseError::KafkaStorageError,
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::{bail, ensure};
 use indicatif::DecimalBytes;
 use ringmill_client::admin::{Broker, PartitionDescription, TopicDescription, TopicPartition};
-use ringmill_controller::planner::{self, Layout, Role, Site, TooFewBrokers};
+use ringmill_controller::planner::{self, Assignment, BrokerInfo, Role, TooFewBrokers};
 use serde_json::{Value, json};
 
 use super::{live_broker, moving, no_such_broker};
@@ -118,16 +118,19 @@ fn interleaved(topics: &[TopicDescription]) -> Vec<&PartitionDescription> {
 fn plan(goal: &Goal, brokers: &[Broker], by_rack: bool, moves: &mut [Move]) -> anyhow::Result<()> {
     let holders = moves.iter().flat_map(|it| it.from.iter().chain(&it.to)).copied();
     let ids = Vec::from_iter(BTreeSet::from_iter(brokers.iter().map(|it| it.id).chain(holders)));
-    let sites = sites(goal, &ids, brokers, by_rack)?;
+    let infos = infos(goal, &ids, brokers, by_rack)?;
     let number = |id: &i32| ids.partition_point(|other| other < id);
-    let layout = Layout::from_iter(moves.iter().map(|it| it.to.iter().map(number).collect()));
+    let assignment =
+        Assignment::from_iter(moves.iter().map(|it| it.to.iter().map(number).collect()));
     let planned = match goal {
-        Goal::Drain(_) => planner::drain(&sites, &layout),
+        Goal::Drain(_) => planner::drain(&infos, &assignment),
         Goal::Rebalance(_) => {
-            if let Some(&at) = layout.iter().flatten().find(|&&at| sites[at].role == Role::Closed) {
+            if let Some(&at) =
+                assignment.iter().flatten().find(|&&at| infos[at].role == Role::Closed)
+            {
                 bail!("broker {} is down and holds replicas; start it, or drain it", ids[at]);
             }
-            planner::rebalance(&sites, &layout)
+            planner::rebalance(&infos, &assignment)
         }
     };
     let planned = planned.or_else(|TooFewBrokers(index)| {
@@ -143,7 +146,12 @@ fn plan(goal: &Goal, brokers: &[Broker], by_rack: bool, moves: &mut [Move]) -> a
     Ok(())
 }
 
-fn sites(goal: &Goal, ids: &[i32], brokers: &[Broker], by_rack: bool) -> anyhow::Result<Vec<Site>> {
+fn infos(
+    goal: &Goal,
+    ids: &[i32],
+    brokers: &[Broker],
+    by_rack: bool,
+) -> anyhow::Result<Vec<BrokerInfo>> {
     match goal {
         Goal::Rebalance(listed) => {
             listed.iter().try_for_each(|&id| live_broker(brokers, id).map(drop))?
@@ -168,9 +176,9 @@ fn sites(goal: &Goal, ids: &[i32], brokers: &[Broker], by_rack: bool) -> anyhow:
         bare[0]
     );
     let racks = Vec::from_iter(BTreeSet::from_iter(ids.iter().map(|&id| rack(id))));
-    let site =
-        |&id: &i32| Site { rack: racks.partition_point(|it| *it < rack(id)), role: role(id) };
-    Ok(ids.iter().map(site).collect())
+    let info =
+        |&id: &i32| BrokerInfo { rack: racks.partition_point(|it| *it < rack(id)), role: role(id) };
+    Ok(ids.iter().map(info).collect())
 }
 
 /// Asks each partition's leader, since only its size is certain to be the whole.

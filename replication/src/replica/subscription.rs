@@ -1,0 +1,76 @@
+//! What ties a leader's replica to the fetch session of one follower.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::VecDeque,
+    rc::{Rc, Weak},
+};
+
+use ringmill_core::{BrokerId, LeaderEpoch, Offset, sync::Signal};
+
+use super::Replica;
+use crate::leader::FollowerState;
+
+/// The partitions of a session that may have something to send.
+#[derive(Default)]
+pub struct DueQueue {
+    pub queue: RefCell<VecDeque<Weak<Subscription>>>,
+    pub filled: Signal,
+}
+
+pub struct Subscription {
+    pub this: Weak<Subscription>,
+    pub replica: Rc<Replica>,
+    pub(super) follower: BrokerId,
+    /// Another session of the follower has named the partition since.
+    pub is_superseded: Cell<bool>,
+    due: Rc<DueQueue>,
+    /// In `due`, or among the throttled.
+    pub is_queued: Cell<bool>,
+    /// `None` while the follower has yet to report on the last records.
+    pub position: Cell<Option<FetchPosition>>,
+    /// The offsets of the last update.
+    pub told: Cell<Option<[Offset; 3]>>,
+}
+
+/// Where a follower stands in one partition.
+#[derive(Clone, Copy)]
+pub struct FetchPosition {
+    pub leader_epoch: LeaderEpoch,
+    /// It has stored all before this.
+    pub offset: Offset,
+    pub last_epoch: Option<LeaderEpoch>,
+    pub max_bytes: usize,
+    pub state: FollowerState,
+}
+
+impl Subscription {
+    pub fn start(replica: Rc<Replica>, follower: BrokerId, due: Rc<DueQueue>) -> Rc<Subscription> {
+        let subscription = Rc::new_cyclic(|this| Subscription {
+            this: this.clone(),
+            replica,
+            follower,
+            is_superseded: Cell::new(false),
+            due,
+            is_queued: Cell::new(false),
+            position: Cell::new(None),
+            told: Cell::new(None),
+        });
+        subscription.replica.subscribe(&subscription);
+        subscription
+    }
+
+    /// A fetch from a connection that the follower has given up can arrive last, with an old
+    /// position. So the session that was overruled is made to name the partition again.
+    pub(super) fn supersede(&self) {
+        self.is_superseded.set(true);
+        self.mark_due();
+    }
+
+    pub fn mark_due(&self) {
+        if self.position.get().is_some() && !self.is_queued.replace(true) {
+            self.due.queue.borrow_mut().push_back(self.this.clone());
+            self.due.filled.notify();
+        }
+    }
+}
