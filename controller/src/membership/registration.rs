@@ -73,7 +73,8 @@ impl Registration {
         self.sender.epoch
     }
 
-    /// Keeps the broker active while it is fit to serve. `published` is the image that all its shards have.
+    /// Keeps the broker active while it is fit to serve. `published` is the image that all its
+    /// shards have.
     pub async fn send_heartbeats(
         &mut self,
         published: &Latest<Arc<Image>>,

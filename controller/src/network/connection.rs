@@ -78,7 +78,7 @@ impl Connection {
         let hello = Hello { versions: MetadataVersions::SUPPORTED, cluster_id: cluster.id() };
         match connection.call(&Request::Hello(hello), timeout).await?.reply {
             Reply::Hello(versions) => connection.agree(versions),
-            _ => Err(PeerError::Malformed("it does not greet".to_owned())),
+            _ => Err(PeerError::Malformed("it does not start with Hello".to_owned())),
         }
     }
 
@@ -89,7 +89,7 @@ impl Connection {
         let (mut connection, timeout) =
             (Connection::new(cluster, stream), cluster.config.timeouts.request);
         let Request::Hello(hello) = connection.next_request(timeout).await? else {
-            return Err(PeerError::Malformed("it does not greet".to_owned()));
+            return Err(PeerError::Malformed("it does not start with Hello".to_owned()));
         };
         connection
             .answer(Answer { index: 0, reply: Reply::Hello(MetadataVersions::SUPPORTED) }, timeout)

@@ -1,7 +1,7 @@
 //! Golden files, in hex, with every kind of frame, item and record.
 //!
-//! Data directories hold these bytes and peers send them, so every later release must read them. A new layout gets a
-//! new version and new golden files; these stay.
+//! Data directories hold these bytes and peers send them, so every later release must read them. A
+//! new layout gets a new version and new golden files; these stay.
 
 use ringmill_core::{BrokerEpoch, LeaderEpoch, PartitionId, envelope::archive};
 

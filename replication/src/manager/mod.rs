@@ -132,7 +132,8 @@ impl ReplicaManager {
         known.chain(offline.iter().filter_map(|(&id, it)| Some((id, it.known?)))).collect()
     }
 
-    /// Comes before the replicas are brought in line with `image`, and [`ReplicaManager::review`] after.
+    /// Comes before the replicas are brought in line with `image`, and [`ReplicaManager::review`]
+    /// after.
     pub fn set_image(&self, image: Arc<Image>) {
         self.context.image.replace(image);
     }

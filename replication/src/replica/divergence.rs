@@ -15,7 +15,8 @@ impl Replica {
         state.leader.is_none() || state.emptied.contains(&self.context.config.node_id)
     }
 
-    /// Says whether this follower has reason not to truncate its log at `offset`, and tells the controller.
+    /// Says whether this follower has reason not to truncate its log at `offset`, and tells the
+    /// controller.
     pub(super) fn challenges_leader(&self, offset: Offset) -> bool {
         let (context, log, state, end) = (&self.context, self.log(), self.state(), self.log_end());
         if log.size() == 0 || offset >= end.offset {

@@ -356,7 +356,8 @@ impl Replica {
         self.review();
     }
 
-    /// Truncates a follower's log in the background, as [`ringmill_storage::Store::truncate_log`] does.
+    /// Truncates a follower's log in the background, as [`ringmill_storage::Store::truncate_log`]
+    /// does.
     pub(crate) fn truncate(self: &Rc<Self>, offset: Offset) {
         self.set_role(Role::Truncating);
         let sets_aside = self.must_set_aside(offset);
