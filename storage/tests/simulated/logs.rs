@@ -229,7 +229,7 @@ fn the_remains_of_a_failed_removal_do_not_hinder_the_next() {
 }
 
 #[test]
-fn a_sweep_removes_only_what_was_deleted() {
+fn cleaning_up_a_log_dir_removes_only_what_was_deleted() {
     let simulation = Simulation::new(1);
     let (deleted, unknown) = (UniqueId([1; 16]), UniqueId([2; 16]));
     for (dir, id) in [("old-0", deleted), ("alien-0", unknown), ("t-0", unknown)] {
