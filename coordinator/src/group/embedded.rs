@@ -14,7 +14,10 @@ use ringmill_core::PartitionId;
 use ringmill_net::decode;
 
 use super::records::{Partitions, by_topic};
-use crate::{MAX_TEXT_BYTES, Topics, text};
+use crate::{
+    Topics,
+    codec::{MAX_TEXT_BYTES, text},
+};
 
 pub const CONSUMER: &str = "consumer";
 /// A later version only adds fields at the end.

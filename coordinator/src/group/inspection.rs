@@ -12,7 +12,7 @@ use kafka_protocol::{
 };
 
 use super::{Groups, Membership, embedded::CONSUMER};
-use crate::{Context, text};
+use crate::{Context, codec::text};
 
 /// In lower case. An empty set lets all pass.
 pub struct GroupFilter {
@@ -94,11 +94,11 @@ impl Groups {
     }
 
     pub fn delete(&mut self, cx: &Context, group_id: &str) -> Result<(), ResponseError> {
-        self.with_group(cx, group_id, |group, step| {
+        self.with_group(cx, group_id, |group, op| {
             group.exists().then_some(()).ok_or(ResponseError::GroupIdNotFound)?;
             group.is_empty().then_some(()).ok_or(ResponseError::NonEmptyGroup)?;
-            group.drop_all_offsets(step);
-            group.delete_membership(step);
+            group.drop_all_offsets(op);
+            group.delete_membership(op);
             Ok(())
         })
     }

@@ -11,13 +11,14 @@ use kafka_protocol::{
 };
 
 use super::{
-    Group, Groups, Membership, Reply, Step, Ticket,
-    classic::{Joiner, refuse_join, refuse_sync},
+    Group, Groups, Membership, Operation, Reply, Ticket,
+    classic::{JoiningMember, refuse_join, refuse_sync},
     consumer::{ConsumerGroup, Refusal, check_heartbeat},
+    memory::{GROUP_BYTES, MEMBER_BYTES, NAME_BYTES, PATTERN_BYTES},
     offsets::Outcomes,
     records::{Change, Client},
 };
-use crate::{Context, MAX_TEXT_BYTES};
+use crate::{Context, Growth, codec::MAX_TEXT_BYTES};
 
 impl Groups {
     /// The reply comes through [`Groups::take_replies`], now or later.
@@ -29,28 +30,27 @@ impl Groups {
         version: i16,
         request: &JoinGroupRequest,
     ) {
-        self.with_group(cx, &request.group_id, |group, step| {
-            let joined = check_join(step, request).and_then(|()| {
-                let joiner = Joiner::new(step, ticket, client, version, request);
-                group.join(step, joiner)
+        self.with_group(cx, &request.group_id, |group, op| {
+            let joined = check_join(op, request).and_then(|()| {
+                let joiner = JoiningMember::new(op, ticket, client, version, request);
+                group.join(op, joiner)
             });
-            joined
-                .unwrap_or_else(|error| step.reply(ticket, refuse_join(&request.member_id, error)));
+            joined.unwrap_or_else(|error| op.reply(ticket, refuse_join(&request.member_id, error)));
         })
     }
 
     /// As [`Groups::join`].
     pub fn sync(&mut self, cx: &Context, ticket: Ticket, request: &SyncGroupRequest) {
-        self.with_group(cx, &request.group_id, |group, step| {
-            let synced = check_id(step).and_then(|()| match &mut group.membership {
-                Membership::Classic(classic) => classic.sync(step, ticket, request),
+        self.with_group(cx, &request.group_id, |group, op| {
+            let synced = check_id(op).and_then(|()| match &mut group.membership {
+                Membership::Classic(classic) => classic.sync(op, ticket, request),
                 Membership::Consumer(consumer) => {
-                    let response = consumer.sync_classic(step, request)?;
-                    step.reply(ticket, Reply::Sync(response));
+                    let response = consumer.sync_classic(op, request)?;
+                    op.reply(ticket, Reply::Sync(response));
                     Ok(())
                 }
             });
-            synced.unwrap_or_else(|error| step.reply(ticket, refuse_sync(error)));
+            synced.unwrap_or_else(|error| op.reply(ticket, refuse_sync(error)));
         })
     }
 
@@ -59,11 +59,11 @@ impl Groups {
         cx: &Context,
         request: &HeartbeatRequest,
     ) -> Result<(), ResponseError> {
-        self.with_group(cx, &request.group_id, |group, step| {
-            check_id(step)?;
+        self.with_group(cx, &request.group_id, |group, op| {
+            check_id(op)?;
             match &mut group.membership {
-                Membership::Classic(classic) => classic.heartbeat(step, request),
-                Membership::Consumer(consumer) => consumer.heartbeat_classic(step, request),
+                Membership::Classic(classic) => classic.heartbeat(op, request),
+                Membership::Consumer(consumer) => consumer.heartbeat_classic(op, request),
             }
         })
     }
@@ -74,17 +74,17 @@ impl Groups {
         group_id: &str,
         members: &[MemberIdentity],
     ) -> Result<Outcomes, ResponseError> {
-        self.with_group(cx, group_id, |group, step| {
-            check_id(step)?;
+        self.with_group(cx, group_id, |group, op| {
+            check_id(op)?;
             let leave = |member: &MemberIdentity| {
                 let (id, instance_id) = (&member.member_id, member.group_instance_id.as_deref());
                 match &mut group.membership {
-                    Membership::Classic(classic) => classic.leave(step, id, instance_id),
-                    Membership::Consumer(consumer) => consumer.leave_classic(step, id, instance_id),
+                    Membership::Classic(classic) => classic.leave(op, id, instance_id),
+                    Membership::Consumer(consumer) => consumer.leave_classic(op, id, instance_id),
                 }
             };
             let outcomes = members.iter().map(leave).collect();
-            group.downgrade_if_due(step);
+            group.downgrade_if_due(op);
             Ok(outcomes)
         })
     }
@@ -97,9 +97,9 @@ impl Groups {
         request: &ConsumerGroupHeartbeatRequest,
     ) -> ConsumerGroupHeartbeatResponse {
         let outcome = check_heartbeat(&self.settings, version, request).and_then(|()| {
-            self.with_group(cx, &request.group_id, |group, step| {
-                let outcome = group.as_consumer(step, request)?.heartbeat(step, client, request);
-                group.downgrade_if_due(step);
+            self.with_group(cx, &request.group_id, |group, op| {
+                let outcome = group.as_consumer(op, request)?.heartbeat(op, client, request);
+                group.downgrade_if_due(op);
                 outcome
             })
         });
@@ -109,17 +109,54 @@ impl Groups {
                 .with_error_message(Some(reason.into()))
         })
     }
+
+    pub fn growth_by_join(&self, request: &JoinGroupRequest) -> Growth {
+        let protocols = request.protocols.iter().map(|it| 2 * it.name.len() + it.metadata.len());
+        let bytes = protocols.map(|bytes| NAME_BYTES + bytes).sum();
+        let member = (&*request.member_id, request.group_instance_id.as_deref());
+        self.growth_by_member(&request.group_id, member, bytes)
+    }
+
+    pub fn growth_by_sync(request: &SyncGroupRequest) -> Growth {
+        let bytes = request.assignments.iter().map(|it| it.assignment.len()).sum();
+        Growth { bytes, is_resident: true }
+    }
+
+    pub fn growth_by_heartbeat(&self, request: &ConsumerGroupHeartbeatRequest) -> Growth {
+        let names = request.subscribed_topic_names.iter().flatten();
+        let has_pattern = request.subscribed_topic_regex.as_ref().is_some_and(|it| !it.is_empty());
+        let bytes = names.map(|name| 2 * (NAME_BYTES + name.len())).sum::<usize>()
+            + usize::from(has_pattern) * PATTERN_BYTES;
+        let member = (&*request.member_id, request.instance_id.as_deref());
+        self.growth_by_member(&request.group_id, member, bytes)
+    }
+
+    fn growth_by_member(
+        &self,
+        group_id: &str,
+        (id, instance_id): (&str, Option<&str>),
+        bytes: usize,
+    ) -> Growth {
+        match self.groups.get(group_id).is_some_and(|it| it.has_member(id, instance_id)) {
+            // A member's usual request fits in what it was counted as.
+            true => Growth { bytes: bytes.saturating_sub(MEMBER_BYTES), is_resident: true },
+            false => {
+                let ids = 2 * group_id.len() + 4 * id.len() + instance_id.map_or(0, str::len);
+                Growth { bytes: GROUP_BYTES + MEMBER_BYTES + ids + bytes, is_resident: false }
+            }
+        }
+    }
 }
 
-fn check_id(step: &Step) -> Result<(), ResponseError> {
+fn check_id(op: &Operation) -> Result<(), ResponseError> {
     (1..=MAX_TEXT_BYTES)
-        .contains(&step.group_id.len())
+        .contains(&op.group_id.len())
         .then_some(())
         .ok_or(ResponseError::InvalidGroupId)
 }
 
-fn check_join(step: &Step, request: &JoinGroupRequest) -> Result<(), ResponseError> {
-    check_id(step)?;
+fn check_join(op: &Operation, request: &JoinGroupRequest) -> Result<(), ResponseError> {
+    check_id(op)?;
     let names = request.protocols.iter().map(|protocol| &protocol.name);
     let mut texts = [&request.member_id, &request.protocol_type]
         .into_iter()
@@ -127,7 +164,7 @@ fn check_join(step: &Step, request: &JoinGroupRequest) -> Result<(), ResponseErr
         .chain(names);
     if texts.any(|it| it.len() > MAX_TEXT_BYTES) {
         Err(ResponseError::InvalidRequest)
-    } else if !step.settings.session_timeouts_ms.contains(&request.session_timeout_ms) {
+    } else if !op.settings.session_timeouts_ms.contains(&request.session_timeout_ms) {
         Err(ResponseError::InvalidSessionTimeout)
     } else if request.protocol_type.is_empty() || request.protocols.is_empty() {
         Err(ResponseError::InconsistentGroupProtocol)
@@ -137,6 +174,13 @@ fn check_join(step: &Step, request: &JoinGroupRequest) -> Result<(), ResponseErr
 }
 
 impl Group {
+    fn has_member(&self, id: &str, instance_id: Option<&str>) -> bool {
+        match &self.membership {
+            Membership::Classic(classic) => classic.has_member(id, instance_id),
+            Membership::Consumer(consumer) => consumer.has_member(id, instance_id),
+        }
+    }
+
     /// Whether it has no members.
     pub(super) fn is_empty(&self) -> bool {
         match &self.membership {
@@ -168,57 +212,55 @@ impl Group {
         }
     }
 
-    pub(super) fn restart_timers(&mut self, step: &mut Step) {
+    pub(super) fn restart_timers(&mut self, op: &mut Operation) {
         match &mut self.membership {
-            Membership::Classic(classic) => classic.restart_timers(step),
-            Membership::Consumer(consumer) => consumer.restart_timers(step),
+            Membership::Classic(classic) => classic.restart_timers(op),
+            Membership::Consumer(consumer) => consumer.restart_timers(op),
         }
     }
 
-    pub(super) fn on_alarm(&mut self, step: &mut Step) {
+    pub(super) fn on_alarm(&mut self, op: &mut Operation) {
         match &mut self.membership {
-            Membership::Classic(classic) => classic.on_alarm(step),
-            Membership::Consumer(consumer) => consumer.on_alarm(step),
+            Membership::Classic(classic) => classic.on_alarm(op),
+            Membership::Consumer(consumer) => consumer.on_alarm(op),
         }
-        self.downgrade_if_due(step);
+        self.downgrade_if_due(op);
     }
 
     /// Leaves only the offsets.
-    pub(super) fn delete_membership(&mut self, step: &mut Step) {
+    pub(super) fn delete_membership(&mut self, op: &mut Operation) {
         let tombstones = match &self.membership {
             Membership::Classic(classic) => {
                 Vec::from_iter(classic.is_stored().then_some(Change::Classic(None)))
             }
             Membership::Consumer(consumer) => consumer.tombstones(),
         };
-        tombstones.iter().for_each(|tombstone| step.append(tombstone));
+        tombstones.iter().for_each(|tombstone| op.append(tombstone));
         self.membership = Membership::default();
     }
 
-    fn join(&mut self, step: &mut Step, joiner: Joiner) -> Result<(), ResponseError> {
+    fn join(&mut self, op: &mut Operation, joiner: JoiningMember) -> Result<(), ResponseError> {
         if joiner.is_new && matches!(&self.membership, Membership::Consumer(it) if it.is_empty()) {
-            self.delete_membership(step);
+            self.delete_membership(op);
         }
         match &mut self.membership {
-            Membership::Classic(classic) => classic.join(step, joiner)?,
+            Membership::Classic(classic) => classic.join(op, joiner)?,
             Membership::Consumer(consumer) if consumer.is_empty() => {
                 return Err(ResponseError::UnknownMemberId);
             }
-            Membership::Consumer(_)
-                if !step.settings.may_upgrade && !step.settings.may_downgrade =>
-            {
+            Membership::Consumer(_) if !op.settings.may_upgrade && !op.settings.may_downgrade => {
                 return Err(ResponseError::InconsistentGroupProtocol);
             }
-            Membership::Consumer(consumer) => consumer.join_classic(step, joiner)?,
+            Membership::Consumer(consumer) => consumer.join_classic(op, joiner)?,
         }
-        self.downgrade_if_due(step);
+        self.downgrade_if_due(op);
         Ok(())
     }
 
     /// Makes it a consumer group first, if the request joins it.
     fn as_consumer(
         &mut self,
-        step: &mut Step,
+        op: &mut Operation,
         request: &ConsumerGroupHeartbeatRequest,
     ) -> Result<&mut ConsumerGroup, Refusal> {
         let refusal = |reason| (ResponseError::GroupIdNotFound, reason);
@@ -230,20 +272,20 @@ impl Group {
             ConsumerGroup::default().check_pattern(request)?;
             let records = match classic.is_empty() {
                 true => Vec::new(),
-                false if !step.settings.may_upgrade => {
+                false if !op.settings.may_upgrade => {
                     return Err(refusal(
                         "group.consumer.migration.policy keeps this group classic.",
                     ));
                 }
-                false => ConsumerGroup::records_for(classic, step.cx).ok_or(refusal(
+                false => ConsumerGroup::records_for(classic, op.cx).ok_or(refusal(
                     "This classic group has members that are no consumers, or a custom assignor.",
                 ))?,
             };
-            classic.dismiss_all(step, ResponseError::RebalanceInProgress);
-            self.delete_membership(step);
+            classic.dismiss_all(op, ResponseError::RebalanceInProgress);
+            self.delete_membership(op);
             self.membership = Membership::Consumer(Box::default());
-            records.into_iter().for_each(|change| self.write(step, Change::Consumer(change)));
-            self.restart_timers(step);
+            records.into_iter().for_each(|change| self.write(op, Change::Consumer(change)));
+            self.restart_timers(op);
         }
         let Membership::Consumer(consumer) = &mut self.membership else {
             unreachable!("it was converted")
@@ -251,17 +293,17 @@ impl Group {
         Ok(consumer)
     }
 
-    fn downgrade_if_due(&mut self, step: &mut Step) {
+    fn downgrade_if_due(&mut self, op: &mut Operation) {
         let Membership::Consumer(consumer) = &self.membership else { return };
-        if !consumer.has_only_classic_members() || !step.settings.may_downgrade {
+        if !consumer.has_only_classic_members() || !op.settings.may_downgrade {
             return;
         }
-        let stored = consumer.as_classic(step.cx);
-        self.delete_membership(step);
-        self.write(step, Change::Classic(Some(stored)));
-        self.restart_timers(step);
+        let stored = consumer.as_classic(op.cx);
+        self.delete_membership(op);
+        self.write(op, Change::Classic(Some(stored)));
+        self.restart_timers(op);
         if let Membership::Classic(classic) = &mut self.membership {
-            classic.rebalance(step);
+            classic.rebalance(op);
         }
     }
 }

@@ -9,14 +9,14 @@
 //! | `consumer` | the protocol of ConsumerGroupHeartbeat (KIP-848), where the broker assigns |
 //! | `membership` | which of the two gets a request, and moving a live group between them |
 //! | `inspection` | listing, describing and deleting groups |
-//! | `footprint` | the memory that they take |
+//! | `memory` | the memory that they take |
 
 mod classic;
 mod consumer;
 mod embedded;
-mod footprint;
 mod inspection;
 mod membership;
+mod memory;
 mod offsets;
 mod pending;
 mod records;
@@ -36,7 +36,7 @@ use ringmill_core::{ProducerId, batch, runtime::Tick};
 use ringmill_net::decode::DecodeError;
 
 use self::{
-    classic::ClassicGroup, consumer::ConsumerGroup, offsets::Offsets, pending::Pending,
+    classic::ClassicGroup, consumer::ConsumerGroup, offsets::Offsets, pending::PendingOffsets,
     records::Change,
 };
 pub use self::{
@@ -64,7 +64,7 @@ pub struct Groups {
     settings: Arc<GroupSettings>,
     groups: BTreeMap<Arc<str>, Group>,
     /// No later than each group's next deadline. So a heartbeat need not touch it.
-    alarms: BTreeSet<(Tick, Arc<str>)>,
+    timeouts: BTreeSet<(Tick, Arc<str>)>,
     /// The groups and partitions that each producer has pending offsets for.
     in_transaction: BTreeMap<ProducerId, BTreeSet<(String, pending::Key)>>,
     expiry_due: Tick,
@@ -89,8 +89,8 @@ struct Effects {
 struct Group {
     membership: Membership,
     offsets: Offsets,
-    pending: Pending,
-    alarm: Option<Tick>,
+    pending: PendingOffsets,
+    timeout: Option<Tick>,
 }
 
 enum Membership {
@@ -106,7 +106,7 @@ impl Default for Membership {
 }
 
 /// One call's work on one group.
-struct Step<'a> {
+struct Operation<'a> {
     cx: &'a Context<'a>,
     settings: &'a GroupSettings,
     group_id: &'a str,
@@ -114,7 +114,7 @@ struct Step<'a> {
     first_deadline: Option<Tick>,
 }
 
-impl Step<'_> {
+impl Operation<'_> {
     /// The time after `ms`, by which the group will have been woken.
     fn deadline(&mut self, ms: i32) -> Tick {
         self.wake_at(self.cx.now + Duration::from_millis(ms.max(0) as u64))
@@ -145,8 +145,8 @@ impl Group {
             }
     }
 
-    fn write(&mut self, step: &mut Step, change: Change) {
-        step.append(&change);
+    fn write(&mut self, op: &mut Operation, change: Change) {
+        op.append(&change);
         self.replay(change);
     }
 
@@ -179,11 +179,11 @@ impl Group {
 
 impl Groups {
     pub fn new(settings: Arc<GroupSettings>) -> Groups {
-        let (groups, alarms, in_transaction, expiry_due, effects) = Default::default();
+        let (groups, timeouts, in_transaction, expiry_due, effects) = Default::default();
         Groups {
             settings,
             groups,
-            alarms,
+            timeouts,
             in_transaction,
             expiry_due,
             has_deleted_topics: true,
@@ -207,27 +207,27 @@ impl Groups {
         &mut self,
         cx: &Context,
         group_id: &str,
-        act: impl FnOnce(&mut Group, &mut Step) -> T,
+        act: impl FnOnce(&mut Group, &mut Operation) -> T,
     ) -> T {
         let mut new = None;
         let group = self.groups.get_mut(group_id).unwrap_or_else(|| new.insert(Group::default()));
-        let mut step = Step {
+        let mut op = Operation {
             cx,
             settings: &self.settings,
             group_id,
             effects: &mut self.effects,
             first_deadline: None,
         };
-        let outcome = act(group, &mut step);
+        let outcome = act(group, &mut op);
 
         let exists = group.exists();
-        let alarm = step.first_deadline.into_iter().chain(group.alarm).min().filter(|_| exists);
-        if alarm != group.alarm {
+        let timeout = op.first_deadline.into_iter().chain(group.timeout).min().filter(|_| exists);
+        if timeout != group.timeout {
             let id = Arc::<str>::from(group_id);
-            if let Some(earlier) = std::mem::replace(&mut group.alarm, alarm) {
-                self.alarms.remove(&(earlier, id.clone()));
+            if let Some(earlier) = std::mem::replace(&mut group.timeout, timeout) {
+                self.timeouts.remove(&(earlier, id.clone()));
             }
-            self.alarms.extend(alarm.map(|at| (at, id)));
+            self.timeouts.extend(timeout.map(|at| (at, id)));
         }
         self.keep_if(exists, group_id, new);
         outcome
@@ -263,7 +263,7 @@ impl Groups {
         });
         let ahead = self.groups.range((from, Bound::Unbounded)).take(GROUPS_PER_SWEEP_STEP);
         let ids = Vec::from_iter(ahead.map(|(id, _)| id.clone()));
-        ids.iter().for_each(|id| self.with_group(cx, id, |group, step| group.sweep(step, expires)));
+        ids.iter().for_each(|id| self.with_group(cx, id, |group, op| group.sweep(op, expires)));
         self.sweep = ids.last().map(|last| Sweep { from: Bound::Excluded(last.clone()), expires });
     }
 }
@@ -292,10 +292,12 @@ impl Machine for Groups {
     fn replay_marker(&mut self, marker: batch::Marker) {
         for (group_id, key) in self.in_transaction.remove(&marker.producer).unwrap_or_default() {
             let Some(group) = self.groups.get_mut(&*group_id) else { continue };
-            if let winner @ Some(_) = group.pending.settle(&key, marker.producer, marker.commits) {
+            if let winner @ Some(_) =
+                group.pending.complete_transaction(&key, marker.producer, marker.commits)
+            {
                 group.offsets.set(&key.0, key.1, winner);
             }
-            // The alarm of a group that is gone finds nothing to do.
+            // The timeout of a group that is gone finds nothing to do.
             let exists = group.exists();
             self.keep_if(exists, &group_id, None);
         }
@@ -312,16 +314,16 @@ impl Machine for Groups {
     fn next_alarm(&self) -> Option<Tick> {
         let is_urgent = self.sweep.is_some() || self.has_deleted_topics;
         let sweep = Some(if is_urgent { Tick::default() } else { self.expiry_due });
-        let first = self.alarms.first().map(|&(at, _)| at);
+        let first = self.timeouts.first().map(|&(at, _)| at);
         first.into_iter().chain(sweep.filter(|_| !self.groups.is_empty())).min()
     }
 
     fn on_alarm(&mut self, cx: &Context) {
-        if self.alarms.first().is_some_and(|&(at, _)| at <= cx.now) {
-            let (_, id) = self.alarms.pop_first().expect("there is one");
-            self.with_group(cx, &id, |group, step| {
-                group.alarm = None;
-                group.on_alarm(step);
+        if self.timeouts.first().is_some_and(|&(at, _)| at <= cx.now) {
+            let (_, id) = self.timeouts.pop_first().expect("there is one");
+            self.with_group(cx, &id, |group, op| {
+                group.timeout = None;
+                group.on_alarm(op);
             });
         } else if self.next_alarm().is_some_and(|at| at <= cx.now) {
             self.sweep_some(cx);
@@ -329,7 +331,15 @@ impl Machine for Groups {
     }
 
     fn memory_bytes(&self) -> usize {
-        self.footprint()
+        let of_group = |(id, group): (&Arc<str>, &Group)| {
+            let members = match &group.membership {
+                Membership::Classic(classic) => classic.memory_bytes(),
+                Membership::Consumer(consumer) => consumer.memory_bytes(),
+            };
+            let pending = group.pending.memory_bytes(id);
+            memory::GROUP_BYTES + 2 * id.len() + members + group.offsets.memory_bytes() + pending
+        };
+        self.groups.iter().map(of_group).sum()
     }
 
     fn take_records(&mut self) -> Vec<Record> {

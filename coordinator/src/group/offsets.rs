@@ -12,11 +12,14 @@ use kafka_protocol::{
 use ringmill_core::{PartitionId, ProducerId, TopicId};
 
 use super::{
-    Group, Groups, Membership, Step,
-    footprint::{OFFSET_BYTES, TOPIC_BYTES},
+    Group, Groups, Membership, Operation,
+    memory::{GROUP_BYTES, OFFSET_BYTES, TOPIC_BYTES},
     records::{Change, Committed},
 };
-use crate::{Context, MAX_TEXT_BYTES, text};
+use crate::{
+    Context, Growth,
+    codec::{MAX_TEXT_BYTES, text},
+};
 
 /// A record's bytes besides its strings, in its batch.
 const RECORD_OVERHEAD_BYTES: usize = 72;
@@ -68,7 +71,7 @@ impl Offsets {
         }
     }
 
-    pub fn footprint(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         let offsets = self.0.values().flat_map(BTreeMap::values);
         self.0.len() * TOPIC_BYTES
             + offsets.map(|it| OFFSET_BYTES + it.metadata.len()).sum::<usize>()
@@ -88,6 +91,26 @@ impl Offsets {
 }
 
 impl Groups {
+    /// Nothing, for a commit that only replaces offsets.
+    pub fn growth_by_commit(&self, request: &OffsetCommitRequest) -> Growth {
+        let group = self.groups.get(request.group_id.as_str());
+        let mut bytes = if group.is_some() { 0 } else { GROUP_BYTES + 2 * request.group_id.len() };
+        for topic in &request.topics {
+            let mut is_new = true;
+            for partition in &topic.partitions {
+                let metadata = partition.committed_metadata.as_ref().map_or(0, |it| it.len());
+                let known =
+                    group.and_then(|it| it.offsets.get(&topic.name, partition.partition_index));
+                is_new &= known.is_none();
+                bytes += known.map_or(OFFSET_BYTES + metadata, |known| {
+                    metadata.saturating_sub(known.metadata.len())
+                });
+            }
+            bytes += usize::from(is_new) * TOPIC_BYTES;
+        }
+        Growth { bytes, is_resident: group.is_some() }
+    }
+
     /// An error for the whole request means that nothing is stored.
     pub fn commit_offsets(
         &mut self,
@@ -133,17 +156,17 @@ impl Groups {
         let expiry_ms = (request.retention_time_ms != -1)
             .then(|| cx.wall_clock_ms.saturating_add(request.retention_time_ms));
         let mut pending = Vec::new();
-        let outcomes = self.with_group(cx, &request.group_id, |group, step| {
-            let (outcomes, accepted) = sort_out(step, &request.topics, expiry_ms)?;
+        let outcomes = self.with_group(cx, &request.group_id, |group, op| {
+            let (outcomes, accepted) = validate_offsets(op, &request.topics, expiry_ms)?;
             if !accepted.is_empty() {
-                group.check_committer(step, &committer, accepted.keys())?;
+                group.check_committer(op, &committer, accepted.keys())?;
             }
             for (id, (topic, committed)) in accepted {
                 pending.extend(
                     transaction.map(|it| (it, (topic.to_owned(), id.index), committed.clone())),
                 );
                 let change = Change::Offset(topic.to_owned(), id.index, Some(committed));
-                if transaction.is_some() { step.append(&change) } else { group.write(step, change) }
+                if transaction.is_some() { op.append(&change) } else { group.write(op, change) }
             }
             Ok(outcomes)
         });
@@ -199,7 +222,7 @@ impl Groups {
         if request.group_id.is_empty() {
             return Err(ResponseError::InvalidGroupId);
         }
-        self.with_group(cx, &request.group_id, |group, step| {
+        self.with_group(cx, &request.group_id, |group, op| {
             if !group.exists() {
                 return Err(ResponseError::GroupIdNotFound);
             }
@@ -219,7 +242,7 @@ impl Groups {
                     let is_there =
                         group.offsets.get(name, index).is_some() || group.pending.has(name, index);
                     if outcomes.last() == Some(&Ok(())) && is_there {
-                        group.write(step, Change::Offset(name.to_owned(), index, None));
+                        group.write(op, Change::Offset(name.to_owned(), index, None));
                     }
                 }
             }
@@ -231,27 +254,27 @@ impl Groups {
 type Accepted<'a> = BTreeMap<PartitionId, (&'a str, Committed)>;
 
 /// Checks each partition. Of one that is named twice, the last counts.
-fn sort_out<'a>(
-    step: &Step,
+fn validate_offsets<'a>(
+    op: &Operation,
     topics: &'a [OffsetCommitRequestTopic],
     expiry_ms: Option<i64>,
 ) -> Result<(Outcomes, Accepted<'a>), ResponseError> {
     let (mut outcomes, mut accepted) = (Vec::new(), Accepted::new());
     for topic in topics {
-        let (id, count) = step.cx.topics.find(&topic.name).unwrap_or_default();
+        let (id, count) = op.cx.topics.find(&topic.name).unwrap_or_default();
         let accept = |asked: &OffsetCommitRequestPartition| {
             let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
             if !(0..count).contains(&asked.partition_index) {
                 return Err(ResponseError::UnknownTopicOrPartition);
             }
-            if metadata.len() > step.settings.offset_metadata_max_bytes.min(MAX_TEXT_BYTES) {
+            if metadata.len() > op.settings.offset_metadata_max_bytes.min(MAX_TEXT_BYTES) {
                 return Err(ResponseError::OffsetMetadataTooLarge);
             }
             let committed = Committed {
                 offset: asked.committed_offset,
                 leader_epoch: asked.committed_leader_epoch,
                 metadata: metadata.to_owned(),
-                commit_ms: step.cx.wall_clock_ms,
+                commit_ms: op.cx.wall_clock_ms,
                 expiry_ms,
                 topic: if expiry_ms.is_some() { TopicId::NONE } else { id },
             };
@@ -265,9 +288,9 @@ fn sort_out<'a>(
     }
     // A commit is one batch, so that it is stored whole or not at all.
     let size = |(topic, it): &(&str, Committed)| {
-        step.group_id.len() + topic.len() + it.metadata.len() + RECORD_OVERHEAD_BYTES
+        op.group_id.len() + topic.len() + it.metadata.len() + RECORD_OVERHEAD_BYTES
     };
-    match accepted.values().map(size).sum::<usize>() <= step.cx.max_batch_bytes {
+    match accepted.values().map(size).sum::<usize>() <= op.cx.max_batch_bytes {
         true => Ok((outcomes, accepted)),
         false => Err(ResponseError::InvalidCommitOffsetSize),
     }
@@ -275,11 +298,11 @@ fn sort_out<'a>(
 
 impl Group {
     /// Drops the offsets of deleted topics. With `expires` also the old ones, and an unused group.
-    pub(super) fn sweep(&mut self, step: &mut Step, expires: bool) {
-        let (cx, retention_ms) = (step.cx, step.settings.offsets_retention_ms);
+    pub(super) fn sweep(&mut self, op: &mut Operation, expires: bool) {
+        let (cx, retention_ms) = (op.cx, op.settings.offsets_retention_ms);
         let subscribed = if expires { self.subscribed_topics(cx) } else { None };
         let (empty_since_ms, now_ms) = (self.empty_since_ms().unwrap_or(0), (cx.expiry_clock_ms)());
-        self.drop_offsets(step, |topic, committed| {
+        self.drop_offsets(op, |topic, committed| {
             let usual_expiry_ms =
                 committed.commit_ms.max(empty_since_ms).saturating_add(retention_ms);
             cx.topics.was_deleted(committed.topic)
@@ -288,12 +311,12 @@ impl Group {
                     && Some(committed.expiry_ms.unwrap_or(usual_expiry_ms)) <= now_ms
         });
         if expires && self.offsets.is_empty() && self.pending.is_empty() && self.is_unused() {
-            self.delete_membership(step);
+            self.delete_membership(op);
         }
     }
 
     /// A tombstone would undo a pending commit, so it spares the partitions that have one.
-    fn drop_offsets(&mut self, step: &mut Step, is_unwanted: impl Fn(&str, &Committed) -> bool) {
+    fn drop_offsets(&mut self, op: &mut Operation, is_unwanted: impl Fn(&str, &Committed) -> bool) {
         let all = self
             .offsets
             .0
@@ -305,20 +328,20 @@ impl Group {
         for change in Vec::from_iter(
             unwanted.map(|(topic, (&index, _))| Change::Offset(topic.clone(), index, None)),
         ) {
-            self.write(step, change);
+            self.write(op, change);
         }
     }
 
-    pub(super) fn drop_all_offsets(&mut self, step: &mut Step) {
+    pub(super) fn drop_all_offsets(&mut self, op: &mut Operation) {
         for (topic, index) in Vec::from_iter(self.pending.keys().cloned()) {
-            self.write(step, Change::Offset(topic, index, None));
+            self.write(op, Change::Offset(topic, index, None));
         }
-        self.drop_offsets(step, |_, _| true);
+        self.drop_offsets(op, |_, _| true);
     }
 
     fn check_committer<'a>(
         &mut self,
-        step: &mut Step,
+        op: &mut Operation,
         committer: &Committer,
         partitions: impl Iterator<Item = &'a PartitionId>,
     ) -> Result<(), ResponseError> {
@@ -332,7 +355,7 @@ impl Group {
         match (self.exists(), &mut self.membership) {
             (false, _) if committer.knows_member_epochs => Err(ResponseError::GroupIdNotFound),
             (false, _) => Err(ResponseError::IllegalGeneration),
-            (_, Membership::Classic(classic)) => classic.check_committer(step, committer),
+            (_, Membership::Classic(classic)) => classic.check_committer(op, committer),
             (_, Membership::Consumer(consumer)) => consumer.check_committer(committer, partitions),
         }
     }

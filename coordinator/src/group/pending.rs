@@ -7,16 +7,16 @@ use std::collections::BTreeMap;
 
 use ringmill_core::ProducerId;
 
-use super::{footprint::OFFSET_BYTES, records::Committed};
+use super::{memory::OFFSET_BYTES, records::Committed};
 
 /// A topic's name, and a partition.
 pub type Key = (String, i32);
 
 /// Each list is in the order of the log, and is never empty.
 #[derive(Default)]
-pub struct Pending(BTreeMap<Key, Vec<(ProducerId, Committed)>>);
+pub struct PendingOffsets(BTreeMap<Key, Vec<(ProducerId, Committed)>>);
 
-impl Pending {
+impl PendingOffsets {
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -26,7 +26,7 @@ impl Pending {
     }
 
     /// With the entries of the index by producer, which repeat the names.
-    pub fn footprint(&self, group_id: &str) -> usize {
+    pub fn memory_bytes(&self, group_id: &str) -> usize {
         let of_key = |((topic, _), list): (&Key, &Vec<(ProducerId, Committed)>)| {
             let names = group_id.len() + 2 * topic.len();
             list.iter().map(|(_, it)| 4 * OFFSET_BYTES + names + it.metadata.len()).sum::<usize>()
@@ -52,7 +52,12 @@ impl Pending {
     }
 
     /// Gives the offset that counts from now on, if that changes.
-    pub fn settle(&mut self, key: &Key, producer: ProducerId, commits: bool) -> Option<Committed> {
+    pub fn complete_transaction(
+        &mut self,
+        key: &Key,
+        producer: ProducerId,
+        commits: bool,
+    ) -> Option<Committed> {
         let list = self.0.get_mut(key)?;
         let position = list.iter().position(|(other, _)| *other == producer)?;
         let own = list.drain(if commits { 0 } else { position }..=position).next_back();

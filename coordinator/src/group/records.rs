@@ -11,19 +11,22 @@ use ringmill_net::{
     wire::{Reader, Writer},
 };
 
-use crate::{Record, encode, open};
+use crate::{
+    Record,
+    codec::{encode, open},
+};
 
 const OFFSET: i16 = 1;
 const CLASSIC_GROUP: i16 = 2;
 const GROUP_EPOCH: i16 = 3;
-const MEMBER_PROFILE: i16 = 5;
+const MEMBER_METADATA: i16 = 5;
 const TARGET_EPOCH: i16 = 6;
-const MEMBER_TARGET: i16 = 7;
-const MEMBER_PROGRESS: i16 = 8;
+const TARGET_ASSIGNMENT: i16 = 7;
+const CURRENT_ASSIGNMENT: i16 = 8;
 
 pub type Partitions = BTreeSet<PartitionId>;
 /// Each with the member's epoch when it got the partition.
-pub type Held = BTreeMap<PartitionId, i32>;
+pub type PartitionEpochs = BTreeMap<PartitionId, i32>;
 /// Each name with the member's metadata for it, the preferred first.
 pub type Protocols = Vec<(String, Bytes)>;
 
@@ -31,7 +34,7 @@ pub type Protocols = Vec<(String, Bytes)>;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     Offset(String, i32, Option<Committed>),
-    Classic(Option<StoredClassic>),
+    Classic(Option<ClassicGroupMetadata>),
     Consumer(ConsumerChange),
 }
 
@@ -42,9 +45,9 @@ pub enum ConsumerChange {
     Epoch(Option<(i32, i64)>),
     /// With the time of the assignment.
     TargetEpoch(Option<(i32, i64)>),
-    Profile(String, Option<Profile>),
+    MemberMetadata(String, Option<MemberMetadata>),
     Target(String, Option<Partitions>),
-    Progress(String, Option<Progress>),
+    CurrentAssignment(String, Option<CurrentAssignment>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -66,17 +69,17 @@ pub struct Client {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct StoredClassic {
+pub struct ClassicGroupMetadata {
     pub protocol_type: String,
     pub generation: i32,
     pub protocol: Option<String>,
     pub leader: Option<String>,
-    pub phase_since_ms: i64,
-    pub members: Vec<StoredMember>,
+    pub state_since_ms: i64,
+    pub members: Vec<ClassicMemberMetadata>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct StoredMember {
+pub struct ClassicMemberMetadata {
     pub id: String,
     pub instance_id: Option<String>,
     pub client: Client,
@@ -88,7 +91,7 @@ pub struct StoredMember {
 
 /// What a member of a consumer group has said of itself.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Profile {
+pub struct MemberMetadata {
     pub instance_id: Option<String>,
     pub rack: Option<String>,
     pub client: Client,
@@ -101,14 +104,14 @@ pub struct Profile {
     pub classic: Option<(i32, Protocols)>,
 }
 
-/// How far a member is on its way to its target.
+/// What a member owns now, on its way to its target assignment.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Progress {
+pub struct CurrentAssignment {
     pub epoch: i32,
     pub previous_epoch: i32,
     pub state: MemberState,
-    pub assigned: Held,
-    pub revoking: Held,
+    pub assigned: PartitionEpochs,
+    pub revoking: PartitionEpochs,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -116,9 +119,9 @@ pub enum MemberState {
     #[default]
     Stable = 0,
     /// It must give partitions up before it gets the next epoch.
-    Revoking = 1,
+    UnrevokedPartitions = 1,
     /// Others must give partitions up before it has all of its own.
-    Awaiting = 2,
+    UnreleasedPartitions = 2,
 }
 
 impl ConsumerChange {
@@ -128,9 +131,9 @@ impl ConsumerChange {
             self,
             Epoch(None)
                 | TargetEpoch(None)
-                | Profile(_, None)
+                | MemberMetadata(_, None)
                 | Target(_, None)
-                | Progress(_, None)
+                | CurrentAssignment(_, None)
         )
     }
 }
@@ -151,19 +154,19 @@ impl Change {
                 (key, committed.as_ref().map(Committed::encode))
             }
             Change::Classic(group) => {
-                (key(CLASSIC_GROUP, None), group.as_ref().map(StoredClassic::encode))
+                (key(CLASSIC_GROUP, None), group.as_ref().map(ClassicGroupMetadata::encode))
             }
             Change::Consumer(change) => match change {
                 ConsumerChange::Epoch(it) => (key(GROUP_EPOCH, None), it.map(encode_epoch)),
                 ConsumerChange::TargetEpoch(it) => (key(TARGET_EPOCH, None), it.map(encode_epoch)),
-                ConsumerChange::Profile(id, it) => {
-                    (key(MEMBER_PROFILE, Some(id)), it.as_ref().map(Profile::encode))
+                ConsumerChange::MemberMetadata(id, it) => {
+                    (key(MEMBER_METADATA, Some(id)), it.as_ref().map(MemberMetadata::encode))
                 }
                 ConsumerChange::Target(id, it) => {
-                    (key(MEMBER_TARGET, Some(id)), it.as_ref().map(encode_target))
+                    (key(TARGET_ASSIGNMENT, Some(id)), it.as_ref().map(encode_target))
                 }
-                ConsumerChange::Progress(id, it) => {
-                    (key(MEMBER_PROGRESS, Some(id)), it.as_ref().map(Progress::encode))
+                ConsumerChange::CurrentAssignment(id, it) => {
+                    (key(CURRENT_ASSIGNMENT, Some(id)), it.as_ref().map(CurrentAssignment::encode))
                 }
             },
         };
@@ -184,19 +187,21 @@ impl Change {
                 key.i32()?,
                 value.map(|it| Committed::decode(it, version)).transpose()?,
             ),
-            CLASSIC_GROUP => Change::Classic(value.map(StoredClassic::decode).transpose()?),
+            CLASSIC_GROUP => Change::Classic(value.map(ClassicGroupMetadata::decode).transpose()?),
             _ => Change::Consumer(match kind {
                 GROUP_EPOCH => ConsumerChange::Epoch(value.map(decode_epoch).transpose()?),
                 TARGET_EPOCH => ConsumerChange::TargetEpoch(value.map(decode_epoch).transpose()?),
-                MEMBER_PROFILE => {
-                    ConsumerChange::Profile(key.text()?, value.map(Profile::decode).transpose()?)
-                }
-                MEMBER_TARGET => {
+                MEMBER_METADATA => ConsumerChange::MemberMetadata(
+                    key.text()?,
+                    value.map(MemberMetadata::decode).transpose()?,
+                ),
+                TARGET_ASSIGNMENT => {
                     ConsumerChange::Target(key.text()?, value.map(decode_target).transpose()?)
                 }
-                MEMBER_PROGRESS => {
-                    ConsumerChange::Progress(key.text()?, value.map(Progress::decode).transpose()?)
-                }
+                CURRENT_ASSIGNMENT => ConsumerChange::CurrentAssignment(
+                    key.text()?,
+                    value.map(CurrentAssignment::decode).transpose()?,
+                ),
                 _ => return Err(DecodeError::new(format!("its type, {kind}, is unknown"))),
             }),
         };
@@ -233,14 +238,14 @@ impl Committed {
     }
 }
 
-impl StoredClassic {
+impl ClassicGroupMetadata {
     fn encode(&self) -> BytesMut {
         encode(3, false, |out| {
             out.text(&self.protocol_type);
             out.bytes.put_i32(self.generation);
             out.nullable_text(&self.protocol);
             out.nullable_text(&self.leader);
-            out.bytes.put_i64(self.phase_since_ms);
+            out.bytes.put_i64(self.state_since_ms);
             out.array(&self.members, |out, member| {
                 out.text(&member.id);
                 out.nullable_text(&member.instance_id);
@@ -253,9 +258,9 @@ impl StoredClassic {
         })
     }
 
-    fn decode(fields: &mut Reader) -> Result<StoredClassic, DecodeError> {
+    fn decode(fields: &mut Reader) -> Result<ClassicGroupMetadata, DecodeError> {
         let member = |fields: &mut Reader| {
-            let member = StoredMember {
+            let member = ClassicMemberMetadata {
                 id: fields.text()?,
                 instance_id: fields.nullable_text()?,
                 client: Client::decode(fields)?,
@@ -266,12 +271,12 @@ impl StoredClassic {
             };
             fields.skip_tags().map(|()| member)
         };
-        Ok(StoredClassic {
+        Ok(ClassicGroupMetadata {
             protocol_type: fields.text()?,
             generation: fields.i32()?,
             protocol: fields.nullable_text()?,
             leader: fields.nullable_text()?,
-            phase_since_ms: fields.i64()?,
+            state_since_ms: fields.i64()?,
             members: fields.array(member)?,
         })
     }
@@ -288,7 +293,7 @@ impl Client {
     }
 }
 
-impl Profile {
+impl MemberMetadata {
     fn encode(&self) -> BytesMut {
         encode(0, true, |out| {
             out.nullable_text(&self.instance_id);
@@ -313,7 +318,7 @@ impl Profile {
         })
     }
 
-    fn decode(fields: &mut Reader) -> Result<Profile, DecodeError> {
+    fn decode(fields: &mut Reader) -> Result<MemberMetadata, DecodeError> {
         let protocol = |fields: &mut Reader| {
             let protocol = (fields.text()?, blob(fields)?);
             fields.skip_tags().map(|()| protocol)
@@ -322,7 +327,7 @@ impl Profile {
             let _is_present = fields.i8()?;
             Ok((fields.i32()?, fields.array(protocol)?))
         };
-        Ok(Profile {
+        Ok(MemberMetadata {
             instance_id: fields.nullable_text()?,
             rack: fields.nullable_text()?,
             client: Client::decode(fields)?,
@@ -335,7 +340,7 @@ impl Profile {
     }
 }
 
-impl Progress {
+impl CurrentAssignment {
     fn encode(&self) -> BytesMut {
         encode(0, true, |out| {
             out.bytes.put_i32(self.epoch);
@@ -353,13 +358,13 @@ impl Progress {
         })
     }
 
-    fn decode(fields: &mut Reader) -> Result<Progress, DecodeError> {
-        Ok(Progress {
+    fn decode(fields: &mut Reader) -> Result<CurrentAssignment, DecodeError> {
+        Ok(CurrentAssignment {
             epoch: fields.i32()?,
             previous_epoch: fields.i32()?,
             state: match fields.i8()? {
-                1 => MemberState::Revoking,
-                2 => MemberState::Awaiting,
+                1 => MemberState::UnrevokedPartitions,
+                2 => MemberState::UnreleasedPartitions,
                 _ => MemberState::Stable,
             },
             assigned: take_partitions(fields)?,
@@ -411,7 +416,7 @@ fn put_partitions<'a>(
     });
 }
 
-fn take_partitions(fields: &mut Reader) -> Result<Held, DecodeError> {
+fn take_partitions(fields: &mut Reader) -> Result<PartitionEpochs, DecodeError> {
     let topics = fields.array(|fields| {
         let (topic, indexes) = (fields.id()?, fields.array(Reader::i32)?);
         let epochs = first_tag(fields, |it| it.array(Reader::i32))?.unwrap_or_default();

@@ -11,10 +11,10 @@ use kafka_protocol::{
 };
 
 use super::{State, Transactions};
-use crate::{Context, pattern::NamePattern, text};
+use crate::{Context, codec::text, pattern::NamePattern};
 
 /// Kafka has these too. No id is ever found in one of them here.
-const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+const TRANSIENT_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
 /// An empty set lets all pass.
 pub struct TransactionFilter {
@@ -39,7 +39,7 @@ impl TransactionFilter {
     }
 
     pub fn unknown_states(&self) -> impl Iterator<Item = &String> {
-        let known = || State::ALL.map(State::name).into_iter().chain(PASSING_STATES);
+        let known = || State::ALL.map(State::name).into_iter().chain(TRANSIENT_STATES);
         self.states.iter().filter(move |asked| !known().any(|name| name == *asked))
     }
 }

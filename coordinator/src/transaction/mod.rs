@@ -76,7 +76,7 @@ struct Transaction {
     previous: Option<Producer>,
     timeout_ms: i32,
     state: State,
-    has_raised_epoch: bool,
+    has_bumped_epoch: bool,
     partitions: Partitions,
     started_ms: i64,
     updated_ms: i64,
@@ -120,7 +120,7 @@ impl Transaction {
 
     fn ending(&self, id: &Arc<str>) -> Option<Ending> {
         let State::Prepared { commits } = self.state else { return None };
-        let Transaction { producer, has_raised_epoch: raises_epoch, .. } = *self;
+        let Transaction { producer, has_bumped_epoch: raises_epoch, .. } = *self;
         Some(Ending {
             id: id.clone(),
             producer,
@@ -131,12 +131,12 @@ impl Transaction {
     }
 
     /// Decides it under the next epoch, which fences all that is still on its way.
-    fn decided_with_new_epoch(&self, commits: bool, previous: Option<Producer>) -> Transaction {
+    fn prepared_with_new_epoch(&self, commits: bool, previous: Option<Producer>) -> Transaction {
         Transaction {
             producer: Producer { epoch: self.producer.epoch.saturating_add(1), ..self.producer },
             previous,
             state: State::Prepared { commits },
-            has_raised_epoch: true,
+            has_bumped_epoch: true,
             ..self.clone()
         }
     }
@@ -245,7 +245,7 @@ impl Machine for Transactions {
         if let Some((_, id)) = self.timeouts.first().filter(|it| it.0 <= cx.now).cloned() {
             let due = &self.by_id[&id];
             tracing::info!(?id, due.timeout_ms, "aborting a transaction that has timed out");
-            self.store(cx, &id, due.decided_with_new_epoch(false, Some(due.producer)));
+            self.store(cx, &id, due.prepared_with_new_epoch(false, Some(due.producer)));
         } else if let Some((_, id)) =
             self.expiries_ms.first().filter(|it| Some(it.0) <= self.clocks.1).cloned()
         {

@@ -7,7 +7,10 @@ use ringmill_core::ProducerId;
 use ringmill_net::{decode::DecodeError, wire::Writer};
 
 use super::{Producer, State, Transaction};
-use crate::{Record, encode, open};
+use crate::{
+    Record,
+    codec::{encode, open},
+};
 
 const PREVIOUS_ID_TAG: usize = 0;
 const VERSION_TAG: usize = 2;
@@ -41,7 +44,7 @@ impl Transaction {
         out.bytes.put_i64(self.started_ms);
         let tags = [
             self.previous.map(|it| (PREVIOUS_ID_TAG, it.id.0.to_be_bytes().to_vec())),
-            self.has_raised_epoch.then(|| (VERSION_TAG, 2i16.to_be_bytes().to_vec())),
+            self.has_bumped_epoch.then(|| (VERSION_TAG, 2i16.to_be_bytes().to_vec())),
             self.previous.map(|it| (PREVIOUS_EPOCH_TAG, it.epoch.to_be_bytes().to_vec())),
         ];
         out.tags(&Vec::from_iter(tags.into_iter().flatten()));
@@ -68,7 +71,7 @@ impl Transaction {
             previous,
             timeout_ms,
             state: *state.ok_or_else(|| DecodeError::new("its state is unknown"))?,
-            has_raised_epoch: tag(VERSION_TAG).is_some(),
+            has_bumped_epoch: tag(VERSION_TAG).is_some(),
             partitions: partitions.into_iter().collect(),
             started_ms,
             updated_ms,

@@ -5,7 +5,7 @@
 use kafka_protocol::ResponseError;
 
 use super::{Partitions, Producer, State, Transaction, Transactions};
-use crate::{Context, MAX_TEXT_BYTES};
+use crate::{Context, codec::MAX_TEXT_BYTES};
 
 /// Only markers have it. A producer gets a new id instead.
 const LAST_EPOCH: i16 = i16::MAX;
@@ -27,19 +27,19 @@ impl Transactions {
             return Err(ResponseError::InvalidTransactionTimeout);
         }
         let producer = match self.by_id.get(id) {
-            None => draw(cx)?,
+            None => new_producer(cx)?,
             Some(known) => {
                 let is_retry = claimed.is_some() && claimed == known.previous;
                 if !is_retry && claimed.is_some_and(|claimed| claimed != known.producer) {
                     return Err(ResponseError::ProducerFenced);
                 }
                 if known.state == State::Ongoing {
-                    self.store(cx, id, known.decided_with_new_epoch(false, claimed));
+                    self.store(cx, id, known.prepared_with_new_epoch(false, claimed));
                     return Err(ResponseError::ConcurrentTransactions);
                 }
                 known.check_has_no_markers_due()?;
                 match known.producer.epoch.saturating_add((!is_retry).into()) {
-                    LAST_EPOCH => draw(cx)?,
+                    LAST_EPOCH => new_producer(cx)?,
                     epoch => Producer { epoch, ..known.producer },
                 }
             }
@@ -49,7 +49,7 @@ impl Transactions {
             previous: claimed,
             timeout_ms,
             state: State::Empty,
-            has_raised_epoch: false,
+            has_bumped_epoch: false,
             partitions: Partitions::new(),
             started_ms: -1,
             updated_ms: -1,
@@ -87,7 +87,7 @@ impl Transactions {
         let mut open = Transaction {
             state: State::Ongoing,
             previous: None,
-            has_raised_epoch: false,
+            has_bumped_epoch: false,
             started_ms,
             ..known.clone()
         };
@@ -120,14 +120,14 @@ impl Transactions {
     ) -> Result<(), ResponseError> {
         let known = self.current(id, producer)?;
         if known.state != State::Ongoing {
-            return known.check_was_decided(commits);
+            return known.check_was_prepared(commits);
         }
         self.store(cx, id, Transaction { state: State::Prepared { commits }, ..known.clone() });
         Ok(())
     }
 
     /// EndTxn under KIP-890. Gives the producer's identity for its next transaction.
-    pub fn end_and_raise_epoch(
+    pub fn end_and_bump_epoch(
         &mut self,
         cx: &Context,
         (id, producer): (&str, Producer),
@@ -136,7 +136,7 @@ impl Transactions {
         let is_retry =
             |it: &&Transaction| it.previous == Some(producer) && it.state != State::Empty;
         if let Some(known) = self.by_id.get(id).filter(is_retry) {
-            known.check_was_decided(commits)?;
+            known.check_was_prepared(commits)?;
         } else {
             let known = self.current(id, producer)?;
             known.check_has_no_markers_due()?;
@@ -144,12 +144,12 @@ impl Transactions {
             if commits && known.state != State::Ongoing {
                 return Err(ResponseError::InvalidTxnState);
             }
-            self.store(cx, id, known.decided_with_new_epoch(commits, Some(producer)));
+            self.store(cx, id, known.prepared_with_new_epoch(commits, Some(producer)));
         }
         let decided = &self.by_id[id];
         if decided.producer.epoch == LAST_EPOCH {
             decided.check_has_no_markers_due()?;
-            self.store(cx, id, Transaction { producer: draw(cx)?, ..decided.clone() });
+            self.store(cx, id, Transaction { producer: new_producer(cx)?, ..decided.clone() });
         }
         Ok(self.by_id[id].producer)
     }
@@ -177,7 +177,7 @@ impl Transaction {
         }
     }
 
-    fn check_was_decided(&self, asked: bool) -> Result<(), ResponseError> {
+    fn check_was_prepared(&self, asked: bool) -> Result<(), ResponseError> {
         match self.state {
             State::Prepared { commits } | State::Complete { commits } if commits == asked => Ok(()),
             _ => Err(ResponseError::InvalidTxnState),
@@ -185,7 +185,7 @@ impl Transaction {
     }
 }
 
-fn draw(cx: &Context) -> Result<Producer, ResponseError> {
+fn new_producer(cx: &Context) -> Result<Producer, ResponseError> {
     let id = (cx.draw_producer_id)().ok_or(ResponseError::CoordinatorLoadInProgress)?;
     Ok(Producer { id, epoch: 0 })
 }

@@ -1,7 +1,7 @@
 use kafka_protocol::{ResponseError, ResponseError::*, messages::ListTransactionsRequest};
 
 use super::*;
-use crate::{rig::Host, text};
+use crate::{codec::text, test_host::Host};
 
 const TIMEOUT_MS: u64 = 60_000;
 const EXPIRATION_MS: u64 = 1_000_000;
@@ -39,7 +39,7 @@ impl World {
     }
 
     fn raise(&mut self, producer: Producer, commits: bool) -> Result<Producer, ResponseError> {
-        self.call(|it, cx| it.end_and_raise_epoch(cx, ("x", producer), commits))
+        self.call(|it, cx| it.end_and_bump_epoch(cx, ("x", producer), commits))
     }
 
     /// Gives the outcome and the epoch of the markers that were due.

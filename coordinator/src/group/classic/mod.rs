@@ -15,18 +15,18 @@ use kafka_protocol::{
 };
 use ringmill_core::runtime::Tick;
 
-pub use self::requests::{Joiner, refuse_join, refuse_sync};
+pub use self::requests::{JoiningMember, refuse_join, refuse_sync};
 use super::{
-    Step, Ticket, embedded,
-    footprint::{self, MEMBER_BYTES},
-    records::{Change, Client, Protocols, StoredClassic, StoredMember},
+    Operation, Ticket, embedded,
+    memory::{self, MEMBER_BYTES},
+    records::{Change, ClassicGroupMetadata, ClassicMemberMetadata, Client, Protocols},
 };
-use crate::{Topics, text};
+use crate::{Topics, codec::text};
 
 #[derive(Default)]
 pub struct ClassicGroup {
-    phase: Phase,
-    phase_since_ms: i64,
+    state: State,
+    state_since_ms: i64,
     generation: i32,
     /// Empty until it has had a member.
     protocol_type: String,
@@ -37,8 +37,8 @@ pub struct ClassicGroup {
     instances: BTreeMap<String, String>,
     /// Ids that were handed out and not yet used, with their expiry.
     pending: BTreeMap<String, Tick>,
-    /// How many members speak each protocol.
-    speakers: BTreeMap<String, usize>,
+    /// How many members support each protocol.
+    supported_protocols: BTreeMap<String, usize>,
     /// How many members wait for the reply to their JoinGroup.
     joined: usize,
     /// Members that have not sent their SyncGroup by then are removed.
@@ -47,14 +47,14 @@ pub struct ClassicGroup {
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Phase {
+enum State {
     #[default]
     Empty,
-    Joining {
+    PreparingRebalance {
         deadline: Tick,
         delay: Option<InitialDelay>,
     },
-    Syncing,
+    CompletingRebalance,
     Stable,
 }
 
@@ -62,7 +62,7 @@ enum Phase {
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct InitialDelay {
     until: Tick,
-    has_newcomer: bool,
+    has_new_member: bool,
 }
 
 #[derive(Default)]
@@ -73,16 +73,16 @@ struct Member {
     session_timeout_ms: i32,
     protocols: Protocols,
     /// It has not joined since the log was replayed, which holds only the chosen protocol.
-    may_speak_more: bool,
+    has_only_chosen_protocol: bool,
     assignment: Bytes,
-    /// It does not count while a request is parked.
+    /// It does not count while a request is pending.
     expires_at: Tick,
-    parked: Option<Parked>,
+    pending_request: Option<PendingRequest>,
     has_synced: bool,
 }
 
 #[derive(Clone, Copy)]
-enum Parked {
+enum PendingRequest {
     Join(Ticket),
     Sync(Ticket),
 }
@@ -94,22 +94,28 @@ impl Member {
     }
 
     fn has_joined(&self) -> bool {
-        matches!(self.parked, Some(Parked::Join(_)))
+        matches!(self.pending_request, Some(PendingRequest::Join(_)))
     }
 
-    fn keep_alive(&mut self, step: &mut Step) {
-        self.expires_at = step.deadline(self.session_timeout_ms);
+    fn keep_alive(&mut self, op: &mut Operation) {
+        self.expires_at = op.deadline(self.session_timeout_ms);
     }
 }
 
 impl ClassicGroup {
-    pub fn restore(stored: StoredClassic) -> ClassicGroup {
-        let StoredClassic { protocol_type, generation, protocol, leader, phase_since_ms, members } =
-            stored;
-        let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
+    pub fn restore(stored: ClassicGroupMetadata) -> ClassicGroup {
+        let ClassicGroupMetadata {
+            protocol_type,
+            generation,
+            protocol,
+            leader,
+            state_since_ms,
+            members,
+        } = stored;
+        let state = if members.is_empty() { State::Empty } else { State::Stable };
         let mut group = ClassicGroup {
-            phase,
-            phase_since_ms,
+            state,
+            state_since_ms,
             generation,
             protocol_type,
             protocol,
@@ -117,7 +123,7 @@ impl ClassicGroup {
             is_stored: true,
             ..Default::default()
         };
-        for StoredMember {
+        for ClassicMemberMetadata {
             id,
             instance_id,
             client,
@@ -134,7 +140,7 @@ impl ClassicGroup {
                 rebalance_timeout_ms,
                 session_timeout_ms,
                 protocols,
-                may_speak_more: true,
+                has_only_chosen_protocol: true,
                 assignment,
                 ..Member::default()
             };
@@ -143,8 +149,8 @@ impl ClassicGroup {
         group
     }
 
-    pub fn snapshot(&self) -> StoredClassic {
-        let member = |(id, member): (&String, &Member)| StoredMember {
+    pub fn snapshot(&self) -> ClassicGroupMetadata {
+        let member = |(id, member): (&String, &Member)| ClassicMemberMetadata {
             id: id.clone(),
             instance_id: member.instance_id.clone(),
             client: member.client.clone(),
@@ -153,12 +159,12 @@ impl ClassicGroup {
             subscription: member.metadata(&self.protocol),
             assignment: member.assignment.clone(),
         };
-        StoredClassic {
+        ClassicGroupMetadata {
             protocol_type: self.protocol_type.clone(),
             generation: self.generation,
             protocol: self.protocol.clone(),
             leader: self.leader.clone(),
-            phase_since_ms: self.phase_since_ms,
+            state_since_ms: self.state_since_ms,
             members: self.members.iter().map(member).collect(),
         }
     }
@@ -168,10 +174,10 @@ impl ClassicGroup {
             || instance_id.is_some_and(|it| self.instances.contains_key(it))
     }
 
-    pub fn footprint(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         let of_member = |(id, it): (&String, &Member)| {
             let ids = 2 * (id.len() + it.instance_id.as_ref().map_or(0, String::len));
-            let data = footprint::of_protocols(&it.protocols) + it.assignment.len();
+            let data = memory::of_protocols(&it.protocols) + it.assignment.len();
             MEMBER_BYTES + ids + it.client.id.len() + data
         };
         let pending = self.pending.keys().map(|id| MEMBER_BYTES + id.len());
@@ -187,7 +193,7 @@ impl ClassicGroup {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.phase == Phase::Empty
+        self.state == State::Empty
     }
 
     pub fn is_unused(&self) -> bool {
@@ -199,7 +205,7 @@ impl ClassicGroup {
     }
 
     pub fn empty_since_ms(&self) -> Option<i64> {
-        self.is_empty().then_some(self.phase_since_ms)
+        self.is_empty().then_some(self.state_since_ms)
     }
 
     pub fn protocol_type(&self) -> &str {
@@ -211,11 +217,11 @@ impl ClassicGroup {
     }
 
     pub fn state_name(&self) -> &'static str {
-        match self.phase {
-            Phase::Empty => "Empty",
-            Phase::Joining { .. } => "PreparingRebalance",
-            Phase::Syncing => "CompletingRebalance",
-            Phase::Stable => "Stable",
+        match self.state {
+            State::Empty => "Empty",
+            State::PreparingRebalance { .. } => "PreparingRebalance",
+            State::CompletingRebalance => "CompletingRebalance",
+            State::Stable => "Stable",
         }
     }
 
@@ -231,7 +237,7 @@ impl ClassicGroup {
     }
 
     pub fn describe(&self) -> DescribedGroup {
-        let is_stable = self.phase == Phase::Stable;
+        let is_stable = self.state == State::Stable;
         let if_stable = |bytes| if is_stable { bytes } else { Bytes::new() };
         let member = |(id, member): (&String, &Member)| {
             DescribedGroupMember::default()
@@ -251,30 +257,30 @@ impl ClassicGroup {
             .with_members(self.members.iter().map(member).collect())
     }
 
-    pub fn restart_timers(&mut self, step: &mut Step) {
-        self.members.values_mut().for_each(|member| member.keep_alive(step));
+    pub fn restart_timers(&mut self, op: &mut Operation) {
+        self.members.values_mut().for_each(|member| member.keep_alive(op));
     }
 
     /// Answers every parked request with `error`.
-    pub fn dismiss_all(&mut self, step: &mut Step, error: ResponseError) {
-        self.members.iter_mut().for_each(|(id, member)| dismiss(step, id, member, error));
+    pub fn dismiss_all(&mut self, op: &mut Operation, error: ResponseError) {
+        self.members.iter_mut().for_each(|(id, member)| dismiss(op, id, member, error));
         self.joined = 0;
     }
 
-    fn store(&mut self, step: &mut Step) {
-        step.append(&Change::Classic(Some(self.snapshot())));
+    fn store(&mut self, op: &mut Operation) {
+        op.append(&Change::Classic(Some(self.snapshot())));
         self.is_stored = true;
     }
 
-    fn enter(&mut self, step: &Step, phase: Phase) {
-        (self.phase, self.phase_since_ms) = (phase, step.cx.wall_clock_ms);
+    fn enter(&mut self, op: &Operation, state: State) {
+        (self.state, self.state_since_ms) = (state, op.cx.wall_clock_ms);
     }
 
     fn insert(&mut self, id: String, member: Member) {
         member
             .protocols
             .iter()
-            .for_each(|(name, _)| *self.speakers.entry(name.clone()).or_default() += 1);
+            .for_each(|(name, _)| *self.supported_protocols.entry(name.clone()).or_default() += 1);
         self.instances.extend(member.instance_id.clone().map(|instance| (instance, id.clone())));
         self.joined += usize::from(member.has_joined());
         self.leader.get_or_insert_with(|| id.clone());
@@ -282,22 +288,22 @@ impl ClassicGroup {
     }
 
     /// Takes a member out, and answers its parked request with `error`. It may be put back.
-    fn extract(&mut self, step: &mut Step, id: &str, error: ResponseError) -> Option<Member> {
+    fn extract(&mut self, op: &mut Operation, id: &str, error: ResponseError) -> Option<Member> {
         let mut member = self.members.remove(id)?;
         for (name, _) in &member.protocols {
-            match self.speakers.get_mut(name) {
+            match self.supported_protocols.get_mut(name) {
                 Some(count @ 2..) => *count -= 1,
-                _ => drop(self.speakers.remove(name)),
+                _ => drop(self.supported_protocols.remove(name)),
             }
         }
         member.instance_id.iter().for_each(|instance| drop(self.instances.remove(instance)));
         self.joined -= usize::from(member.has_joined());
-        dismiss(step, id, &mut member, error);
+        dismiss(op, id, &mut member, error);
         Some(member)
     }
 
     fn is_spoken_by_all(&self, protocol: &str) -> bool {
-        self.speakers.get(protocol).copied().unwrap_or(0) == self.members.len()
+        self.supported_protocols.get(protocol).copied().unwrap_or(0) == self.members.len()
     }
 
     fn check_member(&self, id: &str, instance_id: Option<&str>) -> Result<(), ResponseError> {
@@ -323,11 +329,11 @@ impl ClassicGroup {
     }
 }
 
-fn dismiss(step: &mut Step, id: &str, member: &mut Member, error: ResponseError) {
-    match member.parked.take() {
-        Some(Parked::Join(ticket)) => step.reply(ticket, refuse_join(id, error)),
-        Some(Parked::Sync(ticket)) => step.reply(ticket, refuse_sync(error)),
+fn dismiss(op: &mut Operation, id: &str, member: &mut Member, error: ResponseError) {
+    match member.pending_request.take() {
+        Some(PendingRequest::Join(ticket)) => op.reply(ticket, refuse_join(id, error)),
+        Some(PendingRequest::Sync(ticket)) => op.reply(ticket, refuse_sync(error)),
         None => return,
     }
-    member.keep_alive(step);
+    member.keep_alive(op);
 }

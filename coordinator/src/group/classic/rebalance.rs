@@ -1,4 +1,4 @@
-//! The phases of a classic group, and its timeouts.
+//! The states of a classic group, and its timeouts.
 
 use std::collections::BTreeMap;
 
@@ -7,78 +7,83 @@ use kafka_protocol::{
     messages::{JoinGroupResponse, join_group_response::JoinGroupResponseMember},
 };
 
-use super::{ClassicGroup, InitialDelay, Member, Parked, Phase};
+use super::{ClassicGroup, InitialDelay, Member, PendingRequest, State};
 use crate::{
-    group::{Reply, Step},
-    text,
+    codec::text,
+    group::{Operation, Reply},
 };
 
 impl ClassicGroup {
     /// Starts to gather joins, unless it does so already, and ends that if all are there.
-    pub fn rebalance(&mut self, step: &mut Step) {
-        if self.phase == Phase::Syncing {
+    pub fn rebalance(&mut self, op: &mut Operation) {
+        if self.state == State::CompletingRebalance {
             let syncing = self.members.iter_mut().filter(|(_, member)| !member.has_joined());
             syncing.for_each(|(id, it)| {
-                super::dismiss(step, id, it, ResponseError::RebalanceInProgress)
+                super::dismiss(op, id, it, ResponseError::RebalanceInProgress)
             });
         }
-        if !matches!(self.phase, Phase::Joining { .. }) {
+        if !matches!(self.state, State::PreparingRebalance { .. }) {
             let (timeout_ms, delay_ms) =
-                (self.rebalance_timeout_ms(), step.settings.initial_rebalance_delay_ms);
+                (self.rebalance_timeout_ms(), op.settings.initial_rebalance_delay_ms);
             let delay = (self.is_empty() && delay_ms > 0)
-                .then(|| InitialDelay { until: step.deadline(delay_ms), has_newcomer: false });
-            let deadline = step.deadline(timeout_ms);
-            self.enter(step, Phase::Joining { deadline, delay });
+                .then(|| InitialDelay { until: op.deadline(delay_ms), has_new_member: false });
+            let deadline = op.deadline(timeout_ms);
+            self.enter(op, State::PreparingRebalance { deadline, delay });
             self.sync_deadline = None;
         }
-        self.end_joining_if_complete(step);
+        self.try_complete_join(op);
     }
 
-    pub fn on_alarm(&mut self, step: &mut Step) {
-        let now = step.cx.now;
+    pub fn on_alarm(&mut self, op: &mut Operation) {
+        let now = op.cx.now;
         self.pending.retain(|_, expiry| *expiry > now);
         let is_sync_overdue = self.sync_deadline.take_if(|deadline| *deadline <= now).is_some();
         let is_gone = |it: &Member| {
-            it.parked.is_none() && it.expires_at <= now || is_sync_overdue && !it.has_synced
+            it.pending_request.is_none() && it.expires_at <= now
+                || is_sync_overdue && !it.has_synced
         };
-        if self.remove_where(step, "it has fallen silent", is_gone) {
-            self.rebalance(step);
+        if self.remove_where(op, "it has fallen silent", is_gone) {
+            self.rebalance(op);
         }
-        match self.phase {
-            Phase::Joining { deadline, delay: Some(InitialDelay { until, has_newcomer }) }
-                if until <= now =>
-            {
-                if has_newcomer && now < deadline {
-                    let until =
-                        step.deadline(step.settings.initial_rebalance_delay_ms).min(deadline);
-                    let delay = Some(InitialDelay { until, has_newcomer: false });
-                    self.phase = Phase::Joining { deadline, delay };
+        match self.state {
+            State::PreparingRebalance {
+                deadline,
+                delay: Some(InitialDelay { until, has_new_member }),
+            } if until <= now => {
+                if has_new_member && now < deadline {
+                    let until = op.deadline(op.settings.initial_rebalance_delay_ms).min(deadline);
+                    let delay = Some(InitialDelay { until, has_new_member: false });
+                    self.state = State::PreparingRebalance { deadline, delay };
                 } else {
-                    self.end_joining(step);
+                    self.complete_join(op);
                 }
             }
-            Phase::Joining { deadline, delay: None } if deadline <= now => self.end_joining(step),
-            _ => self.end_joining_if_complete(step),
+            State::PreparingRebalance { deadline, delay: None } if deadline <= now => {
+                self.complete_join(op)
+            }
+            _ => self.try_complete_join(op),
         }
 
-        let phase_ends = match self.phase {
-            Phase::Joining { deadline, delay } => Some(delay.map_or(deadline, |delay| delay.until)),
+        let phase_ends = match self.state {
+            State::PreparingRebalance { deadline, delay } => {
+                Some(delay.map_or(deadline, |delay| delay.until))
+            }
             _ => self.sync_deadline,
         };
         let sessions =
-            self.members.values().filter(|it| it.parked.is_none()).map(|it| it.expires_at);
+            self.members.values().filter(|it| it.pending_request.is_none()).map(|it| it.expires_at);
         sessions
             .chain(self.pending.values().copied())
             .chain(phase_ends)
-            .for_each(|at| _ = step.wake_at(at));
+            .for_each(|at| _ = op.wake_at(at));
     }
 
-    pub(super) fn end_joining_if_complete(&mut self, step: &mut Step) {
-        if matches!(self.phase, Phase::Joining { delay: None, .. })
+    pub(super) fn try_complete_join(&mut self, op: &mut Operation) {
+        if matches!(self.state, State::PreparingRebalance { delay: None, .. })
             && self.joined == self.members.len()
             && self.pending.is_empty()
         {
-            self.end_joining(step);
+            self.complete_join(op);
         }
     }
 
@@ -110,8 +115,8 @@ impl ClassicGroup {
             .with_members(members.unwrap_or_default())
     }
 
-    fn end_joining(&mut self, step: &mut Step) {
-        self.remove_where(step, "it has not rejoined in time", |it| {
+    fn complete_join(&mut self, op: &mut Operation) {
+        self.remove_where(op, "it has not rejoined in time", |it| {
             !it.has_joined() && it.instance_id.is_none()
         });
         let has_joined = |id: &String| self.members.get(id).is_some_and(Member::has_joined);
@@ -120,30 +125,30 @@ impl ClassicGroup {
         let Some(leader) = self.leader.clone() else {
             if self.members.is_empty() {
                 (self.generation, self.protocol) = (self.generation.wrapping_add(1), None);
-                self.enter(step, Phase::Empty);
-                return self.store(step);
+                self.enter(op, State::Empty);
+                return self.store(op);
             }
             // Only static members are left. One returns, or their sessions end.
-            let deadline = step.deadline(self.rebalance_timeout_ms().max(1000));
-            return self.phase = Phase::Joining { deadline, delay: None };
+            let deadline = op.deadline(self.rebalance_timeout_ms().max(1000));
+            return self.state = State::PreparingRebalance { deadline, delay: None };
         };
 
         (self.generation, self.protocol) =
             (self.generation.wrapping_add(1), self.choose_protocol());
-        self.enter(step, Phase::Syncing);
-        self.sync_deadline = Some(step.deadline(self.rebalance_timeout_ms()));
-        let (group, generation, members) = (step.group_id, self.generation, self.members.len());
+        self.enter(op, State::CompletingRebalance);
+        self.sync_deadline = Some(op.deadline(self.rebalance_timeout_ms()));
+        let (group, generation, members) = (op.group_id, self.generation, self.members.len());
         tracing::info!(?group, generation, members, "a group has rebalanced");
         for (id, member) in &self.members {
-            if let Some(Parked::Join(ticket)) = member.parked {
-                step.reply(ticket, Reply::Join(self.join_response(id, &leader)));
+            if let Some(PendingRequest::Join(ticket)) = member.pending_request {
+                op.reply(ticket, Reply::Join(self.join_response(id, &leader)));
             }
         }
         for member in self.members.values_mut() {
             // An absent static member keeps its place until its session ends.
             member.has_synced = !member.has_joined();
-            if member.parked.take().is_some() {
-                member.keep_alive(step);
+            if member.pending_request.take().is_some() {
+                member.keep_alive(op);
             }
         }
         self.joined = 0;
@@ -152,7 +157,7 @@ impl ClassicGroup {
     /// Says whether there were any.
     fn remove_where(
         &mut self,
-        step: &mut Step,
+        op: &mut Operation,
         reason: &str,
         is_gone: impl Fn(&Member) -> bool,
     ) -> bool {
@@ -160,8 +165,8 @@ impl ClassicGroup {
             self.members.iter().filter(|(_, it)| is_gone(it)).map(|(id, _)| id.clone()),
         );
         for member in &gone {
-            tracing::info!(group = ?step.group_id, ?member, "removing a member: {reason}");
-            self.extract(step, member, ResponseError::UnknownMemberId);
+            tracing::info!(group = ?op.group_id, ?member, "removing a member: {reason}");
+            self.extract(op, member, ResponseError::UnknownMemberId);
         }
         !gone.is_empty()
     }

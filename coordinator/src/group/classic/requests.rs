@@ -10,21 +10,21 @@ use kafka_protocol::{
     },
 };
 
-use super::{ClassicGroup, Member, Parked, Phase};
+use super::{ClassicGroup, Member, PendingRequest, State};
 use crate::{
+    codec::text,
     group::{
-        Reply, Step, Ticket,
+        Operation, Reply, Ticket,
         offsets::Committer,
         records::{Client, Protocols},
     },
-    text,
 };
 
 /// Of a client's id or an instance's, as the start of a member's.
 const MAX_ID_PREFIX_BYTES: usize = 1000;
 
 /// A JoinGroup. It shares no memory with the request's frame.
-pub struct Joiner {
+pub struct JoiningMember {
     pub ticket: Ticket,
     pub member_id: String,
     /// It came without an id, and `member_id` has been drawn for it.
@@ -38,23 +38,23 @@ pub struct Joiner {
     version: i16,
 }
 
-impl Joiner {
+impl JoiningMember {
     pub fn new(
-        step: &Step,
+        op: &Operation,
         ticket: Ticket,
         client: Client,
         version: i16,
         request: &JoinGroupRequest,
-    ) -> Joiner {
+    ) -> JoiningMember {
         let instance_id = request.group_instance_id.as_deref().map(str::to_owned);
         let draw = || {
             let prefix = instance_id.as_ref().unwrap_or(&client.id);
             let prefix = &prefix[..prefix.floor_char_boundary(MAX_ID_PREFIX_BYTES)];
-            format!("{prefix}-{}", uuid::Uuid::from((step.cx.draw_id)()))
+            format!("{prefix}-{}", uuid::Uuid::from((op.cx.draw_id)()))
         };
         let (is_new, mut seen) = (request.member_id.is_empty(), BTreeSet::new());
         let distinct = request.protocols.iter().filter(|protocol| seen.insert(&protocol.name));
-        Joiner {
+        JoiningMember {
             ticket,
             member_id: if is_new { draw() } else { request.member_id.to_string() },
             is_new,
@@ -75,7 +75,7 @@ impl Joiner {
     }
 
     /// Such a one is sent its id first, so that a lost reply leaves no member behind (KIP-394).
-    pub fn must_return_with_id(&self) -> bool {
+    pub fn requires_known_member_id(&self) -> bool {
         self.is_new && self.instance_id.is_none() && self.version >= 4
     }
 }
@@ -92,7 +92,7 @@ pub fn refuse_sync(error: ResponseError) -> Reply {
 
 impl ClassicGroup {
     /// Unless it fails, the joiner's ticket is answered or parked.
-    pub fn join(&mut self, step: &mut Step, joiner: Joiner) -> Result<(), ResponseError> {
+    pub fn join(&mut self, op: &mut Operation, joiner: JoiningMember) -> Result<(), ResponseError> {
         let id = &joiner.member_id;
         let is_pending = self.pending.contains_key(id) && joiner.instance_id.is_none();
         let predecessor = joiner
@@ -102,9 +102,9 @@ impl ClassicGroup {
             .filter(|_| joiner.is_new)
             .cloned();
         let is_newcomer = is_pending || joiner.is_new && predecessor.is_none();
-        if is_newcomer && self.members.len() >= step.settings.max_size {
+        if is_newcomer && self.members.len() >= op.settings.max_size {
             self.pending.remove(id);
-            self.end_joining_if_complete(step);
+            self.try_complete_join(op);
             return Err(ResponseError::GroupMaxSizeReached);
         }
         let shares_protocol = joiner.protocols.iter().any(|(name, _)| self.is_spoken_by_all(name));
@@ -113,29 +113,29 @@ impl ClassicGroup {
         }
         if !shares_protocol {
             // Clients take a refusal for final, so the others must first say what they speak.
-            if self.members.iter().any(|(other, it)| other != id && it.may_speak_more) {
-                self.rebalance(step);
+            if self.members.iter().any(|(other, it)| other != id && it.has_only_chosen_protocol) {
+                self.rebalance(op);
                 return Err(ResponseError::CoordinatorLoadInProgress);
             }
             return Err(ResponseError::InconsistentGroupProtocol);
         }
 
-        if joiner.must_return_with_id() {
-            self.pending.insert(id.clone(), step.deadline(joiner.session_timeout_ms));
-            step.reply(joiner.ticket, refuse_join(id, ResponseError::MemberIdRequired));
+        if joiner.requires_known_member_id() {
+            self.pending.insert(id.clone(), op.deadline(joiner.session_timeout_ms));
+            op.reply(joiner.ticket, refuse_join(id, ResponseError::MemberIdRequired));
         } else if let Some(predecessor) = predecessor {
-            self.replace_instance(step, &predecessor, joiner);
+            self.replace_instance(op, &predecessor, joiner);
         } else if is_newcomer {
             self.pending.remove(id);
-            if let Phase::Joining { delay: Some(delay), .. } = &mut self.phase {
-                delay.has_newcomer = true;
+            if let State::PreparingRebalance { delay: Some(delay), .. } = &mut self.state {
+                delay.has_new_member = true;
             }
             self.protocol_type.clone_from(&joiner.protocol_type);
-            self.park(joiner, Member::default());
-            self.rebalance(step);
+            self.set_pending(joiner, Member::default());
+            self.rebalance(op);
         } else {
             self.check_member(id, joiner.instance_id.as_deref())?;
-            self.rejoin(step, joiner);
+            self.rejoin(op, joiner);
         }
         Ok(())
     }
@@ -143,11 +143,11 @@ impl ClassicGroup {
     /// Unless it fails, the ticket is answered or parked.
     pub fn sync(
         &mut self,
-        step: &mut Step,
+        op: &mut Operation,
         ticket: Ticket,
         request: &SyncGroupRequest,
     ) -> Result<(), ResponseError> {
-        let (id, phase) = (request.member_id.as_str(), self.phase);
+        let (id, state) = (request.member_id.as_str(), self.state);
         let agrees = request.protocol_type.as_deref().is_none_or(|it| it == self.protocol_type)
             && request
                 .protocol_name
@@ -158,22 +158,22 @@ impl ClassicGroup {
         if !agrees {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
-        if matches!(phase, Phase::Joining { .. }) {
+        if matches!(state, State::PreparingRebalance { .. }) {
             return Err(ResponseError::RebalanceInProgress);
         }
-        super::dismiss(step, id, member, ResponseError::RebalanceInProgress);
-        (member.parked, member.has_synced) = (Some(Parked::Sync(ticket)), true);
-        if phase == Phase::Stable {
-            self.answer_sync(step, id);
+        super::dismiss(op, id, member, ResponseError::RebalanceInProgress);
+        (member.pending_request, member.has_synced) = (Some(PendingRequest::Sync(ticket)), true);
+        if state == State::Stable {
+            self.answer_sync(op, id);
         } else if self.leader.as_deref() == Some(id) {
-            self.assign(step, request);
+            self.assign(op, request);
         }
         Ok(())
     }
 
     pub fn heartbeat(
         &mut self,
-        step: &mut Step,
+        op: &mut Operation,
         request: &HeartbeatRequest,
     ) -> Result<(), ResponseError> {
         self.current_member(
@@ -181,9 +181,9 @@ impl ClassicGroup {
             request.group_instance_id.as_deref(),
             request.generation_id,
         )?
-        .keep_alive(step);
-        match self.phase {
-            Phase::Joining { .. } => Err(ResponseError::RebalanceInProgress),
+        .keep_alive(op);
+        match self.state {
+            State::PreparingRebalance { .. } => Err(ResponseError::RebalanceInProgress),
             _ => Ok(()),
         }
     }
@@ -191,39 +191,39 @@ impl ClassicGroup {
     /// An administrator names a static member by its instance alone.
     pub fn leave(
         &mut self,
-        step: &mut Step,
+        op: &mut Operation,
         id: &str,
         instance_id: Option<&str>,
     ) -> Result<(), ResponseError> {
         if self.pending.remove(id).is_some() {
-            self.end_joining_if_complete(step);
+            self.try_complete_join(op);
             return Ok(());
         }
         let holder = instance_id.and_then(|instance| self.instances.get(instance));
         let id = holder.filter(|_| id.is_empty()).map_or(id, String::as_str).to_owned();
         self.check_member(&id, instance_id)?;
-        self.extract(step, &id, ResponseError::UnknownMemberId);
-        self.rebalance(step);
+        self.extract(op, &id, ResponseError::UnknownMemberId);
+        self.rebalance(op);
         Ok(())
     }
 
     /// Members commit what they have read before they rejoin, so that is allowed.
     pub fn check_committer(
         &mut self,
-        step: &mut Step,
+        op: &mut Operation,
         committer: &Committer,
     ) -> Result<(), ResponseError> {
         self.current_member(committer.member_id, committer.instance_id, committer.epoch)?
-            .keep_alive(step);
-        if self.phase == Phase::Syncing && !committer.is_transactional {
+            .keep_alive(op);
+        if self.state == State::CompletingRebalance && !committer.is_transactional {
             Err(ResponseError::RebalanceInProgress)
         } else {
             Ok(())
         }
     }
 
-    fn park(&mut self, joiner: Joiner, earlier: Member) {
-        let Joiner {
+    fn set_pending(&mut self, joiner: JoiningMember, earlier: Member) {
+        let JoiningMember {
             ticket,
             member_id,
             instance_id,
@@ -233,62 +233,63 @@ impl ClassicGroup {
             protocols,
             ..
         } = joiner;
-        let (parked, instance_id) =
-            (Some(Parked::Join(ticket)), earlier.instance_id.or(instance_id));
+        let (pending_request, instance_id) =
+            (Some(PendingRequest::Join(ticket)), earlier.instance_id.or(instance_id));
         let member = Member {
             instance_id,
             client,
             rebalance_timeout_ms,
             session_timeout_ms,
             protocols,
-            may_speak_more: false,
-            parked,
+            has_only_chosen_protocol: false,
+            pending_request,
             ..earlier
         };
         self.insert(member_id, member);
     }
 
-    fn rejoin(&mut self, step: &mut Step, joiner: Joiner) {
+    fn rejoin(&mut self, op: &mut Operation, joiner: JoiningMember) {
         let (id, leader) = (&joiner.member_id, self.leader.as_deref().unwrap_or_default());
         // The leader rejoins a stable group to assign anew, as when a topic has grown.
         let has_only_lost_reply = self.members[id].protocols == joiner.protocols
-            && (self.phase == Phase::Syncing || self.phase == Phase::Stable && id != leader);
+            && (self.state == State::CompletingRebalance
+                || self.state == State::Stable && id != leader);
         if has_only_lost_reply {
-            return step.reply(joiner.ticket, Reply::Join(self.join_response(id, leader)));
+            return op.reply(joiner.ticket, Reply::Join(self.join_response(id, leader)));
         }
         let earlier =
-            self.extract(step, id, ResponseError::RebalanceInProgress).expect("it was checked");
-        self.park(joiner, earlier);
-        self.rebalance(step);
+            self.extract(op, id, ResponseError::RebalanceInProgress).expect("it was checked");
+        self.set_pending(joiner, earlier);
+        self.rebalance(op);
     }
 
     /// A restarted static member takes its predecessor's place, without a rebalance if it can.
-    fn replace_instance(&mut self, step: &mut Step, predecessor: &str, joiner: Joiner) {
+    fn replace_instance(&mut self, op: &mut Operation, predecessor: &str, joiner: JoiningMember) {
         let (id, ticket, can_skip_assignment) =
             (joiner.member_id.clone(), joiner.ticket, joiner.version >= 9);
         let earlier = self
-            .extract(step, predecessor, ResponseError::FencedInstanceId)
+            .extract(op, predecessor, ResponseError::FencedInstanceId)
             .expect("it has the instance");
         let old_leader = self.leader.clone().unwrap_or_default();
         let is_leader = old_leader == predecessor;
         if is_leader {
             self.leader = Some(id.clone());
         }
-        self.park(joiner, earlier);
-        if self.phase != Phase::Stable || self.choose_protocol() != self.protocol {
-            return self.rebalance(step);
+        self.set_pending(joiner, earlier);
+        if self.state != State::Stable || self.choose_protocol() != self.protocol {
+            return self.rebalance(op);
         }
         // One that cannot be told to skip the assignment must not learn that it leads.
         let skips = is_leader && can_skip_assignment;
         let response = self.join_response(&id, if skips { &id } else { &old_leader });
         let member = self.members.get_mut(&id).expect("it was just added");
-        (member.parked, self.joined) = (None, self.joined - 1);
-        member.keep_alive(step);
-        self.store(step);
-        step.reply(ticket, Reply::Join(response.with_skip_assignment(skips)));
+        (member.pending_request, self.joined) = (None, self.joined - 1);
+        member.keep_alive(op);
+        self.store(op);
+        op.reply(ticket, Reply::Join(response.with_skip_assignment(skips)));
     }
 
-    fn assign(&mut self, step: &mut Step, request: &SyncGroupRequest) {
+    fn assign(&mut self, op: &mut Operation, request: &SyncGroupRequest) {
         let given = BTreeMap::from_iter(
             request.assignments.iter().map(|it| (it.member_id.as_str(), &it.assignment[..])),
         );
@@ -296,33 +297,29 @@ impl ClassicGroup {
             member.assignment =
                 Bytes::copy_from_slice(given.get(id.as_str()).copied().unwrap_or_default());
         }
-        self.enter(step, Phase::Stable);
-        self.store(step);
-        if let Some(record) =
-            step.effects.records.pop_if(|it| it.size() > step.cx.segment_bytes / 2)
-        {
-            let (group, bytes) = (step.group_id, record.size());
+        self.enter(op, State::Stable);
+        self.store(op);
+        if let Some(record) = op.effects.records.pop_if(|it| it.size() > op.cx.segment_bytes / 2) {
+            let (group, bytes) = (op.group_id, record.size());
             tracing::error!(
                 ?group,
                 bytes,
                 "a group's state is over half of offsets.topic.segment.bytes"
             );
-            self.dismiss_all(step, ResponseError::UnknownServerError);
-            return self.rebalance(step);
+            self.dismiss_all(op, ResponseError::UnknownServerError);
+            return self.rebalance(op);
         }
-        Vec::from_iter(self.members.keys().cloned())
-            .iter()
-            .for_each(|id| self.answer_sync(step, id));
+        Vec::from_iter(self.members.keys().cloned()).iter().for_each(|id| self.answer_sync(op, id));
     }
 
-    fn answer_sync(&mut self, step: &mut Step, id: &str) {
+    fn answer_sync(&mut self, op: &mut Operation, id: &str) {
         let member = self.members.get_mut(id).expect("it is a member");
-        let Some(Parked::Sync(ticket)) = member.parked.take() else { return };
-        member.keep_alive(step);
+        let Some(PendingRequest::Sync(ticket)) = member.pending_request.take() else { return };
+        member.keep_alive(op);
         let response = SyncGroupResponse::default()
             .with_protocol_type(Some(text(&self.protocol_type)))
             .with_protocol_name(self.protocol.as_deref().map(text))
             .with_assignment(member.assignment.clone());
-        step.reply(ticket, Reply::Sync(response));
+        op.reply(ticket, Reply::Sync(response));
     }
 }

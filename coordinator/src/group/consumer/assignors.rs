@@ -18,31 +18,31 @@ pub struct Subscriber<'a> {
 }
 
 /// For each topic and its size, the places of its subscribers.
-type Audiences = BTreeMap<(TopicId, i32), Vec<usize>>;
+type SubscribersByTopic = BTreeMap<(TopicId, i32), Vec<usize>>;
 
 /// One target for each subscriber, in order.
 pub fn assign(assignor: Assignor, subscribers: &[Subscriber]) -> Vec<Partitions> {
     let mut ranked = Vec::from_iter(0..subscribers.len());
     ranked.sort_by_key(|&member| &subscribers[member].rank);
-    let mut audiences = Audiences::new();
+    let mut by_topic = SubscribersByTopic::new();
     for member in ranked {
         for (&topic, &count) in &subscribers[member].topics {
-            audiences.entry((topic, count)).or_default().push(member);
+            by_topic.entry((topic, count)).or_default().push(member);
         }
     }
     match assignor {
-        Assignor::Range => range(subscribers.len(), audiences),
-        Assignor::Uniform => uniform(subscribers, audiences),
+        Assignor::Range => range(subscribers.len(), by_topic),
+        Assignor::Uniform => uniform(subscribers, by_topic),
     }
 }
 
 /// Each topic is cut into runs, so topics of one size and one audience are co-partitioned.
-fn range(members: usize, audiences: Audiences) -> Vec<Partitions> {
+fn range(members: usize, by_topic: SubscribersByTopic) -> Vec<Partitions> {
     let mut targets = vec![Partitions::new(); members];
-    for ((topic, count), audience) in audiences {
-        let (share, extra) = (count as usize / audience.len(), count as usize % audience.len());
+    for ((topic, count), subscribed) in by_topic {
+        let (share, extra) = (count as usize / subscribed.len(), count as usize % subscribed.len());
         let mut partitions = (0..count).map(|index| PartitionId { topic, index });
-        for (place, member) in audience.into_iter().enumerate() {
+        for (place, member) in subscribed.into_iter().enumerate() {
             targets[member].extend(partitions.by_ref().take(share + usize::from(place < extra)));
         }
     }
@@ -51,7 +51,7 @@ fn range(members: usize, audiences: Audiences) -> Vec<Partitions> {
 
 /// Keeps what it can, deals the rest out, and then moves partitions until no member could take one
 /// from another that has two more.
-fn uniform(subscribers: &[Subscriber], audiences: Audiences) -> Vec<Partitions> {
+fn uniform(subscribers: &[Subscriber], by_topic: SubscribersByTopic) -> Vec<Partitions> {
     let mut taken = BTreeSet::new();
     let keep = |it: &Subscriber| {
         let is_wanted =
@@ -61,11 +61,12 @@ fn uniform(subscribers: &[Subscriber], audiences: Audiences) -> Vec<Partitions> 
     let mut targets: Vec<Partitions> = subscribers.iter().map(keep).collect();
 
     // A topic with few subscribers has the least choice, so it goes first.
-    let mut audiences = Vec::from_iter(audiences);
-    audiences.sort_by_key(|(_, audience)| audience.len());
-    for ((topic, count), audience) in audiences {
-        let mut by_load =
-            BinaryHeap::from_iter(audience.into_iter().map(|it| Reverse((targets[it].len(), it))));
+    let mut by_topic = Vec::from_iter(by_topic);
+    by_topic.sort_by_key(|(_, subscribed)| subscribed.len());
+    for ((topic, count), subscribed) in by_topic {
+        let mut by_load = BinaryHeap::from_iter(
+            subscribed.into_iter().map(|it| Reverse((targets[it].len(), it))),
+        );
         for id in
             (0..count).map(|index| PartitionId { topic, index }).filter(|id| !taken.contains(id))
         {
@@ -74,12 +75,12 @@ fn uniform(subscribers: &[Subscriber], audiences: Audiences) -> Vec<Partitions> 
             *load += 1;
         }
     }
-    while even_out(subscribers, &mut targets) {}
+    while balance(subscribers, &mut targets) {}
     targets
 }
 
 /// Says whether it has moved any. Each move lowers the sum of the squared loads, so this ends.
-fn even_out(subscribers: &[Subscriber], targets: &mut [Partitions]) -> bool {
+fn balance(subscribers: &[Subscriber], targets: &mut [Partitions]) -> bool {
     let mut takers = BTreeSet::from_iter(targets.iter().map(BTreeSet::len).zip(0usize..));
     let (mut givers, mut has_moved) = (takers.clone(), false);
     while let Some((load, giver)) = givers.pop_last() {

@@ -11,21 +11,21 @@ use ringmill_core::PartitionId;
 
 use super::ConsumerGroup;
 use crate::{
-    MAX_TEXT_BYTES,
+    codec::{MAX_TEXT_BYTES, text},
     group::{
-        GroupSettings, Step,
+        GroupSettings, Operation,
         records::{
-            Client, ConsumerChange, Held, MemberState, Partitions, Profile, Progress, by_topic,
+            Client, ConsumerChange, CurrentAssignment, MemberMetadata, MemberState,
+            PartitionEpochs, Partitions, by_topic,
         },
     },
     pattern::NamePattern,
-    text,
 };
 
 const JOIN: i32 = 0;
 const LEAVE: i32 = -1;
 /// A static member that means to come back.
-const PAUSE: i32 = -2;
+const LEAVE_STATIC: i32 = -2;
 
 pub type Refusal = (ResponseError, &'static str);
 
@@ -76,7 +76,7 @@ pub fn check_heartbeat(
                 || request.subscribed_topic_regex.is_some();
             require(subscribes, "The first request needs topic names or a pattern.")?
         }
-        PAUSE => {
+        LEAVE_STATIC => {
             require(request.instance_id.is_some(), "Only a static member can leave for a while.")?
         }
         epoch => require(epoch >= LEAVE, "The member epoch is invalid.")?,
@@ -107,11 +107,11 @@ impl ConsumerGroup {
 
     pub fn heartbeat(
         &mut self,
-        step: &mut Step,
+        op: &mut Operation,
         client: Client,
         request: &Request,
     ) -> Result<Response, Refusal> {
-        let drawn = request.member_id.is_empty().then(|| (step.cx.draw_id)().to_string());
+        let drawn = request.member_id.is_empty().then(|| (op.cx.draw_id)().to_string());
         let (id, epoch) = (drawn.as_deref().unwrap_or(&request.member_id), request.member_epoch);
         let response = Response::default().with_member_id(Some(text(id)));
         let owned = request.topic_partitions.as_ref().map(|topics| {
@@ -122,12 +122,12 @@ impl ConsumerGroup {
         });
         self.check_pattern(request)?;
         match epoch {
-            JOIN => self.admit(step, id, request.instance_id.as_deref())?,
+            JOIN => self.admit(op, id, request.instance_id.as_deref())?,
             _ => self.check_member(id, request.instance_id.as_deref())?,
         }
         match epoch {
-            LEAVE => self.remove(step, id),
-            PAUSE => self.pause(step, id),
+            LEAVE => self.remove(op, id),
+            LEAVE_STATIC => self.leave_static(op, id),
             JOIN => {}
             _ => self.check_epoch(id, epoch, owned.as_ref())?,
         }
@@ -135,27 +135,27 @@ impl ConsumerGroup {
             return Ok(response.with_member_epoch(epoch));
         }
 
-        let known = self.members.get(id).map(|member| &member.profile);
-        self.update(step, id, updated_profile(known, client, request));
-        let has_moved = self.reconcile(step, id, owned.as_ref());
+        let known = self.members.get(id).map(|member| &member.metadata);
+        self.update(op, id, updated_metadata(known, client, request));
+        let has_moved = self.reconcile(op, id, owned.as_ref());
         let member = self.member(id);
-        member.keep_alive(step);
+        member.keep_alive(op);
         if has_moved || epoch == JOIN {
-            member.time_revocation(step);
+            member.start_revocation_timeout(op);
         }
         // A client sends all fields again after an error, and may then have missed a reply.
         let is_full = request.rebalance_timeout_ms != -1 && owned.is_some();
         let topic = |(id, indexes): (ringmill_core::TopicId, _)| {
             TopicPartitions::default().with_topic_id(id.into()).with_partitions(indexes)
         };
-        let assignment = (has_moved || is_full || epoch != member.progress.epoch).then(|| {
+        let assignment = (has_moved || is_full || epoch != member.current.epoch).then(|| {
             Assignment::default().with_topic_partitions(
-                by_topic(member.progress.assigned.keys()).into_iter().map(topic).collect(),
+                by_topic(member.current.assigned.keys()).into_iter().map(topic).collect(),
             )
         });
         Ok(response
-            .with_member_epoch(member.progress.epoch)
-            .with_heartbeat_interval_ms(step.settings.consumer_heartbeat_interval_ms)
+            .with_member_epoch(member.current.epoch)
+            .with_heartbeat_interval_ms(op.settings.consumer_heartbeat_interval_ms)
             .with_assignment(assignment))
     }
 
@@ -169,9 +169,8 @@ impl ConsumerGroup {
         }
     }
 
-    pub(super) fn check_room(&self, step: &Step, id: &str) -> Result<(), Refusal> {
-        match self.members.len() < step.settings.consumer_max_size || self.members.contains_key(id)
-        {
+    pub(super) fn check_group_size(&self, op: &Operation, id: &str) -> Result<(), Refusal> {
+        match self.members.len() < op.settings.consumer_max_size || self.members.contains_key(id) {
             true => Ok(()),
             false => Err((
                 ResponseError::GroupMaxSizeReached,
@@ -183,16 +182,16 @@ impl ConsumerGroup {
     /// Unlike in a classic group, it is the newcomer who loses a fight for an instance id.
     fn admit(
         &mut self,
-        step: &mut Step,
+        op: &mut Operation,
         id: &str,
         instance_id: Option<&str>,
     ) -> Result<(), Refusal> {
         let Some(holder) = instance_id.and_then(|it| self.instances.get(it)).cloned() else {
-            return self.check_room(step, id);
+            return self.check_group_size(op, id);
         };
         let member = &self.members[&holder];
-        if member.progress.epoch == PAUSE || member.profile.classic.is_some() {
-            self.replace(step, &holder, id);
+        if member.current.epoch == LEAVE_STATIC || member.metadata.classic.is_some() {
+            self.replace(op, &holder, id);
         } else if holder != id {
             return Err((
                 ResponseError::UnreleasedInstanceId,
@@ -204,11 +203,11 @@ impl ConsumerGroup {
 
     /// The previous epoch will do if the member has only missed a reply.
     fn check_epoch(&self, id: &str, epoch: i32, owned: Option<&Partitions>) -> Result<(), Refusal> {
-        let progress = &self.members[id].progress;
+        let current = &self.members[id].current;
         let owns_nothing_else =
-            owned.is_some_and(|it| it.iter().all(|id| progress.assigned.contains_key(id)));
-        match epoch == progress.epoch
-            || epoch == progress.previous_epoch && epoch < progress.epoch && owns_nothing_else
+            owned.is_some_and(|it| it.iter().all(|id| current.assigned.contains_key(id)));
+        match epoch == current.epoch
+            || epoch == current.previous_epoch && epoch < current.epoch && owns_nothing_else
         {
             true => Ok(()),
             false => Err((
@@ -218,21 +217,25 @@ impl ConsumerGroup {
         }
     }
 
-    fn pause(&mut self, step: &mut Step, id: &str) {
+    fn leave_static(&mut self, op: &mut Operation, id: &str) {
         let member = self.member(id);
         member.deadline = None;
-        let paused = Progress {
-            epoch: PAUSE,
+        let paused = CurrentAssignment {
+            epoch: LEAVE_STATIC,
             state: MemberState::Stable,
-            revoking: Held::new(),
-            ..member.progress.clone()
+            revoking: PartitionEpochs::new(),
+            ..member.current.clone()
         };
-        self.write(step, ConsumerChange::Progress(id.to_owned(), Some(paused)));
+        self.write(op, ConsumerChange::CurrentAssignment(id.to_owned(), Some(paused)));
     }
 }
 
 /// An absent field is unchanged. `None` if all are, which spares a usual heartbeat the copy.
-fn updated_profile(known: Option<&Profile>, client: Client, request: &Request) -> Option<Profile> {
+fn updated_metadata(
+    known: Option<&MemberMetadata>,
+    client: Client,
+    request: &Request,
+) -> Option<MemberMetadata> {
     let Request {
         instance_id,
         rack_id,
@@ -250,7 +253,7 @@ fn updated_profile(known: Option<&Profile>, client: Client, request: &Request) -
     let old = known.cloned().unwrap_or_default();
     let owned =
         |field: &Option<kafka_protocol::protocol::StrBytes>| field.as_deref().map(str::to_owned);
-    Some(Profile {
+    Some(MemberMetadata {
         instance_id: owned(instance_id).or(old.instance_id),
         rack: owned(rack_id).or(old.rack),
         client,

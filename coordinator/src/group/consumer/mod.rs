@@ -6,7 +6,7 @@
 mod assignors;
 mod classic_members;
 mod heartbeat;
-mod progress;
+mod reconciliation;
 mod subscriptions;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,12 +20,15 @@ use ringmill_core::{PartitionId, runtime::Tick};
 pub use self::heartbeat::{Refusal, check_heartbeat};
 use self::{assignors::Subscriber, subscriptions::Subscriptions};
 use super::{
-    Assignor, GroupSettings, Step,
-    footprint::{self, MEMBER_BYTES, NAME_BYTES, PARTITION_BYTES},
+    Assignor, GroupSettings, Operation,
+    memory::{self, MEMBER_BYTES, NAME_BYTES, PARTITION_BYTES},
     offsets::Committer,
-    records::{Change, ConsumerChange, MemberState, Partitions, Profile, Progress, by_topic},
+    records::{
+        Change, ConsumerChange, CurrentAssignment, MemberMetadata, MemberState, Partitions,
+        by_topic,
+    },
 };
-use crate::{Context, Topics, text};
+use crate::{Context, Topics, codec::text};
 
 #[derive(Default)]
 pub struct ConsumerGroup {
@@ -37,30 +40,30 @@ pub struct ConsumerGroup {
     targets: BTreeMap<String, Partitions>,
     /// The member that has each instance id.
     instances: BTreeMap<String, String>,
-    /// How many members hold each partition. More than one only during a replay.
-    holders: BTreeMap<PartitionId, u32>,
+    /// How many members own each partition. More than one only during a replay.
+    owners: BTreeMap<PartitionId, u32>,
     classic_members: usize,
     subscriptions: Subscriptions,
 }
 
 #[derive(Default)]
 struct Member {
-    profile: Profile,
-    progress: Progress,
+    metadata: MemberMetadata,
+    current: CurrentAssignment,
     expires_at: Tick,
     /// It is removed unless it has done its part of a rebalance by then.
     deadline: Option<Tick>,
 }
 
 impl Member {
-    fn keep_alive(&mut self, step: &mut Step) {
-        let own = self.profile.classic.as_ref().map(|&(session_timeout_ms, _)| session_timeout_ms);
-        self.expires_at = step.deadline(own.unwrap_or(step.settings.consumer_session_timeout_ms));
+    fn keep_alive(&mut self, op: &mut Operation) {
+        let own = self.metadata.classic.as_ref().map(|&(session_timeout_ms, _)| session_timeout_ms);
+        self.expires_at = op.deadline(own.unwrap_or(op.settings.consumer_session_timeout_ms));
     }
 
-    fn time_revocation(&mut self, step: &mut Step) {
-        let is_revoking = self.progress.state == MemberState::Revoking;
-        self.deadline = is_revoking.then(|| step.deadline(self.profile.rebalance_timeout_ms));
+    fn start_revocation_timeout(&mut self, op: &mut Operation) {
+        let is_revoking = self.current.state == MemberState::UnrevokedPartitions;
+        self.deadline = is_revoking.then(|| op.deadline(self.metadata.rebalance_timeout_ms));
     }
 }
 
@@ -74,11 +77,12 @@ impl ConsumerGroup {
             }
             ConsumerChange::Target(id, Some(target)) => drop(self.targets.insert(id, target)),
             ConsumerChange::Target(id, None) => drop(self.targets.remove(&id)),
-            ConsumerChange::Profile(id, Some(profile)) => self.set_profile(id, profile),
-            ConsumerChange::Progress(id, Some(progress)) => self.set_progress(id, progress),
-            ConsumerChange::Profile(id, None) | ConsumerChange::Progress(id, None) => {
-                self.set_progress(id.clone(), Progress::default());
-                self.set_profile(id.clone(), Profile::default());
+            ConsumerChange::MemberMetadata(id, Some(metadata)) => self.set_metadata(id, metadata),
+            ConsumerChange::CurrentAssignment(id, Some(current)) => self.set_current(id, current),
+            ConsumerChange::MemberMetadata(id, None)
+            | ConsumerChange::CurrentAssignment(id, None) => {
+                self.set_current(id.clone(), CurrentAssignment::default());
+                self.set_metadata(id.clone(), MemberMetadata::default());
                 self.members.remove(&id);
             }
         }
@@ -97,18 +101,18 @@ impl ConsumerGroup {
             || instance_id.is_some_and(|it| self.instances.contains_key(it))
     }
 
-    pub fn footprint(&self) -> usize {
-        let of_member = |(id, Member { profile, progress, .. }): (&String, &Member)| {
-            let texts = [&profile.instance_id, &profile.rack].into_iter().flatten();
+    pub fn memory_bytes(&self) -> usize {
+        let of_member = |(id, Member { metadata, current, .. }): (&String, &Member)| {
+            let texts = [&metadata.instance_id, &metadata.rack].into_iter().flatten();
             let texts =
-                texts.chain([id, &profile.client.id, &profile.pattern]).chain(&profile.topics);
-            let protocols = profile.classic.iter().map(|(_, it)| footprint::of_protocols(it));
-            let held = progress.assigned.len() + progress.revoking.len();
+                texts.chain([id, &metadata.client.id, &metadata.pattern]).chain(&metadata.topics);
+            let protocols = metadata.classic.iter().map(|(_, it)| memory::of_protocols(it));
+            let held = current.assigned.len() + current.revoking.len();
             let own = texts.map(|text| 2 * (NAME_BYTES + text.len())).chain(protocols);
             MEMBER_BYTES + 2 * held * PARTITION_BYTES + own.sum::<usize>()
         };
         let targets = self.targets.values().map(|target| target.len() * PARTITION_BYTES);
-        self.subscriptions.footprint()
+        self.subscriptions.memory_bytes()
             + self.members.iter().map(of_member).chain(targets).sum::<usize>()
     }
 
@@ -138,13 +142,13 @@ impl ConsumerGroup {
     }
 
     pub fn state_name(&self) -> &'static str {
-        let is_settled = |it: &Member| {
-            it.progress.state == MemberState::Stable && it.progress.epoch == self.target_epoch
+        let is_reconciled = |it: &Member| {
+            it.current.state == MemberState::Stable && it.current.epoch == self.target_epoch
         };
         match () {
             () if self.is_empty() => "Empty",
             () if self.epoch > self.target_epoch => "Assigning",
-            () if self.members.values().all(is_settled) => "Stable",
+            () if self.members.values().all(is_reconciled) => "Stable",
             () => "Reconciling",
         }
     }
@@ -159,21 +163,21 @@ impl ConsumerGroup {
             described::Assignment::default()
                 .with_topic_partitions(by_topic(partitions).into_iter().filter_map(topic).collect())
         };
-        let member = |(id, Member { profile, progress, .. }): (&String, &Member)| {
+        let member = |(id, Member { metadata, current, .. }): (&String, &Member)| {
             described::Member::default()
                 .with_member_id(text(id))
-                .with_instance_id(profile.instance_id.as_deref().map(text))
-                .with_rack_id(profile.rack.as_deref().map(text))
-                .with_member_epoch(progress.epoch)
-                .with_client_id(text(&profile.client.id))
-                .with_client_host(text(&profile.client.host))
+                .with_instance_id(metadata.instance_id.as_deref().map(text))
+                .with_rack_id(metadata.rack.as_deref().map(text))
+                .with_member_epoch(current.epoch)
+                .with_client_id(text(&metadata.client.id))
+                .with_client_host(text(&metadata.client.host))
                 .with_subscribed_topic_names(
-                    profile.topics.iter().map(|it| text(it).into()).collect(),
+                    metadata.topics.iter().map(|it| text(it).into()).collect(),
                 )
-                .with_subscribed_topic_regex(Some(text(&profile.pattern)))
-                .with_assignment(assignment(&mut progress.assigned.keys()))
+                .with_subscribed_topic_regex(Some(text(&metadata.pattern)))
+                .with_assignment(assignment(&mut current.assigned.keys()))
                 .with_target_assignment(assignment(&mut self.targets.get(id).into_iter().flatten()))
-                .with_member_type(profile.classic.is_none().into())
+                .with_member_type(metadata.classic.is_none().into())
         };
         DescribedGroup::default()
             .with_group_state(self.state_name().into())
@@ -185,8 +189,8 @@ impl ConsumerGroup {
 
     pub fn check_reader(&self, id: &str, epoch: i32) -> Result<(), ResponseError> {
         let member = self.members.get(id).ok_or(ResponseError::UnknownMemberId)?;
-        match member.profile.classic {
-            _ if epoch == member.progress.epoch => Ok(()),
+        match member.metadata.classic {
+            _ if epoch == member.current.epoch => Ok(()),
             Some(_) => Err(ResponseError::IllegalGeneration),
             None => Err(ResponseError::StaleMemberEpoch),
         }
@@ -198,20 +202,20 @@ impl ConsumerGroup {
         committer: &Committer,
         mut partitions: impl Iterator<Item = &'a PartitionId>,
     ) -> Result<(), ResponseError> {
-        let Member { profile, progress, .. } =
+        let Member { metadata, current, .. } =
             self.members.get(committer.member_id).ok_or(ResponseError::UnknownMemberId)?;
-        if profile.classic.is_none() && !committer.knows_member_epochs {
+        if metadata.classic.is_none() && !committer.knows_member_epochs {
             return Err(ResponseError::UnsupportedVersion);
         }
         let has_held = |id| {
-            progress
+            current
                 .assigned
                 .get(id)
-                .or(progress.revoking.get(id))
+                .or(current.revoking.get(id))
                 .is_some_and(|&since| since <= committer.epoch)
         };
-        match profile.classic.is_none()
-            && committer.epoch < progress.epoch
+        match metadata.classic.is_none()
+            && committer.epoch < current.epoch
             && partitions.all(has_held)
         {
             true => Ok(()),
@@ -219,95 +223,95 @@ impl ConsumerGroup {
         }
     }
 
-    pub fn restart_timers(&mut self, step: &mut Step) {
+    pub fn restart_timers(&mut self, op: &mut Operation) {
         for member in self.members.values_mut() {
-            member.keep_alive(step);
-            member.time_revocation(step);
+            member.keep_alive(op);
+            member.start_revocation_timeout(op);
         }
     }
 
-    pub fn on_alarm(&mut self, step: &mut Step) {
+    pub fn on_alarm(&mut self, op: &mut Operation) {
         let due_at = |member: &Member| {
             member.deadline.map_or(member.expires_at, |it| it.min(member.expires_at))
         };
-        let gone = self.members.iter().filter(|(_, member)| due_at(member) <= step.cx.now);
+        let gone = self.members.iter().filter(|(_, member)| due_at(member) <= op.cx.now);
         for member in Vec::from_iter(gone.map(|(id, _)| id.clone())) {
-            let is_silent = self.members[&member].expires_at <= step.cx.now;
+            let is_silent = self.members[&member].expires_at <= op.cx.now;
             let reason =
                 if is_silent { "it has fallen silent" } else { "it has not rebalanced in time" };
-            tracing::info!(group = ?step.group_id, ?member, "removing a member: {reason}");
-            self.remove(step, &member);
+            tracing::info!(group = ?op.group_id, ?member, "removing a member: {reason}");
+            self.remove(op, &member);
         }
-        self.members.values().for_each(|member| _ = step.wake_at(due_at(member)));
+        self.members.values().for_each(|member| _ = op.wake_at(due_at(member)));
     }
 
-    fn write(&mut self, step: &mut Step, change: ConsumerChange) {
+    fn write(&mut self, op: &mut Operation, change: ConsumerChange) {
         let change = Change::Consumer(change);
-        step.append(&change);
+        op.append(&change);
         let Change::Consumer(change) = change else { unreachable!("it was just wrapped") };
         self.replay(change);
     }
 
-    fn remove(&mut self, step: &mut Step, id: &str) {
-        member_tombstones(id).into_iter().for_each(|change| self.write(step, change));
-        self.refresh(step, true);
+    fn remove(&mut self, op: &mut Operation, id: &str) {
+        member_tombstones(id).into_iter().for_each(|change| self.write(op, change));
+        self.refresh(op, true);
         if self.is_empty() {
-            self.retarget(step, false);
+            self.retarget(op, false);
         }
     }
 
     /// Gives a static member's records to the process that takes its place.
-    fn replace(&mut self, step: &mut Step, predecessor: &str, id: &str) {
-        let Member { profile, progress, .. } = &self.members[predecessor];
-        let held = progress.assigned.keys().map(|&partition| (partition, 0));
+    fn replace(&mut self, op: &mut Operation, predecessor: &str, id: &str) {
+        let Member { metadata, current, .. } = &self.members[predecessor];
+        let held = current.assigned.keys().map(|&partition| (partition, 0));
         let changes = [
-            ConsumerChange::Profile(id.to_owned(), Some(profile.clone())),
+            ConsumerChange::MemberMetadata(id.to_owned(), Some(metadata.clone())),
             ConsumerChange::Target(
                 id.to_owned(),
                 Some(self.targets.get(predecessor).cloned().unwrap_or_default()),
             ),
-            ConsumerChange::Progress(
+            ConsumerChange::CurrentAssignment(
                 id.to_owned(),
-                Some(Progress { assigned: held.collect(), ..Progress::default() }),
+                Some(CurrentAssignment {
+                    assigned: held.collect(),
+                    ..CurrentAssignment::default()
+                }),
             ),
         ];
-        member_tombstones(predecessor)
-            .into_iter()
-            .chain(changes)
-            .for_each(|it| self.write(step, it));
+        member_tombstones(predecessor).into_iter().chain(changes).for_each(|it| self.write(op, it));
     }
 
     /// Stores what a member says of itself, and brings the target up to date.
-    fn update(&mut self, step: &mut Step, id: &str, profile: Option<Profile>) {
-        let known = self.members.get(id).map(|member| &member.profile);
-        let profile = profile.filter(|profile| known != Some(profile));
-        let bears_on_target = |new: &Profile| {
+    fn update(&mut self, op: &mut Operation, id: &str, metadata: Option<MemberMetadata>) {
+        let known = self.members.get(id).map(|member| &member.metadata);
+        let metadata = metadata.filter(|metadata| known != Some(metadata));
+        let bears_on_target = |new: &MemberMetadata| {
             known.is_none_or(|old| {
                 (&old.topics, &old.pattern, &old.assignor)
                     != (&new.topics, &new.pattern, &new.assignor)
             })
         };
-        let has_news = profile.as_ref().is_some_and(bears_on_target);
-        if profile.is_some() {
-            self.write(step, ConsumerChange::Profile(id.to_owned(), profile));
+        let has_news = metadata.as_ref().is_some_and(bears_on_target);
+        if metadata.is_some() {
+            self.write(op, ConsumerChange::MemberMetadata(id.to_owned(), metadata));
         }
-        self.refresh(step, has_news);
+        self.refresh(op, has_news);
         // A classic member would rejoin again and again until the target is there.
-        self.retarget(step, self.members[id].profile.classic.is_none());
+        self.retarget(op, self.members[id].metadata.classic.is_none());
     }
 
     /// Raises the epoch if the subscribed topics have changed, or anyway.
-    fn refresh(&mut self, step: &mut Step, has_news: bool) {
-        let hash = self.subscriptions.resolve(step.cx.topics);
+    fn refresh(&mut self, op: &mut Operation, has_news: bool) {
+        let hash = self.subscriptions.resolve(op.cx.topics);
         if has_news || hash != self.topics_hash {
-            self.write(step, ConsumerChange::Epoch(Some((self.epoch.saturating_add(1), hash))));
+            self.write(op, ConsumerChange::Epoch(Some((self.epoch.saturating_add(1), hash))));
         }
     }
 
     /// `may_wait` keeps a burst of joins from costing one assignment each.
-    fn retarget(&mut self, step: &mut Step, may_wait: bool) {
-        let age_ms = step.cx.wall_clock_ms - self.target_ms;
-        let is_fresh = (0..step.settings.consumer_assignment_interval_ms).contains(&age_ms)
+    fn retarget(&mut self, op: &mut Operation, may_wait: bool) {
+        let age_ms = op.cx.wall_clock_ms - self.target_ms;
+        let is_fresh = (0..op.settings.consumer_assignment_interval_ms).contains(&age_ms)
             && !self.targets.is_empty();
         if self.target_epoch >= self.epoch || may_wait && is_fresh {
             return;
@@ -315,18 +319,18 @@ impl ConsumerGroup {
         let nothing = Partitions::new();
         let subscriber = |(id, member): (&String, &Member)| Subscriber {
             rank: (
-                member.profile.instance_id.is_none(),
-                member.profile.instance_id.clone().unwrap_or(id.clone()),
+                member.metadata.instance_id.is_none(),
+                member.metadata.instance_id.clone().unwrap_or(id.clone()),
             ),
             topics: self
                 .subscriptions
-                .of(&member.profile)
-                .filter_map(|it| step.cx.topics.find(it))
+                .of(&member.metadata)
+                .filter_map(|it| op.cx.topics.find(it))
                 .collect(),
             current: self.targets.get(id).unwrap_or(&nothing),
         };
         let subscribers = Vec::from_iter(self.members.iter().map(subscriber));
-        let targets = assignors::assign(self.assignor(step.settings), &subscribers);
+        let targets = assignors::assign(self.assignor(op.settings), &subscribers);
         let changed = self
             .members
             .keys()
@@ -335,22 +339,22 @@ impl ConsumerGroup {
         for change in
             Vec::from_iter(changed.map(|(id, it)| ConsumerChange::Target(id.clone(), Some(it))))
         {
-            self.write(step, change);
+            self.write(op, change);
         }
-        self.write(step, ConsumerChange::TargetEpoch(Some((self.epoch, step.cx.wall_clock_ms))));
-        let (group, epoch, members) = (step.group_id, self.epoch, self.members.len());
+        self.write(op, ConsumerChange::TargetEpoch(Some((self.epoch, op.cx.wall_clock_ms))));
+        let (group, epoch, members) = (op.group_id, self.epoch, self.members.len());
         tracing::info!(?group, epoch, members, "a group has a new assignment");
     }
 
     /// Moves a member one step towards its target. Says whether it has moved.
-    fn reconcile(&mut self, step: &mut Step, id: &str, owned: Option<&Partitions>) -> bool {
+    fn reconcile(&mut self, op: &mut Operation, id: &str, owned: Option<&Partitions>) -> bool {
         let (nothing, is_free) =
-            (Partitions::new(), |id: &PartitionId| !self.holders.contains_key(id));
+            (Partitions::new(), |id: &PartitionId| !self.owners.contains_key(id));
         let target = (self.target_epoch, self.targets.get(id).unwrap_or(&nothing));
-        let Some(next) = self.members[id].progress.next(target, owned, is_free) else {
+        let Some(next) = self.members[id].current.next(target, owned, is_free) else {
             return false;
         };
-        self.write(step, ConsumerChange::Progress(id.to_owned(), Some(next)));
+        self.write(op, ConsumerChange::CurrentAssignment(id.to_owned(), Some(next)));
         true
     }
 
@@ -359,7 +363,7 @@ impl ConsumerGroup {
         let votes = |assignor: &Assignor| {
             self.members
                 .values()
-                .filter(|it| it.profile.assignor.as_deref() == Some(assignor.name()))
+                .filter(|it| it.metadata.assignor.as_deref() == Some(assignor.name()))
                 .count()
         };
         settings.assignors.iter().copied().rev().max_by_key(votes).expect("there is a default")
@@ -369,10 +373,10 @@ impl ConsumerGroup {
         self.members.get_mut(id).expect("it was checked or added")
     }
 
-    fn set_profile(&mut self, id: String, profile: Profile) {
+    fn set_metadata(&mut self, id: String, metadata: MemberMetadata) {
         let member = self.members.entry(id.clone()).or_default();
-        let old = std::mem::replace(&mut member.profile, profile);
-        let new = &member.profile;
+        let old = std::mem::replace(&mut member.metadata, metadata);
+        let new = &member.metadata;
         self.subscriptions.exchange(&old, new);
         self.classic_members = self.classic_members + usize::from(new.classic.is_some())
             - usize::from(old.classic.is_some());
@@ -382,13 +386,13 @@ impl ConsumerGroup {
         self.instances.extend(new.instance_id.clone().map(|instance| (instance, id)));
     }
 
-    fn set_progress(&mut self, id: String, progress: Progress) {
-        progress.held().for_each(|&id| *self.holders.entry(id).or_default() += 1);
-        let old = std::mem::replace(&mut self.members.entry(id).or_default().progress, progress);
+    fn set_current(&mut self, id: String, current: CurrentAssignment) {
+        current.held().for_each(|&id| *self.owners.entry(id).or_default() += 1);
+        let old = std::mem::replace(&mut self.members.entry(id).or_default().current, current);
         for partition in old.held() {
-            match self.holders.get_mut(partition) {
+            match self.owners.get_mut(partition) {
                 Some(count @ 2..) => *count -= 1,
-                _ => drop(self.holders.remove(partition)),
+                _ => drop(self.owners.remove(partition)),
             }
         }
     }
@@ -397,8 +401,8 @@ impl ConsumerGroup {
 fn member_tombstones(id: &str) -> [ConsumerChange; 3] {
     let id = || id.to_owned();
     [
-        ConsumerChange::Progress(id(), None),
+        ConsumerChange::CurrentAssignment(id(), None),
         ConsumerChange::Target(id(), None),
-        ConsumerChange::Profile(id(), None),
+        ConsumerChange::MemberMetadata(id(), None),
     ]
 }

@@ -8,8 +8,8 @@ use std::{
 use crate::{
     Topics,
     group::{
-        footprint::{NAME_BYTES, PATTERN_BYTES},
-        records::Profile,
+        memory::{NAME_BYTES, PATTERN_BYTES},
+        records::MemberMetadata,
     },
     pattern::NamePattern,
 };
@@ -33,7 +33,7 @@ struct Pattern {
 
 impl Subscriptions {
     /// Takes in that one member has changed its profile.
-    pub fn exchange(&mut self, old: &Profile, new: &Profile) {
+    pub fn exchange(&mut self, old: &MemberMetadata, new: &MemberMetadata) {
         for name in new.topics.difference(&old.topics) {
             let members = self.names.entry(name.clone()).or_default();
             *members += 1;
@@ -91,15 +91,15 @@ impl Subscriptions {
     }
 
     /// One member's, as last resolved. A name may come twice.
-    pub fn of<'a>(&'a self, profile: &'a Profile) -> impl Iterator<Item = &'a String> {
-        profile
+    pub fn of<'a>(&'a self, metadata: &'a MemberMetadata) -> impl Iterator<Item = &'a String> {
+        metadata
             .topics
             .iter()
-            .chain(self.patterns.get(&profile.pattern).into_iter().flat_map(Pattern::topics))
+            .chain(self.patterns.get(&metadata.pattern).into_iter().flat_map(Pattern::topics))
     }
 
     /// Of the patterns. Names are counted with their members.
-    pub fn footprint(&self) -> usize {
+    pub fn memory_bytes(&self) -> usize {
         let matches = self.patterns.values().flat_map(Pattern::topics);
         self.patterns.len() * PATTERN_BYTES + matches.map(|it| NAME_BYTES + it.len()).sum::<usize>()
     }

@@ -17,7 +17,7 @@ use kafka_protocol::{
 };
 
 use super::*;
-use crate::{rig::Host, text};
+use crate::{codec::text, test_host::Host};
 
 const SESSION_MS: u64 = 10_000;
 const REBALANCE_MS: u64 = 30_000;

@@ -1,10 +1,10 @@
-//! One member's steps towards its target. No partition ever has two owners.
+//! Moves one member towards its target assignment. No partition ever has two owners.
 
 use ringmill_core::PartitionId;
 
-use crate::group::records::{Held, MemberState, Partitions, Progress};
+use crate::group::records::{CurrentAssignment, MemberState, PartitionEpochs, Partitions};
 
-impl Progress {
+impl CurrentAssignment {
     pub(super) fn held(&self) -> impl Iterator<Item = &PartitionId> {
         self.assigned.keys().chain(self.revoking.keys())
     }
@@ -15,20 +15,21 @@ impl Progress {
         (target_epoch, target): (i32, &Partitions),
         owned: Option<&Partitions>,
         is_free: impl Fn(&PartitionId) -> bool,
-    ) -> Option<Progress> {
-        let owns_any =
-            |held: &Held| held.keys().any(|id| owned.is_none_or(|owned| owned.contains(id)));
+    ) -> Option<CurrentAssignment> {
+        let owns_any = |held: &PartitionEpochs| {
+            held.keys().any(|id| owned.is_none_or(|owned| owned.contains(id)))
+        };
         match self.state {
             MemberState::Stable if self.epoch == target_epoch => return None,
-            MemberState::Revoking if owns_any(&self.revoking) => return None,
+            MemberState::UnrevokedPartitions if owns_any(&self.revoking) => return None,
             _ => {}
         }
-        let (mut assigned, revoking): (Held, Held) =
+        let (mut assigned, revoking): (PartitionEpochs, PartitionEpochs) =
             self.assigned.iter().partition(|(id, _)| target.contains(id));
         if owns_any(&revoking) {
-            return Some(Progress {
+            return Some(CurrentAssignment {
                 previous_epoch: self.epoch,
-                state: MemberState::Revoking,
+                state: MemberState::UnrevokedPartitions,
                 assigned,
                 revoking,
                 ..*self
@@ -37,16 +38,19 @@ impl Progress {
         for id in target.iter().filter(|id| is_free(id) || self.revoking.contains_key(id)) {
             assigned.insert(*id, target_epoch);
         }
-        let state =
-            if assigned.len() < target.len() { MemberState::Awaiting } else { MemberState::Stable };
+        let state = if assigned.len() < target.len() {
+            MemberState::UnreleasedPartitions
+        } else {
+            MemberState::Stable
+        };
         let has_moved =
             (target_epoch, state, &assigned) != (self.epoch, self.state, &self.assigned);
-        has_moved.then(|| Progress {
+        has_moved.then(|| CurrentAssignment {
             epoch: target_epoch,
             previous_epoch: self.epoch,
             state,
             assigned,
-            revoking: Held::new(),
+            revoking: PartitionEpochs::new(),
         })
     }
 }
