@@ -66,7 +66,7 @@ impl Limits {
         let shards = if settings.is_broker() { settings.shards.unwrap_or(host.cpus) } else { 1 };
         let (count, limit) = (shards as u64, host.max_open_files);
         let for_http = if settings.http_listener == HttpListener::Off { 0 } else { FILES_FOR_HTTP };
-        let further_dirs = settings.log_dirs.len() as u64 - 1;
+        let further_dirs = settings.storage.log_dirs.len() as u64 - 1;
         let reserved =
             FILES_FOR_NODE + for_http + count * (FILES_FOR_SHARD + further_dirs * FILES_FOR_STORE);
         let needed = reserved + count * MIN_SPARE_FILES_FOR_SHARD;
@@ -76,12 +76,12 @@ impl Limits {
         let open_segments = ((limit - reserved) / 3 / count).clamp(4, MAX_OPEN_SEGMENTS);
         let budget = settings.fit_memory(host.memory_bytes);
         let memory = budget / count;
-        let request_bytes = (settings.queued_max_request_bytes)
+        let request_bytes = (settings.network.queued_max_request_bytes)
             .map_or((memory / 16).min(MAX_DEFAULT_REQUEST_BYTES), |bytes| bytes / count);
         let sockets = limit - reserved - count * open_segments;
         // Half of these are for the connections that this node opens itself.
         let for_peers =
-            if settings.cluster.is_alone() { 0 } else { (sockets / 4).min(MAX_PEER_SOCKETS) };
+            if settings.cluster.is_standalone() { 0 } else { (sockets / 4).min(MAX_PEER_SOCKETS) };
         Ok(Limits {
             shards,
             connections: (sockets - for_peers).min(budget / MEMORY_FOR_CONNECTION) as usize,
@@ -89,7 +89,7 @@ impl Limits {
             fetched_partitions: (budget / 32 / FETCHED_PARTITION_BYTES) as usize,
             peer_connections: (for_peers / 2).max(1) as usize,
             open_segments: open_segments as usize,
-            cache_bytes: settings.cache_bytes.map_or(memory / 4, |bytes| bytes / count),
+            cache_bytes: settings.storage.cache_bytes.map_or(memory / 4, |bytes| bytes / count),
             request_bytes: request_bytes as usize,
             unsent_bytes: (memory / 8) as usize,
             read_buffer_bytes: (memory / 32).min(MAX_READ_BUFFER_BYTES) as usize,
@@ -99,20 +99,20 @@ impl Limits {
     }
 
     pub fn store_config(&self, settings: &Settings, shard: ShardId, dir: &LogDir) -> StoreConfig {
-        let stores = settings.log_dirs.len();
+        let stores = settings.storage.log_dirs.len();
         StoreConfig {
             dir: dir.path.clone(),
             shard,
             shard_count: self.shards,
-            durability: settings.durability,
+            durability: settings.storage.durability,
             cache_bytes: self.cache_bytes / stores as u64,
             read_buffer_bytes: self.read_buffer_bytes,
-            journal_bytes: settings.journal_bytes,
+            journal_bytes: settings.storage.journal_bytes,
             max_open_segments: self.open_segments / stores,
-            min_free_bytes: settings.min_free_bytes,
+            min_free_bytes: settings.storage.min_free_bytes,
             unwritten: dir.unwritten.clone(),
             reserve: dir.reserve.clone(),
-            producer_expiration_ms: settings.producer_id_expiration_ms,
+            producer_expiration_ms: settings.storage.producer_id_expiration_ms,
             direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
             write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,
             recovery_bytes: StoreConfig::RECOVERY_BYTES,

@@ -9,7 +9,11 @@ use ringmill_coordinator::{
 };
 use ringmill_core::batch::Codec;
 
-use super::{SettingsError, values::Values};
+use crate::{
+    error::SettingsError,
+    table::{TopicSetting, broker::*, topic, types::MigrationPolicy},
+    values::Values,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct CoordinatorSettings {
@@ -32,21 +36,31 @@ pub struct InternalTopic {
 }
 
 impl CoordinatorSettings {
-    pub(super) fn read(values: &Values) -> Result<CoordinatorSettings, SettingsError> {
+    pub(crate) fn read(values: &Values) -> Result<CoordinatorSettings, SettingsError> {
         let offsets_topic = InternalTopic {
-            codec: Codec::ALL[values.number::<usize>("offsets.topic.compression.codec")],
-            commit_timeout: Duration::from_millis(values.number("offsets.commit.timeout.ms")),
-            ..InternalTopic::read(values, OFFSETS_TOPIC, "offsets.topic")
+            name: OFFSETS_TOPIC,
+            partitions: values.get(OFFSETS_TOPIC_NUM_PARTITIONS),
+            replication_factor: values.get(OFFSETS_TOPIC_REPLICATION_FACTOR),
+            configs: compacted(values.get(OFFSETS_TOPIC_SEGMENT_BYTES)),
+            codec: Codec::ALL[values.get(OFFSETS_TOPIC_COMPRESSION_CODEC)],
+            commit_timeout: values.get(OFFSETS_COMMIT_TIMEOUT_MS),
         };
-        let mut transactions_topic =
-            InternalTopic::read(values, TRANSACTIONS_TOPIC, "transaction.state.log");
-        transactions_topic.configs.extend([
-            ("min.insync.replicas".to_owned(), values.number("transaction.state.log.min.isr")),
-            ("unclean.leader.election.enable".to_owned(), "false".to_owned()),
+        let mut configs = compacted(values.get(TRANSACTION_STATE_LOG_SEGMENT_BYTES));
+        configs.extend([
+            config(topic::MIN_INSYNC_REPLICAS, values.get(TRANSACTION_STATE_LOG_MIN_ISR)),
+            config(topic::UNCLEAN_LEADER_ELECTION_ENABLE, false),
         ]);
+        let transactions_topic = InternalTopic {
+            name: TRANSACTIONS_TOPIC,
+            partitions: values.get(TRANSACTION_STATE_LOG_NUM_PARTITIONS),
+            replication_factor: values.get(TRANSACTION_STATE_LOG_REPLICATION_FACTOR),
+            configs,
+            codec: Codec::None,
+            commit_timeout: Duration::from_secs(5),
+        };
         let transactions = TransactionSettings {
-            max_timeout_ms: values.number("transaction.max.timeout.ms"),
-            id_expiration_ms: values.number("transactional.id.expiration.ms"),
+            max_timeout_ms: values.get(TRANSACTION_MAX_TIMEOUT_MS),
+            id_expiration_ms: values.get(TRANSACTIONAL_ID_EXPIRATION_MS),
         };
         Ok(CoordinatorSettings {
             groups: Arc::new(groups(values)?),
@@ -61,78 +75,61 @@ impl CoordinatorSettings {
     }
 }
 
-impl InternalTopic {
-    fn read(values: &Values, name: &'static str, prefix: &str) -> InternalTopic {
-        let segment_bytes = values.number::<String>(&format!("{prefix}.segment.bytes"));
-        let configs = [
-            ("cleanup.policy", "compact"),
-            ("compression.type", "producer"),
-            ("segment.bytes", &segment_bytes),
-        ];
-        InternalTopic {
-            name,
-            partitions: values.number(&format!("{prefix}.num.partitions")),
-            replication_factor: values.number(&format!("{prefix}.replication.factor")),
-            configs: configs.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
-            codec: Codec::None,
-            commit_timeout: Duration::from_secs(5),
-        }
-    }
+fn compacted(segment_bytes: u32) -> Vec<(String, String)> {
+    vec![
+        config(topic::CLEANUP_POLICY, "compact"),
+        config(topic::COMPRESSION_TYPE, "producer"),
+        config(topic::SEGMENT_BYTES, segment_bytes),
+    ]
+}
+
+fn config<T>(setting: TopicSetting<T>, value: impl ToString) -> (String, String) {
+    (setting.key.name.to_owned(), value.to_string())
 }
 
 fn groups(values: &Values) -> Result<GroupSettings, SettingsError> {
-    for (short, long, may_be_equal) in [
-        ("group.min.session.timeout.ms", "group.max.session.timeout.ms", true),
-        ("group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms", false),
-    ] {
-        let limit: i32 = values.number(long);
-        if values.number::<i32>(short) > limit - i32::from(!may_be_equal) {
-            let bound = if may_be_equal { "at most" } else { "less than" };
-            return Err(values.error(short, format!("it must be {bound} {long}={limit}")));
-        }
+    values.check_at_most(GROUP_MIN_SESSION_TIMEOUT_MS, GROUP_MAX_SESSION_TIMEOUT_MS)?;
+    let (interval, timeout) =
+        (GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS, GROUP_CONSUMER_SESSION_TIMEOUT_MS);
+    if values.get(interval) >= values.get(timeout) {
+        let problem = format!("it must be less than {timeout}={}", values.get(timeout));
+        return Err(values.error(&interval, problem));
     }
-    let protocols = values.list("group.coordinator.rebalance.protocols");
+    let protocols = values.get(GROUP_COORDINATOR_REBALANCE_PROTOCOLS);
     if !protocols.contains(&"classic") {
-        return Err(
-            values.error("group.coordinator.rebalance.protocols", "it must include classic")
-        );
+        return Err(values.error(&GROUP_COORDINATOR_REBALANCE_PROTOCOLS, "it must include classic"));
     }
-    let migrates = |direction| {
-        [direction, "bidirectional"]
-            .iter()
-            .any(|it| values.is("group.consumer.migration.policy", it))
-    };
+    let MigrationPolicy { may_upgrade, may_downgrade } =
+        values.get(GROUP_CONSUMER_MIGRATION_POLICY);
     Ok(GroupSettings {
-        session_timeouts_ms: values.number("group.min.session.timeout.ms")
-            ..=values.number("group.max.session.timeout.ms"),
-        initial_rebalance_delay_ms: values.number("group.initial.rebalance.delay.ms"),
-        max_size: values.number("group.max.size"),
+        session_timeouts_ms: values.get(GROUP_MIN_SESSION_TIMEOUT_MS)
+            ..=values.get(GROUP_MAX_SESSION_TIMEOUT_MS),
+        initial_rebalance_delay_ms: values.get(GROUP_INITIAL_REBALANCE_DELAY_MS),
+        max_size: values.get(GROUP_MAX_SIZE),
         has_consumer_protocol: protocols.contains(&"consumer"),
-        consumer_session_timeout_ms: values.number("group.consumer.session.timeout.ms"),
-        consumer_heartbeat_interval_ms: values.number("group.consumer.heartbeat.interval.ms"),
-        consumer_assignment_interval_ms: values.number("group.consumer.assignment.interval.ms"),
-        consumer_max_size: values.number("group.consumer.max.size"),
+        consumer_session_timeout_ms: values.get(GROUP_CONSUMER_SESSION_TIMEOUT_MS),
+        consumer_heartbeat_interval_ms: values.get(GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS),
+        consumer_assignment_interval_ms: values.get(GROUP_CONSUMER_ASSIGNMENT_INTERVAL_MS),
+        consumer_max_size: values.get(GROUP_CONSUMER_MAX_SIZE),
         assignors: assignors(values)?,
-        may_upgrade: migrates("upgrade"),
-        may_downgrade: migrates("downgrade"),
-        offset_metadata_max_bytes: values.number("offset.metadata.max.bytes"),
-        offsets_retention_ms: values.number::<i64>("offsets.retention.minutes") * 60_000,
-        offsets_check_interval: Duration::from_millis(
-            values.number("offsets.retention.check.interval.ms"),
-        ),
+        may_upgrade,
+        may_downgrade,
+        offset_metadata_max_bytes: values.get(OFFSET_METADATA_MAX_BYTES),
+        offsets_retention_ms: values.get(OFFSETS_RETENTION_MINUTES) * 60_000,
+        offsets_check_interval: values.get(OFFSETS_RETENTION_CHECK_INTERVAL_MS),
     })
 }
 
 /// Kafka also takes the names of their classes.
 fn assignors(values: &Values) -> Result<Vec<Assignor>, SettingsError> {
-    let key = "group.consumer.assignors";
+    let key = GROUP_CONSUMER_ASSIGNORS;
     let find = |item: &str| {
         let class = item.strip_prefix("org.apache.kafka.coordinator.group.assignor.");
         let name = class.and_then(|it| it.strip_suffix("Assignor")).unwrap_or(item);
         let found = Assignor::ALL.into_iter().find(|it| it.name().eq_ignore_ascii_case(name));
         found.ok_or_else(|| {
-            values.error(key, "Ringmill loads no classes; write uniform, range or both")
+            values.error(&key, "Ringmill loads no classes; write uniform, range or both")
         })
     };
-    values.list(key).into_iter().map(find).collect()
+    values.get(key).into_iter().map(find).collect()
 }

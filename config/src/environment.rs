@@ -1,14 +1,14 @@
 //! Settings from `KAFKA_*` variables, named as Apache Kafka's image names them.
 
-use super::{
+use crate::{
     error::{Excerpt, nearest},
-    keys,
+    table,
 };
 
 /// Under these, an unknown key is a mistake that the start must report.
 const OWN_FAMILIES: [&str; 2] = ["ringmill.", "listener."];
 
-/// The `key=value` overrides among `variables`, and a notice if any were passed over.
+/// The `key=value` overrides among `variables`, and a notice if any were ignored.
 ///
 /// Scripts, clients and Kubernetes use the prefix too, so a name that is nothing like a setting
 /// must not stop a start. A misspelt setting does.
@@ -33,8 +33,8 @@ pub fn from_environment(
 
 fn is_meant_as_setting(key: &str) -> bool {
     OWN_FAMILIES.iter().any(|family| key.starts_with(family))
-        || keys::classify(key, "").is_some()
-        || nearest(key, keys::broker_keys().map(|known| known.name)).is_some()
+        || table::classify(key, "").is_some()
+        || nearest(key, table::broker_keys().map(|known| known.name)).is_some()
 }
 
 #[cfg(test)]

@@ -5,10 +5,10 @@ use std::fmt;
 /// One line that names the key, the value and the fix.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct SettingsError(pub(super) String);
+pub struct SettingsError(pub(crate) String);
 
 impl SettingsError {
-    pub(super) fn of_value(key: &str, value: &str, problem: impl fmt::Display) -> SettingsError {
+    pub(crate) fn of_value(key: &str, value: &str, problem: impl fmt::Display) -> SettingsError {
         // A stray backslash joins the next line to it, and that may hold a secret.
         let lower = value.to_ascii_lowercase();
         let secret =
@@ -18,11 +18,11 @@ impl SettingsError {
     }
 
     /// Leaves the value out, for it may be a secret.
-    pub(super) fn of_key(key: &str, problem: impl fmt::Display) -> SettingsError {
+    pub(crate) fn of_key(key: &str, problem: impl fmt::Display) -> SettingsError {
         SettingsError(format!("{}: {problem}", Excerpt(key)))
     }
 
-    pub(super) fn unknown_key<'a>(
+    pub(crate) fn unknown_key<'a>(
         key: &str,
         known: impl Iterator<Item = &'a str>,
     ) -> SettingsError {
@@ -38,7 +38,7 @@ impl SettingsError {
     }
 }
 
-pub(super) fn nearest<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+pub(crate) fn nearest<'a>(key: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let max_edits = (key.len() / 4).clamp(1, 4);
     // Comparing lengths first bounds the work that a client's long key can cause.
     let alike = known.filter(|name| name.len().abs_diff(key.len()) <= max_edits);

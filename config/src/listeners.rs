@@ -8,12 +8,11 @@ use std::{
 
 use ringmill_net::properties::Protocol;
 
-use super::{
+use crate::{
     error::{Excerpt, SettingsError},
+    table::{Setting, broker::*, kind::items, types::Items},
     values::Values,
 };
-
-const PROTOCOL_MAP: &str = "listener.security.protocol.map";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
@@ -42,21 +41,23 @@ pub enum HttpListener {
 }
 
 impl HttpListener {
-    pub(super) fn read(values: &Values) -> Result<HttpListener, SettingsError> {
-        let key = "ringmill.http.listener";
-        let text = values.get(key).expect("it has a default");
+    pub(crate) fn read(values: &Values) -> Result<HttpListener, SettingsError> {
+        let key = RINGMILL_HTTP_LISTENER;
+        let text = values.get(key);
         match Address::parse(text) {
-            Some(address) if values.given(key).is_some() => Ok(HttpListener::Chosen(address)),
+            Some(address) if values.is_set(&key) => Ok(HttpListener::Chosen(address)),
             Some(address) => Ok(HttpListener::Default(address)),
             None if text.eq_ignore_ascii_case("off") => Ok(HttpListener::Off),
-            None => Err(values.error(key, "write host:port, or :port for every interface, or off")),
+            None => {
+                Err(values.error(&key, "write host:port, or :port for every interface, or off"))
+            }
         }
     }
 }
 
 impl Address {
     /// Reads `host:port`, `[v6 address]:port` or `:port`.
-    pub(super) fn parse(text: &str) -> Option<Address> {
+    pub(crate) fn parse(text: &str) -> Option<Address> {
         let (host, port) = text.rsplit_once(':')?;
         let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
         let is_host = host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:%".contains(c));
@@ -86,14 +87,14 @@ pub struct Listeners {
 }
 
 pub fn read(values: &Values) -> Result<Listeners, SettingsError> {
-    let controller_names = values.list("controller.listener.names");
+    let controller_names = values.get(CONTROLLER_LISTENER_NAMES);
     let is_controller =
         |name: &str| controller_names.iter().any(|other| other.eq_ignore_ascii_case(name));
     let protocols = protocol_map(values)?;
-    let mut advertised = BTreeMap::from_iter(endpoints(values, "advertised.listeners")?);
+    let mut advertised = BTreeMap::from_iter(endpoints(values, ADVERTISED_LISTENERS)?);
 
     let mut listeners: Vec<Listener> = Vec::new();
-    for (name, bind) in endpoints(values, "listeners")? {
+    for (name, bind) in endpoints(values, LISTENERS)? {
         let protocol = match known_protocol(&name, &protocols) {
             Some(protocol) => protocol,
             // Kafka, too, assumes one for a controller listener only where no map is written.
@@ -102,17 +103,17 @@ pub fn read(values: &Values) -> Result<Listeners, SettingsError> {
             }
             None => {
                 let problem = format!(
-                    "{name} has no protocol; add {name}:PLAINTEXT, or another, to {PROTOCOL_MAP}"
+                    "{name} has no protocol; add {name}:PLAINTEXT, or another, to {LISTENER_SECURITY_PROTOCOL_MAP}"
                 );
-                return Err(values.error("listeners", problem));
+                return Err(values.error(&LISTENERS, problem));
             }
         };
         if let Some(other) = listeners.iter().find(|other| other.bind.overlaps(&bind)) {
             let problem = format!("{} and {name} share a port; give each its own", other.name);
-            return Err(values.error("listeners", problem));
+            return Err(values.error(&LISTENERS, problem));
         }
         let own_entry = advertised.remove(&name);
-        let key = if own_entry.is_some() { "advertised.listeners" } else { "listeners" };
+        let key = if own_entry.is_some() { ADVERTISED_LISTENERS } else { LISTENERS };
         let advertised = own_entry.unwrap_or_else(|| bind.clone());
         if advertised.is_wildcard_ip() && !is_controller(&name) {
             let problem = format!(
@@ -120,41 +121,40 @@ pub fn read(values: &Values) -> Result<Listeners, SettingsError> {
                  advertised.listeners={name}://host:{} with a host that they can reach",
                 advertised.port
             );
-            return Err(values.error(key, problem));
+            return Err(values.error(&key, problem));
         }
         listeners.push(Listener { name, protocol, bind, advertised });
     }
 
     if let Some(name) = advertised.keys().find(|name| !is_controller(name)) {
         let problem = format!("{name} is not in listeners; add it there, or remove it here");
-        return Err(values.error("advertised.listeners", problem));
+        return Err(values.error(&ADVERTISED_LISTENERS, problem));
     }
     let (controller, broker) = listeners.into_iter().partition(|it| is_controller(&it.name));
     Ok(Listeners { broker, controller })
 }
 
 /// Puts the listener that other brokers use first.
-pub fn lead_with_inter_broker(
+pub fn put_inter_broker_first(
     values: &Values,
     listeners: &mut [Listener],
 ) -> Result<(), SettingsError> {
-    let (name_key, protocol_key) = ("inter.broker.listener.name", "security.inter.broker.protocol");
-    let protocol = values.get(protocol_key).and_then(Protocol::named);
-    let name = values.get(name_key).or(values.get(protocol_key)).unwrap_or("PLAINTEXT");
+    let (name_key, protocol_key) = (INTER_BROKER_LISTENER_NAME, SECURITY_INTER_BROKER_PROTOCOL);
+    let protocol = values.get(protocol_key);
+    let name = values.get(name_key).or(values.text(&protocol_key)).unwrap_or("PLAINTEXT");
     let named = listeners.iter().position(|listener| listener.name.eq_ignore_ascii_case(name));
     if listeners.is_empty() {
         return Ok(());
     }
     if named.is_none() && values.get(name_key).is_some() {
-        return Err(values.error(name_key, "name one of listeners that is not the controller's"));
+        return Err(values.error(&name_key, "name one of listeners that is not the controller's"));
     }
     let suits = |listener: &Listener| protocol.is_none_or(|wanted| listener.protocol == wanted);
     match named.or_else(|| listeners.iter().position(suits)).filter(|&it| suits(&listeners[it])) {
         Some(place) => listeners[..=place].rotate_right(1),
         None => {
-            return Err(
-                values.error(protocol_key, "the listener for brokers has another; remove this key")
-            );
+            return Err(values
+                .error(&protocol_key, "the listener for brokers has another; remove this key"));
         }
     }
     Ok(())
@@ -166,13 +166,13 @@ pub fn controller_protocol(values: &Values, name: &str) -> Result<Protocol, Sett
     if let Some(protocol) = known_protocol(name, &protocols) {
         return Ok(protocol);
     }
-    let own = endpoints(values, "listeners")?.into_iter().map(|(name, _)| name);
+    let own = endpoints(values, LISTENERS)?.into_iter().map(|(name, _)| name);
     let controllers =
-        values.list("controller.listener.names").into_iter().map(str::to_ascii_uppercase);
+        values.get(CONTROLLER_LISTENER_NAMES).into_iter().map(str::to_ascii_uppercase);
     let is_secured = (own.chain(controllers).filter_map(|it| known_protocol(&it, &protocols)))
-        .chain(values.get("security.inter.broker.protocol").and_then(Protocol::named))
+        .chain(values.get(SECURITY_INTER_BROKER_PROTOCOL))
         .any(|protocol| protocol != Protocol::Plaintext);
-    if !is_secured && values.get("sasl.mechanism.controller.protocol").is_none() {
+    if !is_secured && values.get(SASL_MECHANISM_CONTROLLER_PROTOCOL).is_none() {
         return Ok(Protocol::Plaintext);
     }
     let name = Excerpt(name);
@@ -180,29 +180,34 @@ pub fn controller_protocol(values: &Values, name: &str) -> Result<Protocol, Sett
         "the controller listener {name} has no protocol, and this node uses TLS or SASL; add \
          {name}:SSL or {name}:SASL_SSL, or {name}:PLAINTEXT if whoever reaches it may act as a node"
     );
-    Err(SettingsError::of_key(PROTOCOL_MAP, problem))
+    Err(SettingsError::of_key(LISTENER_SECURITY_PROTOCOL_MAP.name, problem))
 }
 
 /// Of every listener that the settings mention, on this node or not.
 pub fn all_names(values: &Values) -> Result<BTreeSet<String>, SettingsError> {
     let controllers =
-        values.list("controller.listener.names").into_iter().map(str::to_ascii_uppercase);
-    let own = endpoints(values, "listeners")?.into_iter().map(|(name, _)| name);
+        values.get(CONTROLLER_LISTENER_NAMES).into_iter().map(str::to_ascii_uppercase);
+    let own = endpoints(values, LISTENERS)?.into_iter().map(|(name, _)| name);
     Ok(protocol_map(values)?.into_keys().chain(controllers).chain(own).collect())
 }
 
-fn endpoints(values: &Values, key: &str) -> Result<Vec<(String, Address)>, SettingsError> {
+fn endpoints(
+    values: &Values,
+    key: Setting<Items>,
+) -> Result<Vec<(String, Address)>, SettingsError> {
     let mut endpoints: Vec<(String, Address)> = Vec::new();
-    for item in values.list(key) {
+    for item in values.get(key) {
         let Some((name, address)) = endpoint(item) else {
             let problem = format!(
                 "cannot read {}; write NAME://host:port, such as PLAINTEXT://127.0.0.1:9092",
                 Excerpt(item)
             );
-            return Err(values.error(key, problem));
+            return Err(values.error(&key, problem));
         };
         if endpoints.iter().any(|(other, _)| *other == name) {
-            return Err(values.error(key, format!("{name} is there twice; give each its own name")));
+            return Err(
+                values.error(&key, format!("{name} is there twice; give each its own name"))
+            );
         }
         endpoints.push((name, address));
     }
@@ -220,13 +225,13 @@ fn protocol_map(values: &Values) -> Result<BTreeMap<String, Protocol>, SettingsE
         let (name, protocol) = item.split_once(':')?;
         Some((name.trim().to_ascii_uppercase(), Protocol::named(protocol.trim())?))
     };
-    let items = values.list(PROTOCOL_MAP).into_iter().filter(|item| !item.is_empty());
-    items.map(entry).collect::<Option<_>>().ok_or_else(|| {
+    let pairs = items(values.get(LISTENER_SECURITY_PROTOCOL_MAP).unwrap_or_default());
+    pairs.map(entry).collect::<Option<_>>().ok_or_else(|| {
         let problem = format!(
             "write NAME:PROTOCOL pairs, with one of {}",
             Protocol::NAMED.map(|it| it.0).join(", ")
         );
-        values.error(PROTOCOL_MAP, problem)
+        values.error(&LISTENER_SECURITY_PROTOCOL_MAP, problem)
     })
 }
 

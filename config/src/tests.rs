@@ -1,10 +1,13 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
-use ringmill_core::batch::TimestampType;
-use ringmill_storage::LogConfig;
+use ringmill_core::{BrokerId, batch::TimestampType};
+use ringmill_storage::{Durability, LogConfig};
 
-use super::{
-    keys::{Support, Unused, broker_key, broker_keys, classify, topic_keys, unused_keys},
+use crate::{
+    table::{broker_key, broker_keys, classify, topic_keys},
     *,
 };
 
@@ -65,16 +68,19 @@ fn nothing_at_all_starts_one_local_node() {
     let (settings, notices) = load("").unwrap();
     assert_eq!(settings.node_id, BrokerId(1));
     assert_eq!(addresses(&settings), ["PLAINTEXT 127.0.0.1:9092 127.0.0.1:9092"]);
-    assert_eq!(settings.home_dir, PathBuf::from("ringmill-data"));
-    assert_eq!((settings.socket_send_buffer_bytes, settings.cache_bytes), (None, None));
-    assert!(settings.durability == Durability::Sync && notices.is_empty());
+    assert_eq!(settings.storage.metadata_log_dir, PathBuf::from("ringmill-data"));
+    assert_eq!(
+        (settings.network.socket_send_buffer_bytes, settings.storage.cache_bytes),
+        (None, None)
+    );
+    assert!(settings.storage.durability == Durability::Sync && notices.is_empty());
 }
 
 #[test]
 fn the_stock_file_starts_with_one_notice() {
     let (settings, notices) = load_file(STOCK_FILE);
     assert_eq!(addresses(&settings), ["PLAINTEXT :9092 localhost:9092"]);
-    assert_eq!(settings.socket_send_buffer_bytes, Some(102_400));
+    assert_eq!(settings.network.socket_send_buffer_bytes, Some(102_400));
     let [harmless] = &notices[..] else { panic!("{notices:?}") };
     assert!(harmless.contains("num.io.threads, num.network.threads"), "{harmless}");
     assert!(harmless.contains("share.coordinator") && !harmless.contains("log.retention"));
@@ -95,7 +101,7 @@ fn an_untidy_file_means_the_same_as_a_clean_one() {
         assert_eq!(Settings { values: clean.values.clone(), ..settings }, clean, "{text}");
         assert_eq!(same_notices, notices);
     }
-    assert_eq!(settings("ringmill.durability=WRITE").durability, Durability::Write);
+    assert_eq!(settings("ringmill.durability=WRITE").storage.durability, Durability::Write);
 }
 
 #[test]
@@ -103,15 +109,15 @@ fn overrides_win_over_the_file() {
     let file = b"num.partitions=2\nbroker.rack=a";
     let overrides = ["num.partitions = 5".to_owned(), "broker.rack=".to_owned()];
     let (settings, _) = Settings::load(Some(file), &overrides).unwrap();
-    assert_eq!((settings.default_partitions, settings.rack), (5, None));
+    assert_eq!((settings.topics.default_partitions, settings.rack), (5, None));
 }
 
 #[test]
 fn older_names_work_and_a_shadowed_key_is_noticed() {
     let old = settings("broker.id=7 log.dir=/data metadata.log.dir=/data/");
-    assert_eq!((old.node_id, old.home_dir), (BrokerId(7), "/data".into()));
+    assert_eq!((old.node_id, old.storage.metadata_log_dir), (BrokerId(7), "/data".into()));
     let (both, notices) = load("log.dir=/a log.dirs=/b").unwrap();
-    assert_eq!(both.home_dir, PathBuf::from("/b"));
+    assert_eq!(both.storage.metadata_log_dir, PathBuf::from("/b"));
     assert!(notices[0].ends_with("log.dir (log.dirs is set)"), "{notices:?}");
 }
 
@@ -215,34 +221,12 @@ fn every_broker_key_of_kafka_is_recognised() {
 }
 
 #[test]
-fn the_manual_has_a_row_for_every_key_with_its_default() {
-    let manual = include_str!("../../docs/configuration.md");
-    let assert_row = |key: &str, value: Option<&str>| {
-        let value = value.filter(|value| !value.is_empty()).map(|value| format!("`{value}`"));
-        let mut rows = manual.lines().filter(|line| line.starts_with(&format!("| `{key}` |")));
-        assert!(rows.any(|row| row.contains(value.as_deref().unwrap_or(""))), "{key} {value:?}");
-    };
+fn every_default_is_valid_and_no_name_is_there_twice() {
     for key in broker_keys() {
-        assert_row(key.name, key.default);
-    }
-    for key in topic_keys() {
-        let value = match key.support {
-            Support::Follows(broker_keys) => broker_keys[0].0,
-            Support::Alone => "",
-            Support::Only { value, .. }
-            | Support::Harmless { default: value }
-            | Support::FlushBound { when_syncing: value } => value,
-        };
-        assert_row(key.name, Some(value));
-    }
-    for (name, class) in unused_keys() {
-        let name = if name.ends_with('.') { format!("`{name}*`") } else { format!("`{name}`") };
-        let start = match class {
-            Unused::Harmless => "| Harmless: ",
-            Unused::FlushSchedule => "| Harmless under ",
-            Unused::Refused { .. } => "| Refused: ",
-        };
-        assert!(manual.lines().any(|row| row.starts_with(start) && row.contains(&name)), "{name}");
+        let normalized = key.default.map(|default| key.kind.normalize(default).expect(key.name));
+        assert_eq!(normalized.as_deref(), key.default);
+        assert_eq!(broker_keys().filter(|other| other.name == key.name).count(), 1, "{}", key.name);
+        assert_eq!(classify(key.name, "1"), None, "{}", key.name);
     }
 }
 
@@ -305,9 +289,9 @@ fn a_topic_may_ask_only_for_what_happens() {
     let no_overrides = BTreeMap::new();
     for described in broker.describe_topic(&no_overrides) {
         let value = described.value.unwrap();
-        assert_eq!(broker.admit_override(described.name, &value).as_deref(), Ok(&*value));
+        assert_eq!(broker.validate_override(described.name, &value).as_deref(), Ok(&*value));
     }
-    let refusal = |key, value| broker.admit_override(key, value).unwrap_err().to_string();
+    let refusal = |key, value| broker.validate_override(key, value).unwrap_err().to_string();
     assert!(refusal("remote.storage.enable", "true").contains("has no tiered storage"));
     assert!(refusal("cleanup.policy", "compact,keep").contains("compact or delete"));
     assert!(refusal("segment.byte", "1").contains("did you mean segment.bytes?"));
@@ -317,8 +301,8 @@ fn a_topic_may_ask_only_for_what_happens() {
 #[test]
 fn a_stored_flush_bound_outlives_a_change_of_durability() {
     let (syncing, writing) = (settings(""), settings("ringmill.durability=write"));
-    assert!(syncing.admit_override("flush.ms", "10").is_ok());
-    assert!(writing.admit_override("flush.ms", "10").is_err());
+    assert!(syncing.validate_override("flush.ms", "10").is_ok());
+    assert!(writing.validate_override("flush.ms", "10").is_err());
     let stored = overrides(&[("flush.ms", "10")]);
     let described = writing.describe_topic(&stored).find(|it| it.name == "flush.ms").unwrap();
     assert_eq!(described.value.unwrap(), i64::MAX.to_string());
@@ -328,7 +312,10 @@ fn a_stored_flush_bound_outlives_a_change_of_durability() {
 fn the_broker_is_described_by_what_is_in_effect() {
     let broker = settings("fetch.max.bytes=2000000000 log.retention.ms=5 broker.id=3 log.dir=/d");
     let value = |name| broker.describe_broker().find(|it| it.name == name).unwrap().value.unwrap();
-    assert_eq!((broker.fetch_max_bytes, &*value("fetch.max.bytes")), (1 << 30, "1073741824"));
+    assert_eq!(
+        (broker.network.fetch_max_bytes, &*value("fetch.max.bytes")),
+        (1 << 30, "1073741824")
+    );
     assert_eq!(["log.retention.ms", "node.id", "log.dirs"].map(value), ["5", "3", "/d"]);
 }
 

@@ -3,17 +3,20 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
-    str::FromStr,
 };
 
 use ringmill_core::batch::{Codec, CompressionLevels, TimestampType};
 use ringmill_storage::{CompactionConfig, Durability, LogConfig};
 
-use super::{
-    Settings,
+use crate::{
     error::SettingsError,
-    keys::{Support, TopicKey, UNLIMITED, topic_key, topic_keys},
-    kind,
+    table::{
+        Support, TopicKey, TopicSetting, UNLIMITED, broker, kind,
+        topic::*,
+        topic_key, topic_keys,
+        types::{CleanupPolicy, Type},
+    },
+    values::Values,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -48,145 +51,136 @@ impl Throttled {
     }
 }
 
-impl Settings {
-    /// What applies to a topic with these overrides. They were checked before they were stored,
-    /// though not by this broker, so one that it cannot read is left out.
-    pub fn topic(&self, overrides: &BTreeMap<String, String>) -> TopicSettings {
-        let readable = overrides.iter().filter_map(|(name, value)| normalize(name, value).ok());
-        let normalized = BTreeMap::from_iter(readable.map(|(key, value)| (key.name, value)));
-        let value = |name| match normalized.get(name) {
-            Some(value) => Cow::from(value),
-            None => self.topic_default(topic_key(name).expect("the key is in the table")),
+/// The value in effect of each key, for one topic.
+struct TopicValues<'a>(BTreeMap<&'static str, Cow<'a, str>>);
+
+impl<'a> TopicValues<'a> {
+    /// Overrides were checked before they were stored, though not by this broker, so one that it
+    /// cannot read is left out.
+    fn new(values: &'a Values, overrides: &BTreeMap<String, String>) -> TopicValues<'a> {
+        let value = |key: &TopicKey| {
+            let own = overrides.get(key.name).and_then(|value| normalize(key, value).ok());
+            (key.name, own.map_or_else(|| default(values, key), Cow::from))
         };
-        let throttled = |name| match &*value(name) {
-            "*" => Throttled::All,
-            list => {
+        TopicValues(topic_keys().map(value).collect())
+    }
+
+    fn get<T: Type>(&self, setting: TopicSetting<T>) -> T::Value<'_> {
+        T::read(Some(&self.0[setting.key.name]))
+    }
+}
+
+impl TopicSettings {
+    pub(crate) fn read(values: &Values, overrides: &BTreeMap<String, String>) -> TopicSettings {
+        let (topic, node_id) = (TopicValues::new(values, overrides), values.get(broker::NODE_ID));
+        let throttled = |replicas: Vec<&str>| match replicas[..] {
+            ["*"] => Throttled::All,
+            _ => {
                 let own =
-                    kind::items(list).filter_map(kind::replica).filter(|it| it.1 == self.node_id.0);
+                    replicas.into_iter().filter_map(kind::replica).filter(|it| it.1 == node_id);
                 Throttled::Only(own.map(|(partition, _)| partition).collect())
             }
         };
-        let has_policy = |word| kind::items(&value("cleanup.policy")).any(|it| it == word);
-        let retention =
-            |name| Some(number::<i64>(&value(name))).filter(|&it| it >= 0 && has_policy("delete"));
+        let CleanupPolicy { compact, delete } = topic.get(CLEANUP_POLICY);
+        let retention = |limit: i64| (delete && limit >= 0).then_some(limit);
         let log = LogConfig {
-            segment_bytes: number(&value("segment.bytes")),
-            segment_ms: number(&value("segment.ms")),
-            segment_jitter_ms: number(&value("segment.jitter.ms")),
-            segment_index_bytes: number(&value("segment.index.bytes")),
-            index_interval_bytes: number(&value("index.interval.bytes")),
-            retention_ms: retention("retention.ms"),
-            retention_bytes: retention("retention.bytes").map(|bytes| bytes as u64),
-            compaction: has_policy("compact").then(|| CompactionConfig {
-                delete_retention_ms: number(&value("delete.retention.ms")),
-                min_dirty_ratio: number(&value("min.cleanable.dirty.ratio")),
-                min_lag_ms: number(&value("min.compaction.lag.ms")),
-                max_lag_ms: number(&value("max.compaction.lag.ms")),
+            segment_bytes: topic.get(SEGMENT_BYTES),
+            segment_ms: topic.get(SEGMENT_MS),
+            segment_jitter_ms: topic.get(SEGMENT_JITTER_MS),
+            segment_index_bytes: topic.get(SEGMENT_INDEX_BYTES),
+            index_interval_bytes: topic.get(INDEX_INTERVAL_BYTES),
+            retention_ms: retention(topic.get(RETENTION_MS)),
+            retention_bytes: retention(topic.get(RETENTION_BYTES)).map(|bytes| bytes as u64),
+            compaction: compact.then(|| CompactionConfig {
+                delete_retention_ms: topic.get(DELETE_RETENTION_MS),
+                min_dirty_ratio: topic.get(MIN_CLEANABLE_DIRTY_RATIO),
+                min_lag_ms: topic.get(MIN_COMPACTION_LAG_MS),
+                max_lag_ms: topic.get(MAX_COMPACTION_LAG_MS),
             }),
             compression_levels: CompressionLevels {
-                gzip: number(&value("compression.gzip.level")),
-                zstd: number(&value("compression.zstd.level")),
+                gzip: topic.get(COMPRESSION_GZIP_LEVEL),
+                zstd: topic.get(COMPRESSION_ZSTD_LEVEL),
             },
         };
         TopicSettings {
             log,
-            only_compacts: has_policy("compact") && !has_policy("delete"),
-            codec: match &*value("compression.type") {
-                "uncompressed" => Some(Codec::None),
-                name => Codec::ALL.into_iter().find(|codec| codec.name() == name),
-            },
-            max_message_bytes: number(&value("max.message.bytes")),
-            timestamp_type: match &*value("message.timestamp.type") {
-                "LogAppendTime" => TimestampType::LogAppendTime,
-                _ => TimestampType::CreateTime,
-            },
-            timestamp_before_max_ms: number(&value("message.timestamp.before.max.ms")),
-            timestamp_after_max_ms: number(&value("message.timestamp.after.max.ms")),
-            min_insync_replicas: number(&value("min.insync.replicas")),
-            throttled_as_leader: throttled("leader.replication.throttled.replicas"),
-            throttled_as_follower: throttled("follower.replication.throttled.replicas"),
+            only_compacts: compact && !delete,
+            codec: topic.get(COMPRESSION_TYPE).0,
+            max_message_bytes: topic.get(MAX_MESSAGE_BYTES),
+            timestamp_type: topic.get(MESSAGE_TIMESTAMP_TYPE),
+            timestamp_before_max_ms: topic.get(MESSAGE_TIMESTAMP_BEFORE_MAX_MS),
+            timestamp_after_max_ms: topic.get(MESSAGE_TIMESTAMP_AFTER_MAX_MS),
+            min_insync_replicas: topic.get(MIN_INSYNC_REPLICAS),
+            throttled_as_leader: throttled(topic.get(LEADER_REPLICATION_THROTTLED_REPLICAS)),
+            throttled_as_follower: throttled(topic.get(FOLLOWER_REPLICATION_THROTTLED_REPLICAS)),
         }
     }
 
-    /// Checks one override of a topic, and gives its value as it is to be stored.
-    pub fn admit_override(&self, name: &str, value: &str) -> Result<String, SettingsError> {
-        let (key, value) = normalize(name, value)?;
-        if !self.honours(key, &value) {
-            let problem = "this broker has ringmill.durability=write, which keeps no flush \
-                           schedule; leave this setting out";
-            return Err(SettingsError::of_value(name, &value, problem));
-        }
-        Ok(value)
-    }
-
-    /// Checks what depends on several of a topic's settings.
-    pub fn check_together(
-        &self,
-        overrides: &BTreeMap<String, String>,
-    ) -> Result<(), SettingsError> {
-        match self.topic(overrides).log.compaction {
+    /// Checks what depends on several of the settings.
+    pub fn check(&self) -> Result<(), SettingsError> {
+        match self.log.compaction {
             Some(it) if it.min_lag_ms > it.max_lag_ms => {
-                let problem = format!("it must be at most max.compaction.lag.ms={}", it.max_lag_ms);
-                Err(SettingsError::of_value(
-                    "min.compaction.lag.ms",
-                    &it.min_lag_ms.to_string(),
-                    problem,
-                ))
+                let (min, max) = (MIN_COMPACTION_LAG_MS.key.name, MAX_COMPACTION_LAG_MS.key.name);
+                let problem = format!("it must be at most {max}={}", it.max_lag_ms);
+                Err(SettingsError::of_value(min, &it.min_lag_ms.to_string(), problem))
             }
             _ => Ok(()),
         }
     }
-
-    /// The value that a topic without an override has for a key, if there is such a key.
-    pub fn default_for_topics(&self, name: &str) -> Option<String> {
-        topic_key(name).map(|key| self.topic_default(key).into_owned())
-    }
-
-    /// Whether a valid override holds on this broker.
-    pub(super) fn honours(&self, key: &TopicKey, value: &str) -> bool {
-        self.durability == Durability::Sync
-            || !matches!(key.support, Support::FlushBound { .. })
-            || value == UNLIMITED
-    }
-
-    /// What applies to a topic that does not override `key`.
-    pub(super) fn topic_default(&self, key: &TopicKey) -> Cow<'_, str> {
-        match key.support {
-            Support::Follows(broker_keys) => {
-                let mut with_value = broker_keys
-                    .iter()
-                    .filter_map(|&(name, factor)| Some((self.values.get(name)?, factor)));
-                match with_value.next().expect("the last broker key has a default") {
-                    (value, 1) => value.into(),
-                    (value, factor) => (number::<i64>(value) * factor).max(-1).to_string().into(),
-                }
-            }
-            Support::Alone => "".into(),
-            Support::Only { value, .. } | Support::Harmless { default: value } => value.into(),
-            Support::FlushBound { when_syncing } if self.durability == Durability::Sync => {
-                when_syncing.into()
-            }
-            Support::FlushBound { .. } => UNLIMITED.into(),
-        }
-    }
 }
 
-fn normalize(name: &str, value: &str) -> Result<(&'static TopicKey, String), SettingsError> {
+/// Checks one override, and gives its value as it is to be stored.
+pub fn validate_override(
+    values: &Values,
+    name: &str,
+    value: &str,
+) -> Result<String, SettingsError> {
     let key = topic_key(name)
         .ok_or_else(|| SettingsError::unknown_key(name, topic_keys().map(|key| key.name)))?;
-    let refuse = |problem| SettingsError::of_value(name, value, problem);
-    let normalized = key.kind.normalize(value).map_err(refuse)?;
+    let value = normalize(key, value)?;
+    if !takes_effect(values, key, &value) {
+        let problem = "this broker has ringmill.durability=write, which keeps no flush \
+                       schedule; leave this setting out";
+        return Err(SettingsError::of_value(name, &value, problem));
+    }
+    Ok(value)
+}
+
+/// Whether a valid override holds on this broker.
+pub fn takes_effect(values: &Values, key: &TopicKey, value: &str) -> bool {
+    has_fsync(values) || !matches!(key.support, Support::FlushBound { .. }) || value == UNLIMITED
+}
+
+/// What applies to a topic that does not override `key`.
+pub fn default<'a>(values: &'a Values, key: &TopicKey) -> Cow<'a, str> {
     match key.support {
-        Support::Only { value, .. } if value.eq_ignore_ascii_case(&normalized) => {
-            Ok((key, value.to_owned()))
+        Support::Follows(broker_keys) => {
+            let mut with_value =
+                broker_keys.iter().filter_map(|(key, factor)| Some((values.text(key)?, *factor)));
+            match with_value.next().expect("the last broker key has a default") {
+                (value, 1) => value.into(),
+                (value, factor) => (i64::read(Some(value)) * factor).max(-1).to_string().into(),
+            }
         }
-        Support::Only { value, missing } => Err(refuse(format!(
-            "Ringmill has no {missing}; leave this setting out, or write {name}={value}"
-        ))),
-        _ => Ok((key, normalized)),
+        Support::TopicOnly => "".into(),
+        Support::Fixed { value, .. } | Support::Ignored { default: value } => value.into(),
+        Support::FlushBound { with_fsync } if has_fsync(values) => with_fsync.into(),
+        Support::FlushBound { .. } => UNLIMITED.into(),
     }
 }
 
-fn number<T: FromStr>(normalized: &str) -> T {
-    normalized.parse().ok().expect("the key's range fits the type")
+fn has_fsync(values: &Values) -> bool {
+    values.get(broker::RINGMILL_DURABILITY) == Durability::Sync
+}
+
+fn normalize(key: &TopicKey, value: &str) -> Result<String, SettingsError> {
+    let refuse = |problem| SettingsError::of_value(key.name, value, problem);
+    let normalized = key.kind.normalize(value).map_err(refuse)?;
+    match key.support {
+        Support::Fixed { value, missing } if value != normalized => Err(refuse(format!(
+            "Ringmill has no {missing}; leave this setting out, or write {}={value}",
+            key.name
+        ))),
+        _ => Ok(normalized),
+    }
 }

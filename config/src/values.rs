@@ -1,36 +1,43 @@
 //! From the text of a file and overrides to values of the right types.
 
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt};
 
 use ringmill_core::properties::read_properties;
-use ringmill_net::tls::HOST_CHECK;
+use ringmill_storage::Durability;
 
-use super::{
-    describe::Source,
+use crate::{
     error::{Excerpt, SettingsError},
-    keys::{self, Unused, broker_key},
-    kind::Kind,
-    security::split_override,
+    table::{self, BrokerKey, Setting, Unsupported, broker::*, kind::Kind, types::Type},
 };
 
 /// Pairs of a key and one that it makes pointless.
-const PRECEDENCE: [(&str, &str); 7] = [
-    ("log.dirs", "log.dir"),
-    ("log.roll.ms", "log.roll.hours"),
-    ("log.roll.jitter.ms", "log.roll.jitter.hours"),
-    ("log.retention.ms", "log.retention.minutes"),
-    ("log.retention.ms", "log.retention.hours"),
-    ("log.retention.minutes", "log.retention.hours"),
-    ("controller.quorum.voters", "controller.quorum.bootstrap.servers"),
+const PRECEDENCE: [(BrokerKey, BrokerKey); 7] = [
+    (LOG_DIRS.key, LOG_DIR.key),
+    (LOG_ROLL_MS.key, LOG_ROLL_HOURS.key),
+    (LOG_ROLL_JITTER_MS.key, LOG_ROLL_JITTER_HOURS.key),
+    (LOG_RETENTION_MS.key, LOG_RETENTION_MINUTES.key),
+    (LOG_RETENTION_MS.key, LOG_RETENTION_HOURS.key),
+    (LOG_RETENTION_MINUTES.key, LOG_RETENTION_HOURS.key),
+    (CONTROLLER_QUORUM_VOTERS.key, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS.key),
 ];
 
-/// The honoured keys that were set, each with a valid, normalized value.
+/// Numbered as the protocol's `ConfigSource`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic = 1,
+    DynamicBroker = 2,
+    DynamicDefault = 3,
+    Broker = 4,
+    Default = 5,
+}
+
+/// The supported keys that were set, each with a valid, normalized value.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Values {
     written: BTreeMap<&'static str, String>,
     /// Set at run time, the strongest first.
     pub dynamic: Vec<(&'static str, Source, String)>,
-    /// The rules that the stored run-time values break, each with the key that yields.
+    /// The rules that the stored run-time values break, each with the key that is dropped.
     pub broken: Vec<(&'static str, SettingsError)>,
     /// From `listener.name.SCOPE.KEY`, with the scope in lower case. One may be empty.
     pub overrides: BTreeMap<(String, &'static str), String>,
@@ -52,8 +59,9 @@ impl Values {
         let (mut values, mut ignored) = (Values::default(), Ignored::default());
         let mut others = Vec::new();
         for (name, value) in &written {
-            let scoped = split_override(name);
-            let Some(key) = broker_key(scoped.as_ref().map_or(name, |(_, key)| key)) else {
+            let scoped = table::split_listener_override(name);
+            let Some(key) = scoped.as_ref().map(|it| it.1).or_else(|| table::broker_key(name))
+            else {
                 others.push((name, value.trim()));
                 continue;
             };
@@ -65,81 +73,89 @@ impl Values {
                 "" if key.default.is_none() && matches!(key.kind, Kind::Choice(_)) => String::new(),
                 value => key.kind.normalize(value).map_err(refuse)?,
             };
-            if let Some(scoped) = scoped {
+            if let Some((scope, _)) = scoped {
+                let scoped = (scope, key.name);
                 values.override_names.push((name.clone(), scoped.clone()));
                 values.overrides.insert(scoped, value);
-            } else if !value.is_empty() || [HOST_CHECK, "log.cleanup.policy"].contains(&key.name) {
-                values.set(key.name, value);
+            } else if !value.is_empty() || key.may_be_empty {
+                values.written.insert(key.name, value);
             } else if key.default.is_some() {
                 return Err(refuse("write a value, or remove the key".to_owned()));
             }
         }
         for (name, value) in others {
-            ignored.admit(name, value, &values)?;
+            ignored.add(name, value, &values)?;
         }
         for (winner, loser) in PRECEDENCE {
-            if values.given(winner).is_some() && values.written.remove(loser).is_some() {
-                ignored.0.push(format!("{loser} ({winner} is set)"));
+            if values.is_set(&winner) && values.written.remove(loser.name).is_some() {
+                ignored.0.push(format!("{} ({} is set)", loser.name, winner.name));
             }
         }
         Ok((values, ignored))
     }
 
-    pub fn set(&mut self, key: &'static str, value: String) {
-        self.written.insert(key, value);
+    pub fn set<T>(&mut self, setting: Setting<T>, value: impl ToString) {
+        self.written.insert(setting.name, value.to_string());
+    }
+
+    /// The value in effect: from run time, or else from the start, or else the default.
+    pub fn get<T: Type>(&self, setting: Setting<T>) -> T::Value<'_> {
+        T::read(self.text(&setting))
+    }
+
+    /// The same as it is written.
+    pub fn text(&self, key: &BrokerKey) -> Option<&str> {
+        let dynamic = self.dynamic.iter().find(|(name, ..)| *name == key.name);
+        dynamic.map(|it| it.2.as_str()).or(self.written(key)).or(key.default)
     }
 
     /// The value, if the broker was started with one.
-    pub fn given(&self, key: &str) -> Option<&str> {
-        self.written.get(key).map(String::as_str)
+    pub fn written(&self, key: &BrokerKey) -> Option<&str> {
+        self.written.get(key.name).map(String::as_str)
     }
 
-    /// The value that was set, or else the default.
-    pub fn get(&self, key: &str) -> Option<&str> {
-        let dynamic = self.dynamic.iter().find(|(name, ..)| *name == key).map(|it| it.2.as_str());
-        dynamic
-            .or(self.given(key))
-            .or_else(|| broker_key(key).expect("the key is in the table").default)
+    pub fn is_set(&self, key: &BrokerKey) -> bool {
+        self.written(key).is_some()
     }
 
-    pub fn is(&self, key: &str, value: &str) -> bool {
-        self.get(key) == Some(value)
+    pub fn error(&self, key: &BrokerKey, problem: impl fmt::Display) -> SettingsError {
+        SettingsError::of_value(key.name, self.text(key).unwrap_or_default(), problem)
     }
 
-    pub fn number<T: FromStr>(&self, key: &str) -> T {
-        let number = self.get(key).and_then(|value| value.parse().ok());
-        number.expect("the key has a default, and a range that fits the type")
-    }
-
-    /// For unsigned `T`: `None` if the key has no value, or one that is not above zero.
-    pub fn positive<T: FromStr>(&self, key: &str) -> Option<T> {
-        self.get(key).filter(|&value| value != "0")?.parse().ok()
-    }
-
-    pub fn list(&self, key: &str) -> Vec<&str> {
-        self.get(key).map_or(Vec::new(), |value| value.split(',').map(str::trim).collect())
-    }
-
-    pub fn error(&self, key: &str, problem: impl fmt::Display) -> SettingsError {
-        SettingsError::of_value(key, self.get(key).unwrap_or_default(), problem)
+    pub fn check_at_most<'a, T: Type<Value<'a>: PartialOrd>>(
+        &'a self,
+        setting: Setting<T>,
+        limit: Setting<T>,
+    ) -> Result<(), SettingsError> {
+        if self.get(setting) <= self.get(limit) {
+            return Ok(());
+        }
+        let most = self.text(&limit).unwrap_or_default();
+        Err(self.error(&setting, format!("it must be at most {limit}={most}")))
     }
 }
 
 impl Ignored {
     /// Notes a key that takes no effect, unless it would be wrong to start without that effect.
-    fn admit(&mut self, key: &str, value: &str, values: &Values) -> Result<(), SettingsError> {
-        match keys::classify(key, value) {
-            Some(Unused::FlushSchedule) if !values.is("ringmill.durability", "sync") => {
+    fn add(&mut self, key: &str, value: &str, values: &Values) -> Result<(), SettingsError> {
+        match table::classify(key, value) {
+            Some(Unsupported::FlushSchedule)
+                if values.get(RINGMILL_DURABILITY) != Durability::Sync =>
+            {
                 let problem = "ringmill.durability=write keeps no flush schedule; \
                                remove this key, or write ringmill.durability=sync";
                 return Err(SettingsError::of_value(key, value, problem));
             }
-            Some(Unused::Harmless | Unused::FlushSchedule) => self.0.push(Excerpt(key).to_string()),
-            Some(Unused::Refused { advice, .. }) => return Err(SettingsError::of_key(key, advice)),
+            Some(Unsupported::Ignored | Unsupported::FlushSchedule) => {
+                self.0.push(Excerpt(key).to_string())
+            }
+            Some(Unsupported::Refused { advice, .. }) => {
+                return Err(SettingsError::of_key(key, advice));
+            }
             None => {
                 let unused =
-                    keys::unused_keys().map(|(name, _)| name).filter(|it| !it.ends_with('.'));
-                let known = keys::broker_keys().map(|key| key.name).chain(unused);
+                    table::unsupported_keys().map(|(name, _)| name).filter(|it| !it.ends_with('.'));
+                let known = table::broker_keys().map(|key| key.name).chain(unused);
                 return Err(SettingsError::unknown_key(key, known));
             }
         }
@@ -175,8 +191,8 @@ fn written_pairs(
 /// Comes first, because a file for ZooKeeper needs more than one key changed.
 fn refuse_zookeeper(written: &BTreeMap<String, String>) -> Result<(), SettingsError> {
     let Some(value) = written.get("zookeeper.connect") else { return Ok(()) };
-    let id = written.get("node.id").or(written.get("broker.id"));
-    let id = id.and_then(|id| Kind::int_from(0).normalize(id).ok());
+    let id = written.get(NODE_ID.name).or(written.get(BROKER_ID.name));
+    let id = id.and_then(|id| NODE_ID.kind.normalize(id).ok());
     let id = id.as_deref().unwrap_or("1");
     let advice = format!(
         "Ringmill uses no ZooKeeper; replace this line with \"process.roles=broker,controller\", \

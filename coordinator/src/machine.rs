@@ -4,7 +4,7 @@ use bytes::BytesMut;
 use ringmill_core::{ProducerId, TopicId, UniqueId, batch, runtime::Tick};
 use ringmill_net::decode::DecodeError;
 
-pub trait Machine {
+pub trait StateMachine {
     /// Takes in one record of the log, which may be part of a producer's `transaction`.
     fn replay(
         &mut self,
@@ -18,11 +18,11 @@ pub trait Machine {
     /// Starts the timers, once the whole log is replayed.
     fn resume(&mut self, cx: &Context);
 
-    /// When [`Machine::on_alarm`] is due.
-    fn next_alarm(&self) -> Option<Tick>;
+    /// When [`StateMachine::on_timeout`] is due.
+    fn next_timeout(&self) -> Option<Tick>;
 
     /// Does a small part of what is due.
-    fn on_alarm(&mut self, cx: &Context);
+    fn on_timeout(&mut self, cx: &Context);
 
     /// About how many bytes of memory it takes. It walks the whole state.
     fn memory_bytes(&self) -> usize;
@@ -39,9 +39,9 @@ pub struct Context<'a> {
     /// By which offsets and ids expire. `None` while the host doubts its clock.
     pub expiry_clock_ms: &'a dyn Fn() -> Option<i64>,
     pub topics: &'a dyn Topics,
-    pub draw_id: &'a dyn Fn() -> UniqueId,
+    pub new_id: &'a dyn Fn() -> UniqueId,
     /// `None` while the host has none at hand.
-    pub draw_producer_id: &'a dyn Fn() -> Option<ProducerId>,
+    pub next_producer_id: &'a dyn Fn() -> Option<ProducerId>,
     /// The internal topic's `max.message.bytes` and `segment.bytes`.
     pub max_batch_bytes: usize,
     pub segment_bytes: usize,
@@ -49,10 +49,10 @@ pub struct Context<'a> {
 
 /// What a request may add to a machine's memory.
 #[derive(Clone, Copy)]
-pub struct Growth {
+pub struct MemoryGrowth {
     pub bytes: usize,
     /// It is from a member, or for a group or an id, that is there already.
-    pub is_resident: bool,
+    pub is_known: bool,
 }
 
 /// What a machine knows of the cluster's topics. It may lag behind.

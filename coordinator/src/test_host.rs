@@ -8,7 +8,7 @@ use ringmill_core::{
     runtime::Tick,
 };
 
-use crate::{Context, Machine, Record, Topics};
+use crate::{Context, Record, StateMachine, Topics};
 
 const START_MS: i64 = 1_800_000_000_000;
 
@@ -66,7 +66,7 @@ pub struct Host<M> {
     drawn_ids: Cell<u128>,
 }
 
-impl<M: Machine> Host<M> {
+impl<M: StateMachine> Host<M> {
     /// With one topic, `t`, of four partitions.
     pub fn new(new_machine: impl Fn() -> M + 'static) -> Host<M> {
         let (topics, log, now, drawn_ids) = Default::default();
@@ -78,15 +78,15 @@ impl<M: Machine> Host<M> {
     }
 
     pub fn call<T>(&mut self, act: impl FnOnce(&mut M, &Context) -> T) -> T {
-        let draw_id = || UniqueId(self.drawn_ids.replace(self.drawn_ids.get() + 1).to_be_bytes());
+        let new_id = || UniqueId(self.drawn_ids.replace(self.drawn_ids.get() + 1).to_be_bytes());
         let wall_clock_ms = START_MS + (self.now - Tick::default()).as_millis() as i64;
         let cx = Context {
             now: self.now,
             wall_clock_ms,
             expiry_clock_ms: &|| Some(wall_clock_ms),
             topics: &self.topics,
-            draw_id: &draw_id,
-            draw_producer_id: &|| {
+            new_id: &new_id,
+            next_producer_id: &|| {
                 Some(ProducerId(self.drawn_ids.replace(self.drawn_ids.get() + 1) as i64))
             },
             max_batch_bytes: 10_000,
@@ -99,9 +99,9 @@ impl<M: Machine> Host<M> {
 
     pub fn pass_ms(&mut self, ms: u64) {
         let end = self.now + Duration::from_millis(ms);
-        while let Some(at) = self.machine.next_alarm().filter(|&at| at <= end) {
+        while let Some(at) = self.machine.next_timeout().filter(|&at| at <= end) {
             self.now = self.now.max(at);
-            self.call(M::on_alarm);
+            self.call(M::on_timeout);
         }
         self.now = end;
     }

@@ -9,6 +9,7 @@ pub mod decode;
 mod error;
 mod frame_reader;
 pub mod http;
+pub mod keys;
 pub mod properties;
 pub mod sasl;
 mod send_queue;

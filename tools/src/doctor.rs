@@ -58,7 +58,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             findings.extend(notices.into_iter().map(|notice| ("settings", Warning(notice))));
             findings.extend(resources(&settings, &Host::probe()?));
             findings.extend(
-                settings.dirs().flat_map(|dir| data_directory(dir, settings.min_free_bytes)),
+                settings
+                    .storage
+                    .dirs()
+                    .flat_map(|dir| data_directory(dir, settings.storage.min_free_bytes)),
             );
             let wrong_dirs =
                 futures_lite::future::block_on(node::check_dirs(offline::DISK, &settings));
@@ -107,7 +110,7 @@ fn resources(settings: &Settings, host: &Host) -> [(&'static str, Finding); 3] {
     };
     let budget = settings.clone().fit_memory(host.memory_bytes);
     let mib = budget >> 20;
-    let memory = if settings.cache_bytes.is_some_and(|bytes| bytes > budget / 2) {
+    let memory = if settings.storage.cache_bytes.is_some_and(|bytes| bytes > budget / 2) {
         Warning(format!("the cache takes over half of {mib} MiB; lower ringmill.cache.bytes"))
     } else if budget / (shards as u64) < RECOMMENDED_MEMORY_PER_SHARD {
         Warning(format!("{mib} MiB; give each shard 512 MiB, or lower ringmill.shards"))

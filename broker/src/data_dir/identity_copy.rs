@@ -24,8 +24,8 @@ impl IdentityCopy {
         disk: &dyn Disk,
         settings: &Settings,
     ) -> Result<Option<IdentityCopy>, DataDirError> {
-        let Some(file) = settings.identity_file.clone() else { return Ok(None) };
-        let metadata_dir = &settings.home_dir;
+        let Some(file) = settings.storage.identity_file.clone() else { return Ok(None) };
+        let metadata_dir = &settings.storage.metadata_log_dir;
         let decode = |sealed: Vec<u8>| DirIdentity::decode(&sealed).map_err(io::Error::other);
         let known = disk.read_file(&file).await.and_then(|it| it.map(decode).transpose());
         let mut copy = IdentityCopy { file, known: None };
@@ -38,7 +38,7 @@ impl IdentityCopy {
         };
         let is_own = |(id, _): &(_, _)| *id == Some(settings.node_id);
         let bootstraps =
-            settings.cluster.is_controller && settings.cluster.seeds.iter().all(is_own);
+            settings.cluster.is_controller && settings.cluster.controllers.iter().all(is_own);
         match (copy.cluster_id(), found) {
             (Some(known), None) if bootstraps => {
                 let problem = Problem::NotMounted { known, file: copy.file };

@@ -42,7 +42,7 @@ impl SocketServer {
         SocketServer {
             addresses: Addresses::default(),
             read_ahead_connections: CountLimit::new(node.limits.read_ahead_connections),
-            fetch_sessions: CountLimit::new(node.settings.fetch_session_slots),
+            fetch_sessions: CountLimit::new(node.settings.network.fetch_session_slots),
             fetched_partitions: CountLimit::new(node.limits.fetched_partitions),
         }
     }
@@ -55,7 +55,7 @@ impl SocketServer {
             unsent_bytes: Cell::new(0),
             max_unsent_bytes: node.limits.unsent_bytes,
             scratch: Scratch::default(),
-            inflater: RefCell::new(Inflater::new(node.settings.max_decompressed_bytes)),
+            inflater: RefCell::new(Inflater::new(node.settings.storage.max_decompressed_bytes)),
         }));
     }
 }

@@ -60,13 +60,13 @@ impl LogDirs {
     pub fn new(settings: &Settings, shards: usize) -> LogDirs {
         let dir = |path: &PathBuf| LogDir {
             path: path.clone(),
-            takes_logs: settings.log_dirs.contains(path),
+            takes_logs: settings.storage.log_dirs.contains(path),
             unwritten: Unwritten::new(shards),
-            reserve: Reserve::new(path, settings.min_free_bytes),
+            reserve: Reserve::new(path, settings.storage.min_free_bytes),
             has_failed: AtomicBool::new(false),
             id: OnceLock::new(),
         };
-        LogDirs(settings.dirs().map(dir).collect())
+        LogDirs(settings.storage.dirs().map(dir).collect())
     }
 
     pub fn all(&self) -> &[LogDir] {

@@ -15,7 +15,7 @@ use kafka_protocol::messages::{
     list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
 };
 use ringmill_controller::metadata::Image;
-use ringmill_coordinator::group::{Groups, Progress};
+use ringmill_coordinator::group::{GroupOffsets, Groups};
 use ringmill_core::{BrokerId, PartitionId, runtime::Tick};
 
 use super::{
@@ -93,16 +93,16 @@ pub async fn describe(out: &mut Exposition, shard: &Rc<Shard>, cache: &mut Times
     cache.0 = leader_offsets.timestamps;
 }
 
-async fn own_groups(shard: Rc<Shard>) -> Vec<Progress> {
+async fn own_groups(shard: Rc<Shard>) -> Vec<GroupOffsets> {
     let mut groups = Vec::new();
     for coordinator in CoordinatorShards::<Groups>::of(&shard).all() {
-        groups.extend(coordinator.call(|machine, _| machine.progress()).unwrap_or_default());
+        groups.extend(coordinator.call(|machine, _| machine.all_offsets()).unwrap_or_default());
         shard.runtime.yield_if_needed().await;
     }
     groups
 }
 
-fn text_bytes(group: &Progress) -> usize {
+fn text_bytes(group: &GroupOffsets) -> usize {
     // Escaping may double an id.
     let line_bytes = |topic: &str| LINE_BYTES_WITHOUT_NAMES + 2 * group.id.len() + topic.len();
     let topics = group.offsets.iter().map(|(topic, it)| (2 + 3 * it.len()) * line_bytes(topic));
@@ -161,7 +161,7 @@ async fn describe_group(
     out: &mut Exposition,
     shard: &Shard,
     image: &Image,
-    group: &Progress,
+    group: &GroupOffsets,
     leader_offsets: &LeaderOffsets,
 ) {
     let now_ms = shard.runtime.wall_clock_ms();

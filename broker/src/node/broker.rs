@@ -73,7 +73,9 @@ pub async fn run(
     let stopping = async {
         stop.await;
         tracing::info!("shutting down");
-        if has_other_broker(&publisher.image.get()) && shard.node.settings.cluster.hands_over {
+        if has_other_broker(&publisher.image.get())
+            && shard.node.settings.cluster.controlled_shutdown
+        {
             _ = start_controlled_shutdown.send(());
             // When a whole cluster stops, the quorum may be gone before the last word.
             let all_stop = publisher
@@ -121,7 +123,8 @@ async fn start(
 ) -> Result<(Registration, Rc<Publisher>, impl Future<Output = NodeError> + use<>), NodeError> {
     let settings = &shard.node.settings;
     let mut checkpoint =
-        HighWatermarkCheckpoint::read(shard.runtime.disk(), &settings.home_dir).await?;
+        HighWatermarkCheckpoint::read(shard.runtime.disk(), &settings.storage.metadata_log_dir)
+            .await?;
     let broker = NewBroker {
         id: settings.node_id,
         directory_id,
@@ -129,7 +132,7 @@ async fn start(
         intact_epoch: checkpoint.intact_epoch,
         rack: settings.rack.clone(),
         endpoints: listeners.iter().map(|listener| listener.advertised.clone()).collect(),
-        min_insync_replicas: settings.cluster.min_insync_replicas,
+        min_insync_replicas: settings.replication.min_insync_replicas,
         versions: MetadataVersions::SUPPORTED,
     };
     let registration = Registration::new(cluster, broker).await?;
@@ -141,7 +144,7 @@ async fn start(
         shard.node.limits.shards,
         settings.durability_name(),
         image.topics().count(),
-        Vec::from_iter(settings.log_dirs.iter().map(|dir| format!("{dir:?}"))).join(", "),
+        Vec::from_iter(settings.storage.log_dirs.iter().map(|dir| format!("{dir:?}"))).join(", "),
     );
     // Before recovery puts empty files in their place, after which nothing would show the loss.
     let LogDirScan { dir_indexes, lost, missing } =

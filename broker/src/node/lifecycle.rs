@@ -104,7 +104,7 @@ async fn serve(
             return Ok(());
         };
         if let Some(copy) = &identity_copy {
-            copy.check_cluster(&settings.home_dir, image.cluster_id())?;
+            copy.check_cluster(&settings.storage.metadata_log_dir, image.cluster_id())?;
         }
         for (dir_index, dir) in &mut opened {
             dir.record_cluster_id(image.cluster_id())

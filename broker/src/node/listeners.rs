@@ -51,10 +51,10 @@ impl ClientListeners {
     /// Connections wait for the start. In a cluster they are closed instead once that has taken a
     /// while, so that their clients turn to another broker.
     pub async fn accept_all(&self, shard: &Rc<Shard>) -> Infallible {
-        let overrides = shard.node.settings.connection_overrides().expect("they were checked");
+        let overrides = shard.node.settings.network.max_connections_overrides.clone();
         Processor::of(shard).server.addresses.resolve(&*shard.network, &overrides).await;
         let (runtime, opened) = (&shard.runtime, self.is_open.until(|&is_open| is_open));
-        match shard.node.settings.cluster.is_alone() {
+        match shard.node.settings.cluster.is_standalone() {
             true => _ = opened.await,
             false => _ = runtime.until(runtime.now() + START_TIMEOUT, opened).await,
         }

@@ -35,7 +35,7 @@ impl Backoff {
 /// Runs on shard 0.
 pub async fn run(shard: Rc<Shard>, cluster: Rc<Cluster>) -> Infallible {
     let (runtime, node) = (&shard.runtime, &shard.node);
-    let (stalls, timeout) = (&node.stalls, node.settings.disk_timeout);
+    let (stalls, timeout) = (&node.stalls, node.settings.storage.disk_timeout);
     let (mut ages, mut backoff) =
         (vec![WriteAge::default(); node.dirs.all().len()], Backoff::default());
     let (mut is_out_of_service, mut last_stalled) = (false, runtime.now());

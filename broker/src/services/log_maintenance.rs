@@ -31,14 +31,16 @@ impl CompactionPermits {
 
 pub fn start(shard: &Rc<Shard>) {
     shard.runtime.spawn(Priority::Background, apply_retention(shard.clone()));
-    if shard.node.settings.concurrent_compactions() > 0 {
+    if shard.node.settings.cleaner().concurrent_compactions > 0 {
         shard.runtime.spawn(Priority::Background, compact(shard.clone()));
     }
     start_scrubbers(shard);
 }
 
 fn start_scrubbers(shard: &Rc<Shard>) {
-    let Some(config) = shard.node.settings.scrub_config(shard.node.limits.shards) else { return };
+    let Some(config) = shard.node.settings.storage.scrub_config(shard.node.limits.shards) else {
+        return;
+    };
     for store in shard.replicas().stores.all() {
         let (runtime, shard) = (&shard.runtime, shard.clone());
         runtime.spawn(Priority::Background, async move {
@@ -52,7 +54,7 @@ fn start_scrubbers(shard: &Rc<Shard>) {
 
 async fn apply_retention(shard: Rc<Shard>) {
     loop {
-        shard.runtime.sleep(shard.node.settings.retention_interval()).await;
+        shard.runtime.sleep(shard.node.settings.storage.retention_check_interval).await;
         let trim = async |replica: &Rc<Replica>| replica.apply_retention().await;
         for_each(&shard, &shard.replicas().all(), trim).await;
         // A follower admits nobody, and so would never forget what its leader has.
@@ -111,7 +113,7 @@ async fn remove_quarantined(shard: &Shard) {
 async fn compact(shard: Rc<Shard>) {
     let mut last_rolls = shard.runtime.now();
     loop {
-        let (mut due, backoff) = (Vec::new(), shard.live_settings().compaction_backoff());
+        let (mut due, backoff) = (Vec::new(), shard.live_settings().cleaner().backoff);
         let compacted = shard.replicas().compacted();
         if shard.runtime.now() - last_rolls >= backoff {
             last_rolls = shard.runtime.now();
@@ -126,12 +128,12 @@ async fn compact(shard: Rc<Shard>) {
         let mut has_progressed = false;
         for (_, replica) in due {
             let before = replica.log().clean_end();
-            let budget = || shard.live_settings().compaction_budget();
+            let budget = || shard.live_settings().cleaner().budget;
             shard.local::<CompactionPermits>().take(replica.compact(&budget)).await;
             has_progressed |= replica.log().clean_end() > before;
         }
         if !has_progressed {
-            let changed = shard.until_settings(|it| it.compaction_backoff() != backoff);
+            let changed = shard.until_settings(|it| it.cleaner().backoff != backoff);
             shard.runtime.until(shard.runtime.now() + backoff, changed).await;
         }
     }

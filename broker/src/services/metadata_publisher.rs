@@ -191,7 +191,8 @@ impl Publisher {
         self.has_recovered.set(true);
         self.changed.notify();
 
-        let mut checkpoint_due = runtime.now() + settings.cluster.watermark_interval;
+        let mut checkpoint_due =
+            runtime.now() + settings.replication.high_watermark_checkpoint_interval;
         loop {
             let work = self.changed.until(|| self.is_pass_due.get());
             // The only replica of a partition finds its high watermark at its log's end.
@@ -205,7 +206,8 @@ impl Publisher {
             }
             if runtime.now() >= checkpoint_due {
                 self.write_checkpoint(false).await?;
-                checkpoint_due = runtime.now() + settings.cluster.watermark_interval;
+                checkpoint_due =
+                    runtime.now() + settings.replication.high_watermark_checkpoint_interval;
             }
         }
     }
@@ -263,7 +265,7 @@ impl Publisher {
         let settings = &shard.node.settings;
         // A write from the loop that outlives the stop must not take its mark back.
         let is_intact = has_stopped && shard.node.dirs.first_failed().is_none()
-            || settings.durability == Durability::Sync
+            || settings.storage.durability == Durability::Sync
             || written.intact_epoch == Some(self.epoch);
         let shares =
             join_all(shard.ask_all(async |shard| shard.replicas().high_watermarks())).await;
@@ -272,7 +274,7 @@ impl Publisher {
             replicas: shares.into_iter().flatten().collect(),
         };
         if checkpoint != *written {
-            checkpoint.write(shard.runtime.disk(), &settings.home_dir).await?;
+            checkpoint.write(shard.runtime.disk(), &settings.storage.metadata_log_dir).await?;
             *written = checkpoint;
         }
         Ok(())

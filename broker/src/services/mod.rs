@@ -47,7 +47,7 @@ impl Services {
         Services {
             security: SharedSecurity::default(),
             quota_accounts: Arc::default(),
-            compactions: CompactionPermits::new(settings.concurrent_compactions()),
+            compactions: CompactionPermits::new(settings.cleaner().concurrent_compactions),
         }
     }
 

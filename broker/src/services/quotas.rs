@@ -119,7 +119,7 @@ impl Quota<'_> {
         let bytes = bytes.saturating_sub(std::mem::take(&mut self.state.prepaid_bytes));
         let Some(account) = self.account(traffic) else { return 0 };
         let now = shard.runtime.now();
-        let pause = locked(account).spend(bytes, now, shard.node.settings.quota_windows);
+        let pause = locked(account).spend(bytes, now, shard.node.settings.network.quota_windows);
         self.state.muted = (!pause.is_zero()).then(|| (traffic, now + pause));
         pause.as_millis() as i32
     }
@@ -131,7 +131,8 @@ impl Quota<'_> {
     /// Counts a connection's first Produce, and gives the time at which the debt before it is paid.
     /// So connections that arrive together take turns, and a busy one starves none.
     pub fn prepay(&mut self, bytes: usize) -> Tick {
-        let (now, windows) = (self.shard.runtime.now(), self.shard.node.settings.quota_windows);
+        let (now, windows) =
+            (self.shard.runtime.now(), self.shard.node.settings.network.quota_windows);
         (self.state.has_produced, self.state.prepaid_bytes) = (true, bytes);
         let Some(mut account) = self.account(Traffic::Produce).map(locked) else {
             return now;
@@ -144,7 +145,7 @@ impl Quota<'_> {
     /// The most that a fetch may bring, which keeps its pause short. An error is the pause of a new
     /// connection that joins a debt, and gets nothing.
     pub fn fetch_limit(&mut self) -> Result<usize, i32> {
-        let window = self.shard.node.settings.quota_windows.one;
+        let window = self.shard.node.settings.network.quota_windows.one;
         let Some(account) = self.account(Traffic::Fetch) else { return Ok(usize::MAX) };
         let limit = (locked(account).bytes_per_second * window.as_secs_f64()) as usize;
         let is_first = !std::mem::replace(&mut self.state.has_fetched, true);
@@ -172,7 +173,7 @@ impl Quota<'_> {
                     user,
                     (entity.client != Party::Absent).then(|| hasher.finish()),
                 );
-                let windows = shard.node.settings.quota_windows;
+                let windows = shard.node.settings.network.quota_windows;
                 Some(shard.local::<Arc<Accounts>>().open(
                     holder,
                     rate,

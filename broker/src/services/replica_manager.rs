@@ -68,7 +68,7 @@ pub async fn open_stores(
         broker_epoch: epoch,
         listener: settings.listeners[0].name.clone(),
         connector: Security::of(shard).to_brokers.clone(),
-        limits: settings.cluster.fetch_limits,
+        limits: settings.replication.fetch_limits,
         topics_with_reserve: coordinators::topics(),
         lease: node.lease.clone(),
         leader_throttle: node.leader_throttle.clone(),

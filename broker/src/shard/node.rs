@@ -32,7 +32,7 @@ impl Node {
             connections: CountLimit::new(limits.connections),
             dirs: LogDirs::new(&settings, limits.shards),
             clock: NodeClock::default(),
-            stalls: Arc::new(Stalls::new(settings.dirs().count(), limits.shards)),
+            stalls: Arc::new(Stalls::new(settings.storage.dirs().count(), limits.shards)),
             lease: Arc::default(),
             leader_throttle: Arc::default(),
             follower_throttle: Arc::default(),

@@ -40,7 +40,7 @@ impl Shard {
         if bytes() + PRODUCER_BYTES > self.producers.budget.limit_for(AdmissionClass::Flood)
             && let Some(now_ms) = self.runtime.expiry_clock_ms()
         {
-            let idle_ms = self.node.settings.producer_id_expiration_ms.min(MIN_IDLE_MS);
+            let idle_ms = self.node.settings.storage.producer_id_expiration_ms.min(MIN_IDLE_MS);
             let cutoff_ms = now_ms - idle_ms;
             logs.iter().for_each(|log| log.expire_producers(cutoff_ms));
         }

@@ -21,7 +21,7 @@ pub struct GroupFilter {
 }
 
 /// How far a group has read.
-pub struct Progress {
+pub struct GroupOffsets {
     pub id: Arc<str>,
     pub members: usize,
     /// By topic: each partition's index and committed offset.
@@ -58,8 +58,8 @@ impl Groups {
         listed.collect()
     }
 
-    pub fn progress(&self) -> Vec<Progress> {
-        let each = self.groups.iter().map(|(id, group)| Progress {
+    pub fn all_offsets(&self) -> Vec<GroupOffsets> {
+        let each = self.groups.iter().map(|(id, group)| GroupOffsets {
             id: id.clone(),
             members: match &group.membership {
                 Membership::Classic(classic) => classic.member_count(),

@@ -11,46 +11,48 @@ use kafka_protocol::{
 };
 
 use super::{
-    Group, Groups, Membership, Operation, Reply, Ticket,
+    Group, Groups, Membership, Operation, Reply, RequestId,
     classic::{JoiningMember, refuse_join, refuse_sync},
     consumer::{ConsumerGroup, Refusal, check_heartbeat},
     memory::{GROUP_BYTES, MEMBER_BYTES, NAME_BYTES, PATTERN_BYTES},
     offsets::Outcomes,
     records::{Change, Client},
 };
-use crate::{Context, Growth, codec::MAX_TEXT_BYTES};
+use crate::{Context, MemoryGrowth, codec::MAX_TEXT_BYTES};
 
 impl Groups {
     /// The reply comes through [`Groups::take_replies`], now or later.
     pub fn join(
         &mut self,
         cx: &Context,
-        ticket: Ticket,
+        request_id: RequestId,
         client: Client,
         version: i16,
         request: &JoinGroupRequest,
     ) {
         self.with_group(cx, &request.group_id, |group, op| {
             let joined = check_join(op, request).and_then(|()| {
-                let joiner = JoiningMember::new(op, ticket, client, version, request);
+                let joiner = JoiningMember::new(op, request_id, client, version, request);
                 group.join(op, joiner)
             });
-            joined.unwrap_or_else(|error| op.reply(ticket, refuse_join(&request.member_id, error)));
+            joined.unwrap_or_else(|error| {
+                op.reply(request_id, refuse_join(&request.member_id, error))
+            });
         })
     }
 
     /// As [`Groups::join`].
-    pub fn sync(&mut self, cx: &Context, ticket: Ticket, request: &SyncGroupRequest) {
+    pub fn sync(&mut self, cx: &Context, request_id: RequestId, request: &SyncGroupRequest) {
         self.with_group(cx, &request.group_id, |group, op| {
             let synced = check_id(op).and_then(|()| match &mut group.membership {
-                Membership::Classic(classic) => classic.sync(op, ticket, request),
+                Membership::Classic(classic) => classic.sync(op, request_id, request),
                 Membership::Consumer(consumer) => {
                     let response = consumer.sync_classic(op, request)?;
-                    op.reply(ticket, Reply::Sync(response));
+                    op.reply(request_id, Reply::Sync(response));
                     Ok(())
                 }
             });
-            synced.unwrap_or_else(|error| op.reply(ticket, refuse_sync(error)));
+            synced.unwrap_or_else(|error| op.reply(request_id, refuse_sync(error)));
         })
     }
 
@@ -110,19 +112,19 @@ impl Groups {
         })
     }
 
-    pub fn growth_by_join(&self, request: &JoinGroupRequest) -> Growth {
+    pub fn growth_by_join(&self, request: &JoinGroupRequest) -> MemoryGrowth {
         let protocols = request.protocols.iter().map(|it| 2 * it.name.len() + it.metadata.len());
         let bytes = protocols.map(|bytes| NAME_BYTES + bytes).sum();
         let member = (&*request.member_id, request.group_instance_id.as_deref());
         self.growth_by_member(&request.group_id, member, bytes)
     }
 
-    pub fn growth_by_sync(request: &SyncGroupRequest) -> Growth {
+    pub fn growth_by_sync(request: &SyncGroupRequest) -> MemoryGrowth {
         let bytes = request.assignments.iter().map(|it| it.assignment.len()).sum();
-        Growth { bytes, is_resident: true }
+        MemoryGrowth { bytes, is_known: true }
     }
 
-    pub fn growth_by_heartbeat(&self, request: &ConsumerGroupHeartbeatRequest) -> Growth {
+    pub fn growth_by_heartbeat(&self, request: &ConsumerGroupHeartbeatRequest) -> MemoryGrowth {
         let names = request.subscribed_topic_names.iter().flatten();
         let has_pattern = request.subscribed_topic_regex.as_ref().is_some_and(|it| !it.is_empty());
         let bytes = names.map(|name| 2 * (NAME_BYTES + name.len())).sum::<usize>()
@@ -136,13 +138,13 @@ impl Groups {
         group_id: &str,
         (id, instance_id): (&str, Option<&str>),
         bytes: usize,
-    ) -> Growth {
+    ) -> MemoryGrowth {
         match self.groups.get(group_id).is_some_and(|it| it.has_member(id, instance_id)) {
             // A member's usual request fits in what it was counted as.
-            true => Growth { bytes: bytes.saturating_sub(MEMBER_BYTES), is_resident: true },
+            true => MemoryGrowth { bytes: bytes.saturating_sub(MEMBER_BYTES), is_known: true },
             false => {
                 let ids = 2 * group_id.len() + 4 * id.len() + instance_id.map_or(0, str::len);
-                Growth { bytes: GROUP_BYTES + MEMBER_BYTES + ids + bytes, is_resident: false }
+                MemoryGrowth { bytes: GROUP_BYTES + MEMBER_BYTES + ids + bytes, is_known: false }
             }
         }
     }
@@ -219,10 +221,10 @@ impl Group {
         }
     }
 
-    pub(super) fn on_alarm(&mut self, op: &mut Operation) {
+    pub(super) fn on_timeout(&mut self, op: &mut Operation) {
         match &mut self.membership {
-            Membership::Classic(classic) => classic.on_alarm(op),
-            Membership::Consumer(consumer) => consumer.on_alarm(op),
+            Membership::Classic(classic) => classic.on_timeout(op),
+            Membership::Consumer(consumer) => consumer.on_timeout(op),
         }
         self.downgrade_if_due(op);
     }

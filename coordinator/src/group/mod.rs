@@ -40,19 +40,19 @@ use self::{
     records::Change,
 };
 pub use self::{
-    inspection::{GroupFilter, Progress},
+    inspection::{GroupFilter, GroupOffsets},
     offsets::{FetchedOffsets, OffsetQuery},
-    records::{Client, Committed},
+    records::{Client, CommittedOffset},
     settings::{Assignor, GroupSettings},
 };
-use crate::{Context, Machine, Record};
+use crate::{Context, Record, StateMachine};
 
 /// How many groups one step of a sweep looks at.
 const GROUPS_PER_SWEEP_STEP: usize = 64;
 
 /// The host's name for a request whose reply may come later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(pub u64);
+pub struct RequestId(pub u64);
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Reply {
@@ -82,7 +82,7 @@ struct Sweep {
 #[derive(Default)]
 struct Effects {
     records: Vec<Record>,
-    replies: Vec<(Ticket, Reply)>,
+    replies: Vec<(RequestId, Reply)>,
 }
 
 #[derive(Default)]
@@ -130,8 +130,8 @@ impl Operation<'_> {
         self.effects.records.push(change.encode(self.group_id));
     }
 
-    fn reply(&mut self, ticket: Ticket, reply: Reply) {
-        self.effects.replies.push((ticket, reply));
+    fn reply(&mut self, request_id: RequestId, reply: Reply) {
+        self.effects.replies.push((request_id, reply));
     }
 }
 
@@ -193,7 +193,7 @@ impl Groups {
     }
 
     /// The replies to JoinGroup and SyncGroup that have become ready.
-    pub fn take_replies(&mut self) -> Vec<(Ticket, Reply)> {
+    pub fn take_replies(&mut self) -> Vec<(RequestId, Reply)> {
         std::mem::take(&mut self.effects.replies)
     }
 
@@ -246,7 +246,7 @@ impl Groups {
         group_id: &str,
         producer: ProducerId,
         key: pending::Key,
-        committed: Committed,
+        committed: CommittedOffset,
     ) {
         self.in_transaction.entry(producer).or_default().insert((group_id.to_owned(), key.clone()));
         self.groups.entry(group_id.into()).or_default().pending.add(key, producer, committed);
@@ -268,7 +268,7 @@ impl Groups {
     }
 }
 
-impl Machine for Groups {
+impl StateMachine for Groups {
     fn replay(
         &mut self,
         record: &batch::Record<'_>,
@@ -311,21 +311,21 @@ impl Machine for Groups {
         }
     }
 
-    fn next_alarm(&self) -> Option<Tick> {
+    fn next_timeout(&self) -> Option<Tick> {
         let is_urgent = self.sweep.is_some() || self.has_deleted_topics;
         let sweep = Some(if is_urgent { Tick::default() } else { self.expiry_due });
         let first = self.timeouts.first().map(|&(at, _)| at);
         first.into_iter().chain(sweep.filter(|_| !self.groups.is_empty())).min()
     }
 
-    fn on_alarm(&mut self, cx: &Context) {
+    fn on_timeout(&mut self, cx: &Context) {
         if self.timeouts.first().is_some_and(|&(at, _)| at <= cx.now) {
             let (_, id) = self.timeouts.pop_first().expect("there is one");
             self.with_group(cx, &id, |group, op| {
                 group.timeout = None;
-                group.on_alarm(op);
+                group.on_timeout(op);
             });
-        } else if self.next_alarm().is_some_and(|at| at <= cx.now) {
+        } else if self.next_timeout().is_some_and(|at| at <= cx.now) {
             self.sweep_some(cx);
         }
     }

@@ -14,10 +14,10 @@ use ringmill_core::{PartitionId, ProducerId, TopicId};
 use super::{
     Group, Groups, Membership, Operation,
     memory::{GROUP_BYTES, OFFSET_BYTES, TOPIC_BYTES},
-    records::{Change, Committed},
+    records::{Change, CommittedOffset},
 };
 use crate::{
-    Context, Growth,
+    Context, MemoryGrowth,
     codec::{MAX_TEXT_BYTES, text},
 };
 
@@ -25,7 +25,7 @@ use crate::{
 const RECORD_OVERHEAD_BYTES: usize = 72;
 
 #[derive(Default)]
-pub struct Offsets(BTreeMap<String, BTreeMap<i32, Committed>>);
+pub struct Offsets(BTreeMap<String, BTreeMap<i32, CommittedOffset>>);
 
 pub struct OffsetQuery {
     /// The id and the epoch, from a member of a consumer group.
@@ -36,7 +36,8 @@ pub struct OffsetQuery {
     pub requires_stable: bool,
 }
 
-pub type FetchedOffsets = Vec<(TopicName, Vec<(i32, Result<Option<Committed>, ResponseError>)>)>;
+pub type FetchedOffsets =
+    Vec<(TopicName, Vec<(i32, Result<Option<CommittedOffset>, ResponseError>)>)>;
 /// For each partition of a request, in order.
 pub type Outcomes = Vec<Result<(), ResponseError>>;
 
@@ -55,7 +56,7 @@ impl Offsets {
         self.0.is_empty()
     }
 
-    pub fn set(&mut self, topic: &str, partition: i32, committed: Option<Committed>) {
+    pub fn set(&mut self, topic: &str, partition: i32, committed: Option<CommittedOffset>) {
         match (self.0.get_mut(topic), committed) {
             (Some(partitions), Some(committed)) => drop(partitions.insert(partition, committed)),
             (None, Some(committed)) => {
@@ -79,20 +80,20 @@ impl Offsets {
 
     /// By topic: each partition's index and offset.
     pub fn positions(&self) -> Vec<(String, Vec<(i32, i64)>)> {
-        let of_topic = |(topic, partitions): (&String, &BTreeMap<i32, Committed>)| {
+        let of_topic = |(topic, partitions): (&String, &BTreeMap<i32, CommittedOffset>)| {
             (topic.clone(), partitions.iter().map(|(&index, it)| (index, it.offset)).collect())
         };
         self.0.iter().map(of_topic).collect()
     }
 
-    pub fn get(&self, topic: &str, partition: i32) -> Option<&Committed> {
+    pub fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
         self.0.get(topic)?.get(&partition)
     }
 }
 
 impl Groups {
     /// Nothing, for a commit that only replaces offsets.
-    pub fn growth_by_commit(&self, request: &OffsetCommitRequest) -> Growth {
+    pub fn growth_by_commit(&self, request: &OffsetCommitRequest) -> MemoryGrowth {
         let group = self.groups.get(request.group_id.as_str());
         let mut bytes = if group.is_some() { 0 } else { GROUP_BYTES + 2 * request.group_id.len() };
         for topic in &request.topics {
@@ -108,7 +109,7 @@ impl Groups {
             }
             bytes += usize::from(is_new) * TOPIC_BYTES;
         }
-        Growth { bytes, is_resident: group.is_some() }
+        MemoryGrowth { bytes, is_known: group.is_some() }
     }
 
     /// An error for the whole request means that nothing is stored.
@@ -188,8 +189,9 @@ impl Groups {
         {
             consumer.check_reader(id, *epoch)?;
         }
-        let is_live = |committed: &&Committed| !cx.topics.was_deleted(committed.topic);
-        let if_stable = |topic: &str, index, found: Option<&Committed>| match query.requires_stable
+        let is_live = |committed: &&CommittedOffset| !cx.topics.was_deleted(committed.topic);
+        let if_stable = |topic: &str, index, found: Option<&CommittedOffset>| match query
+            .requires_stable
             && group.is_some_and(|it| it.pending.has(topic, index))
         {
             true => (index, Err(ResponseError::UnstableOffsetCommit)),
@@ -251,7 +253,7 @@ impl Groups {
     }
 }
 
-type Accepted<'a> = BTreeMap<PartitionId, (&'a str, Committed)>;
+type Accepted<'a> = BTreeMap<PartitionId, (&'a str, CommittedOffset)>;
 
 /// Checks each partition. Of one that is named twice, the last counts.
 fn validate_offsets<'a>(
@@ -270,7 +272,7 @@ fn validate_offsets<'a>(
             if metadata.len() > op.settings.offset_metadata_max_bytes.min(MAX_TEXT_BYTES) {
                 return Err(ResponseError::OffsetMetadataTooLarge);
             }
-            let committed = Committed {
+            let committed = CommittedOffset {
                 offset: asked.committed_offset,
                 leader_epoch: asked.committed_leader_epoch,
                 metadata: metadata.to_owned(),
@@ -287,7 +289,7 @@ fn validate_offsets<'a>(
         outcomes.extend(topic.partitions.iter().map(accept));
     }
     // A commit is one batch, so that it is stored whole or not at all.
-    let size = |(topic, it): &(&str, Committed)| {
+    let size = |(topic, it): &(&str, CommittedOffset)| {
         op.group_id.len() + topic.len() + it.metadata.len() + RECORD_OVERHEAD_BYTES
     };
     match accepted.values().map(size).sum::<usize>() <= op.cx.max_batch_bytes {
@@ -316,7 +318,11 @@ impl Group {
     }
 
     /// A tombstone would undo a pending commit, so it spares the partitions that have one.
-    fn drop_offsets(&mut self, op: &mut Operation, is_unwanted: impl Fn(&str, &Committed) -> bool) {
+    fn drop_offsets(
+        &mut self,
+        op: &mut Operation,
+        is_unwanted: impl Fn(&str, &CommittedOffset) -> bool,
+    ) {
         let all = self
             .offsets
             .0

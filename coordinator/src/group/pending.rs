@@ -7,14 +7,14 @@ use std::collections::BTreeMap;
 
 use ringmill_core::ProducerId;
 
-use super::{memory::OFFSET_BYTES, records::Committed};
+use super::{memory::OFFSET_BYTES, records::CommittedOffset};
 
 /// A topic's name, and a partition.
 pub type Key = (String, i32);
 
 /// Each list is in the order of the log, and is never empty.
 #[derive(Default)]
-pub struct PendingOffsets(BTreeMap<Key, Vec<(ProducerId, Committed)>>);
+pub struct PendingOffsets(BTreeMap<Key, Vec<(ProducerId, CommittedOffset)>>);
 
 impl PendingOffsets {
     pub fn is_empty(&self) -> bool {
@@ -27,7 +27,7 @@ impl PendingOffsets {
 
     /// With the entries of the index by producer, which repeat the names.
     pub fn memory_bytes(&self, group_id: &str) -> usize {
-        let of_key = |((topic, _), list): (&Key, &Vec<(ProducerId, Committed)>)| {
+        let of_key = |((topic, _), list): (&Key, &Vec<(ProducerId, CommittedOffset)>)| {
             let names = group_id.len() + 2 * topic.len();
             list.iter().map(|(_, it)| 4 * OFFSET_BYTES + names + it.metadata.len()).sum::<usize>()
         };
@@ -38,7 +38,7 @@ impl PendingOffsets {
         self.0.keys()
     }
 
-    pub fn add(&mut self, key: Key, producer: ProducerId, committed: Committed) {
+    pub fn add(&mut self, key: Key, producer: ProducerId, committed: CommittedOffset) {
         let list = self.0.entry(key).or_default();
         list.retain(|(other, _)| *other != producer);
         list.push((producer, committed));
@@ -57,7 +57,7 @@ impl PendingOffsets {
         key: &Key,
         producer: ProducerId,
         commits: bool,
-    ) -> Option<Committed> {
+    ) -> Option<CommittedOffset> {
         let list = self.0.get_mut(key)?;
         let position = list.iter().position(|(other, _)| *other == producer)?;
         let own = list.drain(if commits { 0 } else { position }..=position).next_back();

@@ -33,7 +33,7 @@ pub type Protocols = Vec<(String, Bytes)>;
 /// One record of one group. `None` is a tombstone.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Change {
-    Offset(String, i32, Option<Committed>),
+    Offset(String, i32, Option<CommittedOffset>),
     Classic(Option<ClassicGroupMetadata>),
     Consumer(ConsumerChange),
 }
@@ -51,7 +51,7 @@ pub enum ConsumerChange {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Committed {
+pub struct CommittedOffset {
     pub offset: i64,
     pub leader_epoch: i32,
     pub metadata: String,
@@ -151,7 +151,7 @@ impl Change {
             Change::Offset(topic, partition, committed) => {
                 let mut key = key(OFFSET, Some(topic));
                 key.put_i32(*partition);
-                (key, committed.as_ref().map(Committed::encode))
+                (key, committed.as_ref().map(CommittedOffset::encode))
             }
             Change::Classic(group) => {
                 (key(CLASSIC_GROUP, None), group.as_ref().map(ClassicGroupMetadata::encode))
@@ -185,7 +185,7 @@ impl Change {
             OFFSET => Change::Offset(
                 key.text()?,
                 key.i32()?,
-                value.map(|it| Committed::decode(it, version)).transpose()?,
+                value.map(|it| CommittedOffset::decode(it, version)).transpose()?,
             ),
             CLASSIC_GROUP => Change::Classic(value.map(ClassicGroupMetadata::decode).transpose()?),
             _ => Change::Consumer(match kind {
@@ -209,7 +209,7 @@ impl Change {
     }
 }
 
-impl Committed {
+impl CommittedOffset {
     fn encode(&self) -> BytesMut {
         let version = if self.expiry_ms.is_some() { 1 } else { 4 };
         encode(version, version == 4, |out| {
@@ -226,8 +226,8 @@ impl Committed {
         })
     }
 
-    fn decode(fields: &mut Reader, version: i16) -> Result<Committed, DecodeError> {
-        Ok(Committed {
+    fn decode(fields: &mut Reader, version: i16) -> Result<CommittedOffset, DecodeError> {
+        Ok(CommittedOffset {
             offset: fields.i64()?,
             leader_epoch: if version >= 3 { fields.i32()? } else { -1 },
             metadata: fields.text()?,

@@ -19,7 +19,7 @@ use ringmill_core::{ProducerId, batch, runtime::Tick};
 use ringmill_net::decode::DecodeError;
 
 pub use self::inspection::TransactionFilter;
-use crate::{Context, Growth, Machine, Record};
+use crate::{Context, MemoryGrowth, Record, StateMachine};
 
 /// Each with the nodes of the maps that it is in, and without its name.
 const ID_BYTES: usize = 384;
@@ -46,12 +46,12 @@ pub struct Producer {
 
 /// A decided transaction. Its markers are due once its record has committed.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ending {
+pub struct PreparedTransaction {
     pub id: Arc<str>,
     pub producer: Producer,
     pub commits: bool,
     /// The markers' epoch is above that of the records.
-    pub raises_epoch: bool,
+    pub bumps_epoch: bool,
     pub partitions: Partitions,
 }
 
@@ -66,7 +66,7 @@ pub struct Transactions {
     /// The last look at the clock for expiry.
     clocks: (Tick, Option<i64>),
     records: Vec<Record>,
-    endings: Vec<Ending>,
+    prepared: Vec<PreparedTransaction>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -118,14 +118,14 @@ impl Transaction {
             .then(|| cx.now + Duration::from_millis((timeout_ms - age_ms) as u64))
     }
 
-    fn ending(&self, id: &Arc<str>) -> Option<Ending> {
+    fn prepared(&self, id: &Arc<str>) -> Option<PreparedTransaction> {
         let State::Prepared { commits } = self.state else { return None };
-        let Transaction { producer, has_bumped_epoch: raises_epoch, .. } = *self;
-        Some(Ending {
+        let Transaction { producer, has_bumped_epoch: bumps_epoch, .. } = *self;
+        Some(PreparedTransaction {
             id: id.clone(),
             producer,
             commits,
-            raises_epoch,
+            bumps_epoch,
             partitions: self.partitions.clone(),
         })
     }
@@ -144,7 +144,7 @@ impl Transaction {
 
 impl Transactions {
     pub fn new(settings: TransactionSettings) -> Transactions {
-        let (by_id, timeout_of, timeouts, expiries_ms, clocks, records, endings) =
+        let (by_id, timeout_of, timeouts, expiries_ms, clocks, records, prepared) =
             Default::default();
         Transactions {
             settings,
@@ -154,27 +154,28 @@ impl Transactions {
             expiries_ms,
             clocks,
             records,
-            endings,
+            prepared,
         }
     }
 
-    pub fn take_endings(&mut self) -> Vec<Ending> {
-        std::mem::take(&mut self.endings)
+    pub fn take_prepared(&mut self) -> Vec<PreparedTransaction> {
+        std::mem::take(&mut self.prepared)
     }
 
-    pub fn growth_by_init(&self, id: &str) -> Growth {
-        let is_resident = self.by_id.contains_key(id);
-        Growth { bytes: if is_resident { 0 } else { ID_BYTES + id.len() }, is_resident }
+    pub fn growth_by_init(&self, id: &str) -> MemoryGrowth {
+        let is_known = self.by_id.contains_key(id);
+        MemoryGrowth { bytes: if is_known { 0 } else { ID_BYTES + id.len() }, is_known }
     }
 
     pub fn awaits_markers(&self, id: &str) -> bool {
         self.by_id.get(id).is_some_and(|it| matches!(it.state, State::Prepared { .. }))
     }
 
-    /// To be called once for each [`Ending`], when all its markers have committed.
-    pub fn complete(&mut self, cx: &Context, ending: &Ending) {
-        let (state, partitions) = (State::Complete { commits: ending.commits }, Partitions::new());
-        self.store(cx, &ending.id, Transaction { state, partitions, ..self.by_id[&ending.id] });
+    /// To be called once for each [`PreparedTransaction`], when all its markers have committed.
+    pub fn complete(&mut self, cx: &Context, prepared: &PreparedTransaction) {
+        let (state, partitions) =
+            (State::Complete { commits: prepared.commits }, Partitions::new());
+        self.store(cx, &prepared.id, Transaction { state, partitions, ..self.by_id[&prepared.id] });
     }
 
     fn store(&mut self, cx: &Context, id: &str, mut transaction: Transaction) {
@@ -192,7 +193,7 @@ impl Transactions {
             }
             _ => {}
         }
-        self.endings.extend(transaction.ending(&id));
+        self.prepared.extend(transaction.prepared(&id));
         self.insert(id, transaction);
     }
 
@@ -210,7 +211,7 @@ impl Transactions {
     }
 }
 
-impl Machine for Transactions {
+impl StateMachine for Transactions {
     fn replay(
         &mut self,
         record: &batch::Record<'_>,
@@ -227,10 +228,10 @@ impl Machine for Transactions {
         let open = self.by_id.iter().filter_map(|(id, it)| Some((id.clone(), it.timeout(cx)?)));
         self.timeout_of = open.collect();
         self.timeouts = self.timeout_of.iter().map(|(id, &at)| (at, id.clone())).collect();
-        self.endings = self.by_id.iter().filter_map(|(id, it)| it.ending(id)).collect();
+        self.prepared = self.by_id.iter().filter_map(|(id, it)| it.prepared(id)).collect();
     }
 
-    fn next_alarm(&self) -> Option<Tick> {
+    fn next_timeout(&self) -> Option<Tick> {
         let wait = |&(due_ms, _): &(i64, _)| {
             let wait_ms =
                 self.clocks.1.map(|it| due_ms.saturating_sub(it).clamp(0, i32::MAX.into()));
@@ -240,7 +241,7 @@ impl Machine for Transactions {
         timeout.into_iter().chain(self.expiries_ms.first().map(wait)).min()
     }
 
-    fn on_alarm(&mut self, cx: &Context) {
+    fn on_timeout(&mut self, cx: &Context) {
         self.clocks = (cx.now, (cx.expiry_clock_ms)());
         if let Some((_, id)) = self.timeouts.first().filter(|it| it.0 <= cx.now).cloned() {
             let due = &self.by_id[&id];

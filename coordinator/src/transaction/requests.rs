@@ -1,6 +1,6 @@
 //! What producers ask of their coordinator, and what leaders ask on their behalf.
 //!
-//! `COORDINATOR_LOAD_IN_PROGRESS` means that [`Context::draw_producer_id`] had none to give.
+//! `COORDINATOR_LOAD_IN_PROGRESS` means that [`Context::next_producer_id`] had none to give.
 
 use kafka_protocol::ResponseError;
 
@@ -186,7 +186,7 @@ impl Transaction {
 }
 
 fn new_producer(cx: &Context) -> Result<Producer, ResponseError> {
-    let id = (cx.draw_producer_id)().ok_or(ResponseError::CoordinatorLoadInProgress)?;
+    let id = (cx.next_producer_id)().ok_or(ResponseError::CoordinatorLoadInProgress)?;
     Ok(Producer { id, epoch: 0 })
 }
 

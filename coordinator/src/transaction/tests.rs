@@ -44,9 +44,9 @@ impl World {
 
     /// Gives the outcome and the epoch of the markers that were due.
     fn write_markers(&mut self) -> (bool, i16) {
-        let [ending] = self.machine.take_endings().try_into().unwrap();
-        self.call(|it, cx| it.complete(cx, &ending));
-        (ending.commits, ending.producer.epoch)
+        let [prepared] = self.machine.take_prepared().try_into().unwrap();
+        self.call(|it, cx| it.complete(cx, &prepared));
+        (prepared.commits, prepared.producer.epoch)
     }
 
     fn begin(&mut self) -> Producer {
@@ -79,7 +79,7 @@ fn in_the_original_protocol_the_epoch_stays_and_a_repeat_is_harmless() {
     assert_eq!(world.add(producer, &[0]), Err(ConcurrentTransactions));
     assert_eq!(world.write_markers(), (true, 0));
     assert_eq!((world.end(producer, true), world.add(producer, &[0])), (Ok(()), Ok(())));
-    assert_eq!(world.machine.take_endings(), []);
+    assert_eq!(world.machine.take_prepared(), []);
 }
 
 #[test]
@@ -147,7 +147,11 @@ fn an_overdue_transaction_is_aborted_and_its_producer_may_go_on_even_after_a_fai
     world.pass_ms(1);
     world.compact(world.log.len());
     world.fail_over();
-    assert_eq!(world.machine.endings[0].partitions, of_t(&[0, 1, 2]), "its markers are sent again");
+    assert_eq!(
+        world.machine.prepared[0].partitions,
+        of_t(&[0, 1, 2]),
+        "its markers are sent again"
+    );
     assert_eq!(world.write_markers(), (false, 1));
     assert_eq!(world.end(producer, true), Err(ProducerFenced));
     assert_eq!(world.raise(producer, true), Err(InvalidTxnState));
@@ -165,7 +169,7 @@ fn an_unused_id_expires_and_leaves_nothing_but_one_with_markers_due_does_not() {
     world.pass_ms(1);
     assert_eq!(world.add(next(producer), &[0]), Err(InvalidProducerIdMapping));
     world.compact(world.log.len());
-    assert_eq!((world.machine.next_alarm(), world.log), (None, vec![]));
+    assert_eq!((world.machine.next_timeout(), world.log), (None, vec![]));
 }
 
 #[test]

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::Mechanism;
-use crate::properties::{PropertyError, Secret};
-
-pub const KEY: &str = "sasl.jaas.config";
+use crate::{
+    keys,
+    properties::{PropertyError, Secret},
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Jaas {
@@ -25,7 +26,7 @@ impl Jaas {
     pub fn parse(text: &str) -> Result<Jaas, PropertyError> {
         let malformed = || {
             let form = r#"write one module, as in Module required username="a" password="b";"#;
-            PropertyError::new(KEY, form)
+            PropertyError::new(keys::SASL_JAAS_CONFIG, form)
         };
         let tokens = tokens(text).ok_or_else(malformed)?;
         let [Token::Word(module), Token::Word(flag), rest @ .., Token::End] = &tokens[..] else {
@@ -53,9 +54,10 @@ impl Jaas {
         let wanted = format!("org.apache.kafka.common.security.{class}");
         match self.module == wanted {
             true => Ok(()),
-            false => {
-                Err(PropertyError::new(KEY, format!("the module for {mechanism} is {wanted}")))
-            }
+            false => Err(PropertyError::new(
+                keys::SASL_JAAS_CONFIG,
+                format!("the module for {mechanism} is {wanted}"),
+            )),
         }
     }
 

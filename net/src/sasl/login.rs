@@ -6,12 +6,13 @@ use ringmill_core::runtime::{Network, Runtime};
 
 use super::{
     Mechanism, is_same_secret,
-    jaas::{self, Jaas},
+    jaas::Jaas,
     oauth::{TokenCache, TokenSettings},
     scram::{self, Hash},
 };
 use crate::{
     error::ConnectionError,
+    keys,
     properties::{Lookup, PropertyError, Secret},
 };
 
@@ -38,14 +39,14 @@ struct Salted {
 
 impl LoginSettings {
     pub fn read(mechanism: Mechanism, get: Lookup<'_>) -> Result<LoginSettings, PropertyError> {
-        let jaas = get(jaas::KEY).as_deref().map(Jaas::parse).transpose()?;
+        let jaas = get(keys::SASL_JAAS_CONFIG).as_deref().map(Jaas::parse).transpose()?;
         jaas.iter().try_for_each(|jaas| jaas.check_module(mechanism))?;
         let jaas = jaas.unwrap_or_default();
         let credentials = || {
             let both = jaas.option("username").zip(jaas.option("password"));
             let (user, password) = both.ok_or_else(|| {
                 PropertyError::new(
-                    jaas::KEY,
+                    keys::SASL_JAAS_CONFIG,
                     format!("{mechanism} needs a username and a password there"),
                 )
             })?;

@@ -9,12 +9,9 @@ use super::jaas::Jaas;
 use crate::{
     error::ConnectionError,
     http::{FetchError, Form, Url},
+    keys,
     properties::{Lookup, PropertyError, Secret},
 };
-
-const URL: &str = "sasl.oauthbearer.token.endpoint.url";
-const CLIENT_ID: &str = "sasl.oauthbearer.client.credentials.client.id";
-const HANDLER: &str = "sasl.login.callback.handler.class";
 
 /// A file that holds a token, or a server that gives one for a client's credentials.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -46,10 +43,11 @@ pub fn read_message(message: &[u8]) -> Option<(Option<&str>, &str)> {
 /// Refuses a handler other than Kafka's own, under its present name or its earlier one.
 fn check_handler(get: Lookup<'_>) -> Result<(), PropertyError> {
     let own = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler";
-    match get(HANDLER).map(|name| name.replace(".secured.", ".")) {
-        Some(name) if name != own => {
-            Err(PropertyError::new(HANDLER, format!("Ringmill runs no Java; write {own}")))
-        }
+    match get(keys::SASL_LOGIN_CALLBACK_HANDLER_CLASS).map(|name| name.replace(".secured.", ".")) {
+        Some(name) if name != own => Err(PropertyError::new(
+            keys::SASL_LOGIN_CALLBACK_HANDLER_CLASS,
+            format!("Ringmill runs no Java; write {own}"),
+        )),
         _ => Ok(()),
     }
 }
@@ -57,15 +55,25 @@ fn check_handler(get: Lookup<'_>) -> Result<(), PropertyError> {
 impl TokenSettings {
     pub(super) fn read(jaas: &Jaas, get: Lookup<'_>) -> Result<TokenSettings, PropertyError> {
         check_handler(get)?;
-        let url = get(URL).ok_or_else(|| PropertyError::new(URL, "OAUTHBEARER needs it"))?;
-        let url = Url::parse(URL, &url, &mut |key| jaas.option(key).map(str::to_owned))?;
+        let url = get(keys::SASL_OAUTHBEARER_TOKEN_ENDPOINT_URL).ok_or_else(|| {
+            PropertyError::new(keys::SASL_OAUTHBEARER_TOKEN_ENDPOINT_URL, "OAUTHBEARER needs it")
+        })?;
+        let url = Url::parse(keys::SASL_OAUTHBEARER_TOKEN_ENDPOINT_URL, &url, &mut |key| {
+            jaas.option(key).map(str::to_owned)
+        })?;
         let mut either = |key, option| get(key).or_else(|| jaas.option(option).map(str::to_owned));
-        let id = either(CLIENT_ID, "clientId");
-        let secret = either("sasl.oauthbearer.client.credentials.client.secret", "clientSecret");
+        let id = either(keys::SASL_OAUTHBEARER_CLIENT_CREDENTIALS_CLIENT_ID, "clientId");
+        let secret =
+            either(keys::SASL_OAUTHBEARER_CLIENT_CREDENTIALS_CLIENT_SECRET, "clientSecret");
         let credentials = match id.zip(secret) {
             Some((id, secret)) => format!("{id}:{secret}"),
             None if url.is_file() => String::new(),
-            None => return Err(PropertyError::new(CLIENT_ID, "set it, and the client's secret")),
+            None => {
+                return Err(PropertyError::new(
+                    keys::SASL_OAUTHBEARER_CLIENT_CREDENTIALS_CLIENT_ID,
+                    "set it, and the client's secret",
+                ));
+            }
         };
         let extensions = jaas.options.iter().filter_map(|(name, value)| {
             Some(format!("{}={}\x01", name.strip_prefix("extension_")?, value.0))
@@ -73,7 +81,7 @@ impl TokenSettings {
         Ok(TokenSettings {
             url,
             credentials: Secret(credentials),
-            scope: either("sasl.oauthbearer.scope", "scope"),
+            scope: either(keys::SASL_OAUTHBEARER_SCOPE, "scope"),
             extensions: extensions.collect(),
         })
     }

@@ -27,10 +27,13 @@ use self::{
     truststore::Truststore,
 };
 pub use self::{
-    settings::{CONVERSION, DECRYPTION, HOST_CHECK, TlsSettings},
+    settings::{CONVERSION, DECRYPTION, TlsSettings},
     stream::{TlsSession, TlsStream},
 };
-use crate::properties::{PropertyError, read_file};
+use crate::{
+    keys,
+    properties::{PropertyError, read_file},
+};
 
 /// What an end does with its settings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,7 +188,7 @@ fn provider(settings: &TlsSettings) -> Arc<CryptoProvider> {
 }
 
 fn no_suite(_: rustls::Error) -> PropertyError {
-    PropertyError::new("ssl.cipher.suites", "none suits ssl.enabled.protocols")
+    PropertyError::new(keys::SSL_CIPHER_SUITES, "none suits ssl.enabled.protocols")
 }
 
 fn certificate_resolver(
@@ -228,7 +231,7 @@ fn truststore(source: Option<&Source>, text: &[u8]) -> Result<Truststore, Proper
     }
     let problem = "this host has no certificate authorities of its own; set this key";
     match trusted.is_empty() {
-        true => Err(PropertyError::new("ssl.truststore.location", problem)),
+        true => Err(PropertyError::new(keys::SSL_TRUSTSTORE_LOCATION, problem)),
         false => Ok(trusted),
     }
 }

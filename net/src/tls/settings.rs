@@ -8,10 +8,11 @@ use rustls::{
     version::{TLS12, TLS13},
 };
 
-use crate::properties::{Lookup, PropertyError, Secret, items};
+use crate::{
+    keys,
+    properties::{Lookup, PropertyError, Secret, items},
+};
 
-/// The one key for which an empty value is a value.
-pub const HOST_CHECK: &str = "ssl.endpoint.identification.algorithm";
 pub const CONVERSION: &str = "Ringmill reads only PEM, which has no password; convert a JKS store with \
     `keytool -importkeystore -srckeystore store.jks -destkeystore store.p12 -deststoretype PKCS12`, \
     and a PKCS12 one with `openssl pkcs12 -in store.p12 -nodes -out store.pem`";
@@ -38,28 +39,31 @@ pub struct TlsSettings {
 
 impl TlsSettings {
     pub fn read(get: Lookup<'_>) -> Result<TlsSettings, PropertyError> {
-        let checks_host_name = match get(HOST_CHECK) {
+        let checks_host_name = match get(keys::SSL_ENDPOINT_IDENTIFICATION_ALGORITHM) {
             Some(name) if name.is_empty() => false,
             Some(name) if !name.eq_ignore_ascii_case("https") => {
-                return Err(PropertyError::new(HOST_CHECK, "write https, or nothing"));
+                return Err(PropertyError::new(
+                    keys::SSL_ENDPOINT_IDENTIFICATION_ALGORITHM,
+                    "write https, or nothing",
+                ));
             }
             _ => true,
         };
         let get = &mut |key| get(key).filter(|value| !value.is_empty());
         refuse_other_formats(get)?;
-        let chain = source(get, "ssl.keystore.certificate.chain", "ssl.keystore.location")?;
-        let key = source(get, "ssl.keystore.key", "ssl.keystore.location")?;
+        let chain = source(get, keys::SSL_KEYSTORE_CERTIFICATE_CHAIN, keys::SSL_KEYSTORE_LOCATION)?;
+        let key = source(get, keys::SSL_KEYSTORE_KEY, keys::SSL_KEYSTORE_LOCATION)?;
         let identity = match (chain, key) {
             (Some(chain), Some(key)) => Some([chain, key]),
             (None, None) => None,
             _ => {
                 let problem = "it goes together with ssl.keystore.certificate.chain; set both";
-                return Err(PropertyError::new("ssl.keystore.key", problem));
+                return Err(PropertyError::new(keys::SSL_KEYSTORE_KEY, problem));
             }
         };
         Ok(TlsSettings {
             identity,
-            trust: source(get, "ssl.truststore.certificates", "ssl.truststore.location")?,
+            trust: source(get, keys::SSL_TRUSTSTORE_CERTIFICATES, keys::SSL_TRUSTSTORE_LOCATION)?,
             versions: versions(get)?,
             suites: suites(get)?,
             checks_host_name,
@@ -83,18 +87,18 @@ impl Source {
 }
 
 fn refuse_other_formats(get: Lookup<'_>) -> Result<(), PropertyError> {
-    for key in ["ssl.keystore.type", "ssl.truststore.type"] {
+    for key in [keys::SSL_KEYSTORE_TYPE, keys::SSL_TRUSTSTORE_TYPE] {
         if get(key).is_some_and(|format| !format.eq_ignore_ascii_case("PEM")) {
             return Err(PropertyError::new(key, CONVERSION));
         }
     }
-    for key in ["ssl.keystore.password", "ssl.truststore.password"] {
+    for key in [keys::SSL_KEYSTORE_PASSWORD, keys::SSL_TRUSTSTORE_PASSWORD] {
         if get(key).is_some() {
             return Err(PropertyError::new(key, CONVERSION));
         }
     }
-    get("ssl.key.password")
-        .map_or(Ok(()), |_| Err(PropertyError::new("ssl.key.password", DECRYPTION)))
+    get(keys::SSL_KEY_PASSWORD)
+        .map_or(Ok(()), |_| Err(PropertyError::new(keys::SSL_KEY_PASSWORD, DECRYPTION)))
 }
 
 fn source(
@@ -111,19 +115,22 @@ fn source(
 
 /// Older versions may be listed, as old files do, and are never spoken.
 fn versions(get: Lookup<'_>) -> Result<Vec<&'static SupportedProtocolVersion>, PropertyError> {
-    let has_newest = match get("ssl.protocol").map(|name| name.to_ascii_uppercase()).as_deref() {
+    let has_newest = match get(keys::SSL_PROTOCOL).map(|name| name.to_ascii_uppercase()).as_deref()
+    {
         None | Some("TLS" | "TLSV1.3") => true,
         Some("TLSV1.2") => false,
-        Some(_) => return Err(PropertyError::new("ssl.protocol", "write TLSv1.3 or TLSv1.2")),
+        Some(_) => return Err(PropertyError::new(keys::SSL_PROTOCOL, "write TLSv1.3 or TLSv1.2")),
     };
-    let enabled = get("ssl.enabled.protocols");
+    let enabled = get(keys::SSL_ENABLED_PROTOCOLS);
     let is_enabled = |name: &str| {
         enabled.as_ref().is_none_or(|list| items(list).any(|it| it.eq_ignore_ascii_case(name)))
     };
     let versions = [(&TLS13, has_newest && is_enabled("TLSv1.3")), (&TLS12, is_enabled("TLSv1.2"))];
     let versions = Vec::from_iter(versions.into_iter().filter(|it| it.1).map(|it| it.0));
     match versions.is_empty() {
-        true => Err(PropertyError::new("ssl.enabled.protocols", "list TLSv1.2, TLSv1.3 or both")),
+        true => {
+            Err(PropertyError::new(keys::SSL_ENABLED_PROTOCOLS, "list TLSv1.2, TLSv1.3 or both"))
+        }
         false => Ok(versions),
     }
 }
@@ -131,7 +138,7 @@ fn versions(get: Lookup<'_>) -> Result<Vec<&'static SupportedProtocolVersion>, P
 /// The list is what may be used, so a suite that rustls lacks does no harm in it.
 fn suites(get: Lookup<'_>) -> Result<Vec<CipherSuite>, PropertyError> {
     let known = ALL_CIPHER_SUITES.iter().map(|suite| suite.suite());
-    let Some(list) = get("ssl.cipher.suites") else {
+    let Some(list) = get(keys::SSL_CIPHER_SUITES) else {
         // AES-128 is the quickest where the CPU has AES, and as safe as the key exchange.
         let mut all = Vec::from_iter(known);
         all.sort_by_key(|&suite| !standard_name(suite).contains("AES_128"));
@@ -141,7 +148,7 @@ fn suites(get: Lookup<'_>) -> Result<Vec<CipherSuite>, PropertyError> {
     let listed = Vec::from_iter(items(&list).filter_map(find));
     if listed.is_empty() {
         let names = Vec::from_iter(known.map(standard_name)).join(", ");
-        return Err(PropertyError::new("ssl.cipher.suites", format!("list any of {names}")));
+        return Err(PropertyError::new(keys::SSL_CIPHER_SUITES, format!("list any of {names}")));
     }
     Ok(listed)
 }

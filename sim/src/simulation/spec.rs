@@ -212,7 +212,7 @@ impl ClusterSpec {
             .chain(advertised)
             .chain(self.settings.clone());
         let (mut settings, _) = Settings::load(None, &Vec::from_iter(all)).expect("they are valid");
-        (settings.journal_bytes, settings.cache_bytes) =
+        (settings.storage.journal_bytes, settings.storage.cache_bytes) =
             (self.journal_bytes, Some(self.cache_bytes));
         let host = Host {
             name: host_name(node),

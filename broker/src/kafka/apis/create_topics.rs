@@ -150,10 +150,10 @@ fn new_topic(context: &ClusterContext<'_>, topic: CreatableTopic) -> Result<NewT
     );
     let (mut partitions, mut replication_factor) = (topic.num_partitions, topic.replication_factor);
     if assignments.is_empty() && partitions == -1 {
-        partitions = context.settings.default_partitions;
+        partitions = context.settings.topics.default_partitions;
     }
     if assignments.is_empty() && replication_factor == -1 {
-        replication_factor = context.settings.default_replication_factor;
+        replication_factor = context.settings.topics.default_replication_factor;
     }
     Ok(NewTopic {
         name,
@@ -173,10 +173,10 @@ fn overrides(
         let Some(value) = value else {
             return Err(format!("{}: give it a value, or leave it out", Excerpt(name)));
         };
-        let value = settings.admit_override(name, value).map_err(|error| error.to_string())?;
+        let value = settings.validate_override(name, value).map_err(|error| error.to_string())?;
         overrides.insert(name.to_string(), value);
     }
-    settings.check_together(&overrides).map_err(|error| error.to_string())?;
+    settings.topic(&overrides).check().map_err(|error| error.to_string())?;
     Ok(overrides)
 }
 

@@ -89,7 +89,7 @@ pub(super) async fn handle(
 }
 
 fn check(context: &ClusterContext<'_>, topic: &DeleteTopicState) -> Result<TopicRef, Refusal> {
-    if !context.settings.delete_topics {
+    if !context.settings.topics.allows_deletion {
         let error = match context.version {
             ..FIRST_VERSION_WITH_DISABLED_ERROR => ResponseError::InvalidRequest,
             _ => ResponseError::TopicDeletionDisabled,

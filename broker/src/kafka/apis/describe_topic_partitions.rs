@@ -49,7 +49,7 @@ fn authorize<'a>(
             .topics_from(start)
             .filter(|it| access.may(Operation::Describe, Resource::Topic(&it.name)));
         // Each has a partition, so this is a page and the start of the next.
-        let page = visible.take(access.settings.max_described_partitions.saturating_add(2));
+        let page = visible.take(access.settings.network.max_described_partitions.saturating_add(2));
         request.topics =
             page.map(|it| TopicRequest::default().with_name(wire::topic_name(&it.name))).collect();
     }
@@ -96,7 +96,7 @@ pub(super) async fn handle(
         return DescribeTopicPartitionsResponse::default().with_topics(topics.collect());
     };
     let limit = usize::try_from(request.response_partition_limit).unwrap_or(0);
-    let limit = limit.clamp(1, context.settings.max_described_partitions);
+    let limit = limit.clamp(1, context.settings.network.max_described_partitions);
     if wanted.is_empty() {
         page(
             context,

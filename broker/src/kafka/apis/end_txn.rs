@@ -47,7 +47,7 @@ async fn handle(context: &CoordinatorContext<'_>, request: EndTxnRequest) -> End
         request.transactional_id.0,
         SpacePriority::EndTxn,
         move |machine, cx, id| match raises_epoch {
-            true => machine.end_and_raise_epoch(cx, (id, producer), commits).map(Some),
+            true => machine.end_and_bump_epoch(cx, (id, producer), commits).map(Some),
             false => machine.end(cx, (id, producer), commits).map(|()| None),
         },
     )

@@ -41,8 +41,8 @@ async fn handle(context: &CoordinatorContext<'_>, request: JoinGroupRequest) -> 
     let (group_id, member_id) = (request.group_id.clone(), request.member_id.clone());
     let member = (!member_id.is_empty()).then_some((&group_id, &member_id));
     let admission = context.admission_class(member);
-    let join = move |groups: &mut Groups, cx: &Context, ticket, request: &_| {
-        groups.join(cx, ticket, client, version, request)
+    let join = move |groups: &mut Groups, cx: &Context, request_id, request: &_| {
+        groups.join(cx, request_id, client, version, request)
     };
     match await_response(context, &group_id, (admission, request), Groups::growth_by_join, join)
         .await

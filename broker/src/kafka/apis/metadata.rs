@@ -52,7 +52,7 @@ fn authorize<'a>(
     version: i16,
 ) -> Authorized<'a, MetadataResponse> {
     let wants_all = request.topics.as_ref().is_none_or(|topics| version == 0 && topics.is_empty());
-    let creates = request.allow_auto_topic_creation && access.settings.auto_create_topics;
+    let creates = request.allow_auto_topic_creation && access.settings.topics.auto_create;
     let check = |wanted: &MetadataRequestTopic| match &wanted.name {
         Some(name) if wanted.topic_id.is_nil() => {
             access.check(Operation::Describe, Resource::Topic(name))?;
@@ -99,7 +99,7 @@ pub(super) async fn handle(
         None => Vec::from_iter(context.image.topics().map(|topic| describe(context, topic))),
         Some(wanted) => {
             if request.allow_auto_topic_creation
-                && context.settings.auto_create_topics
+                && context.settings.topics.auto_create
                 && wanted.len() <= MAX_CHANGED_TOPICS
             {
                 // As in Kafka, this reply still calls them unknown, and the client asks again.
@@ -204,11 +204,11 @@ async fn create_unknown(context: &ClusterContext<'_>, wanted: &[MetadataRequestT
     }
     unknown.retain(|name| !was_refused(name));
     let new_topics: Vec<_> = (unknown.into_iter())
-        .take(PARTITIONS_AT_ONCE.div_ceil(settings.default_partitions as usize))
+        .take(PARTITIONS_AT_ONCE.div_ceil(settings.topics.default_partitions as usize))
         .map(|name| NewTopic {
             name: name.to_owned(),
-            partitions: settings.default_partitions,
-            replication_factor: settings.default_replication_factor,
+            partitions: settings.topics.default_partitions,
+            replication_factor: settings.topics.default_replication_factor,
             assignments: Vec::new(),
             configs: Default::default(),
         })

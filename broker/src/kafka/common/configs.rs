@@ -85,7 +85,10 @@ fn check(
             (_, None) => return Err(Refusal::invalid(format!("{} has no value.", Excerpt(&key)))),
             _ => return Err(Refusal::invalid(format!("There is no operation {operation}."))),
         };
-        Ok((key.to_string(), context.settings.admit_edit(&resource, &key, edit).map_err(invalid)?))
+        Ok((
+            key.to_string(),
+            context.settings.validate_edit(&resource, &key, edit).map_err(invalid)?,
+        ))
     };
     let edits = edits.into_iter().map(admit).collect::<Result<_, _>>()?;
     let mut change = ConfigChange { resource, replaces_all, edits };
@@ -110,9 +113,9 @@ fn check(
                 *edit = ConfigEdit::Set(after[key].clone());
             }
         }
-        context.settings.check_together(&after).map_err(invalid)?;
+        context.settings.topic(&after).check().map_err(invalid)?;
         for (key, _) in change.edits.iter().filter(|(_, edit)| *edit != ConfigEdit::Delete) {
-            context.settings.admit_override(key, &after[key]).map_err(invalid)?;
+            context.settings.validate_override(key, &after[key]).map_err(invalid)?;
         }
     }
     Ok(change)

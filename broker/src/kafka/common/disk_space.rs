@@ -15,7 +15,7 @@ impl DiskSpace {
     pub fn measure(context: &ClusterContext<'_>) -> DiskSpace {
         let (disk, settings) = (context.runtime.disk(), &context.settings);
         let spare = context.dirs.online().map(|(_, dir)| {
-            let spare = dir.unwritten.spare_bytes(disk, &dir.path, settings.min_free_bytes);
+            let spare = dir.unwritten.spare_bytes(disk, &dir.path, settings.storage.min_free_bytes);
             spare.inspect_err(|error| tracing::error!("{error}")).unwrap_or(0)
         });
         DiskSpace(spare.map(|bytes| bytes / EMPTY_PARTITION_BYTES).sum())

@@ -4,8 +4,8 @@ use std::rc::Rc;
 
 use kafka_protocol::{ResponseError, messages::GroupId};
 use ringmill_coordinator::{
-    Context, Growth,
-    group::{Groups, Reply, Ticket},
+    Context, MemoryGrowth,
+    group::{Groups, Reply, RequestId},
 };
 
 use super::per_topic::distinct;
@@ -19,14 +19,14 @@ pub async fn await_response<R: Send + 'static>(
     context: &CoordinatorContext<'_>,
     group_id: &str,
     (admission, request): (AdmissionClass, R),
-    growth: fn(&Groups, &R) -> Growth,
-    act: impl FnOnce(&mut Groups, &Context, Ticket, &R) + Send + 'static,
+    growth: fn(&Groups, &R) -> MemoryGrowth,
+    act: impl FnOnce(&mut Groups, &Context, RequestId, &R) + Send + 'static,
 ) -> Result<Reply, ResponseError> {
     let wait = async move |coordinator: Rc<CoordinatorShard<Groups>>| {
         coordinator.check_memory(admission, |groups| growth(groups, &request))?;
         let answer = coordinator.call_with_extra(|groups, delayed, cx| {
-            let (ticket, answer) = delayed.issue();
-            act(groups, cx, ticket, &request);
+            let (request_id, answer) = delayed.issue();
+            act(groups, cx, request_id, &request);
             answer
         })?;
         drop(request);

@@ -110,7 +110,7 @@ async fn establish_identity(
         secured.handshake().await?;
         *stream = secured.clone();
     }
-    if !secured_listener.settings.offers.is_empty() {
+    if !secured_listener.settings.mechanisms.is_empty() {
         let mut sasl_server =
             SaslServer { shard, secured_listener, image, stream: &**stream, reader };
         let handshake = sasl_server.first_request().await?;

@@ -48,7 +48,7 @@ impl Authenticator for ControllerAuthenticator {
             // A node sends nothing more until its login is answered, so the reader ends empty.
             let transport = Transport::bare(
                 socket,
-                FrameReader::new(shard.node.settings.socket_request_max_bytes),
+                FrameReader::new(shard.node.settings.network.socket_request_max_bytes),
             );
             let (Transport { stream, .. }, identity) =
                 authentication::authenticate(&shard, &self.listener, (transport, peer), &|| {

@@ -60,12 +60,14 @@ pub fn open(
 ) {
     let (settings, server) = (&shard.node.settings, &Processor::of(&shard).server);
     let opened = shard.network.adopt(stream).and_then(|stream| {
-        let (send, receive) =
-            (settings.socket_send_buffer_bytes, settings.socket_receive_buffer_bytes);
+        let (send, receive) = (
+            settings.network.socket_send_buffer_bytes,
+            settings.network.socket_receive_buffer_bytes,
+        );
         stream.set_buffer_sizes(send, receive)?;
         let peer = stream.peer_address()?;
         // Loopback always copies.
-        if settings.zero_copy_send
+        if settings.network.zero_copy_send
             && !peer.ip().to_canonical().is_loopback()
             && let Err(error) = stream.start_lending()
         {
@@ -77,7 +79,7 @@ pub fn open(
         Ok((peer, stream)) => {
             let most = shard.live_settings().max_connections_per_address();
             let Some(address_permit) = server.addresses.admit(peer.ip(), most) else { return };
-            let mut reader = FrameReader::new(settings.socket_request_max_bytes);
+            let mut reader = FrameReader::new(settings.network.socket_request_max_bytes);
             let read_ahead = server.read_ahead_connections.take(1);
             if read_ahead.is_none() {
                 reader.read_little_ahead();

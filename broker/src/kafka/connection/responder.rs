@@ -203,7 +203,9 @@ impl Responder {
     }
 
     fn check_idle(&mut self, cx: &mut Context<'_>) -> Result<(), CloseReason> {
-        let Some(max_idle) = self.shard.node.settings.connections_max_idle else { return Ok(()) };
+        let Some(max_idle) = self.shard.node.settings.network.connections_max_idle else {
+            return Ok(());
+        };
         let now = self.shard.runtime.now();
         if self.idle_timer.as_ref().is_some_and(|(due_at, _)| now < *due_at) {
             return Ok(());

@@ -10,7 +10,7 @@ use kafka_protocol::{
         SaslHandshakeResponse,
     },
 };
-use ringmill_config::{Check, Excerpt, Offer};
+use ringmill_config::{CredentialCheck, EnabledMechanism, Excerpt};
 use ringmill_controller::metadata::Image;
 use ringmill_core::runtime::Stream;
 use ringmill_net::{
@@ -131,14 +131,15 @@ impl SaslServer<'_> {
         header: Header,
         body: Reader,
         before: Option<&Identity>,
-    ) -> Result<Offer, AuthenticationError> {
+    ) -> Result<EnabledMechanism, AuthenticationError> {
         if header.key != ApiKey::SaslHandshake {
             return Err(AuthenticationError::OutOfTurn(header.key));
         }
         let wanted = header.decode::<SaslHandshakeRequest>(body)?.mechanism;
-        let is_open_to_it =
-            |it: &&Offer| before.is_none_or(|before| before.mechanism == Some(it.mechanism));
-        let offers = self.secured_listener.settings.offers.iter().filter(is_open_to_it);
+        let is_open_to_it = |it: &&EnabledMechanism| {
+            before.is_none_or(|before| before.mechanism == Some(it.mechanism))
+        };
+        let offers = self.secured_listener.settings.mechanisms.iter().filter(is_open_to_it);
         let chosen = offers.clone().find(|it| it.mechanism.name() == &*wanted).cloned();
         let response = SaslHandshakeResponse::default()
             .with_mechanisms(offers.map(|it| it.mechanism.name().into()).collect())
@@ -191,7 +192,10 @@ impl SaslServer<'_> {
 }
 
 impl SaslExchange<'_, '_> {
-    async fn authenticate(&mut self, offer: &Offer) -> Result<Authenticated, AuthenticationError> {
+    async fn authenticate(
+        &mut self,
+        offer: &EnabledMechanism,
+    ) -> Result<Authenticated, AuthenticationError> {
         let (shard, first) = (self.sasl_server.shard, self.message().await?);
         let malformed = || {
             AuthenticationError::Refused(format!("its {} message is malformed", offer.mechanism))
@@ -209,14 +213,14 @@ impl SaslExchange<'_, '_> {
             valid_for: None,
         };
         match &offer.check {
-            Check::Passwords(passwords) => {
+            CredentialCheck::Passwords(passwords) => {
                 let (user, given) = sasl::read_plain(&first).ok_or_else(malformed)?;
                 // No given password is empty, so an unknown user fails after the same work.
                 let known = passwords.get(user).map_or("", |it| &it.0);
                 let is_right = sasl::is_same_secret(given.as_bytes(), known.as_bytes());
                 if is_right { Ok(authenticated(user, String::new())) } else { Err(wrong(user)) }
             }
-            Check::Scram(hash) => {
+            CredentialCheck::Scram(hash) => {
                 let (nonce, find) = (scram::random_text(&shard.runtime), |user: &str| {
                     self.sasl_server.verifier(*hash, user)
                 });
@@ -227,7 +231,7 @@ impl SaslExchange<'_, '_> {
                     server.finish(&self.message().await?).ok_or_else(|| wrong(&server.user))?;
                 Ok(authenticated(&server.user, last_message))
             }
-            Check::Token(_) => {
+            CredentialCheck::Token(_) => {
                 let (claimed, token) = oauth::read_message(&first).ok_or_else(malformed)?;
                 let keys = self
                     .sasl_server

@@ -7,7 +7,7 @@ use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
 use kafka_protocol::ResponseError;
 use ringmill_config::{CoordinatorSettings, InternalTopic};
-use ringmill_coordinator::Machine;
+use ringmill_coordinator::StateMachine;
 use ringmill_core::PartitionId;
 
 pub use self::{
@@ -22,7 +22,7 @@ use crate::{
 };
 
 /// What the broker needs to host one kind of state machine.
-pub trait Coordinator: Machine + Sized + 'static {
+pub trait Coordinator: StateMachine + Sized + 'static {
     const DESCRIPTOR: Descriptor;
     /// The broker's state beside one machine. It is dropped with it.
     type Extra: Default;

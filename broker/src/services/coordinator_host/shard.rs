@@ -10,7 +10,7 @@ use bytes::BytesMut;
 use kafka_protocol::ResponseError;
 use ringmill_config::InternalTopic;
 use ringmill_controller::metadata::Image;
-use ringmill_coordinator::{Context, Growth, Record, Topics};
+use ringmill_coordinator::{Context, MemoryGrowth, Record, Topics};
 use ringmill_core::{
     LeaderEpoch, Offset, TopicId, UniqueId,
     batch::{self, BatchBuilder, Inflater, ProducerStamp, set_transactional},
@@ -145,8 +145,8 @@ impl<M: Coordinator> CoordinatorShard<M> {
                 image: &self.shard.image_ref(),
                 version: self.shard.topics_version(),
             },
-            draw_id: &|| UniqueId::random(runtime),
-            draw_producer_id: &|| self.shard.local::<ProducerIds>().take(),
+            new_id: &|| UniqueId::random(runtime),
+            next_producer_id: &|| self.shard.local::<ProducerIds>().take(),
             max_batch_bytes: target.settings.max_message_bytes.min(segment_bytes),
             segment_bytes,
         };
@@ -169,8 +169,9 @@ impl<M: Coordinator> CoordinatorShard<M> {
             return Err(ResponseError::CoordinatorNotAvailable);
         }
         machine.after_call(extra, self);
-        if machine.next_alarm().is_some_and(|at| self.alarm.get().is_none_or(|armed| at < armed)) {
-            self.alarm.set(machine.next_alarm());
+        if machine.next_timeout().is_some_and(|at| self.alarm.get().is_none_or(|armed| at < armed))
+        {
+            self.alarm.set(machine.next_timeout());
             self.changed.notify();
         }
         Ok(outcome)
@@ -198,13 +199,13 @@ impl<M: Coordinator> CoordinatorShard<M> {
     pub fn check_memory(
         &self,
         admission: AdmissionClass,
-        growth: impl FnOnce(&M) -> Growth,
+        growth: impl FnOnce(&M) -> MemoryGrowth,
     ) -> Result<(), ResponseError> {
         let growth = self.loaded.borrow().as_ref().map(|(machine, _)| growth(machine));
-        let Some(Growth { bytes: bytes @ 1.., is_resident }) = growth else { return Ok(()) };
+        let Some(MemoryGrowth { bytes: bytes @ 1.., is_known }) = growth else { return Ok(()) };
         let (coordinators, admission) = (
             CoordinatorShards::<M>::of(&self.shard),
-            if is_resident { AdmissionClass::Existing } else { admission },
+            if is_known { AdmissionClass::Existing } else { admission },
         );
         let bytes_of =
             |coordinator: &Rc<Self>| Some(coordinator.loaded.borrow().as_ref()?.0.memory_bytes());
@@ -332,7 +333,7 @@ impl<M: Coordinator> CoordinatorShard<M> {
         let runtime = &self.shard.runtime;
         loop {
             let Some(alarm) =
-                self.loaded.borrow().as_ref().map(|(machine, _)| machine.next_alarm())
+                self.loaded.borrow().as_ref().map(|(machine, _)| machine.next_timeout())
             else {
                 return;
             };
@@ -341,7 +342,7 @@ impl<M: Coordinator> CoordinatorShard<M> {
                 self.changed.until(|| self.alarm.get() != alarm || self.loaded.borrow().is_none());
             match alarm {
                 Some(at) if at <= runtime.now() => {
-                    if self.call(M::on_alarm).is_err() {
+                    if self.call(M::on_timeout).is_err() {
                         return;
                     }
                     runtime.yield_if_needed().await;

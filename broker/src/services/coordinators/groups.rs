@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, rc::Rc};
 use futures_channel::oneshot;
 use ringmill_config::CoordinatorSettings;
 use ringmill_controller::OFFSETS_TOPIC;
-use ringmill_coordinator::group::{Groups, Reply, Ticket};
+use ringmill_coordinator::group::{Groups, Reply, RequestId};
 
 use crate::services::{
     coordinator_host::{Coordinator, CoordinatorShard, Descriptor, MachineHooks},
@@ -16,15 +16,15 @@ use crate::services::{
 #[derive(Default)]
 pub struct DelayedResponses {
     issued: u64,
-    waiting: BTreeMap<Ticket, oneshot::Sender<Reply>>,
+    waiting: BTreeMap<RequestId, oneshot::Sender<Reply>>,
 }
 
 impl DelayedResponses {
-    pub fn issue(&mut self) -> (Ticket, oneshot::Receiver<Reply>) {
+    pub fn issue(&mut self) -> (RequestId, oneshot::Receiver<Reply>) {
         let (sender, receiver) = oneshot::channel();
         self.issued += 1;
-        self.waiting.insert(Ticket(self.issued), sender);
-        (Ticket(self.issued), receiver)
+        self.waiting.insert(RequestId(self.issued), sender);
+        (RequestId(self.issued), receiver)
     }
 }
 
@@ -50,8 +50,8 @@ impl Coordinator for Groups {
     }
 
     fn after_call(&mut self, delayed: &mut DelayedResponses, _: &Rc<CoordinatorShard<Groups>>) {
-        for (ticket, reply) in self.take_replies() {
-            let waiting = delayed.waiting.remove(&ticket).expect("a ticket is answered once");
+        for (request_id, reply) in self.take_replies() {
+            let waiting = delayed.waiting.remove(&request_id).expect("a ticket is answered once");
             // Its client may have gone.
             _ = waiting.send(reply);
         }

@@ -6,7 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use ringmill_config::{Check, ListenerSecurity};
+use ringmill_config::{CredentialCheck, ListenerSecurity};
 use ringmill_controller::UserChange;
 use ringmill_core::runtime::Priority;
 use ringmill_net::{
@@ -58,9 +58,9 @@ impl Security {
             to_brokers: Connector::load(disk, settings.to_brokers.clone()).await?,
             to_controllers: Connector::load(disk, settings.to_controllers.clone()).await?,
             first_users: settings
-                .first_users
+                .initial_users
                 .iter()
-                .map(|it| it.creation(&shard.runtime))
+                .map(|it| it.to_change(&shard.runtime))
                 .collect(),
         };
         let listeners = security
@@ -99,8 +99,8 @@ impl SecuredListener {
                 Tls::load(shard.runtime.disk(), tls, Role::Server(client_auth)).await?,
             ));
         }
-        for offer in &settings.offers {
-            if let Check::Token(rules) = &offer.check {
+        for offer in &settings.mechanisms {
+            if let CredentialCheck::Token(rules) = &offer.check {
                 secured_listener.keys = Some(KeySet::load(shard, rules).await?);
             }
         }

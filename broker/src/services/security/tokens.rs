@@ -8,7 +8,7 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD as BASE64};
 use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey};
-use ringmill_config::{JWKS_URL, TokenRules};
+use ringmill_config::{JWKS_URL, TokenValidation};
 use ringmill_core::runtime::{Priority, Tick};
 use ringmill_net::properties::PropertyError;
 use serde_json::Value;
@@ -20,7 +20,7 @@ use crate::shard::Shard;
 const MIN_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub struct KeySet {
-    rules: TokenRules,
+    rules: TokenValidation,
     /// With when they were last asked for. Only logins take the lock.
     known: Mutex<(Arc<[Value]>, Tick)>,
     /// Logins that name an unknown key wait here for the one that is asking for it.
@@ -29,7 +29,10 @@ pub struct KeySet {
 
 impl KeySet {
     /// An identity provider that is down must not keep a broker from serving its other clients.
-    pub async fn load(shard: &Rc<Shard>, rules: &TokenRules) -> Result<Arc<KeySet>, PropertyError> {
+    pub async fn load(
+        shard: &Rc<Shard>,
+        rules: &TokenValidation,
+    ) -> Result<Arc<KeySet>, PropertyError> {
         let keys = Arc::new(KeySet {
             rules: rules.clone(),
             known: Mutex::default(),
@@ -43,8 +46,8 @@ impl KeySet {
         }
         let (refreshed, own) = (keys.clone(), shard.clone());
         shard.runtime.spawn(Priority::Background, async move {
-            let TokenRules { refresh_interval, refetch_pause, .. } = refreshed.rules;
-            let retry_pause = refetch_pause.max(MIN_RETRY_PAUSE).min(refresh_interval);
+            let TokenValidation { refresh_interval, retry_backoff, .. } = refreshed.rules;
+            let retry_pause = retry_backoff.max(MIN_RETRY_PAUSE).min(refresh_interval);
             loop {
                 let pause = if outcome.is_ok() { refresh_interval } else { retry_pause };
                 refreshed.report(outcome);
@@ -73,7 +76,7 @@ impl KeySet {
         if !is_known() {
             let _turn = self.asking.lock().await;
             let asked_at = self.known().1;
-            if !is_known() && shard.runtime.now() >= asked_at + self.rules.refetch_pause {
+            if !is_known() && shard.runtime.now() >= asked_at + self.rules.retry_backoff {
                 self.report(self.fetch(shard).await);
             }
         }
@@ -147,7 +150,7 @@ fn verify(key: &Value, algorithm: &str, signed: &str, signature: &[u8]) -> Optio
 }
 
 fn check_claims(
-    rules: &TokenRules,
+    rules: &TokenValidation,
     claims: &Value,
     now_ms: i64,
 ) -> Result<(Principal, Duration), &'static str> {

@@ -17,7 +17,7 @@ use ringmill_core::runtime::Tick;
 
 pub use self::requests::{JoiningMember, refuse_join, refuse_sync};
 use super::{
-    Operation, Ticket, embedded,
+    Operation, RequestId, embedded,
     memory::{self, MEMBER_BYTES},
     records::{Change, ClassicGroupMetadata, ClassicMemberMetadata, Client, Protocols},
 };
@@ -83,8 +83,8 @@ struct Member {
 
 #[derive(Clone, Copy)]
 enum PendingRequest {
-    Join(Ticket),
-    Sync(Ticket),
+    Join(RequestId),
+    Sync(RequestId),
 }
 
 impl Member {
@@ -331,8 +331,8 @@ impl ClassicGroup {
 
 fn dismiss(op: &mut Operation, id: &str, member: &mut Member, error: ResponseError) {
     match member.pending_request.take() {
-        Some(PendingRequest::Join(ticket)) => op.reply(ticket, refuse_join(id, error)),
-        Some(PendingRequest::Sync(ticket)) => op.reply(ticket, refuse_sync(error)),
+        Some(PendingRequest::Join(request_id)) => op.reply(request_id, refuse_join(id, error)),
+        Some(PendingRequest::Sync(request_id)) => op.reply(request_id, refuse_sync(error)),
         None => return,
     }
     member.keep_alive(op);

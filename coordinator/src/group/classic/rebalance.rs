@@ -34,7 +34,7 @@ impl ClassicGroup {
         self.try_complete_join(op);
     }
 
-    pub fn on_alarm(&mut self, op: &mut Operation) {
+    pub fn on_timeout(&mut self, op: &mut Operation) {
         let now = op.cx.now;
         self.pending.retain(|_, expiry| *expiry > now);
         let is_sync_overdue = self.sync_deadline.take_if(|deadline| *deadline <= now).is_some();
@@ -140,8 +140,8 @@ impl ClassicGroup {
         let (group, generation, members) = (op.group_id, self.generation, self.members.len());
         tracing::info!(?group, generation, members, "a group has rebalanced");
         for (id, member) in &self.members {
-            if let Some(PendingRequest::Join(ticket)) = member.pending_request {
-                op.reply(ticket, Reply::Join(self.join_response(id, &leader)));
+            if let Some(PendingRequest::Join(request_id)) = member.pending_request {
+                op.reply(request_id, Reply::Join(self.join_response(id, &leader)));
             }
         }
         for member in self.members.values_mut() {

@@ -14,7 +14,7 @@ use super::{ClassicGroup, Member, PendingRequest, State};
 use crate::{
     codec::text,
     group::{
-        Operation, Reply, Ticket,
+        Operation, Reply, RequestId,
         offsets::Committer,
         records::{Client, Protocols},
     },
@@ -25,7 +25,7 @@ const MAX_ID_PREFIX_BYTES: usize = 1000;
 
 /// A JoinGroup. It shares no memory with the request's frame.
 pub struct JoiningMember {
-    pub ticket: Ticket,
+    pub request_id: RequestId,
     pub member_id: String,
     /// It came without an id, and `member_id` has been drawn for it.
     pub is_new: bool,
@@ -41,7 +41,7 @@ pub struct JoiningMember {
 impl JoiningMember {
     pub fn new(
         op: &Operation,
-        ticket: Ticket,
+        request_id: RequestId,
         client: Client,
         version: i16,
         request: &JoinGroupRequest,
@@ -50,12 +50,12 @@ impl JoiningMember {
         let draw = || {
             let prefix = instance_id.as_ref().unwrap_or(&client.id);
             let prefix = &prefix[..prefix.floor_char_boundary(MAX_ID_PREFIX_BYTES)];
-            format!("{prefix}-{}", uuid::Uuid::from((op.cx.draw_id)()))
+            format!("{prefix}-{}", uuid::Uuid::from((op.cx.new_id)()))
         };
         let (is_new, mut seen) = (request.member_id.is_empty(), BTreeSet::new());
         let distinct = request.protocols.iter().filter(|protocol| seen.insert(&protocol.name));
         JoiningMember {
-            ticket,
+            request_id,
             member_id: if is_new { draw() } else { request.member_id.to_string() },
             is_new,
             instance_id,
@@ -122,7 +122,7 @@ impl ClassicGroup {
 
         if joiner.requires_known_member_id() {
             self.pending.insert(id.clone(), op.deadline(joiner.session_timeout_ms));
-            op.reply(joiner.ticket, refuse_join(id, ResponseError::MemberIdRequired));
+            op.reply(joiner.request_id, refuse_join(id, ResponseError::MemberIdRequired));
         } else if let Some(predecessor) = predecessor {
             self.replace_instance(op, &predecessor, joiner);
         } else if is_newcomer {
@@ -144,7 +144,7 @@ impl ClassicGroup {
     pub fn sync(
         &mut self,
         op: &mut Operation,
-        ticket: Ticket,
+        request_id: RequestId,
         request: &SyncGroupRequest,
     ) -> Result<(), ResponseError> {
         let (id, state) = (request.member_id.as_str(), self.state);
@@ -162,7 +162,8 @@ impl ClassicGroup {
             return Err(ResponseError::RebalanceInProgress);
         }
         super::dismiss(op, id, member, ResponseError::RebalanceInProgress);
-        (member.pending_request, member.has_synced) = (Some(PendingRequest::Sync(ticket)), true);
+        (member.pending_request, member.has_synced) =
+            (Some(PendingRequest::Sync(request_id)), true);
         if state == State::Stable {
             self.answer_sync(op, id);
         } else if self.leader.as_deref() == Some(id) {
@@ -224,7 +225,7 @@ impl ClassicGroup {
 
     fn set_pending(&mut self, joiner: JoiningMember, earlier: Member) {
         let JoiningMember {
-            ticket,
+            request_id,
             member_id,
             instance_id,
             client,
@@ -234,7 +235,7 @@ impl ClassicGroup {
             ..
         } = joiner;
         let (pending_request, instance_id) =
-            (Some(PendingRequest::Join(ticket)), earlier.instance_id.or(instance_id));
+            (Some(PendingRequest::Join(request_id)), earlier.instance_id.or(instance_id));
         let member = Member {
             instance_id,
             client,
@@ -255,7 +256,7 @@ impl ClassicGroup {
             && (self.state == State::CompletingRebalance
                 || self.state == State::Stable && id != leader);
         if has_only_lost_reply {
-            return op.reply(joiner.ticket, Reply::Join(self.join_response(id, leader)));
+            return op.reply(joiner.request_id, Reply::Join(self.join_response(id, leader)));
         }
         let earlier =
             self.extract(op, id, ResponseError::RebalanceInProgress).expect("it was checked");
@@ -265,8 +266,8 @@ impl ClassicGroup {
 
     /// A restarted static member takes its predecessor's place, without a rebalance if it can.
     fn replace_instance(&mut self, op: &mut Operation, predecessor: &str, joiner: JoiningMember) {
-        let (id, ticket, can_skip_assignment) =
-            (joiner.member_id.clone(), joiner.ticket, joiner.version >= 9);
+        let (id, request_id, can_skip_assignment) =
+            (joiner.member_id.clone(), joiner.request_id, joiner.version >= 9);
         let earlier = self
             .extract(op, predecessor, ResponseError::FencedInstanceId)
             .expect("it has the instance");
@@ -286,7 +287,7 @@ impl ClassicGroup {
         (member.pending_request, self.joined) = (None, self.joined - 1);
         member.keep_alive(op);
         self.store(op);
-        op.reply(ticket, Reply::Join(response.with_skip_assignment(skips)));
+        op.reply(request_id, Reply::Join(response.with_skip_assignment(skips)));
     }
 
     fn assign(&mut self, op: &mut Operation, request: &SyncGroupRequest) {
@@ -314,12 +315,12 @@ impl ClassicGroup {
 
     fn answer_sync(&mut self, op: &mut Operation, id: &str) {
         let member = self.members.get_mut(id).expect("it is a member");
-        let Some(PendingRequest::Sync(ticket)) = member.pending_request.take() else { return };
+        let Some(PendingRequest::Sync(request_id)) = member.pending_request.take() else { return };
         member.keep_alive(op);
         let response = SyncGroupResponse::default()
             .with_protocol_type(Some(text(&self.protocol_type)))
             .with_protocol_name(self.protocol.as_deref().map(text))
             .with_assignment(member.assignment.clone());
-        op.reply(ticket, Reply::Sync(response));
+        op.reply(request_id, Reply::Sync(response));
     }
 }

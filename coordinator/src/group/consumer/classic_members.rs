@@ -113,7 +113,7 @@ impl ConsumerGroup {
             _ => self.check_member(id, joiner.instance_id.as_deref()).map_err(|it| it.0)?,
         }
         if joiner.requires_known_member_id() {
-            op.reply(joiner.ticket, refuse_join(id, ResponseError::MemberIdRequired));
+            op.reply(joiner.request_id, refuse_join(id, ResponseError::MemberIdRequired));
             return Ok(());
         }
 
@@ -135,7 +135,7 @@ impl ConsumerGroup {
         let member = self.member(id);
         member.keep_alive(op);
         member.deadline = Some(op.deadline(joiner.rebalance_timeout_ms));
-        op.reply(joiner.ticket, Reply::Join(response.with_generation_id(member.current.epoch)));
+        op.reply(joiner.request_id, Reply::Join(response.with_generation_id(member.current.epoch)));
         Ok(())
     }
 

@@ -111,7 +111,7 @@ impl ConsumerGroup {
         client: Client,
         request: &Request,
     ) -> Result<Response, Refusal> {
-        let drawn = request.member_id.is_empty().then(|| (op.cx.draw_id)().to_string());
+        let drawn = request.member_id.is_empty().then(|| (op.cx.new_id)().to_string());
         let (id, epoch) = (drawn.as_deref().unwrap_or(&request.member_id), request.member_epoch);
         let response = Response::default().with_member_id(Some(text(id)));
         let owned = request.topic_partitions.as_ref().map(|topics| {

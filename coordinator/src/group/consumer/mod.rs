@@ -230,7 +230,7 @@ impl ConsumerGroup {
         }
     }
 
-    pub fn on_alarm(&mut self, op: &mut Operation) {
+    pub fn on_timeout(&mut self, op: &mut Operation) {
         let due_at = |member: &Member| {
             member.deadline.map_or(member.expires_at, |it| it.min(member.expires_at))
         };

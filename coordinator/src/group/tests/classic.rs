@@ -14,11 +14,11 @@ fn instance(name: &str) -> JoinGroupRequest {
 fn members_get_ids_wait_for_each_other_vote_and_receive_the_leaders_assignment() {
     let mut world = world();
     let votes: [&[&str]; 3] = [&["a", "b", "c"], &["c", "b"], &["c", "b", "a"]];
-    for (ticket, protocols) in (0..).zip(votes) {
-        world.join(ticket, 9, joining("", protocols));
+    for (request_id, protocols) in (0..).zip(votes) {
+        world.join(request_id, 9, joining("", protocols));
         let refused = world.joined().remove(0);
         assert_eq!(outcome(refused.error_code), Err(MemberIdRequired));
-        world.join(ticket, 9, joining(&refused.member_id, protocols));
+        world.join(request_id, 9, joining(&refused.member_id, protocols));
     }
     world.pass_ms(2 * DELAY_MS - 1);
     assert_eq!(world.joined(), [], "a newcomer prolongs the delay");

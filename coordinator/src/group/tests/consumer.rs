@@ -158,10 +158,10 @@ fn no_partition_has_two_owners_and_any_compacted_log_restores_the_group() {
         let (mut world, mut rng) = (world(), fastrand::Rng::with_seed(seed));
         let (mut consumers, mut partitions) = (Vec::<Consumer>::new(), 4);
         let assignor = Some(text(Assignor::ALL[seed as usize % 2].name()));
-        for op in 0..150 {
+        for step in 0..150 {
             match (rng.u8(..12), consumers.len()) {
                 (0, ..9) | (_, 0) => {
-                    let request = entering(&format!("m{op}"));
+                    let request = entering(&format!("m{step}"));
                     consumers.extend(world.enter(request.with_server_assignor(assignor.clone())));
                 }
                 (1, count) => {

@@ -104,8 +104,10 @@ impl World {
         replies.into_values().map(join).collect()
     }
 
-    fn join(&mut self, ticket: u64, version: i16, request: JoinGroupRequest) {
-        self.call(|it, cx| it.join(cx, Ticket(ticket), Client::default(), version, &request));
+    fn join(&mut self, request_id: u64, version: i16, request: JoinGroupRequest) {
+        self.call(|it, cx| {
+            it.join(cx, RequestId(request_id), Client::default(), version, &request)
+        });
     }
 
     /// Gives the outcomes of all SyncGroups that have become ready.
@@ -124,7 +126,7 @@ impl World {
             .with_member_id(member.member_id.clone())
             .with_generation_id(member.generation_id)
             .with_assignments(assignments.iter().map(assignment).collect());
-        self.call(|groups, cx| groups.sync(cx, Ticket(0), &request));
+        self.call(|groups, cx| groups.sync(cx, RequestId(0), &request));
         let synced = |(_, reply)| match reply {
             Reply::Sync(it) => outcome(it.error_code).map(|()| it.assignment.to_vec()),
             Reply::Join(it) => panic!("{it:?}"),
@@ -134,7 +136,7 @@ impl World {
 
     /// Makes a stable classic group of them. The first leads.
     fn form<const N: usize>(&mut self, requests: [JoinGroupRequest; N]) -> [JoinGroupResponse; N] {
-        (0..).zip(requests).for_each(|(ticket, request)| self.join(ticket, 3, request));
+        (0..).zip(requests).for_each(|(request_id, request)| self.join(request_id, 3, request));
         self.pass_ms(if N == 1 { DELAY_MS } else { 2 * DELAY_MS });
         let members = self.joined();
         members.iter().for_each(|member| assert_eq!(self.sync(member, &[]), [Ok(vec![])]));

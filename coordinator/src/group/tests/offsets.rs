@@ -51,7 +51,7 @@ fn offsets_expire_unless_their_topic_is_subscribed_and_then_nothing_is_left() {
     assert_eq!(world.offsets().len(), 1, "its time runs from when the group emptied");
     world.pass_ms(2000);
     world.compact(world.log.len());
-    assert_eq!((world.state(), world.machine.next_alarm(), world.log), (None, None, vec![]));
+    assert_eq!((world.state(), world.machine.next_timeout(), world.log), (None, None, vec![]));
 }
 
 #[test]

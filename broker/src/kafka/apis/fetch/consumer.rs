@@ -65,7 +65,7 @@ pub async fn handle(
     };
     let max_bytes = (request.max_bytes.max(0) as usize)
         .min(allowed_bytes)
-        .min(shard.node.settings.fetch_max_bytes)
+        .min(shard.node.settings.network.fetch_max_bytes)
         .min((processor.room_for_replies() / 2).max(MIN_REPLY_BYTES));
     let mut fetch = FetchParams {
         min_bytes: (request.min_bytes.max(0) as usize).min(max_bytes),
@@ -77,7 +77,7 @@ pub async fn handle(
                 FetchIsolation::HighWatermark
             },
             needs_leader: header.version < FIRST_VERSION_WITH_RACKS,
-            rack: (shard.node.settings.cluster.selects_by_rack && !request.rack_id.is_empty())
+            rack: (shard.node.settings.replication.selects_by_rack && !request.rack_id.is_empty())
                 .then(|| request.rack_id.as_str().into()),
         },
         max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),

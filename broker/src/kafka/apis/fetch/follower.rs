@@ -91,7 +91,7 @@ impl FollowerSession {
                 .map(|&index| PartitionId { topic: topic.topic_id.into(), index })
         }));
         let max_bytes =
-            (request.max_bytes.max(0) as usize).min(shard.node.settings.fetch_max_bytes);
+            (request.max_bytes.max(0) as usize).min(shard.node.settings.network.fetch_max_bytes);
         let (key, follower, max_bytes) =
             (self.key, self.follower, (max_bytes / self.owners.len().max(1)).max(1));
         let report = |&owner: &ShardId| {

@@ -197,7 +197,7 @@ fn a_producer_without_an_id_is_told_why() {
 fn partitions_that_would_fill_the_disk_are_refused() {
     let node = Node::start(&[]);
     node.create([topic("old", 1)]);
-    node.simulation.set_free_bytes(node.settings.min_free_bytes + (100 << 10));
+    node.simulation.set_free_bytes(node.settings.storage.min_free_bytes + (100 << 10));
     let topics = vec![topic("a", 2), topic("b", 2), topic("old", 9), topic("c", 0)];
     let request = CreateTopicsRequest::default().with_topics(topics);
     assert_eq!(

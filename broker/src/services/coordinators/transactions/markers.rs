@@ -20,9 +20,9 @@ use kafka_protocol::{
     },
 };
 use ringmill_coordinator::{
-    Machine,
+    StateMachine,
     group::Groups,
-    transaction::{Ending, Partitions, Transactions},
+    transaction::{Partitions, PreparedTransaction, Transactions},
 };
 use ringmill_core::{BrokerId, Offset, PartitionId, ProducerId, batch::Marker};
 use ringmill_replication::{LeaderTenure, Replica};
@@ -48,7 +48,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(500);
 pub(super) async fn deliver(
     coordinator: Rc<CoordinatorShard<Transactions>>,
     machine_alive: Weak<()>,
-    mut ending: Ending,
+    mut prepared: PreparedTransaction,
 ) {
     let (shard, mut pause) = (coordinator.shard(), FIRST_PAUSE);
     let (mut warn_at, mut last_error) = (Some(shard.runtime.now() + WARN_AFTER), None);
@@ -56,17 +56,17 @@ pub(super) async fn deliver(
         let is_decided = coordinator.committed().await.is_ok();
         if is_decided && machine_alive.strong_count() > 0 {
             let coordinator_epoch = coordinator.replica().state().leader_epoch.0;
-            last_error = send_round(shard, &mut ending, coordinator_epoch).await;
+            last_error = send_round(shard, &mut prepared, coordinator_epoch).await;
         }
         if machine_alive.strong_count() == 0 {
             return;
         }
-        if is_decided && ending.partitions.is_empty() {
-            _ = coordinator.call(|machine, cx| machine.complete(cx, &ending));
+        if is_decided && prepared.partitions.is_empty() {
+            _ = coordinator.call(|machine, cx| machine.complete(cx, &prepared));
             return;
         }
         if warn_at.take_if(|at| *at <= shard.runtime.now()).is_some() {
-            let Ending { id, partitions, .. } = &ending;
+            let PreparedTransaction { id, partitions, .. } = &prepared;
             let cause = match (is_decided, last_error) {
                 (false, _) => format!("{} cannot commit", coordinator.replica()),
                 (true, Some(error)) => format!("a leader answers {error}"),
@@ -79,19 +79,19 @@ pub(super) async fn deliver(
     }
 }
 
-/// Leaves in `ending` the partitions that still lack their marker, and gives one of their errors.
+/// Leaves in `prepared` the partitions that still lack their marker, and gives one of their errors.
 async fn send_round(
     shard: &Rc<Shard>,
-    ending: &mut Ending,
+    prepared: &mut PreparedTransaction,
     coordinator_epoch: i32,
 ) -> Option<ResponseError> {
     let template = WritableTxnMarker::default()
-        .with_producer_id(ending.producer.id.0.into())
-        .with_producer_epoch(ending.producer.epoch)
-        .with_transaction_result(ending.commits)
+        .with_producer_id(prepared.producer.id.0.into())
+        .with_producer_epoch(prepared.producer.epoch)
+        .with_transaction_result(prepared.commits)
         .with_coordinator_epoch(coordinator_epoch)
         .with_unknown_tagged_fields(
-            ending.raises_epoch.then_some((RAISES_EPOCH_TAG, Bytes::new())).into_iter().collect(),
+            prepared.bumps_epoch.then_some((RAISES_EPOCH_TAG, Bytes::new())).into_iter().collect(),
         );
     let send = async |(leader, topics)| {
         let marker = template.clone().with_topics(topics);
@@ -105,10 +105,10 @@ async fn send_round(
             }
         }
     };
-    let results = join_all(by_leader(shard, &mut ending.partitions).into_iter().map(send)).await;
+    let results = join_all(by_leader(shard, &mut prepared.partitions).into_iter().map(send)).await;
     let mut last_error = None;
     for topic in results.into_iter().flatten().flat_map(|result| result.topics) {
-        let Some(due) = ending.partitions.get_mut(topic.name.as_str()) else { continue };
+        let Some(due) = prepared.partitions.get_mut(topic.name.as_str()) else { continue };
         for partition in topic.partitions {
             match ResponseError::try_from_code(partition.error_code) {
                 // A producer gets a later epoch only after this marker, so then it is a repeat.
@@ -119,7 +119,7 @@ async fn send_round(
             }
         }
     }
-    ending.partitions.retain(|_, due| !due.is_empty());
+    prepared.partitions.retain(|_, due| !due.is_empty());
     last_error
 }
 
@@ -154,7 +154,7 @@ pub async fn write(shard: &Rc<Shard>, asked: WritableTxnMarker) -> WritableTxnMa
         commits: asked.transaction_result,
         coordinator_epoch: asked.coordinator_epoch,
     };
-    let raises_epoch = asked.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG);
+    let bumps_epoch = asked.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG);
     let (mut topics, mut by_shard) = (Vec::new(), ByShard::default());
     for (topic_position, topic) in asked.topics.into_iter().enumerate() {
         let key = TopicKey::Name(topic.name.0.clone().into_bytes());
@@ -178,7 +178,7 @@ pub async fn write(shard: &Rc<Shard>, asked: WritableTxnMarker) -> WritableTxnMa
     }
     let ask = |(owner, partitions): (_, Vec<_>)| {
         shard.ask(owner, move |owner| {
-            let append = |(position, id)| (position, append(&owner, id, marker, raises_epoch));
+            let append = |(position, id)| (position, append(&owner, id, marker, bumps_epoch));
             join_all(partitions.into_iter().map(append).map(acknowledge))
         })
     };
@@ -190,7 +190,7 @@ pub async fn write(shard: &Rc<Shard>, asked: WritableTxnMarker) -> WritableTxnMa
 
 type Appended = Result<(Rc<Replica>, LeaderTenure, Offset), ResponseError>;
 
-fn append(owner: &Rc<Shard>, id: PartitionId, marker: Marker, raises_epoch: bool) -> Appended {
+fn append(owner: &Rc<Shard>, id: PartitionId, marker: Marker, bumps_epoch: bool) -> Appended {
     let replica = owner.replicas().get(id)?;
     let tenure = replica.check_leader(None).map_err(|misdirected| misdirected.error)?;
     // Or each retry would append another.
@@ -199,7 +199,7 @@ fn append(owner: &Rc<Shard>, id: PartitionId, marker: Marker, raises_epoch: bool
     }
     let append = || {
         let now_ms = owner.runtime.wall_clock_ms();
-        replica.log().check_marker(marker, raises_epoch)?;
+        replica.log().check_marker(marker, bumps_epoch)?;
         replica.append(BytesMut::from(&marker.to_batch(now_ms)[..]), Retain::Copy, now_ms)
     };
     let appended = match replica.topic() == Groups::DESCRIPTOR.topic {

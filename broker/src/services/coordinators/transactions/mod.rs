@@ -66,11 +66,11 @@ impl Coordinator for Transactions {
         machine_alive: &mut Rc<()>,
         coordinator: &Rc<CoordinatorShard<Transactions>>,
     ) {
-        for ending in self.take_endings() {
+        for prepared in self.take_prepared() {
             coordinator.shard().run_task(markers::deliver(
                 coordinator.clone(),
                 Rc::downgrade(machine_alive),
-                ending,
+                prepared,
             ));
         }
     }

@@ -6,10 +6,14 @@ use ringmill_controller::{
 };
 use ringmill_core::BrokerId;
 
-use super::{
-    Settings, SettingsError, Source,
-    keys::{broker_key, broker_keys, classify, is_dynamic, topic_key},
+use super::Settings;
+use crate::{
+    error::SettingsError,
     rules::RULES,
+    storage::CleanerSettings,
+    table::{UpdateMode, broker::*, broker_key, broker_keys, classify, topic_key},
+    topic::{self, TopicSettings},
+    values::Source,
 };
 
 impl Settings {
@@ -23,7 +27,7 @@ impl Settings {
         for (source, configs) in [(Source::DynamicBroker, own), (Source::DynamicDefault, defaults)]
         {
             for (name, value) in configs {
-                let key = broker_key(name).filter(|key| is_dynamic(key.name));
+                let key = broker_key(name).filter(|key| key.is_dynamic());
                 let read =
                     key.and_then(|key| Some((key.name, source, key.kind.normalize(value).ok()?)));
                 settings.values.dynamic.extend(read);
@@ -32,8 +36,8 @@ impl Settings {
         let values = &mut settings.values;
         for rule in RULES {
             while let Err(error) = (rule.check)(values) {
-                values.broken.push((rule.yielding_key, error));
-                match values.dynamic.iter().position(|(key, ..)| *key == rule.yielding_key) {
+                values.broken.push((rule.dropped_key, error));
+                match values.dynamic.iter().position(|(key, ..)| *key == rule.dropped_key) {
                     Some(strongest) => drop(values.dynamic.remove(strongest)),
                     None => break,
                 }
@@ -83,25 +87,47 @@ impl Settings {
 
     /// Bytes a second, as leader and as follower.
     pub fn throttle_rates(&self) -> [Option<u64>; 2] {
-        ["leader.replication.throttled.rate", "follower.replication.throttled.rate"]
-            .map(|key| self.values.get(key)?.parse().ok())
+        [LEADER_REPLICATION_THROTTLED_RATE, FOLLOWER_REPLICATION_THROTTLED_RATE]
+            .map(|key| self.values.get(key))
+    }
+
+    pub fn max_connections(&self) -> usize {
+        self.values.get(MAX_CONNECTIONS)
+    }
+
+    pub fn max_connections_per_address(&self) -> usize {
+        self.values.get(MAX_CONNECTIONS_PER_IP)
+    }
+
+    pub fn cleaner(&self) -> CleanerSettings {
+        CleanerSettings::read(&self.values)
+    }
+
+    /// What applies to a topic with these overrides.
+    pub fn topic(&self, overrides: &Configs) -> TopicSettings {
+        TopicSettings::read(&self.values, overrides)
+    }
+
+    /// Checks one override of a topic, and gives its value as it is to be stored.
+    pub fn validate_override(&self, name: &str, value: &str) -> Result<String, SettingsError> {
+        topic::validate_override(&self.values, name, value)
     }
 
     /// Checks one edit, and gives it as it is to be sent to the controller.
-    pub fn admit_edit(
+    pub fn validate_edit(
         &self,
         resource: &ConfigResource,
         name: &str,
         edit: ConfigEdit,
     ) -> Result<ConfigEdit, SettingsError> {
-        let admit = |value: &str| match resource {
-            ConfigResource::Topic(_) => self.admit_override(name, value),
-            ConfigResource::Broker(id) => admit_for_broker(name, value, id.is_some()),
+        let validate = |value: &str| match resource {
+            ConfigResource::Topic(_) => self.validate_override(name, value),
+            ConfigResource::Broker(id) => validate_for_broker(name, value, id.is_some()),
         };
         let is_list = topic_key(name).is_some_and(|key| key.kind.is_list());
         match edit {
-            ConfigEdit::Set(value) => admit(&value).map(ConfigEdit::Set),
-            ConfigEdit::Append(items) if is_list => admit(&items).map(ConfigEdit::Append),
+            ConfigEdit::Set(value) => validate(&value).map(ConfigEdit::Set),
+            ConfigEdit::Append(items) if is_list => validate(&items).map(ConfigEdit::Append),
             ConfigEdit::Delete => Ok(edit),
             ConfigEdit::Subtract(_) if is_list => Ok(edit),
             _ => Err(SettingsError::of_key(name, "it is no list; set it or delete it")),
@@ -109,16 +135,12 @@ impl Settings {
     }
 }
 
-fn admit_for_broker(name: &str, value: &str, is_for_one: bool) -> Result<String, SettingsError> {
+fn validate_for_broker(name: &str, value: &str, is_for_one: bool) -> Result<String, SettingsError> {
     let problem = match broker_key(name) {
-        // The controller decides by these, and must know them for whichever replica leads.
-        Some(_)
-            if is_for_one
-                && ["min.insync.replicas", "unclean.leader.election.enable"].contains(&name) =>
-        {
+        Some(key) if is_for_one && key.update_mode == UpdateMode::ClusterWide => {
             "it cannot be set for one broker; set it for all, or for a topic"
         }
-        Some(key) if is_dynamic(name) => {
+        Some(key) if key.is_dynamic() => {
             return key
                 .kind
                 .normalize(value)

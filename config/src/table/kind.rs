@@ -32,9 +32,25 @@ const MAX_REPLICAS_BYTES: usize = i16::MAX as usize;
 /// Room for a bundle of authorities. It is never sent.
 const MAX_SECRET_BYTES: usize = 1 << 20;
 
+pub const fn int_from(min: i32) -> Kind {
+    Kind::Int(min, i32::MAX)
+}
+
 impl Kind {
-    pub const fn int_from(min: i32) -> Kind {
-        Kind::Int(min, i32::MAX)
+    /// Whether every value of this kind is one of `wider` too.
+    pub const fn fits(self, wider: Kind) -> bool {
+        match (self, wider) {
+            (Kind::Int(min, max), Kind::Int(least, most)) => least <= min && max <= most,
+            (Kind::Int(min, _), Kind::Long(least)) => least <= min as i64,
+            (Kind::Long(min), Kind::Long(least)) => least <= min,
+            (Kind::Choice(words), Kind::Choice(known))
+            | (Kind::Words(words), Kind::Words(known)) => are_same(words, known),
+            (Kind::Boolean, Kind::Boolean)
+            | (Kind::Double(..), Kind::Double(..))
+            | (Kind::Text | Kind::Secret | Kind::Choice(_), Kind::Text)
+            | (Kind::List | Kind::Replicas | Kind::Words(_), Kind::List) => true,
+            _ => false,
+        }
     }
 
     /// The one spelling of `value` that the rest of the code sees, or what is wrong with it.
@@ -95,6 +111,15 @@ impl Kind {
 pub fn replica(item: &str) -> Option<(i32, i32)> {
     let (partition, broker) = item.split_once(':')?;
     Some((partition.parse().ok()?, broker.parse().ok()?))
+}
+
+const fn are_same(words: &[&str], others: &[&str]) -> bool {
+    match (words, others) {
+        ([word, words @ ..], [other, others @ ..]) => {
+            word.eq_ignore_ascii_case(other) && are_same(words, others)
+        }
+        _ => words.is_empty() && others.is_empty(),
+    }
 }
 
 fn choice(value: &str, words: &[&str]) -> Result<String, String> {

@@ -2,20 +2,12 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::{
-    Settings,
-    keys::{Support, TopicKey, broker_key, broker_keys, is_dynamic, topic_keys},
+use super::Settings;
+use crate::{
+    table::{BrokerKey, Support, TopicKey, broker_key, broker_keys, topic_key, topic_keys},
+    topic,
+    values::Source,
 };
-
-/// Numbered as the protocol's `ConfigSource`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Source {
-    Topic = 1,
-    DynamicBroker = 2,
-    DynamicDefault = 3,
-    Broker = 4,
-    Default = 5,
-}
 
 #[derive(Debug)]
 pub struct Description<'a> {
@@ -59,11 +51,11 @@ impl Settings {
         });
         let own = broker_keys().map(|key| Description {
             name: key.name,
-            value: self.values.get(key.name).filter(|_| !key.kind.is_secret()).map(Cow::from),
+            value: self.values.text(key).filter(|_| !key.kind.is_secret()).map(Cow::from),
             is_secret: key.kind.is_secret(),
             type_code: key.kind.wire_code(),
-            is_read_only: !is_dynamic(key.name),
-            synonyms: self.broker_synonyms(key.name).collect(),
+            is_read_only: !key.is_dynamic(),
+            synonyms: self.broker_synonyms(key).collect(),
         });
         own.chain(of_listeners)
     }
@@ -81,9 +73,16 @@ impl Settings {
         overrides: &'a BTreeMap<String, String>,
     ) -> impl Iterator<Item = Description<'a>> {
         topic_keys().map(|key| {
-            let own = overrides.get(key.name).filter(|value| self.honours(key, value));
+            let own = overrides
+                .get(key.name)
+                .filter(|value| topic::takes_effect(&self.values, key, value));
             self.describe_topic_key(key, own.map(String::as_str))
         })
+    }
+
+    /// The value that a topic without an override has for a key, if there is such a key.
+    pub fn default_for_topics(&self, name: &str) -> Option<String> {
+        topic_key(name).map(|key| topic::default(&self.values, key).into_owned())
     }
 
     fn describe_topic_key<'a>(&'a self, key: &TopicKey, own: Option<&'a str>) -> Description<'a> {
@@ -94,9 +93,9 @@ impl Settings {
             source: Source::Topic,
         }));
         if let Support::Follows(broker_keys) = key.support {
-            synonyms.extend(broker_keys.iter().flat_map(|&(name, _)| self.broker_synonyms(name)));
+            synonyms.extend(broker_keys.iter().flat_map(|(key, _)| self.broker_synonyms(key)));
         }
-        let value = own.map_or_else(|| self.topic_default(key), Cow::from);
+        let value = own.map_or_else(|| topic::default(&self.values, key), Cow::from);
         Description {
             name,
             value: Some(value),
@@ -107,12 +106,11 @@ impl Settings {
         }
     }
 
-    fn broker_synonyms(&self, name: &'static str) -> impl Iterator<Item = Synonym<'_>> {
-        let default = broker_key(name).and_then(|key| key.default);
-        let is_shown = broker_key(name).is_some_and(|key| !key.kind.is_secret());
+    fn broker_synonyms(&self, key: &'static BrokerKey) -> impl Iterator<Item = Synonym<'_>> {
+        let (name, default, is_shown) = (key.name, key.default, !key.kind.is_secret());
         let dynamic = self.values.dynamic.iter().filter(move |(key, ..)| *key == name);
         (dynamic.map(|(_, source, value)| (Some(value.as_str()), *source)))
-            .chain([(self.values.given(name), Source::Broker), (default, Source::Default)])
+            .chain([(self.values.written(key), Source::Broker), (default, Source::Default)])
             .filter_map(move |(value, source)| {
                 Some(Synonym { name, value: is_shown.then_some(value?), source })
             })

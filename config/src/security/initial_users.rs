@@ -13,16 +13,14 @@ use ringmill_net::{
     },
 };
 
-use super::{error::SettingsError, values::Values};
+use crate::{error::SettingsError, table::broker::RINGMILL_INITIAL_SCRAM_USERS, values::Values};
 
 /// Of a SCRAM user.
 pub const MAX_NAME_BYTES: usize = 256;
 pub const MAX_SALT_BYTES: usize = 128;
 
-const KEY: &str = "ringmill.initial.scram.users";
-
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct FirstUser {
+pub struct InitialUser {
     name: String,
     hash: Hash,
     iterations: u32,
@@ -36,20 +34,20 @@ enum Password {
     Salted(Vec<u8>),
 }
 
-pub(super) fn read(values: &Values) -> Result<Vec<FirstUser>, SettingsError> {
-    let entries = values.get(KEY).unwrap_or_default().split_inclusive(']');
+pub(super) fn read(values: &Values) -> Result<Vec<InitialUser>, SettingsError> {
+    let entries = values.get(RINGMILL_INITIAL_SCRAM_USERS).unwrap_or_default().split_inclusive(']');
     let entries =
         entries.map(|entry| entry.trim_start_matches([',', ';', ' '])).filter(|it| !it.is_empty());
-    entries.map(FirstUser::parse).collect::<Option<_>>().ok_or_else(|| {
+    entries.map(InitialUser::parse).collect::<Option<_>>().ok_or_else(|| {
         let form = "write SCRAM-SHA-256=[name=NAME,password=PASSWORD] for each user, or the same \
                     with SCRAM-SHA-512; iterations=4096 to 16384 may be added, and salt= with \
                     saltedpassword=, in Base64, may replace the password";
-        SettingsError::of_key(KEY, form)
+        SettingsError::of_key(RINGMILL_INITIAL_SCRAM_USERS.name, form)
     })
 }
 
-impl FirstUser {
-    fn parse(entry: &str) -> Option<FirstUser> {
+impl InitialUser {
+    fn parse(entry: &str) -> Option<InitialUser> {
         let (mechanism, fields) = entry.strip_suffix(']')?.split_once("=[")?;
         let Ok(Mechanism::Scram(hash)) = Mechanism::named(mechanism.trim()) else { return None };
         let fields = fields
@@ -68,14 +66,14 @@ impl FirstUser {
             ),
             _ => return None,
         };
-        let is_sound = fields.is_empty()
+        let is_valid = fields.is_empty()
             && scram::ITERATIONS.contains(&iterations)
             && salt.as_ref().is_none_or(|it| (1..=MAX_SALT_BYTES).contains(&it.len()));
-        is_sound.then_some(FirstUser { name, hash, iterations, salt, password })
+        is_valid.then_some(InitialUser { name, hash, iterations, salt, password })
     }
 
-    pub fn creation(&self, runtime: &Runtime) -> UserChange {
-        let FirstUser { name, hash, iterations, salt, password } = self.clone();
+    pub fn to_change(&self, runtime: &Runtime) -> UserChange {
+        let InitialUser { name, hash, iterations, salt, password } = self.clone();
         let salt = salt.unwrap_or_else(|| scram::random_text(runtime).into_bytes());
         let salted = match password {
             Password::Clear(clear) => hash.salt_password(&clear.0, &salt, iterations),

@@ -1,6 +1,6 @@
 use ringmill_net::{properties::Protocol, sasl::LoginSettings, tls::ClientAuth};
 
-use super::{Settings, SettingsError};
+use crate::{Settings, SettingsError};
 
 const TLS: &str = "listeners=SSL://:1|ssl.keystore.location=a.pem";
 const SASL: &str = "listeners=SASL_PLAINTEXT://:1|sasl.enabled.mechanisms=SCRAM-SHA-256";
@@ -42,8 +42,10 @@ fn a_listener_and_a_mechanism_have_their_own_values() {
     let client_auth =
         ["OUT", "IN", "OLD"].map(|name| security.listeners[name].tls.as_ref().unwrap().1);
     assert_eq!(client_auth, [ClientAuth::Required, ClientAuth::None, ClientAuth::None]);
-    let sessions =
-        security.listeners["IN"].offers.iter().map(|it| it.max_session.map(|it| it.as_millis()));
+    let sessions = security.listeners["IN"]
+        .mechanisms
+        .iter()
+        .map(|it| it.max_session.map(|it| it.as_millis()));
     assert!(sessions.eq([None, Some(5)]));
     assert!(
         matches!(&security.to_brokers.login, Some(LoginSettings::Plain { user, .. }) if user == "a")

@@ -1,0 +1,198 @@
+//! All of a node's settings, in groups.
+
+mod describe;
+mod dynamic;
+
+use std::time::Duration;
+
+use ringmill_controller::{ClusterConfig, Timeouts, metadata::Endpoint};
+use ringmill_core::{BrokerId, UniqueId};
+
+pub use self::describe::{Description, Synonym};
+use crate::{
+    cluster::{ClusterSettings, METADATA_DIR, ReplicationSettings},
+    coordinators::CoordinatorSettings,
+    error::SettingsError,
+    listeners::{self, Address, HttpListener, Listener},
+    network::NetworkSettings,
+    rules::RULES,
+    security::SecuritySettings,
+    storage::StorageSettings,
+    table::{Setting, broker::*},
+    values::Values,
+};
+
+/// An idle partition takes about a tenth of this.
+const MEMORY_FOR_PARTITION: usize = 80 << 10;
+
+/// The fields hold what the node was started with. What can change at run time has a method.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub node_id: BrokerId,
+    pub rack: Option<String>,
+    /// For clients, and the first for other brokers too. Empty on a node that is no broker.
+    pub listeners: Vec<Listener>,
+    pub http_listener: HttpListener,
+    /// `None` follows the CPUs that the process may use.
+    pub shards: Option<usize>,
+    pub spin_before_park: Duration,
+    pub network: NetworkSettings,
+    pub storage: StorageSettings,
+    pub topics: TopicCreationSettings,
+    pub cluster: ClusterSettings,
+    pub replication: ReplicationSettings,
+    pub security: SecuritySettings,
+    pub coordinators: CoordinatorSettings,
+    pub(crate) values: Values,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TopicCreationSettings {
+    pub auto_create: bool,
+    pub allows_deletion: bool,
+    pub default_partitions: i32,
+    pub default_replication_factor: i16,
+    /// Over all topics.
+    pub max_partitions: usize,
+}
+
+impl Settings {
+    /// Reads a properties file and `key=value` overrides, which win over it.
+    /// Also gives the notices to log about keys that have no effect.
+    pub fn load(
+        file: Option<&[u8]>,
+        overrides: &[String],
+    ) -> Result<(Settings, Vec<String>), SettingsError> {
+        let (mut values, ignored) = Values::read(file, overrides)?;
+        let node_id = node_id(&mut values)?;
+        let mut listeners = listeners::read(&values)?;
+        listeners::put_inter_broker_first(&values, &mut listeners.broker)?;
+        let is_broker = !listeners.broker.is_empty();
+        let cluster = ClusterSettings::read(&values, node_id, &listeners)?;
+        let replication = ReplicationSettings::read(&values, is_broker)?;
+        let (security, security_notice) =
+            SecuritySettings::read(&values, &listeners.broker, &cluster)?;
+        let settings = Settings {
+            node_id,
+            rack: values.get(BROKER_RACK).map(str::to_owned),
+            listeners: listeners.broker,
+            storage: StorageSettings::read(&mut values, is_broker)?,
+            http_listener: HttpListener::read(&values)?,
+            shards: values.get(RINGMILL_SHARDS),
+            spin_before_park: values.get(RINGMILL_SPIN_BEFORE_PARK_US),
+            topics: TopicCreationSettings {
+                auto_create: values.get(AUTO_CREATE_TOPICS_ENABLE),
+                allows_deletion: values.get(DELETE_TOPIC_ENABLE),
+                default_partitions: values.get(NUM_PARTITIONS),
+                default_replication_factor: values.get(DEFAULT_REPLICATION_FACTOR),
+                max_partitions: values.get(RINGMILL_MAX_PARTITIONS),
+            },
+            cluster,
+            replication,
+            security,
+            coordinators: CoordinatorSettings::read(&values)?,
+            network: NetworkSettings::read(&mut values)?,
+            values,
+        };
+        RULES.iter().try_for_each(|rule| (rule.check)(&settings.values))?;
+        let mut notices = Vec::from_iter(ignored.notice().into_iter().chain(security_notice));
+        if let factor @ 2.. = settings.topics.default_replication_factor
+            && settings.cluster.is_standalone()
+        {
+            notices.push(format!(
+                "{DEFAULT_REPLICATION_FACTOR}={factor} and there is one node: \
+                 only topics that ask for one replica can be created"
+            ));
+        }
+        Ok((settings, notices))
+    }
+
+    pub fn is_broker(&self) -> bool {
+        !self.listeners.is_empty()
+    }
+
+    /// As it is written in the settings.
+    pub fn durability_name(&self) -> &str {
+        self.values.text(&RINGMILL_DURABILITY).expect("it has a default")
+    }
+
+    /// Gives the budget on a host with so much memory, and lowers the defaults that would break it.
+    pub fn fit_memory(&mut self, host_bytes: u64) -> u64 {
+        let budget = self.values.get(RINGMILL_MEMORY_BYTES).unwrap_or(u64::MAX).min(host_bytes);
+        let mut lower = |key: Setting<usize>, most: usize| {
+            if !self.values.is_set(&key) && most < self.values.get(key) {
+                self.values.set(key, most);
+            }
+        };
+        lower(LOG_CLEANER_DEDUPE_BUFFER_SIZE, budget as usize / 16);
+        // A dedicated controller holds no replicas, so its size says nothing of the brokers'.
+        if !self.listeners.is_empty() {
+            lower(RINGMILL_MAX_PARTITIONS, budget as usize / MEMORY_FOR_PARTITION);
+        }
+        self.topics.max_partitions = self.values.get(RINGMILL_MAX_PARTITIONS);
+        budget
+    }
+
+    /// The ids are the data directory's, and `advertised` is the controller listener.
+    pub fn cluster_config(
+        &self,
+        (directory_id, cluster_id): (UniqueId, Option<UniqueId>),
+        advertised: Endpoint,
+        max_peer_connections: usize,
+    ) -> ClusterConfig {
+        let cluster = &self.cluster;
+        let endpoint = |Address { host, port }: &Address| Endpoint {
+            listener: advertised.listener.clone(),
+            host: host.clone(),
+            port: *port,
+        };
+        // Others go by the list, where it has this node.
+        let listed = cluster.controllers.iter().find(|(id, _)| *id == Some(self.node_id));
+        let own = listed.map_or_else(|| advertised.clone(), |(_, address)| endpoint(address));
+        ClusterConfig {
+            node_id: self.node_id,
+            directory_id,
+            cluster_id,
+            controller: cluster.is_controller.then_some(own),
+            seeds: cluster
+                .controllers
+                .iter()
+                .map(|(id, address)| (*id, endpoint(address)))
+                .collect(),
+            directory: self.storage.metadata_log_dir.join(METADATA_DIR),
+            snapshot_threshold_bytes: cluster.metadata_snapshot_bytes,
+            max_partitions: self.topics.max_partitions,
+            max_peer_connections,
+            timeouts: Timeouts {
+                election: cluster.election_timeout,
+                request: cluster.request_timeout,
+                heartbeat_interval: cluster.heartbeat_interval,
+                session: cluster.session_timeout,
+                registration: cluster.registration_timeout,
+            },
+            rebalance_interval: cluster.rebalance_interval,
+            allows_unclean: cluster.unclean_leader_election,
+            joins_voters: cluster.auto_join,
+            internal_replication_factors: self
+                .coordinators
+                .topics()
+                .map(|it| (it.name, it.replication_factor))
+                .collect(),
+        }
+    }
+}
+
+fn node_id(values: &mut Values) -> Result<BrokerId, SettingsError> {
+    if let Some(broker_id @ 0..) = values.get(BROKER_ID) {
+        let node_id = values.get(NODE_ID);
+        if values.is_set(&NODE_ID) && node_id != broker_id {
+            let problem = format!("it differs from {NODE_ID}={node_id}; set only one of the two");
+            return Err(values.error(&BROKER_ID, problem));
+        }
+        values.set(NODE_ID, broker_id);
+    }
+    let id = values.get(NODE_ID);
+    // Kafka reports the id under both names.
+    values.set(BROKER_ID, id);
+    Ok(BrokerId(id))
+}
