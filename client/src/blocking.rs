@@ -30,12 +30,12 @@ pub struct Blocking<T> {
     thread: Option<thread::JoinHandle<()>>,
 }
 
-/// The fate of a record that a [`Blocking`] producer took. Dropping it does not stop the record.
+/// The outcome of a record that a [`Blocking`] producer took. Dropping it does not stop the record.
 #[derive(Debug)]
 pub struct Pending(flume::Receiver<Result<Delivered, Error>>);
 
 impl Pending {
-    /// Blocks until the record is acknowledged or given up.
+    /// Blocks until the record is acknowledged or has failed.
     pub fn wait(self) -> Result<Delivered, Error> {
         self.0.recv().unwrap_or(Err(Error::Closed))
     }

@@ -41,7 +41,7 @@ enum Command {
     /// Run a cluster on this machine until Ctrl-C, to try things out
     #[command(after_help = "Example:\n  ringmill dev-cluster --brokers 4 --port 29092")]
     DevCluster(dev_cluster::Arguments),
-    /// Check whether this host suits a broker, and say how to mend it
+    /// Check whether this host suits a broker, and say how to fix it
     #[command(after_help = "Example:\n  ringmill doctor server.properties")]
     Doctor(doctor::Arguments),
     /// Create, list, describe, grow and delete topics

@@ -224,7 +224,7 @@ async fn describe(arguments: Describe, session: &Session, output: Output) -> any
     };
     topics.retain(|topic| !(arguments.exclude_internal && topic.is_internal));
     if !filters.is_empty() {
-        let replication = Replication::survey(session, &topics).await?;
+        let replication = Replication::describe(session, &topics).await?;
         let partitions = topics.iter().flat_map(|topic| &topic.partitions);
         let chosen =
             partitions.filter(|it| filters.iter().any(|&filter| replication.is(it, filter)));

@@ -48,7 +48,7 @@ fn a_verdict_or_a_plan_fails_and_names_the_missing_right() {
     shell.run(&format!("acl add {allow} Alter --cluster"));
     all_fail("lacks Describe on all topics (*)");
     shell.run(&format!("acl add {allow} Describe --topic *"));
-    shell.fails(&ada("cluster health"), 1, "the right DescribeConfigs");
+    shell.fails(&ada("cluster health"), 1, "the DescribeConfigs permission");
     shell.run(&format!("acl add {allow} DescribeConfigs --topic *"));
     assert_eq!(shell.json(&ada("cluster health"))["partitions"], 1);
 

@@ -20,7 +20,7 @@ pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
     let topics = session.every_topic().await?;
     let quorum = session.admin.describe_quorum().await;
     let replication = match quorum {
-        Ok(_) => Replication::survey(session, &topics).await?,
+        Ok(_) => Replication::describe(session, &topics).await?,
         Err(_) => Replication::with_moves(session, &topics, Default::default()).await?,
     };
 

@@ -91,7 +91,7 @@ async fn describe(session: &Session, output: Output) -> anyhow::Result<()> {
     // The brokers are worth seeing without a controller too.
     let quorum = session.admin.describe_quorum().await;
     let quorum = quorum.inspect_err(|error| match has_code(error, CLUSTER_DENIED) {
-        true => note("the quorum is left out, as it needs the right Describe on the cluster"),
+        true => note("the quorum is left out, as it needs the Describe permission on the cluster"),
         false => note(format_args!("no controller answers: {error}")),
     });
     let quorum = quorum.ok();

@@ -25,7 +25,7 @@ pub struct Replication {
 }
 
 impl Replication {
-    pub async fn survey(
+    pub async fn describe(
         session: &Session,
         topics: &[TopicDescription],
     ) -> anyhow::Result<Replication> {
@@ -47,7 +47,7 @@ impl Replication {
             .await
         {
             Err(error) if has_code(&error, TOPIC_DENIED) => {
-                anyhow::bail!("min.insync.replicas needs the right DescribeConfigs: {error}")
+                anyhow::bail!("min.insync.replicas needs the DescribeConfigs permission: {error}")
             }
             configs => configs?,
         };

@@ -37,7 +37,7 @@ static BACKEND: LazyLock<Result<Backend, String>> = LazyLock::new(choose);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Backend {
     Uring,
-    /// `obstacle` says what is wrong with io_uring and how to mend it, unless epoll was asked for.
+    /// `obstacle` says what is wrong with io_uring and how to fix it, unless epoll was asked for.
     Epoll {
         obstacle: Option<String>,
     },

@@ -33,7 +33,7 @@ pub fn probe() -> Result<(), String> {
     try_each_call().map_err(|error| explain(&error))
 }
 
-/// Says what is wrong with io_uring here, and how to mend it.
+/// Says what is wrong with io_uring here, and how to fix it.
 pub fn explain(error: &io::Error) -> String {
     match error.kind() {
         io::ErrorKind::OutOfMemory => "io_uring finds this user's locked memory used up; \
