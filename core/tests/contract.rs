@@ -345,27 +345,27 @@ fn more_requests_and_events_than_a_ring_holds_all_arrive() {
 }
 
 #[test]
-fn lent_bytes_are_kept_until_the_kernel_is_done_through_a_move_and_a_close() {
+fn zero_copy_buffers_are_kept_until_the_kernel_is_done_through_a_move_and_a_close() {
     on_own_executors(async |it| {
         let [mut sender, receiver] = it.connected_pair().await;
-        sender.start_lending().unwrap();
-        let (mut lent, mut expected) = (Vec::new(), Vec::new());
+        sender.enable_zero_copy().unwrap();
+        let (mut in_flight, mut expected) = (Vec::new(), Vec::new());
         for fill in [1, 2] {
             // More than the receiver's socket takes, so that the rest waits in the sender's.
             let bytes = Bytes::from(vec![fill; 1 << 20]);
-            let (pieces, lending) = ([bytes], sender.lending().unwrap());
-            let count = poll_fn(|cx| lending.poll_lend(cx, &pieces)).await.unwrap();
+            let (pieces, zero_copy) = ([bytes], sender.zero_copy().unwrap());
+            let count = poll_fn(|cx| zero_copy.poll_send(cx, &pieces)).await.unwrap();
             expected.extend_from_slice(&pieces[0][..count]);
-            lent.extend(pieces);
+            in_flight.extend(pieces);
             let moved = sender.detach().unwrap();
             drop(sender);
             sender = it.network.adopt(moved).unwrap();
         }
         drop(sender);
         it.runtime.sleep(MOMENT).await;
-        assert!(!lent[1].is_unique());
+        assert!(!in_flight[1].is_unique());
         assert!(receive(&*receiver, 3 << 20).await == expected);
-        while !lent.iter().all(Bytes::is_unique) {
+        while !in_flight.iter().all(Bytes::is_unique) {
             it.runtime.sleep(MOMENT).await;
         }
     });

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 
 const SLICES_PER_SEND: usize = 1024;
 /// Pinning pages and taking them back costs more than copying less than this.
-const MIN_LENT_BYTES: usize = 64 << 10;
+const MIN_ZERO_COPY_BYTES: usize = 64 << 10;
 /// An idle connection keeps a buffer up to this size.
 const RETAINED_BYTES: usize = 1024;
 
@@ -77,13 +77,14 @@ impl SendQueue {
         cx: &mut Context<'_>,
         stream: &dyn Stream,
     ) -> Poll<io::Result<()>> {
-        while self.piece_bytes >= MIN_LENT_BYTES
-            && let Some(lending) = stream.lending()
+        while self.piece_bytes >= MIN_ZERO_COPY_BYTES
+            && let Some(zero_copy) = stream.zero_copy()
         {
             // The open buffer changes, so the kernel cannot be left with it.
             self.push(Bytes::new());
             let pieces = self.pieces.make_contiguous();
-            let sent = ready!(lending.poll_lend(cx, &pieces[..pieces.len().min(SLICES_PER_SEND)]))?;
+            let sent =
+                ready!(zero_copy.poll_send(cx, &pieces[..pieces.len().min(SLICES_PER_SEND)]))?;
             self.advance(sent);
         }
         while self.queued_bytes() > 0 {

@@ -26,7 +26,7 @@ use crate::{
     topics::TRIMMED,
 };
 
-/// It lends, and has a replica of everything.
+/// It sends with zero copy, and has a replica of everything.
 const NODE: u8 = 1;
 /// From this one on, any replica may be read.
 const VERSION: i16 = 11;

@@ -53,12 +53,12 @@ pub trait Stream {
     /// Sends a prefix of `slices` in one system call. No slice may be empty.
     fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
 
-    /// Lets [`Stream::lending`] give something, if this kind of stream can lend.
-    fn start_lending(&self) -> io::Result<()> {
+    /// Lets [`Stream::zero_copy`] give something, if this kind of stream has zero-copy sends.
+    fn enable_zero_copy(&self) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
-    fn lending(&self) -> Option<&dyn LendingStream> {
+    fn zero_copy(&self) -> Option<&dyn ZeroCopyStream> {
         None
     }
 
@@ -72,9 +72,9 @@ pub trait Stream {
 }
 
 /// Sends without the kernel's copy, which pays only for much at once and to another host.
-pub trait LendingStream {
+pub trait ZeroCopyStream {
     /// Like [`Stream::poll_write`]. It keeps what it has sent for as long as the kernel reads it.
-    fn poll_lend(&self, cx: &mut Context<'_>, pieces: &[Bytes]) -> Poll<io::Result<usize>>;
+    fn poll_send(&self, cx: &mut Context<'_>, pieces: &[Bytes]) -> Poll<io::Result<usize>>;
 }
 
 impl dyn Network + '_ {

@@ -69,7 +69,7 @@ pub fn open(
         // Loopback always copies.
         if settings.network.zero_copy_send
             && !peer.ip().to_canonical().is_loopback()
-            && let Err(error) = stream.start_lending()
+            && let Err(error) = stream.enable_zero_copy()
         {
             tracing::warn!("ringmill.zero.copy.send does not work for {peer}: {error}");
         }

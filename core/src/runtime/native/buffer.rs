@@ -95,27 +95,27 @@ pub struct Buffers {
     /// Each with the count of `recycled` at its return. The last is likeliest to be in the CPU's cache.
     pool: RefCell<Vec<(Aligned, u64)>>,
     recycled: Cell<u64>,
-    loans: Arc<Loans>,
+    in_use: Arc<InUse>,
 }
 
 /// What was read. Any thread may be the last to hold it.
-struct Loans {
+struct InUse {
     bytes: AtomicUsize,
     returned: ArrayQueue<Aligned>,
 }
 
-struct Loan(Option<Aligned>, Arc<Loans>);
+struct SharedBuffer(Option<Aligned>, Arc<InUse>);
 
-impl Default for Loans {
-    fn default() -> Loans {
-        Loans { bytes: AtomicUsize::new(0), returned: ArrayQueue::new(RETURNED_BUFFERS) }
+impl Default for InUse {
+    fn default() -> InUse {
+        InUse { bytes: AtomicUsize::new(0), returned: ArrayQueue::new(RETURNED_BUFFERS) }
     }
 }
 
 impl Buffers {
     /// With room for `length` bytes. It holds what it last held.
     pub fn take(&self, length: usize) -> Aligned {
-        while let Some(buffer) = self.loans.returned.pop() {
+        while let Some(buffer) = self.in_use.returned.pop() {
             self.recycle(buffer);
         }
         let (capacity, mut pool) = (length.next_power_of_two(), self.pool.borrow_mut());
@@ -137,23 +137,23 @@ impl Buffers {
         }
     }
 
-    pub fn lend(&self, buffer: Aligned) -> Bytes {
-        self.loans.bytes.fetch_add(buffer.capacity, Relaxed);
-        Bytes::from_owner(Loan(Some(buffer), self.loans.clone()))
+    pub fn share(&self, buffer: Aligned) -> Bytes {
+        self.in_use.bytes.fetch_add(buffer.capacity, Relaxed);
+        Bytes::from_owner(SharedBuffer(Some(buffer), self.in_use.clone()))
     }
 
-    pub fn lent_bytes(&self) -> usize {
-        self.loans.bytes.load(Relaxed)
+    pub fn bytes_in_use(&self) -> usize {
+        self.in_use.bytes.load(Relaxed)
     }
 }
 
-impl AsRef<[u8]> for Loan {
+impl AsRef<[u8]> for SharedBuffer {
     fn as_ref(&self) -> &[u8] {
         self.0.as_ref().expect("it is taken only by the drop").as_ref()
     }
 }
 
-impl Drop for Loan {
+impl Drop for SharedBuffer {
     fn drop(&mut self) {
         let buffer = self.0.take().expect("it is dropped once");
         self.1.bytes.fetch_sub(buffer.capacity, Relaxed);

@@ -227,6 +227,6 @@ impl Disk for NativeDisk {
     }
 
     fn read_buffer_bytes(&self) -> usize {
-        self.threaded.buffers.lent_bytes()
+        self.threaded.buffers.bytes_in_use()
     }
 }

@@ -107,7 +107,7 @@ impl DirectFile for ThreadedFile {
             buffer.truncate(filled);
             Ok(buffer)
         });
-        Box::pin(async { Ok(self.buffers().lend(reading.await?)) })
+        Box::pin(async { Ok(self.buffers().share(reading.await?)) })
     }
 
     fn write_at(

@@ -1,11 +1,11 @@
 //! The loop of one thread: run the tasks that are ready, then ask the kernel what has happened.
 
-mod lending;
 mod network;
 mod poller;
 mod reactor;
 mod tasks;
 mod timers;
+mod zero_copy;
 
 use std::{
     cell::{Cell, RefCell},

@@ -18,11 +18,11 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::{
     Executor,
-    lending::{Lender, Loans},
     reactor::{Direction, Watched},
+    zero_copy::{ZeroCopyBuffers, ZeroCopySender},
 };
 use crate::runtime::{
-    DetachedStream, Io, LendingStream, Listener, LocalBoxFuture, Network, Scheduler, Stream,
+    DetachedStream, Io, Listener, LocalBoxFuture, Network, Scheduler, Stream, ZeroCopyStream,
     native::{resolver, sockets},
 };
 
@@ -30,12 +30,12 @@ pub struct Sockets(pub Rc<Executor>);
 
 struct Connection {
     watched: Rc<Watched>,
-    lender: OnceCell<Lender>,
+    zero_copy: OnceCell<ZeroCopySender>,
     executor: Rc<Executor>,
 }
 
 /// What a [`DetachedStream`] holds.
-struct Detached(Socket, Option<Loans>);
+struct Detached(Socket, Option<ZeroCopyBuffers>);
 
 impl Network for Sockets {
     fn resolve(&self, host: &str, port: u16) -> Io<'static, Vec<SocketAddr>> {
@@ -68,8 +68,8 @@ impl Network for Sockets {
     }
 
     fn adopt(&self, stream: DetachedStream) -> io::Result<Rc<dyn Stream>> {
-        let Detached(socket, loans) = sockets::attached(stream);
-        open(self.0.clone(), self.0.reactor.watch(socket)?, loans)
+        let Detached(socket, buffers) = sockets::attached(stream);
+        open(self.0.clone(), self.0.reactor.watch(socket)?, buffers)
     }
 }
 
@@ -85,14 +85,14 @@ fn connection_outcome(socket: &Socket) -> io::Result<()> {
 fn open(
     executor: Rc<Executor>,
     watched: Watched,
-    loans: Option<Loans>,
+    buffers: Option<ZeroCopyBuffers>,
 ) -> io::Result<Rc<dyn Stream>> {
-    let (watched, lender) = (Rc::new(watched), OnceCell::new());
-    if let Some(loans) = loans {
-        _ = lender.set(Lender::start(&executor, watched.clone(), loans));
+    let (watched, zero_copy) = (Rc::new(watched), OnceCell::new());
+    if let Some(buffers) = buffers {
+        _ = zero_copy.set(ZeroCopySender::start(&executor, watched.clone(), buffers));
     }
     watched.socket.set_tcp_nodelay(true)?;
-    Ok(Rc::new(Connection { watched, lender, executor }))
+    Ok(Rc::new(Connection { watched, zero_copy, executor }))
 }
 
 fn internet_address(address: SockAddr) -> SocketAddr {
@@ -134,16 +134,20 @@ impl Stream for Connection {
         self.watched.poll(cx, Direction::Write, |socket| sockets::send(socket.as_fd(), slices, 0))
     }
 
-    fn start_lending(&self) -> io::Result<()> {
-        if self.lender.get().is_none() {
-            let loans = Loans::begin(&self.watched.socket)?;
-            _ = self.lender.set(Lender::start(&self.executor, self.watched.clone(), loans));
+    fn enable_zero_copy(&self) -> io::Result<()> {
+        if self.zero_copy.get().is_none() {
+            let buffers = ZeroCopyBuffers::begin(&self.watched.socket)?;
+            _ = self.zero_copy.set(ZeroCopySender::start(
+                &self.executor,
+                self.watched.clone(),
+                buffers,
+            ));
         }
         Ok(())
     }
 
-    fn lending(&self) -> Option<&dyn LendingStream> {
-        self.lender.get().map(|lender| lender as _)
+    fn zero_copy(&self) -> Option<&dyn ZeroCopyStream> {
+        self.zero_copy.get().map(|zero_copy| zero_copy as _)
     }
 
     fn set_buffer_sizes(&self, send: Option<usize>, receive: Option<usize>) -> io::Result<()> {
@@ -156,6 +160,9 @@ impl Stream for Connection {
 
     fn detach(&self) -> io::Result<DetachedStream> {
         let socket = self.watched.socket.try_clone()?;
-        Ok(DetachedStream(Box::new(Detached(socket, self.lender.get().map(Lender::hand_over)))))
+        Ok(DetachedStream(Box::new(Detached(
+            socket,
+            self.zero_copy.get().map(ZeroCopySender::hand_over),
+        ))))
     }
 }

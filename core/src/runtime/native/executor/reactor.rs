@@ -20,7 +20,7 @@ const ENDED: EventFlags = EventFlags::ERR.union(EventFlags::HUP);
 pub enum Direction {
     Read,
     Write,
-    /// The socket's queue of errors, where the kernel gives lent memory back.
+    /// The socket's error queue, where the kernel reports completed zero-copy sends.
     Errors,
 }
 

@@ -139,7 +139,7 @@ impl DirectFile for RingFile {
                 unsafe { buffer.advance(count) };
                 let filled = kept + count;
                 if filled == length || filled <= before || !filled.is_multiple_of(SECTOR_BYTES) {
-                    return Ok(self.file.buffers().lend(buffer));
+                    return Ok(self.file.buffers().share(buffer));
                 }
             }
         })
