@@ -94,7 +94,7 @@ fn run_shard(
     stopped: flume::Receiver<()>,
     restart: flume::Sender<()>,
 ) -> ! {
-    let stop = async { _ = stopped.recv_async().await };
+    let stop = Box::pin(async move { _ = stopped.recv_async().await });
     // The exit is inside the executor, which would otherwise wait for a disk that may have failed.
     let Err(error) = native::run(options, async |runtime, network| -> Infallible {
         runtime.spawn(Priority::Background, return_free_memory(runtime.clone()));

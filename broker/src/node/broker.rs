@@ -163,7 +163,9 @@ async fn start(
     });
     for (dir_index, error) in join_all(opening).await.into_iter().flatten() {
         match error {
-            StorageError::NewerFormat { .. } | StorageError::OlderFormat { .. } => return Err(error.into()),
+            StorageError::NewerFormat { .. } | StorageError::OlderFormat { .. } => {
+                return Err(error.into());
+            }
             _ => mark_dir_offline(shard, dir_index, error).await?,
         }
     }

@@ -19,7 +19,7 @@ use ringmill_config::Settings;
 use ringmill_controller::{ControllerHandle, Requests};
 use ringmill_core::{
     mailbox::{self, Mailbox},
-    runtime::{Disk, Network, Priority, Runtime, host::Host},
+    runtime::{Disk, LocalBoxFuture, Network, Priority, Runtime, host::Host},
 };
 use ringmill_storage::Reserve;
 
@@ -85,11 +85,22 @@ impl ShardBuilder {
 
     /// Completes on shard 0 alone: with a clean shutdown after `stop`, or with a failure.
     /// The caller then ends the process.
-    pub async fn run(
+    ///
+    /// Both futures are boxed so that the broker is compiled in this crate, not in each caller's.
+    pub fn run(
         self,
         runtime: Runtime,
         network: Rc<dyn Network>,
-        stop: impl Future<Output = ()>,
+        stop: LocalBoxFuture<'static, ()>,
+    ) -> LocalBoxFuture<'static, Result<(), NodeError>> {
+        Box::pin(self.serve(runtime, network, stop))
+    }
+
+    async fn serve(
+        self,
+        runtime: Runtime,
+        network: Rc<dyn Network>,
+        stop: LocalBoxFuture<'static, ()>,
     ) -> Result<(), NodeError> {
         let runtime = runtime.with_clock(self.node.clock.clone());
         let runtime =

@@ -112,8 +112,8 @@ impl Node {
         };
         for builder in node::shard_builders(settings, machine).expect("the limits suffice") {
             let (stop, exit, host) = (process.stop.clone(), process.exit.clone(), &self.host);
-            let stopped = async move { _ = stop.until(|&is_told| is_told).await };
-            let mut run = Box::pin(builder.run(host.runtime(), host.network(), stopped));
+            let stopped = Box::pin(async move { _ = stop.until(|&is_told| is_told).await });
+            let mut run = builder.run(host.runtime(), host.network(), stopped);
             assert!(run.as_mut().now_or_never().is_none(), "a start waits for its disk");
             process.shards.extend(Inspector::of_newest_shard());
             let machine = Rc::downgrade(host);
