@@ -191,7 +191,7 @@ impl Connection {
             receive::receive(shard, processor, &**stream, reader, responder).await?;
         let frame_bytes = frame.len();
         let (header, body) = Header::read(frame, &mut client.id)?;
-        let exchange = PendingRequest {
+        let pending = PendingRequest {
             key: header.key,
             received: responder.last_active(),
             request_bytes: frame_bytes,
@@ -219,7 +219,7 @@ impl Connection {
                 .map_err(|cause| header.malformed(cause))?;
             let started = pin!(produce::start(shard, processor, client, request, permit));
             let stored = responder.drive(started).await?;
-            responder.await_produce(exchange, stored);
+            responder.await_produce(pending, stored);
             return Ok(());
         }
 
@@ -263,7 +263,7 @@ impl Connection {
         };
         drop(permit);
         let is_for_follower = fetches.is_follower();
-        shard.counters.note_answer(exchange, is_for_follower, reply.size(), shard.runtime.now());
+        shard.counters.note_answer(pending, is_for_follower, reply.size(), shard.runtime.now());
         responder.send(reply).await
     }
 

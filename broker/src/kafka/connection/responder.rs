@@ -81,10 +81,10 @@ impl Responder {
 
     pub fn await_produce(
         &mut self,
-        exchange: PendingRequest,
+        pending: PendingRequest,
         stored: LocalBoxFuture<'static, produce::Response>,
     ) {
-        self.produces.push_back((exchange, stored));
+        self.produces.push_back((pending, stored));
     }
 
     /// Runs `work`, and sends replies while it waits.
@@ -178,17 +178,17 @@ impl Responder {
     }
 
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), CloseReason> {
-        while let Some((exchange, oldest)) = self.produces.front_mut()
+        while let Some((pending, oldest)) = self.produces.front_mut()
             && let Poll::Ready(mut response) = oldest.poll_unpin(cx)
         {
-            let (counters, exchange, queued) =
-                (&self.shard.counters, *exchange, self.queue.queued_bytes());
+            let (counters, pending, queued) =
+                (&self.shard.counters, *pending, self.queue.queued_bytes());
             self.produces.pop_front();
             self.retriable_errors.pass_on(&mut response);
             response.errors().for_each(|error| counters.note_produce_error(error));
             let sent = response.send(&mut self.queue, &self.shard.image_ref(), &self.listener);
             let bytes = self.queue.queued_bytes() - queued;
-            counters.note_answer(exchange, false, bytes, self.shard.runtime.now());
+            counters.note_answer(pending, false, bytes, self.shard.runtime.now());
             sent.map_err(CloseReason::SilentProduceFailed)?;
         }
         let before = self.queue.queued_bytes();
