@@ -22,6 +22,8 @@
 //! ApiVersions, dispatch, the limits on decoding and the request metrics follow from the
 //! declaration.
 
+#![allow(clippy::result_large_err, reason = "the error of an ACL rule is the response itself")]
+
 mod add_offsets_to_txn;
 mod add_partitions_to_txn;
 mod add_raft_voter;
