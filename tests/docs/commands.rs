@@ -1,6 +1,6 @@
 //! Checks shell blocks without running them, since some need root, systemd or other hosts.
 
-use std::process::Command;
+use std::{collections::BTreeMap, process::Command, sync::Mutex};
 
 use ringmill_tests::binary;
 
@@ -93,7 +93,11 @@ fn flags(usage: &str) -> impl Iterator<Item = &str> {
 }
 
 fn help(subcommands: &[&str]) -> String {
-    let output = Command::new(binary()).args(subcommands).arg("--help").output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    String::from_utf8(output.stdout).unwrap()
+    static CACHE: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+    let ask = || {
+        let output = Command::new(binary()).args(subcommands).arg("--help").output().unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stdout).unwrap()
+    };
+    CACHE.lock().unwrap().entry(subcommands.join(" ")).or_insert_with(ask).clone()
 }

@@ -3,7 +3,7 @@
 use std::{
     collections::BTreeMap,
     fs,
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::{Condvar, Mutex},
 };
 
 use kafka_protocol::messages::{
@@ -16,21 +16,42 @@ use ringmill_launcher::{Endpoints, Port, quorum_voters};
 use rustix::process::Signal;
 
 use super::{
-    Client, Process, Setup, Topic, View, load::Acknowledged, outcome, wait_for, wait_until,
+    Client, Process, Setup, Topic, View, load::Acknowledged, outcome, sized, wait_for, wait_until,
 };
 
 pub struct Cluster {
     running: BTreeMap<i32, Process>,
     pub nodes: BTreeMap<i32, Node>,
     settings: Vec<(String, String)>,
-    /// Several clusters under load would starve each other's heartbeats on a small machine.
-    _exclusive: MutexGuard<'static, ()>,
+    _permit: Permit,
 }
 
 pub struct Node {
     pub setup: Setup,
     endpoints: Endpoints,
     controller_port: Port,
+}
+
+/// Limits how many clusters run at a time, since under load they starve each other's heartbeats.
+/// The quick forms mostly wait, so two fit on a small machine.
+struct Permit;
+
+static CLUSTERS: Mutex<usize> = Mutex::new(0);
+static CLUSTER_ENDED: Condvar = Condvar::new();
+
+impl Permit {
+    fn acquire() -> Permit {
+        let (limit, clusters) = (sized(2, 1), CLUSTERS.lock().unwrap());
+        *CLUSTER_ENDED.wait_while(clusters, |count| *count >= limit).unwrap() += 1;
+        Permit
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        *CLUSTERS.lock().unwrap() -= 1;
+        CLUSTER_ENDED.notify_one();
+    }
 }
 
 impl Node {
@@ -55,9 +76,9 @@ impl Cluster {
 
     /// Starts a node for each of `roles`. Node `n` is in rack `rack-n`.
     pub fn start(roles: &[&str], settings: &[(&str, &str)]) -> Cluster {
-        static EXCLUSIVE: Mutex<()> = Mutex::new(());
         let defaults = [
             ("broker.heartbeat.interval.ms", "200"),
+            ("replica.fetch.backoff.ms", "200"),
             ("auto.leader.rebalance.enable", "false"),
             ("ringmill.cache.bytes", "16777216"),
             ("log.segment.bytes", "1048576"),
@@ -68,7 +89,7 @@ impl Cluster {
             running: BTreeMap::new(),
             nodes: BTreeMap::new(),
             settings: settings.collect(),
-            _exclusive: EXCLUSIVE.lock().unwrap_or_else(PoisonError::into_inner),
+            _permit: Permit::acquire(),
         };
         cluster.add_all(roles);
         cluster
@@ -114,6 +135,18 @@ impl Cluster {
     #[track_caller]
     pub fn stop(&mut self, id: i32) {
         self.running.remove(&id).unwrap().stop_with(Signal::TERM);
+    }
+
+    /// Brokers that stop at once lose their quorum, and wait five seconds for it. Only a full run
+    /// takes that time; a quick one stops them one by one, and the dedicated controllers last.
+    #[track_caller]
+    fn stop_all(&mut self) {
+        if sized(false, true) {
+            self.running.values().for_each(|process| process.signal(Signal::TERM));
+        } else {
+            self.brokers().into_iter().for_each(|id| self.stop(id));
+        }
+        std::mem::take(&mut self.running).values_mut().for_each(|it| it.stop_with(Signal::TERM));
     }
 
     /// Waits for a node to exit with an error, and gives its last line.
@@ -253,11 +286,7 @@ impl Cluster {
 
     #[track_caller]
     pub fn assert_equal_after_shutdown(&mut self, topic: &Topic, views: &[View]) {
-        // All at once, so that the last finds no quorum.
-        self.running.values().for_each(|process| process.signal(Signal::TERM));
-        std::mem::take(&mut self.running)
-            .values_mut()
-            .for_each(|process| process.stop_with(Signal::TERM));
+        self.stop_all();
         for (partition, view) in (0..).zip(views) {
             let mut logs = Vec::from_iter(view.replicas.iter().map(|id| {
                 let segments = self.nodes[id].setup.segments(&topic.name, partition);

@@ -1,11 +1,14 @@
 //! The seeds that every change must pass, and the proof that they could fail.
 
-use std::{ops::Range, process::Command};
+use std::{env, ops::Range, process::Command};
 
 use ringmill_core::planted::Bug;
 use ringmill_sim::simulation::COVERAGE_POINTS;
 
 const SEEDS: Range<u64> = 0..200;
+/// Unless `RINGMILL_FULL=1`, the run ends after this many, or as soon after as they cover all.
+const FEWEST_SEEDS: u64 = 60;
+const SEEDS_PER_RUN: u64 = 20;
 /// About one seed in a hundred reaches each.
 const SELDOM_REACHED: [&str; 3] = [
     "a write waits for room",
@@ -23,19 +26,31 @@ fn simulate(arguments: &str) -> (i32, String) {
 
 #[test]
 fn the_seeds_pass_and_reach_the_coverage_points() {
-    let (code, summary) = simulate(&format!("--seeds {SEEDS:?}"));
-    assert_eq!(code, 0, "{summary}");
-    assert!(summary.contains(&format!("{} seeds, 0 failed", SEEDS.end)), "{summary}");
-    let is_reached = |path: &str| {
-        summary.lines().any(|line| line.ends_with(path) && !line.trim_start().starts_with("0 "))
-    };
-    let (tears, others): (Vec<_>, Vec<_>) =
-        COVERAGE_POINTS.iter().map(|it| it.0).partition(|path| path.contains("torn"));
-    // Any change to the broker changes what every seed does, and the rarest are then a matter of luck.
-    assert!(tears.into_iter().any(is_reached), "{summary}");
-    for path in others.into_iter().filter(|path| !SELDOM_REACHED.contains(path)) {
-        assert!(is_reached(path), "no seed reaches: {path}");
+    let is_full = env::var("RINGMILL_FULL").is_ok_and(|value| value == "1");
+    let mut summaries = String::new();
+    for start in SEEDS.step_by(SEEDS_PER_RUN as usize) {
+        let end = start + SEEDS_PER_RUN;
+        let (code, summary) = simulate(&format!("--seeds {start}..{end}"));
+        assert_eq!(code, 0, "{summary}");
+        assert!(summary.contains(&format!("{SEEDS_PER_RUN} seeds, 0 failed")), "{summary}");
+        summaries += &summary;
+        if !is_full && end >= FEWEST_SEEDS && unreached(&summaries).is_empty() {
+            break;
+        }
     }
+    assert_eq!(unreached(&summaries), [""; 0], "no seed reaches these");
+}
+
+fn unreached(summaries: &str) -> Vec<&'static str> {
+    let is_reached = |path: &str| {
+        summaries.lines().any(|line| line.ends_with(path) && !line.trim_start().starts_with("0 "))
+    };
+    let (tears, mut others): (Vec<_>, Vec<_>) =
+        COVERAGE_POINTS.iter().map(|it| it.0).partition(|path| path.contains("torn"));
+    // Any change to the broker changes what every seed does, so the rarest are a matter of luck.
+    others.retain(|path| !SELDOM_REACHED.contains(path) && !is_reached(path));
+    others.extend((!tears.into_iter().any(is_reached)).then_some("any torn write"));
+    others
 }
 
 #[test]

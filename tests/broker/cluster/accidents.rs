@@ -28,7 +28,7 @@ fn fill(cluster: &Cluster, topic: &Topic, offsets: std::ops::Range<i64>, bytes: 
 
 /// Requires `count` records, a next offset that is new, and equal replicas.
 #[track_caller]
-fn assert_whole(mut cluster: Cluster, topic: &Topic, count: i64) {
+fn assert_complete(mut cluster: Cluster, topic: &Topic, count: i64) {
     let views = cluster.until_in_sync(topic);
     let mut leader = cluster.connect(views[0].leader);
     assert_eq!(write(&mut leader, topic, "next"), Ok(count));
@@ -64,7 +64,7 @@ fn a_changed_byte_in_a_newest_segment_costs_no_record() {
             change(&mut bytes);
             fs::write(path, bytes).unwrap();
         });
-        assert_whole(cluster, &topic, 9);
+        assert_complete(cluster, &topic, 9);
     }
 }
 
@@ -78,7 +78,7 @@ fn a_removed_last_journal_file_costs_no_record() {
         let dir = cluster.nodes[&3].setup.data_dir();
         fs::remove_file(dir.join("ringmill-journal/0-1.journal")).unwrap();
     });
-    assert_whole(cluster, &topic, 150);
+    assert_complete(cluster, &topic, 150);
 }
 
 #[test]
@@ -95,7 +95,7 @@ fn a_directory_from_an_earlier_run_does_not_lead() {
     restore(&dir, copy);
     [1, 2, 3].into_iter().for_each(|id| cluster.restart(&[id]));
     assert_eq!(cluster.process(4).lines_with("unclean"), [""; 0]);
-    assert_whole(cluster, &topic, 6);
+    assert_complete(cluster, &topic, 6);
 }
 
 #[test]
@@ -109,7 +109,7 @@ fn a_snapshot_of_a_running_leader_does_not_lead() {
         let copy = cluster.while_paused(&[3], |_| snapshot(&dir));
         fill(&cluster, &topic, 3..6, 10);
         restart_all_after(&mut cluster, 3, |_| restore(&dir, copy));
-        assert_whole(cluster, &topic, 6);
+        assert_complete(cluster, &topic, 6);
     }
 }
 
@@ -131,7 +131,7 @@ fn a_replica_that_was_elected_alone_gives_way_to_a_longer_log_that_comes_late() 
     cluster.restart(&[2]);
     assert_eq!(cluster.until_in_sync(&topic)[0].leader, 2);
     assert!(has_set_aside(&dir).is_some());
-    assert_whole(cluster, &topic, 2);
+    assert_complete(cluster, &topic, 2);
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn a_follower_that_knows_of_committed_records_ends_a_leader_without_them() {
         cluster.process(4).lines_with("it lacks records that broker 2 has").pop()
     });
     accept_loss(cluster.nodes[&2].setup.address());
-    assert_whole(cluster, &topic, 2);
+    assert_complete(cluster, &topic, 2);
 }
 
 #[test]
@@ -216,7 +216,7 @@ fn an_empty_mount_point_keeps_unreplicated_partitions_offline_until_the_disk_is_
         write(&mut cluster.connect(1), &alone, "a"),
         Err(ResponseError::NotLeaderOrFollower)
     );
-    assert_whole(cluster, &copied, 2);
+    assert_complete(cluster, &copied, 2);
 }
 
 #[test]
@@ -230,7 +230,7 @@ fn an_isr_that_shrinks_to_a_paused_node_leaves_the_others_eligible() {
         cluster.until(&topic, "a leader that runs", |view| view.isr == [1, 2]);
     });
     cluster.wipe(3);
-    assert_whole(cluster, &topic, 3);
+    assert_complete(cluster, &topic, 3);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use super::*;
 
 pub const RECORDS: i64 = 25;
 const RECORD_BYTES: usize = 100_000;
-const QUICK_UPKEEP: (&str, &str) = ("log.retention.check.interval.ms", "50");
+const QUICK_CLEANUP: (&str, &str) = ("log.retention.check.interval.ms", "50");
 
 /// Three segments of one-record batches, led by broker 1.
 pub fn filled(cluster: &Cluster, replicas: &[i32]) -> Topic {
@@ -77,7 +77,7 @@ fn a_follower_is_not_sent_damage_and_gets_the_records_from_another_replica() {
 
 #[test]
 fn damage_that_a_start_finds_is_repaired_without_another() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[QUICK_UPKEEP]);
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[QUICK_CLEANUP]);
     let topic = filled(&cluster, &[1, 2]);
     damage(&mut cluster, 1, &topic, |segment| segment.truncate(500_000));
     cluster.process(1).wait_for_line("while it is replicated again");

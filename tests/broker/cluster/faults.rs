@@ -10,11 +10,11 @@ use super::*;
 fn kills_pauses_and_lost_disks_lose_nothing() {
     // The third load fills gigabytes in a long run, which each lost disk would have to copy again.
     for &(loads, rounds) in sized(&[(2, 8)][..], &[(2, 40), (3, 8)]) {
-        strike_under_load(loads, rounds);
+        inject_faults_under_load(loads, rounds);
     }
 }
 
-fn strike_under_load(loads: usize, rounds: usize) {
+fn inject_faults_under_load(loads: usize, rounds: usize) {
     let (mut cluster, mut rng) =
         (Cluster::start(&Cluster::COMBINED, &[MIN_ISR_2[0], SHORT_SESSION]), seeded_rng());
     let topic = cluster.create_topic(&SPREAD, &[]);
