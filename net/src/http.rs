@@ -3,7 +3,7 @@
 //! A request is hyper on a thread of its own, outside the runtime seam, so the simulator must use
 //! only `file:`. It follows no redirect and reads no proxy variable.
 
-use std::{fmt, io, net::SocketAddr, path::PathBuf, thread, time::Duration};
+use std::{error::Error, fmt, io, net::SocketAddr, path::PathBuf, thread, time::Duration};
 
 use bytes::Bytes;
 use futures_channel::oneshot;
@@ -217,23 +217,63 @@ async fn exchange(stream: Box<dyn Transport>, request: Request) -> Result<Vec<u8
     if response.status() != StatusCode::OK {
         return Err(FetchError::Status(response.status().as_u16()));
     }
-    match Limited::new(response.into_body(), MAX_RESPONSE_BYTES).collect().await {
-        Ok(body) => Ok(body.to_bytes().into()),
-        Err(error) if error.is::<LengthLimitError>() => {
-            Err(FetchError::Other(format!("its response has over {MAX_RESPONSE_BYTES} bytes")))
+    let framing = [header::CONTENT_LENGTH, header::TRANSFER_ENCODING];
+    let ends_with_connection = !framing.iter().any(|name| response.headers().contains_key(name));
+    let (mut frames, mut body) =
+        (Limited::new(response.into_body(), MAX_RESPONSE_BYTES), Vec::new());
+    while let Some(frame) = frames.frame().await {
+        match frame {
+            Ok(frame) => body.extend_from_slice(frame.data_ref().map_or(&[], |data| data)),
+            Err(error) if error.is::<LengthLimitError>() => {
+                let problem = format!("its response has over {MAX_RESPONSE_BYTES} bytes");
+                return Err(FetchError::Other(problem));
+            }
+            // Some servers send no TLS close_notify. The body is JSON, so a truncated one shows.
+            Err(error) if ends_with_connection && is_unexpected_eof(&*error) => break,
+            Err(error) => return Err(incomplete(&error)),
         }
-        Err(error) => Err(incomplete(&error)),
     }
+    Ok(body)
+}
+
+fn is_unexpected_eof(error: &dyn Error) -> bool {
+    let cause = error.source().and_then(|cause| cause.downcast_ref::<io::Error>());
+    cause.is_some_and(|cause| cause.kind() == io::ErrorKind::UnexpectedEof)
 }
 
 #[cfg(test)]
 mod tests {
-    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use std::{
+        pin::Pin,
+        task::{Context, Poll},
+    };
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt, ReadBuf};
 
     use super::*;
 
-    /// From a server that sends `response`, and closes.
+    /// What rustls makes of an end without close_notify.
+    struct AbruptEnd;
+
+    impl AsyncRead for AbruptEnd {
+        fn poll_read(
+            self: Pin<&mut Self>,
+            _: &mut Context<'_>,
+            _: &mut ReadBuf<'_>,
+        ) -> Poll<io::Result<()>> {
+            Poll::Ready(Err(io::ErrorKind::UnexpectedEof.into()))
+        }
+    }
+
     fn body(response: &str) -> Result<Vec<u8>, FetchError> {
+        body_before(response, tokio::io::empty())
+    }
+
+    /// From a server that sends `response`, and closes.
+    fn body_before(
+        response: &str,
+        end: impl AsyncRead + Unpin + Send + 'static,
+    ) -> Result<Vec<u8>, FetchError> {
         let (client, mut server) = tokio::io::duplex(2 * MAX_RESPONSE_BYTES);
         let (executor, response) =
             (tokio::runtime::Builder::new_current_thread().build().unwrap(), response.to_owned());
@@ -241,7 +281,9 @@ mod tests {
             server.read_u8().await.unwrap();
             server.write_all(response.as_bytes()).await.unwrap();
         });
-        executor.block_on(exchange(Box::new(client), Request::default()))
+        let (reader, writer) = tokio::io::split(client);
+        let stream = Box::new(tokio::io::join(reader.chain(end), writer));
+        executor.block_on(exchange(stream, Request::default()))
     }
 
     #[test]
@@ -255,6 +297,14 @@ mod tests {
         }
         assert_eq!(body("HTTP/1.0 200 OK\r\n\r\nhello").unwrap(), b"hello");
         assert!(matches!(body("HTTP/1.1 302 Found\r\n\r\n"), Err(FetchError::Status(302))));
+    }
+
+    #[test]
+    fn an_end_without_close_notify_ends_only_a_body_without_a_length() {
+        assert_eq!(body_before("HTTP/1.0 200 OK\r\n\r\nhello", AbruptEnd).unwrap(), b"hello");
+        assert!(
+            body_before("HTTP/1.1 200 OK\r\nContent-Length: 9\r\n\r\nhello", AbruptEnd).is_err()
+        );
     }
 
     #[test]

@@ -77,7 +77,7 @@ pub static SECTIONS: &[Section<Entry>] = &[
         ],
     },
     Section {
-        title: "Refused: the broker would be more open than its file says, or could not read its keys",
+        title: "Refused: the broker would be less secure than its file says, or could not read its keys",
         introduction: "Of `listener.name.*`, only the keys of TLS and SASL above take effect.",
         keys: &[
             refused("alter.config.policy.class.name", "", NO_JAVA),

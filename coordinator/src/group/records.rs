@@ -100,7 +100,7 @@ pub struct MemberMetadata {
     pub pattern: String,
     pub rebalance_timeout_ms: i32,
     pub assignor: Option<String>,
-    /// The session timeout and the protocols of one that speaks the classic protocol.
+    /// The session timeout and the protocols of one that uses the classic protocol.
     pub classic: Option<(i32, Protocols)>,
 }
 

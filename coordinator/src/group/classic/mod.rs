@@ -261,7 +261,7 @@ impl ClassicGroup {
         self.members.values_mut().for_each(|member| member.keep_alive(op));
     }
 
-    /// Answers every parked request with `error`.
+    /// Answers every pending request with `error`.
     pub fn dismiss_all(&mut self, op: &mut Operation, error: ResponseError) {
         self.members.iter_mut().for_each(|(id, member)| dismiss(op, id, member, error));
         self.joined = 0;
@@ -287,7 +287,7 @@ impl ClassicGroup {
         self.members.insert(id, member);
     }
 
-    /// Takes a member out, and answers its parked request with `error`. It may be put back.
+    /// Takes a member out, and answers its pending request with `error`. It may be put back.
     fn extract(&mut self, op: &mut Operation, id: &str, error: ResponseError) -> Option<Member> {
         let mut member = self.members.remove(id)?;
         for (name, _) in &member.protocols {

@@ -87,7 +87,7 @@ impl ClassicGroup {
         }
     }
 
-    /// Each member votes for its favourite among the protocols that all speak.
+    /// Each member votes for its favourite among the protocols that all support.
     pub(super) fn choose_protocol(&self) -> Option<String> {
         let mut votes = BTreeMap::<_, usize>::new();
         for member in self.members.values() {

@@ -47,7 +47,7 @@ impl JoiningMember {
         request: &JoinGroupRequest,
     ) -> JoiningMember {
         let instance_id = request.group_instance_id.as_deref().map(str::to_owned);
-        let draw = || {
+        let new_member_id = || {
             let prefix = instance_id.as_ref().unwrap_or(&client.id);
             let prefix = &prefix[..prefix.floor_char_boundary(MAX_ID_PREFIX_BYTES)];
             format!("{prefix}-{}", uuid::Uuid::from((op.cx.new_id)()))
@@ -56,7 +56,7 @@ impl JoiningMember {
         let distinct = request.protocols.iter().filter(|protocol| seen.insert(&protocol.name));
         JoiningMember {
             request_id,
-            member_id: if is_new { draw() } else { request.member_id.to_string() },
+            member_id: if is_new { new_member_id() } else { request.member_id.to_string() },
             is_new,
             instance_id,
             client,
@@ -91,7 +91,7 @@ pub fn refuse_sync(error: ResponseError) -> Reply {
 }
 
 impl ClassicGroup {
-    /// Unless it fails, the joiner's ticket is answered or parked.
+    /// Unless it fails, the request is answered or left pending.
     pub fn join(&mut self, op: &mut Operation, joiner: JoiningMember) -> Result<(), ResponseError> {
         let id = &joiner.member_id;
         let is_pending = self.pending.contains_key(id) && joiner.instance_id.is_none();
@@ -112,7 +112,7 @@ impl ClassicGroup {
             return Err(ResponseError::InconsistentGroupProtocol);
         }
         if !shares_protocol {
-            // Clients take a refusal for final, so the others must first say what they speak.
+            // Clients take a refusal for final, so the others must first say what they support.
             if self.members.iter().any(|(other, it)| other != id && it.has_only_chosen_protocol) {
                 self.rebalance(op);
                 return Err(ResponseError::CoordinatorLoadInProgress);
@@ -140,7 +140,7 @@ impl ClassicGroup {
         Ok(())
     }
 
-    /// Unless it fails, the ticket is answered or parked.
+    /// Unless it fails, the request is answered or left pending.
     pub fn sync(
         &mut self,
         op: &mut Operation,

@@ -1,4 +1,4 @@
-//! Members that speak the classic protocol in a consumer group, and turning one kind of group into
+//! Members that use the classic protocol in a consumer group, and turning one kind of group into
 //! the other. Such a member's generation is its epoch, it never leads, and it rejoins for each step.
 
 use std::collections::BTreeSet;
@@ -92,7 +92,7 @@ impl ConsumerGroup {
         }
     }
 
-    /// Unless it fails, the joiner's ticket is answered.
+    /// Unless it fails, the request is answered.
     pub fn join_classic(
         &mut self,
         op: &mut Operation,
@@ -223,7 +223,7 @@ impl ConsumerGroup {
         }
     }
 
-    /// The first of `offered` that all classic members speak.
+    /// The first of `offered` that all classic members support.
     fn shared_protocol<'a>(&self, offered: &'a [(String, bytes::Bytes)]) -> Option<&'a String> {
         let mut shared = BTreeSet::from_iter(offered.iter().map(|(name, _)| name));
         for member in self.members.values().filter(|it| it.metadata.classic.is_some()) {
