@@ -8,8 +8,8 @@ use crate::log_dirs::LogDir;
 
 /// For standard streams, listeners, the directory lock and the metadata log.
 const FILES_FOR_NODE: u64 = 24;
-/// For its listener and connections, and those that a scrape opens to other brokers.
-const FILES_FOR_HTTP: u64 = 16;
+/// For its listener, event loop and connections, and those that a scrape opens to other brokers.
+const FILES_FOR_HTTP: u64 = 19;
 /// For rings, the journal, and small files that are open for a moment.
 const FILES_FOR_SHARD: u64 = 20;
 /// For a shard's journal in each further directory.
