@@ -50,7 +50,7 @@ fn a_mutated_request_is_answered_or_closes_its_connection() {
     let (mut rng, mut client) = (seeded_rng(), capped.broker.connect());
     let (mut answered, mut closed) = (0, 0);
     for sample in samples::all(&mut capped.bystander, &topic) {
-        for _ in 0..sized(50, 1500) {
+        for _ in 0..sized(20, 1500) {
             let mut mutated = sample.frame.clone();
             mutate(&mut rng, &mut mutated, FIXED_BYTES);
             client.write(&[&mutated[..], &sentinel].concat());

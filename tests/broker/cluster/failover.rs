@@ -172,7 +172,7 @@ fn a_follower_that_lags_leaves_the_isr_and_comes_back() {
 
 #[test]
 fn without_a_quorum_leaders_go_on_serving_and_stop_when_told() {
-    let mut cluster = Cluster::start(&Cluster::DEDICATED, &MIN_ISR_2);
+    let mut cluster = Cluster::start(&Cluster::DEDICATED, &[MIN_ISR_2[0], SHORT_SESSION]);
     let topic = cluster.create_topic(&[&[1, 2, 3]], &[]);
     cluster.kill(4);
     cluster.process(1).wait_for_line("waiting for an active controller");
