@@ -12,6 +12,7 @@ use ringmill_tests::{
 };
 
 use super::*;
+use crate::protocol::config_resources;
 
 #[test]
 fn a_refusal_names_the_leader_and_where_it_listens() {
@@ -207,4 +208,17 @@ fn the_controller_listener_hangs_up_on_what_is_not_a_node() {
         assert!(client.is_closed_unanswered());
     }
     wait_until("a whole quorum", || cluster.quorum().current_voters.len() == 3);
+}
+
+#[test]
+fn config_resources_include_other_brokers_until_they_are_fenced() {
+    let mut cluster = Cluster::start(&Cluster::COMBINED, &[]);
+    let mut client = cluster.connect(1);
+    let mut lists = |ids: &[&str]| {
+        let listed = config_resources::list(&mut client, &[config_resources::BROKER]).unwrap();
+        listed.iter().map(|(_, name)| name.as_str()).eq(ids.iter().copied())
+    };
+    wait_until("all brokers are listed", || lists(&["1", "2", "3"]));
+    cluster.kill(3);
+    wait_until("the fenced broker is not listed", || lists(&["1", "2"]));
 }

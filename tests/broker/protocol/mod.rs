@@ -1,5 +1,6 @@
 //! Kafka's protocol, rule by rule. Every test here also passes against Apache Kafka.
 
+pub mod config_resources;
 mod connections;
 mod deletion;
 mod fetch;

@@ -66,7 +66,7 @@ fn needs(key: ApiKey, version: i16) -> Option<&'static [Need]> {
         | Api::CreateAcls
         | Api::DeleteAcls
         | Api::AlterUserScramCredentials => &[&[(Alter, Cluster)]],
-        Api::DescribeClientQuotas => &[&[(DescribeConfigs, Cluster)]],
+        Api::DescribeClientQuotas | Api::ListConfigResources => &[&[(DescribeConfigs, Cluster)]],
         Api::AlterClientQuotas => &[&[(AlterConfigs, Cluster)]],
         _ => return None,
     })

@@ -13,7 +13,7 @@ use kafka_protocol::{
     messages::{
         ApiKey, ApiVersionsRequest, CreatePartitionsRequest, DeleteTopicsRequest,
         DescribeClusterRequest, DescribeConfigsRequest, DescribeTopicPartitionsRequest,
-        FindCoordinatorRequest, InitProducerIdRequest, MetadataRequest,
+        FindCoordinatorRequest, InitProducerIdRequest, ListConfigResourcesRequest, MetadataRequest,
         create_partitions_request::CreatePartitionsTopic, delete_topics_request::DeleteTopicState,
         describe_configs_request::DescribeConfigsResource,
         describe_topic_partitions_request::TopicRequest, metadata_request::MetadataRequestTopic,
@@ -28,7 +28,7 @@ use crate::{
     transactions::with_retries,
 };
 
-pub const SERVED: [(ApiKey, RangeInclusive<i16>); 54] = [
+pub const SERVED: [(ApiKey, RangeInclusive<i16>); 55] = [
     (ApiKey::Produce, 3..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -39,6 +39,7 @@ pub const SERVED: [(ApiKey, RangeInclusive<i16>); 54] = [
     (ApiKey::DeleteTopics, 1..=6),
     (ApiKey::InitProducerId, 0..=5),
     (ApiKey::DescribeConfigs, 1..=4),
+    (ApiKey::ListConfigResources, 0..=1),
     (ApiKey::CreatePartitions, 0..=3),
     (ApiKey::DescribeCluster, 0..=2),
     (ApiKey::DescribeTopicPartitions, 0..=0),
@@ -182,6 +183,9 @@ fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
             sample(version, DescribeConfigsRequest::default().with_resources(vec![resource]), |r| {
                 r.results[0].configs[0].value.as_deref() == Some("1073741824")
             })
+        }
+        ApiKey::ListConfigResources => {
+            sample(version, ListConfigResourcesRequest::default(), |reply| reply.error_code == 0)
         }
         ApiKey::CreatePartitions => {
             let grown = CreatePartitionsTopic::default().with_name(name).with_count(3);

@@ -1,13 +1,13 @@
 //! The registry of APIs: each module here declares one.
 //!
-//! To add an API, write one file, and add its `mod` line below. `describe_cluster.rs` is a short
-//! model. The file has three parts:
+//! To add an API, write one file, and add its `mod` line below. `list_config_resources.rs` is a
+//! short model. The file has three parts:
 //!
 //! 1. The declaration:
 //!    ```text
 //!    declare_api! {
-//!        request: DescribeClusterRequest,
-//!        versions: 0..=2,
+//!        request: ListConfigResourcesRequest,
+//!        versions: 0..=1,
 //!        authorize: authorize,
 //!        handle: handle,
 //!    }
@@ -15,12 +15,15 @@
 //!    `validate` may stand before `authorize`, to reject a request as malformed, and
 //!    `options: [long_poll, reads_client_id]` at the end; see [`Api`](super::api::Api).
 //! 2. `authorize`, the ACL rule, built from the parts in [`authorization`](super::authorization).
-//!    There is no default: an API that needs no right says `allow_anyone`.
+//!    There is no default: an API that needs no right says `allow_anyone`. The rule is skipped for
+//!    a client that may do anything, so it must check nothing but rights.
 //! 3. `handle`, an `async fn(&Context, Request) -> Response`, with the narrowest
-//!    [`context`](super::context) that will do.
+//!    [`context`](super::context) that will do. In a `ClusterContext`, `version` is the request's,
+//!    `image` is the metadata, `settings` is Kafka's broker config, and `brokers()` leaves out the
+//!    fenced ones. [`wire`](crate::wire) turns our values into the protocol's.
 //!
 //! ApiVersions, dispatch, the limits on decoding and the request metrics follow from the
-//! declaration.
+//! declaration. `CONTRIBUTING.md` lists what the tests and the manual need.
 
 #![allow(clippy::result_large_err, reason = "the error of an ACL rule is the response itself")]
 
@@ -61,6 +64,7 @@ mod incremental_alter_configs;
 mod init_producer_id;
 mod join_group;
 mod leave_group;
+mod list_config_resources;
 mod list_groups;
 mod list_offsets;
 mod list_partition_reassignments;
