@@ -10,9 +10,8 @@ mod zero_copy;
 use std::{
     cell::{Cell, RefCell},
     io,
-    pin::pin,
     rc::{Rc, Weak},
-    task::{Context, Poll},
+    task::Context,
     time::Duration,
 };
 
@@ -66,6 +65,20 @@ pub fn run<T>(
     spin_before_park: Duration,
     main: impl AsyncFnOnce(Runtime, Rc<dyn Network>) -> T,
 ) -> io::Result<T> {
+    let mut output = None;
+    let slot = &mut output;
+    run_boxed(
+        backend,
+        spin_before_park,
+        Box::new(|runtime, network| Box::pin(async { *slot = Some(main(runtime, network).await) })),
+    )?;
+    Ok(output.expect("`main` has completed"))
+}
+
+type Main<'a> = Box<dyn FnOnce(Runtime, Rc<dyn Network>) -> LocalBoxFuture<'a, ()> + 'a>;
+
+/// Not generic, so that the loop is compiled here, with this crate's optimizations.
+fn run_boxed(backend: &Backend, spin_before_park: Duration, main: Main<'_>) -> io::Result<()> {
     let executor = Executor::new(backend).or_else(|error| Executor::new(&backend.after(error)?));
     let executor = executor.map_err(|error| {
         let advice = format!("; {BACKEND_VARIABLE}=epoll does without it");
@@ -75,7 +88,7 @@ pub fn run<T>(
     let Running(executor) = &Running(Rc::new(executor));
     CURRENT.set(Rc::downgrade(executor));
     let (runtime, network) = executor.seam();
-    let mut main = pin!(main(runtime, network));
+    let mut main = main(runtime, network);
     let main_waker = executor.tasks.start_main();
     loop {
         let mut time = executor.collect_events(spin_before_park)?;
@@ -91,8 +104,8 @@ pub fn run<T>(
                         Task::Spawned(key) => executor.tasks.poll(key),
                         Task::Main => {
                             let cx = &mut Context::from_waker(&main_waker);
-                            if let Poll::Ready(value) = main.as_mut().poll(cx) {
-                                return Ok(value);
+                            if main.as_mut().poll(cx).is_ready() {
+                                return Ok(());
                             }
                         }
                     }
