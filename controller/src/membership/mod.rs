@@ -83,7 +83,7 @@ async fn run_with_log(cluster: &Rc<Cluster>, own: Member) -> Result<Infallible, 
             Err(LogDiverged) => {
                 tracing::warn!("{LogDiverged}");
                 cluster.forget_log();
-                quorum::set_aside(cluster.runtime.disk(), &cluster.config.directory).await?;
+                quorum::quarantine(cluster.runtime.disk(), &cluster.config.directory).await?;
                 return Err(ControllerError::MustRestart);
             }
             other => other?,

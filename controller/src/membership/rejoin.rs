@@ -43,7 +43,7 @@ pub async fn with_new_log(
         _ => own.with_new_log(runtime.random()),
     };
     tracing::warn!("this controller copies the metadata from the others again: {problem}");
-    quorum::set_aside(runtime.disk(), directory).await?;
+    quorum::quarantine(runtime.disk(), directory).await?;
     Quorum::create(runtime, directory, &own, Vec::new()).await
 }
 

@@ -164,8 +164,8 @@ pub async fn read(
     Ok(Some((log, marked)))
 }
 
-/// Renames the log's directory, if it holds anything, in place of one that was set aside earlier.
-pub async fn set_aside(disk: &dyn Disk, directory: &Path) -> io::Result<()> {
+/// Renames the log's directory, if it holds anything, in place of one that was quarantined earlier.
+pub async fn quarantine(disk: &dyn Disk, directory: &Path) -> io::Result<()> {
     let is_absent = |error: &io::Error| error.kind() == io::ErrorKind::NotFound;
     match disk.list(directory).await {
         Ok(entries) if !entries.is_empty() => {}

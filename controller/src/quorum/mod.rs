@@ -18,7 +18,7 @@ use raft::{
 };
 use ringmill_core::{UniqueId, planted::Bug, runtime::Runtime};
 
-pub use self::log_file::set_aside;
+pub use self::log_file::quarantine;
 use self::{
     items::{Message, Owner},
     log_file::LogFile,

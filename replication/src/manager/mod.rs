@@ -197,8 +197,7 @@ impl ReplicaManager {
         }
         let (this, gone) = (self.clone(), Vec::from_iter(gone.into_keys()));
         self.context.runtime.spawn(Priority::Control, async move {
-            let own = (this.context.config.node_id, this.context.config.broker_epoch);
-            this.controller.report_lost(own, Loss::Access, gone).await
+            this.controller.report_lost(this.sender(), Loss::Access, gone).await
         });
     }
 

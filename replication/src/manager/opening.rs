@@ -230,8 +230,7 @@ impl ReplicaManager {
     }
 
     async fn report_lost(&self, id: PartitionId, loss: Loss) {
-        let own = (self.context.config.node_id, self.context.config.broker_epoch);
-        self.controller.report_lost(own, loss, vec![id]).await
+        self.controller.report_lost(self.sender(), loss, vec![id]).await
     }
 }
 

@@ -5,7 +5,7 @@
 //!
 //! 1. The replica stops fetching, so that no leader can count on what it has.
 //! 2. The controller takes it out of the ISR, if another replica stays in it, and starts an epoch.
-//! 3. Its directory is set aside, and it follows with an empty log.
+//! 3. Its directory is quarantined, and it follows with an empty log.
 //!
 //! Until the controller agrees nothing changes, and all that is intact is still served.
 

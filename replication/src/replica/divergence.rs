@@ -40,7 +40,7 @@ impl Replica {
     }
 
     /// Whether the records from `offset` on may have been committed, though the leader lacks them.
-    pub(super) fn must_set_aside(&self, offset: Offset) -> bool {
+    pub(super) fn must_quarantine(&self, offset: Offset) -> bool {
         let (log, image) = (self.log(), self.context.image.borrow());
         let doubted = image.recovery(self.id()).unverified_epoch.max(self.state().unclean_epoch);
         doubted > log.epoch_at(offset.max(log.start_offset()))

@@ -360,7 +360,7 @@ impl Replica {
     /// does.
     pub(crate) fn truncate(self: &Rc<Self>, offset: Offset) {
         self.set_role(Role::Truncating);
-        let sets_aside = self.must_set_aside(offset);
+        let quarantines = self.must_quarantine(offset);
         let (this, log) = (self.clone(), self.log());
         let (end, watermark) = (log.end_offset(), log.high_watermark().offset);
         if offset < watermark && log.first_offset() < watermark {
@@ -373,7 +373,7 @@ impl Replica {
         );
         self.context.runtime.spawn(Priority::Request, async move {
             let _turn = this.context.truncations.acquire(1).await;
-            match this.store.truncate_log(&log, &this.spec(), offset, sets_aside).await {
+            match this.store.truncate_log(&log, &this.spec(), offset, quarantines).await {
                 Ok(log) => {
                     log.reconfigure(this.log_config.get());
                     this.log.replace(log);
