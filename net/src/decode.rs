@@ -34,17 +34,14 @@ impl DecodeError {
 
 /// Decodes from the start of `bytes` and advances them, within [`REQUEST_LIMIT`].
 pub fn request<M: Decodable>(bytes: &mut Bytes, version: i16) -> Result<M, DecodeError> {
-    let mut guard = Guard::new(bytes, true);
-    loop {
-        let decoded = M::decode(&mut guard, version).map_err(|error| guard.explain(&error))?;
-        if !guard.clamped {
-            *bytes = guard.bytes;
-            return Ok(decoded);
-        }
+    // Every field takes a byte, so only a long request can exceed the limit.
+    if bytes.len() > REQUEST_LIMIT {
+        let mut guard = Guard::new(bytes);
+        M::decode(&mut guard, version).map_err(|error| guard.explain(&error))?;
         // A clamped count or length would have failed, so every clamped number was a plain value.
         // The second pass takes the same path, with the true values.
-        guard = Guard::new(bytes, false);
     }
+    response(bytes, version)
 }
 
 /// Decodes from the start of `bytes` and advances them. No count may exceed the bytes left.
@@ -54,24 +51,20 @@ pub fn response<M: Decodable>(bytes: &mut Bytes, version: i16) -> Result<M, Deco
 
 struct Guard {
     bytes: Bytes,
-    clamps: bool,
     fields_left: usize,
     /// The value so far and the next shift of the varint being read.
     varint: (u64, u32),
-    clamped: bool,
     over_limit: bool,
 }
 
 const REFUSED: TryGetError = TryGetError { requested: usize::MAX, available: 0 };
 
 impl Guard {
-    fn new(bytes: &Bytes, clamps: bool) -> Guard {
+    fn new(bytes: &Bytes) -> Guard {
         Guard {
             bytes: bytes.clone(),
-            clamps,
             fields_left: REQUEST_LIMIT,
             varint: (0, 0),
-            clamped: false,
             over_limit: false,
         }
     }
@@ -132,10 +125,7 @@ impl Buf for Guard {
     /// A count, a length or a plain value: there is no telling which.
     fn try_get_i32(&mut self) -> Result<i32, TryGetError> {
         self.spend_field()?;
-        let value = self.bytes.try_get_i32()?;
-        let clamped = if self.clamps { value.min(self.impossible() as i32) } else { value };
-        self.clamped |= clamped != value;
-        Ok(clamped)
+        Ok(self.bytes.try_get_i32()?.min(self.impossible() as i32))
     }
 
     /// A boolean, or a byte of a varint, which is always a count, a length or a tag.
@@ -197,7 +187,7 @@ mod tests {
     #[test]
     fn large_plain_values_come_through_in_every_version() {
         for version in 4..=18 {
-            let (message, mut encoded) = fetch(3, version);
+            let (message, mut encoded) = fetch(if version % 7 == 0 { 70_000 } else { 3 }, version);
             assert_eq!(request::<FetchRequest>(&mut encoded, version).unwrap(), message);
             assert!(encoded.is_empty());
         }
@@ -221,7 +211,7 @@ mod tests {
     }
 
     #[test]
-    fn damaged_requests_decode_as_without_the_guard_or_fail() {
+    fn a_damaged_request_that_passes_the_guard_decodes_without_it() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..50_000 {
             let version = rng.i16(4..=18);
@@ -231,8 +221,8 @@ mod tests {
                 bytes[index] = [0x7F, 0x80, 0xFF, rng.u8(..)][rng.usize(..4)];
             }
             let mut bytes = Bytes::from(bytes);
-            if let Ok(message) = request::<FetchRequest>(&mut bytes.clone(), version) {
-                assert_eq!(message, FetchRequest::decode(&mut bytes, version).unwrap());
+            if FetchRequest::decode(&mut Guard::new(&bytes), version).is_ok() {
+                assert!(FetchRequest::decode(&mut bytes, version).is_ok());
             }
         }
     }
