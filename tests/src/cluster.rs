@@ -141,11 +141,15 @@ impl Cluster {
     /// takes that time; a quick one stops them one by one, and the dedicated controllers last.
     #[track_caller]
     fn stop_all(&mut self) {
-        if sized(false, true) {
-            self.running.values().for_each(|process| process.signal(Signal::TERM));
-        } else {
+        if sized(true, false) {
             self.brokers().into_iter().for_each(|id| self.stop(id));
         }
+        self.stop_all_at_once();
+    }
+
+    #[track_caller]
+    pub fn stop_all_at_once(&mut self) {
+        self.running.values().for_each(|process| process.signal(Signal::TERM));
         std::mem::take(&mut self.running).values_mut().for_each(|it| it.stop_with(Signal::TERM));
     }
 

@@ -14,6 +14,16 @@ fn kills_pauses_and_lost_disks_lose_nothing() {
     }
 }
 
+#[test]
+fn nodes_that_stop_together_leave_equal_replicas() {
+    let mut cluster = Cluster::start(&Cluster::COMBINED, &[]);
+    let topic = cluster.create_topic(&[&[1, 2, 3]], &[]);
+    let views = cluster.until_in_sync(&topic);
+    assert_eq!(write(&mut cluster.connect(1), &topic, "a"), Ok(0));
+    cluster.stop_all_at_once();
+    cluster.assert_equal_after_shutdown(&topic, &views);
+}
+
 fn inject_faults_under_load(loads: usize, rounds: usize) {
     let (mut cluster, mut rng) =
         (Cluster::start(&Cluster::COMBINED, &[MIN_ISR_2[0], SHORT_SESSION]), seeded_rng());
