@@ -32,7 +32,7 @@ pub mod planner;
 mod quorum;
 mod requests;
 mod tagged;
-#[cfg(test)]
+#[cfg(all(test, debug_assertions))]
 mod tests;
 mod topic_names;
 

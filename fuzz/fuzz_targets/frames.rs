@@ -12,7 +12,7 @@ use ringmill_sim::simulation::{ClusterSpec, Role, World, workload::Policy};
 
 /// A start costs as much as many inputs. So a failure may need those before it to show again.
 const INPUTS_FOR_BROKER: u32 = 3000;
-const PATIENCE: Duration = Duration::from_millis(30);
+const TIMEOUT: Duration = Duration::from_millis(30);
 
 #[derive(Arbitrary, Debug)]
 enum Piece<'a> {
@@ -48,7 +48,7 @@ libfuzzer_sys::fuzz_target!(|pieces: Vec<Piece>| {
             while std::task::ready!(reader.poll_frame(cx, &*stream, &scratch)).is_ok() {}
             ().into()
         });
-        client.runtime.until(client.runtime.now() + PATIENCE, exchange).await;
+        client.runtime.until(client.runtime.now() + TIMEOUT, exchange).await;
     });
     sent.unwrap();
     match used < INPUTS_FOR_BROKER {

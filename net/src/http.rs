@@ -11,7 +11,7 @@ use futures_util::future::{Either, select, select_ok};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::{Method, StatusCode, Uri, client::conn::http1, header, http::uri::Authority};
 use hyper_util::rt::TokioIo;
-use ringmill_core::runtime::{Network, Runtime};
+use ringmill_core::runtime::{Network, Runtime, native};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -147,6 +147,7 @@ impl Endpoint {
         let (mut reply, outcome) = oneshot::channel();
         let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         thread::Builder::new().name("http-client".to_owned()).spawn(move || {
+            native::unpin_thread();
             let sending = Box::pin(endpoint.send(&addresses, &pems, request));
             if let Either::Left((outcome, _)) =
                 executor.block_on(select(sending, reply.cancellation()))

@@ -83,7 +83,7 @@ impl HighWatermarkCheckpoint {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, debug_assertions))]
 mod tests {
     use ringmill_core::{UniqueId, runtime::sim::Simulation};
 

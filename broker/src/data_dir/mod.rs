@@ -307,7 +307,7 @@ impl DirIdentity {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, debug_assertions))]
 mod tests {
     use ringmill_core::runtime::{
         Priority,

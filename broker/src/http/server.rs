@@ -9,6 +9,7 @@ use std::{
 
 use hyper::{Request, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
+use ringmill_core::runtime::native;
 use socket2::{Domain, Type};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -51,7 +52,10 @@ pub fn start(socket: Socket) -> io::Result<flume::Receiver<Query>> {
         TcpListener::from_std(socket)?
     };
     let (queries, received) = flume::bounded(MAX_CONNECTIONS);
-    let serve = move || runtime.block_on(accept_all(listener, Routes::new(queries).into()));
+    let serve = move || {
+        native::unpin_thread();
+        runtime.block_on(accept_all(listener, Routes::new(queries).into()))
+    };
     thread::Builder::new().name("http".to_owned()).spawn(serve)?;
     Ok(received)
 }

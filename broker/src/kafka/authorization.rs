@@ -16,7 +16,7 @@ pub type Authorized<'a, Response> = Result<Amendment<'a, Response>, Response>;
 /// Completes the handler's reply with the refusals, and hides what the client may not see.
 type Amendment<'a, Response> = Box<dyn FnOnce(&mut Response) + 'a>;
 
-/// The rule of an API that needs no right.
+/// The rule of an API that needs no permission.
 pub fn allow_anyone<'a, R: Request>(
     _: &mut R,
     _: &'a Access<'a>,
@@ -57,7 +57,7 @@ pub fn remove_denied<Item, Refusal>(
     refusals
 }
 
-/// A right to the cluster may stand in for one to each topic.
+/// A permission to the cluster may stand in for one to each topic.
 pub fn check_cluster_or_topic(
     access: &Access<'_>,
     for_all: Operation,
@@ -71,7 +71,7 @@ pub fn check_cluster_or_topic(
     }
 }
 
-/// Whoever may not describe the cluster is told of no right to it.
+/// Whoever may not describe the cluster is told of no permission to it.
 pub fn narrow_cluster_operations(access: &Access<'_>, operations: &mut i32) {
     match *operations == i32::MIN || access.may(Operation::Describe, Resource::Cluster) {
         true => access.narrow(operations, Resource::Cluster),

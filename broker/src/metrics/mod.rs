@@ -51,7 +51,7 @@ impl Scraper {
 }
 
 fn describe_node(out: &mut Exposition, shard: &Shard, is_ready: bool) {
-    let (node, backend) = (&shard.node, Backend::chosen().map_or("", Backend::name));
+    let (node, backend) = (&shard.node, Backend::slowest_in_use());
     let version = env!("CARGO_PKG_VERSION");
     let id = node.settings.node_id;
     out.put(&BUILD_INFO, &[("version", &version), ("backend", &backend), ("node_id", &id)], 1);

@@ -28,7 +28,7 @@ pub enum Port {
 struct Monitor {
     shard: Rc<Shard>,
     cluster: Rc<Cluster>,
-    progress: Rc<PhaseTracker>,
+    phases: Rc<PhaseTracker>,
     scraper: Mutex<Scraper>,
 }
 
@@ -45,9 +45,9 @@ impl Port {
     }
 
     /// Goes on until the process ends.
-    pub fn serve(self, shard: Rc<Shard>, cluster: Rc<Cluster>, progress: Rc<PhaseTracker>) {
+    pub fn serve(self, shard: Rc<Shard>, cluster: Rc<Cluster>, phases: Rc<PhaseTracker>) {
         let runtime = shard.runtime.clone();
-        let monitor = Rc::new(Monitor { shard, cluster, progress, scraper: Mutex::default() });
+        let monitor = Rc::new(Monitor { shard, cluster, phases, scraper: Mutex::default() });
         runtime.spawn(Priority::Request, async move {
             match self.start(&monitor.shard).await {
                 Ok(queries) => {
@@ -124,7 +124,7 @@ impl Monitor {
     fn why_not_ready(&self) -> Option<String> {
         let settings = &self.shard.node.settings;
         let is_fenced = self.shard.image_ref().active_epoch(settings.node_id).is_none();
-        match self.progress.phase() {
+        match self.phases.phase() {
             _ if let Some(stalled) = self.stalled_disk() => Some(stalled),
             Phase::Serving if self.shard.rejects_clients.get() => {
                 Some("waiting to see whether its disk stalls again".to_owned())

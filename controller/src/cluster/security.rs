@@ -16,7 +16,7 @@ pub struct ControllerSecurity {
     pub connector: Connector,
     pub authenticator: Option<Box<dyn Authenticator>>,
     /// They are created if the cluster has never had a user.
-    pub first_users: Vec<UserChange>,
+    pub initial_users: Vec<UserChange>,
 }
 
 pub trait Authenticator {

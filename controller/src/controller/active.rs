@@ -335,7 +335,7 @@ fn decide_on_image(
                 changes.into_iter().map(|change| quotas::change(it, change)).collect()
             }))
         }
-        Request::AddFirstUsers(users) => security::add_first_users(delta, users).into(),
+        Request::AddInitialUsers(users) => security::add_initial_users(delta, users).into(),
         Request::CreateAcls(acls) => {
             Reply::Each(acls.into_iter().map(|acl| security::create_acl(delta, acl)).collect())
         }

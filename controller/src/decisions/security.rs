@@ -44,7 +44,7 @@ pub fn change_user(delta: &mut MetadataDelta, change: UserChange) -> Result<(), 
 }
 
 /// Only once in a cluster's life, so that no restart brings back an old password.
-pub fn add_first_users(delta: &mut MetadataDelta, users: Vec<UserChange>) -> Result<(), Refusal> {
+pub fn add_initial_users(delta: &mut MetadataDelta, users: Vec<UserChange>) -> Result<(), Refusal> {
     match delta.users().have_begun() {
         true => Ok(()),
         false => users.into_iter().try_for_each(|user| change_user(delta, user)),
@@ -132,13 +132,13 @@ mod tests {
     #[test]
     fn a_snapshot_remembers_that_the_first_user_was_deleted() {
         let mut delta = MetadataDelta::on(&Image::default());
-        add_first_users(&mut delta, vec![ada()]).unwrap();
+        add_initial_users(&mut delta, vec![ada()]).unwrap();
         change_user(&mut delta, UserChange { removed: vec![2], added: Vec::new(), ..ada() })
             .unwrap();
         let mut restored = Image::default();
         restored.apply(1, &delta.snapshot()).unwrap();
         let mut delta = MetadataDelta::on(&restored);
-        add_first_users(&mut delta, vec![ada()]).unwrap();
+        add_initial_users(&mut delta, vec![ada()]).unwrap();
         assert_eq!(delta.users().iter().len(), 0);
     }
 

@@ -36,7 +36,7 @@ pub async fn run_member(cluster: &Rc<Cluster>, listener: Option<&dyn Listener>) 
             None => observer::follow(cluster).await,
         }
     };
-    let following = or(following, add_first_users(cluster).map(Ok));
+    let following = or(following, add_initial_users(cluster).map(Ok));
     let Err(error) = or(following, bootstrap::refuse_other_cluster(cluster)).await;
     error
 }
@@ -97,12 +97,12 @@ async fn run_with_log(cluster: &Rc<Cluster>, own: Member) -> Result<Infallible, 
     }
 }
 
-async fn add_first_users(cluster: &Rc<Cluster>) -> Infallible {
-    let users = &cluster.security.first_users;
+async fn add_initial_users(cluster: &Rc<Cluster>) -> Infallible {
+    let users = &cluster.security.initial_users;
     let is_ready = |image: &Arc<Image>| image.cluster_id() != UniqueId::NONE;
     while !users.is_empty() && !cluster.image.until(is_ready).await.users().have_begun() {
         ControllerChannel::new(cluster, Duration::ZERO)
-            .ask(&Request::AddFirstUsers(users.clone()))
+            .ask(&Request::AddInitialUsers(users.clone()))
             .await;
         cluster.runtime.sleep(FIRST_USERS_RETRY).await;
     }

@@ -68,7 +68,7 @@ tagged_enum! {
         (40, 1) => CompareClocks(ClockReading),
 
         (50, 1) => ChangeUsers(Vec<UserChange>),
-        (51, 1) => AddFirstUsers(Vec<UserChange>),
+        (51, 1) => AddInitialUsers(Vec<UserChange>),
         (52, 1) => CreateAcls(Vec<Acl>),
         (53, 1) => DeleteAcls(Vec<AclFilter>),
         (54, 1) => ChangeQuotas((Vec<QuotaChange>, bool)),

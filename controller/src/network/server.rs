@@ -49,7 +49,7 @@ pub async fn accept_all(cluster: &Rc<Cluster>, listener: &dyn Listener) -> Infal
 async fn serve(cluster: &Rc<Cluster>, stream: DetachedStream) -> Result<Infallible, PeerError> {
     let socket = cluster.network.adopt(stream)?;
     // Until the log is read, the first users would seem to be the only ones there have ever been.
-    while !cluster.security.first_users.is_empty()
+    while !cluster.security.initial_users.is_empty()
         && *cluster.status.bootstrap.borrow() == BootstrapState::Unknown
     {
         cluster.runtime.sleep(ACCEPT_RETRY).await;

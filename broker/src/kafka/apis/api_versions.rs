@@ -18,7 +18,7 @@ inventory::submit! {
     Api::called_directly(ApiKey::ApiVersions, 0..=4)
 }
 
-/// It needs no right and no authentication, and is how a client finds out what to speak, so it is
+/// It needs no permission and no authentication, and is how a client finds out what to speak, so it is
 /// answered in any version.
 pub fn answer(header: Header, body: Reader) -> Result<Reply, RequestError> {
     let own = Api::of(header);

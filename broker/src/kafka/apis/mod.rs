@@ -15,7 +15,7 @@
 //!    `validate` may stand before `authorize`, to reject a request as malformed, and
 //!    `options: [long_poll, reads_client_id]` at the end; see [`Api`](super::api::Api).
 //! 2. `authorize`, the ACL rule, built from the parts in [`authorization`](super::authorization).
-//!    There is no default: an API that needs no right says `allow_anyone`. The rule is skipped for
+//!    There is no default: an API that needs no permission says `allow_anyone`. The rule is skipped for
 //!    a client that may do anything, so it must check nothing but rights.
 //! 3. `handle`, an `async fn(&Context, Request) -> Response`, with the narrowest
 //!    [`context`](super::context) that will do. In a `ClusterContext`, `version` is the request's,
@@ -79,7 +79,7 @@ mod remove_raft_voter;
 mod sasl_authenticate;
 mod sasl_handshake;
 mod sync_group;
-#[cfg(test)]
+#[cfg(all(test, debug_assertions))]
 mod tests;
 mod txn_offset_commit;
 mod unregister_broker;

@@ -27,7 +27,7 @@ pub fn controller_security(shard: &Rc<Shard>) -> ControllerSecurity {
     ControllerSecurity {
         connector: security.to_controllers.clone(),
         authenticator: listener.map(|it| Box::new(authenticator(&it.name)) as _),
-        first_users: security.first_users.clone(),
+        initial_users: security.initial_users.clone(),
     }
 }
 

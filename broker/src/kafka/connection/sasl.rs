@@ -179,8 +179,10 @@ impl SaslServer<'_> {
 
     fn verifier(&self, hash: Hash, user: &str) -> Verifier {
         let (image, security) = ((self.image)(), Security::of(self.shard));
-        let first =
-            security.first_users.iter().filter(|it| it.name == user && !image.users().have_begun());
+        let first = security
+            .initial_users
+            .iter()
+            .filter(|it| it.name == user && !image.users().have_begun());
         let mut credentials =
             image.users().credentials(user).iter().chain(first.flat_map(|it| &it.added));
         match credentials.find(|it| it.mechanism == hash as i8) {

@@ -43,7 +43,7 @@ pub enum Resource<'a> {
     TransactionalId(&'a str),
 }
 
-/// The rights of one restricted principal.
+/// The permissions of one restricted principal.
 pub struct Access<'a> {
     pub settings: &'a Settings,
     pub image: &'a Image,
@@ -84,7 +84,7 @@ impl Identity {
         access.check(operation, resource).inspect_err(|_| self.log_denial(&shard.runtime, &access))
     }
 
-    /// Passes on what the routes have `found` for a topic. Without the right, a client does not
+    /// Passes on what the routes have `found` for a topic. Without the permission, a client does not
     /// even learn whether there is a topic of that name.
     pub fn authorize_topic<'a>(
         &mut self,

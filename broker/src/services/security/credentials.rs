@@ -24,7 +24,7 @@ pub struct Security {
     secured: BTreeMap<String, SecuredListener>,
     pub to_brokers: Connector,
     pub to_controllers: Connector,
-    pub first_users: Vec<UserChange>,
+    pub initial_users: Vec<UserChange>,
 }
 
 pub struct SecuredListener {
@@ -57,7 +57,7 @@ impl Security {
             secured,
             to_brokers: Connector::load(disk, settings.to_brokers.clone()).await?,
             to_controllers: Connector::load(disk, settings.to_controllers.clone()).await?,
-            first_users: settings
+            initial_users: settings
                 .initial_users
                 .iter()
                 .map(|it| it.to_change(&shard.runtime))

@@ -20,7 +20,7 @@ use crate::runtime::BLOCK_BYTES;
 /// A shard keeps this much for its next reads and writes.
 const POOLED_BYTES: usize = 8 << 20;
 /// A buffer leaves the pool when this many transfers have done without it.
-const PATIENCE: u64 = 256;
+const MAX_IDLE_TRANSFERS: u64 = 256;
 /// Further buffers that come back before the next transfer are freed.
 const RETURNED_BUFFERS: usize = 8;
 
@@ -131,7 +131,9 @@ impl Buffers {
         pool.push((buffer, self.recycled.get()));
         let mut pooled: usize = pool.iter().map(|(buffer, _)| buffer.capacity).sum();
         while pooled > POOLED_BYTES
-            || pool.first().is_some_and(|(_, since)| since + PATIENCE < self.recycled.get())
+            || pool
+                .first()
+                .is_some_and(|(_, since)| since + MAX_IDLE_TRANSFERS < self.recycled.get())
         {
             pooled -= pool.remove(0).0.capacity;
         }

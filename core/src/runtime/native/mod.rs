@@ -33,6 +33,8 @@ pub const BACKEND_VARIABLE: &str = "RINGMILL_BACKEND";
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 static BACKEND: LazyLock<Result<Backend, String>> = LazyLock::new(choose);
+/// Done once an executor has had to do without the ring that was chosen.
+static FALLBACK: Once = Once::new();
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Backend {
@@ -47,6 +49,14 @@ impl Backend {
     /// The one that all executors of this process use.
     pub fn chosen() -> io::Result<&'static Backend> {
         BACKEND.as_ref().map_err(|problem| io::Error::other(problem.clone()))
+    }
+
+    /// For the metrics: "epoll" if any executor runs on it.
+    pub fn slowest_in_use() -> &'static str {
+        match FALLBACK.is_completed() {
+            true => "epoll",
+            false => Backend::chosen().map_or("", Backend::name),
+        }
     }
 
     pub fn name(&self) -> &'static str {
@@ -65,12 +75,11 @@ impl Backend {
     /// What an executor takes instead if it cannot have a ring: some kernels count each ring as
     /// locked memory, so the limit may allow the first and not all.
     fn after(&self, error: io::Error) -> io::Result<Backend> {
-        static NOTICE: Once = Once::new();
         if error.kind() != io::ErrorKind::OutOfMemory || wanted() == "io_uring" {
             return Err(error);
         }
         let epoll = Backend::Epoll { obstacle: Some(ring::explain(&error)) };
-        NOTICE
+        FALLBACK
             .call_once(|| tracing::warn!("some shards are {}", epoll.notice().unwrap_or_default()));
         Ok(epoll)
     }
@@ -96,6 +105,13 @@ fn choose() -> Result<Backend, String> {
 pub fn allowed_cpus() -> io::Result<Vec<usize>> {
     let mask = rustix::thread::sched_getaffinity(None)?;
     Ok((0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| mask.is_set(cpu)).collect())
+}
+
+/// Lets a thread that a shard has started run on every CPU of the process, not only on that shard's.
+pub fn unpin_thread() {
+    let of_process = rustix::thread::sched_getaffinity(Some(rustix::process::getpid()));
+    // It only stays where it is.
+    _ = of_process.and_then(|mask| rustix::thread::sched_setaffinity(None, &mask));
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -145,4 +161,17 @@ pub fn random() -> u64 {
     rustix::rand::getrandom(&mut bytes, rustix::rand::GetRandomFlags::empty())
         .expect("getrandom cannot fail for eight bytes");
     u64::from_le_bytes(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_lack_of_memory_makes_an_executor_fall_back_to_epoll() {
+        assert!(Backend::Uring.after(io::ErrorKind::PermissionDenied.into()).is_err());
+        let fallback = Backend::Uring.after(io::ErrorKind::OutOfMemory.into());
+        assert!(fallback.unwrap().notice().unwrap().contains("locked memory"));
+        assert_eq!(Backend::slowest_in_use(), "epoll");
+    }
 }

@@ -35,7 +35,7 @@ struct FetchParams {
     min_bytes: usize,
     max_wait: Duration,
     read: ReadParams,
-    /// It claims so without the right, or in a version that no follower of ours sends.
+    /// It claims so without the permission, or in a version that no follower of ours sends.
     is_from_replica: bool,
 }
 
