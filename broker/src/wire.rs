@@ -7,8 +7,8 @@ use ringmill_controller::{Refusal, check_topic_name};
 use ringmill_core::BrokerId;
 
 /// The types of resource that have settings.
-pub const TOPIC: i8 = 2;
-pub const BROKER: i8 = 4;
+pub const TOPIC_RESOURCE: i8 = 2;
+pub const BROKER_RESOURCE: i8 = 4;
 
 /// With no authorizer, everything is allowed. One bit for each ACL operation on a topic: read,
 /// write, create, delete, alter, describe, describe configs and alter configs.

@@ -6,7 +6,7 @@ use crate::table::{
 };
 
 const HEAD: &str = "\
-<!-- Generated from config/src/table/. To update: UPDATE_EXPECT=1 cargo test -p ringmill-config reference -->
+<!-- Generated from config/src/table/. To update: UPDATE_EXPECT=1 cargo test --workspace --lib reference -->
 
 # Settings
 

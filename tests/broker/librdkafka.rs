@@ -9,7 +9,7 @@ use rdkafka::{
     producer::{BaseProducer, BaseRecord, Producer},
 };
 use ringmill_core::batch::{Batch, Codec};
-use ringmill_tests::{Subject, WAIT_TIMEOUT, batches::Stored, now_ms, wait_for};
+use ringmill_tests::{BrokerUnderTest, WAIT_TIMEOUT, batches::Stored, now_ms, wait_for};
 
 /// Two on each shard.
 const PARTITIONS: i32 = 4;
@@ -58,7 +58,7 @@ fn received(message: &BorrowedMessage<'_>) -> Stored {
 }
 
 fn round_trip(codec: Codec) {
-    let (broker, mut client) = Subject::start();
+    let (broker, mut client) = BrokerUnderTest::start();
     let (topic, start_ms) = (client.create_topic(PARTITIONS), now_ms());
     let log = |partition| (0..RECORDS).map(|at| record(partition, at, start_ms)).collect();
     let logs: Vec<Vec<Stored>> = (0..PARTITIONS).map(log).collect();

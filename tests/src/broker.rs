@@ -133,20 +133,21 @@ impl Broker {
 }
 
 /// The broker of a test that must hold for Apache Kafka too.
-pub struct Subject {
+pub struct BrokerUnderTest {
     pub address: SocketAddr,
     _own: Option<Broker>,
 }
 
-impl Subject {
-    pub fn start() -> (Subject, Client) {
+impl BrokerUnderTest {
+    pub fn start() -> (BrokerUnderTest, Client) {
         let subject = match env::var("RINGMILL_KAFKA_PORT") {
-            Ok(port) => {
-                Subject { address: (Ipv4Addr::LOCALHOST, port.parse().unwrap()).into(), _own: None }
-            }
+            Ok(port) => BrokerUnderTest {
+                address: (Ipv4Addr::LOCALHOST, port.parse().unwrap()).into(),
+                _own: None,
+            },
             Err(_) => {
                 let broker = Setup::new().start();
-                Subject { address: broker.address, _own: Some(broker) }
+                BrokerUnderTest { address: broker.address, _own: Some(broker) }
             }
         };
         let client = subject.connect();

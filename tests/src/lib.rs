@@ -19,7 +19,7 @@ pub mod transactions;
 mod wait;
 
 pub use binary::{binary, scratch_dir};
-pub use broker::{Broker, Setup, Subject, accept_loss, against_kafka};
+pub use broker::{Broker, BrokerUnderTest, Setup, accept_loss, against_kafka};
 pub use client::{Client, decode_response, frame, outcome, raw_frame};
 pub use cluster::Cluster;
 pub use files::{restore, snapshot};

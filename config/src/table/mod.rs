@@ -6,7 +6,7 @@
 //!    name, range and default. If [`unsupported`] lists the name, remove it there.
 //! 2. Read it with `values.get(THE_CONSTANT)` into a field of the group that it belongs to, such as
 //!    `NetworkSettings`. A dynamic one is read after `Settings::with_dynamic`.
-//! 3. Run `UPDATE_EXPECT=1 cargo test -p ringmill-config reference` to write the reference anew.
+//! 3. Run `UPDATE_EXPECT=1 cargo test --workspace --lib reference` to write the reference anew.
 //!
 //! An entry does not compile if its range does not fit its type, or if the type needs a default
 //! and there is none.

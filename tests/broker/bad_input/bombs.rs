@@ -8,13 +8,13 @@ use ringmill_tests::{
     requests::{PRODUCE, appended},
 };
 
-use super::Capped;
+use super::LimitedBroker;
 
 const LZ4_HEADER_BYTES: usize = 7;
 const LZ4_END_MARK_BYTES: usize = 4;
 
-fn start() -> (Capped, Topic) {
-    let mut capped = Capped::start();
+fn start() -> (LimitedBroker, Topic) {
+    let mut capped = LimitedBroker::start();
     let topic = capped.bystander.create_topic_with(2, &[("max.message.bytes", "100000000")]);
     (capped, topic)
 }

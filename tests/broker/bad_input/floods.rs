@@ -22,7 +22,7 @@ use ringmill_tests::{
     wait_until,
 };
 
-use super::Capped;
+use super::LimitedBroker;
 
 const IN_FLIGHT: usize = 100;
 
@@ -76,7 +76,7 @@ fn heartbeat(topic: &Topic, group: GroupId, member: usize) -> ConsumerGroupHeart
         .with_topic_partitions(Some(vec![]))
 }
 
-impl Capped {
+impl LimitedBroker {
     fn flood_with_producers(&mut self) {
         let topic = &self.topic;
         let resident = self.bystander.init_producer();
@@ -200,7 +200,7 @@ fn floods_are_cut_off_and_others_go_on() {
         .set("offsets.topic.num.partitions", 1)
         .set("transaction.state.log.num.partitions", 1)
         .set("group.consumer.session.timeout.ms", 1_800_000);
-    let mut capped = Capped::start_with(setup);
+    let mut capped = LimitedBroker::start_with(setup);
     let partitions = sized(50, 200);
     let wide = capped.bystander.create_topic(partitions);
     capped.flood_with_producers();

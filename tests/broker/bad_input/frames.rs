@@ -18,7 +18,7 @@ use ringmill_tests::{
     samples, seeded_rng, sized, wait_until,
 };
 
-use super::Capped;
+use super::LimitedBroker;
 
 /// A request whose body is `before`, an array, and `after`.
 struct ArrayRequest {
@@ -77,7 +77,7 @@ impl ArrayRequest {
 
 #[test]
 fn impossible_lengths_and_other_protocols_close_the_connection() {
-    let mut capped = Capped::start();
+    let mut capped = LimitedBroker::start();
     for length in [-1, i32::MIN, 0, (100 << 20) + 1, i32::MAX] {
         capped.assert_closes(&length.to_be_bytes());
     }
@@ -88,7 +88,7 @@ fn impossible_lengths_and_other_protocols_close_the_connection() {
 
 #[test]
 fn garbage_closes_the_connection() {
-    let (mut capped, mut rng) = (Capped::start(), seeded_rng());
+    let (mut capped, mut rng) = (LimitedBroker::start(), seeded_rng());
     for length in (1..40).chain([8191, 8192, 65_536, 3 << 20]) {
         let mut garbage = vec![0; length];
         rng.fill(&mut garbage);
@@ -100,7 +100,7 @@ fn garbage_closes_the_connection() {
 
 #[test]
 fn a_request_cut_short_inside_a_whole_frame_closes_the_connection() {
-    let mut capped = Capped::start();
+    let mut capped = LimitedBroker::start();
     let topic = capped.bystander.create_topic(2);
     let mut samples = samples::all(&mut capped.bystander, &topic);
     // Each API's oldest and newest versions cover both encodings.
@@ -120,7 +120,7 @@ fn a_request_cut_short_inside_a_whole_frame_closes_the_connection() {
 
 #[test]
 fn a_client_that_leaves_in_mid_frame_stores_and_leaks_nothing() {
-    let mut capped = Capped::start();
+    let mut capped = LimitedBroker::start();
     let topic = capped.bystander.create_topic(1);
     let descriptors = capped.broker.process.proc_dir().join("fd");
     let open_sockets = || {
@@ -147,7 +147,7 @@ fn a_client_that_leaves_in_mid_frame_stores_and_leaks_nothing() {
 
 #[test]
 fn absurd_array_counts_close_the_connection() {
-    let mut capped = Capped::start();
+    let mut capped = LimitedBroker::start();
     for request in ArrayRequest::all() {
         let mut client = capped.broker.connect();
         client.write(&request.encode(1, 1));
@@ -161,7 +161,7 @@ fn absurd_array_counts_close_the_connection() {
 
 #[test]
 fn millions_of_tiny_entries_close_the_connection() {
-    let mut capped = Capped::start();
+    let mut capped = LimitedBroker::start();
     for request in ArrayRequest::all() {
         let count = sized(20_000_000, 100_000_000) / request.entry.len();
         capped.assert_closes(&request.encode(count as u32, count));
@@ -171,7 +171,7 @@ fn millions_of_tiny_entries_close_the_connection() {
 
 #[test]
 fn the_most_entries_that_are_accepted_fit_in_memory() {
-    let mut capped = Capped::start();
+    let mut capped = LimitedBroker::start();
     for request in ArrayRequest::all().into_iter().step_by(sized(4, 1)) {
         let is_answered = |count: &usize| {
             let mut client = capped.broker.connect();
@@ -185,7 +185,7 @@ fn the_most_entries_that_are_accepted_fit_in_memory() {
 
 #[test]
 fn a_name_that_no_topic_can_have_is_not_repeated_for_each_partition() {
-    let mut capped = Capped::start();
+    let mut capped = LimitedBroker::start();
     let named = |bytes| Topic { name: TopicName("n".repeat(bytes).into()), ..Topic::unknown() };
     let reply = capped.bystander.call(BY_NAME, &named(249).produce([(0, plain(["v"]))]));
     assert_eq!(appended(&reply), [Err(ResponseError::UnknownTopicOrPartition)]);

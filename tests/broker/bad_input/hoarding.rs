@@ -13,7 +13,7 @@ use ringmill_tests::{
     requests::{FETCH, LATEST, LIST_OFFSETS, PRODUCE, appended, fetched},
 };
 
-use super::Capped;
+use super::LimitedBroker;
 
 /// Sends `chunk` up to `times` over. Tells whether the broker stopped reading, or hung up, first.
 fn is_pushed_back(client: &mut Client, chunk: &[u8], times: usize, patience: Duration) -> bool {
@@ -24,7 +24,7 @@ fn is_pushed_back(client: &mut Client, chunk: &[u8], times: usize, patience: Dur
 
 #[test]
 fn half_sent_large_frames_leave_room_for_others() {
-    let mut capped = Capped::start();
+    let mut capped = LimitedBroker::start();
     let megabyte = vec![0; 1 << 20];
     // If it were all read, it would be twice the broker's memory.
     let hoard = |_| {
@@ -41,7 +41,7 @@ fn half_sent_large_frames_leave_room_for_others() {
 
 #[test]
 fn a_client_that_never_reads_is_no_longer_read() {
-    let mut capped = Capped::start();
+    let mut capped = LimitedBroker::start();
     let wide = capped.bystander.create_topic(20);
     let requests = [
         frame(12, 1, &MetadataRequest::default().with_topics(None)),
@@ -62,7 +62,7 @@ fn a_request_that_waits_behind_an_unread_reply_gives_up_its_memory() {
     let setup = (Setup::new().set("ringmill.shards", 1))
         .set("socket.request.max.bytes", 2 << 20)
         .set("queued.max.request.bytes", 2 << 20);
-    let mut capped = Capped::start_with(setup);
+    let mut capped = LimitedBroker::start_with(setup);
     let (mut hoarder, topic) = (capped.broker.connect(), &capped.topic);
     // This reply overfills the socket, and comes only after a commit.
     let unknown = (2..240_000).map(|partition| (partition, vec![]));
@@ -76,7 +76,7 @@ fn a_request_that_waits_behind_an_unread_reply_gives_up_its_memory() {
 #[test]
 fn unread_fetch_replies_do_not_add_up() {
     const BATCHES: u64 = 45;
-    let mut capped = Capped::start_with(Setup::new().set("ringmill.cache.bytes", 8 << 20));
+    let mut capped = LimitedBroker::start_with(Setup::new().set("ringmill.cache.bytes", 8 << 20));
     let topic = capped.bystander.create_topic(1);
     for number in 0..BATCHES {
         capped.bystander.produce(&topic, 0, plain([noise(number, 1_000_000)])).unwrap();

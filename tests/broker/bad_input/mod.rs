@@ -12,25 +12,25 @@ use ringmill_tests::{
 };
 
 /// A broker with a well-behaved client that must not suffer.
-struct Capped {
+struct LimitedBroker {
     broker: Broker,
     bystander: Client,
     topic: Topic,
 }
 
-impl Capped {
-    fn start() -> Capped {
-        Capped::start_with(Setup::new())
+impl LimitedBroker {
+    fn start() -> LimitedBroker {
+        LimitedBroker::start_with(Setup::new())
     }
 
     /// The cap is `RLIMIT_DATA`, which counts writable private memory, touched or not, so even a
     /// huge allocation that is never used aborts the broker. `RLIMIT_AS` would also count code and
     /// the address space that allocators reserve for each thread, which is no memory at all.
-    fn start_with(setup: Setup) -> Capped {
+    fn start_with(setup: Setup) -> LimitedBroker {
         let broker = setup.ulimit("-d", 1 << 20).start();
         let mut bystander = broker.connect();
         let topic = bystander.create_topic(2);
-        Capped { broker, bystander, topic }
+        LimitedBroker { broker, bystander, topic }
     }
 
     /// On an old connection and on a new one, and on both shards.

@@ -8,7 +8,7 @@ use ringmill_tests::{
     frame, now_ms, samples, seeded_rng, sized,
 };
 
-use super::Capped;
+use super::LimitedBroker;
 
 /// A frame's length, API key, version and correlation id.
 const FIXED_BYTES: usize = 12;
@@ -43,7 +43,7 @@ fn mutate(rng: &mut fastrand::Rng, bytes: &mut [u8], start: usize) {
 #[test]
 fn a_mutated_request_is_answered_or_closes_its_connection() {
     // Without a limit, a mutation can validly ask for very many partitions.
-    let mut capped = Capped::start_with(Setup::new().set("ringmill.max.partitions", 160));
+    let mut capped = LimitedBroker::start_with(Setup::new().set("ringmill.max.partitions", 160));
     let topic = capped.bystander.create_topic(2);
     capped.bystander.produce(&topic, 0, plain(["v"])).unwrap();
     let sentinel = frame(0, SENTINEL_ID, &ApiVersionsRequest::default());
@@ -81,7 +81,7 @@ fn a_mutated_request_is_answered_or_closes_its_connection() {
 #[test]
 fn a_mutated_batch_with_a_good_crc_is_refused_or_stays_readable() {
     let setup = Setup::new();
-    let mut capped = Capped::start_with(setup.clone());
+    let mut capped = LimitedBroker::start_with(setup.clone());
     let (topic, mut rng) = (capped.bystander.create_topic(1), seeded_rng());
     let mut refused = 0;
     for codec in Codec::ALL {

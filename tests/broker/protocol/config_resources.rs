@@ -7,7 +7,7 @@ use kafka_protocol::{
         describe_configs_request::DescribeConfigsResource,
     },
 };
-use ringmill_tests::{Client, Subject, against_kafka, outcome, wait_until};
+use ringmill_tests::{BrokerUnderTest, Client, against_kafka, outcome, wait_until};
 
 const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
@@ -27,7 +27,7 @@ pub fn list(client: &mut Client, types: &[i8]) -> Result<Vec<(i8, String)>, Resp
 
 #[test]
 fn only_the_named_types_are_listed_and_each_resource_once() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     let as_listed = (TOPIC, topic.name.to_string());
     let id = client.call(12, &MetadataRequest::default()).brokers[0].node_id.0;
@@ -45,7 +45,7 @@ fn only_the_named_types_are_listed_and_each_resource_once() {
 
 #[test]
 fn no_type_means_all_types_and_each_resource_can_be_described() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     client.await_group(&topic);
     let mut listed = list(&mut client, &[]).unwrap();
@@ -65,7 +65,7 @@ fn no_type_means_all_types_and_each_resource_can_be_described() {
 
 #[test]
 fn a_type_without_resources_is_no_error() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     client.create_topic(1);
     assert_eq!(list(&mut client, &[GROUP, CLIENT_METRICS]), Ok(vec![]));
     let loggers = list(&mut client, &[BROKER_LOGGER]).unwrap();
@@ -77,7 +77,7 @@ fn a_type_without_resources_is_no_error() {
 
 #[test]
 fn one_unknown_type_fails_the_request() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     for unknown in [-1, 0, 1, TOPIC | BROKER, 64] {
         assert_eq!(list(&mut client, &[BROKER, unknown]), Err(UnsupportedVersion), "{unknown}");
     }

@@ -5,7 +5,7 @@ use kafka_protocol::{
     messages::{ApiKey, ApiVersionsRequest, FetchRequest, MetadataRequest, ProduceRequest},
 };
 use ringmill_tests::{
-    Subject, against_kafka,
+    BrokerUnderTest, against_kafka,
     batches::plain,
     decode_response, frame, outcome, raw_frame,
     requests::{FETCH, LATEST, LIST_OFFSETS, PRODUCE, appended, fetched},
@@ -14,7 +14,7 @@ use ringmill_tests::{
 
 #[test]
 fn the_advertised_versions_are_the_sampled_ones() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let advertised = client.call(0, &ApiVersionsRequest::default()).api_keys;
     for (key, versions) in SERVED {
         let api = advertised.iter().find(|api| api.api_key == key as i16).unwrap();
@@ -28,7 +28,7 @@ fn the_advertised_versions_are_the_sampled_ones() {
 
 #[test]
 fn every_version_of_every_api_is_answered() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     client.produce(&topic, 0, plain(["v"])).unwrap();
     client.init_producer();
@@ -41,7 +41,7 @@ fn every_version_of_every_api_is_answered() {
 
 #[test]
 fn api_versions_from_the_future_is_refused_in_version_0() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     client.write(&raw_frame::<ApiVersionsRequest>(99, 7, b"a body of an unknown layout"));
     let reply = decode_response::<ApiVersionsRequest>(client.read_frame().unwrap(), 0, 7);
     assert_eq!(outcome(reply.error_code, ()), Err(UnsupportedVersion));
@@ -53,7 +53,7 @@ fn api_versions_from_the_future_is_refused_in_version_0() {
 
 #[test]
 fn a_malformed_software_name_is_refused() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let mut introduce = |name: &'static str, version: &'static str| {
         let request = ApiVersionsRequest::default()
             .with_client_software_name(name.into())
@@ -69,7 +69,7 @@ fn a_malformed_software_name_is_refused() {
 
 #[test]
 fn other_unknown_apis_and_versions_close_the_connection() {
-    let (broker, _) = Subject::start();
+    let (broker, _) = BrokerUnderTest::start();
     let mut unknown_key = frame(0, 1, &ApiVersionsRequest::default());
     unknown_key[4..6].copy_from_slice(&9999i16.to_be_bytes());
     let frames = [
@@ -88,7 +88,7 @@ fn other_unknown_apis_and_versions_close_the_connection() {
 
 #[test]
 fn a_client_id_may_be_null_or_empty() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     for length in [-1i16, 0] {
         client
             .write(&[&[0, 0, 0, 10, 0, 18, 0, 0, 0, 0, 0, 7][..], &length.to_be_bytes()].concat());
@@ -99,7 +99,7 @@ fn a_client_id_may_be_null_or_empty() {
 
 #[test]
 fn unknown_tagged_fields_are_skipped() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     let mut request = topic.produce([(0, plain(["v"]))]);
     request.unknown_tagged_fields.insert(90, "request".into());
@@ -112,7 +112,7 @@ fn unknown_tagged_fields_are_skipped() {
 
 #[test]
 fn a_request_may_arrive_a_byte_at_a_time() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     let frame = frame(PRODUCE, 7, &topic.produce([(0, plain(["v"]))]));
     for (index, byte) in frame.iter().enumerate() {
@@ -127,7 +127,7 @@ fn a_request_may_arrive_a_byte_at_a_time() {
 
 #[test]
 fn pipelined_requests_of_mixed_apis_take_effect_in_order() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     let send = |round: i64| {
         let (partition, offset) = ((round % 2) as i32, round / 2);

@@ -2,7 +2,7 @@
 
 use kafka_protocol::{ResponseError::*, messages::FetchRequest};
 use ringmill_tests::{
-    Subject,
+    BrokerUnderTest,
     batches::{plain, sequenced},
     requests::{BY_NAME, FETCH, PRODUCE, appended, fetched},
     wait_until,
@@ -12,7 +12,7 @@ use super::sessions::Session;
 
 #[test]
 fn deletion_wakes_a_waiting_fetch() {
-    let (broker, mut admin) = Subject::start();
+    let (broker, mut admin) = BrokerUnderTest::start();
     for (version, partition) in [(BY_NAME, 0), (BY_NAME, 1), (FETCH, 0), (FETCH, 1)] {
         let (topic, mut consumer) = (admin.create_topic(2), broker.connect());
         let parked = consumer.send(version, &topic.long_poll([(partition, 0)]));
@@ -27,7 +27,7 @@ fn deletion_wakes_a_waiting_fetch() {
 
 #[test]
 fn produces_that_race_a_deletion_are_all_answered() {
-    let (broker, mut admin) = Subject::start();
+    let (broker, mut admin) = BrokerUnderTest::start();
     let (topic, mut producer) = (admin.create_topic(2), broker.connect());
     let request = topic.produce([(0, plain(["v"])), (1, plain(["v"]))]);
     let mut sent: Vec<_> = (0..100).map(|_| producer.send(PRODUCE, &request)).collect();
@@ -48,7 +48,7 @@ fn produces_that_race_a_deletion_are_all_answered() {
 
 #[test]
 fn a_topic_created_again_shares_only_its_name() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (old, producer) = (client.create_topic(2), client.init_producer());
     for partition in 0..2 {
         client.produce(&old, partition, plain(["old"])).unwrap();
@@ -69,7 +69,7 @@ fn a_topic_created_again_shares_only_its_name() {
 
 #[test]
 fn a_session_follows_a_name_to_the_new_topic_but_not_an_id() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let old = client.create_topic(1);
     let mut by_name = Session::open(&mut client, BY_NAME, &old, 1);
     let mut by_id = Session::open(&mut client, FETCH, &old, 1);

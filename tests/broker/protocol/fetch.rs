@@ -3,7 +3,7 @@
 use kafka_protocol::{ResponseError::*, messages::FetchRequest};
 use ringmill_core::batch::{Batch, Codec};
 use ringmill_tests::{
-    Client, Subject, Topic,
+    BrokerUnderTest, Client, Topic,
     batches::{building, noise, plain},
     requests::{BY_NAME, FETCH, fetched},
 };
@@ -32,7 +32,7 @@ fn counts(client: &mut Client, request: FetchRequest) -> Vec<(i32, usize)> {
 
 #[test]
 fn a_read_starts_with_the_whole_batch_that_holds_the_offset() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     for _ in 0..3 {
         client.produce(&topic, 0, plain(["a", "b", "c"])).unwrap();
@@ -45,7 +45,7 @@ fn a_read_starts_with_the_whole_batch_that_holds_the_offset() {
 
 #[test]
 fn a_reply_gives_the_log_bounds_at_both_isolation_levels() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, _) = filled(&mut client);
     for (version, level) in [(5, 0), (5, 1), (BY_NAME, 0), (FETCH, 0), (FETCH, 1)] {
         let reply = client.call(version, &topic.fetch([(1, 1)]).with_isolation_level(level));
@@ -67,7 +67,7 @@ fn a_reply_gives_the_log_bounds_at_both_isolation_levels() {
 
 #[test]
 fn a_partition_returns_what_fits_its_limit() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, size) = filled(&mut client);
     for (limit, count) in [(size, 1), (2 * size - 1, 1), (2 * size, 2), (i32::MAX, 3)] {
         let request = with_partition_limit(topic.fetch([(0, 0), (1, 0)]), limit);
@@ -77,7 +77,7 @@ fn a_partition_returns_what_fits_its_limit() {
 
 #[test]
 fn the_byte_budget_is_spent_in_the_order_of_the_request() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, size) = filled(&mut client);
     for order in [[0, 1, 2, 3], [3, 0, 1, 2], [2, 0, 3, 1]] {
         let request = topic.fetch(order.map(|index| (index, 0))).with_max_bytes(7 * size);
@@ -88,7 +88,7 @@ fn the_byte_budget_is_spent_in_the_order_of_the_request() {
 
 #[test]
 fn only_the_first_partition_with_data_may_exceed_the_limits() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, _) = filled(&mut client);
     for [empty, first, second, third] in [[0, 1, 2, 3], [1, 2, 3, 0], [0, 2, 1, 3]] {
         let request = topic.fetch([(empty, 3), (first, 0), (second, 0), (third, 0)]);
@@ -102,7 +102,7 @@ fn only_the_first_partition_with_data_may_exceed_the_limits() {
 
 #[test]
 fn a_reply_of_many_megabytes_and_many_batches_arrives_whole() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     let length = |offset: u64| if offset.is_multiple_of(10) { 900_000 } else { 3000 };
     for offset in 0..80 {
@@ -122,7 +122,7 @@ fn a_reply_of_many_megabytes_and_many_batches_arrives_whole() {
 
 #[test]
 fn errors_are_per_partition_and_end_the_wait() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, _) = filled(&mut client);
     let request = topic.long_poll([(0, 4), (1, 3), (2, -1), (3, 2), (4, 0), (-1, 0)]);
     let mut partitions = fetched(&client.call(FETCH, &request.with_min_bytes(1 << 20)));
@@ -140,7 +140,7 @@ fn errors_are_per_partition_and_end_the_wait() {
 
 #[test]
 fn an_unknown_topic_is_named_as_it_was_asked_for() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = Topic::unknown();
     let by_name = client.call(BY_NAME, &topic.long_poll([(0, 0)]));
     assert_eq!(fetched(&by_name), [(0, Err(UnknownTopicOrPartition))]);
@@ -152,7 +152,7 @@ fn an_unknown_topic_is_named_as_it_was_asked_for() {
 
 #[test]
 fn the_leader_epoch_is_checked_unless_it_is_negative() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, _) = filled(&mut client);
     for (epoch, expected) in
         [(-2, Ok(vec![2])), (-1, Ok(vec![2])), (0, Ok(vec![2])), (1, Err(UnknownLeaderEpoch))]
@@ -165,7 +165,7 @@ fn the_leader_epoch_is_checked_unless_it_is_negative() {
 
 #[test]
 fn a_reader_ahead_of_its_last_epoch_is_told_where_that_ends() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, _) = filled(&mut client);
     for (offset, offsets, diverging) in [(2, vec![2], (-1, -1)), (5, vec![], (0, 3))] {
         let mut request = topic.long_poll([(0, offset)]);
@@ -179,7 +179,7 @@ fn a_reader_ahead_of_its_last_epoch_is_told_where_that_ends() {
 
 #[test]
 fn zstd_is_served_to_versions_that_predate_it() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     client.produce(&topic, 0, building(["v"]).finish(Codec::Zstd, None)).unwrap();
     for version in [4, 9, 10] {
@@ -191,7 +191,7 @@ fn zstd_is_served_to_versions_that_predate_it() {
 
 #[test]
 fn a_request_for_nothing_is_answered_at_once() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let request = Topic::unknown().long_poll([]).with_topics(vec![]);
     assert_eq!(fetched(&client.call(FETCH, &request)), []);
 }

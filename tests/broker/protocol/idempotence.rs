@@ -5,14 +5,14 @@ use std::collections::BTreeSet;
 use kafka_protocol::ResponseError::*;
 use ringmill_core::batch::ProducerStamp;
 use ringmill_tests::{
-    Subject,
+    BrokerUnderTest,
     batches::sequenced,
     requests::{PRODUCE, appended},
 };
 
 #[test]
 fn every_producer_gets_a_new_id_at_epoch_0() {
-    let (broker, _) = Subject::start();
+    let (broker, _) = BrokerUnderTest::start();
     let producers: Vec<_> = (0..8).map(|_| broker.connect().init_producer()).collect();
     assert!(producers.iter().all(|producer| producer.epoch == 0));
     assert_eq!(producers.iter().map(|producer| producer.id).collect::<BTreeSet<_>>().len(), 8);
@@ -20,7 +20,7 @@ fn every_producer_gets_a_new_id_at_epoch_0() {
 
 #[test]
 fn the_last_five_batches_are_known_as_duplicates() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, producer) = (client.create_topic(1), client.init_producer());
     let mut send = |number: i32| client.produce(&topic, 0, sequenced(producer, 3 * number, 3));
     for number in (0..7).chain(2..7) {
@@ -32,7 +32,7 @@ fn the_last_five_batches_are_known_as_duplicates() {
 
 #[test]
 fn a_duplicate_right_behind_its_original_is_stored_once() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, producer) = (client.create_topic(2), client.init_producer());
     let sent = [0, 0, 1, 2, 1, 2, 3, 3].map(|sequence| {
         let request = topic.produce([0, 1].map(|index| (index, sequenced(producer, sequence, 1))));
@@ -46,7 +46,7 @@ fn a_duplicate_right_behind_its_original_is_stored_once() {
 
 #[test]
 fn gaps_and_overlaps_are_out_of_order() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, producer) = (client.create_topic(1), client.init_producer());
     let mut send =
         |sequence, count| client.produce(&topic, 0, sequenced(producer, sequence, count));
@@ -59,7 +59,7 @@ fn gaps_and_overlaps_are_out_of_order() {
 
 #[test]
 fn a_higher_epoch_starts_at_0_and_fences_the_lower() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, producer) = (client.create_topic(1), client.init_producer());
     let mut send = |epoch, sequence| {
         client.produce(&topic, 0, sequenced(ProducerStamp { epoch, ..producer }, sequence, 1))
@@ -75,7 +75,7 @@ fn a_higher_epoch_starts_at_0_and_fences_the_lower() {
 
 #[test]
 fn an_unknown_producer_starts_anywhere_and_its_sequence_wraps() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     let [first, within, between] = [(); 3].map(|()| client.init_producer());
     let mut send =
@@ -90,7 +90,7 @@ fn an_unknown_producer_starts_anywhere_and_its_sequence_wraps() {
 
 #[test]
 fn sequences_count_per_producer_and_partition_on_any_connection() {
-    let (broker, mut client) = Subject::start();
+    let (broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     let producers = [client.init_producer(), client.init_producer()];
     for _original_then_retry in 0..2 {

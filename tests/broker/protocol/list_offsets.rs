@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::{self, *};
 use ringmill_core::batch::Codec;
 use ringmill_tests::{
-    Client, Subject, Topic,
+    BrokerUnderTest, Client, Topic,
     batches::timed,
     now_ms, outcome,
     requests::{LATEST, LIST_OFFSETS, PRODUCE},
@@ -29,7 +29,7 @@ fn find(client: &mut Client, topic: &Topic, time: i64) -> Found {
 
 #[test]
 fn the_ends_of_an_empty_and_of_a_filled_log() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     for end in [0, 3] {
         assert_eq!(find(&mut client, &topic, EARLIEST), Ok((0, -1, 0)));
@@ -44,7 +44,7 @@ fn the_ends_of_an_empty_and_of_a_filled_log() {
 
 #[test]
 fn an_empty_log_has_no_times() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     assert_eq!(find(&mut client, &topic, 0), NOT_FOUND);
     assert_eq!(find(&mut client, &topic, MAX_TIMESTAMP), NOT_FOUND);
@@ -52,7 +52,7 @@ fn an_empty_log_has_no_times() {
 
 #[test]
 fn a_time_finds_the_first_record_at_or_after_it() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let batches = [[10, 30, 20], [25, 15, 28], [40, 60, 60], [50, 60, 55]];
     let start = now_ms() - 1000;
     for codec in Codec::ALL {
@@ -72,7 +72,7 @@ fn a_time_finds_the_first_record_at_or_after_it() {
 
 #[test]
 fn under_log_append_time_a_time_finds_the_start_of_a_batch() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic_with(1, &[("message.timestamp.type", "LogAppendTime")]);
     let reply = client.call(PRODUCE, &topic.produce([(0, timed(Codec::None, &[5, 9, 7]))]));
     let time = reply.responses[0].partition_responses[0].log_append_time_ms;
@@ -84,7 +84,7 @@ fn under_log_append_time_a_time_finds_the_start_of_a_batch() {
 
 #[test]
 fn a_special_time_needs_the_version_that_introduced_it() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     for (time, since) in [(MAX_TIMESTAMP, 7), (EARLIEST_LOCAL, 8), (LATEST_TIERED, 9)] {
         assert_eq!(find_in(&mut client, since - 1, &topic, 0, time), Err(UnsupportedVersion));
@@ -97,7 +97,7 @@ fn a_special_time_needs_the_version_that_introduced_it() {
 
 #[test]
 fn errors_are_per_partition() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(5);
     let mut request = topic.list_offsets([0, 1, 2, 3, 4, 4, 5].map(|index| (index, LATEST)));
     for (partition, epoch) in request.topics[0].partitions.iter_mut().zip([-1, 0, 1, -2]) {

@@ -3,14 +3,14 @@
 use std::time::{Duration, Instant};
 
 use ringmill_tests::{
-    Subject,
+    BrokerUnderTest,
     batches::{noise, plain},
     requests::{FETCH, PRODUCE, appended, fetched},
 };
 
 #[test]
 fn data_on_either_shard_wakes_a_fetch() {
-    let (broker, mut producer) = Subject::start();
+    let (broker, mut producer) = BrokerUnderTest::start();
     let topic = producer.create_topic(2);
     let mut consumer = broker.connect();
     for (partition, ends, expected) in
@@ -26,7 +26,7 @@ fn data_on_either_shard_wakes_a_fetch() {
 
 #[test]
 fn no_wake_up_is_lost_when_a_fetch_and_a_produce_race() {
-    let (broker, mut producer) = Subject::start();
+    let (broker, mut producer) = BrokerUnderTest::start();
     let topic = producer.create_topic(2);
     let (mut consumer, mut ends) = (broker.connect(), [0, 0]);
     for round in 0..300 {
@@ -42,7 +42,7 @@ fn no_wake_up_is_lost_when_a_fetch_and_a_produce_race() {
 
 #[test]
 fn one_batch_wakes_every_waiting_fetch() {
-    let (broker, mut producer) = Subject::start();
+    let (broker, mut producer) = BrokerUnderTest::start();
     let topic = producer.create_topic(1);
     let park = |_| {
         let mut consumer = broker.connect();
@@ -60,7 +60,7 @@ fn one_batch_wakes_every_waiting_fetch() {
 
 #[test]
 fn min_bytes_counts_over_all_partitions() {
-    let (broker, mut producer) = Subject::start();
+    let (broker, mut producer) = BrokerUnderTest::start();
     let (topic, batch) = (producer.create_topic(2), plain([noise(0, 1000)]));
     let mut consumer = broker.connect();
     let request = topic.long_poll([(0, 0), (1, 0)]).with_min_bytes(3 * batch.len() as i32);
@@ -74,7 +74,7 @@ fn min_bytes_counts_over_all_partitions() {
 
 #[test]
 fn a_fetch_gives_what_it_has_when_its_time_is_up() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     client.produce(&topic, 1, plain(["v"])).unwrap();
     let request = topic.fetch([(0, 0), (1, 0)]).with_min_bytes(10_000).with_max_wait_ms(300);
@@ -85,7 +85,7 @@ fn a_fetch_gives_what_it_has_when_its_time_is_up() {
 
 #[test]
 fn a_fetch_that_needs_no_bytes_or_has_no_time_does_not_wait() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let request = client.create_topic(1).long_poll([(0, 0)]);
     let impatient = [
         request.clone().with_min_bytes(0),
@@ -100,7 +100,7 @@ fn a_fetch_that_needs_no_bytes_or_has_no_time_does_not_wait() {
 
 #[test]
 fn min_bytes_is_capped_by_max_bytes() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     client.produce(&topic, 0, plain([noise(0, 1000)])).unwrap();
     let request = topic.long_poll([(0, 0)]).with_min_bytes(1 << 20).with_max_bytes(500);
@@ -109,7 +109,7 @@ fn min_bytes_is_capped_by_max_bytes() {
 
 #[test]
 fn a_backlog_meets_min_bytes_though_whole_batches_fall_short_of_it() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     for _ in 0..3 {
         client.produce(&topic, 0, plain([noise(0, 1000)])).unwrap();
@@ -120,7 +120,7 @@ fn a_backlog_meets_min_bytes_though_whole_batches_fall_short_of_it() {
 
 #[test]
 fn a_request_behind_a_waiting_fetch_waits_too() {
-    let (broker, mut client) = Subject::start();
+    let (broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     let parked = client.send(FETCH, &topic.long_poll([(0, 0)]));
     let behind = client.send(PRODUCE, &topic.produce([(0, plain(["second"]))]));

@@ -2,11 +2,11 @@
 
 use kafka_protocol::ResponseError::*;
 use ringmill_core::batch::{Batch, Codec};
-use ringmill_tests::{Subject, batches};
+use ringmill_tests::{BrokerUnderTest, batches};
 
 #[test]
 fn delete_records_moves_the_start_forwards_only_and_into_a_batch() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     (0..2).for_each(|_| _ = client.produce(&topic, 0, batches::plain(["a", "b", "c"])).unwrap());
     let outcomes = [4, 2, 7, -2].map(|offset| client.delete_records(&topic, offset));
@@ -22,7 +22,7 @@ fn delete_records_moves_the_start_forwards_only_and_into_a_batch() {
 
 #[test]
 fn a_compacted_topic_demands_keys_and_keeps_its_start() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic_with(1, &[("cleanup.policy", "compact")]);
     assert_eq!(client.produce(&topic, 0, batches::plain(["a"])), Err(InvalidRecord));
     assert_eq!(client.produce(&topic, 0, batches::keyed("k", None)), Ok(0));
@@ -31,7 +31,7 @@ fn a_compacted_topic_demands_keys_and_keeps_its_start() {
 
 #[test]
 fn a_topics_codec_replaces_the_producers() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let names = ["uncompressed", "gzip", "snappy", "lz4", "zstd"];
     for (name, stored_as) in names.into_iter().zip(Codec::ALL) {
         let topic = client.create_topic_with(1, &[("compression.type", name)]);

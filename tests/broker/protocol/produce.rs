@@ -6,7 +6,7 @@ use ringmill_core::{
     batch::{Batch, BatchBuilder, Codec, HEADER_BYTES, TimestampType},
 };
 use ringmill_tests::{
-    Subject, Topic,
+    BrokerUnderTest, Topic,
     batches::{self, at, building, forged, noise, plain, timed},
     now_ms,
     requests::{BY_NAME, PRODUCE, appended},
@@ -15,7 +15,7 @@ use ringmill_tests::{
 
 #[test]
 fn acks_1_and_all_are_answered_with_offsets() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     for (acks, offset) in [(1, 0), (-1, 2), (1, 4), (-1, 6)] {
         let request = topic.produce([(0, plain(["a", "b"])), (1, plain(["c", "d"]))]);
@@ -30,7 +30,7 @@ fn acks_1_and_all_are_answered_with_offsets() {
 
 #[test]
 fn acks_0_is_stored_and_never_answered() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     for value in ["a", "b", "c"] {
         let request = topic.produce([(0, plain([value])), (1, plain([value]))]);
@@ -43,7 +43,7 @@ fn acks_0_is_stored_and_never_answered() {
 
 #[test]
 fn a_failure_under_acks_0_closes_the_connection() {
-    let (broker, mut client) = Subject::start();
+    let (broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     let mut damaged = plain(["v"]);
     damaged[at::CRC] ^= 1;
@@ -57,7 +57,7 @@ fn a_failure_under_acks_0_closes_the_connection() {
 
 #[test]
 fn other_acks_store_nothing() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     for acks in [2, -2] {
         let request = topic.produce([(0, plain(["v"]))]).with_acks(acks);
@@ -68,7 +68,7 @@ fn other_acks_store_nothing() {
 
 #[test]
 fn unknown_topics_fail_and_are_not_created() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = Topic::unknown();
     let request = topic.produce([(0, plain(["v"]))]);
     let by_name = client.call(BY_NAME, &request);
@@ -83,7 +83,7 @@ fn unknown_topics_fail_and_are_not_created() {
 
 #[test]
 fn a_failed_partition_spares_the_others() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(3);
     let bad = forged(plain(["v"]), at::RECORD_COUNT, &0i32.to_be_bytes());
     let good = || plain(["v"]);
@@ -95,7 +95,7 @@ fn a_failed_partition_spares_the_others() {
 
 #[test]
 fn one_request_writes_to_several_topics() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topics = [client.create_topic(2), client.create_topic(2)];
     for (version, offset) in [(3, 0), (BY_NAME, 1), (PRODUCE, 2)] {
         let mut request = topics[0].produce([(0, plain(["a"])), (1, plain(["b"]))]);
@@ -109,7 +109,7 @@ fn one_request_writes_to_several_topics() {
 
 #[test]
 fn a_batch_of_any_codec_is_stored_as_sent_but_for_offset_and_epoch() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     let sample = |codec| {
         let (mut builder, now_ms) = (BatchBuilder::default(), now_ms());
@@ -133,7 +133,7 @@ fn a_batch_of_any_codec_is_stored_as_sent_but_for_offset_and_epoch() {
 
 #[test]
 fn zstd_needs_version_7() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     let request = topic.produce([(0, building(["v"]).finish(Codec::Zstd, None))]);
     assert_eq!(appended(&client.call(6, &request)), [Err(UnsupportedCompressionType)]);
@@ -142,7 +142,7 @@ fn zstd_needs_version_7() {
 
 #[test]
 fn a_wrong_max_timestamp_is_corrected() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, now) = (client.create_topic(1), now_ms());
     for codec in Codec::ALL {
         for claimed in [-1, now + 500] {
@@ -159,7 +159,7 @@ fn a_wrong_max_timestamp_is_corrected() {
 
 #[test]
 fn log_append_time_replaces_every_timestamp() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic_with(1, &[("message.timestamp.type", "LogAppendTime")]);
     for codec in Codec::ALL {
         let before = now_ms();
@@ -177,7 +177,7 @@ fn log_append_time_replaces_every_timestamp() {
 
 #[test]
 fn pipelined_produces_are_stored_and_answered_in_order() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     // Large and small batches, refusals and both shards all complete at different speeds.
     let send = |number: u64| {

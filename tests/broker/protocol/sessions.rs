@@ -5,7 +5,7 @@ use kafka_protocol::{
     messages::{FetchRequest, fetch_request::ForgottenTopic},
 };
 use ringmill_tests::{
-    Client, Subject, Topic,
+    BrokerUnderTest, Client, Topic,
     batches::{noise, plain},
     outcome,
     requests::{BY_NAME, FETCH, fetched},
@@ -56,7 +56,7 @@ fn refusal(client: &mut Client, version: i16, id: i32, epoch: i32) -> ResponseEr
 
 #[test]
 fn an_incremental_reply_lists_only_partitions_with_news() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     for version in [7, BY_NAME, FETCH] {
         let topic = client.create_topic(4);
         let mut session = Session::open(&mut client, version, &topic, 4);
@@ -75,7 +75,7 @@ fn an_incremental_reply_lists_only_partitions_with_news() {
 
 #[test]
 fn a_new_high_watermark_is_news_even_without_data() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     let mut session = Session::open(&mut client, FETCH, &topic, 2);
     client.produce(&topic, 1, plain(["v"])).unwrap();
@@ -85,7 +85,7 @@ fn a_new_high_watermark_is_news_even_without_data() {
 
 #[test]
 fn an_error_is_listed_until_it_is_mended() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     let mut session = Session::open(&mut client, FETCH, &topic, 2);
     assert_eq!(session.fetch(&mut client, topic.fetch([(1, 9)])), [(1, Err(OffsetOutOfRange))]);
@@ -96,7 +96,7 @@ fn an_error_is_listed_until_it_is_mended() {
 
 #[test]
 fn partitions_are_added_and_forgotten() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     for version in [BY_NAME, FETCH] {
         let topic = client.create_topic(3);
         let mut session = Session::open(&mut client, version, &topic, 2);
@@ -116,7 +116,7 @@ fn partitions_are_added_and_forgotten() {
 
 #[test]
 fn a_waiting_incremental_fetch_wakes_for_a_partition_that_it_did_not_name() {
-    let (broker, mut client) = Subject::start();
+    let (broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     let mut session = Session::open(&mut client, FETCH, &topic, 2);
     let mut changes = topic.long_poll([]).with_topics(vec![]);
@@ -131,7 +131,7 @@ fn a_waiting_incremental_fetch_wakes_for_a_partition_that_it_did_not_name() {
 
 #[test]
 fn partitions_take_turns_when_only_one_fits() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(4);
     let mut session = Session::open(&mut client, FETCH, &topic, 4);
     for partition in 0..4 {
@@ -148,7 +148,7 @@ fn partitions_take_turns_when_only_one_fits() {
 
 #[test]
 fn a_wrong_id_or_epoch_is_refused_and_spares_the_session() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     let mut session = Session::open(&mut client, FETCH, &topic, 1);
     assert_eq!(session.fetch(&mut client, unchanged()), []);
@@ -161,7 +161,7 @@ fn a_wrong_id_or_epoch_is_refused_and_spares_the_session() {
 
 #[test]
 fn a_full_fetch_closes_the_session_that_it_names() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     for (epoch, opens_another) in [(-1, false), (0, true)] {
         let id = Session::open(&mut client, FETCH, &topic, 1).id;

@@ -2,13 +2,13 @@
 
 use kafka_protocol::ResponseError::{self, *};
 use ringmill_tests::{
-    Client, Subject, Topic, batches, outcome,
+    BrokerUnderTest, Client, Topic, batches, outcome,
     requests::{FETCH, PRODUCE, TIMEOUT_MS, appended, fetched},
     transactions::{ORIGINAL_PRODUCE, Transactor, with_retries},
 };
 
-fn start() -> (Subject, Client, Topic, Transactor) {
-    let (broker, mut client) = Subject::start();
+fn start() -> (BrokerUnderTest, Client, Topic, Transactor) {
+    let (broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(2);
     let transactor =
         with_retries(|| client.init_transactor(&topic.init_transactor(600_000))).unwrap();

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::{self, *};
 use ringmill_core::batch::{Codec, HEADER_BYTES};
 use ringmill_tests::{
-    Subject, against_kafka,
+    BrokerUnderTest, against_kafka,
     batches::{at, building, forged, noise, plain, sequenced, timed, with_payload},
     now_ms,
     requests::{PRODUCE, appended},
@@ -24,7 +24,7 @@ fn claiming_records(count: i32) -> Vec<u8> {
 /// Requires each case to fail with its error, and to leave the log as it was.
 #[track_caller]
 fn assert_refused(cases: impl IntoIterator<Item = (&'static str, Vec<u8>, ResponseError)>) {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     let mut wrong = Vec::new();
     for (case, batch, error) in cases {
@@ -54,7 +54,7 @@ fn a_partition_takes_exactly_one_whole_batch() {
 
 #[test]
 fn null_records_are_refused() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let mut request = client.create_topic(1).produce([(0, vec![])]);
     request.topic_data[0].partition_data[0].records = None;
     let pending = client.send(PRODUCE, &request);
@@ -85,7 +85,7 @@ fn a_bad_header_is_refused() {
 
 #[test]
 fn a_client_must_not_claim_log_append_time() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let claiming = forged(good(), at::ATTRIBUTES, &[0, 0x08]);
     let topic = client.create_topic_with(1, &[("message.timestamp.type", "LogAppendTime")]);
     assert_eq!(client.produce(&topic, 0, claiming.clone()), Err(InvalidTimestamp));
@@ -110,7 +110,7 @@ fn records_must_fill_their_batch_exactly() {
 
 #[test]
 fn what_a_consumer_could_not_read_is_refused() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic(1);
     let mut bad = vec![forged(good(), at::ATTRIBUTES, &[0, 5])];
     for codec in &Codec::ALL[1..] {
@@ -134,7 +134,7 @@ fn what_a_consumer_could_not_read_is_refused() {
 
 #[test]
 fn a_producer_id_needs_a_sequence() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, producer) = (client.create_topic(1), client.init_producer());
     let batch = forged(sequenced(producer, 0, 1), at::BASE_SEQUENCE, &(-1i32).to_be_bytes());
     assert_eq!(client.produce(&topic, 0, batch), Err(InvalidRecord));
@@ -142,7 +142,7 @@ fn a_producer_id_needs_a_sequence() {
 
 #[test]
 fn a_transactional_batch_outside_a_transaction_is_refused() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let (topic, producer) = (client.create_topic(1), client.init_producer());
     let batch = forged(sequenced(producer, 0, 1), at::ATTRIBUTES, &[0, 0x10]);
     for id in [None, Some("never-begun")] {
@@ -155,7 +155,7 @@ fn a_transactional_batch_outside_a_transaction_is_refused() {
 
 #[test]
 fn the_size_limit_applies_to_the_batch_as_sent() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let limit = plain([noise(0, 1000)]).len().to_string();
     let topic = client.create_topic_with(1, &[("max.message.bytes", &limit)]);
     assert_eq!(client.produce(&topic, 0, plain([noise(0, 1001)])), Err(MessageTooLarge));
@@ -166,7 +166,7 @@ fn the_size_limit_applies_to_the_batch_as_sent() {
 
 #[test]
 fn a_batch_must_fit_a_segment() {
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let settings = [("max.message.bytes", "4000000"), ("segment.bytes", "1048576")];
     let topic = client.create_topic_with(1, &settings);
     assert_eq!(client.produce(&topic, 0, plain([noise(0, 600_000); 2])), Err(RecordListTooLarge));
@@ -176,7 +176,7 @@ fn a_batch_must_fit_a_segment() {
 #[test]
 fn timestamps_out_of_range_fail_the_batch_and_are_listed() {
     const HOUR: i64 = 3_600_000;
-    let (_broker, mut client) = Subject::start();
+    let (_broker, mut client) = BrokerUnderTest::start();
     let topic = client.create_topic_with(1, &[("message.timestamp.before.max.ms", "3600000")]);
     let now = now_ms();
     for codec in Codec::ALL {

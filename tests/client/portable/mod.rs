@@ -10,7 +10,7 @@ use kafka_protocol::ResponseError;
 use ringmill_client::{
     Admin, Config, Consumer, Delivery, Error, NewTopic, Position, Producer, ProducerRecord, Records,
 };
-use ringmill_tests::{Broker, Setup, Subject, Topic, WAIT_TIMEOUT, against_kafka};
+use ringmill_tests::{Broker, BrokerUnderTest, Setup, Topic, WAIT_TIMEOUT, against_kafka};
 
 type Properties<'a> = &'a [(&'a str, &'a str)];
 
@@ -32,7 +32,8 @@ fn on_stage(partitions: i32, test: impl AsyncFnOnce(&Stage)) {
             .set("transaction.abort.timed.out.transaction.cleanup.interval.ms", 50);
         setup.start()
     });
-    let address = broker.as_ref().map_or_else(|| Subject::start().0.address, |own| own.address);
+    let address =
+        broker.as_ref().map_or_else(|| BrokerUnderTest::start().0.address, |own| own.address);
     let config = Config::new().set("bootstrap.servers", address).set("retry.backoff.ms", 10);
     let stage = Stage { config, name: Topic::unknown().name.to_string(), _broker: broker };
     let main = async {

@@ -22,10 +22,10 @@ use ringmill_tests::{
     transactions::with_retries,
 };
 
-use super::{Guarded, allow};
+use super::{SecuredBroker, allow};
 
 /// With the topics `a-1`, `b` and `c-1`, in which there is a record each.
-fn start(guarded: Guarded) -> (Guarded, Broker, Client, [ringmill_tests::Topic; 3]) {
+fn start(guarded: SecuredBroker) -> (SecuredBroker, Broker, Client, [ringmill_tests::Topic; 3]) {
     let guarded = guarded.with_acls().with_plain_users(["ada"]);
     let broker = guarded.setup.start();
     let mut root = broker.connect();
@@ -42,14 +42,14 @@ fn start(guarded: Guarded) -> (Guarded, Broker, Client, [ringmill_tests::Topic; 
     (guarded, broker, ada, topics)
 }
 
-fn grant(guarded: &Guarded, acls: &[Acl]) {
+fn grant(guarded: &SecuredBroker, acls: &[Acl]) {
     guarded.administer(async |admin| admin.create_acls(acls).await.unwrap());
 }
 
 #[test]
 fn a_change_applies_to_an_open_connection_and_survives_a_restart() {
-    let guarded =
-        Guarded::new("SASL_PLAINTEXT").set("metadata.log.max.record.bytes.between.snapshots", 1);
+    let guarded = SecuredBroker::new("SASL_PLAINTEXT")
+        .set("metadata.log.max.record.bytes.between.snapshots", 1);
     let (guarded, broker, mut ada, [a, b, _]) = start(guarded);
     let mut mixed = a.produce([(0, batches::plain(["v"]))]);
     mixed.topic_data.extend(b.produce([(0, batches::plain(["v"]))]).topic_data);
@@ -91,7 +91,7 @@ fn a_change_applies_to_an_open_connection_and_survives_a_restart() {
 
 #[test]
 fn a_grant_takes_any_type_of_principal_and_a_denial_only_users() {
-    let guarded = Guarded::new("SASL_PLAINTEXT").with_acls().with_plain_users(["ada"]);
+    let guarded = SecuredBroker::new("SASL_PLAINTEXT").with_acls().with_plain_users(["ada"]);
     let _broker = guarded.setup.start();
     let cases = [
         ("User:ada", true, true),
@@ -124,7 +124,7 @@ fn a_grant_takes_any_type_of_principal_and_a_denial_only_users() {
 
 #[test]
 fn what_is_hidden_is_in_no_list_and_looks_like_what_does_not_exist() {
-    let (guarded, broker, mut ada, [a, b, c]) = start(Guarded::new("SASL_PLAINTEXT"));
+    let (guarded, broker, mut ada, [a, b, c]) = start(SecuredBroker::new("SASL_PLAINTEXT"));
     let visible = ["a-1", "c-1", "new"].map(|name| allow("ada", Read, Topic, name));
     grant(&guarded, &[&visible[..], &[allow("ada", Describe, TransactionalId, "a-1")]].concat());
     let mut metadata = |version, names: Option<&[&'static str]>| {
@@ -180,7 +180,7 @@ fn what_is_hidden_is_in_no_list_and_looks_like_what_does_not_exist() {
 
 #[test]
 fn a_reader_cannot_fetch_as_a_follower() {
-    let (guarded, broker, mut ada, [a, ..]) = start(Guarded::new("SASL_PLAINTEXT"));
+    let (guarded, broker, mut ada, [a, ..]) = start(SecuredBroker::new("SASL_PLAINTEXT"));
     grant(&guarded, &[allow("ada", All, Topic, "*")]);
     let follower = ReplicaState::default().with_replica_id(2.into()).with_replica_epoch(1);
     let requests = [
@@ -196,7 +196,7 @@ fn a_reader_cannot_fetch_as_a_follower() {
 #[test]
 fn a_resource_without_acls_can_be_open_to_all() {
     let (guarded, _broker, mut ada, [a, b, _]) =
-        start(Guarded::new("SASL_PLAINTEXT").set("allow.everyone.if.no.acl.found", true));
+        start(SecuredBroker::new("SASL_PLAINTEXT").set("allow.everyone.if.no.acl.found", true));
     grant(&guarded, &[allow("bob", Describe, Topic, "b")]);
     assert_eq!(ada.produce(&a, 0, batches::plain(["v"])), Ok(1));
     assert_eq!(ada.produce(&b, 0, batches::plain(["v"])), Err(TopicAuthorizationFailed));

@@ -8,15 +8,15 @@ use ringmill_client::{Admin, Config, Error, Producer, ProducerRecord, admin::Scr
 use ringmill_tests::{Client, frame, wait_until};
 
 use super::{
-    Guarded, as_user, assert_no_password_in, assert_round_trip, log_in, password, read, refusal,
-    run,
+    SecuredBroker, as_user, assert_no_password_in, assert_round_trip, log_in, password, read,
+    refusal, run,
 };
 
 const SHA_256: &str = "SCRAM-SHA-256";
 const SHA_512: &str = "SCRAM-SHA-512";
 
-fn with_plain() -> Guarded {
-    Guarded::new("SASL_PLAINTEXT").with_plain_users(["ada", "bob"])
+fn with_plain() -> SecuredBroker {
+    SecuredBroker::new("SASL_PLAINTEXT").with_plain_users(["ada", "bob"])
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn each_mechanism_takes_the_right_password_alone() {
 
 #[test]
 fn users_outlive_a_restart_and_the_first_one_does_not_come_back() {
-    let guarded = (Guarded::new("SASL_PLAINTEXT").set("sasl.enabled.mechanisms", SHA_256))
+    let guarded = (SecuredBroker::new("SASL_PLAINTEXT").set("sasl.enabled.mechanisms", SHA_256))
         .set("metadata.log.max.record.bytes.between.snapshots", 1)
         .set("ringmill.initial.scram.users", "SCRAM-SHA-256=[name=root,password=first]");
     let config = |user, password| as_user(&guarded.config(), SHA_256, user, password);

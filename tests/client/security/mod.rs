@@ -81,14 +81,14 @@ impl Authority {
 }
 
 /// A broker with a listener named SAFE beside its plaintext one.
-struct Guarded {
+struct SecuredBroker {
     setup: Setup,
     port: Port,
     protocol: &'static str,
 }
 
-impl Guarded {
-    fn new(protocol: &'static str) -> Guarded {
+impl SecuredBroker {
+    fn new(protocol: &'static str) -> SecuredBroker {
         let (setup, port) = (Setup::new(), Port::free());
         let listeners = format!("PLAINTEXT://{},SAFE://{}", setup.address(), port.address());
         let setup = (setup.set("listeners", listeners))
@@ -97,20 +97,20 @@ impl Guarded {
             .set("group.initial.rebalance.delay.ms", 0)
             .set("offsets.topic.num.partitions", 2)
             .set("transaction.state.log.num.partitions", 2);
-        Guarded { setup, port, protocol }
+        SecuredBroker { setup, port, protocol }
     }
 
-    fn set(self, key: &str, value: impl ToString) -> Guarded {
-        Guarded { setup: self.setup.set(key, value), ..self }
+    fn set(self, key: &str, value: impl ToString) -> SecuredBroker {
+        SecuredBroker { setup: self.setup.set(key, value), ..self }
     }
 
     /// The plaintext listener's clients are the super user.
-    fn with_acls(self) -> Guarded {
+    fn with_acls(self) -> SecuredBroker {
         self.set("authorizer.class.name", AUTHORIZER).set("super.users", "User:ANONYMOUS")
     }
 
     /// Each has the password that [`password`] gives.
-    fn with_plain_users(self, users: impl IntoIterator<Item: AsRef<str>>) -> Guarded {
+    fn with_plain_users(self, users: impl IntoIterator<Item: AsRef<str>>) -> SecuredBroker {
         let users = users
             .into_iter()
             .map(|it| format!(" user_{}=\"{}\"", it.as_ref(), password(it.as_ref())));

@@ -9,7 +9,7 @@ use ringmill_client::admin::{
 };
 use ringmill_tests::{batches, samples};
 
-use super::{Guarded, allow};
+use super::{SecuredBroker, allow};
 
 /// Any one of these is enough. The last gives the error.
 type Need = &'static [(Operation, ResourceType)];
@@ -121,7 +121,7 @@ fn every_api_has_a_rule_and_keeps_to_it() {
     let users = std::collections::BTreeMap::from_iter(
         all.flat_map(|needs| needs.iter().map(|it| all_but(it)).chain([only(needs)])),
     );
-    let guarded = Guarded::new("SASL_PLAINTEXT").with_acls().with_plain_users(users.keys());
+    let guarded = SecuredBroker::new("SASL_PLAINTEXT").with_acls().with_plain_users(users.keys());
     let broker = guarded.setup.start();
     guarded.administer(async |admin| {
         admin.create_acls(&Vec::from_iter(users.values().flatten().cloned())).await.unwrap()

@@ -11,10 +11,10 @@ use ringmill_client::{
 use ringmill_tests::{Client, batches::noise};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use super::{Authority, Guarded, allow, assert_round_trip, refusal, run};
+use super::{Authority, SecuredBroker, allow, assert_round_trip, refusal, run};
 
-fn with_tls(authority: &Authority) -> (Guarded, Config) {
-    let guarded = Guarded::new("SSL")
+fn with_tls(authority: &Authority) -> (SecuredBroker, Config) {
+    let guarded = SecuredBroker::new("SSL")
         .set("ssl.keystore.location", authority.keystore("broker", "/CN=broker"));
     let config = guarded.config().set("ssl.truststore.location", authority.truststore());
     (guarded, config)
@@ -103,7 +103,7 @@ fn a_certificate_names_the_principal_through_the_mapping_rules() {
 fn new_files_are_taken_up_and_broken_ones_are_not() {
     let (old, new) = (Authority::new(), Authority::new());
     let path = old.keystore("served", "/CN=broker");
-    let guarded = Guarded::new("SSL")
+    let guarded = SecuredBroker::new("SSL")
         .set("ssl.keystore.location", &path)
         .set("ringmill.ssl.reload.interval.ms", 10);
     let broker = guarded.setup.start();
@@ -129,7 +129,7 @@ fn pem_may_be_inline_or_untidy_and_is_never_described() {
     let authority = Authority::new();
     let pem = fs::read_to_string(authority.keystore("broker", "/CN=broker")).unwrap();
     let (key, chain) = pem.split_at(pem.find("-----BEGIN CERT").unwrap());
-    let guarded = Guarded::new("SSL")
+    let guarded = SecuredBroker::new("SSL")
         .set("ssl.keystore.key", key.replace('\n', " "))
         .set("ssl.keystore.certificate.chain", chain.replace('\n', ""));
     let _broker = guarded.setup.start();
@@ -149,7 +149,7 @@ fn pem_may_be_inline_or_untidy_and_is_never_described() {
 
 #[test]
 fn a_keystore_that_cannot_serve_stops_the_start_with_the_remedy() {
-    let (authority, guarded) = (Authority::new(), Guarded::new("SSL"));
+    let (authority, guarded) = (Authority::new(), SecuredBroker::new("SSL"));
     let [one, other] =
         ["one", "other"].map(|name| fs::read_to_string(authority.keystore(name, "/CN=a")).unwrap());
     let cut = |pem: &str| pem.find("-----BEGIN CERT").unwrap();

@@ -20,7 +20,7 @@ use ringmill_client::{
 use ringmill_tests::now_ms;
 use serde_json::{Value, json};
 
-use super::{Guarded, allow, assert_round_trip, refusal, run};
+use super::{SecuredBroker, allow, assert_round_trip, refusal, run};
 
 const TOKEN_URL: &str = "sasl.oauthbearer.token.endpoint.url";
 
@@ -55,13 +55,14 @@ impl Signer {
     }
 }
 
-fn with_tokens(keys_url: String) -> (Guarded, Config) {
-    let guarded =
-        (Guarded::new("SASL_PLAINTEXT").with_acls().set("sasl.enabled.mechanisms", "OAUTHBEARER"))
-            .set("listener.name.safe.sasl.oauthbearer.jwks.endpoint.url", keys_url)
-            .set("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", 0)
-            .set("sasl.oauthbearer.expected.audience", "kafka")
-            .set("sasl.oauthbearer.expected.issuer", "mill");
+fn with_tokens(keys_url: String) -> (SecuredBroker, Config) {
+    let guarded = (SecuredBroker::new("SASL_PLAINTEXT")
+        .with_acls()
+        .set("sasl.enabled.mechanisms", "OAUTHBEARER"))
+    .set("listener.name.safe.sasl.oauthbearer.jwks.endpoint.url", keys_url)
+    .set("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", 0)
+    .set("sasl.oauthbearer.expected.audience", "kafka")
+    .set("sasl.oauthbearer.expected.issuer", "mill");
     let config = guarded.config().set("sasl.mechanism", "OAUTHBEARER");
     (guarded, config)
 }

@@ -4,7 +4,7 @@ use std::fs;
 
 use ringmill_tests::ringmill;
 
-use super::{Authority, Guarded};
+use super::{Authority, SecuredBroker};
 
 const LEAF: &str = "basicConstraints=CA:FALSE";
 const CA: &str = "basicConstraints=CA:TRUE";
@@ -54,7 +54,7 @@ fn a_trusted_client_certificate_that_is_no_authority_matches_only_itself() {
     let pinned = ["self-signed", "unconstrained", "issued", "server", "signs-none"];
 
     for authorities in [&[][..], &["root"]] {
-        let guarded = (Guarded::new("SSL").set("ssl.client.auth", "required"))
+        let guarded = (SecuredBroker::new("SSL").set("ssl.client.auth", "required"))
             .set("ssl.keystore.location", home.keystore("broker", "/CN=broker"))
             .set("ssl.truststore.location", truststore(&home, &[&pinned, authorities].concat()));
         let _broker = guarded.setup.start();
@@ -79,7 +79,7 @@ fn a_trusted_client_certificate_that_is_no_authority_matches_only_itself() {
 fn a_trusted_server_certificate_that_is_no_authority_matches_only_itself() {
     let home = Authority::new();
     let [pinned, other] = [("one", None), ("other", Some("one"))].map(|(name, issuer)| {
-        Guarded::new("SSL").set("ssl.keystore.location", issue(&home, name, issuer, &[LEAF]))
+        SecuredBroker::new("SSL").set("ssl.keystore.location", issue(&home, name, issuer, &[LEAF]))
     });
     let _brokers = [pinned.setup.start(), other.setup.start()];
     let stores = [("truststore", &*truststore(&home, &["one"]))];

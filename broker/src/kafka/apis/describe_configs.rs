@@ -21,7 +21,7 @@ use crate::{
         context::ClusterContext,
     },
     services::security::Access,
-    wire::{self, BROKER, TOPIC},
+    wire::{self, BROKER_RESOURCE, TOPIC_RESOURCE},
 };
 
 declare_api! {
@@ -88,14 +88,18 @@ fn describe<'a>(
     let (name, node_id) = (resource.resource_name.as_str(), context.settings.node_id);
     let invalid = |message: String| Err(Refusal::invalid(message));
     match resource.resource_type {
-        TOPIC => match context.image.topic(name) {
+        TOPIC_RESOURCE => match context.image.topic(name) {
             Some(topic) => Ok(context.settings.describe_topic(&topic.configs).collect()),
             None => Err(Refusal::new(wire::missing_topic_error(name), "There is no such topic.")),
         },
         // The empty name stands for the cluster's dynamic defaults.
-        BROKER if name.is_empty() => Ok(context.settings.describe_cluster_defaults().collect()),
-        BROKER if name == node_id.to_string() => Ok(context.settings.describe_broker().collect()),
-        BROKER => invalid(format!("This is broker {node_id}, and it describes no other.")),
+        BROKER_RESOURCE if name.is_empty() => {
+            Ok(context.settings.describe_cluster_defaults().collect())
+        }
+        BROKER_RESOURCE if name == node_id.to_string() => {
+            Ok(context.settings.describe_broker().collect())
+        }
+        BROKER_RESOURCE => invalid(format!("This is broker {node_id}, and it describes no other.")),
         _ => invalid("Only topics and brokers have settings.".to_owned()),
     }
 }

@@ -16,7 +16,7 @@ use crate::{
         context::ClusterContext,
     },
     services::security::{Access, Resource},
-    wire::{self, BROKER, TOPIC},
+    wire::{self, BROKER_RESOURCE, TOPIC_RESOURCE},
 };
 
 declare_api! {
@@ -27,9 +27,9 @@ declare_api! {
 }
 
 // Kafka's other types of resource. A client may ask for them, but here there are none.
-const BROKER_LOGGER: i8 = 8;
-const CLIENT_METRICS: i8 = 16;
-const GROUP: i8 = 32;
+const BROKER_LOGGER_RESOURCE: i8 = 8;
+const CLIENT_METRICS_RESOURCE: i8 = 16;
+const GROUP_RESOURCE: i8 = 32;
 
 /// As in Kafka, this one right shows the name of every topic.
 fn authorize<'a>(
@@ -49,8 +49,14 @@ async fn handle(
     let mut response = ListConfigResourcesResponse::default();
     let supported: &[i8] = match context.version {
         // This version is also known as ListClientMetricsResources.
-        0 => &[CLIENT_METRICS],
-        _ => &[TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP],
+        0 => &[CLIENT_METRICS_RESOURCE],
+        _ => &[
+            TOPIC_RESOURCE,
+            BROKER_RESOURCE,
+            BROKER_LOGGER_RESOURCE,
+            CLIENT_METRICS_RESOURCE,
+            GROUP_RESOURCE,
+        ],
     };
     let wanted = match request.resource_types.as_slice() {
         [] => supported,
@@ -62,14 +68,14 @@ async fn handle(
     let resource = |resource_type, name| {
         ConfigResource::default().with_resource_type(resource_type).with_resource_name(name)
     };
-    if wanted.contains(&BROKER) {
+    if wanted.contains(&BROKER_RESOURCE) {
         // Each broker describes only itself, and a client is not told where a fenced one is.
         let ids = context.brokers().map(|(broker, _)| wire::text(broker.id.to_string()));
-        response.config_resources.extend(ids.map(|id| resource(BROKER, id)));
+        response.config_resources.extend(ids.map(|id| resource(BROKER_RESOURCE, id)));
     }
-    if wanted.contains(&TOPIC) {
+    if wanted.contains(&TOPIC_RESOURCE) {
         let names = context.image.topics().map(|topic| wire::text(&*topic.name));
-        response.config_resources.extend(names.map(|name| resource(TOPIC, name)));
+        response.config_resources.extend(names.map(|name| resource(TOPIC_RESOURCE, name)));
     }
     response
 }

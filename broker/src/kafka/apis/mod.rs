@@ -15,8 +15,8 @@
 //!    `validate` may stand before `authorize`, to reject a request as malformed, and
 //!    `options: [long_poll, reads_client_id]` at the end; see [`Api`](super::api::Api).
 //! 2. `authorize`, the ACL rule, built from the parts in [`authorization`](super::authorization).
-//!    There is no default: an API that needs no permission says `allow_anyone`. The rule is skipped for
-//!    a client that may do anything, so it must check nothing but rights.
+//!    There is no default: an API that needs no permission says `allow_anyone`. The rule is
+//!    skipped for a client that may do anything, so it must check nothing but permissions.
 //! 3. `handle`, an `async fn(&Context, Request) -> Response`, with the narrowest
 //!    [`context`](super::context) that will do. In a `ClusterContext`, `version` is the request's,
 //!    `image` is the metadata, `settings` is Kafka's broker config, and `brokers()` leaves out the

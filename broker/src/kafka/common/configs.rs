@@ -11,7 +11,7 @@ use super::per_topic;
 use crate::{
     kafka::context::ClusterContext,
     services::security::Resource,
-    wire::{self, BROKER, TOPIC},
+    wire::{self, BROKER_RESOURCE, TOPIC_RESOURCE},
 };
 
 pub const SET: i8 = 0;
@@ -25,7 +25,7 @@ type ResourceKey = (i8, StrBytes);
 type Edit = (StrBytes, i8, Option<StrBytes>);
 
 pub fn acl_resource(resource_type: i8, name: &str) -> Resource<'_> {
-    if resource_type == TOPIC { Resource::Topic(name) } else { Resource::Cluster }
+    if resource_type == TOPIC_RESOURCE { Resource::Topic(name) } else { Resource::Cluster }
 }
 
 pub async fn change(
@@ -64,10 +64,10 @@ fn check(
     let invalid =
         |error: SettingsError| Refusal::new(ResponseError::InvalidConfig, error.to_string());
     let resource = match (*kind, name.parse()) {
-        (TOPIC, _) => ConfigResource::Topic(name.to_string()),
-        (BROKER, Ok(id)) => ConfigResource::Broker(Some(BrokerId(id))),
-        (BROKER, _) if name.is_empty() => ConfigResource::Broker(None),
-        (BROKER, _) => {
+        (TOPIC_RESOURCE, _) => ConfigResource::Topic(name.to_string()),
+        (BROKER_RESOURCE, Ok(id)) => ConfigResource::Broker(Some(BrokerId(id))),
+        (BROKER_RESOURCE, _) if name.is_empty() => ConfigResource::Broker(None),
+        (BROKER_RESOURCE, _) => {
             return Err(Refusal::invalid(format!("{} is no broker's id.", Excerpt(name))));
         }
         _ => return Err(Refusal::invalid("Only topics and brokers have settings.")),
@@ -97,7 +97,7 @@ fn check(
     }
 
     // Good items can still add up to a bad list.
-    if let Some(topic) = context.image.topic(name).filter(|_| *kind == TOPIC) {
+    if let Some(topic) = context.image.topic(name).filter(|_| *kind == TOPIC_RESOURCE) {
         // Items are added to, and taken from, the list that is in effect.
         let mut before = topic.configs.clone();
         for (key, _) in &change.edits {
