@@ -169,7 +169,14 @@ impl ActiveController {
             Request::ReadIndex(()) => Reply::Done(()),
             Request::Join(join) => {
                 security::check_versions(delta, join.member.versions)?;
-                members::join(delta, tracker, join).into()
+                let raft_id = join.member.raft_id;
+                let is_new = delta.members().iter().all(|it| it.raft_id != raft_id);
+                members::join(delta, tracker, join)?;
+                if is_new {
+                    // Its silence counts from here, or it would be dropped before it could answer.
+                    self.note_heard(raft_id);
+                }
+                Reply::Done(())
             }
             Request::AddVoter(ids) => members::add_voter(delta, tracker, ids).into(),
             Request::RemoveVoter(ids) => members::remove_voter(delta, ids).into(),

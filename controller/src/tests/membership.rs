@@ -72,6 +72,19 @@ fn each_voter_in_turn_is_replaced_from_a_snapshot() {
 }
 
 #[test]
+fn a_new_disk_rejoins_at_once_under_a_controller_that_has_long_been_active() {
+    for seed in seeds(8) {
+        let mut group = Group::bootstrapped(seed, 3);
+        group.pass(Duration::from_secs(15));
+        let victim = (group.leader() + 1) % 3;
+        group.nodes[victim].wipe();
+        group.nodes[victim].spawn();
+        let waited = group.until("whole", |group| group.is_whole(&[0, 1, 2]));
+        assert!(waited < Duration::from_secs(5), "seed {seed}: {waited:?}");
+    }
+}
+
+#[test]
 fn a_replaced_voter_counts_after_a_crash_of_all_that_the_leader_does_not_survive() {
     for seed in seeds(3) {
         let mut group = Group::bootstrapped(seed, 3);
