@@ -2,7 +2,7 @@
 
 use std::{io, rc::Rc, sync::Arc};
 
-use ringmill_core::runtime::{Disk, Network, Runtime, Stream};
+use ringmill_core::runtime::{Disk, LocalBoxFuture, Network, Runtime, Stream};
 
 use crate::{
     Scratch,
@@ -38,38 +38,46 @@ impl Connector {
     }
 
     /// Connects to the first address of `host` that accepts, learns its versions, and logs in.
-    pub async fn connect(
-        &self,
-        (runtime, network): (&Runtime, &Rc<dyn Network>),
-        (host, port): (&str, u16),
-        client_id: &str,
+    // Boxed, so that it is compiled here and not in each crate that calls it.
+    pub fn connect<'a>(
+        &'a self,
+        (runtime, network): (&'a Runtime, &'a Rc<dyn Network>),
+        (host, port): (&'a str, u16),
+        client_id: &'a str,
         scratch: Scratch,
-    ) -> Result<ClientConnection, ConnectionError> {
-        let stream =
-            self.dial(&**network, host, port).await.map_err(|it| explain_tls_error(it.into()))?;
-        // Under TLS 1.3, a client hears that its certificate is refused only with its first reply.
-        let mut connection =
-            ClientConnection::over(stream, client_id, scratch).await.map_err(explain_tls_error)?;
-        if let Some(login) = self.login.clone() {
-            let session = Session::new(runtime.clone(), network.clone(), login);
-            connection.session = Box::pin(session.log_in(&mut connection)).await?;
-        }
-        Ok(connection)
+    ) -> LocalBoxFuture<'a, Result<ClientConnection, ConnectionError>> {
+        Box::pin(async move {
+            let stream = self
+                .dial(&**network, host, port)
+                .await
+                .map_err(|it| explain_tls_error(it.into()))?;
+            // Under TLS 1.3, a client hears that its certificate is refused only with its first reply.
+            let mut connection = ClientConnection::over(stream, client_id, scratch)
+                .await
+                .map_err(explain_tls_error)?;
+            if let Some(login) = self.login.clone() {
+                let session = Session::new(runtime.clone(), network.clone(), login);
+                connection.session = Box::pin(session.log_in(&mut connection)).await?;
+            }
+            Ok(connection)
+        })
     }
 
     /// For a protocol of the caller's own, which starts once the login is over.
-    pub async fn open_stream(
-        &self,
-        (runtime, network): (&Runtime, &Rc<dyn Network>),
-        (host, port): (&str, u16),
+    pub fn open_stream<'a>(
+        &'a self,
+        (runtime, network): (&'a Runtime, &'a Rc<dyn Network>),
+        (host, port): (&'a str, u16),
         scratch: Scratch,
-    ) -> Result<Rc<dyn Stream>, ConnectionError> {
-        Ok(match self.login {
-            Some(_) => self
-                .connect((runtime, network), (host, port), "ringmill", scratch)
-                .await?
-                .into_stream(),
-            None => self.dial(&**network, host, port).await?,
+    ) -> LocalBoxFuture<'a, Result<Rc<dyn Stream>, ConnectionError>> {
+        Box::pin(async move {
+            Ok(match self.login {
+                Some(_) => self
+                    .connect((runtime, network), (host, port), "ringmill", scratch)
+                    .await?
+                    .into_stream(),
+                None => self.dial(&**network, host, port).await?,
+            })
         })
     }
 

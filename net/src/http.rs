@@ -11,7 +11,7 @@ use futures_util::future::{Either, select, select_ok};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::{Method, StatusCode, Uri, client::conn::http1, header, http::uri::Authority};
 use hyper_util::rt::TokioIo;
-use ringmill_core::runtime::{Network, Runtime, native};
+use ringmill_core::runtime::{LocalBoxFuture, Network, Runtime, native};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -104,20 +104,25 @@ impl Url {
         matches!(self.0, Target::File(_))
     }
 
-    pub async fn fetch(
-        &self,
-        runtime: &Runtime,
-        network: &dyn Network,
+    // Boxed, so that it is compiled here and not in each crate that calls it.
+    pub fn fetch<'a>(
+        &'a self,
+        runtime: &'a Runtime,
+        network: &'a dyn Network,
         form: Option<Form>,
-    ) -> Result<Vec<u8>, FetchError> {
-        match &self.0 {
-            Target::File(path) => read_file(runtime.disk(), path).await.map_err(FetchError::Other),
-            Target::Http(endpoint) => {
-                let fetching = endpoint.fetch(runtime, network, form);
-                let fetched = runtime.until(runtime.now() + REQUEST_TIMEOUT, fetching).await;
-                fetched.unwrap_or_else(|| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
+    ) -> LocalBoxFuture<'a, Result<Vec<u8>, FetchError>> {
+        Box::pin(async move {
+            match &self.0 {
+                Target::File(path) => {
+                    read_file(runtime.disk(), path).await.map_err(FetchError::Other)
+                }
+                Target::Http(endpoint) => {
+                    let fetching = endpoint.fetch(runtime, network, form);
+                    let fetched = runtime.until(runtime.now() + REQUEST_TIMEOUT, fetching).await;
+                    fetched.unwrap_or_else(|| Err(io::Error::from(io::ErrorKind::TimedOut).into()))
+                }
             }
-        }
+        })
     }
 }
 

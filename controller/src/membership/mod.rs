@@ -13,7 +13,10 @@ use std::{convert::Infallible, future::pending, rc::Rc, sync::Arc, time::Duratio
 
 use futures_lite::future::or;
 use futures_util::FutureExt;
-use ringmill_core::{UniqueId, runtime::Listener};
+use ringmill_core::{
+    UniqueId,
+    runtime::{Listener, LocalBoxFuture},
+};
 
 pub use self::{lease::Lease, registration::Registration};
 use crate::{
@@ -26,19 +29,25 @@ use crate::{
     quorum,
 };
 
-const FIRST_USERS_RETRY: Duration = Duration::from_secs(1);
+const INITIAL_USERS_RETRY: Duration = Duration::from_secs(1);
 
 /// Runs until it fails. Only a controller that is on its own may be without a `listener`.
-pub async fn run_member(cluster: &Rc<Cluster>, listener: Option<&dyn Listener>) -> ControllerError {
-    let following = async {
-        match &cluster.config.controller {
-            Some(endpoint) => run_controller(cluster, endpoint, listener).await,
-            None => observer::follow(cluster).await,
-        }
-    };
-    let following = or(following, add_initial_users(cluster).map(Ok));
-    let Err(error) = or(following, bootstrap::refuse_other_cluster(cluster)).await;
-    error
+// Boxed, so that it is compiled here and not in each crate that calls it.
+pub fn run_member<'a>(
+    cluster: &'a Rc<Cluster>,
+    listener: Option<&'a dyn Listener>,
+) -> LocalBoxFuture<'a, ControllerError> {
+    Box::pin(async move {
+        let following = async {
+            match &cluster.config.controller {
+                Some(endpoint) => run_controller(cluster, endpoint, listener).await,
+                None => observer::follow(cluster).await,
+            }
+        };
+        let following = or(following, add_initial_users(cluster).map(Ok));
+        let Err(error) = or(following, bootstrap::refuse_other_cluster(cluster)).await;
+        error
+    })
 }
 
 async fn run_controller(
@@ -104,7 +113,7 @@ async fn add_initial_users(cluster: &Rc<Cluster>) -> Infallible {
         ControllerChannel::new(cluster, Duration::ZERO)
             .ask(&Request::AddInitialUsers(users.clone()))
             .await;
-        cluster.runtime.sleep(FIRST_USERS_RETRY).await;
+        cluster.runtime.sleep(INITIAL_USERS_RETRY).await;
     }
     pending().await
 }
