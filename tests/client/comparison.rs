@@ -5,7 +5,7 @@ use std::{fs, io, path::Path};
 use clap::Parser;
 use ringmill_bench::compare::{
     self, Options, Row,
-    results::{BrokerUnderTest, Figure, Results},
+    results::{Figure, Results, Subject},
 };
 use ringmill_tests::Setup;
 use tempfile::TempDir;
@@ -34,7 +34,7 @@ fn page(home: &Path) -> String {
     fs::read_to_string(home.join("performance.md")).unwrap()
 }
 
-fn figure(results: &Results, row: Row, subject: BrokerUnderTest, figure: Figure) -> f64 {
+fn figure(results: &Results, row: Row, subject: Subject, figure: Figure) -> f64 {
     let run = results.runs.iter().find(|run| (run.row, run.subject) == (row, subject));
     run.unwrap_or_else(|| panic!("{subject:?} has no run of {row}")).figures[&figure]
 }
@@ -53,9 +53,9 @@ fn each_kind_of_row_is_measured_and_the_report_can_be_written_again() {
         (Row::TlsProduce, Figure::RecordsPerSecond),
         (Row::Restart, Figure::Seconds),
     ] {
-        assert!(figure(&results, row, BrokerUnderTest::Ringmill, wanted) > 0.0, "{row}");
+        assert!(figure(&results, row, Subject::Ringmill, wanted) > 0.0, "{row}");
     }
-    assert!(figure(&results, Row::Paced, BrokerUnderTest::RingmillWrite, Figure::P50Ms) > 0.0);
+    assert!(figure(&results, Row::Paced, Subject::RingmillWrite, Figure::P50Ms) > 0.0);
 
     let first = page(home.path());
     fs::remove_file(home.path().join("performance.md")).unwrap();
@@ -98,7 +98,7 @@ fn two_running_clusters_are_compared_by_their_addresses() {
     let flags = format!("--candidate {candidate} --baseline {baseline} --rows bulk,restart");
     compare(home.path(), &flags).unwrap();
     let results = results(home.path());
-    for subject in [BrokerUnderTest::Candidate, BrokerUnderTest::Baseline] {
+    for subject in [Subject::Candidate, Subject::Baseline] {
         assert!(figure(&results, Row::Bulk, subject, Figure::BytesPerSecond) > 0.0);
     }
     assert!(results.left_out.keys().eq([&Row::Restart]));
