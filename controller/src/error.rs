@@ -24,7 +24,7 @@ pub enum ControllerError {
     LogMissing { path: PathBuf },
     #[error(
         "the metadata log {} belongs to node {node_id} with directory id {directory_id}, \
-         and not to this data directory",
+         and not to this log directory",
         path.display()
     )]
     ForeignLog { path: PathBuf, node_id: BrokerId, directory_id: UniqueId },

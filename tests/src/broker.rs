@@ -164,10 +164,10 @@ pub fn against_kafka() -> bool {
     env::var("RINGMILL_KAFKA_PORT").is_ok()
 }
 
-/// Runs the command that the brokers' logs name for offline partitions.
+/// Runs an unclean election in every offline partition.
 #[track_caller]
 pub fn accept_loss(broker: SocketAddr) {
-    let words = ringmill_controller::ACCEPT_LOSS_COMMAND.split(' ').skip(1);
+    let words = "cluster elect-leaders --election-type unclean --all-topic-partitions".split(' ');
     let server = ["--bootstrap-server", &broker.to_string()];
     let output = ringmill(&[]).args(words).args(server).output().unwrap();
     assert!(output.status.success(), "{output:?}");

@@ -80,6 +80,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             Warning(text) => ("warning", text),
             Failure(text) => ("failure", text),
         };
+        // Scripts select a row of the JSON by this name.
+        let is_renamed = *check == "data directory" && !arguments.output.json;
+        let check = if is_renamed { "log directory" } else { check };
         json!({"check": check, "status": status, "finding": text})
     });
     arguments.output.show(Vec::from_iter(rows))?;

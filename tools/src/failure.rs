@@ -10,7 +10,7 @@ pub const EXIT_CODES: &str = "\
 Exit codes:
   0    Done
   1    Refused, or failed
-  2    A flag, a property or a line of input is wrong
+  2    A flag, a client property or a line of input is wrong
   3    No broker or controller answered in time
   4    No such topic, partition, group, broker, user, ACL, setting or file
   5    The cluster or the host is unhealthy, or the data is damaged
@@ -19,6 +19,7 @@ Exit codes:
 /// Codes of Kafka's protocol.
 pub const UNKNOWN_TOPIC: i16 = 3;
 pub const TOPIC_DENIED: i16 = 29;
+pub const GROUP_DENIED: i16 = 30;
 pub const CLUSTER_DENIED: i16 = 31;
 pub const TOPIC_EXISTS: i16 = 36;
 const REQUEST_TIMED_OUT: i16 = 7;

@@ -77,10 +77,10 @@ enum Command {
     /// List, set and lift the byte rates of users and client ids
     #[command(after_help = "Example:\n  ringmill quota set --user ada producer_byte_rate=1048576")]
     Quota(Family<quota::Command>),
-    /// Print or check the records in a data directory, with no broker
+    /// Print or check the records in a log directory, with no broker
     #[command(subcommand, after_help = "Example:\n  ringmill log verify ringmill-data")]
     Log(offline::LogCommand),
-    /// Print the cluster's metadata from a data directory, with no broker
+    /// Print the cluster's metadata from a log directory, with no broker
     #[command(subcommand, after_help = "Example:\n  ringmill metadata dump ringmill-data")]
     Metadata(offline::MetadataCommand),
     /// Print a script that completes these commands in a shell

@@ -56,7 +56,7 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     let (settings, mut notices) = arguments.load()?;
     if let Some(dir) = settings.storage.dirs().find(|dir| mounts::is_in_private_tmp(dir)) {
         anyhow::bail!(
-            "the data directory {dir:?} is in this service's PrivateTmp, which systemd deletes at \
+            "the log directory {dir:?} is in this service's PrivateTmp, which systemd deletes at \
              each stop; set log.dirs to another directory, such as /var/lib/ringmill"
         );
     }

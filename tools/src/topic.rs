@@ -164,7 +164,7 @@ async fn create(arguments: Create, session: &Session, output: Output) -> anyhow:
 async fn alter(arguments: Alter, session: &Session, output: Output) -> anyhow::Result<()> {
     let Alter { topic: name, partitions, replica_assignment, if_exists } = arguments;
     if ![0, partitions as usize].contains(&replica_assignment.len()) {
-        let reason = format!("--replica-assignment must list all {partitions} partitions");
+        let reason = format!("--replica-assignment must list every partition, {partitions} in all");
         return Err(Exit::Usage.because(reason));
     }
     let present = match session.admin.describe_topics(&[&name]).await {
@@ -176,7 +176,7 @@ async fn alter(arguments: Alter, session: &Session, output: Output) -> anyhow::R
     };
     let new_replicas = replica_assignment.get(present..).unwrap_or_default();
     session.admin.grow_topic(&name, partitions, new_replicas).await?;
-    let sentence = format!("Topic {name} now has {partitions} partitions.");
+    let sentence = format!("Topic {name} now has {}.", counted(partitions as usize, "partition"));
     output.done(sentence, json!({"topic": name, "partitions": partitions}))
 }
 

@@ -49,7 +49,7 @@ pub struct DataDir {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("the data directory {path:?} {problem}")]
+#[error("the log directory {path:?} {problem}")]
 pub struct DataDirError {
     path: PathBuf,
     problem: Problem,
@@ -437,7 +437,7 @@ mod tests {
         let simulation = Simulation::new(1);
         simulation.fail_after(1);
         let message = refusal(&simulation, 1);
-        assert!(message.starts_with("the data directory \"/var/data\" is not usable: "));
+        assert!(message.starts_with("the log directory \"/var/data\" is not usable: "));
         assert!(!message.contains('\n'));
     }
 }

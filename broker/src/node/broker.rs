@@ -138,7 +138,7 @@ async fn start(
     let registration = Registration::new(cluster, broker).await?;
     let (image, epoch) = (cluster.image.get(), registration.epoch());
     tracing::info!(
-        "node {} of cluster {}: {} shards, durability {}, {} topics in {}",
+        "node {} of cluster {}: shards {}, durability {}, topics {}, log.dirs {}",
         settings.node_id,
         image.cluster_id(),
         shard.node.limits.shards,

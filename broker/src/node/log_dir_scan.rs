@@ -8,7 +8,7 @@ use std::{
 
 use futures_util::future::join_all;
 use ringmill_controller::{
-    ACCEPT_LOSS_COMMAND,
+    accept_loss_command,
     metadata::{Image, Partition},
 };
 use ringmill_core::{BrokerId, PartitionId};
@@ -122,10 +122,11 @@ pub fn explain_losses(image: &Image, own: BrokerId) {
     });
     if let Some((name, index)) = offline.next() {
         tracing::error!(
-            "{} partitions are offline, such as {name}-{index}: this broker's files are not as it \
-             left them, and no other has their records; bring its disk back and restart, or accept \
-             the loss with `{ACCEPT_LOSS_COMMAND}`",
-            1 + offline.count()
+            "{name}-{index} has no leader (partitions affected: {}): this broker's log directory is \
+             empty, replaced or incomplete, and no other broker has the records; put its old disk \
+             back and restart, or accept the loss with `{}`",
+            1 + offline.count(),
+            accept_loss_command(name, index)
         );
     }
 }

@@ -71,7 +71,7 @@ pub fn register(
         min_insync_replicas,
         versions,
     }));
-    tracing::info!("broker {id} registers in epoch {epoch}");
+    tracing::info!("broker {id} registered with broker epoch {epoch}");
     if let Some(old) = delta.node_below(MetadataVersions::RECOVERY) {
         tracing::warn!(
             "replicas' logs are not compared before elections until node {old} is upgraded or unregistered"

@@ -13,8 +13,13 @@ use crate::{
     requests::{Challenge, LogReport, Loss},
 };
 
-pub const ACCEPT_LOSS_COMMAND: &str =
-    "ringmill cluster elect-leaders --election-type unclean --all-topic-partitions";
+/// For one partition only: others may be offline just because their broker is down.
+pub fn accept_loss_command(topic: &str, partition: impl std::fmt::Display) -> String {
+    format!(
+        "ringmill cluster elect-leaders --election-type unclean --topic {topic} \
+         --partition {partition}"
+    )
+}
 
 /// The reports are among the context's.
 pub fn note_reports(
@@ -53,15 +58,18 @@ pub fn stop_waiting(delta: &mut MetadataDelta, context: &Context, overdue: &[Par
         }
     }
     if let Some(&(name, index, partition)) = offline.first() {
-        let is_away = |id: &BrokerId| delta.active_epoch(*id).is_none();
-        let reason = match partition.elr.iter().copied().find(is_away) {
-            Some(id) => format!("broker {id} is away, and may have records that the others lack"),
-            None => "no replica has all its committed records".to_owned(),
+        let is_down = |id: &BrokerId| delta.active_epoch(*id).is_none();
+        let advice = match partition.elr.iter().copied().find(is_down) {
+            Some(id) => format!(
+                "broker {id} is down, and may have records that the others lack; start that broker"
+            ),
+            None => "no replica has all its committed records; restore them".to_owned(),
         };
         tracing::warn!(
-            "{} partitions stay offline, such as {name}-{index}: {reason}; bring the records back, \
-             or accept their loss with `{ACCEPT_LOSS_COMMAND}`",
-            offline.len()
+            "{name}-{index} stays offline (partitions affected: {}): {advice}. Only if the records \
+             are gone for good, accept their loss with `{}`",
+            offline.len(),
+            accept_loss_command(name, index)
         );
     }
     revisions.write(delta);

@@ -1,4 +1,4 @@
-//! Makes one controller the only voter, after most voters have lost their logs.
+//! Makes one controller the only voter, after half or more of the voters have lost their logs.
 //!
 //! Its log may be behind what they committed. So every counter skips far ahead, and nothing is
 //! trusted that says which replica has a partition's records.

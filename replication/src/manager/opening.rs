@@ -4,7 +4,7 @@
 use std::{cmp::Reverse, collections::BTreeSet, rc::Rc, sync::Arc};
 
 use futures_util::{StreamExt, stream};
-use ringmill_controller::{ACCEPT_LOSS_COMMAND, Loss, metadata::Partition};
+use ringmill_controller::{Loss, accept_loss_command, metadata::Partition};
 use ringmill_core::{PartitionId, TopicId, planted::Bug, runtime::LocalBoxFuture};
 use ringmill_storage::{CONCURRENT_LOGS, Log, LogSpec, StorageError, Store};
 
@@ -205,14 +205,14 @@ impl ReplicaManager {
             return;
         }
         let (id, is_damaged) = (offline.spec.id, matches!(error, StorageError::Damaged { .. }));
-        let remedy = match is_damaged
-            && !offline.state.has_holder_beside(self.context.config.node_id)
-        {
-            true => format!(
-                "; restore its files and restart, or accept the loss with `{ACCEPT_LOSS_COMMAND}`"
-            ),
-            false => String::new(),
-        };
+        let remedy =
+            match is_damaged && !offline.state.has_holder_beside(self.context.config.node_id) {
+                true => format!(
+                    "; restore its files and restart, or accept the loss with `{}`",
+                    accept_loss_command(&offline.spec.topic, id.index)
+                ),
+                false => String::new(),
+            };
         tracing::error!("{}-{} is offline: {error}{remedy}", offline.spec.topic, id.index);
         self.open.borrow_mut().remove(&id);
         self.offline.borrow_mut().insert(id, offline);

@@ -26,7 +26,7 @@ pub const COVERAGE_POINTS: &[(&str, &str)] = &[
     ("a broker waits for its own old session", "cannot register yet"),
     ("a broker hands its partitions over", "it has shut down"),
     ("an operator accepts a restored journal", "unclean election"),
-    ("an election waits for longer than a session", "partitions stay offline"),
+    ("an election waits for longer than a session", "stays offline (partitions affected"),
     ("a follower ends a leader that lacks records", "it lacks records that broker"),
     ("dropped records are set aside", "they are kept in"),
     ("a stalled disk takes a broker out of service", "giving up leadership of all partitions"),

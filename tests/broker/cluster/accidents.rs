@@ -168,7 +168,7 @@ fn what_an_unclean_election_drops_is_set_aside_until_its_retention_has_passed() 
     assert_eq!(write(&mut cluster.connect(1), &topic, "given up"), Ok(1));
     cluster.kill(1);
     cluster.restart(&[2]);
-    cluster.process(4).wait_for_line("broker 1 is away, and may have records that the others lack");
+    cluster.process(4).wait_for_line("broker 1 is down, and may have records that the others lack");
     accept_loss(cluster.nodes[&2].setup.address());
     cluster.restart(&[1]);
     cluster.until_in_sync(&topic);

@@ -68,6 +68,33 @@ fn health_follows_a_broker_down_and_up_and_its_lead_is_handed_back() {
 }
 
 #[test]
+fn without_a_quorum_the_brokers_are_shown_as_stale() {
+    let (shell, mut cluster) = start();
+    assert!(!shell.run("cluster describe").contains("stale"));
+    // The active controller would fence the others before it resigns.
+    let active = cluster.quorum().leader_id.0;
+    let (other, survivor) = (active % 3 + 1, (active + 1) % 3 + 1);
+    cluster.kill(active);
+    cluster.kill(other);
+    let shell = Shell(shell.0.split(',').nth(survivor as usize - 1).unwrap().to_owned());
+    let briefly = |words| format!("cluster {words} --command-property default.api.timeout.ms=3000");
+
+    for (words, code, saying, showing) in [
+        ("describe", 3, "no controller answers", "STATE"),
+        ("health", 5, "the cluster has", "EXAMPLES"),
+    ] {
+        let output = shell.output(&briefly(words), "");
+        assert_failed(&output, code, saying);
+        let text = String::from_utf8(output.stdout).unwrap();
+        assert!(text.contains("states and counts below are stale"), "{text}");
+        assert!(text.contains(showing), "{text}");
+    }
+    let (described, code) = shell.verdict(&briefly("describe"));
+    assert_eq!((&described["controller"], code), (&Value::Null, 3));
+    assert_eq!(column(&described["brokers"], "broker"), json!([1, 2, 3]));
+}
+
+#[test]
 fn a_rebalance_and_a_drain_move_the_least_and_leave_no_throttle() {
     let (shell, mut cluster) = start();
     shell.run("topic create --topic t --replica-assignment 1:2,1:2,1:2");

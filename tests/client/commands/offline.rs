@@ -40,7 +40,7 @@ fn a_killed_brokers_records_and_metadata_are_shown_and_nothing_is_written() {
     assert_eq!(column(&metadata["partitions"], "isr"), json!([[1], [1]]));
     assert_eq!(column(&metadata["configs"], "key"), json!(["retention.ms"]));
     assert!(snapshot(&dir) == before);
-    shell.fails(&format!("log verify {}", setup.home().display()), 4, "neither a data directory");
+    shell.fails(&format!("log verify {}", setup.home().display()), 4, "neither a log directory");
     shell.fails(&format!("metadata dump {}", setup.home().display()), 4, "holds no metadata");
 }
 

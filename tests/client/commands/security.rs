@@ -40,6 +40,7 @@ fn an_operator_creates_a_user_and_gives_and_takes_its_rights() {
         shell.run(&ada("consume --topic pay-in --group payers --from-beginning --max-messages 1")),
         "v\n"
     );
+    shell.fails(&ada("consume --topic pay-in --group other"), 1, "lacks Read on group other");
     assert!(shell.run(&ada("topic describe --topic pay-in")).contains("LEADER"));
     shell.fails(
         &root("acl add --deny-principal User:ada --operation all --topic pay*"),
@@ -47,6 +48,10 @@ fn an_operator_creates_a_user_and_gives_and_takes_its_rights() {
         "No topic has",
     );
     shell.fails("topic list", 1, "this listener has TLS");
+    let truststore = format!("ssl.truststore.location={}", authority.truststore());
+    let only_tls =
+        format!("--command-property security.protocol=SSL --command-property {truststore}");
+    shell.fails(&format!("topic list {only_tls}"), 3, "may need SASL or TLS");
     let listed = shell.json(&root("acl list --topic pay-in"));
     assert_eq!(column(&listed, "operation"), json!(["read", "write", "create", "describe"]));
     shell.fails(

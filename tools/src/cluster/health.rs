@@ -1,9 +1,12 @@
 //! `ringmill cluster health`.
 
 use ringmill_client::admin::{PartitionDescription, Quorum, TopicDescription};
-use serde_json::{Value, json};
+use serde_json::json;
 
-use super::replication::{Condition, Replication, is_led_as_preferred};
+use super::{
+    replication::{Condition, Replication, is_led_as_preferred},
+    warn_of_stale_metadata,
+};
 use crate::{
     failure::Exit,
     output::{Output, counted},
@@ -14,6 +17,12 @@ use crate::{
 const SILENT_VOTER_MS: i64 = 10_000;
 /// `topic describe` lists the rest.
 const NAMED_PARTITIONS: usize = 5;
+
+struct Problem {
+    name: &'static str,
+    count: usize,
+    examples: Vec<String>,
+}
 
 pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
     let cluster = session.admin.describe_cluster().await?;
@@ -26,6 +35,7 @@ pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
 
     let mut problems = Vec::new();
     if let Err(error) = &quorum {
+        warn_of_stale_metadata(output)?;
         problems.extend(problem("no active controller", vec![error.to_string()], 1));
     }
     let silent = quorum.as_ref().map(silent_voters).unwrap_or_default();
@@ -44,6 +54,10 @@ pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
     let partitions = topics.iter().flat_map(|topic| &topic.partitions);
     let displaced = |it: &&PartitionDescription| it.leader.is_some() && !is_led_as_preferred(it);
     let count = problems.len();
+    let examples = if output.json { "such_as" } else { "examples" };
+    let problems = problems
+        .iter()
+        .map(|it| json!({"problem": it.name, "count": it.count, examples: it.examples}));
     output.show(json!({
         "healthy": count == 0,
         "controller": quorum.as_ref().ok().map(|quorum| quorum.leader),
@@ -52,7 +66,7 @@ pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
         "partitions": partitions.clone().count(),
         "moving": replication.moving(),
         "not_on_preferred_leader": partitions.filter(displaced).count(),
-        "problems": problems,
+        "problems": Vec::from_iter(problems),
     }))?;
     match count {
         0 => Ok(()),
@@ -68,7 +82,7 @@ fn silent_voters(quorum: &Quorum) -> Vec<String> {
     silent.map(|member| member.id.to_string()).collect()
 }
 
-fn partition_problems(topics: &[TopicDescription], replication: &Replication) -> Vec<Value> {
+fn partition_problems(topics: &[TopicDescription], replication: &Replication) -> Vec<Problem> {
     let conditions = [
         ("unavailable partitions", Condition::Unavailable),
         ("under-min-isr partitions", Condition::UnderMinIsr),
@@ -82,7 +96,11 @@ fn partition_problems(topics: &[TopicDescription], replication: &Replication) ->
     found.collect()
 }
 
-fn problem(name: &str, affected: Vec<String>, named: usize) -> Option<Value> {
-    let first = &affected[..affected.len().min(named)];
-    (!first.is_empty()).then(|| json!({"problem": name, "count": affected.len(), "such_as": first}))
+fn problem(name: &'static str, affected: Vec<String>, named: usize) -> Option<Problem> {
+    let count = affected.len();
+    (count > 0).then(|| Problem {
+        name,
+        count,
+        examples: affected.into_iter().take(named).collect(),
+    })
 }

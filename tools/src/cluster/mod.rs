@@ -9,18 +9,22 @@ mod throttle;
 
 use std::collections::BTreeMap;
 
-use ringmill_client::admin::{Broker, Quorum, QuorumMember};
+use ringmill_client::{
+    Error,
+    admin::{Broker, Quorum, QuorumMember},
+};
 use serde_json::{Value, json};
 
 use crate::{
     failure::{CLUSTER_DENIED, Exit, has_code},
-    output::{Output, counted, note},
+    output::{Output, counted, note, print},
     session::Session,
 };
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show the brokers, the active controller and its epoch, and the quorum
+    /// Show the brokers, the active controller and its epoch, and the quorum. Exits with 3 if no
+    /// controller answers
     #[command(after_help = "Example:\n  ringmill cluster describe --json")]
     Describe,
 
@@ -89,12 +93,20 @@ async fn describe(session: &Session, output: Output) -> anyhow::Result<()> {
     let is_counted = !session.note_hidden_topics().await?;
     let topics = session.admin.list_topics().await?;
     // The brokers are worth seeing without a controller too.
-    let quorum = session.admin.describe_quorum().await;
-    let quorum = quorum.inspect_err(|error| match has_code(error, CLUSTER_DENIED) {
-        true => note("the quorum is left out, as it needs the Describe permission on the cluster"),
-        false => note(format_args!("no controller answers: {error}")),
-    });
-    let quorum = quorum.ok();
+    let answer = session.admin.describe_quorum().await;
+    let mut outcome = Ok(());
+    match &answer {
+        Ok(_) => {}
+        Err(error @ Error::TimedOut { .. }) => {
+            warn_of_stale_metadata(output)?;
+            outcome = Err(Exit::Unreachable.because(format!("no controller answers: {error}")));
+        }
+        Err(error) if has_code(error, CLUSTER_DENIED) => {
+            note("the quorum is left out, as it needs the Describe permission on the cluster")
+        }
+        Err(error) => note(format_args!("the quorum is left out: {error}")),
+    }
+    let quorum = answer.ok();
 
     let (mut replicas, mut leaders) =
         (BTreeMap::<i32, usize>::new(), BTreeMap::<i32, usize>::new());
@@ -120,7 +132,19 @@ async fn describe(session: &Session, output: Output) -> anyhow::Result<()> {
         "controller_epoch": quorum.as_ref().map(|quorum| quorum.epoch),
         "brokers": Vec::from_iter(brokers),
         "quorum": Vec::from_iter(members),
-    }))
+    }))?;
+    outcome
+}
+
+/// Only the active controller fences a broker, so without one a dead broker stays `up`. In JSON,
+/// a null `controller` says the same.
+fn warn_of_stale_metadata(output: Output) -> anyhow::Result<()> {
+    match output.json {
+        true => Ok(()),
+        false => {
+            print("No controller answers, so the broker states and counts below are stale.\n\n")
+        }
+    }
 }
 
 fn member_row(quorum: &Quorum, member: &QuorumMember) -> Value {

@@ -24,7 +24,7 @@ const MAX_INFLATED_BYTES: usize = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Segments, partitions' directories or data directories
+    /// Segments, partitions' directories or log directories
     #[arg(value_name = "PATH", required_unless_present = "files")]
     paths: Vec<PathBuf>,
 

@@ -26,7 +26,7 @@ pub async fn require(dir: &Path) -> anyhow::Result<StoredMetadata> {
         ControllerError::Disk(error) => error.into(),
         damage => Exit::Unhealthy.because(damage.to_string()),
     })?;
-    let reason = format!("{dir:?} holds no metadata; only a controller's data directory does");
+    let reason = format!("{dir:?} holds no metadata; only a controller's log directory does");
     stored.ok_or_else(|| Exit::NotFound.because(reason))
 }
 

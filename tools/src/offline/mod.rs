@@ -1,4 +1,4 @@
-//! `ringmill log` and `ringmill metadata`, which work on a data directory. Only `recover` writes to
+//! `ringmill log` and `ringmill metadata`, which work on a log directory. Only `recover` writes to
 //! it.
 
 mod disk;
@@ -26,7 +26,7 @@ pub const DISK: &dyn Disk = &ReadOnlyDisk;
 
 #[derive(clap::Subcommand)]
 pub enum LogCommand {
-    /// List the batches or the records of a segment, a partition or a data directory
+    /// List the batches or the records of a segment, a partition or a log directory
     #[command(after_help = "Examples:
   ringmill log dump ringmill-data/orders-0
   ringmill log dump --print-data-log --files ringmill-data/orders-0/00000000000000000000.log")]
@@ -35,7 +35,7 @@ pub enum LogCommand {
     /// Check every record, index and journal. Exits with 5 if anything is damaged
     #[command(after_help = "Example:\n  ringmill log verify ringmill-data")]
     Verify {
-        /// A data directory, or one partition's
+        /// A log directory, or one partition's
         #[arg(value_name = "DIR")]
         dir: PathBuf,
 
@@ -49,7 +49,7 @@ pub enum MetadataCommand {
     /// Show the brokers, controllers, topics, ISRs and settings that a controller has stored
     #[command(after_help = "Example:\n  ringmill metadata dump ringmill-data --json")]
     Dump {
-        /// A controller's data directory
+        /// A controller's log directory
         #[arg(value_name = "DIR")]
         dir: PathBuf,
 
@@ -57,12 +57,12 @@ pub enum MetadataCommand {
         output: Output,
     },
 
-    /// Make this controller the only voter, after most voters have lost their disks
+    /// Make this controller the only voter, after half or more of the voters have lost their disks
     #[command(after_help = "Examples:
   ringmill metadata recover ringmill-data
   ringmill metadata recover ringmill-data --execute")]
     Recover {
-        /// The data directory of a surviving controller, which must be stopped
+        /// The log directory of a surviving controller, which must be stopped
         #[arg(value_name = "DIR")]
         dir: PathBuf,
 
@@ -91,7 +91,7 @@ pub fn metadata(command: MetadataCommand) -> anyhow::Result<()> {
 
 /// What a directory that the user names stands for.
 struct Scope {
-    /// The data directory.
+    /// The log directory.
     root: PathBuf,
     is_whole: bool,
     partitions: Vec<PartitionDir>,
@@ -124,7 +124,7 @@ impl Scope {
                 Scope { root, is_whole: false, partitions: vec![partition] }
             }
             None => {
-                let reason = format!("{dir:?} is neither a data directory nor a partition's");
+                let reason = format!("{dir:?} is neither a log directory nor a partition's");
                 return Err(Exit::NotFound.because(reason));
             }
         };

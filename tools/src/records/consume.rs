@@ -15,6 +15,7 @@ use super::{
     topic_monitor::TopicMonitor,
 };
 use crate::{
+    failure::{GROUP_DENIED, has_code},
     output::note,
     partitions::partitions_of,
     properties::Kind,
@@ -98,8 +99,18 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         // What came before a damaged batch is still printed.
         let printed = reader.sink.printer.flush().await;
         let left = reader.consumer.close().await;
-        read.and(printed).and(left.map_err(Into::into))
+        let outcome = read.and(printed).and(left.map_err(Into::into));
+        outcome.map_err(|error| name_denied_group(error, &session))
     })
+}
+
+/// The broker's refusal is only a code, and the group may come from a file of properties.
+fn name_denied_group(error: anyhow::Error, session: &Session) -> anyhow::Error {
+    let is_denied = error.downcast_ref().is_some_and(|it| has_code(it, GROUP_DENIED));
+    match session.properties.get("group.id") {
+        Some(group) if is_denied => error.context(format!("this user lacks Read on group {group}")),
+        _ => error,
+    }
 }
 
 impl Reader {

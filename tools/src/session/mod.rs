@@ -86,8 +86,11 @@ impl Session {
     ) -> anyhow::Result<Session> {
         let admin = match Admin::connect(&runtime, &network, &properties.config(Kind::Admin)).await
         {
-            Err(error @ Error::Connection { .. }) => {
-                let advice = "is a broker running? --bootstrap-server names another";
+            Err(ref error @ Error::Connection { ref reason, .. }) => {
+                let advice = match was_closed_by_peer(reason) {
+                    true => "the listener may need SASL or TLS, so check security.protocol",
+                    false => "is a broker running? --bootstrap-server names another",
+                };
                 return Err(Exit::Unreachable.because(format!("cannot reach {error}; {advice}")));
             }
             admin => admin?,
@@ -102,6 +105,12 @@ impl Session {
             names => Ok(self.admin.describe_topics(names).await?),
         }
     }
+}
+
+/// Whether a connection was established first. The client gives the cause only as text.
+fn was_closed_by_peer(reason: &str) -> bool {
+    let signs = ["closed", "reset by peer", "Broken pipe", "unexpected end of file"];
+    signs.iter().any(|sign| reason.contains(sign))
 }
 
 /// Ctrl-C or SIGTERM, for a command that has to clean up. A second one ends the process at once.
