@@ -144,7 +144,7 @@ impl Controller {
         }
         if self.active.is_none() && self.quorum.is_ready_leader() {
             if image.members().len() > 1 {
-                tracing::info!("now the active controller, in term {term}");
+                tracing::info!("now the active controller, in epoch {term}");
             }
             self.active = Some(ActiveController::new(
                 &self.cluster,

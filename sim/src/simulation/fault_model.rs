@@ -94,7 +94,7 @@ impl FaultModel {
         let can_wait = || {
             let is_seen = match fault {
                 Fault::RemovedFile | Fault::RemovedPartition => true,
-                // Without another directory, an only voter could not send_and_forget it from its first start.
+                // Without another directory, an only voter could not tell it from its first start.
                 Fault::EmptyMount => !spec.serves_alone(id) || spec.has_second_dir,
                 _ => false,
             };

@@ -51,7 +51,7 @@ impl Invariants {
     }
 
     pub fn check_entry(&mut self, entry: &Entry) -> Result<(), Failure> {
-        if let Some(term) = entry.text.strip_prefix("now the active controller, in term ") {
+        if let Some(term) = entry.text.strip_prefix("now the active controller, in epoch ") {
             let earlier = self.controllers_by_term.insert(term.to_owned(), entry.host);
             ensure!(earlier.is_none(), "term {term} has a second active controller");
         }

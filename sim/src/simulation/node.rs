@@ -51,7 +51,7 @@ pub struct DiskFaults {
     /// It has the only copy of some records, so a new disk is no remedy.
     pub is_irreplaceable: bool,
     pub has_new_disk: bool,
-    /// It cannot send_and_forget that the file is the one that it missed, so the operator must say so.
+    /// It cannot tell that the file is the one that it missed, so the operator must say so.
     pub has_journal_back: bool,
 }
 
