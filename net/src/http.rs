@@ -11,7 +11,7 @@ use futures_util::future::{Either, select, select_ok};
 use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
 use hyper::{Method, StatusCode, Uri, client::conn::http1, header, http::uri::Authority};
 use hyper_util::rt::TokioIo;
-use ringmill_core::runtime::{LocalBoxFuture, Network, Runtime, native};
+use ringmill_core::runtime::{ATTEMPT_DELAY, LocalBoxFuture, Network, Runtime, native};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -25,8 +25,6 @@ use crate::{
 
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long an address has to itself before the next is tried too, as in RFC 8305.
-const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 type Request = hyper::Request<Full<Bytes>>;
 

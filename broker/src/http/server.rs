@@ -10,7 +10,6 @@ use std::{
 use hyper::{Request, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use ringmill_core::runtime::native;
-use socket2::{Domain, Type};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -25,7 +24,6 @@ const MAX_CONNECTIONS: usize = 8;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(30);
 const ACCEPT_BACKOFF: Duration = Duration::from_millis(100);
-const LISTEN_BACKLOG: i32 = 4096;
 const TOO_LONG: &[u8] =
     b"HTTP/1.1 400 Bad Request\r\nContent-Length: 0\r\nConnection: close\r\n\r\n";
 
@@ -33,14 +31,8 @@ pub type Socket = std::net::TcpListener;
 
 /// Connections wait in the kernel until [`start`].
 pub fn listen(address: SocketAddr) -> io::Result<Socket> {
-    let socket = socket2::Socket::new(Domain::for_address(address), Type::STREAM, None)?;
-    socket.set_reuse_address(true)?;
+    let socket = native::sockets::listen(address)?;
     socket.set_nonblocking(true)?;
-    if address.is_ipv6() {
-        socket.set_only_v6(false)?;
-    }
-    socket.bind(&address.into())?;
-    socket.listen(LISTEN_BACKLOG)?;
     Ok(socket.into())
 }
 

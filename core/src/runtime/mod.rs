@@ -21,7 +21,7 @@ pub use disk::{
     Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, LOCK_FILE, is_shortage,
 };
 pub use futures_util::future::LocalBoxFuture;
-pub use network::{DetachedStream, Listener, Network, Stream, ZeroCopyStream};
+pub use network::{ATTEMPT_DELAY, DetachedStream, Listener, Network, Stream, ZeroCopyStream};
 pub use prefetch::prefetch;
 
 /// An I/O operation. It may start as soon as it is made, and dropping it does not undo it.

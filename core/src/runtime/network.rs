@@ -16,7 +16,7 @@ use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 use super::{Io, LocalBoxFuture};
 
 /// How long an address has to itself before the next is tried too, as in RFC 8305.
-const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
+pub const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 pub trait Network {
     /// Looks a name up without blocking the shard.
