@@ -5,7 +5,7 @@ use std::{fs, io, path::Path};
 use clap::Parser;
 use ringmill_bench::compare::{
     self, Options, Row,
-    results::{Figure, Results, Subject},
+    results::{Figure, Results, Subject, Variant},
 };
 use ringmill_tests::Setup;
 use tempfile::TempDir;
@@ -64,6 +64,102 @@ fn each_kind_of_row_is_measured_and_the_report_can_be_written_again() {
 }
 
 #[test]
+fn unpinned_rows_come_first_with_both_states_and_shards_are_compared() {
+    let home = home();
+    let rows = "unpinned-tutorial,unpinned-cluster,shards-unbatched";
+    compare(home.path(), &format!("--brokers ringmill --rows {rows}")).unwrap();
+    let results = results(home.path());
+    for (row, subject) in [
+        (Row::UnpinnedTutorial, Subject::Ringmill),
+        (Row::UnpinnedTutorial, Subject::RingmillLongRunning),
+        (Row::UnpinnedCluster, Subject::Ringmill),
+        (Row::ShardsUnbatched, Subject::OneShard),
+        (Row::ShardsUnbatched, Subject::TwoShards),
+    ] {
+        assert!(figure(&results, row, subject, Figure::CpuMicrosPerRecord) > 0.0, "{row}");
+    }
+    let page = page(home.path());
+    let mut lines = page.lines().filter(|line| line.starts_with("| `"));
+    assert!(lines.next().unwrap().starts_with("| `unpinned-tutorial`"), "{page}");
+    assert!(lines.next().unwrap().ends_with("| not run |"), "{page}");
+    assert!(page.contains("| Two shards | One shard | Ratio |"), "{page}");
+}
+
+#[test]
+fn the_rows_of_ringmill_alone_need_no_kafka() {
+    let home = home();
+    compare(home.path(), "--part resources,endurance --kafka /nonexistent").unwrap();
+    let results = results(home.path());
+    let of = |row, wanted| figure(&results, row, Subject::Ringmill, wanted);
+    for (row, wanted) in [
+        (Row::SteadyMemory, Figure::PeakResidentBytes),
+        (Row::IdleSession, Figure::WideFetchMicros),
+        (Row::IdleSession, Figure::WideTailMicros),
+        (Row::ClusterCreate, Figure::Seconds),
+        (Row::PacedRetention, Figure::OversleepP99Ms),
+        (Row::PacedRetention, Figure::ControlP99Ms),
+    ] {
+        assert!(of(row, wanted) > 0.0, "{row}");
+    }
+    assert!(
+        of(Row::ClusterCreate, Figure::ServingSeconds) > of(Row::ClusterCreate, Figure::Seconds)
+    );
+    assert!(page(home.path()).contains("| `lagging`: a consumer stays behind | From the disk"));
+    assert_eq!(of(Row::Lagging, Figure::Seconds), 1.0);
+}
+
+#[test]
+fn rate_is_drawn_against_cores() {
+    let home = home();
+    let cores = std::thread::available_parallelism().unwrap().get().min(2) as u32;
+    compare(home.path(), &format!("--brokers ringmill --cores {cores} --skip cores-keyed"))
+        .unwrap();
+    let runs = results(home.path()).runs;
+    let rounds = (1..=cores).flat_map(|count| {
+        [Row::CoresUnbatched, Row::CoresTutorial].map(|row| (row, Some(Variant::Cores(count))))
+    });
+    assert!(runs.iter().map(|run| (run.row, run.variant)).eq(rounds), "{runs:?}");
+    assert!(home.path().join("performance/cores-tutorial.svg").exists());
+
+    let error = compare(home.path(), "--cores 60000").unwrap_err();
+    assert!(error.to_string().contains("may use only"), "{error}");
+}
+
+#[test]
+fn workload_files_run_at_their_rate_at_the_highest_and_with_a_backlog() {
+    let (home, example) = (home(), include_str!("../../bench/workloads/example.yaml"));
+    let flag = |name: &str, (old, new): (&str, &str)| {
+        let path = home.path().join(name);
+        fs::write(&path, example.replace(old, new)).unwrap();
+        format!(" --workload {}", path.display())
+    };
+    let flags = "--brokers ringmill --override group.initial.rebalance.delay.ms=0".to_owned()
+        + &flag("paced.yaml", ("\n", "\r\n"))
+        + &flag("highest.yaml", ("producerRate: 4000", "producerRate: 0"))
+        + &flag("backlog.yaml", ("GB: 0", "GB: 100"));
+    compare(home.path(), &flags).unwrap();
+    let results = results(home.path());
+    let has =
+        |figure| Vec::from_iter(results.runs.iter().map(|it| it.figures.contains_key(&figure)));
+    assert_eq!(has(Figure::CpuMicrosPerRecord), [true; 3]);
+    assert_eq!(has(Figure::OfferedPerSecond), [true, false, true]);
+    assert_eq!(has(Figure::Seconds), [false, false, true]);
+    assert!(page(home.path()).contains("| `workload`, backlog.yaml: Two keyed topics"));
+
+    let error = compare(home.path(), &flag("typo.yaml", ("topics: 2", "topcs: 2"))).unwrap_err();
+    assert!(format!("{error:#}").contains("unknown field `topcs`"), "{error:#}");
+}
+
+#[test]
+fn results_of_an_earlier_method_are_not_kept() {
+    let home = home();
+    fs::create_dir(home.path().join("performance")).unwrap();
+    fs::write(home.path().join("performance/results.json"), r#"{"runs": []}"#).unwrap();
+    let error = compare(home.path(), "--brokers ringmill --rows idle --keep").unwrap_err();
+    assert!(format!("{error:#}").contains("another method"), "{error:#}");
+}
+
+#[test]
 fn a_row_that_fails_is_reported_and_costs_neither_earlier_nor_later_rows() {
     let home = home();
     compare(home.path(), "--brokers ringmill --rows idle").unwrap();
@@ -102,6 +198,15 @@ fn two_running_clusters_are_compared_by_their_addresses() {
         assert!(figure(&results, Row::Bulk, subject, Figure::BytesPerSecond) > 0.0);
     }
     assert!(results.left_out.keys().eq([&Row::Restart]));
+
+    let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../bench/workloads/example.yaml");
+    let own_rows = format!("--cores 1 --workload {example} --rows cores-keyed,workload");
+    let flags = format!("--candidate {candidate} --baseline {baseline} --keep {own_rows}");
+    compare(home.path(), &flags).unwrap();
+    let results = self::results(home.path());
+    for row in [Row::Bulk, Row::CoresKeyed, Row::Workload] {
+        assert!(figure(&results, row, Subject::Baseline, Figure::RecordsPerSecond) > 0.0, "{row}");
+    }
 
     let swapped = format!("--candidate {baseline} --baseline {candidate} --rows lz4 --keep");
     let error = compare(home.path(), &swapped).unwrap_err();

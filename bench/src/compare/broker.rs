@@ -1,4 +1,4 @@
-//! One broker process, pinned to its core, with a directory and ports of its own.
+//! One broker process, with CPUs, a directory and ports of its own.
 
 use std::{
     cell::{Cell, RefCell},
@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use procfs::process::Process;
-use ringmill_launcher::{self as launcher, Endpoints, Node, Port, only_cpu};
+use ringmill_launcher::{self as launcher, Endpoints, Node, Port};
 use rustix::{
     fs::{Advice, fadvise},
     process::{Pid, Signal},
@@ -18,21 +18,23 @@ use rustix::{
 };
 use tempfile::TempDir;
 
-use super::results::Subject;
+use super::{
+    placement::{cpu_set, start_on},
+    results::Subject,
+};
 
 const SHOWN_LOG_LINES: usize = 20;
 /// A JVM's "C1 CompilerThread0" and the like. Linux cuts their names short.
 pub const COMPILER_THREADS: &str = "CompilerThre";
-/// What both kinds of broker get, besides addresses and paths.
-pub const SETTINGS: [(&str, &str); 6] = [
+/// What both kinds of broker need to start, besides addresses and paths.
+const SETTINGS: [(&str, &str); 3] = [
     ("process.roles", "broker,controller"),
     ("controller.listener.names", "CONTROLLER"),
     ("listener.security.protocol.map", "PLAINTEXT:PLAINTEXT,SSL:SSL,CONTROLLER:PLAINTEXT"),
-    ("auto.create.topics.enable", "false"),
-    // Otherwise Kafka would delete one run's files during a later run.
-    ("log.segment.delete.delay.ms", "100"),
-    ("log.initial.task.delay.ms", "100"),
 ];
+/// Kafka's JVM outlives a row, and would otherwise delete its files a minute later, during another.
+const PROMPT_DELETION: [(&str, &str); 2] =
+    [("log.segment.delete.delay.ms", "100"), ("log.initial.task.delay.ms", "100")];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Kind {
@@ -43,11 +45,16 @@ pub enum Kind {
 impl Kind {
     /// An external cluster has none.
     pub fn of(subject: Subject) -> Option<Kind> {
-        match subject {
-            Subject::Ringmill | Subject::RingmillWrite => Some(Kind::Ringmill),
-            Subject::Kafka | Subject::KafkaFlush => Some(Kind::Kafka),
-            Subject::Candidate | Subject::Baseline => None,
+        match subject.broker() {
+            Subject::Ringmill => Some(Kind::Ringmill),
+            Subject::Kafka => Some(Kind::Kafka),
+            _ => None,
         }
+    }
+
+    /// What it has in every row.
+    pub fn settings(self) -> impl Iterator<Item = (&'static str, &'static str)> {
+        SETTINGS.into_iter().chain(PROMPT_DELETION.into_iter().filter(move |_| self == Kind::Kafka))
     }
 }
 
@@ -68,6 +75,7 @@ pub struct Broker {
     pub id: i32,
     ports: Ports,
     node: Node,
+    cpus: Vec<usize>,
     is_killed: Cell<bool>,
     /// Declared before `_dir`, so that it ends before its files go.
     child: RefCell<launcher::Process>,
@@ -76,13 +84,14 @@ pub struct Broker {
 
 /// What the brokers of a cluster share.
 pub struct Launch<'a> {
+    pub kind: Kind,
     pub program: &'a Path,
     /// Each is `key=value`. The last for a key counts.
     pub overrides: &'a [String],
     /// With one, each also listens for TLS.
     pub keystore: Option<&'a Path>,
     pub parent: &'a Path,
-    pub cpu: usize,
+    pub cpus: &'a [usize],
 }
 
 impl Launch<'_> {
@@ -97,7 +106,6 @@ impl Launch<'_> {
         cluster.iter().zip(ports).map(|(own, ports)| self.spawn_one(own, &cluster, ports)).collect()
     }
 
-    /// Both kinds of broker get the same file.
     fn spawn_one(
         &self,
         own: &Endpoints,
@@ -107,17 +115,17 @@ impl Launch<'_> {
         let dir = TempDir::new_in(self.parent)?;
         let mut node = Node::new(&Command::new(self.program), dir.path());
         let keystore = self.keystore.map(|it| ("ssl.keystore.location", it.display().to_string()));
-        let shared = SETTINGS.map(|(key, value)| (key, value.to_owned()));
+        let shared = self.kind.settings().map(|(key, value)| (key, value.to_owned()));
         node.write_properties(own.settings(cluster).into_iter().chain(keystore).chain(shared))?;
         let overrides = self.overrides.iter().filter_map(|it| it.split_once('='));
         node.overrides.extend(overrides.map(|(key, value)| (key.into(), value.into())));
-        node.cpu = Some(self.cpu);
-        let child =
-            node.spawn().with_context(|| format!("cannot run {}", self.program.display()))?;
+        let child = start_on(self.cpus, || node.spawn())
+            .with_context(|| format!("cannot run {}", self.program.display()))?;
         Ok(Broker {
             id: own.id,
             ports,
             node,
+            cpus: self.cpus.into(),
             is_killed: false.into(),
             child: child.into(),
             _dir: dir,
@@ -156,19 +164,24 @@ impl Broker {
             return self.signal(Signal::CONT);
         }
         self.child.borrow_mut().wait()?;
-        self.child.replace(self.node.spawn()?);
+        self.child.replace(start_on(&self.cpus, || self.node.spawn())?);
         Ok(())
     }
 
-    /// Pins the threads of the running process: a JVM's compilers to one CPU, and the rest to another.
-    pub fn pin(&self, cpu: usize, compilers_cpu: usize) -> anyhow::Result<()> {
+    /// Pins the threads of the running process: a JVM's compilers to some CPUs, and the rest to others.
+    pub fn pin(&self, cpus: &[usize], compilers_cpus: &[usize]) -> anyhow::Result<()> {
         for task in self.process()?.tasks()?.flatten() {
             let is_compiler = task.stat().is_ok_and(|stat| stat.comm.contains(COMPILER_THREADS));
-            let cpu = if is_compiler { compilers_cpu } else { cpu };
+            let cpus = if is_compiler { compilers_cpus } else { cpus };
             // It fails only if the thread has ended.
-            let _ = sched_setaffinity(Pid::from_raw(task.tid), &only_cpu(cpu));
+            let _ = sched_setaffinity(Pid::from_raw(task.tid), &cpu_set(cpus));
         }
         Ok(())
+    }
+
+    /// The most memory that it has had resident.
+    pub fn peak_bytes(&self) -> anyhow::Result<u64> {
+        Ok(self.process()?.status()?.vmhwm.context("it has exited")? << 10)
     }
 
     pub fn has_files_of(&self, topic: &str) -> anyhow::Result<bool> {

@@ -1,4 +1,4 @@
-//! The brokers that a row runs against: one or three on one core, whose use is summed, or an
+//! The brokers that a row runs against: one or three on this host, whose use is summed, or an
 //! external cluster, of which only the address is known.
 
 use std::{
@@ -66,14 +66,15 @@ impl<'a> Cluster<'a> {
         }
         let keystore = rows.iter().any(|row| row.uses_tls()).then(|| harness.host.keystore());
         let keystore = keystore.transpose()?;
-        let ports = (0..rows[0].part().brokers()).map(|_| Ports::reserve());
+        let ports = (0..rows[0].brokers()).map(|_| Ports::reserve());
         let ports = ports.collect::<Result<_, _>>()?;
         let launch = Launch {
+            kind,
             program,
             overrides: &harness.options.overrides(subject, rows),
             keystore: keystore.as_deref(),
             parent: harness.host.dir(),
-            cpu: harness.host.broker_cpu,
+            cpus: &harness.placement.brokers,
         };
         harness.host.sync()?;
         let start = harness.clients.runtime.now();
@@ -89,7 +90,7 @@ impl<'a> Cluster<'a> {
         }
         cluster.ready_after = harness.clients.runtime.now() - start;
         if kind == Kind::Kafka {
-            cluster.move_to(harness.host.broker_cpu)?;
+            cluster.move_to(&harness.placement.brokers)?;
         }
         let (version, jvm_flags) = cluster.brokers[0].identify(kind)?;
         harness
@@ -204,6 +205,14 @@ impl<'a> Cluster<'a> {
         }
     }
 
+    /// Names a topic that is about to be created, since a request that is interrupted may still
+    /// take effect.
+    pub fn claim_topic(&self, purpose: &str) -> String {
+        let name = format!("ringmill-compare-{:016x}-{purpose}", fastrand::u64(..));
+        self.topics.borrow_mut().insert(name.clone());
+        name
+    }
+
     /// Creates a topic with a replica on every broker that was started here, and gives its name.
     pub async fn create_topic(
         &self,
@@ -211,7 +220,7 @@ impl<'a> Cluster<'a> {
         partitions: i32,
         configs: &[(&str, &str)],
     ) -> anyhow::Result<String> {
-        let name = format!("ringmill-compare-{:016x}-{purpose}", fastrand::u64(..));
+        let name = self.claim_topic(purpose);
         let replicas = match self.brokers.len() {
             0 => self.harness.options.replication_factor.unwrap_or(-1),
             count => count as i16,
@@ -220,8 +229,6 @@ impl<'a> Cluster<'a> {
         let topic = NewTopic::new(&name).partitions(count).replication_factor(replicas);
         let topic = configs.iter().fold(topic, |topic, (name, value)| topic.config(name, value));
         let admin = self.harness.clients.admin(&self.config()).await?;
-        // First, since a request that is interrupted may still take effect.
-        self.topics.borrow_mut().insert(name.clone());
         admin.create_topic(topic).await?;
         while count < partitions {
             count = partitions.min(count + PARTITIONS_PER_REQUEST);
@@ -280,9 +287,9 @@ impl<'a> Cluster<'a> {
         self.retry(POLL_INTERVAL, async || self.check_in_sync(topics).await).await
     }
 
-    /// A JVM's compilers would starve on the brokers' busy core, so they always get the load's.
-    pub fn move_to(&self, cpu: usize) -> anyhow::Result<()> {
-        self.brokers.iter().try_for_each(|broker| broker.pin(cpu, self.harness.host.load_cpu))
+    /// A JVM's compilers would starve on the brokers' busy CPUs, so they always get the load's.
+    pub fn move_to(&self, cpus: &[usize]) -> anyhow::Result<()> {
+        self.brokers.iter().try_for_each(|broker| broker.pin(cpus, &self.harness.placement.load))
     }
 
     pub fn cpu(&self) -> anyhow::Result<Duration> {
@@ -295,14 +302,36 @@ impl<'a> Cluster<'a> {
     }
 
     /// One for each broker.
-    pub fn compilers(&self) -> anyhow::Result<Vec<ThreadTimes>> {
+    fn compilers(&self) -> anyhow::Result<Vec<ThreadTimes>> {
         let of = |broker: &Broker| ThreadTimes::named(&broker.process()?, COMPILER_THREADS);
         self.brokers.iter().map(of).collect()
     }
 
-    /// The CPU that each broker's compilers have used.
-    pub fn compiled_since(&self, earlier: &[ThreadTimes]) -> anyhow::Result<Vec<Duration>> {
-        Ok(self.compilers()?.iter().zip(earlier).map(|(now, then)| now.since(then)).collect())
+    /// Runs `work`, and gives the CPU that each broker's compilers used meanwhile.
+    pub async fn count_compiling<T>(
+        &self,
+        work: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<(T, Vec<Duration>)> {
+        let (before, mut latest) = (self.compilers()?, self.compilers()?);
+        let mut look = || {
+            latest.iter_mut().zip(self.compilers()?).for_each(|(known, new)| known.update(new));
+            anyhow::Ok(())
+        };
+        // With more than three CPUs, a JVM adds compilers and ends those that have been idle for
+        // half a second. Their time must be read before that.
+        let may_end = self.kind() == Some(Kind::Kafka) && self.harness.placement.brokers.len() > 3;
+        let looking = async {
+            if !may_end {
+                return std::future::pending().await;
+            }
+            loop {
+                self.harness.clients.runtime.sleep(POLL_INTERVAL).await;
+                look()?;
+            }
+        };
+        let result = or(work, looking).await?;
+        look()?;
+        Ok((result, latest.iter().zip(&before).map(|(now, then)| now.since(then)).collect()))
     }
 
     /// Waits until every broker has stopped writing, compiling and collecting garbage. A quick

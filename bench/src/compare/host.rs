@@ -14,7 +14,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use memmap2::{Advice, MmapMut};
-use procfs::{CpuInfo, Current, KernelVersion, Meminfo, process::Process};
+use procfs::{CpuInfo, Current, DiskStat, KernelVersion, Meminfo, process::Process};
 use ringmill_core::runtime::{BLOCK_BYTES, native};
 use rustix::fs::makedev;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
@@ -23,19 +23,19 @@ use tempfile::TempDir;
 use super::results::Machine;
 
 /// The unit of `/proc/diskstats`, whatever the device's own.
-const SECTOR_BYTES: u64 = 512;
+pub const SECTOR_BYTES: u64 = 512;
 /// Prints a key and its certificate. rustls takes no authority's certificate for a server's.
 const SELF_SIGNED: &str = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 7 \
     -subj /CN=compare -addext subjectAltName=IP:127.0.0.1 \
     -addext basicConstraints=critical,CA:FALSE -keyout -";
 const STALL: Duration = Duration::from_millis(30);
 /// Linux reports free pages to the hypervisor every two seconds.
-const IDLE_TIME: Duration = Duration::from_secs(3);
+const IDLE_TIME: Duration = Duration::from_millis(2250);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(40);
 
 pub struct Host {
-    pub broker_cpu: usize,
-    pub load_cpu: usize,
+    /// Those of the affinity mask.
+    pub cpus: Vec<usize>,
     dir: TempDir,
     is_interrupted: Arc<AtomicBool>,
 }
@@ -55,9 +55,7 @@ impl Host {
         for signal in [SIGHUP, SIGINT, SIGTERM] {
             signal_hook::flag::register(signal, Arc::clone(&is_interrupted))?;
         }
-        // Neighbouring numbers are often two threads of one core.
-        let (broker_cpu, load_cpu) = (cpus[0], cpus[2.min(cpus.len() - 1)]);
-        Ok(Host { broker_cpu, load_cpu, dir, is_interrupted })
+        Ok(Host { cpus, dir, is_interrupted })
     }
 
     pub fn dir(&self) -> &Path {
@@ -103,12 +101,11 @@ impl Host {
         Ok(())
     }
 
-    /// What the directory's device has written since boot, if the kernel counts that for it.
-    pub fn bytes_written(&self) -> anyhow::Result<Option<u64>> {
+    /// What the directory's device has done since boot, if the kernel counts that for it.
+    pub fn disk_stat(&self) -> anyhow::Result<Option<DiskStat>> {
         let disks = procfs::diskstats().unwrap_or_default();
         let device = self.dir().metadata()?.dev();
-        let own = disks.iter().find(|it| makedev(it.major as u32, it.minor as u32) == device);
-        Ok(own.map(|disk| disk.sectors_written * SECTOR_BYTES))
+        Ok(disks.into_iter().find(|it| makedev(it.major as u32, it.minor as u32) == device))
     }
 
     pub fn describe(&self) -> anyhow::Result<Machine> {
@@ -118,7 +115,7 @@ impl Host {
         let kernel = KernelVersion::current()?;
         Ok(Machine {
             cpu: cpus.model_name(0).unwrap_or(std::env::consts::ARCH).to_owned(),
-            cores: cpus.num_cores(),
+            cores: self.cpus.len(),
             memory_gib: Meminfo::current()?.mem_total >> 30,
             kernel: format!("Linux {}.{}", kernel.major, kernel.minor),
             file_system: mount.map(|mount| mount.fs_type).unwrap_or_default(),

@@ -26,7 +26,7 @@ pub async fn measure(
     for rounds_left in (0..harness.options.runs(row)).rev() {
         for subject in harness.options.subjects(row) {
             // The other durability only shows what syncing costs, and one run does that.
-            if rounds_left > 0 && subject != subject.broker() {
+            if rounds_left > 0 && subject.has_other_durability() {
                 continue;
             }
             let Some(cluster) = standing.iter().find(|it| it.subject == subject.broker()) else {
@@ -66,7 +66,7 @@ async fn check_and_clear(
 ) -> anyhow::Result<()> {
     scenario.read_back().await?;
     // The last row of its session, whose files go with the process, and much sooner so.
-    if row == Row::KeyedWide && !cluster.harness.options.quick && cluster.kind().is_some() {
+    if cluster.harness.session.rows.last() == Some(&row) && cluster.kind().is_some() {
         return Ok(());
     }
     scenario.tear_down().await?;
@@ -83,12 +83,14 @@ async fn measure_fresh(
     harness
         .with_fresh(subject, row, standing, async |cluster| {
             let mut scenario = Box::pin(Scenario::set_up(cluster, row, subject)).await?;
-            if Box::pin(scenario.fill_cache()).await? {
-                Box::pin(warm_up::warm_up(cluster, &mut scenario, row)).await?;
-            }
-            for mut run in trial::measure(cluster, &mut scenario, row, subject).await? {
-                run.figures.extend(limits);
-                harness.record.add(run);
+            for state in harness.options.states(subject, row) {
+                if state == Subject::RingmillLongRunning {
+                    Box::pin(scenario.run(harness.options.prior_load())).await?;
+                }
+                for mut run in trial::measure(cluster, &mut scenario, row, state).await? {
+                    run.figures.extend(limits);
+                    harness.record.add(run);
+                }
             }
             scenario.read_back().await
         })

@@ -12,7 +12,6 @@ use std::{
 use anyhow::Context;
 use memmap2::{Advice, MmapMut};
 use ringmill_core::runtime::BLOCK_BYTES;
-use ringmill_launcher::only_cpu;
 use rustix::{
     fs::{FallocateFlags, OFlags},
     thread::sched_setaffinity,
@@ -21,8 +20,9 @@ use rustix::{
 use super::{
     Harness,
     host::Host,
-    results::{Figure, Subject},
-    row::Row,
+    placement::{Placement, cpu_set},
+    results::Figure,
+    row::{Part, Row},
 };
 
 const DISK_WRITE_BYTES: usize = 8 << 20;
@@ -38,9 +38,10 @@ pub fn measure(harness: &Harness<'_>, row: Row) -> anyhow::Result<Option<(Figure
     let time = Duration::from_millis(if harness.options.quick { 50 } else { 600 });
     harness.host.sync()?;
     Ok(Some(match row {
+        _ if !matches!(row.part(), Part::Single | Part::Cluster) => return Ok(None),
         Row::JavaProduce | Row::JavaRead | Row::ClusterKeyed => return Ok(None),
         Row::Read | Row::TlsRead | Row::Drain | Row::FanOut => {
-            (Figure::LoopbackBytesPerSecond, loopback_rate(harness.host, time)?)
+            (Figure::LoopbackBytesPerSecond, loopback_rate(&harness.placement, time)?)
         }
         Row::Paced | Row::OfferedLoad | Row::ClusterPaced => {
             (Figure::DiskSyncMs, sync_time(harness.host)?.as_secs_f64() * 1e3)
@@ -58,7 +59,7 @@ fn recent_disk_rate(harness: &Harness<'_>, time: Duration) -> anyhow::Result<f64
     if !harness.options.quick {
         harness.host.await_idle_disk()?;
     }
-    let max_bytes = harness.options.bound(Subject::Ringmill, Row::Bulk).max_bytes;
+    let max_bytes = harness.options.bound(Row::Bulk).max_bytes;
     // The best, since a stall here would make a target easier to meet.
     let mut rate: f64 = 0.0;
     for _ in 0..DISK_TRIALS {
@@ -95,12 +96,13 @@ fn sync_time(host: &Host) -> anyhow::Result<Duration> {
 }
 
 /// Bytes a second, from the brokers' core to the load's.
-fn loopback_rate(host: &Host, time: Duration) -> anyhow::Result<f64> {
+fn loopback_rate(placement: &Placement, time: Duration) -> anyhow::Result<f64> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let mut sender = TcpStream::connect(listener.local_addr()?)?;
-    let (mut receiver, cpu, start) = (listener.accept()?.0, host.broker_cpu, Instant::now());
+    let (mut receiver, cpus, start) =
+        (listener.accept()?.0, cpu_set(&placement.brokers), Instant::now());
     let sending = thread::spawn(move || {
-        sched_setaffinity(None, &only_cpu(cpu))?;
+        sched_setaffinity(None, &cpus)?;
         let buffer = vec![1; LOOPBACK_WRITE_BYTES];
         while start.elapsed() < time {
             sender.write_all(&buffer)?;
@@ -117,7 +119,7 @@ fn loopback_rate(host: &Host, time: Duration) -> anyhow::Result<f64> {
 }
 
 /// It has no name, so it goes when it is closed.
-fn direct_file(host: &Host) -> anyhow::Result<File> {
+pub fn direct_file(host: &Host) -> anyhow::Result<File> {
     let (path, direct) = (host.dir().join("direct"), OFlags::DIRECT.bits() as i32);
     let file = File::options().write(true).create_new(true).custom_flags(direct).open(&path);
     let file = file.context("the directory does not take direct writes")?;
@@ -126,7 +128,7 @@ fn direct_file(host: &Host) -> anyhow::Result<File> {
 }
 
 /// Aligned, as a direct write needs, and in huge pages, from which a disk can be twice as fast.
-fn random_pages(bytes: usize) -> anyhow::Result<MmapMut> {
+pub fn random_pages(bytes: usize) -> anyhow::Result<MmapMut> {
     let mut pages = MmapMut::map_anon(bytes)?;
     // A kernel without huge pages refuses.
     let _ = pages.advise(Advice::HugePage);

@@ -11,12 +11,15 @@ mod interleave;
 mod lifecycle;
 mod limits;
 mod maintenance;
+mod openmessaging;
 mod options;
+mod placement;
 mod plan;
 mod probe;
 mod record;
 mod report;
 mod requests;
+mod resources;
 pub mod results;
 mod row;
 mod scenario;
@@ -30,11 +33,17 @@ use std::{cell::Cell, fs::File, io::Write, time::Instant};
 use anyhow::{Context, ensure};
 pub use options::Options;
 pub use row::Row;
-use rustix::fs::{Mode, OFlags};
+use rustix::{
+    fs::{Mode, OFlags},
+    thread::sched_setaffinity,
+};
 
 use self::{
     cluster::Cluster,
     host::Host,
+    openmessaging::WorkloadFile,
+    placement::{Pinning, Placement, cpu_set},
+    plan::Session,
     record::Record,
     requests::{Groups, Transactions},
     results::{Figure, Subject},
@@ -45,14 +54,17 @@ use crate::load::{Clients, Pace, Properties};
 /// Beside a drain, where there is no tutorial row to take half of.
 const FALLBACK_DRAIN_PACE: f64 = 40_000.0;
 
-/// What every step needs.
+/// What every step of a session needs.
 struct Harness<'a> {
     options: &'a Options,
     host: &'a Host,
     clients: &'a Clients,
     record: &'a Record,
     /// The external clusters, each with its clients' properties.
-    external: Vec<(Subject, Properties)>,
+    external: &'a [(Subject, Properties)],
+    workloads: &'a [WorkloadFile],
+    session: &'a Session,
+    placement: Placement,
     /// The disk's latest rate, and when it was measured.
     disk_rate: Cell<Option<(f64, Instant)>>,
 }
@@ -84,19 +96,42 @@ fn measure(options: &Options, host: &Host, record: &Record) -> anyhow::Result<()
     ensure!(!sessions.is_empty(), "these flags leave no row that can be measured");
     options.raise_descriptor_limit()?;
     let external = options.external()?;
+    let workloads = options.workloads.iter().map(|path| WorkloadFile::read(path));
+    let workloads = workloads.collect::<anyhow::Result<Vec<_>>>()?;
+    let (cores, cpus) = (options.cores.unwrap_or(1), host.cpus.len());
+    ensure!(usize::from(cores) <= cpus, "--cores {cores}: this process may use only {cpus} CPUs");
     if !options.is_external() {
-        ensure!(options.quick || host.broker_cpu != host.load_cpu, "the comparison needs two CPUs");
+        let pins = sessions.iter().any(|session| session.pinning == Pinning::OneCore);
+        ensure!(options.quick || !pins || cpus > 1, "the rows on one core need two CPUs");
         if usage::ThreadTimes::kernel_storage()?.is_empty() {
             eprintln!("The kernel's threads are not visible here, so their CPU is not counted.");
         }
-        eprintln!("Brokers run on CPU {}, and the load on CPU {}.", host.broker_cpu, host.load_cpu);
     }
-    Clients::run(Some(host.load_cpu), async |clients| {
-        let harness =
-            Harness { options, host, clients, record, external, disk_rate: Cell::new(None) };
+    Clients::run(None, async |clients| {
         let mut failed = Vec::new();
-        for rows in &sessions {
-            if let Err(error) = Box::pin(harness.measure_session(rows, &mut failed)).await {
+        for session in &sessions {
+            let (placement, rows) = (Placement::new(session.pinning, &host.cpus), &session.rows);
+            let Placement { brokers, load, load_threads } = &placement;
+            if !options.is_external() {
+                eprint!("Brokers run on the CPUs {brokers:?}. ");
+            }
+            eprintln!("The load runs on {load:?}, in threads: {load_threads}.");
+            // The load's other threads and Kafka's tools inherit this.
+            sched_setaffinity(None, &cpu_set(load))?;
+            let harness = Harness {
+                options,
+                host,
+                clients,
+                record,
+                external: &external,
+                workloads: &workloads,
+                session,
+                placement,
+                disk_rate: Cell::new(None),
+            };
+            let outcome = Box::pin(harness.measure_session(rows, &mut failed)).await;
+            sched_setaffinity(None, &cpu_set(&host.cpus))?;
+            if let Err(error) = outcome {
                 host.check_interrupt()?;
                 note(
                     &mut failed,
@@ -163,6 +198,7 @@ impl Harness<'_> {
             (Part::Transactions, _) => {
                 Box::pin(requests::measure::<Transactions>(self, rows, standing)).await
             }
+            (Part::Workloads, _) => Box::pin(openmessaging::measure(self, standing)).await,
             (_, Some(starts)) => Box::pin(self.measure_in_place(row, starts, standing)).await,
             (_, None) => Box::pin(interleave::measure(self, row, standing)).await,
         }
@@ -182,6 +218,7 @@ impl Harness<'_> {
                 Box::pin(lifecycle::measure_idle_partitions(cluster, row)).await
             }
             Row::ClusterStop | Row::ClusterKill => Box::pin(failover::measure(cluster, row)).await,
+            _ if row.part() == Part::Resources => Box::pin(resources::measure(cluster, row)).await,
             _ => Box::pin(maintenance::measure(cluster, row)).await,
         };
         for start in 0..starts {
@@ -206,13 +243,13 @@ impl Harness<'_> {
     ) -> anyhow::Result<()> {
         // Three idle JVMs keep fetching from each other, and the load's core has time to spare.
         let in_the_way = standing.first().filter(|_| row.part() == Part::Cluster);
-        in_the_way.map(|kafka| kafka.move_to(self.host.load_cpu)).transpose()?;
+        in_the_way.map(|kafka| kafka.move_to(&self.placement.load)).transpose()?;
         let outcome = async {
             let cluster = Box::pin(Cluster::start(self, subject, &[row])).await?;
             cluster.watch(work(&cluster)).await
         };
         let outcome = outcome.await;
-        outcome.and(in_the_way.map_or(Ok(()), |kafka| kafka.move_to(self.host.broker_cpu)))
+        outcome.and(in_the_way.map_or(Ok(()), |kafka| kafka.move_to(&self.placement.brokers)))
     }
 
     /// Lets `perf record` sample for the time of `work`, if it has asked to be told.

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use clap::{Parser, value_parser};
+use clap::{ArgAction, Parser, ValueEnum, value_parser};
 
 use super::{
     broker::Kind,
@@ -10,12 +10,12 @@ use super::{
     row::{Part, Row},
 };
 use crate::load::{
-    Pace, Properties,
+    Bound, Pace, Properties,
     properties::{self, Property},
 };
 
-/// Runs Ringmill and Apache Kafka in turn, each on one core with the load on another, writes a
-/// report and prints its main tables. Progress goes to standard error.
+/// Runs Ringmill and Apache Kafka in turn with their default settings, writes a report and prints
+/// its main tables. Progress goes to standard error.
 #[derive(Debug, Parser)]
 #[command(name = "bench/compare", args_override_self = true)]
 pub struct Options {
@@ -40,14 +40,18 @@ pub struct Options {
     /// Leaves out the runs with ringmill.durability=write and with Kafka's flush.messages=1
     #[arg(long)]
     pub(super) default_durability: bool,
-    /// Starts Ringmill's runs with an empty cache of the default size, which grows during them
-    #[arg(long)]
-    pub(super) empty_cache: bool,
-    /// Runs of each row on each broker, of which the median counts [default: 3, and 1 or 2 in
-    /// the slowest rows]
+    /// The states of Ringmill to measure, in the rows that have both [default: both]
+    #[arg(long, value_enum, value_delimiter = ',', action = ArgAction::Set)]
+    pub(super) states: Vec<State>,
+    /// Draws rate against cores, for 1, 2, 4 and so on up to this many
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
+    pub(super) cores: Option<u16>,
+    /// Runs of each row on each broker, of which the median counts [default: 3; 5 in the unpinned
+    /// rows, and 1 or 2 in the slowest]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..))]
     runs: Option<u16>,
-    /// The length of a run, unless bytes bound it [default: 4, and more for latencies]
+    /// The length of a run, unless bytes bound it. It also shortens a workload file's warm-up and
+    /// test [default: 4, and more for latencies]
     #[arg(long, value_parser = value_parser!(u16).range(1..))]
     pub(super) seconds: Option<u16>,
     /// Only checks that everything works: one short and small run, no warm-up, and no verdicts
@@ -88,9 +92,16 @@ pub struct Options {
     #[arg(long, hide = true, default_value = "target/compare")]
     scratch: PathBuf,
 
-    /// What the drain row reads [default: 2048]
+    /// What a long-running Ringmill is given before it is measured, for 4 s at most [default: 2048]
     #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..), help_heading = SIZES)]
-    backlog: Option<u32>,
+    prior_load: Option<u32>,
+    /// How far the consumer of the lagging row stays behind [default: 60]
+    #[arg(long, value_name = "SECONDS", value_parser = value_parser!(u16).range(1..), help_heading = SIZES)]
+    lag: Option<u16>,
+    /// What the drain row reads, and the backlog of a workload file that has one [default: 2048,
+    /// and the file's]
+    #[arg(long, value_name = "MIB", value_parser = value_parser!(u32).range(1..), help_heading = SIZES)]
+    pub(super) backlog: Option<u32>,
     /// The records a second that are produced beside the drain [default: half of Kafka's
     /// tutorial row, or 40000 without one]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..), help_heading = SIZES)]
@@ -117,6 +128,16 @@ pub struct Options {
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..), help_heading = SIZES)]
     transactors: Option<u16>,
 
+    /// A workload file of the OpenMessaging Benchmark to run. Repeat it for more
+    #[arg(long = "workload", value_name = "FILE", help_heading = WORKLOADS)]
+    pub(super) workloads: Vec<PathBuf>,
+    /// For their producers [default: linger.ms=1 and batch.size=131072]
+    #[arg(long = "producer-property", value_name = "KEY=VALUE", value_parser = properties::parse, requires = "workloads", help_heading = WORKLOADS)]
+    pub(super) producer_properties: Vec<Property>,
+    /// For their consumers
+    #[arg(long = "consumer-property", value_name = "KEY=VALUE", value_parser = properties::parse, requires = "workloads", help_heading = WORKLOADS)]
+    pub(super) consumer_properties: Vec<Property>,
+
     /// A running cluster to measure in Ringmill's place. No broker is started then
     #[arg(long, value_name = "HOST:PORT", requires = "baseline", help_heading = EXTERNAL)]
     #[arg(conflicts_with_all = ["brokers", "ringmill_overrides", "kafka_overrides"])]
@@ -135,6 +156,15 @@ pub struct Options {
     pub(super) replication_factor: Option<i16>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum State {
+    /// A new process on an empty directory
+    New,
+    /// The same after some gigabytes of the row's load
+    LongRunning,
+}
+
+const WORKLOADS: &str = "Workload files";
 const REPORT: &str = "The report";
 const SIZES: &str = "The sizes of single rows";
 const EXTERNAL: &str = "Your own clusters";
@@ -166,8 +196,23 @@ impl Options {
     /// Only a full run replaces the published report unasked.
     pub(super) fn out(&self) -> PathBuf {
         let has_all = self.rows.is_empty() && self.part.is_empty() && self.skip.is_empty();
+        let has_all = has_all && self.states.is_empty() && !self.has_own_rows();
         let is_full = has_all && self.brokers.is_empty() && !self.quick && !self.is_external();
         self.out.as_ref().unwrap_or(if is_full { &self.docs } else { &self.scratch }).clone()
+    }
+
+    /// Whether a flag brings rows that no other run has.
+    pub(super) fn has_own_rows(&self) -> bool {
+        self.cores.is_some() || !self.workloads.is_empty()
+    }
+
+    pub(super) fn prior_load(&self) -> Bound {
+        let max_bytes = u64::from(self.prior_load.unwrap_or(self.unless_quick(2048, 16))) << 20;
+        Bound { time: Duration::from_secs(self.unless_quick(4, 1)), max_bytes }
+    }
+
+    pub(super) fn lag(&self) -> Duration {
+        Duration::from_secs(self.lag.unwrap_or(self.unless_quick(60, 1)).into())
     }
 
     pub(super) fn runs(&self, row: Row) -> u16 {

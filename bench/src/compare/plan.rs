@@ -7,35 +7,63 @@ use clap::ValueEnum;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use super::{
-    broker::{Kind, SETTINGS},
-    options::Options,
+    broker::Kind,
+    options::{Options, State},
+    placement::Pinning,
     results::{Setup, Subject},
-    row::{CACHE_KEY, MAP_BYTES, MAP_KEY, Part, Row},
-    scenario::Bound,
+    row::{MAP_BYTES, MAP_KEY, Part, Row},
     workload::Workload,
 };
-use crate::load::properties::Property;
+use crate::load::{Bound, properties::Property};
 
-const JOURNAL_KEY: &str = "ringmill.journal.bytes";
-/// The first pass, and three that reuse it.
-pub const JOURNAL_PASSES: u64 = 4;
-/// Far more than a CPU's cache, and twice the largest journal, whose records it must hold.
-const CACHE_BYTES: u64 = 512 << 20;
+/// Ringmill writes its whole journal at the start, which would be most of a quick run.
+const QUICK_JOURNAL: &str = "ringmill.journal.bytes=8388608";
 const QUICK_RUN_BYTES: u64 = 32 << 20;
 /// For all that a broker has open besides a row's partitions and connections.
 const SPARE_DESCRIPTORS: u64 = 1024;
 
+/// Rows that share Kafka's JVMs. A JVM sizes its thread pools for the CPUs that it starts on.
+#[derive(Debug)]
+pub struct Session {
+    pub rows: Vec<Row>,
+    pub pinning: Pinning,
+}
+
+impl Session {
+    /// Of a session of `--cores`.
+    pub fn cores(&self) -> Option<usize> {
+        if let Pinning::Cores(count) = self.pinning { Some(count) } else { None }
+    }
+}
+
 impl Options {
-    /// The rows to measure, in order. Those of one session share Kafka's JVMs.
-    pub(super) fn sessions(&self) -> Vec<Vec<Row>> {
-        let mut rows: Vec<_> = self.wanted().filter(|&row| self.obstacle(row).is_none()).collect();
-        // A JVM takes longer to start than any quick row does, so there it is never replaced.
-        let session = |row: Row| match (self.quick, row.part()) {
-            (true, part) => (part.brokers(), None),
-            (false, part) => (0, Some((part, row.runs_alone()))),
+    /// The rows to measure, in order.
+    pub(super) fn sessions(&self) -> Vec<Session> {
+        let rows = self.wanted().filter(|&row| self.obstacle(row).is_none());
+        let (scaled, mut rows): (Vec<_>, Vec<_>) = rows.partition(|row| row.part() == Part::Cores);
+        let pinning =
+            |row: Row| if row.is_unpinned() { Pinning::Unpinned } else { Pinning::OneCore };
+        // A JVM takes longer to start than any quick row does, so there it serves all that it can.
+        let key = |row: Row| {
+            (pinning(row), row.brokers(), (!self.quick).then(|| (row.part(), row.runs_alone())))
         };
-        rows.sort_by_key(|&row| session(row).0);
-        rows.chunk_by(|&left, &right| session(left) == session(right)).map(Vec::from).collect()
+        if self.quick {
+            rows.sort_by_key(|&row| (pinning(row), row.brokers()));
+        }
+        let sessions = rows.chunk_by(|&left, &right| key(left) == key(right));
+        let sessions =
+            sessions.map(|rows| Session { rows: rows.into(), pinning: pinning(rows[0]) });
+        let most = self.cores.filter(|_| !scaled.is_empty()).map(usize::from);
+        let counts = most.into_iter().flat_map(|most| {
+            (0..).map(|power| 1 << power).take_while(move |&count| count < most).chain([most])
+        });
+        let of_count = |count| Session { rows: scaled.clone(), pinning: Pinning::Cores(count) };
+        sessions.chain(counts.map(of_count)).collect()
+    }
+
+    /// Those of all sessions, in order.
+    pub(super) fn planned_rows(&self) -> Vec<Row> {
+        self.sessions().into_iter().flat_map(|session| session.rows).collect()
     }
 
     /// The rows that were asked for and cannot be run, and why.
@@ -44,39 +72,62 @@ impl Options {
     }
 
     fn wanted(&self) -> impl Iterator<Item = Row> {
-        Row::value_variants().iter().copied().filter(|row| {
-            is_chosen(&self.rows, row)
-                && is_chosen(&self.part, &row.part())
+        let names_none = self.rows.is_empty() && self.part.is_empty();
+        Row::value_variants().iter().copied().filter(move |row| {
+            let is_usual = match row.part() {
+                Part::Cores => self.cores.is_some(),
+                Part::Workloads => !self.workloads.is_empty(),
+                _ => !(names_none && self.has_own_rows()),
+            };
+            (is_usual || self.rows.contains(row) || self.part.contains(&row.part()))
+                && is_chosen(&self.rows, row)
+                && (self.part.is_empty() || self.part.iter().any(|&part| row.is_in(part)))
                 && !self.skip.contains(row)
         })
     }
 
     fn obstacle(&self, row: Row) -> Option<&'static str> {
-        match self.is_external() {
-            true => row.obstacle_outside(),
-            false => self.subjects(row).is_empty().then_some("only Ringmill runs it"),
+        match row.part() {
+            Part::Cores if self.cores.is_none() => Some("it needs --cores"),
+            Part::Workloads if self.workloads.is_empty() => Some("it needs --workload"),
+            _ if self.is_external() => row.obstacle_outside(),
+            _ => self.subjects(row).is_empty().then_some("only Ringmill runs it"),
         }
     }
 
-    /// In the order of their turns.
+    /// In the order of their turns. A long-running Ringmill has no turn of its own.
     pub(super) fn subjects(&self, row: Row) -> Vec<Subject> {
-        if self.is_external() {
-            return vec![Subject::Candidate, Subject::Baseline];
-        }
-        let all = [Subject::Ringmill, Subject::RingmillWrite, Subject::Kafka, Subject::KafkaFlush];
+        use Subject::*;
+        let all: &[Subject] = match row.part() {
+            _ if self.is_external() => return vec![Candidate, Baseline],
+            Part::Shards => &[OneShard, TwoShards],
+            _ if !row.is_compared() => &[Ringmill],
+            _ if row.swaps_durability() && !self.default_durability => {
+                &[Ringmill, RingmillWrite, Kafka, KafkaFlush]
+            }
+            _ => &[Ringmill, Kafka],
+        };
         let takes_part = |&subject: &Subject| {
             Kind::of(subject).is_some_and(|kind| is_chosen(&self.brokers, &kind))
-                && (subject == subject.broker()
-                    || row.swaps_durability() && !self.default_durability)
-                && (subject == Subject::Ringmill || row != Row::PacedRetention)
         };
-        all.into_iter().filter(takes_part).collect()
+        all.iter().copied().filter(takes_part).collect()
+    }
+
+    /// What is measured, in this order, on a broker that was started for one turn of `subject`.
+    pub(super) fn states(&self, subject: Subject, row: Row) -> Vec<Subject> {
+        if subject != Subject::Ringmill || !row.has_long_running() {
+            return vec![subject];
+        }
+        let both = [(State::New, subject), (State::LongRunning, Subject::RingmillLongRunning)];
+        both.into_iter().filter(|it| is_chosen(&self.states, &it.0)).map(|it| it.1).collect()
     }
 
     /// How often each broker is started for a row that has no load to take turns with.
     pub(super) fn starts(&self, row: Row) -> Option<u16> {
         match row {
-            Row::Idle | Row::Compaction | Row::Retention => Some(self.runs(row)),
+            Row::Idle | Row::Compaction | Row::Retention | Row::ClusterCreate => {
+                Some(self.runs(row))
+            }
             Row::ClusterStop | Row::ClusterKill | Row::ClusterIdle => Some(1),
             // Each takes minutes.
             _ => row.runs_alone().then_some(1),
@@ -86,12 +137,12 @@ impl Options {
     /// Makes room for the rows' partitions and connections, here and in the brokers.
     pub(super) fn raise_descriptor_limit(&self) -> anyhow::Result<()> {
         let most = getrlimit(Resource::Nofile).maximum;
-        for row in self.sessions().concat() {
+        for row in self.planned_rows() {
             let (files, connections) = match Workload::of(row) {
                 Some(load) => {
                     (self.scale(load.partitions as u64), self.scale(load.producers as u64))
                 }
-                None if row == Row::Idle => (0, 0),
+                None if matches!(row, Row::Idle | Row::Workload) => (0, 0),
                 None => (0, self.requesters(row).into()),
             };
             let needed =
@@ -102,23 +153,6 @@ impl Options {
             );
         }
         Ok(setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most })?)
-    }
-
-    /// The size of Ringmill's journal in `row`.
-    pub(super) fn journal_bytes(&self, row: Row) -> u64 {
-        self.ringmill_number(JOURNAL_KEY).unwrap_or(self.row_journal_bytes(row))
-    }
-
-    /// Ringmill writes its whole journal at the start, which would be most of a quick run.
-    fn row_journal_bytes(&self, row: Row) -> u64 {
-        if self.quick { QUICK_RUN_BYTES / JOURNAL_PASSES } else { row.journal_bytes() }
-    }
-
-    /// The size of Ringmill's cache, if it is to be filled before `row`.
-    pub(super) fn cache_bytes(&self, row: Row) -> Option<u64> {
-        let usual = if self.quick { QUICK_RUN_BYTES } else { CACHE_BYTES };
-        (row.has_full_cache() && !self.empty_cache)
-            .then(|| self.ringmill_number(CACHE_KEY).unwrap_or(usual))
     }
 
     /// What Ringmill's cleaner may use for its map of keys.
@@ -136,17 +170,18 @@ impl Options {
         let Some(kind) = Kind::of(subject) else { return Vec::new() };
         let mut all: Vec<_> = rows.iter().flat_map(|&row| self.row_settings(kind, row)).collect();
         all.extend(self.given(kind).iter().map(|(key, value)| format!("{key}={value}")));
-        if subject == Subject::RingmillWrite {
-            all.push("ringmill.durability=write".to_owned());
+        match subject {
+            Subject::RingmillWrite => all.push("ringmill.durability=write".to_owned()),
+            Subject::OneShard => all.push("ringmill.shards=1".to_owned()),
+            Subject::TwoShards => all.push("ringmill.shards=2".to_owned()),
+            _ => {}
         }
         all
     }
 
     fn row_settings(&self, kind: Kind, row: Row) -> Vec<String> {
-        let journal = format!("{JOURNAL_KEY}={}", self.row_journal_bytes(row));
-        let cache = self.cache_bytes(row).map(|bytes| format!("{CACHE_KEY}={bytes}"));
-        let sizes = [journal].into_iter().chain(cache).filter(|_| kind == Kind::Ringmill);
-        row.settings(kind).into_iter().chain(sizes).collect()
+        let journal = (self.quick && kind == Kind::Ringmill).then(|| QUICK_JOURNAL.to_owned());
+        row.settings().into_iter().chain(journal).collect()
     }
 
     fn given(&self, kind: Kind) -> &[Property] {
@@ -190,18 +225,21 @@ impl Options {
         };
         Setup {
             version,
-            settings: SETTINGS.iter().map(|(key, value)| format!("{key}={value}")).collect(),
+            settings: kind.settings().map(|(key, value)| format!("{key}={value}")).collect(),
             row_settings: rows.iter().map(of_row).collect(),
             jvm_flags: jvm_flags.iter().filter(|flag| !flag.contains('/')).cloned().collect(),
         }
     }
 
-    pub(super) fn bound(&self, subject: Subject, row: Row) -> Bound {
+    pub(super) fn bound(&self, row: Row) -> Bound {
         let usual = match row {
             _ if self.quick => 1,
             // A percentile needs more samples than a rate does.
             Row::Paced | Row::ClusterPaced => 10,
             Row::OfferedLoad => 15,
+            Row::SteadyMemory => 20,
+            // Of each of its four kinds of fetch.
+            Row::IdleSession => 1,
             // Longer than either broker's drain, so that both take the same writes.
             Row::Drain => 12,
             // The most that is spent on the latency without maintenance.
@@ -210,20 +248,15 @@ impl Options {
         };
         let time = Duration::from_secs(self.seconds.unwrap_or(usual).into());
         // These keep a run within the memory that is touched for it, and off a full disk.
-        let max_bytes = match (row, row.part()) {
+        let max_bytes = match row {
             _ if self.quick => QUICK_RUN_BYTES,
-            (Row::Unbatched | Row::UnbatchedMany, _) => 256 << 20,
-            (Row::JavaProduce, _) => 512 << 20,
-            (_, Part::Cluster) => 512 << 20,
+            Row::Unbatched | Row::UnbatchedMany => 256 << 20,
+            Row::UnpinnedUnbatched | Row::ShardsUnbatched | Row::CoresUnbatched => 256 << 20,
+            Row::JavaProduce => 512 << 20,
+            _ if row.brokers() > 1 => 512 << 20,
             _ => 1 << 30,
         };
-        let min_bytes = match Kind::of(subject) {
-            Some(Kind::Ringmill) if !self.quick => {
-                self.journal_bytes(row).saturating_mul(JOURNAL_PASSES)
-            }
-            _ => 0,
-        };
-        Bound { time, min_bytes, max_bytes }
+        Bound { time, max_bytes }
     }
 }
 
@@ -248,36 +281,47 @@ mod tests {
     fn a_later_flag_replaces_the_scripts_default_and_overrides_add_up() {
         let options = parse("--dir a --override x=1 --dir b --override y=2 --rows keyed,bulk");
         assert_eq!(options.dir, Path::new("b"));
-        assert_eq!(options.overrides(Subject::Ringmill, &[Row::Bulk])[2..], ["x=1", "y=2"]);
-        assert_eq!(options.sessions(), [[Row::Bulk, Row::Keyed]]);
+        assert_eq!(options.overrides(Subject::Ringmill, &[Row::Bulk]), ["x=1", "y=2"]);
+        assert_eq!(options.planned_rows(), [Row::Bulk, Row::Keyed]);
         assert_eq!(options.subjects(Row::Bulk), [Subject::Ringmill, Subject::Kafka]);
     }
 
     #[test]
     fn parts_and_skips_narrow_the_rows() {
-        let rows = |flags| parse(flags).sessions().concat();
+        let rows = |flags| parse(flags).planned_rows();
         assert_eq!(rows("--part cluster --rows keyed,cluster-keyed"), [Row::ClusterKeyed]);
         assert_eq!(rows("--part endurance,compaction --skip retention").len(), 2);
         assert_eq!(rows("--part endurance --brokers kafka"), []);
+        assert_eq!(rows("--part headline").len(), 17);
+        assert_eq!(rows("--part headline").len() + rows("--part rest").len(), rows("").len());
     }
 
     #[test]
-    fn a_quick_run_starts_kafka_once_alone_and_once_as_a_cluster() {
+    fn a_jvm_serves_only_rows_that_are_pinned_alike() {
         let sessions = parse("--quick").sessions();
-        assert!(sessions.iter().map(|rows| rows[0].part().brokers()).eq([1, 3]));
-        assert_eq!(sessions.concat().len(), Row::value_variants().len());
+        let kinds = sessions.iter().map(|session| (session.pinning, session.rows[0].brokers()));
+        let [unpinned, pinned] = [Pinning::Unpinned, Pinning::OneCore];
+        assert!(kinds.eq([(unpinned, 1), (unpinned, 3), (pinned, 1), (pinned, 3)]));
     }
 
     #[test]
-    fn the_widest_row_ends_its_session_since_its_topic_is_left_behind() {
-        assert_eq!(parse("").sessions()[0].last(), Some(&Row::KeyedWide));
+    fn cores_double_up_to_the_number_given() {
+        let counts = |flags| Vec::from_iter(parse(flags).sessions().iter().map(Session::cores));
+        assert_eq!(counts("--cores 6"), [1, 2, 4, 6].map(Some));
+        assert_eq!(counts("--cores 2 --rows bulk,cores-keyed"), [None, Some(1), Some(2)]);
+        assert_eq!(counts("--rows cores-keyed"), []);
     }
 
     #[test]
     fn only_a_full_run_goes_to_the_docs_unasked() {
         assert_eq!(parse("--runs 2").out(), Path::new("docs/reference"));
-        for flags in ["--quick", "--skip bulk", "--brokers kafka", "--candidate a:1 --baseline b:1"]
-        {
+        for flags in [
+            "--quick",
+            "--cores 2",
+            "--skip bulk",
+            "--brokers kafka",
+            "--candidate a:1 --baseline b:1",
+        ] {
             assert_eq!(parse(flags).out(), Path::new("target/compare"));
         }
     }
@@ -290,17 +334,10 @@ mod tests {
     }
 
     #[test]
-    fn only_the_rows_that_write_start_with_a_full_cache() {
-        let sizes = |flags| [Row::Keyed, Row::Read].map(|row| parse(flags).cache_bytes(row));
-        assert_eq!(sizes(""), [Some(CACHE_BYTES), None]);
-        assert_eq!(sizes("--override ringmill.cache.bytes=5000000"), [Some(5_000_000), None]);
-        assert_eq!(sizes("--empty-cache"), [None; 2]);
-    }
-
-    #[test]
-    fn ringmills_runs_follow_the_size_of_its_journal() {
-        let options = parse("--override ringmill.journal.bytes=5000000");
-        assert_eq!(options.bound(Subject::Ringmill, Row::Keyed).min_bytes, 20_000_000);
-        assert_eq!(options.bound(Subject::Kafka, Row::Keyed).min_bytes, 0);
+    fn the_headline_rows_change_no_setting() {
+        let options = parse("--part headline");
+        for subject in [Subject::Ringmill, Subject::Kafka] {
+            assert_eq!(options.overrides(subject, &options.planned_rows()), [""; 0]);
+        }
     }
 }

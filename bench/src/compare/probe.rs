@@ -107,8 +107,9 @@ impl<'a> Probe<'a> {
 
     async fn metadata(&mut self, topics: &[&str]) -> anyhow::Result<MetadataResponse> {
         let named = |name: &&str| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
-        let request =
-            MetadataRequest::default().with_topics(Some(topics.iter().map(named).collect()));
+        let request = MetadataRequest::default()
+            .with_topics(Some(topics.iter().map(named).collect()))
+            .with_allow_auto_topic_creation(false);
         let response = self.call(&request, METADATA_VERSION).await?;
         response.topics.iter().try_for_each(|topic| check(topic.error_code))?;
         Ok(response)

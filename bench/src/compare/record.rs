@@ -8,10 +8,11 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use serde_json::Value;
 
 use super::{
     options::Options,
-    results::{Figure, Machine, Results, Run, Setup, Subject},
+    results::{Figure, METHOD, Machine, Results, Run, Setup, Subject, Variant},
     row::Row,
 };
 use crate::load::Latencies;
@@ -28,12 +29,21 @@ pub struct Record {
     pending: RefCell<Vec<Run>>,
     is_saved: Cell<bool>,
     start: Instant,
-    rows: Vec<Row>,
+    planned: usize,
+    /// A row of `--cores` comes once for each number of cores.
+    begun: RefCell<Vec<Row>>,
 }
 
 pub fn load(dir: &Path) -> anyhow::Result<Results> {
     let path = dir.join(FILE);
-    let read = || anyhow::Ok(serde_json::from_slice(&fs::read(&path)?)?);
+    let read = || {
+        let results: Value = serde_json::from_slice(&fs::read(&path)?)?;
+        ensure!(
+            results["method"] == METHOD,
+            "those results are of another method; a run without --keep replaces them"
+        );
+        Ok(serde_json::from_value(results)?)
+    };
     read().with_context(|| format!("cannot read {}", path.display()))
 }
 
@@ -41,7 +51,7 @@ impl Record {
     /// With `--keep`, it starts from the results that are there, if they can stand beside new ones.
     pub fn open(options: &Options, machine: Machine) -> anyhow::Result<Record> {
         let (dir, is_quick) = (options.out(), options.quick);
-        let mut results = Results { machine, is_quick, ..Results::default() };
+        let mut results = Results { method: METHOD, machine, is_quick, ..Results::default() };
         let path = dir.join(FILE);
         if options.keep && path.exists() {
             let kept = load(&dir)?;
@@ -72,13 +82,28 @@ impl Record {
             pending: RefCell::default(),
             is_saved: Cell::new(false),
             start: Instant::now(),
-            rows: options.sessions().concat(),
+            planned: options.planned_rows().len(),
+            begun: RefCell::default(),
         })
     }
 
     pub fn begin(&self, rows: &[Row]) {
-        let number = self.rows.iter().take_while(|&&row| row != rows[0]).count() + 1;
-        eprintln!("{} Row {number} of {}: {}", self.clock(), self.rows.len(), rows[0]);
+        let begun = &mut *self.begun.borrow_mut();
+        eprintln!("{} Row {} of {}: {}", self.clock(), begun.len() + 1, self.planned, rows[0]);
+        self.results
+            .borrow_mut()
+            .failed
+            .retain(|row, _| !rows.contains(row) || begun.contains(row));
+        begun.extend(rows);
+    }
+
+    /// What tells the runs of the workload file with this name from those of others.
+    pub fn workload(&self, name: &str) -> Variant {
+        let names = &mut self.results.borrow_mut().workloads;
+        Variant::Workload(names.iter().position(|known| known == name).unwrap_or_else(|| {
+            names.push(name.to_owned());
+            names.len() - 1
+        }))
     }
 
     /// The minutes and seconds since the start, which begin a line of progress.
@@ -113,7 +138,6 @@ impl Record {
     pub fn save(&self, rows: &[Row], failure: Option<&anyhow::Error>) -> anyhow::Result<()> {
         let results = &mut *self.results.borrow_mut();
         replace(results, self.pending.take());
-        results.failed.retain(|row, _| !rows.contains(row));
         if let Some(line) = failure.map(|error| format!("{error:#}")) {
             let line = line.lines().next().unwrap_or_default();
             results.failed.extend(rows.iter().map(|&row| (row, line.to_owned())));
@@ -138,9 +162,11 @@ impl Record {
     }
 }
 
-/// New runs take the place of the same broker's earlier runs of their row.
+/// New runs take the place of the same broker's earlier runs of their row, and of their number of
+/// cores or their workload file.
 fn replace(results: &mut Results, new: Vec<Run>) {
-    let key = |run: &Run| (run.row, run.subject.broker());
+    let is_apart = |variant: &Variant| matches!(variant, Variant::Cores(_) | Variant::Workload(_));
+    let key = |run: &Run| (run.row, run.subject.broker(), run.variant.filter(is_apart));
     results.runs.retain(|old| new.iter().all(|run| key(run) != key(old)));
     results.runs.extend(new);
     let Results { left_out, runs, .. } = results;
@@ -184,7 +210,7 @@ impl Run {
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // Each has a label, a divisor, its decimals and a unit.
-        const SHOWN: [(Figure, &str, f64, usize, &str); 17] = [
+        const SHOWN: &[(Figure, &str, f64, usize, &str)] = &[
             (Figure::RecordsPerSecond, "", 1.0, 0, "/s"),
             (Figure::BytesPerSecond, "", 1e6, 1, " MB/s"),
             (Figure::CpuMicrosPerRecord, "", 1.0, 3, " µs each"),
@@ -196,6 +222,20 @@ impl fmt::Display for Run {
             (Figure::P99Ms, "p99 ", 1.0, 2, " ms"),
             (Figure::P999Ms, "p99.9 ", 1.0, 2, " ms"),
             (Figure::UsualP99Ms, "usual p99 ", 1.0, 2, " ms"),
+            (Figure::PublishP99Ms, "publish p99 ", 1.0, 2, " ms"),
+            (Figure::ControlP99Ms, "control p99 ", 1.0, 2, " ms"),
+            (Figure::OversleepP99Ms, "oversleep p99 ", 1.0, 2, " ms"),
+            (Figure::StealMs, "steal ", 1.0, 0, " ms"),
+            (Figure::ServingSeconds, "serving after ", 1.0, 2, " s"),
+            (Figure::FirstDiskShare, "from disk at first ", 0.01, 1, "%"),
+            (Figure::LastDiskShare, "at the end ", 0.01, 1, "%"),
+            (Figure::FetchMicros, "fetch ", 1.0, 1, " µs"),
+            (Figure::WideFetchMicros, "with idle partitions ", 1.0, 1, " µs"),
+            (Figure::TailMicros, "at the tail ", 1.0, 1, " µs"),
+            (Figure::WideTailMicros, "with idle partitions ", 1.0, 1, " µs"),
+            (Figure::DiskFlushesPerSecond, "", 1.0, 0, " flushes/s"),
+            (Figure::SwitchesPerRecord, "", 1.0, 3, " switches each"),
+            (Figure::PeakResidentBytes, "peak ", 1_048_576.0, 0, " MiB"),
             (Figure::ResidentBytes, "", 1_048_576.0, 0, " MiB"),
             (Figure::IdleBusy, "", 0.01, 2, "% of a core"),
             (Figure::DiskBytesPerByte, "written ", 1.0, 2, "x"),
@@ -203,13 +243,13 @@ impl fmt::Display for Run {
             (Figure::DiskSyncMs, "sync ", 1.0, 2, " ms"),
             (Figure::LoopbackBytesPerSecond, "loopback ", 1e6, 0, " MB/s"),
         ];
-        let figures = SHOWN.into_iter().filter_map(|(figure, label, divisor, decimals, unit)| {
+        let figures = SHOWN.iter().filter_map(|&(figure, label, divisor, decimals, unit)| {
             Some(format!("{label}{:.decimals$}{unit}", self.figures.get(&figure)? / divisor))
         });
         let variant = self.variant.map(|variant| format!("{variant:?}"));
         let mark = self.is_compiling.then(|| "still compiling".to_owned());
         let all: Vec<_> = variant.into_iter().chain(figures).chain(mark).collect();
-        write!(f, "{:17} {:13} {}", self.row, format!("{:?}", self.subject), all.join(", "))
+        write!(f, "{:18} {:19} {}", self.row, format!("{:?}", self.subject), all.join(", "))
     }
 }
 

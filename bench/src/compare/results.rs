@@ -6,8 +6,12 @@ use serde::{Deserialize, Serialize};
 
 use super::row::Row;
 
+/// Raised when figures stop being comparable with earlier ones.
+pub const METHOD: u32 = 2;
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Results {
+    pub method: u32,
     pub machine: Machine,
     /// The day of the latest run, as `2030-01-31`.
     pub date: String,
@@ -20,6 +24,8 @@ pub struct Results {
     /// Rows that ended in an error, each with its first line. Their runs get no verdict.
     #[serde(default)]
     pub failed: BTreeMap<Row, String>,
+    /// The names of the workload files.
+    pub workloads: Vec<String>,
     /// In the order in which they were made.
     pub runs: Vec<Run>,
 }
@@ -49,7 +55,13 @@ pub struct Setup {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Subject {
+    /// A new process on an empty directory.
     Ringmill,
+    /// The same process, after it has taken the row's load for a while.
+    RingmillLongRunning,
+    /// With `ringmill.shards=1`.
+    OneShard,
+    TwoShards,
     /// With `ringmill.durability=write`.
     RingmillWrite,
     Kafka,
@@ -62,13 +74,18 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// The same broker with its default durability.
+    /// The same broker with its default settings.
     pub fn broker(self) -> Subject {
         match self {
-            Subject::RingmillWrite => Subject::Ringmill,
+            Subject::RingmillLongRunning | Subject::RingmillWrite => Subject::Ringmill,
+            Subject::OneShard | Subject::TwoShards => Subject::Ringmill,
             Subject::KafkaFlush => Subject::Kafka,
             _ => self,
         }
+    }
+
+    pub fn has_other_durability(self) -> bool {
+        matches!(self, Subject::RingmillWrite | Subject::KafkaFlush)
     }
 }
 
@@ -101,6 +118,10 @@ pub enum Variant {
     Victim(Role),
     /// In `paced-retention`, from 1.
     Minute(u32),
+    /// In the rows of `--cores`.
+    Cores(u32),
+    /// In `workload`: a place in [`Results::workloads`].
+    Workload(usize),
 }
 
 /// What else a failed leader is. Losing the active controller adds an election.
@@ -130,15 +151,20 @@ pub enum Figure {
     CpuMicrosPerRecord,
     /// The share of that CPU outside the brokers' processes.
     KernelShare,
-    /// The shares of their cores that the brokers and the load used during the load.
+    /// During the load: the share of their CPUs that the brokers used, and how busy the load's threads were.
     BrokerBusy,
     LoadBusy,
-    /// Kafka only: the share of the load's core that the JVMs' compilers used meanwhile.
+    /// Kafka only: the share of a core that the busiest JVM's compilers used meanwhile.
     CompilersBusy,
     /// Bytes that the device wrote, for each byte produced.
     DiskBytesPerByte,
-    /// Ringmill only: the bytes produced, as a multiple of its journal's size.
-    JournalPasses,
+    /// During the load, of the device.
+    DiskFlushesPerSecond,
+    DiskWritesPerSecond,
+    /// During the load, of the whole host.
+    SwitchesPerRecord,
+    /// In the rows of `--cores`: the CPUs that the brokers and the load had in common.
+    SharedCpus,
 
     /// End to end in `paced`, `fan-out`, `offered-load`, `paced-retention` and `cluster-paced`.
     /// Until the acknowledgement in the other rows that have them, and there during the drain,
@@ -150,6 +176,33 @@ pub enum Figure {
     /// In `drain`, `compaction` and `retention`: of the same producers with nothing beside them.
     UsualP99Ms,
     UsualMaxMs,
+    /// In `workload`: until the acknowledgement, where the others are end to end.
+    PublishP50Ms,
+    PublishP99Ms,
+    PublishP999Ms,
+    PublishMaxMs,
+    /// In `workload`: the records of all subscriptions.
+    ConsumedPerSecond,
+    /// In `paced-retention`, outside the broker: of synced overwrites, and of a timer's lateness.
+    ControlP99Ms,
+    ControlMaxMs,
+    OversleepP99Ms,
+    OversleepMaxMs,
+    /// The time for which the hypervisor withheld a CPU, summed over the CPUs.
+    StealMs,
+
+    /// In `lagging`: the bytes read from the disk for each byte consumed, at first and at the end.
+    FirstDiskShare,
+    LastDiskShare,
+    /// In `idle-session`: the broker's CPU for a fetch of a record that is there, without and with
+    /// the idle partitions.
+    FetchMicros,
+    WideFetchMicros,
+    /// The same for a fetch that waits, and the Produce request that ends its wait.
+    TailMicros,
+    WideTailMicros,
+    /// In `cluster-create`: until every partition has acknowledged a record.
+    ServingSeconds,
 
     /// Beside Ringmill's runs of a row that can reach it: 8 MiB direct writes, each synced.
     DiskBytesPerSecond,
@@ -160,7 +213,8 @@ pub enum Figure {
 
     /// In `idle`, until the first answer. In `restart`, until every partition serves again. In
     /// `cluster-stop` and `cluster-kill`, until acknowledgements resume. In `compaction` and
-    /// `retention`, the length of the work.
+    /// `retention`, the length of the work. In `cluster-create`, until every broker names all
+    /// leaders. In `workload`, the draining of the backlog.
     Seconds,
     /// In the idle rows, of the largest broker. In `compaction` and `retention`, before the work.
     ResidentBytes,

@@ -3,16 +3,36 @@
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::broker::Kind;
-
-pub const CACHE_KEY: &str = "ringmill.cache.bytes";
 pub const MAP_KEY: &str = "log.cleaner.dedupe.buffer.size";
+/// Both brokers' default.
 pub const MAP_BYTES: u64 = 128 << 20;
 
 /// In the order in which they run: each follows one that has warmed most of its code in the JVM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Row {
+    /// The unbatched row with nothing pinned
+    UnpinnedUnbatched,
+    /// The tutorial row with nothing pinned
+    UnpinnedTutorial,
+    /// The keyed row with nothing pinned
+    UnpinnedKeyed,
+    /// Three brokers: the tutorial row with nothing pinned
+    UnpinnedCluster,
+    /// Ringmill alone: the unbatched row on one shard and on two
+    ShardsUnbatched,
+    /// The same for the tutorial row
+    ShardsTutorial,
+    /// The same for the keyed row
+    ShardsKeyed,
+    /// Ringmill alone: peak memory under 100 MB/s, with a consumer at the tail
+    SteadyMemory,
+    /// Ringmill alone: what a consumer that stays a minute behind reads from the disk
+    Lagging,
+    /// Ringmill alone: the CPU of a fetch whose session has 5,000 idle partitions
+    IdleSession,
+    /// Ringmill alone: the time to create 10,000 partitions on three brokers
+    ClusterCreate,
     /// Time to ready, and memory and CPU with no client
     Idle,
     /// One 100 B record per request, 64 producers
@@ -85,29 +105,45 @@ pub enum Row {
     TransactionsOne,
     /// Many producers do
     TransactionsMany,
+    /// With --cores: the unbatched row on each number of cores
+    CoresUnbatched,
+    /// The same for the tutorial row
+    CoresTutorial,
+    /// The same for the keyed row
+    CoresKeyed,
+    /// With --workload: the OpenMessaging Benchmark's files
+    Workload,
 }
 
 /// Rows that can be asked for together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Part {
+    /// The parts unpinned, shards and resources, and tutorial, unbatched, keyed, bulk, read and paced
+    Headline,
+    /// All rows but those
+    Rest,
+    Unpinned,
+    Shards,
+    Resources,
     Single,
     Endurance,
     Cluster,
     Compaction,
     Commits,
     Transactions,
-}
-
-impl Part {
-    /// Each of them has a replica of every partition.
-    pub fn brokers(self) -> usize {
-        if self == Part::Cluster { 3 } else { 1 }
-    }
+    Cores,
+    Workloads,
 }
 
 impl Row {
+    /// Never `Headline` or `Rest`, which cut across the others.
     pub fn part(self) -> Part {
         match self {
+            _ if self <= Row::UnpinnedCluster => Part::Unpinned,
+            _ if self <= Row::ShardsKeyed => Part::Shards,
+            _ if self <= Row::ClusterCreate => Part::Resources,
+            Row::CoresUnbatched | Row::CoresTutorial | Row::CoresKeyed => Part::Cores,
+            Row::Workload => Part::Workloads,
             Row::CommitsPaced | Row::CommitsFlatOut => Part::Commits,
             Row::TransactionsOne | Row::TransactionsMany => Part::Transactions,
             Row::Compaction | Row::Retention => Part::Compaction,
@@ -117,18 +153,41 @@ impl Row {
         }
     }
 
+    pub(super) fn is_in(self, part: Part) -> bool {
+        let is_headline = matches!(self.part(), Part::Unpinned | Part::Shards | Part::Resources)
+            || matches!(self, Row::Tutorial | Row::Unbatched | Row::Keyed)
+            || matches!(self, Row::Bulk | Row::Read | Row::Paced);
+        part == self.part() || part == if is_headline { Part::Headline } else { Part::Rest }
+    }
+
+    /// Each of them has a replica of every partition.
+    pub(super) fn brokers(self) -> usize {
+        let is_cluster = matches!(self, Row::UnpinnedCluster | Row::ClusterCreate);
+        if is_cluster || self.part() == Part::Cluster { 3 } else { 1 }
+    }
+
+    pub(super) fn is_unpinned(self) -> bool {
+        matches!(self.part(), Part::Unpinned | Part::Shards | Part::Resources | Part::Workloads)
+    }
+
+    /// Whether Kafka runs it too.
+    pub(super) fn is_compared(self) -> bool {
+        !matches!(self.part(), Part::Shards | Part::Resources | Part::Endurance)
+    }
+
     /// Whether each broker starts afresh and has the machine to itself. An idle JVM would show in
     /// these rows' percentiles, and a used one in their memory.
     pub(super) fn runs_alone(self) -> bool {
         matches!(self, Row::IdlePartitions | Row::Restart)
-            || matches!(self.part(), Part::Endurance | Part::Compaction)
+            || matches!(self.part(), Part::Resources | Part::Endurance | Part::Compaction)
     }
 
     /// Fewer where a run takes long.
     pub(super) fn usual_runs(self) -> u16 {
         match self {
             Row::JavaProduce | Row::JavaRead | Row::OfferedLoad => 1,
-            Row::Compaction | Row::Retention => 1,
+            Row::Compaction | Row::Retention | Row::ClusterCreate | Row::Workload => 1,
+            _ if self.part() == Part::Unpinned => 5,
             Row::Drain | Row::KeyedWide | Row::ClusterStop | Row::ClusterKill => 2,
             _ => 3,
         }
@@ -139,14 +198,9 @@ impl Row {
         matches!(self, Row::Read | Row::TlsRead | Row::JavaRead)
     }
 
-    /// Whether it writes to a Ringmill whose cache is full already, and has stopped growing.
-    pub(super) fn has_full_cache(self) -> bool {
-        match self {
-            Row::Idle | Row::IdlePartitions | Row::Restart => false,
-            Row::ClusterStop | Row::ClusterKill | Row::ClusterIdle => false,
-            _ if self.only_reads() => false,
-            _ => matches!(self.part(), Part::Single | Part::Endurance | Part::Cluster),
-        }
+    /// Whether Ringmill is also measured after it has taken the row's load for a while.
+    pub(super) fn has_long_running(self) -> bool {
+        matches!(self, Row::UnpinnedTutorial | Row::Tutorial | Row::Bulk | Row::Keyed)
     }
 
     pub(super) fn uses_tls(self) -> bool {
@@ -165,7 +219,8 @@ impl Row {
                 Some("the clients' properties choose the security of all rows")
             }
             (Row::Drain, _) => Some("it has to empty the broker's cache"),
-            (_, Part::Cluster) => Some("it has to start three brokers"),
+            _ if self.brokers() > 1 => Some("it has to start three brokers"),
+            (_, Part::Shards) => Some("it has to set the broker's shards"),
             (_, Part::Commits | Part::Transactions) => Some("it needs a lone broker of its own"),
             _ if self == Row::Idle || self.runs_alone() => {
                 Some("it has to start and watch the broker's process")
@@ -174,46 +229,28 @@ impl Row {
         }
     }
 
-    /// Ringmill's default, but for the rows that would take too long to go round it.
-    pub(super) fn journal_bytes(self) -> u64 {
-        match self {
-            Row::Lz4 | Row::Zstd | Row::JavaProduce | Row::ClusterTutorial => 64 << 20,
-            Row::Unbatched | Row::UnbatchedMany => 16 << 20,
-            Row::Paced | Row::FanOut | Row::ClusterPaced => 16 << 20,
-            _ => 256 << 20,
-        }
-    }
-
-    /// What the row changes in a broker, besides the sizes that [`super::plan`] chooses.
-    pub(super) fn settings(self, kind: Kind) -> Vec<String> {
+    /// What the row changes in both brokers: its subject, or what a lone broker needs to serve it.
+    pub(super) fn settings(self) -> Vec<String> {
         const ONE_OFFSETS_REPLICA: &str = "offsets.topic.replication.factor=1";
         let owned = |settings: &[&str]| settings.iter().map(|&it| it.to_owned()).collect();
         match (self, self.part()) {
-            (Row::JavaRead, _) => {
-                owned(&[ONE_OFFSETS_REPLICA, "group.initial.rebalance.delay.ms=0"])
-            }
             (Row::TlsProduce | Row::TlsRead, _) => owned(&[
                 "ssl.keystore.type=PEM",
                 "ssl.enabled.protocols=TLSv1.3",
                 "ssl.cipher.suites=TLS_AES_256_GCM_SHA384",
             ]),
-            (_, Part::Single | Part::Cluster) => Vec::new(),
             (_, Part::Endurance) => owned(&["log.retention.check.interval.ms=1000"]),
-            (_, Part::Commits) => owned(&[ONE_OFFSETS_REPLICA]),
+            (Row::JavaRead, _) | (_, Part::Commits | Part::Workloads) => {
+                owned(&[ONE_OFFSETS_REPLICA])
+            }
             (_, Part::Transactions) => owned(&[
                 "transaction.state.log.replication.factor=1",
                 "transaction.state.log.min.isr=1",
             ]),
             (_, Part::Compaction) => {
-                let maintenance = [
-                    format!("{MAP_KEY}={MAP_BYTES}"),
-                    "log.cleaner.backoff.ms=100".into(),
-                    "log.retention.check.interval.ms=100".into(),
-                ];
-                // A cache that is already full cannot be taken for the cleaner's memory.
-                let cache = format!("{CACHE_KEY}={}", 16 << 20);
-                maintenance.into_iter().chain((kind == Kind::Ringmill).then_some(cache)).collect()
+                owned(&["log.cleaner.backoff.ms=100", "log.retention.check.interval.ms=100"])
             }
+            _ => Vec::new(),
         }
     }
 }

@@ -2,7 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use procfs::process::{Process, StatFlags, all_processes};
+use procfs::{
+    CurrentSI, KernelStats,
+    process::{Process, StatFlags, all_processes},
+};
 use rustix::thread::gettid;
 
 /// The kernel threads that write pages back, complete direct writes, commit the file system's
@@ -39,6 +42,11 @@ impl ThreadTimes {
         self.0.is_empty()
     }
 
+    /// A thread that has ended keeps the time that it was last seen with.
+    pub fn update(&mut self, newer: ThreadTimes) {
+        self.0.extend(newer.0);
+    }
+
     /// A thread that is new since `earlier` counts in full.
     pub fn since(&self, earlier: &ThreadTimes) -> Duration {
         let before = |id| earlier.0.get(id).copied().unwrap_or_default();
@@ -57,12 +65,26 @@ fn from_ticks(ticks: u64) -> Duration {
     Duration::from_secs(ticks) / procfs::ticks_per_second() as u32
 }
 
-/// The CPU time of the calling thread, and of the child processes that have been waited for.
-pub fn own_cpu() -> anyhow::Result<Duration> {
-    let process = Process::myself()?;
-    let (task, stat) = (process.task_from_tid(gettid().as_raw_pid())?, process.stat()?);
-    let children = from_ticks((stat.cutime + stat.cstime) as u64);
-    Ok(Duration::from_nanos(task.schedstat()?.sum_exec_runtime) + children)
+/// The CPU time of this process, and of the child processes that have been waited for.
+pub fn load_cpu() -> anyhow::Result<Duration> {
+    let stat = Process::myself()?.stat()?;
+    Ok(from_ticks(stat.utime + stat.stime + (stat.cutime + stat.cstime) as u64))
+}
+
+/// The CPU time of the calling thread.
+pub fn thread_cpu() -> anyhow::Result<Duration> {
+    let task = Process::myself()?.task_from_tid(gettid().as_raw_pid())?;
+    Ok(Duration::from_nanos(task.schedstat()?.sum_exec_runtime))
+}
+
+/// Of all CPUs since boot.
+pub fn context_switches() -> anyhow::Result<u64> {
+    Ok(KernelStats::current()?.ctxt)
+}
+
+/// For how long the hypervisor has withheld a CPU that had work, summed over the CPUs since boot.
+pub fn steal_time() -> anyhow::Result<Duration> {
+    Ok(from_ticks(KernelStats::current()?.total.steal.unwrap_or(0)))
 }
 
 #[cfg(test)]
@@ -75,5 +97,8 @@ mod tests {
             ThreadTimes(pairs.map(|(id, seconds)| (id, Duration::from_secs(seconds))).into())
         };
         assert_eq!(times([(2, 7), (3, 1)]).since(&times([(1, 100), (2, 5)])).as_secs(), 3);
+        let mut seen = times([(1, 104), (2, 6)]);
+        seen.update(times([(2, 7), (3, 1)]));
+        assert_eq!(seen.since(&times([(1, 100), (2, 5)])).as_secs(), 7);
     }
 }

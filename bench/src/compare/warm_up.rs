@@ -1,19 +1,11 @@
-//! Gives a broker a workload before it is measured.
-//!
-//! For Kafka it comes in bursts, until the compilers, which have the load's core, find little to do.
+//! Gives a JVM a workload before it is measured: in bursts, until its compilers find little to do.
 
 use std::time::Duration;
 
-use super::{
-    broker::Kind,
-    cluster::Cluster,
-    row::Row,
-    scenario::{Bound, Scenario},
-};
+use super::{cluster::Cluster, row::Row, scenario::Scenario};
+use crate::load::Bound;
 
-const BURST: Bound = Bound { time: Duration::from_secs(2), min_bytes: 0, max_bytes: 256 << 20 };
-/// Ringmill's memory grows a little when its full cache takes buffers of another size.
-const RINGMILL_BURST: Bound = Bound { max_bytes: 512 << 20, ..BURST };
+const BURST: Bound = Bound { time: Duration::from_secs(2), max_bytes: 256 << 20 };
 /// For each JVM. The measured runs check the compilers for themselves.
 const TIMEOUT: Duration = Duration::from_secs(60);
 /// For an external cluster, whose compilers cannot be seen.
@@ -38,7 +30,6 @@ pub async fn warm_up(
         Row::JavaProduce | Row::JavaRead => Ok(()),
         _ if cluster.harness.options.quick => Ok(()),
         _ if cluster.kind().is_none() => scenario.run(BLIND_RUN).await.map(drop),
-        _ if cluster.kind() == Some(Kind::Ringmill) => scenario.run(RINGMILL_BURST).await.map(drop),
         _ => in_bursts(cluster, row, async || scenario.run(BURST).await.map(drop)).await,
     }
 }
@@ -49,13 +40,13 @@ pub async fn in_bursts(
     mut burst: impl AsyncFnMut() -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     let (runtime, clock) = (&cluster.harness.clients.runtime, cluster.harness.record.clock());
-    eprint!("{clock} {row:17} {:13} warming up; its compilers use", "Kafka");
+    eprint!("{clock} {row:18} {:19} warming up; its compilers use", "Kafka");
     let deadline = runtime.now() + TIMEOUT * cluster.brokers.len() as u32;
     let mut quiet_bursts = 0;
     while quiet_bursts < QUIET_BURSTS && runtime.now() < deadline {
-        let (compilers, start) = (cluster.compilers()?, runtime.now());
-        burst().await?;
-        let share = busiest_compilers(&cluster.compiled_since(&compilers)?, runtime.now() - start);
+        let start = runtime.now();
+        let ((), compiled) = cluster.count_compiling(burst()).await?;
+        let share = busiest_compilers(&compiled, runtime.now() - start);
         eprint!(" {:.0}%", 100.0 * share);
         quiet_bursts = if share > QUIET_SHARE { 0 } else { quiet_bursts + 1 };
     }

@@ -70,11 +70,36 @@ fn idle(partitions: i32) -> Workload {
 }
 
 impl Workload {
-    /// The idle row and those of raw requests have none.
+    /// More cores need more producers and partitions to have work. The keyed load has enough.
+    pub fn for_cores(self, cores: usize) -> Workload {
+        match self.keys {
+            Keys::None => Workload {
+                partitions: self.partitions * cores as i32,
+                producers: self.producers * cores,
+                ..self
+            },
+            _ => self,
+        }
+    }
+
+    /// The idle row, those of raw requests and that of workload files have none.
     pub fn of(row: Row) -> Option<Workload> {
         Some(match row {
             Row::Idle | Row::CommitsPaced | Row::CommitsFlatOut => return None,
-            Row::TransactionsOne | Row::TransactionsMany => return None,
+            Row::TransactionsOne | Row::TransactionsMany | Row::Workload => return None,
+            Row::UnpinnedTutorial | Row::UnpinnedCluster => TUTORIAL,
+            Row::ShardsTutorial | Row::CoresTutorial => TUTORIAL,
+            Row::UnpinnedUnbatched | Row::ShardsUnbatched | Row::CoresUnbatched => UNBATCHED,
+            Row::UnpinnedKeyed | Row::ShardsKeyed | Row::CoresKeyed => KEYED,
+            // The row sets the pace. Several partitions, so that several shards hold records.
+            Row::SteadyMemory | Row::Lagging => Workload {
+                partitions: 12,
+                ..ordered(Generator::Client {
+                    pace: None,
+                    properties: &[("batch.size", 128 << 10)],
+                })
+            },
+            Row::IdleSession => idle(5000),
             Row::Tutorial | Row::Read | Row::TlsProduce | Row::TlsRead => TUTORIAL,
             Row::JavaProduce | Row::JavaRead | Row::ClusterTutorial => TUTORIAL,
             Row::TutorialSmall => Workload { values: Values::Letters(100), ..TUTORIAL },
@@ -133,7 +158,7 @@ impl Workload {
                 generator: paced(100.0, &[("batch.size", 256)]),
                 ..TUTORIAL
             },
-            Row::IdlePartitions => idle(10_000),
+            Row::IdlePartitions | Row::ClusterCreate => idle(10_000),
             Row::ClusterIdle => idle(3000),
             // Light, so that most of the core is left to the cleaner.
             Row::Compaction | Row::Retention => ordered(paced(500.0, ROOMY_BATCHES)),

@@ -29,6 +29,7 @@ pub enum Keys {
 }
 
 /// What all producers of a load send. Each takes its records through a [`Cursor`].
+#[derive(Clone)]
 pub struct Content {
     keys: Keys,
     values: Values,

@@ -19,6 +19,10 @@ impl Latencies {
         self.0.record_n(micros, count).expect("the histogram grows as needed");
     }
 
+    pub fn merge(&mut self, other: &Latencies) {
+        self.0.add(&other.0).expect("the histogram grows as needed");
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

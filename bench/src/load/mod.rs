@@ -1,10 +1,11 @@
-//! The load that the perf tests and the comparison share. It runs on one executor.
+//! The load that the perf tests and the comparison share. Each thread has an executor of its own.
 
 mod content;
 mod latency;
 mod producers;
 pub mod properties;
 mod replay;
+mod threads;
 pub mod wire;
 
 use std::rc::Rc;
@@ -13,9 +14,10 @@ pub use content::{Content, Keys, Tally, Values};
 pub use latency::Latencies;
 pub use producers::{Acknowledged, Pace, Producers, Schedule};
 pub use properties::Properties;
-pub use replay::{Replayer, Shape};
+pub use replay::Shape;
 use ringmill_client::{Admin, Config, Consumer, Error, Position, Producer};
 use ringmill_core::runtime::{Network, Runtime, native};
+pub use threads::{Bound, Replayers, spawn_clients};
 
 /// The executor that clients run on.
 pub struct Clients {

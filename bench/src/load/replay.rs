@@ -91,7 +91,7 @@ impl Replayer {
         clients: &Clients,
         properties: &Properties,
         topic: &str,
-        producers: usize,
+        producers: Range<usize>,
         (content, shape): (Content, Shape),
     ) -> anyhow::Result<Replayer> {
         let Clients { runtime, network } = clients;
@@ -102,7 +102,7 @@ impl Replayer {
         let connector = properties.connector(runtime).await?;
         let (scratch, mut links) = (Scratch::default(), Vec::new());
         // One at a time, since Kafka's listen backlog holds 50 connections.
-        for _ in 0..producers {
+        for producer in producers {
             let mut known_stamp = None;
             for broker in &brokers {
                 let led = partitions.iter().filter(|it| it.leader == Some(broker.id));
@@ -124,18 +124,12 @@ impl Replayer {
                     request: produce_request(topic, batches),
                     stamp,
                     partitions: led,
-                    random: Rng::with_seed(links.len() as u64),
+                    random: Rng::with_seed((producer as u64) << 32 | links.len() as u64),
                     in_flight: VecDeque::new(),
                 });
             }
         }
         Ok(Replayer { runtime: runtime.clone(), pool: fill_pool(content, shape), links })
-    }
-
-    /// The bytes of batches for each byte of values.
-    pub fn stored_share(&self) -> f64 {
-        let stored: usize = self.pool.iter().map(|(batch, _)| batch.len()).sum();
-        stored as f64 / self.pool.iter().map(|(_, tally)| tally.bytes).sum::<u64>() as f64
     }
 
     /// Sends until `is_enough`, given the time and the bytes so far, and then awaits the answers.

@@ -1,6 +1,7 @@
 //! The rows in which a broker compacts or deletes, and what that costs a producer.
 
 mod compaction;
+mod control;
 mod dataset;
 mod endurance;
 mod retention;
@@ -13,7 +14,7 @@ use std::{
 };
 
 use anyhow::Context;
-use procfs::process::{ClearRefs, Process};
+use procfs::process::ClearRefs;
 use ringmill_core::runtime::Tick;
 
 use super::{
@@ -47,14 +48,14 @@ async fn beside_producer(
     maintenance: impl Future<Output = anyhow::Result<Tick>>,
 ) -> anyhow::Result<Run> {
     let (harness, subject) = (cluster.harness, cluster.subject);
-    let (runtime, bound) = (&harness.clients.runtime, harness.options.bound(subject, row));
+    let (runtime, bound) = (&harness.clients.runtime, harness.options.bound(row));
     let mut scenario = Scenario::set_up(cluster, row, subject).await?;
     scenario.time_producers_alone(LEAD_IN.min(bound.time)).await?;
 
     harness.await_idle(cluster).await?;
-    let (process, mut run) = (cluster.brokers[0].process()?, Run::new(row, subject));
-    process.clear_refs(ClearRefs::PeakRSS).context("cannot reset its peak memory")?;
-    run.set(Figure::ResidentBytes, peak_resident_bytes(&process)? as f64);
+    let (broker, mut run) = (&cluster.brokers[0], Run::new(row, subject));
+    broker.process()?.clear_refs(ClearRefs::PeakRSS).context("cannot reset its peak memory")?;
+    run.set(Figure::ResidentBytes, broker.peak_bytes()? as f64);
     let start = runtime.now();
     let working = async {
         let end = maintenance.await? + aftermath;
@@ -62,7 +63,7 @@ async fn beside_producer(
         Ok(end)
     };
     let (end, during, _) = harness.profile(scenario.time_producers(working)).await?;
-    run.set(Figure::PeakResidentBytes, peak_resident_bytes(&process)? as f64);
+    run.set(Figure::PeakResidentBytes, broker.peak_bytes()? as f64);
     run.set(Figure::Seconds, (end - start - aftermath).as_secs_f64());
     run.set_latencies(&during);
 
@@ -81,8 +82,4 @@ fn list(dir: &Path) -> anyhow::Result<BTreeSet<(String, u64, SystemTime)>> {
     };
     let entries = fs::read_dir(dir).with_context(|| format!("cannot list {}", dir.display()))?;
     Ok(entries.flatten().filter_map(describe).collect())
-}
-
-fn peak_resident_bytes(process: &Process) -> anyhow::Result<u64> {
-    Ok(process.status()?.vmhwm.context("it has exited")? << 10)
 }

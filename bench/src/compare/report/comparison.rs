@@ -27,6 +27,11 @@ impl<'a> Comparison<'a> {
         Comparison { results, ours, theirs }
     }
 
+    /// Of Ringmill on two shards with Ringmill on one.
+    pub fn of_shards(&self) -> Comparison<'a> {
+        Comparison { results: self.results, ours: Subject::TwoShards, theirs: Subject::OneShard }
+    }
+
     pub fn is_external(&self) -> bool {
         self.ours == Subject::Candidate
     }
@@ -37,6 +42,9 @@ impl<'a> Comparison<'a> {
             |fallback| self.results.brokers.get(&subject).map_or(fallback, |s| s.version.as_str());
         let name = match subject {
             Subject::Ringmill => "Ringmill",
+            Subject::RingmillLongRunning => "Ringmill, long-running",
+            Subject::OneShard => "One shard",
+            Subject::TwoShards => "Two shards",
             Subject::RingmillWrite => "Ringmill, write mode",
             Subject::Kafka => "Kafka",
             Subject::KafkaFlush => "Kafka, flush.messages=1",
@@ -73,6 +81,40 @@ impl<'a> Comparison<'a> {
         let alike = self.runs(row).filter(|run| run.subject == subject && run.variant == variant);
         let (cold, warm): (Vec<_>, Vec<_>) = alike.partition(|run| run.is_compiling);
         Series { runs: if warm.is_empty() { cold } else { warm } }
+    }
+
+    /// The ratio of each run of `ours` to the other broker's run of the same round, in rising order.
+    pub fn ratios(
+        &self,
+        row: Row,
+        ours: Subject,
+        variant: Option<Variant>,
+        measure: Measure,
+    ) -> Vec<f64> {
+        let of = |subject| {
+            self.runs(row).filter(move |run| (run.subject, run.variant) == (subject, variant))
+        };
+        let rounds = of(ours).zip(of(self.theirs)).filter(|(_, theirs)| !theirs.is_compiling);
+        let ratios =
+            rounds.filter_map(|(ours, theirs)| Some(measure.of(ours)? / measure.of(theirs)?));
+        let mut ratios: Vec<_> = ratios.filter(|ratio| ratio.is_finite()).collect();
+        ratios.sort_by(f64::total_cmp);
+        ratios
+    }
+
+    /// As Markdown.
+    pub fn describe(&self, variant: Variant) -> String {
+        match variant {
+            Variant::OfferedMegabytes(megabytes) => format!("{megabytes} MB/s"),
+            Variant::Victim(Role::Standby) => "the victim is a standby controller".to_owned(),
+            Variant::Victim(Role::Controller) => "the victim is the active controller".to_owned(),
+            Variant::Minute(minute) => format!("minute {minute}"),
+            Variant::Cores(1) => "1 core".to_owned(),
+            Variant::Cores(count) => format!("{count} cores"),
+            Variant::Workload(place) => {
+                escape(self.results.workloads.get(place).map_or("", String::as_str))
+            }
+        }
     }
 }
 
@@ -117,13 +159,4 @@ pub fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     values.sort_by(f64::total_cmp);
     let upper = values.get(values.len() / 2)?;
     Some(upper.midpoint(values[(values.len() - 1) / 2]))
-}
-
-pub fn describe(variant: Variant) -> String {
-    match variant {
-        Variant::OfferedMegabytes(megabytes) => format!("{megabytes} MB/s"),
-        Variant::Victim(Role::Standby) => "the victim is a standby controller".to_owned(),
-        Variant::Victim(Role::Controller) => "the victim is the active controller".to_owned(),
-        Variant::Minute(minute) => format!("minute {minute}"),
-    }
 }

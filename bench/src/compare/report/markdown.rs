@@ -87,6 +87,16 @@ pub fn times(ratio: Option<f64>) -> String {
     ratio.map_or(NONE.to_owned(), |ratio| format!("{}x", number(ratio)))
 }
 
+/// The lowest and the highest of several `ratios`, which rise.
+pub fn span(ratios: &[f64]) -> String {
+    match ratios {
+        [lowest, .., highest] => {
+            format!("{} to {}x in {} runs", number(*lowest), number(*highest), ratios.len())
+        }
+        _ => NONE.to_owned(),
+    }
+}
+
 pub fn percent(share: Option<f64>) -> String {
     share.map_or(NONE.to_owned(), |share| format!("{:.0}%", share * 100.0))
 }

@@ -76,8 +76,8 @@ pub const UNTIL_SYNCED: Measure = Measure::new("Until synced", Figure::SyncSecon
 pub const CPU: Measure = Measure::new("CPU per record", Figure::CpuMicrosPerRecord, " µs");
 pub const COMMIT_CPU: Measure = CPU.named("CPU per commit");
 pub const KERNEL_SHARE: Measure = Measure::share("In kernel threads", Figure::KernelShare);
-pub const BROKER_BUSY: Measure = Measure::share("Broker's core", Figure::BrokerBusy);
-pub const LOAD_BUSY: Measure = Measure::share("Load's core", Figure::LoadBusy);
+pub const BROKER_BUSY: Measure = Measure::share("Broker's CPUs", Figure::BrokerBusy);
+pub const LOAD_BUSY: Measure = Measure::share("Load's threads", Figure::LoadBusy);
 pub const COMPILERS_BUSY: Measure = Measure::share("JVM's compilers", Figure::CompilersBusy);
 
 pub const P50: Measure = Measure::new("Median", Figure::P50Ms, " ms");
@@ -97,7 +97,46 @@ pub const DISK_RATE: Measure = Measure::megabytes("Disk", Figure::DiskBytesPerSe
 pub const DISK_SYNC: Measure = Measure::new("One sync", Figure::DiskSyncMs, " ms");
 pub const LOOPBACK_RATE: Measure = Measure::megabytes("Loopback", Figure::LoopbackBytesPerSecond);
 pub const WRITTEN: Measure = Measure::new("Written per byte", Figure::DiskBytesPerByte, "");
-pub const JOURNAL_PASSES: Measure = Measure::new("Journal passes", Figure::JournalPasses, "");
+pub const FLUSHES: Measure = Measure::new("Disk flushes/s", Figure::DiskFlushesPerSecond, "");
+pub const WRITES: Measure = Measure::new("Disk writes/s", Figure::DiskWritesPerSecond, "");
+pub const SWITCHES: Measure =
+    Measure::new("Context switches per record", Figure::SwitchesPerRecord, "");
+pub const SHARED_CPUS: Measure = Measure::new("CPUs shared with the load", Figure::SharedCpus, "");
+
+pub const CONSUMED: Measure = Measure::new("Consumed/s", Figure::ConsumedPerSecond, "");
+pub const PUBLISH_P50: Measure = Measure::new("Publish: median", Figure::PublishP50Ms, " ms");
+pub const PUBLISH_P99: Measure = Measure::new("p99", Figure::PublishP99Ms, " ms");
+pub const PUBLISH_P999: Measure = Measure::new("p99.9", Figure::PublishP999Ms, " ms");
+pub const PUBLISH_MAX: Measure = Measure::new("Slowest", Figure::PublishMaxMs, " ms");
+
+pub const CONTROL_P99: Measure = Measure::new("Control's p99", Figure::ControlP99Ms, " ms");
+pub const CONTROL_MAX: Measure = Measure::new("Control's slowest", Figure::ControlMaxMs, " ms");
+pub const OVERSLEEP_P99: Measure = Measure::new("Timer's p99", Figure::OversleepP99Ms, " ms");
+pub const OVERSLEEP_MAX: Measure = Measure::new("Timer's latest", Figure::OversleepMaxMs, " ms");
+pub const STEAL: Measure = Measure::new("Steal", Figure::StealMs, " ms");
+
+pub const FIRST_FROM_DISK: Measure =
+    Measure::share("From the disk, at first", Figure::FirstDiskShare);
+pub const LAST_FROM_DISK: Measure =
+    Measure::share("From the disk, at the end", Figure::LastDiskShare);
+pub const FETCH_CPU: Measure = Measure::new("CPU per fetch", Figure::FetchMicros, " µs");
+pub const WIDE_FETCH_CPU: Measure =
+    Measure::new("With idle partitions", Figure::WideFetchMicros, " µs");
+pub const TAIL_CPU: Measure = Measure::new("CPU per fetch and produce", Figure::TailMicros, " µs");
+pub const WIDE_TAIL_CPU: Measure =
+    Measure::new("With idle partitions", Figure::WideTailMicros, " µs");
+pub const FETCH_GROWTH: Measure = Measure {
+    name: "CPU per fetch, against that without them",
+    source: Source::Quotient(Figure::WideFetchMicros, Figure::FetchMicros),
+    ..SLOWDOWN
+};
+pub const TAIL_GROWTH: Measure = Measure {
+    name: "The same for a fetch that waits, with its Produce request",
+    source: Source::Quotient(Figure::WideTailMicros, Figure::TailMicros),
+    ..SLOWDOWN
+};
+pub const UNTIL_SERVING: Measure =
+    Measure::new("Until each has acknowledged a record", Figure::ServingSeconds, " s");
 
 pub const TIME: Measure = Measure::new("Time", Figure::Seconds, " s");
 pub const IDLE_BUSY: Measure = Measure::share("Share of a core", Figure::IdleBusy);

@@ -18,7 +18,7 @@ use std::{
 
 use anyhow::Context;
 
-use self::{comparison::Comparison, plot::Plots, scorecard::Scorecard};
+use self::{comparison::Comparison, plot::Plots, scorecard::Scorecard, targets::Entry};
 use super::results::Results;
 
 const PAGE: &str = "performance.md";
@@ -38,16 +38,31 @@ pub fn write(results: &Results, out_dir: &Path) -> anyhow::Result<PathBuf> {
 pub fn tables(results: &Results) -> String {
     let comparison = &Comparison::new(results);
     let rows = comparison.rows();
-    let entries = targets::MAIN.iter().chain(targets::FURTHER);
-    let scorecard = Scorecard::new(comparison, entries.filter(|entry| rows.contains(&entry.row)));
+    let scorecard = |comparison, entries: &[Entry]| {
+        Scorecard::new(comparison, entries.iter().filter(|entry| rows.contains(&entry.row)))
+            .table
+            .render()
+    };
     let [disturbances, compaction] = tables::disturbances(comparison);
+    let [cores, _] = tables::cores(comparison);
+    let [workload_rates, workload_latencies] = tables::workloads(comparison);
+    let of_shards = &comparison.of_shards();
     let blocks = [
         tables::loads(comparison),
+        tables::shards(comparison),
         tables::latencies(comparison),
         disturbances,
         compaction,
+        tables::minutes(comparison),
         tables::commits(comparison),
-        scorecard.table.render(),
+        cores,
+        workload_rates,
+        workload_latencies,
+        scorecard(comparison, targets::UNPINNED),
+        scorecard(comparison, targets::ONE_CORE),
+        scorecard(of_shards, targets::SHARDS),
+        scorecard(comparison, targets::RESOURCES),
+        scorecard(comparison, targets::FURTHER),
         tables::caveats(comparison),
     ];
     markdown::join(blocks) + "\n"
@@ -88,11 +103,14 @@ mod tests {
         write(&results, dir.path()).unwrap();
         assert!(!plot.exists());
         let page = fs::read_to_string(dir.path().join(PAGE)).unwrap();
-        assert!(page.contains("| not measured: the disk is too small |"), "{page}");
+        assert!(page.contains("| not run: the disk is too small |"), "{page}");
         let untargeted = [Row::OfferedLoad, Row::JavaProduce, Row::JavaRead];
-        for row in Row::value_variants().iter().filter(|row| !untargeted.contains(row)) {
+        let list = page.lines().find(|line| line.starts_with("Not run: ")).unwrap();
+        assert!(untargeted.iter().all(|row| list.contains(&format!("`{row}`"))), "{list}");
+        let usual = Row::value_variants().iter().filter(|&&row| row < Row::CoresUnbatched);
+        for row in usual.filter(|row| !untargeted.contains(row)) {
             let line = page.lines().find(|line| line.starts_with(&format!("| `{row}`")));
-            assert!(line.is_some_and(|line| line.contains("not measured")), "{row}");
+            assert!(line.is_some_and(|line| line.contains("not run")), "{row}");
         }
     }
 

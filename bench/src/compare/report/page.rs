@@ -3,33 +3,59 @@
 use super::{
     comparison::Comparison,
     markdown::{escape, join, section},
-    plot::Plots,
+    plot::{Plot, Plots},
     scorecard::Scorecard,
     setup, tables,
-    targets::{FURTHER, MAIN},
+    targets::{FURTHER, ONE_CORE, RESOURCES, SHARDS, UNPINNED},
     verdict::FULL_CORE,
 };
 
 pub fn render(comparison: &Comparison<'_>, plots: &Plots) -> String {
-    let further = Scorecard::new(comparison, FURTHER);
-    let further = [further.tally(), further.table.render(), tables::commits(comparison)];
-    let disturbances = tables::disturbances(comparison);
-    let retention = plots.retention.image();
+    let scorecard = |entries| Scorecard::new(comparison, entries).blocks().into_iter();
+    let further = scorecard(FURTHER).chain([tables::commits(comparison)]);
+    let shards = Scorecard::new(&comparison.of_shards(), SHARDS).blocks();
+    let resources = scorecard(RESOURCES).chain([tables::fetches(comparison)]);
+    let cores = plots.cores.iter().map(Plot::image).chain(tables::cores(comparison));
+    let (is_own, rules) = (!comparison.is_external(), Some(rules(comparison)));
+    let either = |own, external| if is_own { own } else { external };
     let sections = [
         Some(introduction(comparison)),
-        results(comparison),
+        section(
+            either("## Nothing pinned", "## A load on all CPUs"),
+            either(NOTHING_PINNED, ""),
+            scorecard(UNPINNED).chain([rules]),
+        ),
+        section(
+            either("## On one core", "## A load on one core"),
+            either(ON_ONE_CORE, ""),
+            scorecard(ONE_CORE),
+        ),
+        section(
+            "## A second shard",
+            SECOND_SHARD,
+            shards.into_iter().chain([tables::shards(comparison)]),
+        )
+        .filter(|_| is_own),
+        section("## Memory and idle partitions", ALONE, resources).filter(|_| is_own),
+        section("## Rate against cores", either(CORES, CORES_OF_EXTERNAL), cores),
+        section("## OpenMessaging Benchmark workloads", WORKLOADS, tables::workloads(comparison)),
         section("## Throughput and CPU", BARS, [plots.throughput.image(), plots.cpu.image()]),
         section(
             "## Latency",
             LATENCY,
             [plots.offered_load.image(), plots.percentiles.image(), tables::latencies(comparison)],
         ),
-        section("### Beside other work", DISTURBANCES, disturbances.into_iter().chain([retention])),
+        section("### Beside other work", DISTURBANCES, tables::disturbances(comparison)),
+        section(
+            "### While retention deletes segments",
+            MINUTES,
+            [plots.retention.image(), tables::minutes(comparison)],
+        ),
         section("## At the same durability", DURABILITY, [tables::durability(comparison)]),
         section("## Driven by Kafka's own tools", JAVA, [tables::java_tools(comparison)]),
         section("## The machine's limits", LIMITS, [tables::machine_limits(comparison)]),
         section("## Bytes written per byte produced", WRITTEN, [tables::bytes_written(comparison)]),
-        section("## Further targets", FURTHER_ROWS, further).filter(|_| !comparison.is_external()),
+        section("## Further targets", FURTHER_ROWS, further).filter(|_| is_own),
         section(
             "## Spread across runs",
             SPREAD,
@@ -39,7 +65,11 @@ pub fn render(comparison: &Comparison<'_>, plots: &Plots) -> String {
                 tables::idle(comparison),
             ],
         ),
-        section("## Where the runs fell short of the method", "", [tables::caveats(comparison)]),
+        section(
+            "## Where the runs fell short of the method",
+            "",
+            [tables::caveats(comparison), tables::not_run(comparison)],
+        ),
         setup::describe(comparison),
         Some(if comparison.is_external() { UNSEEN_OF_EXTERNAL } else { UNSEEN }.to_owned()),
     ];
@@ -65,36 +95,67 @@ fn introduction(comparison: &Comparison<'_>) -> String {
     ])
 }
 
-fn results(comparison: &Comparison<'_>) -> Option<String> {
-    let scorecard = Scorecard::new(comparison, MAIN);
-    let rules = match comparison.is_external() {
+fn rules(comparison: &Comparison<'_>) -> String {
+    match comparison.is_external() {
         true => format!(
             "A figure is the median of its runs, and a ratio is of the first cluster to the second. Where\n\
-             the load's core is {FULL_CORE}% busy and that could have decided a rate, there is no verdict."
+             the load's threads are {FULL_CORE}% busy and that could have decided a rate, there is no verdict."
         ),
         false => format!(
             "\
 - A figure is the median of its runs, and a ratio is of Ringmill to Kafka. There is none against a
-  JVM that was still compiling.
+  JVM that was still compiling. Its spread runs from the lowest to the highest ratio of two runs that
+  followed each other.
 - A producer's rate counts until the last acknowledgement, and in `bulk` until the data is on disk. CPU
   always counts until then, and includes the kernel's work for the broker.
-- Where a row's settings give `ringmill.cache.bytes`, that cache was filled first, as in a broker that has
-  run for a while. [A cache that is still growing](../internals/benchmarks.md#an-empty-cache) costs more CPU.
+- Each run of Ringmill has a new process on an empty directory. **Long-running** is the same process after
+  that run and up to 2 GiB more of the row's load. Kafka's JVM is warmed, and its memory touched beforehand.
 - **The disk's limit** meets a rate when the payload reaches the stated share of what the disk took in
   synced 8 MiB writes shortly before the run. Every replica counts, and compressed batches count at their
-  stored size. The keyed rows need half the share, since their records are written twice.
-- **The load generator is the limit** when its core is {FULL_CORE}% busy and the broker's is not. If that held
+  stored size. `keyed-wide` needs half the share, since its records are written twice.
+- **The load generator is the limit** when its threads are {FULL_CORE}% busy and the broker's CPUs are not. If that held
   Ringmill back in a miss, or Kafka in a win, the rate takes the verdict of the row's CPU target."
         ),
-    };
-    section("## Results", "", [scorecard.tally(), scorecard.table.render(), Some(rules)])
+    }
 }
 
 const SUBJECT: &str = "\
-Ringmill and Apache Kafka take turns on the same core and disk, under the same load. Each has its default
-durability: Ringmill syncs before it acknowledges, and Kafka does not. Hosts differ severalfold, so trust
+Ringmill and Apache Kafka take turns on the same CPUs and disk, under the same load. Each has its default
+settings, so Ringmill syncs before it acknowledges, and Kafka does not. Hosts differ severalfold, so trust
 the ratios more than the figures. [Benchmarks](../internals/benchmarks.md) has the workloads, the method and the
 commands to repeat it, and [Profiling](../internals/profiling.md#what-limits-each-row) says what limits each row.";
+
+const NOTHING_PINNED: &str = "\
+The brokers and the load may use every CPU. Ringmill has its default number of shards, and the load one thread
+for each two CPUs.";
+
+const ON_ONE_CORE: &str = "\
+The brokers are pinned to one CPU, and the load to another. Kafka's threads were not made for that, so these
+ratios flatter Ringmill.";
+
+const SECOND_SHARD: &str = "\
+Ringmill runs alone and unpinned, with `ringmill.shards=1` and `ringmill.shards=2` in turn. Flushes and writes
+are the device's, and context switches the whole host's, the load's included.";
+
+const ALONE: &str = "Ringmill runs alone and unpinned.";
+
+const CORES: &str = "\
+Both brokers are confined to the same CPUs, and the load has as many threads. Those run on other CPUs where the
+host has enough. **Where the table shows shared CPUs, the load takes time from the broker.** The producers and
+partitions of `cores-tutorial` and `cores-unbatched` are multiplied by the cores. The figures are records a second.";
+
+const CORES_OF_EXTERNAL: &str = "\
+The cores are those of the load, which has a thread on each. The clusters keep all of theirs. The producers and
+partitions of `cores-tutorial` and `cores-unbatched` are multiplied by the cores. The figures are records a second.";
+
+const WORKLOADS: &str = "\
+The files run through Ringmill's Rust client, with nothing pinned. Both latencies count from when a record was due,
+so they include what the OpenMessaging Benchmark reports apart as publish delay. CPU is for each record published.";
+
+const MINUTES: &str = "\
+The control is a thread outside the broker that makes a synced 4 KiB overwrite on the same disk every 10 ms. The
+timer is how late a sleeping thread wakes on either CPU, and steal the time that the hypervisor withheld from them.
+A slow minute that the control shares comes from the disk or the host, and one that the timer shares from the host.";
 
 const QUICK: &str = "\
 **This is a `--quick` run.** It shows that the comparison works. Its runs are too short, and a JVM too
@@ -127,8 +188,7 @@ Loopback is one TCP stream between the two cores.";
 
 const WRITTEN: &str = "\
 This is what the device wrote for each byte of values, before any compression. It includes record headers,
-indexes, every replica, the file system's own writes and Ringmill's journal. Journal passes are the batches
-that a run of Ringmill produced, as a multiple of its journal's size.";
+indexes, every replica, the file system's own writes and Ringmill's journal.";
 
 const FURTHER_ROWS: &str = "\
 These rows cover more producers, failover, upkeep and the coordinators. Where a target is Ringmill's own,
@@ -137,17 +197,14 @@ Kafka's figure is for information: its JVM is not warmed for the rows of idling 
 const SPREAD: &str = "\
 Spread is the highest run less the lowest, as a share of the median to its left. A ratio that is nearer to
 its target than the spreads of its two sides could go the other way in another run. The JVM's compilers
-run on the load's core, and their CPU is not charged to Kafka.";
+run on the load's CPUs, and their CPU is not charged to Kafka.";
 
 const UNSEEN: &str = "\
-## What two cores cannot show
+## What one host cannot show
 
-The broker has one core and the load another, whatever else the machine has.
-
-- **Scaling.** Ringmill runs one shard, so no request crosses cores. Kafka's network, request and collector
-  threads share one core, which it was not designed for. The ratios may differ on many cores.
+- **Scaling.** The load shares the host, and the ratios may differ on more cores. `bench/compare --cores N` draws them.
 - **A network.** Loopback has no card, delay or loss, and does a packet's receiving work on the sender's CPU.
-- **A real cluster.** Three brokers share one core and one disk, so replication costs CPU and no distance.
+- **A real cluster.** Three brokers share the CPUs and one disk, so replication costs CPU and no distance.
 - **Other disks.** Ringmill waits for syncs and Kafka does not, so slower syncs cost Ringmill more.
 - **Age.** Most runs last seconds, on new topics. They show no full disk, old heap or fragmented file system.
 
@@ -158,4 +215,4 @@ const UNSEEN_OF_EXTERNAL: &str = "\
 
 - **The brokers' CPU, memory and disks.** Only their clients' side was measured.
 - **Durability.** A rate counts until the last acknowledgement, whatever each cluster promises by it.
-- **More load than one core makes.** A large cluster may have room to spare in every row.";
+- **More load than one host makes.** A large cluster may have room to spare in every row.";

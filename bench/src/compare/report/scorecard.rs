@@ -21,7 +21,8 @@ impl Scorecard {
     ) -> Scorecard {
         let (ours, theirs) =
             (comparison.label(comparison.ours), comparison.label(comparison.theirs));
-        let table = Table::new(["Row", "Figure", &ours, &theirs, "Ratio", "Target", "Verdict"]);
+        let table =
+            Table::new(["Row", "Figure", &ours, &theirs, "Ratio", "Spread", "Target", "Verdict"]);
         let mut scorecard =
             Scorecard { table, verdicts: Vec::new(), unmeasured_rows: 0, failed_rows: 0 };
         for entry in entries {
@@ -34,20 +35,22 @@ impl Scorecard {
         let mut title = format!("`{}`: {}", entry.row, entry.workload);
         if let Some(error) = comparison.results.failed.get(&entry.row) {
             let note = format!("**failed**: {}", escape(error));
-            self.table.push([title].into_iter().chain([NONE; 5].map(String::from)).chain([note]));
+            self.table.push([title].into_iter().chain([NONE; 6].map(String::from)).chain([note]));
             self.failed_rows += 1;
             return;
         }
         if comparison.subjects(entry.row).is_empty() {
             let note = match comparison.results.left_out.get(&entry.row) {
-                Some(reason) => format!("not measured: {}", escape(reason)),
-                None => "not measured".to_owned(),
+                Some(reason) => format!("not run: {}", escape(reason)),
+                None => "not run".to_owned(),
             };
-            self.table.push([title].into_iter().chain([NONE; 5].map(String::from)).chain([note]));
+            self.table.push([title].into_iter().chain([NONE; 6].map(String::from)).chain([note]));
             self.unmeasured_rows += 1;
             return;
         }
-        for target in entry.targets {
+        for target in
+            entry.targets.iter().filter(|it| !(it.is_long_running && comparison.is_external()))
+        {
             let finding = judge(comparison, entry, target);
             // An external broker's CPU and memory cannot be seen.
             if comparison.is_external() && finding.ours.or(finding.theirs).is_none() {
@@ -60,14 +63,20 @@ impl Scorecard {
                 target.measure.show(finding.ours),
                 target.measure.show(finding.theirs),
                 finding.ratio,
+                finding.spread,
                 finding.target,
                 finding.verdict.to_string(),
             ]);
         }
     }
 
+    /// The tally and the table.
+    pub fn blocks(&self) -> [Option<String>; 2] {
+        [self.tally(), self.table.render()]
+    }
+
     /// One sentence, or none if nothing was judged.
-    pub fn tally(&self) -> Option<String> {
+    fn tally(&self) -> Option<String> {
         let count =
             |is_such: fn(&Verdict) -> bool| self.verdicts.iter().filter(|v| is_such(v)).count();
         let met = count(|v| matches!(v, Verdict::Met | Verdict::MetByDisk | Verdict::MetByCpu));
@@ -80,7 +89,7 @@ impl Scorecard {
                 count(|v| matches!(v, Verdict::MetByCpu | Verdict::MissedByCpu)),
             ),
             ("Without a verdict", count(|v| matches!(v, Verdict::Open(_)))),
-            ("Rows not measured", self.unmeasured_rows),
+            ("Rows not run", self.unmeasured_rows),
             ("Rows that failed", self.failed_rows),
         ];
         let others = others.iter().filter(|(_, count)| *count > 0);

@@ -23,7 +23,10 @@ pub fn describe(comparison: &Comparison<'_>) -> Option<String> {
     }
     let text = match comparison.is_external() {
         true => "This is the machine that made the load. The brokers' own are not known here.",
-        false => "Settings that are not listed have each broker's defaults.",
+        false => {
+            "Settings that are not listed have each broker's defaults. Kafka's two delays only make it delete a\n\
+                  row's files before the next row, and not during it."
+        }
     };
     let brokers = comparison.results.brokers.iter().map(|(&subject, setup)| {
         section(&format!("### Settings of {}", comparison.label(subject)), "", [settings(setup)])

@@ -1,13 +1,14 @@
 //! The tables of figures behind the verdicts.
 
+use clap::ValueEnum;
+
 use self::Column::{Median, Runs, Spread};
 use super::{
-    comparison::{Comparison, Series, describe},
-    markdown::{NONE, Table, escape, list, percent, times},
+    comparison::{Comparison, Series},
+    markdown::{NONE, Table, escape, list, percent, span, times},
     measure::*,
 };
 use crate::compare::{
-    plan,
     results::Subject,
     row::{Part, Row},
 };
@@ -48,7 +49,7 @@ fn by_broker(
     for row in rows {
         for variant in comparison.variants(row) {
             let name = match variant {
-                Some(variant) => format!("`{row}`, {}", describe(variant)),
+                Some(variant) => format!("`{row}`, {}", comparison.describe(variant)),
                 None => format!("`{row}`"),
             };
             for subject in comparison.subjects(row) {
@@ -68,7 +69,7 @@ fn by_broker(
 /// The rows that move records at one rate or as fast as they can.
 pub fn load_rows(comparison: &Comparison<'_>) -> Vec<Row> {
     let is_load = |row: &Row| {
-        matches!(row.part(), Part::Single | Part::Cluster)
+        matches!(row.part(), Part::Unpinned | Part::Single | Part::Cluster)
             && !matches!(row, Row::OfferedLoad | Row::PacedRetention)
     };
     comparison.rows().into_iter().filter(is_load).collect()
@@ -86,6 +87,7 @@ pub fn loads(comparison: &Comparison<'_>) -> Option<String> {
         Median(BROKER_BUSY),
         Median(LOAD_BUSY),
         Median(COMPILERS_BUSY),
+        Median(PEAK_MEMORY),
         Runs,
     ];
     by_broker(comparison, load_rows(comparison), &columns)
@@ -107,7 +109,7 @@ pub fn durability(comparison: &Comparison<'_>) -> Option<String> {
     });
     let mut table = Table::new(["Row".into(), "Figure".into()].iter().chain(titles.as_flattened()));
     for row in load_rows(comparison) {
-        if comparison.subjects(row).iter().all(|&subject| subject == subject.broker()) {
+        if comparison.subjects(row).iter().all(|subject| !subject.has_other_durability()) {
             continue;
         }
         let measures: &[_] =
@@ -171,14 +173,11 @@ pub fn machine_limits(comparison: &Comparison<'_>) -> Option<String> {
 pub fn bytes_written(comparison: &Comparison<'_>) -> Option<String> {
     let subjects = [Subject::Ringmill, Subject::RingmillWrite, Subject::Kafka, Subject::KafkaFlush];
     let labels = subjects.map(|subject| comparison.label(subject));
-    let titles = ["Row".to_owned()].into_iter().chain(labels);
-    let mut table = Table::new(titles.chain([JOURNAL_PASSES.name.to_owned()]));
+    let mut table = Table::new(["Row".to_owned()].into_iter().chain(labels));
     for row in load_rows(comparison) {
-        let cell = |subject, measure| Median(measure).cell(&comparison.series(row, subject, None));
-        let cells = subjects.map(|subject| cell(subject, WRITTEN));
+        let cells = subjects.map(|it| Median(WRITTEN).cell(&comparison.series(row, it, None)));
         if cells != [NONE; 4] {
-            let passes = cell(Subject::Ringmill, JOURNAL_PASSES);
-            table.push([format!("`{row}`")].into_iter().chain(cells).chain([passes]));
+            table.push([format!("`{row}`")].into_iter().chain(cells));
         }
     }
     table.render()
@@ -221,6 +220,87 @@ pub fn commits(comparison: &Comparison<'_>) -> Option<String> {
     by_broker(comparison, comparison.rows().into_iter().filter(is_such), &columns)
 }
 
+fn rows_of(comparison: &Comparison<'_>, part: Part) -> impl Iterator<Item = Row> {
+    comparison.rows().into_iter().filter(move |row| row.part() == part)
+}
+
+pub fn shards(comparison: &Comparison<'_>) -> Option<String> {
+    let measures = [RATE, CPU, KERNEL_SHARE, FLUSHES, WRITES, SWITCHES];
+    let columns: Vec<_> = measures.map(Median).into_iter().chain([Runs]).collect();
+    by_broker(comparison, rows_of(comparison, Part::Shards), &columns)
+}
+
+pub fn fetches(comparison: &Comparison<'_>) -> Option<String> {
+    let measures = [FETCH_CPU, WIDE_FETCH_CPU, TAIL_CPU, WIDE_TAIL_CPU];
+    by_broker(comparison, [Row::IdleSession], &measures.map(Median))
+}
+
+/// Each minute of `paced-retention`, beside what the host did to other programs.
+pub fn minutes(comparison: &Comparison<'_>) -> Option<String> {
+    let measures = [P99, MAX, CONTROL_P99, CONTROL_MAX, OVERSLEEP_P99, OVERSLEEP_MAX, STEAL];
+    by_broker(comparison, [Row::PacedRetention], &measures.map(Median))
+}
+
+pub fn cores(comparison: &Comparison<'_>) -> [Option<String>; 2] {
+    let (ours, theirs) = (comparison.label(comparison.ours), comparison.label(comparison.theirs));
+    let mut table = Table::new(["Row", "On", &ours, &theirs, "Ratio", "Spread", SHARED_CPUS.name]);
+    for row in rows_of(comparison, Part::Cores) {
+        for variant in comparison.variants(row) {
+            let [ours, theirs] =
+                [comparison.ours, comparison.theirs].map(|it| comparison.series(row, it, variant));
+            table.push([
+                format!("`{row}`"),
+                variant.map(|variant| comparison.describe(variant)).unwrap_or_default(),
+                Median(RATE).cell(&ours),
+                Median(RATE).cell(&theirs),
+                times(ours.ratio(&theirs, RATE)),
+                span(&comparison.ratios(row, comparison.ours, variant, RATE)),
+                SHARED_CPUS.show(ours.median(SHARED_CPUS).or(theirs.median(SHARED_CPUS))),
+            ]);
+        }
+    }
+    let columns = [
+        Median(PAYLOAD),
+        Spread(PAYLOAD),
+        Median(CPU),
+        Median(BROKER_BUSY),
+        Median(LOAD_BUSY),
+        Runs,
+    ];
+    [table.render(), by_broker(comparison, rows_of(comparison, Part::Cores), &columns)]
+}
+
+/// The rates, and the latencies.
+pub fn workloads(comparison: &Comparison<'_>) -> [Option<String>; 2] {
+    let drain = TIME.named("Draining the backlog");
+    let rates = [
+        RATE.named("Published/s"),
+        PAYLOAD,
+        PACE_KEPT,
+        CONSUMED,
+        drain,
+        CPU,
+        BROKER_BUSY,
+        LOAD_BUSY,
+    ];
+    let end_to_end = P50.named("End to end: median");
+    let latencies =
+        [PUBLISH_P50, PUBLISH_P99, PUBLISH_P999, PUBLISH_MAX, end_to_end, P99, P999, MAX];
+    [rates, latencies].map(|measures| by_broker(comparison, [Row::Workload], &measures.map(Median)))
+}
+
+/// The rows of a full run that have no results.
+pub fn not_run(comparison: &Comparison<'_>) -> Option<String> {
+    let (run, failed) = (comparison.rows(), &comparison.results.failed);
+    let rows = Row::value_variants().iter().filter(|row| {
+        !matches!(row.part(), Part::Cores | Part::Workloads)
+            && !run.contains(row)
+            && !failed.contains_key(row)
+    });
+    let names: Vec<_> = rows.map(|row| format!("`{row}`")).collect();
+    (!names.is_empty()).then(|| format!("Not run: {}.", names.join(", ")))
+}
+
 /// Where the runs fell short of the method.
 pub fn caveats(comparison: &Comparison<'_>) -> Option<String> {
     let results = comparison.results;
@@ -237,15 +317,6 @@ pub fn caveats(comparison: &Comparison<'_>) -> Option<String> {
             }
             if runs().any(|run| run.has_lost_replica) {
                 note("a run ended with a replica out of sync".to_owned());
-            }
-            let passes = runs().filter_map(|run| JOURNAL_PASSES.of(run)).reduce(f64::min);
-            if passes.is_some_and(|passes| passes < plan::JOURNAL_PASSES as f64)
-                && !results.is_quick
-            {
-                let passes = JOURNAL_PASSES.show(passes);
-                note(format!(
-                    "a run wrote {passes} times the journal, too little to reuse it three times"
-                ));
             }
         }
     }

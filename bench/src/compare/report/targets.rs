@@ -12,9 +12,12 @@ pub struct Entry {
     pub targets: &'static [Target],
 }
 
+#[derive(Clone, Copy)]
 pub struct Target {
     pub measure: Measure,
     pub variant: Option<Variant>,
+    /// It is for the long-running Ringmill, and not the new one.
+    pub is_long_running: bool,
     pub rule: Rule,
 }
 
@@ -37,6 +40,10 @@ pub enum Rule {
     Steady(f64),
     /// The most that our own figure may be.
     Ceiling(f64),
+    /// Our own figure must be less.
+    Below(f64),
+    /// The figure is only shown.
+    Unjudged,
     /// No more than the cleaner's map, and so many MiB of buffers.
     WithinMap(f64),
 }
@@ -62,15 +69,87 @@ const TRANSACTION: &[Target] = &[target(COMMITS, Rule::Rate(2.0, None))];
 const AT_MOST_DOUBLE: Target = target(SLOWDOWN, Rule::Ceiling(2.0));
 const READY: Measure = TIME.named("Time to ready");
 
+const SECOND_SHARD: &[Target] = &[cpu(5, 4)];
+
 /// The report's first table.
-pub const MAIN: &[Entry] = &[
-    entry(Row::Tutorial, "1 KiB records, 16 KiB batches, 3 partitions, 4 producers", TUTORIAL),
+pub const UNPINNED: &[Entry] = &[
+    entry(
+        Row::UnpinnedTutorial,
+        "1 KiB records, 16 KiB batches, 3 partitions, 4 producers",
+        &in_both_states(rate(3.0), cpu(1, 4)),
+    ),
+    entry(
+        Row::UnpinnedUnbatched,
+        "one 100 B record per request, 64 producers",
+        &[rate(4.0), cpu(1, 6)],
+    ),
+    entry(
+        Row::UnpinnedKeyed,
+        "one 1 KiB record per batch, 1,000 partitions, 100 producers",
+        &[rate(6.0), cpu(1, 8)],
+    ),
+    entry(
+        Row::UnpinnedCluster,
+        "the tutorial with three brokers and three replicas",
+        &[rate(4.0), cpu(1, 5)],
+    ),
+];
+
+/// A ratio here is of two shards to one.
+pub const SHARDS: &[Entry] = &[
+    entry(Row::ShardsUnbatched, "the load of `unbatched`", SECOND_SHARD),
+    entry(Row::ShardsKeyed, "that of `keyed`", SECOND_SHARD),
+    entry(Row::ShardsTutorial, "that of `tutorial`", SECOND_SHARD),
+];
+
+pub const RESOURCES: &[Entry] = &[
+    entry(
+        Row::SteadyMemory,
+        "100 MB/s, with a consumer at the tail",
+        &[target(PEAK_MEMORY, Rule::Below(512.0)), target(PACE_KEPT, Rule::KeepsUp(98.0))],
+    ),
+    entry(
+        Row::Lagging,
+        "a consumer stays behind",
+        &[
+            target(LAST_FROM_DISK, Rule::Ceiling(5.0)),
+            target(FIRST_FROM_DISK, Rule::Unjudged),
+            target(TIME.named("Lag"), Rule::Unjudged),
+            target(PAYLOAD, Rule::Unjudged),
+            target(PEAK_MEMORY, Rule::Unjudged),
+        ],
+    ),
+    entry(
+        Row::IdleSession,
+        "a fetch session also holds 5,000 idle partitions",
+        &[target(FETCH_GROWTH, Rule::Ceiling(1.2)), target(TAIL_GROWTH, Rule::Ceiling(1.2))],
+    ),
+    entry(
+        Row::ClusterCreate,
+        "creating 10,000 partitions with three replicas",
+        &[
+            target(TIME.named("Until every broker names all leaders"), Rule::Below(3.0)),
+            target(UNTIL_SERVING, Rule::Unjudged),
+        ],
+    ),
+];
+
+pub const ONE_CORE: &[Entry] = &[
+    entry(
+        Row::Tutorial,
+        "1 KiB records, 16 KiB batches, 3 partitions, 4 producers",
+        &in_both_states(rate(3.0), cpu(1, 4)),
+    ),
     entry(Row::TutorialSmall, "the same with 100 B records", TUTORIAL),
-    entry(Row::Unbatched, "one 100 B record per request, 64 producers", UNBATCHED),
+    entry(Row::Unbatched, "one 100 B record per request, 64 producers", &[rate(8.0), cpu(1, 10)]),
     entry(Row::UnbatchedMany, "the same with 1,000 producers", UNBATCHED),
-    entry(Row::Keyed, "one 1 KiB record per batch, 1,000 partitions, 100 producers", KEYED),
+    entry(
+        Row::Keyed,
+        "one 1 KiB record per batch, 1,000 partitions, 100 producers",
+        &in_both_states(rate(8.0), cpu(1, 10)),
+    ),
     entry(Row::KeyedWide, "the same with 10,000 partitions", KEYED),
-    entry(Row::Bulk, "900 KiB batches", &[produce(1.5, WRITTEN_ONCE), cpu(1, 3)]),
+    entry(Row::Bulk, "900 KiB batches", &in_both_states(produce(5.0, WRITTEN_ONCE), cpu(1, 5))),
     entry(Row::Lz4, "compressed batches of JSON-like text", TEXT),
     entry(Row::Zstd, "the same with zstd", TEXT),
     entry(Row::TlsProduce, "the tutorial over TLS", &[produce(2.0, WRITTEN_ONCE), cpu(1, 2)]),
@@ -92,9 +171,9 @@ pub const MAIN: &[Entry] = &[
         "10 MB/s in 1,000 requests a second, end to end",
         &[
             target(P50, Rule::WithinOneSync),
-            target(P99, Rule::AtMost(1, 2)),
+            target(P99, Rule::AtMost(1, 3)),
             target(P999, Rule::AtMost(1, 4)),
-            cpu(1, 3),
+            cpu(1, 2),
         ],
     ),
     entry(
@@ -152,7 +231,11 @@ const fn entry(row: Row, workload: &'static str, targets: &'static [Target]) -> 
 }
 
 const fn target(measure: Measure, rule: Rule) -> Target {
-    Target { measure, variant: None, rule }
+    Target { measure, variant: None, is_long_running: false, rule }
+}
+
+const fn in_both_states(rate: Target, cpu: Target) -> [Target; 4] {
+    [rate, cpu, Target { is_long_running: true, ..rate }, Target { is_long_running: true, ..cpu }]
 }
 
 const fn rate(least: f64) -> Target {
@@ -171,7 +254,7 @@ const fn cpu(numerator: u32, denominator: u32) -> Target {
 const fn outages(rule: Rule) -> [Target; 2] {
     let measure = TIME.named("Outage");
     [
-        Target { measure, variant: Some(Variant::Victim(Role::Standby)), rule },
-        Target { measure, variant: Some(Variant::Victim(Role::Controller)), rule },
+        Target { variant: Some(Variant::Victim(Role::Standby)), ..target(measure, rule) },
+        Target { variant: Some(Variant::Victim(Role::Controller)), ..target(measure, rule) },
     ]
 }

@@ -94,8 +94,9 @@ async fn measure_rows(
     for &row in rows {
         interleave::until_warm(harness, async || {
             harness.await_idle(cluster).await?;
-            let running = load.run(row, harness.options.bound(subject, row).time);
-            let (mut run, _) = trial::meter(cluster, Run::new(row, subject), None, running).await?;
+            let running = load.run(row, harness.options.bound(row).time);
+            let (mut run, _) =
+                trial::meter(cluster, Run::new(row, subject), None, 1, running).await?;
             load.verify().await?;
             run.set(Figure::Size, harness.options.requesters(row).into());
             Ok(vec![run])

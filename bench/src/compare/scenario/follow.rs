@@ -43,7 +43,7 @@ impl Scenario<'_> {
         let mut whole = Outcome::default();
         for megabytes in OFFERED_MEGABYTES {
             let records_per_second = f64::from(megabytes) * 1e6 / PACED_RECORD_BYTES as f64;
-            let bound = Bound { time, min_bytes: 0, max_bytes: u64::MAX };
+            let bound = Bound { time, max_bytes: u64::MAX };
             let step = self.produce_and_follow(Pace { records_per_second }, bound).await?;
             whole.tally += step.tally;
             whole.parts.push((Variant::OfferedMegabytes(megabytes), step));
@@ -104,6 +104,41 @@ impl Scenario<'_> {
         let following = consumers.into_iter().map(&consume).collect::<FuturesUnordered<_>>();
         let (sent, read) = try_zip(producing, following.try_collect::<Vec<_>>()).await?;
         ensure!(read.iter().all(|&read| read == sent), "a consumer got what was not produced");
+        self.produced += sent;
+        Ok((sent, runtime.now() - start))
+    }
+
+    /// Produces at `pace` for `time`, while a consumer reads each record `lag` after it was due.
+    /// `observer` is told the time since the start and the bytes read, as they grow. Gives the
+    /// records that were produced and the time that they took.
+    pub async fn trail(
+        &mut self,
+        (pace, time): (Pace, Duration),
+        lag: Duration,
+        observer: &mut dyn FnMut(Duration, u64) -> anyhow::Result<()>,
+    ) -> anyhow::Result<(Tally, Duration)> {
+        let (runtime, config) = (&self.clients.runtime, self.properties.config());
+        let (mut consumer, _) =
+            self.clients.consumer(&config, &self.topic, Position::Latest).await?;
+        let due_within = |time: Duration| (pace.records_per_second * time.as_secs_f64()) as u64;
+        let (start, records) = (runtime.now(), due_within(time));
+        let schedule = Schedule { start, records, pace: Some(pace), is_enough: &|_, _| false };
+        let producing = async { Ok(self.producers.run(&schedule, &mut |_| {}).await?) };
+        let following = async {
+            let mut read = Tally::default();
+            while read.records < due_within(time.saturating_sub(lag)) {
+                let due = start + lag + pace.due(read.records);
+                if due > runtime.now() {
+                    runtime.sleep_until(due).await;
+                }
+                observer(runtime.now() - start, read.bytes)?;
+                for record in next_records(&mut consumer).await? {
+                    read.count(record?.value.unwrap_or_default());
+                }
+            }
+            observer(runtime.now() - start, read.bytes)
+        };
+        let (sent, ()) = try_zip(producing, following).await?;
         self.produced += sent;
         Ok((sent, runtime.now() - start))
     }

@@ -48,7 +48,7 @@ async fn run_tool(scenario: &Scenario<'_>, tool: &str, flags: &str) -> anyhow::R
     command.args([tool, "--topic", &scenario.topic, "--bootstrap-server", &servers]);
     command.args(flags.split(' ')).arg("--command-config").arg(settings);
     command.stdout(File::create(&output)?);
-    let mut child = Process::spawn(&mut command, &log, Some(harness.host.load_cpu))?;
+    let mut child = Process::spawn(&mut command, &log, None)?;
     let status = loop {
         match child.try_wait()? {
             Some(status) => break status,

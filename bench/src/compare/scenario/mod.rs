@@ -13,39 +13,20 @@ pub use read::next_records;
 use ringmill_core::runtime::Tick;
 
 use super::{
-    broker::Kind,
     cluster::Cluster,
     results::{Subject, Variant},
     row::Row,
     workload::{Generator, Workload},
 };
 use crate::load::{
-    Acknowledged, Clients, Content, Latencies, Pace, Producers, Properties, Replayer, Schedule,
-    Tally,
+    Acknowledged, Bound, Clients, Content, Latencies, Pace, Producers, Properties, Replayers,
+    Schedule, Tally,
 };
 
 /// What the reading rows read, over and over. It fits either broker's cache, and no CPU's.
 const RECENT_BYTES: u64 = 512 << 20;
 /// Kafka can take minutes to open or to recover thousands of partitions.
 const PRIMING_TIMEOUT_MS: u32 = 600_000;
-
-/// When a run ends.
-#[derive(Clone, Copy, Debug)]
-pub struct Bound {
-    pub time: Duration,
-    /// Extends a run, up to five times its `time`.
-    pub min_bytes: u64,
-    /// Cuts a run short.
-    pub max_bytes: u64,
-}
-
-impl Bound {
-    fn is_reached(&self, time: Duration, bytes: u64) -> bool {
-        bytes >= self.max_bytes
-            || time >= self.time && bytes >= self.min_bytes
-            || time >= self.time * 5
-    }
-}
 
 /// What a load did.
 #[derive(Default)]
@@ -72,7 +53,8 @@ pub struct Scenario<'a> {
     pace: Option<Pace>,
     /// Beside a replayer, one that only gives each partition its first record.
     producers: Producers,
-    replayer: Option<Replayer>,
+    replayer: Option<Replayers>,
+    threads: usize,
     /// Everything that the topic holds.
     produced: Tally,
     /// What the drain row reads.
@@ -93,7 +75,7 @@ impl<'a> Scenario<'a> {
         };
         let mut scenario = Scenario::connect(cluster, row, subject).await?;
         scenario.backlog = backlog;
-        let max_bytes = options.bound(subject, row).max_bytes;
+        let max_bytes = options.bound(row).max_bytes;
         match row {
             // Its tool reads once, and must have long enough to compile itself.
             Row::JavaRead => scenario.fill(max_bytes).await?,
@@ -104,24 +86,15 @@ impl<'a> Scenario<'a> {
         Ok(scenario)
     }
 
-    /// Writes to another topic, which stays, until Ringmill's cache has stopped growing. Says
-    /// whether the row wants that.
-    pub async fn fill_cache(&self) -> anyhow::Result<bool> {
-        let cluster = self.cluster;
-        let bytes = cluster.harness.options.cache_bytes(self.row);
-        let (Some(Kind::Ringmill), Some(bytes)) = (cluster.kind(), bytes) else { return Ok(false) };
-        Scenario::connect(cluster, Row::Tutorial, cluster.subject).await?.fill(bytes).await?;
-        Ok(true)
-    }
-
     async fn connect(
         cluster: &'a Cluster<'a>,
         row: Row,
         subject: Subject,
     ) -> anyhow::Result<Scenario<'a>> {
         let (clients, options) = (cluster.harness.clients, cluster.harness.options);
+        let workload = Workload::of(row).context("the row has no load")?;
         let Workload { partitions, producers, values, keys, generator } =
-            Workload::of(row).context("the row has no load")?;
+            workload.for_cores(cluster.harness.session.cores().unwrap_or(1));
         let (partitions, producers) = (options.scale(partitions), options.scale(producers));
         let configs = options.topic_configs(subject, row);
         let topic = cluster.create_topic(&row.to_string(), partitions, configs).await?;
@@ -138,11 +111,12 @@ impl<'a> Scenario<'a> {
         let produced = members.prime(partitions).await?;
         // Creating many partitions can keep a broker so busy that it falls out of an ISR.
         cluster.await_in_sync(&[&topic]).await?;
-        let mut replayer = None;
+        let (mut replayer, mut threads) = (None, 1);
         if let Generator::Replay(shape) = generator {
-            let batches = (content(), shape);
+            threads = cluster.harness.placement.load_threads.min(producers);
+            let (counts, batches) = ((producers, threads), (content(), shape));
             replayer =
-                Some(Replayer::connect(clients, &properties, &topic, producers, batches).await?);
+                Some(Replayers::connect(clients, &properties, &topic, counts, batches).await?);
         }
         Ok(Scenario {
             clients,
@@ -154,6 +128,7 @@ impl<'a> Scenario<'a> {
             pace,
             producers: members,
             replayer,
+            threads,
             produced,
             backlog: None,
         })
@@ -167,14 +142,14 @@ impl<'a> Scenario<'a> {
             (Row::JavaRead, _) => return java::read(self).await,
             (_, Some(pace)) => return self.produce_and_follow(pace, bound).await,
             (Row::Read | Row::TlsRead, _) => self.read_for(bound.time).await?,
-            _ => self.produce(&|time, bytes| bound.is_reached(time, bytes)).await?,
+            _ => self.produce(bound).await?,
         };
         Ok(Outcome { tally, ..Outcome::default() })
     }
 
     /// Produces at least this many bytes, flat out.
     pub async fn fill(&mut self, wanted_bytes: u64) -> anyhow::Result<()> {
-        self.produce(&|_, bytes| bytes >= wanted_bytes).await.map(drop)
+        self.produce(Bound { time: Duration::MAX, max_bytes: wanted_bytes }).await.map(drop)
     }
 
     /// Returns when a new producer has had a record acknowledged by every partition.
@@ -231,9 +206,9 @@ impl<'a> Scenario<'a> {
         Ok(self.time_producers(waiting).await?.1)
     }
 
-    /// What reaches a broker's journal for each byte of values, where that is known.
-    pub fn stored_share(&self) -> f64 {
-        self.replayer.as_ref().map_or(1.0, Replayer::stored_share)
+    /// Those that make the load.
+    pub fn threads(&self) -> usize {
+        self.threads
     }
 
     pub async fn tear_down(self) -> anyhow::Result<()> {
@@ -244,14 +219,12 @@ impl<'a> Scenario<'a> {
         self.cluster.delete_topic(&self.topic).await
     }
 
-    async fn produce(
-        &mut self,
-        is_enough: &dyn Fn(Duration, u64) -> bool,
-    ) -> anyhow::Result<Tally> {
+    async fn produce(&mut self, bound: Bound) -> anyhow::Result<Tally> {
         let tally = match &mut self.replayer {
-            Some(replayer) => replayer.run(is_enough).await?,
+            Some(replayer) => replayer.run(bound).await?,
             None => {
                 let start = self.clients.runtime.now();
+                let is_enough = &|time, bytes| bound.is_reached(time, bytes);
                 let schedule = Schedule { start, records: u64::MAX, pace: None, is_enough };
                 self.producers.run(&schedule, &mut |_| {}).await?
             }
@@ -261,20 +234,7 @@ impl<'a> Scenario<'a> {
     }
 }
 
-fn with_long_timeouts(properties: &Properties) -> Properties {
+pub fn with_long_timeouts(properties: &Properties) -> Properties {
     let properties = properties.clone().with("max.block.ms", PRIMING_TIMEOUT_MS);
     properties.with("delivery.timeout.ms", PRIMING_TIMEOUT_MS)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_run_ends_by_time_once_it_has_its_bytes_and_never_outgrows_either_limit() {
-        let bound = Bound { time: Duration::from_secs(2), min_bytes: 10, max_bytes: 100 };
-        let is_reached = |(seconds, bytes)| bound.is_reached(Duration::from_secs(seconds), bytes);
-        assert_eq!([(1, 99), (9, 9)].map(is_reached), [false; 2]);
-        assert_eq!([(2, 10), (0, 100), (10, 0)].map(is_reached), [true; 3]);
-    }
 }

@@ -11,7 +11,7 @@ use crate::compare::{
 
 const BAR_HEIGHT: i32 = 16;
 const GROUP_GAP: i32 = 12;
-const LEFT: i32 = 150;
+const LEFT: i32 = 170;
 /// Leaves room for the figure after the longest bar.
 const LONGEST: i32 = WIDTH - LEFT - 110;
 

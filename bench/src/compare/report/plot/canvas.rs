@@ -16,7 +16,7 @@ pub const INK: RGBColor = RGBColor(0x24, 0x29, 0x2f);
 const HEADER_HEIGHT: i32 = 68;
 const NAME_CHARS: usize = 44;
 /// The viewer picks the font, so this is a generous guess.
-const CHAR_WIDTH: i32 = 8;
+const CHAR_WIDTH: i32 = 7;
 
 pub type Area<'a> = DrawingArea<SVGBackend<'a>, Shift>;
 
@@ -41,7 +41,7 @@ pub fn draw(
             let name: String = comparison.name(subject).chars().take(NAME_CHARS).collect();
             header.draw(&Rectangle::new([(x, 43), (x + 14, 57)], colour(subject).filled()))?;
             header.draw_text(&name, &text(16, HPos::Left), (x + 20, 50))?;
-            x += 44 + CHAR_WIDTH * name.chars().count() as i32;
+            x += 38 + CHAR_WIDTH * name.chars().count() as i32;
         }
         body(&rest)?;
         sheet.present()?;
@@ -57,7 +57,8 @@ pub fn text(size: u32, anchor: HPos) -> TextStyle<'static> {
 pub fn colour(subject: Subject) -> RGBColor {
     match subject {
         Subject::Ringmill | Subject::Candidate => RGBColor(0x00, 0x72, 0xb2),
-        Subject::RingmillWrite => RGBColor(0x56, 0xb4, 0xe9),
+        Subject::RingmillLongRunning | Subject::TwoShards => RGBColor(0x00, 0x9e, 0x73),
+        Subject::RingmillWrite | Subject::OneShard => RGBColor(0x56, 0xb4, 0xe9),
         Subject::Kafka | Subject::Baseline => RGBColor(0xd5, 0x5e, 0x00),
         Subject::KafkaFlush => RGBColor(0xe6, 0x9f, 0x00),
     }

@@ -1,4 +1,4 @@
-//! Curves of latency, on a logarithmic axis of milliseconds.
+//! Curves of latency or rate, on a logarithmic axis.
 
 use plotters::{element::DashedPathElement, prelude::*, style::text_anchor::HPos};
 
@@ -39,6 +39,7 @@ pub fn draw(
     comparison: &Comparison<'_>,
     title: &str,
     x_axis: &XAxis,
+    unit: &str,
     curves: &[Curve],
 ) -> anyhow::Result<Option<String>> {
     let points = || curves.iter().flat_map(Curve::drawable);
@@ -50,7 +51,7 @@ pub fn draw(
         .expect("x has the same points");
     let subjects = curves.iter().filter(|curve| curve.drawable().next().is_some());
     let body = |area: &Area<'_>| {
-        draw_grid(area, x_axis, &x, &y)?;
+        draw_grid(area, x_axis, unit, &x, &y)?;
         for curve in curves {
             let path: Vec<_> = curve.drawable().map(|at| (x.pixel(at.0), y.pixel(at.1))).collect();
             let colour = colour(curve.subject);
@@ -68,11 +69,17 @@ pub fn draw(
     canvas::draw(comparison, title, subjects, HEIGHT, body).map(Some)
 }
 
-fn draw_grid(area: &Area<'_>, x_axis: &XAxis, x: &Axis, y: &Axis) -> anyhow::Result<()> {
+fn draw_grid(
+    area: &Area<'_>,
+    x_axis: &XAxis,
+    unit: &str,
+    x: &Axis,
+    y: &Axis,
+) -> anyhow::Result<()> {
     for &tick in &y.ticks {
         let at = y.pixel(tick);
         area.draw(&PathElement::new([(LEFT, at), (RIGHT, at)], GRID))?;
-        area.draw_text(&format!("{tick} ms"), &text(15, HPos::Right), (LEFT - 10, at))?;
+        area.draw_text(&format!("{tick}{unit}"), &text(15, HPos::Right), (LEFT - 10, at))?;
     }
     let mut free_from = 0;
     for &tick in &x.ticks {

@@ -21,6 +21,8 @@ use crate::compare::{
 };
 
 const FOLDER: &str = "performance";
+/// Each with whether it is dashed.
+const LATENCIES: &[(Measure, bool)] = &[(P99, false), (P50, true)];
 
 pub struct Plots {
     pub throughput: Plot,
@@ -28,6 +30,7 @@ pub struct Plots {
     pub offered_load: Plot,
     pub percentiles: Plot,
     pub retention: Plot,
+    pub cores: [Plot; 3],
 }
 
 pub struct Plot {
@@ -45,6 +48,21 @@ impl Plots {
             offered_load: offered_load(comparison)?,
             percentiles: percentiles(comparison)?,
             retention: retention(comparison)?,
+            cores: [
+                cores(
+                    comparison,
+                    Row::CoresTutorial,
+                    "cores-tutorial.svg",
+                    "Rate against cores: tutorial",
+                )?,
+                cores(
+                    comparison,
+                    Row::CoresUnbatched,
+                    "cores-unbatched.svg",
+                    "Rate against cores: unbatched",
+                )?,
+                cores(comparison, Row::CoresKeyed, "cores-keyed.svg", "Rate against cores: keyed")?,
+            ],
         })
     }
 
@@ -52,8 +70,9 @@ impl Plots {
     pub fn save(&self, out_dir: &Path) -> io::Result<()> {
         let folder = out_dir.join(FOLDER);
         fs::create_dir_all(&folder)?;
-        let Plots { throughput, cpu, offered_load, percentiles, retention } = self;
-        for plot in [throughput, cpu, offered_load, percentiles, retention] {
+        let Plots { throughput, cpu, offered_load, percentiles, retention, cores } = self;
+        for plot in [throughput, cpu, offered_load, percentiles, retention].into_iter().chain(cores)
+        {
             let path = folder.join(plot.file);
             match &plot.svg {
                 Some(svg) => fs::write(path, svg)?,
@@ -90,15 +109,39 @@ fn cpu(comparison: &Comparison<'_>) -> anyhow::Result<Plot> {
 fn offered_load(comparison: &Comparison<'_>) -> anyhow::Result<Plot> {
     let title = "Latency against offered load: p99 (solid) and median (dashed)";
     let axis = XAxis { name: "Offered MB/s", scale: Scale::Logarithmic, label: whole };
-    let svg = curves::draw(comparison, title, &axis, &by_variant(comparison, Row::OfferedLoad))?;
+    let svg = curves::draw(
+        comparison,
+        title,
+        &axis,
+        P99.unit,
+        &by_variant(comparison, Row::OfferedLoad, LATENCIES),
+    )?;
     Ok(Plot { file: "offered-load.svg", title, svg })
 }
 
 fn retention(comparison: &Comparison<'_>) -> anyhow::Result<Plot> {
     let title = "Latency while retention deletes segments: p99 (solid) and median (dashed)";
     let axis = XAxis { name: "Minute", scale: Scale::Linear, label: whole };
-    let svg = curves::draw(comparison, title, &axis, &by_variant(comparison, Row::PacedRetention))?;
+    let svg = curves::draw(
+        comparison,
+        title,
+        &axis,
+        P99.unit,
+        &by_variant(comparison, Row::PacedRetention, LATENCIES),
+    )?;
     Ok(Plot { file: "retention.svg", title, svg })
+}
+
+fn cores(
+    comparison: &Comparison<'_>,
+    row: Row,
+    file: &'static str,
+    title: &'static str,
+) -> anyhow::Result<Plot> {
+    let name = if comparison.is_external() { "The load's cores" } else { "The broker's cores" };
+    let axis = XAxis { name, scale: Scale::Logarithmic, label: whole };
+    let curves = by_variant(comparison, row, &[(PAYLOAD, false)]);
+    Ok(Plot { file, title, svg: curves::draw(comparison, title, &axis, PAYLOAD.unit, &curves)? })
 }
 
 /// A quantile is drawn at the number of records of which one is slower, to spread the tail out.
@@ -120,7 +163,7 @@ fn percentiles(comparison: &Comparison<'_>) -> anyhow::Result<Plot> {
     Ok(Plot {
         file: "percentiles.svg",
         title,
-        svg: curves::draw(comparison, title, &axis, &curves)?,
+        svg: curves::draw(comparison, title, &axis, P99.unit, &curves)?,
     })
 }
 
@@ -135,17 +178,20 @@ fn groups(comparison: &Comparison<'_>, rows: Vec<Row>, measure: Measure) -> Vec<
     rows.into_iter().map(group).filter(|group| !group.bars.is_empty()).collect()
 }
 
-fn by_variant(comparison: &Comparison<'_>, row: Row) -> Vec<Curve> {
+fn by_variant(comparison: &Comparison<'_>, row: Row, measures: &[(Measure, bool)]) -> Vec<Curve> {
     let curve = |subject, measure, is_dashed| {
         let point = |variant: Option<Variant>| {
-            let (Variant::OfferedMegabytes(x) | Variant::Minute(x)) = variant? else { return None };
+            let (Variant::OfferedMegabytes(x) | Variant::Minute(x) | Variant::Cores(x)) = variant?
+            else {
+                return None;
+            };
             Some((f64::from(x), warm(comparison, row, subject, variant)?.median(measure)?))
         };
         let points = comparison.variants(row).into_iter().filter_map(point).collect();
         Curve { subject, points, is_dashed }
     };
     let subjects = comparison.subjects(row).into_iter();
-    subjects.flat_map(|subject| [curve(subject, P99, false), curve(subject, P50, true)]).collect()
+    subjects.flat_map(|subject| measures.iter().map(move |it| curve(subject, it.0, it.1))).collect()
 }
 
 /// Drawing a JVM that was compiling would invite the ratio that the tables refuse.

@@ -6,12 +6,12 @@ mod tests;
 use std::fmt;
 
 use super::{
-    comparison::{Comparison, Series, describe},
-    markdown::{NONE, number, percent, times},
+    comparison::{Comparison, Series},
+    markdown::{NONE, number, percent, span, times},
     measure::*,
     targets::{DiskLimit, Entry, Rule, Target},
 };
-use crate::compare::row::Row;
+use crate::compare::results::Subject;
 
 /// A core that is this busy, in percent, has nothing more to give.
 pub const FULL_CORE: f64 = 90.0;
@@ -27,7 +27,7 @@ pub enum Verdict {
     FellBehind,
     /// The figures cannot decide it, for this reason.
     Open(&'static str),
-    /// A quick run proves nothing either way.
+    /// There is no target, or the run was quick and proves nothing either way.
     Withheld,
 }
 
@@ -58,14 +58,18 @@ pub struct Finding {
     pub ours: Option<f64>,
     pub theirs: Option<f64>,
     pub ratio: String,
+    /// Of the ratios of single rounds.
+    pub spread: String,
     pub target: String,
     pub verdict: Verdict,
 }
 
 pub fn judge(comparison: &Comparison<'_>, entry: &Entry, target: &Target) -> Finding {
     let series = |subject| comparison.series(entry.row, subject, target.variant);
-    let (ours, theirs) = (series(comparison.ours), series(comparison.theirs));
-    let case = Case { comparison, entry, target, ours, theirs };
+    let subject =
+        if target.is_long_running { Subject::RingmillLongRunning } else { comparison.ours };
+    let (ours, theirs) = (series(subject), series(comparison.theirs));
+    let case = Case { comparison, entry, target, subject, ours, theirs };
     let mut finding = match target.rule {
         Rule::Rate(least, disk) => case.rate(least, disk),
         Rule::AtMost(numerator, denominator) => case.at_most(numerator, denominator),
@@ -75,6 +79,12 @@ pub fn judge(comparison: &Comparison<'_>, entry: &Entry, target: &Target) -> Fin
         Rule::KeepsUp(least) => case.own(format!("keeps up: ≥ {least}%"), |ours| ours >= least),
         Rule::Steady(most) => case.steady(most),
         Rule::Ceiling(most) => case.ceiling(most),
+        Rule::Below(limit) => {
+            case.own(format!("< {limit}{}", target.measure.unit), |ours| ours < limit)
+        }
+        Rule::Unjudged => {
+            Finding { verdict: Verdict::Withheld, ..case.own(NONE.to_owned(), |_| true) }
+        }
         Rule::WithinMap(buffers) => case.within_map(buffers),
     };
     if comparison.results.is_quick {
@@ -83,22 +93,12 @@ pub fn judge(comparison: &Comparison<'_>, entry: &Entry, target: &Target) -> Fin
     finding
 }
 
-/// The payload of all replicas, as a share of the disk's rate.
-fn disk_share(comparison: &Comparison<'_>, row: Row, disk: DiskLimit) -> Option<f64> {
-    let series = |subject| comparison.series(row, subject, None);
-    let ours = series(comparison.ours);
-    let mut payload = ours.median(PAYLOAD)? * row.part().brokers() as f64;
-    if disk.is_compressed {
-        // Neither broker stores less than the batches, so the smaller figure is nearer their size.
-        payload *= ours.median(WRITTEN)?.min(series(comparison.theirs).median(WRITTEN)?).min(1.0);
-    }
-    Some(payload / ours.median(DISK_RATE)?)
-}
-
 struct Case<'a> {
     comparison: &'a Comparison<'a>,
     entry: &'a Entry,
     target: &'a Target,
+    /// Whose runs `ours` are.
+    subject: Subject,
     ours: Series<'a>,
     theirs: Series<'a>,
 }
@@ -110,12 +110,16 @@ impl Case<'_> {
         let ours = self.ours.median(measure);
         Finding {
             name: match self.target.variant {
-                Some(variant) => format!("{}, if {}", measure.name, describe(variant)),
+                Some(variant) => {
+                    format!("{}, if {}", measure.name, self.comparison.describe(variant))
+                }
+                None if self.target.is_long_running => format!("{}, long-running", measure.name),
                 None => measure.name.to_owned(),
             },
             ours,
             theirs: self.theirs.median(measure),
             ratio: NONE.to_owned(),
+            spread: NONE.to_owned(),
             target,
             verdict: ours.map_or(NOT_MEASURED, |ours| plain(is_met(ours))),
         }
@@ -130,7 +134,19 @@ impl Case<'_> {
             Some((ours, theirs)) => plain(is_met(ours, theirs)),
         };
         let ratio = times(self.ours.ratio(&self.theirs, self.target.measure));
-        Finding { ratio, verdict, ..finding }
+        let Target { variant, measure, .. } = *self.target;
+        let spread = span(&self.comparison.ratios(self.entry.row, self.subject, variant, measure));
+        Finding { ratio, spread, verdict, ..finding }
+    }
+
+    /// The payload of all replicas, as a share of the disk's rate.
+    fn disk_share(&self, disk: DiskLimit) -> Option<f64> {
+        let mut payload = self.ours.median(PAYLOAD)? * self.entry.row.brokers() as f64;
+        if disk.is_compressed {
+            // Neither broker stores less than the batches, so the smaller figure is nearer their size.
+            payload *= self.ours.median(WRITTEN)?.min(self.theirs.median(WRITTEN)?).min(1.0);
+        }
+        Some(payload / self.ours.median(DISK_RATE)?)
     }
 
     fn rate(&self, least: f64, disk: Option<DiskLimit>) -> Finding {
@@ -145,7 +161,7 @@ impl Case<'_> {
         if is_in_doubt {
             finding.verdict = self.by_cpu();
         }
-        let share = disk.and_then(|disk| disk_share(self.comparison, self.entry.row, disk));
+        let share = disk.and_then(|disk| self.disk_share(disk));
         if let Some((disk, share)) = disk.zip(share) {
             let lead = if finding.ratio == NONE { String::new() } else { finding.ratio + "; " };
             finding.ratio = format!("{lead}{} of the disk", percent(Some(share)));
@@ -158,7 +174,9 @@ impl Case<'_> {
     }
 
     fn by_cpu(&self) -> Verdict {
-        let cpu = self.entry.targets.iter().find(|target| target.measure.name == CPU.name);
+        let cpu = self.entry.targets.iter().find(|target| {
+            target.measure.name == CPU.name && target.is_long_running == self.target.is_long_running
+        });
         match cpu.map(|cpu| judge(self.comparison, self.entry, cpu).verdict) {
             Some(Verdict::Met) => Verdict::MetByCpu,
             Some(Verdict::Missed) => Verdict::MissedByCpu,
@@ -190,7 +208,11 @@ impl Case<'_> {
         let target = format!("≥ {least}x sooner");
         let finding = self.relative(target, |ours, theirs| ours * least <= theirs);
         match self.theirs.ratio(&self.ours, self.target.measure) {
-            Some(ratio) => Finding { ratio: format!("{}x sooner", number(ratio)), ..finding },
+            Some(ratio) => Finding {
+                ratio: format!("{}x sooner", number(ratio)),
+                spread: NONE.to_owned(),
+                ..finding
+            },
             None => finding,
         }
     }
@@ -218,6 +240,7 @@ impl Case<'_> {
             ours: worst,
             theirs: None,
             ratio: ratio.map_or(NONE.to_owned(), |ratio| format!("{}x its first", number(ratio))),
+            spread: NONE.to_owned(),
             target: format!("≤ {most}x"),
             verdict: ratio.map_or(NOT_MEASURED, |ratio| plain(ratio <= most)),
         }

@@ -1,6 +1,6 @@
 use super::{Verdict::*, *};
 use crate::compare::{
-    report::targets::{FURTHER, MAIN},
+    report::targets::{FURTHER, ONE_CORE, UNPINNED},
     results::{
         Figure::{self, *},
         Results, Role, Run,
@@ -25,8 +25,14 @@ fn run(row: Row, subject: Subject, figures: Figures<'_>) -> Run {
 
 /// For each target of the first run's row.
 fn findings(results: &Results) -> Vec<Finding> {
-    let entry = MAIN.iter().chain(FURTHER).find(|entry| entry.row == results.runs[0].row).unwrap();
-    entry.targets.iter().map(|target| judge(&Comparison::new(results), entry, target)).collect()
+    let entry = [UNPINNED, ONE_CORE, FURTHER]
+        .into_iter()
+        .flatten()
+        .find(|entry| entry.row == results.runs[0].row)
+        .unwrap();
+    let has_long_running = results.runs.iter().any(|run| run.subject == RingmillLongRunning);
+    let targets = entry.targets.iter().filter(|it| has_long_running || !it.is_long_running);
+    targets.map(|target| judge(&Comparison::new(results), entry, target)).collect()
 }
 
 fn verdicts(runs: impl Into<Vec<Run>>) -> Vec<Verdict> {
@@ -44,8 +50,23 @@ fn load(rate: f64, cpu: f64) -> Vec<(Figure, f64)> {
 
 #[test]
 fn a_target_is_met_at_its_exact_value() {
-    assert_eq!(duel(Row::Bulk, &load(150.0, 1.0), &load(100.0, 3.0)), [Met, Met]);
-    assert_eq!(duel(Row::Bulk, &load(149.9, 1.001), &load(100.0, 3.0)), [Missed, Missed]);
+    assert_eq!(duel(Row::Bulk, &load(500.0, 1.0), &load(100.0, 5.0)), [Met, Met]);
+    assert_eq!(duel(Row::Bulk, &load(499.9, 1.001), &load(100.0, 5.0)), [Missed, Missed]);
+}
+
+#[test]
+fn each_state_has_its_own_verdict_and_a_spread_over_the_rounds() {
+    let round = |[new, long_running, kafka]: [f64; 3]| {
+        [(Ringmill, new), (RingmillLongRunning, long_running), (Kafka, kafka)]
+            .map(|(subject, rate)| run(Row::UnpinnedTutorial, subject, &load(rate, 1.0)))
+    };
+    let rounds = [[900.0, 100.0, 1.0], [400.0, 200.0, 100.0], [600.0, 500.0, 200.0]];
+    let mut runs = rounds.map(round).concat();
+    runs[2].is_compiling = true;
+    let findings = findings(&Results { runs, ..Results::default() });
+    let [new, long_running] = [0, 2].map(|at| (findings[at].verdict, findings[at].spread.as_str()));
+    assert_eq!(new, (Met, "3.00 to 4.00x in 2 runs"));
+    assert_eq!(long_running, (Missed, "2.00 to 2.50x in 2 runs"));
 }
 
 #[test]
@@ -63,8 +84,8 @@ fn the_disks_limit_meets_a_rate() {
         let disk = [(BytesPerSecond, megabytes * 1e6), (DiskBytesPerSecond, 100e6)];
         duel(row, &[&load(1.0, 1.0)[..], &disk].concat(), &load(1.0, 1.0))[0]
     };
-    assert_eq!([at(Row::Tutorial, 90.0), at(Row::Tutorial, 89.0)], [MetByDisk, Missed]);
-    assert_eq!([at(Row::Keyed, 45.0), at(Row::KeyedWide, 44.0)], [MetByDisk, Missed]);
+    assert_eq!([at(Row::Bulk, 90.0), at(Row::Bulk, 89.0)], [MetByDisk, Missed]);
+    assert_eq!([at(Row::KeyedWide, 45.0), at(Row::KeyedWide, 44.0)], [MetByDisk, Missed]);
     assert_eq!([30.0, 29.0].map(|rate| at(Row::ClusterTutorial, rate)), [MetByDisk, Missed]);
     assert_eq!(at(Row::TlsRead, 500.0), Missed, "reading does not write");
 }
@@ -89,8 +110,8 @@ fn cpu_decides_only_if_the_load_is_full_and_the_broker_is_not() {
         let cores = [(LoadBusy, load_busy), (BrokerBusy, broker_busy)];
         duel(Row::Tutorial, &[&load(200.0, cpu)[..], &cores].concat(), &load(100.0, 10.0))[0]
     };
-    assert_eq!(with(2.0, 0.99, 0.5), MetByCpu);
-    assert_eq!(with(2.1, 0.99, 0.5), MissedByCpu);
+    assert_eq!(with(2.5, 0.99, 0.5), MetByCpu);
+    assert_eq!(with(2.6, 0.99, 0.5), MissedByCpu);
     assert_eq!(with(2.0, 0.99, 0.95), Missed);
     assert_eq!(with(2.0, 0.8, 0.5), Missed);
 }
@@ -116,7 +137,7 @@ fn external_brokers_are_judged_by_rate_alone() {
 fn the_paced_median_may_trail_by_one_sync() {
     let with = |p50, p99, p999| {
         let ours = [(P50Ms, p50), (P99Ms, p99), (P999Ms, p999), (DiskSyncMs, 0.5)];
-        duel(Row::Paced, &ours, &[(P50Ms, 1.0), (P99Ms, 8.0), (P999Ms, 20.0)])
+        duel(Row::Paced, &ours, &[(P50Ms, 1.0), (P99Ms, 12.0), (P999Ms, 20.0)])
     };
     assert_eq!(with(1.5, 4.0, 5.0)[..3], [Met; 3]);
     assert_eq!(with(1.6, 4.1, 5.1)[..3], [Missed; 3]);
