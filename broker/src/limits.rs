@@ -115,7 +115,7 @@ impl Limits {
             producer_expiration_ms: settings.storage.producer_id_expiration_ms,
             direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
             write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,
-            recovery_bytes: StoreConfig::RECOVERY_BYTES,
+            recovery_bytes: settings.storage.recovery_bytes,
         }
     }
 }

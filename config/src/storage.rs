@@ -25,6 +25,8 @@ pub struct StorageSettings {
     pub cache_bytes: Option<u64>,
     /// For each shard.
     pub journal_bytes: u64,
+    /// For each shard. It has no setting, and only the simulator changes it.
+    pub recovery_bytes: u64,
     pub min_free_bytes: u64,
     pub disk_timeout: Duration,
     pub max_decompressed_bytes: usize,
@@ -52,6 +54,7 @@ impl StorageSettings {
             durability: values.get(RINGMILL_DURABILITY),
             cache_bytes: values.get(RINGMILL_CACHE_BYTES),
             journal_bytes: values.get(RINGMILL_JOURNAL_BYTES),
+            recovery_bytes: ringmill_storage::StoreConfig::RECOVERY_BYTES,
             min_free_bytes: values.get(RINGMILL_MIN_FREE_BYTES),
             disk_timeout: values.get(RINGMILL_DISK_TIMEOUT_MS),
             max_decompressed_bytes: values.get(RINGMILL_MAX_DECOMPRESSED_BATCH_BYTES),

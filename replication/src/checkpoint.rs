@@ -20,7 +20,7 @@ const FORMAT: Format = Format { magic: *b"RMRP", version: 1 };
 pub struct HighWatermarkCheckpoint {
     /// Set if the disk has all that the broker reported as stored in this epoch, however it ended.
     pub intact_epoch: Option<BrokerEpoch>,
-    /// Each partition that has a directory here.
+    /// Each partition that has a directory here, or is listed as waiting for one.
     pub replicas: BTreeMap<PartitionId, HighWatermark>,
 }
 

@@ -9,7 +9,13 @@ use std::{
 use futures_util::{StreamExt, stream};
 use ringmill_core::{PartitionId, runtime::Disk};
 
-use crate::directory::{DELETED_SUFFIX, STRAY_SUFFIX, mark_deleted, read_identity};
+use crate::{
+    directory::{
+        DELETED_SUFFIX, NEW_SUFFIX, STRAY_SUFFIX, mark_deleted, parse_suffixed_name, read_identity,
+        run_all,
+    },
+    log::create_pending_dirs,
+};
 
 const CONCURRENT_DIRS: usize = 16;
 
@@ -28,13 +34,14 @@ enum DirKind {
     Present(PartitionId),
     Unnamed(PartitionId),
     Stray,
-    /// An earlier process was removing it.
+    /// An earlier process was removing it, or had not finished creating it.
     MarkedDeleted,
     /// Its partition was deleted, or has moved to other brokers.
     Gone(PartitionId),
 }
 
-/// Removes the directories of partitions that were deleted, or have moved to other brokers.
+/// Removes the directories of partitions that were deleted, or have moved to other brokers, and
+/// creates those that new partitions were still waiting for.
 ///
 /// `belongs` gives the id of a partition that should be here, by its topic's name and its index.
 /// `may_delete` says whether the cluster knows a partition well enough to remove a copy of it.
@@ -44,6 +51,7 @@ pub async fn clean_up_log_dir(
     belongs: impl Fn(&str, i32) -> Option<PartitionId>,
     may_delete: impl Fn(PartitionId) -> bool,
 ) -> io::Result<LogDirContents> {
+    create_pending_dirs(disk, root, &belongs).await?;
     let entries = disk.list(root).await?.into_iter().filter(|entry| entry.file_bytes.is_none());
     let inspect = async |name: String| {
         let dir = root.join(&name);
@@ -67,14 +75,14 @@ pub async fn clean_up_log_dir(
 
     // Those marked deleted go first, as others may need their names. So may two copies of one
     // partition.
-    run_all(marked_deleted.iter().map(|dir| disk.remove_dir(dir))).await?;
+    run_all(CONCURRENT_DIRS, marked_deleted.iter().map(|dir| disk.remove_dir(dir))).await?;
     let remove = async |(id, copies): (PartitionId, Vec<PathBuf>)| {
         for dir in copies {
             disk.remove_dir(&mark_deleted(disk, &dir, id).await?).await?;
         }
         Ok(())
     };
-    run_all(gone.into_iter().map(remove)).await?;
+    run_all(CONCURRENT_DIRS, gone.into_iter().map(remove)).await?;
     Ok(contents)
 }
 
@@ -86,6 +94,9 @@ async fn classify(
     belongs: impl Fn(&str, i32) -> Option<PartitionId>,
     may_delete: impl Fn(PartitionId) -> bool,
 ) -> Option<DirKind> {
+    if parse_suffixed_name(full_name, NEW_SUFFIX).is_some() {
+        return Some(DirKind::MarkedDeleted);
+    }
     let deleted_name = full_name.strip_suffix(DELETED_SUFFIX);
     let name = deleted_name.or(full_name.strip_suffix(STRAY_SUFFIX)).unwrap_or(full_name);
     let (topic, index) = name.rsplit_once('-')?;
@@ -108,10 +119,4 @@ async fn classify(
         (Some(_), _) => None,
         (None, _) => Some(DirKind::Stray),
     }
-}
-
-/// A failure interrupts none of the others.
-async fn run_all(work: impl Iterator<Item: Future<Output = io::Result<()>>>) -> io::Result<()> {
-    let outcomes = stream::iter(work).buffer_unordered(CONCURRENT_DIRS);
-    outcomes.fold(Ok(()), async |first, next| first.and(next)).await
 }

@@ -5,6 +5,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use futures_util::{StreamExt, stream};
 use ringmill_core::{
     LeaderEpoch, Offset, PartitionId, TopicId,
     runtime::{DirEntry, Disk},
@@ -12,6 +13,7 @@ use ringmill_core::{
 
 use crate::{LogSpec, StorageError};
 
+pub const JOURNAL_DIR: &str = "ringmill-journal";
 pub const LOG: &str = "log";
 pub const OFFSET_INDEX: &str = "index";
 pub const TIME_INDEX: &str = "timeindex";
@@ -23,12 +25,46 @@ const IDENTITY_FILE: &str = "partition.metadata";
 const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 pub const DELETED_SUFFIX: &str = "-delete";
 pub const STRAY_SUFFIX: &str = "-stray";
+pub const NEW_SUFFIX: &str = "-new";
 const DAMAGED_SUFFIX: &str = "-damaged";
 /// Says why a log that may look sound must not be opened.
 pub const DAMAGE_FILE: &str = "ringmill-damage";
 
 pub fn partition_dir(root: &Path, spec: &LogSpec) -> PathBuf {
-    root.join(format!("{}-{}", spec.topic, spec.id.index))
+    root.join(partition_name(&spec.topic, spec.id.index))
+}
+
+pub fn partition_name(topic: &str, index: i32) -> String {
+    format!("{topic}-{index}")
+}
+
+/// A file that a shard keeps beside its journal.
+pub fn shard_file(root: &Path, shard: usize, extension: &str) -> PathBuf {
+    root.join(JOURNAL_DIR).join(format!("{shard}{extension}"))
+}
+
+/// Each [`shard_file`] of one kind, with its shard.
+pub async fn shard_files(
+    disk: &dyn Disk,
+    root: &Path,
+    extension: &str,
+) -> io::Result<Vec<(usize, PathBuf)>> {
+    let dir = root.join(JOURNAL_DIR);
+    let entries = match disk.list(&dir).await {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+        entries => entries?,
+    };
+    let parse = |name: &str| Some((name.strip_suffix(extension)?.parse().ok()?, dir.join(name)));
+    Ok(entries.iter().filter_map(|entry| parse(&entry.name)).collect())
+}
+
+/// Runs changes to directories, a few at a time. A failure interrupts none of the others.
+pub async fn run_all(
+    concurrency: usize,
+    work: impl Iterator<Item: Future<Output = io::Result<()>>>,
+) -> io::Result<()> {
+    let outcomes = stream::iter(work).buffer_unordered(concurrency);
+    outcomes.fold(Ok(()), async |first, next| first.and(next)).await
 }
 
 pub fn segment_file_name(base_offset: Offset, extension: &str) -> String {
@@ -104,8 +140,26 @@ pub async fn ensure_partition_dir(
 }
 
 pub async fn write_identity(disk: &dyn Disk, dir: &Path, id: PartitionId) -> io::Result<()> {
-    let identity = format!("version: 0\ntopic_id: {}", id.topic);
-    disk.replace_file(&dir.join(IDENTITY_FILE), identity.into_bytes()).await
+    disk.replace_file(&dir.join(IDENTITY_FILE), identity(id)).await
+}
+
+fn identity(id: PartitionId) -> Vec<u8> {
+    format!("version: 0\ntopic_id: {}", id.topic).into_bytes()
+}
+
+/// Creates an empty log's directory. It gets its name only when it is complete, and keeps that once
+/// its parent is fsynced.
+pub async fn create_partition_dir(
+    disk: &dyn Disk,
+    dir: &Path,
+    id: PartitionId,
+    checkpoint: (&str, Vec<u8>),
+) -> io::Result<()> {
+    let mut files = vec![(IDENTITY_FILE.into(), identity(id)), (checkpoint.0.into(), checkpoint.1)];
+    files.extend(SEGMENT_FILES.map(|it| (segment_file_name(Offset(0), it), Vec::new())));
+    let staging = suffixed_name(dir, id, NEW_SUFFIX);
+    disk.fill_dir(&staging, files).await?;
+    disk.rename(&staging, dir).await
 }
 
 /// A crash during creation leaves a directory with no records. Its empty segment may have another

@@ -1,6 +1,6 @@
 //! One shard's stores, one for each log directory, and which of them holds each partition.
 
-use std::{cell::RefCell, future::pending, io, rc::Rc};
+use std::{cell::RefCell, collections::BTreeMap, future::pending, io, rc::Rc};
 
 use futures_util::future::{join_all, select_all};
 use ringmill_core::{PartitionId, ShardId};
@@ -75,6 +75,17 @@ impl Stores {
             dir_index
         });
         dirs[dir_index].store.clone().ok_or_else(|| StorageError::Offline("it has failed".into()))
+    }
+
+    /// Assigns those that are in no directory yet, and calls [`Store::prepare_logs`].
+    pub async fn prepare_logs(&self, specs: Vec<LogSpec>) {
+        let mut by_dir = BTreeMap::new();
+        for spec in specs.into_iter().filter(|it| self.dir_index_of(it.id).is_none()) {
+            let Ok(store) = self.store_for(spec.id) else { continue };
+            by_dir.entry(self.dir_index_of(spec.id)).or_insert((store, Vec::new())).1.push(spec);
+        }
+        // After a failure they are opened like any others, which meets it again and reports it.
+        join_all(by_dir.values().map(|(store, specs)| store.prepare_logs(specs))).await;
     }
 
     /// A failed directory keeps its files until the next start, and the partition stays assigned

@@ -31,7 +31,7 @@ use super::{
 use crate::shard::Shard;
 
 /// A shard opens no more logs before it looks for newer ones.
-const LOGS_PER_PASS: usize = 128;
+const LOGS_PER_PASS: usize = 4096;
 
 #[derive(Debug, thiserror::Error)]
 pub enum PublishError {

@@ -102,6 +102,10 @@ impl Disk for WatchedDisk {
         self.count(path, self.runtime.disk().create_dir(path))
     }
 
+    fn fill_dir(&self, path: &Path, files: Vec<(String, Vec<u8>)>) -> Io<'static, ()> {
+        self.count(path, self.runtime.disk().fill_dir(path, files))
+    }
+
     fn make_private(&self, dir: &Path) -> Io<'static, ()> {
         self.count(dir, self.runtime.disk().make_private(dir))
     }

@@ -62,6 +62,10 @@ pub trait Disk {
     /// Fails with [`io::ErrorKind::AlreadyExists`] if it does.
     fn create_dir(&self, path: &Path) -> Io<'static, ()>;
 
+    /// Creates a directory unless it exists, and writes these files in it, by their names. All is
+    /// synced but the directory's own entry. It costs far less than a call for each step.
+    fn fill_dir(&self, path: &Path, files: Vec<(String, Vec<u8>)>) -> Io<'static, ()>;
+
     /// Lets only its owner into a directory (mode 0700).
     fn make_private(&self, dir: &Path) -> Io<'static, ()>;
 

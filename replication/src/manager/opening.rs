@@ -95,8 +95,22 @@ impl ReplicaManager {
             Vec::from_iter(self.unopened.borrow().iter().map(|(&id, it)| (Reverse(it.since), id)));
         due.retain(|(since, _)| since.0 <= index);
         due.sort();
-        let open = |(_, id)| self.open(id, index, last_run);
-        stream::iter(due).take(limit).for_each_concurrent(CONCURRENT_LOGS, open).await;
+        due.truncate(limit);
+        // What the last run had, and is in no directory now, is for `recover` to judge.
+        let is_new = |id: &PartitionId| {
+            !self.is_offline(*id)
+                && !last_run.checkpoint.replicas.contains_key(id)
+                && !last_run.lost.contains(id)
+        };
+        let spec = |id| self.unopened.borrow()[&id].spec.clone();
+        self.stores
+            .prepare_logs(due.iter().map(|it| it.1).filter(is_new).map(spec).collect())
+            .await;
+        let open = async |(_, id)| {
+            self.context.runtime.yield_if_needed().await;
+            self.open(id, index, last_run).await
+        };
+        stream::iter(due).for_each_concurrent(CONCURRENT_LOGS, open).await;
         self.unopened.borrow().keys().map(|id| id.topic).collect()
     }
 

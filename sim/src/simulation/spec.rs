@@ -214,6 +214,7 @@ impl ClusterSpec {
         let (mut settings, _) = Settings::load(None, &Vec::from_iter(all)).expect("they are valid");
         (settings.storage.journal_bytes, settings.storage.cache_bytes) =
             (self.journal_bytes, Some(self.cache_bytes));
+        settings.storage.recovery_bytes = self.journal_bytes / 32;
         let host = Host {
             name: host_name(node),
             cpus: shards,

@@ -30,12 +30,12 @@ use self::format::{
 };
 use crate::{
     Durability, Log,
+    directory::JOURNAL_DIR,
     log::{FlushOptions, OffsetPosition, Shared, flush_all},
     resources::TaskSignal,
     window::{align_down, align_up},
 };
 
-pub const JOURNAL_DIR: &str = "ringmill-journal";
 const EXTENSION: &str = ".journal";
 /// Files are created as they are needed, up to this many.
 const MAX_FILES: usize = 16;

@@ -21,8 +21,14 @@ pub const FILE: &str = "ringmill-checkpoint";
 pub const FALLBACK_FILE: &str = "ringmill-checkpoint.committed";
 pub const FILES: [&str; 2] = [FILE, FALLBACK_FILE];
 
+/// Random, and new for each checkpoint. See [`super::ShardCheckpoint`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct CheckpointId(pub u64);
+
 #[derive(Clone)]
 pub struct Checkpoint {
+    /// `None` for one that nothing may extend.
+    pub id: Option<CheckpointId>,
     pub end_offset: Offset,
     pub segments: Vec<Segment>,
     pub(super) epochs: Vec<(LeaderEpoch, Offset)>,
@@ -42,6 +48,7 @@ pub struct CheckpointOptions {
 impl Checkpoint {
     pub fn of(state: &LogState) -> Checkpoint {
         Checkpoint {
+            id: None,
             end_offset: state.end_offset,
             segments: state.segments.clone(),
             epochs: state.epochs.clone(),
@@ -51,7 +58,7 @@ impl Checkpoint {
     }
 
     pub fn into_state(self, bounds: Bounds) -> LogState {
-        let Checkpoint { end_offset, segments, epochs, producers, ended_transactions } = self;
+        let Checkpoint { end_offset, segments, epochs, producers, ended_transactions, .. } = self;
         let open = producers.iter().filter_map(|(_, producer)| producer.open_since);
         let unstable = UnstableTransactions::restore(open, ended_transactions);
         LogState {

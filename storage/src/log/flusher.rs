@@ -12,7 +12,7 @@ use ringmill_core::{LeaderEpoch, Offset, runtime::DirectFile};
 
 use super::{
     Log, OffsetPosition,
-    checkpoint::{Checkpoint, CheckpointOptions},
+    checkpoint::{Checkpoint, CheckpointId, CheckpointOptions},
     state::LogState,
 };
 use crate::{
@@ -28,6 +28,9 @@ const WRITES_IN_FLIGHT: usize = 4;
 /// A segment is preallocated by as much again as it holds, within these bounds. Writes inside the
 /// file's length overlap, while those that extend it take the inode's lock one by one.
 const PREALLOCATION_BYTES: Range<u64> = (1 << 20)..(64 << 20);
+/// A log takes a checkpoint of its own when it is this far past the last. That bounds the index
+/// entries in memory, and the scan after a loss of the shard's checkpoint.
+const OWN_CHECKPOINT_BYTES: u64 = 8 << 20;
 
 /// What to do besides storing everything appended so far in its segment.
 #[derive(Clone, Copy, Default)]
@@ -36,7 +39,7 @@ pub struct FlushOptions {
     pub fsync: bool,
     /// Truncate the newest segment to its last batch, without padding and preallocation.
     pub trim: bool,
-    /// Advance the recovery point.
+    /// Advance the recovery point, in the log's own checkpoint file.
     pub checkpoint: bool,
 }
 
@@ -44,8 +47,23 @@ pub struct FlushOptions {
 pub struct Writer {
     base_offset: Offset,
     file: FileEnd,
-    checkpointed_epochs: [Option<LeaderEpoch>; 2],
-    checkpointed_offset: Offset,
+    own: OwnCheckpoint,
+}
+
+/// What the log's checkpoint file has. The shard's checkpoint may have a later recovery point.
+#[derive(Clone, Copy, Default)]
+pub struct OwnCheckpoint {
+    id: Option<CheckpointId>,
+    end: OffsetPosition,
+    epochs: [Option<LeaderEpoch>; 2],
+}
+
+impl OwnCheckpoint {
+    pub fn of(point: &Checkpoint) -> OwnCheckpoint {
+        let (offset, position) = (point.end_offset, point.newest_segment().end_position());
+        let end = OffsetPosition { offset, position };
+        OwnCheckpoint { id: point.id, end, epochs: point.epoch_span() }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -75,13 +93,8 @@ impl Writer {
         self.file.bytes
     }
 
-    pub fn resuming(checkpoint: &Checkpoint, file: FileEnd) -> Writer {
-        Writer {
-            base_offset: checkpoint.newest_segment().base_offset,
-            file,
-            checkpointed_epochs: checkpoint.epoch_span(),
-            checkpointed_offset: checkpoint.end_offset,
-        }
+    pub fn resuming(point: &Checkpoint, own: OwnCheckpoint, file: FileEnd) -> Writer {
+        Writer { base_offset: point.newest_segment().base_offset, file, own }
     }
 }
 
@@ -89,6 +102,23 @@ impl Writer {
 pub async fn flush_all(work: impl Iterator<Item = (Rc<Log>, FlushOptions)>) {
     let flush = async |(log, options): (Rc<Log>, FlushOptions)| log.flush(options).await;
     stream::iter(work).for_each_concurrent(CONCURRENT_LOGS, flush).await
+}
+
+/// A failure takes the store offline.
+fn has_succeeded(log: &Log, flushed: io::Result<()>) -> bool {
+    if let Err(error) = &flushed
+        && !(log.closed.get() && is_lack_of_space(error))
+    {
+        log.shared.health.fail(error);
+    }
+    flushed.is_ok()
+}
+
+fn expire_producers(log: &Log) {
+    if let Some(now_ms) = log.shared.runtime.expiry_clock_ms() {
+        let cutoff_ms = now_ms.saturating_sub(log.shared.config.producer_expiration_ms);
+        log.segments.expire_producers(cutoff_ms);
+    }
 }
 
 pub struct Flusher {
@@ -149,13 +179,44 @@ impl Flusher {
     /// Writes all appended batches to their segments, which also stores them.
     /// A failure takes the store offline.
     pub async fn flush(&self, log: &Log, options: FlushOptions) {
-        let mut writer = self.writer.lock().await;
-        if log.availability().is_ok()
-            && let Err(error) = self.flush_locked(log, &mut writer, options).await
-            && !(log.closed.get() && is_lack_of_space(&error))
+        if !options.checkpoint
+            && log.end().position == 0
+            && log.shared.pending_dirs.contains(log.id)
         {
-            log.shared.health.fail(&error);
+            return;
         }
+        if let Some(mut writer) = self.lock_for_flush(log).await {
+            has_succeeded(log, self.flush_locked(log, &mut writer, options).await);
+        }
+    }
+
+    /// Fsyncs all appended batches, and gives the position that is the recovery point once the
+    /// shard's checkpoint has been saved. It takes a checkpoint of its own instead if one is due.
+    pub async fn enter_in_shard_checkpoint(&self, log: &Log) -> Option<u64> {
+        let mut writer = self.lock_for_flush(log).await?;
+        let end = log.end();
+        let is_near = end.position - writer.own.end.position < OWN_CHECKPOINT_BYTES;
+        let Some(base) = writer.own.id.filter(|_| is_near && !self.has_rolled(log)) else {
+            let options = FlushOptions { checkpoint: true, ..FlushOptions::default() };
+            has_succeeded(log, self.flush_locked(log, &mut writer, options).await);
+            return None;
+        };
+        expire_producers(log);
+        let enter = log.shared.checkpoint.prepare(log.id, base, &log.segments.state());
+        let written = self.write_up_to(log, &mut writer, end, true, false).await;
+        has_succeeded(log, written).then(enter).map(|()| end.position)
+    }
+
+    pub fn advance_recovery_point(&self, log: &Log, position: u64) {
+        let position = position.max(self.checkpointed.get());
+        log.shared.backlog.remove(position - self.checkpointed.replace(position));
+    }
+
+    /// `None` if the log has been closed, or the store has failed.
+    async fn lock_for_flush(&self, log: &Log) -> Option<MutexGuard<'_, Writer>> {
+        log.availability().ok()?;
+        log.shared.pending_dirs.until_created(log.id).await;
+        Some(self.writer.lock().await).filter(|_| log.availability().is_ok())
     }
 
     /// The work that was asked for in the background.
@@ -181,29 +242,27 @@ impl Flusher {
         options: FlushOptions,
     ) -> io::Result<()> {
         let end = log.end();
-        let has_changed = end.position > self.checkpointed.get() || self.has_rolled(log);
+        let has_changed = end.position > writer.own.end.position || self.has_rolled(log);
         let checkpoint = (options.checkpoint && has_changed).then(|| {
-            if let Some(now_ms) = log.shared.runtime.expiry_clock_ms() {
-                let cutoff_ms = now_ms.saturating_sub(log.shared.config.producer_expiration_ms);
-                log.segments.expire_producers(cutoff_ms);
-            }
-            Checkpoint::of(&log.segments.state())
+            expire_producers(log);
+            let id = Some(CheckpointId(log.shared.runtime.random()));
+            Checkpoint { id, ..Checkpoint::of(&log.segments.state()) }
         });
         let fsync =
             options.fsync || options.checkpoint || log.shared.config.durability == Durability::Sync;
         self.write_up_to(log, writer, end, fsync, options.trim).await?;
         if let Some(checkpoint) = checkpoint {
             let options = CheckpointOptions {
-                epochs: checkpoint.epoch_span() != writer.checkpointed_epochs,
+                epochs: checkpoint.epoch_span() != writer.own.epochs,
                 fallback: log.watermarks.is_replicated()
-                    && writer.checkpointed_offset <= log.high_watermark().offset,
+                    && writer.own.end.offset <= log.high_watermark().offset,
             };
             checkpoint.write(log.shared.runtime.disk(), log.dir(), options).await?;
-            writer.checkpointed_offset = checkpoint.end_offset;
+            writer.own = OwnCheckpoint::of(&checkpoint);
             log.segments.mark_checkpointed(&checkpoint);
-            writer.checkpointed_epochs = checkpoint.epoch_span();
+            log.shared.checkpoint.forget(log.id);
             self.sealed_end.set(checkpoint.newest_segment().base_offset);
-            log.shared.backlog.remove(end.position - self.checkpointed.replace(end.position));
+            self.advance_recovery_point(log, end.position);
         }
         Ok(())
     }

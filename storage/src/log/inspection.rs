@@ -8,12 +8,13 @@ use std::{
 };
 
 use ringmill_core::{
-    LeaderEpoch, Offset, TopicId,
+    LeaderEpoch, Offset, PartitionId, TopicId,
     batch::{self, Batch, HEADER_BYTES, Inflater},
     runtime::{Access, DirEntry, Disk},
 };
 
 use super::{
+    ShardCheckpoint,
     checkpoint::{self, Checkpoint},
     head::Head,
     state::Segment,
@@ -95,6 +96,13 @@ impl PartitionFiles {
         let checkpoint = Checkpoint::read(disk, &dir.join(checkpoint::FILE)).await?;
         let topic = directory::read_identity(disk, dir).await?;
         Ok(PartitionFiles { topic, dir: dir.to_owned(), files, head, checkpoint })
+    }
+
+    /// Takes the later recovery point that a shard's checkpoint may have of this partition.
+    pub fn advance_recovery_point(&mut self, id: PartitionId, shards: &ShardCheckpoint) {
+        if let Some(own) = self.checkpoint.take() {
+            self.checkpoint = shards.extended(id, &own).or(Some(own));
+        }
     }
 
     /// Oldest first, each with its base offset.
@@ -179,7 +187,7 @@ impl PartitionFiles {
         };
         let mut checks = Vec::new();
         for (extension, bytes) in
-            [(OFFSET_INDEX, offset_index.size()), (TIME_INDEX, time_index.size())]
+            [(OFFSET_INDEX, offset_index.unwritten().0), (TIME_INDEX, time_index.unwritten().0)]
         {
             let Some(file) = self.files.get(&segment_file_name(base_offset, extension)) else {
                 continue;

@@ -25,12 +25,14 @@ mod flusher;
 mod head;
 mod index;
 mod inspection;
+mod pending_dirs;
 mod prefetch;
 mod producers;
 mod reader;
 mod records;
 mod recovery;
 mod segments;
+mod shard_checkpoint;
 mod shared;
 mod state;
 mod tail;
@@ -55,8 +57,10 @@ pub use self::{
     flusher::CONCURRENT_LOGS,
     index::OffsetIndex,
     inspection::{PartitionFiles, SegmentEnd, VerifyReport, read_segment},
+    pending_dirs::pending_logs,
     producers::ProducerView,
     reader::{FetchIsolation, Fetched, ReadLimit, timestamps::TimestampMatch},
+    shard_checkpoint::ShardCheckpoint,
     state::OffsetPosition,
     tail::Retain,
     watch::Watch,
@@ -76,6 +80,7 @@ pub(crate) use self::{
     checkpoint::FILES as CHECKPOINT_FILES,
     damage::{Throttler, read_closed},
     flusher::{FlushOptions, flush_all},
+    pending_dirs::create_pending_dirs,
     shared::Shared,
     truncation::Truncation,
 };
@@ -212,6 +217,15 @@ impl Log {
 
     pub(crate) async fn flush(&self, options: FlushOptions) {
         self.flusher.flush(self, options).await
+    }
+
+    /// See [`Flusher::enter_in_shard_checkpoint`].
+    pub(crate) async fn enter_in_shard_checkpoint(&self) -> Option<u64> {
+        self.flusher.enter_in_shard_checkpoint(self).await
+    }
+
+    pub(crate) fn advance_recovery_point(&self, position: u64) {
+        self.flusher.advance_recovery_point(self, position)
     }
 
     pub(crate) async fn write_behind(&self) {

@@ -1,21 +1,22 @@
-//! The released layouts of a log's checkpoint and head, apart from the types in memory.
+//! The released layouts of checkpoints, heads and lists of new logs, apart from the types in memory.
 //!
 //! A layout is frozen: golden files pin the order and the types of its fields. To store more,
 //! append a record with a magic of its own, as [`ABORT_CHECKSUMS`] does, or add a version.
 
+use bytes::{Buf, BufMut};
 use ringmill_core::{
-    LeaderEpoch, Offset, ProducerId,
+    LeaderEpoch, Offset, PartitionId, ProducerId, TopicId, UniqueId,
     envelope::{self, EnvelopeError, Format},
 };
 use rkyv::{Archive, Deserialize, Serialize};
 
 use super::{
     aborts::AbortIndex,
-    checkpoint::Checkpoint,
+    checkpoint::{Checkpoint, CheckpointId},
     head::{Bounds, Head},
     index::Index,
     producers::{Producer, RecentBatch},
-    state::Segment,
+    state::{LogState, Segment},
 };
 
 const CHECKPOINT: Format = Format { magic: *b"RMCP", version: 2 };
@@ -23,7 +24,33 @@ const OLDEST_CHECKPOINT_VERSION: u32 = 2;
 /// Follows the checkpoint in its file if a segment has aborted transactions. Earlier releases
 /// ignore it.
 const ABORT_CHECKSUMS: Format = Format { magic: *b"RMAC", version: 1 };
+/// Comes last in a checkpoint's file. The payload is the id, little-endian.
+const CHECKPOINT_ID: Format = Format { magic: *b"RMCI", version: 1 };
+/// A shard's checkpoint is a series of these. The payload is an [`EntryHeader`], little-endian, and
+/// then an [`EntryV1`].
+const ENTRY: Format = Format { magic: *b"RMCE", version: 1 };
+const ENTRY_HEADER_BYTES: usize = 36;
 const HEAD: Format = Format { magic: *b"RMHD", version: 1 };
+const PENDING: Format = Format { magic: *b"RMPD", version: 1 };
+
+#[derive(Clone, Copy)]
+pub struct EntryHeader {
+    pub log: PartitionId,
+    /// The checkpoint that the entry extends.
+    pub base: CheckpointId,
+    pub end: Offset,
+}
+
+#[derive(Archive, Serialize, Deserialize)]
+struct EntryV1 {
+    /// With only the newest segment.
+    point: CheckpointV2,
+    /// What its `.index`, `.timeindex` and `.txnindex` lack.
+    unwritten: [Vec<u8>; 3],
+}
+
+/// Each topic's id and name, and the indexes of its partitions that have no directory.
+type PendingV1 = Vec<(TopicId, String, Vec<i32>)>;
 
 #[derive(Archive, Serialize, Deserialize)]
 struct CheckpointV2 {
@@ -107,6 +134,9 @@ pub fn encode_checkpoint(checkpoint: &Checkpoint) -> Vec<u8> {
     if !all.is_empty() {
         sealed.extend(ABORT_CHECKSUMS.seal(&envelope::archive(&all)));
     }
+    if let Some(id) = checkpoint.id {
+        sealed.extend(CHECKPOINT_ID.seal(&id.0.to_le_bytes()));
+    }
     sealed
 }
 
@@ -120,6 +150,9 @@ pub fn decode_checkpoint(sealed: &[u8]) -> Result<Checkpoint, Undecodable> {
 
     // Without its checksums, an index is derived again before its first use.
     let opened = ABORT_CHECKSUMS.open(rest);
+    let last = CHECKPOINT_ID.open(opened.as_ref().map_or(rest, |&(_, rest)| rest));
+    let id = last.ok().and_then(|(payload, _)| payload.try_into().ok());
+    checkpoint.id = id.map(|bytes| CheckpointId(u64::from_le_bytes(bytes)));
     let all = opened.and_then(|(payload, _)| envelope::unarchive::<AbortChecksumsV1>(payload));
     let segments = &mut checkpoint.segments;
     for (base_offset, checksums) in all.unwrap_or_default() {
@@ -128,6 +161,85 @@ pub fn decode_checkpoint(sealed: &[u8]) -> Result<Checkpoint, Undecodable> {
         }
     }
     Ok(checkpoint)
+}
+
+pub fn encode_entry(header: EntryHeader, state: &LogState) -> Vec<u8> {
+    let (active, producers) = (state.active(), state.producers.snapshot());
+    let point = CheckpointV2 {
+        end_offset: state.end_offset,
+        segments: vec![active.into()],
+        epochs: state.epochs.clone(),
+        producers: producers.iter().map(|(id, producer)| (*id, producer.into())).collect(),
+        ended_transactions: state.unstable.ended(),
+    };
+    let unwritten = [
+        active.offset_index.unwritten().1.to_vec(),
+        active.time_index.unwritten().1.to_vec(),
+        active.aborts.entries.unwritten().1.to_vec(),
+    ];
+    let archived = envelope::archive(&EntryV1 { point, unwritten });
+    let mut payload = Vec::with_capacity(ENTRY_HEADER_BYTES + archived.len());
+    payload.put_slice(&header.log.topic.0);
+    payload.put_i32_le(header.log.index);
+    payload.put_u64_le(header.base.0);
+    payload.put_i64_le(header.end.0);
+    payload.put_slice(&archived);
+    ENTRY.seal(&payload)
+}
+
+/// Takes the next entry off `entries`, still sealed.
+pub fn take_entry<'a>(entries: &mut &'a [u8]) -> Result<(EntryHeader, &'a [u8]), EnvelopeError> {
+    let (payload, rest) = ENTRY.open(entries)?;
+    let mut fields = payload.get(..ENTRY_HEADER_BYTES).ok_or(EnvelopeError::Truncated)?;
+    let topic = UniqueId(fields.get_u128().to_be_bytes());
+    let header = EntryHeader {
+        log: PartitionId { topic, index: fields.get_i32_le() },
+        base: CheckpointId(fields.get_u64_le()),
+        end: Offset(fields.get_i64_le()),
+    };
+    let sealed = &entries[..entries.len() - rest.len()];
+    *entries = rest;
+    Ok((header, sealed))
+}
+
+/// `None` if the entry does not continue `own`.
+pub fn extend_checkpoint(own: &Checkpoint, sealed: &[u8]) -> Option<Checkpoint> {
+    let archived = ENTRY.open(sealed).ok()?.0.get(ENTRY_HEADER_BYTES..)?;
+    let EntryV1 { point, unwritten: [offsets, times, aborts] } =
+        envelope::unarchive(archived).ok()?;
+    let (mut point, (old, closed)) = (Checkpoint::from(&point), own.segments.split_last()?);
+    let mut new = point.segments.pop().filter(|it| it.base_offset == old.base_offset)?;
+    new.offset_index = continued(&old.offset_index, &offsets, &new.offset_index)?;
+    new.time_index = continued(&old.time_index, &times, &new.time_index)?;
+    new.aborts.entries = continued(&old.aborts.entries, &aborts, &new.aborts.entries)?;
+    new.aborts.checksums = old.aborts.checksums.clone();
+    Some(Checkpoint { id: own.id, segments: [closed, &[new]].concat(), ..point })
+}
+
+fn continued<const N: usize>(old: &Index<N>, more: &[u8], new: &Index<N>) -> Option<Index<N>> {
+    let mut index = old.clone();
+    more.as_chunks().0.iter().for_each(|&entry| index.push_entry(entry));
+    (index.size() == new.size()).then_some(index)
+}
+
+/// `logs` are in order, each with its topic's name.
+pub fn encode_pending<'a>(logs: impl Iterator<Item = (PartitionId, &'a str)>) -> Vec<u8> {
+    let mut topics = PendingV1::new();
+    for (id, name) in logs {
+        match topics.last_mut().filter(|it| it.0 == id.topic) {
+            Some((_, _, indexes)) => indexes.push(id.index),
+            None => topics.push((id.topic, name.to_owned(), vec![id.index])),
+        }
+    }
+    PENDING.seal(&envelope::archive(&topics))
+}
+
+pub fn decode_pending(sealed: &[u8]) -> Result<Vec<(PartitionId, String)>, EnvelopeError> {
+    let topics: PendingV1 = envelope::unarchive(PENDING.open(sealed)?.0)?;
+    let logs = topics.into_iter().flat_map(|(topic, name, indexes)| {
+        indexes.into_iter().map(move |index| (PartitionId { topic, index }, name.clone()))
+    });
+    Ok(logs.collect())
 }
 
 pub fn encode_head(head: &Head) -> Vec<u8> {
@@ -153,6 +265,7 @@ impl From<&Checkpoint> for CheckpointV2 {
 impl From<&CheckpointV2> for Checkpoint {
     fn from(it: &CheckpointV2) -> Checkpoint {
         Checkpoint {
+            id: None,
             end_offset: it.end_offset,
             segments: it.segments.iter().map(Segment::from).collect(),
             epochs: it.epochs.clone(),

@@ -2,6 +2,7 @@
 //!
 //! | Found | Meaning | Action |
 //! |---|---|---|
+//! | [its directory is pending](super::pending_dirs) | a new log | read and write nothing |
 //! | the files are as the checkpoint says | closed cleanly, or idle | read no batch |
 //! | good batches after the recovery point | a crash | keep and fsync them; a later checkpoint covers them |
 //! | zeros after them | padding or preallocation | leave them for the writer to truncate |
@@ -20,8 +21,10 @@ use ringmill_core::{
 
 use super::{
     Shared,
-    checkpoint::{Checkpoint, CheckpointOptions, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
-    flusher::{FileEnd, Writer},
+    checkpoint::{
+        Checkpoint, CheckpointId, CheckpointOptions, FALLBACK_FILE, FILE as CHECKPOINT_FILE,
+    },
+    flusher::{FileEnd, OwnCheckpoint, Writer},
     head::{Bounds, Head},
     state::LogState,
     torn::{self, BadBatch},
@@ -44,20 +47,34 @@ pub struct Recovered {
 }
 
 impl Recovered {
-    fn at(point: Checkpoint, bounds: Bounds, file: FileEnd) -> Recovered {
-        let (writer, state) = (Writer::resuming(&point, file), point.into_state(bounds));
+    fn at(point: Checkpoint, own: OwnCheckpoint, bounds: Bounds, file: FileEnd) -> Recovered {
+        let (writer, state) = (Writer::resuming(&point, own, file), point.into_state(bounds));
         Recovered { checkpointed: state.end().position, state, writer }
     }
 
     /// For a state that goes on past the recovery point, in the same segment.
-    fn past(point: &Checkpoint, state: LogState, file: FileEnd) -> Recovered {
+    fn past(point: &Checkpoint, own: OwnCheckpoint, state: LogState, file: FileEnd) -> Recovered {
         let checkpointed = point.newest_segment().end_position();
-        Recovered { state, writer: Writer::resuming(point, file), checkpointed }
+        Recovered { state, writer: Writer::resuming(point, own, file), checkpointed }
     }
 }
 
 /// Leaves the segments' good batches fsynced, and a checkpoint that is true of them.
 pub async fn recover(
+    shared: &Shared,
+    dir: &Path,
+    spec: &LogSpec,
+    fsynced_end: Option<Offset>,
+) -> Result<Recovered, StorageError> {
+    if let Some(point) = shared.pending_dirs.first_checkpoint(spec.id) {
+        let (own, file) = (OwnCheckpoint::of(&point), FileEnd { bytes: 0, is_truncated: true });
+        return Ok(Recovered::at(point, own, Bounds::default(), file));
+    }
+    // Boxed, since it is large and a new log has no use for it.
+    Box::pin(recover_files(shared, dir, spec, fsynced_end)).await
+}
+
+async fn recover_files(
     shared: &Shared,
     dir: &Path,
     spec: &LogSpec,
@@ -82,6 +99,11 @@ pub async fn recover(
             entries = disk.list(dir).await?;
         }
     }
+    let own = checkpoint.as_ref().map(OwnCheckpoint::of).unwrap_or_default();
+    match checkpoint.as_ref().and_then(|it| shared.checkpoint.extended(spec.id, it)) {
+        Some(extended) => checkpoint = Some(extended),
+        None => shared.checkpoint.forget(spec.id),
+    }
     let mut files = directory::segments(&entries);
     let recovery_point = checkpoint.as_ref().map_or(Offset(0), |point| point.end_offset);
     let recovery_point = recovery_point.max(fsynced_end.unwrap_or_default());
@@ -91,14 +113,15 @@ pub async fn recover(
         None => directory::check_oldest_segment(dir, entries.iter().map(|it| &it.name))?,
     }
     let indexes_hold = |point: &Checkpoint| {
-        index_sizes(point).all(|(name, bytes)| file_bytes(&entries, &name).unwrap_or(0) >= bytes)
+        index_sizes(point)
+            .all(|(name, written, _)| file_bytes(&entries, &name).unwrap_or(0) >= written)
     };
     let earlier = checkpoint.filter(indexes_hold);
     let mut state = match earlier {
         Some(point) if is_exact(&point, &files) && head.bounds.start <= point.end_offset => {
             let bounds = head.bounds.fitted_to(&point);
             let file = FileEnd { bytes: point.newest_segment().size.into(), is_truncated: false };
-            return Ok(Recovered::at(point, bounds, file));
+            return Ok(Recovered::at(point, own, bounds, file));
         }
         Some(ref point) => point.clone().into_state(head.bounds),
         None => {
@@ -136,11 +159,12 @@ pub async fn recover(
 
     let compacted_end = head.bounds.fitted_to(&Checkpoint::of(&state)).compacted_end;
     state.segments.iter_mut().for_each(|it| it.is_compacted = it.base_offset < compacted_end);
-    let checkpoint = Checkpoint::of(&state);
+    let id = Some(CheckpointId(shared.runtime.random()));
+    let checkpoint = Checkpoint { id, ..Checkpoint::of(&state) };
     state.bounds = head.bounds.fitted_to(&checkpoint);
     // Only an index with new entries is written below, which also truncates what is stale in it.
     let mut has_truncated_index = false;
-    for (name, bytes) in index_sizes(&checkpoint) {
+    for (name, _, bytes) in index_sizes(&checkpoint) {
         let must_exist = !entries.is_empty() && !name.ends_with(ABORT_INDEX);
         let is_stale = file_bytes(&entries, &name).map_or(must_exist, |found| found > bytes);
         if is_stale {
@@ -160,7 +184,7 @@ pub async fn recover(
             && fsynced_end.is_none()
     };
     if let Some(point) = earlier.filter(has_only_grown) {
-        return Ok(Recovered::past(&point, state, file));
+        return Ok(Recovered::past(&point, own, state, file));
     }
     disk.sync_dir(&shared.config.dir).await?;
     // A new log has no epochs to write, and no old ones to replace.
@@ -168,10 +192,11 @@ pub async fn recover(
         .write(disk, dir, CheckpointOptions { epochs: !entries.is_empty(), fallback: false })
         .await?;
     checkpoint.mark_written(&mut state);
+    shared.checkpoint.forget(spec.id);
     if head.bounds != Bounds::default() || compacted_end > Offset(0) {
         Head::of(&state).write(disk, dir).await?;
     }
-    Ok(Recovered::at(Checkpoint::of(&state), state.bounds, file))
+    Ok(Recovered::at(Checkpoint::of(&state), OwnCheckpoint::of(&checkpoint), state.bounds, file))
 }
 
 /// Replays a segment's good batches from where `state` ends, and fsyncs them.
@@ -276,15 +301,21 @@ fn is_exact(checkpoint: &Checkpoint, files: &[(Offset, u64)]) -> bool {
     files.last().copied() == expected
 }
 
-/// Each index file's name and proper length.
-fn index_sizes(checkpoint: &Checkpoint) -> impl Iterator<Item = (String, u64)> {
+/// Each index file's name, the length of what has been written of it, and that of all entries.
+fn index_sizes(checkpoint: &Checkpoint) -> impl Iterator<Item = (String, u64, u64)> {
     checkpoint.segments.iter().flat_map(|segment| {
         [
-            (OFFSET_INDEX, segment.offset_index.size()),
-            (TIME_INDEX, segment.time_index.size()),
-            (ABORT_INDEX, segment.aborts.entries.size()),
+            (OFFSET_INDEX, segment.offset_index.unwritten()),
+            (TIME_INDEX, segment.time_index.unwritten()),
+            (ABORT_INDEX, segment.aborts.entries.unwritten()),
         ]
-        .map(|(extension, bytes)| (segment_file_name(segment.base_offset, extension), bytes))
+        .map(|(extension, (written, rest))| {
+            (
+                segment_file_name(segment.base_offset, extension),
+                written,
+                written + rest.len() as u64,
+            )
+        })
     })
 }
 

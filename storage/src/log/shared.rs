@@ -7,7 +7,7 @@ use ringmill_core::{
     runtime::{Priority, Runtime},
 };
 
-use super::{Log, reader::ReadScheduler};
+use super::{Log, ShardCheckpoint, pending_dirs::PendingDirs, reader::ReadScheduler};
 use crate::{
     Activity, StoreConfig,
     quarantine::Quarantine,
@@ -26,6 +26,8 @@ pub struct Shared {
     pub write_behind: WorkQueue<Log>,
     pub cache: Cache<Log>,
     pub backlog: RecoveryBacklog,
+    pub checkpoint: ShardCheckpoint,
+    pub pending_dirs: PendingDirs,
     pub idle: IdleDetector,
     pub damage: DamageReports,
     pub space: DiskSpace,
@@ -49,6 +51,8 @@ impl Shared {
             write_behind: WorkQueue::new(health.task_signal()),
             cache: Cache::new(config.cache_bytes, commit_wanted),
             backlog: RecoveryBacklog::new(config.recovery_bytes, health.task_signal()),
+            checkpoint: ShardCheckpoint::default(),
+            pending_dirs: PendingDirs::new(runtime.clone(), config.clone(), health.clone()),
             idle: IdleDetector::new(health.task_signal()),
             damage: DamageReports::new(health.task_signal()),
             space: DiskSpace::new(runtime.clone(), config.clone(), health.clone()),

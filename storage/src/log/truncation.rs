@@ -3,13 +3,11 @@
 //!
 //! A crash at any point leaves a log that ends between the new end and its old one.
 
-use std::path::Path;
-
-use ringmill_core::{Offset, runtime::Disk};
+use ringmill_core::Offset;
 
 use super::{
     FlushOptions, Log,
-    checkpoint::{Checkpoint, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
+    checkpoint::{Checkpoint, CheckpointOptions, FALLBACK_FILE, FILE as CHECKPOINT_FILE},
     reader::batch_start,
 };
 use crate::{
@@ -50,10 +48,10 @@ impl Truncation {
     /// copied to `quarantine`, so that room for one is enough.
     pub async fn apply(
         &self,
-        disk: &dyn Disk,
-        dir: &Path,
+        log: &Log,
         quarantine: Option<&Quarantine>,
     ) -> Result<(), StorageError> {
+        let (disk, dir) = (log.shared.runtime.disk(), log.dir());
         let keep = async |base_offset, bytes, offset| match quarantine {
             Some(quarantine) => {
                 quarantine
@@ -62,7 +60,7 @@ impl Truncation {
             }
             None => Ok(()),
         };
-        self.lower_recovery_point(disk, dir).await?;
+        self.lower_recovery_point(log).await?;
         for &(base_offset, bytes) in self.later_segments.iter().rev() {
             keep(base_offset, 0..bytes, base_offset).await?;
             for extension in POSSIBLE_SEGMENT_FILES {
@@ -76,20 +74,23 @@ impl Truncation {
         Ok(disk.write_end(&path, self.segment.1, Vec::new()).await?)
     }
 
-    async fn lower_recovery_point(&self, disk: &dyn Disk, dir: &Path) -> Result<(), StorageError> {
+    /// Leaves the newest checkpoint that stays true, without its id: no entry of a shard's
+    /// checkpoint may extend it afterwards.
+    async fn lower_recovery_point(&self, log: &Log) -> Result<(), StorageError> {
+        let (disk, dir) = (log.shared.runtime.disk(), log.dir());
         let (current, fallback) = (dir.join(CHECKPOINT_FILE), dir.join(FALLBACK_FILE));
-        let is_true = |point: Checkpoint| point.end_offset <= self.offset;
-        let fallback_is_true = Checkpoint::read(disk, &fallback).await?.map(is_true);
-        if fallback_is_true == Some(false) {
+        let is_true = |point: &Checkpoint| point.end_offset <= self.offset;
+        let earlier = Checkpoint::read(disk, &fallback).await?;
+        if earlier.as_ref().is_some_and(|it| !is_true(it)) {
             disk.remove_file(&fallback).await?;
         }
-        if Checkpoint::read(disk, &current).await?.map(is_true) == Some(false) {
-            match fallback_is_true {
-                // A copy, since the next truncation may need it again.
-                Some(true) => {
-                    disk.replace_file(&current, disk.read(&fallback, 0..u64::MAX).await?).await?
-                }
-                _ => disk.remove_file(&current).await?,
+        if let Some(own) = Checkpoint::read(disk, &current).await? {
+            let extended = log.shared.checkpoint.extended(log.id, &own);
+            // The fallback stays, since the next truncation may need it again.
+            let options = CheckpointOptions { epochs: extended.is_some(), fallback: false };
+            match [extended, Some(own), earlier].into_iter().flatten().find(is_true) {
+                Some(point) => Checkpoint { id: None, ..point }.write(disk, dir, options).await?,
+                None => disk.remove_file(&current).await?,
             }
         }
         Ok(disk.sync_dir(dir).await?)

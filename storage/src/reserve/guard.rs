@@ -44,6 +44,10 @@ impl Disk for GuardedDisk {
         self.retrying(path, |disk, path| disk.create_dir(path))
     }
 
+    fn fill_dir(&self, path: &Path, files: Vec<(String, Vec<u8>)>) -> Io<'static, ()> {
+        self.retrying(path, move |disk, path| disk.fill_dir(path, files.clone()))
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> Io<'static, ()> {
         let to = to.to_owned();
         self.retrying(from, move |disk, from| disk.rename(from, &to))

@@ -30,8 +30,4 @@ impl RecoveryBacklog {
     pub async fn until_over_limit(&self) -> bool {
         self.exceeded.wait(|| self.bytes.get() > self.limit).await
     }
-
-    pub fn is_over_half_limit(&self) -> bool {
-        self.bytes.get() > self.limit / 2
-    }
 }

@@ -1,7 +1,7 @@
 //! A store's background tasks: writing behind the journal, checkpoints, and trimming when idle.
 
 use std::{
-    cmp::Reverse,
+    io,
     rc::{Rc, Weak},
     time::Duration,
 };
@@ -17,6 +17,8 @@ use crate::{
 const IDLE_AFTER: Duration = Duration::from_secs(1);
 /// An idle log with less than this to scan is not worth a checkpoint's fsyncs.
 const IDLE_CHECKPOINT_BYTES: u64 = 1 << 20;
+/// A shard's checkpoint may take 1/32 of the bytes between two of them, or this much.
+const MIN_SHARD_CHECKPOINT_BYTES: u64 = 64 << 10;
 
 pub async fn write_behind(shared: &Shared) {
     let queue = &shared.write_behind;
@@ -32,17 +34,45 @@ pub async fn write_behind(shared: &Shared) {
     stream::unfold((), next).for_each_concurrent(CONCURRENT_LOGS, write).await
 }
 
-/// Keeps what recovery must scan under `recovery_bytes`, taking the largest logs first.
+/// Keeps what recovery must scan under `recovery_bytes`.
 pub async fn advance_recovery_points(shared: &Shared) {
     while shared.backlog.until_over_limit().await {
-        let mut logs = shared.logs.all();
-        logs.sort_by_cached_key(|log| Reverse(log.bytes_past_recovery_point()));
-        let options = FlushOptions { checkpoint: true, ..FlushOptions::default() };
-        let needed = logs.into_iter().take_while(|_| shared.backlog.is_over_half_limit());
-        flush_all(needed.map(|log| (log, options))).await;
-        // A log that is being closed counts until that is done, and its flush does not wait.
+        let logs = logs_to_checkpoint(shared);
+        if !logs.is_empty() {
+            checkpoint(shared, logs).await.unwrap_or_else(|error| shared.health.fail(&error));
+        }
+        // A log that is being closed counts until that is done, and is not waited for.
         shared.runtime.yield_if_needed().await;
     }
+}
+
+/// All but those with the least to scan, which together have an eighth of the limit.
+fn logs_to_checkpoint(shared: &Shared) -> Vec<Rc<Log>> {
+    let (mut logs, mut bytes) = (shared.logs.all(), 0);
+    logs.retain(|log| log.availability().is_ok());
+    logs.sort_by_cached_key(|log| log.bytes_past_recovery_point());
+    logs.retain(|log| {
+        bytes += log.bytes_past_recovery_point();
+        bytes > shared.config.recovery_bytes / 8
+    });
+    logs
+}
+
+async fn checkpoint(shared: &Shared, logs: Vec<Rc<Log>>) -> io::Result<()> {
+    let enter = async |log: Rc<Log>| Some((log.enter_in_shard_checkpoint().await?, log));
+    let logs = logs.into_iter().rev().take_while(|_| shared.health.is_running());
+    let entering = stream::iter(logs).map(enter).buffer_unordered(CONCURRENT_LOGS);
+    let entered: Vec<_> = entering.collect().await;
+
+    let max_bytes = (shared.config.recovery_bytes / 32).max(MIN_SHARD_CHECKPOINT_BYTES);
+    let leaving = shared.checkpoint.end_round(max_bytes).into_iter();
+    let own = FlushOptions { checkpoint: true, ..FlushOptions::default() };
+    flush_all(leaving.filter_map(|id| Some((shared.logs.get(id)?, own)))).await;
+    if shared.health.is_running() {
+        shared.checkpoint.save(shared.runtime.disk(), &shared.config).await?;
+        entered.into_iter().flatten().for_each(|(end, log)| log.advance_recovery_point(end));
+    }
+    Ok(())
 }
 
 /// Leaves an idle shard's segments as Kafka's tools expect them. It then sets no timer.

@@ -3,6 +3,7 @@
 mod accepted_loss;
 mod background;
 mod commit;
+mod new_logs;
 mod remover;
 mod replay;
 mod scrubber;
@@ -51,6 +52,8 @@ impl Store {
     ) -> Result<Store, StorageError> {
         runtime.disk().attach(&config.dir).await?;
         let shared = Rc::new(Shared::new(runtime, config));
+        let is_own = |id| find(id).map(|it| it.is_own);
+        shared.checkpoint.load(shared.runtime.disk(), &shared.config, is_own).await?;
         shared.spawn(Priority::Background, async |shared| background::write_behind(shared).await);
         let (journal, replayed, was_journal_torn) =
             replay::recover(&shared, find, may_delete).await?;
@@ -68,6 +71,7 @@ impl Store {
             background::advance_recovery_points(shared).await
         });
         shared.spawn(Priority::Background, async |shared| background::trim_when_idle(shared).await);
+        shared.spawn(Priority::Request, async |shared| shared.pending_dirs.run().await);
         shared.space.measure();
         shared.spawn(Priority::Background, async |shared| shared.space.watch_for_room().await);
         let (remover, scrubber) =
@@ -85,6 +89,7 @@ impl Store {
 
     /// Recovers a log, or creates it. Keep it until [`Store::delete_log`] or [`Store::close`].
     pub async fn open_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
+        self.shared.checkpoint.note_read_by_all();
         let replayed = self.replayed.borrow_mut().remove(&spec.id);
         let log = match replayed.filter(|log| log.availability().is_ok()) {
             Some(log) => {
@@ -156,6 +161,7 @@ impl Store {
     /// and kept until [`crate::remove_damaged`].
     pub async fn replace_log(&self, spec: &LogSpec) -> Result<Rc<Log>, StorageError> {
         let shared = &self.shared;
+        shared.pending_dirs.until_created(spec.id).await;
         if let Some(log) = shared.logs.get(spec.id) {
             log.flush(FlushOptions { fsync: true, trim: true, checkpoint: false }).await;
             log.release().await;
@@ -218,12 +224,13 @@ impl Store {
     ) -> Result<Rc<Log>, StorageError> {
         let disk = self.shared.runtime.disk();
         log.stop_cleaner().await;
+        self.shared.pending_dirs.until_created(spec.id).await;
         let is_within = (log.start_offset()..log.end_offset()).contains(&offset);
         if is_within && offset >= log.compacted_end() {
             let truncation = Truncation::prepare(log, offset).await?;
             self.journal.forget(&self.shared, spec.id).await;
             self.shared.health.check_running()?;
-            truncation.apply(disk, log.dir(), quarantine).await?;
+            truncation.apply(log, quarantine).await?;
             let reopened = Log::open(&self.shared, spec, Some(truncation.offset)).await;
             if let Err(StorageError::Damaged { .. }) = reopened {
                 directory::note_damage(disk, log.dir(), "a truncation has met damage").await?;
@@ -253,6 +260,8 @@ impl Store {
         if let Some(log) = shared.logs.get(spec.id) {
             log.release().await;
         }
+        shared.pending_dirs.remove(spec.id).await?;
+        shared.checkpoint.forget(spec.id);
         let dir = directory::partition_dir(&shared.config.dir, spec);
         if directory::read_identity(shared.runtime.disk(), &dir).await? == Some(spec.id.topic) {
             shared.health.observe(self.remover.remove(&dir, spec.id).await)?;
@@ -344,6 +353,8 @@ impl Store {
         for log in logs {
             log.release().await;
         }
+        shared.checkpoint.note_read_by_all();
+        shared.checkpoint.save(shared.runtime.disk(), &shared.config).await?;
         Ok(self.journal.retire(shared).await?)
     }
 }

@@ -69,6 +69,10 @@ impl Disk for BadDisk {
         self.0.disk().create_dir(path)
     }
 
+    fn fill_dir(&self, path: &Path, files: Vec<(String, Vec<u8>)>) -> Io<'static, ()> {
+        self.0.disk().fill_dir(path, files)
+    }
+
     fn make_private(&self, dir: &Path) -> Io<'static, ()> {
         self.0.disk().make_private(dir)
     }

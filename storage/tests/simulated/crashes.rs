@@ -35,14 +35,17 @@ impl World {
         setup.store.cache_bytes = [4000, 30_000, 1 << 20][seed as usize % 3];
         setup.store.write_behind_bytes = [5000, 1 << 20][rng.usize(..2)];
         setup.log.segment_bytes = [12_000, 60_000][rng.usize(..2)];
+        setup.defers_dirs = seed % 3 != 1;
+        setup.store.recovery_bytes = [60_000, 9000, 9000][seed as usize % 3];
         let histories = Rc::new((0..setup.partitions).map(|_| RefCell::default()).collect());
         World { simulation: Simulation::new(seed), rng, setup, histories }
     }
 
-    /// Starts with any shard count, checks what was recovered, sends `batches` to each partition
+    /// Starts with any shards, checks what was recovered, sends `batches` to each partition
     /// and perhaps shuts down. False if a crash or a disk error came first.
     fn live(&mut self, batches: usize) -> bool {
         self.setup.shards = self.rng.usize(1..4);
+        self.setup.first_shard = self.rng.usize(..3);
         let (setup, runtime) = (self.setup.clone(), self.simulation.runtime());
         let (histories, mut rng) = (self.histories.clone(), self.rng.fork());
         let main = async move {
@@ -220,7 +223,8 @@ fn long_runs_reuse_the_journal_and_lose_nothing() {
             world.restart(crash);
         }
         assert!(world.live(0));
-        let journals = rig::list(&world.simulation, "/data/ringmill-journal");
+        let mut journals = rig::list(&world.simulation, "/data/ringmill-journal");
+        journals.retain(|name| !name.contains(".checkpoint"));
         assert!(journals.len() <= 16 * world.setup.shards, "{journals:?}");
     }
 }
@@ -260,7 +264,8 @@ fn a_start_after_a_kill_leaves_the_checkpoints_to_the_running_store() {
     let mut setup = Setup::default();
     setup.log.segment_bytes = 1 << 20;
     let simulation = Simulation::new(1);
-    let checkpoint = || rig::read_file(&simulation, "/data/t-0/ringmill-checkpoint");
+    let files = ["/data/t-0/ringmill-checkpoint", "/data/ringmill-journal/0.checkpoint"];
+    let checkpoint = || files.map(|path| rig::read_file(&simulation, path));
     // One batch goes to the segment, and one to the journal.
     let write = async |node: &Node| {
         for value_bytes in [20_000, 100] {

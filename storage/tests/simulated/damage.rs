@@ -123,10 +123,11 @@ fn a_lost_oldest_segment_is_not_taken_for_a_deleted_one_even_without_a_checkpoin
 fn a_lost_index_or_checkpoint_is_rebuilt_as_it_was() {
     for path in [FIRST_INDEX, CHECKPOINT] {
         let simulation = closed_log();
-        let intact = rig::read_file(&simulation, path);
+        let read = || rig::without_checkpoint_id(rig::read_file(&simulation, path).unwrap());
+        let intact = read();
         edit(&simulation, path, |bytes| bytes.truncate(20));
         assert_eq!(batches_after_restart(&simulation), 100);
-        assert_eq!(rig::read_file(&simulation, path), intact);
+        assert_eq!(read(), intact);
     }
 }
 

@@ -8,6 +8,7 @@ use ringmill_core::{
     envelope::{self, Format},
     runtime::sim::Simulation,
 };
+use ringmill_storage::FetchIsolation;
 
 use crate::{
     compaction,
@@ -122,7 +123,8 @@ fn this_release_writes_version_2() {
             let format = Format { magic: *b"RMAC", version: 1 };
             expected.extend(format.seal(&envelope::archive(&checksums)));
         }
-        assert_eq!(rig::read_file(&simulation, path), Some(expected), "{path}");
+        let found = rig::read_file(&simulation, path).map(rig::without_checkpoint_id);
+        assert_eq!(found, Some(expected), "{path}");
     }
 }
 
@@ -132,4 +134,44 @@ fn a_journal_from_before_manifests_gets_one() {
     Setup::default().run(&simulation, async |_| {});
     let manifest = rig::read_file(&simulation, "/data/ringmill-journal/0.manifest").unwrap();
     assert_eq!(manifest, b"RMJM\x01\0\0\0\x01\0\0\0\xeb\x68\xa2\x86\x02");
+}
+
+/// A log whose recovery point is in its shard's checkpoint, behind an aborted transaction.
+const SHARD_CHECKPOINT_VERSION_1: Files = golden!["golden-shard-v1":
+    "ringmill-journal/0.checkpoint",
+    "t-0/00000000000000000000.log",
+    "t-0/partition.metadata",
+    "t-0/ringmill-checkpoint",
+];
+
+/// Partitions 0 to 39 have no directories yet.
+const PENDING_VERSION_1: Files = golden!["golden-shard-v1": "ringmill-journal/0.pending"];
+
+#[test]
+fn shard_checkpoint_version_1_opens_whole() {
+    Setup::default().run(&restored(SHARD_CHECKPOINT_VERSION_1), async |node| {
+        let log = &node.logs[0];
+        let fetched = log.read(Offset(0), rig::ALL, FetchIsolation::TxnCommitted).await.unwrap();
+        assert_eq!((fetched.batches().count(), fetched.aborted.len()), (6, 1));
+        assert_eq!(log.find_timestamp(1003).await.unwrap().unwrap().offset, Offset(5));
+        assert_eq!(rig::append(log, &batch(1)).unwrap().base_offset, Offset(3), "a duplicate");
+    });
+    // Only the entry knows that the segment was longer.
+    let simulation = restored(SHARD_CHECKPOINT_VERSION_1);
+    rig::write_file(&simulation, SHARD_CHECKPOINT_VERSION_1[1].0, Vec::new());
+    assert!(Setup::default().start_error(&simulation).contains("is damaged"));
+}
+
+#[test]
+fn the_list_of_pending_logs_keeps_its_layout() {
+    let (setup, simulation) =
+        (Setup { partitions: 40, defers_dirs: true, ..Setup::default() }, Simulation::new(1));
+    setup.run(&simulation, async |_| {});
+    let (path, bytes) = PENDING_VERSION_1[0];
+    assert_eq!(rig::read_file(&simulation, path).unwrap(), bytes);
+
+    let simulation = restored(PENDING_VERSION_1);
+    let runtime = simulation.runtime();
+    let present = simulation.run(async move { setup.clean_up(&runtime).await.unwrap() });
+    assert_eq!(present.unwrap(), Vec::from_iter(0..40));
 }

@@ -1,6 +1,6 @@
 //! A broker's storage in small: a few shards and partitions, with sizes that make rare events common.
 
-use std::{rc::Rc, time::Duration};
+use std::{io, rc::Rc, time::Duration};
 
 use bytes::BytesMut;
 use futures_util::future::try_join_all;
@@ -12,6 +12,7 @@ use ringmill_core::{
 use ringmill_storage::{
     AppendError, Appended, Durability, FetchIsolation::HighWatermark, Log, LogConfig, LogSpec,
     ReadError, ReadLimit, Replayable, Reserve, Retain, StorageError, Store, StoreConfig, Unwritten,
+    clean_up_log_dir,
 };
 
 pub const ALL: ReadLimit = ReadLimit { max_bytes: usize::MAX, at_least_one: true };
@@ -25,6 +26,10 @@ pub fn seeds(quick: u64) -> std::ops::Range<u64> {
 pub struct Setup {
     pub shards: usize,
     pub partitions: usize,
+    /// The shard of the first partition. The others follow in turn.
+    pub first_shard: usize,
+    /// Whether it starts as a broker does: it cleans up, and new logs open before their directories.
+    pub defers_dirs: bool,
     pub leader_epoch: LeaderEpoch,
     pub has_other_copy: bool,
     /// Whether a partition beyond `partitions` counts as deleted.
@@ -38,6 +43,8 @@ impl Default for Setup {
         Setup {
             shards: 1,
             partitions: 1,
+            first_shard: 0,
+            defers_dirs: false,
             leader_epoch: LeaderEpoch(0),
             has_other_copy: false,
             knows_all: true,
@@ -85,11 +92,28 @@ impl Setup {
         LogSpec { id, topic: "t".into(), leader_epoch: self.leader_epoch, config: self.log }
     }
 
+    pub fn shard_of(&self, index: usize) -> usize {
+        (self.first_shard + index) % self.shards
+    }
+
+    /// Gives the partitions that have a directory afterwards.
+    pub async fn clean_up(&self, runtime: &Runtime) -> io::Result<Vec<usize>> {
+        let belongs = |topic: &str, index: i32| {
+            (topic == "t" && (index as usize) < self.partitions)
+                .then(|| self.spec(index as usize).id)
+        };
+        let found = clean_up_log_dir(runtime.disk(), &self.store.dir, belongs, |_| true).await?;
+        Ok(found.present.iter().map(|id| id.index as usize).collect())
+    }
+
     pub async fn start(&self, runtime: Runtime) -> Result<Node, StorageError> {
         runtime.disk().ensure_dir(&self.store.dir).await?;
+        if self.defers_dirs {
+            self.clean_up(&runtime).await?;
+        }
         let find = |shard: usize, id: PartitionId| {
             let spec = (0..self.partitions).map(|index| self.spec(index)).find(|it| it.id == id)?;
-            let is_own = id.index as usize % self.shards == shard;
+            let is_own = self.shard_of(id.index as usize) == shard;
             Some(Replayable {
                 spec,
                 has_other_copy: self.has_other_copy,
@@ -108,8 +132,12 @@ impl Setup {
             Store::open(runtime.clone(), config, &|id| find(shard, id), &|_| self.knows_all).await
         };
         let stores = try_join_all((0..self.shards).map(open_store)).await?;
+        for (shard, store) in stores.iter().enumerate().filter(|_| self.defers_dirs) {
+            let own = (0..self.partitions).filter(|&index| self.shard_of(index) == shard);
+            store.prepare_logs(&Vec::from_iter(own.map(|index| self.spec(index)))).await?;
+        }
         let open_log =
-            async |index: usize| stores[index % self.shards].open_log(&self.spec(index)).await;
+            async |index: usize| stores[self.shard_of(index)].open_log(&self.spec(index)).await;
         let logs = try_join_all((0..self.partitions).map(open_log)).await?;
         Ok(Node { runtime, stores, logs })
     }
@@ -200,4 +228,13 @@ pub fn list(simulation: &Simulation, dir: &str) -> Vec<String> {
     let (runtime, dir) = (simulation.runtime(), dir.to_owned());
     let entries = simulation.run(async move { runtime.disk().list(dir.as_ref()).await.unwrap() });
     entries.unwrap().into_iter().map(|entry| entry.name).collect()
+}
+
+/// A checkpoint's file ends in its id, which is random.
+pub fn without_checkpoint_id(mut file: Vec<u8>) -> Vec<u8> {
+    let start = file.len().saturating_sub(24);
+    if file[start..].starts_with(b"RMCI") {
+        file.truncate(start);
+    }
+    file
 }

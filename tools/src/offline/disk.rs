@@ -78,6 +78,7 @@ impl Disk for ReadOnlyDisk {
         fn attach(&Path) -> ();
         fn write_end(&Path, u64, Vec<u8>) -> ();
         fn create_dir(&Path) -> ();
+        fn fill_dir(&Path, Vec<(String, Vec<u8>)>) -> ();
         fn make_private(&Path) -> ();
         fn rename(&Path, &Path) -> ();
         fn remove_file(&Path) -> ();

@@ -7,7 +7,9 @@ use std::{
 
 use ringmill_broker::{check_identity, node::KnownDirs};
 use ringmill_replication::HighWatermarkCheckpoint;
-use ringmill_storage::{PartitionFiles, VerifyReport, missing_journals, read_journals};
+use ringmill_storage::{
+    PartitionFiles, ShardCheckpoint, VerifyReport, missing_journals, pending_logs, read_journals,
+};
 use serde_json::json;
 
 use super::{DISK, Scope};
@@ -19,18 +21,33 @@ use crate::{
 pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
     let scope = Scope::of(dir).await?;
     let (mut partitions, mut indexes) = (Vec::new(), BTreeMap::new());
+    let (mut damage, mut gaps) = (Vec::new(), BTreeMap::new());
+    let shards = ShardCheckpoint::read_all(DISK, &scope.root).await;
+    let shards = shards.map_err(|error| damage.push(error.to_string())).unwrap_or_default();
     for partition in &scope.partitions {
         let report = match PartitionFiles::open(DISK, &partition.path).await {
-            Ok(files) => {
-                indexes.extend(files.topic.map(|topic| (partition.id(topic), partitions.len())));
+            Ok(mut files) => {
+                if let Some(id) = files.topic.map(|topic| partition.id(topic)) {
+                    indexes.insert(id, partitions.len());
+                    files.advance_recovery_point(id, &shards);
+                }
                 files.verify(DISK).await
             }
             Err(error) => VerifyReport { damage: vec![error], ..VerifyReport::default() },
         };
-        partitions.push((&partition.name, report, 0));
+        partitions.push((partition.name.clone(), report, 0));
+    }
+    if scope.is_whole {
+        // A start would create these as empty logs, and then replay the journals into them.
+        let pending = pending_logs(DISK, &scope.root).await;
+        for (id, topic) in pending.map_err(|it| damage.push(it.to_string())).unwrap_or_default() {
+            indexes.entry(id).or_insert_with(|| {
+                partitions.push((format!("{topic}-{}", id.index), VerifyReport::default(), 0));
+                partitions.len() - 1
+            });
+        }
     }
 
-    let (mut damage, mut gaps) = (Vec::new(), BTreeMap::new());
     let journals = read_journals(DISK, &scope.root, |id, batch| {
         let Some(&index) = indexes.get(&id) else { return };
         let (_, report, in_journal) = &mut partitions[index];
@@ -92,9 +109,14 @@ async fn missing_files(Scope { root, partitions, .. }: &Scope) -> anyhow::Result
         KnownDirs::read(DISK, root).await?.0.into_iter().map(|it| PathBuf::from(it.path)),
     );
     let metadata = super::metadata::read(root).await?;
-    let noted = HighWatermarkCheckpoint::read(DISK, root).await?.replicas;
+    let mut noted = HighWatermarkCheckpoint::read(DISK, root).await?.replicas;
     let has_had_logs = !partitions.is_empty() || !noted.is_empty() && others.is_empty();
     let mut missing = if has_had_logs { missing_journals(DISK, root).await? } else { vec![] };
+    for dir in others.iter().chain([root]) {
+        // A directory that cannot be read is missing its partitions.
+        let pending = pending_logs(DISK, dir).await.unwrap_or_default();
+        noted.retain(|id, _| !pending.contains_key(id));
+    }
     // Only the metadata tells a lost partition from one that was deleted or has moved.
     missing.extend(noted.keys().filter_map(|&id| {
         let metadata = metadata.as_ref()?;

@@ -161,6 +161,24 @@ impl Disk for NativeDisk {
         self.blocking.on("create", path, |path| fs::create_dir(path))
     }
 
+    fn fill_dir(&self, path: &Path, files: Vec<(String, Vec<u8>)>) -> Io<'static, ()> {
+        self.blocking.on("create", path, move |path| {
+            match fs::create_dir(path) {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                created => created?,
+            }
+            // The syncs come last, so that the first commits all changes to the directory.
+            let mut written = Vec::new();
+            for (name, bytes) in files {
+                let file = File::create(path.join(name))?;
+                file.write_all_at(&bytes, 0)?;
+                written.extend((!bytes.is_empty()).then_some(file));
+            }
+            written.iter().try_for_each(File::sync_data)?;
+            File::open(path)?.sync_all()
+        })
+    }
+
     fn make_private(&self, dir: &Path) -> Io<'static, ()> {
         self.blocking.on("restrict access to", dir, |dir| {
             fs::set_permissions(dir, fs::Permissions::from_mode(0o700))

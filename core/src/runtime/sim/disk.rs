@@ -342,6 +342,20 @@ impl Disk for SimDisk {
         })
     }
 
+    fn fill_dir(&self, path: &Path, files: Vec<(String, Vec<u8>)>) -> Io<'static, ()> {
+        let (disk, path) = (self.clone(), path.to_owned());
+        Box::pin(async move {
+            match disk.create_dir(&path).await {
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                created => created?,
+            }
+            for (name, bytes) in files {
+                disk.write_end(&path.join(name), 0, bytes).await?;
+            }
+            disk.sync_dir(&path).await
+        })
+    }
+
     fn make_private(&self, _: &Path) -> Io<'static, ()> {
         // A simulated host has one user.
         Box::pin(std::future::ready(Ok(())))
