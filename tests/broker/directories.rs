@@ -3,7 +3,9 @@
 use std::{fs, path::PathBuf};
 
 use kafka_protocol::{ResponseError::KafkaStorageError, messages::DescribeLogDirsRequest};
-use ringmill_tests::{Broker, Setup, Topic, accept_loss, batches::plain, ringmill, wait_for};
+use ringmill_tests::{
+    Broker, Setup, Topic, accept_loss, batches::plain, ringmill, wait_for, wait_until,
+};
 
 const PARTITIONS: i32 = 6;
 
@@ -23,6 +25,8 @@ impl Site {
         for index in 0..PARTITIONS {
             client.produce(&site.topic, index, plain([index.to_string()])).unwrap();
         }
+        let dirs = || ["a", "b", "c"].map(|name| site.partitions_in(name)).concat();
+        wait_until("the directories", || dirs().len() == PARTITIONS as usize);
         broker.kill();
         site
     }

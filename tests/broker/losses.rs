@@ -7,8 +7,10 @@ use kafka_protocol::ResponseError;
 use ringmill_tests::{
     Broker, Setup, Topic, accept_loss,
     batches::{noise, plain},
-    ringmill, snapshot, wait_for,
+    ringmill, snapshot, wait_for, wait_until,
 };
+
+const PENDING: &str = "ringmill-journal/0.pending";
 
 /// A killed broker. Partition 0 has `count` records of `bytes` each, and partition 1 has one.
 fn killed(count: i64, bytes: usize) -> (Setup, Topic) {
@@ -24,6 +26,7 @@ fn killed_under(durability: &str, count: i64, bytes: usize) -> (Setup, Topic) {
     for offset in 0..count {
         assert_eq!(client.produce(&topic, 0, plain([noise(offset as u64, bytes)])), Ok(offset));
     }
+    wait_until("the directories", || !setup.data_dir().join(PENDING).exists());
     broker.kill();
     (setup, topic)
 }
@@ -93,6 +96,31 @@ fn missing_journals_keep_the_partitions_offline_until_the_loss_is_accepted() {
         assert_eq!(broker.connect().read_all(&topic, 0).len() as i64, next + 1);
         broker.stop();
         assert_eq!(setup.start().process.lines_with("ERROR"), [""; 0]);
+    }
+}
+
+#[test]
+fn a_kill_before_a_new_topic_has_directories_is_a_loss_only_without_the_journal() {
+    for keeps_journal in [true, false] {
+        let setup = Setup::new().set("ringmill.shards", 1);
+        let broker = setup.start();
+        let mut client = broker.connect();
+        let topic = client.create_topic(500);
+        assert_eq!(client.produce(&topic, 0, plain(["v"])), Ok(0));
+        broker.kill();
+        assert!(verifies(&setup));
+        if !keeps_journal {
+            fs::remove_file(setup.data_dir().join("ringmill-journal/0-0.journal")).unwrap();
+            assert!(!verifies(&setup));
+        }
+        let broker = setup.clone().set("ringmill.shards", 2).start();
+        if keeps_journal {
+            assert_eq!(broker.connect().values(&topic, 0), ["v"]);
+            assert_eq!(broker.connect().produce(&topic, 499, plain(["v"])), Ok(0));
+            assert_eq!(broker.process.lines_with("ERROR"), [""; 0]);
+        } else {
+            assert_offline(&broker, &topic);
+        }
     }
 }
 

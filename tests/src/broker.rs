@@ -12,7 +12,7 @@ use ringmill_launcher::{Node, Port};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
-use super::{Client, Process, ringmill, scratch_dir};
+use super::{Client, Process, ringmill, scratch_dir, wait_for};
 
 /// How to start a broker. Every start uses the same directory and the same port.
 #[derive(Clone)]
@@ -83,9 +83,15 @@ impl Setup {
         self.node.data_dir()
     }
 
+    /// Waits for it, since a new partition's directory follows its creation.
+    pub fn partition_dir(&self, topic: &str, partition: i32) -> PathBuf {
+        let dir = self.node.partition_dir(topic, partition);
+        wait_for("the partition's directory", || dir.exists().then(|| dir.clone()))
+    }
+
     /// A partition's `.log` files, oldest first.
     pub fn segments(&self, topic: &str, partition: i32) -> Vec<PathBuf> {
-        let entries = fs::read_dir(self.node.partition_dir(topic, partition)).unwrap();
+        let entries = fs::read_dir(self.partition_dir(topic, partition)).unwrap();
         let mut paths: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
         paths.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
         paths.sort();

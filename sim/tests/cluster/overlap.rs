@@ -53,6 +53,8 @@ fn live_through(shards: usize, partitions: i32) {
         let create =
             async move |it: ClientHost| it.create_topic("t", Policy::Trim, partitions).await;
         topic = world.perform("a topic", create).ok();
+        // The directories follow.
+        world.run_for(SECOND, |_| false).unwrap();
     });
     write(world, partitions, 1);
     check(world, "retention", |world| {

@@ -34,8 +34,8 @@ use crate::{
 const EXTENSION: &str = ".pending";
 /// These share the fsyncs of the log directory and of the list. A commit may wait for as many.
 const DIRS_PER_BATCH: usize = 32;
-/// It leaves one of the blocking threads to others.
-const CONCURRENT_DIRS: usize = 3;
+/// As many as there are blocking threads, so that other work waits behind no queue of them.
+const CONCURRENT_DIRS: usize = 4;
 /// A large topic's directories wait this long for each batch of them, so that they do not compete
 /// with the rest of its creation.
 const DELAY_PER_BATCH: Duration = Duration::from_millis(32);

@@ -115,7 +115,7 @@ fn a_failed_write_stops_the_broker_and_moves_its_leaders() {
     let mut cluster = Cluster::start(&Cluster::DEDICATED, &[]);
     let (topic, bystander) = (filled(&cluster, &[1, 2]), cluster.create_topic(&[&[1, 2]], &[]));
     // The next segment cannot be created.
-    let dir = cluster.nodes[&1].setup.data_dir().join(format!("{}-0", *topic.name));
+    let dir = cluster.nodes[&1].setup.partition_dir(&topic.name, 0);
     fs::create_dir(dir.join(format!("{RECORDS:020}.log"))).unwrap();
     let mut leader = cluster.connect(1);
     leader.send(PRODUCE, &topic.produce([(0, batches::plain([noise(0, 900_000)]))]));
