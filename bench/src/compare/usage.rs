@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use procfs::{
     CurrentSI, KernelStats,
-    process::{Process, StatFlags, all_processes},
+    process::{Process, Schedstat, StatFlags, all_processes},
 };
 use rustix::thread::gettid;
 
@@ -19,10 +19,23 @@ pub struct ThreadTimes(BTreeMap<i32, Duration>);
 impl ThreadTimes {
     /// The threads of `process` whose names contain `part`.
     pub fn named(process: &Process, part: &str) -> anyhow::Result<ThreadTimes> {
+        ThreadTimes::of(process, part, |stat| stat.sum_exec_runtime)
+    }
+
+    /// The same, with the time for which they waited for a CPU.
+    pub fn runnable(process: &Process, part: &str) -> anyhow::Result<ThreadTimes> {
+        ThreadTimes::of(process, part, |stat| stat.sum_exec_runtime + stat.run_delay)
+    }
+
+    fn of(
+        process: &Process,
+        part: &str,
+        nanos: fn(Schedstat) -> u64,
+    ) -> anyhow::Result<ThreadTimes> {
         // A thread may end at any moment, and is then left out.
         let times = process.tasks()?.flatten().filter_map(|task| {
             task.stat().ok().filter(|stat| stat.comm.contains(part))?;
-            Some((task.tid, Duration::from_nanos(task.schedstat().ok()?.sum_exec_runtime)))
+            Some((task.tid, Duration::from_nanos(nanos(task.schedstat().ok()?))))
         });
         Ok(ThreadTimes(times.collect()))
     }

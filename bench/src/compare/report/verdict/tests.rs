@@ -7,6 +7,7 @@ use crate::compare::{
         Subject::{self, *},
         Variant,
     },
+    row::Row,
 };
 
 type Figures<'a> = &'a [(Figure, f64)];
