@@ -109,6 +109,8 @@ fn a_kill_before_a_new_topic_has_directories_is_a_loss_only_without_the_journal(
         assert_eq!(client.produce(&topic, 0, plain(["v"])), Ok(0));
         broker.kill();
         assert!(verifies(&setup));
+        let dump = ringmill(&[]).args(["log", "dump"]).arg(setup.data_dir()).output().unwrap();
+        assert!(String::from_utf8_lossy(&dump.stdout).contains(&format!("{}-0", *topic.name)));
         if !keeps_journal {
             fs::remove_file(setup.data_dir().join("ringmill-journal/0-0.journal")).unwrap();
             assert!(!verifies(&setup));

@@ -343,10 +343,12 @@ fn a_broker_whose_second_disk_fails_under_load_goes_on_with_its_first() {
     *setup = setup.clone().set("log.dirs", dirs);
     cluster.restart(&[1]);
     let (topic, traffic) = under_traffic(&cluster);
-    let doomed =
-        Vec::from_iter((0..load::PARTITIONS).map(|index| {
-            disk.0.data_dir().join(format!("{}-{index}", topic.name.as_str())).exists()
-        }));
+    let is_in =
+        |setup: &Setup, index| setup.data_dir().join(format!("{}-{index}", *topic.name)).exists();
+    wait_until("the directories", || {
+        (0..load::PARTITIONS).all(|it| is_in(&disk.0, it) || is_in(&cluster.nodes[&1].setup, it))
+    });
+    let doomed = Vec::from_iter((0..load::PARTITIONS).map(|index| is_in(&disk.0, index)));
     assert!(doomed.contains(&true) && doomed.contains(&false));
 
     disk.fail();

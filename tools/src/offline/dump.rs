@@ -86,7 +86,12 @@ impl Dump {
             for (base_offset, path) in files.segments() {
                 end = self.segment(&path).await?.max(base_offset);
             }
-            ends.extend(files.topic.map(|topic| (partition.id(topic), (&partition.name, end))));
+            ends.extend(
+                files.topic.map(|topic| (partition.id(topic), (partition.name.clone(), end))),
+            );
+        }
+        for (id, name) in scope.pending().await.map_err(|it| self.fault(it)).unwrap_or_default() {
+            ends.entry(id).or_insert((name, Offset(0)));
         }
         // After a crash, the newest records may be in a journal alone.
         let mut printed = Ok(());

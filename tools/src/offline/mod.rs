@@ -9,6 +9,7 @@ mod verify;
 
 use std::{
     fs::{File, TryLockError},
+    io,
     path::{Path, PathBuf},
 };
 
@@ -133,6 +134,15 @@ impl Scope {
             note("a broker is running here, and a file that it changes meanwhile may look damaged");
         }
         Ok(scope)
+    }
+
+    /// The names of new partitions that may have no directory yet. Their records are in journals.
+    async fn pending(&self) -> io::Result<Vec<(PartitionId, String)>> {
+        if !self.is_whole {
+            return Ok(Vec::new());
+        }
+        let logs = ringmill_storage::pending_logs(DISK, &self.root).await?.into_iter();
+        Ok(logs.map(|(id, topic)| (id, format!("{topic}-{}", id.index))).collect())
     }
 }
 

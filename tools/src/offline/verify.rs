@@ -37,15 +37,12 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
         };
         partitions.push((partition.name.clone(), report, 0));
     }
-    if scope.is_whole {
-        // A start would create these as empty logs, and then replay the journals into them.
-        let pending = pending_logs(DISK, &scope.root).await;
-        for (id, topic) in pending.map_err(|it| damage.push(it.to_string())).unwrap_or_default() {
-            indexes.entry(id).or_insert_with(|| {
-                partitions.push((format!("{topic}-{}", id.index), VerifyReport::default(), 0));
-                partitions.len() - 1
-            });
-        }
+    let pending = scope.pending().await.map_err(|error| damage.push(error.to_string()));
+    for (id, name) in pending.unwrap_or_default() {
+        indexes.entry(id).or_insert_with(|| {
+            partitions.push((name, VerifyReport::default(), 0));
+            partitions.len() - 1
+        });
     }
 
     let journals = read_journals(DISK, &scope.root, |id, batch| {

@@ -172,7 +172,7 @@ impl Disk for NativeDisk {
             for (name, bytes) in files {
                 let file = File::create(path.join(name))?;
                 file.write_all_at(&bytes, 0)?;
-                written.extend((!bytes.is_empty()).then_some(file));
+                written.push(file);
             }
             written.iter().try_for_each(File::sync_data)?;
             File::open(path)?.sync_all()
