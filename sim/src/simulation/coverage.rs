@@ -4,6 +4,7 @@ pub const COVERAGE_POINTS: &[(&str, &str)] = &[
     ("recovery cuts a torn segment", "a torn write"),
     ("recovery drops a torn journal round", "its last round is torn"),
     ("recovery replays a journal", "replayed the journal"),
+    ("recovery starts from a shard's checkpoint", "by its shard's checkpoint"),
     ("a journal file is reused", "is free for reuse"),
     ("a segment is compacted", "compacted \""),
     ("a retried batch is recognized", "has this batch already"),

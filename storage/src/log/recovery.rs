@@ -101,7 +101,13 @@ async fn recover_files(
     }
     let own = checkpoint.as_ref().map(OwnCheckpoint::of).unwrap_or_default();
     match checkpoint.as_ref().and_then(|it| shared.checkpoint.extended(spec.id, it)) {
-        Some(extended) => checkpoint = Some(extended),
+        Some(extended) => {
+            tracing::debug!(
+                "{dir:?} is fsynced to {} by its shard's checkpoint",
+                extended.end_offset
+            );
+            checkpoint = Some(extended)
+        }
         None => shared.checkpoint.forget(spec.id),
     }
     let mut files = directory::segments(&entries);
