@@ -147,7 +147,7 @@ fn workload_files_run_at_their_rate_at_the_highest_and_with_a_backlog() {
     assert!(page(home.path()).contains("| `workload`, backlog.yaml: Two keyed topics"));
 
     let error = compare(home.path(), &flag("typo.yaml", ("topics: 2", "topcs: 2"))).unwrap_err();
-    assert!(format!("{error:#}").contains("unknown field `topcs`"), "{error:#}");
+    assert!(format!("{error:#}").contains("unknown key `topcs`"), "{error:#}");
 }
 
 #[test]

@@ -1,18 +1,24 @@
 //! Reads and checks a workload file.
 
 use std::{
+    collections::BTreeMap,
     fs,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 
 use crate::load::{Content, Keys, Values};
 
 /// As many as the OpenMessaging Benchmark draws from.
 const DISTINCT_KEYS: u64 = 10_000;
+/// Those of [`Fields`] and [`Payload`], which each read the whole file.
+const KEYS: &str = "name, topics, partitionsPerTopic, keyDistributor, messageSize, payloadFile, \
+    useRandomizedPayloads, randomBytesRatio, randomizedPayloadPoolSize, subscriptionsPerTopic, \
+    consumerPerSubscription, producersPerTopic, producerRate, consumerBacklogSizeGB, \
+    backlogDrainRatio, testDurationMinutes, warmupDurationMinutes";
 
 pub struct WorkloadFile {
     /// For the report: the file's name, and the name that it gives itself.
@@ -34,20 +40,12 @@ pub struct WorkloadFile {
 }
 
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase", deny_unknown_fields)]
+#[serde(rename_all = "camelCase")]
 struct Fields {
     name: Option<String>,
     topics: u32,
     partitions_per_topic: u32,
     key_distributor: Option<KeyDistributor>,
-    message_size: u32,
-    payload_file: Option<PathBuf>,
-    #[serde(default)]
-    use_randomized_payloads: bool,
-    #[serde(default)]
-    random_bytes_ratio: f64,
-    #[serde(default)]
-    randomized_payload_pool_size: u32,
     #[serde(default)]
     subscriptions_per_topic: u32,
     #[serde(default)]
@@ -60,6 +58,19 @@ struct Fields {
     backlog_drain_ratio: Option<f64>,
     test_duration_minutes: f64,
     warmup_duration_minutes: Option<f64>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Payload {
+    message_size: u32,
+    payload_file: Option<PathBuf>,
+    #[serde(default)]
+    use_randomized_payloads: bool,
+    #[serde(default)]
+    random_bytes_ratio: f64,
+    #[serde(default)]
+    randomized_payload_pool_size: u32,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -77,9 +88,17 @@ impl WorkloadFile {
     }
 
     fn parse(text: &str, path: &Path) -> anyhow::Result<WorkloadFile> {
-        let fields: Fields = yaml_serde::from_str(text.trim_start_matches('\u{feff}'))?;
+        let text = text.trim_start_matches('\u{feff}');
+        for key in yaml_serde::from_str::<BTreeMap<String, IgnoredAny>>(text)?.keys() {
+            ensure!(
+                KEYS.split(", ").any(|it| it == key),
+                "unknown key `{key}`; the keys are {KEYS}"
+            );
+        }
+        let (fields, payload): (Fields, Payload) =
+            (yaml_serde::from_str(text)?, yaml_serde::from_str(text)?);
         let drain_ratio = fields.backlog_drain_ratio.unwrap_or(1.0);
-        fields.check(drain_ratio)?;
+        fields.check(&payload, drain_ratio)?;
         let minutes = |key, minutes: f64| {
             let time = Duration::try_from_secs_f64(minutes * 60.0).ok();
             let time = time.filter(|time| time.as_secs() <= u32::MAX.into());
@@ -103,8 +122,8 @@ impl WorkloadFile {
             subscriptions: fields.subscriptions_per_topic as usize,
             consumers: fields.consumer_per_subscription as usize,
             rate: (fields.producer_rate > 0).then_some(fields.producer_rate.into()),
-            message_bytes: fields.message_size.into(),
-            content: Content::new(keys, Values::OneOf(fields.payloads(path)?), 0),
+            message_bytes: payload.message_size.into(),
+            content: Content::new(keys, Values::OneOf(payload.values(path)?), 0),
             backlog: (backlog_bytes > 0).then_some((backlog_bytes, drain_ratio)),
             warm_up: minutes(
                 "warmupDurationMinutes",
@@ -116,11 +135,11 @@ impl WorkloadFile {
 }
 
 impl Fields {
-    fn check(&self, drain_ratio: f64) -> anyhow::Result<()> {
+    fn check(&self, payload: &Payload, drain_ratio: f64) -> anyhow::Result<()> {
         for (key, count, is_needed) in [
             ("topics", self.topics, true),
             ("partitionsPerTopic", self.partitions_per_topic, true),
-            ("messageSize", self.message_size, true),
+            ("messageSize", payload.message_size, true),
             ("producersPerTopic", self.producers_per_topic, true),
             (
                 "consumerPerSubscription",
@@ -129,14 +148,14 @@ impl Fields {
             ),
             (
                 "randomizedPayloadPoolSize",
-                self.randomized_payload_pool_size,
-                self.use_randomized_payloads,
+                payload.randomized_payload_pool_size,
+                payload.use_randomized_payloads,
             ),
         ] {
             ensure!(count > 0 || !is_needed, "{key} must be at least 1");
         }
         for (key, ratio) in
-            [("randomBytesRatio", self.random_bytes_ratio), ("backlogDrainRatio", drain_ratio)]
+            [("randomBytesRatio", payload.random_bytes_ratio), ("backlogDrainRatio", drain_ratio)]
         {
             ensure!((0.0..=1.0).contains(&ratio), "{key} must be from 0 to 1");
         }
@@ -152,8 +171,10 @@ impl Fields {
         );
         Ok(())
     }
+}
 
-    fn payloads(&self, path: &Path) -> anyhow::Result<Vec<Vec<u8>>> {
+impl Payload {
+    fn values(&self, path: &Path) -> anyhow::Result<Vec<Vec<u8>>> {
         let size = self.message_size as usize;
         if self.use_randomized_payloads {
             let mut random = fastrand::Rng::with_seed(0);

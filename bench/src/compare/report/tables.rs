@@ -255,7 +255,8 @@ pub fn cores(comparison: &Comparison<'_>) -> [Option<String>; 2] {
                 Median(RATE).cell(&theirs),
                 times(ours.ratio(&theirs, RATE)),
                 span(&comparison.ratios(row, comparison.ours, variant, RATE)),
-                SHARED_CPUS.show(ours.median(SHARED_CPUS).or(theirs.median(SHARED_CPUS))),
+                (ours.median(SHARED_CPUS).or(theirs.median(SHARED_CPUS)))
+                    .map_or(NONE.to_owned(), |count| count.to_string()),
             ]);
         }
     }
