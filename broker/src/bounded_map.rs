@@ -31,6 +31,6 @@ impl<T> BoundedMap<T> {
     }
 
     pub fn remove(&mut self, key: impl Hash) -> Option<T> {
-        self.0.remove(&FxBuildHasher.hash_one(key))
+        if self.0.is_empty() { None } else { self.0.remove(&FxBuildHasher.hash_one(key)) }
     }
 }

@@ -2,6 +2,7 @@
 
 use ringmill_config::{HttpListener, Settings};
 use ringmill_core::{ShardId, runtime::host::Host};
+use ringmill_storage::CacheLimits;
 use ringmill_storage::StoreConfig;
 
 use crate::log_dirs::LogDir;
@@ -39,7 +40,8 @@ pub struct Limits {
     /// For the whole node: those that its controller listener takes.
     pub peer_connections: usize,
     pub open_segments: usize,
-    pub cache_bytes: u64,
+    /// For the whole broker.
+    cache_bytes: u64,
     pub request_bytes: usize,
     /// For replies that clients have not taken yet.
     pub unsent_bytes: usize,
@@ -63,7 +65,8 @@ pub struct TooFewFiles {
 impl Limits {
     /// `docs/reference/limits.md` has the shares.
     pub fn new(settings: &mut Settings, host: &Host) -> Result<Limits, TooFewFiles> {
-        let shards = if settings.is_broker() { settings.shards.unwrap_or(host.cpus) } else { 1 };
+        let budget = settings.fit_memory(host.memory_bytes);
+        let shards = settings.shard_count(host.cpus, budget);
         let (count, limit) = (shards as u64, host.max_open_files);
         let for_http = if settings.http_listener == HttpListener::Off { 0 } else { FILES_FOR_HTTP };
         let further_dirs = settings.storage.log_dirs.len() as u64 - 1;
@@ -74,7 +77,6 @@ impl Limits {
             return Err(TooFewFiles { shards, needed, limit });
         }
         let open_segments = ((limit - reserved) / 3 / count).clamp(4, MAX_OPEN_SEGMENTS);
-        let budget = settings.fit_memory(host.memory_bytes);
         let memory = budget / count;
         let request_bytes = (settings.network.queued_max_request_bytes)
             .map_or((memory / 16).min(MAX_DEFAULT_REQUEST_BYTES), |bytes| bytes / count);
@@ -89,7 +91,7 @@ impl Limits {
             fetched_partitions: (budget / 32 / FETCHED_PARTITION_BYTES) as usize,
             peer_connections: (for_peers / 2).max(1) as usize,
             open_segments: open_segments as usize,
-            cache_bytes: settings.storage.cache_bytes.map_or(memory / 4, |bytes| bytes / count),
+            cache_bytes: settings.storage.cache_bytes.unwrap_or(budget / 4),
             request_bytes: request_bytes as usize,
             unsent_bytes: (memory / 8) as usize,
             read_buffer_bytes: (memory / 32).min(MAX_READ_BUFFER_BYTES) as usize,
@@ -105,13 +107,14 @@ impl Limits {
             shard,
             shard_count: self.shards,
             durability: settings.storage.durability,
-            cache_bytes: self.cache_bytes / stores as u64,
+            cache: CacheLimits::share_of(self.cache_bytes, (self.shards * stores) as u64),
             read_buffer_bytes: self.read_buffer_bytes,
             journal_bytes: settings.storage.journal_bytes,
             max_open_segments: self.open_segments / stores,
             min_free_bytes: settings.storage.min_free_bytes,
             unwritten: dir.unwritten.clone(),
             reserve: dir.reserve.clone(),
+            disk_rounds: dir.rounds.clone(),
             producer_expiration_ms: settings.storage.producer_id_expiration_ms,
             direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
             write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,

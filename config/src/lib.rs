@@ -38,7 +38,9 @@ pub use security::{
     CredentialCheck, EnabledMechanism, JWKS_URL, ListenerSecurity, MAX_NAME_BYTES, MAX_SALT_BYTES,
     MappingRules, SecuritySettings, TokenValidation,
 };
-pub use settings::{Description, Settings, Synonym, TopicCreationSettings};
+pub use settings::{
+    Description, MEMORY_FOR_SHARD, Settings, ShardBalancing, Synonym, TopicCreationSettings,
+};
 pub use storage::{CleanerSettings, StorageSettings};
 pub use topic::{Throttled, TopicSettings};
 pub use values::Source;

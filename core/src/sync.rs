@@ -126,6 +126,13 @@ impl Budget {
         Permit { budget: self.clone(), amount }
     }
 
+    /// As [`Budget::acquire`], unless that would wait.
+    pub fn try_acquire(self: &Rc<Self>, amount: usize) -> Option<Permit> {
+        let left = self.available.get().checked_sub(amount).filter(|_| !self.is_contended())?;
+        self.available.set(left);
+        Some(Permit { budget: self.clone(), amount })
+    }
+
     /// Whether any task is waiting.
     pub fn is_contended(&self) -> bool {
         !self.queue.borrow().is_empty()

@@ -129,8 +129,7 @@ impl FrameReader {
             while self.ahead.len() < PREFIX_BYTES + length {
                 ready!(self.poll_read_ahead(cx, stream, scratch))?;
             }
-            self.ahead.advance(PREFIX_BYTES);
-            return Poll::Ready(Ok(self.take_ahead(length)));
+            return Poll::Ready(Ok(self.take_small_frame()));
         }
         self.read_ahead_bytes = PEEK_BYTES;
         if self.partial.is_none() {
@@ -152,6 +151,22 @@ impl FrameReader {
                 return Poll::Ready(Err(FrameError::Closed));
             }
         }
+    }
+
+    /// The next frame, if it is within the limit, [shared](FrameReader::is_shared) and all there.
+    #[inline]
+    pub fn whole_small_frame(&self) -> Option<&[u8]> {
+        let (prefix, rest) = self.ahead.split_first_chunk().filter(|_| self.partial.is_none())?;
+        let length = u32::from_be_bytes(*prefix) as usize;
+        rest.get(..length).filter(|_| Self::is_shared(length) && length <= self.max_frame_bytes)
+    }
+
+    /// Takes what [`FrameReader::whole_small_frame`] has shown.
+    #[inline]
+    pub fn take_small_frame(&mut self) -> BytesMut {
+        self.read_ahead_bytes = SCRATCH_BYTES;
+        let length = self.ahead.get_u32() as usize;
+        self.take_ahead(length)
     }
 
     /// Whether a frame of this length shares an allocation of up to 72 KiB with its neighbours.

@@ -19,4 +19,4 @@ pub mod wire;
 pub use bind::bind;
 pub use connector::{Connector, ConnectorSettings};
 pub use frame_reader::{FrameError, FrameReader, Scratch};
-pub use send_queue::SendQueue;
+pub use send_queue::{Insert, SendQueue};

@@ -23,10 +23,12 @@ impl Reader {
         self.bytes.try_get_i8().map_err(truncated)
     }
 
+    #[inline]
     pub fn i16(&mut self) -> Result<i16, DecodeError> {
         self.bytes.try_get_i16().map_err(truncated)
     }
 
+    #[inline]
     pub fn i32(&mut self) -> Result<i32, DecodeError> {
         self.bytes.try_get_i32().map_err(truncated)
     }
@@ -39,6 +41,7 @@ impl Reader {
         Ok(UniqueId(self.bytes.try_get_u128().map_err(truncated)?.to_be_bytes()))
     }
 
+    #[inline]
     pub fn count(&mut self) -> Result<usize, DecodeError> {
         let count = self.length(Self::i32)?;
         count.ok_or_else(|| DecodeError::new("an array that must not be null is"))
@@ -70,6 +73,7 @@ impl Reader {
         Ok(())
     }
 
+    #[inline]
     pub fn string(&mut self) -> Result<Option<BytesMut>, DecodeError> {
         Ok(self.string_length()?.map(|length| self.bytes.split_to(length)))
     }
@@ -80,10 +84,12 @@ impl Reader {
         Ok(())
     }
 
+    #[inline]
     pub fn blob(&mut self) -> Result<Option<BytesMut>, DecodeError> {
         Ok(self.length(Self::i32)?.map(|length| self.bytes.split_to(length)))
     }
 
+    #[inline]
     pub fn skip_tags(&mut self) -> Result<(), DecodeError> {
         let count = if self.is_flexible { self.varint()? } else { 0 };
         for _ in 0..count {
@@ -105,6 +111,7 @@ impl Reader {
         (0..count).map(field).collect()
     }
 
+    #[inline]
     fn string_length(&mut self) -> Result<Option<usize>, DecodeError> {
         match self.length(|reader| reader.i16().map(i32::from))? {
             Some(length) if length > i16::MAX as usize => {
@@ -115,6 +122,7 @@ impl Reader {
     }
 
     /// `None` for null. Never more than the bytes that are left.
+    #[inline]
     fn length(
         &mut self,
         fixed: impl FnOnce(&mut Self) -> Result<i32, DecodeError>,
@@ -126,10 +134,12 @@ impl Reader {
         length.map(|length| self.within_frame(length)).transpose()
     }
 
+    #[inline]
     fn within_frame(&self, length: u64) -> Result<usize, DecodeError> {
         if length <= self.bytes.len() as u64 { Ok(length as usize) } else { Err(truncated(())) }
     }
 
+    #[inline]
     fn varint(&mut self) -> Result<u64, DecodeError> {
         let mut value = 0;
         for shift in (0..35).step_by(7) {
@@ -149,12 +159,14 @@ pub struct Writer<'a> {
 }
 
 impl Writer<'_> {
+    #[inline]
     pub fn response_header(&mut self, correlation_id: i32) {
         self.bytes.put_i32(correlation_id);
         self.no_tags();
     }
 
     /// The length of an array, or of records.
+    #[inline]
     pub fn length(&mut self, length: Option<usize>) {
         match self.is_flexible {
             true => self.varint(length.map_or(0, |length| length + 1)),
@@ -162,6 +174,7 @@ impl Writer<'_> {
         }
     }
 
+    #[inline]
     pub fn string(&mut self, text: Option<&[u8]>) {
         match self.is_flexible {
             true => self.length(text.map(<[u8]>::len)),
@@ -178,6 +191,7 @@ impl Writer<'_> {
         self.string(text.as_ref().map(String::as_bytes));
     }
 
+    #[inline]
     pub fn blob(&mut self, bytes: &[u8]) {
         self.length(Some(bytes.len()));
         self.bytes.put_slice(bytes);
@@ -193,6 +207,7 @@ impl Writer<'_> {
         items.for_each(|it| item(self, it));
     }
 
+    #[inline]
     pub fn no_tags(&mut self) {
         if self.is_flexible {
             self.bytes.put_u8(0);
@@ -216,6 +231,7 @@ impl Writer<'_> {
         }
     }
 
+    #[inline]
     fn varint(&mut self, mut value: usize) {
         while value >= 0x80 {
             self.bytes.put_u8(value as u8 | 0x80);

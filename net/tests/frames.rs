@@ -98,7 +98,7 @@ fn frames_arrive_as_they_were_queued() {
                 let start = rng.usize(..=frame.len());
                 let end = rng.usize(start..=frame.len());
                 let head = BytesMut::from(&[&frame[..start], &frame[end..]].concat()[..]);
-                queue.spliced_frame(head, vec![(start, frame.slice(start..end))]);
+                queue.spliced_frame(head, vec![(start, frame.slice(start..end).into())]);
             }
             frames.push(frame);
             if rng.bool() {

@@ -4,13 +4,17 @@
 //! partition that has sent records, an error or a divergence is silent until the follower names it
 //! again, which it does with its new position.
 
+use std::{cell::Cell, sync::Arc};
 use std::{
     cell::RefCell,
     rc::{Rc, Weak},
 };
 
+use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
+use ringmill_core::runtime::{Priority, Tick};
 use ringmill_core::{BrokerEpoch, BrokerId, PartitionId};
+use ringmill_storage::IdleWatcher;
 use ringmill_storage::{FetchIsolation, Fetched, Log, ReadLimit};
 use rustc_hash::FxHashMap;
 
@@ -30,16 +34,21 @@ pub struct FollowerFetchSession {
     subscriptions: RefCell<FxHashMap<PartitionId, Rc<Subscription>>>,
     due: Rc<DueQueue>,
     throttled: RefCell<Vec<Weak<Subscription>>>,
+    /// When a timer tells the connection to look at those again.
+    release: Cell<Option<Tick>>,
 }
 
 impl FollowerFetchSession {
+    /// `watcher` is told of `key` when [`FollowerFetchSession::collect`] may find something.
     pub fn new(
         manager: Rc<ReplicaManager>,
-        follower: BrokerId,
-        epoch: BrokerEpoch,
+        follower: (BrokerId, BrokerEpoch),
+        watcher: Arc<IdleWatcher>,
+        key: usize,
     ) -> FollowerFetchSession {
-        let (subscriptions, due, throttled) = Default::default();
-        FollowerFetchSession { manager, follower: (follower, epoch), subscriptions, due, throttled }
+        let (due, (subscriptions, throttled, release)) =
+            (Rc::new(DueQueue::new(watcher, key)), Default::default());
+        FollowerFetchSession { manager, follower, subscriptions, due, throttled, release }
     }
 
     pub fn forget(&self, id: PartitionId) {
@@ -47,7 +56,9 @@ impl FollowerFetchSession {
     }
 
     /// Counts a follower's position as its progress, or else gives the reason why not.
+    /// [`FollowerFetchSession::collect`] must follow.
     pub fn report(&self, id: PartitionId, position: FetchPosition) -> Option<PartitionUpdate> {
+        self.due.begin_fetch();
         let known = self.subscriptions.borrow().get(&id).cloned();
         let refusal = match self.check(id, position) {
             Ok(replica) => {
@@ -70,6 +81,7 @@ impl FollowerFetchSession {
         max_bytes: usize,
         updates: &mut Vec<(PartitionId, PartitionUpdate)>,
     ) {
+        self.due.begin_fetch();
         let (throttle, now) =
             (&self.manager.context.config.leader_throttle, self.manager.context.runtime.now());
         if !self.throttled.borrow().is_empty() && throttle.holds_until(now).is_none() {
@@ -101,19 +113,21 @@ impl FollowerFetchSession {
             let room = max_bytes.saturating_sub(bytes);
             let limit =
                 ReadLimit { max_bytes: room.min(position.max_bytes), at_least_one: room > 0 };
-            let read =
-                match log.read_cached(position.offset, limit, FetchIsolation::LogEnd).transpose() {
-                    Some(read) => read,
-                    None if room == 0 || cold_bytes >= COLD_BYTES_PER_FETCH => {
-                        Ok(Fetched { has_more: true, ..Fetched::default() })
-                    }
-                    None => {
-                        let read =
-                            Box::pin(log.read(position.offset, limit, FetchIsolation::LogEnd))
-                                .await;
-                        read.inspect(|records| cold_bytes += records.bytes)
-                    }
-                };
+            let read = match log
+                .read_cached(position.offset, limit, FetchIsolation::LogEnd)
+                .transpose()
+            {
+                Some(read) => read,
+                None if room == 0 || cold_bytes >= COLD_BYTES_PER_FETCH => {
+                    Ok(Fetched { has_more: true, ..Fetched::default() })
+                }
+                None => {
+                    let read =
+                        Box::pin(log.fetch(position.offset, limit, FetchIsolation::LogEnd, false))
+                            .await;
+                    read.inspect(|records| cold_bytes += records.bytes)
+                }
+            };
             // After the read, so that nothing is sent in the name of an epoch that has ended.
             let is_leader = match subscription.is_superseded.get() {
                 true => Err(ResponseError::NotLeaderOrFollower),
@@ -144,18 +158,19 @@ impl FollowerFetchSession {
                 updates.push((replica.id(), update));
             }
         }
-    }
-
-    /// Completes when [`FollowerFetchSession::collect`] may find something.
-    pub async fn until_due(&self) {
-        let runtime = &self.manager.context.runtime;
-        let filled = self.due.filled.until(|| !self.due.queue.borrow().is_empty());
-        if self.throttled.borrow().is_empty() {
-            filled.await
-        } else if let Some(release) =
-            self.manager.context.config.leader_throttle.holds_until(runtime.now())
-        {
-            runtime.until(release, filled).await;
+        self.due.end_fetch();
+        let now = self.manager.context.runtime.recent();
+        if !self.throttled.borrow().is_empty() && self.release.get().is_none_or(|at| at <= now) {
+            let (runtime, due, release) = (
+                &self.manager.context.runtime,
+                self.due.clone(),
+                throttle.holds_until(now).unwrap_or(now),
+            );
+            self.release.set(Some(release));
+            runtime.spawn(
+                Priority::Request,
+                runtime.sleep_until(release).map(move |()| due.tell_watcher()),
+            );
         }
     }
 

@@ -7,6 +7,7 @@ use ringmill_core::{BrokerEpoch, BrokerId, Offset, runtime::Tick};
 use smallvec::SmallVec;
 
 /// Lasts for one leader epoch.
+#[derive(Clone)]
 pub struct Leader {
     /// The log's end when the epoch began.
     pub epoch_start: Offset,
@@ -22,6 +23,7 @@ pub struct Proposal {
     pub leaving: Vec<BrokerId>,
 }
 
+#[derive(Clone)]
 struct Follower {
     id: BrokerId,
     last_fetch: Option<Fetch>,
@@ -126,6 +128,10 @@ impl Leader {
 
     pub fn has_followers(&self) -> bool {
         !self.followers.is_empty()
+    }
+
+    pub fn has_proposal(&self) -> bool {
+        self.pending.is_some()
     }
 
     pub fn offset_of(&self, follower: BrokerId) -> Option<Offset> {

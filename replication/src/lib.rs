@@ -7,7 +7,7 @@
 //! | Module | Holds |
 //! |---|---|
 //! | `fetch_session` | the leader's end of a follower's fetch session |
-//! | `manager` | one shard's replicas: opening, deleting, taking offline and repairing their logs |
+//! | `manager` | one shard's replicas: opening, moving, deleting, taking offline and repairing their logs |
 //! | `repair_fetch` | the fetches that get a damaged range from other replicas |
 //! | `replica` | one [`Replica`] with its log and its role, and the fetchers that fill followers |
 //! | `leader` | what a leader knows of its followers, and what follows from it; no I/O |
@@ -31,11 +31,11 @@ pub use checkpoint::{HIGH_WATERMARK_FILE, HighWatermark, HighWatermarkCheckpoint
 pub use config::{FetchLimits, Policy, ReplicaConfig};
 pub use fetch_session::FollowerFetchSession;
 pub use leader::FollowerState;
-pub use manager::{LastRun, ReplicaManager};
+pub use manager::{LastRun, Moves, ReplicaManager};
 pub use repair_fetch::REPAIR_TAG;
 pub use replica::{
-    CLEAN_END_TAG, FetchPosition, LeaderTenure, Misdirected, Replica, error_for_read,
-    error_for_unavailable,
+    Accepted, Acknowledgement, Acknowledgements, CLEAN_END_TAG, FetchPosition, LeaderTenure,
+    Misdirected, ProduceTicket, Replica, Unacknowledged, error_for_read, error_for_unavailable,
 };
 pub use throttle::Throttle;
 pub use update::PartitionUpdate;

@@ -1,6 +1,7 @@
 //! What the broker tells storage.
 
 use std::path::PathBuf;
+use std::sync::{Arc, atomic::AtomicU64};
 
 use ringmill_core::{
     LeaderEpoch, PartitionId, ShardId, batch::CompressionLevels, planted::Bug, runtime::Access,
@@ -36,16 +37,18 @@ pub struct StoreConfig {
     pub shard: ShardId,
     pub shard_count: usize,
     pub durability: Durability,
-    pub cache_bytes: u64,
+    pub cache: CacheLimits,
     /// While slow consumers hold this much in read buffers, reads from the disk shrink.
     pub read_buffer_bytes: usize,
     pub journal_bytes: u64,
     pub max_open_segments: usize,
     /// For the whole directory: appends are refused when less would be left.
     pub min_free_bytes: u64,
-    /// These two are the same for all shards.
+    /// These three are the same for all shards.
     pub unwritten: Unwritten,
     pub reserve: Reserve,
+    /// Counts the rounds of all journals in the directory.
+    pub disk_rounds: Arc<AtomicU64>,
     pub producer_expiration_ms: i64,
     /// With this much to commit, a partition skips the journal and writes its segment.
     pub direct_commit_bytes: u64,
@@ -59,6 +62,36 @@ impl StoreConfig {
     pub const DIRECT_COMMIT_BYTES: u64 = 64 << 10;
     pub const WRITE_BEHIND_BYTES: u64 = 256 << 10;
     pub const RECOVERY_BYTES: u64 = 512 << 20;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct CacheLimits {
+    pub most_bytes: u64,
+    /// What it keeps while no reader misses it.
+    pub least_bytes: u64,
+    /// What may wait beyond that, to be written to its segment in larger pieces.
+    pub unwritten_bytes: u64,
+}
+
+impl CacheLimits {
+    /// For one of the `stores` that share `most_bytes`.
+    pub fn share_of(most_bytes: u64, stores: u64) -> CacheLimits {
+        let most_bytes = most_bytes / stores;
+        CacheLimits {
+            most_bytes,
+            least_bytes: ((16 << 20) / stores).max(2 << 20).min(most_bytes / 4),
+            unwritten_bytes: (192 << 20) / stores,
+        }
+    }
+
+    /// The rest is for entries on their way out, so that commits need not wait.
+    pub(crate) fn most_target(&self) -> u64 {
+        self.most_bytes - self.most_bytes / 8
+    }
+
+    pub(crate) fn least_target(&self) -> u64 {
+        self.least_bytes.min(self.most_target())
+    }
 }
 
 /// The topic settings of the same names.

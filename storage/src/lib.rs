@@ -28,15 +28,17 @@ mod store;
 mod stores;
 mod window;
 
-pub use config::{CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig};
+pub use config::{
+    CacheLimits, CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig,
+};
 pub use dir_cleanup::{LogDirContents, clean_up_log_dir};
 pub use directory::{JOURNAL_DIR, remove_damaged};
 pub use error::{AppendError, ReadError, StorageError, Unavailable};
 pub use journal::{missing_journals, read_journals};
 pub use log::{
-    AbortedTxn, Appended, CONCURRENT_LOGS, FetchIsolation, Fetched, Log, OffsetIndex,
-    OffsetPosition, PartitionFiles, ProducerView, ReadLimit, Retain, SegmentEnd, ShardCheckpoint,
-    TimestampMatch, VerifyReport, Watch, pending_logs, read_segment,
+    AbortedTxn, Appended, CONCURRENT_LOGS, FetchIsolation, Fetched, IdleWatcher, Log, LogChange,
+    OffsetIndex, OffsetPosition, PartitionFiles, ProducerView, ReadLimit, Retain, SegmentEnd,
+    ShardCheckpoint, TimestampMatch, VerifyReport, Watch, pending_logs, read_segment,
 };
 pub use quarantine::remove_quarantined;
 pub use reserve::{Reserve, Unwritten};

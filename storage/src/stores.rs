@@ -99,6 +99,18 @@ impl Stores {
         Ok(())
     }
 
+    /// For a partition that moves to another shard. Gives its directory, for [`Stores::assign`] there.
+    pub fn unassign(&self, id: PartitionId) -> Option<usize> {
+        let dir_index = self.dir_indexes.borrow_mut().remove(&id)?;
+        self.dirs.borrow_mut()[dir_index].partitions -= 1;
+        Some(dir_index)
+    }
+
+    pub fn assign(&self, id: PartitionId, dir_index: usize) {
+        assert!(self.dir_indexes.borrow_mut().insert(id, dir_index).is_none(), "it has one shard");
+        self.dirs.borrow_mut()[dir_index].partitions += 1;
+    }
+
     /// Completes when a directory has failed that is not yet marked offline.
     pub async fn next_failure(&self) -> (usize, StorageError) {
         let watch = |(dir_index, dir): (usize, &Dir)| {
@@ -112,6 +124,12 @@ impl Stores {
         };
         let first = select_all(self.dirs.borrow().iter().enumerate().map(watch));
         first.await.0
+    }
+
+    /// For a failure that another shard has met there.
+    pub fn fail(&self, dir_index: usize, error: &StorageError) {
+        let store = self.dirs.borrow()[dir_index].store.clone();
+        store.inspect(|store| store.fail(&io::Error::other(error.to_string())));
     }
 
     /// Nothing is stored there from now on, also if only another shard has met its failure.

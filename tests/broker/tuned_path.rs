@@ -1,5 +1,6 @@
 //! The broker really runs as designed: direct I/O, pinned shards, connections that follow data.
 
+use crate::monitoring::Http;
 use std::{
     collections::{BTreeMap, VecDeque},
     fs,
@@ -115,10 +116,82 @@ fn each_usable_cpu_has_one_pinned_shard() {
 }
 
 #[test]
-fn a_shard_beyond_the_cpu_count_is_not_pinned() {
+fn shards_that_do_not_match_the_cpus_are_not_pinned() {
     let cpus = allowed_cpus().unwrap();
-    let broker = Setup::new().set("ringmill.shards", cpus.len() + 1).start();
-    assert_eq!(shard_cpus(&broker)[&format!("shard-{}", cpus.len())], cpus);
+    for shards in [cpus.len() - 1, cpus.len() + 1].into_iter().filter(|&it| it > 0) {
+        let broker = Setup::new().set("ringmill.shards", shards).start();
+        assert_eq!(Vec::from_iter(shard_cpus(&broker).into_values()), vec![cpus.clone(); shards]);
+    }
+}
+
+#[test]
+fn a_small_memory_budget_gets_fewer_shards() {
+    let broker =
+        Setup::new().unset("ringmill.shards").set("ringmill.memory.bytes", 400 << 20).start();
+    assert_eq!(shard_cpus(&broker).len(), 1);
+}
+
+#[test]
+fn a_hot_shard_gives_a_partition_away_under_requests_in_flight() {
+    let setup = Setup::new()
+        .set("ringmill.shard.balance.interval.ms", 100)
+        .set("ringmill.shard.hot.percent", 0);
+    let broker = setup.start();
+    let mut client = broker.connect();
+    let (topic, mut in_flight, mut end) = (client.create_topic(4), VecDeque::new(), 0);
+    wait_until("a move", || {
+        for _ in 0..100 {
+            // They are on one shard.
+            let request =
+                topic.produce([0, 2].map(|partition| (partition, plain([end.to_string()]))));
+            in_flight.push_back((end, client.send(PRODUCE, &request)));
+            end += 1;
+            if in_flight.len() > 20 {
+                let (offset, pending) = in_flight.pop_front().unwrap();
+                assert_eq!(appended(&client.receive(pending)), [Ok(offset); 2]);
+            }
+        }
+        !broker.process.lines_with("has moved from shard 1 to shard 0").is_empty()
+    });
+    for (offset, pending) in in_flight {
+        assert_eq!(appended(&client.receive(pending)), [Ok(offset); 2]);
+    }
+    broker.kill();
+    let broker = setup.start();
+    for partition in [0, 2] {
+        assert_eq!(
+            broker.connect().values(&topic, partition),
+            Vec::from_iter((0..end).map(|it| it.to_string()))
+        );
+    }
+}
+
+#[test]
+fn records_that_have_left_the_cache_are_sent_from_the_page_cache() {
+    let setup = Setup::new()
+        .set("ringmill.shards", 1)
+        .set("ringmill.http.listener", "127.0.0.1:0")
+        .set("log.segment.bytes", 3 << 20);
+    let broker = setup.start();
+    let mut client = broker.connect();
+    let topic = client.create_topic(1);
+    for number in 0..200 {
+        client.produce(&topic, 0, plain([noise(number, 40_000)])).unwrap();
+    }
+    broker.stop();
+    let broker = setup.start();
+    for _ in 0..3 {
+        let records = broker.connect().read_all(&topic, 0);
+        assert!(
+            records.len() == 200
+                && (0..)
+                    .zip(records)
+                    .all(|(number, it)| it.value.as_deref() == Some(noise(number, 40_000)))
+        );
+    }
+    let sent =
+        Http::of(&broker.process).scrape().sum("ringmill_page_cache_bytes_total", "").unwrap();
+    assert!(sent > 12e6, "{sent} of 24 MB");
 }
 
 #[test]
@@ -127,9 +200,9 @@ fn a_producer_follows_its_partition_with_requests_in_flight() {
     let mut client = broker.connect();
     let (topic, producer) = (client.create_topic(2), client.init_producer());
     let (mut ends, mut in_flight) = ([0, 0], VecDeque::new());
-    // Partition N is on shard N. The first phase may find the connection in place already.
+    // Partition N is on shard 1 - N. The first phase may find the connection in place already.
     for (phase, partition) in [0, 1, 0, 1].into_iter().enumerate() {
-        let (moves, end) = (moves_to(&broker, partition), &mut ends[partition as usize]);
+        let (moves, end) = (moves_to(&broker, 1 - partition), &mut ends[partition as usize]);
         wait_for("the connection to move", || {
             for _ in 0..100 {
                 let request = topic.produce([(partition, sequenced(producer, *end, 1))]);
@@ -140,7 +213,7 @@ fn a_producer_follows_its_partition_with_requests_in_flight() {
                     assert_eq!(appended(&client.receive(pending)), [Ok(offset)]);
                 }
             }
-            (phase == 0 || moves_to(&broker, partition) > moves).then_some(())
+            (phase == 0 || moves_to(&broker, 1 - partition) > moves).then_some(())
         });
     }
     for (offset, pending) in in_flight {
@@ -163,7 +236,7 @@ fn a_consumer_follows_its_partition_and_keeps_its_session() {
         client.call(FETCH, &topic.fetch([(0, 1), (1, 1)]).with_session_epoch(0)).session_id;
     let mut epochs = 1..;
     for (phase, partition) in [0, 1, 0].into_iter().enumerate() {
-        let moves = moves_to(&broker, partition);
+        let moves = moves_to(&broker, 1 - partition);
         let request = topic.fetch([(partition, 0), (1 - partition, 1)]).with_session_id(session_id);
         wait_for("the connection to move", || {
             let sent: Vec<_> = (epochs.by_ref().take(100))
@@ -172,7 +245,7 @@ fn a_consumer_follows_its_partition_and_keeps_its_session() {
             for pending in sent {
                 assert_eq!(fetched(&client.receive(pending)), [(partition, Ok(vec![0]))]);
             }
-            (phase == 0 || moves_to(&broker, partition) > moves).then_some(())
+            (phase == 0 || moves_to(&broker, 1 - partition) > moves).then_some(())
         });
     }
 }

@@ -185,7 +185,8 @@ fn define(id: u8, program: &Command, parent: &Path, durability: &str) -> Node {
     let shards = 1 + id % 2;
     let own = [
         ("ringmill.shards", shards.to_string()),
-        ("ringmill.zero.copy.send", (shards > 1).to_string()),
+        ("ringmill.shard.balance.interval.ms", "500".to_owned()),
+        ("ringmill.shard.hot.percent", "0".to_owned()),
         ("ringmill.durability", durability.to_owned()),
     ];
     let shared = SETTINGS.split_whitespace().map(|line| line.split_once('=').unwrap());

@@ -1,4 +1,4 @@
-//! `ringmill.zero.copy.send` between namespaces. The fault runs use it too, on two of the nodes.
+//! `ringmill.zero.copy.send` between namespaces. The fault runs use it too.
 
 use std::{
     io::{Read, Write},

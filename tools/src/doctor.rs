@@ -21,7 +21,7 @@ use serde_json::json;
 use crate::{failure::Exit, offline, output::Output, serve};
 
 const RECOMMENDED_OPEN_FILES: u64 = 65_536;
-const RECOMMENDED_MEMORY_PER_SHARD: u64 = 512 << 20;
+
 const SLOW_FSYNC: Duration = Duration::from_millis(5);
 const TIMED_FSYNCS: usize = 9;
 /// By the magic numbers of `statfs`.
@@ -106,17 +106,17 @@ fn backend() -> Finding {
 
 fn resources(settings: &Settings, host: &Host) -> [(&'static str, Finding); 3] {
     let (cpus, files) = (host.cpus, host.max_open_files);
-    let shards = if settings.is_broker() { settings.shards.unwrap_or(cpus) } else { 1 };
+    let budget = settings.clone().fit_memory(host.memory_bytes);
+    let shards = settings.shard_count(cpus, budget);
     let cores = match shards > cpus {
         true => Warning(format!("{shards} shards share {cpus}; lower or remove ringmill.shards")),
         false => Good(format!("{cpus}, of which shards take {shards}")),
     };
-    let budget = settings.clone().fit_memory(host.memory_bytes);
     let mib = budget >> 20;
     let memory = if settings.storage.cache_bytes.is_some_and(|bytes| bytes > budget / 2) {
         Warning(format!("the cache takes over half of {mib} MiB; lower ringmill.cache.bytes"))
-    } else if budget / (shards as u64) < RECOMMENDED_MEMORY_PER_SHARD {
-        Warning(format!("{mib} MiB; give each shard 512 MiB, or lower ringmill.shards"))
+    } else if budget / (shards as u64) < ringmill_config::MEMORY_FOR_SHARD {
+        Warning(format!("{mib} MiB; give each shard 256 MiB, or lower ringmill.shards"))
     } else {
         Good(format!("{mib} MiB"))
     };

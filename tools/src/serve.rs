@@ -1,4 +1,4 @@
-//! `ringmill serve`: gives each shard a pinned thread, and ends the process when one returns.
+//! `ringmill serve`: gives each shard a thread, and ends the process when one returns.
 
 use std::{
     convert::Infallible, env, ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process,
@@ -70,7 +70,9 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     abort_on_panic();
 
     let (restart, restarts) = flume::bounded(1);
-    let mut cpus = native::allowed_cpus()?.into_iter();
+    // With CPUs to spare, other processes would choose the same ones, and the kernel knows better.
+    let cpus = Some(native::allowed_cpus()?).filter(|cpus| cpus.len() == builders.len());
+    let mut cpus = cpus.into_iter().flatten();
     for (index, builder) in builders.into_iter().enumerate() {
         let options = native::Options { cpu: cpus.next(), spin_before_park };
         let (stopped, restart) = (stopped.clone(), restart.clone());

@@ -172,6 +172,10 @@ impl<'a> Incoming<'a> {
             let decision = access.map(|access| authorize(&mut request, access, header.version));
             let response = match decision.transpose() {
                 Ok(amendment) => {
+                    let _pin = match C::PINS_ROUTES {
+                        true => Some(shard.move_gate.pin().await),
+                        false => None,
+                    };
                     let mut response =
                         handle(&C::new(shard, client, header.version), request).await;
                     if let Some(amend) = amendment {

@@ -1,11 +1,12 @@
 //! A request's header, and its reply.
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{BufMut, BytesMut};
 use kafka_protocol::{
     messages::{ApiKey, TopicName},
     protocol::{Decodable, Encodable},
 };
 use ringmill_controller::MAX_TOPIC_NAME_BYTES;
+use ringmill_net::Insert;
 use ringmill_net::{
     decode::{self, DecodeError},
     wire::Reader,
@@ -39,12 +40,12 @@ pub struct Header {
 #[derive(Default)]
 pub struct Reply {
     pub head: BytesMut,
-    pub records: Vec<(usize, Bytes)>,
+    pub records: Vec<(usize, Insert)>,
 }
 
 impl Reply {
     pub fn size(&self) -> usize {
-        self.head.len() + self.records.iter().map(|(_, records)| records.len()).sum::<usize>()
+        self.head.len() + self.records.iter().map(|(_, records)| records.size()).sum::<usize>()
     }
 }
 

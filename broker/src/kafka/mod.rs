@@ -24,7 +24,7 @@ mod encoding;
 mod message;
 pub mod server;
 
-pub use self::connection::controller_security;
+pub use self::{apis::produce::pass_on_acknowledgements, connection::controller_security};
 
 /// For the benches in `bench/micro`.
 pub mod codec {

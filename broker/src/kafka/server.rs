@@ -11,6 +11,7 @@ use ringmill_core::{batch::Inflater, sync::Budget};
 use ringmill_net::{FrameReader, Scratch};
 
 use super::addresses::Addresses;
+use super::apis::produce::InFlight;
 use crate::{
     count_limit::CountLimit,
     shard::{Locals, Node, Shard},
@@ -35,6 +36,7 @@ pub struct Processor {
     max_unsent_bytes: usize,
     pub scratch: Scratch,
     pub inflater: RefCell<Inflater>,
+    pub(super) produces: InFlight,
 }
 
 impl SocketServer {
@@ -55,6 +57,7 @@ impl SocketServer {
             unsent_bytes: Cell::new(0),
             max_unsent_bytes: node.limits.unsent_bytes,
             scratch: Scratch::default(),
+            produces: InFlight::default(),
             inflater: RefCell::new(Inflater::new(node.settings.storage.max_decompressed_bytes)),
         }));
     }

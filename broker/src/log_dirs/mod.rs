@@ -2,6 +2,7 @@
 
 mod known;
 
+use std::sync::{Arc, atomic::AtomicU64};
 use std::{
     fmt::Display,
     path::PathBuf,
@@ -32,6 +33,8 @@ pub struct LogDir {
     pub takes_logs: bool,
     pub unwritten: Unwritten,
     pub reserve: Reserve,
+    /// Of all its journals.
+    pub rounds: Arc<AtomicU64>,
     has_failed: AtomicBool,
     /// Known once it is open.
     id: OnceLock<UniqueId>,
@@ -63,6 +66,7 @@ impl LogDirs {
             takes_logs: settings.storage.log_dirs.contains(path),
             unwritten: Unwritten::new(shards),
             reserve: Reserve::new(path, settings.storage.min_free_bytes),
+            rounds: Arc::default(),
             has_failed: AtomicBool::new(false),
             id: OnceLock::new(),
         };

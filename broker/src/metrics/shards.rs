@@ -59,7 +59,11 @@ async fn measure(shard: Rc<Shard>) -> ShardSample {
         out.put(&CACHE_HITS, own, activity.cache_hits);
         out.put(&CACHE_MISSES, own, activity.cache_misses);
         out.put(&CACHE_USED, own, stores.iter().map(|it| it.cached_bytes()).sum::<u64>());
-        for replica in replicas.all() {
+        out.put(&PAGE_CACHE_BYTES, own, activity.page_cache_bytes);
+        out.put(&SHARD_MOVES, own, counts.moves);
+        let all = replicas.all();
+        out.put(&SHARD_REPLICAS, own, all.len());
+        for replica in all {
             let (id, log) = (replica.id(), replica.log());
             *topic_bytes.entry(id.topic).or_default() += log.size();
             if replica.check_leader(None).is_ok() {

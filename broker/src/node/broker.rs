@@ -19,6 +19,7 @@ use super::{
     listeners::{ClientListeners, Listener},
     log_dir_scan::{self, LogDirScan},
 };
+use crate::{services::balancer::Balancer, shard::Placement};
 use crate::{
     services::{metadata_publisher::Publisher, replica_manager},
     shard::Shard,
@@ -45,6 +46,7 @@ pub async fn run(
     let started = or(stop.as_mut().map(|()| None), starting.map(Some)).await;
     let Some((registration, publisher, failure)) = started.transpose()? else { return Ok(()) };
 
+    let balancer = Balancer::start(shard, publisher.clone());
     let (start_controlled_shutdown, is_time) = oneshot::channel();
     let session = in_control_queue(
         shard,
@@ -92,6 +94,7 @@ pub async fn run(
     };
     or(or(stopping, failure.map(Err)), opening).await?;
     client_listeners.close();
+    balancer.stop().await;
 
     let closed = join_all(shard.ask_all(async |shard| shard.replicas().stores.close().await)).await;
     closed.into_iter().collect::<Result<(), _>>()?;
@@ -157,9 +160,10 @@ async fn start(
             .report_lost((settings.node_id, epoch), Loss::All, Vec::from_iter(lost.clone()))
             .await;
     }
-    let (known, found) = (image.clone(), Arc::new((dir_indexes, lost.clone())));
+    let placement = Placement::new(settings.node_id, shard.node.limits.shards, &image);
+    let (known, found) = (image.clone(), Arc::new((dir_indexes, lost.clone(), placement.clone())));
     let opening = shard.ask_all(async move |shard| {
-        replica_manager::open_stores(&shard, &known, (&found.0, &found.1), epoch).await
+        replica_manager::open_stores(&shard, (&known, &found.2), (&found.0, &found.1), epoch).await
     });
     for (dir_index, error) in join_all(opening).await.into_iter().flatten() {
         match error {
@@ -171,7 +175,7 @@ async fn start(
     }
     let last_run = LastRun { checkpoint, lost, missing };
     let (publisher, failure) =
-        Publisher::start(shard, cluster, (epoch, image), last_run, published).await?;
+        Publisher::start(shard, cluster, (epoch, image, placement), last_run, published).await?;
     log_dir_scan::explain_losses(&shard.image(), settings.node_id);
     Ok((registration, publisher, failure.map(NodeError::from)))
 }

@@ -113,6 +113,10 @@ impl ShardBuilder {
         let shard = Shard::new(self.node, self.mailbox, guarded, network, locals);
         shard.runtime.spawn(Priority::Request, shard.clone().serve_mail());
         shard.runtime.spawn(Priority::Request, shard.clone().serve_tasks());
+        shard.runtime.spawn(Priority::Request, shard.clone().send_batches());
+        shard
+            .runtime
+            .spawn(Priority::Request, crate::kafka::pass_on_acknowledgements(shard.clone()));
         match self.controller_requests {
             Some(requests) => {
                 lifecycle::run(&shard, &runtime, &self.host_name, requests, self.observer, stop)

@@ -28,6 +28,7 @@ use super::{
     coordinators::{self, is_internal},
     replica_manager::{self, MetadataUpdate},
 };
+use crate::shard::Placement;
 use crate::shard::Shard;
 
 /// A shard opens no more logs before it looks for newer ones.
@@ -48,6 +49,10 @@ pub struct Publisher {
     pub image: Rc<Latest<Arc<Image>>>,
     /// As it was last written.
     checkpoint: Mutex<HighWatermarkCheckpoint>,
+    /// Held while an image is published, so that no replica changes its shard meanwhile.
+    pub(super) placement: Mutex<Placement>,
+    /// Held while logs are opened, deleted or listed, so that none is between two shards.
+    pub(super) logs: Mutex<()>,
     /// Of the image that the replicas of all shards go by.
     applied_index: Cell<u64>,
     /// The topics that have logs to open, each with the index of the last image that brought some.
@@ -66,7 +71,7 @@ impl Publisher {
     pub async fn start(
         shard: &Rc<Shard>,
         cluster: &Rc<Cluster>,
-        (epoch, image): (BrokerEpoch, Arc<Image>),
+        (epoch, image, placement): (BrokerEpoch, Arc<Image>, Placement),
         last_run: LastRun,
         published: Rc<Latest<Arc<Image>>>,
     ) -> Result<(Rc<Publisher>, impl Future<Output = PublishError> + use<>), PublishError> {
@@ -75,6 +80,8 @@ impl Publisher {
             epoch,
             image: published,
             checkpoint: Mutex::new(last_run.checkpoint.clone()),
+            placement: Mutex::new(placement),
+            logs: Mutex::default(),
             applied_index: Cell::default(),
             opening: RefCell::default(),
             has_recovered: Cell::default(),
@@ -118,7 +125,8 @@ impl Publisher {
     /// The replicas of all shards have their roles before any client is told. Nor is one told of a
     /// new partition that this broker would still refuse.
     async fn publish(&self, image: Arc<Image>) {
-        let (shard, update) = (&self.shard, Arc::new(self.compare(image.clone())));
+        let mut placement = self.placement.lock().await;
+        let (shard, update) = (&self.shard, Arc::new(self.compare(image.clone(), &mut placement)));
         let throttles = [&shard.node.leader_throttle, &shard.node.follower_throttle];
         throttles
             .iter()
@@ -156,7 +164,7 @@ impl Publisher {
         self.image.set(visible);
     }
 
-    fn compare(&self, image: Arc<Image>) -> MetadataUpdate {
+    fn compare(&self, image: Arc<Image>, placement: &mut Placement) -> MetadataUpdate {
         let (before, started_with) = (self.shard.image(), &self.shard.node.settings);
         let scopes = [Some(started_with.node_id), None];
         let [own, defaults] = scopes.map(|scope| image.broker_configs(scope));
@@ -177,7 +185,11 @@ impl Publisher {
             let topic =
                 change.after.as_ref().or(change.before.as_ref()).expect("a change has a side");
             let of_topic = settings.topic(&topic.configs);
-            (change, of_topic)
+            let places = match &change.after {
+                Some(topic) => placement.update(&image, topic, of_topic.min_insync_replicas),
+                None => placement.remove(topic.id),
+            };
+            (change, of_topic, places)
         };
         let changes = changes.into_iter().map(with_settings).collect();
         MetadataUpdate { image, settings, changes, has_new_settings, has_new_brokers }
@@ -201,6 +213,7 @@ impl Publisher {
                 runtime.until(checkpoint_due, std::future::pending::<()>()).await;
             };
             or(work, timer).await;
+            let _logs = self.logs.lock().await;
             if self.is_pass_due.get() {
                 self.pass(None).await?;
             }
@@ -284,10 +297,14 @@ impl Publisher {
 /// The last step: tells the coordinators and the connections, and through them clients.
 fn announce(shard: &Rc<Shard>, update: &MetadataUpdate, visible: Arc<Image>) {
     let (mut routes, changes) = (shard.routes.borrow_mut(), &update.changes);
-    changes.iter().flat_map(|(change, _)| &change.before).for_each(|topic| routes.remove(topic));
-    for (change, settings) in changes {
+    changes.iter().flat_map(|(change, ..)| &change.before).for_each(|topic| routes.remove(topic));
+    for (change, settings, places) in changes {
         change.after.iter().for_each(|topic| {
-            routes.insert(topic.clone(), settings.clone(), is_internal(&topic.name))
+            routes.insert(
+                (topic.clone(), places.clone()),
+                settings.clone(),
+                is_internal(&topic.name),
+            )
         });
         shard.counters.note_change(change, shard.id, shard.node.settings.node_id);
     }
@@ -295,11 +312,11 @@ fn announce(shard: &Rc<Shard>, update: &MetadataUpdate, visible: Arc<Image>) {
     shard.set_metadata(update.image.clone(), visible, update.settings.clone());
 
     let size = |side: &Option<Arc<Topic>>| side.as_ref().map(|topic| topic.partitions.len());
-    if changes.iter().any(|(change, _)| size(&change.before) != size(&change.after)) {
+    if changes.iter().any(|(change, ..)| size(&change.before) != size(&change.after)) {
         shard.bump_topics_version();
     }
     coordinators::ALL.iter().for_each(|it| it.follow_leadership(shard));
-    if changes.iter().any(|(change, _)| change.after.is_none()) {
+    if changes.iter().any(|(change, ..)| change.after.is_none()) {
         coordinators::ALL.iter().for_each(|it| it.on_topic_deletion(shard));
     }
 }

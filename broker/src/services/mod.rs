@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `metadata_publisher` | brings all shards to each new metadata image |
 //! | `replica_manager` | opens a shard's stores, and gives its replicas their roles |
+//! | `balancer` | moves replicas from a hot shard to others |
 //! | `log_maintenance` | retention, compaction and scrubbing |
 //! | `coordinators` | one descriptor for each coordinator, and the transaction protocol between brokers |
 //! | `coordinator_host` | runs any coordinator's state machine on the partitions that a shard leads |
@@ -13,6 +14,7 @@
 //! | `offset_lookup` | offsets by timestamp, for ListOffsets and the lag metrics |
 //! | `producer_ids` | a shard's block of producer ids |
 
+pub mod balancer;
 pub mod coordinator_host;
 pub mod coordinators;
 mod inter_broker;

@@ -13,15 +13,17 @@ use ringmill_core::{BrokerEpoch, PartitionId, TopicId};
 use ringmill_replication::{Policy, ReplicaConfig, ReplicaManager};
 use ringmill_storage::{LogSpec, Replayable, StorageError, Store, Stores};
 
+use super::balancer;
 use super::{coordinators, log_maintenance, security::Security};
+use crate::shard::{Place, Placement};
 use crate::{log_dirs::LogDir, shard::Shard};
 
 /// A new image, and how it differs from the last.
 pub struct MetadataUpdate {
     pub image: Arc<Image>,
     pub settings: Arc<Settings>,
-    /// With new `settings`, every topic. Each has the settings of its newer side.
-    pub changes: Vec<(TopicChange, TopicSettings)>,
+    /// With new `settings`, every topic. Each has the settings and the places of its newer side.
+    pub changes: Vec<(TopicChange, TopicSettings, Arc<[Place]>)>,
     pub has_new_settings: bool,
     pub has_new_brokers: bool,
 }
@@ -30,7 +32,7 @@ pub struct MetadataUpdate {
 /// log until all have done this.
 pub async fn open_stores(
     shard: &Rc<Shard>,
-    image: &Image,
+    (image, placement): (&Image, &Placement),
     (dir_indexes, lost): (&BTreeMap<PartitionId, usize>, &BTreeSet<PartitionId>),
     epoch: BrokerEpoch,
 ) -> Vec<(usize, StorageError)> {
@@ -44,7 +46,7 @@ pub async fn open_stores(
             spec: log_spec(topic, &settings.topic(&topic.configs), id),
             has_other_copy: partition.has_holder_beside(node_id),
             lacks_journal: lost.contains(&id),
-            is_own: shard.routes.borrow().owner(partition) == shard.id,
+            is_own: placement.shard_of(id) == Some(shard.id),
         })
     };
     let may_delete = |id| image.may_delete_replica(id);
@@ -57,7 +59,8 @@ pub async fn open_stores(
     for (dir_index, opened) in join_all(node.dirs.online().map(open)).await {
         stores[dir_index] = opened.map_err(|error| failures.push((dir_index, error))).ok();
     }
-    let own = image.topics().flat_map(|topic| shard.own_partitions(topic));
+    let own = image.topics().flat_map(|topic| topic.partitions_with_ids());
+    let own = own.filter(|&(id, _)| placement.shard_of(id) == Some(shard.id));
     let stores =
         Stores::new(shard.id, stores, own.filter_map(|(id, _)| Some((id, *dir_indexes.get(&id)?))));
     // One that went offline during the replay has missed this shard.
@@ -75,9 +78,17 @@ pub async fn open_stores(
         follower_throttle: node.follower_throttle.clone(),
     };
     let (runtime, network) = (shard.runtime.clone(), shard.network.clone());
-    let replicas = ReplicaManager::start(runtime, network, stores, config, node.controller.clone());
+    let replicas = ReplicaManager::start(
+        runtime,
+        network,
+        stores,
+        config,
+        node.controller.clone(),
+        shard.acknowledgements.clone(),
+    );
     shard.set_replicas(replicas);
     log_maintenance::start(shard);
+    balancer::report_load(shard);
     failures
 }
 
@@ -86,13 +97,18 @@ pub async fn open_stores(
 pub fn update_replicas(shard: &Shard, update: &MetadataUpdate) -> (BTreeSet<TopicId>, bool) {
     let (replicas, mut opening) = (shard.replicas(), BTreeSet::new());
     replicas.set_image(update.image.clone());
-    for (TopicChange { before, after }, settings) in &update.changes {
+    for (TopicChange { before, after }, settings, places) in &update.changes {
         let topic = after.as_ref().or(before.as_ref()).expect("a change has a side");
         let same_settings =
             before.as_ref().filter(|it| it.configs == topic.configs && !update.has_new_settings);
-        for (id, partition) in shard.own_partitions(topic) {
+        let own =
+            topic.partitions_with_ids().zip(&**places).filter(|(_, it)| it.shard() == shard.id);
+        for ((id, partition), _) in own {
             let is_unchanged = same_settings
                 .is_some_and(|it| it.partitions.get(id.index as usize) == Some(partition));
+            if is_unchanged && after.is_some() {
+                continue;
+            }
             let (spec, policy) = (|| log_spec(topic, settings, id), || policy(settings, id));
             match (after.is_some() && holds(shard, partition), replicas.has(id)) {
                 (false, false) => {}
@@ -101,7 +117,7 @@ pub fn update_replicas(shard: &Shard, update: &MetadataUpdate) -> (BTreeSet<Topi
                     replicas.add(spec(), partition.clone(), policy());
                     opening.insert(topic.id);
                 }
-                (true, true) if is_unchanged => {}
+
                 (true, true) => {
                     if replicas.update(id, partition.clone(), policy(), settings.log) {
                         opening.insert(topic.id);

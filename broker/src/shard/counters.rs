@@ -38,6 +38,8 @@ pub struct Counts {
     pub stalls: Histogram,
     pub isr_shrinks: usize,
     pub isr_expands: usize,
+    /// Of the replicas that have come from another shard.
+    pub moves: u64,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -81,6 +83,10 @@ impl ShardCounters {
 
     pub fn note_produce_error(&self, error: ResponseError) {
         *self.counts.borrow_mut().produce_errors.entry(error.code()).or_default() += 1;
+    }
+
+    pub fn note_move(&self) {
+        self.counts.borrow_mut().moves += 1;
     }
 
     pub fn note_fetched(&self, topic: TopicId, bytes: usize) {

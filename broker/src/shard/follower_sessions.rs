@@ -18,11 +18,6 @@ impl FollowerSessions {
         self.0.borrow_mut().entry(key).or_insert_with(open).clone()
     }
 
-    /// Called as its mail arrives, which is before the mail that ends the session.
-    pub fn get(&self, key: u64) -> Rc<FollowerFetchSession> {
-        self.0.borrow()[&key].clone()
-    }
-
     pub fn remove(&self, key: u64) {
         self.0.borrow_mut().remove(&key);
     }

@@ -18,6 +18,17 @@ pub struct MailCounts {
     pub received: u64,
     /// Each has cost one more message: its answer, or the asker's withdrawal.
     pub settled: u64,
+    /// Of appends and acknowledgements. They are not among the others.
+    pub batches: u64,
+}
+
+impl MailCounts {
+    pub(super) fn with(self, mail: &super::Mail) -> MailCounts {
+        match mail {
+            super::Mail::Job(_) => MailCounts { received: self.received + 1, ..self },
+            super::Mail::Batch(_) => MailCounts { batches: self.batches + 1, ..self },
+        }
+    }
 }
 
 thread_local! {
@@ -39,6 +50,11 @@ impl Inspector {
 
     pub fn mail_counts(&self) -> MailCounts {
         self.0.mail.counts.get()
+    }
+
+    /// Has the balancer move a replica to `shard`, if it can.
+    pub fn request_move(&self, id: ringmill_core::PartitionId, shard: ringmill_core::ShardId) {
+        self.0.node.loads.request_move(id, shard);
     }
 
     pub fn replicas(&self) -> Vec<Rc<Replica>> {

@@ -1,34 +1,74 @@
 //! Running work on another shard, or in the background of this one.
 
+use std::{
+    any::Any,
+    cell::{Cell, RefCell},
+};
 use std::{future::pending, rc::Rc};
 
 use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::{FutureExt, StreamExt, future::Either, stream::FuturesUnordered};
+use ringmill_core::sync::Latest;
 use ringmill_core::{ShardId, mailbox::Mailbox, runtime::LocalBoxFuture};
 use smallvec::SmallVec;
 
 use super::Shard;
 
-/// Called in order of arrival. What it returns then runs beside the other mail.
-pub type Mail = Box<dyn FnOnce(Rc<Shard>) -> Option<Task> + Send>;
+/// A shard keeps this many of the batches that it has received, to fill with its own.
+const SPARE_BATCHES: usize = 16;
+
+/// It is handled in order of arrival.
+pub enum Mail {
+    /// What it returns then runs beside the other mail.
+    Job(Box<dyn FnOnce(Rc<Shard>) -> Option<Task> + Send>),
+    Batch(Box<dyn BatchedMail>),
+}
+
+/// All that the tasks which were ready together have for one shard. It costs them one message and
+/// one wake-up between them, and no allocation.
+pub trait BatchedMail: Any + Send {
+    /// Leaves it empty.
+    fn deliver(&mut self, shard: &Rc<Shard>);
+}
 
 type Task = LocalBoxFuture<'static, ()>;
 
 pub(super) struct MailQueues {
     mailbox: Mailbox<Mail>,
+    /// By destination.
+    batches: RefCell<Vec<Option<Box<dyn BatchedMail>>>>,
+    has_batches: Latest<bool>,
+    /// Since [`Shard::take_mail_count`].
+    received: Cell<u64>,
+    spare_batches: RefCell<Vec<Box<dyn BatchedMail>>>,
     tasks: (flume::Sender<Task>, flume::Receiver<Task>),
     #[cfg(debug_assertions)]
-    pub counts: std::cell::Cell<super::MailCounts>,
+    pub counts: Cell<super::MailCounts>,
 }
 
 impl MailQueues {
     pub fn new(mailbox: Mailbox<Mail>) -> MailQueues {
         MailQueues {
+            batches: RefCell::new((0..mailbox.shard_count()).map(|_| None).collect()),
+            has_batches: Latest::new(false),
+            received: Cell::new(0),
+            spare_batches: RefCell::default(),
             mailbox,
             tasks: flume::unbounded(),
             #[cfg(debug_assertions)]
             counts: Default::default(),
+        }
+    }
+
+    fn send(&self, to: ShardId, job: impl FnOnce(Rc<Shard>) -> Option<Task> + Send + 'static) {
+        self.send_batch(to);
+        self.mailbox.send(to, Mail::Job(Box::new(job)));
+    }
+
+    fn send_batch(&self, to: ShardId) {
+        if let Some(batch) = self.batches.borrow_mut()[to.0].take() {
+            self.mailbox.send(to, Mail::Batch(batch));
         }
     }
 }
@@ -49,7 +89,34 @@ impl Shard {
             job(shard);
             None
         };
-        self.mail.mailbox.send(to, Box::new(mail));
+        self.mail.send(to, mail);
+    }
+
+    /// Adds to the batch for another shard, which keeps its place in the order of all mail to it.
+    pub fn post<B: BatchedMail + Default>(&self, to: ShardId, add: impl FnOnce(&mut B)) {
+        let is_of_kind = |batch: &mut Box<dyn BatchedMail>| (&**batch as &dyn Any).is::<B>();
+        let mut batches = self.mail.batches.borrow_mut();
+        if let Some(other) = batches[to.0].take_if(|it| !is_of_kind(it)) {
+            self.mail.mailbox.send(to, Mail::Batch(other));
+        }
+        let batch = batches[to.0].get_or_insert_with(|| {
+            self.mail.has_batches.set(true);
+            self.mail
+                .spare_batches
+                .borrow_mut()
+                .pop_if(is_of_kind)
+                .unwrap_or_else(|| Box::new(B::default()))
+        });
+        add((&mut **batch as &mut dyn Any).downcast_mut().expect("it is of this kind"))
+    }
+
+    /// It runs after the tasks that were ready when a batch was begun.
+    pub async fn send_batches(self: Rc<Self>) {
+        loop {
+            self.mail.has_batches.until(|&it| it).await;
+            self.mail.has_batches.set(false);
+            (0..self.node.limits.shards).for_each(|to| self.mail.send_batch(ShardId(to)));
+        }
     }
 
     /// As [`Shard::tell`], and runs the future that `job` returns there too.
@@ -77,7 +144,7 @@ impl Shard {
             };
             Some(task.boxed_local())
         };
-        self.mail.mailbox.send(to, Box::new(mail));
+        self.mail.send(to, mail);
         Either::Right(answer.map(|value| value.expect("shards live as long as the process")))
     }
 
@@ -91,6 +158,10 @@ impl Shard {
         Work: Future<Output = T> + 'static,
     {
         (0..self.node.limits.shards).map(move |to| self.ask(ShardId(to), job.clone()))
+    }
+
+    pub fn take_mail_count(&self) -> u64 {
+        self.mail.received.take()
     }
 
     pub async fn serve_tasks(self: Rc<Self>) {
@@ -112,8 +183,18 @@ impl Shard {
             };
             let mail = or(run_tasks, self.mail.mailbox.receive()).await;
             #[cfg(debug_assertions)]
-            self.mail.counts.update(|it| super::MailCounts { received: it.received + 1, ..it });
-            tasks.extend(mail(self.clone()));
+            self.mail.counts.update(|it| it.with(&mail));
+            self.mail.received.update(|count| count + 1);
+            match mail {
+                Mail::Job(job) => tasks.extend(job(self.clone())),
+                Mail::Batch(mut batch) => {
+                    batch.deliver(&self);
+                    let mut spares = self.mail.spare_batches.borrow_mut();
+                    if spares.len() < SPARE_BATCHES {
+                        spares.push(batch);
+                    }
+                }
+            }
             self.runtime.yield_if_needed().await;
         }
     }
@@ -131,9 +212,15 @@ impl<T> Default for ByShard<T> {
 
 impl<T> ByShard<T> {
     pub fn push(&mut self, owner: ShardId, item: T) {
-        match self.0.iter_mut().find(|(shard, _)| *shard == owner) {
-            Some((_, items)) => items.push(item),
-            None => self.0.push((owner, vec![item])),
+        self.of(owner).push(item);
+    }
+
+    /// It adds `owner` if need be.
+    pub fn of(&mut self, owner: ShardId) -> &mut Vec<T> {
+        let index = self.0.iter().position(|(shard, _)| *shard == owner).unwrap_or(self.0.len());
+        if index == self.0.len() {
+            self.0.push((owner, Vec::new()));
         }
+        &mut self.0[index].1
     }
 }

@@ -9,9 +9,12 @@ mod first_batches;
 mod follower_sessions;
 #[cfg(debug_assertions)]
 mod inspector;
+mod loads;
 mod locals;
 mod mail;
+mod move_gate;
 mod node;
+mod placement;
 mod producers;
 mod routes;
 
@@ -30,6 +33,7 @@ use ringmill_core::{
     runtime::{Network, Runtime},
     sync::Latest,
 };
+use ringmill_replication::Acknowledgements;
 use ringmill_replication::ReplicaManager;
 
 #[cfg(debug_assertions)]
@@ -38,9 +42,12 @@ pub use self::{
     append_errors::error_for_append,
     counters::{ApiCounts, Counts, PendingRequest, ShardCounters, TopicCounts},
     first_batches::FirstBatches,
+    loads::{Move, ShardLoad},
     locals::Locals,
-    mail::{ByShard, Mail},
+    mail::{BatchedMail, ByShard, Mail},
+    move_gate::MoveGate,
     node::Node,
+    placement::{Place, Placement},
     routes::{PartitionRoute, Routes, TopicKey, believed_epoch},
 };
 use self::{follower_sessions::FollowerSessions, mail::MailQueues, producers::Producers};
@@ -51,6 +58,8 @@ pub struct Shard {
     pub runtime: Runtime,
     pub network: Rc<dyn Network>,
     pub routes: RefCell<Routes>,
+    pub move_gate: MoveGate,
+    pub acknowledgements: Rc<Acknowledgements>,
     pub counters: ShardCounters,
     pub producers: Producers,
     pub follower_sessions: FollowerSessions,
@@ -84,7 +93,9 @@ impl Shard {
             id: mailbox.shard(),
             runtime,
             network,
-            routes: RefCell::new(Routes::new(node.limits.shards)),
+            routes: RefCell::default(),
+            move_gate: MoveGate::default(),
+            acknowledgements: Rc::default(),
             counters: ShardCounters::default(),
             producers: Producers::new(node.limits.producer_bytes),
             follower_sessions: FollowerSessions::default(),
@@ -167,6 +178,8 @@ impl Shard {
         &'a self,
         topic: &'a Topic,
     ) -> impl Iterator<Item = (PartitionId, &'a Arc<Partition>)> {
-        topic.partitions_with_ids().filter(|(_, it)| self.routes.borrow().owner(it) == self.id)
+        topic
+            .partitions_with_ids()
+            .filter(|&(id, _)| self.routes.borrow().owner(id) == Some(self.id))
     }
 }

@@ -7,6 +7,7 @@ use ringmill_controller::{ControllerHandle, Lease};
 use ringmill_core::runtime::NodeClock;
 use ringmill_replication::Throttle;
 
+use super::loads::Loads;
 use crate::{count_limit::CountLimit, limits::Limits, log_dirs::LogDirs, stalls::Stalls};
 
 pub struct Node {
@@ -21,6 +22,7 @@ pub struct Node {
     pub clock: NodeClock,
     pub stalls: Arc<Stalls>,
     pub lease: Arc<Lease>,
+    pub loads: Loads,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
 }
@@ -34,6 +36,7 @@ impl Node {
             clock: NodeClock::default(),
             stalls: Arc::new(Stalls::new(settings.storage.dirs().count(), limits.shards)),
             lease: Arc::default(),
+            loads: Loads::new(limits.shards),
             leader_throttle: Arc::default(),
             follower_throttle: Arc::default(),
             settings,

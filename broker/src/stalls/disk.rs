@@ -85,7 +85,7 @@ impl Disk for WatchedDisk {
 
     fn open_direct(&self, path: &Path, access: Access) -> Io<'static, Rc<dyn DirectFile>> {
         let opening = self.runtime.disk().open_direct(path, access);
-        let Some(counter) = self.counter(path).filter(|_| access != Access::Read) else {
+        let Some(counter) = self.counter(path).filter(|_| access.writes()) else {
             return opening;
         };
         Box::pin(async move {

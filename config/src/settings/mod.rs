@@ -24,6 +24,8 @@ use crate::{
 
 /// An idle partition takes about a tenth of this.
 const MEMORY_FOR_PARTITION: usize = 80 << 10;
+/// With less, a shard has room for only a few large requests.
+pub const MEMORY_FOR_SHARD: u64 = 256 << 20;
 
 /// The fields hold what the node was started with. What can change at run time has a method.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -36,6 +38,8 @@ pub struct Settings {
     /// `None` follows the CPUs that the process may use.
     pub shards: Option<usize>,
     pub spin_before_park: Duration,
+    /// `None` if replicas never move between shards.
+    pub shard_balancing: Option<ShardBalancing>,
     pub network: NetworkSettings,
     pub storage: StorageSettings,
     pub topics: TopicCreationSettings,
@@ -80,6 +84,12 @@ impl Settings {
             http_listener: HttpListener::read(&values)?,
             shards: values.get(RINGMILL_SHARDS),
             spin_before_park: values.get(RINGMILL_SPIN_BEFORE_PARK_US),
+            shard_balancing: Some(values.get(RINGMILL_SHARD_BALANCE_INTERVAL_MS))
+                .filter(|it| !it.is_zero())
+                .map(|interval| ShardBalancing {
+                    interval,
+                    hot_percent: values.get(RINGMILL_SHARD_HOT_PERCENT),
+                }),
             topics: TopicCreationSettings {
                 auto_create: values.get(AUTO_CREATE_TOPICS_ENABLE),
                 allows_deletion: values.get(DELETE_TOPIC_ENABLE),
@@ -131,6 +141,12 @@ impl Settings {
         }
         self.topics.max_partitions = self.values.get(RINGMILL_MAX_PARTITIONS);
         budget
+    }
+
+    /// `budget` is what [`Settings::fit_memory`] gives.
+    pub fn shard_count(&self, cpus: usize, budget: u64) -> usize {
+        let affordable = (budget / MEMORY_FOR_SHARD).max(1) as usize;
+        if self.is_broker() { self.shards.unwrap_or(cpus.min(affordable)) } else { 1 }
     }
 
     /// The ids are the data directory's, and `advertised` is the controller listener.
@@ -195,4 +211,17 @@ fn node_id(values: &mut Values) -> Result<BrokerId, SettingsError> {
     // Kafka reports the id under both names.
     values.set(BROKER_ID, id);
     Ok(BrokerId(id))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ShardBalancing {
+    pub interval: Duration,
+    hot_percent: u64,
+}
+
+impl ShardBalancing {
+    /// The CPU that makes a shard hot, in one interval.
+    pub fn hot_nanoseconds(&self) -> u64 {
+        self.interval.as_nanos() as u64 / 100 * self.hot_percent
+    }
 }

@@ -488,9 +488,15 @@ sections! {
     }
 
     "Ringmill's own", "" {
-        /// The threads that serve partitions. Unset, there is one for each usable CPU. It may
-        /// change between starts.
+        /// The threads that serve partitions. Unset, there is one for each usable CPU, and at most one
+        /// for each 256 MiB of the memory budget. It may change between starts.
         RINGMILL_SHARDS: Option<usize> = optional("ringmill.shards", Int(1, 1024));
+        /// How often shards compare their loads, and
+        /// [move replicas](configuration.md#shards) from a hot one. 0 is never.
+        RINGMILL_SHARD_BALANCE_INTERVAL_MS: Millis =
+            key("ringmill.shard.balance.interval.ms", int_from(0), "5000");
+        /// A shard counts as hot when its replicas take this percentage of a core.
+        RINGMILL_SHARD_HOT_PERCENT: u64 = key("ringmill.shard.hot.percent", Int(0, 100), "20");
         /// `sync` acknowledges a record after an fsync, so it survives a power cut. `write`
         /// acknowledges it once it is written, so it survives a killed process, as with Kafka's
         /// defaults.
@@ -499,8 +505,8 @@ sections! {
         /// process may use.
         RINGMILL_MEMORY_BYTES: Option<u64> =
             optional("ringmill.memory.bytes", Long(64 * MIB as i64));
-        /// The cache of recent records, for the whole broker. Unset, it is a quarter of the memory
-        /// budget.
+        /// The most that [the cache of recent records](limits.md#memory) grows to, for the whole
+        /// broker. Unset, it is a quarter of the memory budget.
         RINGMILL_CACHE_BYTES: Option<u64> = optional("ringmill.cache.bytes", Long(MIB as i64));
         /// The size of each shard's journal, in each of `log.dirs`.
         RINGMILL_JOURNAL_BYTES: u64 =
@@ -537,6 +543,6 @@ sections! {
         /// Whether responses with 64 KiB of records or more go to other hosts with `MSG_ZEROCOPY`,
         /// unless they are encrypted. [Architecture](../internals/architecture.md) says what that
         /// saves and needs.
-        RINGMILL_ZERO_COPY_SEND: bool = key("ringmill.zero.copy.send", Boolean, "false");
+        RINGMILL_ZERO_COPY_SEND: bool = key("ringmill.zero.copy.send", Boolean, "true");
     }
 }

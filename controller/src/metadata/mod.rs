@@ -96,7 +96,7 @@ payloads! {
         pub newest: u16,
     }
 
-    /// A broker puts a partition on shard `number % shard_count`.
+    /// From which every broker derives the same preferred shard for a partition.
     ///
     /// Fixed at creation, as the smallest number that no other partition with the same preferred
     /// leader has. Each broker's leaders thus spread evenly over any number of shards, and brokers

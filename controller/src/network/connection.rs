@@ -155,7 +155,7 @@ impl Connection {
     }
 
     fn queue(&mut self, frame: Vec<u8>) {
-        self.outgoing.spliced_frame(BytesMut::new(), vec![(0, frame.into())]);
+        self.outgoing.spliced_frame(BytesMut::new(), vec![(0, bytes::Bytes::from(frame).into())]);
     }
 
     async fn wait<T>(

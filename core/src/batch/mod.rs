@@ -101,7 +101,7 @@ impl<'a> Batch<'a> {
     }
 
     pub fn crc_matches(&self) -> bool {
-        crc32c::crc32c(&self.0[at::ATTRIBUTES..]) == u32::from_be_bytes(self.field(at::CRC))
+        crc_fast::crc32_iscsi(&self.0[at::ATTRIBUTES..]) == u32::from_be_bytes(self.field(at::CRC))
     }
 
     pub fn base_offset(&self) -> Offset {
@@ -230,7 +230,7 @@ fn put<const N: usize>(batch: &mut [u8], start: usize, field: [u8; N]) {
 }
 
 fn renew_crc(batch: &mut [u8]) {
-    put(batch, at::CRC, crc32c::crc32c(&batch[at::ATTRIBUTES..]).to_be_bytes());
+    put(batch, at::CRC, crc_fast::crc32_iscsi(&batch[at::ATTRIBUTES..]).to_be_bytes());
 }
 
 #[cfg(test)]

@@ -1,6 +1,6 @@
 //! Files and directories.
 
-use std::{any::Any, io, ops::Range, path::Path, rc::Rc};
+use std::{any::Any, io, ops::Range, path::Path, rc::Rc, sync::Arc};
 
 use bytes::Bytes;
 
@@ -8,14 +8,25 @@ use super::Io;
 
 /// The alignment of every direct read and write, in position and in length.
 pub const BLOCK_BYTES: usize = 4096;
+/// The page cache holds a file in aligned units of up to this size. A write or a truncation inside
+/// one affects all of it.
+pub const MAX_FOLIO_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
     Read,
+    /// Through the page cache, for [`DirectFile::cached_range`].
+    ReadCached,
     /// A completed write survives the process, but not a power cut before [`DirectFile::sync`].
     Write,
     /// A completed write is also synced (`O_DSYNC`).
     WriteSynced,
+}
+
+impl Access {
+    pub fn writes(self) -> bool {
+        matches!(self, Access::Write | Access::WriteSynced)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -30,6 +41,21 @@ pub struct DirEntry {
 pub struct Capacity {
     pub total_bytes: u64,
     pub free_bytes: u64,
+}
+
+/// Bytes of a file that a stream can send straight from the page cache. Any thread may hold it.
+#[derive(Clone, Debug)]
+pub struct FileRange {
+    pub(super) file: Arc<dyn Any + Send + Sync>,
+    pub bytes: Range<u64>,
+    /// Counts the ranges that are held, since each keeps its file open.
+    pub holder: Option<Arc<()>>,
+}
+
+impl FileRange {
+    pub fn size(&self) -> usize {
+        (self.bytes.end - self.bytes.start) as usize
+    }
 }
 
 /// Keeps other processes out of a directory until it is dropped.
@@ -111,6 +137,12 @@ pub trait DirectFile {
     fn allocate(&self, length: u64) -> Io<'_, ()>;
 
     fn truncate(&self, length: u64) -> Io<'_, ()>;
+
+    /// For a file that was opened with [`Access::ReadCached`]. `None` unless the page cache has all
+    /// of `bytes`. It never waits for the disk.
+    fn cached_range(&self, _bytes: Range<u64>) -> Option<FileRange> {
+        None
+    }
 }
 
 impl dyn Disk + '_ {

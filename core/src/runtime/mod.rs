@@ -18,11 +18,12 @@ use std::{io, ops, rc::Rc, time::Duration};
 
 pub use clock::{CLOCK_TOLERANCE, ClockOffset, ClockTrust, NodeClock};
 pub use disk::{
-    Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, LOCK_FILE, is_shortage,
+    Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, FileRange, LOCK_FILE,
+    MAX_FOLIO_BYTES, is_shortage,
 };
 pub use futures_util::future::LocalBoxFuture;
 pub use network::{ATTEMPT_DELAY, DetachedStream, Listener, Network, Stream, ZeroCopyStream};
-pub use prefetch::prefetch;
+pub use prefetch::{prefetch, prefetch_at};
 
 /// An I/O operation. It may start as soon as it is made, and dropping it does not undo it.
 pub type Io<'a, T> = LocalBoxFuture<'a, io::Result<T>>;
@@ -63,6 +64,9 @@ pub enum Priority {
 pub trait Scheduler {
     fn spawn(&self, priority: Priority, task: LocalBoxFuture<'static, ()>);
     fn now(&self) -> Tick;
+    fn recent(&self) -> Tick {
+        self.now()
+    }
     fn wall_clock_ms(&self) -> i64;
     fn sleep_until(&self, deadline: Tick) -> LocalBoxFuture<'static, ()>;
     fn should_yield(&self) -> bool;
@@ -105,13 +109,18 @@ impl Runtime {
         self.scheduler.now()
     }
 
+    /// As [`Runtime::now`], without reading the clock. It may be as old as this turn of the task.
+    pub fn recent(&self) -> Tick {
+        self.scheduler.recent()
+    }
+
     /// Milliseconds since 1970, to stamp things with. It may jump either way.
     pub fn wall_clock_ms(&self) -> i64 {
         let system_ms = self.scheduler.wall_clock_ms();
         let Some(trust) = self.clock.as_ref().and_then(|clock| clock.get()) else {
             return system_ms;
         };
-        let now = self.now();
+        let now = self.recent();
         trust.for_stamps(ClockOffset::of(system_ms, now)).time_ms(now)
     }
 
@@ -152,6 +161,10 @@ impl Runtime {
     /// Lets other tasks run, and collects completions. For work that must never delay a request.
     pub fn yield_now(&self) -> LocalBoxFuture<'static, ()> {
         self.scheduler.yield_now()
+    }
+
+    pub fn should_yield(&self) -> bool {
+        self.scheduler.should_yield()
     }
 
     /// Lets other tasks run if this one has had its share of time. Long loops call this.

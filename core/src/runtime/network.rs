@@ -13,7 +13,7 @@ use bytes::{Bytes, BytesMut};
 use futures_lite::future::or;
 use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
 
-use super::{Io, LocalBoxFuture};
+use super::{FileRange, Io, LocalBoxFuture};
 
 /// How long an address has to itself before the next is tried too, as in RFC 8305.
 pub const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
@@ -52,6 +52,16 @@ pub trait Stream {
 
     /// Sends a prefix of `slices` in one system call. No slice may be empty.
     fn poll_write(&self, cx: &mut Context<'_>, slices: &[IoSlice<'_>]) -> Poll<io::Result<usize>>;
+
+    fn can_send_files(&self) -> bool {
+        false
+    }
+
+    /// Sends a prefix of `range`. It fails if the page cache has lost any of it, rather than wait for
+    /// the disk and send what nobody has checked.
+    fn poll_send_file(&self, _: &mut Context<'_>, _range: &FileRange) -> Poll<io::Result<usize>> {
+        Poll::Ready(Err(io::ErrorKind::Unsupported.into()))
+    }
 
     /// Lets [`Stream::zero_copy`] give something, if this kind of stream has zero-copy sends.
     fn enable_zero_copy(&self) -> io::Result<()> {

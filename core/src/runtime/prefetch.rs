@@ -6,7 +6,13 @@ const CACHE_LINE_BYTES: usize = 64;
 /// Starts to load `value` into the CPU's cache, and does not wait. Only x86-64 takes the hint.
 #[inline]
 pub fn prefetch<T>(value: &T) {
-    let start = std::ptr::from_ref(value).cast::<i8>();
+    prefetch_at(std::ptr::from_ref(value))
+}
+
+/// As [`prefetch`], for a place that need not hold a value yet.
+#[inline]
+pub fn prefetch_at<T>(place: *const T) {
+    let start = place.cast::<i8>();
     let last = size_of::<T>().saturating_sub(1);
     for offset in (0..last).step_by(CACHE_LINE_BYTES).chain([last]) {
         hint(start.wrapping_add(offset));

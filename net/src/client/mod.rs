@@ -156,7 +156,8 @@ impl ClientConnection {
 
     /// Queues the request last started, with `inserts` by reference at their positions in `frame`.
     pub fn queue(&mut self, frame: BytesMut, inserts: Vec<(usize, Bytes)>, is_answered: bool) {
-        self.outgoing.spliced_frame(frame, inserts);
+        let inserts = inserts.into_iter().map(|(position, bytes)| (position, bytes.into()));
+        self.outgoing.spliced_frame(frame, inserts.collect());
         if is_answered {
             self.in_flight.push_back((self.header.correlation_id, self.header.request_api_version));
         }

@@ -1,5 +1,6 @@
 //! One shard's replicas: which there are, and whether each is open, queued or offline.
 
+mod moving;
 mod opening;
 mod repair;
 mod reports;
@@ -25,8 +26,9 @@ use ringmill_net::client::{ClientConnection, ConnectionError};
 use ringmill_storage::{LogConfig, Store, Stores};
 use rustc_hash::FxHashMap;
 
-pub use self::opening::LastRun;
 use self::opening::{Removed, Unopened};
+pub use self::{moving::Moves, opening::LastRun};
+use crate::replica::Acknowledgements;
 use crate::{
     checkpoint::HighWatermark,
     config::{Policy, ReplicaConfig},
@@ -59,9 +61,10 @@ impl ReplicaManager {
         stores: Stores,
         config: ReplicaConfig,
         controller: ControllerHandle,
+        acknowledgements: Rc<Acknowledgements>,
     ) -> Rc<ReplicaManager> {
         let replicas = Rc::new(ReplicaManager {
-            context: ShardContext::new(runtime, network, config),
+            context: ShardContext::new(runtime, network, config, acknowledgements.clone()),
             stores,
             controller,
             open: RefCell::default(),
@@ -76,6 +79,7 @@ impl ReplicaManager {
             changed: Signal::default(),
         });
         let runtime = &replicas.context.runtime;
+        runtime.spawn(Priority::Request, acknowledgements.expire(runtime.clone()));
         runtime.spawn(Priority::Control, replicas.clone().send_isr_changes());
         runtime.spawn(Priority::Control, replicas.clone().send_challenges());
         runtime.spawn(Priority::Control, replicas.clone().watch_lag());
@@ -95,6 +99,7 @@ impl ReplicaManager {
         self.context.connect_to(broker, purpose).await
     }
 
+    #[inline]
     pub fn get(&self, id: PartitionId) -> Result<Rc<Replica>, ResponseError> {
         let open = self.open.borrow().get(&id).cloned();
         open.ok_or_else(|| match self.context.image.borrow().partition(id) {

@@ -115,7 +115,7 @@ impl ReplicaManager {
     }
 
     /// Recovers or creates a log, and takes up its role.
-    async fn open(self: &Rc<Self>, id: PartitionId, index: u64, last_run: &LastRun) {
+    pub(super) async fn open(self: &Rc<Self>, id: PartitionId, index: u64, last_run: &LastRun) {
         let due = |it: &Unopened| (it.since <= index).then(|| (it.spec.clone(), it.state.clone()));
         let Some((spec, state)) = self.unopened.borrow().get(&id).and_then(due) else { return };
         let was_offline = self.offline.borrow().get(&id).map(|it| it.known);

@@ -19,6 +19,7 @@ use ringmill_net::{
     client::{ClientConnection, ConnectionError},
 };
 
+use super::Acknowledgements;
 use super::fetcher::Fetcher;
 use crate::{config::ReplicaConfig, controller_queue::ControllerQueue};
 
@@ -31,6 +32,7 @@ pub struct ShardContext {
     /// Never behind what any replica goes by.
     pub image: RefCell<Arc<Image>>,
     pub to_controller: ControllerQueue,
+    pub acknowledgements: Rc<Acknowledgements>,
     pub(super) truncations: Rc<Budget>,
     network: Rc<dyn Network>,
     scratch: Scratch,
@@ -44,6 +46,7 @@ impl ShardContext {
         runtime: Runtime,
         network: Rc<dyn Network>,
         config: ReplicaConfig,
+        acknowledgements: Rc<Acknowledgements>,
     ) -> Rc<ShardContext> {
         let (image, to_controller, scratch, fetchers, has_followers, first_follower) =
             Default::default();
@@ -53,6 +56,7 @@ impl ShardContext {
             config,
             image,
             to_controller,
+            acknowledgements,
             truncations,
             network,
             scratch,

@@ -2,6 +2,7 @@
 
 mod cleanup;
 mod context;
+mod delayed_produce;
 mod divergence;
 mod errors;
 mod fetcher;
@@ -23,6 +24,7 @@ use ringmill_core::{
     runtime::{LocalBoxFuture, Priority},
     sync::Signal,
 };
+use ringmill_storage::LogChange;
 use ringmill_storage::{
     AppendError, Appended, Log, LogConfig, LogSpec, Retain, StorageError, Store,
 };
@@ -31,6 +33,7 @@ use smallvec::SmallVec;
 pub use self::{
     cleanup::CLEAN_END_TAG,
     context::ShardContext,
+    delayed_produce::{Accepted, Acknowledgement, Acknowledgements, ProduceTicket, Unacknowledged},
     errors::{Misdirected, error_for_read, error_for_unavailable},
     subscription::{DueQueue, FetchPosition, Subscription},
 };
@@ -43,6 +46,12 @@ use crate::{
 /// An unbroken time as leader, through any number of epochs. The log is never truncated within one.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct LeaderTenure(u64);
+
+pub(crate) struct Leadership {
+    leader: Leader,
+    tenure: LeaderTenure,
+    epoch: LeaderEpoch,
+}
 
 pub struct Replica {
     pub(crate) context: Rc<ShardContext>,
@@ -62,7 +71,7 @@ pub struct Replica {
     tenure: Cell<LeaderTenure>,
     /// The followers' fetch sessions that want to hear of this partition.
     subscriptions: RefCell<SmallVec<[Weak<Subscription>; 2]>>,
-    truncated: Signal,
+    delayed: RefCell<delayed_produce::DelayedProduces>,
 }
 
 #[derive(Default)]
@@ -70,6 +79,7 @@ struct Following {
     /// The last log start offset that the present leader has named.
     start_to_adopt: Cell<Offset>,
     holds_fetches: Cell<bool>,
+    truncated: Signal,
 }
 
 /// It belongs to this broker, and its log is unusable until a repair or the next start.
@@ -127,7 +137,8 @@ impl Replica {
             is_retired: Cell::new(false),
             tenure: Cell::default(),
             subscriptions: RefCell::default(),
-            truncated: Signal::default(),
+
+            delayed: RefCell::default(),
         });
         replica.resume(known_watermark);
         replica
@@ -141,6 +152,7 @@ impl Replica {
         &self.topic
     }
 
+    #[inline]
     pub fn log(&self) -> Rc<Log> {
         self.log.borrow().clone()
     }
@@ -173,6 +185,7 @@ impl Replica {
     }
 
     /// Checks the epoch that a client believes in, if it has one, and then that this is the leader.
+    #[inline]
     pub fn check_leader(&self, believed: Option<LeaderEpoch>) -> Result<LeaderTenure, Misdirected> {
         self.check_epoch(believed)?;
         match *self.role.borrow() {
@@ -189,6 +202,7 @@ impl Replica {
         is_current.then_some(()).ok_or(ResponseError::NotLeaderOrFollower)
     }
 
+    #[inline]
     pub fn check_epoch(&self, believed: Option<LeaderEpoch>) -> Result<(), Misdirected> {
         let current = self.state().leader_epoch;
         match believed {
@@ -213,7 +227,7 @@ impl Replica {
         if let Role::Leading(leader) = &mut *self.role.borrow_mut()
             && leader.has_followers()
         {
-            leader.note_append(old_end, self.context.runtime.now());
+            leader.note_append(old_end, self.context.runtime.recent());
             self.tell_followers();
         }
         if !self.state().elr.is_empty() {
@@ -230,17 +244,29 @@ impl Replica {
         offset: Offset,
     ) -> Result<(), Misdirected> {
         let log = self.log();
-        let outcome = || {
-            if tenure != self.tenure.get() {
-                Some(Err(self.misdirected(ResponseError::NotLeaderOrFollower)))
-            } else if log.high_watermark().offset >= offset {
-                Some(Ok(()))
-            } else {
-                self.is_under_min_isr()
-                    .then(|| Err(ResponseError::NotEnoughReplicasAfterAppend.into()))
-            }
-        };
-        log.until(outcome).await.map_err(error_for_unavailable)?
+        log.until(|| self.commit_outcome(&log, tenure, offset))
+            .await
+            .map_err(error_for_unavailable)?
+    }
+
+    /// `None` while it is undecided.
+    fn commit_outcome(
+        &self,
+        log: &Log,
+        tenure: LeaderTenure,
+        offset: Offset,
+    ) -> Option<Result<(), Misdirected>> {
+        if tenure != self.tenure.get() {
+            Some(Err(self.misdirected(ResponseError::NotLeaderOrFollower)))
+        } else if log.high_watermark().offset >= offset {
+            Some(Ok(()))
+        } else {
+            self.is_under_min_isr().then(|| Err(ResponseError::NotEnoughReplicasAfterAppend.into()))
+        }
+    }
+
+    fn has_followers(&self) -> bool {
+        matches!(&*self.role.borrow(), Role::Leading(leader) if leader.has_followers())
     }
 
     /// As [`Replica::until_committed`], and gives the followers no longer than `timeout`.
@@ -378,13 +404,13 @@ impl Replica {
                     log.reconfigure(this.log_config.get());
                     this.log.replace(log);
                     this.resume(watermark);
-                    this.truncated.notify();
+                    this.following.truncated.notify();
                 }
                 Err(error) => {
                     // Its log is closed, so it takes no role again.
                     let was_retired = this.is_retired.replace(true);
                     this.set_role(Role::Waiting);
-                    this.truncated.notify();
+                    this.following.truncated.notify();
                     if !was_retired {
                         this.owner.on_log_failure(this.as_offline(), error).await;
                     }
@@ -418,8 +444,39 @@ impl Replica {
         }
     }
 
+    /// Whether nothing is under way that only this shard could finish.
+    pub(crate) fn can_move(&self) -> bool {
+        let is_at_rest = match &*self.role.borrow() {
+            Role::Leading(leader) => !leader.has_proposal(),
+            Role::Following(_) => true,
+            Role::Waiting | Role::Truncating => false,
+        };
+        is_at_rest && !self.has_delayed_produces() && self.state().elr.is_empty()
+    }
+
+    /// Retires it, and gives what its successor on another shard needs to go on leading.
+    pub(crate) fn hand_over(&self) -> Option<Leadership> {
+        let (tenure, epoch) = (self.tenure.get(), self.state().leader_epoch);
+        let leader = self.as_leader(|leader, _| leader.clone());
+        self.retire();
+        Some(Leadership { leader: leader?, tenure, epoch })
+    }
+
+    /// For a replica that has just been made.
+    pub(crate) fn take_over(&self, Leadership { leader, tenure, epoch }: Leadership) {
+        let is_same_epoch = self.state().leader_epoch == epoch;
+        self.tenure.set(LeaderTenure(tenure.0 + u64::from(!is_same_epoch)));
+        if is_same_epoch {
+            self.as_leader(|new, view| {
+                *new = leader;
+                new.adopt(view);
+            });
+            self.review();
+        }
+    }
+
     pub(crate) async fn until_settled(&self) {
-        self.truncated.until(|| !self.is_truncating()).await
+        self.following.truncated.until(|| !self.is_truncating()).await
     }
 
     fn spec(&self) -> LogSpec {
@@ -436,8 +493,14 @@ impl Replica {
             self.log().allow_use_of_reserve();
         }
         let this = self.this.clone();
-        let on_rise = move || this.upgrade().iter().for_each(|this| this.tell_followers());
-        self.log().resume_replication(known_watermark, on_rise);
+        let on_change = move |change| {
+            let Some(this) = this.upgrade() else { return };
+            if change == LogChange::HighWatermarkRose {
+                this.tell_followers();
+            }
+            this.complete_produces();
+        };
+        self.log().resume_replication(known_watermark, on_change);
         self.take_role();
     }
 
@@ -489,7 +552,7 @@ impl Replica {
             partition: &self.state(),
             min_isr: self.policy.get().min_isr,
             log_end: self.log.borrow().end_offset(),
-            now: self.context.runtime.now(),
+            now: self.context.runtime.recent(),
             max_lag: self.context.config.limits.lag_time_max,
             wants_successor: self.store.is_full(),
             active_epoch: &|id| self.context.image.borrow().active_epoch(id),

@@ -1,21 +1,48 @@
 //! What ties a leader's replica to the fetch session of one follower.
 
+use std::sync::Arc;
 use std::{
     cell::{Cell, RefCell},
     collections::VecDeque,
     rc::{Rc, Weak},
 };
 
-use ringmill_core::{BrokerId, LeaderEpoch, Offset, sync::Signal};
+use ringmill_core::{BrokerId, LeaderEpoch, Offset};
+use ringmill_storage::IdleWatcher;
 
 use super::Replica;
 use crate::leader::FollowerState;
 
 /// The partitions of a session that may have something to send.
-#[derive(Default)]
 pub struct DueQueue {
     pub queue: RefCell<VecDeque<Weak<Subscription>>>,
-    pub filled: Signal,
+    /// The connection's, with this shard's key. So a fetch asks only the shards that have something.
+    watcher: (Arc<IdleWatcher>, usize),
+    /// The connection is asking already, or has been told to.
+    is_known: Cell<bool>,
+}
+
+impl DueQueue {
+    pub fn new(watcher: Arc<IdleWatcher>, key: usize) -> DueQueue {
+        DueQueue { queue: RefCell::default(), watcher: (watcher, key), is_known: Cell::new(false) }
+    }
+
+    pub fn tell_watcher(&self) {
+        if !self.is_known.replace(true) {
+            self.watcher.0.tell(self.watcher.1);
+        }
+    }
+
+    pub fn begin_fetch(&self) {
+        self.is_known.set(true);
+    }
+
+    pub fn end_fetch(&self) {
+        self.is_known.set(false);
+        if !self.queue.borrow().is_empty() {
+            self.tell_watcher();
+        }
+    }
 }
 
 pub struct Subscription {
@@ -70,7 +97,7 @@ impl Subscription {
     pub fn mark_due(&self) {
         if self.position.get().is_some() && !self.is_queued.replace(true) {
             self.due.queue.borrow_mut().push_back(self.this.clone());
-            self.due.filled.notify();
+            self.due.tell_watcher();
         }
     }
 }

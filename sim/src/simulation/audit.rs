@@ -52,7 +52,7 @@ impl World {
     }
 
     /// Each replica deletes and compacts at its own pace, so only logs that do neither can be equal.
-    /// False if one has turned out to be damaged.
+    /// False if one has turned out to be damaged, or has moved to another shard.
     fn compare_replicas(&mut self, deadline: Tick) -> Result<bool, Failure> {
         self.settle()?;
         let mut firsts = BTreeMap::new();
@@ -61,7 +61,9 @@ impl World {
         for (node, replica) in Vec::from_iter(self.replicas().filter(|(_, it)| keeps_all(it))) {
             let read = replica.clone();
             let bytes = self.perform("a replica is read", async move |_| read_all(&read).await)?;
-            if bytes.is_err() && self.nodes[node].disk_faults.is_damaged && self.now() < deadline {
+            let has_moved = !self.nodes[node].replicas().any(|it| Rc::ptr_eq(&it, &replica));
+            let may_fail = has_moved || self.nodes[node].disk_faults.is_damaged;
+            if bytes.is_err() && may_fail && self.now() < deadline {
                 return Ok(false);
             }
             let bytes = bytes.map_err(|it| Failure(format!("{replica} on node {node}: {it}")))?;

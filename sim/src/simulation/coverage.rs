@@ -35,6 +35,8 @@ pub const COVERAGE_POINTS: &[(&str, &str)] = &[
     ("a controller installs a snapshot", "a snapshot from the leader"),
     ("a wiped voter is replaced", "leaves the quorum"),
     ("a connection moves to another shard", "moves to shard"),
+    ("a replica moves to another shard", "has moved from shard"),
+    ("a segment is read through the page cache", "through the page cache"),
     ("retention deletes segments", "deleted the records before"),
     ("a group loses a member", "removing a member"),
     ("a transaction times out", "a transaction that has timed out"),

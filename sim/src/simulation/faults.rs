@@ -177,6 +177,11 @@ impl Nemesis {
             _ => id,
         };
         let host = world.nodes[id].host.clone();
+        // So that every kind of fault meets moves at every step.
+        if world.rng.u8(..3) == 0 && world.move_any_replica(id) {
+            let span = draw_span(world, 40);
+            world.run_for(span, |_| false)?;
+        }
         if world.rng.bool() {
             // Between two changes of its disk that belong together, most likely.
             let changes = host.disk_changes() + world.rng.u64(1..8);

@@ -9,7 +9,7 @@ use ringmill_broker::{
 };
 use ringmill_controller::metadata::Image;
 use ringmill_core::{
-    BrokerId,
+    BrokerId, PartitionId, ShardId,
     runtime::{
         Priority, Tick,
         sim::{Crash, Simulation, Snapshot},
@@ -202,6 +202,14 @@ impl Node {
     /// For each shard, in order.
     pub fn mail_counts(&self) -> impl Iterator<Item = MailCounts> {
         self.process.iter().flat_map(|process| &process.shards).map(Inspector::mail_counts)
+    }
+
+    pub fn replicas_by_shard(&self) -> Vec<Vec<Rc<Replica>>> {
+        self.process.iter().flat_map(|process| &process.shards).map(Inspector::replicas).collect()
+    }
+
+    pub(super) fn request_move(&self, id: PartitionId, shard: usize) {
+        self.process.iter().for_each(|process| process.shards[0].request_move(id, ShardId(shard)));
     }
 
     pub fn replicas(&self) -> impl Iterator<Item = Rc<Replica>> {

@@ -131,9 +131,11 @@ impl ClusterSpec {
             set("metadata.log.max.record.bytes.between.snapshots", &[2000, 20_000, 20_000_000]),
             set("replica.fetch.max.bytes", &[500, 1 << 20, 1 << 20]),
             set("replica.high.watermark.checkpoint.interval.ms", &[300, 5000]),
+            set("ringmill.shard.balance.interval.ms", &[100, 400, 5000]),
+            set("ringmill.shard.hot.percent", &[0]),
         ];
         ClusterSpec {
-            most_shards: pick(rng, &[1, 1, 2, 2, 3]),
+            most_shards: pick(rng, &[1, 2, 2, 3, 4]),
             fsyncs: rng.u8(..4) > 0,
             has_second_dir: rng.u8(..4) == 0,
             replication_factor,
@@ -198,6 +200,7 @@ impl ClusterSpec {
             format!("controller.quorum.voters={voters}"),
             format!("log.dirs={}", self.dirs().join(",")),
             "ringmill.http.listener=off".to_owned(),
+            format!("ringmill.shards={shards}"),
             format!("default.replication.factor={replication_factor}"),
             format!("offsets.topic.replication.factor={replication_factor}"),
             format!("transaction.state.log.replication.factor={replication_factor}"),

@@ -2,8 +2,10 @@
 
 #![cfg(debug_assertions)]
 
+mod balance;
 mod clocks;
 mod messages;
+mod moves;
 mod overlap;
 mod regressions;
 mod seeds;

@@ -27,9 +27,9 @@ use ringmill_sim::simulation::{
 };
 
 const SHARDS: i32 = 32;
-/// Partition `n` is on shard `n % SHARDS`, and the groups' partition on shard 0.
+/// Partition `n` is on shard `(n + 1) % SHARDS`.
 const PARTITIONS: i32 = 2 * SHARDS;
-/// The shard of the connection that each request is sent on.
+/// A partition of the shard of the connection that each request is sent on.
 const HOME: i32 = 1;
 /// After this many for one shard, a connection moves there.
 const REQUESTS_TO_MOVE: usize = 16;
@@ -150,6 +150,7 @@ impl Harness {
         let gain = |(after, before): (MailCounts, MailCounts)| MailCounts {
             received: after.received - before.received,
             settled: after.settled - before.settled,
+            batches: after.batches - before.batches,
         };
         read(self).into_iter().zip(before).map(gain).collect()
     }
@@ -157,7 +158,7 @@ impl Harness {
     /// `action` must need no more than `shards` shards, and ask none over `each` times.
     fn check(&mut self, what: &str, (shards, each): (i32, u64), action: impl FnOnce(&mut Harness)) {
         let counts = self.count(action);
-        let asked = counts.iter().filter(|it| it.received > 0).count();
+        let asked = counts.iter().filter(|it| it.received + it.batches > 0).count();
         let out: u64 = counts.iter().map(|it| it.received).sum();
         let back: u64 = counts.iter().map(|it| it.settled).sum();
         println!("| {what} | {asked} | {out} | {back} |");
@@ -175,7 +176,7 @@ fn topic_name() -> TopicName {
     TopicName("t".into())
 }
 
-fn produce_request(partitions: impl IntoIterator<Item = i32>) -> ProduceRequest {
+pub fn produce_request(partitions: impl IntoIterator<Item = i32>) -> ProduceRequest {
     let mut batch = BatchBuilder::default();
     batch.push(1_800_000_000_000, None, Some(b"value"), &[]);
     let data =
@@ -200,10 +201,16 @@ fn a_request_asks_only_the_shards_that_it_needs() {
         let mut check = |api, each, action: &dyn Fn(&mut Harness)| {
             harness.check_from_home(&format!("{api}, {span}"), (others, each), action)
         };
-        check("Produce", 1, &|harness| harness.produce(all()));
+
         check("ListOffsets", 1, &|harness| harness.list_offsets(all()));
         check("Fetch", 1, &|harness| assert!(harness.fetch(all(), false) > 0));
         check("Fetch that waits in vain", 3, &|harness| assert_eq!(harness.fetch(all(), true), 0));
+        harness.reconnect(|harness| harness.produce([HOME]));
+        let counts = harness.count(|harness| harness.produce(all()));
+        let back = counts[HOME as usize + 1].batches;
+        let out = counts.iter().map(|it| it.batches + it.received).sum::<u64>() - back;
+        println!("| Produce, {span} | {others} | {out} | {back} |");
+        assert_eq!((out, back), (others as u64, others as u64));
     }
     harness.check_from_home("Metadata, all topics", (0, 0), |harness| {
         let response = harness.call(MetadataRequest::default().with_topics(None), 12);

@@ -86,7 +86,7 @@ impl RoundHeader {
         for field in [self.position, self.length as u64, self.fsynced_end, self.previous_file_end] {
             fields.put_u32_le(field.try_into().expect("a journal file is under 4 GiB"));
         }
-        let crc = crc32c::crc32c(&round[4..self.length]);
+        let crc = crc_fast::crc32_iscsi(&round[4..self.length]);
         round[..4].copy_from_slice(&crc.to_le_bytes());
         round[self.length..].fill(0);
     }
@@ -107,7 +107,7 @@ impl RoundHeader {
 }
 
 pub fn crc_matches(round: &[u8]) -> bool {
-    round[..4] == crc32c::crc32c(&round[4..]).to_le_bytes()
+    round[..4] == crc_fast::crc32_iscsi(&round[4..]).to_le_bytes()
 }
 
 /// The round as it was written, if one byte of its entries has changed since.

@@ -52,11 +52,12 @@ pub struct Journal {
     numbers: RefCell<Vec<usize>>,
     /// Held while a file is made spare, so that `spare` stays in this order.
     next_generation: Mutex<u64>,
-    /// A round waits for a file.
+    /// A round waits for a file, and none can be added.
     is_starved: Cell<bool>,
-    /// Closed logs whose entries must go.
+    is_growing: Cell<bool>,
+    /// The logs whose entries must go.
     to_forget: RefCell<Vec<PartitionId>>,
-    /// A file became full or spare, or a log is to be forgotten.
+    /// A file became half full, full or spare, or a log is to be forgotten.
     changed: TaskSignal,
 }
 
@@ -94,6 +95,10 @@ impl Entry {
 }
 
 impl Round {
+    pub fn bytes(&self) -> u64 {
+        self.length as u64
+    }
+
     /// Adds all that `log` has not yet stored, if that fits.
     pub fn try_add(&mut self, log: Rc<Log>) -> bool {
         let entry = Entry { start: log.stored_position(), end: log.end(), log };
@@ -133,6 +138,7 @@ impl Journal {
             // The gap keeps a new file from passing for an old one's successor.
             next_generation: Mutex::new(newest.map_or(0, |newest| newest + 2)),
             is_starved: Cell::new(false),
+            is_growing: Cell::new(false),
             to_forget: RefCell::default(),
             changed: shared.health.task_signal(),
         };
@@ -164,7 +170,7 @@ impl Journal {
         // A gap in the numbers is reported as a lost file, which should happen only once.
         let wanted = journal.numbers.borrow().iter().max().map_or(0, |highest| highest + 1);
         while journal.lowest_free_number() < wanted.clamp(MIN_FILES, MAX_FILES) {
-            journal.create_spare(shared).await?;
+            journal.create_spare(shared, false).await?;
         }
         // A process that died may have left its own changes to the directory without an fsync.
         disk.sync_dir(&dir).await?;
@@ -179,8 +185,8 @@ impl Journal {
         (self.file_bytes / 4).min(MAX_ROUND_BYTES / 2)
     }
 
-    /// Waits until no file has entries of a closed log. A replay would otherwise bring back what
-    /// is about to be truncated from it.
+    /// Waits until no file has entries of a log that gains no more. A replay would otherwise bring
+    /// back what is about to be truncated from it.
     pub async fn forget(&self, shared: &Shared, id: PartitionId) {
         let is_forgotten = || {
             let (current, full) = (self.current.borrow(), self.full.borrow());
@@ -250,6 +256,14 @@ impl Journal {
         };
         handle.write_at(header.position, padded as usize, &mut fill).await?;
         self.current.borrow_mut().as_mut().expect("a round was begun").end += padded;
+        if (header.position..header.position + padded).contains(&(self.file_bytes / 2)) {
+            // Before a round has to wait for it, unless the oldest file is about to be free.
+            if self.full.borrow().front().is_none_or(|it| it.logs_awaiting_fsync().next().is_some())
+            {
+                self.grow_unless_spare(shared);
+            }
+            self.changed.notify();
+        }
         Ok(())
     }
 
@@ -284,6 +298,21 @@ impl Journal {
         Ok(())
     }
 
+    /// Adds the files that the rounds ask for.
+    pub async fn grow(&self, shared: &Shared) -> io::Result<()> {
+        while self.changed.wait(|| self.is_growing.get()).await {
+            self.create_spare(shared, true).await?;
+            self.is_growing.set(false);
+        }
+        Ok(())
+    }
+
+    fn grow_unless_spare(&self, shared: &Shared) {
+        let may_grow = self.spare.borrow().is_empty() && self.numbers.borrow().len() < MAX_FILES;
+        self.is_growing
+            .update(|is_growing| is_growing || may_grow && shared.space.can_spare(self.file_bytes));
+    }
+
     /// Empties every file, once the rounds have stopped and all logs are fsynced.
     pub async fn retire(&self, shared: &Shared) -> io::Result<()> {
         let current = self.current.take().map(|current| current.file);
@@ -304,12 +333,8 @@ impl Journal {
             self.full.borrow_mut().push_back(file);
         }
         let has_spare = || !self.spare.borrow().is_empty();
-        let may_grow = self.numbers.borrow().len() < MAX_FILES;
-        if !has_spare() && may_grow && shared.space.can_spare(self.file_bytes) {
-            self.create_spare(shared).await?;
-            self.write_manifest(shared).await?;
-        }
-        self.is_starved.set(!has_spare());
+        self.grow_unless_spare(shared);
+        self.is_starved.set(!has_spare() && !self.is_growing.get());
         self.changed.notify();
         if !self.changed.wait(has_spare).await {
             return Ok(false);
@@ -322,7 +347,7 @@ impl Journal {
         Ok(true)
     }
 
-    async fn create_spare(&self, shared: &Shared) -> io::Result<()> {
+    async fn create_spare(&self, shared: &Shared, writes_manifest: bool) -> io::Result<()> {
         let (disk, config) = (shared.runtime.disk(), &shared.config);
         let number = self.lowest_free_number();
         self.numbers.borrow_mut().push(number);
@@ -335,6 +360,9 @@ impl Journal {
         // On a nearly full disk the file grows as it is written, so that the broker still starts.
         let file = disk.open_direct(&path, Access::Write).await?;
         shared.space.preallocate(&*file, 0, self.file_bytes).await?;
+        if writes_manifest {
+            self.write_manifest(shared).await?;
+        }
         self.add_spare(File { salt: header.salt, ..File::at(path) });
         Ok(())
     }

@@ -6,11 +6,13 @@ use ringmill_core::{
     batch::{Marker, ProducerStamp},
     planted::Bug,
 };
+use std::sync::Arc;
 
 use super::{
     Appended, FetchIsolation, Fetched, Log, OffsetPosition, ProducerView, ReadLimit, Retain,
     TimestampMatch, reader::timestamps,
 };
+use super::{IdleWatcher, LogChange};
 use crate::{AppendError, CompactionBudget, LogConfig, ReadError, SpacePriority, Unavailable};
 
 impl Log {
@@ -33,6 +35,7 @@ impl Log {
     }
 
     /// Consumers read from here. It may be inside a batch.
+    #[inline]
     pub fn start_offset(&self) -> Offset {
         self.segments.start_offset()
     }
@@ -43,6 +46,7 @@ impl Log {
     }
 
     /// The offset that the next batch will get.
+    #[inline]
     pub fn end_offset(&self) -> Offset {
         self.segments.end_offset()
     }
@@ -79,6 +83,7 @@ impl Log {
 
     /// Gives a validated batch its offsets and queues it for the disk. It is not stored yet:
     /// acknowledge it, a duplicate too, only after [`Log::until_stored`].
+    #[inline]
     pub fn append(
         &self,
         bytes: BytesMut,
@@ -103,6 +108,7 @@ impl Log {
     }
 
     /// Everything before this is on the disk.
+    #[inline]
     pub fn stored_offset(&self) -> Offset {
         self.watermarks.stored().offset
     }
@@ -113,17 +119,18 @@ impl Log {
     }
 
     /// Consumers read up to here. It never falls.
+    #[inline]
     pub fn high_watermark(&self) -> OffsetPosition {
         self.watermarks.high()
     }
 
     /// For a log that was just opened, which otherwise counts all it has as replicated.
-    /// `on_rise` is called whenever the high watermark has risen.
-    pub fn resume_replication(&self, known: Offset, on_rise: impl Fn() + 'static) {
+    /// `on_change` is called whenever [`Log::until`] would ask again.
+    pub fn resume_replication(&self, known: Offset, on_change: impl Fn(LogChange) + 'static) {
         // Only what was committed is ever deleted or compacted.
         let known =
             known.max(self.start_offset()).max(self.compacted_end()).min(self.stored_offset());
-        self.watermarks.resume_replication(&self.tail, known, Box::new(on_rise));
+        self.watermarks.resume_replication(&self.tail, known, Box::new(on_change));
     }
 
     /// Lets the high watermark follow the stored end up to `limit`, a boundary between batches.
@@ -144,6 +151,17 @@ impl Log {
         self.watermarks.wake_waiters();
     }
 
+    /// Tells `watcher` of `key` once, when a consumer's fetch may next find something new.
+    pub fn watch_idle(&self, watcher: &Arc<IdleWatcher>, key: usize) {
+        self.watermarks.watch_idle(watcher, key);
+    }
+
+    /// An estimate of the CPU, in nanoseconds, that appends and reads have taken since the last call.
+    pub fn take_load(&self) -> u64 {
+        self.load.take()
+    }
+
+    #[inline]
     pub fn knows_producer(&self, id: ProducerId) -> bool {
         self.segments.state().producers.knows(id)
     }
@@ -208,7 +226,19 @@ impl Log {
         limit: ReadLimit,
         isolation: FetchIsolation,
     ) -> Result<Fetched, ReadError> {
-        self.reader.read(self, offset, limit, isolation).await
+        self.reader.read(self, offset, limit, isolation, false).await
+    }
+
+    /// As [`Log::read`], for a consumer or a follower: a miss lets the cache grow. With `takes_file`,
+    /// the batches may come as [`Fetched::file`].
+    pub async fn fetch(
+        &self,
+        offset: Offset,
+        limit: ReadLimit,
+        isolation: FetchIsolation,
+        takes_file: bool,
+    ) -> Result<Fetched, ReadError> {
+        self.reader.fetch(self, offset, limit, isolation, takes_file).await
     }
 
     /// The first readable record whose timestamp is at least `timestamp`, which is not negative.

@@ -11,6 +11,10 @@ use ringmill_core::{
 use super::{Log, Retain, recovery::seen_at};
 use crate::{AppendError, SpacePriority};
 
+/// For [`Log::take_load`], as measured with small and with large batches.
+const NANOSECONDS_PER_BATCH: u64 = 2000;
+const BYTES_PER_NANOSECOND: u64 = 2;
+
 /// Where a batch is. For a duplicate, where the original is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
@@ -24,6 +28,8 @@ pub struct Appender {
     /// At most one commit is queued or under way, so the stored end never skips a batch.
     is_committing: Cell<bool>,
     may_use_reserve: Cell<bool>,
+    /// While the log is about to move to another shard, whose journal is another.
+    pub skips_journal: Cell<bool>,
 }
 
 impl Appender {
@@ -144,11 +150,17 @@ impl Appender {
 
         let mut tail = log.tail.borrow_mut();
         let memory_before = tail.memory_bytes();
-        let new_entry = tail.push(bytes, retain, start, end).then(|| log.this.clone());
+        let new_entry = tail
+            .push(bytes, retain, start, end, log.shared.cache.added_bytes())
+            .then(|| log.this.clone());
         let memory_added = tail.memory_bytes() - memory_before;
         drop(tail);
         log.shared.note_appended(end.position - start.position);
-        log.shared.cache.add(memory_added, new_entry, Log::evict_oldest);
+        log.shared.activity.borrow_mut().batches += 1;
+        log.note_load(
+            NANOSECONDS_PER_BATCH + (end.position - start.position) / BYTES_PER_NANOSECOND,
+        );
+        log.shared.cache.add(memory_added, new_entry, || log.shared.runtime.recent());
         Appended { base_offset: start.offset, end_offset: end.offset, timestamp }
     }
 }

@@ -63,7 +63,8 @@ pub use self::{
     shard_checkpoint::ShardCheckpoint,
     state::OffsetPosition,
     tail::Retain,
-    watch::Watch,
+    watch::{IdleWatcher, Watch},
+    watermarks::LogChange,
 };
 use self::{
     appender::Appender,
@@ -84,6 +85,7 @@ pub(crate) use self::{
     shared::Shared,
     truncation::Truncation,
 };
+use crate::resources::CacheOwner;
 use crate::{
     LogConfig, LogSpec, ReadError, StorageError, Unavailable, directory, resources::OpenSegment,
 };
@@ -103,6 +105,8 @@ pub struct Log {
     reader: Reader,
     cleaner: Cleaner,
     damage: KnownDamage,
+    /// See [`Log::take_load`].
+    load: Cell<u64>,
 }
 
 impl Log {
@@ -136,6 +140,7 @@ impl Log {
             reader: Reader::default(),
             cleaner: Cleaner::default(),
             damage: KnownDamage::default(),
+            load: Cell::default(),
         });
         log.reconfigure(spec.config);
         shared.logs.insert(spec.id, &log);
@@ -160,7 +165,8 @@ impl Log {
         self.shared.files.close(self.id, &bases).await;
     }
 
-    pub(crate) fn availability(&self) -> Result<(), Unavailable> {
+    #[inline]
+    pub fn availability(&self) -> Result<(), Unavailable> {
         match (self.closed.get(), self.shared.health.has_failed()) {
             (true, _) => Err(Unavailable::Closed),
             (_, true) => Err(Unavailable::Offline),
@@ -206,13 +212,17 @@ impl Log {
     }
 
     pub(crate) fn advance_stored(&self, end: OffsetPosition) {
-        if self.watermarks.advance_stored(end) {
-            self.advance_high_watermark();
+        if self.watermarks.advance_stored(end) && !self.advance_high_watermark() {
+            self.watermarks.report(LogChange::Other);
         }
     }
 
     pub(crate) fn finish_commit(&self) {
         self.appender.finish_commit(self);
+    }
+
+    pub(crate) fn skips_journal(&self) -> &Cell<bool> {
+        &self.appender.skips_journal
     }
 
     pub(crate) async fn flush(&self, options: FlushOptions) {
@@ -252,6 +262,11 @@ impl Log {
         self.damage.suspect(self, offset);
     }
 
+    fn note_load(&self, nanoseconds: u64) {
+        self.load.update(|load| load + nanoseconds);
+        self.shared.activity.borrow_mut().load += nanoseconds;
+    }
+
     fn check_writable(&self) -> Result<(), Unavailable> {
         self.availability()?;
         if self.shared.health.is_stopping() { Err(Unavailable::Closed) } else { Ok(()) }
@@ -271,19 +286,9 @@ impl Log {
             .map_err(|_| Unavailable::Offline)
     }
 
-    fn advance_high_watermark(&self) {
-        if self.availability().is_ok() {
-            self.watermarks.advance_high(&self.segments, &self.tail);
-        }
-    }
-
-    /// Evicts this log's oldest cached entry, now or when it is written.
-    fn evict_oldest(&self) {
-        self.shared.cache.mark_for_eviction(self.tail.borrow_mut().mark_next_for_eviction());
-        self.evict_marked();
-        if self.tail.borrow().has_marked() {
-            self.flusher.request_write_behind(self);
-        }
+    /// Says whether it rose.
+    fn advance_high_watermark(&self) -> bool {
+        self.availability().is_ok() && self.watermarks.advance_high(&self.segments, &self.tail)
     }
 
     fn evict_marked(&self) {
@@ -306,5 +311,19 @@ impl Log {
         let files = self.segments.lock_exclusive().await;
         self.reader.forget_files(self);
         files
+    }
+}
+
+impl CacheOwner for Log {
+    fn evict_oldest(&self) -> Option<u64> {
+        self.shared.cache.mark_for_eviction(self.tail.borrow_mut().mark_next_for_eviction());
+        self.evict_marked();
+        self.tail.borrow().marked_end()
+    }
+
+    fn write_up_to(&self, position: u64) {
+        if self.flusher.written() < position {
+            self.flusher.request_write_behind(self);
+        }
     }
 }

@@ -31,7 +31,7 @@ pub struct Segments {
 }
 
 /// A boundary between batches, in the file of the segment that holds `offset`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Cursor {
     pub offset: Offset,
     pub byte: u64,
@@ -68,10 +68,12 @@ impl Segments {
     }
 
     /// Never hold it across an await.
+    #[inline]
     pub fn state(&self) -> Ref<'_, LogState> {
         self.state.borrow()
     }
 
+    #[inline]
     pub fn start_offset(&self) -> Offset {
         self.state.borrow().bounds.start
     }
@@ -80,6 +82,7 @@ impl Segments {
         self.state.borrow().segments[0].base_offset
     }
 
+    #[inline]
     pub fn end_offset(&self) -> Offset {
         self.state.borrow().end_offset
     }

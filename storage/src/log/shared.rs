@@ -7,7 +7,11 @@ use ringmill_core::{
     runtime::{Priority, Runtime},
 };
 
-use super::{Log, ShardCheckpoint, pending_dirs::PendingDirs, reader::ReadScheduler};
+use super::{
+    Log, ShardCheckpoint,
+    pending_dirs::PendingDirs,
+    reader::{PageCache, ReadScheduler},
+};
 use crate::{
     Activity, StoreConfig,
     quarantine::Quarantine,
@@ -45,11 +49,16 @@ impl Shared {
         });
         // Commits wait both for logs and for room in the cache.
         let commit_wanted = health.task_signal();
-        let files = OpenSegments::new(runtime.clone(), config.durability, config.max_open_segments);
+        let page_cache = PageCache::new(runtime.clone(), &config);
+        let files = OpenSegments::new(
+            runtime.clone(),
+            config.durability,
+            config.max_open_segments - page_cache.max_open_files(),
+        );
         Shared {
             commits: WorkQueue::new(commit_wanted.clone()),
             write_behind: WorkQueue::new(health.task_signal()),
-            cache: Cache::new(config.cache_bytes, commit_wanted),
+            cache: Cache::new(config.cache, commit_wanted, health.task_signal()),
             backlog: RecoveryBacklog::new(config.recovery_bytes, health.task_signal()),
             checkpoint: ShardCheckpoint::default(),
             pending_dirs: PendingDirs::new(runtime.clone(), config.clone(), health.clone()),
@@ -57,7 +66,7 @@ impl Shared {
             damage: DamageReports::new(health.task_signal()),
             space: DiskSpace::new(runtime.clone(), config.clone(), health.clone()),
             files: Rc::new(files),
-            reads: ReadScheduler::new(runtime.clone()),
+            reads: ReadScheduler::new(runtime.clone(), page_cache),
             activity: RefCell::default(),
             runtime,
             config,

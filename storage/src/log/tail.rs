@@ -60,6 +60,8 @@ struct CacheEntry {
     /// Where each batch ends.
     ends: SmallVec<[OffsetPosition; 1]>,
     memory_bytes: u64,
+    /// What the cache had ever taken when the first of them came, and the last.
+    added_before: Range<u64>,
 }
 
 enum Buffer {
@@ -90,6 +92,7 @@ impl Tail {
         retain: Retain,
         start: OffsetPosition,
         end: OffsetPosition,
+        added_before: u64,
     ) -> bool {
         self.memory_bytes += BATCH_OVERHEAD_BYTES;
         if retain == Retain::Copy
@@ -99,20 +102,25 @@ impl Tail {
             && chunk.try_append(&batch)
         {
             entry.ends.push(end);
+            entry.added_before.end = added_before;
             entry.memory_bytes += BATCH_OVERHEAD_BYTES;
             return false;
         }
+        let mut ends = SmallVec::new();
         let (buffer, allocation_bytes) = match retain {
             Retain::Buffer { allocation_bytes } => (Buffer::Received(batch), allocation_bytes),
             Retain::Copy => {
                 // Chunks grow only while small batches fill them, so none stays mostly empty.
                 let capacity = match self.entries.back().map(|entry| &entry.buffer) {
                     Some(Buffer::Copied(previous)) => {
-                        let grown = (2 * previous.filled().len()).min(MAX_CHUNK_BYTES);
+                        let filled = previous.filled().len();
+                        let was_full = filled + batch.len() > previous.capacity();
+                        let grown = (filled << u32::from(was_full)).min(MAX_CHUNK_BYTES);
                         batch.len() * (grown / batch.len()).max(1)
                     }
                     _ => batch.len(),
                 };
+                ends.reserve_exact(capacity / batch.len());
                 let mut chunk = Chunk::with_capacity(capacity);
                 assert!(chunk.try_append(&batch));
                 (Buffer::Copied(chunk), capacity)
@@ -125,7 +133,14 @@ impl Tail {
             // Most partitions of a large broker are quiet, and never need room for a second.
             self.entries.reserve_exact(1);
         }
-        self.entries.push_back(CacheEntry { buffer, start, ends: [end].into(), memory_bytes });
+        ends.push(end);
+        self.entries.push_back(CacheEntry {
+            buffer,
+            start,
+            ends,
+            memory_bytes,
+            added_before: added_before..added_before,
+        });
         true
     }
 
@@ -156,8 +171,9 @@ impl Tail {
         entry.memory_bytes
     }
 
-    pub fn has_marked(&self) -> bool {
-        self.marked > 0
+    /// Where the marked entries end.
+    pub fn marked_end(&self) -> Option<u64> {
+        Some(self.entries[self.marked.checked_sub(1)?].end().position)
     }
 
     /// Drops the marked entries up to `written`, and gives the memory freed.
@@ -190,7 +206,13 @@ impl Tail {
     }
 
     /// Shares the batches from the one that holds `offset`, which must be cached and before `end`.
-    pub fn read(&self, offset: Offset, end: OffsetPosition, limit: ReadLimit) -> Fetched {
+    /// Also gives the first entry's `added_before`.
+    pub fn read(
+        &self,
+        offset: Offset,
+        end: OffsetPosition,
+        limit: ReadLimit,
+    ) -> (Fetched, Range<u64>) {
         let (first_start, first_end) = self.batch_where(|mark| mark.offset > offset);
         let budget_end = first_start.position.saturating_add(limit.max_bytes as u64);
         let mut last = end;
@@ -205,12 +227,11 @@ impl Tail {
             Buffer::Received(bytes) => bytes.clone(),
             Buffer::Copied(chunk) => chunk.share(entry.clip(&range)),
         };
-        Fetched {
-            slices: self.entries_within(&range).map(share).collect(),
-            bytes: (range.end - range.start) as usize,
-            has_more: last != end,
-            aborted: Vec::new(),
-        }
+        let mut entries = self.entries_within(&range).peekable();
+        let added_before =
+            entries.peek().map_or(u64::MAX..u64::MAX, |entry| entry.added_before.clone());
+        let (slices, bytes) = (entries.map(share).collect(), (range.end - range.start) as usize);
+        (Fetched { slices, bytes, has_more: last != end, ..Fetched::default() }, added_before)
     }
 
     /// The start of the batch that holds `offset`, which must be cached.

@@ -1,5 +1,6 @@
 //! How far a log is stored here, how far the other replicas hold it too, and who waits for either.
 
+use std::sync::Arc;
 use std::{
     cell::{Cell, OnceCell, RefCell},
     rc::Rc,
@@ -8,7 +9,19 @@ use std::{
 use ringmill_core::{Offset, sync::Signal};
 use slab::Slab;
 
-use super::{OffsetPosition, segments::Segments, tail::Tail, watch::Counter};
+use super::{
+    OffsetPosition,
+    segments::Segments,
+    tail::Tail,
+    watch::{Counter, IdleWatcher, IdleWatchers},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LogChange {
+    HighWatermarkRose,
+    /// Only the stored end has moved, or [`crate::Log::wake_waiters`] was called.
+    Other,
+}
 
 pub struct Watermarks {
     stored: Cell<OffsetPosition>,
@@ -16,10 +29,11 @@ pub struct Watermarks {
     high: Cell<OffsetPosition>,
     /// How far the other replicas let the high watermark go. `None` if there are none to wait for.
     limit: Cell<Option<Offset>>,
-    on_rise: OnceCell<Box<dyn Fn()>>,
+    on_change: OnceCell<Box<dyn Fn(LogChange)>>,
     /// The stored end or the high watermark moved, or the log became unavailable.
     changed: Signal,
     watchers: RefCell<Slab<Rc<Counter>>>,
+    idle_watchers: RefCell<IdleWatchers>,
 }
 
 impl Watermarks {
@@ -28,7 +42,8 @@ impl Watermarks {
             stored: Cell::new(stored),
             high: Cell::new(stored),
             limit: Cell::new(None),
-            on_rise: OnceCell::new(),
+            on_change: OnceCell::new(),
+            idle_watchers: RefCell::default(),
             changed: Signal::default(),
             watchers: RefCell::default(),
         }
@@ -46,10 +61,15 @@ impl Watermarks {
         self.limit.get().is_some()
     }
 
-    pub fn resume_replication(&self, tail: &RefCell<Tail>, high: Offset, on_rise: Box<dyn Fn()>) {
+    pub fn resume_replication(
+        &self,
+        tail: &RefCell<Tail>,
+        high: Offset,
+        on_change: Box<dyn Fn(LogChange)>,
+    ) {
         self.high.set(self.position_of(tail, high));
         self.limit.set(Some(high));
-        assert!(self.on_rise.set(on_rise).is_ok(), "it resumes once");
+        assert!(self.on_change.set(on_change).is_ok(), "it resumes once");
     }
 
     pub fn set_limit(&self, limit: Option<Offset>) {
@@ -71,12 +91,13 @@ impl Watermarks {
         is_later
     }
 
-    /// Moves the high watermark up to the stored end or the limit, whichever is lower.
-    pub fn advance_high(&self, segments: &Segments, tail: &RefCell<Tail>) {
+    /// Moves the high watermark up to the stored end or the limit, whichever is lower. Says
+    /// whether it rose.
+    pub fn advance_high(&self, segments: &Segments, tail: &RefCell<Tail>) -> bool {
         let (before, stored) = (self.high(), self.stored().offset);
         let offset = self.limit.get().map_or(stored, |limit| limit.min(stored));
         if offset <= before.offset {
-            return;
+            return false;
         }
         self.high.set(self.position_of(tail, offset));
         // A small marker can make much readable to a `read_committed` consumer.
@@ -84,9 +105,19 @@ impl Watermarks {
         let gained = if has_completed { u64::MAX } else { self.bytes_readable_since(before) };
         self.watchers.borrow().iter().for_each(|(_, counter)| counter.add(gained));
         self.changed.notify();
-        if let Some(on_rise) = self.on_rise.get() {
-            on_rise();
+        self.idle_watchers.borrow_mut().tell_all();
+        self.report(LogChange::HighWatermarkRose);
+        true
+    }
+
+    pub fn report(&self, change: LogChange) {
+        if let Some(on_change) = self.on_change.get() {
+            on_change(change);
         }
+    }
+
+    pub fn watch_idle(&self, watcher: &Arc<IdleWatcher>, key: usize) {
+        self.idle_watchers.borrow_mut().add(watcher, key);
     }
 
     /// An amount that is not known counts as enough for anyone.
@@ -114,6 +145,8 @@ impl Watermarks {
     pub fn wake_waiters(&self) {
         self.changed.notify();
         self.watchers.borrow().iter().for_each(|(_, counter)| counter.add(u64::MAX));
+        self.idle_watchers.borrow_mut().tell_all();
+        self.report(LogChange::Other);
     }
 
     /// Gives the key for [`Watermarks::unwatch`].

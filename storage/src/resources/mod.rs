@@ -13,7 +13,7 @@ mod space;
 
 pub use activity::Activity;
 pub use backlog::RecoveryBacklog;
-pub use cache::Cache;
+pub use cache::{Cache, CacheOwner};
 pub use damage::DamageReports;
 pub use files::{OpenSegment, OpenSegments};
 pub use health::{Health, TaskSignal};

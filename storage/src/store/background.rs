@@ -20,6 +20,26 @@ const IDLE_CHECKPOINT_BYTES: u64 = 1 << 20;
 /// A shard's checkpoint may take 1/32 of the bytes between two of them, or this much.
 const MIN_SHARD_CHECKPOINT_BYTES: u64 = 64 << 10;
 
+/// The cache keeps what readers have needed within this time.
+const CACHE_REVIEW_INTERVAL: Duration = Duration::from_secs(120);
+
+/// It sets no timer while the cache is at its smallest.
+pub async fn shrink_cache(shared: &Shared) {
+    let (cache, runtime) = (&shared.cache, &shared.runtime);
+    while cache.until_grown().await {
+        cache.forget_reads();
+        if runtime
+            .until(runtime.now() + CACHE_REVIEW_INTERVAL, cache.until_stopped())
+            .await
+            .is_none()
+        {
+            while cache.shrink(runtime.now()) {
+                runtime.yield_if_needed().await;
+            }
+        }
+    }
+}
+
 pub async fn write_behind(shared: &Shared) {
     let queue = &shared.write_behind;
     let next = async |()| {
@@ -59,7 +79,9 @@ fn logs_to_checkpoint(shared: &Shared) -> Vec<Rc<Log>> {
 }
 
 async fn checkpoint(shared: &Shared, logs: Vec<Rc<Log>>) -> io::Result<()> {
-    let enter = async |log: Rc<Log>| Some((log.enter_in_shard_checkpoint().await?, log));
+    async fn enter(log: Rc<Log>) -> Option<(u64, Rc<Log>)> {
+        Some((log.enter_in_shard_checkpoint().await?, log))
+    }
     let logs = logs.into_iter().rev().take_while(|_| shared.health.is_running());
     let entering = stream::iter(logs).map(enter).buffer_unordered(CONCURRENT_LOGS);
     let entered: Vec<_> = entering.collect().await;

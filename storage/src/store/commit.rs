@@ -4,6 +4,7 @@ use std::{io, rc::Rc};
 
 use ringmill_core::runtime::Priority;
 
+use super::pacing::Pacing;
 use crate::{
     Log,
     journal::{Journal, Round},
@@ -14,14 +15,20 @@ pub async fn commit_rounds(shared: &Rc<Shared>, journal: &Journal) -> io::Result
     let direct_bytes = shared.config.direct_commit_bytes.min(journal.max_entry_bytes());
     let has_work =
         || !shared.commits.is_empty() && !shared.cache.is_overfull() || journal.must_leave_file();
+    let mut pacing = Pacing::default();
     while shared.commits.wait(has_work).await {
+        if let Some(due) = pacing.next_round(shared) {
+            shared.runtime.sleep_until(due).await;
+        }
         let Some(mut round) = journal.begin_round(shared).await? else { break };
         fill(shared, &mut round, direct_bytes);
         let start = shared.runtime.now();
         shared.reads.note_commit(start);
         let written = journal.write(shared, &round).await;
         if !round.entries.is_empty() {
-            shared.activity.borrow_mut().journal_commits.record(shared.runtime.now() - start);
+            let took = shared.runtime.recent() - start;
+            shared.activity.borrow_mut().journal_commits.record(took);
+            pacing.note_round(shared, round.bytes(), start, took);
         }
         match written {
             Ok(()) => round.entries.iter().for_each(|entry| entry.log.advance_stored(entry.end)),
@@ -37,7 +44,7 @@ pub async fn commit_rounds(shared: &Rc<Shared>, journal: &Journal) -> io::Result
 fn fill(shared: &Rc<Shared>, round: &mut Round, direct_bytes: u64) {
     while let Some(queued) = shared.commits.pop() {
         let Some(log) = queued.upgrade().filter(|log| log.availability().is_ok()) else { continue };
-        if log.end().position - log.stored_position() >= direct_bytes {
+        if log.end().position - log.stored_position() >= direct_bytes || log.skips_journal().get() {
             shared.runtime.spawn(Priority::Request, commit_directly(shared.clone(), log));
         } else if !round.try_add(log) {
             return shared.commits.put_back(queued);

@@ -3,7 +3,9 @@
 mod accepted_loss;
 mod background;
 mod commit;
+mod moving;
 mod new_logs;
+mod pacing;
 mod remover;
 mod replay;
 mod scrubber;
@@ -59,7 +61,10 @@ impl Store {
             replay::recover(&shared, find, may_delete).await?;
         let (journal, replayed) = (Rc::new(journal), RefCell::new(replayed));
 
-        let (committing, releasing) = (journal.clone(), journal.clone());
+        let [committing, releasing, growing] = [(); 3].map(|()| journal.clone());
+        shared.spawn(Priority::Background, async move |shared| {
+            growing.grow(shared).await.unwrap_or_else(|error| shared.health.fail(&error));
+        });
         shared.spawn(Priority::Request, async move |shared| {
             let ended = commit::commit_rounds(shared, &committing).await;
             ended.unwrap_or_else(|error| shared.health.fail(&error));
@@ -71,6 +76,7 @@ impl Store {
             background::advance_recovery_points(shared).await
         });
         shared.spawn(Priority::Background, async |shared| background::trim_when_idle(shared).await);
+        shared.spawn(Priority::Background, async |shared| background::shrink_cache(shared).await);
         shared.spawn(Priority::Request, async |shared| shared.pending_dirs.run().await);
         shared.space.measure();
         shared.spawn(Priority::Background, async |shared| shared.space.watch_for_room().await);

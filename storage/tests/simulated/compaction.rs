@@ -145,7 +145,7 @@ impl Model {
 /// False if a crash or a disk error came first.
 fn live(simulation: &Simulation, model: &Rc<Model>, seed: u64, rounds: usize) -> bool {
     let (runtime, model, mut setup) = (simulation.runtime(), model.clone(), setup(CONFIG));
-    setup.store.cache_bytes = [4000, 1 << 20][seed as usize % 2];
+    setup.store.cache = crate::rig::cache_of([4000, 1 << 20][seed as usize % 2]);
     let main = async move {
         match setup.start(runtime).await {
             Ok(node) => model.churn(&node, Rng::with_seed(seed), rounds).await,
@@ -371,7 +371,7 @@ fn a_gap_just_before_the_last_stable_offset_is_no_damage() {
     simulation.restart(Crash::Kill);
     setup.run(&simulation, async |node| {
         let log = &node.logs[0];
-        log.resume_replication(Offset(0), || {});
+        log.resume_replication(Offset(0), |_| {});
         assert_eq!(log.last_stable().offset, Offset(2));
         assert_eq!(
             log.read(Offset(1), rig::ALL, FetchIsolation::TxnCommitted).await.unwrap().bytes,

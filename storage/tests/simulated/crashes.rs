@@ -32,7 +32,7 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let mut setup = Setup { partitions: rng.usize(2..4), ..Setup::default() };
         setup.store.durability = durability;
-        setup.store.cache_bytes = [4000, 30_000, 1 << 20][seed as usize % 3];
+        setup.store.cache = crate::rig::cache_of([4000, 30_000, 1 << 20][seed as usize % 3]);
         setup.store.write_behind_bytes = [5000, 1 << 20][rng.usize(..2)];
         setup.log.segment_bytes = [12_000, 60_000][rng.usize(..2)];
         setup.defers_dirs = seed % 3 != 1;

@@ -43,7 +43,7 @@ fn a_batch_is_invisible_until_it_is_stored() {
 fn reads_give_whole_batches_within_the_limit_from_the_cache_and_from_the_disk() {
     for cache_bytes in [1 << 20, 1] {
         let mut setup = Setup::default();
-        (setup.store.cache_bytes, setup.log.segment_bytes) = (cache_bytes, 1 << 20);
+        (setup.store.cache, setup.log.segment_bytes) = (rig::cache_of(cache_bytes), 1 << 20);
         setup.run(&Simulation::new(1), async move |node| {
             let (log, bytes) = (&node.logs[0], batch(&[1, 2, 3], 100, None));
             for _ in 0..200 {

@@ -4,11 +4,13 @@
 
 mod abort_checksums;
 mod bad_sectors;
+mod cache;
 mod compaction;
 mod crashes;
 mod damage;
 mod formats;
 mod logs;
+mod moves;
 mod pending_dirs;
 mod quarantine;
 mod repair;

@@ -299,7 +299,7 @@ fn the_newest_segment_is_repaired_from_the_cache_while_it_is_written() {
 #[test]
 fn a_large_batch_with_a_damaged_length_and_a_range_of_many_megabytes_are_repaired() {
     let mut setup = Setup::default();
-    (setup.log.segment_bytes, setup.store.cache_bytes) = (20 << 20, 20 << 20);
+    (setup.log.segment_bytes, setup.store.cache) = (20 << 20, rig::cache_of(20 << 20));
     let (simulation, batches) = closed(&setup, async |log| {
         for (number, bytes) in (1..).zip([100, 2_200_000, 100].into_iter().chain([600_000; 10])) {
             store(log, &batch(&[2 * number], bytes, None)).await;

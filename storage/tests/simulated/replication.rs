@@ -32,10 +32,10 @@ async fn copy(log: &Log, bytes: &[u8]) -> Option<()> {
 fn consumers_stop_at_the_high_watermark_and_followers_at_the_end() {
     for cache_bytes in [1 << 20, 1] {
         let mut setup = Setup::default();
-        setup.store.cache_bytes = cache_bytes;
+        setup.store.cache = crate::rig::cache_of(cache_bytes);
         setup.run(&Simulation::new(1), async |node| {
             let (log, size) = (&node.logs[0], stamped(0, 0, 100).len());
-            log.resume_replication(Offset(0), || {});
+            log.resume_replication(Offset(0), |_| {});
             for offset in 0..10 {
                 copy(log, &stamped(offset, 0, 100)).await.unwrap();
             }
@@ -137,7 +137,7 @@ async fn follow_leaders(
 ) -> Option<()> {
     let (mut log, mut committed) = (node.logs[0].clone(), 0);
     for epoch in 0..4 {
-        log.resume_replication(Offset(committed), || {});
+        log.resume_replication(Offset(committed), |_| {});
         for _ in 0..rng.usize(5..15) {
             let offset = log.end_offset().0;
             let bytes = stamped(offset, epoch, rng.usize(..3000));

@@ -57,7 +57,7 @@ fn segments_go_by_their_largest_timestamp_and_a_young_one_shields_those_after_it
 #[test]
 fn a_size_limit_leaves_at_least_that_much_and_nothing_uncommitted_goes() {
     setup(None, Some(5000)).run(&Simulation::new(1), async |node| {
-        node.logs[0].resume_replication(Offset(0), || {});
+        node.logs[0].resume_replication(Offset(0), |_| {});
         fill(node, &[0; 6]).await;
         node.logs[0].limit_high_watermark(Some(Offset(2)));
         assert_eq!(retained(node).await, (2, 12));

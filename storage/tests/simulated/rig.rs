@@ -10,12 +10,17 @@ use ringmill_core::{
     runtime::{Runtime, sim::Simulation},
 };
 use ringmill_storage::{
-    AppendError, Appended, Durability, FetchIsolation::HighWatermark, Log, LogConfig, LogSpec,
-    ReadError, ReadLimit, Replayable, Reserve, Retain, StorageError, Store, StoreConfig, Unwritten,
-    clean_up_log_dir,
+    AppendError, Appended, CacheLimits, Durability, FetchIsolation::HighWatermark, Log, LogConfig,
+    LogSpec, ReadError, ReadLimit, Replayable, Reserve, Retain, StorageError, Store, StoreConfig,
+    Unwritten, clean_up_log_dir,
 };
 
 pub const ALL: ReadLimit = ReadLimit { max_bytes: usize::MAX, at_least_one: true };
+
+/// A cache that neither grows nor shrinks.
+pub fn cache_of(bytes: u64) -> CacheLimits {
+    CacheLimits { most_bytes: bytes, least_bytes: bytes, unwritten_bytes: 0 }
+}
 
 /// The long form, for `.ci/full`, takes many more seeds.
 pub fn seeds(quick: u64) -> std::ops::Range<u64> {
@@ -53,13 +58,14 @@ impl Default for Setup {
                 shard: ShardId(0),
                 shard_count: 1,
                 durability: Durability::Sync,
-                cache_bytes: 1 << 20,
+                cache: cache_of(1 << 20),
                 read_buffer_bytes: 64 << 20,
                 journal_bytes: 256 << 10,
                 max_open_segments: 3,
                 min_free_bytes: 1 << 20,
                 unwritten: Unwritten::new(1),
                 reserve: Reserve::new("/data".as_ref(), 1 << 20),
+                disk_rounds: Default::default(),
                 producer_expiration_ms: 86_400_000,
                 direct_commit_bytes: 4000,
                 write_behind_bytes: 10_000,

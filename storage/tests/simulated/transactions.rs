@@ -139,7 +139,7 @@ fn a_consumer_sees_all_that_is_committed_and_nothing_else() {
             (Simulation::new(seed), Rng::with_seed(seed), Rc::default());
         let mut setup = compaction::setup(CONFIG);
         setup.log.compaction = setup.log.compaction.filter(|_| seed % 2 == 0);
-        setup.store.cache_bytes = [2000, 1 << 20][rng.usize(..2)];
+        setup.store.cache = crate::rig::cache_of([2000, 1 << 20][rng.usize(..2)]);
         for life in 0..4 {
             if life < 3 {
                 simulation.crash_after(rng.u64(..600));
@@ -193,7 +193,7 @@ fn a_transaction_holds_readers_and_retention_back_until_its_marker_is_replicated
         log.last_stable().offset.0
     };
     setup.run(&simulation, async move |node| {
-        node.logs[0].resume_replication(Offset(0), || {});
+        node.logs[0].resume_replication(Offset(0), |_| {});
         for producer in [0, 1, 0] {
             rig::store(&node.logs[0], &Event::Write { producer, key: 0 }.batch()).await;
         }
@@ -203,7 +203,7 @@ fn a_transaction_holds_readers_and_retention_back_until_its_marker_is_replicated
     });
     simulation.restart(Crash::Kill);
     setup.run(&simulation, async move |node| {
-        node.logs[0].resume_replication(Offset(3), || {});
+        node.logs[0].resume_replication(Offset(3), |_| {});
         assert_eq!([stable_at(&node.logs[0], 3).await, stable_at(&node.logs[0], 4).await], [1, 4]);
     });
 }

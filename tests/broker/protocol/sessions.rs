@@ -172,3 +172,41 @@ fn a_full_fetch_closes_the_session_that_it_names() {
         assert_eq!(refusal(&mut client, FETCH, id, 1), FetchSessionIdNotFound);
     }
 }
+
+#[test]
+fn a_long_idle_partition_of_a_large_session_is_still_served() {
+    let (broker, mut client) = BrokerUnderTest::start();
+    let topic = client.create_topic(40);
+    let mut session = Session::open(&mut client, FETCH, &topic, 40);
+    let idle = |session: &mut Session, client: &mut Client| {
+        (0..5).for_each(|_| assert_eq!(session.fetch(client, unchanged()), []))
+    };
+    for partition in [7, 22, 7] {
+        idle(&mut session, &mut client);
+        let waiting = client
+            .send(FETCH, &session.next(unchanged().with_min_bytes(1).with_max_wait_ms(600_000)));
+        let offset = broker.connect().produce(&topic, partition, plain(["v"])).unwrap();
+        assert_eq!(fetched(&client.receive(waiting)), [(partition, Ok(vec![offset]))]);
+        assert_eq!(session.fetch(&mut client, topic.fetch([(partition, offset + 1)])), []);
+    }
+
+    idle(&mut session, &mut client);
+    assert_eq!(session.fetch(&mut client, topic.fetch([(22, 0)])), [(22, Ok(vec![0]))]);
+    let forgotten = ForgottenTopic::default().with_topic_id(topic.id).with_partitions(vec![3, 22]);
+    assert_eq!(
+        session.fetch(&mut client, unchanged().with_forgotten_topics_data(vec![forgotten])),
+        []
+    );
+    idle(&mut session, &mut client);
+    for partition in [3, 22, 39] {
+        broker.connect().produce(&topic, partition, plain(["v"])).unwrap();
+    }
+    assert_eq!(session.fetch(&mut client, unchanged()), [(39, Ok(vec![0]))]);
+    assert_eq!(session.fetch(&mut client, topic.fetch([(39, 1)])), []);
+
+    idle(&mut session, &mut client);
+    broker.connect().delete_topic(&topic);
+    ringmill_tests::wait_until("the errors", || {
+        session.fetch(&mut client, unchanged()).iter().filter(|it| it.1.is_err()).count() == 38
+    });
+}

@@ -7,6 +7,7 @@ use criterion::{BatchSize, BenchmarkId, Criterion, Throughput};
 use ringmill_core::{
     LeaderEpoch, PartitionId, ShardId, UniqueId, batch::Codec, runtime::sim::Simulation,
 };
+use ringmill_storage::CacheLimits;
 use ringmill_storage::{
     Durability, Log, LogConfig, LogSpec, Reserve, Retain, Store, StoreConfig, Unwritten,
     read_journals,
@@ -97,13 +98,14 @@ fn store_config() -> StoreConfig {
         shard: ShardId(0),
         shard_count: 1,
         durability: Durability::Sync,
-        cache_bytes: 256 << 20,
+        cache: CacheLimits::share_of(256 << 20, 1),
         read_buffer_bytes: 64 << 20,
         journal_bytes: 64 << 20,
         max_open_segments: 1024,
         min_free_bytes: 0,
         unwritten: Unwritten::new(1),
         reserve: Reserve::new(DIR.as_ref(), 0),
+        disk_rounds: Default::default(),
         producer_expiration_ms: 86_400_000,
         direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
         write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,

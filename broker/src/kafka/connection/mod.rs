@@ -23,6 +23,7 @@ use ringmill_core::{
 use ringmill_net::{FrameError, FrameReader, tls::TlsStream};
 
 pub use self::controller_listener::controller_security;
+use self::responder::PendingProduce;
 use self::{authentication::Transport, close_reason::CloseReason, responder::Responder};
 use super::{
     api::{self, Api},
@@ -71,7 +72,7 @@ pub fn open(
             && !peer.ip().to_canonical().is_loopback()
             && let Err(error) = stream.enable_zero_copy()
         {
-            tracing::warn!("ringmill.zero.copy.send does not work for {peer}: {error}");
+            tracing::debug!("ringmill.zero.copy.send does not work for {peer}: {error}");
         }
         Ok((peer, stream))
     });
@@ -173,8 +174,12 @@ impl Connection {
                 self.responder.drain(None).await?;
                 return Ok((owner, self.transport.stream.detach()?));
             }
-            self.responder.drive(self.shard.runtime.yield_if_needed()).await?;
-            self.responder.make_room().await?;
+            if self.shard.runtime.should_yield() {
+                self.responder.drive(self.shard.runtime.yield_now()).await?;
+            }
+            if !self.responder.has_room() {
+                self.responder.make_room().await?;
+            }
         }
     }
 
@@ -218,8 +223,9 @@ impl Connection {
             let request = produce::Request::read(header, body, frame_bytes)
                 .map_err(|cause| header.malformed(cause))?;
             let started = pin!(produce::start(shard, processor, client, request, permit));
-            let stored = responder.drive(started).await?;
-            responder.await_produce(pending, stored);
+            let response = responder.drive(started).await?;
+            let is_followed = FrameReader::is_shared(frame_bytes) && reader.received_bytes() > 0;
+            responder.await_produce(PendingProduce { request: pending, response, is_followed });
             return Ok(());
         }
 
@@ -227,14 +233,15 @@ impl Connection {
         // A long poll holds little once it is decoded, and may wait for others to be read.
         let is_long_poll = Api::of(header).is_long_poll;
         let permit = (!is_long_poll).then_some(permit);
-        let has_next_request = Cell::new(false);
+        let connection = fetch::ConnectionState {
+            has_next_request: Cell::new(false),
+            can_send_files: stream.can_send_files(),
+        };
         let reply = {
             let mut answer = pin!(async {
                 match header.key {
                     ApiKey::Fetch => {
-                        fetches
-                            .serve(shard, processor, client, (header, body), &has_next_request)
-                            .await
+                        fetches.serve((shard, processor), client, (header, body), &connection).await
                     }
                     ApiKey::ApiVersions => api_versions::answer(header, body),
                     _ => api::dispatch(shard, client, header, body).await,
@@ -253,7 +260,7 @@ impl Connection {
                     // Another request waits behind this one.
                     if !is_long_poll
                         || reader.received_bytes() == 0
-                        || has_next_request.replace(true)
+                        || connection.has_next_request.replace(true)
                     {
                         return Poll::Pending;
                     }

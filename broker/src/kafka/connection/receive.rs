@@ -25,6 +25,14 @@ pub(super) async fn receive(
 ) -> Result<(BytesMut, Permit), CloseReason> {
     let (budgets, scratch, runtime) =
         (&processor.request_budgets, &processor.scratch, &shard.runtime);
+    // As a rule, all but the first of the requests that came together.
+    if let Some(frame) = reader.whole_small_frame()
+        && let Some(permit) =
+            budgets.for_frame(frame.len(), frame).try_acquire(frame.len() + REQUEST_OVERHEAD_BYTES)
+    {
+        responder.note_activity();
+        return Ok((reader.take_small_frame(), permit));
+    }
     let length = responder.drive(poll_fn(|cx| reader.poll_length(cx, stream, scratch))).await??;
     let cost = length + REQUEST_OVERHEAD_BYTES;
     responder.note_activity();

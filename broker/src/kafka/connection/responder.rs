@@ -34,12 +34,25 @@ const MAX_UNSENT_BYTES: usize = 64 << 10;
 /// dropped.
 const SEND_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// Requests that came in one read are answered in one send, if they are stored within this time of
+/// each other. A send costs more than all else that a small request needs.
+const CORK_TIMEOUT: Duration = Duration::from_millis(2);
+
+pub(super) struct PendingProduce {
+    pub request: PendingRequest,
+    pub response: produce::PendingResponse,
+    /// The next request came in the same read.
+    pub is_followed: bool,
+}
+
 pub(super) struct Responder {
     shard: Rc<Shard>,
     processor: Rc<Processor>,
     stream: Rc<dyn Stream>,
     listener: Arc<str>,
-    produces: VecDeque<(PendingRequest, LocalBoxFuture<'static, produce::Response>)>,
+    produces: VecDeque<PendingProduce>,
+    /// Set while responses wait for those of the requests that came with theirs.
+    cork: Option<LocalBoxFuture<'static, ()>>,
     pub retriable_errors: RetriableErrors,
     queue: SendQueue,
     /// This connection's part of the shard's unsent bytes.
@@ -63,6 +76,7 @@ impl Responder {
             stream,
             listener,
             produces: VecDeque::new(),
+            cork: None,
             retriable_errors,
             queue: SendQueue::default(),
             unsent_bytes: 0,
@@ -71,7 +85,7 @@ impl Responder {
     }
 
     pub fn note_activity(&mut self) {
-        self.last_active = self.shard.runtime.now();
+        self.last_active = self.shard.runtime.recent();
     }
 
     /// Just after a request was read, this is when it arrived.
@@ -79,12 +93,8 @@ impl Responder {
         self.last_active
     }
 
-    pub fn await_produce(
-        &mut self,
-        pending: PendingRequest,
-        stored: LocalBoxFuture<'static, produce::Response>,
-    ) {
-        self.produces.push_back((pending, stored));
+    pub fn await_produce(&mut self, produce: PendingProduce) {
+        self.produces.push_back(produce);
     }
 
     /// Runs `work`, and sends replies while it waits.
@@ -103,6 +113,10 @@ impl Responder {
             Poll::Pending
         })
         .await
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.produces.len() < MAX_PRODUCES && self.queue.queued_bytes() <= MAX_UNSENT_BYTES
     }
 
     /// Waits until another request may be read.
@@ -135,8 +149,8 @@ impl Responder {
         if may_reply && let Err(reason) = self.drain(None).await {
             tracing::debug!("the last replies of a connection were not sent: {reason}");
         }
-        while let Some((_, stored)) = self.produces.pop_front() {
-            stored.await;
+        while let Some(produce) = self.produces.pop_front() {
+            poll_fn(|cx| self.processor.produces.poll(cx, &produce.response, |_| ())).await;
         }
     }
 
@@ -178,19 +192,38 @@ impl Responder {
     }
 
     fn advance(&mut self, cx: &mut Context<'_>) -> Result<(), CloseReason> {
-        while let Some((pending, oldest)) = self.produces.front_mut()
-            && let Poll::Ready(mut response) = oldest.poll_unpin(cx)
-        {
-            let (counters, pending, queued) =
-                (&self.shard.counters, *pending, self.queue.queued_bytes());
-            self.produces.pop_front();
-            self.retriable_errors.pass_on(&mut response);
-            response.errors().for_each(|error| counters.note_produce_error(error));
-            let sent = response.send(&mut self.queue, &self.shard.image_ref(), &self.listener);
-            let bytes = self.queue.queued_bytes() - queued;
-            counters.note_answer(pending, false, bytes, self.shard.runtime.now());
+        let Responder {
+            shard, processor, produces, queue, retriable_errors, listener, cork, ..
+        } = self;
+        let mut is_followed = cork.is_some();
+        while let Some(oldest) = produces.front() {
+            let send = |response: &mut produce::Response| {
+                let queued = queue.queued_bytes();
+                retriable_errors.pass_on(response);
+                response.errors().for_each(|error| shard.counters.note_produce_error(error));
+                let sent = response.send(queue, &shard.image_ref(), listener);
+                shard.counters.note_answer(
+                    oldest.request,
+                    false,
+                    queue.queued_bytes() - queued,
+                    shard.runtime.recent(),
+                );
+                sent
+            };
+            let Poll::Ready(sent) = processor.produces.poll(cx, &oldest.response, send) else {
+                break;
+            };
+            is_followed = oldest.is_followed;
+            produces.pop_front();
             sent.map_err(CloseReason::SilentProduceFailed)?;
         }
+        if is_followed && !produces.is_empty() && queue.queued_bytes() > 0 {
+            let timer = cork.get_or_insert_with(|| shard.runtime.sleep(CORK_TIMEOUT));
+            if timer.poll_unpin(cx).is_pending() {
+                return Ok(());
+            }
+        }
+        *cork = None;
         let before = self.queue.queued_bytes();
         if before > 0 {
             let _ = self.queue.poll_flush(cx, &*self.stream)?;
@@ -206,7 +239,7 @@ impl Responder {
         let Some(max_idle) = self.shard.node.settings.network.connections_max_idle else {
             return Ok(());
         };
-        let now = self.shard.runtime.now();
+        let now = self.shard.runtime.recent();
         if self.idle_timer.as_ref().is_some_and(|(due_at, _)| now < *due_at) {
             return Ok(());
         }

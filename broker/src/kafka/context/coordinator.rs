@@ -94,7 +94,7 @@ impl CoordinatorContext<'_> {
         producer: &TransactionalProducer,
         key: &str,
     ) -> Result<VerificationGuard, ResponseError> {
-        Ok(producer.verify_partitions(self.shard, &[locate::<M>(self.shard, key)?]).await[0])
+        Ok(producer.verify_partitions(self.shard, &[locate::<M>(self.shard, key)?.1]).await[0])
     }
 
     /// As [`on_coordinator`], and draws the connection towards that shard.

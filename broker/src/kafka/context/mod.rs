@@ -21,6 +21,9 @@ use super::client::Client;
 use crate::shard::Shard;
 
 pub trait HandlerContext<'a> {
+    /// Whether no partition may change its shard while the handler runs.
+    const PINS_ROUTES: bool = false;
+
     fn new(shard: &'a Rc<Shard>, client: &'a mut Client, version: i16) -> Self;
 }
 

@@ -28,6 +28,8 @@ pub struct Owner {
 }
 
 impl<'a> HandlerContext<'a> for ReplicaContext<'a> {
+    const PINS_ROUTES: bool = true;
+
     fn new(shard: &'a Rc<Shard>, _: &'a mut Client, version: i16) -> Self {
         ReplicaContext { shard, runtime: &shard.runtime, dirs: &shard.node.dirs, version }
     }

@@ -19,8 +19,8 @@ pub fn locate<M: Coordinator>(
     let topic = image.topic(M::DESCRIPTOR.topic);
     let topic = topic.ok_or(ResponseError::NotCoordinator)?;
     let index = partition_for(key, topic.partitions.len());
-    let owner = shard.routes.borrow().owner(&topic.partitions[index as usize]);
-    Ok((owner, PartitionId { topic: topic.id, index }))
+    let id = PartitionId { topic: topic.id, index };
+    Ok((shard.routes.borrow().owner(id).ok_or(ResponseError::NotCoordinator)?, id))
 }
 
 /// The broker that leads the partition that holds `key`.

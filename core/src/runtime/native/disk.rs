@@ -114,7 +114,8 @@ impl Disk for NativeDisk {
     }
 
     fn open_direct(&self, path: &Path, access: Access) -> Io<'static, Rc<dyn DirectFile>> {
-        let is_direct = !self.buffered_dirs.borrow().iter().any(|dir| path.starts_with(dir));
+        let is_direct = access != Access::ReadCached
+            && !self.buffered_dirs.borrow().iter().any(|dir| path.starts_with(dir));
         let opening = self.threaded.clone().open(path.to_owned(), access, is_direct);
         let ring = self.ring.clone().filter(|_| is_direct);
         Box::pin(async {

@@ -8,6 +8,7 @@ mod buffer;
 mod disk;
 mod epoll;
 mod executor;
+mod page_cache;
 mod resolver;
 mod ring;
 pub mod sockets;

@@ -4,6 +4,7 @@
 use std::{
     fs::{self, File},
     io,
+    ops::Range,
     os::unix::fs::{FileExt, OpenOptionsExt},
     path::{Path, PathBuf},
     rc::Rc,
@@ -16,8 +17,8 @@ use rustix::{
     io::{Errno, retry_on_intr},
 };
 
-use super::{buffer::Buffers, disk::described, threads::Threads};
-use crate::runtime::{Access, BLOCK_BYTES, DirectFile, Io};
+use super::{buffer::Buffers, disk::described, page_cache, threads::Threads};
+use crate::runtime::{Access, BLOCK_BYTES, DirectFile, FileRange, Io};
 
 /// As many requests as one shard can have at the disk.
 const THREADS: usize = 16;
@@ -62,9 +63,9 @@ impl ThreadedFiles {
             let synced = if access == Access::WriteSynced { libc::O_DSYNC } else { 0 };
             let direct = if is_direct { libc::O_DIRECT } else { 0 };
             let mut options = File::options();
-            options.read(true).write(access != Access::Read).custom_flags(synced | direct);
+            options.read(true).write(access.writes()).custom_flags(synced | direct);
             let file = options.open(&path).map_err(|error| described("open", &path, error))?;
-            if access != Access::Read {
+            if access.writes() {
                 // The kernel holds this lock until the descriptor's last write has landed.
                 file.try_lock_shared().map_err(|error| described("lock", &path, error.into()))?;
             }
@@ -145,5 +146,9 @@ impl DirectFile for ThreadedFile {
 
     fn truncate(&self, length: u64) -> Io<'_, ()> {
         self.attempt("truncate", move |file| file.set_len(length))
+    }
+
+    fn cached_range(&self, bytes: Range<u64>) -> Option<FileRange> {
+        page_cache::range_of(&self.open, bytes)
     }
 }

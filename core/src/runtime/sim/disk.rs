@@ -1,5 +1,6 @@
 //! The simulated disk's operations: each takes a seeded time, and any can be the last.
 
+use std::sync::Arc;
 use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
@@ -16,6 +17,7 @@ use super::{
     executor::Executor,
     media::{self, FileChange, Node, SharedDir, SharedFile},
 };
+use crate::runtime::FileRange;
 use crate::{
     runtime::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, Io, Tick},
     sync::Signal,
@@ -293,7 +295,8 @@ impl Disk for SimDisk {
         self.inspect(path, move |disk, path| {
             let file = media::find_file(&disk.0.root, path)?;
             let (state, path) = (disk.0.clone(), path.to_owned());
-            Ok(Rc::new(SimFile { state, path, file, access }) as Rc<dyn DirectFile>)
+            Ok(Rc::new(SimFile { state, path, file, access, cached: RefCell::default() })
+                as Rc<dyn DirectFile>)
         })
     }
 
@@ -440,6 +443,8 @@ struct SimFile {
     path: PathBuf,
     file: SharedFile,
     access: Access,
+    /// The page cache: what reads through it have seen, and zeros elsewhere.
+    cached: RefCell<Arc<Vec<u8>>>,
 }
 
 fn assert_aligned(position: u64, length: usize) {
@@ -449,7 +454,7 @@ fn assert_aligned(position: u64, length: usize) {
 
 impl SimFile {
     fn change(&self, change: FileChange, synced: bool) -> Io<'_, ()> {
-        assert_ne!(self.access, Access::Read);
+        assert!(self.access.writes());
         Box::pin(self.state.change(&self.path, &self.file, change, synced))
     }
 }
@@ -459,7 +464,15 @@ impl DirectFile for SimFile {
         assert_aligned(position, length);
         Box::pin(async move {
             self.state.delay(&self.path).await;
-            Ok(self.state.read(&self.file, position..position + length as u64)?.into())
+            let bytes = self.state.read(&self.file, position..position + length as u64)?;
+            if self.access == Access::ReadCached && !bytes.is_empty() {
+                let (mut cached, range) =
+                    (self.cached.borrow_mut(), position as usize..position as usize + bytes.len());
+                let cached = Arc::make_mut(&mut cached);
+                cached.resize(cached.len().max(range.end), 0);
+                cached[range].copy_from_slice(&bytes);
+            }
+            Ok(bytes.into())
         })
     }
 
@@ -492,5 +505,15 @@ impl DirectFile for SimFile {
 
     fn truncate(&self, length: u64) -> Io<'_, ()> {
         self.change(FileChange::SetLength(length as usize), false)
+    }
+
+    fn cached_range(&self, bytes: Range<u64>) -> Option<FileRange> {
+        let file = self.cached.borrow().clone();
+        let is_evicted = self.state.executor.rng.borrow_mut().u8(..8) == 0;
+        (!is_evicted && bytes.end <= file.len() as u64).then_some(FileRange {
+            file,
+            bytes,
+            holder: None,
+        })
     }
 }

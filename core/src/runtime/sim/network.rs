@@ -20,6 +20,7 @@ use super::{
     executor::Executor,
     pipe::{Piece, Pipe},
 };
+use crate::runtime::FileRange;
 use crate::{
     runtime::{DetachedStream, Io, Listener, LocalBoxFuture, Network, Stream},
     sync::Signal,
@@ -291,6 +292,15 @@ impl Stream for SimStream {
         }
         incoming.send(executor, Piece::Reset);
         Poll::Ready(Ok(slices.iter().map(|slice| slice.len()).sum()))
+    }
+
+    fn can_send_files(&self) -> bool {
+        true
+    }
+
+    fn poll_send_file(&self, cx: &mut Context<'_>, range: &FileRange) -> Poll<io::Result<usize>> {
+        let file: &Vec<u8> = range.file.downcast_ref().expect("a process has one backend");
+        self.poll_write(cx, &[IoSlice::new(&file[range.bytes.start as usize..][..range.size()])])
     }
 
     fn set_buffer_sizes(&self, _: Option<usize>, _: Option<usize>) -> io::Result<()> {

@@ -67,6 +67,21 @@ impl World {
         }
     }
 
+    /// Asks a node to move one of its replicas to another shard. False if it has nothing to move.
+    pub fn move_any_replica(&mut self, node: usize) -> bool {
+        let shards = self.nodes[node].replicas_by_shard();
+        let all = shards
+            .iter()
+            .enumerate()
+            .flat_map(|(shard, own)| own.iter().map(move |it| (shard, it.id())));
+        let Some((from, id)) = self.rng.choice(Vec::from_iter(all)).filter(|_| shards.len() > 1)
+        else {
+            return false;
+        };
+        self.nodes[node].request_move(id, (from + self.rng.usize(1..shards.len())) % shards.len());
+        true
+    }
+
     pub(in crate::simulation) fn delete_any_records(&mut self) {
         let topics = self.state.topics.borrow().clone();
         let Some(topic) = topics.iter().find(|topic| topic.policy == Policy::Trim) else { return };

@@ -1,5 +1,6 @@
 //! Removes the files of segments that a log no longer has.
 
+use ringmill_core::runtime::MAX_FOLIO_BYTES;
 use std::{io, time::Duration};
 
 use crate::{
@@ -11,7 +12,7 @@ use crate::{
 
 /// A step stalls the disk in proportion to its size, so steps grow only when much is to be freed.
 const SHRINK_STEPS: u64 = 512;
-const MIN_SHRINK_STEP_BYTES: u64 = 1 << 20;
+
 const SHRINK_PAUSE: Duration = Duration::from_millis(5);
 
 /// Closes the segments' files, and frees their names.
@@ -32,13 +33,14 @@ pub async fn rename_to_deleted(log: &Log, segments: &[Segment]) -> io::Result<()
 pub async fn remove_deleted(log: &Log, segments: &[Segment]) {
     let (runtime, disk) = (&log.shared.runtime, log.shared.runtime.disk());
     let all_bytes: u64 = segments.iter().map(|segment| u64::from(segment.size)).sum();
-    let step = (all_bytes / SHRINK_STEPS).clamp(MIN_SHRINK_STEP_BYTES, FREEING_BYTES as u64);
+    let step = (all_bytes / SHRINK_STEPS).clamp(MAX_FOLIO_BYTES, FREEING_BYTES as u64);
     let remove = async |segment: &Segment| {
         let path = |extension| log.segments.path(segment.base_offset, &head::deleted(extension));
         let mut bytes = u64::from(segment.size);
         while bytes > step && log.cleaner.check_running(log).is_ok() {
             let _turn = log.shared.space.permit_to_free(step as usize).await;
-            bytes -= step;
+            // A cut inside a folio would zero pages that a socket may still hold.
+            bytes = (bytes - step).next_multiple_of(MAX_FOLIO_BYTES);
             disk.write_end(&path(LOG), bytes, Vec::new()).await?;
             runtime.sleep(SHRINK_PAUSE).await;
         }

@@ -10,7 +10,7 @@ use ringmill_core::{
     sync::Permit,
 };
 
-use super::{Fetched, ReadLimit};
+use super::{Fetched, ReadLimit, page_cache};
 use crate::{
     Log, ReadError,
     directory::OFFSET_INDEX,
@@ -46,12 +46,22 @@ impl DiskReader {
         offset: Offset,
         before: Offset,
         limit: ReadLimit,
+        takes_file: bool,
     ) -> Result<Fetched, ReadError> {
         let files = log.segments.lock_shared().await;
         if offset < log.first_offset() {
             return Err(ReadError::OutOfRange);
         }
-        let span = log.span_of(offset);
+        let (span, page_cache) = (log.span_of(offset), &log.shared.reads.page_cache);
+        let find = |offset| {
+            let file = page_cache.find(log, span, (offset, before), limit.max_bytes)?;
+            let (bytes, has_more) = (file.range.size(), file.end_offset() < before);
+            self.cursor.set(has_more.then(|| next_cursor(log, file.end())));
+            Some(Fetched { file: Some(Box::new(file)), bytes, has_more, ..Fetched::default() })
+        };
+        if takes_file && let Some(fetched) = find(offset) {
+            return Ok(fetched);
+        }
         let ahead = log.shared.reads.take_read_ahead(log.id, offset);
         let resumed = ahead.as_ref().map(|(start, _)| *start);
         let resumed = resumed.or(self.cursor.get().filter(|cursor| cursor.offset == offset));
@@ -59,6 +69,17 @@ impl DiskReader {
             Some(start) => start,
             None => locate(log, span, offset).await?,
         };
+        // It costs what a direct read does, but the kernel's read-ahead would not give way to commits.
+        let is_worth_caching =
+            || page_cache.was_read(log.id, offset) || !log.shared.reads.has_producers();
+        if takes_file
+            && ahead.is_none()
+            && is_worth_caching()
+            && self.read_into_page_cache(log, span, (start, before), limit).await.is_some()
+            && let Some(fetched) = find(start.offset)
+        {
+            return Ok(fetched);
+        }
         let mut bytes = match ahead {
             Some((_, read)) => read.await.unwrap_or_default(),
             None => Bytes::new(),
@@ -92,15 +113,16 @@ impl DiskReader {
             bytes = read_span(log, span, start, first_size as u64).await?;
         }
         bytes.truncate(limit.max_bytes.max(first_size));
-        let mut end = end_of_good_batches(log, &bytes, span, start, before);
+        let end = end_of_good_batches(log, &bytes, span, start, before);
         if end.byte == start.byte {
             return Err(ReadError::Damaged(offset));
         }
         bytes.truncate((end.byte - start.byte) as usize);
 
-        if log.span_of(end.offset).base_offset == end.offset {
-            end.byte = 0;
+        if takes_file {
+            page_cache.note_read(log.id, start, end);
         }
+        let end = next_cursor(log, end);
         // A roll at the log's end would put that offset into another file.
         let has_more = end.offset < before;
         self.cursor.set(has_more.then_some(end));
@@ -111,8 +133,42 @@ impl DiskReader {
             bytes: bytes.len(),
             slices: [bytes].into_iter().collect(),
             has_more,
-            aborted: Vec::new(),
+            ..Fetched::default()
         })
+    }
+
+    /// Checks the batches from `start` on in the page cache. A direct read finds the cause of any failure.
+    async fn read_into_page_cache(
+        &self,
+        log: &Log,
+        span: Span,
+        (start, before): (Cursor, Offset),
+        limit: ReadLimit,
+    ) -> Option<()> {
+        let (reads, immutable) = (&log.shared.reads, page_cache::immutable_bytes(log, span));
+        let length =
+            self.read_size(log, span, start, limit).min(immutable.saturating_sub(start.byte));
+        let are_last = length > 0 && start.byte + length == immutable;
+        // The read would hold no whole extent.
+        if !are_last
+            && length < 2 * reads.page_cache.extent_bytes.max(self.batch_bytes.get() as u64 / 2)
+        {
+            return None;
+        }
+        let (_holder, _turn) = (reads.page_cache.hold()?, reads.turn_to_read().await);
+        log.availability().ok()?;
+        let file = reads.page_cache.open(log, span.base_offset).await.ok()?;
+        let bytes = read_range(&*file, start.byte, start.byte + length).await.ok()?;
+        log.availability().ok()?;
+        let end = end_of_good_batches(log, &bytes, span, start, before);
+
+        reads.page_cache.note_checked(
+            log.id,
+            start,
+            &bytes[..(end.byte - start.byte) as usize],
+            are_last,
+        );
+        Some(())
     }
 
     fn read_size(&self, log: &Log, span: Span, start: Cursor, limit: ReadLimit) -> u64 {
@@ -145,6 +201,11 @@ impl DiskReader {
         };
         log.shared.reads.start_read_ahead(log.id, start, read);
     }
+}
+
+/// `end` as the place to go on from, which may be the start of the next segment.
+fn next_cursor(log: &Log, end: Cursor) -> Cursor {
+    if log.span_of(end.offset).base_offset == end.offset { Cursor { byte: 0, ..end } } else { end }
 }
 
 /// The start of the batch that holds `offset`, which is written or cached. The cleaner must have

@@ -2,6 +2,7 @@
 
 mod aborts;
 mod disk;
+mod page_cache;
 mod scheduler;
 pub mod timestamps;
 
@@ -14,10 +15,15 @@ use smallvec::SmallVec;
 use self::{aborts::AbortReader, disk::DiskReader};
 pub use self::{
     disk::{batch_start, seek},
+    page_cache::{FileRecords, PageCache},
     scheduler::ReadScheduler,
 };
 use super::{AbortedTxn, Log, OffsetPosition};
 use crate::ReadError;
+
+/// For [`Log::take_load`].
+const NANOSECONDS_PER_READ: u64 = 1000;
+const BYTES_PER_NANOSECOND: u64 = 5;
 
 /// How far a reader may go.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +47,8 @@ pub struct ReadLimit {
 #[derive(Debug, Default)]
 pub struct Fetched {
     pub slices: SmallVec<[Bytes; 2]>,
+    /// In place of `slices`, and only for a reader that has said it takes one.
+    pub file: Option<Box<FileRecords>>,
     pub bytes: usize,
     /// Readable batches follow that were left out.
     pub has_more: bool,
@@ -57,6 +65,12 @@ impl Fetched {
     /// Drops the batches that `limit` has no room for.
     pub fn truncate(&mut self, limit: ReadLimit) {
         if self.bytes <= limit.max_bytes {
+            return;
+        }
+        if let Some(file) = self.file.take() {
+            self.file = file.truncated(limit.max_bytes, limit.at_least_one).map(Box::new);
+            (self.bytes, self.has_more) =
+                (self.file.as_ref().map_or(0, |it| it.range.size()), true);
             return;
         }
         let mut kept = 0;
@@ -103,7 +117,24 @@ impl Reader {
             && log.segments.has_aborts_within(offset..end.offset);
         let is_hit = log.is_cached(offset) && !needs_aborts;
         log.shared.activity.borrow_mut().cache_hits += u64::from(is_hit);
-        Ok(is_hit.then(|| log.tail.borrow().read(offset, end, limit)))
+        Ok(is_hit.then(|| read_tail(log, offset, end, limit)))
+    }
+
+    pub async fn fetch(
+        &self,
+        log: &Log,
+        offset: Offset,
+        limit: ReadLimit,
+        isolation: FetchIsolation,
+        takes_file: bool,
+    ) -> Result<Fetched, ReadError> {
+        let is_miss = offset >= log.compacted_end() && !log.is_cached(offset);
+        let fetched = self.read(log, offset, limit, isolation, takes_file).await?;
+        if is_miss && fetched.bytes > 0 {
+            log.note_load(load_of(&fetched));
+            log.shared.cache.note_miss(fetched.bytes as u64, lag_bytes(log, offset));
+        }
+        Ok(fetched)
     }
 
     pub async fn read(
@@ -112,14 +143,19 @@ impl Reader {
         offset: Offset,
         limit: ReadLimit,
         isolation: FetchIsolation,
+        takes_file: bool,
     ) -> Result<Fetched, ReadError> {
         if let Some(fetched) = self.read_cached(log, offset, limit, isolation)? {
             return Ok(fetched);
         }
         log.shared.activity.borrow_mut().cache_misses += 1;
         let fetched = match isolation {
-            FetchIsolation::TxnCommitted => self.read_with_aborts(log, offset, limit).await,
-            _ => self.disk.read(log, offset, end_of(log, isolation).offset, limit).await,
+            FetchIsolation::TxnCommitted => {
+                self.read_with_aborts(log, offset, limit, takes_file).await
+            }
+            _ => {
+                self.disk.read(log, offset, end_of(log, isolation).offset, limit, takes_file).await
+            }
         };
         // A truncation closes the log, so this also catches bytes from after one.
         log.availability()?;
@@ -146,14 +182,16 @@ impl Reader {
         log: &Log,
         offset: Offset,
         limit: ReadLimit,
+        takes_file: bool,
     ) -> Result<Fetched, ReadError> {
         loop {
             let (generation, end) = (log.segments.state().bounds.generation, log.last_stable());
             let mut fetched = match log.is_cached(offset) {
-                true => log.tail.borrow().read(offset, end, limit),
-                false => self.disk.read(log, offset, end.offset, limit).await?,
+                true => read_tail(log, offset, end, limit),
+                false => self.disk.read(log, offset, end.offset, limit, takes_file).await?,
             };
-            if let Some(end) = fetched.batches().last().map(|batch| batch.end_offset()) {
+            let last = fetched.batches().last().map(|batch| batch.end_offset());
+            if let Some(end) = last.or(fetched.file.as_ref().map(|it| it.end_offset())) {
                 fetched.aborted = self.aborted_within(log, offset..end).await?;
             }
             // A compaction in between has taken the index away with the records.
@@ -182,6 +220,27 @@ impl Reader {
     pub fn note_repair(&self) {
         self.has_logged_error.set(false);
     }
+}
+
+fn read_tail(log: &Log, offset: Offset, end: OffsetPosition, limit: ReadLimit) -> Fetched {
+    let (fetched, added_before) = log.tail.borrow().read(offset, end, limit);
+    log.shared.cache.note_hit(added_before);
+    log.note_load(load_of(&fetched));
+    fetched
+}
+
+fn load_of(fetched: &Fetched) -> u64 {
+    NANOSECONDS_PER_READ + fetched.bytes as u64 / BYTES_PER_NANOSECOND
+}
+
+/// How far `offset` is from the log's end, if the records of its segment are of one size.
+fn lag_bytes(log: &Log, offset: Offset) -> u64 {
+    let (state, offset) = (log.segments.state(), offset.max(log.first_offset()));
+    let index = state.index_of(offset);
+    let (segment, end) = (&state.segments[index], state.end_of(index));
+    let share = (end.0 - offset.0) as f64 / (end.0 - segment.base_offset.0).max(1) as f64;
+    state.end().position.saturating_sub(segment.end_position())
+        + (share * f64::from(segment.size)) as u64
 }
 
 fn start_of(log: &Log, isolation: FetchIsolation) -> Offset {

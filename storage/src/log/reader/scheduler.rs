@@ -14,6 +14,7 @@ use ringmill_core::{
     sync::{Budget, Permit},
 };
 
+use super::PageCache;
 use crate::log::segments::Cursor;
 
 /// For this long after a commit has begun, more are expected.
@@ -37,12 +38,14 @@ pub struct ReadScheduler {
     last_commit: Cell<Option<Tick>>,
     turn: Rc<Budget>,
     read_aheads: RefCell<Vec<ReadAhead>>,
+    pub(super) page_cache: PageCache,
 }
 
 impl ReadScheduler {
-    pub fn new(runtime: Runtime) -> ReadScheduler {
+    pub fn new(runtime: Runtime, page_cache: PageCache) -> ReadScheduler {
         ReadScheduler {
             runtime,
+            page_cache,
             last_commit: Cell::new(None),
             turn: Budget::new(1),
             read_aheads: RefCell::default(),
@@ -65,6 +68,7 @@ impl ReadScheduler {
     /// What was read ahead may not be in the files that take the place of the present ones.
     pub fn forget(&self, partition: PartitionId) {
         self.read_aheads.borrow_mut().retain(|it| it.partition != partition);
+        self.page_cache.forget(partition);
     }
 
     pub(super) fn can_read_ahead(&self) -> bool {

@@ -1,19 +1,23 @@
 //! A consumer's Fetch: asks each shard that owns any of the partitions, waits for enough, and cuts
 //! to size.
 
+use std::future::pending;
 use std::{rc::Rc, sync::Arc, time::Duration};
 
+use futures_lite::future::or;
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::{ResponseError, messages::FetchRequest};
 use ringmill_controller::metadata::{acls::Operation, quotas::Traffic};
 use ringmill_core::ShardId;
+use ringmill_core::runtime::Tick;
 use ringmill_replication::Misdirected;
 use ringmill_storage::FetchIsolation;
 
+use super::partitions::Partitions;
 use super::{
     read::{self, ByteBudget, Outcome, PartitionQuery, ReadParams},
     response::{PartitionResponse, Response},
-    session::{Partitions, Sessions},
+    session::Sessions,
 };
 use crate::{
     kafka::{
@@ -51,8 +55,8 @@ pub async fn handle(
     processor: &Processor,
     client: &mut Client,
     sessions: &mut Sessions,
-    header: Header,
-    request: FetchRequest,
+    (header, request): (Header, FetchRequest),
+    takes_files: bool,
 ) -> Reply {
     let is_read_committed = request.isolation_level == 1;
     let respond = |client: &Client, session, partitions, throttle_time_ms| {
@@ -79,6 +83,8 @@ pub async fn handle(
             needs_leader: header.version < FIRST_VERSION_WITH_RACKS,
             rack: (shard.node.settings.replication.selects_by_rack && !request.rack_id.is_empty())
                 .then(|| request.rack_id.as_str().into()),
+            takes_files,
+            watcher: None,
         },
         max_wait: Duration::from_millis(request.max_wait_ms.max(0) as u64),
         is_from_replica: request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0,
@@ -90,8 +96,10 @@ pub async fn handle(
     if !scope.may_stay() {
         fetch.max_wait = Duration::ZERO;
     }
+    fetch.read.watcher = scope.partitions.watcher().cloned();
     let outcomes =
-        gather(shard, &scope.partitions, &fetch, &mut client.identity, &mut client.affinity).await;
+        gather(shard, &mut scope.partitions, &fetch, &mut client.identity, &mut client.affinity)
+            .await;
     let bytes = outcomes.iter().flatten().map(|found| found.records.bytes).sum();
     let (session_id, pause_ms) =
         (scope.session_id(), client.quota(shard).charge(Traffic::Fetch, bytes));
@@ -104,20 +112,30 @@ pub async fn handle(
     reply
 }
 
-/// One outcome for each partition, in order.
+/// One outcome for each active partition, in order.
 async fn gather(
     shard: &Rc<Shard>,
-    partitions: &Partitions,
+    partitions: &mut Partitions,
     fetch: &FetchParams,
     identity: &mut Identity,
     affinity: &mut Affinity,
 ) -> Vec<Outcome> {
-    let (mut parts, refusals) = route(shard, partitions, fetch, identity);
-    read_all(shard, &mut parts, fetch).await;
-    if refusals.is_empty() && !parts.is_empty() && !fetch.max_wait.is_zero() {
-        wait_for_enough(shard, &mut parts, fetch).await;
-    }
-
+    let deadline = shard.runtime.recent() + fetch.max_wait;
+    let (parts, refusals) = loop {
+        partitions.activate_changed();
+        let routed = shard.move_gate.mark();
+        let (mut parts, refusals) = route(shard, partitions, fetch, identity);
+        read_all(shard, &mut parts, fetch).await;
+        let may_wait = refusals.is_empty() && partitions.count() > 0 && !fetch.max_wait.is_zero();
+        if may_wait && !wait_for_enough(shard, &mut parts, fetch, deadline).await {
+            continue;
+        }
+        let has_error = || parts.iter().flat_map(|part| &part.outcomes).any(Result::is_err);
+        if !(shard.move_gate.has_closed_since(routed) && has_error()) {
+            break (parts, refusals);
+        }
+        shard.move_gate.until_open().await;
+    };
     let mut placed: Vec<_> = refusals.into_iter().map(|(at, error)| (at, Err(error))).collect();
     for ShardFetch { owner, queries, outcomes } in parts {
         affinity.note(owner, outcomes.iter().flatten().map(|found| found.records.bytes).sum());
@@ -125,10 +143,10 @@ async fn gather(
     }
     placed.sort_by_key(|(position, _)| *position);
     let mut room = ByteBudget::new(fetch.read.max_bytes);
-    let cut =
-        placed.into_iter().zip(partitions).map(|((_, mut outcome), ((topic, index), entry))| {
+    let cut = placed.into_iter().zip(partitions.active()).map(
+        |((_, mut outcome), ((topic, index), wanted, _))| {
             if let Ok(found) = &mut outcome {
-                found.records.truncate(room.limit(&entry.wanted));
+                found.records.truncate(room.limit(wanted));
                 room = room.less(found.records.bytes);
                 if found.records.bytes > 0
                     && let Ok(target) = shard.routes.borrow().find(topic, *index)
@@ -137,7 +155,8 @@ async fn gather(
                 }
             }
             outcome
-        });
+        },
+    );
     cut.collect()
 }
 
@@ -152,8 +171,7 @@ fn route(
     let (mut queries, mut refusals) = (ByShard::default(), Vec::new());
     let is_unauthorized_replica = fetch.is_from_replica
         && identity.check(shard, Operation::ClusterAction, Resource::Cluster).is_err();
-    for (position, ((topic, index), entry)) in partitions.iter().enumerate() {
-        let wanted = entry.wanted;
+    for (position, ((topic, index), &wanted, idle_key)) in partitions.active().enumerate() {
         match identity.authorize_topic(shard, (Operation::Read, topic), routes.find(topic, *index))
         {
             _ if is_unauthorized_replica => {
@@ -166,8 +184,10 @@ fn route(
                 let error = ResponseError::NotLeaderOrFollower;
                 refusals.push((position, Misdirected::to_leader_of(target.partition, error)))
             }
-            Ok(target) => queries
-                .push(target.owner, PartitionQuery { position, partition: target.id, wanted }),
+            Ok(target) => queries.push(
+                target.owner,
+                PartitionQuery { position, partition: target.id, wanted, idle_key },
+            ),
             Err(error) => refusals.push((position, error.into())),
         }
     }
@@ -188,11 +208,16 @@ async fn read_all(shard: &Rc<Shard>, parts: &mut [ShardFetch], fetch: &FetchPara
     join_all(parts.iter_mut().map(read)).await;
 }
 
-async fn wait_for_enough(shard: &Rc<Shard>, parts: &mut [ShardFetch], fetch: &FetchParams) {
-    let deadline = shard.runtime.now() + fetch.max_wait;
+/// False if a partition that was left out has changed first.
+async fn wait_for_enough(
+    shard: &Rc<Shard>,
+    parts: &mut [ShardFetch],
+    fetch: &FetchParams,
+    deadline: Tick,
+) -> bool {
     while let Some(missing) = missing_bytes(parts, fetch) {
         // If together they gain what is missing, one of them gains this much.
-        let share = missing.div_ceil(parts.len());
+        let share = missing.div_ceil(parts.len().max(1));
         let read_when_grown = |part: &ShardFetch| {
             let (queries, params) = (part.queries.clone(), fetch.read.clone());
             let seen = part.outcomes.iter().flatten().map(|found| found.high_watermark).collect();
@@ -201,12 +226,30 @@ async fn wait_for_enough(shard: &Rc<Shard>, parts: &mut [ShardFetch], fetch: &Fe
                 read::read(&owner, &queries, &params).await
             }))
         };
-        let first_grown = select_all(parts.iter().map(read_when_grown));
-        match shard.runtime.until(deadline, first_grown).await {
-            Some((outcomes, index, _)) => parts[index].outcomes = outcomes,
-            None => return read_all(shard, parts, fetch).await,
+        let first_grown = async {
+            match parts.is_empty() {
+                true => pending().await,
+                false => Some(select_all(parts.iter().map(read_when_grown)).await),
+            }
+        };
+        let changed = async {
+            // At the deadline the fetch is answered, however often others change.
+            match fetch.read.watcher.as_ref().filter(|_| shard.runtime.recent() < deadline) {
+                Some(watcher) => watcher.until_changed().await,
+                None => pending().await,
+            }
+            None
+        };
+        match shard.runtime.until(deadline, or(first_grown, changed)).await {
+            Some(Some((outcomes, index, _))) => parts[index].outcomes = outcomes,
+            Some(None) => return false,
+            None => {
+                read_all(shard, parts, fetch).await;
+                break;
+            }
         }
     }
+    true
 }
 
 /// `None` if the fetch is to be answered now.

@@ -1,19 +1,19 @@
 //! A follower's Fetch. Its session is a [`FollowerFetchSession`] on each shard that owns any of its
 //! partitions.
 
+use std::sync::Arc;
 use std::{cell::Cell, future::poll_fn, rc::Rc, task::Poll, time::Duration};
 
 use futures_lite::future::or;
-use futures_util::{
-    FutureExt,
-    future::{join_all, select_all},
-};
+use futures_util::{FutureExt, future::join_all};
 use kafka_protocol::{ResponseError, messages::FetchRequest};
 use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, ShardId};
 use ringmill_replication::{FetchPosition, FollowerFetchSession, FollowerState, PartitionUpdate};
+use ringmill_storage::IdleWatcher;
 use smallvec::SmallVec;
 
 use super::{read::PartitionRequest, response::Response};
+use crate::kafka::affinity::Affinity;
 use crate::{
     kafka::{
         client::Client,
@@ -34,6 +34,8 @@ pub struct FollowerSession {
     key: u64,
     follower: (BrokerId, BrokerEpoch),
     owners: SmallVec<[ShardId; 2]>,
+    /// Hears from the owners that have something to send.
+    watcher: Arc<IdleWatcher>,
 }
 
 pub fn end_session(shard: &Rc<Shard>, current: &mut Option<FollowerSession>) {
@@ -55,16 +57,18 @@ pub async fn handle(
         end_session(shard, current);
         let state = &request.replica_state;
         let follower = (BrokerId(state.replica_id.0), BrokerEpoch(state.replica_epoch));
+        let key = shard.runtime.random();
         *current = Some(FollowerSession {
-            key: shard.runtime.random(),
+            key,
             follower,
             owners: SmallVec::new(),
+            watcher: IdleWatcher::new(key),
         });
     }
     let (session, updates) = match current {
         Some(session) => {
-            let updates = session.serve(shard, request, has_next_request).await;
-            session.owners.iter().for_each(|&owner| client.affinity.note(owner, 0));
+            let updates =
+                session.serve(shard, &mut client.affinity, request, has_next_request).await;
             (Ok(SESSION_ID), updates)
         }
         None => (Err(ResponseError::FetchSessionIdNotFound), Vec::new()),
@@ -80,6 +84,7 @@ impl FollowerSession {
     async fn serve(
         &mut self,
         shard: &Rc<Shard>,
+        affinity: &mut Affinity,
         request: FetchRequest,
         has_next_request: &Cell<bool>,
     ) -> Updates {
@@ -92,29 +97,10 @@ impl FollowerSession {
         }));
         let max_bytes =
             (request.max_bytes.max(0) as usize).min(shard.node.settings.network.fetch_max_bytes);
-        let (key, follower, max_bytes) =
-            (self.key, self.follower, (max_bytes / self.owners.len().max(1)).max(1));
-        let report = |&owner: &ShardId| {
-            let own = positions.0.iter_mut().find(|(shard, _)| *shard == owner);
-            let (positions, forgotten) =
-                (own.map(|(_, it)| std::mem::take(it)).unwrap_or_default(), forgotten.clone());
-            shard.ask(owner, move |owner: Rc<Shard>| {
-                let new = || {
-                    Rc::new(FollowerFetchSession::new(
-                        owner.replicas().clone(),
-                        follower.0,
-                        follower.1,
-                    ))
-                };
-                let session = owner.follower_sessions.get_or_open(key, new);
-                forgotten.into_iter().for_each(|id| session.forget(id));
-                let refusals = positions
-                    .into_iter()
-                    .filter_map(|(id, it)| Some((id, session.report(id, it)?)));
-                collect(session.clone(), max_bytes, refusals.collect())
-            })
-        };
-        updates.extend(join_all(self.owners.iter().map(report)).await.into_iter().flatten());
+        if !forgotten.is_empty() {
+            self.owners.iter().for_each(|&owner| _ = positions.of(owner));
+        }
+        updates.extend(self.ask(shard, affinity, (positions, &forgotten), max_bytes).await);
 
         let runtime = &shard.runtime;
         let mut deadline = runtime.now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
@@ -126,15 +112,47 @@ impl FollowerSession {
             }
             let hurried =
                 poll_fn(|_| if has_next_request.get() { Poll::Ready(None) } else { Poll::Pending });
-            let due = runtime.until(deadline, or(self.first_due(shard).map(Some), hurried)).await;
-            let Some(owner) = due.flatten() else { break };
-            // Apart from the wait, since an answer that is dropped must take nothing with it.
-            let job = move |owner: Rc<Shard>| {
-                collect(owner.follower_sessions.get(key), max_bytes, Vec::new())
-            };
-            updates.extend(shard.ask(owner, job).await);
+            let due = or(self.watcher.until_changed().map(Some), hurried);
+            if runtime.until(deadline, due).await.flatten().is_none() {
+                break;
+            }
+            updates.extend(self.ask(shard, affinity, (ByShard::default(), &[]), max_bytes).await);
         }
         updates
+    }
+
+    /// Asks the owners that have `positions`, and those that have something to send.
+    async fn ask(
+        &self,
+        shard: &Rc<Shard>,
+        affinity: &mut Affinity,
+        (mut positions, forgotten): (ByShard<(PartitionId, FetchPosition)>, &[PartitionId]),
+        max_bytes: usize,
+    ) -> impl Iterator<Item = (PartitionId, PartitionUpdate)> + use<> {
+        self.watcher.take_changed().for_each(|owner| _ = positions.of(ShardId(owner)));
+        let (key, follower, max_bytes) =
+            (self.key, self.follower, (max_bytes / positions.0.len().max(1)).max(1));
+        let ask = |(owner, positions): (ShardId, Vec<(PartitionId, FetchPosition)>)| {
+            affinity.note(owner, 0);
+            let (forgotten, watcher) = (forgotten.to_vec(), self.watcher.clone());
+            shard.ask(owner, move |owner: Rc<Shard>| {
+                let new = || {
+                    Rc::new(FollowerFetchSession::new(
+                        owner.replicas().clone(),
+                        follower,
+                        watcher,
+                        owner.id.0,
+                    ))
+                };
+                let session = owner.follower_sessions.get_or_open(key, new);
+                forgotten.into_iter().for_each(|id| session.forget(id));
+                let refusals = positions
+                    .into_iter()
+                    .filter_map(|(id, it)| Some((id, session.report(id, it)?)));
+                collect(session.clone(), max_bytes, refusals.collect())
+            })
+        };
+        join_all(positions.0.into_iter().map(ask)).await.into_iter().flatten()
     }
 
     /// Also gives the partitions that no shard need be asked about.
@@ -167,22 +185,6 @@ impl FollowerSession {
             }
         }
         (positions, refusals)
-    }
-
-    async fn first_due(&self, shard: &Rc<Shard>) -> ShardId {
-        let key = self.key;
-        let due = |&owner: &ShardId| {
-            let wait = move |owner: Rc<Shard>| {
-                let session = owner.follower_sessions.get(key);
-                async move { session.until_due().await }
-            };
-            shard.ask(owner, wait).map(move |()| owner)
-        };
-        match &self.owners[..] {
-            [] => std::future::pending().await,
-            [only] => due(only).await,
-            several => select_all(several.iter().map(due).map(Box::pin)).await.0,
-        }
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod consumer;
 mod follower;
+mod partitions;
 mod read;
 mod repair;
 mod response;
@@ -40,16 +41,20 @@ pub struct State {
     follower: Option<FollowerSession>,
 }
 
+/// What a fetch needs to know of its connection.
+pub struct ConnectionState {
+    /// It is set, and the fetch polled again, when another request arrives behind it.
+    pub has_next_request: Cell<bool>,
+    pub can_send_files: bool,
+}
+
 impl State {
-    /// `has_next_request` is set, and the future polled again, when another request arrives behind
-    /// it.
     pub async fn serve(
         &mut self,
-        shard: &Rc<Shard>,
-        processor: &Processor,
+        (shard, processor): (&Rc<Shard>, &Processor),
         client: &mut Client,
         (header, body): (Header, Reader),
-        has_next_request: &Cell<bool>,
+        connection: &ConnectionState,
     ) -> Result<Reply, RequestError> {
         let request: FetchRequest = header.decode(body)?;
         let forgotten = request.forgotten_topics_data.iter().map(|it| &it.topic);
@@ -67,13 +72,20 @@ impl State {
                     &mut self.follower,
                     header,
                     request,
-                    has_next_request,
+                    &connection.has_next_request,
                 )
                 .await
             }
             false => {
-                consumer::handle(shard, processor, client, &mut self.sessions, header, request)
-                    .await
+                consumer::handle(
+                    shard,
+                    processor,
+                    client,
+                    &mut self.sessions,
+                    (header, request),
+                    connection.can_send_files,
+                )
+                .await
             }
         })
     }

@@ -6,6 +6,7 @@ use futures_util::{StreamExt, stream};
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use ringmill_replication::{Misdirected, error_for_read};
+use ringmill_storage::IdleWatcher;
 use ringmill_storage::{FetchIsolation, Fetched, Log, OffsetPosition, ReadLimit, Watch};
 
 use crate::shard::Shard;
@@ -42,6 +43,8 @@ pub struct PartitionQuery {
     pub position: usize,
     pub partition: PartitionId,
     pub wanted: PartitionRequest,
+    /// Its key in the session, if it is to be left out of fetches should it have no news again.
+    pub idle_key: Option<usize>,
 }
 
 /// What an owner needs to know of the whole request.
@@ -53,6 +56,8 @@ pub struct ReadParams {
     pub needs_leader: bool,
     /// Set if it is to be sent to a follower in this rack.
     pub rack: Option<Arc<str>>,
+    pub takes_files: bool,
+    pub watcher: Option<Arc<IdleWatcher>>,
 }
 
 pub type Outcome = Result<PartitionData, Misdirected>;
@@ -66,6 +71,8 @@ pub struct PartitionData {
     /// The client's log runs past this epoch's end.
     pub divergence: Option<(LeaderEpoch, Offset)>,
     pub preferred_replica: Option<BrokerId>,
+    /// The session's watcher hears of its next change.
+    pub is_watched: bool,
 }
 
 impl PartitionData {
@@ -82,6 +89,7 @@ impl PartitionData {
             log_start: log.start_offset(),
             divergence: None,
             preferred_replica: None,
+            is_watched: false,
         }
     }
 }
@@ -150,7 +158,13 @@ pub async fn read(owner: &Shard, queries: &[PartitionQuery], params: &ReadParams
             Fetched { has_more: true, ..Fetched::default() }
         });
         room = room.less(records.bytes);
-        Ok(PartitionData::new(log, records))
+        let watch = params
+            .watcher
+            .as_ref()
+            .zip(query.idle_key)
+            .filter(|_| records.bytes == 0 && !records.has_more);
+        let is_watched = watch.inspect(|(watcher, key)| log.watch_idle(watcher, *key)).is_some();
+        Ok(PartitionData { is_watched, ..PartitionData::new(log, records) })
     };
     let mut outcomes: Vec<_> = queries.iter().enumerate().map(&mut read_from_cache).collect();
     if !uncached.is_empty() {
@@ -162,15 +176,16 @@ pub async fn read(owner: &Shard, queries: &[PartitionQuery], params: &ReadParams
 async fn read_from_disk(
     logs: Vec<(usize, Rc<Log>)>,
     queries: &[PartitionQuery],
-    &ReadParams { max_bytes, isolation, .. }: &ReadParams,
+    &ReadParams { max_bytes, isolation, takes_files, .. }: &ReadParams,
     outcomes: &mut [Outcome],
 ) {
     let room = Cell::new(ByteBudget::new(max_bytes.min(DISK_BYTES_PER_FETCH)));
     let read = async |(index, log): (usize, Rc<Log>)| {
         let wanted = &queries[index].wanted;
         // Not what is left of `room`: a read that is too short for its first batch is wasted.
-        let records =
-            log.read(wanted.offset, ByteBudget::new(max_bytes).limit(wanted), isolation).await;
+        let records = log
+            .fetch(wanted.offset, ByteBudget::new(max_bytes).limit(wanted), isolation, takes_files)
+            .await;
         (
             index,
             records

@@ -1,9 +1,10 @@
 //! Encodes a Fetch reply around its records, which go in by reference.
 
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
 use ringmill_controller::metadata::Image;
 use ringmill_core::{BrokerId, LeaderEpoch};
+use ringmill_net::Insert;
 use ringmill_net::wire::Writer;
 use ringmill_replication::{CLEAN_END_TAG, Misdirected, PartitionUpdate};
 
@@ -53,6 +54,7 @@ impl From<Outcome> for PartitionResponse {
                 log_start,
                 divergence,
                 preferred_replica,
+                is_watched: _,
             }) => {
                 let high_watermark = high_watermark.offset;
                 let update = PartitionUpdate {
@@ -108,7 +110,7 @@ impl Response<'_> {
         &self,
         out: &mut Writer<'_>,
         report: &mut PartitionResponse,
-        records: &mut Vec<(usize, Bytes)>,
+        records: &mut Vec<(usize, Insert)>,
     ) {
         let (version, update) = (self.header.version, &mut report.update);
         out.bytes.put_i16(match update.error {
@@ -137,7 +139,8 @@ impl Response<'_> {
         }
         out.length(Some(update.records.bytes));
         let records_at = out.bytes.len();
-        records.extend(update.records.slices.drain(..).map(|slice| (records_at, slice)));
+        records.extend(update.records.slices.drain(..).map(|slice| (records_at, slice.into())));
+        records.extend(update.records.file.take().map(|it| (records_at, Insert::File(it.range))));
         match update.divergence {
             Some((epoch, end_offset)) => out.one_tag(DIVERGING_EPOCH_TAG, |out| {
                 out.bytes.put_i32(epoch.0);

@@ -4,15 +4,16 @@
 //! reconnects is told that its session is gone, and opens another.
 
 use bytes::Bytes;
-use indexmap::IndexMap;
+
 use kafka_protocol::{
     ResponseError,
     messages::{FetchRequest, TopicName},
 };
-use ringmill_core::Offset;
+
 use uuid::Uuid;
 
-use super::read::{Outcome, PartitionData, PartitionRequest};
+use super::partitions::Partitions;
+use super::read::Outcome;
 use crate::{
     count_limit::Reservation,
     kafka::server::SocketServer,
@@ -27,16 +28,6 @@ const MAX_SESSIONS: usize = 8;
 const MAX_EXCESS_PARTITIONS: usize = 100;
 /// A fetch of up to this many is part of what its connection costs.
 const MAX_UNCOUNTED_PARTITIONS: usize = 16;
-
-pub struct CachedPartition {
-    pub wanted: PartitionRequest,
-    /// The high watermark, the last stable offset and the log start that the client was last told.
-    told: Option<[Offset; 3]>,
-    got_records: bool,
-}
-
-/// In the order in which they share a reply's bytes. Clients choose the keys, so the hash is keyed.
-pub type Partitions = IndexMap<(TopicKey, i32), CachedPartition>;
 
 struct Session {
     id: i32,
@@ -85,11 +76,11 @@ impl Sessions {
         let mut partitions = lent.unwrap_or_default();
         update(&mut partitions, &request, uses_topic_ids, is_incremental);
 
-        let (count, limit) = (partitions.len(), shard.routes.borrow().partition_count());
+        let (count, limit) = (partitions.count(), shard.routes.borrow().partition_count());
         let mut memory = session.as_mut().and_then(|session| session.memory.take());
         if memory.as_ref().is_none_or(|memory| memory.count() != count) {
             drop(memory);
-            partitions.shrink_to(2 * count);
+            partitions.shrink();
             let is_counted = count > MAX_UNCOUNTED_PARTITIONS;
             memory = is_counted.then(|| server.fetched_partitions.take(count)).flatten();
         }
@@ -99,17 +90,16 @@ impl Sessions {
         } else if request.session_epoch == OPEN_EPOCH {
             scope.session = self.open(shard, server, uses_topic_ids);
         }
+        if is_incremental {
+            scope.partitions.watch(shard);
+        }
         Ok(scope)
     }
 
     pub fn finish(&mut self, scope: FetchContext) {
-        let FetchContext { session: Some(session), mut partitions, memory, .. } = scope else {
+        let FetchContext { session: Some(session), partitions, memory, .. } = scope else {
             return;
         };
-        // Those that got records go to the back, so that none starves.
-        if !partitions.values().is_sorted_by_key(|entry| entry.got_records) {
-            partitions.sort_by_key(|_, entry| entry.got_records);
-        }
         let next_epoch = session.next_epoch.checked_add(1).unwrap_or(1);
         self.0.push(Session { next_epoch, partitions, memory, ..session });
     }
@@ -147,23 +137,20 @@ fn update(partitions: &mut Partitions, request: &FetchRequest, by_id: bool, may_
     for topic in &request.topics {
         let key = key(&topic.topic, topic.topic_id);
         for partition in &topic.partitions {
-            let wanted = PartitionRequest::from(partition);
-            let new = CachedPartition { wanted, told: None, got_records: false };
-            partitions.entry((key.clone(), partition.partition)).or_insert(new).wanted = wanted;
+            partitions.insert((key.clone(), partition.partition), partition.into());
         }
     }
-    for topic in request.forgotten_topics_data.iter().filter(|_| may_forget) {
+    let forgotten = request.forgotten_topics_data.iter().filter(|_| may_forget);
+    partitions.remove(forgotten.flat_map(|topic| {
         let key = key(&topic.topic, topic.topic_id);
-        for &index in &topic.partitions {
-            partitions.swap_remove(&(key.clone(), index));
-        }
-    }
+        topic.partitions.iter().map(move |&index| (key.clone(), index))
+    }));
 }
 
 impl FetchContext {
     /// Whether there is memory to keep it, in a session or while it waits for records.
     pub fn may_stay(&self) -> bool {
-        self.memory.is_some() || self.partitions.len() <= MAX_UNCOUNTED_PARTITIONS
+        self.memory.is_some() || self.partitions.count() <= MAX_UNCOUNTED_PARTITIONS
     }
 
     /// Zero without a session.
@@ -171,20 +158,8 @@ impl FetchContext {
         self.session.as_ref().map_or(0, |session| session.id)
     }
 
-    /// Given each partition's outcome, gives those that the client must hear of.
+    /// See [`Partitions::changes`].
     pub fn changes(&mut self, outcomes: Vec<Outcome>) -> Vec<(&TopicKey, i32, Outcome)> {
-        let mut changes = Vec::new();
-        for (((topic, index), entry), outcome) in self.partitions.iter_mut().zip(outcomes) {
-            let found = outcome.as_ref().ok();
-            let bounds = found
-                .map(|found| [found.high_watermark.offset, found.last_stable, found.log_start]);
-            entry.got_records = found.is_some_and(|found| found.records.bytes > 0);
-            let is_changed = std::mem::replace(&mut entry.told, bounds) != bounds;
-            let is_urgent = found.is_none_or(PartitionData::redirects);
-            if !self.is_incremental || is_changed || is_urgent || entry.got_records {
-                changes.push((topic, *index, outcome));
-            }
-        }
-        changes
+        self.partitions.changes(outcomes, self.is_incremental)
     }
 }

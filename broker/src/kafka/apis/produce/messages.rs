@@ -5,12 +5,13 @@ use std::{collections::BTreeSet, convert::Infallible, time::Duration};
 use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
 use ringmill_controller::metadata::Image;
-use ringmill_core::{BrokerId, LeaderEpoch, Offset, batch::ProducerStamp};
+use ringmill_core::{BrokerId, LeaderEpoch, batch::ProducerStamp};
 use ringmill_net::{
     SendQueue,
     decode::{DecodeError, REQUEST_LIMIT},
     wire::{Reader, Writer},
 };
+use ringmill_replication::Accepted;
 use smallvec::SmallVec;
 
 use crate::{
@@ -59,13 +60,6 @@ pub struct PartitionResult {
 
 pub type Outcome = Result<Accepted, Box<Refused>>;
 
-#[derive(Clone, Copy)]
-pub struct Accepted {
-    pub base_offset: Offset,
-    pub log_append_time_ms: Option<i64>,
-    pub log_start_offset: Offset,
-}
-
 pub struct Refused {
     pub error: ResponseError,
     pub message: Option<String>,
@@ -101,6 +95,8 @@ impl Request {
                 TopicKey::Name(name.freeze())
             };
             let partitions = counted(&mut body)?;
+            // Each takes at least five bytes.
+            batches.reserve(partitions.min(body.bytes.len() / 5));
             for _ in 0..partitions {
                 batches.push((body.i32()?, body.blob()?.unwrap_or_default()));
                 body.skip_tags()?;
@@ -122,7 +118,7 @@ impl Response {
 
     /// With `acks=0` nothing is sent, and any failure is given back instead.
     pub fn send(
-        self,
+        &self,
         queue: &mut SendQueue,
         image: &Image,
         listener: &str,
@@ -157,7 +153,9 @@ impl Response {
         }
         out.bytes.put_i32(self.throttle_time_ms);
         let leaders = self.results.iter().filter_map(|it| hint(header.version, &it.outcome));
-        put_endpoints_tag(out, BTreeSet::from_iter(leaders.map(|(id, _)| id)), image, listener);
+        let mut ids = BTreeSet::new();
+        ids.extend(leaders.map(|(id, _)| id));
+        put_endpoints_tag(out, ids, image, listener);
     }
 }
 

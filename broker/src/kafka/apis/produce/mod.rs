@@ -5,6 +5,7 @@
 //! It needs Write on each topic, and on its transactional id.
 
 mod append;
+mod in_flight;
 mod messages;
 mod refusals;
 mod retriable_errors;
@@ -13,32 +14,35 @@ mod transactional;
 use std::rc::Rc;
 
 use bytes::BytesMut;
-use futures_util::FutureExt;
+use ringmill_core::Offset;
+use ringmill_replication::{Accepted, ProduceTicket};
+use ringmill_storage::Retain;
+
 use kafka_protocol::{ResponseError, messages::ApiKey};
 use ringmill_config::TopicSettings;
 use ringmill_controller::metadata::{acls::Operation, quotas::Traffic};
 use ringmill_core::{
-    ShardId,
     batch::{self, Batch, Codec, ProducerStamp, Rejection, Rules},
-    runtime::LocalBoxFuture,
     sync::Permit,
 };
 use ringmill_replication::Misdirected;
 use smallvec::SmallVec;
 
 use self::{
-    append::{Append, AppendParams, append_all},
+    append::{Append, ProduceMail, append_all},
     messages::{PartitionResult, Refused, RequestSummary},
 };
 pub use self::{
+    in_flight::{InFlight, PendingResponse, pass_on_acknowledgements},
     messages::{Request, Response},
     retriable_errors::RetriableErrors,
 };
+use crate::shard::PartitionRoute;
 use crate::{
     kafka::{api::Api, client::Client, server::Processor},
     memory_budget::AdmissionClass,
     services::{coordinators::transactions::verification::VerificationGuard, security::Resource},
-    shard::{ByShard, Shard, TopicKey},
+    shard::{Shard, TopicKey},
 };
 
 inventory::submit! {
@@ -46,59 +50,67 @@ inventory::submit! {
 }
 
 const ACKS_ALL: i16 = -1;
+const BATCHES_PER_YIELD: usize = 32;
+const SMALL_BATCH_BYTES: usize = 4 << 10;
+/// A shard keeps room for this many between requests.
+const RETAINED_APPENDS: usize = 256;
+/// It stands in a response until the batch's outcome replaces it, and is never sent.
+const UNDECIDED: Accepted =
+    Accepted { base_offset: Offset(-1), log_append_time_ms: None, log_start_offset: Offset(-1) };
 
-/// A batch as its request has it.
-struct IncomingBatch<'a> {
-    topic: &'a TopicKey,
-    index: i32,
-    position: usize,
-    producer: Option<ProducerStamp>,
-    batch: BytesMut,
+/// What the batches of a request are checked against.
+struct Checker<'a> {
+    shard: &'a Shard,
+    processor: &'a Processor,
+    summary: &'a RequestSummary,
+    now_ms: i64,
 }
 
 /// On return each batch is queued at its owner, so the next request may start.
-/// The future that it returns holds `permit` until all of them are answered.
+/// `permit` is held until all of them are decided.
 pub async fn start(
     shard: &Rc<Shard>,
     processor: &Processor,
     client: &mut Client,
     request: Request,
     permit: Permit,
-) -> LocalBoxFuture<'static, Response> {
-    let Request { summary, batches, frame_bytes, transactional_id } = request;
-    let now_ms = shard.runtime.wall_clock_ms();
+) -> PendingResponse {
+    let Request { summary, mut batches, frame_bytes, transactional_id } = request;
+    let checker =
+        Checker { shard, processor, summary: &summary, now_ms: shard.runtime.wall_clock_ms() };
     let throttle_time_ms = client.quota(shard).charge(Traffic::Produce, frame_bytes);
-    let mut outcomes = SmallVec::<[_; 1]>::with_capacity(batches.len());
-    let (mut appends, mut admission) = (ByShard::default(), AdmissionClass::New);
+    let (mut results, mut appends) =
+        (SmallVec::with_capacity(batches.len()), processor.produces.spare_appends.take());
     let may_transact = (transactional_id.as_deref()).map_or(Ok(()), |id| {
         client.identity.check(shard, Operation::Write, Resource::TransactionalId(id))
     });
+    let routed = shard.move_gate.mark();
     for (position, (topic, (index, batch))) in
-        summary.topic_of_each_batch().zip(batches).enumerate()
+        summary.topic_of_each_batch().zip(&mut batches).enumerate()
     {
-        if position > 0 {
+        if position % BATCHES_PER_YIELD == BATCHES_PER_YIELD - 1
+            || position > 0 && may_take_long(batch)
+        {
             shard.runtime.yield_if_needed().await;
         }
         let sequenced =
-            Batch::first(&batch).ok().and_then(|it| Some((it.producer()?, it.record_count())));
-        let producer = sequenced.map(|(stamp, _)| stamp);
-        let incoming = IncomingBatch { topic, index, position, producer, batch };
-        let checked = (may_transact.map_err(refusals::plain))
-            .and_then(|()| check(shard, processor, client, &summary, incoming, now_ms));
-        let refused = match checked {
-            Ok((owner, append)) => {
-                if let Some(producer) = append.producer {
-                    admission = client.producers.note(Some(producer.id));
-                }
-                appends.push(owner, append);
-                None
-            }
-            Err(refused) => Some(Err(refused)),
+            Batch::first(batch).ok().and_then(|it| Some((it.producer()?, it.record_count())));
+        let incoming = IncomingBatch {
+            topic,
+            index: *index,
+            position,
+            producer: sequenced.map(|(stamp, _)| stamp),
+            batch,
         };
-        outcomes.push((index, sequenced, refused));
+        let checked = (may_transact.map_err(refusals::plain))
+            .and_then(|()| checker.check(client, incoming, &mut appends));
+        results.push(PartitionResult {
+            index: *index,
+            sequenced,
+            outcome: checked.map(|()| UNDECIDED),
+        });
     }
-
-    if appends.0.iter().flat_map(|(_, appends)| appends).any(|it| it.guard.is_some()) {
+    if appends.iter().any(|it| it.guard.is_some()) {
         // Boxed, so that other requests do not pay for its size.
         Box::pin(transactional::verify(
             shard,
@@ -108,47 +120,125 @@ pub async fn start(
         ))
         .await;
     }
-
-    let wait_for_isr = (summary.acks == ACKS_ALL).then_some(summary.timeout);
-    let params = AppendParams { frame_bytes, now_ms, wait_for_isr, admission };
-    let send = |(owner, appends): (ShardId, Vec<Append>)| {
-        client.affinity.note(owner, appends.iter().map(|append| append.batch.len()).sum());
-        // Boxed, or each move of it below would copy it, and take room for the copy.
-        shard.ask(owner, move |owner| append_all(&owner, appends, params)).boxed_local()
-    };
-    let mut answers: SmallVec<[_; 1]> = appends.0.into_iter().map(send).collect();
-    let stored = async move {
-        for answer in &mut answers {
-            for (position, outcome) in answer.await {
-                outcomes[position].2 = Some(outcome);
-            }
-        }
-        drop(permit);
-        let decided = |(index, sequenced, outcome): (_, _, Option<_>)| PartitionResult {
-            index,
-            sequenced,
-            outcome: outcome.expect("all answered"),
-        };
-        let results = outcomes.into_iter().map(decided).collect();
-        Response { summary, results, throttle_time_ms }
-    };
-    stored.boxed_local()
+    if shard.move_gate.has_closed_since(routed) {
+        Box::pin(route_again(shard, &mut appends)).await;
+    }
+    let in_flight = &processor.produces;
+    let pending =
+        in_flight.insert(Response { summary, results, throttle_time_ms }, appends.len(), permit);
+    let retain = Retain::plan(&mut appends.iter().map(|append| append.batch.len()), frame_bytes);
+    for append in &mut appends {
+        (append.ticket.request, append.retain) = (pending.0, retain(append.batch.len()));
+        client.affinity.note(append.owner, append.batch.len());
+    }
+    for append in appends.extract_if(.., |append| append.owner != shard.id) {
+        shard.post(append.owner, |mail: &mut ProduceMail| mail.appends.push(append));
+    }
+    append_all(shard, in_flight, &mut appends);
+    appends.shrink_to(RETAINED_APPENDS);
+    in_flight.spare_appends.set(appends);
+    pending
 }
 
-fn check(
-    shard: &Shard,
-    processor: &Processor,
-    Client { first_batches, identity, .. }: &mut Client,
-    summary: &RequestSummary,
-    IncomingBatch { topic, index, position, producer, mut batch }: IncomingBatch<'_>,
-    now_ms: i64,
-) -> Result<(ShardId, Append), Box<Refused>> {
+/// Other batches are checked so quickly that a look at the clock for each would show.
+fn may_take_long(batch: &[u8]) -> bool {
+    batch.len() > SMALL_BATCH_BYTES
+        || Batch::first(batch).is_ok_and(|it| it.codec() != Some(Codec::None))
+}
+
+async fn route_again(shard: &Shard, appends: &mut [Append]) {
+    if appends.iter().any(|it| Some(it.partition) == shard.move_gate.moving()) {
+        shard.move_gate.until_open().await;
+    }
     let routes = shard.routes.borrow();
-    let found =
-        identity.authorize_topic(shard, (Operation::Write, topic), routes.find(topic, index));
-    // Decided here alone, so that a connection's batches get their results in order.
-    let target = found.map_err(Misdirected::from).and_then(|target| {
-        let own = shard.node.settings.node_id;
+    appends.iter_mut().for_each(|it| it.owner = routes.owner(it.partition).unwrap_or(it.owner));
+}
+
+/// A batch as its request has it.
+struct IncomingBatch<'a> {
+    topic: &'a TopicKey,
+    index: i32,
+    position: usize,
+    producer: Option<ProducerStamp>,
+    batch: &'a mut BytesMut,
+}
+
+impl Checker<'_> {
+    /// Adds a valid batch to `appends`.
+    fn check(
+        &self,
+        client: &mut Client,
+        IncomingBatch { topic, index, position, producer, batch }: IncomingBatch<'_>,
+        appends: &mut Vec<Append>,
+    ) -> Result<(), Box<Refused>> {
+        let &Checker { shard, processor, summary, now_ms } = self;
+        let routes = shard.routes.borrow();
+        let found = client.identity.authorize_topic(
+            shard,
+            (Operation::Write, topic),
+            routes.find(topic, index),
+        );
+        // Decided here alone, so that a connection's batches get their results in order.
+        let target =
+            found.map_err(Misdirected::from).and_then(|it| self.check_leader(&it).map(|()| it));
+        let must_be_known = client.first_batches.must_be_known((topic, index), producer);
+        client.first_batches.note((topic, index), producer, target.is_err());
+        let target = target.map_err(refusals::plain)?;
+        if !(-1..=1).contains(&summary.acks) {
+            return Err(refusals::plain(ResponseError::InvalidRequiredAcks));
+        }
+        if target.is_internal {
+            return Err(refusals::explained(
+                ResponseError::InvalidTopicException,
+                "clients cannot write to an internal topic",
+            ));
+        }
+        let settings = target.settings;
+        let rules = Rules {
+            max_batch_bytes: settings.max_message_bytes,
+            allow_zstd: summary.header.version >= 7,
+            requires_keys: settings.log.compaction.is_some(),
+            timestamp_type: settings.timestamp_type,
+            now_ms,
+            allowed_timestamps: now_ms.saturating_sub(settings.timestamp_before_max_ms)
+                ..=now_ms.saturating_add(settings.timestamp_after_max_ms),
+        };
+        batch::validate(batch, &rules, &mut processor.inflater.borrow_mut())
+            .map_err(refusals::invalid)?;
+        let guard = Batch::first(batch)
+            .is_ok_and(|it| it.is_transactional())
+            .then_some(VerificationGuard::NotNeeded);
+        if let Some(codec) = settings.codec {
+            recompress(processor, batch, codec, settings).map_err(refusals::invalid)?;
+        }
+        appends.push(Append {
+            // The request's number and `retain` are set once all batches are checked.
+            ticket: ProduceTicket {
+                shard: shard.id.0 as u32,
+                request: 0,
+                position: position as u32,
+            },
+            retain: Retain::Copy,
+            owner: target.owner,
+            partition: target.id,
+            timestamp_type: settings.timestamp_type,
+            producer,
+            must_be_known,
+            guard,
+            batch: std::mem::take(batch),
+            now_ms,
+            isr_timeout: (summary.acks == ACKS_ALL).then_some(summary.timeout),
+            admission: producer
+                .map_or(AdmissionClass::New, |stamp| client.producers.note(Some(stamp.id))),
+        });
+        Ok(())
+    }
+
+    fn check_leader(&self, target: &PartitionRoute<'_>) -> Result<(), Misdirected> {
+        let own = self.shard.node.settings.node_id;
+        if target.takes_writes {
+            return Ok(());
+        }
         if target.partition.leader != Some(own) {
             let error = match target.partition.offline.contains(&own) {
                 true => ResponseError::KafkaStorageError,
@@ -156,47 +246,12 @@ fn check(
             };
             return Err(Misdirected::to_leader_of(target.partition, error));
         }
-        let is_short = target.partition.is_under_min_isr(target.settings.min_insync_replicas);
-        match summary.acks == ACKS_ALL && is_short {
-            true => Err(ResponseError::NotEnoughReplicas.into()),
-            false => Ok(target),
+        if self.summary.acks == ACKS_ALL {
+            Err(ResponseError::NotEnoughReplicas.into())
+        } else {
+            Ok(())
         }
-    });
-    let must_be_known = first_batches.must_be_known((topic, index), producer);
-    first_batches.note((topic, index), producer, target.is_err());
-    let target = target.map_err(refusals::plain)?;
-    if !(-1..=1).contains(&summary.acks) {
-        return Err(refusals::plain(ResponseError::InvalidRequiredAcks));
     }
-    if target.is_internal {
-        return Err(refusals::explained(
-            ResponseError::InvalidTopicException,
-            "clients cannot write to an internal topic",
-        ));
-    }
-    let settings = target.settings;
-    let rules = Rules {
-        max_batch_bytes: settings.max_message_bytes,
-        allow_zstd: summary.header.version >= 7,
-        requires_keys: settings.log.compaction.is_some(),
-        timestamp_type: settings.timestamp_type,
-        now_ms,
-        allowed_timestamps: now_ms.saturating_sub(settings.timestamp_before_max_ms)
-            ..=now_ms.saturating_add(settings.timestamp_after_max_ms),
-    };
-    batch::validate(&mut batch, &rules, &mut processor.inflater.borrow_mut())
-        .map_err(refusals::invalid)?;
-    let guard = Batch::first(&batch)
-        .is_ok_and(|it| it.is_transactional())
-        .then_some(VerificationGuard::NotNeeded);
-    if let Some(codec) = settings.codec {
-        recompress(processor, &mut batch, codec, settings).map_err(refusals::invalid)?;
-    }
-    let (partition, timestamp_type) = (target.id, settings.timestamp_type);
-    Ok((
-        target.owner,
-        Append { position, partition, timestamp_type, producer, must_be_known, guard, batch },
-    ))
 }
 
 /// Gives a valid batch the topic's codec.

@@ -2,8 +2,10 @@
 
 use kafka_protocol::ResponseError;
 use ringmill_core::batch::{FramingError, InflateError, Rejection};
+use ringmill_replication::error_for_unavailable;
 use ringmill_replication::{Misdirected, Replica};
 use ringmill_storage::AppendError;
+use ringmill_storage::Unavailable;
 
 use super::messages::Refused;
 use crate::shard::error_for_append;
@@ -73,4 +75,8 @@ pub fn not_appended(replica: &Replica, cause: AppendError) -> Box<Refused> {
         return plain(error);
     }
     explained(error_for_append(cause), cause)
+}
+
+pub fn not_stored(cause: Unavailable) -> Box<Refused> {
+    explained(error_for_unavailable(cause), cause)
 }

@@ -9,7 +9,7 @@ use crate::{
     services::coordinators::transactions::verification::{
         TransactionalProducer, VerificationGuard,
     },
-    shard::{ByShard, Shard},
+    shard::Shard,
     wire,
 };
 
@@ -18,14 +18,12 @@ const FIRST_VERSION_THAT_ADDS: i16 = 12;
 
 pub(super) async fn verify(
     shard: &Rc<Shard>,
-    appends: &mut ByShard<Append>,
+    appends: &mut [Append],
     id: Option<String>,
     version: i16,
 ) {
     let (mut first, mut own, mut partitions) = (None, Vec::new(), Vec::new());
-    let all =
-        appends.0.iter_mut().flat_map(|(owner, appends)| appends.iter_mut().map(|it| (*owner, it)));
-    for (owner, append) in all {
+    for append in appends {
         let (Some(guard), Some(stamp)) = (&mut append.guard, append.producer) else { continue };
         let first = *first.get_or_insert(stamp);
         if id.is_none() {
@@ -34,7 +32,7 @@ pub(super) async fn verify(
             *guard = VerificationGuard::Refused(ResponseError::InvalidProducerIdMapping);
         } else {
             own.push(guard);
-            partitions.push((owner, append.partition));
+            partitions.push(append.partition);
         }
         // Each such transaction starts at zero, so this one's start cannot have been forgotten.
         if version >= FIRST_VERSION_THAT_ADDS && stamp.base_sequence != 0 {

@@ -155,6 +155,7 @@ pub async fn write(shard: &Rc<Shard>, asked: WritableTxnMarker) -> WritableTxnMa
         coordinator_epoch: asked.coordinator_epoch,
     };
     let bumps_epoch = asked.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG);
+    let _pin = shard.move_gate.pin().await;
     let (mut topics, mut by_shard) = (Vec::new(), ByShard::default());
     for (topic_position, topic) in asked.topics.into_iter().enumerate() {
         let key = TopicKey::Name(topic.name.0.clone().into_bytes());

@@ -13,7 +13,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_coordinator::transaction::Transactions;
-use ringmill_core::{Offset, PartitionId, ShardId, batch::ProducerStamp};
+use ringmill_core::{Offset, PartitionId, batch::ProducerStamp};
 use ringmill_replication::{LeaderTenure, Replica};
 use ringmill_storage::AppendError;
 
@@ -72,13 +72,13 @@ impl TransactionalProducer {
     pub async fn verify_partitions(
         &self,
         shard: &Rc<Shard>,
-        partitions: &[(ShardId, PartitionId)],
+        partitions: &[PartitionId],
     ) -> Vec<VerificationGuard> {
         let (stamp, mut by_shard) = (self.stamp, ByShard::default());
-        partitions
-            .iter()
-            .enumerate()
-            .for_each(|(position, &(owner, id))| by_shard.push(owner, (position, id)));
+        let pin = shard.move_gate.pin().await;
+        for (position, &id) in partitions.iter().enumerate() {
+            by_shard.push(shard.routes.borrow().owner(id).unwrap_or(shard.id), (position, id));
+        }
         let find_needs = |(owner, partitions): (_, Vec<(usize, PartitionId)>)| {
             shard.ask(owner, move |owner| {
                 let need = |(position, id)| Some((position, prepare(&owner, id, stamp)?));
@@ -86,10 +86,12 @@ impl TransactionalProducer {
             })
         };
         let needs = join_all(by_shard.0.into_iter().map(find_needs)).await.concat();
+        // The coordinator may be waiting for markers, and a guard outlasts a move.
+        drop(pin);
         let mut guards = vec![VerificationGuard::NotNeeded; partitions.len()];
         if !needs.is_empty() {
             let outcome =
-                self.ask(shard, needs.iter().map(|&(position, _)| partitions[position].1)).await;
+                self.ask(shard, needs.iter().map(|&(position, _)| partitions[position])).await;
             for (position, verified) in needs {
                 guards[position] = outcome.map_or_else(
                     |error| VerificationGuard::Refused(self.error_for_client(error)),

@@ -55,6 +55,8 @@ struct Executor {
     disk: Rc<NativeDisk>,
     doorbell: Watch,
     turn_end: Cell<Tick>,
+    /// The last reading of the clock.
+    recent: Cell<Tick>,
 }
 
 /// Tasks hold the executor, so it cannot wait for its own drop to be rid of them.
@@ -109,7 +111,7 @@ fn run_boxed(backend: &Backend, spin_before_park: Duration, main: Main<'_>) -> i
                             }
                         }
                     }
-                    time = now();
+                    time = executor.now();
                 }
             }
         }
@@ -141,6 +143,7 @@ impl Executor {
             reactor: Rc::new(Reactor::new(poller)),
             disk: Rc::new(NativeDisk::new(blocking, ring)),
             turn_end: Cell::default(),
+            recent: Cell::new(now()),
         })
     }
 
@@ -168,7 +171,7 @@ impl Executor {
 
     fn dispatch(&self) -> Tick {
         self.reactor.dispatch();
-        let time = now();
+        let time = self.now();
         self.timers.ring(time);
         time
     }
@@ -180,7 +183,12 @@ impl Scheduler for Executor {
     }
 
     fn now(&self) -> Tick {
-        now()
+        self.recent.set(now());
+        self.recent.get()
+    }
+
+    fn recent(&self) -> Tick {
+        self.recent.get()
     }
 
     fn wall_clock_ms(&self) -> i64 {
@@ -192,7 +200,7 @@ impl Scheduler for Executor {
     }
 
     fn should_yield(&self) -> bool {
-        now() >= self.turn_end.get()
+        self.now() >= self.turn_end.get()
     }
 
     fn yield_now(&self) -> LocalBoxFuture<'static, ()> {

@@ -22,8 +22,9 @@ use super::{
     zero_copy::{ZeroCopyBuffers, ZeroCopySender},
 };
 use crate::runtime::{
-    DetachedStream, Io, Listener, LocalBoxFuture, Network, Scheduler, Stream, ZeroCopyStream,
-    native::{resolver, sockets},
+    DetachedStream, FileRange, Io, Listener, LocalBoxFuture, Network, Scheduler, Stream,
+    ZeroCopyStream,
+    native::{page_cache, resolver, sockets},
 };
 
 pub struct Sockets(pub Rc<Executor>);
@@ -134,6 +135,14 @@ impl Stream for Connection {
         self.watched.poll(cx, Direction::Write, |socket| sockets::send(socket.as_fd(), slices, 0))
     }
 
+    fn can_send_files(&self) -> bool {
+        true
+    }
+
+    fn poll_send_file(&self, cx: &mut Context<'_>, range: &FileRange) -> Poll<io::Result<usize>> {
+        self.watched.poll(cx, Direction::Write, |socket| page_cache::send(socket.as_fd(), range))
+    }
+
     fn enable_zero_copy(&self) -> io::Result<()> {
         if self.zero_copy.get().is_none() {
             let buffers = ZeroCopyBuffers::begin(&self.watched.socket)?;
@@ -147,7 +156,7 @@ impl Stream for Connection {
     }
 
     fn zero_copy(&self) -> Option<&dyn ZeroCopyStream> {
-        self.zero_copy.get().map(|zero_copy| zero_copy as _)
+        self.zero_copy.get().filter(|it| !it.is_copied_anyway()).map(|it| it as _)
     }
 
     fn set_buffer_sizes(&self, send: Option<usize>, receive: Option<usize>) -> io::Result<()> {

@@ -2,8 +2,11 @@
 
 use std::{
     cell::RefCell,
+    collections::VecDeque,
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
+    ptr,
+    rc::Rc,
     sync::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering::SeqCst, fence},
@@ -29,9 +32,18 @@ type Spawned = (LocalBoxFuture<'static, ()>, Waker);
 pub struct Tasks {
     /// An entry is empty while its task is being polled.
     spawned: RefCell<Slab<Option<Spawned>>>,
+    local: Rc<RunQueues>,
     ready: Arc<Ready>,
 }
 
+/// By priority. Only the executor's thread touches them, so its own wakes take no lock-free queue.
+type RunQueues = RefCell<[VecDeque<Arc<Handle>>; 3]>;
+
+thread_local! {
+    static RUNNING: RefCell<Option<(Weak<Ready>, Rc<RunQueues>)>> = const { RefCell::new(None) };
+}
+
+/// What other threads have woken.
 struct Ready {
     /// By priority.
     queues: [SegQueue<Arc<Handle>>; 3],
@@ -53,8 +65,17 @@ impl Wake for Handle {
         if self.is_queued.swap(true, SeqCst) {
             return;
         }
-        let Some(ready) = self.ready.upgrade() else { return };
-        ready.queues[self.priority as usize].push(self);
+        let mut handle = Some(self);
+        _ = RUNNING.try_with(|running| {
+            if let Some((ready, queues)) = &*running.borrow()
+                && let Some(own) = handle.take_if(|it| ptr::eq(it.ready.as_ptr(), ready.as_ptr()))
+            {
+                queues.borrow_mut()[own.priority as usize].push_back(own);
+            }
+        });
+        let Some(handle) = handle else { return };
+        let Some(ready) = handle.ready.upgrade() else { return };
+        ready.queues[handle.priority as usize].push(handle);
         // With the fence in `while_parked`: either that sees this task, or this sees it parked.
         fence(SeqCst);
         if ready.is_parked.load(SeqCst) && ready.is_parked.swap(false, SeqCst) {
@@ -69,7 +90,9 @@ impl Tasks {
         let (queues, is_parked) = Default::default();
         let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
         let ready = Arc::new(Ready { queues, is_parked, doorbell });
-        Ok(Tasks { spawned: RefCell::default(), ready })
+        let local = Rc::<RunQueues>::default();
+        RUNNING.set(Some((Arc::downgrade(&ready), local.clone())));
+        Ok(Tasks { spawned: RefCell::default(), local, ready })
     }
 
     pub fn doorbell(&self) -> BorrowedFd<'_> {
@@ -95,11 +118,19 @@ impl Tasks {
     }
 
     pub fn has_ready(&self) -> bool {
-        self.ready.queues.iter().any(|queue| !queue.is_empty())
+        self.local.borrow().iter().any(|queue| !queue.is_empty())
+            || self.ready.queues.iter().any(|queue| !queue.is_empty())
     }
 
     pub fn next_ready(&self, priority: Priority) -> Option<Task> {
-        let handle = self.ready.queues[priority as usize].pop()?;
+        let (queue, woken) = (
+            &mut self.local.borrow_mut()[priority as usize],
+            &self.ready.queues[priority as usize],
+        );
+        while !woken.is_empty() {
+            queue.extend(woken.pop());
+        }
+        let handle = queue.pop_front()?;
         // A swap, so that the poll sees what was written before a wake that found this set.
         handle.is_queued.swap(false, SeqCst);
         Some(handle.task)
@@ -117,6 +148,9 @@ impl Tasks {
 
     /// Tells `wait` whether it may sleep. If so, a wake from another thread rings the doorbell.
     pub fn while_parked<T>(&self, wait: impl FnOnce(bool) -> T) -> T {
+        if self.has_ready() {
+            return wait(false);
+        }
         self.ready.is_parked.store(true, SeqCst);
         fence(SeqCst);
         let outcome = wait(!self.has_ready());
@@ -127,5 +161,6 @@ impl Tasks {
     pub fn drop_all(&self) {
         // A task may spawn another as it is dropped.
         while !self.spawned.take().is_empty() {}
+        RUNNING.take();
     }
 }

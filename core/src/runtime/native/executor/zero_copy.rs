@@ -28,6 +28,8 @@ use crate::runtime::{Priority, ZeroCopyStream, native::sockets};
 
 /// `SO_EE_ORIGIN_ZEROCOPY`.
 const ORIGIN_ZERO_COPY: u8 = 5;
+/// `SO_EE_CODE_ZEROCOPY_COPIED`.
+const CODE_COPIED: u8 = 1;
 /// A closed connection's peer has this long to take what is left. The kernel then gives up on it.
 const LINGER_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -36,6 +38,8 @@ const LINGER_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct ZeroCopyBuffers {
     in_flight: VecDeque<(u32, Vec<Bytes>)>,
     next_number: u32,
+    /// The route leads to this host, or its device cannot gather. A plain send is then cheaper.
+    is_copied_anyway: bool,
 }
 
 /// One message of the error queue, with room for the address that follows it.
@@ -69,6 +73,7 @@ impl ZeroCopyBuffers {
         // SAFETY: all its bytes are set, and any bytes make one.
         let error = unsafe { error.read_unaligned() };
         if error.ee_origin == ORIGIN_ZERO_COPY {
+            self.is_copied_anyway |= error.ee_code & CODE_COPIED != 0;
             let (first, last) = (error.ee_info, error.ee_data);
             self.in_flight
                 .retain(|(number, _)| number.wrapping_sub(first) > last.wrapping_sub(first));
@@ -112,6 +117,10 @@ impl ZeroCopySender {
         let collect = poll_fn(move |cx| collected.poll_collect(cx));
         executor.tasks.spawn(Priority::Request, Box::pin(collect));
         ZeroCopySender(state)
+    }
+
+    pub fn is_copied_anyway(&self) -> bool {
+        self.0.buffers.borrow().as_ref().is_some_and(|it| it.is_copied_anyway)
     }
 
     pub fn hand_over(&self) -> ZeroCopyBuffers {
