@@ -18,7 +18,7 @@ x-settings: &settings
   KAFKA_CONTROLLER_QUORUM_VOTERS: 1@ringmill-1:9093,2@ringmill-2:9093,3@ringmill-3:9093
   KAFKA_DEFAULT_REPLICATION_FACTOR: 3
   KAFKA_MIN_INSYNC_REPLICAS: 2
-  # Each would otherwise take all cores, and a quarter of the memory.
+  # Each would otherwise take all cores, and up to a quarter of the memory.
   KAFKA_RINGMILL_SHARDS: 1
   KAFKA_RINGMILL_CACHE_BYTES: 268435456
 
