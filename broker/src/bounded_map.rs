@@ -10,6 +10,7 @@ use rustc_hash::FxBuildHasher;
 const MAX_ENTRIES: usize = 10_000;
 
 /// Keeps only a hash of each key, and forgets everything when it is full.
+#[derive(Clone)]
 pub struct BoundedMap<T>(BTreeMap<u64, T>);
 
 impl<T> Default for BoundedMap<T> {
@@ -19,6 +20,13 @@ impl<T> Default for BoundedMap<T> {
 }
 
 impl<T> BoundedMap<T> {
+    pub fn merge(&mut self, mut other: BoundedMap<T>) {
+        if self.0.len() + other.0.len() > MAX_ENTRIES {
+            self.0.clear();
+        }
+        self.0.append(&mut other.0);
+    }
+
     pub fn insert(&mut self, key: impl Hash, value: T) {
         if self.0.len() >= MAX_ENTRIES {
             self.0.clear();

@@ -114,7 +114,7 @@ impl Limits {
             min_free_bytes: settings.storage.min_free_bytes,
             unwritten: dir.unwritten.clone(),
             reserve: dir.reserve.clone(),
-            disk_rounds: dir.rounds.clone(),
+            peers: dir.peers.clone(),
             producer_expiration_ms: settings.storage.producer_id_expiration_ms,
             direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
             write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,

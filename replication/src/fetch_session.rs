@@ -97,6 +97,9 @@ impl FollowerFetchSession {
             // It may have come due again while its last records were being read.
             let Some(position) = subscription.position.get() else {
                 subscription.is_queued.set(false);
+                if replica.is_retired() {
+                    self.forget(replica.id());
+                }
                 continue;
             };
             let is_throttled = replica.policy().is_throttled_as_leader;

@@ -1,12 +1,13 @@
 //! What the broker tells storage.
 
 use std::path::PathBuf;
-use std::sync::{Arc, atomic::AtomicU64};
+use std::sync::Arc;
 
 use ringmill_core::{
     LeaderEpoch, PartitionId, ShardId, batch::CompressionLevels, planted::Bug, runtime::Access,
 };
 
+use crate::peers::StorePeers;
 use crate::{Reserve, Unwritten};
 
 /// When a record counts as stored. No mode counts our own memory.
@@ -47,8 +48,7 @@ pub struct StoreConfig {
     /// These three are the same for all shards.
     pub unwritten: Unwritten,
     pub reserve: Reserve,
-    /// Counts the rounds of all journals in the directory.
-    pub disk_rounds: Arc<AtomicU64>,
+    pub peers: Arc<StorePeers>,
     pub producer_expiration_ms: i64,
     /// With this much to commit, a partition skips the journal and writes its segment.
     pub direct_commit_bytes: u64,

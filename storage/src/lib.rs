@@ -21,6 +21,7 @@ mod directory;
 mod error;
 mod journal;
 mod log;
+mod peers;
 mod quarantine;
 mod reserve;
 mod resources;
@@ -40,6 +41,7 @@ pub use log::{
     OffsetIndex, OffsetPosition, PartitionFiles, ProducerView, ReadLimit, Retain, SegmentEnd,
     ShardCheckpoint, TimestampMatch, VerifyReport, Watch, pending_logs, read_segment,
 };
+pub use peers::StorePeers;
 pub use quarantine::remove_quarantined;
 pub use reserve::{Reserve, Unwritten};
 pub use resources::{Activity, SpacePriority};

@@ -2,7 +2,7 @@
 
 mod known;
 
-use std::sync::{Arc, atomic::AtomicU64};
+use std::sync::Arc;
 use std::{
     fmt::Display,
     path::PathBuf,
@@ -17,6 +17,7 @@ use ringmill_core::{
     BrokerId, UniqueId,
     runtime::{Disk, Runtime},
 };
+use ringmill_storage::StorePeers;
 use ringmill_storage::{Reserve, Unwritten};
 
 use self::known::KnownDir;
@@ -33,8 +34,7 @@ pub struct LogDir {
     pub takes_logs: bool,
     pub unwritten: Unwritten,
     pub reserve: Reserve,
-    /// Of all its journals.
-    pub rounds: Arc<AtomicU64>,
+    pub peers: Arc<StorePeers>,
     has_failed: AtomicBool,
     /// Known once it is open.
     id: OnceLock<UniqueId>,
@@ -66,7 +66,7 @@ impl LogDirs {
             takes_logs: settings.storage.log_dirs.contains(path),
             unwritten: Unwritten::new(shards),
             reserve: Reserve::new(path, settings.storage.min_free_bytes),
-            rounds: Arc::default(),
+            peers: Arc::default(),
             has_failed: AtomicBool::new(false),
             id: OnceLock::new(),
         };

@@ -109,6 +109,11 @@ impl Publisher {
         self.write_checkpoint(true).await
     }
 
+    pub(super) fn request_report(&self) {
+        self.is_report_due.set(true);
+        self.changed.notify();
+    }
+
     async fn publish_all(&self, cluster: &Cluster) -> Result<Infallible, PublishError> {
         let own_id = self.shard.node.settings.node_id;
         loop {
@@ -158,8 +163,7 @@ impl Publisher {
         };
         // A new controller has no reports, and always begins with a new image.
         if join_all(shard.ask_all(job)).await.contains(&true) {
-            self.is_report_due.set(true);
-            self.changed.notify();
+            self.request_report();
         }
         self.image.set(visible);
     }

@@ -12,10 +12,15 @@ use crate::bounded_map::BoundedMap;
 
 /// The first batches that one connection or one shard has refused for now, by producer and
 /// partition.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct FirstBatches(BoundedMap<()>);
 
 impl FirstBatches {
+    /// For a replica that comes from another shard. Its entries cannot be told from the others.
+    pub fn merge(&mut self, other: FirstBatches) {
+        self.0.merge(other.0);
+    }
+
     /// Gives a batch's producer if the log must know it already. That is left to the log, because
     /// the first batch may have got there through another leader.
     pub fn must_be_known(

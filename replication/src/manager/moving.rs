@@ -42,6 +42,7 @@ pub struct Arrival {
     id: PartitionId,
     watermark: HighWatermark,
     leadership: Option<Leadership>,
+    awaits_scrub: bool,
 }
 
 impl Departure {
@@ -84,8 +85,12 @@ impl Moves<'_> {
         let OfflineReplica { spec, state, policy, .. } = replica.as_offline();
         self.0.open.borrow_mut().remove(&id);
         self.0.compacted.borrow_mut().remove(&id);
-        let arrival =
-            Arrival { id, watermark: HighWatermark::of(&log), leadership: replica.hand_over() };
+        let arrival = Arrival {
+            id,
+            watermark: HighWatermark::of(&log),
+            leadership: replica.hand_over(),
+            awaits_scrub: store.awaits_scrub(id),
+        };
         Some((Handover { spec, state, policy, dir_index }, Departure { store, log, arrival }))
     }
 
@@ -94,15 +99,19 @@ impl Moves<'_> {
         self.0.add(spec, state, policy);
     }
 
-    pub async fn arrive(&self, Arrival { id, watermark, leadership }: Arrival) {
+    pub async fn arrive(&self, Arrival { id, watermark, leadership, awaits_scrub }: Arrival) {
         if let Ok(store) = self.0.stores.store_for(id) {
             store.expect_move(id).await;
         }
         let mut known = LastRun::default();
         known.checkpoint.replicas.insert(id, watermark);
         self.0.open(id, u64::MAX, &known).await;
-        if let (Ok(replica), Some(leadership)) = (self.0.get(id), leadership) {
+        let Ok(replica) = self.0.get(id) else { return };
+        if let Some(leadership) = leadership {
             replica.take_over(leadership);
+        }
+        if awaits_scrub {
+            replica.store.include_in_scrub(id);
         }
     }
 }

@@ -437,6 +437,10 @@ impl Replica {
         }
     }
 
+    pub(crate) fn is_retired(&self) -> bool {
+        self.is_retired.get()
+    }
+
     pub(crate) fn retire(&self) {
         self.is_retired.set(true);
         if !self.is_truncating() {

@@ -95,7 +95,9 @@ impl Subscription {
     }
 
     pub fn mark_due(&self) {
-        if self.position.get().is_some() && !self.is_queued.replace(true) {
+        // A retired one must be let go of, though the follower may name it on another shard only.
+        let is_wanted = self.position.get().is_some() || self.replica.is_retired();
+        if is_wanted && !self.is_queued.replace(true) {
             self.due.queue.borrow_mut().push_back(self.this.clone());
             self.due.tell_watcher();
         }

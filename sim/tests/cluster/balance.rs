@@ -144,12 +144,14 @@ impl Model {
     }
 }
 
-/// Gives the speed-up that the shares allow. A message costs about what a small append does, so
-/// those add up. With large batches only the bytes count.
+/// Gives the speed-up that the shares allow. The batches are small and of one size, so the work is in
+/// the appends and the messages, which cost about the same.
 fn report(load: &str, shares: [f64; 4]) -> f64 {
     let [appends, bytes, messages, both] = shares.map(|share| 100.0 * share);
-    let speed_up = 100.0 / both.max(bytes);
-    println!("| {load} | {appends:.2}% | {bytes:.2}% | {messages:.2}% | {speed_up:.1} |");
+    let speed_up = 100.0 / both;
+    println!(
+        "| {load} | {appends:.2}% | {bytes:.2}% | {messages:.2}% | {both:.2}% | {speed_up:.1} |"
+    );
     speed_up
 }
 

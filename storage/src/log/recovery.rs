@@ -270,7 +270,7 @@ async fn scan(
     // Zeros end every later scan here too, so the start need not wait for their blocks to be freed.
     if found_garbage {
         tracing::warn!("truncating {path:?} at byte {size}, offset {end_offset}: a torn write");
-        shared.damage.report_torn_write(spec.id);
+        shared.config.peers.note_torn_write(spec.id);
         file.truncate(size).await?;
     }
     file.sync().await?;

@@ -1,4 +1,4 @@
-//! Which logs recovery, reads and the scrubber have found a fault in.
+//! Which logs reads and the scrubber have found a fault in.
 
 use std::{
     cell::{Cell, RefCell},
@@ -15,14 +15,12 @@ pub struct DamageReports {
     /// A segment has turned out to be damaged since the scrubber saved its checkpoint.
     has_unsaved: Cell<bool>,
     reported: TaskSignal,
-    /// Those in which recovery has truncated a torn write.
-    torn: RefCell<BTreeSet<PartitionId>>,
 }
 
 impl DamageReports {
     pub fn new(reported: TaskSignal) -> DamageReports {
-        let (damaged, has_unsaved, torn) = Default::default();
-        DamageReports { damaged, has_unsaved, reported, torn }
+        let (damaged, has_unsaved) = Default::default();
+        DamageReports { damaged, has_unsaved, reported }
     }
 
     pub fn report(&self, id: PartitionId, is_new: bool) {
@@ -50,11 +48,9 @@ impl DamageReports {
         self.has_unsaved.set(false);
     }
 
-    pub fn report_torn_write(&self, id: PartitionId) {
-        self.torn.borrow_mut().insert(id);
-    }
-
-    pub fn had_torn_write(&self, id: PartitionId) -> bool {
-        self.torn.borrow().contains(&id)
+    /// Has the scrubber look at its work again.
+    pub fn wake_scrubber(&self) {
+        self.has_unsaved.set(true);
+        self.reported.notify();
     }
 }

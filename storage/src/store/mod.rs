@@ -33,7 +33,7 @@ pub struct Store {
     shared: Rc<Shared>,
     journal: Rc<Journal>,
     replayed: RefCell<replay::Replayed>,
-    was_journal_torn: bool,
+
     /// Listed at the first need, when all shards have replayed their journals.
     unreplayed: Mutex<Option<unreplayed::Unreplayed>>,
     remover: Rc<DirRemover>,
@@ -59,6 +59,9 @@ impl Store {
         shared.spawn(Priority::Background, async |shared| background::write_behind(shared).await);
         let (journal, replayed, was_journal_torn) =
             replay::recover(&shared, find, may_delete).await?;
+        if was_journal_torn {
+            shared.config.peers.note_torn_journal();
+        }
         let (journal, replayed) = (Rc::new(journal), RefCell::new(replayed));
 
         let [committing, releasing, growing] = [(); 3].map(|()| journal.clone());
@@ -81,16 +84,8 @@ impl Store {
         shared.space.measure();
         shared.spawn(Priority::Background, async |shared| shared.space.watch_for_room().await);
         let (remover, scrubber) =
-            (DirRemover::new(shared.runtime.clone()), Scrubber::new(shared.clone()));
-        Ok(Store {
-            shared,
-            journal,
-            replayed,
-            was_journal_torn,
-            unreplayed: Mutex::default(),
-            remover,
-            scrubber,
-        })
+            (DirRemover::new(shared.runtime.clone()), Scrubber::open(shared.clone()).await);
+        Ok(Store { shared, journal, replayed, unreplayed: Mutex::default(), remover, scrubber })
     }
 
     /// Recovers a log, or creates it. Keep it until [`Store::delete_log`] or [`Store::close`].
@@ -121,7 +116,7 @@ impl Store {
 
     /// Whether recovery has dropped something that this log may have had.
     pub fn recovery_truncated(&self, id: PartitionId) -> bool {
-        self.was_journal_torn || self.shared.damage.had_torn_write(id)
+        self.shared.config.peers.may_have_truncated(id)
     }
 
     /// For a log that was opened, and is not to be used.

@@ -30,6 +30,16 @@ impl Store {
         self.unreplayed.lock().await.iter_mut().for_each(|all| drop(all.remove(&id)));
     }
 
+    /// Whether the scrubber's pass would still come to this log.
+    pub fn awaits_scrub(&self, id: PartitionId) -> bool {
+        self.scrubber.has_yet_to_reach(id)
+    }
+
+    /// For a log that has come here, and that [`Store::awaits_scrub`] held for on its last shard.
+    pub fn include_in_scrub(&self, id: PartitionId) {
+        self.scrubber.include(id);
+    }
+
     /// Closes a prepared log so that opening it reads no batch.
     pub async fn close_for_move(&self, log: &Log) -> Result<(), StorageError> {
         log.stop_cleaner().await;

@@ -4,7 +4,7 @@
 //! shard does, each with less in it. One whose rounds are small, though they gather many batches, takes
 //! turns with the others. A producer that waits for each answer is never held up.
 
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::time::Duration;
 
 use ringmill_core::runtime::Tick;
 
@@ -27,7 +27,7 @@ pub struct Pacing {
 
 impl Pacing {
     pub fn note_round(&mut self, shared: &Shared, bytes: u64, start: Tick, took: Duration) {
-        let rounds = shared.config.disk_rounds.fetch_add(1, Relaxed) + 1;
+        let rounds = shared.config.peers.note_round();
         let turns = rounds - std::mem::replace(&mut self.rounds, rounds);
         let all_batches = shared.activity.borrow().batches;
         let batches = all_batches - std::mem::replace(&mut self.batches, all_batches);

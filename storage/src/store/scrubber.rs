@@ -6,7 +6,7 @@
 
 use std::{
     cell::Cell,
-    ops::Bound::{self, Excluded, Unbounded},
+    ops::Bound::{self, Excluded, Included, Unbounded},
     path::PathBuf,
     rc::Rc,
     time::Duration,
@@ -40,7 +40,7 @@ pub struct ScrubConfig {
 /// The stored layout of [`FORMAT`]. Any change needs a new version.
 #[derive(rkyv::Archive, rkyv::Serialize, rkyv::Deserialize)]
 struct ScrubCheckpoint {
-    /// Another count gives the shard other partitions.
+    /// Says which files go together.
     shard_count: u32,
     /// When the latest pass began.
     began_ms: i64,
@@ -65,17 +65,49 @@ pub struct Scrubber {
     shared: Rc<Shared>,
     /// See [`ScrubCheckpoint::checked_ms`]. `None` until it runs.
     checked_ms: Cell<Option<i64>>,
+    /// From the last run, until this one begins.
+    saved: Cell<Option<ScrubCheckpoint>>,
+    /// The log that a pass under way has come to.
+    reached: Cell<Option<PartitionId>>,
+    /// The first of the logs that have come from another shard before its pass had reached them.
+    missed: Cell<Option<PartitionId>>,
+}
+
+impl ScrubCheckpoint {
+    /// Any log may be another shard's now, so all go on from where the slowest had come to.
+    fn merge(mut self, other: ScrubCheckpoint) -> ScrubCheckpoint {
+        self.damaged.extend(other.damaged);
+        ScrubCheckpoint {
+            began_ms: self.began_ms.min(other.began_ms),
+            checked_ms: self.checked_ms.min(other.checked_ms),
+            next: self.next.into_iter().chain(other.next).min_by_key(|it| (it.id, it.offset)),
+            ..self
+        }
+    }
 }
 
 impl Scrubber {
-    pub fn new(shared: Rc<Shared>) -> Scrubber {
-        Scrubber { shared, checked_ms: Cell::new(None) }
+    /// No shard's scrubber may run before all are open.
+    pub async fn open(shared: Rc<Shared>) -> Scrubber {
+        let (saved, (checked_ms, reached, missed)) =
+            (Cell::new(read_checkpoints(&shared).await), Default::default());
+        Scrubber { shared, checked_ms, saved, reached, missed }
+    }
+
+    pub fn has_yet_to_reach(&self, id: PartitionId) -> bool {
+        [self.reached.get(), self.missed.get()].into_iter().flatten().any(|reached| reached <= id)
+    }
+
+    /// Makes the pass go back to an open log, if it is past it.
+    pub fn include(&self, id: PartitionId) {
+        self.missed.update(|missed| Some(missed.map_or(id, |it| it.min(id))));
+        self.shared.damage.wake_scrubber();
     }
 
     pub async fn run(&self, config: ScrubConfig) {
         let (shared, runtime) = (&*self.shared, &self.shared.runtime);
         let throttler = Throttler::new(config.bytes_per_second, Duration::MAX);
-        let saved = self.read_checkpoint().await;
+        let saved = self.saved.take();
         // A clock that has since been put back says nothing of how long ago that was.
         let mut is_due = saved.as_ref().is_none_or(|it| it.began_ms > runtime.wall_clock_ms());
         let mut checkpoint = saved.unwrap_or_else(|| {
@@ -91,11 +123,20 @@ impl Scrubber {
         for &(id, offset) in &checkpoint.damaged {
             shared.logs.get(id).inspect(|log| log.suspect(offset));
         }
+        // What it last saved was of other logs.
+        if !is_due {
+            self.save_checkpoint(&mut checkpoint).await;
+        }
         let mut saved_at = runtime.now();
         let mut next_pass =
             saved_at + config.interval.saturating_sub(self.age(checkpoint.began_ms));
         while shared.health.is_running() {
             self.checked_ms.set(Some(checkpoint.checked_ms));
+            let is_passed = |id: &PartitionId| checkpoint.next.is_none_or(|next| next.id > *id);
+            if let Some(id) = self.missed.take().filter(is_passed) {
+                checkpoint.next = self.first_position(Included(id));
+            }
+            self.reached.set(checkpoint.next.map(|next| next.id));
             if let Some(position) = checkpoint.next {
                 checkpoint.next = self.scrub_segment(position, &throttler).await;
             } else if std::mem::take(&mut is_due) {
@@ -159,23 +200,13 @@ impl Scrubber {
         self.first_position(Excluded(position.id))
     }
 
-    fn checkpoint_path(&self) -> PathBuf {
-        self.shared.config.dir.join(DIR).join(self.shared.config.shard.0.to_string())
-    }
-
-    /// Without one that suits, a pass begins.
-    async fn read_checkpoint(&self) -> Option<ScrubCheckpoint> {
-        let bytes = self.shared.runtime.disk().read_file(&self.checkpoint_path()).await.ok()??;
-        let checkpoint: ScrubCheckpoint = envelope::unarchive(FORMAT.open(&bytes).ok()?.0).ok()?;
-        (checkpoint.shard_count as usize == self.shared.config.shard_count).then_some(checkpoint)
-    }
-
     async fn save_checkpoint(&self, checkpoint: &mut ScrubCheckpoint) {
         self.shared.damage.mark_saved();
         // The reserve is for what matters more.
         if !self.shared.health.is_running() || self.shared.space.is_full() {
             return;
         }
+        checkpoint.shard_count = self.shared.config.shard_count as u32;
         checkpoint.damaged.clear();
         for log in self.shared.logs.all() {
             checkpoint.damaged.extend(log.damaged_segments().into_iter().map(|it| (log.id(), it)));
@@ -184,7 +215,8 @@ impl Scrubber {
             (self.shared.runtime.disk(), FORMAT.seal(&envelope::archive(&*checkpoint)));
         let saving = async {
             disk.ensure_dir(&self.shared.config.dir.join(DIR)).await?;
-            disk.replace_file(&self.checkpoint_path(), sealed).await
+            disk.replace_file(&checkpoint_path(&self.shared, self.shared.config.shard.0), sealed)
+                .await
         };
         if let Err(error) = saving.await {
             tracing::warn!("cannot save the scrubber's progress: {error}");
@@ -193,4 +225,22 @@ impl Scrubber {
             }
         }
     }
+}
+
+fn checkpoint_path(shared: &Shared, shard: usize) -> PathBuf {
+    shared.config.dir.join(DIR).join(shard.to_string())
+}
+
+/// Those of all shards of the last run, merged. Unless all are there, a pass begins.
+async fn read_checkpoints(shared: &Shared) -> Option<ScrubCheckpoint> {
+    let read = async |shard| -> Option<ScrubCheckpoint> {
+        let bytes =
+            shared.runtime.disk().read_file(&checkpoint_path(shared, shard)).await.ok()??;
+        envelope::unarchive(FORMAT.open(&bytes).ok()?.0).ok()
+    };
+    let mut merged = read(0).await?;
+    for shard in 1..merged.shard_count as usize {
+        merged = merged.merge(read(shard).await?);
+    }
+    Some(merged)
 }

@@ -129,3 +129,18 @@ fn a_corrupt_batch_is_never_in_a_range_of_the_page_cache() {
         assert!(matches!(fetched, Err(ReadError::Damaged(Offset(10)))));
     });
 }
+
+#[test]
+fn a_batch_that_goes_bad_after_its_check_is_checked_again_when_it_is_read_from_the_disk() {
+    let (simulation, size) =
+        (std::rc::Rc::new(Simulation::new(1)), batch(&[1], VALUE_BYTES, None).len());
+    let disk = simulation.clone();
+    setup().run(&simulation, async move |node| {
+        let log = fill(node).await;
+        assert!(as_file(log, 0, ALL).await.bytes > 20 * size);
+        assert!(disk.flip_bit("/data/t-0/00000000000000000000.log".as_ref(), 10 * size + 500));
+        // No extent begins there, so the pages are read again.
+        as_file(log, 1, ReadLimit { max_bytes: 15_000, ..ALL }).await;
+        assert!(as_file(log, 0, ALL).await.bytes <= 10 * size);
+    });
+}

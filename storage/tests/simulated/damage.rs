@@ -20,6 +20,8 @@ fn closed_log() -> Simulation {
             store(&node.logs[0], &batch(&[1], 300, None)).await;
         }
         node.close().await.unwrap();
+        // Or the power cut might bring an earlier checkpoint back.
+        node.runtime.disk().sync_dir("/data/t-0".as_ref()).await.unwrap();
     });
     simulation.restart(Crash::PowerLoss);
     simulation

@@ -1,13 +1,13 @@
 //! A log that goes from one shard's store to another's.
 
-use std::{cell::Cell, rc::Rc};
+use std::{cell::Cell, rc::Rc, time::Duration};
 
 use futures_util::future::join;
 use ringmill_core::{
     Offset,
     runtime::sim::{Crash, Simulation},
 };
-use ringmill_storage::Log;
+use ringmill_storage::{Log, ScrubConfig};
 
 use crate::rig::{Setup, batch, read_all, store};
 
@@ -44,6 +44,44 @@ fn a_crash_at_any_step_of_a_move_loses_nothing() {
             let log = &node.logs[0];
             assert!(log.end_offset() >= Offset(acknowledged.get()), "step {step}");
             assert_eq!(read_all(log).await.unwrap().len() as i64, log.end_offset().0);
+        });
+    }
+}
+
+#[test]
+fn a_torn_journal_is_known_to_whichever_shard_opens_its_logs() {
+    let (simulation, mut setup) = (Simulation::new(1), Setup { shards: 2, ..Setup::default() });
+    setup.run(&simulation, async |node| _ = store(&node.logs[0], &batch(&[1], 100, None)).await);
+    simulation.restart(Crash::Kill);
+    // One changed byte would be corrected.
+    for position in [4096 + 60, 4096 + 90, 4096 + 120] {
+        assert!(simulation.flip_bit("/data/ringmill-journal/0-0.journal".as_ref(), position));
+    }
+    setup.first_shard = 1;
+    assert!(
+        setup.run(&simulation, async |node| node.stores[1].recovery_truncated(node.logs[0].id()))
+    );
+}
+
+#[test]
+fn corruption_that_one_shard_has_found_is_known_to_the_next_without_another_pass() {
+    let (simulation, mut setup) = (Simulation::new(1), Setup { shards: 2, ..Setup::default() });
+    setup.run(&simulation, async |node| {
+        for _ in 0..100 {
+            store(&node.logs[0], &batch(&[1], 1000, None)).await;
+        }
+        node.close().await.unwrap();
+    });
+    assert!(simulation.flip_bit("/data/t-0/00000000000000000000.log".as_ref(), 5000));
+    for first_shard in [0, 1] {
+        setup.first_shard = first_shard;
+        simulation.restart(Crash::Kill);
+        setup.run(&simulation, async |node| {
+            let config =
+                ScrubConfig { bytes_per_second: 1e9, interval: Duration::from_secs(86_400) };
+            let scrubbers = join(node.stores[0].scrub(config), node.stores[1].scrub(config));
+            node.runtime.until(node.runtime.now() + Duration::from_secs(5), scrubbers).await;
+            assert!(node.logs[0].is_damaged());
         });
     }
 }

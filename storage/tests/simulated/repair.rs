@@ -86,10 +86,11 @@ async fn scrub_for(node: &Node, config: ScrubConfig, time: Duration) {
     node.runtime.until(node.runtime.now() + time, node.stores[0].scrub(config)).await;
 }
 
-/// A whole pass, whatever an earlier one has left.
+/// A whole pass, which leaves nothing for the next start to resume.
 async fn scrub(node: &Node) {
-    _ = node.runtime.disk().remove_dir("/data/ringmill-scrub".as_ref()).await;
     scrub_for(node, FAST, Duration::from_secs(5)).await;
+    node.runtime.disk().remove_dir("/data/ringmill-scrub".as_ref()).await.unwrap();
+    node.runtime.disk().sync_dir("/data".as_ref()).await.unwrap();
 }
 
 /// Says whether damage is left. Each copy gives a few batches at a time.

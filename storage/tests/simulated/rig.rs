@@ -65,7 +65,7 @@ impl Default for Setup {
                 min_free_bytes: 1 << 20,
                 unwritten: Unwritten::new(1),
                 reserve: Reserve::new("/data".as_ref(), 1 << 20),
-                disk_rounds: Default::default(),
+                peers: Default::default(),
                 producer_expiration_ms: 86_400_000,
                 direct_commit_bytes: 4000,
                 write_behind_bytes: 10_000,
@@ -128,11 +128,13 @@ impl Setup {
             })
         };
         let unwritten = Unwritten::new(self.shards);
+        let peers = std::sync::Arc::default();
         let open_store = async |shard| {
             let config = StoreConfig {
                 shard: ShardId(shard),
                 shard_count: self.shards,
                 unwritten: unwritten.clone(),
+                peers: std::sync::Arc::clone(&peers),
                 ..self.store.clone()
             };
             Store::open(runtime.clone(), config, &|id| find(shard, id), &|_| self.knows_all).await

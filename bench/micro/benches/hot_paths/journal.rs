@@ -105,7 +105,7 @@ fn store_config() -> StoreConfig {
         min_free_bytes: 0,
         unwritten: Unwritten::new(1),
         reserve: Reserve::new(DIR.as_ref(), 0),
-        disk_rounds: Default::default(),
+        peers: Default::default(),
         producer_expiration_ms: 86_400_000,
         direct_commit_bytes: StoreConfig::DIRECT_COMMIT_BYTES,
         write_behind_bytes: StoreConfig::WRITE_BEHIND_BYTES,

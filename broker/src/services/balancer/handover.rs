@@ -73,14 +73,15 @@ async fn switch(
     let depart = move |from: Rc<Shard>| {
         ready(Moves(from.replicas()).depart(id).map(|(handover, departure)| {
             from.run_task(async move { _ = report.send(departure.close().await) });
-            handover
+            (handover, from.producers.first_batches.borrow().clone())
         }))
     };
-    let Some(handover) = shard.ask(from, depart).await else { return false };
+    let Some((handover, first_batches)) = shard.ask(from, depart).await else { return false };
     let dir_index = handover.dir_index;
     shard
         .ask(to, |to| {
             Moves(to.replicas()).expect(handover);
+            to.producers.first_batches.borrow_mut().merge(first_batches);
             ready(())
         })
         .await;
@@ -99,7 +100,11 @@ async fn switch(
         }
         Moves(to.replicas()).arrive(arrival).await;
         to.counters.note_move();
+        to.replicas().has_leaderless()
     };
-    shard.ask(to, arrive).await;
+    // It may have lost its leader while it was closed, and so have missed a report.
+    if shard.ask(to, arrive).await {
+        publisher.request_report();
+    }
     true
 }

@@ -12,8 +12,8 @@ use ringmill_replication::{Moves, Replica};
 use super::{coordinators::is_internal, metadata_publisher::Publisher};
 use crate::shard::{Move, Shard, ShardLoad};
 
-/// With its answer and its wake-up, a message costs about as much as a small batch.
-const NANOSECONDS_PER_MESSAGE: u64 = 2000;
+/// On the shard that gets it, without the work that it asks for.
+const NANOSECONDS_PER_MESSAGE: u64 = 1000;
 /// A replica is left alone for this long after an attempt to move it, so that none goes to and fro.
 const RESTING_INTERVALS: u32 = 60;
 

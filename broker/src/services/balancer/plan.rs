@@ -13,7 +13,7 @@ pub fn plan(mut loads: Vec<ShardLoad>, hot: u64) -> Vec<Move> {
     // For its other duties.
     loads[0].total += mean / 8;
     // Loads vary by as much from one interval to the next.
-    let tolerated = hot.max(mean + mean / 6);
+    let tolerated = hot.max(mean + mean / 8);
     let mut moves = Vec::new();
     while moves.len() < MOVES_PER_SHARD * loads.len() {
         let by_load = |&shard: &usize| loads[shard].total;

@@ -158,6 +158,7 @@ impl DiskReader {
         let (_holder, _turn) = (reads.page_cache.hold()?, reads.turn_to_read().await);
         log.availability().ok()?;
         let file = reads.page_cache.open(log, span.base_offset).await.ok()?;
+        reads.page_cache.forget_checks(log.id, span, start);
         let bytes = read_range(&*file, start.byte, start.byte + length).await.ok()?;
         log.availability().ok()?;
         let end = end_of_good_batches(log, &bytes, span, start, before);

@@ -22,7 +22,7 @@ use crate::{
     log::segments::{Cursor, Span},
 };
 
-/// Another process may have had a page evicted and read from the disk again, so a check expires.
+/// Another process may read an evicted page from the disk again, so a check expires.
 const CHECK_LIFE: Duration = Duration::from_secs(60);
 /// The extents cover this many times the tail cache's limit, and are all forgotten beyond that.
 const COVERED_CACHES: u64 = 4;
@@ -136,6 +136,21 @@ impl PageCache {
             self.files.borrow_mut().put((log.id, base_offset), file.clone());
         }
         Ok(file)
+    }
+
+    /// Comes before a read through the page cache. That, and the kernel's read-ahead, may bring
+    /// evicted pages back from the disk, and an earlier check says nothing of those.
+    pub(super) fn forget_checks(&self, id: PartitionId, span: Span, start: Cursor) {
+        let mut extents = self.extents.borrow_mut();
+        for (_, extent) in extents.range_mut((id, span.base_offset)..(id, span.end_offset)).rev() {
+            // Extents overlap, so one that begins a little earlier may still end later.
+            if extent.start_byte + MAX_FOLIO_BYTES < start.byte && extent.end.byte <= start.byte {
+                break;
+            }
+            if extent.end.byte > start.byte {
+                extent.checked_at = None;
+            }
+        }
     }
 
     /// Notes a read that went past the page cache.
