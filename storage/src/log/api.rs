@@ -8,6 +8,7 @@ use ringmill_core::{
 };
 use std::sync::Arc;
 
+use super::reader::ReadPath;
 use super::{
     Appended, FetchIsolation, Fetched, Log, OffsetPosition, ProducerView, ReadLimit, Retain,
     TimestampMatch, reader::timestamps,
@@ -226,7 +227,7 @@ impl Log {
         limit: ReadLimit,
         isolation: FetchIsolation,
     ) -> Result<Fetched, ReadError> {
-        self.reader.read(self, offset, limit, isolation, false).await
+        self.reader.read(self, offset, limit, isolation, ReadPath::Direct).await
     }
 
     /// As [`Log::read`], for a consumer or a follower: a miss lets the cache grow. With `takes_file`,

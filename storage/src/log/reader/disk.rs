@@ -10,7 +10,7 @@ use ringmill_core::{
     sync::Permit,
 };
 
-use super::{Fetched, ReadLimit, page_cache};
+use super::{Fetched, ReadLimit, ReadPath, page_cache};
 use crate::{
     Log, ReadError,
     directory::OFFSET_INDEX,
@@ -46,7 +46,7 @@ impl DiskReader {
         offset: Offset,
         before: Offset,
         limit: ReadLimit,
-        takes_file: bool,
+        path: ReadPath,
     ) -> Result<Fetched, ReadError> {
         let files = log.segments.lock_shared().await;
         if offset < log.first_offset() {
@@ -54,12 +54,13 @@ impl DiskReader {
         }
         let (span, page_cache) = (log.span_of(offset), &log.shared.reads.page_cache);
         let find = |offset| {
+            (path == ReadPath::File).then_some(())?;
             let file = page_cache.find(log, span, (offset, before), limit.max_bytes)?;
             let (bytes, has_more) = (file.range.size(), file.end_offset() < before);
             self.cursor.set(has_more.then(|| next_cursor(log, file.end())));
             Some(Fetched { file: Some(Box::new(file)), bytes, has_more, ..Fetched::default() })
         };
-        if takes_file && let Some(fetched) = find(offset) {
+        if let Some(fetched) = find(offset) {
             return Ok(fetched);
         }
         let ahead = log.shared.reads.take_read_ahead(log.id, offset);
@@ -72,13 +73,13 @@ impl DiskReader {
         // It costs what a direct read does, but the kernel's read-ahead would not give way to commits.
         let is_worth_caching =
             || page_cache.was_read(log.id, offset) || !log.shared.reads.has_producers();
-        if takes_file
+        if path != ReadPath::Direct
             && ahead.is_none()
             && is_worth_caching()
-            && self.read_into_page_cache(log, span, (start, before), limit).await.is_some()
-            && let Some(fetched) = find(start.offset)
+            && let Some((bytes, end)) =
+                self.read_through_page_cache(log, span, (start, before), limit).await
         {
-            return Ok(fetched);
+            return Ok(find(start.offset).unwrap_or_else(|| self.finish(log, bytes, end, before)));
         }
         let mut bytes = match ahead {
             Some((_, read)) => read.await.unwrap_or_default(),
@@ -119,32 +120,36 @@ impl DiskReader {
         }
         bytes.truncate((end.byte - start.byte) as usize);
 
-        if takes_file {
+        if path != ReadPath::Direct {
             page_cache.note_read(log.id, start, end);
         }
-        let end = next_cursor(log, end);
+        let fetched = self.finish(log, bytes, end, before);
+        if resumed.is_some() && fetched.has_more && !log.is_cached(end.offset) {
+            self.read_ahead(log, next_cursor(log, end), limit, files);
+        }
+        Ok(fetched)
+    }
+
+    fn finish(&self, log: &Log, bytes: Bytes, end: Cursor, before: Offset) -> Fetched {
         // A roll at the log's end would put that offset into another file.
         let has_more = end.offset < before;
-        self.cursor.set(has_more.then_some(end));
-        if resumed.is_some() && has_more && !log.is_cached(end.offset) {
-            self.read_ahead(log, end, limit, files);
-        }
-        Ok(Fetched {
+        self.cursor.set(has_more.then(|| next_cursor(log, end)));
+        Fetched {
             bytes: bytes.len(),
             slices: [bytes].into_iter().collect(),
             has_more,
             ..Fetched::default()
-        })
+        }
     }
 
-    /// Checks the batches from `start` on in the page cache. A direct read finds the cause of any failure.
-    async fn read_into_page_cache(
+    /// Gives checked batches from `start` on, and their end. A direct read finds the cause of any failure.
+    async fn read_through_page_cache(
         &self,
         log: &Log,
         span: Span,
         (start, before): (Cursor, Offset),
         limit: ReadLimit,
-    ) -> Option<()> {
+    ) -> Option<(Bytes, Cursor)> {
         let (reads, immutable) = (&log.shared.reads, page_cache::immutable_bytes(log, span));
         let length =
             self.read_size(log, span, start, limit).min(immutable.saturating_sub(start.byte));
@@ -159,17 +164,13 @@ impl DiskReader {
         log.availability().ok()?;
         let file = reads.page_cache.open(log, span.base_offset).await.ok()?;
         reads.page_cache.forget_checks(log.id, span, start);
-        let bytes = read_range(&*file, start.byte, start.byte + length).await.ok()?;
+        let mut bytes = read_range(&*file, start.byte, start.byte + length).await.ok()?;
         log.availability().ok()?;
         let end = end_of_good_batches(log, &bytes, span, start, before);
 
-        reads.page_cache.note_checked(
-            log.id,
-            start,
-            &bytes[..(end.byte - start.byte) as usize],
-            are_last,
-        );
-        Some(())
+        bytes.truncate((end.byte - start.byte) as usize);
+        reads.page_cache.note_checked(log.id, start, &bytes, are_last);
+        (!bytes.is_empty()).then_some((bytes, end))
     }
 
     fn read_size(&self, log: &Log, span: Span, start: Cursor, limit: ReadLimit) -> u64 {

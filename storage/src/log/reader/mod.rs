@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 use self::{aborts::AbortReader, disk::DiskReader};
 pub use self::{
     disk::{batch_start, seek},
-    page_cache::{FileRecords, PageCache},
+    page_cache::{FileRecords, PageCache, ReadPath},
     scheduler::ReadScheduler,
 };
 use super::{AbortedTxn, Log, OffsetPosition};
@@ -129,7 +129,13 @@ impl Reader {
         takes_file: bool,
     ) -> Result<Fetched, ReadError> {
         let is_miss = offset >= log.compacted_end() && !log.is_cached(offset);
-        let fetched = self.read(log, offset, limit, isolation, takes_file).await?;
+        let path = match (isolation, takes_file) {
+            // A follower reads each batch once.
+            (FetchIsolation::LogEnd, _) => ReadPath::Direct,
+            (_, false) => ReadPath::PageCache,
+            (_, true) => ReadPath::File,
+        };
+        let fetched = self.read(log, offset, limit, isolation, path).await?;
         if is_miss && fetched.bytes > 0 {
             log.note_load(load_of(&fetched));
             log.shared.cache.note_miss(fetched.bytes as u64, lag_bytes(log, offset));
@@ -143,19 +149,15 @@ impl Reader {
         offset: Offset,
         limit: ReadLimit,
         isolation: FetchIsolation,
-        takes_file: bool,
+        path: ReadPath,
     ) -> Result<Fetched, ReadError> {
         if let Some(fetched) = self.read_cached(log, offset, limit, isolation)? {
             return Ok(fetched);
         }
         log.shared.activity.borrow_mut().cache_misses += 1;
         let fetched = match isolation {
-            FetchIsolation::TxnCommitted => {
-                self.read_with_aborts(log, offset, limit, takes_file).await
-            }
-            _ => {
-                self.disk.read(log, offset, end_of(log, isolation).offset, limit, takes_file).await
-            }
+            FetchIsolation::TxnCommitted => self.read_with_aborts(log, offset, limit, path).await,
+            _ => self.disk.read(log, offset, end_of(log, isolation).offset, limit, path).await,
         };
         // A truncation closes the log, so this also catches bytes from after one.
         log.availability()?;
@@ -182,13 +184,13 @@ impl Reader {
         log: &Log,
         offset: Offset,
         limit: ReadLimit,
-        takes_file: bool,
+        path: ReadPath,
     ) -> Result<Fetched, ReadError> {
         loop {
             let (generation, end) = (log.segments.state().bounds.generation, log.last_stable());
             let mut fetched = match log.is_cached(offset) {
                 true => read_tail(log, offset, end, limit),
-                false => self.disk.read(log, offset, end.offset, limit, takes_file).await?,
+                false => self.disk.read(log, offset, end.offset, limit, path).await?,
             };
             let last = fetched.batches().last().map(|batch| batch.end_offset());
             if let Some(end) = last.or(fetched.file.as_ref().map(|it| it.end_offset())) {

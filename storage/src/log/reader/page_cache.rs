@@ -28,6 +28,17 @@ const CHECK_LIFE: Duration = Duration::from_secs(60);
 const COVERED_CACHES: u64 = 4;
 const MIN_EXTENTS: usize = 1024;
 
+type Key = (PartitionId, Offset);
+
+/// How a read may go once it has missed the tail cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ReadPath {
+    Direct,
+    PageCache,
+    /// As `PageCache`, and the batches may come as [`FileRecords`].
+    File,
+}
+
 /// Whole batches in the page cache.
 #[derive(Debug)]
 pub struct FileRecords {
@@ -70,8 +81,8 @@ pub struct PageCache {
     pub(super) extent_bytes: u64,
     max_extents: usize,
     /// By their first offsets.
-    extents: RefCell<BTreeMap<(PartitionId, Offset), Extent>>,
-    files: RefCell<LruCache<(PartitionId, Offset), Rc<dyn DirectFile>, FxBuildHasher>>,
+    extents: RefCell<BTreeMap<Key, Extent>>,
+    files: RefCell<LruCache<Key, Rc<dyn DirectFile>, FxBuildHasher>>,
     /// Each read under way holds a clone, and so does each range that has yet to be sent.
     holders: Arc<()>,
     max_holders: usize,
@@ -186,7 +197,7 @@ impl PageCache {
         }
     }
 
-    fn insert(&self, key: (PartitionId, Offset), extent: Extent) {
+    fn insert(&self, key: Key, extent: Extent) {
         let mut extents = self.extents.borrow_mut();
         if extents.len() >= self.max_extents {
             extents.clear();
