@@ -189,6 +189,13 @@ impl Broker {
         Ok(fs::read_dir(self.node.data_dir())?.flatten().any(is_its))
     }
 
+    /// Whether Ringmill has yet to create the directory of a new partition.
+    pub fn has_pending_dirs(&self) -> bool {
+        let journal =
+            fs::read_dir(self.node.data_dir().join("ringmill-journal")).into_iter().flatten();
+        journal.flatten().any(|entry| entry.path().extension().is_some_and(|it| it == "pending"))
+    }
+
     pub fn partition_dir(&self, topic: &str, partition: i32) -> PathBuf {
         self.node.partition_dir(topic, partition)
     }

@@ -348,6 +348,10 @@ impl<'a> Cluster<'a> {
         self.retry(Duration::ZERO, async || {
             let before = used()?;
             self.harness.clients.runtime.sleep(POLL_INTERVAL).await;
+            ensure!(
+                !self.brokers.iter().any(Broker::has_pending_dirs),
+                "it creates no directories"
+            );
             for (before, after) in before.into_iter().zip(used()?) {
                 let (cpu, written) = (after.0 - before.0, after.1 - before.1);
                 ensure!(

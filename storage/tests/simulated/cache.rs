@@ -144,3 +144,21 @@ fn a_batch_that_goes_bad_after_its_check_is_checked_again_when_it_is_read_from_t
         assert!(as_file(log, 0, ALL).await.bytes <= 10 * size);
     });
 }
+
+#[test]
+fn a_reader_that_takes_no_file_gets_the_same_batches_from_the_page_cache() {
+    setup().run(&Simulation::new(1), async |node| {
+        let log = fill(node).await;
+        let expected = rig::read_all(log).await.unwrap();
+        for (first, max_bytes) in [(0, 12_000), (0, 12_000), (7, 20_000), (0, 9000), (3, 1)] {
+            let (mut read, limit) = (Vec::new(), ReadLimit { max_bytes, ..ALL });
+            while first + read.len() < expected.len() {
+                let offset = Offset((first + read.len()) as i64);
+                let fetched = log.fetch(offset, limit, HighWatermark, false).await.unwrap();
+                assert!(fetched.bytes > 0 && fetched.bytes <= max_bytes.max(expected[0].len()));
+                read.extend(fetched.batches().map(|batch| batch.bytes().to_vec()));
+            }
+            assert!(read == expected[first..]);
+        }
+    });
+}

@@ -10,7 +10,7 @@ use ringmill_core::{
     sync::Permit,
 };
 
-use super::{Fetched, ReadLimit, ReadPath, page_cache};
+use super::{Fetched, FileRecords, ReadLimit, ReadPath, page_cache};
 use crate::{
     Log, ReadError,
     directory::OFFSET_INDEX,
@@ -53,20 +53,25 @@ impl DiskReader {
             return Err(ReadError::OutOfRange);
         }
         let (span, page_cache) = (log.span_of(offset), &log.shared.reads.page_cache);
-        let find = |offset| {
-            (path == ReadPath::File).then_some(())?;
-            let file = page_cache.find(log, span, (offset, before), limit.max_bytes)?;
-            let (bytes, has_more) = (file.range.size(), file.end_offset() < before);
-            self.cursor.set(has_more.then(|| next_cursor(log, file.end())));
-            Some(Fetched { file: Some(Box::new(file)), bytes, has_more, ..Fetched::default() })
-        };
-        if let Some(fetched) = find(offset) {
-            return Ok(fetched);
+        let find = |offset| page_cache.find(log, span, (offset, before), limit.max_bytes);
+        if path != ReadPath::Direct
+            && let Some(records) = find(offset)
+        {
+            if path == ReadPath::File {
+                return Ok(self.finish_file(log, records, before));
+            }
+            let Range { start, end } = records.range.bytes;
+            let read = async {
+                read_range(&*page_cache.open(log, span.base_offset).await?, start, end).await
+            };
+            if let Ok(bytes) = read.await {
+                return Ok(self.finish(log, bytes, records.end(), before));
+            }
         }
         let ahead = log.shared.reads.take_read_ahead(log.id, offset);
         let resumed = ahead.as_ref().map(|(start, _)| *start);
         let resumed = resumed.or(self.cursor.get().filter(|cursor| cursor.offset == offset));
-        let start = match resumed {
+        let start = match resumed.or_else(|| page_cache.locate(log.id, span, offset)) {
             Some(start) => start,
             None => locate(log, span, offset).await?,
         };
@@ -79,7 +84,14 @@ impl DiskReader {
             && let Some((bytes, end)) =
                 self.read_through_page_cache(log, span, (start, before), limit).await
         {
-            return Ok(find(start.offset).unwrap_or_else(|| self.finish(log, bytes, end, before)));
+            return Ok(match find(start.offset) {
+                Some(records) if path == ReadPath::File => self.finish_file(log, records, before),
+                // So that the next read begins where an extent does.
+                Some(it) if it.range.size() <= bytes.len() => {
+                    self.finish(log, bytes.slice(..it.range.size()), it.end(), before)
+                }
+                _ => self.finish(log, bytes, end, before),
+            });
         }
         let mut bytes = match ahead {
             Some((_, read)) => read.await.unwrap_or_default(),
@@ -138,6 +150,18 @@ impl DiskReader {
             bytes: bytes.len(),
             slices: [bytes].into_iter().collect(),
             has_more,
+            ..Fetched::default()
+        }
+    }
+
+    fn finish_file(&self, log: &Log, records: FileRecords, before: Offset) -> Fetched {
+        let (bytes, rest) =
+            (records.range.size(), self.finish(log, Bytes::new(), records.end(), before));
+        log.shared.activity.borrow_mut().page_cache_bytes += bytes as u64;
+        Fetched {
+            file: Some(Box::new(records)),
+            bytes,
+            has_more: rest.has_more,
             ..Fetched::default()
         }
     }

@@ -127,6 +127,16 @@ impl PageCache {
             .is_some_and(|(_, it)| it.end.offset > offset)
     }
 
+    /// Where the batch at `offset` is, if an extent of its segment begins or ends there.
+    pub(super) fn locate(&self, id: PartitionId, span: Span, offset: Offset) -> Option<Cursor> {
+        let extents = self.extents.borrow();
+        let mut nearest = extents.range((id, span.base_offset)..=(id, offset)).rev().take(2);
+        nearest.find_map(|(&(_, start), it)| match start == offset {
+            true => Some(Cursor { offset, byte: it.start_byte }),
+            false => Some(it.end).filter(|end| end.offset == offset),
+        })
+    }
+
     /// A share of the descriptors, unless all are taken.
     pub(super) fn hold(&self) -> Option<Arc<()>> {
         (Arc::strong_count(&self.holders) <= self.max_holders).then(|| self.holders.clone())
@@ -232,7 +242,7 @@ impl PageCache {
             .get(&(log.id, span.base_offset))?
             .cached_range(start_byte..end.byte)?;
         range.holder = Some(holder);
-        log.shared.activity.borrow_mut().page_cache_bytes += range.size() as u64;
+
         Some(FileRecords { range, ends })
     }
 }
