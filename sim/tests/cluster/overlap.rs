@@ -67,6 +67,7 @@ fn live_through(shards: usize, partitions: i32) {
     write(world, partitions, now_ms);
     world.crash(0, Crash::Kill).unwrap();
     check(world, "a start after a kill", |world| world.settle().unwrap());
+    write(world, partitions, now_ms);
     check(world, "a stop", |world| {
         world.stop(0);
         world.wait_until("it has stopped", |world| !world.nodes[0].is_running()).unwrap();
