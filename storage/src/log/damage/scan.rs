@@ -166,6 +166,8 @@ impl<'a> Scan<'a> {
             }
         }
         let to = self.next_intact(at.byte, from.offset).await?;
+        // Retention may have deleted the segment since it was read, and its epochs with it.
+        self.check_current()?;
         self.seek(to);
         Ok(Some(Step::Damage(from..to)))
     }
