@@ -173,7 +173,7 @@ async fn start(
             _ => mark_dir_offline(shard, dir_index, error).await?,
         }
     }
-    let last_run = LastRun { checkpoint, lost, missing };
+    let last_run = LastRun { checkpoint, lost, missing, moved_end: None };
     let (publisher, failure) =
         Publisher::start(shard, cluster, (epoch, image, placement), last_run, published).await?;
     log_dir_scan::explain_losses(&shard.image(), settings.node_id);

@@ -10,7 +10,7 @@
 use std::{rc::Rc, sync::Arc};
 
 use ringmill_controller::metadata::Partition;
-use ringmill_core::PartitionId;
+use ringmill_core::{Offset, PartitionId};
 use ringmill_storage::{Log, LogSpec, StorageError, Store};
 
 use super::{LastRun, ReplicaManager};
@@ -40,6 +40,7 @@ pub struct Departure {
 /// What the target needs to open the log.
 pub struct Arrival {
     id: PartitionId,
+    end: Offset,
     watermark: HighWatermark,
     leadership: Option<Leadership>,
     awaits_scrub: bool,
@@ -87,6 +88,7 @@ impl Moves<'_> {
         self.0.compacted.borrow_mut().remove(&id);
         let arrival = Arrival {
             id,
+            end: log.end_offset(),
             watermark: HighWatermark::of(&log),
             leadership: replica.hand_over(),
             awaits_scrub: store.awaits_scrub(id),
@@ -99,11 +101,8 @@ impl Moves<'_> {
         self.0.add(spec, state, policy);
     }
 
-    pub async fn arrive(&self, Arrival { id, watermark, leadership, awaits_scrub }: Arrival) {
-        if let Ok(store) = self.0.stores.store_for(id) {
-            store.expect_move(id).await;
-        }
-        let mut known = LastRun::default();
+    pub async fn arrive(&self, Arrival { id, end, watermark, leadership, awaits_scrub }: Arrival) {
+        let mut known = LastRun { moved_end: Some(end), ..LastRun::default() };
         known.checkpoint.replicas.insert(id, watermark);
         self.0.open(id, u64::MAX, &known).await;
         let Ok(replica) = self.0.get(id) else { return };

@@ -5,6 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, rc::Rc, sync::Arc};
 
 use futures_util::{StreamExt, stream};
 use ringmill_controller::{Loss, accept_loss_command, metadata::Partition};
+use ringmill_core::Offset;
 use ringmill_core::{PartitionId, TopicId, planted::Bug, runtime::LocalBoxFuture};
 use ringmill_storage::{CONCURRENT_LOGS, Log, LogSpec, StorageError, Store};
 
@@ -23,6 +24,8 @@ pub struct LastRun {
     pub lost: BTreeSet<PartitionId>,
     /// Their directories have vanished, and no other broker has their records.
     pub missing: BTreeSet<PartitionId>,
+    /// Set if the one log to open comes from another shard of this run, where it ended here.
+    pub moved_end: Option<Offset>,
 }
 
 pub(super) struct Unopened {
@@ -176,7 +179,7 @@ impl ReplicaManager {
         &self,
         spec: &LogSpec,
         state: &Partition,
-        LastRun { checkpoint, lost, missing }: &LastRun,
+        LastRun { checkpoint, lost, missing, moved_end }: &LastRun,
     ) -> Result<(Rc<Store>, Rc<Log>), StorageError> {
         let (id, own) = (spec.id, self.context.config.node_id);
         let name = format!("{}-{}", spec.topic, id.index);
@@ -187,7 +190,10 @@ impl ReplicaManager {
             ));
         }
         let store = self.stores.store_for(id)?;
-        let log = store.open_log(spec).await?;
+        let log = match *moved_end {
+            Some(end) => store.open_moved_log(spec, end).await?,
+            None => store.open_log(spec).await?,
+        };
         let noted = checkpoint.replicas.get(&id).copied().unwrap_or_default();
         let (watermark, end) = (HighWatermark::within(noted, &log), noted.offset);
         let is_short = checkpoint.intact_epoch.is_some() && watermark < end;

@@ -2,10 +2,12 @@
 //!
 //! Each journal is replayed by itself, so no two may have entries of one log.
 
-use ringmill_core::PartitionId;
+use std::rc::Rc;
+
+use ringmill_core::{Offset, PartitionId};
 
 use super::Store;
-use crate::{Log, StorageError, log::FlushOptions};
+use crate::{Log, LogSpec, StorageError, directory, log::FlushOptions};
 
 impl Store {
     /// Empties the journal of `log`, which goes on taking batches and commits them to its segment.
@@ -25,9 +27,30 @@ impl Store {
         log.skips_journal().get() && log.availability().is_ok() && self.is_running()
     }
 
-    /// For the store that takes it over. The other has dealt with any batches that a replay left.
-    pub async fn expect_move(&self, id: PartitionId) {
-        self.unreplayed.lock().await.iter_mut().for_each(|all| drop(all.remove(&id)));
+    /// Opens a log that another store has closed at `end`. Its files may have been damaged while it
+    /// was open, and it must not go on as a shorter one.
+    pub async fn open_moved_log(
+        &self,
+        spec: &LogSpec,
+        end: Offset,
+    ) -> Result<Rc<Log>, StorageError> {
+        self.shared.checkpoint.note_read_by_all();
+        self.journal.forget(&self.shared, spec.id).await;
+        // The other store has dealt with any batches that a replay left.
+        self.unreplayed.lock().await.iter_mut().for_each(|all| drop(all.remove(&spec.id)));
+        let log = self.shared.health.observe(Log::open(&self.shared, spec, Some(end)).await)?;
+        let outcome = if log.end_offset() >= end {
+            Ok(())
+        } else {
+            let reason = format!("it has lost the records from {} to {end}", log.end_offset());
+            let noted =
+                directory::note_damage(self.shared.runtime.disk(), log.dir(), &reason).await;
+            self.shared
+                .health
+                .observe(noted.map_err(Into::into))
+                .and(Err(StorageError::damaged(log.dir(), reason)))
+        };
+        self.unless_failed(log, outcome).await
     }
 
     /// Whether the scrubber's pass would still come to this log.

@@ -1,13 +1,13 @@
 //! A log that goes from one shard's store to another's.
 
-use std::{cell::Cell, rc::Rc, time::Duration};
+use std::{cell::Cell, path::Path, rc::Rc, time::Duration};
 
 use futures_util::future::join;
 use ringmill_core::{
-    Offset,
+    Offset, UniqueId,
     runtime::sim::{Crash, Simulation},
 };
-use ringmill_storage::{Log, ScrubConfig};
+use ringmill_storage::{Log, ScrubConfig, StorageError};
 
 use crate::rig::{Setup, batch, read_all, store};
 
@@ -34,8 +34,7 @@ fn a_crash_at_any_step_of_a_move_loses_nothing() {
                 write(&log).await;
                 join(node.stores[from].prepare_move(&log), write(&log)).await;
                 node.stores[from].close_for_move(&log).await.unwrap();
-                node.stores[1 - from].expect_move(spec.id).await;
-                log = node.stores[1 - from].open_log(&spec).await.unwrap();
+                log = node.stores[1 - from].open_moved_log(&spec, log.end_offset()).await.unwrap();
             }
         });
         assert!(finished.is_none());
@@ -82,6 +81,34 @@ fn corruption_that_one_shard_has_found_is_known_to_the_next_without_another_pass
             let scrubbers = join(node.stores[0].scrub(config), node.stores[1].scrub(config));
             node.runtime.until(node.runtime.now() + Duration::from_secs(5), scrubbers).await;
             assert!(node.logs[0].is_damaged());
+        });
+    }
+}
+
+#[test]
+fn a_log_whose_files_have_changed_while_it_was_open_does_not_arrive_as_a_shorter_one() {
+    let other_topic = format!("version: 0\ntopic_id: {}", UniqueId([8; 16]));
+    let changes = [
+        vec![("partition.metadata", other_topic.into_bytes())],
+        vec![("ringmill-checkpoint", Vec::new()), ("00000000000000000000.log", Vec::new())],
+    ];
+    for files in changes {
+        let setup = Setup { shards: 2, ..Setup::default() };
+        let spec = setup.spec(0);
+        setup.run(&Simulation::new(1), async move |node| {
+            let log = &node.logs[0];
+            store(log, &batch(&[1], 100, None)).await;
+            node.stores[0].prepare_move(log).await;
+            node.stores[0].close_for_move(log).await.unwrap();
+            for (name, bytes) in files {
+                node.runtime
+                    .disk()
+                    .write_end(&Path::new("/data/t-0").join(name), 0, bytes)
+                    .await
+                    .unwrap();
+            }
+            let opened = node.stores[1].open_moved_log(&spec, Offset(1)).await;
+            assert!(matches!(opened, Err(StorageError::Damaged { .. })));
         });
     }
 }
