@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use ringmill_net::{properties::variables, providers};
+
 use crate::Error;
 
 /// Properties, with Kafka's names, meanings and defaults.
@@ -14,18 +16,20 @@ use crate::Error;
 /// |---|---|
 /// | `bootstrap.servers` | required |
 /// | `client.id` | `ringmill` |
+/// | `config.providers`, `config.providers.*` | none; Kafka's file, directory and environment providers |
 /// | `receive.buffer.bytes`, `send.buffer.bytes` | -1, the kernel's own tuning, unlike Kafka |
 /// | `request.timeout.ms` | 30000 |
 /// | `retry.backoff.ms` | 100 |
 /// | `security.protocol` | `PLAINTEXT`; or `SSL`, `SASL_PLAINTEXT`, `SASL_SSL` |
 ///
-/// With TLS, whose keys and certificates are PEM and are read when the client is made:
+/// With TLS, whose stores are JKS, PKCS12 or PEM, and are read when the client is made:
 ///
 /// | Property | Default |
 /// |---|---|
 /// | `ssl.truststore.location`, or `ssl.truststore.certificates` | the host's authorities |
 /// | `ssl.keystore.location`, or `ssl.keystore.certificate.chain` and `ssl.keystore.key` | no certificate |
-/// | `ssl.keystore.type`, `ssl.truststore.type` | `PEM`, the only value |
+/// | `ssl.truststore.password`, `ssl.keystore.password`, `ssl.key.password` | none |
+/// | `ssl.keystore.type`, `ssl.truststore.type` | any of the three; a store's bytes decide |
 /// | `ssl.endpoint.identification.algorithm` | `https`; empty accepts any host name |
 /// | `ssl.protocol`, `ssl.enabled.protocols`, `ssl.cipher.suites` | all of TLS 1.2 and 1.3 that rustls has |
 ///
@@ -34,7 +38,7 @@ use crate::Error;
 /// | Property | Default |
 /// |---|---|
 /// | `sasl.mechanism` | required: `PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER` |
-/// | `sasl.jaas.config` | required for a password: Kafka's module, with `username` and `password` |
+/// | `sasl.jaas.config` | required for a password: Kafka's module, with `username` and `password`. Unset, it is `KafkaClient` in the JAAS file that `KAFKA_OPTS` names. |
 /// | `sasl.oauthbearer.token.endpoint.url` | required for a token: `https:`, `http:` or `file:` |
 /// | `sasl.oauthbearer.client.credentials.client.id` and `.secret`, `sasl.oauthbearer.scope` | `clientId`, `clientSecret` and `scope` in `sasl.jaas.config` |
 #[derive(Clone, Default)]
@@ -53,18 +57,45 @@ impl Config {
         self
     }
 
-    /// Runs `read`, and refuses any property that it did not ask for.
+    /// Runs `read`, and refuses any property that it did not ask for. The error names every fault.
     pub(crate) fn read<T>(
         &self,
-        read: impl FnOnce(&mut UnreadProperties) -> Result<T, Error>,
+        read: impl Fn(&mut UnreadProperties) -> Result<T, Error>,
     ) -> Result<T, Error> {
-        let mut unread = UnreadProperties(self.0.clone());
-        let settings = read(&mut unread)?;
-        match unread.0.first_key_value() {
-            Some((name, _)) => Err(invalid(name, "this client has no such property")),
-            None => Ok(settings),
+        let mut properties = self.0.clone();
+        let mut faults = providers::expand(&mut properties, &variables()).faults;
+        properties.remove(providers::KEY);
+        // A missing property that the rest depend on would make them seem faulty too.
+        let mut is_whole = faults.is_empty();
+        while is_whole {
+            let mut unread = UnreadProperties(properties.clone());
+            match read(&mut unread) {
+                Ok(settings) if faults.is_empty() && unread.0.is_empty() => return Ok(settings),
+                Ok(_) => {
+                    let unknown = |name| (name, "this client has no such property".to_owned());
+                    faults.extend(unread.0.into_keys().map(unknown));
+                    break;
+                }
+                Err(Error::Config { name, reason }) => {
+                    let count = properties.len();
+                    properties
+                        .retain(|it, _| *it != name && !(is_security(it) && is_security(&name)));
+                    is_whole = properties.len() < count;
+                    if faults.iter().all(|(known, _)| *known != name) {
+                        faults.push((name, reason));
+                    }
+                }
+                Err(other) => return Err(other),
+            }
         }
+        let (name, mut reasons) = faults.remove(0);
+        reasons.extend(faults.iter().map(|(name, reason)| format!(". {name}: {reason}")));
+        Err(invalid(&name, reasons))
     }
+}
+
+fn is_security(name: &str) -> bool {
+    ["security.", "ssl.", "sasl."].iter().any(|family| name.starts_with(family))
 }
 
 /// Gives names only, since values may be secrets.

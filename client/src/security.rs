@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 
 use ringmill_net::{
     ConnectorSettings,
-    properties::{PropertyError, Protocol},
-    sasl::{LoginSettings, Mechanism},
+    keys::SASL_JAAS_CONFIG,
+    properties::{PropertyError, Protocol, variables},
+    sasl::{LoginSettings, Mechanism, jaas::JaasFile},
     tls::TlsSettings,
 };
 
@@ -39,7 +40,12 @@ pub fn read(config: &mut UnreadProperties) -> Result<ConnectorSettings, Error> {
     if protocol.has_sasl() {
         let mechanism = Mechanism::named(&get(MECHANISM).unwrap_or_default());
         let mechanism = mechanism.map_err(|reason| invalid(MECHANISM, reason))?;
-        let login = LoginSettings::read(mechanism, get);
+        let file = JaasFile::named_in(&variables()).filter(|_| get(SASL_JAAS_CONFIG).is_none());
+        let file = file.transpose().map_err(|reason| invalid(SASL_JAAS_CONFIG, reason))?;
+        let in_file = file.as_ref().and_then(|it| it.module(&["KafkaClient"], mechanism));
+        let login = LoginSettings::read(mechanism, &mut |name| {
+            get(name).or(in_file.filter(|_| name == SASL_JAAS_CONFIG).map(str::to_owned))
+        });
         settings.login = Some(login.map_err(refused)?);
     }
     Ok(settings)

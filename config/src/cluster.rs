@@ -18,8 +18,10 @@ pub const METADATA_DIR: &str = "ringmill-metadata";
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterSettings {
     pub is_controller: bool,
-    /// A controller that is on its own needs none.
-    pub controller_listener: Option<Listener>,
+    /// Others are told of the first. A controller that is on its own needs none.
+    pub controller_listeners: Vec<Listener>,
+    /// What clients see as the id of a cluster that this node bootstraps.
+    pub chosen_id: Option<String>,
     /// The listed controllers. Bootstrap servers have no ids.
     pub controllers: Vec<(Option<BrokerId>, Address)>,
     pub auto_join: bool,
@@ -51,10 +53,14 @@ impl ClusterSettings {
         let is_controller = check_roles(values, listeners)?;
         let first_name = values.get(CONTROLLER_LISTENER_NAMES)[0];
         let is_first = |listener: &&Listener| listener.name.eq_ignore_ascii_case(first_name);
-        let controller_listener = listeners.controller.iter().find(is_first).cloned();
+        let (mut controller_listeners, others): (Vec<_>, Vec<_>) =
+            listeners.controller.iter().cloned().partition(|it| is_first(&it));
+        if !controller_listeners.is_empty() {
+            controller_listeners.extend(others);
+        }
         let mut controllers = controllers(values)?;
         check_own_id(values, node_id, is_controller, &controllers)?;
-        if is_controller && controller_listener.is_none() {
+        if is_controller && controller_listeners.is_empty() {
             if listeners.broker.is_empty() || controllers.iter().any(|(id, _)| *id != Some(node_id))
             {
                 let problem = format!(
@@ -73,7 +79,8 @@ impl ClusterSettings {
         let rebalance_interval = values.get(LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS);
         Ok(ClusterSettings {
             is_controller,
-            controller_listener,
+            controller_listeners,
+            chosen_id: values.get(RINGMILL_CLUSTER_ID).map(str::to_owned),
             controllers,
             auto_join: values.get(CONTROLLER_QUORUM_AUTO_JOIN_ENABLE),
             election_timeout: values.get(CONTROLLER_QUORUM_ELECTION_TIMEOUT_MS),
@@ -92,7 +99,7 @@ impl ClusterSettings {
 
     /// Whether no other node could ever join it.
     pub fn is_standalone(&self) -> bool {
-        self.is_controller && self.controller_listener.is_none()
+        self.is_controller && self.controller_listeners.is_empty()
     }
 }
 

@@ -3,13 +3,16 @@
 //! | Module | Holds |
 //! |---|---|
 //! | `table` | every key with its type, default and description, and how to add one |
-//! | `values`, `environment` | reading a file, variables and overrides into checked values |
+//! | `sources`, `environment` | gathering a file, the variables of Kafka's images, and overrides |
+//! | `values`, `unknown` | checking each of those by itself |
+//! | `client` | the files of other clients, for the commands |
 //! | `rules` | what values must meet besides their types, at the start and at run time |
 //! | `listeners`, `network`, `storage`, `cluster`, `coordinators`, `security` | one group of [`Settings`] each |
 //! | `topic` | a topic's overrides, and the broker keys behind them |
 //! | `settings` | all the groups, changes at run time, and DescribeConfigs |
 //! | `reference` | the manual's page |
 
+mod client;
 mod cluster;
 mod coordinators;
 mod environment;
@@ -20,17 +23,20 @@ mod reference;
 mod rules;
 mod security;
 mod settings;
+mod sources;
 mod storage;
 mod table;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod unknown;
 mod values;
 
+pub use client::translate_client_properties;
 pub use cluster::{ClusterSettings, METADATA_DIR, ReplicationSettings};
 pub use coordinators::{CoordinatorSettings, InternalTopic};
-pub use environment::from_environment;
-pub use error::{Excerpt, SettingsError};
+
+pub use error::{Excerpt, Faults, SettingsError};
 pub use listeners::{Address, HttpListener, Listener};
 pub use network::{NetworkSettings, QuotaWindows};
 pub use reference::reference;
@@ -41,6 +47,7 @@ pub use security::{
 pub use settings::{
     Description, MEMORY_FOR_SHARD, Settings, ShardBalancing, Synonym, TopicCreationSettings,
 };
+pub use sources::Sources;
 pub use storage::{CleanerSettings, StorageSettings};
 pub use topic::{Throttled, TopicSettings};
 pub use values::Source;

@@ -9,7 +9,7 @@ use std::{
 use ringmill_net::properties::Protocol;
 
 use crate::{
-    error::{Excerpt, SettingsError},
+    error::{Excerpt, Faults, SettingsError},
     table::{Setting, broker::*, kind::items, types::Items},
     values::Values,
 };
@@ -21,7 +21,7 @@ pub struct Listener {
     pub protocol: Protocol,
     /// An empty host means every interface, and port 0 any free port.
     pub bind: Address,
-    /// An empty host means the machine's name, and port 0 the port that was bound.
+    /// An empty host means the machine's canonical name, and port 0 the port that was bound.
     pub advertised: Address,
 }
 
@@ -86,56 +86,70 @@ pub struct Listeners {
     pub controller: Vec<Listener>,
 }
 
-pub fn read(values: &Values) -> Result<Listeners, SettingsError> {
+/// `None` if a fault leaves it open which there are.
+pub fn read(values: &Values, faults: &mut Faults) -> Option<Listeners> {
+    let keys =
+        [LISTENERS.name, LISTENER_SECURITY_PROTOCOL_MAP.name, CONTROLLER_LISTENER_NAMES.name];
+    let (protocols, bound) =
+        (faults.note(protocol_map(values)), faults.note(endpoints(values, LISTENERS)));
+    let advertised = faults.note(endpoints(values, ADVERTISED_LISTENERS));
+    if keys.into_iter().any(|key| faults.has_dropped(key)) {
+        return None;
+    }
+    let (protocols, bound, mut advertised) =
+        (protocols?, bound?, advertised.map(BTreeMap::from_iter));
     let controller_names = values.get(CONTROLLER_LISTENER_NAMES);
     let is_controller =
         |name: &str| controller_names.iter().any(|other| other.eq_ignore_ascii_case(name));
-    let protocols = protocol_map(values)?;
-    let mut advertised = BTreeMap::from_iter(endpoints(values, ADVERTISED_LISTENERS)?);
 
-    let mut listeners: Vec<Listener> = Vec::new();
-    for (name, bind) in endpoints(values, LISTENERS)? {
+    let (mut listeners, mut is_whole) = (Vec::<Listener>::new(), true);
+    for (name, bind) in bound {
+        if let Some(other) = listeners.iter().find(|other| other.bind.overlaps(&bind)) {
+            let problem = format!("{} and {name} share a port; give each its own", other.name);
+            faults.add(values.error(&LISTENERS, problem));
+        }
+        let own_entry = advertised.as_mut().and_then(|all| all.remove(&name));
+        let key = if own_entry.is_some() { ADVERTISED_LISTENERS } else { LISTENERS };
+        let shown = own_entry.unwrap_or_else(|| bind.clone());
+        if shown.is_wildcard_ip() && !is_controller(&name) && advertised.is_some() {
+            let problem = format!(
+                "clients cannot connect to {shown}; write \
+                 advertised.listeners={name}://host:{} with a host that they can reach",
+                shown.port
+            );
+            faults.add(values.error(&key, problem));
+        }
         let protocol = match known_protocol(&name, &protocols) {
-            Some(protocol) => protocol,
+            Some(protocol) => Ok(protocol),
             // Kafka, too, assumes one for a controller listener only where no map is written.
             None if is_controller(&name) && protocols.is_empty() => {
-                controller_protocol(values, &name)?
+                controller_protocol(values, &name)
             }
             None => {
                 let problem = format!(
                     "{name} has no protocol; add {name}:PLAINTEXT, or another, to {LISTENER_SECURITY_PROTOCOL_MAP}"
                 );
-                return Err(values.error(&LISTENERS, problem));
+                Err(values.error(&LISTENERS, problem))
             }
         };
-        if let Some(other) = listeners.iter().find(|other| other.bind.overlaps(&bind)) {
-            let problem = format!("{} and {name} share a port; give each its own", other.name);
-            return Err(values.error(&LISTENERS, problem));
+        match faults.note(protocol) {
+            Some(protocol) => listeners.push(Listener { name, protocol, bind, advertised: shown }),
+            None => is_whole = false,
         }
-        let own_entry = advertised.remove(&name);
-        let key = if own_entry.is_some() { ADVERTISED_LISTENERS } else { LISTENERS };
-        let advertised = own_entry.unwrap_or_else(|| bind.clone());
-        if advertised.is_wildcard_ip() && !is_controller(&name) {
-            let problem = format!(
-                "clients cannot connect to {advertised}; write \
-                 advertised.listeners={name}://host:{} with a host that they can reach",
-                advertised.port
-            );
-            return Err(values.error(&key, problem));
-        }
-        listeners.push(Listener { name, protocol, bind, advertised });
     }
 
-    if let Some(name) = advertised.keys().find(|name| !is_controller(name)) {
+    for name in advertised.iter().flat_map(BTreeMap::keys).filter(|name| !is_controller(name)) {
         let problem = format!("{name} is not in listeners; add it there, or remove it here");
-        return Err(values.error(&ADVERTISED_LISTENERS, problem));
+        faults.add(values.error(&ADVERTISED_LISTENERS, problem));
     }
-    let (controller, broker) = listeners.into_iter().partition(|it| is_controller(&it.name));
-    Ok(Listeners { broker, controller })
+    let (controller, mut broker): (_, Vec<_>) =
+        is_whole.then_some(listeners)?.into_iter().partition(|it| is_controller(&it.name));
+    faults.note(put_inter_broker_first(values, &mut broker));
+    Some(Listeners { broker, controller })
 }
 
 /// Puts the listener that other brokers use first.
-pub fn put_inter_broker_first(
+fn put_inter_broker_first(
     values: &Values,
     listeners: &mut [Listener],
 ) -> Result<(), SettingsError> {

@@ -42,7 +42,7 @@ log.retention.check.interval.ms=300000
 ";
 
 /// Loads overrides that are separated by spaces.
-fn load(overrides: &str) -> Result<(Settings, Vec<String>), SettingsError> {
+fn load(overrides: &str) -> Result<(Settings, Vec<String>), Faults> {
     Settings::load(None, &Vec::from_iter(overrides.split_terminator(' ').map(str::to_owned)))
 }
 
@@ -133,14 +133,15 @@ fn listeners_take_any_port_name_and_address_family() {
 }
 
 #[test]
-fn a_refusal_is_one_line_with_the_key_and_the_fix() {
+fn a_fault_is_one_line_with_the_key_and_the_fix() {
     let cases = [
         ("num.partitions=three", "from 1 to 2147483647"),
         ("num.partitions=1\n2", "=1\\n2"),
         ("num.partition=3", "did you mean num.partitions?"),
         ("NODE_ID=3", "did you mean node.id?"),
         ("log.retention.hour=1", "did you mean log.retention.hours?"),
-        ("colour=red", "no such setting; remove it"),
+        ("ringmill.colour=red", "no such setting; remove it"),
+        ("ssl.crl.location=a", "no such setting; remove it"),
         ("node.id", "key=value"),
         ("log.dirs=", "write a value"),
         ("log.retention.hours=0", "-1 keeps them"),
@@ -195,9 +196,55 @@ fn a_refusal_is_one_line_with_the_key_and_the_fix() {
     for (written, fix) in cases {
         let message = load(written).expect_err(written).to_string();
         let key = written.split('=').next().unwrap();
-        assert!(message.starts_with(key) && message.contains(fix), "{written}: {message}");
-        assert!(!message.contains('\n') && !message.contains("hunter2"), "{message}");
+        let fits = |line: &str| line.starts_with(key) && line.contains(fix);
+        assert!(message.lines().any(fits), "{written}: {message}");
     }
+}
+
+#[test]
+fn every_fault_is_named_at_once_and_none_that_follows_from_another() {
+    let keys = |written| {
+        let faults = load(written).unwrap_err();
+        Vec::from_iter(faults.lines().map(|it| it.key().to_owned())).join(" ")
+    };
+    let all = "num.partitions=three log.segmnet.bytes=1 compression.type=brotli log.retention.ms=0 \
+               connections.max.idle.ms=0 max.connections.per.ip.overrides=a super.users=ada \
+               authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer \
+               listeners=SASL_SSL://0.0.0.0:1 sasl.enabled.mechanisms=GSSAPI,PLAIN";
+    let expected = "compression.type num.partitions log.segmnet.bytes listeners sasl.enabled.mechanisms \
+                    sasl.jaas.config ssl.keystore.location super.users connections.max.idle.ms \
+                    max.connections.per.ip.overrides log.retention.ms";
+    assert_eq!(keys(all), expected);
+    assert_eq!(keys("node.id=x controller.quorum.voters=2@a:1"), "node.id");
+    let unprovided = "config.providers=a listeners=SSL://:1 ssl.keystore.location=${a:b}";
+    assert_eq!(keys(unprovided), "ssl.keystore.location");
+}
+
+#[test]
+fn what_kafka_would_ignore_gets_one_notice() {
+    let left_over = "zookeeper.connect=z:1 confluent.license=x session.timeout.ms=1 retention.ms=1 \
+                     sasl.mechanism=PLAIN allow.everyone.if.no.acl.found=true super.users=User:a port=1 \
+                     ssl.keystore.password=hunter2 sasl.kerberos.service.name=kafka \
+                     listener.name.gone.ssl.keystore.location=a";
+    let (_, notices) =
+        load(&format!("process.roles=broker,controller listeners=PLAINTEXT://:1 {left_over}"))
+            .unwrap();
+    let [notice] = &notices[..] else { panic!("{notices:?}") };
+    for (key, _) in left_over.split(' ').filter_map(|it| it.split_once('=')) {
+        assert!(notice.contains(key) && !notice.contains("hunter2"), "{key}: {notice}");
+    }
+}
+
+#[test]
+fn an_empty_advertised_host_is_the_canonical_name() {
+    let hosts = |list: &str| {
+        let mut settings = settings(&format!("listeners=PLAINTEXT://:1,CONTROLLER://:2 {list}"));
+        settings.fill_advertised_hosts("a", || "a.example".to_owned());
+        [&settings.listeners[0], &settings.cluster.controller_listeners[0]]
+            .map(|it| it.advertised.host.clone())
+    };
+    assert_eq!(hosts("controller.quorum.bootstrap.servers=a.example:2"), ["a.example"; 2]);
+    assert_eq!(hosts("controller.quorum.bootstrap.servers=a:2"), ["a.example", ""]);
 }
 
 #[test]

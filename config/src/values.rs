@@ -1,13 +1,14 @@
-//! From the text of a file and overrides to values of the right types.
+//! From what was written to values of the right types.
 
 use std::{collections::BTreeMap, fmt};
 
-use ringmill_core::properties::read_properties;
-use ringmill_storage::Durability;
+use ringmill_net::sasl::jaas::JaasFile;
 
 use crate::{
-    error::{Excerpt, SettingsError},
-    table::{self, BrokerKey, Setting, Unsupported, broker::*, kind::Kind, types::Type},
+    error::{Faults, SettingsError},
+    sources::Written,
+    table::{self, BrokerKey, Setting, broker::*, kind::Kind, types::Type},
+    unknown,
 };
 
 /// Pairs of a key and one that it makes pointless.
@@ -43,55 +44,78 @@ pub struct Values {
     pub overrides: BTreeMap<(String, &'static str), String>,
     /// The whole name of each of those.
     pub override_names: Vec<(String, (String, &'static str))>,
+    /// What is wrong with it counts only where it is needed.
+    pub jaas_file: Option<Result<JaasFile, String>>,
 }
 
-/// The keys that were set and take no effect.
-#[derive(Default)]
-pub struct Ignored(Vec<String>);
-
 impl Values {
-    pub fn read(
-        file: Option<&[u8]>,
-        overrides: &[String],
-    ) -> Result<(Values, Ignored), SettingsError> {
-        let written = written_pairs(file, overrides)?;
-        refuse_zookeeper(&written)?;
-        let (mut values, mut ignored) = (Values::default(), Ignored::default());
+    /// Leaves a faulty key out. Also gives the keys that take no effect.
+    pub fn read(written: &Written, faults: &mut Faults) -> (Values, Vec<String>) {
+        let mut values = Values { jaas_file: written.jaas_file.clone(), ..Values::default() };
         let mut others = Vec::new();
-        for (name, value) in &written {
-            let scoped = table::split_listener_override(name);
-            let Some(key) = scoped.as_ref().map(|it| it.1).or_else(|| table::broker_key(name))
-            else {
-                others.push((name, value.trim()));
+        for (name, value) in &written.pairs {
+            let Some(key) = table::key_behind(name) else {
+                others.push(name.clone());
                 continue;
             };
-            let refuse = |problem| match key.kind.is_secret() {
-                true => SettingsError::of_key(name, problem),
-                false => SettingsError::of_value(name, value.trim(), problem),
-            };
-            let value = match value.trim() {
-                "" if key.default.is_none() && matches!(key.kind, Kind::Choice(_)) => String::new(),
-                value => key.kind.normalize(value).map_err(refuse)?,
-            };
-            if let Some((scope, _)) = scoped {
-                let scoped = (scope, key.name);
-                values.override_names.push((name.clone(), scoped.clone()));
-                values.overrides.insert(scoped, value);
-            } else if !value.is_empty() || key.may_be_empty {
-                values.written.insert(key.name, value);
-            } else if key.default.is_some() {
-                return Err(refuse("write a value, or remove the key".to_owned()));
+            if let Err(problem) = values.add(name, key, value.trim()) {
+                let error = match key.kind.is_secret() || written.provided.contains(name) {
+                    true => SettingsError::of_key(name, problem),
+                    false => SettingsError::of_value(name, value.trim(), problem),
+                };
+                faults.add_dropped(Some(key.name), error);
             }
         }
-        for (name, value) in others {
-            ignored.add(name, value, &values)?;
-        }
+        let durability = values.get(RINGMILL_DURABILITY);
+        others.retain(|name| {
+            let checked = unknown::check(name, &written.pairs, durability);
+            checked.map_err(|error| faults.add_dropped(None, error)).is_ok()
+        });
         for (winner, loser) in PRECEDENCE {
-            if values.is_set(&winner) && values.written.remove(loser.name).is_some() {
-                ignored.0.push(format!("{} ({} is set)", loser.name, winner.name));
+            if values.is_set(&winner) && values.unset(loser.name) {
+                others.push(format!("{} ({} is set)", loser.name, winner.name));
             }
         }
-        Ok((values, ignored))
+        (values, others)
+    }
+
+    fn add(&mut self, name: &str, key: &'static BrokerKey, value: &str) -> Result<(), String> {
+        let value = match value {
+            "" if key.default.is_none() && matches!(key.kind, Kind::Choice(_)) => String::new(),
+            value => key.kind.normalize(value)?,
+        };
+        if let Some((scope, _)) = table::split_listener_override(name) {
+            self.override_names.push((name.to_owned(), (scope.clone(), key.name)));
+            self.overrides.insert((scope, key.name), value);
+        } else if !value.is_empty() || key.may_be_empty {
+            self.written.insert(key.name, value);
+        } else if key.default.is_some() {
+            return Err("write a value, or remove the key".to_owned());
+        }
+        Ok(())
+    }
+
+    /// Notes each fault that `read` finds, and goes on with that key's default. Only for keys on
+    /// which no others depend.
+    pub fn read_all<T>(
+        &mut self,
+        faults: &mut Faults,
+        read: impl Fn(&mut Values) -> Result<T, SettingsError>,
+    ) -> Option<T> {
+        loop {
+            let error = match read(self) {
+                Ok(settings) => return Some(settings),
+                Err(error) => error,
+            };
+            let key = table::broker_key(error.key()).map(|key| key.name);
+            faults.add(error);
+            let key = key.filter(|key| self.unset(key))?;
+            faults.note_dropped(key);
+        }
+    }
+
+    fn unset(&mut self, name: &str) -> bool {
+        self.written.remove(name).is_some()
     }
 
     pub fn set<T>(&mut self, setting: Setting<T>, value: impl ToString) {
@@ -133,70 +157,4 @@ impl Values {
         let most = self.text(&limit).unwrap_or_default();
         Err(self.error(&setting, format!("it must be at most {limit}={most}")))
     }
-}
-
-impl Ignored {
-    /// Notes a key that takes no effect, unless it would be wrong to start without that effect.
-    fn add(&mut self, key: &str, value: &str, values: &Values) -> Result<(), SettingsError> {
-        match table::classify(key, value) {
-            Some(Unsupported::FlushSchedule)
-                if values.get(RINGMILL_DURABILITY) != Durability::Sync =>
-            {
-                let problem = "ringmill.durability=write keeps no flush schedule; \
-                               remove this key, or write ringmill.durability=sync";
-                return Err(SettingsError::of_value(key, value, problem));
-            }
-            Some(Unsupported::Ignored | Unsupported::FlushSchedule) => {
-                self.0.push(Excerpt(key).to_string())
-            }
-            Some(Unsupported::Refused { advice, .. }) => {
-                return Err(SettingsError::of_key(key, advice));
-            }
-            None => {
-                let unused =
-                    table::unsupported_keys().map(|(name, _)| name).filter(|it| !it.ends_with('.'));
-                let known = table::broker_keys().map(|key| key.name).chain(unused);
-                return Err(SettingsError::unknown_key(key, known));
-            }
-        }
-        Ok(())
-    }
-
-    pub fn notice(&self) -> Option<String> {
-        let keys = Some(self.0.join(", ")).filter(|keys| !keys.is_empty())?;
-        Some(format!("ignoring settings that Ringmill has no use for: {keys}"))
-    }
-}
-
-/// As in Java, the last value of a key wins.
-fn written_pairs(
-    file: Option<&[u8]>,
-    overrides: &[String],
-) -> Result<BTreeMap<String, String>, SettingsError> {
-    let mut written = read_properties(file.unwrap_or_default()).map_err(|error| {
-        SettingsError(format!("the settings file is not in Java's properties format: {error}"))
-    })?;
-    for pair in overrides {
-        let (key, value) = pair
-            .split_once('=')
-            .ok_or_else(|| SettingsError::of_key(pair, "write an override as key=value"))?;
-        written.insert(key.trim().to_owned(), value.to_owned());
-    }
-    if written.contains_key("") {
-        return Err(SettingsError("a setting has no key before its = or : sign".to_owned()));
-    }
-    Ok(written)
-}
-
-/// Comes first, because a file for ZooKeeper needs more than one key changed.
-fn refuse_zookeeper(written: &BTreeMap<String, String>) -> Result<(), SettingsError> {
-    let Some(value) = written.get("zookeeper.connect") else { return Ok(()) };
-    let id = written.get(NODE_ID.name).or(written.get(BROKER_ID.name));
-    let id = id.and_then(|id| NODE_ID.kind.normalize(id).ok());
-    let id = id.as_deref().unwrap_or("1");
-    let advice = format!(
-        "Ringmill uses no ZooKeeper; replace this line with \"process.roles=broker,controller\", \
-         \"node.id={id}\" and \"controller.quorum.voters={id}@localhost:9093\""
-    );
-    Err(SettingsError::of_value("zookeeper.connect", value.trim(), advice))
 }

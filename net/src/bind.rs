@@ -11,7 +11,7 @@ use ringmill_core::runtime::{Network, Runtime};
 /// The kernel ends a process's rings, which hold its listeners, a moment after the process itself.
 const PORT_IN_USE_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// An empty host is every interface. It waits a moment for a port that is in use.
+/// An empty host is every interface, and as in Java so is `0.0.0.0`. It waits a moment for a port that is in use.
 pub async fn bind<Socket>(
     (runtime, network): (&Runtime, &dyn Network),
     (host, port): (&str, u16),
@@ -34,7 +34,7 @@ async fn bind_once<Socket>(
     port: u16,
     listen: impl Fn(SocketAddr) -> io::Result<Socket>,
 ) -> io::Result<Socket> {
-    if host.is_empty() {
+    if host.is_empty() || host.parse() == Ok(Ipv4Addr::UNSPECIFIED) {
         // The IPv6 wildcard takes both families, where the host has IPv6 at all.
         return listen((Ipv6Addr::UNSPECIFIED, port).into()).or_else(|error| match error.kind() {
             io::ErrorKind::AddrInUse => Err(error),

@@ -20,7 +20,7 @@ use tokio_rustls::TlsConnector;
 
 use crate::{
     properties::{Lookup, PropertyError, read_file},
-    tls::{self, Pems, TlsSettings},
+    tls::{self, Stores, TlsSettings},
 };
 
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
@@ -142,16 +142,16 @@ impl Endpoint {
         form: Option<Form>,
     ) -> Result<Vec<u8>, FetchError> {
         let addresses = network.resolve(&self.host, self.port).await?;
-        let pems = match &self.tls {
-            Some(tls) => tls::read_pems(runtime.disk(), tls).await.map_err(io::Error::other)?,
-            None => Pems::default(),
+        let stores = match &self.tls {
+            Some(tls) => tls::read_stores(runtime.disk(), tls).await.map_err(io::Error::other)?,
+            None => Stores::default(),
         };
         let (endpoint, request) = (self.clone(), self.request(form)?);
         let (mut reply, outcome) = oneshot::channel();
         let executor = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         thread::Builder::new().name("http-client".to_owned()).spawn(move || {
             native::unpin_thread();
-            let sending = Box::pin(endpoint.send(&addresses, &pems, request));
+            let sending = Box::pin(endpoint.send(&addresses, &stores, request));
             if let Either::Left((outcome, _)) =
                 executor.block_on(select(sending, reply.cancellation()))
             {
@@ -182,12 +182,12 @@ impl Endpoint {
     async fn send(
         &self,
         addresses: &[SocketAddr],
-        pems: &Pems,
+        stores: &Stores,
         request: Request,
     ) -> Result<Vec<u8>, FetchError> {
         let socket = connect(addresses).await?;
         let Some(settings) = &self.tls else { return exchange(Box::new(socket), request).await };
-        let config = tls::client_config(settings, pems).map_err(io::Error::other)?;
+        let config = tls::https_config(settings, stores).map_err(io::Error::other)?;
         let name = self.host.clone().try_into().map_err(io::Error::other)?;
         exchange(Box::new(TlsConnector::from(config).connect(name, socket).await?), request).await
     }

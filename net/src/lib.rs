@@ -11,6 +11,7 @@ mod frame_reader;
 pub mod http;
 pub mod keys;
 pub mod properties;
+pub mod providers;
 pub mod sasl;
 mod send_queue;
 pub mod tls;

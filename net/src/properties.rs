@@ -1,6 +1,6 @@
 //! What brokers and clients share when they read Kafka's security properties.
 
-use std::{fmt, path::Path};
+use std::{collections::BTreeMap, ffi::OsString, fmt, io::Read, path::Path};
 
 use ringmill_core::runtime::Disk;
 
@@ -68,8 +68,33 @@ pub fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
+/// The process's environment variables. Tests make their own.
+pub type Variables = BTreeMap<String, String>;
+
+pub fn variables() -> Variables {
+    let text = |it: OsString| it.to_string_lossy().into_owned();
+    std::env::vars_os().map(|(name, value)| (text(name), text(value))).collect()
+}
+
 pub(crate) async fn read_file(disk: &dyn Disk, path: &Path) -> Result<Vec<u8>, String> {
-    let bytes = disk.read(path, 0..MAX_FILE_BYTES + 1).await.map_err(|error| error.to_string())?;
+    within_limit(path, disk.read(path, 0..MAX_FILE_BYTES + 1).await.map_err(|it| it.to_string())?)
+}
+
+/// For a file that settings name, while they are read.
+#[allow(clippy::disallowed_types, reason = "there is no runtime yet")]
+pub fn read_file_now(path: &Path) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes))
+        .map_err(|error| format!("cannot read {path:?}: {error}"))?;
+    within_limit(path, bytes)
+}
+
+pub fn read_text_now(path: &Path) -> Result<String, String> {
+    String::from_utf8(read_file_now(path)?).map_err(|_| format!("{path:?} is not UTF-8 text"))
+}
+
+fn within_limit(path: &Path, bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     match bytes.len() as u64 {
         ..=MAX_FILE_BYTES => {
             Ok(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).to_vec())

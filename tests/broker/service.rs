@@ -25,6 +25,32 @@ fn a_variable_wins_over_the_file_and_an_override_over_both() {
 }
 
 #[test]
+fn cluster_id_names_a_new_cluster_and_never_renames_one() {
+    let setup = Setup::new();
+    for given in ["MkU3 and any text", "another"] {
+        let broker = setup.clone().env("CLUSTER_ID", given).start();
+        let id = broker.connect().call(12, &MetadataRequest::default()).cluster_id;
+        assert_eq!(id.as_deref(), Some("MkU3 and any text"));
+        assert_eq!(broker.process.lines_with("is not used").len(), usize::from(given == "another"));
+        broker.stop();
+    }
+}
+
+#[test]
+fn a_wildcard_listener_takes_both_address_families() {
+    let setup = Setup::new();
+    let port = setup.address().port();
+    let setup = setup.set("listeners", format!("PLAINTEXT://0.0.0.0:{port}"));
+    let _broker =
+        setup.set("advertised.listeners", format!("PLAINTEXT://127.0.0.1:{port}")).start();
+    let has_ipv6 = std::net::TcpListener::bind("[::1]:0").is_ok();
+    for host in ["127.0.0.1"].into_iter().chain(has_ipv6.then_some("[::1]")) {
+        let mut client = Client::connect(format!("{host}:{port}").parse().unwrap());
+        assert_eq!(client.call(12, &MetadataRequest::default()).brokers.len(), 1);
+    }
+}
+
+#[test]
 fn every_line_is_json_on_request_and_so_is_a_refusal() {
     let spawn = |setup: &Setup| Process::spawn(setup.command().env("RINGMILL_LOG_FORMAT", "JSON"));
     let events = |process: &Process| {

@@ -55,6 +55,10 @@ impl Drop for Permit {
 }
 
 impl Node {
+    pub fn controller_address(&self) -> std::net::SocketAddr {
+        self.controller_port.address()
+    }
+
     fn new(id: i32, roles: &str) -> Node {
         // Unequal shard counts make a fetch session span shards.
         let setup = Setup::new().set("ringmill.shards", 1 + id % 2);

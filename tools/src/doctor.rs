@@ -18,7 +18,12 @@ use ringmill_core::runtime::{
 };
 use serde_json::json;
 
-use crate::{failure::Exit, offline, output::Output, serve};
+use crate::{
+    failure::{self, Exit},
+    offline,
+    output::Output,
+    serve,
+};
 
 const RECOMMENDED_OPEN_FILES: u64 = 65_536;
 
@@ -66,13 +71,15 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
             let wrong_dirs =
                 futures_lite::future::block_on(node::check_dirs(offline::DISK, &settings));
             findings.extend(wrong_dirs.iter().map(|it| ("its contents", Failure(it.to_string()))));
-            let listeners = settings.listeners.iter().chain(&settings.cluster.controller_listener);
+            let listeners = settings.listeners.iter().chain(&settings.cluster.controller_listeners);
             findings.extend(listeners.map(|listener| ("listener", port(&listener.bind))));
             if let HttpListener::Chosen(address) = &settings.http_listener {
                 findings.push(("listener", port(address)));
             }
         }
-        Err(error) => findings.push(("settings", Failure(format!("{error:#}")))),
+        Err(error) => {
+            findings.extend(failure::lines(&error).into_iter().map(|it| ("settings", Failure(it))))
+        }
     }
     let rows = findings.iter().map(|(check, finding)| {
         let (status, text) = match finding {

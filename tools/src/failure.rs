@@ -3,6 +3,7 @@
 use std::io;
 
 use ringmill_client::Error;
+use ringmill_config::Faults;
 
 use crate::output::note;
 
@@ -72,11 +73,19 @@ impl Exit {
     }
 }
 
-/// Says what went wrong, in one line, and gives the exit code.
+/// One, unless settings have several faults.
+pub fn lines(error: &anyhow::Error) -> Vec<String> {
+    match error.downcast_ref::<Faults>() {
+        Some(faults) => faults.lines().map(ToString::to_string).collect(),
+        None => vec![format!("{error:#}")],
+    }
+}
+
+/// Says what went wrong, and gives the exit code.
 pub fn conclude(outcome: anyhow::Result<()>) -> u8 {
     match outcome {
         Err(error) if !is_closed_pipe(&error) => {
-            note(format_args!("{error:#}"));
+            lines(&error).into_iter().for_each(note);
             Exit::of(&error) as u8
         }
         _ => 0,

@@ -3,9 +3,10 @@
 use std::{collections::BTreeMap, path::Path};
 
 use ringmill_client::Config;
+use ringmill_config::translate_client_properties;
 use ringmill_core::properties::read_properties;
 
-use crate::failure::Exit;
+use crate::{failure::Exit, output::note};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -25,44 +26,48 @@ const DEFAULTS: [(&str, &str); 5] = [
 
 /// Kafka's properties that only some kinds of client take. Any other goes to all of them, so that
 /// a misspelt one is refused by every command.
-const SPECIAL: [(&[Kind], &str); 5] = [
+const SPECIAL: [(&[Kind], &str); 4] = [
     (
         &[Kind::Producer],
-        "acks batch.size buffer.memory compression.gzip.level compression.lz4.level \
-         compression.type compression.zstd.level delivery.timeout.ms enable.idempotence linger.ms \
-         max.block.ms max.in.flight.requests.per.connection max.request.size \
-         metadata.max.idle.ms partitioner.adaptive.partitioning.enable \
-         partitioner.availability.timeout.ms partitioner.class partitioner.ignore.keys retries \
-         ringmill.transaction.version transaction.timeout.ms transactional.id",
+        "acks batch.size buffer.memory compression.type delivery.timeout.ms enable.idempotence \
+         linger.ms max.block.ms max.in.flight.requests.per.connection max.request.size \
+         partitioner.class partitioner.ignore.keys retries ringmill.transaction.version \
+         transaction.timeout.ms transactional.id",
     ),
     (
         &[Kind::Consumer],
-        "allow.auto.create.topics auto.commit.interval.ms auto.offset.reset check.crcs client.rack \
-         enable.auto.commit exclude.internal.topics fetch.max.bytes fetch.max.wait.ms \
-         fetch.min.bytes group.id group.instance.id group.protocol group.remote.assignor \
-         heartbeat.interval.ms isolation.level max.partition.fetch.bytes max.poll.interval.ms \
-         max.poll.records partition.assignment.strategy session.timeout.ms",
+        "allow.auto.create.topics auto.commit.interval.ms auto.offset.reset check.crcs \
+         enable.auto.commit fetch.max.bytes fetch.max.wait.ms fetch.min.bytes group.id \
+         group.instance.id group.protocol heartbeat.interval.ms isolation.level \
+         max.partition.fetch.bytes max.poll.interval.ms max.poll.records \
+         partition.assignment.strategy session.timeout.ms",
     ),
     (&[Kind::Producer, Kind::Consumer], "metadata.max.age.ms"),
     (&[Kind::Admin, Kind::Consumer], "default.api.timeout.ms"),
-    // These are about an application's own code, and the commands deal in bytes.
-    (&[], "key.serializer value.serializer key.deserializer value.deserializer"),
 ];
 
 #[derive(Clone)]
 pub struct Properties(BTreeMap<String, String>);
 
 impl Properties {
-    pub fn load(file: Option<&Path>) -> anyhow::Result<Properties> {
-        let mut properties = Properties(BTreeMap::new());
-        DEFAULTS.iter().for_each(|(name, value)| properties.set(name, value));
-        let Some(path) = file else { return Ok(properties) };
-        let failed =
-            |exit: Exit, cause: String| exit.because(format!("cannot read {path:?}: {cause}"));
-        let bytes = std::fs::read(path).map_err(|it| failed(Exit::NotFound, it.to_string()))?;
-        let written = read_properties(&bytes).map_err(|it| failed(Exit::Usage, it.to_string()))?;
-        written.iter().for_each(|(name, value)| properties.set(name, value));
-        Ok(properties)
+    /// `given` wins over the file.
+    pub fn load(file: Option<&Path>, given: &[(String, String)]) -> anyhow::Result<Properties> {
+        let mut written = Properties(BTreeMap::new());
+        if let Some(path) = file {
+            let failed =
+                |exit: Exit, cause: String| exit.because(format!("cannot read {path:?}: {cause}"));
+            let bytes = std::fs::read(path).map_err(|it| failed(Exit::NotFound, it.to_string()))?;
+            let pairs =
+                read_properties(&bytes).map_err(|it| failed(Exit::Usage, it.to_string()))?;
+            pairs.iter().for_each(|(name, value)| written.set(name, value));
+        }
+        given.iter().for_each(|(name, value)| written.set(name, value));
+        let notice = translate_client_properties(&mut written.0).map_err(|faults| {
+            Exit::Usage.because(Vec::from_iter(faults.lines().map(ToString::to_string)).join(". "))
+        })?;
+        notice.into_iter().for_each(note);
+        let defaults = DEFAULTS.map(|(name, value)| (name.to_owned(), value.to_owned()));
+        Ok(Properties(defaults.into_iter().chain(written.0).collect()))
     }
 
     pub fn set(&mut self, name: &str, value: impl ToString) {

@@ -1,13 +1,13 @@
 //! `ringmill serve`: gives each shard a thread, and ends the process when one returns.
 
 use std::{
-    convert::Infallible, env, ffi::OsString, os::unix::process::CommandExt, path::PathBuf, process,
-    thread, time::Duration,
+    convert::Infallible, env, os::unix::process::CommandExt, path::PathBuf, process, thread,
+    time::Duration,
 };
 
 use anyhow::Context;
 use ringmill_broker::node::{self, NodeError, Phase, ShardBuilder};
-use ringmill_config::Settings;
+use ringmill_config::{Settings, Sources};
 use ringmill_controller::ControllerError;
 use ringmill_core::runtime::{
     Priority, Runtime,
@@ -37,13 +37,7 @@ impl Arguments {
     pub fn load(&self) -> anyhow::Result<(Settings, Vec<String>)> {
         let read = |path| std::fs::read(path).with_context(|| format!("cannot read {path:?}"));
         let file = self.file.as_ref().map(read).transpose()?;
-        let text = |it: OsString| it.to_string_lossy().into_owned();
-        let variables = env::vars_os().map(|(name, value)| (text(name), text(value)));
-        let (mut overrides, passed_over) = ringmill_config::from_environment(variables);
-        overrides.extend_from_slice(&self.overrides);
-        let (settings, mut notices) = Settings::load(file.as_deref(), &overrides)?;
-        notices.extend(passed_over);
-        Ok((settings, notices))
+        Ok(Settings::load_from(&Sources::of_process(file.as_deref(), &self.overrides))?)
     }
 }
 
@@ -53,7 +47,7 @@ pub fn run(arguments: Arguments) -> ! {
 }
 
 fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
-    let (settings, mut notices) = arguments.load()?;
+    let (mut settings, mut notices) = arguments.load()?;
     if let Some(dir) = settings.storage.dirs().find(|dir| mounts::is_in_private_tmp(dir)) {
         anyhow::bail!(
             "the log directory {dir:?} is in this service's PrivateTmp, which systemd deletes at \
@@ -64,7 +58,11 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 
     let spin_before_park = settings.spin_before_park;
-    let builders = node::shard_builders(settings, Host::probe()?)?;
+    let host = Host::probe()?;
+    settings.fill_advertised_hosts(&host.name, || {
+        canonical_name(&host.name).unwrap_or(host.name.clone())
+    });
+    let builders = node::shard_builders(settings, host)?;
     let (stop, stopped) = flume::bounded(1);
     host::on_stop_signal_or_hangup(move || _ = stop.try_send(()))?;
     abort_on_panic();
@@ -88,6 +86,12 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     let mut command = process::Command::new(env::current_exe()?);
     let error = command.arg0(arguments.next().unwrap_or_default()).args(arguments).exec();
     Err(error).context("cannot start again")
+}
+
+/// The name of the host's first address, as Java finds it.
+fn canonical_name(host: &str) -> Option<String> {
+    let address = dns_lookup::lookup_host(host).ok()?.min_by_key(std::net::IpAddr::is_ipv6)?;
+    dns_lookup::lookup_addr(&address).ok()
 }
 
 fn run_shard(
@@ -126,7 +130,7 @@ fn exit(outcome: anyhow::Result<()>) -> ! {
     let _stderr = std::io::stderr().lock();
     match outcome {
         Err(error) if logging::is_json() => {
-            tracing::error!("{error:#}");
+            failure::lines(&error).iter().for_each(|line| tracing::error!("{line}"));
             process::exit(Exit::Failed as i32)
         }
         outcome => process::exit(failure::conclude(outcome).into()),

@@ -148,7 +148,7 @@ async fn account(
             (sync_time, sync_cpu) = (runtime.now() - start, thread_cpu()? - own_before);
             cluster.finish_segments().await
         };
-        uncharged += cluster.count_compiling(finishing).await?.1.iter().sum();
+        uncharged += cluster.count_compiling(finishing).await?.1.iter().sum::<Duration>();
         run.set(Figure::SyncSeconds, sync_time.as_secs_f64());
     }
     let kernel_cpu = ThreadTimes::kernel_storage()?.since(&kernel) + sync_cpu;

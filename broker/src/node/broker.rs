@@ -143,7 +143,7 @@ async fn start(
     tracing::info!(
         "node {} of cluster {}: shards {}, durability {}, topics {}, log.dirs {}",
         settings.node_id,
-        image.cluster_id(),
+        ringmill_config::Excerpt(&image.reported_cluster_id()),
         shard.node.limits.shards,
         settings.durability_name(),
         image.topics().count(),

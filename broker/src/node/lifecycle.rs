@@ -3,7 +3,7 @@
 use std::{future::pending, pin::pin, rc::Rc};
 
 use futures_lite::future::or;
-use futures_util::future::{FutureExt, OptionFuture, try_join_all};
+use futures_util::future::{FutureExt, try_join_all};
 use ringmill_controller::{Cluster, Requests, run_member, watch_clock};
 use ringmill_core::{
     UniqueId,
@@ -61,11 +61,9 @@ async fn serve(
     let listeners =
         try_join_all(settings.listeners.iter().map(|it| Listener::open(shard, it, host_name)))
             .await?;
-    let wanted = settings.cluster.controller_listener.as_ref();
-    let controller_listener =
-        OptionFuture::from(wanted.map(|it| Listener::open(shard, it, host_name)))
-            .await
-            .transpose()?;
+    let wanted = settings.cluster.controller_listeners.iter();
+    let controller_listeners =
+        try_join_all(wanted.map(|it| Listener::open(shard, it, host_name))).await?;
     let http_port = http::Port::open(shard).await?;
     let dirs = &shard.node.dirs;
     let identity_copy = IdentityCopy::check(shard.runtime.disk(), settings).await?;
@@ -79,13 +77,14 @@ async fn serve(
     }
 
     let advertised =
-        controller_listener.as_ref().map(|it| it.advertised.clone()).unwrap_or_default();
+        controller_listeners.first().map(|it| it.advertised.clone()).unwrap_or_default();
     let ids = (opened[0].1.directory_id(), opened[0].1.cluster_id());
     let config = settings.cluster_config(ids, advertised, shard.node.limits.peer_connections);
     let cluster = Cluster::new(shard.runtime.clone(), shard.network.clone(), config, security);
-    let (member, bound) = (cluster.clone(), controller_listener.as_ref().map(|it| it.bound));
+    let (member, bound) = (cluster.clone(), controller_listeners.first().map(|it| it.bound));
     let failure = in_control_queue(shard, async move {
-        run_member(&member, controller_listener.as_ref().map(|listener| &*listener.socket)).await
+        let named = controller_listeners.iter().map(|it| (&*it.advertised.listener, &*it.socket));
+        run_member(&member, &Vec::from_iter(named)).await
     });
     let (member, clock) = (cluster.clone(), shard.node.clock.clone());
     shard
@@ -114,13 +113,19 @@ async fn serve(
         if let Some(copy) = &identity_copy {
             copy.update(&opened[0].1).await?;
         }
+        let id = image.reported_cluster_id();
+        if let Some(chosen) = settings.cluster.chosen_id.as_ref().filter(|it| **it != id) {
+            tracing::warn!(
+                "the cluster was bootstrapped with the id {id:?}, so {chosen:?} is not used"
+            );
+        }
         match bound.filter(|_| !settings.is_broker()) {
             None => {
                 phases.enter(Phase::Recovering);
                 broker::run(shard, &cluster, requests, &client_listeners, ids.0, stop).await
             }
             Some(address) => {
-                tracing::info!("controller {} of cluster {}", settings.node_id, image.cluster_id());
+                tracing::info!("controller {} of cluster {}", settings.node_id, id.escape_debug());
                 tracing::info!("ready on {address}");
                 phases.enter(Phase::Serving);
                 stop.await;

@@ -4,7 +4,8 @@ use regex::Regex;
 
 use crate::error::Excerpt;
 
-#[derive(Clone, Debug)]
+/// The default has no rule, and so fits no subject.
+#[derive(Clone, Debug, Default)]
 pub struct MappingRules {
     written: String,
     /// `None` is `DEFAULT`, which takes the subject as it is.

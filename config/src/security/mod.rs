@@ -1,5 +1,5 @@
 //! TLS, SASL and the authorizer: for each listener, and for this node's own connections.
-//! A setting that would protect nothing is refused.
+//! A setting that demands a protection which nothing here gives is refused.
 
 mod initial_users;
 mod mapping_rules;
@@ -26,9 +26,8 @@ pub use self::{
     mapping_rules::MappingRules,
 };
 use crate::{
-    cluster::ClusterSettings,
-    error::{Excerpt, SettingsError},
-    listeners::{self, Listener},
+    error::{Excerpt, Faults, SettingsError, nearest},
+    listeners::{self, Listeners},
     table::{broker::*, broker_keys, is_sasl, is_tls},
     values::Values,
 };
@@ -40,7 +39,8 @@ pub struct SecuritySettings {
     /// By name, those of this node's listeners that are not plaintext.
     pub listeners: BTreeMap<String, ListenerSecurity>,
     pub to_brokers: ConnectorSettings,
-    pub to_controllers: ConnectorSettings,
+    /// For each of `controller.listener.names`, in order.
+    pub to_controllers: Vec<(String, ConnectorSettings)>,
     pub authorizer: Option<Authorizer>,
     pub initial_users: Vec<InitialUser>,
     /// For the TLS handshake and the login together.
@@ -93,124 +93,154 @@ pub struct TokenValidation {
 }
 
 impl SecuritySettings {
-    /// `brokers` starts with the listener for other brokers. Also gives a notice, if one is due.
+    /// Also gives the keys that have no effect, each with the reason. After a fault, it is incomplete.
     pub(crate) fn read(
         values: &Values,
-        brokers: &[Listener],
-        cluster: &ClusterSettings,
-    ) -> Result<(SecuritySettings, Option<String>), SettingsError> {
-        let controllers = values.get(CONTROLLER_LISTENER_NAMES)[0].to_ascii_uppercase();
+        (Listeners { broker: brokers, controller }, is_alone): (&Listeners, bool),
+        checks_stores: bool,
+        faults: &mut Faults,
+    ) -> (SecuritySettings, Vec<String>) {
+        let names = values.get(CONTROLLER_LISTENER_NAMES).into_iter().filter(|_| !is_alone);
+        let controllers = Vec::from_iter(names.map(str::to_ascii_uppercase));
         let mut protocols =
             BTreeMap::from_iter(brokers.iter().map(|it| (it.name.as_str(), it.protocol)));
-        if !cluster.is_standalone() {
-            protocols.insert(&controllers, listeners::controller_protocol(values, &controllers)?);
+        for name in &controllers {
+            let protocol = faults.note(listeners::controller_protocol(values, name));
+            protocols.extend(protocol.map(|it| (name.as_str(), it)));
         }
-        check_overrides(values, &protocols)?;
+        let mut unused = unused_overrides(values, &protocols, faults);
+        unused.extend(unused_keys(values, &protocols, !brokers.is_empty(), faults));
         let scope = |listener| Scope::new(values, listener);
-        let own = brokers.iter().chain(&cluster.controller_listener);
+        let own = brokers.iter().chain(controller.iter().filter(|_| !is_alone));
         let secured = own.filter(|it| it.protocol != Protocol::Plaintext);
-        let listeners =
-            secured.map(|it| Ok((it.name.clone(), scope(&it.name).listener(it.protocol)?)));
-        let listeners = listeners.collect::<Result<BTreeMap<_, _>, SettingsError>>()?;
-        let connector =
-            |listener: Option<_>, key| match listener.filter(|_| !cluster.is_standalone()) {
-                Some(name) => scope(name).connector(protocols[name], key, listeners.get(name)),
-                None => Ok(ConnectorSettings::default()),
-            };
+        let listeners = BTreeMap::from_iter(
+            secured.map(|it| (it.name.clone(), scope(&it.name).listener(it.protocol, faults))),
+        );
+        let mut connector = |name: &str, key| {
+            let protocol = *protocols.get(name).filter(|_| !is_alone)?;
+            faults.note(Scope::new(values, name).connector(
+                protocol,
+                key,
+                listeners.contains_key(name),
+            ))
+        };
+        let to_brokers = brokers
+            .first()
+            .and_then(|it| connector(&it.name, SASL_MECHANISM_INTER_BROKER_PROTOCOL));
+        let to_controllers = controllers.iter().filter_map(|name| {
+            Some((name.clone(), connector(name, SASL_MECHANISM_CONTROLLER_PROTOCOL)?))
+        });
         let settings = SecuritySettings {
-            to_brokers: connector(
-                brokers.first().map(|it| &*it.name),
-                SASL_MECHANISM_INTER_BROKER_PROTOCOL,
-            )?,
-            to_controllers: connector(Some(&controllers), SASL_MECHANISM_CONTROLLER_PROTOCOL)?,
-            authorizer: authorizer(values)?,
-            initial_users: initial_users::read(values)?,
+            to_brokers: to_brokers.unwrap_or_default(),
+            to_controllers: to_controllers.collect(),
+            authorizer: faults.note(authorizer(values, &mut unused)).flatten(),
+            initial_users: faults.note(initial_users::read(values)).unwrap_or_default(),
             authentication_timeout: values.get(RINGMILL_AUTHENTICATION_TIMEOUT_MS),
             failure_delay: values.get(CONNECTION_FAILED_AUTHENTICATION_DELAY_MS),
             reload_interval: values.get(RINGMILL_SSL_RELOAD_INTERVAL_MS),
             listeners,
         };
-        let notice = check_use(values, &protocols, !brokers.is_empty())?;
-        Ok((settings, notice))
+        for (name, _) in protocols.iter().filter(|it| checks_stores && it.1.has_tls()) {
+            scope(name).check_stores(faults);
+        }
+        (settings, unused)
     }
 }
 
-/// A node that is only a controller may share its brokers' file, and so gets a notice instead.
-fn check_use(
+/// A node that is only a controller may share its brokers' file, and so is refused nothing here.
+fn unused_keys(
     values: &Values,
     protocols: &BTreeMap<&str, Protocol>,
     is_broker: bool,
-) -> Result<Option<String>, SettingsError> {
+    faults: &mut Faults,
+) -> Vec<String> {
     let has = |layer: fn(Protocol) -> bool| protocols.values().copied().any(layer);
     let given =
         broker_keys().filter(|key| values.written(key).is_some_and(|it| Some(it) != key.default));
+    let mut unused = Vec::new();
     for key in given.map(|key| key.name) {
         let layer = match key {
             _ if is_tls(key) && !has(Protocol::has_tls) => "TLS",
             _ if is_sasl(key) && !has(Protocol::has_sasl) => "SASL",
             _ => continue,
         };
-        let unused = SettingsError::of_key(
-            key,
-            format!("no listener here uses {layer}; add one that does, or remove this key"),
-        );
-        return if is_broker { Err(unused) } else { Ok(Some(unused.to_string())) };
+        let reason = format!("no listener here uses {layer}");
+        if is_broker && demands_certificates(key, values.text(&SSL_CLIENT_AUTH)) {
+            faults.add(SettingsError::of_key(
+                key,
+                reason + "; add one that does, or remove this key",
+            ));
+        } else {
+            unused.push(format!("{key} ({reason})"));
+        }
     }
     let is_skipped = |(name, protocol): &(&&str, &Protocol)| {
         **protocol == Protocol::SaslSsl
+            && values.get(SSL_CLIENT_AUTH) != ClientAuth::None
             && !values.overrides.contains_key(&(name.to_ascii_lowercase(), SSL_CLIENT_AUTH.name))
     };
-    let skipped = protocols
-        .iter()
-        .find(is_skipped)
-        .filter(|_| values.get(SSL_CLIENT_AUTH) != ClientAuth::None);
-    Ok(skipped.map(|(name, _)| {
+    unused.extend(protocols.iter().filter(is_skipped).map(|(name, _)| {
         let own = format!("listener.name.{}.{SSL_CLIENT_AUTH}", name.to_ascii_lowercase());
-        format!(
-            "as in Kafka, {SSL_CLIENT_AUTH} does not apply to {name}, which uses SASL_SSL; {own} would"
-        )
-    }))
+        format!("{SSL_CLIENT_AUTH} (beside SASL, as in Kafka; {own} would count)")
+    }));
+    unused
+}
+
+fn demands_certificates(key: &str, value: Option<&str>) -> bool {
+    key == SSL_CLIENT_AUTH.name && value == Some("required")
 }
 
 /// A listener that is known and is not this node's may be another's, in a file that they share.
-fn check_overrides(values: &Values, own: &BTreeMap<&str, Protocol>) -> Result<(), SettingsError> {
-    let known = listeners::all_names(values)?;
-    for (scope, key) in values.overrides.keys() {
+fn unused_overrides(
+    values: &Values,
+    own: &BTreeMap<&str, Protocol>,
+    faults: &mut Faults,
+) -> Vec<String> {
+    let (known, mut unused) = (listeners::all_names(values).unwrap_or_default(), Vec::new());
+    for ((scope, key), value) in &values.overrides {
         let upper = scope.to_ascii_uppercase();
-        let before_mechanism = |it: Mechanism| upper.strip_suffix(it.name())?.strip_suffix('.');
-        let listener =
-            Mechanism::ALL.into_iter().find_map(before_mechanism).filter(|_| is_sasl(key));
+        let mechanisms = Mechanism::ALL.map(Mechanism::name).into_iter().chain(["GSSAPI"]);
+        let listener = mechanisms
+            .filter(|_| is_sasl(key))
+            .find_map(|it| upper.strip_suffix(it)?.strip_suffix('.'));
         let listener = listener.unwrap_or(&upper);
-        let problem = match own.get(listener) {
-            Some(protocol) if is_tls(key) && !protocol.has_tls() => {
-                "that listener has no TLS".to_owned()
+        let (reason, is_misspelt) = match own.get(listener) {
+            Some(it) if is_tls(key) && !it.has_tls() => {
+                ("that listener has no TLS".to_owned(), false)
             }
-            Some(protocol) if is_sasl(key) && !protocol.has_sasl() => {
-                "that listener has no SASL".to_owned()
+            Some(it) if is_sasl(key) && !it.has_sasl() => {
+                ("that listener has no SASL".to_owned(), false)
             }
-            None if upper.ends_with(".GSSAPI") => {
-                Mechanism::named("GSSAPI").expect_err("there is none")
-            }
+            Some(_) if upper.ends_with(".GSSAPI") => ("GSSAPI is not enabled".to_owned(), false),
             None if !known.contains(listener) => {
-                format!("there is no listener {}", Excerpt(listener))
+                let names = known.iter().map(String::as_str);
+                let is_misspelt = listener.contains('.') || nearest(listener, names).is_some();
+                (format!("there is no listener {}", Excerpt(listener)), is_misspelt)
             }
             _ => continue,
         };
-        return Err(SettingsError::of_key(&format!("listener.name.{scope}.{key}"), problem));
+        let name = format!("listener.name.{scope}.{key}");
+        match is_misspelt || demands_certificates(key, Some(value)) {
+            true => faults.add(SettingsError::of_key(&name, reason)),
+            false => unused.push(format!("{name} ({reason})")),
+        }
     }
-    Ok(())
+    unused
 }
 
-fn authorizer(values: &Values) -> Result<Option<Authorizer>, SettingsError> {
+fn authorizer(
+    values: &Values,
+    unused: &mut Vec<String>,
+) -> Result<Option<Authorizer>, SettingsError> {
     let (users_key, open_key) = (SUPER_USERS, ALLOW_EVERYONE_IF_NO_ACL_FOUND);
     if values.get(AUTHORIZER_CLASS_NAME).is_none() {
-        return match [users_key.key, open_key.key].into_iter().find(|key| values.is_set(key)) {
-            Some(key) => Err(values.error(
-                &key,
-                format!("everything is allowed unless {AUTHORIZER_CLASS_NAME} is set"),
-            )),
-            None => Ok(None),
-        };
+        let reason = format!("everything is allowed unless {AUTHORIZER_CLASS_NAME} is set");
+        if values.is_set(&open_key) && !values.get(open_key) {
+            return Err(values.error(&open_key, reason));
+        }
+        let given = [users_key.key, open_key.key].into_iter().filter(|key| values.is_set(key));
+        unused.extend(given.map(|key| format!("{} ({reason})", key.name)));
+        return Ok(None);
     }
     let users = values.get(users_key).unwrap_or_default().split(';').map(str::trim);
     let super_users = BTreeSet::from_iter(users.filter(|it| !it.is_empty()).map(str::to_owned));

@@ -6,15 +6,18 @@ use ringmill_net::{
     ConnectorSettings,
     http::Url,
     properties::{PropertyError, Protocol, Secret},
-    sasl::{LoginSettings, Mechanism, jaas::Jaas},
-    tls::{ClientAuth, TlsSettings},
+    sasl::{
+        LoginSettings, Mechanism,
+        jaas::{Jaas, is_for},
+    },
+    tls::{ClientAuth, TlsSettings, check_stores},
 };
 
 use super::{
     CredentialCheck, EnabledMechanism, JWKS_URL, ListenerSecurity, MappingRules, TokenValidation,
 };
 use crate::{
-    error::SettingsError,
+    error::{Faults, SettingsError},
     table::{
         BrokerKey, Setting,
         broker::*,
@@ -23,6 +26,13 @@ use crate::{
     },
     values::Values,
 };
+
+const BUILT_IN_HANDLERS: [&str; 4] = [
+    "plain.internals.PlainServerCallbackHandler",
+    "scram.internals.ScramServerCallbackHandler",
+    "oauthbearer.OAuthBearerValidatorCallbackHandler",
+    "oauthbearer.secured.OAuthBearerValidatorCallbackHandler",
+];
 
 /// The values for one listener, and perhaps for one mechanism on it.
 #[derive(Clone, Copy)]
@@ -37,29 +47,39 @@ impl<'a> Scope<'a> {
         Scope { values, listener, mechanism: None }
     }
 
-    pub fn listener(self, protocol: Protocol) -> Result<ListenerSecurity, SettingsError> {
+    /// After a fault, it lacks the faulty part.
+    pub fn listener(self, protocol: Protocol, faults: &mut Faults) -> ListenerSecurity {
         let rules_key = SSL_PRINCIPAL_MAPPING_RULES;
         let rules = MappingRules::parse(self.get(rules_key));
         let names =
             if protocol.has_sasl() { self.get(SASL_ENABLED_MECHANISMS) } else { Vec::new() };
+        if protocol.has_sasl() && names.is_empty() {
+            let choices = Mechanism::named("GSSAPI").expect_err("there is none");
+            let problem =
+                format!("{} needs it, for Kafka's default will not do: {choices}", self.listener);
+            faults.add(self.error(&SASL_ENABLED_MECHANISMS, problem));
+        }
         let enabled_mechanism = |name| {
             let mechanism =
                 Mechanism::named(name).map_err(|it| self.error(&SASL_ENABLED_MECHANISMS, it))?;
             Scope { mechanism: Some(mechanism), ..self }.enabled_mechanism(mechanism)
         };
-        let mechanisms = names.into_iter().map(enabled_mechanism).collect::<Result<Vec<_>, _>>()?;
-        if protocol.has_sasl() && mechanisms.is_empty() {
-            let choices = Mechanism::named("GSSAPI").expect_err("there is none");
-            let problem =
-                format!("{} needs it, for Kafka's default will not do: {choices}", self.listener);
-            return Err(self.error(&SASL_ENABLED_MECHANISMS, problem));
-        }
-        Ok(ListenerSecurity {
-            tls: protocol.has_tls().then(|| self.server_tls(protocol)).transpose()?,
-            mapping_rules: rules.map_err(|problem| self.error(&rules_key, problem))?,
-            mechanisms,
+        ListenerSecurity {
+            mechanisms: names
+                .into_iter()
+                .filter_map(|it| faults.note(enabled_mechanism(it)))
+                .collect(),
+            tls: protocol.has_tls().then(|| faults.note(self.server_tls(protocol))).flatten(),
+            mapping_rules: faults
+                .note(rules.map_err(|it| self.error(&rules_key, it)))
+                .unwrap_or_default(),
             max_login_frame_bytes: self.get(SASL_SERVER_MAX_RECEIVE_SIZE),
-        })
+        }
+    }
+
+    pub fn check_stores(self, faults: &mut Faults) {
+        let found = faults.note(self.tls()).iter().flat_map(check_stores).collect::<Vec<_>>();
+        found.into_iter().for_each(|it| faults.add(self.refused(it)));
     }
 
     fn server_tls(self, protocol: Protocol) -> Result<(TlsSettings, ClientAuth), SettingsError> {
@@ -71,7 +91,7 @@ impl<'a> Scope<'a> {
         };
         if !tls.has_identity() {
             let problem =
-                format!("{} needs a PEM file with a key and its certificate chain", self.listener);
+                format!("{} needs a store with a key and its certificate chain", self.listener);
             return Err(self.error(&SSL_KEYSTORE_LOCATION, problem));
         }
         // Or anyone with a certificate from a public authority would be a client.
@@ -89,8 +109,9 @@ impl<'a> Scope<'a> {
     }
 
     fn enabled_mechanism(self, mechanism: Mechanism) -> Result<EnabledMechanism, SettingsError> {
+        self.check_handler(mechanism)?;
         let jaas =
-            self.jaas(mechanism).map(Jaas::parse).transpose().map_err(|it| self.refused(it))?;
+            self.jaas(mechanism)?.map(Jaas::parse).transpose().map_err(|it| self.refused(it))?;
         jaas.iter().try_for_each(|it| it.check_module(mechanism)).map_err(|it| self.refused(it))?;
         let jaas = jaas.unwrap_or_default();
         let check = match mechanism {
@@ -106,17 +127,48 @@ impl<'a> Scope<'a> {
         })
     }
 
-    /// One that is written for all mechanisms serves those that its module is for.
-    fn jaas(self, mechanism: Mechanism) -> Option<&'a str> {
+    /// Any but Kafka's own would be Java code that decides who gets in.
+    fn check_handler(self, mechanism: Mechanism) -> Result<(), SettingsError> {
+        let is_built_in = |class: &str| {
+            let name = class.strip_prefix("org.apache.kafka.common.security.");
+            name.is_some_and(|it| BUILT_IN_HANDLERS.contains(&it))
+        };
+        if self.get(SASL_SERVER_CALLBACK_HANDLER_CLASS).is_none_or(is_built_in) {
+            return Ok(());
+        }
+        let instead = match mechanism {
+            Mechanism::Plain => {
+                r#"list PLAIN's users in sasl.jaas.config, each as user_NAME="PASSWORD""#
+            }
+            Mechanism::Scram(_) => "add SCRAM's users with `ringmill user set`",
+            Mechanism::OAuthBearer => {
+                "set sasl.oauthbearer.jwks.endpoint.url to have tokens checked"
+            }
+        };
+        let problem = format!("Ringmill runs no Java plug-ins; remove this key, and {instead}");
+        Err(self.error(&SASL_SERVER_CALLBACK_HANDLER_CLASS, problem))
+    }
+
+    /// One that is written for all mechanisms serves those that its module is for. The JAAS file
+    /// comes last.
+    fn jaas(self, mechanism: Mechanism) -> Result<Option<&'a str>, SettingsError> {
         let is_general = self
             .own(SASL_JAAS_CONFIG.name)
             .is_none_or(|(scope, _)| scope.eq_ignore_ascii_case(self.listener));
         let is_for_another = |text: &&str| {
-            let fits =
-                |mechanism| Jaas::parse(text).is_ok_and(|it| it.check_module(mechanism).is_ok());
-            is_general && !fits(mechanism) && Mechanism::ALL.into_iter().any(fits)
+            is_general
+                && !is_for(text, mechanism)
+                && Mechanism::ALL.iter().any(|it| is_for(text, *it))
         };
-        self.get(SASL_JAAS_CONFIG).filter(|text| !is_for_another(text))
+        match (self.get(SASL_JAAS_CONFIG).filter(|it| !is_for_another(it)), &self.values.jaas_file)
+        {
+            (None, Some(file)) => {
+                let file = file.as_ref().map_err(|problem| SettingsError(problem.clone()))?;
+                let own = format!("{}.KafkaServer", self.listener.to_ascii_lowercase());
+                Ok(file.module(&[&own, "KafkaServer"], mechanism))
+            }
+            (written, _) => Ok(written),
+        }
     }
 
     fn passwords(self, jaas: Jaas) -> Result<BTreeMap<String, Secret>, SettingsError> {
@@ -164,25 +216,31 @@ impl<'a> Scope<'a> {
         })
     }
 
-    /// For connections to this listener on other nodes. `own` is the one here, if there is one.
+    /// For connections to this listener on other nodes. `is_here` if this node has it too.
     pub fn connector(
         self,
         protocol: Protocol,
         mechanism_key: Setting<Option<Str>>,
-        own: Option<&ListenerSecurity>,
+        is_here: bool,
     ) -> Result<ConnectorSettings, SettingsError> {
         let login = || {
             let needs = |choices| format!("nodes log in to {} with it; {choices}", self.listener);
             let mechanism = Mechanism::named(self.values.get(mechanism_key).unwrap_or_default());
             let mechanism =
                 mechanism.map_err(|it| SettingsError::of_key(mechanism_key.name, needs(it)))?;
-            if own.is_some_and(|own| own.mechanisms.iter().all(|it| it.mechanism != mechanism)) {
+            let enabled = self.get(SASL_ENABLED_MECHANISMS);
+            if is_here && !enabled.into_iter().any(|it| Mechanism::named(it) == Ok(mechanism)) {
                 return Err(self
                     .values
                     .error(&mechanism_key, format!("it is not among {SASL_ENABLED_MECHANISMS}")));
             }
             let scope = Scope { mechanism: Some(mechanism), ..self };
-            LoginSettings::read(mechanism, &mut scope.lookup()).map_err(|it| scope.refused(it))
+            let (jaas, mut lookup) = (scope.jaas(mechanism)?, scope.lookup());
+            let get = &mut |name| match name == SASL_JAAS_CONFIG.name {
+                true => jaas.map(str::to_owned),
+                false => lookup(name),
+            };
+            LoginSettings::read(mechanism, get).map_err(|it| scope.refused(it))
         };
         let tls = protocol.has_tls().then(|| self.tls()).transpose()?;
         Ok(ConnectorSettings { tls, login: protocol.has_sasl().then(login).transpose()? })

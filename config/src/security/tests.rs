@@ -1,6 +1,6 @@
 use ringmill_net::{properties::Protocol, sasl::LoginSettings, tls::ClientAuth};
 
-use crate::{Settings, SettingsError};
+use crate::{Faults, Settings};
 
 const TLS: &str = "listeners=SSL://:1|ssl.keystore.location=a.pem";
 const SASL: &str = "listeners=SASL_PLAINTEXT://:1|sasl.enabled.mechanisms=SCRAM-SHA-256";
@@ -11,7 +11,7 @@ const ACLS: &str = "authorizer.class.name=org.apache.kafka.metadata.authorizer.S
 const PLAIN_MODULE: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
 
 /// Each part is overrides with bars between them.
-fn load(parts: &[&str]) -> Result<(Settings, Vec<String>), SettingsError> {
+fn load(parts: &[&str]) -> Result<(Settings, Vec<String>), Faults> {
     Settings::load(
         None,
         &Vec::from_iter(parts.iter().flat_map(|it| it.split('|')).map(str::to_owned)),
@@ -50,7 +50,8 @@ fn a_listener_and_a_mechanism_have_their_own_values() {
     assert!(
         matches!(&security.to_brokers.login, Some(LoginSettings::Plain { user, .. }) if user == "a")
     );
-    assert!(security.to_controllers.tls.is_some() && security.to_controllers.login.is_none());
+    let [(_, to_controllers)] = &security.to_controllers[..] else { panic!("there is one") };
+    assert!(to_controllers.tls.is_some() && to_controllers.login.is_none());
     assert!(notices.concat().contains("listener.name.in.ssl.client.auth would"), "{notices:?}");
 }
 
@@ -60,15 +61,8 @@ fn what_would_not_be_enforced_is_refused_by_name_and_without_its_secret() {
         format!("sasl.enabled.mechanisms=PLAIN|sasl.jaas.config={PLAIN_MODULE} password=hunter2;");
     let cases: &[(&[&str], &str, &str)] = &[
         (&["ssl.client.auth=required"], "ssl.client.auth", "no listener here uses TLS"),
-        (&[TLS, "sasl.jaas.config=hunter2"], "sasl.jaas.config", "no listener here uses SASL"),
-        (&["listeners=SSL://:1"], "ssl.keystore.location", "SSL needs a PEM file"),
-        (&[TLS, "ssl.keystore.type=JKS"], "ssl.keystore.type", "keytool"),
-        (
-            &[TLS, "listener.name.ssl.ssl.keystore.password=hunter2"],
-            "listener.name.ssl.ssl.keystore.password",
-            "keytool",
-        ),
-        (&[TLS, "ssl.key.password=hunter2"], "ssl.key.password", "openssl pkey"),
+        (&["listeners=SSL://:1"], "ssl.keystore.location", "SSL needs a store"),
+        (&[TLS, "ssl.keystore.type=PKCS11"], "ssl.keystore.type", "JKS, PKCS12 or PEM"),
         (&[TLS, "ssl.keystore.key=hunter2"], "ssl.keystore.key", "or ssl.keystore.location"),
         (&[TLS, "ssl.client.auth=requested"], "ssl.client.auth", "ssl.truststore.location"),
         (&[TLS, "ssl.enabled.protocols=TLSv1.1"], "ssl.enabled.protocols", "TLSv1.2"),
@@ -95,7 +89,11 @@ fn what_would_not_be_enforced_is_refused_by_name_and_without_its_secret() {
         ),
         (&["listeners=SASL_PLAINTEXT://:1"], "sasl.enabled.mechanisms", "SCRAM-SHA-256"),
         (&[SASL, "sasl.enabled.mechanisms=GSSAPI"], "sasl.enabled.mechanisms", "no GSSAPI"),
-        (&[SASL, "sasl.kerberos.service.name=kafka"], "sasl.kerberos.service.name", "no GSSAPI"),
+        (
+            &[SASL, "sasl.enabled.mechanisms=PLAIN|sasl.server.callback.handler.class=my.Own"],
+            "sasl.server.callback",
+            "user_NAME",
+        ),
         (&[SASL, &only_login], "sasl.jaas.config", "user_NAME"),
         (
             &[SASL, "sasl.jaas.config=my.Own required a=hunter2;"],
@@ -105,7 +103,7 @@ fn what_would_not_be_enforced_is_refused_by_name_and_without_its_secret() {
         (
             &[SASL, "sasl.server.callback.handler.class=my.Own"],
             "sasl.server.callback",
-            "OAuthBearer",
+            "ringmill user set",
         ),
         (&[SASL, IN_CLUSTER], "sasl.mechanism.inter.broker.protocol", "write one of"),
         (

@@ -3,7 +3,7 @@
 mod describe;
 mod dynamic;
 
-use std::time::Duration;
+use std::{cell::LazyCell, time::Duration};
 
 use ringmill_controller::{ClusterConfig, Timeouts, metadata::Endpoint};
 use ringmill_core::{BrokerId, UniqueId};
@@ -12,11 +12,12 @@ pub use self::describe::{Description, Synonym};
 use crate::{
     cluster::{ClusterSettings, METADATA_DIR, ReplicationSettings},
     coordinators::CoordinatorSettings,
-    error::SettingsError,
+    error::{Excerpt, Faults, SettingsError},
     listeners::{self, Address, HttpListener, Listener},
     network::NetworkSettings,
     rules::RULES,
     security::SecuritySettings,
+    sources::Sources,
     storage::StorageSettings,
     table::{Setting, broker::*},
     values::Values,
@@ -61,27 +62,50 @@ pub struct TopicCreationSettings {
 }
 
 impl Settings {
-    /// Reads a properties file and `key=value` overrides, which win over it.
-    /// Also gives the notices to log about keys that have no effect.
+    /// [`Settings::load_from`] a properties file and `key=value` overrides alone.
     pub fn load(
         file: Option<&[u8]>,
         overrides: &[String],
-    ) -> Result<(Settings, Vec<String>), SettingsError> {
-        let (mut values, ignored) = Values::read(file, overrides)?;
-        let node_id = node_id(&mut values)?;
-        let mut listeners = listeners::read(&values)?;
-        listeners::put_inter_broker_first(&values, &mut listeners.broker)?;
-        let is_broker = !listeners.broker.is_empty();
-        let cluster = ClusterSettings::read(&values, node_id, &listeners)?;
-        let replication = ReplicationSettings::read(&values, is_broker)?;
-        let (security, security_notice) =
-            SecuritySettings::read(&values, &listeners.broker, &cluster)?;
+    ) -> Result<(Settings, Vec<String>), Faults> {
+        Settings::load_from(&Sources { file, overrides, ..Sources::default() })
+    }
+
+    /// Also gives the notices to log about keys that have no effect.
+    pub fn load_from(sources: &Sources<'_>) -> Result<(Settings, Vec<String>), Faults> {
+        let mut faults = Faults::default();
+        Settings::read(sources, &mut faults).filter(|_| faults.is_empty()).ok_or(faults)
+    }
+
+    /// Every group is read before a missing one counts, so that all faults are noted.
+    fn read(sources: &Sources<'_>, faults: &mut Faults) -> Option<(Settings, Vec<String>)> {
+        let written = sources.gather(faults)?;
+        let (mut values, mut ignored) = Values::read(&written, faults);
+        let node_id = faults.note(node_id(&mut values));
+        let listeners = listeners::read(&values, faults);
+        let is_broker = listeners.as_ref().is_none_or(|it| !it.broker.is_empty());
+        let is_node_known = [NODE_ID.name, BROKER_ID.name, PROCESS_ROLES.name]
+            .iter()
+            .all(|it| !faults.has_dropped(it));
+        let cluster = (node_id.zip(listeners.as_ref()).filter(|_| is_node_known))
+            .and_then(|(id, listeners)| faults.note(ClusterSettings::read(&values, id, listeners)));
+        let security = listeners.as_ref().map(|listeners| {
+            let is_alone =
+                cluster.as_ref().map_or(listeners.controller.is_empty(), |it| it.is_standalone());
+            SecuritySettings::read(&values, (listeners, is_alone), sources.checks_stores, faults)
+        });
+        let replication = values.read_all(faults, |it| ReplicationSettings::read(it, is_broker));
+        let storage = values.read_all(faults, |it| StorageSettings::read(it, is_broker));
+        let coordinators = values.read_all(faults, |it| CoordinatorSettings::read(it));
+        let network = values.read_all(faults, NetworkSettings::read);
+        let http_listener = faults.note(HttpListener::read(&values));
+        RULES.iter().for_each(|rule| _ = faults.note((rule.check)(&values)));
+        let (security, unused) = security?;
         let settings = Settings {
-            node_id,
+            node_id: node_id?,
             rack: values.get(BROKER_RACK).map(str::to_owned),
-            listeners: listeners.broker,
-            storage: StorageSettings::read(&mut values, is_broker)?,
-            http_listener: HttpListener::read(&values)?,
+            listeners: listeners?.broker,
+            storage: storage?,
+            http_listener: http_listener?,
             shards: values.get(RINGMILL_SHARDS),
             spin_before_park: values.get(RINGMILL_SPIN_BEFORE_PARK_US),
             shard_balancing: Some(values.get(RINGMILL_SHARD_BALANCE_INTERVAL_MS))
@@ -97,15 +121,18 @@ impl Settings {
                 default_replication_factor: values.get(DEFAULT_REPLICATION_FACTOR),
                 max_partitions: values.get(RINGMILL_MAX_PARTITIONS),
             },
-            cluster,
-            replication,
+            cluster: cluster?,
+            replication: replication?,
             security,
-            coordinators: CoordinatorSettings::read(&values)?,
-            network: NetworkSettings::read(&mut values)?,
+            coordinators: coordinators?,
+            network: network?,
             values,
         };
-        RULES.iter().try_for_each(|rule| (rule.check)(&settings.values))?;
-        let mut notices = Vec::from_iter(ignored.notice().into_iter().chain(security_notice));
+        ignored.extend(unused);
+        let ignored = Vec::from_iter(ignored.iter().map(|it| Excerpt(it).to_string())).join(", ");
+        let notice = format!("ignoring settings that Ringmill has no use for: {ignored}");
+        let mut notices = Vec::from_iter((!ignored.is_empty()).then_some(notice));
+        notices.extend(written.notice);
         if let factor @ 2.. = settings.topics.default_replication_factor
             && settings.cluster.is_standalone()
         {
@@ -114,7 +141,23 @@ impl Settings {
                  only topics that ask for one replica can be created"
             ));
         }
-        Ok((settings, notices))
+        Some((settings, notices))
+    }
+
+    /// As in Kafka, an empty advertised host is the machine's canonical name. A controller that is
+    /// listed under its plain name keeps that, by which it finds itself in the list.
+    pub fn fill_advertised_hosts(&mut self, plain_name: &str, canonical: impl Fn() -> String) {
+        let ClusterSettings { controllers, controller_listeners, .. } = &mut self.cluster;
+        let is_listed = controllers
+            .iter()
+            .any(|(id, it)| *id == Some(self.node_id) || it.host.eq_ignore_ascii_case(plain_name));
+        let canonical = LazyCell::new(canonical);
+        let of_controller = controller_listeners.iter_mut().filter(|_| !is_listed);
+        for Listener { advertised, .. } in self.listeners.iter_mut().chain(of_controller) {
+            if advertised.host.is_empty() || advertised.is_wildcard_ip() {
+                advertised.host.clone_from(&canonical);
+            }
+        }
     }
 
     pub fn is_broker(&self) -> bool {
@@ -169,6 +212,7 @@ impl Settings {
             node_id: self.node_id,
             directory_id,
             cluster_id,
+            chosen_id: cluster.chosen_id.clone(),
             controller: cluster.is_controller.then_some(own),
             seeds: cluster
                 .controllers

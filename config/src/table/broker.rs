@@ -7,7 +7,7 @@ use ringmill_storage::Durability;
 use super::{
     keys::{BrokerKey, Setting, UNLIMITED, key, optional},
     kind::{
-        Kind::{self, Boolean, Choice, Double, Int, List, Long, Secret, Text, Words},
+        Kind::{Boolean, Choice, Double, Int, List, Long, Secret, Text, Words},
         int_from,
     },
     types::{
@@ -19,10 +19,6 @@ use super::{
 const MIB: i32 = 1 << 20;
 const RACK_AWARE_SELECTOR: &str = "org.apache.kafka.common.replica.RackAwareReplicaSelector";
 const AUTHORIZER: &str = "org.apache.kafka.metadata.authorizer.StandardAuthorizer";
-const TOKEN_HANDLER: Kind = Choice(&[
-    "org.apache.kafka.common.security.oauthbearer.OAuthBearerValidatorCallbackHandler",
-    "org.apache.kafka.common.security.oauthbearer.secured.OAuthBearerValidatorCallbackHandler",
-]);
 
 sections! {
     Setting, BrokerKey:
@@ -37,6 +33,8 @@ sections! {
         BROKER_RACK: Option<Str> = optional("broker.rack", Text);
         /// `broker`, `controller`, or both.
         PROCESS_ROLES: Items = key("process.roles", List, "broker,controller");
+        /// The names of [the providers](configuration.md#secrets) that values may refer to.
+        CONFIG_PROVIDERS: Items = optional(ringmill_net::providers::KEY, List);
         /// [The log directories](storage.md#multiple-log-directories), created if needed. None may
         /// be one that Apache Kafka wrote.
         LOG_DIRS: Items = key("log.dirs", List, "ringmill-data");
@@ -50,6 +48,8 @@ sections! {
     }
 
     "The cluster", "[Running a cluster](../guides/cluster.md) shows these in use." {
+        /// The id that clients see, if this controller bootstraps the cluster. Unset, it is random.
+        RINGMILL_CLUSTER_ID: Option<Str> = optional("ringmill.cluster.id", Text);
         /// The controllers, as `id@host:port`. A controller must be among them. A new cluster is
         /// bootstrapped by all that are listed.
         CONTROLLER_QUORUM_VOTERS: Items = optional("controller.quorum.voters", List);
@@ -123,18 +123,18 @@ sections! {
     }
 
     "Connections and requests", "" {
-        /// A list of `NAME://host:port`. An empty host is every interface, and port 0 is any free
-        /// port.
+        /// A list of `NAME://host:port`. An empty host or `0.0.0.0` is every interface, with IPv6
+        /// too, and port 0 is any free port.
         LISTENERS: Items = key("listeners", List, "PLAINTEXT://127.0.0.1:9092");
         /// Where clients are told to connect. Unset, it is as `listeners`. An empty host is the
-        /// machine's name, and port 0 is the bound port. `0.0.0.0` is refused.
+        /// machine's canonical name, and port 0 is the bound port. `0.0.0.0` is refused.
         ADVERTISED_LISTENERS: Items = optional("advertised.listeners", List);
         /// `NAME:PROTOCOL` pairs, for listeners with names of your own, and for
         /// [the controller's](security.md#between-nodes). A protocol is `PLAINTEXT`, `SSL`,
         /// `SASL_PLAINTEXT` or `SASL_SSL`.
         LISTENER_SECURITY_PROTOCOL_MAP: Option<Str> =
             optional("listener.security.protocol.map", Text);
-        /// The listeners that are the controller's. The first is opened.
+        /// The listeners that are the controller's. The listed controllers are reached on the first.
         CONTROLLER_LISTENER_NAMES: Items = key("controller.listener.names", List, "CONTROLLER");
         /// A larger request closes its connection.
         SOCKET_REQUEST_MAX_BYTES: usize = key("socket.request.max.bytes", int_from(1), "104857600");
@@ -177,19 +177,25 @@ sections! {
 
     "TLS", "Any key of TLS or SASL can be written as `listener.name.NAME.KEY`, for one listener. \
         [Security](security.md) has the rules of this section and the next two." {
-        /// PEM is the only type. Kafka's default is JKS.
-        SSL_KEYSTORE_TYPE: Str = key(keys::SSL_KEYSTORE_TYPE, Text, "PEM");
-        /// A PEM file with the private key and its certificate chain.
+        /// `JKS`, `PKCS12` or `PEM`. A store is read as what it is, whichever is written.
+        SSL_KEYSTORE_TYPE: Str = key(keys::SSL_KEYSTORE_TYPE, Text, "JKS");
+        /// A store with the private key and its certificate chain.
         SSL_KEYSTORE_LOCATION: Option<Str> = optional(keys::SSL_KEYSTORE_LOCATION, Text);
+        /// The password of a JKS or PKCS12 keystore.
+        SSL_KEYSTORE_PASSWORD: Option<Str> = optional(keys::SSL_KEYSTORE_PASSWORD, Secret);
+        /// The password of the key in a JKS store or in PEM. Unset, it is `ssl.keystore.password`.
+        SSL_KEY_PASSWORD: Option<Str> = optional(keys::SSL_KEY_PASSWORD, Secret);
         /// The private key as text, instead of `ssl.keystore.location`.
         SSL_KEYSTORE_KEY: Option<Str> = optional(keys::SSL_KEYSTORE_KEY, Secret);
         /// The certificate chain of `ssl.keystore.key`, as text.
         SSL_KEYSTORE_CERTIFICATE_CHAIN: Option<Str> =
             optional(keys::SSL_KEYSTORE_CERTIFICATE_CHAIN, Secret);
-        /// PEM is the only type.
-        SSL_TRUSTSTORE_TYPE: Str = key(keys::SSL_TRUSTSTORE_TYPE, Text, "PEM");
+        /// The same for the truststore.
+        SSL_TRUSTSTORE_TYPE: Str = key(keys::SSL_TRUSTSTORE_TYPE, Text, "JKS");
         /// A file with [the authorities and single certificates](security.md#tls) that are trusted.
         SSL_TRUSTSTORE_LOCATION: Option<Str> = optional(keys::SSL_TRUSTSTORE_LOCATION, Text);
+        /// The password of a JKS or PKCS12 truststore.
+        SSL_TRUSTSTORE_PASSWORD: Option<Str> = optional(keys::SSL_TRUSTSTORE_PASSWORD, Secret);
         /// The trusted certificates as text, instead of `ssl.truststore.location`.
         SSL_TRUSTSTORE_CERTIFICATES: Option<Str> =
             optional(keys::SSL_TRUSTSTORE_CERTIFICATES, Secret);
@@ -219,9 +225,9 @@ sections! {
             key("sasl.server.max.receive.size", int_from(1024), "32768");
         /// How long a session lasts before the client must re-authenticate. 0 is no limit.
         CONNECTIONS_MAX_REAUTH_MS: Millis = key("connections.max.reauth.ms", Long(0), "0");
-        /// Only Kafka's `OAuthBearerValidatorCallbackHandler` is accepted.
+        /// Only Kafka's own handlers are accepted.
         SASL_SERVER_CALLBACK_HANDLER_CLASS: Option<Str> =
-            optional("sasl.server.callback.handler.class", TOKEN_HANDLER);
+            optional("sasl.server.callback.handler.class", Text);
         /// The JWKS that tokens are verified with: an `https:`, `http:` or `file:` URL.
         SASL_OAUTHBEARER_JWKS_ENDPOINT_URL: Option<Str> =
             optional("sasl.oauthbearer.jwks.endpoint.url", Text);

@@ -80,6 +80,11 @@ pub fn split_listener_override(name: &str) -> Option<(String, &'static BrokerKey
     })
 }
 
+/// The key that a name stands for, by itself or for one listener.
+pub fn key_behind(name: &str) -> Option<&'static BrokerKey> {
+    split_listener_override(name).map(|it| it.1).or_else(|| broker_key(name))
+}
+
 pub fn is_tls(name: &str) -> bool {
     name.starts_with("ssl.")
 }

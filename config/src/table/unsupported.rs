@@ -1,11 +1,6 @@
 //! Kafka's broker keys that take no effect. A name that ends in a dot is a whole family, and the
 //! first entry that fits a key counts.
 
-use ringmill_net::{
-    keys,
-    tls::{CONVERSION, DECRYPTION},
-};
-
 use super::Section;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,9 +34,7 @@ const PRINCIPAL_BUILDER: &str =
 const NO_CONNECTION_RATE: &str = "Ringmill limits only the number of connections; remove this key";
 const NO_ASSERTIONS: &str = "Ringmill gets tokens only with a client's secret; remove this key";
 const NO_JAVA: &str = "Ringmill runs no Java plug-ins; remove this key";
-const NO_KERBEROS: &str = "Ringmill has no GSSAPI (Kerberos); remove this key";
 const NO_OVERRIDE: &str = "a listener has no such setting; check its spelling, or remove it";
-const NO_VARIABLES: &str = "Ringmill expands no variables; write the values themselves";
 const USE_ADVERTISED_LISTENERS: &str = "write advertised.listeners=PLAINTEXT://host:port instead";
 const USE_LISTENERS: &str = "write listeners=PLAINTEXT://host:port instead";
 
@@ -53,8 +46,6 @@ pub static SECTIONS: &[Section<Entry>] = &[
             refused("advertised.host.name", "", USE_ADVERTISED_LISTENERS),
             refused("advertised.port", "", USE_ADVERTISED_LISTENERS),
             refused("client.quota.callback.class", "", NO_JAVA),
-            refused("config.providers", "", NO_VARIABLES),
-            refused("config.providers.", "", NO_VARIABLES),
             refused("cordoned.log.dirs", "", "Ringmill cannot cordon a directory; remove this key"),
             refused("host.name", "", USE_LISTENERS),
             refused("max.connection.creation.rate", "2147483647", NO_CONNECTION_RATE),
@@ -77,26 +68,26 @@ pub static SECTIONS: &[Section<Entry>] = &[
         ],
     },
     Section {
-        title: "Refused: the broker would be less secure than its file says, or could not read its keys",
+        title: "Refused: the broker would be less secure than its file says",
         introduction: "Of `listener.name.*`, only the keys of TLS and SASL above take effect.",
         keys: &[
             refused("alter.config.policy.class.name", "", NO_JAVA),
             refused("create.topic.policy.class.name", "", NO_JAVA),
-            refused("delegation.token.", "", "Ringmill has no delegation tokens; remove this key"),
+            refused(
+                "delegation.token.secret.key",
+                "",
+                "Ringmill has no delegation tokens; remove this key",
+            ),
             refused("listener.name.", "", NO_OVERRIDE),
             refused("principal.builder.class", PRINCIPAL_BUILDER, NO_JAVA),
             refused("sasl.client.callback.handler.class", "", NO_JAVA),
-            refused("sasl.kerberos.", "", NO_KERBEROS),
             refused("sasl.login.class", "", NO_JAVA),
             refused("sasl.oauthbearer.assertion.", "", NO_ASSERTIONS),
             refused("sasl.oauthbearer.jwt.", "", NO_JAVA),
             refused("security.providers", "", NO_JAVA),
             refused("ssl.engine.factory.class", "", NO_JAVA),
-            refused(keys::SSL_KEY_PASSWORD, "", DECRYPTION),
-            refused(keys::SSL_KEYSTORE_PASSWORD, "", CONVERSION),
             refused("ssl.provider", "", NO_JAVA),
             refused("ssl.trustmanager.algorithm", "PKIX", NO_JAVA),
-            refused(keys::SSL_TRUSTSTORE_PASSWORD, "", CONVERSION),
         ],
     },
     Section {
@@ -193,6 +184,7 @@ pub static SECTIONS: &[Section<Entry>] = &[
         keys: &[
             ignored("alter.log.dirs.replication.quota."),
             ignored("controller.quota."),
+            ignored("delegation.token."),
             ignored("errors.deadletterqueue."),
             ignored("follower.fetch.last.tiered.offset.enable"),
             ignored("group.share."),
@@ -202,6 +194,7 @@ pub static SECTIONS: &[Section<Entry>] = &[
             ignored("remote."),
             ignored("rlmm.config."),
             ignored("rsm.config."),
+            ignored("sasl.kerberos."),
             ignored("share."),
             ignored("telemetry.max.bytes"),
         ],

@@ -13,6 +13,8 @@ pub struct ClusterConfig {
     pub directory_id: UniqueId,
     /// Set once the data directory has been part of a cluster.
     pub cluster_id: Option<UniqueId>,
+    /// What clients see as the id of a cluster that this node bootstraps.
+    pub chosen_id: Option<String>,
     /// Where others reach this node's controller. `None` if it is only a broker.
     pub controller: Option<Endpoint>,
     /// The controllers that the settings list, with their ids where those are given.

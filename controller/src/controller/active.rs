@@ -21,7 +21,7 @@ use crate::{
         topics,
     },
     messages::{Answer, BrokerIdAndEpoch, Reply, Request},
-    metadata::{Image, Member, records::Record},
+    metadata::{Image, Member, MetadataVersions, records::Record},
     quorum::Quorum,
     requests::{QuorumFollower, QuorumState, Refusal},
 };
@@ -103,6 +103,11 @@ impl ActiveController {
             delta.push(Record::ClusterId(UniqueId::random(&cluster.runtime)));
             // For an initial voter that comes too late to learn of them from the others.
             delta.push(Record::Members(delta.members().to_vec()));
+            if let Some(id) = &cluster.config.chosen_id
+                && delta.node_below(MetadataVersions::RECOVERY).is_none()
+            {
+                delta.push(Record::ChosenClusterId(id.clone()));
+            }
         }
         if std::mem::take(&mut self.must_skip_epochs) {
             self.with_context(|it| recovery::skip_epochs(delta, it, self.term));

@@ -31,16 +31,17 @@ use crate::{
 
 const INITIAL_USERS_RETRY: Duration = Duration::from_secs(1);
 
-/// Runs until it fails. Only a controller that is on its own may be without a `listener`.
+/// Runs until it fails. Only a controller that is on its own may be without `listeners`, of
+/// which each has its name, and the first is announced.
 // Boxed, so that it is compiled here and not in each crate that calls it.
 pub fn run_member<'a>(
     cluster: &'a Rc<Cluster>,
-    listener: Option<&'a dyn Listener>,
+    listeners: &'a [(&'a str, &'a dyn Listener)],
 ) -> LocalBoxFuture<'a, ControllerError> {
     Box::pin(async move {
         let following = async {
             match &cluster.config.controller {
-                Some(endpoint) => run_controller(cluster, endpoint, listener).await,
+                Some(endpoint) => run_controller(cluster, endpoint, listeners).await,
                 None => observer::follow(cluster).await,
             }
         };
@@ -53,7 +54,7 @@ pub fn run_member<'a>(
 async fn run_controller(
     cluster: &Rc<Cluster>,
     endpoint: &Endpoint,
-    listener: Option<&dyn Listener>,
+    listeners: &[(&str, &dyn Listener)],
 ) -> Result<Infallible, ControllerError> {
     let ClusterConfig { node_id, directory_id, .. } = cluster.config;
     let own = Member {
@@ -66,14 +67,9 @@ async fn run_controller(
         versions: MetadataVersions::SUPPORTED,
     };
     cluster.status.own.replace(Some(own.clone()));
-    let accepting = async {
-        match listener {
-            Some(listener) => network::accept_all(cluster, listener).map(Ok).await,
-            None => pending().await,
-        }
-    };
+    let accepting = network::accept_all(cluster, listeners).map(Ok);
     let controlling = async {
-        let bound = listener.and_then(|listener| listener.local_address().ok());
+        let bound = listeners.first().and_then(|(_, listener)| listener.local_address().ok());
         let bootstraps_alone = bootstrap::lists_only_itself(cluster, &own, bound).await;
         run_with_log(cluster, Member { bootstraps_alone, ..own }).await
     };

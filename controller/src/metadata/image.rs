@@ -26,6 +26,7 @@ use super::{
 pub struct Image {
     index: u64,
     cluster_id: UniqueId,
+    chosen_cluster_id: Option<String>,
     members: Arc<[Member]>,
     /// By broker. `None` stands for the default of all.
     broker_configs: OrdMap<Option<BrokerId>, Arc<Configs>>,
@@ -104,6 +105,15 @@ impl Image {
     /// [`UniqueId::NONE`] in an empty image.
     pub fn cluster_id(&self) -> UniqueId {
         self.cluster_id
+    }
+
+    pub fn chosen_cluster_id(&self) -> Option<&str> {
+        self.chosen_cluster_id.as_deref()
+    }
+
+    /// The id that clients see.
+    pub fn reported_cluster_id(&self) -> String {
+        self.chosen_cluster_id.clone().unwrap_or_else(|| self.cluster_id.to_string())
     }
 
     /// In id order.
@@ -229,6 +239,7 @@ impl Image {
         let all =
             [Record::ClusterId(self.cluster_id), Record::NextProducerId(self.next_producer_id)]
                 .into_iter()
+                .chain(self.chosen_cluster_id.clone().map(Record::ChosenClusterId))
                 .chain([members])
                 .chain(self.users.have_begun.then_some(Record::UsersHaveBegun(())))
                 .chain(users)
@@ -262,6 +273,7 @@ impl Image {
                 require(self.cluster_id == UniqueId::NONE, "changes the cluster id")?;
                 self.cluster_id = id;
             }
+            Record::ChosenClusterId(id) => self.chosen_cluster_id = Some(id),
             Record::Members(members) => self.members = members.into(),
             Record::SetBroker(broker) => drop(self.brokers.insert(broker.id, Arc::new(broker))),
             Record::UnregisterBroker(id) => drop(self.brokers.remove(&id)),

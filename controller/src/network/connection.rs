@@ -72,7 +72,8 @@ impl Connection {
     pub async fn open(cluster: &Cluster, to: &Endpoint) -> Result<Connection, PeerError> {
         let (runtime, timeout) = (&cluster.runtime, cluster.config.timeouts.request);
         let (seam, scratch) = ((runtime, &cluster.network), cluster.scratch.clone());
-        let dialled = cluster.security.connector.open_stream(seam, (&to.host, to.port), scratch);
+        let connector = cluster.security.connector(&to.listener);
+        let dialled = connector.open_stream(seam, (&to.host, to.port), scratch);
         let stream = runtime.until(runtime.now() + timeout, dialled).await;
         let mut connection = Connection::new(cluster, stream.ok_or(PeerError::TimedOut)??);
         let hello = Hello { versions: MetadataVersions::SUPPORTED, cluster_id: cluster.id() };

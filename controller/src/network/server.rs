@@ -1,7 +1,8 @@
 //! Serves the connections of the controller listener, each in a task of its own.
 
-use std::{convert::Infallible, rc::Rc, time::Duration};
+use std::{convert::Infallible, future::pending, rc::Rc, time::Duration};
 
+use futures_util::future::join_all;
 use ringmill_core::{
     runtime::{DetachedStream, Listener, Priority},
     sync::Budget,
@@ -18,8 +19,15 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// Frees what a host that vanished has left open.
 const MAX_IDLE: Duration = Duration::from_secs(600);
 
-pub async fn accept_all(cluster: &Rc<Cluster>, listener: &dyn Listener) -> Infallible {
-    let descriptors = Budget::new(cluster.config.max_peer_connections);
+pub async fn accept_all(cluster: &Rc<Cluster>, listeners: &[(&str, &dyn Listener)]) -> Infallible {
+    // Each has its own share, so that a flood on one shuts no node out of another.
+    let share = cluster.config.max_peer_connections.div_ceil(listeners.len().max(1));
+    join_all(listeners.iter().map(|&(name, it)| accept(cluster, name.into(), it, share))).await;
+    pending().await
+}
+
+async fn accept(cluster: &Rc<Cluster>, name: Rc<str>, listener: &dyn Listener, share: usize) {
+    let descriptors = Budget::new(share);
     loop {
         let descriptor = descriptors.acquire(1).await;
         let Ok(stream) = listener.accept().await.inspect_err(|error| {
@@ -28,9 +36,9 @@ pub async fn accept_all(cluster: &Rc<Cluster>, listener: &dyn Listener) -> Infal
             cluster.runtime.sleep(ACCEPT_RETRY).await;
             continue;
         };
-        let serving = cluster.clone();
+        let (serving, name) = (cluster.clone(), name.clone());
         cluster.runtime.spawn(Priority::Control, async move {
-            let Err(error) = serve(&serving, stream).await;
+            let Err(error) = serve(&serving, name, stream).await;
             match error {
                 PeerError::Frame(FrameError::Length { .. }) => tracing::warn!(
                     "closing a connection to the controller listener: it is for Ringmill's nodes, \
@@ -46,7 +54,11 @@ pub async fn accept_all(cluster: &Rc<Cluster>, listener: &dyn Listener) -> Infal
     }
 }
 
-async fn serve(cluster: &Rc<Cluster>, stream: DetachedStream) -> Result<Infallible, PeerError> {
+async fn serve(
+    cluster: &Rc<Cluster>,
+    listener: Rc<str>,
+    stream: DetachedStream,
+) -> Result<Infallible, PeerError> {
     let socket = cluster.network.adopt(stream)?;
     // Until the log is read, the first users would seem to be the only ones there have ever been.
     while !cluster.security.initial_users.is_empty()
@@ -56,7 +68,7 @@ async fn serve(cluster: &Rc<Cluster>, stream: DetachedStream) -> Result<Infallib
     }
     let AuthenticatedPeer { stream, check } = match &cluster.security.authenticator {
         Some(authenticator) => authenticator
-            .authenticate(socket, cluster.image.get())
+            .authenticate(listener, socket, cluster.image.get())
             .await
             .ok_or(PeerError::WrongPeer)?,
         None => AuthenticatedPeer { stream: socket, check: Box::new(|_| Authorization::Allowed) },

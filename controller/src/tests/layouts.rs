@@ -229,3 +229,13 @@ fn an_unknown_optional_field_is_refused() {
     Record::SetBroker(other_broker()).encode(&mut data);
     assert_eq!(Record::decode_all(&data), Err(ItemError::UnknownField(7)));
 }
+
+#[test]
+fn a_chosen_cluster_id_keeps_its_layout_and_its_place_in_a_snapshot() {
+    let records = encode([Record::ChosenClusterId("ours".to_owned())]);
+    assert_eq!(to_hex(&records), "");
+    let [mut image, mut restored] = [(); 2].map(|()| Image::default());
+    image.apply(1, &records).unwrap();
+    restored.apply(1, &image.snapshot()).unwrap();
+    assert_eq!(restored.reported_cluster_id(), "ours");
+}

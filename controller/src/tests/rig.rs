@@ -53,6 +53,7 @@ impl Node {
             node_id: BrokerId(id),
             directory_id: UniqueId([id as u8; 16]),
             cluster_id: None,
+            chosen_id: None,
             controller: Some(controller(id)),
             seeds: seeds.iter().map(|&id| (Some(BrokerId(id)), controller(id))).collect(),
             directory: DIRECTORY.into(),
@@ -143,7 +144,8 @@ impl Node {
             };
             let forwarding = requests.forward(&cluster, &published).then(|()| pending());
             let mut serving = std::pin::pin!(or(or(publishing, session), forwarding));
-            let error = or(run_member(&cluster, listeners.1.as_deref()), serving.as_mut()).await;
+            let own = listeners.1.as_deref().map(|it| ("", it));
+            let error = or(run_member(&cluster, own.as_slice()), serving.as_mut()).await;
             failure.0.replace(Some(error));
             failure.1.notify();
             // A process that has ended answers nobody.

@@ -1,5 +1,7 @@
 //! TLS by rustls, over the runtime's sockets. Its randomness and its clock are rustls's own.
 
+mod certificate;
+mod keystore;
 mod settings;
 mod stream;
 mod subject;
@@ -9,30 +11,32 @@ mod truststore;
 use std::{
     io,
     rc::Rc,
-    sync::{Arc, RwLock},
+    sync::{Arc, RwLock, RwLockReadGuard},
 };
 
 use ringmill_core::runtime::{Disk, Stream};
 use rustls::{
     ClientConfig, ClientConnection, ServerConfig, ServerConnection,
     crypto::{CryptoProvider, ring},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    pki_types::{CertificateDer, ServerName},
     server::{NoServerSessionStorage, WebPkiClientVerifier},
     sign::{CertifiedKey, SingleCertAndKey},
 };
 
 use self::{
+    certificate::Certificate,
+    keystore::Passwords,
     settings::Source,
     trust::{ClientVerifier, ServerVerifier},
     truststore::Truststore,
 };
 pub use self::{
-    settings::{CONVERSION, DECRYPTION, TlsSettings},
+    settings::TlsSettings,
     stream::{TlsSession, TlsStream},
 };
 use crate::{
     keys,
-    properties::{PropertyError, read_file},
+    properties::{PropertyError, Secret, read_file, read_file_now},
 };
 
 /// What an end does with its settings.
@@ -53,11 +57,17 @@ pub enum ClientAuth {
 pub struct Tls {
     settings: TlsSettings,
     role: Role,
-    loaded: RwLock<(Pems, Config)>,
+    loaded: RwLock<Loaded>,
 }
 
-/// The PEM of the chain, of the key and of the truststore. Each is empty if it is not set.
-pub(crate) type Pems = [Vec<u8>; 3];
+struct Loaded {
+    stores: Stores,
+    config: Config,
+    expires_at_ms: Option<i64>,
+}
+
+/// The bytes that hold the chain, the key and the truststore. Each is empty if it is not set.
+pub(crate) type Stores = [Vec<u8>; 3];
 
 #[derive(Clone)]
 enum Config {
@@ -71,25 +81,39 @@ impl Tls {
         settings: TlsSettings,
         role: Role,
     ) -> Result<Tls, PropertyError> {
-        let pems = read_pems(disk, &settings).await?;
-        let config = configure(&settings, role, &pems)?;
-        Ok(Tls { settings, role, loaded: RwLock::new((pems, config)) })
+        let loaded = configure(&settings, role, read_stores(disk, &settings).await?)?;
+        Ok(Tls { settings, role, loaded: RwLock::new(loaded) })
     }
 
     /// Says whether the files had changed. After an error the old ones stay in use.
     pub async fn reload(&self, disk: &dyn Disk) -> Result<bool, PropertyError> {
-        let pems = read_pems(disk, &self.settings).await?;
-        if pems == self.loaded.read().expect("a panic ends the process").0 {
+        let stores = read_stores(disk, &self.settings).await?;
+        if stores == self.loaded().stores {
             return Ok(false);
         }
-        let config = configure(&self.settings, self.role, &pems)?;
-        *self.loaded.write().expect("a panic ends the process") = (pems, config);
+        let loaded = configure(&self.settings, self.role, stores)?;
+        *self.loaded.write().expect("a panic ends the process") = loaded;
         Ok(true)
+    }
+
+    /// When the first certificate of its own chain expires, if it has one.
+    pub fn expires_at_ms(&self) -> Option<i64> {
+        self.loaded().expires_at_ms
+    }
+
+    /// As it was last loaded. Only a server has one.
+    pub fn server_config(&self) -> Arc<ServerConfig> {
+        let Config::Server(config) = self.loaded().config.clone() else { panic!("it is a client") };
+        config
+    }
+
+    fn loaded(&self) -> RwLockReadGuard<'_, Loaded> {
+        self.loaded.read().expect("a panic ends the process")
     }
 
     /// The handshake is still to come. Only a client makes use of the `peer`'s name.
     pub fn wrap(&self, socket: Rc<dyn Stream>, peer: &str) -> io::Result<Rc<TlsStream>> {
-        let config = self.loaded.read().expect("a panic ends the process").1.clone();
+        let config = self.loaded().config.clone();
         let connection = match config {
             Config::Client(config) => {
                 let name = ServerName::try_from(peer.to_owned()).map_err(io::Error::other)?;
@@ -110,10 +134,24 @@ pub fn is_refusal(error: &io::Error) -> bool {
         .is_some_and(|it| *it != close_notify)
 }
 
-pub(crate) async fn read_pems(
+/// What loading would find wrong with the keystore, and with the truststore.
+pub fn check_stores(settings: &TlsSettings) -> Vec<PropertyError> {
+    let read = |source: &Source| match source {
+        Source::Inline(_, text) => Ok(restore_line_breaks(&text.0).into_bytes()),
+        Source::File(key, path) => read_file_now(path).map_err(|it| PropertyError::new(key, it)),
+    };
+    let own = settings
+        .identity
+        .as_ref()
+        .map(|[chain, key]| identity(settings, &[read(chain)?, read(key)?, Vec::new()]).map(drop));
+    let trusted = settings.trust.as_ref().map(|it| truststore(settings, &read(it)?).map(drop));
+    own.into_iter().chain(trusted).filter_map(Result::err).collect()
+}
+
+pub(crate) async fn read_stores(
     disk: &dyn Disk,
     settings: &TlsSettings,
-) -> Result<Pems, PropertyError> {
+) -> Result<Stores, PropertyError> {
     let read = async |source: Option<&Source>| match source {
         None => Ok(Vec::new()),
         Some(Source::Inline(_, text)) => Ok(restore_line_breaks(&text.0).into_bytes()),
@@ -125,23 +163,35 @@ pub(crate) async fn read_pems(
     Ok([read(chain).await?, read(key).await?, read(settings.trust.as_ref()).await?])
 }
 
-fn configure(settings: &TlsSettings, role: Role, pems: &Pems) -> Result<Config, PropertyError> {
-    match role {
-        Role::Client => client_config(settings, pems).map(Config::Client),
-        Role::Server(client_auth) => server_config(settings, client_auth, pems).map(Config::Server),
-    }
+fn configure(settings: &TlsSettings, role: Role, stores: Stores) -> Result<Loaded, PropertyError> {
+    let own = identity(settings, &stores)?;
+    let chain = own.iter().flat_map(|it| &it.cert).filter_map(|it| Certificate::parse(it).ok());
+    let expires_at_ms = chain.map(|it| it.not_after as i64 * 1000).min();
+    let config = match role {
+        Role::Client => Config::Client(client_config(settings, own, &stores[2])?),
+        Role::Server(auth) => Config::Server(server_config(settings, auth, own, &stores[2])?),
+    };
+    Ok(Loaded { stores, config, expires_at_ms })
 }
 
-pub(crate) fn client_config(
+pub(crate) fn https_config(
     settings: &TlsSettings,
-    pems: &Pems,
+    stores: &Stores,
+) -> Result<Arc<ClientConfig>, PropertyError> {
+    client_config(settings, identity(settings, stores)?, &stores[2])
+}
+
+fn client_config(
+    settings: &TlsSettings,
+    identity: Option<CertifiedKey>,
+    trust: &[u8],
 ) -> Result<Arc<ClientConfig>, PropertyError> {
     let provider = provider(settings);
-    let identity = certificate_resolver(settings, pems, &provider)?;
     let verifier = ServerVerifier {
-        trusted: truststore(settings.trust.as_ref(), &pems[2])?,
+        trusted: truststore(settings, trust)?,
         algorithms: provider.signature_verification_algorithms,
         checks_host_name: settings.checks_host_name,
+        has_own_truststore: settings.has_truststore(),
     };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_protocol_versions(&settings.versions)
@@ -149,7 +199,9 @@ pub(crate) fn client_config(
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
     Ok(Arc::new(match identity {
-        Some(identity) => builder.with_client_cert_resolver(identity),
+        Some(identity) => {
+            builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(identity)))
+        }
         None => builder.with_no_client_auth(),
     }))
 }
@@ -157,14 +209,15 @@ pub(crate) fn client_config(
 fn server_config(
     settings: &TlsSettings,
     client_auth: ClientAuth,
-    pems: &Pems,
+    identity: Option<CertifiedKey>,
+    trust: &[u8],
 ) -> Result<Arc<ServerConfig>, PropertyError> {
     let provider = provider(settings);
-    let identity = certificate_resolver(settings, pems, &provider)?;
+    let identity = identity.expect("a listener's settings have been checked");
     let verifier = match client_auth {
         ClientAuth::None => WebPkiClientVerifier::no_client_auth(),
         _ => Arc::new(ClientVerifier::new(
-            truststore(settings.trust.as_ref(), &pems[2])?,
+            truststore(settings, trust)?,
             &provider,
             client_auth == ClientAuth::Required,
         )),
@@ -173,7 +226,7 @@ fn server_config(
         .with_protocol_versions(&settings.versions)
         .map_err(no_suite)?
         .with_client_cert_verifier(verifier)
-        .with_cert_resolver(identity.expect("a listener's settings have been checked"));
+        .with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
     config.ignore_client_order = true;
     // A resumed session would outlive its client's certificate, and connections are long-lived.
     (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
@@ -191,41 +244,43 @@ fn no_suite(_: rustls::Error) -> PropertyError {
     PropertyError::new(keys::SSL_CIPHER_SUITES, "none suits ssl.enabled.protocols")
 }
 
-fn certificate_resolver(
-    settings: &TlsSettings,
-    pems: &Pems,
-    provider: &CryptoProvider,
-) -> Result<Option<Arc<SingleCertAndKey>>, PropertyError> {
-    let identity = settings.identity.as_ref().map(|sources| identity(sources, pems, provider));
-    Ok(identity.transpose()?.map(|it| Arc::new(it.into())))
-}
-
 fn identity(
-    [chain_source, key_source]: &[Source; 2],
-    [chain, key, _]: &Pems,
-    provider: &CryptoProvider,
-) -> Result<CertifiedKey, PropertyError> {
-    let (chain, key) = (certificates(chain_source, chain)?, String::from_utf8_lossy(key));
+    settings: &TlsSettings,
+    stores: &Stores,
+) -> Result<Option<CertifiedKey>, PropertyError> {
+    let Some([chain_source, key_source]) = &settings.identity else { return Ok(None) };
+    let passwords = Passwords {
+        name: keys::SSL_KEYSTORE_PASSWORD,
+        store: exposed(&settings.keystore_password),
+        key: exposed(&settings.key_password),
+    };
     let refuse = |problem: String| PropertyError::new(key_source.key(), problem);
-    if key.contains("ENCRYPTED") {
-        return Err(refuse(DECRYPTION.to_owned()));
+    let own = keystore::read(&stores[1], passwords, true).map_err(refuse)?;
+    let chain = match chain_source == key_source {
+        true => Ok(own.chain),
+        false => keystore::read(&stores[0], passwords, false).map(|it| it.chain),
+    };
+    let chain = certificates(chain_source, chain)?;
+    let key = own.key.ok_or_else(|| refuse("it has no private key".to_owned()))?;
+    let unusable = |error| refuse(format!("the key or its certificate is unusable: {error}"));
+    let key = provider(settings).key_provider.load_private_key(key).map_err(unusable)?;
+    let certified = Certificate::parse(&chain[0]).map_err(unusable)?.public_key();
+    match key.public_key().is_none_or(|own| *own == *certified) {
+        true => Ok(Some(CertifiedKey::new(chain, key))),
+        false => Err(refuse("the key does not belong to the first certificate".to_owned())),
     }
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
-        .map_err(|_| refuse("it has no readable PRIVATE KEY block".to_owned()))?;
-    CertifiedKey::from_der(chain, key, provider).map_err(|error| match error {
-        rustls::Error::InconsistentKeys(_) => {
-            refuse("the key does not belong to the first certificate".to_owned())
-        }
-        other => refuse(format!("the key or its certificate is unusable: {other}")),
-    })
 }
 
-fn truststore(source: Option<&Source>, text: &[u8]) -> Result<Truststore, PropertyError> {
-    let mut trusted = Truststore::empty();
-    match source {
-        Some(source) => certificates(source, text)?.into_iter().try_for_each(|certificate| {
-            trusted.add(certificate).map_err(|error| PropertyError::new(source.key(), error))
-        })?,
+fn truststore(settings: &TlsSettings, file: &[u8]) -> Result<Truststore, PropertyError> {
+    let (mut trusted, store) = (Truststore::empty(), exposed(&settings.truststore_password));
+    let passwords = Passwords { name: keys::SSL_TRUSTSTORE_PASSWORD, store, key: None };
+    match &settings.trust {
+        Some(source) => {
+            let read = keystore::read(file, passwords, false).map(|it| it.trusted);
+            certificates(source, read)?.into_iter().try_for_each(|certificate| {
+                trusted.add(certificate).map_err(|error| PropertyError::new(source.key(), error))
+            })?
+        }
         None => (rustls_native_certs::load_native_certs().certs.into_iter())
             .for_each(|certificate| _ = trusted.add(certificate)),
     }
@@ -236,14 +291,18 @@ fn truststore(source: Option<&Source>, text: &[u8]) -> Result<Truststore, Proper
     }
 }
 
+fn exposed(password: &Option<Secret>) -> Option<&str> {
+    password.as_ref().map(|it| it.0.as_str())
+}
+
 fn certificates(
     source: &Source,
-    text: &[u8],
+    read: Result<Vec<CertificateDer<'static>>, String>,
 ) -> Result<Vec<CertificateDer<'static>>, PropertyError> {
-    let problem = match CertificateDer::pem_slice_iter(text).collect::<Result<Vec<_>, _>>() {
+    let problem = match read {
         Ok(all) if !all.is_empty() => return Ok(all),
-        Ok(_) => format!("it has no CERTIFICATE block. {CONVERSION}"),
-        Err(_) => "its PEM is cut short or damaged".to_owned(),
+        Ok(_) => "it has no certificate, as JKS, PKCS12 or PEM".to_owned(),
+        Err(problem) => problem,
     };
     Err(PropertyError::new(source.key(), problem))
 }

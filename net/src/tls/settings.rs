@@ -13,13 +13,7 @@ use crate::{
     properties::{Lookup, PropertyError, Secret, items},
 };
 
-pub const CONVERSION: &str = "Ringmill reads only PEM, which has no password; convert a JKS store with \
-    `keytool -importkeystore -srckeystore store.jks -destkeystore store.p12 -deststoretype PKCS12`, \
-    and a PKCS12 one with `openssl pkcs12 -in store.p12 -nodes -out store.pem`";
-pub const DECRYPTION: &str = "Ringmill reads no encrypted key; decrypt it with \
-    `openssl pkey -in key.pem -out plain.pem`, and remove ssl.key.password";
-
-/// PEM text, with the property that names it.
+/// A store, or PEM text, with the property that names it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Source {
     Inline(&'static str, Secret),
@@ -32,6 +26,9 @@ pub struct TlsSettings {
     pub(super) identity: Option<[Source; 2]>,
     /// `None` trusts what the host does.
     pub(super) trust: Option<Source>,
+    pub(super) keystore_password: Option<Secret>,
+    pub(super) key_password: Option<Secret>,
+    pub(super) truststore_password: Option<Secret>,
     pub(super) versions: Vec<&'static SupportedProtocolVersion>,
     pub(super) suites: Vec<CipherSuite>,
     pub(super) checks_host_name: bool,
@@ -64,6 +61,9 @@ impl TlsSettings {
         Ok(TlsSettings {
             identity,
             trust: source(get, keys::SSL_TRUSTSTORE_CERTIFICATES, keys::SSL_TRUSTSTORE_LOCATION)?,
+            keystore_password: get(keys::SSL_KEYSTORE_PASSWORD).map(Secret),
+            key_password: get(keys::SSL_KEY_PASSWORD).map(Secret),
+            truststore_password: get(keys::SSL_TRUSTSTORE_PASSWORD).map(Secret),
             versions: versions(get)?,
             suites: suites(get)?,
             checks_host_name,
@@ -87,18 +87,14 @@ impl Source {
 }
 
 fn refuse_other_formats(get: Lookup<'_>) -> Result<(), PropertyError> {
+    let is_read =
+        |format: &str| ["JKS", "PKCS12", "PEM"].iter().any(|it| it.eq_ignore_ascii_case(format));
     for key in [keys::SSL_KEYSTORE_TYPE, keys::SSL_TRUSTSTORE_TYPE] {
-        if get(key).is_some_and(|format| !format.eq_ignore_ascii_case("PEM")) {
-            return Err(PropertyError::new(key, CONVERSION));
+        if get(key).is_some_and(|format| !is_read(&format)) {
+            return Err(PropertyError::new(key, "write JKS, PKCS12 or PEM"));
         }
     }
-    for key in [keys::SSL_KEYSTORE_PASSWORD, keys::SSL_TRUSTSTORE_PASSWORD] {
-        if get(key).is_some() {
-            return Err(PropertyError::new(key, CONVERSION));
-        }
-    }
-    get(keys::SSL_KEY_PASSWORD)
-        .map_or(Ok(()), |_| Err(PropertyError::new(keys::SSL_KEY_PASSWORD, DECRYPTION)))
+    Ok(())
 }
 
 fn source(

@@ -2,10 +2,12 @@
 //! ACLs and mapping rules were written for.
 
 use der::{
-    Decode, Encode, Reader, SliceReader, Tag, Tagged,
+    Encode, Tag, Tagged,
     asn1::{AnyRef, ObjectIdentifier},
 };
 use rustls::pki_types::CertificateDer;
+
+use super::certificate::{Certificate, elements};
 
 /// Any other attribute is written by its number, with its value in hexadecimal.
 const KEYWORDS: [(&str, &str); 9] = [
@@ -21,7 +23,7 @@ const KEYWORDS: [(&str, &str); 9] = [
 ];
 
 pub fn of(certificate: &CertificateDer<'_>) -> Option<String> {
-    name(webpki::EndEntityCert::try_from(certificate).ok()?.subject())
+    name(Certificate::parse(certificate).ok()?.subject)
 }
 
 fn name(contents: &[u8]) -> Option<String> {
@@ -30,14 +32,6 @@ fn name(contents: &[u8]) -> Option<String> {
         Some(attributes.collect::<Option<Vec<_>>>()?.join("+"))
     };
     Some(elements(contents)?.into_iter().rev().map(part).collect::<Option<Vec<_>>>()?.join(","))
-}
-
-pub fn elements(contents: &[u8]) -> Option<Vec<AnyRef<'_>>> {
-    let (mut reader, mut all) = (SliceReader::new(contents).ok()?, Vec::new());
-    while !reader.is_finished() {
-        all.push(AnyRef::decode(&mut reader).ok()?);
-    }
-    Some(all)
 }
 
 fn attribute(pair: AnyRef<'_>) -> Option<String> {

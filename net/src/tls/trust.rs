@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use rustls::{
-    DigitallySignedStruct, DistinguishedName, Error, SignatureScheme,
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, SignatureScheme,
     client::{
         danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
         verify_server_cert_signed_by_trust_anchor, verify_server_name,
@@ -17,13 +17,15 @@ use rustls::{
     },
 };
 
-use super::truststore::Truststore;
+use super::{certificate::Certificate, truststore::Truststore};
 
 #[derive(Debug)]
 pub struct ServerVerifier {
     pub trusted: Truststore,
     pub algorithms: WebPkiSupportedAlgorithms,
     pub checks_host_name: bool,
+    /// The host's public authorities vouch for no common name.
+    pub has_own_truststore: bool,
 }
 
 #[derive(Debug)]
@@ -53,12 +55,26 @@ impl ServerCertVerifier for ServerVerifier {
         _ocsp_response: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        let (parsed, all) = (ParsedCertificate::try_from(end_entity)?, self.algorithms.all);
-        self.trusted.check(end_entity, intermediates, |anchors, intermediates| {
-            verify_server_cert_signed_by_trust_anchor(&parsed, anchors, intermediates, now, all)
-        })?;
-        if self.checks_host_name {
-            verify_server_name(&parsed, name)?;
+        let (parsed, algorithms) = (ParsedCertificate::try_from(end_entity), &self.algorithms);
+        self.trusted.check(
+            (end_entity, intermediates),
+            (now, algorithms),
+            |anchors, intermediates| {
+                let parsed = parsed.as_ref().map_err(Error::clone)?;
+                verify_server_cert_signed_by_trust_anchor(
+                    parsed,
+                    anchors,
+                    intermediates,
+                    now,
+                    algorithms.all,
+                )
+            },
+        )?;
+        let certificate = Certificate::parse(end_entity)?;
+        let is_common_name = self.has_own_truststore
+            && matches!(name, ServerName::DnsName(host) if certificate.has_only_common_name(host.as_ref()));
+        if self.checks_host_name && !is_common_name {
+            verify_server_name(&parsed.or(Err(CertificateError::NotValidForName))?, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -69,7 +85,7 @@ impl ServerCertVerifier for ServerVerifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        Certificate::parse(certificate)?.check_tls12_signature(message, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -78,7 +94,8 @@ impl ServerCertVerifier for ServerVerifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let key = Certificate::parse(certificate)?.public_key().into();
+        crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
@@ -101,9 +118,13 @@ impl ClientCertVerifier for ClientVerifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.trusted.check(end_entity, intermediates, |verifier, intermediates| {
-            verifier.verify_client_cert(end_entity, intermediates, now).map(drop)
-        })?;
+        self.trusted.check(
+            (end_entity, intermediates),
+            (now, &self.algorithms),
+            |verifier, intermediates| {
+                verifier.verify_client_cert(end_entity, intermediates, now).map(drop)
+            },
+        )?;
         Ok(ClientCertVerified::assertion())
     }
 
@@ -113,7 +134,7 @@ impl ClientCertVerifier for ClientVerifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+        Certificate::parse(certificate)?.check_tls12_signature(message, signature, &self.algorithms)
     }
 
     fn verify_tls13_signature(
@@ -122,7 +143,8 @@ impl ClientCertVerifier for ClientVerifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+        let key = Certificate::parse(certificate)?.public_key().into();
+        crypto::verify_tls13_signature_with_raw_key(message, &key, signature, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

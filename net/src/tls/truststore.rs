@@ -1,23 +1,23 @@
 //! What a truststore's entries vouch for. rustls would take each for an authority.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use der::{Tag, TagNumber, Tagged, asn1::AnyRef};
 use rustls::{
-    CertificateError, DistinguishedName, Error, RootCertStore, pki_types::CertificateDer,
+    CertificateError, DistinguishedName, Error, RootCertStore,
+    crypto::WebPkiSupportedAlgorithms,
+    pki_types::{CertificateDer, TrustAnchor, UnixTime},
 };
 
-use super::subject::elements;
-
-/// The object identifiers 2.5.29.19 and 2.5.29.15.
-const BASIC_CONSTRAINTS: &[u8] = &[0x55, 0x1d, 19];
-const KEY_USAGE: &[u8] = &[0x55, 0x1d, 15];
-const KEY_CERT_SIGN: u8 = 0x04;
+use super::certificate::Certificate;
 
 /// `Anchors` is a set of trust anchors that is not empty, or a verifier that was built for one.
 #[derive(Debug)]
 pub struct Truststore<Anchors = RootCertStore> {
     authorities: Option<Anchors>,
+    /// The same, for certificates of version 1.
+    roots: Vec<TrustAnchor<'static>>,
+    /// Their bytes. `openssl req -x509` makes a self-signed certificate an authority.
+    root_bytes: BTreeSet<Vec<u8>>,
     /// The other entries by their bytes, each as the only anchor for itself.
     pinned: BTreeMap<Vec<u8>, Anchors>,
     /// A client chooses its certificate by these.
@@ -26,32 +26,33 @@ pub struct Truststore<Anchors = RootCertStore> {
 
 impl Truststore {
     pub fn empty() -> Truststore {
-        Truststore { authorities: None, pinned: BTreeMap::new(), issuers: Vec::new() }
+        let (roots, root_bytes, pinned, issuers) = Default::default();
+        Truststore { authorities: None, roots, root_bytes, pinned, issuers }
     }
 
     pub fn is_empty(&self) -> bool {
         self.authorities.is_none() && self.pinned.is_empty()
     }
 
-    pub fn add(&mut self, certificate: CertificateDer<'_>) -> Result<(), Error> {
-        let mut alone = RootCertStore::empty();
-        alone.add(certificate.clone())?;
-        if is_authority(&certificate) == Some(true) {
+    pub fn add(&mut self, bytes: CertificateDer<'_>) -> Result<(), Error> {
+        let (certificate, mut alone) = (Certificate::parse(&bytes)?, RootCertStore::empty());
+        alone.add(bytes.clone())?;
+        if certificate.is_authority() {
             self.issuers.extend(alone.subjects());
+            self.roots.extend(alone.roots.clone());
+            self.root_bytes.insert(bytes.to_vec());
             self.authorities.get_or_insert_with(RootCertStore::empty).extend(alone.roots);
         } else {
-            let parsed = webpki::EndEntityCert::try_from(&certificate);
-            let issuer = parsed.map(|it| DistinguishedName::in_sequence(it.issuer()));
-            self.issuers.extend(issuer);
-            self.pinned.insert(certificate.to_vec(), alone);
+            self.issuers.push(DistinguishedName::in_sequence(certificate.issuer));
+            self.pinned.insert(bytes.to_vec(), alone);
         }
         Ok(())
     }
 
     pub fn map<T>(self, convert: impl Fn(RootCertStore) -> T) -> Truststore<T> {
-        let pinned = self.pinned.into_iter().map(|(bytes, anchor)| (bytes, convert(anchor)));
-        let (pinned, issuers) = (pinned.collect(), self.issuers);
-        Truststore { authorities: self.authorities.map(convert), pinned, issuers }
+        let Truststore { authorities, roots, root_bytes, pinned, issuers } = self;
+        let pinned = pinned.into_iter().map(|(bytes, anchor)| (bytes, convert(anchor))).collect();
+        Truststore { authorities: authorities.map(convert), roots, root_bytes, pinned, issuers }
     }
 }
 
@@ -59,54 +60,29 @@ impl<Anchors> Truststore<Anchors> {
     /// `verify` looks for a path from `end_entity`, through the intermediates, to one of the anchors.
     pub fn check(
         &self,
-        end_entity: &CertificateDer<'_>,
-        intermediates: &[CertificateDer<'_>],
+        (end_entity, intermediates): (&CertificateDer<'_>, &[CertificateDer<'_>]),
+        (now, algorithms): (UnixTime, &WebPkiSupportedAlgorithms),
         verify: impl FnOnce(&Anchors, &[CertificateDer<'_>]) -> Result<(), Error>,
     ) -> Result<(), Error> {
-        match self.pinned.get(&**end_entity) {
+        let (certificate, pinned) =
+            (Certificate::parse(end_entity)?, self.pinned.get(&**end_entity));
+        if self.root_bytes.contains(&**end_entity) || certificate.is_version_1 && pinned.is_some() {
+            return certificate.check_dates(now);
+        }
+        match pinned {
             Some(itself) => match verify(itself, &[]) {
                 // It needs no issuer, and its dates and its purpose are checked before that search.
                 Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)) => Ok(()),
                 outcome => outcome,
             },
+            None if certificate.is_version_1 => {
+                certificate.check_dates(now)?;
+                certificate.check_issuer(&self.roots, algorithms)
+            }
             None => verify(
                 self.authorities.as_ref().ok_or(CertificateError::UnknownIssuer)?,
                 intermediates,
             ),
         }
     }
-}
-
-/// As in Java, it must say `CA:TRUE`, and be for signing certificates if it lists its uses.
-/// Version 1 can say neither, and counts if it is a root.
-fn is_authority(certificate: &[u8]) -> Option<bool> {
-    let fields = inside_first(elements(certificate)?.first()?.value())?;
-    let numbered = |number| Tag::ContextSpecific { constructed: true, number };
-    if fields.first()?.tag() != numbered(TagNumber::N0) {
-        let [_serial, _algorithm, issuer, _dates, subject, ..] = fields[..] else { return None };
-        return Some(issuer == subject);
-    }
-    let extensions = fields.iter().find(|it| it.tag() == numbered(TagNumber::N3))?;
-    let (mut is_ca, mut signs_certificates) = (false, true);
-    for extension in inside_first(extensions.value())? {
-        let [id, .., value] = elements(extension.value())?[..] else { return None };
-        match id.value() {
-            BASIC_CONSTRAINTS => {
-                let is_true = |it: &AnyRef<'_>| it.tag() == Tag::Boolean && it.value() != [0];
-                is_ca = inside_first(value.value())?.first().is_some_and(is_true);
-            }
-            // A bit string starts with its count of unused bits.
-            KEY_USAGE => {
-                let bits = *elements(value.value())?.first()?.value().get(1)?;
-                signs_certificates = bits & KEY_CERT_SIGN != 0;
-            }
-            _ => {}
-        }
-    }
-    Some(is_ca && signs_certificates)
-}
-
-/// The elements of the sequence that `bytes` start with.
-fn inside_first(bytes: &[u8]) -> Option<Vec<AnyRef<'_>>> {
-    elements(elements(bytes)?.first()?.value())
 }

@@ -27,6 +27,16 @@ fn lines_become_records_with_keys_and_headers() {
 }
 
 #[test]
+fn a_file_from_windows_gives_the_records_of_a_clean_one() {
+    let (shell, _broker) = Shell::with_broker(&Setup::new());
+    let produce = "produce --topic t --key-separator : --null-marker NULL";
+    shell.feed(produce, "\u{feff}a:o\rne\r\nb:NULL\r\n");
+    let printed = shell.run(r"consume --topic t --from-beginning -e --format %k=%s|");
+    assert_eq!(printed, "a=o\rne|b=null|");
+    assert_failed(&shell.output(produce, b"\xff\xfea\0:\0\n\0"), 2, "UTF-16");
+}
+
+#[test]
 fn binary_data_survives_a_copy_through_json() {
     let (shell, _broker) = Shell::with_broker(&Setup::new());
     let every_byte = Vec::from_iter((0..=255).filter(|&byte| byte != b'\n').chain([b'\n']));

@@ -94,13 +94,19 @@ fn one_file_of_properties_serves_all_commands_and_a_misspelt_one_none() {
     let setup = Setup::new();
     let (shell, _broker) = Shell::with_broker(&setup);
     let path = setup.home().join("client.properties");
-    let text = "# ours\r\n acks = 1 \r\nauto.offset.reset=earliest \r\nkey.serializer=x\r\n";
+    let text = "# ours\r\n acks = 1 \r\nauto.offset.reset=earliest \r\nkey.serializer=x\r\nclient.dns.lookup=use_all_dns_ips\r\nretry.backoff.max.ms=1000\r\nschema.registry.url=x\r\n";
     let commands = ["topic create --topic t", "produce --topic t", "consume --topic t -e"]
         .map(|command| format!("{command} --command-config {}", path.display()));
     fs::write(&path, text).unwrap();
     assert_eq!(commands.each_ref().map(|command| shell.feed(command, "a\n"))[2], b"a\n");
     fs::write(&path, format!("{text}lingre.ms=5\r\n")).unwrap();
     commands.iter().for_each(|command| shell.fails(command, 2, "lingre.ms"));
+    fs::write(&path, "lingre.ms=5\nacks=2\nsecurity.protocol=TLS\nssl.truststore.location=a")
+        .unwrap();
+    let said = String::from_utf8(shell.output(&commands[1], "").stderr).unwrap();
+    let named = ["lingre.ms", "acks", "security.protocol", "ssl.truststore.location"]
+        .map(|it| said.contains(it));
+    assert_eq!(named, [true, true, true, false], "{said}");
 }
 
 #[test]

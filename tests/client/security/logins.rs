@@ -161,7 +161,7 @@ fn a_client_refuses_properties_that_would_protect_nothing() {
             "security.protocol=SSL sasl.mechanism=PLAIN",
             "sasl.mechanism: security.protocol makes no use",
         ),
-        ("security.protocol=SSL ssl.truststore.type=JKS", "keytool"),
+        ("security.protocol=SSL ssl.truststore.type=BKS", "JKS, PKCS12 or PEM"),
         ("security.protocol=SSL ssl.truststore.location=/nowhere", "/nowhere"),
         ("security.protocol=SASL_PLAINTEXT sasl.mechanism=GSSAPI", "no GSSAPI"),
         ("security.protocol=SASL_PLAINTEXT sasl.mechanism=PLAIN", "sasl.jaas.config: PLAIN needs"),

@@ -3,7 +3,9 @@
 mod acls;
 mod cluster;
 mod controller_listener;
+mod keystores;
 mod logins;
+mod rolling;
 mod rules;
 mod tls;
 mod tokens;

@@ -154,9 +154,9 @@ fn a_keystore_that_cannot_serve_stops_the_start_with_the_remedy() {
         ["one", "other"].map(|name| fs::read_to_string(authority.keystore(name, "/CN=a")).unwrap());
     let cut = |pem: &str| pem.find("-----BEGIN CERT").unwrap();
     let cases = [
-        (b"\xfe\xed\xfe\xed\0\0\0\x02".to_vec(), "keytool -importkeystore"),
-        (one.replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY").into(), "openssl pkey"),
-        (one[cut(&one)..].into(), "no readable PRIVATE KEY"),
+        (b"\xfe\xed\xfe\xed\0\0\0\x02".to_vec(), "cut short"),
+        (one.replace("PRIVATE KEY", "ENCRYPTED PRIVATE KEY").into(), "set ssl.key.password"),
+        (one[cut(&one)..].into(), "no private key"),
         ([&one[..cut(&one)], &other[cut(&other)..]].concat().into(), "does not belong"),
     ];
     for (bytes, remedy) in cases {
@@ -165,8 +165,7 @@ fn a_keystore_that_cannot_serve_stops_the_start_with_the_remedy() {
         let refusal =
             guarded.setup.clone().set("ssl.keystore.location", path.display()).spawn().refusal();
         assert!(
-            refusal.contains("ssl.keystore.location: for listener SAFE")
-                && refusal.contains(remedy),
+            refusal.contains("ssl.keystore.location: ") && refusal.contains(remedy),
             "{refusal}"
         );
     }

@@ -93,7 +93,7 @@ struct Reader {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let format = arguments.format.format()?;
-    arguments.connection.run(async |mut session| {
+    arguments.connection.run_as(Kind::Consumer, async |mut session| {
         let mut reader = Reader::open(&arguments, format, &mut session).await?;
         let read = reader.read(&session).await;
         // What came before a damaged batch is still printed.

@@ -82,7 +82,7 @@ struct Failure {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let syntax = arguments.lines.syntax()?;
-    arguments.connection.run(async |mut session| {
+    arguments.connection.run_as(Kind::Producer, async |mut session| {
         let properties = &mut session.properties;
         properties.set_from_flag("acks", arguments.request_required_acks.as_ref());
         properties.set_from_flag("compression.type", arguments.compression_codec.as_ref());
@@ -178,7 +178,7 @@ impl Writer<'_> {
             {
                 line.extend_from_slice(piece);
                 if line.pop_if(|last| *last == b'\n').is_some() {
-                    self.send(&line).await?;
+                    self.send(line.strip_suffix(b"\r").unwrap_or(&line)).await?;
                     line.clear();
                 }
             }
@@ -191,6 +191,13 @@ impl Writer<'_> {
 
     async fn send(&mut self, text: &[u8]) -> anyhow::Result<()> {
         let number = self.lines_read + 1;
+        let text = match (number, text) {
+            (1, [0xef, 0xbb, 0xbf, rest @ ..]) => rest,
+            (1, [0xff, 0xfe, ..] | [0xfe, 0xff, ..]) => {
+                return Err(self.bad_line("the input is UTF-16; save it as UTF-8".to_owned()));
+            }
+            _ => text,
+        };
         if let Some(line) = self.syntax.read(text).map_err(|reason| self.bad_line(reason))? {
             let own = line.headers.iter().map(|(name, value)| (&**name, value.as_deref()));
             let common = self.arguments.header.iter().map(|it| (&*it.0, Some(it.1.as_bytes())));

@@ -4,7 +4,7 @@ mod permissions;
 
 use std::{convert::Infallible, path::PathBuf, process, rc::Rc};
 
-use ringmill_client::{Admin, Error, admin::TopicDescription};
+use ringmill_client::{Admin, Consumer, Error, Producer, admin::TopicDescription};
 use ringmill_core::runtime::{
     Network, Runtime, host,
     native::{self, Options},
@@ -66,12 +66,22 @@ impl Connection {
         &self,
         command: impl AsyncFnOnce(Session) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
-        let mut properties = Properties::load(self.command_config.as_deref())?;
-        self.command_property.iter().for_each(|(name, value)| properties.set(name, value));
+        self.run_as(Kind::Admin, command)
+    }
+
+    /// For a command that goes on to make another kind of client.
+    pub fn run_as(
+        &self,
+        kind: Kind,
+        command: impl AsyncFnOnce(Session) -> anyhow::Result<()>,
+    ) -> anyhow::Result<()> {
+        let mut properties =
+            Properties::load(self.command_config.as_deref(), &self.command_property)?;
         properties.set_from_flag("bootstrap.servers", self.bootstrap_server.as_ref());
         // The exit is inside the executor, which must not be dropped with I/O under way.
         let ended: Infallible = native::run(Options::default(), async |runtime, network| {
-            let whole = async { command(Session::open(properties, runtime, network).await?).await };
+            let whole =
+                async { command(Session::open(kind, properties, runtime, network).await?).await };
             process::exit(failure::conclude(whole.await).into())
         })?;
         match ended {}
@@ -80,6 +90,7 @@ impl Connection {
 
 impl Session {
     async fn open(
+        kind: Kind,
         properties: Properties,
         runtime: Runtime,
         network: Rc<dyn Network>,
@@ -92,6 +103,19 @@ impl Session {
                     false => "is a broker running? --bootstrap-server names another",
                 };
                 return Err(Exit::Unreachable.because(format!("cannot reach {error}; {advice}")));
+            }
+            // That client has these faults too, and names its own with them.
+            Err(error @ Error::Config { .. }) => {
+                let config = properties.config(kind);
+                let all = match kind {
+                    Kind::Admin => None,
+                    Kind::Producer => Producer::connect(&runtime, &network, &config).await.err(),
+                    Kind::Consumer => Consumer::connect(&runtime, &network, &config).await.err(),
+                };
+                return Err(all
+                    .filter(|it| matches!(it, Error::Config { .. }))
+                    .unwrap_or(error)
+                    .into());
             }
             admin => admin?,
         };

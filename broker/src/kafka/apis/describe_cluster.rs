@@ -66,7 +66,7 @@ pub(super) async fn handle(
             .with_is_fenced(is_fenced(broker))
     });
     let mut response = DescribeClusterResponse::default()
-        .with_cluster_id(wire::text(context.image.cluster_id().to_string()))
+        .with_cluster_id(wire::text(context.image.reported_cluster_id()))
         .with_controller_id(context.nominal_controller())
         .with_brokers(brokers.collect());
     if request.include_cluster_authorized_operations {

@@ -124,7 +124,7 @@ pub(super) async fn handle(
     });
     let mut response = MetadataResponse::default()
         .with_brokers(brokers.collect())
-        .with_cluster_id(Some(wire::text(context.image.cluster_id().to_string())))
+        .with_cluster_id(Some(wire::text(context.image.reported_cluster_id())))
         .with_controller_id(context.nominal_controller())
         .with_topics(topics);
     if request.include_cluster_authorized_operations {

@@ -6,7 +6,7 @@ use ringmill_controller::Refusal;
 use crate::kafka::context::ClusterContext;
 
 pub fn check_cluster(context: &ClusterContext<'_>, named: Option<&str>) -> Result<(), Refusal> {
-    let own = context.image.cluster_id().to_string();
+    let own = context.image.reported_cluster_id();
     match named.is_none_or(|named| named == own) {
         true => Ok(()),
         false => Err(Refusal::new(

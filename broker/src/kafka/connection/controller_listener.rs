@@ -21,12 +21,9 @@ use crate::{
 
 pub fn controller_security(shard: &Rc<Shard>) -> ControllerSecurity {
     let security = Security::of(shard);
-    let listener = shard.node.settings.cluster.controller_listener.as_ref();
-    let authenticator =
-        |name: &str| ControllerAuthenticator { shard: shard.clone(), listener: name.to_owned() };
     ControllerSecurity {
-        connector: security.to_controllers.clone(),
-        authenticator: listener.map(|it| Box::new(authenticator(&it.name)) as _),
+        connectors: security.to_controllers.clone(),
+        authenticator: Some(Box::new(ControllerAuthenticator { shard: shard.clone() })),
         initial_users: security.initial_users.clone(),
     }
 }
@@ -34,12 +31,12 @@ pub fn controller_security(shard: &Rc<Shard>) -> ControllerSecurity {
 /// The controller listener authenticates as a broker's does, and then lets only nodes speak.
 struct ControllerAuthenticator {
     shard: Rc<Shard>,
-    listener: String,
 }
 
 impl Authenticator for ControllerAuthenticator {
     fn authenticate(
         &self,
+        listener: Rc<str>,
         socket: Rc<dyn Stream>,
         image: Arc<Image>,
     ) -> LocalBoxFuture<'_, Option<AuthenticatedPeer>> {
@@ -51,7 +48,7 @@ impl Authenticator for ControllerAuthenticator {
                 FrameReader::new(shard.node.settings.network.socket_request_max_bytes),
             );
             let (Transport { stream, .. }, identity) =
-                authentication::authenticate(&shard, &self.listener, (transport, peer), &|| {
+                authentication::authenticate(&shard, &listener, (transport, peer), &|| {
                     image.clone()
                 })
                 .await?;

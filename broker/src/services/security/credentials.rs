@@ -23,7 +23,7 @@ pub struct Security {
     /// By name, the listeners that are not plaintext.
     secured: BTreeMap<String, SecuredListener>,
     pub to_brokers: Connector,
-    pub to_controllers: Connector,
+    pub to_controllers: Vec<(String, Connector)>,
     pub initial_users: Vec<UserChange>,
 }
 
@@ -53,10 +53,14 @@ impl Security {
                 })?;
             secured.insert(name.clone(), secured_listener);
         }
+        let mut to_controllers = Vec::new();
+        for (name, settings) in settings.to_controllers.clone() {
+            to_controllers.push((name, Connector::load(disk, settings).await?));
+        }
         let security = Security {
             secured,
             to_brokers: Connector::load(disk, settings.to_brokers.clone()).await?,
-            to_controllers: Connector::load(disk, settings.to_controllers.clone()).await?,
+            to_controllers,
             initial_users: settings
                 .initial_users
                 .iter()
@@ -67,9 +71,9 @@ impl Security {
             .secured
             .iter()
             .map(|(name, secured_listener)| (format!("listener {name}"), &secured_listener.tls));
-        let connectors =
-            [("brokers", &security.to_brokers), ("controllers", &security.to_controllers)]
-                .map(|(whom, connector)| (format!("connections to {whom}"), &connector.tls));
+        let connectors = (security.to_controllers.iter().map(|(_, it)| ("controllers", it)))
+            .chain([("brokers", &security.to_brokers)])
+            .map(|(whom, connector)| (format!("connections to {whom}"), &connector.tls));
         for (purpose, tls) in listeners.chain(connectors) {
             if let Some(tls) = tls.clone() {
                 shard

@@ -47,6 +47,9 @@ tagged_enum! {
         (10, 1) => Members(Vec<Member> as Vec<MemberV1>),
         /// From metadata version 4 on.
         (11, 1) => SetRecovery((PartitionId, Recovery) as (PartitionId, RecoveryV1)),
+        /// From metadata version 4 on. Nodes still know each other by the random id: a cluster that is
+        /// bootstrapped again with the same settings must not pass for the old one.
+        (19, 1) => ChosenClusterId(String),
 
         /// A user without credentials is deleted.
         (20, 1) => SetUser((String, Vec<Credential>)),

@@ -78,7 +78,7 @@ impl Node {
                     .send_heartbeats(&node.image, &Default::default())
                     .await
             };
-            let failure = async { panic!("{}", run_member(&node, None).await) };
+            let failure = async { panic!("{}", run_member(&node, &[]).await) };
             futures_util::future::join3(failure, session, requests.forward(&node, &node.image))
                 .await;
         });
