@@ -83,6 +83,21 @@ build_streams() {
     compile_java streams "$jars" "$@" "$interop"/clients/java/streams/ringmill/interop/*.java
 }
 
+# usage: build_flink [JAVAC_FLAG]...
+build_flink() {
+    local jars
+    jars=$(java_jars flink)
+    compile_java flink "$jars" "$@" "$interop"/clients/java/flink/ringmill/interop/*.java
+}
+
+# usage: build_connector [JAVAC_FLAG]...
+build_connector() {
+    local sources=$interop/clients/java/connect jars
+    jars=$("$interop/kafka/kafka" classpath)
+    compile_java connect "${jars%/*}" -proc:none "$@" "$sources"/ringmill/interop/*.java
+    cp -r "$sources/META-INF" "$build/connect/classes"
+}
+
 # usage: build_spring_boot [JAVAC_FLAG]...
 build_spring_boot() {
     local sources=$interop/clients/spring-boot jars

@@ -1,6 +1,7 @@
 """Every client consumes in a group, commits, and in a new process resumes where it committed."""
 
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
@@ -12,6 +13,7 @@ from harness.java_client import JavaClient
 from harness.program_client import ProgramClient
 from harness.programs import program
 from harness.samples import PARTITIONS, numbered_records
+from harness.waiting import wait_until
 
 PER_PARTITION = 50
 # Ends inside a batch, so that the client has fetched more than it commits.
@@ -29,7 +31,9 @@ FIRST_RUN = 73
         ("franz-go", "classic"),
         ("franz-go", "consumer"),
         ("sarama", "classic"),
+        ("kafka-go", "classic"),
         ("kafka-python", "classic"),
+        ("aiokafka", "classic"),
         ("kafkajs", "classic"),
         pytest.param("spring-boot", "classic", marks=LONG_FORM_ONLY),
     ],
@@ -60,3 +64,21 @@ def test_resumes_where_it_committed(
     ]
     described = group.describe()
     assert (described.protocol, described.state) == (protocol, "Empty")
+
+
+def test_kafka_go_reads_a_topic_that_its_subscription_creates(
+    pytestconfig: pytest.Config, broker: Broker, java: JavaClient, group: Group
+) -> None:
+    """It assigns what one Metadata response lists, and does not look again."""
+    if pytestconfig.option.against == "kafka":
+        pytest.skip("Kafka answers before the topic exists, and kafka-go then waits for good")
+    command = [*program("kafka-go", pytestconfig.option.build_dir), broker.address]
+
+    with ThreadPoolExecutor() as pool, closing(ProgramClient(command)) as process:
+        request = {"topic": group.topic, "group": group.name, "count": 1}
+        taken = pool.submit(process.call, "take_and_commit", **request)
+        wait_until(lambda: group.topic in java.list_topics(), "kafka-go has created the topic")
+        java.produce(group.topic, numbered_records(1, range(1)), "none")
+
+        assert taken.result() == [{"partition": 0, "offset": 0, "value": "0@0"}]
+    assert group.committed() == {0: 1}

@@ -1,20 +1,20 @@
 """MirrorMaker 2, with the manual's settings, moves topics and groups from Apache Kafka."""
 
 import re
-import subprocess
 import textwrap
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from harness.application import Application
 from harness.broker import Broker, Implementation, apache_kafka, single_node
-from harness.commands import KAFKA_LAUNCHER, kafka_tool
+from harness.commands import kafka_tool
 from harness.form import LONG_FORM_ONLY
 from harness.group import Group, places_of
-from harness.java_client import JavaClient, java_command
+from harness.java_client import JavaClient
+from harness.programs import program
 from harness.records import Record, by_partition
 from harness.samples import numbered_records
 from harness.waiting import wait_until
@@ -41,30 +41,6 @@ def settings_of_manual(source: Broker, target: Broker) -> str:
     )
 
 
-@contextmanager
-def running(implementation: Implementation, directory: Path) -> Iterator[Broker]:
-    directory.mkdir()
-    broker = single_node(implementation, directory)
-    try:
-        broker.start()
-        yield broker
-    finally:
-        broker.kill()
-
-
-@contextmanager
-def mirroring(build: Path, settings: Path) -> Iterator[None]:
-    log_settings = KAFKA_LAUNCHER.with_name("log4j2.xml")
-    *java, _ = java_command(build / "mirror-maker", "")
-    main = "org.apache.kafka.connect.mirror.MirrorMaker"
-    command = [*java, f"-Dlog4j2.configurationFile={log_settings}", main, str(settings)]
-    with subprocess.Popen(command) as process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
 def moved_back(records: list[Record]) -> list[Record]:
     kept = (each for each in by_partition(records) if each.offset >= DELETED)
     return [replace(each, offset=each.offset - DELETED) for each in kept]
@@ -83,8 +59,8 @@ def test_topics_settings_and_group_offsets_arrive(
 ) -> None:
     build = pytestconfig.option.build_dir
     with ExitStack() as stack:
-        source = stack.enter_context(running(apache_kafka(), scratch / "mirror-source"))
-        target = stack.enter_context(running(implementation, scratch / "mirror-target"))
+        source = stack.enter_context(single_node(apache_kafka(), scratch / "source").running())
+        target = stack.enter_context(single_node(implementation, scratch / "target").running())
         old, new = (
             stack.enter_context(closing(JavaClient(build / "java-current", broker.address)))
             for broker in (source, target)
@@ -98,7 +74,8 @@ def test_topics_settings_and_group_offsets_arrive(
 
         settings = scratch / "mm2.properties"
         settings.write_text(settings_of_manual(source, target))
-        with mirroring(build, settings), Group(new, topic, "movers") as group:
+        mirror_maker = program("mirror-maker", build)
+        with Application(*mirror_maker, settings), Group(new, topic, "movers") as group:
             wait_until(lambda: len(new.list_topics()) > 0, "MirrorMaker has started", 1)
             wait_until(lambda: topic in new.list_topics(), "the topic is there", 1)
             wait_until(lambda: new.consume(topic) == moved_back(records), "it is copied", 1)

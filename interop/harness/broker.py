@@ -5,9 +5,11 @@ import shutil
 import signal
 import socket
 import subprocess
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from harness.commands import KAFKA_LAUNCHER
 from harness.waiting import DEADLINE_SECONDS, wait_until
@@ -132,6 +134,17 @@ class Broker:
         self.spawn()
         wait_until(self._accepts_connections, "the broker's port answers")
 
+    @contextmanager
+    def running(self) -> Iterator[Self]:
+        """Prints the end of the log afterwards, which pytest shows on a failure."""
+        try:
+            self.start()
+            yield self
+            self.check_running()
+        finally:
+            self.kill()
+            print(self.log.read_text(errors="replace")[-6000:])
+
     def spawn(self) -> None:
         """Does not wait, because a voter is not ready until a majority of them runs."""
         command = [str(self.implementation.program), "serve", str(self._settings)]
@@ -175,10 +188,12 @@ class Broker:
             return probe.connect_ex((HOST, self._port)) == 0
 
 
-def single_node(implementation: Implementation, directory: Path) -> Broker:
+def single_node(implementation: Implementation, directory: Path, *settings: str) -> Broker:
+    directory.mkdir(exist_ok=True)
     port, controller_port = free_ports(2)
     voters = {NODE_ID: controller_port}
-    return Broker(implementation, directory, NODE_ID, port, voters, _SINGLE_NODE_SETTINGS)
+    settings = (*_SINGLE_NODE_SETTINGS, *settings)
+    return Broker(implementation, directory, NODE_ID, port, voters, settings)
 
 
 def free_ports(count: int) -> list[int]:

@@ -10,10 +10,14 @@ from harness.records import Position, Record
 from harness.waiting import wait_until
 
 
-def java_command(build: Path, main_class: str) -> list[str]:
+def jdk_program(name: str) -> str:
     home = os.environ.get("JAVA_HOME")
+    return f"{home}/bin/{name}" if home else name
+
+
+def java_command(build: Path, main_class: str) -> list[str]:
     return [
-        f"{home}/bin/java" if home else "java",
+        jdk_program("java"),
         "-XX:TieredStopAtLevel=1",
         "-XX:+UseSerialGC",
         "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",

@@ -125,3 +125,35 @@ def test_streams_counts_are_exact(
         name.rpartition("-")[2] for name in cluster.java.list_topics() if group.name in name
     }
     assert internal == {"repartition", "changelog"}
+
+
+def test_flinks_sink_is_exact(pytestconfig: pytest.Config, cluster: Cluster, topic: str) -> None:
+    output = f"{topic}-copy"
+    cluster.create_topic(topic, SPREAD)
+    cluster.create_topic(output, SPREAD)
+    group = Group(cluster.java, topic)
+    command = program("flink", pytestconfig.option.build_dir)
+    records = []
+
+    def feed() -> None:
+        offset = len(records) // len(SPREAD)
+        stage = numbered_records(len(SPREAD), range(offset, offset + PER_STAGE_AND_PARTITION))
+        records.extend(cluster.java.produce(topic, stage, "none"))
+
+    # Near the end of the second stage, so that there is a checkpoint and something to abort.
+    fatal = f"0@{2 * PER_STAGE_AND_PARTITION - 1}"
+    with Application(*command, cluster.bootstrap, group.name, topic, output, fatal) as job:
+        feed()
+        # Between them, the nodes lead every partition and coordinate every transaction.
+        for node in VOTERS:
+            wait_for_progress(group, len(records), job)
+            # The kill comes before the checkpoint that commits this stage.
+            feed()
+            cluster.kill(node)
+            feed()
+            wait_for_progress(group, len(records), job)
+            cluster.revive(node)
+        copied = cluster.java.consume_committed(output, len(records))
+
+    assert Counter(each.value for each in copied) == Counter(each.value for each in records)
+    assert len(cluster.java.consume(output)) > len(copied), "nothing was aborted"

@@ -63,6 +63,26 @@
       </dependencies>
     </profile>
     <profile>
+      <id>flink</id>
+      <dependencies>
+        <dependency>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-clients</artifactId>
+          <version>2.2.1</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-connector-base</artifactId>
+          <version>2.2.1</version>
+        </dependency>
+        <dependency>
+          <groupId>org.apache.flink</groupId>
+          <artifactId>flink-connector-kafka</artifactId>
+          <version>5.0.0-2.2</version>
+        </dependency>
+      </dependencies>
+    </profile>
+    <profile>
       <id>checkstyle</id>
       <dependencies>
         <dependency>
