@@ -30,6 +30,8 @@ pub struct ClusterSettings {
     pub registration_timeout: Duration,
     pub controlled_shutdown: bool,
     pub rebalance_interval: Option<Duration>,
+    /// `None` without automatic rebalancing.
+    pub auto_rebalance_delay: Option<Duration>,
     pub unclean_leader_election: bool,
     pub metadata_snapshot_bytes: u64,
 }
@@ -85,6 +87,8 @@ impl ClusterSettings {
             rebalance_interval: values
                 .get(AUTO_LEADER_REBALANCE_ENABLE)
                 .then_some(rebalance_interval),
+            auto_rebalance_delay: (values.get(RINGMILL_AUTO_REBALANCE))
+                .then(|| values.get(RINGMILL_AUTO_REBALANCE_DELAY_MS)),
             unclean_leader_election: values.get(UNCLEAN_LEADER_ELECTION_ENABLE),
             metadata_snapshot_bytes: values.get(METADATA_LOG_MAX_RECORD_BYTES_BETWEEN_SNAPSHOTS),
         })

@@ -1,6 +1,8 @@
 //! What values must meet besides their types, whether a file, a variable or a request has set them.
 
-use crate::{error::SettingsError, table::broker::*, values::Values};
+use std::path::Path;
+
+use crate::{error::SettingsError, storage::is_same_dir, table::broker::*, values::Values};
 
 pub struct Rule {
     /// The key whose run-time value is left out while the rule is broken. No record goes sooner
@@ -9,10 +11,11 @@ pub struct Rule {
     pub check: fn(&Values) -> Result<(), SettingsError>,
 }
 
-pub const RULES: [Rule; 3] = [
+pub const RULES: [Rule; 4] = [
     Rule { dropped_key: LOG_RETENTION_MS.key.name, check: retention_keeps_records },
     Rule { dropped_key: LOG_CLEANER_MAX_COMPACTION_LAG_MS.key.name, check: lags_are_in_order },
     Rule { dropped_key: MAX_CONNECTIONS_PER_IP.key.name, check: somebody_can_connect },
+    Rule { dropped_key: CORDONED_LOG_DIRS.key.name, check: cordons_are_log_dirs },
 ];
 
 fn retention_keeps_records(values: &Values) -> Result<(), SettingsError> {
@@ -36,5 +39,14 @@ fn somebody_can_connect(values: &Values) -> Result<(), SettingsError> {
     match values.get(limit) == 0 && values.get(overrides).is_empty() {
         true => Err(values.error(&limit, format!("nobody could connect; set {overrides} too"))),
         false => Ok(()),
+    }
+}
+
+fn cordons_are_log_dirs(values: &Values) -> Result<(), SettingsError> {
+    let (cordoned, dirs) = (values.get(CORDONED_LOG_DIRS), values.get(LOG_DIRS));
+    let is_known = |name: &&str| dirs.iter().any(|dir| is_same_dir(name, Path::new(dir)));
+    match cordoned == ["*"] || cordoned.iter().all(is_known) {
+        true => Ok(()),
+        false => Err(values.error(&CORDONED_LOG_DIRS, "write entries of log.dirs, or only *")),
     }
 }

@@ -1,6 +1,9 @@
 //! The log directories, and what the log cleaner and the scrubber may use of them.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use ringmill_core::runtime::BLOCK_BYTES;
 use ringmill_storage::{CompactionBudget, Durability, Log, ScrubConfig};
@@ -99,6 +102,12 @@ impl CleanerSettings {
             },
         }
     }
+}
+
+/// Either may be relative.
+pub(crate) fn is_same_dir(name: &str, dir: &Path) -> bool {
+    let absolute = |path: &Path| std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
+    absolute(Path::new(name)) == absolute(dir)
 }
 
 /// The metadata log's directory, and the log directories.

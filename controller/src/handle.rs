@@ -20,6 +20,7 @@ use crate::{
         quotas::QuotaChange,
     },
     network::ControllerChannel,
+    planner::Load,
     requests::{
         Challenge, ConfigChange, IsrChange, LogReport, Loss, NewPartitions, NewTopic,
         PartitionName, QuorumState, Reassignment, Refusal, TopicRef, UserChange,
@@ -210,6 +211,21 @@ impl ControllerHandle {
         .await
     }
 
+    /// Only where the controllers have `MetadataVersions::RECOVERY`. It may get lost.
+    pub async fn report_cordon(&self, (id, epoch): (BrokerId, BrokerEpoch), is_cordoned: bool) {
+        self.ask(Request::ReportCordon((BrokerIdAndEpoch { id, epoch }, is_cordoned))).await;
+    }
+
+    /// As [`ControllerHandle::report_cordon`].
+    pub async fn report_loads(
+        &self,
+        (id, epoch): (BrokerId, BrokerEpoch),
+        loads: Vec<(PartitionId, Load)>,
+    ) {
+        let loads = loads.into_iter().map(|(id, it)| (id, it.bytes, it.bytes_per_second));
+        self.ask(Request::ReportLoads((BrokerIdAndEpoch { id, epoch }, loads.collect()))).await;
+    }
+
     async fn ask_until_answered(&self, request: Request) {
         // Any other refusal means that this broker is no longer registered.
         let timed_out = |refusal: Refusal| refusal.error == ResponseError::RequestTimedOut;
@@ -281,6 +297,7 @@ fn is_shown(image: &Image, request: &Request, index: u64) -> bool {
         | DescribeQuorum(_)
         | ReplicasLost(_)
         | ReportLogs(_)
+        | ReportLoads(_)
         | ChallengeLeaders(_) => true,
         _ if image.index() < index => false,
         CreateTopics((new, _)) => !new.iter().any(|topic| image.hides(&topic.name)),

@@ -15,7 +15,7 @@
 //! | `quorum` | the Raft log that commits records |
 //! | `requests`, `topic_names`, `error` | what callers ask, and how that fails |
 //! | [`metadata`] | immutable images, and the records that change them |
-//! | [`planner`] | the moves of `ringmill cluster rebalance` and `drain` |
+//! | [`planner`] | the moves of `ringmill cluster rebalance` and `drain`, and of automatic rebalancing |
 //! | `tagged` | the framing of records and messages |
 
 mod clocks;

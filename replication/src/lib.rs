@@ -31,7 +31,7 @@ pub use checkpoint::{HIGH_WATERMARK_FILE, HighWatermark, HighWatermarkCheckpoint
 pub use config::{FetchLimits, Policy, ReplicaConfig};
 pub use fetch_session::FollowerFetchSession;
 pub use leader::FollowerState;
-pub use manager::{LastRun, Moves, ReplicaManager};
+pub use manager::{CopyState, DirMoves, LastRun, Moves, ReplicaManager};
 pub use repair_fetch::REPAIR_TAG;
 pub use replica::{
     Accepted, Acknowledgement, Acknowledgements, CLEAN_END_TAG, FetchPosition, LeaderTenure,

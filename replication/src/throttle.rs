@@ -29,6 +29,10 @@ impl Throttle {
         }
     }
 
+    pub(crate) fn rate(&self) -> Option<u64> {
+        Some(self.0.lock().expect("a panic ends the process").as_ref()?.bytes_per_second)
+    }
+
     /// When to ask again, unless copying may go on now.
     pub(crate) fn holds_until(&self, now: Tick) -> Option<Tick> {
         let paid_until = self.0.lock().expect("a panic ends the process").as_ref()?.paid_until;

@@ -26,6 +26,8 @@ const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 pub const DELETED_SUFFIX: &str = "-delete";
 pub const STRAY_SUFFIX: &str = "-stray";
 pub const NEW_SUFFIX: &str = "-new";
+pub const FUTURE_SUFFIX: &str = "-future";
+pub const MOVED_SUFFIX: &str = "-moved";
 const DAMAGED_SUFFIX: &str = "-damaged";
 /// Says why a log that may look sound must not be opened.
 pub const DAMAGE_FILE: &str = "ringmill-damage";
@@ -260,6 +262,27 @@ fn suffixed_name(dir: &Path, id: PartitionId, suffix: &str) -> PathBuf {
 pub fn parse_suffixed_name(name: &str, suffix: &str) -> Option<PartitionId> {
     let (topic, index) = name.strip_suffix(suffix)?.rsplit_once('-')?;
     Some(PartitionId { topic: topic.parse().ok()?, index: index.parse().ok()? })
+}
+
+/// One attempt to move a log to another log directory. It names the future log, and the original
+/// once that is retired, so that neither is ever paired with what another attempt has left.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MoveId {
+    pub partition: PartitionId,
+    pub number: u64,
+}
+
+impl MoveId {
+    pub fn dir(self, root: &Path, suffix: &str) -> PathBuf {
+        let MoveId { partition: PartitionId { topic, index }, number } = self;
+        root.join(format!("{topic}-{index}.{number:016x}{suffix}"))
+    }
+
+    pub fn parse(name: &str, suffix: &str) -> Option<MoveId> {
+        let (partition, number) = name.strip_suffix(suffix)?.rsplit_once('.')?;
+        let number = u64::from_str_radix(number, 16).ok()?;
+        Some(MoveId { partition: parse_suffixed_name(partition, "")?, number })
+    }
 }
 
 async fn rename_with_suffix(

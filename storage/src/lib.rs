@@ -27,6 +27,7 @@ mod reserve;
 mod resources;
 mod store;
 mod stores;
+mod unfinished_moves;
 mod window;
 
 pub use config::{
@@ -37,9 +38,10 @@ pub use directory::{JOURNAL_DIR, remove_damaged};
 pub use error::{AppendError, ReadError, StorageError, Unavailable};
 pub use journal::{missing_journals, read_journals};
 pub use log::{
-    AbortedTxn, Appended, CONCURRENT_LOGS, FetchIsolation, Fetched, IdleWatcher, Log, LogChange,
-    OffsetIndex, OffsetPosition, PartitionFiles, ProducerView, ReadLimit, Retain, SegmentEnd,
-    ShardCheckpoint, TimestampMatch, VerifyReport, Watch, pending_logs, read_segment,
+    AbortedTxn, Appended, CONCURRENT_LOGS, CopyProgress, FetchIsolation, Fetched, FutureLog,
+    IdleWatcher, Log, LogChange, OffsetIndex, OffsetPosition, PartitionFiles, ProducerView,
+    ReadLimit, Retain, SegmentEnd, ShardCheckpoint, TimestampMatch, VerifyReport, Watch,
+    pending_logs, read_segment,
 };
 pub use peers::StorePeers;
 pub use quarantine::remove_quarantined;
@@ -47,3 +49,4 @@ pub use reserve::{Reserve, Unwritten};
 pub use resources::{Activity, SpacePriority};
 pub use store::{Replayable, ScrubConfig, Store};
 pub use stores::Stores;
+pub use unfinished_moves::resolve_moves;

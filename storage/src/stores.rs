@@ -13,6 +13,8 @@ pub struct Stores {
     shard: ShardId,
     dirs: RefCell<Vec<Dir>>,
     dir_indexes: RefCell<FxHashMap<PartitionId, usize>>,
+    /// For partitions that are about to be assigned.
+    preferred_dirs: RefCell<FxHashMap<PartitionId, usize>>,
     /// Of the offline ones, so that no count goes back.
     past_activity: RefCell<Activity>,
 }
@@ -21,6 +23,7 @@ struct Dir {
     /// `None` takes no logs, or is offline.
     store: Option<Rc<Store>>,
     partitions: usize,
+    is_cordoned: bool,
 }
 
 impl Stores {
@@ -31,13 +34,18 @@ impl Stores {
         dir_indexes: impl Iterator<Item = (PartitionId, usize)>,
     ) -> Stores {
         let dir_indexes = FxHashMap::from_iter(dir_indexes);
-        let dir = |store: Option<Store>| Dir { store: store.map(Rc::new), partitions: 0 };
+        let dir = |store: Option<Store>| Dir {
+            store: store.map(Rc::new),
+            partitions: 0,
+            is_cordoned: false,
+        };
         let mut dirs = Vec::from_iter(stores.into_iter().map(dir));
         dir_indexes.values().for_each(|&dir_index| dirs[dir_index].partitions += 1);
         Stores {
             shard,
             dirs: RefCell::new(dirs),
             dir_indexes: RefCell::new(dir_indexes),
+            preferred_dirs: RefCell::default(),
             past_activity: RefCell::default(),
         }
     }
@@ -59,14 +67,33 @@ impl Stores {
         self.dir_indexes.borrow().get(&id).copied()
     }
 
-    /// A new partition is assigned to the directory with room that has the fewest.
+    pub fn store_at(&self, dir_index: usize) -> Result<Rc<Store>, StorageError> {
+        let store = self.dirs.borrow()[dir_index].store.clone();
+        store.ok_or_else(|| StorageError::Offline("it has failed".into()))
+    }
+
+    /// A cordoned directory gets a new partition only if no other is online.
+    pub fn set_cordoned(&self, is_cordoned: impl Fn(usize) -> bool) {
+        let mut dirs = self.dirs.borrow_mut();
+        dirs.iter_mut().enumerate().for_each(|(index, dir)| dir.is_cordoned = is_cordoned(index));
+    }
+
+    /// For a partition that is about to be opened.
+    pub fn prefer(&self, id: PartitionId, dir_index: usize) {
+        self.preferred_dirs.borrow_mut().insert(id, dir_index);
+    }
+
+    /// A new partition is assigned to a directory with room: its preferred one, or else the one
+    /// that has the fewest.
     pub fn store_for(&self, id: PartitionId) -> Result<Rc<Store>, StorageError> {
         let mut dirs = self.dirs.borrow_mut();
         let dir_index = *self.dir_indexes.borrow_mut().entry(id).or_insert_with(|| {
+            let preferred = self.preferred_dirs.borrow_mut().remove(&id);
             let rank = |&dir_index: &usize| {
-                let Dir { store, partitions } = &dirs[dir_index];
+                let Dir { store, partitions, is_cordoned } = &dirs[dir_index];
                 let store = store.as_ref().filter(|store| store.is_running());
-                (store.is_none(), store.is_some_and(|store| store.is_full()), *partitions)
+                let is_full = store.is_some_and(|store| store.is_full());
+                (store.is_none(), *is_cordoned, is_full, preferred != Some(dir_index), *partitions)
             };
             // Shards start at different ones, or each one's first partition would share a disk.
             let order = (0..dirs.len()).map(|step| (step + self.shard.0) % dirs.len());
@@ -91,6 +118,7 @@ impl Stores {
     /// A failed directory keeps its files until the next start, and the partition stays assigned
     /// to it, so that no second copy is made meanwhile.
     pub async fn delete_log(&self, spec: &LogSpec) -> Result<(), StorageError> {
+        self.preferred_dirs.borrow_mut().remove(&spec.id);
         let Some(dir_index) = self.dir_index_of(spec.id) else { return Ok(()) };
         let Some(store) = self.dirs.borrow()[dir_index].store.clone() else { return Ok(()) };
         store.delete_log(spec).await?;

@@ -2,7 +2,13 @@
 
 use std::{fs, path::PathBuf};
 
-use kafka_protocol::{ResponseError::KafkaStorageError, messages::DescribeLogDirsRequest};
+use kafka_protocol::{
+    ResponseError::{self, KafkaStorageError},
+    messages::{
+        AlterReplicaLogDirsRequest, DescribeLogDirsRequest, MetadataRequest,
+        alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic},
+    },
+};
 use ringmill_tests::{
     Broker, Setup, Topic, accept_loss, batches::plain, ringmill, wait_for, wait_until,
 };
@@ -175,4 +181,95 @@ fn with_the_metadata_apart_even_the_first_directory_may_fail() {
     let topic = client.create_topic(2);
     assert_eq!(client.produce(&topic, 1, plain(["v"])), Ok(0));
     assert_eq!(described(&broker), [(KafkaStorageError.code(), 0), (0, 2)]);
+}
+
+fn move_to(broker: &Broker, topic: &Topic, index: i32, dir: PathBuf) -> Option<ResponseError> {
+    let topic = AlterReplicaLogDirTopic::default()
+        .with_name(topic.name.clone())
+        .with_partitions(vec![index]);
+    let dir = AlterReplicaLogDir::default().with_path(dir.display().to_string().into());
+    let request =
+        AlterReplicaLogDirsRequest::default().with_dirs(vec![dir.with_topics(vec![topic])]);
+    ResponseError::try_from_code(
+        broker.connect().call(2, &request).results[0].partitions[0].error_code,
+    )
+}
+
+/// The position of each directory that has the topic, and whether as a future replica.
+fn places(broker: &Broker, topic: &Topic) -> Vec<(usize, bool)> {
+    let reply = broker.connect().call(5, &DescribeLogDirsRequest::default().with_topics(None));
+    let found = reply.results.iter().enumerate().flat_map(|(position, dir)| {
+        let partitions =
+            dir.topics.iter().filter(|it| it.name == topic.name).flat_map(|it| &it.partitions);
+        partitions.map(move |it| (position, it.is_future_key))
+    });
+    found.collect()
+}
+
+/// Changes a setting of the broker itself, and says whether it could.
+fn configure(broker: &Broker, verb: &str, setting: &str) -> bool {
+    let mut command = ringmill(&[]);
+    command.args(["config", verb, "--broker", "1", setting, "--bootstrap-server"]);
+    command.arg(broker.address.to_string()).output().unwrap().status.success()
+}
+
+#[test]
+fn a_throttled_move_shows_its_future_replica_can_be_cancelled_and_resumes_after_a_kill() {
+    const RATE: &str = "replica.alter.log.dirs.io.max.bytes.per.second";
+    let site = Site { setup: Setup::new().set("node.id", 1), topic: Topic::unknown() };
+    let (broker, topic) = (site.with("a,b").start(), Topic::unknown());
+    let unknown = Some(ResponseError::UnknownTopicOrPartition);
+    assert_eq!(move_to(&broker, &topic, 0, site.dir("b")), unknown);
+    broker.connect().call(7, &topic.create(1, &[("segment.bytes", "1048576")]));
+    assert_eq!(places(&broker, &topic), [(1, false)], "its preferred directory");
+    let request = |value: &String| topic.produce([(0, plain([value]))]);
+    let values = Vec::from_iter((0..30).map(|it| it.to_string().repeat(60_000)));
+    values.iter().for_each(|it| drop(broker.connect().call(9, &request(it))));
+
+    assert!(configure(&broker, "set", &format!("{RATE}=1000")));
+    let futures = || {
+        let names = fs::read_dir(site.dir("a")).unwrap().map(|it| it.unwrap().file_name());
+        names.filter(|name| name.to_string_lossy().ends_with("-future")).count()
+    };
+    for (dir, expected) in [("a", 1), ("b", 0), ("a", 1)] {
+        assert_eq!(move_to(&broker, &topic, 0, site.dir(dir)), None);
+        assert_eq!(places(&broker, &topic), [(0, true), (1, false)][1 - expected..]);
+        wait_until("the future log to come or go", || futures() == expected);
+    }
+    broker.kill();
+    let broker = site.with("a,b").start();
+    assert_eq!(places(&broker, &topic), [(0, true), (1, false)]);
+    assert!(configure(&broker, "unset", RATE));
+    wait_until("the move", || places(&broker, &topic) == [(0, false)]);
+    broker.stop();
+    let broker = site.with("a").start();
+    let described = broker.connect().call(12, &MetadataRequest::default().with_topics(None));
+    let topic = Topic { id: described.topics[0].topic_id, ..topic };
+    assert!(broker.connect().values(&topic, 0) == values);
+}
+
+#[test]
+fn a_cordoned_directory_gets_no_replicas_and_nor_does_a_broker_with_no_other() {
+    let site = Site { setup: Setup::new().set("node.id", 1), topic: Topic::unknown() };
+    let cordoning = |dirs: &str| site.with("a,b").set("cordoned.log.dirs", dirs);
+    assert!(cordoning("/none").spawn().refusal().contains("write entries of log.dirs"));
+    let broker = cordoning("*").start();
+    let create = || broker.connect().call(7, &Topic::unknown().create(1, &[])).topics[0].error_code;
+    let refused = ResponseError::InvalidReplicationFactor.code();
+    assert_eq!(create(), refused);
+
+    let [a, b] = ["a", "b"].map(|name| site.dir(name).display().to_string());
+    assert!(!configure(&broker, "set", "cordoned.log.dirs=/none"));
+    assert!(configure(&broker, "set", &format!("cordoned.log.dirs={a}")));
+    let topic = broker.connect().create_topic(2);
+    assert_eq!(places(&broker, &topic), [(1, false); 2]);
+    let reply = broker.connect().call(5, &DescribeLogDirsRequest::default());
+    assert_eq!(Vec::from_iter(reply.results.iter().map(|it| it.is_cordoned)), [true, false]);
+    let invalid = Some(ResponseError::InvalidReplicaAssignment);
+    assert_eq!(move_to(&broker, &topic, 0, site.dir("a")), invalid);
+
+    assert!(configure(&broker, "set", &format!("cordoned.log.dirs={a},{b}")));
+    wait_until("the controller to know", || create() == refused);
+    assert!(configure(&broker, "set", "cordoned.log.dirs="));
+    assert_eq!(create(), 0);
 }

@@ -3,6 +3,7 @@
 mod acl;
 mod cluster;
 mod config;
+mod csv_file;
 mod dev_cluster;
 mod doctor;
 mod failure;

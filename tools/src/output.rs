@@ -149,7 +149,7 @@ fn cell(value: &Value) -> String {
 }
 
 /// Anyone can name a group or a client, so a name must not steer a terminal or forge a row.
-fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let reorders = |letter| matches!(letter, '\u{2028}'..='\u{202E}' | '\u{2066}'..='\u{2069}');
     let mut safe = String::with_capacity(text.len());
     for letter in text.chars() {

@@ -9,7 +9,10 @@ use ringmill_client::{
 use serde_json::{Value, json};
 
 use crate::{
-    cluster::replication::{Condition, Replication},
+    cluster::{
+        planning,
+        replication::{Condition, Replication},
+    },
     failure::{Exit, TOPIC_DENIED, TOPIC_EXISTS, UNKNOWN_TOPIC, has_code},
     output::{Output, counted, note},
     session::Session,
@@ -38,8 +41,11 @@ pub enum Command {
   ringmill topic describe --under-replicated-partitions")]
     Describe(Describe),
 
-    /// Add partitions to a topic. `ringmill config set` changes its settings
-    #[command(after_help = "Example:\n  ringmill topic alter --topic orders --partitions 12")]
+    /// Add partitions to a topic, or change its replication factor. `ringmill config set` changes
+    /// its settings
+    #[command(after_help = "Examples:
+  ringmill topic alter --topic orders --partitions 12
+  ringmill topic alter --topic orders --replication-factor 3")]
     Alter(Alter),
 
     /// Delete topics and their records
@@ -118,7 +124,17 @@ pub struct Alter {
 
     /// How many partitions it is to have. A key's new records may then go to another one
     #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i32).range(1..))]
-    partitions: i32,
+    #[arg(required_unless_present = "replication_factor")]
+    #[arg(conflicts_with_all = ["throttle", "disable_rack_aware"])]
+    partitions: Option<i32>,
+
+    /// How many replicas each is to have. It waits for the new ones, and Ctrl-C cancels them
+    #[arg(long, value_name = "COUNT", value_parser = clap::value_parser!(i16).range(1..))]
+    #[arg(conflicts_with_all = ["partitions", "replica_assignment"])]
+    replication_factor: Option<i16>,
+
+    #[command(flatten)]
+    copying: planning::Copying,
 
     /// The brokers of all its partitions. Those of the present ones are not changed
     #[arg(long, value_name = "1:2,2:3", value_delimiter = ',', value_parser = values::replicas)]
@@ -162,7 +178,15 @@ async fn create(arguments: Create, session: &Session, output: Output) -> anyhow:
 }
 
 async fn alter(arguments: Alter, session: &Session, output: Output) -> anyhow::Result<()> {
-    let Alter { topic: name, partitions, replica_assignment, if_exists } = arguments;
+    let Alter {
+        topic: name,
+        partitions,
+        replication_factor,
+        copying,
+        replica_assignment,
+        if_exists,
+    } = arguments;
+    let partitions = partitions.unwrap_or(0);
     if ![0, partitions as usize].contains(&replica_assignment.len()) {
         let reason = format!("--replica-assignment must list every partition, {partitions} in all");
         return Err(Exit::Usage.because(reason));
@@ -174,6 +198,11 @@ async fn alter(arguments: Alter, session: &Session, output: Output) -> anyhow::R
         }
         topics => topics?.iter().map(|topic| topic.partitions.len()).sum(),
     };
+    if let Some(factor) = replication_factor {
+        planning::set_factor(&name, factor as usize, copying, session).await?;
+        let sentence = format!("Topic {name} now has {}.", counted(factor as usize, "replica"));
+        return output.done(sentence, json!({"topic": name, "replication_factor": factor}));
+    }
     let new_replicas = replica_assignment.get(present..).unwrap_or_default();
     session.admin.grow_topic(&name, partitions, new_replicas).await?;
     let sentence = format!("Topic {name} now has {}.", counted(partitions as usize, "partition"));

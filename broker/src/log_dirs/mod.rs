@@ -1,6 +1,7 @@
 //! The node's directories, and which of them have failed.
 
 mod known;
+mod moves;
 
 use std::sync::Arc;
 use std::{
@@ -20,13 +21,16 @@ use ringmill_core::{
 use ringmill_storage::StorePeers;
 use ringmill_storage::{Reserve, Unwritten};
 
-use self::known::KnownDir;
 pub use self::known::KnownDirs;
+use self::{known::KnownDir, moves::RequestedDirs};
 use crate::data_dir::{self, DataDir, DataDirError, NEW_DISK_FILE};
 
 /// A directory goes by its index here. The first is the metadata directory, which also holds the
 /// high-watermark checkpoint.
-pub struct LogDirs(Vec<LogDir>);
+pub struct LogDirs {
+    dirs: Vec<LogDir>,
+    pub requested: RequestedDirs,
+}
 
 pub struct LogDir {
     pub path: PathBuf,
@@ -70,24 +74,27 @@ impl LogDirs {
             has_failed: AtomicBool::new(false),
             id: OnceLock::new(),
         };
-        LogDirs(settings.storage.dirs().map(dir).collect())
+        LogDirs {
+            dirs: settings.storage.dirs().map(dir).collect(),
+            requested: RequestedDirs::default(),
+        }
     }
 
     pub fn all(&self) -> &[LogDir] {
-        &self.0
+        &self.dirs
     }
 
     pub fn online(&self) -> impl Iterator<Item = (usize, &LogDir)> {
-        self.0.iter().enumerate().filter(|(_, dir)| dir.is_online())
+        self.dirs.iter().enumerate().filter(|(_, dir)| dir.is_online())
     }
 
     pub fn first_failed(&self) -> Option<usize> {
-        self.0.iter().position(LogDir::has_failed)
+        self.dirs.iter().position(LogDir::has_failed)
     }
 
     /// Gives `error` back if the node cannot go on without that directory.
     pub fn mark_offline<E: Display>(&self, dir_index: usize, error: E) -> Result<(), E> {
-        let dir = &self.0[dir_index];
+        let dir = &self.dirs[dir_index];
         if dir_index == 0 || self.online().all(|(other, _)| other == dir_index) {
             return Err(error);
         }
@@ -104,7 +111,8 @@ impl LogDirs {
     /// bootstrap a new cluster, and an empty mount point would pass for a disk that has lost
     /// everything.
     pub async fn check(&self, disk: &dyn Disk, node_id: BrokerId) -> Vec<Result<(), DataDirError>> {
-        let (metadata_dir, others) = self.0.split_first().expect("there is a metadata directory");
+        let (metadata_dir, others) =
+            self.dirs.split_first().expect("there is a metadata directory");
         let known_dirs = KnownDirs::read(disk, &metadata_dir.path).await;
         let (mut outcomes, mut is_any_in_use) = (Vec::new(), false);
         for dir in others {
@@ -146,14 +154,14 @@ impl LogDirs {
         node_id: BrokerId,
     ) -> Result<Vec<(usize, DataDir)>, DataDirError> {
         // A lone directory has nothing to be mistaken for, and is checked under its lock.
-        if self.0.len() > 1 {
+        if self.dirs.len() > 1 {
             let outcomes = self.check(runtime.disk(), node_id).await.into_iter().enumerate();
             { outcomes }.try_for_each(|(dir_index, it)| {
                 it.or_else(|error| self.tolerate_disk_fault(dir_index, error))
             })?;
         }
         let mut opened = Vec::new();
-        for (dir_index, dir) in self.0.iter().enumerate().filter(|(_, dir)| !dir.has_failed()) {
+        for (dir_index, dir) in self.dirs.iter().enumerate().filter(|(_, dir)| !dir.has_failed()) {
             match DataDir::open(runtime, &dir.path, node_id).await {
                 Ok(open) => {
                     dir.id.get_or_init(|| open.directory_id());
@@ -167,7 +175,8 @@ impl LogDirs {
 
     /// Notes which disk is where, before anything is stored on one.
     pub async fn note(&self, disk: &dyn Disk, earlier: &KnownDirs) -> std::io::Result<()> {
-        let (metadata_dir, others) = self.0.split_first().expect("there is a metadata directory");
+        let (metadata_dir, others) =
+            self.dirs.split_first().expect("there is a metadata directory");
         let entry = |dir: &LogDir| {
             let id = dir.id.get().copied().or(earlier.at(&dir.name()).map(|it| it.id))?;
             Some(KnownDir { id, was_used: !dir.has_failed(), path: dir.name() })
@@ -176,7 +185,7 @@ impl LogDirs {
         if known_dirs != *earlier {
             known_dirs.write(disk, &metadata_dir.path).await?;
         }
-        for dir in self.0.iter().filter(|dir| !others.is_empty() && !dir.has_failed()) {
+        for dir in self.dirs.iter().filter(|dir| !others.is_empty() && !dir.has_failed()) {
             // Most have none. One that stayed would do harm only at a second mishap.
             _ = disk.remove_file(&dir.path.join(NEW_DISK_FILE)).await;
         }

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{services::balancer::Balancer, shard::Placement};
 use crate::{
-    services::{metadata_publisher::Publisher, replica_manager},
+    services::{metadata_publisher::Publisher, placement_reports, replica_manager},
     shard::Shard,
 };
 
@@ -176,6 +176,7 @@ async fn start(
     let last_run = LastRun { checkpoint, lost, missing, moved_end: None };
     let (publisher, failure) =
         Publisher::start(shard, cluster, (epoch, image, placement), last_run, published).await?;
+    placement_reports::start(shard, epoch).await;
     log_dir_scan::explain_losses(&shard.image(), settings.node_id);
     Ok((registration, publisher, failure.map(NodeError::from)))
 }

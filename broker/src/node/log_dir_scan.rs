@@ -51,6 +51,7 @@ pub async fn run(
 
     let disk = shard.runtime.disk();
     let known_dirs = KnownDirs::read(disk, &dirs.all()[0].path).await.map_err(StorageError::Io)?;
+    resolve_moves(shard, image, &assigned).await?;
     let (mut scan, mut unnamed) = (LogDirScan::default(), BTreeMap::new());
     let mut old_copies = Vec::new();
     let look = async |(dir_index, dir): (usize, &LogDir)| {
@@ -110,6 +111,30 @@ pub async fn run(
         tracing::warn!("{path:?} is missing, and is copied from another broker");
     }
     Ok(scan)
+}
+
+/// Leaves each partition that was moving in one directory, and has its move start again.
+async fn resolve_moves(
+    shard: &Shard,
+    image: &Image,
+    assigned: &BTreeSet<PartitionId>,
+) -> Result<(), StorageError> {
+    let (disk, dirs) = (shard.runtime.disk(), &shard.node.dirs);
+    let topic_of = |id: PartitionId| {
+        image.topic_by_id(id.topic).filter(|_| assigned.contains(&id)).map(|it| it.name.clone())
+    };
+    let may_delete = |id| image.may_delete_replica(id);
+    loop {
+        let roots = Vec::from_iter(dirs.online().map(|(index, dir)| (index, dir.path.as_path())));
+        match ringmill_storage::resolve_moves(disk, &roots, topic_of, may_delete).await {
+            Ok(resumed) => {
+                let resumed = resumed.into_iter().filter(|(id, _)| assigned.contains(id));
+                resumed.for_each(|(id, to)| dirs.requested.request_move(id, to));
+                return Ok(());
+            }
+            Err((dir_index, error)) => dirs.mark_offline(dir_index, StorageError::Io(error))?,
+        }
+    }
 }
 
 /// Says why partitions have no leader, if this broker's loss has left them without any candidate.

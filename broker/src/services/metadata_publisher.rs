@@ -137,6 +137,7 @@ impl Publisher {
             .iter()
             .zip(update.settings.throttle_rates())
             .for_each(|(it, rate)| it.set_rate(rate));
+        shard.node.dirs.requested.throttle.set_rate(update.settings.dir_move_rate());
 
         let shared = update.clone();
         let queued = join_all(

@@ -4,7 +4,8 @@
 //! |---|---|
 //! | `metadata_publisher` | brings all shards to each new metadata image |
 //! | `replica_manager` | opens a shard's stores, and gives its replicas their roles |
-//! | `balancer` | moves replicas from a hot shard to others |
+//! | `balancer` | moves replicas from a hot shard to others, and between log directories |
+//! | `placement_reports` | tells the controller of a cordon, and of the partitions' loads |
 //! | `log_maintenance` | retention, compaction and scrubbing |
 //! | `coordinators` | one descriptor for each coordinator, and the transaction protocol between brokers |
 //! | `coordinator_host` | runs any coordinator's state machine on the partitions that a shard leads |
@@ -21,6 +22,7 @@ mod inter_broker;
 mod log_maintenance;
 pub mod metadata_publisher;
 pub mod offset_lookup;
+pub mod placement_reports;
 pub mod producer_ids;
 pub mod quotas;
 pub mod replica_manager;

@@ -97,6 +97,8 @@ pub async fn open_stores(
 pub fn update_replicas(shard: &Shard, update: &MetadataUpdate) -> (BTreeSet<TopicId>, bool) {
     let (replicas, mut opening) = (shard.replicas(), BTreeSet::new());
     replicas.set_image(update.image.clone());
+    let dirs = &shard.node.dirs;
+    replicas.stores.set_cordoned(|index| update.settings.is_cordoned(&dirs.all()[index].path));
     for (TopicChange { before, after }, settings, places) in &update.changes {
         let topic = after.as_ref().or(before.as_ref()).expect("a change has a side");
         let same_settings =
@@ -109,11 +111,15 @@ pub fn update_replicas(shard: &Shard, update: &MetadataUpdate) -> (BTreeSet<Topi
             if is_unchanged && after.is_some() {
                 continue;
             }
-            let (spec, policy) = (|| log_spec(topic, settings, id), || policy(settings, id));
+            let (spec, policy) =
+                (|| log_spec(topic, settings, id), || policy(shard, settings, (id, partition)));
             match (after.is_some() && holds(shard, partition), replicas.has(id)) {
                 (false, false) => {}
                 (false, true) => replicas.remove(spec()),
                 (true, false) => {
+                    if let Some(dir_index) = dirs.requested.take_preference(&topic.name, id.index) {
+                        replicas.stores.prefer(id, dir_index);
+                    }
                     replicas.add(spec(), partition.clone(), policy());
                     opening.insert(topic.id);
                 }
@@ -136,11 +142,21 @@ fn holds(shard: &Shard, partition: &Partition) -> bool {
     partition.replicas.contains(&shard.node.settings.node_id)
 }
 
-fn policy(settings: &TopicSettings, id: PartitionId) -> Policy {
+fn policy(
+    shard: &Shard,
+    settings: &TopicSettings,
+    (id, partition): (PartitionId, &Partition),
+) -> Policy {
+    // So the controller sets no throttle for its moves, and can leave none behind.
+    let own = &shard.node.settings;
+    let adding =
+        if own.cluster.auto_rebalance_delay.is_some() { &partition.adding[..] } else { &[] };
     Policy {
         min_isr: settings.min_insync_replicas,
-        is_throttled_as_leader: settings.throttled_as_leader.includes(id.index),
-        is_throttled_as_follower: settings.throttled_as_follower.includes(id.index),
+        is_throttled_as_leader: settings.throttled_as_leader.includes(id.index)
+            || !adding.is_empty(),
+        is_throttled_as_follower: settings.throttled_as_follower.includes(id.index)
+            || adding.contains(&own.node_id),
     }
 }
 

@@ -1,5 +1,7 @@
 //! Settings that change while the broker runs: which may, and what they then amount to.
 
+use std::path::Path;
+
 use ringmill_controller::{
     ConfigChange, ConfigEdit, ConfigResource,
     metadata::{Configs, Image},
@@ -10,7 +12,7 @@ use super::Settings;
 use crate::{
     error::SettingsError,
     rules::RULES,
-    storage::CleanerSettings,
+    storage::{CleanerSettings, is_same_dir},
     table::{UpdateMode, broker::*, broker_key, broker_keys, classify, topic_key},
     topic::{self, TopicSettings},
     values::Source,
@@ -87,8 +89,19 @@ impl Settings {
 
     /// Bytes a second, as leader and as follower.
     pub fn throttle_rates(&self) -> [Option<u64>; 2] {
+        let automatic = (self.cluster.auto_rebalance_delay)
+            .map(|_| self.values.get(RINGMILL_AUTO_REBALANCE_BYTES_PER_SECOND));
         [LEADER_REPLICATION_THROTTLED_RATE, FOLLOWER_REPLICATION_THROTTLED_RATE]
-            .map(|key| self.values.get(key))
+            .map(|key| self.values.get(key).or(automatic))
+    }
+
+    /// Bytes a second, between this broker's log directories.
+    pub fn dir_move_rate(&self) -> Option<u64> {
+        self.values.get(REPLICA_ALTER_LOG_DIRS_IO_MAX_BYTES_PER_SECOND)
+    }
+
+    pub fn is_cordoned(&self, dir: &Path) -> bool {
+        self.values.get(CORDONED_LOG_DIRS).iter().any(|&name| name == "*" || is_same_dir(name, dir))
     }
 
     pub fn max_connections(&self) -> usize {
@@ -139,6 +152,9 @@ fn validate_for_broker(name: &str, value: &str, is_for_one: bool) -> Result<Stri
     let problem = match broker_key(name) {
         Some(key) if is_for_one && key.update_mode == UpdateMode::ClusterWide => {
             "it cannot be set for one broker; set it for all, or for a topic"
+        }
+        Some(key) if !is_for_one && key.name == CORDONED_LOG_DIRS.name => {
+            "it cannot be set for all brokers; set it for one"
         }
         Some(key) if key.is_dynamic() => {
             return key

@@ -187,6 +187,7 @@ impl Settings {
                 registration: cluster.registration_timeout,
             },
             rebalance_interval: cluster.rebalance_interval,
+            auto_rebalance_delay: cluster.auto_rebalance_delay,
             allows_unclean: cluster.unclean_leader_election,
             joins_voters: cluster.auto_join,
             internal_replication_factors: self

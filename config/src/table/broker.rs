@@ -42,6 +42,9 @@ sections! {
         LOG_DIRS: Items = key("log.dirs", List, "ringmill-data");
         /// The log directory, used when `log.dirs` is not set.
         LOG_DIR: Items = optional("log.dir", List);
+        /// The log directories that [get no new replicas](storage.md#cordoning-a-directory), or `*`
+        /// for all. At run time it can be set only for one broker.
+        CORDONED_LOG_DIRS: Items = optional("cordoned.log.dirs", List).dynamic();
         /// The directory with the node's metadata. Unset, it is the first of `log.dirs`.
         METADATA_LOG_DIR: Option<Str> = optional("metadata.log.dir", Text);
         /// How many bytes of metadata log lead to a new snapshot.
@@ -85,6 +88,16 @@ sections! {
         /// lead.
         LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS: Seconds =
             key("leader.imbalance.check.interval.seconds", int_from(1), "300");
+        /// Whether the controller [moves replicas by itself](replication.md#automatic-rebalancing)
+        /// when a broker joins or stays away. Set it on every node.
+        RINGMILL_AUTO_REBALANCE: bool = key("ringmill.auto.rebalance", Boolean, "false");
+        /// How long the set of running brokers must be unchanged before it does so.
+        RINGMILL_AUTO_REBALANCE_DELAY_MS: Millis =
+            key("ringmill.auto.rebalance.delay.ms", Long(100), "600000");
+        /// With `ringmill.auto.rebalance`, the throttle of all reassignments, in each direction
+        /// for which no `*.replication.throttled.rate` is set.
+        RINGMILL_AUTO_REBALANCE_BYTES_PER_SECOND: u64 =
+            key("ringmill.auto.rebalance.bytes.per.second", Long(1), "50000000").dynamic();
     }
 
     "Replication", "" {
@@ -120,6 +133,11 @@ sections! {
         /// Unset, there is no limit.
         FOLLOWER_REPLICATION_THROTTLED_RATE: Option<u64> =
             optional("follower.replication.throttled.rate", Long(0)).dynamic();
+        /// The bytes per second that this broker copies
+        /// [between its log directories](storage.md#moving-a-replica-to-another-directory). Unset,
+        /// there is no limit.
+        REPLICA_ALTER_LOG_DIRS_IO_MAX_BYTES_PER_SECOND: Option<u64> =
+            optional("replica.alter.log.dirs.io.max.bytes.per.second", Long(0)).dynamic();
     }
 
     "Connections and requests", "" {

@@ -55,7 +55,6 @@ pub static SECTIONS: &[Section<Entry>] = &[
             refused("client.quota.callback.class", "", NO_JAVA),
             refused("config.providers", "", NO_VARIABLES),
             refused("config.providers.", "", NO_VARIABLES),
-            refused("cordoned.log.dirs", "", "Ringmill cannot cordon a directory; remove this key"),
             refused("host.name", "", USE_LISTENERS),
             refused("max.connection.creation.rate", "2147483647", NO_CONNECTION_RATE),
             refused(
@@ -161,7 +160,6 @@ pub static SECTIONS: &[Section<Entry>] = &[
             ignored("producer.id.expiration.check.interval.ms"),
             ignored("producer.purgatory.purge.interval.requests"),
             ignored("queued.max.requests"),
-            ignored("replica.alter.log.dirs.io.max.bytes.per.second"),
             ignored("replica.fetch.min.bytes"),
             ignored("replica.socket.receive.buffer.bytes"),
             ignored("replication.quota."),

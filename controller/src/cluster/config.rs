@@ -27,6 +27,8 @@ pub struct ClusterConfig {
     pub timeouts: Timeouts,
     /// How often preferred leaders are elected, if at all.
     pub rebalance_interval: Option<Duration>,
+    /// `None` if the controller moves no replicas by itself.
+    pub auto_rebalance_delay: Option<Duration>,
     pub allows_unclean: bool,
     /// By topic.
     pub internal_replication_factors: Vec<(&'static str, usize)>,

@@ -10,6 +10,7 @@ use super::probes::Probes;
 use crate::{
     cluster::{Cluster, QueuedRequest},
     decisions::{
+        auto_rebalance::AutoRebalancer,
         brokers, configs,
         delta::{Context, MetadataDelta},
         election::Election,
@@ -22,6 +23,7 @@ use crate::{
     },
     messages::{Answer, BrokerIdAndEpoch, Reply, Request},
     metadata::{Image, Member, records::Record},
+    planner::Load,
     quorum::Quorum,
     requests::{QuorumFollower, QuorumState, Refusal},
 };
@@ -46,6 +48,7 @@ pub struct ActiveController {
     pub probes: Rc<Probes>,
     dead: Vec<BrokerIdAndEpoch>,
     rebalance_at: Option<Tick>,
+    auto_rebalancer: Option<AutoRebalancer>,
 }
 
 pub type Replies = Vec<(oneshot::Sender<Answer>, Reply)>;
@@ -74,6 +77,10 @@ impl ActiveController {
             probes: Probes::new(cluster),
             dead: Vec::new(),
             rebalance_at: None,
+            auto_rebalancer: cluster
+                .config
+                .auto_rebalance_delay
+                .map(|it| AutoRebalancer::new(it, now)),
         };
         let others = image.brokers().filter(|broker| broker.id != cluster.config.node_id);
         others.for_each(|broker| active.probes.probe(image, broker.id));
@@ -91,7 +98,8 @@ impl ActiveController {
     /// When a round is due even without a request.
     pub fn next_deadline(&self) -> Option<Tick> {
         let expiry = self.sessions.next_expiry().map(|(at, _)| at);
-        [expiry, self.reports.next_deadline(), self.rebalance_at].into_iter().flatten().min()
+        let look = self.auto_rebalancer.as_ref().map(|it| it.next_look);
+        [expiry, self.reports.next_deadline(), self.rebalance_at, look].into_iter().flatten().min()
     }
 
     /// Decides the waiting requests, each against the image that those before it would leave.
@@ -145,6 +153,10 @@ impl ActiveController {
         self.with_context(|it| recovery::stop_waiting(delta, it, &overdue));
         let factors = &self.cluster.config.internal_replication_factors;
         self.with_context(|it| internal_topics::add_replicas(delta, it, factors));
+        if let Some(mut rebalancer) = self.auto_rebalancer.take() {
+            self.with_context(|it| rebalancer.run(delta, it, now));
+            self.auto_rebalancer = Some(rebalancer);
+        }
         if self.rebalance_at.is_some_and(|at| at <= now) {
             let has_more = self.with_context(|it| partitions::rebalance_leaders(delta, it));
             self.rebalance_at = has_more.then_some(now);
@@ -205,6 +217,15 @@ impl ActiveController {
                 brokers::check_sender(delta, sender)?;
                 self.reports.add(sender, &reports, now + self.cluster.config.timeouts.session);
                 self.with_context(|it| recovery::note_reports(delta, it, sender.id, &reports));
+                Reply::Done(())
+            }
+            Request::ReportLoads((sender, loads)) => {
+                brokers::check_sender(delta, sender)?;
+                if let Some(rebalancer) = &mut self.auto_rebalancer {
+                    let load =
+                        |(id, bytes, bytes_per_second)| (id, Load { bytes, bytes_per_second });
+                    rebalancer.note_loads(sender.id, loads.into_iter().map(load).collect());
+                }
                 Reply::Done(())
             }
             Request::Unregister(id) => {
@@ -288,6 +309,11 @@ fn decide_on_image(
         Request::ReplicasLost((sender, loss, lost)) => {
             brokers::check_sender(delta, sender)?;
             brokers::replicas_lost(delta, context, (sender.id, loss), &lost);
+            Reply::Done(())
+        }
+        Request::ReportCordon((sender, is_cordoned)) => {
+            brokers::check_sender(delta, sender)?;
+            brokers::set_cordon(delta, sender.id, is_cordoned);
             Reply::Done(())
         }
         Request::DiscardReplica((sender, id)) => {

@@ -10,7 +10,10 @@ use super::{
 };
 use crate::{
     messages::{BrokerIdAndEpoch, Heartbeat},
-    metadata::{Broker, BrokerState, Image, LostDirectory, MetadataVersions, records::Record},
+    metadata::{
+        Broker, BrokerState, CORDON_KEY, ConfigScope, Image, LostDirectory, MetadataVersions,
+        records::Record,
+    },
     requests::{Loss, NewBroker, Refusal},
 };
 
@@ -70,6 +73,7 @@ pub fn register(
         endpoints,
         min_insync_replicas,
         versions,
+        cordon: None,
     }));
     tracing::info!("broker {id} registered with broker epoch {epoch}");
     if let Some(old) = delta.node_below(MetadataVersions::RECOVERY) {
@@ -159,9 +163,28 @@ pub fn unregister(
 ) -> Result<(), Refusal> {
     let directory = directory_of(delta.broker(id).ok_or_else(|| not_registered(id))?);
     delta.push(Record::UnregisterBroker(id));
+    // Or a later broker with this id would start out cordoned.
+    let mut configs = delta.broker_configs(Some(id)).clone();
+    if configs.remove(CORDON_KEY).is_some() {
+        delta.push(Record::set_configs(ConfigScope::Broker(Some(id)), &configs));
+    }
     tracing::info!("broker {id} is unregistered");
     revise_partitions_of(delta, context, id, Some(directory));
     Ok(())
+}
+
+/// Notes whether all of a broker's log directories are cordoned, once every node can read that.
+pub fn set_cordon(delta: &mut MetadataDelta, id: BrokerId, is_cordoned: bool) {
+    let changed = delta.broker(id).filter(|it| it.cordon.is_some() != is_cordoned).cloned();
+    if let Some(broker) = changed.filter(|_| delta.node_below(MetadataVersions::RECOVERY).is_none())
+    {
+        delta.push(Record::SetBroker(Broker { cordon: is_cordoned.then_some(()), ..broker }));
+        if is_cordoned {
+            tracing::info!(
+                "broker {id} gets no new replicas: all its log directories are cordoned"
+            );
+        }
+    }
 }
 
 pub fn replicas_lost(

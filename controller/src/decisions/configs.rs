@@ -6,12 +6,13 @@ use kafka_protocol::ResponseError;
 use ringmill_net::properties::items;
 
 use super::{
+    brokers,
     delta::{Context, MetadataDelta},
     election::{self, MIN_ISR_KEY, ProposedChange, UNCLEAN_KEY},
     topics::find_by_name,
 };
 use crate::{
-    metadata::{ConfigScope, Configs, Image, records::Record},
+    metadata::{CORDON_KEY, ConfigScope, Configs, Image, records::Record},
     requests::{ConfigChange, ConfigEdit, ConfigResource, Refusal},
 };
 
@@ -60,10 +61,14 @@ pub fn change(
         ConfigResource::Broker(id) => (ConfigScope::Broker(*id), delta.broker_configs(*id)),
     };
     let after = change.applied_to(before);
-    let [changes_min_isr, changes_unclean] =
-        [MIN_ISR_KEY, UNCLEAN_KEY].map(|key| before.get(key) != after.get(key));
+    let [changes_min_isr, changes_unclean, changes_cordon] =
+        [MIN_ISR_KEY, UNCLEAN_KEY, CORDON_KEY].map(|key| before.get(key) != after.get(key));
     if after != *before {
         delta.push(Record::set_configs(scope, &after));
+    }
+    // The broker reports again if it is still cordoned.
+    if let (ConfigScope::Broker(Some(id)), true) = (scope, changes_cordon) {
+        brokers::set_cordon(delta, id, false);
     }
     if changes_min_isr || changes_unclean {
         let topics = |image: &Image| match scope {

@@ -34,8 +34,11 @@ fn with_another_replica(
     index: usize,
 ) -> Option<Vec<BrokerId>> {
     let rack = |id: BrokerId| image.broker(id).and_then(|broker| broker.rack.as_ref());
-    let is_candidate =
-        |id: &BrokerId| image.active_epoch(*id).is_some() && !partition.replicas.contains(id);
+    let is_candidate = |id: &BrokerId| {
+        image.active_epoch(*id).is_some()
+            && !image.is_cordoned(*id)
+            && !partition.replicas.contains(id)
+    };
     let mut candidates = Vec::from_iter(image.brokers().map(|it| it.id).filter(is_candidate));
     let turn = index.checked_rem(candidates.len())?;
     candidates.rotate_left(turn);

@@ -1,6 +1,7 @@
 //! What the active controller makes of each request. Decisions are plain functions that add
 //! records to a [`delta::MetadataDelta`]: they neither wait nor read a clock.
 
+pub mod auto_rebalance;
 pub mod brokers;
 pub mod configs;
 pub mod delta;

@@ -202,7 +202,7 @@ pub fn begin(
     target: &[BrokerId],
     may_change_factor: bool,
 ) -> Result<ProposedChange, Refusal> {
-    placement::check_replicas(image, target)?;
+    placement::check_replicas(image, target, &partition.replicas)?;
     let factor = partition.target_replicas().count();
     if !may_change_factor && factor != target.len() {
         let message =

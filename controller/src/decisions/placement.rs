@@ -20,15 +20,18 @@ pub fn automatic(
     count: usize,
     replication_factor: usize,
 ) -> Result<Vec<Partition>, Refusal> {
+    let usable = image.brokers().filter(|broker| !image.is_cordoned(broker.id));
     let (active, absent): (Vec<_>, Vec<_>) =
-        image.brokers().partition(|broker| broker.state == BrokerState::Active);
+        usable.partition(|broker| broker.state == BrokerState::Active);
     let registered = active.len() + absent.len();
     if replication_factor > registered || active.is_empty() {
         let cause = match active.is_empty() {
-            true => "All brokers are currently fenced.".to_owned(),
+            true => "All brokers are currently fenced, or have all their log directories cordoned."
+                .to_owned(),
             false => format!(
                 "The target replication factor of {replication_factor} cannot be reached because \
-                 only {registered} broker(s) are registered."
+                 only {registered} broker(s) are registered or some brokers have all their log \
+                 directories cordoned."
             ),
         };
         let message =
@@ -74,7 +77,7 @@ pub fn manual(
     replication_factor: usize,
 ) -> Result<Vec<Partition>, Refusal> {
     for replicas in assignments {
-        check_replicas(image, replicas)?;
+        check_replicas(image, replicas, &[])?;
         if replicas.len() != replication_factor {
             return Err(includes(format!(
                 "a partition with {} replica(s), but this is not consistent with previous \
@@ -110,7 +113,12 @@ pub fn invalid_assignment(message: impl Into<String>) -> Refusal {
     Refusal::new(ResponseError::InvalidReplicaAssignment, message)
 }
 
-pub fn check_replicas(image: &Image, replicas: &[BrokerId]) -> Result<(), Refusal> {
+/// A cordoned broker may keep a replica that is among the `present` ones.
+pub fn check_replicas(
+    image: &Image,
+    replicas: &[BrokerId],
+    present: &[BrokerId],
+) -> Result<(), Refusal> {
     if replicas.is_empty() {
         return Err(includes("an empty replica list"));
     }
@@ -118,6 +126,11 @@ pub fn check_replicas(image: &Image, replicas: &[BrokerId]) -> Result<(), Refusa
     for &broker in replicas {
         if image.broker(broker).is_none() {
             return Err(includes(format!("broker {broker}, but no such broker is registered")));
+        }
+        if image.is_cordoned(broker) && !present.contains(&broker) {
+            return Err(includes(format!(
+                "broker {broker}, but all its log directories are cordoned"
+            )));
         }
         if !seen.insert(broker) {
             return Err(includes(format!("the broker {broker} more than once")));

@@ -84,7 +84,9 @@ pub fn delete_acls(
 
 /// Keeps out a node that could not read the metadata.
 pub fn check_versions(image: &Image, versions: MetadataVersions) -> Result<(), Refusal> {
-    let is_in_use = image.has_recoveries() || !image.refused_topics().is_empty();
+    let is_in_use = image.brokers().any(|it| it.cordon.is_some())
+        || image.has_recoveries()
+        || !image.refused_topics().is_empty();
     if is_in_use && versions.newest < MetadataVersions::RECOVERY {
         let message = "this cluster's metadata needs a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));

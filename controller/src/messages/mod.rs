@@ -51,6 +51,10 @@ tagged_enum! {
         /// This and the next from [`MetadataVersions::RECOVERY`] on.
         (27, 1) => ReportLogs((BrokerIdAndEpoch, Vec<LogReport>)),
         (28, 1) => ChallengeLeaders((BrokerIdAndEpoch, Vec<Challenge>)),
+        /// This and the next likewise. Whether all its log directories are cordoned.
+        (60, 1) => ReportCordon((BrokerIdAndEpoch, bool)),
+        /// Of each partition that it leads: the bytes, and the bytes a second.
+        (61, 1) => ReportLoads((BrokerIdAndEpoch, Vec<(PartitionId, u64, u64)>)),
 
         /// Here and below, the flag asks only to validate.
         (30, 1) => CreateTopics((Vec<NewTopic>, bool)),

@@ -10,7 +10,8 @@ use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
 use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 
 use super::{
-    Broker, BrokerState, ConfigScope, Configs, Member, Partition, Recovery, Topic, TopicChange,
+    Broker, BrokerState, CORDON_KEY, ConfigScope, Configs, Member, Partition, Recovery, Topic,
+    TopicChange,
     acls::{AclFilter, Acls},
     quotas::Quotas,
     records::{self, Record, ReplayError, require},
@@ -76,6 +77,12 @@ impl Image {
     /// The epoch of a broker that is neither fenced nor shutting down.
     pub fn active_epoch(&self, id: BrokerId) -> Option<BrokerEpoch> {
         self.broker(id).filter(|it| it.state == BrokerState::Active).map(|broker| broker.epoch)
+    }
+
+    /// Whether all its log directories are, so that it gets no new replicas.
+    pub fn is_cordoned(&self, id: BrokerId) -> bool {
+        self.broker(id).is_some_and(|it| it.cordon.is_some())
+            || self.broker_configs(Some(id)).get(CORDON_KEY).is_some_and(|it| it == "*")
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<(&Arc<Topic>, &Arc<Partition>)> {

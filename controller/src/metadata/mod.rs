@@ -25,6 +25,8 @@ use crate::tagged::payloads;
 
 pub type Configs = BTreeMap<String, String>;
 
+pub const CORDON_KEY: &str = "cordoned.log.dirs";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Broker {
     pub id: BrokerId,
@@ -41,6 +43,8 @@ pub struct Broker {
     /// As it was started with.
     pub min_insync_replicas: u32,
     pub versions: MetadataVersions,
+    /// Set if it has reported that all its log directories are cordoned.
+    pub cordon: Option<()>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -38,6 +38,7 @@ fn other_broker() -> Broker {
         endpoints: vec![Endpoint { listener, host, port: 19_092 }],
         min_insync_replicas: 2,
         versions: MetadataVersions { oldest: 1, newest: 3 },
+        cordon: None,
     }
 }
 
@@ -228,4 +229,15 @@ fn an_unknown_optional_field_is_refused() {
     tagged::put(0, 1, &archive(&vec![((0_u32, 7_u16), vec![5_u8])]), &mut data);
     Record::SetBroker(other_broker()).encode(&mut data);
     assert_eq!(Record::decode_all(&data), Err(ItemError::UnknownField(7)));
+}
+
+#[test]
+fn a_cordon_keeps_its_layout() {
+    let cordoned = Broker { cordon: Some(()), ..other_broker() };
+    let written = encode([Record::SetBroker(cordoned.clone())]);
+    let golden = from_hex(include_str!("../../golden/v4.cordon.hex"));
+    assert!(written == golden, "it is now:\n{}", to_hex(&written));
+    let mut image = crate::metadata::Image::default();
+    image.apply(1, &golden).unwrap();
+    assert!(image.is_cordoned(cordoned.id));
 }

@@ -67,6 +67,7 @@ impl Node {
                 registration: Duration::from_secs(60),
             },
             rebalance_interval: Some(Duration::from_secs(300)),
+            auto_rebalance_delay: None,
             allows_unclean: false,
             internal_replication_factors: Vec::new(),
             joins_voters: false,

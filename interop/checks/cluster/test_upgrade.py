@@ -185,7 +185,16 @@ def test_a_rolling_upgrade_fails_no_send(shared_cluster: Cluster, topic: str) ->
     cluster.start(*VOTERS, NEWCOMER)
     cluster.create_topic(topic, ASSIGNMENT)
 
+    def can_stop(node: int) -> bool:
+        servers = ",".join(broker.address for broker in cluster.nodes.values())
+        try:
+            run(new.program, "cluster", "health", "--can-stop", node, "--bootstrap-server", servers)
+        except CommandError:
+            return False
+        return True
+
     def restart(node: int) -> None:
+        wait_until(lambda: can_stop(node), f"node {node} can stop")
         stream.wait_for_progress()
         stream.trickle()
         cluster.stop(node)

@@ -1,5 +1,6 @@
 //! One shard's replicas: which there are, and whether each is open, queued or offline.
 
+mod dir_moves;
 mod moving;
 mod opening;
 mod repair;
@@ -23,11 +24,15 @@ use ringmill_core::{
     sync::Signal,
 };
 use ringmill_net::client::{ClientConnection, ConnectionError};
-use ringmill_storage::{LogConfig, Store, Stores};
+use ringmill_storage::{FutureLog, LogConfig, Store, Stores};
 use rustc_hash::FxHashMap;
 
 use self::opening::{Removed, Unopened};
-pub use self::{moving::Moves, opening::LastRun};
+pub use self::{
+    dir_moves::{CopyState, DirMoves},
+    moving::Moves,
+    opening::LastRun,
+};
 use crate::replica::Acknowledgements;
 use crate::{
     checkpoint::HighWatermark,
@@ -51,6 +56,8 @@ pub struct ReplicaManager {
     /// Open or offline. Each waits for its repair.
     damaged: RefCell<BTreeSet<PartitionId>>,
     being_replaced: Cell<Option<PartitionId>>,
+    /// Of the replicas that are moving to another log directory.
+    future_logs: RefCell<BTreeMap<PartitionId, Rc<FutureLog>>>,
     changed: Signal,
 }
 
@@ -76,6 +83,7 @@ impl ReplicaManager {
             compacted: RefCell::default(),
             damaged: RefCell::default(),
             being_replaced: Cell::new(None),
+            future_logs: RefCell::default(),
             changed: Signal::default(),
         });
         let runtime = &replicas.context.runtime;

@@ -43,6 +43,11 @@ impl World {
         let anomalies = history::check(&self.state.history.borrow());
         let first = &anomalies[..anomalies.len().min(3)];
         ensure!(anomalies.is_empty(), "{} anomalies in the history: {first:?}", anomalies.len());
+        self.compare_logs()
+    }
+
+    /// Reads every replica whole, and fails if it differs from its peers.
+    pub fn compare_logs(&mut self) -> Result<(), Failure> {
         // A read that meets damage starts a repair.
         let deadline = self.now() + Duration::from_secs(10);
         while !self.compare_replicas(deadline)? {

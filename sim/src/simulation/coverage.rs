@@ -36,6 +36,8 @@ pub const COVERAGE_POINTS: &[(&str, &str)] = &[
     ("a wiped voter is replaced", "leaves the quorum"),
     ("a connection moves to another shard", "moves to shard"),
     ("a replica moves to another shard", "has moved from shard"),
+    ("a replica moves to another log directory", "has moved to log directory"),
+    ("the controller rebalances by itself", "automatic rebalancing moves"),
     ("a segment is read through the page cache", "through the page cache"),
     ("retention deletes segments", "deleted the records before"),
     ("a group loses a member", "removing a member"),

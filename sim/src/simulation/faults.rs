@@ -182,6 +182,10 @@ impl Nemesis {
             let span = draw_span(world, 40);
             world.run_for(span, |_| false)?;
         }
+        if world.spec.has_second_dir && world.rng.bool() && world.move_any_to_dir(id) {
+            let span = draw_span(world, 80);
+            world.run_for(span, |_| false)?;
+        }
         if world.rng.bool() {
             // Between two changes of its disk that belong together, most likely.
             let changes = host.disk_changes() + world.rng.u64(1..8);

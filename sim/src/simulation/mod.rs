@@ -39,7 +39,7 @@ pub use self::{
     coverage::COVERAGE_POINTS,
     faults::Fault,
     node::{DiskFaults, Node},
-    spec::{ClusterSpec, DATA_DIR, Role},
+    spec::{ClusterSpec, DATA_DIR, Role, SECOND_DIR},
     world::World,
 };
 use self::{faults::Nemesis, workload::Workload};

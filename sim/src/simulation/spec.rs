@@ -134,7 +134,7 @@ impl ClusterSpec {
             set("ringmill.shard.balance.interval.ms", &[100, 400, 5000]),
             set("ringmill.shard.hot.percent", &[0]),
         ];
-        ClusterSpec {
+        let mut spec = ClusterSpec {
             most_shards: pick(rng, &[1, 2, 2, 3, 4]),
             fsyncs: rng.u8(..4) > 0,
             has_second_dir: rng.u8(..4) == 0,
@@ -147,7 +147,14 @@ impl ClusterSpec {
             has_large_records: rng.u8(..5) == 0,
             settings,
             ..ClusterSpec::of(roles)
+        };
+        // With one replica, the fault model would have to know of each move.
+        if (2..most).contains(&replication_factor) && rng.u8(..3) == 0 {
+            let automatic =
+                ["ringmill.auto.rebalance=true", "ringmill.auto.rebalance.delay.ms=200"];
+            spec.settings.extend(automatic.map(String::from));
         }
+        spec
     }
 
     pub fn brokers(&self) -> Vec<usize> {

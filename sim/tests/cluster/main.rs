@@ -2,8 +2,10 @@
 
 #![cfg(debug_assertions)]
 
+mod auto_rebalance;
 mod balance;
 mod clocks;
+mod dir_moves;
 mod messages;
 mod moves;
 mod overlap;

@@ -20,7 +20,7 @@ const IN_FLIGHT: usize = 5;
 const MOVES: usize = 30;
 
 /// No client retries, and the producer has no sequence numbers to keep its order.
-async fn produce(host: &ClientHost, node: usize, is_over: &Cell<bool>) -> i64 {
+pub async fn produce(host: &ClientHost, node: usize, is_over: &Cell<bool>) -> i64 {
     let (mut connection, mut next) = (host.connect(node).await.unwrap(), 0);
     for sent in 0.. {
         if sent >= next + IN_FLIGHT as i64 || is_over.get() {
@@ -42,7 +42,7 @@ async fn produce(host: &ClientHost, node: usize, is_over: &Cell<bool>) -> i64 {
     next
 }
 
-async fn consume(host: &ClientHost, node: usize, is_over: &Cell<bool>) -> i64 {
+pub async fn consume(host: &ClientHost, node: usize, is_over: &Cell<bool>) -> i64 {
     let (mut connection, mut next) = (host.connect(node).await.unwrap(), 0);
     while !is_over.get() {
         let partition =

@@ -290,7 +290,7 @@ impl Log {
 
     /// The share of the log that is dirty, if a compaction is due.
     pub fn compaction_need(&self) -> Option<f64> {
-        self.cleaner.compaction_need(self)
+        self.cleaner.compaction_need(self).filter(|_| !self.cleaner.is_compaction_paused())
     }
 
     /// Closes the newest segment if `max.compaction.lag.ms` demands that it be compacted.

@@ -71,6 +71,10 @@ pub fn deleted(extension: &str) -> String {
     format!("{extension}{DELETED}")
 }
 
+pub fn is_temporary(extension: &str) -> bool {
+    extension.ends_with(REWRITTEN) || extension.ends_with(DELETED)
+}
+
 impl Head {
     pub fn of(state: &LogState) -> Head {
         let is_compacted = |segment: &&Segment| segment.base_offset < state.bounds.compacted_end;
@@ -150,8 +154,7 @@ impl Head {
             let is_committed = |it: &&str| extension == rewritten(it, self.bounds.generation);
             let committed =
                 SEGMENT_FILES.into_iter().find(is_committed).filter(|_| !is_obsolete(base));
-            let is_in_the_way = extension.ends_with(REWRITTEN)
-                || extension.ends_with(DELETED)
+            let is_in_the_way = is_temporary(extension)
                 || POSSIBLE_SEGMENT_FILES.contains(&extension) && is_obsolete(base);
             is_in_the_way.then(|| (&*entry.name, committed.map(|it| segment_file_name(base, it))))
         };

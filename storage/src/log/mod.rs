@@ -22,6 +22,7 @@ mod checkpoint;
 mod cleaner;
 mod damage;
 mod flusher;
+mod future;
 mod head;
 mod index;
 mod inspection;
@@ -55,6 +56,7 @@ pub use self::{
     aborts::AbortedTxn,
     appender::Appended,
     flusher::CONCURRENT_LOGS,
+    future::{CopyProgress, FutureLog},
     index::OffsetIndex,
     inspection::{PartitionFiles, SegmentEnd, VerifyReport, read_segment},
     pending_dirs::pending_logs,

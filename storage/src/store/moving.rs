@@ -1,4 +1,5 @@
-//! Gives a log up, so that another shard's store of the same directory can open it.
+//! Gives a log up, so that another shard's store of the same directory can open it, or a store of
+//! another directory its copy.
 //!
 //! Each journal is replayed by itself, so no two may have entries of one log.
 
@@ -7,7 +8,7 @@ use std::rc::Rc;
 use ringmill_core::{Offset, PartitionId};
 
 use super::Store;
-use crate::{Log, LogSpec, StorageError, directory, log::FlushOptions};
+use crate::{FutureLog, Log, LogSpec, StorageError, directory, log::FlushOptions};
 
 impl Store {
     /// Empties the journal of `log`, which goes on taking batches and commits them to its segment.
@@ -51,6 +52,18 @@ impl Store {
                 .and(Err(StorageError::damaged(log.dir(), reason)))
         };
         self.unless_failed(log, outcome).await
+    }
+
+    /// For a log that is in another directory now.
+    pub async fn create_future_log(&self, id: PartitionId) -> Result<FutureLog, StorageError> {
+        FutureLog::create(self.shared.clone(), id).await
+    }
+
+    /// Drops the batches that are left of an earlier stay of a log, which must not be here now.
+    pub async fn forget(&self, id: PartitionId) -> Result<(), StorageError> {
+        self.journal.forget(&self.shared, id).await;
+        self.remove_unreplayed(id).await?;
+        self.shared.health.check_running()
     }
 
     /// Whether the scrubber's pass would still come to this log.

@@ -21,10 +21,13 @@ fn replicas(shell: &Shell) -> Value {
     column(&shell.json("topic describe --topic t")[0]["partitions"], "replicas")
 }
 
-/// How many settings the topic and the brokers have.
+/// How many settings of a throttle the topic and the brokers have.
 fn throttles(shell: &Shell) -> usize {
     let owners = ["--topic t", "--broker 1", "--broker 2", "--broker 3"];
-    owners.map(|it| shell.json(&format!("config get {it}")).as_array().unwrap().len()).iter().sum()
+    owners
+        .map(|it| shell.run(&format!("config get {it}")).matches(".throttled.").count())
+        .iter()
+        .sum()
 }
 
 /// Several fetches' worth in partition 0, because a throttle lets the first one through.
@@ -104,7 +107,9 @@ fn a_rebalance_and_a_drain_move_the_least_and_leave_no_throttle() {
         (&plan["replicas_to_copy"], replicas(&shell)),
         (&json!(2), json!([[1, 2], [1, 2], [1, 2]]))
     );
-    assert_eq!(shell.json("cluster rebalance --execute"), plan);
+    assert_eq!(shell.json("cluster rebalance --execute")["moves"], plan["moves"]);
+    assert!(plan["brokers"][0]["bytes_before"].as_u64() > Some(5_000_000), "{plan}");
+    assert!(plan["brokers"][0]["traffic_before"].as_u64() > Some(0), "{plan}");
     wait_until("an even cluster", || {
         let brokers = &shell.json("cluster describe")["brokers"];
         [column(brokers, "replicas"), column(brokers, "leaders")]
@@ -116,6 +121,9 @@ fn a_rebalance_and_a_drain_move_the_least_and_leave_no_throttle() {
     shell.fails("cluster drain 9", 4, "no broker 9");
     assert_eq!(shell.json("cluster drain 1 --execute")["replicas_to_copy"], 2);
     assert_eq!(throttles(&shell), 0);
+    shell.fails("topic create --topic u --replica-assignment 1", 1, "are cordoned");
+    shell.fails("topic create --topic u --replication-factor 3", 1, "directories cordoned");
+    assert_eq!(shell.json("cluster rebalance")["replicas_to_copy"], 0);
     wait_until("the drained broker to know", || !replicas(&shell).to_string().contains('1'));
     cluster.stop(1);
     wait_until("its removal", || shell.verdict("cluster unregister --id 1").1 == 0);
@@ -149,4 +157,34 @@ fn ctrl_c_takes_a_drain_back_and_a_rerun_finishes_a_killed_one() {
     assert_eq!([&moves[0]["from"], &moves[0]["to"]], [&json!([2, 1]), &json!([3, 2])]);
     assert_eq!(throttles(&shell), 0);
     wait_until("the new replicas", || replicas(&shell) == json!([[3, 2]]));
+}
+
+#[test]
+fn a_node_can_stop_unless_writes_or_the_quorum_depend_on_it() {
+    let (shell, mut cluster) = start();
+    let problems = |node: i32| {
+        let (verdict, code) = shell.verdict(&format!("cluster health --can-stop {node}"));
+        assert_eq!(verdict["can_stop"], code == 0, "{verdict}");
+        (code, column(&verdict["problems"], "problem"), column(&verdict["problems"], "such_as"))
+    };
+    shell.run("topic create --topic t --replica-assignment 1:2 --config min.insync.replicas=2");
+    shell.run("topic create --topic u --replica-assignment 1");
+    shell.fails("cluster health --can-stop 9", 4, "there is no node 9");
+    let both = json!(["last in-sync replica", "would be under min.insync.replicas"]);
+    wait_until("the topics", || problems(1) == (5, both.clone(), json!([["u-0"], ["t-0"]])));
+    wait_until("an idle node", || problems(3).0 == 0);
+
+    shell.feed("produce --topic u", numbers(0..3));
+    shell.fails("topic alter --topic u --replication-factor 4", 1, "too few brokers");
+    shell.run("topic alter --topic t --replication-factor 3");
+    shell.run("topic alter --topic u --replication-factor 3");
+    wait_until("the new replicas", || problems(1).0 == 0);
+    shell.run("topic alter --topic u --replication-factor 2");
+    let plan = shell.json("cluster drain 1 --topic u");
+    assert_eq!(column(&plan["moves"], "topic"), json!(["u"]));
+    assert_eq!(shell.run("consume --topic u --from-beginning -e"), numbers(0..3));
+
+    shell.run("topic delete --topic t,u");
+    cluster.stop(3);
+    wait_until("the quorum to matter", || problems(2).1 == json!(["quorum would be lost"]));
 }

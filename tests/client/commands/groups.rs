@@ -93,3 +93,37 @@ fn a_live_member_is_shown_guards_its_group_and_commits_at_ctrl_c() {
     let group = &shell.json("group describe --group g")[0];
     assert_eq!((&group["state"], &group["lag"]), (&json!("Empty"), &json!(0)));
 }
+
+#[test]
+fn offsets_survive_an_export_and_an_editor() {
+    let (shell, _broker) = with_hourly_records();
+    shell.run("group reset-offsets --group g --topic t --to-offset 4 --execute");
+    shell.run("group reset-offsets --group a,b --topic t --to-offset 7 --execute");
+    assert_eq!(column(&shell.json("group list"), "lag"), json!([3, 6]));
+    assert_eq!(shell.run("group export --group g"), "t,0,4\n");
+    let all = shell.run("group export --all-groups");
+    assert_eq!(all, "\"a,b\",t,0,7\ng,t,0,4\n");
+
+    shell.run("group delete --group g --group a,b");
+    shell.feed("group import -", &all);
+    assert_eq!(shell.json("group list"), json!([]));
+    shell.feed("group import - --execute", &all);
+    assert_eq!(shell.run("group export --all-groups"), all);
+
+    let saved = "\u{feff}Topic, Partition ,OFFSET\r\n\r\n \"t\" , 0, 2 \r\n  \r\n";
+    let wide = Vec::from_iter(saved.encode_utf16().flat_map(u16::to_le_bytes));
+    for (group, file) in [("narrow", saved.as_bytes()), ("wide", &wide)] {
+        shell.feed(&format!("group import - --group {group} --execute"), file);
+        assert_eq!(shell.run(&format!("group export --group {group}")), "t,0,2\n");
+    }
+    for (file, code, saying) in [
+        ("t,0,1\nt,0,x\n", 2, "line 2"),
+        ("t,0,1\nt,0,2\n", 2, "another offset"),
+        ("t,5,1\n", 4, "no partition 5"),
+        ("", 2, "no offsets"),
+    ] {
+        assert_failed(&shell.output("group import - --group g --execute", file), code, saying);
+    }
+    assert_failed(&shell.output("group import -", "t,0,1\n"), 2, "--group");
+    assert_eq!(shell.run("group export --group g"), "t,0,4\n");
+}

@@ -1,5 +1,6 @@
 //! The `ringmill` commands, run as a user runs them.
 
+mod acl_files;
 mod cluster;
 mod groups;
 mod offline;

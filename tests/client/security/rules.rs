@@ -60,6 +60,7 @@ fn needs(key: ApiKey, version: i16) -> Option<&'static [Need]> {
         | Api::DescribeUserScramCredentials => &[&[(Describe, Cluster)]],
         Api::ElectLeaders
         | Api::AlterPartitionReassignments
+        | Api::AlterReplicaLogDirs
         | Api::UnregisterBroker
         | Api::AddRaftVoter
         | Api::RemoveRaftVoter

@@ -3,12 +3,13 @@
 use kafka_protocol::{
     ResponseError,
     messages::{
-        AddRaftVoterRequest, AlterConfigsRequest, AlterPartitionReassignmentsRequest, ApiKey,
-        DescribeLogDirsRequest, DescribeQuorumRequest, ElectLeadersRequest,
-        IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest,
+        AddRaftVoterRequest, AlterConfigsRequest, AlterPartitionReassignmentsRequest,
+        AlterReplicaLogDirsRequest, ApiKey, DescribeLogDirsRequest, DescribeQuorumRequest,
+        ElectLeadersRequest, IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest,
         OffsetForLeaderEpochRequest, RemoveRaftVoterRequest, TopicName, UnregisterBrokerRequest,
         alter_configs_request as replace,
         alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
+        alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic},
         describe_log_dirs_request::DescribableLogDirTopic,
         describe_quorum_request::{PartitionData, TopicData},
         elect_leaders_request::TopicPartitions,
@@ -75,6 +76,14 @@ pub fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
                 DescribeLogDirsRequest::default().with_topics(Some(vec![asked])),
                 |reply| matches!(&reply.results[0].topics[0].partitions[..], [only] if only.partition_size == 69),
             )
+        }
+        ApiKey::AlterReplicaLogDirs => {
+            let asked = AlterReplicaLogDirTopic::default().with_name(name).with_partitions(vec![0]);
+            let dir =
+                AlterReplicaLogDir::default().with_path("/none".into()).with_topics(vec![asked]);
+            sample(version, AlterReplicaLogDirsRequest::default().with_dirs(vec![dir]), |reply| {
+                reply.results[0].partitions[0].error_code == ResponseError::LogDirNotFound.code()
+            })
         }
         ApiKey::ElectLeaders => {
             let asked = TopicPartitions::default().with_topic(name).with_partitions(vec![0]);

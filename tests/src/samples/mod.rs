@@ -28,7 +28,7 @@ use crate::{
     transactions::with_retries,
 };
 
-pub const SERVED: [(ApiKey, RangeInclusive<i16>); 55] = [
+pub const SERVED: [(ApiKey, RangeInclusive<i16>); 56] = [
     (ApiKey::Produce, 3..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=10),
@@ -46,7 +46,8 @@ pub const SERVED: [(ApiKey, RangeInclusive<i16>); 55] = [
     (ApiKey::OffsetForLeaderEpoch, 2..=4),
     (ApiKey::AlterConfigs, 0..=2),
     (ApiKey::IncrementalAlterConfigs, 0..=1),
-    (ApiKey::DescribeLogDirs, 1..=4),
+    (ApiKey::DescribeLogDirs, 1..=5),
+    (ApiKey::AlterReplicaLogDirs, 1..=2),
     (ApiKey::ElectLeaders, 0..=2),
     (ApiKey::AlterPartitionReassignments, 0..=1),
     (ApiKey::ListPartitionReassignments, 0..=0),

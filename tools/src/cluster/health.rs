@@ -1,7 +1,7 @@
 //! `ringmill cluster health`.
 
 use ringmill_client::admin::{PartitionDescription, Quorum, TopicDescription};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     replication::{Condition, Replication, is_led_as_preferred},
@@ -16,12 +16,18 @@ use crate::{
 /// A voter is heard from several times a second.
 const SILENT_VOTER_MS: i64 = 10_000;
 /// `topic describe` lists the rest.
-const NAMED_PARTITIONS: usize = 5;
+pub const NAMED_PARTITIONS: usize = 5;
 
-struct Problem {
+pub struct Problem {
     name: &'static str,
     count: usize,
     examples: Vec<String>,
+}
+
+pub fn problem_rows(problems: &[Problem], output: Output) -> Value {
+    let examples = if output.json { "such_as" } else { "examples" };
+    let row = |it: &Problem| json!({"problem": it.name, "count": it.count, examples: it.examples});
+    problems.iter().map(row).collect()
 }
 
 pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
@@ -38,7 +44,8 @@ pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
         warn_of_stale_metadata(output)?;
         problems.extend(problem("no active controller", vec![error.to_string()], 1));
     }
-    let silent = quorum.as_ref().map(silent_voters).unwrap_or_default();
+    let silent = quorum.as_ref().map(|it| silent_voters(it, SILENT_VOTER_MS)).unwrap_or_default();
+    let silent = silent.iter().map(i32::to_string).collect();
     problems.extend(problem("silent voters", silent, usize::MAX));
     let down = cluster.brokers.iter().filter(|it| it.is_fenced).map(|it| it.id.to_string());
     problems.extend(problem("brokers down", down.collect(), usize::MAX));
@@ -54,10 +61,6 @@ pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
     let partitions = topics.iter().flat_map(|topic| &topic.partitions);
     let displaced = |it: &&PartitionDescription| it.leader.is_some() && !is_led_as_preferred(it);
     let count = problems.len();
-    let examples = if output.json { "such_as" } else { "examples" };
-    let problems = problems
-        .iter()
-        .map(|it| json!({"problem": it.name, "count": it.count, examples: it.examples}));
     output.show(json!({
         "healthy": count == 0,
         "controller": quorum.as_ref().ok().map(|quorum| quorum.leader),
@@ -66,7 +69,7 @@ pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
         "partitions": partitions.clone().count(),
         "moving": replication.moving(),
         "not_on_preferred_leader": partitions.filter(displaced).count(),
-        "problems": Vec::from_iter(problems),
+        "problems": problem_rows(&problems, output),
     }))?;
     match count {
         0 => Ok(()),
@@ -74,12 +77,12 @@ pub async fn run(session: &Session, output: Output) -> anyhow::Result<()> {
     }
 }
 
-fn silent_voters(quorum: &Quorum) -> Vec<String> {
+pub fn silent_voters(quorum: &Quorum, for_ms: i64) -> Vec<i32> {
     // By the leader's clock, which may differ from ours.
     let now = quorum.members.iter().filter_map(|member| member.last_heard).max().unwrap_or(0);
     let followers = quorum.members.iter().filter(|it| it.is_voter && it.id != quorum.leader);
-    let silent = followers.filter(|it| it.last_heard.is_none_or(|at| now - at > SILENT_VOTER_MS));
-    silent.map(|member| member.id.to_string()).collect()
+    let silent = followers.filter(|it| it.last_heard.is_none_or(|at| now - at > for_ms));
+    silent.map(|member| member.id).collect()
 }
 
 fn partition_problems(topics: &[TopicDescription], replication: &Replication) -> Vec<Problem> {
@@ -96,7 +99,7 @@ fn partition_problems(topics: &[TopicDescription], replication: &Replication) ->
     found.collect()
 }
 
-fn problem(name: &'static str, affected: Vec<String>, named: usize) -> Option<Problem> {
+pub fn problem(name: &'static str, affected: Vec<String>, named: usize) -> Option<Problem> {
     let count = affected.len();
     (count > 0).then(|| Problem {
         name,

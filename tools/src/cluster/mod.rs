@@ -1,9 +1,12 @@
 //! `ringmill cluster`.
 
+mod can_stop;
+mod cordon;
 mod elect;
 mod health;
+mod loads;
 mod moving;
-mod planning;
+pub mod planning;
 pub mod replication;
 mod throttle;
 
@@ -29,8 +32,14 @@ pub enum Command {
     Describe,
 
     /// Check the controllers, brokers and partitions. Exits with 5 if anything is wrong
-    #[command(after_help = "Example:\n  until ringmill cluster health; do sleep 5; done")]
-    Health,
+    #[command(after_help = "Examples:
+  until ringmill cluster health; do sleep 5; done
+  until ringmill cluster health --can-stop 3; do sleep 5; done")]
+    Health {
+        /// Only check that stopping this node would refuse no write, and keep the quorum
+        #[arg(long, value_name = "NODE")]
+        can_stop: Option<i32>,
+    },
 
     /// Hand partitions back to their preferred leaders, or elect from outside the ISR
     #[command(after_help = "Examples:
@@ -38,7 +47,7 @@ pub enum Command {
   ringmill cluster elect-leaders --election-type unclean --topic orders --partition 3")]
     ElectLeaders(elect::Arguments),
 
-    /// Spread replicas and preferred leaders evenly, with the fewest moves
+    /// Spread replicas and preferred leaders evenly, by number, bytes and traffic
     #[command(after_help = "Examples:
   ringmill cluster rebalance
   ringmill cluster rebalance --execute --throttle 100000000")]
@@ -51,7 +60,7 @@ pub enum Command {
         options: planning::Options,
     },
 
-    /// Move all replicas off a broker, and no others
+    /// Cordon a broker, and move all replicas off it and no others
     #[command(after_help = "Examples:
   ringmill cluster drain 3
   ringmill cluster drain 3 --execute")]
@@ -76,7 +85,8 @@ pub enum Command {
 pub async fn run(command: Command, session: &Session, output: Output) -> anyhow::Result<()> {
     match command {
         Command::Describe => describe(session, output).await,
-        Command::Health => health::run(session, output).await,
+        Command::Health { can_stop: None } => health::run(session, output).await,
+        Command::Health { can_stop: Some(node) } => can_stop::run(node, session, output).await,
         Command::ElectLeaders(arguments) => elect::run(arguments, session, output).await,
         Command::Rebalance { broker_list, options } => {
             planning::run(planning::Goal::Rebalance(broker_list), options, session, output).await

@@ -92,7 +92,8 @@ async fn bytes_left(moves: &[&Move], admin: &ringmill_client::Admin) -> anyhow::
             // One that is restarting only holds the bar up.
             let sizes = admin.replica_sizes(broker.id).await.unwrap_or_default();
             let arriving = moves.iter().filter(|it| it.added().any(|id| id == broker.id));
-            let copied = arriving.filter_map(|it| Some(it.bytes.min(*sizes.get(&it.partition)?)));
+            let copied =
+                arriving.filter_map(|it| Some(it.load.bytes.min(*sizes.get(&it.partition)?)));
             left -= copied.sum::<u64>();
         }
     }

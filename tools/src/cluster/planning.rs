@@ -1,14 +1,15 @@
-//! `ringmill cluster rebalance` and `drain`: looks at the cluster, and shows the moves.
+//! `ringmill cluster rebalance` and `drain`, and a new replication factor: looks at the cluster, and
+//! finds the moves.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use anyhow::{bail, ensure};
 use indicatif::DecimalBytes;
 use ringmill_client::admin::{Broker, PartitionDescription, TopicDescription, TopicPartition};
-use ringmill_controller::planner::{self, Assignment, BrokerInfo, Role, TooFewBrokers};
+use ringmill_controller::planner::{self, Assignment, BrokerInfo, Load, Role, TooFewBrokers};
 use serde_json::{Value, json};
 
-use super::{live_broker, moving, no_such_broker};
+use super::{cordon, live_broker, loads, moving, no_such_broker};
 use crate::{
     output::{Output, counted, note},
     session::Session,
@@ -20,7 +21,17 @@ pub struct Options {
     #[arg(long)]
     execute: bool,
 
-    /// The most bytes a second that each broker sends or fetches for them, or -1 for no limit
+    /// Only these topics, with commas between [default: all]
+    #[arg(long, value_delimiter = ',')]
+    topic: Vec<String>,
+
+    #[command(flatten)]
+    copying: Copying,
+}
+
+#[derive(clap::Args)]
+pub struct Copying {
+    /// The most bytes a second that each broker sends or fetches for new replicas, or -1 for no limit
     #[arg(long, value_name = "BYTES", default_value_t = 50_000_000)]
     #[arg(allow_negative_numbers = true, value_parser = rate)]
     throttle: i64,
@@ -34,14 +45,24 @@ pub enum Goal {
     /// Over these brokers, or all that run.
     Rebalance(Vec<i32>),
     Drain(Vec<i32>),
+    /// So many replicas of each partition.
+    Factor(usize),
 }
 
 pub struct Move {
     pub partition: TopicPartition,
     pub from: Vec<i32>,
     pub to: Vec<i32>,
-    /// Of one replica.
-    pub bytes: u64,
+    pub load: Load,
+    /// Empty without a leader.
+    in_sync: Vec<i32>,
+}
+
+struct Plan {
+    moves: Vec<Move>,
+    brokers: Vec<Value>,
+    /// How many of the moves had begun before.
+    under_way: usize,
 }
 
 impl Move {
@@ -50,7 +71,13 @@ impl Move {
     }
 
     pub fn bytes_to_copy(&self) -> u64 {
-        self.bytes * self.added().count() as u64
+        self.load.bytes * self.added().count() as u64
+    }
+}
+
+impl Copying {
+    fn rate(&self) -> Option<i64> {
+        Some(self.throttle).filter(|&rate| rate > 0)
     }
 }
 
@@ -60,41 +87,27 @@ pub async fn run(
     session: &Session,
     output: Output,
 ) -> anyhow::Result<()> {
-    session.require_all_topics().await?;
-    let brokers = session.admin.describe_cluster().await?.brokers;
-    // Before the topics, so that a move that ends between the two questions is not missed.
-    let under_way = session.admin.list_reassignments().await?;
-    let topics = session.admin.list_topics().await?;
-    let mut moves = Vec::from_iter(interleaved(&topics).into_iter().map(|partition| {
-        let without = |all: &[i32], some: &[i32]| {
-            Vec::from_iter(all.iter().copied().filter(|broker| !some.contains(broker)))
-        };
-        let (from, to) = match under_way.get(&partition.id) {
-            Some(it) => (without(&it.replicas, &it.adding), without(&it.replicas, &it.removing)),
-            None => (partition.replicas.clone(), partition.replicas.clone()),
-        };
-        Move { partition: partition.id.clone(), from, to, bytes: 0 }
-    }));
-    plan(&goal, &brokers, !options.disable_rack_aware, &mut moves)?;
-    let loads = loads(&brokers, &moves);
-    moves.retain(|it| it.from != it.to || under_way.contains_key(&it.partition));
-    moves.sort_by(|a, b| a.partition.cmp(&b.partition));
-    measure(&mut moves, &topics, session).await?;
-
+    let Plan { moves, brokers, under_way } =
+        make_plan(&goal, &options.topic, &options.copying, session).await?;
     let bytes = moves.iter().map(Move::bytes_to_copy).sum();
     output.show(json!({
         "replicas_to_copy": moves.iter().flat_map(Move::added).count(),
         "bytes_to_copy": bytes,
         "moves": Vec::from_iter(moves.iter().map(move_row)),
-        "brokers": loads,
+        "brokers": brokers,
     }))?;
-    if !under_way.is_empty() {
-        note(format_args!("the plan takes over {} under way", counted(under_way.len(), "move")));
+    if under_way > 0 {
+        note(format_args!("the plan takes over {} under way", counted(under_way, "move")));
     }
     let summary = format!("{} ({})", counted(moves.len(), "partition"), DecimalBytes(bytes));
     if options.execute {
-        let throttle = Some(options.throttle).filter(|&rate| rate > 0);
-        moving::execute(&moves, throttle, session).await?;
+        let moving = moving::execute(&moves, options.copying.rate(), session);
+        match &goal {
+            Goal::Drain(drained) if options.topic.is_empty() => {
+                cordon::during(drained, moving, session).await?
+            }
+            _ => moving.await?,
+        }
     }
     note(match (moves.is_empty(), options.execute) {
         (true, _) => "nothing needs to move".to_owned(),
@@ -104,10 +117,60 @@ pub async fn run(
     Ok(())
 }
 
-/// Any first part of this order holds an equal share of each topic, and the first are moved first.
+/// Returns once the new replicas are in sync.
+pub async fn set_factor(
+    topic: &str,
+    factor: usize,
+    copying: Copying,
+    session: &Session,
+) -> anyhow::Result<()> {
+    let plan = make_plan(&Goal::Factor(factor), &[topic.to_owned()], &copying, session).await?;
+    moving::execute(&plan.moves, copying.rate(), session).await
+}
+
+async fn make_plan(
+    goal: &Goal,
+    names: &[String],
+    copying: &Copying,
+    session: &Session,
+) -> anyhow::Result<Plan> {
+    let brokers = session.admin.describe_cluster().await?.brokers;
+    if names.is_empty() {
+        session.require_all_topics().await?;
+    }
+    // Before the topics, so that a move that ends between the two questions is not missed.
+    let under_way = session.admin.list_reassignments().await?;
+    let mut topics = session.topics(names).await?;
+    topics.sort_by(|a, b| a.name.cmp(&b.name));
+    topics.dedup_by(|a, b| a.name == b.name);
+    let loads = loads::measure(&topics, session).await?;
+    let mut moves = Vec::from_iter(interleaved(&topics).into_iter().map(|partition| {
+        let without = |all: &[i32], some: &[i32]| {
+            Vec::from_iter(all.iter().copied().filter(|broker| !some.contains(broker)))
+        };
+        let (from, to) = match under_way.get(&partition.id) {
+            Some(it) => (without(&it.replicas, &it.adding), without(&it.replicas, &it.removing)),
+            None => (partition.replicas.clone(), partition.replicas.clone()),
+        };
+        let load = loads.get(&partition.id).copied().unwrap_or_default();
+        let in_sync = partition.leader.map(|_| partition.isr.clone()).unwrap_or_default();
+        Move { partition: partition.id.clone(), from, to, load, in_sync }
+    }));
+    let cordoned = cordon::find(&brokers, session).await?;
+    plan(goal, (&brokers, &cordoned), !copying.disable_rack_aware, &mut moves)?;
+    let brokers = broker_rows(&brokers, &moves);
+    moves.retain(|it| it.from != it.to || under_way.contains_key(&it.partition));
+    moves.sort_by(|a, b| a.partition.cmp(&b.partition));
+    if let Some(Move { partition, .. }) = moves.iter().find(|it| it.in_sync.is_empty()) {
+        bail!("{partition} has no leader to copy from; start one of its brokers");
+    }
+    let under_way = moves.iter().filter(|it| under_way.contains_key(&it.partition)).count();
+    Ok(Plan { moves, brokers, under_way })
+}
+
 fn interleaved(topics: &[TopicDescription]) -> Vec<&PartitionDescription> {
     let mut placed = Vec::from_iter(topics.iter().flat_map(|topic| {
-        let place = |number: i32| (f64::from(number) + 0.5) / topic.partitions.len() as f64;
+        let place = |number: i32| planner::place(number as usize, topic.partitions.len());
         topic.partitions.iter().map(move |partition| (place(partition.id.partition), partition))
     }));
     placed.sort_by(|a, b| a.0.total_cmp(&b.0));
@@ -115,28 +178,45 @@ fn interleaved(topics: &[TopicDescription]) -> Vec<&PartitionDescription> {
 }
 
 /// Changes where each partition goes.
-fn plan(goal: &Goal, brokers: &[Broker], by_rack: bool, moves: &mut [Move]) -> anyhow::Result<()> {
+fn plan(
+    goal: &Goal,
+    (brokers, cordoned): (&[Broker], &[i32]),
+    by_rack: bool,
+    moves: &mut [Move],
+) -> anyhow::Result<()> {
     let holders = moves.iter().flat_map(|it| it.from.iter().chain(&it.to)).copied();
     let ids = Vec::from_iter(BTreeSet::from_iter(brokers.iter().map(|it| it.id).chain(holders)));
-    let infos = infos(goal, &ids, brokers, by_rack)?;
+    let infos = infos(goal, &ids, (brokers, cordoned), by_rack)?;
     let number = |id: &i32| ids.partition_point(|other| other < id);
     let assignment =
         Assignment::from_iter(moves.iter().map(|it| it.to.iter().map(number).collect()));
-    let planned = match goal {
-        Goal::Drain(_) => planner::drain(&infos, &assignment),
+    let loads = Vec::from_iter(moves.iter().map(|it| it.load));
+    let planned = match *goal {
+        Goal::Drain(_) => planner::drain(&infos, &assignment, &loads),
         Goal::Rebalance(_) => {
-            if let Some(&at) =
-                assignment.iter().flatten().find(|&&at| infos[at].role == Role::Closed)
-            {
+            let is_down =
+                |at: usize| infos[at].role == Role::Closed && !cordoned.contains(&ids[at]);
+            if let Some(&at) = assignment.iter().flatten().find(|&&at| is_down(at)) {
                 bail!("broker {} is down and holds replicas; start it, or drain it", ids[at]);
             }
-            planner::rebalance(&infos, &assignment)
+            planner::rebalance(&infos, &assignment, &loads)
+        }
+        Goal::Factor(factor) => {
+            let is_in_sync = |index: usize, at: usize| moves[index].in_sync.contains(&ids[at]);
+            let Ok(planned) = planner::resize(&infos, &assignment, &loads, |_| factor, is_in_sync)
+            else {
+                bail!(
+                    "too few brokers run, and are not cordoned, for {}",
+                    counted(factor, "replica")
+                );
+            };
+            Ok(planned)
         }
     };
     let planned = planned.or_else(|TooFewBrokers(index)| {
         let Move { partition, to, .. } = &moves[index];
         bail!(
-            "{partition} has {}, and too few running brokers remain",
+            "{partition} has {}, and too few running brokers remain that are not cordoned",
             counted(to.len(), "replica")
         )
     })?;
@@ -149,7 +229,7 @@ fn plan(goal: &Goal, brokers: &[Broker], by_rack: bool, moves: &mut [Move]) -> a
 fn infos(
     goal: &Goal,
     ids: &[i32],
-    brokers: &[Broker],
+    (brokers, cordoned): (&[Broker], &[i32]),
     by_rack: bool,
 ) -> anyhow::Result<Vec<BrokerInfo>> {
     match goal {
@@ -160,11 +240,12 @@ fn infos(
             .iter()
             .find(|id| !ids.contains(id))
             .map_or(Ok(()), |&id| Err(no_such_broker(id)))?,
+        Goal::Factor(_) => {}
     }
     let role = |id: i32| match goal {
         Goal::Drain(listed) if listed.contains(&id) => Role::Drained,
         Goal::Rebalance(listed) if !listed.is_empty() && !listed.contains(&id) => Role::Drained,
-        _ if live_broker(brokers, id).is_ok() => Role::Open,
+        _ if live_broker(brokers, id).is_ok() && !cordoned.contains(&id) => Role::Open,
         _ => Role::Closed,
     };
     let rack = |id: i32| brokers.iter().find(|it| it.id == id && by_rack)?.rack.as_ref();
@@ -181,39 +262,21 @@ fn infos(
     Ok(ids.iter().map(info).collect())
 }
 
-/// Asks each partition's leader, since only its size is certain to be the whole.
-async fn measure(
-    moves: &mut [Move],
-    topics: &[TopicDescription],
-    session: &Session,
-) -> anyhow::Result<()> {
-    let partitions = topics.iter().flat_map(|topic| &topic.partitions);
-    let leaders = BTreeMap::from_iter(partitions.map(|it| (&it.id, it.leader)));
-    let mut led = BTreeMap::<_, Vec<_>>::new();
-    for planned in moves {
-        let Some(leader) = leaders[&planned.partition] else {
-            bail!("{} has no leader to copy from; start one of its brokers", planned.partition);
-        };
-        led.entry(leader).or_default().push(planned);
-    }
-    for (leader, moves) in led {
-        let sizes = session.admin.replica_sizes(leader).await?;
-        moves.into_iter().for_each(|it| it.bytes = *sizes.get(&it.partition).unwrap_or(&0));
-    }
-    Ok(())
-}
-
-fn loads(brokers: &[Broker], partitions: &[Move]) -> Vec<Value> {
+fn broker_rows(brokers: &[Broker], partitions: &[Move]) -> Vec<Value> {
     let row = |broker: &Broker| {
-        let count =
-            |holds: &dyn Fn(&Move) -> bool| partitions.iter().filter(|it| holds(it)).count();
+        let before = || partitions.iter().filter(|it| it.from.contains(&broker.id));
+        let after = || partitions.iter().filter(|it| it.to.contains(&broker.id));
         json!({
             "broker": broker.id,
             "rack": broker.rack,
-            "replicas_before": count(&|it| it.from.contains(&broker.id)),
-            "replicas_after": count(&|it| it.to.contains(&broker.id)),
-            "leaders_before": count(&|it| it.from.first() == Some(&broker.id)),
-            "leaders_after": count(&|it| it.to.first() == Some(&broker.id)),
+            "replicas_before": before().count(),
+            "replicas_after": after().count(),
+            "leaders_before": before().filter(|it| it.from[0] == broker.id).count(),
+            "leaders_after": after().filter(|it| it.to[0] == broker.id).count(),
+            "bytes_before": before().map(|it| it.load.bytes).sum::<u64>(),
+            "bytes_after": after().map(|it| it.load.bytes).sum::<u64>(),
+            "traffic_before": before().map(|it| it.load.bytes_per_second).sum::<u64>(),
+            "traffic_after": after().map(|it| it.load.bytes_per_second).sum::<u64>(),
         })
     };
     brokers.iter().map(row).collect()

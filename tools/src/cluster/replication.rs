@@ -11,7 +11,7 @@ use crate::{
     session::Session,
 };
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Condition {
     Unavailable,
     UnderMinIsr,
@@ -63,11 +63,7 @@ impl Replication {
     }
 
     pub fn is(&self, partition: &PartitionDescription, condition: Condition) -> bool {
-        // A replica that a move is adding is not missed until it has caught up.
-        let adding = self.moves.get(&partition.id).map_or(&[][..], |it| &it.adding);
-        let is_due = |id: &&i32| partition.isr.contains(id) || !adding.contains(id);
-        let due = partition.replicas.iter().filter(is_due).count();
-        let minimum = self.min_isr[&partition.id.topic].min(due);
+        let (due, minimum) = self.due_and_minimum(partition, &partition.isr);
         let in_sync = if partition.leader.is_some() { partition.isr.len() } else { 0 };
         match condition {
             Condition::Unavailable => partition.leader.is_none(),
@@ -75,6 +71,27 @@ impl Replication {
             Condition::AtMinIsr => in_sync == minimum,
             Condition::UnderReplicated => in_sync < due,
         }
+    }
+
+    /// The condition that keeps a partition from taking writes once `broker` leaves its ISR.
+    pub fn without(&self, partition: &PartitionDescription, broker: i32) -> Option<Condition> {
+        let left = Vec::from_iter(partition.isr.iter().copied().filter(|&id| id != broker));
+        match left.len() {
+            count if count == partition.isr.len() => None,
+            0 => Some(Condition::Unavailable),
+            count => {
+                (count < self.due_and_minimum(partition, &left).1).then_some(Condition::UnderMinIsr)
+            }
+        }
+    }
+
+    /// How many replicas should be in sync, and how many must.
+    fn due_and_minimum(&self, partition: &PartitionDescription, isr: &[i32]) -> (usize, usize) {
+        // A replica that a move is adding is not missed until it has caught up.
+        let adding = self.moves.get(&partition.id).map_or(&[][..], |it| &it.adding);
+        let is_due = |id: &&i32| isr.contains(id) || !adding.contains(id);
+        let due = partition.replicas.iter().filter(is_due).count();
+        (due, self.min_isr[&partition.id.topic].min(due))
     }
 }
 

@@ -2,10 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ringmill_client::admin::{GroupDescription, GroupMember, OffsetSpec, TopicPartition};
+use futures_util::{StreamExt, stream};
+use ringmill_client::admin::{
+    GroupDescription, GroupListing, GroupMember, OffsetSpec, TopicPartition,
+};
 use serde_json::{Value, json};
 
 use crate::{output::Output, session::Session};
+
+const CONCURRENT_GROUPS: usize = 16;
 
 #[derive(clap::Args)]
 #[group(required = true, multiple = false)]
@@ -50,6 +55,28 @@ pub async fn run(arguments: Arguments, session: &Session, output: Output) -> any
     }
     session.note_hidden_topics().await?;
     output.show(described)
+}
+
+/// In records, for each group. `None` for one with no offsets, or none that the user may see.
+pub async fn total_lags(
+    groups: &[GroupListing],
+    Session { admin, .. }: &Session,
+) -> anyhow::Result<Vec<Option<i64>>> {
+    let asking =
+        groups.iter().map(async |it| admin.group_offsets(&it.id).await.unwrap_or_default());
+    let committed: Vec<_> = stream::iter(asking).buffered(CONCURRENT_GROUPS).collect().await;
+    let consumed = BTreeSet::from_iter(committed.iter().flat_map(BTreeMap::keys));
+    let mut partitions =
+        Vec::from_iter(admin.list_topics().await?.into_iter().flat_map(|it| it.partitions));
+    partitions.retain(|it| it.leader.is_some() && consumed.contains(&it.id));
+    let readable = Vec::from_iter(partitions.into_iter().map(|it| it.id));
+    // The groups are worth seeing without it, if a leader does not answer.
+    let ends = admin.list_offsets(&readable, OffsetSpec::Latest).await.unwrap_or_default();
+    let lag = |offsets: &BTreeMap<TopicPartition, i64>| {
+        let each = offsets.iter().filter_map(|(id, offset)| Some((ends.get(id)? - offset).max(0)));
+        each.reduce(i64::saturating_add)
+    };
+    Ok(committed.iter().map(lag).collect())
 }
 
 async fn measure(

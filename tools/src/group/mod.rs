@@ -2,6 +2,7 @@
 
 mod describe;
 mod reset;
+mod transfer;
 
 use ringmill_client::admin::GroupDescription;
 use serde_json::json;
@@ -14,7 +15,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List the groups
+    /// List the groups, each with its lag in records
     #[command(after_help = "Example:\n  ringmill group list --state Empty")]
     List {
         /// Only those in these states, such as Stable or Empty, with commas between
@@ -38,6 +39,18 @@ Examples:
   ringmill group reset-offsets --group billing --all-topics --by-duration PT1H --execute")]
     ResetOffsets(reset::Arguments),
 
+    /// Print committed offsets, in the CSV of `kafka-consumer-groups.sh --export`
+    #[command(after_help = "Examples:
+  ringmill group export --group billing > billing.csv
+  ringmill group export --all-groups > offsets.csv")]
+    Export(transfer::Export),
+
+    /// Commit the offsets in such a file, for groups that have no members
+    #[command(after_help = "Examples:
+  ringmill group import --group billing billing.csv
+  ringmill group import offsets.csv --execute")]
+    Import(transfer::Import),
+
     /// Delete groups that have no members, and their offsets
     #[command(after_help = "Example:\n  ringmill group delete --group billing")]
     Delete {
@@ -55,6 +68,8 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
         Command::List { state } => list(&state, session, output).await,
         Command::Describe(arguments) => describe::run(arguments, session, output).await,
         Command::ResetOffsets(arguments) => reset::run(arguments, session, output).await,
+        Command::Export(arguments) => transfer::export(arguments, session, output).await,
+        Command::Import(arguments) => transfer::import(arguments, session, output).await,
         Command::Delete { group } => delete(group, session, output).await,
     }
 }
@@ -65,12 +80,14 @@ async fn list(states: &[String], session: &Session, output: Output) -> anyhow::R
     groups.retain(|group| {
         states.is_empty() || states.iter().any(|state| state.eq_ignore_ascii_case(&group.state))
     });
-    let rows = groups.iter().map(|group| {
+    let lags = describe::total_lags(&groups, session).await?;
+    let rows = groups.iter().zip(lags).map(|(group, lag)| {
         json!({
             "group": group.id,
             "state": group.state,
             "protocol": group.protocol,
             "coordinator": group.coordinator,
+            "lag": lag,
         })
     });
     output.show(Vec::from_iter(rows))

@@ -1,6 +1,9 @@
 //! DescribeLogDirs: the log directories, and the size of each replica in them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures_util::future::join_all;
 use kafka_protocol::{
@@ -13,6 +16,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_controller::metadata::acls::Operation;
+use ringmill_replication::DirMoves;
 
 use crate::{
     kafka::{
@@ -27,15 +31,16 @@ use crate::{
 
 declare_api! {
     request: DescribeLogDirsRequest,
-    versions: 1..=4,
+    versions: 1..=5,
     authorize: authorize,
     handle: handle,
 }
 
 const FIRST_VERSION_WITH_CAPACITY: i16 = 4;
+const FIRST_VERSION_WITH_CORDON: i16 = 5;
 
 /// By topic and partition.
-type Sizes = BTreeMap<String, BTreeMap<i32, u64>>;
+type Sizes = BTreeMap<String, BTreeMap<i32, DescribeLogDirsPartition>>;
 
 fn authorize<'a>(
     _: &mut DescribeLogDirsRequest,
@@ -59,22 +64,33 @@ async fn handle(
             .flat_map(|it| it.partitions.iter().map(|&index| (index, it.topic.as_str())));
         BTreeSet::from_iter(named)
     });
-    let measure = async |Owner { replicas, .. }| {
-        Vec::from_iter(replicas.all().into_iter().map(|it| {
-            (
-                replicas.stores.dir_index_of(it.id()),
-                it.topic().to_owned(),
-                it.id().index,
-                it.log().size(),
-            )
-        }))
+    let moves = Arc::new(context.dirs.requested.moves());
+    let measure = async move |Owner { replicas, .. }| {
+        let mut found = Vec::new();
+        for replica in replicas.all() {
+            let (id, topic) = (replica.id(), replica.topic());
+            let entry = |bytes: u64| {
+                DescribeLogDirsPartition::default()
+                    .with_partition_index(id.index)
+                    .with_partition_size(bytes as i64)
+            };
+            let dir_index = replicas.stores.dir_index_of(id);
+            found.push((dir_index, topic.to_owned(), entry(replica.log().size())));
+            if let Some(&to) = moves.get(&id).filter(|&&to| Some(to) != dir_index)
+                && let Some((bytes, lag)) = DirMoves(&replicas).progress(id)
+            {
+                let future = entry(bytes).with_offset_lag(lag).with_is_future_key(true);
+                found.push((Some(to), topic.to_owned(), future));
+            }
+        }
+        found
     };
     let mut sizes = BTreeMap::<_, Sizes>::new();
-    for (dir_index, topic, index, bytes) in
-        join_all(context.ask_all(measure)).await.into_iter().flatten()
+    for (dir_index, topic, entry) in join_all(context.ask_all(measure)).await.into_iter().flatten()
     {
+        let index = entry.partition_index;
         if wanted.as_ref().is_none_or(|wanted| wanted.contains(&(index, topic.as_str()))) {
-            sizes.entry(dir_index).or_default().entry(topic).or_default().insert(index, bytes);
+            sizes.entry(dir_index).or_default().entry(topic).or_default().insert(index, entry);
         }
     }
     let dirs = context.dirs.all().iter().enumerate().filter(|(_, dir)| dir.takes_logs);
@@ -86,19 +102,16 @@ async fn handle(
 
 fn describe(context: &ReplicaContext<'_>, dir: &LogDir, sizes: Sizes) -> DescribeLogDirsResult {
     let topics = sizes.into_iter().map(|(name, partitions)| {
-        let partitions = partitions.into_iter().map(|(index, bytes)| {
-            DescribeLogDirsPartition::default()
-                .with_partition_index(index)
-                .with_partition_size(bytes as i64)
-        });
         DescribeLogDirsTopic::default()
             .with_name(wire::topic_name(&name))
-            .with_partitions(partitions.collect())
+            .with_partitions(partitions.into_values().collect())
     });
 
     let mut result = DescribeLogDirsResult::default()
         .with_log_dir(wire::text(dir.name()))
         .with_topics(topics.collect());
+    result.is_cordoned =
+        context.version >= FIRST_VERSION_WITH_CORDON && context.settings().is_cordoned(&dir.path);
     match context.runtime.disk().capacity(&dir.path).ok().filter(|_| dir.is_online()) {
         Some(_) if context.version < FIRST_VERSION_WITH_CAPACITY => {}
         Some(it) => {

@@ -44,7 +44,8 @@ pub async fn ensure_internal(
     // adds replicas.
     let voters = context.image.members().iter().filter(|member| member.is_voter);
     let is_sole_voter = voters.map(|member| member.node_id).eq([context.settings.node_id]);
-    let most_replicas = if is_sole_voter { context.image.brokers().count() } else { usize::MAX };
+    let usable = context.image.brokers().filter(|it| !context.image.is_cordoned(it.id));
+    let most_replicas = if is_sole_voter { usable.count().max(1) } else { usize::MAX };
     let new = NewTopic {
         name: wanted.name.to_owned(),
         partitions: wanted.partitions,

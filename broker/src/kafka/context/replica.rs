@@ -1,8 +1,9 @@
 //! The context of the APIs that use this broker's replicas.
 
-use std::{cell::Ref, rc::Rc};
+use std::{cell::Ref, rc::Rc, sync::Arc};
 
 use kafka_protocol::messages::{ListOffsetsRequest, ListOffsetsResponse};
+use ringmill_config::Settings;
 use ringmill_core::{ShardId, runtime::Runtime};
 use ringmill_replication::ReplicaManager;
 
@@ -39,6 +40,10 @@ impl ReplicaContext<'_> {
     /// Do not hold them across an await.
     pub fn routes(&self) -> Ref<'_, Routes> {
         self.shard.routes.borrow()
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.shard.live_settings()
     }
 
     /// Runs `job` on shard `to`.

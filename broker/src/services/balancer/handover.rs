@@ -19,7 +19,27 @@ const HOLD_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// False if the replica has stayed where it was.
 pub async fn run(shard: &Rc<Shard>, publisher: &Publisher, from: ShardId, step: Move) -> bool {
-    let (runtime, id) = (&shard.runtime, step.partition);
+    let (id, switching) = (step.partition, switch(shard, publisher, from, step));
+    let Some(held) = holding_requests(shard, publisher, from, id, switching).await else {
+        return false;
+    };
+    if let Some(topic) = shard.image_ref().topic_by_id(id.topic) {
+        let (name, index, to, held_ms) = (&topic.name, id.index, step.to, held.as_millis());
+        tracing::info!("{name}-{index} has moved from shard {from} to shard {to} in {held_ms} ms");
+    }
+    true
+}
+
+/// Runs `switching` once no request for the replica is under way. If that says that it has moved,
+/// gives the time that all this took.
+pub async fn holding_requests(
+    shard: &Rc<Shard>,
+    publisher: &Publisher,
+    from: ShardId,
+    id: PartitionId,
+    switching: impl Future<Output = bool>,
+) -> Option<Duration> {
+    let runtime = &shard.runtime;
     let _logs = publisher.logs.lock().await;
     let start = runtime.now();
     join_all(shard.ask_all(move |shard| {
@@ -29,7 +49,7 @@ pub async fn run(shard: &Rc<Shard>, publisher: &Publisher, from: ShardId, step: 
     .await;
     let mut moving = std::pin::pin!(async {
         runtime.until(runtime.now() + DRAIN_TIMEOUT, drain(shard, from, id)).await.is_some()
-            && switch(shard, publisher, from, step).await
+            && switching.await
     });
     let outcome = runtime.until(start + HOLD_TIMEOUT, &mut moving).await;
     join_all(shard.ask_all(|shard| {
@@ -41,12 +61,7 @@ pub async fn run(shard: &Rc<Shard>, publisher: &Publisher, from: ShardId, step: 
         Some(has_moved) => has_moved,
         None => moving.await,
     };
-    if let Some(topic) = shard.image_ref().topic_by_id(id.topic).filter(|_| has_moved) {
-        let (name, index, to, held_ms) =
-            (&topic.name, id.index, step.to, (runtime.now() - start).as_millis());
-        tracing::info!("{name}-{index} has moved from shard {from} to shard {to} in {held_ms} ms");
-    }
-    has_moved
+    has_moved.then(|| runtime.now() - start)
 }
 
 /// Waits until all that was routed to the replica has been answered.

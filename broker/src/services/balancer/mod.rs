@@ -1,5 +1,7 @@
-//! Moves replicas from a hot shard to others. It runs on shard 0, and only when a shard says it is hot.
+//! Moves replicas within a broker: from a hot shard to others, and to the log directories that
+//! were asked for. It runs on shard 0, and only when a shard says it is hot or a move is asked for.
 
+mod dir_moves;
 mod handover;
 mod plan;
 
@@ -21,15 +23,18 @@ pub struct Balancer {
     shard: Rc<Shard>,
     publisher: Rc<Publisher>,
     is_stopped: Cell<bool>,
+    /// Held from a log's preparation on, so that no other move cancels that.
+    moving: Mutex<()>,
     handing_over: Mutex<()>,
 }
 
 impl Balancer {
     pub fn start(shard: &Rc<Shard>, publisher: Rc<Publisher>) -> Rc<Balancer> {
-        let (is_stopped, handing_over) = Default::default();
+        let (is_stopped, moving, handing_over) = Default::default();
         let balancer =
-            Rc::new(Balancer { shard: shard.clone(), publisher, is_stopped, handing_over });
+            Rc::new(Balancer { shard: shard.clone(), publisher, is_stopped, moving, handing_over });
         shard.runtime.spawn(Priority::Control, balancer.clone().run());
+        shard.runtime.spawn(Priority::Request, dir_moves::run(balancer.clone()));
         balancer
     }
 
@@ -68,11 +73,13 @@ impl Balancer {
     }
 
     async fn carry_out(&self, moves: Vec<Move>) {
-        let shard = &self.shard;
+        let (shard, _moving) = (&self.shard, self.moving.lock().await);
         let with_source = |it: Move| {
             let is_movable = !is_internal(&shard.image_ref().topic_by_id(it.partition.topic)?.name);
             let from = shard.routes.borrow().owner(it.partition)?;
-            (is_movable && from != it.to).then_some((from, it))
+            // Its copy to another directory would start anew.
+            let is_copied = shard.node.dirs.requested.target_of(it.partition).is_some();
+            (is_movable && !is_copied && from != it.to).then_some((from, it))
         };
         let moves = Vec::from_iter(moves.into_iter().filter_map(with_source));
         // Together, since each makes its journal start afresh.

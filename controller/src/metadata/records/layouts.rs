@@ -28,6 +28,10 @@ layout! {
         min_insync_replicas: u32,
         versions: MetadataVersions,
     }
+    optional {
+        // From metadata version 4 on.
+        1 => cordon,
+    }
 
     struct TopicV2 for Topic {
         id: TopicId,

@@ -2,8 +2,10 @@
 
 use kafka_protocol::{
     messages::{
-        AlterPartitionReassignmentsRequest, DeleteRecordsRequest, ElectLeadersRequest, TopicName,
+        AlterPartitionReassignmentsRequest, AlterReplicaLogDirsRequest, DeleteRecordsRequest,
+        ElectLeadersRequest, TopicName,
         alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
+        alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic},
         delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic},
         elect_leaders_request::TopicPartitions,
     },
@@ -80,6 +82,30 @@ impl World {
         };
         self.nodes[node].request_move(id, (from + self.rng.usize(1..shards.len())) % shards.len());
         true
+    }
+
+    pub fn move_to_dir(&mut self, node: usize, topic: &str, index: i32, dir: &'static str) {
+        let topic = AlterReplicaLogDirTopic::default()
+            .with_name(topic_name(topic))
+            .with_partitions(vec![index]);
+        let dir = AlterReplicaLogDir::default().with_path(dir.into()).with_topics(vec![topic]);
+        self.operator.send_and_forget(
+            node,
+            AlterReplicaLogDirsRequest::default().with_dirs(vec![dir]),
+            2,
+        );
+    }
+
+    /// Asks a node to put a few of its replicas in one directory. False if it cannot.
+    pub(in crate::simulation) fn move_any_to_dir(&mut self, node: usize) -> bool {
+        // Files that are brought back must find their partitions where they were.
+        if !self.spec.has_second_dir || self.nodes[node].missing.is_some() {
+            return false;
+        }
+        let dir = self.spec.dirs()[self.rng.usize(..2)];
+        let chosen = self.rng.choose_multiple(self.nodes[node].replicas(), 3);
+        chosen.iter().for_each(|it| self.move_to_dir(node, it.topic(), it.id().index, dir));
+        !chosen.is_empty()
     }
 
     pub(in crate::simulation) fn delete_any_records(&mut self) {

@@ -22,6 +22,9 @@ pub struct Cleaner {
     /// Held while the head file is replaced.
     head_writer: Mutex<()>,
     is_stopped: Cell<bool>,
+    /// While the log is copied to another directory.
+    is_compaction_paused: Cell<bool>,
+    repairs: Cell<u64>,
     /// See [`Log::allow_retention`].
     applies_retention: Cell<bool>,
     compaction_failed_at: Cell<Option<Tick>>,
@@ -36,6 +39,8 @@ impl Default for Cleaner {
             running: Mutex::new(()),
             head_writer: Mutex::new(()),
             is_stopped: Cell::new(false),
+            is_compaction_paused: Cell::new(false),
+            repairs: Cell::new(0),
             applies_retention: Cell::new(true),
             compaction_failed_at: Cell::new(None),
             rolled_for_lag_at: Cell::new(None),
@@ -61,5 +66,19 @@ impl Cleaner {
     /// A compaction that has failed may be tried again at once.
     pub fn note_repair(&self) {
         self.compaction_failed_at.set(None);
+        self.repairs.update(|count| count + 1);
+    }
+
+    pub fn repair_count(&self) -> u64 {
+        self.repairs.get()
+    }
+
+    /// One that is under way goes on.
+    pub fn pause_compaction(&self, is_paused: bool) {
+        self.is_compaction_paused.set(is_paused);
+    }
+
+    pub fn is_compaction_paused(&self) -> bool {
+        self.is_compaction_paused.get()
     }
 }

@@ -1,6 +1,8 @@
 //! `ringmill acl`, with the flags of `kafka-acls.sh`.
 
-use std::{collections::BTreeSet, fmt::Debug};
+mod transfer;
+
+use std::{collections::BTreeSet, fmt::Debug, path::PathBuf};
 
 use clap::ArgGroup;
 use ringmill_client::admin::{Acl, AclFilter, Operation, PatternType, Permission, ResourceType};
@@ -40,6 +42,17 @@ pub enum Command {
     #[command(after_help = "Example:
   ringmill acl remove --allow-principal User:ada --producer --topic orders")]
     Remove(Rules),
+
+    /// Print all ACLs as CSV, for `import`
+    #[command(after_help = "Example:\n  ringmill acl export > acls.csv")]
+    Export,
+
+    /// Add the ACLs in a file from `export` or `list --json`. None is removed
+    #[command(after_help = "Example:\n  ringmill acl import acls.csv")]
+    Import {
+        /// The file, or - for standard input
+        file: PathBuf,
+    },
 }
 
 #[derive(clap::Args)]
@@ -226,6 +239,18 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
                 acls.extend(admin.describe_acls(&filter).await?);
             }
             return output.show(rows(&acls));
+        }
+        Command::Export => {
+            return transfer::export(&admin.describe_acls(&AclFilter::default()).await?, output);
+        }
+        Command::Import { file } => {
+            let acls = transfer::read(&file)?;
+            let present = admin.describe_acls(&AclFilter::default()).await?;
+            let new = Vec::from_iter(acls.difference(&present).cloned());
+            for some in new.chunks(transfer::ACLS_PER_REQUEST) {
+                admin.create_acls(some).await?;
+            }
+            ("Added", new.into_iter().collect())
         }
         Command::Add(rules) => {
             let acls = rules.acls()?;
