@@ -46,7 +46,6 @@ pub static SECTIONS: &[Section<Entry>] = &[
             refused("advertised.host.name", "", USE_ADVERTISED_LISTENERS),
             refused("advertised.port", "", USE_ADVERTISED_LISTENERS),
             refused("client.quota.callback.class", "", NO_JAVA),
-            refused("cordoned.log.dirs", "", "Ringmill cannot cordon a directory; remove this key"),
             refused("host.name", "", USE_LISTENERS),
             refused("max.connection.creation.rate", "2147483647", NO_CONNECTION_RATE),
             refused(
@@ -152,7 +151,6 @@ pub static SECTIONS: &[Section<Entry>] = &[
             ignored("producer.id.expiration.check.interval.ms"),
             ignored("producer.purgatory.purge.interval.requests"),
             ignored("queued.max.requests"),
-            ignored("replica.alter.log.dirs.io.max.bytes.per.second"),
             ignored("replica.fetch.min.bytes"),
             ignored("replica.socket.receive.buffer.bytes"),
             ignored("replication.quota."),

@@ -38,6 +38,7 @@ fn other_broker() -> Broker {
         endpoints: vec![Endpoint { listener, host, port: 19_092 }],
         min_insync_replicas: 2,
         versions: MetadataVersions { oldest: 1, newest: 3 },
+        cordon: None,
     }
 }
 
@@ -234,8 +235,19 @@ fn an_unknown_optional_field_is_refused() {
 fn a_chosen_cluster_id_keeps_its_layout_and_its_place_in_a_snapshot() {
     let records = encode([Record::ChosenClusterId("ours".to_owned())]);
     assert_eq!(to_hex(&records), "");
-    let [mut image, mut restored] = [(); 2].map(|()| Image::default());
+    let [mut image, mut restored] = [(); 2].map(|()| crate::metadata::Image::default());
     image.apply(1, &records).unwrap();
     restored.apply(1, &image.snapshot()).unwrap();
     assert_eq!(restored.reported_cluster_id(), "ours");
+}
+
+#[test]
+fn a_cordon_keeps_its_layout() {
+    let cordoned = Broker { cordon: Some(()), ..other_broker() };
+    let written = encode([Record::SetBroker(cordoned.clone())]);
+    let golden = from_hex(include_str!("../../golden/v4.cordon.hex"));
+    assert!(written == golden, "it is now:\n{}", to_hex(&written));
+    let mut image = crate::metadata::Image::default();
+    image.apply(1, &golden).unwrap();
+    assert!(image.is_cordoned(cordoned.id));
 }
