@@ -94,7 +94,7 @@ fn one_file_of_properties_serves_all_commands_and_a_misspelt_one_none() {
     let setup = Setup::new();
     let (shell, _broker) = Shell::with_broker(&setup);
     let path = setup.home().join("client.properties");
-    let text = "# ours\r\n acks = 1 \r\nauto.offset.reset=earliest \r\nkey.serializer=x\r\nclient.dns.lookup=use_all_dns_ips\r\nretry.backoff.max.ms=1000\r\nschema.registry.url=x\r\n";
+    let text = "# ours\r\n acks = 1 \r\nauto.offset.reset=earliest \r\nkey.serializer=x\r\nclient.dns.lookup=use_all_dns_ips\r\nretry.backoff.max.ms=1000\r\n";
     let commands = ["topic create --topic t", "produce --topic t", "consume --topic t -e"]
         .map(|command| format!("{command} --command-config {}", path.display()));
     fs::write(&path, text).unwrap();
