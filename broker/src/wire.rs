@@ -9,12 +9,14 @@ use ringmill_core::BrokerId;
 /// The types of resource that have settings.
 pub const TOPIC_RESOURCE: i8 = 2;
 pub const BROKER_RESOURCE: i8 = 4;
+pub const CLIENT_METRICS_RESOURCE: i8 = 16;
+pub const GROUP_RESOURCE: i8 = 32;
 
 /// With no authorizer, everything is allowed. One bit for each ACL operation on a topic: read,
 /// write, create, delete, alter, describe, describe configs and alter configs.
 pub const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-/// Read, delete and describe.
-pub const ALL_GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+/// Read, delete, describe, describe configs and alter configs.
+pub const ALL_GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
 /// Create, alter, describe, cluster action, describe configs, alter configs and idempotent write.
 pub const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 

@@ -8,7 +8,7 @@
 //! | `client` | the files of other clients, for the commands |
 //! | `rules` | what values must meet besides their types, at the start and at run time |
 //! | `listeners`, `network`, `storage`, `cluster`, `coordinators`, `security` | one group of [`Settings`] each |
-//! | `topic` | a topic's overrides, and the broker keys behind them |
+//! | `topic`, `group` | a topic's or a group's overrides, and the broker keys behind them |
 //! | `settings` | all the groups, changes at run time, and DescribeConfigs |
 //! | `reference` | the manual's page |
 
@@ -17,6 +17,7 @@ mod cluster;
 mod coordinators;
 mod environment;
 mod error;
+mod group;
 mod listeners;
 mod network;
 mod reference;

@@ -38,6 +38,8 @@ pub struct QuotaWindows {
     pub one: Duration,
     /// At most, after a long silence.
     pub burst: Duration,
+    /// Of changes to topics, both at its start and at most.
+    pub mutation_burst: Duration,
 }
 
 impl NetworkSettings {
@@ -47,6 +49,8 @@ impl NetworkSettings {
         }
         let one = values.get(QUOTA_WINDOW_SIZE_SECONDS);
         let burst = one * (values.get(QUOTA_WINDOW_NUM) - 1).max(1);
+        let mutation_burst = values.get(CONTROLLER_QUOTA_WINDOW_SIZE_SECONDS)
+            * values.get(CONTROLLER_QUOTA_WINDOW_NUM);
         Ok(NetworkSettings {
             socket_request_max_bytes: values.get(SOCKET_REQUEST_MAX_BYTES),
             socket_send_buffer_bytes: values.get(SOCKET_SEND_BUFFER_BYTES),
@@ -57,7 +61,7 @@ impl NetworkSettings {
             fetch_max_bytes: values.get(FETCH_MAX_BYTES),
             fetch_session_slots: values.get(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
             max_described_partitions: values.get(MAX_REQUEST_PARTITION_SIZE_LIMIT),
-            quota_windows: QuotaWindows { one, burst },
+            quota_windows: QuotaWindows { one, burst, mutation_burst },
             zero_copy_send: values.get(RINGMILL_ZERO_COPY_SEND),
         })
     }

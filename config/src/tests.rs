@@ -154,7 +154,8 @@ fn a_fault_is_one_line_with_the_key_and_the_fix() {
         ("group.consumer.assignors=my.Own", "uniform, range or both"),
         ("group.consumer.heartbeat.interval.ms=45000", "less than group.consumer.session"),
         ("group.coordinator.rebalance.protocols=consumer", "include classic"),
-        ("max.connection.creation.rate=100", "remove this key"),
+        ("max.connection.creation.rate=-1", "from 0 to"),
+        ("listener.name.a.max.connection.creation.rate=5", "a whole broker's connections"),
         ("max.connections.per.ip=0", "nobody could connect"),
         ("max.connections.per.ip.overrides=a:1,b", "is not host:count"),
         ("remote.log.storage.system.enable=true", "tiered storage"),
@@ -387,4 +388,17 @@ fn an_empty_policy_or_a_negative_size_keeps_every_record() {
     let log = |written| settings(written).topic(&BTreeMap::new()).log;
     assert_eq!(log("log.cleanup.policy=").retention_ms, None);
     assert_eq!(log("log.retention.bytes=-2").retention_bytes, None);
+}
+
+#[test]
+fn coarser_units_are_synonyms_once_the_finest_has_a_value() {
+    let set = overrides(&[("log.retention.ms", "5")]);
+    let (none, broker) = (BTreeMap::new(), settings("log.retention.hours=100"));
+    let broker = broker.with_dynamic(&none, &set);
+    let of_topic = broker.describe_topic(&none).find(|it| it.name == "retention.ms");
+    let of_broker = broker.describe_broker().find(|it| it.name == "log.retention.ms");
+    for described in [of_topic, of_broker].map(Option::unwrap) {
+        let synonyms = described.synonyms.iter().map(|it| (it.value.unwrap(), it.source as i8));
+        assert_eq!(Vec::from_iter(synonyms), [("5", 3), ("100", 4), ("168", 5)]);
+    }
 }

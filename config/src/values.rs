@@ -30,6 +30,7 @@ pub enum Source {
     DynamicDefault = 3,
     Broker = 4,
     Default = 5,
+    Group = 8,
 }
 
 /// The supported keys that were set, each with a valid, normalized value.

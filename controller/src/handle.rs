@@ -118,8 +118,14 @@ impl ControllerHandle {
         each(count, deleted.map(|all| all.into_iter().map(Ok).collect()))
     }
 
+    /// Quotas other than byte rates need `MetadataVersions::ADMINISTRATION` of the controllers.
     pub async fn change_quotas(&self, changes: Vec<QuotaChange>, validate_only: bool) -> Each<()> {
-        each(changes.len(), ask!(self, Request::ChangeQuotas((changes, validate_only)) => Each))
+        let count = changes.len();
+        let request = match changes.iter().map(QuotaChange::as_byte_rates).collect() {
+            Some(byte_rates) => Request::ChangeByteRates((byte_rates, validate_only)),
+            None => Request::ChangeQuotas((changes, validate_only)),
+        };
+        each(count, ask!(self, request => Each))
     }
 
     pub async fn reassign(&self, wanted: Vec<Reassignment>) -> Each<()> {
@@ -138,6 +144,11 @@ impl ControllerHandle {
 
     pub async fn unregister_broker(&self, id: BrokerId) -> Result<(), Refusal> {
         ask!(self, Request::Unregister(id) => Done)
+    }
+
+    /// Only where the controllers have `MetadataVersions::ADMINISTRATION`.
+    pub async fn unregister_controller(&self, id: BrokerId) -> Result<(), Refusal> {
+        ask!(self, Request::UnregisterController(id) => Done)
     }
 
     pub async fn add_voter(&self, node: BrokerId, directory: UniqueId) -> Result<(), Refusal> {

@@ -9,7 +9,7 @@ use rkyv::{
 };
 
 use crate::{
-    metadata::{Endpoint, LogEnd, MetadataVersions, users::Credential},
+    metadata::{Endpoint, Image, LogEnd, MetadataVersions, users::Credential},
     tagged::payloads,
 };
 
@@ -119,6 +119,8 @@ payloads! {
         Topic(String),
         /// `None` is the default for all brokers.
         Broker(Option<BrokerId>),
+        /// From [`MetadataVersions::ADMINISTRATION`] on.
+        Group(String),
     }
 
     pub enum ConfigEdit {
@@ -173,6 +175,15 @@ impl Refusal {
     pub fn invalid(message: impl Into<String>) -> Refusal {
         Refusal::new(ResponseError::InvalidRequest, message)
     }
+}
+
+/// Refuses `feature` while a node is registered that lacks the metadata `version` which has it.
+pub fn require_version(image: &Image, version: u16, feature: &str) -> Result<(), Refusal> {
+    image.node_below(version).map_or(Ok(()), |old| {
+        Err(Refusal::invalid(format!(
+            "Node {old} runs a release without {feature}; upgrade it, or unregister it."
+        )))
+    })
 }
 
 pub struct AsCode;

@@ -39,6 +39,8 @@ pub struct Context<'a> {
     /// By which offsets and ids expire. `None` while the host doubts its clock.
     pub expiry_clock_ms: &'a dyn Fn() -> Option<i64>,
     pub topics: &'a dyn Topics,
+    /// What a group has set for itself under a key.
+    pub group_config: &'a dyn Fn(&str, &str) -> Option<i32>,
     pub new_id: &'a dyn Fn() -> UniqueId,
     /// `None` while the host has none at hand.
     pub next_producer_id: &'a dyn Fn() -> Option<ProducerId>,

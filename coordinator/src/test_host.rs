@@ -60,6 +60,8 @@ impl Topics for FakeTopics {
 pub struct Host<M> {
     pub machine: M,
     pub topics: FakeTopics,
+    /// Of every group.
+    pub group_configs: BTreeMap<&'static str, i32>,
     pub log: Vec<Record>,
     new_machine: Box<dyn Fn() -> M>,
     now: Tick,
@@ -69,9 +71,9 @@ pub struct Host<M> {
 impl<M: StateMachine> Host<M> {
     /// With one topic, `t`, of four partitions.
     pub fn new(new_machine: impl Fn() -> M + 'static) -> Host<M> {
-        let (topics, log, now, drawn_ids) = Default::default();
+        let (topics, group_configs, log, now, drawn_ids) = Default::default();
         let (machine, new_machine) = (new_machine(), Box::new(new_machine));
-        let mut host = Host { machine, topics, log, new_machine, now, drawn_ids };
+        let mut host = Host { machine, topics, group_configs, log, new_machine, now, drawn_ids };
         host.topics.set("t", 4);
         host.call(M::resume);
         host
@@ -85,6 +87,7 @@ impl<M: StateMachine> Host<M> {
             wall_clock_ms,
             expiry_clock_ms: &|| Some(wall_clock_ms),
             topics: &self.topics,
+            group_config: &|_, key| self.group_configs.get(key).copied(),
             new_id: &new_id,
             next_producer_id: &|| {
                 Some(ProducerId(self.drawn_ids.replace(self.drawn_ids.get() + 1) as i64))

@@ -78,12 +78,6 @@ impl Reader {
         Ok(self.string_length()?.map(|length| self.bytes.split_to(length)))
     }
 
-    pub fn skip_string(&mut self) -> Result<(), DecodeError> {
-        let length = self.string_length()?;
-        self.bytes.advance(length.unwrap_or(0));
-        Ok(())
-    }
-
     #[inline]
     pub fn blob(&mut self) -> Result<Option<BytesMut>, DecodeError> {
         Ok(self.length(Self::i32)?.map(|length| self.bytes.split_to(length)))

@@ -20,7 +20,8 @@ impl Topic {
     /// For partition 0, from outside the group.
     pub fn commit(&self, group: &GroupId, offset: i64) -> OffsetCommitRequest {
         let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
-        let topic = OffsetCommitRequestTopic::default().with_name(self.name.clone());
+        let topic =
+            OffsetCommitRequestTopic::default().with_name(self.name.clone()).with_topic_id(self.id);
         OffsetCommitRequest::default()
             .with_group_id(group.clone())
             .with_topics(vec![topic.with_partitions(vec![partition])])

@@ -90,7 +90,9 @@ impl Transactor {
     /// For partition 0, in the topic's group.
     pub fn commit_offset(&self, topic: &Topic, offset: i64) -> TxnOffsetCommitRequest {
         let partition = TxnOffsetCommitRequestPartition::default().with_committed_offset(offset);
-        let asked = TxnOffsetCommitRequestTopic::default().with_name(topic.name.clone());
+        let asked = TxnOffsetCommitRequestTopic::default()
+            .with_name(topic.name.clone())
+            .with_topic_id(topic.id);
         TxnOffsetCommitRequest::default()
             .with_transactional_id(self.id.clone())
             .with_producer_id(self.producer_id.into())

@@ -15,7 +15,7 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show what is set for a topic or for brokers
+    /// Show what is set for a topic, a group or brokers
     #[command(after_help = "Examples:
   ringmill config get --topic orders
   ringmill config get --topic orders retention.ms
@@ -65,6 +65,10 @@ pub struct Resource {
     #[arg(long)]
     topic: Option<String>,
 
+    /// A group's
+    #[arg(long)]
+    group: Option<String>,
+
     /// One broker's
     #[arg(long, value_name = "ID")]
     broker: Option<i32>,
@@ -79,6 +83,9 @@ impl Resource {
         if let Some(id) = self.broker {
             live_broker(&session.admin.describe_cluster().await?.brokers, id)?;
             return Ok(ConfigResource::Broker(id));
+        }
+        if let Some(group) = self.group {
+            return Ok(ConfigResource::Group(group));
         }
         Ok(self.topic.map_or(ConfigResource::BrokerDefaults, ConfigResource::Topic))
     }
@@ -145,6 +152,7 @@ async fn get(
     let rows = entries.iter().map(|entry| {
         let source = match entry.source {
             ConfigSource::Topic => "topic",
+            ConfigSource::Group => "group",
             ConfigSource::Broker => "broker",
             ConfigSource::BrokerDefaults => "broker-defaults",
             ConfigSource::File => "file",

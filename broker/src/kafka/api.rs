@@ -1,9 +1,10 @@
 //! How an API is declared, and the steps that each of its requests takes.
 
-use std::{ops::RangeInclusive, rc::Rc, sync::LazyLock};
+use std::{cell::Cell, ops::RangeInclusive, rc::Rc, sync::LazyLock, time::Duration};
 
 use bytes::BytesMut;
 use kafka_protocol::{messages::ApiKey, protocol::Request};
+use ringmill_controller::metadata::quotas::QuotaType;
 use ringmill_core::runtime::LocalBoxFuture;
 use ringmill_net::{decode::DecodeError, wire::Reader};
 
@@ -17,17 +18,25 @@ use crate::{services::security::Access, shard::Shard};
 
 /// Declares an API. The registry in `apis/mod.rs` says how to use it.
 macro_rules! declare_api {
+    (@throttle_time) => { Some(|response| &mut response.throttle_time_ms) };
+    (@throttle_time $given:expr) => { $given };
     (
         request: $request:ty,
         versions: $versions:expr,
         validate: $validate:expr,
         authorize: $authorize:expr,
         handle: $handle:expr,
+        $(throttle_time: $throttle_time:expr,)?
         $(options: [$($option:ident),*],)?
     ) => {
         inventory::submit! {
             $crate::kafka::api::Api::new::<$request>($versions, |incoming| {
-                incoming.serve::<$request, _>($validate, $authorize, $handle)
+                incoming.serve::<$request, _>(
+                    $validate,
+                    $authorize,
+                    $handle,
+                    $crate::kafka::api::declare_api!(@throttle_time $($throttle_time)?),
+                )
             })$($(.$option())*)?
         }
     };
@@ -53,12 +62,12 @@ static DECLARED: LazyLock<Vec<Option<&Api>>> = LazyLock::new(|| {
 });
 
 type Serve = for<'a> fn(Incoming<'a>) -> LocalBoxFuture<'a, Result<Reply, RequestError>>;
+type ThrottleTime<R> = fn(&mut <R as Request>::Response) -> &mut i32;
 
 pub struct Api {
     pub key: i16,
     pub versions: RangeInclusive<i16>,
     pub is_long_poll: bool,
-    reads_client_id: bool,
     /// `None` for those that the connection calls directly.
     serve: Option<Serve>,
 }
@@ -71,17 +80,13 @@ pub struct Incoming<'a> {
     access: Option<&'a Access<'a>>,
     header: Header,
     body: Reader,
+    /// The pause that the client owes for its request time, and then the one that it was told.
+    pause_ms: &'a Cell<i32>,
 }
 
 impl Api {
     pub const fn new<R: Request>(versions: RangeInclusive<i16>, serve: Serve) -> Api {
-        Api {
-            key: R::KEY,
-            versions,
-            is_long_poll: false,
-            reads_client_id: false,
-            serve: Some(serve),
-        }
+        Api { key: R::KEY, versions, is_long_poll: false, serve: Some(serve) }
     }
 
     /// Produce and Fetch are not boxed, and check the ACLs of each partition as they route it.
@@ -91,17 +96,12 @@ impl Api {
             matches!(key, ApiKey::Produce | ApiKey::Fetch | ApiKey::ApiVersions),
             "use declare_api"
         );
-        Api { key: key as i16, versions, is_long_poll: false, reads_client_id: false, serve: None }
+        Api { key: key as i16, versions, is_long_poll: false, serve: None }
     }
 
     /// The reply may wait for as long as the client likes, so the request holds no memory budget.
     pub const fn long_poll(self) -> Api {
         Api { is_long_poll: true, ..self }
-    }
-
-    /// The header's client id is kept for the handler. Otherwise it is skipped.
-    pub const fn reads_client_id(self) -> Api {
-        Api { reads_client_id: true, ..self }
     }
 
     /// In the order of their keys.
@@ -119,7 +119,7 @@ impl Api {
 }
 
 impl Header {
-    /// Also gives the reader of the body. The client's id goes to `client_id` where it is needed.
+    /// Also gives the reader of the body. The client's id goes to `client_id`.
     pub fn read(frame: BytesMut, client_id: &mut String) -> Result<(Header, Reader), RequestError> {
         let mut reader = Reader { bytes: frame, is_flexible: false };
         let (key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
@@ -127,10 +127,7 @@ impl Header {
         let (api, key) = Api::find(key).zip(ApiKey::try_from(key).ok()).ok_or_else(unsupported)?;
         if api.versions.contains(&version) {
             // The client id is not flexible in any version.
-            match api.reads_client_id {
-                true => reader.text_over(client_id)?,
-                false => reader.skip_string()?,
-            }
+            reader.text_over(client_id)?;
             reader.is_flexible = key.request_header_version(version) >= 2;
             reader.skip_tags()?;
         } else if key != ApiKey::ApiVersions {
@@ -151,7 +148,18 @@ pub async fn dispatch(
     let image = client.identity.is_restricted.then(|| shard.image());
     let access =
         image.as_ref().and_then(|it| Access::of(&shard.node.settings, &client.identity, it));
-    let reply = serve(Incoming { shard, client, access: access.as_ref(), header, body }).await;
+    let owed_ms = match (header.key, header.version) {
+        // Only brokers send these.
+        (ApiKey::AddPartitionsToTxn, 4..) => 0,
+        _ => client.quota(shard).pause_for_time().as_millis() as i32,
+    };
+    let pause_ms = &Cell::new(owed_ms);
+    let reply =
+        serve(Incoming { shard, client, access: access.as_ref(), header, body, pause_ms }).await;
+    // The only pause that a handler sets is for changes to topics.
+    let kind =
+        if pause_ms.get() > owed_ms { QuotaType::ControllerMutation } else { QuotaType::Request };
+    client.quota(shard).mute(kind, Duration::from_millis(pause_ms.get() as u64));
     access.inspect(|access| client.identity.log_denial(&shard.runtime, access));
     reply
 }
@@ -164,13 +172,14 @@ impl<'a> Incoming<'a> {
         validate: fn(&R) -> Result<(), DecodeError>,
         authorize: AclRule<R>,
         handle: impl AsyncFnOnce(&C, R) -> R::Response + 'a,
+        throttle_time: Option<ThrottleTime<R>>,
     ) -> LocalBoxFuture<'a, Result<Reply, RequestError>> {
-        let Incoming { shard, client, access, header, body } = self;
+        let Incoming { shard, client, access, header, body, pause_ms } = self;
         Box::pin(async move {
             let mut request = header.decode(body)?;
             validate(&request).map_err(|cause| header.malformed(cause))?;
             let decision = access.map(|access| authorize(&mut request, access, header.version));
-            let response = match decision.transpose() {
+            let mut response = match decision.transpose() {
                 Ok(amendment) => {
                     let _pin = match C::PINS_ROUTES {
                         true => Some(shard.move_gate.pin().await),
@@ -185,6 +194,11 @@ impl<'a> Incoming<'a> {
                 }
                 Err(refusal) => refusal,
             };
+            pause_ms.set(throttle_time.map_or(0, |field| {
+                let told = field(&mut response);
+                *told = pause_ms.get().max(*told);
+                *told
+            }));
             header.encode(response)
         })
     }

@@ -22,7 +22,7 @@ pub struct Client {
 
     pub first_batches: FirstBatches,
     pub affinity: Affinity,
-    /// As the last request that needs it gave it: for a group, or for a quota.
+    /// As the last request gave it.
     pub id: String,
     pub quota_state: QuotaState,
     pub producers: IdChurn,

@@ -11,6 +11,7 @@ use ringmill_core::{ShardId, runtime, sync::Latest};
 use super::error::NodeError;
 use crate::{
     kafka::{connection, server::Processor},
+    services::quotas,
     shard::Shard,
 };
 
@@ -121,14 +122,15 @@ impl Listener {
         }
     }
 
-    /// As in Kafka, connections beyond `max.connections` wait, unless the listener is the one
-    /// among several that brokers use.
+    /// As in Kafka, connections beyond `max.connections` or `max.connection.creation.rate` wait,
+    /// unless the listener is the one among several that brokers use.
     async fn await_capacity(&self, shard: &Shard) {
         if let [for_brokers, _, ..] = &shard.node.settings.listeners[..]
             && for_brokers.name == self.advertised.listener
         {
             return;
         }
+        quotas::await_connection_turn(shard).await;
         let is_full = || shard.node.connections.taken() >= shard.live_settings().max_connections();
         let report_at = shard.runtime.now() + START_TIMEOUT;
         let mut is_reported = false;

@@ -11,7 +11,7 @@
 //! | `coordinator_host` | runs any coordinator's state machine on the partitions that a shard leads |
 //! | `inter_broker` | batches small requests to other brokers |
 //! | `security` | principals, ACL checks, certificates and token keys |
-//! | `quotas` | clients' byte rates |
+//! | `quotas` | clients' quotas, and the rate of new connections |
 //! | `offset_lookup` | offsets by timestamp, for ListOffsets and the lag metrics |
 //! | `producer_ids` | a shard's block of producer ids |
 

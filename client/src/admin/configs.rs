@@ -17,6 +17,7 @@ use crate::{Error, cluster::text};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+const GROUP: i8 = 32;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 /// Brokers limit the size of a request, and of what they answer to one.
@@ -32,6 +33,8 @@ pub enum ConfigResource {
     Broker(i32),
     /// The defaults of all brokers. Only those that were set at run time are listed.
     BrokerDefaults,
+    /// A group, which need not exist yet.
+    Group(String),
 }
 
 /// Where the value of a setting comes from. Each wins over those after it.
@@ -40,6 +43,8 @@ pub enum ConfigResource {
 pub enum ConfigSource {
     /// It was set for the topic.
     Topic,
+    /// It was set for the group.
+    Group,
     /// It was set for the broker, at run time.
     Broker,
     /// It was set for all brokers, at run time.
@@ -72,6 +77,7 @@ impl ConfigResource {
             ConfigResource::Topic(_) => ConfigSource::Topic,
             ConfigResource::Broker(_) => ConfigSource::Broker,
             ConfigResource::BrokerDefaults => ConfigSource::BrokerDefaults,
+            ConfigResource::Group(_) => ConfigSource::Group,
         }
     }
 
@@ -80,12 +86,14 @@ impl ConfigResource {
             ConfigResource::Topic(name) => (TOPIC, text(name)),
             ConfigResource::Broker(id) => (BROKER, text(&id.to_string())),
             ConfigResource::BrokerDefaults => (BROKER, text("")),
+            ConfigResource::Group(id) => (GROUP, text(id)),
         }
     }
 
     fn of(kind: i8, name: &str) -> ConfigResource {
         match kind {
             TOPIC => ConfigResource::Topic(name.to_owned()),
+            GROUP => ConfigResource::Group(name.to_owned()),
             _ => name.parse().map_or(ConfigResource::BrokerDefaults, ConfigResource::Broker),
         }
     }
@@ -110,6 +118,7 @@ impl fmt::Display for ConfigResource {
             ConfigResource::Topic(name) => write!(f, "topic {name}"),
             ConfigResource::Broker(id) => write!(f, "broker {id}"),
             ConfigResource::BrokerDefaults => f.write_str("all brokers"),
+            ConfigResource::Group(id) => write!(f, "group {}", id.escape_debug()),
         }
     }
 }
@@ -218,6 +227,7 @@ fn entry(config: &DescribeConfigsResourceResult) -> ConfigEntry {
             2 => ConfigSource::Broker,
             3 => ConfigSource::BrokerDefaults,
             4 => ConfigSource::File,
+            8 => ConfigSource::Group,
             _ => ConfigSource::Default,
         },
     }

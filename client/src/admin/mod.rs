@@ -123,6 +123,7 @@ impl Admin {
             let call = cluster.call_over(&mut connection, &address, self.api_timeout, request);
             match call.await.and_then(&check) {
                 Err(error) if error.is(ResponseError::NotController) => Err(error),
+                Err(error) if error.is(ResponseError::ThrottlingQuotaExceeded) => Err(error),
                 outcome => Ok(outcome),
             }
         };

@@ -1,4 +1,4 @@
-//! The byte rates that users and client ids are held to.
+//! The rates that users, client ids and addresses are held to.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,8 @@ use kafka_protocol::messages::{
 use super::{Admin, only};
 use crate::{Error, cluster::text};
 
-/// Whom a quota is for: `user`, `client-id` or both, each with a name, or `None` for the default.
+/// Whom a quota is for: `user`, `client-id` or both, or else `ip`. Each has a name, or `None` for
+/// the default.
 pub type QuotaEntity = BTreeMap<String, Option<String>>;
 
 /// By entity, the value of each key that is set, such as `producer_byte_rate`.

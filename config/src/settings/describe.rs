@@ -2,12 +2,30 @@
 
 use std::{borrow::Cow, collections::BTreeMap};
 
-use super::Settings;
+use ringmill_controller::metadata::Configs;
+
+use super::{Settings, dynamic::may_be_secret};
 use crate::{
-    table::{BrokerKey, Support, TopicKey, broker_key, broker_keys, topic_key, topic_keys},
+    group,
+    table::{
+        BrokerKey, Support, TopicKey, broker_key, broker_keys, kind::Kind, topic_key, topic_keys,
+    },
     topic,
     values::Source,
 };
+
+/// The topic keys that follow no broker key here, each with the one that it follows in Kafka.
+const IGNORED_SYNONYMS: [(&str, &str); 9] = [
+    ("compression.lz4.level", "compression.lz4.level"),
+    ("file.delete.delay.ms", "log.segment.delete.delay.ms"),
+    ("flush.messages", "log.flush.interval.messages"),
+    ("local.retention.bytes", "log.local.retention.bytes"),
+    ("local.retention.ms", "log.local.retention.ms"),
+    ("max.decompressed.message.bytes", "max.decompressed.message.bytes"),
+    ("preallocate", "log.preallocate"),
+    ("remote.copy.lag.bytes", "log.remote.copy.lag.bytes"),
+    ("remote.copy.lag.ms", "log.remote.copy.lag.ms"),
+];
 
 #[derive(Debug)]
 pub struct Description<'a> {
@@ -36,6 +54,46 @@ impl Description<'_> {
 }
 
 impl Settings {
+    /// What was set at run time for this broker and for all, and has no effect.
+    pub fn describe_ignored<'a>(
+        own: &'a Configs,
+        defaults: &'a Configs,
+    ) -> impl Iterator<Item = Description<'a>> {
+        let names = own.keys().chain(defaults.keys().filter(|name| !own.contains_key(*name)));
+        names.filter(|name| broker_key(name).is_none()).map(move |name| {
+            let kind = if may_be_secret(name) { Kind::Secret } else { Kind::Text };
+            let sources = [(own, Source::DynamicBroker), (defaults, Source::DynamicDefault)];
+            let synonyms = Vec::from_iter(sources.into_iter().filter_map(|(configs, source)| {
+                let value = Some(configs.get(name)?.as_str()).filter(|_| !kind.is_secret());
+                Some(Synonym { name, value, source })
+            }));
+            Description {
+                name,
+                value: synonyms[0].value.map(Cow::from),
+                type_code: kind.wire_code(),
+                is_read_only: false,
+                is_secret: kind.is_secret(),
+                synonyms,
+            }
+        })
+    }
+
+    pub fn describe_group<'a>(&'a self, own: &'a Configs) -> impl Iterator<Item = Description<'a>> {
+        group::KEYS.iter().map(|key| {
+            let (name, source) = (key.name, Source::Group);
+            let own = own.get(name).map(|it| Synonym { name, value: Some(it.as_str()), source });
+            let synonyms = Vec::from_iter(own.into_iter().chain(self.sources(&key.default)));
+            Description {
+                name,
+                value: synonyms[0].value.map(Cow::from),
+                type_code: key.default.kind.wire_code(),
+                is_read_only: false,
+                is_secret: false,
+                synonyms,
+            }
+        })
+    }
+
     pub fn describe_broker(&self) -> impl Iterator<Item = Description<'_>> {
         let of_listeners = self.values.override_names.iter().map(|(name, scoped)| {
             let kind = &broker_key(scoped.1).expect("it was read").kind;
@@ -55,7 +113,7 @@ impl Settings {
             is_secret: key.kind.is_secret(),
             type_code: key.kind.wire_code(),
             is_read_only: !key.is_dynamic(),
-            synonyms: self.broker_synonyms(key).collect(),
+            synonyms: self.broker_synonyms(key),
         });
         own.chain(of_listeners)
     }
@@ -92,10 +150,15 @@ impl Settings {
             value: Some(value),
             source: Source::Topic,
         }));
+        let default = topic::default(&self.values, key);
         if let Support::Follows(broker_keys) = key.support {
-            synonyms.extend(broker_keys.iter().flat_map(|(key, _)| self.broker_synonyms(key)));
+            synonyms.extend(self.chain_synonyms(broker_keys));
+        } else if let Some(&(_, name)) = IGNORED_SYNONYMS.iter().find(|it| it.0 == name)
+            && let Cow::Borrowed(value) = default
+        {
+            synonyms.push(Synonym { name, value: Some(value), source: Source::Default });
         }
-        let value = own.map_or_else(|| topic::default(&self.values, key), Cow::from);
+        let value = own.map_or(default, Cow::from);
         Description {
             name,
             value: Some(value),
@@ -106,7 +169,25 @@ impl Settings {
         }
     }
 
-    fn broker_synonyms(&self, key: &'static BrokerKey) -> impl Iterator<Item = Synonym<'_>> {
+    /// Includes the keys for the same thing in coarser units.
+    fn broker_synonyms(&self, key: &'static BrokerKey) -> Vec<Synonym<'_>> {
+        let chain = topic_keys().find_map(|topic_key| match topic_key.support {
+            Support::Follows(keys) => {
+                keys.iter().position(|it| it.0.name == key.name).map(|at| &keys[at..])
+            }
+            _ => None,
+        });
+        chain.map_or_else(|| self.sources(key).collect(), |keys| self.chain_synonyms(keys))
+    }
+
+    /// As in Kafka there are none unless the first key has a value. So a topic's `retention.ms`
+    /// counts as a default even where the file has `log.retention.hours`.
+    fn chain_synonyms(&self, keys: &'static [(BrokerKey, i64)]) -> Vec<Synonym<'_>> {
+        let all = keys.iter().flat_map(|(key, _)| self.sources(key));
+        all.skip_while(|synonym| synonym.name != keys[0].0.name).collect()
+    }
+
+    fn sources(&self, key: &'static BrokerKey) -> impl Iterator<Item = Synonym<'_>> {
         let (name, default, is_shown) = (key.name, key.default, !key.kind.is_secret());
         let dynamic = self.values.dynamic.iter().filter(move |(key, ..)| *key == name);
         (dynamic.map(|(_, source, value)| (Some(value.as_str()), *source)))

@@ -11,12 +11,20 @@ use ringmill_core::BrokerId;
 use super::Settings;
 use crate::{
     error::SettingsError,
+    group,
     rules::RULES,
     storage::{CleanerSettings, is_same_dir},
-    table::{UpdateMode, broker::*, broker_key, broker_keys, classify, topic_key},
+    table::{UpdateMode, broker::*, broker_key, classify, key_behind, kind::Kind, topic_key},
     topic::{self, TopicSettings},
-    values::Source,
+    unknown,
+    values::{Source, Values},
 };
+
+/// Almost any name may be stored, so there is no other bound on these.
+const MAX_BROKER_CONFIGS: usize = 1000;
+const MAX_KEY_BYTES: usize = 255;
+const NEEDS_RESTART: &str =
+    "it cannot be changed at run time; set it in the file, and restart the broker";
 
 impl Settings {
     /// These settings under what was set for this broker, and under that what was set for all.
@@ -67,6 +75,9 @@ impl Settings {
     ) -> Result<(), SettingsError> {
         let (before, defaults) = (image.broker_configs(broker), image.broker_configs(None));
         let after = change.applied_to(before);
+        if after.len() > MAX_BROKER_CONFIGS.max(before.len()) {
+            return Err(SettingsError(format!("over {MAX_BROKER_CONFIGS} settings at run time")));
+        }
         let check = |before: [&Configs; 2], after: [&Configs; 2]| {
             let [known, broken] =
                 [before, after].map(|[own, all]| self.with_dynamic(own, all).values.broken);
@@ -108,6 +119,11 @@ impl Settings {
         self.values.get(MAX_CONNECTIONS)
     }
 
+    /// New connections a second, if there is a limit.
+    pub fn max_connection_rate(&self) -> Option<u32> {
+        Some(self.values.get(MAX_CONNECTION_CREATION_RATE)).filter(|&it| it < i32::MAX as u32)
+    }
+
     pub fn max_connections_per_address(&self) -> usize {
         self.values.get(MAX_CONNECTIONS_PER_IP)
     }
@@ -126,6 +142,11 @@ impl Settings {
         topic::validate_override(&self.values, name, value)
     }
 
+    /// Checks a group's own settings together.
+    pub fn check_group(&self, configs: &Configs) -> Result<(), SettingsError> {
+        group::check(&self.values, configs)
+    }
+
     /// Checks one edit, and gives it as it is to be sent to the controller.
     pub fn validate_edit(
         &self,
@@ -135,9 +156,13 @@ impl Settings {
     ) -> Result<ConfigEdit, SettingsError> {
         let validate = |value: &str| match resource {
             ConfigResource::Topic(_) => self.validate_override(name, value),
-            ConfigResource::Broker(id) => validate_for_broker(name, value, id.is_some()),
+            ConfigResource::Broker(id) => {
+                validate_for_broker(&self.values, name, value, id.is_some())
+            }
+            ConfigResource::Group(_) => group::validate(&self.values, name, value),
         };
-        let is_list = topic_key(name).is_some_and(|key| key.kind.is_list());
+        let is_list = topic_key(name).is_some_and(|key| key.kind.is_list())
+            && !matches!(resource, ConfigResource::Group(_));
         match edit {
             ConfigEdit::Set(value) => validate(&value).map(ConfigEdit::Set),
             ConfigEdit::Append(items) if is_list => validate(&items).map(ConfigEdit::Append),
@@ -148,7 +173,12 @@ impl Settings {
     }
 }
 
-fn validate_for_broker(name: &str, value: &str, is_for_one: bool) -> Result<String, SettingsError> {
+fn validate_for_broker(
+    values: &Values,
+    name: &str,
+    value: &str,
+    is_for_one: bool,
+) -> Result<String, SettingsError> {
     let problem = match broker_key(name) {
         Some(key) if is_for_one && key.update_mode == UpdateMode::ClusterWide => {
             "it cannot be set for one broker; set it for all, or for a topic"
@@ -162,11 +192,33 @@ fn validate_for_broker(name: &str, value: &str, is_for_one: bool) -> Result<Stri
                 .normalize(value)
                 .map_err(|it| SettingsError::of_value(name, value, it));
         }
-        Some(_) => "it cannot be changed at run time; set it in the file, and restart the broker",
-        None if classify(name, value).is_some() => "it has no effect in Ringmill",
-        None => {
-            return Err(SettingsError::unknown_key(name, broker_keys().map(|key| key.name)));
-        }
+        Some(_) => NEEDS_RESTART,
+        None => return validate_ignored(values, name, value),
     };
     Err(SettingsError::of_key(name, problem))
+}
+
+/// A key that the file may have without any effect is stored, so that tools find what they set.
+fn validate_ignored(values: &Values, name: &str, value: &str) -> Result<String, SettingsError> {
+    let problem = if name.is_empty() || name.len() > MAX_KEY_BYTES {
+        "no such setting"
+    } else if key_behind(name).is_some() {
+        NEEDS_RESTART
+    } else if topic_key(name).is_some() && classify(name, value).is_none() {
+        // The file gets a notice for this, which a reply cannot carry.
+        "it is a topic's setting, and would do nothing for a broker"
+    } else {
+        let written = [(name.to_owned(), value.to_owned())].into();
+        unknown::check(name, &written, values.get(RINGMILL_DURABILITY))?;
+        let kept = if may_be_secret(name) { "" } else { value };
+        return Kind::Text.normalize(kept).map_err(|it| SettingsError::of_key(name, it));
+    };
+    Err(SettingsError::of_key(name, problem))
+}
+
+/// Of an ignored key, whose type is not known. Nothing needs its value, so that is not kept.
+pub(super) fn may_be_secret(name: &str) -> bool {
+    let words = ["password", "secret", "key", "token", "jaas", "credential", "auth", "license"];
+    let name = name.to_ascii_lowercase();
+    words.iter().any(|word| name.contains(word))
 }

@@ -167,6 +167,10 @@ sections! {
         /// Connections beyond this many wait to be accepted. Of several listeners, the inter-broker
         /// listener is exempt.
         MAX_CONNECTIONS: usize = key("max.connections", int_from(1), "2147483647").dynamic();
+        /// New connections beyond this many a second wait to be accepted. Of several listeners, the
+        /// inter-broker listener is exempt.
+        MAX_CONNECTION_CREATION_RATE: u32 =
+            key("max.connection.creation.rate", int_from(0), "2147483647").dynamic();
         /// Connections from one address beyond this many are closed at once.
         MAX_CONNECTIONS_PER_IP: usize =
             key("max.connections.per.ip", int_from(0), "2147483647").dynamic();
@@ -189,6 +193,11 @@ sections! {
         QUOTA_WINDOW_NUM: u32 = key("quota.window.num", int_from(1), "11");
         /// The window of [a quota](limits.md#quotas).
         QUOTA_WINDOW_SIZE_SECONDS: Seconds = key("quota.window.size.seconds", int_from(1), "1");
+        /// A client may use this many windows of its `controller_mutation_rate` at once.
+        CONTROLLER_QUOTA_WINDOW_NUM: u32 = key("controller.quota.window.num", int_from(1), "11");
+        /// The length of such a window.
+        CONTROLLER_QUOTA_WINDOW_SIZE_SECONDS: Seconds =
+            key("controller.quota.window.size.seconds", int_from(1), "1");
         /// How long a partition remembers a silent idempotent producer.
         PRODUCER_ID_EXPIRATION_MS: i64 = key("producer.id.expiration.ms", int_from(1), "86400000");
     }
@@ -457,6 +466,24 @@ sections! {
         /// The shortest time between two assignments of a group.
         GROUP_CONSUMER_ASSIGNMENT_INTERVAL_MS: i64 =
             key("group.consumer.assignment.interval.ms", int_from(0), "1000");
+        /// The lowest `consumer.session.timeout.ms` that [a group may set](configuration.md#group-settings).
+        GROUP_CONSUMER_MIN_SESSION_TIMEOUT_MS: i32 =
+            key("group.consumer.min.session.timeout.ms", int_from(1), "45000");
+        /// The highest `consumer.session.timeout.ms` that [a group may set](configuration.md#group-settings).
+        GROUP_CONSUMER_MAX_SESSION_TIMEOUT_MS: i32 =
+            key("group.consumer.max.session.timeout.ms", int_from(1), "60000");
+        /// The lowest `consumer.heartbeat.interval.ms` that [a group may set](configuration.md#group-settings).
+        GROUP_CONSUMER_MIN_HEARTBEAT_INTERVAL_MS: i32 =
+            key("group.consumer.min.heartbeat.interval.ms", int_from(1), "5000");
+        /// The highest `consumer.heartbeat.interval.ms` that [a group may set](configuration.md#group-settings).
+        GROUP_CONSUMER_MAX_HEARTBEAT_INTERVAL_MS: i32 =
+            key("group.consumer.max.heartbeat.interval.ms", int_from(1), "15000");
+        /// The lowest `consumer.assignment.interval.ms` that [a group may set](configuration.md#group-settings).
+        GROUP_CONSUMER_MIN_ASSIGNMENT_INTERVAL_MS: i32 =
+            key("group.consumer.min.assignment.interval.ms", int_from(0), "0");
+        /// The highest `consumer.assignment.interval.ms` that [a group may set](configuration.md#group-settings).
+        GROUP_CONSUMER_MAX_ASSIGNMENT_INTERVAL_MS: i32 =
+            key("group.consumer.max.assignment.interval.ms", int_from(0), "15000");
         /// The most members of a group under the consumer protocol.
         GROUP_CONSUMER_MAX_SIZE: usize = key("group.consumer.max.size", int_from(1), "2147483647");
         /// The server-side assignors, of which the first is the default. Kafka's class names for

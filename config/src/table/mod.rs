@@ -98,7 +98,14 @@ pub fn classify(key: &str, value: &str) -> Option<Unsupported> {
     // Besides security keys, a listener can have its own connection limits and thread count.
     let per_listener = key.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
     let key = match per_listener {
-        Some((_, key)) if key.starts_with("max.connection") || key == "num.network.threads" => key,
+        Some((_, key)) if key.starts_with("max.connection") && broker_key(key).is_some() => {
+            let advice = "Ringmill limits a whole broker's connections; drop the key's prefix";
+            return Some(match value {
+                "" | "2147483647" => Unsupported::Ignored,
+                _ => Unsupported::Refused { neutral: "", advice },
+            });
+        }
+        Some((_, key @ "num.network.threads")) => key,
         // What is refused or ignored for the broker is the same for one listener.
         Some(_) => ([".ssl.", ".sasl."].iter())
             .find_map(|family| Some(&key[key.rfind(family)? + 1..]))

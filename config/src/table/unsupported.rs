@@ -31,7 +31,6 @@ const fn refused(name: &'static str, neutral: &'static str, advice: &'static str
 
 const PRINCIPAL_BUILDER: &str =
     "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder";
-const NO_CONNECTION_RATE: &str = "Ringmill limits only the number of connections; remove this key";
 const NO_ASSERTIONS: &str = "Ringmill gets tokens only with a client's secret; remove this key";
 const NO_JAVA: &str = "Ringmill runs no Java plug-ins; remove this key";
 const NO_OVERRIDE: &str = "a listener has no such setting; check its spelling, or remove it";
@@ -47,7 +46,6 @@ pub static SECTIONS: &[Section<Entry>] = &[
             refused("advertised.port", "", USE_ADVERTISED_LISTENERS),
             refused("client.quota.callback.class", "", NO_JAVA),
             refused("host.name", "", USE_LISTENERS),
-            refused("max.connection.creation.rate", "2147483647", NO_CONNECTION_RATE),
             refused(
                 "max.decompressed.message.bytes",
                 "2147483639",
@@ -115,10 +113,6 @@ pub static SECTIONS: &[Section<Entry>] = &[
             ignored("early.start.listeners"),
             ignored("fetch.purgatory.purge.interval.requests"),
             ignored("group.consumer.assignor.offload.enable"),
-            ignored("group.consumer.max.assignment.interval.ms"),
-            ignored("group.consumer.max.heartbeat.interval.ms"),
-            ignored("group.consumer.max.session.timeout.ms"),
-            ignored("group.consumer.min."),
             ignored("group.consumer.regex.refresh.interval.ms"),
             ignored("group.coordinator.append.linger.ms"),
             ignored("group.coordinator.background.threads"),
@@ -181,7 +175,6 @@ pub static SECTIONS: &[Section<Entry>] = &[
         introduction: "",
         keys: &[
             ignored("alter.log.dirs.replication.quota."),
-            ignored("controller.quota."),
             ignored("delegation.token."),
             ignored("errors.deadletterqueue."),
             ignored("follower.fetch.last.tiered.offset.enable"),

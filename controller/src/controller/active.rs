@@ -197,6 +197,7 @@ impl ActiveController {
             }
             Request::AddVoter(ids) => members::add_voter(delta, tracker, ids).into(),
             Request::RemoveVoter(ids) => members::remove_voter(delta, ids).into(),
+            Request::UnregisterController(id) => members::unregister(delta, id).into(),
             Request::DescribeQuorum(()) => Reply::Quorum(self.describe(quorum)),
             Request::Register(new) => {
                 security::check_versions(delta, new.versions)?;
@@ -367,6 +368,10 @@ fn decide_on_image(
         }
         Request::ChangeUsers(changes) => {
             Reply::Each(changes.into_iter().map(|it| security::change_user(delta, it)).collect())
+        }
+        Request::ChangeByteRates((changes, validate_only)) => {
+            let changes = changes.into_iter().map(Into::into).collect();
+            decide_on_image(delta, context, Request::ChangeQuotas((changes, validate_only)))?
         }
         Request::ChangeQuotas((changes, validate_only)) => {
             Reply::Each(delta.unless(validate_only, |it| {

@@ -1,4 +1,4 @@
-//! Changes the settings of topics and brokers.
+//! Changes the settings of topics, brokers and groups.
 
 use std::collections::BTreeSet;
 
@@ -12,9 +12,12 @@ use super::{
     topics::find_by_name,
 };
 use crate::{
-    metadata::{CORDON_KEY, ConfigScope, Configs, Image, records::Record},
-    requests::{ConfigChange, ConfigEdit, ConfigResource, Refusal},
+    metadata::{CORDON_KEY, ConfigScope, Configs, Image, MetadataVersions, records::Record},
+    requests::{ConfigChange, ConfigEdit, ConfigResource, Refusal, require_version},
 };
+
+/// This keeps a snapshot well inside one frame between nodes.
+const MAX_GROUPS_WITH_CONFIGS: usize = 50_000;
 
 impl ConfigChange {
     pub fn applied_to(&self, before: &Configs) -> Configs {
@@ -59,6 +62,7 @@ pub fn change(
             return Err(Refusal::new(ResponseError::BrokerIdNotRegistered, message));
         }
         ConfigResource::Broker(id) => (ConfigScope::Broker(*id), delta.broker_configs(*id)),
+        ConfigResource::Group(group) => return change_group(delta, group, change),
     };
     let after = change.applied_to(before);
     let [changes_min_isr, changes_unclean, changes_cordon] =
@@ -82,5 +86,24 @@ pub fn change(
             Some(proposed)
         });
     }
+    Ok(())
+}
+
+fn change_group(
+    delta: &mut MetadataDelta,
+    group: &str,
+    change: &ConfigChange,
+) -> Result<(), Refusal> {
+    let before = delta.group_configs(group);
+    let after = change.applied_to(before);
+    if after == *before {
+        return Ok(());
+    }
+    require_version(delta, MetadataVersions::ADMINISTRATION, "group settings")?;
+    if before.is_empty() && delta.groups_with_configs().len() >= MAX_GROUPS_WITH_CONFIGS {
+        let message = format!("Over {MAX_GROUPS_WITH_CONFIGS} groups with settings.");
+        return Err(Refusal::new(ResponseError::PolicyViolation, message));
+    }
+    delta.push(Record::set_group_configs(group, &after));
     Ok(())
 }

@@ -102,6 +102,22 @@ pub fn remove_voter(delta: &mut MetadataDelta, ids: (BrokerId, UniqueId)) -> Res
     Ok(())
 }
 
+/// Forgets a controller without a vote at once. If it still runs, it joins again.
+pub fn unregister(delta: &mut MetadataDelta, node_id: BrokerId) -> Result<(), Refusal> {
+    if voters(delta).any(|voter| voter.node_id == node_id) {
+        let message = format!("Controller {node_id} is a voter; remove it from the voters first.");
+        return Err(Refusal::invalid(message));
+    }
+    let mut members = delta.members().to_vec();
+    let Some(place) = members.iter().rposition(|it| it.node_id == node_id) else {
+        let message = format!("Controller {node_id} is not registered.");
+        return Err(Refusal::new(ResponseError::ControllerIdNotRegistered, message));
+    };
+    members.remove(place);
+    delta.push(Record::Members(members));
+    Ok(())
+}
+
 /// Makes the next change that nobody has to ask for, if there is one.
 ///
 /// A learner that answers at a voter's address, under its node id, is that voter with a new disk.

@@ -5,10 +5,11 @@ use kafka_protocol::ResponseError;
 use super::delta::MetadataDelta;
 use crate::{
     metadata::{
+        MetadataVersions,
         quotas::{QuotaChange, Rates},
         records::Record,
     },
-    requests::Refusal,
+    requests::{Refusal, require_version},
 };
 
 /// This keeps a snapshot well inside one frame between nodes.
@@ -20,7 +21,7 @@ pub fn change(
 ) -> Result<(), Refusal> {
     let before = delta.quotas().of(&entity);
     let mut after = before;
-    rates.into_iter().for_each(|(traffic, rate)| after[traffic as usize] = rate);
+    rates.into_iter().for_each(|(kind, rate)| after[kind as usize] = rate);
     if after == before {
         return Ok(());
     }
@@ -28,6 +29,10 @@ pub fn change(
         let message = format!("Over {MAX_QUOTAS} quotas.");
         return Err(Refusal::new(ResponseError::PolicyViolation, message));
     }
-    delta.push(Record::SetQuota((entity, after)));
+    let record = Record::set_quotas(&entity, &after);
+    if matches!(record, Record::SetQuotas(_)) {
+        require_version(delta, MetadataVersions::ADMINISTRATION, "such quotas")?;
+    }
+    delta.push(record);
     Ok(())
 }

@@ -88,7 +88,11 @@ pub fn check_versions(image: &Image, versions: MetadataVersions) -> Result<(), R
         || image.chosen_cluster_id().is_some()
         || image.has_recoveries()
         || !image.refused_topics().is_empty();
-    if is_in_use && versions.newest < MetadataVersions::RECOVERY {
+    let has_new_settings =
+        image.groups_with_configs().len() > 0 || !image.quotas().has_only_byte_rates();
+    if is_in_use && versions.newest < MetadataVersions::RECOVERY
+        || has_new_settings && versions.newest < MetadataVersions::ADMINISTRATION
+    {
         let message = "this cluster's metadata needs a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));
     }
@@ -152,7 +156,7 @@ mod tests {
             Record::SetUser((ada().name, ada().added)),
             Record::AddAcl(acl()),
             Record::RemoveAcl(acl()),
-            Record::SetQuota((
+            Record::SetByteRates((
                 Entity { user: Party::Named(ada().name), client: Party::Default },
                 [Some(7), None],
             )),

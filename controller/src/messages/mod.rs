@@ -12,7 +12,7 @@ use crate::{
     metadata::{
         Endpoint, Member, MetadataVersions, Topic,
         acls::{Acl, AclFilter},
-        quotas::QuotaChange,
+        quotas::{ByteRateChange, QuotaChange},
         records::layouts::TopicV2,
     },
     quorum::{items::Message, rollback::LogState},
@@ -40,6 +40,8 @@ tagged_enum! {
         (13, 1) => AddVoter((BrokerId, UniqueId)),
         (14, 1) => RemoveVoter((BrokerId, UniqueId)),
         (15, 1) => DescribeQuorum(()),
+        /// From [`MetadataVersions::ADMINISTRATION`] on.
+        (16, 1) => UnregisterController(BrokerId),
 
         (20, 1) => Register(NewBroker),
         (21, 1) => Heartbeat(Heartbeat),
@@ -75,7 +77,9 @@ tagged_enum! {
         (51, 1) => AddInitialUsers(Vec<UserChange>),
         (52, 1) => CreateAcls(Vec<Acl>),
         (53, 1) => DeleteAcls(Vec<AclFilter>),
-        (54, 1) => ChangeQuotas((Vec<QuotaChange>, bool)),
+        (54, 1) => ChangeByteRates((Vec<ByteRateChange>, bool)),
+        /// From [`MetadataVersions::ADMINISTRATION`] on.
+        (55, 1) => ChangeQuotas((Vec<QuotaChange>, bool)),
     }
 }
 

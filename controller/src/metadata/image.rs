@@ -31,6 +31,8 @@ pub struct Image {
     members: Arc<[Member]>,
     /// By broker. `None` stands for the default of all.
     broker_configs: OrdMap<Option<BrokerId>, Arc<Configs>>,
+    /// Only the groups that have some.
+    group_configs: OrdMap<String, Arc<Configs>>,
     brokers: OrdMap<BrokerId, Arc<Broker>>,
     topics: Topics,
     refused_topics: RefusedTopics,
@@ -57,6 +59,15 @@ impl Image {
     pub fn broker_configs(&self, broker: Option<BrokerId>) -> &Configs {
         static NONE: Configs = BTreeMap::new();
         self.broker_configs.get(&broker).map_or(&NONE, Arc::as_ref)
+    }
+
+    pub fn group_configs(&self, group: &str) -> &Configs {
+        static NONE: Configs = BTreeMap::new();
+        self.group_configs.get(group).map_or(&NONE, Arc::as_ref)
+    }
+
+    pub fn groups_with_configs(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.group_configs.keys()
     }
 
     pub fn users(&self) -> &Users {
@@ -252,11 +263,8 @@ impl Image {
                 .chain(users)
                 .chain(refused.map(Record::RefusedTopics))
                 .chain(self.acls.matching(&every_acl).map(Record::AddAcl))
-                .chain(
-                    self.quotas
-                        .iter()
-                        .map(|(whose, rates)| Record::SetQuota((whose.clone(), *rates))),
-                )
+                .chain(self.quotas.iter().map(|(whose, rates)| Record::set_quotas(whose, rates)))
+                .chain(self.group_configs.iter().map(|(id, it)| Record::set_group_configs(id, it)))
                 .chain(self.brokers().cloned().map(Record::SetBroker))
                 .chain(self.broker_configs.iter().map(configs))
                 .chain(self.topics().map(|topic| Record::CreateTopic(Topic::clone(topic))))
@@ -318,7 +326,16 @@ impl Image {
                 self.acls.set(acl, true)
             }
             Record::RemoveAcl(acl) => self.acls.set(acl, false),
-            Record::SetQuota((entity, rates)) => self.quotas.set(entity, rates),
+            Record::SetByteRates((entity, rates)) => self.quotas.set_byte_rates(entity, rates),
+            Record::SetQuotas((entity, rates)) => self.quotas.set(entity, rates),
+            Record::SetGroupConfigs((group, configs)) => {
+                _ = match configs.is_empty() {
+                    true => self.group_configs.remove(&group),
+                    false => {
+                        self.group_configs.insert(group, Arc::new(Configs::from_iter(configs)))
+                    }
+                }
+            }
         }
         Ok(())
     }

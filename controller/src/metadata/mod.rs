@@ -152,6 +152,8 @@ impl MetadataVersions {
     pub const SUPPORTED: MetadataVersions = MetadataVersions { oldest: 3, newest: 4 };
     /// Replicas and voters that come back are checked against the others.
     pub const RECOVERY: u16 = 4;
+    /// Group settings, quotas other than byte rates, and UnregisterController.
+    pub const ADMINISTRATION: u16 = 4;
 
     pub fn overlaps(self, other: MetadataVersions) -> bool {
         self.oldest <= other.newest && other.oldest <= self.newest

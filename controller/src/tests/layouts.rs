@@ -168,6 +168,58 @@ fn a_recovery_keeps_its_layout_and_goes_with_its_topic() {
 }
 
 #[test]
+fn group_settings_and_quotas_keep_their_layouts_and_keep_older_nodes_out() {
+    use crate::{
+        decisions::security::check_versions,
+        metadata::{
+            Image,
+            quotas::{Entity, Party, QuotaEntity, Rate},
+        },
+    };
+    let ada = Entity { user: Party::Named("ada".to_owned()), client: Party::Default };
+    let [bytes, percent, partitions, connections] =
+        [1000.0, 0.5, 2.5, 7.0].map(|it| Some(Rate::new(it)));
+    let address = QuotaEntity::Ip(Some("192.0.2.1".to_owned()));
+    let records = [
+        Record::set_quotas(&QuotaEntity::Client(ada), &[bytes, None, percent, partitions, None]),
+        Record::set_quotas(&address, &[None, None, None, None, connections]),
+        Record::set_group_configs("g", &orders(moving()).configs),
+    ];
+    let written = encode(records.clone());
+    let golden = from_hex(include_str!("../../golden/v4.administration.hex"));
+    assert!(written == golden, "it is now:\n{}", to_hex(&written));
+    for record in records {
+        let (mut image, mut restored) = (Image::default(), Image::default());
+        image.apply(1, &encode([record])).unwrap();
+        restored.apply(1, &image.snapshot()).unwrap();
+        assert_eq!(restored, image);
+        assert!(check_versions(&restored, other_broker().versions).is_err());
+    }
+}
+
+#[test]
+fn beside_an_older_node_only_byte_rates_are_stored() {
+    use crate::{
+        decisions::{delta::MetadataDelta, quotas},
+        metadata::{
+            Image,
+            quotas::{Entity, Party, QuotaChange, QuotaEntity, QuotaType, Rate},
+        },
+    };
+    let mut delta = MetadataDelta::on(&Image::default());
+    delta.push(Record::SetBroker(other_broker()));
+    let entity = Entity { user: Party::Default, client: Party::Absent };
+    let mut set = |kind| {
+        let (entity, rates) = (QuotaEntity::Client(entity.clone()), [(kind, Some(Rate::new(5.0)))]);
+        quotas::change(&mut delta, QuotaChange { entity, rates: rates.into() })
+    };
+    assert_eq!(set(QuotaType::Fetch), Ok(()));
+    assert!(set(QuotaType::Request).unwrap_err().message.starts_with("Node 7 "));
+    let written = Record::decode_all(&delta.records).unwrap();
+    assert_eq!(written[1..], [Record::SetByteRates((entity, [None, Some(5)]))]);
+}
+
+#[test]
 fn messages_with_members_and_topics_keep_their_layouts() {
     let Broker { id, directory_id, mut endpoints, versions, .. } = other_broker();
     let member = Member {

@@ -43,7 +43,10 @@ pub use self::{
     inspection::{GroupFilter, GroupOffsets},
     offsets::{FetchedOffsets, OffsetQuery},
     records::{Client, CommittedOffset},
-    settings::{Assignor, GroupSettings},
+    settings::{
+        ASSIGNMENT_INTERVAL_KEY, Assignor, GroupSettings, HEARTBEAT_INTERVAL_KEY,
+        SESSION_TIMEOUT_KEY,
+    },
 };
 use crate::{Context, Record, StateMachine};
 
@@ -123,6 +126,23 @@ impl Operation<'_> {
     fn wake_at(&mut self, at: Tick) -> Tick {
         self.first_deadline = Some(self.first_deadline.map_or(at, |first| first.min(at)));
         at
+    }
+
+    fn session_timeout_ms(&self) -> i32 {
+        self.own(SESSION_TIMEOUT_KEY).unwrap_or(self.settings.consumer_session_timeout_ms)
+    }
+
+    fn heartbeat_interval_ms(&self) -> i32 {
+        self.own(HEARTBEAT_INTERVAL_KEY).unwrap_or(self.settings.consumer_heartbeat_interval_ms)
+    }
+
+    fn assignment_interval_ms(&self) -> i64 {
+        let usual = self.settings.consumer_assignment_interval_ms;
+        self.own(ASSIGNMENT_INTERVAL_KEY).map_or(usual, i64::from)
+    }
+
+    fn own(&self, key: &str) -> Option<i32> {
+        (self.cx.group_config)(self.group_id, key)
     }
 
     /// The caller replays it.

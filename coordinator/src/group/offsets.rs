@@ -129,12 +129,7 @@ impl Groups {
         producer: ProducerId,
         request: &OffsetCommitRequest,
     ) -> Result<Outcomes, ResponseError> {
-        self.commit(cx, request, true, Some(producer)).map_err(|error| match error {
-            ResponseError::GroupIdNotFound | ResponseError::StaleMemberEpoch => {
-                ResponseError::IllegalGeneration
-            }
-            other => other,
-        })
+        self.commit(cx, request, true, Some(producer))
     }
 
     fn commit(
@@ -266,6 +261,10 @@ fn validate_offsets<'a>(
         let (id, count) = op.cx.topics.find(&topic.name).unwrap_or_default();
         let accept = |asked: &OffsetCommitRequestPartition| {
             let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
+            // The name may have passed to a new topic since the id was looked up.
+            if !topic.topic_id.is_nil() && id != TopicId::from(topic.topic_id) {
+                return Err(ResponseError::UnknownTopicId);
+            }
             if !(0..count).contains(&asked.partition_index) {
                 return Err(ResponseError::UnknownTopicOrPartition);
             }

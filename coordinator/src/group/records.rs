@@ -59,7 +59,7 @@ pub struct CommittedOffset {
     /// Set by the old requests that choose their own retention.
     pub(super) expiry_ms: Option<i64>,
     /// [`TopicId::NONE`] beside an `expiry_ms`, as no layout has both.
-    pub(super) topic: TopicId,
+    pub topic: TopicId,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,6 +1,10 @@
-//! The broker's settings for groups.
+//! The broker's settings for groups, and those that a group may have of its own.
 
 use std::{ops::RangeInclusive, time::Duration};
+
+pub const SESSION_TIMEOUT_KEY: &str = "consumer.session.timeout.ms";
+pub const HEARTBEAT_INTERVAL_KEY: &str = "consumer.heartbeat.interval.ms";
+pub const ASSIGNMENT_INTERVAL_KEY: &str = "consumer.assignment.interval.ms";
 
 /// Named as the `group.*` and `offset*` settings are.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -9,6 +9,7 @@ mod dir_moves;
 mod messages;
 mod moves;
 mod overlap;
+mod quotas;
 mod regressions;
 mod seeds;
 mod stalls;

@@ -3,6 +3,7 @@
 use kafka_protocol::messages::{
     AddRaftVoterRequest, AlterPartitionReassignmentsRequest, DescribeLogDirsRequest,
     ListPartitionReassignmentsRequest, RemoveRaftVoterRequest, UnregisterBrokerRequest,
+    UnregisterControllerRequest,
     alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
 };
 use ringmill_tests::{Cluster, Setup, load::Traffic, outcome, seeded_rng, wait_for, wait_until};
@@ -123,7 +124,7 @@ fn a_new_voter_takes_the_place_of_an_old_one() {
         outcome(cluster.any().call(0, &elsewhere).error_code, ()),
         Err(ResponseError::InconsistentClusterId)
     );
-    wait_until("it to catch up", || cluster.any().call(0, &add).error_code == 0);
+    wait_until("it to catch up", || cluster.any().call(1, &add).error_code == 0);
 
     let old = cluster.quorum().current_voters.into_iter().find(|it| it.replica_id.0 == 3).unwrap();
     let remove = RemoveRaftVoterRequest::default().with_cluster_id(None).with_voter_id(3);
@@ -133,6 +134,13 @@ fn a_new_voter_takes_the_place_of_an_old_one() {
     [3, 2].into_iter().for_each(|id| cluster.kill(id));
     let topic = cluster.create_topic(&[&[1]], &[]);
     assert_eq!(write(&mut cluster.connect(1), &topic, "a"), Ok(0));
+
+    let unregister = |id| {
+        let request = UnregisterControllerRequest::default().with_controller_id(id);
+        outcome(cluster.connect(1).call(0, &request).error_code, ())
+    };
+    assert_eq!(unregister(2), Err(ResponseError::InvalidRequest), "it is a voter");
+    assert_eq!([3, 3].map(unregister), [Ok(()), Err(ResponseError::ControllerIdNotRegistered)]);
 }
 
 #[test]

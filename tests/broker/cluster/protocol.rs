@@ -190,7 +190,7 @@ fn settings_change_on_every_broker_and_outlive_a_restart() {
         ((BROKER, "one"), "message.max.bytes", "5", InvalidRequest),
         ((BROKER, "1"), "min.insync.replicas", "2", InvalidConfig),
         ((BROKER, "1"), "log.dirs", "/", InvalidConfig),
-        ((BROKER, ""), "num.io.threads", "2", InvalidConfig),
+        ((BROKER, ""), "num.io.thread", "2", InvalidConfig),
     ] {
         assert_eq!(cluster.configure(resource, key, Some(value)), Err(error), "{key}");
     }

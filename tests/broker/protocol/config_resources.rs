@@ -13,7 +13,7 @@ const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
 const BROKER_LOGGER: i8 = 8;
 const CLIENT_METRICS: i8 = 16;
-const GROUP: i8 = 32;
+pub const GROUP: i8 = 32;
 
 /// Each resource's type and name.
 pub fn list(client: &mut Client, types: &[i8]) -> Result<Vec<(i8, String)>, ResponseError> {
@@ -34,7 +34,10 @@ fn only_the_named_types_are_listed_and_each_resource_once() {
     assert_eq!(list(&mut client, &[BROKER, BROKER]), Ok(vec![(BROKER, id.to_string())]));
 
     let topics = list(&mut client, &[TOPIC, GROUP, TOPIC]).unwrap();
-    assert!(topics.iter().all(|it| it.0 == TOPIC), "{topics:?}");
+    assert!(
+        topics.iter().all(|it| it.0 == TOPIC || against_kafka() && it.0 == GROUP),
+        "{topics:?}"
+    );
     assert_eq!(topics.iter().filter(|it| **it == as_listed).count(), 1);
 
     client.delete_topic(&topic);
@@ -67,7 +70,7 @@ fn no_type_means_all_types_and_each_resource_can_be_described() {
 fn a_type_without_resources_is_no_error() {
     let (_broker, mut client) = BrokerUnderTest::start();
     client.create_topic(1);
-    assert_eq!(list(&mut client, &[GROUP, CLIENT_METRICS]), Ok(vec![]));
+    assert_eq!(list(&mut client, &[CLIENT_METRICS]), Ok(vec![]));
     let loggers = list(&mut client, &[BROKER_LOGGER]).unwrap();
     assert!(loggers.is_empty() || against_kafka(), "{loggers:?}");
     // Version 0 knows only client metrics.

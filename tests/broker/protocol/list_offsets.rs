@@ -13,6 +13,7 @@ const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
 const NOT_FOUND: Found = Ok((-1, -1, -1));
 
 /// The offset, the timestamp and the leader epoch.
@@ -36,6 +37,7 @@ fn the_ends_of_an_empty_and_of_a_filled_log() {
         assert_eq!(find(&mut client, &topic, EARLIEST_LOCAL), Ok((0, -1, 0)));
         assert_eq!(find(&mut client, &topic, LATEST), Ok((end, -1, 0)));
         assert_eq!(find(&mut client, &topic, LATEST_TIERED), NOT_FOUND);
+        assert_eq!(find_in(&mut client, 11, &topic, 0, EARLIEST_PENDING_UPLOAD), NOT_FOUND);
         let committed = topic.list_offsets([(0, LATEST)]).with_isolation_level(1);
         assert_eq!(client.list_offset(2, &committed).unwrap().offset, end);
         client.produce(&topic, 0, timed(Codec::None, &[now_ms(); 3])).unwrap();
@@ -90,7 +92,7 @@ fn a_special_time_needs_the_version_that_introduced_it() {
         assert_eq!(find_in(&mut client, since - 1, &topic, 0, time), Err(UnsupportedVersion));
         assert!(find_in(&mut client, since, &topic, 0, time).is_ok());
     }
-    for time in [-6, -100, i64::MIN] {
+    for time in [EARLIEST_PENDING_UPLOAD, -100, i64::MIN] {
         assert_eq!(find(&mut client, &topic, time), Err(UnsupportedVersion));
     }
 }

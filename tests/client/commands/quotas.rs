@@ -1,9 +1,15 @@
 //! `quota`, and what quotas do to clients.
 
+use kafka_protocol::{
+    ResponseError::ThrottlingQuotaExceeded,
+    messages::{CreateTopicsRequest, MetadataRequest},
+};
 use ringmill_tests::{
+    Topic,
     batches::{noise, plain},
     frame,
     requests::{FETCH, PRODUCE, appended, fetched},
+    wait_for,
 };
 use serde_json::json;
 
@@ -16,19 +22,25 @@ fn quotas_are_set_listed_and_lifted_and_outlive_a_restart() {
     shell.run("quota set --user ada producer_byte_rate=100 consumer_byte_rate=200");
     shell.run("quota set --user-defaults --client app consumer_byte_rate=300");
     shell.run("quota unset --user ada producer_byte_rate");
-    shell.fails("quota set --user ada producer_byte_rate=1MB", 2, "whole number");
+    shell.fails("quota set --user ada producer_byte_rate=1MB", 2, "takes a number");
     shell.fails("quota set --user ada producer_byte_rate=0", 1, "above 0");
     shell.fails(
-        "quota set --user ada producer_byte_rate=5 request_percentage=5",
+        "quota set --user ada producer_byte_rate=5 connection_creation_rate=5",
         1,
-        "request_percentage",
+        "not connection_creation_rate",
     );
+    shell.fails("quota set --ip-defaults connection_creation_rate=1.5", 1, "whole number");
+    shell.run("quota set --user ada request_percentage=12.5");
+    shell.run("quota set --ip ::ffff:192.0.2.7 connection_creation_rate=20");
+    shell.run("quota unset --user bob request_percentage connection_creation_rate");
     broker.kill();
 
     let (shell, _broker) = Shell::with_broker(&setup);
     let expected = json!([
-        {"user": "<default>", "client": "app", "key": "consumer_byte_rate", "value": 300},
-        {"user": "ada", "client": null, "key": "consumer_byte_rate", "value": 200},
+        {"user": "<default>", "client": "app", "ip": null, "key": "consumer_byte_rate", "value": 300},
+        {"user": null, "client": null, "ip": "192.0.2.7", "key": "connection_creation_rate", "value": 20},
+        {"user": "ada", "client": null, "ip": null, "key": "consumer_byte_rate", "value": 200},
+        {"user": "ada", "client": null, "ip": null, "key": "request_percentage", "value": 12.5},
     ]);
     assert_eq!(shell.json("quota list"), expected);
 }
@@ -92,4 +104,54 @@ fn a_producer_that_connects_anew_for_each_request_is_held_to_its_quota() {
     }
     // Five came before the last, and two of them on credit.
     assert!(start.elapsed().as_millis() >= 1500, "{:?}", start.elapsed());
+}
+
+#[test]
+fn a_client_over_its_request_time_pauses_for_a_window_at_most() {
+    let (shell, broker) = Shell::with_broker(&Setup::new().set("quota.window.size.seconds", 60));
+    let [mut client, mut producer] = [(); 2].map(|()| broker.connect());
+    let topic = client.create_topic(1);
+    shell.run("quota set --client test request_percentage=0.0000001");
+    let request = MetadataRequest::default();
+    let pause_ms = wait_for("a pause", || {
+        Some(client.call(12, &request).throttle_time_ms).filter(|&it| it > 0)
+    });
+    assert_eq!(pause_ms, 60_000);
+    let waiting = client.send(12, &request);
+    assert!(client.is_silent());
+    let reply = producer.call(PRODUCE, &topic.produce([(0, plain(["v"]))]));
+    assert_eq!((appended(&reply), reply.throttle_time_ms), (vec![Ok(0)], 60_000));
+
+    shell.run("quota unset --client test request_percentage");
+    assert_eq!(client.receive(waiting).throttle_time_ms, 0);
+}
+
+#[test]
+fn changes_to_topics_over_the_quota_are_refused_or_for_older_clients_paid_for_afterwards() {
+    let (shell, broker) = Shell::with_broker(&Setup::new());
+    shell.run("quota set --client test controller_mutation_rate=0.1");
+    let create = |version, request: CreateTopicsRequest| {
+        let reply = broker.connect().call(version, &request);
+        (reply.topics[0].error_code, reply.throttle_time_ms / 10_000)
+    };
+    let new = |partitions| Topic::unknown().create(partitions, &[]);
+    // What creates nothing costs nothing.
+    assert_eq!(create(7, new(50).with_validate_only(true)), (0, 0));
+    let mut impossible = new(50);
+    impossible.topics[0].replication_factor = 2;
+    assert_ne!(create(7, impossible).0, 0);
+    // It has a burst of 1.1 partitions, and each more takes ten seconds.
+    assert_eq!(create(7, new(4)), (0, 0));
+    assert_eq!(create(7, new(1)), (ThrottlingQuotaExceeded.code(), 2));
+    assert_eq!(create(5, new(1)), (0, 3));
+}
+
+#[test]
+fn the_commands_wait_until_their_quota_allows_a_change() {
+    let (shell, _broker) = Shell::with_broker(&Setup::new().set("controller.quota.window.num", 1));
+    shell.run("quota set --client-defaults controller_mutation_rate=4");
+    let start = std::time::Instant::now();
+    shell.run("topic create --topic t --partitions 8");
+    shell.run("topic delete --topic t");
+    assert!(start.elapsed().as_millis() >= 1000, "{:?}", start.elapsed());
 }

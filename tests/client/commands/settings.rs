@@ -46,3 +46,30 @@ fn a_stored_value_that_breaks_a_rule_is_left_out_until_it_is_unset() {
     let (shell, _broker) = Shell::with_broker(&with_exception);
     assert_eq!(shell.json(&format!("config get --broker 1 {key}"))[0]["source"], "default");
 }
+
+#[test]
+fn a_key_that_the_file_ignores_is_stored_and_one_that_it_refuses_is_refused() {
+    let (shell, _broker) = Shell::with_broker(&Setup::new());
+    shell.run("config set --broker-defaults num.io.threads=4 confluent.balancer.enable=true");
+    shell.run("config set --broker 1 num.io.threads=16 password.encoder.secret=hush");
+    let shown = shell.json("config get --broker 1");
+    assert_eq!(super::column(&shown, "value"), serde_json::json!(["16", null]));
+    shell.run("config unset --broker 1 num.io.threads");
+    assert_eq!(shell.json("config get --broker 1 num.io.threads")[0]["value"], "4");
+    shell.fails("config set --broker 1 alter.config.policy.class.name=P", 1, "plug-ins");
+    shell.fails("config set --broker 1 num.io.thread=1", 1, "did you mean num.io.threads?");
+    shell.fails("config set --broker 1 retention.ms=1", 1, "a topic's setting");
+}
+
+#[test]
+fn a_groups_settings_fit_together_and_outlive_a_restart() {
+    let setup = Setup::new().set("group.consumer.min.session.timeout.ms", 1000);
+    let (shell, broker) = Shell::with_broker(&setup);
+    shell.fails("config set --group g consumer.session.timeout.ms=5000", 1, "must be less than");
+    shell.fails("config set --group g share.auto.offset.reset=earliest", 1, "no share");
+    shell.run("config set --group g consumer.session.timeout.ms=6000");
+    broker.kill();
+    let (shell, _broker) = Shell::with_broker(&setup);
+    let row = serde_json::json!({"key": "consumer.session.timeout.ms", "source": "group", "value": "6000"});
+    assert_eq!(shell.json("config get --group g"), serde_json::json!([row]));
+}

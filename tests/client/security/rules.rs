@@ -62,6 +62,8 @@ fn needs(key: ApiKey, version: i16) -> Option<&'static [Need]> {
         | Api::AlterPartitionReassignments
         | Api::AlterReplicaLogDirs
         | Api::UnregisterBroker
+        | Api::UnregisterController
+        | Api::UpdateFeatures
         | Api::AddRaftVoter
         | Api::RemoveRaftVoter
         | Api::CreateAcls

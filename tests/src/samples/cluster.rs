@@ -7,7 +7,7 @@ use kafka_protocol::{
         AlterReplicaLogDirsRequest, ApiKey, DescribeLogDirsRequest, DescribeQuorumRequest,
         ElectLeadersRequest, IncrementalAlterConfigsRequest, ListPartitionReassignmentsRequest,
         OffsetForLeaderEpochRequest, RemoveRaftVoterRequest, TopicName, UnregisterBrokerRequest,
-        alter_configs_request as replace,
+        UnregisterControllerRequest, UpdateFeaturesRequest, alter_configs_request as replace,
         alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
         alter_replica_log_dirs_request::{AlterReplicaLogDir, AlterReplicaLogDirTopic},
         describe_log_dirs_request::DescribableLogDirTopic,
@@ -15,6 +15,7 @@ use kafka_protocol::{
         elect_leaders_request::TopicPartitions,
         incremental_alter_configs_request as edit,
         offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic},
+        update_features_request::FeatureUpdateKey,
     },
 };
 
@@ -124,6 +125,17 @@ pub fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
             UnregisterBrokerRequest::default().with_broker_id(NOBODY.into()),
             |reply| reply.error_code == ResponseError::BrokerIdNotRegistered.code(),
         ),
+        ApiKey::UnregisterController => sample(
+            version,
+            UnregisterControllerRequest::default().with_controller_id(NOBODY),
+            |reply| reply.error_code == ResponseError::ControllerIdNotRegistered.code(),
+        ),
+        ApiKey::UpdateFeatures => {
+            let update = FeatureUpdateKey::default().with_feature("transaction.version".into());
+            let request = UpdateFeaturesRequest::default()
+                .with_feature_updates(vec![update.with_max_version_level(2)]);
+            sample(version, request, |reply| reply.error_code == 0)
+        }
         ApiKey::AddRaftVoter => {
             let request = AddRaftVoterRequest::default().with_cluster_id(Some("other".into()));
             sample(version, request, |reply| {

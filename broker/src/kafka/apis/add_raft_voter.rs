@@ -17,7 +17,7 @@ use crate::{
 
 declare_api! {
     request: AddRaftVoterRequest,
-    versions: 0..=0,
+    versions: 0..=1,
     authorize: authorize,
     handle: handle,
 }
@@ -33,6 +33,7 @@ fn authorize<'a>(
 }
 
 /// The new voter has told the quorum its own address, so the request's listeners are not needed.
+/// It has caught up, too, so the commit follows at once, and is awaited whatever the request says.
 async fn handle(
     context: &ClusterContext<'_>,
     request: AddRaftVoterRequest,

@@ -1,4 +1,4 @@
-//! AlterClientQuotas: sets and removes byte rates.
+//! AlterClientQuotas: sets and removes quotas.
 
 use kafka_protocol::messages::{
     AlterClientQuotasRequest, AlterClientQuotasResponse, alter_client_quotas_request as asked,
@@ -8,9 +8,11 @@ use ringmill_config::Excerpt;
 use ringmill_controller::{
     Refusal,
     metadata::{
+        MetadataVersions,
         acls::Operation,
-        quotas::{Entity, Party, QuotaChange},
+        quotas::{Entity, Party, QuotaChange, QuotaEntity, QuotaType, Rate},
     },
+    require_version,
 };
 
 use crate::{
@@ -18,7 +20,7 @@ use crate::{
         api::declare_api,
         authorization::{Authorized, all_or_nothing},
         common::{
-            client_quotas::{CLIENT, KEYS, USER},
+            client_quotas::{CLIENT, IP, USER, canonical_ip},
             per_topic,
         },
         context::ClusterContext,
@@ -60,14 +62,18 @@ async fn handle(
     let (listed, validate_only) = (request.entries.len(), request.validate_only);
     let check = |entry| {
         per_topic::check_listing(listed, false)?;
-        change_of(entry)
+        let change = change_of(entry)?;
+        if change.as_byte_rates().is_none() {
+            require_version(&context.image, MetadataVersions::ADMINISTRATION, "such quotas")?;
+        }
+        Ok(change)
     };
     let ask = async |changes: Vec<QuotaChange>| {
         let outcomes = context.controller.change_quotas(changes.clone(), validate_only).await;
         for (change, _) in
             changes.iter().zip(&outcomes).filter(|(_, it)| it.is_ok() && !validate_only)
         {
-            tracing::info!(rates = ?change.rates, "changed the quota of {:?}", change.entity);
+            tracing::info!(rates = %change, "changed the quota of {:?}", change.entity);
         }
         outcomes
     };
@@ -85,14 +91,61 @@ async fn handle(
 }
 
 fn change_of(entry: &asked::EntryData) -> Result<QuotaChange, Refusal> {
-    let mut change = QuotaChange { entity: Entity::default(), rates: Vec::new() };
-    for part in &entry.entity {
+    let (entity, mut rates) = (entity_of(&entry.entity)?, Vec::new());
+    let is_ip = matches!(entity, QuotaEntity::Ip(_));
+    let kinds = QuotaType::ALL.into_iter().filter(|&it| (it == QuotaType::Connection) == is_ip);
+    for op in &entry.ops {
+        let kind = match kinds.clone().find(|it| it.key() == op.key.as_str()) {
+            Some(kind) => kind,
+            // As in Kafka, removing what cannot be set succeeds.
+            None if op.remove => continue,
+            None => {
+                let keys = Vec::from_iter(kinds.map(QuotaType::key)).join(", ");
+                let message = format!("This entity can have {keys}, not {}.", Excerpt(&op.key));
+                return Err(Refusal::invalid(message));
+            }
+        };
+        if rates.iter().any(|(earlier, _)| *earlier == kind) {
+            return Err(Refusal::invalid(format!("{} is there twice.", kind.key())));
+        }
+        rates.push((kind, (!op.remove).then(|| rate_of(kind, op.value)).transpose()?));
+    }
+    Ok(QuotaChange { entity, rates })
+}
+
+fn rate_of(kind: QuotaType, value: f64) -> Result<Rate, Refusal> {
+    let (most, is_whole) = match kind {
+        QuotaType::Produce | QuotaType::Fetch => (i64::MAX as f64, true),
+        QuotaType::Connection => (f64::from(i32::MAX), true),
+        QuotaType::Request | QuotaType::ControllerMutation => (f64::MAX, false),
+    };
+    if value > 0.0 && value <= most && (value.fract() == 0.0 || !is_whole) {
+        return Ok(Rate::new(value));
+    }
+    let (key, number) = (kind.key(), if is_whole { "a whole number" } else { "a number" });
+    Err(Refusal::invalid(match value > most {
+        true => format!("{key} is too large; remove it for no limit."),
+        false => format!("{key} must be {number} above 0, not {value:?}."),
+    }))
+}
+
+fn entity_of(parts: &[asked::EntityData]) -> Result<QuotaEntity, Refusal> {
+    let mut entity = Entity::default();
+    for part in parts {
         let party = match part.entity_type.as_str() {
-            USER => &mut change.entity.user,
-            CLIENT => &mut change.entity.client,
+            USER => &mut entity.user,
+            CLIENT => &mut entity.client,
+            IP if parts.len() == 1 => {
+                let address = part.entity_name.as_deref().map(|name| {
+                    let problem = || format!("{} is no IP address.", Excerpt(name));
+                    canonical_ip(name).ok_or_else(|| Refusal::invalid(problem()))
+                });
+                return address.transpose().map(QuotaEntity::Ip);
+            }
+            IP => return Err(Refusal::invalid("An ip cannot be combined with another entity.")),
             other => {
                 return Err(Refusal::invalid(format!(
-                    "Quotas are for a user or a client-id, not {}.",
+                    "Quotas are for a user, a client-id or an ip, not {}.",
                     Excerpt(other)
                 )));
             }
@@ -108,27 +161,8 @@ fn change_of(entry: &asked::EntryData) -> Result<QuotaChange, Refusal> {
             None => Party::Default,
         };
     }
-    if change.entity == Entity::default() {
-        return Err(Refusal::invalid("A quota needs a user or a client-id."));
+    match entity == Entity::default() {
+        true => Err(Refusal::invalid("A quota needs a user, a client-id or an ip.")),
+        false => Ok(QuotaEntity::Client(entity)),
     }
-    for op in &entry.ops {
-        let Some(&(traffic, key)) = KEYS.iter().find(|(_, key)| op.key.as_str() == *key) else {
-            let key = Excerpt(&op.key);
-            return Err(Refusal::invalid(format!(
-                "Ringmill has producer_byte_rate and consumer_byte_rate, not {key}."
-            )));
-        };
-        if change.rates.iter().any(|(earlier, _)| *earlier == traffic) {
-            return Err(Refusal::invalid(format!("{key} is there twice.")));
-        }
-        let is_rate = (1.0..=i64::MAX as f64).contains(&op.value) && op.value.fract() == 0.0;
-        if !op.remove && !is_rate {
-            return Err(Refusal::invalid(format!(
-                "{key} must be a whole number above 0, not {}.",
-                op.value
-            )));
-        }
-        change.rates.push((traffic, (!op.remove).then_some(op.value as u64)));
-    }
-    Ok(change)
 }

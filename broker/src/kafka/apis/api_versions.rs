@@ -7,23 +7,28 @@ use kafka_protocol::{
         api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey},
     },
 };
+use ringmill_core::UniqueId;
 use ringmill_net::wire::Reader;
 
-use crate::kafka::{
-    api::Api,
-    message::{Header, Reply, RequestError},
+use crate::{
+    kafka::{
+        api::Api,
+        common::features::FEATURES,
+        message::{Header, Reply, RequestError},
+    },
+    shard::Shard,
 };
 
 inventory::submit! {
-    Api::called_directly(ApiKey::ApiVersions, 0..=4)
+    Api::called_directly(ApiKey::ApiVersions, 0..=5)
 }
 
 /// It needs no permission and no authentication, and is how a client finds out what to speak, so it is
 /// answered in any version.
-pub fn answer(header: Header, body: Reader) -> Result<Reply, RequestError> {
+pub fn answer(shard: &Shard, header: Header, body: Reader) -> Result<Reply, RequestError> {
     let own = Api::of(header);
     if own.versions.contains(&header.version) {
-        return header.encode(api_versions(header.version, header.decode(body)?));
+        return header.encode(api_versions(shard, header.version, header.decode(body)?));
     }
     Header { version: 0, ..header }.encode(
         ApiVersionsResponse::default()
@@ -32,7 +37,7 @@ pub fn answer(header: Header, body: Reader) -> Result<Reply, RequestError> {
     )
 }
 
-fn api_versions(version: i16, request: ApiVersionsRequest) -> ApiVersionsResponse {
+fn api_versions(shard: &Shard, version: i16, request: ApiVersionsRequest) -> ApiVersionsResponse {
     let is_token = |text: &str| {
         let is_edge = |c: char| c.is_ascii_alphanumeric();
         text.starts_with(is_edge)
@@ -45,16 +50,31 @@ fn api_versions(version: i16, request: ApiVersionsRequest) -> ApiVersionsRespons
     {
         return response.with_error_code(ResponseError::InvalidRequest.code());
     }
-    // It tells clients that they may use KIP-890's protocol, and it never changes.
-    let (name, level) = ("transaction.version", 2);
-    let supported = SupportedFeatureKey::default().with_min_version(level).with_max_version(level);
-    let finalized =
-        FinalizedFeatureKey::default().with_min_version_level(level).with_max_version_level(level);
+    // A client names the broker that it means to reach, in case another has its address (KIP-1242).
+    if request.cluster_id.is_some() != (request.node_id != -1) {
+        return response.with_error_code(ResponseError::InvalidRequest.code());
+    }
+    if let Some(named) = request.cluster_id {
+        let own = shard.image_ref().cluster_id();
+        let is_other_cluster = own != UniqueId::NONE && *named != *own.to_string();
+        if is_other_cluster || request.node_id != shard.node.settings.node_id.0 {
+            return response.with_error_code(ResponseError::RebootstrapRequired.code());
+        }
+    }
+    let supported = FEATURES.map(|(name, level)| {
+        let feature = SupportedFeatureKey::default().with_name(name.into());
+        feature.with_min_version(level).with_max_version(level)
+    });
+    let finalized = FEATURES.map(|(name, level)| {
+        let feature = FinalizedFeatureKey::default().with_name(name.into());
+        feature.with_min_version_level(level).with_max_version_level(level)
+    });
     response
         .with_api_keys(Api::all().map(advertised).collect())
-        .with_supported_features(vec![supported.with_name(name.into())])
-        .with_finalized_features(vec![finalized.with_name(name.into())])
-        .with_finalized_features_epoch(1)
+        .with_supported_features(supported.into())
+        .with_finalized_features(finalized.into())
+        // The earlier release, which lists fewer, has epoch 1.
+        .with_finalized_features_epoch(2)
 }
 
 fn advertised(Api { key, versions, .. }: &Api) -> ApiVersion {

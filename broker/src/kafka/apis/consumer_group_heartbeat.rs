@@ -23,7 +23,6 @@ declare_api! {
     versions: 0..=1,
     authorize: authorize,
     handle: handle,
-    options: [reads_client_id],
 }
 
 fn authorize<'a>(

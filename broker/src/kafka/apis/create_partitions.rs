@@ -14,7 +14,11 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, remove_denied},
-        common::{disk_space::DiskSpace, per_topic},
+        common::{
+            disk_space::DiskSpace,
+            mutation_quota::{self, Enforcement},
+            per_topic,
+        },
         context::ClusterContext,
     },
     services::{
@@ -52,8 +56,8 @@ pub(super) async fn handle(
 ) -> CreatePartitionsResponse {
     let (listed, validate_only) = (request.topics.len(), request.validate_only);
     let mut room = DiskSpace::measure(context);
-    let growth = |wanted: &CreatePartitionsTopic| {
-        let topic = context.image.topic(&wanted.name);
+    let growth = |wanted: &NewPartitions| {
+        let topic = context.image.topic(&wanted.topic);
         topic.map_or(0, |topic| i64::from(wanted.count) - topic.partitions.len() as i64)
     };
     let (targets, checked): (Vec<_>, Vec<_>) =
@@ -62,13 +66,15 @@ pub(super) async fn handle(
                 let listing = per_topic::check_listing(listed, repeated);
                 let checked = listing
                     .and_then(|()| check_growth(&topic.name))
-                    .and_then(|()| room.take(growth(&topic)))
-                    .map(|()| new_partitions(&topic));
+                    .map(|()| new_partitions(&topic))
+                    .and_then(|new| room.take(growth(&new)).map(|()| new));
                 ((topic.name, topic.count), checked)
             })
             .unzip();
     let ask = |topics| context.controller.create_partitions(topics, validate_only);
-    let outcomes = per_topic::submit(checked, ask).await;
+    let enforcement = Enforcement::of(validate_only, context.version >= 3);
+    let (outcomes, pause_ms) =
+        mutation_quota::submit(context, (checked, enforcement), growth, ask).await;
     let results = targets.into_iter().zip(outcomes).map(|((name, count), outcome)| {
         if outcome.is_ok() && !validate_only {
             tracing::info!(partitions = count, "added partitions to topic {:?}", name.as_str());
@@ -77,7 +83,9 @@ pub(super) async fn handle(
         let result = CreatePartitionsTopicResult::default().with_name(name);
         result.with_error_code(code).with_error_message(message)
     });
-    CreatePartitionsResponse::default().with_results(results.collect())
+    CreatePartitionsResponse::default()
+        .with_results(results.collect())
+        .with_throttle_time_ms(pause_ms)
 }
 
 fn new_partitions(topic: &CreatePartitionsTopic) -> NewPartitions {

@@ -20,7 +20,10 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, check_cluster_or_topic, remove_denied},
-        common::{per_topic, topic_creation},
+        common::{
+            mutation_quota::{self, Enforcement},
+            per_topic, topic_creation,
+        },
         context::ClusterContext,
     },
     services::{
@@ -80,10 +83,13 @@ pub(super) async fn handle(
                 (topic.name.clone(), listing.and_then(|()| new_topic(context, topic)))
             })
             .unzip();
-    let outcomes =
-        per_topic::submit(checked, |topics| topic_creation::create(context, topics, validate_only))
-            .await;
-    let outcomes = Vec::from_iter(outcomes);
+    let (outcomes, pause_ms) = mutation_quota::submit(
+        context,
+        (checked, Enforcement::of(validate_only, context.version >= 6)),
+        |new| topic_creation::added_partitions(context, new),
+        |topics| topic_creation::create(context, topics, validate_only),
+    )
+    .await;
     if !validate_only {
         report_refusals(context, &names, &outcomes).await;
     }
@@ -95,7 +101,7 @@ pub(super) async fn handle(
         let (code, message) = wire::error(outcome.err());
         result.with_name(name).with_error_code(code).with_error_message(message)
     });
-    CreateTopicsResponse::default().with_topics(results.collect())
+    CreateTopicsResponse::default().with_topics(results.collect()).with_throttle_time_ms(pause_ms)
 }
 
 /// A client may go on to write to the topic, and must not get one without its settings instead.
@@ -110,6 +116,13 @@ async fn report_refusals(
         refusals.filter(|(_, refusal)| refusal.error != ResponseError::TopicAlreadyExists);
     let mut refused = Vec::new();
     for (name, refusal) in refusals.take(refused_topics::MAX_NAMES) {
+        // Its client tries again many times, and noting each would defeat the quota.
+        let now_ms = context.runtime.wall_clock_ms();
+        if refusal.error == ResponseError::ThrottlingQuotaExceeded
+            && context.image.refused_topics().bars_auto_creation(name, now_ms)
+        {
+            continue;
+        }
         tracing::warn!("refused to create topic \"{}\": {:?}", Excerpt(name), refusal.message);
         // Without a quorum it could not be noted.
         let is_decided = refusal.error != ResponseError::RequestTimedOut;

@@ -1,7 +1,10 @@
 //! DeleteGroups: deletes empty groups with their offsets.
 
-use kafka_protocol::messages::{
-    DeleteGroupsRequest, DeleteGroupsResponse, delete_groups_response::DeletableGroupResult,
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        DeleteGroupsRequest, DeleteGroupsResponse, delete_groups_response::DeletableGroupResult,
+    },
 };
 use ringmill_controller::metadata::acls::Operation;
 
@@ -18,7 +21,7 @@ use crate::{
 
 declare_api! {
     request: DeleteGroupsRequest,
-    versions: 0..=2,
+    versions: 0..=3,
     authorize: authorize,
     handle: handle,
 }
@@ -44,7 +47,13 @@ async fn handle(
         for_each_group(context, request.groups_names, |groups, cx, id, ()| groups.delete(cx, id))
             .await;
     let report = |(id, outcome)| {
-        DeletableGroupResult::default().with_group_id(id).with_error_code(code(&outcome))
+        let message = match outcome {
+            Err(ResponseError::NonEmptyGroup) => Some("The group has members; stop them first."),
+            Err(ResponseError::GroupIdNotFound) => Some("There is no such group."),
+            _ => None,
+        };
+        let result = DeletableGroupResult::default().with_group_id(id);
+        result.with_error_code(code(&outcome)).with_error_message(message.map(Into::into))
     };
     DeleteGroupsResponse::default().with_results(outcomes.map(report).collect())
 }

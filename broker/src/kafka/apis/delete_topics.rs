@@ -13,7 +13,10 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, check_cluster_or_topic, remove_denied},
-        common::per_topic,
+        common::{
+            mutation_quota::{self, Enforcement},
+            per_topic,
+        },
         context::ClusterContext,
     },
     services::{coordinators, security::Access},
@@ -76,8 +79,17 @@ pub(super) async fn handle(
                 (result.with_name(topic.name), checked)
             })
             .unzip();
-    let outcomes =
-        per_topic::submit(checked, |topics| context.controller.delete_topics(topics)).await;
+    let partitions = |wanted: &TopicRef| {
+        let topic = match wanted {
+            TopicRef::Name(name) => context.image.topic(name),
+            TopicRef::Id(id) => context.image.topic_by_id(*id),
+        };
+        topic.map_or(0, |it| it.partitions.len() as i64)
+    };
+    let enforcement = Enforcement::of(false, context.version >= 5);
+    let ask = |topics| context.controller.delete_topics(topics);
+    let (outcomes, pause_ms) =
+        mutation_quota::submit(context, (checked, enforcement), partitions, ask).await;
     for (result, outcome) in results.iter_mut().zip(outcomes) {
         if let Ok((id, name)) = &outcome {
             tracing::info!(%id, "deleted topic {name:?}");
@@ -85,7 +97,7 @@ pub(super) async fn handle(
         }
         (result.error_code, result.error_message) = wire::error(outcome.err());
     }
-    DeleteTopicsResponse::default().with_responses(results)
+    DeleteTopicsResponse::default().with_responses(results).with_throttle_time_ms(pause_ms)
 }
 
 fn check(context: &ClusterContext<'_>, topic: &DeleteTopicState) -> Result<TopicRef, Refusal> {

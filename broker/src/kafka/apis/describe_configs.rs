@@ -1,4 +1,4 @@
-//! DescribeConfigs: the settings in effect for a topic or for this broker.
+//! DescribeConfigs: the settings in effect for a topic, a group or this broker.
 
 use kafka_protocol::{
     ResponseError,
@@ -10,8 +10,11 @@ use kafka_protocol::{
         },
     },
 };
-use ringmill_config::Description;
-use ringmill_controller::{Refusal, metadata::acls::Operation};
+use ringmill_config::{Description, Settings};
+use ringmill_controller::{
+    Refusal,
+    metadata::{Configs, acls::Operation},
+};
 
 use crate::{
     kafka::{
@@ -21,7 +24,7 @@ use crate::{
         context::ClusterContext,
     },
     services::security::Access,
-    wire::{self, BROKER_RESOURCE, TOPIC_RESOURCE},
+    wire::{self, BROKER_RESOURCE, CLIENT_METRICS_RESOURCE, GROUP_RESOURCE, TOPIC_RESOURCE},
 };
 
 declare_api! {
@@ -87,6 +90,7 @@ fn describe<'a>(
 ) -> Result<Vec<Description<'a>>, Refusal> {
     let (name, node_id) = (resource.resource_name.as_str(), context.settings.node_id);
     let invalid = |message: String| Err(Refusal::invalid(message));
+    let ignored = |own| Settings::describe_ignored(own, context.image.broker_configs(None));
     match resource.resource_type {
         TOPIC_RESOURCE => match context.image.topic(name) {
             Some(topic) => Ok(context.settings.describe_topic(&topic.configs).collect()),
@@ -94,13 +98,23 @@ fn describe<'a>(
         },
         // The empty name stands for the cluster's dynamic defaults.
         BROKER_RESOURCE if name.is_empty() => {
-            Ok(context.settings.describe_cluster_defaults().collect())
+            static NONE: Configs = Configs::new();
+            Ok(context.settings.describe_cluster_defaults().chain(ignored(&NONE)).collect())
         }
         BROKER_RESOURCE if name == node_id.to_string() => {
-            Ok(context.settings.describe_broker().collect())
+            let own = context.image.broker_configs(Some(node_id));
+            Ok(context.settings.describe_broker().chain(ignored(own)).collect())
         }
         BROKER_RESOURCE => invalid(format!("This is broker {node_id}, and it describes no other.")),
-        _ => invalid("Only topics and brokers have settings.".to_owned()),
+        GROUP_RESOURCE | CLIENT_METRICS_RESOURCE if name.is_empty() => {
+            invalid("This type of resource has no default; give a name.".to_owned())
+        }
+        GROUP_RESOURCE => {
+            Ok(context.settings.describe_group(context.image.group_configs(name)).collect())
+        }
+        // No subscription can be made.
+        CLIENT_METRICS_RESOURCE => Ok(Vec::new()),
+        other => invalid(format!("There is no resource type {other}.")),
     }
 }
 

@@ -28,6 +28,7 @@ declare_api! {
     versions: 0..=2,
     authorize: authorize,
     handle: handle,
+    throttle_time: None,
 }
 
 const FIRST_VERSION_WITH_NODES: i16 = 2;

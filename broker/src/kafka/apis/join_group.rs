@@ -23,7 +23,7 @@ declare_api! {
     versions: 0..=9,
     authorize: authorize,
     handle: handle,
-    options: [long_poll, reads_client_id],
+    options: [long_poll],
 }
 
 fn authorize<'a>(

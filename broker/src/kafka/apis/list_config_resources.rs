@@ -1,4 +1,4 @@
-//! ListConfigResources: the topics and brokers that DescribeConfigs can describe.
+//! ListConfigResources: the topics, brokers and groups that DescribeConfigs can describe.
 
 use kafka_protocol::{
     ResponseError,
@@ -16,7 +16,7 @@ use crate::{
         context::ClusterContext,
     },
     services::security::{Access, Resource},
-    wire::{self, BROKER_RESOURCE, TOPIC_RESOURCE},
+    wire::{self, BROKER_RESOURCE, CLIENT_METRICS_RESOURCE, GROUP_RESOURCE, TOPIC_RESOURCE},
 };
 
 declare_api! {
@@ -26,10 +26,7 @@ declare_api! {
     handle: handle,
 }
 
-// Kafka's other types of resource. A client may ask for them, but here there are none.
 const BROKER_LOGGER_RESOURCE: i8 = 8;
-const CLIENT_METRICS_RESOURCE: i8 = 16;
-const GROUP_RESOURCE: i8 = 32;
 
 /// As in Kafka, this one right shows the name of every topic.
 fn authorize<'a>(
@@ -76,6 +73,10 @@ async fn handle(
     if wanted.contains(&TOPIC_RESOURCE) {
         let names = context.image.topics().map(|topic| wire::text(&*topic.name));
         response.config_resources.extend(names.map(|name| resource(TOPIC_RESOURCE, name)));
+    }
+    if wanted.contains(&GROUP_RESOURCE) {
+        let ids = context.image.groups_with_configs().map(wire::text);
+        response.config_resources.extend(ids.map(|id| resource(GROUP_RESOURCE, id)));
     }
     response
 }

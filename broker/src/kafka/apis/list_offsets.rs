@@ -18,7 +18,7 @@ use crate::{
 
 declare_api! {
     request: ListOffsetsRequest,
-    versions: 1..=10,
+    versions: 1..=11,
     validate: |request| check_names(request.topics.iter().map(|it| &it.name)),
     authorize: authorize,
     handle: handle,

@@ -24,6 +24,7 @@ use crate::{
             Authorized, amend, check_cluster_or_topic, narrow_cluster_operations, remove_denied,
         },
         common::{
+            mutation_quota::{self, Enforcement},
             per_topic::{MAX_CHANGED_TOPICS, distinct},
             topic_creation,
         },
@@ -98,15 +99,15 @@ pub(super) async fn handle(
     {
         None => Vec::from_iter(context.image.topics().map(|topic| describe(context, topic))),
         Some(wanted) => {
+            let mut pending = BTreeSet::new();
             if request.allow_auto_topic_creation
                 && context.settings.topics.auto_create
                 && wanted.len() <= MAX_CHANGED_TOPICS
             {
-                // As in Kafka, this reply still calls them unknown, and the client asks again.
-                context.with_short_timeout(create_unknown(context, &wanted)).await;
+                context.with_short_timeout(create_unknown(context, &wanted, &mut pending)).await;
             }
             distinct(wanted, |a, b| identity(a).cmp(&identity(b)))
-                .map(|(wanted, _)| look_up(context, wanted))
+                .map(|(wanted, _)| look_up(context, wanted, &pending))
                 .collect()
         }
     };
@@ -139,7 +140,11 @@ fn identity(wanted: &MetadataRequestTopic) -> (uuid::Uuid, Option<&str>) {
     (wanted.topic_id, name.map(|name| name.as_str()))
 }
 
-fn look_up(context: &ClusterContext<'_>, wanted: MetadataRequestTopic) -> MetadataResponseTopic {
+fn look_up(
+    context: &ClusterContext<'_>,
+    wanted: MetadataRequestTopic,
+    pending: &BTreeSet<String>,
+) -> MetadataResponseTopic {
     let failed = |error: ResponseError, name| {
         MetadataResponseTopic::default()
             .with_error_code(error.code())
@@ -149,7 +154,15 @@ fn look_up(context: &ClusterContext<'_>, wanted: MetadataRequestTopic) -> Metada
     match wanted.name {
         Some(name) if wanted.topic_id.is_nil() => match context.image.topic(&name) {
             Some(topic) => describe(context, topic),
-            None => failed(wire::missing_topic_error(&name), Some(name)),
+            // This request may have created it.
+            None => match (context.latest_image)().topic(&name) {
+                Some(topic) => describe(context, topic),
+                // Some clients take an unknown topic for final, and would never ask again.
+                None if pending.contains(name.as_str()) => {
+                    failed(ResponseError::LeaderNotAvailable, Some(name))
+                }
+                None => failed(wire::missing_topic_error(&name), Some(name)),
+            },
         },
         name if context.version < FIRST_VERSION_WITH_IDS => {
             failed(ResponseError::InvalidRequest, Some(name.unwrap_or_default()))
@@ -180,47 +193,64 @@ fn describe(context: &ClusterContext<'_>, topic: &Topic) -> MetadataResponseTopi
         .with_partitions(topic.partitions.iter().zip(0..).map(describe_partition).collect())
 }
 
-async fn create_unknown(context: &ClusterContext<'_>, wanted: &[MetadataRequestTopic]) {
+/// Leaves in `pending` the topics that a later request is to find or create, also if it is dropped.
+async fn create_unknown(
+    context: &ClusterContext<'_>,
+    wanted: &[MetadataRequestTopic],
+    pending: &mut BTreeSet<String>,
+) {
     // The controller refuses a request for too many partitions. The rest come with the retry.
     const PARTITIONS_AT_ONCE: usize = 1000;
-    let settings = &context.settings;
+    let (settings, now_ms) = (&context.settings, context.runtime.wall_clock_ms());
+    let was_refused =
+        |name: &str| (context.latest_image)().refused_topics().bars_auto_creation(name, now_ms);
+    let unknown = (wanted.iter())
+        .filter_map(|topic| identity(topic).1)
+        .filter(|name| context.image.topic(name).is_none())
+        .filter(|name| check_topic_name(name).is_ok() && !is_internal(name) && !was_refused(name));
+    pending.extend(unknown.map(str::to_owned));
     for coordinator in coordinators::ALL {
         let topic = (coordinator.topic_settings)(&settings.coordinators);
         if wanted.iter().any(|it| identity(it).1 == Some(topic.name)) {
             _ = topic_creation::ensure_internal(context, topic).await;
         }
     }
-    let mut unknown: BTreeSet<_> = (wanted.iter())
-        .filter_map(|topic| identity(topic).1)
-        .filter(|name| context.image.topic(name).is_none())
-        .filter(|name| check_topic_name(name).is_ok() && !is_internal(name))
-        .collect();
-    let now_ms = context.runtime.wall_clock_ms();
-    let was_refused =
-        |name: &&str| (context.latest_image)().refused_topics().bars_auto_creation(name, now_ms);
     // Another broker may have refused to create one a moment ago.
-    if unknown.iter().all(was_refused) || context.controller.catch_up().await.is_err() {
+    if pending.is_empty() || context.controller.catch_up().await.is_err() {
         return;
     }
-    unknown.retain(|name| !was_refused(name));
-    let new_topics: Vec<_> = (unknown.into_iter())
-        .take(PARTITIONS_AT_ONCE.div_ceil(settings.topics.default_partitions as usize))
-        .map(|name| NewTopic {
-            name: name.to_owned(),
+    pending.retain(|name| !was_refused(name));
+    let at_once = PARTITIONS_AT_ONCE.div_ceil(settings.topics.default_partitions as usize);
+    let names = Vec::from_iter(pending.iter().take(at_once).cloned());
+    let new_topics = names.iter().map(|name| {
+        Ok(NewTopic {
+            name: name.clone(),
             partitions: settings.topics.default_partitions,
             replication_factor: settings.topics.default_replication_factor,
             assignments: Vec::new(),
             configs: Default::default(),
         })
-        .collect();
-    if new_topics.is_empty() {
-        return;
+    });
+    // The pause is left out, since this connection may be the one that a producer writes through.
+    let (outcomes, _) = mutation_quota::submit(
+        context,
+        (new_topics.collect(), Enforcement::Strict),
+        |new| topic_creation::added_partitions(context, new),
+        |topics| topic_creation::create(context, topics, false),
+    )
+    .await;
+    let mut failure = None;
+    for (name, refusal) in
+        names.iter().zip(outcomes).filter_map(|(name, it)| Some((name, it.err()?)))
+    {
+        use ResponseError::{ThrottlingQuotaExceeded, TopicAlreadyExists};
+        // Losing a race to another client is no failure.
+        if !matches!(refusal.error, TopicAlreadyExists | ThrottlingQuotaExceeded) {
+            pending.remove(name);
+            failure.get_or_insert((name, refusal));
+        }
     }
-    let names: Vec<_> = new_topics.iter().map(|topic| topic.name.clone()).collect();
-    let outcomes = topic_creation::create(context, new_topics, false).await;
-    // The reply cannot say why, so the log does. Losing a race to another client is no failure.
-    let mut refusals = names.iter().zip(outcomes).filter_map(|(name, it)| Some((name, it.err()?)));
-    let failure = refusals.find(|(_, refusal)| refusal.error != ResponseError::TopicAlreadyExists);
+    // The reply cannot say why, so the log does.
     if let Some((name, refusal)) = failure {
         tracing::warn!("cannot create topic {name:?} on first use: {:?}", refusal.message);
     }

@@ -12,8 +12,9 @@
 //!        handle: handle,
 //!    }
 //!    ```
-//!    `validate` may stand before `authorize`, to reject a request as malformed, and
-//!    `options: [long_poll, reads_client_id]` at the end; see [`Api`](super::api::Api).
+//!    `validate` may stand before `authorize`, to reject a request as malformed.
+//!    After `handle`, `throttle_time: None` is for a reply without that field, which no quota
+//!    delays, and `options: [long_poll]` is described at [`Api`](super::api::Api).
 //! 2. `authorize`, the ACL rule, built from the parts in [`authorization`](super::authorization).
 //!    There is no default: an API that needs no permission says `allow_anyone`. The rule is
 //!    skipped for a client that may do anything, so it must check nothing but permissions.
@@ -84,4 +85,6 @@ mod sync_group;
 mod tests;
 mod txn_offset_commit;
 mod unregister_broker;
+mod unregister_controller;
+mod update_features;
 mod write_txn_markers;

@@ -17,6 +17,7 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, remove_denied},
+        common::groups::{check_topic, name_of},
         context::CoordinatorContext,
     },
     services::{
@@ -28,10 +29,12 @@ use crate::{
 
 declare_api! {
     request: OffsetCommitRequest,
-    versions: 2..=9,
+    versions: 2..=10,
     authorize: authorize,
     handle: handle,
 }
+
+const FIRST_VERSION_WITH_IDS: i16 = 10;
 
 fn authorize<'a>(
     request: &mut OffsetCommitRequest,
@@ -41,7 +44,7 @@ fn authorize<'a>(
     let for_group = access.check(Operation::Read, Resource::Group(&request.group_id));
     let refused = remove_denied(
         &mut request.topics,
-        |it| for_group.and_then(|()| access.check(Operation::Read, Resource::Topic(&it.name))),
+        |it| for_group.and_then(|()| check_topic(access, Operation::Read, (&it.name, it.topic_id))),
         |topic, code| {
             let partition = OffsetCommitResponsePartition::default().with_error_code(code);
             let partitions = topic
@@ -51,6 +54,7 @@ fn authorize<'a>(
             OffsetCommitResponseTopic::default()
                 .with_partitions(partitions.collect())
                 .with_name(topic.name)
+                .with_topic_id(topic.topic_id)
         },
     );
     if request.topics.is_empty() {
@@ -61,14 +65,19 @@ fn authorize<'a>(
 
 async fn handle(
     context: &CoordinatorContext<'_>,
-    request: OffsetCommitRequest,
+    mut request: OffsetCommitRequest,
 ) -> OffsetCommitResponse {
+    let has_ids = context.version >= FIRST_VERSION_WITH_IDS;
+    for topic in request.topics.iter_mut().filter(|_| has_ids) {
+        topic.name = name_of(&context.image(), topic.topic_id);
+    }
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|it| {
             OffsetCommitResponsePartition::default().with_partition_index(it.partition_index)
         });
         OffsetCommitResponseTopic::default()
             .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id)
             .with_partitions(partitions.collect())
     });
     let (mut topics, version, group_id) =
@@ -80,11 +89,15 @@ async fn handle(
         coordinator.decide(|groups, cx| groups.commit_offsets(cx, version, &request)).await
     };
     let outcomes = context.on_coordinator(&group_id, store).await;
-    for (position, partition) in
-        topics.iter_mut().flat_map(|topic| &mut topic.partitions).enumerate()
-    {
-        partition.error_code =
-            outcomes.as_ref().map_or_else(ResponseError::code, |it| code(&it[position]));
+    let mut positions = 0..;
+    for topic in &mut topics {
+        for (partition, position) in topic.partitions.iter_mut().zip(&mut positions) {
+            partition.error_code = match &outcomes {
+                _ if has_ids && topic.name.is_empty() => ResponseError::UnknownTopicId.code(),
+                Ok(each) => code(&each[position]),
+                Err(error) => error.code(),
+            };
+        }
     }
     OffsetCommitResponse::default().with_topics(topics)
 }

@@ -6,7 +6,9 @@ use kafka_protocol::{
     ResponseError,
     messages::{
         OffsetFetchRequest, OffsetFetchResponse, TopicName,
-        offset_fetch_request::OffsetFetchRequestGroup,
+        offset_fetch_request::{
+            OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+        },
         offset_fetch_response::{
             OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
             OffsetFetchResponseTopic, OffsetFetchResponseTopics,
@@ -14,14 +16,19 @@ use kafka_protocol::{
     },
     protocol::StrBytes,
 };
-use ringmill_controller::metadata::acls::Operation;
+use ringmill_controller::metadata::{Image, acls::Operation};
 use ringmill_coordinator::group::{FetchedOffsets, Groups, OffsetQuery};
+use ringmill_core::TopicId;
+use uuid::Uuid;
 
 use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, remove_denied},
-        common::per_topic::distinct,
+        common::{
+            groups::{check_topic, name_of},
+            per_topic::distinct,
+        },
         context::CoordinatorContext,
     },
     services::security::{Access, Resource},
@@ -30,12 +37,13 @@ use crate::{
 
 declare_api! {
     request: OffsetFetchRequest,
-    versions: 1..=9,
+    versions: 1..=10,
     authorize: authorize,
     handle: handle,
 }
 
 const FIRST_BATCHED_FETCH: i16 = 8;
+const FIRST_VERSION_WITH_IDS: i16 = 10;
 
 /// The reply to an OffsetFetch, in either of its two sets of types.
 macro_rules! fetched_topics {
@@ -59,25 +67,19 @@ macro_rules! fetched_topics {
     };
 }
 
-/// Takes the denied topics out of an OffsetFetch, in either of its two sets of types.
-macro_rules! remove_denied_topics {
-    ($topics:expr, $check:expr, $topic:ident, $partition:ident) => {
-        $topics.as_mut().map_or(Vec::new(), |topics| {
-            remove_denied(
-                topics,
-                |it| $check(&it.name),
-                |topic, code| {
-                    let partition =
-                        $partition::default().with_committed_offset(-1).with_error_code(code);
-                    let partitions = topic
-                        .partition_indexes
-                        .iter()
-                        .map(|&index| partition.clone().with_partition_index(index));
-                    $topic::default().with_partitions(partitions.collect()).with_name(topic.name)
-                },
-            )
-        })
-    };
+/// The refusal of a topic, in either of the two sets of types.
+macro_rules! refused_topic {
+    ($asked:ident, $code:expr, $topic:ident, $partition:ident) => {{
+        let partition = $partition::default().with_committed_offset(-1).with_error_code($code);
+        let indexes = $asked.partition_indexes.iter();
+        let partitions = indexes.map(|&index| partition.clone().with_partition_index(index));
+        $topic::default().with_partitions(partitions.collect()).with_name($asked.name)
+    }};
+}
+
+fn refuse_topic(topic: OffsetFetchRequestTopics, code: i16) -> OffsetFetchResponseTopics {
+    refused_topic!(topic, code, OffsetFetchResponseTopics, OffsetFetchResponsePartitions)
+        .with_topic_id(topic.topic_id)
 }
 
 /// Where all of a group's offsets are asked for, those of hidden topics are left out.
@@ -86,18 +88,16 @@ fn authorize<'a>(
     access: &'a Access<'a>,
     version: i16,
 ) -> Authorized<'a, OffsetFetchResponse> {
-    let check_topic = |name: &str| access.check(Operation::Describe, Resource::Topic(name));
     if version < 8 {
         let for_group = access.check(Operation::Describe, Resource::Group(&request.group_id));
-        let check = |name: &str| -> Result<(), ResponseError> {
-            for_group.and_then(|()| check_topic(name))
+        let check = |it: &OffsetFetchRequestTopic| {
+            for_group.and_then(|()| access.check(Operation::Describe, Resource::Topic(&it.name)))
         };
-        let refused = remove_denied_topics!(
-            request.topics,
-            check,
-            OffsetFetchResponseTopic,
-            OffsetFetchResponsePartition
-        );
+        let refuse = |topic: OffsetFetchRequestTopic, code| {
+            refused_topic!(topic, code, OffsetFetchResponseTopic, OffsetFetchResponsePartition)
+        };
+        let refused =
+            request.topics.as_mut().map_or(Vec::new(), |it| remove_denied(it, check, refuse));
         return match for_group {
             Err(_) if version < 2 => Err(OffsetFetchResponse::default().with_topics(refused)),
             Err(error) => Err(OffsetFetchResponse::default().with_error_code(error.code())),
@@ -119,17 +119,21 @@ fn authorize<'a>(
     // The handler answers the first of a repeated group.
     let mut refused_topics =
         std::collections::BTreeMap::from_iter(request.groups.iter_mut().rev().map(|group| {
-            let topics = remove_denied_topics!(
-                group.topics,
-                check_topic,
-                OffsetFetchResponseTopics,
-                OffsetFetchResponsePartitions
-            );
+            let check = |it: &OffsetFetchRequestTopics| {
+                check_topic(access, Operation::Describe, (&it.name, it.topic_id))
+            };
+            let topics = group
+                .topics
+                .as_mut()
+                .map_or(Vec::new(), |it| remove_denied(it, check, refuse_topic));
             (group.group_id.clone(), topics)
         }));
     amend(move |response: &mut OffsetFetchResponse| {
         for group in response.groups.iter_mut().filter(|it| it.error_code == 0) {
-            group.topics.retain(|it| access.may(Operation::Describe, Resource::Topic(&it.name)));
+            // One without a name is the refusal of an unknown id.
+            group.topics.retain(|it| {
+                it.name.is_empty() || access.may(Operation::Describe, Resource::Topic(&it.name))
+            });
             group.topics.extend(refused_topics.remove(&group.group_id).into_iter().flatten());
         }
         response.groups.extend(refused);
@@ -172,31 +176,62 @@ async fn fetch_for_groups(
     groups: Vec<OffsetFetchRequestGroup>,
     requires_stable: bool,
 ) -> OffsetFetchResponse {
-    let query = |(asked, _): (OffsetFetchRequestGroup, _)| {
+    let has_ids = context.version >= FIRST_VERSION_WITH_IDS;
+    // Ids become names, and names ids again, by the same metadata.
+    let image = has_ids.then(|| context.held_image());
+    let query = |(mut asked, _): (OffsetFetchRequestGroup, _)| {
         let is_member = asked.member_id.is_some() || asked.member_epoch >= 0;
         let member = is_member
             .then(|| (asked.member_id.unwrap_or_default().to_string(), asked.member_epoch));
+        let unknown =
+            image.as_ref().zip(asked.topics.as_mut()).map(|(it, topics)| name_all(it, topics));
         let topics = asked
             .topics
             .map(|topics| merged(topics.into_iter().map(|it| (it.name, it.partition_indexes))));
         (
-            asked.group_id.clone(),
+            (asked.group_id.clone(), unknown.unwrap_or_default()),
             (asked.group_id.0, OffsetQuery { member, topics, requires_stable }),
         )
     };
-    let (ids, queries): (Vec<_>, Vec<_>) =
+    let (asked, queries): (Vec<_>, Vec<_>) =
         distinct(groups, |a, b| a.group_id.cmp(&b.group_id)).map(query).unzip();
     let outcomes = look_up(context, queries, requires_stable).await;
-    let groups = ids.into_iter().zip(outcomes).map(|(id, fetched)| {
+    let groups = asked.into_iter().zip(outcomes).map(|((id, unknown), fetched)| {
         let group =
             OffsetFetchResponseGroup::default().with_group_id(id).with_error_code(code(&fetched));
-        group.with_topics(fetched_topics!(
-            fetched.unwrap_or_default(),
-            OffsetFetchResponseTopics,
-            OffsetFetchResponsePartitions
-        ))
+        let Ok(mut fetched) = fetched else { return group };
+        let ids = image.as_ref().map(|image| identify_all(image, &mut fetched));
+        let mut topics =
+            fetched_topics!(fetched, OffsetFetchResponseTopics, OffsetFetchResponsePartitions);
+        topics.iter_mut().zip(ids.unwrap_or_default()).for_each(|(it, id)| it.topic_id = id);
+        topics.extend(unknown);
+        group.with_topics(topics)
     });
     OffsetFetchResponse::default().with_groups(groups.collect())
+}
+
+/// Gives each topic the name for its id. Takes out those that have none, and gives their refusals.
+fn name_all(
+    image: &Image,
+    topics: &mut Vec<OffsetFetchRequestTopics>,
+) -> Vec<OffsetFetchResponseTopics> {
+    topics.iter_mut().for_each(|it| it.name = name_of(image, it.topic_id));
+    let unknown = topics.extract_if(.., |it| it.name.is_empty());
+    unknown.map(|it| refuse_topic(it, ResponseError::UnknownTopicId.code())).collect()
+}
+
+/// Gives each topic's id. Takes out the topics that have none, and the offsets of their namesakes.
+fn identify_all(image: &Image, fetched: &mut FetchedOffsets) -> Vec<Uuid> {
+    let mut ids = Vec::new();
+    fetched.retain_mut(|(name, partitions)| {
+        let Some(topic) = image.topic(name) else { return false };
+        for found in partitions.iter_mut().filter_map(|it| it.1.as_mut().ok()) {
+            found.take_if(|it| ![topic.id, TopicId::NONE].contains(&it.topic));
+        }
+        ids.push(topic.id.into());
+        true
+    });
+    ids
 }
 
 /// A consumer asks for stable offsets, and would repeat its work if it got old ones.

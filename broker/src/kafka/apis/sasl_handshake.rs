@@ -13,6 +13,7 @@ declare_api! {
     versions: 0..=1,
     authorize: allow_anyone,
     handle: handle,
+    throttle_time: None,
 }
 
 async fn handle(_: &(), _: SaslHandshakeRequest) -> SaslHandshakeResponse {

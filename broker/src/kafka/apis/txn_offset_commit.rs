@@ -24,6 +24,7 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, remove_denied},
+        common::groups::{check_topic, name_of},
         context::CoordinatorContext,
     },
     services::{
@@ -36,10 +37,13 @@ use crate::{
 
 declare_api! {
     request: TxnOffsetCommitRequest,
-    versions: 0..=5,
+    versions: 0..=6,
     authorize: authorize,
     handle: handle,
 }
+
+/// It also has the errors of the consumer protocol (KIP-1319).
+const FIRST_VERSION_WITH_IDS: i16 = 6;
 
 fn authorize<'a>(
     request: &mut TxnOffsetCommitRequest,
@@ -52,7 +56,7 @@ fn authorize<'a>(
         for_all.and_then(|()| access.check(Operation::Read, Resource::Group(&request.group_id)));
     let refused = remove_denied(
         &mut request.topics,
-        |it| for_all.and_then(|()| access.check(Operation::Read, Resource::Topic(&it.name))),
+        |it| for_all.and_then(|()| check_topic(access, Operation::Read, (&it.name, it.topic_id))),
         |topic, code| {
             let partition = TxnOffsetCommitResponsePartition::default().with_error_code(code);
             let partitions = topic
@@ -62,6 +66,7 @@ fn authorize<'a>(
             TxnOffsetCommitResponseTopic::default()
                 .with_partitions(partitions.collect())
                 .with_name(topic.name)
+                .with_topic_id(topic.topic_id)
         },
     );
     if request.topics.is_empty() {
@@ -72,13 +77,26 @@ fn authorize<'a>(
 
 async fn handle(
     context: &CoordinatorContext<'_>,
-    request: TxnOffsetCommitRequest,
+    mut request: TxnOffsetCommitRequest,
 ) -> TxnOffsetCommitResponse {
-    let outcomes = store(context, &request).await;
+    let has_ids = context.version >= FIRST_VERSION_WITH_IDS;
+    for topic in request.topics.iter_mut().filter(|_| has_ids) {
+        topic.name = name_of(&context.image(), topic.topic_id);
+    }
+    let outcomes = store(context, &request).await.map_err(|error| match error {
+        ResponseError::GroupIdNotFound | ResponseError::StaleMemberEpoch if !has_ids => {
+            ResponseError::IllegalGeneration
+        }
+        other => other,
+    });
     let mut positions = 0..;
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut positions).map(|(it, position)| {
-            let code = outcomes.as_ref().map_or_else(ResponseError::code, |it| code(&it[position]));
+            let code = match &outcomes {
+                _ if has_ids && topic.name.is_empty() => ResponseError::UnknownTopicId.code(),
+                Ok(each) => code(&each[position]),
+                Err(error) => error.code(),
+            };
             TxnOffsetCommitResponsePartition::default()
                 .with_partition_index(it.partition_index)
                 .with_error_code(code)
@@ -86,6 +104,7 @@ async fn handle(
         TxnOffsetCommitResponseTopic::default()
             .with_partitions(partitions.collect())
             .with_name(topic.name)
+            .with_topic_id(topic.topic_id)
     });
     TxnOffsetCommitResponse::default().with_topics(topics.collect())
 }
@@ -135,6 +154,7 @@ fn as_plain_commit(request: &TxnOffsetCommitRequest) -> OffsetCommitRequest {
         });
         OffsetCommitRequestTopic::default()
             .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id)
             .with_partitions(partitions.collect())
     });
     OffsetCommitRequest::default()

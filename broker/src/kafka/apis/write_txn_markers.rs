@@ -20,9 +20,10 @@ use crate::{
 
 declare_api! {
     request: WriteTxnMarkersRequest,
-    versions: 1..=1,
+    versions: 1..=2,
     authorize: authorize,
     handle: handle,
+    throttle_time: None,
 }
 
 /// An operator sends one to abort a transaction that hangs.

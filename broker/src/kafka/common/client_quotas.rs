@@ -1,8 +1,13 @@
-//! The protocol's names for quotas and for their holders.
+//! The protocol's names for the holders of quotas.
 
-use ringmill_controller::metadata::quotas::Traffic;
+use std::net::IpAddr;
 
-pub const KEYS: [(Traffic, &str); 2] =
-    [(Traffic::Produce, "producer_byte_rate"), (Traffic::Fetch, "consumer_byte_rate")];
 pub const USER: &str = "user";
 pub const CLIENT: &str = "client-id";
+pub const IP: &str = "ip";
+
+/// The one spelling under which an address has its quota.
+pub fn canonical_ip(name: &str) -> Option<String> {
+    let bare = name.trim().trim_start_matches('[').trim_end_matches(']');
+    Some(bare.parse::<IpAddr>().ok()?.to_canonical().to_string())
+}

@@ -1,23 +1,27 @@
-//! Checks and applies changes to the settings of topics and brokers.
+//! Checks and applies changes to the settings of topics, brokers and groups.
 
 use std::collections::BTreeSet;
 
 use kafka_protocol::{ResponseError, protocol::StrBytes};
 use ringmill_config::{Excerpt, SettingsError};
-use ringmill_controller::{ConfigChange, ConfigEdit, ConfigResource, Refusal};
+use ringmill_controller::{
+    ConfigChange, ConfigEdit, ConfigResource, Refusal, metadata::MetadataVersions, require_version,
+};
 use ringmill_core::BrokerId;
 
 use super::per_topic;
 use crate::{
     kafka::context::ClusterContext,
     services::security::Resource,
-    wire::{self, BROKER_RESOURCE, TOPIC_RESOURCE},
+    wire::{self, BROKER_RESOURCE, CLIENT_METRICS_RESOURCE, GROUP_RESOURCE, TOPIC_RESOURCE},
 };
 
 pub const SET: i8 = 0;
 const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
+/// Of a group with settings, whose id every node keeps.
+const MAX_GROUP_ID_BYTES: usize = 1024;
 
 /// Its type and its name.
 type ResourceKey = (i8, StrBytes);
@@ -25,7 +29,11 @@ type ResourceKey = (i8, StrBytes);
 type Edit = (StrBytes, i8, Option<StrBytes>);
 
 pub fn acl_resource(resource_type: i8, name: &str) -> Resource<'_> {
-    if resource_type == TOPIC_RESOURCE { Resource::Topic(name) } else { Resource::Cluster }
+    match resource_type {
+        TOPIC_RESOURCE => Resource::Topic(name),
+        GROUP_RESOURCE => Resource::Group(name),
+        _ => Resource::Cluster,
+    }
 }
 
 pub async fn change(
@@ -70,7 +78,19 @@ fn check(
         (BROKER_RESOURCE, _) => {
             return Err(Refusal::invalid(format!("{} is no broker's id.", Excerpt(name))));
         }
-        _ => return Err(Refusal::invalid("Only topics and brokers have settings.")),
+        (GROUP_RESOURCE, _) if (1..=MAX_GROUP_ID_BYTES).contains(&name.len()) => {
+            require_version(&context.image, MetadataVersions::ADMINISTRATION, "group settings")?;
+            ConfigResource::Group(name.to_string())
+        }
+        (GROUP_RESOURCE, _) => {
+            let message =
+                format!("A group with settings has an id of 1 to {MAX_GROUP_ID_BYTES} bytes.");
+            return Err(Refusal::invalid(message));
+        }
+        (CLIENT_METRICS_RESOURCE, _) => {
+            return Err(Refusal::invalid("Ringmill collects no client telemetry."));
+        }
+        _ => return Err(Refusal::invalid(format!("There is no resource type {kind}."))),
     };
     let mut seen = BTreeSet::new();
     let admit = |(key, operation, value): Edit| {
@@ -94,6 +114,10 @@ fn check(
     let mut change = ConfigChange { resource, replaces_all, edits };
     if let ConfigResource::Broker(id) = change.resource {
         context.settings.check_change(&context.image, id, &change).map_err(invalid)?;
+    }
+    if let ConfigResource::Group(id) = &change.resource {
+        let after = change.applied_to(context.image.group_configs(id));
+        context.settings.check_group(&after).map_err(invalid)?;
     }
 
     // Good items can still add up to a bad list.

@@ -2,17 +2,45 @@
 
 use std::rc::Rc;
 
-use kafka_protocol::{ResponseError, messages::GroupId};
+use kafka_protocol::{
+    ResponseError,
+    messages::{GroupId, TopicName},
+};
+use ringmill_controller::metadata::{Image, acls::Operation};
 use ringmill_coordinator::{
     Context, MemoryGrowth,
     group::{Groups, Reply, RequestId},
 };
+use uuid::Uuid;
 
 use super::per_topic::distinct;
 use crate::{
-    kafka::context::CoordinatorContext, memory_budget::AdmissionClass,
-    services::coordinator_host::CoordinatorShard,
+    kafka::context::CoordinatorContext,
+    memory_budget::AdmissionClass,
+    services::{
+        coordinator_host::CoordinatorShard,
+        security::{Access, Resource},
+    },
+    wire,
 };
+
+/// The name for a topic id in a request. It is empty if no topic has that id.
+pub fn name_of(image: &Image, id: Uuid) -> TopicName {
+    image.topic_by_id(id.into()).map(|topic| wire::topic_name(&topic.name)).unwrap_or_default()
+}
+
+/// For a topic that a request gives by its name or, in later versions, by its id.
+pub fn check_topic(
+    access: &Access<'_>,
+    operation: Operation,
+    (name, id): (&str, Uuid),
+) -> Result<(), ResponseError> {
+    let name = match id.is_nil() {
+        true => name,
+        false => &access.image.topic_by_id(id.into()).ok_or(ResponseError::UnknownTopicId)?.name,
+    };
+    access.check(operation, Resource::Topic(name))
+}
 
 /// Calls the group's machine, and waits until that answers the request.
 pub async fn await_response<R: Send + 'static>(

@@ -9,6 +9,14 @@ use ringmill_controller::{NewTopic, Refusal, metadata::Topic};
 use super::{disk_space::DiskSpace, per_topic};
 use crate::kafka::context::ClusterContext;
 
+/// Nothing, if the topic exists.
+pub fn added_partitions(context: &ClusterContext<'_>, new: &NewTopic) -> i64 {
+    match context.image.topic(&new.name) {
+        Some(_) => 0,
+        None => i64::from(new.partitions).max(new.assignments.len() as i64),
+    }
+}
+
 pub async fn create(
     context: &ClusterContext<'_>,
     topics: Vec<NewTopic>,
@@ -17,7 +25,7 @@ pub async fn create(
     let mut room = DiskSpace::measure(context);
     let check = |new: NewTopic| {
         if context.image.topic(&new.name).is_none() {
-            room.take(i64::from(new.partitions).max(new.assignments.len() as i64))?;
+            room.take(added_partitions(context, &new))?;
         }
         Ok(new)
     };

@@ -15,7 +15,7 @@ use std::{cell::Cell, future::poll_fn, pin::pin, rc::Rc, sync::Arc, task::Poll, 
 use futures_lite::future::or;
 use futures_util::FutureExt;
 use kafka_protocol::messages::ApiKey;
-use ringmill_controller::metadata::quotas::Traffic;
+use ringmill_controller::metadata::quotas::QuotaType;
 use ringmill_core::{
     ShardId,
     runtime::{DetachedStream, Priority, Tick},
@@ -37,7 +37,7 @@ use super::{
 };
 use crate::{
     count_limit::Reservation,
-    services::security::Security,
+    services::{quotas, security::Security},
     shard::{PendingRequest, Shard},
 };
 
@@ -78,6 +78,11 @@ pub fn open(
     });
     match opened {
         Ok((peer, stream)) => {
+            if let Err(pause) = quotas::admit_connection(&shard, peer.ip()) {
+                tracing::debug!("closing the connection from {peer}, which is over its quota");
+                let held = shard.runtime.sleep(pause).map(move |()| drop((stream, reservation)));
+                return shard.runtime.spawn(Priority::Request, held);
+            }
             let most = shard.live_settings().max_connections_per_address();
             let Some(address_permit) = server.addresses.admit(peer.ip(), most) else { return };
             let mut reader = FrameReader::new(settings.network.socket_request_max_bytes);
@@ -166,9 +171,15 @@ impl Connection {
             if self.client.quota(&self.shard).may_join_debt() {
                 Box::pin(self.await_first_produce_turn()).await?;
             }
-            self.serve_request().await?;
-            if let Some((traffic, end)) = self.client.quota_state.muted.take() {
-                Box::pin(self.stay_mute(traffic, end)).await?;
+            let is_timed = self.shard.image_ref().quotas().has(QuotaType::Request);
+            match is_timed && !self.fetches.is_follower() {
+                true => Box::pin(self.serve_timed_request()).await?,
+                false => self.serve_request().await?,
+            }
+            if let Some((kind, end)) = self.client.quota_state.muted.take()
+                && !self.fetches.is_follower()
+            {
+                Box::pin(self.stay_mute(kind, end)).await?;
             }
             if let Some(owner) = self.client.affinity.better_shard(self.shard.id) {
                 self.responder.drain(None).await?;
@@ -181,6 +192,22 @@ impl Connection {
                 self.responder.make_room().await?;
             }
         }
+    }
+
+    /// Counts the time in which this task works on the request, and none that it waits.
+    async fn serve_timed_request(&mut self) -> Result<(), CloseReason> {
+        let (shard, mut busy) = (self.shard.clone(), Duration::ZERO);
+        let outcome = {
+            let mut serving = pin!(self.serve_request());
+            poll_fn(|cx| {
+                let (start, polled) = (shard.runtime.now(), serving.as_mut().poll(cx));
+                busy += shard.runtime.now() - start;
+                polled
+            })
+            .await
+        };
+        self.client.quota(&shard).charge_time(busy);
+        outcome
     }
 
     async fn serve_request(&mut self) -> Result<(), CloseReason> {
@@ -243,7 +270,7 @@ impl Connection {
                     ApiKey::Fetch => {
                         fetches.serve((shard, processor), client, (header, body), &connection).await
                     }
-                    ApiKey::ApiVersions => api_versions::answer(header, body),
+                    ApiKey::ApiVersions => api_versions::answer(shard, header, body),
                     _ => api::dispatch(shard, client, header, body).await,
                 }
             });
@@ -289,11 +316,11 @@ impl Connection {
         responder.note_activity();
         client.id = id;
         let turn = client.quota(shard).prepay(frame_bytes);
-        self.stay_mute(Traffic::Produce, turn).await
+        self.stay_mute(QuotaType::Produce, turn).await
     }
 
     /// It ends early if the quota is lifted, or the client has gone and left no request behind.
-    async fn stay_mute(&mut self, traffic: Traffic, end: Tick) -> Result<(), CloseReason> {
+    async fn stay_mute(&mut self, kind: QuotaType, end: Tick) -> Result<(), CloseReason> {
         let Connection {
             shard,
             transport: Transport { stream, reader, .. },
@@ -302,7 +329,7 @@ impl Connection {
             processor,
             ..
         } = self;
-        while shard.runtime.now() < end && client.quota(shard).applies(traffic) {
+        while shard.runtime.now() < end && client.quota(shard).account(kind).is_some() {
             let gone = poll_fn(|cx| match reader.poll_closed(cx, &**stream, &processor.scratch) {
                 Poll::Ready(()) if reader.received_bytes() == 0 => Poll::Ready(()),
                 _ => Poll::Pending,

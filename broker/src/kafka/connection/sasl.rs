@@ -85,7 +85,7 @@ impl SaslServer<'_> {
         for _ in 0..2 {
             match self.request().await? {
                 (header, body) if header.key == ApiKey::ApiVersions => {
-                    self.send(api_versions::answer(header, body)?).await?
+                    self.send(api_versions::answer(self.shard, header, body)?).await?
                 }
                 other => return Ok(other),
             }

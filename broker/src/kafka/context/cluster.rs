@@ -10,13 +10,16 @@ use kafka_protocol::{ResponseError, messages::BrokerId};
 use ringmill_config::Settings;
 use ringmill_controller::{
     ControllerHandle,
-    metadata::{Broker, BrokerState, Endpoint, Image, Partition},
+    metadata::{Broker, BrokerState, Endpoint, Image, Partition, quotas::QuotaType},
 };
 use ringmill_core::runtime::Runtime;
 
 use super::HandlerContext;
 use crate::{
-    kafka::client::Client, log_dirs::LogDirs, services::producer_ids::ProducerIds, shard::Shard,
+    kafka::client::Client,
+    log_dirs::LogDirs,
+    services::{producer_ids::ProducerIds, quotas::Account},
+    shard::Shard,
     wire,
 };
 
@@ -35,6 +38,8 @@ pub struct ClusterContext<'a> {
     pub producer_ids: &'a ProducerIds,
     /// The name of the listener that the client connected to.
     pub listener: Arc<str>,
+    /// The client's `controller_mutation_rate`, if it has one.
+    pub mutation_quota: Option<Account>,
     pub version: i16,
 }
 
@@ -45,7 +50,7 @@ impl<'a> HandlerContext<'a> for ClusterContext<'a> {
 }
 
 impl<'a> ClusterContext<'a> {
-    pub(super) fn of(shard: &'a Shard, client: &Client, version: i16) -> Self {
+    pub(super) fn of(shard: &'a Shard, client: &mut Client, version: i16) -> Self {
         ClusterContext {
             runtime: &shard.runtime,
             settings: shard.live_settings(),
@@ -55,6 +60,7 @@ impl<'a> ClusterContext<'a> {
             controller: &shard.node.controller,
             producer_ids: shard.local(),
             listener: client.listener.clone(),
+            mutation_quota: client.quota(shard).account(QuotaType::ControllerMutation).cloned(),
             version,
         }
     }
@@ -93,9 +99,13 @@ impl<'a> ClusterContext<'a> {
     }
 
     /// Clients send their admin requests to "the controller". Any broker takes them, so as in
-    /// Kafka a random one is named, which spreads the load.
+    /// Kafka a random one is named, which spreads the load. While there is a quota on changes to
+    /// topics it is always the same, so that one broker counts them all.
     pub fn nominal_controller(&self) -> BrokerId {
-        let turn = (self.runtime.random() as usize).checked_rem(self.brokers().count());
+        let turn = match self.image.quotas().has(QuotaType::ControllerMutation) {
+            true => Some(0),
+            false => (self.runtime.random() as usize).checked_rem(self.brokers().count()),
+        };
         let broker = turn.and_then(|turn| self.brokers().nth(turn));
         wire::broker_or_none(broker.map(|(broker, _)| broker.id))
     }

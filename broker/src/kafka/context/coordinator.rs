@@ -57,6 +57,11 @@ impl CoordinatorContext<'_> {
         self.shard.image_ref()
     }
 
+    /// For use across an await.
+    pub fn held_image(&self) -> Arc<Image> {
+        self.shard.image()
+    }
+
     pub fn settings(&self) -> &CoordinatorSettings {
         &self.shard.node.settings.coordinators
     }

@@ -145,6 +145,9 @@ impl<M: Coordinator> CoordinatorShard<M> {
                 image: &self.shard.image_ref(),
                 version: self.shard.topics_version(),
             },
+            group_config: &|group, key| {
+                self.shard.image_ref().group_configs(group).get(key)?.parse().ok()
+            },
             new_id: &|| UniqueId::random(runtime),
             next_producer_id: &|| self.shard.local::<ProducerIds>().take(),
             max_batch_bytes: target.settings.max_message_bytes.min(segment_bytes),

@@ -49,7 +49,8 @@ impl OffsetSpec {
             // -4 is the start of the local log, which is all of it.
             (-2, _) | (-4, 8..) => Ok(OffsetSpec::Start),
             (-3, 7..) => Ok(OffsetSpec::LargestTimestamp),
-            (-5, 9..) => Ok(OffsetSpec::LastTiered),
+            // -6 is the first offset that waits for its upload.
+            (-5, 9..) | (-6, 11..) => Ok(OffsetSpec::LastTiered),
             _ => Err(ResponseError::UnsupportedVersion),
         }
     }

@@ -20,7 +20,7 @@ use self::layouts::{BrokerV2, MemberV1, PartitionV2, RecoveryV1, TopicV2};
 use super::{
     Broker, ConfigScope, Configs, Member, Partition, Recovery, Topic,
     acls::Acl,
-    quotas::{Entity, Rates},
+    quotas::{ByteRates, Entity, QuotaEntity, Rates},
     users::Credential,
 };
 use crate::tagged::tagged_enum;
@@ -57,15 +57,36 @@ tagged_enum! {
         (21, 1) => UsersHaveBegun(()),
         (22, 1) => AddAcl(Acl),
         (23, 1) => RemoveAcl(Acl),
-        (24, 1) => SetQuota((Entity, Rates)),
+        /// For an entity that has no other quota.
+        (24, 1) => SetByteRates((Entity, ByteRates)),
         /// From metadata version 4 on. Each name with the time at which its creation was refused.
         (25, 1) => RefusedTopics(Vec<(String, i64)>),
+
+        /// This and the next from metadata version 4 on. Replaces all quotas of its entity.
+        (30, 1) => SetQuotas((QuotaEntity, Rates)),
+        /// Replaces all settings of its group.
+        (31, 1) => SetGroupConfigs((String, Vec<(String, String)>)),
     }
 }
 
 impl Record {
     pub fn set_configs(scope: ConfigScope, configs: &Configs) -> Record {
         Record::SetConfigs((scope, configs.clone().into_iter().collect()))
+    }
+
+    pub fn set_group_configs(group: &str, configs: &Configs) -> Record {
+        Record::SetGroupConfigs((group.to_owned(), configs.clone().into_iter().collect()))
+    }
+
+    /// In the form of metadata version 3 where that will do.
+    pub fn set_quotas(entity: &QuotaEntity, rates: &Rates) -> Record {
+        match (entity, *rates) {
+            (QuotaEntity::Client(entity), [produce, fetch, None, None, None]) => {
+                let bytes = [produce, fetch].map(|rate| rate.map(|it| it.get() as u64));
+                Record::SetByteRates((entity.clone(), bytes))
+            }
+            _ => Record::SetQuotas((entity.clone(), *rates)),
+        }
     }
 }
 

@@ -14,7 +14,7 @@ use super::{ClassicGroup, Member, PendingRequest, State};
 use crate::{
     codec::text,
     group::{
-        Operation, Reply, RequestId,
+        Operation, Reply, RequestId, embedded,
         offsets::Committer,
         records::{Client, Protocols},
     },
@@ -276,8 +276,13 @@ impl ClassicGroup {
         if is_leader {
             self.leader = Some(id.clone());
         }
+        let old_topics = self.topics_of(op, &earlier);
         self.set_pending(joiner, earlier);
-        if self.state != State::Stable || self.choose_protocol() != self.protocol {
+        let has_other_topics = self.topics_of(op, &self.members[&id]) != old_topics;
+        if self.state != State::Stable
+            || self.choose_protocol() != self.protocol
+            || has_other_topics
+        {
             return self.rebalance(op);
         }
         // One that cannot be told to skip the assignment must not learn that it leads.
@@ -288,6 +293,13 @@ impl ClassicGroup {
         member.keep_alive(op);
         self.store(op);
         op.reply(request_id, Reply::Join(response.with_skip_assignment(skips)));
+    }
+
+    /// The rest of a subscription, such as the partitions that it owns, differs after any restart.
+    fn topics_of(&self, op: &Operation, member: &Member) -> Option<BTreeSet<String>> {
+        let metadata =
+            (self.protocol_type == embedded::CONSUMER).then(|| member.metadata(&self.protocol))?;
+        Some(embedded::subscription(&metadata, op.cx.topics)?.topics)
     }
 
     fn assign(&mut self, op: &mut Operation, request: &SyncGroupRequest) {

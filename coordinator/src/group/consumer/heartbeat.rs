@@ -155,7 +155,7 @@ impl ConsumerGroup {
         });
         Ok(response
             .with_member_epoch(member.current.epoch)
-            .with_heartbeat_interval_ms(op.settings.consumer_heartbeat_interval_ms)
+            .with_heartbeat_interval_ms(op.heartbeat_interval_ms())
             .with_assignment(assignment))
     }
 

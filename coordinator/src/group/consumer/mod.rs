@@ -58,7 +58,7 @@ struct Member {
 impl Member {
     fn keep_alive(&mut self, op: &mut Operation) {
         let own = self.metadata.classic.as_ref().map(|&(session_timeout_ms, _)| session_timeout_ms);
-        self.expires_at = op.deadline(own.unwrap_or(op.settings.consumer_session_timeout_ms));
+        self.expires_at = op.deadline(own.unwrap_or_else(|| op.session_timeout_ms()));
     }
 
     fn start_revocation_timeout(&mut self, op: &mut Operation) {
@@ -311,8 +311,8 @@ impl ConsumerGroup {
     /// `may_wait` keeps a burst of joins from costing one assignment each.
     fn retarget(&mut self, op: &mut Operation, may_wait: bool) {
         let age_ms = op.cx.wall_clock_ms - self.target_ms;
-        let is_fresh = (0..op.settings.consumer_assignment_interval_ms).contains(&age_ms)
-            && !self.targets.is_empty();
+        let is_fresh =
+            (0..op.assignment_interval_ms()).contains(&age_ms) && !self.targets.is_empty();
         if self.target_epoch >= self.epoch || may_wait && is_fresh {
             return;
         }

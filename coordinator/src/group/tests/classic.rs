@@ -100,6 +100,29 @@ fn a_static_member_returns_without_a_rebalance_and_fences_its_former_self() {
 }
 
 #[test]
+fn a_static_member_that_returns_with_other_topics_starts_a_rebalance() {
+    let returning = |topics: &[&'static str], user_data: &'static [u8]| {
+        let (mut request, mut metadata) = (instance("b"), vec![0, 1]);
+        ConsumerProtocolSubscription::default()
+            .with_topics(topics.iter().map(|&it| it.into()).collect())
+            .with_user_data(Some(user_data.into()))
+            .encode(&mut metadata, 1)
+            .unwrap();
+        request.protocols[0].metadata = metadata.into();
+        request
+    };
+    for topics in [&["t"][..], &["t", "v"], &["t", "u", "v"]] {
+        let mut world = world();
+        let [leader, _] = world.form([instance("a"), returning(&["t", "u"], b"")]);
+        world.fail_over();
+        world.join(0, 9, returning(&["u", "t"], b"other"));
+        assert_eq!((world.joined()[0].generation_id, world.heartbeat(&leader)), (1, Ok(())));
+        world.join(0, 9, returning(topics, b""));
+        assert_eq!((world.joined(), world.heartbeat(&leader)), (vec![], Err(RebalanceInProgress)));
+    }
+}
+
+#[test]
 fn a_stable_group_outlives_its_coordinator_and_its_sessions_start_anew() {
     let mut world = world();
     let [leader, follower] = world.form([newcomer(), newcomer()]);

@@ -194,3 +194,23 @@ fn no_partition_has_two_owners_and_any_compacted_log_restores_the_group() {
         }
     }
 }
+
+#[test]
+fn a_groups_own_settings_replace_the_brokers() {
+    let mut world = world();
+    let session_ms = 3 * SESSION_MS;
+    world.group_configs =
+        [(SESSION_TIMEOUT_KEY, session_ms as i32), (ASSIGNMENT_INTERVAL_KEY, 2000)].into();
+    let mut first = world.enter(entering("a")).unwrap();
+    let mut second = world.enter(entering("b")).unwrap();
+    for (wait_ms, owned) in [(1999, 4), (1, 2)] {
+        world.pass_ms(wait_ms);
+        world.beat(&mut first).unwrap();
+        assert_eq!(first.owned.len(), owned);
+    }
+    [&mut first, &mut second].into_iter().for_each(|it| world.beat(it).unwrap());
+    world.pass_ms(session_ms - 1);
+    assert_eq!(world.beat(&mut first), Ok(()));
+    world.pass_ms(1);
+    assert_eq!(world.beat(&mut second), Err(UnknownMemberId));
+}

@@ -7,7 +7,7 @@ use std::{rc::Rc, sync::Arc, time::Duration};
 use futures_lite::future::or;
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::{ResponseError, messages::FetchRequest};
-use ringmill_controller::metadata::{acls::Operation, quotas::Traffic};
+use ringmill_controller::metadata::{acls::Operation, quotas::QuotaType};
 use ringmill_core::ShardId;
 use ringmill_core::runtime::Tick;
 use ringmill_replication::Misdirected;
@@ -102,7 +102,7 @@ pub async fn handle(
             .await;
     let bytes = outcomes.iter().flatten().map(|found| found.records.bytes).sum();
     let (session_id, pause_ms) =
-        (scope.session_id(), client.quota(shard).charge(Traffic::Fetch, bytes));
+        (scope.session_id(), client.quota(shard).charge(QuotaType::Fetch, bytes));
     let changes = scope
         .changes(outcomes)
         .into_iter()

@@ -30,7 +30,7 @@ use crate::{
 };
 
 inventory::submit! {
-    Api::called_directly(ApiKey::Fetch, 4..=18).long_poll().reads_client_id()
+    Api::called_directly(ApiKey::Fetch, 4..=18).long_poll()
 }
 
 /// A connection's fetch sessions.

@@ -20,7 +20,7 @@ use ringmill_storage::Retain;
 
 use kafka_protocol::{ResponseError, messages::ApiKey};
 use ringmill_config::TopicSettings;
-use ringmill_controller::metadata::{acls::Operation, quotas::Traffic};
+use ringmill_controller::metadata::{acls::Operation, quotas::QuotaType};
 use ringmill_core::{
     batch::{self, Batch, Codec, ProducerStamp, Rejection, Rules},
     sync::Permit,
@@ -46,7 +46,7 @@ use crate::{
 };
 
 inventory::submit! {
-    Api::called_directly(ApiKey::Produce, 3..=13).reads_client_id()
+    Api::called_directly(ApiKey::Produce, 3..=13)
 }
 
 const ACKS_ALL: i16 = -1;
@@ -78,7 +78,7 @@ pub async fn start(
     let Request { summary, mut batches, frame_bytes, transactional_id } = request;
     let checker =
         Checker { shard, processor, summary: &summary, now_ms: shard.runtime.wall_clock_ms() };
-    let throttle_time_ms = client.quota(shard).charge(Traffic::Produce, frame_bytes);
+    let throttle_time_ms = client.quota(shard).charge(QuotaType::Produce, frame_bytes);
     let (mut results, mut appends) =
         (SmallVec::with_capacity(batches.len()), processor.produces.spare_appends.take());
     let may_transact = (transactional_id.as_deref()).map_or(Ok(()), |id| {

@@ -68,15 +68,22 @@ fn metadata_finds_topics_by_id_from_version_12() {
 }
 
 #[test]
-fn metadata_creates_a_topic_for_the_next_request_if_the_client_allows() {
+fn metadata_creates_a_topic_and_answers_with_it_if_the_client_allows() {
     let node = Node::start(&["num.partitions=2"]);
     let request = metadata_of(&["a", "__consumer_offsets"]);
     let ask = |request| errors(&node.ask(metadata::handle, 4, request).topics, |it| it.error_code);
     ask(request.clone().with_allow_auto_topic_creation(false));
     assert!(node.topics().is_empty());
-    assert_eq!(ask(request.clone()), "UnknownTopicOrPartition UnknownTopicOrPartition");
     assert_eq!(ask(request), "ok ok");
     assert_eq!(node.topics(), ["__consumer_offsets:50", "a:2"]);
+}
+
+#[test]
+fn a_topic_that_is_left_for_the_next_request_is_not_called_unknown() {
+    let node = Node::start(&["num.partitions=1000"]);
+    let request = metadata_of(&["a", "b"]);
+    let ask = |request| errors(&node.ask(metadata::handle, 4, request).topics, |it| it.error_code);
+    assert_eq!([request.clone(), request].map(ask), ["ok LeaderNotAvailable", "ok ok"]);
 }
 
 #[test]
@@ -165,7 +172,7 @@ fn settings_are_described_with_their_sources() {
             resource(4, "2"),
             resource(2, "nope"),
             resource(2, ""),
-            resource(32, "group"),
+            resource(32, ""),
         ]);
     for version in versions::<DescribeConfigsRequest>() {
         let results = node.ask(describe_configs::handle, version, request.clone()).results;
@@ -178,10 +185,10 @@ fn settings_are_described_with_their_sources() {
         let values = a.iter().chain(b).map(|it| (it.value.as_deref().unwrap(), it.config_source));
         assert_eq!(
             Vec::from_iter(values),
-            [("5", 1), ("3600000", 4), ("3600000", 4), ("3600000", 4)]
+            [("5", 1), ("3600000", 5), ("3600000", 5), ("3600000", 5)]
         );
         let synonyms = Vec::from_iter(a[0].synonyms.iter().map(|it| (&*it.name, it.source)));
-        assert_eq!(synonyms, [("segment.ms", 1), ("log.roll.hours", 4), ("log.roll.hours", 5)]);
+        assert_eq!(synonyms, [("segment.ms", 1)]);
         assert_eq!(a[0].config_type, if version >= 3 { 5 } else { 0 });
         let rack = broker.iter().find(|it| &*it.name == "broker.rack").unwrap();
         assert!(rack.value.is_none() && rack.read_only && defaults.is_empty());

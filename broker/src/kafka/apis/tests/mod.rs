@@ -112,6 +112,7 @@ impl Node {
                 controller: &controller,
                 producer_ids: &producer_ids,
                 listener: "OUTSIDE".into(),
+                mutation_quota: None,
                 version,
             };
             handle(&context, through_codec(request, version)).await

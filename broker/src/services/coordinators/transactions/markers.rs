@@ -38,6 +38,7 @@ use crate::{
 };
 
 /// A tagged field of ours, without content: the marker's epoch is above that of its records.
+/// Version 2 has a field for that, but the earlier release serves only version 1.
 const RAISES_EPOCH_TAG: i32 = 10_000;
 const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 const WARN_AFTER: Duration = Duration::from_secs(10);
@@ -154,7 +155,8 @@ pub async fn write(shard: &Rc<Shard>, asked: WritableTxnMarker) -> WritableTxnMa
         commits: asked.transaction_result,
         coordinator_epoch: asked.coordinator_epoch,
     };
-    let bumps_epoch = asked.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG);
+    let bumps_epoch = asked.transaction_version >= 2
+        || asked.unknown_tagged_fields.contains_key(&RAISES_EPOCH_TAG);
     let _pin = shard.move_gate.pin().await;
     let (mut topics, mut by_shard) = (Vec::new(), ByShard::default());
     for (topic_position, topic) in asked.topics.into_iter().enumerate() {
