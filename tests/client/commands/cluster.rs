@@ -144,6 +144,9 @@ fn ctrl_c_takes_a_drain_back_and_a_rerun_finishes_a_killed_one() {
     };
     let mut drain = begin();
     assert_eq!(shell.json("topic describe --under-replicated-partitions"), json!([]));
+    shell.run("topic create --topic u --replica-assignment 2:3");
+    shell.run("topic alter --topic u --replication-factor 1");
+    assert_eq!(throttles(&shell), 8, "another plan leaves them");
     drain.signal(Signal::INT);
     assert_eq!(drain.wait_until_ready().unwrap_err().code(), Some(130));
     assert_eq!(throttles(&shell), 0);

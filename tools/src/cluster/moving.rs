@@ -28,7 +28,7 @@ pub async fn execute(moves: &[Move], rate: Option<i64>, session: &Session) -> an
     let admin = &session.admin;
     let interrupt = Interrupt::listen()?;
     if moves.is_empty() || rate.is_none() {
-        if throttle::remove(admin).await? {
+        if throttle::remove(admin, moves).await? {
             note("removed the throttle of an earlier run");
         }
         if moves.is_empty() {
@@ -55,7 +55,7 @@ pub async fn execute(moves: &[Move], rate: Option<i64>, session: &Session) -> an
     let cancellations = Vec::from_iter(moves.iter().map(|it| (it.partition.clone(), None)));
     let tidy = async {
         admin.reassign(&cancellations).await?;
-        throttle::remove(admin).await
+        throttle::remove(admin, moves).await
     };
     tidy.await.with_context(|| format!("{stop}, and {RESUME}"))?;
     Err(stop.context("cancelled the unfinished moves, and removed the throttle"))
@@ -106,7 +106,7 @@ async fn finish(
     session: &Session,
 ) -> anyhow::Result<()> {
     watched.context(RESUME)?;
-    throttle::remove(&session.admin).await.context(RESUME)?;
+    throttle::remove(&session.admin, moves).await.context(RESUME)?;
     let moved = confirm(moves, session).await?;
     let outcomes = session.admin.elect_leaders(Election::Preferred, &moved).await?;
     let failed = outcomes.values().filter(|outcome| outcome.is_err()).count();

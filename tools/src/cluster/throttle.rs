@@ -45,9 +45,15 @@ pub async fn set(admin: &Admin, moves: &[Move], rate: i64) -> Result<(), Error> 
 }
 
 /// Also removes what an earlier run has left. Says whether there was any.
-pub async fn remove(admin: &Admin) -> Result<bool, Error> {
-    let topics = admin.list_topics().await?.into_iter().map(|it| ConfigResource::Topic(it.name));
-    let brokers = running(admin).await?.into_iter().map(ConfigResource::Broker);
+pub async fn remove(admin: &Admin, moves: &[Move]) -> Result<bool, Error> {
+    // Another plan's moves would go on at full speed.
+    let mut others = admin.list_reassignments().await?;
+    moves.iter().for_each(|it| _ = others.remove(&it.partition));
+    let in_use = BTreeSet::from_iter(others.keys().map(|it| it.topic.as_str()));
+    let topics = admin.list_topics().await?.into_iter().filter(|it| !in_use.contains(&*it.name));
+    let topics = topics.map(|it| ConfigResource::Topic(it.name));
+    let brokers = running(admin).await?.into_iter().filter(|_| in_use.is_empty());
+    let brokers = brokers.map(ConfigResource::Broker);
     let names = [RATES, [LEADERS, FOLLOWERS]].concat();
     let present =
         admin.describe_configs(&Vec::from_iter(topics.chain(brokers)), Some(&names)).await?;
