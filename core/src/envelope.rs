@@ -7,6 +7,7 @@
 //! | 4 | payload length |
 //! | 4 | CRC-32C of the three fields above and the payload |
 
+use crate::crc;
 use rkyv::{
     api::high::{HighDeserializer, HighSerializer, HighValidator},
     bytecheck::CheckBytes,
@@ -43,7 +44,7 @@ impl Format {
         sealed.extend(self.magic);
         sealed.extend(self.version.to_le_bytes());
         sealed.extend(length.to_le_bytes());
-        sealed.extend(crc32c::crc32c_append(crc32c::crc32c(&sealed), payload).to_le_bytes());
+        sealed.extend(crc::append(crc::of(&sealed), payload).to_le_bytes());
         sealed.extend(payload);
         sealed
     }
@@ -58,7 +59,7 @@ impl Format {
         }
         let (payload, rest) =
             rest.split_at_checked(field(2) as usize).ok_or(EnvelopeError::Truncated)?;
-        if crc32c::crc32c_append(crc32c::crc32c(&header[..12]), payload) != field(3) {
+        if crc::append(crc::of(&header[..12]), payload) != field(3) {
             return Err(EnvelopeError::Corrupt);
         }
         if field(1) > self.version {

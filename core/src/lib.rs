@@ -4,6 +4,7 @@
 
 pub mod batch;
 pub mod chunk;
+pub mod crc;
 pub mod envelope;
 pub mod histogram;
 mod ids;

@@ -15,7 +15,7 @@
 //! | checkpointed | fsynced, indexed and in the producer snapshot | recovery does not read it |
 
 mod config;
-mod crc;
+mod crc_repair;
 mod dir_cleanup;
 mod directory;
 mod error;
@@ -34,7 +34,7 @@ pub use config::{
     CacheLimits, CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig,
 };
 pub use dir_cleanup::{LogDirContents, clean_up_log_dir};
-pub use directory::{JOURNAL_DIR, remove_damaged};
+pub use directory::{JOURNAL_DIR, partition_name, remove_damaged};
 pub use error::{AppendError, ReadError, StorageError, Unavailable};
 pub use journal::{missing_journals, read_journals};
 pub use log::{

@@ -16,6 +16,7 @@ pub use records::{Bookmark, MalformedRecord, Record, Records};
 pub use rewrite::filler;
 pub use validate::{Rejection, Rules, TimestampType, validate};
 
+use crate::crc;
 use crate::{LeaderEpoch, Offset, ProducerId};
 
 pub const HEADER_BYTES: usize = 61;
@@ -101,7 +102,7 @@ impl<'a> Batch<'a> {
     }
 
     pub fn crc_matches(&self) -> bool {
-        crc_fast::crc32_iscsi(&self.0[at::ATTRIBUTES..]) == u32::from_be_bytes(self.field(at::CRC))
+        crc::of(&self.0[at::ATTRIBUTES..]) == u32::from_be_bytes(self.field(at::CRC))
     }
 
     pub fn base_offset(&self) -> Offset {
@@ -230,7 +231,7 @@ fn put<const N: usize>(batch: &mut [u8], start: usize, field: [u8; N]) {
 }
 
 fn renew_crc(batch: &mut [u8]) {
-    put(batch, at::CRC, crc_fast::crc32_iscsi(&batch[at::ATTRIBUTES..]).to_be_bytes());
+    put(batch, at::CRC, crc::of(&batch[at::ATTRIBUTES..]).to_be_bytes());
 }
 
 #[cfg(test)]

@@ -18,6 +18,7 @@
 //! | 4 | partition |
 //! | 4 | length of what follows: whole, consecutive batches |
 
+use ringmill_core::crc;
 use bytes::{Buf, BufMut};
 use ringmill_core::{
     PartitionId, UniqueId,
@@ -86,7 +87,7 @@ impl RoundHeader {
         for field in [self.position, self.length as u64, self.fsynced_end, self.previous_file_end] {
             fields.put_u32_le(field.try_into().expect("a journal file is under 4 GiB"));
         }
-        let crc = crc_fast::crc32_iscsi(&round[4..self.length]);
+        let crc = crc::of(&round[4..self.length]);
         round[..4].copy_from_slice(&crc.to_le_bytes());
         round[self.length..].fill(0);
     }
@@ -107,13 +108,13 @@ impl RoundHeader {
 }
 
 pub fn crc_matches(round: &[u8]) -> bool {
-    round[..4] == crc_fast::crc32_iscsi(&round[4..]).to_le_bytes()
+    round[..4] == crc::of(&round[4..]).to_le_bytes()
 }
 
 /// The round as it was written, if one byte of its entries has changed since.
 pub fn corrected(round: &[u8]) -> Option<Vec<u8>> {
     let (crc, covered) = round.split_first_chunk()?;
-    let (place, bits) = crc::changed_byte(covered, u32::from_le_bytes(*crc))?;
+    let (place, bits) = crc_repair::changed_byte(covered, u32::from_le_bytes(*crc))?;
     let mut round = round.to_vec();
     round[4 + place] ^= bits;
     // A torn round may have such a byte by chance, but its batches then fail their own CRCs.

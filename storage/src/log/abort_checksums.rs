@@ -4,6 +4,7 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
+use ringmill_core::crc;
 use ringmill_core::{
     Offset,
     runtime::{Disk, is_shortage},
@@ -38,7 +39,7 @@ impl CheckedFile<'_> {
         let (start, end) = (first * PAGE_BYTES, self.bytes.min((first + count) * PAGE_BYTES));
         let bytes = self.disk.read(&self.path, start as u64..end as u64).await?;
         let is_intact = |(index, page): (usize, &[u8])| {
-            self.checksums.get(index) == Some(&crc32c::crc32c(page))
+            self.checksums.get(index) == Some(&crc::of(page))
         };
         match bytes.len() == end - start && (first..).zip(bytes.chunks(PAGE_BYTES)).all(is_intact) {
             true => Ok(bytes),
@@ -67,9 +68,9 @@ impl AbortIndex {
         let (in_last_page, rest) = bytes.split_at(room.min(bytes.len()));
         let mut checksums = self.checksums.to_vec();
         if let Some(last) = checksums.last_mut() {
-            *last = crc32c::crc32c_append(*last, in_last_page);
+            *last = crc::append(*last, in_last_page);
         }
-        checksums.extend(rest.chunks(PAGE_BYTES).map(crc32c::crc32c));
+        checksums.extend(rest.chunks(PAGE_BYTES).map(crc::of));
         checksums.into()
     }
 
@@ -97,7 +98,7 @@ pub async fn abort_checksums_differ(log: &Log, base: Offset) -> io::Result<bool>
 /// For a file that has been rebuilt with these `entries`. The caller excludes the writer and
 /// all readers. An idle log takes no checkpoint, so the last one is amended.
 pub async fn reset_abort_checksums(log: &Log, base: Offset, entries: &[u8]) -> io::Result<()> {
-    let checksums = Arc::from_iter(entries.chunks(PAGE_BYTES).map(crc32c::crc32c));
+    let checksums = Arc::from_iter(entries.chunks(PAGE_BYTES).map(crc::of));
     log.segments.set_abort_checksums(base, Arc::clone(&checksums));
     let disk = log.shared.runtime.disk();
     let Ok(Some(mut point)) = Checkpoint::read(disk, &log.dir().join(CHECKPOINT_FILE)).await else {

@@ -6,12 +6,13 @@
 
 use std::io;
 
+use ringmill_core::crc;
 use ringmill_core::{
     Offset,
     batch::{self, HEADER_BYTES},
 };
 
-use crate::{crc, window::Window};
+use crate::{crc_repair, window::Window};
 
 const SECTOR_BYTES: u64 = 512;
 /// Where a batch has its length, its CRC, and the first byte under that CRC.
@@ -62,11 +63,11 @@ pub async fn classify(
     // Records may have blank sectors of their own.
     let covered = &window.get(position, size).await?.unwrap_or_default()[COVERED_AT..];
     let crc = u32::from_be_bytes(field(&header, CRC_AT));
-    let difference = (crc32c::crc32c(covered) ^ crc).to_be_bytes();
+    let difference = (crc::of(covered) ^ crc).to_be_bytes();
     // Some byte explains a large torn batch by chance too often, but seldom one of these.
     let is_likely = |(place, bits): (usize, u8)| covered[place] == bits || bits.is_power_of_two();
     let is_whole_but_for_a_byte = difference.iter().filter(|&&byte| byte != 0).count() <= 1
-        || crc::changed_byte(covered, crc).is_some_and(is_likely);
+        || crc_repair::changed_byte(covered, crc).is_some_and(is_likely);
     Ok(if is_whole_but_for_a_byte { BadBatch::Damaged } else { BadBatch::Hole })
 }
 
@@ -92,7 +93,7 @@ async fn is_whole_but_for_length(
     let (mut crc, mut done) = (0, COVERED_AT as u64);
     for size in sizes {
         let Some(more) = window.get(position + done, (size - done) as usize).await? else { break };
-        (crc, done) = (crc32c::crc32c_append(crc, more), size);
+        (crc, done) = (crc::append(crc, more), size);
         if crc.to_be_bytes() == field(header, CRC_AT) {
             return Ok(true);
         }

@@ -2,6 +2,7 @@
 //!
 //! They must open in every later release, so they are never regenerated. A new format adds its own.
 
+use ringmill_core::crc;
 use ringmill_core::{
     Offset, ProducerId,
     batch::ProducerStamp,
@@ -119,7 +120,7 @@ fn this_release_writes_version_2() {
     for (path, bytes) in VERSION_2 {
         let mut expected = bytes.to_vec();
         if path.ends_with("ringmill-checkpoint") {
-            let checksums = vec![(Offset(3), vec![crc32c::crc32c(VERSION_2[4].1)])];
+            let checksums = vec![(Offset(3), vec![crc::of(VERSION_2[4].1)])];
             let format = Format { magic: *b"RMAC", version: 1 };
             expected.extend(format.seal(&envelope::archive(&checksums)));
         }

@@ -8,6 +8,7 @@ use std::{
 
 use bytes::{Buf, BytesMut};
 
+use crate::crc;
 use super::executor::Executor;
 use crate::runtime::Tick;
 
@@ -123,7 +124,7 @@ impl Pipe {
         let count = draw_part(executor, self.room.min(bytes.len()), 32);
         bytes.truncate(count);
         self.room -= count;
-        executor.mix(crc32c::crc32c(&bytes).into());
+        executor.mix(crc::of(&bytes).into());
         self.send(executor, Piece::Bytes(bytes));
         Poll::Ready(count)
     }

@@ -2,6 +2,7 @@
 
 use std::{cell::Cell, collections::BTreeSet, ops::Range, path::PathBuf, time::Duration};
 
+use ringmill_core::crc;
 use bytes::Bytes;
 use ringmill_core::{
     Offset,
@@ -219,7 +220,7 @@ impl<'a> Scan<'a> {
         let mut crc = 0;
         for start in (batch.start + CRC_FIELD.end as u64..batch.end).step_by(READ_BYTES as usize) {
             let part = self.bytes(start, READ_BYTES.min(batch.end - start) as usize).await?;
-            crc = crc32c::crc32c_append(crc, &part);
+            crc = crc::append(crc, &part);
         }
         Ok(header[CRC_FIELD] == crc.to_be_bytes())
     }

@@ -142,10 +142,16 @@ impl DiskReader {
         Ok(fetched)
     }
 
-    fn finish(&self, log: &Log, bytes: Bytes, end: Cursor, before: Offset) -> Fetched {
+    /// Says whether there is more to read.
+    fn advance(&self, log: &Log, end: Cursor, before: Offset) -> bool {
         // A roll at the log's end would put that offset into another file.
         let has_more = end.offset < before;
         self.cursor.set(has_more.then(|| next_cursor(log, end)));
+        has_more
+    }
+
+    fn finish(&self, log: &Log, bytes: Bytes, end: Cursor, before: Offset) -> Fetched {
+        let has_more = self.advance(log, end, before);
         Fetched {
             bytes: bytes.len(),
             slices: [bytes].into_iter().collect(),
@@ -155,13 +161,12 @@ impl DiskReader {
     }
 
     fn finish_file(&self, log: &Log, records: FileRecords, before: Offset) -> Fetched {
-        let (bytes, rest) =
-            (records.range.size(), self.finish(log, Bytes::new(), records.end(), before));
+        let (bytes, has_more) = (records.range.size(), self.advance(log, records.end(), before));
         log.shared.activity.borrow_mut().page_cache_bytes += bytes as u64;
         Fetched {
             file: Some(Box::new(records)),
             bytes,
-            has_more: rest.has_more,
+            has_more,
             ..Fetched::default()
         }
     }

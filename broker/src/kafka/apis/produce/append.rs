@@ -28,7 +28,7 @@ use crate::{
 /// The state of this many partitions fits the CPU's first cache.
 const PREFETCHED_APPENDS: usize = 16;
 /// An empty mail keeps room for this many of each kind.
-const RETAINED: usize = 256;
+pub const RETAINED_APPENDS: usize = 256;
 
 /// A valid batch, on its way to its owner.
 pub struct Append {
@@ -64,8 +64,8 @@ impl BatchedMail for ProduceMail {
             .drain(..)
             .for_each(|(ticket, outcome)| in_flight.decide(shard, ticket, outcome));
         append_all(shard, in_flight, &mut self.appends);
-        self.outcomes.shrink_to(RETAINED);
-        self.appends.shrink_to(RETAINED);
+        self.outcomes.shrink_to(RETAINED_APPENDS);
+        self.appends.shrink_to(RETAINED_APPENDS);
     }
 }
 
