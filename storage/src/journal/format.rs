@@ -18,8 +18,8 @@
 //! | 4 | partition |
 //! | 4 | length of what follows: whole, consecutive batches |
 
-use ringmill_core::crc;
 use bytes::{Buf, BufMut};
+use ringmill_core::crc;
 use ringmill_core::{
     PartitionId, UniqueId,
     batch::Batch,
@@ -27,7 +27,7 @@ use ringmill_core::{
     runtime::BLOCK_BYTES,
 };
 
-use crate::{Durability, crc};
+use crate::{Durability, crc_repair};
 
 const FORMAT: Format = Format { magic: *b"RMJL", version: 1 };
 const BATCHES: u8 = 1;

@@ -38,9 +38,8 @@ impl CheckedFile<'_> {
     pub async fn read(&self, first: usize, count: usize) -> io::Result<Vec<u8>> {
         let (start, end) = (first * PAGE_BYTES, self.bytes.min((first + count) * PAGE_BYTES));
         let bytes = self.disk.read(&self.path, start as u64..end as u64).await?;
-        let is_intact = |(index, page): (usize, &[u8])| {
-            self.checksums.get(index) == Some(&crc::of(page))
-        };
+        let is_intact =
+            |(index, page): (usize, &[u8])| self.checksums.get(index) == Some(&crc::of(page));
         match bytes.len() == end - start && (first..).zip(bytes.chunks(PAGE_BYTES)).all(is_intact) {
             true => Ok(bytes),
             false => Err(io::Error::other(format!("{:?} does not match its checksum", self.path))),

@@ -142,7 +142,9 @@ impl Scope {
             return Ok(Vec::new());
         }
         let logs = ringmill_storage::pending_logs(DISK, &self.root).await?.into_iter();
-        Ok(logs.map(|(id, topic)| (id, ringmill_storage::partition_name(&topic, id.index))).collect())
+        Ok(logs
+            .map(|(id, topic)| (id, ringmill_storage::partition_name(&topic, id.index)))
+            .collect())
     }
 }
 

@@ -56,7 +56,8 @@ fn api_versions(shard: &Shard, version: i16, request: ApiVersionsRequest) -> Api
     }
     if let Some(named) = request.cluster_id {
         let image = shard.image_ref();
-        let is_other_cluster = image.cluster_id() != UniqueId::NONE && *named != *image.reported_cluster_id();
+        let is_other_cluster =
+            image.cluster_id() != UniqueId::NONE && *named != *image.reported_cluster_id();
         if is_other_cluster || request.node_id != shard.node.settings.node_id.0 {
             return response.with_error_code(ResponseError::RebootstrapRequired.code());
         }

@@ -8,8 +8,8 @@ use std::{
 
 use bytes::{Buf, BytesMut};
 
-use crate::crc;
 use super::executor::Executor;
+use crate::crc;
 use crate::runtime::Tick;
 
 pub struct Pipe {

@@ -2,8 +2,8 @@
 
 use std::{cell::Cell, collections::BTreeSet, ops::Range, path::PathBuf, time::Duration};
 
-use ringmill_core::crc;
 use bytes::Bytes;
+use ringmill_core::crc;
 use ringmill_core::{
     Offset,
     batch::{self, Batch, CRC_FIELD, HEADER_BYTES},

@@ -163,12 +163,7 @@ impl DiskReader {
     fn finish_file(&self, log: &Log, records: FileRecords, before: Offset) -> Fetched {
         let (bytes, has_more) = (records.range.size(), self.advance(log, records.end(), before));
         log.shared.activity.borrow_mut().page_cache_bytes += bytes as u64;
-        Fetched {
-            file: Some(Box::new(records)),
-            bytes,
-            has_more,
-            ..Fetched::default()
-        }
+        Fetched { file: Some(Box::new(records)), bytes, has_more, ..Fetched::default() }
     }
 
     /// Gives checked batches from `start` on, and their end. A direct read finds the cause of any failure.
