@@ -2,8 +2,7 @@
 
 use ringmill_config::{HttpListener, Settings};
 use ringmill_core::{ShardId, runtime::host::Host};
-use ringmill_storage::CacheLimits;
-use ringmill_storage::StoreConfig;
+use ringmill_storage::{CacheLimits, StoreConfig};
 
 use crate::log_dirs::LogDir;
 

@@ -36,7 +36,6 @@ mod values;
 pub use client::translate_client_properties;
 pub use cluster::{ClusterSettings, METADATA_DIR, ReplicationSettings};
 pub use coordinators::{CoordinatorSettings, InternalTopic};
-
 pub use error::{Excerpt, Faults, SettingsError};
 pub use listeners::{Address, HttpListener, Listener};
 pub use network::{NetworkSettings, QuotaWindows};

@@ -7,7 +7,6 @@
 //! | 4 | payload length |
 //! | 4 | CRC-32C of the three fields above and the payload |
 
-use crate::crc;
 use rkyv::{
     api::high::{HighDeserializer, HighSerializer, HighValidator},
     bytecheck::CheckBytes,
@@ -15,6 +14,8 @@ use rkyv::{
     ser::allocator::ArenaHandle,
     util::AlignedVec,
 };
+
+use crate::crc;
 
 pub const HEADER_BYTES: usize = 16;
 

@@ -4,18 +4,19 @@
 //! partition that has sent records, an error or a divergence is silent until the follower names it
 //! again, which it does with its new position.
 
-use std::{cell::Cell, sync::Arc};
 use std::{
-    cell::RefCell,
+    cell::{Cell, RefCell},
     rc::{Rc, Weak},
+    sync::Arc,
 };
 
 use futures_util::FutureExt;
 use kafka_protocol::ResponseError;
-use ringmill_core::runtime::{Priority, Tick};
-use ringmill_core::{BrokerEpoch, BrokerId, PartitionId};
-use ringmill_storage::IdleWatcher;
-use ringmill_storage::{FetchIsolation, Fetched, Log, ReadLimit};
+use ringmill_core::{
+    BrokerEpoch, BrokerId, PartitionId,
+    runtime::{Priority, Tick},
+};
+use ringmill_storage::{FetchIsolation, Fetched, IdleWatcher, Log, ReadLimit};
 use rustc_hash::FxHashMap;
 
 use crate::{

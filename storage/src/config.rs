@@ -1,14 +1,12 @@
 //! What the broker tells storage.
 
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use ringmill_core::{
     LeaderEpoch, PartitionId, ShardId, batch::CompressionLevels, planted::Bug, runtime::Access,
 };
 
-use crate::peers::StorePeers;
-use crate::{Reserve, Unwritten};
+use crate::{Reserve, Unwritten, peers::StorePeers};
 
 /// When a record counts as stored. No mode counts our own memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,6 +1,5 @@
 //! The broker really runs as designed: direct I/O, pinned shards, connections that follow data.
 
-use crate::monitoring::Http;
 use std::{
     collections::{BTreeMap, VecDeque},
     fs,
@@ -14,6 +13,8 @@ use ringmill_tests::{
     requests::{FETCH, PRODUCE, appended, fetched},
     wait_for, wait_until,
 };
+
+use crate::monitoring::Http;
 
 /// The path and the flags of each descriptor that is open in the data directory.
 fn open_files(setup: &Setup, broker: &Broker) -> Vec<(PathBuf, i32)> {

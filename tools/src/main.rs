@@ -131,7 +131,7 @@ mod tests {
         while let Some(command) = commands.pop() {
             let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
             assert!(help.contains("ringmill "), "{} has no example", command.get_name());
-            for example in help.split(['\n', '|', ';', ')']) {
+            for example in help.split(['\n', '|', ';', ')', '>']) {
                 let Some((_, words)) = example.split_once("ringmill ") else { continue };
                 // A quoted value is one word.
                 let (words, quoted) = words.split_once('\'').unwrap_or((words, ""));

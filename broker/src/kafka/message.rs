@@ -6,8 +6,8 @@ use kafka_protocol::{
     protocol::{Decodable, Encodable},
 };
 use ringmill_controller::MAX_TOPIC_NAME_BYTES;
-use ringmill_net::Insert;
 use ringmill_net::{
+    Insert,
     decode::{self, DecodeError},
     wire::Reader,
 };

@@ -10,8 +10,7 @@ use kafka_protocol::messages::ApiKey;
 use ringmill_core::{batch::Inflater, sync::Budget};
 use ringmill_net::{FrameReader, Scratch};
 
-use super::addresses::Addresses;
-use super::apis::produce::InFlight;
+use super::{addresses::Addresses, apis::produce::InFlight};
 use crate::{
     count_limit::CountLimit,
     shard::{Locals, Node, Shard},

@@ -3,12 +3,11 @@
 mod known;
 mod moves;
 
-use std::sync::Arc;
 use std::{
     fmt::Display,
     path::PathBuf,
     sync::{
-        OnceLock,
+        Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
 };
@@ -18,8 +17,7 @@ use ringmill_core::{
     BrokerId, UniqueId,
     runtime::{Disk, Runtime},
 };
-use ringmill_storage::StorePeers;
-use ringmill_storage::{Reserve, Unwritten};
+use ringmill_storage::{Reserve, StorePeers, Unwritten};
 
 pub use self::known::KnownDirs;
 use self::{known::KnownDir, moves::RequestedDirs};

@@ -19,10 +19,11 @@ use super::{
     listeners::{ClientListeners, Listener},
     log_dir_scan::{self, LogDirScan},
 };
-use crate::{services::balancer::Balancer, shard::Placement};
 use crate::{
-    services::{metadata_publisher::Publisher, placement_reports, replica_manager},
-    shard::Shard,
+    services::{
+        balancer::Balancer, metadata_publisher::Publisher, placement_reports, replica_manager,
+    },
+    shard::{Placement, Shard},
 };
 
 /// Without a quorum nobody takes the partitions, and the broker stops all the same.

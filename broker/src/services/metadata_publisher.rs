@@ -28,8 +28,7 @@ use super::{
     coordinators::{self, is_internal},
     replica_manager::{self, MetadataUpdate},
 };
-use crate::shard::Placement;
-use crate::shard::Shard;
+use crate::shard::{Placement, Shard};
 
 /// A shard opens no more logs before it looks for newer ones.
 const LOGS_PER_PASS: usize = 4096;

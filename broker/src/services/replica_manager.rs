@@ -13,10 +13,11 @@ use ringmill_core::{BrokerEpoch, PartitionId, TopicId};
 use ringmill_replication::{Policy, ReplicaConfig, ReplicaManager};
 use ringmill_storage::{LogSpec, Replayable, StorageError, Store, Stores};
 
-use super::balancer;
-use super::{coordinators, log_maintenance, security::Security};
-use crate::shard::{Place, Placement};
-use crate::{log_dirs::LogDir, shard::Shard};
+use super::{balancer, coordinators, log_maintenance, security::Security};
+use crate::{
+    log_dirs::LogDir,
+    shard::{Place, Placement, Shard},
+};
 
 /// A new image, and how it differs from the last.
 pub struct MetadataUpdate {

@@ -3,14 +3,14 @@
 use std::{
     any::Any,
     cell::{Cell, RefCell},
+    future::pending,
+    rc::Rc,
 };
-use std::{future::pending, rc::Rc};
 
 use futures_channel::oneshot;
 use futures_lite::future::or;
 use futures_util::{FutureExt, StreamExt, future::Either, stream::FuturesUnordered};
-use ringmill_core::sync::Latest;
-use ringmill_core::{ShardId, mailbox::Mailbox, runtime::LocalBoxFuture};
+use ringmill_core::{ShardId, mailbox::Mailbox, runtime::LocalBoxFuture, sync::Latest};
 use smallvec::SmallVec;
 
 use super::Shard;

@@ -33,8 +33,7 @@ use ringmill_core::{
     runtime::{Network, Runtime},
     sync::Latest,
 };
-use ringmill_replication::Acknowledgements;
-use ringmill_replication::ReplicaManager;
+use ringmill_replication::{Acknowledgements, ReplicaManager};
 
 #[cfg(debug_assertions)]
 pub use self::inspector::{Inspector, MailCounts};

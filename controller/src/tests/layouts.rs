@@ -286,7 +286,7 @@ fn an_unknown_optional_field_is_refused() {
 #[test]
 fn a_chosen_cluster_id_keeps_its_layout_and_its_place_in_a_snapshot() {
     let records = encode([Record::ChosenClusterId("ours".to_owned())]);
-    assert_eq!(to_hex(&records), "");
+    assert_eq!(to_hex(&records), "13000100080000006f757273ffffffff\n");
     let [mut image, mut restored] = [(); 2].map(|()| crate::metadata::Image::default());
     image.apply(1, &records).unwrap();
     restored.apply(1, &image.snapshot()).unwrap();

@@ -15,12 +15,12 @@ use std::{
 use bytes::BytesMut;
 use futures_lite::{AsyncRead, AsyncWrite};
 use glommio::net::{TcpListener, TcpStream};
-
-use super::os_error;
 use ringmill_core::runtime::{
     DetachedStream, Io, Listener, LocalBoxFuture, Network, Stream,
     native::{self, sockets},
 };
+
+use super::os_error;
 
 pub struct GuestNetwork;
 

@@ -16,8 +16,7 @@ pub use records::{Bookmark, MalformedRecord, Record, Records};
 pub use rewrite::filler;
 pub use validate::{Rejection, Rules, TimestampType, validate};
 
-use crate::crc;
-use crate::{LeaderEpoch, Offset, ProducerId};
+use crate::{LeaderEpoch, Offset, ProducerId, crc};
 
 pub const HEADER_BYTES: usize = 61;
 /// In a header. It covers all that follows it.

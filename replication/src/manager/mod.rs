@@ -33,11 +33,10 @@ pub use self::{
     moving::Moves,
     opening::LastRun,
 };
-use crate::replica::Acknowledgements;
 use crate::{
     checkpoint::HighWatermark,
     config::{Policy, ReplicaConfig},
-    replica::{OfflineReplica, Replica, ShardContext},
+    replica::{Acknowledgements, OfflineReplica, Replica, ShardContext},
 };
 
 pub struct ReplicaManager {

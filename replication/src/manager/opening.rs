@@ -5,8 +5,7 @@ use std::{cmp::Reverse, collections::BTreeSet, rc::Rc, sync::Arc};
 
 use futures_util::{StreamExt, stream};
 use ringmill_controller::{Loss, accept_loss_command, metadata::Partition};
-use ringmill_core::Offset;
-use ringmill_core::{PartitionId, TopicId, planted::Bug, runtime::LocalBoxFuture};
+use ringmill_core::{Offset, PartitionId, TopicId, planted::Bug, runtime::LocalBoxFuture};
 use ringmill_storage::{CONCURRENT_LOGS, Log, LogSpec, StorageError, Store};
 
 use super::ReplicaManager;

@@ -19,8 +19,7 @@ use ringmill_net::{
     client::{ClientConnection, ConnectionError},
 };
 
-use super::Acknowledgements;
-use super::fetcher::Fetcher;
+use super::{Acknowledgements, fetcher::Fetcher};
 use crate::{config::ReplicaConfig, controller_queue::ControllerQueue};
 
 /// Each reopens a log, which takes a descriptor and a read buffer.

@@ -2,8 +2,7 @@
 //! the log's changes empty from the front, so none needs a task, a waker or a timer of its own.
 
 use std::{
-    cell::Cell,
-    cell::RefCell,
+    cell::{Cell, RefCell},
     collections::VecDeque,
     rc::{Rc, Weak},
     time::Duration,

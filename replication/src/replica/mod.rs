@@ -24,9 +24,8 @@ use ringmill_core::{
     runtime::{LocalBoxFuture, Priority},
     sync::Signal,
 };
-use ringmill_storage::LogChange;
 use ringmill_storage::{
-    AppendError, Appended, Log, LogConfig, LogSpec, Retain, StorageError, Store,
+    AppendError, Appended, Log, LogChange, LogConfig, LogSpec, Retain, StorageError, Store,
 };
 use smallvec::SmallVec;
 

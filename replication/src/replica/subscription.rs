@@ -1,10 +1,10 @@
 //! What ties a leader's replica to the fetch session of one follower.
 
-use std::sync::Arc;
 use std::{
     cell::{Cell, RefCell},
     collections::VecDeque,
     rc::{Rc, Weak},
+    sync::Arc,
 };
 
 use ringmill_core::{BrokerId, LeaderEpoch, Offset};

@@ -19,10 +19,10 @@
 //! | 4 | length of what follows: whole, consecutive batches |
 
 use bytes::{Buf, BufMut};
-use ringmill_core::crc;
 use ringmill_core::{
     PartitionId, UniqueId,
     batch::Batch,
+    crc,
     envelope::{EnvelopeError, Format},
     runtime::BLOCK_BYTES,
 };

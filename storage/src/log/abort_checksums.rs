@@ -4,9 +4,8 @@
 
 use std::{io, path::PathBuf, sync::Arc};
 
-use ringmill_core::crc;
 use ringmill_core::{
-    Offset,
+    Offset, crc,
     runtime::{Disk, is_shortage},
 };
 

@@ -1,19 +1,19 @@
 //! What the broker may ask of a log. The parts do the work.
 
+use std::sync::Arc;
+
 use bytes::{Bytes, BytesMut};
 use ringmill_core::{
     LeaderEpoch, Offset, PartitionId, ProducerId,
     batch::{Marker, ProducerStamp},
     planted::Bug,
 };
-use std::sync::Arc;
 
-use super::reader::ReadPath;
 use super::{
-    Appended, FetchIsolation, Fetched, Log, OffsetPosition, ProducerView, ReadLimit, Retain,
-    TimestampMatch, reader::timestamps,
+    Appended, FetchIsolation, Fetched, IdleWatcher, Log, LogChange, OffsetPosition, ProducerView,
+    ReadLimit, Retain, TimestampMatch,
+    reader::{ReadPath, timestamps},
 };
-use super::{IdleWatcher, LogChange};
 use crate::{AppendError, CompactionBudget, LogConfig, ReadError, SpacePriority, Unavailable};
 
 impl Log {

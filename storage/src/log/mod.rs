@@ -87,9 +87,9 @@ pub(crate) use self::{
     shared::Shared,
     truncation::Truncation,
 };
-use crate::resources::CacheOwner;
 use crate::{
-    LogConfig, LogSpec, ReadError, StorageError, Unavailable, directory, resources::OpenSegment,
+    LogConfig, LogSpec, ReadError, StorageError, Unavailable, directory,
+    resources::{CacheOwner, OpenSegment},
 };
 
 pub struct Log {

@@ -6,10 +6,10 @@
 
 use std::io;
 
-use ringmill_core::crc;
 use ringmill_core::{
     Offset,
     batch::{self, HEADER_BYTES},
+    crc,
 };
 
 use crate::{crc_repair, window::Window};

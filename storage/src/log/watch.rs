@@ -1,9 +1,10 @@
 //! Waits for new bytes in any of many logs.
 
-use std::{cell::Cell, rc::Rc};
 use std::{
+    cell::Cell,
     collections::BTreeMap,
     future::poll_fn,
+    rc::Rc,
     sync::{Arc, Weak},
     task::Poll,
 };

@@ -1,9 +1,9 @@
 //! How far a log is stored here, how far the other replicas hold it too, and who waits for either.
 
-use std::sync::Arc;
 use std::{
     cell::{Cell, OnceCell, RefCell},
     rc::Rc,
+    sync::Arc,
 };
 
 use ringmill_core::{Offset, sync::Signal};

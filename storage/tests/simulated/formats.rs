@@ -2,10 +2,10 @@
 //!
 //! They must open in every later release, so they are never regenerated. A new format adds its own.
 
-use ringmill_core::crc;
 use ringmill_core::{
     Offset, ProducerId,
     batch::ProducerStamp,
+    crc,
     envelope::{self, Format},
     runtime::sim::Simulation,
 };

@@ -7,10 +7,9 @@ use criterion::{BatchSize, BenchmarkId, Criterion, Throughput};
 use ringmill_core::{
     LeaderEpoch, PartitionId, ShardId, UniqueId, batch::Codec, runtime::sim::Simulation,
 };
-use ringmill_storage::CacheLimits;
 use ringmill_storage::{
-    Durability, Log, LogConfig, LogSpec, Reserve, Retain, Store, StoreConfig, Unwritten,
-    read_journals,
+    CacheLimits, Durability, Log, LogConfig, LogSpec, Reserve, Retain, Store, StoreConfig,
+    Unwritten, read_journals,
 };
 
 use crate::records::{self, NOW_MS};

@@ -6,9 +6,9 @@ use anyhow::{Context, bail, ensure};
 use clap::{ArgGroup, Parser, ValueEnum, value_parser};
 use ringmill_client::Config;
 
-use crate::{
-    load::properties::{self, Properties, Property},
-    load::{Keys, Pace, Values},
+use crate::load::{
+    Keys, Pace, Values,
+    properties::{self, Properties, Property},
 };
 
 /// Measures how fast a Kafka-compatible broker takes records.

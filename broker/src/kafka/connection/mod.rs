@@ -23,8 +23,11 @@ use ringmill_core::{
 use ringmill_net::{FrameError, FrameReader, tls::TlsStream};
 
 pub use self::controller_listener::controller_security;
-use self::responder::PendingProduce;
-use self::{authentication::Transport, close_reason::CloseReason, responder::Responder};
+use self::{
+    authentication::Transport,
+    close_reason::CloseReason,
+    responder::{PendingProduce, Responder},
+};
 use super::{
     api::{self, Api},
     apis::{

@@ -1,6 +1,5 @@
 //! The simulated disk's operations: each takes a seeded time, and any can be the last.
 
-use std::sync::Arc;
 use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
@@ -8,6 +7,7 @@ use std::{
     ops::Range,
     path::{Path, PathBuf},
     rc::{Rc, Weak},
+    sync::Arc,
 };
 
 use bytes::Bytes;
@@ -17,9 +17,10 @@ use super::{
     executor::Executor,
     media::{self, FileChange, Node, SharedDir, SharedFile},
 };
-use crate::runtime::FileRange;
 use crate::{
-    runtime::{Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, Io, Tick},
+    runtime::{
+        Access, BLOCK_BYTES, Capacity, DirEntry, DirLock, DirectFile, Disk, FileRange, Io, Tick,
+    },
     sync::Signal,
 };
 

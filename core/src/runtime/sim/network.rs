@@ -20,9 +20,8 @@ use super::{
     executor::Executor,
     pipe::{Piece, Pipe},
 };
-use crate::runtime::FileRange;
 use crate::{
-    runtime::{DetachedStream, Io, Listener, LocalBoxFuture, Network, Stream},
+    runtime::{DetachedStream, FileRange, Io, Listener, LocalBoxFuture, Network, Stream},
     sync::Signal,
 };
 

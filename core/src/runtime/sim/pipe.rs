@@ -9,8 +9,7 @@ use std::{
 use bytes::{Buf, BytesMut};
 
 use super::executor::Executor;
-use crate::crc;
-use crate::runtime::Tick;
+use crate::{crc, runtime::Tick};
 
 pub struct Pipe {
     id: u64,

@@ -1,7 +1,8 @@
 //! Removes the files of segments that a log no longer has.
 
-use ringmill_core::runtime::MAX_FOLIO_BYTES;
 use std::{io, time::Duration};
+
+use ringmill_core::runtime::MAX_FOLIO_BYTES;
 
 use crate::{
     Log,

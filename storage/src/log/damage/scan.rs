@@ -3,10 +3,10 @@
 use std::{cell::Cell, collections::BTreeSet, ops::Range, path::PathBuf, time::Duration};
 
 use bytes::Bytes;
-use ringmill_core::crc;
 use ringmill_core::{
     Offset,
     batch::{self, Batch, CRC_FIELD, HEADER_BYTES},
+    crc,
     runtime::{Access, BLOCK_BYTES, DirectFile, Tick, is_shortage},
     sync::Permit,
 };

@@ -1,20 +1,18 @@
 //! A consumer's Fetch: asks each shard that owns any of the partitions, waits for enough, and cuts
 //! to size.
 
-use std::future::pending;
-use std::{rc::Rc, sync::Arc, time::Duration};
+use std::{future::pending, rc::Rc, sync::Arc, time::Duration};
 
 use futures_lite::future::or;
 use futures_util::future::{join_all, select_all};
 use kafka_protocol::{ResponseError, messages::FetchRequest};
 use ringmill_controller::metadata::{acls::Operation, quotas::QuotaType};
-use ringmill_core::ShardId;
-use ringmill_core::runtime::Tick;
+use ringmill_core::{ShardId, runtime::Tick};
 use ringmill_replication::Misdirected;
 use ringmill_storage::FetchIsolation;
 
-use super::partitions::Partitions;
 use super::{
+    partitions::Partitions,
     read::{self, ByteBudget, Outcome, PartitionQuery, ReadParams},
     response::{PartitionResponse, Response},
     session::Sessions,

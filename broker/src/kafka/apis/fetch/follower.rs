@@ -1,8 +1,7 @@
 //! A follower's Fetch. Its session is a [`FollowerFetchSession`] on each shard that owns any of its
 //! partitions.
 
-use std::sync::Arc;
-use std::{cell::Cell, future::poll_fn, rc::Rc, task::Poll, time::Duration};
+use std::{cell::Cell, future::poll_fn, rc::Rc, sync::Arc, task::Poll, time::Duration};
 
 use futures_lite::future::or;
 use futures_util::{FutureExt, future::join_all};
@@ -13,9 +12,9 @@ use ringmill_storage::IdleWatcher;
 use smallvec::SmallVec;
 
 use super::{read::PartitionRequest, response::Response};
-use crate::kafka::affinity::Affinity;
 use crate::{
     kafka::{
+        affinity::Affinity,
         client::Client,
         message::{Header, Reply},
     },

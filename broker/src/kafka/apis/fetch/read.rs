@@ -6,8 +6,9 @@ use futures_util::{StreamExt, stream};
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use ringmill_replication::{Misdirected, error_for_read};
-use ringmill_storage::IdleWatcher;
-use ringmill_storage::{FetchIsolation, Fetched, Log, OffsetPosition, ReadLimit, Watch};
+use ringmill_storage::{
+    FetchIsolation, Fetched, IdleWatcher, Log, OffsetPosition, ReadLimit, Watch,
+};
 
 use crate::shard::Shard;
 

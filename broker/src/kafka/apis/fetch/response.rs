@@ -4,8 +4,7 @@ use bytes::{BufMut, BytesMut};
 use kafka_protocol::ResponseError;
 use ringmill_controller::metadata::Image;
 use ringmill_core::{BrokerId, LeaderEpoch};
-use ringmill_net::Insert;
-use ringmill_net::wire::Writer;
+use ringmill_net::{Insert, wire::Writer};
 use ringmill_replication::{CLEAN_END_TAG, Misdirected, PartitionUpdate};
 
 use super::read::{Outcome, PartitionData};

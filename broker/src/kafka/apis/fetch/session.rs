@@ -4,16 +4,13 @@
 //! reconnects is told that its session is gone, and opens another.
 
 use bytes::Bytes;
-
 use kafka_protocol::{
     ResponseError,
     messages::{FetchRequest, TopicName},
 };
-
 use uuid::Uuid;
 
-use super::partitions::Partitions;
-use super::read::Outcome;
+use super::{partitions::Partitions, read::Outcome};
 use crate::{
     count_limit::Reservation,
     kafka::server::SocketServer,

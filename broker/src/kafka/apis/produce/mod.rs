@@ -14,18 +14,16 @@ mod transactional;
 use std::rc::Rc;
 
 use bytes::BytesMut;
-use ringmill_core::Offset;
-use ringmill_replication::{Accepted, ProduceTicket};
-use ringmill_storage::Retain;
-
 use kafka_protocol::{ResponseError, messages::ApiKey};
 use ringmill_config::TopicSettings;
 use ringmill_controller::metadata::{acls::Operation, quotas::QuotaType};
 use ringmill_core::{
+    Offset,
     batch::{self, Batch, Codec, ProducerStamp, Rejection, Rules},
     sync::Permit,
 };
-use ringmill_replication::Misdirected;
+use ringmill_replication::{Accepted, Misdirected, ProduceTicket};
+use ringmill_storage::Retain;
 use smallvec::SmallVec;
 
 use self::{
@@ -37,12 +35,11 @@ pub use self::{
     messages::{Request, Response},
     retriable_errors::RetriableErrors,
 };
-use crate::shard::PartitionRoute;
 use crate::{
     kafka::{api::Api, client::Client, server::Processor},
     memory_budget::AdmissionClass,
     services::{coordinators::transactions::verification::VerificationGuard, security::Resource},
-    shard::{Shard, TopicKey},
+    shard::{PartitionRoute, Shard, TopicKey},
 };
 
 inventory::submit! {

@@ -2,10 +2,8 @@
 
 use kafka_protocol::ResponseError;
 use ringmill_core::batch::{FramingError, InflateError, Rejection};
-use ringmill_replication::error_for_unavailable;
-use ringmill_replication::{Misdirected, Replica};
-use ringmill_storage::AppendError;
-use ringmill_storage::Unavailable;
+use ringmill_replication::{Misdirected, Replica, error_for_unavailable};
+use ringmill_storage::{AppendError, Unavailable};
 
 use super::messages::Refused;
 use crate::shard::error_for_append;
