@@ -16,6 +16,7 @@ mod http;
 mod kafka;
 mod limits;
 mod log_dirs;
+pub mod log_levels;
 mod memory_budget;
 mod metrics;
 pub mod node;

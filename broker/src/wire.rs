@@ -11,6 +11,7 @@ pub const TOPIC_RESOURCE: i8 = 2;
 pub const BROKER_RESOURCE: i8 = 4;
 pub const CLIENT_METRICS_RESOURCE: i8 = 16;
 pub const GROUP_RESOURCE: i8 = 32;
+pub const BROKER_LOGGER_RESOURCE: i8 = 8;
 
 /// With no authorizer, everything is allowed. One bit for each ACL operation on a topic: read,
 /// write, create, delete, alter, describe, describe configs and alter configs.

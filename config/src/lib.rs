@@ -42,8 +42,8 @@ pub use listeners::{Address, HttpListener, Listener};
 pub use network::{NetworkSettings, QuotaWindows};
 pub use reference::reference;
 pub use security::{
-    CredentialCheck, EnabledMechanism, JWKS_URL, ListenerSecurity, MAX_NAME_BYTES, MAX_SALT_BYTES,
-    MappingRules, SecuritySettings, TokenValidation,
+    CredentialCheck, EnabledMechanism, HttpSecurity, JWKS_URL, ListenerSecurity, MAX_NAME_BYTES,
+    MAX_SALT_BYTES, MappingRules, SecuritySettings, TokenValidation,
 };
 pub use settings::{
     Description, MEMORY_FOR_SHARD, Settings, ShardBalancing, Synonym, TopicCreationSettings,

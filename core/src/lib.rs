@@ -11,6 +11,7 @@ pub mod mailbox;
 pub mod planted;
 pub mod properties;
 pub mod runtime;
+pub mod summary;
 pub mod sync;
 
 pub use ids::{

@@ -137,10 +137,87 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} will soon refuse connections."
           description: Find the client that leaks them, or raise the limit.
+      # Also without members: they may all have died, or assign their own partitions.
       - alert: RingmillConsumerLag
-        expr: max by (job, consumergroup) (ringmill_consumergroup_lag_seconds) > 600 and on (job, consumergroup) kafka_consumergroup_members > 0
+        expr: max by (job, consumergroup) (ringmill_consumergroup_lag_seconds{consumergroup!~"console-consumer-.*"}) > 600
         for: 10m
         labels: { severity: warning }
         annotations:
           summary: "Group {{ $labels.consumergroup }} is {{ $value | humanizeDuration }} behind."
-          description: "`ringmill group describe` shows on which partitions."
+          description: "`ringmill group describe` shows its members and partitions. Delete the group if it is abandoned."
+      - alert: RingmillGroupKeepsRebalancing
+        expr: max by (job, consumergroup) (changes(ringmill_consumergroup_generation[15m])) > 5
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Group {{ $labels.consumergroup }} keeps rebalancing."
+          description: Its coordinator's log gives the reason for each rebalance, and names the member.
+      - alert: RingmillFollowerLag
+        expr: max by (job, follower) (ringmill_follower_lag_seconds) > 10
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Broker {{ $labels.follower }} follows its leaders too slowly."
+          description: While it is in an ISR, writes with acks=all wait for it. Look at its disk, its shards and the network.
+      - alert: RingmillFailedLogins
+        expr: rate(ringmill_failed_authentications_total[5m]) > 0.1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Logins keep failing on listener {{ $labels.listener }} of {{ $labels.instance }}."
+          description: Its log gives the address and the cause of each.
+      - alert: RingmillCertificateExpiring
+        expr: ringmill_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The certificate {{ $labels.keystore }} of {{ $labels.instance }} has under 14 days left."
+          description: Replace the keystore. The node reads it again by itself.
+      - alert: RingmillCertificateAboutToExpire
+        expr: ringmill_certificate_expiry_timestamp_seconds - time() < 2 * 86400
+        labels: { severity: critical }
+        annotations:
+          summary: "The certificate {{ $labels.keystore }} of {{ $labels.instance }} has under two days left."
+          description: Once it has expired, no new connection succeeds. Replace the keystore now.
+      - alert: RingmillClientsThrottled
+        expr: rate(ringmill_throttle_seconds_total[5m]) > 0.5
+        for: 30m
+        labels: { severity: info }
+        annotations:
+          summary: "Clients of {{ $labels.instance }} keep waiting for their quota {{ $labels.quota }}."
+          description: "Its log names one of them each minute, and `ringmill quota list` shows the limits."
+      - alert: RingmillUncleanablePartitions
+        expr: ringmill_uncleanable_partitions > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot compact {{ $value }} partitions."
+          description: They grow until it can. Its log gives the cause.
+      - alert: RingmillCompactionBehind
+        expr: ringmill_compaction_backlog_partitions > 0
+        for: 6h
+        labels: { severity: warning }
+        annotations:
+          summary: "Compaction on {{ $labels.instance }} does not catch up."
+          description: Raise log.cleaner.threads or log.cleaner.io.max.bytes.per.second.
+      - alert: RingmillLongTransaction
+        expr: ringmill_oldest_open_transaction_seconds > 20 * 60
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "A transaction that {{ $labels.instance }} coordinates has been open for over 20 minutes."
+          description: "Consumers with read_committed wait for it. `kafka-transactions.sh list --duration-filter 1200000` names it."
+      - alert: RingmillHangingTransaction
+        expr: max by (job, topic, partition) (ringmill_partition_last_stable_offset) == max by (job, topic, partition) (ringmill_partition_last_stable_offset offset 20m)
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "One transaction has held up {{ $labels.topic }}-{{ $labels.partition }} for 20 minutes."
+          description: "`kafka-transactions.sh find-hanging` says whether its coordinator has lost it."
+      - alert: RingmillShardBusy
+        expr: rate(ringmill_shard_cpu_seconds_total[5m]) > 0.9
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} uses all of its core."
+          description: "`ringmill top` shows the busiest topics. Spread them over more partitions, or add cores."

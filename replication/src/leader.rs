@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 pub struct Leader {
     /// The log's end when the epoch began.
     pub epoch_start: Offset,
+    since: Tick,
     followers: SmallVec<[Follower; 2]>,
     /// One change is on its way to the controller at a time.
     pending: Option<Proposal>,
@@ -59,6 +60,15 @@ struct Fetch {
     leader_end: Offset,
 }
 
+pub struct FollowerLag {
+    pub id: BrokerId,
+    /// `None` until it has fetched in this epoch.
+    pub offsets: Option<i64>,
+    /// Since it last had all that the leader had.
+    pub time: Duration,
+    pub is_full: bool,
+}
+
 /// Everything else that a decision rests on.
 pub struct View<'a> {
     pub partition: &'a Partition,
@@ -103,8 +113,8 @@ impl Follower {
 impl Leader {
     /// It knows no follower's position yet.
     pub fn new(view: &View) -> Leader {
-        let mut leader =
-            Leader { epoch_start: view.log_end, followers: SmallVec::new(), pending: None };
+        let (epoch_start, since) = (view.log_end, view.now);
+        let mut leader = Leader { epoch_start, since, followers: SmallVec::new(), pending: None };
         leader.adopt(view);
         leader
     }
@@ -136,6 +146,17 @@ impl Leader {
 
     pub fn offset_of(&self, follower: BrokerId) -> Option<Offset> {
         self.followers.iter().find(|it| it.id == follower)?.offset()
+    }
+
+    pub fn lags(&self, view: &View) -> Vec<FollowerLag> {
+        let lag = |follower: &Follower| {
+            let offsets = follower.offset().map(|offset| (view.log_end.0 - offset.0).max(0));
+            let caught_up_at = follower.caught_up_at.unwrap_or(self.since).min(view.now);
+            let time = if offsets == Some(0) { Duration::ZERO } else { view.now - caught_up_at };
+            let is_full = follower.state.room == DiskSpace::Exhausted;
+            FollowerLag { id: follower.id, offsets, time, is_full }
+        };
+        self.followers.iter().map(lag).collect()
     }
 
     /// An idle partition is in no fetch, so a follower's lag starts here.

@@ -30,7 +30,7 @@ mod update;
 pub use checkpoint::{HIGH_WATERMARK_FILE, HighWatermark, HighWatermarkCheckpoint};
 pub use config::{FetchLimits, Policy, ReplicaConfig};
 pub use fetch_session::FollowerFetchSession;
-pub use leader::FollowerState;
+pub use leader::{FollowerLag, FollowerState};
 pub use manager::{CopyState, DirMoves, LastRun, Moves, ReplicaManager};
 pub use repair_fetch::REPAIR_TAG;
 pub use replica::{

@@ -6,6 +6,7 @@
 //! | `RINGMILL_SEED=N` | Changes the seed of every random choice. |
 //! | `RINGMILL_BIN=PATH` | Tests that binary, and builds none. |
 //! | `RINGMILL_BACKEND=epoll` | Runs brokers, commands and the Rust client without io_uring. |
+//! | `RINGMILL_INCIDENTS=DIR` | Keeps the logs and metrics of `incidents::` there. |
 //! | `RINGMILL_KAFKA_PORT=N` | Points `protocol::` and `librdkafka::` at Apache Kafka on 127.0.0.1, to check the expectations themselves. |
 
 mod bad_input;
@@ -14,6 +15,7 @@ mod damage;
 mod directories;
 mod fallbacks;
 mod hangup;
+mod incidents;
 mod kills;
 mod large_store;
 mod librdkafka;

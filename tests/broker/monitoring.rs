@@ -138,7 +138,11 @@ fn the_figures_follow_the_traffic_and_every_shipped_query_has_its_metrics() {
             |word: &&str| ["ringmill_", "kafka_", "process_"].iter().any(|it| word.starts_with(it));
         let named = BTreeSet::from_iter(words.filter(is_metric));
         assert!(named.len() > 10);
-        named.iter().for_each(|name| assert!(samples.sum(name, "").is_some(), "{name}"));
+        // These need TLS, an open transaction and a follower. Other tests have them.
+        let needs_more =
+            ["ringmill_certificate_", "ringmill_partition_last_", "ringmill_follower_"];
+        let named = named.iter().filter(|name| !needs_more.iter().any(|it| name.starts_with(it)));
+        named.for_each(|name| assert!(samples.sum(name, "").is_some(), "{name}"));
     }
     serde_json::from_str::<serde_json::Value>(SHIPPED[1]).unwrap();
 
@@ -150,6 +154,38 @@ fn the_figures_follow_the_traffic_and_every_shipped_query_has_its_metrics() {
     });
     assert!(samples.sum("ringmill_consumergroup_lag_seconds", &of_group) > Some(seconds));
     assert!(samples.sum("ringmill_cache_misses_total", "") >= Some(1.0));
+}
+
+#[test]
+fn open_transactions_and_compaction_show() {
+    let broker = (Setup::new().set(LISTENER, ANY_PORT).set("log.cleaner.backoff.ms", 20))
+        .set("transaction.state.log.num.partitions", 1)
+        .start();
+    let (http, mut client) = (Http::of(&broker.process), broker.connect());
+    let topic = client.create_topic(1);
+    let init = topic.init_transactor(60_000);
+    let transactor = wait_for("the coordinator", || client.init_transactor(&init).ok());
+    client.begin(&transactor, &topic, &[0], "v");
+    let samples = http.scrape();
+    assert_eq!(samples.sum("ringmill_open_transactions", ""), Some(1.0));
+    assert_eq!(samples.sum("ringmill_partition_last_stable_offset", &topic.name), Some(0.0));
+    wait_until("an age", || {
+        http.scrape().sum("ringmill_oldest_open_transaction_seconds", "") > Some(0.0)
+    });
+    client.end(&transactor, true).unwrap();
+    wait_until("its end", || http.scrape().sum("ringmill_open_transactions", "") == Some(0.0));
+    assert_eq!(http.scrape().sum("ringmill_partition_last_stable_offset", ""), None);
+
+    let settings = [("cleanup.policy", "compact"), ("max.compaction.lag.ms", "1")];
+    let compacted = client.create_topic_with(1, &settings);
+    let mut produce = ringmill_tests::ringmill(&[]);
+    produce.args(["produce", "--key-separator", ":", "--topic", &compacted.name]);
+    produce.arg("--bootstrap-server").arg(broker.address.to_string());
+    let mut producer = produce.stdin(std::process::Stdio::piped()).spawn().unwrap();
+    producer.stdin.take().unwrap().write_all(b"k:1\nk:2\n").unwrap();
+    assert!(producer.wait().unwrap().success());
+    wait_until("a compaction", || http.scrape().sum("ringmill_compactions_total", "") >= Some(1.0));
+    assert_eq!(http.scrape().sum("ringmill_uncleanable_partitions", ""), Some(0.0));
 }
 
 #[test]

@@ -36,7 +36,8 @@ pub enum Command {
     /// Change settings while the brokers run
     #[command(after_help = "Examples:
   ringmill config set --topic orders retention.ms=86400000 cleanup.policy=compact,delete
-  ringmill config set --broker-defaults message.max.bytes=4194304")]
+  ringmill config set --broker-defaults message.max.bytes=4194304
+  ringmill config set --broker-logger 1 ringmill.replication=DEBUG")]
     Set {
         #[command(flatten)]
         target: Resource,
@@ -76,6 +77,10 @@ pub struct Resource {
     /// The defaults of all brokers
     #[arg(long)]
     broker_defaults: bool,
+
+    /// One broker's log levels, which last until it stops
+    #[arg(long, value_name = "ID")]
+    broker_logger: Option<i32>,
 }
 
 impl Resource {
@@ -86,6 +91,10 @@ impl Resource {
         }
         if let Some(group) = self.group {
             return Ok(ConfigResource::Group(group));
+        }
+        if let Some(id) = self.broker_logger {
+            live_broker(&session.admin.describe_cluster().await?.brokers, id)?;
+            return Ok(ConfigResource::BrokerLoggers(id));
         }
         Ok(self.topic.map_or(ConfigResource::BrokerDefaults, ConfigResource::Topic))
     }
@@ -156,6 +165,7 @@ async fn get(
             ConfigSource::Broker => "broker",
             ConfigSource::BrokerDefaults => "broker-defaults",
             ConfigSource::File => "file",
+            ConfigSource::BrokerLogger => "broker-logger",
             _ => "default",
         };
         json!({"key": entry.name, "source": source, "value": entry.value})

@@ -3,7 +3,8 @@
 use std::{env, io::IsTerminal};
 
 use anyhow::{anyhow, ensure};
-use tracing_subscriber::EnvFilter;
+use ringmill_broker::log_levels;
+use tracing_subscriber::{EnvFilter, layer::SubscriberExt, reload, util::SubscriberInitExt};
 
 const FORMAT_VARIABLE: &str = "RINGMILL_LOG_FORMAT";
 
@@ -18,14 +19,19 @@ pub fn start() -> anyhow::Result<()> {
     let filter = EnvFilter::builder()
         .parse(format!("info,{wanted}"))
         .map_err(|error| anyhow!("RINGMILL_LOG is not a log filter: {error}"))?;
-    let log = tracing_subscriber::fmt()
-        .with_env_filter(filter)
+    let directives = filter.to_string();
+    let (filter, handle) = reload::Layer::new(filter);
+    log_levels::install(&directives, move |new| _ = handle.reload(EnvFilter::new(new)));
+    let filtered = tracing_subscriber::registry().with(filter);
+    let log = tracing_subscriber::fmt::layer()
         .with_writer(std::io::stderr)
         // It would report a failed write to stderr on stderr, and panic.
         .log_internal_errors(false);
     match is_json() {
-        true => log.json().flatten_event(true).init(),
-        false => log.with_target(false).with_ansi(std::io::stderr().is_terminal()).init(),
+        true => filtered.with(log.json().flatten_event(true).with_span_list(false)).init(),
+        false => {
+            filtered.with(log.with_target(false).with_ansi(std::io::stderr().is_terminal())).init()
+        }
     }
     Ok(())
 }

@@ -17,6 +17,7 @@ mod quota;
 mod records;
 mod serve;
 mod session;
+mod top;
 mod topic;
 mod user;
 mod values;
@@ -69,6 +70,11 @@ enum Command {
     /// Describe and check the cluster, elect leaders, and move replicas
     #[command(after_help = "Example:\n  ringmill cluster health")]
     Cluster(Family<cluster::Command>),
+    /// Watch brokers, shards, the busiest topics, latency and the groups that lag most
+    #[command(after_help = "Examples:
+  ringmill top
+  ringmill top --iterations 12 --interval 5 --json")]
+    Top(top::Arguments),
     /// List the users of SCRAM, set their passwords, and delete them
     #[command(after_help = "Example:\n  cat password.txt | ringmill user set --user ada")]
     User(Family<user::Command>),
@@ -104,6 +110,7 @@ fn main() -> ExitCode {
         Command::Group(family) => family.run(group::run),
         Command::Config(family) => family.run(config::run),
         Command::Cluster(family) => family.run(cluster::run),
+        Command::Top(arguments) => top::run(arguments),
         Command::User(family) => family.run(user::run),
         Command::Acl(family) => family.run(acl::run),
         Command::Quota(family) => family.run(quota::run),

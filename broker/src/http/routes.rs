@@ -1,12 +1,22 @@
 //! What each path answers.
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_channel::oneshot;
 use http_body_util::{BodyExt, StreamBody, combinators::BoxBody};
-use hyper::{Method, StatusCode, body::Frame, header};
-use tokio::{sync::Mutex, time::timeout};
+use hyper::{
+    Method, StatusCode,
+    body::Frame,
+    header::{self, HeaderValue},
+    http::request::Parts,
+};
+use tokio::{
+    sync::Mutex,
+    time::{sleep, timeout},
+};
+
+use super::access::{Access, Denial, Peer};
 
 /// A shard that takes longer to answer fails the health check.
 pub const SHARD_TIMEOUT: Duration = Duration::from_secs(5);
@@ -24,29 +34,59 @@ pub enum Query {
     Metrics(oneshot::Sender<Vec<Bytes>>),
     Health(ProbeReply),
     Readiness(ProbeReply),
+    /// Only to be counted and logged.
+    FailedLogin(SocketAddr, String),
 }
 
 pub struct Routes {
+    pub access: Access,
     queries: flume::Sender<Query>,
     /// Held until the text is sent, so that there is only one in memory.
     scraping: Arc<Mutex<()>>,
 }
 
 impl Routes {
-    pub fn new(queries: flume::Sender<Query>) -> Routes {
-        Routes { queries, scraping: Arc::default() }
+    pub fn new(access: Access, queries: flume::Sender<Query>) -> Routes {
+        Routes { access, queries, scraping: Arc::default() }
     }
 
-    pub async fn respond(&self, method: &Method, path: &str) -> Response {
-        if ![Method::GET, Method::HEAD].contains(method) {
+    pub async fn respond(&self, request: &Parts, peer: Peer) -> Response {
+        if ![Method::GET, Method::HEAD].contains(&request.method) {
             return line(StatusCode::METHOD_NOT_ALLOWED, "use GET or HEAD");
         }
-        match path {
-            "/metrics" => self.metrics().await,
+        match request.uri.path() {
+            "/metrics" => match self.access.check(peer, request.headers.get(header::AUTHORIZATION))
+            {
+                Ok(()) => self.metrics().await,
+                Err(denial) => self.refuse(denial, peer).await,
+            },
             "/healthz" => self.probe(Query::Health).await,
             "/readyz" => self.probe(Query::Readiness).await,
             _ => line(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
         }
+    }
+
+    pub fn note_failed_login(&self, peer: SocketAddr, reason: impl ToString) {
+        _ = self.queries.try_send(Query::FailedLogin(peer, reason.to_string()));
+    }
+
+    async fn refuse(&self, denial: Denial, peer: Peer) -> Response {
+        match denial {
+            Denial::OtherHost => {
+                let advice = "other hosts get only the probes; see ringmill.http.metrics.access";
+                return line(StatusCode::FORBIDDEN, advice);
+            }
+            Denial::NoTls => return line(StatusCode::FORBIDDEN, "use https for /metrics"),
+            Denial::NoLogin => {}
+            Denial::WrongLogin => {
+                self.note_failed_login(peer.address, "its user or password is wrong");
+                sleep(self.access.failure_delay).await;
+            }
+        }
+        let mut response = line(StatusCode::UNAUTHORIZED, "log in as ringmill.http.username");
+        let challenge = HeaderValue::from_static(r#"Basic realm="ringmill", charset="UTF-8""#);
+        response.headers_mut().insert(header::WWW_AUTHENTICATE, challenge);
+        response
     }
 
     async fn metrics(&self) -> Response {

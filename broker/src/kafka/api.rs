@@ -7,6 +7,7 @@ use kafka_protocol::{messages::ApiKey, protocol::Request};
 use ringmill_controller::metadata::quotas::QuotaType;
 use ringmill_core::runtime::LocalBoxFuture;
 use ringmill_net::{decode::DecodeError, wire::Reader};
+use tracing::{Instrument, Span};
 
 use super::{
     authorization::AclRule,
@@ -154,14 +155,40 @@ pub async fn dispatch(
         _ => client.quota(shard).pause_for_time().as_millis() as i32,
     };
     let pause_ms = &Cell::new(owed_ms);
-    let reply =
-        serve(Incoming { shard, client, access: access.as_ref(), header, body, pause_ms }).await;
+    let span = if is_routine(header.key) { Span::none() } else { client.span() };
+    let incoming = Incoming { shard, client, access: access.as_ref(), header, body, pause_ms };
+    let reply = serve(incoming).instrument(span).await;
     // The only pause that a handler sets is for changes to topics.
     let kind =
         if pause_ms.get() > owed_ms { QuotaType::ControllerMutation } else { QuotaType::Request };
     client.quota(shard).mute(kind, Duration::from_millis(pause_ms.get() as u64));
     access.inspect(|access| client.identity.log_denial(&shard.runtime, access));
     reply
+}
+
+/// What producers and consumers send all day. Whatever the handler of any other API logs names the
+/// client's principal and address.
+fn is_routine(key: ApiKey) -> bool {
+    use ApiKey::*;
+    matches!(
+        key,
+        ListOffsets
+            | OffsetForLeaderEpoch
+            | OffsetCommit
+            | OffsetFetch
+            | FindCoordinator
+            | JoinGroup
+            | SyncGroup
+            | Heartbeat
+            | LeaveGroup
+            | ConsumerGroupHeartbeat
+            | InitProducerId
+            | AddPartitionsToTxn
+            | AddOffsetsToTxn
+            | TxnOffsetCommit
+            | EndTxn
+            | WriteTxnMarkers
+    )
 }
 
 impl<'a> Incoming<'a> {

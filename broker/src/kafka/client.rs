@@ -1,8 +1,10 @@
 //! The client at the other end of a connection.
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{hash::BuildHasher, net::SocketAddr, sync::Arc, time::Duration};
 
 use ringmill_config::Settings;
+use ringmill_core::runtime::Tick;
+use rustc_hash::FxBuildHasher;
 
 use super::{addresses::AddressPermit, affinity::Affinity};
 use crate::{
@@ -14,6 +16,10 @@ use crate::{
     },
     shard::{FirstBatches, Shard},
 };
+
+const MAX_LOGGED_PRINCIPAL_BYTES: usize = 500;
+/// A consumer that assigns its own partitions commits more often than this.
+const ROUTINE_COMMIT_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What handlers know of a connection. It moves with it from shard to shard.
 pub struct Client {
@@ -29,6 +35,8 @@ pub struct Client {
     /// Of members and transactional ids.
     pub coordinated: IdChurn,
     pub peer: SocketAddr,
+    /// Its last commit from outside a group: a hash of the group's id, and the time.
+    outside_commit: Option<(u64, Tick)>,
     _permits: ConnectionPermits,
 }
 
@@ -53,8 +61,25 @@ impl Client {
             producers: IdChurn::default(),
             coordinated: IdChurn::default(),
             peer,
+            outside_commit: None,
             _permits: permits,
         }
+    }
+
+    /// Each line that is logged within it names this client's principal and address.
+    pub fn span(&self) -> tracing::Span {
+        let name = self.identity.principal.as_str();
+        let principal = &name[..name.floor_char_boundary(MAX_LOGGED_PRINCIPAL_BYTES)];
+        let address = SocketAddr::new(self.peer.ip().to_canonical(), self.peer.port());
+        // At this level, so that warnings have it too.
+        tracing::error_span!("request", principal, %address)
+    }
+
+    /// Says whether it may be a reset of offsets, and not one of a consumer's regular commits.
+    pub fn note_outside_commit(&mut self, group_id: &str, now: Tick) -> bool {
+        let group = FxBuildHasher.hash_one(group_id);
+        let last = self.outside_commit.replace((group, now));
+        last.is_none_or(|(other, at)| other != group || at + ROUTINE_COMMIT_INTERVAL < now)
     }
 
     pub fn quota<'a>(&'a mut self, shard: &'a Shard) -> Quota<'a> {

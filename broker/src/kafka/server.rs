@@ -6,6 +6,7 @@ use std::{
     sync::Arc,
 };
 
+use futures_util::lock::Mutex;
 use kafka_protocol::messages::ApiKey;
 use ringmill_core::{batch::Inflater, sync::Budget};
 use ringmill_net::{FrameReader, Scratch};
@@ -14,6 +15,7 @@ use super::addresses::Addresses;
 use super::apis::produce::InFlight;
 use crate::{
     count_limit::CountLimit,
+    metrics::Scraper,
     shard::{Locals, Node, Shard},
 };
 
@@ -37,6 +39,8 @@ pub struct Processor {
     pub scratch: Scratch,
     pub inflater: RefCell<Inflater>,
     pub(super) produces: InFlight,
+    /// For `ringmill top`.
+    pub scraper: Mutex<Scraper>,
 }
 
 impl SocketServer {
@@ -58,6 +62,7 @@ impl SocketServer {
             max_unsent_bytes: node.limits.unsent_bytes,
             scratch: Scratch::default(),
             produces: InFlight::default(),
+            scraper: Mutex::default(),
             inflater: RefCell::new(Inflater::new(node.settings.storage.max_decompressed_bytes)),
         }));
     }

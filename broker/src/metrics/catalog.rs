@@ -38,6 +38,34 @@ metrics! {
     DISK_FULL: gauge "ringmill_disk_full"
         "1 while this broker refuses writes for lack of disk space."
 
+    FAILED_LOGINS: counter "ringmill_failed_authentications_total"
+        "Connections that have failed their TLS handshake or their login."
+    CERTIFICATE_EXPIRY: gauge "ringmill_certificate_expiry_timestamp_seconds"
+        "When the first certificate of a keystore's chain expires, in seconds since the Unix epoch."
+    SHARD_CPU: counter "ringmill_shard_cpu_seconds_total" "CPU time of a shard's thread."
+    SHARD_REQUESTS: counter "ringmill_shard_requests_total"
+        "Kafka requests that a shard's connections have served."
+
+    THROTTLED: counter "ringmill_throttled_requests_total"
+        "Requests after which a client had to pause for its quota."
+    THROTTLE_TIME: counter "ringmill_throttle_seconds_total"
+        "Time for which clients were told to pause for their quotas."
+    COMPACTIONS: counter "ringmill_compactions_total" "Compactions of a partition that have ended."
+    COMPACTION_BACKLOG: gauge "ringmill_compaction_backlog_partitions"
+        "Partitions on this broker that are due for compaction."
+    UNCLEANABLE: gauge "ringmill_uncleanable_partitions"
+        "Partitions on this broker whose last compaction has failed."
+    OPEN_TRANSACTIONS: gauge "ringmill_open_transactions"
+        "Transactions that this broker coordinates and that have not ended."
+    OLDEST_TRANSACTION: gauge "ringmill_oldest_open_transaction_seconds"
+        "Age of the oldest open transaction that this broker coordinates."
+    LAST_STABLE: gauge "ringmill_partition_last_stable_offset"
+        "A partition's last stable offset, while a transaction holds it below the high watermark."
+    FOLLOWER_LAG: gauge "ringmill_follower_lag_offsets"
+        "Offsets that a follower lacks, summed over the partitions that this broker leads."
+    FOLLOWER_LAG_SECONDS: gauge "ringmill_follower_lag_seconds"
+        "The longest time since a follower was caught up on a partition that this broker leads."
+
     REQUESTS: counter "ringmill_requests_total" "Kafka requests that this broker has served."
     REQUEST_BYTES: counter "ringmill_request_bytes_total"
         "Bytes of the Kafka requests that this broker has served."
@@ -120,6 +148,8 @@ metrics! {
     PARTITION_START: gauge "kafka_topic_partition_oldest_offset" "A partition's log start offset."
 
     GROUP_MEMBERS: gauge "kafka_consumergroup_members" "A consumer group's member count."
+    GROUP_GENERATION: gauge "ringmill_consumergroup_generation"
+        "A consumer group's generation or assignment epoch, which rises with each rebalance."
     GROUP_OFFSET: gauge "kafka_consumergroup_current_offset"
         "A consumer group's committed offset in a partition."
     GROUP_OFFSET_SUM: gauge "kafka_consumergroup_current_offset_sum"
@@ -133,6 +163,33 @@ metrics! {
     OMITTED_GROUPS: gauge "ringmill_consumergroups_omitted"
         "Consumer groups that were left out of this scrape for lack of room."
 }
+
+/// What `ringmill top` gets. None has a series for each partition there.
+pub const BRIEF: &[Metric] = &[
+    START_TIME,
+    CPU_TIME,
+    RESIDENT_MEMORY,
+    CONNECTIONS,
+    SHARD_CPU,
+    SHARD_REQUESTS,
+    SHARD_REPLICAS,
+    STALLS,
+    REQUESTS,
+    REQUEST_DURATION,
+    COMMIT_DURATION,
+    RECORDS_IN,
+    BYTES_IN,
+    BYTES_OUT,
+    TOPIC_SIZE,
+    LEADERS,
+    UNDER_REPLICATED,
+    UNDER_MIN_ISR,
+    OFFLINE_PARTITIONS,
+    FOLLOWER_LAG_SECONDS,
+    GROUP_MEMBERS,
+    GROUP_LAG_SUM,
+    GROUP_LAG_SECONDS,
+];
 
 #[cfg(test)]
 mod tests {

@@ -8,18 +8,26 @@ use std::{
 use bytes::Bytes;
 use ringmill_core::histogram::Histogram;
 
-use super::catalog::Metric;
+use super::catalog::{BRIEF, Metric};
 
 pub type Labels<'a> = [(&'a str, &'a dyn Display)];
 
-/// By name: a metric, and its lines.
 #[derive(Default)]
-pub struct Exposition(BTreeMap<&'static str, (&'static Metric, String)>);
+pub struct Exposition {
+    /// By name: a metric, and its lines.
+    metrics: BTreeMap<&'static str, (&'static Metric, String)>,
+    /// It takes only the metrics in [`BRIEF`].
+    pub is_brief: bool,
+}
 
 /// A label's value may be anything that a client chose, such as a group's id.
 struct Escaping<'a>(&'a mut String);
 
 impl Exposition {
+    pub fn new(is_brief: bool) -> Exposition {
+        Exposition { metrics: BTreeMap::new(), is_brief }
+    }
+
     pub fn put(&mut self, metric: &'static Metric, labels: &Labels<'_>, value: impl Display) {
         self.put_line(metric, "", labels, &value);
     }
@@ -34,20 +42,20 @@ impl Exposition {
     }
 
     pub fn append(&mut self, other: Exposition) {
-        for (metric, lines) in other.0.into_values() {
+        for (metric, lines) in other.metrics.into_values() {
             self.lines_of(metric).push_str(&lines);
         }
     }
 
     pub fn into_text(self) -> Vec<Bytes> {
-        let pieces = self.0.into_values().flat_map(|(Metric { name, kind, help }, lines)| {
+        let pieces = self.metrics.into_values().flat_map(|(Metric { name, kind, help }, lines)| {
             [format!("# HELP {name} {help}\n# TYPE {name} {kind}\n"), lines]
         });
         pieces.map(Bytes::from).collect()
     }
 
     fn lines_of(&mut self, metric: &'static Metric) -> &mut String {
-        &mut self.0.entry(metric.name).or_insert((metric, String::new())).1
+        &mut self.metrics.entry(metric.name).or_insert((metric, String::new())).1
     }
 
     fn put_line(
@@ -57,6 +65,9 @@ impl Exposition {
         labels: &Labels<'_>,
         value: &dyn Display,
     ) {
+        if self.is_brief && BRIEF.iter().all(|it| it.name != metric.name) {
+            return;
+        }
         let lines = self.lines_of(metric);
         let mut write = || {
             write!(lines, "{}{suffix}", metric.name)?;

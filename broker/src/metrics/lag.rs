@@ -106,7 +106,7 @@ fn text_bytes(group: &GroupOffsets) -> usize {
     // Escaping may double an id.
     let line_bytes = |topic: &str| LINE_BYTES_WITHOUT_NAMES + 2 * group.id.len() + topic.len();
     let topics = group.offsets.iter().map(|(topic, it)| (2 + 3 * it.len()) * line_bytes(topic));
-    line_bytes("") + topics.sum::<usize>()
+    2 * line_bytes("") + topics.sum::<usize>()
 }
 
 fn partition_id(image: &Image, topic: &str, index: i32) -> Option<PartitionId> {
@@ -166,8 +166,10 @@ async fn describe_group(
 ) {
     let now_ms = shard.runtime.wall_clock_ms();
     out.put(&GROUP_MEMBERS, &[("consumergroup", &group.id)], group.members);
+    out.put(&GROUP_GENERATION, &[("consumergroup", &group.id)], group.generation);
     for (topic, offsets) in &group.offsets {
         let (mut offset_sum, mut lag_sum) = (0i64, Some(0i64));
+        let mut longest_ms = None;
         for &(index, offset) in offsets.iter().filter(|(_, offset)| *offset >= 0) {
             let labels: &Labels =
                 &[("consumergroup", &group.id), ("topic", topic), ("partition", &index)];
@@ -182,7 +184,10 @@ async fn describe_group(
                 (Some(_), Some(timestamp)) => Some((now_ms - timestamp).max(0)),
                 _ => None,
             };
-            lag_ms.inspect(|&ms| out.put(&GROUP_LAG_SECONDS, labels, ms as f64 / 1000.0));
+            longest_ms = longest_ms.max(lag_ms);
+            if let Some(ms) = lag_ms.filter(|_| !out.is_brief) {
+                out.put(&GROUP_LAG_SECONDS, labels, ms as f64 / 1000.0);
+            }
             offset_sum = offset_sum.saturating_add(offset);
             // A sum of some partitions would look like progress.
             lag_sum = lag_sum.zip(lag).map(|(sum, lag)| sum.saturating_add(lag));
@@ -190,6 +195,9 @@ async fn describe_group(
         }
         let labels: &Labels = &[("consumergroup", &group.id), ("topic", topic)];
         out.put(&GROUP_OFFSET_SUM, labels, offset_sum);
+        if let Some(ms) = longest_ms.filter(|_| out.is_brief) {
+            out.put(&GROUP_LAG_SECONDS, labels, ms as f64 / 1000.0);
+        }
         lag_sum.inspect(|sum| out.put(&GROUP_LAG_SUM, labels, sum));
     }
     shard.runtime.yield_if_needed().await;

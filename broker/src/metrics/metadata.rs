@@ -25,6 +25,14 @@ pub async fn describe(out: &mut Exposition, shard: &Shard, cluster: &Cluster) {
     }
 }
 
+/// Each broker counts the offline partitions, since the controller may be no broker.
+pub async fn describe_briefly(out: &mut Exposition, shard: &Shard) {
+    let image = shard.image();
+    let partitions = image.topics().flat_map(|topic| &topic.partitions);
+    out.put(&OFFLINE_PARTITIONS, &[], partitions.filter(|it| it.leader.is_none()).count());
+    describe_own_replicas(out, shard).await;
+}
+
 fn describe_nodes(out: &mut Exposition, image: &Image) {
     let (active, fenced): (Vec<_>, Vec<_>) =
         image.brokers().partition(|broker| image.active_epoch(broker.id).is_some());

@@ -9,14 +9,18 @@
 //! | `exposition` | Prometheus's text format |
 //! | `shards` | what the shards have counted |
 //! | `damage` | the scrubber and repairs |
+//! | `replicas` | followers' lag and compaction |
+//! | `clients` | failed logins, certificates, quotas and open transactions |
 //! | `metadata` | what follows from an image |
 //! | `lag` | consumer groups, and what their partitions' leaders say |
 
 mod catalog;
+mod clients;
 mod damage;
 mod exposition;
 mod lag;
 mod metadata;
+mod replicas;
 mod shards;
 
 use std::rc::Rc;
@@ -28,7 +32,7 @@ use ringmill_core::runtime::{host::Usage, native::Backend};
 use self::{catalog::*, exposition::Exposition};
 use crate::shard::Shard;
 
-/// Lives on shard 0, and serves one scrape at a time.
+/// Serves one scrape at a time.
 #[derive(Default)]
 pub struct Scraper {
     lag: lag::TimestampCache,
@@ -45,8 +49,31 @@ impl Scraper {
         describe_node(&mut out, shard, is_ready);
         metadata::describe(&mut out, shard, cluster).await;
         shards::describe(&mut out, shard).await;
+        replicas::describe(&mut out, shard).await;
+        clients::describe(&mut out, shard).await;
         lag::describe(&mut out, shard, &mut self.lag).await;
         out.into_text()
+    }
+
+    /// A broker's [`BRIEF`] metrics, from any shard.
+    pub async fn scrape_briefly(&mut self, shard: &Rc<Shard>) -> Bytes {
+        let mut out = Exposition::new(true);
+        describe_process(&mut out, shard);
+        metadata::describe_briefly(&mut out, shard).await;
+        shards::describe(&mut out, shard).await;
+        replicas::describe(&mut out, shard).await;
+        lag::describe(&mut out, shard, &mut self.lag).await;
+        out.into_text().concat().into()
+    }
+}
+
+fn describe_process(out: &mut Exposition, shard: &Shard) {
+    out.put(&CONNECTIONS, &[], shard.node.connections.taken());
+    out.put(&MAX_CONNECTIONS, &[], shard.node.limits.connections);
+    if let Some(usage) = Usage::measure() {
+        out.put(&START_TIME, &[], usage.start_time_s);
+        out.put(&CPU_TIME, &[], usage.cpu_time.as_secs_f64());
+        out.put(&RESIDENT_MEMORY, &[], usage.resident_bytes);
     }
 }
 
@@ -58,13 +85,7 @@ fn describe_node(out: &mut Exposition, shard: &Shard, is_ready: bool) {
     out.put(&READY, &[], u8::from(is_ready));
     let is_suspect = node.clock.get().is_none_or(|it| it.doubts(shard.runtime.system_clock()));
     out.put(&CLOCK_SUSPECT, &[], u8::from(is_suspect));
-    out.put(&CONNECTIONS, &[], node.connections.taken());
-    out.put(&MAX_CONNECTIONS, &[], node.limits.connections);
-    if let Some(usage) = Usage::measure() {
-        out.put(&START_TIME, &[], usage.start_time_s);
-        out.put(&CPU_TIME, &[], usage.cpu_time.as_secs_f64());
-        out.put(&RESIDENT_MEMORY, &[], usage.resident_bytes);
-    }
+    describe_process(out, shard);
     for (dir_index, dir) in node.dirs.all().iter().enumerate() {
         let (name, is_stalled) = (dir.name(), node.stalls.is_stalled(dir_index));
         out.put(&DISK_STALLED, &[("dir", &name)], u8::from(is_stalled));

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, rc::Rc};
 
 use futures_util::future::join_all;
 use kafka_protocol::{ResponseError, messages::ApiKey};
-use ringmill_core::{TopicId, histogram::Histogram};
+use ringmill_core::{TopicId, histogram::Histogram, runtime::host};
 use ringmill_storage::Activity;
 
 use super::{
@@ -24,7 +24,9 @@ struct ShardSample {
 }
 
 pub async fn describe(out: &mut Exposition, shard: &Rc<Shard>) {
-    let mut samples = join_all(shard.ask_all(measure)).await;
+    let is_brief = out.is_brief;
+    let measuring = shard.ask_all(async move |shard| measure(shard, is_brief).await);
+    let mut samples = join_all(measuring).await;
     samples.iter_mut().for_each(|sample| out.append(std::mem::take(&mut sample.out)));
     if !shard.node.settings.is_broker() {
         return;
@@ -43,14 +45,17 @@ pub async fn describe(out: &mut Exposition, shard: &Rc<Shard>) {
     out.put(&DISK_FULL, &[], u8::from(samples.iter().any(|sample| sample.is_full)));
     out.put(&OFFLINE_REPLICAS, &[], samples.iter().map(|sample| sample.offline).sum::<usize>());
     out.put(&SET_ASIDE, &[], samples.iter().map(|it| it.activity.quarantined_bytes).sum::<u64>());
+    out.put(&COMPACTIONS, &[], samples.iter().map(|it| it.counts.compactions).sum::<u64>());
     out.put(&ISR_SHRINKS, &[], samples[0].counts.isr_shrinks);
     out.put(&ISR_EXPANDS, &[], samples[0].counts.isr_expands);
 }
 
-async fn measure(shard: Rc<Shard>) -> ShardSample {
-    let (mut out, counts) = (Exposition::default(), ShardCounters::read(&shard));
+async fn measure(shard: Rc<Shard>, is_brief: bool) -> ShardSample {
+    let (mut out, counts) = (Exposition::new(is_brief), ShardCounters::read(&shard));
     let own: &Labels = &[("shard", &shard.id)];
     out.put_histogram(&STALLS, own, &counts.stalls);
+    host::thread_cpu_time().inspect(|time| out.put(&SHARD_CPU, own, time.as_secs_f64()));
+    out.put(&SHARD_REQUESTS, own, counts.apis.values().map(|it| it.durations.count()).sum::<u64>());
     let (mut activity, mut is_full, mut topic_bytes) = <(_, _, BTreeMap<_, _>)>::default();
     if let Some(replicas) = shard.opened_replicas() {
         let stores = replicas.stores.all();
@@ -73,6 +78,9 @@ async fn measure(shard: Rc<Shard>) -> ShardSample {
                 // reset.
                 if !replica.is_watermark_behind() {
                     out.put(&PARTITION_END, labels, log.high_watermark().offset);
+                }
+                if log.last_stable().offset < log.high_watermark().offset {
+                    out.put(&LAST_STABLE, labels, log.last_stable().offset);
                 }
             }
             shard.runtime.yield_if_needed().await;

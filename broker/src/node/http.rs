@@ -12,10 +12,11 @@ use ringmill_core::runtime::Priority;
 
 use super::NodeError;
 use crate::{
-    http::{self, Query, SHARD_TIMEOUT, Socket},
+    http::{self, Access, Query, SHARD_TIMEOUT, Socket},
     metrics::Scraper,
     phase::{Phase, PhaseTracker},
-    shard::Shard,
+    services::security::Security,
+    shard::{ClientCounts, Shard},
 };
 
 /// The listener, before there is anything to report on.
@@ -72,7 +73,20 @@ impl Port {
             },
         };
         let address = socket.local_addr()?;
-        http::start(socket).inspect(|_| tracing::info!("metrics at http://{address}/metrics"))
+        let security = &shard.node.settings.security;
+        let (settings, failure_delay) = (security.http.clone(), security.failure_delay);
+        let tls = settings.tls_listener.as_ref().map(|name| {
+            let tls = Security::of(shard).listener(name).and_then(|it| it.tls.clone());
+            tls.expect("the settings have been checked")
+        });
+        let scheme = if tls.is_some() { "https" } else { "http" };
+        let limit = match settings.is_local_only {
+            true => ", for this host only; see ringmill.http.metrics.access",
+            false => "",
+        };
+        let queries = http::start(socket, Access { settings, tls, failure_delay })?;
+        tracing::info!("metrics at {scheme}://{address}/metrics{limit}");
+        Ok(queries)
     }
 }
 
@@ -94,6 +108,10 @@ impl Monitor {
             Query::Metrics(reply) => reply_with(reply, self.scrape()).await,
             Query::Health(reply) => reply_with(reply, self.health()).await,
             Query::Readiness(reply) => _ = reply.send(self.why_not_ready().map_or(Ok(()), Err)),
+            Query::FailedLogin(peer, reason) => {
+                self.shard.counters.note_failed_login(ClientCounts::HTTP_LISTENER);
+                tracing::info!("failed to authenticate {peer} on the HTTP listener: {reason}");
+            }
         }
     }
 

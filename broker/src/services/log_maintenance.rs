@@ -130,6 +130,7 @@ async fn compact(shard: Rc<Shard>) {
             let before = replica.log().clean_end();
             let budget = || shard.live_settings().cleaner().budget;
             shard.local::<CompactionPermits>().take(replica.compact(&budget)).await;
+            shard.counters.note_compaction();
             has_progressed |= replica.log().clean_end() > before;
         }
         if !has_progressed {

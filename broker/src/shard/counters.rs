@@ -21,10 +21,13 @@ use super::Shard;
 const STALL_PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// A node that nobody scrapes does not wake for the probe.
 const STALL_PROBE_LIFE: Duration = Duration::from_secs(600);
+const THROTTLE_LOG_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct ShardCounters {
     counts: RefCell<Counts>,
+    clients: RefCell<ClientCounts>,
+    next_throttle_log: Cell<Tick>,
     /// Set while the probe runs.
     probe_end: Cell<Option<Tick>>,
 }
@@ -40,6 +43,20 @@ pub struct Counts {
     pub isr_expands: usize,
     /// Of the replicas that have come from another shard.
     pub moves: u64,
+    pub compactions: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct ClientCounts {
+    /// By listener.
+    pub failed_logins: BTreeMap<String, u64>,
+    /// By quota: the requests, and the sum of their pauses.
+    pub throttles: BTreeMap<&'static str, (u64, Duration)>,
+}
+
+impl ClientCounts {
+    /// No Kafka listener's name is in lower case.
+    pub const HTTP_LISTENER: &str = "http";
 }
 
 #[derive(Clone, Copy, Default)]
@@ -87,6 +104,30 @@ impl ShardCounters {
 
     pub fn note_move(&self) {
         self.counts.borrow_mut().moves += 1;
+    }
+
+    pub fn note_compaction(&self) {
+        self.counts.borrow_mut().compactions += 1;
+    }
+
+    pub fn note_failed_login(&self, listener: &str) {
+        *self.clients.borrow_mut().failed_logins.entry(listener.to_owned()).or_default() += 1;
+    }
+
+    /// Says whether the log is due to name a throttled client.
+    pub fn note_throttle(&self, quota: &'static str, pause: Duration, now: Tick) -> bool {
+        let mut clients = self.clients.borrow_mut();
+        let total = clients.throttles.entry(quota).or_default();
+        *total = (total.0 + 1, total.1 + pause);
+        let is_due = now >= self.next_throttle_log.get();
+        if is_due {
+            self.next_throttle_log.set(now + THROTTLE_LOG_INTERVAL);
+        }
+        is_due
+    }
+
+    pub fn of_clients(&self) -> ClientCounts {
+        self.clients.borrow().clone()
     }
 
     pub fn note_fetched(&self, topic: TopicId, bytes: usize) {

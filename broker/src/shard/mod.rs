@@ -40,7 +40,7 @@ use ringmill_replication::ReplicaManager;
 pub use self::inspector::{Inspector, MailCounts};
 pub use self::{
     append_errors::error_for_append,
-    counters::{ApiCounts, Counts, PendingRequest, ShardCounters, TopicCounts},
+    counters::{ApiCounts, ClientCounts, Counts, PendingRequest, ShardCounters, TopicCounts},
     first_batches::FirstBatches,
     loads::{Move, ShardLoad},
     locals::Locals,

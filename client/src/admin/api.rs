@@ -155,6 +155,16 @@ impl Admin {
         brokers::describe_cluster(self).await
     }
 
+    /// One attempt to get a broker's view of the cluster, and its main metrics in Prometheus's text
+    /// format if it is Ringmill. It is for `ringmill top`, and is no stable interface.
+    #[doc(hidden)]
+    pub async fn broker_metrics(
+        &self,
+        broker: &super::Broker,
+    ) -> Result<(ClusterDescription, Option<String>), Error> {
+        brokers::broker_metrics(self, broker).await
+    }
+
     /// The active controller and those that follow it. It times out if there is none.
     pub async fn describe_quorum(&self) -> Result<Quorum, Error> {
         brokers::describe_quorum(self).await

@@ -1,16 +1,22 @@
 //! The brokers, and the controller quorum.
 
 use kafka_protocol::messages::{
-    DescribeClusterRequest, DescribeQuorumRequest, UnregisterBrokerRequest,
+    DescribeClusterRequest, DescribeClusterResponse, DescribeQuorumRequest,
+    UnregisterBrokerRequest,
     describe_quorum_request::{PartitionData, TopicData},
     describe_quorum_response::ReplicaState,
 };
 use ringmill_core::UniqueId;
 
-use super::{Admin, only};
-use crate::{Error, cluster::topic_name};
+use super::{Admin, only, unanswered};
+use crate::{
+    Error,
+    cluster::{Address, topic_name},
+};
 
 const METADATA_TOPIC: &str = "__cluster_metadata";
+/// A tagged field of Ringmill's on DescribeCluster, which other brokers ignore.
+const METRICS_TAG: i32 = 10_000;
 
 /// A cluster, as one broker knows it.
 #[derive(Clone, Debug)]
@@ -77,6 +83,23 @@ pub async fn describe_cluster(admin: &Admin) -> Result<ClusterDescription, Error
         Err(Error::Unsupported { .. }) => ask(false).await?,
         response => response?,
     };
+    description(&response)
+}
+
+pub async fn broker_metrics(
+    admin: &Admin,
+    broker: &Broker,
+) -> Result<(ClusterDescription, Option<String>), Error> {
+    let address = Address::new(&broker.host, broker.port).ok_or_else(unanswered)?;
+    let request = DescribeClusterRequest::default()
+        .with_include_fenced_brokers(true)
+        .with_unknown_tagged_field(METRICS_TAG, Default::default());
+    let response = admin.ask_at(address, &request).await?;
+    let metrics = response.unknown_tagged_fields.get(&METRICS_TAG);
+    Ok((description(&response)?, metrics.map(|text| String::from_utf8_lossy(text).into_owned())))
+}
+
+fn description(response: &DescribeClusterResponse) -> Result<ClusterDescription, Error> {
     Error::check(response.error_code, response.error_message.as_deref())?;
     let mut brokers = Vec::from_iter(response.brokers.iter().map(|broker| Broker {
         id: broker.broker_id.0,

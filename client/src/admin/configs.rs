@@ -18,6 +18,7 @@ use crate::{Error, cluster::text};
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 const GROUP: i8 = 32;
+const BROKER_LOGGER: i8 = 8;
 const SET: i8 = 0;
 const DELETE: i8 = 1;
 /// Brokers limit the size of a request, and of what they answer to one.
@@ -35,6 +36,8 @@ pub enum ConfigResource {
     BrokerDefaults,
     /// A group, which need not exist yet.
     Group(String),
+    /// The log levels of one running broker, by logger. They last until it stops.
+    BrokerLoggers(i32),
 }
 
 /// Where the value of a setting comes from. Each wins over those after it.
@@ -53,6 +56,8 @@ pub enum ConfigSource {
     File,
     /// Nobody has set it.
     Default,
+    /// It is a logger's level, whether set or inherited.
+    BrokerLogger,
 }
 
 /// One setting, with the value that is in effect.
@@ -78,6 +83,7 @@ impl ConfigResource {
             ConfigResource::Broker(_) => ConfigSource::Broker,
             ConfigResource::BrokerDefaults => ConfigSource::BrokerDefaults,
             ConfigResource::Group(_) => ConfigSource::Group,
+            ConfigResource::BrokerLoggers(_) => ConfigSource::BrokerLogger,
         }
     }
 
@@ -87,6 +93,7 @@ impl ConfigResource {
             ConfigResource::Broker(id) => (BROKER, text(&id.to_string())),
             ConfigResource::BrokerDefaults => (BROKER, text("")),
             ConfigResource::Group(id) => (GROUP, text(id)),
+            ConfigResource::BrokerLoggers(id) => (BROKER_LOGGER, text(&id.to_string())),
         }
     }
 
@@ -94,6 +101,7 @@ impl ConfigResource {
         match kind {
             TOPIC => ConfigResource::Topic(name.to_owned()),
             GROUP => ConfigResource::Group(name.to_owned()),
+            BROKER_LOGGER => ConfigResource::BrokerLoggers(name.parse().unwrap_or(-1)),
             _ => name.parse().map_or(ConfigResource::BrokerDefaults, ConfigResource::Broker),
         }
     }
@@ -119,6 +127,7 @@ impl fmt::Display for ConfigResource {
             ConfigResource::Broker(id) => write!(f, "broker {id}"),
             ConfigResource::BrokerDefaults => f.write_str("all brokers"),
             ConfigResource::Group(id) => write!(f, "group {}", id.escape_debug()),
+            ConfigResource::BrokerLoggers(id) => write!(f, "the loggers of broker {id}"),
         }
     }
 }
@@ -164,8 +173,10 @@ pub async fn alter_configs(
                 })
             })
             .await?;
-        // The edits of one request reach a broker together.
-        await_edits(admin, broker, chunk[0], &changes[chunk[0]]).await;
+        // The edits of one request reach a broker together. A logger's are made at once.
+        if !matches!(chunk[0], ConfigResource::BrokerLoggers(_)) {
+            await_edits(admin, broker, chunk[0], &changes[chunk[0]]).await;
+        }
     }
     Ok(())
 }
@@ -198,7 +209,9 @@ fn split_by_request<'a>(
     let (mut requests, mut others) = (Vec::new(), Vec::new());
     for resource in resources {
         match resource {
-            ConfigResource::Broker(id) => requests.push((Some(*id), vec![resource])),
+            ConfigResource::Broker(id) | ConfigResource::BrokerLoggers(id) => {
+                requests.push((Some(*id), vec![resource]))
+            }
             _ => others.push(resource),
         }
     }
@@ -228,6 +241,7 @@ fn entry(config: &DescribeConfigsResourceResult) -> ConfigEntry {
             3 => ConfigSource::BrokerDefaults,
             4 => ConfigSource::File,
             8 => ConfigSource::Group,
+            6 => ConfigSource::BrokerLogger,
             _ => ConfigSource::Default,
         },
     }

@@ -1,6 +1,7 @@
 //! TLS, SASL and the authorizer: for each listener, and for this node's own connections.
 //! A setting that demands a protection which nothing here gives is refused.
 
+mod http;
 mod initial_users;
 mod mapping_rules;
 mod scope;
@@ -20,11 +21,12 @@ use ringmill_net::{
     tls::{ClientAuth, TlsSettings},
 };
 
-use self::{initial_users::InitialUser, scope::Scope};
 pub use self::{
+    http::HttpSecurity,
     initial_users::{MAX_NAME_BYTES, MAX_SALT_BYTES},
     mapping_rules::MappingRules,
 };
+use self::{initial_users::InitialUser, scope::Scope};
 use crate::{
     error::{Excerpt, Faults, SettingsError, nearest},
     listeners::{self, Listeners},
@@ -42,6 +44,7 @@ pub struct SecuritySettings {
     /// For each of `controller.listener.names`, in order.
     pub to_controllers: Vec<(String, ConnectorSettings)>,
     pub authorizer: Option<Authorizer>,
+    pub http: HttpSecurity,
     pub initial_users: Vec<InitialUser>,
     /// For the TLS handshake and the login together.
     pub authentication_timeout: Duration,
@@ -116,6 +119,9 @@ impl SecuritySettings {
         let listeners = BTreeMap::from_iter(
             secured.map(|it| (it.name.clone(), scope(&it.name).listener(it.protocol, faults))),
         );
+        let outermost = if brokers.is_empty() { controller.as_slice() } else { brokers };
+        let http =
+            faults.note(HttpSecurity::read(values, outermost, &listeners)).unwrap_or_default();
         let mut connector = |name: &str, key| {
             let protocol = *protocols.get(name).filter(|_| !is_alone)?;
             faults.note(Scope::new(values, name).connector(
@@ -131,6 +137,7 @@ impl SecuritySettings {
             Some((name.clone(), connector(name, SASL_MECHANISM_CONTROLLER_PROTOCOL)?))
         });
         let settings = SecuritySettings {
+            http,
             to_brokers: to_brokers.unwrap_or_default(),
             to_controllers: to_controllers.collect(),
             authorizer: faults.note(authorizer(values, &mut unused)).flatten(),

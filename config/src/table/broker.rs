@@ -587,6 +587,16 @@ sections! {
         RINGMILL_MAX_PARTITIONS: usize = key("ringmill.max.partitions", int_from(1), "100000");
         /// Where [metrics and health checks](metrics.md#the-http-listener) are served, or `off`.
         RINGMILL_HTTP_LISTENER: Str = key("ringmill.http.listener", Text, "127.0.0.1:9404");
+        /// [Which hosts get `/metrics`](metrics.md#who-gets-the-metrics). `auto` is `local` if
+        /// every listener demands a login and `/metrics` does not, and else `any`.
+        RINGMILL_HTTP_METRICS_ACCESS: Str =
+            key("ringmill.http.metrics.access", Choice(&["any", "local", "auto"]), "any");
+        /// A listener with TLS, whose keystore and `ssl.client.auth` then apply to `/metrics`.
+        RINGMILL_HTTP_SSL_LISTENER: Option<Str> = optional("ringmill.http.ssl.listener", Text);
+        /// The user that `/metrics` demands, by HTTP's basic authentication.
+        RINGMILL_HTTP_USERNAME: Option<Str> = optional("ringmill.http.username", Text);
+        /// That user's password.
+        RINGMILL_HTTP_PASSWORD: Option<Str> = optional("ringmill.http.password", Secret);
         /// How long an idle shard polls before it sleeps. It trades CPU for latency on dedicated
         /// cores.
         RINGMILL_SPIN_BEFORE_PARK_US: Micros =

@@ -359,7 +359,10 @@ fn decide_on_image(
             Reply::Done(())
         }
         Request::DeleteTopics(wanted) => Reply::Deleted(topics::delete_topics(delta, &wanted)),
-        Request::Reassign(wanted) => Reply::Each(partitions::reassign(delta, context, &wanted)),
+        Request::Reassign(wanted) => {
+            delta.because("an administrator has asked for it");
+            Reply::Each(partitions::reassign(delta, context, &wanted))
+        }
         Request::ElectPreferred(named) => {
             Reply::Elected(partitions::elect(delta, context, Election::Preferred, named))
         }

@@ -9,7 +9,7 @@ mod probes;
 
 use std::{convert::Infallible, rc::Rc, time::Duration};
 
-use ringmill_core::{UniqueId, runtime::Tick};
+use ringmill_core::{UniqueId, runtime::Tick, summary::SummaryLog};
 
 use self::{
     active::{ActiveController, Replies, Round},
@@ -17,6 +17,7 @@ use self::{
 };
 use crate::{
     cluster::{Cluster, ControllerLocation, Event},
+    decisions::change_log::{self, Cause, Change, PartitionChanges},
     error::ControllerError,
     messages::{Answer, BootstrapState, RaftPeer},
     metadata::{Endpoint, Member},
@@ -34,8 +35,9 @@ pub(crate) struct Controller {
     /// The sender of the last messages, who may not be in the image yet.
     last_sender: Option<RaftPeer>,
     active: Option<ActiveController>,
-    /// The index of the entry that is on its way, and the replies that wait for it.
-    proposed: Option<(u64, Replies)>,
+    /// The index of the entry that is on its way, and what waits for it.
+    proposed: Option<(u64, Replies, PartitionChanges)>,
+    change_log: SummaryLog<(Cause, Change)>,
     next_tick: Tick,
 }
 
@@ -47,6 +49,7 @@ impl Controller {
         );
         let next_tick = cluster.runtime.now();
         Controller {
+            change_log: SummaryLog::new(cluster.runtime.clone(), change_log::write),
             cluster,
             quorum,
             transport,
@@ -131,9 +134,11 @@ impl Controller {
         let (image, term) = (self.quorum.image(), self.quorum.term());
 
         // Even a refusal waits for the commit, since it may rest on its round's records.
-        if let Some((index, replies)) = self.proposed.take_if(|(index, _)| *index <= image.index())
+        if let Some((index, replies, changes)) =
+            self.proposed.take_if(|(index, ..)| *index <= image.index())
             && self.quorum.term_of(index) == self.active.as_ref().map(|active| active.term)
         {
+            self.change_log.append(changes);
             replies
                 .into_iter()
                 .for_each(|(caller, reply)| _ = caller.send(Answer { index, reply }));
@@ -217,7 +222,8 @@ impl Controller {
                 .for_each(|(caller, reply)| _ = caller.send(Answer { index, reply }));
             return Ok(false);
         }
-        self.proposed = Some((self.quorum.propose(delta.records, delta.changes_members)?, replies));
+        let index = self.quorum.propose(delta.records, delta.changes_members)?;
+        self.proposed = Some((index, replies, delta.partition_changes));
         Ok(true)
     }
 

@@ -112,7 +112,7 @@ impl AutoRebalancer {
                 revisions.add(delta, context, id, proposed);
             }
         }
-        revisions.write(delta);
+        revisions.write(delta.because("ringmill.auto.rebalance has planned it"));
     }
 }
 

@@ -81,6 +81,11 @@ pub fn register(
             "replicas' logs are not compared before elections until node {old} is upgraded or unregistered"
         );
     }
+    delta.because(&match loss {
+        None => format!("broker {id} has started"),
+        Some(Loss::All) => format!("broker {id} has started without its records"),
+        Some(_) => format!("broker {id} has started after an unclean shutdown"),
+    });
     let image = Image::clone(delta);
     election::revise_each(delta, context, election::all_topics, |partition_id, partition| {
         partition.replicas.contains(&id).then(|| {
@@ -151,7 +156,10 @@ pub fn heartbeat(
 pub fn fence(delta: &mut MetadataDelta, context: &Context, id: BrokerId, reason: &str) {
     match delta.broker(id).map(|broker| broker.state) {
         None => {}
-        Some(BrokerState::Fenced) => revise_partitions_of(delta, context, id, None),
+        Some(BrokerState::Fenced) => {
+            delta.because(&format!("broker {id} has not come back in time"));
+            revise_partitions_of(delta, context, id, None)
+        }
         Some(_) => set_state(delta, context, id, BrokerState::Fenced, reason),
     }
 }
@@ -169,6 +177,7 @@ pub fn unregister(
         delta.push(Record::set_configs(ConfigScope::Broker(Some(id)), &configs));
     }
     tracing::info!("broker {id} is unregistered");
+    delta.because(&format!("broker {id} is unregistered"));
     revise_partitions_of(delta, context, id, Some(directory));
     Ok(())
 }
@@ -203,7 +212,7 @@ pub fn replicas_lost(
             revisions.add(delta, context, lost, proposed);
         }
     }
-    revisions.write(delta);
+    revisions.write(delta.because(&format!("broker {} has lost or cannot use its log", loss.0)));
 }
 
 fn set_state(
@@ -224,6 +233,7 @@ fn set_state(
         broker.served_epoch = Some(broker.epoch);
     }
     delta.push(Record::SetBroker(broker));
+    delta.because(&format!("broker {id} is {name} ({reason})"));
     revise_partitions_of(delta, context, id, None);
 }
 

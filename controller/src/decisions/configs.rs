@@ -79,6 +79,7 @@ pub fn change(
             ConfigScope::Topic(id) => image.topic_by_id(id).into_iter().cloned().collect(),
             ConfigScope::Broker(_) => election::all_topics(image),
         };
+        delta.because(&format!("{MIN_ISR_KEY} or {UNCLEAN_KEY} has changed"));
         // In the same entry, so that no leader sees the one without the other.
         election::revise_each(delta, context, topics, |_, partition| {
             let mut proposed = ProposedChange::unchanged(partition);

@@ -4,7 +4,10 @@ use std::ops::Deref;
 
 use ringmill_core::{BrokerId, UniqueId};
 
-use super::log_reports::Reports;
+use super::{
+    change_log::{self, Cause, PartitionChanges},
+    log_reports::Reports,
+};
 use crate::metadata::{Image, records::Record};
 
 /// The records of the next entry, and the image that they would leave.
@@ -14,6 +17,10 @@ pub struct MetadataDelta {
     pub records: Vec<u8>,
     /// Raft allows one such change in an entry.
     pub changes_members: bool,
+    /// Of the changes to partitions that come next.
+    pub cause: Cause,
+    /// For the log, once the records are committed.
+    pub partition_changes: PartitionChanges,
 }
 
 /// All that a decision about topics may consult besides its request and the delta.
@@ -31,11 +38,25 @@ pub struct Context<'a> {
 
 impl MetadataDelta {
     pub fn on(image: &Image) -> MetadataDelta {
-        MetadataDelta { image: image.clone(), records: Vec::new(), changes_members: false }
+        let (records, changes_members, cause, partition_changes) = Default::default();
+        MetadataDelta { image: image.clone(), records, changes_members, cause, partition_changes }
+    }
+
+    /// `reason` follows "as" in the log.
+    pub fn because(&mut self, reason: &str) -> &mut MetadataDelta {
+        self.cause = Cause::Stated(reason.into());
+        self
     }
 
     pub fn push(&mut self, record: Record) {
         self.changes_members |= matches!(record, Record::Members(_));
+        if let Record::ChangePartitions((id, changes)) = &record
+            && let Some(topic) = self.image.topic_by_id(*id)
+        {
+            for (index, new) in changes {
+                change_log::note(&mut self.partition_changes, &self.cause, (topic, *index), new);
+            }
+        }
         record.encode(&mut self.records);
         self.image.replay(record).expect("a decision fits the image that it was made for");
     }

@@ -19,6 +19,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use ringmill_core::{BrokerId, LeaderEpoch, PartitionId};
 
 use super::{
+    change_log::Cause,
     delta::{Context, MetadataDelta},
     log_reports::ReportedLogs,
 };
@@ -93,6 +94,7 @@ impl Revisions {
             }
         }
         by_topic.into_iter().for_each(|changes| delta.push(Record::ChangePartitions(changes)));
+        delta.cause = Cause::Unstated;
     }
 }
 

@@ -25,7 +25,7 @@ pub fn add_replicas(delta: &mut MetadataDelta, context: &Context, factors: &[(&s
             }
         }
     }
-    revisions.write(delta);
+    revisions.write(delta.because("an internal topic is below its replication factor"));
 }
 
 fn with_another_replica(

@@ -3,6 +3,7 @@
 
 pub mod auto_rebalance;
 pub mod brokers;
+pub mod change_log;
 pub mod configs;
 pub mod delta;
 pub mod election;

@@ -6,6 +6,7 @@ use kafka_protocol::ResponseError;
 use ringmill_core::{BrokerId, PartitionId};
 
 use super::{
+    change_log::Cause,
     delta::{Context, MetadataDelta},
     election::{self, Election, ProposedChange, Revisions},
     placement,
@@ -33,6 +34,7 @@ pub fn change_isrs(
         Ok(())
     };
     let outcomes = changes.iter().map(change).collect();
+    delta.cause = Cause::Leader;
     revisions.write(delta);
     outcomes
 }
@@ -98,7 +100,7 @@ pub fn discard_replica(
     proposed.partition.offline.retain(|&other| other != sender);
     let mut revisions = Revisions::default();
     revisions.add(delta, context, id, proposed);
-    revisions.write(delta);
+    revisions.write(delta.because(&format!("broker {sender} discards a damaged replica")));
     Ok(())
 }
 
@@ -147,7 +149,10 @@ pub fn elect(
         }
     };
     let outcomes = Vec::from_iter(names.iter().map(&mut elect_one));
-    revisions.write(delta);
+    revisions.write(delta.because(match election {
+        Election::Preferred => "an administrator has asked for the preferred leader",
+        _ => "an administrator has asked for an unclean election",
+    }));
     names.into_iter().zip(outcomes).collect()
 }
 
@@ -167,7 +172,7 @@ pub fn rebalance_leaders(delta: &mut MetadataDelta, context: &Context) -> bool {
         revisions.add(delta, context, id, proposed);
     }
     let has_more = { waiting }.next().is_some();
-    revisions.write(delta);
+    revisions.write(delta.because("auto.leader.rebalance.enable restores the preferred leader"));
     has_more
 }
 

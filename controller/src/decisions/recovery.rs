@@ -43,7 +43,7 @@ pub fn note_reports(
             revisions.add(delta, context, report.partition, proposed);
         }
     }
-    revisions.write(delta);
+    revisions.write(delta.because("the replicas' logs have been compared"));
 }
 
 /// Holds the elections that have waited for further reports, and says why others cannot be held.
@@ -72,7 +72,7 @@ pub fn stop_waiting(delta: &mut MetadataDelta, context: &Context, overdue: &[Par
             accept_loss_command(name, index)
         );
     }
-    revisions.write(delta);
+    revisions.write(delta.because("the wait for the other replicas is over"));
 }
 
 /// Ends each leader's term. With proof that it has lost records, it is no longer eligible either.
@@ -107,7 +107,7 @@ pub fn challenge_leaders(
         );
         revisions.add(delta, context, id, ProposedChange { is_challenge: true, ..proposed });
     }
-    revisions.write(delta);
+    revisions.write(delta.because(&format!("the leader lacks records that broker {sender} has")));
 }
 
 /// A voter that has not been heard may know of leader epochs and producer ids that this quorum has

@@ -24,6 +24,8 @@ pub struct GroupFilter {
 pub struct GroupOffsets {
     pub id: Arc<str>,
     pub members: usize,
+    /// Rises with each rebalance.
+    pub generation: i32,
     /// By topic: each partition's index and committed offset.
     pub offsets: Vec<(String, Vec<(i32, i64)>)>,
 }
@@ -64,6 +66,10 @@ impl Groups {
             members: match &group.membership {
                 Membership::Classic(classic) => classic.member_count(),
                 Membership::Consumer(consumer) => consumer.member_count(),
+            },
+            generation: match &group.membership {
+                Membership::Classic(classic) => classic.generation(),
+                Membership::Consumer(consumer) => consumer.target_epoch(),
             },
             offsets: group.offsets.positions(),
         });

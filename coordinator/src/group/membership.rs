@@ -81,7 +81,9 @@ impl Groups {
             let leave = |member: &MemberIdentity| {
                 let (id, instance_id) = (&member.member_id, member.group_instance_id.as_deref());
                 match &mut group.membership {
-                    Membership::Classic(classic) => classic.leave(op, id, instance_id),
+                    Membership::Classic(classic) => {
+                        classic.leave(op, id, instance_id, member.reason.as_deref())
+                    }
                     Membership::Consumer(consumer) => consumer.leave_classic(op, id, instance_id),
                 }
             };
@@ -305,7 +307,7 @@ impl Group {
         self.write(op, Change::Classic(Some(stored)));
         self.restart_timers(op);
         if let Membership::Classic(classic) = &mut self.membership {
-            classic.rebalance(op);
+            classic.rebalance(op, "only members of the classic protocol are left");
         }
     }
 }

@@ -9,6 +9,7 @@
 //! | `consumer` | the protocol of ConsumerGroupHeartbeat (KIP-848), where the broker assigns |
 //! | `membership` | which of the two gets a request, and moving a live group between them |
 //! | `inspection` | listing, describing and deleting groups |
+//! | `reasons` | why a group rebalances, in the log's words |
 //! | `memory` | the memory that they take |
 
 mod classic;
@@ -19,6 +20,7 @@ mod membership;
 mod memory;
 mod offsets;
 mod pending;
+mod reasons;
 mod records;
 mod settings;
 #[cfg(test)]

@@ -74,6 +74,13 @@ impl Transactions {
         listed.collect()
     }
 
+    /// The age of each transaction that has begun and whose markers are not all written.
+    pub fn open_ages_ms(&self, cx: &Context) -> Vec<i64> {
+        let all = self.by_id.values();
+        let open = all.filter(|it| matches!(it.state, State::Ongoing | State::Prepared { .. }));
+        open.map(|it| (cx.wall_clock_ms - it.started_ms).max(0)).collect()
+    }
+
     pub fn describe(&self, id: &str) -> Result<described::TransactionState, ResponseError> {
         let missing = if id.is_empty() {
             ResponseError::InvalidRequest

@@ -35,6 +35,11 @@ impl Host {
     }
 }
 
+/// The CPU time of the calling thread.
+pub fn thread_cpu_time() -> Option<Duration> {
+    cpu_time::ThreadTime::try_now().ok().map(|time| time.as_duration())
+}
+
 /// What this process has used so far.
 pub struct Usage {
     pub start_time_s: u64,

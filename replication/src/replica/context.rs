@@ -12,6 +12,7 @@ use ringmill_controller::metadata::Image;
 use ringmill_core::{
     BrokerId,
     runtime::{Network, Runtime},
+    summary::SummaryLog,
     sync::{Budget, Signal},
 };
 use ringmill_net::{
@@ -20,7 +21,10 @@ use ringmill_net::{
 };
 
 use super::Acknowledgements;
-use super::fetcher::Fetcher;
+use super::{
+    events::{self, Event},
+    fetcher::Fetcher,
+};
 use crate::{config::ReplicaConfig, controller_queue::ControllerQueue};
 
 /// Each reopens a log, which takes a descriptor and a read buffer.
@@ -34,6 +38,7 @@ pub struct ShardContext {
     pub to_controller: ControllerQueue,
     pub acknowledgements: Rc<Acknowledgements>,
     pub(super) truncations: Rc<Budget>,
+    pub(super) events: SummaryLog<Event>,
     network: Rc<dyn Network>,
     scratch: Scratch,
     fetchers: RefCell<BTreeMap<BrokerId, Rc<Fetcher>>>,
@@ -52,6 +57,7 @@ impl ShardContext {
             Default::default();
         let truncations = Budget::new(CONCURRENT_TRUNCATIONS);
         Rc::new(ShardContext {
+            events: SummaryLog::new(runtime.clone(), events::write),
             runtime,
             config,
             image,

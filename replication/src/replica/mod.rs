@@ -5,6 +5,7 @@ mod context;
 mod delayed_produce;
 mod divergence;
 mod errors;
+mod events;
 mod fetcher;
 mod subscription;
 
@@ -30,6 +31,7 @@ use ringmill_storage::{
 };
 use smallvec::SmallVec;
 
+use self::events::Event;
 pub use self::{
     cleanup::CLEAN_END_TAG,
     context::ShardContext,
@@ -40,7 +42,7 @@ pub use self::{
 use crate::{
     checkpoint::HighWatermark,
     config::Policy,
-    leader::{Leader, Proposal, View},
+    leader::{FollowerLag, Leader, Proposal, View},
 };
 
 /// An unbroken time as leader, through any number of epochs. The log is never truncated within one.
@@ -360,12 +362,7 @@ impl Replica {
             self.context.note_followers();
         }
         if let Some(Proposal { partition_epoch, joining, leaving }) = proposal {
-            if leaving == [self.context.config.node_id] {
-                tracing::warn!("{self}: the disk is full, so another replica is to lead");
-            } else if !leaving.is_empty() {
-                let ids = Vec::from_iter(leaving.iter().map(|id| id.0));
-                tracing::info!("{self}: brokers {ids:?} lag, and are to leave the ISR");
-            }
+            leaving.iter().for_each(|&id| self.note_leaving(id));
             let (partition, leader_epoch) = (self.id, self.state().leader_epoch);
             self.context.to_controller.push_isr_change(IsrChange {
                 partition,
@@ -374,6 +371,23 @@ impl Replica {
                 joining,
                 leaving,
             });
+        }
+    }
+
+    /// Empty unless this is the leader.
+    pub fn follower_lags(&self) -> Vec<FollowerLag> {
+        self.as_leader(|leader, view| leader.lags(view)).unwrap_or_default()
+    }
+
+    fn note_leaving(&self, id: BrokerId) {
+        let events = &self.context.events;
+        let Some(lag) = self.follower_lags().into_iter().find(|it| it.id == id) else {
+            return events.note(Event::LeaderIsFull, self);
+        };
+        let event = if lag.is_full { Event::FollowerIsFull(id) } else { Event::FollowerLags(id) };
+        match lag.offsets {
+            Some(offsets) => events.note(event, format_args!("{self} ({offsets} offsets behind)")),
+            None => events.note(event, format_args!("{self} (no fetch yet)")),
         }
     }
 
@@ -394,9 +408,7 @@ impl Replica {
                 "{self}: the leader lacks the committed records from {offset} to {watermark}"
             );
         }
-        tracing::info!(
-            "{self}: the log ends at {end}, and goes on from {offset} to follow the leader"
-        );
+        self.context.events.note(Event::Truncation, format_args!("{self} (end {end} -> {offset})"));
         self.context.runtime.spawn(Priority::Request, async move {
             let _turn = this.context.truncations.acquire(1).await;
             match this.store.truncate_log(&log, &this.spec(), offset, quarantines).await {

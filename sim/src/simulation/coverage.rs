@@ -21,7 +21,7 @@ pub const COVERAGE_POINTS: &[(&str, &str)] = &[
     ("an eligible replica is elected", "from outside its empty ISR"),
     ("recovery drops a torn metadata frame", "an unfinished write from the metadata log"),
     ("a follower truncates", "to follow the leader"),
-    ("a lagging follower leaves the ISR", "lag, and are to leave the ISR"),
+    ("a lagging follower leaves the ISR", "has lagged for longer than"),
     ("a dead broker is found by a probe", "its process is gone"),
     ("a broker's session runs out", "it has sent no heartbeat"),
     ("a broker waits for its own old session", "cannot register yet"),
@@ -40,6 +40,6 @@ pub const COVERAGE_POINTS: &[(&str, &str)] = &[
     ("the controller rebalances by itself", "automatic rebalancing moves"),
     ("a segment is read through the page cache", "through the page cache"),
     ("retention deletes segments", "deleted the records before"),
-    ("a group loses a member", "removing a member"),
+    ("a group loses a member", "removing from a group"),
     ("a transaction times out", "a transaction that has timed out"),
 ];

@@ -293,6 +293,11 @@ impl Log {
         self.cleaner.compaction_need(self).filter(|_| !self.cleaner.is_compaction_paused())
     }
 
+    /// Whether its last compaction has failed.
+    pub fn is_uncleanable(&self) -> bool {
+        self.cleaner.has_failed()
+    }
+
     /// Closes the newest segment if `max.compaction.lag.ms` demands that it be compacted.
     pub async fn roll_if_overdue(&self) {
         self.cleaner.roll_if_overdue(self).await

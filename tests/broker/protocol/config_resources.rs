@@ -71,8 +71,7 @@ fn a_type_without_resources_is_no_error() {
     let (_broker, mut client) = BrokerUnderTest::start();
     client.create_topic(1);
     assert_eq!(list(&mut client, &[CLIENT_METRICS]), Ok(vec![]));
-    let loggers = list(&mut client, &[BROKER_LOGGER]).unwrap();
-    assert!(loggers.is_empty() || against_kafka(), "{loggers:?}");
+    assert_eq!(list(&mut client, &[BROKER_LOGGER]).unwrap().len(), 1);
     // Version 0 knows only client metrics.
     let response = client.call(0, &ListConfigResourcesRequest::default());
     assert_eq!((response.error_code, response.config_resources), (0, vec![]));

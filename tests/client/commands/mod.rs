@@ -3,6 +3,7 @@
 mod acl_files;
 mod cluster;
 mod groups;
+mod loggers;
 mod offline;
 mod quotas;
 mod records;
@@ -10,6 +11,7 @@ mod refused_topics;
 mod rights;
 mod security;
 mod settings;
+mod top;
 mod topics;
 
 use std::{

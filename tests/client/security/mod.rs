@@ -5,6 +5,7 @@ mod cluster;
 mod controller_listener;
 mod keystores;
 mod logins;
+mod monitoring;
 mod rolling;
 mod rules;
 mod tls;

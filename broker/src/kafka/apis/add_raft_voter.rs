@@ -46,5 +46,8 @@ async fn handle(
             .await
     };
     let (code, message) = wire::error(outcome.await.err());
+    if code == 0 {
+        tracing::info!("added node {} to the voters", request.voter_id);
+    }
     AddRaftVoterResponse::default().with_error_code(code).with_error_message(message)
 }

@@ -7,6 +7,7 @@ use kafka_protocol::messages::{
     },
 };
 use ringmill_controller::{Reassignment, metadata::acls::Operation};
+use ringmill_core::summary::Listing;
 
 use crate::{
     kafka::{
@@ -58,8 +59,15 @@ async fn handle(
         })
     });
     let mut outcomes = context.controller.reassign(wanted.collect()).await.into_iter();
+    let mut accepted = Listing::default();
     for topic in request.topics {
         let partitions = topic.partitions.iter().zip(outcomes.by_ref()).map(|(asked, outcome)| {
+            let (name, index) = (topic.name.as_str(), asked.partition_index);
+            match (&outcome, &asked.replicas) {
+                (Ok(()), Some(ids)) => accepted.push(format_args!("{name}-{index} to {ids:?}")),
+                (Ok(()), None) => accepted.push(format_args!("{name}-{index} back")),
+                (Err(_), _) => {}
+            }
             let (code, message) = wire::error(outcome.err());
             let result = ReassignablePartitionResponse::default()
                 .with_partition_index(asked.partition_index);
@@ -67,6 +75,9 @@ async fn handle(
         });
         let result = ReassignableTopicResponse::default().with_partitions(partitions.collect());
         response.responses.push(result.with_name(topic.name));
+    }
+    if !accepted.is_empty() {
+        tracing::info!("reassigning {}: {accepted}", accepted.counted("partition"));
     }
     response
 }

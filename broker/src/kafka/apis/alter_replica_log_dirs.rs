@@ -12,7 +12,10 @@ use kafka_protocol::{
     },
 };
 use ringmill_controller::{check_topic_name, metadata::acls::Operation};
-use ringmill_core::PartitionId;
+use ringmill_core::{
+    PartitionId,
+    summary::{Listing, Quoted},
+};
 
 use crate::{
     kafka::{
@@ -56,11 +59,22 @@ async fn handle(
         };
         (dir.name(), usable)
     }));
-    respond(&request, |topic, index, path| {
+    let mut accepted = Listing::default();
+    let response = respond(&request, |topic, index, path| {
         let dir = dirs.iter().find(|(name, _)| Path::new(name) == Path::new(path));
         let dir_index = dir.map_or(Err(ResponseError::LogDirNotFound), |it| it.1);
-        wire::code(&dir_index.and_then(|dir_index| request_move(context, topic, index, dir_index)))
-    })
+        let outcome =
+            dir_index.and_then(|dir_index| request_move(context, topic, index, dir_index));
+        // The directory is kept in mind for a replica that has yet to come.
+        if let Ok(()) | Err(ResponseError::ReplicaNotAvailable) = outcome {
+            accepted.push(format_args!("{topic}-{index} to {}", Quoted(path)));
+        }
+        wire::code(&outcome)
+    });
+    if !accepted.is_empty() {
+        tracing::info!("choosing log directories for {}: {accepted}", accepted.counted("replica"));
+    }
+    response
 }
 
 fn request_move(

@@ -3,10 +3,12 @@
 use kafka_protocol::{
     ResponseError,
     messages::{
-        DeleteGroupsRequest, DeleteGroupsResponse, delete_groups_response::DeletableGroupResult,
+        DeleteGroupsRequest, DeleteGroupsResponse, GroupId,
+        delete_groups_response::DeletableGroupResult,
     },
 };
 use ringmill_controller::metadata::acls::Operation;
+use ringmill_core::summary::Quoted;
 
 use crate::{
     kafka::{
@@ -46,7 +48,10 @@ async fn handle(
     let outcomes =
         for_each_group(context, request.groups_names, |groups, cx, id, ()| groups.delete(cx, id))
             .await;
-    let report = |(id, outcome)| {
+    let report = |(id, outcome): (GroupId, Result<(), _>)| {
+        if outcome.is_ok() {
+            tracing::info!("deleted group {}", Quoted(&id));
+        }
         let message = match outcome {
             Err(ResponseError::NonEmptyGroup) => Some("The group has members; stop them first."),
             Err(ResponseError::GroupIdNotFound) => Some("There is no such group."),

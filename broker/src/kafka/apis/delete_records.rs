@@ -11,7 +11,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_controller::metadata::acls::Operation;
-use ringmill_core::{Offset, PartitionId, runtime::Tick};
+use ringmill_core::{Offset, PartitionId, runtime::Tick, summary::Listing};
 use ringmill_replication::{LeaderTenure, Replica};
 
 use crate::{
@@ -77,14 +77,28 @@ async fn handle(
     let ask = |(owner, deletions)| {
         context.ask(owner, move |owner| delete_all(owner, deletions, deadline))
     };
+    let mut deleted = Listing::default();
     for ((topic, partition), outcome) in
         join_all(deletions.0.into_iter().map(ask)).await.into_iter().flatten()
     {
-        let reply = &mut response.topics[topic].partitions[partition];
+        let topic = &mut response.topics[topic];
+        let (name, reply) = (topic.name.as_str(), &mut topic.partitions[partition]);
+        let index = reply.partition_index;
+        match outcome {
+            Ok(start) => deleted.push(format_args!("{name}-{index} before offset {start}")),
+            // The leader has deleted them all the same.
+            Err(ResponseError::RequestTimedOut) => {
+                deleted.push(format_args!("{name}-{index} (not yet on all followers)"))
+            }
+            Err(_) => {}
+        }
         match outcome {
             Ok(lowest_start) => reply.low_watermark = lowest_start.0,
             Err(error) => reply.error_code = error.code(),
         }
+    }
+    if !deleted.is_empty() {
+        tracing::info!("deleted records of {}: {deleted}", deleted.counted("partition"));
     }
     response
 }

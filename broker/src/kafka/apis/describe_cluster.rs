@@ -1,4 +1,4 @@
-//! DescribeCluster: the cluster id and the brokers.
+//! DescribeCluster: the cluster id and the brokers, and for `ringmill top` this broker's metrics.
 
 use kafka_protocol::{
     ResponseError,
@@ -7,15 +7,15 @@ use kafka_protocol::{
         describe_cluster_response::DescribeClusterBroker,
     },
 };
-use ringmill_controller::metadata::{Broker, BrokerState};
+use ringmill_controller::metadata::{Broker, BrokerState, acls::Operation};
 
 use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, narrow_cluster_operations},
-        context::ClusterContext,
+        context::{ClusterContext, MetricsContext},
     },
-    services::security::Access,
+    services::security::{Access, Resource},
     wire,
 };
 
@@ -23,21 +23,44 @@ declare_api! {
     request: DescribeClusterRequest,
     versions: 0..=2,
     authorize: authorize,
-    handle: handle,
+    handle: handle_with_metrics,
 }
 
 const BROKER_ENDPOINTS: i8 = 1;
 const CONTROLLER_ENDPOINTS: i8 = 2;
+/// A tagged field of ours: empty in the request, and the metrics in the reply.
+const METRICS_TAG: i32 = 10_000;
 
-/// It has nothing that Metadata does not tell anyone.
+/// Without the metrics, it has nothing that Metadata does not tell anyone. With them it names all
+/// groups and topics, as ListGroups and ListConfigResources do for these two rights.
 fn authorize<'a>(
-    _: &mut DescribeClusterRequest,
+    request: &mut DescribeClusterRequest,
     access: &'a Access<'a>,
     _: i16,
 ) -> Authorized<'a, DescribeClusterResponse> {
+    if request.unknown_tagged_fields.contains_key(&METRICS_TAG) {
+        for operation in [Operation::Describe, Operation::DescribeConfigs] {
+            let refusal = |error: ResponseError| {
+                DescribeClusterResponse::default().with_error_code(error.code())
+            };
+            access.check(operation, Resource::Cluster).map_err(refusal)?;
+        }
+    }
     amend(move |response: &mut DescribeClusterResponse| {
         narrow_cluster_operations(access, &mut response.cluster_authorized_operations)
     })
+}
+
+async fn handle_with_metrics(
+    context: &MetricsContext<'_>,
+    request: DescribeClusterRequest,
+) -> DescribeClusterResponse {
+    let wants_metrics = request.unknown_tagged_fields.contains_key(&METRICS_TAG);
+    let response = handle(&context.cluster, request).await;
+    match wants_metrics {
+        true => response.with_unknown_tagged_field(METRICS_TAG, context.brief_metrics().await),
+        false => response,
+    }
 }
 
 pub(super) async fn handle(

@@ -20,7 +20,7 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, remove_denied},
-        common::{configs, per_topic::distinct},
+        common::{configs, loggers, per_topic::distinct},
         context::ClusterContext,
     },
     services::security::Access,
@@ -61,8 +61,9 @@ fn authorize<'a>(
 
 pub(super) async fn handle(
     context: &ClusterContext<'_>,
-    request: DescribeConfigsRequest,
+    mut request: DescribeConfigsRequest,
 ) -> DescribeConfigsResponse {
+    let loggers = loggers::describe(context.settings.node_id, &mut request);
     let resources = distinct(request.resources, |a, b| {
         (a.resource_type, &a.resource_name).cmp(&(b.resource_type, &b.resource_name))
     });
@@ -81,7 +82,7 @@ pub(super) async fn handle(
         (result.error_code, result.error_message) = wire::error(refusal);
         result.with_resource_name(resource.resource_name)
     });
-    DescribeConfigsResponse::default().with_results(results.collect())
+    DescribeConfigsResponse::default().with_results(results.chain(loggers).collect())
 }
 
 fn describe<'a>(

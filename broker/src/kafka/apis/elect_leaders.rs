@@ -10,6 +10,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_controller::{Refusal, metadata::acls::Operation};
+use ringmill_core::summary::Listing;
 
 use crate::{
     kafka::{
@@ -85,6 +86,12 @@ async fn handle(
             (failed(refusal.error), each.collect())
         }
     };
+    let held = outcomes.iter().filter(|(_, outcome)| outcome.is_ok());
+    let held = Listing::from_iter(held.map(|((topic, index), _)| format!("{topic}-{index}")));
+    if !held.is_empty() {
+        let kind = if request.election_type == PREFERRED { "a preferred" } else { "an unclean" };
+        tracing::info!("held {kind} election for {}: {held}", held.counted("partition"));
+    }
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
     for ((topic, index), outcome) in outcomes {
         let (code, message) = wire::error(outcome.err());

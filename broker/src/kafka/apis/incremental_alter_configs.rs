@@ -10,7 +10,7 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, remove_denied},
-        common::configs,
+        common::{configs, loggers},
         context::ClusterContext,
     },
     services::security::Access,
@@ -48,8 +48,9 @@ fn authorize<'a>(
 
 async fn handle(
     context: &ClusterContext<'_>,
-    request: IncrementalAlterConfigsRequest,
+    mut request: IncrementalAlterConfigsRequest,
 ) -> IncrementalAlterConfigsResponse {
+    let loggers = loggers::alter(context.settings.node_id, &mut request);
     let wanted = request.resources.into_iter().map(|it| {
         let edits = it
             .configs
@@ -66,5 +67,5 @@ async fn handle(
             .with_error_code(code)
             .with_error_message(message)
     });
-    IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
+    IncrementalAlterConfigsResponse::default().with_responses(responses.chain(loggers).collect())
 }

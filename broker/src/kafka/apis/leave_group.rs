@@ -6,6 +6,7 @@ use kafka_protocol::messages::{
 };
 use ringmill_controller::metadata::acls::Operation;
 use ringmill_coordinator::group::Groups;
+use ringmill_core::summary::{Listing, Quoted};
 
 use crate::{
     kafka::{
@@ -49,6 +50,12 @@ async fn handle(
     let outcomes = context
         .decide(&key, move |groups: &mut Groups, cx| groups.leave(cx, &group_id, &leaving))
         .await;
+    let left = members.iter().zip(outcomes.iter().flatten()).filter(|(_, outcome)| outcome.is_ok());
+    let removed = Listing::from_iter(left.filter_map(|(member, _)| removed_by_another(member)));
+    if !removed.is_empty() {
+        let _span = context.client_span().entered();
+        tracing::info!("removed from group {} the members {removed}", Quoted(&key));
+    }
     let report = |(member, outcome): (MemberIdentity, _)| {
         MemberResponse::default()
             .with_member_id(member.member_id)
@@ -62,4 +69,11 @@ async fn handle(
             LeaveGroupResponse::default().with_error_code(code(&outcomes.and_then(|it| it[0])))
         }
     }
+}
+
+/// An administrator names a static member by its instance alone, and Kafka's gives this reason.
+fn removed_by_another(member: &MemberIdentity) -> Option<Quoted<'_>> {
+    let is_removed = member.member_id.is_empty()
+        || member.reason.as_deref() == Some("member was removed by an admin");
+    is_removed.then(|| Quoted(member.group_instance_id.as_ref().unwrap_or(&member.member_id)))
 }

@@ -16,7 +16,10 @@ use crate::{
         context::ClusterContext,
     },
     services::security::{Access, Resource},
-    wire::{self, BROKER_RESOURCE, CLIENT_METRICS_RESOURCE, GROUP_RESOURCE, TOPIC_RESOURCE},
+    wire::{
+        self, BROKER_LOGGER_RESOURCE, BROKER_RESOURCE, CLIENT_METRICS_RESOURCE, GROUP_RESOURCE,
+        TOPIC_RESOURCE,
+    },
 };
 
 declare_api! {
@@ -25,8 +28,6 @@ declare_api! {
     authorize: authorize,
     handle: handle,
 }
-
-const BROKER_LOGGER_RESOURCE: i8 = 8;
 
 /// As in Kafka, this one right shows the name of every topic.
 fn authorize<'a>(
@@ -65,10 +66,12 @@ async fn handle(
     let resource = |resource_type, name| {
         ConfigResource::default().with_resource_type(resource_type).with_resource_name(name)
     };
-    if wanted.contains(&BROKER_RESOURCE) {
+    for kind in
+        [BROKER_RESOURCE, BROKER_LOGGER_RESOURCE].into_iter().filter(|it| wanted.contains(it))
+    {
         // Each broker describes only itself, and a client is not told where a fenced one is.
         let ids = context.brokers().map(|(broker, _)| wire::text(broker.id.to_string()));
-        response.config_resources.extend(ids.map(|id| resource(BROKER_RESOURCE, id)));
+        response.config_resources.extend(ids.map(|id| resource(kind, id)));
     }
     if wanted.contains(&TOPIC_RESOURCE) {
         let names = context.image.topics().map(|topic| wire::text(&*topic.name));

@@ -24,7 +24,8 @@
 //!    fenced ones. [`wire`](crate::wire) turns our values into the protocol's.
 //!
 //! ApiVersions, dispatch, the limits on decoding and the request metrics follow from the
-//! declaration. `CONTRIBUTING.md` lists what the tests and the manual need.
+//! declaration. A handler that changes something logs it in one line, to which the dispatch adds
+//! the client's principal and address. `CONTRIBUTING.md` lists what the tests and the manual need.
 
 #![allow(clippy::result_large_err, reason = "the error of an ACL rule is the response itself")]
 

@@ -17,6 +17,7 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, remove_denied},
+        common::audit,
         common::groups::{check_topic, name_of},
         context::CoordinatorContext,
     },
@@ -83,12 +84,16 @@ async fn handle(
     let (mut topics, version, group_id) =
         (Vec::from_iter(topics), context.version, request.group_id.clone());
     let admission = context.admission_class(Some((&group_id, &request.member_id)));
+    let reset = audit::reset_offsets(&request);
     let store = async move |coordinator: Rc<CoordinatorShard<Groups>>| {
         coordinator.check_writable(SpacePriority::Coordination)?;
         coordinator.check_memory(admission, |groups| groups.growth_by_commit(&request))?;
         coordinator.decide(|groups, cx| groups.commit_offsets(cx, version, &request)).await
     };
     let outcomes = context.on_coordinator(&group_id, store).await;
+    if outcomes.iter().flatten().any(Result::is_ok) {
+        audit::log_reset(context, &group_id, &reset);
+    }
     let mut positions = 0..;
     for topic in &mut topics {
         for (partition, position) in topic.partitions.iter_mut().zip(&mut positions) {

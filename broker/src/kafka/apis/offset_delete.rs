@@ -6,6 +6,7 @@ use kafka_protocol::messages::{
 };
 use ringmill_controller::metadata::acls::Operation;
 use ringmill_coordinator::group::Groups;
+use ringmill_core::summary::{Listing, Quoted};
 
 use crate::{
     kafka::{
@@ -60,8 +61,12 @@ async fn handle(
         Ok(outcomes) => outcomes.into_iter(),
         Err(error) => return OffsetDeleteResponse::default().with_error_code(error.code()),
     };
+    let mut deleted = Listing::default();
     let topics = asked.into_iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut outcomes).map(|(it, outcome)| {
+            if outcome.is_ok() {
+                deleted.push(format_args!("{}-{}", topic.name.as_str(), it.partition_index));
+            }
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(it.partition_index)
                 .with_error_code(code(&outcome))
@@ -70,5 +75,9 @@ async fn handle(
             .with_partitions(partitions.collect())
             .with_name(topic.name)
     });
-    OffsetDeleteResponse::default().with_topics(topics.collect())
+    let topics = topics.collect();
+    if !deleted.is_empty() {
+        tracing::info!("deleted the offsets of group {} for {deleted}", Quoted(&group_id));
+    }
+    OffsetDeleteResponse::default().with_topics(topics)
 }

@@ -44,5 +44,8 @@ async fn handle(
             .await
     };
     let (code, message) = wire::error(outcome.await.err());
+    if code == 0 {
+        tracing::info!("removed node {} from the voters", request.voter_id);
+    }
     RemoveRaftVoterResponse::default().with_error_code(code).with_error_message(message)
 }

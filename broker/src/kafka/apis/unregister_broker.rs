@@ -38,5 +38,8 @@ async fn handle(
     let (code, message) = wire::error(
         context.controller.unregister_broker(BrokerId(request.broker_id.0)).await.err(),
     );
+    if code == 0 {
+        tracing::info!("unregistered broker {}", request.broker_id.0);
+    }
     UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message)
 }

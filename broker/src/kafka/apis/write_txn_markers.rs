@@ -8,6 +8,7 @@ use kafka_protocol::messages::{
     },
 };
 use ringmill_controller::metadata::acls::Operation;
+use ringmill_core::summary::Listing;
 
 use crate::{
     kafka::{
@@ -61,6 +62,14 @@ async fn handle(
     context: &CoordinatorContext<'_>,
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
+    // Coordinators send these all day, under such a client id.
+    if !context.member_client().id.starts_with("broker-") {
+        let _span = context.client_span().entered();
+        let producers = Listing::from_iter(request.markers.iter().map(|it| it.producer_id.0));
+        tracing::info!(
+            "ending the transactions of producers {producers} without their coordinator"
+        );
+    }
     let results =
         join_all(request.markers.into_iter().map(|marker| context.write_marker(marker))).await;
     WriteTxnMarkersResponse::default().with_markers(results)

@@ -9,7 +9,7 @@ use ringmill_controller::{
 };
 use ringmill_core::BrokerId;
 
-use super::per_topic;
+use super::{audit, per_topic};
 use crate::{
     kafka::context::ClusterContext,
     services::security::Resource,
@@ -55,7 +55,7 @@ pub async fn change(
         for (change, _) in
             changes.iter().zip(&outcomes).filter(|(_, it)| it.is_ok() && !validate_only)
         {
-            tracing::info!(edits = ?change.edits, "changed the settings of {:?}", change.resource);
+            audit::log_settings(change);
         }
         outcomes
     };

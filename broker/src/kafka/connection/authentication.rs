@@ -64,6 +64,7 @@ pub async fn authenticate(
         tracing::debug!("the connection from {peer} ends before it is authenticated: {failure}");
         return None;
     }
+    shard.counters.note_failed_login(listener);
     tracing::info!("failed to authenticate {peer} on {listener}: {failure}");
     if is_of_tls {
         // Closing at once would reset the connection, perhaps before the client has read the alert.
@@ -84,7 +85,11 @@ pub async fn reauthenticate(
         Security::of(shard).listener(listener).expect("the client has authenticated on it");
     let mut sasl_server =
         SaslServer { shard, secured_listener, image: &|| shard.image(), stream, reader };
-    let session = in_time(shard, sasl_server.run(handshake, Some(identity))).await?;
+    let session = in_time(shard, sasl_server.run(handshake, Some(identity))).await;
+    if let Err(AuthenticationError::Refused(_)) = session {
+        shard.counters.note_failed_login(listener);
+    }
+    let session = session?;
     identity.expires_at = session.lifetime.map(|lifetime| shard.runtime.now() + lifetime);
     Ok(())
 }

@@ -72,6 +72,16 @@ impl CoordinatorContext<'_> {
         self.client.borrow_mut().coordinated.note(id)
     }
 
+    /// For an administrator's use of a routine API, which has no span otherwise.
+    pub fn client_span(&self) -> tracing::Span {
+        self.client.borrow().span()
+    }
+
+    /// As [`Client::note_outside_commit`].
+    pub fn note_outside_commit(&self, group_id: &str) -> bool {
+        self.client.borrow_mut().note_outside_commit(group_id, self.shard.runtime.now())
+    }
+
     /// The client, as a group describes its member.
     pub fn member_client(&self) -> ringmill_coordinator::group::Client {
         let Client { id, peer, .. } = &**self.client.borrow();

@@ -5,9 +5,11 @@
 //! | [`ClusterContext`] | metadata and settings, which it reads from the image or changes through the controller |
 //! | [`CoordinatorContext`] | groups and transactions |
 //! | [`ReplicaContext`] | this broker's replicas |
+//! | [`MetricsContext`] | the cluster, and this broker's metrics |
 
 mod cluster;
 mod coordinator;
+mod metrics;
 mod replica;
 
 use std::rc::Rc;
@@ -15,6 +17,7 @@ use std::rc::Rc;
 pub use self::{
     cluster::ClusterContext,
     coordinator::CoordinatorContext,
+    metrics::MetricsContext,
     replica::{Owner, ReplicaContext},
 };
 use super::client::Client;

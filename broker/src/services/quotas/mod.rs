@@ -4,6 +4,7 @@
 mod accounts;
 
 use std::{
+    fmt::{self, Display},
     hash::{DefaultHasher, Hash, Hasher},
     net::IpAddr,
     sync::Arc,
@@ -11,7 +12,7 @@ use std::{
 };
 
 use ringmill_controller::metadata::quotas::{Party, QuotaType};
-use ringmill_core::runtime::Tick;
+use ringmill_core::{runtime::Tick, summary::Quoted};
 
 use self::accounts::Holder;
 pub use self::accounts::{Account, Accounts};
@@ -40,11 +41,17 @@ pub struct Quota<'a> {
 }
 
 /// Every pause that a quota imposes passes through here.
-fn note_throttle(_shard: &Shard, kind: QuotaType, pause: Duration) -> Option<Duration> {
+fn note_throttle(
+    shard: &Shard,
+    (kind, whom): (QuotaType, impl Display),
+    pause: Duration,
+) -> Option<Duration> {
     if pause.is_zero() {
         return None;
     }
-    tracing::trace!("{} throttles a client for {pause:?}", kind.key());
+    if shard.counters.note_throttle(kind.key(), pause, shard.runtime.now()) {
+        tracing::info!("{whom} is throttled by its quota {}", kind.key());
+    }
     Some(pause)
 }
 
@@ -61,7 +68,9 @@ pub async fn await_connection_turn(shard: &Shard) {
     let per_second = f64::from(rate).max(1.0 / window.as_secs_f64());
     let account = open(shard, (QuotaType::Connection, Holder::Broker), per_second);
     let debt = account.lock().spend(1.0, shard.runtime.now());
-    if let Some(pause) = note_throttle(shard, QuotaType::Connection, debt.min(window)) {
+    if let Some(pause) =
+        note_throttle(shard, (QuotaType::Connection, "this broker"), debt.min(window))
+    {
         shard.runtime.sleep(pause).await;
     }
 }
@@ -75,10 +84,19 @@ pub fn admit_connection(shard: &Shard, address: IpAddr) -> Result<(), Duration> 
     let mut balance = account.lock();
     let debt = balance.spend(1.0, shard.runtime.now());
     let window = shard.node.settings.network.quota_windows.one;
-    note_throttle(shard, QuotaType::Connection, debt.min(window)).map_or(Ok(()), |pause| {
-        balance.refund(1.0);
-        Err(pause)
-    })
+    note_throttle(shard, (QuotaType::Connection, address), debt.min(window)).map_or(
+        Ok(()),
+        |pause| {
+            balance.refund(1.0);
+            Err(pause)
+        },
+    )
+}
+
+impl Display for Quota<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} with client id {}", self.principal, Quoted(self.client_id))
+    }
 }
 
 impl Quota<'_> {
@@ -116,7 +134,8 @@ impl Quota<'_> {
 
     /// Has the connection go unread after this request. Gives the pause in milliseconds.
     pub fn mute(&mut self, kind: QuotaType, pause: Duration) -> i32 {
-        let end = note_throttle(self.shard, kind, pause).map(|it| self.shard.runtime.now() + it);
+        let end = note_throttle(self.shard, (kind, &*self), pause)
+            .map(|it| self.shard.runtime.now() + it);
         self.state.muted = end.map(|end| (kind, end));
         pause.as_millis() as i32
     }
@@ -135,7 +154,8 @@ impl Quota<'_> {
         };
         let debt = balance.spend(0.0, now);
         balance.spend(bytes as f64, now);
-        now + note_throttle(shard, QuotaType::Produce, debt).unwrap_or_default()
+        drop(balance);
+        now + note_throttle(shard, (QuotaType::Produce, &*self), debt).unwrap_or_default()
     }
 
     /// The most that a fetch may bring, which keeps its pause short. An error is the pause of a new

@@ -85,6 +85,16 @@ impl Security {
         Ok(())
     }
 
+    /// By the listener's name, and then those of this node's own connections.
+    pub fn keystores(&self) -> impl Iterator<Item = (&str, &Arc<Tls>)> {
+        let listeners = self.secured.iter().map(|(name, it)| (name.as_str(), &it.tls));
+        let to_controllers =
+            self.to_controllers.iter().map(|(_, it)| &it.tls).find(|it| it.is_some());
+        let own = to_controllers.map(|tls| ("to-controllers", tls));
+        let own = own.into_iter().chain([("to-brokers", &self.to_brokers.tls)]);
+        listeners.chain(own).filter_map(|(name, tls)| Some((name, tls.as_ref()?)))
+    }
+
     /// `None` for a plaintext listener.
     pub fn listener(&self, name: &str) -> Option<&SecuredListener> {
         self.secured.get(name)

@@ -188,6 +188,10 @@ impl ClassicGroup {
         self.is_stored || !self.is_unused()
     }
 
+    pub fn generation(&self) -> i32 {
+        self.generation
+    }
+
     pub fn member_count(&self) -> usize {
         self.members.len()
     }

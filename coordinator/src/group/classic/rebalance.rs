@@ -6,16 +6,17 @@ use kafka_protocol::{
     ResponseError,
     messages::{JoinGroupResponse, join_group_response::JoinGroupResponseMember},
 };
+use ringmill_core::summary::{Listing, Quoted};
 
 use super::{ClassicGroup, InitialDelay, Member, PendingRequest, State};
 use crate::{
     codec::text,
-    group::{Operation, Reply},
+    group::{Operation, Reply, reasons},
 };
 
 impl ClassicGroup {
     /// Starts to gather joins, unless it does so already, and ends that if all are there.
-    pub fn rebalance(&mut self, op: &mut Operation) {
+    pub fn rebalance(&mut self, op: &mut Operation, reason: &str) {
         if self.state == State::CompletingRebalance {
             let syncing = self.members.iter_mut().filter(|(_, member)| !member.has_joined());
             syncing.for_each(|(id, it)| {
@@ -23,6 +24,7 @@ impl ClassicGroup {
             });
         }
         if !matches!(self.state, State::PreparingRebalance { .. }) {
+            tracing::info!(group = %Quoted(op.group_id), "a group starts to rebalance, as {reason}");
             let (timeout_ms, delay_ms) =
                 (self.rebalance_timeout_ms(), op.settings.initial_rebalance_delay_ms);
             let delay = (self.is_empty() && delay_ms > 0)
@@ -38,12 +40,12 @@ impl ClassicGroup {
         let now = op.cx.now;
         self.pending.retain(|_, expiry| *expiry > now);
         let is_sync_overdue = self.sync_deadline.take_if(|deadline| *deadline <= now).is_some();
-        let is_gone = |it: &Member| {
-            it.pending_request.is_none() && it.expires_at <= now
-                || is_sync_overdue && !it.has_synced
-        };
-        if self.remove_where(op, "it has fallen silent", is_gone) {
-            self.rebalance(op);
+        let is_silent = |it: &Member| it.pending_request.is_none() && it.expires_at <= now;
+        let has_no_assignment = |it: &Member| is_sync_overdue && !it.has_synced;
+        if self.remove_where(op, reasons::SESSION_TIMEOUT, is_silent)
+            | self.remove_where(op, "sent no SyncGroup in time", has_no_assignment)
+        {
+            self.rebalance(op, "a member has timed out");
         }
         match self.state {
             State::PreparingRebalance {
@@ -116,7 +118,7 @@ impl ClassicGroup {
     }
 
     fn complete_join(&mut self, op: &mut Operation) {
-        self.remove_where(op, "it has not rejoined in time", |it| {
+        self.remove_where(op, "did not rejoin within the rebalance timeout", |it| {
             !it.has_joined() && it.instance_id.is_none()
         });
         let has_joined = |id: &String| self.members.get(id).is_some_and(Member::has_joined);
@@ -126,6 +128,8 @@ impl ClassicGroup {
             if self.members.is_empty() {
                 (self.generation, self.protocol) = (self.generation.wrapping_add(1), None);
                 self.enter(op, State::Empty);
+                let (group, generation) = (Quoted(op.group_id), self.generation);
+                tracing::info!(%group, generation, "a group has no members left");
                 return self.store(op);
             }
             // Only static members are left. One returns, or their sessions end.
@@ -137,8 +141,9 @@ impl ClassicGroup {
             (self.generation.wrapping_add(1), self.choose_protocol());
         self.enter(op, State::CompletingRebalance);
         self.sync_deadline = Some(op.deadline(self.rebalance_timeout_ms()));
-        let (group, generation, members) = (op.group_id, self.generation, self.members.len());
-        tracing::info!(?group, generation, members, "a group has rebalanced");
+        let (group, generation, members) =
+            (Quoted(op.group_id), self.generation, self.members.len());
+        tracing::info!(%group, generation, members, "a group has rebalanced");
         for (id, member) in &self.members {
             if let Some(PendingRequest::Join(request_id)) = member.pending_request {
                 op.reply(request_id, Reply::Join(self.join_response(id, &leader)));
@@ -164,10 +169,12 @@ impl ClassicGroup {
         let gone = Vec::from_iter(
             self.members.iter().filter(|(_, it)| is_gone(it)).map(|(id, _)| id.clone()),
         );
-        for member in &gone {
-            tracing::info!(group = ?op.group_id, ?member, "removing a member: {reason}");
-            self.extract(op, member, ResponseError::UnknownMemberId);
+        let mut members = Listing::default();
+        for id in &gone {
+            members.push(reasons::member(id, &self.members[id].client));
+            self.extract(op, id, ResponseError::UnknownMemberId);
         }
+        reasons::log_removal(op.group_id, &members, reason);
         !gone.is_empty()
     }
 

@@ -16,6 +16,7 @@ use crate::{
     group::{
         Operation, Reply, RequestId, embedded,
         offsets::Committer,
+        reasons,
         records::{Client, Protocols},
     },
 };
@@ -35,6 +36,7 @@ pub struct JoiningMember {
     pub rebalance_timeout_ms: i32,
     pub protocol_type: String,
     pub protocols: Protocols,
+    reason: Option<String>,
     version: i16,
 }
 
@@ -70,8 +72,13 @@ impl JoiningMember {
             protocols: distinct
                 .map(|it| (it.name.to_string(), Bytes::copy_from_slice(&it.metadata)))
                 .collect(),
+            reason: request.reason.as_deref().map(str::to_owned),
             version,
         }
+    }
+
+    fn as_reason(&self, deed: &str) -> String {
+        reasons::by_member(&self.member_id, &self.client, deed, self.reason.as_deref())
     }
 
     /// Such a one is sent its id first, so that a lost reply leaves no member behind (KIP-394).
@@ -114,7 +121,7 @@ impl ClassicGroup {
         if !shares_protocol {
             // Clients take a refusal for final, so the others must first say what they support.
             if self.members.iter().any(|(other, it)| other != id && it.has_only_chosen_protocol) {
-                self.rebalance(op);
+                self.rebalance(op, &joiner.as_reason("offers another protocol"));
                 return Err(ResponseError::CoordinatorLoadInProgress);
             }
             return Err(ResponseError::InconsistentGroupProtocol);
@@ -131,8 +138,9 @@ impl ClassicGroup {
                 delay.has_new_member = true;
             }
             self.protocol_type.clone_from(&joiner.protocol_type);
+            let reason = joiner.as_reason("has joined");
             self.set_pending(joiner, Member::default());
-            self.rebalance(op);
+            self.rebalance(op, &reason);
         } else {
             self.check_member(id, joiner.instance_id.as_deref())?;
             self.rejoin(op, joiner);
@@ -195,6 +203,7 @@ impl ClassicGroup {
         op: &mut Operation,
         id: &str,
         instance_id: Option<&str>,
+        stated_reason: Option<&str>,
     ) -> Result<(), ResponseError> {
         if self.pending.remove(id).is_some() {
             self.try_complete_join(op);
@@ -203,8 +212,9 @@ impl ClassicGroup {
         let holder = instance_id.and_then(|instance| self.instances.get(instance));
         let id = holder.filter(|_| id.is_empty()).map_or(id, String::as_str).to_owned();
         self.check_member(&id, instance_id)?;
+        let reason = reasons::by_member(&id, &self.members[&id].client, "has left", stated_reason);
         self.extract(op, &id, ResponseError::UnknownMemberId);
-        self.rebalance(op);
+        self.rebalance(op, &reason);
         Ok(())
     }
 
@@ -258,10 +268,14 @@ impl ClassicGroup {
         if has_only_lost_reply {
             return op.reply(joiner.request_id, Reply::Join(self.join_response(id, leader)));
         }
+        let reason = joiner.as_reason(match self.members[id].protocols == joiner.protocols {
+            true => "has rejoined as the leader",
+            false => "has rejoined with other topics or partitions",
+        });
         let earlier =
             self.extract(op, id, ResponseError::RebalanceInProgress).expect("it was checked");
         self.set_pending(joiner, earlier);
-        self.rebalance(op);
+        self.rebalance(op, &reason);
     }
 
     /// A restarted static member takes its predecessor's place, without a rebalance if it can.
@@ -271,6 +285,7 @@ impl ClassicGroup {
         let earlier = self
             .extract(op, predecessor, ResponseError::FencedInstanceId)
             .expect("it has the instance");
+        let reason = joiner.as_reason("has returned to its instance id");
         let old_leader = self.leader.clone().unwrap_or_default();
         let is_leader = old_leader == predecessor;
         if is_leader {
@@ -283,7 +298,7 @@ impl ClassicGroup {
             || self.choose_protocol() != self.protocol
             || has_other_topics
         {
-            return self.rebalance(op);
+            return self.rebalance(op, &reason);
         }
         // One that cannot be told to skip the assignment must not learn that it leads.
         let skips = is_leader && can_skip_assignment;
@@ -320,7 +335,7 @@ impl ClassicGroup {
                 "a group's state is over half of offsets.topic.segment.bytes"
             );
             self.dismiss_all(op, ResponseError::UnknownServerError);
-            return self.rebalance(op);
+            return self.rebalance(op, "its assignment is too large to store");
         }
         Vec::from_iter(self.members.keys().cloned()).iter().for_each(|id| self.answer_sync(op, id));
     }

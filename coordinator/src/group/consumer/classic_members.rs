@@ -202,7 +202,7 @@ impl ConsumerGroup {
         let holder = instance_id.and_then(|instance| self.instances.get(instance));
         let id = holder.filter(|_| id.is_empty()).map_or(id, String::as_str).to_owned();
         self.check_member(&id, instance_id).map_err(|it| it.0)?;
-        self.remove(op, &id);
+        self.remove(op, &id, "has left");
         Ok(())
     }
 

@@ -126,7 +126,7 @@ impl ConsumerGroup {
             _ => self.check_member(id, request.instance_id.as_deref())?,
         }
         match epoch {
-            LEAVE => self.remove(op, id),
+            LEAVE => self.remove(op, id, "has left"),
             LEAVE_STATIC => self.leave_static(op, id),
             JOIN => {}
             _ => self.check_epoch(id, epoch, owned.as_ref())?,

@@ -15,7 +15,11 @@ use kafka_protocol::{
     ResponseError,
     messages::consumer_group_describe_response::{self as described, DescribedGroup},
 };
-use ringmill_core::{PartitionId, runtime::Tick};
+use ringmill_core::{
+    PartitionId,
+    runtime::Tick,
+    summary::{Listing, Quoted},
+};
 
 pub use self::heartbeat::{Refusal, check_heartbeat};
 use self::{assignors::Subscriber, subscriptions::Subscriptions};
@@ -23,6 +27,7 @@ use super::{
     Assignor, GroupSettings, Operation,
     memory::{self, MEMBER_BYTES, NAME_BYTES, PARTITION_BYTES},
     offsets::Committer,
+    reasons,
     records::{
         Change, ConsumerChange, CurrentAssignment, MemberMetadata, MemberState, Partitions,
         by_topic,
@@ -44,6 +49,8 @@ pub struct ConsumerGroup {
     owners: BTreeMap<PartitionId, u32>,
     classic_members: usize,
     subscriptions: Subscriptions,
+    /// For the log: what has raised the epoch since the last target. It is not stored.
+    reasons: Listing,
 }
 
 #[derive(Default)]
@@ -86,6 +93,10 @@ impl ConsumerGroup {
                 self.members.remove(&id);
             }
         }
+    }
+
+    pub fn target_epoch(&self) -> i32 {
+        self.target_epoch
     }
 
     pub fn member_count(&self) -> usize {
@@ -234,13 +245,16 @@ impl ConsumerGroup {
         let due_at = |member: &Member| {
             member.deadline.map_or(member.expires_at, |it| it.min(member.expires_at))
         };
-        let gone = self.members.iter().filter(|(_, member)| due_at(member) <= op.cx.now);
-        for member in Vec::from_iter(gone.map(|(id, _)| id.clone())) {
-            let is_silent = self.members[&member].expires_at <= op.cx.now;
-            let reason =
-                if is_silent { "it has fallen silent" } else { "it has not rebalanced in time" };
-            tracing::info!(group = ?op.group_id, ?member, "removing a member: {reason}");
-            self.remove(op, &member);
+        let too_slow = "did not give up partitions within the rebalance timeout";
+        for (is_silent, reason) in [(true, reasons::SESSION_TIMEOUT), (false, too_slow)] {
+            let gone = self.members.iter().filter(|(_, member)| {
+                due_at(member) <= op.cx.now && is_silent == (member.expires_at <= op.cx.now)
+            });
+            let named = gone.clone().map(|(id, it)| reasons::member(id, &it.metadata.client));
+            reasons::log_removal(op.group_id, &named.collect(), reason);
+            for id in Vec::from_iter(gone.map(|(id, _)| id.clone())) {
+                self.remove(op, &id, "has timed out");
+            }
         }
         self.members.values().for_each(|member| _ = op.wake_at(due_at(member)));
     }
@@ -252,7 +266,8 @@ impl ConsumerGroup {
         self.replay(change);
     }
 
-    fn remove(&mut self, op: &mut Operation, id: &str) {
+    fn remove(&mut self, op: &mut Operation, id: &str, deed: &str) {
+        self.reasons.push(reasons::by_member(id, &self.members[id].metadata.client, deed, None));
         member_tombstones(id).into_iter().for_each(|change| self.write(op, change));
         self.refresh(op, true);
         if self.is_empty() {
@@ -292,6 +307,10 @@ impl ConsumerGroup {
             })
         };
         let has_news = metadata.as_ref().is_some_and(bears_on_target);
+        if let Some(new) = metadata.as_ref().filter(|_| has_news) {
+            let deed = known.map_or("has joined", |_| "has changed its subscription");
+            self.reasons.push(reasons::by_member(id, &new.client, deed, None));
+        }
         if metadata.is_some() {
             self.write(op, ConsumerChange::MemberMetadata(id.to_owned(), metadata));
         }
@@ -304,6 +323,9 @@ impl ConsumerGroup {
     fn refresh(&mut self, op: &mut Operation, has_news: bool) {
         let hash = self.subscriptions.resolve(op.cx.topics);
         if has_news || hash != self.topics_hash {
+            if !has_news {
+                self.reasons.push("a subscribed topic was created, has grown or was deleted");
+            }
             self.write(op, ConsumerChange::Epoch(Some((self.epoch.saturating_add(1), hash))));
         }
     }
@@ -342,8 +364,12 @@ impl ConsumerGroup {
             self.write(op, change);
         }
         self.write(op, ConsumerChange::TargetEpoch(Some((self.epoch, op.cx.wall_clock_ms))));
-        let (group, epoch, members) = (op.group_id, self.epoch, self.members.len());
-        tracing::info!(?group, epoch, members, "a group has a new assignment");
+        let mut reasons = std::mem::take(&mut self.reasons);
+        if reasons.is_empty() {
+            reasons.push("one was due when this coordinator took over");
+        }
+        let (group, epoch, members) = (Quoted(op.group_id), self.epoch, self.members.len());
+        tracing::info!(%group, epoch, members, "a group has a new assignment, as {reasons}");
     }
 
     /// Moves a member one step towards its target. Says whether it has moved.

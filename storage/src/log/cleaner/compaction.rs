@@ -81,7 +81,10 @@ impl Cleaner {
         // Retention skips a log while a pass has it, so it gets its turn before each.
         while self.apply_retention(log).await.is_ok() && log.clean_end() < target {
             let _running = self.running.lock().await;
-            let Err(cause) = Pass::new(log, config, budget).run(target).await else { continue };
+            let Err(cause) = Pass::new(log, config, budget).run(target).await else {
+                self.compaction_failed_at.set(None);
+                continue;
+            };
             if let CompactionError::Io(error) = &cause {
                 log.shared.health.note_failed_change(error);
             }

@@ -81,4 +81,8 @@ impl Cleaner {
     pub fn is_compaction_paused(&self) -> bool {
         self.is_compaction_paused.get()
     }
+
+    pub fn has_failed(&self) -> bool {
+        self.compaction_failed_at.get().is_some()
+    }
 }
