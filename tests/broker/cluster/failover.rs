@@ -37,7 +37,7 @@ fn a_leader_that_dies_with_records_of_its_own_truncates_them_and_rejoins() {
 
     cluster.restart(&[3]);
     let views = cluster.until_in_sync(&topic);
-    cluster.process(3).wait_for_line(&format!("the log ends at 3, and goes on from {new_start}"));
+    cluster.process(3).wait_for_line(&format!("(end 3 -> {new_start})"));
     assert!(!values(&cluster, 1, &topic).contains(&"lonely".to_owned()));
 
     let end_of = |epoch| {
