@@ -13,6 +13,8 @@ pub struct Faults {
     all: Vec<SettingsError>,
     /// The keys that were left out for a fault of their own.
     dropped: Vec<&'static str>,
+    /// For any later fault of that key.
+    advice: Option<(&'static str, String)>,
 }
 
 impl Faults {
@@ -25,7 +27,10 @@ impl Faults {
     }
 
     /// Unless it names a key that was left out, and so may be no fault at all.
-    pub(crate) fn add(&mut self, error: SettingsError) {
+    pub(crate) fn add(&mut self, mut error: SettingsError) {
+        if let Some((_, advice)) = self.advice.as_ref().filter(|it| it.0 == error.key()) {
+            error.0 += &format!("; {advice}");
+        }
         let mut words = error.0.split(|it: char| !it.is_alphanumeric() && !"._-".contains(it));
         if !words.any(|word| self.has_dropped(word)) && !self.all.contains(&error) {
             self.all.push(error);
@@ -36,6 +41,10 @@ impl Faults {
     pub(crate) fn add_dropped(&mut self, key: Option<&'static str>, error: SettingsError) {
         self.dropped.extend(key);
         self.all.push(error);
+    }
+
+    pub(crate) fn advise(&mut self, key: &'static str, advice: String) {
+        self.advice = Some((key, advice));
     }
 
     pub(crate) fn note_dropped(&mut self, key: &'static str) {

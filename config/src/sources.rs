@@ -2,8 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use indexmap::IndexMap;
 use ringmill_core::properties::read_properties;
 use ringmill_net::{
+    keys,
     properties::{Variables, variables},
     providers,
     sasl::jaas::JaasFile,
@@ -55,9 +57,19 @@ impl<'a> Sources<'a> {
             faults.add(SettingsError("a setting has no key before its = or : sign".to_owned()));
         }
         let expansion = providers::expand(&mut pairs, &self.variables);
+        let mut by_problem = IndexMap::<_, Vec<_>>::new();
         for (name, problem) in expansion.faults {
             let key = table::key_behind(&name).map(|key| key.name);
-            faults.add_dropped(key, SettingsError::of_key(&name, problem));
+            key.into_iter()
+                .flat_map(|key| [key, store_of(key)])
+                .for_each(|key| faults.note_dropped(key));
+            by_problem.entry(problem).or_default().push(name);
+        }
+        for (mut problem, names) in by_problem {
+            problem.extend(
+                (names.len() > 1).then(|| format!("; {} keys depend on that", names.len())),
+            );
+            faults.add_dropped(None, SettingsError::of_key(&names[0], problem));
         }
         Some(Written {
             pairs,
@@ -65,5 +77,16 @@ impl<'a> Sources<'a> {
             jaas_file: JaasFile::named_in(&self.variables).or(applied.jaas_file.map(Ok)),
             notice: applied.notice,
         })
+    }
+}
+
+/// The key that a message asks for when this one is missing.
+fn store_of(key: &'static str) -> &'static str {
+    match key {
+        keys::SSL_KEYSTORE_KEY | keys::SSL_KEYSTORE_CERTIFICATE_CHAIN => {
+            keys::SSL_KEYSTORE_LOCATION
+        }
+        keys::SSL_TRUSTSTORE_CERTIFICATES => keys::SSL_TRUSTSTORE_LOCATION,
+        other => other,
     }
 }

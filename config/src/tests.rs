@@ -219,13 +219,15 @@ fn every_fault_is_named_at_once_and_none_that_follows_from_another() {
     assert_eq!(keys("node.id=x controller.quorum.voters=2@a:1"), "node.id");
     let unprovided = "config.providers=a listeners=SSL://:1 ssl.keystore.location=${a:b}";
     assert_eq!(keys(unprovided), "ssl.keystore.location");
+    let inline = "config.providers=a listeners=SSL://:1 ssl.keystore.key=${a:b} ssl.keystore.certificate.chain=${a:c}";
+    assert_eq!(keys(inline), "ssl.keystore.certificate.chain");
 }
 
 #[test]
 fn what_kafka_would_ignore_gets_one_notice() {
     let left_over = "zookeeper.connect=z:1 confluent.license=x session.timeout.ms=1 retention.ms=1 \
                      sasl.mechanism=PLAIN allow.everyone.if.no.acl.found=true super.users=User:a port=1 \
-                     ssl.keystore.password=hunter2 sasl.kerberos.service.name=kafka \
+                     advertised.port=1 ssl.keystore.password=hunter2 sasl.kerberos.service.name=kafka \
                      listener.name.gone.ssl.keystore.location=a";
     let (_, notices) =
         load(&format!("process.roles=broker,controller listeners=PLAINTEXT://:1 {left_over}"))
@@ -234,6 +236,15 @@ fn what_kafka_would_ignore_gets_one_notice() {
     for (key, _) in left_over.split(' ').filter_map(|it| it.split_once('=')) {
         assert!(notice.contains(key) && !notice.contains("hunter2"), "{key}: {notice}");
     }
+}
+
+#[test]
+fn no_message_shows_a_wrapped_password_or_one_in_a_url() {
+    let (_, notices) = load_file("ssl.keystore.password=\nhunter2\n");
+    assert!(notices[0].ends_with("a line that starts with hu"), "{notices:?}");
+    let faults =
+        load("sasl.oauthbearer.jwks.endpoint.url=http://a:hunter2@b/c").unwrap_err().to_string();
+    assert!(faults.contains("no user in it") && !faults.contains("hunter2"), "{faults}");
 }
 
 #[test]

@@ -19,8 +19,10 @@ pub fn check(key: &str, written: &Pairs, durability: Durability) -> Result<(), S
     let (value, has) = (written[key].trim(), |key: &str| written.contains_key(key));
     let is_replaced = match key {
         "zookeeper.connect" if !has(PROCESS_ROLES.name) => return Err(zookeeper(value, written)),
-        "port" | "host.name" => has(LISTENERS.name),
-        "advertised.port" | "advertised.host.name" => has(ADVERTISED_LISTENERS.name),
+        "port" | "host.name" => has(PROCESS_ROLES.name) || has(LISTENERS.name),
+        "advertised.port" | "advertised.host.name" => {
+            has(PROCESS_ROLES.name) || has(ADVERTISED_LISTENERS.name)
+        }
         _ => false,
     };
     match table::classify(key, value) {
@@ -34,6 +36,10 @@ pub fn check(key: &str, written: &Pairs, durability: Durability) -> Result<(), S
         }
         Some(_) => Ok(()),
         None if client::is_known(key) || table::topic_key(key).is_some() => Ok(()),
+        // Files have such switches, which Kafka never had, beside listeners that do what they say.
+        None if key.strip_suffix(".enabled").is_some_and(|layer| has_layer(written, layer)) => {
+            Ok(())
+        }
         // It may be a line of a private key.
         None if key.len() > 24 && !key.contains(['.', '_']) => Err(SettingsError(format!(
             "a line that starts with {} is no setting; does the one before it lack a backslash?",
@@ -48,6 +54,20 @@ pub fn check(key: &str, written: &Pairs, durability: Durability) -> Result<(), S
                 false => Ok(()),
             }
         }
+    }
+}
+
+fn has_layer(written: &Pairs, layer: &str) -> bool {
+    let lists = [LISTENERS.name, LISTENER_SECURITY_PROTOCOL_MAP.name].map(|key| written.get(key));
+    ["sasl", "ssl"].contains(&layer)
+        && lists.iter().flatten().any(|it| it.to_lowercase().contains(layer))
+}
+
+/// For a notice. A word alone on its line may be a password that was wrapped.
+pub fn shown(key: String, written: &Pairs) -> String {
+    match written[&key].trim_matches(['=', ' ']).is_empty() && !key.contains('.') {
+        true => format!("a line that starts with {}", &key[..key.floor_char_boundary(2)]),
+        false => key,
     }
 }
 

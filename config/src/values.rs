@@ -60,7 +60,10 @@ impl Values {
                 continue;
             };
             if let Err(problem) = values.add(name, key, value.trim()) {
-                let error = match key.kind.is_secret() || written.provided.contains(name) {
+                let error = match key.kind.is_secret()
+                    || has_user(value)
+                    || written.provided.contains(name)
+                {
                     true => SettingsError::of_key(name, problem),
                     false => SettingsError::of_value(name, value.trim(), problem),
                 };
@@ -72,6 +75,8 @@ impl Values {
             let checked = unknown::check(name, &written.pairs, durability);
             checked.map_err(|error| faults.add_dropped(None, error)).is_ok()
         });
+        let mut others =
+            Vec::from_iter(others.into_iter().map(|it| unknown::shown(it, &written.pairs)));
         for (winner, loser) in PRECEDENCE {
             if values.is_set(&winner) && values.unset(loser.name) {
                 others.push(format!("{} ({} is set)", loser.name, winner.name));
@@ -81,6 +86,10 @@ impl Values {
     }
 
     fn add(&mut self, name: &str, key: &'static BrokerKey, value: &str) -> Result<(), String> {
+        // DescribeConfigs would show its password.
+        if key.name.ends_with(".url") && has_user(value) {
+            return Err("write an https:, http: or file: URL, with no user in it".to_owned());
+        }
         let value = match value {
             "" if key.default.is_none() && matches!(key.kind, Kind::Choice(_)) => String::new(),
             value => key.kind.normalize(value)?,
@@ -158,4 +167,8 @@ impl Values {
         let most = self.text(&limit).unwrap_or_default();
         Err(self.error(&setting, format!("it must be at most {limit}={most}")))
     }
+}
+
+fn has_user(url: &str) -> bool {
+    url.split_once("://").and_then(|it| it.1.split('/').next()).is_some_and(|it| it.contains('@'))
 }

@@ -181,9 +181,9 @@ fn a_row_that_fails_is_reported_and_costs_neither_earlier_nor_later_rows() {
 
 #[test]
 fn a_broker_that_will_not_start_is_quoted() {
-    let flags = "--brokers ringmill --rows idle --override no.such.key=1";
+    let flags = "--brokers ringmill --rows idle --override ringmill.no.such.key=1";
     let error = compare(home().path(), flags).unwrap_err();
-    assert!(error.to_string().contains("no.such.key"), "{error}");
+    assert!(error.to_string().contains("ringmill.no.such.key"), "{error}");
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use csv_core::{ReadFieldResult, ReaderBuilder, Writer};
 
 use crate::{
@@ -58,7 +58,7 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
     Ok(text.trim_start_matches('\u{feff}').to_owned())
 }
 
-/// Without blank rows, and without the spaces around fields.
+/// Without blank rows, empty cells at the end of a row, or spaces outside quotes.
 pub fn parse(text: &str) -> Vec<Row> {
     // A spreadsheet uses semicolons where the comma is the decimal sign.
     let first = text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default();
@@ -66,6 +66,7 @@ pub fn parse(text: &str) -> Vec<Row> {
     let mut reader = ReaderBuilder::new().delimiter(delimiter.unwrap_or(b',')).build();
     let (mut rest, mut buffer) = (text.as_bytes(), vec![0; text.len() + 1]);
     let (mut rows, mut fields, mut length) = (Vec::new(), Vec::new(), 0);
+    let mut field_start = rest;
     loop {
         let (result, read, written) = reader.read_field(rest, &mut buffer[length..]);
         (rest, length) = (&rest[read..], length + written);
@@ -75,12 +76,17 @@ pub fn parse(text: &str) -> Vec<Row> {
             ReadFieldResult::InputEmpty | ReadFieldResult::OutputFull => continue,
         };
         let field = String::from_utf8_lossy(&buffer[..std::mem::take(&mut length)]);
-        fields.push(unquoted(&field).to_owned());
+        let written = std::mem::replace(&mut field_start, rest);
+        let mut written =
+            written[..written.len() - rest.len()].iter().filter(|it| !b"\r\n,;\t".contains(it));
+        let is_quoted = [written.next(), written.next_back()] == [Some(&b'"'); 2];
+        fields.push(if is_quoted { &field } else { unquoted(&field) }.to_owned());
         if record_end {
+            while fields.pop_if(|it| it.is_empty()).is_some() {}
             let line = reader.line()
                 - u64::from(text.as_bytes()[..text.len() - rest.len()].ends_with(b"\n"));
             let row = Row { line, fields: std::mem::take(&mut fields) };
-            rows.extend(row.fields.iter().any(|it| !it.is_empty()).then_some(row));
+            rows.extend((!row.fields.is_empty()).then_some(row));
         }
     }
 }
@@ -94,14 +100,23 @@ fn unquoted(field: &str) -> &str {
 pub fn write(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<()> {
     let (writer, is_shown, mut text) = (Writer::new(), io::stdout().is_terminal(), String::new());
     let cell = |field: String| {
-        ensure!(field == field.trim(), "{field:?} would lose its spaces in CSV; --json shows it");
         let field = if is_shown { escaped(&field) } else { field };
-        let is_quoted = writer.should_quote(field.as_bytes());
-        Ok(if is_quoted { format!("\"{}\"", field.replace('"', "\"\"")) } else { field })
+        let is_quoted = writer.should_quote(field.as_bytes()) || field != field.trim();
+        if is_quoted { format!("\"{}\"", field.replace('"', "\"\"")) } else { field }
     };
     for row in rows {
-        text += &row.into_iter().map(cell).collect::<Result<Vec<_>, _>>()?.join(",");
+        text += &row.into_iter().map(cell).collect::<Vec<_>>().join(",");
         text.push('\n');
     }
     print(&text)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_quotes_keep_spaces_and_empty_cells_at_the_end_are_dropped() {
+        let rows = super::parse(" a ,\"b, \"\"c\"\" \",1,\r\n,,\r\n\" d\",\"e\" , \"f\"");
+        let fields = Vec::from_iter(rows.iter().map(|row| row.fields.join("|")));
+        assert_eq!(fields, ["a|b, \"c\" |1", " d|e|f"]);
+    }
 }

@@ -54,7 +54,7 @@ impl Exit {
         Failure(self, reason.into()).into()
     }
 
-    fn of(error: &anyhow::Error) -> Exit {
+    pub fn of(error: &anyhow::Error) -> Exit {
         if let Some(Failure(exit, _)) = error.downcast_ref() {
             return *exit;
         }

@@ -23,9 +23,9 @@ const BROKERS: [&str; 2] = ["KAFKA_INTER_BROKER_USER", "KAFKA_INTER_BROKER_PASSW
 const CONTROLLERS: [&str; 2] = ["KAFKA_CONTROLLER_USER", "KAFKA_CONTROLLER_PASSWORD"];
 const TYPE: &str = "KAFKA_TLS_TYPE";
 const PASSWORD: &str = "KAFKA_CERTIFICATE_PASSWORD";
-const CLIENT_AUTH: &str = "KAFKA_TLS_CLIENT_AUTH";
+
 const TRUSTSTORE: &str = "KAFKA_TLS_TRUSTSTORE_FILE";
-pub const VARIABLES: [&str; 10] = [
+pub const VARIABLES: [&str; 9] = [
     CLIENTS[0],
     CLIENTS[1],
     BROKERS[0],
@@ -34,13 +34,21 @@ pub const VARIABLES: [&str; 10] = [
     CONTROLLERS[1],
     TYPE,
     PASSWORD,
-    CLIENT_AUTH,
     TRUSTSTORE,
 ];
 const STORE_DIRS: [&str; 2] = ["/bitnami/kafka/config/certs", "/opt/bitnami/kafka/config/certs"];
 
 type Get<'a> = dyn Fn(&str) -> Option<&'a str> + 'a;
 type User<'a> = (&'a str, &'a str);
+
+/// The setting that a variable stands for, if that is Bitnami's way to name it.
+pub fn key_of(name: &str) -> Option<String> {
+    match name.strip_prefix("tls.").and_then(|it| it.strip_suffix("client.auth")) {
+        Some("") => Some(SSL_CLIENT_AUTH.name.to_owned()),
+        Some(listener) => Some(format!("listener.name.{listener}{SSL_CLIENT_AUTH}")),
+        None => name.strip_prefix("cfg.").map(str::to_owned),
+    }
+}
 
 /// Adds what `pairs` lack, and gives the logins.
 pub fn complete(get: &Get<'_>, pairs: &mut Pairs, faults: &mut Faults) -> Option<JaasFile> {
@@ -65,6 +73,7 @@ fn any_listener(pairs: &Pairs, suits: impl Fn(&str, Protocol) -> bool) -> bool {
 }
 
 pub(super) fn add_stores(get: &Get<'_>, dir: &Path, pairs: &mut Pairs, faults: &mut Faults) {
+    pairs.entry(SSL_CLIENT_AUTH.name.to_owned()).or_insert("required".to_owned());
     let places = [keys::SSL_KEYSTORE_LOCATION, keys::SSL_KEYSTORE_KEY];
     if pairs.keys().any(|key| places.iter().any(|it| key.ends_with(it))) {
         return;
@@ -75,7 +84,7 @@ pub(super) fn add_stores(get: &Get<'_>, dir: &Path, pairs: &mut Pairs, faults: &
     let path = |name: &str| dir.join(format!("kafka.{name}")).display().to_string();
     let truststore = path(if is_pem { "truststore.pem" } else { "truststore.jks" });
     add(keys::SSL_TRUSTSTORE_LOCATION, get(TRUSTSTORE).unwrap_or(&truststore));
-    add(SSL_CLIENT_AUTH.name, get(CLIENT_AUTH).unwrap_or("required"));
+
     for key in [keys::SSL_KEY_PASSWORD, keys::SSL_KEYSTORE_PASSWORD, keys::SSL_TRUSTSTORE_PASSWORD]
     {
         add(key, get(PASSWORD).unwrap_or_default());
@@ -109,6 +118,11 @@ fn add_users(get: &Get<'_>, pairs: &mut Pairs, faults: &mut Faults) -> JaasFile 
     let node =
         |[name, password]: [&str; 2], default| Some((get(name).unwrap_or(default), get(password)?));
     let (broker, controller) = (node(BROKERS, "user"), node(CONTROLLERS, "controller_user"));
+    if broker.is_none() || controller.is_none() {
+        let advice =
+            format!("or set {} and {}, which have no default here", BROKERS[1], CONTROLLERS[1]);
+        faults.advise(keys::SASL_JAAS_CONFIG, advice);
+    }
     let users = Vec::from_iter(names.into_iter().zip(passwords).chain(broker));
 
     let enabled = pairs.entry(SASL_ENABLED_MECHANISMS.name.to_owned());

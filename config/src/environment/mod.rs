@@ -59,8 +59,8 @@ pub fn apply(
         let key = name.to_lowercase().replace('_', ".").replace("...", "-").replace("..", "_");
         // Kubernetes sets this for a service named `kafka`.
         let is_service_link = key == "port" && value.starts_with("tcp://");
-        match key.strip_prefix("cfg.") {
-            Some(key) => _ = of_bitnami.insert(key.to_owned(), value.clone()),
+        match bitnami::key_of(&key) {
+            Some(key) => _ = of_bitnami.insert(key, value.clone()),
             None if is_read_by_name(variable, value) => {}
             None if is_meant_as_setting(&key) && !is_service_link => {
                 _ = own.insert(key, value.clone())

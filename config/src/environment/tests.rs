@@ -126,6 +126,9 @@ fn the_users_of_bitnami_keep_clients_off_the_controller_listener() {
     let login = LoginSettings::Plain { user: "node".into(), password: Secret("fo\"ur".into()) };
     assert_eq!(settings.security.to_brokers.login, Some(login));
     assert_eq!(settings.security.initial_users.len(), 6);
+    load("", &format!("{lines}\nKAFKA_CFG_SASL_ENABLED=true")).unwrap();
+    let unset = load("", &lines.replace("KAFKA_CONTROLLER_PASSWORD", "X")).unwrap_err().to_string();
+    assert!(unset.lines().all(|line| line.contains("KAFKA_CONTROLLER_PASSWORD")), "{unset}");
     let uneven = load("", &lines.replace("one,two", "one")).unwrap_err().to_string();
     assert!(uneven.starts_with("KAFKA_CLIENT_PASSWORDS: give one for each"), "{uneven}");
 }
@@ -158,4 +161,23 @@ fn variables_name_stores_and_the_files_with_their_passwords() {
     assert!(
         faults.is_empty() && pairs["ssl.truststore.location"].ends_with("/kafka.truststore.pem")
     );
+}
+
+#[test]
+fn certificates_are_demanded_wherever_bitnami_would_demand_them() {
+    use ringmill_net::tls::ClientAuth::{None, Required};
+    let file = "listeners=SSL://:1,MY_APPS://:2\nlistener.security.protocol.map=MY_APPS:SSL\n\
+                ssl.keystore.location=a\nssl.truststore.location=b";
+    for (lines, expected) in [
+        ("KAFKA_TLS_CLIENT_AUTH=required", [Required; 2]),
+        ("KAFKA_CFG_NODE_ID=1", [Required; 2]),
+        ("KAFKA_TLS_CLIENT_AUTH=none\nKAFKA_TLS_MY_APPS_CLIENT_AUTH=required", [None, Required]),
+    ] {
+        let listeners = load(file, lines).unwrap().0.security.listeners;
+        assert_eq!(
+            ["SSL", "MY_APPS"].map(|it| listeners[it].tls.as_ref().unwrap().1),
+            expected,
+            "{lines}"
+        );
+    }
 }

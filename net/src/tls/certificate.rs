@@ -12,11 +12,12 @@ use rustls::{
     pki_types::{SignatureVerificationAlgorithm, SubjectPublicKeyInfoDer, TrustAnchor, UnixTime},
 };
 
-/// The object identifiers 2.5.4.3, 2.5.29.15, 2.5.29.17 and 2.5.29.19.
+/// The object identifiers 2.5.4.3, 2.5.29.15, 2.5.29.17, 2.5.29.19 and 2.5.29.30.
 const COMMON_NAME: &[u8] = &[0x55, 0x04, 3];
 const KEY_USAGE: &[u8] = &[0x55, 0x1d, 15];
 const ALTERNATIVE_NAMES: &[u8] = &[0x55, 0x1d, 17];
 const BASIC_CONSTRAINTS: &[u8] = &[0x55, 0x1d, 19];
+const NAME_CONSTRAINTS: &[u8] = &[0x55, 0x1d, 30];
 const KEY_CERT_SIGN: u8 = 0x04;
 
 pub struct Certificate<'a> {
@@ -158,6 +159,10 @@ impl<'a> Certificate<'a> {
                 .any(|it| name.eq_ignore_ascii_case(it.as_bytes()))
         };
         self.extension(ALTERNATIVE_NAMES).is_none() && name.is_some_and(fits)
+    }
+
+    pub fn constrains_names(&self) -> bool {
+        self.extension(NAME_CONSTRAINTS).is_some()
     }
 
     fn extension(&self, id: &[u8]) -> Option<&'a [u8]> {

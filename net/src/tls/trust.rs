@@ -71,7 +71,9 @@ impl ServerCertVerifier for ServerVerifier {
             },
         )?;
         let certificate = Certificate::parse(end_entity)?;
+        // Such a limit is checked only against alternative names.
         let is_common_name = self.has_own_truststore
+            && !self.trusted.may_constrain_names(intermediates)
             && matches!(name, ServerName::DnsName(host) if certificate.has_only_common_name(host.as_ref()));
         if self.checks_host_name && !is_common_name {
             verify_server_name(&parsed.or(Err(CertificateError::NotValidForName))?, name)?;

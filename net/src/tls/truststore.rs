@@ -57,6 +57,14 @@ impl Truststore {
 }
 
 impl<Anchors> Truststore<Anchors> {
+    /// Whether a path may lead through an authority that is limited to some names.
+    pub fn may_constrain_names(&self, intermediates: &[CertificateDer<'_>]) -> bool {
+        self.roots.iter().any(|it| it.name_constraints.is_some())
+            || intermediates
+                .iter()
+                .any(|it| Certificate::parse(it).ok().is_none_or(|it| it.constrains_names()))
+    }
+
     /// `verify` looks for a path from `end_entity`, through the intermediates, to one of the anchors.
     pub fn check(
         &self,

@@ -96,7 +96,9 @@ fn a_certificate_of_version_1_is_checked_as_java_checks_it() {
         "issue broker localhost 2 $curve; issue ada ada 2 -newkey rsa:2048; issue bob bob 2 $curve
                   at='faketime 2001-01-01' issue expired ada 2 $curve; at=
                   mv ca.crt trusted.crt; cp bob.key ca.key; cp bob.crt ca.crt
-                  issue by-bob ada 2 $curve; cat bob.crt >> by-bob.pem";
+                  issue by-bob ada 2 $curve; cat bob.crt >> by-bob.pem
+                  openssl req -x509 $curve -nodes -subj /CN=limited -keyout limited.key \
+                      -addext 'nameConstraints=permitted;DNS:example' | cat - trusted.crt > limited.crt";
     let path = make(&home, &format!("{VERSION_1} {script}"));
     let forged = make(&stranger, &format!("{VERSION_1} issue ada ada 2 $curve"))("ada.pem");
     let guarded = (SecuredBroker::new("SSL").with_acls().set("ssl.client.auth", "required"))
@@ -122,6 +124,8 @@ fn a_certificate_of_version_1_is_checked_as_java_checks_it() {
                 assert!(refusal(&showing(bad)).await.contains("alert"));
             }
         }
+        let limited = by_name.set("ssl.truststore.location", path("limited.crt"));
+        assert!(refusal(&limited).await.contains("NotValidForName"));
         let as_ada = by_address.set("ssl.keystore.location", path("ada.pem"));
         assert!(refusal(&as_ada).await.contains("NotValidForName"));
         let admin = Admin::new(&as_ada.set("ssl.endpoint.identification.algorithm", "")).await;

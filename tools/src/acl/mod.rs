@@ -247,7 +247,12 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
             let acls = transfer::read(&file)?;
             let present = admin.describe_acls(&AclFilter::default()).await?;
             let new = Vec::from_iter(acls.difference(&present).cloned());
-            for some in new.chunks(transfer::ACLS_PER_REQUEST) {
+            // Denials first, so that an import that is cut short has granted no more than a whole one.
+            let (denials, grants): (Vec<_>, Vec<_>) =
+                new.iter().cloned().partition(|it| it.permission == Permission::Deny);
+            for some in
+                [&denials, &grants].into_iter().flat_map(|it| it.chunks(transfer::ACLS_PER_REQUEST))
+            {
                 admin.create_acls(some).await?;
             }
             ("Added", new.into_iter().collect())

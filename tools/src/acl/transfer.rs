@@ -59,13 +59,26 @@ pub fn read(path: &Path) -> anyhow::Result<BTreeSet<Acl>> {
         rows.split_first().ok_or_else(|| Exit::Usage.because("the file is empty"))?;
     by_column(header.fields.iter().zip(&header.fields)).map_err(|problem| header.error(problem))?;
     let read = |row: &csv_file::Row| match row.fields.len() == header.fields.len() {
-        true => acl(header.fields.iter().zip(&row.fields)).map_err(|problem| row.error(problem)),
+        true => acl(header.fields.iter().zip(&row.fields))
+            .and_then(refuse_invisible)
+            .map_err(|it| row.error(it)),
         false => Err(row.error(format_args!(
             "write {} fields, and quote one that has a comma",
             header.fields.len()
         ))),
     };
     rows.iter().map(read).collect()
+}
+
+/// A denial for such a principal would match nobody.
+fn refuse_invisible(acl: Acl) -> Result<Acl, String> {
+    match acl.principal.contains(|it: char| it.is_control() || it.is_whitespace() && it != ' ') {
+        true => Err(format!(
+            "{:?} has an invisible character; if that is meant, import JSON",
+            acl.principal
+        )),
+        false => Ok(acl),
+    }
 }
 
 /// The values, in the order of [`COLUMNS`].

@@ -1,5 +1,8 @@
 //! `ringmill cluster health --can-stop`.
 
+use std::time::Duration;
+
+use futures_util::future::join_all;
 use ringmill_client::admin::{Broker, Quorum};
 use serde_json::json;
 
@@ -13,11 +16,12 @@ use crate::{failure::Exit, output::Output, session::Session};
 const SILENT_VOTER_MS: i64 = 2000;
 
 pub async fn run(node: i32, session: &Session, output: Output) -> anyhow::Result<()> {
-    session.require_all_topics().await?;
-    let problems = match session.admin.describe_quorum().await {
-        Ok(quorum) => find_problems(node, &quorum, session).await?,
-        // Nobody could take its partitions over, and what the brokers say is stale.
-        Err(error) => Vec::from_iter(problem("no active controller", vec![error.to_string()], 1)),
+    let problems = match find_problems(node, session).await {
+        // A cluster that does not answer is no reason to stop another node.
+        Err(error) if Exit::of(&error) == Exit::Unreachable => {
+            Vec::from_iter(problem("no answer", vec![format!("{error:#}")], 1))
+        }
+        problems => problems?,
     };
     output.show(json!({
         "node": node,
@@ -30,11 +34,15 @@ pub async fn run(node: i32, session: &Session, output: Output) -> anyhow::Result
     }
 }
 
-async fn find_problems(
-    node: i32,
-    quorum: &Quorum,
-    session: &Session,
-) -> anyhow::Result<Vec<Problem>> {
+async fn find_problems(node: i32, session: &Session) -> anyhow::Result<Vec<Problem>> {
+    session.require_all_topics().await?;
+    let quorum = &match session.admin.describe_quorum().await {
+        Ok(quorum) => quorum,
+        // Nobody could take its partitions over, and what the brokers say is stale.
+        Err(error) => {
+            return Ok(Vec::from_iter(problem("no active controller", vec![error.to_string()], 1)));
+        }
+    };
     let brokers = session.admin.describe_cluster().await?.brokers;
     let mut nodes = brokers.iter().map(|it| it.id).chain(quorum.members.iter().map(|it| it.id));
     if !nodes.any(|id| id == node) {
@@ -51,7 +59,21 @@ async fn find_problems(
         let affected = partitions.filter(|it| replication.without(it, node) == Some(condition));
         problem(name, affected.map(|it| it.id.to_string()).collect(), NAMED_PARTITIONS)
     });
-    Ok(of_partitions.chain(quorum_problem(node, quorum, &brokers)).collect())
+    let silent = silent_brokers(node, &brokers, session).await;
+    Ok(of_partitions.chain(quorum_problem(node, quorum, &brokers)).chain(silent).collect())
+}
+
+/// One that has just frozen is still in every ISR.
+async fn silent_brokers(node: i32, brokers: &[Broker], session: &Session) -> Option<Problem> {
+    let Session { admin, runtime, .. } = session;
+    let deadline = runtime.now() + Duration::from_millis(SILENT_VOTER_MS as u64);
+    let ask = async |broker: &Broker| {
+        let answer = runtime.until(deadline, admin.failed_log_dirs(broker.id)).await;
+        answer.is_none().then(|| broker.id.to_string())
+    };
+    let silent =
+        join_all(brokers.iter().filter(|it| it.id != node && !it.is_fenced).map(ask)).await;
+    problem("silent brokers", silent.into_iter().flatten().collect(), usize::MAX)
 }
 
 /// Its examples are the voters that would be missing.

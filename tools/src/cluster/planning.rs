@@ -5,7 +5,9 @@ use std::collections::BTreeSet;
 
 use anyhow::{bail, ensure};
 use indicatif::DecimalBytes;
-use ringmill_client::admin::{Broker, PartitionDescription, TopicDescription, TopicPartition};
+use ringmill_client::admin::{
+    Broker, ConfigResource, PartitionDescription, TopicDescription, TopicPartition,
+};
 use ringmill_controller::planner::{self, Assignment, BrokerInfo, Load, Role, TooFewBrokers};
 use serde_json::{Value, json};
 
@@ -125,6 +127,16 @@ pub async fn set_factor(
     session: &Session,
 ) -> anyhow::Result<()> {
     let plan = make_plan(&Goal::Factor(factor), &[topic.to_owned()], &copying, session).await?;
+    let resource = [ConfigResource::Topic(topic.to_owned())];
+    let described =
+        session.admin.describe_configs(&resource, Some(&["min.insync.replicas"])).await?;
+    let least =
+        described.values().flatten().find_map(|it| it.value.as_ref()?.parse::<usize>().ok());
+    if let Some(least) = least.filter(|&least| least > factor) {
+        note(format_args!(
+            "min.insync.replicas is {least}, but acks=all will wait for only {factor}"
+        ));
+    }
     moving::execute(&plan.moves, copying.rate(), session).await
 }
 

@@ -8,6 +8,7 @@ use ringmill_client::{
 };
 
 use super::planning::Move;
+use crate::output::note;
 
 const RATES: [&str; 2] =
     ["leader.replication.throttled.rate", "follower.replication.throttled.rate"];
@@ -50,6 +51,11 @@ pub async fn remove(admin: &Admin, moves: &[Move]) -> Result<bool, Error> {
     let mut others = admin.list_reassignments().await?;
     moves.iter().for_each(|it| _ = others.remove(&it.partition));
     let in_use = BTreeSet::from_iter(others.keys().map(|it| it.topic.as_str()));
+    if !in_use.is_empty() {
+        note(
+            "other partitions are moving, so the brokers keep any throttled rates; `config unset` removes them",
+        );
+    }
     let topics = admin.list_topics().await?.into_iter().filter(|it| !in_use.contains(&*it.name));
     let topics = topics.map(|it| ConfigResource::Topic(it.name));
     let brokers = running(admin).await?.into_iter().filter(|_| in_use.is_empty());

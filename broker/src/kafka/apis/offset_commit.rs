@@ -17,8 +17,10 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, remove_denied},
-        common::audit,
-        common::groups::{check_topic, name_of},
+        common::{
+            audit,
+            groups::{check_topic, name_of},
+        },
         context::CoordinatorContext,
     },
     services::{

@@ -81,13 +81,17 @@ pub fn open(
     });
     match opened {
         Ok((peer, stream)) => {
-            if let Err(pause) = quotas::admit_connection(&shard, peer.ip()) {
-                tracing::debug!("closing the connection from {peer}, which is over its quota");
-                let held = shard.runtime.sleep(pause).map(move |()| drop((stream, reservation)));
-                return shard.runtime.spawn(Priority::Request, held);
-            }
             let most = shard.live_settings().max_connections_per_address();
             let Some(address_permit) = server.addresses.admit(peer.ip(), most) else { return };
+            if let Err(pause) = quotas::admit_connection(&shard, peer.ip()) {
+                tracing::debug!("closing the connection from {peer}, which is over its quota");
+                let held = shard
+                    .runtime
+                    .sleep(pause)
+                    .map(move |()| drop((stream, reservation, address_permit)));
+                return shard.runtime.spawn(Priority::Request, held);
+            }
+
             let mut reader = FrameReader::new(settings.network.socket_request_max_bytes);
             let read_ahead = server.read_ahead_connections.take(1);
             if read_ahead.is_none() {
