@@ -46,6 +46,7 @@ pub use security::{
 };
 pub use settings::{
     Description, MEMORY_FOR_SHARD, Settings, ShardBalancing, Synonym, TopicCreationSettings,
+    may_be_secret,
 };
 pub use sources::Sources;
 pub use storage::{CleanerSettings, StorageSettings};

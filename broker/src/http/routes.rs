@@ -13,7 +13,7 @@ use hyper::{
 };
 use tokio::{
     sync::Mutex,
-    time::{sleep, timeout},
+    time::{Instant, sleep_until, timeout},
 };
 
 use super::access::{Access, Denial, Peer};
@@ -43,11 +43,13 @@ pub struct Routes {
     queries: flume::Sender<Query>,
     /// Held until the text is sent, so that there is only one in memory.
     scraping: Arc<Mutex<()>>,
+    /// After a wrong password, none is compared until then, on any connection.
+    next_login: Mutex<Option<Instant>>,
 }
 
 impl Routes {
     pub fn new(access: Access, queries: flume::Sender<Query>) -> Routes {
-        Routes { access, queries, scraping: Arc::default() }
+        Routes { access, queries, scraping: Arc::default(), next_login: Mutex::default() }
     }
 
     pub async fn respond(&self, request: &Parts, peer: Peer) -> Response {
@@ -55,11 +57,12 @@ impl Routes {
             return line(StatusCode::METHOD_NOT_ALLOWED, "use GET or HEAD");
         }
         match request.uri.path() {
-            "/metrics" => match self.access.check(peer, request.headers.get(header::AUTHORIZATION))
-            {
-                Ok(()) => self.metrics().await,
-                Err(denial) => self.refuse(denial, peer).await,
-            },
+            "/metrics" => {
+                match self.check(peer, request.headers.get(header::AUTHORIZATION)).await {
+                    Ok(()) => self.metrics().await,
+                    Err(denial) => self.refuse(denial, peer),
+                }
+            }
             "/healthz" => self.probe(Query::Health).await,
             "/readyz" => self.probe(Query::Readiness).await,
             _ => line(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
@@ -70,7 +73,18 @@ impl Routes {
         _ = self.queries.try_send(Query::FailedLogin(peer, reason.to_string()));
     }
 
-    async fn refuse(&self, denial: Denial, peer: Peer) -> Response {
+    async fn check(&self, peer: Peer, login: Option<&HeaderValue>) -> Result<(), Denial> {
+        let mut next_login = self.next_login.lock().await;
+        if let Some(time) = *next_login {
+            sleep_until(time).await;
+        }
+        let outcome = self.access.check(peer, login);
+        *next_login = matches!(outcome, Err(Denial::WrongLogin))
+            .then(|| Instant::now() + self.access.failure_delay);
+        outcome
+    }
+
+    fn refuse(&self, denial: Denial, peer: Peer) -> Response {
         match denial {
             Denial::OtherHost => {
                 let advice = "other hosts get only the probes; see ringmill.http.metrics.access";
@@ -80,7 +94,6 @@ impl Routes {
             Denial::NoLogin => {}
             Denial::WrongLogin => {
                 self.note_failed_login(peer.address, "its user or password is wrong");
-                sleep(self.access.failure_delay).await;
             }
         }
         let mut response = line(StatusCode::UNAUTHORIZED, "log in as ringmill.http.username");

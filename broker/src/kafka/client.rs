@@ -35,8 +35,9 @@ pub struct Client {
     /// Of members and transactional ids.
     pub coordinated: IdChurn,
     pub peer: SocketAddr,
-    /// Its last commit from outside a group: a hash of the group's id, and the time.
-    outside_commit: Option<(u64, Tick)>,
+    /// Its last commit from outside a group: a hash of the group's id, and the time. Then how often
+    /// the group has changed since the last pause.
+    outside_commit: Option<(u64, Tick, u8)>,
     _permits: ConnectionPermits,
 }
 
@@ -78,8 +79,12 @@ impl Client {
     /// Says whether it may be a reset of offsets, and not one of a consumer's regular commits.
     pub fn note_outside_commit(&mut self, group_id: &str, now: Tick) -> bool {
         let group = FxBuildHasher.hash_one(group_id);
-        let last = self.outside_commit.replace((group, now));
-        last.is_none_or(|(other, at)| other != group || at + ROUTINE_COMMIT_INTERVAL < now)
+        let recent = self.outside_commit.filter(|(_, at, _)| now <= *at + ROUTINE_COMMIT_INTERVAL);
+        let is_new = recent.is_none_or(|(other, ..)| other != group);
+        // A program that commits for several groups in turn must not fill the log.
+        let count = recent.map_or(0, |it| it.2).saturating_add(is_new.into());
+        self.outside_commit = Some((group, now, count));
+        is_new && count < u8::MAX
     }
 
     pub fn quota<'a>(&'a mut self, shard: &'a Shard) -> Quota<'a> {

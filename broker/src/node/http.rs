@@ -84,6 +84,15 @@ impl Port {
             true => ", for this host only; see ringmill.http.metrics.access",
             false => "",
         };
+        if settings.login.is_some()
+            && tls.is_none()
+            && !settings.is_local_only
+            && !address.ip().is_loopback()
+        {
+            tracing::warn!(
+                "the metrics and their password cross the network in clear; set ringmill.http.ssl.listener"
+            );
+        }
         let queries = http::start(socket, Access { settings, tls, failure_delay })?;
         tracing::info!("metrics at {scheme}://{address}/metrics{limit}");
         Ok(queries)

@@ -217,7 +217,7 @@ fn validate_ignored(values: &Values, name: &str, value: &str) -> Result<String, 
 }
 
 /// Of an ignored key, whose type is not known. Nothing needs its value, so that is not kept.
-pub(super) fn may_be_secret(name: &str) -> bool {
+pub fn may_be_secret(name: &str) -> bool {
     let words = ["password", "secret", "key", "token", "jaas", "credential", "auth", "license"];
     let name = name.to_ascii_lowercase();
     words.iter().any(|word| name.contains(word))

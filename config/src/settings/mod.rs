@@ -8,7 +8,10 @@ use std::{cell::LazyCell, time::Duration};
 use ringmill_controller::{ClusterConfig, Timeouts, metadata::Endpoint};
 use ringmill_core::{BrokerId, UniqueId};
 
-pub use self::describe::{Description, Synonym};
+pub use self::{
+    describe::{Description, Synonym},
+    dynamic::may_be_secret,
+};
 use crate::{
     cluster::{ClusterSettings, METADATA_DIR, ReplicationSettings},
     coordinators::CoordinatorSettings,

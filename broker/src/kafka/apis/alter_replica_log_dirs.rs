@@ -11,6 +11,7 @@ use kafka_protocol::{
         },
     },
 };
+use ringmill_config::Excerpt;
 use ringmill_controller::{check_topic_name, metadata::acls::Operation};
 use ringmill_core::{
     PartitionId,
@@ -66,8 +67,11 @@ async fn handle(
         let outcome =
             dir_index.and_then(|dir_index| request_move(context, topic, index, dir_index));
         // The directory is kept in mind for a replica that has yet to come.
-        if let Ok(()) | Err(ResponseError::ReplicaNotAvailable) = outcome {
-            accepted.push(format_args!("{topic}-{index} to {}", Quoted(path)));
+        if let Ok(())
+        | Err(ResponseError::ReplicaNotAvailable | ResponseError::UnknownTopicOrPartition) =
+            outcome
+        {
+            accepted.push(format_args!("{}-{index} to {}", Excerpt(topic), Quoted(path)));
         }
         wire::code(&outcome)
     });

@@ -8,6 +8,7 @@ use kafka_protocol::{
     },
 };
 use ringmill_controller::{Refusal, TopicRef, metadata::acls::Operation};
+use ringmill_core::summary::{Listing, Quoted};
 
 use crate::{
     kafka::{
@@ -86,6 +87,15 @@ pub(super) async fn handle(
         };
         topic.map_or(0, |it| it.partitions.len() as i64)
     };
+    // Beforehand too, since the answer is lost if the controller fails after its commit.
+    let asked = results.iter().zip(&checked).filter(|(_, checked)| checked.is_ok());
+    let asked = Listing::from_iter(asked.map(|(it, _)| match &it.name {
+        Some(name) => Quoted(name).to_string(),
+        None => ringmill_core::TopicId::from(it.topic_id).to_string(),
+    }));
+    if !asked.is_empty() {
+        tracing::info!("asking to delete {}: {asked}", asked.counted("topic"));
+    }
     let enforcement = Enforcement::of(false, context.version >= 5);
     let ask = |topics| context.controller.delete_topics(topics);
     let (outcomes, pause_ms) =

@@ -93,9 +93,6 @@ async fn handle(
         coordinator.decide(|groups, cx| groups.commit_offsets(cx, version, &request)).await
     };
     let outcomes = context.on_coordinator(&group_id, store).await;
-    if outcomes.iter().flatten().any(Result::is_ok) {
-        audit::log_reset(context, &group_id, &reset);
-    }
     let mut positions = 0..;
     for topic in &mut topics {
         for (partition, position) in topic.partitions.iter_mut().zip(&mut positions) {
@@ -106,5 +103,6 @@ async fn handle(
             };
         }
     }
+    audit::log_reset(context, &group_id, &topics, &reset);
     OffsetCommitResponse::default().with_topics(topics)
 }

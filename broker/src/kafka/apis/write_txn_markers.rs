@@ -63,7 +63,9 @@ async fn handle(
     request: WriteTxnMarkersRequest,
 ) -> WriteTxnMarkersResponse {
     // Coordinators send these all day, under such a client id.
-    if !context.member_client().id.starts_with("broker-") {
+    let node_of =
+        |id: &str| id.strip_prefix("broker-")?.strip_suffix("-transactions")?.parse::<u32>().ok();
+    if node_of(&context.member_client().id).is_none() {
         let _span = context.client_span().entered();
         let producers = Listing::from_iter(request.markers.iter().map(|it| it.producer_id.0));
         tracing::info!(

@@ -94,9 +94,13 @@ fn change(resource: &AlterConfigsResource, validate_only: bool) -> Result<(), Re
     }
     let shown = edits.iter().map(|(name, level)| format!("{name}={}", level.unwrap_or("unset")));
     let shown = Vec::from_iter(shown).join(", ");
-    // At this level and beforehand, since the change may silence the log.
+    // Under whichever of the old and the new levels shows it.
+    let is_logged = tracing::enabled!(tracing::Level::WARN);
     tracing::warn!("changing the log levels: {shown}");
     log_levels::set(&edits);
+    if !is_logged {
+        tracing::warn!("changed the log levels: {shown}");
+    }
     Ok(())
 }
 
