@@ -220,6 +220,7 @@ impl ClusterSpec {
             .map(|&it| it.to_owned())
             .chain(own)
             .chain(advertised)
+            .chain(self.has_names.then(|| "ringmill.cluster.id=chosen".to_owned()))
             .chain(self.settings.clone());
         let (mut settings, _) = Settings::load(None, &Vec::from_iter(all)).expect("they are valid");
         (settings.storage.journal_bytes, settings.storage.cache_bytes) =
