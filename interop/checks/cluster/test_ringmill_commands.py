@@ -49,6 +49,8 @@ def test_replicas_are_rebalanced_and_drained(cluster: Cluster, ringmill: Ringmil
     assert ringmill("cluster elect-leaders --all-topic-partitions --json") == []
     assert ringmill("cluster drain 1 --execute --throttle 1000000 --json")["replicas_to_copy"] == 2
     wait_until(lambda: brokers("replicas") == [0, 3, 3], "broker 1 is empty", POLL_SECONDS)
+    assert column(ringmill("config get --broker 1 --json"), "key") == ["cordoned.log.dirs"]
+    ringmill("config unset --broker 1 cordoned.log.dirs")
 
     for owner in ("--topic lopsided", *(f"--broker {node}" for node in VOTERS)):
         assert ringmill(f"config get {owner} --json") == []
