@@ -249,6 +249,18 @@ fn a_throttled_move_shows_its_future_replica_can_be_cancelled_and_resumes_after_
 }
 
 #[test]
+fn a_directory_that_lacks_a_journal_file_gets_no_replica_until_that_is_settled() {
+    let site = Site::new();
+    fs::remove_file(site.dir("b").join("ringmill-journal/0-0.journal")).unwrap();
+    let broker = site.with("a,b,c").start();
+    assert_eq!(move_to(&broker, &site.topic, site.partitions_in("a")[0], site.dir("b")), None);
+    broker.process.wait_for_line("a journal file there was missing");
+    let new = broker.connect().create_topic(PARTITIONS);
+    let found = places(&broker, &new);
+    assert!(found.len() == PARTITIONS as usize && found.iter().all(|it| it.0 != 1), "{found:?}");
+}
+
+#[test]
 fn a_cordoned_directory_gets_no_replicas_and_nor_does_a_broker_with_no_other() {
     let site = Site { setup: Setup::new().set("node.id", 1), topic: Topic::unknown() };
     let cordoning = |dirs: &str| site.with("a,b").set("cordoned.log.dirs", dirs);

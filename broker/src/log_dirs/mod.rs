@@ -38,6 +38,8 @@ pub struct LogDir {
     pub reserve: Reserve,
     pub peers: Arc<StorePeers>,
     has_failed: AtomicBool,
+    /// At this start. Restoring the file would replace what has been journalled there since.
+    lacked_journal: AtomicBool,
     /// Known once it is open.
     id: OnceLock<UniqueId>,
 }
@@ -45,6 +47,14 @@ pub struct LogDir {
 impl LogDir {
     pub fn has_failed(&self) -> bool {
         self.has_failed.load(Relaxed)
+    }
+
+    pub fn lacked_journal(&self) -> bool {
+        self.lacked_journal.load(Relaxed)
+    }
+
+    pub fn note_missing_journal(&self) {
+        self.lacked_journal.store(true, Relaxed);
     }
 
     pub fn is_online(&self) -> bool {
@@ -70,6 +80,7 @@ impl LogDirs {
             reserve: Reserve::new(path, settings.storage.min_free_bytes),
             peers: Arc::default(),
             has_failed: AtomicBool::new(false),
+            lacked_journal: AtomicBool::new(false),
             id: OnceLock::new(),
         };
         LogDirs {

@@ -67,6 +67,7 @@ pub async fn run(
         };
         if !journals.is_empty() && !contents.present.is_empty() {
             journals.iter().for_each(report);
+            dirs.all()[dir_index].note_missing_journal();
             scan.lost.extend(&contents.present);
         }
         unnamed.extend(contents.unnamed.into_iter().map(|id| (id, dir_index)));

@@ -99,7 +99,8 @@ pub fn update_replicas(shard: &Shard, update: &MetadataUpdate) -> (BTreeSet<Topi
     let (replicas, mut opening) = (shard.replicas(), BTreeSet::new());
     replicas.set_image(update.image.clone());
     let dirs = &shard.node.dirs;
-    replicas.stores.set_cordoned(|index| update.settings.is_cordoned(&dirs.all()[index].path));
+    let is_avoided = |dir: &LogDir| update.settings.is_cordoned(&dir.path) || dir.lacked_journal();
+    replicas.stores.set_cordoned(|index| is_avoided(&dirs.all()[index]));
     for (TopicChange { before, after }, settings, places) in &update.changes {
         let topic = after.as_ref().or(before.as_ref()).expect("a change has a side");
         let same_settings =

@@ -98,7 +98,7 @@ fn simulate(world: &mut World, faults: &[Fault]) -> Result<(), Failure> {
     world.state.is_ending.set(true);
     world.wait_until("every client has been served once more", |world| {
         (0..world.nodes.len()).for_each(|id| world.start(id));
-        workload.is_done()
+        workload.is_done() && !world.nodes.iter().any(Node::awaits_restart)
     })?;
     if world.rng.u8(..4) == 0 {
         let crash = if world.spec.fsyncs { Crash::PowerLoss } else { Crash::Kill };

@@ -194,6 +194,11 @@ impl Node {
         self.process.is_some()
     }
 
+    /// Whether the operator has yet to restart it for a directory that is offline.
+    pub(super) fn awaits_restart(&self) -> bool {
+        self.process.as_ref().is_some_and(|it| it.intervention.is_some() || it.stop.get())
+    }
+
     /// What it tells clients. `None` until a broker has started.
     pub fn image(&self) -> Option<Arc<Image>> {
         Some(self.process.as_ref()?.shards[0].image()).filter(|image| image.index() > 0)

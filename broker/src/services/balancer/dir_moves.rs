@@ -144,6 +144,11 @@ async fn copy(
     if shard.node.dirs.all()[step.to].has_failed() {
         return Err(io::Error::other("that directory has failed").into());
     }
+    if shard.node.dirs.all()[step.to].lacked_journal() {
+        return Err(
+            io::Error::other("a journal file there was missing; restore it, or restart").into()
+        );
+    }
     let copying = async move |owner: Rc<Shard>| {
         let throttle = is_throttled.then_some(&owner.node.dirs.requested.throttle);
         DirMoves(owner.replicas()).copy(step.id, step.to, throttle).await
