@@ -88,13 +88,15 @@ pub async fn run(
     }
     dirs.note(disk, &known_dirs).await.map_err(StorageError::Io)?;
 
+    // A partition that started anew now would lose its records when the old journal is restored.
+    let lacks_journal = dirs.all().iter().any(LogDir::lacked_journal);
     let absent = assigned.into_iter().filter(|id| !scan.dir_indexes.contains_key(id));
     for id in Vec::from_iter(absent) {
         // What is nowhere else may be in a directory that cannot be read, so it is not recreated.
         let failed = dirs.first_failed().filter(|_| !unnamed.contains_key(&id));
         scan.dir_indexes
             .extend(unnamed.get(&id).copied().or(failed).map(|dir_index| (id, dir_index)));
-        if failed.is_some() || !expected.contains(&id) {
+        if failed.is_some() || !(expected.contains(&id) || lacks_journal) {
             continue;
         }
         let (_, partition) = image.partition(id).expect("it is assigned");
