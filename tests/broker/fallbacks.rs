@@ -64,7 +64,10 @@ fn assert_keeps_records(setup: &Setup) -> Vec<String> {
         assert_eq!(client.read_all(&topic, partition).len(), 2);
     }
     process.stop_with(Signal::TERM);
-    process.lines_with("WARN")
+    let mut warnings = process.lines_with("WARN");
+    // This one tells of the kill, not of the host.
+    warnings.retain(|line| !line.contains("no leader is left"));
+    warnings
 }
 
 #[track_caller]
