@@ -24,6 +24,7 @@ newest!(
     AlterUserScramCredentialsRequest = 0,
     ApiVersionsRequest = 3,
     ConsumerGroupDescribeRequest = 0,
+    ConsumerGroupHeartbeatRequest = 1,
     CreateAclsRequest = 3,
     CreatePartitionsRequest = 3,
     CreateTopicsRequest = 7,

@@ -29,8 +29,9 @@ use crate::{
     security,
 };
 
-/// A fetch, a heartbeat, a commit and a lookup may all be under way at once.
+/// A heartbeat, a commit and two lookups may all be under way at once.
 const MAX_IDLE_PER_BROKER: usize = 4;
+const MIN_HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The version and the timeout of one request.
 #[derive(Clone, Copy)]
@@ -38,6 +39,11 @@ pub struct RequestOptions {
     pub newest_version: i16,
     pub timeout: Duration,
 }
+
+/// A connection for one caller alone, since a broker may tie a session to it. It is opened when it
+/// is first used, and again after a failure.
+#[derive(Default)]
+pub struct KeptConnection(Option<(Address, ClientConnection)>);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
@@ -110,6 +116,13 @@ impl ClusterSettings {
             request_timeout: config.millis("request.timeout.ms", 30_000)?,
             retry_backoff: config.millis("retry.backoff.ms", 100)?,
         })
+    }
+
+    /// Leaves time to find a new coordinator within a session whose length only the broker knows.
+    /// By default that is nine intervals.
+    pub fn heartbeat_timeout(&self, interval: Option<Duration>) -> Duration {
+        let share = interval.map(|interval| (interval * 3).max(MIN_HEARTBEAT_TIMEOUT));
+        share.map_or(self.request_timeout, |share| share.min(self.request_timeout))
     }
 }
 
@@ -290,6 +303,20 @@ impl Cluster {
         Ok(Metadata { controller: BrokerId(response.controller_id.0), topics: topics.collect() })
     }
 
+    /// The metadata of a subscription. It fails for a topic that can never be read.
+    pub async fn subscribed(
+        &self,
+        topics: &BTreeSet<Rc<str>>,
+        create: bool,
+    ) -> Result<Metadata, Error> {
+        let metadata = self.metadata(&Vec::from_iter(topics.iter().cloned()), create).await?;
+        let mut errors = metadata.topics.values().filter_map(|topic| topic.as_ref().err());
+        match errors.find(|error| !error.is_retriable()) {
+            Some(error) => Err(error.clone()),
+            None => Ok(metadata),
+        }
+    }
+
     /// Repeats `attempt` while its error is retriable, for as long as the property `limit` says.
     pub async fn retry<T>(
         &self,
@@ -316,11 +343,7 @@ impl Cluster {
         options: RequestOptions,
         request: &R,
     ) -> Result<R::Response, Error> {
-        let idle = self.idle.borrow_mut().get_mut(&address).and_then(Vec::pop);
-        let mut connection = match idle {
-            Some(connection) => connection,
-            None => self.open(&address).await?,
-        };
+        let mut connection = self.idle_or_open(&address).await?;
         let call = exchange(&mut connection, options.newest_version, request);
         let response = self.within(options.timeout, &address, call).await?;
         let mut idle = self.idle.borrow_mut();
@@ -329,6 +352,32 @@ impl Cluster {
             idle.push(connection);
         }
         Ok(response)
+    }
+
+    pub async fn call_kept<R: Api>(
+        &self,
+        kept: &mut KeptConnection,
+        broker: BrokerId,
+        options: RequestOptions,
+        request: &R,
+    ) -> Result<R::Response, Error> {
+        let address = self.address(broker)?;
+        let mut connection = match kept.0.take().filter(|(known, _)| *known == address) {
+            Some((_, connection)) => connection,
+            None => self.idle_or_open(&address).await?,
+        };
+        let call = exchange(&mut connection, options.newest_version, request);
+        let response = self.within(options.timeout, &address, call).await?;
+        kept.0 = Some((address, connection));
+        Ok(response)
+    }
+
+    async fn idle_or_open(&self, address: &Address) -> Result<ClientConnection, Error> {
+        let idle = self.idle.borrow_mut().get_mut(address).and_then(Vec::pop);
+        match idle {
+            Some(connection) => Ok(connection),
+            None => self.open(address).await,
+        }
     }
 
     async fn within<T>(

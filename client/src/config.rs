@@ -161,6 +161,15 @@ impl UnreadProperties {
         Ok(Duration::from_millis(self.int(name, default)? as u64))
     }
 
+    pub fn positive_millis(&mut self, name: &str, default: usize) -> Result<Duration, Error> {
+        Ok(Duration::from_millis(self.positive(name, default)? as u64))
+    }
+
+    /// For one of Kafka's properties that would have no effect here.
+    pub fn refuse(&mut self, name: &str, reason: &str) -> Result<(), Error> {
+        self.text(name).map_or(Ok(()), |_| Err(invalid(name, reason)))
+    }
+
     pub fn choice<T: Copy>(
         &mut self,
         name: &str,

@@ -1,8 +1,9 @@
 //! Finds the broker that coordinates a group or a transactional id, and follows it when it moves.
 
-use std::cell::RefCell;
+use std::{cell::RefCell, time::Duration};
 
 use kafka_protocol::{ResponseError, messages::FindCoordinatorRequest, protocol::StrBytes};
+use ringmill_core::{UniqueId, runtime::Runtime};
 
 use crate::{
     Error,
@@ -12,6 +13,11 @@ use crate::{
 
 const GROUP: i8 = 0;
 const TRANSACTION: i8 = 1;
+/// The member epochs with which a heartbeat joins and leaves a group.
+pub const JOIN_EPOCH: i32 = 0;
+pub const LEAVE_EPOCH: i32 = -1;
+/// A member that has not been heard to leave by then is removed when its session ends.
+const LEAVE_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Coordinator {
     /// The group's id, or the transactional id.
@@ -59,6 +65,35 @@ impl Coordinator {
         result
     }
 
+    /// One attempt, in a group whose coordinator has asked for a heartbeat every `interval`.
+    pub async fn heartbeat<R: Api, T>(
+        &self,
+        cluster: &Cluster,
+        interval: Option<Duration>,
+        request: &R,
+        check: impl FnOnce(R::Response) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let timeout = cluster.settings.heartbeat_timeout(interval);
+        self.call_with(
+            cluster,
+            RequestOptions { timeout, ..cluster.options::<R>() },
+            request,
+            check,
+        )
+        .await
+    }
+
+    /// Sends a member's last heartbeat. `code` finds the error code in a response.
+    pub async fn leave<R: Api>(
+        &self,
+        cluster: &Cluster,
+        request: &R,
+        code: impl Fn(R::Response) -> i16,
+    ) -> Result<(), Error> {
+        let attempt = async || self.call(cluster, request, |it| Error::check(code(it), None)).await;
+        cluster.retry(("the time to leave a group", LEAVE_TIMEOUT), attempt).await
+    }
+
     pub async fn find(&self, cluster: &Cluster) -> Result<Address, Error> {
         if let Some(address) = self.address.borrow().clone() {
             return Ok(address);
@@ -74,4 +109,10 @@ impl Coordinator {
         self.address.replace(Some(address.clone()));
         Ok(address)
     }
+}
+
+/// For the protocols in which a member names itself. Kafka reads it as a UUID in base64.
+pub fn new_member_id(runtime: &Runtime) -> StrBytes {
+    let number = u128::from(runtime.random()) << 64 | u128::from(runtime.random());
+    text(&UniqueId(number.to_be_bytes()).to_string())
 }

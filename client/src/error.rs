@@ -195,8 +195,14 @@ impl Error {
 
     /// What a coordinator's refusal of a commit means to the application.
     pub(crate) fn of_commit(self) -> Error {
-        use ResponseError::{IllegalGeneration, RebalanceInProgress, UnknownMemberId};
-        if [IllegalGeneration, RebalanceInProgress, UnknownMemberId].iter().any(|&it| self.is(it)) {
+        use ResponseError as Code;
+        let outdated = [
+            Code::IllegalGeneration,
+            Code::RebalanceInProgress,
+            Code::UnknownMemberId,
+            Code::FencedMemberEpoch,
+        ];
+        if outdated.iter().any(|&it| self.is(it)) {
             return Error::Rebalanced;
         }
         if self.is(ResponseError::FencedInstanceId) { Error::Fenced } else { self }
@@ -211,7 +217,10 @@ impl Error {
             Error::Connection { .. } => true,
             Error::Broker { code, .. } => {
                 ResponseError::try_from_code(*code).is_some_and(|error| {
-                    error.is_retriable() || error == ResponseError::ConcurrentTransactions
+                    use ResponseError::{ConcurrentTransactions, StaleMemberEpoch};
+                    // The next heartbeat brings the member's new epoch.
+                    error.is_retriable()
+                        || matches!(error, ConcurrentTransactions | StaleMemberEpoch)
                 })
             }
             _ => false,

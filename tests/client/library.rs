@@ -119,3 +119,23 @@ fn a_consumer_notices_that_an_unclean_election_took_records_that_it_had_read() {
         assert_eq!(read_numbers(&mut lenient, 5).await, [10, 11, 12, 13, 14]);
     });
 }
+
+#[test]
+fn a_member_under_the_consumer_protocol_keeps_its_partitions_through_a_kill() {
+    let setup = Setup::new().set("offsets.topic.num.partitions", 1);
+    let mut broker = setup.start();
+    with_config(setup.address(), async |config| {
+        let producer = Producer::new(&config).await.unwrap();
+        send_number(&producer, TOPIC, 0).await.await.unwrap();
+        let config = config.set("group.id", "g").set("group.protocol", "consumer");
+        let mut member = Consumer::new(&config.set("auto.offset.reset", "earliest")).await.unwrap();
+        member.subscribe(&[TOPIC]).unwrap();
+        assert_eq!(read_numbers(&mut member, 1).await, [0]);
+        broker.process.kill();
+        broker = setup.start();
+        send_number(&producer, TOPIC, 1).await.await.unwrap();
+        assert_eq!(read_numbers(&mut member, 1).await, [1]);
+        member.commit().await.unwrap();
+        assert_eq!(member.committed(TOPIC, 0).await.unwrap(), Some(2));
+    });
+}

@@ -396,6 +396,11 @@ impl Assignment {
                 result = result.and(taken);
             }
         }
+        // In a session, silence means that a position is sound and has no records yet.
+        for partition in self.partitions.values_mut() {
+            let is_left_out = partition.asked.take_if(|it| *it == Source::Broker(broker)).is_some();
+            partition.is_sought &= !is_left_out || response.throttle_time_ms > 0;
+        }
         result
     }
 

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{StreamExt, stream::FuturesUnordered};
+use futures_util::{StreamExt, future::join_all, stream::FuturesUnordered};
 use kafka_protocol::messages::{FetchRequest, FetchResponse, ListOffsetsResponse};
 use ringmill_core::{
     BrokerId,
@@ -15,23 +15,36 @@ use ringmill_core::{
 
 use super::{
     assignment::{Assignment, Source},
+    fetch_session::FetchSession,
     group::Member,
     no_group,
     settings::Settings,
 };
 use crate::{
     Error, PartitionOffset,
-    cluster::{Cluster, Metadata},
+    cluster::{Cluster, KeptConnection, Metadata},
 };
 
 /// The first version that names topics by id.
 const FETCH_BY_ID: i16 = 13;
+/// How long a consumer that closes waits for its sessions to end. Brokers evict those that stay.
+const CLOSE_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub enum Reply {
     Metadata(Result<Metadata, Error>),
     Committed(Result<Vec<PartitionOffset>, Error>),
     Offsets(BrokerId, Result<ListOffsetsResponse, Error>),
-    Records(BrokerId, Result<FetchResponse, Error>),
+    Records(BrokerId, Box<KeptConnection>, Result<FetchResponse, Error>),
+}
+
+/// What is kept from one fetch to the next.
+#[derive(Default)]
+struct Leader {
+    session: FetchSession,
+    /// A fetch takes it along.
+    connection: Option<Box<KeptConnection>>,
+    /// Until when a quota keeps the broker from reading the next fetch.
+    throttled_until: Option<Tick>,
 }
 
 /// It has no task: its requests advance while the consumer waits for [`Self::next_reply`].
@@ -42,8 +55,7 @@ pub struct Fetcher {
     member: Option<Rc<Member>>,
     in_flight: FuturesUnordered<LocalBoxFuture<'static, Reply>>,
     busy: BTreeSet<Source>,
-    /// Until when a quota keeps a broker from reading the next fetch.
-    throttled_until: BTreeMap<BrokerId, Tick>,
+    leaders: BTreeMap<BrokerId, Leader>,
     /// The earliest time to ask for metadata, or `None` while that is under way.
     next_refresh: Option<Tick>,
     /// The earliest time to ask the coordinator.
@@ -60,7 +72,7 @@ impl Fetcher {
             member,
             in_flight: FuturesUnordered::new(),
             busy: BTreeSet::new(),
-            throttled_until: BTreeMap::new(),
+            leaders: BTreeMap::new(),
             next_refresh: Some(now),
             next_lookup: now,
         }
@@ -100,12 +112,21 @@ impl Fetcher {
         self.start_lookups()?;
         for broker in self.idle_leaders() {
             if let Some(request) = self.assignment.fetch_request(broker, &self.settings) {
-                let pause = self.throttled_until.remove(&broker);
+                let leader = self.leaders.entry(broker).or_default();
+                let request = leader.session.narrow(request);
+                let mut options = self.cluster.options::<FetchRequest>();
+                if leader.session.uses_topic_ids() {
+                    options.newest_version = FETCH_BY_ID;
+                }
+                let pause = leader.throttled_until.take();
+                let mut connection = leader.connection.take().unwrap_or_default();
                 self.ask(Source::Broker(broker), async move |cluster| {
                     if let Some(end) = pause {
                         cluster.runtime.sleep_until(end).await;
                     }
-                    Reply::Records(broker, fetch(cluster, broker, &request).await)
+                    let response =
+                        cluster.call_kept(&mut connection, broker, options, &request).await;
+                    Reply::Records(broker, connection, response)
                 });
             }
         }
@@ -121,13 +142,8 @@ impl Fetcher {
     }
 
     pub fn take_reply(&mut self, reply: Reply) -> Result<(), Error> {
-        if let Reply::Offsets(broker, _) | Reply::Records(broker, _) = &reply {
+        if let Reply::Offsets(broker, _) | Reply::Records(broker, ..) = &reply {
             self.busy.remove(&Source::Broker(*broker));
-        }
-        if let Reply::Records(broker, Ok(FetchResponse { throttle_time_ms: ms @ 1.., .. })) = &reply
-        {
-            self.throttled_until
-                .insert(*broker, self.cluster.runtime.now() + Duration::from_millis(*ms as u64));
         }
         let after_backoff = || self.cluster.runtime.now() + self.cluster.settings.retry_backoff;
         match reply {
@@ -141,13 +157,52 @@ impl Fetcher {
                 self.assignment.take_committed(offsets, &self.settings)
             }
             Reply::Offsets(broker, Ok(response)) => self.assignment.take_offsets(broker, response),
-            Reply::Records(broker, Ok(response)) => match Error::check(response.error_code, None) {
-                Ok(()) => self.assignment.take_records(broker, response, &self.settings),
-                Err(error) => self.assignment.fail_request(broker, error),
-            },
-            Reply::Offsets(broker, Err(error)) | Reply::Records(broker, Err(error)) => {
-                self.assignment.fail_request(broker, error)
+            Reply::Offsets(broker, Err(error)) => self.assignment.fail_request(broker, error),
+            Reply::Records(broker, connection, response) => {
+                self.take_fetch(broker, connection, response)
             }
+        }
+    }
+
+    /// Frees the sessions' places in the brokers' caches.
+    pub async fn close(self) {
+        let Fetcher { cluster, leaders, in_flight, .. } = self;
+        drop(in_flight);
+        let close = async |(broker, leader): (BrokerId, Leader)| {
+            let (request, options) =
+                (leader.session.close_request()?, cluster.options::<FetchRequest>());
+            let mut connection = leader.connection.unwrap_or_default();
+            cluster.call_kept(&mut connection, broker, options, &request).await.ok()
+        };
+        let deadline = cluster.runtime.now() + CLOSE_TIMEOUT;
+        cluster.runtime.until(deadline, join_all(leaders.into_iter().map(&close))).await;
+    }
+
+    fn take_fetch(
+        &mut self,
+        broker: BrokerId,
+        connection: Box<KeptConnection>,
+        response: Result<FetchResponse, Error>,
+    ) -> Result<(), Error> {
+        let leader = self.leaders.entry(broker).or_default();
+        leader.connection = Some(connection);
+        let response = match response {
+            Ok(response) => response,
+            Err(error) => {
+                leader.session.restart();
+                return self.assignment.fail_request(broker, error);
+            }
+        };
+        if let millis @ 1.. = response.throttle_time_ms {
+            let pause = Duration::from_millis(millis as u64);
+            leader.throttled_until = Some(self.cluster.runtime.now() + pause);
+        }
+        if !leader.session.advance(&response) {
+            return Ok(());
+        }
+        match Error::check(response.error_code, None) {
+            Ok(()) => self.assignment.take_records(broker, response, &self.settings),
+            Err(error) => self.assignment.fail_request(broker, error),
         }
     }
 
@@ -162,17 +217,4 @@ impl Fetcher {
         self.busy.insert(source);
         self.in_flight.push(Box::pin(async move { call(&cluster).await }));
     }
-}
-
-/// By id where the topics have one, so that a position never applies to a later topic of its name.
-async fn fetch(
-    cluster: &Cluster,
-    broker: BrokerId,
-    request: &FetchRequest,
-) -> Result<FetchResponse, Error> {
-    let mut options = cluster.options::<FetchRequest>();
-    if request.topics.iter().all(|topic| !topic.topic_id.is_nil()) {
-        options.newest_version = FETCH_BY_ID;
-    }
-    cluster.call_address(cluster.address(broker)?, options, request).await
 }

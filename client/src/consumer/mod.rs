@@ -2,6 +2,7 @@
 
 mod assignment;
 mod fetch_buffer;
+mod fetch_session;
 mod fetcher;
 mod group;
 mod records;
@@ -90,15 +91,21 @@ pub enum Event<'a> {
 /// | `fetch.max.wait.ms` | 500 |
 /// | `fetch.min.bytes` | 1 |
 /// | `group.id`, `group.instance.id` | none |
-/// | `group.protocol` | `classic`, the only value |
-/// | `heartbeat.interval.ms` | 3000 |
+/// | `group.protocol` | `classic`; or `consumer`, in which the broker assigns (KIP-848) |
 /// | `isolation.level` | `read_uncommitted` |
 /// | `max.partition.fetch.bytes` | 1048576 |
 /// | `max.poll.interval.ms` | 300000 |
 /// | `max.poll.records` | no limit, unlike Kafka, since a poll gives at most one batch |
-/// | `metadata.max.age.ms` | 300000; how soon a group notices new partitions |
-/// | `partition.assignment.strategy` | `range,cooperative-sticky`; also `roundrobin`, `sticky`, or Kafka's classes for them |
-/// | `session.timeout.ms` | 45000 |
+/// | `metadata.max.age.ms` | 300000; how soon a member looks at its topics again |
+///
+/// These belong to one `group.protocol`, and are refused with the other:
+///
+/// | Property | Protocol | Default |
+/// |---|---|---|
+/// | `heartbeat.interval.ms` | `classic` | 3000 |
+/// | `partition.assignment.strategy` | `classic` | `range,cooperative-sticky`; also `roundrobin`, `sticky`, or Kafka's classes for them |
+/// | `session.timeout.ms` | `classic` | 45000 |
+/// | `group.remote.assignor` | `consumer` | the broker's first |
 pub struct Consumer {
     fetcher: Fetcher,
     group: Option<Group>,
@@ -267,14 +274,18 @@ impl Consumer {
 
     /// For [`Producer::send_offsets_to_transaction`](crate::Producer::send_offsets_to_transaction).
     pub fn group_metadata(&self) -> Result<GroupMetadata, Error> {
-        Ok(self.group.as_ref().ok_or_else(no_group)?.accepted.clone())
+        Ok(self.group.as_ref().ok_or_else(no_group)?.metadata_for_transaction())
     }
 
     /// Commits the positions if commits are automatic, and leaves the group.
     pub async fn close(self) -> Result<(), Error> {
         let (offsets, timeout) = (self.positions(), self.fetcher.settings.api_timeout);
-        let Some(group) = self.group else { return Ok(()) };
-        group.close(&offsets, timeout).await
+        let left = match self.group {
+            Some(group) => group.close(&offsets, timeout).await,
+            None => Ok(()),
+        };
+        self.fetcher.close().await;
+        left
     }
 
     async fn find(

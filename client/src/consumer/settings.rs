@@ -9,6 +9,9 @@ use crate::{
 };
 
 const STRATEGY: &str = "partition.assignment.strategy";
+const HEARTBEAT_INTERVAL: &str = "heartbeat.interval.ms";
+const SESSION_TIMEOUT: &str = "session.timeout.ms";
+const REMOTE_ASSIGNOR: &str = "group.remote.assignor";
 
 pub struct Settings {
     pub api_timeout: Duration,
@@ -45,47 +48,41 @@ impl Settings {
 pub struct GroupSettings {
     pub id: String,
     pub instance_id: Option<String>,
-    /// In order of preference.
-    pub assignors: Vec<Assignor>,
+    pub protocol: Protocol,
     /// `None` without automatic commits.
     pub commit_interval: Option<Duration>,
     pub creates_topics: bool,
-    pub heartbeat_interval: Duration,
     pub max_poll_interval: Duration,
     pub metadata_max_age: Duration,
+}
+
+pub enum Protocol {
+    Classic(ClassicSettings),
+    Consumer { assignor: Option<String> },
+}
+
+pub struct ClassicSettings {
+    /// In order of preference.
+    pub assignors: Vec<Assignor>,
+    pub heartbeat_interval: Duration,
     pub session_timeout: Duration,
 }
 
 impl GroupSettings {
     pub fn read(config: &mut UnreadProperties) -> Result<Option<GroupSettings>, Error> {
-        config.choice("group.protocol", &[("classic", ())])?;
+        let protocol = Protocol::read(config)?;
         let (id, commits) = (config.name("group.id")?, config.flag("enable.auto.commit")?);
-        let mut span = |name, default| {
-            config.positive(name, default).map(|millis| Duration::from_millis(millis as u64))
-        };
-        let heartbeat_interval = span("heartbeat.interval.ms", 3_000)?;
-        let max_poll_interval = span("max.poll.interval.ms", 300_000)?;
-        let session_timeout = span("session.timeout.ms", 45_000)?;
-        if heartbeat_interval >= session_timeout {
-            return Err(invalid(
-                "heartbeat.interval.ms",
-                "it must be less than session.timeout.ms",
-            ));
-        }
         // A waiting poll wakes for each commit, so it must not be due at all times.
         let commit_interval =
             config.millis("auto.commit.interval.ms", 5_000)?.max(Duration::from_millis(1));
-        let strategy = config.text(STRATEGY).unwrap_or("range,cooperative-sticky".to_owned());
         let settings = GroupSettings {
             id: id.clone().unwrap_or_default(),
             instance_id: config.name("group.instance.id")?,
-            assignors: strategy.split(',').map(assignor).collect::<Result<_, _>>()?,
+            protocol,
             commit_interval: commits.unwrap_or(true).then_some(commit_interval),
             creates_topics: config.flag("allow.auto.create.topics")?.unwrap_or(false),
-            heartbeat_interval,
-            max_poll_interval,
+            max_poll_interval: config.positive_millis("max.poll.interval.ms", 300_000)?,
             metadata_max_age: config.millis("metadata.max.age.ms", 300_000)?,
-            session_timeout,
         };
         if id.is_none() && commits == Some(true) {
             return Err(invalid("enable.auto.commit", "it needs a group.id"));
@@ -93,9 +90,35 @@ impl GroupSettings {
         Ok(id.map(|_| settings))
     }
 
+    pub fn is_classic(&self) -> bool {
+        matches!(self.protocol, Protocol::Classic(_))
+    }
+
     /// Whether partitions are kept through a rebalance. Any assignor in the list may be chosen.
     pub fn is_cooperative(&self) -> bool {
-        self.assignors.iter().all(|&assignor| assignor == Assignor::CooperativeSticky)
+        let Protocol::Classic(classic) = &self.protocol else { return true };
+        classic.assignors.iter().all(|&assignor| assignor == Assignor::CooperativeSticky)
+    }
+}
+
+impl Protocol {
+    fn read(config: &mut UnreadProperties) -> Result<Protocol, Error> {
+        let protocols = [("classic", false), ("consumer", true)];
+        if config.choice("group.protocol", &protocols)? == Some(true) {
+            for name in [HEARTBEAT_INTERVAL, STRATEGY, SESSION_TIMEOUT] {
+                config.refuse(name, "the broker decides this with group.protocol=consumer")?;
+            }
+            return Ok(Protocol::Consumer { assignor: config.name(REMOTE_ASSIGNOR)? });
+        }
+        config.refuse(REMOTE_ASSIGNOR, "it needs group.protocol=consumer")?;
+        let heartbeat_interval = config.positive_millis(HEARTBEAT_INTERVAL, 3_000)?;
+        let session_timeout = config.positive_millis(SESSION_TIMEOUT, 45_000)?;
+        if heartbeat_interval >= session_timeout {
+            return Err(invalid(HEARTBEAT_INTERVAL, "it must be less than session.timeout.ms"));
+        }
+        let strategy = config.text(STRATEGY).unwrap_or("range,cooperative-sticky".to_owned());
+        let assignors = strategy.split(',').map(assignor).collect::<Result<_, _>>()?;
+        Ok(Protocol::Classic(ClassicSettings { assignors, heartbeat_interval, session_timeout }))
     }
 }
 

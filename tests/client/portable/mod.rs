@@ -15,6 +15,8 @@ use ringmill_tests::{Broker, BrokerUnderTest, Setup, Topic, WAIT_TIMEOUT, agains
 type Properties<'a> = &'a [(&'a str, &'a str)];
 
 const MOMENT: Duration = Duration::from_millis(10);
+const CLASSIC: (&str, &str) = ("group.protocol", "classic");
+const CONSUMER: (&str, &str) = ("group.protocol", "consumer");
 
 /// A broker, and a name of its own for the test's topic, group and transactional id.
 struct Stage {
@@ -27,6 +29,9 @@ fn on_stage(partitions: i32, test: impl AsyncFnOnce(&Stage)) {
     let broker = (!against_kafka()).then(|| {
         let setup = Setup::new()
             .set("group.initial.rebalance.delay.ms", 0)
+            .set("group.consumer.min.heartbeat.interval.ms", 20)
+            .set("group.consumer.heartbeat.interval.ms", 20)
+            .set("group.consumer.assignment.interval.ms", 0)
             .set("offsets.topic.num.partitions", 2)
             .set("transaction.state.log.num.partitions", 2)
             .set("transaction.abort.timed.out.transaction.cleanup.interval.ms", 50);
@@ -78,11 +83,10 @@ impl Stage {
 
     /// Subscribed, and yet to join.
     async fn member(&self, properties: Properties<'_>) -> Consumer {
-        let usual = [
-            ("group.id", &*self.name),
-            ("auto.offset.reset", "earliest"),
-            ("heartbeat.interval.ms", "20"),
-        ];
+        let mut usual = vec![("group.id", &*self.name), ("auto.offset.reset", "earliest")];
+        if !properties.contains(&CONSUMER) {
+            usual.push(("heartbeat.interval.ms", "20"));
+        }
         let mut consumer = self.consumer(&[&usual, properties].concat()).await;
         consumer.subscribe(&[&self.name]).unwrap();
         consumer

@@ -274,3 +274,24 @@ fn a_topic_that_is_created_again_is_read_from_its_start() {
         assert_eq!(read_numbers(&mut strict, 1).await, [11, 12, 13, 14]);
     });
 }
+
+#[test]
+fn partitions_that_are_idle_paused_or_sought_in_a_fetch_session_miss_nothing() {
+    on_stage(3, async |stage| {
+        let mut consumer = stage.consumer(&[]).await;
+        (0..3).for_each(|index| consumer.assign(&stage.name, index, Position::Offset(0)));
+        for number in 0..4 {
+            stage.fill(0, number..number + 1).await;
+            assert_eq!(read_numbers(&mut consumer, 1).await, [number]);
+        }
+        consumer.pause(&stage.name, 1).unwrap();
+        stage.fill(1, 10..11).await;
+        stage.fill(2, 20..21).await;
+        assert_eq!(read_numbers(&mut consumer, 1).await, [20]);
+        consumer.resume(&stage.name, 1).unwrap();
+        assert_eq!(read_numbers(&mut consumer, 1).await, [10]);
+        consumer.seek(&stage.name, 0, Position::Offset(3)).unwrap();
+        assert_eq!(read_numbers(&mut consumer, 1).await, [3]);
+        consumer.close().await.unwrap();
+    });
+}

@@ -1,9 +1,14 @@
 //! Stores a group's offsets, and looks them up.
 
-use kafka_protocol::messages::{
-    OffsetCommitRequest, OffsetFetchRequest,
-    offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
-    offset_fetch_request::OffsetFetchRequestTopic,
+use std::time::Duration;
+
+use kafka_protocol::{
+    ResponseError,
+    messages::{
+        OffsetCommitRequest, OffsetFetchRequest,
+        offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
+        offset_fetch_request::OffsetFetchRequestTopic,
+    },
 };
 
 use super::{member::Member, protocol::NO_GENERATION};
@@ -11,6 +16,9 @@ use crate::{
     Error, GroupMetadata, PartitionOffset,
     offsets::{Key, by_topic},
 };
+
+/// The first version of OffsetCommit that takes a member epoch.
+const COMMIT_WITH_EPOCH: i16 = 9;
 
 impl Member {
     /// One attempt.
@@ -36,20 +44,28 @@ impl Member {
             .with_member_id(metadata.member_id)
             .with_group_instance_id(metadata.instance_id.filter(|_| is_member))
             .with_topics(topics.collect());
-        let committing = self.coordinator.call(&self.cluster, &request, |response| {
+        let mut options = self.cluster.options::<OffsetCommitRequest>();
+        if !self.settings.is_classic() {
+            options.newest_version = COMMIT_WITH_EPOCH;
+        }
+        let committing = self.coordinator.call_with(&self.cluster, options, &request, |response| {
             let mut answers = response.topics.iter().flat_map(|topic| &topic.partitions);
             answers.try_for_each(|answer| Error::check(answer.error_code, None))
         });
-        committing.await.map_err(Error::of_commit)
+        committing.await.map_err(|error| {
+            match is_member && error.is(ResponseError::GroupIdNotFound) {
+                true => Error::Rebalanced,
+                false => error.of_commit(),
+            }
+        })
     }
 
     /// If this fails, the next owners read some records again.
-    pub(super) async fn commit_before_rejoin(&self) {
+    pub(super) async fn commit_before_rejoin(&self, timeout: Duration) {
         let offsets = self.state.borrow().offsets_to_commit.clone();
         if !offsets.is_empty() {
             let _turn = self.committing.acquire(1).await;
-            // There are no heartbeats meanwhile, so half of the session is all that can be spared.
-            let limit = ("session.timeout.ms", self.settings.session_timeout / 2);
+            let limit = ("the time for a rebalance", timeout);
             _ = self
                 .cluster
                 .retry(limit, async || self.commit(&offsets, self.metadata()).await)

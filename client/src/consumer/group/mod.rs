@@ -1,10 +1,12 @@
-//! A consumer's part in a group, under Kafka's classic protocol.
+//! A consumer's part in a group, under the classic protocol or the consumer protocol.
 //!
 //! Partitions come and go only inside a poll. By then the application is done with every record
 //! that it was given, so the positions are safe to commit.
 
 mod assignors;
+mod classic;
 mod commits;
+mod consumer_protocol;
 mod member;
 mod protocol;
 
@@ -15,8 +17,14 @@ use futures_util::FutureExt;
 pub use member::Member;
 use ringmill_core::runtime::Tick;
 
-use self::protocol::NO_GENERATION;
-use super::{API_TIMEOUT, Event, assignment::Assignment, settings::GroupSettings};
+use self::{
+    classic::ClassicProtocol, consumer_protocol::ConsumerProtocol, protocol::NO_GENERATION,
+};
+use super::{
+    API_TIMEOUT, Event,
+    assignment::Assignment,
+    settings::{GroupSettings, Protocol},
+};
 use crate::{
     Error, GroupMetadata, PartitionOffset, TopicPartition, cluster::Cluster, offsets::Key,
     tasks::Tasks,
@@ -29,7 +37,9 @@ pub struct Group {
     pub member: Rc<Member>,
     /// The generation in which the present partitions were assigned. It outlives their loss, so
     /// that a transaction's offsets are refused then.
-    pub accepted: GroupMetadata,
+    accepted: GroupMetadata,
+    /// Whether the membership of `accepted` has ended, as far as a poll has seen.
+    is_accepted_lost: bool,
     is_subscribed: bool,
     /// What is owned but was left out of the last assignment.
     to_revoke: BTreeSet<Key>,
@@ -57,6 +67,7 @@ impl Group {
         let member = Rc::new(Member::new(cluster, settings));
         Group {
             accepted: member.metadata(),
+            is_accepted_lost: true,
             member,
             is_subscribed: false,
             to_revoke: BTreeSet::new(),
@@ -71,7 +82,16 @@ impl Group {
         let is_first = !mem::replace(&mut self.is_subscribed, true);
         if is_first {
             let member = self.member.clone();
-            self.tasks.spawn(&self.member.cluster.runtime, async move { member.run().await });
+            self.tasks.spawn(&self.member.cluster.runtime, async move {
+                match &member.settings.protocol {
+                    Protocol::Classic(settings) => {
+                        ClassicProtocol { member: &member, settings }.run().await
+                    }
+                    Protocol::Consumer { assignor } => {
+                        ConsumerProtocol::run(&member, assignor.as_deref()).await
+                    }
+                }
+            });
         }
         self.member.update(|state| {
             state.must_rejoin |= is_first || state.topics != topics;
@@ -99,6 +119,7 @@ impl Group {
         let state = &mut *member.state.borrow_mut();
         if mem::take(&mut state.is_lost) {
             (self.announced, self.to_revoke) = Default::default();
+            self.is_accepted_lost = true;
             let lost = assignment.group_assigned();
             assignment.remove(&lost);
             if !lost.is_empty() {
@@ -108,12 +129,15 @@ impl Group {
         if let Some(error) = state.is_fenced.then_some(Error::Fenced).or(state.failure.take()) {
             return Err(error);
         }
-        if let Some(group_assigned) = state.group_assigned.take() {
+        // A revocation that has begun ends first.
+        let is_revoking = !self.announced.is_empty() || state.joining.is_some();
+        if let Some(group_assigned) = state.group_assigned.take_if(|_| !is_revoking) {
             let owned = assignment.group_assigned();
             let added = &group_assigned - &owned;
             added.iter().for_each(|key| assignment.assign_from_group(key.clone()));
             (self.to_revoke, self.accepted) = (&owned - &group_assigned, state.metadata.clone());
-            state.must_rejoin |= !self.to_revoke.is_empty();
+            self.is_accepted_lost = false;
+            state.must_rejoin |= !self.to_revoke.is_empty() || !member.settings.is_classic();
             return Ok(Some(Event::Assigned(named(&added))));
         }
         if state.must_rejoin && state.joining.is_none() {
@@ -195,8 +219,18 @@ impl Group {
         let committed = self.commit(offsets, timeout).await;
         self.tasks.stop();
         // The session's end does the same, later.
-        _ = member.leave().await;
+        _ = match &member.settings.protocol {
+            Protocol::Classic(settings) => ClassicProtocol { member, settings }.leave().await,
+            Protocol::Consumer { .. } => ConsumerProtocol::leave(member).await,
+        };
         committed
+    }
+
+    pub fn metadata_for_transaction(&self) -> GroupMetadata {
+        let current = self.member.metadata();
+        // A member epoch rises between two polls, and only once the member holds nothing of others.
+        let follows = !self.member.settings.is_classic() && !self.is_accepted_lost;
+        if follows && current.generation != NO_GENERATION { current } else { self.accepted.clone() }
     }
 
     fn metadata_to_commit(&self) -> Result<GroupMetadata, Error> {
