@@ -5,12 +5,15 @@ use kafka_protocol::{messages, protocol::Request};
 pub trait Api: Request {
     /// The newest version that the client fills in correctly.
     const NEWEST: i16;
+    /// The oldest that has every field which the client relies on.
+    const OLDEST: i16 = 0;
 }
 
 macro_rules! newest {
-    ($($request:ident = $version:literal,)*) => {$(
+    ($($request:ident = $version:literal $(from $oldest:literal)?,)*) => {$(
         impl Api for messages::$request {
             const NEWEST: i16 = $version;
+            $(const OLDEST: i16 = $oldest;)?
         }
     )*};
 }
@@ -21,6 +24,7 @@ newest!(
     AddPartitionsToTxnRequest = 3,
     AlterClientQuotasRequest = 1,
     AlterPartitionReassignmentsRequest = 0,
+    AlterShareGroupOffsetsRequest = 0,
     AlterUserScramCredentialsRequest = 0,
     ApiVersionsRequest = 3,
     ConsumerGroupDescribeRequest = 0,
@@ -30,6 +34,7 @@ newest!(
     CreateTopicsRequest = 7,
     DeleteAclsRequest = 3,
     DeleteGroupsRequest = 2,
+    DeleteShareGroupOffsetsRequest = 0,
     DeleteTopicsRequest = 5,
     DescribeAclsRequest = 3,
     DescribeClientQuotasRequest = 1,
@@ -38,6 +43,7 @@ newest!(
     DescribeGroupsRequest = 5,
     DescribeLogDirsRequest = 4,
     DescribeQuorumRequest = 2,
+    DescribeShareGroupOffsetsRequest = 1,
     DescribeUserScramCredentialsRequest = 0,
     ElectLeadersRequest = 2,
     EndTxnRequest = 5,
@@ -55,6 +61,11 @@ newest!(
     OffsetCommitRequest = 8,
     OffsetFetchRequest = 7,
     ProduceRequest = 12,
+    ShareAcknowledgeRequest = 2 from 2,
+    ShareFetchRequest = 2 from 2,
+    ShareGroupDescribeRequest = 1,
+    ShareGroupHeartbeatRequest = 1,
+    StreamsGroupDescribeRequest = 1,
     SyncGroupRequest = 5,
     TxnOffsetCommitRequest = 5,
     UnregisterBrokerRequest = 0,

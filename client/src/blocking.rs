@@ -4,7 +4,10 @@ use std::{thread, time::Duration};
 
 use ringmill_core::runtime::LocalBoxFuture;
 
-use crate::{Admin, Config, Consumer, Delivered, Error, Message, Producer, Standard};
+use crate::{
+    Admin, Config, Consumer, Delivered, Error, Message, Producer, ShareConsumer, ShareRecord,
+    Standard,
+};
 
 /// Bounds what waits for a producer whose `buffer.memory` is spent.
 const QUEUED_CALLS: usize = 64;
@@ -152,6 +155,26 @@ impl Blocking<Consumer> {
     }
 
     /// As [`Consumer::close`].
+    pub fn close(self) -> Result<(), Error> {
+        self.ask(async |consumer| consumer.take().expect(TAKEN).close().await)
+            .recv()
+            .expect(PANICKED)
+    }
+}
+
+impl Blocking<ShareConsumer> {
+    /// A [`ShareConsumer`]. Its other methods are reached through [`call`](Self::call).
+    pub fn share_consumer(config: &Config) -> Result<Self, Error> {
+        let config = config.clone();
+        Blocking::start(async move || ShareConsumer::new(&config).await)
+    }
+
+    /// As [`ShareConsumer::poll`].
+    pub fn poll(&self, timeout: Duration) -> Result<Vec<ShareRecord>, Error> {
+        self.call(async move |consumer| consumer.poll(timeout).await)
+    }
+
+    /// As [`ShareConsumer::close`].
     pub fn close(self) -> Result<(), Error> {
         self.ask(async |consumer| consumer.take().expect(TAKEN).close().await)
             .recv()

@@ -399,7 +399,13 @@ async fn exchange<R: Api>(
     newest_version: i16,
     request: &R,
 ) -> Result<R::Response, ConnectionError> {
-    connection.call(request, connection.version::<R>(newest_version)?).await
+    let version = connection.version::<R>(newest_version)?;
+    if version < R::OLDEST {
+        let reason =
+            format!("this client needs version {}, and the broker has {version}", R::OLDEST);
+        return Err(ConnectionError::Unsupported { key: R::KEY, reason });
+    }
+    connection.call(request, version).await
 }
 
 /// Brokers come before bootstrap servers, and those that have failed last. The start is random,

@@ -9,8 +9,9 @@ use crate::Error;
 /// Properties, with Kafka's names, meanings and defaults.
 ///
 /// They are checked when a client is made, and one that the client does not know is refused by
-/// name. [`Producer`](crate::Producer), [`Consumer`](crate::Consumer) and [`Admin`](crate::Admin)
-/// each list their own. All of them take these:
+/// name. [`Producer`](crate::Producer), [`Consumer`](crate::Consumer),
+/// [`ShareConsumer`](crate::ShareConsumer) and [`Admin`](crate::Admin) each list their own. All of
+/// them take these:
 ///
 /// | Property | Default |
 /// |---|---|

@@ -1,14 +1,16 @@
 //! A Kafka client that runs on a glommio executor.
 //!
 //! It speaks only Kafka's protocol, so it works against Ringmill and against Apache Kafka. A
-//! [`Producer`], a [`Consumer`] or an [`Admin`] stays on the executor that made it, and starts
-//! threads only to look up host names and to read files. Each is set up by a [`Config`] of Kafka's
-//! properties. A program without an executor calls [`run`], or uses the clients from any thread
+//! [`Producer`], a [`Consumer`], a [`ShareConsumer`] or an [`Admin`] stays on the executor that made
+//! it, and starts threads only to look up host names and to read files. Each is set up by a
+//! [`Config`] of Kafka's properties.
+//!
+//! A program without an executor calls [`run`], or uses the clients from any thread
 //! through [`Blocking`]. Without the default feature `glommio`, those two use Ringmill's own
 //! executor, and the crate does not link glommio.
 //!
 //! [`TypedProducer`] adds serializers and interceptors. The folder `examples/` has a producer, a
-//! member of a group, and exactly-once copying.
+//! member of a group, a worker on a queue, and exactly-once copying.
 //!
 //! ```
 //! use std::time::Duration;
@@ -42,6 +44,7 @@ mod executor;
 mod offsets;
 mod producer;
 mod security;
+mod share;
 mod tasks;
 mod typed;
 
@@ -53,6 +56,7 @@ pub use error::Error;
 pub use executor::run;
 pub use offsets::{GroupMetadata, PartitionOffset, TopicPartition};
 pub use producer::{Delivered, Delivery, Producer, ProducerRecord};
+pub use share::{Acknowledgement, ShareConsumer, ShareRecord};
 pub use typed::{
     Deserializer, FormatError, Interceptor, Message, Serializer, Standard, TypedProducer,
 };

@@ -2,6 +2,7 @@
 
 use ringmill_client::{
     Admin, Config, Consumer, Delivery, Error, NewTopic, Position, Producer, ProducerRecord,
+    ShareConsumer, TopicPartition,
 };
 use ringmill_core::batch::{Batch, Codec};
 use ringmill_tests::{Cluster, Setup, WAIT_TIMEOUT};
@@ -137,5 +138,39 @@ fn a_member_under_the_consumer_protocol_keeps_its_partitions_through_a_kill() {
         assert_eq!(read_numbers(&mut member, 1).await, [1]);
         member.commit().await.unwrap();
         assert_eq!(member.committed(TOPIC, 0).await.unwrap(), Some(2));
+    });
+}
+
+#[test]
+fn a_share_consumer_follows_its_leader_and_tells_which_acknowledgements_were_lost() {
+    let settings = [
+        ("broker.session.timeout.ms", "2000"),
+        ("offsets.topic.num.partitions", "1"),
+        ("share.coordinator.state.topic.num.partitions", "1"),
+        ("group.share.min.heartbeat.interval.ms", "50"),
+        ("group.share.heartbeat.interval.ms", "50"),
+    ];
+    let mut cluster = Cluster::start(&["broker,controller"; 3], &settings);
+    let topic = cluster.create_topic(&[&[1, 2, 3]], &[]);
+    with_config(cluster.servers(), async |config| {
+        let (name, producer) = (topic.name.as_str(), Producer::new(&config).await.unwrap());
+        let (admin, partition) = (Admin::new(&config).await.unwrap(), TopicPartition::new(name, 0));
+        admin.set_share_group_offsets("g", &[(partition.clone(), 0)].into()).await.unwrap();
+        let mut worker = ShareConsumer::new(&config.set("group.id", "g")).await.unwrap();
+        worker.subscribe(&[name]).unwrap();
+        let take = async |worker: &mut ShareConsumer| {
+            Vec::from_iter(worker.poll(WAIT_TIMEOUT).await.unwrap().iter().map(|it| it.offset))
+        };
+        send_number(&producer, name, 0).await.await.unwrap();
+        assert_eq!(take(&mut worker).await, [0]);
+        assert!(worker.commit().await.unwrap()[&partition].is_ok());
+        send_number(&producer, name, 1).await.await.unwrap();
+        assert_eq!(take(&mut worker).await, [1]);
+
+        cluster.kill(1);
+        assert!(worker.commit().await.unwrap()[&partition].is_err());
+        assert_eq!(take(&mut worker).await, [1], "only what was not confirmed comes again");
+        assert!(worker.commit().await.unwrap()[&partition].is_ok());
+        assert_eq!(worker.confirmed_records(), 2);
     });
 }

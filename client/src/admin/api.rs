@@ -8,6 +8,7 @@ use super::{
     Reassignment, ScramCredentials, ScramMechanism, TopicDescription, TopicPartition, acls,
     brokers, configs, groups, offsets, quotas, replicas, topics, users,
 };
+use super::{ShareOffset, group_descriptions, share_offsets};
 use crate::Error;
 
 impl Admin {
@@ -126,12 +127,12 @@ impl Admin {
         groups::list_groups(self).await
     }
 
-    /// `None` if there is no such group.
+    /// A group of any type, or `None` if there is no such group.
     pub async fn describe_group(&self, id: &str) -> Result<Option<GroupDescription>, Error> {
-        groups::describe_group(self, id).await
+        group_descriptions::describe_group(self, id).await
     }
 
-    /// All offsets that a group has committed.
+    /// All offsets that a classic, consumer or Streams group has committed.
     pub async fn group_offsets(&self, id: &str) -> Result<BTreeMap<TopicPartition, i64>, Error> {
         groups::group_offsets(self, id).await
     }
@@ -145,7 +146,30 @@ impl Admin {
         groups::set_group_offsets(self, id, offsets).await
     }
 
-    /// Deletes a group that has no members, and its offsets.
+    /// Where a share group is in each partition that it has started to read.
+    pub async fn share_group_offsets(
+        &self,
+        id: &str,
+    ) -> Result<BTreeMap<TopicPartition, ShareOffset>, Error> {
+        share_offsets::describe(self, id).await
+    }
+
+    /// Sets start offsets for a share group that has no members, and forgets what it has
+    /// acknowledged in those partitions. One that does not exist is created.
+    pub async fn set_share_group_offsets(
+        &self,
+        id: &str,
+        offsets: &BTreeMap<TopicPartition, i64>,
+    ) -> Result<(), Error> {
+        share_offsets::set(self, id, offsets).await
+    }
+
+    /// Makes a share group that has no members forget `topics`.
+    pub async fn delete_share_group_offsets(&self, id: &str, topics: &[&str]) -> Result<(), Error> {
+        share_offsets::delete(self, id, topics).await
+    }
+
+    /// Deletes a group of any type that has no members, and its offsets.
     pub async fn delete_group(&self, id: &str) -> Result<(), Error> {
         groups::delete_group(self, id).await
     }

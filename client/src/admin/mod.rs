@@ -4,10 +4,12 @@ mod acls;
 mod api;
 mod brokers;
 mod configs;
+mod group_descriptions;
 mod groups;
 mod offsets;
 mod quotas;
 mod replicas;
+mod share_offsets;
 mod topics;
 mod users;
 
@@ -17,7 +19,8 @@ pub use acls::{Acl, AclFilter, Operation, PatternType, Permission, ResourceType}
 pub use brokers::{Broker, ClusterDescription, Quorum, QuorumMember};
 pub use configs::{ConfigEdits, ConfigEntry, ConfigResource, ConfigSource};
 use futures_util::future::join_all;
-pub use groups::{GroupDescription, GroupListing, GroupMember};
+pub use group_descriptions::{GroupDescription, GroupMember, StreamsMember, StreamsTask};
+pub use groups::GroupListing;
 use kafka_protocol::{
     ResponseError,
     messages::{self, MetadataRequest, TopicName},
@@ -29,6 +32,7 @@ use ringmill_core::{
     BrokerId,
     runtime::{Network, Runtime},
 };
+pub use share_offsets::ShareOffset;
 pub use topics::{NewTopic, PartitionDescription, TopicDescription};
 pub use users::{ScramCredentials, ScramMechanism};
 

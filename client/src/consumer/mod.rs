@@ -10,7 +10,7 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-use std::{future::pending, rc::Rc, time::Duration};
+use std::{collections::BTreeSet, future::pending, rc::Rc, time::Duration};
 
 use futures_lite::future::{or, poll_once};
 pub use records::{ConsumerRecord, Records};
@@ -31,9 +31,9 @@ use crate::{
     config::invalid,
 };
 
-const API_TIMEOUT: &str = "default.api.timeout.ms";
+pub(crate) const API_TIMEOUT: &str = "default.api.timeout.ms";
 /// A batch that decompresses to more is reported as corrupt.
-const MAX_INFLATED_BYTES: usize = 1 << 30;
+pub(crate) const MAX_INFLATED_BYTES: usize = 1 << 30;
 const MAX_TOPIC_NAME_BYTES: usize = 249;
 
 /// Where to read a partition from.
@@ -172,11 +172,8 @@ impl Consumer {
     ///
     /// The next poll joins the group. A topic that does not exist is read once it does.
     pub fn subscribe(&mut self, topics: &[&str]) -> Result<(), Error> {
-        if topics.iter().any(|topic| !(1..=MAX_TOPIC_NAME_BYTES).contains(&topic.len())) {
-            return Err(Error::misuse("a topic's name has 1 to 249 characters"));
-        }
-        let group = self.group.as_mut().ok_or_else(no_group)?;
-        group.subscribe(topics.iter().map(|&topic| topic.into()).collect());
+        let topics = subscription(topics)?;
+        self.group.as_mut().ok_or_else(no_group)?.subscribe(topics);
         Ok(())
     }
 
@@ -351,6 +348,13 @@ impl Consumer {
         rest.into_iter().for_each(|rest| assignment.buffer.put_back(rest));
         Ok(records)
     }
+}
+
+pub(crate) fn subscription(topics: &[&str]) -> Result<BTreeSet<Rc<str>>, Error> {
+    if topics.iter().any(|topic| !(1..=MAX_TOPIC_NAME_BYTES).contains(&topic.len())) {
+        return Err(Error::misuse("a topic's name has 1 to 249 characters"));
+    }
+    Ok(topics.iter().map(|&topic| topic.into()).collect())
 }
 
 fn no_group() -> Error {

@@ -2,9 +2,11 @@
 
 mod groups;
 mod records;
+mod share_groups;
+pub mod streams_groups;
 mod transactions;
 
-use std::time::Duration;
+use std::{net::SocketAddr, time::Duration};
 
 use kafka_protocol::ResponseError;
 use ringmill_client::{
@@ -20,6 +22,7 @@ const CONSUMER: (&str, &str) = ("group.protocol", "consumer");
 
 /// A broker, and a name of its own for the test's topic, group and transactional id.
 struct Stage {
+    address: SocketAddr,
     config: Config,
     name: String,
     _broker: Option<Broker>,
@@ -32,6 +35,10 @@ fn on_stage(partitions: i32, test: impl AsyncFnOnce(&Stage)) {
             .set("group.consumer.min.heartbeat.interval.ms", 20)
             .set("group.consumer.heartbeat.interval.ms", 20)
             .set("group.consumer.assignment.interval.ms", 0)
+            .set("group.share.min.heartbeat.interval.ms", 20)
+            .set("group.share.heartbeat.interval.ms", 20)
+            .set("group.share.assignment.interval.ms", 0)
+            .set("share.coordinator.state.topic.num.partitions", 2)
             .set("offsets.topic.num.partitions", 2)
             .set("transaction.state.log.num.partitions", 2)
             .set("transaction.abort.timed.out.transaction.cleanup.interval.ms", 50);
@@ -40,7 +47,7 @@ fn on_stage(partitions: i32, test: impl AsyncFnOnce(&Stage)) {
     let address =
         broker.as_ref().map_or_else(|| BrokerUnderTest::start().0.address, |own| own.address);
     let config = Config::new().set("bootstrap.servers", address).set("retry.backoff.ms", 10);
-    let stage = Stage { config, name: Topic::unknown().name.to_string(), _broker: broker };
+    let stage = Stage { address, config, name: Topic::unknown().name.to_string(), _broker: broker };
     let main = async {
         stage.create(NewTopic::new(&stage.name).partitions(partitions), &stage.name).await;
         Box::pin(test(&stage)).await;
