@@ -59,9 +59,10 @@ enum Command {
     #[command(after_help = "Examples:
   ringmill consume --topic greetings --from-beginning
   ringmill consume --topic greetings --group readers --max-messages 10
+  ringmill consume --topic jobs --share --group workers
   ringmill consume --topic scores --last 5 --exit-at-end --format '%p@%o %k=%s\\n'")]
     Consume(records::consume::Arguments),
-    /// List and describe consumer groups, move their offsets, and delete them
+    /// List and describe groups of every type, move their offsets, and delete them
     #[command(after_help = "Example:\n  ringmill group describe --group billing")]
     Group(Family<group::Command>),
     /// Show and change the settings of topics and brokers

@@ -13,6 +13,7 @@ pub enum Kind {
     Admin,
     Producer,
     Consumer,
+    ShareConsumer,
 }
 
 /// Someone is waiting, so these are shorter than a library's.
@@ -26,7 +27,7 @@ const DEFAULTS: [(&str, &str); 5] = [
 
 /// Kafka's properties that only some kinds of client take. Any other goes to all of them, so that
 /// a misspelt one is refused by every command.
-const SPECIAL: [(&[Kind], &str); 4] = [
+const SPECIAL: [(&[Kind], &str); 5] = [
     (
         &[Kind::Producer],
         "acks batch.size buffer.memory compression.type delivery.timeout.ms enable.idempotence \
@@ -36,14 +37,17 @@ const SPECIAL: [(&[Kind], &str); 4] = [
     ),
     (
         &[Kind::Consumer],
-        "allow.auto.create.topics auto.commit.interval.ms auto.offset.reset check.crcs \
-         enable.auto.commit fetch.max.bytes fetch.max.wait.ms fetch.min.bytes group.id \
+        "allow.auto.create.topics auto.commit.interval.ms auto.offset.reset enable.auto.commit \
          group.instance.id group.protocol heartbeat.interval.ms isolation.level \
-         max.partition.fetch.bytes max.poll.interval.ms max.poll.records \
-         partition.assignment.strategy session.timeout.ms",
+         max.partition.fetch.bytes partition.assignment.strategy session.timeout.ms",
+    ),
+    (
+        &[Kind::Consumer, Kind::ShareConsumer],
+        "check.crcs fetch.max.bytes fetch.max.wait.ms fetch.min.bytes group.id \
+         max.poll.interval.ms max.poll.records",
     ),
     (&[Kind::Producer, Kind::Consumer], "metadata.max.age.ms"),
-    (&[Kind::Admin, Kind::Consumer], "default.api.timeout.ms"),
+    (&[Kind::Admin, Kind::Consumer, Kind::ShareConsumer], "default.api.timeout.ms"),
 ];
 
 #[derive(Clone)]

@@ -5,6 +5,7 @@ mod cluster;
 mod groups;
 mod loggers;
 mod offline;
+mod queues;
 mod quotas;
 mod records;
 mod refused_topics;

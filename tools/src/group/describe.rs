@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::{StreamExt, stream};
 use ringmill_client::admin::{
-    GroupDescription, GroupListing, GroupMember, OffsetSpec, TopicPartition,
+    GroupDescription, GroupListing, GroupMember, OffsetSpec, StreamsTask, TopicPartition,
 };
 use serde_json::{Value, json};
 
+use super::offsets::{Progress, Store};
 use crate::{output::Output, session::Session};
 
 const CONCURRENT_GROUPS: usize = 16;
@@ -62,8 +63,9 @@ pub async fn total_lags(
     groups: &[GroupListing],
     Session { admin, .. }: &Session,
 ) -> anyhow::Result<Vec<Option<i64>>> {
-    let asking =
-        groups.iter().map(async |it| admin.group_offsets(&it.id).await.unwrap_or_default());
+    let asking = groups
+        .iter()
+        .map(async |it| Store::of(&it.protocol).progress(admin, &it.id).await.unwrap_or_default());
     let committed: Vec<_> = stream::iter(asking).buffered(CONCURRENT_GROUPS).collect().await;
     let consumed = BTreeSet::from_iter(committed.iter().flat_map(BTreeMap::keys));
     let mut partitions =
@@ -72,8 +74,9 @@ pub async fn total_lags(
     let readable = Vec::from_iter(partitions.into_iter().map(|it| it.id));
     // The groups are worth seeing without it, if a leader does not answer.
     let ends = admin.list_offsets(&readable, OffsetSpec::Latest).await.unwrap_or_default();
-    let lag = |offsets: &BTreeMap<TopicPartition, i64>| {
-        let each = offsets.iter().filter_map(|(id, offset)| Some((ends.get(id)? - offset).max(0)));
+    let lag = |offsets: &BTreeMap<TopicPartition, Progress>| {
+        let each =
+            offsets.iter().filter_map(|(id, progress)| Some(progress.lag(*ends.get(id)?).max(0)));
         each.reduce(i64::saturating_add)
     };
     Ok(committed.iter().map(lag).collect())
@@ -85,21 +88,22 @@ async fn measure(
     online: &BTreeSet<TopicPartition>,
     Session { admin, runtime, .. }: &Session,
 ) -> anyhow::Result<BTreeMap<TopicPartition, Lag>> {
-    let committed = admin.group_offsets(id).await?;
+    let committed = Store::of(&group.protocol).progress(admin, id).await?;
     let assigned = group.members.iter().flat_map(|member| &member.partitions);
     let partitions = BTreeSet::from_iter(committed.keys().chain(assigned).cloned());
     let readable = Vec::from_iter(partitions.intersection(online).cloned());
     let starts = admin.list_offsets(&readable, OffsetSpec::Earliest).await?;
     let ends = admin.list_offsets(&readable, OffsetSpec::Latest).await?;
     let unread = readable.iter().filter_map(|partition| {
-        let next = starts[partition].max(*committed.get(partition)?);
+        let next = starts[partition].max(committed.get(partition)?.offset);
         (next < ends[partition]).then(|| (partition.clone(), next))
     });
     let oldest_unread = admin.record_timestamps(&unread.collect()).await?;
     let now = runtime.wall_clock_ms();
     let lags = partitions.into_iter().map(|partition| {
-        let (committed, end) = (committed.get(&partition).copied(), ends.get(&partition).copied());
-        let records = committed.zip(end).map(|(committed, end)| end - committed);
+        let (progress, end) = (committed.get(&partition), ends.get(&partition).copied());
+        let records = progress.zip(end).map(|(progress, end)| progress.lag(end));
+        let committed = progress.map(|progress| progress.offset);
         let milliseconds = match oldest_unread.get(&partition) {
             Some(&timestamp) => (timestamp >= 0).then(|| (now - timestamp).max(0)),
             None => records.and(Some(0)),
@@ -111,17 +115,25 @@ async fn measure(
 
 fn report(id: &str, group: &GroupDescription, lags: &BTreeMap<TopicPartition, Lag>) -> Value {
     let seconds = |milliseconds: Option<i64>| milliseconds.map(|it| (it / 100) as f64 / 10.0);
-    let owners = group.members.iter().flat_map(|it| it.partitions.iter().map(move |at| (at, it)));
-    let owners = BTreeMap::from_iter(owners);
+    let mut owners = BTreeMap::<_, Vec<_>>::new();
+    for member in &group.members {
+        member.partitions.iter().for_each(|at| owners.entry(at).or_default().push(&member.id));
+    }
+    let is_share = Store::of(&group.protocol) == Store::Share;
     let partitions = lags.iter().map(|(partition, lag)| {
+        let owners = owners.get(partition).map_or(&[][..], Vec::as_slice);
+        let (offset_name, owner_name, owner) = match is_share {
+            true => ("start_offset", "consumers", json!(owners.len())),
+            false => ("current_offset", "consumer_id", json!(owners.first())),
+        };
         json!({
             "topic": partition.topic,
             "partition": partition.partition,
-            "current_offset": lag.committed,
+            offset_name: lag.committed,
             "log_end_offset": lag.end,
             "lag": lag.records,
             "lag_seconds": seconds(lag.milliseconds),
-            "consumer_id": owners.get(partition).map(|member| &member.id),
+            owner_name: owner,
         })
     });
     let known = lags.values().filter_map(|lag| lag.records);
@@ -138,11 +150,20 @@ fn report(id: &str, group: &GroupDescription, lags: &BTreeMap<TopicPartition, La
 }
 
 fn member_row(member: &GroupMember) -> Value {
-    json!({
+    let mut row = json!({
         "consumer_id": member.id,
         "instance_id": member.instance_id,
         "client_id": member.client_id,
         "host": member.host,
         "partitions": member.partitions.len(),
-    })
+    });
+    if let Some(streams) = &member.streams {
+        let names = |tasks: &[StreamsTask]| tasks.iter().map(ToString::to_string).collect();
+        row["process_id"] = json!(streams.process_id);
+        row["endpoint"] = json!(streams.endpoint);
+        row["active_tasks"] = names(&streams.active_tasks);
+        row["standby_tasks"] = names(&streams.standby_tasks);
+        row["warmup_tasks"] = names(&streams.warmup_tasks);
+    }
+    row
 }

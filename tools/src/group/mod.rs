@@ -1,6 +1,7 @@
 //! `ringmill group`.
 
 mod describe;
+mod offsets;
 mod reset;
 mod transfer;
 
@@ -16,16 +17,24 @@ use crate::{
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List the groups, each with its lag in records
-    #[command(after_help = "Example:\n  ringmill group list --state Empty")]
+    #[command(after_help = "Examples:
+  ringmill group list --state Empty
+  ringmill group list --protocol share")]
     List {
         /// Only those in these states, such as Stable or Empty, with commas between
         #[arg(long, value_delimiter = ',', ignore_case = true, value_parser = STATES)]
         state: Vec<String>,
+
+        /// Only those of these types, with commas between
+        #[arg(long, visible_alias = "type", value_delimiter = ',', ignore_case = true)]
+        #[arg(value_parser = ["classic", "consumer", "share", "streams"])]
+        protocol: Vec<String>,
     },
 
     /// Show a group's members, and its lag in records and in seconds
     #[command(after_help = "\
-LAG-SECONDS is the age of the oldest record that the group has not committed.
+LAG-SECONDS is the age of the oldest record that the group has not committed, or in a share group
+is not done with.
 
 Examples:
   ringmill group describe --group billing
@@ -36,7 +45,8 @@ Examples:
     #[command(after_help = "Examples:
   ringmill group reset-offsets --group billing --topic orders --to-earliest
   ringmill group reset-offsets --group billing --topic orders:0,1 --shift-by -100 --execute
-  ringmill group reset-offsets --group billing --all-topics --by-duration PT1H --execute")]
+  ringmill group reset-offsets --group billing --all-topics --by-duration PT1H --execute
+  ringmill group reset-offsets --group workers --share --topic jobs --to-earliest --execute")]
     ResetOffsets(reset::Arguments),
 
     /// Print committed offsets, in the CSV of `kafka-consumer-groups.sh --export`
@@ -60,12 +70,19 @@ Examples:
     },
 }
 
-const STATES: [&str; 6] =
-    ["Empty", "Stable", "PreparingRebalance", "CompletingRebalance", "Assigning", "Reconciling"];
+const STATES: [&str; 7] = [
+    "Empty",
+    "Stable",
+    "PreparingRebalance",
+    "CompletingRebalance",
+    "Assigning",
+    "Reconciling",
+    "NotReady",
+];
 
 pub async fn run(command: Command, session: &Session, output: Output) -> anyhow::Result<()> {
     match command {
-        Command::List { state } => list(&state, session, output).await,
+        Command::List { state, protocol } => list(&state, &protocol, session, output).await,
         Command::Describe(arguments) => describe::run(arguments, session, output).await,
         Command::ResetOffsets(arguments) => reset::run(arguments, session, output).await,
         Command::Export(arguments) => transfer::export(arguments, session, output).await,
@@ -74,12 +91,18 @@ pub async fn run(command: Command, session: &Session, output: Output) -> anyhow:
     }
 }
 
-async fn list(states: &[String], session: &Session, output: Output) -> anyhow::Result<()> {
+async fn list(
+    states: &[String],
+    protocols: &[String],
+    session: &Session,
+    output: Output,
+) -> anyhow::Result<()> {
     session.note_hidden_groups().await?;
     let mut groups = session.admin.list_groups().await?;
-    groups.retain(|group| {
-        states.is_empty() || states.iter().any(|state| state.eq_ignore_ascii_case(&group.state))
-    });
+    let allows = |wanted: &[String], found: &str| {
+        wanted.is_empty() || wanted.iter().any(|it| it.eq_ignore_ascii_case(found))
+    };
+    groups.retain(|group| allows(states, &group.state) && allows(protocols, &group.protocol));
     let lags = describe::total_lags(&groups, session).await?;
     let rows = groups.iter().zip(lags).map(|(group, lag)| {
         json!({

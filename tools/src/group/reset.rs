@@ -1,10 +1,11 @@
 //! `ringmill group reset-offsets`.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use ringmill_client::admin::{OffsetSpec, TopicPartition};
 use serde_json::json;
 
+use super::offsets::{Offsets, Store};
 use crate::{
     failure::Exit,
     output::{Output, note},
@@ -18,6 +19,10 @@ pub struct Arguments {
     /// Its id
     #[arg(long)]
     group: String,
+
+    /// If the group does not exist, create it as a share group
+    #[arg(long)]
+    share: bool,
 
     /// A topic, or some of its partitions. May be repeated
     #[arg(long, value_name = "TOPIC[:0,1]", value_parser = selection)]
@@ -68,13 +73,11 @@ struct Target {
     shift_by: Option<i64>,
 }
 
-type Offsets = BTreeMap<TopicPartition, i64>;
-
 pub async fn run(arguments: Arguments, session: &Session, output: Output) -> anyhow::Result<()> {
     let (admin, id) = (&session.admin, &arguments.group);
     let group = admin.describe_group(id).await?;
-    group.as_ref().map(|group| super::require_empty(id, group)).transpose()?;
-    let committed = admin.group_offsets(id).await?;
+    let store = Store::to_change(id, group.as_ref(), arguments.share)?;
+    let committed = if group.is_some() { store.offsets(admin, id).await? } else { Offsets::new() };
     let mut partitions = BTreeSet::new();
     for (name, numbers) in &arguments.topic {
         partitions.extend(partitions_of(&admin.describe_topics(&[name]).await?, numbers)?);
@@ -88,7 +91,7 @@ pub async fn run(arguments: Arguments, session: &Session, output: Output) -> any
 
     let new = arguments.target.offsets(&Vec::from_iter(partitions), &committed, session).await?;
     if arguments.execute {
-        admin.set_group_offsets(id, &new).await?;
+        store.set(admin, id, &new).await?;
     }
     output.show(Vec::from_iter(new.iter().map(|(partition, offset)| {
         json!({

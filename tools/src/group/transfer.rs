@@ -10,6 +10,7 @@ use std::{
 use ringmill_client::admin::{OffsetSpec, TopicPartition};
 use serde_json::json;
 
+use super::offsets::Store;
 use crate::{
     csv_file::{self, Row},
     failure::Exit,
@@ -39,6 +40,10 @@ pub struct Import {
     #[arg(long)]
     group: Option<String>,
 
+    /// Create the groups that do not exist as share groups
+    #[arg(long)]
+    share: bool,
+
     /// Commit the offsets. Otherwise they are only shown
     #[arg(long)]
     execute: bool,
@@ -47,19 +52,23 @@ pub struct Import {
 type Offsets = BTreeMap<String, BTreeMap<TopicPartition, i64>>;
 
 pub async fn export(arguments: Export, session: &Session, output: Output) -> anyhow::Result<()> {
-    let mut ids = BTreeSet::from_iter(arguments.group);
-    let names_groups = ids.len() != 1;
-    for id in &ids {
-        session.admin.describe_group(id).await?.ok_or_else(|| super::missing(id))?;
+    let mut groups = BTreeMap::new();
+    for id in arguments.group {
+        let group = session.admin.describe_group(&id).await?.ok_or_else(|| super::missing(&id))?;
+        groups.insert(id, Store::of(&group.protocol));
     }
+    let names_groups = groups.len() != 1;
     if arguments.all_groups {
         session.note_hidden_groups().await?;
-        ids.extend(session.admin.list_groups().await?.into_iter().map(|group| group.id));
+        let listed = session.admin.list_groups().await?;
+        groups.extend(listed.into_iter().map(|group| (group.id, Store::of(&group.protocol))));
     }
     session.note_hidden_topics().await?;
     let mut found = Vec::new();
-    for id in &ids {
-        found.extend(session.admin.group_offsets(id).await?.into_iter().map(|it| (id, it.0, it.1)));
+    for (id, store) in &groups {
+        found.extend(
+            store.offsets(&session.admin, id).await?.into_iter().map(|it| (id, it.0, it.1)),
+        );
     }
     if output.json {
         return output.show(Vec::from_iter(found.iter().map(|(id, at, offset)| {
@@ -84,14 +93,13 @@ pub async fn import(arguments: Import, session: &Session, output: Output) -> any
     }
     let starts = admin.list_offsets(&partitions, OffsetSpec::Earliest).await?;
     let ends = admin.list_offsets(&partitions, OffsetSpec::Latest).await?;
-    let mut shown = Vec::new();
+    let (mut shown, mut stores) = (Vec::new(), Vec::new());
     for (id, offsets) in &mut groups {
-        admin
-            .describe_group(id)
-            .await?
-            .map(|group| super::require_empty(id, &group))
-            .transpose()?;
-        let committed = admin.group_offsets(id).await?;
+        let group = admin.describe_group(id).await?;
+        let store = Store::to_change(id, group.as_ref(), arguments.share)?;
+        let committed =
+            if group.is_some() { store.offsets(admin, id).await? } else { BTreeMap::new() };
+        stores.push(store);
         for (partition, offset) in offsets {
             let (start, end, wanted) = (starts[partition], ends[partition], *offset);
             *offset = wanted.min(end).max(start);
@@ -107,8 +115,8 @@ pub async fn import(arguments: Import, session: &Session, output: Output) -> any
             }));
         }
     }
-    for (id, offsets) in groups.iter().filter(|_| arguments.execute) {
-        admin.set_group_offsets(id, offsets).await?;
+    for ((id, offsets), store) in groups.iter().zip(stores).filter(|_| arguments.execute) {
+        store.set(admin, id, offsets).await?;
     }
     output.show(shown)?;
     if !arguments.execute {

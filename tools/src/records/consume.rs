@@ -3,14 +3,15 @@
 use std::{collections::BTreeMap, time::Duration};
 
 use ringmill_client::{
-    Consumer, Error, Event, Position, Records,
+    Consumer, ConsumerRecord, Error, Event, Position, Records,
     admin::{OffsetSpec, TopicPartition},
 };
 
 use super::{
-    format::{self, Format},
+    format::{self, Format, Printed},
     is_on,
     pipes::Printer,
+    share::{self, Share},
     start::Start,
     topic_monitor::TopicMonitor,
 };
@@ -62,6 +63,9 @@ pub struct Arguments {
     timeout_ms: Option<u32>,
 
     #[command(flatten)]
+    share: share::Arguments,
+
+    #[command(flatten)]
     start: Start,
 
     #[command(flatten)]
@@ -93,6 +97,19 @@ struct Reader {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<()> {
     let format = arguments.format.format()?;
+    if let Some(acknowledgement) = arguments.share.acknowledgement() {
+        return arguments.connection.run_as(Kind::ShareConsumer, async |mut session| {
+            session.properties.set_from_flag("group.id", arguments.group.as_ref());
+            let share = Share {
+                format,
+                acknowledgement,
+                records_left: arguments.max_messages.unwrap_or(u64::MAX),
+                idle_timeout: arguments.timeout_ms.map(|it| Duration::from_millis(it.into())),
+            };
+            let outcome = share.run(&arguments.topic, &mut session).await;
+            outcome.map_err(|error| name_denied_group(error, &session))
+        });
+    }
     arguments.connection.run_as(Kind::Consumer, async |mut session| {
         let mut reader = Reader::open(&arguments, format, &mut session).await?;
         let read = reader.read(&session).await;
@@ -250,15 +267,18 @@ impl Reader {
 impl Sink {
     /// Gives the first record that is not to be printed, if there is one.
     fn take(&mut self, records: Records<'_>) -> anyhow::Result<Option<(TopicPartition, i64)>> {
-        let source = (records.topic(), records.partition_index());
-        let id = TopicPartition::new(source.0, source.1);
+        let (topic, partition) = (records.topic(), records.partition_index());
+        let id = TopicPartition::new(topic, partition);
         let end = self.ends.as_ref().map_or(i64::MAX, |ends| ends.get(&id).copied().unwrap_or(0));
         for record in records {
             let record = record?;
             if record.offset >= end || self.records_left == 0 {
                 return Ok(Some((id, record.offset)));
             }
-            self.format.write(source, &record, &mut self.printer.pending)?;
+            let ConsumerRecord { offset, timestamp, key, value, .. } = record;
+            let printed =
+                Printed { topic, partition, offset, timestamp, delivery_count: None, key, value };
+            self.format.write(&printed, || record.headers(), &mut self.printer.pending)?;
             self.records_left -= 1;
         }
         Ok(None)

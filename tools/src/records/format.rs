@@ -2,8 +2,6 @@
 
 use std::io::{self, Write};
 
-use ringmill_client::ConsumerRecord;
-
 use super::{
     is_on,
     json::{Data, Header, Record},
@@ -18,7 +16,7 @@ pub struct Arguments {
     /// What to print of each record [default: %s\n]
     ///
     /// %s value, %k key, %h headers, %t topic, %p partition, %o offset, %T timestamp, %d date and
-    /// time, %% a percent sign. \n, \r, \t, \0 and \\ are as in C
+    /// time, %c delivery count with --share, %% a percent sign. \n, \r, \t, \0 and \\ are as in C
     #[arg(long, value_parser = template)]
     format: Option<Template>,
 
@@ -26,10 +24,22 @@ pub struct Arguments {
     #[arg(long)]
     json: bool,
 
-    /// As Kafka's: print.timestamp, print.partition, print.offset, print.headers, print.key,
-    /// print.value, key.separator or null.literal. May be repeated
+    /// As Kafka's: print.timestamp, print.partition, print.offset, print.delivery, print.headers,
+    /// print.key, print.value, key.separator or null.literal. May be repeated
     #[arg(long, visible_alias = "property", value_name = "KEY=VALUE", value_parser = values::setting)]
     formatter_property: Vec<(String, String)>,
+}
+
+/// A record of either kind of consumer, but for its headers.
+pub struct Printed<'a> {
+    pub topic: &'a str,
+    pub partition: i32,
+    pub offset: i64,
+    pub timestamp: i64,
+    /// Only in a share group.
+    pub delivery_count: Option<i16>,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
 }
 
 pub enum Format {
@@ -51,13 +61,15 @@ enum Field {
     Offset,
     Timestamp,
     Date,
+    DeliveryCount,
 }
 
 /// In the order of Kafka's formatter, each with what it prints first.
-const COLUMNS: [(&str, &str, Field); 6] = [
+const COLUMNS: [(&str, &str, Field); 7] = [
     ("print.timestamp", "Timestamp:", Field::Timestamp),
     ("print.partition", "Partition:", Field::Partition),
     ("print.offset", "Offset:", Field::Offset),
+    ("print.delivery", "Delivery:", Field::DeliveryCount),
     ("print.headers", "", Field::Headers),
     ("print.key", "", Field::Key),
     ("print.value", "", Field::Value),
@@ -92,21 +104,23 @@ impl Arguments {
 }
 
 impl Format {
-    pub fn write(
+    pub fn write<'a, H: Iterator<Item = (&'a [u8], Option<&'a [u8]>)>>(
         &self,
-        (topic, partition): (&str, i32),
-        record: &ConsumerRecord<'_>,
+        record: &Printed<'a>,
+        headers: impl Fn() -> H,
         out: &mut Vec<u8>,
     ) -> io::Result<()> {
+        let Printed { topic, partition, delivery_count, .. } = *record;
         let Format::Text { template, null } = self else {
             let line = Record {
                 topic: Some(topic.into()),
                 partition: Some(partition),
                 offset: Some(record.offset),
                 timestamp: Some(record.timestamp),
+                delivery_count,
                 key: record.key.map(Data::of),
                 value: record.value.map(Data::of),
-                headers: record.headers().map(Header::of).collect(),
+                headers: headers().map(Header::of).collect(),
             };
             serde_json::to_writer(&mut *out, &line)?;
             return out.write_all(b"\n");
@@ -116,8 +130,7 @@ impl Format {
             Field::Value => out.write_all(record.value.unwrap_or(null.as_bytes())),
             Field::Key => out.write_all(record.key.unwrap_or(null.as_bytes())),
             Field::Headers => {
-                let pairs = record
-                    .headers()
+                let pairs = headers()
                     .map(|(name, value)| [name, b":", value.unwrap_or(null.as_bytes())].concat());
                 out.write_all(&Vec::from_iter(pairs).join(&b','))
             }
@@ -125,6 +138,10 @@ impl Format {
             Field::Partition => write!(out, "{partition}"),
             Field::Offset => write!(out, "{}", record.offset),
             Field::Timestamp => write!(out, "{}", record.timestamp),
+            Field::DeliveryCount => match delivery_count {
+                Some(count) => write!(out, "{count}"),
+                None => out.write_all(null.as_bytes()),
+            },
             Field::Date => {
                 write!(out, "{}", show_datetime(record.timestamp).as_ref().unwrap_or(null))
             }
@@ -151,6 +168,7 @@ fn template(text: &str) -> Result<Template, String> {
             ('%', Some('o')) => Field::Offset,
             ('%', Some('T')) => Field::Timestamp,
             ('%', Some('d')) => Field::Date,
+            ('%', Some('c')) => Field::DeliveryCount,
             (_, Some(next)) => {
                 return Err(format!("`{letter}{next}` stands for nothing; see --help"));
             }

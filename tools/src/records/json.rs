@@ -12,6 +12,8 @@ pub struct Record<'a> {
     pub partition: Option<i32>,
     pub offset: Option<i64>,
     pub timestamp: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivery_count: Option<i16>,
     pub key: Option<Data<'a>>,
     pub value: Option<Data<'a>>,
     #[serde(default)]

@@ -6,6 +6,7 @@ pub mod json;
 mod lines;
 mod pipes;
 pub mod produce;
+mod share;
 mod start;
 mod topic_monitor;
 

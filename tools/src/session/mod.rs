@@ -4,7 +4,7 @@ mod permissions;
 
 use std::{convert::Infallible, path::PathBuf, process, rc::Rc};
 
-use ringmill_client::{Admin, Consumer, Error, Producer, admin::TopicDescription};
+use ringmill_client::{Admin, Consumer, Error, Producer, ShareConsumer, admin::TopicDescription};
 use ringmill_core::runtime::{
     Network, Runtime, host,
     native::{self, Options},
@@ -111,6 +111,9 @@ impl Session {
                     Kind::Admin => None,
                     Kind::Producer => Producer::connect(&runtime, &network, &config).await.err(),
                     Kind::Consumer => Consumer::connect(&runtime, &network, &config).await.err(),
+                    Kind::ShareConsumer => {
+                        ShareConsumer::connect(&runtime, &network, &config).await.err()
+                    }
                 };
                 return Err(all
                     .filter(|it| matches!(it, Error::Config { .. }))
