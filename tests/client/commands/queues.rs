@@ -47,6 +47,8 @@ fn a_share_group_acknowledges_what_it_printed_and_shows_what_is_left() {
         assert_eq!(listed(shell, "share", name).unwrap()["lag"], 4);
         assert_eq!(listed(shell, "classic,streams", name), None);
 
+        shell.fails(&format!("consume --topic {name} --group {name}"), 1, "needs --share");
+
         let exported = shell.run(&format!("group export --group {name}"));
         assert_eq!(exported, format!("{name},0,{start}\n"));
         let row = &shell.json(&format!("{reset} --shift-by -3 --execute"))[0];

@@ -95,8 +95,9 @@ async fn measure(
     let starts = admin.list_offsets(&readable, OffsetSpec::Earliest).await?;
     let ends = admin.list_offsets(&readable, OffsetSpec::Latest).await?;
     let unread = readable.iter().filter_map(|partition| {
-        let next = starts[partition].max(committed.get(partition)?.offset);
-        (next < ends[partition]).then(|| (partition.clone(), next))
+        let (progress, end) = (committed.get(partition)?, ends[partition]);
+        let next = starts[partition].max(progress.offset);
+        (next < end && progress.lag(end) > 0).then(|| (partition.clone(), next))
     });
     let oldest_unread = admin.record_timestamps(&unread.collect()).await?;
     let now = runtime.wall_clock_ms();

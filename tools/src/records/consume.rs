@@ -26,6 +26,7 @@ use crate::{
 const AUTO_COMMIT: &str = "enable.auto.commit";
 const COMMIT_INTERVAL: &str = "auto.commit.interval.ms";
 const RESET: &str = "auto.offset.reset";
+const INCONSISTENT_GROUP_PROTOCOL: i16 = 23;
 /// How soon an end that no record announces is noticed.
 const IDLE_POLL: Duration = Duration::from_millis(100);
 /// A cooperative group gives a newcomer nothing at first, and its partitions a heartbeat or two
@@ -107,7 +108,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
                 idle_timeout: arguments.timeout_ms.map(|it| Duration::from_millis(it.into())),
             };
             let outcome = share.run(&arguments.topic, &mut session).await;
-            outcome.map_err(|error| name_denied_group(error, &session))
+            outcome.map_err(|error| explain_refusal(error, &session))
         });
     }
     arguments.connection.run_as(Kind::Consumer, async |mut session| {
@@ -117,16 +118,22 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
         let printed = reader.sink.printer.flush().await;
         let left = reader.consumer.close().await;
         let outcome = read.and(printed).and(left.map_err(Into::into));
-        outcome.map_err(|error| name_denied_group(error, &session))
+        outcome.map_err(|error| explain_refusal(error, &session))
     })
 }
 
 /// The broker's refusal is only a code, and the group may come from a file of properties.
-fn name_denied_group(error: anyhow::Error, session: &Session) -> anyhow::Error {
-    let is_denied = error.downcast_ref().is_some_and(|it| has_code(it, GROUP_DENIED));
-    match session.properties.get("group.id") {
-        Some(group) if is_denied => error.context(format!("this user lacks Read on group {group}")),
-        _ => error,
+fn explain_refusal(error: anyhow::Error, session: &Session) -> anyhow::Error {
+    let Some(group) = session.properties.get("group.id") else { return error };
+    let is = |code| error.downcast_ref().is_some_and(|it| has_code(it, code));
+    if is(GROUP_DENIED) {
+        error.context(format!("this user lacks Read on group {group}"))
+    } else if is(INCONSISTENT_GROUP_PROTOCOL) {
+        error.context(format!(
+            "group {group} is of another type or has other assignors; a share group needs --share"
+        ))
+    } else {
+        error
     }
 }
 
