@@ -109,6 +109,20 @@ fn the_rows_of_ringmill_alone_need_no_kafka() {
 }
 
 #[test]
+fn share_consumers_accept_a_backlog_and_delayed_records_are_held_back() {
+    let home = home();
+    let prompt =
+        ["min.heartbeat.interval.ms=50", "heartbeat.interval.ms=50", "assignment.interval.ms=0"];
+    let prompt = prompt.map(|setting| format!("--override group.share.{setting}")).join(" ");
+    compare(home.path(), &format!("--brokers ringmill --part queues {prompt}")).unwrap();
+    let results = results(home.path());
+    let of = |row, wanted| figure(&results, row, Subject::Ringmill, wanted);
+    assert!(of(Row::Queue, Figure::RecordsPerSecond) > 0.0);
+    assert!(of(Row::QueueDelayed, Figure::PeakResidentBytes) > 0.0);
+    assert!(page(home.path()).contains("| Acknowledged/s |"));
+}
+
+#[test]
 fn rate_is_drawn_against_cores() {
     let home = home();
     let cores = std::thread::available_parallelism().unwrap().get().min(2) as u32;

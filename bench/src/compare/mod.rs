@@ -16,6 +16,7 @@ mod options;
 mod placement;
 mod plan;
 mod probe;
+mod queues;
 mod record;
 mod report;
 mod requests;
@@ -198,6 +199,9 @@ impl Harness<'_> {
             (Part::Transactions, _) => {
                 Box::pin(requests::measure::<Transactions>(self, rows, standing)).await
             }
+            (Part::Queues, None) => {
+                Box::pin(requests::measure::<queues::Backlog>(self, rows, standing)).await
+            }
             (Part::Workloads, _) => Box::pin(openmessaging::measure(self, standing)).await,
             (_, Some(starts)) => Box::pin(self.measure_in_place(row, starts, standing)).await,
             (_, None) => Box::pin(interleave::measure(self, row, standing)).await,
@@ -213,6 +217,7 @@ impl Harness<'_> {
     ) -> anyhow::Result<()> {
         let work = async |cluster: &Cluster<'_>| match row {
             Row::Idle => Box::pin(lifecycle::measure_start(cluster)).await,
+            Row::QueueDelayed => Box::pin(queues::measure_delayed(cluster)).await,
             Row::Restart => Box::pin(lifecycle::measure_restart(cluster)).await,
             Row::IdlePartitions | Row::ClusterIdle => {
                 Box::pin(lifecycle::measure_idle_partitions(cluster, row)).await

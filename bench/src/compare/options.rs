@@ -127,6 +127,12 @@ pub struct Options {
     /// The producers of transactions-many [default: 64]
     #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..), help_heading = SIZES)]
     transactors: Option<u16>,
+    /// The consumers of the queue row [default: 32]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u16).range(1..=200), help_heading = SIZES)]
+    share_consumers: Option<u16>,
+    /// The records of queue-delayed [default: 1000000]
+    #[arg(long, value_name = "COUNT", value_parser = value_parser!(u32).range(1..), help_heading = SIZES)]
+    delayed: Option<u32>,
 
     /// A workload file of the OpenMessaging Benchmark to run. Repeat it for more
     #[arg(long = "workload", value_name = "FILE", help_heading = WORKLOADS)]
@@ -245,11 +251,16 @@ impl Options {
         self.keys.unwrap_or(self.unless_quick(10_000_000, 50_000)).into()
     }
 
-    /// The groups or the transactional producers of a row of raw requests.
+    pub(super) fn delayed_records(&self) -> u64 {
+        self.delayed.unwrap_or(self.unless_quick(1_000_000, 20_000)).into()
+    }
+
+    /// The groups, the transactional producers or the share consumers of a row.
     pub(super) fn requesters(&self, row: Row) -> u16 {
         match row {
             Row::TransactionsOne => 1,
             Row::TransactionsMany => self.transactors.unwrap_or(self.unless_quick(64, 4)),
+            Row::Queue => self.share_consumers.unwrap_or(self.unless_quick(32, 4)),
             _ => self.groups.unwrap_or(self.unless_quick(1000, 20)),
         }
     }

@@ -142,7 +142,7 @@ impl Options {
                 Some(load) => {
                     (self.scale(load.partitions as u64), self.scale(load.producers as u64))
                 }
-                None if matches!(row, Row::Idle | Row::Workload) => (0, 0),
+                None if matches!(row, Row::Idle | Row::Workload | Row::QueueDelayed) => (0, 0),
                 None => (0, self.requesters(row).into()),
             };
             let needed =
@@ -252,7 +252,7 @@ impl Options {
             _ if self.quick => QUICK_RUN_BYTES,
             Row::Unbatched | Row::UnbatchedMany => 256 << 20,
             Row::UnpinnedUnbatched | Row::ShardsUnbatched | Row::CoresUnbatched => 256 << 20,
-            Row::JavaProduce => 512 << 20,
+            Row::JavaProduce | Row::Queue => 512 << 20,
             _ if row.brokers() > 1 => 512 << 20,
             _ => 1 << 30,
         };

@@ -105,6 +105,10 @@ pub enum Row {
     TransactionsOne,
     /// Many producers do
     TransactionsMany,
+    /// 32 consumers of one share group accept a backlog of 1 KiB records
+    Queue,
+    /// Ringmill alone: the memory of a million delayed records
+    QueueDelayed,
     /// With --cores: the unbatched row on each number of cores
     CoresUnbatched,
     /// The same for the tutorial row
@@ -131,6 +135,7 @@ pub enum Part {
     Compaction,
     Commits,
     Transactions,
+    Queues,
     Cores,
     Workloads,
 }
@@ -146,6 +151,7 @@ impl Row {
             Row::Workload => Part::Workloads,
             Row::CommitsPaced | Row::CommitsFlatOut => Part::Commits,
             Row::TransactionsOne | Row::TransactionsMany => Part::Transactions,
+            Row::Queue | Row::QueueDelayed => Part::Queues,
             Row::Compaction | Row::Retention => Part::Compaction,
             Row::PacedRetention => Part::Endurance,
             _ if self < Row::ClusterTutorial => Part::Single,
@@ -173,12 +179,13 @@ impl Row {
     /// Whether Kafka runs it too.
     pub(super) fn is_compared(self) -> bool {
         !matches!(self.part(), Part::Shards | Part::Resources | Part::Endurance)
+            && self != Row::QueueDelayed
     }
 
     /// Whether each broker starts afresh and has the machine to itself. An idle JVM would show in
     /// these rows' percentiles, and a used one in their memory.
     pub(super) fn runs_alone(self) -> bool {
-        matches!(self, Row::IdlePartitions | Row::Restart)
+        matches!(self, Row::IdlePartitions | Row::Restart | Row::QueueDelayed)
             || matches!(self.part(), Part::Resources | Part::Endurance | Part::Compaction)
     }
 
@@ -221,7 +228,9 @@ impl Row {
             (Row::Drain, _) => Some("it has to empty the broker's cache"),
             _ if self.brokers() > 1 => Some("it has to start three brokers"),
             (_, Part::Shards) => Some("it has to set the broker's shards"),
-            (_, Part::Commits | Part::Transactions) => Some("it needs a lone broker of its own"),
+            (_, Part::Commits | Part::Transactions | Part::Queues) => {
+                Some("it needs a lone broker of its own")
+            }
             _ if self == Row::Idle || self.runs_alone() => {
                 Some("it has to start and watch the broker's process")
             }
@@ -246,6 +255,11 @@ impl Row {
             (_, Part::Transactions) => owned(&[
                 "transaction.state.log.replication.factor=1",
                 "transaction.state.log.min.isr=1",
+            ]),
+            (_, Part::Queues) => owned(&[
+                ONE_OFFSETS_REPLICA,
+                "share.coordinator.state.topic.replication.factor=1",
+                "share.coordinator.state.topic.min.isr=1",
             ]),
             (_, Part::Compaction) => {
                 owned(&["log.cleaner.backoff.ms=100", "log.retention.check.interval.ms=100"])

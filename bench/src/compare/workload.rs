@@ -82,11 +82,13 @@ impl Workload {
         }
     }
 
-    /// The idle row, those of raw requests and that of workload files have none.
+    /// The idle row, those of raw requests, of delayed records and of workload files have none.
     pub fn of(row: Row) -> Option<Workload> {
         Some(match row {
             Row::Idle | Row::CommitsPaced | Row::CommitsFlatOut => return None,
             Row::TransactionsOne | Row::TransactionsMany | Row::Workload => return None,
+            Row::QueueDelayed => return None,
+            Row::Queue => TUTORIAL,
             Row::UnpinnedTutorial | Row::UnpinnedCluster => TUTORIAL,
             Row::ShardsTutorial | Row::CoresTutorial => TUTORIAL,
             Row::UnpinnedUnbatched | Row::ShardsUnbatched | Row::CoresUnbatched => UNBATCHED,

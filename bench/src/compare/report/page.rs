@@ -12,7 +12,8 @@ use super::{
 
 pub fn render(comparison: &Comparison<'_>, plots: &Plots) -> String {
     let scorecard = |entries| Scorecard::new(comparison, entries).blocks().into_iter();
-    let further = scorecard(FURTHER).chain([tables::commits(comparison)]);
+    let further =
+        scorecard(FURTHER).chain([tables::commits(comparison), tables::queue(comparison)]);
     let shards = Scorecard::new(&comparison.of_shards(), SHARDS).blocks();
     let resources = scorecard(RESOURCES).chain([tables::fetches(comparison)]);
     let cores = plots.cores.iter().map(Plot::image).chain(tables::cores(comparison));
@@ -191,7 +192,7 @@ This is what the device wrote for each byte of values, before any compression. I
 indexes, every replica, the file system's own writes and Ringmill's journal.";
 
 const FURTHER_ROWS: &str = "\
-These rows cover more producers, failover, upkeep and the coordinators. Where a target is Ringmill's own,
+These rows cover more producers, failover, upkeep, the coordinators and queues. Where a target is Ringmill's own,
 Kafka's figure is for information: its JVM is not warmed for the rows of idling and upkeep.";
 
 const SPREAD: &str = "\

@@ -220,6 +220,20 @@ pub fn commits(comparison: &Comparison<'_>) -> Option<String> {
     by_broker(comparison, comparison.rows().into_iter().filter(is_such), &columns)
 }
 
+pub fn queue(comparison: &Comparison<'_>) -> Option<String> {
+    let columns = [
+        Median(RATE.named("Acknowledged/s")),
+        Spread(RATE),
+        Median(COUNT.named("Consumers")),
+        Median(CPU),
+        Spread(CPU),
+        Median(BROKER_BUSY),
+        Median(LOAD_BUSY),
+        Runs,
+    ];
+    by_broker(comparison, [Row::Queue], &columns)
+}
+
 fn rows_of(comparison: &Comparison<'_>, part: Part) -> impl Iterator<Item = Row> {
     comparison.rows().into_iter().filter(move |row| row.part() == part)
 }

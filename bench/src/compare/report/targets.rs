@@ -224,6 +224,12 @@ pub const FURTHER: &[Entry] = &[
     entry(Row::CommitsFlatOut, "the same, back to back", COMMIT),
     entry(Row::TransactionsOne, "one producer commits small transactions", TRANSACTION),
     entry(Row::TransactionsMany, "many producers do", TRANSACTION),
+    entry(Row::Queue, "share consumers accept a backlog of 1 KiB records", &[rate(3.0), cpu(1, 3)]),
+    entry(
+        Row::QueueDelayed,
+        "records wait for the time in their header",
+        &[target(MEMORY_GROWTH, Rule::Below(64.0)), target(COUNT.named("Records"), Rule::Unjudged)],
+    ),
 ];
 
 const fn entry(row: Row, workload: &'static str, targets: &'static [Target]) -> Entry {

@@ -1,4 +1,6 @@
 //! The rows whose load is raw requests to a coordinator. A run's records are commits here.
+//!
+//! The row of share consumers takes its turns in the same way.
 
 mod committed;
 mod groups;
