@@ -146,7 +146,6 @@ fn a_share_consumer_follows_its_leader_and_tells_which_acknowledgements_were_los
     let settings = [
         ("broker.session.timeout.ms", "2000"),
         ("offsets.topic.num.partitions", "1"),
-        ("share.coordinator.state.topic.num.partitions", "1"),
         ("group.share.min.heartbeat.interval.ms", "50"),
         ("group.share.heartbeat.interval.ms", "50"),
     ];

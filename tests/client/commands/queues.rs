@@ -14,8 +14,7 @@ fn with_ten_records(test: impl FnOnce(&Shell, &str, SocketAddr)) {
     let setup = Setup::new()
         .set("group.share.min.heartbeat.interval.ms", 20)
         .set("group.share.heartbeat.interval.ms", 20)
-        .set("group.share.assignment.interval.ms", 0)
-        .set("share.coordinator.state.topic.num.partitions", 2);
+        .set("group.share.assignment.interval.ms", 0);
     let own = (!against_kafka()).then(|| Shell::with_broker(&setup).1);
     let address = own.as_ref().map_or_else(|| BrokerUnderTest::start().0.address, |it| it.address);
     let (shell, name) = (Shell(address.to_string()), Topic::unknown().name.to_string());

@@ -38,7 +38,6 @@ fn on_stage(partitions: i32, test: impl AsyncFnOnce(&Stage)) {
             .set("group.share.min.heartbeat.interval.ms", 20)
             .set("group.share.heartbeat.interval.ms", 20)
             .set("group.share.assignment.interval.ms", 0)
-            .set("share.coordinator.state.topic.num.partitions", 2)
             .set("offsets.topic.num.partitions", 2)
             .set("transaction.state.log.num.partitions", 2)
             .set("transaction.abort.timed.out.transaction.cleanup.interval.ms", 50);
