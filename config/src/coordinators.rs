@@ -4,14 +4,14 @@ use std::{sync::Arc, time::Duration};
 
 use ringmill_controller::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 use ringmill_coordinator::{
-    group::{Assignor, GroupSettings},
+    group::{Assignor, GroupSettings, MemberSettings},
     transaction::TransactionSettings,
 };
 use ringmill_core::batch::Codec;
 
 use crate::{
     error::SettingsError,
-    table::{TopicSetting, broker::*, topic, types::MigrationPolicy},
+    table::{Setting, TopicSetting, broker::*, group_types::*, topic, types::MigrationPolicy},
     values::Values,
 };
 
@@ -21,6 +21,9 @@ pub struct CoordinatorSettings {
     pub offsets_topic: InternalTopic,
     pub transactions: TransactionSettings,
     pub transactions_topic: InternalTopic,
+    pub max_share_sessions: usize,
+    pub dead_letter_prefix: String,
+    pub creates_dead_letter_topics: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -67,6 +70,10 @@ impl CoordinatorSettings {
             offsets_topic,
             transactions,
             transactions_topic,
+            max_share_sessions: values.get(GROUP_SHARE_MAX_SHARE_SESSIONS),
+            dead_letter_prefix: values.get(ERRORS_DEADLETTERQUEUE_TOPIC_NAME_PREFIX).to_owned(),
+            creates_dead_letter_topics: values
+                .get(ERRORS_DEADLETTERQUEUE_AUTO_CREATE_TOPICS_ENABLE),
         })
     }
 
@@ -89,12 +96,7 @@ fn config<T>(setting: TopicSetting<T>, value: impl ToString) -> (String, String)
 
 fn groups(values: &Values) -> Result<GroupSettings, SettingsError> {
     values.check_at_most(GROUP_MIN_SESSION_TIMEOUT_MS, GROUP_MAX_SESSION_TIMEOUT_MS)?;
-    let (interval, timeout) =
-        (GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS, GROUP_CONSUMER_SESSION_TIMEOUT_MS);
-    if values.get(interval) >= values.get(timeout) {
-        let problem = format!("it must be less than {timeout}={}", values.get(timeout));
-        return Err(values.error(&interval, problem));
-    }
+    values.check_at_most(GROUP_STREAMS_NUM_STANDBY_REPLICAS, GROUP_STREAMS_MAX_STANDBY_REPLICAS)?;
     let protocols = values.get(GROUP_COORDINATOR_REBALANCE_PROTOCOLS);
     if !protocols.contains(&"classic") {
         return Err(values.error(&GROUP_COORDINATOR_REBALANCE_PROTOCOLS, "it must include classic"));
@@ -107,16 +109,59 @@ fn groups(values: &Values) -> Result<GroupSettings, SettingsError> {
         initial_rebalance_delay_ms: values.get(GROUP_INITIAL_REBALANCE_DELAY_MS),
         max_size: values.get(GROUP_MAX_SIZE),
         has_consumer_protocol: protocols.contains(&"consumer"),
-        consumer_session_timeout_ms: values.get(GROUP_CONSUMER_SESSION_TIMEOUT_MS),
-        consumer_heartbeat_interval_ms: values.get(GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS),
-        consumer_assignment_interval_ms: values.get(GROUP_CONSUMER_ASSIGNMENT_INTERVAL_MS),
-        consumer_max_size: values.get(GROUP_CONSUMER_MAX_SIZE),
+        has_streams_protocol: protocols.contains(&"streams"),
+        consumer: members(
+            values,
+            [
+                GROUP_CONSUMER_SESSION_TIMEOUT_MS,
+                GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS,
+                GROUP_CONSUMER_ASSIGNMENT_INTERVAL_MS,
+            ],
+            GROUP_CONSUMER_MAX_SIZE,
+        )?,
+        share: members(
+            values,
+            [
+                GROUP_SHARE_SESSION_TIMEOUT_MS,
+                GROUP_SHARE_HEARTBEAT_INTERVAL_MS,
+                GROUP_SHARE_ASSIGNMENT_INTERVAL_MS,
+            ],
+            GROUP_SHARE_MAX_SIZE,
+        )?,
+        streams: members(
+            values,
+            [
+                GROUP_STREAMS_SESSION_TIMEOUT_MS,
+                GROUP_STREAMS_HEARTBEAT_INTERVAL_MS,
+                GROUP_STREAMS_ASSIGNMENT_INTERVAL_MS,
+            ],
+            GROUP_STREAMS_MAX_SIZE,
+        )?,
+        streams_standby_replicas: values.get(GROUP_STREAMS_NUM_STANDBY_REPLICAS),
+        streams_initial_delay_ms: values.get(GROUP_STREAMS_INITIAL_REBALANCE_DELAY_MS),
         assignors: assignors(values)?,
         may_upgrade,
         may_downgrade,
         offset_metadata_max_bytes: values.get(OFFSET_METADATA_MAX_BYTES),
         offsets_retention_ms: values.get(OFFSETS_RETENTION_MINUTES) * 60_000,
         offsets_check_interval: values.get(OFFSETS_RETENTION_CHECK_INTERVAL_MS),
+    })
+}
+
+fn members(
+    values: &Values,
+    [timeout, interval, assignment_interval]: [Setting<i32>; 3],
+    max_size: Setting<usize>,
+) -> Result<MemberSettings, SettingsError> {
+    if values.get(interval) >= values.get(timeout) {
+        let problem = format!("it must be less than {timeout}={}", values.get(timeout));
+        return Err(values.error(&interval, problem));
+    }
+    Ok(MemberSettings {
+        session_timeout_ms: values.get(timeout),
+        heartbeat_interval_ms: values.get(interval),
+        assignment_interval_ms: values.get(assignment_interval).into(),
+        max_size: values.get(max_size),
     })
 }
 

@@ -1,8 +1,8 @@
 //! Writes `docs/reference/settings.md` from the table.
 
 use crate::table::{
-    BrokerKey, Section, Support, TopicKey, Unsupported, UpdateMode, broker, kind::Kind, topic,
-    unsupported,
+    BrokerKey, Section, Support, TopicKey, Unsupported, UpdateMode, broker, group_types,
+    kind::Kind, topic, unsupported,
 };
 
 const HEAD: &str = "\
@@ -37,6 +37,7 @@ pub fn reference() -> String {
     [
         HEAD,
         &tables(broker::SECTIONS, broker_columns, broker_row),
+        &tables(group_types::SECTIONS, broker_columns, broker_row),
         TOPIC_HEAD,
         &tables(topic::SECTIONS, ["Key", "Default", "Values", "Description"], topic_row),
         UNSUPPORTED_HEAD,
@@ -82,10 +83,10 @@ fn topic_row(key: &TopicKey) -> [String; 4] {
             let names = Vec::from_iter(keys.iter().map(|(key, _)| code(key.name)));
             (names.join(", or else "), values(key.kind))
         }
-        Support::TopicOnly => (String::new(), values(key.kind)),
-        Support::Ignored { default } | Support::FlushBound { with_fsync: default } => {
-            (code(default), values(key.kind))
-        }
+        Support::TopicOnly { default: "" } => (String::new(), values(key.kind)),
+        Support::TopicOnly { default }
+        | Support::Ignored { default }
+        | Support::FlushBound { with_fsync: default } => (code(default), values(key.kind)),
         Support::Fixed { value, .. } => (code(value), code(value)),
     };
     [code(key.name), default, values, key.description.trim().to_owned()]

@@ -33,6 +33,7 @@ pub struct TopicSettings {
     pub min_insync_replicas: usize,
     pub throttled_as_leader: Throttled,
     pub throttled_as_follower: Throttled,
+    pub takes_dead_letters: bool,
 }
 
 /// Which of a topic's partitions this broker copies under a throttle.
@@ -113,6 +114,7 @@ impl TopicSettings {
             min_insync_replicas: topic.get(MIN_INSYNC_REPLICAS),
             throttled_as_leader: throttled(topic.get(LEADER_REPLICATION_THROTTLED_REPLICAS)),
             throttled_as_follower: throttled(topic.get(FOLLOWER_REPLICATION_THROTTLED_REPLICAS)),
+            takes_dead_letters: topic.get(ERRORS_DEADLETTERQUEUE_GROUP_ENABLE),
         }
     }
 
@@ -162,7 +164,7 @@ pub fn default<'a>(values: &'a Values, key: &TopicKey) -> Cow<'a, str> {
                 (value, factor) => (i64::read(Some(value)) * factor).max(-1).to_string().into(),
             }
         }
-        Support::TopicOnly => "".into(),
+        Support::TopicOnly { default } => default.into(),
         Support::Fixed { value, .. } | Support::Ignored { default: value } => value.into(),
         Support::FlushBound { with_fsync } if has_fsync(values) => with_fsync.into(),
         Support::FlushBound { .. } => UNLIMITED.into(),

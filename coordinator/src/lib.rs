@@ -9,6 +9,7 @@ mod codec;
 pub mod group;
 mod machine;
 mod pattern;
+pub mod share;
 #[cfg(test)]
 mod test_host;
 pub mod transaction;

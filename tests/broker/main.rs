@@ -24,6 +24,7 @@ mod monitoring;
 mod mounts;
 mod nfs;
 mod protocol;
+mod queues;
 mod real_disk;
 mod restarts;
 mod retention;

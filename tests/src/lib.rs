@@ -15,6 +15,7 @@ mod process;
 pub mod requests;
 pub mod samples;
 pub mod sandbox;
+pub mod shares;
 pub mod transactions;
 mod wait;
 

@@ -90,11 +90,13 @@ impl Api {
         Api { key: R::KEY, versions, is_long_poll: false, serve: Some(serve) }
     }
 
-    /// Produce and Fetch are not boxed, and check the ACLs of each partition as they route it.
+    /// Produce, Fetch and the requests of share sessions check the ACLs of each partition as they
+    /// route it.
     /// ApiVersions is answered in any version, and before authentication.
     pub const fn called_directly(key: ApiKey, versions: RangeInclusive<i16>) -> Api {
+        use ApiKey::*;
         assert!(
-            matches!(key, ApiKey::Produce | ApiKey::Fetch | ApiKey::ApiVersions),
+            matches!(key, Produce | Fetch | ShareFetch | ShareAcknowledge | ApiVersions),
             "use declare_api"
         );
         Api { key: key as i16, versions, is_long_poll: false, serve: None }
@@ -151,7 +153,8 @@ pub async fn dispatch(
         image.as_ref().and_then(|it| Access::of(&shard.node.settings, &client.identity, it));
     let owed_ms = match (header.key, header.version) {
         // Only brokers send these.
-        (ApiKey::AddPartitionsToTxn, 4..) => 0,
+        (ApiKey::AddPartitionsToTxn, 4..)
+        | (ApiKey::ReadShareGroupState | ApiKey::WriteShareGroupState, _) => 0,
         _ => client.quota(shard).pause_for_time().as_millis() as i32,
     };
     let pause_ms = &Cell::new(owed_ms);
@@ -182,6 +185,9 @@ fn is_routine(key: ApiKey) -> bool {
             | Heartbeat
             | LeaveGroup
             | ConsumerGroupHeartbeat
+            | ShareGroupHeartbeat
+            | ReadShareGroupState
+            | WriteShareGroupState
             | InitProducerId
             | AddPartitionsToTxn
             | AddOffsetsToTxn

@@ -13,6 +13,7 @@ use crate::{
     services::{
         quotas::{Quota, QuotaState},
         security::Identity,
+        shares::OwnSessions,
     },
     shard::{FirstBatches, Shard},
 };
@@ -35,6 +36,7 @@ pub struct Client {
     /// Of members and transactional ids.
     pub coordinated: IdChurn,
     pub peer: SocketAddr,
+    pub share_sessions: OwnSessions,
     /// Its last commit from outside a group: a hash of the group's id, and the time. Then how often
     /// the group has changed since the last pause.
     outside_commit: Option<(u64, Tick, u8)>,
@@ -62,6 +64,7 @@ impl Client {
             producers: IdChurn::default(),
             coordinated: IdChurn::default(),
             peer,
+            share_sessions: OwnSessions::default(),
             outside_commit: None,
             _permits: permits,
         }

@@ -1,9 +1,9 @@
-//! What the replies to Produce and Fetch have in common.
+//! What the replies to Produce, Fetch and ShareFetch have in common.
 
 use std::collections::BTreeSet;
 
 use bytes::BufMut;
-use ringmill_controller::metadata::Image;
+use ringmill_controller::metadata::{Broker, Endpoint, Image};
 use ringmill_core::{BrokerId, LeaderEpoch};
 use ringmill_net::wire::Writer;
 
@@ -33,19 +33,32 @@ pub fn put_endpoints_tag(
     image: &Image,
     listener: &str,
 ) {
-    let brokers = leaders.into_iter().filter_map(|id| image.broker(id));
-    let reachable = Vec::from_iter(brokers.filter_map(|it| Some((it, it.endpoint(listener)?))));
-    if reachable.is_empty() {
-        return out.no_tags();
+    match reachable(&leaders, image, listener).next() {
+        Some(_) => out.one_tag(0, |out| put_endpoints(out, &leaders, image, listener)),
+        None => out.no_tags(),
     }
-    out.one_tag(0, |out| {
-        out.length(Some(reachable.len()));
-        for (broker, endpoint) in reachable {
-            out.bytes.put_i32(broker.id.0);
-            out.string(Some(endpoint.host.as_bytes()));
-            out.bytes.put_i32(endpoint.port.into());
-            out.string(broker.rack.as_deref().map(str::as_bytes));
-            out.no_tags();
-        }
+}
+
+pub fn put_endpoints(
+    out: &mut Writer<'_>,
+    leaders: &BTreeSet<BrokerId>,
+    image: &Image,
+    listener: &str,
+) {
+    out.array(Vec::from_iter(reachable(leaders, image, listener)), |out, (broker, endpoint)| {
+        out.bytes.put_i32(broker.id.0);
+        out.string(Some(endpoint.host.as_bytes()));
+        out.bytes.put_i32(endpoint.port.into());
+        out.string(broker.rack.as_deref().map(str::as_bytes));
+        out.no_tags();
     })
+}
+
+fn reachable<'a>(
+    ids: &BTreeSet<BrokerId>,
+    image: &'a Image,
+    listener: &str,
+) -> impl Iterator<Item = (&'a Broker, &'a Endpoint)> {
+    let brokers = ids.iter().filter_map(|&id| image.broker(id));
+    brokers.filter_map(move |it| Some((it, it.endpoint(listener)?)))
 }

@@ -162,6 +162,24 @@ metrics! {
         "Age of a partition's oldest batch that a consumer group has not committed."
     OMITTED_GROUPS: gauge "ringmill_consumergroups_omitted"
         "Consumer groups that were left out of this scrape for lack of room."
+
+    SHARE_MEMBERS: gauge "ringmill_sharegroup_members" "A share group's member count."
+    SHARE_LAG: gauge "ringmill_sharegroup_lag"
+        "Records of a partition that a share group has yet to finish."
+    SHARE_LOCKED: gauge "ringmill_sharegroup_locked_records"
+        "Records of a partition that members of a share group hold."
+    SHARE_WAITING: gauge "ringmill_sharegroup_waiting_records"
+        "Records of a partition that wait for their back-off or their delay to end."
+    SHARE_ARCHIVING: gauge "ringmill_sharegroup_pending_dead_letters"
+        "Records of a partition that have yet to be written to the dead-letter topic."
+    SHARE_ACCEPTED: counter "ringmill_sharegroup_accepted_records_total"
+        "Records of a partition that a share group has accepted."
+    SHARE_REDELIVERED: counter "ringmill_sharegroup_redeliveries_total"
+        "Deliveries of a partition's records to a share group, after their first."
+    SHARE_DEAD_LETTERED: counter "ringmill_sharegroup_dead_letters_total"
+        "Records of a partition that were written to a share group's dead-letter topic."
+    SHARE_DISCARDED: counter "ringmill_sharegroup_discarded_records_total"
+        "Records that were rejected or out of attempts, in a group with no dead-letter topic."
 }
 
 /// What `ringmill top` gets. None has a series for each partition there.

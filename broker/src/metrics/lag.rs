@@ -6,12 +6,11 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     rc::Rc,
-    time::Duration,
 };
 
 use futures_util::{StreamExt, future::join_all, stream};
 use kafka_protocol::messages::{
-    ListOffsetsRequest, ListOffsetsResponse,
+    ListOffsetsResponse,
     list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic},
 };
 use ringmill_controller::metadata::Image;
@@ -25,16 +24,15 @@ use super::{
 use crate::{
     services::{
         coordinator_host::CoordinatorShards,
-        offset_lookup::{self, unread},
+        offset_lookup::{
+            leaders::{self, LATEST, LIST_OFFSETS_TIMEOUT},
+            unread,
+        },
     },
     shard::Shard,
     wire,
 };
 
-/// The first with tagged fields.
-const VERSION: i16 = 6;
-const LATEST: i64 = -1;
-const LIST_OFFSETS_TIMEOUT: Duration = Duration::from_secs(2);
 const CONCURRENT_LEADERS: usize = 4;
 /// Clients choose how many groups there are, and how long their ids.
 const MAX_TEXT_BYTES: usize = 64 << 20;
@@ -66,13 +64,15 @@ pub async fn describe(out: &mut Exposition, shard: &Rc<Shard>, cache: &mut Times
 
     let (image, mut leader_offsets) = (shard.image(), LeaderOffsets::default());
     let mut by_leader = BTreeMap::<BrokerId, Asked>::new();
-    for (topic, offsets) in groups.iter().flat_map(|group| &group.offsets) {
+    let all = groups.iter().flat_map(|group| group.offsets.iter().map(move |it| (group, it)));
+    for (group, (topic, offsets)) in all {
         for &(index, offset) in offsets {
             let Some(id) = partition_id(&image, topic, index) else { continue };
             let Some(leader) = image.partition(id).and_then(|(_, it)| it.leader) else { continue };
             let asked = by_leader.entry(leader).or_default().entry(topic).or_default();
             let asked = asked.entry(index).or_default();
             match cache.0.get(&(id, offset)) {
+                _ if group.is_share_group => {}
                 Some(&known) => _ = leader_offsets.timestamps.insert((id, offset), known),
                 None => _ = asked.insert(offset),
             }
@@ -87,7 +87,10 @@ pub async fn describe(out: &mut Exposition, shard: &Rc<Shard>, cache: &mut Times
         response.inspect(|response| leader_offsets.take_in(&image, asked, response));
     }
     for group in &groups {
-        describe_group(out, shard, &image, group, &leader_offsets).await;
+        match group.is_share_group {
+            true => describe_share_group(out, shard, &image, group, &leader_offsets).await,
+            false => describe_group(out, shard, &image, group, &leader_offsets).await,
+        }
     }
     leader_offsets.timestamps.retain(|_, timestamp| *timestamp >= 0);
     cache.0 = leader_offsets.timestamps;
@@ -96,7 +99,7 @@ pub async fn describe(out: &mut Exposition, shard: &Rc<Shard>, cache: &mut Times
 async fn own_groups(shard: Rc<Shard>) -> Vec<GroupOffsets> {
     let mut groups = Vec::new();
     for coordinator in CoordinatorShards::<Groups>::of(&shard).all() {
-        groups.extend(coordinator.call(|machine, _| machine.all_offsets()).unwrap_or_default());
+        groups.extend(coordinator.call(|machine, cx| machine.all_offsets(cx)).unwrap_or_default());
         shard.runtime.yield_if_needed().await;
     }
     groups
@@ -127,16 +130,7 @@ async fn ask(
         (ListOffsetsTopic::default().with_name(wire::topic_name(name)))
             .with_partitions(partitions.iter().map(partition).collect())
     });
-    let request =
-        ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics.collect());
-    let exchange = async {
-        if leader == shard.node.settings.node_id {
-            return Some(offset_lookup::list_offsets(shard, VERSION, request).await);
-        }
-        let mut connection = shard.replicas().connect_to(leader, "metrics").await.ok()?;
-        connection.call(&request, VERSION).await.ok()
-    };
-    shard.runtime.until(deadline, exchange).await?
+    leaders::ask(shard, leader, topics.collect(), deadline).await
 }
 
 impl LeaderOffsets {
@@ -154,6 +148,26 @@ impl LeaderOffsets {
                 self.timestamps.extend(offsets.iter().map(|&offset| (id, offset)).zip(timestamps));
             }
         }
+    }
+}
+
+async fn describe_share_group(
+    out: &mut Exposition,
+    shard: &Shard,
+    image: &Image,
+    group: &GroupOffsets,
+    leader_offsets: &LeaderOffsets,
+) {
+    out.put(&SHARE_MEMBERS, &[("sharegroup", &group.id)], group.members);
+    for (topic, offsets) in &group.offsets {
+        for (index, progress) in offsets {
+            let labels: &Labels =
+                &[("sharegroup", &group.id), ("topic", topic), ("partition", index)];
+            let end =
+                partition_id(image, topic, *index).and_then(|it| leader_offsets.ends.get(&it));
+            end.inspect(|&end| out.put(&SHARE_LAG, labels, (end - progress).max(0)));
+        }
+        shard.runtime.yield_if_needed().await;
     }
 }
 

@@ -11,6 +11,7 @@
 //! | `damage` | the scrubber and repairs |
 //! | `replicas` | followers' lag and compaction |
 //! | `clients` | failed logins, certificates, quotas and open transactions |
+//! | `shares` | the deliveries of the share partitions that this broker leads |
 //! | `metadata` | what follows from an image |
 //! | `lag` | consumer groups, and what their partitions' leaders say |
 
@@ -22,6 +23,7 @@ mod lag;
 mod metadata;
 mod replicas;
 mod shards;
+mod shares;
 
 use std::rc::Rc;
 
@@ -51,6 +53,7 @@ impl Scraper {
         shards::describe(&mut out, shard).await;
         replicas::describe(&mut out, shard).await;
         clients::describe(&mut out, shard).await;
+        shares::describe(&mut out, shard).await;
         lag::describe(&mut out, shard, &mut self.lag).await;
         out.into_text()
     }

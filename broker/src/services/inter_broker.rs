@@ -17,7 +17,7 @@ use crate::shard::Shard;
 
 /// A broker answers one request of a connection at a time, and one slow item holds up its request.
 const MAX_CONNECTIONS: usize = 4;
-const MAX_ITEMS_PER_REQUEST: usize = 500;
+
 /// Longer than any wait of the other broker's own.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(8);
 const CLOSE_AFTER_IDLE: Duration = Duration::from_secs(60);
@@ -27,6 +27,9 @@ pub trait BatchItem: Sized + 'static {
     type Request: Request;
     type Answer;
     const VERSION: i16;
+    /// It ends the id under which the other broker sees the connection.
+    const PURPOSE: &str = "transactions";
+    const MAX_ITEMS_PER_REQUEST: usize = 500;
 
     fn pack(items: Vec<Self>) -> Self::Request;
     /// In the order of the items.
@@ -80,7 +83,7 @@ impl<P: BatchItem> Destination<P> {
                 return self.tasks.update(|count| count - 1);
             }
             self.busy_tasks.update(|count| count + 1);
-            let count = self.waiting.borrow().len().min(MAX_ITEMS_PER_REQUEST);
+            let count = self.waiting.borrow().len().min(P::MAX_ITEMS_PER_REQUEST);
             let (items, replies): (Vec<_>, Vec<_>) =
                 self.waiting.borrow_mut().drain(..count).unzip();
             let exchange = self.exchange(&shard, connection.take(), P::pack(items));
@@ -109,7 +112,7 @@ impl<P: BatchItem> Destination<P> {
     ) -> Result<(ClientConnection, Vec<P::Answer>), ConnectionError> {
         let mut connection = match connection {
             Some(connection) => connection,
-            None => shard.replicas().connect_to(self.to, "transactions").await?,
+            None => shard.replicas().connect_to(self.to, P::PURPOSE).await?,
         };
         let response = connection.call(&request, P::VERSION).await?;
         Ok((connection, P::unpack(response)))

@@ -9,6 +9,7 @@
 //! | `log_maintenance` | retention, compaction and scrubbing |
 //! | `coordinators` | one descriptor for each coordinator, and the transaction protocol between brokers |
 //! | `coordinator_host` | runs any coordinator's state machine on the partitions that a shard leads |
+//! | `shares` | share sessions, and the delivery of records to share groups |
 //! | `inter_broker` | batches small requests to other brokers |
 //! | `security` | principals, ACL checks, certificates and token keys |
 //! | `quotas` | clients' quotas, and the rate of new connections |
@@ -27,6 +28,7 @@ pub mod producer_ids;
 pub mod quotas;
 pub mod replica_manager;
 pub mod security;
+pub mod shares;
 
 use std::sync::Arc;
 
@@ -44,6 +46,7 @@ pub struct Services {
     security: SharedSecurity,
     quota_accounts: Arc<Accounts>,
     compactions: CompactionPermits,
+    share_sessions: Arc<shares::SessionRegistry>,
 }
 
 impl Services {
@@ -52,6 +55,7 @@ impl Services {
             security: SharedSecurity::default(),
             quota_accounts: Arc::default(),
             compactions: CompactionPermits::new(settings.cleaner().concurrent_compactions),
+            share_sessions: Arc::default(),
         }
     }
 
@@ -62,5 +66,7 @@ impl Services {
         locals.insert(self.security);
         locals.insert(self.quota_accounts);
         locals.insert(self.compactions);
+        locals.insert(self.share_sessions);
+        shares::install(locals, limits);
     }
 }

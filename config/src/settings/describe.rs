@@ -6,7 +6,7 @@ use ringmill_controller::metadata::Configs;
 
 use super::{Settings, dynamic::may_be_secret};
 use crate::{
-    group,
+    group::{self, Fallback},
     table::{
         BrokerKey, Support, TopicKey, broker_key, broker_keys, kind::Kind, topic_key, topic_keys,
     },
@@ -82,11 +82,17 @@ impl Settings {
         group::KEYS.iter().map(|key| {
             let (name, source) = (key.name, Source::Group);
             let own = own.get(name).map(|it| Synonym { name, value: Some(it.as_str()), source });
-            let synonyms = Vec::from_iter(own.into_iter().chain(self.sources(&key.default)));
+            let mut synonyms = Vec::from_iter(own);
+            match &key.default {
+                Fallback::Broker(key) => synonyms.extend(self.sources(key)),
+                Fallback::Fixed(_, value) => {
+                    synonyms.push(Synonym { name, value: Some(value), source: Source::Default })
+                }
+            }
             Description {
                 name,
                 value: synonyms[0].value.map(Cow::from),
-                type_code: key.default.kind.wire_code(),
+                type_code: key.kind().wire_code(),
                 is_read_only: false,
                 is_secret: false,
                 synonyms,

@@ -1,11 +1,13 @@
 //! Settings that change while the broker runs: which may, and what they then amount to.
 
 use std::path::Path;
+use std::time::Duration;
 
 use ringmill_controller::{
     ConfigChange, ConfigEdit, ConfigResource,
     metadata::{Configs, Image},
 };
+use ringmill_coordinator::share::DeliveryPolicy;
 use ringmill_core::BrokerId;
 
 use super::Settings;
@@ -145,6 +147,16 @@ impl Settings {
     /// Checks a group's own settings together.
     pub fn check_group(&self, configs: &Configs) -> Result<(), SettingsError> {
         group::check(&self.values, configs)
+    }
+
+    /// What applies to a share group with these settings of its own.
+    pub fn delivery_policy(&self, configs: &Configs) -> DeliveryPolicy {
+        group::delivery_policy(&self.values, configs)
+    }
+
+    /// One field of that, which every reply to a member names.
+    pub fn lock_duration(&self, configs: &Configs) -> Duration {
+        group::lock_duration(&self.values, configs)
     }
 
     /// Checks one edit, and gives it as it is to be sent to the controller.

@@ -440,11 +440,11 @@ sections! {
 
     "Groups", "[Guarantees](guarantees.md#consumer-groups) has the rules. \
         `group.consumer.*` is for `group.protocol=consumer`." {
-        /// It must include `classic`. `share` and `streams` are accepted, and offered to no client.
+        /// It must include `classic`. As in Kafka, share groups work with or without `share`.
         GROUP_COORDINATOR_REBALANCE_PROTOCOLS: Items = key(
             "group.coordinator.rebalance.protocols",
             Words(&["classic", "consumer", "share", "streams"]),
-            "classic,consumer",
+            "classic,consumer,streams",
         );
         /// The shortest session timeout that a classic member may ask for.
         GROUP_MIN_SESSION_TIMEOUT_MS: i32 =
@@ -464,7 +464,7 @@ sections! {
         GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS: i32 =
             key("group.consumer.heartbeat.interval.ms", int_from(1), "5000");
         /// The shortest time between two assignments of a group.
-        GROUP_CONSUMER_ASSIGNMENT_INTERVAL_MS: i64 =
+        GROUP_CONSUMER_ASSIGNMENT_INTERVAL_MS: i32 =
             key("group.consumer.assignment.interval.ms", int_from(0), "1000");
         /// The lowest `consumer.session.timeout.ms` that [a group may set](configuration.md#group-settings).
         GROUP_CONSUMER_MIN_SESSION_TIMEOUT_MS: i32 =

@@ -51,8 +51,8 @@ pub enum Support {
     /// Takes effect. Without an override it follows the first of these broker keys that has a
     /// value, times the factor that converts that key's unit.
     Follows(&'static [(BrokerKey, i64)]),
-    /// Takes effect, and is empty without an override.
-    TopicOnly,
+    /// Takes effect, and follows no broker key.
+    TopicOnly { default: &'static str },
     /// Any valid value is stored, and changes nothing that a client can see.
     Ignored { default: &'static str },
     /// The feature is missing, so only the value that describes what happens is accepted.
@@ -94,8 +94,8 @@ pub const fn follows(name: &'static str, keys: &'static [(BrokerKey, i64)]) -> T
     supported(name, keys[0].0.kind, Support::Follows(keys))
 }
 
-pub const fn topic_only(name: &'static str, kind: Kind) -> TopicKey {
-    supported(name, kind, Support::TopicOnly)
+pub const fn topic_only(name: &'static str, kind: Kind, default: &'static str) -> TopicKey {
+    supported(name, kind, Support::TopicOnly { default })
 }
 
 pub const fn flush_bound(name: &'static str, kind: Kind, with_fsync: &'static str) -> TopicKey {

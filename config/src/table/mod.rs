@@ -2,7 +2,7 @@
 //! DescribeConfigs and `docs/reference/settings.md` all follow from this table.
 //!
 //! To add a setting:
-//! 1. Add an entry to a section of [`broker`] or [`topic`]: its description, its Rust type, and its
+//! 1. Add an entry to a section of [`broker`], [`group_types`] or [`topic`]: its description, its Rust type, and its
 //!    name, range and default. If [`unsupported`] lists the name, remove it there.
 //! 2. Read it with `values.get(THE_CONSTANT)` into a field of the group that it belongs to, such as
 //!    `NetworkSettings`. A dynamic one is read after `Settings::with_dynamic`.
@@ -32,6 +32,7 @@ macro_rules! sections {
 }
 
 pub mod broker;
+pub mod group_types;
 mod keys;
 pub mod kind;
 pub mod topic;
@@ -50,7 +51,7 @@ pub struct Section<Key: 'static> {
 
 /// In the order of DescribeConfigs.
 pub fn broker_keys() -> impl Iterator<Item = &'static BrokerKey> {
-    broker::SECTIONS.iter().flat_map(|section| section.keys)
+    broker::SECTIONS.iter().chain(group_types::SECTIONS).flat_map(|section| section.keys)
 }
 
 pub fn topic_keys() -> impl Iterator<Item = &'static TopicKey> {

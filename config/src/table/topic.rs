@@ -59,11 +59,11 @@ sections! {
         /// `*`, or a list of `partition:broker`, puts those replicas under the broker's
         /// `leader.replication.throttled.rate`.
         LEADER_REPLICATION_THROTTLED_REPLICAS: Items =
-            topic_only("leader.replication.throttled.replicas", Replicas);
+            topic_only("leader.replication.throttled.replicas", Replicas, "");
         /// `*`, or a list of `partition:broker`, puts those replicas under the broker's
         /// `follower.replication.throttled.rate`.
         FOLLOWER_REPLICATION_THROTTLED_REPLICAS: Items =
-            topic_only("follower.replication.throttled.replicas", Replicas);
+            topic_only("follower.replication.throttled.replicas", Replicas, "");
         /// The most records without an fsync. `ringmill.durability=sync` meets any bound. Under
         /// `write` there is no bound, and a new topic cannot set one.
         FLUSH_MESSAGES: i64 = flush_bound("flush.messages", Long(1), "1");
@@ -112,6 +112,9 @@ sections! {
         /// The zstd level for batches that the broker converts or compacts.
         COMPRESSION_ZSTD_LEVEL: i32 =
             follows("compression.zstd.level", &[(broker::COMPRESSION_ZSTD_LEVEL.key, 1)]);
+        /// Whether share groups may use the topic as their dead-letter queue.
+        ERRORS_DEADLETTERQUEUE_GROUP_ENABLE: bool =
+            topic_only("errors.deadletterqueue.group.enable", Boolean, "false");
     }
 
     "Ignored", "These are stored and reported, and change nothing." {
@@ -134,9 +137,6 @@ sections! {
         REMOTE_COPY_LAG_MS: i64 = ignored("remote.copy.lag.ms", Long(-1), "0");
         /// It is for tiered storage.
         REMOTE_COPY_LAG_BYTES: i64 = ignored("remote.copy.lag.bytes", Long(-1), "-1");
-        /// It is for share groups.
-        ERRORS_DEADLETTERQUEUE_GROUP_ENABLE: bool =
-            ignored("errors.deadletterqueue.group.enable", Boolean, "false");
     }
 
     "Fixed", "The feature is missing, so any other value gets `INVALID_CONFIG`." {

@@ -154,6 +154,8 @@ impl MetadataVersions {
     pub const RECOVERY: u16 = 4;
     /// Group settings, quotas other than byte rates, and UnregisterController.
     pub const ADMINISTRATION: u16 = 4;
+    /// Share and Streams groups, whose records an earlier coordinator would pass over.
+    pub const GROUP_TYPES: u16 = 4;
 
     pub fn overlaps(self, other: MetadataVersions) -> bool {
         self.oldest <= other.newest && other.oldest <= self.newest

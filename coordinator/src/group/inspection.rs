@@ -26,7 +26,9 @@ pub struct GroupOffsets {
     pub members: usize,
     /// Rises with each rebalance.
     pub generation: i32,
-    /// By topic: each partition's index and committed offset.
+    pub is_share_group: bool,
+    /// By topic: each partition's index and committed offset. For a share group, the offset
+    /// from which its lag counts.
     pub offsets: Vec<(String, Vec<(i32, i64)>)>,
 }
 
@@ -48,6 +50,8 @@ impl Groups {
                     ("classic", classic.protocol_type(), classic.state_name())
                 }
                 Membership::Consumer(consumer) => ("consumer", CONSUMER, consumer.state_name()),
+                Membership::Share(share) => ("share", "share", share.state_name()),
+                Membership::Streams(streams) => ("streams", "streams", streams.state_name()),
             };
             (passes(&filter.types, kind) && passes(&filter.states, state)).then(|| {
                 ListedGroup::default()
@@ -60,18 +64,16 @@ impl Groups {
         listed.collect()
     }
 
-    pub fn all_offsets(&self) -> Vec<GroupOffsets> {
+    pub fn all_offsets(&self, cx: &Context) -> Vec<GroupOffsets> {
         let each = self.groups.iter().map(|(id, group)| GroupOffsets {
             id: id.clone(),
-            members: match &group.membership {
-                Membership::Classic(classic) => classic.member_count(),
-                Membership::Consumer(consumer) => consumer.member_count(),
+            members: of_any_type!(&group.membership, it => it.member_count()),
+            generation: of_any_type!(&group.membership, it => it.generation()),
+            is_share_group: matches!(group.membership, Membership::Share(_)),
+            offsets: match &group.membership {
+                Membership::Share(share) => share.kind.progress(cx.topics),
+                _ => group.offsets.positions(),
             },
-            generation: match &group.membership {
-                Membership::Classic(classic) => classic.generation(),
-                Membership::Consumer(consumer) => consumer.target_epoch(),
-            },
-            offsets: group.offsets.positions(),
         });
         each.collect()
     }

@@ -1,4 +1,4 @@
-//! The requests of members, to a group of either kind, and the moves between the two kinds.
+//! The requests of members, to a group of any type, and the moves between types.
 
 use std::collections::BTreeSet;
 
@@ -13,10 +13,12 @@ use kafka_protocol::{
 use super::{
     Group, Groups, Membership, Operation, Reply, RequestId,
     classic::{JoiningMember, refuse_join, refuse_sync},
-    consumer::{ConsumerGroup, Refusal, check_heartbeat},
+    consumer::{ConsumerGroup, check_heartbeat},
     memory::{GROUP_BYTES, MEMBER_BYTES, NAME_BYTES, PATTERN_BYTES},
     offsets::Outcomes,
+    reconciler::Refusal,
     records::{Change, Client},
+    settings::GroupType,
 };
 use crate::{Context, MemoryGrowth, codec::MAX_TEXT_BYTES};
 
@@ -51,6 +53,7 @@ impl Groups {
                     op.reply(request_id, Reply::Sync(response));
                     Ok(())
                 }
+                _ => Err(ResponseError::UnknownMemberId),
             });
             synced.unwrap_or_else(|error| op.reply(request_id, refuse_sync(error)));
         })
@@ -66,6 +69,7 @@ impl Groups {
             match &mut group.membership {
                 Membership::Classic(classic) => classic.heartbeat(op, request),
                 Membership::Consumer(consumer) => consumer.heartbeat_classic(op, request),
+                _ => Err(ResponseError::UnknownMemberId),
             }
         })
     }
@@ -85,6 +89,7 @@ impl Groups {
                         classic.leave(op, id, instance_id, member.reason.as_deref())
                     }
                     Membership::Consumer(consumer) => consumer.leave_classic(op, id, instance_id),
+                    _ => Err(ResponseError::UnknownMemberId),
                 }
             };
             let outcomes = members.iter().map(leave).collect();
@@ -135,7 +140,7 @@ impl Groups {
         self.growth_by_member(&request.group_id, member, bytes)
     }
 
-    fn growth_by_member(
+    pub(super) fn growth_by_member(
         &self,
         group_id: &str,
         (id, instance_id): (&str, Option<&str>),
@@ -179,33 +184,25 @@ fn check_join(op: &Operation, request: &JoinGroupRequest) -> Result<(), Response
 
 impl Group {
     fn has_member(&self, id: &str, instance_id: Option<&str>) -> bool {
-        match &self.membership {
-            Membership::Classic(classic) => classic.has_member(id, instance_id),
-            Membership::Consumer(consumer) => consumer.has_member(id, instance_id),
-        }
+        of_any_type!(&self.membership, it => it.has_member(id, instance_id))
     }
 
     /// Whether it has no members.
     pub(super) fn is_empty(&self) -> bool {
-        match &self.membership {
-            Membership::Classic(classic) => classic.is_empty(),
-            Membership::Consumer(consumer) => consumer.is_empty(),
-        }
+        of_any_type!(&self.membership, it => it.is_empty())
     }
 
-    /// Whether none are on their way either.
+    /// Whether none are on their way either, and it has no share partitions.
     pub(super) fn is_unused(&self) -> bool {
         match &self.membership {
             Membership::Classic(classic) => classic.is_unused(),
-            Membership::Consumer(consumer) => consumer.is_empty(),
+            Membership::Share(share) => share.is_empty() && !share.kind.has_offsets(),
+            _ => self.is_empty(),
         }
     }
 
     pub(super) fn empty_since_ms(&self) -> Option<i64> {
-        match &self.membership {
-            Membership::Classic(classic) => classic.empty_since_ms(),
-            Membership::Consumer(consumer) => consumer.empty_since_ms(),
-        }
+        of_any_type!(&self.membership, it => it.empty_since_ms())
     }
 
     /// `None` if it has members that do not say.
@@ -213,21 +210,20 @@ impl Group {
         match &mut self.membership {
             Membership::Classic(classic) => classic.subscribed_topics(cx.topics),
             Membership::Consumer(consumer) => Some(consumer.subscribed_topics(cx.topics)),
+            Membership::Share(_) => Some(BTreeSet::new()),
+            Membership::Streams(streams) => Some(streams.subscribed_topics()),
         }
     }
 
     pub(super) fn restart_timers(&mut self, op: &mut Operation) {
-        match &mut self.membership {
-            Membership::Classic(classic) => classic.restart_timers(op),
-            Membership::Consumer(consumer) => consumer.restart_timers(op),
+        of_any_type!(&mut self.membership, it => it.restart_timers(op));
+        if let Membership::Streams(streams) = &mut self.membership {
+            streams.kind.configure(op.cx.topics);
         }
     }
 
     pub(super) fn on_timeout(&mut self, op: &mut Operation) {
-        match &mut self.membership {
-            Membership::Classic(classic) => classic.on_timeout(op),
-            Membership::Consumer(consumer) => consumer.on_timeout(op),
-        }
+        of_any_type!(&mut self.membership, it => it.on_timeout(op));
         self.downgrade_if_due(op);
     }
 
@@ -238,13 +234,16 @@ impl Group {
                 Vec::from_iter(classic.is_stored().then_some(Change::Classic(None)))
             }
             Membership::Consumer(consumer) => consumer.tombstones(),
+            Membership::Share(share) => share.tombstones(),
+            Membership::Streams(streams) => streams.tombstones(),
         };
         tombstones.iter().for_each(|tombstone| op.append(tombstone));
         self.membership = Membership::default();
     }
 
     fn join(&mut self, op: &mut Operation, joiner: JoiningMember) -> Result<(), ResponseError> {
-        if joiner.is_new && matches!(&self.membership, Membership::Consumer(it) if it.is_empty()) {
+        let may_yield = matches!(self.membership, Membership::Consumer(_) | Membership::Streams(_));
+        if joiner.is_new && may_yield && self.is_empty() {
             self.delete_membership(op);
         }
         match &mut self.membership {
@@ -256,6 +255,7 @@ impl Group {
                 return Err(ResponseError::InconsistentGroupProtocol);
             }
             Membership::Consumer(consumer) => consumer.join_classic(op, joiner)?,
+            _ => return Err(ResponseError::InconsistentGroupProtocol),
         }
         self.downgrade_if_due(op);
         Ok(())
@@ -291,10 +291,10 @@ impl Group {
             records.into_iter().for_each(|change| self.write(op, Change::Consumer(change)));
             self.restart_timers(op);
         }
-        let Membership::Consumer(consumer) = &mut self.membership else {
-            unreachable!("it was converted")
-        };
-        Ok(consumer)
+        match &mut self.membership {
+            Membership::Consumer(consumer) => Ok(consumer),
+            _ => Err(refusal(GroupType::Consumer.mismatch_message())),
+        }
     }
 
     fn downgrade_if_due(&mut self, op: &mut Operation) {

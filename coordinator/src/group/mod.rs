@@ -6,11 +6,25 @@
 //! | `offsets` | commits, lookups, deletion and expiry |
 //! | `pending` | commits that wait for the end of their transaction |
 //! | `classic` | the protocol of JoinGroup and SyncGroup, where the members' leader assigns |
-//! | `consumer` | the protocol of ConsumerGroupHeartbeat (KIP-848), where the broker assigns |
-//! | `membership` | which of the two gets a request, and moving a live group between them |
+//! | `reconciler` | the members of the three types of group where the broker assigns |
+//! | `consumer`, `share`, `streams` | what sets each of those apart, and its requests |
+//! | `subscriptions` | the topics that members want |
+//! | `membership` | which type gets a request, and moving a group between types |
 //! | `inspection` | listing, describing and deleting groups |
 //! | `reasons` | why a group rebalances, in the log's words |
 //! | `memory` | the memory that they take |
+
+/// Evaluates one expression for a [`Membership`] of any type.
+macro_rules! of_any_type {
+    ($membership:expr, $members:ident => $body:expr) => {
+        match $membership {
+            Membership::Classic($members) => $body,
+            Membership::Consumer($members) => $body,
+            Membership::Share($members) => $body,
+            Membership::Streams($members) => $body,
+        }
+    };
+}
 
 mod classic;
 mod consumer;
@@ -21,8 +35,12 @@ mod memory;
 mod offsets;
 mod pending;
 mod reasons;
+mod reconciler;
 mod records;
 mod settings;
+pub mod share;
+pub mod streams;
+mod subscriptions;
 #[cfg(test)]
 mod tests;
 
@@ -38,16 +56,21 @@ use ringmill_core::{ProducerId, batch, runtime::Tick};
 use ringmill_net::decode::DecodeError;
 
 use self::{
-    classic::ClassicGroup, consumer::ConsumerGroup, offsets::Offsets, pending::PendingOffsets,
-    records::Change,
+    classic::ClassicGroup,
+    consumer::ConsumerGroup,
+    offsets::Offsets,
+    pending::PendingOffsets,
+    reconciler::{Kind, Reconciler},
+    records::{Change, MemberChange},
+    share::ShareGroup,
+    streams::StreamsGroup,
 };
 pub use self::{
     inspection::{GroupFilter, GroupOffsets},
     offsets::{FetchedOffsets, OffsetQuery},
     records::{Client, CommittedOffset},
     settings::{
-        ASSIGNMENT_INTERVAL_KEY, Assignor, GroupSettings, HEARTBEAT_INTERVAL_KEY,
-        SESSION_TIMEOUT_KEY,
+        Assignor, GroupSettings, GroupType, INITIAL_DELAY_KEY, MemberSettings, STANDBY_REPLICAS_KEY,
     },
 };
 use crate::{Context, Record, StateMachine};
@@ -102,6 +125,8 @@ enum Membership {
     /// Also a group that only stores offsets, and one that does not exist.
     Classic(Box<ClassicGroup>),
     Consumer(Box<ConsumerGroup>),
+    Share(Box<ShareGroup>),
+    Streams(Box<StreamsGroup>),
 }
 
 impl Default for Membership {
@@ -130,17 +155,17 @@ impl Operation<'_> {
         at
     }
 
-    fn session_timeout_ms(&self) -> i32 {
-        self.own(SESSION_TIMEOUT_KEY).unwrap_or(self.settings.consumer_session_timeout_ms)
+    fn session_timeout_ms(&self, of: GroupType) -> i32 {
+        self.own(of.session_timeout_key()).unwrap_or(self.settings.of(of).session_timeout_ms)
     }
 
-    fn heartbeat_interval_ms(&self) -> i32 {
-        self.own(HEARTBEAT_INTERVAL_KEY).unwrap_or(self.settings.consumer_heartbeat_interval_ms)
+    fn heartbeat_interval_ms(&self, of: GroupType) -> i32 {
+        self.own(of.heartbeat_interval_key()).unwrap_or(self.settings.of(of).heartbeat_interval_ms)
     }
 
-    fn assignment_interval_ms(&self) -> i64 {
-        let usual = self.settings.consumer_assignment_interval_ms;
-        self.own(ASSIGNMENT_INTERVAL_KEY).map_or(usual, i64::from)
+    fn assignment_interval_ms(&self, of: GroupType) -> i64 {
+        let usual = self.settings.of(of).assignment_interval_ms;
+        self.own(of.assignment_interval_key()).map_or(usual, i64::from)
     }
 
     fn own(&self, key: &str) -> Option<i32> {
@@ -163,7 +188,7 @@ impl Group {
             || !self.pending.is_empty()
             || match &self.membership {
                 Membership::Classic(classic) => classic.exists(),
-                Membership::Consumer(_) => true,
+                _ => true,
             }
     }
 
@@ -175,28 +200,54 @@ impl Group {
     /// Compaction may have removed any record that a later one of its key replaces, so each must
     /// make sense by itself.
     fn replay(&mut self, change: Change) {
-        match (change, &mut self.membership) {
+        let begun = match (&change, &self.membership) {
+            (Change::Offset(..) | Change::Classic(Some(_)), _)
+            | (Change::Classic(None), Membership::Classic(_))
+            | (Change::Consumer(_), Membership::Consumer(_))
+            | (Change::Share(_) | Change::Ledger(..), Membership::Share(_))
+            | (Change::Streams(_) | Change::Topology(_), Membership::Streams(_)) => None,
+            // It is of a type that the group has left.
+            _ if change.is_tombstone() => return,
+            (Change::Share(_) | Change::Ledger(..), _) => Some(Membership::Share(Box::default())),
+            (Change::Streams(_) | Change::Topology(_), _) => {
+                Some(Membership::Streams(Box::default()))
+            }
+            _ => Some(Membership::Consumer(Box::default())),
+        };
+        if let Some(begun) = begun {
+            self.membership = begun;
+        }
+        let has_ended = match (change, &mut self.membership) {
             (Change::Offset(topic, partition, committed), _) => {
                 self.pending.supersede(&topic, partition);
-                self.offsets.set(&topic, partition, committed)
+                return self.offsets.set(&topic, partition, committed);
             }
-            (Change::Classic(Some(stored)), _) => {
-                self.membership = Membership::Classic(Box::new(ClassicGroup::restore(stored)))
+            (Change::Classic(Some(stored)), membership) => {
+                return *membership = Membership::Classic(Box::new(ClassicGroup::restore(stored)));
             }
-            (Change::Classic(None), Membership::Classic(_))
-            | (Change::Consumer(records::ConsumerChange::Epoch(None)), Membership::Consumer(_)) => {
-                self.membership = Membership::default()
+            (Change::Ledger(id, record), Membership::Share(group)) => {
+                return group.kind.replay(id, record);
             }
-            (Change::Consumer(change), Membership::Consumer(consumer)) => consumer.replay(change),
-            (Change::Consumer(change), Membership::Classic(_)) if !change.is_tombstone() => {
-                let mut consumer = Box::<ConsumerGroup>::default();
-                consumer.replay(change);
-                self.membership = Membership::Consumer(consumer);
+            (Change::Topology(topology), Membership::Streams(group)) => {
+                return group.kind.set_topology(topology);
             }
-            // A tombstone of the protocol that the group has left.
-            (Change::Classic(None) | Change::Consumer(_), _) => {}
+            (Change::Classic(None), _) => true,
+            (Change::Consumer(change), Membership::Consumer(group)) => replay_in(group, change),
+            (Change::Share(change), Membership::Share(group)) => replay_in(group, change),
+            (Change::Streams(change), Membership::Streams(group)) => replay_in(group, change),
+            _ => unreachable!("the group has the record's type"),
+        };
+        if has_ended {
+            self.membership = Membership::default();
         }
     }
+}
+
+/// Says whether the record ends the group.
+fn replay_in<K: Kind>(group: &mut Reconciler<K>, change: MemberChange<K::Unit>) -> bool {
+    let is_last = matches!(change, MemberChange::Epoch(None));
+    group.replay(change);
+    is_last
 }
 
 impl Groups {
@@ -354,10 +405,7 @@ impl StateMachine for Groups {
 
     fn memory_bytes(&self) -> usize {
         let of_group = |(id, group): (&Arc<str>, &Group)| {
-            let members = match &group.membership {
-                Membership::Classic(classic) => classic.memory_bytes(),
-                Membership::Consumer(consumer) => consumer.memory_bytes(),
-            };
+            let members = of_any_type!(&group.membership, it => it.memory_bytes());
             let pending = group.pending.memory_bytes(id);
             memory::GROUP_BYTES + 2 * id.len() + members + group.offsets.memory_bytes() + pending
         };

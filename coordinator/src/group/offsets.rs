@@ -179,10 +179,10 @@ impl Groups {
         query: OffsetQuery,
     ) -> Result<FetchedOffsets, ResponseError> {
         let group = self.groups.get(group_id);
-        if let (Some((id, epoch)), Some(Membership::Consumer(consumer))) =
-            (&query.member, group.map(|it| &it.membership))
-        {
-            consumer.check_reader(id, *epoch)?;
+        match (&query.member, group.map(|it| &it.membership)) {
+            (Some((id, epoch)), Some(Membership::Consumer(it))) => it.check_reader(id, *epoch)?,
+            (Some((id, epoch)), Some(Membership::Streams(it))) => it.check_reader(id, *epoch)?,
+            _ => {}
         }
         let is_live = |committed: &&CommittedOffset| !cx.topics.was_deleted(committed.topic);
         let if_stable = |topic: &str, index, found: Option<&CommittedOffset>| match query
@@ -220,7 +220,7 @@ impl Groups {
             return Err(ResponseError::InvalidGroupId);
         }
         self.with_group(cx, &request.group_id, |group, op| {
-            if !group.exists() {
+            if !group.exists() || matches!(group.membership, Membership::Share(_)) {
                 return Err(ResponseError::GroupIdNotFound);
             }
             let (subscribed, mut outcomes) =
@@ -311,6 +311,9 @@ impl Group {
                 || subscribed.as_ref().is_some_and(|it| !it.contains(topic))
                     && Some(committed.expiry_ms.unwrap_or(usual_expiry_ms)) <= now_ms
         });
+        if let Membership::Share(share) = &mut self.membership {
+            share.kind.drop_partitions(op, |id| cx.topics.was_deleted(id.topic));
+        }
         if expires && self.offsets.is_empty() && self.pending.is_empty() && self.is_unused() {
             self.delete_membership(op);
         }
@@ -350,6 +353,9 @@ impl Group {
         committer: &Committer,
         partitions: impl Iterator<Item = &'a PartitionId>,
     ) -> Result<(), ResponseError> {
+        if matches!(self.membership, Membership::Share(_)) {
+            return Err(ResponseError::GroupIdNotFound);
+        }
         // Before KIP-447 a producer did not say for which member it commits.
         let is_unnamed = committer.is_transactional
             && committer.member_id.is_empty()
@@ -361,7 +367,14 @@ impl Group {
             (false, _) if committer.knows_member_epochs => Err(ResponseError::GroupIdNotFound),
             (false, _) => Err(ResponseError::IllegalGeneration),
             (_, Membership::Classic(classic)) => classic.check_committer(op, committer),
-            (_, Membership::Consumer(consumer)) => consumer.check_committer(committer, partitions),
+            (_, Membership::Consumer(consumer)) => {
+                consumer.check_committer(committer, partitions.copied().map(Some))
+            }
+            (_, Membership::Streams(streams)) => {
+                let tasks = partitions.map(|&id| streams.kind.task_of(op.cx.topics, id));
+                streams.check_committer(committer, tasks)
+            }
+            (_, Membership::Share(_)) => unreachable!("it was refused"),
         }
     }
 }

@@ -6,6 +6,7 @@
 
 mod offsets;
 mod records;
+pub mod shares;
 #[cfg(test)]
 mod tests;
 mod transactions;

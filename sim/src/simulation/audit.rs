@@ -1,14 +1,26 @@
 //! The end of a run: the cluster must become healthy, its replicas equal, and its history sound.
 
-use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+    sync::Arc,
+    time::Duration,
+};
 
 use ringmill_controller::metadata::Image;
-use ringmill_core::{Offset, runtime::Tick};
+use ringmill_core::{
+    Offset,
+    batch::{Batch, Inflater, Record},
+    runtime::Tick,
+};
 use ringmill_replication::Replica;
 use ringmill_storage::{FetchIsolation, ReadError, ReadLimit};
 
-use super::{Failure, World, ensure};
-use crate::history;
+use super::{
+    Failure, World, ensure,
+    workload::{DEAD_LETTER_TOPIC, Topic},
+};
+use crate::history::{self, shares::Place};
 
 impl World {
     /// Starts what is down, and waits until all replicas have all records and no transaction is open.
@@ -44,6 +56,41 @@ impl World {
         let first = &anomalies[..anomalies.len().min(3)];
         ensure!(anomalies.is_empty(), "{} anomalies in the history: {first:?}", anomalies.len());
         self.compare_logs()
+    }
+
+    /// Has the group finish the topic, and then checks what has become of each record.
+    pub fn audit_share_group(&mut self, topic: Topic) -> Result<(), Failure> {
+        // It also has any damage repaired.
+        self.compare_logs()?;
+        let name = topic.name;
+        self.perform("the share group has no lag", async move |it| {
+            it.drain_share_group(topic).await
+        })?;
+        self.compare_logs()?;
+        let (mut records, mut letters) = (BTreeSet::new(), BTreeSet::new());
+        let is_wanted = |it: &Replica| [name, DEAD_LETTER_TOPIC].contains(&it.topic());
+        let leaders =
+            self.replicas().filter(|(_, it)| is_wanted(it) && it.check_leader(None).is_ok());
+        for (_, replica) in Vec::from_iter(leaders) {
+            let (index, read) = (replica.id().index, replica.clone());
+            let bytes = self.perform("a replica is read", async move |_| read_all(&read).await)?;
+            let bytes = bytes.map_err(|it| Failure(format!("{replica}: {it}")))?;
+            let mut inflater = Inflater::new(usize::MAX);
+            for batch in Batch::all(&bytes).filter(|it| !it.is_control()) {
+                for record in batch.records(&mut inflater).into_iter().flatten().flatten() {
+                    match replica.topic() == name {
+                        true => records.insert((
+                            index,
+                            batch.base_offset().0 + i64::from(record.offset_delta),
+                        )),
+                        false => {
+                            letters.insert(source_of(&record).expect("a letter names its record"))
+                        }
+                    };
+                }
+            }
+        }
+        self.state.shares.borrow().check(&records, &letters).map_err(Failure)
     }
 
     /// Reads every replica whole, and fails if it differs from its peers.
@@ -84,6 +131,14 @@ impl World {
         }
         Ok(true)
     }
+}
+
+fn source_of(letter: &Record<'_>) -> Option<Place> {
+    let number = |key: &str| {
+        let (_, value) = letter.headers().find(|(name, _)| *name == key.as_bytes())?;
+        str::from_utf8(value?).ok()?.parse::<i64>().ok()
+    };
+    Some((number("__dlq.errors.partition")? as i32, number("__dlq.errors.offset")?))
 }
 
 async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {

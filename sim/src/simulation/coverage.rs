@@ -41,5 +41,7 @@ pub const COVERAGE_POINTS: &[(&str, &str)] = &[
     ("a segment is read through the page cache", "through the page cache"),
     ("retention deletes segments", "deleted the records before"),
     ("a group loses a member", "removing from a group"),
+    ("a share partition loses its leader", "unloading group"),
+    ("a record is dead-lettered", "has written dead letters"),
     ("a transaction times out", "a transaction that has timed out"),
 ];

@@ -105,5 +105,8 @@ fn simulate(world: &mut World, faults: &[Fault]) -> Result<(), Failure> {
         world.settle()?;
         (0..world.nodes.len()).try_for_each(|id| world.crash(id, crash))?;
     }
+    if let Some(topic) = workload.shared {
+        world.audit_share_group(topic)?;
+    }
     world.audit()
 }

@@ -44,7 +44,8 @@ fn the_level_in_effect_can_be_set_and_one_that_is_not_supported_cannot() {
         ("metadata.version", 33, upgrade, Ok(())),
         ("metadata.version", 99, upgrade, Err(InvalidUpdateVersion)),
         ("metadata.version", 25, downgrade, Err(InvalidUpdateVersion)),
-        ("share.version", 0, downgrade, Ok(())),
+        ("share.version", 2, upgrade, Ok(())),
+        ("streams.version", 1, upgrade, Ok(())),
         ("colour.version", 0, downgrade, Err(InvalidUpdateVersion)),
     ] {
         let update = FeatureUpdateKey::default().with_feature(name.into());

@@ -66,6 +66,10 @@ fn a_setting_out_of_its_bounds_is_refused() {
     for (group, key, value, error) in [
         ("g", INTERVAL, "4999", InvalidConfig),
         ("g", "consumer.session.timeout.ms", "60001", InvalidConfig),
+        ("g", "share.delivery.count.limit", "11", InvalidConfig),
+        ("g", "share.auto.offset.reset", "by_duration:1h", InvalidConfig),
+        ("g", "errors.deadletterqueue.topic.name", "__letters", InvalidConfig),
+        ("g", "streams.num.standby.replicas", "3", InvalidConfig),
         ("g", "colour", "1", InvalidConfig),
         ("", INTERVAL, "7000", InvalidRequest),
     ] {

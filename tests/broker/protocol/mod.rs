@@ -13,5 +13,7 @@ mod offsets_by_id;
 mod policies;
 mod produce;
 mod sessions;
+pub mod shares;
+mod streams;
 mod transactions;
 mod validation;

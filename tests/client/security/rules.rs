@@ -36,12 +36,21 @@ fn needs(key: ApiKey, version: i16) -> Option<&'static [Need]> {
 
         Api::FindCoordinator | Api::DescribeGroups => &[&[(Describe, Group)]],
         Api::JoinGroup | Api::SyncGroup | Api::Heartbeat | Api::LeaveGroup => &[&[(Read, Group)]],
-        Api::ConsumerGroupHeartbeat => &[&[(Read, Group)], &[(Describe, Topic)]],
-        Api::ConsumerGroupDescribe | Api::OffsetFetch => {
-            &[&[(Describe, Group)], &[(Describe, Topic)]]
+        Api::ConsumerGroupHeartbeat | Api::ShareGroupHeartbeat | Api::StreamsGroupHeartbeat => {
+            &[&[(Read, Group)], &[(Describe, Topic)]]
         }
-        Api::OffsetCommit => &[&[(Read, Group)], &[(Read, Topic)]],
-        Api::OffsetDelete => &[&[(Delete, Group)], &[(Read, Topic)]],
+        Api::ConsumerGroupDescribe
+        | Api::ShareGroupDescribe
+        | Api::StreamsGroupDescribe
+        | Api::DescribeShareGroupOffsets
+        | Api::OffsetFetch => &[&[(Describe, Group)], &[(Describe, Topic)]],
+        // The sample has no session, and so is refused before its topic is looked at.
+        Api::ShareAcknowledge => &[&[(Read, Group)]],
+        Api::ReadShareGroupState | Api::WriteShareGroupState => &[&[(ClusterAction, Cluster)]],
+        Api::OffsetCommit | Api::ShareFetch | Api::AlterShareGroupOffsets => {
+            &[&[(Read, Group)], &[(Read, Topic)]]
+        }
+        Api::OffsetDelete | Api::DeleteShareGroupOffsets => &[&[(Delete, Group)], &[(Read, Topic)]],
         Api::DeleteGroups => &[&[(Delete, Group)]],
 
         Api::InitProducerId => &[&[(Write, Topic), (IdempotentWrite, Cluster)]],

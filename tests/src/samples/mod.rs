@@ -1,6 +1,7 @@
 //! One good request for every version of every API, with a check of its reply.
 
 mod cluster;
+mod group_types;
 mod groups;
 mod security;
 mod transactions;
@@ -22,13 +23,14 @@ use kafka_protocol::{
 };
 
 pub(crate) use self::cluster::describe_quorum;
+pub use self::group_types::join_streams;
 use crate::{
     Client, Topic, batches, decode_response, frame,
     requests::{LATEST, TIMEOUT_MS, appended, fetched},
     transactions::with_retries,
 };
 
-pub const SERVED: [(ApiKey, RangeInclusive<i16>); 58] = [
+pub const SERVED: [(ApiKey, RangeInclusive<i16>); 69] = [
     (ApiKey::Produce, 3..=13),
     (ApiKey::Fetch, 4..=18),
     (ApiKey::ListOffsets, 1..=11),
@@ -70,6 +72,17 @@ pub const SERVED: [(ApiKey, RangeInclusive<i16>); 58] = [
     (ApiKey::DeleteGroups, 0..=3),
     (ApiKey::ConsumerGroupHeartbeat, 0..=1),
     (ApiKey::ConsumerGroupDescribe, 0..=1),
+    (ApiKey::ShareGroupHeartbeat, 1..=1),
+    (ApiKey::ShareGroupDescribe, 1..=1),
+    (ApiKey::ShareFetch, 1..=2),
+    (ApiKey::ShareAcknowledge, 1..=2),
+    (ApiKey::AlterShareGroupOffsets, 0..=0),
+    (ApiKey::DescribeShareGroupOffsets, 0..=1),
+    (ApiKey::DeleteShareGroupOffsets, 0..=0),
+    (ApiKey::ReadShareGroupState, 0..=0),
+    (ApiKey::WriteShareGroupState, 0..=0),
+    (ApiKey::StreamsGroupHeartbeat, 0..=1),
+    (ApiKey::StreamsGroupDescribe, 0..=1),
     (ApiKey::AddPartitionsToTxn, 0..=5),
     (ApiKey::AddOffsetsToTxn, 0..=4),
     (ApiKey::EndTxn, 0..=5),
@@ -211,6 +224,7 @@ fn for_version(key: ApiKey, version: i16, topic: &Topic) -> Sample {
             reply.topics[0].partitions[0].low_watermark == 0
         }),
         _ => groups::for_version(key, version, topic)
+            .or_else(|| group_types::for_version(key, version, topic))
             .or_else(|| transactions::for_version(key, version, topic))
             .or_else(|| security::for_version(key, version))
             .unwrap_or_else(|| cluster::for_version(key, version, topic)),

@@ -1,11 +1,8 @@
 //! ConsumerGroupDescribe: the members of consumer groups.
 
-use kafka_protocol::{
-    ResponseError,
-    messages::{
-        ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId,
-        consumer_group_describe_response,
-    },
+use kafka_protocol::messages::{
+    ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, GroupId,
+    consumer_group_describe_response,
 };
 use ringmill_controller::metadata::acls::Operation;
 use ringmill_coordinator::{Context, group::Groups};
@@ -14,7 +11,7 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, amend, remove_denied},
-        common::groups::for_each_group,
+        common::groups::{for_each_group, found},
         context::CoordinatorContext,
     },
     services::security::{Access, Resource},
@@ -64,9 +61,8 @@ async fn handle(
     request: ConsumerGroupDescribeRequest,
 ) -> ConsumerGroupDescribeResponse {
     let operations = request.include_authorized_operations.then_some(ALL_GROUP_OPERATIONS);
-    let describe = |groups: &mut Groups, cx: &Context, id: &str, ()| match id {
-        "" => Err(ResponseError::InvalidGroupId),
-        _ => groups.describe_consumer(cx, id).ok_or(ResponseError::GroupIdNotFound),
+    let describe = |groups: &mut Groups, cx: &Context, id: &str, ()| {
+        found(id, groups.describe_consumer(cx, id))
     };
     let report =
         |(id, outcome): (GroupId, Result<consumer_group_describe_response::DescribedGroup, _>)| {

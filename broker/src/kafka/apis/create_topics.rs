@@ -1,16 +1,16 @@
 //! CreateTopics. Settings and defaults are checked here, and all else by the controller.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use kafka_protocol::{
     ResponseError,
     messages::{
         CreateTopicsRequest, CreateTopicsResponse, TopicName,
-        create_topics_request::{CreatableTopic, CreatableTopicConfig},
+        create_topics_request::CreatableTopic,
         create_topics_response::{CreatableTopicConfigs, CreatableTopicResult},
     },
 };
-use ringmill_config::{Excerpt, Settings};
+use ringmill_config::Excerpt;
 use ringmill_controller::{
     NewTopic, Refusal, check_topic_name,
     metadata::{MetadataVersions, Topic, acls::Operation, refused_topics},
@@ -145,16 +145,18 @@ fn new_topic(context: &ClusterContext<'_>, topic: CreatableTopic) -> Result<NewT
         let message = format!("The name {name} is reserved for an internal topic.");
         return Err(Refusal::invalid(message));
     }
-    let configs = overrides(&context.settings, &topic.configs).map_err(|problem| {
-        // Applications create their topics at each start, and expect this error above all.
-        match context.image.topic(&name) {
-            Some(_) => {
-                let message = format!("Topic '{name}' already exists.");
-                Refusal::new(ResponseError::TopicAlreadyExists, message)
+    let configs = topic.configs.iter().map(|it| (it.name.as_str(), it.value.as_deref()));
+    let configs =
+        topic_creation::check_overrides(&context.settings, configs).map_err(|problem| {
+            // Applications create their topics at each start, and expect this error above all.
+            match context.image.topic(&name) {
+                Some(_) => {
+                    let message = format!("Topic '{name}' already exists.");
+                    Refusal::new(ResponseError::TopicAlreadyExists, message)
+                }
+                None => Refusal::new(ResponseError::InvalidConfig, problem),
             }
-            None => Refusal::new(ResponseError::InvalidConfig, problem),
-        }
-    })?;
+        })?;
     let assignments = Vec::from_iter(
         topic
             .assignments
@@ -175,22 +177,6 @@ fn new_topic(context: &ClusterContext<'_>, topic: CreatableTopic) -> Result<NewT
         assignments,
         configs: configs.into_iter().collect(),
     })
-}
-
-fn overrides(
-    settings: &Settings,
-    configs: &[CreatableTopicConfig],
-) -> Result<BTreeMap<String, String>, String> {
-    let mut overrides = BTreeMap::new();
-    for CreatableTopicConfig { name, value, .. } in configs {
-        let Some(value) = value else {
-            return Err(format!("{}: give it a value, or leave it out", Excerpt(name)));
-        };
-        let value = settings.validate_override(name, value).map_err(|error| error.to_string())?;
-        overrides.insert(name.to_string(), value);
-    }
-    settings.topic(&overrides).check().map_err(|error| error.to_string())?;
-    Ok(overrides)
 }
 
 fn describe(context: &ClusterContext<'_>, topic: &Topic, index: usize) -> CreatableTopicResult {

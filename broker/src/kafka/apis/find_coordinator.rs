@@ -32,7 +32,7 @@ declare_api! {
 }
 
 const FIRST_BATCHED_VERSION: i16 = 4;
-const SHARE_GROUP: i8 = 2;
+const SHARE_STATE: i8 = 2;
 
 fn authorize<'a>(
     request: &mut FindCoordinatorRequest,
@@ -83,9 +83,9 @@ pub(super) async fn handle(
             let wanted = (coordinator.topic_settings)(&context.settings.coordinators);
             topic_creation::ensure_internal(context, wanted).await.map_err(unavailable)
         }
-        None if request.key_type == SHARE_GROUP => {
-            Err(unavailable("Ringmill has no share groups.".to_owned()))
-        }
+        None if request.key_type == SHARE_STATE => Err(unavailable(
+            "A share group's state is with the coordinator of the group.".to_owned(),
+        )),
         None => Err((ResponseError::InvalidRequest, Some("There is no such type of key.".into()))),
     };
     let mut find = |key: StrBytes| {

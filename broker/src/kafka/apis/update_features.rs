@@ -14,7 +14,7 @@ use crate::{
     kafka::{
         api::declare_api,
         authorization::{Authorized, all_or_nothing},
-        common::features::{ABSENT, FEATURES},
+        common::features::FEATURES,
     },
     services::security::{Access, Resource},
     wire,
@@ -58,15 +58,12 @@ fn check(update: &FeatureUpdateKey) -> Result<(), String> {
     if !UPGRADE_TYPES.contains(&update.upgrade_type) {
         return Err(format!("There is no upgrade type {}.", update.upgrade_type));
     }
-    match (FEATURES.iter().find(|it| it.0 == name), ABSENT.iter().find(|it| it.0 == name)) {
-        (Some(&(_, level)), _) if wanted != level => Err(format!(
+    match FEATURES.iter().find(|it| it.0 == name) {
+        Some(&(_, level)) if wanted != level => Err(format!(
             "{name} cannot be {wanted}: this release of Ringmill has only level {level}, \
              which is in effect."
         )),
-        (_, Some((_, absent))) if wanted != 0 => {
-            Err(format!("{name} cannot be {wanted}: Ringmill has no {absent}."))
-        }
-        (None, None) => Err(format!("There is no feature {}.", Excerpt(name))),
-        _ => Ok(()),
+        Some(_) => Ok(()),
+        None => Err(format!("There is no feature {}.", Excerpt(name))),
     }
 }

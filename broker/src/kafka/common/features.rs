@@ -1,7 +1,7 @@
 //! Kafka's feature levels, as they describe this release. None of them can be changed.
 
 /// Clients and consoles decide by these what they may use.
-pub const FEATURES: [(&str, i16); 5] = [
+pub const FEATURES: [(&str, i16); 7] = [
     // KIP-966.
     ("eligible.leader.replicas.version", 1),
     // The consumer protocol of KIP-848.
@@ -10,10 +10,10 @@ pub const FEATURES: [(&str, i16); 5] = [
     ("kraft.version", 1),
     // That of Kafka 4.4. Ringmill's own metadata versions are another matter.
     ("metadata.version", 33),
+    // Share groups, with the dead-letter queues of KIP-1191.
+    ("share.version", 2),
+    // KIP-1071.
+    ("streams.version", 1),
     // The protocol of KIP-890.
     ("transaction.version", 2),
 ];
-
-/// Kafka's other features, which are at level 0 here, with what they would bring.
-pub const ABSENT: [(&str, &str); 2] =
-    [("share.version", "share groups"), ("streams.version", "streams groups")];

@@ -6,7 +6,11 @@ use kafka_protocol::{
     ResponseError,
     messages::{GroupId, TopicName},
 };
-use ringmill_controller::metadata::{Image, acls::Operation};
+use ringmill_controller::{
+    Refusal,
+    metadata::{Image, MetadataVersions, acls::Operation},
+    require_version,
+};
 use ringmill_coordinator::{
     Context, MemoryGrowth,
     group::{Groups, Reply, RequestId},
@@ -42,6 +46,18 @@ pub fn check_topic(
     access.check(operation, Resource::Topic(name))
 }
 
+/// Refuses to make a share or Streams group while any node would not know its records. Clients try
+/// again on this error.
+pub fn check_upgraded(image: &Image) -> Result<(), Refusal> {
+    require_version(image, MetadataVersions::GROUP_TYPES, "share and Streams groups")
+        .map_err(|it| Refusal::new(ResponseError::CoordinatorNotAvailable, it.message))
+}
+
+/// With the error's own name for its message.
+pub fn bare(error: ResponseError) -> Refusal {
+    Refusal::new(error, error.to_string())
+}
+
 /// Calls the group's machine, and waits until that answers the request.
 pub async fn await_response<R: Send + 'static>(
     context: &CoordinatorContext<'_>,
@@ -62,6 +78,13 @@ pub async fn await_response<R: Send + 'static>(
         coordinator.committed().await.map(|()| reply)
     };
     context.on_coordinator(group_id, wait).await
+}
+
+/// What a describing request says of a group that is `None` unless it has the right type.
+pub fn found<T>(id: &str, group: Option<T>) -> Result<T, ResponseError> {
+    let error =
+        if id.is_empty() { ResponseError::InvalidGroupId } else { ResponseError::GroupIdNotFound };
+    group.ok_or(error)
 }
 
 /// A repeated group is answered once.

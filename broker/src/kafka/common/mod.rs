@@ -11,5 +11,6 @@ pub mod loggers;
 pub mod mutation_quota;
 pub mod per_topic;
 pub mod quorum;
+pub mod shares;
 pub mod topic_creation;
 pub mod transactions;

@@ -1,9 +1,12 @@
 //! Creates topics through the controller.
 
-use std::sync::{Arc, Once};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Once},
+};
 
 use kafka_protocol::ResponseError;
-use ringmill_config::InternalTopic;
+use ringmill_config::{Excerpt, InternalTopic, Settings};
 use ringmill_controller::{NewTopic, Refusal, metadata::Topic};
 
 use super::{disk_space::DiskSpace, per_topic};
@@ -15,6 +18,23 @@ pub fn added_partitions(context: &ClusterContext<'_>, new: &NewTopic) -> i64 {
         Some(_) => 0,
         None => i64::from(new.partitions).max(new.assignments.len() as i64),
     }
+}
+
+/// Gives a new topic's settings as they are to be stored.
+pub fn check_overrides<'a>(
+    settings: &Settings,
+    configs: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+) -> Result<BTreeMap<String, String>, String> {
+    let mut overrides = BTreeMap::new();
+    for (name, value) in configs {
+        let Some(value) = value else {
+            return Err(format!("{}: give it a value, or leave it out", Excerpt(name)));
+        };
+        let value = settings.validate_override(name, value).map_err(|error| error.to_string())?;
+        overrides.insert(name.to_owned(), value);
+    }
+    settings.topic(&overrides).check().map_err(|error| error.to_string())?;
+    Ok(overrides)
 }
 
 pub async fn create(

@@ -33,6 +33,7 @@ use super::{
     apis::{
         api_versions, fetch,
         produce::{self, RetriableErrors},
+        share_acknowledge, share_fetch,
     },
     client::Client,
     message::Header,
@@ -155,6 +156,7 @@ impl Connection {
             Err(reason) => reason,
         };
         self.fetches.end_follower_session(&self.shard);
+        self.client.share_sessions.close_all(&self.shard);
         if let CloseReason::Stalled = reason {
             // Now, since its appends may wait for as long as the disk does.
             drop(self.transport.stream.detach());
@@ -277,6 +279,12 @@ impl Connection {
                     ApiKey::Fetch => {
                         fetches.serve((shard, processor), client, (header, body), &connection).await
                     }
+                    ApiKey::ShareFetch => {
+                        Box::pin(share_fetch::serve(shard, processor, client, header, body)).await
+                    }
+                    ApiKey::ShareAcknowledge => {
+                        Box::pin(share_acknowledge::serve(shard, client, header, body)).await
+                    }
                     ApiKey::ApiVersions => api_versions::answer(shard, header, body),
                     _ => api::dispatch(shard, client, header, body).await,
                 }
@@ -353,7 +361,7 @@ impl Connection {
         let Connection {
             shard,
             transport: Transport { tls, reader, .. },
-            client,
+            mut client,
             mut responder,
             mut fetches,
             ..
@@ -374,6 +382,7 @@ impl Connection {
             }
             Err(error) => {
                 fetches.end_follower_session(&shard);
+                client.share_sessions.close_all(&shard);
                 tracing::debug!("the connection from {} ends: {error}", client.peer)
             }
         });

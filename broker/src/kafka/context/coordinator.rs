@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Ref, RefCell},
+    collections::{BTreeMap, BTreeSet},
     hash::Hash,
     rc::Rc,
     sync::Arc,
@@ -18,8 +19,9 @@ use kafka_protocol::{
     protocol::StrBytes,
 };
 use ringmill_config::CoordinatorSettings;
-use ringmill_controller::metadata::Image;
-use ringmill_coordinator::Context;
+use ringmill_controller::metadata::{Image, acls::Operation};
+use ringmill_coordinator::{Context, share::Snapshot};
+use ringmill_core::PartitionId;
 
 use super::HandlerContext;
 use crate::{
@@ -33,6 +35,9 @@ use crate::{
             add_or_verify, markers,
             verification::{TransactionalProducer, VerificationGuard},
         },
+        offset_lookup::leaders,
+        security::{Access, Resource},
+        shares::{StateRead, StateWrite},
     },
     shard::{ByShard, Shard},
 };
@@ -100,6 +105,29 @@ impl CoordinatorContext<'_> {
 
     pub async fn write_marker(&self, marker: WritableTxnMarker) -> WritableTxnMarkerResult {
         markers::write(self.shard, marker).await
+    }
+
+    /// For what a handler does of its own accord on a client's behalf, which no ACL rule can know.
+    pub fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
+        let (client, image) = (self.client.borrow(), self.image());
+        let access = Access::of(&self.shard.node.settings, &client.identity, &image);
+        access.is_none_or(|it| it.may(operation, resource))
+    }
+
+    /// Of those partitions whose leaders answer in time.
+    pub async fn end_offsets(
+        &self,
+        partitions: BTreeSet<PartitionId>,
+    ) -> BTreeMap<PartitionId, i64> {
+        leaders::end_offsets(self.shard, partitions).await
+    }
+
+    pub async fn read_share_state(&self, read: StateRead) -> Result<Snapshot, ResponseError> {
+        read.serve(self.shard).await
+    }
+
+    pub async fn write_share_state(&self, write: StateWrite) -> Result<(), ResponseError> {
+        write.serve(self.shard).await
     }
 
     /// Asks the producer's coordinator whether its transaction covers the partition that holds

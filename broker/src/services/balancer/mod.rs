@@ -5,13 +5,17 @@ mod dir_moves;
 mod handover;
 mod plan;
 
-use std::{cell::Cell, collections::BTreeMap, rc::Rc};
+use std::{
+    cell::Cell,
+    collections::{BTreeMap, BTreeSet},
+    rc::Rc,
+};
 
 use futures_util::{future::join_all, lock::Mutex};
 use ringmill_core::runtime::Priority;
 use ringmill_replication::{Moves, Replica};
 
-use super::{coordinators::is_internal, metadata_publisher::Publisher};
+use super::{coordinators::is_internal, metadata_publisher::Publisher, shares::SharePartitions};
 use crate::shard::{Move, Shard, ShardLoad};
 
 /// On the shard that gets it, without the work that it asks for.
@@ -118,8 +122,9 @@ pub fn report_load(shard: &Rc<Shard>) {
 fn measure(shard: &Shard, of_logs: u64) -> ShardLoad {
     let of_messages = shard.take_mail_count() * NANOSECONDS_PER_MESSAGE;
     let all = if of_logs > 0 { shard.replicas().all() } else { Vec::new() };
-    // A coordinator would have to load its partition again.
-    let movable = all.iter().filter(|it| !is_internal(it.topic()));
+    // A coordinator would have to load its partition again, and a share group would lose its locks.
+    let shared = BTreeSet::from_iter(SharePartitions::of(shard).all().iter().map(|it| it.id()));
+    let movable = all.iter().filter(|it| !is_internal(it.topic()) && !shared.contains(&it.id()));
     let loads = Vec::from_iter(movable.map(|it| (it, it.log().take_load())).filter(|it| it.1 > 0));
     let leading =
         |&(replica, load): &(&Rc<Replica>, u64)| replica.check_leader(None).map_or(0, |_| load);

@@ -15,7 +15,7 @@ use super::coordinator_host::{Coordinator, Descriptor};
 
 pub static ALL: &[Descriptor] = &[Groups::DESCRIPTOR, Transactions::DESCRIPTOR];
 
-/// Kafka's, for a coordinator that Ringmill lacks. An ordinary topic would stand in its way.
+/// Kafka keeps the state of share groups there, and its tools take the name for an internal one.
 const RESERVED_TOPIC: &str = "__share_group_state";
 
 pub fn by_key_type(key_type: i8) -> Option<&'static Descriptor> {

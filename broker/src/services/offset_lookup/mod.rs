@@ -1,5 +1,6 @@
 //! Finds a partition's bounds, or the offset of a point in time.
 
+pub mod leaders;
 pub mod unread;
 
 use std::{collections::BTreeMap, rc::Rc};

@@ -20,6 +20,7 @@ use crate::{
             ClassicGroupMetadata, ClassicMemberMetadata, ConsumerChange, CurrentAssignment,
             MemberMetadata, MemberState, Protocols,
         },
+        settings::GroupType,
     },
 };
 
@@ -133,7 +134,7 @@ impl ConsumerGroup {
         self.update(op, id, Some(metadata));
         self.reconcile(op, id, Some(&subscription.owned));
         let member = self.member(id);
-        member.keep_alive(op);
+        member.keep_alive(op, GroupType::Consumer);
         member.deadline = Some(op.deadline(joiner.rebalance_timeout_ms));
         op.reply(joiner.request_id, Reply::Join(response.with_generation_id(member.current.epoch)));
         Ok(())
@@ -162,7 +163,7 @@ impl ConsumerGroup {
             return Err(member.ask_to_rejoin(op));
         }
         member.deadline = None;
-        member.keep_alive(op);
+        member.keep_alive(op, GroupType::Consumer);
         Ok(SyncGroupResponse::default()
             .with_protocol_type(request.protocol_type.as_deref().map(text))
             .with_protocol_name(request.protocol_name.as_deref().map(text))
@@ -180,7 +181,7 @@ impl ConsumerGroup {
     ) -> Result<(), ResponseError> {
         let id = request.member_id.as_str();
         self.classic_member(id, request.group_instance_id.as_deref(), request.generation_id)?
-            .keep_alive(op);
+            .keep_alive(op, GroupType::Consumer);
         self.refresh(op, false);
         let CurrentAssignment { epoch, state, assigned, .. } = &self.members[id].current;
         let mut missing =

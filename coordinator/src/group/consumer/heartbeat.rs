@@ -9,27 +9,16 @@ use kafka_protocol::{
 };
 use ringmill_core::PartitionId;
 
-use super::ConsumerGroup;
+use super::{ConsumerGroup, Consumers};
 use crate::{
-    codec::{MAX_TEXT_BYTES, text},
+    codec::text,
     group::{
         GroupSettings, Operation,
-        records::{
-            Client, ConsumerChange, CurrentAssignment, MemberMetadata, MemberState,
-            PartitionEpochs, Partitions, by_topic,
-        },
+        reconciler::{Beat, JOIN, Kind, LEAVE, LEAVE_STATIC, Refusal, check_ids, require},
+        records::{Client, MemberMetadata, Partitions, by_topic},
     },
     pattern::NamePattern,
 };
-
-const JOIN: i32 = 0;
-const LEAVE: i32 = -1;
-/// A static member that means to come back.
-const LEAVE_STATIC: i32 = -2;
-
-pub type Refusal = (ResponseError, &'static str);
-
-const UNKNOWN_MEMBER: Refusal = (ResponseError::UnknownMemberId, "The group has no such member.");
 
 /// What can be checked without the group.
 pub fn check_heartbeat(
@@ -37,8 +26,6 @@ pub fn check_heartbeat(
     version: i16,
     request: &Request,
 ) -> Result<(), Refusal> {
-    let require =
-        |holds: bool, rule| if holds { Ok(()) } else { Err((ResponseError::InvalidRequest, rule)) };
     if !settings.has_consumer_protocol {
         return Err((
             ResponseError::UnsupportedVersion,
@@ -46,18 +33,8 @@ pub fn check_heartbeat(
         ));
     }
     let ids = [Some(&*request.group_id), request.instance_id.as_ref(), request.rack_id.as_ref()];
-    require(
-        ids.into_iter().flatten().all(|id| !id.trim().is_empty()),
-        "A group, instance or rack id is empty.",
-    )?;
     let topics = request.subscribed_topic_names.iter().flatten().map(|name| &name.0);
-    let mut texts = ids
-        .into_iter()
-        .flatten()
-        .chain([&request.member_id])
-        .chain(&request.subscribed_topic_regex)
-        .chain(topics);
-    require(texts.all(|it| it.len() <= MAX_TEXT_BYTES), "A string is longer than 32,767 bytes.")?;
+    check_ids(ids, topics.chain([&request.member_id]).chain(&request.subscribed_topic_regex))?;
     require(
         !request.member_id.is_empty() || version == 0 && request.member_epoch == JOIN,
         "The member id is empty.",
@@ -97,7 +74,7 @@ impl ConsumerGroup {
         let new = request
             .subscribed_topic_regex
             .as_deref()
-            .filter(|it| !it.is_empty() && !self.subscriptions.has_pattern(it));
+            .filter(|it| !it.is_empty() && !self.kind.subscriptions.has_pattern(it));
         let refusal = (
             ResponseError::InvalidRegularExpression,
             "The pattern is no RE2 expression, or is too large.",
@@ -121,112 +98,29 @@ impl ConsumerGroup {
             Partitions::from_iter(ids)
         });
         self.check_pattern(request)?;
-        match epoch {
-            JOIN => self.admit(op, id, request.instance_id.as_deref())?,
-            _ => self.check_member(id, request.instance_id.as_deref())?,
-        }
-        match epoch {
-            LEAVE => self.remove(op, id, "has left"),
-            LEAVE_STATIC => self.leave_static(op, id),
-            JOIN => {}
-            _ => self.check_epoch(id, epoch, owned.as_ref())?,
-        }
-        if epoch < JOIN {
+        let instance_id = request.instance_id.as_deref();
+        let beat = Beat { id, epoch, instance_id, owned: owned.as_ref() };
+        if !self.receive(op, &beat)? {
             return Ok(response.with_member_epoch(epoch));
         }
 
         let known = self.members.get(id).map(|member| &member.metadata);
-        self.update(op, id, updated_metadata(known, client, request));
-        let has_moved = self.reconcile(op, id, owned.as_ref());
-        let member = self.member(id);
-        member.keep_alive(op);
-        if has_moved || epoch == JOIN {
-            member.start_revocation_timeout(op);
-        }
+        let has_news = self.advance(op, &beat, updated_metadata(known, client, request));
+        let member = &self.members[id];
         // A client sends all fields again after an error, and may then have missed a reply.
         let is_full = request.rebalance_timeout_ms != -1 && owned.is_some();
         let topic = |(id, indexes): (ringmill_core::TopicId, _)| {
             TopicPartitions::default().with_topic_id(id.into()).with_partitions(indexes)
         };
-        let assignment = (has_moved || is_full || epoch != member.current.epoch).then(|| {
+        let assignment = (has_news || is_full).then(|| {
             Assignment::default().with_topic_partitions(
                 by_topic(member.current.assigned.keys()).into_iter().map(topic).collect(),
             )
         });
         Ok(response
             .with_member_epoch(member.current.epoch)
-            .with_heartbeat_interval_ms(op.heartbeat_interval_ms())
+            .with_heartbeat_interval_ms(op.heartbeat_interval_ms(Consumers::TYPE))
             .with_assignment(assignment))
-    }
-
-    pub(super) fn check_member(&self, id: &str, instance_id: Option<&str>) -> Result<(), Refusal> {
-        match instance_id.map(|instance| self.instances.get(instance)) {
-            Some(Some(holder)) if holder != id => {
-                Err((ResponseError::FencedInstanceId, "Another member has this instance id."))
-            }
-            Some(None) => Err(UNKNOWN_MEMBER),
-            _ => self.members.contains_key(id).then_some(()).ok_or(UNKNOWN_MEMBER),
-        }
-    }
-
-    pub(super) fn check_group_size(&self, op: &Operation, id: &str) -> Result<(), Refusal> {
-        match self.members.len() < op.settings.consumer_max_size || self.members.contains_key(id) {
-            true => Ok(()),
-            false => Err((
-                ResponseError::GroupMaxSizeReached,
-                "The group has group.consumer.max.size members.",
-            )),
-        }
-    }
-
-    /// Unlike in a classic group, it is the newcomer who loses a fight for an instance id.
-    fn admit(
-        &mut self,
-        op: &mut Operation,
-        id: &str,
-        instance_id: Option<&str>,
-    ) -> Result<(), Refusal> {
-        let Some(holder) = instance_id.and_then(|it| self.instances.get(it)).cloned() else {
-            return self.check_group_size(op, id);
-        };
-        let member = &self.members[&holder];
-        if member.current.epoch == LEAVE_STATIC || member.metadata.classic.is_some() {
-            self.replace(op, &holder, id);
-        } else if holder != id {
-            return Err((
-                ResponseError::UnreleasedInstanceId,
-                "The member that has this instance id has not left.",
-            ));
-        }
-        Ok(())
-    }
-
-    /// The previous epoch will do if the member has only missed a reply.
-    fn check_epoch(&self, id: &str, epoch: i32, owned: Option<&Partitions>) -> Result<(), Refusal> {
-        let current = &self.members[id].current;
-        let owns_nothing_else =
-            owned.is_some_and(|it| it.iter().all(|id| current.assigned.contains_key(id)));
-        match epoch == current.epoch
-            || epoch == current.previous_epoch && epoch < current.epoch && owns_nothing_else
-        {
-            true => Ok(()),
-            false => Err((
-                ResponseError::FencedMemberEpoch,
-                "The member must give up its partitions and rejoin.",
-            )),
-        }
-    }
-
-    fn leave_static(&mut self, op: &mut Operation, id: &str) {
-        let member = self.member(id);
-        member.deadline = None;
-        let paused = CurrentAssignment {
-            epoch: LEAVE_STATIC,
-            state: MemberState::Stable,
-            revoking: PartitionEpochs::new(),
-            ..member.current.clone()
-        };
-        self.write(op, ConsumerChange::CurrentAssignment(id.to_owned(), Some(paused)));
     }
 }
 
@@ -266,5 +160,6 @@ fn updated_metadata(
             .unwrap_or(old.rebalance_timeout_ms),
         assignor: owned(server_assignor).or(old.assignor),
         classic: None,
+        process: None,
     })
 }

@@ -199,8 +199,11 @@ fn no_partition_has_two_owners_and_any_compacted_log_restores_the_group() {
 fn a_groups_own_settings_replace_the_brokers() {
     let mut world = world();
     let session_ms = 3 * SESSION_MS;
-    world.group_configs =
-        [(SESSION_TIMEOUT_KEY, session_ms as i32), (ASSIGNMENT_INTERVAL_KEY, 2000)].into();
+    world.group_configs = [
+        ("consumer.session.timeout.ms", session_ms as i32),
+        ("consumer.assignment.interval.ms", 2000),
+    ]
+    .into();
     let mut first = world.enter(entering("a")).unwrap();
     let mut second = world.enter(entering("b")).unwrap();
     for (wait_ms, owned) in [(1999, 4), (1, 2)] {

@@ -1,6 +1,8 @@
 mod classic;
 mod consumer;
 mod offsets;
+mod share;
+mod streams;
 
 use bytes::BufMut;
 use kafka_protocol::{
@@ -28,15 +30,23 @@ const RETENTION_MS: u64 = 1_000_000;
 type World = Host<Groups>;
 
 fn world() -> World {
+    let members = MemberSettings {
+        session_timeout_ms: SESSION_MS as i32,
+        heartbeat_interval_ms: 1000,
+        assignment_interval_ms: 0,
+        max_size: 9,
+    };
     let settings = Arc::new(GroupSettings {
         session_timeouts_ms: 6000..=i32::MAX,
         initial_rebalance_delay_ms: DELAY_MS as i32,
         max_size: 3,
         has_consumer_protocol: true,
-        consumer_session_timeout_ms: SESSION_MS as i32,
-        consumer_heartbeat_interval_ms: 1000,
-        consumer_assignment_interval_ms: 0,
-        consumer_max_size: 9,
+        has_streams_protocol: true,
+        consumer: members,
+        share: members,
+        streams: members,
+        streams_standby_replicas: 0,
+        streams_initial_delay_ms: 0,
         assignors: Assignor::ALL.into(),
         may_upgrade: true,
         may_downgrade: true,

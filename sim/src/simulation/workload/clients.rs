@@ -26,6 +26,8 @@ pub struct Workload {
     churner: Option<Client>,
     /// The brokers create these when a client first needs them.
     internal_topics: Vec<&'static str>,
+    /// The topic that a share group reads, if there is one.
+    pub shared: Option<Topic>,
 }
 
 struct Client {
@@ -71,6 +73,16 @@ impl Workload {
         })?;
 
         let mut workload = Workload::default();
+        if rng.u8(..3) == 0 {
+            world
+                .perform("a share group is prepared", async |it| it.prepare_share_group().await)?;
+            workload.internal_topics.push("__consumer_offsets");
+            workload.shared = Some(topics[0].clone());
+            for _ in 0..rng.u8(2..5) {
+                let topic = topics[0].clone();
+                workload.clients.push(Client::start(world, move |it| it.share(topic.clone())));
+            }
+        }
         let weaker = pick(&mut rng, &[None, None, Some(Promise::None), Some(Promise::AtLeastOnce)]);
         for promise in [Promise::Once].into_iter().chain(weaker) {
             let topics = topics.clone();

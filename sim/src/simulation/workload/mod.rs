@@ -4,6 +4,7 @@ mod clients;
 mod consumer;
 mod operator;
 mod producer;
+mod shares;
 mod topics;
 mod transactions;
 
@@ -32,6 +33,7 @@ pub use self::{
     clients::{KEPT_TOPIC, Workload},
     consumer::Group,
     producer::Sender,
+    shares::DEAD_LETTER_TOPIC,
     topics::{Policy, Topic},
 };
 use super::{
@@ -39,13 +41,14 @@ use super::{
     log_capture::trace,
     spec::{client_port, pick},
 };
-use crate::history::{Event, Partition};
+use crate::history::{Event, Partition, shares::ShareHistory};
 
 const CALL_TIMEOUT: Duration = Duration::from_millis(500);
 const RETRY_BACKOFF: Duration = Duration::from_millis(40);
 
 pub struct RunState {
     pub history: RefCell<Vec<Event>>,
+    pub(super) shares: RefCell<ShareHistory>,
     /// The faults are over. Each client ends once it has been served again.
     pub is_ending: Cell<bool>,
     /// Some disk is damaged, so a consumer may be told so, and then asks again.
@@ -78,6 +81,7 @@ impl RunState {
             Default::default();
         RunState {
             history,
+            shares: RefCell::default(),
             is_ending,
             has_damage: Cell::new(false),
             counts: RefCell::default(),

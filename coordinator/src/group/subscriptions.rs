@@ -1,4 +1,4 @@
-//! The topics that a consumer group wants, by name or by pattern.
+//! The topics that a consumer or share group wants, by name or by pattern.
 
 use std::{
     collections::{BTreeMap, BTreeSet},

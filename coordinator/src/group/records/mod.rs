@@ -2,31 +2,45 @@
 //!
 //! A key starts with its type and the group's id, and a value with its version.
 
+mod consumer;
+mod share;
+mod streams;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::streams_group_heartbeat_request::Topology;
 use ringmill_core::{PartitionId, TopicId};
 use ringmill_net::{
     decode::DecodeError,
     wire::{Reader, Writer},
 };
 
+pub use self::streams::{Process, Role, Task, Tasks, by_subtopology, detach};
 use crate::{
     Record,
     codec::{encode, open},
+    share::LedgerRecord,
 };
 
 const OFFSET: i16 = 1;
 const CLASSIC_GROUP: i16 = 2;
-const GROUP_EPOCH: i16 = 3;
-const MEMBER_METADATA: i16 = 5;
-const TARGET_EPOCH: i16 = 6;
-const TARGET_ASSIGNMENT: i16 = 7;
-const CURRENT_ASSIGNMENT: i16 = 8;
+
+type Decoded<T> = Result<T, DecodeError>;
+/// How a value is encoded and decoded.
+type Codec<T> = (fn(&T) -> BytesMut, fn(&mut Reader) -> Decoded<T>);
+
+/// The records of a type of group in which the broker assigns: each one's key type, and its value.
+struct Layout<U> {
+    epoch: (i16, Codec<(i32, i64)>),
+    target_epoch: i16,
+    metadata: (i16, Codec<MemberMetadata>),
+    target: (i16, Codec<BTreeSet<U>>),
+    current: (i16, Codec<CurrentAssignment<U>>),
+}
 
 pub type Partitions = BTreeSet<PartitionId>;
-/// Each with the member's epoch when it got the partition.
-pub type PartitionEpochs = BTreeMap<PartitionId, i32>;
+pub type ConsumerChange = MemberChange<PartitionId>;
 /// Each name with the member's metadata for it, the preferred first.
 pub type Protocols = Vec<(String, Bytes)>;
 
@@ -36,18 +50,22 @@ pub enum Change {
     Offset(String, i32, Option<CommittedOffset>),
     Classic(Option<ClassicGroupMetadata>),
     Consumer(ConsumerChange),
+    Share(MemberChange<PartitionId>),
+    Ledger(PartitionId, LedgerRecord),
+    Streams(MemberChange<Task>),
+    Topology(Option<Topology>),
 }
 
 /// A string is a member's id.
 #[derive(Clone, Debug, PartialEq)]
-pub enum ConsumerChange {
+pub enum MemberChange<U> {
     /// With a hash of the subscribed topics.
     Epoch(Option<(i32, i64)>),
     /// With the time of the assignment.
     TargetEpoch(Option<(i32, i64)>),
     MemberMetadata(String, Option<MemberMetadata>),
-    Target(String, Option<Partitions>),
-    CurrentAssignment(String, Option<CurrentAssignment>),
+    Target(String, Option<BTreeSet<U>>),
+    CurrentAssignment(String, Option<CurrentAssignment<U>>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -89,7 +107,7 @@ pub struct ClassicMemberMetadata {
     pub assignment: Bytes,
 }
 
-/// What a member of a consumer group has said of itself.
+/// What a member has said of itself. Each type of group stores the fields that it uses.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct MemberMetadata {
     pub instance_id: Option<String>,
@@ -102,16 +120,19 @@ pub struct MemberMetadata {
     pub assignor: Option<String>,
     /// The session timeout and the protocols of one that uses the classic protocol.
     pub classic: Option<(i32, Protocols)>,
+    /// Set in a Streams group.
+    pub process: Option<Process>,
 }
 
 /// What a member owns now, on its way to its target assignment.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct CurrentAssignment {
+#[derive(Clone, Debug, PartialEq)]
+pub struct CurrentAssignment<U> {
     pub epoch: i32,
     pub previous_epoch: i32,
     pub state: MemberState,
-    pub assigned: PartitionEpochs,
-    pub revoking: PartitionEpochs,
+    /// Each with the member's epoch when it got it.
+    pub assigned: BTreeMap<U, i32>,
+    pub revoking: BTreeMap<U, i32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -124,9 +145,16 @@ pub enum MemberState {
     UnreleasedPartitions = 2,
 }
 
-impl ConsumerChange {
-    pub fn is_tombstone(&self) -> bool {
-        use ConsumerChange::*;
+impl<U> Default for CurrentAssignment<U> {
+    fn default() -> Self {
+        let (epoch, previous_epoch, state, assigned, revoking) = Default::default();
+        CurrentAssignment { epoch, previous_epoch, state, assigned, revoking }
+    }
+}
+
+impl<U> MemberChange<U> {
+    fn is_tombstone(&self) -> bool {
+        use MemberChange::*;
         matches!(
             self,
             Epoch(None)
@@ -138,39 +166,82 @@ impl ConsumerChange {
     }
 }
 
+impl<U> Layout<U> {
+    fn encode(&self, group_id: &str, change: &MemberChange<U>) -> Record {
+        let (kind, member, value) = match change {
+            MemberChange::Epoch(it) => (self.epoch.0, None, it.as_ref().map(self.epoch.1.0)),
+            MemberChange::TargetEpoch(it) => {
+                (self.target_epoch, None, it.as_ref().map(encode_epoch))
+            }
+            MemberChange::MemberMetadata(id, it) => {
+                (self.metadata.0, Some(id), it.as_ref().map(self.metadata.1.0))
+            }
+            MemberChange::Target(id, it) => {
+                (self.target.0, Some(id), it.as_ref().map(self.target.1.0))
+            }
+            MemberChange::CurrentAssignment(id, it) => {
+                (self.current.0, Some(id), it.as_ref().map(self.current.1.0))
+            }
+        };
+        Record { key: encode_key(kind, group_id, member), value }
+    }
+
+    fn has(&self, kind: i16) -> bool {
+        [self.epoch.0, self.target_epoch, self.metadata.0, self.target.0, self.current.0]
+            .contains(&kind)
+    }
+
+    fn decode(
+        &self,
+        (kind, mut key): (i16, Reader),
+        value: Option<&mut Reader>,
+    ) -> Decoded<MemberChange<U>> {
+        Ok(if kind == self.epoch.0 {
+            MemberChange::Epoch(value.map(self.epoch.1.1).transpose()?)
+        } else if kind == self.target_epoch {
+            MemberChange::TargetEpoch(value.map(decode_epoch).transpose()?)
+        } else if kind == self.metadata.0 {
+            MemberChange::MemberMetadata(key.text()?, value.map(self.metadata.1.1).transpose()?)
+        } else if kind == self.target.0 {
+            MemberChange::Target(key.text()?, value.map(self.target.1.1).transpose()?)
+        } else {
+            MemberChange::CurrentAssignment(key.text()?, value.map(self.current.1.1).transpose()?)
+        })
+    }
+}
+
 impl Change {
+    pub fn is_tombstone(&self) -> bool {
+        match self {
+            Change::Offset(.., it) => it.is_none(),
+            Change::Classic(it) => it.is_none(),
+            Change::Consumer(it) | Change::Share(it) => it.is_tombstone(),
+            Change::Ledger(_, it) => it.is_tombstone(),
+            Change::Streams(it) => it.is_tombstone(),
+            Change::Topology(it) => it.is_none(),
+        }
+    }
+
     pub fn encode(&self, group_id: &str) -> Record {
-        let key = |kind, second: Option<&String>| {
-            encode(kind, false, |out| {
-                std::iter::once(group_id)
-                    .chain(second.map(String::as_str))
-                    .for_each(|it| out.text(it))
-            })
-        };
-        let (key, value) = match self {
+        match self {
             Change::Offset(topic, partition, committed) => {
-                let mut key = key(OFFSET, Some(topic));
+                let mut key = encode_key(OFFSET, group_id, Some(topic));
                 key.put_i32(*partition);
-                (key, committed.as_ref().map(CommittedOffset::encode))
+                Record { key, value: committed.as_ref().map(CommittedOffset::encode) }
             }
-            Change::Classic(group) => {
-                (key(CLASSIC_GROUP, None), group.as_ref().map(ClassicGroupMetadata::encode))
-            }
-            Change::Consumer(change) => match change {
-                ConsumerChange::Epoch(it) => (key(GROUP_EPOCH, None), it.map(encode_epoch)),
-                ConsumerChange::TargetEpoch(it) => (key(TARGET_EPOCH, None), it.map(encode_epoch)),
-                ConsumerChange::MemberMetadata(id, it) => {
-                    (key(MEMBER_METADATA, Some(id)), it.as_ref().map(MemberMetadata::encode))
-                }
-                ConsumerChange::Target(id, it) => {
-                    (key(TARGET_ASSIGNMENT, Some(id)), it.as_ref().map(encode_target))
-                }
-                ConsumerChange::CurrentAssignment(id, it) => {
-                    (key(CURRENT_ASSIGNMENT, Some(id)), it.as_ref().map(CurrentAssignment::encode))
-                }
+            Change::Classic(group) => Record {
+                key: encode_key(CLASSIC_GROUP, group_id, None),
+                value: group.as_ref().map(ClassicGroupMetadata::encode),
             },
-        };
-        Record { key, value }
+            Change::Consumer(change) => consumer::LAYOUT.encode(group_id, change),
+            Change::Share(change) => share::LAYOUT.encode(group_id, change),
+            Change::Ledger(id, record) => share::encode_ledger(group_id, *id, record),
+            Change::Streams(change) => streams::LAYOUT.encode(group_id, change),
+            Change::Topology(topology) => Record {
+                key: encode_key(streams::TOPOLOGY, group_id, None),
+                value: topology.as_ref().map(streams::encode_topology),
+            },
+        }
     }
 
     /// Also gives the group's id.
@@ -188,25 +259,27 @@ impl Change {
                 value.map(|it| CommittedOffset::decode(it, version)).transpose()?,
             ),
             CLASSIC_GROUP => Change::Classic(value.map(ClassicGroupMetadata::decode).transpose()?),
-            _ => Change::Consumer(match kind {
-                GROUP_EPOCH => ConsumerChange::Epoch(value.map(decode_epoch).transpose()?),
-                TARGET_EPOCH => ConsumerChange::TargetEpoch(value.map(decode_epoch).transpose()?),
-                MEMBER_METADATA => ConsumerChange::MemberMetadata(
-                    key.text()?,
-                    value.map(MemberMetadata::decode).transpose()?,
-                ),
-                TARGET_ASSIGNMENT => {
-                    ConsumerChange::Target(key.text()?, value.map(decode_target).transpose()?)
-                }
-                CURRENT_ASSIGNMENT => ConsumerChange::CurrentAssignment(
-                    key.text()?,
-                    value.map(CurrentAssignment::decode).transpose()?,
-                ),
-                _ => return Err(DecodeError::new(format!("its type, {kind}, is unknown"))),
-            }),
+            share::HEAD | share::PAGE => share::decode_ledger((kind, key), value)?,
+            streams::TOPOLOGY => Change::Topology(value.map(streams::decode_topology).transpose()?),
+            _ if consumer::LAYOUT.has(kind) => {
+                Change::Consumer(consumer::LAYOUT.decode((kind, key), value)?)
+            }
+            _ if share::LAYOUT.has(kind) => {
+                Change::Share(share::LAYOUT.decode((kind, key), value)?)
+            }
+            _ if streams::LAYOUT.has(kind) => {
+                Change::Streams(streams::LAYOUT.decode((kind, key), value)?)
+            }
+            _ => return Err(DecodeError::new(format!("its type, {kind}, is unknown"))),
         };
         Ok((group_id, change))
     }
+}
+
+fn encode_key(kind: i16, group_id: &str, second: Option<&String>) -> BytesMut {
+    encode(kind, false, |out| {
+        std::iter::once(group_id).chain(second.map(String::as_str)).for_each(|it| out.text(it))
+    })
 }
 
 impl CommittedOffset {
@@ -294,71 +367,19 @@ impl Client {
 }
 
 impl MemberMetadata {
-    fn encode(&self) -> BytesMut {
-        encode(0, true, |out| {
-            out.nullable_text(&self.instance_id);
-            out.nullable_text(&self.rack);
-            self.client.encode(out);
-            out.array(&self.topics, |out, topic| out.text(topic));
-            out.text(&self.pattern);
-            out.bytes.put_i32(self.rebalance_timeout_ms);
-            out.nullable_text(&self.assignor);
-            let Some((session_timeout_ms, protocols)) = &self.classic else { return out.no_tags() };
-            out.one_tag(0, |out| {
-                let is_present = 1;
-                out.bytes.put_i8(is_present);
-                out.bytes.put_i32(*session_timeout_ms);
-                out.array(protocols, |out, (name, metadata)| {
-                    out.text(name);
-                    out.blob(metadata);
-                    out.no_tags();
-                });
-                out.no_tags();
-            });
-        })
-    }
-
-    fn decode(fields: &mut Reader) -> Result<MemberMetadata, DecodeError> {
-        let protocol = |fields: &mut Reader| {
-            let protocol = (fields.text()?, blob(fields)?);
-            fields.skip_tags().map(|()| protocol)
-        };
-        let classic = |fields: &mut Reader| {
-            let _is_present = fields.i8()?;
-            Ok((fields.i32()?, fields.array(protocol)?))
-        };
-        Ok(MemberMetadata {
-            instance_id: fields.nullable_text()?,
-            rack: fields.nullable_text()?,
-            client: Client::decode(fields)?,
-            topics: fields.array(Reader::text)?.into_iter().collect(),
-            pattern: fields.text()?,
-            rebalance_timeout_ms: fields.i32()?,
-            assignor: fields.nullable_text()?,
-            classic: first_tag(fields, classic)?,
-        })
+    pub fn process_id(&self) -> Option<&str> {
+        self.process.as_ref().map(|it| it.id.as_str())
     }
 }
 
-impl CurrentAssignment {
-    fn encode(&self) -> BytesMut {
-        encode(0, true, |out| {
-            out.bytes.put_i32(self.epoch);
-            out.bytes.put_i32(self.previous_epoch);
-            out.bytes.put_i8(self.state as i8);
-            for held in [&self.assigned, &self.revoking] {
-                put_partitions(out, held.keys(), |out, topic, indexes| {
-                    let epoch = |&index: &i32| held[&PartitionId { topic, index }];
-                    out.one_tag(0, |out| {
-                        out.array(indexes, |out, it| out.bytes.put_i32(epoch(it)))
-                    });
-                });
-            }
-            out.no_tags();
-        })
+impl<U> CurrentAssignment<U> {
+    fn encode_epochs(&self, out: &mut Writer<'_>) {
+        out.bytes.put_i32(self.epoch);
+        out.bytes.put_i32(self.previous_epoch);
+        out.bytes.put_i8(self.state as i8);
     }
 
-    fn decode(fields: &mut Reader) -> Result<CurrentAssignment, DecodeError> {
+    fn decode_epochs(fields: &mut Reader) -> Decoded<Self> {
         Ok(CurrentAssignment {
             epoch: fields.i32()?,
             previous_epoch: fields.i32()?,
@@ -367,13 +388,24 @@ impl CurrentAssignment {
                 2 => MemberState::UnreleasedPartitions,
                 _ => MemberState::Stable,
             },
-            assigned: take_partitions(fields)?,
-            revoking: take_partitions(fields)?,
+            ..CurrentAssignment::default()
         })
     }
 }
 
-fn encode_epoch((epoch, detail): (i32, i64)) -> BytesMut {
+/// As share and Streams groups store their epoch, with no tag.
+const PLAIN_EPOCH: Codec<(i32, i64)> = (
+    |&(epoch, hash)| {
+        encode(0, true, |out| {
+            out.bytes.put_i32(epoch);
+            out.bytes.put_i64(hash);
+            out.no_tags();
+        })
+    },
+    |fields| Ok((fields.i32()?, fields.i64()?)),
+);
+
+fn encode_epoch(&(epoch, detail): &(i32, i64)) -> BytesMut {
     encode(0, true, |out| {
         out.bytes.put_i32(epoch);
         out.one_tag(0, |out| out.bytes.put_i64(detail));
@@ -416,7 +448,7 @@ fn put_partitions<'a>(
     });
 }
 
-fn take_partitions(fields: &mut Reader) -> Result<PartitionEpochs, DecodeError> {
+fn take_partitions(fields: &mut Reader) -> Decoded<BTreeMap<PartitionId, i32>> {
     let topics = fields.array(|fields| {
         let (topic, indexes) = (fields.id()?, fields.array(Reader::i32)?);
         let epochs = first_tag(fields, |it| it.array(Reader::i32))?.unwrap_or_default();
