@@ -87,7 +87,9 @@ fn a_request_that_breaks_the_rules_of_its_session_is_refused() {
     let (broker, _, topic) = start(2, &[("share.renew.acknowledge.enable", "false")]);
     let mut member = ShareMember::join(broker.connect(), &topic);
     let id = member.id.clone();
-    let fetch = |member: &mut ShareMember, request: ShareFetchRequest| outcome(member.client.call(2, &request).error_code, ());
+    let fetch = |member: &mut ShareMember, request: ShareFetchRequest| {
+        outcome(member.client.call(2, &request).error_code, ())
+    };
     assert_eq!(fetch(&mut member, topic.share_fetch(&id, 1, 1)), Err(ShareSessionNotFound));
     assert_eq!(fetch(&mut member, topic.share_fetch(&id, -1, 1)), Err(ShareSessionNotFound));
     let mut opening = topic.share_fetch(&id, 0, 1);
