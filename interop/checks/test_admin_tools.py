@@ -62,6 +62,7 @@ def test_features(broker: Broker) -> None:
     assert re.fullmatch(r"4\.\d+-IV\d+", levels["metadata.version"]), printed
     assert (levels["group.version"], levels["transaction.version"]) == ("1", "2")
     assert "can be upgraded" in features("upgrade", "--feature", "group.version=1", "--dry-run")
+    assert "share.version was upgraded to 2" in features("upgrade", "--release-version", "4.4")
     with pytest.raises(CommandError, match=r"Could not upgrade group\.version to 99"):
         features("upgrade", "--feature", "group.version=99")
 

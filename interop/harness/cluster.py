@@ -8,7 +8,14 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from harness.broker import COORDINATOR_SETTINGS, Broker, Implementation, free_ports
+from harness.broker import (
+    COORDINATOR_SETTINGS,
+    INTERNAL_PARTITIONS,
+    SESSION_SECONDS,
+    Broker,
+    Implementation,
+    free_ports,
+)
 from harness.commands import CommandError, kafka_tool, run
 from harness.java_client import JavaClient
 from harness.stream import NumberStream
@@ -22,6 +29,13 @@ SPREAD = [[1, 2, 3], [2, 3, 1], [3, 1, 2]]
 _SETTINGS = (
     *COORDINATOR_SETTINGS,
     "min.insync.replicas=2",
+    f"share.coordinator.state.topic.num.partitions={INTERNAL_PARTITIONS}",
+    *(
+        f"group.{kind}.{bound}{name}"
+        for kind in ("share", "streams")
+        for bound in ("", "min.")
+        for name in ("heartbeat.interval.ms=500", f"session.timeout.ms={SESSION_SECONDS * 1000}")
+    ),
     "replica.selector.class=org.apache.kafka.common.replica.RackAwareReplicaSelector",
     "broker.session.timeout.ms=3000",
     "broker.heartbeat.interval.ms=300",

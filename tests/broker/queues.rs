@@ -176,20 +176,19 @@ fn a_backlog_on_the_disk_is_delivered_once_and_in_order() {
 
 #[test]
 fn a_million_delayed_records_take_under_64_mib() {
-    if !env::var("RINGMILL_FULL").is_ok_and(|value| value == "1") {
-        return;
-    }
+    let is_full = env::var("RINGMILL_FULL").is_ok_and(|value| value == "1");
+    let count: i64 = if is_full { 1_000_000 } else { 20_000 };
     let (broker, mut client, topic) = start(&monitored(), &[DELAY_HEADER]);
     let (mut member, late) = (ShareMember::join(broker.connect(), &topic), now_ms() + HOUR_MS);
-    for batch in 0..1000 {
+    for batch in 0..count / 1000 {
         let times = (0..1000).map(|it| (late + it * 1000 + batch).to_string().into());
         client.produce(&topic, 0, delayed(Codec::None, times)).unwrap();
     }
     client.produce(&topic, 0, batches::plain(["now"])).unwrap();
     let before = broker.process.peak_memory_mib();
-    assert_eq!(member.take(1), [(1_000_000, 1)]);
-    member.acknowledge(&[(1_000_000..=1_000_000, ACCEPT)]).unwrap();
-    assert_eq!(metric(&broker, "waiting_records"), Some(1e6));
+    assert_eq!(member.take(1), [(count, 1)]);
+    member.acknowledge(&[(count..=count, ACCEPT)]).unwrap();
+    assert_eq!(metric(&broker, "waiting_records"), Some(count as f64));
     let grown = broker.process.peak_memory_mib() - before;
     println!("the peak has grown by {grown} MiB");
     assert!(grown < 64);

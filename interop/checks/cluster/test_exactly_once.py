@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
@@ -93,7 +94,7 @@ def test_streams_counts_are_exact(
     cluster.create_topic(output, SPREAD)
     group = Group(cluster.java, topic)
     command = program("streams", pytestconfig.option.build_dir)
-    arguments = (cluster.bootstrap, group.name, topic, output, scratch / "streams")
+    arguments = (cluster.bootstrap, group.name, topic, output, scratch / "streams", "classic")
 
     with Application(*command, *arguments) as application:
         with cluster.stream(topic) as stream:
@@ -114,8 +115,68 @@ def test_streams_counts_are_exact(
                 application.restart()
                 cluster.revive(node)
 
-        totals = Counter(record.key[-1:] for record in cluster.java.consume(topic))
-        counts = cluster.java.consume_committed(output, totals.total())
+        check_counts(cluster, group, output)
+
+
+def test_a_streams_group_with_standbys_counts_exactly(
+    pytestconfig: pytest.Config, cluster: Cluster, topic: str, scratch: Path
+) -> None:
+    output = f"{topic}-counts"
+    cluster.create_topic(topic, SPREAD)
+    cluster.create_topic(output, SPREAD)
+    group = Group(cluster.java, topic)
+    settings = {"streams.num.standby.replicas": "1", "streams.initial.rebalance.delay.ms": "0"}
+    cluster.java.call("configure_group", group=group.name, settings=settings)
+
+    def instance(name: str) -> Application:
+        command = program("streams", pytestconfig.option.build_dir)
+        state = scratch / f"streams-{name}"
+        return Application(*command, cluster.bootstrap, group.name, topic, output, state, "streams")
+
+    def streams_groups(*arguments: object) -> str:
+        return cluster.tool("streams-groups", "--group", group.name, *arguments)
+
+    with instance("first") as first:
+        with cluster.stream(topic) as stream:
+
+            def wait_until_busy() -> None:
+                stream.trickle()
+                wait_for_progress(group, len(cluster.java.consume(topic)) + 1, first)
+
+            wait_until_busy()
+            with instance("second"):
+                wait_until(
+                    lambda: streams_groups("--describe", "--members").count("STANDBY:") == 2,
+                    "both instances have standbys",
+                )
+                coordinator = coordinator_in(streams_groups("--describe", "--state"))
+                cluster.kill(coordinator)
+                wait_until_busy()
+                cluster.revive(coordinator)
+            wait_until_busy()
+        check_counts(cluster, group, output)
+        assert group.name in cluster.tool("streams-groups", "--list")
+        assert re.search(rf"{topic} +2 +0\b", streams_groups("--describe", "--offsets"))
+
+    wait_until(lambda: "Empty" in streams_groups("--describe", "--state"), "the group is empty")
+    streams_groups("--reset-offsets", "--input-topic", topic, "--to-earliest", "--execute")
+    assert "successful" in streams_groups("--delete", "--delete-all-internal-topics")
+    wait_until(
+        lambda: not any(group.name in name for name in cluster.java.list_topics()),
+        "the internal topics are gone",
+    )
+
+
+def coordinator_in(description: str) -> int:
+    found = re.search(r":\d+ +\((\d+)\)", description)
+    assert found
+    return int(found[1])
+
+
+def check_counts(cluster: Cluster, group: Group, output: str) -> None:
+    """The application must still be running."""
+    totals = Counter(record.key[-1:] for record in cluster.java.consume(group.topic))
+    counts = cluster.java.consume_committed(output, totals.total())
 
     assert len(counts) == totals.total()
     for digit, total in totals.items():

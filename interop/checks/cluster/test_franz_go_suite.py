@@ -12,9 +12,16 @@ from harness.form import LONG_FORM_ONLY
 pytestmark = LONG_FORM_ONLY
 
 DEFAULTS = {"KGO_TEST_RECORDS": "50000", "KGO_LOG_LEVEL": "none"}
+SHARE_TESTS = (
+    "TestShareGroup",
+    "TestShareGroupETL",
+    "TestShareGroupAckOnClose",
+    "TestShareGroupOffsetsAdmin",
+    "TestConsumeRegexShareSkipsInternal",
+)
 
 
-@pytest.mark.parametrize("name", ["TestGroupETL", "TestTxnEtl"])
+@pytest.mark.parametrize("name", ["TestGroupETL", "TestTxnEtl", *SHARE_TESTS])
 def test_passes(pytestconfig: pytest.Config, cluster: Cluster, name: str) -> None:
     suite = pytestconfig.option.build_dir / "kgo.test"
     done = subprocess.run(

@@ -232,7 +232,7 @@ impl SharePartition {
             match self.try_load().await {
                 Ok(()) => return Ok(()),
                 Err(error @ (FencedLeaderEpoch | GroupIdNotFound)) => return Err(error),
-                Err(error) if self.is_idle(READ_AHEAD_TIMEOUT) => return Err(error),
+                Err(error) if self.is_idle(LONGEST_PAUSE) => return Err(error),
                 Err(error) => retries.pause(self, "be loaded", error).await,
             }
         }

@@ -6,6 +6,9 @@ import java.util.List;
 import java.util.Map;
 import java.util.concurrent.ExecutionException;
 import org.apache.kafka.clients.admin.AdminClient;
+import org.apache.kafka.clients.admin.AlterConfigOp;
+import org.apache.kafka.clients.admin.ConfigEntry;
+import org.apache.kafka.common.config.ConfigResource;
 import ringmill.interop.GroupMember.Event;
 import ringmill.interop.GroupMember.Place;
 
@@ -41,6 +44,7 @@ final class Groups {
                 yield null;
             }
             case "take_events" -> takeAll(diary);
+            case "configure_group" -> configure(bootstrap, request);
             case "describe_group" -> describe(bootstrap, request.group());
             case "committed_offsets" -> committed(bootstrap, request.group());
             default -> throw new IllegalArgumentException("no command " + request.command());
@@ -52,6 +56,18 @@ final class Groups {
             List<Event> events = List.copyOf(diary);
             diary.clear();
             return events;
+        }
+    }
+
+    private static Void configure(String bootstrap, Request request)
+            throws ExecutionException, InterruptedException {
+        var group = new ConfigResource(ConfigResource.Type.GROUP, request.group());
+        List<AlterConfigOp> edits = request.settings().entrySet().stream()
+            .map(each -> new ConfigEntry(each.getKey(), each.getValue()))
+            .map(entry -> new AlterConfigOp(entry, AlterConfigOp.OpType.SET))
+            .toList();
+        try (AdminClient admin = Administering.open(bootstrap)) {
+            return admin.incrementalAlterConfigs(Map.of(group, edits)).all().get();
         }
     }
 

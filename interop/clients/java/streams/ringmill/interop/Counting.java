@@ -9,7 +9,8 @@ import org.apache.kafka.streams.StreamsBuilder;
  * A Kafka Streams application that counts the keys that end in each digit, and writes out every
  * count on the way. It runs until it is killed or fails.
  *
- * <p>Arguments: bootstrap servers, application id, input topic, output topic, state directory.
+ * <p>Arguments: bootstrap servers, application id, input topic, output topic, state directory,
+ * group protocol.
  */
 public final class Counting {
     private Counting() { }
@@ -26,9 +27,13 @@ public final class Counting {
         // A cache would merge a digit's counts.
         settings.put("statestore.cache.max.bytes", 0);
         settings.put("repartition.purge.interval.ms", 1000);
-        // A successor waits this long for the partitions of an instance that was killed.
-        settings.put("session.timeout.ms", 6000);
-        settings.put("heartbeat.interval.ms", 500);
+        settings.put("group.protocol", args[5]);
+        // A successor waits this long for the partitions of an instance that was killed. Under the
+        // streams protocol, the broker decides.
+        if (args[5].equals("classic")) {
+            settings.put("session.timeout.ms", 6000);
+            settings.put("heartbeat.interval.ms", 500);
+        }
 
         StreamsBuilder builder = new StreamsBuilder();
         builder.<String, String>stream(args[2])
