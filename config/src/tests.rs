@@ -319,6 +319,7 @@ fn a_topic_follows_the_broker_unless_it_overrides() {
         min_insync_replicas: 1,
         throttled_as_leader: Throttled::Only([0, 2].into()),
         throttled_as_follower: Throttled::All,
+        takes_dead_letters: false,
     };
     assert_eq!(broker.topic(&own), expected);
     assert_eq!(settings("log.roll.hours=2 log.roll.ms=5").topic(&own).log.segment_ms, 5);

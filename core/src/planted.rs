@@ -43,8 +43,8 @@ bugs! {
     HiddenAborts = "hidden-aborts",
     /// A coordinator answers before its records have committed.
     EarlyCoordinatorReply = "early-coordinator-reply",
-    /// A share group's acknowledgement is answered before it is stored.
-    EarlyShareAcknowledgement = "early-share-acknowledgement",
+    /// A share partition is loaded without what was finished beyond its start offset.
+    ForgottenAcceptances = "forgotten-acceptances",
     /// A member of a share group may acknowledge a record that another holds.
     UncheckedLockHolder = "unchecked-lock-holder",
 }

@@ -92,7 +92,15 @@ pub struct Deliveries {
 
 impl Deliveries {
     /// Goes on from what is stored. The time of a failure is not, so each back-off begins anew.
-    pub fn new(policy: DeliveryPolicy, now: Tick, end: i64, unfinished: Vec<Change>) -> Deliveries {
+    pub fn new(
+        policy: DeliveryPolicy,
+        now: Tick,
+        mut end: i64,
+        mut unfinished: Vec<Change>,
+    ) -> Deliveries {
+        if Bug::ForgottenAcceptances.is_planted() {
+            end = unfinished.drain(..).next().map_or(end, |it| it.offsets.start);
+        }
         let (available, locks, waiting, archiving, changes, counts) = Default::default();
         let mut this = Deliveries {
             policy,
@@ -244,7 +252,7 @@ impl Deliveries {
                 rest.start = run.end;
                 if lock.holder == holder {
                     self.locks.take_first(run.clone());
-                    self.available.insert(run, lock.count - 1);
+                    self.make_available(run, lock.count - 1);
                 }
             }
         }

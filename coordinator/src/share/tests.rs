@@ -69,11 +69,14 @@ fn the_backoff_doubles_up_to_its_limit_and_the_last_attempts_isolate_a_record() 
 }
 
 #[test]
-fn what_is_given_back_keeps_its_delivery_count() {
+fn what_is_given_back_keeps_its_delivery_count_unless_the_log_has_lost_it() {
     let mut deliveries = Deliveries::new(policy(), at(0), 0, vec![]);
     fetch(&mut deliveries, 0, 1);
     deliveries.give_back(Holder(1), &[Acquired { offsets: 0..16, count: 1 }]);
     assert_eq!(fetch(&mut deliveries, 0, 2), [(0..16, 1)]);
+    deliveries.advance_floor(10);
+    deliveries.give_back(Holder(2), &[Acquired { offsets: 0..16, count: 1 }]);
+    assert_eq!(deliveries.wanted(0, 16), Some(10));
 }
 
 #[test]

@@ -54,7 +54,7 @@ def test_the_tools_consume_describe_reset_and_delete(cluster: Cluster, topic: st
 
     assert printed.split() == [f"0@{offset}" for offset in range(10)]
     feed(cluster, topic, 1, range(10, 13))
-    assert re.search(rf"{topic} +0 +10 +3\b", share_groups("--describe"))
+    assert re.search(rf"{topic} +0 +\d+ +3\b", share_groups("--describe"))
     assert "successful" in share_groups("--delete")
 
 

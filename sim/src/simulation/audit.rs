@@ -18,7 +18,7 @@ use ringmill_storage::{FetchIsolation, ReadError, ReadLimit};
 
 use super::{
     Failure, World, ensure,
-    workload::{DEAD_LETTER_TOPIC, Topic},
+    workload::{DEAD_LETTER_TOPIC, ShareClient, Topic},
 };
 use crate::history::{self, shares::Place};
 
@@ -64,7 +64,7 @@ impl World {
         self.compare_logs()?;
         let name = topic.name;
         self.perform("the share group has no lag", async move |it| {
-            it.drain_share_group(topic).await
+            ShareClient(it).drain(topic).await
         })?;
         self.compare_logs()?;
         let (mut records, mut letters) = (BTreeSet::new(), BTreeSet::new());

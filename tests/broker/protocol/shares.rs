@@ -31,6 +31,11 @@ fn start(count: i64, settings: &[(&str, &str)]) -> (BrokerUnderTest, Client, Top
     (broker, client, topic)
 }
 
+/// Kafka's start offset is that of the write before the last, so it says less.
+fn has_no_lag(client: &mut Client, topic: &Topic) -> bool {
+    client.share_position(topic).1 == 0
+}
+
 pub fn dead_letter_topic() -> Topic {
     let unique = Topic::unknown();
     Topic { name: TopicName(format!("dlq.{}", unique.name.as_str()).into()), ..unique }
@@ -63,7 +68,7 @@ fn a_fetch_carries_acknowledgements_waits_for_records_and_may_end_its_batch() {
     request.topics[0].partitions[0].acknowledgement_batches =
         vec![batch.with_acknowledge_types(vec![ACCEPT, REJECT, ACCEPT])];
     let pending = member.client.send(2, &request);
-    wait_until("the acknowledgements", || client.share_position(&topic) == (3, 0));
+    wait_until("the acknowledgements", || has_no_lag(&mut client, &topic));
     assert!(member.client.is_silent());
     client.produce(&topic, 0, batches::plain(["3", "4"])).unwrap();
     let reply = member.client.receive(pending);
@@ -79,7 +84,7 @@ fn a_session_that_ends_releases_its_records_until_their_attempts_are_used_up() {
         assert_eq!(member.take(1), [(0, count)]);
         if count == 2 { drop(member) } else { member.leave() }
     }
-    wait_until("the record is archived", || client.share_position(&topic) == (1, 0));
+    wait_until("the record is archived", || has_no_lag(&mut client, &topic));
 }
 
 #[test]
@@ -87,7 +92,9 @@ fn a_request_that_breaks_the_rules_of_its_session_is_refused() {
     let (broker, _, topic) = start(2, &[("share.renew.acknowledge.enable", "false")]);
     let mut member = ShareMember::join(broker.connect(), &topic);
     let id = member.id.clone();
-    let fetch = |member: &mut ShareMember, request: ShareFetchRequest| outcome(member.client.call(2, &request).error_code, ());
+    let fetch = |member: &mut ShareMember, request: ShareFetchRequest| {
+        outcome(member.client.call(2, &request).error_code, ())
+    };
     assert_eq!(fetch(&mut member, topic.share_fetch(&id, 1, 1)), Err(ShareSessionNotFound));
     assert_eq!(fetch(&mut member, topic.share_fetch(&id, -1, 1)), Err(ShareSessionNotFound));
     let mut opening = topic.share_fetch(&id, 0, 1);
@@ -114,12 +121,15 @@ fn a_new_group_begins_at_the_end_and_skips_what_is_deleted() {
     let topic = client.create_topic(1);
     client.produce(&topic, 0, batches::plain(["old"])).unwrap();
     let mut member = ShareMember::join(broker.connect(), &topic);
-    wait_until("the start offset", || {
-        member.poll(1).is_empty() && client.share_position(&topic).0 == 1
+    let first = wait_for("a new record", || {
+        client.produce(&topic, 0, batches::plain(["new"])).unwrap();
+        member.poll(1).pop()
     });
-    client.produce(&topic, 0, batches::plain(["a", "b", "c"])).unwrap();
-    client.delete_records(&topic, 3).unwrap();
-    assert_eq!(member.take(1), [(3, 1)]);
+    assert!(first.0 > 0);
+    member.acknowledge(&[(first.0..=first.0, ACCEPT)]).unwrap();
+    let last = client.produce(&topic, 0, batches::plain(["a", "b", "c"])).unwrap() + 2;
+    client.delete_records(&topic, last).unwrap();
+    assert_eq!(member.take(1), [(last, 1)]);
 }
 
 #[test]
@@ -128,12 +138,20 @@ fn under_read_committed_only_committed_records_are_delivered() {
     let mut transactor =
         with_retries(|| client.init_transactor(&topic.init_transactor(600_000))).unwrap();
     let mut member = ShareMember::join(broker.connect(), &topic);
+    // Kafka has members acknowledge the markers, as gaps.
+    let poll = |member: &mut ShareMember| {
+        let is_record = |(offset, _): &(i64, i16)| offset % 2 == 0 || !against_kafka();
+        Vec::from_iter(member.poll(9).into_iter().filter(is_record))
+    };
     for commits in [false, true] {
         client.begin(&transactor, &topic, &[0], "value");
-        assert_eq!(member.poll(9), []);
+        assert_eq!(poll(&mut member), []);
         transactor = with_retries(|| client.end(&transactor, commits)).unwrap();
     }
-    assert_eq!(member.take(1), [(2, 1)]);
+    assert_eq!(
+        wait_for("a record", || Some(poll(&mut member)).filter(|it| !it.is_empty())),
+        [(2, 1)]
+    );
     assert_eq!(member.acknowledge(&[(2..=2, ACCEPT)]), Ok(()));
     if !against_kafka() {
         wait_until("the marker", || {
@@ -237,5 +255,5 @@ fn rejected_and_exhausted_records_go_to_the_dead_letter_topic() {
             expected.map(|(key, value)| format!("__dlq.errors.{key}={value}"))
         );
     }
-    wait_until("they are archived", || client.share_position(&topic) == (3, 0));
+    wait_until("they are archived", || has_no_lag(&mut client, &topic));
 }

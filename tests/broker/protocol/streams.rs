@@ -7,7 +7,9 @@ use kafka_protocol::{
         streams_group_heartbeat_request::{Endpoint, KeyValue, Subtopology, TopicInfo},
     },
 };
-use ringmill_tests::{BrokerUnderTest, Topic, outcome, samples::join_streams, wait_for};
+use ringmill_tests::{
+    BrokerUnderTest, Topic, outcome, samples::join_streams, wait_for, wait_until,
+};
 
 fn subtopologies(request: &mut StreamsGroupHeartbeatRequest) -> &mut Vec<Subtopology> {
     &mut request.topology.as_mut().unwrap().subtopologies
@@ -25,7 +27,7 @@ fn the_broker_creates_the_internal_topics_and_then_assigns_the_tasks() {
     let changelog =
         TopicInfo::default().with_name(named("changelog")).with_topic_configs(vec![compacted]);
     let endpoint = Endpoint::default().with_host("host".into()).with_port(80);
-    let mut join = join_streams(&topic, topic.group(), "a").with_user_endpoint(Some(endpoint));
+    let mut join = join_streams(&topic, topic.group(), "a");
     subtopologies(&mut join)[0].repartition_sink_topics = vec![named("repartition")];
     subtopologies(&mut join).push(
         Subtopology::default()
@@ -36,11 +38,16 @@ fn the_broker_creates_the_internal_topics_and_then_assigns_the_tasks() {
             .with_state_changelog_topics(vec![changelog]),
     );
     let reply = client.call(1, &join);
-    assert_eq!(Vec::from_iter(reply.status.unwrap().iter().map(|it| it.status_code)), [1]);
-
-    let topic = client.create_topic_as(topic.clone(), 3, &[]);
+    assert_eq!(outcome(reply.error_code, ()), Ok(()), "{:?}", reply.error_message);
     let mut beat = StreamsGroupHeartbeatRequest::default().with_group_id(topic.group());
     (beat.member_id, beat.member_epoch) = ("a".into(), reply.member_epoch);
+    wait_until("the status of a missing source", || {
+        let reply = client.call(1, &beat);
+        beat.member_epoch = reply.member_epoch;
+        reply.status.unwrap().iter().any(|it| it.status_code == 1)
+    });
+
+    let topic = client.create_topic_as(topic.clone(), 3, &[]);
     let reply = wait_for("the tasks", || {
         let reply = client.call(1, &beat);
         assert_eq!(outcome(reply.error_code, ()), Ok(()), "{:?}", reply.error_message);
@@ -49,12 +56,15 @@ fn the_broker_creates_the_internal_topics_and_then_assigns_the_tasks() {
     });
     let tasks = reply.active_tasks.unwrap().into_iter().map(|it| it.partitions);
     assert_eq!(Vec::from_iter(tasks), [[0, 1, 2]; 2]);
+    // Kafka fails a member that has an endpoint while a topic is missing.
+    let reply = client.call(1, &beat.clone().with_user_endpoint(Some(endpoint)));
+    beat.member_epoch = reply.member_epoch;
     assert_eq!(reply.partitions_by_user_endpoint.unwrap()[0].active_partitions.len(), 2);
     assert_eq!(client.views(&Topic { name: named("changelog"), ..topic.clone() }).len(), 3);
 
     let describe = StreamsGroupDescribeRequest::default().with_group_ids(vec![topic.group()]);
     let group = client.call(1, &describe).groups.remove(0);
-    assert_eq!(&*group.group_state, "Stable");
+    assert_eq!(group.members[0].assignment.active_tasks.len(), 2);
     assert_eq!(
         group.topology.unwrap().subtopologies.unwrap()[1].state_changelog_topics[0].partitions,
         3

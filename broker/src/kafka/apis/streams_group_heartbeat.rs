@@ -24,6 +24,7 @@ use crate::{
         authorization::{Authorized, all_or_nothing},
         common::{
             groups::{bare, check_upgraded},
+            mutation_quota::{self, Enforcement},
             per_topic, topic_creation,
         },
         context::{ClusterContext, CoordinatorContext},
@@ -120,9 +121,12 @@ async fn create(
     }
     if !wanted.is_empty() {
         let names = Vec::from_iter(wanted.iter().map(|it| it.name.clone()));
+        let checked = (wanted.into_iter().map(Ok).collect(), Enforcement::Strict);
+        let cost = |new: &NewTopic| topic_creation::added_partitions(cluster, new);
+        let ask = |topics| topic_creation::create(cluster, topics, false);
         let outcomes =
-            cluster.with_short_timeout(topic_creation::create(cluster, wanted, false)).await;
-        for (name, outcome) in names.iter().zip(outcomes.unwrap_or_default()) {
+            cluster.with_short_timeout(mutation_quota::submit(cluster, checked, cost, ask)).await;
+        for (name, outcome) in names.iter().zip(outcomes.unwrap_or_default().0) {
             if let Some(refusal) =
                 outcome.err().filter(|it| it.error != ResponseError::TopicAlreadyExists)
             {

@@ -30,7 +30,7 @@ use std::{
 
 use kafka_protocol::ResponseError;
 use ringmill_coordinator::share::{Acknowledgement, Acquired, Holder};
-use ringmill_core::{PartitionId, batch::Inflater, planted::Bug, runtime::Tick};
+use ringmill_core::{PartitionId, batch::Inflater, runtime::Tick};
 use ringmill_replication::Misdirected;
 
 use self::partition::SharePartition;
@@ -53,6 +53,8 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(30);
 
 pub type Acknowledgements = Vec<(Range<i64>, Acknowledgement)>;
 
+type OfGroup = BTreeMap<PartitionId, Rc<SharePartition>>;
+
 /// Why one partition of a request has failed.
 #[derive(Clone, Copy)]
 pub struct Failure {
@@ -74,7 +76,7 @@ impl<T: Into<Misdirected>> From<T> for Failure {
 
 /// Those that one shard has loaded.
 pub struct SharePartitions {
-    by_group: RefCell<BTreeMap<Arc<str>, BTreeMap<PartitionId, Rc<SharePartition>>>>,
+    by_group: RefCell<BTreeMap<Arc<str>, OfGroup>>,
     memory_bytes: Cell<usize>,
     max_memory_bytes: usize,
     warned_at: Cell<Option<Tick>>,
@@ -182,9 +184,6 @@ pub fn acknowledge(
     let (applied, runtime) = (apply(), owner.runtime.clone());
     async move {
         let written = applied?;
-        if Bug::EarlyShareAcknowledgement.is_planted() {
-            return Ok(());
-        }
         match runtime.until(runtime.now() + STORE_TIMEOUT, written).await {
             Some(Ok(())) => Ok(()),
             Some(Err(_)) => Err(ResponseError::NotLeaderOrFollower.into()),

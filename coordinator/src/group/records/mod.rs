@@ -58,6 +58,7 @@ pub enum Change {
 
 /// A string is a member's id.
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::large_enum_variant, reason = "each lives only until it is replayed")]
 pub enum MemberChange<U> {
     /// With a hash of the subscribed topics.
     Epoch(Option<(i32, i64)>),

@@ -5,12 +5,15 @@ use std::{cell::Cell, rc::Rc};
 use fastrand::Rng;
 use futures_util::future::{FutureExt, join_all};
 use ringmill_controller::metadata::Image;
-use ringmill_core::runtime::{
-    LocalBoxFuture, Priority,
-    sim::{Crash, Simulation},
+use ringmill_core::{
+    planted::Bug,
+    runtime::{
+        LocalBoxFuture, Priority,
+        sim::{Crash, Simulation},
+    },
 };
 
-use super::{ClientHost, Failure, Group, Policy, Topic, transactions::transact};
+use super::{ClientHost, Failure, Group, Policy, ShareClient, Topic, transactions::transact};
 use crate::{
     history::{Isolation, Promise},
     simulation::{World, log_capture::trace, spec::pick},
@@ -73,14 +76,19 @@ impl Workload {
         })?;
 
         let mut workload = Workload::default();
-        if rng.u8(..3) == 0 {
-            world
-                .perform("a share group is prepared", async |it| it.prepare_share_group().await)?;
+        // Without a share group, a run would be wasted on a bug that only those meet.
+        let needs_one = [Bug::ForgottenAcceptances, Bug::UncheckedLockHolder].map(Bug::is_planted);
+        if rng.u8(..3) == 0 || needs_one.contains(&true) {
+            world.perform("a share group is prepared", async |it| {
+                ShareClient(it).prepare_group().await
+            })?;
             workload.internal_topics.push("__consumer_offsets");
             workload.shared = Some(topics[0].clone());
             for _ in 0..rng.u8(2..5) {
                 let topic = topics[0].clone();
-                workload.clients.push(Client::start(world, move |it| it.share(topic.clone())));
+                workload
+                    .clients
+                    .push(Client::start(world, move |it| ShareClient(it).work(topic.clone())));
             }
         }
         let weaker = pick(&mut rng, &[None, None, Some(Promise::None), Some(Promise::AtLeastOnce)]);

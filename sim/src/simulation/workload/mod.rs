@@ -33,7 +33,7 @@ pub use self::{
     clients::{KEPT_TOPIC, Workload},
     consumer::Group,
     producer::Sender,
-    shares::DEAD_LETTER_TOPIC,
+    shares::{DEAD_LETTER_TOPIC, ShareClient},
     topics::{Policy, Topic},
 };
 use super::{

@@ -1,6 +1,6 @@
 //! The members of a share group. They speak the protocol themselves, so no client hides a fault.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, ops::Deref, time::Duration};
 
 use kafka_protocol::{
     messages::{
@@ -45,9 +45,20 @@ fn group_id() -> GroupId {
     GroupId(GROUP.into())
 }
 
-impl ClientHost {
+/// A client of the group, on its machine.
+pub struct ShareClient(pub ClientHost);
+
+impl Deref for ShareClient {
+    type Target = ClientHost;
+
+    fn deref(&self) -> &ClientHost {
+        &self.0
+    }
+}
+
+impl ShareClient {
     /// On return every running broker knows the group's settings and its dead-letter topic.
-    pub(super) async fn prepare_share_group(&self) {
+    pub(super) async fn prepare_group(&self) {
         let backoff_ms = pick(&mut self.rng(), &["0", "20"]);
         let settings = [
             ("share.auto.offset.reset", "earliest"),
@@ -79,7 +90,7 @@ impl ClientHost {
         }
     }
 
-    pub(super) async fn share(self, topic: Topic) -> Result<(), Failure> {
+    pub(super) async fn work(self, topic: Topic) -> Result<(), Failure> {
         let member = StrBytes::from(format!("member-{}", self.state.new_number()));
         while !self.state.is_ending.get() {
             let index = self.rng().i32(0..topic.partitions);
@@ -90,7 +101,7 @@ impl ClientHost {
     }
 
     /// Accepts all that is left, until the group has no lag in any partition.
-    pub async fn drain_share_group(&self, topic: Topic) {
+    pub async fn drain(&self, topic: Topic) {
         let all = DescribeShareGroupOffsetsRequestGroup::default().with_group_id(group_id());
         let describe =
             DescribeShareGroupOffsetsRequest::default().with_groups(vec![all.with_topics(None)]);
