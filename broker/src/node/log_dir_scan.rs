@@ -43,7 +43,8 @@ pub async fn run(
     let expected =
         BTreeSet::from_iter(checkpoint.replicas.keys().copied().filter(|id| assigned.contains(id)));
     let name = |id: &PartitionId| {
-        format!("{}-{}", image.topic_by_id(id.topic).expect("it is assigned").name, id.index)
+        let topic = image.topic_by_id(id.topic).expect("it is assigned");
+        ringmill_storage::partition_name(&topic.name, id.index)
     };
     let report = |path: &PathBuf| {
         tracing::error!("{path:?} is missing, and may have held records of any partition there")

@@ -181,7 +181,7 @@ impl ReplicaManager {
         LastRun { checkpoint, lost, missing, moved_end }: &LastRun,
     ) -> Result<(Rc<Store>, Rc<Log>), StorageError> {
         let (id, own) = (spec.id, self.context.config.node_id);
-        let name = format!("{}-{}", spec.topic, id.index);
+        let name = ringmill_storage::partition_name(&spec.topic, id.index);
         let damaged = |reason: String| StorageError::Damaged { path: name.clone().into(), reason };
         if missing.contains(&id) {
             return Err(damaged(

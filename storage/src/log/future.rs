@@ -32,7 +32,7 @@ pub struct FutureLog {
     /// By base offset.
     segments: RefCell<BTreeMap<Offset, Copied>>,
     /// The original's counts of compacted segments and of repairs, when those were copied.
-    changes: Cell<(u64, u64)>,
+    changes: Cell<Rewrites>,
     stage: RefCell<Stage>,
 }
 
@@ -205,11 +205,13 @@ impl FutureLog {
 
     /// Forgets the segments that retention has deleted, or compaction or a repair has rewritten.
     fn forget_changed(&self, log: &Log) {
-        let (now, before) = (changes_of(log), self.changes.replace(changes_of(log)));
+        let now = changes_of(log);
+        let before = self.changes.replace(now);
         let mut segments = self.segments.borrow_mut();
-        let first_valid = if now.0 == before.0 { Offset(0) } else { log.compacted_end() };
+        let first_valid =
+            if now.compactions == before.compactions { Offset(0) } else { log.compacted_end() };
         let first_valid = first_valid.max(log.first_offset());
-        segments.retain(|&base, _| now.1 == before.1 && base >= first_valid);
+        segments.retain(|&base, _| now.repairs == before.repairs && base >= first_valid);
     }
 
     /// The oldest segment with something to copy, from which byte on, and how far.
@@ -284,8 +286,16 @@ impl FutureLog {
     }
 }
 
-fn changes_of(log: &Log) -> (u64, u64) {
-    (log.segments.state().bounds.generation, log.cleaner.repair_count())
+/// How often a log's segments have been rewritten.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+struct Rewrites {
+    compactions: u64,
+    repairs: u64,
+}
+
+fn changes_of(log: &Log) -> Rewrites {
+    let compactions = log.segments.state().bounds.generation;
+    Rewrites { compactions, repairs: log.cleaner.repair_count() }
 }
 
 async fn rename(store: &Shared, from: &Path, to: &Path) -> Result<(), StorageError> {

@@ -51,7 +51,7 @@ async fn handle(
 ) -> AlterReplicaLogDirsResponse {
     let dirs = context.dirs.all().iter().enumerate().filter(|(_, dir)| dir.takes_logs);
     let dirs = Vec::from_iter(dirs.map(|(dir_index, dir)| {
-        let usable = match dir.has_failed() {
+        let usable = match dir.has_failed() || dir.lacked_journal() {
             true => Err(ResponseError::KafkaStorageError),
             false if context.settings.is_cordoned(&dir.path) => {
                 Err(ResponseError::InvalidReplicaAssignment)

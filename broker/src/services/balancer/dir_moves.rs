@@ -166,7 +166,7 @@ fn give_up(shard: &Shard, step: DirMove, error: &StorageError) {
 
 fn name(shard: &Shard, id: PartitionId) -> String {
     match shard.image_ref().topic_by_id(id.topic) {
-        Some(topic) => format!("{}-{}", topic.name, id.index),
+        Some(topic) => ringmill_storage::partition_name(&topic.name, id.index),
         None => format!("partition {} of a deleted topic", id.index),
     }
 }
