@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ringmill_net::{
     ConnectorSettings,
-    keys::SASL_JAAS_CONFIG,
+    keys::{SASL_JAAS_CONFIG, SASL_MECHANISM as MECHANISM, SECURITY_PROTOCOL as PROTOCOL},
     properties::{PropertyError, Protocol, variables},
     sasl::{LoginSettings, Mechanism, jaas::JaasFile},
     tls::TlsSettings,
@@ -14,9 +14,6 @@ use crate::{
     Error,
     config::{UnreadProperties, invalid},
 };
-
-const PROTOCOL: &str = "security.protocol";
-const MECHANISM: &str = "sasl.mechanism";
 
 pub fn read(config: &mut UnreadProperties) -> Result<ConnectorSettings, Error> {
     let protocol = config.choice(PROTOCOL, &Protocol::NAMED)?.unwrap_or_default();

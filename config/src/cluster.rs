@@ -4,6 +4,7 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use ringmill_core::BrokerId;
+use ringmill_net::properties::Secret;
 use ringmill_replication::FetchLimits;
 
 use crate::{
@@ -14,6 +15,7 @@ use crate::{
 };
 
 pub const METADATA_DIR: &str = "ringmill-metadata";
+const MIN_LINK_SECRET_CHARACTERS: usize = 16;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ClusterSettings {
@@ -44,6 +46,8 @@ pub struct ReplicationSettings {
     pub selects_by_rack: bool,
     pub fetch_limits: FetchLimits,
     pub high_watermark_checkpoint_interval: Duration,
+    pub link_secret: Option<Secret>,
+    pub link_sync_interval: Duration,
 }
 
 impl ClusterSettings {
@@ -112,6 +116,11 @@ impl ReplicationSettings {
         if is_broker {
             values.check_at_most(REPLICA_FETCH_WAIT_MAX_MS, REPLICA_LAG_TIME_MAX_MS)?;
         }
+        let link_secret = values.get(RINGMILL_LINK_SECRET);
+        if link_secret.is_some_and(|it| it.chars().count() < MIN_LINK_SECRET_CHARACTERS) {
+            let problem = format!("it needs at least {MIN_LINK_SECRET_CHARACTERS} characters");
+            return Err(SettingsError::of_key(RINGMILL_LINK_SECRET.name, problem));
+        }
         Ok(ReplicationSettings {
             min_insync_replicas: values.get(MIN_INSYNC_REPLICAS),
             selects_by_rack: values.get(REPLICA_SELECTOR_CLASS).is_some(),
@@ -125,6 +134,8 @@ impl ReplicationSettings {
             },
             high_watermark_checkpoint_interval: values
                 .get(REPLICA_HIGH_WATERMARK_CHECKPOINT_INTERVAL_MS),
+            link_secret: link_secret.map(|it| Secret(it.to_owned())),
+            link_sync_interval: values.get(RINGMILL_LINK_SYNC_INTERVAL_MS),
         })
     }
 }

@@ -33,7 +33,7 @@ mod topic;
 mod unknown;
 mod values;
 
-pub use client::translate_client_properties;
+pub use client::{keep_security_properties, translate_client_properties};
 pub use cluster::{ClusterSettings, METADATA_DIR, ReplicationSettings};
 pub use coordinators::{CoordinatorSettings, InternalTopic};
 pub use error::{Excerpt, Faults, SettingsError};

@@ -309,6 +309,7 @@ fn a_topic_follows_the_broker_unless_it_overrides() {
             retention_bytes: None,
             compaction: None,
             compression_levels: Default::default(),
+            first_own_epoch: Default::default(),
         },
         only_compacts: false,
         codec: None,

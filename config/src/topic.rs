@@ -101,6 +101,7 @@ impl TopicSettings {
                 gzip: topic.get(COMPRESSION_GZIP_LEVEL),
                 zstd: topic.get(COMPRESSION_ZSTD_LEVEL),
             },
+            first_own_epoch: Default::default(),
         };
         TopicSettings {
             log,

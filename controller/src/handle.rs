@@ -22,7 +22,7 @@ use crate::{
     network::ControllerChannel,
     planner::Load,
     requests::{
-        Challenge, ConfigChange, IsrChange, LogReport, Loss, NewPartitions, NewTopic,
+        Challenge, ConfigChange, IsrChange, LinkChange, LogReport, Loss, NewPartitions, NewTopic,
         PartitionName, QuorumState, Reassignment, Refusal, TopicRef, UserChange,
     },
 };
@@ -126,6 +126,11 @@ impl ControllerHandle {
             None => Request::ChangeQuotas((changes, validate_only)),
         };
         each(count, ask!(self, request => Each))
+    }
+
+    /// Only where the controllers have `MetadataVersions::LINKS`.
+    pub async fn change_links(&self, changes: Vec<LinkChange>) -> Each<()> {
+        each(changes.len(), ask!(self, Request::ChangeLinks(changes) => Each))
     }
 
     pub async fn reassign(&self, wanted: Vec<Reassignment>) -> Each<()> {

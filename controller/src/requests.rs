@@ -9,7 +9,13 @@ use rkyv::{
 };
 
 use crate::{
-    metadata::{Endpoint, Image, LogEnd, MetadataVersions, users::Credential},
+    metadata::{
+        Endpoint, Image, LogEnd, MetadataVersions,
+        acls::Acl,
+        links::{Link, LinkId, LinkSettings, Stop},
+        quotas::{QuotaEntity, Rates},
+        users::Credential,
+    },
     tagged::payloads,
 };
 
@@ -136,6 +142,37 @@ payloads! {
         /// By the protocol's numbers for their mechanisms.
         pub removed: Vec<i8>,
         pub added: Vec<Credential>,
+    }
+
+    pub enum LinkChange {
+        Create(Link),
+        Alter(LinkId, LinkSettings),
+        Pause(LinkId),
+        /// Its topics that have stopped are tried again too.
+        Resume(LinkId),
+        /// The flag deletes the mirrors that have not been promoted. Without it there must be none.
+        Delete(LinkId, bool),
+        /// Creates a mirror, or brings one in line with its source.
+        Follow(LinkId, SourceTopic),
+        /// `None` lets it go on.
+        Stop(TopicId, Option<Stop>),
+        NoteMissedTombstones(TopicId),
+        /// Gives each mirror a leader epoch above this one of its source.
+        RaiseEpochs(Vec<(PartitionId, LeaderEpoch)>),
+        Promote(LinkId, Vec<TopicId>),
+        /// All that the source has, as for the next.
+        CopyAcls(LinkId, Vec<Acl>),
+        CopyQuotas(LinkId, Vec<(QuotaEntity, Rates)>),
+    }
+
+    pub struct SourceTopic {
+        pub name: String,
+        pub id: TopicId,
+        pub partitions: i32,
+        pub replication_factor: i16,
+        /// The caller has validated these.
+        pub configs: Vec<(String, String)>,
+        pub seen_ms: i64,
     }
 
     pub struct QuorumState {

@@ -14,3 +14,4 @@ mod test_host;
 pub mod transaction;
 
 pub use machine::{Context, MemoryGrowth, Record, StateMachine, Topics, partition_for};
+pub use pattern::NamePattern;

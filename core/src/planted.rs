@@ -43,6 +43,10 @@ bugs! {
     HiddenAborts = "hidden-aborts",
     /// A coordinator answers before its records have committed.
     EarlyCoordinatorReply = "early-coordinator-reply",
+    /// A link never asks whether its source has truncated.
+    UnnoticedSourceTruncation = "unnoticed-source-truncation",
+    /// A promoted mirror remembers the producers of its source.
+    KeptSourceProducers = "kept-source-producers",
 }
 
 #[cfg(debug_assertions)]

@@ -7,8 +7,9 @@ use ringmill_core::runtime::{Disk, LocalBoxFuture, Network, Runtime, Stream};
 use crate::{
     Scratch,
     client::{ClientConnection, ConnectionError, Session},
-    properties::PropertyError,
-    sasl::{Login, LoginSettings},
+    keys,
+    properties::{Lookup, PropertyError, Protocol},
+    sasl::{Login, LoginSettings, Mechanism},
     tls::{self, Role, Tls, TlsSettings},
 };
 
@@ -16,6 +17,34 @@ use crate::{
 pub struct ConnectorSettings {
     pub tls: Option<TlsSettings>,
     pub login: Option<LoginSettings>,
+}
+
+impl ConnectorSettings {
+    /// From a client's properties alone.
+    pub fn read(get: Lookup<'_>) -> Result<ConnectorSettings, PropertyError> {
+        let protocol = get(keys::SECURITY_PROTOCOL)
+            .map_or(Some(Protocol::Plaintext), |it| Protocol::named(&it));
+        let protocol = protocol.ok_or_else(|| {
+            let names = Protocol::NAMED.map(|it| it.0).join(", ");
+            PropertyError::new(keys::SECURITY_PROTOCOL, format!("write one of {names}"))
+        })?;
+        let tls = protocol.has_tls().then(|| TlsSettings::read(get)).transpose()?;
+        let login = protocol.has_sasl().then(|| {
+            let mechanism = Mechanism::named(&get(keys::SASL_MECHANISM).unwrap_or_default());
+            let mechanism = mechanism.map_err(|it| PropertyError::new(keys::SASL_MECHANISM, it))?;
+            LoginSettings::read(mechanism, get)
+        });
+        Ok(ConnectorSettings { tls, login: login.transpose()? })
+    }
+
+    /// A property that makes it read a file.
+    pub fn file_property(&self) -> Option<&'static str> {
+        let of_login = match &self.login {
+            Some(LoginSettings::Token(token)) => token.file_property(),
+            _ => None,
+        };
+        self.tls.as_ref().and_then(TlsSettings::file_property).or(of_login)
+    }
 }
 
 /// The default is plaintext. Clones share their keys, on any shard.

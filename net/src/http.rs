@@ -102,6 +102,12 @@ impl Url {
         matches!(self.0, Target::File(_))
     }
 
+    /// Of the `ssl.*` keys.
+    pub(crate) fn file_property(&self) -> Option<&'static str> {
+        let Target::Http(endpoint) = &self.0 else { return None };
+        endpoint.tls.as_ref()?.file_property()
+    }
+
     // Boxed, so that it is compiled here and not in each crate that calls it.
     pub fn fetch<'a>(
         &'a self,

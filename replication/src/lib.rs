@@ -35,7 +35,8 @@ pub use manager::{CopyState, DirMoves, LastRun, Moves, ReplicaManager};
 pub use repair_fetch::REPAIR_TAG;
 pub use replica::{
     Accepted, Acknowledgement, Acknowledgements, CLEAN_END_TAG, FetchPosition, LeaderTenure,
-    Misdirected, ProduceTicket, Replica, Unacknowledged, error_for_read, error_for_unavailable,
+    MirrorChanges, MirrorLeader, Misdirected, ProduceTicket, Replica, Unacknowledged,
+    error_for_read, error_for_unavailable,
 };
 pub use throttle::Throttle;
 pub use update::PartitionUpdate;

@@ -29,17 +29,17 @@ impl Throttle {
         }
     }
 
-    pub(crate) fn rate(&self) -> Option<u64> {
+    pub fn rate(&self) -> Option<u64> {
         Some(self.0.lock().expect("a panic ends the process").as_ref()?.bytes_per_second)
     }
 
     /// When to ask again, unless copying may go on now.
-    pub(crate) fn holds_until(&self, now: Tick) -> Option<Tick> {
+    pub fn holds_until(&self, now: Tick) -> Option<Tick> {
         let paid_until = self.0.lock().expect("a panic ends the process").as_ref()?.paid_until;
         (paid_until > now).then(|| paid_until.min(now + RECHECK))
     }
 
-    pub(crate) fn spend(&self, bytes: usize, now: Tick) {
+    pub fn spend(&self, bytes: usize, now: Tick) {
         if let Some(limit) = &mut *self.0.lock().expect("a panic ends the process") {
             let cost = Duration::from_secs_f64(bytes as f64 / limit.bytes_per_second.max(1) as f64);
             limit.paid_until = (limit.paid_until.max(now) + cost).min(now + MAX_DEBT.max(cost));

@@ -106,6 +106,14 @@ pub struct LogConfig {
     /// Set if `cleanup.policy` has `compact`.
     pub compaction: Option<CompactionConfig>,
     pub compression_levels: CompressionLevels,
+    /// No setting. Batches of earlier epochs were mirrored from another cluster, whose producer ids
+    /// mean nothing here. Zero unless the log is a mirror, or was one.
+    pub first_own_epoch: LeaderEpoch,
+}
+
+impl LogConfig {
+    /// The `first_own_epoch` of a mirror that has not been promoted.
+    pub const NO_OWN_EPOCH: LeaderEpoch = LeaderEpoch(i32::MAX);
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

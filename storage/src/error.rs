@@ -67,6 +67,8 @@ pub enum AppendError {
     NotInTransaction,
     #[error("the coordinator's epoch is older than its current one, {current}")]
     StaleCoordinatorEpoch { current: i32 },
+    #[error("the topic is a mirror, and takes no writes until `ringmill link promote` has run")]
+    Mirror,
     #[error("the batch for offset {0} is damaged, or does not continue the log")]
     BadCopy(Offset),
 }

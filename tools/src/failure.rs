@@ -13,8 +13,8 @@ Exit codes:
   1    Refused, or failed
   2    A flag, a client property or a line of input is wrong
   3    No broker or controller answered in time
-  4    No such topic, partition, group, broker, user, ACL, setting or file
-  5    The cluster or the host is unhealthy, or the data is damaged
+  4    No such topic, partition, group, broker, link, user, ACL, setting or file
+  5    The cluster or the host is unhealthy, or the data is damaged or differs
   130  Interrupted";
 
 /// Codes of Kafka's protocol.

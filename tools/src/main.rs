@@ -8,6 +8,7 @@ mod dev_cluster;
 mod doctor;
 mod failure;
 mod group;
+mod link;
 mod logging;
 mod offline;
 mod output;
@@ -70,6 +71,9 @@ enum Command {
     /// Describe and check the cluster, elect leaders, and move replicas
     #[command(after_help = "Example:\n  ringmill cluster health")]
     Cluster(Family<cluster::Command>),
+    /// Mirror another cluster with the same offsets, and take over from it
+    #[command(after_help = "Example:\n  ringmill link create --link kafka --source kafka1:9092")]
+    Link(Family<link::Command>),
     /// Watch brokers, shards, the busiest topics, latency and the groups that lag most
     #[command(after_help = "Examples:
   ringmill top
@@ -110,6 +114,7 @@ fn main() -> ExitCode {
         Command::Group(family) => family.run(group::run),
         Command::Config(family) => family.run(config::run),
         Command::Cluster(family) => family.run(cluster::run),
+        Command::Link(family) => family.run(link::run),
         Command::Top(arguments) => top::run(arguments),
         Command::User(family) => family.run(user::run),
         Command::Acl(family) => family.run(acl::run),

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use ringmill_client::Config;
-use ringmill_config::translate_client_properties;
+use ringmill_config::{keep_security_properties, translate_client_properties};
 use ringmill_core::properties::read_properties;
 
 use crate::{failure::Exit, output::note};
@@ -89,6 +89,12 @@ impl Properties {
 
     pub fn take(&mut self, name: &str) -> Option<String> {
         self.0.remove(name)
+    }
+
+    /// Without those that tune a client.
+    pub fn into_security(mut self) -> BTreeMap<String, String> {
+        keep_security_properties(&mut self.0);
+        self.0
     }
 
     pub fn config(&self, kind: Kind) -> Config {

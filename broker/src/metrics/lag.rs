@@ -31,9 +31,6 @@ use crate::{
     wire,
 };
 
-/// The first with tagged fields.
-const VERSION: i16 = 6;
-const LATEST: i64 = -1;
 const LIST_OFFSETS_TIMEOUT: Duration = Duration::from_secs(2);
 const CONCURRENT_LEADERS: usize = 4;
 /// Clients choose how many groups there are, and how long their ids.
@@ -120,23 +117,17 @@ async fn ask(
     deadline: Tick,
 ) -> Option<ListOffsetsResponse> {
     let partition = |(&index, offsets): (_, &BTreeSet<i64>)| {
-        (ListOffsetsPartition::default().with_partition_index(index).with_timestamp(LATEST))
-            .with_unknown_tagged_field(unread::TAG, unread::encode(offsets.iter().copied()))
+        (ListOffsetsPartition::default()
+            .with_partition_index(index)
+            .with_timestamp(offset_lookup::LATEST))
+        .with_unknown_tagged_field(unread::TAG, unread::encode(offsets.iter().copied()))
     };
     let topics = asked.iter().map(|(name, partitions)| {
         (ListOffsetsTopic::default().with_name(wire::topic_name(name)))
             .with_partitions(partitions.iter().map(partition).collect())
     });
-    let request =
-        ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics.collect());
-    let exchange = async {
-        if leader == shard.node.settings.node_id {
-            return Some(offset_lookup::list_offsets(shard, VERSION, request).await);
-        }
-        let mut connection = shard.replicas().connect_to(leader, "metrics").await.ok()?;
-        connection.call(&request, VERSION).await.ok()
-    };
-    shard.runtime.until(deadline, exchange).await?
+    let request = ListOffsetsRequest::default().with_topics(topics.collect());
+    offset_lookup::ask_leader(shard, leader, request, deadline).await
 }
 
 impl LeaderOffsets {

@@ -12,6 +12,7 @@
 //! | `replicas` | followers' lag and compaction |
 //! | `clients` | failed logins, certificates, quotas and open transactions |
 //! | `metadata` | what follows from an image |
+//! | `links` | links, and the lag of their mirrors |
 //! | `lag` | consumer groups, and what their partitions' leaders say |
 
 mod catalog;
@@ -19,6 +20,7 @@ mod clients;
 mod damage;
 mod exposition;
 mod lag;
+mod links;
 mod metadata;
 mod replicas;
 mod shards;
@@ -51,6 +53,7 @@ impl Scraper {
         shards::describe(&mut out, shard).await;
         replicas::describe(&mut out, shard).await;
         clients::describe(&mut out, shard).await;
+        links::describe(&mut out, shard).await;
         lag::describe(&mut out, shard, &mut self.lag).await;
         out.into_text()
     }

@@ -7,6 +7,7 @@
 //! | `balancer` | moves replicas from a hot shard to others, and between log directories |
 //! | `placement_reports` | tells the controller of a cordon, and of the partitions' loads |
 //! | `log_maintenance` | retention, compaction and scrubbing |
+//! | `links` | copies other clusters' topics and groups, and answers `ringmill link` |
 //! | `coordinators` | one descriptor for each coordinator, and the transaction protocol between brokers |
 //! | `coordinator_host` | runs any coordinator's state machine on the partitions that a shard leads |
 //! | `inter_broker` | batches small requests to other brokers |
@@ -19,6 +20,7 @@ pub mod balancer;
 pub mod coordinator_host;
 pub mod coordinators;
 mod inter_broker;
+pub mod links;
 mod log_maintenance;
 pub mod metadata_publisher;
 pub mod offset_lookup;
@@ -31,9 +33,10 @@ pub mod security;
 use std::sync::Arc;
 
 use ringmill_config::Settings;
+use ringmill_link::Throttles;
 
 use self::{
-    log_maintenance::CompactionPermits, producer_ids::ProducerIds, quotas::Accounts,
+    links::Links, log_maintenance::CompactionPermits, producer_ids::ProducerIds, quotas::Accounts,
     security::SharedSecurity,
 };
 use crate::{limits::Limits, shard::Locals};
@@ -44,6 +47,7 @@ pub struct Services {
     security: SharedSecurity,
     quota_accounts: Arc<Accounts>,
     compactions: CompactionPermits,
+    link_throttles: Throttles,
 }
 
 impl Services {
@@ -52,6 +56,7 @@ impl Services {
             security: SharedSecurity::default(),
             quota_accounts: Arc::default(),
             compactions: CompactionPermits::new(settings.cleaner().concurrent_compactions),
+            link_throttles: Throttles::default(),
         }
     }
 
@@ -62,5 +67,6 @@ impl Services {
         locals.insert(self.security);
         locals.insert(self.quota_accounts);
         locals.insert(self.compactions);
+        locals.insert(Links::new(self.link_throttles));
     }
 }

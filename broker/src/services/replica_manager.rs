@@ -8,12 +8,12 @@ use std::{
 
 use futures_util::future::join_all;
 use ringmill_config::{Settings, TopicSettings};
-use ringmill_controller::metadata::{Image, Partition, Topic, TopicChange};
+use ringmill_controller::metadata::{Image, Partition, Topic, TopicChange, links::MirrorState};
 use ringmill_core::{BrokerEpoch, PartitionId, TopicId};
 use ringmill_replication::{Policy, ReplicaConfig, ReplicaManager};
-use ringmill_storage::{LogSpec, Replayable, StorageError, Store, Stores};
+use ringmill_storage::{LogConfig, LogSpec, Replayable, StorageError, Store, Stores};
 
-use super::{balancer, coordinators, log_maintenance, security::Security};
+use super::{balancer, coordinators, links::Links, log_maintenance, security::Security};
 use crate::{
     log_dirs::LogDir,
     shard::{Place, Placement, Shard},
@@ -89,6 +89,7 @@ pub async fn open_stores(
     );
     shard.set_replicas(replicas);
     log_maintenance::start(shard);
+    Links::start(shard);
     balancer::report_load(shard);
     failures
 }
@@ -127,7 +128,12 @@ pub fn update_replicas(shard: &Shard, update: &MetadataUpdate) -> (BTreeSet<Topi
                 }
 
                 (true, true) => {
-                    if replicas.update(id, partition.clone(), policy(), settings.log) {
+                    if replicas.update(
+                        id,
+                        partition.clone(),
+                        policy(),
+                        log_config(settings, partition),
+                    ) {
                         opening.insert(topic.id);
                     }
                 }
@@ -163,6 +169,23 @@ fn policy(
 }
 
 fn log_spec(topic: &Topic, settings: &TopicSettings, id: PartitionId) -> LogSpec {
-    let leader_epoch = topic.partitions[id.index as usize].leader_epoch;
-    LogSpec { id, topic: topic.name.clone(), leader_epoch, config: settings.log }
+    let partition = &topic.partitions[id.index as usize];
+    let (leader_epoch, config) = (partition.leader_epoch, log_config(settings, partition));
+    LogSpec { id, topic: topic.name.clone(), leader_epoch, config }
+}
+
+fn log_config(settings: &TopicSettings, partition: &Partition) -> LogConfig {
+    match partition.mirror {
+        None => settings.log,
+        // It deletes what its source has deleted, and nothing else.
+        Some(MirrorState::ReadOnly) => LogConfig {
+            first_own_epoch: LogConfig::NO_OWN_EPOCH,
+            retention_ms: None,
+            retention_bytes: None,
+            ..settings.log
+        },
+        Some(MirrorState::PromotedIn(first_own_epoch)) => {
+            LogConfig { first_own_epoch, ..settings.log }
+        }
+    }
 }

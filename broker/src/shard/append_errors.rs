@@ -11,6 +11,7 @@ pub fn error_for_append(cause: AppendError) -> ResponseError {
         AppendError::LargerThanSegment { .. } => ResponseError::RecordListTooLarge,
         AppendError::StaleProducerEpoch { .. } => ResponseError::InvalidProducerEpoch,
         AppendError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
+        AppendError::Mirror => ResponseError::PolicyViolation,
         AppendError::BadCopy(_) => ResponseError::CorruptMessage,
         AppendError::InTransaction | AppendError::NotInTransaction => {
             ResponseError::InvalidTxnState

@@ -5,6 +5,7 @@ mod api;
 mod brokers;
 mod configs;
 mod groups;
+mod links;
 mod offsets;
 mod quotas;
 mod replicas;

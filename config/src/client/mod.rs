@@ -74,6 +74,12 @@ pub fn translate_client_properties(properties: &mut Pairs) -> Result<Option<Stri
     if faults.is_empty() { Ok((!ignored.is_empty()).then_some(notice)) } else { Err(faults) }
 }
 
+/// Leaves what secures a connection, and any misspelt key, of properties that have been translated.
+pub fn keep_security_properties(properties: &mut Pairs) {
+    properties
+        .retain(|key, _| !has(TAKEN, key) || STRICT_FAMILIES.iter().any(|it| key.starts_with(it)));
+}
+
 /// Removes a key if it has this value.
 fn take(properties: &mut Pairs, key: &str, value: &str) -> bool {
     properties.get(key).is_some_and(|it| it.eq_ignore_ascii_case(value))

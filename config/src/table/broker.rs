@@ -140,6 +140,15 @@ sections! {
             optional("replica.alter.log.dirs.io.max.bytes.per.second", Long(0)).dynamic();
     }
 
+    "Links", "[Links](links.md) has the rules." {
+        /// The passphrase under which links' passwords and keys are encrypted in the metadata. It
+        /// needs 16 characters, and must be the same on all brokers.
+        RINGMILL_LINK_SECRET: Option<Str> = optional("ringmill.link.secret", Secret);
+        /// How often a link looks at its source's topics, groups, ACLs and quotas.
+        RINGMILL_LINK_SYNC_INTERVAL_MS: Millis =
+            key("ringmill.link.sync.interval.ms", int_from(10), "5000");
+    }
+
     "Connections and requests", "" {
         /// A list of `NAME://host:port`. An empty host or `0.0.0.0` is every interface, with IPv6
         /// too, and port 0 is any free port.

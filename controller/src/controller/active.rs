@@ -14,7 +14,7 @@ use crate::{
         brokers, configs,
         delta::{Context, MetadataDelta},
         election::Election,
-        internal_topics,
+        internal_topics, links,
         log_reports::Reports,
         members::{self, MemberProgress},
         partitions, quotas, recovery, security,
@@ -380,6 +380,9 @@ fn decide_on_image(
             Reply::Each(delta.unless(validate_only, |it| {
                 changes.into_iter().map(|change| quotas::change(it, change)).collect()
             }))
+        }
+        Request::ChangeLinks(changes) => {
+            Reply::Each(changes.into_iter().map(|it| links::change(delta, context, it)).collect())
         }
         Request::AddInitialUsers(users) => security::add_initial_users(delta, users).into(),
         Request::CreateAcls(acls) => {

@@ -9,10 +9,10 @@ use super::{
     brokers,
     delta::{Context, MetadataDelta},
     election::{self, MIN_ISR_KEY, ProposedChange, UNCLEAN_KEY},
-    topics::find_by_name,
+    topics::{find_by_name, refuse_mirror},
 };
 use crate::{
-    metadata::{CORDON_KEY, ConfigScope, Configs, Image, MetadataVersions, records::Record},
+    metadata::{CORDON_KEY, ConfigScope, Configs, Image, MetadataVersions, links, records::Record},
     requests::{ConfigChange, ConfigEdit, ConfigResource, Refusal, require_version},
 };
 
@@ -65,10 +65,26 @@ pub fn change(
         ConfigResource::Group(group) => return change_group(delta, group, change),
     };
     let after = change.applied_to(before);
+    if let ConfigScope::Topic(id) = scope
+        && !links::mirrored(before).eq(links::mirrored(&after))
+    {
+        refuse_mirror(delta.topic_by_id(id).expect("it was found"))?;
+    }
+    set(delta, context, scope, &before.clone(), &after);
+    Ok(())
+}
+
+pub(super) fn set(
+    delta: &mut MetadataDelta,
+    context: &Context,
+    scope: ConfigScope,
+    before: &Configs,
+    after: &Configs,
+) {
     let [changes_min_isr, changes_unclean, changes_cordon] =
         [MIN_ISR_KEY, UNCLEAN_KEY, CORDON_KEY].map(|key| before.get(key) != after.get(key));
-    if after != *before {
-        delta.push(Record::set_configs(scope, &after));
+    if after != before {
+        delta.push(Record::set_configs(scope, after));
     }
     // The broker reports again if it is still cordoned.
     if let (ConfigScope::Broker(Some(id)), true) = (scope, changes_cordon) {
@@ -87,7 +103,6 @@ pub fn change(
             Some(proposed)
         });
     }
-    Ok(())
 }
 
 fn change_group(

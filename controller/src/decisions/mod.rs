@@ -8,6 +8,7 @@ pub mod configs;
 pub mod delta;
 pub mod election;
 pub mod internal_topics;
+pub mod links;
 pub mod log_reports;
 pub mod members;
 pub mod partitions;

@@ -90,8 +90,12 @@ pub fn check_versions(image: &Image, versions: MetadataVersions) -> Result<(), R
         || !image.refused_topics().is_empty();
     let has_new_settings =
         image.groups_with_configs().len() > 0 || !image.quotas().has_only_byte_rates();
+    let has_used_links = || {
+        image.links().all().len() > 0 || image.topics().any(|it| it.partitions[0].mirror.is_some())
+    };
     if is_in_use && versions.newest < MetadataVersions::RECOVERY
         || has_new_settings && versions.newest < MetadataVersions::ADMINISTRATION
+        || versions.newest < MetadataVersions::LINKS && has_used_links()
     {
         let message = "this cluster's metadata needs a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));

@@ -63,6 +63,7 @@ pub fn create_partitions(
     let grow = |new: &NewPartitions| {
         size.clone()?;
         let topic = find_by_name(delta, &new.topic)?;
+        refuse_mirror(topic)?;
         let record =
             Record::AddPartitions((topic.id, added_partitions(delta, context, topic, new)?));
         delta.push(record);
@@ -109,7 +110,18 @@ pub fn find_by_name<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<Topic>, 
     })
 }
 
-fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refusal> {
+pub(super) fn refuse_mirror(topic: &Topic) -> Result<(), Refusal> {
+    if !topic.is_mirror() {
+        return Ok(());
+    }
+    let message = format!(
+        "Topic {} is a mirror, and follows its source; change it there, or promote it first.",
+        topic.name
+    );
+    Err(Refusal::new(ResponseError::PolicyViolation, message))
+}
+
+pub(super) fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refusal> {
     check_topic_name(name)?;
     if name == METADATA_TOPIC {
         let message = format!("Creation of internal topic {name} is prohibited.");
@@ -208,7 +220,11 @@ fn check_request_size(partitions: impl Iterator<Item = usize>) -> Result<(), Ref
     Err(Refusal::new(ResponseError::PolicyViolation, message))
 }
 
-fn check_cluster_size(image: &Image, context: &Context, added: usize) -> Result<(), Refusal> {
+pub(super) fn check_cluster_size(
+    image: &Image,
+    context: &Context,
+    added: usize,
+) -> Result<(), Refusal> {
     let (current, limit) = (image.partition_count(), context.max_partitions);
     if added <= limit.saturating_sub(current) {
         return Ok(());

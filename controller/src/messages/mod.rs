@@ -17,8 +17,8 @@ use crate::{
     },
     quorum::{items::Message, rollback::LogState},
     requests::{
-        Challenge, ConfigChange, IsrChange, LogReport, Loss, NewBroker, NewPartitions, NewTopic,
-        PartitionName, QuorumState, Reassignment, Refusal, TopicRef, UserChange,
+        Challenge, ConfigChange, IsrChange, LinkChange, LogReport, Loss, NewBroker, NewPartitions,
+        NewTopic, PartitionName, QuorumState, Reassignment, Refusal, TopicRef, UserChange,
     },
     tagged::{payloads, tagged_enum},
 };
@@ -80,6 +80,9 @@ tagged_enum! {
         (54, 1) => ChangeByteRates((Vec<ByteRateChange>, bool)),
         /// From [`MetadataVersions::ADMINISTRATION`] on.
         (55, 1) => ChangeQuotas((Vec<QuotaChange>, bool)),
+
+        /// From [`MetadataVersions::LINKS`] on.
+        (70, 1) => ChangeLinks(Vec<LinkChange>),
     }
 }
 

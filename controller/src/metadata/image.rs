@@ -13,6 +13,7 @@ use super::{
     Broker, BrokerState, CORDON_KEY, ConfigScope, Configs, Member, Partition, Recovery, Topic,
     TopicChange,
     acls::{AclFilter, Acls},
+    links::{Link, Links},
     quotas::Quotas,
     records::{self, Record, ReplayError, require},
     refused_topics::RefusedTopics,
@@ -42,6 +43,7 @@ pub struct Image {
     users: Users,
     acls: Acls,
     quotas: Quotas,
+    links: Links,
 }
 
 impl Image {
@@ -84,6 +86,10 @@ impl Image {
 
     pub fn quotas(&self) -> &Quotas {
         &self.quotas
+    }
+
+    pub fn links(&self) -> &Links {
+        &self.links
     }
 
     /// The epoch of a broker that is neither fenced nor shutting down.
@@ -269,6 +275,8 @@ impl Image {
                 .chain(self.broker_configs.iter().map(configs))
                 .chain(self.topics().map(|topic| Record::CreateTopic(Topic::clone(topic))))
                 .chain(self.recoveries.clone().into_iter().map(Record::SetRecovery))
+                .chain(self.links.all().map(|link| Record::SetLink(Link::clone(link))))
+                .chain(self.links.mirrors.clone().into_iter().map(Record::SetMirror))
                 .chain(self.topics.deleted.iter().copied().map(Record::DeleteTopic));
         records::encode(all)
     }
@@ -328,6 +336,13 @@ impl Image {
             Record::RemoveAcl(acl) => self.acls.set(acl, false),
             Record::SetByteRates((entity, rates)) => self.quotas.set_byte_rates(entity, rates),
             Record::SetQuotas((entity, rates)) => self.quotas.set(entity, rates),
+            Record::SetLink(link) => drop(self.links.by_id.insert(link.id, Arc::new(link))),
+            Record::DeleteLink(id) => self.links.delete(id),
+            Record::SetMirror((topic, mirror)) => {
+                require(self.topic_by_id(topic).is_some(), "names an unknown topic")?;
+                require(self.links.get(mirror.link).is_some(), "names an unknown link")?;
+                self.links.mirrors.insert(topic, mirror);
+            }
             Record::SetGroupConfigs((group, configs)) => {
                 _ = match configs.is_empty() {
                     true => self.group_configs.remove(&group),
@@ -341,6 +356,7 @@ impl Image {
     }
 
     fn delete_topic(&mut self, id: TopicId) {
+        self.links.mirrors.remove(&id);
         for (id, _) in self.topics.delete(id).iter().flat_map(|topic| topic.partitions_with_ids()) {
             self.recoveries.remove(&id);
         }

@@ -5,6 +5,7 @@
 
 pub mod acls;
 mod image;
+pub mod links;
 mod member;
 pub mod quotas;
 pub(crate) mod records;
@@ -21,6 +22,7 @@ pub use member::Member;
 pub use recovery::{LogEnd, LostDirectory, Recovery};
 use ringmill_core::{BrokerEpoch, BrokerId, LeaderEpoch, PartitionId, TopicId, UniqueId};
 
+use self::links::MirrorState;
 use crate::tagged::payloads;
 
 pub type Configs = BTreeMap<String, String>;
@@ -70,6 +72,8 @@ pub struct Partition {
     pub unclean_epoch: Option<LeaderEpoch>,
     pub partition_epoch: i32,
     pub slot: ShardSlot,
+    /// The same kind for all partitions that its topic had while it was a mirror.
+    pub mirror: Option<MirrorState>,
     /// An optional field for the tests of that mechanism.
     #[cfg(test)]
     pub note: Option<String>,
@@ -154,6 +158,7 @@ impl MetadataVersions {
     pub const RECOVERY: u16 = 4;
     /// Group settings, quotas other than byte rates, and UnregisterController.
     pub const ADMINISTRATION: u16 = 4;
+    pub const LINKS: u16 = 4;
 
     pub fn overlaps(self, other: MetadataVersions) -> bool {
         self.oldest <= other.newest && other.oldest <= self.newest
@@ -161,6 +166,12 @@ impl MetadataVersions {
 }
 
 impl Partition {
+    /// Whether only its link may append to it.
+    #[inline]
+    pub fn is_mirror(&self) -> bool {
+        matches!(self.mirror, Some(MirrorState::ReadOnly))
+    }
+
     /// Whether another broker than `own` is known to have its records, or else would lead.
     pub fn has_holder_beside(&self, own: BrokerId) -> bool {
         self.isr.iter().chain(&self.elr).chain(&self.last_leader).any(|&it| it != own)
@@ -184,6 +195,10 @@ impl Partition {
 }
 
 impl Topic {
+    pub fn is_mirror(&self) -> bool {
+        self.partitions[0].is_mirror()
+    }
+
     pub fn partitions_with_ids(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
         (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
     }

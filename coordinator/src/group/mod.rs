@@ -5,6 +5,7 @@
 //! | `records` | what is stored, in Kafka's format |
 //! | `offsets` | commits, lookups, deletion and expiry |
 //! | `pending` | commits that wait for the end of their transaction |
+//! | `copied_offsets` | commits that a link brings from another cluster |
 //! | `classic` | the protocol of JoinGroup and SyncGroup, where the members' leader assigns |
 //! | `consumer` | the protocol of ConsumerGroupHeartbeat (KIP-848), where the broker assigns |
 //! | `membership` | which of the two gets a request, and moving a live group between them |
@@ -14,6 +15,7 @@
 
 mod classic;
 mod consumer;
+mod copied_offsets;
 mod embedded;
 mod inspection;
 mod membership;

@@ -53,6 +53,11 @@ fn check_handler(get: Lookup<'_>) -> Result<(), PropertyError> {
 }
 
 impl TokenSettings {
+    pub(crate) fn file_property(&self) -> Option<&'static str> {
+        let own = self.url.is_file().then_some(keys::SASL_OAUTHBEARER_TOKEN_ENDPOINT_URL);
+        own.or(self.url.file_property())
+    }
+
     pub(super) fn read(jaas: &Jaas, get: Lookup<'_>) -> Result<TokenSettings, PropertyError> {
         check_handler(get)?;
         let url = get(keys::SASL_OAUTHBEARER_TOKEN_ENDPOINT_URL).ok_or_else(|| {

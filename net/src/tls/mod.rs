@@ -1,6 +1,7 @@
 //! TLS by rustls, over the runtime's sockets. Its randomness and its clock are rustls's own.
 
 mod certificate;
+mod inline;
 mod keystore;
 mod settings;
 mod stream;
@@ -31,6 +32,7 @@ use self::{
     truststore::Truststore,
 };
 pub use self::{
+    inline::inline_stores,
     settings::TlsSettings,
     stream::{TlsSession, TlsStream},
 };
@@ -136,16 +138,18 @@ pub fn is_refusal(error: &io::Error) -> bool {
 
 /// What loading would find wrong with the keystore, and with the truststore.
 pub fn check_stores(settings: &TlsSettings) -> Vec<PropertyError> {
-    let read = |source: &Source| match source {
+    let own = settings.identity.as_ref().map(|[chain, key]| {
+        identity(settings, &[read_now(chain)?, read_now(key)?, Vec::new()]).map(drop)
+    });
+    let trusted = settings.trust.as_ref().map(|it| truststore(settings, &read_now(it)?).map(drop));
+    own.into_iter().chain(trusted).filter_map(Result::err).collect()
+}
+
+fn read_now(source: &Source) -> Result<Vec<u8>, PropertyError> {
+    match source {
         Source::Inline(_, text) => Ok(restore_line_breaks(&text.0).into_bytes()),
         Source::File(key, path) => read_file_now(path).map_err(|it| PropertyError::new(key, it)),
-    };
-    let own = settings
-        .identity
-        .as_ref()
-        .map(|[chain, key]| identity(settings, &[read(chain)?, read(key)?, Vec::new()]).map(drop));
-    let trusted = settings.trust.as_ref().map(|it| truststore(settings, &read(it)?).map(drop));
-    own.into_iter().chain(trusted).filter_map(Result::err).collect()
+    }
 }
 
 pub(crate) async fn read_stores(

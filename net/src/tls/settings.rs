@@ -74,6 +74,11 @@ impl TlsSettings {
         self.identity.is_some()
     }
 
+    pub(crate) fn file_property(&self) -> Option<&'static str> {
+        let mut sources = self.identity.iter().flatten().chain(&self.trust);
+        sources.find(|it| matches!(it, Source::File(..))).map(Source::key)
+    }
+
     pub fn has_truststore(&self) -> bool {
         self.trust.is_some()
     }

@@ -36,7 +36,7 @@ pub use self::{
 use crate::{
     checkpoint::HighWatermark,
     config::{Policy, ReplicaConfig},
-    replica::{Acknowledgements, OfflineReplica, Replica, ShardContext},
+    replica::{Acknowledgements, MirrorChanges, OfflineReplica, Replica, ShardContext},
 };
 
 pub struct ReplicaManager {
@@ -148,6 +148,16 @@ impl ReplicaManager {
     /// after.
     pub fn set_image(&self, image: Arc<Image>) {
         self.context.image.replace(image);
+        self.context.mirrors.signal.notify();
+    }
+
+    /// The one that the replicas go by.
+    pub fn image(&self) -> Arc<Image> {
+        self.context.image.borrow().clone()
+    }
+
+    pub fn mirror_changes(&self) -> &MirrorChanges {
+        &self.context.mirrors
     }
 
     /// Takes in a partition's new state and settings, both at once. Says whether that has queued

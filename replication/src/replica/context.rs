@@ -21,7 +21,7 @@ use ringmill_net::{
 };
 
 use super::{
-    Acknowledgements,
+    Acknowledgements, MirrorChanges,
     events::{self, Event},
     fetcher::Fetcher,
 };
@@ -37,6 +37,7 @@ pub struct ShardContext {
     pub image: RefCell<Arc<Image>>,
     pub to_controller: ControllerQueue,
     pub acknowledgements: Rc<Acknowledgements>,
+    pub mirrors: MirrorChanges,
     pub(super) truncations: Rc<Budget>,
     pub(super) events: SummaryLog<Event>,
     network: Rc<dyn Network>,
@@ -63,6 +64,7 @@ impl ShardContext {
             image,
             to_controller,
             acknowledgements,
+            mirrors: MirrorChanges::default(),
             truncations,
             network,
             scratch,

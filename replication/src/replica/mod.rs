@@ -7,6 +7,7 @@ mod divergence;
 mod errors;
 mod events;
 mod fetcher;
+mod mirror;
 mod subscription;
 
 use std::{
@@ -18,7 +19,10 @@ use std::{
 
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
-use ringmill_controller::{IsrChange, metadata::Partition};
+use ringmill_controller::{
+    IsrChange,
+    metadata::{Partition, links::MirrorState},
+};
 use ringmill_core::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId,
     planted::Bug,
@@ -36,6 +40,7 @@ pub use self::{
     context::ShardContext,
     delayed_produce::{Accepted, Acknowledgement, Acknowledgements, ProduceTicket, Unacknowledged},
     errors::{Misdirected, error_for_read, error_for_unavailable},
+    mirror::{MirrorChanges, MirrorLeader},
     subscription::{DueQueue, FetchPosition, Subscription},
 };
 use crate::{
@@ -222,9 +227,18 @@ impl Replica {
         retain: Retain,
         now_ms: i64,
     ) -> Result<Appended, AppendError> {
-        let log = self.log.borrow();
+        let (log, state) = (self.log.borrow(), self.state());
+        if state.is_mirror() {
+            return Err(AppendError::Mirror);
+        }
         let old_end = log.end_offset();
-        let appended = log.append(batch, retain, self.state().leader_epoch, now_ms)?;
+        let appended = log.append(batch, retain, state.leader_epoch, now_ms)?;
+        self.note_append(old_end);
+        Ok(appended)
+    }
+
+    #[inline]
+    fn note_append(&self, old_end: Offset) {
         if let Role::Leading(leader) = &mut *self.role.borrow_mut()
             && leader.has_followers()
         {
@@ -232,9 +246,8 @@ impl Replica {
             self.tell_followers();
         }
         if !self.state().elr.is_empty() {
-            self.review();
+            self.review_followers();
         }
-        Ok(appended)
     }
 
     /// Waits until every replica in the ISR has stored what was appended, during `tenure`, before
@@ -345,8 +358,18 @@ impl Replica {
         subscriptions.push(Rc::downgrade(subscription));
     }
 
-    /// Moves a leader's high watermark, and proposes the change of its ISR that is due.
+    /// Does what is due of a leader.
     pub(crate) fn review(&self) {
+        if let Some(MirrorState::PromotedIn(_)) = self.state().mirror
+            && matches!(*self.role.borrow(), Role::Leading(_))
+        {
+            self.abort_source_transactions();
+        }
+        self.review_followers();
+    }
+
+    /// Moves a leader's high watermark, and proposes the change of its ISR that is due.
+    fn review_followers(&self) {
         let log = self.log();
         let decided = self.as_leader(|leader, view| {
             (
@@ -546,6 +569,9 @@ impl Replica {
         }
         if let (Role::Following(leader), Some(this)) = (&*self.role.borrow(), self.this.upgrade()) {
             self.context.fetcher(*leader).follow(this);
+        }
+        if self.state().mirror.is_some() {
+            self.context.mirrors.note(self.id);
         }
         self.tell_followers();
         log.wake_waiters();

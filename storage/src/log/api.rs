@@ -33,6 +33,7 @@ impl Log {
             config.segment_ms -= (self.shared.runtime.random() % jitter_ms as u64) as i64;
         }
         self.config.set(config);
+        self.segments.forget_source(&config);
     }
 
     /// Consumers read from here. It may be inside a batch.
@@ -206,6 +207,20 @@ impl Log {
 
     pub fn producers(&self) -> Vec<(ProducerId, ProducerView)> {
         self.segments.state().producers.views()
+    }
+
+    /// Where the batches end that were mirrored from another cluster, if it has any.
+    pub fn mirrored_end(&self) -> Option<Offset> {
+        self.segments.state().mirrored_end(&self.config())
+    }
+
+    pub fn first_open_transaction(&self) -> Option<Offset> {
+        self.segments.state().unstable.first_open()
+    }
+
+    /// The largest of the newest segment that has any.
+    pub fn newest_timestamp(&self) -> Option<i64> {
+        self.segments.state().segments.iter().rev().map(|it| it.max_timestamp).find(|&it| it >= 0)
     }
 
     /// Reads from the first batch that ends after `offset`, or gives `None` if that takes the disk.

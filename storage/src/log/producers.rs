@@ -186,6 +186,19 @@ impl Producers {
         self.0.shrink_to(2 * self.0.len());
     }
 
+    pub fn remove(&mut self, id: ProducerId) {
+        self.0.remove(&id);
+    }
+
+    /// Removes those whose open transaction lies wholly before `offset`, and gives where each began.
+    pub fn remove_open_before(&mut self, offset: Offset) -> Vec<Offset> {
+        let removed = self.0.extract_if(|_, producer| {
+            let last_end = producer.last_batch().map(|it| it.base_offset + it.record_count.into());
+            producer.open_since.is_some() && last_end.is_some_and(|end| end <= offset)
+        });
+        removed.filter_map(|(_, producer)| producer.open_since).collect()
+    }
+
     pub fn views(&self) -> Vec<(ProducerId, ProducerView)> {
         let view = |producer: &Producer| ProducerView {
             epoch: producer.epoch,

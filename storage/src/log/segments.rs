@@ -171,8 +171,19 @@ impl Segments {
         self.state.borrow_mut().roll();
     }
 
-    pub fn set_start_offset(&self, offset: Offset) {
-        self.state.borrow_mut().bounds.start = offset;
+    pub fn set_start_offset(&self, offset: Offset, config: &LogConfig) {
+        let mut state = self.state.borrow_mut();
+        state.bounds.start = offset;
+        state.forget_deleted_transactions(config);
+    }
+
+    /// Drops what a mirror, or a log that was one, must not remember of its source's producers.
+    pub fn forget_source(&self, config: &LogConfig) {
+        let mut state = self.state.borrow_mut();
+        state.forget_deleted_transactions(config);
+        if config.first_own_epoch != LogConfig::NO_OWN_EPOCH {
+            state.forget_source_producers(config);
+        }
     }
 
     /// See [`LogState::drop_before_start`].

@@ -3,6 +3,7 @@
 use ringmill_core::{
     LeaderEpoch, Offset,
     batch::{Batch, NO_TIMESTAMP},
+    planted::Bug,
 };
 
 use super::{
@@ -207,14 +208,42 @@ impl LogState {
         let leaves_gap = batch.base_offset() > self.end_offset;
         self.active_mut().is_compacted |= leaves_gap;
         if self.epochs.last().is_none_or(|&(epoch, _)| batch.leader_epoch() > epoch) {
+            if batch.leader_epoch() >= config.first_own_epoch {
+                self.forget_source_producers(config);
+            }
             self.epochs.push((batch.leader_epoch(), batch.base_offset()));
         }
         self.active_mut().replay(batch, config, now_ms);
-        self.replay_producer(batch, now_ms);
+        self.replay_producer(batch, config, now_ms);
         self.end_offset = batch.end_offset();
     }
 
-    fn replay_producer(&mut self, batch: &Batch<'_>, now_ms: i64) {
+    /// Where the batches end that were mirrored from another cluster, if it has any.
+    pub fn mirrored_end(&self, config: &LogConfig) -> Option<Offset> {
+        let mirrored = self.epochs.partition_point(|it| it.0 < config.first_own_epoch);
+        (mirrored > 0).then(|| self.epochs.get(mirrored).map_or(self.end_offset, |it| it.1))
+    }
+
+    /// Does nothing once the log has a batch of its own. A producer with an open transaction stays
+    /// until its marker.
+    pub fn forget_source_producers(&mut self, config: &LogConfig) {
+        if self.epochs.last().is_some_and(|it| it.0 < config.first_own_epoch)
+            && !Bug::KeptSourceProducers.is_planted()
+        {
+            self.producers.expire(i64::MAX);
+        }
+    }
+
+    /// Ends the mirrored transactions that have no records left. The source may have deleted their
+    /// markers before those were copied.
+    pub fn forget_deleted_transactions(&mut self, config: &LogConfig) {
+        let Some(end) = self.mirrored_end(config) else { return };
+        for first_offset in self.producers.remove_open_before(end.min(self.bounds.start)) {
+            self.unstable.forget(first_offset);
+        }
+    }
+
+    fn replay_producer(&mut self, batch: &Batch<'_>, config: &LogConfig, now_ms: i64) {
         let Some(stamp) = batch.producer() else { return };
         let producer = self.producers.replay(stamp, batch, now_ms);
         let offset = batch.base_offset();
@@ -233,6 +262,11 @@ impl LogState {
                     marker_offset,
                     stable_offset,
                 });
+            }
+            if batch.leader_epoch() >= config.first_own_epoch
+                && Some(first_offset) < self.mirrored_end(config)
+            {
+                self.producers.remove(stamp.id);
             }
         }
     }

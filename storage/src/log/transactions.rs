@@ -38,6 +38,14 @@ impl UnstableTransactions {
         self.open.first().copied()
     }
 
+    pub fn forget(&mut self, first: Offset) {
+        self.open.remove(&first);
+    }
+
+    pub fn first_open(&self) -> Option<Offset> {
+        self.open.first().copied()
+    }
+
     /// Says whether there were any.
     pub fn complete_before(&mut self, high_watermark: Offset) -> bool {
         self.ended.drain(..self.count_ended_before(high_watermark)).len() > 0

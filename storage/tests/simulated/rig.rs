@@ -81,6 +81,7 @@ impl Default for Setup {
                 retention_bytes: None,
                 compaction: None,
                 compression_levels: Default::default(),
+                first_own_epoch: Default::default(),
             },
         }
     }

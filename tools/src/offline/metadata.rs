@@ -48,7 +48,8 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
         "topics": Vec::from_iter(image.topics().map(|topic| topic_row(topic))),
         "partitions": Vec::from_iter(image.topics().flat_map(|topic| partition_rows(topic))),
         "configs": config_rows(&image),
-        "users": Vec::from_iter(image.users().iter().map(|(name, _)| json!({"user": name}))),
+        "links": Vec::from_iter(image.links().all().map(|it| json!({"link": it.name, "source": it.settings.source.bootstrap_servers}))),
+"users": Vec::from_iter(image.users().iter().map(|(name, _)| json!({"user": name}))),
         "acls": Vec::from_iter(image.acls().matching(&AclFilter::default()).map(acl_row)),
     }))
 }

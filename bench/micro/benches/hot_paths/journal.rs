@@ -123,6 +123,7 @@ fn log_spec(index: i32) -> LogSpec {
         retention_bytes: None,
         compaction: None,
         compression_levels: Default::default(),
+        first_own_epoch: Default::default(),
     };
     let id = PartitionId { topic: UniqueId([7; 16]), index };
     LogSpec { id, topic: "t".into(), leader_epoch: LeaderEpoch(0), config }

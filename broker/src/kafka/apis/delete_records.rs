@@ -117,7 +117,9 @@ fn route(
             let planned =
                 routes.find(&key, asked.partition_index).and_then(|target| match asked.offset {
                     _ if target.is_internal => Err(ResponseError::InvalidTopicException),
-                    _ if target.settings.only_compacts => Err(ResponseError::PolicyViolation),
+                    _ if target.settings.only_compacts || target.partition.is_mirror() => {
+                        Err(ResponseError::PolicyViolation)
+                    }
                     ..-1 => Err(ResponseError::OffsetOutOfRange),
                     offset => {
                         let (position, before) =

@@ -57,7 +57,7 @@ macro_rules! fetched_topics {
                 match found {
                     Ok(Some(it)) => partition
                         .with_committed_offset(it.offset)
-                        .with_committed_leader_epoch(it.leader_epoch)
+                        .with_committed_leader_epoch(it.leader_epoch.max(-1))
                         .with_metadata(Some(wire::text(it.metadata))),
                     _ => partition,
                 }

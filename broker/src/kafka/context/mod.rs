@@ -5,19 +5,19 @@
 //! | [`ClusterContext`] | metadata and settings, which it reads from the image or changes through the controller |
 //! | [`CoordinatorContext`] | groups and transactions |
 //! | [`ReplicaContext`] | this broker's replicas |
-//! | [`MetricsContext`] | the cluster, and this broker's metrics |
+//! | [`CommandContext`] | the cluster, with this broker's metrics and the links |
 
 mod cluster;
+mod commands;
 mod coordinator;
-mod metrics;
 mod replica;
 
 use std::rc::Rc;
 
 pub use self::{
     cluster::ClusterContext,
+    commands::CommandContext,
     coordinator::CoordinatorContext,
-    metrics::MetricsContext,
     replica::{Owner, ReplicaContext},
 };
 use super::client::Client;

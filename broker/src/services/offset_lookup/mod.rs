@@ -12,13 +12,17 @@ use kafka_protocol::{
         list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse},
     },
 };
-use ringmill_core::{LeaderEpoch, PartitionId};
+use ringmill_core::{BrokerId, LeaderEpoch, PartitionId, runtime::Tick};
 use ringmill_replication::error_for_read;
 use ringmill_storage::TimestampMatch;
 
 use crate::shard::{ByShard, Shard, TopicKey, believed_epoch};
 
 const CONCURRENT_LOOKUPS: usize = 4;
+/// The timestamp that asks for a partition's end.
+pub const LATEST: i64 = -1;
+/// Between brokers. It is the first with tagged fields.
+const VERSION: i16 = 6;
 
 #[derive(Clone, Copy)]
 enum OffsetSpec {
@@ -88,6 +92,24 @@ pub async fn list_offsets(
     }
     queries.answer(shard, &mut response).await;
     response
+}
+
+/// Asks as a consumer would. The leader may be this broker.
+pub async fn ask_leader(
+    shard: &Rc<Shard>,
+    leader: BrokerId,
+    request: ListOffsetsRequest,
+    deadline: Tick,
+) -> Option<ListOffsetsResponse> {
+    let request = request.with_replica_id((-1).into());
+    let exchange = async {
+        if leader == shard.node.settings.node_id {
+            return Some(list_offsets(shard, VERSION, request).await);
+        }
+        let mut connection = shard.replicas().connect_to(leader, "offsets").await.ok()?;
+        connection.call(&request, VERSION).await.ok()
+    };
+    shard.runtime.until(deadline, exchange).await?
 }
 
 /// Gives a reply that has the refusals filled in, and the lookups that will complete it.

@@ -56,6 +56,8 @@ layout! {
         slot: ShardSlot,
     }
     optional {
+        // From metadata version 4 on.
+        1 => mirror,
         #[cfg(test)]
         0xffff => note,
     }

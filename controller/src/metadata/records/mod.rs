@@ -20,6 +20,7 @@ use self::layouts::{BrokerV2, MemberV1, PartitionV2, RecoveryV1, TopicV2};
 use super::{
     Broker, ConfigScope, Configs, Member, Partition, Recovery, Topic,
     acls::Acl,
+    links::{Link, LinkId, Mirror},
     quotas::{ByteRates, Entity, QuotaEntity, Rates},
     users::Credential,
 };
@@ -66,6 +67,12 @@ tagged_enum! {
         (30, 1) => SetQuotas((QuotaEntity, Rates)),
         /// Replaces all settings of its group.
         (31, 1) => SetGroupConfigs((String, Vec<(String, String)>)),
+
+        /// These three from metadata version 4 on.
+        (40, 1) => SetLink(Link),
+        /// Its topics stay, as ordinary ones.
+        (41, 1) => DeleteLink(LinkId),
+        (42, 1) => SetMirror((TopicId, Mirror)),
     }
 }
 

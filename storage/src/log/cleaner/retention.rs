@@ -25,7 +25,7 @@ impl Cleaner {
         let mut head = Head::of(&log.segments.state());
         head.bounds.start = offset;
         log.or_fail(head.write(log.shared.runtime.disk(), log.dir()).await)?;
-        log.segments.set_start_offset(offset);
+        log.segments.set_start_offset(offset, &log.config());
         log.wake_waiters();
         Ok(())
     }

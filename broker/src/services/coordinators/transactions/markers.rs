@@ -196,6 +196,10 @@ type Appended = Result<(Rc<Replica>, LeaderTenure, Offset), ResponseError>;
 fn append(owner: &Rc<Shard>, id: PartitionId, marker: Marker, bumps_epoch: bool) -> Appended {
     let replica = owner.replicas().get(id)?;
     let tenure = replica.check_leader(None).map_err(|misdirected| misdirected.error)?;
+    // It has refused the transaction's records.
+    if replica.state().is_mirror() {
+        return Ok((replica, tenure, Offset(0)));
+    }
     // Or each retry would append another.
     if replica.is_under_min_isr() {
         return Err(ResponseError::NotEnoughReplicas);
