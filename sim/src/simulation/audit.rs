@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, rc::Rc, sync::Arc, time::Duration};
 
 use ringmill_controller::metadata::Image;
-use ringmill_core::{Offset, runtime::Tick};
+use ringmill_core::runtime::Tick;
 use ringmill_replication::Replica;
 use ringmill_storage::{FetchIsolation, ReadError, ReadLimit};
 
@@ -78,7 +78,7 @@ impl World {
             let first = firsts.entry(replica.id()).or_insert((bytes.clone(), producers.clone()));
             ensure!(first.0 == bytes, "{replica} on node {node} has other bytes than its peers");
             ensure!(
-                first.1 == producers,
+                first.1 == producers || may_know_source(&replica),
                 "{replica} on node {node} knows other producers than its peers"
             );
         }
@@ -86,10 +86,10 @@ impl World {
     }
 }
 
-async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
+pub(super) async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
     let (log, limit) =
         (replica.log(), ReadLimit { max_bytes: usize::MAX >> 1, at_least_one: true });
-    let (mut bytes, mut next) = (Vec::new(), Offset(0));
+    let (mut bytes, mut next) = (Vec::new(), log.start_offset());
     while next < log.end_offset() {
         for batch in log.read(next, limit, FetchIsolation::LogEnd).await?.batches() {
             bytes.extend_from_slice(batch.bytes());
@@ -97,4 +97,11 @@ async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
         }
     }
     Ok(bytes)
+}
+
+/// A follower that was behind at a promotion forgets the source's producers with the first batch
+/// after it, or when it comes to lead.
+fn may_know_source(replica: &Replica) -> bool {
+    let log = replica.log();
+    !replica.state().is_mirror() && log.mirrored_end() == Some(log.end_offset())
 }

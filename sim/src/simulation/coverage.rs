@@ -40,6 +40,9 @@ pub const COVERAGE_POINTS: &[(&str, &str)] = &[
     ("the controller rebalances by itself", "automatic rebalancing moves"),
     ("a segment is read through the page cache", "through the page cache"),
     ("retention deletes segments", "deleted the records before"),
+    ("a mirror stops", " stops, as "),
+    ("a link's source has deleted what was not copied", "before they were copied"),
+    ("a promotion aborts a transaction", "that source producer"),
     ("a group loses a member", "removing from a group"),
     ("a transaction times out", "a transaction that has timed out"),
 ];

@@ -9,7 +9,7 @@ use super::{
     fault_model::FaultModel,
     log_capture::trace,
     offline_faults::Backup,
-    spec::{SECOND_DIR, host_name, pick},
+    spec::{SECOND_DIR, pick},
     workload::Workload,
 };
 
@@ -87,6 +87,9 @@ pub struct Nemesis {
     enabled: Vec<Fault>,
     undos: Vec<(Tick, Undo)>,
     last_victim: usize,
+    longest_gap_ms: u64,
+    next_fault: Tick,
+    last_fault: Tick,
     end: Tick,
     pub(super) fault_model: FaultModel,
     pub(super) backup: Option<Backup>,
@@ -95,49 +98,53 @@ pub struct Nemesis {
 impl Nemesis {
     /// Each run has only some kinds of fault, so that none always hides what another would show.
     /// They are those of `only`, unless that is empty.
-    pub fn draw(world: &mut World, only: &[Fault]) -> Nemesis {
+    pub fn draw(world: &mut World, only: &[Fault], duration: Duration) -> Nemesis {
         let chosen = FAULTS.iter().filter(|_| world.rng.u8(..5) < 3);
         let mut enabled =
             Vec::from_iter(chosen.flat_map(|&(fault, weight)| [fault].repeat(weight)));
         enabled.push(Fault::Kill);
+        let longest_gap_ms = pick(&mut world.rng, &[200, 400, 800]);
         Nemesis {
             enabled: if only.is_empty() { enabled } else { only.to_vec() },
             undos: Vec::new(),
             last_victim: 0,
-            end: world.now(),
+            longest_gap_ms,
+            next_fault: world.now() + draw_span(world, longest_gap_ms),
+            last_fault: world.now() + duration,
+            end: world.now() + duration,
             fault_model: FaultModel::default(),
             backup: None,
         }
     }
 
-    /// Injects faults for `duration`, or until an outage is over, and then ends them all.
-    pub fn run(
-        mut self,
-        world: &mut World,
-        workload: &Workload,
-        duration: Duration,
-    ) -> Result<(), Failure> {
-        let (last_fault, longest_gap) =
-            (world.now() + duration, pick(&mut world.rng, &[200, 400, 800]));
-        let mut next_fault = world.now() + draw_span(world, longest_gap);
-        self.end = last_fault;
-        while world.now() < self.end {
-            let next =
-                self.backup.iter().map(|it| it.due).fold(next_fault.min(self.end), Tick::min);
-            self.pass(world, next - world.now(), |_| false)?;
-            if let Some(backup) = self.backup.take_if(|it| it.due <= world.now()) {
-                self.roll_back(world, workload, backup)?;
-            } else if world.now() >= next_fault {
-                let fault = pick(&mut world.rng, &self.enabled);
-                // Or else outages could prolong a run without end.
-                if world.now() < last_fault {
-                    self.inject(world, workload, fault)?;
-                }
-                next_fault = world.now() + draw_span(world, longest_gap);
-            }
-        }
+    /// Injects faults for its duration, or until an outage is over, and then ends them all.
+    pub fn run(mut self, world: &mut World, workload: &Workload) -> Result<(), Failure> {
+        while self.step(world, workload, Duration::MAX)? {}
         self.end_faults(world);
         Ok(())
+    }
+
+    /// Goes on to the next fault, or for `longest`. False once its time is up.
+    pub(super) fn step(
+        &mut self,
+        world: &mut World,
+        workload: &Workload,
+        longest: Duration,
+    ) -> Result<bool, Failure> {
+        let next =
+            self.backup.iter().map(|it| it.due).fold(self.next_fault.min(self.end), Tick::min);
+        self.pass(world, (next - world.now()).min(longest), |_| false)?;
+        if let Some(backup) = self.backup.take_if(|it| it.due <= world.now()) {
+            self.roll_back(world, workload, backup)?;
+        } else if world.now() >= self.next_fault {
+            let fault = pick(&mut world.rng, &self.enabled);
+            // Or else outages could prolong a run without end.
+            if world.now() < self.last_fault {
+                self.inject(world, workload, fault)?;
+            }
+            self.next_fault = world.now() + draw_span(world, self.longest_gap_ms);
+        }
+        Ok(world.now() < self.end)
     }
 
     /// As [`World::run_for`], and ends each fault whose time is up.
@@ -202,7 +209,8 @@ impl Nemesis {
         }
         world.announce(fault, id);
         let others = (0..count).filter(|&other| other != id).map(|it| world.nodes[it].host.clone());
-        let (peers, clients) = (Vec::from_iter(others), workload.hosts());
+        let (peers, mut clients) = (Vec::from_iter(others), workload.hosts());
+        clients.extend(world.peer.iter().flat_map(|it| &it.nodes).map(|it| it.host.clone()));
         match fault {
             Fault::Kill => self.crash(world, id, Crash::Kill)?,
             Fault::PowerLoss => {
@@ -279,9 +287,10 @@ impl Nemesis {
                 self.later(world, move |_| host.set_lookup_delay(Duration::ZERO));
             }
             Fault::FailedLookups => {
-                host.set_failing_name(&host_name(id), Some(draw_span(world, 2000)));
+                let name = world.spec.host_name(id);
+                host.set_failing_name(&name, Some(draw_span(world, 2000)));
                 host.reset_connections(2);
-                self.later(world, move |_| host.set_failing_name(&host_name(id), None));
+                self.later(world, move |_| host.set_failing_name(&name, None));
             }
             Fault::Pause => {
                 host.set_paused(true);

@@ -7,7 +7,7 @@ use ringmill_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
 use ringmill_replication::Replica;
 use rustc_hash::FxHashMap;
 
-use super::{Failure, Node, ensure, log_capture::Entry, workload::KEPT_TOPIC};
+use super::{Failure, Node, ensure, link::UNCLEAN_TOPIC, log_capture::Entry, workload::KEPT_TOPIC};
 
 #[derive(Default)]
 pub struct Invariants {
@@ -42,6 +42,7 @@ impl Invariants {
             ensure!(is_same, "node {id} has other metadata at index {}", image.index());
         }
         node.replicas()
+            .filter(|it| it.topic() != UNCLEAN_TOPIC)
             .try_for_each(|it| self.partitions.entry(it.id()).or_default().check(id, node, &it))
     }
 

@@ -10,6 +10,7 @@
 //! | `fault_model` | which faults the cluster has promised to survive |
 //! | `invariants` | what must hold of the brokers throughout |
 //! | `audit` | what must hold at the end |
+//! | `link` | the runs in which a second cluster mirrors the first, and takes over |
 //! | `log_capture`, `coverage` | the brokers' logs, and the paths that those show to have been reached |
 
 mod audit;
@@ -18,6 +19,7 @@ mod coverage;
 mod fault_model;
 mod faults;
 mod invariants;
+mod link;
 mod log_capture;
 mod node;
 mod offline_faults;
@@ -43,6 +45,9 @@ pub use self::{
     world::World,
 };
 use self::{faults::Nemesis, workload::Workload};
+
+/// One seed in so many has two clusters.
+const SEEDS_PER_LINK: u64 = 6;
 
 /// Why a run is wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -73,19 +78,24 @@ pub struct Report {
 /// The dead brokers' objects hold each other, so a run leaks a few megabytes.
 pub fn run(seed: u64, faults: &[Fault], is_traced: bool) -> Report {
     let mut world = World::new(seed, ClusterSpec::draw(&mut Rng::with_seed(seed)), is_traced);
+    let simulate = if seed % SEEDS_PER_LINK == 1 { link::simulate } else { simulate };
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| simulate(&mut world, faults)))
         .unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);
             let text = text.or(panic.downcast_ref::<&str>().copied());
             Err(Failure(format!("a panic: {}", text.unwrap_or("without a message"))))
         });
+    let mut counts = world.state.counts.take();
+    for (what, count) in world.peer.iter().flat_map(|peer| peer.state.counts.take()) {
+        *counts.entry(what).or_default() += count;
+    }
     Report {
         seed,
         failure: outcome.err(),
         trace_hash: world.operator.host.trace_hash(),
         simulated: world.now() - Default::default(),
         acknowledged_records: world.state.acknowledged_records(),
-        counts: world.state.counts.take(),
+        counts,
     }
 }
 
@@ -93,8 +103,12 @@ fn simulate(world: &mut World, faults: &[Fault]) -> Result<(), Failure> {
     world.settle()?;
     let workload = Workload::draw(world)?;
     let duration = Duration::from_millis(world.rng.u64(1000..3000));
-    Nemesis::draw(world, faults).run(world, &workload, duration)?;
+    Nemesis::draw(world, faults, duration).run(world, &workload)?;
+    finish(world, &workload)
+}
 
+/// All faults have ended.
+fn finish(world: &mut World, workload: &Workload) -> Result<(), Failure> {
     world.state.is_ending.set(true);
     world.wait_until("every client has been served once more", |world| {
         (0..world.nodes.len()).for_each(|id| world.start(id));

@@ -18,6 +18,8 @@ pub enum Role {
 pub struct ClusterSpec {
     /// Node `n` has `node.id=n`.
     pub roles: Vec<Role>,
+    /// Keeps the ports and names of two clusters apart.
+    pub first_address: usize,
     pub most_shards: usize,
     pub fsyncs: bool,
     pub has_second_dir: bool,
@@ -58,6 +60,7 @@ const QUICK: &[&str] = &[
     "replica.lag.time.max.ms=400",
     "replica.socket.timeout.ms=300",
     "ringmill.disk.timeout.ms=600",
+    "ringmill.link.sync.interval.ms=300",
     "ringmill.min.free.bytes=262144",
     "ringmill.scrub.interval.ms=1500",
     "transaction.state.log.num.partitions=1",
@@ -73,29 +76,30 @@ impl Role {
     }
 }
 
-pub fn client_port(node: usize) -> u16 {
-    9000 + node as u16
-}
-
-pub fn host_name(node: usize) -> String {
-    format!("node-{node}")
-}
-
-fn controller_port(node: usize) -> u16 {
-    9100 + node as u16
-}
-
 /// One of `choices`. A repeated one is more likely.
 pub fn pick<T: Clone>(rng: &mut Rng, choices: &[T]) -> T {
     choices[rng.usize(..choices.len())].clone()
 }
 
 impl ClusterSpec {
+    pub fn client_port(&self, node: usize) -> u16 {
+        9000 + (self.first_address + node) as u16
+    }
+
+    pub fn host_name(&self, node: usize) -> String {
+        format!("node-{}", self.first_address + node)
+    }
+
+    fn controller_port(&self, node: usize) -> u16 {
+        self.client_port(node) + 100
+    }
+
     /// Every broker holds every partition.
     pub fn of(roles: &[Role]) -> ClusterSpec {
         let brokers = roles.iter().filter(|role| role.is_broker()).count();
         ClusterSpec {
             roles: roles.to_vec(),
+            first_address: 0,
             most_shards: 1,
             fsyncs: true,
             has_second_dir: false,
@@ -182,22 +186,23 @@ impl ClusterSpec {
     }
 
     pub fn bootstrap_servers(&self) -> String {
-        let address = |node| format!("127.0.0.1:{}", client_port(node));
+        let address = |node| format!("127.0.0.1:{}", self.client_port(node));
         Vec::from_iter(self.brokers().into_iter().map(address)).join(",")
     }
 
     pub(super) fn node(&self, node: usize, shards: usize) -> (Settings, Host) {
-        let clients = format!("PLAINTEXT://127.0.0.1:{}", client_port(node));
-        let peers = format!("CONTROLLER://127.0.0.1:{}", controller_port(node));
+        let clients = format!("PLAINTEXT://127.0.0.1:{}", self.client_port(node));
+        let peers = format!("CONTROLLER://127.0.0.1:{}", self.controller_port(node));
         let (roles, listeners) = match self.roles[node] {
             Role::Broker => ("broker", clients),
             Role::Controller => ("controller", peers),
             Role::Both => ("broker,controller", format!("{clients},{peers}")),
         };
-        let host = |node| if self.has_names { host_name(node) } else { "127.0.0.1".to_owned() };
+        let host =
+            |node| if self.has_names { self.host_name(node) } else { "127.0.0.1".to_owned() };
         let advertised = listeners.replace("127.0.0.1", &host(node));
         let advertised = self.has_names.then(|| format!("advertised.listeners={advertised}"));
-        let voter = |node| format!("{node}@{}:{}", host(node), controller_port(node));
+        let voter = |node| format!("{node}@{}:{}", host(node), self.controller_port(node));
         let voters = Vec::from_iter(self.controllers().into_iter().map(voter)).join(",");
         let ClusterSpec { replication_factor, min_isr, .. } = self;
         let own = [
@@ -227,7 +232,7 @@ impl ClusterSpec {
             (self.journal_bytes, Some(self.cache_bytes));
         settings.storage.recovery_bytes = self.journal_bytes / 32;
         let host = Host {
-            name: host_name(node),
+            name: self.host_name(node),
             cpus: shards,
             memory_bytes: 256 << 20,
             max_open_files: self.max_open_files,

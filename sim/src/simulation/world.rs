@@ -16,7 +16,8 @@ use ringmill_replication::Replica;
 use super::{
     COVERAGE_POINTS, ClusterSpec, DiskFaults, Failure, Fault, Node, ensure,
     invariants::Invariants,
-    log_capture::{LogCapture, trace},
+    link::Mirrored,
+    log_capture::{Entry, LogCapture, trace},
     workload::{ClientHost, RunState},
 };
 
@@ -49,14 +50,47 @@ pub struct World {
     /// A client whose machine never fails.
     pub operator: ClientHost,
     pub(super) invariants: Invariants,
-    log_capture: LogCapture,
+    /// The other cluster, in a run with a link. Both are checked as time passes.
+    pub(super) peer: Option<Box<World>>,
+    /// In the link's target.
+    pub(super) mirrored: Mirrored,
+    log_capture: Rc<LogCapture>,
 }
 
 impl World {
-    /// Starts every node. Hosts are numbered as the nodes are, and clients follow.
+    /// Starts every node. Hosts are numbered as the nodes are, and clients and a peer follow.
     pub fn new(seed: u64, spec: ClusterSpec, is_traced: bool) -> World {
-        let (first, mut rng) = (Rc::new(Simulation::new(seed)), Rng::with_seed(!seed));
+        let first = Rc::new(Simulation::new(seed));
         first.let_work_take_time();
+        let log_capture = Rc::new(LogCapture::open(first.clone(), is_traced));
+        World::on(first, log_capture, Rng::with_seed(!seed), spec)
+    }
+
+    /// Starts a second cluster in the same network.
+    pub(super) fn add_peer(&mut self, spec: ClusterSpec) {
+        let (first, rng) = (Rc::new(self.operator.host.add_host()), self.rng.fork());
+        self.peer = Some(Box::new(World::on(first, self.log_capture.clone(), rng, spec)));
+    }
+
+    /// Acts on the other cluster, whose peer this one is meanwhile.
+    pub(super) fn in_peer<T>(&mut self, act: impl FnOnce(&mut World) -> T) -> T {
+        let turn = |world: &mut World| {
+            let mut peer = world.peer.take().expect("the run has a link");
+            std::mem::swap(world, &mut peer);
+            world.peer = Some(peer);
+        };
+        turn(self);
+        let outcome = act(self);
+        turn(self);
+        outcome
+    }
+
+    fn on(
+        first: Rc<Simulation>,
+        log_capture: Rc<LogCapture>,
+        mut rng: Rng,
+        spec: ClusterSpec,
+    ) -> World {
         let node = |id| {
             let host = if id == 0 { first.clone() } else { Rc::new(first.add_host()) };
             Node::new(host, rng.usize(1..=spec.most_shards))
@@ -65,12 +99,14 @@ impl World {
         let state = Rc::new(RunState::new(&spec));
         let mut world = World {
             operator: ClientHost::new(&state, &first),
-            log_capture: LogCapture::open(first, is_traced),
+            log_capture,
             spec,
             nodes,
             rng,
             state,
             invariants: Invariants::default(),
+            peer: None,
+            mirrored: Mirrored::default(),
         };
         trace(format_args!("{:?}", world.spec));
         (0..world.nodes.len()).for_each(|id| world.start(id));
@@ -203,7 +239,21 @@ impl World {
     }
 
     fn check(&mut self) -> Result<(), Failure> {
-        for entry in self.log_capture.take_unread() {
+        let mut entries = self.log_capture.take_unread();
+        if let Some(peer) = &mut self.peer {
+            let of_peer = entries.extract_if(.., |it| peer.node_on(it.host).is_some()).collect();
+            peer.check_own(of_peer)?;
+        }
+        self.check_own(entries)
+    }
+
+    fn node_on(&self, host: Option<usize>) -> Option<usize> {
+        self.nodes.iter().position(|node| Some(node.host.id()) == host)
+    }
+
+    fn check_own(&mut self, entries: Vec<Entry>) -> Result<(), Failure> {
+        for mut entry in entries {
+            entry.host = self.node_on(entry.host);
             self.invariants.check_entry(&entry)?;
             let node = entry.host.and_then(|host| self.nodes.get(host));
             // The audit reads the nodes' logs from the operator's machine.
@@ -234,6 +284,7 @@ impl World {
         let now = self.now();
         for (id, node) in self.nodes.iter_mut().enumerate() {
             self.invariants.check_node(id, node)?;
+            self.mirrored.note(node);
             node.note_service(BrokerId(id as i32));
             node.handle_offline_dir(now);
             let Some(exit) = node.process.as_ref().and_then(|it| it.exit.take()) else { continue };

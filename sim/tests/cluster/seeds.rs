@@ -10,7 +10,9 @@ const SEEDS: Range<u64> = 0..200;
 const FEWEST_SEEDS: u64 = 60;
 const SEEDS_PER_RUN: u64 = 20;
 /// About one seed in a hundred reaches each.
-const SELDOM_REACHED: [&str; 3] = [
+const SELDOM_REACHED: [&str; 5] = [
+    "a link's source has deleted what was not copied",
+    "a promotion aborts a transaction",
     "a write waits for room",
     "a follower ends a leader that lacks records",
     "dropped records are set aside",

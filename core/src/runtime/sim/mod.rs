@@ -136,6 +136,11 @@ impl Simulation {
         self.executor.running.get()
     }
 
+    /// As [`Simulation::running_host`] gives it.
+    pub fn id(&self) -> usize {
+        self.host
+    }
+
     /// Covers when each task of any host was polled, and every byte that was sent.
     pub fn trace_hash(&self) -> u64 {
         self.executor.hash.get()

@@ -18,6 +18,7 @@ use crate::{
 
 /// Every run has it. Its retention is the default of seven days, and its records are all new.
 pub const KEPT_TOPIC: &str = "kept";
+pub const TRIMMED_TOPIC: &str = "trimmed";
 
 #[derive(Default)]
 pub struct Workload {
@@ -64,7 +65,7 @@ impl Workload {
         let mut rng = world.rng.fork();
         let mut wanted = vec![(KEPT_TOPIC, Policy::Keep, rng.i32(1..4))];
         wanted.extend((rng.u8(..3) == 0).then_some(("compacted", Policy::Compact, 1)));
-        wanted.extend((rng.u8(..3) == 0).then_some(("trimmed", Policy::Trim, 1)));
+        wanted.extend((rng.u8(..3) == 0).then_some((TRIMMED_TOPIC, Policy::Trim, 1)));
         let topics: Rc<[Topic]> = world.perform("the topics are created", async move |it| {
             let create = |(name, policy, partitions)| it.create_topic(name, policy, partitions);
             join_all(wanted.into_iter().map(create)).await.into()
@@ -105,8 +106,18 @@ impl Workload {
         Ok(workload)
     }
 
+    /// For a link's target, which has a producer of its own.
+    pub fn beside_mirrors(world: &mut World) -> Result<Workload, Failure> {
+        let create = async move |it: ClientHost| it.create_topic("own", Policy::Keep, 1).await;
+        let topics: Rc<[Topic]> = [world.perform("the topic is created", create)?].into();
+        let producer = Client::start(world, move |it| it.produce(topics.clone(), Promise::Once));
+        Ok(Workload { clients: vec![producer], ..Workload::default() })
+    }
+
     pub fn may_create_topics(&self, image: &Image) -> bool {
-        self.churner.is_some() || self.internal_topics.iter().any(|it| image.topic(it).is_none())
+        self.churner.is_some()
+            || image.links().all().len() > 0
+            || self.internal_topics.iter().any(|it| image.topic(it).is_none())
     }
 
     pub fn hosts(&self) -> Vec<Rc<Simulation>> {

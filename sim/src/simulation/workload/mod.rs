@@ -29,16 +29,12 @@ use ringmill_net::{
 };
 
 pub use self::{
-    clients::{KEPT_TOPIC, Workload},
+    clients::{KEPT_TOPIC, TRIMMED_TOPIC, Workload},
     consumer::Group,
     producer::Sender,
     topics::{Policy, Topic},
 };
-use super::{
-    ClusterSpec, Failure,
-    log_capture::trace,
-    spec::{client_port, pick},
-};
+use super::{ClusterSpec, Failure, log_capture::trace, spec::pick};
 use crate::history::{Event, Partition};
 
 const CALL_TIMEOUT: Duration = Duration::from_millis(500);
@@ -69,7 +65,7 @@ pub struct ClientHost {
     pub state: Rc<RunState>,
     pub host: Rc<Simulation>,
     pub runtime: Runtime,
-    network: Rc<dyn Network>,
+    pub(super) network: Rc<dyn Network>,
 }
 
 impl RunState {
@@ -114,7 +110,9 @@ impl RunState {
     }
 
     pub(super) fn may_trim(&self, name: &str) -> bool {
-        self.topics.borrow().iter().any(|it| it.name == name && it.policy == Policy::Trim)
+        let is_trimmed = |it: &Topic| it.name == name && it.policy == Policy::Trim;
+        // Its mirror is too.
+        name == TRIMMED_TOPIC || self.topics.borrow().iter().any(is_trimmed)
     }
 
     pub(super) fn share_image(&self, oldest: Option<Arc<Image>>) {
@@ -146,7 +144,7 @@ impl ClientHost {
     }
 
     pub async fn connect(&self, node: usize) -> Result<ClientConnection, ConnectionError> {
-        let (port, scratch) = (client_port(node), Scratch::default());
+        let (port, scratch) = (self.state.spec.client_port(node), Scratch::default());
         ClientConnection::open(&*self.network, "127.0.0.1", port, "operator", scratch).await
     }
 
@@ -175,7 +173,7 @@ impl ClientHost {
         Rng::with_seed(self.runtime.random())
     }
 
-    fn config(&self) -> Config {
+    pub(super) fn config(&self) -> Config {
         Config::new()
             .set("bootstrap.servers", self.state.spec.bootstrap_servers())
             .set("request.timeout.ms", 400)
@@ -187,7 +185,7 @@ impl ClientHost {
     }
 
     /// Repeats `attempt` until it succeeds.
-    async fn retry<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T, Error>) -> T {
+    pub(super) async fn retry<T>(&self, mut attempt: impl AsyncFnMut() -> Result<T, Error>) -> T {
         loop {
             match attempt().await {
                 Ok(value) => return value,
