@@ -1,7 +1,5 @@
-"""MirrorMaker 2, with the manual's settings, moves topics and groups from Apache Kafka."""
+"""MirrorMaker 2 moves topics and groups from Apache Kafka."""
 
-import re
-import textwrap
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
@@ -21,20 +19,19 @@ from harness.waiting import wait_until
 
 pytestmark = LONG_FORM_ONLY
 
-MANUAL = Path(__file__).parents[2] / "docs" / "guides" / "moving-from-kafka.md"
+PROPERTIES = Path(__file__).parents[1] / "mirror-maker" / "mm2.properties"
 PARTITIONS = 3
 RETENTION = "retention.ms=123456789"
-# Kafka ignores the second without tiered storage, and the manual excludes the third.
+# Kafka ignores the second without tiered storage, and that file excludes the third.
 SETTINGS = [RETENTION, "local.retention.ms=3600000", "internal.segment.bytes=2000000"]
 # These are gone before the copy starts, so that offsets differ between the clusters.
 DELETED = 5
 WRITTEN = 20
 
 
-def settings_of_manual(source: Broker, target: Broker) -> str:
-    (block,) = re.findall(r"```properties\n(.*?)```", MANUAL.read_text(), re.DOTALL)
+def properties_for(source: Broker, target: Broker) -> str:
     return (
-        textwrap.dedent(block)
+        PROPERTIES.read_text()
         .replace("kafka1:9092", source.address)
         .replace("ringmill1:9092", target.address)
         .replace("replication.factor = 3", "replication.factor = 1")
@@ -73,7 +70,7 @@ def test_topics_settings_and_group_offsets_arrive(
             group.wait_for_commits()
 
         settings = scratch / "mm2.properties"
-        settings.write_text(settings_of_manual(source, target))
+        settings.write_text(properties_for(source, target))
         mirror_maker = program("mirror-maker", build)
         with Application(*mirror_maker, settings), Group(new, topic, "movers") as group:
             wait_until(lambda: len(new.list_topics()) > 0, "MirrorMaker has started", 1)
