@@ -13,7 +13,7 @@ use ringmill_tests::{
     batches::{noise, plain, timed},
     now_ms,
     requests::PRODUCE,
-    wait_for, wait_until,
+    ringmill, wait_for, wait_until,
 };
 use rustix::process::Signal;
 
@@ -138,9 +138,9 @@ fn the_figures_follow_the_traffic_and_every_shipped_query_has_its_metrics() {
             |word: &&str| ["ringmill_", "kafka_", "process_"].iter().any(|it| word.starts_with(it));
         let named = BTreeSet::from_iter(words.filter(is_metric));
         assert!(named.len() > 10);
-        // These need TLS, an open transaction and a follower. Other tests have them.
-        let needs_more =
-            ["ringmill_certificate_", "ringmill_partition_last_", "ringmill_follower_"];
+        // These need TLS, an open transaction, a follower and a link. Other tests have them.
+        let needs_more = ["certificate_", "partition_last_", "follower_", "link_", "mirror_"]
+            .map(|it| format!("ringmill_{it}"));
         let named = named.iter().filter(|name| !needs_more.iter().any(|it| name.starts_with(it)));
         named.for_each(|name| assert!(samples.sum(name, "").is_some(), "{name}"));
     }
@@ -154,6 +154,41 @@ fn the_figures_follow_the_traffic_and_every_shipped_query_has_its_metrics() {
     });
     assert!(samples.sum("ringmill_consumergroup_lag_seconds", &of_group) > Some(seconds));
     assert!(samples.sum("ringmill_cache_misses_total", "") >= Some(1.0));
+}
+
+#[test]
+fn a_link_shows_what_it_has_copied_and_what_it_lacks() {
+    let setup = || Setup::new().set("offsets.topic.num.partitions", 1);
+    let source = setup().start();
+    let broker = setup().set(LISTENER, ANY_PORT).set("ringmill.link.sync.interval.ms", 100).start();
+    let link = |words: String| {
+        let mut command = ringmill(&[]);
+        command.arg("link").args(words.split(' ')).args(["--link", "l", "--bootstrap-server"]);
+        assert!(command.arg(broker.address.to_string()).output().unwrap().status.success());
+    };
+    let (http, mut there) = (Http::of(&broker.process), source.connect());
+    let until = |name: &str, value: usize| {
+        wait_until(name, || http.scrape().sum(name, "link=\"l\"") == Some(value as f64))
+    };
+    let (topic, batch) = (there.create_topic(1), plain(["a", "b"]));
+    there.create_topic_as(broker.connect().create_topic(1), 1, &[]);
+    there.produce(&topic, 0, batch.clone()).unwrap();
+    link(format!("create --source {}", source.address));
+    until("ringmill_link_copied_bytes_total", batch.len());
+    until("ringmill_link_left_out_topics", 1);
+    until("ringmill_mirror_lag_offsets", 0);
+    until("ringmill_mirror_may_lack_tombstones", 0);
+    assert!(http.scrape().sum("ringmill_link_sync_age_seconds", "").is_some());
+
+    link("pause".into());
+    until("ringmill_link_paused", 1);
+    there.produce(&topic, 0, plain(["c", "d", "e"])).unwrap();
+    there.delete_records(&topic, 5).unwrap();
+    wait_until("a lag", || http.scrape().sum("ringmill_mirror_lag_seconds", "") > Some(0.0));
+    link("resume".into());
+    until("ringmill_link_skipped_offsets_total", 3);
+    there.delete_topic(&topic);
+    until("ringmill_mirror_stopped", 1);
 }
 
 #[test]

@@ -34,7 +34,8 @@ macro_rules! guides {
 
 guides! {
     cluster: "cluster.md",
-    monitoring: "monitoring.md",
+    disaster_recovery: "disaster-recovery.md",
+monitoring: "monitoring.md",
     moving_from_kafka: "moving-from-kafka.md",
     security: "security.md",
     start: "start.md",

@@ -3,6 +3,7 @@
 use std::{fmt, net::IpAddr};
 
 use imbl::OrdMap;
+use ringmill_core::summary::Quoted;
 
 use crate::tagged::payloads;
 
@@ -113,6 +114,23 @@ impl Rate {
 }
 
 /// The keys with their values, for the log.
+impl fmt::Display for QuotaEntity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let part = |kind, party: &Party| match party {
+            Party::Absent => None,
+            Party::Default => Some(format!("each {kind}")),
+            Party::Named(name) => Some(format!("{kind} {}", Quoted(name))),
+        };
+        let parts = match self {
+            QuotaEntity::Client(it) => [part("user", &it.user), part("client", &it.client)],
+            QuotaEntity::Ip(it) => {
+                [part("address", &it.clone().map_or(Party::Default, Party::Named)), None]
+            }
+        };
+        f.write_str(&Vec::from_iter(parts.into_iter().flatten()).join(" with "))
+    }
+}
+
 impl fmt::Display for QuotaChange {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rates = self.rates.iter().map(|(kind, rate)| (kind.key(), rate.map(Rate::get)));

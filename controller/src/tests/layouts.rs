@@ -294,6 +294,54 @@ fn a_chosen_cluster_id_keeps_its_layout_and_its_place_in_a_snapshot() {
 }
 
 #[test]
+fn links_keep_their_layouts_and_keep_older_nodes_out() {
+    use crate::{
+        decisions::security::check_versions,
+        metadata::{Image, links::*, quotas::QuotaEntity},
+    };
+    let source = LinkSource {
+        bootstrap_servers: "east:9093".to_owned(),
+        cluster_id: "east".to_owned(),
+        properties: vec![("security.protocol".to_owned(), "SSL".to_owned())],
+        secrets: vec![1, 2, 3],
+    };
+    let link = Link {
+        id: CLUSTER,
+        name: "dr".to_owned(),
+        settings: LinkSettings { source, topics: "o.*".to_owned(), bytes_per_second: Some(5) },
+        is_paused: true,
+        acls: Some(Vec::new()),
+        quotas: Some(vec![QuotaEntity::Ip(None)]),
+    };
+    let mut topic = orders(Partition { mirror: Some(MirrorState::ReadOnly), ..moving() });
+    Arc::make_mut(&mut topic.partitions[0]).mirror = Some(MirrorState::PromotedIn(LeaderEpoch(2)));
+    let mirror = |stop| Mirror {
+        link: link.id,
+        source_topic: DELETED,
+        created_ms: 6,
+        may_lack_tombstones: true,
+        stop: Some(stop),
+    };
+    let found = || "at 7".to_owned();
+    let stops =
+        [Stop::Deleted, Stop::Recreated, Stop::Truncated(found()), Stop::Unreadable(found())];
+    let mut records = vec![Record::DeleteLink(DELETED), Record::SetLink(link.clone())];
+    records.push(Record::CreateTopic(topic.clone()));
+    records.extend(stops.map(|stop| Record::SetMirror((topic.id, mirror(stop)))));
+    let (written, golden) = (encode(records), from_hex(include_str!("../../golden/v4.links.hex")));
+    assert!(written == golden, "it is now:\n{}", to_hex(&written));
+
+    let (mut image, mut restored) = (Image::default(), Image::default());
+    image.apply(1, &golden).unwrap();
+    restored.apply(1, &image.snapshot()).unwrap();
+    assert_eq!((restored.links(), &**restored.topic("orders").unwrap()), (image.links(), &topic));
+    assert_eq!(restored.links().mirror(topic.id), Some(&mirror(Stop::Unreadable(found()))));
+    assert!(check_versions(&restored, other_broker().versions).is_err());
+    restored.replay(Record::DeleteTopic(topic.id)).unwrap();
+    assert_eq!(restored.links().mirror(topic.id), None);
+}
+
+#[test]
 fn a_cordon_keeps_its_layout() {
     let cordoned = Broker { cordon: Some(()), ..other_broker() };
     let written = encode([Record::SetBroker(cordoned.clone())]);

@@ -12,65 +12,66 @@ use crate::{Context, codec::MAX_TEXT_BYTES};
 /// The leader epoch that marks an offset as copied. Clients are told -1, which is none.
 const COPIED_EPOCH: i32 = -2;
 
-impl Groups {
-    /// Stores the offsets of `request`, whose topics have both their names and their ids.
-    ///
-    /// It leaves alone the topics that the group's members here subscribe to, and never moves back
-    /// an offset that was committed here.
-    pub fn copy_offsets(
-        &mut self,
-        cx: &Context,
-        request: &OffsetCommitRequest,
-    ) -> Result<(), ResponseError> {
-        if request.group_id.len() > MAX_TEXT_BYTES {
-            return Err(ResponseError::InvalidGroupId);
-        }
-        self.with_group(cx, &request.group_id, |group, op| {
-            let Some(subscribed) = group.subscribed_topics(cx) else { return };
-            // Or it could expire here just after a promotion, though the source still had it.
-            let renewal_ms = cx.wall_clock_ms - op.settings.offsets_retention_ms / 4;
-            for topic in request.topics.iter().filter(|it| !subscribed.contains(it.name.as_str())) {
-                for asked in &topic.partitions {
-                    let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
-                    let copied = CommittedOffset {
-                        offset: asked.committed_offset,
-                        leader_epoch: COPIED_EPOCH,
-                        metadata: metadata[..metadata.floor_char_boundary(MAX_TEXT_BYTES)].into(),
-                        commit_ms: cx.wall_clock_ms,
-                        expiry_ms: None,
-                        topic: TopicId::from(topic.topic_id),
-                    };
-                    let index = asked.partition_index;
-                    let stays = |old: &CommittedOffset| match old.leader_epoch {
-                        _ if cx.topics.was_deleted(old.topic) => false,
-                        COPIED_EPOCH => {
-                            (old.offset, &old.metadata) == (copied.offset, &copied.metadata)
-                                && old.commit_ms > renewal_ms
-                        }
-                        _ => old.offset >= copied.offset,
-                    };
-                    if !group.offsets.get(&topic.name, index).is_some_and(stays)
-                        && !group.pending.has(&topic.name, index)
-                    {
-                        group
-                            .write(op, Change::Offset(topic.name.to_string(), index, Some(copied)));
+/// Stores the offsets of `request`, whose topics have both their names and their ids.
+///
+/// It leaves alone the topics that the group's members here subscribe to, and never moves back
+/// an offset that was committed here.
+pub fn copy_offsets(
+    groups: &mut Groups,
+    cx: &Context,
+    request: &OffsetCommitRequest,
+) -> Result<(), ResponseError> {
+    if request.group_id.len() > MAX_TEXT_BYTES {
+        return Err(ResponseError::InvalidGroupId);
+    }
+    groups.with_group(cx, &request.group_id, |group, op| {
+        let Some(subscribed) = group.subscribed_topics(cx) else { return };
+        // Or it could expire here just after a promotion, though the source still had it.
+        let renewal_ms = cx.wall_clock_ms - op.settings.offsets_retention_ms / 4;
+        for topic in request.topics.iter().filter(|it| !subscribed.contains(it.name.as_str())) {
+            for asked in &topic.partitions {
+                let metadata = asked.committed_metadata.as_deref().unwrap_or_default();
+                let copied = CommittedOffset {
+                    offset: asked.committed_offset,
+                    leader_epoch: COPIED_EPOCH,
+                    metadata: metadata[..metadata.floor_char_boundary(MAX_TEXT_BYTES)].into(),
+                    commit_ms: cx.wall_clock_ms,
+                    expiry_ms: None,
+                    topic: TopicId::from(topic.topic_id),
+                };
+                let index = asked.partition_index;
+                let stays = |old: &CommittedOffset| match old.leader_epoch {
+                    _ if cx.topics.was_deleted(old.topic) => false,
+                    COPIED_EPOCH => {
+                        (old.offset, &old.metadata) == (copied.offset, &copied.metadata)
+                            && old.commit_ms > renewal_ms
                     }
+                    _ => old.offset >= copied.offset,
+                };
+                if !group.offsets.get(&topic.name, index).is_some_and(stays)
+                    && !group.pending.has(&topic.name, index)
+                {
+                    group.write(op, Change::Offset(topic.name.to_string(), index, Some(copied)));
                 }
             }
-        });
-        Ok(())
-    }
+        }
+    });
+    Ok(())
+}
 
-    /// What the group has committed here for each partition of `request`, in order.
-    pub fn offsets_beside(&self, cx: &Context, request: &OffsetCommitRequest) -> Vec<Option<i64>> {
-        let group = self.groups.get(request.group_id.as_str());
-        let of = |topic: &str, index| {
-            let committed = group?.offsets.get(topic, index)?;
-            (!cx.topics.was_deleted(committed.topic)).then_some(committed.offset)
-        };
-        let topics = request.topics.iter();
-        topics
-            .flat_map(|topic| topic.partitions.iter().map(|it| of(&topic.name, it.partition_index)))
-            .collect()
-    }
+/// What the group has committed here for each partition of `request`, in order.
+pub fn offsets_beside(
+    groups: &Groups,
+    cx: &Context,
+    request: &OffsetCommitRequest,
+) -> Vec<Option<i64>> {
+    let group = groups.groups.get(request.group_id.as_str());
+    let of = |topic: &str, index| {
+        let committed = group?.offsets.get(topic, index)?;
+        (!cx.topics.was_deleted(committed.topic)).then_some(committed.offset)
+    };
+    let topics = request.topics.iter();
+    topics
+        .flat_map(|topic| topic.partitions.iter().map(|it| of(&topic.name, it.partition_index)))
+        .collect()
 }

@@ -186,9 +186,10 @@ impl Fetcher {
     }
 
     async fn until_stored(&self) {
-        let state = self.state.borrow();
-        let due = Vec::from_iter(state.due.iter().filter_map(|id| state.named.get(id)).cloned());
-        drop(state);
+        let due = {
+            let state = self.state.borrow();
+            Vec::from_iter(state.due.iter().filter_map(|id| state.named.get(id)).cloned())
+        };
         let all = async {
             for partition in due {
                 let is_done = || (partition.is_ready() || !partition.is_active()).then_some(());

@@ -68,7 +68,8 @@ impl Operator<'_> {
             let is_named = |name: &String| names.is_empty() || names.contains(name);
             report.differences.retain(|(name, _)| is_named(name));
             report.notes.retain(|it| is_named(&it.name) && it.kind != NoteKind::Setting);
-            if report.differences.is_empty() || !self.pause_before(deadline).await {
+            let is_in_line = report.notes.iter().all(|it| it.kind != NoteKind::Topic);
+            if is_in_line && report.differences.is_empty() || !self.pause_before(deadline).await {
                 break report;
             }
         };

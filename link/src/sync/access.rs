@@ -46,7 +46,7 @@ pub async fn sync_access(host: &Host, link: &Link) -> Result<Vec<Note>, Failure>
         for (entity, _) in quotas.iter_mut().flat_map(|all| all.extract_if(.., |it| is_ours(&it.0)))
         {
             let reason = "it has quotas of its own here";
-            notes.push(Note::new(NoteKind::Quota, format_args!("{entity:?}"), reason));
+            notes.push(Note::new(NoteKind::Quota, entity, reason));
         }
         let change = quotas.filter(|quotas| {
             quotas.len() != copied.len()

@@ -1,7 +1,7 @@
 //! Keeps a link's mirrors in line with the source's topics: which there are, their partition counts
 //! and their settings.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use kafka_protocol::{
     ResponseError,
@@ -118,9 +118,8 @@ impl<'a> Round<'a> {
     async fn stop_lost_mirrors(&mut self) {
         let mut changes = Vec::new();
         for (id, mirror) in self.image.links().mirrors_of(self.link.id) {
-            let Some(topic) = self.image.topic_by_id(id).filter(|it| it.is_mirror()) else {
-                continue;
-            };
+            let is_of_note = |it: &&Arc<Topic>| it.is_mirror() || self.depth == Depth::Compare;
+            let Some(topic) = self.image.topic_by_id(id).filter(is_of_note) else { continue };
             let stop = match (self.metadata.topics.get(&topic.name), &mirror.stop) {
                 (None, _) => Some(Stop::Deleted),
                 (Some(Ok(found)), _) if found.id != mirror.source_topic => Some(Stop::Recreated),
@@ -139,7 +138,7 @@ impl<'a> Round<'a> {
             match &stop {
                 _ if !is_news => continue,
                 Some(stop) if self.depth == Depth::Compare => {
-                    self.report.differences.push((topic.name.clone(), stop.to_string()))
+                    self.report.notes.push(Note::new(NoteKind::Topic, &topic.name, stop))
                 }
                 Some(stop) => tracing::warn!("mirror {} stops, as {stop}", topic.name),
                 None => {}

@@ -83,31 +83,29 @@ impl MirrorLeader<'_> {
     }
 }
 
-impl Replica {
-    /// Each leader of a promoted mirror does this before its first write, since the log of a later
-    /// one may have more of the source's than an earlier one's had.
-    pub(super) fn abort_source_transactions(&self) {
-        let log = self.log();
-        let is_mirrored = |since: Option<Offset>| since.is_some() && since < log.mirrored_end();
-        if !is_mirrored(log.first_open_transaction()) {
+/// Each leader of a promoted mirror does this before its first write, since the log of a later
+/// one may have more of the source's than an earlier one's had.
+pub(super) fn abort_source_transactions(replica: &Replica) {
+    let log = replica.log();
+    let is_mirrored = |since: Option<Offset>| since.is_some() && since < log.mirrored_end();
+    if !is_mirrored(log.first_open_transaction()) {
+        return;
+    }
+    let mut open = log.producers();
+    open.retain(|(_, it)| is_mirrored(it.open_since));
+    open.sort_by_key(|(_, it)| it.open_since);
+    let (epoch, now_ms) = (replica.state().leader_epoch, replica.context.runtime.wall_clock_ms());
+    for (producer, view) in open {
+        let coordinator_epoch = view.coordinator_epoch.unwrap_or(0);
+        let marker = Marker { producer, epoch: view.epoch, commits: false, coordinator_epoch };
+        let (bytes, old_end) = (BytesMut::from(&marker.to_batch(now_ms)[..]), log.end_offset());
+        // The next review tries again.
+        if log.append(bytes, Retain::Copy, epoch, now_ms).is_err() {
             return;
         }
-        let mut open = log.producers();
-        open.retain(|(_, it)| is_mirrored(it.open_since));
-        open.sort_by_key(|(_, it)| it.open_since);
-        let (epoch, now_ms) = (self.state().leader_epoch, self.context.runtime.wall_clock_ms());
-        for (producer, view) in open {
-            let coordinator_epoch = view.coordinator_epoch.unwrap_or(0);
-            let marker = Marker { producer, epoch: view.epoch, commits: false, coordinator_epoch };
-            let (bytes, old_end) = (BytesMut::from(&marker.to_batch(now_ms)[..]), log.end_offset());
-            // The next review tries again.
-            if log.append(bytes, Retain::Copy, epoch, now_ms).is_err() {
-                return;
-            }
-            self.note_append(old_end);
-            tracing::warn!(
-                "{self}: aborted the transaction that source producer {producer} left open"
-            );
-        }
+        replica.note_append(old_end);
+        tracing::warn!(
+            "{replica}: aborted the transaction that source producer {producer} left open"
+        );
     }
 }

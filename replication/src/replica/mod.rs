@@ -363,7 +363,7 @@ impl Replica {
         if let Some(MirrorState::PromotedIn(_)) = self.state().mirror
             && matches!(*self.role.borrow(), Role::Leading(_))
         {
-            self.abort_source_transactions();
+            mirror::abort_source_transactions(self);
         }
         self.review_followers();
     }

@@ -57,7 +57,7 @@ impl World {
     }
 
     /// Each replica deletes and compacts at its own pace, so only logs that do neither can be equal.
-    /// False if one has turned out to be damaged, or has moved to another shard.
+    /// False if one has turned out to be damaged, has moved to another shard, or has grown.
     fn compare_replicas(&mut self, deadline: Tick) -> Result<bool, Failure> {
         self.settle()?;
         let mut firsts = BTreeMap::new();
@@ -76,6 +76,12 @@ impl World {
             let producers =
                 BTreeMap::from_iter(producers.map(|(id, it)| (id, (it.epoch, it.last_sequence))));
             let first = firsts.entry(replica.id()).or_insert((bytes.clone(), producers.clone()));
+            // No client writes to a mirror, but its link may.
+            let has_grown = bytes.len() > first.0.len() && bytes.starts_with(&first.0);
+            let is_behind = bytes.len() < first.0.len() && first.0.starts_with(&bytes);
+            if (has_grown || is_behind) && replica.state().is_mirror() && self.now() < deadline {
+                return Ok(false);
+            }
             ensure!(first.0 == bytes, "{replica} on node {node} has other bytes than its peers");
             ensure!(
                 first.1 == producers || may_know_source(&replica),

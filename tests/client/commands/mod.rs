@@ -3,6 +3,7 @@
 mod acl_files;
 mod cluster;
 mod groups;
+mod links;
 mod loggers;
 mod offline;
 mod quotas;

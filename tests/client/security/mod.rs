@@ -230,7 +230,7 @@ async fn read(config: &Config, (topic, partition): (&str, i32), count: usize) ->
     values
 }
 
-fn assert_no_password_in(directory: &Path, log: &[String]) {
+pub fn assert_no_password_in(directory: &Path, log: &[String]) {
     let files =
         ringmill_tests::snapshot(&directory.join("ringmill-metadata")).into_values().flatten();
     let texts = files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned());

@@ -73,7 +73,7 @@ async fn handle(
         for (change, _) in
             changes.iter().zip(&outcomes).filter(|(_, it)| it.is_ok() && !validate_only)
         {
-            tracing::info!(rates = %change, "changed the quota of {:?}", change.entity);
+            tracing::info!(rates = %change, "changed the quota of {}", change.entity);
         }
         outcomes
     };

@@ -17,6 +17,7 @@ use ringmill_controller::{
     OFFSETS_TOPIC,
     metadata::{Image, links::Link},
 };
+use ringmill_coordinator::group;
 use ringmill_coordinator::{group::Groups, partition_for};
 use ringmill_core::{BrokerId, summary::Quoted};
 use ringmill_link::{
@@ -115,9 +116,9 @@ async fn differences(
             coordinator.check_writable(SpacePriority::Coordination)?;
             coordinator
                 .check_memory(AdmissionClass::New, |groups| groups.growth_by_commit(&copied))?;
-            coordinator.call(|groups, cx| groups.copy_offsets(cx, &copied))??;
+            coordinator.call(|groups, cx| group::copy_offsets(groups, cx, &copied))??;
         }
-        coordinator.decide(|groups, cx| Ok(groups.offsets_beside(cx, &asked))).await
+        coordinator.decide(|groups, cx| Ok(group::offsets_beside(groups, cx, &asked))).await
     };
     let here = on_coordinator(shard, &source.group_id, job).await?;
     let partitions =

@@ -53,7 +53,7 @@ async fn ask(client: &ClientHost, action: Action) {
 }
 
 /// A mirror that has stopped can only be promoted by force.
-async fn promote(client: ClientHost, is_forced: bool) {
+async fn run_promotion(client: ClientHost, is_forced: bool) {
     let attempt = async |operator: &Operator<'_>| {
         let LinkView { topics, .. } = operator.ask(Action::View).await?;
         let are_all = is_forced || topics.iter().all(|it| it.stop.is_none());
@@ -64,72 +64,70 @@ async fn promote(client: ClientHost, is_forced: bool) {
     command(&client, attempt).await;
 }
 
-impl World {
-    pub(super) fn ask_link(&mut self, action: Action) -> Result<(), Failure> {
-        self.perform("the link has been changed", async move |it| ask(&it, action).await)
-    }
+pub(super) fn ask_link(target: &mut World, action: Action) -> Result<(), Failure> {
+    target.perform("the link has been changed", async move |it| ask(&it, action).await)
+}
 
-    pub(super) fn pause_briefly(&mut self) {
-        let (client, span) = (self.operator.clone(), draw_span(self, 1000));
-        self.operator.runtime.spawn(Priority::Request, async move {
-            let pause = command(&client, async |it| Ok(it.call::<()>(None, Action::Pause).await));
-            _ = client.runtime.until(client.runtime.now() + span, pause).await;
-            client.runtime.sleep(span).await;
-            ask(&client, Action::Resume).await
-        });
-    }
+pub(super) fn pause_briefly(target: &mut World) {
+    let (client, span) = (target.operator.clone(), draw_span(target, 1000));
+    target.operator.runtime.spawn(Priority::Request, async move {
+        let pause = command(&client, async |it| Ok(it.call::<()>(None, Action::Pause).await));
+        _ = client.runtime.until(client.runtime.now() + span, pause).await;
+        client.runtime.sleep(span).await;
+        ask(&client, Action::Resume).await
+    });
+}
 
-    pub(super) fn begin_forced_promotion(&mut self) {
-        trace(format_args!("a forced promotion begins"));
-        self.operator.runtime.spawn(Priority::Request, promote(self.operator.clone(), true));
-    }
+pub(super) fn begin_forced_promotion(target: &mut World) {
+    trace(format_args!("a forced promotion begins"));
+    target.operator.runtime.spawn(Priority::Request, run_promotion(target.operator.clone(), true));
+}
 
-    /// It is first cut short, by the end of the command and of a broker.
-    pub(super) fn promote(&mut self, is_forced: bool) -> Result<(), Failure> {
-        (0..self.nodes.len()).for_each(|id| self.start(id));
-        let (client, span) =
-            (ClientHost::new(&self.state, &self.operator.host), draw_span(self, 400));
-        client.runtime.spawn(Priority::Request, promote(client.clone(), is_forced));
-        self.run_for(span, |_| false)?;
-        client.host.restart(Crash::Kill);
-        let victim = self.rng.usize(..self.nodes.len());
-        self.crash(victim, Crash::Kill)?;
-        let done = Rc::new(Cell::new(false));
-        let (operator, flag) = (self.operator.clone(), done.clone());
-        self.operator.runtime.spawn(Priority::Request, async move {
-            promote(operator, is_forced).await;
-            flag.set(true);
-        });
-        self.state.count(if is_forced {
-            "a link is promoted by force"
-        } else {
-            "a link is promoted"
-        });
-        self.wait_until("the mirrors are promoted", |world| {
-            (0..world.nodes.len()).for_each(|id| world.start(id));
-            done.get()
-        })
-    }
+/// It is first cut short, by the end of the command and of a broker.
+pub(super) fn promote(target: &mut World, is_forced: bool) -> Result<(), Failure> {
+    (0..target.nodes.len()).for_each(|id| target.start(id));
+    let (client, span) =
+        (ClientHost::new(&target.state, &target.operator.host), draw_span(target, 400));
+    client.runtime.spawn(Priority::Request, run_promotion(client.clone(), is_forced));
+    target.run_for(span, |_| false)?;
+    client.host.restart(Crash::Kill);
+    let victim = target.rng.usize(..target.nodes.len());
+    target.crash(victim, Crash::Kill)?;
+    let done = Rc::new(Cell::new(false));
+    let (operator, flag) = (target.operator.clone(), done.clone());
+    target.operator.runtime.spawn(Priority::Request, async move {
+        run_promotion(operator, is_forced).await;
+        flag.set(true);
+    });
+    target.state.count(if is_forced {
+        "a link is promoted by force"
+    } else {
+        "a link is promoted"
+    });
+    target.wait_until("the mirrors are promoted", |world| {
+        (0..world.nodes.len()).for_each(|id| world.start(id));
+        done.get()
+    })
+}
 
-    /// Both clusters are at rest, so only a mirror that has stopped may differ.
-    pub(super) fn verify(&mut self) -> Result<(), Failure> {
-        let attempt = async |operator: &Operator<'_>| {
-            let mut found = operator.verify(&[]).await?.differences;
-            found.retain(|it| it.kind != "topic");
-            // The workload commits numbers of its own choice, which may lie beyond the log.
-            let is_settled = found.iter().all(|it| it.kind == "records" || it.kind == "group");
-            let first = found
-                .iter()
-                .find(|it| it.kind != "group")
-                .map(|it| format!("{}: {}", it.name, it.detail));
-            match is_settled {
-                true => Ok(first),
-                false => Err(messages::Failure::unavailable(first.unwrap_or_default())),
-            }
-        };
-        let difference =
-            self.perform("the mirrors are verified", async move |it| command(&it, attempt).await)?;
-        ensure!(difference.is_none(), "verify finds a difference: {difference:?}");
-        Ok(())
-    }
+/// Both clusters are at rest, so only a mirror that has stopped may differ.
+pub(super) fn verify(target: &mut World) -> Result<(), Failure> {
+    let attempt = async |operator: &Operator<'_>| {
+        let mut found = operator.verify(&[]).await?.differences;
+        found.retain(|it| it.kind != "topic");
+        // The workload commits numbers of its own choice, which may lie beyond the log.
+        let is_settled = found.iter().all(|it| it.kind == "records" || it.kind == "group");
+        let first = found
+            .iter()
+            .find(|it| it.kind != "group")
+            .map(|it| format!("{}: {}", it.name, it.detail));
+        match is_settled {
+            true => Ok(first),
+            false => Err(messages::Failure::unavailable(first.unwrap_or_default())),
+        }
+    };
+    let difference =
+        target.perform("the mirrors are verified", async move |it| command(&it, attempt).await)?;
+    ensure!(difference.is_none(), "verify finds a difference: {difference:?}");
+    Ok(())
 }

@@ -39,7 +39,10 @@ pub fn simulate(source: &mut World, faults: &[Fault]) -> Result<(), Failure> {
         let workload = Workload::beside_mirrors(target)?;
         let bytes_per_second = pick(&mut target.rng, &[None, None, None, Some(200_000)]);
         let edit = Edit { source: Some(servers), bytes_per_second, ..Edit::default() };
-        target.ask_link(Action::Create { edit, copies_acls: false, copies_quotas: false })?;
+        commands::ask_link(
+            target,
+            Action::Create { edit, copies_acls: false, copies_quotas: false },
+        )?;
         Ok::<_, Failure>(workload)
     })?;
 
@@ -52,9 +55,9 @@ pub fn simulate(source: &mut World, faults: &[Fault]) -> Result<(), Failure> {
         let goes_on = of_source.step(source, &at_source, TURN)?;
         let goes_on = source.in_peer(|target| of_target.step(target, &at_target, TURN))? || goes_on;
         if forced_at.take_if(|at| *at <= source.now()).is_some() {
-            source.in_peer(World::begin_forced_promotion);
+            source.in_peer(commands::begin_forced_promotion);
         } else if source.rng.u8(..40) == 0 && !is_forced {
-            source.in_peer(World::pause_briefly);
+            source.in_peer(commands::pause_briefly);
         }
         if !goes_on {
             break;
@@ -63,7 +66,7 @@ pub fn simulate(source: &mut World, faults: &[Fault]) -> Result<(), Failure> {
     of_source.end_faults(source);
     source.in_peer(|target| of_target.end_faults(target));
     if is_forced {
-        source.in_peer(|target| target.promote(true))?;
+        source.in_peer(|target| commands::promote(target, true))?;
     }
     finish(source, &at_source)?;
     source.in_peer(|target| finish(target, &at_target))?;
@@ -71,8 +74,8 @@ pub fn simulate(source: &mut World, faults: &[Fault]) -> Result<(), Failure> {
     if !is_forced {
         truncation::run(source)?;
         source.in_peer(|target| {
-            target.verify()?;
-            target.promote(false)
+            commands::verify(target)?;
+            commands::promote(target, false)
         })?;
     }
     checks::compare(source, is_forced)?;

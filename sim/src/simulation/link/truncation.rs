@@ -42,7 +42,7 @@ pub fn run(source: &mut World) -> Result<(), Failure> {
     // The link then first sees the source when that may have grown past the mirror again.
     let is_paused = source.rng.u8(..4) > 0;
     if is_paused {
-        source.in_peer(|target| target.ask_link(Action::Pause))?;
+        source.in_peer(|target| super::commands::ask_link(target, Action::Pause))?;
     }
     source.crash(first, Crash::Kill)?;
     source.start(second);
@@ -55,7 +55,7 @@ pub fn run(source: &mut World) -> Result<(), Failure> {
         target.crash(victim, Crash::Kill)?;
         target.start(victim);
         if is_paused {
-            target.ask_link(Action::Resume)?;
+            super::commands::ask_link(target, Action::Resume)?;
         }
         let is_stopped = |target: &World| {
             let Some(image) = target.newest_image() else { return false };
