@@ -108,3 +108,30 @@ tests:
         eval_time: 25m
         exp_samples:
           - { labels: '{alertname="RingmillShardBusy", shard="0"}', value: 1 }
+  - name: links
+    interval: 1m
+    input_series:
+      - { series: 'ringmill_mirror_lag_seconds{link="slow", topic="a"}', values: 0+60x30 }
+      - { series: 'ringmill_mirror_stopped{link="slow", topic="a"}', values: 0x30 }
+      - { series: 'ringmill_mirror_may_lack_tombstones{link="slow", topic="a"}', values: 1x30 }
+      - { series: 'ringmill_link_skipped_offsets_total{link="slow"}', values: 0x10 9x20 }
+      - { series: 'ringmill_link_sync_age_seconds{link="slow"}', values: 0+60x30 }
+      - { series: 'ringmill_mirror_lag_seconds{link="stopped", topic="b"}', values: 0+60x30 }
+      - { series: 'ringmill_mirror_stopped{link="stopped", topic="b"}', values: 1x30 }
+      - { series: 'ringmill_link_left_out_topics{link="stopped"}', values: 2x30 }
+      - { series: 'ringmill_mirror_lag_seconds{link="well", topic="c"}', values: 1x30 }
+      - { series: 'ringmill_mirror_stopped{link="well", topic="c"}', values: 0x30 }
+      - { series: 'ringmill_mirror_may_lack_tombstones{link="well", topic="c"}', values: 0x30 }
+      - { series: 'ringmill_link_skipped_offsets_total{link="well"}', values: 0x30 }
+      - { series: 'ringmill_link_sync_age_seconds{link="well"}', values: 4x30 }
+      - { series: 'ringmill_link_left_out_topics{link="well"}', values: 0x30 }
+    promql_expr_test:
+      - expr: count by (alertname, link) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - { labels: '{alertname="RingmillMirrorLag", link="slow"}', value: 1 }
+          - { labels: '{alertname="RingmillMirrorMayLackTombstones", link="slow"}', value: 1 }
+          - { labels: '{alertname="RingmillMirrorSkippedRecords", link="slow"}', value: 1 }
+          - { labels: '{alertname="RingmillLinkNotSyncing", link="slow"}', value: 1 }
+          - { labels: '{alertname="RingmillMirrorStopped", link="stopped"}', value: 1 }
+          - { labels: '{alertname="RingmillLinkLeavesTopicsOut", link="stopped"}', value: 1 }

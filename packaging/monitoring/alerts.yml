@@ -221,3 +221,43 @@ groups:
         annotations:
           summary: "Shard {{ $labels.shard }} of {{ $labels.instance }} uses all of its core."
           description: "`ringmill top` shows the busiest topics. Spread them over more partitions, or add cores."
+      - alert: RingmillMirrorLag
+        expr: max by (job, link) (ringmill_mirror_lag_seconds unless ringmill_mirror_stopped == 1) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Link {{ $labels.link }} is {{ $value | humanizeDuration }} behind its source."
+          description: "That much would be lost with the source. `ringmill link describe` shows each topic, and why."
+      - alert: RingmillMirrorStopped
+        expr: count by (job, link) (max by (job, link, topic) (ringmill_mirror_stopped) == 1)
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} mirrors of link {{ $labels.link }} have stopped."
+          description: "`ringmill link describe` gives the cause. Delete such a topic to have it copied anew, or promote it to keep it."
+      - alert: RingmillLinkNotSyncing
+        expr: max by (job, link) (ringmill_link_sync_age_seconds) > 300
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Link {{ $labels.link }} does not follow its source's topics and groups."
+          description: "`ringmill link describe` gives the cause."
+      - alert: RingmillLinkLeavesTopicsOut
+        expr: max by (job, link) (ringmill_link_left_out_topics) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Link {{ $labels.link }} cannot mirror {{ $value }} topics that match."
+          description: "`ringmill link describe` names them. Mend the cause, or narrow the link's --topics."
+      - alert: RingmillMirrorSkippedRecords
+        expr: sum by (job, link) (increase(ringmill_link_skipped_offsets_total[1h])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "The source of link {{ $labels.link }} has deleted records before they were copied."
+          description: The link was slower than the source's retention. The broker's log names the partitions.
+      - alert: RingmillMirrorMayLackTombstones
+        expr: count by (job, link) (max by (job, link, topic) (ringmill_mirror_may_lack_tombstones) == 1)
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} mirrors of link {{ $labels.link }} may have keys that the source has deleted."
+          description: "`ringmill link verify` tells. Delete such a topic to have it copied anew."
