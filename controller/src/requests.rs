@@ -146,7 +146,8 @@ payloads! {
 
     pub enum LinkChange {
         Create(Link),
-        Alter(LinkId, LinkSettings),
+        /// The flag has the link forget the promoted topics that were deleted.
+        Alter(LinkId, LinkSettings, bool),
         Pause(LinkId),
         /// Its topics that have stopped are tried again too.
         Resume(LinkId),
@@ -159,7 +160,8 @@ payloads! {
         NoteMissedTombstones(TopicId),
         /// Gives each mirror a leader epoch above this one of its source.
         RaiseEpochs(Vec<(PartitionId, LeaderEpoch)>),
-        Promote(LinkId, Vec<TopicId>),
+        /// Each with the ends that its partitions are known to have reached.
+        Promote(LinkId, Vec<(TopicId, Vec<i64>)>),
         /// All that the source has, as for the next.
         CopyAcls(LinkId, Vec<Acl>),
         CopyQuotas(LinkId, Vec<(QuotaEntity, Rates)>),

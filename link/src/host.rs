@@ -8,6 +8,7 @@ use std::{
     time::Duration,
 };
 
+use kafka_protocol::ResponseError;
 use ringmill_config::ReplicationSettings;
 use ringmill_controller::{
     ControllerHandle,
@@ -96,7 +97,12 @@ impl Host {
         let salt = UniqueId::random(&self.runtime).0;
         let sealed = credentials::seal(servers.clone(), &properties, (secret, salt))?;
         let source = Source { cluster_id: old.map(|it| it.cluster_id.clone()), ..source };
-        let metadata = source.metadata(Some(Vec::new())).await?;
+        let metadata = source.metadata(Some(Vec::new())).await.map_err(|mut failure| {
+            if properties.0.is_empty() && failure.is(ResponseError::RequestTimedOut) {
+                failure.message += "; if it needs TLS or a login, add --source-config";
+            }
+            failure
+        })?;
         let image = self.replicas.image();
         let is_own = |address: &Address| {
             let mut own = image.brokers().flat_map(|broker| &broker.endpoints);

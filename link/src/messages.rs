@@ -29,8 +29,8 @@ messages! {
         Pause,
         Resume,
         Delete { deletes_topics: bool },
-        /// By their ids here. The flag pauses the link too.
-        Promote { topics: Vec<String>, pauses: bool },
+        /// By their ids here, with their partitions' ends. The flag pauses the link too.
+        Promote { topics: Vec<(String, Vec<i64>)>, pauses: bool },
         /// Gives a [`LinkView`], once the broker has all metadata that has committed.
         View,
         /// Gives a [`BrokerStatus`].
@@ -119,6 +119,8 @@ messages! {
         /// A topic whose name is taken here.
         Conflict,
         Topic,
+        /// A topic that was promoted, and then deleted here.
+        Deleted,
         Setting,
         Group,
         User,
@@ -150,8 +152,11 @@ messages! {
     pub struct OffsetDifference {
         pub group: String,
         pub partition: PartitionName,
+        /// -1 for none.
         pub source: i64,
         pub here: Option<i64>,
+        /// The offset here is no copy.
+        pub is_own: bool,
     }
 
     #[derive(Copy, PartialEq, Eq)]

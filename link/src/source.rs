@@ -93,7 +93,7 @@ impl Address {
             let host = Some(host.trim_matches(['[', ']'])).filter(|it| !it.is_empty())?;
             Some(Address { host: host.to_owned(), port: port.parse().ok()? })
         };
-        let each = servers.split(',').map(str::trim).map(|text| {
+        let each = servers.trim_end_matches([',', ' ']).split(',').map(str::trim).map(|text| {
             parse(text)
                 .ok_or_else(|| Failure::invalid(format!("{} is not HOST:PORT", Quoted(text))))
         });
@@ -103,7 +103,7 @@ impl Address {
     pub fn failed(&self, error: ConnectionError) -> Failure {
         match error {
             ConnectionError::Unsupported { .. } => Failure::refused(format!(
-                "source broker {self}: {error}; it needs Kafka 2.8 or later"
+                "source broker {self}: {error}; a source must be a broker, of Kafka 2.8 or later"
             )),
             ConnectionError::Authentication(_) => {
                 Failure::refused(format!("cannot log in to source broker {self}: {error}"))
@@ -242,11 +242,23 @@ impl Source {
 
     /// `None` asks for all topics.
     pub async fn metadata(&self, names: Option<Vec<&str>>) -> Result<Metadata, Failure> {
+        self.metadata_from(None, names).await
+    }
+
+    /// With `None`, from any broker.
+    pub async fn metadata_from(
+        &self,
+        broker: Option<i32>,
+        names: Option<Vec<&str>>,
+    ) -> Result<Metadata, Failure> {
         let named = |name| MetadataRequestTopic::default().with_name(Some(topic_name(name)));
         let request = MetadataRequest::default()
             .with_topics(names.map(|names| names.into_iter().map(named).collect()))
             .with_allow_auto_topic_creation(false);
-        let response = self.call_any(&request, METADATA_VERSION).await?;
+        let response = match broker {
+            Some(broker) => self.call(broker, &request, METADATA_VERSION).await?,
+            None => self.call_any(&request, METADATA_VERSION).await?,
+        };
         let cluster_id = response.cluster_id.as_deref().unwrap_or_default().to_owned();
         if let Some(expected) = self.cluster_id.as_ref().filter(|&it| *it != cluster_id) {
             return Err(Failure::refused(format!(

@@ -36,7 +36,11 @@ pub fn change(
 ) -> Result<(), Refusal> {
     match change {
         LinkChange::Create(link) => create(delta, link)?,
-        LinkChange::Alter(id, settings) => set(delta, Link { settings, ..find(delta, id)? }),
+        LinkChange::Alter(id, settings, forgets_deleted) => {
+            let mut link = Link { settings, ..find(delta, id)? };
+            link.deleted_topics.retain(|_| !forgets_deleted);
+            set(delta, link)
+        }
         LinkChange::Pause(id) => set(delta, Link { is_paused: true, ..find(delta, id)? }),
         LinkChange::Resume(id) => {
             set(delta, Link { is_paused: false, ..find(delta, id)? });
@@ -51,7 +55,7 @@ pub fn change(
             change_mirror(delta, topic, |mirror| mirror.may_lack_tombstones = true)
         }
         LinkChange::RaiseEpochs(epochs) => raise_epochs(delta, context, &epochs),
-        LinkChange::Promote(id, topics) => promote(delta, context, id, &topics)?,
+        LinkChange::Promote(id, topics) => promote(delta, context, id, topics)?,
         LinkChange::CopyAcls(id, acls) => copy_acls(delta, find(delta, id)?, acls)?,
         LinkChange::CopyQuotas(id, quotas) => copy_quotas(delta, find(delta, id)?, quotas)?,
     }
@@ -127,7 +131,9 @@ fn follow(
     link: LinkId,
     source: SourceTopic,
 ) -> Result<(), Refusal> {
-    find(delta, link)?;
+    if find(delta, link)?.deleted_topics.contains(&source.name) {
+        return Ok(());
+    }
     let SourceTopic { name, id: source_topic, partitions, configs, seen_ms, .. } = source;
     let (count, mut configs) = (partitions.max(1) as usize, Configs::from_iter(configs));
     let Some(topic) = delta.topic(&name).cloned() else {
@@ -147,6 +153,7 @@ fn follow(
             created_ms: seen_ms,
             may_lack_tombstones: false,
             stop: None,
+            promoted_at: Vec::new(),
         };
         delta.push(Record::SetMirror((id, mirror)));
         return Ok(());
@@ -207,12 +214,17 @@ fn promote(
     delta: &mut MetadataDelta,
     context: &Context,
     link: LinkId,
-    named: &[TopicId],
+    named: Vec<(TopicId, Vec<i64>)>,
 ) -> Result<(), Refusal> {
     find(delta, link)?;
-    let named = BTreeSet::from_iter(named);
+    let named = BTreeMap::from_iter(named);
+    for topic in mirrors_of(delta, link) {
+        if let Some(ends) = named.get(&topic.id) {
+            change_mirror(delta, topic.id, |mirror| mirror.promoted_at = ends.clone());
+        }
+    }
     let topics = |image: &Image| {
-        Vec::from_iter(mirrors_of(image, link).into_iter().filter(|it| named.contains(&it.id)))
+        Vec::from_iter(mirrors_of(image, link).into_iter().filter(|it| named.contains_key(&it.id)))
     };
     election::revise_each(delta, context, topics, |_, partition| {
         let mut proposed = in_epoch_after(partition, partition.leader_epoch);

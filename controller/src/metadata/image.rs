@@ -356,8 +356,9 @@ impl Image {
     }
 
     fn delete_topic(&mut self, id: TopicId) {
-        self.links.mirrors.remove(&id);
-        for (id, _) in self.topics.delete(id).iter().flat_map(|topic| topic.partitions_with_ids()) {
+        let Some(topic) = self.topics.delete(id) else { return };
+        self.links.note_deleted(&topic);
+        for (id, _) in topic.partitions_with_ids() {
             self.recoveries.remove(&id);
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use ringmill_core::{LeaderEpoch, TopicId, UniqueId};
 
-use super::{Configs, acls::Acl, quotas::QuotaEntity};
+use super::{Configs, Topic, acls::Acl, quotas::QuotaEntity};
 use crate::tagged::payloads;
 
 /// Tells a link from an earlier one of the same name.
@@ -29,6 +29,8 @@ payloads! {
         /// Those that the link has made here, and so may change. `None` if it copies none.
         pub acls: Option<Vec<Acl>>,
         pub quotas: Option<Vec<QuotaEntity>>,
+        /// Topics that were promoted and then deleted here. Their names are no longer the source's.
+        pub deleted_topics: Vec<String>,
     }
 
     pub struct LinkSettings {
@@ -58,6 +60,9 @@ payloads! {
         /// It has lagged for longer than `delete.retention.ms` while the source compacted.
         pub may_lack_tombstones: bool,
         pub stop: Option<Stop>,
+        /// Each partition had at least so much at its promotion. Its log tells exactly, until it
+        /// has deleted the source's batches.
+        pub promoted_at: Vec<i64>,
     }
 
     pub enum Stop {
@@ -102,6 +107,13 @@ impl Links {
 
     pub fn mirrors_of(&self, link: LinkId) -> impl Iterator<Item = (TopicId, &Mirror)> {
         self.mirrors.iter().filter(move |(_, it)| it.link == link).map(|(&id, it)| (id, it))
+    }
+
+    pub(super) fn note_deleted(&mut self, topic: &Topic) {
+        let promoted = self.mirrors.remove(&topic.id).filter(|_| !topic.is_mirror());
+        if let Some(link) = promoted.and_then(|it| self.by_id.get_mut(&it.link)) {
+            Arc::make_mut(link).deleted_topics.push(topic.name.clone());
+        }
     }
 
     pub(super) fn delete(&mut self, link: LinkId) {

@@ -312,6 +312,7 @@ fn links_keep_their_layouts_and_keep_older_nodes_out() {
         is_paused: true,
         acls: Some(Vec::new()),
         quotas: Some(vec![QuotaEntity::Ip(None)]),
+        deleted_topics: vec!["old".to_owned()],
     };
     let mut topic = orders(Partition { mirror: Some(MirrorState::ReadOnly), ..moving() });
     Arc::make_mut(&mut topic.partitions[0]).mirror = Some(MirrorState::PromotedIn(LeaderEpoch(2)));
@@ -321,6 +322,7 @@ fn links_keep_their_layouts_and_keep_older_nodes_out() {
         created_ms: 6,
         may_lack_tombstones: true,
         stop: Some(stop),
+        promoted_at: vec![8, 9],
     };
     let found = || "at 7".to_owned();
     let stops =

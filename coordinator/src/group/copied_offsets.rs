@@ -15,7 +15,7 @@ const COPIED_EPOCH: i32 = -2;
 /// Stores the offsets of `request`, whose topics have both their names and their ids.
 ///
 /// It leaves alone the topics that the group's members here subscribe to, and never moves back
-/// an offset that was committed here.
+/// an offset that was committed here. An offset of -1 removes a copy.
 pub fn copy_offsets(
     groups: &mut Groups,
     cx: &Context,
@@ -39,7 +39,7 @@ pub fn copy_offsets(
                     expiry_ms: None,
                     topic: TopicId::from(topic.topic_id),
                 };
-                let index = asked.partition_index;
+                let (index, is_gone) = (asked.partition_index, copied.offset < 0);
                 let stays = |old: &CommittedOffset| match old.leader_epoch {
                     _ if cx.topics.was_deleted(old.topic) => false,
                     COPIED_EPOCH => {
@@ -48,10 +48,11 @@ pub fn copy_offsets(
                     }
                     _ => old.offset >= copied.offset,
                 };
-                if !group.offsets.get(&topic.name, index).is_some_and(stays)
+                if !group.offsets.get(&topic.name, index).map_or(is_gone, stays)
                     && !group.pending.has(&topic.name, index)
                 {
-                    group.write(op, Change::Offset(topic.name.to_string(), index, Some(copied)));
+                    let new = (!is_gone).then_some(copied);
+                    group.write(op, Change::Offset(topic.name.to_string(), index, new));
                 }
             }
         }
@@ -59,16 +60,27 @@ pub fn copy_offsets(
     Ok(())
 }
 
-/// What the group has committed here for each partition of `request`, in order.
+/// The partitions of each group whose offsets are all copies. The other groups have moved here.
+pub fn copied_partitions(groups: &Groups) -> Vec<(String, Vec<(String, i32)>)> {
+    let copied = groups.groups.iter().filter(|(_, group)| {
+        !group.offsets.is_empty() && group.offsets.all().all(|it| it.2.leader_epoch == COPIED_EPOCH)
+    });
+    let named = |(topic, index, _): (&str, _, _)| (topic.to_owned(), index);
+    copied.map(|(id, group)| (id.to_string(), group.offsets.all().map(named).collect())).collect()
+}
+
+/// What the group has here for each partition of `request`, in order, and whether that is its own
+/// commit.
 pub fn offsets_beside(
     groups: &Groups,
     cx: &Context,
     request: &OffsetCommitRequest,
-) -> Vec<Option<i64>> {
+) -> Vec<Option<(i64, bool)>> {
     let group = groups.groups.get(request.group_id.as_str());
     let of = |topic: &str, index| {
         let committed = group?.offsets.get(topic, index)?;
-        (!cx.topics.was_deleted(committed.topic)).then_some(committed.offset)
+        (!cx.topics.was_deleted(committed.topic))
+            .then_some((committed.offset, committed.leader_epoch != COPIED_EPOCH))
     };
     let topics = request.topics.iter();
     topics

@@ -44,7 +44,7 @@ use self::{
     records::Change,
 };
 pub use self::{
-    copied_offsets::{copy_offsets, offsets_beside},
+    copied_offsets::{copied_partitions, copy_offsets, offsets_beside},
     inspection::{GroupFilter, GroupOffsets},
     offsets::{FetchedOffsets, OffsetQuery},
     records::{Client, CommittedOffset},

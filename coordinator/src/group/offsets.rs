@@ -86,6 +86,11 @@ impl Offsets {
         self.0.iter().map(of_topic).collect()
     }
 
+    pub fn all(&self) -> impl Iterator<Item = (&str, i32, &CommittedOffset)> {
+        let topics = self.0.iter();
+        topics.flat_map(|(topic, all)| all.iter().map(move |(&index, it)| (&**topic, index, it)))
+    }
+
     pub fn get(&self, topic: &str, partition: i32) -> Option<&CommittedOffset> {
         self.0.get(topic)?.get(&partition)
     }

@@ -19,6 +19,7 @@ use std::{
     sync::Arc,
 };
 
+use ringmill_controller::metadata::links::Mirror;
 use ringmill_controller::metadata::{
     Image,
     links::{Link, LinkId, Links},
@@ -66,22 +67,32 @@ impl Mirrors {
     ) -> Vec<(PartitionName, PartitionStatus)> {
         let (image, mut all) = (self.host.replicas.image(), Vec::new());
         for replica in self.host.replicas.all() {
-            let is_linked =
-                image.links().mirror(replica.id().topic).is_some_and(|it| it.link == link);
-            if is_linked && replica.check_leader(None).is_ok() {
+            let mirror = image.links().mirror(replica.id().topic).filter(|it| it.link == link);
+            if let Some(mirror) = mirror
+                && replica.check_leader(None).is_ok()
+            {
                 let name = (replica.topic().to_owned(), replica.id().index);
-                all.push((name, self.status_of(&replica, with_producers)));
+                all.push((name, self.status_of(&replica, mirror, with_producers)));
             }
             self.host.runtime.yield_if_needed().await;
         }
         all
     }
 
-    fn status_of(&self, replica: &Replica, with_producers: bool) -> PartitionStatus {
+    fn status_of(
+        &self,
+        replica: &Replica,
+        mirror: &Mirror,
+        with_producers: bool,
+    ) -> PartitionStatus {
         let (log, now_ms) = (replica.log(), self.host.runtime.wall_clock_ms());
         let (start, end) = (log.start_offset(), log.high_watermark().offset);
-        let end = end.min(log.mirrored_end().unwrap_or(start)).max(start);
-        let mut status = PartitionStatus { start: start.0, end: end.0, ..Default::default() };
+        let end = match log.mirrored_end().filter(|&it| it > start) {
+            _ if replica.state().is_mirror() => end.max(start).0,
+            Some(mirrored) => mirrored.min(end).0,
+            None => mirror.promoted_at.get(replica.id().index as usize).copied().unwrap_or(0),
+        };
+        let mut status = PartitionStatus { start: start.0, end, ..Default::default() };
         if let Some(partition) = self.partitions.borrow().get(&replica.id()) {
             partition.describe(&mut status, now_ms);
         }

@@ -87,21 +87,27 @@ impl Operator<'_> {
         self.retry(async || self.call(None, action.clone()).await).await
     }
 
-    /// A paused link's lag is by what the source has now, if it answers.
+    /// A link that is paused or throttled may not have heard from its source for a while.
     pub async fn describe(&self) -> Result<Snapshot, Failure> {
         let mut snapshot = self.snapshot(false).await?;
-        if snapshot.view.is_paused && snapshot.view.topics.iter().any(|it| !it.is_promoted) {
-            let asking = self
-                .call::<Vec<(_, SourceRange)>>(None, Action::SourceRanges { topics: Vec::new() });
-            let ranges = self.briefly(asking).await.unwrap_or_default();
-            for (name, range) in ranges {
-                snapshot
-                    .partitions
-                    .entry(name)
-                    .and_modify(|it| it.source_range = Some(range.start..range.end));
-            }
+        if snapshot.view.is_paused || snapshot.view.bytes_per_second.is_some() {
+            self.refresh_lag(&mut snapshot).await;
         }
         Ok(snapshot)
+    }
+
+    /// By what the source has now, if it answers.
+    async fn refresh_lag(&self, snapshot: &mut Snapshot) {
+        let mirrors = snapshot.view.topics.iter().filter(|it| !it.is_promoted);
+        let topics = Vec::from_iter(mirrors.map(|it| it.name.clone()));
+        if topics.is_empty() {
+            return;
+        }
+        let asking = self.call::<Vec<(_, SourceRange)>>(None, Action::SourceRanges { topics });
+        for (name, range) in self.briefly(asking).await.unwrap_or_default() {
+            let status = snapshot.partitions.entry(name);
+            status.and_modify(|it| it.source_range = Some(range.start..range.end));
+        }
     }
 
     async fn snapshot(&self, with_producers: bool) -> Result<Snapshot, Failure> {

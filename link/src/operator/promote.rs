@@ -10,7 +10,8 @@ use ringmill_core::summary::{Listing, Quoted};
 
 use super::{Operator, Ranges, Snapshot, select, verify::show};
 use crate::messages::{
-    Action, Failure, GroupsReport, LinkView, Note, NoteKind, PartitionName, TopicView, TopicsReport,
+    Action, Failure, GroupsReport, LinkView, Note, NoteKind, PartitionName, PartitionStatus,
+    TopicView, TopicsReport,
 };
 
 /// Each time, the source must have grown again after a whole quiet period.
@@ -51,7 +52,10 @@ impl Operator<'_> {
             true => (self.prepare_forced(promotion, &mut promoted).await?, Ranges::new()),
             false => self.prepare(promotion, &mut promoted).await?,
         };
-        let snapshot = self.snapshot(true).await?;
+        let mut snapshot = self.snapshot(true).await?;
+        if promotion.is_forced {
+            self.refresh_lag(&mut snapshot).await;
+        }
         for topic in &topics {
             let open =
                 snapshot.statuses(topic).flatten().flat_map(|it| it.open_producers.iter().copied());
@@ -68,8 +72,14 @@ impl Operator<'_> {
                 aborted_producers,
             });
         }
-        let (ids, pauses) =
-            (topics.iter().map(|it| it.id.clone()).collect(), promotion.topics.is_empty());
+        let with_ends = |topic: &TopicView| {
+            let end = |(status, index): (Option<&PartitionStatus>, _)| {
+                let known = ends.get(&(topic.name.clone(), index)).map(|it| it.end);
+                status.map(|it| it.end).max(known).unwrap_or(0)
+            };
+            (topic.id.clone(), snapshot.statuses(topic).zip(0..).map(end).collect())
+        };
+        let (ids, pauses) = (topics.iter().map(with_ends).collect(), promotion.topics.is_empty());
         self.ask::<()>(Action::Promote { topics: ids, pauses }).await?;
         // A producer would take the refusal of a broker that is behind for final.
         let learn = |&id| self.briefly(self.call::<LinkView>(Some(id), Action::View));
@@ -184,6 +194,14 @@ impl Operator<'_> {
             return Err(Failure::refused(format!(
                 "topic {} is not in line with the source: {}",
                 note.name, note.reason
+            )));
+        }
+        let taken = notes.iter().filter(|it| it.kind == NoteKind::Conflict);
+        let taken = Listing::from_iter(taken.map(|it| &it.name));
+        if !taken.is_empty() {
+            return Err(Failure::refused(format!(
+                "these topics were not copied, as their names are taken here: {taken}; delete them \
+                 here, or leave them out with `link alter --topics` or with --topic"
             )));
         }
         let topics = self.mirrors(promotion).await?;

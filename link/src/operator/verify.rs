@@ -67,7 +67,9 @@ impl Operator<'_> {
             let mut report: TopicsReport = self.ask(Action::SyncTopics { applies: false }).await?;
             let is_named = |name: &String| names.is_empty() || names.contains(name);
             report.differences.retain(|(name, _)| is_named(name));
-            report.notes.retain(|it| is_named(&it.name) && it.kind != NoteKind::Setting);
+            report.notes.retain(|it| {
+                is_named(&it.name) && matches!(it.kind, NoteKind::Conflict | NoteKind::Topic)
+            });
             let is_in_line = report.notes.iter().all(|it| it.kind != NoteKind::Topic);
             if is_in_line && report.differences.is_empty() || !self.pause_before(deadline).await {
                 break report;
@@ -211,14 +213,16 @@ impl Operator<'_> {
         leader.ok_or_else(|| Failure::unavailable(format!("{topic}-{index} has no leader here")))
     }
 
-    /// A group that is reading counts as copied once it is here as far as it was there at first.
+    /// A group that is reading counts as copied once it is here as far as it was there at first. One
+    /// that has moved here may be further.
     async fn compare_groups(
         &self,
         topics: &[String],
         is_paused: bool,
     ) -> Result<(usize, Vec<OffsetDifference>), Failure> {
         let deadline = if is_paused { self.runtime.now() } else { self.deadline() };
-        let first = self.retry(async || self.sync_groups(topics, false).await).await?;
+        let mut first = self.retry(async || self.sync_groups(topics, false).await).await?;
+        first.differences.retain(|it| !(it.is_own && it.here > Some(it.source)));
         let key = |it: &OffsetDifference| (it.group.clone(), it.partition.clone());
         let (mut goals, mut left) = (
             BTreeMap::from_iter(first.differences.iter().map(|it| (key(it), it.source))),
@@ -246,12 +250,12 @@ fn range_difference(
     last: SourceRange,
 ) -> Option<String> {
     let (start, end) = (mirror.start, mirror.end);
-    let fits = match topic.is_promoted {
-        true => end >= last.end,
-        false => {
-            (first.start..=last.start).contains(&start) && (first.end..=last.end).contains(&end)
-        }
-    };
+    if topic.is_promoted {
+        let text =
+            || format!("it was promoted at offset {end}, and the source ends at {}", last.end);
+        return (end < last.end).then(text);
+    }
+    let fits = (first.start..=last.start).contains(&start) && (first.end..=last.end).contains(&end);
     (!fits).then(|| {
         format!(
             "the source has the offsets from {} to {}, and the mirror those from {start} to {end}",
@@ -266,12 +270,12 @@ pub(super) fn show((topic, index): &PartitionName) -> String {
 
 impl std::fmt::Display for OffsetDifference {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let here = self.here.map_or("none".to_owned(), |it| it.to_string());
+        let [source, here] = [Some(self.source).filter(|&it| it >= 0), self.here]
+            .map(|it| it.map_or("none".to_owned(), |it| it.to_string()));
         write!(
             f,
-            "its offset in {} is {} at the source, and {here} here",
-            show(&self.partition),
-            self.source
+            "its offset in {} is {source} at the source, and {here} here",
+            show(&self.partition)
         )
     }
 }

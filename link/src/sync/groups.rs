@@ -6,9 +6,11 @@ use futures_util::future::join_all;
 use kafka_protocol::{
     ResponseError,
     messages::{
-        ListGroupsRequest, ListTransactionsRequest, OffsetCommitRequest, OffsetFetchRequest,
+        FindCoordinatorRequest, GroupId, ListGroupsRequest, ListTransactionsRequest,
+        OffsetCommitRequest, OffsetFetchRequest,
         list_groups_response::ListedGroup,
         offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic},
+        offset_fetch_request::OffsetFetchRequestTopic,
     },
 };
 use ringmill_controller::{
@@ -23,6 +25,8 @@ use crate::{
 };
 
 const LIST_GROUPS_VERSION: i16 = 5;
+/// The last for one key.
+const FIND_COORDINATOR_VERSION: i16 = 3;
 /// The last for one group, and the first that refuses an offset which a transaction may change.
 const OFFSET_FETCH_VERSION: i16 = 7;
 
@@ -49,11 +53,13 @@ impl<'a> Mirrors<'a> {
     }
 }
 
-/// The groups that have offsets for the link's mirrors. What it may have missed goes in `report`.
+/// The groups that have offsets for the link's mirrors, with -1 for those of `copied` that the source
+/// has deleted. What it may have missed goes in `report`.
 pub async fn read_groups(
     (source, image, link): (&Source, &Image, &Link),
     topics: &[String],
     is_wanted: impl Fn(&str) -> bool,
+    copied: Vec<(String, Vec<PartitionName>)>,
     report: &mut GroupsReport,
 ) -> Result<Vec<SourceGroup>, Failure> {
     let mut mirrors = Mirrors::of(image, link, topics, false);
@@ -80,6 +86,11 @@ pub async fn read_groups(
                 }
             }
         }
+    }
+
+    if report.problems.is_empty() {
+        let added = add_deleted(source, &mirrors, copied, &mut groups).await;
+        report.problems.extend(added.err().map(|it| it.message));
     }
 
     let used = groups.iter().flat_map(|it| &it.offsets.topics).map(|it| it.name.as_str());
@@ -156,6 +167,82 @@ async fn read_group(
         offsets.topics.push(copied.with_partitions(partitions.collect()));
     }
     Ok(SourceGroup { offsets, has_members })
+}
+
+async fn add_deleted(
+    source: &Source,
+    mirrors: &Mirrors<'_>,
+    copied: Vec<(String, Vec<PartitionName>)>,
+    groups: &mut Vec<SourceGroup>,
+) -> Result<(), Failure> {
+    let ids = groups.iter().map(|it| it.offsets.group_id.to_string());
+    let places = BTreeMap::from_iter(ids.zip(0..));
+    for (id, mut missing) in copied {
+        let place = places.get(&id).copied();
+        let topics = place.iter().flat_map(|&it: &usize| &groups[it].offsets.topics);
+        let read = BTreeSet::from_iter(topics.flat_map(|topic| {
+            topic.partitions.iter().map(|it| (topic.name.as_str(), it.partition_index))
+        }));
+        missing.retain(|(name, index)| {
+            mirrors.0.contains_key(name.as_str()) && !read.contains(&(name, *index))
+        });
+        if missing.is_empty() {
+            continue;
+        }
+        let id = GroupId(id.into());
+        let mut deleted = confirm_deleted(source, mirrors, &id, &missing).await?;
+        match place {
+            Some(place) => groups[place].offsets.topics.append(&mut deleted),
+            None => {
+                let offsets = OffsetCommitRequest::default().with_group_id(id).with_topics(deleted);
+                groups.push(SourceGroup { offsets, has_members: false })
+            }
+        }
+    }
+    Ok(())
+}
+
+/// A listing leaves out what it may not show, so only the coordinator's answer by name counts.
+async fn confirm_deleted(
+    source: &Source,
+    mirrors: &Mirrors<'_>,
+    group: &GroupId,
+    missing: &[PartitionName],
+) -> Result<Vec<OffsetCommitRequestTopic>, Failure> {
+    let request = FindCoordinatorRequest::default().with_key(group.0.clone());
+    let found = source.call_any(&request, FIND_COORDINATOR_VERSION).await?;
+    if found.error_code == ResponseError::GroupAuthorizationFailed.code() {
+        return Ok(Vec::new());
+    }
+    source::check(found.error_code, format_args!("the coordinator of group {}", Quoted(group)))?;
+    let topics = missing.chunk_by(|a, b| a.0 == b.0).map(|partitions| {
+        OffsetFetchRequestTopic::default()
+            .with_name(source::topic_name(&partitions[0].0))
+            .with_partition_indexes(partitions.iter().map(|it| it.1).collect())
+    });
+    let request = OffsetFetchRequest::default().with_group_id(group.clone());
+    let request = request.with_topics(Some(topics.collect())).with_require_stable(true);
+    let mut response = source.call(found.node_id.0, &request, OFFSET_FETCH_VERSION).await?;
+    if response.error_code == ResponseError::GroupIdNotFound.code() {
+        return Ok(Vec::new());
+    }
+    source::check(response.error_code, format_args!("the offsets of group {}", Quoted(group)))?;
+
+    // A deleted topic takes its offsets along, and its mirror must keep them.
+    let names = response.topics.iter().map(|it| it.name.as_str()).collect();
+    let metadata = source.metadata_from(Some(found.node_id.0), Some(names)).await?;
+    let deleted = response.topics.drain(..).filter_map(|topic| {
+        let &(own_id, source_id) = mirrors.0.get(topic.name.as_str())?;
+        metadata.topic(&topic.name).ok().filter(|it| it.id == source_id)?;
+        let gone =
+            topic.partitions.iter().filter(|it| it.error_code == 0 && it.committed_offset < 0);
+        let none = OffsetCommitRequestPartition::default().with_committed_offset(-1);
+        let partitions =
+            gone.map(|it| none.clone().with_partition_index(it.partition_index)).collect();
+        let deleted = OffsetCommitRequestTopic::default().with_topic_id(own_id.into());
+        Some(deleted.with_name(topic.name).with_partitions(partitions))
+    });
+    Ok(deleted.collect())
 }
 
 /// Of all partitions that those mirrors have at the source, or a failure.

@@ -1,7 +1,10 @@
 //! Keeps a link's mirrors in line with the source's topics: which there are, their partition counts
 //! and their settings.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use kafka_protocol::{
     ResponseError,
@@ -154,6 +157,7 @@ impl<'a> Round<'a> {
     fn select(&mut self) -> Result<(Vec<&'a str>, Vec<&'a str>), Failure> {
         let (pattern, mut changed, mut unchanged) =
             (pattern(&self.link.settings.topics)?, Vec::new(), Vec::new());
+        let deleted = BTreeSet::from_iter(&self.link.deleted_topics);
         for (name, found) in &self.metadata.topics {
             let here = self.image.topic(name);
             match (here, here.and_then(|it| self.mirror(it)), found) {
@@ -168,6 +172,10 @@ impl<'a> Round<'a> {
                 (_, Some(_), _) => {}
                 (.., Ok(TopicMetadata { is_internal: true, .. })) => {}
                 _ if BROKERS_OWN.contains(&name.as_str()) || !pattern.matches(name) => {}
+                _ if deleted.contains(name) => {
+                    let reason = "it was promoted and deleted here; `ringmill link alter --topics` has it copied anew";
+                    self.report.notes.push(Note::new(NoteKind::Deleted, name, reason))
+                }
                 (Some(_), ..) => {
                     let reason = "a topic of this name exists here already, and is left as it is";
                     self.report.notes.push(Note::new(NoteKind::Conflict, name, reason))

@@ -73,12 +73,16 @@ pub struct Report {
     pub counts: BTreeMap<String, u64>,
 }
 
+pub fn has_link(seed: u64) -> bool {
+    seed % SEEDS_PER_LINK == 1
+}
+
 /// Runs one seed, with faults of its own choice if `faults` is empty. A trace goes to the standard output.
 ///
 /// The dead brokers' objects hold each other, so a run leaks a few megabytes.
 pub fn run(seed: u64, faults: &[Fault], is_traced: bool) -> Report {
     let mut world = World::new(seed, ClusterSpec::draw(&mut Rng::with_seed(seed)), is_traced);
-    let simulate = if seed % SEEDS_PER_LINK == 1 { link::simulate } else { simulate };
+    let simulate = if has_link(seed) { link::simulate } else { simulate };
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| simulate(&mut world, faults)))
         .unwrap_or_else(|panic| {
             let text = panic.downcast_ref::<String>().map(String::as_str);

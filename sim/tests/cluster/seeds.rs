@@ -3,7 +3,7 @@
 use std::{env, ops::Range, process::Command};
 
 use ringmill_core::planted::Bug;
-use ringmill_sim::simulation::COVERAGE_POINTS;
+use ringmill_sim::simulation::{COVERAGE_POINTS, has_link};
 
 const SEEDS: Range<u64> = 0..200;
 /// Unless `RINGMILL_FULL=1`, the run ends after this many, or as soon after as they cover all.
@@ -80,7 +80,9 @@ fn a_seed_replays_exactly() {
 #[test]
 fn each_planted_bug_is_caught() {
     for bug in Bug::ALL.iter().map(|bug| bug.name()) {
-        let mut runs = SEEDS.map(|seed| (seed, simulate(&format!("--seed {seed} --plant {bug}"))));
+        let needs_link = bug.contains("source");
+        let seeds = SEEDS.filter(|&seed| !needs_link || has_link(seed));
+        let mut runs = seeds.map(|seed| (seed, simulate(&format!("--seed {seed} --plant {bug}"))));
         // A cluster that merely hangs would not show that the checks see the harm.
         let caught = runs.find(|(_, (code, output))| *code != 0 && !output.contains("no progress"));
         let (seed, (code, output)) = caught.unwrap_or_else(|| panic!("no seed catches {bug}"));

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressStyle};
+use ringmill_core::summary::Listing;
 use ringmill_link::{
     messages::{Action, LinkView, Note, NoteKind, TopicView},
     operator::{Operator, Snapshot},
@@ -54,6 +55,15 @@ pub async fn run(operator: &Operator<'_>, watches: bool, output: Output) -> anyh
         let reason = "SCRAM passwords cannot be read; set them here with `ringmill user set`";
         snapshot.notes.push(Note::new(NoteKind::User, "*", reason));
     }
+    let row = |topic| {
+        let mut row = topic_row(&snapshot, topic);
+        // A table has no room for them.
+        if output.json {
+            let ends = snapshot.statuses(topic).map(|it| it.map(|it| it.end));
+            row["promoted_at"] = json!(topic.is_promoted.then(|| Vec::from_iter(ends)));
+        }
+        row
+    };
     output.show(json!({
         "link": view.name,
         "state": link_state(view),
@@ -63,9 +73,16 @@ pub async fn run(operator: &Operator<'_>, watches: bool, output: Output) -> anyh
         "throttle": view.bytes_per_second,
         "copies_acls": view.copies_acls,
         "copies_quotas": view.copies_quotas,
-        "topics": Vec::from_iter(view.topics.iter().map(|it| topic_row(&snapshot, it))),
+        "topics": Vec::from_iter(view.topics.iter().map(row)),
         "not_copied": note_rows(&snapshot.notes),
-    }))
+    }))?;
+    let stopped = view.topics.iter().filter(|it| !it.is_promoted && it.stop.is_some());
+    match Listing::from_iter(stopped.map(|it| &it.name)) {
+        stopped if watches && !stopped.is_empty() => {
+            Err(Exit::Unhealthy.because(format!("these mirrors have stopped: {stopped}")))
+        }
+        _ => Ok(()),
+    }
 }
 
 pub fn note_rows(notes: &[Note]) -> Vec<Value> {
@@ -119,7 +136,7 @@ async fn watch(operator: &Operator<'_>) -> anyhow::Result<Snapshot> {
         let snapshot = operator.describe().await?;
         let topics = Vec::from_iter(snapshot.view.topics.iter().filter(|it| is_copied(it)));
         let is_behind = |topic: &&&TopicView| match snapshot.lag(topic) {
-            (Some(0), _) => false,
+            (Some(0), _) => snapshot.statuses(topic).flatten().any(|it| it.problem.is_some()),
             (offsets, ms) => {
                 offsets.is_none() || ms.is_none_or(|it| it > CAUGHT_UP_MS) || poll == 0
             }
@@ -134,8 +151,12 @@ async fn watch(operator: &Operator<'_>) -> anyhow::Result<Snapshot> {
             let offsets = it.source_range.as_ref().map_or(0, |range| range.end - range.start);
             (total + offsets as u64, left + it.lag().unwrap_or(0) as u64)
         });
-        let message = format!("{behind} of {} topics behind", topics.len());
-        if bar.is_hidden() && poll % POLLS_PER_LINE == 0 {
+        let mut message = format!("{behind} of {} topics behind", topics.len());
+        if let Some(problem) = snapshot.partitions.values().find_map(|it| it.problem.as_ref()) {
+            message += &format!(" ({})", problem.escape_debug());
+        }
+        // At first the source has often not been heard.
+        if bar.is_hidden() && poll % POLLS_PER_LINE == 1 {
             note(format_args!("{message}, {left} offsets left"));
         }
         bar.set_length(total);

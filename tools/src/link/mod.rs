@@ -302,6 +302,9 @@ async fn create(operator: &Operator<'_>, action: Action, output: Output) -> anyh
     notes.iter().for_each(|it| note(format_args!("{}: {}", it.name, it.reason)));
     let topics =
         Vec::from_iter(operator.describe().await?.view.topics.into_iter().map(|it| it.name));
+    if topics.is_empty() && notes.is_empty() {
+        note("no topic matches yet; --topics is a regular expression, such as 'orders|payments'");
+    }
     output.done(
         format_args!("Created link {link}, which mirrors {}.", counted(topics.len(), "topic")),
         json!({"link": link, "topics": topics, "not_copied": describe::note_rows(&notes)}),

@@ -17,8 +17,10 @@ use ringmill_controller::{
     OFFSETS_TOPIC,
     metadata::{Image, links::Link},
 };
-use ringmill_coordinator::group;
-use ringmill_coordinator::{group::Groups, partition_for};
+use ringmill_coordinator::{
+    group::{self, Groups},
+    partition_for,
+};
 use ringmill_core::{BrokerId, summary::Quoted};
 use ringmill_link::{
     messages::{Failure, GroupsReport, OffsetDifference, PartitionName},
@@ -30,7 +32,7 @@ use super::Links;
 use crate::{
     memory_budget::AdmissionClass,
     services::{
-        coordinator_host::{CoordinatorShard, on_coordinator},
+        coordinator_host::{CoordinatorShard, CoordinatorShards, on_coordinator},
         offset_lookup,
     },
     shard::Shard,
@@ -62,7 +64,8 @@ pub async fn sync(
     let (source, is_own) = (Links::host(shard).source(link).await?, |id: &str| {
         leads(partition_for(id, partitions.len()))
     });
-    let groups = read_groups((&source, &image, link), topics, is_own, &mut report).await?;
+    let copied = join_all(shard.ask_all(copied_partitions)).await.into_iter().flatten().collect();
+    let groups = read_groups((&source, &image, link), topics, is_own, copied, &mut report).await?;
     report.groups = groups.len();
     report.active = groups
         .iter()
@@ -99,6 +102,15 @@ pub async fn sync(
     Ok(report)
 }
 
+async fn copied_partitions(shard: Rc<Shard>) -> Vec<(String, Vec<PartitionName>)> {
+    let mut groups = Vec::new();
+    for coordinator in CoordinatorShards::<Groups>::of(&shard).all() {
+        groups.extend(coordinator.call(|it, _| group::copied_partitions(it)).unwrap_or_default());
+        shard.runtime.yield_if_needed().await;
+    }
+    groups
+}
+
 /// Where the group's offsets here are not those of `source`, after `copied` have been stored.
 async fn differences(
     shard: &Rc<Shard>,
@@ -123,12 +135,15 @@ async fn differences(
     let here = on_coordinator(shard, &source.group_id, job).await?;
     let partitions =
         source.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)));
-    let unequal = partitions.zip(here).filter(|((_, it), here)| *here != Some(it.committed_offset));
+    let unequal = partitions
+        .zip(here)
+        .filter(|((_, it), here)| here.map_or(-1, |it| it.0) != it.committed_offset);
     let differences = unequal.map(|((topic, it), here)| OffsetDifference {
         group: source.group_id.to_string(),
         partition: (topic.name.to_string(), it.partition_index),
         source: it.committed_offset,
-        here,
+        here: here.map(|it| it.0),
+        is_own: here.is_some_and(|it| it.1),
     });
     Ok(differences.collect())
 }

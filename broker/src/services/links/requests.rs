@@ -71,7 +71,10 @@ async fn answer(
     let (changes, what) = match action {
         Action::Alter(edit) => {
             let settings = edited(shard, &name, Some(&link.settings), &edit).await?;
-            (vec![LinkChange::Alter(link.id, settings)], format!("altered, by {edit:?}"))
+            (
+                vec![LinkChange::Alter(link.id, settings, edit.topics.is_some())],
+                format!("altered, by {edit:?}"),
+            )
         }
         Action::Pause => (vec![LinkChange::Pause(link.id)], "paused".to_owned()),
         Action::Resume => (vec![LinkChange::Resume(link.id)], "resumed".to_owned()),
@@ -84,12 +87,13 @@ async fn answer(
         }
         Action::Promote { topics, pauses } => {
             let ids = topics
-                .iter()
-                .map(|id| id.parse())
+                .into_iter()
+                .map(|(id, ends)| id.parse().map(|id| (id, ends)))
                 .collect::<Result<Vec<_>, _>>()
                 .map_err(Failure::invalid)?;
-            let names =
-                Listing::from_iter(ids.iter().filter_map(|&id| Some(&image.topic_by_id(id)?.name)));
+            let names = Listing::from_iter(
+                ids.iter().filter_map(|it| Some(&image.topic_by_id(it.0)?.name)),
+            );
             let changes = [LinkChange::Promote(link.id, ids)]
                 .into_iter()
                 .chain(pauses.then_some(LinkChange::Pause(link.id)));
@@ -135,6 +139,7 @@ async fn create(
         is_paused: false,
         acls: copies_acls.then(Vec::new),
         quotas: copies_quotas.then(Vec::new),
+        deleted_topics: Vec::new(),
     };
     let (name, source) = (link.name.clone(), link.settings.source.bootstrap_servers.clone());
     shard.node.controller.change_links(vec![LinkChange::Create(link)]).await.remove(0)?;

@@ -52,6 +52,7 @@ fn a_mirror_refuses_changes_and_a_name_that_is_taken_is_left_alone() {
     let (verdict, code) = here.verdict("link verify --link l");
     assert_eq!((column(&verdict["differences"], "name"), code), (json!(["taken"]), 5));
 
+    here.fails("link promote --link l", 1, "their names are taken here: taken");
     here.fails("link delete --link l", 1, name);
     here.run("link delete --link l --delete-topics");
     assert_eq!(column(&here.json("topic list"), "topic"), json!(["__consumer_offsets", "taken"]));
@@ -87,7 +88,9 @@ fn a_topic_that_the_source_deletes_or_creates_again_stops_and_keeps_its_records(
     let pair = Pair::start();
     let Pair { source, here, .. } = &pair;
     source.feed("produce --topic t", numbers(0..3));
+    source.commit("g", "t", 2);
     pair.create("");
+    here.until_it_prints("group export --group g", "t,0,2");
     until_copied(source, here, "t");
     source.run("topic delete --topic t");
     here.until_it_prints("link describe --link l", "the source has deleted it, or");
@@ -97,6 +100,8 @@ fn a_topic_that_the_source_deletes_or_creates_again_stops_and_keeps_its_records(
     here.until_it_prints("link describe --link l", "created it again");
     assert_eq!(here.mirror("t")["state"], "stopped");
     assert_eq!(here.run("consume --topic t --from-beginning -e"), numbers(0..3));
+    assert_eq!(here.run("group export --group g"), "t,0,2\n");
+    here.fails("link describe --link l --watch", 5, "have stopped: t");
     here.fails("link promote --link l", 1, "mirror t has stopped");
 
     here.run("topic delete --topic t");
@@ -153,6 +158,13 @@ fn a_groups_offset_stays_within_the_mirror_and_behind_no_commit_of_its_own() {
     source.commit("rewound", name, 1);
     here.until_it_prints("group export --group rewound", ",0,1");
     here.until_it_prints(&format!("group export --group {name}"), ",0,10");
+    there.commit(&topic.commit(&topic.group(), 10)).unwrap();
+    here.run("link verify --link l");
+
+    source.run("group delete --group moved --group rewound");
+    wait_until("the deletion", || {
+        here.output("group export --group rewound", "").stdout.is_empty()
+    });
     assert_eq!(here.run("group export --group moved"), format!("{name},0,7\n"));
 }
 

@@ -1,5 +1,6 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use kafka_protocol::messages::TopicName;
 use ringmill_tests::{
     batches::{plain, sequenced},
     transactions::with_retries,
@@ -33,6 +34,13 @@ fn a_promoted_topic_takes_writes_and_its_groups_carry_on() {
     source.feed("produce --topic b", "from a producer that was forgotten");
     let (verdict, code) = here.verdict("link verify --link l");
     assert_eq!((column(&verdict["differences"], "name"), code), (json!(["b-0"]), 5));
+
+    let differences = verdict["differences"].clone();
+    here.feed("produce --topic b", numbers(3..9));
+    let b = Topic { name: TopicName("b".into()), ..Topic::unknown() };
+    pair.broker.connect().delete_records(&b, 7).unwrap();
+    assert_eq!(here.verdict("link verify --link l").0["differences"], differences);
+    assert_eq!(here.mirror("b")["promoted_at"], json!([3]));
 
     source.run("topic delete --topic b");
     let (verdict, code) = here.verdict("link verify --link l");
@@ -136,4 +144,33 @@ fn a_new_producer_with_the_id_of_one_of_the_source_loses_nothing() {
     assert_eq!(write(&mut client, 0), Ok(1), "a retry is still recognised");
     assert_eq!(write(&mut client, 1), Ok(1));
     assert_eq!([0, 1].map(|it| client.end_offset(&mirror, it)), [2, 2]);
+}
+
+#[test]
+fn force_asks_a_source_that_is_up_for_what_is_missing() {
+    let pair = Pair::start();
+    let Pair { source, here, .. } = &pair;
+    source.feed("produce --topic t", "0");
+    pair.create("");
+    until_copied(source, here, "t");
+    here.run("link pause --link l");
+    source.feed("produce --topic t", numbers(1..8));
+    let missing = &here.json("link promote --link l --force")["topics"][0]["missing_records"];
+    assert_eq!(missing, &json!(8 - here.records("t").len()));
+}
+
+#[test]
+fn a_promoted_topic_that_is_deleted_comes_back_only_on_request() {
+    let pair = Pair::start();
+    let Pair { source, here, .. } = &pair;
+    source.feed("produce --topic t", "old");
+    pair.create("");
+    here.run(&format!("{PROMOTE} --topic t"));
+    here.run("topic delete --topic t");
+    here.until_it_prints("link describe --link l", "it was promoted and deleted here");
+    here.run("topic create --topic t");
+    here.run("link verify --link l");
+    here.run("topic delete --topic t");
+    here.run("link alter --link l --topics .*");
+    until_copied(source, here, "t");
 }
