@@ -112,6 +112,8 @@ link_mirror_maker() {
     ln -sfn "$jars" "$build/mirror-maker/jars"
 }
 
+old_kafka_jars() { java_jars kafka-2.8 "$interop/kafka-2.8/pom.xml"; }
+
 # Node looks for packages beside the sources, so those are copied to where the packages are linked.
 build_kafkajs() {
     local sources=$interop/clients/kafkajs out=$build/kafkajs packages

@@ -10,31 +10,17 @@ from harness.broker import HOST, Broker, Implementation, free_ports
 from harness.client import ClientError
 from harness.commands import run
 from harness.form import LONG_FORM_ONLY
-from harness.java_client import JavaClient, jdk_program
+from harness.java_client import JavaClient
 from harness.records import Record
 from harness.samples import now_ms
-from harness.security import AUTHORIZER, Authority, lines, write_properties
+from harness.security import AUTHORIZER, Authority, keytool, lines, truststore, write_properties
 
 STORE_PASSWORD = "for-the-store"
-TRUST_PASSWORD = "for-the-trust"
 
 
 @pytest.fixture(autouse=True)
 def broker_stays_up() -> None:
     """Replaces the fixture that would start the plaintext node."""
-
-
-def keytool(*arguments: object) -> None:
-    run(jdk_program("keytool"), "-J-XX:TieredStopAtLevel=1", *arguments, "-noprompt")
-
-
-def truststore(authority: Authority, kind: str) -> dict[str, str]:
-    store = authority.certificate.with_suffix(".jks")
-    keytool(
-        *("-importcert", "-alias", "authority", "-file", authority.certificate),
-        *("-keystore", store, "-storetype", kind, "-storepass", TRUST_PASSWORD),
-    )
-    return {"ssl.truststore.location": str(store), "ssl.truststore.password": TRUST_PASSWORD}
 
 
 def keystore(authority: Authority, name: str, kind: str) -> dict[str, str]:

@@ -4,6 +4,8 @@ import signal
 import subprocess
 from typing import Self
 
+from harness.waiting import DEADLINE_SECONDS
+
 
 class Application:
     """Is killed at the end of a `with` block. pytest shows its standard error on a failure."""
@@ -17,6 +19,14 @@ class Application:
 
     def __exit__(self, *_: object) -> None:
         self._kill()
+
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    def stop(self) -> None:
+        self._process.terminate()
+        self._process.wait(DEADLINE_SECONDS)
 
     def restart(self) -> None:
         """Sends SIGKILL first, unless the program has exited."""

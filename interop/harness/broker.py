@@ -33,7 +33,7 @@ COORDINATOR_SETTINGS = (
     f"group.consumer.min.heartbeat.interval.ms={HEARTBEAT_MS}",
     f"group.consumer.heartbeat.interval.ms={HEARTBEAT_MS}",
 )
-_SINGLE_NODE_SETTINGS = (
+SINGLE_NODE_SETTINGS = (
     *COORDINATOR_SETTINGS,
     "offsets.topic.replication.factor=1",
     "transaction.state.log.replication.factor=1",
@@ -192,7 +192,7 @@ def single_node(implementation: Implementation, directory: Path, *settings: str)
     directory.mkdir(exist_ok=True)
     port, controller_port = free_ports(2)
     voters = {NODE_ID: controller_port}
-    settings = (*_SINGLE_NODE_SETTINGS, *settings)
+    settings = (*SINGLE_NODE_SETTINGS, *settings)
     return Broker(implementation, directory, NODE_ID, port, voters, settings)
 
 

@@ -6,9 +6,11 @@ import time
 from pathlib import Path
 
 from harness.commands import run
+from harness.java_client import jdk_program
 
 AUTHORIZER = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
 PACKAGE = "org.apache.kafka.common.security"
+TRUST_PASSWORD = "for-the-trust"
 _MODULES = {
     "PLAIN": "plain.PlainLoginModule",
     "SCRAM-SHA-256": "scram.ScramLoginModule",
@@ -75,6 +77,19 @@ def stores(authority: Authority, keystore: Path | None = None) -> dict[str, str]
     trust = {"ssl.truststore.type": "PEM", "ssl.truststore.location": str(authority.certificate)}
     own = {"ssl.keystore.type": "PEM", "ssl.keystore.location": str(keystore)}
     return trust | own if keystore else trust
+
+
+def keytool(*arguments: object) -> None:
+    run(jdk_program("keytool"), "-J-XX:TieredStopAtLevel=1", *arguments, "-noprompt")
+
+
+def truststore(authority: Authority, kind: str) -> dict[str, str]:
+    store = authority.certificate.with_suffix(".jks")
+    keytool(
+        *("-importcert", "-alias", "authority", "-file", authority.certificate),
+        *("-keystore", store, "-storetype", kind, "-storepass", TRUST_PASSWORD),
+    )
+    return {"ssl.truststore.location": str(store), "ssl.truststore.password": TRUST_PASSWORD}
 
 
 def login(mechanism: str, user: str, password: str) -> dict[str, str]:

@@ -30,7 +30,8 @@ final class Resuming {
                     if (taken.size() == request.count()) {
                         break;
                     }
-                    String value = new String(read.value(), StandardCharsets.UTF_8);
+                    String value = read.value() == null
+                        ? null : new String(read.value(), StandardCharsets.UTF_8);
                     taken.add(new Taken(read.partition(), read.offset(), value));
                     next.put(
                         new TopicPartition(read.topic(), read.partition()),

@@ -7,7 +7,7 @@ import org.apache.kafka.streams.StreamsBuilder;
 
 /**
  * A Kafka Streams application that counts the keys that end in each digit, and writes out every
- * count on the way. It runs until it is killed or fails.
+ * count on the way. It runs until it is stopped or killed, or fails.
  *
  * <p>Arguments: bootstrap servers, application id, input topic, output topic, state directory.
  */
@@ -37,6 +37,8 @@ public final class Counting {
             .toStream()
             .mapValues(count -> count.toString())
             .to(args[3]);
-        new KafkaStreams(builder.build(), settings).start();
+        KafkaStreams streams = new KafkaStreams(builder.build(), settings);
+        Runtime.getRuntime().addShutdownHook(new Thread(streams::close));
+        streams.start();
     }
 }
