@@ -47,6 +47,10 @@ bugs! {
     ForgottenAcceptances = "forgotten-acceptances",
     /// A member of a share group may acknowledge a record that another holds.
     UncheckedLockHolder = "unchecked-lock-holder",
+    /// A link never asks whether its source has truncated.
+    UnnoticedSourceTruncation = "unnoticed-source-truncation",
+    /// A promoted mirror remembers the producers of its source.
+    KeptSourceProducers = "kept-source-producers",
 }
 
 #[cfg(debug_assertions)]

@@ -13,6 +13,7 @@
 //! | `clients` | failed logins, certificates, quotas and open transactions |
 //! | `shares` | the deliveries of the share partitions that this broker leads |
 //! | `metadata` | what follows from an image |
+//! | `links` | links, and the lag of their mirrors |
 //! | `lag` | consumer groups, and what their partitions' leaders say |
 
 mod catalog;
@@ -20,6 +21,7 @@ mod clients;
 mod damage;
 mod exposition;
 mod lag;
+mod links;
 mod metadata;
 mod replicas;
 mod shards;
@@ -54,6 +56,7 @@ impl Scraper {
         replicas::describe(&mut out, shard).await;
         clients::describe(&mut out, shard).await;
         shares::describe(&mut out, shard).await;
+        links::describe(&mut out, shard).await;
         lag::describe(&mut out, shard, &mut self.lag).await;
         out.into_text()
     }

@@ -7,6 +7,7 @@
 //! | `balancer` | moves replicas from a hot shard to others, and between log directories |
 //! | `placement_reports` | tells the controller of a cordon, and of the partitions' loads |
 //! | `log_maintenance` | retention, compaction and scrubbing |
+//! | `links` | copies other clusters' topics and groups, and answers `ringmill link` |
 //! | `coordinators` | one descriptor for each coordinator, and the transaction protocol between brokers |
 //! | `coordinator_host` | runs any coordinator's state machine on the partitions that a shard leads |
 //! | `shares` | share sessions, and the delivery of records to share groups |
@@ -20,6 +21,7 @@ pub mod balancer;
 pub mod coordinator_host;
 pub mod coordinators;
 mod inter_broker;
+pub mod links;
 mod log_maintenance;
 pub mod metadata_publisher;
 pub mod offset_lookup;
@@ -33,9 +35,10 @@ pub mod shares;
 use std::sync::Arc;
 
 use ringmill_config::Settings;
+use ringmill_link::Throttles;
 
 use self::{
-    log_maintenance::CompactionPermits, producer_ids::ProducerIds, quotas::Accounts,
+    links::Links, log_maintenance::CompactionPermits, producer_ids::ProducerIds, quotas::Accounts,
     security::SharedSecurity,
 };
 use crate::{limits::Limits, shard::Locals};
@@ -47,6 +50,7 @@ pub struct Services {
     quota_accounts: Arc<Accounts>,
     compactions: CompactionPermits,
     share_sessions: Arc<shares::SessionRegistry>,
+    link_throttles: Throttles,
 }
 
 impl Services {
@@ -56,6 +60,7 @@ impl Services {
             quota_accounts: Arc::default(),
             compactions: CompactionPermits::new(settings.cleaner().concurrent_compactions),
             share_sessions: Arc::default(),
+            link_throttles: Throttles::default(),
         }
     }
 
@@ -68,5 +73,6 @@ impl Services {
         locals.insert(self.compactions);
         locals.insert(self.share_sessions);
         shares::install(locals, limits);
+        locals.insert(Links::new(self.link_throttles));
     }
 }

@@ -6,6 +6,7 @@ mod brokers;
 mod configs;
 mod group_descriptions;
 mod groups;
+mod links;
 mod offsets;
 mod quotas;
 mod replicas;

@@ -5,6 +5,7 @@
 //! | `records` | what is stored, in Kafka's format |
 //! | `offsets` | commits, lookups, deletion and expiry |
 //! | `pending` | commits that wait for the end of their transaction |
+//! | `copied_offsets` | commits that a link brings from another cluster |
 //! | `classic` | the protocol of JoinGroup and SyncGroup, where the members' leader assigns |
 //! | `reconciler` | the members of the three types of group where the broker assigns |
 //! | `consumer`, `share`, `streams` | what sets each of those apart, and its requests |
@@ -28,6 +29,7 @@ macro_rules! of_any_type {
 
 mod classic;
 mod consumer;
+mod copied_offsets;
 mod embedded;
 mod inspection;
 mod membership;
@@ -66,6 +68,7 @@ use self::{
     streams::StreamsGroup,
 };
 pub use self::{
+    copied_offsets::{copied_partitions, copy_offsets, offsets_beside},
     inspection::{GroupFilter, GroupOffsets},
     offsets::{FetchedOffsets, OffsetQuery},
     records::{Client, CommittedOffset},

@@ -9,7 +9,6 @@ use std::{
 
 use ringmill_controller::metadata::Image;
 use ringmill_core::{
-    Offset,
     batch::{Batch, Inflater, Record},
     runtime::Tick,
 };
@@ -104,7 +103,7 @@ impl World {
     }
 
     /// Each replica deletes and compacts at its own pace, so only logs that do neither can be equal.
-    /// False if one has turned out to be damaged, or has moved to another shard.
+    /// False if one has turned out to be damaged, has moved to another shard, or has grown.
     fn compare_replicas(&mut self, deadline: Tick) -> Result<bool, Failure> {
         self.settle()?;
         let mut firsts = BTreeMap::new();
@@ -123,9 +122,15 @@ impl World {
             let producers =
                 BTreeMap::from_iter(producers.map(|(id, it)| (id, (it.epoch, it.last_sequence))));
             let first = firsts.entry(replica.id()).or_insert((bytes.clone(), producers.clone()));
+            // No client writes to a mirror, but its link may.
+            let has_grown = bytes.len() > first.0.len() && bytes.starts_with(&first.0);
+            let is_behind = bytes.len() < first.0.len() && first.0.starts_with(&bytes);
+            if (has_grown || is_behind) && replica.state().is_mirror() && self.now() < deadline {
+                return Ok(false);
+            }
             ensure!(first.0 == bytes, "{replica} on node {node} has other bytes than its peers");
             ensure!(
-                first.1 == producers,
+                first.1 == producers || may_know_source(&replica),
                 "{replica} on node {node} knows other producers than its peers"
             );
         }
@@ -141,10 +146,10 @@ fn source_of(letter: &Record<'_>) -> Option<Place> {
     Some((number("__dlq.errors.partition")? as i32, number("__dlq.errors.offset")?))
 }
 
-async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
+pub(super) async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
     let (log, limit) =
         (replica.log(), ReadLimit { max_bytes: usize::MAX >> 1, at_least_one: true });
-    let (mut bytes, mut next) = (Vec::new(), Offset(0));
+    let (mut bytes, mut next) = (Vec::new(), log.start_offset());
     while next < log.end_offset() {
         for batch in log.read(next, limit, FetchIsolation::LogEnd).await?.batches() {
             bytes.extend_from_slice(batch.bytes());
@@ -152,4 +157,11 @@ async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
         }
     }
     Ok(bytes)
+}
+
+/// A follower that was behind at a promotion forgets the source's producers with the first batch
+/// after it, or when it comes to lead.
+fn may_know_source(replica: &Replica) -> bool {
+    let log = replica.log();
+    !replica.state().is_mirror() && log.mirrored_end() == Some(log.end_offset())
 }

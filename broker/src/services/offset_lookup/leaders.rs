@@ -32,7 +32,7 @@ pub async fn ask(
         if leader == shard.node.settings.node_id {
             return Some(list_offsets(shard, VERSION, request).await);
         }
-        let mut connection = shard.replicas().connect_to(leader, "lag").await.ok()?;
+        let mut connection = shard.replicas().connect_to(leader, "offsets").await.ok()?;
         connection.call(&request, VERSION).await.ok()
     };
     shard.runtime.until(deadline, exchange).await?
