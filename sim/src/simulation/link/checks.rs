@@ -19,6 +19,7 @@ use ringmill_core::{
     LeaderEpoch, Offset, PartitionId, TopicId,
     batch::{Batch, BatchBuilder, Codec, ProducerStamp},
 };
+use ringmill_link::messages::PartitionName;
 use ringmill_replication::Replica;
 
 use super::UNCLEAN_TOPIC;
@@ -150,7 +151,7 @@ fn compare_partition(
     Ok(end)
 }
 
-fn group_offsets(world: &mut World) -> Result<BTreeMap<(String, (String, i32)), i64>, Failure> {
+fn group_offsets(world: &mut World) -> Result<BTreeMap<(String, PartitionName), i64>, Failure> {
     world.perform("the groups are read", async |client| {
         let read = async || {
             let (admin, mut all) = (
