@@ -9,7 +9,7 @@ use kafka_protocol::{
         incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig},
     },
 };
-use ringmill_tests::{BrokerUnderTest, Client, outcome, wait_until};
+use ringmill_tests::{BrokerUnderTest, Client, against_kafka, outcome, wait_until};
 
 use super::config_resources::{GROUP, list};
 
@@ -75,6 +75,8 @@ fn a_setting_out_of_its_bounds_is_refused() {
     ] {
         assert_eq!(alter(&mut client, group, key, Some(value)), Err(error), "{key}={value}");
     }
+    let unprefixed = alter(&mut client, "g", "errors.deadletterqueue.topic.name", Some("letters"));
+    assert_eq!(unprefixed, if against_kafka() { Ok(()) } else { Err(InvalidConfig) });
 }
 
 #[test]

@@ -111,6 +111,8 @@ fn a_request_that_breaks_the_rules_of_its_session_is_refused() {
     assert_eq!(member.acknowledge(&[(0..=0, 9)]), Err(InvalidRequest));
     assert_eq!(member.acknowledge(&[(0..=0, RENEW)]), Err(InvalidRecordState));
     assert_eq!(member.acknowledge(&[(0..=1, ACCEPT)]), Ok(()));
+    let again = member.acknowledge(&[(0..=1, ACCEPT)]);
+    assert_eq!(again, if against_kafka() { Ok(()) } else { Err(InvalidRecordState) });
     let renewing = member.fetching(1).with_is_renew_ack(true);
     assert_eq!(fetch(&mut member, renewing), Err(InvalidRequest));
 }

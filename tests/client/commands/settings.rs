@@ -66,7 +66,7 @@ fn a_groups_settings_fit_together_and_outlive_a_restart() {
     let setup = Setup::new().set("group.consumer.min.session.timeout.ms", 1000);
     let (shell, broker) = Shell::with_broker(&setup);
     shell.fails("config set --group g consumer.session.timeout.ms=5000", 1, "must be less than");
-    shell.fails("config set --group g share.auto.offset.reset=earliest", 1, "no share");
+    shell.fails("config set --group g streams.num.warmup.replicas=1", 1, "no warm-up");
     shell.run("config set --group g consumer.session.timeout.ms=6000");
     broker.kill();
     let (shell, _broker) = Shell::with_broker(&setup);
