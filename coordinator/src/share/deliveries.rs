@@ -148,6 +148,10 @@ impl Deliveries {
         }
     }
 
+    pub fn floor(&self) -> i64 {
+        self.floor
+    }
+
     pub fn next_offset(&self) -> i64 {
         self.next
     }
@@ -274,6 +278,8 @@ impl Deliveries {
         if log_start > self.floor {
             self.floor = log_start;
             self.pass_over(0..log_start);
+            let deleted = self.waiting.take_before(log_start);
+            deleted.into_iter().for_each(|run| self.note(run, Mark::Done));
         }
     }
 

@@ -15,7 +15,7 @@ use ringmill_net::{
     wire::{Reader, Writer},
 };
 
-use super::{Change, Mark, Snapshot};
+use super::{Change, Divergence, Mark, Snapshot};
 
 const PAGE_OFFSETS: i64 = 512;
 /// Enough for all that is locked at once.
@@ -214,6 +214,15 @@ impl Ledger {
         }
         records.push(self.head());
         records
+    }
+
+    /// Forgets the records that a new leader's log has lost, since others take their offsets. Gives
+    /// their range. The head must be stored next.
+    pub fn truncate(&mut self, divergences: &[Divergence]) -> Option<Range<i64>> {
+        let applying = divergences.iter().filter(|it| (0..it.epoch).contains(&self.leader_epoch));
+        let offset = applying.map(|it| it.offset).min().filter(|it| (0..self.end).contains(it))?;
+        self.raise(offset..i64::MAX, Mark::Done, &mut BTreeSet::new());
+        Some(offset..std::mem::replace(&mut self.end, offset))
     }
 
     pub fn head(&self) -> LedgerRecord {

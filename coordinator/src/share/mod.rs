@@ -52,3 +52,10 @@ pub struct Snapshot {
     /// In order. All other offsets before `end` are done.
     pub unfinished: Vec<Change>,
 }
+
+/// A leader's log may have other records from `offset` on than the leaders before `epoch` had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Divergence {
+    pub epoch: i32,
+    pub offset: i64,
+}

@@ -23,6 +23,11 @@ const fn mask(bits: u32) -> u128 {
     (1 << bits) - 1
 }
 
+fn offsets_of(packed: u128) -> Range<i64> {
+    let start = (packed >> (COUNT_BITS + LENGTH_BITS) & mask(OFFSET_BITS)) as i64;
+    start..start + (packed >> COUNT_BITS & mask(LENGTH_BITS)) as i64
+}
+
 impl Waiting {
     pub fn records(&self) -> usize {
         self.records
@@ -50,12 +55,25 @@ impl Waiting {
     /// The first, due or not, with its delivery count.
     pub fn pop(&mut self) -> Option<(Range<i64>, u8)> {
         let Reverse(packed) = self.heap.pop()?;
-        let start = (packed >> (COUNT_BITS + LENGTH_BITS) & mask(OFFSET_BITS)) as i64;
-        let length = (packed >> COUNT_BITS & mask(LENGTH_BITS)) as usize;
-        self.records -= length;
+        let offsets = offsets_of(packed);
+        self.records -= size(&offsets);
         if self.heap.len() < self.heap.capacity() / 4 {
             self.heap.shrink_to(2 * self.heap.len() + 16);
         }
-        Some((start..start + length as i64, (packed & mask(COUNT_BITS)) as u8))
+        Some((offsets, (packed & mask(COUNT_BITS)) as u8))
+    }
+
+    /// The ranges that end by `offset`, in order.
+    pub fn take_before(&mut self, offset: i64) -> Vec<Range<i64>> {
+        let mut taken = Vec::new();
+        self.heap.retain(|it| {
+            let offsets = offsets_of(it.0);
+            let stays = offsets.end > offset;
+            taken.extend((!stays).then_some(offsets));
+            stays
+        });
+        self.records -= taken.iter().map(size).sum::<usize>();
+        taken.sort_unstable_by_key(|it| it.start);
+        taken
     }
 }

@@ -372,5 +372,7 @@ impl Read {
 /// Milliseconds since the Unix epoch, in decimal digits or in eight bytes, big-endian.
 fn parse_time(value: &[u8]) -> Option<i64> {
     let decimal = str::from_utf8(value).ok().and_then(|it| it.trim().parse().ok());
-    decimal.or_else(|| Some(i64::from_be_bytes(value.try_into().ok()?)))
+    // Any text of eight letters would otherwise be a time that never comes.
+    let binary = value.try_into().ok().filter(|_| value.starts_with(&[0, 0]));
+    decimal.or(binary.map(i64::from_be_bytes))
 }

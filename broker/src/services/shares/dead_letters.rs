@@ -57,11 +57,14 @@ struct Destination {
 
 /// It never returns.
 pub(super) async fn run(of: &SharePartition) -> ResponseError {
-    let (mut from, mut pause) = (0, FIRST_PAUSE);
+    let (mut from, mut pause, mut has_skipped) = (0, FIRST_PAUSE, false);
     loop {
         of.changed.until(|| of.look(Deliveries::archiving_records) > Some(0)).await;
         let due = of.look(|it| next_due(it, from)).unwrap_or_default();
         let Some(&(first, ..)) = due.first() else {
+            if std::mem::take(&mut has_skipped) {
+                of.shard.runtime.sleep(LONGEST_PAUSE).await;
+            }
             from = 0;
             continue;
         };
@@ -74,6 +77,11 @@ pub(super) async fn run(of: &SharePartition) -> ResponseError {
             None => Ok(due.len()),
         };
         match written {
+            // The others must not wait for it, so there is only one pause in each pass.
+            Ok(0) => {
+                warn(of, first, "it is larger than max.message.bytes of the dead-letter topic");
+                (from, has_skipped) = (first + 1, true);
+            }
             Ok(count) => {
                 let finish = |it: &mut Deliveries, &(offset, ..): &Due| {
                     it.note_archived(offset..offset + 1, queue.is_some())
@@ -82,20 +90,25 @@ pub(super) async fn run(of: &SharePartition) -> ResponseError {
                 (from, pause) = (due[count - 1].0 + 1, FIRST_PAUSE);
             }
             Err(problem) => {
-                let (shard, group) = (&of.shard, Quoted(&of.group));
                 tracing::debug!("{}: a dead letter must wait: {problem}", of.replica);
-                if pause == LONGEST_PAUSE && SharePartitions::of(shard).may_warn(shard) {
-                    tracing::warn!(
-                        "{}: share group {group} keeps offset {first} until its dead letter can be \
-                         written: {problem}",
-                        of.replica
-                    );
+                if pause == LONGEST_PAUSE {
+                    warn(of, first, &problem);
                 }
-                shard.runtime.sleep(pause).await;
+                of.shard.runtime.sleep(pause).await;
                 // The fault may be this one record's, and the others must not wait for it.
                 (from, pause) = (first + 1, (2 * pause).min(LONGEST_PAUSE));
             }
         }
+    }
+}
+
+fn warn(of: &SharePartition, offset: i64, problem: &str) {
+    if SharePartitions::of(&of.shard).may_warn(&of.shard) {
+        tracing::warn!(
+            "{}: share group {} keeps offset {offset} until its dead letter can be written: {problem}",
+            of.replica,
+            Quoted(&of.group)
+        );
     }
 }
 
@@ -106,7 +119,7 @@ fn next_due(deliveries: &Deliveries, from: i64) -> Vec<Due> {
     each.take(MAX_LETTERS_PER_WRITE).collect()
 }
 
-/// Writes one batch. Gives how many of the first letters it has, which is at least one.
+/// Writes one batch. Gives how many of the first letters it has: none if the first is too large.
 async fn write(of: &SharePartition, queue: &DeadLetterQueue, due: &[Due]) -> Result<usize, String> {
     let (shard, name) = (&of.shard, &queue.topic);
     let Destination { partition, leader, settings } =
@@ -120,7 +133,7 @@ async fn write(of: &SharePartition, queue: &DeadLetterQueue, due: &[Due]) -> Res
     }
     let count = batch.builder.record_count() as usize;
     if count == 0 {
-        return Err(format!("it is larger than max.message.bytes of {name}"));
+        return Ok(0);
     }
     let batch = batch.builder.finish(settings.codec.unwrap_or(Codec::None), None).into();
     let letters = Letters { partition, batch };

@@ -11,9 +11,9 @@ use std::{
 use futures_channel::oneshot;
 use futures_lite::future::or;
 use kafka_protocol::ResponseError;
-use ringmill_coordinator::share::{Change, Deliveries, DeliveryPolicy, Mark, StartAt};
+use ringmill_coordinator::share::{Change, Deliveries, DeliveryPolicy, Divergence, Mark, StartAt};
 use ringmill_core::{
-    PartitionId,
+    LeaderEpoch, PartitionId,
     runtime::{Priority, Tick},
     summary::Quoted,
     sync::Signal,
@@ -151,8 +151,10 @@ impl SharePartition {
 
     pub(super) fn enqueue(self: Rc<Self>, turn: Rc<Signal>) -> Place {
         self.used_at.set(self.shard.runtime.recent());
-        // New settings may let it deliver what the old ones did not.
-        if self.image_index.get() != self.shard.image_ref().index() {
+        // New settings, or the deletion of waiting records, may let it deliver again.
+        if self.image_index.get() != self.shard.image_ref().index()
+            || self.look(|it| it.floor() < self.log.start_offset().0) == Some(true)
+        {
             self.change(|_, _| ());
         }
         self.queue.borrow_mut().push_back(turn.clone());
@@ -241,7 +243,8 @@ impl SharePartition {
     async fn try_load(&self) -> Result<(), ResponseError> {
         let (group, partition, began) = (self.group.clone(), self.id(), self.shard.runtime.now());
         let leader_epoch = self.replica.state().leader_epoch.0;
-        let read = StateRead { group: group.clone(), partition, leader_epoch };
+        let divergences = self.divergences();
+        let read = StateRead { group: group.clone(), partition, leader_epoch, divergences };
         let snapshot = read.send(&self.shard).await?;
         let (state_epoch, end) = match snapshot.end {
             Some(end) => (snapshot.state_epoch, end),
@@ -263,6 +266,17 @@ impl SharePartition {
         )));
         self.change(|_, _| ());
         Ok(())
+    }
+
+    /// Producers may have passed the old end since an unclean election, so the end alone would not tell.
+    fn divergences(&self) -> Vec<Divergence> {
+        let state = self.replica.state();
+        let unclean = state.unclean_epoch.map(|LeaderEpoch(epoch)| Divergence {
+            epoch,
+            offset: self.log.end_of_epoch(LeaderEpoch(epoch - 1)).1.0,
+        });
+        let end = Divergence { epoch: state.leader_epoch.0, offset: self.log.end_offset().0 };
+        unclean.into_iter().chain([end]).collect()
     }
 
     async fn find_start(&self) -> Result<i64, ResponseError> {

@@ -5,7 +5,7 @@
 
 use std::{collections::BTreeMap, rc::Rc, sync::Arc};
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use kafka_protocol::{
     ResponseError,
     messages::{
@@ -17,7 +17,7 @@ use kafka_protocol::{
 };
 use ringmill_coordinator::{
     group::{Groups, share},
-    share::{Change, Mark, Snapshot},
+    share::{Change, Divergence, Mark, Snapshot},
 };
 use ringmill_core::PartitionId;
 use ringmill_storage::SpacePriority;
@@ -32,6 +32,8 @@ use crate::{
 };
 
 const GROUP_TAG: i32 = 10_020;
+/// Of a partition that is read: an epoch and an offset for each.
+const DIVERGENCES_TAG: i32 = 10_021;
 /// Kafka's delivery states. It has another for a finished record, Archived, and one for a lock.
 const AVAILABLE: i8 = 0;
 const ACKNOWLEDGED: i8 = 2;
@@ -44,6 +46,7 @@ pub struct StateRead {
     pub group: Arc<str>,
     pub partition: PartitionId,
     pub leader_epoch: i32,
+    pub divergences: Vec<Divergence>,
 }
 
 pub struct StateWrite {
@@ -74,15 +77,15 @@ impl StateRead {
 
     /// At a coordinator on this broker.
     pub async fn serve(self, shard: &Rc<Shard>) -> Result<Snapshot, ResponseError> {
-        let StateRead { group, partition, leader_epoch } = self;
+        let StateRead { group, partition, leader_epoch, divergences } = self;
         let key = group.clone();
         let read = async move |coordinator: Rc<CoordinatorShard<Groups>>| {
             coordinator.check_writable(SpacePriority::Coordination)?;
             coordinator.check_memory(AdmissionClass::New, |groups| {
                 share::growth_by_partitions(groups, &group, [partition].into_iter())
             })?;
-            let at = (&*group, partition);
-            coordinator.decide(|groups, cx| share::read_state(groups, cx, at, leader_epoch)).await
+            let (at, log) = ((&*group, partition), (leader_epoch, &divergences[..]));
+            coordinator.decide(|groups, cx| share::read_state(groups, cx, at, log)).await
         };
         on_coordinator(shard, &key, read).await
     }
@@ -93,6 +96,7 @@ impl StateRead {
             group: group.clone(),
             partition: PartitionId { topic: topic.topic_id.into(), index: it.partition },
             leader_epoch: it.leader_epoch,
+            divergences: divergences_of(&it.unknown_tagged_fields),
         });
         each.collect()
     }
@@ -150,6 +154,19 @@ fn group_of(of_request: &str, tags: &BTreeMap<i32, Bytes>) -> Arc<str> {
 
 fn group_tag(group: &str) -> BTreeMap<i32, Bytes> {
     [(GROUP_TAG, Bytes::copy_from_slice(group.as_bytes()))].into()
+}
+
+fn divergences_of(tags: &BTreeMap<i32, Bytes>) -> Vec<Divergence> {
+    let mut bytes = tags.get(&DIVERGENCES_TAG).cloned().unwrap_or_default();
+    let next =
+        || Some(Divergence { epoch: bytes.try_get_i32().ok()?, offset: bytes.try_get_i64().ok()? });
+    std::iter::from_fn(next).collect()
+}
+
+fn divergences_tag(all: &[Divergence]) -> BTreeMap<i32, Bytes> {
+    let each =
+        all.iter().map(|it| [&it.epoch.to_be_bytes()[..], &it.offset.to_be_bytes()].concat());
+    [(DIVERGENCES_TAG, each.flatten().collect())].into()
 }
 
 fn decode_change(first: i64, last: i64, state: i8, count: i16) -> Option<Change> {
@@ -218,8 +235,9 @@ impl BatchItem for StateRead {
 
     fn pack(items: Vec<Self>) -> ReadShareGroupStateRequest {
         let topics = items.into_iter().map(|it| {
-            let partition =
-                read_request::PartitionData::default().with_partition(it.partition.index);
+            let partition = read_request::PartitionData::default()
+                .with_partition(it.partition.index)
+                .with_unknown_tagged_fields(divergences_tag(&it.divergences));
             read_request::ReadStateData::default()
                 .with_topic_id(it.partition.topic.into())
                 .with_partitions(vec![partition.with_leader_epoch(it.leader_epoch)])
@@ -271,6 +289,12 @@ impl BatchItem for StateWrite {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn divergences_cross_between_brokers() {
+        let all = [(3, 1 << 40), (2, 7)].map(|(epoch, offset)| Divergence { epoch, offset });
+        assert_eq!(divergences_of(&divergences_tag(&all)), all);
+    }
 
     #[test]
     fn a_snapshot_crosses_between_brokers_but_for_the_new_records_at_its_end() {

@@ -1,6 +1,6 @@
 //! What leaders and administrators ask of a share group's partitions.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, ops::Range};
 
 use kafka_protocol::ResponseError;
 use ringmill_core::{PartitionId, TopicId};
@@ -15,7 +15,7 @@ use crate::{
         reconciler::Refusal,
         records,
     },
-    share::{Change, Ledger, Snapshot},
+    share::{Change, Divergence, Ledger, Snapshot},
 };
 
 const NON_EMPTY: Refusal =
@@ -47,7 +47,7 @@ pub fn read_state(
     groups: &mut Groups,
     cx: &Context,
     (group_id, id): (&str, PartitionId),
-    leader_epoch: i32,
+    (leader_epoch, divergences): (i32, &[Divergence]),
 ) -> Result<Snapshot, ResponseError> {
     groups.with_group(cx, group_id, |group, op| {
         let ledgers = &mut share_group(group, false).map_err(|it| it.0)?.kind.ledgers;
@@ -59,6 +59,14 @@ pub fn read_state(
             return Err(ResponseError::FencedLeaderEpoch);
         }
         let ledger = ledgers.entry(id).or_default();
+        if let Some(Range { start, end }) = ledger.truncate(divergences) {
+            let topic = cx.topics.name(id.topic).unwrap_or_default();
+            tracing::warn!(
+                "share group {group_id:?} goes back from offset {end} to {start} of {topic}-{}, \
+                 whose log has lost those records",
+                id.index
+            );
+        }
         (ledger.state_epoch, ledger.leader_epoch) =
             (new_state_epoch(cx, Some(ledger)), leader_epoch);
         op.append(&records::Change::Ledger(id, ledger.head()));

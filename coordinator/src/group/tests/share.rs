@@ -6,6 +6,7 @@ use super::*;
 use crate::{
     Topics,
     group::share::{alter_offsets, describe, heartbeat, positions, read_state, write_state},
+    share::Divergence,
     share::{Change, Mark},
 };
 
@@ -45,7 +46,8 @@ fn a_newcomer_waits_for_nobody_and_a_silent_member_is_removed() {
 fn only_the_last_leader_writes_and_the_state_lasts_as_long_as_its_topic() {
     let mut world = world();
     let id = PartitionId { topic: world.topics.find("t").unwrap().0, index: 0 };
-    let read = |world: &mut World, epoch| world.call(|it, cx| read_state(it, cx, ("g", id), epoch));
+    let read =
+        |world: &mut World, epoch| world.call(|it, cx| read_state(it, cx, ("g", id), (epoch, &[])));
     let write = |world: &mut World, epoch, offsets| {
         let changes = [Change { offsets, mark: Mark::Done }];
         world.call(|it, cx| write_state(it, cx, ("g", id), (epoch, &changes)))
@@ -76,4 +78,36 @@ fn only_the_last_leader_writes_and_the_state_lasts_as_long_as_its_topic() {
     world.pass_ms(2000);
     world.compact(world.log.len());
     assert_eq!((world.state(), world.log.len()), (None, 0));
+}
+
+#[test]
+fn a_new_leader_takes_the_state_back_to_where_its_log_has_diverged() {
+    let mut world = world();
+    let id = PartitionId { topic: world.topics.find("t").unwrap().0, index: 0 };
+    let read = |world: &mut World, leader_epoch, (epoch, offset)| {
+        let log = (leader_epoch, &[Divergence { epoch, offset }][..]);
+        world.call(|it, cx| read_state(it, cx, ("g", id), log)).unwrap()
+    };
+    let done = |world: &mut World, epoch, all: &[std::ops::Range<i64>]| {
+        let all =
+            Vec::from_iter(all.iter().map(|it| Change { offsets: it.clone(), mark: Mark::Done }));
+        world.call(|it, cx| write_state(it, cx, ("g", id), (epoch, &all))).unwrap()
+    };
+    let unfinished = |world: &mut World, epoch| {
+        world.compact(world.log.len());
+        world.fail_over();
+        let snapshot = read(world, epoch, (3, 0));
+        let runs = snapshot.unfinished.iter().map(|it| (it.offsets.start, it.offsets.end));
+        (snapshot.state_epoch, snapshot.end, Vec::from_iter(runs))
+    };
+    beat(&mut world, "a", 0).unwrap();
+    let epoch = read(&mut world, 1, (1, 0)).state_epoch;
+    done(&mut world, epoch, &[0..10, 11..1500, 2500..100_000]);
+    assert_eq!(read(&mut world, 2, (1, 5)).end, Some(100_000), "that loss came before");
+    assert_eq!(read(&mut world, 3, (3, 2000)).end, Some(2000));
+    let (epoch, end, runs) = unfinished(&mut world, 3);
+    assert_eq!((end, runs), (Some(2000), vec![(10, 11), (1500, 1536), (1536, 2000)]));
+    done(&mut world, epoch, &[1500..2000, 2000..90_000]);
+    let (_, end, runs) = unfinished(&mut world, 4);
+    assert_eq!((end, runs), (Some(90_000), vec![(10, 11)]));
 }
