@@ -60,12 +60,12 @@ impl World {
 
     /// Has the group finish the topic, and then checks what has become of each record.
     pub fn audit_share_group(&mut self, topic: Topic) -> Result<(), Failure> {
-        // It also has any damage repaired.
-        self.compare_logs()?;
+        self.settle()?;
         let name = topic.name;
         self.perform("the share group has no lag", async move |it| {
             ShareClient(it).drain(topic).await
         })?;
+        // Only now do the dead letters stand still. It also has any damage repaired.
         self.compare_logs()?;
         let (mut records, mut letters) = (BTreeSet::new(), BTreeSet::new());
         let is_wanted = |it: &Replica| [name, DEAD_LETTER_TOPIC].contains(&it.topic());

@@ -1,4 +1,4 @@
-//! ReadShareGroupState: a leader takes over the stored state of share partitions. Only brokers send it.
+//! ReadShareGroupState: a leader takes over the state of share partitions. Only brokers send it.
 
 use futures_util::future::join_all;
 use kafka_protocol::messages::{

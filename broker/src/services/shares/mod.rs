@@ -31,7 +31,8 @@ use std::{
 use kafka_protocol::ResponseError;
 use ringmill_coordinator::share::{Acknowledgement, Acquired, Holder};
 use ringmill_core::{PartitionId, batch::Inflater, runtime::Tick};
-use ringmill_replication::Misdirected;
+use ringmill_replication::{Misdirected, error_for_read};
+use ringmill_storage::{FetchIsolation, ReadLimit};
 
 use self::partition::SharePartition;
 pub use self::{
@@ -124,6 +125,10 @@ impl SharePartitions {
         }
         let replica = shard.replicas().get(id)?;
         let tenure = replica.check_leader(None)?;
+        // A log that has failed keeps its leader for a moment, and would be loaded again without end.
+        let (log, nothing) = (replica.log(), ReadLimit { max_bytes: 0, at_least_one: false });
+        log.read_cached(log.end_offset(), nothing, FetchIsolation::LogEnd)
+            .map_err(error_for_read)?;
         if self.is_full(shard) {
             let reason = "The broker has no memory for another share partition yet.";
             return Err(Failure::explained((ResponseError::KafkaStorageError, reason)));
