@@ -8,7 +8,7 @@ use std::{
 use kafka_protocol::ResponseError::{InvalidRecordState, ShareSessionLimitReached};
 use ringmill_core::batch::{BatchBuilder, Codec};
 use ringmill_tests::{
-    Broker, Client, Setup, Topic, accept_loss, batches, now_ms, outcome,
+    Broker, Client, Setup, Topic, accept_loss, batches, now_ms, outcome, ringmill,
     shares::{ACCEPT, EARLIEST, REJECT, RELEASE, ShareMember},
     wait_until,
 };
@@ -160,6 +160,40 @@ fn a_record_stays_until_its_dead_letter_is_written() {
     assert_eq!(client.values(&letters, 0), ["small"]);
     assert_eq!(metric(&broker, "dead_letters_total"), Some(1.0));
     broker.process.wait_for_line("larger than max.message.bytes");
+}
+
+#[test]
+fn a_dead_letter_topic_is_created_on_request() {
+    let setup = Setup::new().set("errors.deadletterqueue.auto.create.topics.enable", true);
+    let letters = dead_letter_topic();
+    let (broker, mut client, topic) =
+        start(&setup, &[("errors.deadletterqueue.topic.name", &letters.name)]);
+    client.produce(&topic, 0, batches::plain(["job"])).unwrap();
+    let mut member = ShareMember::join(broker.connect(), &topic);
+    member.take(1);
+    member.acknowledge(&[(0..=0, REJECT)]).unwrap();
+    wait_until("the letter", || client.share_position(&topic) == (1, 0));
+    assert_eq!(client.end_offset(&letters, 0), 1);
+}
+
+#[test]
+fn a_group_may_start_at_an_age_and_its_fetches_count_against_a_quota() {
+    let (broker, mut client, topic) = start(&Setup::new(), &[]);
+    client.configure_group(&topic, &[(EARLIEST.0, "by_duration:PT1H")]);
+    let times = [now_ms() - 2 * HOUR_MS, now_ms() - HOUR_MS / 2];
+    client.produce(&topic, 0, batches::timed(Codec::None, &times)).unwrap();
+    let mut member = ShareMember::join(broker.connect(), &topic);
+    assert_eq!(member.take(1), [(1, 1)]);
+
+    let mut command = ringmill(&[]);
+    command
+        .args("quota set --client-defaults consumer_byte_rate=1000 --bootstrap-server".split(' '));
+    assert!(command.arg(broker.address.to_string()).output().unwrap().status.success());
+    client.produce(&topic, 0, batches::plain([batches::noise(0, 50_000)])).unwrap();
+    wait_until("a pause", || {
+        let request = member.fetching(1);
+        member.client.call(2, &request).throttle_time_ms > 0
+    });
 }
 
 #[test]
