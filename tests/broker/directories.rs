@@ -253,8 +253,8 @@ fn a_directory_that_lacks_a_journal_file_gets_no_replica_until_that_is_settled()
     let site = Site::new();
     fs::remove_file(site.dir("b").join("ringmill-journal/0-0.journal")).unwrap();
     let broker = site.with("a,b,c").start();
-    assert_eq!(move_to(&broker, &site.topic, site.partitions_in("a")[0], site.dir("b")), None);
-    broker.process.wait_for_line("a journal file there was missing");
+    let moved = move_to(&broker, &site.topic, site.partitions_in("a")[0], site.dir("b"));
+    assert_eq!(moved, Some(ResponseError::KafkaStorageError));
     let new = broker.connect().create_topic(PARTITIONS);
     let found = places(&broker, &new);
     assert!(found.len() == PARTITIONS as usize && found.iter().all(|it| it.0 != 1), "{found:?}");

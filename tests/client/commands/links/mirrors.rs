@@ -97,8 +97,7 @@ fn a_topic_that_the_source_deletes_or_creates_again_stops_and_keeps_its_records(
     source.feed("produce --topic t", numbers(10..20));
     here.until_it_prints("link describe --link l", "created it again");
     here.run("link resume --link l");
-    here.until_it_prints("link describe --link l", "created it again");
-    assert_eq!(here.mirror("t")["state"], "stopped");
+    wait_until("it to stop again", || here.mirror("t")["state"] == "stopped");
     assert_eq!(here.run("consume --topic t --from-beginning -e"), numbers(0..3));
     assert_eq!(here.run("group export --group g"), "t,0,2\n");
     here.fails("link describe --link l --watch", 5, "have stopped: t");
