@@ -187,7 +187,7 @@ def test_streams_counts_stay_exact(
     link.create(source.bootstrap)
     command = program("streams", pytestconfig.option.build_dir)
     # It keeps its state directory, whose checkpoints hold offsets of the changelog.
-    arguments = (name, topic, output, scratch / name)
+    arguments = (name, topic, output, scratch / name, "classic")
     keys: list[bytes] = []
 
     def feed(client: Librdkafka, count: int) -> None:

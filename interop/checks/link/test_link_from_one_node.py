@@ -97,9 +97,9 @@ def test_new_producer_with_an_id_of_the_source_loses_nothing(
     link.create(old.bootstrap)
     link.promote()
 
-    # Both clusters count from 0, and this one is the younger.
+    # Both clusters count from 0, and this one is the younger. Each shard has its own block.
     ours, our_id = identified_producer(new)
-    while our_id < their_id:
+    while our_id < their_id or our_id // 1000 != their_id // 1000:
         ours, our_id = identified_producer(new)
     assert our_id == their_id
     if restarts:

@@ -9,6 +9,7 @@ use std::{
 
 use ringmill_controller::metadata::Image;
 use ringmill_core::{
+    PartitionId,
     batch::{Batch, Inflater, Record},
     runtime::Tick,
 };
@@ -29,7 +30,13 @@ impl World {
             let mut ends = BTreeMap::new();
             let is_level = |(_, replica): (_, Rc<Replica>)| {
                 let (log, end) = (replica.log(), replica.log().end_offset());
-                log.last_stable().offset == end && *ends.entry(replica.id()).or_insert(end) == end
+                // A transaction stays open in a mirror that a forced promotion has come too early for.
+                let stable = if replica.state().is_mirror() {
+                    log.high_watermark()
+                } else {
+                    log.last_stable()
+                };
+                stable.offset == end && *ends.entry(replica.id()).or_insert(end) == end
             };
             // The metadata does not show that an only replica is offline.
             let assigned = |image: Arc<Image>| {
@@ -67,13 +74,10 @@ impl World {
         // Only now do the dead letters stand still. It also has any damage repaired.
         self.compare_logs()?;
         let (mut records, mut letters) = (BTreeSet::new(), BTreeSet::new());
-        let is_wanted = |it: &Replica| [name, DEAD_LETTER_TOPIC].contains(&it.topic());
-        let leaders =
-            self.replicas().filter(|(_, it)| is_wanted(it) && it.check_leader(None).is_ok());
-        for (_, replica) in Vec::from_iter(leaders) {
-            let (index, read) = (replica.id().index, replica.clone());
-            let bytes = self.perform("a replica is read", async move |_| read_all(&read).await)?;
-            let bytes = bytes.map_err(|it| Failure(format!("{replica}: {it}")))?;
+        let image = self.newest_image().expect("the cluster has settled");
+        let topics = [name, DEAD_LETTER_TOPIC].into_iter().filter_map(|it| image.topic(it));
+        for (id, _) in topics.flat_map(|it| it.partitions_with_ids()) {
+            let (index, (replica, bytes)) = (id.index, read(self, id)?);
             let mut inflater = Inflater::new(usize::MAX);
             for batch in Batch::all(&bytes).filter(|it| !it.is_control()) {
                 for record in batch.records(&mut inflater).into_iter().flatten().flatten() {
@@ -146,7 +150,28 @@ fn source_of(letter: &Record<'_>) -> Option<Place> {
     Some((number("__dlq.errors.partition")? as i32, number("__dlq.errors.offset")?))
 }
 
-pub(super) async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
+pub(super) fn leader(world: &World, id: PartitionId) -> Option<(usize, Rc<Replica>)> {
+    world.replicas().find(|(_, it)| it.id() == id && it.check_leader(None).is_ok())
+}
+
+/// A read that meets damage starts a repair, and a replica may move meanwhile.
+pub(super) fn read(world: &mut World, id: PartitionId) -> Result<(Rc<Replica>, Vec<u8>), Failure> {
+    for _ in 0..20 {
+        world.settle()?;
+        if let Some((_, replica)) = leader(world, id) {
+            let read = replica.clone();
+            if let Ok(bytes) =
+                world.perform("a log is read", async move |_| read_all(&read).await)?
+            {
+                return Ok((replica, bytes));
+            }
+        }
+        world.run_for(Duration::from_millis(600), |_| false)?;
+    }
+    Err(Failure(format!("no progress: {id:?} cannot be read")))
+}
+
+async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
     let (log, limit) =
         (replica.log(), ReadLimit { max_bytes: usize::MAX >> 1, at_least_one: true });
     let (mut bytes, mut next) = (Vec::new(), log.start_offset());

@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    rc::Rc,
     time::Duration,
 };
 
@@ -20,10 +19,14 @@ use ringmill_core::{
     batch::{Batch, BatchBuilder, Codec, ProducerStamp},
 };
 use ringmill_link::messages::PartitionName;
-use ringmill_replication::Replica;
 
 use super::UNCLEAN_TOPIC;
-use crate::simulation::{Failure, Node, World, audit::read_all, ensure, workload::KEPT_TOPIC};
+use crate::simulation::{
+    Failure, Node, World,
+    audit::{leader, read},
+    ensure,
+    workload::KEPT_TOPIC,
+};
 
 /// Each end that any replica of a mirror has had, committed there or not, with its last epoch. An
 /// epoch and an offset name one batch of the source, and so all before it.
@@ -39,27 +42,6 @@ impl Mirrored {
             }
         }
     }
-}
-
-fn leader(world: &World, id: PartitionId) -> Option<(usize, Rc<Replica>)> {
-    world.replicas().find(|(_, it)| it.id() == id && it.check_leader(None).is_ok())
-}
-
-/// A read that meets damage starts a repair, and a replica may move meanwhile.
-pub(super) fn read(world: &mut World, id: PartitionId) -> Result<(Rc<Replica>, Vec<u8>), Failure> {
-    for _ in 0..20 {
-        world.settle()?;
-        if let Some((_, replica)) = leader(world, id) {
-            let read = replica.clone();
-            if let Ok(bytes) =
-                world.perform("a log is read", async move |_| read_all(&read).await)?
-            {
-                return Ok((replica, bytes));
-            }
-        }
-        world.run_for(Duration::from_millis(600), |_| false)?;
-    }
-    Err(Failure(format!("no progress: {id:?} cannot be read")))
 }
 
 /// Each mirror was a prefix of its source at all times, and is all of it unless it was forced.

@@ -72,6 +72,8 @@ pub fn simulate(source: &mut World, faults: &[Fault]) -> Result<(), Failure> {
     source.in_peer(|target| finish(target, &at_target))?;
 
     if !is_forced {
+        // A pause that its caller had given up on may have arrived after the resumption.
+        source.in_peer(|target| commands::ask_link(target, Action::Resume))?;
         truncation::run(source)?;
         source.in_peer(|target| {
             commands::verify(target)?;

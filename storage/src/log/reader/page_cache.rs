@@ -153,10 +153,11 @@ impl PageCache {
         let path = log.segments.path(base_offset, LOG);
         let file = self.runtime.disk().open_direct(&path, Access::ReadCached).await?;
         tracing::debug!("reading {path:?} through the page cache");
-        if log.availability().is_ok() {
-            self.files.borrow_mut().put((log.id, base_offset), file.clone());
-        }
-        Ok(file)
+        // Another read may have opened it meanwhile.
+        Ok(match log.availability() {
+            Ok(_) => self.files.borrow_mut().get_or_insert((log.id, base_offset), || file).clone(),
+            Err(_) => file,
+        })
     }
 
     /// Comes before a read through the page cache. That, and the kernel's read-ahead, may bring
