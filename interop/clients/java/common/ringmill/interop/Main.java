@@ -51,7 +51,8 @@ public final class Main {
             return new Reply(null, e.getCause().toString());
         } catch (InterruptedException | RuntimeException e) {
             e.printStackTrace();
-            return new Reply(null, e.toString());
+            // A producer wraps an error that an earlier record of the same call has met.
+            return new Reply(null, e.getCause() == null ? e.toString() : e + " " + e.getCause());
         }
     }
 
