@@ -131,7 +131,7 @@ fn start_broker(dir: &std::path::Path) -> SocketAddr {
         let bound = bound.clone();
         let serve = async |runtime, network| {
             let network = Rc::new(SpyNetwork(network, bound));
-            builder.run(runtime, network, Box::pin(std::future::pending())).await.unwrap()
+            builder.run(runtime, network, None, Box::pin(std::future::pending())).await.unwrap()
         };
         std::thread::spawn(|| native::run(native::Options::default(), serve).unwrap());
     }

@@ -5,6 +5,7 @@
 pub mod compare;
 mod load;
 pub mod perf_test;
+pub mod tiering;
 
 use std::process::ExitCode;
 

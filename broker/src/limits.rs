@@ -2,6 +2,7 @@
 
 use ringmill_config::{HttpListener, Settings};
 use ringmill_core::{ShardId, runtime::host::Host};
+use ringmill_remote::Bucket;
 use ringmill_storage::{CacheLimits, StoreConfig};
 
 use crate::log_dirs::LogDir;
@@ -69,8 +70,9 @@ impl Limits {
         let (count, limit) = (shards as u64, host.max_open_files);
         let for_http = if settings.http_listener == HttpListener::Off { 0 } else { FILES_FOR_HTTP };
         let further_dirs = settings.storage.log_dirs.len() as u64 - 1;
-        let reserved =
-            FILES_FOR_NODE + for_http + count * (FILES_FOR_SHARD + further_dirs * FILES_FOR_STORE);
+        let for_bucket = settings.tiering.as_ref().map_or(0, |_| Bucket::CONNECTIONS as u64);
+        let for_shard = FILES_FOR_SHARD + further_dirs * FILES_FOR_STORE + for_bucket;
+        let reserved = FILES_FOR_NODE + for_http + count * for_shard;
         let needed = reserved + count * MIN_SPARE_FILES_FOR_SHARD;
         if limit < needed {
             return Err(TooFewFiles { shards, needed, limit });

@@ -7,7 +7,7 @@
 //! | `values`, `unknown` | checking each of those by itself |
 //! | `client` | the files of other clients, for the commands |
 //! | `rules` | what values must meet besides their types, at the start and at run time |
-//! | `listeners`, `network`, `storage`, `cluster`, `coordinators`, `security` | one group of [`Settings`] each |
+//! | `listeners`, `network`, `storage`, `tiering`, `cluster`, `coordinators`, `security` | one group of [`Settings`] each |
 //! | `topic`, `group` | a topic's or a group's overrides, and the broker keys behind them |
 //! | `settings` | all the groups, changes at run time, and DescribeConfigs |
 //! | `reference` | the manual's page |
@@ -29,6 +29,7 @@ mod storage;
 mod table;
 #[cfg(test)]
 mod tests;
+mod tiering;
 mod topic;
 mod unknown;
 mod values;
@@ -50,5 +51,6 @@ pub use settings::{
 };
 pub use sources::Sources;
 pub use storage::{CleanerSettings, StorageSettings};
+pub use tiering::TieringSettings;
 pub use topic::{Throttled, TopicSettings};
 pub use values::Source;

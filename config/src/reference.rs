@@ -1,8 +1,8 @@
 //! Writes `docs/reference/settings.md` from the table.
 
 use crate::table::{
-    BrokerKey, Section, Support, TopicKey, Unsupported, UpdateMode, broker, group_types,
-    kind::Kind, topic, unsupported,
+    BrokerKey, Section, Support, TopicKey, Unsupported, UpdateMode, broker_sections, kind::Kind,
+    topic, unsupported,
 };
 
 const HEAD: &str = "\
@@ -36,10 +36,9 @@ pub fn reference() -> String {
     let broker_columns = ["Key", "Default", "Values", "Update mode", "Description"];
     [
         HEAD,
-        &tables(broker::SECTIONS, broker_columns, broker_row),
-        &tables(group_types::SECTIONS, broker_columns, broker_row),
+        &tables(broker_sections(), broker_columns, broker_row),
         TOPIC_HEAD,
-        &tables(topic::SECTIONS, ["Key", "Default", "Values", "Description"], topic_row),
+        &tables(topic::SECTIONS.iter(), ["Key", "Default", "Values", "Description"], topic_row),
         UNSUPPORTED_HEAD,
         &String::from_iter(unsupported::SECTIONS.iter().map(list)),
     ]
@@ -53,8 +52,8 @@ fn heading<Key>(section: &Section<Key>) -> String {
     }
 }
 
-fn tables<Key, const COLUMNS: usize>(
-    sections: &[Section<Key>],
+fn tables<Key: 'static, const COLUMNS: usize>(
+    sections: impl Iterator<Item = &'static Section<Key>>,
     columns: [&str; COLUMNS],
     row: fn(&Key) -> [String; COLUMNS],
 ) -> String {
@@ -63,7 +62,7 @@ fn tables<Key, const COLUMNS: usize>(
         let rows = section.keys.iter().map(|key| format!("| {} |\n", row(key).join(" | ")));
         heading(section) + &head + &String::from_iter(rows)
     };
-    sections.iter().map(table).collect()
+    sections.map(table).collect()
 }
 
 fn broker_row(key: &BrokerKey) -> [String; 5] {

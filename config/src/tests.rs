@@ -158,7 +158,7 @@ fn a_fault_is_one_line_with_the_key_and_the_fix() {
         ("listener.name.a.max.connection.creation.rate=5", "a whole broker's connections"),
         ("max.connections.per.ip=0", "nobody could connect"),
         ("max.connections.per.ip.overrides=a:1,b", "is not host:count"),
-        ("remote.log.storage.system.enable=true", "tiered storage"),
+        ("remote.log.storage.system.enable=true", "ringmill.remote.url"),
         ("broker.id=2 node.id=3", "differs from node.id=3"),
         ("zookeeper.connect=z:2181 broker.id=4 colour=red", "\"node.id=4\""),
         ("port=9092", "listeners="),
@@ -310,6 +310,7 @@ fn a_topic_follows_the_broker_unless_it_overrides() {
             compaction: None,
             compression_levels: Default::default(),
             first_own_epoch: Default::default(),
+            tiering: Default::default(),
         },
         only_compacts: false,
         codec: None,
@@ -353,7 +354,7 @@ fn a_topic_may_ask_only_for_what_happens() {
         assert_eq!(broker.validate_override(described.name, &value).as_deref(), Ok(&*value));
     }
     let refusal = |key, value| broker.validate_override(key, value).unwrap_err().to_string();
-    assert!(refusal("remote.storage.enable", "true").contains("has no tiered storage"));
+    assert!(refusal("remote.storage.enable", "true").contains("tiered storage is off"));
     assert!(refusal("cleanup.policy", "compact,keep").contains("compact or delete"));
     assert!(refusal("segment.byte", "1").contains("did you mean segment.bytes?"));
     assert!(refusal(&"é".repeat(50_000), "").len() < 200);

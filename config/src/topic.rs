@@ -3,21 +3,26 @@
 use std::{
     borrow::Cow,
     collections::{BTreeMap, BTreeSet},
+    fmt::Display,
 };
 
 use ringmill_core::batch::{Codec, CompressionLevels, TimestampType};
-use ringmill_storage::{CompactionConfig, Durability, LogConfig};
+use ringmill_storage::{CompactionConfig, Durability, LogConfig, RetentionLimits, Tiering};
 
 use crate::{
     error::SettingsError,
     table::{
-        Support, TopicKey, TopicSetting, UNLIMITED, broker, kind,
+        Support, TopicKey, TopicSetting, UNLIMITED, broker, kind, tiering,
         topic::*,
         topic_key, topic_keys,
         types::{CleanupPolicy, Type},
     },
     values::Values,
 };
+
+const FOLLOWS_TOTAL: i64 = -2;
+const LOCAL_AND_TOTAL: [(TopicSetting<i64>, TopicSetting<i64>); 2] =
+    [(LOCAL_RETENTION_MS, RETENTION_MS), (LOCAL_RETENTION_BYTES, RETENTION_BYTES)];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct TopicSettings {
@@ -69,6 +74,47 @@ impl<'a> TopicValues<'a> {
     fn get<T: Type>(&self, setting: TopicSetting<T>) -> T::Value<'_> {
         T::read(Some(&self.0[setting.key.name]))
     }
+
+    fn tiering(&self) -> Tiering {
+        // A policy without `delete` keeps every record, but not on the local disk.
+        let local = |(own, total): (TopicSetting<i64>, TopicSetting<i64>)| match self.get(own) {
+            FOLLOWS_TOTAL => Some(self.get(total)).filter(|&it| it >= 0),
+            limit => Some(limit).filter(|&it| it >= 0),
+        };
+        match self.get(REMOTE_STORAGE_ENABLE) {
+            true if self.get(REMOTE_LOG_COPY_DISABLE) => Tiering::ReadOnly,
+            true => {
+                let [ms, bytes] = LOCAL_AND_TOTAL.map(local);
+                Tiering::On(RetentionLimits { ms, bytes: bytes.map(|it| it as u64) })
+            }
+            false if self.get(REMOTE_LOG_DELETE_ON_DISABLE) => Tiering::Deleting,
+            false => Tiering::Off,
+        }
+    }
+
+    fn error<T>(&self, setting: TopicSetting<T>, problem: impl Display) -> SettingsError {
+        SettingsError::of_value(setting.key.name, &self.0[setting.key.name], problem)
+    }
+
+    fn check_local_retention(&self) -> Result<(), SettingsError> {
+        for (own, total) in LOCAL_AND_TOTAL {
+            let (local, limit, name) = (self.get(own), self.get(total), total.key.name);
+            if local == FOLLOWS_TOTAL {
+                continue;
+            }
+            if limit >= 0 && !(0..=limit).contains(&local) {
+                return Err(self.error(own, format!("it must be from 0 to {name}={limit}, or -2")));
+            }
+            if local != limit && self.get(REMOTE_LOG_COPY_DISABLE) {
+                let problem = format!(
+                    "with remote.log.copy.disable=true no more records leave the local disk; \
+                     make it equal to {name}, or -2"
+                );
+                return Err(self.error(own, problem));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl TopicSettings {
@@ -103,6 +149,7 @@ impl TopicSettings {
                 zstd: topic.get(COMPRESSION_ZSTD_LEVEL),
             },
             first_own_epoch: Default::default(),
+            tiering: topic.tiering(),
         };
         TopicSettings {
             log,
@@ -118,17 +165,34 @@ impl TopicSettings {
             takes_dead_letters: topic.get(ERRORS_DEADLETTERQUEUE_GROUP_ENABLE),
         }
     }
+}
 
-    /// Checks what depends on several of the settings.
-    pub fn check(&self) -> Result<(), SettingsError> {
-        match self.log.compaction {
-            Some(it) if it.min_lag_ms > it.max_lag_ms => {
-                let (min, max) = (MIN_COMPACTION_LAG_MS.key.name, MAX_COMPACTION_LAG_MS.key.name);
-                let problem = format!("it must be at most {max}={}", it.max_lag_ms);
-                Err(SettingsError::of_value(min, &it.min_lag_ms.to_string(), problem))
-            }
-            _ => Ok(()),
-        }
+/// Checks what depends on several of the settings, or on those that they replace.
+pub fn check(
+    values: &Values,
+    before: Option<&BTreeMap<String, String>>,
+    after: &BTreeMap<String, String>,
+) -> Result<(), SettingsError> {
+    let (before, topic) =
+        (before.map(|it| TopicValues::new(values, it)), TopicValues::new(values, after));
+    let (compacts, max_lag) = (topic.get(CLEANUP_POLICY).compact, topic.get(MAX_COMPACTION_LAG_MS));
+    if compacts && topic.get(MIN_COMPACTION_LAG_MS) > max_lag {
+        let problem = format!("it must be at most {}={max_lag}", MAX_COMPACTION_LAG_MS.key.name);
+        return Err(topic.error(MIN_COMPACTION_LAG_MS, problem));
+    }
+    match (before.filter(|it| it.get(REMOTE_STORAGE_ENABLE)), topic.tiering()) {
+        (Some(_), Tiering::Off) => Err(topic.error(
+            REMOTE_STORAGE_ENABLE,
+            "set remote.log.delete.on.disable=true too, which deletes the topic's records from \
+             the bucket; or keep them, and stop uploads with remote.log.copy.disable=true",
+        )),
+        (_, Tiering::Off | Tiering::Deleting) => Ok(()),
+        (Some(before), _) if compacts && !before.get(CLEANUP_POLICY).compact => Err(topic.error(
+            CLEANUP_POLICY,
+            "a compacted topic is whole on the local disk, and this one may have records only in \
+             the bucket; turn remote.storage.enable off first",
+        )),
+        _ => topic.check_local_retention(),
     }
 }
 
@@ -141,6 +205,11 @@ pub fn validate_override(
     let key = topic_key(name)
         .ok_or_else(|| SettingsError::unknown_key(name, topic_keys().map(|key| key.name)))?;
     let value = normalize(key, value)?;
+    let system = tiering::REMOTE_LOG_STORAGE_SYSTEM_ENABLE;
+    if name == REMOTE_STORAGE_ENABLE.key.name && value == "true" && !values.get(system) {
+        let problem = format!("tiered storage is off; start the brokers with {system}=true");
+        return Err(SettingsError::of_value(name, &value, problem));
+    }
     if !takes_effect(values, key, &value) {
         let problem = "this broker has ringmill.durability=write, which keeps no flush \
                        schedule; leave this setting out";

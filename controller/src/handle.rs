@@ -17,6 +17,7 @@ use crate::{
     metadata::{
         Image, Topic,
         acls::{Acl, AclFilter},
+        bucket::{Backup, BucketClaim},
         quotas::QuotaChange,
     },
     network::ControllerChannel,
@@ -131,6 +132,15 @@ impl ControllerHandle {
     /// Only where the controllers have `MetadataVersions::LINKS`.
     pub async fn change_links(&self, changes: Vec<LinkChange>) -> Each<()> {
         each(changes.len(), ask!(self, Request::ChangeLinks(changes) => Each))
+    }
+
+    /// Only where the controllers have `MetadataVersions::TIERING`. An earlier claim stands.
+    pub async fn claim_bucket(
+        &self,
+        claim: BucketClaim,
+        restored: Option<Backup>,
+    ) -> Result<(), Refusal> {
+        ask!(self, Request::ClaimBucket((claim, restored)) => Done)
     }
 
     pub async fn reassign(&self, wanted: Vec<Reassignment>) -> Each<()> {

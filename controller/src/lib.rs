@@ -41,7 +41,9 @@ pub use cluster::{
     AuthenticatedPeer, Authenticator, Authorization, Cluster, ClusterConfig, ControllerSecurity,
     Timeouts,
 };
-pub use decisions::{recovery::accept_loss_command, topics::MAX_PARTITIONS_PER_REQUEST};
+pub use decisions::{
+    bucket::backup_of, recovery::accept_loss_command, topics::MAX_PARTITIONS_PER_REQUEST,
+};
 pub use error::ControllerError;
 pub use handle::{ControllerHandle, Requests};
 pub use membership::{Lease, Registration, run_member};

@@ -15,6 +15,10 @@ pub trait StateMachine {
     /// Takes in the end of such a transaction, from the log or as it is appended.
     fn replay_marker(&mut self, _: batch::Marker) {}
 
+    /// All that it has replayed so far is from the cluster that this one was restored from. `end_of`
+    /// gives a partition's end at the restore, by its topic's name and id and its index.
+    fn note_restore(&mut self, _end_of: &dyn Fn(&str, TopicId, i32) -> Option<i64>) {}
+
     /// Starts the timers, once the whole log is replayed.
     fn resume(&mut self, cx: &Context);
 

@@ -14,6 +14,7 @@ pub mod properties;
 pub mod runtime;
 pub mod summary;
 pub mod sync;
+pub mod throttle;
 
 pub use ids::{
     BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, ProducerId, ShardId, TopicId, UniqueId,

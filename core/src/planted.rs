@@ -51,6 +51,12 @@ bugs! {
     UnnoticedSourceTruncation = "unnoticed-source-truncation",
     /// A promoted mirror remembers the producers of its source.
     KeptSourceProducers = "kept-source-producers",
+    /// Local segments may go as soon as they are uploaded, before a manifest lists them.
+    EarlyLocalDeletion = "early-local-deletion",
+    /// A leader takes its manifest for committed, without looking for a successor's fence.
+    UnfencedManifest = "unfenced-manifest",
+    /// A remote read looks for aborted transactions only in the segment that it reads.
+    MissedLaterAborts = "missed-later-aborts",
 }
 
 #[cfg(debug_assertions)]

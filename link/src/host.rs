@@ -14,12 +14,13 @@ use ringmill_controller::{
     ControllerHandle,
     metadata::links::{Link, LinkId, LinkSource, Links},
 };
+use ringmill_core::throttle::Throttle;
 use ringmill_core::{
     UniqueId,
     runtime::{Network, Runtime},
 };
 use ringmill_net::Connector;
-use ringmill_replication::{ReplicaManager, Throttle};
+use ringmill_replication::ReplicaManager;
 
 use crate::{
     credentials,

@@ -135,3 +135,24 @@ tests:
           - { labels: '{alertname="RingmillLinkNotSyncing", link="slow"}', value: 1 }
           - { labels: '{alertname="RingmillMirrorStopped", link="stopped"}', value: 1 }
           - { labels: '{alertname="RingmillLinkLeavesTopicsOut", link="stopped"}', value: 1 }
+  - name: tiered storage
+    interval: 1m
+    input_series:
+      - { series: 'ringmill_remote_usable{instance="down"}', values: 0x30 }
+      - { series: 'ringmill_remote_lag_seconds{instance="down"}', values: 0+60x30 }
+      - { series: 'ringmill_remote_upload_interval_seconds{instance="down"}', values: 300x30 }
+      - { series: 'ringmill_remote_requests_total{instance="down", operation="put"}', values: 0+6x30 }
+      - { series: 'ringmill_remote_errors_total{instance="down", operation="put"}', values: 0+6x30 }
+      - { series: 'ringmill_remote_usable{instance="well"}', values: 1x30 }
+      - { series: 'ringmill_remote_failing_partitions{instance="well"}', values: 0x30 }
+      - { series: 'ringmill_remote_lag_seconds{instance="well"}', values: 225x30 }
+      - { series: 'ringmill_remote_upload_interval_seconds{instance="well"}', values: 300x30 }
+      - { series: 'ringmill_remote_requests_total{instance="well", operation="put"}', values: 0+600x30 }
+      - { series: 'ringmill_remote_errors_total{instance="well", operation="put"}', values: 0+1x30 }
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 25m
+        exp_samples:
+          - { labels: '{alertname="RingmillBucketFailing", instance="down"}', value: 1 }
+          - { labels: '{alertname="RingmillBucketBehind", instance="down"}', value: 1 }
+          - { labels: '{alertname="RingmillBucketErrors", instance="down"}', value: 1 }

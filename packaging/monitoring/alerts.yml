@@ -261,3 +261,24 @@ groups:
         annotations:
           summary: "{{ $value }} mirrors of link {{ $labels.link }} may have keys that the source has deleted."
           description: "`ringmill link verify` tells. Delete such a topic to have it copied anew."
+      - alert: RingmillBucketFailing
+        expr: ringmill_remote_usable == 0 or ringmill_remote_failing_partitions > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write to the bucket of tiered storage."
+          description: "Records stay on its disks, which fill up. Its log has the cause, and `ringmill doctor` tries the store."
+      - alert: RingmillBucketBehind
+        expr: ringmill_remote_lag_seconds > ringmill_remote_upload_interval_seconds
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The bucket is {{ $value | humanizeDuration }} behind {{ $labels.instance }}."
+          description: A restore would lose that much. Mend the store, or raise remote.log.manager.copy.max.bytes.per.second.
+      - alert: RingmillBucketErrors
+        expr: sum without (operation) (rate(ringmill_remote_errors_total[5m])) > 0.05 * sum without (operation) (rate(ringmill_remote_requests_total[5m]))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "Over a twentieth of the requests of {{ $labels.instance }} to the bucket fail."
+          description: Consumers of old records must try again. The broker's log has the cause.

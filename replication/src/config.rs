@@ -1,12 +1,11 @@
 //! What whoever starts the replicas says of them.
 
-use std::{sync::Arc, time::Duration};
+use std::{rc::Rc, sync::Arc, time::Duration};
 
 use ringmill_controller::Lease;
-use ringmill_core::{BrokerEpoch, BrokerId};
+use ringmill_core::{BrokerEpoch, BrokerId, throttle::Throttle};
 use ringmill_net::Connector;
-
-use crate::throttle::Throttle;
+use ringmill_remote::{Bucket, Reader, cluster::Ownership};
 
 /// Named as the `replica.*` settings are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,6 +32,15 @@ pub struct ReplicaConfig {
     pub lease: Arc<Lease>,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
+    pub remote: Option<RemoteTier>,
+}
+
+/// One shard's way to the bucket.
+#[derive(Clone)]
+pub struct RemoteTier {
+    pub bucket: Rc<Bucket>,
+    pub reader: Rc<Reader>,
+    pub ownership: Arc<Ownership>,
 }
 
 /// What the topic's settings mean for a replica.

@@ -140,8 +140,8 @@ impl FollowerFetchSession {
             let update = match is_leader.and(read.map_err(error_for_read)) {
                 Ok(records) => PartitionUpdate { records, ..PartitionUpdate::of(&log) },
                 // Retention has passed the follower, who needs to know where to go on.
-                Err(error @ ResponseError::OffsetOutOfRange) => {
-                    PartitionUpdate { error: Some(error), ..PartitionUpdate::of(&log) }
+                Err(ResponseError::OffsetOutOfRange) => {
+                    PartitionUpdate::out_of_range(&log, position.offset)
                 }
                 Err(error) => PartitionUpdate::failed(error),
             };
@@ -149,7 +149,13 @@ impl FollowerFetchSession {
             if is_throttled {
                 throttle.spend(update.records.bytes, now);
             }
-            let offsets = Some([update.high_watermark, update.log_start, update.clean_everywhere]);
+            let uploaded_end = update.tiered.unwrap_or_default().uploaded_end;
+            let offsets = Some([
+                update.high_watermark,
+                update.log_start,
+                update.clean_everywhere,
+                uploaded_end,
+            ]);
             let is_news = subscription.told.replace(offsets) != offsets;
             if update.error.is_some() {
                 self.forget(replica.id());
@@ -194,10 +200,7 @@ impl FollowerFetchSession {
             return Err(Box::new(PartitionUpdate { divergence, ..PartitionUpdate::of(&log) }));
         }
         if !(log.first_offset()..=log.end_offset()).contains(&offset) {
-            return Err(Box::new(PartitionUpdate {
-                error: Some(ResponseError::OffsetOutOfRange),
-                ..PartitionUpdate::of(&log)
-            }));
+            return Err(Box::new(PartitionUpdate::out_of_range(&log, offset)));
         }
         // First, since what follows from the position depends on it.
         replica.note_follower_state(self.follower.0, position.state);

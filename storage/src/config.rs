@@ -106,14 +106,50 @@ pub struct LogConfig {
     /// Set if `cleanup.policy` has `compact`.
     pub compaction: Option<CompactionConfig>,
     pub compression_levels: CompressionLevels,
-    /// No setting. Batches of earlier epochs were mirrored from another cluster, whose producer ids
-    /// mean nothing here. Zero unless the log is a mirror, or was one.
+    /// No setting. Batches of earlier epochs are from another cluster, whose producer ids mean
+    /// nothing here. Zero unless the log is a mirror, was one, or was restored from a bucket.
     pub first_own_epoch: LeaderEpoch,
+    pub tiering: Tiering,
 }
 
 impl LogConfig {
     /// The `first_own_epoch` of a mirror that has not been promoted.
     pub const NO_OWN_EPOCH: LeaderEpoch = LeaderEpoch(i32::MAX);
+}
+
+/// What a log has to do with the bucket.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Tiering {
+    #[default]
+    Off,
+    /// With the limits for segments that the bucket has too. A compacted log has none.
+    On(RetentionLimits),
+    /// `remote.log.copy.disable`: nothing more is uploaded.
+    ReadOnly,
+    /// Off, with `remote.log.delete.on.disable`.
+    Deleting,
+}
+
+impl Tiering {
+    /// Whether the records in the bucket are part of the log.
+    pub fn is_enabled(self) -> bool {
+        matches!(self, Tiering::On(_) | Tiering::ReadOnly)
+    }
+}
+
+/// `None` is no limit.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RetentionLimits {
+    pub ms: Option<i64>,
+    pub bytes: Option<u64>,
+}
+
+impl RetentionLimits {
+    /// Whether the oldest segment may go, if `remaining_bytes` would be left.
+    pub fn allow_deletion(self, now_ms: Option<i64>, newest_ms: i64, remaining_bytes: u64) -> bool {
+        self.ms.zip(now_ms).is_some_and(|(limit, now_ms)| now_ms.saturating_sub(newest_ms) > limit)
+            || self.bytes.is_some_and(|limit| remaining_bytes >= limit)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -155,10 +155,11 @@ pub async fn create_partition_dir(
     disk: &dyn Disk,
     dir: &Path,
     id: PartitionId,
-    checkpoint: (&str, Vec<u8>),
+    base_offset: Offset,
+    mut files: Vec<(String, Vec<u8>)>,
 ) -> io::Result<()> {
-    let mut files = vec![(IDENTITY_FILE.into(), identity(id)), (checkpoint.0.into(), checkpoint.1)];
-    files.extend(SEGMENT_FILES.map(|it| (segment_file_name(Offset(0), it), Vec::new())));
+    files.insert(0, (IDENTITY_FILE.into(), identity(id)));
+    files.extend(SEGMENT_FILES.map(|it| (segment_file_name(base_offset, it), Vec::new())));
     let staging = suffixed_name(dir, id, NEW_SUFFIX);
     disk.fill_dir(&staging, files).await?;
     disk.rename(&staging, dir).await

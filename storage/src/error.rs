@@ -83,4 +83,7 @@ pub enum ReadError {
     Damaged(Offset),
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// It says nothing about the replica's own files.
+    #[error("the bucket cannot be read: {0}")]
+    Remote(String),
 }

@@ -31,7 +31,8 @@ mod unfinished_moves;
 mod window;
 
 pub use config::{
-    CacheLimits, CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec, StoreConfig,
+    CacheLimits, CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec,
+    RetentionLimits, StoreConfig, Tiering,
 };
 pub use dir_cleanup::{LogDirContents, clean_up_log_dir};
 pub use directory::{JOURNAL_DIR, partition_name, remove_damaged};
@@ -39,14 +40,14 @@ pub use error::{AppendError, ReadError, StorageError, Unavailable};
 pub use journal::{missing_journals, read_journals};
 pub use log::{
     AbortedTxn, Appended, CONCURRENT_LOGS, CopyProgress, FetchIsolation, Fetched, FutureLog,
-    IdleWatcher, Log, LogChange, OffsetIndex, OffsetPosition, PartitionFiles, ProducerView,
-    ReadLimit, Retain, SegmentEnd, ShardCheckpoint, TimestampMatch, VerifyReport, Watch,
-    pending_logs, read_segment,
+    IdleWatcher, Log, LogChange, LogSnapshot, OffsetIndex, OffsetPosition, PartitionFiles,
+    ProducerView, ReadLimit, RemoteLog, Retain, SegmentEnd, ShardCheckpoint, TieredLog,
+    TimestampMatch, Uploaded, VerifyReport, Watch, pending_logs, read_segment,
 };
 pub use peers::StorePeers;
 pub use quarantine::remove_quarantined;
 pub use reserve::{Reserve, Unwritten};
 pub use resources::{Activity, SpacePriority};
-pub use store::{Replayable, ScrubConfig, Store};
+pub use store::{Cut, Replayable, ScrubConfig, Store};
 pub use stores::Stores;
 pub use unfinished_moves::resolve_moves;

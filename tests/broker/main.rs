@@ -7,7 +7,7 @@
 //! | `RINGMILL_BIN=PATH` | Tests that binary, and builds none. |
 //! | `RINGMILL_BACKEND=epoll` | Runs brokers, commands and the Rust client without io_uring. |
 //! | `RINGMILL_INCIDENTS=DIR` | Keeps the logs and metrics of `incidents::` there. |
-//! | `RINGMILL_KAFKA_PORT=N` | Points `protocol::` and `librdkafka::` at Apache Kafka on 127.0.0.1, to check the expectations themselves. |
+//! | `RINGMILL_KAFKA_PORT=N` | Points `protocol::`, `librdkafka::` and `tiering::portable::` at Apache Kafka on 127.0.0.1, to check the expectations themselves. |
 
 mod bad_input;
 mod cluster;
@@ -30,4 +30,5 @@ mod restarts;
 mod retention;
 mod service;
 mod startup;
+mod tiering;
 mod tuned_path;

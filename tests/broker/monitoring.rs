@@ -138,9 +138,10 @@ fn the_figures_follow_the_traffic_and_every_shipped_query_has_its_metrics() {
             |word: &&str| ["ringmill_", "kafka_", "process_"].iter().any(|it| word.starts_with(it));
         let named = BTreeSet::from_iter(words.filter(is_metric));
         assert!(named.len() > 10);
-        // These need TLS, an open transaction, a follower and a link. Other tests have them.
-        let needs_more = ["certificate_", "partition_last_", "follower_", "link_", "mirror_"]
-            .map(|it| format!("ringmill_{it}"));
+        // These need TLS, an open transaction, a follower, a link and a bucket. Other tests have them.
+        let needs_more =
+            ["certificate_", "partition_last_", "follower_", "link_", "mirror_", "remote_"]
+                .map(|it| format!("ringmill_{it}"));
         let named = named.iter().filter(|name| !needs_more.iter().any(|it| name.starts_with(it)));
         named.for_each(|name| assert!(samples.sum(name, "").is_some(), "{name}"));
     }

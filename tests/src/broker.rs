@@ -146,13 +146,18 @@ pub struct BrokerUnderTest {
 
 impl BrokerUnderTest {
     pub fn start() -> (BrokerUnderTest, Client) {
+        BrokerUnderTest::start_with(Setup::new)
+    }
+
+    /// Whoever starts Kafka gives it the like of these settings.
+    pub fn start_with(setup: impl FnOnce() -> Setup) -> (BrokerUnderTest, Client) {
         let subject = match env::var("RINGMILL_KAFKA_PORT") {
             Ok(port) => BrokerUnderTest {
                 address: (Ipv4Addr::LOCALHOST, port.parse().unwrap()).into(),
                 _own: None,
             },
             Err(_) => {
-                let broker = Setup::new().start();
+                let broker = setup().start();
                 BrokerUnderTest { address: broker.address, _own: Some(broker) }
             }
         };

@@ -23,6 +23,7 @@ pub struct Cluster {
     running: BTreeMap<i32, Process>,
     pub nodes: BTreeMap<i32, Node>,
     settings: Vec<(String, String)>,
+    env: Vec<(&'static str, String)>,
     _permit: Permit,
 }
 
@@ -80,6 +81,14 @@ impl Cluster {
 
     /// Starts a node for each of `roles`. Node `n` is in rack `rack-n`.
     pub fn start(roles: &[&str], settings: &[(&str, &str)]) -> Cluster {
+        Cluster::start_with_env(roles, settings, &[])
+    }
+
+    pub fn start_with_env(
+        roles: &[&str],
+        settings: &[(&str, &str)],
+        env: &[(&'static str, String)],
+    ) -> Cluster {
         let defaults = [
             ("broker.heartbeat.interval.ms", "200"),
             ("replica.fetch.backoff.ms", "200"),
@@ -93,6 +102,7 @@ impl Cluster {
             running: BTreeMap::new(),
             nodes: BTreeMap::new(),
             settings: settings.collect(),
+            env: env.to_vec(),
             _permit: Permit::acquire(),
         };
         cluster.add_all(roles);
@@ -112,6 +122,7 @@ impl Cluster {
         for (id, node) in &mut self.nodes {
             let setup = node.setup.clone();
             if ids.contains(id) {
+                let setup = self.env.iter().fold(setup, |setup, (name, it)| setup.env(name, it));
                 node.setup =
                     setup.set_all(node.endpoints.settings(&all)).set_all(self.settings.clone());
             } else if adds_voters {

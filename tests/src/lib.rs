@@ -27,5 +27,5 @@ pub use files::{restore, snapshot};
 pub use inputs::{now_ms, seeded_rng, sized};
 pub use process::{Process, restricted, ringmill};
 pub use requests::{Topic, View};
-pub use ringmill_launcher::Port;
+pub use ringmill_launcher::{Minio, Port};
 pub use wait::{WAIT_TIMEOUT, wait_for, wait_until};

@@ -9,16 +9,19 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures_lite::future::block_on;
 use ringmill_broker::node;
-use ringmill_config::{Address, HttpListener, Settings};
+use ringmill_config::{Address, HttpListener, Settings, TieringSettings};
 use ringmill_core::runtime::{
     BLOCK_BYTES,
     host::Host,
     native::{self, Backend},
 };
+use ringmill_remote::cluster;
 use serde_json::json;
 
 use crate::{
+    bucket,
     failure::{self, Exit},
     offline,
     output::Output,
@@ -68,9 +71,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<()> {
                     .dirs()
                     .flat_map(|dir| data_directory(dir, settings.storage.min_free_bytes)),
             );
-            let wrong_dirs =
-                futures_lite::future::block_on(node::check_dirs(offline::DISK, &settings));
+            let wrong_dirs = block_on(node::check_dirs(offline::DISK, &settings));
             findings.extend(wrong_dirs.iter().map(|it| ("its contents", Failure(it.to_string()))));
+            findings.extend(settings.tiering.as_ref().map(|it| ("bucket", bucket(&settings, it))));
             let listeners = settings.listeners.iter().chain(&settings.cluster.controller_listeners);
             findings.extend(listeners.map(|listener| ("listener", port(&listener.bind))));
             if let HttpListener::Chosen(address) = &settings.http_listener {
@@ -208,6 +211,33 @@ fn time_fsyncs(probe: &Path) -> io::Result<Finding> {
         )),
         median => Good(format!("{median:.1?}")),
     })
+}
+
+fn bucket(settings: &Settings, tiering: &TieringSettings) -> Finding {
+    let TieringSettings { url, restores, request_timeout, .. } = tiering;
+    if url.directory().is_some_and(|dir| !dir.exists()) && !restores {
+        return Warning(format!("{url} is not there, and a broker would create it"));
+    }
+    let began = Instant::now();
+    let listing = match bucket::with(url, *request_timeout, cluster::try_out) {
+        Ok(Ok(listing)) => listing,
+        Ok(Err(error)) => return Failure(format!("{url}: {error}")),
+        Err(error) => return Failure(format!("{error:#}")),
+    };
+    let works = format!("{url} has taken five requests in {:.0?}", began.elapsed());
+    let own = block_on(node::stored_cluster_id(offline::DISK, settings));
+    match listing.owner(own.unwrap_or_default()).map(|it| it.cluster) {
+        owner if owner.is_some() && owner == own => Good(format!("{works}, and is this cluster's")),
+        Some(owner) if *restores && listing.newest_metadata().is_some() => {
+            Good(format!("{works}, and has cluster {owner} to restore"))
+        }
+        _ if *restores => Failure(format!("{url} has no cluster to restore")),
+        None => Good(format!("{works}, and no cluster has claimed it")),
+        Some(owner) if own.is_none() => {
+            Warning(format!("{works}, and is cluster {owner}'s; a node of any other is refused"))
+        }
+        Some(owner) => Failure(format!("{url} belongs to cluster {owner}; choose another prefix")),
+    }
 }
 
 fn port(address: &Address) -> Finding {

@@ -1,6 +1,7 @@
 //! The `ringmill` command.
 
 mod acl;
+mod bucket;
 mod cluster;
 mod config;
 mod csv_file;

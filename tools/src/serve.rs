@@ -1,8 +1,8 @@
 //! `ringmill serve`: gives each shard a thread, and ends the process when one returns.
 
 use std::{
-    convert::Infallible, env, os::unix::process::CommandExt, path::PathBuf, process, thread,
-    time::Duration,
+    convert::Infallible, env, os::unix::process::CommandExt, path::PathBuf, process, rc::Rc,
+    thread, time::Duration,
 };
 
 use anyhow::Context;
@@ -14,9 +14,11 @@ use ringmill_core::runtime::{
     host::{self, Host},
     mounts, native,
 };
+use ringmill_remote::{CloudStore, RemoteStore};
 use sd_notify::NotifyState;
 
 use crate::{
+    bucket,
     failure::{self, Exit},
     logging,
 };
@@ -62,10 +64,13 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     settings.fill_advertised_hosts(&host.name, || {
         canonical_name(&host.name).unwrap_or(host.name.clone())
     });
+    let tiering = settings.tiering.clone();
     let builders = node::shard_builders(settings, host)?;
     let (stop, stopped) = flume::bounded(1);
     host::on_stop_signal_or_hangup(move || _ = stop.try_send(()))?;
     abort_on_panic();
+    // On this thread, so that the store's may use every CPU.
+    let store = tiering.map(|it| bucket::open(&it, builders.len().div_ceil(2))).transpose()?;
 
     let (restart, restarts) = flume::bounded(1);
     // With CPUs to spare, other processes would choose the same ones, and the kernel knows better.
@@ -73,10 +78,10 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
     let mut cpus = cpus.into_iter().flatten();
     for (index, builder) in builders.into_iter().enumerate() {
         let options = native::Options { cpu: cpus.next(), spin_before_park };
-        let (stopped, restart) = (stopped.clone(), restart.clone());
+        let (store, stopped, restart) = (store.clone(), stopped.clone(), restart.clone());
         thread::Builder::new()
             .name(format!("shard-{index}"))
-            .spawn(move || run_shard(builder, options, stopped, restart))
+            .spawn(move || run_shard(builder, options, store, stopped, restart))
             .context("cannot start a shard's thread")?;
     }
     // On this thread, since the new program would inherit a shard's single CPU.
@@ -97,6 +102,7 @@ fn canonical_name(host: &str) -> Option<String> {
 fn run_shard(
     builder: ShardBuilder,
     options: native::Options,
+    store: Option<CloudStore>,
     stopped: flume::Receiver<()>,
     restart: flume::Sender<()>,
 ) -> ! {
@@ -104,7 +110,8 @@ fn run_shard(
     // The exit is inside the executor, which would otherwise wait for a disk that may have failed.
     let Err(error) = native::run(options, async |runtime, network| -> Infallible {
         runtime.spawn(Priority::Background, return_free_memory(runtime.clone()));
-        match builder.observed_by(tell_systemd).run(runtime, network, stop).await {
+        let store = store.map(|it| Rc::new(it) as Rc<dyn RemoteStore>);
+        match builder.observed_by(tell_systemd).run(runtime, network, store, stop).await {
             Err(NodeError::Controller(ControllerError::MustRestart)) => {
                 _ = restart.send(());
                 loop {

@@ -1,10 +1,10 @@
 //! `ringmill topic`.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ringmill_client::{
-    NewTopic,
-    admin::{ConfigResource, ConfigSource, PartitionDescription, TopicDescription},
+    NewTopic, TopicPartition,
+    admin::{ConfigResource, ConfigSource, PartitionDescription, TieredSize, TopicDescription},
 };
 use serde_json::{Value, json};
 
@@ -35,7 +35,7 @@ pub enum Command {
         exclude_internal: bool,
     },
 
-    /// Show each partition's leader, replicas and in-sync replicas
+    /// Show each partition's leader, replicas and in-sync replicas, and its sizes if it is tiered
     #[command(after_help = "Examples:
   ringmill topic describe --topic orders
   ringmill topic describe --under-replicated-partitions")]
@@ -270,7 +270,17 @@ async fn describe(arguments: Describe, session: &Session, output: Output) -> any
         }
         configs => configs?,
     };
+    let is_tiered = |resource| {
+        let mut entries = configs.get(resource).into_iter().flatten();
+        entries.any(|it| it.name == "remote.storage.enable" && it.value.as_deref() == Some("true"))
+    };
+    let tiered = topics.iter().zip(&resources).filter(|(_, it)| is_tiered(it));
+    let sizes = tiered_sizes(session, tiered.map(|it| it.0)).await;
     let described = topics.iter().zip(&resources).map(|(topic, resource)| {
+        let row = |partition: &PartitionDescription| match is_tiered(resource) {
+            true => tiered_row(partition, sizes.get(&partition.id)),
+            false => partition_row(partition),
+        };
         let own = configs
             .get(resource)
             .into_iter()
@@ -281,10 +291,38 @@ async fn describe(arguments: Describe, session: &Session, output: Output) -> any
             "id": topic.id,
             "replication_factor": replication_factor(topic),
             "configs": BTreeMap::from_iter(own.map(|entry| (&entry.name, &entry.value))),
-            "partitions": Vec::from_iter(topic.partitions.iter().map(partition_row)),
+            "partitions": Vec::from_iter(topic.partitions.iter().map(row)),
         })
     });
     output.show(Vec::from_iter(described))
+}
+
+/// From the leaders. One that does not answer leaves its partitions without.
+async fn tiered_sizes(
+    session: &Session,
+    topics: impl Iterator<Item = &TopicDescription>,
+) -> BTreeMap<TopicPartition, TieredSize> {
+    let leaders = topics.flat_map(|topic| &topic.partitions).filter_map(|it| it.leader);
+    let mut sizes = BTreeMap::new();
+    for leader in BTreeSet::from_iter(leaders) {
+        match session.admin.tiered_sizes(leader).await {
+            Ok(own) => sizes.extend(own),
+            Err(error) => note(format_args!("broker {leader} has not told its sizes: {error}")),
+        }
+    }
+    sizes
+}
+
+fn tiered_row(partition: &PartitionDescription, size: Option<&TieredSize>) -> Value {
+    let mut row = partition_row(partition);
+    row["local_bytes"] = size.map(|it| it.local_bytes).into();
+    row["remote_bytes"] = size.map(|it| it.remote_bytes).into();
+    row["remote_end"] = size.and_then(|it| it.remote_end).into();
+    if let Some(size) = size.filter(|it| it.restored_end.is_some()) {
+        row["restored_end"] = size.restored_end.into();
+        row["restored_timestamp"] = size.restored_timestamp.and_then(values::show_datetime).into();
+    }
+    row
 }
 
 fn summary(topic: &TopicDescription) -> Value {

@@ -225,6 +225,10 @@ pub async fn check_identity(disk: &dyn Disk, path: &Path) -> Result<(), DataDirE
     stored.map(drop).map_err(|problem| DataDirError { path: path.to_owned(), problem })
 }
 
+pub async fn cluster_id(disk: &dyn Disk, path: &Path) -> Option<UniqueId> {
+    stored_identity(disk, path).await.ok()??.cluster_id
+}
+
 async fn lock(runtime: &Runtime, path: &Path) -> Result<DirLock, Problem> {
     let deadline = runtime.now() + LOCK_TIMEOUT;
     loop {

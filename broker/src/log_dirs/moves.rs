@@ -6,7 +6,7 @@ use std::{
 };
 
 use ringmill_core::PartitionId;
-use ringmill_replication::Throttle;
+use ringmill_core::throttle::Throttle;
 
 /// Of replicas that are not here yet. Beyond it, an earlier wish is forgotten.
 const MAX_PREFERENCES: usize = 50_000;

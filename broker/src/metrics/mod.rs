@@ -14,6 +14,7 @@
 //! | `shares` | the deliveries of the share partitions that this broker leads |
 //! | `metadata` | what follows from an image |
 //! | `links` | links, and the lag of their mirrors |
+//! | `tiering` | the bucket, and how far it is behind |
 //! | `lag` | consumer groups, and what their partitions' leaders say |
 
 mod catalog;
@@ -26,6 +27,7 @@ mod metadata;
 mod replicas;
 mod shards;
 mod shares;
+mod tiering;
 
 use std::rc::Rc;
 
@@ -57,6 +59,7 @@ impl Scraper {
         clients::describe(&mut out, shard).await;
         shares::describe(&mut out, shard).await;
         links::describe(&mut out, shard).await;
+        tiering::describe(&mut out, shard).await;
         lag::describe(&mut out, shard, &mut self.lag).await;
         out.into_text()
     }

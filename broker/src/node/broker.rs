@@ -21,7 +21,8 @@ use super::{
 };
 use crate::{
     services::{
-        balancer::Balancer, metadata_publisher::Publisher, placement_reports, replica_manager,
+        balancer::Balancer, bucket, metadata_publisher::Publisher, placement_reports,
+        replica_manager,
     },
     shard::{Placement, Shard},
 };
@@ -67,6 +68,7 @@ pub async fn run(
     let node_id = shard.node.settings.node_id;
     let opening = async {
         publisher.image.until(|image| image.active_epoch(node_id).is_some()).await;
+        Box::pin(bucket::start(shard)).await?;
         client_listeners.open();
         pending().await
     };
@@ -141,6 +143,7 @@ async fn start(
     };
     let registration = Registration::new(cluster, broker).await?;
     let (image, epoch) = (cluster.image.get(), registration.epoch());
+    bucket::check_is_set(settings, &image)?;
     tracing::info!(
         "node {} of cluster {}: shards {}, durability {}, topics {}, log.dirs {}",
         settings.node_id,

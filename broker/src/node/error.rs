@@ -8,7 +8,9 @@ use ringmill_net::properties::PropertyError;
 use ringmill_storage::StorageError;
 
 use crate::{
-    data_dir::DataDirError, limits::TooFewFiles, services::metadata_publisher::PublishError,
+    data_dir::DataDirError,
+    limits::TooFewFiles,
+    services::{bucket::BucketError, metadata_publisher::PublishError},
 };
 
 /// Why a broker cannot start, or cannot go on.
@@ -28,6 +30,8 @@ pub enum NodeError {
     OldCopies(Vec<PathBuf>),
     #[error("{:?} and {:?} are the same partition; move the older away", .0[0], .0[1])]
     TwoCopies([PathBuf; 2]),
+    #[error(transparent)]
+    Bucket(#[from] BucketError),
     #[error(transparent)]
     Security(#[from] PropertyError),
     #[error(transparent)]

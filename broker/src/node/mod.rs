@@ -18,19 +18,21 @@ use std::{rc::Rc, sync::Arc};
 use ringmill_config::Settings;
 use ringmill_controller::{ControllerHandle, Requests};
 use ringmill_core::{
+    UniqueId,
     mailbox::{self, Mailbox},
     runtime::{Disk, LocalBoxFuture, Network, Priority, Runtime, host::Host},
 };
+use ringmill_remote::RemoteStore;
 use ringmill_storage::Reserve;
 
 pub use self::error::NodeError;
 use crate::{
-    data_dir::IdentityCopy,
+    data_dir::{self, IdentityCopy},
     kafka::server::SocketServer,
     limits::Limits,
     log_dirs::LogDirs,
     phase::Observer,
-    services::Services,
+    services::{Services, bucket},
     shard::{Locals, Mail, Node, Shard},
     stalls,
 };
@@ -55,6 +57,11 @@ pub async fn check_dirs(disk: &dyn Disk, settings: &Settings) -> Vec<NodeError> 
     let mut outcomes = LogDirs::new(settings, 1).check(disk, settings.node_id).await;
     outcomes.push(IdentityCopy::check(disk, settings).await.map(drop));
     outcomes.into_iter().filter_map(|outcome| Some(outcome.err()?.into())).collect()
+}
+
+/// `None` for a node that has yet to join a cluster, or whose directory cannot be read.
+pub async fn stored_cluster_id(disk: &dyn Disk, settings: &Settings) -> Option<UniqueId> {
+    data_dir::cluster_id(disk, &settings.storage.metadata_log_dir).await
 }
 
 /// One builder for each shard, in order.
@@ -86,20 +93,24 @@ impl ShardBuilder {
     /// Completes on shard 0 alone: with a clean shutdown after `stop`, or with a failure.
     /// The caller then ends the process.
     ///
+    /// `store` is that of `ringmill.remote.url`, if the settings have one.
+    ///
     /// Both futures are boxed so that the broker is compiled in this crate, not in each caller's.
     pub fn run(
         self,
         runtime: Runtime,
         network: Rc<dyn Network>,
+        store: Option<Rc<dyn RemoteStore>>,
         stop: LocalBoxFuture<'static, ()>,
     ) -> LocalBoxFuture<'static, Result<(), NodeError>> {
-        Box::pin(self.serve(runtime, network, stop))
+        Box::pin(self.serve(runtime, network, store, stop))
     }
 
     async fn serve(
         self,
         runtime: Runtime,
         network: Rc<dyn Network>,
+        store: Option<Rc<dyn RemoteStore>>,
         stop: LocalBoxFuture<'static, ()>,
     ) -> Result<(), NodeError> {
         let runtime = runtime.with_clock(self.node.clock.clone());
@@ -109,6 +120,7 @@ impl ShardBuilder {
         let guarded = Reserve::guard(reserves.collect(), &runtime);
         let mut locals = Locals::default();
         self.services.install(&mut locals, &self.node.limits);
+        bucket::install(&mut locals, &self.node, &runtime, store);
         self.server.install(&mut locals, &self.node);
         let shard = Shard::new(self.node, self.mailbox, guarded, network, locals);
         shard.runtime.spawn(Priority::Request, shard.clone().serve_mail());

@@ -131,11 +131,11 @@ impl Publisher {
     async fn publish(&self, image: Arc<Image>) {
         let mut placement = self.placement.lock().await;
         let (shard, update) = (&self.shard, Arc::new(self.compare(image.clone(), &mut placement)));
-        let throttles = [&shard.node.leader_throttle, &shard.node.follower_throttle];
-        throttles
-            .iter()
-            .zip(update.settings.throttle_rates())
-            .for_each(|(it, rate)| it.set_rate(rate));
+        let (node, remote) = (&shard.node, &shard.node.remote_throttles);
+        let throttles =
+            [&*node.leader_throttle, &node.follower_throttle, &remote.copy, &remote.fetch];
+        let rates = [update.settings.throttle_rates(), update.settings.remote_rates()];
+        throttles.iter().zip(rates.as_flattened()).for_each(|(it, &rate)| it.set_rate(rate));
         shard.node.dirs.requested.throttle.set_rate(update.settings.dir_move_rate());
 
         let shared = update.clone();
@@ -188,7 +188,7 @@ impl Publisher {
         let with_settings = |change: TopicChange| {
             let topic =
                 change.after.as_ref().or(change.before.as_ref()).expect("a change has a side");
-            let of_topic = settings.topic(&topic.configs);
+            let of_topic = settings.of_topic(topic);
             let places = match &change.after {
                 Some(topic) => placement.update(&image, topic, of_topic.min_insync_replicas),
                 None => placement.remove(topic.id),

@@ -7,6 +7,7 @@
 //! | `balancer` | moves replicas from a hot shard to others, and between log directories |
 //! | `placement_reports` | tells the controller of a cordon, and of the partitions' loads |
 //! | `log_maintenance` | retention, compaction and scrubbing |
+//! | `bucket` | the claim to the bucket of tiered storage, the metadata there, and the restore |
 //! | `links` | copies other clusters' topics and groups, and answers `ringmill link` |
 //! | `coordinators` | one descriptor for each coordinator, and the transaction protocol between brokers |
 //! | `coordinator_host` | runs any coordinator's state machine on the partitions that a shard leads |
@@ -18,6 +19,7 @@
 //! | `producer_ids` | a shard's block of producer ids |
 
 pub mod balancer;
+pub mod bucket;
 pub mod coordinator_host;
 pub mod coordinators;
 mod inter_broker;

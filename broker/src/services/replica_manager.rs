@@ -13,7 +13,7 @@ use ringmill_core::{BrokerEpoch, PartitionId, TopicId};
 use ringmill_replication::{Policy, ReplicaConfig, ReplicaManager};
 use ringmill_storage::{LogConfig, LogSpec, Replayable, StorageError, Store, Stores};
 
-use super::{balancer, coordinators, links::Links, log_maintenance, security::Security};
+use super::{balancer, bucket, coordinators, links::Links, log_maintenance, security::Security};
 use crate::{
     log_dirs::LogDir,
     shard::{Place, Placement, Shard},
@@ -44,7 +44,7 @@ pub async fn open_stores(
         let (topic, partition) =
             image.partition(id).filter(|(_, it)| it.replicas.contains(&node_id))?;
         Some(Replayable {
-            spec: log_spec(topic, &settings.topic(&topic.configs), id),
+            spec: log_spec(topic, &settings.of_topic(topic), id),
             has_other_copy: partition.has_holder_beside(node_id),
             lacks_journal: lost.contains(&id),
             is_own: placement.shard_of(id) == Some(shard.id),
@@ -77,6 +77,7 @@ pub async fn open_stores(
         lease: node.lease.clone(),
         leader_throttle: node.leader_throttle.clone(),
         follower_throttle: node.follower_throttle.clone(),
+        remote: bucket::tier(shard).cloned(),
     };
     let (runtime, network) = (shard.runtime.clone(), shard.network.clone());
     let replicas = ReplicaManager::start(

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use ringmill_config::Settings;
 use ringmill_controller::{ControllerHandle, Lease};
-use ringmill_core::runtime::NodeClock;
-use ringmill_replication::Throttle;
+use ringmill_core::{runtime::NodeClock, throttle::Throttle};
+use ringmill_remote::{Throttles, cluster::Ownership};
 
 use super::loads::Loads;
 use crate::{count_limit::CountLimit, limits::Limits, log_dirs::LogDirs, stalls::Stalls};
@@ -25,6 +25,8 @@ pub struct Node {
     pub loads: Loads,
     pub leader_throttle: Arc<Throttle>,
     pub follower_throttle: Arc<Throttle>,
+    pub remote_throttles: Arc<Throttles>,
+    pub bucket_ownership: Arc<Ownership>,
 }
 
 impl Node {
@@ -39,6 +41,8 @@ impl Node {
             loads: Loads::new(limits.shards),
             leader_throttle: Arc::default(),
             follower_throttle: Arc::default(),
+            remote_throttles: Arc::default(),
+            bucket_ownership: Arc::default(),
             settings,
             limits,
         }

@@ -8,7 +8,7 @@ use super::{
     Reassignment, ScramCredentials, ScramMechanism, TopicDescription, TopicPartition, acls,
     brokers, configs, groups, offsets, quotas, replicas, topics, users,
 };
-use super::{ShareOffset, group_descriptions, share_offsets};
+use super::{ShareOffset, TieredSize, group_descriptions, share_offsets};
 use crate::Error;
 
 impl Admin {
@@ -120,6 +120,14 @@ impl Admin {
     /// The bytes that each replica on a broker takes, leaving out those on a failed disk.
     pub async fn replica_sizes(&self, broker: i32) -> Result<BTreeMap<TopicPartition, u64>, Error> {
         replicas::replica_sizes(self, broker).await
+    }
+
+    /// The tiered partitions that a broker leads. Kafka tells of none.
+    pub async fn tiered_sizes(
+        &self,
+        broker: i32,
+    ) -> Result<BTreeMap<TopicPartition, TieredSize>, Error> {
+        replicas::tiered_sizes(self, broker).await
     }
 
     /// The groups of all brokers, in the order of their ids.

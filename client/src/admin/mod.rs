@@ -28,7 +28,7 @@ use kafka_protocol::{
 };
 pub use offsets::OffsetSpec;
 pub use quotas::{QuotaEntity, Quotas};
-pub use replicas::{Election, Reassignment};
+pub use replicas::{Election, Reassignment, TieredSize};
 use ringmill_core::{
     BrokerId,
     runtime::{Network, Runtime},

@@ -8,12 +8,32 @@ use kafka_protocol::{
         AlterPartitionReassignmentsRequest, DescribeLogDirsRequest, ElectLeadersRequest,
         ListPartitionReassignmentsRequest,
         alter_partition_reassignments_request::{ReassignablePartition, ReassignableTopic},
+        describe_log_dirs_response::DescribeLogDirsPartition,
         elect_leaders_request::TopicPartitions,
     },
 };
 
 use super::{Admin, TopicPartition, broker_ids, by_topic, check_for, numbers};
 use crate::Error;
+
+/// A tagged field of Ringmill's on DescribeLogDirs.
+const REMOTE_TAG: i32 = 10_030;
+
+/// Where the records of a tiered partition are, as its leader knows it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TieredSize {
+    /// On the leader's disk.
+    pub local_bytes: u64,
+    /// In the bucket, which has some of the local records too.
+    pub remote_bytes: u64,
+    /// The offset after the bucket's last record, if it has any.
+    pub remote_end: Option<i64>,
+    /// Where the partition ended when its cluster was restored from the bucket, if it was.
+    pub restored_end: Option<i64>,
+    /// The newest timestamp that it had then.
+    pub restored_timestamp: Option<i64>,
+}
 
 /// Kafka's controller writes at most 10,000 records for a request, and elects 1,000 leaders.
 const PARTITIONS_PER_REQUEST: usize = 1000;
@@ -134,15 +154,42 @@ pub async fn replica_sizes(
     admin: &Admin,
     broker: i32,
 ) -> Result<BTreeMap<TopicPartition, u64>, Error> {
+    describe_replicas(admin, broker, |it| Some(it.partition_size.max(0) as u64)).await
+}
+
+pub async fn tiered_sizes(
+    admin: &Admin,
+    broker: i32,
+) -> Result<BTreeMap<TopicPartition, TieredSize>, Error> {
+    let read = |replica: &DescribeLogDirsPartition| {
+        let (numbers, _) = replica.unknown_tagged_fields.get(&REMOTE_TAG)?.as_chunks();
+        let numbers = numbers.first_chunk()?.map(i64::from_be_bytes);
+        let [remote_bytes, remote_end, restored_end, restored_timestamp] =
+            numbers.map(|it| (it >= 0).then_some(it));
+        Some(TieredSize {
+            local_bytes: replica.partition_size.max(0) as u64,
+            remote_bytes: remote_bytes? as u64,
+            remote_end,
+            restored_end,
+            restored_timestamp,
+        })
+    };
+    describe_replicas(admin, broker, read).await
+}
+
+async fn describe_replicas<T>(
+    admin: &Admin,
+    broker: i32,
+    read: impl Fn(&DescribeLogDirsPartition) -> Option<T>,
+) -> Result<BTreeMap<TopicPartition, T>, Error> {
     let request = DescribeLogDirsRequest::default().with_topics(None);
     let response = admin.ask_broker(broker, &request).await?;
     Error::check(response.error_code, None)?;
-    let mut sizes = BTreeMap::new();
+    let mut all = BTreeMap::new();
     for topic in response.results.iter().flat_map(|dir| &dir.topics) {
-        sizes.extend(topic.partitions.iter().filter(|it| !it.is_future_key).map(|it| {
-            let id = TopicPartition::new(&topic.name, it.partition_index);
-            (id, it.partition_size.max(0) as u64)
-        }));
+        let current = topic.partitions.iter().filter(|it| !it.is_future_key);
+        let id = |index| TopicPartition::new(&topic.name, index);
+        all.extend(current.filter_map(|it| Some((id(it.partition_index), read(it)?))));
     }
-    Ok(sizes)
+    Ok(all)
 }

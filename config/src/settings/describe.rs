@@ -15,12 +15,10 @@ use crate::{
 };
 
 /// The topic keys that follow no broker key here, each with the one that it follows in Kafka.
-const IGNORED_SYNONYMS: [(&str, &str); 9] = [
+const IGNORED_SYNONYMS: [(&str, &str); 7] = [
     ("compression.lz4.level", "compression.lz4.level"),
     ("file.delete.delay.ms", "log.segment.delete.delay.ms"),
     ("flush.messages", "log.flush.interval.messages"),
-    ("local.retention.bytes", "log.local.retention.bytes"),
-    ("local.retention.ms", "log.local.retention.ms"),
     ("max.decompressed.message.bytes", "max.decompressed.message.bytes"),
     ("preallocate", "log.preallocate"),
     ("remote.copy.lag.bytes", "log.remote.copy.lag.bytes"),

@@ -4,11 +4,12 @@ use std::path::Path;
 use std::time::Duration;
 
 use ringmill_controller::{
-    ConfigChange, ConfigEdit, ConfigResource,
-    metadata::{Configs, Image},
+    ConfigChange, ConfigEdit, ConfigResource, OFFSETS_TOPIC,
+    metadata::{Configs, Image, Topic},
 };
 use ringmill_coordinator::share::DeliveryPolicy;
 use ringmill_core::BrokerId;
+use ringmill_storage::{RetentionLimits, Tiering};
 
 use super::Settings;
 use crate::{
@@ -16,7 +17,9 @@ use crate::{
     group,
     rules::RULES,
     storage::{CleanerSettings, is_same_dir},
-    table::{UpdateMode, broker::*, broker_key, classify, key_behind, kind::Kind, topic_key},
+    table::{
+        UpdateMode, broker::*, broker_key, classify, key_behind, kind::Kind, tiering::*, topic_key,
+    },
     topic::{self, TopicSettings},
     unknown,
     values::{Source, Values},
@@ -113,6 +116,19 @@ impl Settings {
         self.values.get(REPLICA_ALTER_LOG_DIRS_IO_MAX_BYTES_PER_SECOND)
     }
 
+    /// Bytes a second, to the bucket and from it.
+    pub fn remote_rates(&self) -> [Option<u64>; 2] {
+        [
+            REMOTE_LOG_MANAGER_COPY_MAX_BYTES_PER_SECOND,
+            REMOTE_LOG_MANAGER_FETCH_MAX_BYTES_PER_SECOND,
+        ]
+        .map(|key| Some(self.values.get(key)).filter(|&it| it < i64::MAX as u64))
+    }
+
+    pub fn remote_fetch_max_wait(&self) -> Duration {
+        self.values.get(REMOTE_FETCH_MAX_WAIT_MS)
+    }
+
     pub fn is_cordoned(&self, dir: &Path) -> bool {
         self.values.get(CORDONED_LOG_DIRS).iter().any(|&name| name == "*" || is_same_dir(name, dir))
     }
@@ -137,6 +153,24 @@ impl Settings {
     /// What applies to a topic with these overrides.
     pub fn topic(&self, overrides: &Configs) -> TopicSettings {
         TopicSettings::read(&self.values, overrides)
+    }
+
+    /// As [`Settings::topic`]. A restore needs the committed offsets, so they are always tiered.
+    pub fn of_topic(&self, topic: &Topic) -> TopicSettings {
+        let mut settings = self.topic(&topic.configs);
+        if self.tiering.is_some() && topic.name == OFFSETS_TOPIC {
+            settings.log.tiering = Tiering::On(RetentionLimits::default());
+        }
+        settings
+    }
+
+    /// Checks a topic's overrides together. `before` are those that they replace.
+    pub fn check_topic(
+        &self,
+        before: Option<&Configs>,
+        after: &Configs,
+    ) -> Result<(), SettingsError> {
+        topic::check(&self.values, before, after)
     }
 
     /// Checks one override of a topic, and gives its value as it is to be stored.

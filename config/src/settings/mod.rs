@@ -23,6 +23,7 @@ use crate::{
     sources::Sources,
     storage::StorageSettings,
     table::{Setting, broker::*},
+    tiering::TieringSettings,
     values::Values,
 };
 
@@ -46,6 +47,8 @@ pub struct Settings {
     pub shard_balancing: Option<ShardBalancing>,
     pub network: NetworkSettings,
     pub storage: StorageSettings,
+    /// `None` if it is off, and on a node that is no broker.
+    pub tiering: Option<TieringSettings>,
     pub topics: TopicCreationSettings,
     pub cluster: ClusterSettings,
     pub replication: ReplicationSettings,
@@ -98,6 +101,7 @@ impl Settings {
         });
         let replication = values.read_all(faults, |it| ReplicationSettings::read(it, is_broker));
         let storage = values.read_all(faults, |it| StorageSettings::read(it, is_broker));
+        let tiering = values.read_all(faults, |it| TieringSettings::read(it));
         let coordinators = values.read_all(faults, |it| CoordinatorSettings::read(it));
         let network = values.read_all(faults, NetworkSettings::read);
         let http_listener = faults.note(HttpListener::read(&values));
@@ -108,6 +112,7 @@ impl Settings {
             rack: values.get(BROKER_RACK).map(str::to_owned),
             listeners: listeners?.broker,
             storage: storage?,
+            tiering: tiering?.filter(|_| is_broker),
             http_listener: http_listener?,
             shards: values.get(RINGMILL_SHARDS),
             spin_before_park: values.get(RINGMILL_SPIN_BEFORE_PARK_US),

@@ -142,6 +142,14 @@ impl<T> Clone for Setting<T> {
 
 impl<T> Copy for Setting<T> {}
 
+impl<T> Clone for TopicSetting<T> {
+    fn clone(&self) -> TopicSetting<T> {
+        *self
+    }
+}
+
+impl<T> Copy for TopicSetting<T> {}
+
 impl<T> Deref for Setting<T> {
     type Target = BrokerKey;
 

@@ -2,8 +2,8 @@
 //! DescribeConfigs and `docs/reference/settings.md` all follow from this table.
 //!
 //! To add a setting:
-//! 1. Add an entry to a section of [`broker`], [`group_types`] or [`topic`]: its description, its Rust type, and its
-//!    name, range and default. If [`unsupported`] lists the name, remove it there.
+//! 1. Add an entry to a section of [`broker`], [`group_types`], [`tiering`] or [`topic`]: its
+//!    description, its Rust type, and its name, range and default. If [`unsupported`] lists the name, remove it there.
 //! 2. Read it with `values.get(THE_CONSTANT)` into a field of the group that it belongs to, such as
 //!    `NetworkSettings`. A dynamic one is read after `Settings::with_dynamic`.
 //! 3. Run `UPDATE_EXPECT=1 cargo test --workspace --lib reference` to write the reference anew.
@@ -35,6 +35,7 @@ pub mod broker;
 pub mod group_types;
 mod keys;
 pub mod kind;
+pub mod tiering;
 pub mod topic;
 pub mod types;
 pub mod unsupported;
@@ -49,9 +50,13 @@ pub struct Section<Key: 'static> {
     pub keys: &'static [Key],
 }
 
+pub fn broker_sections() -> impl Iterator<Item = &'static Section<BrokerKey>> {
+    [broker::SECTIONS, group_types::SECTIONS, tiering::SECTIONS].into_iter().flatten()
+}
+
 /// In the order of DescribeConfigs.
 pub fn broker_keys() -> impl Iterator<Item = &'static BrokerKey> {
-    broker::SECTIONS.iter().chain(group_types::SECTIONS).flat_map(|section| section.keys)
+    broker_sections().flat_map(|section| section.keys)
 }
 
 pub fn topic_keys() -> impl Iterator<Item = &'static TopicKey> {

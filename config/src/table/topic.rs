@@ -9,6 +9,7 @@ use super::{
         Kind::{Boolean, Int, Long, Replicas},
         int_from,
     },
+    tiering,
     types::{CleanupPolicy, Compression, Items},
 };
 
@@ -115,6 +116,21 @@ sections! {
         /// Whether share groups may use the topic as their dead-letter queue.
         ERRORS_DEADLETTERQUEUE_GROUP_ENABLE: bool =
             topic_only("errors.deadletterqueue.group.enable", Boolean, "false");
+        /// Whether the topic's records go to the bucket too. A compacted topic may have it.
+        REMOTE_STORAGE_ENABLE: bool = topic_only("remote.storage.enable", Boolean, "false");
+        /// With `remote.storage.enable`, how long a segment stays on the local disk. It may not
+        /// exceed `retention.ms`, which -2 follows. A compacted topic stays whole there.
+        LOCAL_RETENTION_MS: i64 =
+            follows("local.retention.ms", &[(tiering::LOG_LOCAL_RETENTION_MS.key, 1)]);
+        /// As `local.retention.ms`, for `retention.bytes`.
+        LOCAL_RETENTION_BYTES: i64 =
+            follows("local.retention.bytes", &[(tiering::LOG_LOCAL_RETENTION_BYTES.key, 1)]);
+        /// Stops uploads. What the bucket has stays readable until retention deletes it.
+        REMOTE_LOG_COPY_DISABLE: bool = topic_only("remote.log.copy.disable", Boolean, "false");
+        /// It must be set to turn `remote.storage.enable` off, which deletes the topic's records
+        /// from the bucket.
+        REMOTE_LOG_DELETE_ON_DISABLE: bool =
+            topic_only("remote.log.delete.on.disable", Boolean, "false");
     }
 
     "Ignored", "These are stored and reported, and change nothing." {
@@ -124,18 +140,9 @@ sections! {
         FILE_DELETE_DELAY_MS: i64 = ignored("file.delete.delay.ms", Long(0), "60000");
         /// It changes nothing that a client can see.
         PREALLOCATE: bool = ignored("preallocate", Boolean, "false");
-        /// Kafka, too, ignores it without tiered storage. `retention.ms` alone counts.
-        LOCAL_RETENTION_MS: i64 = ignored("local.retention.ms", Long(-2), "-2");
-        /// Kafka, too, ignores it without tiered storage. `retention.bytes` alone counts.
-        LOCAL_RETENTION_BYTES: i64 = ignored("local.retention.bytes", Long(-2), "-2");
-        /// It is for tiered storage.
-        REMOTE_LOG_COPY_DISABLE: bool = ignored("remote.log.copy.disable", Boolean, "false");
-        /// It is for tiered storage.
-        REMOTE_LOG_DELETE_ON_DISABLE: bool =
-            ignored("remote.log.delete.on.disable", Boolean, "false");
-        /// It is for tiered storage.
+        /// `ringmill.remote.upload.interval.ms` says when records are uploaded.
         REMOTE_COPY_LAG_MS: i64 = ignored("remote.copy.lag.ms", Long(-1), "0");
-        /// It is for tiered storage.
+        /// A segment is uploaded as soon as it is closed, or has 16 MiB more.
         REMOTE_COPY_LAG_BYTES: i64 = ignored("remote.copy.lag.bytes", Long(-1), "-1");
     }
 
@@ -147,8 +154,5 @@ sections! {
             "2147483639",
             "limit per record",
         );
-        /// Ringmill has no tiered storage.
-        REMOTE_STORAGE_ENABLE: bool =
-            fixed("remote.storage.enable", Boolean, "false", "tiered storage");
     }
 }

@@ -11,7 +11,7 @@ use crate::{
     cluster::{Cluster, QueuedRequest},
     decisions::{
         auto_rebalance::AutoRebalancer,
-        brokers, configs,
+        brokers, bucket, configs,
         delta::{Context, MetadataDelta},
         election::Election,
         internal_topics, links,
@@ -384,6 +384,7 @@ fn decide_on_image(
         Request::ChangeLinks(changes) => {
             Reply::Each(changes.into_iter().map(|it| links::change(delta, context, it)).collect())
         }
+        Request::ClaimBucket(claim) => bucket::claim(delta, context, claim).into(),
         Request::AddInitialUsers(users) => security::add_initial_users(delta, users).into(),
         Request::CreateAcls(acls) => {
             Reply::Each(acls.into_iter().map(|acl| security::create_acl(delta, acl)).collect())

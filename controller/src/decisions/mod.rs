@@ -3,6 +3,7 @@
 
 pub mod auto_rebalance;
 pub mod brokers;
+pub mod bucket;
 pub mod change_log;
 pub mod configs;
 pub mod delta;

@@ -96,6 +96,7 @@ pub fn check_versions(image: &Image, versions: MetadataVersions) -> Result<(), R
     if is_in_use && versions.newest < MetadataVersions::RECOVERY
         || has_new_settings && versions.newest < MetadataVersions::ADMINISTRATION
         || versions.newest < MetadataVersions::LINKS && has_used_links()
+        || versions.newest < MetadataVersions::TIERING && image.bucket().is_some()
     {
         let message = "this cluster's metadata needs a later release of Ringmill";
         return Err(Refusal::new(ResponseError::UnsupportedVersion, message));

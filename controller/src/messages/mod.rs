@@ -12,6 +12,7 @@ use crate::{
     metadata::{
         Endpoint, Member, MetadataVersions, Topic,
         acls::{Acl, AclFilter},
+        bucket::{Backup, BucketClaim},
         quotas::{ByteRateChange, QuotaChange},
         records::layouts::TopicV2,
     },
@@ -83,6 +84,9 @@ tagged_enum! {
 
         /// From [`MetadataVersions::LINKS`] on.
         (70, 1) => ChangeLinks(Vec<LinkChange>),
+
+        /// From [`MetadataVersions::TIERING`] on. With what to restore.
+        (80, 1) => ClaimBucket((BucketClaim, Option<Backup>)),
     }
 }
 

@@ -6,13 +6,14 @@ use std::{
     sync::{Arc, LazyLock},
 };
 
-use imbl::{OrdMap, OrdSet, ordmap::DiffItem};
+use imbl::{OrdMap, ordmap::DiffItem};
 use ringmill_core::{BrokerEpoch, BrokerId, PartitionId, TopicId, UniqueId};
 
 use super::{
     Broker, BrokerState, CORDON_KEY, ConfigScope, Configs, Member, Partition, Recovery, Topic,
     TopicChange,
     acls::{AclFilter, Acls},
+    bucket::{BucketClaim, Restore},
     links::{Link, Links},
     quotas::Quotas,
     records::{self, Record, ReplayError, require},
@@ -37,13 +38,13 @@ pub struct Image {
     brokers: OrdMap<BrokerId, Arc<Broker>>,
     topics: Topics,
     refused_topics: RefusedTopics,
-    hidden_topics: OrdSet<String>,
     recoveries: OrdMap<PartitionId, Recovery>,
     next_producer_id: i64,
     users: Users,
     acls: Acls,
     quotas: Quotas,
     links: Links,
+    bucket: Option<Arc<BucketClaim>>,
 }
 
 impl Image {
@@ -92,6 +93,14 @@ impl Image {
         &self.links
     }
 
+    pub fn bucket(&self) -> Option<&BucketClaim> {
+        self.bucket.as_deref()
+    }
+
+    pub fn restore(&self) -> Option<&Restore> {
+        self.bucket()?.restore.as_ref()
+    }
+
     /// The epoch of a broker that is neither fenced nor shutting down.
     pub fn active_epoch(&self, id: BrokerId) -> Option<BrokerEpoch> {
         self.broker(id).filter(|it| it.state == BrokerState::Active).map(|broker| broker.epoch)
@@ -119,11 +128,11 @@ impl Image {
 
     /// Hides all but the first `count` partitions of a topic. The result is only for showing.
     pub fn hide_partitions(&mut self, id: TopicId, count: usize) {
-        self.hidden_topics.extend(self.topics.hide_partitions(id, count));
+        self.topics.hide_partitions(id, count);
     }
 
     pub fn hides(&self, topic: &str) -> bool {
-        self.hidden_topics.contains(topic)
+        self.topics.hidden.contains(topic)
     }
 
     /// [`UniqueId::NONE`] in an empty image.
@@ -171,6 +180,10 @@ impl Image {
     /// False for a live topic, and for an id that this cluster never had.
     pub fn was_deleted(&self, id: TopicId) -> bool {
         self.topics.deleted.contains(&id)
+    }
+
+    pub fn deleted_topics(&self) -> impl ExactSizeIterator<Item = TopicId> {
+        self.topics.deleted.iter().copied()
     }
 
     /// The topics that differ, in id order. A name that was deleted and created again is two
@@ -256,29 +269,35 @@ impl Image {
             Record::set_configs(ConfigScope::Broker(*broker), configs)
         };
         let members = Record::Members(self.members.to_vec());
-        let users =
-            self.users.iter().map(|(name, it)| Record::SetUser((name.to_owned(), it.to_vec())));
         let refused = Some(self.refused_topics.all()).filter(|all| !all.is_empty());
-        let every_acl = AclFilter::default();
         let all =
             [Record::ClusterId(self.cluster_id), Record::NextProducerId(self.next_producer_id)]
                 .into_iter()
                 .chain(self.chosen_cluster_id.clone().map(Record::ChosenClusterId))
                 .chain([members])
-                .chain(self.users.have_begun.then_some(Record::UsersHaveBegun(())))
-                .chain(users)
                 .chain(refused.map(Record::RefusedTopics))
-                .chain(self.acls.matching(&every_acl).map(Record::AddAcl))
-                .chain(self.quotas.iter().map(|(whose, rates)| Record::set_quotas(whose, rates)))
-                .chain(self.group_configs.iter().map(|(id, it)| Record::set_group_configs(id, it)))
+                .chain(self.access_records())
                 .chain(self.brokers().cloned().map(Record::SetBroker))
                 .chain(self.broker_configs.iter().map(configs))
                 .chain(self.topics().map(|topic| Record::CreateTopic(Topic::clone(topic))))
                 .chain(self.recoveries.clone().into_iter().map(Record::SetRecovery))
                 .chain(self.links.all().map(|link| Record::SetLink(Link::clone(link))))
                 .chain(self.links.mirrors.clone().into_iter().map(Record::SetMirror))
-                .chain(self.topics.deleted.iter().copied().map(Record::DeleteTopic));
+                .chain(self.bucket().cloned().map(Record::SetBucket))
+                .chain(self.deleted_topics().map(Record::DeleteTopic));
         records::encode(all)
+    }
+
+    /// Those of a snapshot that are about clients: users, ACLs, quotas and groups' settings.
+    pub(crate) fn access_records(&self) -> impl Iterator<Item = Record> {
+        let users =
+            self.users.iter().map(|(name, it)| Record::SetUser((name.to_owned(), it.to_vec())));
+        let acls = Vec::from_iter(self.acls.matching(&AclFilter::default()));
+        (self.users.have_begun.then_some(Record::UsersHaveBegun(())).into_iter())
+            .chain(users)
+            .chain(acls.into_iter().map(Record::AddAcl))
+            .chain(self.quotas.iter().map(|(whose, rates)| Record::set_quotas(whose, rates)))
+            .chain(self.group_configs.iter().map(|(id, it)| Record::set_group_configs(id, it)))
     }
 
     /// Moves on to the entry at `index`, or from an empty image to a snapshot there.
@@ -343,6 +362,7 @@ impl Image {
                 require(self.links.get(mirror.link).is_some(), "names an unknown link")?;
                 self.links.mirrors.insert(topic, mirror);
             }
+            Record::SetBucket(claim) => self.bucket = Some(Arc::new(claim)),
             Record::SetGroupConfigs((group, configs)) => {
                 _ = match configs.is_empty() {
                     true => self.group_configs.remove(&group),

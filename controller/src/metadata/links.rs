@@ -73,7 +73,7 @@ payloads! {
         Unreadable(String),
     }
 
-    /// Of a partition that is a mirror, or was one.
+    /// Of a partition that is a mirror, was one, or was restored from a bucket.
     #[derive(Copy)]
     pub enum MirrorState {
         ReadOnly,

@@ -4,6 +4,7 @@
 //! Only the small values that are declared with `payloads!` are written as they are.
 
 pub mod acls;
+pub mod bucket;
 mod image;
 pub mod links;
 mod member;
@@ -72,7 +73,7 @@ pub struct Partition {
     pub unclean_epoch: Option<LeaderEpoch>,
     pub partition_epoch: i32,
     pub slot: ShardSlot,
-    /// The same kind for all partitions that its topic had while it was a mirror.
+    /// The same kind for all partitions that its topic had while it was a mirror, or at its restore.
     pub mirror: Option<MirrorState>,
     /// An optional field for the tests of that mechanism.
     #[cfg(test)]
@@ -161,6 +162,8 @@ impl MetadataVersions {
     /// Share and Streams groups, whose records an earlier coordinator would pass over.
     pub const GROUP_TYPES: u16 = 4;
     pub const LINKS: u16 = 4;
+    /// An earlier broker would delete or copy a tiered log as if it were whole.
+    pub const TIERING: u16 = 4;
 
     pub fn overlaps(self, other: MetadataVersions) -> bool {
         self.oldest <= other.newest && other.oldest <= self.newest

@@ -17,6 +17,8 @@ pub struct Topics {
     pub by_id: OrdMap<TopicId, Arc<Topic>>,
     by_collision_key: OrdMap<Arc<str>, TopicId>,
     pub deleted: OrdSet<TopicId>,
+    /// The names of those that have partitions hidden.
+    pub hidden: OrdSet<String>,
     pub slots: ShardSlots,
     pub partition_count: usize,
 }
@@ -82,16 +84,15 @@ impl Topics {
         Some(topic)
     }
 
-    /// Gives the topic's name if it had more than `count`.
-    pub fn hide_partitions(&mut self, id: TopicId, count: usize) -> Option<String> {
-        let name = self.by_id.get(&id).filter(|it| it.partitions.len() > count)?.name.clone();
-        let topic = self.take(id)?;
+    pub fn hide_partitions(&mut self, id: TopicId, count: usize) {
+        let has_more = self.by_id.get(&id).is_some_and(|it| it.partitions.len() > count);
+        let Some(topic) = has_more.then(|| self.take(id)).flatten() else { return };
+        self.hidden.insert(topic.name.clone());
         if count > 0 {
             let mut topic = Arc::unwrap_or_clone(topic);
             topic.partitions.truncate(count);
             self.put(topic);
         }
-        Some(name)
     }
 
     fn count_in(&mut self, partitions: &[Arc<Partition>]) -> Result<(), ReplayError> {

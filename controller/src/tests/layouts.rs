@@ -353,3 +353,24 @@ fn a_cordon_keeps_its_layout() {
     image.apply(1, &golden).unwrap();
     assert!(image.is_cordoned(cordoned.id));
 }
+
+#[test]
+fn a_claim_to_a_bucket_keeps_its_layout_and_keeps_older_nodes_out() {
+    use crate::{
+        decisions::security::check_versions,
+        metadata::{Image, bucket::*},
+    };
+    let (id, end) = (PartitionId { topic: DELETED, index: 3 }, ringmill_core::Offset(4));
+    let partitions = vec![RestoredPartition { id, end, newest_timestamp: 5 }];
+    let restore = Some(Restore { epoch: LeaderEpoch(2000), partitions });
+    let claim = BucketClaim { generation: 2, restore };
+    let written = encode([Record::SetBucket(claim.clone())]);
+    let golden = from_hex(include_str!("../../golden/v4.bucket.hex"));
+    assert!(written == golden, "it is now:\n{}", to_hex(&written));
+
+    let (mut image, mut restored) = (Image::default(), Image::default());
+    image.apply(1, &golden).unwrap();
+    restored.apply(1, &image.snapshot()).unwrap();
+    assert_eq!(restored.bucket(), Some(&claim));
+    assert!(check_versions(&restored, other_broker().versions).is_err());
+}

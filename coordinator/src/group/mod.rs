@@ -6,6 +6,7 @@
 //! | `offsets` | commits, lookups, deletion and expiry |
 //! | `pending` | commits that wait for the end of their transaction |
 //! | `copied_offsets` | commits that a link brings from another cluster |
+//! | `restored_offsets` | commits from before a restore, which may be ahead of their logs |
 //! | `classic` | the protocol of JoinGroup and SyncGroup, where the members' leader assigns |
 //! | `reconciler` | the members of the three types of group where the broker assigns |
 //! | `consumer`, `share`, `streams` | what sets each of those apart, and its requests |
@@ -39,6 +40,7 @@ mod pending;
 mod reasons;
 mod reconciler;
 mod records;
+mod restored_offsets;
 mod settings;
 pub mod share;
 pub mod streams;
@@ -54,7 +56,7 @@ use std::{
 };
 
 use kafka_protocol::messages::{JoinGroupResponse, SyncGroupResponse};
-use ringmill_core::{ProducerId, batch, runtime::Tick};
+use ringmill_core::{ProducerId, TopicId, batch, runtime::Tick};
 use ringmill_net::decode::DecodeError;
 
 use self::{
@@ -101,6 +103,8 @@ pub struct Groups {
     expiry_due: Tick,
     has_deleted_topics: bool,
     sweep: Option<Sweep>,
+    /// The group, the topic and the index of each offset that a restore has changed in this load.
+    clamped: Vec<(Arc<str>, String, i32)>,
     effects: Effects,
 }
 
@@ -264,6 +268,7 @@ impl Groups {
             expiry_due,
             has_deleted_topics: true,
             sweep: None,
+            clamped: Vec::new(),
             effects,
         }
     }
@@ -379,7 +384,12 @@ impl StateMachine for Groups {
         }
     }
 
+    fn note_restore(&mut self, end_of: &dyn Fn(&str, TopicId, i32) -> Option<i64>) {
+        restored_offsets::clamp(self, end_of);
+    }
+
     fn resume(&mut self, cx: &Context) {
+        restored_offsets::store(self, cx);
         self.expiry_due = cx.now + self.settings.offsets_check_interval;
         let occupied = self.groups.iter().filter(|(_, group)| !group.is_empty());
         for id in Vec::from_iter(occupied.map(|(id, _)| id.clone())) {

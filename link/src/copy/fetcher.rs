@@ -17,6 +17,7 @@ use kafka_protocol::messages::{
     FetchRequest, FetchResponse,
     fetch_request::{FetchTopic, ForgottenTopic},
 };
+use ringmill_core::throttle::Throttle;
 use ringmill_core::{
     PartitionId, TopicId,
     batch::Batch,
@@ -24,7 +25,6 @@ use ringmill_core::{
     sync::{Latest, Signal},
 };
 use ringmill_net::client::{ClientConnection, ConnectionError};
-use ringmill_replication::Throttle;
 use ringmill_storage::Retain;
 use rustc_hash::FxHashMap;
 

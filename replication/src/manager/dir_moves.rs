@@ -6,7 +6,7 @@ use ringmill_core::{PartitionId, runtime::Priority};
 use ringmill_storage::{FutureLog, StorageError};
 
 use super::{Moves, ReplicaManager};
-use crate::throttle::Throttle;
+use ringmill_core::throttle::Throttle;
 
 /// Each step ends with an fsync.
 const STEP_BYTES: u64 = 8 << 20;

@@ -37,6 +37,7 @@ use crate::{
     checkpoint::HighWatermark,
     config::{Policy, ReplicaConfig},
     replica::{Acknowledgements, MirrorChanges, OfflineReplica, Replica, ShardContext},
+    tiering::{Tiering, UploadStatus},
 };
 
 pub struct ReplicaManager {
@@ -57,6 +58,7 @@ pub struct ReplicaManager {
     being_replaced: Cell<Option<PartitionId>>,
     /// Of the replicas that are moving to another log directory.
     future_logs: RefCell<BTreeMap<PartitionId, Rc<FutureLog>>>,
+    tiering: Option<Rc<Tiering>>,
     changed: Signal,
 }
 
@@ -70,6 +72,7 @@ impl ReplicaManager {
         acknowledgements: Rc<Acknowledgements>,
     ) -> Rc<ReplicaManager> {
         let replicas = Rc::new(ReplicaManager {
+            tiering: config.remote.clone().map(Tiering::new),
             context: ShardContext::new(runtime, network, config, acknowledgements.clone()),
             stores,
             controller,
@@ -135,6 +138,11 @@ impl ReplicaManager {
     pub fn compacted(&self) -> Vec<Rc<Replica>> {
         let open = self.open.borrow();
         self.compacted.borrow().iter().filter_map(|id| open.get(id).cloned()).collect()
+    }
+
+    /// `None` unless this broker leads the partition, and the bucket has to do with it.
+    pub fn upload_status(&self, id: PartitionId) -> Option<UploadStatus> {
+        self.tiering.as_ref()?.status(id)
     }
 
     /// This shard's part of the [`HighWatermarkCheckpoint`].

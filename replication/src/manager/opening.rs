@@ -258,6 +258,10 @@ impl ReplicaOwner for ReplicaManager {
         &self.context
     }
 
+    fn review_duty(&self, replica: &Rc<Replica>) {
+        self.tiering.iter().for_each(|tiering| tiering.review(replica));
+    }
+
     fn on_log_failure(
         &self,
         offline: OfflineReplica,

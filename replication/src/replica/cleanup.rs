@@ -11,7 +11,7 @@ use kafka_protocol::{ResponseError, messages::fetch_request::FetchPartition};
 use ringmill_core::{BrokerId, Offset, runtime::Priority};
 use ringmill_storage::CompactionBudget;
 
-use super::{LeaderTenure, Replica, Role, error_for_unavailable};
+use super::{LeaderTenure, Replica, Role, error_for_unavailable, tiered};
 use crate::leader::{DiskSpace, FollowerState};
 
 /// A tagged field of ours on a follower's Fetch partition: its clean end. In the reply, the
@@ -147,7 +147,7 @@ impl Replica {
         let log = self.log();
         match &*self.role.borrow() {
             Role::Leading(leader) => {
-                log.note_clean_everywhere(leader.lowest_clean_end(log.clean_end()))
+                log.note_clean_everywhere(leader.lowest_clean_end(tiered::lowest_clean_end(self)))
             }
             Role::Following(leader) => self.context.fetcher(*leader).name_again(self.id()),
             Role::Waiting | Role::Truncating => {}

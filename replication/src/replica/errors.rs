@@ -36,6 +36,6 @@ pub fn error_for_read(error: ReadError) -> ResponseError {
         ReadError::Unavailable(unavailable) => error_for_unavailable(unavailable),
         ReadError::OutOfRange => ResponseError::OffsetOutOfRange,
         ReadError::Damaged(_) => ResponseError::CorruptMessage,
-        ReadError::Io(_) => ResponseError::KafkaStorageError,
+        ReadError::Io(_) | ReadError::Remote(_) => ResponseError::KafkaStorageError,
     }
 }

@@ -32,10 +32,11 @@ use ringmill_core::{
     sync::Signal,
 };
 use ringmill_net::client::{ClientConnection, ConnectionError};
-use ringmill_storage::{AppendError, Retain};
+use ringmill_storage::{AppendError, Retain, Uploaded};
 use rustc_hash::FxHashMap;
 
-use super::{Replica, ShardContext, cleanup::read_clean_end};
+use super::{Replica, ShardContext, TieredReplica, cleanup::read_clean_end};
+use crate::update::TieredOffsets;
 
 /// From 15 on, a fetch carries its sender's broker epoch.
 const FETCH_VERSION: i16 = 17;
@@ -317,11 +318,21 @@ impl Fetcher {
         retain: &impl Fn(usize) -> Retain,
     ) -> Result<bool, Box<dyn std::error::Error>> {
         let (runtime, log) = (&self.context.runtime, replica.log());
-        if let Some(error) = ResponseError::try_from_code(data.error_code) {
-            return Err(error.into());
+        let (tiered, offsets) =
+            (TieredReplica(replica), TieredOffsets::read(&data.unknown_tagged_fields));
+        match (ResponseError::try_from_code(data.error_code), offsets) {
+            (Some(ResponseError::OffsetMovedToTieredStorage), Some(offsets)) => {
+                return Err(tiered.restart_at(offsets.local_start).into());
+            }
+            (Some(error), _) => return Err(error.into()),
+            (None, _) => {}
         }
-        // First, since a full disk fails the append, and only this frees it.
+        // First, since a full disk fails the append, and only these free it.
         replica.adopt_start(Offset(data.log_start_offset));
+        if data.diverging_epoch.epoch < 0 {
+            let end = offsets.unwrap_or_default().uploaded_end;
+            tiered.note_uploaded(Uploaded { end, ..Uploaded::default() });
+        }
         let records = data.records.clone().unwrap_or_default();
         // A later epoch's batch would have been read after the sender ceased to lead (KAFKA-18723).
         let is_sound = |batch: &Batch<'_>| batch.leader_epoch() <= replica.state().leader_epoch;

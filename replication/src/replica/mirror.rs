@@ -83,7 +83,7 @@ impl MirrorLeader<'_> {
     }
 }
 
-/// Each leader of a promoted mirror does this before its first write, since the log of a later
+/// Each leader of a promoted mirror, or of a restored partition, does this before its first write, since the log of a later
 /// one may have more of the source's than an earlier one's had.
 pub(super) fn abort_source_transactions(replica: &Replica) {
     let log = replica.log();
@@ -105,7 +105,7 @@ pub(super) fn abort_source_transactions(replica: &Replica) {
         }
         replica.note_append(old_end);
         tracing::warn!(
-            "{replica}: aborted the transaction that source producer {producer} left open"
+            "{replica}: aborted the transaction that producer {producer} of the other cluster left open"
         );
     }
 }

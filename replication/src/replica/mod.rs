@@ -9,6 +9,7 @@ mod events;
 mod fetcher;
 mod mirror;
 mod subscription;
+mod tiered;
 
 use std::{
     cell::{Cell, Ref, RefCell},
@@ -24,9 +25,7 @@ use ringmill_controller::{
     metadata::{Partition, links::MirrorState},
 };
 use ringmill_core::{
-    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId,
-    planted::Bug,
-    runtime::{LocalBoxFuture, Priority},
+    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, planted::Bug, runtime::LocalBoxFuture,
     sync::Signal,
 };
 use ringmill_storage::{
@@ -42,6 +41,7 @@ pub use self::{
     errors::{Misdirected, error_for_read, error_for_unavailable},
     mirror::{MirrorChanges, MirrorLeader},
     subscription::{DueQueue, FetchPosition, Subscription},
+    tiered::{Duty, TieredReplica},
 };
 use crate::{
     checkpoint::HighWatermark,
@@ -86,6 +86,10 @@ struct Following {
     start_to_adopt: Cell<Offset>,
     holds_fetches: Cell<bool>,
     truncated: Signal,
+    /// The leader's local start, once it has said that this log ends before that.
+    restart_at: Cell<Option<Offset>>,
+    /// Whether it is known to have all that the bucket has.
+    is_filled: Cell<bool>,
 }
 
 /// It belongs to this broker, and its log is unusable until a repair or the next start.
@@ -100,6 +104,8 @@ pub struct OfflineReplica {
 /// What a replica needs of whoever has opened it.
 pub trait ReplicaOwner {
     fn context(&self) -> &Rc<ShardContext>;
+    /// Its [`Duty`] may have changed.
+    fn review_duty(&self, replica: &Rc<Replica>);
     /// A truncation has failed, and left the log closed.
     fn on_log_failure(
         &self,
@@ -110,7 +116,8 @@ pub trait ReplicaOwner {
 
 #[expect(clippy::large_enum_variant, reason = "a leader is on the data path, so it is not boxed")]
 enum Role {
-    /// There is no leader, or the replica is retired or about to be replaced.
+    /// There is no leader, or the replica is retired, is about to be replaced, or must catch up
+    /// with the bucket before it leads.
     Waiting,
     Leading(Leader),
     Following(BrokerId),
@@ -177,13 +184,18 @@ impl Replica {
 
     /// Takes in the partition's new state and settings, both at once.
     pub(crate) fn update(&self, state: Arc<Partition>, policy: Policy, log_config: LogConfig) {
-        let is_new_epoch = self.state.replace(state).leader_epoch != self.state().leader_epoch;
+        let before = self.state.replace(state);
+        let is_new_epoch = before.leader_epoch != self.state().leader_epoch;
+        if before.unclean_epoch != self.state().unclean_epoch {
+            self.following.is_filled.set(false);
+        }
         self.policy.set(policy);
         self.log_config.set(log_config);
         self.log().reconfigure(log_config);
         if !is_new_epoch {
             self.as_leader(|leader, view| leader.adopt(view));
             self.review();
+            tiered::review_settings(self);
         } else if !self.is_truncating() {
             self.take_role();
         }
@@ -418,41 +430,6 @@ impl Replica {
         self.review();
     }
 
-    /// Truncates a follower's log in the background, as [`ringmill_storage::Store::truncate_log`]
-    /// does.
-    pub(crate) fn truncate(self: &Rc<Self>, offset: Offset) {
-        self.set_role(Role::Truncating);
-        let quarantines = self.must_quarantine(offset);
-        let (this, log) = (self.clone(), self.log());
-        let (end, watermark) = (log.end_offset(), log.high_watermark().offset);
-        if offset < watermark && log.first_offset() < watermark {
-            tracing::warn!(
-                "{self}: the leader lacks the committed records from {offset} to {watermark}"
-            );
-        }
-        self.context.events.note(Event::Truncation, format_args!("{self} (end {end} -> {offset})"));
-        self.context.runtime.spawn(Priority::Request, async move {
-            let _turn = this.context.truncations.acquire(1).await;
-            match this.store.truncate_log(&log, &this.spec(), offset, quarantines).await {
-                Ok(log) => {
-                    log.reconfigure(this.log_config.get());
-                    this.log.replace(log);
-                    this.resume(watermark);
-                    this.following.truncated.notify();
-                }
-                Err(error) => {
-                    // Its log is closed, so it takes no role again.
-                    let was_retired = this.is_retired.replace(true);
-                    this.set_role(Role::Waiting);
-                    this.following.truncated.notify();
-                    if !was_retired {
-                        this.owner.on_log_failure(this.as_offline(), error).await;
-                    }
-                }
-            }
-        });
-    }
-
     pub(crate) fn as_offline(&self) -> OfflineReplica {
         let (state, policy) = (self.state.borrow().clone(), self.policy());
         OfflineReplica {
@@ -530,6 +507,10 @@ impl Replica {
         if self.context.config.topics_with_reserve.contains(&self.topic()) {
             self.log().allow_use_of_reserve();
         }
+        if let Some(remote) = &self.context.config.remote {
+            remote.reader.forget(self.id);
+            self.log().tiered().attach(remote.reader.clone());
+        }
         let this = self.this.clone();
         let on_change = move |change| {
             let Some(this) = this.upgrade() else { return };
@@ -546,9 +527,10 @@ impl Replica {
         let leader = self.state().leader.filter(|_| !self.is_retired.get());
         self.set_role(match leader {
             None => Role::Waiting,
-            Some(id) if id == self.context.config.node_id => {
-                Role::Leading(self.with_view(Leader::new))
-            }
+            Some(id) if id == self.context.config.node_id => match tiered::must_fill(self) {
+                true => Role::Waiting,
+                false => Role::Leading(self.with_view(Leader::new)),
+            },
             Some(_) if self.following.holds_fetches.get() => Role::Waiting,
             Some(id) => Role::Following(id),
         });
@@ -558,6 +540,8 @@ impl Replica {
     fn set_role(&self, role: Role) {
         let log = self.log();
         self.following.start_to_adopt.take();
+        self.following.restart_at.take();
+        self.following.is_filled.set(matches!(role, Role::Leading(_)));
         log.allow_retention(matches!(role, Role::Leading(_)));
         // Until the new role has said otherwise.
         log.limit_high_watermark(Some(log.high_watermark().offset));
@@ -573,6 +557,7 @@ impl Replica {
         if self.state().mirror.is_some() {
             self.context.mirrors.note(self.id);
         }
+        tiered::review_duty(self);
         self.tell_followers();
         log.wake_waiters();
     }

@@ -57,7 +57,7 @@ pub struct Subscription {
     /// `None` while the follower has yet to report on the last records.
     pub position: Cell<Option<FetchPosition>>,
     /// The offsets of the last update.
-    pub told: Cell<Option<[Offset; 3]>>,
+    pub told: Cell<Option<[Offset; 4]>>,
 }
 
 /// Where a follower stands in one partition.

@@ -174,9 +174,21 @@ pub(super) fn read(world: &mut World, id: PartitionId) -> Result<(Rc<Replica>, V
 async fn read_all(replica: &Replica) -> Result<Vec<u8>, ReadError> {
     let (log, limit) =
         (replica.log(), ReadLimit { max_bytes: usize::MAX >> 1, at_least_one: true });
-    let (mut bytes, mut next) = (Vec::new(), log.start_offset());
+    let (mut bytes, mut next, mut failed_at) = (Vec::new(), log.start_offset(), Vec::new());
     while next < log.end_offset() {
-        for batch in log.read(next, limit, FetchIsolation::LogEnd).await?.batches() {
+        // Only a consumer is given what the bucket has.
+        let is_tiered = log.config().tiering.is_enabled() && next < log.high_watermark().offset;
+        let isolation =
+            if is_tiered { FetchIsolation::HighWatermark } else { FetchIsolation::LogEnd };
+        let fetched = match log.read(next, limit, isolation).await {
+            // The loads of a manifest, an index and a block may each have failed for an earlier reader.
+            Err(ReadError::Remote(_)) if failed_at.iter().filter(|&&it| it == next).count() < 3 => {
+                failed_at.push(next);
+                continue;
+            }
+            fetched => fetched?,
+        };
+        for batch in fetched.batches() {
             bytes.extend_from_slice(batch.bytes());
             next = batch.end_offset();
         }

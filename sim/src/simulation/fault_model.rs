@@ -68,6 +68,7 @@ impl FaultModel {
                 knows_the_time && world.nodes.iter().all(|it| !it.has_wrong_date)
             }
             Fault::SlowLookups | Fault::FailedLookups => spec.has_names,
+            Fault::StoreOutage | Fault::SlowStore | Fault::FlakyStore => spec.tiering.is_some(),
             Fault::Reassignment => {
                 let is_awaited = world.nodes.iter().any(|it| it.missing.is_some());
                 let is_admitted = !is_awaited || spec.replication_factor > 1;

@@ -10,6 +10,7 @@ use super::{
     log_capture::trace,
     offline_faults::Backup,
     spec::{SECOND_DIR, pick},
+    tiering::Health,
     workload::Workload,
 };
 
@@ -46,6 +47,9 @@ pub enum Fault {
     ClientCrash,
     Reassignment,
     DeleteRecords,
+    StoreOutage,
+    SlowStore,
+    FlakyStore,
 }
 
 /// Each with its weight, in a run that has it at all.
@@ -81,6 +85,10 @@ const FAULTS: &[(Fault, usize)] = &[
     (Fault::DeleteRecords, 1),
 ];
 
+/// Every run that has a bucket has these, so many times each.
+const STORE_FAULTS: [Fault; 3] = [Fault::StoreOutage, Fault::SlowStore, Fault::FlakyStore];
+const STORE_FAULT_WEIGHT: usize = 5;
+
 type Undo = Box<dyn FnOnce(&mut World)>;
 
 pub struct Nemesis {
@@ -103,6 +111,9 @@ impl Nemesis {
         let mut enabled =
             Vec::from_iter(chosen.flat_map(|&(fault, weight)| [fault].repeat(weight)));
         enabled.push(Fault::Kill);
+        enabled.extend(
+            world.spec.tiering.iter().flat_map(|_| STORE_FAULTS.repeat(STORE_FAULT_WEIGHT)),
+        );
         let longest_gap_ms = pick(&mut world.rng, &[200, 400, 800]);
         Nemesis {
             enabled: if only.is_empty() { enabled } else { only.to_vec() },
@@ -324,6 +335,20 @@ impl Nemesis {
             Fault::ClientCrash => workload.crash_one(&mut world.rng),
             Fault::Reassignment => world.reassign_any(),
             Fault::DeleteRecords => world.delete_any_records(),
+            Fault::StoreOutage | Fault::SlowStore | Fault::FlakyStore => {
+                let health = match fault {
+                    Fault::StoreOutage => Health::Down,
+                    Fault::SlowStore => Health::Slow,
+                    _ => Health::Flaky(world.rng.u64(2..10)),
+                };
+                let struck = if world.rng.bool() { id..id + 1 } else { 0..count };
+                let set = move |world: &mut World, health| {
+                    world.nodes[struck.clone()].iter().for_each(|it| it.set_store_health(health))
+                };
+                set(world, health);
+                let end = world.now() + Duration::from_millis(world.rng.u64(100..2000));
+                self.undos.push((end, Box::new(move |world| set(world, Health::Sound))));
+            }
         }
         Ok(())
     }

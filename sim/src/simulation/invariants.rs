@@ -97,7 +97,10 @@ impl Known {
             }
         }
         let (committed, known_since) = self.committed;
-        if state.partition_epoch < known_since {
+        // Should it lead before it has copied what was restored, it takes that from the bucket.
+        let restored =
+            machine.image().and_then(|it| Some(it.restore()?.partition(replica.id())?.end));
+        if state.partition_epoch < known_since || !is_leader && Some(committed) <= restored {
             return Ok(());
         }
         let in_sync_run = self.in_sync_runs.entry(node).or_default();

@@ -11,6 +11,7 @@
 //! | `invariants` | what must hold of the brokers throughout |
 //! | `audit` | what must hold at the end |
 //! | `link` | the runs in which a second cluster mirrors the first, and takes over |
+//! | `tiering` | the runs with a bucket, and the restore from it |
 //! | `log_capture`, `coverage` | the brokers' logs, and the paths that those show to have been reached |
 
 mod audit;
@@ -24,6 +25,7 @@ mod log_capture;
 mod node;
 mod offline_faults;
 mod spec;
+pub mod tiering;
 pub mod workload;
 mod world;
 
@@ -48,6 +50,7 @@ use self::{faults::Nemesis, workload::Workload};
 
 /// One seed in so many has two clusters.
 const SEEDS_PER_LINK: u64 = 6;
+const SEEDS_PER_BUCKET: u64 = 3;
 
 /// Why a run is wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,11 +80,20 @@ pub fn has_link(seed: u64) -> bool {
     seed % SEEDS_PER_LINK == 1
 }
 
+/// So have a third of those with a link.
+pub fn has_bucket(seed: u64) -> bool {
+    let counted = if has_link(seed) { seed / SEEDS_PER_LINK } else { seed };
+    counted % SEEDS_PER_BUCKET == 2
+}
+
 /// Runs one seed, with faults of its own choice if `faults` is empty. A trace goes to the standard output.
 ///
 /// The dead brokers' objects hold each other, so a run leaks a few megabytes.
 pub fn run(seed: u64, faults: &[Fault], is_traced: bool) -> Report {
-    let mut world = World::new(seed, ClusterSpec::draw(&mut Rng::with_seed(seed)), is_traced);
+    let mut rng = Rng::with_seed(seed);
+    let mut spec = ClusterSpec::draw(&mut rng);
+    spec.tiering = has_bucket(seed).then(|| tiering::draw_sizes(&mut rng));
+    let mut world = World::new(seed, spec, is_traced);
     let simulate = if has_link(seed) { link::simulate } else { simulate };
     let outcome = panic::catch_unwind(AssertUnwindSafe(|| simulate(&mut world, faults)))
         .unwrap_or_else(|panic| {
@@ -108,7 +120,8 @@ fn simulate(world: &mut World, faults: &[Fault]) -> Result<(), Failure> {
     let workload = Workload::draw(world)?;
     let duration = Duration::from_millis(world.rng.u64(1000..3000));
     Nemesis::draw(world, faults, duration).run(world, &workload)?;
-    finish(world, &workload)
+    finish(world, &workload)?;
+    world.spec.tiering.map_or(Ok(()), |_| tiering::finish(world))
 }
 
 /// All faults have ended.

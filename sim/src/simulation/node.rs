@@ -19,7 +19,11 @@ use ringmill_core::{
 use ringmill_replication::Replica;
 use ringmill_storage::JOURNAL_DIR;
 
-use super::{ClusterSpec, log_capture::trace};
+use super::{
+    ClusterSpec,
+    log_capture::trace,
+    tiering::{Access, Health},
+};
 
 pub struct Node {
     pub host: Rc<Simulation>,
@@ -37,6 +41,7 @@ pub struct Node {
     pub(super) missing: Option<Missing>,
     /// Its clock is off by weeks.
     pub(super) has_wrong_date: bool,
+    pub(super) store: Option<Rc<Access>>,
 }
 
 /// What has ever been wrong with a node's disk. A node without any may neither log errors nor exit.
@@ -94,6 +99,7 @@ impl Node {
             tampered_run: None,
             missing: None,
             has_wrong_date: false,
+            store: None,
         }
     }
 
@@ -113,7 +119,8 @@ impl Node {
         for builder in node::shard_builders(settings, machine).expect("the limits suffice") {
             let (stop, exit, host) = (process.stop.clone(), process.exit.clone(), &self.host);
             let stopped = Box::pin(async move { _ = stop.until(|&is_told| is_told).await });
-            let mut run = builder.run(host.runtime(), host.network(), stopped);
+            let store = self.store.clone().map(|it| it as _);
+            let mut run = builder.run(host.runtime(), host.network(), store, stopped);
             assert!(run.as_mut().now_or_never().is_none(), "a start waits for its disk");
             process.shards.extend(Inspector::of_newest_shard());
             let machine = Rc::downgrade(host);
@@ -164,7 +171,7 @@ impl Node {
         true
     }
 
-    pub(super) fn get_new_disk(&mut self) {
+    pub fn get_new_disk(&mut self) {
         self.host.wipe_disk();
         self.disk_faults.has_new_disk = true;
         self.note_tampering();
@@ -188,6 +195,10 @@ impl Node {
     pub(super) fn correct_clock(&mut self) {
         self.has_wrong_date = false;
         self.host.set_wall_clock_skew(0);
+    }
+
+    pub fn set_store_health(&self, health: Health) {
+        self.store.iter().for_each(|access| access.health.set(health));
     }
 
     pub fn is_running(&self) -> bool {

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 use ringmill_config::Settings;
 use ringmill_core::runtime::host::Host;
+use ringmill_remote::Sizes;
 
 pub const DATA_DIR: &str = "/data";
 pub const SECOND_DIR: &str = "/more";
@@ -33,6 +34,8 @@ pub struct ClusterSpec {
     pub journal_bytes: u64,
     pub cache_bytes: u64,
     pub max_open_files: u64,
+    /// Set if it has a bucket.
+    pub tiering: Option<Sizes>,
     /// On top of [`QUICK`].
     pub settings: Vec<String>,
 }
@@ -66,6 +69,15 @@ const QUICK: &[&str] = &[
     "ringmill.min.free.bytes=262144",
     "ringmill.scrub.interval.ms=1500",
     "transaction.state.log.num.partitions=1",
+];
+
+const TIERED: &[&str] = &[
+    "remote.fetch.max.wait.ms=100",
+    "remote.log.storage.system.enable=true",
+    "ringmill.remote.cache.bytes=400000",
+    "ringmill.remote.request.timeout.ms=300",
+    "ringmill.remote.upload.interval.ms=320",
+    "ringmill.remote.url=s3://simulated",
 ];
 
 impl Role {
@@ -112,6 +124,7 @@ impl ClusterSpec {
             journal_bytes: 1 << 20,
             cache_bytes: 1 << 20,
             max_open_files: 4096,
+            tiering: None,
             settings: Vec::new(),
         }
     }
@@ -224,6 +237,7 @@ impl ClusterSpec {
         ];
         let all = QUICK
             .iter()
+            .chain(self.tiering.map_or(&[][..], |_| TIERED))
             .map(|&it| it.to_owned())
             .chain(own)
             .chain(advertised)
@@ -233,6 +247,9 @@ impl ClusterSpec {
         (settings.storage.journal_bytes, settings.storage.cache_bytes) =
             (self.journal_bytes, Some(self.cache_bytes));
         settings.storage.recovery_bytes = self.journal_bytes / 32;
+        if let Some((settings, sizes)) = settings.tiering.as_mut().zip(self.tiering) {
+            settings.sizes = sizes;
+        }
         let host = Host {
             name: self.host_name(node),
             cpus: shards,

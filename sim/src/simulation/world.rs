@@ -18,6 +18,7 @@ use super::{
     invariants::Invariants,
     link::Mirrored,
     log_capture::{Entry, LogCapture, trace},
+    tiering::{Access, Ends, Store},
     workload::{ClientHost, RunState},
 };
 
@@ -54,6 +55,9 @@ pub struct World {
     pub(super) peer: Option<Box<World>>,
     /// In the link's target.
     pub(super) mirrored: Mirrored,
+    /// Its peer is being restored from its bucket.
+    pub(super) is_replaced: bool,
+    remote_ends: Ends,
     log_capture: Rc<LogCapture>,
 }
 
@@ -63,13 +67,13 @@ impl World {
         let first = Rc::new(Simulation::new(seed));
         first.let_work_take_time();
         let log_capture = Rc::new(LogCapture::open(first.clone(), is_traced));
-        World::on(first, log_capture, Rng::with_seed(!seed), spec)
+        World::on(first, log_capture, Rng::with_seed(!seed), spec, None)
     }
 
-    /// Starts a second cluster in the same network.
-    pub(super) fn add_peer(&mut self, spec: ClusterSpec) {
+    /// Starts a second cluster in the same network. Without `store` it has its own, if any.
+    pub(super) fn add_peer(&mut self, spec: ClusterSpec, store: Option<Rc<Store>>) {
         let (first, rng) = (Rc::new(self.operator.host.add_host()), self.rng.fork());
-        self.peer = Some(Box::new(World::on(first, self.log_capture.clone(), rng, spec)));
+        self.peer = Some(Box::new(World::on(first, self.log_capture.clone(), rng, spec, store)));
     }
 
     /// Acts on the other cluster, whose peer this one is meanwhile.
@@ -90,6 +94,7 @@ impl World {
         log_capture: Rc<LogCapture>,
         mut rng: Rng,
         spec: ClusterSpec,
+        store: Option<Rc<Store>>,
     ) -> World {
         let node = |id| {
             let host = if id == 0 { first.clone() } else { Rc::new(first.add_host()) };
@@ -107,7 +112,14 @@ impl World {
             invariants: Invariants::default(),
             peer: None,
             mirrored: Mirrored::default(),
+            is_replaced: false,
+            remote_ends: Ends::default(),
         };
+        if world.spec.tiering.is_some() {
+            let store = store.unwrap_or_else(|| Store::new(world.operator.runtime.clone()));
+            let access = || Rc::new(Access { store: store.clone(), health: Default::default() });
+            world.nodes.iter_mut().for_each(|node| node.store = Some(access()));
+        }
         trace(format_args!("{:?}", world.spec));
         (0..world.nodes.len()).for_each(|id| world.start(id));
         world
@@ -115,6 +127,11 @@ impl World {
 
     pub fn now(&self) -> Tick {
         self.operator.runtime.now()
+    }
+
+    /// In a run that has one.
+    pub fn store(&self) -> Rc<Store> {
+        self.nodes[0].store.as_ref().expect("the run has a bucket").store.clone()
     }
 
     /// Does nothing if the node runs.
@@ -259,6 +276,7 @@ impl World {
             // The audit reads the nodes' logs from the operator's machine.
             let is_expected = node
                 .map_or(self.state.has_damage.get(), |node| node.disk_faults.excuse(&entry.text));
+            let is_expected = is_expected || self.is_replaced && entry.text.contains("restored");
             ensure!(is_expected || !entry.is_error, "a node logs an error: {}", entry.text);
             if entry.text.contains("is offline: ") && entry.text.contains("unreadable sector") {
                 // The operator restarts it, as only that opens such a log again.
@@ -281,6 +299,7 @@ impl World {
         if self.nodes.iter().any(|node| node.disk_faults.has_journal_back) {
             self.accept_restored_journals();
         }
+        self.check_bucket()?;
         let now = self.now();
         for (id, node) in self.nodes.iter_mut().enumerate() {
             self.invariants.check_node(id, node)?;
@@ -317,6 +336,16 @@ impl World {
         let oldest = self.nodes.iter().filter_map(Node::image).min_by_key(|image| image.index());
         self.state.share_image(oldest);
         self.state.failure.take().map_or(Ok(()), Err)
+    }
+
+    /// Comes before a node's exit is noted, as only its image may know that a topic is deleted.
+    fn check_bucket(&mut self) -> Result<(), Failure> {
+        let image =
+            self.newest_image().filter(|_| self.spec.tiering.is_some() && !self.is_replaced);
+        let Some(image) = image.filter(|it| it.bucket().is_some()) else { return Ok(()) };
+        self.remote_ends.check_changes(&self.store(), &image)?;
+        let mut replicas = self.replicas().filter(|(_, it)| !image.was_deleted(it.id().topic));
+        replicas.try_for_each(|(node, replica)| self.remote_ends.check_replica(node, &replica))
     }
 
     fn trace_replicas(&self) {

@@ -3,7 +3,7 @@
 use std::{env, ops::Range, process::Command};
 
 use ringmill_core::planted::Bug;
-use ringmill_sim::simulation::{COVERAGE_POINTS, has_link};
+use ringmill_sim::simulation::{COVERAGE_POINTS, has_bucket, has_link};
 
 const SEEDS: Range<u64> = 0..200;
 /// Unless `RINGMILL_FULL=1`, the run ends after this many, or as soon after as they cover all.
@@ -17,6 +17,9 @@ const SELDOM_REACHED: [&str; 5] = [
     "a follower ends a leader that lacks records",
     "dropped records are set aside",
 ];
+
+const BUGS_OF_TIERING: [Bug; 3] =
+    [Bug::EarlyLocalDeletion, Bug::UnfencedManifest, Bug::MissedLaterAborts];
 
 /// The exit code and the output.
 fn simulate(arguments: &str) -> (i32, String) {
@@ -81,7 +84,9 @@ fn a_seed_replays_exactly() {
 fn each_planted_bug_is_caught() {
     for bug in Bug::ALL.iter().map(|bug| bug.name()) {
         let needs_link = bug.contains("source");
-        let seeds = SEEDS.filter(|&seed| !needs_link || has_link(seed));
+        let needs_bucket = BUGS_OF_TIERING.iter().any(|it| it.name() == bug);
+        let seeds =
+            SEEDS.filter(|&it| (!needs_link || has_link(it)) && (!needs_bucket || has_bucket(it)));
         let mut runs = seeds.map(|seed| (seed, simulate(&format!("--seed {seed} --plant {bug}"))));
         // A cluster that merely hangs would not show that the checks see the harm.
         let caught = runs.find(|(_, (code, output))| *code != 0 && !output.contains("no progress"));

@@ -31,6 +31,11 @@ pub struct AbortIndex {
 }
 
 impl AbortedTxn {
+    /// For a reader, who needs to know of no other transaction.
+    pub fn new(producer: ProducerId, first_offset: Offset, marker_offset: Offset) -> AbortedTxn {
+        AbortedTxn { producer, first_offset, marker_offset, stable_offset: first_offset }
+    }
+
     pub(super) fn encode(self) -> Entry {
         let fields =
             [self.producer.0, self.first_offset.0, self.marker_offset.0, self.stable_offset.0];

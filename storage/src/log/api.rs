@@ -11,7 +11,7 @@ use ringmill_core::{
 
 use super::{
     Appended, FetchIsolation, Fetched, IdleWatcher, Log, LogChange, OffsetPosition, ProducerView,
-    ReadLimit, Retain, TimestampMatch,
+    ReadLimit, Retain, TieredLog, TimestampMatch,
     reader::{ReadPath, timestamps},
 };
 use crate::{AppendError, CompactionBudget, LogConfig, ReadError, SpacePriority, Unavailable};
@@ -19,6 +19,11 @@ use crate::{AppendError, CompactionBudget, LogConfig, ReadError, SpacePriority, 
 impl Log {
     /// One read of the disk takes no more, unless a single batch is larger.
     pub const DISK_READ_BYTES: usize = 1 << 20;
+
+    /// What only tiered storage asks.
+    pub fn tiered(&self) -> TieredLog<'_> {
+        TieredLog(self)
+    }
 
     pub fn id(&self) -> PartitionId {
         self.id
@@ -42,6 +47,12 @@ impl Log {
         self.segments.start_offset()
     }
 
+    /// As [`Log::start_offset`], without the records that only the bucket has.
+    #[inline]
+    pub fn local_start(&self) -> Offset {
+        self.segments.local_start()
+    }
+
     /// The start of the oldest segment. Followers may read from here, as they copy whole batches.
     pub fn first_offset(&self) -> Offset {
         self.segments.first_offset()
@@ -53,7 +64,7 @@ impl Log {
         self.segments.end_offset()
     }
 
-    /// The bytes of all batches.
+    /// The bytes of all batches on this disk.
     pub fn size(&self) -> u64 {
         self.segments.size()
     }
@@ -131,7 +142,7 @@ impl Log {
     pub fn resume_replication(&self, known: Offset, on_change: impl Fn(LogChange) + 'static) {
         // Only what was committed is ever deleted or compacted.
         let known =
-            known.max(self.start_offset()).max(self.compacted_end()).min(self.stored_offset());
+            known.max(self.local_start()).max(self.compacted_end()).min(self.stored_offset());
         self.watermarks.resume_replication(&self.tail, known, Box::new(on_change));
     }
 
@@ -182,7 +193,7 @@ impl Log {
         let high_watermark = self.high_watermark();
         let first_unstable = self.segments.state().unstable.first_offset(high_watermark.offset);
         let error = i64::from(Bug::LastStableOffByOne.is_planted());
-        match first_unstable.map(|first| (first + error).max(self.start_offset())) {
+        match first_unstable.map(|first| (first + error).max(self.local_start())) {
             Some(offset) if offset < high_watermark.offset => {
                 OffsetPosition { offset, ..self.watermarks.position_of(&self.tail, offset) }
             }
@@ -234,7 +245,7 @@ impl Log {
         self.reader.read_cached(self, offset, limit, isolation)
     }
 
-    /// As [`Log::read_cached`], but from the disk if need be. A read of the disk stops at the end
+    /// As [`Log::read_cached`], but from the disk or the bucket if need be. A read of the disk stops at the end
     /// of a segment and at about [`Log::DISK_READ_BYTES`], and leaves the cache as it is.
     pub async fn read(
         &self,
@@ -273,7 +284,7 @@ impl Log {
     /// Makes `offset` the start, for good, if it is later. It must not be beyond the high
     /// watermark. The files before it go with the next [`Log::apply_retention`].
     pub async fn advance_start_offset(&self, offset: Offset) -> Result<(), Unavailable> {
-        self.cleaner.advance_start_offset(self, offset).await
+        self.cleaner.advance_starts(self, offset, offset).await
     }
 
     /// While it is not allowed, as on a follower, only the segments before the start are deleted.

@@ -23,13 +23,16 @@ use crate::{
     },
 };
 
-const FILE: &str = "ringmill-head";
+pub const FILE: &str = "ringmill-head";
 const REWRITTEN: &str = ".cleaned";
 const DELETED: &str = ".deleted";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Bounds {
+    /// Of what is read from this disk.
     pub start: Offset,
+    /// The log's start, once it has been tiered. From there to `start`, only the bucket has records.
+    pub remote_start: Option<Offset>,
     /// No record before this has an earlier one of its key.
     pub clean_end: Offset,
     /// The segments before this have been rewritten.
@@ -46,14 +49,21 @@ pub struct Head {
 }
 
 impl Bounds {
+    #[inline]
+    pub fn log_start(self) -> Offset {
+        self.remote_start.unwrap_or(self.start)
+    }
+
     /// Adjusted to a recovered log, which may have been truncated, or have lost its head.
     pub fn fitted_to(self, point: &Checkpoint) -> Bounds {
         let bases = || point.segments.iter().map(|segment| segment.base_offset);
         let with_ends = point.segments.iter().zip(bases().skip(1));
         let last_with_gaps = with_ends.filter(|(it, _)| it.is_compacted).map(|it| it.1).max();
         let compacted_end = self.compacted_end.max(last_with_gaps.unwrap_or_default());
+        let start = self.start.clamp(point.segments[0].base_offset, point.end_offset);
         Bounds {
-            start: self.start.clamp(point.segments[0].base_offset, point.end_offset),
+            start,
+            remote_start: self.remote_start.map(|it| it.min(start)),
             clean_end: self.clean_end.min(point.newest_segment().base_offset),
             compacted_end: compacted_end.min(point.newest_segment().base_offset),
             generation: self.generation,

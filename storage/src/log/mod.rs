@@ -10,6 +10,7 @@
 //! | [`Reader`] | where the last read of the disk stopped |
 //! | [`Cleaner`] | retention and compaction |
 //! | [`KnownDamage`] | the damaged segments, and their repair |
+//! | [`RemotePart`] | the way to the records that only the bucket has |
 //!
 //! `api` has what the broker calls. This file has what the store and the journal call, and the few
 //! steps that span parts.
@@ -35,8 +36,10 @@ mod recovery;
 mod segments;
 mod shard_checkpoint;
 mod shared;
+mod snapshot;
 mod state;
 mod tail;
+mod tiered;
 mod torn;
 mod transactions;
 mod truncation;
@@ -63,8 +66,10 @@ pub use self::{
     producers::ProducerView,
     reader::{FetchIsolation, Fetched, ReadLimit, timestamps::TimestampMatch},
     shard_checkpoint::ShardCheckpoint,
+    snapshot::LogSnapshot,
     state::OffsetPosition,
     tail::Retain,
+    tiered::{RemoteLog, TieredLog, Uploaded},
     watch::{IdleWatcher, Watch},
     watermarks::LogChange,
 };
@@ -77,6 +82,7 @@ use self::{
     recovery::Recovered,
     segments::{Segments, Span},
     tail::Tail,
+    tiered::RemotePart,
     watermarks::Watermarks,
 };
 pub(crate) use self::{
@@ -107,6 +113,7 @@ pub struct Log {
     reader: Reader,
     cleaner: Cleaner,
     damage: KnownDamage,
+    remote: RemotePart,
     /// See [`Log::take_load`].
     load: Cell<u64>,
 }
@@ -142,6 +149,7 @@ impl Log {
             reader: Reader::default(),
             cleaner: Cleaner::default(),
             damage: KnownDamage::default(),
+            remote: RemotePart::default(),
             load: Cell::default(),
         });
         log.reconfigure(spec.config);

@@ -206,7 +206,8 @@ async fn create_dirs(disk: &dyn Disk, root: &Path, dirs: &[NewDir]) -> io::Resul
     let create = async |(id, topic, checkpoint_id): &NewDir| {
         let checkpoint = records::encode_checkpoint(&first_checkpoint(*checkpoint_id));
         let dir = root.join(directory::partition_name(topic, id.index));
-        directory::create_partition_dir(disk, &dir, *id, (checkpoint::FILE, checkpoint)).await
+        let files = vec![(checkpoint::FILE.into(), checkpoint)];
+        directory::create_partition_dir(disk, &dir, *id, Offset(0), files).await
     };
     directory::run_all(CONCURRENT_DIRS, dirs.iter().map(create)).await?;
     disk.sync_dir(root).await

@@ -186,6 +186,11 @@ impl Producers {
         self.0.shrink_to(2 * self.0.len());
     }
 
+    /// One with an open transaction stays in any case.
+    pub fn retain(&mut self, stays: impl Fn(ProducerId) -> bool) {
+        self.0.retain(|&id, producer| producer.open_since.is_some() || stays(id));
+    }
+
     pub fn remove(&mut self, id: ProducerId) {
         self.0.remove(&id);
     }

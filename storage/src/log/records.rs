@@ -31,6 +31,9 @@ const CHECKPOINT_ID: Format = Format { magic: *b"RMCI", version: 1 };
 const ENTRY: Format = Format { magic: *b"RMCE", version: 1 };
 const ENTRY_HEADER_BYTES: usize = 36;
 const HEAD: Format = Format { magic: *b"RMHD", version: 1 };
+/// Follows the head in its file once the log has been tiered. The payload is the log's start,
+/// little-endian.
+const REMOTE_START: Format = Format { magic: *b"RMRS", version: 1 };
 const PENDING: Format = Format { magic: *b"RMPD", version: 1 };
 
 #[derive(Clone, Copy)]
@@ -243,11 +246,21 @@ pub fn decode_pending(sealed: &[u8]) -> Result<Vec<(PartitionId, String)>, Envel
 }
 
 pub fn encode_head(head: &Head) -> Vec<u8> {
-    HEAD.seal(&envelope::archive(&HeadV1::from(head)))
+    let mut sealed = HEAD.seal(&envelope::archive(&HeadV1::from(head)));
+    if let Some(start) = head.bounds.remote_start {
+        sealed.extend(REMOTE_START.seal(&start.0.to_le_bytes()));
+    }
+    sealed
 }
 
 pub fn decode_head(sealed: &[u8]) -> Result<Head, EnvelopeError> {
-    Ok(Head::from(&envelope::unarchive::<HeadV1>(HEAD.open(sealed)?.0)?))
+    let (payload, rest) = HEAD.open(sealed)?;
+    let mut head = Head::from(&envelope::unarchive::<HeadV1>(payload)?);
+    if !rest.is_empty() {
+        let start = REMOTE_START.open(rest)?.0.try_into().map_err(|_| EnvelopeError::Truncated)?;
+        head.bounds.remote_start = Some(Offset(i64::from_le_bytes(start)));
+    }
+    Ok(head)
 }
 
 impl From<&Checkpoint> for CheckpointV2 {
@@ -308,6 +321,7 @@ impl From<&BoundsV1> for Bounds {
     fn from(it: &BoundsV1) -> Bounds {
         Bounds {
             start: it.start,
+            remote_start: None,
             clean_end: it.clean_end,
             compacted_end: it.compacted_end,
             generation: it.generation,

@@ -75,6 +75,11 @@ impl Segments {
 
     #[inline]
     pub fn start_offset(&self) -> Offset {
+        self.state.borrow().bounds.log_start()
+    }
+
+    #[inline]
+    pub fn local_start(&self) -> Offset {
         self.state.borrow().bounds.start
     }
 
@@ -171,9 +176,9 @@ impl Segments {
         self.state.borrow_mut().roll();
     }
 
-    pub fn set_start_offset(&self, offset: Offset, config: &LogConfig) {
+    pub fn set_starts(&self, Bounds { start, remote_start, .. }: Bounds, config: &LogConfig) {
         let mut state = self.state.borrow_mut();
-        state.bounds.start = offset;
+        (state.bounds.start, state.bounds.remote_start) = (start, remote_start);
         state.forget_deleted_transactions(config);
     }
 

@@ -168,10 +168,13 @@ impl LogState {
     pub fn drop_before_start(&mut self, limit: Offset) -> Vec<Segment> {
         let count = self.index_of(self.bounds.start.min(limit));
         let dropped = self.segments.drain(..count).collect();
-        let first = self.segments[0].base_offset;
-        // The epoch of the last dropped batch stays, as a follower may still be at its end.
-        self.epochs.drain(..self.epochs.partition_point(|it| it.1 < first).saturating_sub(1));
+        self.forget_epochs_before(self.segments[0].base_offset.min(self.bounds.log_start()));
         dropped
+    }
+
+    /// The epoch of the batch before `first` stays, as a follower may still be at its end.
+    pub fn forget_epochs_before(&mut self, first: Offset) {
+        self.epochs.drain(..self.epochs.partition_point(|it| it.1 < first).saturating_sub(1));
     }
 
     /// Whether `batch`, read from a disk, is the next one. Its CRC does not cover these fields.
@@ -238,7 +241,7 @@ impl LogState {
     /// markers before those were copied.
     pub fn forget_deleted_transactions(&mut self, config: &LogConfig) {
         let Some(end) = self.mirrored_end(config) else { return };
-        for first_offset in self.producers.remove_open_before(end.min(self.bounds.start)) {
+        for first_offset in self.producers.remove_open_before(end.min(self.bounds.log_start())) {
             self.unstable.forget(first_offset);
         }
     }

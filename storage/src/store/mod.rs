@@ -9,6 +9,7 @@ mod pacing;
 mod remover;
 mod replay;
 mod scrubber;
+mod truncation;
 mod unreplayed;
 
 use std::{cell::RefCell, io, rc::Rc, time::Duration};
@@ -21,12 +22,11 @@ use ringmill_core::{
 };
 
 use self::{remover::DirRemover, scrubber::Scrubber};
-pub use self::{replay::Replayable, scrubber::ScrubConfig};
+pub use self::{replay::Replayable, scrubber::ScrubConfig, truncation::Cut};
 use crate::{
     Activity, JOURNAL_DIR, Log, LogSpec, StorageError, StoreConfig, directory,
     journal::Journal,
-    log::{FlushOptions, Shared, Truncation, flush_all},
-    quarantine::Quarantine,
+    log::{FlushOptions, Shared, flush_all},
 };
 
 pub struct Store {
@@ -184,75 +184,34 @@ impl Store {
         self.open_log(spec).await
     }
 
-    /// Drops the batches from the one that holds `offset` on, and quarantines them if asked. An
-    /// offset outside the log leaves it empty, and makes that its start.
-    ///
-    /// So does one in its compacted part, except that the start stays: what the dropped batches had
-    /// replaced is gone, and must be copied again.
+    /// Cuts a log, and quarantines the batches that it drops if asked.
     ///
     /// This closes `log` and opens another, so that no read or write from before counts afterwards.
     pub async fn truncate_log(
         &self,
         log: &Log,
         spec: &LogSpec,
-        offset: Offset,
+        cut: Cut,
         quarantines: bool,
     ) -> Result<Rc<Log>, StorageError> {
         let (old_bytes, end) = (log.size(), log.end_offset());
+        let from = match cut {
+            Cut::At(offset) => offset,
+            Cut::Restart { .. } => log.first_offset(),
+        };
         let quarantine =
-            (quarantines && offset < end && old_bytes > 0).then(|| self.shared.quarantine(spec.id));
-        let log = self
-            .shared
-            .health
-            .observe(self.truncate_and_reopen(log, spec, offset, quarantine.as_ref()).await)?;
+            (quarantines && from < end && old_bytes > 0).then(|| self.shared.quarantine(spec.id));
+        let reopened = truncation::reopen(self, log, spec, cut, quarantine.as_ref()).await;
+        let log = self.shared.health.observe(reopened)?;
         if let Some(quarantine) = quarantine {
             self.shared.activity.borrow_mut().quarantined_bytes +=
                 old_bytes.saturating_sub(log.size());
             let (dir, quarantine) = (log.dir(), quarantine.path());
             tracing::warn!(
-                "{dir:?} has dropped its records from {offset} to {end}; they are kept in {quarantine:?}"
+                "{dir:?} has dropped its records from {from} to {end}; they are kept in {quarantine:?}"
             );
         }
         Ok(log)
-    }
-
-    async fn truncate_and_reopen(
-        &self,
-        log: &Log,
-        spec: &LogSpec,
-        offset: Offset,
-        quarantine: Option<&Quarantine>,
-    ) -> Result<Rc<Log>, StorageError> {
-        let disk = self.shared.runtime.disk();
-        log.stop_cleaner().await;
-        self.shared.pending_dirs.until_created(spec.id).await;
-        let is_within = (log.start_offset()..log.end_offset()).contains(&offset);
-        if is_within && offset >= log.compacted_end() {
-            let truncation = Truncation::prepare(log, offset).await?;
-            self.journal.forget(&self.shared, spec.id).await;
-            self.shared.health.check_running()?;
-            truncation.apply(log, quarantine).await?;
-            let reopened = Log::open(&self.shared, spec, Some(truncation.offset)).await;
-            if let Err(StorageError::Damaged { .. }) = reopened {
-                directory::note_damage(disk, log.dir(), "a truncation has met damage").await?;
-            }
-            reopened
-        } else {
-            let start = if is_within { log.start_offset() } else { offset };
-            if quarantine.is_some() {
-                log.flush(FlushOptions { fsync: true, trim: true, checkpoint: false }).await;
-            }
-            log.release().await;
-            match quarantine {
-                Some(quarantine) => quarantine.take(disk, log.dir()).await?,
-                None => self.remover.remove(log.dir(), spec.id).await?,
-            }
-            self.journal.forget(&self.shared, spec.id).await;
-            self.shared.health.check_running()?;
-            directory::ensure_partition_dir(disk, log.dir(), spec.id).await?;
-            directory::create_segment(disk, log.dir(), start).await?;
-            Log::open(&self.shared, spec, None).await
-        }
     }
 
     /// Closes a log, if it is open, and frees its directory's name. The files go in the background.

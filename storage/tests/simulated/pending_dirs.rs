@@ -7,6 +7,7 @@ use ringmill_core::{
     Offset, UniqueId,
     runtime::sim::{Crash, Simulation},
 };
+use ringmill_storage::Cut;
 
 use crate::rig::{self, Node, Setup, batch, store};
 
@@ -157,7 +158,9 @@ fn a_log_can_be_truncated_or_replaced_before_it_has_a_directory() {
                 store(log, &batch(&[1], 10, None)).await;
             }
             let log = match offset {
-                Some(offset) => shard.truncate_log(log, &spec, Offset(offset), false).await,
+                Some(offset) => {
+                    shard.truncate_log(log, &spec, Cut::At(Offset(offset)), false).await
+                }
                 None => shard.replace_log(&spec).await,
             };
             assert_eq!(log.unwrap().end_offset(), Offset(end));

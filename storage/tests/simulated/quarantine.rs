@@ -7,6 +7,7 @@ use ringmill_core::{
     batch::Batch,
     runtime::sim::{Crash, Simulation},
 };
+use ringmill_storage::Cut;
 
 use crate::rig::{self, Setup, batch, store};
 
@@ -42,8 +43,9 @@ fn every_record_is_in_the_log_or_beside_it_after_a_crash_at_any_point() {
             let end = simulation.run(async move {
                 let node = setup.start(runtime).await.unwrap();
                 let spec = setup.spec(0);
-                let log =
-                    node.stores[0].truncate_log(&node.logs[0], &spec, Offset(new_end), true).await;
+                let log = node.stores[0]
+                    .truncate_log(&node.logs[0], &spec, Cut::At(Offset(new_end)), true)
+                    .await;
                 log.unwrap().end_offset()
             });
             simulation.restart(Crash::PowerLoss);

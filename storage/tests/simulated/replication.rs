@@ -10,7 +10,7 @@ use ringmill_core::{
     runtime::sim::{Crash, Simulation},
 };
 use ringmill_storage::{
-    AppendError, Durability, FetchIsolation, Log, ReadError, Retain, StorageError, Watch,
+    AppendError, Cut, Durability, FetchIsolation, Log, ReadError, Retain, StorageError, Watch,
 };
 
 use crate::rig::{self, ALL, Setup};
@@ -78,8 +78,10 @@ fn an_offset_outside_the_log_starts_it_afresh_and_ends_its_readers() {
     let spec = setup.spec(0);
     setup.run(&simulation, async move |node| {
         copy(&node.logs[0], &stamped(0, 0, 10)).await.unwrap();
-        let log =
-            node.stores[0].truncate_log(&node.logs[0], &spec, Offset(50), false).await.unwrap();
+        let log = node.stores[0]
+            .truncate_log(&node.logs[0], &spec, Cut::At(Offset(50)), false)
+            .await
+            .unwrap();
         assert!(matches!(
             rig::read(&node.logs[0], Offset(0), ALL).await,
             Err(ReadError::Unavailable(_))
@@ -102,7 +104,10 @@ fn a_log_that_lost_power_while_it_started_afresh_keeps_what_it_gets_next() {
             simulation.crash_after(changes);
             let finished = simulation.run(async move {
                 let (node, spec) = (own_setup.start(runtime).await.unwrap(), own_setup.spec(0));
-                node.stores[0].truncate_log(&node.logs[0], &spec, Offset(50), false).await.unwrap();
+                node.stores[0]
+                    .truncate_log(&node.logs[0], &spec, Cut::At(Offset(50)), false)
+                    .await
+                    .unwrap();
             });
             simulation.restart(Crash::PowerLoss);
             let next = setup.run(&simulation, async |node| {
@@ -156,8 +161,10 @@ async fn follow_leaders(
         let lowest = if rng.u8(..4) == 0 { 0 } else { committed };
         let new_end = rng.i64(lowest..log.end_offset().0);
         expected.borrow_mut().sure = new_end as usize;
-        log =
-            node.stores[0].truncate_log(&log, &setup.spec(0), Offset(new_end), false).await.ok()?;
+        log = node.stores[0]
+            .truncate_log(&log, &setup.spec(0), Cut::At(Offset(new_end)), false)
+            .await
+            .ok()?;
         expected.borrow_mut().batches.truncate(new_end as usize);
         committed = committed.min(new_end);
         let kept = expected.borrow().batches.clone();
@@ -221,7 +228,7 @@ fn a_truncation_takes_no_damage_for_a_torn_write() {
             rig::settle(node).await;
             assert!(host.flip_bit(format!("/data/t-0/{file}").as_ref(), byte));
             let truncated =
-                node.stores[0].truncate_log(&node.logs[0], &spec, Offset(20), false).await;
+                node.stores[0].truncate_log(&node.logs[0], &spec, Cut::At(Offset(20)), false).await;
             assert!(matches!(truncated, Err(StorageError::Damaged { .. })), "{file}");
         });
     }

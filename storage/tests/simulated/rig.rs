@@ -82,6 +82,7 @@ impl Default for Setup {
                 compaction: None,
                 compression_levels: Default::default(),
                 first_own_epoch: Default::default(),
+                tiering: Default::default(),
             },
         }
     }

@@ -7,7 +7,7 @@ use ringmill_core::{
     Offset,
     runtime::sim::{Crash, Simulation},
 };
-use ringmill_storage::{PartitionFiles, ShardCheckpoint};
+use ringmill_storage::{Cut, PartitionFiles, ShardCheckpoint};
 
 use crate::{
     rig::{self, Node, Setup, batch, store},
@@ -133,7 +133,9 @@ fn an_entry_does_not_outlive_a_truncation_a_replacement_or_a_deletion() {
         let written = setup(4).run(&simulation, async move |node| {
             let (shard, spec) = (&node.stores[0], setup(4).spec(0));
             let log = match change {
-                "truncate" => shard.truncate_log(&node.logs[0], &spec, Offset(kept), false).await,
+                "truncate" => {
+                    shard.truncate_log(&node.logs[0], &spec, Cut::At(Offset(kept)), false).await
+                }
                 "replace" => shard.replace_log(&spec).await,
                 _ => shard.delete_log(&spec).await.and(shard.open_log(&spec).await),
             };

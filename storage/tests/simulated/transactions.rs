@@ -13,7 +13,7 @@ use ringmill_core::{
     batch::{BatchBuilder, Codec, Marker, NO_SEQUENCE, ProducerStamp, set_transactional},
     runtime::sim::{Crash, Simulation},
 };
-use ringmill_storage::{AppendError, FetchIsolation, Log, ReadLimit};
+use ringmill_storage::{AppendError, Cut, FetchIsolation, Log, ReadLimit};
 
 use crate::{
     compaction::{self, CONFIG, ROOMY},
@@ -126,7 +126,10 @@ async fn work(node: &Node, setup: &Setup, events: &RefCell<Vec<Event>>, mut rng:
             join(log.compact(&|| ROOMY), check(&log, &known, &mut rng)).await;
         } else if rng.bool() {
             let new_end = log.end_offset() + -rng.i64(1..30);
-            log = node.stores[0].truncate_log(&log, &setup.spec(0), new_end, false).await.unwrap();
+            log = node.stores[0]
+                .truncate_log(&log, &setup.spec(0), Cut::At(new_end), false)
+                .await
+                .unwrap();
         }
     }
 }

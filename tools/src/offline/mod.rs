@@ -6,6 +6,7 @@ mod dump;
 mod metadata;
 mod recover;
 mod verify;
+mod verify_bucket;
 
 use std::{
     fs::{File, TryLockError},
@@ -34,10 +35,12 @@ pub enum LogCommand {
     Dump(dump::Arguments),
 
     /// Check every record, index and journal. Exits with 5 if anything is damaged
-    #[command(after_help = "Example:\n  ringmill log verify ringmill-data")]
+    #[command(after_help = "Examples:
+  ringmill log verify ringmill-data
+  ringmill log verify s3://history/production")]
     Verify {
-        /// A log directory, or one partition's
-        #[arg(value_name = "DIR")]
+        /// A log directory, one partition's, or a bucket as in ringmill.remote.url
+        #[arg(value_name = "DIR|URL")]
         dir: PathBuf,
 
         #[command(flatten)]
@@ -79,7 +82,10 @@ pub enum MetadataCommand {
 pub fn log(command: LogCommand) -> anyhow::Result<()> {
     match command {
         LogCommand::Dump(arguments) => block_on(dump::run(arguments)),
-        LogCommand::Verify { dir, output } => block_on(verify::run(&dir, output)),
+        LogCommand::Verify { dir, output } => match dir.to_str().filter(|it| it.contains("://")) {
+            Some(url) => verify_bucket::run(url, output),
+            None => block_on(verify::run(&dir, output)),
+        },
     }
 }
 

@@ -10,7 +10,7 @@ use ringmill_replication::HighWatermarkCheckpoint;
 use ringmill_storage::{
     PartitionFiles, ShardCheckpoint, VerifyReport, missing_journals, pending_logs, read_journals,
 };
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{DISK, Scope};
 use crate::{
@@ -89,9 +89,13 @@ pub async fn run(dir: &Path, output: Output) -> anyhow::Result<()> {
             "bytes": report.bytes,
         })
     });
+    conclude(rows.collect(), &damage, output)
+}
+
+pub fn conclude(partitions: Vec<Value>, damage: &[String], output: Output) -> anyhow::Result<()> {
     output.show(json!({
         "sound": damage.is_empty(),
-        "partitions": Vec::from_iter(rows),
+        "partitions": partitions,
         "faults": Vec::from_iter(damage.iter().map(|fault| json!({"fault": fault}))),
     }))?;
     match damage.len() {

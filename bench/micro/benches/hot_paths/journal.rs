@@ -124,6 +124,7 @@ fn log_spec(index: i32) -> LogSpec {
         compaction: None,
         compression_levels: Default::default(),
         first_own_epoch: Default::default(),
+        tiering: Default::default(),
     };
     let id = PartitionId { topic: UniqueId([7; 16]), index };
     LogSpec { id, topic: "t".into(), leader_epoch: LeaderEpoch(0), config }

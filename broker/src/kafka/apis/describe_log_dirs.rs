@@ -5,6 +5,7 @@ use std::{
     sync::Arc,
 };
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use kafka_protocol::{
     ResponseError,
@@ -16,7 +17,8 @@ use kafka_protocol::{
     },
 };
 use ringmill_controller::metadata::acls::Operation;
-use ringmill_replication::DirMoves;
+use ringmill_core::PartitionId;
+use ringmill_replication::{DirMoves, ReplicaManager};
 
 use crate::{
     kafka::{
@@ -38,6 +40,10 @@ declare_api! {
 
 const FIRST_VERSION_WITH_CAPACITY: i16 = 4;
 const FIRST_VERSION_WITH_CORDON: i16 = 5;
+
+/// A tagged field of ours on a tiered partition that this broker leads. Its four numbers are the
+/// bytes in the bucket, their end, and the end and the newest timestamp at a restore; -1 is none.
+const REMOTE_TAG: i32 = 10_030;
 
 /// By topic and partition.
 type Sizes = BTreeMap<String, BTreeMap<i32, DescribeLogDirsPartition>>;
@@ -75,7 +81,10 @@ async fn handle(
                     .with_partition_size(bytes as i64)
             };
             let dir_index = replicas.stores.dir_index_of(id);
-            found.push((dir_index, topic.to_owned(), entry(replica.log().size())));
+            let mut own = entry(replica.log().size());
+            own.unknown_tagged_fields
+                .extend(remote_field(&replicas, id).map(|it| (REMOTE_TAG, it)));
+            found.push((dir_index, topic.to_owned(), own));
             if let Some(&to) = moves.get(&id).filter(|&&to| Some(to) != dir_index)
                 && let Some((bytes, lag)) = DirMoves(&replicas).progress(id)
             {
@@ -98,6 +107,14 @@ async fn handle(
         describe(context, dir, sizes.remove(&Some(dir_index)).unwrap_or_default())
     });
     DescribeLogDirsResponse::default().with_results(results.collect())
+}
+
+fn remote_field(replicas: &ReplicaManager, id: PartitionId) -> Option<Bytes> {
+    let (status, image) = (replicas.upload_status(id)?, replicas.image());
+    let restored = image.restore().and_then(|it| it.partition(id));
+    let (end, timestamp) = restored.map_or((-1, -1), |it| (it.end.0, it.newest_timestamp));
+    let numbers = [status.bytes as i64, status.end.map_or(-1, |it| it.0), end, timestamp];
+    Some(numbers.into_iter().flat_map(i64::to_be_bytes).collect())
 }
 
 fn describe(context: &ReplicaContext<'_>, dir: &LogDir, sizes: Sizes) -> DescribeLogDirsResult {

@@ -137,7 +137,7 @@ fn check(
                 *edit = ConfigEdit::Set(after[key].clone());
             }
         }
-        context.settings.topic(&after).check().map_err(invalid)?;
+        context.settings.check_topic(Some(&topic.configs), &after).map_err(invalid)?;
         for (key, _) in change.edits.iter().filter(|(_, edit)| *edit != ConfigEdit::Delete) {
             context.settings.validate_override(key, &after[key]).map_err(invalid)?;
         }

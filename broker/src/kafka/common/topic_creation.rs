@@ -33,7 +33,7 @@ pub fn check_overrides<'a>(
         let value = settings.validate_override(name, value).map_err(|error| error.to_string())?;
         overrides.insert(name.to_owned(), value);
     }
-    settings.topic(&overrides).check().map_err(|error| error.to_string())?;
+    settings.check_topic(None, &overrides).map_err(|error| error.to_string())?;
     Ok(overrides)
 }
 

@@ -9,10 +9,10 @@ use std::{
 use bytes::BytesMut;
 use kafka_protocol::ResponseError;
 use ringmill_config::InternalTopic;
-use ringmill_controller::metadata::Image;
+use ringmill_controller::metadata::{Image, bucket::Restore};
 use ringmill_coordinator::{Context, MemoryGrowth, Record, Topics};
 use ringmill_core::{
-    LeaderEpoch, Offset, TopicId, UniqueId,
+    LeaderEpoch, Offset, PartitionId, TopicId, UniqueId,
     batch::{self, BatchBuilder, Inflater, ProducerStamp, set_transactional},
     planted::Bug,
     runtime::{Priority, Tick},
@@ -304,11 +304,21 @@ impl<M: Coordinator> CoordinatorShard<M> {
     async fn load(&self) -> Result<M, ReadError> {
         let (mut machine, mut next) =
             (M::new(&self.shard.node.settings.coordinators), self.log.start_offset());
-        let mut inflater = Inflater::new(usize::MAX);
+        let (mut inflater, image) = (Inflater::new(usize::MAX), self.shard.image());
+        let mut restore = image.restore();
+        let note_restore = |machine: &mut M, restore: &Restore| {
+            machine.note_restore(&|name, id, index| {
+                let topic = if id == UniqueId::NONE { image.topic(name)?.id } else { id };
+                restore.partition(PartitionId { topic, index }).map(|it| it.end.0)
+            })
+        };
         while next < self.log.end_offset() && self.leads() {
             let fetched = self.log.read(next, LOAD_LIMIT, FetchIsolation::LogEnd).await?;
             for batch in fetched.batches() {
                 next = batch.end_offset();
+                if let Some(restore) = restore.take_if(|it| batch.leader_epoch() >= it.epoch) {
+                    note_restore(&mut machine, restore);
+                }
                 if batch.is_control() {
                     batch.marker().into_iter().for_each(|marker| machine.replay_marker(marker));
                     continue;
@@ -328,6 +338,7 @@ impl<M: Coordinator> CoordinatorShard<M> {
                 }
             }
         }
+        restore.inspect(|restore| note_restore(&mut machine, restore));
         Ok(machine)
     }
 

@@ -26,8 +26,10 @@ enum OffsetSpec {
     Start,
     End,
     LargestTimestamp,
-    /// There is no tiered storage, so there is no such offset.
+    LocalStart,
     LastTiered,
+    /// The first that waits for its upload.
+    FirstPending,
     Time(i64),
 }
 
@@ -47,11 +49,11 @@ impl OffsetSpec {
         match (timestamp, version) {
             (0.., _) => Ok(OffsetSpec::Time(timestamp)),
             (-1, _) => Ok(OffsetSpec::End),
-            // -4 is the start of the local log, which is all of it.
-            (-2, _) | (-4, 8..) => Ok(OffsetSpec::Start),
+            (-2, _) => Ok(OffsetSpec::Start),
             (-3, 7..) => Ok(OffsetSpec::LargestTimestamp),
-            // -6 is the first offset that waits for its upload.
-            (-5, 9..) | (-6, 11..) => Ok(OffsetSpec::LastTiered),
+            (-4, 8..) => Ok(OffsetSpec::LocalStart),
+            (-5, 9..) => Ok(OffsetSpec::LastTiered),
+            (-6, 11..) => Ok(OffsetSpec::FirstPending),
             _ => Err(ResponseError::UnsupportedVersion),
         }
     }
@@ -143,19 +145,31 @@ async fn look_up(owner: &Shard, lookup: Lookup) -> Outcome {
     let end =
         || if lookup.is_read_committed { log.last_stable() } else { log.high_watermark() }.offset;
     let is_visible = |found: &TimestampMatch| found.offset < end();
+    let uploads = || {
+        owner
+            .replicas()
+            .upload_status(lookup.partition)
+            .filter(|_| log.config().tiering.is_enabled())
+    };
     let found = match lookup.spec {
         OffsetSpec::Start => untimed(log.start_offset()),
         OffsetSpec::End => untimed(end()).filter(|_| !may_miss_records),
         OffsetSpec::LargestTimestamp => {
             log.find_max_timestamp().await.map_err(error_for_read)?.filter(is_visible)
         }
-        OffsetSpec::LastTiered => None,
+        OffsetSpec::LocalStart => untimed(log.local_start()),
+        OffsetSpec::LastTiered => uploads().and_then(|it| untimed(it.end? + -1)),
+        OffsetSpec::FirstPending => uploads().and_then(|it| match it.end {
+            Some(end) => untimed(end.max(log.start_offset())),
+            None => untimed(log.start_offset()).filter(|_| !log.tiered().has_remote_records()),
+        }),
         OffsetSpec::Time(timestamp) => {
             log.find_timestamp(timestamp).await.map_err(error_for_read)?.filter(is_visible)
         }
     };
     owner.runtime.yield_if_needed().await;
-    if found.is_none() && may_miss_records && !matches!(lookup.spec, OffsetSpec::LastTiered) {
+    let is_of_bucket = matches!(lookup.spec, OffsetSpec::LastTiered | OffsetSpec::FirstPending);
+    if found.is_none() && may_miss_records && !is_of_bucket {
         return Err(ResponseError::OffsetNotAvailable);
     }
     let is_end = |offset| matches!(lookup.spec, OffsetSpec::End) || offset >= log.end_offset();

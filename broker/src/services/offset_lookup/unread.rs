@@ -89,9 +89,10 @@ async fn look_up(owner: &Shard, id: PartitionId, offsets: Bytes, deadline: Tick)
     };
     let mut timestamps = Vec::new();
     for offset in decode(&offsets) {
-        match first_timestamp(owner, &log, Offset(offset), deadline).await {
-            Ok(Some(timestamp)) => timestamps.push(timestamp),
-            Ok(None) | Err(_) => break,
+        let lookup = first_timestamp(owner, &log, Offset(offset), deadline);
+        match owner.runtime.until(deadline, lookup).await {
+            Some(Ok(Some(timestamp))) => timestamps.push(timestamp),
+            _ => break,
         }
     }
     encode(timestamps)

@@ -276,7 +276,10 @@ impl SharePartition {
             offset: self.log.end_of_epoch(LeaderEpoch(epoch - 1)).1.0,
         });
         let end = Divergence { epoch: state.leader_epoch.0, offset: self.log.end_offset().0 };
-        unclean.into_iter().chain([end]).collect()
+        let restored = self.shard.image_ref().restore().and_then(|restore| {
+            Some(Divergence { epoch: restore.epoch.0, offset: restore.partition(self.id())?.end.0 })
+        });
+        unclean.into_iter().chain(restored).chain([end]).collect()
     }
 
     async fn find_start(&self) -> Result<i64, ResponseError> {

@@ -20,6 +20,7 @@ use self::layouts::{BrokerV2, MemberV1, PartitionV2, RecoveryV1, TopicV2};
 use super::{
     Broker, ConfigScope, Configs, Member, Partition, Recovery, Topic,
     acls::Acl,
+    bucket::BucketClaim,
     links::{Link, LinkId, Mirror},
     quotas::{ByteRates, Entity, QuotaEntity, Rates},
     users::Credential,
@@ -73,6 +74,9 @@ tagged_enum! {
         /// Its topics stay, as ordinary ones.
         (41, 1) => DeleteLink(LinkId),
         (42, 1) => SetMirror((TopicId, Mirror)),
+
+        /// From metadata version 4 on.
+        (50, 1) => SetBucket(BucketClaim),
     }
 }
 

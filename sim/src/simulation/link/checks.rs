@@ -133,7 +133,7 @@ fn compare_partition(
     Ok(end)
 }
 
-fn group_offsets(world: &mut World) -> Result<BTreeMap<(String, PartitionName), i64>, Failure> {
+pub fn group_offsets(world: &mut World) -> Result<BTreeMap<(String, PartitionName), i64>, Failure> {
     world.perform("the groups are read", async |client| {
         let read = async || {
             let (admin, mut all) = (

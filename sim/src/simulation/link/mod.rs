@@ -15,7 +15,10 @@ use std::time::Duration;
 
 use ringmill_link::messages::{Action, Edit};
 
-pub use self::{checks::Mirrored, truncation::UNCLEAN_TOPIC};
+pub use self::{
+    checks::{Mirrored, group_offsets},
+    truncation::UNCLEAN_TOPIC,
+};
 use super::{
     ClusterSpec, Failure, Fault, World, faults::Nemesis, finish, spec::pick, workload::Workload,
 };
@@ -26,9 +29,9 @@ const TARGET_ADDRESS: usize = 20;
 
 /// `source` is the first cluster.
 pub fn simulate(source: &mut World, faults: &[Fault]) -> Result<(), Failure> {
-    let spec = ClusterSpec { first_address: TARGET_ADDRESS, ..ClusterSpec::draw(&mut source.rng) };
-
-    source.add_peer(spec);
+    let (first_address, tiering) = (TARGET_ADDRESS, source.spec.tiering);
+    let spec = ClusterSpec { first_address, tiering, ..ClusterSpec::draw(&mut source.rng) };
+    source.add_peer(spec, None);
     source.settle()?;
     let (at_source, servers) = (Workload::draw(source)?, source.spec.bootstrap_servers());
     let [backlog, duration] =

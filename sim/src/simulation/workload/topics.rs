@@ -10,7 +10,10 @@ use ringmill_core::{
 };
 
 use super::{ClientHost, Failure, RETRY_BACKOFF};
-use crate::history::{Event, Partition, Promise};
+use crate::{
+    history::{Event, Partition, Promise},
+    simulation::link::UNCLEAN_TOPIC,
+};
 
 /// Longer than a clock is ever wrong, unless by weeks.
 pub(super) const RETENTION_MS: i64 = 600_000;
@@ -53,6 +56,20 @@ impl ClientHost {
             Policy::Keep => wanted,
             Policy::Compact => wanted.config("cleanup.policy", "compact").config("segment.ms", 200),
             Policy::Trim => wanted.config("retention.ms", RETENTION_MS).config("segment.ms", 200),
+        };
+        // A leader that is elected uncleanly would get its records back.
+        let may_be_tiered = state.spec.tiering.is_some() && name != UNCLEAN_TOPIC;
+        let wanted = match may_be_tiered.then(|| self.rng().u8(..8)) {
+            None | Some(0) => wanted,
+            Some(1..4) => {
+                wanted.config("remote.storage.enable", true).config("local.retention.bytes", 0)
+            }
+            Some(4..6) => {
+                wanted.config("remote.storage.enable", true).config("local.retention.bytes", 5000)
+            }
+            Some(_) => {
+                wanted.config("remote.storage.enable", true).config("local.retention.ms", 200)
+            }
         };
         let config = self.config().set("default.api.timeout.ms", 1000);
         let (id, partitions) = loop {

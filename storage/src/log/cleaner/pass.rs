@@ -232,7 +232,7 @@ impl<'a> Pass<'a> {
         }
         let has_expired =
             batch.delete_horizon().is_some_and(|horizon| Some(horizon) <= self.expiry_ms);
-        let (start, levels) = (self.log.start_offset(), self.log.config().compression_levels);
+        let (start, levels) = (self.log.local_start(), self.log.config().compression_levels);
         let records = batch.records(&mut self.inflater).map_err(damaged(&batch))?;
         let (mut stays, mut has_tombstones) = (Vec::new(), false);
         for record in records.clone() {

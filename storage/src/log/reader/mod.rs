@@ -107,7 +107,7 @@ impl Reader {
     ) -> Result<Option<Fetched>, ReadError> {
         log.availability()?;
         if offset < start_of(log, isolation) || offset > log.end_offset() {
-            return Err(ReadError::OutOfRange);
+            return is_remote(log, offset, isolation).then_some(None).ok_or(ReadError::OutOfRange);
         }
         let end = end_of(log, isolation);
         if offset >= end.offset {
@@ -128,7 +128,8 @@ impl Reader {
         isolation: FetchIsolation,
         takes_file: bool,
     ) -> Result<Fetched, ReadError> {
-        let is_miss = offset >= log.compacted_end() && !log.is_cached(offset);
+        let is_miss =
+            offset >= log.compacted_end().max(log.first_offset()) && !log.is_cached(offset);
         let path = match (isolation, takes_file) {
             // A follower reads each batch once.
             (FetchIsolation::LogEnd, _) => ReadPath::Direct,
@@ -154,6 +155,25 @@ impl Reader {
         if let Some(fetched) = self.read_cached(log, offset, limit, isolation)? {
             return Ok(fetched);
         }
+        if !is_remote(log, offset, isolation) {
+            match self.read_local(log, offset, limit, isolation, path).await {
+                // Its segment has gone meanwhile.
+                Err(ReadError::OutOfRange) if is_remote(log, offset, isolation) => {}
+                outcome => return outcome,
+            }
+        }
+        let tiered = log.tiered();
+        tiered.until(|| tiered.poll_read(offset, limit, isolation)).await
+    }
+
+    async fn read_local(
+        &self,
+        log: &Log,
+        offset: Offset,
+        limit: ReadLimit,
+        isolation: FetchIsolation,
+        path: ReadPath,
+    ) -> Result<Fetched, ReadError> {
         log.shared.activity.borrow_mut().cache_misses += 1;
         let fetched = match isolation {
             FetchIsolation::TxnCommitted => self.read_with_aborts(log, offset, limit, path).await,
@@ -236,7 +256,7 @@ fn load_of(fetched: &Fetched) -> u64 {
 }
 
 /// How far `offset` is from the log's end, if the records of its segment are of one size.
-fn lag_bytes(log: &Log, offset: Offset) -> u64 {
+pub fn lag_bytes(log: &Log, offset: Offset) -> u64 {
     let (state, offset) = (log.segments.state(), offset.max(log.first_offset()));
     let index = state.index_of(offset);
     let (segment, end) = (&state.segments[index], state.end_of(index));
@@ -245,9 +265,14 @@ fn lag_bytes(log: &Log, offset: Offset) -> u64 {
         + (share * f64::from(segment.size)) as u64
 }
 
+/// A follower is never sent what only the bucket has.
+fn is_remote(log: &Log, offset: Offset, isolation: FetchIsolation) -> bool {
+    isolation != FetchIsolation::LogEnd && log.tiered().is_remote(offset)
+}
+
 fn start_of(log: &Log, isolation: FetchIsolation) -> Offset {
     match isolation {
-        FetchIsolation::TxnCommitted | FetchIsolation::HighWatermark => log.start_offset(),
+        FetchIsolation::TxnCommitted | FetchIsolation::HighWatermark => log.local_start(),
         FetchIsolation::LogEnd => log.first_offset(),
     }
 }

@@ -23,7 +23,22 @@ pub async fn find_timestamp(
     timestamp: i64,
 ) -> Result<Option<TimestampMatch>, ReadError> {
     log.availability()?;
-    let files = log.segments.lock_shared().await;
+    let (tiered, mut searched) = (log.tiered(), Offset(0));
+    // The local start may rise during any wait.
+    let files = loop {
+        let files = log.segments.lock_shared().await;
+        let remote = searched.max(log.start_offset())..log.local_start();
+        if remote.is_empty() {
+            break files;
+        }
+        drop(files);
+        let find = || tiered.poll(|it, log| it.find_timestamp(log, remote.clone(), timestamp));
+        let run = tiered.until(find).await?.unwrap_or(remote.end..remote.end);
+        searched = run.end;
+        if let found @ Some(_) = scan(log, run, &Cell::new(timestamp), |_| true).await? {
+            return Ok(found);
+        }
+    };
     let (base_offset, search) = {
         let state = log.segments.state();
         let mut readable = state.segments[state.index_of(state.bounds.start)..].iter();
@@ -52,7 +67,7 @@ async fn confirm_entry(
 ) -> Result<Offset, ReadError> {
     let (offset, generation) =
         (base_offset + relative.into(), log.segments.state().bounds.generation);
-    if offset <= log.start_offset() {
+    if offset <= log.local_start() {
         return Ok(offset);
     }
     let limit = ReadLimit { max_bytes: 0, at_least_one: true };
@@ -71,12 +86,24 @@ async fn confirm_entry(
 }
 
 pub async fn find_max_timestamp(log: &Log) -> Result<Option<TimestampMatch>, ReadError> {
-    let (first, first_end, of_later) = {
+    let (mut first, mut first_end, mut of_later, mut starts_inside) = {
         let state = log.segments.state();
         let index = state.index_of(state.bounds.start);
         let later = state.segments[index + 1..].iter().map(|it| it.max_timestamp).max();
-        (state.segments[index].max_timestamp, state.end_of(index), later.unwrap_or(NO_TIMESTAMP))
+        let (segment, later) = (&state.segments[index], later.unwrap_or(NO_TIMESTAMP));
+        (
+            segment.max_timestamp,
+            state.end_of(index),
+            later,
+            state.bounds.start > segment.base_offset,
+        )
     };
+    let tiered = log.tiered();
+    if tiered.has_remote_records() {
+        let remote = tiered.until(|| tiered.poll(|it, log| it.max_timestamps(log))).await?;
+        of_later = of_later.max(first).max(remote.2);
+        (first, first_end, starts_inside) = (remote.0, remote.1, true);
+    }
     log.until_stored(log.end_offset()).await?;
     if let found @ Some(_) = find_timestamp(log, first.max(of_later).max(0)).await? {
         return Ok(found);
@@ -88,7 +115,7 @@ pub async fn find_max_timestamp(log: &Log) -> Result<Option<TimestampMatch>, Rea
         best = Some(found);
         false
     };
-    if log.start_offset() > log.segments.state().segment_of(log.start_offset()).base_offset {
+    if starts_inside {
         scan(log, log.start_offset()..first_end, &floor, note).await?;
     }
     if best.is_some() { Ok(best) } else { find_timestamp(log, of_later.max(0)).await }

@@ -41,6 +41,12 @@ struct FetchParams {
     is_from_replica: bool,
 }
 
+/// What a fetch waits for.
+struct Goal {
+    bytes: usize,
+    deadline: Tick,
+}
+
 /// One shard's partitions, and what they last gave.
 struct ShardFetch {
     owner: ShardId,
@@ -118,15 +124,25 @@ async fn gather(
     identity: &mut Identity,
     affinity: &mut Affinity,
 ) -> Vec<Outcome> {
-    let deadline = shard.runtime.recent() + fetch.max_wait;
+    let began = shard.runtime.recent();
     let (parts, refusals) = loop {
         partitions.activate_changed();
         let routed = shard.move_gate.mark();
         let (mut parts, refusals) = route(shard, partitions, fetch, identity);
         read_all(shard, &mut parts, fetch).await;
         let may_wait = refusals.is_empty() && partitions.count() > 0 && !fetch.max_wait.is_zero();
-        if may_wait && !wait_for_enough(shard, &mut parts, fetch, deadline).await {
+        let goal = Goal { bytes: fetch.min_bytes, deadline: began + fetch.max_wait };
+        if may_wait && !wait_for_enough(shard, &mut parts, fetch, goal).await {
             continue;
+        }
+        // Or a client that hardly waits would ask again and again, as fast as it can.
+        if refusals.is_empty() && has_only_loads(&parts) {
+            let deadline = began + shard.live_settings().remote_fetch_max_wait();
+            if !Box::pin(wait_for_enough(shard, &mut parts, fetch, Goal { bytes: 1, deadline }))
+                .await
+            {
+                continue;
+            }
         }
         let has_error = || parts.iter().flat_map(|part| &part.outcomes).any(Result::is_err);
         if !(shard.move_gate.has_closed_since(routed) && has_error()) {
@@ -211,14 +227,19 @@ async fn wait_for_enough(
     shard: &Rc<Shard>,
     parts: &mut [ShardFetch],
     fetch: &FetchParams,
-    deadline: Tick,
+    Goal { bytes, deadline }: Goal,
 ) -> bool {
-    while let Some(missing) = missing_bytes(parts, fetch) {
+    while let Some(missing) = missing_bytes(parts, bytes) {
         // If together they gain what is missing, one of them gains this much.
         let share = missing.div_ceil(parts.len().max(1));
         let read_when_grown = |part: &ShardFetch| {
             let (queries, params) = (part.queries.clone(), fetch.read.clone());
-            let seen = part.outcomes.iter().flatten().map(|found| found.high_watermark).collect();
+            let seen = part
+                .outcomes
+                .iter()
+                .flatten()
+                .map(|it| (it.high_watermark, it.is_loading))
+                .collect();
             Box::pin(shard.ask(part.owner, async move |owner: Rc<Shard>| {
                 read::wait(&owner, &queries, seen, share).await;
                 read::read(&owner, &queries, &params).await
@@ -250,13 +271,19 @@ async fn wait_for_enough(
     true
 }
 
+/// Whether the bucket is being read, and there is nothing to send meanwhile.
+fn has_only_loads(parts: &[ShardFetch]) -> bool {
+    let mut outcomes = parts.iter().flat_map(|part| &part.outcomes).flatten();
+    outcomes.any(|found| found.is_loading) && missing_bytes(parts, 1).is_some()
+}
+
 /// `None` if the fetch is to be answered now.
-fn missing_bytes(parts: &[ShardFetch], fetch: &FetchParams) -> Option<usize> {
+fn missing_bytes(parts: &[ShardFetch], wanted: usize) -> Option<usize> {
     let mut available = 0;
     for (query, outcome) in parts.iter().flat_map(|part| part.queries.iter().zip(&part.outcomes)) {
         let records = &outcome.as_ref().ok().filter(|found| !found.redirects())?.records;
         // A partition that had to leave batches out is as full as waiting could make it.
         available += records.bytes.max(if records.has_more { query.wanted.max_bytes } else { 0 });
     }
-    fetch.min_bytes.checked_sub(available).filter(|&missing| missing > 0)
+    wanted.checked_sub(available).filter(|&missing| missing > 0)
 }

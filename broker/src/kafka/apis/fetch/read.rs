@@ -1,6 +1,6 @@
 //! The part of a fetch that runs on the shard that owns the partitions.
 
-use std::{cell::Cell, rc::Rc, sync::Arc};
+use std::{cell::Cell, rc::Rc, sync::Arc, task::Poll};
 
 use futures_util::{StreamExt, stream};
 use kafka_protocol::messages::fetch_request::FetchPartition;
@@ -74,6 +74,8 @@ pub struct PartitionData {
     pub preferred_replica: Option<BrokerId>,
     /// The session's watcher hears of its next change.
     pub is_watched: bool,
+    /// Its records are on their way from the bucket.
+    pub is_loading: bool,
 }
 
 impl PartitionData {
@@ -91,6 +93,7 @@ impl PartitionData {
             divergence: None,
             preferred_replica: None,
             is_watched: false,
+            is_loading: false,
         }
     }
 }
@@ -153,11 +156,21 @@ pub async fn read(owner: &Shard, queries: &[PartitionQuery], params: &ReadParams
             }
             Err(_) => {}
         }
-        let cached = log.read_cached(offset, room.limit(&query.wanted), params.isolation);
-        let records = cached.map_err(error_for_read)?.unwrap_or_else(|| {
-            uncached.push((index, log.clone()));
-            Fetched { has_more: true, ..Fetched::default() }
-        });
+        let (limit, isolation) = (room.limit(&query.wanted), params.isolation);
+        let records = match log.read_cached(offset, limit, isolation).map_err(error_for_read)? {
+            Some(records) => records,
+            None if log.tiered().is_remote(offset) => {
+                let Poll::Ready(records) = log.tiered().poll_read(offset, limit, isolation) else {
+                    let nothing = PartitionData::new(log, Fetched::default());
+                    return Ok(PartitionData { is_loading: true, ..nothing });
+                };
+                records.map_err(error_for_read)?
+            }
+            None => {
+                uncached.push((index, log.clone()));
+                Fetched { has_more: true, ..Fetched::default() }
+            }
+        };
         room = room.less(records.bytes);
         let watch = params
             .watcher
@@ -202,18 +215,19 @@ async fn read_from_disk(
     }
 }
 
-/// Waits until the logs have revealed `bytes` beyond `seen`, or one of them changes its role.
+/// Waits until the logs have revealed `bytes` beyond `seen`, or one of them changes its role or has
+/// more from the bucket. With each position goes whether its partition was loading.
 pub async fn wait(
     owner: &Shard,
     queries: &[PartitionQuery],
-    seen: Vec<OffsetPosition>,
+    seen: Vec<(OffsetPosition, bool)>,
     bytes: usize,
 ) {
     let mut watch = Watch::new(bytes as u64);
-    for (query, position) in queries.iter().zip(seen) {
-        match owner.replicas().get(query.partition) {
-            Ok(replica) => watch.add(replica.log(), position),
-            Err(_) => return,
+    for (query, (position, was_loading)) in queries.iter().zip(seen) {
+        match owner.replicas().get(query.partition).map(|replica| replica.log()) {
+            Ok(log) if !was_loading || log.tiered().is_awaited() => watch.add(log, position),
+            _ => return,
         }
     }
     watch.reached().await

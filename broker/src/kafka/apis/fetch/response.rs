@@ -5,7 +5,7 @@ use kafka_protocol::ResponseError;
 use ringmill_controller::metadata::Image;
 use ringmill_core::{BrokerId, LeaderEpoch};
 use ringmill_net::{Insert, wire::Writer};
-use ringmill_replication::{CLEAN_END_TAG, Misdirected, PartitionUpdate};
+use ringmill_replication::{CLEAN_END_TAG, Misdirected, PartitionUpdate, TIERED_TAG};
 
 use super::read::{Outcome, PartitionData};
 use crate::{
@@ -54,6 +54,7 @@ impl From<Outcome> for PartitionResponse {
                 divergence,
                 preferred_replica,
                 is_watched: _,
+                is_loading: _,
             }) => {
                 let high_watermark = high_watermark.offset;
                 let update = PartitionUpdate {
@@ -140,16 +141,20 @@ impl Response<'_> {
         let records_at = out.bytes.len();
         records.extend(update.records.slices.drain(..).map(|slice| (records_at, slice.into())));
         records.extend(update.records.file.take().map(|it| (records_at, Insert::File(it.range))));
-        match update.divergence {
-            Some((epoch, end_offset)) => out.one_tag(DIVERGING_EPOCH_TAG, |out| {
+        match (update.divergence, update.tiered) {
+            (Some((epoch, end_offset)), _) => out.one_tag(DIVERGING_EPOCH_TAG, |out| {
                 out.bytes.put_i32(epoch.0);
                 out.bytes.put_i64(end_offset.0);
                 out.no_tags();
             }),
-            None if update.clean_everywhere.0 > 0 => out.one_tag(CLEAN_END_TAG as usize, |out| {
+            (None, Some(tiered)) => out.one_tag(TIERED_TAG as usize, |out| {
+                out.bytes.put_i64(tiered.local_start.0);
+                out.bytes.put_i64(tiered.uploaded_end.0);
+            }),
+            _ if update.clean_everywhere.0 > 0 => out.one_tag(CLEAN_END_TAG as usize, |out| {
                 out.bytes.put_i64(update.clean_everywhere.0)
             }),
-            None => put_leader_tag(out, CURRENT_LEADER_TAG, report.leader),
+            _ => put_leader_tag(out, CURRENT_LEADER_TAG, report.leader),
         }
     }
 }

@@ -1,8 +1,8 @@
-//! A broker's limit on the bytes a second of throttled replicas, in one direction.
+//! A broker's limit on the bytes a second of one kind of copying, which all its shards share.
 
 use std::{sync::Mutex, time::Duration};
 
-use ringmill_core::runtime::Tick;
+use crate::runtime::Tick;
 
 /// Replicas that are in sync spend too, and are never held up. This bounds the debt that they
 /// leave to the others, as Kafka's window of samples does.
@@ -10,7 +10,7 @@ const MAX_DEBT: Duration = Duration::from_secs(11);
 /// A waiter looks again this often, since the rate may have been raised.
 const RECHECK: Duration = Duration::from_millis(250);
 
-/// Only throttled replicas take its lock.
+/// Only what is throttled takes its lock.
 #[derive(Default)]
 pub struct Throttle(Mutex<Option<Limit>>);
 

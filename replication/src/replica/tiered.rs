@@ -1,0 +1,119 @@
+//! What a replica's role means for the bucket. The module `tiering` does the work.
+
+use std::rc::Rc;
+
+use ringmill_core::{LeaderEpoch, Offset, runtime::Priority};
+use ringmill_storage::{Tiering, Uploaded};
+
+use super::{LeaderTenure, Replica, Role};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Duty {
+    Upload(LeaderTenure),
+    /// Tiering has been turned off.
+    Delete(LeaderTenure),
+    /// It is to lead, and the bucket may have records that it lacks.
+    Fill(LeaderEpoch),
+    /// A follower's log ends before the leader's local one begins.
+    Restart,
+}
+
+#[derive(Clone, Copy)]
+pub struct TieredReplica<'a>(pub &'a Rc<Replica>);
+
+impl TieredReplica<'_> {
+    pub fn duty(self) -> Option<Duty> {
+        let (replica, log) = (self.0, self.0.log());
+        let (tiering, tenure) = (log.config().tiering, replica.tenure.get());
+        match *replica.role.borrow() {
+            Role::Leading(_) if tiering.is_enabled() => Some(Duty::Upload(tenure)),
+            Role::Leading(_) => (tiering == Tiering::Deleting || log.tiered().has_been_tiered())
+                .then_some(Duty::Delete(tenure)),
+            Role::Following(_) => self.restart_offset().map(|_| Duty::Restart),
+            Role::Waiting => is_filling(replica).then(|| Duty::Fill(replica.state().leader_epoch)),
+            Role::Truncating => None,
+        }
+    }
+
+    /// Gives the reason why the follower copies nothing for now.
+    pub fn restart_at(self, offset: Offset) -> &'static str {
+        self.0.following.restart_at.set(Some(offset));
+        review_duty(self.0);
+        match self.0.context.config.remote {
+            Some(_) => "it waits for the bucket, which has the records after its end",
+            None => "only the bucket has the records after its end; set ringmill.remote.url here",
+        }
+    }
+
+    pub fn restart_offset(self) -> Option<Offset> {
+        self.0.following.restart_at.get()
+    }
+
+    pub fn lead_after_fill(self) {
+        self.0.following.is_filled.set(true);
+        self.0.take_role();
+    }
+
+    /// A broker without a bucket could not read what it deleted, so it keeps all.
+    #[inline]
+    pub fn note_uploaded(self, uploaded: Uploaded) {
+        let replica = self.0;
+        if replica.context.config.remote.is_none() || replica.log().tiered().uploaded() == uploaded
+        {
+            return;
+        }
+        replica.log().tiered().note_uploaded(uploaded);
+        let this = replica.clone();
+        replica.context.runtime.spawn(Priority::Background, async move {
+            this.share_log_state();
+            this.apply_retention().await;
+        });
+    }
+}
+
+pub(super) fn review_duty(replica: &Replica) {
+    if let (Some(_), Some(this)) = (&replica.context.config.remote, replica.this.upgrade()) {
+        replica.owner.review_duty(&this);
+    }
+}
+
+/// After a change that has left the leader epoch as it was.
+pub(super) fn review_settings(replica: &Replica) {
+    match is_filling(replica) && !must_fill(replica) {
+        true => replica.take_role(),
+        false => review_duty(replica),
+    }
+}
+
+fn is_filling(replica: &Replica) -> bool {
+    matches!(*replica.role.borrow(), Role::Waiting)
+        && !replica.is_retired()
+        && replica.state().leader == Some(replica.context.config.node_id)
+}
+
+/// Only a leader that may lack committed records depends on the store. Were it to write first, its
+/// records would take the offsets of the bucket's.
+pub(super) fn must_fill(replica: &Replica) -> bool {
+    let (context, log, state) = (&replica.context, replica.log(), replica.state());
+    let is_first_since_loss = state.isr.len() == 1 && log.last_epoch() < state.unclean_epoch;
+    context.config.remote.is_some()
+        && log.config().tiering.is_enabled()
+        && context.image.borrow().bucket().is_some()
+        && !replica.following.is_filled.get()
+        && (is_first_since_loss || lacks_restored(replica))
+}
+
+pub(super) fn lacks_restored(replica: &Replica) -> bool {
+    let image = replica.context.image.borrow();
+    let restored = image.restore().and_then(|it| it.partition(replica.id()));
+    restored.is_some_and(|it| replica.log().end_offset() < it.end)
+}
+
+/// Of the leader and the bucket. A tombstone must not go before the bucket has lost what it deletes.
+pub(super) fn lowest_clean_end(replica: &Replica) -> Offset {
+    let log = replica.log();
+    match (&replica.context.config.remote, log.config().tiering) {
+        (Some(_), Tiering::On(_)) => log.clean_end().min(log.tiered().uploaded().clean_end),
+        _ => log.clean_end(),
+    }
+}
