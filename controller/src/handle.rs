@@ -134,13 +134,15 @@ impl ControllerHandle {
         each(changes.len(), ask!(self, Request::ChangeLinks(changes) => Each))
     }
 
-    /// Only where the controllers have `MetadataVersions::TIERING`. An earlier claim stands.
+    /// Only where the controllers have `MetadataVersions::TIERING`. It does nothing unless the
+    /// cluster's claim is still the one with the nonce `replaced`.
     pub async fn claim_bucket(
         &self,
         claim: BucketClaim,
+        replaced: Option<u32>,
         restored: Option<Backup>,
     ) -> Result<(), Refusal> {
-        ask!(self, Request::ClaimBucket((claim, restored)) => Done)
+        ask!(self, Request::ClaimBucket((claim, replaced, restored)) => Done)
     }
 
     pub async fn reassign(&self, wanted: Vec<Reassignment>) -> Each<()> {

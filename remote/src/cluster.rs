@@ -73,6 +73,12 @@ impl Listing {
         self.owners.contains(&owner)
     }
 
+    /// Whether it has that claim, and no other cluster has taken over.
+    pub fn confirms(&self, own: OwnerName) -> bool {
+        let is_own = |it: OwnerName| (it.generation, it.cluster) == (own.generation, own.cluster);
+        self.has(own) && self.owner(own.cluster).is_some_and(is_own)
+    }
+
     pub fn newest_metadata(&self) -> Option<MetadataName> {
         self.metadata.last().copied()
     }
@@ -82,7 +88,7 @@ impl Listing {
 pub async fn claim(bucket: &Bucket, owner: OwnerName) -> Result<Listing, RemoteError> {
     bucket.put(&owner.key(), Vec::new()).await?;
     let listing = Listing::of(bucket).await?;
-    if listing.owner(owner.cluster) != Some(owner) {
+    if !listing.confirms(owner) {
         bucket.delete([owner.key()]).await?;
     }
     Ok(listing)
@@ -104,7 +110,7 @@ pub async fn save_metadata(
     let name = MetadataName { generation: owner.generation, number, index };
     bucket.put(&name.key(), METADATA.seal(metadata)).await?;
     let after = Listing::of(bucket).await?;
-    if after.owner(owner.cluster) != Some(owner) {
+    if !after.confirms(owner) {
         return Err(RemoteError::Fenced);
     }
     bucket.delete(after.metadata.iter().filter(|it| **it < name).map(MetadataName::key)).await?;

@@ -56,6 +56,13 @@ fn start(arguments: Arguments) -> anyhow::Result<Infallible> {
              each stop; set log.dirs to another directory, such as /var/lib/ringmill"
         );
     }
+    let remote_dir = settings.tiering.as_ref().and_then(|it| it.url.directory());
+    if let Some(dir) = remote_dir.filter(|dir| mounts::is_in_private_tmp(dir)) {
+        anyhow::bail!(
+            "the bucket {dir:?} is in this service's PrivateTmp, which systemd deletes at each \
+             stop; set ringmill.remote.url to another directory"
+        );
+    }
     notices.extend(native::Backend::chosen()?.notice());
     notices.iter().for_each(|notice| tracing::warn!("{notice}"));
 

@@ -51,14 +51,15 @@ pub fn backup_of(image: &Image) -> Backup {
     }
 }
 
-/// With a backup, all or nothing of it is restored. The first claim stands.
+/// It counts only if the cluster's claim is still the one with the nonce `replaced`. Of a backup,
+/// all or nothing is restored.
 pub fn claim(
     delta: &mut MetadataDelta,
     context: &Context,
-    (claim, backup): (BucketClaim, Option<Backup>),
+    (claim, replaced, backup): (BucketClaim, Option<u32>, Option<Backup>),
 ) -> Result<(), Refusal> {
     require_version(delta, MetadataVersions::TIERING, "tiered storage")?;
-    if delta.bucket().is_some() {
+    if delta.bucket().map(|it| it.nonce) != replaced {
         return Ok(());
     }
     if let Some((restore, backup)) = claim.restore.as_ref().zip(backup) {

@@ -85,8 +85,9 @@ tagged_enum! {
         /// From [`MetadataVersions::LINKS`] on.
         (70, 1) => ChangeLinks(Vec<LinkChange>),
 
-        /// From [`MetadataVersions::TIERING`] on. With what to restore.
-        (80, 1) => ClaimBucket((BucketClaim, Option<Backup>)),
+        /// From [`MetadataVersions::TIERING`] on. With the nonce of the claim that it replaces, and
+        /// with what to restore.
+        (80, 1) => ClaimBucket((BucketClaim, Option<u32>, Option<Backup>)),
     }
 }
 

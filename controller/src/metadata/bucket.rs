@@ -11,6 +11,8 @@ payloads! {
     /// The cluster has claimed its bucket.
     pub struct BucketClaim {
         pub generation: u32,
+        /// That of the claim in the bucket. A broker that does not find it has another bucket.
+        pub nonce: u32,
         /// Set if the cluster began as a copy of the bucket's last owner.
         pub restore: Option<Restore>,
     }

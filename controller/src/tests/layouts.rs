@@ -363,7 +363,7 @@ fn a_claim_to_a_bucket_keeps_its_layout_and_keeps_older_nodes_out() {
     let (id, end) = (PartitionId { topic: DELETED, index: 3 }, ringmill_core::Offset(4));
     let partitions = vec![RestoredPartition { id, end, newest_timestamp: 5 }];
     let restore = Some(Restore { epoch: LeaderEpoch(2000), partitions });
-    let claim = BucketClaim { generation: 2, restore };
+    let claim = BucketClaim { generation: 2, nonce: 6, restore };
     let written = encode([Record::SetBucket(claim.clone())]);
     let golden = from_hex(include_str!("../../golden/v4.bucket.hex"));
     assert!(written == golden, "it is now:\n{}", to_hex(&written));

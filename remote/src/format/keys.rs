@@ -43,6 +43,8 @@ pub struct ObjectName {
 pub struct OwnerName {
     pub generation: Generation,
     pub cluster: UniqueId,
+    /// Tells the bucket from another that a broker of the same cluster has claimed.
+    pub nonce: u32,
 }
 
 /// The highest has the cluster's metadata.
@@ -114,12 +116,16 @@ impl ObjectName {
 
 impl OwnerName {
     pub fn key(&self) -> String {
-        format!("{CLUSTER}/owner-{:06}-{}", self.generation, self.cluster)
+        format!("{CLUSTER}/owner-{:06}-{:08x}-{}", self.generation, self.nonce, self.cluster)
     }
 
     pub fn parse(name: &str) -> Option<OwnerName> {
-        let ["owner", generation, cluster] = fields(name)? else { return None };
-        Some(OwnerName { generation: generation.parse().ok()?, cluster: cluster.parse().ok()? })
+        let ["owner", generation, nonce, cluster] = fields(name)? else { return None };
+        Some(OwnerName {
+            generation: generation.parse().ok()?,
+            cluster: cluster.parse().ok()?,
+            nonce: u32::from_str_radix(nonce, 16).ok()?,
+        })
     }
 }
 

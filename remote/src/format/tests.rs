@@ -72,13 +72,13 @@ fn names_keep_their_form() {
     let writer = WriterId { generation: 2, epoch: LeaderEpoch(7), run: 1, nonce: 0xab };
     let manifest = ManifestName { writer, number: 12 };
     let (object, owner) =
-        (segment(3, 0xabc).0.name(), OwnerName { generation: 2, cluster: id.topic });
+        (segment(3, 0xabc).0.name(), OwnerName { generation: 2, cluster: id.topic, nonce: 0xcd });
     let metadata = MetadataName { generation: 2, number: 5, index: 60 };
     let keys = [manifest.key(id), object.key(id), owner.key(), metadata.key()];
     let expected = [
         "topics/ID/3/manifests/000002-0000000007-000001-000000ab-000000000012",
         "topics/ID/3/objects/00000000000000000003-00000000000000000006-0000000000000abc.segment",
-        "cluster/owner-000002-ID",
+        "cluster/owner-000002-000000cd-ID",
         "cluster/metadata-000002-000000000005-000000000060",
     ];
     assert_eq!(keys, expected.map(|it| it.replace("ID", "-Pj4-Pj4-Pj4-Pj4-Pj4-A")));

@@ -61,6 +61,7 @@ impl Replica {
     pub async fn apply_retention(&self) {
         let log = self.log();
         let start = log.start_offset();
+        tiered::review_uploaded(self);
         if log.apply_retention().await.is_ok() && log.start_offset() > start {
             tracing::info!("{self}: deleted the records before offset {}", log.start_offset());
             self.share_log_state();

@@ -30,6 +30,7 @@ use ringmill_core::{
 };
 use ringmill_storage::{
     AppendError, Appended, Log, LogChange, LogConfig, LogSpec, Retain, StorageError, Store,
+    Uploaded,
 };
 use smallvec::SmallVec;
 
@@ -90,6 +91,8 @@ struct Following {
     restart_at: Cell<Option<Offset>>,
     /// Whether it is known to have all that the bucket has.
     is_filled: Cell<bool>,
+    /// As the leader has it. The log is told only while this broker has the same bucket.
+    uploaded: Cell<Uploaded>,
 }
 
 /// It belongs to this broker, and its log is unusable until a repair or the next start.
@@ -508,6 +511,7 @@ impl Replica {
             self.log().allow_use_of_reserve();
         }
         if let Some(remote) = &self.context.config.remote {
+            self.following.uploaded.take();
             remote.reader.forget(self.id);
             self.log().tiered().attach(remote.reader.clone());
         }

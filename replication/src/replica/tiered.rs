@@ -54,21 +54,26 @@ impl TieredReplica<'_> {
         self.0.take_role();
     }
 
-    /// A broker without a bucket could not read what it deleted, so it keeps all.
     #[inline]
     pub fn note_uploaded(self, uploaded: Uploaded) {
         let replica = self.0;
-        if replica.context.config.remote.is_none() || replica.log().tiered().uploaded() == uploaded
-        {
+        if replica.following.uploaded.replace(uploaded) == uploaded {
             return;
         }
-        replica.log().tiered().note_uploaded(uploaded);
+        review_uploaded(replica);
         let this = replica.clone();
         replica.context.runtime.spawn(Priority::Background, async move {
             this.share_log_state();
             this.apply_retention().await;
         });
     }
+}
+
+/// A broker without the cluster's bucket could not read what it deleted, so it keeps all.
+pub(super) fn review_uploaded(replica: &Replica) {
+    let Some(remote) = &replica.context.config.remote else { return };
+    let uploaded = remote.ownership.generation().map(|_| replica.following.uploaded.get());
+    replica.log().tiered().note_uploaded(uploaded.unwrap_or_default());
 }
 
 pub(super) fn review_duty(replica: &Replica) {

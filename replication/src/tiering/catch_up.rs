@@ -11,6 +11,7 @@ use crate::replica::TieredReplica;
 pub async fn restart(job: Job) {
     let attempt = async || {
         let _turn = job.tiering.catching_up.acquire(1).await;
+        job.remote().ownership.generation()?;
         let offset = TieredReplica(&job.replica).restart_offset().expect("that is its duty");
         let manifest = objects(&job).newest_manifest(&Manifest::default()).await?;
         restart_at(&job, &manifest, offset.max(manifest.first_offset()), false).await

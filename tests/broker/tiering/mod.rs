@@ -1,6 +1,6 @@
 //! Tiered storage, with a directory for a bucket, and with a real S3 server.
 
-mod one_node;
+mod directory;
 mod portable;
 mod restore;
 mod s3;

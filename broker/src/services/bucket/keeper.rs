@@ -48,13 +48,16 @@ impl Keeper {
     /// `saved_image` is set only while this broker is in charge.
     async fn keep(&mut self, saved_image: &Latest<Option<Arc<Image>>>) {
         let (runtime, config) = (self.shard.runtime.clone(), self.bucket.config);
-        let (mut check_at, mut failures) = (Tick::default(), 0u32);
+        let (mut check_at, mut failures, mut checked) = (Tick::default(), 0u32, None);
         loop {
             if !is_in_charge(&self.shard) {
                 self.saved = None;
                 saved_image.set(None);
             }
-            if runtime.now() < check_at && !self.has_news() {
+            let claim = recorded_claim(&self.shard.image_ref());
+            if std::mem::replace(&mut checked, claim) != claim {
+                self.shard.node.bucket_ownership.set(Standing::Unknown);
+            } else if runtime.now() < check_at && !self.has_news() {
                 runtime.sleep(config.tick()).await;
                 continue;
             }
@@ -119,33 +122,59 @@ impl Keeper {
     }
 
     async fn find_or_claim(&self) -> Result<(OwnerName, Listing), BucketError> {
-        let (mut listing, image) = (Listing::of(&self.bucket).await?, self.shard.image());
-        let recorded = image.bucket().map(|it| it.generation);
-        let generation = recorded.unwrap_or(FIRST_GENERATION);
-        let own = OwnerName { generation, cluster: image.cluster_id() };
-        if listing.owner(own.cluster).is_none() {
-            if recorded.is_some()
-                && first_tiered_topic(&self.shard.live_settings(), &image).is_some()
+        // In this order, so that the listing has any claim that the image has.
+        let (image, listing) = (self.shard.image(), Listing::of(&self.bucket).await?);
+        let (recorded, owner) = (recorded_claim(&image), listing.owner(image.cluster_id()));
+        match (recorded, owner) {
+            (Some(own), _) if listing.confirms(own) => return Ok((own, listing)),
+            (Some(own), Some(other)) if listing.has(own) => {
+                return Err(BucketError::Replaced(other.cluster));
+            }
+            (_, Some(other)) if other.cluster != image.cluster_id() => {
+                return Err(BucketError::Foreign(other.cluster));
+            }
+            (None, Some(own)) if own.generation > FIRST_GENERATION => {
+                return Err(BucketError::UnfinishedRestore);
+            }
+            // A cluster may move to another bucket while none of its records depends on the old one.
+            (Some(_), _)
+                if !is_in_charge(&self.shard)
+                    || first_tiered_topic(&self.shard.live_settings(), &image).is_some() =>
             {
                 return Err(BucketError::NotTheOne);
             }
-            listing = cluster::claim(&self.bucket, own).await?;
+            _ => {}
         }
-        match listing.owner(own.cluster).ok_or(BucketError::NotTheOne)? {
-            owner if owner == own => {}
-            owner if owner.cluster == own.cluster => return Err(BucketError::UnfinishedRestore),
-            owner if listing.has(own) && owner.generation > generation => {
-                return Err(BucketError::Replaced(owner.cluster));
+        require_version(&image, MetadataVersions::TIERING, "tiered storage")?;
+        let generation = recorded.map_or(FIRST_GENERATION, |it| it.generation);
+        let nonce = self.shard.runtime.random() as u32;
+        let new = OwnerName { generation, cluster: image.cluster_id(), nonce };
+        let own = owner.filter(|_| recorded.is_none()).unwrap_or(new);
+        if cluster::claim(&self.bucket, own).await?.confirms(own) {
+            let claim =
+                BucketClaim { generation, nonce: own.nonce, restore: image.restore().cloned() };
+            self.shard
+                .node
+                .controller
+                .claim_bucket(claim, recorded.map(|it| it.nonce), None)
+                .await?;
+        }
+        // Another broker's claim may have been recorded first.
+        let (recorded, listing) =
+            (recorded_claim(&self.shard.image()), Listing::of(&self.bucket).await?);
+        match (recorded.filter(|&own| listing.confirms(own)), listing.owner(own.cluster)) {
+            (Some(own), _) => Ok((own, listing)),
+            (None, Some(other)) if other.cluster != own.cluster => {
+                Err(BucketError::Foreign(other.cluster))
             }
-            owner => return Err(BucketError::Foreign(owner.cluster)),
+            _ => Err(BucketError::NotTheOne),
         }
-        if recorded.is_none() {
-            require_version(&image, MetadataVersions::TIERING, "tiered storage")?;
-            let claim = BucketClaim { generation, restore: None };
-            self.shard.node.controller.claim_bucket(claim, None).await?;
-        }
-        Ok((own, listing))
     }
+}
+
+fn recorded_claim(image: &Image) -> Option<OwnerName> {
+    let BucketClaim { generation, nonce, .. } = *image.bucket()?;
+    Some(OwnerName { generation, cluster: image.cluster_id(), nonce })
 }
 
 /// An id that the cluster has never had is left alone: it may be of a topic that is just being

@@ -43,8 +43,9 @@ pub enum BucketError {
     )]
     Replaced(UniqueId),
     #[error(
-        "the bucket is not the one that has this cluster's records, so nothing is uploaded; \
-         correct ringmill.remote.url, or copy all objects of the old prefix"
+        "the bucket is not the one that has this cluster's records, so this broker does not use \
+         it; ringmill.remote.url must name the same objects on every broker, and a directory \
+         must be shared"
     )]
     NotTheOne,
     #[error("a restore from the bucket has begun; set ringmill.remote.restore=true to finish it")]

@@ -65,26 +65,31 @@ async fn attempt(shard: &Rc<Shard>, bucket: &Rc<Bucket>) -> Result<(), BucketErr
         Some(owner) if owner.cluster == image.cluster_id() => owner,
         other => {
             let generation = other.map_or(cluster::FIRST_GENERATION, |it| it.generation) + 1;
-            OwnerName { generation, cluster: image.cluster_id() }
+            OwnerName {
+                generation,
+                cluster: image.cluster_id(),
+                nonce: shard.runtime.random() as u32,
+            }
         }
     };
     let listing = cluster::claim(bucket, own).await?;
-    if let Some(other) = listing.owner(own.cluster).filter(|it| *it != own) {
+    if let Some(other) = listing.owner(own.cluster).filter(|_| !listing.confirms(own)) {
         let reason = format!("cluster {} is being restored from it too", other.cluster);
         return Err(BucketError::Unrestorable(reason));
     }
     // Again, since the old cluster may have saved another until the claim.
     let backup = load_backup(bucket, &listing).await?;
     let restore = take_over_all(bucket, settings, own.generation, &backup).await?;
-    let claim = BucketClaim { generation: own.generation, restore: Some(restore) };
-    shard.node.controller.claim_bucket(claim, Some(backup)).await.map_err(
-        |refusal| match refusal.error {
+    let claim =
+        BucketClaim { generation: own.generation, nonce: own.nonce, restore: Some(restore) };
+    shard.node.controller.claim_bucket(claim, None, Some(backup)).await.map_err(|refusal| {
+        match refusal.error {
             ResponseError::RequestTimedOut | ResponseError::InvalidReplicationFactor => {
                 refusal.into()
             }
             _ => BucketError::Unrestorable(refusal.message),
-        },
-    )?;
+        }
+    })?;
     report(shard);
     Ok(())
 }

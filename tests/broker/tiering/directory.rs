@@ -1,7 +1,7 @@
-//! One broker, whose bucket is a directory.
+//! Brokers whose bucket is a directory.
 
 use kafka_protocol::ResponseError::KafkaStorageError;
-use ringmill_tests::transactions::with_retries;
+use ringmill_tests::{Cluster, transactions::with_retries};
 
 use super::*;
 
@@ -158,4 +158,27 @@ fn a_bucket_serves_one_cluster_and_a_cluster_one_bucket() {
     broker.stop();
     assert_eq!(segments_in(&bucket_of(&other)), [] as [PathBuf; 0]);
     assert_eq!(owner.start().connect().read_all(&topic, 0).len(), 4);
+}
+
+#[test]
+fn a_broker_with_a_directory_of_its_own_keeps_all_its_records() {
+    let (first, second) = (Setup::new(), Setup::new());
+    let url = ("ringmill.remote.url", &*url_of(&first));
+    let roles = ["broker,controller", "broker"];
+    let mut cluster = Cluster::start(&roles, &[&QUICK[..], &[url]].concat());
+    cluster.stop(2);
+    let setup = &mut cluster.nodes.get_mut(&2).unwrap().setup;
+    *setup = setup.clone().set(url.0, url_of(&second));
+    cluster.restart(&[2]);
+    cluster.process(2).wait_for_line("a directory must be shared");
+    let topic = cluster.create_topic(&[&[1, 2]], &TIERED);
+    cluster.until_in_sync(&topic);
+    let mut leader = cluster.connect(1);
+    for end in 1..5 {
+        fill(&mut leader, &topic, &[now_ms()]);
+        until_offset(&mut leader, &topic, LOCAL_START, end - 1);
+    }
+    assert!(
+        cluster.nodes[&2].setup.segments(&topic.name, 0)[0].ends_with(format!("{:020}.log", 0))
+    );
 }
