@@ -11,8 +11,8 @@ use ringmill_core::{PartitionId, runtime::Disk};
 
 use crate::{
     directory::{
-        DELETED_SUFFIX, NEW_SUFFIX, STRAY_SUFFIX, mark_deleted, parse_suffixed_name, read_identity,
-        run_all,
+        DELETED_SUFFIX, NEW_SUFFIX, RESTART_SUFFIX, STRAY_SUFFIX, mark_deleted,
+        parse_suffixed_name, read_identity, run_all,
     },
     log::create_pending_dirs,
 };
@@ -38,6 +38,27 @@ enum DirKind {
     MarkedDeleted,
     /// Its partition was deleted, or has moved to other brokers.
     Gone(PartitionId),
+}
+
+/// Finishes or undoes each replacement of a tiered log that a crash has cut short. `name_of` gives
+/// the directory's name of a partition that should be here.
+pub async fn finish_restarts(
+    disk: &dyn Disk,
+    root: &Path,
+    name_of: impl Fn(PartitionId) -> Option<String>,
+) -> io::Result<()> {
+    let entries = disk.list(root).await?;
+    for entry in &entries {
+        let Some(id) = parse_suffixed_name(&entry.name, RESTART_SUFFIX) else { continue };
+        let staging = root.join(&entry.name);
+        // The old one goes only once the new one is complete.
+        match name_of(id).filter(|name| entries.iter().all(|it| it.name != *name)) {
+            Some(name) => disk.rename(&staging, &root.join(name)).await?,
+            None => disk.remove_dir(&staging).await?,
+        }
+        disk.sync_dir(root).await?;
+    }
+    Ok(())
 }
 
 /// Removes the directories of partitions that were deleted, or have moved to other brokers, and

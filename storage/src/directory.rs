@@ -26,6 +26,8 @@ const EPOCHS_FILE: &str = "leader-epoch-checkpoint";
 pub const DELETED_SUFFIX: &str = "-delete";
 pub const STRAY_SUFFIX: &str = "-stray";
 pub const NEW_SUFFIX: &str = "-new";
+/// Of a tiered log that is about to take its predecessor's name.
+pub const RESTART_SUFFIX: &str = "-restart";
 pub const FUTURE_SUFFIX: &str = "-future";
 pub const MOVED_SUFFIX: &str = "-moved";
 const DAMAGED_SUFFIX: &str = "-damaged";
@@ -149,20 +151,19 @@ fn identity(id: PartitionId) -> Vec<u8> {
     format!("version: 0\ntopic_id: {}", id.topic).into_bytes()
 }
 
-/// Creates an empty log's directory. It gets its name only when it is complete, and keeps that once
-/// its parent is fsynced.
-pub async fn create_partition_dir(
+/// Fills the directory of an empty log under a name with `suffix`, and gives that. The caller renames
+/// it to `dir`.
+pub async fn stage_partition_dir(
     disk: &dyn Disk,
-    dir: &Path,
-    id: PartitionId,
+    (dir, id): (&Path, PartitionId),
+    suffix: &str,
     base_offset: Offset,
     mut files: Vec<(String, Vec<u8>)>,
-) -> io::Result<()> {
+) -> io::Result<PathBuf> {
     files.insert(0, (IDENTITY_FILE.into(), identity(id)));
     files.extend(SEGMENT_FILES.map(|it| (segment_file_name(base_offset, it), Vec::new())));
-    let staging = suffixed_name(dir, id, NEW_SUFFIX);
-    disk.fill_dir(&staging, files).await?;
-    disk.rename(&staging, dir).await
+    let staging = suffixed_name(dir, id, suffix);
+    disk.fill_dir(&staging, files).await.map(|()| staging)
 }
 
 /// A crash during creation leaves a directory with no records. Its empty segment may have another

@@ -34,7 +34,7 @@ pub use config::{
     CacheLimits, CompactionBudget, CompactionConfig, Durability, LogConfig, LogSpec,
     RetentionLimits, StoreConfig, Tiering,
 };
-pub use dir_cleanup::{LogDirContents, clean_up_log_dir};
+pub use dir_cleanup::{LogDirContents, clean_up_log_dir, finish_restarts};
 pub use directory::{JOURNAL_DIR, partition_name, remove_damaged};
 pub use error::{AppendError, ReadError, StorageError, Unavailable};
 pub use journal::{missing_journals, read_journals};

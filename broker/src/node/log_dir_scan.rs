@@ -171,6 +171,11 @@ async fn scan_dir(
     let belongs = |name: &str, index| {
         Some(PartitionId { topic: image.topic(name)?.id, index }).filter(|id| assigned.contains(id))
     };
+    let name_of = |id: PartitionId| {
+        let topic = image.topic_by_id(id.topic).filter(|_| assigned.contains(&id))?;
+        Some(ringmill_storage::partition_name(&topic.name, id.index))
+    };
+    ringmill_storage::finish_restarts(disk, root, name_of).await?;
     let is_known = |id| image.may_delete_replica(id);
     let contents = ringmill_storage::clean_up_log_dir(disk, root, belongs, is_known).await?;
     for stray in &contents.strays {

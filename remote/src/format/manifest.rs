@@ -171,6 +171,10 @@ impl Manifest {
 
     /// Up to where `log` has the same history. Two logs agree as far as they share an epoch.
     pub fn agreed_end(&self, log: &Log) -> Offset {
+        // One that has lost its checkpoints knows no epoch from before its own segments.
+        if self.end <= log.first_offset() && log.epoch_at(self.end + -1).is_none() {
+            return self.end;
+        }
         let mut end = self.end;
         for &(epoch, first) in self.epochs.iter().rev() {
             if let (Some(known), own_end) = log.end_of_epoch(epoch)

@@ -1,6 +1,6 @@
 //! The bucket's layout. Every later release must read it, so the golden files pin it.
 //!
-//! No object is ever overwritten, and no name is used twice. `docs/internals/file-formats.md` has
+//! No name is ever given to other bytes. `docs/internals/file-formats.md` has
 //! the tree.
 
 pub mod keys;

@@ -10,11 +10,9 @@ use rustc_hash::FxBuildHasher;
 
 use crate::format::Index;
 
-/// For so long, nothing evicts what its reader has yet to come for. Otherwise many readers would
-/// evict each other's blocks, and none would get on.
-const PROTECTION: Duration = Duration::from_secs(5);
 /// Far more than an entry takes. It bounds their number, and so the searches here.
-const OVERHEAD_BYTES: usize = 8 << 10;
+const BLOCK_OVERHEAD_BYTES: usize = 8 << 10;
+const INDEX_OVERHEAD_BYTES: usize = 512;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Key {
@@ -42,13 +40,23 @@ pub struct Entry {
     /// How many blocks were being read ahead when it was asked for. The first reader takes it.
     pub window: Option<usize>,
     bytes: usize,
-    changed_at: Tick,
+    /// When it was loaded, or for an index when it was last used.
+    touched_at: Tick,
 }
 
+/// A read needs a block and some indexes at once, so neither kind evicts the other.
 pub struct Cache {
+    blocks: Pool,
+    indexes: Pool,
+}
+
+struct Pool {
     entries: LruCache<Key, Entry, FxBuildHasher>,
     capacity: usize,
     bytes: usize,
+    /// For so long, nothing evicts what its reader has yet to come for. Otherwise many readers
+    /// would evict each other's blocks, and none would get on.
+    protection: Duration,
 }
 
 impl Part {
@@ -63,57 +71,116 @@ impl Part {
     }
 }
 
-impl Entry {
-    fn is_pinned(&self, now: Tick) -> bool {
-        matches!(self.state, State::Loading)
-            || self.window.is_some() && now - self.changed_at < PROTECTION
-    }
-}
-
 impl Cache {
-    pub fn new(capacity: usize) -> Cache {
-        Cache { entries: LruCache::unbounded_with_hasher(FxBuildHasher), capacity, bytes: 0 }
+    pub fn new(capacity: usize, protection: Duration) -> Cache {
+        let pool = |capacity| Pool {
+            entries: LruCache::unbounded_with_hasher(FxBuildHasher),
+            capacity,
+            bytes: 0,
+            protection,
+        };
+        Cache { blocks: pool(capacity - capacity / 16), indexes: pool(capacity / 16) }
     }
 
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.blocks.bytes + self.indexes.bytes
     }
 
-    pub fn get(&mut self, key: Key) -> Option<&mut Entry> {
-        self.entries.get_mut(&key)
+    pub fn get(&mut self, key: Key, now: Tick) -> Option<&mut Entry> {
+        let entry = self.pool(key).entries.get_mut(&key)?;
+        if key.block.is_none() {
+            entry.touched_at = now;
+        }
+        Some(entry)
     }
 
-    /// Adds an entry that is loading, if there is room. Reads ahead may pin only half of it.
+    /// Adds an entry that is loading, if there is room. Reads ahead may pin only half of the blocks.
+    /// There is always room for an index, and for one block of any size.
     pub fn reserve(&mut self, key: Key, bytes: usize, window: usize, now: Tick) -> bool {
-        let bytes = bytes + OVERHEAD_BYTES;
-        if window > 0 && self.pinned_bytes(now) + bytes > self.capacity / 2 {
+        let (pool, is_block) = (self.pool(key), key.block.is_some());
+        let bytes = bytes + if is_block { BLOCK_OVERHEAD_BYTES } else { INDEX_OVERHEAD_BYTES };
+        if is_block && window > 0 && pool.pinned_bytes(now) + bytes > pool.capacity / 2 {
             return false;
         }
-        while self.bytes + bytes > self.capacity && !self.entries.is_empty() {
-            let oldest = self.entries.iter().rev().find(|(_, it)| !it.is_pinned(now));
-            match oldest {
-                Some((&key, _)) => self.remove(key),
-                // Or a block as large as the cache could never be read beside its own index.
-                None if self.bytes <= self.capacity / 2 => break,
-                None => return false,
+        while pool.bytes + bytes > pool.capacity {
+            match pool.entries.iter().rev().find(|&it| !pool.is_pinned(it, now)) {
+                Some((&oldest, _)) => pool.remove(oldest),
+                None if is_block && !pool.entries.is_empty() => return false,
+                None => break,
             }
         }
-        let entry = Entry { state: State::Loading, window: Some(window), bytes, changed_at: now };
-        self.entries.put(key, entry);
-        self.bytes += bytes;
+        let entry = Entry { state: State::Loading, window: Some(window), bytes, touched_at: now };
+        pool.entries.put(key, entry);
+        pool.bytes += bytes;
         true
     }
 
     pub fn complete(&mut self, key: Key, state: State, now: Tick) {
-        let entry = self.entries.peek_mut(&key).expect("one that is loading stays");
-        (entry.state, entry.changed_at) = (state, now);
+        let entry = self.pool(key).entries.peek_mut(&key).expect("one that is loading stays");
+        (entry.state, entry.touched_at) = (state, now);
     }
 
     pub fn remove(&mut self, key: Key) {
+        self.pool(key).remove(key);
+    }
+
+    fn pool(&mut self, key: Key) -> &mut Pool {
+        if key.block.is_some() { &mut self.blocks } else { &mut self.indexes }
+    }
+}
+
+impl Pool {
+    fn remove(&mut self, key: Key) {
         self.bytes -= self.entries.pop(&key).map_or(0, |entry| entry.bytes);
     }
 
+    fn is_pinned(&self, (key, entry): (&Key, &Entry), now: Tick) -> bool {
+        let is_wanted = entry.window.is_some() || key.block.is_none();
+        matches!(entry.state, State::Loading)
+            || is_wanted && now - entry.touched_at < self.protection
+    }
+
     fn pinned_bytes(&self, now: Tick) -> usize {
-        self.entries.iter().filter(|(_, it)| it.is_pinned(now)).map(|(_, it)| it.bytes).sum()
+        self.entries.iter().filter(|&it| self.is_pinned(it, now)).map(|(_, it)| it.bytes).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BLOCK_BYTES: usize = 100_000;
+    const PROTECTION: Duration = Duration::from_secs(1);
+
+    fn load(cache: &mut Cache, key: Key, bytes: usize, window: usize, now: Tick) -> bool {
+        let loaded = State::Loaded(Part::Block(Bytes::new()));
+        cache.reserve(key, bytes, window, now).then(|| cache.complete(key, loaded, now)).is_some()
+    }
+
+    fn block(number: usize) -> Key {
+        Key { version: 0, block: Some(number) }
+    }
+
+    #[test]
+    fn a_block_that_is_larger_than_the_cache_stays_beside_its_indexes() {
+        let (mut cache, now) = (Cache::new(1000, PROTECTION), Tick::default());
+        let indexes = [0, 1].map(|version| Key { version, block: None });
+        for key in [indexes[0], block(0), indexes[1]] {
+            assert!(load(&mut cache, key, BLOCK_BYTES, 0, now));
+        }
+        assert!([indexes[0], block(0), indexes[1]].iter().all(|&it| cache.get(it, now).is_some()));
+    }
+
+    #[test]
+    fn a_block_gives_way_once_it_is_read_or_has_waited_too_long() {
+        let (mut cache, now) = (Cache::new(5 * BLOCK_BYTES, PROTECTION), Tick::default());
+        let mut count = |numbers: std::ops::Range<_>, window, now| {
+            numbers.filter(|&it| load(&mut cache, block(it), BLOCK_BYTES, window, now)).count()
+        };
+        assert_eq!([count(0..9, 4, now), count(10..19, 0, now)], [2, 2]);
+        assert_eq!(count(20..29, 0, now + PROTECTION), 4);
+        cache.get(block(21), now).unwrap().window.take();
+        assert!(load(&mut cache, block(30), BLOCK_BYTES, 0, now + PROTECTION));
+        assert!(cache.get(block(21), now).is_none() && cache.bytes() <= 5 * BLOCK_BYTES);
     }
 }

@@ -74,8 +74,8 @@ impl Loads {
     pub fn new(bucket: Rc<Bucket>, cache_bytes: usize) -> Rc<Loads> {
         Rc::new(Loads {
             failures: SummaryLog::new(bucket.runtime.clone(), write_failures),
+            cache: RefCell::new(Cache::new(cache_bytes, bucket.config.request_timeout / 10)),
             bucket,
-            cache: RefCell::new(Cache::new(cache_bytes)),
             partitions: RefCell::default(),
             running: Cell::new(0),
         })
@@ -162,7 +162,8 @@ impl Loads {
     }
 
     fn prefetch(self: &Rc<Self>, id: PartitionId, wanted: Wanted, window: usize) -> Option<Part> {
-        match self.cache.borrow_mut().get(key_of(wanted)).map(|entry| &entry.state) {
+        let now = self.bucket.runtime.recent();
+        match self.cache.borrow_mut().get(key_of(wanted), now).map(|entry| &entry.state) {
             Some(State::Loaded(part)) => return Some(part.clone()),
             Some(_) => return None,
             None => {}
@@ -178,7 +179,8 @@ impl Loads {
         is_needed: bool,
     ) -> Answer<(Part, Option<usize>)> {
         let (id, key, mut cache) = (log.id(), key_of(wanted), self.cache.borrow_mut());
-        let is_loading = match cache.get(key).map(|entry| (&entry.state, &mut entry.window)) {
+        let entry = cache.get(key, self.bucket.runtime.recent());
+        let is_loading = match entry.map(|entry| (&entry.state, &mut entry.window)) {
             Some((State::Loaded(part), window)) => {
                 return Poll::Ready(Ok((part.clone(), window.take())));
             }

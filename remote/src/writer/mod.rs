@@ -24,6 +24,8 @@ use crate::{
     },
 };
 
+const MOST_OLD_FENCES: usize = 8;
+
 pub struct Writer {
     bucket: Rc<Bucket>,
     partition: PartitionId,
@@ -70,7 +72,13 @@ impl Writer {
             rewrites: Rewrites::default(),
         };
         bucket.put(&name.key(partition), Vec::new()).await?;
-        let found = newest_of(&writer.confirm().await?, since);
+        let listed = writer.confirm().await?;
+        // A commit deletes them too, but a leader that keeps failing never gets that far.
+        let fences = Vec::from_iter(listed.iter().filter(|it| it.number == 0 && **it < name));
+        if fences.len() >= MOST_OLD_FENCES {
+            bucket.delete(fences.iter().map(|it| it.key(partition))).await?;
+        }
+        let found = newest_of(&listed, since);
         if let Some(found) = found {
             writer.draft = objects.manifest(found, &writer.draft).await?;
         }

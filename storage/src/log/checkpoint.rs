@@ -8,7 +8,7 @@ use super::{
     head::{Bounds, Head},
     producers::{Producer, Producers},
     records::{self, Undecodable},
-    state::{LogState, Segment},
+    state::{LogState, OffsetPosition, Segment},
     transactions::UnstableTransactions,
 };
 use crate::{
@@ -79,6 +79,23 @@ impl Checkpoint {
         let compacted = head.compacted.iter().filter(|it| it.base_offset >= first_kept);
         self.segments.splice(..0, compacted.cloned());
         Some(self)
+    }
+
+    /// A point at the beginning of the segment that holds `offset`. A tiered log is scanned from
+    /// there, as it could not learn again of the epochs and producers that only the bucket has.
+    pub fn rewound_to_segment_of(mut self, offset: Offset) -> Checkpoint {
+        let index = self.segments.partition_point(|it| it.base_offset <= offset).saturating_sub(1);
+        let base = self.segments[index].base_offset;
+        self.epochs.retain(|it| it.1 < base);
+        let producers = self.producers.into_iter();
+        Checkpoint {
+            id: None,
+            end_offset: base,
+            segments: vec![Segment::starting_at(OffsetPosition { offset: base, position: 0 })],
+            epochs: self.epochs,
+            producers: producers.filter_map(|(id, it)| Some((id, it.before(base)?))).collect(),
+            ended_transactions: Vec::new(),
+        }
     }
 
     pub fn newest_segment(&self) -> &Segment {

@@ -207,7 +207,15 @@ async fn create_dirs(disk: &dyn Disk, root: &Path, dirs: &[NewDir]) -> io::Resul
         let checkpoint = records::encode_checkpoint(&first_checkpoint(*checkpoint_id));
         let dir = root.join(directory::partition_name(topic, id.index));
         let files = vec![(checkpoint::FILE.into(), checkpoint)];
-        directory::create_partition_dir(disk, &dir, *id, Offset(0), files).await
+        // It gets its name only when it is complete.
+        let staging = directory::stage_partition_dir(
+            disk,
+            (&dir, *id),
+            directory::NEW_SUFFIX,
+            Offset(0),
+            files,
+        );
+        disk.rename(&staging.await?, &dir).await
     };
     directory::run_all(CONCURRENT_DIRS, dirs.iter().map(create)).await?;
     disk.sync_dir(root).await

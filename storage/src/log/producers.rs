@@ -55,6 +55,18 @@ impl Producer {
             .ok_or(AppendError::StaleProducerEpoch { current: self.epoch })
     }
 
+    /// What it is known to have been at `offset`, unless all that is known is later.
+    pub(super) fn before(mut self, offset: Offset) -> Option<Producer> {
+        let later = self.recent.iter().filter(|it| it.base_offset >= offset && it.record_count > 0);
+        let count = later.count();
+        self.recent[..count].fill(RecentBatch::default());
+        self.recent.rotate_left(count);
+        self.open_since = self.open_since.filter(|&it| it < offset);
+        let has_marker = (Offset(1)..=offset).contains(&self.marker_end);
+        self.marker_end = self.marker_end.min(offset);
+        (self.last_batch().is_some() || self.open_since.is_some() || has_marker).then_some(self)
+    }
+
     fn last_batch(&self) -> Option<&RecentBatch> {
         self.recent.first().filter(|batch| batch.record_count > 0)
     }

@@ -98,6 +98,14 @@ async fn recover_files(
             head = Head::recover(disk, dir, &found).await?;
             entries = disk.list(dir).await?;
         }
+        // A crash may have come between its two renames, and a scan cannot replace a tiered log's.
+        if checkpoint.is_none()
+            && head.bounds.remote_start.is_some()
+            && let Some(fallback) = Checkpoint::read(disk, &dir.join(FALLBACK_FILE)).await?
+        {
+            disk.rename(&dir.join(FALLBACK_FILE), &dir.join(CHECKPOINT_FILE)).await?;
+            (checkpoint, entries) = (Some(fallback), disk.list(dir).await?);
+        }
     }
     let own = checkpoint.as_ref().map(OwnCheckpoint::of).unwrap_or_default();
     match checkpoint.as_ref().and_then(|it| shared.checkpoint.extended(spec.id, it)) {
@@ -122,7 +130,10 @@ async fn recover_files(
         index_sizes(point)
             .all(|(name, written, _)| file_bytes(&entries, &name).unwrap_or(0) >= written)
     };
-    let earlier = checkpoint.filter(indexes_hold);
+    let (earlier, rewound) = match checkpoint {
+        Some(point) if indexes_hold(&point) => (Some(point), None),
+        point => (None, point.map(|it| it.rewound_to_segment_of(head.bounds.start))),
+    };
     let mut state = match earlier {
         Some(point) if is_exact(&point, &files) && head.bounds.start <= point.end_offset => {
             let bounds = head.bounds.fitted_to(&point);
@@ -135,7 +146,10 @@ async fn recover_files(
                 disk.remove_file(&dir.join(FALLBACK_FILE)).await?;
                 disk.sync_dir(dir).await?;
             }
-            LogState::starting_at(files.first().map_or(Offset(0), |&(base, _)| base))
+            match rewound.filter(|_| head.bounds.remote_start.is_some()) {
+                Some(point) => point.into_state(head.bounds),
+                None => LogState::starting_at(files.first().map_or(Offset(0), |&(base, _)| base)),
+            }
         }
     };
     let is_new = files.is_empty();

@@ -1,7 +1,10 @@
 //! What a log has derived from all batches before some offset: its leader epochs and its producers.
 //! With it, a replica can begin at that offset.
 
-use std::{io, path::Path};
+use std::{
+    io,
+    path::{Path, PathBuf},
+};
 
 use ringmill_core::{
     LeaderEpoch, Offset, PartitionId, batch::Batch, envelope::EnvelopeError, runtime::Disk,
@@ -14,7 +17,7 @@ use super::{
     records::{self, Undecodable},
     state::{LogState, Segment},
 };
-use crate::directory;
+use crate::directory::{self, RESTART_SUFFIX};
 
 /// Its one segment is empty, and begins at its end.
 pub struct LogSnapshot(LogState);
@@ -82,19 +85,21 @@ impl LogSnapshot {
         }
     }
 
-    /// Creates the directory of a log that has nothing locally, and begins at `start` in the bucket.
-    /// It appears whole: without its head, the log would take the earlier records for deleted.
-    pub(crate) async fn create_log(
+    /// Prepares the directory of a log that has nothing locally, and begins at `start` in the
+    /// bucket. It is fsynced on return, and the caller renames it to `dir`.
+    pub(crate) async fn stage_log(
         &self,
         disk: &dyn Disk,
         (dir, id): (&Path, PartitionId),
         start: Offset,
-    ) -> io::Result<()> {
+    ) -> io::Result<PathBuf> {
         let end = self.end_offset();
         let bounds = Bounds { start: end, remote_start: Some(start.min(end)), ..Bounds::default() };
         let head = records::encode_head(&Head { bounds, compacted: Vec::new() });
         let files = vec![(checkpoint::FILE.into(), self.encode()), (head::FILE.into(), head)];
-        directory::create_partition_dir(disk, dir, id, end, files).await?;
-        disk.sync_dir(dir.parent().expect("a partition is inside a log directory")).await
+        let staging =
+            directory::stage_partition_dir(disk, (dir, id), RESTART_SUFFIX, end, files).await?;
+        disk.sync_dir(dir.parent().expect("a partition is inside a log directory")).await?;
+        Ok(staging)
     }
 }

@@ -84,11 +84,18 @@ impl Truncation {
         if earlier.as_ref().is_some_and(|it| !is_true(it)) {
             disk.remove_file(&fallback).await?;
         }
-        if let Some(own) = Checkpoint::read(disk, &current).await? {
-            let extended = log.shared.checkpoint.extended(log.id, &own);
+        let own = Checkpoint::read(disk, &current).await?;
+        let extended = own.as_ref().and_then(|own| log.shared.checkpoint.extended(log.id, own));
+        let rewound = (log.tiered().has_remote_records()).then(|| {
+            Checkpoint::of(&log.segments.state()).rewound_to_segment_of(log.local_start())
+        });
+        if own.is_some() || rewound.is_some() {
             // The fallback stays, since the next truncation may need it again.
             let options = CheckpointOptions { epochs: extended.is_some(), fallback: false };
-            match [extended, Some(own), earlier].into_iter().flatten().find(is_true) {
+            let first = rewound.as_ref().map_or(Offset(0), |it| it.end_offset);
+            let is_usable =
+                |it: &Checkpoint| is_true(it) && it.newest_segment().base_offset >= first;
+            match [extended, own, earlier, rewound].into_iter().flatten().find(is_usable) {
                 Some(point) => Checkpoint { id: None, ..point }.write(disk, dir, options).await?,
                 None => disk.remove_file(&current).await?,
             }

@@ -44,19 +44,28 @@ pub async fn reopen(
         }
         Cut::Restart { snapshot, start } => (Some(*snapshot), start),
     };
-    if quarantine.is_some() {
+    if quarantine.is_some() || snapshot.is_some() {
         log.flush(FlushOptions { fsync: true, trim: true, checkpoint: false }).await;
     }
     log.release().await;
-    match quarantine {
-        Some(quarantine) => quarantine.take(disk, log.dir()).await?,
-        None => store.remover.remove(log.dir(), spec.id).await?,
-    }
-    store.journal.forget(shared, spec.id).await;
-    shared.health.check_running()?;
+    let remove = async || match quarantine {
+        Some(quarantine) => Ok(quarantine.take(disk, log.dir()).await?),
+        None => store.remover.remove(log.dir(), spec.id).await,
+    };
+    let forget = async || {
+        store.journal.forget(shared, spec.id).await;
+        shared.health.check_running()
+    };
     if let Some(snapshot) = snapshot {
-        snapshot.create_log(disk, (log.dir(), spec.id), start).await?;
+        // It may be the only replica, so a crash must leave the one directory or the other.
+        forget().await?;
+        let staging = snapshot.stage_log(disk, (log.dir(), spec.id), start).await?;
+        remove().await?;
+        disk.rename(&staging, log.dir()).await?;
+        disk.sync_dir(&shared.config.dir).await?;
     } else {
+        remove().await?;
+        forget().await?;
         directory::ensure_partition_dir(disk, log.dir(), spec.id).await?;
         directory::create_segment(disk, log.dir(), start).await?;
     }

@@ -15,7 +15,7 @@ use ringmill_controller::{
 use ringmill_core::{LeaderEpoch, Offset, PartitionId, batch::NO_TIMESTAMP, summary::Listing};
 use ringmill_remote::{
     Bucket, RemoteError, Writer, cluster,
-    format::keys::{Generation, OwnerName},
+    format::keys::{self, Generation, OwnerName},
 };
 
 use super::{BucketError, is_in_charge, remote};
@@ -26,8 +26,6 @@ const CONCURRENT_PARTITIONS: usize = 32;
 /// one that they have seen.
 const EPOCH_MARGIN: i32 = 1000;
 const REMINDER_INTERVAL: Duration = Duration::from_secs(10);
-/// For one partition, before the whole restore begins again.
-const ATTEMPTS: u32 = 5;
 
 /// Returns once the cluster has its bucket.
 pub async fn run(shard: &Rc<Shard>) -> Result<(), BucketError> {
@@ -131,7 +129,7 @@ async fn take_over_all(
     settings: &Settings,
     generation: Generation,
     backup: &Backup,
-) -> Result<Restore, RemoteError> {
+) -> Result<Restore, BucketError> {
     let partitions = backup.topics.iter().flat_map(|topic| {
         let is_tiered = is_tiered(settings, topic);
         let id = move |index| PartitionId { topic: topic.id, index };
@@ -142,14 +140,23 @@ async fn take_over_all(
             let empty = RestoredPartition { id, end: Offset(0), newest_timestamp: NO_TIMESTAMP };
             return Ok((empty, None));
         }
-        for failures in 1..ATTEMPTS {
-            match take_over(bucket, id, generation).await {
-                Err(RemoteError::Store { .. }) => {}
-                outcome => return outcome,
+        let mut failures = 0u32;
+        loop {
+            let error = match take_over(bucket, id, generation).await {
+                Err(error @ RemoteError::Store { .. }) => error,
+                Err(error @ RemoteError::Damaged { .. }) => {
+                    let remedy =
+                        format!("delete {} to give that partition up", keys::manifests(id));
+                    return Err(BucketError::Unrestorable(format!("{error}; {remedy}")));
+                }
+                outcome => return Ok(outcome?),
+            };
+            failures += 1;
+            if failures.is_power_of_two() {
+                tracing::warn!("the restore must try again: {error}");
             }
             bucket.runtime.sleep(bucket.config.backoff(failures)).await;
         }
-        take_over(bucket, id, generation).await
     };
     let all = stream::iter(partitions).map(take_over).buffer_unordered(CONCURRENT_PARTITIONS);
     let (mut partitions, epochs): (Vec<_>, Vec<_>) = all.try_collect().await?;

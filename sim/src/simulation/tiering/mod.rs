@@ -72,7 +72,7 @@ fn restore(old: &mut World) -> Result<(), Failure> {
     old.is_replaced = true;
     old.add_peer(spec, Some(old.store()));
     old.in_peer(|new| {
-        let health = Health::Flaky(new.rng.u64(4..40));
+        let health = Health::Flaky(new.rng.u64(8..40));
         new.nodes.iter().for_each(|node| node.set_store_health(health));
         for _ in 0..new.rng.u8(..4) {
             let (span, id) = (new.rng.u64(..700), new.rng.usize(..new.nodes.len()));

@@ -67,8 +67,8 @@ impl Store {
         self.changed.borrow_mut().extend(partition_of(&key));
         let mut objects = self.objects.borrow_mut();
         match bytes {
-            // An owner's claim is empty, and each of its brokers may make it.
-            Some(bytes) => assert!(objects.insert(key, bytes).is_none_or(|it| it.is_empty())),
+            // Two brokers may make the same claim, or save the same metadata.
+            Some(bytes) => assert!(objects.insert(key, bytes.clone()).is_none_or(|it| it == bytes)),
             None => drop(objects.remove(&key)),
         }
     }

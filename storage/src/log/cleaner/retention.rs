@@ -38,12 +38,15 @@ impl Cleaner {
     pub async fn change_starts(
         &self,
         log: &Log,
-        change: impl FnOnce(Bounds) -> Bounds,
+        change: impl Fn(Bounds) -> Bounds,
     ) -> Result<(), Unavailable> {
+        let bounds = || log.segments.state().bounds;
+        if change(bounds()) != bounds() {
+            log.shared.pending_dirs.until_created(log.id()).await;
+        }
         let _head = self.head_writer.lock().await;
-        let old = log.segments.state().bounds;
-        let new = change(old);
-        if new == old {
+        let new = change(bounds());
+        if new == bounds() {
             return Ok(());
         }
         // The segments must reach the start by themselves, whatever a crash does to the journal.
@@ -51,6 +54,10 @@ impl Cleaner {
         if new.start > log.flusher.sealed_end() {
             let checkpoint = log.flusher.has_rolled(log);
             log.flush(FlushOptions { fsync: true, checkpoint, ..FlushOptions::default() }).await;
+        }
+        // A power cut must not keep the head, and lose the checkpoint that is beyond its start.
+        if new.remote_start.is_some() && new.start > bounds().start {
+            log.or_fail(log.shared.runtime.disk().sync_dir(log.dir()).await)?;
         }
         self.check_running(log)?;
         let head = Head { bounds: new, ..Head::of(&log.segments.state()) };
