@@ -126,10 +126,10 @@ impl World {
             let producers =
                 BTreeMap::from_iter(producers.map(|(id, it)| (id, (it.epoch, it.last_sequence))));
             let first = firsts.entry(replica.id()).or_insert((bytes.clone(), producers.clone()));
-            // No client writes to a mirror, but its link may.
+            // No client writes to a mirror, but its link may, and a throttled one for long.
             let has_grown = bytes.len() > first.0.len() && bytes.starts_with(&first.0);
             let is_behind = bytes.len() < first.0.len() && first.0.starts_with(&bytes);
-            if (has_grown || is_behind) && replica.state().is_mirror() && self.now() < deadline {
+            if replica.state().is_mirror() && (has_grown || is_behind && self.now() < deadline) {
                 return Ok(false);
             }
             ensure!(first.0 == bytes, "{replica} on node {node} has other bytes than its peers");

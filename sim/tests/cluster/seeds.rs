@@ -87,12 +87,16 @@ fn each_planted_bug_is_caught() {
         let needs_bucket = BUGS_OF_TIERING.iter().any(|it| it.name() == bug);
         let seeds =
             SEEDS.filter(|&it| (!needs_link || has_link(it)) && (!needs_bucket || has_bucket(it)));
-        let mut runs = seeds.map(|seed| (seed, simulate(&format!("--seed {seed} --plant {bug}"))));
+        // Among all faults, one seed in a thousand has a stale leader in the midst of a merge.
+        let needs_stale_leader = bug == Bug::UnfencedManifest.name();
+        let faults = if needs_stale_leader { " --faults isolation,slow-store" } else { "" };
+        let run = |seed| simulate(&format!("--seed {seed} --plant {bug}{faults}"));
+        let mut runs = seeds.map(|seed| (seed, run(seed)));
         // A cluster that merely hangs would not show that the checks see the harm.
         let caught = runs.find(|(_, (code, output))| *code != 0 && !output.contains("no progress"));
         let (seed, (code, output)) = caught.unwrap_or_else(|| panic!("no seed catches {bug}"));
         println!("{bug}: {}", output.lines().next().unwrap());
-        let replay = format!("--seed {seed} --trace --plant {bug}");
+        let replay = format!("--seed {seed} --trace{faults} --plant {bug}");
         assert!(code == 1 && output.contains(&replay), "{output}");
     }
 }
