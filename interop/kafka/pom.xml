@@ -22,6 +22,13 @@
       <artifactId>kafka-tools</artifactId>
       <version>${apache.kafka}</version>
     </dependency>
+    <!-- LocalTieredStorage, the only plug-in for tiered storage that Kafka has. -->
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-storage</artifactId>
+      <version>${apache.kafka}</version>
+      <classifier>test-fixtures</classifier>
+    </dependency>
     <!-- Kafka's jars log through SLF4J and leave the backend to whoever packages them. -->
     <dependency>
       <groupId>org.apache.logging.log4j</groupId>

@@ -35,10 +35,11 @@ macro_rules! guides {
 guides! {
     cluster: "cluster.md",
     disaster_recovery: "disaster-recovery.md",
-monitoring: "monitoring.md",
+    monitoring: "monitoring.md",
     moving_from_kafka: "moving-from-kafka.md",
     security: "security.md",
     start: "start.md",
+    tiered_storage: "tiered-storage.md",
     troubleshooting: "troubleshooting.md",
 }
 

@@ -25,10 +25,9 @@ pub async fn run(rig: &Rig<'_>, count: i64) -> anyhow::Result<()> {
     admin.create_topic(topic.config("local.retention.bytes", 1)).await?;
     let mut figures = Vec::new();
     for offsets in [0..2, 2..count + 1] {
-        let config =
-            brokers.config.clone().set("batch.size", 0).set("delivery.timeout.ms", 3_600_000);
-        let (admin, producer) =
-            (rig.clients.admin(&config).await?, rig.clients.producer(&config).await?);
+        let config = &brokers.config;
+        let admin = rig.clients.admin(config).await?;
+        let producer = rig.clients.producer(&config.clone().set("batch.size", 0)).await?;
         for first in offsets.clone().step_by(1000) {
             let end = offsets.end.min(first + 1000);
             for offset in first..end {
