@@ -76,7 +76,7 @@ impl<'a> TopicValues<'a> {
     }
 
     fn tiering(&self) -> Tiering {
-        // A policy without `delete` keeps every record, but not on the local disk.
+        // Without `delete` there is no total retention, but these still limit the local disk.
         let local = |(own, total): (TopicSetting<i64>, TopicSetting<i64>)| match self.get(own) {
             FOLLOWS_TOTAL => Some(self.get(total)).filter(|&it| it >= 0),
             limit => Some(limit).filter(|&it| it >= 0),

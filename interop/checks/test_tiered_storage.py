@@ -29,7 +29,7 @@ def test_the_portable_tests_hold_for_kafka(pytestconfig: pytest.Config, scratch:
     settings = (*SETTINGS, f"rsm.config.dir={directory / 'bucket'}")
     command = ["cargo", "test", "--locked", "--workspace", "--test", "broker", "tiering::portable"]
 
-    with single_node(apache_kafka(), directory, settings).running() as broker:
+    with single_node(apache_kafka(), directory, *settings).running() as broker:
         environment = os.environ | {"RINGMILL_KAFKA_PORT": broker.address.rpartition(":")[2]}
         done = subprocess.run(command, cwd=Path(__file__).parents[2], env=environment, check=False)
 

@@ -14,10 +14,10 @@ use ringmill_controller::{
     ControllerHandle,
     metadata::links::{Link, LinkId, LinkSource, Links},
 };
-use ringmill_core::throttle::Throttle;
 use ringmill_core::{
     UniqueId,
     runtime::{Network, Runtime},
+    throttle::Throttle,
 };
 use ringmill_net::Connector;
 use ringmill_replication::ReplicaManager;

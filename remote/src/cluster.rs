@@ -26,8 +26,10 @@ pub enum Standing {
     #[default]
     Unknown,
     Owned(Generation),
-    /// Another cluster has the bucket, or it is not the one that has this cluster's records.
+    /// The bucket is not the one that has this cluster's records. A setting or a mount can mend that.
     Refused,
+    /// Another cluster has been restored from the bucket, and has it for good.
+    Replaced,
 }
 
 impl Ownership {
@@ -43,7 +45,7 @@ impl Ownership {
     pub fn generation(&self) -> Result<Generation, RemoteError> {
         match self.get() {
             Standing::Owned(generation) => Ok(generation),
-            Standing::Unknown | Standing::Refused => Err(RemoteError::Unclaimed),
+            _ => Err(RemoteError::Unclaimed),
         }
     }
 }
@@ -133,8 +135,10 @@ pub async fn delete_topic(bucket: &Bucket, topic: TopicId) -> Result<(), RemoteE
         let mut manifests = bucket.list(&keys::manifests(id), ManifestName::parse).await?;
         manifests.sort();
         bucket.delete(manifests.iter().map(|it| it.key(id))).await?;
-        let objects = bucket.list(&keys::objects(id), ObjectName::parse).await?;
-        bucket.delete(objects.iter().map(|it| it.key(id))).await?;
+        for dir in [keys::quarantine(id), keys::objects(id)] {
+            let objects = bucket.list(&dir, ObjectName::parse).await?;
+            bucket.delete(objects.iter().map(|it| it.key_in(&dir))).await?;
+        }
     }
     Ok(())
 }

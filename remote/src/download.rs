@@ -1,6 +1,6 @@
 //! Reads and checks one partition's objects, without a cache.
 
-use std::{pin::pin, rc::Rc};
+use std::{ops::Range, pin::pin, rc::Rc};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -42,12 +42,24 @@ impl Objects<'_> {
 
     /// An empty one if there is none. The pages that `known` has are not read again.
     pub async fn newest_manifest(self, known: &Manifest) -> Result<Manifest, RemoteError> {
+        self.read_newest(async |name| self.manifest(name, known).await).await
+    }
+
+    /// Of the newest manifest, without reading its pages.
+    pub async fn end(self) -> Result<Offset, RemoteError> {
+        self.read_newest(async |name| Ok(self.root(name).await?.end)).await
+    }
+
+    async fn read_newest<T: Default>(
+        self,
+        read: impl AsyncFn(ManifestName) -> Result<T, RemoteError>,
+    ) -> Result<T, RemoteError> {
         let mut missing = None;
         loop {
             let Some(name) = newest_of(&self.list_manifests().await?, 0) else {
-                return Ok(Manifest::default());
+                return Ok(T::default());
             };
-            match self.manifest(name, known).await {
+            match read(name).await {
                 // The leader has committed a newer one since the listing.
                 Err(RemoteError::Missing(_)) if missing.replace(name) != Some(name) => {}
                 outcome => return outcome,
@@ -60,12 +72,16 @@ impl Objects<'_> {
         name: ManifestName,
         known: &Manifest,
     ) -> Result<Manifest, RemoteError> {
-        let key = name.key(self.id);
-        let damaged = |error| RemoteError::damaged(&key, error);
-        let root = Root::decode(&self.bucket.get(&key, None).await?).map_err(damaged)?;
+        let root = self.root(name).await?;
         let pages = stream::iter(root.pages()).map(|name| self.page(name, known));
         let pages = pages.buffered(CONCURRENT_PAGES).try_collect().await?;
-        root.with_pages(pages).map_err(damaged)
+        root.with_pages(pages).map_err(|error| RemoteError::damaged(&name.key(self.id), error))
+    }
+
+    async fn root(self, name: ManifestName) -> Result<Root, RemoteError> {
+        let key = name.key(self.id);
+        let sealed = self.bucket.get(&key, None).await?;
+        Root::decode(&sealed).map_err(|error| RemoteError::damaged(&key, error))
     }
 
     async fn page(self, name: ObjectName, known: &Manifest) -> Result<Rc<Page>, RemoteError> {
@@ -83,11 +99,27 @@ impl Objects<'_> {
         segment.decode_index(&sealed).map_err(|error| RemoteError::damaged(&key, error))
     }
 
-    pub async fn block(self, segment: &Segment, block: &Block) -> Result<Bytes, RemoteError> {
+    /// They follow each other.
+    pub async fn blocks(self, segment: &Segment, blocks: &[Block]) -> Result<Bytes, RemoteError> {
         let key = segment.name().key(self.id);
-        let bytes = self.bucket.get(&key, Some(block.range())).await?;
-        block.check(&bytes).map_err(|reason| RemoteError::damaged(&key, reason))?;
-        Ok(bytes)
+        let bytes = self.get_exactly(&key, Block::range_of_all(blocks)).await?;
+        self.check(&key, blocks, &bytes).await.map(|()| bytes)
+    }
+
+    async fn get_exactly(self, key: &str, range: Range<u64>) -> Result<Bytes, RemoteError> {
+        let bytes = self.bucket.get(key, Some(range.clone())).await?;
+        let (got, end) = (range.start + bytes.len() as u64, range.end);
+        let short = || RemoteError::damaged(key, format!("it ends at byte {got}, before {end}"));
+        (got == end).then_some(bytes).ok_or_else(short)
+    }
+
+    async fn check(self, key: &str, blocks: &[Block], bytes: &Bytes) -> Result<(), RemoteError> {
+        for block in blocks {
+            let outcome = block.check(&block.within(&blocks[0], bytes));
+            outcome.map_err(|reason| RemoteError::damaged(key, reason))?;
+            self.bucket.runtime.yield_if_needed().await;
+        }
+        Ok(())
     }
 
     pub async fn segment(self, segment: &Segment) -> Result<Downloaded, RemoteError> {
@@ -98,12 +130,10 @@ impl Objects<'_> {
         if bytes.len() != size {
             return Err(damaged(format!("it has {} bytes, not {size}", bytes.len())));
         }
-        let part = |range: std::ops::Range<u64>| &bytes[range.start as usize..range.end as usize];
+        let part = |range: Range<u64>| &bytes[range.start as usize..range.end as usize];
         let index = segment.decode_index(part(segment.index_range()));
-        for block in index.map_err(|error| damaged(error.to_string()))?.blocks {
-            block.check(part(block.range())).map_err(damaged)?;
-            self.bucket.runtime.yield_if_needed().await;
-        }
+        self.check(&key, &index.map_err(|error| damaged(error.to_string()))?.blocks, &bytes)
+            .await?;
         let snapshot = segment.decode_snapshot(part(segment.snapshot_range()));
         snapshot.map_err(|error| damaged(error.to_string()))?;
         Ok(Downloaded { batches: bytes.slice(..segment.bytes as usize), _memory: memory })

@@ -148,6 +148,10 @@ impl Leader {
         self.followers.iter().find(|it| it.id == follower)?.offset()
     }
 
+    pub fn start_of(&self, follower: BrokerId) -> Option<Offset> {
+        Some(self.followers.iter().find(|it| it.id == follower)?.state.start)
+    }
+
     pub fn lags(&self, view: &View) -> Vec<FollowerLag> {
         let lag = |follower: &Follower| {
             let offsets = follower.offset().map(|offset| (view.log_end.0 - offset.0).max(0));

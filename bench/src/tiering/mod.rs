@@ -26,10 +26,10 @@ pub struct Options {
     #[arg(long, value_name = "DIR", default_value = "target")]
     target: PathBuf,
     /// What to measure.
-    #[arg(long, value_delimiter = ',', default_value = "produce,history,segments")]
+    #[arg(long, value_delimiter = ',', default_value = "produce,produce-apart,history,segments")]
     parts: Vec<Part>,
     /// How long each trial of `produce` lasts.
-    #[arg(long, default_value_t = 8)]
+    #[arg(long, default_value_t = 12)]
     seconds: u64,
     /// The size of the partition that `history` reads and moves, in GB.
     #[arg(long, default_value_t = 10.0)]
@@ -45,6 +45,8 @@ pub struct Options {
 #[derive(Clone, Copy, ValueEnum)]
 enum Part {
     Produce,
+    /// The same, with MinIO in memory and on idle CPUs, which is nearer to a store elsewhere.
+    ProduceApart,
     History,
     Segments,
 }
@@ -57,13 +59,19 @@ pub fn run(options: &Options) -> anyhow::Result<()> {
     std::fs::create_dir_all(target.join("tmp"))?;
     for part in &options.parts {
         let dir = TempDir::new_in(target.join("tmp"))?;
-        let minio = Minio::start(&target, &dir.path().join("minio"))?;
+        let is_apart = matches!(part, Part::ProduceApart);
+        let minio_dir = TempDir::new_in(if is_apart { "/dev/shm".as_ref() } else { dir.path() })?;
+        let minio = Minio::start(&target, minio_dir.path())?;
+        if is_apart {
+            minio.deprioritize()?;
+        }
+        println!("== {}", part.to_possible_value().expect("none is skipped").get_name());
         let program = Command::new(target.join("release/ringmill"));
         ensure!(target.join("release/ringmill").exists(), "build it: cargo build --release");
         Clients::run(None, async |clients| {
             let rig = Rig { clients, program, dir: dir.path(), minio };
             match part {
-                Part::Produce => produce::run(&rig, options.seconds).await,
+                Part::Produce | Part::ProduceApart => produce::run(&rig, options.seconds).await,
                 Part::History => history::run(&rig, (options.gigabytes * 1e9) as u64).await,
                 Part::Segments => segments::run(&rig, options.segments).await,
             }

@@ -5,8 +5,7 @@ use std::{
     sync::{Mutex, MutexGuard},
 };
 
-use ringmill_core::PartitionId;
-use ringmill_core::throttle::Throttle;
+use ringmill_core::{PartitionId, throttle::Throttle};
 
 /// Of replicas that are not here yet. Beyond it, an earlier wish is forgotten.
 const MAX_PREFERENCES: usize = 50_000;

@@ -3,7 +3,8 @@
 //!
 //! To add a setting:
 //! 1. Add an entry to a section of [`broker`], [`group_types`], [`tiering`] or [`topic`]: its
-//!    description, its Rust type, and its name, range and default. If [`unsupported`] lists the name, remove it there.
+//!    description, its Rust type, and its name, range and default. If [`unsupported`] lists
+//!    the name, remove it there.
 //! 2. Read it with `values.get(THE_CONSTANT)` into a field of the group that it belongs to, such as
 //!    `NetworkSettings`. A dynamic one is read after `Settings::with_dynamic`.
 //! 3. Run `UPDATE_EXPECT=1 cargo test --workspace --lib reference` to write the reference anew.

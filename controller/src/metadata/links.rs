@@ -11,9 +11,16 @@ use crate::tagged::payloads;
 /// Tells a link from an earlier one of the same name.
 pub type LinkId = UniqueId;
 
-/// They name this cluster's brokers, so a mirror has its own.
-pub const OWN_CONFIGS: [&str; 2] =
-    ["leader.replication.throttled.replicas", "follower.replication.throttled.replicas"];
+/// They are about this cluster's brokers and its bucket, so a mirror has its own.
+pub const OWN_CONFIGS: [&str; 7] = [
+    "leader.replication.throttled.replicas",
+    "follower.replication.throttled.replicas",
+    "remote.storage.enable",
+    "remote.log.copy.disable",
+    "remote.log.delete.on.disable",
+    "local.retention.ms",
+    "local.retention.bytes",
+];
 
 /// Those of a mirror's settings that follow its source.
 pub fn mirrored(configs: &Configs) -> impl Iterator<Item = (&String, &String)> {

@@ -17,12 +17,12 @@ use kafka_protocol::messages::{
     FetchRequest, FetchResponse,
     fetch_request::{FetchTopic, ForgottenTopic},
 };
-use ringmill_core::throttle::Throttle;
 use ringmill_core::{
     PartitionId, TopicId,
     batch::Batch,
     runtime::{Priority, Tick},
     sync::{Latest, Signal},
+    throttle::Throttle,
 };
 use ringmill_net::client::{ClientConnection, ConnectionError};
 use ringmill_storage::Retain;

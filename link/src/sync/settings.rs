@@ -55,6 +55,8 @@ mod tests {
             ("message.format.version", "2.8-IV1", DEFAULT),
             ("message.downconversion.enable", "false", SET_FOR_TOPIC),
             ("leader.replication.throttled.replicas", "0:1", SET_FOR_TOPIC),
+            ("remote.storage.enable", "false", SET_FOR_TOPIC),
+            ("local.retention.ms", "1000", SET_FOR_TOPIC),
         ];
         let source = source.map(|(name, value, source)| {
             let entry = DescribeConfigsResourceResult::default().with_config_source(source);

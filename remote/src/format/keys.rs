@@ -68,6 +68,11 @@ pub fn objects(id: PartitionId) -> String {
     format!("{}/{}/objects", topic(id.topic), id.index)
 }
 
+/// Copies of segments that a leader has had to drop. Nothing reads them.
+pub fn quarantine(id: PartitionId) -> String {
+    format!("{}/{}/quarantine", topic(id.topic), id.index)
+}
+
 fn fields<const COUNT: usize>(name: &str) -> Option<[&str; COUNT]> {
     Vec::from_iter(name.splitn(COUNT, '-')).try_into().ok()
 }
@@ -98,9 +103,13 @@ impl fmt::Display for ManifestName {
 
 impl ObjectName {
     pub fn key(&self, id: PartitionId) -> String {
+        self.key_in(&objects(id))
+    }
+
+    pub fn key_in(&self, dir: &str) -> String {
         let ObjectName { offsets: Range { start, end }, version, is_page } = self;
         let kind = if *is_page { "page" } else { "segment" };
-        format!("{}/{start:020}-{end:020}-{version:016x}.{kind}", objects(id))
+        format!("{dir}/{start:020}-{end:020}-{version:016x}.{kind}")
     }
 
     pub fn parse(name: &str) -> Option<ObjectName> {

@@ -43,7 +43,7 @@ pub struct Page {
 #[derive(Archive, Serialize, Deserialize)]
 pub struct Root {
     start: Offset,
-    end: Offset,
+    pub end: Offset,
     clean_end: Offset,
     epochs: Vec<(LeaderEpoch, Offset)>,
     /// The offsets and the version of each.

@@ -3,6 +3,7 @@
 
 use std::ops::Range;
 
+use bytes::Bytes;
 use ringmill_core::{
     Offset, ProducerId,
     batch::{self, Batch, NO_TIMESTAMP},
@@ -15,6 +16,8 @@ use rkyv::{Archive, Deserialize, Serialize};
 use super::keys::ObjectName;
 
 const INDEX: Format = Format { magic: *b"RMRI", version: 1 };
+/// More would leave too few requests at once within a reader's part of the cache.
+const RUN_BLOCKS: usize = 4;
 
 /// What a manifest says of one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Archive, Serialize, Deserialize)]
@@ -45,7 +48,7 @@ pub struct Index {
     aborts: Vec<(ProducerId, Offset, Offset)>,
 }
 
-/// The batches that one request reads.
+/// The fewest batches that a request reads.
 #[derive(Clone, Copy, Debug, Archive, Serialize, Deserialize)]
 pub struct Block {
     pub end: Offset,
@@ -107,6 +110,14 @@ impl Index {
         self.blocks.partition_point(|block| block.end <= offset)
     }
 
+    /// The blocks that a sequential reader gets in one request with this one. The last run of a
+    /// segment takes the remainder.
+    pub fn run_of(&self, number: usize) -> Range<usize> {
+        let last = (self.blocks.len() / RUN_BLOCKS).saturating_sub(1) * RUN_BLOCKS;
+        let first = last.min(number - number % RUN_BLOCKS);
+        first..if first == last { self.blocks.len() } else { first + RUN_BLOCKS }
+    }
+
     pub fn aborted_within(&self, offsets: Range<Offset>) -> impl Iterator<Item = AbortedTxn> {
         let later = &self.aborts[self.aborts.partition_point(|it| it.2 < offsets.start)..];
         let overlapping = later.iter().filter(move |it| it.1 < offsets.end);
@@ -117,6 +128,16 @@ impl Index {
 impl Block {
     pub fn range(&self) -> Range<u64> {
         range(self.position.into(), self.bytes)
+    }
+
+    /// Of blocks that follow each other.
+    pub fn range_of_all(blocks: &[Block]) -> Range<u64> {
+        blocks[0].range().start..blocks[blocks.len() - 1].range().end
+    }
+
+    /// Its part of `bytes`, which begin with the block `first`.
+    pub fn within(&self, first: &Block, bytes: &Bytes) -> Bytes {
+        bytes.slice((self.position - first.position) as usize..).split_to(self.bytes as usize)
     }
 
     pub fn check(&self, bytes: &[u8]) -> Result<(), String> {

@@ -18,14 +18,14 @@ const INDEX_OVERHEAD_BYTES: usize = 512;
 pub struct Key {
     /// The segment's.
     pub version: u64,
-    /// `None` is its index.
-    pub block: Option<usize>,
+    /// The numbers of its first and last block. `None` is its index.
+    pub blocks: Option<(usize, usize)>,
 }
 
 #[derive(Clone)]
 pub enum Part {
     Index(Rc<Index>),
-    Block(Bytes),
+    Blocks(Bytes),
 }
 
 pub enum State {
@@ -37,7 +37,8 @@ pub enum State {
 
 pub struct Entry {
     pub state: State,
-    /// How many blocks were being read ahead when it was asked for. The first reader takes it.
+    /// How many blocks were being read ahead when it was asked for. Whoever reaches its last block
+    /// takes it.
     pub window: Option<usize>,
     bytes: usize,
     /// When it was loaded, or for an index when it was last used.
@@ -65,8 +66,8 @@ impl Part {
         index
     }
 
-    pub fn into_block(self) -> Bytes {
-        let Part::Block(bytes) = self else { unreachable!("its key has a block") };
+    pub fn into_blocks(self) -> Bytes {
+        let Part::Blocks(bytes) = self else { unreachable!("its key has blocks") };
         bytes
     }
 }
@@ -86,9 +87,13 @@ impl Cache {
         self.blocks.bytes + self.indexes.bytes
     }
 
+    pub fn contains(&self, key: Key) -> bool {
+        self.blocks.entries.contains(&key) || self.indexes.entries.contains(&key)
+    }
+
     pub fn get(&mut self, key: Key, now: Tick) -> Option<&mut Entry> {
         let entry = self.pool(key).entries.get_mut(&key)?;
-        if key.block.is_none() {
+        if key.blocks.is_none() {
             entry.touched_at = now;
         }
         Some(entry)
@@ -97,7 +102,7 @@ impl Cache {
     /// Adds an entry that is loading, if there is room. Reads ahead may pin only half of the blocks.
     /// There is always room for an index, and for one block of any size.
     pub fn reserve(&mut self, key: Key, bytes: usize, window: usize, now: Tick) -> bool {
-        let (pool, is_block) = (self.pool(key), key.block.is_some());
+        let (pool, is_block) = (self.pool(key), key.blocks.is_some());
         let bytes = bytes + if is_block { BLOCK_OVERHEAD_BYTES } else { INDEX_OVERHEAD_BYTES };
         if is_block && window > 0 && pool.pinned_bytes(now) + bytes > pool.capacity / 2 {
             return false;
@@ -125,7 +130,7 @@ impl Cache {
     }
 
     fn pool(&mut self, key: Key) -> &mut Pool {
-        if key.block.is_some() { &mut self.blocks } else { &mut self.indexes }
+        if key.blocks.is_some() { &mut self.blocks } else { &mut self.indexes }
     }
 }
 
@@ -135,7 +140,7 @@ impl Pool {
     }
 
     fn is_pinned(&self, (key, entry): (&Key, &Entry), now: Tick) -> bool {
-        let is_wanted = entry.window.is_some() || key.block.is_none();
+        let is_wanted = entry.window.is_some() || key.blocks.is_none();
         matches!(entry.state, State::Loading)
             || is_wanted && now - entry.touched_at < self.protection
     }
@@ -153,18 +158,18 @@ mod tests {
     const PROTECTION: Duration = Duration::from_secs(1);
 
     fn load(cache: &mut Cache, key: Key, bytes: usize, window: usize, now: Tick) -> bool {
-        let loaded = State::Loaded(Part::Block(Bytes::new()));
+        let loaded = State::Loaded(Part::Blocks(Bytes::new()));
         cache.reserve(key, bytes, window, now).then(|| cache.complete(key, loaded, now)).is_some()
     }
 
     fn block(number: usize) -> Key {
-        Key { version: 0, block: Some(number) }
+        Key { version: 0, blocks: Some((number, number)) }
     }
 
     #[test]
     fn a_block_that_is_larger_than_the_cache_stays_beside_its_indexes() {
         let (mut cache, now) = (Cache::new(1000, PROTECTION), Tick::default());
-        let indexes = [0, 1].map(|version| Key { version, block: None });
+        let indexes = [0, 1].map(|version| Key { version, blocks: None });
         for key in [indexes[0], block(0), indexes[1]] {
             assert!(load(&mut cache, key, BLOCK_BYTES, 0, now));
         }

@@ -2,6 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
+    ops::Range,
     rc::{Rc, Weak},
     task::{Poll, ready},
     time::Duration,
@@ -25,6 +26,7 @@ use crate::{
 
 /// Uploads have the other connections.
 const MAX_LOADS: usize = Bucket::CONNECTIONS / 2;
+const MIN_WINDOW_FOR_RUNS: usize = 8;
 /// When a load cannot start, for the throttle or for lack of room.
 const PAUSE: Duration = Duration::from_millis(20);
 
@@ -52,15 +54,31 @@ struct Partition {
 pub struct LoadedBlock {
     pub bytes: Bytes,
     pub end: Offset,
-    /// For its first reader: how many blocks were being read ahead.
+    /// Until a reader has been through it: how many blocks were being read ahead.
     pub window: Option<usize>,
 }
 
-/// The index of a segment, or else one of its blocks with its number.
-type Wanted<'a> = (&'a Segment, Option<(usize, Block)>);
+/// The index of a segment, or else some of its blocks.
+#[derive(Clone, Copy)]
+struct Wanted<'a> {
+    segment: &'a Segment,
+    /// With the number of the first.
+    blocks: Option<(usize, &'a [Block])>,
+}
 
-fn key_of((segment, block): Wanted<'_>) -> Key {
-    Key { version: segment.version, block: block.map(|it| it.0) }
+impl<'a> Wanted<'a> {
+    fn index(segment: &'a Segment) -> Wanted<'a> {
+        Wanted { segment, blocks: None }
+    }
+
+    fn blocks(segment: &'a Segment, index: &'a Index, numbers: Range<usize>) -> Wanted<'a> {
+        Wanted { segment, blocks: Some((numbers.start, &index.blocks[numbers])) }
+    }
+
+    fn key(self) -> Key {
+        let blocks = self.blocks.map(|(first, all)| (first, first + all.len() - 1));
+        Key { version: self.segment.version, blocks }
+    }
 }
 
 fn write_failures((): &(), failures: &Listing) {
@@ -123,7 +141,7 @@ impl Loads {
     }
 
     pub fn index(self: &Rc<Self>, log: &Rc<Log>, segment: &Segment) -> Answer<Rc<Index>> {
-        self.part(log, (segment, None), true).map_ok(|(part, _)| part.into_index())
+        self.part(log, Wanted::index(segment), true).map_ok(Part::into_index)
     }
 
     /// The one that holds `offset`. Unless it `is_needed`, it is only looked for in the cache.
@@ -134,11 +152,18 @@ impl Loads {
         offset: Offset,
         is_needed: bool,
     ) -> Answer<LoadedBlock> {
-        let index = ready!(self.part(log, (segment, None), is_needed))?.0.into_index();
+        let index = ready!(self.part(log, Wanted::index(segment), is_needed))?.into_index();
         let number = index.block_of(offset);
-        let (block, end) = (Some((number, index.blocks[number])), index.blocks[number].end);
-        let (part, window) = ready!(self.part(log, (segment, block), is_needed))?;
-        Poll::Ready(Ok(LoadedBlock { bytes: part.into_block(), end, window }))
+        let is_cached = |it: &Range<usize>| self.has(Wanted::blocks(segment, &index, it.clone()));
+        let numbers = Some(index.run_of(number)).filter(is_cached).unwrap_or(number..number + 1);
+        let wanted = Wanted::blocks(segment, &index, numbers.clone());
+        let all = ready!(self.part(log, wanted, is_needed))?.into_blocks();
+        let mut cache = self.cache.borrow_mut();
+        let entry = cache.get(wanted.key(), self.bucket.runtime.recent()).expect("it is loaded");
+        let (block, window) = (index.blocks[number], entry.window);
+        entry.window.take_if(|_| number + 1 == numbers.end);
+        let bytes = block.within(&index.blocks[numbers.start], &all);
+        Poll::Ready(Ok(LoadedBlock { bytes, end: block.end, window }))
     }
 
     /// Gives it if it is there already.
@@ -148,44 +173,45 @@ impl Loads {
         segment: &Segment,
         window: usize,
     ) -> Option<Rc<Index>> {
-        self.prefetch(log.id(), (segment, None), window).map(Part::into_index)
+        let (wanted, now) = (Wanted::index(segment), self.bucket.runtime.recent());
+        match self.cache.borrow_mut().get(wanted.key(), now).map(|entry| &entry.state) {
+            Some(State::Loaded(part)) => return Some(part.clone().into_index()),
+            Some(_) => return None,
+            None => {}
+        }
+        self.start(log.id(), wanted, window);
+        None
     }
 
+    /// A reader that has come far gets the block's whole run, unless it has a part of that already.
+    /// False if the load cannot start now.
     pub fn prefetch_block(
         self: &Rc<Self>,
         log: &Log,
         segment: &Segment,
         (index, number): (&Index, usize),
         window: usize,
-    ) {
-        self.prefetch(log.id(), (segment, Some((number, index.blocks[number]))), window);
+    ) -> bool {
+        let wanted = |numbers| Wanted::blocks(segment, index, numbers);
+        let run = index.run_of(number);
+        let (one, all) = (wanted(number..number + 1), wanted(run.clone()));
+        let is_far = window >= MIN_WINDOW_FOR_RUNS && number == run.start;
+        let is_whole = is_far && !run.clone().any(|it| self.has(wanted(it..it + 1)));
+        self.has(one)
+            || self.has(all)
+            || self.start(log.id(), if is_whole { all } else { one }, window)
     }
 
-    fn prefetch(self: &Rc<Self>, id: PartitionId, wanted: Wanted, window: usize) -> Option<Part> {
-        let now = self.bucket.runtime.recent();
-        match self.cache.borrow_mut().get(key_of(wanted), now).map(|entry| &entry.state) {
-            Some(State::Loaded(part)) => return Some(part.clone()),
-            Some(_) => return None,
-            None => {}
-        }
-        self.start(id, wanted, window);
-        None
+    fn has(&self, wanted: Wanted) -> bool {
+        self.cache.borrow().contains(wanted.key())
     }
 
-    fn part(
-        self: &Rc<Self>,
-        log: &Rc<Log>,
-        wanted: Wanted,
-        is_needed: bool,
-    ) -> Answer<(Part, Option<usize>)> {
-        let (id, key, mut cache) = (log.id(), key_of(wanted), self.cache.borrow_mut());
-        let entry = cache.get(key, self.bucket.runtime.recent());
-        let is_loading = match entry.map(|entry| (&entry.state, &mut entry.window)) {
-            Some((State::Loaded(part), window)) => {
-                return Poll::Ready(Ok((part.clone(), window.take())));
-            }
+    fn part(self: &Rc<Self>, log: &Rc<Log>, wanted: Wanted, is_needed: bool) -> Answer<Part> {
+        let (id, key, mut cache) = (log.id(), wanted.key(), self.cache.borrow_mut());
+        let is_loading = match cache.get(key, self.bucket.runtime.recent()).map(|it| &it.state) {
+            Some(State::Loaded(part)) => return Poll::Ready(Ok(part.clone())),
             _ if !is_needed => return Poll::Pending,
-            Some((State::Failed(failure), _)) => {
+            Some(State::Failed(failure)) => {
                 let error = ReadError::Remote(failure.clone());
                 cache.remove(key);
                 return Poll::Ready(Err(error));
@@ -202,9 +228,9 @@ impl Loads {
 
     /// `window` is zero unless it reads ahead. False if the load cannot start now.
     fn start(self: &Rc<Self>, id: PartitionId, wanted: Wanted, window: usize) -> bool {
-        let (key, (&segment, block)) = (key_of(wanted), wanted);
+        let (key, segment, blocks) = (wanted.key(), *wanted.segment, wanted.blocks.map(|it| it.1));
         let (now, throttle) = (self.bucket.runtime.now(), &self.bucket.throttles.fetch);
-        let range = block.map_or(segment.index_range(), |it| it.1.range());
+        let range = blocks.map_or(segment.index_range(), Block::range_of_all);
         let bytes = (range.end - range.start) as usize;
         let most_loads = if window == 0 { MAX_LOADS } else { MAX_LOADS * 3 / 4 };
         if self.running.get() >= most_loads
@@ -215,12 +241,12 @@ impl Loads {
         }
         throttle.spend(bytes, now);
         self.running.update(|it| it + 1);
-        let this = self.clone();
+        let (this, blocks) = (self.clone(), blocks.map(<[Block]>::to_vec));
         self.bucket.runtime.spawn(Priority::Request, async move {
             let objects = Objects { bucket: &this.bucket, id };
-            let outcome = match block {
+            let outcome = match blocks {
                 None => objects.index(&segment).await.map(|it| Part::Index(Rc::new(it))),
-                Some((_, block)) => objects.block(&segment, &block).await.map(Part::Block),
+                Some(blocks) => objects.blocks(&segment, &blocks).await.map(Part::Blocks),
             };
             this.running.update(|it| it - 1);
             this.finish(id, key, &segment, outcome).await;

@@ -22,7 +22,7 @@ use self::loads::{Answer, Loads};
 use crate::{Bucket, RemoteError, format::Manifest};
 
 /// In blocks. The window doubles up to this while a reader keeps coming for them.
-const MAX_WINDOW: usize = 16;
+const MAX_WINDOW: usize = 24;
 /// A smaller read is a lookup, and nothing is read ahead for it.
 const MIN_SEQUENTIAL_BYTES: usize = 16 << 10;
 
@@ -61,7 +61,9 @@ impl Reader {
                 continue;
             };
             for number in (index.block_of(offset)..index.blocks.len()).take(left) {
-                self.0.prefetch_block(log, segment, (&index, number), window);
+                if !self.0.prefetch_block(log, segment, (&index, number), window) {
+                    return;
+                }
                 left -= 1;
             }
         }

@@ -102,15 +102,27 @@ impl Writer {
         self.is_dirty || !self.garbage.is_empty() || self.is_sweep_due()
     }
 
-    /// Drops the segments that differ from `log`, whose leader has lacked committed records. Gives
-    /// their offsets.
-    pub fn drop_diverged(&mut self, log: &Log) -> Result<Option<Range<Offset>>, RemoteError> {
+    /// Takes out the segments that differ from `log`, whose leader has lacked committed records.
+    /// Gives their offsets.
+    pub async fn quarantine_diverged(
+        &mut self,
+        log: &Log,
+    ) -> Result<Option<Range<Offset>>, RemoteError> {
         let (agreed, end) = (self.draft.agreed_end(log), self.draft.end);
         if agreed >= end || end <= log.start_offset() {
             return Ok(None);
         }
         let kept = self.draft.segment_of(agreed).map_or(Offset(0), |it| it.base);
         upload::check_gap(log, kept)?;
+        let (bucket, id) = (&self.bucket, self.partition);
+        for segment in self.draft.segments_from(kept) {
+            let _memory = bucket.download_memory.acquire(segment.bytes as usize).await;
+            let (name, dir) = (segment.name(), keys::quarantine(id));
+            match bucket.get(&name.key(id), None).await {
+                Err(RemoteError::Missing(_)) => {}
+                bytes => bucket.put(&name.key_in(&dir), bytes?.into()).await?,
+            }
+        }
         if kept <= self.draft.start {
             self.clear();
         } else {

@@ -82,7 +82,7 @@ impl Writer {
         if next_cut(&bucket, log, self.draft.end, wanted).is_none() {
             return Ok(());
         }
-        let snapshot = self.snapshot_to_go_on_from(log, self.draft.end).await?;
+        let snapshot = self.snapshot_at_end(log).await?;
         let mut cuts = 0..SEGMENTS_PER_COMMIT;
         let until = |from| cuts.next().and_then(|_| next_cut(&bucket, log, from, wanted));
         let mut uploads = pin!(upload_all(&bucket, log, snapshot, until));
@@ -167,6 +167,38 @@ impl Writer {
         }
         self.replace(offsets, &new);
         Ok(true)
+    }
+
+    /// Uploads must go on though the newest segments are lost. It uploads those again that `log`
+    /// still has.
+    async fn snapshot_at_end(&mut self, log: &Log) -> Result<LogSnapshot, RemoteError> {
+        let (mut from, end) = (self.draft.end, self.draft.end);
+        let snapshot = loop {
+            let error = match self.snapshot_to_go_on_from(log, from).await {
+                Err(error @ (RemoteError::Missing(_) | RemoteError::Damaged { .. })) => error,
+                outcome => break outcome?,
+            };
+            // Or a successor has deleted it.
+            self.confirm().await?;
+            let lost = self.draft.segment_of(from + -1).expect("it was read");
+            if lost.base.max(self.draft.start) >= log.first_offset() {
+                tracing::warn!("{error}; its records are uploaded again");
+                from = lost.base;
+            } else if lost.settled_end == from {
+                tracing::error!("{error}, and this broker no longer has its records");
+                break LogSnapshot::without_producers(from, &self.draft.epochs);
+            } else {
+                return Err(error);
+            }
+        };
+        if from == end {
+            return Ok(snapshot);
+        }
+        let until = |from| (from < end).then_some(end);
+        let new: Vec<Segment> =
+            upload_all(&self.bucket, log, snapshot, until).map_ok(|it| it.0).try_collect().await?;
+        self.replace(from..end, &new);
+        self.snapshot_to_go_on_from(log, end).await
     }
 
     /// Where no segment comes before, it is at the batch that holds the manifest's start.

@@ -2,11 +2,10 @@
 
 use std::{io, rc::Rc};
 
-use ringmill_core::{PartitionId, runtime::Priority};
+use ringmill_core::{PartitionId, runtime::Priority, throttle::Throttle};
 use ringmill_storage::{FutureLog, StorageError};
 
 use super::{Moves, ReplicaManager};
-use ringmill_core::throttle::Throttle;
 
 /// Each step ends with an fsync.
 const STEP_BYTES: u64 = 8 << 20;

@@ -37,7 +37,7 @@ use crate::{
     checkpoint::HighWatermark,
     config::{Policy, ReplicaConfig},
     replica::{Acknowledgements, MirrorChanges, OfflineReplica, Replica, ShardContext},
-    tiering::{Tiering, UploadStatus},
+    tiering::{TieringTasks, UploadStatus},
 };
 
 pub struct ReplicaManager {
@@ -58,7 +58,7 @@ pub struct ReplicaManager {
     being_replaced: Cell<Option<PartitionId>>,
     /// Of the replicas that are moving to another log directory.
     future_logs: RefCell<BTreeMap<PartitionId, Rc<FutureLog>>>,
-    tiering: Option<Rc<Tiering>>,
+    tiering: Option<Rc<TieringTasks>>,
     changed: Signal,
 }
 
@@ -72,7 +72,7 @@ impl ReplicaManager {
         acknowledgements: Rc<Acknowledgements>,
     ) -> Rc<ReplicaManager> {
         let replicas = Rc::new(ReplicaManager {
-            tiering: config.remote.clone().map(Tiering::new),
+            tiering: config.remote.clone().map(TieringTasks::new),
             context: ShardContext::new(runtime, network, config, acknowledgements.clone()),
             stores,
             controller,

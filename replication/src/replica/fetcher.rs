@@ -35,7 +35,7 @@ use ringmill_net::client::{ClientConnection, ConnectionError};
 use ringmill_storage::{AppendError, Retain, Uploaded};
 use rustc_hash::FxHashMap;
 
-use super::{Replica, ShardContext, TieredReplica, cleanup::read_clean_end};
+use super::{Replica, ShardContext, TieredReplica, cleanup::read_clean_end, tiered};
 use crate::update::TieredOffsets;
 
 /// From 15 on, a fetch carries its sender's broker epoch.
@@ -212,7 +212,7 @@ impl Fetcher {
                     .with_current_leader_epoch(replica.state().leader_epoch.0)
                     .with_fetch_offset(log.stored_offset().0)
                     .with_last_fetched_epoch(log.last_epoch().map_or(-1, |epoch| epoch.0))
-                    .with_log_start_offset(log.start_offset().0)
+                    .with_log_start_offset(tiered::readable_start(&log).0)
                     .with_partition_max_bytes(config.limits.fetch_max_bytes),
             );
         }

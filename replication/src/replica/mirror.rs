@@ -83,8 +83,8 @@ impl MirrorLeader<'_> {
     }
 }
 
-/// Each leader of a promoted mirror, or of a restored partition, does this before its first write, since the log of a later
-/// one may have more of the source's than an earlier one's had.
+/// Each leader of a promoted mirror, or of a restored partition, does this before its first write,
+/// since the log of a later one may have more of the source's than an earlier one's had.
 pub(super) fn abort_source_transactions(replica: &Replica) {
     let log = replica.log();
     let is_mirrored = |since: Option<Offset>| since.is_some() && since < log.mirrored_end();

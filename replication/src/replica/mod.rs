@@ -91,6 +91,8 @@ struct Following {
     restart_at: Cell<Option<Offset>>,
     /// Whether it is known to have all that the bucket has.
     is_filled: Cell<bool>,
+    /// Whether it has led or followed since the broker's start.
+    has_served: Cell<bool>,
     /// As the leader has it. The log is told only while this broker has the same bucket.
     uploaded: Cell<Uploaded>,
 }
@@ -349,7 +351,8 @@ impl Replica {
         let is_near =
             |id: &BrokerId| image.broker(*id).is_some_and(|it| it.rack.as_deref() == Some(rack));
         let state = self.state();
-        let near = state.isr.iter().copied().filter(is_near);
+        let has_kept = |id: &BrokerId| leader.start_of(*id) <= Some(offset);
+        let near = state.isr.iter().copied().filter(is_near).filter(has_kept);
         let (reached, best) = near.map(|id| (leader.offset_of(id), id)).max()?;
         (!is_near(&self.context.config.node_id) && reached >= Some(offset)).then_some(best)
     }
@@ -482,6 +485,9 @@ impl Replica {
 
     /// For a replica that has just been made.
     pub(crate) fn take_over(&self, Leadership { leader, tenure, epoch }: Leadership) {
+        if !self.following.has_served.replace(true) {
+            self.take_role();
+        }
         let is_same_epoch = self.state().leader_epoch == epoch;
         self.tenure.set(LeaderTenure(tenure.0 + u64::from(!is_same_epoch)));
         if is_same_epoch {
@@ -546,6 +552,9 @@ impl Replica {
         self.following.start_to_adopt.take();
         self.following.restart_at.take();
         self.following.is_filled.set(matches!(role, Role::Leading(_)));
+        if matches!(role, Role::Leading(_) | Role::Following(_)) {
+            self.following.has_served.set(true);
+        }
         log.allow_retention(matches!(role, Role::Leading(_)));
         // Until the new role has said otherwise.
         log.limit_high_watermark(Some(log.high_watermark().offset));

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use ringmill_core::{LeaderEpoch, Offset, runtime::Priority};
-use ringmill_storage::{Tiering, Uploaded};
+use ringmill_storage::{Log, Tiering, Uploaded};
 
 use super::{LeaderTenure, Replica, Role};
 
@@ -49,6 +49,10 @@ impl TieredReplica<'_> {
         self.0.following.restart_at.get()
     }
 
+    pub fn is_known_to_be_short(self) -> bool {
+        is_known_to_be_short(self.0)
+    }
+
     pub fn lead_after_fill(self) {
         self.0.following.is_filled.set(true);
         self.0.take_role();
@@ -84,10 +88,18 @@ pub(super) fn review_duty(replica: &Replica) {
 
 /// After a change that has left the leader epoch as it was.
 pub(super) fn review_settings(replica: &Replica) {
+    if readable_start(&replica.log()) > replica.log().start_offset() {
+        replica.share_log_state();
+    }
     match is_filling(replica) && !must_fill(replica) {
         true => replica.take_role(),
         false => review_duty(replica),
     }
+}
+
+/// Once tiering is off, a follower may lack records that its leader has kept locally.
+pub(super) fn readable_start(log: &Log) -> Offset {
+    if log.config().tiering.is_enabled() { log.start_offset() } else { log.local_start() }
 }
 
 fn is_filling(replica: &Replica) -> bool {
@@ -99,13 +111,21 @@ fn is_filling(replica: &Replica) -> bool {
 /// Only a leader that may lack committed records depends on the store. Were it to write first, its
 /// records would take the offsets of the bucket's.
 pub(super) fn must_fill(replica: &Replica) -> bool {
-    let (context, log, state) = (&replica.context, replica.log(), replica.state());
-    let is_first_since_loss = state.isr.len() == 1 && log.last_epoch() < state.unclean_epoch;
+    let (context, state) = (&replica.context, replica.state());
+    // Its disk may have been put back from a snapshot, and no other replica would tell.
+    let is_unchecked = state.isr.len() == 1
+        && state.leader_epoch > LeaderEpoch(0)
+        && !replica.following.has_served.get();
     context.config.remote.is_some()
-        && log.config().tiering.is_enabled()
+        && replica.log().config().tiering.is_enabled()
         && context.image.borrow().bucket().is_some()
         && !replica.following.is_filled.get()
-        && (is_first_since_loss || lacks_restored(replica))
+        && (is_unchecked || is_known_to_be_short(replica))
+}
+
+fn is_known_to_be_short(replica: &Replica) -> bool {
+    let (log, state) = (replica.log(), replica.state());
+    state.isr.len() == 1 && log.last_epoch() < state.unclean_epoch || lacks_restored(replica)
 }
 
 pub(super) fn lacks_restored(replica: &Replica) -> bool {

@@ -1,11 +1,15 @@
 //! Brings a log up to date from the bucket, without copying the history that may stay there.
 
+use std::time::Duration;
+
 use ringmill_core::Offset;
 use ringmill_remote::{RemoteError, cluster::Standing, download::Objects, format::Manifest};
 use ringmill_storage::Cut;
 
 use super::{Job, Setback};
 use crate::replica::TieredReplica;
+
+const CHECK_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A follower begins anew at its leader's local start.
 pub async fn restart(job: Job) {
@@ -21,10 +25,13 @@ pub async fn restart(job: Job) {
 
 /// Whoever is to lead takes on what the bucket has beyond its log.
 pub async fn fill(job: Job) {
+    if !TieredReplica(&job.replica).is_known_to_be_short() && !is_behind_bucket(&job).await {
+        return TieredReplica(&job.replica).lead_after_fill();
+    }
     let attempt = async || {
         let _turn = job.tiering.catching_up.acquire(1).await;
-        // Then no read of the bucket can help.
-        if job.remote().ownership.get() == Standing::Refused {
+        // Then it never writes to the bucket again.
+        if job.remote().ownership.get() == Standing::Replaced {
             TieredReplica(&job.replica).lead_after_fill();
             return Ok(());
         }
@@ -33,6 +40,13 @@ pub async fn fill(job: Job) {
         fill_from(&job, writer.manifest()).await
     };
     job.until_done(Setback::CatchUp, attempt).await
+}
+
+/// False without a quick answer, since a store that is down must cost no write.
+async fn is_behind_bucket(job: &Job) -> bool {
+    let runtime = &job.remote().bucket.runtime;
+    let end = runtime.until(runtime.now() + CHECK_TIMEOUT, objects(job).end()).await;
+    matches!(end, Some(Ok(end)) if end > job.replica.log().end_offset())
 }
 
 async fn fill_from(job: &Job, manifest: &Manifest) -> Result<(), RemoteError> {

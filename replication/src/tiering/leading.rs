@@ -119,11 +119,12 @@ async fn take_turn(
 /// Takes the partition over, and brings the manifest and the log into agreement.
 async fn reconcile(job: &Job, log: &Log) -> Result<Writer, RemoteError> {
     let (mut writer, replica) = (job.take_over().await?, job.replica.clone());
-    if let Some(offsets) = writer.drop_diverged(log)? {
-        tracing::warn!(
-            "{replica}: the bucket's records from {} to {} are not the leader's, and are dropped",
+    if let Some(offsets) = writer.quarantine_diverged(log).await? {
+        tracing::error!(
+            "{replica}: the leader lacks the bucket's records from {} to {}; they are kept in {}",
             offsets.start,
-            offsets.end
+            offsets.end,
+            keys::quarantine(log.id())
         );
     }
     let manifest = writer.manifest();

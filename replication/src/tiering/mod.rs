@@ -32,7 +32,7 @@ use crate::{
 /// For each of the two kinds. Catching up has its own, as a partition is out of service meanwhile.
 const CONCURRENT_TURNS: usize = 16;
 
-pub struct Tiering {
+pub struct TieringTasks {
     remote: RemoteTier,
     tasks: RefCell<BTreeMap<PartitionId, Task>>,
     uploading: Rc<Budget>,
@@ -69,7 +69,7 @@ enum Setback {
 
 /// What one task works with.
 struct Job {
-    tiering: Rc<Tiering>,
+    tiering: Rc<TieringTasks>,
     replica: Rc<Replica>,
     status: Rc<Cell<UploadStatus>>,
     failures: Cell<u32>,
@@ -87,9 +87,9 @@ fn write_failures(setback: &Setback, partitions: &Listing) {
     }
 }
 
-impl Tiering {
-    pub fn new(remote: RemoteTier) -> Rc<Tiering> {
-        Rc::new(Tiering {
+impl TieringTasks {
+    pub fn new(remote: RemoteTier) -> Rc<TieringTasks> {
+        Rc::new(TieringTasks {
             failures: SummaryLog::new(remote.bucket.runtime.clone(), write_failures),
             remote,
             tasks: RefCell::default(),

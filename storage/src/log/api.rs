@@ -245,8 +245,9 @@ impl Log {
         self.reader.read_cached(self, offset, limit, isolation)
     }
 
-    /// As [`Log::read_cached`], but from the disk or the bucket if need be. A read of the disk stops at the end
-    /// of a segment and at about [`Log::DISK_READ_BYTES`], and leaves the cache as it is.
+    /// As [`Log::read_cached`], but from the disk or the bucket if need be. A read of the disk
+    /// stops at the end of a segment and at about [`Log::DISK_READ_BYTES`], and leaves the cache as
+    /// it is.
     pub async fn read(
         &self,
         offset: Offset,

@@ -27,6 +27,13 @@ impl LogSnapshot {
         LogSnapshot(LogState::starting_at(end))
     }
 
+    /// For lack of the true one. `epochs` may go on beyond `end`.
+    pub fn without_producers(end: Offset, epochs: &[(LeaderEpoch, Offset)]) -> LogSnapshot {
+        let mut snapshot = LogSnapshot::empty(end);
+        snapshot.0.epochs.extend(epochs.iter().filter(|it| it.1 < end).copied());
+        snapshot
+    }
+
     pub fn end_offset(&self) -> Offset {
         self.0.end_offset
     }

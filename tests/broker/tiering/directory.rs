@@ -4,6 +4,7 @@ use kafka_protocol::ResponseError::KafkaStorageError;
 use ringmill_tests::{Cluster, transactions::with_retries};
 
 use super::*;
+use crate::monitoring::Http;
 
 #[test]
 fn retention_delete_records_and_deletions_reach_the_bucket() {
@@ -118,6 +119,81 @@ fn a_damaged_object_is_never_served_and_verify_names_it() {
 }
 
 #[test]
+fn uploads_go_on_after_the_newest_objects_are_lost() {
+    let setup = tiered_setup().set(INTERVAL, 100);
+    let broker = setup.start();
+    let mut client = broker.connect();
+    for (settings, faults) in [(&ALL_REMOTE[..1], 0), (&ALL_REMOTE[..], 2)] {
+        let topic = client.create_topic_with(1, settings);
+        for offset in 0..4 {
+            if offset == 3 {
+                until_offset(&mut client, &topic, LOCAL_START, if faults > 0 { 3 } else { 0 });
+                let segments = segments_in(&topic_dir(&setup, &topic));
+                fs::remove_file(&segments[1]).unwrap();
+                let size = segments[2].metadata().unwrap().len();
+                fs::write(&segments[2], vec![0; size as usize]).unwrap();
+            }
+            client.produce(&topic, 0, batches::plain(["v"])).unwrap();
+            until_offset(&mut client, &topic, LAST_TIERED, offset);
+        }
+        let (_, report) = run(&format!("log verify {}", url_of(&setup)), &[]);
+        assert_eq!(report["faults"].as_array().unwrap().len(), faults, "{report}");
+    }
+}
+
+#[test]
+fn a_long_read_gets_each_byte_once_and_several_blocks_at_a_time() {
+    let setup = tiered_setup().set(INTERVAL, 1000).set("ringmill.http.listener", "127.0.0.1:0");
+    let broker = setup.start();
+    let mut client = broker.connect();
+    let topic = client.create_topic_with(
+        1,
+        &[ALL_REMOTE[0], ("retention.ms", "-1"), ("remote.log.copy.disable", "true")],
+    );
+    let times = Vec::from_iter(0..81);
+    fill(&mut client, &topic, &times);
+    alter(&mut client, &topic, &[ALL_REMOTE[1], ("remote.log.copy.disable", "false")]).unwrap();
+    until_offset(&mut client, &topic, LOCAL_START, 81);
+    let counts = || {
+        let scrape = Http::of(&broker.process).scrape();
+        [("ringmill_remote_requests_total", "get"), ("ringmill_remote_downloaded_bytes_total", "")]
+            .map(|(name, labels)| scrape.sum(name, labels).unwrap())
+    };
+    let before = counts();
+    for time in times {
+        let value = read(&mut client, &topic, 0, time).remove(0).value;
+        assert!(value.as_deref() == Some(batches::noise(time as u64, 600_000)), "{time}");
+    }
+    let [requests, bytes] = [0, 1].map(|it| counts()[it] - before[it]);
+    assert!(requests < 40.0 && bytes < 82.0 * 600_000.0, "{requests} for {bytes} bytes");
+}
+
+#[test]
+fn no_consumer_is_sent_to_a_follower_that_tiering_has_left_without_its_records() {
+    let (home, selector) =
+        (Setup::new(), "org.apache.kafka.common.replica.RackAwareReplicaSelector");
+    let own = [("ringmill.remote.url", &*url_of(&home)), ("replica.selector.class", selector)];
+    let mut cluster =
+        Cluster::start(&["broker,controller", "broker"], &[&QUICK[..], &own].concat());
+    let topic = cluster.create_topic(&[&[1, 2]], &TIERED[..2]);
+    cluster.stop(2);
+    let setup = &mut cluster.nodes.get_mut(&2).unwrap().setup;
+    *setup = setup.clone().set("log.local.retention.bytes", 1);
+    cluster.restart(&[2]);
+    cluster.until_in_sync(&topic);
+    let mut leader = cluster.connect(1);
+    fill(&mut leader, &topic, &[now_ms(); 3]);
+    wait_until("a short follower", || cluster.nodes[&2].setup.segments(&topic.name, 0).len() == 1);
+    let off = [("remote.storage.enable", "false"), ("remote.log.delete.on.disable", "true")];
+    alter(&mut leader, &topic, &off).unwrap();
+    let mut preferred = |offset| {
+        let fetch = topic.fetch([(0, offset)]).with_rack_id("rack-2".into());
+        leader.call(12, &fetch).responses[0].partitions[0].preferred_read_replica.0
+    };
+    wait_until("the leader to serve those", || [0, 2].map(&mut preferred) == [-1, 2]);
+}
+
+#[test]
 fn a_bucket_serves_one_cluster_and_a_cluster_one_bucket() {
     let refusal = |setup: &Setup| {
         let mut process = setup.spawn();
@@ -153,11 +229,14 @@ fn a_bucket_serves_one_cluster_and_a_cluster_one_bucket() {
     let broker = owner.clone().set("ringmill.remote.url", url_of(&other)).start();
     broker.process.wait_for_line("not the one that has this cluster's records");
     let mut client = broker.connect();
+    until_offset(&mut client, &topic, -1, 2);
     fill(&mut client, &topic, &[now_ms(); 2]);
     assert_eq!(try_offset(&mut client, &topic, LOCAL_START), Ok(1));
     broker.stop();
     assert_eq!(segments_in(&bucket_of(&other)), [] as [PathBuf; 0]);
-    assert_eq!(owner.start().connect().read_all(&topic, 0).len(), 4);
+    let broker = owner.start();
+    until_offset(&mut broker.connect(), &topic, -1, 4);
+    assert_eq!(broker.connect().read_all(&topic, 0).len(), 4);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod directory;
 mod portable;
 mod restore;
+mod rollback;
 mod s3;
 
 use std::{

@@ -1,6 +1,6 @@
-//! Clusters and partitions that come back from the bucket.
+//! Clusters that come back from the bucket.
 
-use ringmill_tests::{Broker, Cluster, accept_loss};
+use ringmill_tests::Broker;
 
 use super::*;
 
@@ -114,21 +114,22 @@ fn the_bucket_follows_compactions_and_brings_no_deleted_key_back() {
 }
 
 #[test]
-fn an_only_replica_that_has_lost_its_disk_goes_on_from_the_bucket() {
-    let home = Setup::new();
-    let own = [("ringmill.remote.url", &*url_of(&home)), (INTERVAL, "100")];
-    let mut cluster = Cluster::start(&["broker", "controller"], &[&QUICK[..], &own].concat());
-    let topic = cluster.create_topic(&[&[1]], &ALL_REMOTE[..1]);
-    let mut client = cluster.connect(1);
-    client.produce(&topic, 0, batches::plain(["a", "b"])).unwrap();
-    until_offset(&mut client, &topic, LAST_TIERED, 1);
-    cluster.stop(1);
-    fs::remove_dir_all(cluster.nodes[&1].setup.data_dir()).unwrap();
-    cluster.restart(&[1]);
-    accept_loss(cluster.nodes[&1].setup.address());
-    let mut client = cluster.connect(1);
-    assert_eq!(wait_for("a write", || client.produce(&topic, 0, batches::plain(["c"])).ok()), 2);
-    assert_eq!(client.values(&topic, 0), ["a", "b", "c"]);
+fn a_manifest_that_has_lost_a_page_stops_the_restore() {
+    let setup = tiered_setup();
+    let broker = setup.start();
+    let mut client = broker.connect();
+    let topic = client.create_topic_with(1, &TIERED);
+    fill(&mut client, &topic, &[now_ms(); 2]);
+    until_offset(&mut client, &topic, LOCAL_START, 1);
+    broker.kill();
+    fs::remove_dir_all(setup.data_dir()).unwrap();
+    let manifests = fs::read_dir(topic_dir(&setup, &topic).join("0/manifests")).unwrap();
+    let newest = manifests.map(|it| it.unwrap().path()).max().unwrap();
+    // It names a page.
+    fs::write(newest, include_bytes!("../../../remote/golden/v1.manifest")).unwrap();
+    let mut process = setup.clone().set(RESTORE, true).spawn();
+    assert_eq!(process.wait_until_ready().unwrap_err().code(), Some(1));
+    assert!(process.log().pop().unwrap().contains(".page is missing; delete topics/"));
 }
 
 #[test]
@@ -153,7 +154,7 @@ fn the_golden_bucket_is_restored() {
         ("user list", "ada"),
         ("quota list", "1048576"),
         ("topic describe --topic prices", "compact"),
-        ("consume --topic prices --from-beginning --max-messages 1", "apple"),
+        ("consume --topic prices --from-beginning --max-messages 1 --json", "apple"),
         ("consume --topic orders --from-beginning --max-messages 2", "second"),
         ("consume --topic orders --group billing --max-messages 1", "third"),
     ] {

@@ -36,6 +36,14 @@ impl Minio {
         Ok(minio)
     }
 
+    /// From then on it runs only on a CPU that nothing else wants.
+    pub fn deprioritize(&self) -> io::Result<()> {
+        let id = self.process.as_ref().expect("it runs").id().to_string();
+        let status =
+            Command::new("chrt").args(["--all-tasks", "--idle", "--pid", "0", &id]).status()?;
+        status.success().then_some(()).ok_or_else(|| io::Error::other("chrt has failed"))
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
     }

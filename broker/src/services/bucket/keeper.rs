@@ -116,6 +116,9 @@ impl Keeper {
         match &outcome {
             Ok((own, _)) => self.shard.node.bucket_ownership.set(Standing::Owned(own.generation)),
             Err(error) if error.is_transient() => {}
+            Err(BucketError::Replaced(_)) => {
+                self.shard.node.bucket_ownership.set(Standing::Replaced)
+            }
             Err(_) => self.shard.node.bucket_ownership.set(Standing::Refused),
         }
         outcome

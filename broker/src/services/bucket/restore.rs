@@ -140,11 +140,17 @@ async fn take_over_all(
             let empty = RestoredPartition { id, end: Offset(0), newest_timestamp: NO_TIMESTAMP };
             return Ok((empty, None));
         }
-        let mut failures = 0u32;
+        let (mut failures, mut has_missed) = (0u32, false);
         loop {
             let error = match take_over(bucket, id, generation).await {
                 Err(error @ RemoteError::Store { .. }) => error,
-                Err(error @ RemoteError::Damaged { .. }) => {
+                // The old cluster's last deletion may have been under way.
+                Err(error @ RemoteError::Missing(_))
+                    if !std::mem::replace(&mut has_missed, true) =>
+                {
+                    error
+                }
+                Err(error @ (RemoteError::Damaged { .. } | RemoteError::Missing(_))) => {
                     let remedy =
                         format!("delete {} to give that partition up", keys::manifests(id));
                     return Err(BucketError::Unrestorable(format!("{error}; {remedy}")));

@@ -67,7 +67,7 @@ pub fn first_orphan(store: &Store, image: &Image) -> Option<String> {
     let (objects, mut manifests) = (store.objects.borrow(), BTreeMap::new());
     let is_orphan = |key: &&String| {
         let Some(id) = partition_of(key) else { return false };
-        let name = key.rsplit('/').next().and_then(ObjectName::parse);
+        let name = key.strip_prefix(&(keys::objects(id) + "/")).and_then(ObjectName::parse);
         let manifest = manifests.entry(id).or_insert_with(|| newest_manifest(store, id).ok());
         image.was_deleted(id.topic)
             || name.zip(manifest.as_ref()).is_some_and(|it| !it.1.names(&it.0))

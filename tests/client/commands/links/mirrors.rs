@@ -60,6 +60,28 @@ fn a_mirror_refuses_changes_and_a_name_that_is_taken_is_left_alone() {
 }
 
 #[test]
+fn a_mirror_is_tiered_by_settings_of_its_own() {
+    let own = setup().set("remote.log.storage.system.enable", true);
+    let url = format!("file://{}", own.home().join("bucket").display());
+    let own = own.set("ringmill.remote.url", url).set("ringmill.remote.upload.interval.ms", 100);
+    let pair = Pair::with(&setup(), &own);
+    let Pair { source, here, .. } = &pair;
+    source.feed("produce --topic t", "a");
+    pair.create("");
+    until_copied(source, here, "t");
+    here.run("config set --topic t remote.storage.enable=true local.retention.bytes=0");
+    source.run("config set --topic t retention.ms=123456789");
+    wait_until("the sync", || here.run("topic describe --topic t").contains("123456789"));
+    source.feed("produce --topic t", "b");
+    wait_until("only the bucket to have them", || {
+        let row = &here.json("topic describe --topic t")[0]["partitions"][0];
+        row["remote_end"] == 2 && row["local_bytes"] == 0
+    });
+    assert_eq!(here.run("consume --topic t --from-beginning -e"), "a\nb\n");
+    assert_eq!(here.json("link verify --link l")["partitions"], 1);
+}
+
+#[test]
 fn a_mirror_keeps_what_its_source_has_and_no_more() {
     let source = setup().set("log.retention.check.interval.ms", 3_600_000);
     let pair = Pair::with(&source, &setup());
