@@ -2,7 +2,18 @@
 
 use std::path::Path;
 
-use crate::{error::SettingsError, storage::is_same_dir, table::broker::*, values::Values};
+use crate::{
+    error::SettingsError,
+    storage::is_same_dir,
+    table::{
+        Setting, TopicSetting,
+        broker::*,
+        tiering::*,
+        topic::{RETENTION_BYTES, RETENTION_MS},
+    },
+    topic,
+    values::Values,
+};
 
 pub struct Rule {
     /// The key whose run-time value is left out while the rule is broken. No record goes sooner
@@ -11,11 +22,19 @@ pub struct Rule {
     pub check: fn(&Values) -> Result<(), SettingsError>,
 }
 
-pub const RULES: [Rule; 4] = [
+pub const RULES: [Rule; 6] = [
     Rule { dropped_key: LOG_RETENTION_MS.key.name, check: retention_keeps_records },
     Rule { dropped_key: LOG_CLEANER_MAX_COMPACTION_LAG_MS.key.name, check: lags_are_in_order },
     Rule { dropped_key: MAX_CONNECTIONS_PER_IP.key.name, check: somebody_can_connect },
     Rule { dropped_key: CORDONED_LOG_DIRS.key.name, check: cordons_are_log_dirs },
+    Rule {
+        dropped_key: LOG_LOCAL_RETENTION_MS.key.name,
+        check: |it| is_within_total(it, LOG_LOCAL_RETENTION_MS, RETENTION_MS),
+    },
+    Rule {
+        dropped_key: LOG_LOCAL_RETENTION_BYTES.key.name,
+        check: |it| is_within_total(it, LOG_LOCAL_RETENTION_BYTES, RETENTION_BYTES),
+    },
 ];
 
 fn retention_keeps_records(values: &Values) -> Result<(), SettingsError> {
@@ -48,5 +67,20 @@ fn cordons_are_log_dirs(values: &Values) -> Result<(), SettingsError> {
     match cordoned == ["*"] || cordoned.iter().all(is_known) {
         true => Ok(()),
         false => Err(values.error(&CORDONED_LOG_DIRS, "write entries of log.dirs, or only *")),
+    }
+}
+
+fn is_within_total(
+    values: &Values,
+    local: Setting<i64>,
+    total: TopicSetting<i64>,
+) -> Result<(), SettingsError> {
+    let (own, limit) = (values.get(local), topic::default(values, &total.key));
+    let limit: i64 = limit.parse().expect("it was checked");
+    let is_within = own == topic::FOLLOWS_TOTAL || limit < 0 || (0..=limit).contains(&own);
+    match is_within || !values.get(REMOTE_LOG_STORAGE_SYSTEM_ENABLE) {
+        true => Ok(()),
+        false => Err(values
+            .error(&local, format!("it must be from 0 to log.{}={limit}, or -2", total.key.name))),
     }
 }

@@ -20,7 +20,7 @@ use crate::{
     values::Values,
 };
 
-const FOLLOWS_TOTAL: i64 = -2;
+pub const FOLLOWS_TOTAL: i64 = -2;
 const LOCAL_AND_TOTAL: [(TopicSetting<i64>, TopicSetting<i64>); 2] =
     [(LOCAL_RETENTION_MS, RETENTION_MS), (LOCAL_RETENTION_BYTES, RETENTION_BYTES)];
 

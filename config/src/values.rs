@@ -88,7 +88,7 @@ impl Values {
     fn add(&mut self, name: &str, key: &'static BrokerKey, value: &str) -> Result<(), String> {
         // DescribeConfigs would show its password.
         if key.name.ends_with(".url") && has_user(value) {
-            return Err("write an https:, http: or file: URL, with no user in it".to_owned());
+            return Err("write a URL with no user in it".to_owned());
         }
         let value = match value {
             "" if key.default.is_none() && matches!(key.kind, Kind::Choice(_)) => String::new(),

@@ -157,7 +157,7 @@ impl Bucket {
         })
     }
 
-    fn count(&self, operation: Operation, change: impl FnOnce(&mut Counts)) {
+    pub(crate) fn count(&self, operation: Operation, change: impl FnOnce(&mut Counts)) {
         let mut counts = self.counts(operation);
         change(&mut counts);
         self.counts[operation as usize].set(counts);

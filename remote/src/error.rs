@@ -17,8 +17,8 @@ pub enum RemoteError {
     #[error("a later leader, or a cluster that was restored from the bucket, has taken over")]
     Fenced,
     #[error(
-        "neither the bucket nor this broker has the records from {} to {}; bring the objects \
-         back, or give those records up with kafka-delete-records",
+        "neither the bucket nor this broker has the records from {} to {}; check \
+         ringmill.remote.url, bring the objects back, or give those records up with kafka-delete-records",
         .0.start, .0.end
     )]
     Gap(Range<Offset>),

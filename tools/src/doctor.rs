@@ -232,11 +232,19 @@ fn bucket(settings: &Settings, tiering: &TieringSettings) -> Finding {
             Good(format!("{works}, and has cluster {owner} to restore"))
         }
         _ if *restores => Failure(format!("{url} has no cluster to restore")),
+        None if own.is_some() => Warning(format!(
+            "{works}, and no cluster has claimed it; if this one has tiered topics, their records \
+             are under another prefix"
+        )),
         None => Good(format!("{works}, and no cluster has claimed it")),
-        Some(owner) if own.is_none() => {
-            Warning(format!("{works}, and is cluster {owner}'s; a node of any other is refused"))
-        }
-        Some(owner) => Failure(format!("{url} belongs to cluster {owner}; choose another prefix")),
+        Some(owner) if own.is_none() => Warning(format!(
+            "{works}, and is cluster {owner}'s; a node of any other is refused, unless it \
+             restores that cluster with ringmill.remote.restore=true"
+        )),
+        Some(owner) => Failure(format!(
+            "{url} belongs to cluster {owner}; choose another prefix, or stop this cluster if that \
+             one was restored from it"
+        )),
     }
 }
 

@@ -16,8 +16,9 @@ pub fn start() -> anyhow::Result<()> {
     );
     let wanted = env::var("RINGMILL_LOG").unwrap_or_default();
     // A word that is no level names a module, and on its own would silence all others.
+    // `object_store` tells of each retry.
     let filter = EnvFilter::builder()
-        .parse(format!("info,{wanted}"))
+        .parse(format!("info,object_store=warn,{wanted}"))
         .map_err(|error| anyhow!("RINGMILL_LOG is not a log filter: {error}"))?;
     let directives = filter.to_string();
     let (filter, handle) = reload::Layer::new(filter);

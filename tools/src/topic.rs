@@ -316,7 +316,8 @@ async fn tiered_sizes(
 fn tiered_row(partition: &PartitionDescription, size: Option<&TieredSize>) -> Value {
     let mut row = partition_row(partition);
     row["local_bytes"] = size.map(|it| it.local_bytes).into();
-    row["remote_bytes"] = size.map(|it| it.remote_bytes).into();
+    // A leader that cannot reach the bucket knows neither.
+    row["remote_bytes"] = size.and_then(|it| it.remote_end.and(Some(it.remote_bytes))).into();
     row["remote_end"] = size.and_then(|it| it.remote_end).into();
     if let Some(size) = size.filter(|it| it.restored_end.is_some()) {
         row["restored_end"] = size.restored_end.into();

@@ -14,6 +14,7 @@ use super::{
 
 const TOPIC: &str = "long";
 const STARTS: usize = 5;
+const MOST_LOCAL_FILES: usize = 20;
 /// For the search for orphans, which follows the first commit.
 const SETTLING: Duration = Duration::from_secs(3);
 
@@ -38,6 +39,11 @@ pub async fn run(rig: &Rig<'_>, count: i64) -> anyhow::Result<()> {
             };
             rig.until("the segments are uploaded", is_uploaded).await?;
         }
+        // Local files cannot be made and deleted as fast as that, and they would count too.
+        rig.restart(&mut brokers).await?;
+        let dir = brokers.nodes[0].partition_dir(TOPIC, 0);
+        let is_trimmed = async || Ok(dir.read_dir()?.nth(MOST_LOCAL_FILES).is_none());
+        rig.until("only the tail is local", is_trimmed).await?;
         figures.push(measure_starts(rig, &mut brokers).await?);
     }
     let names =

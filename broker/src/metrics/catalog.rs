@@ -50,7 +50,7 @@ metrics! {
         "1 if this broker's last check has reached the bucket, and found it to be this cluster's."
     REMOTE_REQUESTS: counter "ringmill_remote_requests_total" "Requests to the bucket's store."
     REMOTE_ERRORS: counter "ringmill_remote_errors_total"
-        "Requests to the bucket's store that have failed or timed out."
+        "Requests to the bucket's store that have failed, timed out, or found an object damaged."
     REMOTE_UPLOADED: counter "ringmill_remote_uploaded_bytes_total" "Bytes written to the bucket."
     REMOTE_DOWNLOADED: counter "ringmill_remote_downloaded_bytes_total" "Bytes read from the bucket."
     REMOTE_UPLOAD_INTERVAL: gauge "ringmill_remote_upload_interval_seconds"

@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 
 use super::cache::{Cache, Key, Part, State};
 use crate::{
-    Bucket, RemoteError,
+    Bucket, Operation, RemoteError,
     download::Objects,
     format::{Block, Index, Manifest, Segment},
 };
@@ -306,6 +306,9 @@ impl Loads {
     }
 
     fn note_failure(&self, error: &RemoteError) -> String {
+        if let RemoteError::Damaged { .. } | RemoteError::Missing(_) = error {
+            self.bucket.count(Operation::Get, |it| it.errors += 1);
+        }
         self.failures.note((), error);
         error.to_string()
     }

@@ -1,6 +1,6 @@
 //! The real stores. The `object_store` crate needs tokio, so they run on threads of their own.
 
-use std::{io, ops::Range, sync::Arc, time::Duration};
+use std::{error::Error as _, io, iter, ops::Range, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
@@ -62,7 +62,7 @@ impl CloudStore {
     ) -> Io<'static, T> {
         let (task, outcome) = request(self.store.clone()).remote_handle();
         self.threads.spawn(task);
-        Box::pin(async { Ok(outcome.await?) })
+        Box::pin(async { outcome.await.map_err(with_root_cause) })
     }
 }
 
@@ -85,6 +85,16 @@ fn connect(cloud: Cloud, bucket: &str, timeout: Duration) -> Result<Box<dyn Obje
             Box::new(builder.with_config(AzureConfigKey::Client(key), timeout).build()?)
         }
     })
+}
+
+/// The crate's text leaves out why a connection has failed.
+fn with_root_cause(error: Error) -> io::Error {
+    let error = io::Error::from(error);
+    let root = iter::successors(error.source(), |&it| it.source()).last().map(|it| it.to_string());
+    match root.filter(|root| !error.to_string().contains(root)) {
+        Some(root) => io::Error::new(error.kind(), format!("{error}: {root}")),
+        None => error,
+    }
 }
 
 fn last_part(path: &Path) -> String {

@@ -42,22 +42,23 @@ impl FromStr for StoreUrl {
         const FORMS: &str = "write s3://BUCKET/PREFIX, gs://BUCKET/PREFIX, az://CONTAINER/PREFIX \
                              or file:///DIRECTORY";
         let url = Url::parse(text).map_err(|_| FORMS)?;
+        let cloud = match url.scheme() {
+            "s3" => Some(Cloud::Amazon),
+            "gs" => Some(Cloud::Google),
+            "az" => Some(Cloud::Azure),
+            "file" => None,
+            _ => return Err(FORMS),
+        };
         let has_user = !url.username().is_empty() || url.password().is_some();
         if has_user || url.port().is_some() || url.query().is_some() || url.fragment().is_some() {
             return Err(
                 "name only a bucket and a prefix; credentials and endpoints come from the \
-                        environment, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL",
+                 environment, such as AWS_ACCESS_KEY_ID and AWS_ENDPOINT_URL",
             );
         }
-        let cloud = match url.scheme() {
-            "s3" => Cloud::Amazon,
-            "gs" => Cloud::Google,
-            "az" => Cloud::Azure,
-            "file" => {
-                let path = url.to_file_path().map_err(|()| FORMS)?;
-                return Ok(StoreUrl { url, place: Place::Directory(path) });
-            }
-            _ => return Err(FORMS),
+        let Some(cloud) = cloud else {
+            let path = url.to_file_path().map_err(|()| FORMS)?;
+            return Ok(StoreUrl { url, place: Place::Directory(path) });
         };
         let bucket = url.host_str().filter(|it| !it.is_empty()).ok_or(FORMS)?.to_owned();
         let prefix = Path::from_url_path(url.path())
@@ -89,7 +90,7 @@ mod tests {
         for text in ["s3://id:secret@b", "s3://b?sig=secret", "s3://host:9000/b"] {
             assert!(place(text).unwrap_err().contains("environment"), "{text}");
         }
-        for text in ["", "/mnt/b", "s3:///p", "https://b/p", "file://relative/dir"] {
+        for text in ["", "/mnt/b", "s3:///p", "http://host:9000/b", "file://relative/dir"] {
             assert!(place(text).unwrap_err().contains("s3://BUCKET"), "{text}");
         }
     }

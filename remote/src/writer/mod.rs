@@ -115,6 +115,7 @@ impl Writer {
         let kept = self.draft.segment_of(agreed).map_or(Offset(0), |it| it.base);
         upload::check_gap(log, kept)?;
         let (bucket, id) = (&self.bucket, self.partition);
+        let first = self.draft.segments_from(kept).next().map(|it| it.base);
         for segment in self.draft.segments_from(kept) {
             let _memory = bucket.download_memory.acquire(segment.bytes as usize).await;
             let (name, dir) = (segment.name(), keys::quarantine(id));
@@ -130,7 +131,7 @@ impl Writer {
             self.draft.epochs.retain(|it| it.1 < kept);
             (self.draft.end, self.draft.clean_end) = (kept, self.draft.clean_end.min(kept));
         }
-        Ok(Some(kept..end))
+        Ok(first.map(|first| first..end))
     }
 
     /// Where `log` is to start, by its retention limits and by what an earlier leader has deleted.

@@ -119,6 +119,8 @@ async fn take_turn(
 /// Takes the partition over, and brings the manifest and the log into agreement.
 async fn reconcile(job: &Job, log: &Log) -> Result<Writer, RemoteError> {
     let (mut writer, replica) = (job.take_over().await?, job.replica.clone());
+    // Otherwise it would miss what an earlier leader has deleted from the bucket.
+    job.raise_start(writer.manifest().start.min(log.local_start())).await?;
     if let Some(offsets) = writer.quarantine_diverged(log).await? {
         tracing::error!(
             "{replica}: the leader lacks the bucket's records from {} to {}; they are kept in {}",

@@ -36,7 +36,10 @@ impl World {
                 } else {
                     log.last_stable()
                 };
-                stable.offset == end && *ends.entry(replica.id()).or_insert(end) == end
+                let leads = replica.check_leader(None).is_ok();
+                (leads || !replica.may_be_short())
+                    && stable.offset == end
+                    && *ends.entry(replica.id()).or_insert(end) == end
             };
             // The metadata does not show that an only replica is offline.
             let assigned = |image: Arc<Image>| {

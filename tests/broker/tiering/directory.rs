@@ -75,7 +75,7 @@ fn an_aborted_transaction_is_hidden_though_its_marker_is_in_a_later_segment() {
 
 #[test]
 fn a_damaged_object_is_never_served_and_verify_names_it() {
-    let setup = tiered_setup();
+    let setup = tiered_setup().set("ringmill.http.listener", "127.0.0.1:0");
     let broker = setup.start();
     let mut client = broker.connect();
     let topic = client.create_topic_with(1, &TIERED);
@@ -108,6 +108,9 @@ fn a_damaged_object_is_never_served_and_verify_names_it() {
         assert_eq!(answer, Err(KafkaStorageError), "offset {offset}");
     }
     assert_eq!(read(&mut client, &topic, 0, 3)[0].offset, 3);
+    assert!(
+        Http::of(&broker.process).scrape().sum("ringmill_remote_errors_total", "") >= Some(3.0)
+    );
     let (code, report) = verify();
     let faults = report["faults"].as_array().unwrap();
     assert_eq!((code, faults.len()), (5, 3), "{report}");
@@ -202,6 +205,9 @@ fn a_bucket_serves_one_cluster_and_a_cluster_one_bucket() {
     };
     let owner = tiered_setup();
     assert!(refusal(&owner.clone().set(RESTORE, true)).contains("no cluster's metadata"));
+    let too_long =
+        owner.clone().set("log.retention.hours", 1).set("log.local.retention.ms", 3_600_001);
+    assert!(refusal(&too_long).contains("from 0 to log.retention.ms=3600000"));
     let broker = owner.start();
     let mut client = broker.connect();
     let topic = client.create_topic_with(1, &TIERED);

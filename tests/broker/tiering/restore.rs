@@ -56,6 +56,7 @@ fn a_restore_aborts_open_transactions_and_clamps_offsets() {
     let mut broker = wipe_and_restore(&setup, broker);
     broker.process.wait_for_line(&format!("restored {}-0 up to offset 3", *topic.name));
     assert!(broker.process.wait_for_line("without records").contains(untiered.name.as_str()));
+    assert!(broker.process.wait_for_line("copy.disable=true: ").ends_with(topic.name.as_str()));
     let mut client = broker.connect();
     until_offset(&mut client, &topic, -1, 4);
     assert_eq!(client.committed_values(&topic, 0), ["before", "after"]);

@@ -3,27 +3,35 @@
 use std::process::Command;
 
 use kafka_protocol::ResponseError::NotLeaderOrFollower;
-use ringmill_tests::{Cluster, accept_loss};
+use ringmill_tests::{Broker, Cluster, accept_loss};
 
 use super::*;
 
-/// The disk has "old", and the bucket has "new" too.
-fn rolled_back() -> (Setup, Topic) {
-    let setup = tiered_setup().set(INTERVAL, 100);
-    let (dir, copy, broker) = (setup.data_dir(), setup.home().join("copy"), setup.start());
-    let topic = broker.connect().create_topic_with(1, &ALL_REMOTE[..1]);
-    assert_eq!(write(&mut broker.connect(), &topic, "old"), 0);
-    until_offset(&mut broker.connect(), &topic, LAST_TIERED, 0);
+/// Stops the broker, and leaves its disk without what a later run has done.
+fn roll_back(setup: &Setup, broker: Broker, later: impl FnOnce(&mut Client)) {
+    let (dir, copy) = (setup.data_dir(), setup.home().join("copy"));
     broker.stop();
     assert!(Command::new("cp").arg("-a").args([&dir, &copy]).status().unwrap().success());
     let broker = setup.start();
-    assert_eq!(write(&mut broker.connect(), &topic, "new"), 1);
-    until_offset(&mut broker.connect(), &topic, LAST_TIERED, 1);
+    later(&mut broker.connect());
     broker.stop();
     fs::remove_dir_all(&dir).unwrap();
     fs::rename(copy, &dir).unwrap();
     let recovered = ringmill(&[]).args(["metadata", "recover", "--execute"]).arg(dir).output();
     assert!(recovered.unwrap().status.success());
+}
+
+/// The disk has "old", and the bucket has "new" too.
+fn rolled_back() -> (Setup, Topic) {
+    let setup = tiered_setup().set(INTERVAL, 100);
+    let broker = setup.start();
+    let topic = broker.connect().create_topic_with(1, &ALL_REMOTE[..1]);
+    assert_eq!(write(&mut broker.connect(), &topic, "old"), 0);
+    until_offset(&mut broker.connect(), &topic, LAST_TIERED, 0);
+    roll_back(&setup, broker, |client| {
+        assert_eq!(write(client, &topic, "new"), 1);
+        until_offset(client, &topic, LAST_TIERED, 1);
+    });
     (setup, topic)
 }
 
@@ -52,6 +60,27 @@ fn records_whose_offsets_were_assigned_again_are_quarantined() {
     assert!(fs::read(&kept[0]).unwrap().windows(3).any(|it| it == b"new"));
     broker.connect().delete_topic(&topic);
     wait_until("the topic to go", || !topic_dir(&setup, &topic).exists());
+}
+
+#[test]
+fn a_leader_that_has_missed_the_deletion_of_all_objects_uploads_again() {
+    let setup = tiered_setup();
+    let broker = setup.start();
+    let topic = broker.connect().create_topic_with(1, &TIERED);
+    fill(&mut broker.connect(), &topic, &[now_ms(); 3]);
+    until_offset(&mut broker.connect(), &topic, LOCAL_START, 2);
+    // No later run uploads the last record.
+    let stop = [("remote.log.copy.disable", "true"), ("local.retention.bytes", "-2")];
+    alter(&mut broker.connect(), &topic, &stop).unwrap();
+    roll_back(&setup, broker, |client| {
+        wait_until("the deletion", || client.delete_records(&topic, 3) == Ok(3));
+        wait_until("the objects to go", || segments_in(&topic_dir(&setup, &topic)).is_empty());
+    });
+    let broker = setup.start();
+    let mut client = broker.connect();
+    until_offset(&mut client, &topic, EARLIEST, 2);
+    alter(&mut client, &topic, &[("remote.log.copy.disable", "false")]).unwrap();
+    until_offset(&mut client, &topic, LAST_TIERED, 2);
 }
 
 #[test]

@@ -93,6 +93,7 @@ fn history_outlives_the_kills_of_leaders_and_of_the_store() {
                 client.fetch(&early, 0, 0) == Err(KafkaStorageError)
             });
             minio.restart().unwrap();
+            cluster.process(1).wait_for_line("Connection refused");
         } else {
             // Broker 1 stays, so that its memory shows a leak.
             let victim = 2 + round % 2;

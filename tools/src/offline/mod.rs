@@ -82,7 +82,7 @@ pub enum MetadataCommand {
 pub fn log(command: LogCommand) -> anyhow::Result<()> {
     match command {
         LogCommand::Dump(arguments) => block_on(dump::run(arguments)),
-        LogCommand::Verify { dir, output } => match dir.to_str().filter(|it| it.contains("://")) {
+        LogCommand::Verify { dir, output } => match dir.to_str().filter(|it| it.contains(":/")) {
             Some(url) => verify_bucket::run(url, output),
             None => block_on(verify::run(&dir, output)),
         },

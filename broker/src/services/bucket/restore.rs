@@ -17,6 +17,7 @@ use ringmill_remote::{
     Bucket, RemoteError, Writer, cluster,
     format::keys::{self, Generation, OwnerName},
 };
+use ringmill_storage::Tiering;
 
 use super::{BucketError, is_in_charge, remote};
 use crate::shard::Shard;
@@ -193,11 +194,15 @@ async fn take_over(
 fn report(shard: &Shard) {
     let (image, settings) = (shard.image(), shard.live_settings());
     let Some(restore) = image.restore() else { return };
-    let mut untiered = Listing::default();
+    let (mut untiered, mut stopped) = (Listing::default(), Listing::default());
     for topic in image.topics() {
-        if !settings.of_topic(topic).log.tiering.is_enabled() {
-            untiered.push(&topic.name);
-            continue;
+        match settings.of_topic(topic).log.tiering {
+            Tiering::On(_) => {}
+            Tiering::ReadOnly => stopped.push(&topic.name),
+            Tiering::Off | Tiering::Deleting => {
+                untiered.push(&topic.name);
+                continue;
+            }
         }
         let restored = topic.partitions_with_ids().filter_map(|(id, _)| restore.partition(id));
         for it in restored.filter(|it| it.end > Offset(0)) {
@@ -213,6 +218,10 @@ fn report(shard: &Shard) {
     if !untiered.is_empty() {
         let count = untiered.counted("topic");
         tracing::warn!("restored {count} without records, for lack of tiering: {untiered}");
+    }
+    if !stopped.is_empty() {
+        let count = stopped.counted("topic");
+        tracing::warn!("restored {count} only up to remote.log.copy.disable=true: {stopped}");
     }
     if let (count @ 1.., None) = (image.acls().count(), &settings.security.authorizer) {
         tracing::warn!("restored {count} ACLs, which count only with authorizer.class.name");

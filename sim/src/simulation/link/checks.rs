@@ -113,8 +113,9 @@ fn compare_partition(
         source.in_peer(|target| target.mirrored.0.remove(&own_id)).unwrap_or_default()
     {
         let is_known = seen > log.start_offset() && !is_compacted;
-        let is_prefix =
-            seen <= log.end_offset() && (!is_known || log.epoch_at(seen + -1) == Some(epoch));
+        let last = Batch::all(&theirs).find(|it| it.end_offset() >= seen);
+        let is_prefix = seen <= log.end_offset()
+            && (!is_known || last.is_some_and(|it| it.leader_epoch() == epoch));
         ensure!(
             is_prefix,
             "{replica} has ended at {seen} in epoch {epoch}, and its source's log does not"

@@ -36,11 +36,13 @@ pub fn simulate(source: &mut World, faults: &[Fault]) -> Result<(), Failure> {
     let (at_source, servers) = (Workload::draw(source)?, source.spec.bootstrap_servers());
     let [backlog, duration] =
         [0..600, 1000..3000].map(|it| Duration::from_millis(source.rng.u64(it)));
+    // The mirrors must catch up within the time that a step is given.
+    let slow = if source.spec.has_large_records { 2_000_000 } else { 200_000 };
     let at_target = source.in_peer(|target| {
         target.settle()?;
         target.run_for(backlog, |_| false)?;
         let workload = Workload::beside_mirrors(target)?;
-        let bytes_per_second = pick(&mut target.rng, &[None, None, None, Some(200_000)]);
+        let bytes_per_second = pick(&mut target.rng, &[None, None, None, Some(slow)]);
         let edit = Edit { source: Some(servers), bytes_per_second, ..Edit::default() };
         commands::ask_link(
             target,
