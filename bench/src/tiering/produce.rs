@@ -18,6 +18,8 @@ struct Trial {
     p99_ms: f64,
     /// Of the broker's process, with the store's threads.
     cpu_seconds_per_gib: f64,
+    /// Of what was produced, the share that the broker read from the disk.
+    read_share: f64,
     /// What the bucket had when the producer was done.
     uploaded_share: f64,
 }
@@ -44,8 +46,10 @@ pub async fn run(rig: &Rig<'_>, seconds: u64) -> anyhow::Result<()> {
         show("MiB/s", |it| it.mib_per_second);
         show("p99 ms", |it| it.p99_ms);
         show("broker CPU s/GiB", |it| it.cpu_seconds_per_gib);
-        let share = median(trials[1].iter().map(|it| it.uploaded_share).collect());
-        println!("produce {name}: {:.0}% was in the bucket at the end", 100.0 * share);
+        let percent =
+            |share: fn(&Trial) -> f64| 100.0 * median(trials[1].iter().map(share).collect());
+        let (read, uploaded) = (percent(|it| it.read_share), percent(|it| it.uploaded_share));
+        println!("produce {name}: {read:.0}% was read from the disk, and {uploaded:.0}% uploaded");
     }
     Ok(())
 }
@@ -62,6 +66,7 @@ async fn trial(
         process.stat().map(|it| (it.utime + it.stime) as f64 / procfs::ticks_per_second() as f64)
     };
     let (start, cpu_before) = (rig.clients.runtime.now(), cpu_seconds()?);
+    let read_before = process.io()?.read_bytes;
     let schedule =
         Schedule { start, records: u64::MAX, pace, is_enough: &|time, _| time >= duration };
     let mut latencies = Latencies::default();
@@ -77,6 +82,7 @@ async fn trial(
         mib_per_second: bytes / MIB / seconds,
         p99_ms: latencies.percentile_ms(99.0),
         cpu_seconds_per_gib: cpu / (bytes / MIB / 1024.0),
+        read_share: (process.io()?.read_bytes - read_before) as f64 / bytes,
         uploaded_share: remote as f64 / local as f64,
     })
 }

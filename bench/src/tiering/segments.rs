@@ -24,15 +24,16 @@ pub async fn run(rig: &Rig<'_>, count: i64) -> anyhow::Result<()> {
     let topic = rig::topic(TOPIC, 1, true).config("retention.ms", -1).config("segment.ms", 1);
     let admin = rig.clients.admin(&brokers.config).await?;
     admin.create_topic(topic.config("local.retention.bytes", 1)).await?;
+    let record = |offset: i64| ProducerRecord::new(TOPIC).timestamp(2 * offset).value(b"v");
     let mut figures = Vec::new();
-    for offsets in [0..2, 2..count + 1] {
+    for offsets in [0..2, 3..count] {
         let config = &brokers.config;
         let admin = rig.clients.admin(config).await?;
         let producer = rig.clients.producer(&config.clone().set("batch.size", 0)).await?;
         for first in offsets.clone().step_by(1000) {
             let end = offsets.end.min(first + 1000);
             for offset in first..end {
-                producer.send(ProducerRecord::new(TOPIC).timestamp(2 * offset).value(b"v")).await?;
+                producer.send(record(offset)).await?;
             }
             let is_uploaded = async || {
                 Ok(rig::size(&admin, TOPIC).await?.and_then(|it| it.remote_end) >= Some(end - 1))
@@ -44,15 +45,18 @@ pub async fn run(rig: &Rig<'_>, count: i64) -> anyhow::Result<()> {
         let dir = brokers.nodes[0].partition_dir(TOPIC, 0);
         let is_trimmed = async || Ok(dir.read_dir()?.nth(MOST_LOCAL_FILES).is_none());
         rig.until("only the tail is local", is_trimmed).await?;
+        // The log's checkpoint lists those files until the next write.
+        let producer = rig.clients.producer(&brokers.config).await?;
+        producer.send(record(offsets.end)).await?.await?;
         figures.push(measure_starts(rig, &mut brokers).await?);
     }
     let names =
         ["ms until ready", "ms until the oldest record is read", "MiB at the peak", "MiB after"];
     for (index, name) in names.into_iter().enumerate() {
-        let (one, many) = (figures[0][index], figures[1][index]);
+        let (two, many) = (figures[0][index], figures[1][index]);
         println!(
-            "{count} segments, {name}: {many:.0}, with one {one:.0}, so {:.0} more",
-            many - one
+            "{count} segments, {name}: {many:.0}, with two {two:.0}, so {:.0} more",
+            many - two
         );
     }
     Ok(())

@@ -269,7 +269,7 @@ async fn cut(
     let (base, now_ms) = (snapshot.end_offset(), runtime.wall_clock_ms());
     let mut builder = SegmentBuilder::new(base, runtime.random(), sizes.block_bytes, capacity);
     'full: while snapshot.end_offset() < until {
-        let fetched = log.read(snapshot.end_offset(), READ_LIMIT, FetchIsolation::LogEnd).await?;
+        let fetched = log.tiered().read_for_upload(snapshot.end_offset(), READ_LIMIT).await?;
         for batch in fetched.batches() {
             let (next, size) = (snapshot.end_offset(), builder.size());
             if next == until || size > 0 && size + batch.size() > sizes.segment_bytes {

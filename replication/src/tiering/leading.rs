@@ -56,6 +56,7 @@ pub async fn upload(job: Job) {
         inherited_end: log.end_offset(),
         interval: bucket.config.upload_interval,
     };
+    let mut uploaded_at = None;
     loop {
         let copies = matches!(log.config().tiering, Tiering::On(_));
         let (before, committed) = (job.status.get().end, log.high_watermark().offset);
@@ -82,9 +83,13 @@ pub async fn upload(job: Job) {
             continue;
         }
         job.note_success();
-        if job.status.get().end == before {
-            runtime.sleep(bucket.config.tick()).await;
+        if job.status.get().end != before {
+            uploaded_at = Some(runtime.now());
+            continue;
         }
+        // A busy partition looks sooner, while its next segment is still in the cache.
+        let (tick, quiet) = (bucket.config.tick(), uploaded_at.map(|it| runtime.now() - it));
+        runtime.sleep(quiet.map_or(tick, |it| (it / 4).clamp(tick / 8, tick))).await;
     }
 }
 

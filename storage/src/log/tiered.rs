@@ -111,6 +111,18 @@ impl TieredLog<'_> {
         lag_bytes(self.0, offset)
     }
 
+    /// The cache grows for it, so that a busy disk need not give back what it has just written.
+    pub async fn read_for_upload(
+        self,
+        offset: Offset,
+        limit: ReadLimit,
+    ) -> Result<Fetched, ReadError> {
+        match self.0.shared.cache.may_grow_for_uploads() {
+            true => self.0.fetch(offset, limit, FetchIsolation::LogEnd, false).await,
+            false => self.0.read(offset, limit, FetchIsolation::LogEnd).await,
+        }
+    }
+
     /// Reads a remote offset, unless that would wait.
     pub fn poll_read(
         self,

@@ -146,6 +146,11 @@ impl<L: CacheOwner> Cache<L> {
         }
     }
 
+    /// Uploads lag by a segment of every partition, and by far more while their store is down.
+    pub fn may_grow_for_uploads(&self) -> bool {
+        self.target.get() < self.limits.most_target() / 8
+    }
+
     /// False once the store has stopped.
     pub async fn until_grown(&self) -> bool {
         self.has_grown.wait(|| self.target.get() > self.limits.least_target()).await
