@@ -102,10 +102,8 @@ impl Bucket {
         parse: impl Fn(&str) -> Option<T>,
     ) -> Result<Vec<T>, RemoteError> {
         let mut parsed = Vec::new();
-        for name in self.request(Operation::List, dir, |dir| self.store.list(dir)).await? {
-            parsed.extend(parse(&name));
-            self.runtime.yield_if_needed().await;
-        }
+        let found = &mut |name: String| parsed.extend(parse(&name));
+        self.request(Operation::List, dir, |dir| self.store.list(dir, found)).await?;
         Ok(parsed)
     }
 
@@ -136,11 +134,11 @@ impl Bucket {
         throttle.spend(bytes, self.runtime.now());
     }
 
-    async fn request<T>(
+    async fn request<'a, T>(
         &self,
         operation: Operation,
         key: &str,
-        send: impl FnOnce(String) -> Io<'static, T>,
+        send: impl FnOnce(String) -> Io<'a, T>,
     ) -> Result<T, RemoteError> {
         let _connection = self.connections.acquire(1).await;
         self.count(operation, |it| it.requests += 1);

@@ -94,7 +94,8 @@ pub fn plain_gets(url: &str) -> anyhow::Result<()> {
     Clients::run(None, async |clients| {
         let topic = store.list_dirs(keys::TOPICS.to_owned()).await?.pop().context("no topic")?;
         let dir = format!("{}/{topic}/0/objects", keys::TOPICS);
-        let mut names = store.list(dir.clone()).await?;
+        let mut names = Vec::new();
+        store.list(dir.clone(), &mut |name| names.push(name)).await?;
         names.sort();
         let (began, mut read) = (clients.runtime.now(), 0);
         let gets = stream::iter(names).map(|name| store.get(format!("{dir}/{name}"), None));

@@ -14,7 +14,10 @@ use object_store::{
     prefix::PrefixStore,
 };
 use ringmill_core::runtime::Io;
-use tokio::runtime::{Builder, Runtime};
+use tokio::{
+    runtime::{Builder, Runtime},
+    sync::mpsc,
+};
 
 use super::{
     RemoteStore, StoreUrl,
@@ -23,6 +26,7 @@ use super::{
 
 /// Callers try again themselves. This only spares them a connection that was closed while idle.
 const RETRIES: usize = 2;
+const NAMES_PER_CHUNK: usize = 500;
 
 /// Any thread may use a clone.
 #[derive(Clone)]
@@ -113,9 +117,21 @@ impl RemoteStore for CloudStore {
         })
     }
 
-    fn list(&self, dir: String) -> Io<'static, Vec<String>> {
-        self.run(async move |store| {
-            store.list(Some(&dir.into())).map_ok(|it| last_part(&it.location)).try_collect().await
+    fn list<'a>(&self, dir: String, found: &'a mut dyn FnMut(String)) -> Io<'a, ()> {
+        let (sender, mut receiver) = mpsc::channel(1);
+        let listing = self.run(async move |store| {
+            let names = store.list(Some(&dir.into())).map_ok(|it| last_part(&it.location));
+            let mut chunks = names.try_chunks(NAMES_PER_CHUNK);
+            while let Some(chunk) = chunks.try_next().await.map_err(|it| it.1)? {
+                _ = sender.send(chunk).await;
+            }
+            Ok(())
+        });
+        Box::pin(async move {
+            while let Some(chunk) = receiver.recv().await {
+                chunk.into_iter().for_each(&mut *found);
+            }
+            listing.await
         })
     }
 

@@ -16,8 +16,8 @@ pub trait RemoteStore {
     fn put(&self, key: String, bytes: Vec<u8>) -> Io<'static, ()>;
     /// Fails with [`std::io::ErrorKind::NotFound`] if there is no such object.
     fn get(&self, key: String, range: Option<Range<u64>>) -> Io<'static, Bytes>;
-    /// The last part of each key under `dir`, in any order.
-    fn list(&self, dir: String) -> Io<'static, Vec<String>>;
+    /// Gives the last part of each key under `dir`, in any order, and keeps only a few at a time.
+    fn list<'a>(&self, dir: String, found: &'a mut dyn FnMut(String)) -> Io<'a, ()>;
     /// The names of the directories right under `dir`.
     fn list_dirs(&self, dir: String) -> Io<'static, Vec<String>>;
     /// An object that is missing is no error.

@@ -139,8 +139,9 @@ impl RemoteStore for Access {
         })
     }
 
-    fn list(&self, dir: String) -> Io<'static, Vec<String>> {
-        self.request(move |store| Ok(store.under(&dir)))
+    fn list<'a>(&self, dir: String, found: &'a mut dyn FnMut(String)) -> Io<'a, ()> {
+        let names = self.request(move |store| Ok(store.under(&dir)));
+        Box::pin(async move { names.await.map(|names| names.into_iter().for_each(found)) })
     }
 
     fn list_dirs(&self, dir: String) -> Io<'static, Vec<String>> {
