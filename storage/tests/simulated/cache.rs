@@ -59,18 +59,20 @@ fn the_cache_does_not_grow_for_a_reader_that_it_could_never_reach() {
 
 #[test]
 fn the_cache_grows_for_uploads_to_an_eighth() {
-    for (lag, is_reached) in [(50, true), (400, false)] {
-        setup().run(&Simulation::new(1), async move |node| {
+    let mut setup = setup();
+    setup.store.cache.most_bytes = 8 * 400_000;
+    for (lag, is_reached) in [(100, true), (600, false)] {
+        setup.run(&Simulation::new(1), async move |node| {
             let (log, mut misses) = (&node.logs[0], Vec::new());
-            for _ in 0..1000 {
+            for _ in 0..1500 {
                 let offset = store(log, &batch(&[1], VALUE_BYTES, None)).await.base_offset + -lag;
                 log.tiered().read_for_upload(offset.max(Offset(0)), ONE).await.unwrap();
                 node.runtime.sleep(Duration::from_millis(100)).await;
                 misses.push(node.stores[0].activity().cache_misses);
             }
-            assert_eq!(misses[999] == misses[700], is_reached, "{lag}");
+            assert_eq!(misses[1499] == misses[1200], is_reached, "{lag}");
             let used = node.stores[0].cached_bytes();
-            assert!(used <= LIMITS.most_bytes / 8 + LIMITS.unwritten_bytes, "{used}");
+            assert!(used <= 400_000 + LIMITS.unwritten_bytes, "{used}");
         });
     }
 }
