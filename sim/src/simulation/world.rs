@@ -344,8 +344,8 @@ impl World {
             self.newest_image().filter(|_| self.spec.tiering.is_some() && !self.is_replaced);
         let Some(image) = image.filter(|it| it.bucket().is_some()) else { return Ok(()) };
         self.remote_ends.check_changes(&self.store(), &image)?;
-        let mut replicas = self.replicas().filter(|(_, it)| !image.was_deleted(it.id().topic));
-        replicas.try_for_each(|(node, replica)| self.remote_ends.check_replica(node, &replica))
+        let mut replicas = Vec::from_iter(self.replicas()).into_iter();
+        replicas.try_for_each(|(node, it)| self.remote_ends.check_replica(node, &it, &image))
     }
 
     fn trace_replicas(&self) {

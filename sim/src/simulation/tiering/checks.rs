@@ -1,9 +1,9 @@
 //! What must hold of the bucket. These checks read its objects themselves.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ringmill_controller::metadata::Image;
-use ringmill_core::{Offset, PartitionId};
+use ringmill_core::{Offset, PartitionId, TopicId};
 use ringmill_remote::{
     download::newest_of,
     format::{
@@ -16,15 +16,19 @@ use ringmill_replication::Replica;
 use super::store::{Store, partition_of};
 use crate::simulation::{Failure, ensure};
 
-/// Where each partition's newest manifest ended at the last check.
 #[derive(Default)]
-pub struct Ends(BTreeMap<PartitionId, Offset>);
+pub struct Ends {
+    /// Where each partition's newest manifest ended at the last check.
+    ends: BTreeMap<PartitionId, Offset>,
+    /// All nodes that knew of a deletion may be down.
+    deleted: BTreeSet<TopicId>,
+}
 
 impl Ends {
     /// At any moment, the newest manifest has all its objects.
     pub fn check_changes(&mut self, store: &Store, image: &Image) -> Result<(), Failure> {
         for id in store.changed.take() {
-            if image.was_deleted(id.topic) {
+            if self.was_deleted(id.topic, image) {
                 continue;
             }
             let manifest = newest_manifest(store, id)?;
@@ -32,19 +36,32 @@ impl Ends {
             let mut keys = manifest.segments().map(|it| it.name().key(id));
             let missing = keys.find(|key| !objects.contains_key(key));
             ensure!(missing.is_none(), "the bucket has lost {missing:?}");
-            self.0.insert(id, manifest.end);
+            self.ends.insert(id, manifest.end);
         }
         Ok(())
     }
 
-    pub fn check_replica(&self, node: usize, replica: &Replica) -> Result<(), Failure> {
-        let (log, end) = (replica.log(), self.0.get(&replica.id()).copied().unwrap_or_default());
+    pub fn check_replica(
+        &mut self,
+        node: usize,
+        replica: &Replica,
+        image: &Image,
+    ) -> Result<(), Failure> {
+        if self.was_deleted(replica.id().topic, image) {
+            return Ok(());
+        }
+        let (log, end) = (replica.log(), self.ends.get(&replica.id()).copied().unwrap_or_default());
         ensure!(
             log.local_start() <= end.max(log.start_offset()),
             "{replica} on node {node} has deleted its records before {}, and the bucket ends at {end}",
             log.local_start()
         );
         Ok(())
+    }
+
+    fn was_deleted(&mut self, topic: TopicId, image: &Image) -> bool {
+        self.deleted.extend(image.was_deleted(topic).then_some(topic));
+        self.deleted.contains(&topic)
     }
 }
 

@@ -111,7 +111,8 @@ fn restore(old: &mut World) -> Result<(), Failure> {
 /// By key, or by offset unless it is compacted: a record's offset and value.
 type Contents = BTreeMap<Vec<u8>, (i64, Option<Vec<u8>>)>;
 
-/// Of each tiered partition, without what an aborted transaction has left in a compacted one.
+/// Of each tiered partition, without what an aborted transaction has left in a compacted one, and
+/// without expired batches: the bucket's segments are smaller than the local ones, so they go sooner.
 fn contents(world: &mut World) -> Result<BTreeMap<PartitionId, Contents>, Failure> {
     world.settle()?;
     let image = world.newest_image().expect("it has settled");
@@ -122,7 +123,12 @@ fn contents(world: &mut World) -> Result<BTreeMap<PartitionId, Contents>, Failur
         let (replica, bytes) = audit::read(world, id)?;
         let (log, mut contents, mut open) = (replica.log(), Contents::new(), BTreeMap::new());
         let is_compacted = log.config().compaction.is_some();
-        for batch in Batch::all(&bytes) {
+        let now_ms = world.store().runtime.wall_clock_ms();
+        let is_expired = |batch: &Batch| {
+            !is_compacted
+                && log.config().retention_ms.is_some_and(|it| now_ms - batch.max_timestamp() > it)
+        };
+        for batch in Batch::all(&bytes).filter(|it| !is_expired(it)) {
             let producer = batch.producer().map(|it| it.id).filter(|_| batch.is_transactional());
             let records = open.entry(producer.filter(|_| is_compacted)).or_insert(Vec::new());
             for record in batch.records(&mut inflater).into_iter().flatten().flatten() {

@@ -24,7 +24,7 @@ const LONGEST_DELAY_MS: u64 = 2000;
 
 pub struct Store {
     /// Of a machine that never fails.
-    runtime: Runtime,
+    pub(super) runtime: Runtime,
     pub objects: RefCell<BTreeMap<String, Bytes>>,
     /// Those whose objects have changed since the last check.
     pub(super) changed: RefCell<BTreeSet<PartitionId>>,
