@@ -60,7 +60,12 @@ pub fn until_uploaded(world: &mut World) -> Result<(), Failure> {
         let mut tiered = world.replicas().filter(|it| it.1.log().config().tiering.is_enabled());
         tiered.all(|(_, replica)| {
             let (log, manifest) = (replica.log(), newest_manifest(&world.store(), replica.id()));
-            manifest.is_ok_and(|it| (it.start, it.end) == (log.start_offset(), log.end_offset()))
+            // A follower may have had a DeleteRecords that the leader has missed.
+            let follows = replica.check_leader(None).is_err();
+            manifest.is_ok_and(|it| {
+                let start = log.start_offset();
+                it.end == log.end_offset() && (it.start == start || follows && it.start < start)
+            })
         })
     })
 }
